@@ -1,0 +1,205 @@
+//! The public builder, and the order of the steps behind it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::{fs, process};
+
+use crate::architecture::Architectures;
+use crate::cargo::{self, Package};
+use crate::compile::Fatbin;
+use crate::nvcc::Nvcc;
+use crate::source::Source;
+use crate::{Error, embed};
+
+/// Builds one image: CUDA source files, compiled into a fatbin and embedded in the package.
+///
+/// Source is compiled as C++17 with `-O3`, and can include `<gpu_sync.cuh>`. Relative paths
+/// start at the package's root.
+///
+/// ```no_run
+/// gpu_sync_build::Kernels::new("stencil")
+///     .file("src/stencil.cu")
+///     .include("include")
+///     .define("RADIUS", "2")
+///     .flag("-lineinfo")
+///     .architectures(["sm_80", "sm_90"])
+///     .compile();
+/// ```
+#[derive(Clone, Debug)]
+pub struct Kernels {
+    name: String,
+    source: Source,
+    flags: Vec<String>,
+    architectures: Option<Vec<String>>,
+    device_link: bool,
+}
+
+impl Kernels {
+    /// Starts an image. `name` is that of its module in `gpu_sync::kernels!`, so it must be an
+    /// ASCII Rust identifier, and unique in the package.
+    #[must_use]
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            source: Source::default(),
+            flags: Vec::new(),
+            architectures: None,
+            device_link: false,
+        }
+    }
+
+    /// Adds a source file. An image of several files is [device-linked](Self::device_link).
+    pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.files([path])
+    }
+
+    /// Adds source files, as [`file`](Self::file) does.
+    pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
+        self.source.files.extend(paths.into_iter().map(|path| path.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds a folder to search for headers, after those added before it.
+    pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
+        self.source.includes.push(folder.as_ref().to_owned());
+        self
+    }
+
+    /// Defines a macro as `value`, or as 1 if that is `None`. The value needs no escaping.
+    pub fn define<'a>(&mut self, name: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
+        self.source.defines.push(match value.into() {
+            Some(value) => format!("{name}={value}"),
+            None => name.to_owned(),
+        });
+        self
+    }
+
+    /// Passes one argument to nvcc as it is, when compiling and when linking. A `-std` or `-O`
+    /// flag replaces the default.
+    pub fn flag(&mut self, flag: impl Into<String>) -> &mut Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Sets the GPUs to compile for, in place of any earlier list.
+    ///
+    /// | Name | Code in the image |
+    /// |---|---|
+    /// | `sm_90` | Machine code. The newest such name also gets PTX, so later GPUs can run it |
+    /// | `sm_90a`, `sm_100f` | Machine code for one chip or one family, and no PTX |
+    /// | `compute_90` | PTX, which the driver compiles when it loads the image |
+    ///
+    /// Without this call the list comes from the variable `GPU_SYNC_ARCHITECTURES`, separated by
+    /// commas, or else is `sm_75`, `sm_80` and `sm_90`.
+    pub fn architectures(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
+        self.architectures = Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect());
+        self
+    }
+
+    /// Sets whether even a single file is compiled as relocatable code and linked with the device
+    /// runtime, as kernels that launch kernels need. Off by default.
+    ///
+    /// A linked image holds no PTX, so its [`architectures`](Self::architectures) must cover
+    /// every GPU that is to run it.
+    #[doc(alias = "rdc", alias = "dlink", alias = "cudadevrt")]
+    pub fn device_link(&mut self, device_link: bool) -> &mut Self {
+        self.device_link = device_link;
+        self
+    }
+
+    /// Builds and embeds the image. On failure, prints why and ends the build script with
+    /// status 1.
+    pub fn compile(&self) {
+        if let Err(error) = self.try_compile() {
+            eprintln!("error: cannot build the kernel image `{}`: {error}", self.name);
+            process::exit(1);
+        }
+    }
+
+    /// Builds and embeds the image. nvcc's warnings become Cargo's.
+    ///
+    /// # Errors
+    ///
+    /// Fails if an option is invalid, if nvcc or gpu-sync's headers cannot be found, or if the
+    /// source does not compile. [`Error`] lists the cases.
+    pub fn try_compile(&self) -> Result<(), Error> {
+        /// Lets one image be caught before it overwrites another.
+        static NAMES_IN_USE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let names_in_use = || NAMES_IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+
+        if !is_identifier(&self.name) {
+            return Err(Error::InvalidName { name: self.name.clone() });
+        }
+        if self.source.files.is_empty() {
+            return Err(Error::NoFiles);
+        }
+        if !names_in_use().insert(self.name.clone()) {
+            return Err(Error::DuplicateName { name: self.name.clone() });
+        }
+        // After a failure the script may try again with other options.
+        self.build().inspect_err(|_| {
+            names_in_use().remove(&self.name);
+        })
+    }
+
+    fn build(&self) -> Result<(), Error> {
+        let package = Package::current()?;
+        let mut source = self.source.clone();
+        source.includes.push(cargo::device_headers()?);
+
+        let folder = package.output.join(&self.name);
+        fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+        let fatbin = self.embed_fatbin(&package, &source, &folder)?;
+        embed::write_image(&package, &self.name, &fatbin, embed::ABSENT)
+    }
+
+    /// Builds the image's fatbin in `folder`, and returns the Rust expression for it.
+    fn embed_fatbin(
+        &self,
+        package: &Package,
+        source: &Source,
+        folder: &Path,
+    ) -> Result<String, Error> {
+        let device_link = self.device_link || source.files.len() > 1;
+        let mut architectures = Architectures::choose(self.architectures.as_deref())?;
+        if device_link {
+            architectures = architectures.for_linking()?;
+        }
+        let nvcc = match Nvcc::find() {
+            // docs.rs has no toolkit, and documentation needs no device code.
+            Err(_) if cargo::watch_variable("DOCS_RS").is_some() => {
+                return Ok(embed::ABSENT.to_owned());
+            }
+            found => found?,
+        };
+        let (nvcc, architectures, flags) = (&nvcc, &architectures, &self.flags);
+        let fatbin = Fatbin { nvcc, source, architectures, flags, device_link };
+        embed::fatbin(package, &self.name, &fatbin.build(&package.root, folder)?, folder)
+    }
+}
+
+fn is_identifier(name: &str) -> bool {
+    name != "_"
+        && name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_must_be_identifiers() {
+        assert!(["a", "_a", "Stencil_3d"].into_iter().all(is_identifier));
+        for name in ["", "_", "3d", "my-kernels", "../up", "a b"] {
+            let result = Kernels::new(name).file("a.cu").try_compile();
+            assert!(matches!(result, Err(Error::InvalidName { .. })), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_image_needs_a_file() {
+        assert!(matches!(Kernels::new("empty").try_compile(), Err(Error::NoFiles)));
+    }
+}

@@ -1,0 +1,64 @@
+//! The build-script protocol: Cargo's variables come in, and its directives go out.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+
+/// The package whose build script is running.
+#[derive(Debug)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    /// The folder of its manifest, where relative paths start.
+    pub(crate) root: PathBuf,
+    /// Our own folder under `OUT_DIR`.
+    pub(crate) output: PathBuf,
+}
+
+impl Package {
+    pub(crate) fn current() -> Result<Self, Error> {
+        let require = |variable| env::var_os(variable).ok_or(Error::NotInBuildScript { variable });
+        Ok(Self {
+            output: Path::new(&require("OUT_DIR")?).join("gpu_sync"),
+            root: require("CARGO_MANIFEST_DIR")?.into(),
+            name: require("CARGO_PKG_NAME")?.to_string_lossy().into_owned(),
+            version: require("CARGO_PKG_VERSION")?.to_string_lossy().into_owned(),
+        })
+    }
+}
+
+/// The folder of gpu-sync's device headers, which Cargo tells only its direct dependants.
+pub(crate) fn device_headers() -> Result<PathBuf, Error> {
+    env::var_os("DEP_GPU_SYNC_INCLUDE").map(PathBuf::from).ok_or(Error::HeadersNotFound)
+}
+
+/// Whether the target's object files are ELF.
+pub(crate) fn target_is_elf() -> bool {
+    env::var_os("CARGO_CFG_UNIX").is_some()
+        && env::var_os("CARGO_CFG_TARGET_VENDOR").is_none_or(|vendor| vendor != "apple")
+}
+
+/// Reads a variable, and has the script run again when it changes. Empty counts as unset.
+pub(crate) fn watch_variable(name: &str) -> Option<OsString> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Has the script run again when the file changes.
+pub(crate) fn watch_file(path: &Path) {
+    println!("cargo::rerun-if-changed={}", path.display());
+}
+
+/// Lets `#[link]` attributes find libraries in `folder`.
+pub(crate) fn link_search(folder: &Path) {
+    println!("cargo::rustc-link-search=native={}", folder.display());
+}
+
+/// Shows each line of `text` as a warning.
+pub(crate) fn warn(text: &str) {
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        println!("cargo::warning={line}");
+    }
+}

@@ -1,0 +1,117 @@
+//! The nvcc commands that turn an image's source into a fatbin.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::architecture::Architectures;
+use crate::job::Job;
+use crate::nvcc::Nvcc;
+use crate::source::Source;
+use crate::{Error, cargo, escape};
+
+/// Each default flag, with the prefixes of the flags that replace it. nvcc warns if it gets both.
+const DEFAULT_FLAGS: [(&str, [&str; 2]); 2] =
+    [("-std=c++17", ["-std", "--std"]), ("-O3", ["-O", "--optimize"])];
+
+const OBJECT_EXTENSION: &str = if cfg!(windows) { "obj" } else { "o" };
+
+/// How to build a fatbin.
+#[derive(Debug)]
+pub(crate) struct Fatbin<'a> {
+    pub(crate) nvcc: &'a Nvcc,
+    pub(crate) source: &'a Source,
+    pub(crate) architectures: &'a Architectures,
+    pub(crate) flags: &'a [String],
+    /// Must be set if there are several files.
+    pub(crate) device_link: bool,
+}
+
+impl Fatbin<'_> {
+    /// Builds in `folder`, with relative paths starting at `root`, and returns the fatbin's path.
+    pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<PathBuf, Error> {
+        let product = folder.join("image.fatbin");
+        let mut commands = Vec::new();
+        let mut dependency_files = Vec::new();
+        let mut objects = Vec::new();
+        for (index, file) in self.source.files.iter().enumerate() {
+            let absolute = root.join(file);
+            // Already now, for a script that carries on after a failure.
+            cargo::watch_file(&absolute);
+            // nvcc's message for a missing file would not say which folder it looked in.
+            fs::metadata(&absolute).map_err(Error::io("read", &absolute))?;
+
+            // Numbered, since files in different folders may share a name.
+            let dependency_file = folder.join(format!("{index}.d"));
+            let mut command = self.compile_command(file, &dependency_file)?;
+            if self.device_link {
+                let object = folder.join(format!("{index}.{OBJECT_EXTENSION}"));
+                command.args(["-rdc=true", "-c", "-o", escape::path(&object)?]);
+                objects.push(object);
+            } else {
+                command.args(["-fatbin", "-o", escape::path(&product)?]);
+            }
+            commands.push(command);
+            dependency_files.push(dependency_file);
+        }
+        if self.device_link {
+            commands.push(self.link_command(&objects, &product)?);
+        }
+
+        let mut job = Job { root: root.to_owned(), commands, dependency_files, product };
+        job.run()?;
+        Ok(job.product)
+    }
+
+    fn compile_command(&self, file: &Path, dependency_file: &Path) -> Result<Command, Error> {
+        let mut command = self.common_command();
+        for folder in &self.source.includes {
+            command.arg(escape::include(folder)?);
+        }
+        command.args(self.source.defines.iter().map(|definition| escape::define(definition)));
+        command.args(["-MD", "-MT", "image", "-MF", escape::path(dependency_file)?]);
+        command.args(["-x", "cu", escape::path(file)?]);
+        Ok(command)
+    }
+
+    fn link_command(&self, objects: &[PathBuf], product: &Path) -> Result<Command, Error> {
+        let mut command = self.common_command();
+        command.args(["-dlink", "-fatbin", "-o", escape::path(product)?]);
+        for object in objects {
+            command.arg(escape::path(object)?);
+        }
+        match self.nvcc.misplaced_device_runtime() {
+            Some(archive) => command.arg(escape::path(&archive)?),
+            None => command.arg("-lcudadevrt"),
+        };
+        Ok(command)
+    }
+
+    fn common_command(&self) -> Command {
+        let mut command = self.nvcc.command();
+        command.args(default_flags(self.flags)).args(self.architectures.gencodes());
+        command.args(self.flags);
+        command
+    }
+}
+
+/// The default flags that none of `flags` replaces.
+fn default_flags(flags: &[String]) -> impl Iterator<Item = &'static str> {
+    let is_given = |prefix: &&str| flags.iter().any(|flag| flag.starts_with(prefix));
+    DEFAULT_FLAGS
+        .into_iter()
+        .filter_map(move |(default, rivals)| (!rivals.iter().any(is_given)).then_some(default))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_given_flag_replaces_its_default() {
+        let defaults = |flag: &str| default_flags(&[flag.to_owned()]).collect::<Vec<_>>();
+        assert_eq!(defaults("-lineinfo"), ["-std=c++17", "-O3"]);
+        assert_eq!(defaults("--std=c++20"), ["-O3"]);
+        assert_eq!(defaults("-O0"), ["-std=c++17"]);
+    }
+}

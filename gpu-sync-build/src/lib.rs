@@ -1,0 +1,41 @@
+//! Compiles CUDA kernels from `build.rs` and embeds them for `gpu-sync`.
+//!
+//! ```no_run
+//! gpu_sync_build::Kernels::new("vectors").file("src/vectors.cu").compile();
+//! ```
+//!
+//! That builds one *image*, named `vectors`, which `gpu_sync::kernels!` declares as a module of
+//! the same name. The package must depend on `gpu-sync` directly, since the device headers come
+//! from it. [`Kernels`] has the options.
+//!
+//! # Environment
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `NVCC` | The compiler, as a path or a name on `PATH` |
+//! | `CUDA_PATH`, `CUDA_HOME` | A toolkit, whose compiler is `bin/nvcc` |
+//! | `GPU_SYNC_ARCHITECTURES` | The default [architectures](Kernels::architectures), comma separated |
+//! | `DOCS_RS` | With no nvcc, images are left empty instead of failing the build |
+//!
+//! The first of `NVCC`, `CUDA_PATH` and `CUDA_HOME` that is set must be right. With none set,
+//! `PATH` and the usual installation folders are searched.
+//!
+//! # Rebuilds
+//!
+//! An image is compiled again only when its options, a source, a header that it includes, nvcc
+//! or one of nvcc's own environment variables has changed.
+
+mod architecture;
+mod builder;
+mod cargo;
+mod compile;
+mod dependency_file;
+mod embed;
+mod error;
+mod escape;
+mod job;
+mod nvcc;
+mod source;
+
+pub use builder::Kernels;
+pub use error::Error;

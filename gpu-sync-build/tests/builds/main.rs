@@ -1,0 +1,6 @@
+//! Builds and runs small real packages that use this crate from their build scripts.
+
+mod compiling;
+mod mistakes;
+mod package;
+mod rebuilding;
