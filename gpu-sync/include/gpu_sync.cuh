@@ -1,0 +1,10 @@
+// The device half of gpu-sync. Include this one header.
+#pragma once
+
+#include "gpu_sync/grid.cuh"
+#include "gpu_sync/kernel.cuh"
+#include "gpu_sync/mapped.cuh"
+#include "gpu_sync/predecessor.cuh"
+#include "gpu_sync/shape.cuh"
+#include "gpu_sync/span.cuh"
+#include "gpu_sync/watch.cuh"

@@ -1,0 +1,152 @@
+// Layouts shared with the host. src/abi.rs mirrors them and pins the same sizes and offsets.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gpu_sync::abi {
+
+// Raised with every change to this file. Loading refuses an image of another version.
+constexpr uint32_t kVersion = 1;
+
+// What a kernel's parameters are, as loading reads it from the image.
+
+enum class ParameterKind : uint32_t {
+  kValue = 1,
+  kSpan,
+  kMutableSpan,
+  kMapped,
+  kGrid,
+  kWatch,
+  kPredecessor,
+};
+
+enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat };
+
+struct ParameterRecord {
+  ParameterKind kind;
+  TypeClass type_class;  // Of the value, or of an element.
+  uint32_t type_size;
+  uint32_t offset;  // In the entry's one parameter.
+};
+
+constexpr size_t kMaxParameters = 64;
+constexpr size_t kMaxParameterBytes = 4096;
+
+struct Signature {
+  uint32_t version;
+  uint32_t parameter_count;
+  ParameterRecord parameters[kMaxParameters];
+};
+
+struct RawSpan {
+  void* data;
+  uint64_t size;
+};
+
+// How a stream's launches fail.
+
+enum class Fault : uint32_t { kWait = 1, kBarrier, kAllReduce, kOutOfBounds };
+enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
+
+struct AbsentBlock {
+  uint32_t block;
+  Absence why;
+  uint32_t line;  // Where it waits instead.
+};
+
+constexpr uint32_t kMaxAbsentBlocks = 8;
+constexpr uint32_t kMaxFileName = 96;
+
+enum ReportStage : uint64_t { kUnreported, kClaimed, kComplete };
+
+struct Report {
+  // Valid from kClaimed.
+  uint64_t sequence;
+  uint32_t kernel;
+  Fault fault;
+  uint64_t file_address;
+  uint64_t value;  // The deadline in nanoseconds, or the index that was out of bounds.
+  uint64_t bound;  // The grid's round, or the span's length.
+  uint32_t line;
+  // Valid from kComplete.
+  uint32_t thread;
+  uint64_t block;
+  uint32_t blocks;
+  uint32_t arrived;
+  AbsentBlock absent[kMaxAbsentBlocks];
+  char file[kMaxFileName];
+};
+
+// In host memory, so that the host needs no driver call, and no live context, to use it.
+struct WatchRecord {
+  uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
+  alignas(64) uint64_t started;
+  uint64_t finished;
+  uint64_t report_stage;
+  Report report;
+};
+
+// In device memory, where polling is cheap. Starts zeroed.
+struct WatchState {
+  uint32_t stopped;  // Whoever sets it for a fault writes the report.
+  uint32_t host_polled_at;
+  unsigned long long blocks_out;
+};
+
+// How a cooperative grid's blocks meet.
+
+constexpr uint32_t kCounterReplicas = 8;
+constexpr uint32_t kSumWords = 32;
+constexpr uint32_t kBatch = 4;       // The values that one exchange reduces.
+constexpr uint32_t kCountBits = 13;  // A grid has fewer than 2^13 blocks.
+
+// Written off the fast path, so that a report can say where each block is.
+struct BlockRecord {
+  uint32_t round;          // The last round at which it had to wait long.
+  uint32_t split_arrival;  // The last round at which it called `arrive`.
+  uint32_t exited;         // Before the stream stopped.
+  uint32_t line;
+  uint64_t file;
+  uint32_t fault;
+  uint32_t place;
+  uint64_t partial[2];  // Its share of a float sum that fixed point cannot hold.
+};
+
+// Followed by one BlockRecord for each block. Between launches every counter and sum word holds
+// `origin`, and `maxima` is zero: the last block out sees to that.
+struct GridState {
+  struct alignas(256) Counter {
+    uint32_t arrivals;
+  };
+
+  Counter counters[kCounterReplicas];
+  uint64_t sums[2][kSumWords];
+  unsigned long long maxima[3][kBatch];
+  alignas(128) uint64_t origin;
+};
+
+// The start of every entry's parameter.
+struct Launch {
+  WatchState* state;
+  WatchRecord* record;
+  GridState* grid;
+  uint64_t sequence;     // This launch's place in its stream. It names a launch; it counts nothing.
+  uint64_t deadline_ns;  // The plan's, already scaled.
+  float deadline_scale;  // For a deadline given to one wait. Infinity turns it off.
+  uint32_t kernel;
+};
+
+constexpr uint64_t kNoDeadline = ~uint64_t{0};
+
+static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1032 && sizeof(RawSpan) == 16);
+static_assert(sizeof(Report) == 256 && offsetof(Report, line) == 40);
+static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
+static_assert(sizeof(WatchRecord) == 384 && offsetof(WatchRecord, started) == 64);
+static_assert(offsetof(WatchRecord, report) == 88);
+static_assert(sizeof(WatchState) == 16 && sizeof(BlockRecord) == 48);
+static_assert(sizeof(GridState) == 2816 && offsetof(GridState, sums) == 2048);
+static_assert(offsetof(GridState, maxima) == 2560 && offsetof(GridState, origin) == 2688);
+static_assert(sizeof(Launch) == 48 && offsetof(Launch, sequence) == 24);
+
+}  // namespace gpu_sync::abi

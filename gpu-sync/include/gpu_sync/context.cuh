@@ -1,0 +1,73 @@
+// What the generated entry does before and after a kernel's body.
+#pragma once
+
+#include "grid.cuh"
+#include "watch.cuh"
+
+namespace gpu_sync::detail {
+
+// One thread's library state. What a kernel does not use, the compiler drops.
+struct Context {
+  template <bool kWaits, bool kHasGrid, class Body>
+  GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
+    // Separate variables: an object that points into itself would be kept in local memory.
+    Reporter reporter(launch);
+    Watch watch(reporter);
+    Grid grid(watch);
+    Context context{reporter, watch, grid};
+
+    if constexpr (kWaits) context.enter<kHasGrid>();
+    body(context);
+    if (reporter.owns_report()) {
+      if constexpr (kHasGrid) take_attendance(launch, reporter.report());
+      reporter.complete();
+    }
+    if constexpr (kWaits) context.leave<kHasGrid>();
+  }
+
+  Reporter& reporter;
+  Watch& watch;
+  Grid& grid;
+
+ private:
+  GPU_SYNC_INLINE static uint32_t& threads_out() {
+    __shared__ uint32_t count;
+    return count;
+  }
+
+  template <bool kHasGrid>
+  GPU_SYNC_INLINE void enter() {
+    const abi::Launch& launch = reporter.launch;
+    watch.failed_ = platform::load(&launch.state->stopped);
+    if constexpr (kHasGrid) grid.barrier().enter();
+    if (thread_rank() == 0) {
+      threads_out() = 0;
+      if (block_rank() == 0) {
+        platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->started, launch.sequence);
+      }
+    }
+    __syncthreads();
+  }
+
+  // The last thread out of the last block out tells the host. Threads are counted, not gathered at
+  // a barrier, which would pair with a `__syncthreads` that others are still to call in the body.
+  // The fences on both sides of each count chain every thread's writes to the final release.
+  template <bool kHasGrid>
+  GPU_SYNC_INLINE void leave() {
+    const abi::Launch& launch = reporter.launch;
+    abi::WatchState* state = platform::assume_global(launch.state);
+    __threadfence_block();
+    if (atomicAdd(&threads_out(), 1u) != thread_count() - 1) return;
+    if constexpr (kHasGrid) {
+      platform::store(&grid.barrier().record().exited, platform::load(&state->stopped) ^ 1);
+    }
+    __threadfence();
+    if (atomicAdd(&state->blocks_out, 1ull) != block_count() - 1) return;
+    __threadfence();
+    state->blocks_out = 0;
+    if constexpr (kHasGrid) grid.barrier().reset();
+    platform::store<Order::kRelease, Scope::kSystem>(&launch.record->finished, launch.sequence);
+  }
+};
+
+}  // namespace gpu_sync::detail

@@ -1,0 +1,136 @@
+// Numbers as integers that can be added, or compared, in any order with the same result.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "abi.cuh"
+#include "platform.cuh"
+
+namespace gpu_sync::detail {
+
+template <class To, class From>
+GPU_SYNC_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+GPU_SYNC_INLINE bool is_nan(double value) { return value != value; }
+
+// A sum's encoding splits a value into `kLimbs` signed integers, small enough that a limb of every
+// block can be added above a word's arrival count. `weigh` prepares the total of one limb, and
+// `join` makes a `Total` of them all.
+
+template <class T>
+struct IntegerSum {
+  using Total = Bits<T>;
+  static constexpr uint32_t kLimbs = sizeof(T) / 4;
+
+  GPU_SYNC_INLINE static int64_t split(Total value, uint32_t limb) {
+    return static_cast<uint32_t>(uint64_t{value} >> (32 * limb));
+  }
+
+  GPU_SYNC_INLINE static Total weigh(int64_t total, uint32_t limb) {
+    return static_cast<Total>(static_cast<uint64_t>(total) << (32 * limb));
+  }
+
+  GPU_SYNC_INLINE static Total join(const Total* limbs) {
+    return kLimbs == 1 ? limbs[0] : limbs[0] + limbs[kLimbs - 1];
+  }
+};
+
+// Fixed point from 2^-150 to 2^109 in seven limbs, with an eighth that counts the values that did
+// not fit. Together they fill one 64-byte line.
+struct FloatSum {
+  using Total = double;
+  static constexpr uint32_t kLimbs = 8;
+
+  GPU_SYNC_INLINE static int64_t split(double value, uint32_t limb) {
+    const uint64_t bits = bit_cast<uint64_t>(value);
+    // The weight of the mantissa's last bit, above the window's last.
+    const int position = static_cast<int>(bits >> 52 & 0x7ff) - 1075 - kLowestExponent;
+    const uint64_t mantissa = (bits & (kOne << 52) - 1) | kOne << 52;
+    const int shift = position - kLimbBits * static_cast<int>(limb);
+    const uint64_t aligned = shift >= 0 ? mantissa << (shift < 63 ? shift : 63)
+                                        : mantissa >> (shift > -63 ? -shift : 63);
+    const int64_t magnitude = aligned & (kOne << kLimbBits) - 1;
+
+    // Infinities and NaN are too large. -0.0 counts as cut off, so that its sign is not lost.
+    const bool too_large = position + 53 > kLimbBits * static_cast<int>(kFlags);
+    const bool cut_off = position < 0 && bits != 0;
+    const int64_t flags = int64_t{too_large} << abi::kCountBits | int64_t{cut_off};
+    return limb == kFlags ? flags : bits >> 63 ? -magnitude : magnitude;
+  }
+
+  // Exact: a limb's total has at most 50 bits.
+  GPU_SYNC_INLINE static double weigh(int64_t total, uint32_t limb) {
+    const int exponent = limb == kFlags ? 0 : kLowestExponent + kLimbBits * static_cast<int>(limb);
+    return static_cast<double>(total) * bit_cast<double>(uint64_t(exponent + 1023) << 52);
+  }
+
+  // The sum, or NaN if it must be found another way. Every block reads the same limbs, so every
+  // block decides alike.
+  GPU_SYNC_INLINE static double join(const double* limbs) {
+    // From the top down, each addition's rounding error is exact, and is added back at the end.
+    double sum = limbs[kFlags - 1];
+    double error = 0;
+#pragma unroll
+    for (int limb = kFlags - 2; limb >= 0; --limb) {
+      const double rounded = sum + limbs[limb];
+      error += limbs[limb] - (rounded - sum);
+      sum = rounded;
+    }
+    sum += error;
+
+    const double flags = limbs[kFlags];
+    const bool fits = flags == 0 || (flags < (1 << abi::kCountBits) && fabs(sum) >= kDwarfsCutOff);
+    return fits ? sum : bit_cast<double>(~uint64_t{0});
+  }
+
+ private:
+  static constexpr uint64_t kOne = 1;
+  static constexpr uint32_t kFlags = kLimbs - 1;
+  static constexpr int kLimbBits = 63 - 2 * abi::kCountBits;
+  static constexpr int kLowestExponent = -150;
+  // 2^64 times the most that all blocks together can lose below the window.
+  static constexpr double kDwarfsCutOff = 0x1p-73;
+};
+
+// Maps a value to an unsigned key whose maximum is the value's maximum or minimum. NaN wins either
+// way, and -0.0 is below 0.0. Being integer work, it is exact under fast math too.
+template <class T, bool kMinimum>
+struct ExtremeKey {
+  using Key = Bits<T>;
+
+  GPU_SYNC_INLINE static Key from(T value) {
+    Key key = bit_cast<Key>(value);
+    if constexpr (std::is_floating_point_v<T>) {
+      if ((key & ~kSign) > kInfinity) return ~Key{0};
+      key = key & kSign ? ~key : key | kSign;
+    } else if constexpr (std::is_signed_v<T>) {
+      key ^= kSign;
+    }
+    return kMinimum ? ~key : key;
+  }
+
+  GPU_SYNC_INLINE static T to_value(Key key) {
+    if (kMinimum) key = ~key;
+    if constexpr (std::is_floating_point_v<T>) {
+      key = key & kSign ? key ^ kSign : ~key;
+    } else if constexpr (std::is_signed_v<T>) {
+      key ^= kSign;
+    }
+    return bit_cast<T>(key);
+  }
+
+ private:
+  static constexpr Key kSign = Key{1} << (8 * sizeof(T) - 1);
+  static constexpr Key kInfinity = static_cast<Key>(sizeof(T) == 4 ? 0x7f800000 : 0x7ffull << 52);
+};
+
+}  // namespace gpu_sync::detail

@@ -1,0 +1,109 @@
+// A cooperative grid: blocks that are all resident, and so may wait for each other.
+#pragma once
+
+#include "all_reduce.cuh"
+#include "barrier.cuh"
+
+namespace gpu_sync {
+
+// The operations of `Grid::all_reduce`.
+struct Sum;  // Integers wrap. Floats give the same bits for the same input and launch shape.
+struct Min;  // NaN wins, and -0.0 is below 0.0.
+struct Max;
+
+// Take it as a `Grid&` parameter; the kernel then needs a cooperative plan.
+//
+// Every thread of every block makes the same calls in the same order. A call gives one result for
+// the whole block: false once it has passed its deadline, the host has cancelled, or anything on
+// the stream has failed. The kernel should then return.
+class Grid {
+ public:
+  Grid(const Grid&) = delete;
+  Grid& operator=(const Grid&) = delete;
+
+  // Waits for every block. What any thread wrote before it, every thread can read after it.
+  [[nodiscard]] GPU_SYNC_INLINE bool sync(Deadline deadline = {}, Site site = Site::here()) {
+    const detail::Meeting meeting{abi::Fault::kBarrier, deadline, site};
+    begin_round(meeting);
+    barrier().arrive();
+    return barrier().wait(meeting);
+  }
+
+  // The first half of `sync`: publishes this block's writes, and returns without waiting.
+  GPU_SYNC_INLINE void arrive(Site site = Site::here()) {
+    begin_round({abi::Fault::kBarrier, {}, site});
+    barrier().arrive();
+    if (thread_rank() == 0) platform::store(&barrier().record().split_arrival, barrier().round());
+    owes_wait_ = true;
+  }
+
+  // The second half: waits until every block has arrived. If it is left out, the grid's next call
+  // makes it first.
+  [[nodiscard]] GPU_SYNC_INLINE bool wait(Deadline deadline = {}, Site site = Site::here()) {
+    owes_wait_ = false;
+    return barrier().wait({abi::Fault::kBarrier, deadline, site});
+  }
+
+  // Replaces each thread's value with the reduction of all threads', and orders memory as `sync`
+  // does. `values` is a 32- or 64-bit integer or float, or an array of them: up to four cost one
+  // exchange. After a false result it holds nothing useful.
+  template <class Op = Sum, class Values>
+  [[nodiscard]] GPU_SYNC_INLINE bool all_reduce(Values& values, Deadline deadline = {},
+                                                Site site = Site::here()) {
+    return reduce<Op, true>(values, {abi::Fault::kAllReduce, deadline, site});
+  }
+
+  // The same values, but it orders no other memory, which makes a sum faster.
+  template <class Op = Sum, class Values>
+  [[nodiscard]] GPU_SYNC_INLINE bool all_reduce_relaxed(Values& values, Deadline deadline = {},
+                                                        Site site = Site::here()) {
+    return reduce<Op, false>(values, {abi::Fault::kAllReduce, deadline, site});
+  }
+
+ private:
+  friend struct detail::Context;
+
+  GPU_SYNC_INLINE explicit Grid(Watch& watch) : all_reduce_(watch) {}
+
+  GPU_SYNC_INLINE detail::Barrier& barrier() { return all_reduce_.barrier(); }
+
+  GPU_SYNC_INLINE void begin_round(const detail::Meeting& meeting) {
+    // A failure here is sticky, so the round that follows reports it.
+    if (owes_wait_) (void)wait(meeting.deadline, meeting.site);
+    barrier().next_round();
+  }
+
+  template <class Op, bool kOrdered, class T>
+  GPU_SYNC_INLINE bool reduce(T& value, const detail::Meeting& meeting) {
+    return reduce_batch<Op, kOrdered, 1>(&value, meeting);
+  }
+
+  template <class Op, bool kOrdered, uint32_t kDone = 0, class T, size_t kCount>
+  GPU_SYNC_INLINE bool reduce(T (&values)[kCount], const detail::Meeting& meeting) {
+    if constexpr (kCount - kDone <= abi::kBatch) {
+      return reduce_batch<Op, kOrdered, kCount - kDone>(values + kDone, meeting);
+    } else {
+      return reduce_batch<Op, kOrdered, abi::kBatch>(values + kDone, meeting) &&
+             reduce<Op, kOrdered, kDone + abi::kBatch>(values, meeting);
+    }
+  }
+
+  template <class Op, bool kOrdered, uint32_t kCount, class T>
+  GPU_SYNC_INLINE bool reduce_batch(T* values, const detail::Meeting& meeting) {
+    static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
+                  "all_reduce takes 32- and 64-bit integers and floats");
+    begin_round(meeting);
+    T(&batch)[kCount] = *reinterpret_cast<T(*)[kCount]>(values);
+    if constexpr (std::is_same_v<Op, Sum>) {
+      return all_reduce_.sum<kOrdered>(batch, meeting);
+    } else {
+      static_assert(std::is_same_v<Op, Min> || std::is_same_v<Op, Max>, "use Sum, Min or Max");
+      return all_reduce_.extreme<std::is_same_v<Op, Min>>(batch, meeting);
+    }
+  }
+
+  detail::AllReduce all_reduce_;
+  bool owes_wait_ = false;
+};
+
+}  // namespace gpu_sync

@@ -1,0 +1,144 @@
+// Everything that the other headers need beyond CUDA C++. The simulator replaces this header's
+// contents, and nothing else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gpu_sync::platform {
+
+enum class Order { kRelaxed, kAcquire, kRelease };
+enum class Scope { kDevice, kSystem };
+
+}  // namespace gpu_sync::platform
+
+#ifdef GPU_SYNC_SIMULATOR
+#include <gpu_sync_sim/platform.hpp>
+#else
+
+#define GPU_SYNC_INLINE __device__ __forceinline__
+
+// Opens the definition of an entry point. Its body sees `parameters`. A bound of 0 is no bound.
+#define GPU_SYNC_PLATFORM_ENTRY(symbol, Parameters, max_threads, min_blocks) \
+  extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)      \
+      symbol(const __grid_constant__ Parameters parameters)
+
+namespace gpu_sync::platform {
+
+// Atomics on global or mapped memory. These are PTX, not cuda::atomic_ref, which tests each address
+// for local memory and has no form that discards the old value.
+
+#define GPU_SYNC_LOAD(qualifiers, suffix, constraint)          \
+  asm volatile("ld." qualifiers ".global." suffix " %0, [%1];" \
+               : "=" constraint(value)                         \
+               : "l"(__cvta_generic_to_global(word))           \
+               : "memory")
+#define GPU_SYNC_UPDATE(instruction, suffix, constraint)                \
+  asm volatile(instruction "." suffix " [%0], %1;"                      \
+               :                                                        \
+               : "l"(__cvta_generic_to_global(word)), constraint(value) \
+               : "memory")
+#define GPU_SYNC_SIZED(ACCESS, text)                 \
+  do {                                               \
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8); \
+    if constexpr (sizeof(T) == 4) {                  \
+      ACCESS(text, "u32", "r");                      \
+    } else {                                         \
+      ACCESS(text, "u64", "l");                      \
+    }                                                \
+  } while (false)
+
+template <Order kOrder = Order::kRelaxed, Scope kScope = Scope::kDevice, class T>
+GPU_SYNC_INLINE T load(const T* word) {
+  static_assert(kOrder != Order::kRelease);
+  T value;
+  if constexpr (kScope == Scope::kDevice) {
+    if constexpr (kOrder == Order::kRelaxed) GPU_SYNC_SIZED(GPU_SYNC_LOAD, "relaxed.gpu");
+    if constexpr (kOrder == Order::kAcquire) GPU_SYNC_SIZED(GPU_SYNC_LOAD, "acquire.gpu");
+  } else {
+    if constexpr (kOrder == Order::kRelaxed) GPU_SYNC_SIZED(GPU_SYNC_LOAD, "relaxed.sys");
+    if constexpr (kOrder == Order::kAcquire) GPU_SYNC_SIZED(GPU_SYNC_LOAD, "acquire.sys");
+  }
+  return value;
+}
+
+template <Order kOrder = Order::kRelaxed, Scope kScope = Scope::kDevice, class T>
+GPU_SYNC_INLINE void store(T* word, T value) {
+  static_assert(kOrder != Order::kAcquire);
+  if constexpr (kScope == Scope::kDevice) {
+    if constexpr (kOrder == Order::kRelaxed)
+      GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "st.relaxed.gpu.global");
+    if constexpr (kOrder == Order::kRelease)
+      GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "st.release.gpu.global");
+  } else {
+    if constexpr (kOrder == Order::kRelaxed)
+      GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "st.relaxed.sys.global");
+    if constexpr (kOrder == Order::kRelease)
+      GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "st.release.sys.global");
+  }
+}
+
+// Adds at device scope without waiting for the old value.
+template <Order kOrder, class T>
+GPU_SYNC_INLINE void add(T* word, T value) {
+  static_assert(kOrder != Order::kAcquire);
+  if constexpr (kOrder == Order::kRelaxed)
+    GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "red.relaxed.gpu.global.add");
+  if constexpr (kOrder == Order::kRelease)
+    GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "red.release.gpu.global.add");
+}
+
+#undef GPU_SYNC_LOAD
+#undef GPU_SYNC_UPDATE
+#undef GPU_SYNC_SIZED
+
+// Wraps every 4.3 s. Ticks every 32 ns on Hopper and about every microsecond on older GPUs.
+GPU_SYNC_INLINE uint32_t nanoseconds() {
+  uint32_t now;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
+// Called once in each turn of a spin. A GPU needs no help to run other threads meanwhile.
+GPU_SYNC_INLINE void relax() {}
+
+GPU_SYNC_INLINE uint32_t sm_id() {
+  uint32_t id;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
+GPU_SYNC_INLINE unsigned char* dynamic_shared() {
+  extern __shared__ __align__(16) unsigned char gpu_sync_dynamic_shared[];
+  return gpu_sync_dynamic_shared;
+}
+
+GPU_SYNC_INLINE uint32_t dynamic_shared_bytes() {
+  uint32_t bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
+}
+
+// Lets the compiler use global, not generic, loads and stores.
+template <class T>
+GPU_SYNC_INLINE T* assume_global(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+// Returns at once unless this is a dependent launch. The clobber keeps loads below it.
+GPU_SYNC_INLINE void wait_for_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+GPU_SYNC_INLINE void release_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+#endif
+}
+
+}  // namespace gpu_sync::platform
+
+#endif  // GPU_SYNC_SIMULATOR

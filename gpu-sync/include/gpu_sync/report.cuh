@@ -1,0 +1,106 @@
+// How the first fault on a stream reaches the host, and how a stop reaches every wait.
+#pragma once
+
+#include "abi.cuh"
+#include "platform.cuh"
+#include "shape.cuh"
+
+namespace gpu_sync {
+
+// A place in the source. A helper that waits can take `Site site = Site::here()` and pass it on,
+// so that reports name its caller.
+struct Site {
+  GPU_SYNC_INLINE static constexpr Site here(const char* file = __builtin_FILE(),
+                                             uint32_t line = __builtin_LINE()) {
+    return {file, line};
+  }
+
+  const char* file;
+  uint32_t line;
+};
+
+namespace detail {
+
+using platform::Order;
+using platform::Scope;
+
+// How often a slow wait looks for a stop, and how often anyone reads the host's cancel word.
+constexpr uint32_t kCheckIntervalNs = 20'000;
+
+// Whether the stream has failed or this launch is cancelled.
+GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
+  abi::WatchState* state = platform::assume_global(launch.state);
+  if (platform::load(&state->stopped)) return true;
+
+  // Reads of host memory queue up, so one thread an interval reads it for everyone.
+  const uint32_t polled_at = platform::load(&state->host_polled_at);
+  const uint32_t now = platform::nanoseconds();
+  if (now - polled_at < kCheckIntervalNs) return false;
+  if (atomicCAS(&state->host_polled_at, polled_at, now) != polled_at) return false;
+
+  const uint64_t from =
+      platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->cancel_from);
+  if (from == 0 || from > launch.sequence) return false;
+  platform::wait_for_predecessor();  // It shares `state`, and may not be cancelled.
+  platform::store(&state->stopped, 1u);
+  return true;
+}
+
+// One thread's part in the stream's report.
+//
+// A report is written in two stages. The fault itself stores only what is at hand, and the loops
+// run when the thread leaves the kernel, where they compete with no register of the body's. A call
+// to an out-of-line function would cost every kernel about 20 registers.
+class Reporter {
+ public:
+  GPU_SYNC_INLINE explicit Reporter(const abi::Launch& launch) : launch(launch) {}
+
+  // Makes every wait on the stream fail and, if this is the first fault, starts the report.
+  GPU_SYNC_INLINE void fault(abi::Fault fault, Site site, uint64_t value, uint64_t bound) {
+    // Overlapping launches must fail in stream order: the host trusts all before the first failure.
+    platform::wait_for_predecessor();
+    if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return;
+    owns_report_ = true;
+    abi::Report& first = report();
+    first.sequence = launch.sequence;
+    first.kernel = launch.kernel;
+    first.fault = fault;
+    first.file_address = reinterpret_cast<uint64_t>(site.file);
+    first.value = value;
+    first.bound = bound;
+    first.line = site.line;
+    publish(abi::kClaimed);
+  }
+
+  GPU_SYNC_INLINE bool owns_report() const { return owns_report_; }
+  GPU_SYNC_INLINE abi::Report& report() const {
+    return platform::assume_global(launch.record)->report;
+  }
+
+  // The second stage, for the thread that owns the report.
+  GPU_SYNC_INLINE void complete() const {
+    abi::Report& whole = report();
+    whole.block = block_rank();
+    whole.thread = thread_rank();
+    const char* name = reinterpret_cast<const char*>(whole.file_address);
+#pragma unroll 1
+    for (const char* c = name; *c; ++c) {
+      if (*c == '/' || *c == '\\') name = c + 1;
+    }
+#pragma unroll 1
+    for (uint32_t i = 0; i < abi::kMaxFileName && name[i]; ++i) whole.file[i] = name[i];
+    publish(abi::kComplete);
+  }
+
+  const abi::Launch& launch;
+
+ private:
+  GPU_SYNC_INLINE void publish(uint64_t stage) const {
+    platform::store<Order::kRelease, Scope::kSystem>(&launch.record->report_stage, stage);
+  }
+
+  bool owns_report_ = false;
+};
+
+}  // namespace detail
+}  // namespace gpu_sync

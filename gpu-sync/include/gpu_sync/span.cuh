@@ -1,0 +1,80 @@
+// A buffer as a kernel sees it.
+#pragma once
+
+#include <type_traits>
+
+#include "report.cuh"
+
+namespace gpu_sync {
+namespace detail {
+
+template <class T>
+struct Parameter;
+
+// An index that knows where it was written: `operator[]` can have no default argument.
+struct Index {
+  GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}
+
+  size_t value;
+  Site site;
+};
+
+template <size_t kSize, size_t kAlignment>
+struct alignas(kAlignment) Bytes {
+  unsigned char bytes[kSize];
+};
+
+// Where an access that is out of bounds lands.
+template <size_t kSize, size_t kAlignment>
+static __device__ Bytes<kSize, kAlignment> stray;
+
+}  // namespace detail
+
+// `Span<const T>` takes Rust's `&[T]`, and `Span<T>` its `&mut [T]`.
+//
+// An index out of bounds touches none of the program's memory: it fails the launch, with a report,
+// as a stall does. `unchecked` and `data` opt out.
+template <class T>
+class Span {
+ public:
+  template <class U, class = std::enable_if_t<std::is_same_v<const U, T>>>
+  GPU_SYNC_INLINE Span(const Span<U>& other) : Span(other.data_, other.size_, *other.reporter_) {}
+
+  GPU_SYNC_INLINE size_t size() const { return size_; }
+  GPU_SYNC_INLINE bool empty() const { return size_ == 0; }
+
+  GPU_SYNC_INLINE T& operator[](detail::Index index) const {
+    T* element = data_ + index.value;
+    if (__builtin_expect(index.value >= size_, false)) {
+      reporter_->fault(abi::Fault::kOutOfBounds, index.site, index.value, size_);
+      element = reinterpret_cast<T*>(&detail::stray<sizeof(T), alignof(T)>);
+    }
+    return *platform::assume_global(element);
+  }
+
+  // `count` elements from `offset`. Out of bounds, it reports the last index and is empty.
+  GPU_SYNC_INLINE Span subspan(size_t offset, size_t count, Site site = Site::here()) const {
+    if (offset <= size_ && count <= size_ - offset) return {data_ + offset, count, *reporter_};
+    const size_t last = offset + (count ? count - 1 : 0);
+    reporter_->fault(abi::Fault::kOutOfBounds, site, last < offset ? SIZE_MAX : last, size_);
+    return {data_, 0, *reporter_};
+  }
+
+  GPU_SYNC_INLINE T& unchecked(size_t index) const { return data()[index]; }
+  GPU_SYNC_INLINE T* data() const { return platform::assume_global(data_); }
+
+ private:
+  template <class>
+  friend class Span;
+  template <class>
+  friend struct detail::Parameter;
+
+  GPU_SYNC_INLINE Span(T* data, size_t size, detail::Reporter& reporter)
+      : data_(data), size_(size), reporter_(&reporter) {}
+
+  T* data_;
+  size_t size_;
+  detail::Reporter* reporter_;
+};
+
+}  // namespace gpu_sync

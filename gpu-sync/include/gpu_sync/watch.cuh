@@ -1,0 +1,147 @@
+// Waits that end: at their condition, at a deadline, or when the stream is stopped.
+#pragma once
+
+#include "report.cuh"
+
+namespace gpu_sync {
+
+// How long one wait may last. `Deadline{}` is the plan's.
+class Deadline {
+ public:
+  constexpr Deadline() = default;
+
+  GPU_SYNC_INLINE static constexpr Deadline microseconds(uint64_t count) {
+    return count < kPlan / 1000 ? Deadline(count * 1000) : cancel_only();
+  }
+  GPU_SYNC_INLINE static constexpr Deadline milliseconds(uint64_t count) {
+    return count < kPlan / 1000 ? microseconds(count * 1000) : cancel_only();
+  }
+  // Only a cancel, or another wait's stall, ends the wait.
+  GPU_SYNC_INLINE static constexpr Deadline cancel_only() { return Deadline(abi::kNoDeadline); }
+
+ private:
+  friend class Watch;
+
+  static constexpr uint64_t kPlan = abi::kNoDeadline - 1;
+
+  GPU_SYNC_INLINE explicit constexpr Deadline(uint64_t ns) : ns_(ns) {}
+
+  GPU_SYNC_INLINE uint64_t resolve(const abi::Launch& launch) const {
+    if (ns_ == kPlan) return launch.deadline_ns;
+    if (ns_ == abi::kNoDeadline || launch.deadline_scale == 1) return ns_;
+    const float scaled = static_cast<float>(ns_) * launch.deadline_scale;
+    // The comparison also fails for 0 × infinity, which must mean "off" too.
+    return scaled < 0x1p63f ? static_cast<uint64_t>(scaled) : abi::kNoDeadline;
+  }
+
+  uint64_t ns_ = kPlan;
+};
+
+namespace detail {
+class Barrier;
+struct Context;
+}  // namespace detail
+
+// Bounds a kernel's own spins. Take it as a `Watch&` parameter.
+//
+// Every wait returns false once it has passed its deadline, the host has cancelled, or anything on
+// the stream has failed. The kernel should then return. A predicate brings its own memory
+// ordering, and must not synchronise with other threads.
+class Watch {
+ public:
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  // Called by the whole block, which gets one result. Thread 0 polls `predicate`.
+  template <class Predicate>
+  [[nodiscard]] GPU_SYNC_INLINE bool wait_until(Predicate predicate, Deadline deadline = {},
+                                                Site site = Site::here()) {
+    if (thread_rank() == 0) (void)thread_wait_until(predicate, deadline, site);
+    return agree();
+  }
+
+  // Called by a whole warp, which gets one result. Lane 0 polls `predicate`.
+  template <class Predicate>
+  [[nodiscard]] GPU_SYNC_INLINE bool warp_wait_until(Predicate predicate, Deadline deadline = {},
+                                                     Site site = Site::here()) {
+    if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait_until(predicate, deadline, site);
+    __syncwarp(detail::lane_mask());  // A vote alone would not order memory.
+    failed_ = __any_sync(detail::lane_mask(), failed_);
+    return !failed_;
+  }
+
+  // Called by one thread, for itself. Threads may get different results, so take care with any
+  // `__syncthreads` that follows.
+  template <class Predicate>
+  [[nodiscard]] GPU_SYNC_INLINE bool thread_wait_until(Predicate predicate, Deadline deadline = {},
+                                                       Site site = Site::here()) {
+    spin(predicate, deadline, site, abi::Fault::kWait, 0, [] {});
+    return !failed_;
+  }
+
+  // Called by the whole block, which gets one result. For long stretches with no wait in them.
+  [[nodiscard]] GPU_SYNC_INLINE bool is_stopped() {
+    if (thread_rank() == 0 && !failed_) failed_ = detail::stop_requested(reporter_.launch);
+    return !agree();
+  }
+
+ private:
+  friend class detail::Barrier;
+  friend struct detail::Context;
+
+  // Polls made before the clock is first read.
+  static constexpr uint32_t kFastPolls = 16;
+  // Waits that always succeed quickly look for a stop once in this many.
+  static constexpr uint32_t kWaitsPerCheck = 256;
+  // One gap between polls is charged at most this fraction of the deadline: a long gap means that
+  // we were descheduled, and so was whoever we wait for.
+  static constexpr uint32_t kLeastChecks = 8;
+
+  GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
+
+  // A block barrier that spreads any thread's failure to all.
+  GPU_SYNC_INLINE bool agree() {
+    failed_ = __syncthreads_or(failed_);
+    return !failed_;
+  }
+
+  // The one spin loop. It calls `on_long_wait` now and then, and reports as `fault` in `round`.
+  template <class Ready, class OnLongWait>
+  GPU_SYNC_INLINE void spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
+                            uint32_t round, OnLongWait on_long_wait) {
+    if (failed_) return;
+    const bool check_is_due = ++waits_ % kWaitsPerCheck == 0;
+    if (!check_is_due) {
+#pragma unroll 1
+      for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
+        if (ready()) return;
+        platform::relax();
+      }
+    }
+
+    const uint64_t limit = deadline.resolve(reporter_.launch);
+    uint64_t waited = 0;
+    uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);
+    do {
+      const uint32_t gap = platform::nanoseconds() - checked_at;
+      if (gap >= detail::kCheckIntervalNs) {
+        failed_ = detail::stop_requested(reporter_.launch);
+        if (failed_) return;
+        on_long_wait();
+        checked_at += gap;
+        const uint64_t most = limit / kLeastChecks + 1;
+        waited += gap < most ? gap : most;
+      }
+      if (ready()) return;
+      platform::relax();
+    } while (waited <= limit);
+    failed_ = true;
+    reporter_.fault(fault, site, limit, round);
+  }
+
+  detail::Reporter& reporter_;
+  bool failed_ = false;
+  uint32_t waits_ = 0;
+};
+
+}  // namespace gpu_sync
