@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# `./dev bundle`: packs the examples and GPU tests for a host with no Rust toolchain.
+
+readonly bundle_marker=.gpu-sync-bundle
+readonly bundle_limit_mib=50
+
+# Copies the binaries listed on standard input into a new folder, without their symbols.
+copy_stripped() {
+  local folder=$1 binary
+  mkdir "$folder"
+  while IFS= read -r binary; do
+    strip -o "$folder/${binary##*/}" "$binary"
+  done
+}
+
+may_hold_bundle() {
+  [[ ! -e $1 || -f $1/$bundle_marker ]] || [[ -d $1 && -z $(ls --almost-all "$1") ]]
+}
+
+dev_bundle() {
+  local destination=$1 bytes
+  may_hold_bundle "$destination" ||
+    die "$destination exists and is not a bundle; choose a new or empty folder"
+  use_toolkit
+
+  # Assembled elsewhere, so that a failed build leaves the previous bundle whole.
+  staging=$(mktemp --directory)
+  trap 'rm -rf "$staging"' EXIT
+  built_examples | copy_stripped "$staging/bin"
+  # shellcheck disable=SC2154 # ./dev sets gpu_packages.
+  built test test --release --no-run --tests "${gpu_packages[@]/#/--package=}" |
+    copy_stripped "$staging/tests"
+  install --mode=755 scripts/bundle-run.sh "$staging/run"
+
+  bytes=$(du --summarize --bytes "$staging" | cut --fields=1)
+  ((bytes < bundle_limit_mib << 20)) ||
+    die "the bundle takes $((bytes >> 20)) MiB; it must stay under $bundle_limit_mib MiB"
+
+  mkdir -p "$destination"
+  touch "$destination/$bundle_marker"
+  # Only what a bundle consists of: anything else in there is its user's.
+  rm -rf "${destination:?}"/{bin,tests,run}
+  mv "$staging"/* "$destination"
+  say "packed $((bytes >> 10)) KiB; on the GPU host, try: $destination/run test"
+}
