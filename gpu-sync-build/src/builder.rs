@@ -8,6 +8,7 @@ use std::{fs, process};
 use crate::architecture::Architectures;
 use crate::cargo::{self, Package};
 use crate::compile::Fatbin;
+use crate::host::HostObject;
 use crate::nvcc::Nvcc;
 use crate::source::Source;
 use crate::{Error, embed};
@@ -58,6 +59,12 @@ impl Kernels {
     pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
         self.source.files.extend(paths.into_iter().map(|path| path.as_ref().to_owned()));
         self
+    }
+
+    /// Adds a source file that is not compiled for the simulator, which then lacks its kernels.
+    pub fn gpu_only_file(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.source.gpu_only.push(path.as_ref().to_owned());
+        self.file(path)
     }
 
     /// Adds a folder to search for headers, after those added before it.
@@ -146,12 +153,21 @@ impl Kernels {
     fn build(&self) -> Result<(), Error> {
         let package = Package::current()?;
         let mut source = self.source.clone();
-        source.includes.push(cargo::device_headers()?);
+        let headers = cargo::device_headers()?;
+        source.includes.push(headers.clone());
 
         let folder = package.output.join(&self.name);
         fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
         let fatbin = self.embed_fatbin(&package, &source, &folder)?;
-        embed::write_image(&package, &self.name, &fatbin, embed::ABSENT)
+        let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
+        {
+            let support = headers.join("gpu_sync_sim");
+            let object = HostObject { source: &source, support, flags: &self.flags };
+            embed::host_object(&object.build(&package.root, &folder)?)
+        } else {
+            embed::ABSENT.to_owned()
+        };
+        embed::write_image(&package, &self.name, &fatbin, &host_object)
     }
 
     /// Builds the image's fatbin in `folder`, and returns the Rust expression for it.
@@ -169,6 +185,10 @@ impl Kernels {
         let nvcc = match Nvcc::find() {
             // docs.rs has no toolkit, and documentation needs no device code.
             Err(_) if cargo::watch_variable("DOCS_RS").is_some() => {
+                return Ok(embed::ABSENT.to_owned());
+            }
+            Err(Error::NvccNotFound { .. }) if cargo::simulator_is_used() => {
+                cargo::warn(&format!("no nvcc was found, so `{}` cannot run on a GPU", self.name));
                 return Ok(embed::ABSENT.to_owned());
             }
             found => found?,

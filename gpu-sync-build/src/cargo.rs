@@ -1,8 +1,8 @@
 //! The build-script protocol: Cargo's variables come in, and its directives go out.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use crate::Error;
 
@@ -34,6 +34,11 @@ pub(crate) fn device_headers() -> Result<PathBuf, Error> {
     env::var_os("DEP_GPU_SYNC_INCLUDE").map(PathBuf::from).ok_or(Error::HeadersNotFound)
 }
 
+/// Whether the simulator is in the build, and can load code on the target.
+pub(crate) fn simulator_is_used() -> bool {
+    env::var_os("DEP_GPU_SYNC_SIMULATOR").is_some() && target_is_elf()
+}
+
 /// Whether the target's object files are ELF.
 pub(crate) fn target_is_elf() -> bool {
     env::var_os("CARGO_CFG_UNIX").is_some()
@@ -49,6 +54,13 @@ pub(crate) fn watch_variable(name: &str) -> Option<OsString> {
 /// Has the script run again when the file changes.
 pub(crate) fn watch_file(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
+}
+
+/// Watches a source file before it is compiled, for a script that carries on after a failure.
+/// Fails if it is missing: a compiler's message would not say which folder it looked in.
+pub(crate) fn watch_source(path: &Path) -> Result<(), Error> {
+    watch_file(path);
+    fs::metadata(path).map(drop).map_err(Error::io("read", path))
 }
 
 /// Lets `#[link]` attributes find libraries in `folder`.

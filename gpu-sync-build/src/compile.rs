@@ -1,6 +1,5 @@
 //! The nvcc commands that turn an image's source into a fatbin.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,11 +34,7 @@ impl Fatbin<'_> {
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
         for (index, file) in self.source.files.iter().enumerate() {
-            let absolute = root.join(file);
-            // Already now, for a script that carries on after a failure.
-            cargo::watch_file(&absolute);
-            // nvcc's message for a missing file would not say which folder it looked in.
-            fs::metadata(&absolute).map_err(Error::io("read", &absolute))?;
+            cargo::watch_source(&root.join(file))?;
 
             // Numbered, since files in different folders may share a name.
             let dependency_file = folder.join(format!("{index}.d"));

@@ -60,6 +60,11 @@ pub(crate) fn fatbin(
     Ok(expression(&library, &symbol, bytes.len()))
 }
 
+/// The Rust expression for the bytes of the host object at `path`.
+pub(crate) fn host_object(path: &Path) -> String {
+    format!("::core::option::Option::<&'static [u8]>::Some(::core::include_bytes!({path:?}))")
+}
+
 /// A name that differs for every image of every package version in a program.
 fn library_name(package: &Package, image: &str) -> String {
     format!("gpu_sync_{image}_{:016x}", hash((&package.name, &package.version)))

@@ -122,6 +122,26 @@ pub enum Error {
         output: String,
     },
 
+    /// The simulator is in the build, but there is no C++ compiler.
+    #[error("the simulator needs a C++ compiler, but {message}; install g++, or set `CXX`")]
+    #[non_exhaustive]
+    HostCompilerNotFound {
+        /// What the search found.
+        message: String,
+    },
+
+    /// The source does not compile as host C++.
+    #[error(
+        "{cause}\n\nThat build was for the simulator. If the source is right but uses what the \
+         simulator lacks, give a portable version with `GPU_SYNC_PORTABLE`, or add the file with \
+         `gpu_only_file`."
+    )]
+    #[non_exhaustive]
+    NotSimulated {
+        /// The host compiler's failure.
+        cause: Box<Error>,
+    },
+
     /// The C compiler could not turn the image into a library.
     #[error("cannot embed the image: {message}")]
     #[non_exhaustive]

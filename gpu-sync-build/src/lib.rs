@@ -20,6 +20,11 @@
 //! The first of `NVCC`, `CUDA_PATH` and `CUDA_HOME` that is set must be right. With none set,
 //! `PATH` and the usual installation folders are searched.
 //!
+//! # The simulator
+//!
+//! When `gpu-sync-sim` is in the build, each image is also compiled as host C++, by the compiler
+//! that `CXX` names or else the system's. A missing nvcc is then only a warning.
+//!
 //! # Rebuilds
 //!
 //! An image is compiled again only when its options, a source, a header that it includes, nvcc
@@ -33,8 +38,10 @@ mod dependency_file;
 mod embed;
 mod error;
 mod escape;
+mod host;
 mod job;
 mod nvcc;
+mod program;
 mod source;
 
 pub use builder::Kernels;

@@ -1,12 +1,12 @@
 //! Finding nvcc.
 
-use std::env::{self, consts::EXE_EXTENSION};
+use std::env;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Error, cargo};
+use crate::{Error, cargo, program};
 
 /// The variables that nvcc and its preprocessor read for themselves.
 const OWN_VARIABLES: [&str; 5] =
@@ -54,32 +54,21 @@ fn search(
     variable: impl Fn(&str) -> Option<OsString>,
     usual_folders: Vec<PathBuf>,
 ) -> Result<PathBuf, Error> {
-    let on_path = |name: &Path| {
-        env::split_paths(&variable("PATH")?).find_map(|folder| program(&folder.join(name)))
-    };
+    let find = |name: &Path| program::find(name, || variable("PATH"));
 
     if let Some(expected) = variable("NVCC").map(PathBuf::from) {
-        let is_bare_name = expected.parent() == Some(Path::new(""));
-        let found = if is_bare_name { on_path(&expected) } else { program(&expected) };
-        return found.ok_or(Error::WrongToolkitVariable { variable: "NVCC", expected });
+        return find(&expected).ok_or(Error::WrongToolkitVariable { variable: "NVCC", expected });
     }
     for name in ["CUDA_PATH", "CUDA_HOME"] {
         if let Some(toolkit) = variable(name) {
             let expected = Path::new(&toolkit).join("bin").join("nvcc");
-            return program(&expected)
+            return program::at(&expected)
                 .ok_or(Error::WrongToolkitVariable { variable: name, expected });
         }
     }
-    on_path(Path::new("nvcc"))
-        .or_else(|| usual_folders.iter().find_map(|folder| program(&folder.join("nvcc"))))
+    find(Path::new("nvcc"))
+        .or_else(|| usual_folders.iter().find_map(|folder| program::at(&folder.join("nvcc"))))
         .ok_or(Error::NvccNotFound { searched: usual_folders })
-}
-
-/// The absolute path of the program at `path`, whose `.exe` may be left out.
-fn program(path: &Path) -> Option<PathBuf> {
-    let with_extension = cfg!(windows).then(|| path.with_extension(EXE_EXTENSION));
-    let found = with_extension.into_iter().chain([path.to_owned()]).find(|path| path.is_file())?;
-    std::path::absolute(found).ok()
 }
 
 /// nvcc looks for its toolkit beside the path it was started by, so a link to it does not work.
@@ -118,6 +107,8 @@ fn versions_in(parent: &Path, prefix: &str) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::env::consts::EXE_EXTENSION;
+
     use tempfile::tempdir;
 
     use super::*;

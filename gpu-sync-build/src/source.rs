@@ -6,7 +6,15 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Source {
     pub(crate) files: Vec<PathBuf>,
+    /// Those of `files` that the simulator cannot run.
+    pub(crate) gpu_only: Vec<PathBuf>,
     pub(crate) includes: Vec<PathBuf>,
     /// Each is `NAME` or `NAME=VALUE`.
     pub(crate) defines: Vec<String>,
+}
+
+impl Source {
+    pub(crate) fn simulated_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(|file| !self.gpu_only.contains(file))
+    }
 }

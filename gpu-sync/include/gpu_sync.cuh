@@ -4,6 +4,7 @@
 #include "gpu_sync/grid.cuh"
 #include "gpu_sync/kernel.cuh"
 #include "gpu_sync/mapped.cuh"
+#include "gpu_sync/portable.cuh"
 #include "gpu_sync/predecessor.cuh"
 #include "gpu_sync/shape.cuh"
 #include "gpu_sync/span.cuh"

@@ -1,0 +1,87 @@
+// Atomics, fences and cache-hinted accesses. The atomics are real ones: the host runs meanwhile.
+#pragma once
+
+namespace gpu_sync::sim {
+
+// Keeps an operand out of deduction, so that it converts to the word's type as in CUDA.
+template <class T>
+struct Same {
+  using Type = T;
+};
+
+// Replaces `*word` with `change(*word)`, and returns the old value.
+template <class T, class Change>
+T update(T* word, Change change) {
+  T old;
+  __atomic_load(word, &old, __ATOMIC_RELAXED);
+  while (true) {
+    T changed = change(old);
+    if (__atomic_compare_exchange(word, &old, &changed, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      return old;
+    }
+  }
+}
+
+}  // namespace gpu_sync::sim
+
+#define GPU_SYNC_SIM_ATOMIC(name, changed)                                                    \
+  template <class T>                                                                          \
+  T name(T* word, typename gpu_sync::sim::Same<T>::Type value) {                              \
+    return gpu_sync::sim::update(word, [&]([[maybe_unused]] T old) -> T { return changed; }); \
+  }
+
+#define GPU_SYNC_SIM_ATOMICS(scope)                                                \
+  GPU_SYNC_SIM_ATOMIC(atomicAdd##scope, old + value)                               \
+  GPU_SYNC_SIM_ATOMIC(atomicSub##scope, old - value)                               \
+  GPU_SYNC_SIM_ATOMIC(atomicExch##scope, value)                                    \
+  GPU_SYNC_SIM_ATOMIC(atomicMin##scope, value < old ? value : old)                 \
+  GPU_SYNC_SIM_ATOMIC(atomicMax##scope, value > old ? value : old)                 \
+  GPU_SYNC_SIM_ATOMIC(atomicAnd##scope, (old & value))                             \
+  GPU_SYNC_SIM_ATOMIC(atomicOr##scope, old | value)                                \
+  GPU_SYNC_SIM_ATOMIC(atomicXor##scope, old ^ value)                               \
+  GPU_SYNC_SIM_ATOMIC(atomicInc##scope, old >= value ? 0 : old + 1)                \
+  GPU_SYNC_SIM_ATOMIC(atomicDec##scope, old == 0 || old > value ? value : old - 1) \
+  template <class T>                                                               \
+  T atomicCAS##scope(T* word, typename gpu_sync::sim::Same<T>::Type expected,      \
+                     typename gpu_sync::sim::Same<T>::Type value) {                \
+    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,   \
+                                __ATOMIC_RELAXED);                                 \
+    return expected;                                                               \
+  }
+
+GPU_SYNC_SIM_ATOMICS()
+GPU_SYNC_SIM_ATOMICS(_block)
+GPU_SYNC_SIM_ATOMICS(_system)
+
+// One host thread runs the whole device, so within it only the compiler could reorder.
+inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+#define GPU_SYNC_SIM_LOAD(name) \
+  template <class T>            \
+  T name(const T* address) {    \
+    __threadfence();            \
+    return *address;            \
+  }
+#define GPU_SYNC_SIM_STORE(name)                                       \
+  template <class T>                                                   \
+  void name(T* address, typename gpu_sync::sim::Same<T>::Type value) { \
+    *address = value;                                                  \
+    __threadfence();                                                   \
+  }
+
+GPU_SYNC_SIM_LOAD(__ldg)
+GPU_SYNC_SIM_LOAD(__ldca)
+GPU_SYNC_SIM_LOAD(__ldcg)
+GPU_SYNC_SIM_LOAD(__ldcs)
+GPU_SYNC_SIM_LOAD(__ldcv)
+GPU_SYNC_SIM_STORE(__stwb)
+GPU_SYNC_SIM_STORE(__stcg)
+GPU_SYNC_SIM_STORE(__stcs)
+GPU_SYNC_SIM_STORE(__stwt)
+
+#undef GPU_SYNC_SIM_ATOMIC
+#undef GPU_SYNC_SIM_ATOMICS
+#undef GPU_SYNC_SIM_LOAD
+#undef GPU_SYNC_SIM_STORE

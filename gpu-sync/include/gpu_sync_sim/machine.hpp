@@ -1,0 +1,75 @@
+// What a kernel and the simulator share. gpu-sync-sim's src/image/abi.rs mirrors these layouts.
+#pragma once
+
+#include <cstdint>
+
+#include "vectors.hpp"
+
+namespace gpu_sync::sim {
+
+// Raised with every change to this file. The simulator refuses an image of another version.
+constexpr uint32_t kVersion = 1;
+
+// Why a thread hands control to the simulator.
+enum class Request : uint32_t {
+  kPoll,     // It waits for memory or the clock to change.
+  kPreempt,  // Its block has used up its steps.
+  kBarrier,  // Replies with the number of threads whose value is not zero.
+  kReleaseDependents,
+  kTrap,
+  kAssert,  // The value is the address of a message.
+  kStackOverflow,
+  // The rest wait for the lanes of a mask.
+  kSyncWarp,
+  kShuffle,
+  kBallot,
+  kMatch,
+  kReduceAdd,
+  kReduceMax,
+  kReduceOr,
+  kReduceXor,
+};
+
+// The same for every thread of a block.
+struct BlockRegisters {
+  uint3 index;
+  dim3 size;
+  dim3 grid_size;
+  dim3 cluster_size;
+  uint32_t sm;
+  uint32_t dynamic_shared_bytes;
+  unsigned char* dynamic_shared;
+  uint64_t nanoseconds;
+  uint64_t predecessor_runs;
+};
+
+// One thread of a module runs at a time, and the simulator fills this in before it resumes one.
+struct Machine {
+  uint32_t version;
+  uint3 thread;
+  int64_t steps_left;
+  uintptr_t stack_limit;
+  const void* fiber;
+  uint64_t (*suspend)(const void* fiber, Request, uint64_t value, uint32_t mask, uint32_t lane);
+  BlockRegisters block;
+};
+
+// Each entry has one, named by `gpu_sync_sim_record_` and the entry's name.
+struct KernelRecord {
+  uint32_t parameter_bytes;
+  uint32_t max_threads;
+  uint32_t min_blocks;
+};
+
+static_assert(sizeof(BlockRegisters) == 80 && sizeof(Machine) == 128 && sizeof(KernelRecord) == 12);
+
+#pragma GCC visibility push(hidden)
+
+extern Machine machine;
+
+// Suspends this thread, and returns the simulator's reply.
+uint64_t request(Request what, uint64_t value = 0, uint32_t mask = 0, uint32_t lane = 0);
+
+#pragma GCC visibility pop
+
+}  // namespace gpu_sync::sim

@@ -1,0 +1,60 @@
+// The simulator's side of gpu_sync/platform.cuh, which documents each of these.
+#pragma once
+
+#include "prelude.hpp"
+
+#define GPU_SYNC_INLINE inline __attribute__((always_inline))
+
+#define GPU_SYNC_PLATFORM_ENTRY(symbol, Parameters, max_threads, min_blocks)      \
+  extern "C" const ::gpu_sync::sim::KernelRecord gpu_sync_sim_record_##symbol = { \
+      sizeof(Parameters), max_threads, min_blocks};                               \
+  extern "C" void symbol(const Parameters& parameters)
+
+namespace gpu_sync::platform {
+
+template <Order kOrder>
+constexpr int kHostOrder = kOrder == Order::kAcquire   ? __ATOMIC_ACQUIRE
+                           : kOrder == Order::kRelease ? __ATOMIC_RELEASE
+                                                       : __ATOMIC_RELAXED;
+
+template <Order kOrder = Order::kRelaxed, Scope kScope = Scope::kDevice, class T>
+GPU_SYNC_INLINE T load(const T* word) {
+  static_assert(kOrder != Order::kRelease);
+  return __atomic_load_n(word, kHostOrder<kOrder>);
+}
+
+template <Order kOrder = Order::kRelaxed, Scope kScope = Scope::kDevice, class T>
+GPU_SYNC_INLINE void store(T* word, T value) {
+  static_assert(kOrder != Order::kAcquire);
+  __atomic_store_n(word, value, kHostOrder<kOrder>);
+}
+
+template <Order kOrder, class T>
+GPU_SYNC_INLINE void add(T* word, T value) {
+  static_assert(kOrder != Order::kAcquire);
+  __atomic_fetch_add(word, value, kHostOrder<kOrder>);
+}
+
+GPU_SYNC_INLINE uint32_t nanoseconds() { return static_cast<uint32_t>(sim::read_clock()); }
+
+GPU_SYNC_INLINE void relax() { sim::poll(); }
+
+GPU_SYNC_INLINE uint32_t sm_id() { return sim::machine.block.sm; }
+
+GPU_SYNC_INLINE unsigned char* dynamic_shared() { return sim::machine.block.dynamic_shared; }
+
+GPU_SYNC_INLINE uint32_t dynamic_shared_bytes() { return sim::machine.block.dynamic_shared_bytes; }
+
+template <class T>
+GPU_SYNC_INLINE T* assume_global(T* pointer) {
+  return pointer;
+}
+
+GPU_SYNC_INLINE void wait_for_predecessor() {
+  while (sim::machine.block.predecessor_runs) sim::poll();
+  __threadfence();
+}
+
+GPU_SYNC_INLINE void release_dependents() { sim::request(sim::Request::kReleaseDependents); }
+
+}  // namespace gpu_sync::platform

@@ -1,0 +1,37 @@
+// What nvcc gives every `.cu` file, for a host compiler. gpu-sync-build includes it first.
+#pragma once
+
+#include <assert.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The standard library spells some attributes as CUDA spells its keywords, so it comes first.
+#include <memory>
+
+#include "atomics.hpp"
+#include "bits.hpp"
+#include "math.hpp"
+#include "threads.hpp"
+#include "warp.hpp"
+
+// One host object serves every profile, so it takes the paths of the newest.
+#define __CUDA_ARCH__ 900
+
+#define __host__
+#define __device__
+#define __global__
+#define __constant__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __forceinline__ inline __attribute__((always_inline))
+#define __noinline__ __attribute__((noinline))
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+#ifndef __clang__
+#define __builtin_assume(condition) ((void)0)
+#endif
+
+// That gathers a module's shared variables in one segment, of which each block gets a copy.
+#define __shared__ thread_local

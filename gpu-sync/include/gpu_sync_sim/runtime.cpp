@@ -1,0 +1,47 @@
+// Linked into every host object. Unlike the kernels, it is compiled without step counting.
+#include <cstdio>
+
+#include "machine.hpp"
+
+namespace gpu_sync::sim {
+
+Machine machine = {kVersion, {}, INT64_MAX, 0, nullptr, nullptr, {}};
+
+uint64_t request(Request what, uint64_t value, uint32_t mask, uint32_t lane) {
+  const void* self = machine.fiber;
+  const uint64_t reply = machine.suspend(self, what, value, mask, lane);
+  machine.fiber = self;
+  return reply;
+}
+
+}  // namespace gpu_sync::sim
+
+using gpu_sync::sim::Machine;
+using gpu_sync::sim::machine;
+using gpu_sync::sim::Request;
+using gpu_sync::sim::request;
+
+extern "C" {
+
+// The two exported symbols. From them the simulator finds the rest, and the `__shared__` variables.
+[[gnu::visibility("default")]] Machine* gpu_sync_sim_machine() { return &machine; }
+[[gnu::visibility("default")]] thread_local char gpu_sync_sim_shared_anchor;
+
+// The compiler calls this in every basic block of a kernel, so no loop can keep the device.
+void __sanitizer_cov_trace_pc() {
+  char on_stack;
+  if (reinterpret_cast<uintptr_t>(&on_stack) < machine.stack_limit) {
+    request(Request::kStackOverflow);
+  } else if (--machine.steps_left < 0) {
+    request(Request::kPreempt);
+  }
+}
+
+// Replaces the C library's, which would end the process.
+void __assert_fail(const char* condition, const char* file, unsigned line, const char*) {
+  char message[512];
+  std::snprintf(message, sizeof message, "`%s` at %s:%u", condition, file, line);
+  request(Request::kAssert, reinterpret_cast<uintptr_t>(message));
+}
+
+}  // extern "C"
