@@ -1,0 +1,103 @@
+// Kernels for the tests of the device model. Those make raw driver calls, so each kernel takes
+// the address of some pinned words and one number.
+#include <gpu_sync.cuh>
+
+namespace {
+
+// tests/model/rig.rs has the same.
+enum Word { kGate, kStarted, kValue, kSeen, kPulse, kLog };
+
+struct Words {
+  __device__ unsigned* at(unsigned word) const {
+    return reinterpret_cast<unsigned*>(address) + word;
+  }
+  __device__ volatile unsigned& operator[](unsigned word) const { return *at(word); }
+
+  uint64_t address;
+};
+
+}  // namespace
+
+// Spins as a user would, with no help from the library.
+__device__ void hold(Words words, unsigned) {
+  if (threadIdx.x != 0) return;
+  atomicAdd_system(words.at(kStarted), 1);
+  while (words[kGate] == 0) atomicAdd(words.at(kPulse), 1);
+}
+GPU_SYNC_KERNEL(hold);
+GPU_SYNC_KERNEL_AS(hold_with_all_registers, hold, 256, 2);
+
+__device__ void open_gate(Words words, unsigned) { words[kGate] = 1; }
+GPU_SYNC_KERNEL(open_gate);
+
+__device__ void log_number(Words words, unsigned number) {
+  if (threadIdx.x == 0) words[kLog + atomicAdd(words.at(kSeen), 1)] = number + blockIdx.x;
+}
+GPU_SYNC_KERNEL(log_number);
+
+__device__ void print_unless_zero(Words, unsigned number) {
+  if (number) printf("%u\n", number);
+}
+GPU_SYNC_KERNEL(print_unless_zero);
+
+static __device__ __noinline__ unsigned read_unwritten_shared(unsigned index) {
+  __shared__ volatile unsigned table[2500];
+  const unsigned found = table[index];
+  table[index] = 1;
+  return found;
+}
+
+__device__ void use_shared(Words words, unsigned index) {
+  words[kLog + blockIdx.x] = read_unwritten_shared(index);
+}
+GPU_SYNC_KERNEL(use_shared);
+
+__device__ unsigned launches = 100;
+
+__device__ void count_launches(Words words, unsigned) { words[kValue] = ++launches; }
+GPU_SYNC_KERNEL(count_launches);
+
+__device__ void release_then_write(Words words, unsigned value) {
+  hold(words, 0);
+  gpu_sync::release_dependents();
+  words[kValue] = value;
+}
+GPU_SYNC_KERNEL(release_then_write);
+
+__device__ void read_value(Words words, unsigned waits) {
+  if (waits) gpu_sync::platform::wait_for_predecessor();
+  words[kSeen] = words[kValue];
+}
+GPU_SYNC_KERNEL(read_value);
+
+// Block 0 notes how long it waits while every thread of block 1 works.
+__device__ void time_busy_block(Words words, unsigned steps) {
+  if (blockIdx.x == 1) {
+    for (volatile unsigned step = 0; step < steps; step = step + 1) {
+    }
+    __syncthreads();
+    words[kGate] = 1;
+  } else if (threadIdx.x == 0) {
+    const long long start = clock64();
+    while (words[kGate] == 0) __nanosleep(0);
+    words[kValue] = clock64() - start;
+  }
+}
+GPU_SYNC_KERNEL(time_busy_block);
+
+static __device__ __noinline__ unsigned recurse(unsigned depth) {
+  volatile unsigned frame[256];
+  frame[depth % 256] = depth;
+  return depth ? recurse(depth - 1) + frame[depth % 256] : 0;
+}
+
+__device__ void misbehave(Words words, unsigned how) {
+  if (how == 0) __trap();
+  assert(how != 1);
+  if (how == 2) words[kValue] = recurse(1'000'000);
+  if (how == 3) __syncwarp(1);
+  if (how == 4) threadIdx.x == 0 ? __syncwarp() : __syncthreads();
+}
+GPU_SYNC_KERNEL(misbehave);
+
+extern "C" __global__ void foreign() {}

@@ -1,0 +1,1 @@
+//! The simulator's tests that need kernels. See `tests/`.

@@ -1,0 +1,79 @@
+//! What a test can ask of a simulator, and what the simulator refuses.
+
+use std::ptr;
+
+use gpu_sync_sys::driver::*;
+
+use crate::rig::{Rig, VALUE, stream, untimed_event};
+
+#[test]
+fn a_planned_failure_hits_one_call_which_has_no_effect() {
+    let rig = Rig::new();
+    let counter = rig.kernel("count_launches");
+    rig.simulator.fail_nth_call(1, 2);
+    assert_eq!([(); 3].map(|()| counter.try_start()), [0, 2, 0]);
+    rig.simulator.fail_call("cuLaunchKernelEx", 999);
+    rig.synchronize();
+    assert_eq!([(); 2].map(|()| counter.try_start()), [999, 0]);
+    rig.synchronize();
+    assert_eq!((rig.word(VALUE), rig.simulator.calls("cuLaunchKernelEx")), (103, 5));
+}
+
+#[test]
+fn objects_are_counted_and_stale_handles_refused() {
+    let rig = Rig::new();
+    let before = rig.simulator.live_objects();
+    let (stream, event) = (stream(), untimed_event());
+    let during = rig.simulator.live_objects();
+    assert_eq!((during.streams, during.events), (before.streams + 1, before.events + 1));
+    cu!(cuStreamDestroy(stream));
+    cu!(cuEventDestroy(event));
+    assert_eq!(rig.simulator.live_objects(), before);
+    assert_eq!([code!(cuStreamQuery(stream)), code!(cuEventDestroy(event))], [400, 400]);
+}
+
+#[test]
+fn a_launch_needs_its_own_context_to_be_current() {
+    let first = Rig::new();
+    let launch = first.kernel("count_launches");
+    let _second = Rig::new();
+    assert_eq!(launch.try_start(), 400);
+    cu!(cuCtxPopCurrent(ptr::null_mut()));
+    assert_eq!(launch.try_start(), 0);
+    cu!(cuCtxPopCurrent(ptr::null_mut()));
+    assert_eq!(launch.try_start(), 201);
+}
+
+#[test]
+fn a_captured_launch_does_not_run_and_its_attributes_read_back() {
+    let rig = Rig::new();
+    let launch = rig.kernel("count_launches").cooperative();
+    cu!(cuStreamBeginCapture(rig.stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
+    launch.start();
+    let (mut graph, mut node, mut count) = (ptr::null_mut(), ptr::null_mut(), 1);
+    cu!(cuStreamEndCapture(rig.stream, &mut graph));
+    cu!(cuGraphGetNodes(graph, &mut node, &mut count));
+    let mut value = CUlaunchAttributeValue::default();
+    let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    cu!(cuGraphKernelNodeGetAttribute(node, id, &mut value));
+    rig.synchronize();
+    // SAFETY: that is the field of this attribute.
+    assert_eq!((count, unsafe { value.cooperative }, rig.word(VALUE)), (1, 1, 0));
+}
+
+#[test]
+fn what_is_unsupported_fails_with_an_explanation() {
+    let rig = Rig::new();
+    let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
+    let codes = [
+        rig.kernel("hold").with(id, |_| {}).try_start(),
+        code!(cuModuleGetFunction(&mut ptr::null_mut(), rig.module, c"foreign".as_ptr())),
+        code!(cuModuleLoadData(&mut ptr::null_mut(), c".version 8.0".as_ptr().cast())),
+    ];
+    assert_eq!(codes, [801, 801, 200]);
+    let messages = rig.simulator.diagnostics();
+    assert_eq!(messages.len(), 3);
+    for (message, part) in messages.iter().zip(["attribute 13", "`foreign`", "not a host object"]) {
+        assert!(message.contains(part), "{message}");
+    }
+}

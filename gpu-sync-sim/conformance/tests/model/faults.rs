@@ -1,0 +1,55 @@
+//! A kernel that goes wrong kills the context, and the simulator says why.
+
+use crate::rig::{Launch, Rig, STARTED, VALUE, eventually};
+
+#[track_caller]
+fn assert_fault(how: u32, code: u32, explanation: &str) {
+    let rig = Rig::new();
+    let (culprit, follower) = (rig.kernel("misbehave"), rig.kernel("count_launches"));
+    rig.kernel("hold").start();
+    Launch { threads: 64, number: how, ..culprit }.start();
+    follower.start();
+    rig.open_gate();
+
+    assert_eq!(code!(cuStreamSynchronize(rig.stream)), code);
+    assert_eq!(follower.try_start(), code);
+    assert_eq!(rig.word(VALUE), 0);
+    let [message] = rig.simulator.diagnostics().try_into().unwrap();
+    assert!(message.starts_with("`misbehave`") && message.contains(explanation), "{message}");
+}
+
+#[test]
+fn a_trap_kills_the_context() {
+    assert_fault(0, 719, "trapped");
+}
+
+#[test]
+fn a_failed_assertion_is_quoted() {
+    assert_fault(1, 710, "`how != 1` at kernels/model.cu:");
+}
+
+#[test]
+fn a_stack_overflow_is_caught() {
+    assert_fault(2, 714, "KiB of stack");
+}
+
+#[test]
+fn a_lane_must_be_in_its_own_mask() {
+    assert_fault(3, 715, "is not in the mask 0x00000001");
+}
+
+#[test]
+fn a_deadlock_within_a_block_is_described() {
+    assert_fault(4, 702, "warp 0 waits in a SyncWarp for the lanes 0xffffffff, and 63 threads");
+}
+
+#[test]
+fn poison_stops_a_running_kernel() {
+    let rig = Rig::new();
+    Launch { number: 7, ..rig.kernel("release_then_write") }.start();
+    eventually(|| rig.word(STARTED) == 1);
+    rig.simulator.poison(700);
+    rig.open_gate();
+    assert_eq!(code!(cuStreamSynchronize(rig.stream)), 700);
+    assert_eq!(rig.word(VALUE), 0);
+}

@@ -1,0 +1,16 @@
+//! The simulator's device model, through raw driver calls.
+//!
+//! These tests walk into the hazards from which `gpu-sync` protects its users, to show that the
+//! hazards are there. Each has a simulator to itself, and none uses a GPU.
+
+#![allow(unsafe_code, reason = "the driver's functions are unsafe")]
+
+#[macro_use]
+mod rig;
+
+mod controls;
+mod faults;
+mod memory;
+mod ordering;
+mod residency;
+mod stalls;

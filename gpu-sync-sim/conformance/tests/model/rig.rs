@@ -1,0 +1,240 @@
+//! A simulator with `model.cu` loaded, and the least that makes raw calls readable.
+
+use std::ffi::CString;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sys::driver::*;
+
+/// Makes a driver call, and gives its result's number.
+macro_rules! code {
+    ($function:ident($($argument:expr),*)) => {{
+        let function = gpu_sync_sim::Simulator::driver().$function().unwrap();
+        // SAFETY: tests pass live pointers, and the simulator checks handles and device addresses.
+        unsafe { function($($argument),*) }.0
+    }};
+}
+
+/// Makes a driver call that must succeed.
+macro_rules! cu {
+    ($function:ident($($argument:expr),*)) => {
+        assert_eq!(code!($function($($argument),*)), 0, stringify!($function))
+    };
+}
+
+/// Makes a driver call whose first parameter is its result.
+macro_rules! get {
+    ($function:ident($($argument:expr),*)) => {{
+        let mut result = Default::default();
+        cu!($function(&raw mut result $(, $argument)*));
+        result
+    }};
+}
+
+pub(crate) const NOT_READY: u32 = 600;
+
+/// The pinned words that `model.cu` names.
+pub(crate) const GATE: usize = 0;
+pub(crate) const STARTED: usize = 1;
+pub(crate) const VALUE: usize = 2;
+pub(crate) const SEEN: usize = 3;
+const PULSE: usize = 4;
+const LOG: usize = 5;
+const WORDS: usize = 1024;
+
+const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/model.rs"));
+
+pub(crate) fn load_module() -> CUmodule {
+    get!(cuModuleLoadData(IMAGE.1.unwrap().as_ptr().cast()))
+}
+
+pub(crate) fn function_of(module: CUmodule, name: &str) -> CUfunction {
+    let name = CString::new(format!("gpu_sync_kernel_{name}")).unwrap();
+    get!(cuModuleGetFunction(module, name.as_ptr()))
+}
+
+pub(crate) fn stream() -> CUstream {
+    get!(cuStreamCreateWithPriority(1, 0))
+}
+
+pub(crate) fn untimed_event() -> CUevent {
+    get!(cuEventCreate(CUevent_flags::CU_EVENT_DISABLE_TIMING.0))
+}
+
+/// Waits for what is bound to happen. The limit only turns a hang into a failure.
+#[track_caller]
+pub(crate) fn eventually(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
+        thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Its context is current on the thread that made it.
+pub(crate) struct Rig {
+    pub(crate) simulator: Simulator,
+    pub(crate) module: CUmodule,
+    pub(crate) stream: CUstream,
+    words: &'static [AtomicU32; WORDS],
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        Self::on(Simulator::new(Profile::hopper()))
+    }
+
+    pub(crate) fn on(simulator: Simulator) -> Self {
+        enter(simulator);
+        let words: *mut std::ffi::c_void = get!(cuMemHostAlloc(4 * WORDS, 0));
+        // SAFETY: the allocation is that long, initialised and never freed.
+        let words = unsafe { &*words.cast::<[AtomicU32; WORDS]>() };
+        words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+        Self { simulator, module: load_module(), stream: stream(), words }
+    }
+
+    pub(crate) fn word(&self, index: usize) -> u32 {
+        self.words[index].load(Ordering::Acquire)
+    }
+
+    pub(crate) fn log(&self, length: usize) -> Vec<u32> {
+        (LOG..LOG + length).map(|index| self.word(index)).collect()
+    }
+
+    pub(crate) fn gate(&self) -> &'static AtomicU32 {
+        &self.words[GATE]
+    }
+
+    pub(crate) fn open_gate(&self) {
+        self.gate().store(1, Ordering::Release);
+    }
+
+    /// A launch of one thread on the rig's stream.
+    pub(crate) fn kernel(&self, name: &str) -> Launch {
+        Launch {
+            function: function_of(self.module, name),
+            stream: self.stream,
+            blocks: 1,
+            threads: 1,
+            shared_bytes: 0,
+            attributes: Vec::new(),
+            words: self.words.as_ptr().expose_provenance() as u64,
+            number: 0,
+        }
+    }
+
+    pub(crate) fn synchronize(&self) {
+        cu!(cuStreamSynchronize(self.stream));
+    }
+
+    /// Gives the running `hold` many turns, so that whatever else can run beside it has done so.
+    pub(crate) fn settle(&self) {
+        for _ in 0..200 {
+            let beat = self.word(PULSE);
+            eventually(|| self.word(PULSE) != beat);
+        }
+    }
+
+    /// Makes `call` beside a waiting kernel, and returns the calls that stalled. Another thread
+    /// releases the kernel once one does.
+    pub(crate) fn stalls_of(&self, waiter: &Launch, call: impl FnOnce()) -> Vec<&'static str> {
+        let (simulator, gate) = (self.simulator, self.gate());
+        gate.store(0, Ordering::Release);
+        let before = simulator.stalled_calls().len();
+        waiter.start();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let is_open = || gate.load(Ordering::Acquire) != 0;
+                eventually(|| simulator.stalled_calls().len() > before || is_open());
+                gate.store(1, Ordering::Release);
+            });
+            call();
+            self.open_gate();
+        });
+        self.synchronize();
+        simulator.stalled_calls().split_off(before)
+    }
+}
+
+impl Drop for Rig {
+    /// Ends whatever a failed test left spinning.
+    fn drop(&mut self) {
+        self.simulator.poison(999);
+    }
+}
+
+pub(crate) fn enter(simulator: Simulator) {
+    let context = get!(cuDevicePrimaryCtxRetain(simulator.ordinal().cast_signed()));
+    cu!(cuCtxPushCurrent(context));
+}
+
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub(crate) function: CUfunction,
+    pub(crate) stream: CUstream,
+    pub(crate) blocks: u32,
+    pub(crate) threads: u32,
+    pub(crate) shared_bytes: u32,
+    pub(crate) attributes: Vec<CUlaunchAttribute>,
+    pub(crate) words: u64,
+    pub(crate) number: u32,
+}
+
+impl Launch {
+    pub(crate) fn with(
+        mut self,
+        id: CUlaunchAttributeID,
+        set: impl FnOnce(&mut CUlaunchAttributeValue),
+    ) -> Self {
+        let mut attribute = CUlaunchAttribute { id, ..Default::default() };
+        set(&mut attribute.value);
+        self.attributes.push(attribute);
+        self
+    }
+
+    pub(crate) fn cooperative(self) -> Self {
+        self.with(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, |it| it.cooperative = 1)
+    }
+
+    /// Pads each block so that it has an SM to itself.
+    pub(crate) fn whole_sm(self) -> Self {
+        let key = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        cu!(cuFuncSetAttribute(self.function, key, 227 << 10));
+        Self { shared_bytes: 227 << 10, ..self }
+    }
+
+    pub(crate) fn config(&self) -> CUlaunchConfig {
+        CUlaunchConfig {
+            gridDimX: self.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            hStream: self.stream,
+            attrs: self.attributes.as_ptr().cast_mut(),
+            numAttrs: self.attributes.len() as u32,
+        }
+    }
+
+    pub(crate) fn try_start(&self) -> u32 {
+        // The library's header comes first. These kernels do not read it.
+        let mut parameter = [0, 0, 0, 0, 0, 0, self.words, self.number.into()];
+        let mut parameters = [parameter.as_mut_ptr().cast()];
+        code!(cuLaunchKernelEx(
+            &self.config(),
+            self.function,
+            parameters.as_mut_ptr(),
+            ptr::null_mut()
+        ))
+    }
+
+    #[track_caller]
+    pub(crate) fn start(&self) {
+        assert_eq!(self.try_start(), 0);
+    }
+}

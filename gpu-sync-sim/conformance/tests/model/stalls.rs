@@ -1,0 +1,121 @@
+//! What deadlocks beside a waiting kernel on a GPU blocks here too.
+
+use std::sync::atomic::Ordering;
+use std::{ptr, thread};
+
+use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sys::driver::{CUfunction, CUlimit};
+
+use crate::rig::{
+    GATE, Launch, Rig, STARTED, enter, eventually, load_module, stream, untimed_event,
+};
+
+#[test]
+fn loading_freeing_and_setting_limits_stall() {
+    let rig = Rig::new();
+    let (waiter, spare) = (rig.kernel("hold"), load_module());
+    let pinned = get!(cuMemHostAlloc(8, 0));
+    let stack = CUlimit::CU_LIMIT_STACK_SIZE;
+    assert_eq!(rig.stalls_of(&waiter, || _ = load_module()), ["cuModuleLoadData"]);
+    assert_eq!(rig.stalls_of(&waiter, || cu!(cuModuleUnload(spare))), ["cuModuleUnload"]);
+    assert_eq!(rig.stalls_of(&waiter, || cu!(cuMemFreeHost(pinned))), ["cuMemFreeHost"]);
+    assert_eq!(rig.stalls_of(&waiter, || cu!(cuCtxSetLimit(stack, 2048))), ["cuCtxSetLimit"]);
+}
+
+#[test]
+fn allocating_and_launching_a_loaded_kernel_do_not_stall() {
+    let rig = Rig::new();
+    let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
+    let stalls = rig.stalls_of(&rig.kernel("hold"), || {
+        let _: *mut _ = get!(cuMemHostAlloc(8, 0));
+        cu!(cuEventRecord(untimed_event(), stream()));
+        releaser.start();
+        rig.synchronize();
+    });
+    assert!(stalls.is_empty(), "{stalls:?}");
+}
+
+#[test]
+fn only_a_kernels_first_launch_stalls() {
+    let simulator = Simulator::new(Profile::hopper());
+    simulator.set_local_bytes("open_gate", 16 << 10);
+    let rig = Rig::on(simulator);
+    let mut unloaded: CUfunction = ptr::null_mut();
+    cu!(cuModuleEnumerateFunctions(&mut unloaded, 1, rig.module));
+
+    let waiter = rig.kernel("hold");
+    let lazy = Launch { function: unloaded, ..waiter.clone() };
+    for launch in [lazy, rig.kernel("print_unless_zero"), rig.kernel("open_gate")] {
+        assert_eq!(rig.stalls_of(&waiter, || launch.start()), ["cuLaunchKernelEx"]);
+        assert!(rig.stalls_of(&waiter, || launch.start()).is_empty());
+    }
+}
+
+#[test]
+fn forty_new_streams_stall() {
+    let rig = Rig::new();
+    let stalls = rig.stalls_of(&rig.kernel("hold"), || (0..40).for_each(|_| _ = stream()));
+    assert_eq!(stalls, ["cuStreamCreateWithPriority"]);
+}
+
+#[test]
+fn a_full_queue_stalls() {
+    let rig = Rig::new();
+    let filler = rig.kernel("count_launches");
+    let stalls = rig.stalls_of(&rig.kernel("hold"), || (0..2000).for_each(|_| filler.start()));
+    assert_eq!(stalls.first(), Some(&"cuLaunchKernelEx"));
+}
+
+#[test]
+fn a_call_that_stalls_on_another_thread_holds_up_launches() {
+    let rig = Rig::new();
+    let (simulator, releaser) =
+        (rig.simulator, Launch { stream: stream(), ..rig.kernel("open_gate") });
+    let gate = rig.gate();
+    rig.kernel("hold").start();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            enter(simulator);
+            load_module();
+        });
+        eventually(|| simulator.stalled_calls() == ["cuModuleLoadData"]);
+        scope.spawn(|| {
+            eventually(|| simulator.stalled_calls().len() == 2);
+            gate.store(1, Ordering::Release);
+        });
+        releaser.start();
+    });
+    assert_eq!(simulator.stalled_calls(), ["cuModuleLoadData", "cuLaunchKernelEx"]);
+}
+
+/// Parks waiters on streams of their own, and then launches a kernel that would release them.
+fn park_and_release(waiters: u32, each_has_work_behind: bool) -> Rig {
+    let rig = Rig::new();
+    let streams: Vec<_> = (0..waiters).map(|_| stream()).collect();
+    let (waiter, releaser) = (rig.kernel("hold"), rig.kernel("open_gate"));
+    for &stream in &streams {
+        Launch { stream, ..waiter.clone() }.start();
+        if each_has_work_behind {
+            cu!(cuEventRecord(untimed_event(), stream));
+        }
+    }
+    eventually(|| rig.word(STARTED) == waiters);
+    releaser.start();
+    rig
+}
+
+#[test]
+fn at_most_128_grids_run_at_once() {
+    park_and_release(127, false).synchronize();
+    let rig = park_and_release(128, false);
+    rig.settle();
+    assert_eq!(rig.word(GATE), 0);
+}
+
+#[test]
+fn eight_waiters_with_work_behind_them_block_every_queue() {
+    park_and_release(7, true).synchronize();
+    let rig = park_and_release(8, true);
+    rig.settle();
+    assert_eq!(rig.word(GATE), 0);
+}

@@ -1,0 +1,66 @@
+//! The driver's opaque pointers. Ours are numbers that are never reused, so a stale one is caught.
+
+use std::collections::BTreeMap;
+use std::ptr;
+
+use gpu_sync_sys::driver::CUresult;
+
+use super::Outcome;
+
+/// A device's ordinal plus one, above a serial number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Handle(usize);
+
+impl Handle {
+    const SERIAL_BITS: u32 = 40;
+    pub(crate) const NULL: Self = Self(0);
+
+    /// The device's primary context, which is its first object.
+    pub(crate) fn context(ordinal: u32) -> Self {
+        Self((ordinal as usize + 1) << Self::SERIAL_BITS)
+    }
+
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    pub(crate) fn ordinal(self) -> Option<usize> {
+        (self.0 >> Self::SERIAL_BITS).checked_sub(1)
+    }
+
+    pub(crate) fn from_pointer<T>(pointer: *mut T) -> Self {
+        Self(pointer.addr())
+    }
+
+    pub(crate) fn pointer<T>(self) -> *mut T {
+        ptr::without_provenance_mut(self.0)
+    }
+}
+
+/// The live objects of one kind.
+#[derive(Debug)]
+pub(crate) struct Table<T>(BTreeMap<Handle, T>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Table<T> {
+    pub(crate) fn insert(&mut self, handle: Handle, object: T) {
+        self.0.insert(handle, object);
+    }
+
+    pub(crate) fn get(&mut self, handle: Handle) -> Outcome<&mut T> {
+        self.0.get_mut(&handle).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    pub(crate) fn remove(&mut self, handle: Handle) -> Outcome<T> {
+        self.0.remove(&handle).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+}

@@ -1,0 +1,47 @@
+//! The record of a device's driver calls, and the failures that a test has planned for them.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use gpu_sync_sys::driver::CUresult;
+
+use super::Outcome;
+
+/// Which call is to fail.
+#[derive(Debug)]
+pub(crate) enum Trigger {
+    /// The one that brings the total to this.
+    Number(u64),
+    /// The next of this name.
+    Name(String),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    pub(crate) calls: BTreeMap<&'static str, u64>,
+    pub(crate) total_calls: u64,
+    pub(crate) planned_failures: Vec<(Trigger, CUresult)>,
+    pub(crate) stalled_calls: Vec<&'static str>,
+    pub(crate) diagnostics: Vec<String>,
+}
+
+impl Ledger {
+    /// Counts a call, and fails it if that was planned.
+    pub(crate) fn admit(&mut self, function: &'static str) -> Outcome {
+        self.total_calls += 1;
+        *self.calls.entry(function).or_default() += 1;
+        let due = self.planned_failures.iter().position(|(trigger, _)| match trigger {
+            Trigger::Number(number) => *number == self.total_calls,
+            Trigger::Name(name) => name == function,
+        });
+        due.map_or(Ok(()), |index| Err(self.planned_failures.remove(index).1))
+    }
+
+    /// Says what an error code alone cannot.
+    pub(crate) fn diagnose(&mut self, message: String) {
+        // Not `eprintln!`: the test harness would credit the worker's output to whichever test
+        // started that thread, and hide it if that test passed.
+        let _ = writeln!(io::stderr(), "gpu-sync-sim: {message}");
+        self.diagnostics.push(message);
+    }
+}

@@ -1,0 +1,83 @@
+//! A simulated device with its primary context: the objects, the queued work and the thread that
+//! does it.
+
+mod function;
+mod handle;
+mod ledger;
+mod memory;
+mod queue;
+mod state;
+mod worker;
+
+use std::time::Instant;
+
+use gpu_sync_sys::driver::CUresult;
+use parking_lot::{Condvar, Mutex, RwLock};
+
+pub(crate) use self::function::{Function, Module};
+pub(crate) use self::handle::Handle;
+pub(crate) use self::ledger::Trigger;
+pub(crate) use self::memory::{Owner, Pool};
+pub(crate) use self::queue::{Action, Grid, Quorum, Source, Transfer};
+pub(crate) use self::state::{AttributeValue, Capture, Event, Graph, Node, Record, State, Stream};
+use crate::environment::DriverSettings;
+use crate::profile::Profile;
+
+/// What a driver call gives, or the code with which it fails.
+pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
+
+/// Every device there has been, by ordinal. Like real ones, they last as long as the process.
+static DEVICES: RwLock<Vec<&'static Device>> = RwLock::new(Vec::new());
+
+pub(crate) struct Device {
+    pub(crate) ordinal: u32,
+    pub(crate) profile: Profile,
+    pub(crate) seed: u64,
+    pub(crate) settings: DriverSettings,
+    pub(crate) state: Mutex<State>,
+    /// Wakes callers: work has ended, a stalled call has returned, or the context has died.
+    pub(crate) progressed: Condvar,
+    /// Wakes the worker.
+    submitted: Condvar,
+    epoch: Instant,
+}
+
+impl Device {
+    pub(crate) fn create(profile: Profile, seed: u64) -> &'static Self {
+        let mut devices = DEVICES.write();
+        let ordinal = devices.len() as u32;
+        let device = Box::leak(Box::new(Self {
+            ordinal,
+            profile,
+            seed,
+            settings: DriverSettings::read(),
+            state: Mutex::new(State::new(ordinal)),
+            progressed: Condvar::new(),
+            submitted: Condvar::new(),
+            epoch: Instant::now(),
+        }));
+        devices.push(device);
+        device
+    }
+
+    pub(crate) fn count() -> usize {
+        DEVICES.read().len()
+    }
+
+    pub(crate) fn get(ordinal: impl TryInto<usize>) -> Option<&'static Self> {
+        DEVICES.read().get(ordinal.try_into().ok()?).copied()
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("gpu-sync simulator ({}-like, seed {})", self.profile.name, self.seed)
+    }
+
+    /// Kills the context, and returns once no kernel runs any more.
+    pub(crate) fn poison(&self, code: CUresult) {
+        let mut state = self.state.lock();
+        state.die(code);
+        self.submitted.notify_one();
+        self.progressed.notify_all();
+        self.progressed.wait_while(&mut state, |state| state.has_worker);
+    }
+}

@@ -1,0 +1,168 @@
+//! All that driver calls and the worker share, under the device's one lock.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gpu_sync_sys::driver::{CUlaunchAttributeID, CUlaunchAttributeValue, CUlimit, CUresult};
+
+use super::function::{Function, Module, Overrides};
+use super::handle::{Handle, Table};
+use super::ledger::Ledger;
+use super::memory::{Memory, Pool};
+use super::queue::Queues;
+use crate::signal::Signal;
+
+const DEFAULT_LIMITS: [(CUlimit, usize); 6] = [
+    (CUlimit::CU_LIMIT_STACK_SIZE, 1024),
+    (CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE, 1 << 20),
+    (CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE, 8 << 20),
+    (CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT, 2048),
+    (CUlimit::CU_LIMIT_MAX_L2_FETCH_GRANULARITY, 64),
+    (CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 0),
+];
+
+pub(crate) struct State {
+    /// The error that killed the context.
+    pub(crate) fatal: Option<CUresult>,
+    pub(crate) ledger: Ledger,
+    last_handle: Handle,
+
+    /// Those that were created, and the default stream under the null handle.
+    pub(crate) streams: Table<Stream>,
+    pub(crate) events: Table<Event>,
+    pub(crate) modules: Table<Module>,
+    pub(crate) functions: Table<Function>,
+    pub(crate) pools: Table<Pool>,
+    pub(crate) graphs: Table<Graph>,
+    pub(crate) nodes: Table<Node>,
+    pub(crate) memory: Memory,
+    pub(crate) limits: HashMap<CUlimit, usize>,
+    /// By kernel name.
+    pub(crate) overrides: BTreeMap<String, Overrides>,
+
+    pub(crate) context_retains: usize,
+    /// Whether `printf` and `malloc` have been set up.
+    pub(crate) has_services: bool,
+    /// The most streams there have been at once.
+    pub(crate) most_streams: usize,
+    /// The calls that wait for the device to drain. They hold a lock that launches need.
+    pub(crate) draining_calls: usize,
+
+    pub(crate) queues: Queues,
+    pub(super) has_worker: bool,
+    pub(super) has_new_work: bool,
+}
+
+impl State {
+    pub(super) fn new(ordinal: u32) -> Self {
+        let mut streams = Table::default();
+        streams.insert(Handle::NULL, Stream::new(0));
+        Self {
+            fatal: None,
+            ledger: Ledger::default(),
+            last_handle: Handle::context(ordinal),
+            streams,
+            events: Table::default(),
+            modules: Table::default(),
+            functions: Table::default(),
+            pools: Table::default(),
+            graphs: Table::default(),
+            nodes: Table::default(),
+            memory: Memory::default(),
+            limits: DEFAULT_LIMITS.into(),
+            overrides: BTreeMap::new(),
+            context_retains: 0,
+            has_services: false,
+            most_streams: 0,
+            draining_calls: 0,
+            queues: Queues::default(),
+            has_worker: false,
+            has_new_work: false,
+        }
+    }
+
+    /// Puts an object in its table, under a new handle.
+    pub(crate) fn add<T>(&mut self, table: fn(&mut Self) -> &mut Table<T>, object: T) -> Handle {
+        let handle = self.last_handle.next();
+        self.last_handle = handle;
+        table(self).insert(handle, object);
+        handle
+    }
+
+    pub(crate) fn created_streams(&self) -> usize {
+        self.streams.len() - 1
+    }
+
+    /// Kills the context. Queued work never happens.
+    pub(super) fn die(&mut self, code: CUresult) {
+        self.fatal.get_or_insert(code);
+        self.queues.clear();
+    }
+}
+
+pub(crate) struct Stream {
+    pub(crate) priority: i32,
+    /// The end of its last work.
+    pub(crate) idle: Signal,
+    /// If that work is a launch, the point at which a dependent launch may start.
+    pub(crate) released: Option<Signal>,
+    /// The ends of the kernels whose programmatic events it has waited for since its last launch.
+    pub(crate) predecessors: Vec<Signal>,
+    pub(crate) launches: u64,
+    pub(crate) capture: Option<Capture>,
+}
+
+impl Stream {
+    pub(crate) fn new(priority: i32) -> Self {
+        Self {
+            priority,
+            idle: Signal::fired(),
+            released: None,
+            predecessors: Vec::new(),
+            launches: 0,
+            capture: None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Event {
+    pub(crate) is_timed: bool,
+    pub(crate) record: Record,
+}
+
+/// What an event stands for.
+#[derive(Clone, Debug)]
+pub(crate) enum Record {
+    Never,
+    Point(Signal),
+    /// A point within a kernel, and that kernel's end.
+    Programmatic {
+        point: Signal,
+        end: Signal,
+    },
+    /// A point in the capture of this stream.
+    Captured(Handle),
+}
+
+#[derive(Default)]
+pub(crate) struct Capture {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) is_invalid: bool,
+}
+
+/// A captured graph. It can be read, but not run.
+#[derive(Debug)]
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Handle>,
+}
+
+pub(crate) enum Node {
+    Kernel(HashMap<CUlaunchAttributeID, AttributeValue>),
+    Transfer,
+}
+
+/// A launch attribute, kept to be handed back.
+pub(crate) struct AttributeValue(pub(crate) CUlaunchAttributeValue);
+
+// SAFETY: the pointers that it may hold are never followed.
+unsafe impl Send for AttributeValue {}

@@ -1,0 +1,147 @@
+//! The thread that is the device: it moves the queues on, places blocks and runs them.
+
+use std::thread;
+use std::time::Duration;
+
+use gpu_sync_sys::driver::CUresult;
+use parking_lot::MutexGuard;
+
+use super::queue::{Action, Grid, GridKey};
+use super::{Device, Handle, Outcome, State};
+use crate::execution::{Fault, Milestone, Scheduler};
+use crate::occupancy::{Lease, Placement};
+use crate::signal::Signal;
+
+const MAX_RUNNING_GRIDS: usize = 128;
+/// The thread ends, and frees its stacks, after this long without work.
+const IDLE_LIFETIME: Duration = Duration::from_millis(500);
+/// While blocks only poll, the thread naps now and then: the host thread that they wait for may
+/// need this core.
+const QUIET_ROUNDS_PER_NAP: u32 = 64;
+const NAP: Duration = Duration::from_micros(50);
+
+impl Device {
+    /// Queues work that may begin once `after` has fired, and returns the signal of its end.
+    pub(crate) fn submit(
+        &'static self,
+        state: &mut State,
+        stream: Handle,
+        after: Signal,
+        action: Action,
+    ) -> Outcome<Signal> {
+        if !state.has_worker {
+            let builder = thread::Builder::new().name(format!("gpu-sync-sim {}", self.ordinal));
+            builder.spawn(|| self.work()).map_err(|_| CUresult::CUDA_ERROR_OPERATING_SYSTEM)?;
+            state.has_worker = true;
+        }
+        state.has_new_work = true;
+        self.submitted.notify_one();
+        Ok(state.queues.push(stream, after, action))
+    }
+
+    fn work(&'static self) {
+        let mut state = self.state.lock();
+        if let Err(Fault { code, message }) = Worker::new(self).run(&mut state) {
+            state.ledger.diagnose(format!("{message} (GPU_SYNC_SEED={})", self.seed));
+            state.die(code);
+        }
+        state.has_worker = false;
+        self.progressed.notify_all();
+    }
+}
+
+struct Worker {
+    device: &'static Device,
+    placement: Placement<'static>,
+    scheduler: Scheduler<(GridKey, Lease)>,
+}
+
+impl Worker {
+    fn new(device: &'static Device) -> Self {
+        Self {
+            device,
+            placement: Placement::new(&device.profile),
+            scheduler: Scheduler::new(device.epoch, device.profile.timer_tick_ns),
+        }
+    }
+
+    /// Works until the context dies or has long been idle.
+    fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
+        while state.fatal.is_none() {
+            if std::mem::take(&mut state.has_new_work) {
+                self.advance(state)?;
+            }
+            if self.scheduler.is_idle() {
+                let wait = self.device.submitted.wait_for(state, IDLE_LIFETIME);
+                if wait.timed_out() && state.queues.is_empty() {
+                    break;
+                }
+                continue;
+            }
+            for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round())? {
+                self.record(state, milestone);
+            }
+            if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
+                self.device.submitted.wait_for(state, NAP);
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, state: &mut State, milestone: Milestone<(GridKey, Lease)>) {
+        let (Milestone::Released((key, lease)) | Milestone::Ended((key, lease))) = milestone;
+        let Some(grid) = state.queues.grid(key) else { return };
+        let blocks = grid.invocation.shape.blocks();
+        if let Milestone::Released(_) = milestone {
+            grid.released.count(blocks);
+        } else {
+            grid.ended.count(blocks);
+            self.placement.release(&lease);
+        }
+        state.has_new_work = true;
+    }
+
+    /// Does all that can be done without running a block.
+    fn advance(&mut self, state: &mut State) -> Result<(), Fault> {
+        let connections = self.device.settings.connections;
+        loop {
+            let mut has_moved = state.queues.retire(&mut state.memory, connections)?;
+            let mut running = state.queues.running_grids();
+            for key in state.queues.launchable(connections) {
+                let Some(grid) = state.queues.grid(key) else { continue };
+                let is_new = grid.started.blocks == 0;
+                if !is_new || running < MAX_RUNNING_GRIDS {
+                    self.place(key, grid)?;
+                    running += usize::from(is_new && grid.started.blocks > 0);
+                    has_moved |= grid.started.signal.has_fired();
+                }
+            }
+            if !has_moved {
+                break;
+            }
+        }
+        self.device.progressed.notify_all();
+        Ok(())
+    }
+
+    /// Makes as many of the grid's blocks resident as fit: all or none, if it is cooperative.
+    fn place(&mut self, key: GridKey, grid: &mut Grid) -> Result<(), Fault> {
+        let shape = grid.invocation.shape;
+        let size = shape.cluster_blocks();
+        let clusters = if grid.is_cooperative { shape.blocks() / u64::from(size) } else { 1 };
+        while grid.started.blocks < shape.blocks()
+            && let Some(leases) = self.placement.place(&grid.footprint, size, clusters)
+        {
+            // From the stream's own count, so that a test run alone repeats its schedule.
+            if self.scheduler.is_idle() && grid.started.blocks == 0 {
+                self.scheduler.wake(self.device.seed ^ grid.number.rotate_left(32));
+            }
+            for lease in leases {
+                let (rank, sm) = (grid.started.blocks, lease.sm as u32);
+                self.scheduler.add_block(&grid.invocation, rank, sm, (key, lease))?;
+                grid.started.count(shape.blocks());
+            }
+        }
+        Ok(())
+    }
+}

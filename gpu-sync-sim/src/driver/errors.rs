@@ -1,0 +1,77 @@
+//! The names and descriptions of result codes.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use gpu_sync_sys::driver::CUresult;
+
+use super::argument::{Out, require};
+use super::call::Call;
+use crate::device::Outcome;
+
+macro_rules! results {
+    ($($code:ident: $description:literal,)*) => {
+        /// A code's name and description, each ending in a NUL.
+        fn texts(code: CUresult) -> Option<[&'static str; 2]> {
+            match code {
+                $(CUresult::$code => {
+                    Some([concat!(stringify!($code), "\0"), concat!($description, "\0")])
+                })*
+                _ => None,
+            }
+        }
+    };
+}
+
+results! {
+    CUDA_SUCCESS: "it worked",
+    CUDA_ERROR_INVALID_VALUE: "an argument is out of range",
+    CUDA_ERROR_OUT_OF_MEMORY: "there is not enough memory",
+    CUDA_ERROR_NOT_INITIALIZED: "the driver has not been initialised",
+    CUDA_ERROR_DEINITIALIZED: "the driver is shutting down",
+    CUDA_ERROR_NO_DEVICE: "there is no device",
+    CUDA_ERROR_INVALID_DEVICE: "there is no such device",
+    CUDA_ERROR_INVALID_IMAGE: "the image cannot be loaded",
+    CUDA_ERROR_INVALID_CONTEXT: "no valid context is current",
+    CUDA_ERROR_NO_BINARY_FOR_GPU: "the image has no code for this device",
+    CUDA_ERROR_UNSUPPORTED_LIMIT: "the device has no such limit",
+    CUDA_ERROR_CONTAINED: "a fault was contained",
+    CUDA_ERROR_OPERATING_SYSTEM: "a system call failed",
+    CUDA_ERROR_INVALID_HANDLE: "a handle names no live object of this context",
+    CUDA_ERROR_ILLEGAL_STATE: "an object is in the wrong state",
+    CUDA_ERROR_NOT_FOUND: "there is no such symbol",
+    CUDA_ERROR_NOT_READY: "the work has not finished",
+    CUDA_ERROR_ILLEGAL_ADDRESS: "the device used a bad address",
+    CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: "a block needs more than an SM has",
+    CUDA_ERROR_LAUNCH_TIMEOUT: "a kernel could never finish",
+    CUDA_ERROR_ASSERT: "a kernel failed an assertion",
+    CUDA_ERROR_HARDWARE_STACK_ERROR: "a kernel overflowed its stack",
+    CUDA_ERROR_ILLEGAL_INSTRUCTION: "a kernel misused an instruction",
+    CUDA_ERROR_MISALIGNED_ADDRESS: "the device used a misaligned address",
+    CUDA_ERROR_INVALID_ADDRESS_SPACE: "a kernel used the wrong address space",
+    CUDA_ERROR_INVALID_PC: "a kernel jumped to a bad address",
+    CUDA_ERROR_LAUNCH_FAILED: "a kernel trapped",
+    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: "the grid's blocks cannot all be resident",
+    CUDA_ERROR_NOT_PERMITTED: "that is not permitted",
+    CUDA_ERROR_NOT_SUPPORTED: "the simulator does not support that",
+    CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: "that cannot be done during a capture",
+    CUDA_ERROR_STREAM_CAPTURE_INVALIDATED: "an earlier error spoilt the capture",
+    CUDA_ERROR_STREAM_CAPTURE_ISOLATION: "captured work cannot wait for work outside the capture",
+    CUDA_ERROR_CAPTURED_EVENT: "the event was last recorded in a capture",
+    CUDA_ERROR_INVALID_CLUSTER_SIZE: "the cluster's size does not suit the grid or the device",
+    CUDA_ERROR_UNKNOWN: "something went wrong",
+}
+
+pub(super) fn name(_: Call, code: CUresult, out: Out<*const c_char>) -> Outcome {
+    give(texts(code).map(|[name, _]| name), out)
+}
+
+pub(super) fn description(_: Call, code: CUresult, out: Out<*const c_char>) -> Outcome {
+    give(texts(code).map(|[_, description]| description), out)
+}
+
+fn give(text: Option<&'static str>, out: Out<*const c_char>) -> Outcome {
+    let text = text.and_then(|text| CStr::from_bytes_with_nul(text.as_bytes()).ok());
+    out.set(text.map_or(ptr::null(), CStr::as_ptr))?;
+    require(text.is_some())
+}

@@ -1,0 +1,86 @@
+//! Events. They measure real time.
+
+use std::ffi::c_uint;
+use std::time::Instant;
+
+use gpu_sync_sys::driver::{CUevent, CUevent_flags, CUresult};
+
+use super::argument::Out;
+use super::call::Call;
+use crate::device::{Action, Event, Handle, Outcome, Record};
+
+pub(super) fn create(call: Call, out: Out<CUevent>, flags: c_uint) -> Outcome {
+    let mut session = call.in_current_context()?;
+    let untimed = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+    if flags & !(untimed | CUevent_flags::CU_EVENT_BLOCKING_SYNC.0) != 0 {
+        return Err(session.unsupported(format_args!("the event flags {flags:#x}")));
+    }
+    let event = Event { is_timed: flags & untimed == 0, record: Record::Never };
+    out.set_with(|| Ok(session.add(|state| &mut state.events, event).pointer()))
+}
+
+pub(super) fn destroy(call: Call, event: Handle) -> Outcome {
+    call.in_context_of(event)?.events.remove(event).map(drop)
+}
+
+pub(super) fn record(call: Call, event: Handle, stream: Handle) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    session.events.get(event)?;
+    let record = match session.streams.get(stream)?.capture {
+        Some(_) => Record::Captured(stream),
+        None => Record::Point(session.enqueue(stream, Action::Mark)?),
+    };
+    session.events.get(event)?.record = record;
+    Ok(())
+}
+
+pub(super) fn query(call: Call, event: Handle) -> Outcome {
+    time_of(call.in_context_of(event)?.events.get(event)?).map(drop)
+}
+
+pub(super) fn elapsed(call: Call, out: Out<f32>, start: Handle, end: Handle) -> Outcome {
+    let mut session = call.in_context_of(start)?;
+    let mut time = |event| {
+        let event = session.events.get(event)?;
+        let time = if event.is_timed { time_of(event)? } else { None };
+        time.ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+    };
+    let (start, end) = (time(start)?, time(end)?);
+    // One of the two differences saturates at zero.
+    out.set(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0)
+}
+
+pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_uint) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    if flags != 0 {
+        return Err(session.unsupported("external event waits"));
+    }
+    let record = session.events.get(event)?.record.clone();
+    let capture = &mut session.streams.get(stream)?.capture;
+    match (record, capture) {
+        (Record::Never, _) => {}
+        (Record::Captured(origin), Some(_)) if origin == stream => {}
+        (Record::Captured(_), _) => return Err(session.unsupported("a capture across streams")),
+        (_, Some(capture)) => {
+            capture.is_invalid = true;
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+        }
+        (Record::Point(point), None) => drop(session.enqueue(stream, Action::Await(point))?),
+        (Record::Programmatic { point, end }, None) => {
+            session.enqueue(stream, Action::Await(point))?;
+            session.streams.get(stream)?.predecessors.push(end);
+        }
+    }
+    Ok(())
+}
+
+/// When the event happened, or `None` if it was never recorded.
+fn time_of(event: &Event) -> Outcome<Option<Instant>> {
+    match &event.record {
+        Record::Never => Ok(None),
+        Record::Point(point) | Record::Programmatic { point, .. } => {
+            point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY)
+        }
+        Record::Captured(_) => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
+    }
+}

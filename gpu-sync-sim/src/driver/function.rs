@@ -1,0 +1,145 @@
+//! Kernels: their loading, attributes and occupancy.
+
+use std::ffi::{c_char, c_int};
+
+use gpu_sync_sys::driver::{CUfunction_attribute, CUfunctionLoadingState, CUlaunchConfig};
+
+use super::argument::{INVALID_VALUE, Out, require};
+use super::call::{Call, Session};
+use super::config::{self, Config};
+use crate::device::{Function, Handle, Outcome};
+
+/// The function, once it is loaded. Any use of a function loads it, and loading drains the device.
+pub(super) fn loaded(session: &mut Session, handle: Handle) -> Outcome<&mut Function> {
+    if !session.functions.get(handle)?.is_loaded {
+        session.drain()?;
+    }
+    let function = session.functions.get(handle)?;
+    function.is_loaded = true;
+    Ok(function)
+}
+
+pub(super) fn load(call: Call, function: Handle) -> Outcome {
+    loaded(&mut call.in_context_of(function)?, function).map(drop)
+}
+
+pub(super) fn is_loaded(call: Call, out: Out<CUfunctionLoadingState>, function: Handle) -> Outcome {
+    out.set(match call.in_context_of(function)?.functions.get(function)?.is_loaded {
+        true => CUfunctionLoadingState::CU_FUNCTION_LOADING_STATE_LOADED,
+        false => CUfunctionLoadingState::CU_FUNCTION_LOADING_STATE_UNLOADED,
+    })
+}
+
+pub(super) fn name(call: Call, out: Out<*const c_char>, function: Handle) -> Outcome {
+    out.set(call.in_context_of(function)?.functions.get(function)?.kernel.name.as_ptr())
+}
+
+pub(super) fn parameter(
+    call: Call,
+    function: Handle,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> Outcome {
+    let record = call.in_context_of(function)?.functions.get(function)?.kernel.record;
+    require(index == 0)?;
+    size.set_if_wanted(record.parameter_bytes as usize);
+    offset.set(0)
+}
+
+pub(super) fn attribute(
+    call: Call,
+    out: Out<c_int>,
+    attribute: CUfunction_attribute,
+    function: Handle,
+) -> Outcome {
+    use CUfunction_attribute as A;
+
+    let mut session = call.in_context_of(function)?;
+    let (major, minor) = session.device.profile.compute_capability;
+    let function = loaded(&mut session, function)?;
+    let value = match attribute {
+        A::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => function.max_threads(),
+        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.needs.shared_bytes,
+        A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => function.local_bytes,
+        A::CU_FUNC_ATTRIBUTE_NUM_REGS => function.registers,
+        A::CU_FUNC_ATTRIBUTE_PTX_VERSION | A::CU_FUNC_ATTRIBUTE_BINARY_VERSION => {
+            major * 10 + minor
+        }
+        A::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared_bytes,
+        A::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+            function.carveout_percent.unwrap_or((-1_i32).cast_unsigned())
+        }
+        A::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+            function.allows_large_clusters.into()
+        }
+        A::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET
+        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
+        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT
+        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => 0,
+        _ => return Err(session.unsupported(format_args!("reading attribute {}", attribute.0))),
+    };
+    out.set(value.cast_signed())
+}
+
+pub(super) fn set_attribute(
+    call: Call,
+    function: Handle,
+    attribute: CUfunction_attribute,
+    value: c_int,
+) -> Outcome {
+    let mut session = call.in_context_of(function)?;
+    let most_shared = session.device.profile.max_shared_bytes_per_block();
+    let function = loaded(&mut session, function)?;
+    match attribute {
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
+            require(bytes + function.kernel.needs.shared_bytes <= most_shared)?;
+            function.max_dynamic_shared_bytes = bytes;
+        }
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+            function.carveout_percent = config::carveout_percent(value)?;
+        }
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+            function.allows_large_clusters = value != 0;
+        }
+        _ => return Err(session.unsupported(format_args!("setting attribute {}", attribute.0))),
+    }
+    Ok(())
+}
+
+pub(super) fn blocks_per_sm(
+    call: Call,
+    out: Out<c_int>,
+    function: Handle,
+    threads: c_int,
+    dynamic_shared_bytes: usize,
+) -> Outcome {
+    let mut session = call.in_context_of(function)?;
+    let profile = &session.device.profile;
+    require(threads > 0)?;
+    let shared_bytes = dynamic_shared_bytes.try_into().unwrap_or(u32::MAX);
+    let block =
+        loaded(&mut session, function)?.footprint(profile, threads as u32, shared_bytes, None);
+    out.set(block.map_or(0, |block| block.blocks_per_sm(profile)) as c_int)
+}
+
+/// # Safety
+///
+/// As for [`Config::read`].
+pub(super) unsafe fn clusters(
+    call: Call,
+    out: Out<c_int>,
+    function: Handle,
+    config: Option<&CUlaunchConfig>,
+) -> Outcome {
+    let mut session = call.in_context_of(function)?;
+    let profile = &session.device.profile;
+    // SAFETY: the caller's condition.
+    let config = unsafe { Config::read(&mut session, config) }?;
+    let function = loaded(&mut session, function)?;
+    config.check_cluster(function)?;
+    let size = config.shape.cluster_blocks();
+    let block = config.footprint(profile, function);
+    out.set(block.map_or(0, |block| block.clusters(profile, size)) as c_int)
+}

@@ -1,0 +1,146 @@
+//! Launching a kernel.
+
+use std::ffi::c_void;
+use std::mem;
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::{CUlaunchConfig, CUlimit, CUresult};
+
+use super::argument::{INVALID_VALUE, require};
+use super::call::{Call, Session};
+use super::config::{Config, LaunchEvent, Moment};
+use super::{capture, function};
+use crate::bytes::RawBytes;
+use crate::device::{Action, Function, Grid, Handle, Outcome, Quorum, Record};
+use crate::execution::Invocation;
+use crate::occupancy::{self, Footprint};
+use crate::profile::{MAX_THREADS_PER_BLOCK, Profile};
+
+/// # Safety
+///
+/// `config` is as [`Config::read`] needs it, and `parameters` holds the address of a value with
+/// which the kernel is sound to run.
+pub(super) unsafe fn launch(
+    call: Call,
+    config: Option<&CUlaunchConfig>,
+    handle: Handle,
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Outcome {
+    let mut session = call.in_current_context()?;
+    if !extra.is_null() {
+        return Err(session.unsupported("parameters in `extra`"));
+    }
+    require(!parameters.is_null())?;
+    // SAFETY: the caller's condition.
+    let config = unsafe { Config::read(&mut session, config) }?;
+    let function = function::loaded(&mut session, handle)?.clone();
+    let footprint = admit(&session.device.profile, &function, &config)?;
+
+    let priority = config.priority.unwrap_or(session.streams.get(config.stream)?.priority);
+    if session.capture(config.stream, || capture::kernel_node(&config, priority))? {
+        for LaunchEvent { event, .. } in config.events {
+            session.events.get(event)?.record = Record::Captured(config.stream);
+        }
+        return Ok(());
+    }
+    let length = function.kernel.record.parameter_bytes as usize;
+    // SAFETY: the caller's condition.
+    let parameters = unsafe { RawBytes::copy_of(parameters.read().cast(), length) };
+    let parameters = parameters.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
+
+    prepare_context(&mut session, &function)?;
+    session.wait_for_room(config.stream, true)?;
+    let invocation = Invocation {
+        kernel: function.kernel,
+        shape: config.shape,
+        parameters,
+        predecessors: Vec::new(),
+    };
+    submit(&mut session, &config, invocation, footprint, priority)
+}
+
+/// Checks that the launch can run, and returns what each of its blocks takes.
+fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Footprint> {
+    let shape = config.shape;
+    let by_registers = occupancy::max_threads(function.registers);
+    if (by_registers + 1..=MAX_THREADS_PER_BLOCK).contains(&shape.threads()) {
+        return Err(CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+    }
+    let preferred = config.footprint(profile, function).ok_or(INVALID_VALUE)?;
+    config.check_cluster(function)?;
+
+    let size = shape.cluster_blocks();
+    let (clusters, refusal) = match config.is_cooperative {
+        true => {
+            (shape.blocks() / u64::from(size), CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
+        }
+        false => (1, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE),
+    };
+    // A launch's carve-out is a hint, which gives way to what must be resident together.
+    let unhinted = function.footprint(profile, shape.threads(), shape.dynamic_shared_bytes, None);
+    let fits = |block: &Footprint| clusters <= block.clusters(profile, size).into();
+    [preferred].into_iter().chain(unhinted).find(fits).ok_or(refusal)
+}
+
+/// Sets up what the kernel is the first to need, which only an idle device allows.
+fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
+    const STACK: CUlimit = CUlimit::CU_LIMIT_STACK_SIZE;
+
+    if function.kernel.needs.services && !session.has_services {
+        session.drain()?;
+        session.has_services = true;
+    }
+    let stack_bytes = function.local_bytes as usize;
+    if session.limits.get(&STACK).is_some_and(|&limit| limit < stack_bytes) {
+        session.drain()?;
+        session.limits.entry(STACK).and_modify(|limit| *limit = stack_bytes.max(*limit));
+    }
+    Ok(())
+}
+
+fn submit(
+    session: &mut Session,
+    config: &Config,
+    mut invocation: Invocation,
+    footprint: Footprint,
+    priority: i32,
+) -> Outcome {
+    let can_overlap = session.device.profile.has_hopper_features();
+    let stream = session.streams.get(config.stream)?;
+    let early = stream.released.clone().filter(|_| config.is_dependent);
+    let after = early.unwrap_or_else(|| stream.idle.clone());
+    invocation.predecessors = mem::take(&mut stream.predecessors);
+    invocation.predecessors.push(stream.idle.clone());
+    stream.launches += 1;
+
+    let grid = Grid {
+        invocation: Arc::new(invocation),
+        footprint,
+        is_cooperative: config.is_cooperative,
+        priority,
+        number: stream.launches,
+        started: Quorum::default(),
+        released: Quorum::default(),
+        ended: Quorum::default(),
+    };
+    let (started, released) = (grid.started.signal.clone(), grid.released.signal.clone());
+    let end = session.enqueue_after(config.stream, after, Action::Launch(grid))?;
+    session.streams.get(config.stream)?.released = can_overlap.then(|| released.clone());
+
+    for &LaunchEvent { event, moment, is_programmatic } in &config.events {
+        let point = match moment {
+            Moment::Started => started.clone(),
+            Moment::Released => released.clone(),
+        };
+        session.events.get(event)?.record = match (is_programmatic, can_overlap) {
+            (false, _) => Record::Point(point),
+            (true, true) => Record::Programmatic { point, end: end.clone() },
+            (true, false) => Record::Point(end.clone()),
+        };
+    }
+    if session.device.settings.launches_block {
+        session.stall_while(|_| !end.has_fired())?;
+    }
+    Ok(())
+}

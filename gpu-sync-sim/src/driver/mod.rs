@@ -1,0 +1,160 @@
+//! The driver API, as `cuGetProcAddress` serves it.
+//!
+//! To add a function, write it in the module of its kind and give it a row in the table below. The
+//! row is checked against the binding's type, and turns raw arguments into safe ones.
+
+mod argument;
+mod call;
+mod capture;
+mod config;
+mod context;
+mod errors;
+mod event;
+mod function;
+mod launch;
+mod memory;
+mod module;
+mod properties;
+mod stream;
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use gpu_sync_sys::driver::*;
+
+use self::argument::{FromRaw, Out, Signature};
+use self::call::Call;
+
+/// Each row is a function's name, its type, and the body that serves it, with one letter for each
+/// of its parameters.
+macro_rules! serve {
+    ($($name:ident: $type:ident => $body:path [$($parameter:ident),*];)*) => {
+        /// The function called `name`, and the name of its type.
+        fn look_up(name: &str) -> Option<(*mut c_void, &'static str)> {
+            $(
+                #[allow(non_snake_case)]
+                unsafe extern "C" fn $name(
+                    $($parameter: <$type as Signature>::$parameter),*
+                ) -> CUresult {
+                    let call = Call::new(stringify!($name));
+                    // SAFETY: the caller keeps to the driver's rules for this function, on which
+                    // alone the conversions and any unsafe body rely.
+                    let outcome = unsafe { $body(call, $(FromRaw::from_raw($parameter)),*) };
+                    outcome.err().unwrap_or(CUresult::CUDA_SUCCESS)
+                }
+                const _: $type = Some($name);
+                if name == stringify!($name) {
+                    return Some(($name as *mut c_void, stringify!($type)));
+                }
+            )*
+            None
+        }
+    };
+}
+
+serve! {
+    cuInit: PFN_cuInit_v2000 => properties::init[A];
+    cuDriverGetVersion: PFN_cuDriverGetVersion_v2020 => properties::driver_version[A];
+    cuDeviceGetCount: PFN_cuDeviceGetCount_v2000 => properties::device_count[A];
+    cuDeviceGet: PFN_cuDeviceGet_v2000 => properties::device[A, B];
+    cuDeviceGetName: PFN_cuDeviceGetName_v2000 => properties::name[A, B, C];
+    cuDeviceTotalMem: PFN_cuDeviceTotalMem_v3020 => properties::total_memory[A, B];
+    cuDeviceGetAttribute: PFN_cuDeviceGetAttribute_v2000 => properties::attribute[A, B, C];
+
+    cuGetErrorName: PFN_cuGetErrorName_v6000 => errors::name[A, B];
+    cuGetErrorString: PFN_cuGetErrorString_v6000 => errors::description[A, B];
+
+    cuDevicePrimaryCtxRetain: PFN_cuDevicePrimaryCtxRetain_v7000 => context::retain[A, B];
+    cuDevicePrimaryCtxRelease: PFN_cuDevicePrimaryCtxRelease_v11000 => context::release[A];
+    cuCtxGetCurrent: PFN_cuCtxGetCurrent_v4000 => context::current[A];
+    cuCtxPushCurrent: PFN_cuCtxPushCurrent_v4000 => context::push[A];
+    cuCtxPopCurrent: PFN_cuCtxPopCurrent_v4000 => context::pop[A];
+    cuCtxGetLimit: PFN_cuCtxGetLimit_v3010 => context::limit[A, B];
+    cuCtxSetLimit: PFN_cuCtxSetLimit_v3010 => context::set_limit[A, B];
+
+    cuCtxGetStreamPriorityRange: PFN_cuCtxGetStreamPriorityRange_v5050 => stream::priorities[A, B];
+    cuStreamCreateWithPriority: PFN_cuStreamCreateWithPriority_v5050 => stream::create[A, B, C];
+    cuStreamDestroy: PFN_cuStreamDestroy_v4000 => stream::destroy[A];
+    cuStreamGetPriority: PFN_cuStreamGetPriority_v5050 => stream::priority[A, B];
+    cuStreamQuery: PFN_cuStreamQuery_v2000 => stream::query[A];
+    cuStreamSynchronize: PFN_cuStreamSynchronize_v2000 => stream::synchronize[A];
+
+    cuEventCreate: PFN_cuEventCreate_v2000 => event::create[A, B];
+    cuEventDestroy: PFN_cuEventDestroy_v4000 => event::destroy[A];
+    cuEventRecord: PFN_cuEventRecord_v2000 => event::record[A, B];
+    cuEventQuery: PFN_cuEventQuery_v2000 => event::query[A];
+    cuEventElapsedTime: PFN_cuEventElapsedTime_v2000 => event::elapsed[A, B, C];
+    cuStreamWaitEvent: PFN_cuStreamWaitEvent_v3020 => event::hold_stream[A, B, C];
+
+    cuMemHostAlloc: PFN_cuMemHostAlloc_v2020 => memory::allocate_pinned[A, B, C];
+    cuMemFreeHost: PFN_cuMemFreeHost_v2000 => memory::free_pinned[A];
+    cuMemPoolCreate: PFN_cuMemPoolCreate_v11020 => memory::create_pool[A, B];
+    cuMemPoolDestroy: PFN_cuMemPoolDestroy_v11020 => memory::destroy_pool[A];
+    cuMemPoolGetAttribute: PFN_cuMemPoolGetAttribute_v11020 => memory::pool_attribute[A, B, C];
+    cuMemPoolSetAttribute: PFN_cuMemPoolSetAttribute_v11020 => memory::set_pool_attribute[A, B, C];
+    cuMemPoolTrimTo: PFN_cuMemPoolTrimTo_v11020 => memory::trim_pool[A, B];
+    cuMemAllocFromPoolAsync: PFN_cuMemAllocFromPoolAsync_v11020 => memory::allocate[A, B, C, D];
+    cuMemFreeAsync: PFN_cuMemFreeAsync_v11020 => memory::free[A, B];
+    cuMemcpyAsync: PFN_cuMemcpyAsync_v4000 => memory::copy[A, B, C, D];
+    cuMemsetD8Async: PFN_cuMemsetD8Async_v3020 => memory::fill::<u8>[A, B, C, D];
+    cuMemsetD16Async: PFN_cuMemsetD16Async_v3020 => memory::fill::<u16>[A, B, C, D];
+    cuMemsetD32Async: PFN_cuMemsetD32Async_v3020 => memory::fill::<u32>[A, B, C, D];
+
+    cuModuleLoadData: PFN_cuModuleLoadData_v2000 => module::load[A, B];
+    cuModuleUnload: PFN_cuModuleUnload_v2000 => module::unload[A];
+    cuModuleGetFunction: PFN_cuModuleGetFunction_v2000 => module::function[A, B, C];
+    cuModuleGetFunctionCount: PFN_cuModuleGetFunctionCount_v12040 => module::function_count[A, B];
+    cuModuleEnumerateFunctions: PFN_cuModuleEnumerateFunctions_v12040 => module::functions[A, B, C];
+    cuModuleGetGlobal: PFN_cuModuleGetGlobal_v3020 => module::variable[A, B, C, D];
+
+    cuFuncLoad: PFN_cuFuncLoad_v12040 => function::load[A];
+    cuFuncIsLoaded: PFN_cuFuncIsLoaded_v12040 => function::is_loaded[A, B];
+    cuFuncGetName: PFN_cuFuncGetName_v12030 => function::name[A, B];
+    cuFuncGetParamInfo: PFN_cuFuncGetParamInfo_v12040 => function::parameter[A, B, C, D];
+    cuFuncGetAttribute: PFN_cuFuncGetAttribute_v2020 => function::attribute[A, B, C];
+    cuFuncSetAttribute: PFN_cuFuncSetAttribute_v9000 => function::set_attribute[A, B, C];
+    cuOccupancyMaxActiveBlocksPerMultiprocessor:
+        PFN_cuOccupancyMaxActiveBlocksPerMultiprocessor_v6050 => function::blocks_per_sm[A, B, C, D];
+    cuOccupancyMaxActiveClusters:
+        PFN_cuOccupancyMaxActiveClusters_v11070 => function::clusters[A, B, C];
+
+    cuLaunchKernelEx: PFN_cuLaunchKernelEx_v11060 => launch::launch[A, B, C, D];
+
+    cuStreamBeginCapture: PFN_cuStreamBeginCapture_v10010 => capture::begin[A, B];
+    cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 => capture::end[A, B];
+    cuGraphDestroy: PFN_cuGraphDestroy_v10000 => capture::destroy_graph[A];
+    cuGraphGetNodes: PFN_cuGraphGetNodes_v10000 => capture::nodes[A, B, C];
+    cuGraphKernelNodeGetAttribute:
+        PFN_cuGraphKernelNodeGetAttribute_v11000 => capture::node_attribute[A, B, C];
+}
+
+/// `cuGetProcAddress`. It serves each function only at the version of its binding.
+///
+/// # Safety
+///
+/// `symbol` is a string. `function` and `status` are writable or null.
+pub(crate) unsafe extern "C" fn get_proc_address(
+    symbol: *const c_char,
+    function: *mut *mut c_void,
+    version: c_int,
+    _flags: u64,
+    status: *mut CUdriverProcAddressQueryResult,
+) -> CUresult {
+    use CUdriverProcAddressQueryResult as Status;
+
+    // SAFETY: the caller's conditions.
+    let (symbol, function, status): (Option<&CStr>, Out<_>, Out<_>) =
+        unsafe { (FromRaw::from_raw(symbol), Out::from_raw(function), Out::from_raw(status)) };
+    let found = match symbol.and_then(|symbol| symbol.to_str().ok()) {
+        Some("cuGetProcAddress") => Some(get_proc_address as *mut c_void),
+        Some(name) => look_up(name)
+            .filter(|(_, type_name)| type_name.ends_with(&format!("_v{version}")))
+            .map(|(address, _)| address),
+        None => return CUresult::CUDA_ERROR_INVALID_VALUE,
+    };
+    status.set_if_wanted(match found {
+        Some(_) => Status::CU_GET_PROC_ADDRESS_SUCCESS,
+        None => Status::CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND,
+    });
+    function.set(found.unwrap_or(ptr::null_mut())).err().unwrap_or(CUresult::CUDA_SUCCESS)
+}

@@ -1,0 +1,100 @@
+//! Modules.
+
+use std::ffi::{CStr, c_uint, c_void};
+
+use gpu_sync_sys::driver::{CUfunction, CUmodule, CUresult};
+
+use super::argument::{INVALID_VALUE, Out, require, write_array};
+use super::call::Call;
+use super::function;
+use crate::device::{Function, Handle, Module, Outcome};
+use crate::image::{Image, Kernel};
+
+const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
+
+/// # Safety
+///
+/// `image` is null, or as [`Image::load`] needs it.
+pub(super) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> Outcome {
+    let mut session = call.in_current_context()?;
+    require(!image.is_null())?;
+    // SAFETY: the caller's condition.
+    let image = unsafe { Image::load(image.cast()) }
+        .map_err(|error| session.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
+    session.drain()?;
+    out.set_with(|| {
+        let add = |kernel: Kernel| {
+            let overrides = session.overrides.get(kernel.short_name()).copied().unwrap_or_default();
+            let function = Function::new(kernel, overrides, session.device.settings.loads_eagerly);
+            session.add(|state| &mut state.functions, function)
+        };
+        let functions = image.kernels().into_iter().map(add).collect();
+        Ok(session.add(|state| &mut state.modules, Module { image, functions }).pointer())
+    })
+}
+
+pub(super) fn unload(call: Call, module: Handle) -> Outcome {
+    let mut session = call.in_context_of(module)?;
+    session.drain()?;
+    for function in session.modules.remove(module)?.functions {
+        session.functions.remove(function)?;
+    }
+    session.memory.remove_variables(module);
+    Ok(())
+}
+
+pub(super) fn function(
+    call: Call,
+    out: Out<CUfunction>,
+    module: Handle,
+    name: Option<&CStr>,
+) -> Outcome {
+    let mut session = call.in_context_of(module)?;
+    let name = name.ok_or(INVALID_VALUE)?;
+    for handle in session.modules.get(module)?.functions.clone() {
+        if *session.functions.get(handle)?.kernel.name == *name {
+            function::loaded(&mut session, handle)?;
+            return out.set(handle.pointer());
+        }
+    }
+    let name = name.to_string_lossy();
+    if session.modules.get(module)?.image.has_function(&name) {
+        return Err(session.unsupported(format_args!("`{name}`, which is not a GPU_SYNC_KERNEL")));
+    }
+    Err(NOT_FOUND)
+}
+
+pub(super) fn function_count(call: Call, out: Out<c_uint>, module: Handle) -> Outcome {
+    out.set(call.in_context_of(module)?.modules.get(module)?.functions.len() as c_uint)
+}
+
+/// # Safety
+///
+/// `array` is null, or writable for `capacity` elements.
+pub(super) unsafe fn functions(
+    call: Call,
+    array: *mut CUfunction,
+    capacity: c_uint,
+    module: Handle,
+) -> Outcome {
+    let mut session = call.in_context_of(module)?;
+    let functions = session.modules.get(module)?.functions.iter().map(|handle| handle.pointer());
+    // SAFETY: the caller's condition.
+    unsafe { write_array(array, capacity as usize, functions) }.map(drop)
+}
+
+pub(super) fn variable(
+    call: Call,
+    address: Out<u64>,
+    length: Out<usize>,
+    module: Handle,
+    name: Option<&CStr>,
+) -> Outcome {
+    let mut session = call.in_context_of(module)?;
+    let name = name.ok_or(INVALID_VALUE)?.to_string_lossy();
+    let addresses = session.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
+    address.set_if_wanted(addresses.start as u64);
+    length.set_if_wanted(addresses.len());
+    session.memory.add_variable(addresses, module);
+    Ok(())
+}

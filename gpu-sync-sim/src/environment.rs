@@ -1,0 +1,79 @@
+//! The environment variables that the simulator reads.
+
+use std::env;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic;
+use std::sync::LazyLock;
+
+use crate::{Error, Profile};
+
+/// Where programs are to run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Choice {
+    Gpu,
+    Simulator,
+}
+
+/// Empty counts as unset.
+fn read(variable: &str) -> Option<String> {
+    env::var_os(variable).map(|it| it.to_string_lossy().into_owned()).filter(|it| !it.is_empty())
+}
+
+pub(crate) fn choice() -> Result<Option<Choice>, Error> {
+    select("GPU_SYNC_DEVICE", [("gpu", Choice::Gpu), ("sim", Choice::Simulator)])
+}
+
+pub(crate) fn profile() -> Result<Profile, Error> {
+    let options = [("hopper", Profile::hopper()), ("turing", Profile::turing())];
+    Ok(select("GPU_SYNC_SIM_PROFILE", options)?.unwrap_or_else(Profile::hopper))
+}
+
+fn select<T>(variable: &'static str, options: [(&'static str, T); 2]) -> Result<Option<T>, Error> {
+    let Some(value) = read(variable) else { return Ok(None) };
+    let expected = options.each_ref().map(|(name, _)| *name);
+    match options.into_iter().find(|(name, _)| value.eq_ignore_ascii_case(name)) {
+        Some((_, option)) => Ok(Some(option)),
+        None => Err(Error::InvalidVariable { variable, value, expected }),
+    }
+}
+
+/// The seed of this process. Once it has been used, every panic's message is followed by it.
+pub(crate) fn seed() -> u64 {
+    static SEED: LazyLock<u64> = LazyLock::new(|| {
+        let hash = |text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+        let given = read("GPU_SYNC_SEED").map(|text| text.parse().unwrap_or_else(|_| hash(text)));
+        let seed = given.unwrap_or_else(|| fastrand::u32(..).into());
+        // Changing the hook during a panic would abort.
+        if !std::thread::panicking() {
+            let previous = panic::take_hook();
+            panic::set_hook(Box::new(move |panic| {
+                previous(panic);
+                eprintln!(
+                    "note: run with `GPU_SYNC_SEED={seed}` to repeat the simulator's choices"
+                );
+            }));
+        }
+        seed
+    });
+    *SEED
+}
+
+/// What the real driver would take from the environment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DriverSettings {
+    /// The hardware queues, at least one.
+    pub(crate) connections: usize,
+    pub(crate) launches_block: bool,
+    pub(crate) loads_eagerly: bool,
+}
+
+impl DriverSettings {
+    pub(crate) fn read() -> Self {
+        let connections = read("CUDA_DEVICE_MAX_CONNECTIONS").and_then(|it| it.parse().ok());
+        Self {
+            connections: connections.unwrap_or(8).clamp(1, 32),
+            launches_block: read("CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1"),
+            loads_eagerly: read("CUDA_MODULE_LOADING").is_some_and(|it| it == "EAGER"),
+        }
+    }
+}

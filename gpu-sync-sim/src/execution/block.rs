@@ -1,0 +1,206 @@
+//! A resident block, and one turn of it.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::CUresult;
+
+use super::fiber::{Call, Fiber};
+use super::rendezvous::{Ready, Rendezvous};
+use super::stack::{self, Stacks};
+use super::{Fault, Invocation, coordinates};
+use crate::bytes::{RawBytes, UNWRITTEN};
+use crate::image::abi::{BlockRegisters, Request};
+use crate::profile::WARP_SIZE;
+use crate::signal::Signal;
+
+/// How a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// Its steps ran out, with this many threads still at work.
+    Preempted {
+        threads: usize,
+    },
+    /// It waits for memory or the clock. `met` tells whether any threads met or exited first.
+    Waiting {
+        met: bool,
+    },
+    /// For the first time, it let dependent launches start.
+    Released,
+    Ended,
+}
+
+pub(super) struct Block {
+    /// A thread has a fiber, and so a stack, only from its first step to its last.
+    fibers: Vec<Option<Fiber>>,
+    rendezvous: Rendezvous,
+    /// The threads that have polled in this turn, and wait for the next.
+    polling: Vec<usize>,
+    registers: BlockRegisters,
+    /// Where kernels find the `__shared__` variables, which hold this block's during its turn.
+    shared_segment: *mut [u8],
+    saved_shared: Box<[u8]>,
+    _dynamic_shared: RawBytes,
+    has_released: bool,
+    invocation: Arc<Invocation>,
+}
+
+impl Block {
+    pub(super) fn new(
+        invocation: Arc<Invocation>,
+        rank: u64,
+        sm: u32,
+        last_thread_first: bool,
+    ) -> Result<Self, Fault> {
+        let shape = invocation.shape;
+        let threads = shape.threads() as usize;
+        let (dynamic_shared, shared_segment) = RawBytes::new(shape.dynamic_shared_bytes as usize)
+            .zip(invocation.kernel.image.shared_segment())
+            .ok_or_else(Fault::out_of_host_memory)?;
+        let mut rendezvous = Rendezvous::new(threads);
+        if last_thread_first {
+            rendezvous.ready.make_contiguous().reverse();
+        }
+        Ok(Self {
+            fibers: (0..threads).map(|_| None).collect(),
+            rendezvous,
+            polling: Vec::new(),
+            registers: BlockRegisters {
+                index: shape.block_index(rank),
+                size: shape.block,
+                grid_size: shape.grid,
+                cluster_size: shape.cluster,
+                sm,
+                dynamic_shared_bytes: shape.dynamic_shared_bytes,
+                dynamic_shared: dynamic_shared.as_ptr(),
+                nanoseconds: 0,
+                predecessor_runs: 0,
+            },
+            shared_segment,
+            saved_shared: vec![UNWRITTEN; shared_segment.len()].into(),
+            _dynamic_shared: dynamic_shared,
+            has_released: false,
+            invocation,
+        })
+    }
+
+    pub(super) fn has_released(&self) -> bool {
+        self.has_released
+    }
+
+    /// Runs threads until all of them wait or have exited, or they have taken `steps` in all.
+    pub(super) fn take_turn(
+        &mut self,
+        steps: u32,
+        nanoseconds: u64,
+        stacks: &mut Stacks,
+    ) -> Result<Turn, Fault> {
+        let predecessor_runs = !self.invocation.predecessors.iter().all(Signal::has_fired);
+        let predecessor_runs = predecessor_runs.into();
+        let machine = self.invocation.kernel.image.machine();
+        // SAFETY: the invocation keeps the image loaded, and only the device's thread runs it. A
+        // block cannot leave that thread, so the segment is still this thread's.
+        unsafe {
+            (*machine).block = BlockRegisters { nanoseconds, predecessor_runs, ..self.registers };
+            (*machine).steps_left = steps.into();
+            (*self.shared_segment).copy_from_slice(&self.saved_shared);
+        }
+        let turn = self.run_threads(stacks);
+        // SAFETY: as above, and no kernel code is running.
+        unsafe {
+            self.saved_shared.copy_from_slice(&*self.shared_segment);
+            // Static destructors count steps too, and have no fiber to suspend.
+            ((*machine).steps_left, (*machine).stack_limit) = (i64::MAX, 0);
+        }
+        turn.map_err(|Fault { code, message }| {
+            let (kernel, index) = (self.invocation.kernel.short_name(), self.registers.index);
+            Fault::new(code, format!("`{kernel}`, block {index:?}: {message}"))
+        })
+    }
+
+    fn run_threads(&mut self, stacks: &mut Stacks) -> Result<Turn, Fault> {
+        self.rendezvous.ready.extend(self.polling.drain(..).map(Ready::new));
+        let mut met = false;
+        while let Some(Ready { thread, reply }) = self.rendezvous.ready.pop_front() {
+            let Some(call) = self.resume(thread, reply, stacks)? else {
+                self.rendezvous.exit(thread);
+                met = true;
+                continue;
+            };
+            met |= call.request != Request::Poll;
+            if let Some(turn) = self.serve(thread, call)? {
+                return Ok(turn);
+            }
+        }
+        if self.rendezvous.all_have_exited() {
+            Ok(Turn::Ended)
+        } else if self.polling.is_empty() {
+            let message = format!("deadlock: {}", self.rendezvous.describe_deadlock());
+            Err(Fault::new(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT, message))
+        } else {
+            Ok(Turn::Waiting { met })
+        }
+    }
+
+    /// Runs a thread until its next call, or returns `None` if it exits first.
+    fn resume(
+        &mut self,
+        thread: usize,
+        reply: u64,
+        stacks: &mut Stacks,
+    ) -> Result<Option<Call>, Fault> {
+        let fiber = match &mut self.fibers[thread] {
+            Some(fiber) => fiber,
+            unstarted => {
+                let stack = stacks.take().ok_or_else(Fault::out_of_host_memory)?;
+                let index = coordinates(thread as u64, self.registers.size);
+                unstarted.insert(Fiber::new(&self.invocation, index, stack))
+            }
+        };
+        // SAFETY: we hold the invocation, and `take_turn` has set up the machine.
+        let call = unsafe { fiber.resume(reply) };
+        if call.is_none()
+            && let Some(stack) = fiber.take_stack()
+        {
+            stacks.give_back(stack);
+        }
+        Ok(call)
+    }
+
+    /// Acts on a thread's call, which may end the turn.
+    fn serve(&mut self, thread: usize, call: Call) -> Result<Option<Turn>, Fault> {
+        let fault = |code, what: &str| Err(Fault::new(code, format!("thread {thread} {what}")));
+        let ready = &mut self.rendezvous.ready;
+        match call.request {
+            Request::Poll => self.polling.push(thread),
+            Request::Preempt => {
+                ready.push_back(Ready::new(thread));
+                return Ok(Some(Turn::Preempted { threads: ready.len() }));
+            }
+            Request::ReleaseDependents => {
+                ready.push_front(Ready::new(thread));
+                let is_first = !std::mem::replace(&mut self.has_released, true);
+                return Ok(is_first.then_some(Turn::Released));
+            }
+            Request::Barrier => self.rendezvous.arrive_at_barrier(thread, call.value),
+            Request::Trap => return fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, "trapped"),
+            Request::Assert => {
+                let text = ptr::with_exposed_provenance::<c_char>(call.value as usize);
+                // SAFETY: the runtime passes a string that lies on the suspended thread's stack.
+                let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+                return fault(CUresult::CUDA_ERROR_ASSERT, &format!("failed the assertion {text}"));
+            }
+            Request::StackOverflow => {
+                let what = format!("needs more than {} KiB of stack", stack::USABLE_BYTES >> 10);
+                return fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, &what);
+            }
+            _ if call.mask >> (thread as u32 % WARP_SIZE) & 1 == 0 => {
+                let what = format!("is not in the mask {:#010x} that it passed", call.mask);
+                return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, &what);
+            }
+            _ => self.rendezvous.arrive_in_warp(thread, call),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,71 @@
+//! The time that kernels see.
+//!
+//! A GPU runs its threads at once and the simulator runs them one by one, so real time would make
+//! a block that waits for a busy one miss its deadline. The clock instead keeps the pace of the
+//! slowest block, and follows real time only while every block waits. It never runs ahead.
+
+use std::time::{Duration, Instant};
+
+use super::block::Turn;
+
+/// About what a GPU's thread takes for a basic block.
+const STEP: Duration = Duration::from_nanos(20);
+/// About what a GPU takes to pass a word between blocks, or to replace a block.
+pub(super) const HOP: Duration = Duration::from_micros(1);
+/// A round that takes longer was descheduled, and perhaps so was the host thread it waits for.
+pub(super) const LONGEST_ROUND: Duration = Duration::from_micros(250);
+
+#[derive(Debug)]
+pub(super) struct Clock {
+    epoch: Instant,
+    tick_ns: u64,
+    now: Duration,
+    advanced_at: Instant,
+}
+
+impl Clock {
+    pub(super) fn new(epoch: Instant, tick_ns: u64) -> Self {
+        Self { epoch, tick_ns, now: Duration::ZERO, advanced_at: epoch }
+    }
+
+    pub(super) fn nanoseconds(&self) -> u64 {
+        self.now.as_nanos() as u64 / self.tick_ns * self.tick_ns
+    }
+
+    /// Adds the real time since the last advance, but no more than `most`.
+    pub(super) fn advance(&mut self, real_now: Instant, most: Duration) {
+        self.now += (real_now - self.advanced_at).min(most);
+        self.advanced_at = real_now;
+    }
+
+    /// Jumps to real time, which no wait can notice while the device is idle.
+    pub(super) fn catch_up(&mut self, real_now: Instant) {
+        (self.now, self.advanced_at) = (real_now - self.epoch, real_now);
+    }
+}
+
+/// The most time that a GPU would have needed for a turn of at most `steps`.
+pub(super) fn duration_of(turn: Turn, steps: u32) -> Duration {
+    match turn {
+        Turn::Preempted { threads } => STEP * steps / threads as u32,
+        Turn::Released | Turn::Ended => HOP,
+        Turn::Waiting { .. } => LONGEST_ROUND,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_takes_the_lesser_of_real_and_modelled_time_in_whole_ticks() {
+        let epoch = Instant::now();
+        let mut clock = Clock::new(epoch, 1000);
+        clock.advance(epoch + Duration::from_nanos(2500), LONGEST_ROUND);
+        assert_eq!(clock.nanoseconds(), 2000);
+        clock.advance(epoch + Duration::from_secs(3), LONGEST_ROUND);
+        assert_eq!(clock.nanoseconds(), 252_000);
+        clock.catch_up(epoch + Duration::from_secs(4));
+        assert_eq!(clock.nanoseconds(), 4_000_000_000);
+    }
+}

@@ -1,0 +1,96 @@
+//! One CUDA thread, and the switch between it and the simulator.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use super::Invocation;
+use super::stack::Stack;
+use crate::image::abi::{Machine, Request};
+
+/// A request with its operands.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Call {
+    pub(super) request: Request,
+    pub(super) value: u64,
+    /// The lanes that take part in a warp operation.
+    pub(super) mask: u32,
+    /// The lane that a shuffle reads.
+    pub(super) source: u32,
+}
+
+pub(super) struct Fiber {
+    /// Present until the stack is taken back.
+    coroutine: Option<Coroutine<u64, Call, (), Stack>>,
+    machine: *mut Machine,
+    index: [u32; 3],
+    stack_limit: usize,
+}
+
+impl Fiber {
+    pub(super) fn new(invocation: &Invocation, index: [u32; 3], stack: Stack) -> Self {
+        let (kernel, parameters) = (&invocation.kernel, invocation.parameters.as_ptr());
+        let (machine, entry) = (kernel.image.machine(), kernel.entry);
+        let stack_limit = stack.checked_limit();
+        let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<u64, Call>, _| {
+            // SAFETY: this runs inside `resume`, whose caller keeps the invocation alive and the
+            // machine to itself. Whoever launched the kernel vouched for its parameters.
+            unsafe {
+                (*machine).fiber = ptr::from_ref(yielder).cast();
+                (*machine).suspend = Some(suspend);
+                entry(parameters);
+            }
+        });
+        Self { coroutine: Some(coroutine), machine, index, stack_limit }
+    }
+
+    /// Gives the thread the reply to its last call, and runs it until its next call or its end.
+    ///
+    /// # Safety
+    ///
+    /// The invocation is alive, its image's machine describes this thread's block, and no other
+    /// OS thread uses that machine.
+    #[inline]
+    pub(super) unsafe fn resume(&mut self, reply: u64) -> Option<Call> {
+        // SAFETY: the caller's conditions.
+        unsafe {
+            (*self.machine).thread = self.index;
+            (*self.machine).stack_limit = self.stack_limit;
+        }
+        match self.coroutine.as_mut()?.resume(reply) {
+            CoroutineResult::Yield(call) => Some(call),
+            CoroutineResult::Return(()) => None,
+        }
+    }
+
+    /// Ends the thread wherever it is.
+    pub(super) fn take_stack(&mut self) -> Option<Stack> {
+        let mut coroutine = self.coroutine.take()?;
+        // SAFETY: the Rust frames on its stack own nothing, and a GPU runs no destructors either.
+        unsafe { coroutine.force_reset() };
+        Some(coroutine.into_stack())
+    }
+}
+
+impl Drop for Fiber {
+    /// The coroutine's own drop would unwind through the kernel.
+    fn drop(&mut self) {
+        self.take_stack();
+    }
+}
+
+/// # Safety
+///
+/// `fiber` is the yielder of the coroutine that calls this.
+unsafe extern "C" fn suspend(
+    fiber: *const c_void,
+    request: Request,
+    value: u64,
+    mask: u32,
+    source: u32,
+) -> u64 {
+    // SAFETY: a yielder lives as long as its coroutine runs.
+    let yielder = unsafe { &*fiber.cast::<Yielder<u64, Call>>() };
+    yielder.suspend(Call { request, value, mask, source })
+}

@@ -1,0 +1,87 @@
+//! Running resident blocks. This knows nothing of streams or of the driver's API.
+//!
+//! One OS thread runs a whole device. Each CUDA thread is a fiber; the threads of a block run in
+//! that block's *turn*; and in a *round* the resident blocks each have a turn.
+
+mod block;
+mod clock;
+mod fiber;
+mod rendezvous;
+mod scheduler;
+mod stack;
+
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::CUresult;
+
+pub(crate) use self::scheduler::{Milestone, Scheduler};
+use crate::bytes::RawBytes;
+use crate::image::Kernel;
+use crate::signal::Signal;
+
+/// The sizes of a launch, each in x, y and z.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    /// In blocks.
+    pub(crate) grid: [u32; 3],
+    /// In blocks. It divides `grid`.
+    pub(crate) cluster: [u32; 3],
+    /// In threads.
+    pub(crate) block: [u32; 3],
+    pub(crate) dynamic_shared_bytes: u32,
+}
+
+impl Shape {
+    pub(crate) fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).product()
+    }
+
+    pub(crate) fn cluster_blocks(&self) -> u32 {
+        self.cluster.into_iter().fold(1, u32::saturating_mul)
+    }
+
+    pub(crate) fn threads(&self) -> u32 {
+        self.block.into_iter().fold(1, u32::saturating_mul)
+    }
+
+    /// The index of the `rank`th block to be placed. A cluster's blocks come together.
+    fn block_index(&self, rank: u64) -> [u32; 3] {
+        let clusters = [0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis]);
+        let cluster = coordinates(rank / u64::from(self.cluster_blocks()), clusters);
+        let within = coordinates(rank % u64::from(self.cluster_blocks()), self.cluster);
+        [0, 1, 2].map(|axis| cluster[axis] * self.cluster[axis] + within[axis])
+    }
+}
+
+/// Where `rank` lies in a box of `size`, with x varying fastest.
+fn coordinates(rank: u64, size: [u32; 3]) -> [u32; 3] {
+    let [x, y, _] = size.map(u64::from);
+    [rank % x, rank / x % y, rank / x / y].map(|coordinate| coordinate as u32)
+}
+
+/// All that the blocks of one launch need in order to run.
+#[derive(Debug)]
+pub(crate) struct Invocation {
+    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) shape: Shape,
+    pub(crate) parameters: RawBytes,
+    /// The ends of the kernels that this one may overlap.
+    pub(crate) predecessors: Vec<Signal>,
+}
+
+/// Something that a kernel did, which kills the context.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) code: CUresult,
+    pub(crate) message: String,
+}
+
+impl Fault {
+    pub(crate) fn new(code: CUresult, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    fn out_of_host_memory() -> Self {
+        Self::new(CUresult::CUDA_ERROR_OUT_OF_MEMORY, "the host has no memory to run it")
+    }
+}

@@ -1,0 +1,73 @@
+//! What a kernel and the simulator share. This mirrors gpu-sync's `gpu_sync_sim/machine.hpp`.
+
+use std::ffi::c_void;
+
+use static_assertions::const_assert_eq;
+
+pub(crate) const VERSION: u32 = 1;
+
+/// Why a thread hands control to the simulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+#[allow(dead_code, reason = "kernels make these")]
+pub(crate) enum Request {
+    Poll,
+    Preempt,
+    Barrier,
+    ReleaseDependents,
+    Trap,
+    Assert,
+    StackOverflow,
+    SyncWarp,
+    Shuffle,
+    Ballot,
+    Match,
+    ReduceAdd,
+    ReduceMax,
+    ReduceOr,
+    ReduceXor,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct BlockRegisters {
+    pub(crate) index: [u32; 3],
+    pub(crate) size: [u32; 3],
+    pub(crate) grid_size: [u32; 3],
+    pub(crate) cluster_size: [u32; 3],
+    pub(crate) sm: u32,
+    pub(crate) dynamic_shared_bytes: u32,
+    pub(crate) dynamic_shared: *mut u8,
+    pub(crate) nanoseconds: u64,
+    pub(crate) predecessor_runs: u64,
+}
+
+pub(crate) type Suspend = unsafe extern "C" fn(*const c_void, Request, u64, u32, u32) -> u64;
+
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Machine {
+    pub(crate) version: u32,
+    pub(crate) thread: [u32; 3],
+    pub(crate) steps_left: i64,
+    pub(crate) stack_limit: usize,
+    pub(crate) fiber: *const c_void,
+    pub(crate) suspend: Option<Suspend>,
+    pub(crate) block: BlockRegisters,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct KernelRecord {
+    pub(crate) parameter_bytes: u32,
+    /// The launch bounds, of which 0 is no bound.
+    pub(crate) max_threads: u32,
+    pub(crate) min_blocks: u32,
+}
+
+/// A kernel's entry, which takes the address of its one parameter.
+pub(crate) type Entry = unsafe extern "C" fn(*const u8);
+
+const_assert_eq!(size_of::<BlockRegisters>(), 80);
+const_assert_eq!(size_of::<Machine>(), 128);
+const_assert_eq!(size_of::<KernelRecord>(), 12);

@@ -1,0 +1,146 @@
+//! Reading a host object: its symbols, and what each kernel uses.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use object::elf::FileHeader64;
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{
+    NativeEndian, Object, ObjectSection, ObjectSymbol, Relocation, RelocationTarget, SectionKind,
+    SymbolKind,
+};
+
+type Header = FileHeader64<NativeEndian>;
+type File<'a> = ElfFile64<'a, NativeEndian>;
+
+pub(super) const MAGIC: [u8; 4] = object::elf::ELFMAG;
+pub(super) const HEADER_BYTES: usize = size_of::<Header>();
+
+/// The length of the file that starts with `header`. Linkers put the section table last.
+pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
+    let header = Header::parse(header)?;
+    let [count, size] = [header.e_shnum(NativeEndian), header.e_shentsize(NativeEndian)];
+    let table_bytes = usize::from(count) * usize::from(size);
+    Ok((header.e_shoff(NativeEndian) as usize).saturating_add(table_bytes))
+}
+
+/// A function or variable, relative to the start of the loaded object or of its shared variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Symbol {
+    pub(super) offset: usize,
+    pub(super) size: usize,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Function,
+    Variable,
+    Shared,
+}
+
+/// What a kernel needs, counting all that it can call.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub(crate) shared_bytes: u32,
+    /// `printf` or `malloc`, which the driver sets up at the first launch that uses one.
+    pub(crate) services: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reference {
+    To(Symbol),
+    Service,
+}
+
+#[derive(Debug)]
+pub(super) struct Contents {
+    pub(super) symbols: HashMap<String, Symbol>,
+    /// The length of the segment that holds every `__shared__` variable.
+    pub(super) shared_bytes: usize,
+    references: BTreeMap<Symbol, BTreeSet<Reference>>,
+}
+
+impl Contents {
+    pub(super) fn read(bytes: &[u8]) -> object::Result<Self> {
+        let file = File::parse(bytes)?;
+        let named: Vec<_> =
+            file.symbols().filter_map(|it| Some((it.name().ok()?, defined(&it)?))).collect();
+        let (shared, placed): (Vec<_>, _) =
+            named.iter().map(|&(_, symbol)| symbol).partition(|it| it.kind == Kind::Shared);
+        let layout = Layout(placed.into_iter().map(|it| (it.offset, it)).collect());
+
+        let mut references = BTreeMap::<_, BTreeSet<_>>::new();
+        for section in file.sections().filter(|it| is_loaded(it.kind())) {
+            for (place, relocation) in section.relocations() {
+                let from = layout.symbol_at(place as usize);
+                if let Some((from, to)) = from.zip(layout.target(&file, &relocation)) {
+                    references.entry(from).or_default().insert(to);
+                }
+            }
+        }
+        Ok(Self {
+            symbols: named.into_iter().map(|(name, symbol)| (name.to_owned(), symbol)).collect(),
+            shared_bytes: shared.iter().map(|it| it.offset + it.size).max().unwrap_or(0),
+            references,
+        })
+    }
+
+    pub(super) fn needs(&self, entry: Symbol) -> Needs {
+        let mut needs = Needs::default();
+        let mut seen = BTreeSet::new();
+        let mut unvisited = vec![Reference::To(entry)];
+        while let Some(reference) = unvisited.pop() {
+            match reference {
+                _ if !seen.insert(reference) => {}
+                Reference::Service => needs.services = true,
+                Reference::To(Symbol { kind: Kind::Shared, size, .. }) => {
+                    needs.shared_bytes += size as u32;
+                }
+                Reference::To(symbol) => {
+                    unvisited.extend(self.references.get(&symbol).into_iter().flatten());
+                }
+            }
+        }
+        needs
+    }
+}
+
+/// The functions and global variables, by offset.
+struct Layout(BTreeMap<usize, Symbol>);
+
+impl Layout {
+    fn symbol_at(&self, offset: usize) -> Option<Symbol> {
+        let (_, symbol) = self.0.range(..=offset).next_back()?;
+        (offset < symbol.offset + symbol.size).then_some(*symbol)
+    }
+
+    fn target(&self, file: &File, relocation: &Relocation) -> Option<Reference> {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = file.symbol_by_index(index).ok()?;
+        if symbol.is_undefined() {
+            let unversioned = symbol.name().ok()?.split('@').next()?;
+            return matches!(unversioned, "printf" | "malloc").then_some(Reference::Service);
+        }
+        if symbol.kind() != SymbolKind::Section {
+            return defined(&symbol).map(Reference::To);
+        }
+        // A static function is named by its section and an addend, which on x86 falls 4 short.
+        let offset = symbol.address().wrapping_add_signed(relocation.addend() + 4);
+        self.symbol_at(offset as usize).map(Reference::To)
+    }
+}
+
+fn defined<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Symbol> {
+    let kind = match symbol.kind() {
+        SymbolKind::Text => Kind::Function,
+        SymbolKind::Data => Kind::Variable,
+        SymbolKind::Tls => Kind::Shared,
+        _ => return None,
+    };
+    let (offset, size) = (symbol.address() as usize, symbol.size() as usize);
+    (!symbol.is_undefined() && size > 0).then_some(Symbol { offset, size, kind })
+}
+
+fn is_loaded(kind: SectionKind) -> bool {
+    matches!(kind, SectionKind::Text | SectionKind::Data | SectionKind::ReadOnlyData)
+}

@@ -1,0 +1,149 @@
+//! Loading the host object that `gpu-sync-build` makes from an image's `.cu` files.
+
+pub(crate) mod abi;
+mod elf;
+
+use std::ffi::CString;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::{mem, ptr, slice};
+
+use libloading::Library;
+
+use self::abi::{Entry, KernelRecord, Machine};
+use self::elf::{Contents, Kind, Needs, Symbol};
+
+const RECORD_PREFIX: &str = "gpu_sync_sim_record_";
+const MACHINE: &str = "gpu_sync_sim_machine";
+const SHARED_ANCHOR: &str = "gpu_sync_sim_shared_anchor";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error("the image is not a host object that gpu-sync-build made for the simulator")]
+    NotAHostObject,
+    #[error("the image was built for another version of the simulator")]
+    WrongVersion,
+    #[error("the image is malformed: {0}")]
+    Malformed(#[from] object::Error),
+    #[error("cannot write the image to the temporary folder: {0}")]
+    Write(#[from] io::Error),
+    #[error("cannot load the image from the temporary folder: {0:?}")]
+    Load(#[from] libloading::Error),
+}
+
+/// A loaded host object, with its own copy of every `__device__` variable.
+#[derive(Debug)]
+pub(crate) struct Image {
+    library: Library,
+    contents: Contents,
+    /// The address that the offsets of functions and variables start from.
+    base: usize,
+    machine: usize,
+    shared_anchor: Symbol,
+}
+
+/// An entry that `GPU_SYNC_KERNEL` made.
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub(crate) image: Arc<Image>,
+    pub(crate) name: CString,
+    pub(crate) entry: Entry,
+    pub(crate) record: KernelRecord,
+    pub(crate) needs: Needs,
+}
+
+impl Kernel {
+    /// The name that Rust declares it by.
+    pub(crate) fn short_name(&self) -> &str {
+        let name = self.name.to_str().unwrap_or_default();
+        name.strip_prefix("gpu_sync_kernel_").unwrap_or(name)
+    }
+}
+
+impl Image {
+    /// # Safety
+    ///
+    /// `start` points to a string, or to a whole binary file. If that is a shared object, its code
+    /// is sound to run.
+    pub(crate) unsafe fn load(start: *const u8) -> Result<Arc<Self>, LoadError> {
+        // SAFETY: the comparison stops at a string's terminator, and a binary's header is longer.
+        if !elf::MAGIC.iter().zip(0..).all(|(&byte, index)| unsafe { *start.add(index) } == byte) {
+            return Err(LoadError::NotAHostObject);
+        }
+        // SAFETY: it is a whole ELF file, which is as long as its header says.
+        let bytes = unsafe {
+            let length = elf::file_length(slice::from_raw_parts(start, elf::HEADER_BYTES))?;
+            slice::from_raw_parts(start, length)
+        };
+        let contents = Contents::read(bytes)?;
+        let symbol = |name| contents.symbols.get(name).copied().ok_or(LoadError::NotAHostObject);
+        let (machine_symbol, shared_anchor) = (symbol(MACHINE)?, symbol(SHARED_ANCHOR)?);
+
+        // The system shares an object that is loaded twice from one file, so each gets a new one.
+        let mut file = tempfile::Builder::new().prefix("gpu-sync-").suffix(".so").tempfile()?;
+        file.write_all(bytes)?;
+        // SAFETY: the caller vouches for the code.
+        let library = unsafe { Library::new(file.path()) }?;
+        // SAFETY: the runtime defines it with this type.
+        let find_machine = *unsafe { library.get::<extern "C" fn() -> *mut Machine>(MACHINE) }?;
+        let machine = find_machine();
+        // SAFETY: every version of the layout starts with its number.
+        if unsafe { machine.cast::<u32>().read() } != abi::VERSION {
+            return Err(LoadError::WrongVersion);
+        }
+        let base = find_machine as usize - machine_symbol.offset;
+        let machine = machine.expose_provenance();
+        Ok(Arc::new(Self { library, contents, base, machine, shared_anchor }))
+    }
+
+    /// Every kernel, in the order of their names.
+    pub(crate) fn kernels(self: &Arc<Self>) -> Vec<Kernel> {
+        let kernel = |(record_name, record): (&String, &Symbol)| {
+            let name = record_name.strip_prefix(RECORD_PREFIX)?;
+            let entry = self.symbol(name, Kind::Function)?;
+            Some(Kernel {
+                image: Arc::clone(self),
+                name: CString::new(name).ok()?,
+                // SAFETY: the macro that defines a record also defines the entry, with this type.
+                entry: unsafe { mem::transmute::<*const (), Entry>(self.address(entry)) },
+                // SAFETY: the symbol is a constant of this type, in the loaded object.
+                record: unsafe { self.address::<KernelRecord>(*record).read() },
+                needs: self.contents.needs(entry),
+            })
+        };
+        let mut kernels: Vec<_> = self.contents.symbols.iter().filter_map(kernel).collect();
+        kernels.sort_by(|a, b| a.name.cmp(&b.name));
+        kernels
+    }
+
+    pub(crate) fn has_function(&self, name: &str) -> bool {
+        self.symbol(name, Kind::Function).is_some()
+    }
+
+    /// The addresses of a `__device__` or `__constant__` variable.
+    pub(crate) fn variable(&self, name: &str) -> Option<Range<usize>> {
+        let Symbol { offset, size, .. } = self.symbol(name, Kind::Variable)?;
+        Some(self.base + offset..self.base + offset + size)
+    }
+
+    pub(crate) fn machine(&self) -> *mut Machine {
+        ptr::with_exposed_provenance_mut(self.machine)
+    }
+
+    /// The calling thread's copy of all the `__shared__` variables.
+    pub(crate) fn shared_segment(&self) -> Option<*mut [u8]> {
+        // SAFETY: the symbol is a variable, and only its address is taken.
+        let anchor = *unsafe { self.library.get::<*mut u8>(SHARED_ANCHOR) }.ok()?;
+        let start = anchor.wrapping_sub(self.shared_anchor.offset);
+        Some(ptr::slice_from_raw_parts_mut(start, self.contents.shared_bytes))
+    }
+
+    fn symbol(&self, name: &str, kind: Kind) -> Option<Symbol> {
+        self.contents.symbols.get(name).copied().filter(|symbol| symbol.kind == kind)
+    }
+
+    fn address<T>(&self, symbol: Symbol) -> *const T {
+        ptr::with_exposed_provenance(self.base + symbol.offset)
+    }
+}

@@ -1,0 +1,257 @@
+//! What a block takes from an SM, and where blocks go. Pure arithmetic.
+
+use std::ops::Range;
+
+use crate::profile::{MAX_THREADS_PER_BLOCK, Profile, REGISTERS_PER_SM, WARP_SIZE};
+
+/// A warp's registers all come from one of an SM's sub-partitions.
+const PARTITIONS: usize = 4;
+const REGISTERS_PER_PARTITION: u32 = REGISTERS_PER_SM / PARTITIONS as u32;
+const REGISTER_UNIT: u32 = 256;
+
+fn registers_per_warp(per_thread: u32) -> u32 {
+    (per_thread.max(1) * WARP_SIZE).next_multiple_of(REGISTER_UNIT)
+}
+
+fn warps_that_fit(registers_per_warp: u32) -> u32 {
+    REGISTERS_PER_PARTITION / registers_per_warp * PARTITIONS as u32
+}
+
+/// The largest block whose threads can each have this many registers.
+pub(crate) fn max_threads(registers: u32) -> u32 {
+    (warps_that_fit(registers_per_warp(registers)) * WARP_SIZE).min(MAX_THREADS_PER_BLOCK)
+}
+
+/// The most registers that a thread can have if `blocks` blocks of `threads` are to fit on an SM.
+pub(crate) fn max_registers(threads: u32, blocks: u32) -> u32 {
+    let warps = threads.div_ceil(WARP_SIZE).saturating_mul(blocks).max(1);
+    let per_warp = REGISTERS_PER_PARTITION / warps.div_ceil(PARTITIONS as u32);
+    (per_warp / REGISTER_UNIT * REGISTER_UNIT / WARP_SIZE).clamp(1, 255)
+}
+
+/// What one block of a launch takes, rounded as the hardware allocates it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    warps: u32,
+    registers_per_warp: u32,
+    shared_bytes: u32,
+    /// The shared memory that the block gives an SM if it finds it idle.
+    carveout: u32,
+}
+
+impl Footprint {
+    /// `threads` is not zero. With no preference, the carve-out is the least that costs no blocks.
+    pub(crate) fn new(
+        profile: &Profile,
+        threads: u32,
+        registers: u32,
+        shared_bytes: u32,
+        preferred_percent: Option<u32>,
+    ) -> Self {
+        let shared_bytes =
+            (shared_bytes + profile.reserved_shared_bytes).next_multiple_of(profile.shared_unit);
+        let roomy = Self {
+            warps: threads.div_ceil(WARP_SIZE),
+            registers_per_warp: registers_per_warp(registers),
+            shared_bytes,
+            carveout: profile.shared_bytes_per_sm(),
+        };
+        let wanted = match preferred_percent {
+            Some(percent) => roomy.carveout * percent / 100,
+            None => roomy.blocks_per_sm(profile) * shared_bytes,
+        };
+        Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..roomy }
+    }
+
+    pub(crate) fn blocks_per_sm(&self, profile: &Profile) -> u32 {
+        let by_warps = profile.warps_per_sm.min(warps_that_fit(self.registers_per_warp));
+        let by_shared = self.carveout.checked_div(self.shared_bytes).unwrap_or(u32::MAX);
+        profile.blocks_per_sm.min(by_warps / self.warps).min(by_shared)
+    }
+
+    /// How many clusters of `size` blocks an idle device holds.
+    pub(crate) fn clusters(&self, profile: &Profile, size: u32) -> u32 {
+        profile.gpcs.iter().map(|sms| sms * self.blocks_per_sm(profile) / size).sum()
+    }
+}
+
+/// A resident block's share of an SM.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lease {
+    pub(crate) sm: usize,
+    footprint: Footprint,
+    registers: [u32; PARTITIONS],
+}
+
+/// What is in use on one SM.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sm {
+    blocks: u32,
+    warps: u32,
+    registers: [u32; PARTITIONS],
+    shared_bytes: u32,
+    /// Only an idle SM can change it.
+    carveout: u32,
+}
+
+impl Sm {
+    /// The registers that the block would take from each partition, if it fits.
+    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; PARTITIONS]> {
+        let carveout = if self.blocks == 0 { block.carveout } else { self.carveout };
+        if self.blocks == profile.blocks_per_sm
+            || self.warps + block.warps > profile.warps_per_sm
+            || self.shared_bytes + block.shared_bytes > carveout
+        {
+            return None;
+        }
+        let mut taken = [0; PARTITIONS];
+        let used = |taken: &[u32], partition: usize| self.registers[partition] + taken[partition];
+        for _ in 0..block.warps {
+            let emptiest = (0..PARTITIONS).min_by_key(|&partition| used(&taken, partition))?;
+            taken[emptiest] += block.registers_per_warp;
+        }
+        (0..PARTITIONS).all(|each| used(&taken, each) <= REGISTERS_PER_PARTITION).then_some(taken)
+    }
+}
+
+/// The SMs of a device, and the blocks on them.
+#[derive(Debug)]
+pub(crate) struct Placement<'a> {
+    profile: &'a Profile,
+    sms: Vec<Sm>,
+    gpcs: Vec<Range<usize>>,
+}
+
+impl<'a> Placement<'a> {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
+        let mut end = 0;
+        let gpcs = profile.gpcs.iter().map(|&sms| {
+            let start = end;
+            end += sms as usize;
+            start..end
+        });
+        Self { profile, gpcs: gpcs.collect(), sms: vec![Sm::default(); profile.sms() as usize] }
+    }
+
+    /// Places `count` clusters of `size` blocks: all of them, or none.
+    pub(crate) fn place(&mut self, block: &Footprint, size: u32, count: u64) -> Option<Vec<Lease>> {
+        let mut leases = Vec::new();
+        if (0..count).all(|_| self.place_cluster(block, size as usize, &mut leases)) {
+            return Some(leases);
+        }
+        leases.iter().for_each(|lease| self.release(lease));
+        None
+    }
+
+    pub(crate) fn release(&mut self, lease: &Lease) {
+        let sm = &mut self.sms[lease.sm];
+        sm.blocks -= 1;
+        sm.warps -= lease.footprint.warps;
+        sm.shared_bytes -= lease.footprint.shared_bytes;
+        sm.registers.iter_mut().zip(lease.registers).for_each(|(used, taken)| *used -= taken);
+    }
+
+    fn place_cluster(&mut self, block: &Footprint, size: usize, leases: &mut Vec<Lease>) -> bool {
+        if size == 1 {
+            return self.place_block(block, 0..self.sms.len()).map(|it| leases.push(it)).is_some();
+        }
+        let mut gpcs = self.gpcs.clone();
+        gpcs.sort_by_key(|gpc| self.sms[gpc.clone()].iter().map(|sm| sm.blocks).min());
+        gpcs.into_iter().any(|gpc| {
+            let before = leases.len();
+            leases.extend((0..size).map_while(|_| self.place_block(block, gpc.clone())));
+            let is_whole = leases.len() == before + size;
+            if !is_whole {
+                leases.drain(before..).for_each(|lease| self.release(&lease));
+            }
+            is_whole
+        })
+    }
+
+    /// Blocks spread out: each takes the emptiest SM that has room.
+    fn place_block(&mut self, block: &Footprint, among: Range<usize>) -> Option<Lease> {
+        let (index, registers) = among
+            .filter_map(|index| Some((index, self.sms[index].fit(self.profile, block)?)))
+            .min_by_key(|&(index, _)| self.sms[index].blocks)?;
+        let sm = &mut self.sms[index];
+        if sm.blocks == 0 {
+            sm.carveout = block.carveout;
+        }
+        sm.blocks += 1;
+        sm.warps += block.warps;
+        sm.shared_bytes += block.shared_bytes;
+        sm.registers.iter_mut().zip(registers).for_each(|(used, taken)| *used += taken);
+        Some(Lease { sm: index, footprint: *block, registers })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn per_sm(profile: &Profile, threads: u32, registers: u32, shared_bytes: u32) -> u32 {
+        Footprint::new(profile, threads, registers, shared_bytes, None).blocks_per_sm(profile)
+    }
+
+    #[test]
+    fn each_resource_can_be_the_limit() {
+        let (hopper, turing) = (Profile::hopper(), Profile::turing());
+        assert_eq!(per_sm(&hopper, 32, 32, 0), 32);
+        assert_eq!(per_sm(&hopper, 256, 32, 0), 8);
+        assert_eq!(per_sm(&hopper, 256, 33, 0), 6);
+        assert_eq!(per_sm(&hopper, 32, 168, 0), 12);
+        assert_eq!(per_sm(&hopper, 1024, 65, 0), 0);
+        assert_eq!(per_sm(&hopper, 32, 32, 113 << 10), 2);
+        assert_eq!(per_sm(&hopper, 32, 32, (113 << 10) + 1), 1);
+        assert_eq!(per_sm(&turing, 32, 32, 0), 16);
+        assert_eq!(per_sm(&turing, 32, 32, 21_761), 2);
+    }
+
+    #[test]
+    fn large_clusters_leave_sms_unused() {
+        let profile = Profile::hopper();
+        let whole_sm = Footprint::new(&profile, 32, 32, 200 << 10, None);
+        assert_eq!(
+            [1, 2, 4, 8].map(|size| size * whole_sm.clusters(&profile, size)),
+            [12, 12, 8, 8]
+        );
+    }
+
+    #[test]
+    fn small_blocks_shut_out_large_ones_unless_they_prefer_a_full_carveout() {
+        let profile = Profile::hopper();
+        let large = Footprint::new(&profile, 32, 32, 114 << 10, None);
+        for (preference, both_fit) in [(None, false), (Some(100), true)] {
+            let mut placement = Placement::new(&profile);
+            placement.place(&Footprint::new(&profile, 32, 32, 0, preference), 1, 12).unwrap();
+            assert_eq!(placement.place(&large, 1, 12).is_some(), both_fit);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn placement_agrees_with_the_queries(
+            profile in prop::sample::select(vec![Profile::hopper(), Profile::turing()]),
+            threads in 1..=1024_u32,
+            registers in 1..=255_u32,
+            shared_bytes in prop_oneof![0..4096_u32, 0..240_000_u32],
+            preference in prop::option::of(0..=100_u32),
+            size in 1..=8_u32,
+        ) {
+            let block = Footprint::new(&profile, threads, registers, shared_bytes, preference);
+            let capacity = block.clusters(&profile, size).into();
+            let mut placement = Placement::new(&profile);
+            prop_assert!(placement.place(&block, size, capacity + 1).is_none());
+            prop_assert!(placement.place(&block, size, capacity).is_some());
+        }
+
+        #[test]
+        fn launch_bounds_are_met(threads in 1..=512_u32, blocks in 1..=4_u32) {
+            let registers = max_registers(threads, blocks);
+            prop_assert!(per_sm(&Profile::hopper(), threads, registers, 0) >= blocks);
+            prop_assert!(max_threads(registers) >= threads);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Choosing between the GPU and the simulator.
+
+use std::sync::OnceLock;
+
+use gpu_sync::Gpu;
+
+use crate::environment::{self, Choice};
+use crate::{Error, Simulator};
+
+/// Opens the device that `GPU_SYNC_DEVICE` selects: `gpu` for the first GPU, or `sim` for a
+/// simulator. If it is unset, that is the GPU if there is one, and else the simulator.
+///
+/// Every call gives the same device. The simulator's profile is `GPU_SYNC_SIM_PROFILE`.
+///
+/// # Errors
+///
+/// Fails if a variable has an unknown value, if `gpu` is selected and there is none, or if there
+/// is a GPU and it cannot be opened.
+pub fn open() -> Result<Gpu, Error> {
+    match environment::choice()? {
+        Some(Choice::Gpu) => Ok(Gpu::open(0)?),
+        Some(Choice::Simulator) => open_simulator(),
+        None => match Gpu::open(0) {
+            Err(gpu_sync::Error::NoDevice { .. }) => open_simulator(),
+            opened => Ok(opened?),
+        },
+    }
+}
+
+fn open_simulator() -> Result<Gpu, Error> {
+    static SHARED: OnceLock<Simulator> = OnceLock::new();
+    let profile = environment::profile()?;
+    Ok(SHARED.get_or_init(|| Simulator::new(profile)).gpu()?)
+}

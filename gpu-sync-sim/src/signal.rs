@@ -1,0 +1,26 @@
+//! The one way in which work waits for other work.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+/// Something that happens once. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Signal(Arc<OnceLock<Instant>>);
+
+impl Signal {
+    pub(crate) fn fired() -> Self {
+        Self(Arc::new(Instant::now().into()))
+    }
+
+    pub(crate) fn fire(&self) {
+        self.0.get_or_init(Instant::now);
+    }
+
+    pub(crate) fn has_fired(&self) -> bool {
+        self.fired_at().is_some()
+    }
+
+    pub(crate) fn fired_at(&self) -> Option<Instant> {
+        self.0.get().copied()
+    }
+}

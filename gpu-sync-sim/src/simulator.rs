@@ -1,0 +1,182 @@
+//! A test's handle on one simulated device.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use gpu_sync::Gpu;
+use gpu_sync_sys::driver::{CUresult, Driver};
+
+use crate::device::{Device, Trigger};
+use crate::{Profile, driver, environment};
+
+/// A simulated device, with the controls that a real one lacks.
+///
+/// Like a real device it lasts as long as the process, but it holds a thread only while it works.
+/// Failures are given as the numbers of CUDA's result codes, such as 2 for "out of memory".
+#[derive(Clone, Copy)]
+pub struct Simulator {
+    device: &'static Device,
+}
+
+impl Simulator {
+    /// Makes a new device, which shares nothing with any other. Its seed is `GPU_SYNC_SEED`, or
+    /// else one drawn for this process.
+    #[must_use]
+    pub fn new(profile: Profile) -> Self {
+        Self::with_seed(profile, environment::seed())
+    }
+
+    /// Makes a new device whose schedule follows `seed`.
+    #[must_use]
+    pub fn with_seed(profile: Profile, seed: u64) -> Self {
+        Self { device: Device::create(profile, seed) }
+    }
+
+    /// The simulator behind `gpu`, or `None` if that is a real one.
+    #[must_use]
+    pub fn of(gpu: Gpu) -> Option<Self> {
+        let device = Device::get(gpu.ordinal()).filter(|_| gpu.is_simulated())?;
+        Some(Self { device })
+    }
+
+    /// Opens the device. Every call gives the same [`Gpu`].
+    ///
+    /// # Errors
+    ///
+    /// Fails only if a call was made to fail, or the context is poisoned.
+    pub fn gpu(&self) -> gpu_sync::Result<Gpu> {
+        // SAFETY: it behaves as `cuGetProcAddress` does, and returns this program's functions.
+        unsafe { Gpu::open_stand_in(driver::get_proc_address, self.device.ordinal) }
+    }
+
+    /// The seed from which the order and the length of the blocks' turns are drawn.
+    #[must_use]
+    pub fn seed(&self) -> u64 {
+        self.device.seed
+    }
+
+    /// The function table that serves every simulator, for raw driver calls.
+    #[must_use]
+    pub fn driver() -> &'static Driver {
+        static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
+            // SAFETY: it behaves as `cuGetProcAddress` does, and returns this program's functions.
+            unsafe { Driver::from_get_proc_address(driver::get_proc_address) }
+        });
+        &DRIVER
+    }
+
+    /// This device's number in [`driver`](Self::driver).
+    #[must_use]
+    pub fn ordinal(&self) -> u32 {
+        self.device.ordinal
+    }
+
+    /// Makes the next call of `function`, such as `"cuLaunchKernelEx"`, fail with `code`.
+    pub fn fail_call(&self, function: &str, code: u32) {
+        let planned = (Trigger::Name(function.to_owned()), CUresult(code));
+        self.device.state.lock().ledger.planned_failures.push(planned);
+    }
+
+    /// Lets `n` more calls through, and makes the one after them fail with `code`.
+    pub fn fail_nth_call(&self, n: u64, code: u32) {
+        let ledger = &mut self.device.state.lock().ledger;
+        let number = ledger.total_calls.saturating_add(n).saturating_add(1);
+        ledger.planned_failures.push((Trigger::Number(number), CUresult(code)));
+    }
+
+    /// Kills the context, as a fault in a kernel does. Kernels stop where they are, queued work
+    /// never happens, and every later call that needs the context fails with `code`.
+    pub fn poison(&self, code: u32) {
+        self.device.poison(CUresult(code));
+    }
+
+    /// Sets the registers of each thread of the kernel declared as `kernel`, in modules loaded
+    /// from now on. Otherwise a kernel has 32, or, if its launch bounds ask for a number of blocks,
+    /// as many as that leaves.
+    pub fn set_registers(&self, kernel: &str, registers: u8) {
+        let overrides = &mut self.device.state.lock().overrides;
+        overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
+    }
+
+    /// Sets the stack size that the kernel declared as `kernel` reports, in modules loaded from
+    /// now on. Otherwise it reports none.
+    pub fn set_local_bytes(&self, kernel: &str, bytes: u32) {
+        let overrides = &mut self.device.state.lock().overrides;
+        overrides.entry(kernel.to_owned()).or_default().local_bytes = bytes;
+    }
+
+    /// How often `function`, such as `"cuLaunchKernelEx"`, has been called on this device.
+    #[must_use]
+    pub fn calls(&self, function: &str) -> u64 {
+        self.device.state.lock().ledger.calls.get(function).copied().unwrap_or(0)
+    }
+
+    /// How many driver calls have been made on this device. Those that concern no device, and
+    /// `cuCtxGetCurrent`, are not counted and cannot be made to fail.
+    #[must_use]
+    pub fn total_calls(&self) -> u64 {
+        self.device.state.lock().ledger.total_calls
+    }
+
+    /// The calls that have had to wait for a kernel without being asked to, in order. Beside a
+    /// kernel that waits for the host, each would be a deadlock. A call is listed once it blocks.
+    #[must_use]
+    pub fn stalled_calls(&self) -> Vec<&'static str> {
+        self.device.state.lock().ledger.stalled_calls.clone()
+    }
+
+    /// The explanations of faults and refusals so far. Each was also written to standard error.
+    #[must_use]
+    pub fn diagnostics(&self) -> Vec<String> {
+        self.device.state.lock().ledger.diagnostics.clone()
+    }
+
+    /// What has been created and not yet destroyed.
+    #[must_use]
+    pub fn live_objects(&self) -> LiveObjects {
+        let state = self.device.state.lock();
+        LiveObjects {
+            streams: state.created_streams(),
+            events: state.events.len(),
+            modules: state.modules.len(),
+            pools: state.pools.len(),
+            graphs: state.graphs.len(),
+            device_allocations: state.memory.device.allocations,
+            device_bytes: state.memory.device.bytes,
+            pinned_allocations: state.memory.pinned.allocations,
+            pinned_bytes: state.memory.pinned.bytes,
+        }
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Device { ordinal, profile, seed, .. } = self.device;
+        let mut debug = formatter.debug_struct("Simulator");
+        debug.field("ordinal", ordinal).field("profile", &profile.name).field("seed", seed).finish()
+    }
+}
+
+/// Counts of a device's objects. Memory stops counting once its free is queued.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LiveObjects {
+    /// Streams, apart from the default one.
+    pub streams: usize,
+    /// Events.
+    pub events: usize,
+    /// Loaded modules.
+    pub modules: usize,
+    /// Memory pools.
+    pub pools: usize,
+    /// Captured graphs.
+    pub graphs: usize,
+    /// Allocations from any pool.
+    pub device_allocations: usize,
+    /// Their total size.
+    pub device_bytes: usize,
+    /// Allocations of pinned host memory.
+    pub pinned_allocations: usize,
+    /// Their total size.
+    pub pinned_bytes: usize,
+}
