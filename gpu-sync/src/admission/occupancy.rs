@@ -1,0 +1,118 @@
+//! How many blocks one SM holds.
+
+use super::Limits;
+use crate::error::Resource;
+
+const WARP: u32 = 32;
+/// An SM's registers are split evenly between this many warp schedulers.
+const SCHEDULERS: u32 = 4;
+/// A warp's registers are allocated in multiples of this.
+const REGISTER_UNIT: u32 = 256;
+/// The sizes, in KiB, that an SM can give to shared memory, as far as it has that much.
+const CARVE_OUTS: [u32; 9] = [8, 16, 32, 64, 100, 132, 164, 196, 228];
+
+/// What one block takes from an SM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    /// At least 1.
+    pub(crate) threads: u32,
+    pub(crate) registers_per_thread: u32,
+    /// Static and dynamic, in bytes.
+    pub(crate) shared_memory: u32,
+    /// The percentage of the SM's shared memory that the launch prefers to keep from its L1 cache.
+    pub(crate) carve_out: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Occupancy {
+    pub(crate) blocks: u32,
+    pub(crate) limit: Resource,
+}
+
+impl Block {
+    pub(crate) fn occupancy(self, limits: &Limits) -> Occupancy {
+        let warps = self.threads.div_ceil(WARP);
+        let warp_registers = (self.registers_per_thread * WARP).next_multiple_of(REGISTER_UNIT);
+        let warps_by_registers = (limits.registers_per_sm / SCHEDULERS)
+            .checked_div(warp_registers)
+            .map_or(u32::MAX, |warps| warps * SCHEDULERS);
+        let allocated = self.allocated_shared_memory(limits);
+        let by_shared_memory = self.available_shared_memory(limits).checked_div(allocated);
+
+        // Of equal bounds the first is named, since lifting a later one alone would not help.
+        let mut least = Occupancy { blocks: limits.blocks_per_sm, limit: Resource::BlockSlots };
+        for (blocks, limit) in [
+            (limits.threads_per_sm / WARP / warps, Resource::Threads),
+            (warps_by_registers / warps, Resource::Registers),
+            (by_shared_memory.unwrap_or(u32::MAX), Resource::SharedMemory),
+        ] {
+            if blocks < least.blocks {
+                least = Occupancy { blocks, limit };
+            }
+        }
+        least
+    }
+
+    /// The same block with the least shared memory at which no SM can hold two.
+    pub(crate) fn padded_to_own_an_sm(self, limits: &Limits) -> Self {
+        // A carve-out is only a preference, so it cannot be what keeps a second block out.
+        if (Self { carve_out: None, ..self }).occupancy(limits).blocks <= 1 {
+            return self;
+        }
+        let over_half = (limits.shared_memory_per_sm / 2 + 1).next_multiple_of(unit(limits));
+        Self { shared_memory: over_half - limits.reserved_shared_memory_per_block, ..self }
+    }
+
+    /// How much of `resource` the block uses, if that is for its author to choose.
+    pub(super) fn usage(mut self, resource: Resource) -> Option<u32> {
+        self.usage_mut(resource).copied()
+    }
+
+    /// The most of `resource` that the block could use and still be `wanted` to an SM.
+    pub(super) fn most_affordable(
+        self,
+        limits: &Limits,
+        resource: Resource,
+        wanted: u32,
+    ) -> Option<u32> {
+        let step = if resource == Resource::SharedMemory { unit(limits) } else { 1 };
+        (1..=self.usage(resource)? / step)
+            .rev()
+            .map(|steps| steps * step)
+            .find(|&usage| self.using(resource, usage).occupancy(limits).blocks >= wanted)
+    }
+
+    pub(super) fn using(mut self, resource: Resource, usage: u32) -> Self {
+        if let Some(field) = self.usage_mut(resource) {
+            *field = usage;
+        }
+        self
+    }
+
+    fn usage_mut(&mut self, resource: Resource) -> Option<&mut u32> {
+        match resource {
+            Resource::Threads => Some(&mut self.threads),
+            Resource::Registers => Some(&mut self.registers_per_thread),
+            Resource::SharedMemory => Some(&mut self.shared_memory),
+            _ => None,
+        }
+    }
+
+    fn allocated_shared_memory(self, limits: &Limits) -> u32 {
+        (self.shared_memory + limits.reserved_shared_memory_per_block)
+            .next_multiple_of(unit(limits))
+    }
+
+    /// The driver rounds a carve-out up to a size that the SM has and that holds one block.
+    fn available_shared_memory(self, limits: &Limits) -> u32 {
+        let all = limits.shared_memory_per_sm;
+        let Some(percent) = self.carve_out else { return all };
+        let least = (all * u32::from(percent) / 100).max(self.allocated_shared_memory(limits));
+        CARVE_OUTS.iter().map(|kib| kib << 10).find(|&size| size >= least).unwrap_or(all).min(all)
+    }
+}
+
+/// Shared memory is allocated in multiples of this.
+fn unit(limits: &Limits) -> u32 {
+    if limits.compute_capability.0 >= 8 { 128 } else { 256 }
+}

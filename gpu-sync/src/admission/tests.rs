@@ -1,0 +1,181 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const KIB: u32 = 1024;
+
+fn hopper() -> Limits {
+    Limits {
+        compute_capability: (9, 0),
+        sms: 132,
+        memory: 1 << 30,
+        grid_shape: [i32::MAX as u32, 65535, 65535].into(),
+        block_shape: [1024, 1024, 64].into(),
+        threads_per_block: 1024,
+        threads_per_sm: 2048,
+        blocks_per_sm: 32,
+        registers_per_sm: 65536,
+        shared_memory_per_sm: 228 * KIB,
+        shared_memory_per_block: 227 * KIB,
+        reserved_shared_memory_per_block: KIB,
+        priority_levels: 6,
+        sync_domains: 4,
+        access_window: 1 << 27,
+        persisting_cache: 1 << 25,
+        has_clusters: true,
+        has_dependent_launch: true,
+        has_host_atomics: false,
+    }
+}
+
+fn ada() -> Limits {
+    Limits {
+        compute_capability: (8, 9),
+        sms: 128,
+        threads_per_sm: 1536,
+        blocks_per_sm: 24,
+        shared_memory_per_sm: 100 * KIB,
+        shared_memory_per_block: 99 * KIB,
+        ..hopper()
+    }
+}
+
+fn turing() -> Limits {
+    Limits {
+        compute_capability: (7, 5),
+        sms: 40,
+        threads_per_sm: 1024,
+        blocks_per_sm: 16,
+        shared_memory_per_sm: 64 * KIB,
+        shared_memory_per_block: 64 * KIB,
+        reserved_shared_memory_per_block: 0,
+        ..hopper()
+    }
+}
+
+fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
+    Block { threads, registers_per_thread, shared_memory, carve_out: None }
+}
+
+fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
+    prop_oneof![Just(hopper()), Just(ada()), Just(turing())].prop_flat_map(|limits| {
+        let shared = prop_oneof![0..=4 * KIB, 0..=limits.shared_memory_per_block];
+        let block = (1..=1024u32, 0..=255u32, shared, prop::option::of(0..=100u8)).prop_map(
+            |(threads, registers, shared, carve_out)| Block {
+                carve_out,
+                ..block(threads, registers, shared)
+            },
+        );
+        (Just(limits), block)
+    })
+}
+
+#[test]
+fn each_resource_can_be_the_limit() {
+    for (block, blocks, limit) in [
+        (block(32, 16, 0), 32, Resource::BlockSlots),
+        (block(256, 32, 0), 8, Resource::Threads),
+        (block(256, 33, 0), 6, Resource::Registers),
+        (block(96, 168, 0), 4, Resource::Registers),
+        (block(256, 32, 113 * KIB), 2, Resource::SharedMemory),
+        (block(256, 32, 113 * KIB + 1), 1, Resource::SharedMemory),
+        (Block { carve_out: Some(25), ..block(64, 32, 15 * KIB) }, 4, Resource::SharedMemory),
+    ] {
+        assert_eq!(block.occupancy(&hopper()), Occupancy { blocks, limit }, "{block:?}");
+    }
+}
+
+#[test]
+fn a_refusal_gives_both_numbers_and_two_remedies() {
+    let limits = hopper();
+    let refusal = Capacity::new(&limits, block(256, 32, 118 * KIB)).admit("stencil", 200);
+    assert_eq!(
+        refusal.unwrap_err().to_string(),
+        "`stencil` needs 200 resident blocks, but 132 fit (132 SMs × 1; shared memory allows \
+         1 block of 118 KiB an SM). Launch at most 132 blocks, or use at most 113 KiB a block"
+    );
+}
+
+#[test]
+fn shapes_are_checked_along_each_axis_and_in_total() {
+    let limits = hopper();
+    let threads = |shape: [u32; 3], most| check_threads(&limits, shape.into(), most);
+    assert_eq!(threads([8, 2, 64], 1024), Ok(1024));
+    assert!(threads([1, 1, 65], 1024).unwrap_err().ends_with("the most along z is 64"));
+    assert!(threads([4, 0, 1], 1024).unwrap_err().ends_with("is empty"));
+    assert!(threads([33, 32, 1], 1024).unwrap_err().ends_with("the device allows 1024"));
+    assert!(threads([257, 1, 1], 256).unwrap_err().ends_with("launch bounds allow 256"));
+    assert!(check_grid(&limits, [6, 3].into(), [2, 2].into()).unwrap_err().contains("divide"));
+    assert!(check_cluster(&limits, [4, 5].into()).unwrap_err().contains("20 blocks"));
+    assert!(check_shared_memory(&limits, 1, usize::MAX).unwrap_err().contains("227 KiB"));
+}
+
+proptest! {
+    #[test]
+    fn resident_blocks_never_take_more_than_an_sm_has((limits, block) in any_launch()) {
+        let blocks = block.occupancy(&limits).blocks;
+        let threads = blocks * block.threads.next_multiple_of(32);
+        let shared = block.shared_memory + limits.reserved_shared_memory_per_block;
+        prop_assert!(blocks <= limits.blocks_per_sm);
+        prop_assert!(threads <= limits.threads_per_sm);
+        prop_assert!(threads * block.registers_per_thread <= limits.registers_per_sm);
+        prop_assert!(blocks * shared <= limits.shared_memory_per_sm);
+    }
+
+    #[test]
+    fn using_less_never_lowers_occupancy((limits, block) in any_launch(), keep in 0.0..1.0f64) {
+        // Under a carve-out a larger block can move the SM to a larger size.
+        let block = Block { carve_out: None, ..block };
+        for resource in [Resource::Threads, Resource::Registers, Resource::SharedMemory] {
+            let less = (f64::from(block.usage(resource).unwrap()) * keep).ceil() as u32;
+            let smaller = block.using(resource, less.max(u32::from(resource == Resource::Threads)));
+            prop_assert!(smaller.occupancy(&limits).blocks >= block.occupancy(&limits).blocks);
+        }
+    }
+
+    #[test]
+    fn padding_leaves_room_for_exactly_one_block((limits, block) in any_launch()) {
+        prop_assume!(block.occupancy(&limits).blocks > 0);
+        let padded = block.padded_to_own_an_sm(&limits);
+        prop_assert!((block.shared_memory..=limits.shared_memory_per_block)
+            .contains(&padded.shared_memory));
+        for carve_out in [block.carve_out, None] {
+            prop_assert_eq!(Block { carve_out, ..padded }.occupancy(&limits).blocks, 1);
+        }
+    }
+
+    #[test]
+    fn the_capacity_is_admitted_and_one_more_is_not(
+        (limits, block) in any_launch(),
+        driver_occupancy in 0..40u32,
+        cluster_blocks in 1..=16u32,
+        clusters in 0..5000u32,
+        most in 0..9000u32,
+    ) {
+        let capacity = Capacity::new(&limits, block)
+            .within_driver_occupancy(driver_occupancy)
+            .within_clusters(cluster_blocks, clusters)
+            .at_most(most, Resource::GridCounter);
+        let blocks = capacity.blocks();
+        prop_assert_eq!(blocks % cluster_blocks, 0);
+        prop_assert!(blocks <= most && blocks <= clusters * cluster_blocks);
+        prop_assert!(blocks <= driver_occupancy * limits.sms);
+        prop_assert!(capacity.admit("k", blocks.into()).is_ok());
+        let refusal = capacity.admit("k", u64::from(blocks) + 1).unwrap_err();
+        prop_assert_eq!(refusal.capacity(), blocks);
+    }
+
+    #[test]
+    fn the_remedy_of_a_refusal_makes_the_grid_fit(
+        (limits, block) in any_launch(),
+        needed in prop_oneof![1..2000u64, any::<u64>()],
+    ) {
+        if let Err(refusal) = Capacity::new(&limits, block).admit("k", needed) {
+            prop_assert!(refusal.needed() > refusal.capacity().into());
+            if let Some(usage) = refusal.affordable {
+                let mended = Capacity::new(&limits, block.using(refusal.limit(), usage));
+                prop_assert!(mended.admit("k", needed).is_ok());
+            }
+        }
+    }
+}

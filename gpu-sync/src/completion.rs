@@ -1,0 +1,201 @@
+//! Waiting on the host for queued work.
+
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use crate::error::{Error, Progress, Result};
+use crate::stream::{Point, Stream, Timeline};
+use crate::watch::ReportStage;
+
+/// How often to ask the driver about a kernel that tells the host itself when it ends. The
+/// question still matters: it is how a dead context is noticed.
+const QUERY_INTERVAL: Duration = Duration::from_micros(100);
+/// How long to wait for the rest of a report whose kernel neither ends nor completes it.
+const REPORT_GRACE: Duration = Duration::from_secs(1);
+
+/// Queued work, and all that is ahead of it on its stream.
+///
+/// It borrows nothing, and may be dropped: the work goes on, and if it fails, so does whatever
+/// follows it.
+///
+/// Queueing work records no event, so waiting for work that is not the last on its stream may
+/// also wait for some that follows it, though never for a kernel that takes a `Watch`. Call
+/// [`Stream::record`] to mark an exact place.
+#[derive(Clone, Debug)]
+pub struct Completion {
+    point: Point,
+    kernel: Option<&'static str>,
+    /// It is a kernel that tells the host when it starts and ends.
+    is_announced: bool,
+}
+
+impl From<Point> for Completion {
+    fn from(point: Point) -> Self {
+        Self { point, kernel: None, is_announced: false }
+    }
+}
+
+impl Completion {
+    #[inline]
+    pub(crate) fn of_launch(point: Point, kernel: &'static str, is_announced: bool) -> Self {
+        Self { point, kernel: Some(kernel), is_announced }
+    }
+
+    /// Waits until the work has ended. It spins briefly, then sleeps between looks.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Stalled`], [`Error::BadIndex`] or [`Error::Cancelled`] if this work failed, or
+    ///   work ahead of it, or work whose output it uses.
+    /// - [`Error::ContextLost`] if a kernel faulted.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_for(Duration::MAX)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::TimedOut`], which says how far the work has got.
+    pub fn wait_for(&self, limit: Duration) -> Result<()> {
+        let Point { ref epoch, sequence } = self.point;
+        let timeline = &*epoch.timeline;
+        let start = Instant::now();
+        let mut next_query = if self.is_announced { QUERY_INTERVAL } else { Duration::ZERO };
+        let mut report_begun = None;
+        while !timeline.has_ended(sequence) {
+            let waited = start.elapsed();
+            let is_reported = timeline.watch.report_through(sequence).is_some_and(|stage| {
+                stage == ReportStage::Complete
+                    || waited - *report_begun.get_or_insert(waited) >= REPORT_GRACE
+            });
+            if is_reported {
+                epoch.known_outcome(sequence)?;
+            }
+            if waited >= next_query.min(limit) {
+                if poll(timeline, sequence)? {
+                    break;
+                }
+                if self.is_announced {
+                    next_query = waited + QUERY_INTERVAL;
+                }
+            }
+            if waited >= limit {
+                let progress = self.progress()?;
+                return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
+            }
+            pause(waited, limit - waited);
+        }
+        epoch.outcome(sequence)
+    }
+
+    /// Whether the work has ended. It fails as [`wait`](Self::wait) does.
+    #[doc(alias("cuStreamQuery", "cuEventQuery"))]
+    pub fn is_done(&self) -> Result<bool> {
+        match self.wait_for(Duration::ZERO) {
+            Err(Error::TimedOut { .. }) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
+    /// Their kernels still run, but each wait in them returns false. Work already seen to have
+    /// ended is left as it is.
+    ///
+    /// This is one store to memory, so it works even while the driver is blocked.
+    pub fn cancel(&self) {
+        self.point.epoch.cancel_from(self.point.sequence);
+    }
+
+    fn progress(&self) -> Result<Progress> {
+        let Point { ref epoch, sequence } = self.point;
+        if !self.is_announced {
+            return Ok(Progress::Unknown);
+        }
+        let is_unblocked = epoch.is_unblocked(&epoch.timeline.gpu.enter()?, sequence)?;
+        Ok(match (epoch.timeline.watch.started() >= sequence, is_unblocked) {
+            (true, _) => Progress::Running,
+            (false, true) => Progress::NeverStarted,
+            (false, false) => Progress::Queued,
+        })
+    }
+}
+
+impl Stream {
+    /// All the work queued so far.
+    pub fn completion(&self) -> Completion {
+        self.tail().into()
+    }
+
+    /// Waits for all the work queued so far, and fails as [`Completion::wait`] does.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.completion().wait()?;
+        self.gpu().collect()
+    }
+
+    /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
+    /// themselves; it is for work that shares none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`] if `other` is on another device.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn after(&self, other: &Completion) -> Result<()> {
+        let Point { ref epoch, sequence } = other.point;
+        self.gpu().check_owns("work to wait for", epoch.timeline.gpu)?;
+        if std::ptr::eq(&*epoch.timeline, &**self.timeline()) {
+            return Ok(());
+        }
+        self.begin()?.follow(epoch, sequence, sequence)
+    }
+
+    /// Waits for the queued work to end, and returns its failure, if any. After that the stream
+    /// and its plans work again.
+    ///
+    /// A stall, a bad index or a cancel is *sticky*, so that half-written output never passes for
+    /// a result: until this call, all later work on the stream fails too, and so does work on
+    /// other streams that uses what it wrote. Each of those streams is acknowledged by itself.
+    /// Buffers keep whatever the failed work left in them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ContextLost`], from which nothing recovers.
+    pub fn acknowledge(&self) -> Result<Option<Error>> {
+        let drain = |sequence| wait_until_ended(self.timeline(), sequence);
+        // The long wait comes first, while other threads can still queue work.
+        drain(self.timeline().submitted())?;
+        self.restart(drain)
+    }
+}
+
+/// Waits for work to end, whether or not it fails.
+pub(crate) fn wait_until_ended(timeline: &Timeline, sequence: u64) -> Result<()> {
+    wait_until(|| Ok(timeline.has_ended(sequence) || poll(timeline, sequence)?))
+}
+
+pub(crate) fn wait_until(mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !is_ready()? {
+        pause(start.elapsed(), Duration::MAX);
+    }
+    Ok(())
+}
+
+fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {
+    timeline.poll(&timeline.gpu.enter()?, sequence)
+}
+
+/// Adds no latency to a short wait, and at most a thirtieth to a long one.
+fn pause(waited: Duration, most: Duration) {
+    const SPIN: Duration = Duration::from_micros(50);
+    const YIELD: Duration = Duration::from_millis(2);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    if waited < SPIN {
+        hint::spin_loop();
+    } else if waited < YIELD {
+        thread::yield_now();
+    } else {
+        thread::sleep((waited / 32).min(LONGEST_SLEEP).min(most));
+    }
+}

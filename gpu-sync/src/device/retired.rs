@@ -1,0 +1,65 @@
+//! What has been dropped but may still be in use. `Drop` only adds to this queue.
+
+use std::time::Instant;
+use std::{fmt, mem};
+
+use crate::driver::Current;
+use crate::error::Result;
+use crate::sync::Mutex;
+
+pub(crate) trait Retired: Send + fmt::Debug {
+    /// Whether it may be dropped now. It must not block, or make a call that can stall.
+    fn release(&mut self, current: &Current<'_>) -> Result<bool>;
+}
+
+/// Items still in use are looked at again only after this many times the cost of the last look,
+/// so that a long backlog does not make every allocation slow.
+const REST_FACTOR: u32 = 10;
+
+#[derive(Debug, Default)]
+pub(super) struct RetiredQueue {
+    fresh: Mutex<Vec<Box<dyn Retired>>>,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Debug, Default)]
+struct Backlog {
+    items: Vec<Box<dyn Retired>>,
+    rests_until: Option<Instant>,
+}
+
+impl RetiredQueue {
+    pub(super) fn push(&self, item: Box<dyn Retired>) {
+        self.fresh.lock().push(item);
+    }
+
+    /// Releases what is no longer in use. An item whose release fails stays queued.
+    pub(super) fn collect(&self, current: &Current<'_>, is_thorough: bool) -> Result<()> {
+        let mut backlog = self.backlog.lock();
+        let mut result = Ok(());
+        let mut is_kept = |item: &mut Box<dyn Retired>| match item.release(current) {
+            Ok(released) => !released,
+            Err(error) => {
+                result = Err(error);
+                true
+            }
+        };
+
+        if !backlog.items.is_empty() {
+            let start = Instant::now();
+            if is_thorough || backlog.rests_until.is_none_or(|until| start >= until) {
+                backlog.items.retain_mut(&mut is_kept);
+                backlog.rests_until = Some(start + start.elapsed() * (REST_FACTOR + 1));
+            }
+        }
+        // Dropping one item may retire others.
+        loop {
+            let mut fresh = mem::take(&mut *self.fresh.lock());
+            if fresh.is_empty() {
+                return result;
+            }
+            fresh.retain_mut(&mut is_kept);
+            backlog.items.append(&mut fresh);
+        }
+    }
+}

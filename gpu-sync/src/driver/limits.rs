@@ -1,0 +1,112 @@
+//! Asking a device what it is.
+
+use std::ffi::CStr;
+
+use gpu_sync_sys::driver::CUdevice_attribute as Key;
+
+use super::Current;
+use crate::admission::Limits;
+use crate::error::{Error, Result};
+
+const OLDEST_DEVICE: (u32, u32) = (7, 5);
+
+impl Current<'_> {
+    pub(crate) fn device_name(&self) -> Result<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: the buffer has one byte more than the driver is told, so it stays terminated.
+        unsafe {
+            call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.context.device))
+        }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
+    }
+
+    /// Refuses a device that lacks anything that the library is built on.
+    pub(crate) fn check_supported(&self) -> Result<()> {
+        let unsupported = |reason| Err(Error::Unsupported { feature: "this GPU", reason });
+        let capability @ (major, minor) = self.compute_capability()?;
+        if capability < OLDEST_DEVICE {
+            return unsupported(format!("its compute capability is {major}.{minor}, below 7.5"));
+        }
+        for (key, feature) in [
+            (Key::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, "unified addressing"),
+            (Key::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, "mapped host memory"),
+            (Key::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "stream-ordered allocation"),
+            (Key::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, "cooperative launch"),
+        ] {
+            if self.attribute(key)? == 0 {
+                return unsupported(format!("it lacks {feature}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn limits(&self) -> Result<Limits> {
+        let get = |key| self.attribute(key);
+        let shape = |[x, y, z]: [Key; 3]| Ok::<_, Error>([get(x)?, get(y)?, get(z)?].into());
+        let compute_capability = self.compute_capability()?;
+        Ok(Limits {
+            compute_capability,
+            sms: get(Key::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            memory: self.total_memory()?,
+            grid_shape: shape([
+                Key::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+                Key::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+                Key::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+            ])?,
+            block_shape: shape([
+                Key::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+                Key::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+                Key::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+            ])?,
+            threads_per_block: get(Key::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            threads_per_sm: get(Key::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            blocks_per_sm: get(Key::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+            registers_per_sm: get(Key::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+            shared_memory_per_sm: get(
+                Key::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            )?,
+            shared_memory_per_block: get(
+                Key::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )?,
+            reserved_shared_memory_per_block: get(
+                Key::CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK,
+            )?,
+            priority_levels: self.priority_levels()?,
+            sync_domains: get(Key::CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT)?.max(1),
+            access_window: get(Key::CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE)? as usize,
+            persisting_cache: get(Key::CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE)? as usize,
+            has_clusters: get(Key::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
+            has_dependent_launch: compute_capability >= (9, 0),
+            has_host_atomics: get(Key::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED)? != 0,
+        })
+    }
+
+    fn compute_capability(&self) -> Result<(u32, u32)> {
+        Ok((
+            self.attribute(Key::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            self.attribute(Key::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ))
+    }
+
+    fn attribute(&self, key: Key) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: `value` is writable.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, key, self.context.device)) }?;
+        Ok(value.try_into().unwrap_or(0))
+    }
+
+    fn total_memory(&self) -> Result<usize> {
+        let mut bytes = 0;
+        // SAFETY: `bytes` is writable.
+        unsafe { call!(self, cuDeviceTotalMem(&mut bytes, self.context.device)) }?;
+        Ok(bytes)
+    }
+
+    /// The driver's priorities run down from the default, 0.
+    fn priority_levels(&self) -> Result<u32> {
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: both are writable.
+        unsafe { call!(self, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        Ok(greatest.unsigned_abs() + 1)
+    }
+}

@@ -1,0 +1,172 @@
+//! Allocation, copies and fills.
+
+use std::ptr::{self, NonNull};
+
+use gpu_sync_sys::driver::{
+    CU_MEMHOSTALLOC_DEVICEMAP, CUmemAllocationType, CUmemLocation, CUmemLocationType,
+    CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool, CUresult,
+};
+
+use super::{Current, RawStream, is};
+use crate::error::{Error, Result};
+
+/// An address that the device can use. Pinned memory has the same one on the host.
+pub(crate) type Address = u64;
+
+#[derive(Debug)]
+pub(crate) struct RawPool(CUmemoryPool);
+
+// SAFETY: the driver locks a pool for each call on it, from whichever thread.
+unsafe impl Send for RawPool {}
+// SAFETY: as above.
+unsafe impl Sync for RawPool {}
+
+/// What the driver can fill memory with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    Byte(u8),
+    Half(u16),
+    Word(u32),
+}
+
+fn name_exhaustion(error: Error, memory: &'static str, bytes: usize) -> Error {
+    match is(&error, CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
+        true => Error::OutOfMemory { memory, bytes: bytes as u64 },
+        false => error,
+    }
+}
+
+impl Current<'_> {
+    /// Makes a pool of our own, so that these settings touch nobody else's.
+    pub(crate) fn create_pool(&self) -> Result<RawPool> {
+        let properties = CUmemPoolProps_v1 {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: CUmemLocation {
+                type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: self.context.device,
+            },
+            ..Default::default()
+        };
+        let mut pool = ptr::null_mut();
+        // SAFETY: `pool` is writable.
+        unsafe { call!(self, cuMemPoolCreate(&mut pool, &properties)) }?;
+        let pool = RawPool(pool);
+        match self.configure(&pool) {
+            Ok(()) => Ok(pool),
+            Err(error) => self.destroy_pool(pool).and(Err(error)),
+        }
+    }
+
+    fn configure(&self, pool: &RawPool) -> Result<()> {
+        // To reuse memory, the driver may otherwise make one stream wait for another's waiter.
+        let key = CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
+        // SAFETY: this attribute is an `int`.
+        unsafe {
+            call!(self, cuMemPoolSetAttribute(pool.0, key, ptr::from_mut(&mut 0i32).cast()))
+        }?;
+        // It would also give memory back at any synchronisation, when that may not be safe.
+        let (key, mut never) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        // SAFETY: this attribute is a `cuuint64_t`.
+        unsafe { call!(self, cuMemPoolSetAttribute(pool.0, key, (&raw mut never).cast())) }
+    }
+
+    pub(crate) fn destroy_pool(&self, pool: RawPool) -> Result<()> {
+        // SAFETY: the handle is valid, and this was the only copy.
+        unsafe { call!(self, cuMemPoolDestroy(pool.0)) }
+    }
+
+    /// The bytes that the pool holds, in use or not.
+    pub(crate) fn pool_size(&self, pool: &RawPool) -> Result<u64> {
+        let (key, mut bytes) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0u64);
+        // SAFETY: this attribute is a `cuuint64_t`.
+        unsafe { call!(self, cuMemPoolGetAttribute(pool.0, key, (&raw mut bytes).cast())) }?;
+        Ok(bytes)
+    }
+
+    /// Gives the pool's unused memory back. May stall beside a waiting kernel.
+    pub(crate) fn trim(&self, pool: &RawPool) -> Result<()> {
+        // SAFETY: the handle is valid.
+        unsafe { call!(self, cuMemPoolTrimTo(pool.0, 0)) }
+    }
+
+    /// The memory exists once `stream` reaches this point.
+    pub(crate) fn allocate(
+        &self,
+        pool: &RawPool,
+        bytes: usize,
+        stream: &RawStream,
+    ) -> Result<Address> {
+        let mut address = 0;
+        // SAFETY: the handles are valid, and `address` is writable.
+        unsafe { call!(self, cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, stream.0)) }
+            .map_err(|error| name_exhaustion(error, "device", bytes))?;
+        Ok(address)
+    }
+
+    /// # Safety
+    ///
+    /// `address` came from [`allocate`](Self::allocate). That call and every use have ended, or
+    /// are ahead in `stream`.
+    pub(crate) unsafe fn free(&self, address: Address, stream: &RawStream) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuMemFreeAsync(address, stream.0)) }
+    }
+
+    /// The memory is aligned to at least 256 bytes, and not initialised.
+    pub(crate) fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let mut memory = ptr::null_mut();
+        // SAFETY: `memory` is writable.
+        unsafe { call!(self, cuMemHostAlloc(&mut memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP)) }
+            .map_err(|error| name_exhaustion(error, "pinned", bytes))?;
+        NonNull::new(memory.cast())
+            .ok_or(Error::OutOfMemory { memory: "pinned", bytes: bytes as u64 })
+    }
+
+    /// May stall beside a waiting kernel.
+    ///
+    /// # Safety
+    ///
+    /// `memory` came from [`allocate_pinned`](Self::allocate_pinned), and nothing uses it.
+    pub(crate) unsafe fn free_pinned(&self, memory: NonNull<u8>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuMemFreeHost(memory.as_ptr().cast())) }
+    }
+
+    /// Blocks until the stream is idle if both ranges are in host memory.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges are device or pinned memory, and stay allocated until the copy has ended. No
+    /// Rust reference covers the target meanwhile.
+    pub(crate) unsafe fn copy(
+        &self,
+        source: Address,
+        target: Address,
+        bytes: usize,
+        stream: &RawStream,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuMemcpyAsync(target, source, bytes, stream.0)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for the target of [`copy`](Self::copy). The range is aligned for the pattern.
+    pub(crate) unsafe fn fill(
+        &self,
+        target: Address,
+        bytes: usize,
+        pattern: Pattern,
+        stream: &RawStream,
+    ) -> Result<()> {
+        let stream = stream.0;
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match pattern {
+                Pattern::Byte(x) => call!(self, cuMemsetD8Async(target, x, bytes, stream)),
+                Pattern::Half(x) => call!(self, cuMemsetD16Async(target, x, bytes / 2, stream)),
+                Pattern::Word(x) => call!(self, cuMemsetD32Async(target, x, bytes / 4, stream)),
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The only caller of the sys crate: thin wrappers that add a current context and typed errors.
+//!
+//! A handle is valid for as long as its value exists, which is what makes most calls safe. None
+//! has a `Drop`, since destroying one may stall the driver: owners decide when.
+
+#![allow(unsafe_code)]
+
+/// Calls a driver function on an [`Api`] or a [`Current`] context, inside an `unsafe` block.
+macro_rules! call {
+    ($on:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        match $on.table().$function() {
+            Ok(function) => $on.check(stringify!($function), function($($argument),*)),
+            Err(error) => Err($crate::driver::missing_function(&error)),
+        }
+    };
+}
+
+mod context;
+mod launch;
+mod limits;
+mod memory;
+mod module;
+mod stream;
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+pub(crate) use gpu_sync_sys::driver::{CUfunction, CUstream, GetProcAddress};
+use gpu_sync_sys::driver::{CUresult, Driver};
+
+pub(crate) use self::context::{Context, Current};
+pub(crate) use self::launch::{Attribute, LaunchConfig, RawAttribute};
+pub use self::launch::{Caching, ClusterPolicy};
+pub(crate) use self::memory::{Address, Pattern, RawPool};
+pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
+pub(crate) use self::stream::{RawEvent, RawStream};
+use crate::error::{DriverError, Error, Result};
+
+/// CUDA 12.5.
+const OLDEST_DRIVER: i32 = 12050;
+
+/// The results after which a context runs nothing more.
+const FATAL: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+
+/// An initialised driver, real or simulated.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Api(&'static Driver);
+
+impl Api {
+    pub(crate) fn installed() -> Result<Self> {
+        let no_driver = |error| Error::NoDevice { reason: format!("{error}") };
+        Self(Driver::get().map_err(no_driver)?).initialised()
+    }
+
+    /// Leaks a function table.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Driver::from_get_proc_address`].
+    pub(crate) unsafe fn stand_in(get_proc_address: GetProcAddress) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        let table = unsafe { Driver::from_get_proc_address(get_proc_address) };
+        Self(Box::leak(Box::new(table))).initialised()
+    }
+
+    fn initialised(self) -> Result<Self> {
+        // SAFETY: the flags must be 0.
+        unsafe { call!(self, cuInit(0)) }
+            .map_err(|error| Error::NoDevice { reason: error.to_string() })?;
+        let mut version = 0;
+        // SAFETY: `version` is writable.
+        unsafe { call!(self, cuDriverGetVersion(&mut version)) }?;
+        if version < OLDEST_DRIVER {
+            let (major, minor) = (version / 1000, version % 1000 / 10);
+            return Err(Error::Unsupported {
+                feature: "this NVIDIA driver",
+                reason: format!("it offers CUDA {major}.{minor}; install one with 12.5 or later"),
+            });
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn device_count(self) -> Result<u32> {
+        let mut count = 0;
+        // SAFETY: `count` is writable.
+        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
+        Ok(count.unsigned_abs())
+    }
+
+    #[inline]
+    fn table(self) -> &'static Driver {
+        self.0
+    }
+
+    #[inline]
+    fn check(self, call: &'static str, result: CUresult) -> Result<()> {
+        if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.error(call, result)) }
+    }
+
+    #[cold]
+    fn error(self, call: &'static str, result: CUresult) -> Error {
+        let mut text: *const c_char = ptr::null();
+        if let Ok(describe) = self.0.cuGetErrorString() {
+            // SAFETY: `text` is writable. For an unknown code it stays null.
+            unsafe { describe(result, &mut text) };
+        }
+        // SAFETY: the driver's descriptions are static C strings.
+        let text = if text.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(text) } };
+        let error =
+            DriverError { call, code: result.0, description: text.to_string_lossy().into() };
+        if FATAL.contains(&error.code) { Error::ContextLost(error) } else { Error::Driver(error) }
+    }
+}
+
+#[cold]
+fn missing_function(error: &gpu_sync_sys::Error) -> Error {
+    Error::Unsupported { feature: "this NVIDIA driver", reason: error.to_string() }
+}
+
+/// Whether `error` is the driver's `result`.
+fn is(error: &Error, result: CUresult) -> bool {
+    matches!(error, Error::Driver(error) if error.code == result.0)
+}

@@ -1,0 +1,108 @@
+//! Streams and events.
+
+use std::ptr;
+use std::time::Duration;
+
+use gpu_sync_sys::driver::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
+
+use super::{Current, missing_function};
+use crate::error::Result;
+
+#[derive(Debug)]
+pub(crate) struct RawStream(pub(super) CUstream);
+
+// SAFETY: the driver locks a stream for each call on it, from whichever thread.
+unsafe impl Send for RawStream {}
+// SAFETY: as above.
+unsafe impl Sync for RawStream {}
+
+impl RawStream {
+    pub(crate) fn handle(&self) -> CUstream {
+        self.0
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RawEvent(pub(super) CUevent);
+
+// SAFETY: the driver locks an event for each call on it, from whichever thread.
+unsafe impl Send for RawEvent {}
+// SAFETY: as above.
+unsafe impl Sync for RawEvent {}
+
+impl Current<'_> {
+    /// Makes a stream `level` priorities above the default. May stall beside a waiting kernel.
+    pub(crate) fn create_stream(&self, level: u32) -> Result<RawStream> {
+        let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let priority = -level.cast_signed();
+        // SAFETY: `stream` is writable.
+        unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, priority)) }?;
+        Ok(RawStream(stream))
+    }
+
+    pub(crate) fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+        // SAFETY: the handle is valid, and this was the only copy.
+        unsafe { call!(self, cuStreamDestroy(stream.0)) }
+    }
+
+    pub(crate) fn is_idle(&self, stream: &RawStream) -> Result<bool> {
+        let query = self.table().cuStreamQuery().map_err(|error| missing_function(&error))?;
+        // SAFETY: the handle is valid.
+        self.is_ready("cuStreamQuery", unsafe { query(stream.0) })
+    }
+
+    pub(crate) fn synchronize(&self, stream: &RawStream) -> Result<()> {
+        // SAFETY: the handle is valid.
+        unsafe { call!(self, cuStreamSynchronize(stream.0)) }
+    }
+
+    /// Waits for the event as it is now: recording it again later changes nothing.
+    pub(crate) fn wait_for_event(&self, stream: &RawStream, event: &RawEvent) -> Result<()> {
+        // SAFETY: both handles are valid.
+        unsafe { call!(self, cuStreamWaitEvent(stream.0, event.0, 0)) }
+    }
+
+    pub(crate) fn create_event(&self, is_timed: bool) -> Result<RawEvent> {
+        let flags = match is_timed {
+            true => CUevent_flags::CU_EVENT_DEFAULT,
+            false => CUevent_flags::CU_EVENT_DISABLE_TIMING,
+        };
+        let mut event = ptr::null_mut();
+        // SAFETY: `event` is writable.
+        unsafe { call!(self, cuEventCreate(&mut event, flags.0)) }?;
+        Ok(RawEvent(event))
+    }
+
+    pub(crate) fn destroy_event(&self, event: RawEvent) -> Result<()> {
+        // SAFETY: the handle is valid, and this was the only copy. The driver keeps a pending
+        // event until it fires.
+        unsafe { call!(self, cuEventDestroy(event.0)) }
+    }
+
+    pub(crate) fn record(&self, event: &RawEvent, stream: &RawStream) -> Result<()> {
+        // SAFETY: both handles are valid.
+        unsafe { call!(self, cuEventRecord(event.0, stream.0)) }
+    }
+
+    pub(crate) fn has_fired(&self, event: &RawEvent) -> Result<bool> {
+        let query = self.table().cuEventQuery().map_err(|error| missing_function(&error))?;
+        // SAFETY: the handle is valid.
+        self.is_ready("cuEventQuery", unsafe { query(event.0) })
+    }
+
+    /// The time between two timed events that have fired, or zero if `end` fired first.
+    pub(crate) fn elapsed(&self, start: &RawEvent, end: &RawEvent) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both handles are valid, and `milliseconds` is writable.
+        unsafe { call!(self, cuEventElapsedTime(&mut milliseconds, start.0, end.0)) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    /// "Not ready" is the usual answer to a poll, so it builds no error.
+    fn is_ready(&self, call: &'static str, result: CUresult) -> Result<bool> {
+        if result == CUresult::CUDA_ERROR_NOT_READY {
+            return Ok(false);
+        }
+        self.check(call, result).map(|()| true)
+    }
+}

@@ -1,0 +1,235 @@
+//! Everything that can go wrong, and how it reads.
+
+mod report;
+mod shortfall;
+mod units;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Site, Stall, WaitKind};
+pub use self::shortfall::{Resource, Shortfall};
+pub(crate) use self::units::{Bytes, Time};
+
+/// A result whose error is usually this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused, or why queued work failed. Each message is one line that names the
+/// cause and, where there is one, the remedy.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no NVIDIA driver, or it has no such device.
+    #[error("no usable GPU: {reason}")]
+    #[non_exhaustive]
+    NoDevice {
+        /// What is missing.
+        reason: String,
+    },
+
+    /// The device or its driver lacks a feature.
+    #[error("{feature} is not supported: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was asked for.
+        feature: &'static str,
+        /// What it takes.
+        reason: String,
+    },
+
+    /// An environment variable has a value that cannot be used.
+    #[error("{variable}={value:?} cannot be used: {remedy}")]
+    #[non_exhaustive]
+    Environment {
+        /// The variable's name.
+        variable: &'static str,
+        /// Its value.
+        value: String,
+        /// What to set instead.
+        remedy: &'static str,
+    },
+
+    /// A driver call failed. The device is still usable.
+    #[error("{0}")]
+    Driver(DriverError),
+
+    /// A fault, such as a trap or a wild pointer in a kernel, has ended all work on the device.
+    /// The process cannot use it again.
+    #[error("the GPU context is lost until the process restarts: {0}")]
+    ContextLost(DriverError),
+
+    /// An allocation failed.
+    #[error("cannot allocate {} of {memory} memory", Bytes(*bytes))]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// `"device"`, `"pinned"` or `"host"`.
+        memory: &'static str,
+        /// The size asked for, or `u64::MAX` if that is less.
+        bytes: u64,
+    },
+
+    /// A range or an index lies outside a buffer.
+    #[error("elements {start}..{end} are not within a buffer of {len}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The first element asked for.
+        start: usize,
+        /// One past the last.
+        end: usize,
+        /// The elements that there are.
+        len: usize,
+    },
+
+    /// The two sides of a copy differ in length.
+    #[error("cannot copy {from} elements into {into}: the lengths must be equal")]
+    #[non_exhaustive]
+    LengthMismatch {
+        /// The source's length.
+        from: usize,
+        /// The target's length.
+        into: usize,
+    },
+
+    /// Something that belongs to one device was used with another.
+    #[error("the {what} belongs to {owner}, but was used with {user}")]
+    #[non_exhaustive]
+    WrongDevice {
+        /// What was passed.
+        what: &'static str,
+        /// The device that it was made on.
+        owner: String,
+        /// The device that it was given to.
+        user: String,
+    },
+
+    /// An image cannot be loaded on this device.
+    #[error("cannot load the image `{image}`: {reason}")]
+    #[non_exhaustive]
+    Image {
+        /// The name given to the build helper.
+        image: &'static str,
+        /// The cause and the remedy.
+        reason: String,
+    },
+
+    /// A declaration in [`kernels!`](crate::kernels) disagrees with the compiled kernel.
+    #[error("the declaration of `{kernel}` is wrong: {reason}")]
+    #[non_exhaustive]
+    Declaration {
+        /// The declared name.
+        kernel: &'static str,
+        /// How the two differ.
+        reason: String,
+    },
+
+    /// A launch configuration breaks a limit of the device, the kernel or its declaration.
+    #[error("cannot plan `{kernel}`: {reason}")]
+    #[non_exhaustive]
+    InvalidPlan {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The value asked for, and the limit.
+        reason: String,
+    },
+
+    /// A cooperative grid has more blocks than can be resident together.
+    #[error("{0}")]
+    DoesNotFit(Box<Shortfall>),
+
+    /// The call makes the driver wait for running kernels, and one of those may be waiting for
+    /// the caller.
+    #[error(
+        "{call} is refused while `{waiter}` is queued or running, since each could wait for the \
+         other. Do it before that launch, or after it ends"
+    )]
+    #[non_exhaustive]
+    WaiterLive {
+        /// What was refused.
+        call: &'static str,
+        /// A kernel that waits.
+        waiter: &'static str,
+    },
+
+    /// A wait in a kernel passed its deadline.
+    ///
+    /// This error is sticky: see [`Stream::acknowledge`](crate::Stream::acknowledge).
+    #[error("{0}")]
+    Stalled(Box<Stall>),
+
+    /// A kernel indexed a span out of bounds. It is sticky, as a stall is.
+    #[error("{0}")]
+    BadIndex(Box<BadIndex>),
+
+    /// The work, or work that it follows, was cancelled. It is sticky, as a stall is.
+    #[error("the work was cancelled")]
+    Cancelled,
+
+    /// A wait on the host reached its time limit. The work itself goes on.
+    #[error("{} {progress} after {}", Work(*kernel), Time(*waited))]
+    #[non_exhaustive]
+    TimedOut {
+        /// The kernel waited for, if it was a launch.
+        kernel: Option<&'static str>,
+        /// The time limit.
+        waited: Duration,
+        /// How far the work had got.
+        progress: Progress,
+    },
+}
+
+/// How far unfinished work has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// Work that it must follow has not ended.
+    Queued,
+    /// Nothing is ahead of it, yet it has not started: other kernels hold the room it needs.
+    NeverStarted,
+    /// It has started.
+    Running,
+    /// Only kernels that take a `Grid` or a `Watch` say when they start.
+    Unknown,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Queued => "was still queued behind other work",
+            Self::NeverStarted => "had never started, with nothing queued ahead of it,",
+            Self::Running => "was still running",
+            Self::Unknown => "had not finished",
+        })
+    }
+}
+
+struct Work(Option<&'static str>);
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(kernel) => write!(f, "`{kernel}`"),
+            None => f.write_str("the work"),
+        }
+    }
+}
+
+/// A failed call to the CUDA driver.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{call} failed with error {code}, {description}")]
+pub struct DriverError {
+    pub(crate) call: &'static str,
+    pub(crate) code: u32,
+    pub(crate) description: String,
+}
+
+impl DriverError {
+    /// The C function's name. After a fault, this is the call that noticed it.
+    pub fn call(&self) -> &'static str {
+        self.call
+    }
+
+    /// The `CUresult`.
+    pub fn code(&self) -> u32 {
+        self.code
+    }
+}

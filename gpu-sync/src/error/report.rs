@@ -1,0 +1,337 @@
+//! What a kernel tells the host about the first fault on its stream.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Error, Time};
+use crate::abi;
+
+/// A place in a kernel's source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    file: Option<String>,
+    line: u32,
+}
+
+impl Site {
+    /// The file's name, without its folder. It is missing if the faulting thread has not returned.
+    pub fn file(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
+    /// The line, from 1.
+    pub fn line(&self) -> u32 {
+        self.line
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            Some(file) => write!(f, "{file}:{}", self.line),
+            None => write!(f, "line {}", self.line),
+        }
+    }
+}
+
+/// What a kernel was waiting in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitKind {
+    /// One of `Watch`'s `wait_until` calls.
+    Condition,
+    /// `Grid::sync` or `Grid::wait`.
+    Barrier,
+    /// `Grid::all_reduce`, ordered or relaxed.
+    AllReduce,
+}
+
+/// A wait that passed its deadline: who waited, where, and for whom.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    kernel: &'static str,
+    kind: WaitKind,
+    site: Site,
+    deadline: Duration,
+    round: Option<u64>,
+    waiter: Option<(u64, u32)>,
+    attendance: Option<Attendance>,
+}
+
+impl Stall {
+    /// The kernel's name.
+    pub fn kernel(&self) -> &str {
+        self.kernel
+    }
+
+    /// What it waited in.
+    pub fn kind(&self) -> WaitKind {
+        self.kind
+    }
+
+    /// Where it waited.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The deadline that passed, as scaled by `GPU_SYNC_DEADLINE`.
+    pub fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
+    /// Which of the launch's barriers and all-reduces this was, from 1.
+    pub fn round(&self) -> Option<u64> {
+        self.round
+    }
+
+    /// The block and thread whose [condition](WaitKind::Condition) did not come true.
+    pub fn waiter(&self) -> Option<(u64, u32)> {
+        self.waiter
+    }
+
+    /// Which blocks reached the barrier or the all-reduce.
+    pub fn attendance(&self) -> Option<&Attendance> {
+        self.attendance.as_ref()
+    }
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let wait = match self.kind {
+            WaitKind::Condition => "the wait",
+            WaitKind::Barrier => "the grid barrier",
+            WaitKind::AllReduce => "the all-reduce",
+        };
+        let (kernel, deadline, site) = (self.kernel, Time(self.deadline), &self.site);
+        write!(f, "`{kernel}` stalled for {deadline} at {wait} in {site}")?;
+        if let Some(round) = self.round {
+            write!(f, ", round {round}")?;
+        }
+        if let Some((block, thread)) = self.waiter {
+            write!(f, ": the condition of block {block}, thread {thread} never held")?;
+        }
+        match &self.attendance {
+            Some(attendance) => write!(f, ": {attendance}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The blocks that did and did not reach a grid-wide wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attendance {
+    blocks: u32,
+    arrived: u32,
+    absent: Vec<AbsentBlock>,
+}
+
+impl Attendance {
+    /// The blocks in the grid.
+    pub fn blocks(&self) -> u32 {
+        self.blocks
+    }
+
+    /// The blocks that arrived.
+    pub fn arrived(&self) -> u32 {
+        self.arrived
+    }
+
+    /// The first eight that did not.
+    pub fn absent(&self) -> &[AbsentBlock] {
+        &self.absent
+    }
+}
+
+impl fmt::Display for Attendance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} blocks arrived", self.arrived, self.blocks)?;
+        for AbsentBlock { block, why } in &self.absent {
+            match why {
+                Absence::Running => write!(f, "; block {block} was still running")?,
+                Absence::Exited => write!(f, "; block {block} had exited")?,
+                Absence::WaitingAt(line) => write!(f, "; block {block} waited at line {line}")?,
+            }
+        }
+        match (self.blocks - self.arrived) as usize - self.absent.len() {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more did not arrive"),
+        }
+    }
+}
+
+/// A block that others waited for in vain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AbsentBlock {
+    block: u32,
+    why: Absence,
+}
+
+impl AbsentBlock {
+    /// Its number in the grid, with x varying fastest.
+    pub fn block(&self) -> u32 {
+        self.block
+    }
+
+    /// Where it was instead.
+    pub fn why(&self) -> Absence {
+        self.why
+    }
+}
+
+/// Where an absent block was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Absence {
+    /// It was slow, or in a loop.
+    Running,
+    /// It had returned from the kernel.
+    Exited,
+    /// It was in a different grid-wide wait, on this line.
+    WaitingAt(u32),
+}
+
+/// An index beyond the end of a span.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadIndex {
+    kernel: &'static str,
+    site: Site,
+    index: u64,
+    span_len: u64,
+    thread: Option<(u64, u32)>,
+}
+
+impl BadIndex {
+    /// The kernel's name.
+    pub fn kernel(&self) -> &str {
+        self.kernel
+    }
+
+    /// Where the span was indexed.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The index.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// The elements in the span.
+    pub fn span_len(&self) -> u64 {
+        self.span_len
+    }
+
+    /// The block and thread. They are missing if that thread has not returned.
+    pub fn thread(&self) -> Option<(u64, u32)> {
+        self.thread
+    }
+}
+
+impl fmt::Display for BadIndex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kernel, site, index, span_len, thread } = self;
+        write!(f, "`{kernel}` used index {index} of a span of {span_len} in {site}")?;
+        match thread {
+            Some((block, thread)) => write!(f, " (block {block}, thread {thread})"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Error {
+    /// Reads a report, whose second half is valid only if it `is_complete`. A kernel with a wild
+    /// pointer can write anything here, so no value is trusted.
+    pub(crate) fn from_report(raw: &abi::Report, is_complete: bool, kernel: &'static str) -> Self {
+        let name = raw.file.split(|&byte| byte == 0).next().filter(|_| is_complete);
+        let site =
+            Site { file: name.map(|name| String::from_utf8_lossy(name).into()), line: raw.line };
+        let thread = is_complete.then_some((raw.block, raw.thread));
+        let kind = match abi::Fault::from_raw(raw.fault) {
+            Some(abi::Fault::OutOfBounds) => {
+                let (index, span_len) = (raw.value, raw.bound);
+                return Self::BadIndex(Box::new(BadIndex {
+                    kernel,
+                    site,
+                    index,
+                    span_len,
+                    thread,
+                }));
+            }
+            Some(abi::Fault::Barrier) => WaitKind::Barrier,
+            Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
+            Some(abi::Fault::Wait) | None => WaitKind::Condition,
+        };
+        let is_grid_wide = kind != WaitKind::Condition;
+        Self::Stalled(Box::new(Stall {
+            kernel,
+            kind,
+            site,
+            deadline: Duration::from_nanos(raw.value),
+            round: is_grid_wide.then_some(raw.bound),
+            waiter: thread.filter(|_| !is_grid_wide),
+            attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),
+        }))
+    }
+}
+
+fn attendance(raw: &abi::Report) -> Attendance {
+    let arrived = raw.arrived.min(raw.blocks);
+    let absent = raw.absent.iter().take((raw.blocks - arrived) as usize).map(|absent| {
+        let why = match abi::Absence::from_raw(absent.why) {
+            Some(abi::Absence::Exited) => Absence::Exited,
+            Some(abi::Absence::WaitingElsewhere) => Absence::WaitingAt(absent.line),
+            Some(abi::Absence::Running) | None => Absence::Running,
+        };
+        AbsentBlock { block: absent.block, why }
+    });
+    Attendance { blocks: raw.blocks, arrived, absent: absent.collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn barrier_report() -> abi::Report {
+        let mut report = abi::Report::zeroed();
+        report.fault = abi::Fault::Barrier as u32;
+        (report.value, report.bound, report.line) = (5_000_000_000, 41, 31);
+        (report.blocks, report.arrived) = (132, 131);
+        report.absent[0] =
+            abi::AbsentBlock { block: 17, why: abi::Absence::Exited as u32, line: 0 };
+        report.file[..10].copy_from_slice(b"stencil.cu");
+        report
+    }
+
+    #[test]
+    fn a_stall_says_who_waited_where_for_whom() {
+        assert_eq!(
+            Error::from_report(&barrier_report(), true, "stencil").to_string(),
+            "`stencil` stalled for 5 s at the grid barrier in stencil.cu:31, round 41: \
+             131 of 132 blocks arrived; block 17 had exited"
+        );
+    }
+
+    #[test]
+    fn an_unfinished_report_shows_only_its_first_half() {
+        assert_eq!(
+            Error::from_report(&barrier_report(), false, "stencil").to_string(),
+            "`stencil` stalled for 5 s at the grid barrier in line 31, round 41"
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_read_as_a_report(
+            bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
+            fault in 0..6u32,
+            is_complete: bool,
+        ) {
+            let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };
+            let message = Error::from_report(&report, is_complete, "k").to_string();
+            prop_assert!(message.starts_with("`k` "));
+        }
+    }
+}

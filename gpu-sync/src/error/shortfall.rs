@@ -1,0 +1,108 @@
+//! Why a cooperative grid does not fit.
+
+use std::fmt;
+
+use super::Bytes;
+
+/// What bounds the blocks that can be resident together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resource {
+    /// An SM's threads.
+    Threads,
+    /// An SM's registers.
+    Registers,
+    /// An SM's shared memory, or the part of it that the plan's carve-out leaves.
+    SharedMemory,
+    /// The blocks that an SM can hold, however small.
+    BlockSlots,
+    /// The device's SMs, for a plan with one block on each.
+    Sms,
+    /// A cluster's blocks must lie in one group of SMs, which leaves some SMs unused.
+    Clusters,
+    /// The blocks that a `Grid` can count.
+    GridCounter,
+    /// The driver admits fewer blocks than the published limits allow.
+    Driver,
+}
+
+/// A cooperative grid that is larger than the device can hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    pub(crate) kernel: &'static str,
+    pub(crate) needed: u64,
+    pub(crate) capacity: u32,
+    pub(crate) limit: Resource,
+    pub(crate) sms: u32,
+    pub(crate) blocks_per_sm: u32,
+    /// How much of the limiting resource one block, thread or cluster uses.
+    pub(crate) usage: u32,
+    /// The most of it with which the grid would fit.
+    pub(crate) affordable: Option<u32>,
+}
+
+impl Shortfall {
+    /// The kernel's name.
+    pub fn kernel(&self) -> &str {
+        self.kernel
+    }
+
+    /// The blocks asked for.
+    pub fn needed(&self) -> u64 {
+        self.needed
+    }
+
+    /// The most blocks that fit.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// What runs out first.
+    pub fn limit(&self) -> Resource {
+        self.limit
+    }
+
+    fn write_cause(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sms, blocks_per_sm: each, usage, .. } = *self;
+        let blocks = if each == 1 { "block" } else { "blocks" };
+        let spread = format_args!("{sms} SMs × {each}");
+        match self.limit {
+            Resource::Threads => write!(f, "{spread}; an SM runs {each} {usage}-thread {blocks}"),
+            Resource::Registers => {
+                write!(f, "{spread}; registers allow {each} {blocks} an SM at {usage} a thread")
+            }
+            Resource::SharedMemory => {
+                let size = Bytes(usage.into());
+                write!(f, "{spread}; shared memory allows {each} {blocks} of {size} an SM")
+            }
+            Resource::BlockSlots => write!(f, "{spread}; an SM holds no more blocks of any size"),
+            Resource::Sms => write!(f, "one block on each of {sms} SMs"),
+            Resource::Clusters => write!(f, "clusters of {usage} cannot fill all of {spread}"),
+            Resource::GridCounter => f.write_str("a `Grid` counts no more"),
+            Resource::Driver => write!(f, "{spread}, by the driver's occupancy query"),
+        }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kernel, needed, capacity, .. } = *self;
+        write!(f, "`{kernel}` needs {needed} resident blocks, but {capacity} fit (")?;
+        self.write_cause(f)?;
+        match capacity {
+            0 => f.write_str("). Use smaller blocks")?,
+            _ => write!(f, "). Launch at most {capacity} blocks")?,
+        }
+        match (self.limit, self.affordable) {
+            (Resource::Threads, Some(most)) => write!(f, ", or use at most {most} threads a block"),
+            (Resource::Registers, Some(most)) => {
+                write!(f, ", or use at most {most} registers a thread")
+            }
+            (Resource::SharedMemory, Some(most)) => {
+                write!(f, ", or use at most {} a block", Bytes(most.into()))
+            }
+            (Resource::Clusters, _) => f.write_str(", or use smaller clusters"),
+            _ => Ok(()),
+        }
+    }
+}

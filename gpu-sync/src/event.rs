@@ -1,0 +1,101 @@
+//! Places in a stream that can be timed, and moments within a launch that can be waited for.
+
+use std::time::Duration;
+
+use crate::completion::{Completion, wait_until};
+use crate::device::Gpu;
+use crate::driver::RawEvent;
+use crate::error::Result;
+use crate::pool::Lease;
+use crate::stream::Stream;
+
+/// An exact place in a stream, with the time at which the device reached it.
+#[derive(Debug)]
+pub struct Event {
+    gpu: Gpu,
+    raw: Lease<RawEvent>,
+    completion: Completion,
+}
+
+impl Event {
+    /// The work that was queued before it.
+    pub fn completion(&self) -> &Completion {
+        &self.completion
+    }
+
+    /// Waits for both events, and returns the device's time from `start` to this one; zero if this
+    /// one came first. The resolution is about half a microsecond.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`], or if the two are on different devices.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        self.gpu.check_owns("start event", start.gpu)?;
+        for event in [start, self] {
+            event.completion.wait()?;
+        }
+        self.gpu.enter()?.elapsed(&start.raw, &self.raw)
+    }
+}
+
+/// A moment within a launch, before its end: see [`Call`](crate::Call).
+///
+/// It orders no memory and carries no failure, so it suits kernels that talk through
+/// [`Mapped`](crate::Mapped) words. Work that shares a buffer with the launch still waits for all
+/// of it. The driver may fire it late, as late as the kernel's end.
+#[derive(Debug)]
+pub struct LaunchEvent {
+    pub(crate) gpu: Gpu,
+    pub(crate) raw: Lease<RawEvent>,
+    /// A pooled event may still be pending from its last use.
+    pub(crate) is_attached: bool,
+}
+
+impl LaunchEvent {
+    /// Whether the last launch that it was given to has reached that moment. It is true of an
+    /// event that has never been given to one.
+    pub fn has_fired(&self) -> Result<bool> {
+        Ok(!self.is_attached || self.gpu.enter()?.has_fired(&self.raw)?)
+    }
+
+    /// Waits until it [has fired](Self::has_fired).
+    pub fn wait(&self) -> Result<()> {
+        wait_until(|| self.has_fired())
+    }
+}
+
+impl Gpu {
+    /// Makes an event that can be given to one launch after another.
+    pub fn launch_event(self) -> Result<LaunchEvent> {
+        let raw = self.lease_event(&self.enter()?, false)?;
+        Ok(LaunchEvent { gpu: self, raw, is_attached: false })
+    }
+}
+
+impl Stream {
+    /// Marks the place after all the work queued so far.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record(&self) -> Result<Event> {
+        let submission = self.begin()?;
+        let raw = self.gpu().lease_event(&submission.current, true)?;
+        submission.current.record(&raw, submission.stream())?;
+        let point = submission.finish_marked()?;
+        Ok(Event { gpu: self.gpu(), raw, completion: point.into() })
+    }
+
+    /// Makes later work on this stream wait until `event` fires for its last launch.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`](crate::Error::WrongDevice) if it belongs to another device.
+    pub fn after_launch_event(&self, event: &LaunchEvent) -> Result<()> {
+        self.gpu().check_owns("launch event", event.gpu)?;
+        if !event.is_attached {
+            return Ok(());
+        }
+        let submission = self.begin()?;
+        submission.mark_earlier_work()?;
+        submission.current.wait_for_event(submission.stream(), &event.raw)
+    }
+}

@@ -1,0 +1,183 @@
+//! How a kernel is to be launched. Nothing is checked until it is planned.
+
+use std::marker::PhantomData;
+
+use super::{AccessWindow, Cluster, SyncDomain};
+use crate::shape::Shape;
+use crate::stream::Priority;
+use crate::watch::Deadline;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum GridSize {
+    Ordinary(Shape),
+    Covering { threads: usize },
+    Cooperative(Shape),
+    Largest,
+    OnePerSm { sms: Option<u32> },
+}
+
+impl GridSize {
+    pub(super) fn is_cooperative(self) -> bool {
+        !matches!(self, Self::Ordinary(_) | Self::Covering { .. })
+    }
+}
+
+/// The size of an ordinary grid, whose blocks run as room becomes free. They must not wait for
+/// each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocks(GridSize);
+
+impl Blocks {
+    /// A grid of that shape.
+    pub fn new(blocks: impl Into<Shape>) -> Self {
+        Self(GridSize::Ordinary(blocks.into()))
+    }
+
+    /// The fewest blocks, at least one, that give a thread to each of `items`.
+    pub fn covering(items: usize) -> Self {
+        Self(GridSize::Covering { threads: items })
+    }
+
+    /// The shape of each block.
+    pub fn threads(self, threads: impl Into<Shape>) -> Config<Self> {
+        Config::new(self.0, threads.into())
+    }
+}
+
+/// The size of a cooperative grid, whose blocks are all resident together and so may wait for each
+/// other. Planning refuses one that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "cuLaunchCooperativeKernel")]
+pub struct Cooperative(GridSize);
+
+impl Cooperative {
+    /// A grid of exactly that shape.
+    pub fn blocks(blocks: impl Into<Shape>) -> Self {
+        Self(GridSize::Cooperative(blocks.into()))
+    }
+
+    /// The most blocks that fit.
+    pub fn largest() -> Self {
+        Self(GridSize::Largest)
+    }
+
+    /// Exactly one block on every SM.
+    ///
+    /// The plan pads each block's dynamic shared memory to just over half an SM's, so that no SM
+    /// can hold two. That leaves less L1 cache.
+    pub fn one_block_per_sm() -> Self {
+        Self(GridSize::OnePerSm { sms: None })
+    }
+
+    /// Exactly one block on each of so many SMs, padded in the same way. The device picks them.
+    pub fn one_block_on_each_of(sms: u32) -> Self {
+        Self(GridSize::OnePerSm { sms: Some(sms) })
+    }
+
+    /// The shape of each block.
+    pub fn threads(self, threads: impl Into<Shape>) -> Config<Self> {
+        Config::new(self.0, threads.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Settings {
+    pub(super) size: GridSize,
+    pub(super) threads: Shape,
+    pub(super) shared_memory: usize,
+    pub(super) carve_out: Option<u8>,
+    pub(super) cluster: Option<Cluster>,
+    pub(super) priority: Option<Priority>,
+    pub(super) sync_domain: SyncDomain,
+    pub(super) access_window: Option<AccessWindow>,
+    pub(super) deadline: Deadline,
+    pub(super) counter_origin: u64,
+}
+
+/// A launch's shape and attributes. Start from [`Blocks`] or [`Cooperative`], which is its `Mode`.
+///
+/// ```
+/// use std::time::Duration;
+/// use gpu_sync::{Cluster, Cooperative};
+///
+/// let config = Cooperative::largest()
+///     .threads([16, 16])
+///     .shared_memory(64 << 10)
+///     .cluster(Cluster::new(2))
+///     .deadline(Duration::from_millis(200));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+#[doc(alias("CUlaunchConfig", "CUlaunchAttribute"))]
+pub struct Config<Mode> {
+    pub(super) settings: Settings,
+    mode: PhantomData<Mode>,
+}
+
+impl<Mode> Config<Mode> {
+    fn new(size: GridSize, threads: Shape) -> Self {
+        let settings = Settings {
+            size,
+            threads,
+            shared_memory: 0,
+            carve_out: None,
+            cluster: None,
+            priority: None,
+            sync_domain: SyncDomain::Default,
+            access_window: None,
+            deadline: Deadline::default(),
+            counter_origin: 0,
+        };
+        Self { settings, mode: PhantomData }
+    }
+
+    /// The bytes of dynamic shared memory for each block. More than 48 KiB needs no opt-in.
+    pub fn shared_memory(mut self, bytes: usize) -> Self {
+        self.settings.shared_memory = bytes;
+        self
+    }
+
+    /// The percentage of an SM's shared memory to keep from its L1 cache. The device rounds it up,
+    /// and always leaves room for one block.
+    pub fn carve_out(mut self, percent: u8) -> Self {
+        self.settings.carve_out = Some(percent);
+        self
+    }
+
+    /// Groups the blocks into clusters.
+    pub fn cluster(mut self, cluster: Cluster) -> Self {
+        self.settings.cluster = Some(cluster);
+        self
+    }
+
+    /// Overrides the stream's priority.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.settings.priority = Some(priority);
+        self
+    }
+
+    /// The memory sync domain.
+    pub fn sync_domain(mut self, domain: SyncDomain) -> Self {
+        self.settings.sync_domain = domain;
+        self
+    }
+
+    /// The L2 access-policy window.
+    pub fn access_window(mut self, window: AccessWindow) -> Self {
+        self.settings.access_window = Some(window);
+        self
+    }
+
+    /// How long any one wait in the kernel may last: a `Duration`, or [`Deadline::CancelOnly`].
+    pub fn deadline(mut self, deadline: impl Into<Deadline>) -> Self {
+        self.settings.deadline = deadline.into();
+        self
+    }
+
+    /// Where the grid's counters start, so that a test can make them wrap.
+    #[doc(hidden)]
+    pub fn counter_origin(mut self, origin: u64) -> Self {
+        self.settings.counter_origin = origin;
+        self
+    }
+}

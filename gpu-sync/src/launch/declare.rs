@@ -1,0 +1,261 @@
+//! The `kernels!` macro.
+
+/// Declares the kernels of an image that `gpu-sync-build` has compiled.
+///
+/// ```ignore
+/// gpu_sync::kernels! {
+///     // SAFETY: for any shape and argument, each kernel touches only its spans.
+///     pub unsafe mod vectors {
+///         /// Scales `x` to unit length.
+///         fn normalize(grid: Grid, x: &mut [f32]);
+///
+///         #[requires(threads = [16, 16], shared_memory = 1024)]
+///         fn transpose(from: &[f32], into: &mut [f32], width: u32);
+///
+///         /// # Safety
+///         ///
+///         /// Every index is less than the length of `from`.
+///         unsafe fn gather(from: &[f32], indices: &[u32], into: &mut [f32]);
+///     }
+/// }
+///
+/// let kernels = vectors::load(gpu)?;
+/// let normalize = kernels.normalize.plan(&stream, Cooperative::largest().threads(256))?;
+/// normalize.launch(&mut x)?.wait()?;
+/// ```
+///
+/// The module has the image's name, and sees the items of the module around it. It holds:
+///
+/// - `load(gpu)`, which loads every function in the image and checks each declaration against it.
+///   It is refused while a kernel that takes a `Watch` is queued or running, so load first.
+/// - `Kernels`, its result, with a [`Kernel`](crate::Kernel) field for each declaration.
+/// - A type named after each kernel, which is its [`Plan`](crate::Plan).
+///
+/// | Declared | In the kernel | Passed to `launch` |
+/// |---|---|---|
+/// | `&[T]` | `Span<const T>` | `&buffer`, or a [`Slice`](crate::Slice) |
+/// | `&mut [T]` | `Span<T>` | `&mut buffer`, or a [`SliceMut`](crate::SliceMut) |
+/// | `Mapped<T>` | `Mapped<T>` | `&mapped` |
+/// | Any [`Pod`](crate::Pod) type | The same layout, by value | The value |
+/// | `Grid` | `Grid&` | Nothing. The plan must be [`Cooperative`](crate::Cooperative) |
+/// | `Watch` | `Watch&` | Nothing |
+/// | `Predecessor` | `Predecessor` | Nothing. It makes this a programmatic dependent launch |
+///
+/// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
+/// and set the least dynamic `shared_memory`. Planning refuses anything else.
+///
+/// # Safety
+///
+/// The `unsafe` before `mod` vouches that each kernel, for every argument and every launch that
+/// its declaration permits:
+///
+/// - touches no memory but its arguments', its block's, its cluster's and the image's own;
+/// - does not write through a `&[T]`, or keep an address for later;
+/// - if it takes `Predecessor`, calls `wait` before it touches a buffer.
+///
+/// Loading compares each parameter's kind and size, and whether a number is signed, unsigned or
+/// floating. It cannot see a struct's fields. A kernel that needs more of its caller is an
+/// `unsafe fn`, which makes its `launch` and `call` unsafe.
+#[macro_export]
+macro_rules! kernels {
+    ($($(#[$attribute:meta])* $visibility:vis unsafe mod $image:ident { $($kernels:tt)* })+) => {$(
+        $(#[$attribute])*
+        #[allow(non_camel_case_types, non_snake_case, dead_code, unsafe_code, unreachable_pub)]
+        #[allow(clippy::too_many_arguments, clippy::extra_unused_lifetimes)]
+        $visibility mod $image {
+            #[allow(unused_imports)]
+            use super::*;
+
+            $crate::__declare_image!($image [] $($kernels)*);
+        }
+    )+};
+}
+
+/// Takes the declarations one at a time, and then makes `Kernels` and `load`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_image {
+    (
+        $image:ident [$($done:tt)*]
+        $(#[doc = $doc:expr])* $(#[requires($($requirements:tt)*)])?
+        fn $name:ident($($parameters:tt)*); $($rest:tt)*
+    ) => {
+        $crate::__declare_kernel! {
+            { $name [] [$($doc)*] [$($($requirements)*)?] } AnyLaunch [] [] [] $($parameters)*
+        }
+        $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
+    };
+    (
+        $image:ident [$($done:tt)*]
+        $(#[doc = $doc:expr])* $(#[requires($($requirements:tt)*)])?
+        unsafe fn $name:ident($($parameters:tt)*); $($rest:tt)*
+    ) => {
+        $crate::__declare_kernel! {
+            { $name [unsafe] [$($doc)*] [$($($requirements)*)?] } AnyLaunch [] [] [] $($parameters)*
+        }
+        $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
+    };
+    ($image:ident [$($name:ident [$($doc:expr)*])*]) => {
+        /// The image's kernels, loaded on one device.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub struct Kernels {$(
+            $(#[doc = $doc])*
+            #[allow(missing_docs)]
+            pub $name: $crate::Kernel<$name>,
+        )*}
+
+        /// Loads the image, and checks each declaration against it.
+        pub fn load(gpu: $crate::Gpu) -> $crate::Result<Kernels> {
+            let image = $crate::__private::Image {
+                name: ::core::stringify!($image),
+                parts: ::core::include!(::core::concat!(
+                    ::core::env!("OUT_DIR", "compile the kernels in build.rs, with gpu-sync-build"),
+                    "/gpu_sync/",
+                    ::core::stringify!($image),
+                    ".rs",
+                )),
+            };
+            // SAFETY: the build helper made the image, and `unsafe mod` vouches for its kernels.
+            unsafe {
+                let _module = $crate::__private::Module::load(gpu, image)?;
+                ::core::result::Result::Ok(Kernels { $($name: $crate::Kernel::find(&_module)?,)* })
+            }
+        }
+    };
+}
+
+/// Takes a kernel's parameters one at a time, and then makes its plan type.
+///
+/// It gathers what the kernel needs of a launch, each parameter's record, the signature of
+/// `launch`, and the argument that each of its parameters becomes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_kernel {
+    (
+        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
+        $name:ident: Grid $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head TakesGrid [$($records)* $name grid;] $signature $arguments $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
+        $name:ident: Watch $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name watch;] $signature $arguments $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
+        $name:ident: Predecessor $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head TakesPredecessor [$($records)* $name predecessor;] $signature $arguments
+            $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name mutable_span<$type>;]
+            [$($signature)* $name: impl ::core::convert::Into<$crate::SliceMut<'a, $type>>,]
+            [$($arguments)* mutable_span($name.into())] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: &[$type:ty] $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name span<$type>;]
+            [$($signature)* $name: impl ::core::convert::Into<$crate::Slice<'a, $type>>,]
+            [$($arguments)* span($name.into())] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name mapped<$type>;]
+            [$($signature)* $name: &'a $crate::Mapped<$type>,]
+            [$($arguments)* mapped($name)] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: $type:ty $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name value<$type>;]
+            [$($signature)* $name: $type,]
+            [$($arguments)* value(&$name)] $($($rest)*)?
+        }
+    };
+    (
+        { $name:ident [$($safety:tt)?] [$($doc:expr)*] [$($key:ident = $value:expr),* $(,)?] }
+        $needs:ident
+        [$($parameter:ident $record:ident $(<$type:ty>)?;)*]
+        [$($signature:tt)*]
+        [$($argument:ident($source:expr))*]
+    ) => {
+        #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
+        #[derive(Debug)]
+        pub struct $name {
+            plan: $crate::Plan,
+        }
+
+        impl $name {
+            /// Queues the kernel on the plan's stream.
+            ///
+            $(#[doc = $doc])*
+            #[inline]
+            pub $($safety)? fn launch<'a>(&self, $($signature)*) -> $crate::Result<$crate::Completion> {
+                let arguments = [$($crate::__private::Argument::$argument($source)),*];
+                // SAFETY: these are the declared arguments, which loading has checked.
+                unsafe { self.plan.launch_unchecked(&arguments) }
+            }
+
+            /// Takes the arguments, for a launch with events.
+            ///
+            $(#[doc = $doc])*
+            pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
+                let arguments = [$($crate::__private::Argument::$argument($source)),*];
+                // SAFETY: these are the declared arguments, which loading has checked.
+                unsafe { self.plan.call_unchecked(&arguments) }
+            }
+        }
+
+        impl ::core::ops::Deref for $name {
+            type Target = $crate::Plan;
+
+            fn deref(&self) -> &$crate::Plan {
+                &self.plan
+            }
+        }
+
+        impl $crate::Declaration for $name {
+            const NAME: &'static str = ::core::stringify!($name);
+            type Needs = $crate::__private::$needs;
+
+            fn parameters() -> ::std::vec::Vec<$crate::__private::Parameter> {
+                ::std::vec![$(
+                    $crate::__private::Parameter::$record$(::<$type>)?(::core::stringify!($parameter))
+                ),*]
+            }
+
+            fn requirements() -> $crate::__private::Requirements {
+                $crate::__private::Requirements::default()$(.$key($value))*
+            }
+
+            unsafe fn from_plan(plan: $crate::Plan) -> Self {
+                Self { plan }
+            }
+        }
+    };
+}

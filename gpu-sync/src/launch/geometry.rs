@@ -1,0 +1,179 @@
+//! Checks a configuration, and works out the grid and the attributes that the driver is given.
+
+use super::config::{GridSize, Settings};
+use super::{Requirements, SyncDomain};
+use crate::abi;
+use crate::admission::{self, Block, Capacity, Limits, Violation};
+use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
+use crate::error::{Error, Resource, Result};
+use crate::module::Function;
+use crate::shape::Shape;
+use crate::stream::Stream;
+
+/// A launch that the device can run.
+#[derive(Debug)]
+pub(super) struct Geometry {
+    pub(super) grid: Shape,
+    pub(super) threads: Shape,
+    pub(super) dynamic_shared_memory: u32,
+    pub(super) attributes: Vec<RawAttribute>,
+    pub(super) blocks_per_sm: u32,
+    pub(super) capacity: u32,
+}
+
+pub(super) struct Planner<'a> {
+    pub(super) function: &'a Function,
+    pub(super) requirements: &'a Requirements,
+    pub(super) settings: &'a Settings,
+    pub(super) stream: &'a Stream,
+}
+
+impl Planner<'_> {
+    pub(super) fn geometry(&self) -> Result<Geometry> {
+        self.check_features()?;
+        self.valid(self.requirements.check(self.settings))?;
+        let block = self.valid(self.block())?;
+        let dynamic_shared_memory =
+            block.shared_memory - self.function.traits().static_shared_memory;
+        let capacity = self.capacity(block, dynamic_shared_memory)?;
+
+        let grid = self.grid(&capacity);
+        self.valid(admission::check_grid(self.limits(), grid, self.cluster()))?;
+        if self.settings.size.is_cooperative() {
+            capacity.admit(self.function.name.name, grid.count()).map_err(Error::DoesNotFit)?;
+        } else if capacity.blocks() == 0 {
+            let reason = format!("the device cannot hold {} such blocks at once", self.cluster());
+            return self.valid(Err(reason));
+        }
+        Ok(Geometry {
+            grid,
+            threads: self.settings.threads,
+            dynamic_shared_memory,
+            attributes: self.valid(self.attributes())?,
+            blocks_per_sm: capacity.blocks_per_sm(),
+            capacity: capacity.blocks(),
+        })
+    }
+
+    fn limits(&self) -> &'static Limits {
+        self.stream.gpu().limits()
+    }
+
+    fn cluster(&self) -> Shape {
+        self.settings.cluster.map_or(1.into(), |cluster| cluster.shape)
+    }
+
+    fn valid<T>(&self, checked: Result<T, Violation>) -> Result<T> {
+        checked.map_err(|reason| Error::InvalidPlan { kernel: self.function.name.name, reason })
+    }
+
+    fn check_features(&self) -> Result<()> {
+        let gpu = self.stream.gpu();
+        gpu.check_owns("kernel", self.function.gpu())?;
+        let unsupported = |feature, needs| {
+            let (major, minor) = self.limits().compute_capability;
+            let reason = format!("it needs compute capability {needs}; {gpu} has {major}.{minor}");
+            Err(Error::Unsupported { feature, reason })
+        };
+        if self.settings.cluster.is_some() && !self.limits().has_clusters {
+            return unsupported("a cluster launch", "9.0");
+        }
+        match self.settings.access_window {
+            Some(_) if self.limits().access_window == 0 => unsupported("an access window", "8.0"),
+            Some(window) => gpu.check_owns("access window", window.gpu),
+            None => Ok(()),
+        }
+    }
+
+    fn block(&self) -> Result<Block, Violation> {
+        let (limits, traits) = (self.limits(), self.function.traits());
+        let Settings { threads, shared_memory, carve_out, size, .. } = *self.settings;
+        if let Some(percent @ 101..) = carve_out {
+            return Err(format!("its carve-out is {percent}%, but the most is 100%"));
+        }
+        let block = Block {
+            threads: admission::check_threads(limits, threads, traits.max_threads)?,
+            registers_per_thread: traits.registers_per_thread,
+            shared_memory: admission::check_shared_memory(
+                limits,
+                traits.static_shared_memory,
+                shared_memory,
+            )?,
+            carve_out,
+        };
+        Ok(match size {
+            GridSize::OnePerSm { .. } => block.padded_to_own_an_sm(limits),
+            _ => block,
+        })
+    }
+
+    fn capacity(&self, block: Block, dynamic_shared_memory: u32) -> Result<Capacity<'static>> {
+        let (current, function) = (self.stream.gpu().enter()?, self.function.raw());
+        let by_driver = current.blocks_per_sm(function, block.threads, dynamic_shared_memory)?;
+        let mut capacity = Capacity::new(self.limits(), block).within_driver_occupancy(by_driver);
+        if let GridSize::OnePerSm { .. } = self.settings.size {
+            capacity = capacity.with_one_block_per_sm();
+        }
+        if let Some(cluster) = self.settings.cluster {
+            let blocks = self.valid(admission::check_cluster(self.limits(), cluster.shape))?;
+            let one_cluster = LaunchConfig {
+                grid: cluster.shape,
+                threads: self.settings.threads,
+                dynamic_shared_memory,
+                attributes: &self.placement().map(RawAttribute::from).collect::<Vec<_>>(),
+                stream: &self.stream.timeline().raw,
+            };
+            let clusters = current.resident_clusters(function, &one_cluster)?;
+            capacity = capacity.within_clusters(blocks, clusters);
+        }
+        if self.function.layout.has_grid {
+            capacity = capacity.at_most(abi::MAX_GRID_BLOCKS, Resource::GridCounter);
+        }
+        Ok(capacity)
+    }
+
+    /// The block and the cluster have been checked, so neither is empty.
+    fn grid(&self, capacity: &Capacity<'_>) -> Shape {
+        let cluster = self.cluster();
+        let in_a_row = |clusters: u64| {
+            let [x, y, z] = cluster.extents();
+            let length = clusters.max(1).saturating_mul(x.into());
+            [u32::try_from(length).unwrap_or(u32::MAX), y, z].into()
+        };
+        match self.settings.size {
+            GridSize::Ordinary(shape) | GridSize::Cooperative(shape) => shape,
+            GridSize::Covering { threads } => {
+                in_a_row((threads as u64).div_ceil(self.settings.threads.count() * cluster.count()))
+            }
+            GridSize::Largest => in_a_row(u64::from(capacity.blocks()) / cluster.count()),
+            GridSize::OnePerSm { sms } => sms.unwrap_or(self.limits().sms).into(),
+        }
+    }
+
+    /// The attributes that bear on how many blocks fit.
+    fn placement(&self) -> impl Iterator<Item = Attribute<'static>> {
+        let Settings { carve_out, cluster, .. } = *self.settings;
+        let policy = cluster.map(|it| it.policy).filter(|&it| it != ClusterPolicy::Default);
+        let attributes = [
+            carve_out.map(|percent| Attribute::CarveOut { percent }),
+            cluster.map(|cluster| Attribute::Cluster(cluster.shape)),
+            policy.map(Attribute::ClusterPolicy),
+        ];
+        attributes.into_iter().flatten()
+    }
+
+    fn attributes(&self) -> Result<Vec<RawAttribute>, Violation> {
+        let (limits, settings) = (self.limits(), self.settings);
+        // Code compiled for an older architecture has no instruction to wait with.
+        let can_overlap = limits.has_dependent_launch && self.function.traits().architecture >= 90;
+        let is_remote = settings.sync_domain == SyncDomain::Remote && limits.sync_domains > 1;
+        let others = [
+            settings.size.is_cooperative().then_some(Attribute::Cooperative),
+            (self.function.layout.has_predecessor && can_overlap).then_some(Attribute::Dependent),
+            settings.priority.map(|it| Attribute::Priority { level: it.level(limits) }),
+            is_remote.then_some(Attribute::RemoteSyncDomain),
+            settings.access_window.map(|window| window.attribute()).transpose()?,
+        ];
+        Ok(self.placement().chain(others.into_iter().flatten()).map(Into::into).collect())
+    }
+}

@@ -1,0 +1,107 @@
+//! Safe Rust for CUDA kernels that wait on each other or on the host.
+//!
+//! - Work that cannot make progress is **refused before it starts**, with the numbers and the
+//!   remedy.
+//! - A wait that stalls all the same **ends at a deadline**, with a report of who waited for what.
+//!   The device stays usable.
+//!
+//! Write kernels against `<gpu_sync.cuh>`, compile them in `build.rs` with `gpu-sync-build`, and
+//! declare them with [`kernels!`]. Then open a [`Gpu`], make a [`Stream`] and [`Buffer`]s,
+//! [plan](Kernel::plan) a launch, and wait for its [`Completion`].
+//!
+//! ```no_run
+//! let gpu = gpu_sync::Gpu::open(0)?;
+//! let stream = gpu.stream()?;
+//! let mut x = stream.upload(&[1.0, 2.0, 3.0f32])?;
+//! stream.fill(x.slice_mut(1..)?, 0.5)?;
+//! assert_eq!(stream.download(&x)?, [1.0, 0.5, 0.5]);
+//! # Ok::<(), gpu_sync::Error>(())
+//! ```
+//!
+//! # Design rules
+//!
+//! 1. **One `unsafe` for each declaration.** It vouches for the kernels of one image. Loading
+//!    checks their parameters, and everything after that is safe.
+//! 2. **Sound without `Drop`.** Borrows end when `launch` returns, and queued work keeps alive all
+//!    that it uses. Forgetting a value may leak, but frees nothing in use. Rust never holds a
+//!    plain reference to memory that the device may write.
+//! 3. **Plan once, launch cheaply.** Planning checks everything, and returns a value that proves
+//!    it. Impossible mixes of attributes do not compile.
+//! 4. **Buffers are ordered; mapped words are shared.** Using a buffer on a second stream waits
+//!    for the first.
+//! 5. **The library never stalls its own waiters.** `Drop` makes no driver call. A call that makes
+//!    the driver wait for running kernels is refused by name while one of them takes a `Watch`.
+//! 6. **A failure is sticky.** After a stall, later work fails too, until
+//!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
+//! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
+//!    current context as it was, sets no environment variable and starts no thread.
+//!
+//! Any call that enters the driver can also fail with [`Error::Driver`] or
+//! [`Error::ContextLost`].
+
+// In floors. A module uses only those on earlier floors, and `sync`, `abi` and `shape` use none.
+mod abi;
+mod shape;
+mod sync;
+
+mod error;
+
+mod admission;
+
+mod driver;
+
+mod pool;
+
+mod watch;
+
+mod device;
+
+mod stream;
+
+mod completion;
+
+mod event;
+mod memory;
+
+mod barrier;
+mod module;
+
+mod launch;
+
+pub use bytemuck::Pod;
+
+pub use self::admission::Limits;
+pub use self::completion::Completion;
+pub use self::device::{Gpu, MemoryUse};
+pub use self::driver::{Caching, ClusterPolicy};
+pub use self::error::{
+    Absence, AbsentBlock, Attendance, BadIndex, DriverError, Error, Progress, Resource, Result,
+    Shortfall, Site, Stall, WaitKind,
+};
+pub use self::event::{Event, LaunchEvent};
+pub use self::launch::{
+    AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Kernel, Plan,
+    SyncDomain, Trigger,
+};
+pub use self::memory::{Buffer, Mapped, OnDevice, Pinned, Slice, SliceMut, Word};
+pub use self::shape::Shape;
+pub use self::stream::{Priority, Stream};
+pub use self::watch::Deadline;
+
+/// What [`kernels!`] expands to. It is not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::launch::{
+        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesPredecessor,
+    };
+    pub use crate::module::{Image, Module, Parameter};
+}
+
+static_assertions::assert_impl_all!(Gpu: Send, Sync);
+static_assertions::assert_impl_all!(Stream: Send, Sync);
+static_assertions::assert_impl_all!(Completion: Send, Sync);
+static_assertions::assert_impl_all!(Event: Send, Sync);
+static_assertions::assert_impl_all!(Buffer<u8, Pinned>: Send, Sync);
+static_assertions::assert_impl_all!(Mapped<u32>: Send, Sync);
+static_assertions::assert_impl_all!(Plan: Send, Sync);
+static_assertions::assert_impl_all!(Error: Send, Sync);

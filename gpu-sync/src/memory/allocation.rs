@@ -1,0 +1,164 @@
+//! Untyped memory that outlasts all the work that uses it.
+
+#![allow(unsafe_code)]
+
+use std::mem;
+use std::ptr::NonNull;
+
+use crate::device::{DeviceBlock, Gpu, Retired};
+use crate::driver::{Address, Current, Pattern};
+use crate::error::Result;
+use crate::pool::PinnedBlock;
+use crate::stream::{Access, Stream, Uses};
+
+#[derive(Debug, Default)]
+enum Storage {
+    #[default]
+    Empty,
+    Device(DeviceBlock),
+    Pinned(PinnedBlock),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Contents {
+    Zeroed,
+    /// The caller writes all of it before anything reads it.
+    Unset,
+}
+
+/// Work that touches it must be added to `uses`.
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub(crate) gpu: Gpu,
+    pub(crate) uses: Uses,
+    storage: Storage,
+}
+
+impl Allocation {
+    fn new(gpu: Gpu, storage: Storage) -> Self {
+        Self { gpu, uses: Uses::default(), storage }
+    }
+
+    pub(super) fn on_device(stream: &Stream, bytes: usize, contents: Contents) -> Result<Self> {
+        let gpu = stream.gpu();
+        if bytes == 0 {
+            return Ok(Self::new(gpu, Storage::Empty));
+        }
+        gpu.allocating(|| {
+            let mut submission = stream.begin()?;
+            let block = DeviceBlock::new(gpu, &submission.current, bytes, submission.stream())?;
+            let allocation = Self::new(gpu, Storage::Device(block));
+            allocation.uses.add(&mut submission, Access::Write)?;
+            if contents == Contents::Zeroed {
+                let (address, zero) = (allocation.address(), Pattern::Byte(0));
+                // SAFETY: this is the whole allocation, and its use has been added.
+                unsafe { submission.current.fill(address, bytes, zero, submission.stream()) }?;
+            }
+            Ok(allocation)
+        })
+    }
+
+    pub(super) fn pinned(gpu: Gpu, bytes: usize, contents: Contents) -> Result<Self> {
+        if bytes == 0 {
+            return Ok(Self::new(gpu, Storage::Empty));
+        }
+        let block = gpu.allocating(|| match contents {
+            Contents::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
+            Contents::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
+        })?;
+        Ok(Self::new(gpu, Storage::Pinned(block)))
+    }
+
+    #[inline]
+    fn address(&self) -> Address {
+        match &self.storage {
+            Storage::Empty => 0,
+            Storage::Device(block) => block.address(),
+            Storage::Pinned(block) => block.address(),
+        }
+    }
+
+    /// `offset + bytes` is within the allocation.
+    #[inline]
+    pub(super) fn region(&self, offset: usize, bytes: usize) -> Region<'_> {
+        Region { allocation: self, offset, bytes }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let (storage, uses) = (mem::take(&mut self.storage), mem::take(&mut self.uses));
+        self.gpu.retire(Dropped { gpu: self.gpu, storage, uses });
+    }
+}
+
+#[derive(Debug)]
+struct Dropped {
+    gpu: Gpu,
+    storage: Storage,
+    uses: Uses,
+}
+
+impl Retired for Dropped {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        // A free that queues behind a waiter could hold up other streams.
+        if let Storage::Device(block) = &mut self.storage
+            && let Some(user) = self.uses.only_user()
+            && self.gpu.gate().live_waiter().is_none()
+        {
+            // SAFETY: every use that has not ended is on that stream.
+            unsafe { block.free(current, &user.timeline.raw) }?;
+            return Ok(true);
+        }
+        self.uses.have_ended(current)
+    }
+}
+
+/// Bytes within an allocation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region<'a> {
+    pub(crate) allocation: &'a Allocation,
+    offset: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Region<'_> {
+    #[inline]
+    pub(crate) fn address(self) -> Address {
+        self.allocation.address() + self.offset as Address
+    }
+
+    pub(super) fn part(self, offset: usize, bytes: usize) -> Self {
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset, "callers check ranges");
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+
+    /// Where the host finds it, if it is pinned.
+    pub(super) fn host_start(self) -> Option<NonNull<u8>> {
+        let Storage::Pinned(block) = &self.allocation.storage else { return None };
+        // SAFETY: a region lies within its allocation.
+        Some(unsafe { block.start().add(self.offset) })
+    }
+
+    /// # Safety
+    ///
+    /// It is pinned or empty, and initialised. Nothing is writing to it.
+    pub(super) unsafe fn read_on_host(self, target: &mut [u8]) {
+        assert_eq!(target.len(), self.bytes, "callers check lengths");
+        if let Some(start) = self.host_start() {
+            // SAFETY: the lengths are equal, and no reference ever covers pinned memory.
+            unsafe { start.as_ptr().copy_to_nonoverlapping(target.as_mut_ptr(), self.bytes) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It is pinned or empty. Nothing else is using it.
+    pub(super) unsafe fn write_on_host(self, source: &[u8]) {
+        assert_eq!(source.len(), self.bytes, "callers check lengths");
+        if let Some(start) = self.host_start() {
+            // SAFETY: the lengths are equal, and no reference ever covers pinned memory.
+            unsafe { start.as_ptr().copy_from_nonoverlapping(source.as_ptr(), self.bytes) };
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Words that the host and running kernels share. The device's side is `mapped.cuh`.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64, Ordering};
+
+use bytemuck::Pod;
+
+use super::allocation::Contents;
+use super::{Allocation, Region, bytes_for, check_lengths, resolve, span, zeroed_vec};
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::sync::Arc;
+
+/// The types that [`Mapped`] holds: `u32`, `i32`, `u64` and `i64`.
+pub trait Word: Pod + sealed::Word {}
+
+mod sealed {
+    pub trait Word: Sized {
+        /// Has the size of `Self`, and is aligned to it.
+        type Atomic;
+        fn load(word: &Self::Atomic) -> Self;
+        fn store(self, word: &Self::Atomic);
+    }
+}
+
+macro_rules! words {
+    ($($type:ty: $atomic:ty),*) => {$(
+        impl Word for $type {}
+
+        impl sealed::Word for $type {
+            type Atomic = $atomic;
+
+            fn load(word: &$atomic) -> Self {
+                word.load(Ordering::Acquire)
+            }
+
+            fn store(self, word: &$atomic) {
+                word.store(self, Ordering::Release);
+            }
+        }
+    )*};
+}
+
+words!(u32: AtomicU32, i32: AtomicI32, u64: AtomicU64, i64: AtomicI64);
+
+/// Words in host memory that the host and kernels can use at the same time.
+///
+/// Unlike a [`Buffer`](crate::Buffer), it puts no work in order, and no call on it waits or enters
+/// the driver. Loads acquire and stores release, a word at a time. There is no read-modify-write,
+/// because over PCIe the two sides would lose each other's updates.
+///
+/// Clones are handles to the same words.
+#[derive(Clone, Debug)]
+#[doc(alias = "zero-copy")]
+pub struct Mapped<T> {
+    allocation: Arc<Allocation>,
+    start: usize,
+    len: usize,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl Gpu {
+    /// Allocates `len` zeroed words that the host and kernels share.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn mapped<T: Word>(self, len: usize) -> Result<Mapped<T>> {
+        let allocation =
+            Allocation::pinned(self, bytes_for::<T>(len, "pinned")?, Contents::Zeroed)?;
+        Ok(Mapped { allocation: Arc::new(allocation), start: 0, len, holds: PhantomData })
+    }
+}
+
+impl<T: Word> Mapped<T> {
+    /// The number of words.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no words.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A handle to some of the words. A range beyond the end is an error.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = resolve(range, self.len)?;
+        Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
+    }
+
+    /// Reads a word. An index beyond the end is an error.
+    pub fn load(&self, index: usize) -> Result<T> {
+        self.word(index).map(T::load)
+    }
+
+    /// Writes a word. An index beyond the end is an error.
+    pub fn store(&self, index: usize, value: T) -> Result<()> {
+        self.word(index).map(|word| value.store(word))
+    }
+
+    /// Reads every word, first to last.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut values = zeroed_vec(self.len)?;
+        values.iter_mut().zip(self.words()).for_each(|(value, word)| *value = T::load(word));
+        Ok(values)
+    }
+
+    /// Writes every word, first to last. The lengths must be equal.
+    pub fn write(&self, values: &[T]) -> Result<()> {
+        check_lengths(values.len(), self.len)?;
+        values.iter().zip(self.words()).for_each(|(value, word)| value.store(word));
+        Ok(())
+    }
+
+    /// Writes `value` to every word, first to last.
+    pub fn fill(&self, value: T) {
+        self.words().iter().for_each(|word| value.store(word));
+    }
+
+    #[inline]
+    pub(crate) fn region(&self) -> Region<'_> {
+        self.allocation.region(self.start * size_of::<T>(), self.len * size_of::<T>())
+    }
+
+    fn word(&self, index: usize) -> Result<&T::Atomic> {
+        resolve(span(index, 1), self.len).map(|_| &self.words()[index])
+    }
+
+    fn words(&self) -> &[T::Atomic] {
+        let Some(start) = self.region().host_start() else { return &[] };
+        // SAFETY: the region holds `len` aligned words that were zeroed. Both sides use them only
+        // atomically, and `self` keeps them allocated.
+        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), self.len) }
+    }
+}

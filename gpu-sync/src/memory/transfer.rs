@@ -1,0 +1,187 @@
+//! Copies and fills.
+//!
+//! The driver never sees a caller's slice. It would block on pageable memory, and a borrow cannot
+//! cover a copy that is still queued, so data passes through pinned memory of our own.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+
+use super::allocation::Contents;
+use super::{
+    Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
+};
+use crate::completion::Completion;
+use crate::driver::Pattern;
+use crate::error::Result;
+use crate::stream::{Access, Stream, Submission};
+
+/// The host copies one chunk of this size while the device copies another.
+const CHUNK: usize = 4 << 20;
+
+impl Stream {
+    /// Allocates a buffer on the device, and queues a copy of `values` into it.
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.allocate(values.len(), Contents::Unset)?;
+        self.write(values, &mut buffer).map(|_| buffer)
+    }
+
+    /// Waits for the work queued so far, and returns the elements of `source`. It fails as
+    /// [`read`](Self::read) does.
+    pub fn download<'a, T: Pod>(&self, source: impl Into<Slice<'a, T>>) -> Result<Vec<T>> {
+        let source = source.into();
+        let mut values = zeroed_vec(source.len())?;
+        self.read(source, &mut values).map(|()| values)
+    }
+
+    /// Queues a copy of `values` into `target`, which has the same length. It does not wait.
+    #[doc(alias = "cuMemcpyHtoDAsync")]
+    pub fn write<'a, T: Pod>(
+        &self,
+        values: &[T],
+        target: impl Into<SliceMut<'a, T>>,
+    ) -> Result<Completion> {
+        let target = target.into().0;
+        check_lengths(values.len(), target.len())?;
+        self.write_bytes(as_bytes(values), self.own(target)?)?;
+        Ok(self.completion())
+    }
+
+    /// Waits for the work queued so far, and copies `source` into `target`, which has the same
+    /// length.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`]: output of failed work is never delivered.
+    #[doc(alias = "cuMemcpyDtoH")]
+    pub fn read<'a, T: Pod>(
+        &self,
+        source: impl Into<Slice<'a, T>>,
+        target: &mut [T],
+    ) -> Result<()> {
+        let source = source.into();
+        check_lengths(source.len(), target.len())?;
+        let (source, target) = (self.own(source)?, as_bytes_mut(target));
+        if source.bytes > 0 && source.host_start().is_none() {
+            return self.read_through_staging(source, target);
+        }
+        let mut submission = self.begin()?;
+        source.allocation.uses.add(&mut submission, Access::Read)?;
+        Completion::from(submission.finish()).wait()?;
+        // SAFETY: it is pinned or empty, and its writers have ended. The borrow keeps out new ones.
+        unsafe { source.read_on_host(target) };
+        Ok(())
+    }
+
+    /// Queues a copy between buffers of the same length, on the device or pinned.
+    #[doc(alias = "cuMemcpyAsync")]
+    pub fn copy<'a, T: Pod>(
+        &self,
+        source: impl Into<Slice<'a, T>>,
+        target: impl Into<SliceMut<'a, T>>,
+    ) -> Result<Completion> {
+        let (source, target) = (source.into(), target.into().0);
+        check_lengths(source.len(), target.len())?;
+        Ok(self.copy_bytes(self.own(source)?, self.own(target)?)?.finish().into())
+    }
+
+    /// Queues a write of `value` to every element of `target`.
+    #[doc(alias("cuMemsetD8Async", "cuMemsetD32Async"))]
+    pub fn fill<'a, T: Pod>(
+        &self,
+        target: impl Into<SliceMut<'a, T>>,
+        value: T,
+    ) -> Result<Completion> {
+        let (target, value) = (self.own(target.into().0)?, bytemuck::bytes_of(&value));
+        if target.bytes == 0 {
+            return Ok(self.completion());
+        }
+        let Some(pattern) = pattern_of(value) else { return self.fill_by_copying(target, value) };
+        let mut submission = self.begin()?;
+        target.allocation.uses.add(&mut submission, Access::Write)?;
+        let stream = submission.stream();
+        // SAFETY: the use has been added. The pattern's size divides the element's, and so the
+        // region's offset and length.
+        unsafe { submission.current.fill(target.address(), target.bytes, pattern, stream) }?;
+        Ok(submission.finish().into())
+    }
+
+    fn own<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
+        let region = slice.region();
+        self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
+    }
+
+    /// The regions are of one size, and do not overlap.
+    fn copy_bytes(&self, source: Region<'_>, target: Region<'_>) -> Result<Submission<'_>> {
+        let bytes = target.bytes;
+        // The driver makes a copy from host to host only by blocking until the stream is idle.
+        if bytes > 0 && source.host_start().is_some() && target.host_start().is_some() {
+            let detour = Allocation::on_device(self, bytes, Contents::Unset)?;
+            drop(self.copy_bytes(source, detour.region(0, bytes))?);
+            return self.copy_bytes(detour.region(0, bytes), target);
+        }
+        let mut submission = self.begin()?;
+        source.allocation.uses.add(&mut submission, Access::Read)?;
+        target.allocation.uses.add(&mut submission, Access::Write)?;
+        if bytes > 0 {
+            let stream = submission.stream();
+            // SAFETY: both uses have been added, and no reference ever covers an allocation.
+            unsafe { submission.current.copy(source.address(), target.address(), bytes, stream) }?;
+        }
+        Ok(submission)
+    }
+
+    fn write_bytes(&self, bytes: &[u8], target: Region<'_>) -> Result<()> {
+        for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
+            let staging = Allocation::pinned(self.gpu(), chunk.len(), Contents::Unset)?;
+            let staged = staging.region(0, chunk.len());
+            // SAFETY: it is pinned, and new.
+            unsafe { staged.write_on_host(chunk) };
+            drop(self.copy_bytes(staged, target.part(index * CHUNK, chunk.len()))?);
+        }
+        Ok(())
+    }
+
+    fn read_through_staging(&self, source: Region<'_>, target: &mut [u8]) -> Result<()> {
+        let mut chunks = target.chunks_mut(CHUNK).enumerate().map(|(index, chunk)| {
+            let staging = Allocation::pinned(self.gpu(), chunk.len(), Contents::Unset)?;
+            let part = source.part(index * CHUNK, chunk.len());
+            let copy = self.copy_bytes(part, staging.region(0, chunk.len()))?;
+            let copied = if source.bytes > CHUNK { copy.finish_marked()? } else { copy.finish() };
+            Ok((Completion::from(copied), staging, chunk))
+        });
+        let mut next: Option<Result<_>> = chunks.next();
+        while let Some((copied, staging, chunk)) = next.transpose()? {
+            next = chunks.next();
+            copied.wait()?;
+            // SAFETY: it is pinned, the copy has filled it, and nothing else knows of it.
+            unsafe { staging.region(0, chunk.len()).read_on_host(chunk) };
+        }
+        Ok(())
+    }
+
+    /// Writes the first elements, then doubles what is filled.
+    fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
+        const SEED: usize = 64 << 10;
+        let seed = value.repeat(target.bytes.min(SEED).div_ceil(value.len()));
+        self.write_bytes(&seed, target)?;
+        let mut filled = seed.len();
+        while filled < target.bytes {
+            let more = filled.min(target.bytes - filled);
+            drop(self.copy_bytes(target.part(0, more), target.part(filled, more))?);
+            filled += more;
+        }
+        Ok(self.completion())
+    }
+}
+
+/// The widest pattern that `value` repeats, since wider fills are no slower.
+fn pattern_of(value: &[u8]) -> Option<Pattern> {
+    fn repeated<const N: usize>(value: &[u8]) -> Option<[u8; N]> {
+        let (chunks, []) = value.as_chunks::<N>() else { return None };
+        chunks.first().copied().filter(|first| chunks.iter().all(|chunk| chunk == first))
+    }
+    (repeated(value).map(|word| Pattern::Word(u32::from_ne_bytes(word))))
+        .or_else(|| repeated(value).map(|half| Pattern::Half(u16::from_ne_bytes(half))))
+        .or_else(|| repeated(value).map(|[byte]| Pattern::Byte(byte)))
+}

@@ -1,0 +1,260 @@
+//! What a kernel takes, as Rust declares it and as the image records it.
+
+use std::any::{TypeId, type_name};
+use std::fmt;
+
+use bytemuck::Pod;
+
+use crate::abi::{self, ParameterKind, TypeClass};
+use crate::memory::Word;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Type {
+    kind: ParameterKind,
+    class: TypeClass,
+    size: usize,
+}
+
+impl Type {
+    fn from_record(record: &abi::ParameterRecord) -> Option<Self> {
+        Some(Self {
+            kind: ParameterKind::from_raw(record.kind)?,
+            class: TypeClass::from_raw(record.type_class)?,
+            size: record.type_size as usize,
+        })
+    }
+
+    /// A struct, an enum or a vector type on either side is compared by size alone.
+    fn matches(self, other: Self) -> bool {
+        let classes = [self.class, other.class];
+        (self.kind, self.size) == (other.kind, other.size)
+            && (self.class == other.class || classes.contains(&TypeClass::Other))
+    }
+
+    /// The bytes that the host sends, if it sends any.
+    fn wire_size(self) -> Option<usize> {
+        match self.kind {
+            ParameterKind::Value => Some(self.size),
+            ParameterKind::Span | ParameterKind::MutableSpan | ParameterKind::Mapped => {
+                Some(size_of::<abi::RawSpan>())
+            }
+            ParameterKind::Grid | ParameterKind::Watch | ParameterKind::Predecessor => None,
+        }
+    }
+
+    fn spell(self, element: &str) -> String {
+        match self.kind {
+            ParameterKind::Value => element.into(),
+            ParameterKind::Span => format!("&[{element}]"),
+            ParameterKind::MutableSpan => format!("&mut [{element}]"),
+            ParameterKind::Mapped => format!("Mapped<{element}>"),
+            implicit => format!("{implicit:?}"),
+        }
+    }
+}
+
+/// As Rust would declare it.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bits = self.size * 8;
+        f.write_str(&self.spell(&match self.class {
+            TypeClass::Unsigned => format!("u{bits}"),
+            TypeClass::Signed => format!("i{bits}"),
+            TypeClass::Float => format!("f{bits}"),
+            TypeClass::Other => format!("a {}-byte type", self.size),
+        }))
+    }
+}
+
+/// One parameter of a declaration.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    name: &'static str,
+    element: &'static str,
+    declared: Type,
+}
+
+#[allow(missing_docs)]
+impl Parameter {
+    pub fn value<T: Pod>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Value)
+    }
+
+    pub fn span<T: Pod>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Span)
+    }
+
+    pub fn mutable_span<T: Pod>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::MutableSpan)
+    }
+
+    pub fn mapped<T: Word>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Mapped)
+    }
+
+    pub fn grid(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Grid)
+    }
+
+    pub fn watch(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Watch)
+    }
+
+    pub fn predecessor(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Predecessor)
+    }
+
+    fn new<T: Pod>(name: &'static str, kind: ParameterKind) -> Self {
+        let declared = Type { kind, class: class_of(TypeId::of::<T>()), size: size_of::<T>() };
+        Self { name, element: type_name::<T>(), declared }
+    }
+}
+
+fn class_of(id: TypeId) -> TypeClass {
+    macro_rules! is_any {
+        ($($type:ty),*) => { [$(TypeId::of::<$type>()),*].contains(&id) };
+    }
+    if is_any!(u8, u16, u32, u64, u128, usize) {
+        TypeClass::Unsigned
+    } else if is_any!(i8, i16, i32, i64, i128, isize) {
+        TypeClass::Signed
+    } else if is_any!(f32, f64) {
+        TypeClass::Float
+    } else {
+        TypeClass::Other
+    }
+}
+
+/// How to call a kernel whose declaration is right.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Layout {
+    /// The size of the entry's one parameter.
+    pub(crate) bytes: usize,
+    /// Where in it each argument goes. Each fits, after the launch header.
+    pub(crate) offsets: Vec<usize>,
+    pub(crate) has_grid: bool,
+    pub(crate) has_watch: bool,
+    pub(crate) has_predecessor: bool,
+}
+
+impl Layout {
+    /// Fails with the difference between the two, or with what is wrong with the record.
+    pub(super) fn check(
+        declared: &[Parameter],
+        signature: &abi::Signature,
+        bytes: usize,
+    ) -> Result<Self, String> {
+        let corrupt = || "the image's record of its parameters is corrupt".to_string();
+        let records = signature.parameters.get(..signature.parameter_count as usize);
+        let records = records.ok_or_else(corrupt)?;
+        let types: Option<Vec<_>> = records.iter().map(Type::from_record).collect();
+        let types = types.ok_or_else(corrupt)?;
+        compare(declared, &types)?;
+
+        let (mut offsets, mut end) = (Vec::new(), size_of::<abi::Launch>());
+        for (record, size) in records.iter().zip(types.iter().map(|it| it.wire_size())) {
+            let (offset, Some(size)) = (record.offset as usize, size) else { continue };
+            if offset < end {
+                return Err(corrupt());
+            }
+            offsets.push(offset);
+            end = offset + size;
+        }
+        if !(end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) {
+            return Err(corrupt());
+        }
+        let has = |kind| types.iter().any(|it| it.kind == kind);
+        Ok(Self {
+            bytes,
+            offsets,
+            has_grid: has(ParameterKind::Grid),
+            has_watch: has(ParameterKind::Watch),
+            has_predecessor: has(ParameterKind::Predecessor),
+        })
+    }
+}
+
+fn compare(declared: &[Parameter], compiled: &[Type]) -> Result<(), String> {
+    if declared.len() != compiled.len() {
+        let list = compiled.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
+        let (declared, compiled) = (declared.len(), compiled.len());
+        return Err(format!(
+            "it has {declared} parameters, but the kernel takes {compiled}: ({list})"
+        ));
+    }
+    let Some((parameter, compiled)) =
+        declared.iter().zip(compiled).find(|(parameter, it)| !parameter.declared.matches(**it))
+    else {
+        return Ok(());
+    };
+    let Parameter { name, element, declared } = *parameter;
+    let element = match declared.class {
+        TypeClass::Other => format!("{element} of {} bytes", declared.size),
+        _ => element.into(),
+    };
+    Err(format!("`{name}` is {}, but the kernel takes {compiled}", declared.spell(&element)))
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Of `void f(Grid&, Span<float>, uint32_t)`.
+    fn signature() -> abi::Signature {
+        let record = |kind: ParameterKind, class: TypeClass, type_size, offset| {
+            abi::ParameterRecord { kind: kind as u32, type_class: class as u32, type_size, offset }
+        };
+        let mut signature = abi::Signature { parameter_count: 3, ..Zeroable::zeroed() };
+        signature.parameters[..3].copy_from_slice(&[
+            record(ParameterKind::Grid, TypeClass::Other, 0, 48),
+            record(ParameterKind::MutableSpan, TypeClass::Float, 4, 48),
+            record(ParameterKind::Value, TypeClass::Unsigned, 4, 64),
+        ]);
+        signature
+    }
+
+    fn declaration() -> [Parameter; 3] {
+        [Parameter::grid("grid"), Parameter::mutable_span::<f32>("x"), Parameter::value::<u32>("n")]
+    }
+
+    #[test]
+    fn only_explicit_arguments_have_offsets() {
+        let expected =
+            Layout { bytes: 72, offsets: vec![48, 64], has_grid: true, ..Layout::default() };
+        assert_eq!(Layout::check(&declaration(), &signature(), 72), Ok(expected));
+    }
+
+    #[test]
+    fn a_mismatch_shows_both_types() {
+        for (x, message) in [
+            (Parameter::span::<f32>("x"), "`x` is &[f32], but the kernel takes &mut [f32]"),
+            (
+                Parameter::mutable_span::<u32>("x"),
+                "`x` is &mut [u32], but the kernel takes &mut [f32]",
+            ),
+            (Parameter::watch("x"), "`x` is Watch, but the kernel takes &mut [f32]"),
+        ] {
+            let [grid, _, n] = declaration();
+            assert_eq!(Layout::check(&[grid, x, n], &signature(), 72).unwrap_err(), message);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn an_accepted_record_keeps_arguments_apart_and_in_bounds(
+            word in 1..14usize,
+            value in prop_oneof![0..100u32, any::<u32>()],
+            bytes in 0..5000usize,
+        ) {
+            let mut signature = signature();
+            bytemuck::cast_slice_mut::<_, u32>(std::slice::from_mut(&mut signature))[word] = value;
+            if let Ok(Layout { offsets, .. }) = Layout::check(&declaration(), &signature, bytes) {
+                prop_assert!(48 <= offsets[0] && offsets[0] + 16 <= offsets[1]);
+                prop_assert!(offsets[1] + 4 <= bytes && bytes <= 4096);
+            }
+        }
+    }
+}

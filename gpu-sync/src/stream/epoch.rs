@@ -1,0 +1,140 @@
+//! Whether a stream's work succeeded.
+//!
+//! An *epoch* is a stream's work from one acknowledged failure to the next. Within it, all work
+//! from the first failure on fails. Work also inherits the failure of any other stream's work whose
+//! output it uses.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use super::Timeline;
+use crate::driver::Current;
+use crate::error::Result;
+use crate::sync::{Arc, Mutex};
+use crate::watch::Failure;
+
+/// Work on another stream that ours waits for.
+#[derive(Clone)]
+pub(super) struct Dependency {
+    /// The first of our work to wait for it.
+    pub(super) from: u64,
+    pub(super) epoch: Arc<Epoch>,
+    pub(super) awaited: u64,
+    /// The work, no later than `awaited`, whose failure becomes ours; or 0.
+    pub(super) inherited: u64,
+}
+
+pub(crate) struct Epoch {
+    pub(crate) timeline: Arc<Timeline>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// In order of `from`. Two streams that use each other's output refer to each other here,
+    /// until [`Epoch::settle`] breaks the cycle.
+    dependencies: VecDeque<Dependency>,
+    /// The first inherited failure; once closed, the first of any kind.
+    failure: Option<Failure>,
+    /// The stream's watch now speaks for a later epoch.
+    is_closed: bool,
+}
+
+impl Epoch {
+    pub(super) fn new(timeline: Arc<Timeline>) -> Arc<Self> {
+        Arc::new(Self { timeline, state: Mutex::default() })
+    }
+
+    pub(super) fn depend_on(&self, dependency: Dependency) {
+        self.state.lock().dependencies.push_back(dependency);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// The result of work that has ended.
+    pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
+        self.settle(|from| from <= sequence);
+        self.known_outcome(sequence)
+    }
+
+    /// Fails if the work is already bound to.
+    pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
+        match self.first_failure(&self.state.lock()) {
+            Some(failure) if failure.sequence <= sequence => Err(failure.error),
+            _ => Ok(()),
+        }
+    }
+
+    fn first_failure(&self, state: &State) -> Option<Failure> {
+        let own = if state.is_closed { None } else { self.timeline.watch.failure() };
+        Failure::earliest(state.failure.clone(), own)
+    }
+
+    /// Takes in the results of the dependencies of work that has ended.
+    ///
+    /// The oldest goes first. All that it depends on in turn is older still, so the recursion
+    /// visits a stream once.
+    pub(super) fn settle(&self, has_ended: impl Fn(u64) -> bool) {
+        let oldest =
+            |state: &State| state.dependencies.front().filter(|d| has_ended(d.from)).cloned();
+        loop {
+            // No epoch's lock is held while another's is taken.
+            let Some(dependency) = oldest(&self.state.lock()) else { return };
+            let Dependency { from, ref epoch, awaited, inherited } = dependency;
+            epoch.timeline.note_ended(awaited);
+            let outcome = if inherited == 0 { Ok(()) } else { epoch.outcome(inherited) };
+
+            let mut state = self.state.lock();
+            let failure = outcome.err().map(|error| Failure { sequence: from, error });
+            state.failure = Failure::earliest(state.failure.take(), failure);
+            // Another thread may have settled it meanwhile.
+            if state.dependencies.front().is_some_and(|front| front.is(&dependency)) {
+                state.dependencies.pop_front();
+            }
+        }
+    }
+
+    /// Whether all that is ahead of the work, on this stream and on others, has ended.
+    pub(crate) fn is_unblocked(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
+        let own = |dependency: &&Dependency| dependency.from == sequence;
+        let others: Vec<_> = self.state.lock().dependencies.iter().filter(own).cloned().collect();
+        let mut ahead = others.iter().map(|other| (&other.epoch.timeline, other.awaited));
+        ahead.try_fold(self.timeline.poll(current, sequence - 1)?, |all, (timeline, sequence)| {
+            Ok(all && timeline.poll(current, sequence)?)
+        })
+    }
+
+    /// The lock makes this and [`outcome`](Self::outcome) agree: work that has been seen to succeed
+    /// is never cancelled, and a closed epoch never cancels a later one's work.
+    pub(crate) fn cancel_from(&self, sequence: u64) {
+        let _state = self.state.lock();
+        if !self.timeline.has_ended(sequence) {
+            self.timeline.watch.cancel_from(sequence);
+        }
+    }
+
+    /// Keeps the result of an epoch that has ended and settled, and clears the watch for the next.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.failure = self.first_failure(&state);
+        state.is_closed = true;
+        self.timeline.watch.clear_failure();
+    }
+}
+
+impl Dependency {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.epoch, &other.epoch)
+            && (self.from, self.awaited, self.inherited)
+                == (other.from, other.awaited, other.inherited)
+    }
+}
+
+/// Not derived, since dependencies can form cycles.
+impl fmt::Debug for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("stream", &*self.timeline.raw).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! Streams: what is queued on each, how far each has got, and whether it succeeded.
+
+mod epoch;
+mod submission;
+mod timeline;
+mod uses;
+
+use std::fmt;
+
+pub(crate) use self::epoch::Epoch;
+use self::submission::Queue;
+pub(crate) use self::submission::{Point, Submission};
+pub(crate) use self::timeline::Timeline;
+pub(crate) use self::uses::{Access, Uses};
+use crate::abi;
+use crate::admission::Limits;
+use crate::device::{Gpu, Retired};
+use crate::driver::{CUstream, Current, Pattern};
+use crate::error::{Error, Result};
+use crate::sync::{Arc, Mutex};
+
+/// Which work gets an SM first when one has room. Blocks that are running are never displaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority(u32);
+
+impl Priority {
+    /// The default, and the lowest.
+    pub const NORMAL: Self = Self(0);
+    /// The highest that the device has.
+    pub const HIGHEST: Self = Self(u32::MAX);
+
+    /// So many levels above normal. Beyond [`Limits::priority_levels`], it is the highest.
+    pub const fn raised_by(levels: u32) -> Self {
+        Self(levels)
+    }
+
+    pub(crate) fn level(self, limits: &Limits) -> u32 {
+        self.0.min(limits.priority_levels - 1)
+    }
+}
+
+/// A queue of work that runs in order. Clones are handles to the same queue.
+///
+/// Work on different streams may overlap, except where it uses the same buffer: a write then waits
+/// for other streams' earlier uses, and a read for their earlier writes.
+///
+/// Dropping a stream does not wait, and does not cancel its work.
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+struct Shared {
+    timeline: Arc<Timeline>,
+    priority: Priority,
+    queue: Mutex<Queue>,
+}
+
+impl Gpu {
+    /// Makes a stream of normal priority. It does not synchronise with the null stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WaiterLive`] while a kernel that takes a `Watch` is queued or running, unless a
+    /// dropped stream can be used again. Make streams first.
+    #[doc(alias = "cuStreamCreate")]
+    pub fn stream(self) -> Result<Stream> {
+        self.stream_with_priority(Priority::NORMAL)
+    }
+
+    /// Makes a stream whose kernels have that priority, unless their plans give another. It fails
+    /// as [`stream`](Self::stream) does.
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn stream_with_priority(self, priority: Priority) -> Result<Stream> {
+        let level = priority.level(self.limits());
+        let timeline = Arc::new(self.allocating(|| Timeline::new(self, level))?);
+        let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
+        let stream = Stream(Arc::new(Shared { timeline, priority: Priority(level), queue }));
+        zero_watch_state(&stream.begin()?)?;
+        Ok(stream)
+    }
+}
+
+impl Stream {
+    /// The device that it runs on.
+    pub fn gpu(&self) -> Gpu {
+        self.0.timeline.gpu
+    }
+
+    /// Its priority, as limited by the device.
+    pub fn priority(&self) -> Priority {
+        self.0.priority
+    }
+
+    /// The driver's handle, valid while this stream exists. The library does not know of work that
+    /// is queued through it, so it neither orders buffers for that work nor keeps them alive.
+    pub fn as_raw(&self) -> CUstream {
+        self.0.timeline.raw.handle()
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    #[inline]
+    pub(crate) fn begin(&self) -> Result<Submission<'_>> {
+        Submission::begin(&self.0.timeline, self.0.queue.lock())
+    }
+
+    /// The last work queued.
+    pub(crate) fn tail(&self) -> Point {
+        let queue = self.0.queue.lock();
+        Point { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
+    }
+
+    /// Keeps `value` until all the work queued so far has ended.
+    pub(crate) fn keep_alive(&self, value: impl Send + fmt::Debug + 'static) {
+        let timeline = Arc::clone(self.timeline());
+        self.gpu().retire(KeptAlive { sequence: timeline.submitted(), timeline, _value: value });
+    }
+
+    /// Starts a new epoch if this one has failed, and returns the failure. `drain` waits until the
+    /// given work has ended; nothing is queued meanwhile.
+    pub(crate) fn restart(&self, drain: impl Fn(u64) -> Result<()>) -> Result<Option<Error>> {
+        let mut submission = self.begin()?;
+        let last = submission.sequence - 1;
+        drain(last)?;
+        let Err(failure) = submission.queue.epoch.outcome(last) else { return Ok(None) };
+        zero_watch_state(&submission)?;
+        submission.queue.epoch.close();
+        *submission.queue = Queue::new(Arc::clone(self.timeline()));
+        Ok(Some(failure))
+    }
+}
+
+#[allow(unsafe_code)]
+fn zero_watch_state(submission: &Submission<'_>) -> Result<()> {
+    let (state, zero) = (submission.timeline.watch_state(), Pattern::Byte(0));
+    // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
+    unsafe { submission.current.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("gpu", &self.gpu())
+            .field("priority", &self.priority())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.timeline.gpu.retire(Draining(Arc::clone(&self.queue.get_mut().epoch)));
+    }
+}
+
+/// The last epoch of a stream that has been dropped.
+#[derive(Debug)]
+struct Draining(Arc<Epoch>);
+
+impl Retired for Draining {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        let has_ended = self.0.timeline.poll(current, self.0.timeline.submitted())?;
+        self.0.settle(|_| has_ended);
+        Ok(has_ended)
+    }
+}
+
+#[derive(Debug)]
+struct KeptAlive<T> {
+    timeline: Arc<Timeline>,
+    sequence: u64,
+    _value: T,
+}
+
+impl<T: Send + fmt::Debug> Retired for KeptAlive<T> {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        self.timeline.poll(current, self.sequence)
+    }
+}

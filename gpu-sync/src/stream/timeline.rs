@@ -1,0 +1,156 @@
+//! How far a stream has got.
+//!
+//! Each piece of work has a *sequence* number, from 1. Queueing it records no event. To learn that
+//! it has ended, or to make another stream wait for it, we use a *marker*: an event recorded later
+//! on the same stream. A marker is put ahead of anything that may block, so the first marker after
+//! some work never waits for more than kernels that end by themselves.
+
+use std::collections::VecDeque;
+
+use crate::abi;
+use crate::device::{DeviceBlock, Gpu};
+use crate::driver::{Address, Current, RawEvent, RawStream};
+use crate::error::Result;
+use crate::pool::Lease;
+use crate::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::watch::Watch;
+
+#[derive(Debug)]
+struct Marker {
+    /// When the event has fired, this work has ended.
+    sequence: u64,
+    event: Lease<RawEvent>,
+}
+
+/// Enough for a full launch queue, so that launches do not allocate.
+const USUAL_MARKERS: usize = 16;
+
+/// It is dropped only after all of its work has ended.
+#[derive(Debug)]
+pub(crate) struct Timeline {
+    pub(crate) gpu: Gpu,
+    pub(crate) raw: Lease<RawStream>,
+    pub(crate) watch: Arc<Watch>,
+    watch_state: DeviceBlock,
+    submitted: AtomicU64,
+    ended: AtomicU64,
+    /// In order. The lock also keeps an event from being reused while it is waited for.
+    markers: Mutex<VecDeque<Marker>>,
+}
+
+impl Timeline {
+    /// The caller must zero the watch state.
+    pub(super) fn new(gpu: Gpu, priority_level: u32) -> Result<Self> {
+        let current = gpu.enter()?;
+        let raw = gpu.lease_stream(&current, priority_level)?;
+        Ok(Self {
+            gpu,
+            watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
+            watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
+            raw,
+            submitted: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
+        })
+    }
+
+    pub(crate) fn watch_state(&self) -> Address {
+        self.watch_state.address()
+    }
+
+    /// The last work that the driver has been given.
+    #[inline]
+    pub(crate) fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn note_submitted(&self, sequence: u64) {
+        self.submitted.store(sequence, Ordering::Release);
+    }
+
+    pub(crate) fn note_ended(&self, sequence: u64) {
+        self.ended.fetch_max(sequence, Ordering::Release);
+    }
+
+    /// Whether the work is known to have ended, with no driver call.
+    #[inline]
+    pub(crate) fn has_ended(&self, sequence: u64) -> bool {
+        self.ended.load(Ordering::Acquire) >= sequence || self.watch.finished() >= sequence
+    }
+
+    /// Asks the driver whether submitted work has ended.
+    pub(crate) fn poll(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
+        if self.has_ended(sequence) {
+            return Ok(true);
+        }
+        // The last work needs no marker, which might queue behind a waiter.
+        let reached = if sequence == self.submitted() {
+            current.is_idle(&self.raw)?.then_some(sequence)
+        } else {
+            let ask =
+                |marker: &Marker| Ok(current.has_fired(&marker.event)?.then_some(marker.sequence));
+            self.with_marker(current, sequence, ask)?.flatten()
+        };
+        if let Some(reached) = reached {
+            self.note_ended(reached);
+        }
+        Ok(self.has_ended(sequence))
+    }
+
+    /// Makes sure that a marker follows submitted work, unless that has ended.
+    pub(crate) fn mark(&self, current: &Current<'_>, sequence: u64) -> Result<()> {
+        self.with_marker(current, sequence, |_| Ok(())).map(drop)
+    }
+
+    /// Makes `follower` wait for submitted work of this stream.
+    pub(super) fn hold_back(
+        &self,
+        current: &Current<'_>,
+        follower: &RawStream,
+        sequence: u64,
+    ) -> Result<()> {
+        let wait = |marker: &Marker| current.wait_for_event(follower, &marker.event);
+        self.with_marker(current, sequence, wait).map(drop)
+    }
+
+    /// Learns from the markers that have fired, which lets their events be used again.
+    pub(super) fn catch_up(&self, current: &Current<'_>) -> Result<()> {
+        let mut markers = self.markers.lock();
+        while let Some(marker) = markers.front() {
+            if !self.has_ended(marker.sequence) && !current.has_fired(&marker.event)? {
+                break;
+            }
+            self.note_ended(marker.sequence);
+            markers.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Visits the first marker after `sequence`, recording one if need be. Gives `None` if the
+    /// work has ended.
+    fn with_marker<T>(
+        &self,
+        current: &Current<'_>,
+        sequence: u64,
+        visit: impl FnOnce(&Marker) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let mut markers = self.markers.lock();
+        while markers.front().is_some_and(|marker| self.has_ended(marker.sequence)) {
+            markers.pop_front();
+        }
+        // Asked under the lock: work that blocks has by now either marked what is ahead of it,
+        // found that ended, or not been queued.
+        if self.has_ended(sequence) {
+            return Ok(None);
+        }
+        let index = markers.partition_point(|marker| marker.sequence < sequence);
+        if index == markers.len() {
+            let sequence = self.submitted();
+            let event = self.gpu.lease_event(current, false)?;
+            current.record(&event, &self.raw)?;
+            markers.push_back(Marker { sequence, event });
+        }
+        visit(&markers[index]).map(Some)
+    }
+}
