@@ -3,5 +3,7 @@
 use gpu_sync_build::Kernels;
 
 fn main() {
-    Kernels::new("model").file("kernels/model.cu").compile();
+    for image in ["block", "memory", "model", "numbers", "warp"] {
+        Kernels::new(image).file(format!("kernels/{image}.cu")).compile();
+    }
 }

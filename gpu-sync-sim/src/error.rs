@@ -1,6 +1,6 @@
 //! Why no device could be opened.
 
-/// Why [`open`](crate::open) failed.
+/// Why [`open`](crate::open()) failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -35,7 +35,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `GPU_SYNC_DEVICE` | `gpu` or `sim`: what [`open`] gives |
+//! | `GPU_SYNC_DEVICE` | `gpu` or `sim`: what [`open()`] gives |
 //! | `GPU_SYNC_SIM_PROFILE` | `hopper`, the default, or `turing`: the [`Profile`] of its simulator |
 //! | `GPU_SYNC_SEED` | The seed. If unset, one is drawn, and printed after any panic |
 //! | `CUDA_LAUNCH_BLOCKING`, `CUDA_MODULE_LOADING`, `CUDA_DEVICE_MAX_CONNECTIONS` | As for the driver |

@@ -119,7 +119,8 @@ impl Simulator {
     }
 
     /// The calls that have had to wait for a kernel without being asked to, in order. Beside a
-    /// kernel that waits for the host, each would be a deadlock. A call is listed once it blocks.
+    /// kernel that waits for the host, each would be a deadlock. A call is listed while it still
+    /// blocks, but not if the kernel ends within a few hundred turns.
     #[must_use]
     pub fn stalled_calls(&self) -> Vec<&'static str> {
         self.device.state.lock().ledger.stalled_calls.clone()

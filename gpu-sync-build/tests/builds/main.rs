@@ -4,3 +4,5 @@ mod compiling;
 mod mistakes;
 mod package;
 mod rebuilding;
+#[cfg(target_os = "linux")]
+mod simulating;

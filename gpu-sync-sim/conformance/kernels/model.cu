@@ -40,7 +40,7 @@ __device__ void print_unless_zero(Words, unsigned number) {
 }
 GPU_SYNC_KERNEL(print_unless_zero);
 
-static __device__ __noinline__ unsigned read_unwritten_shared(unsigned index) {
+static __device__ __attribute__((noinline)) unsigned read_unwritten_shared(unsigned index) {
   __shared__ volatile unsigned table[2500];
   const unsigned found = table[index];
   table[index] = 1;
@@ -85,7 +85,7 @@ __device__ void time_busy_block(Words words, unsigned steps) {
 }
 GPU_SYNC_KERNEL(time_busy_block);
 
-static __device__ __noinline__ unsigned recurse(unsigned depth) {
+static __device__ unsigned recurse(unsigned depth) {
   volatile unsigned frame[256];
   frame[depth % 256] = depth;
   return depth ? recurse(depth - 1) + frame[depth % 256] : 0;

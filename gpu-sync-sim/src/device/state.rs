@@ -48,6 +48,8 @@ pub(crate) struct State {
     pub(crate) draining_calls: usize,
 
     pub(crate) queues: Queues,
+    /// Rises, and wakes callers, once in many rounds of running blocks.
+    pub(crate) beats: u64,
     pub(super) has_worker: bool,
     pub(super) has_new_work: bool,
 }
@@ -75,6 +77,7 @@ impl State {
             most_streams: 0,
             draining_calls: 0,
             queues: Queues::default(),
+            beats: 0,
             has_worker: false,
             has_new_work: false,
         }

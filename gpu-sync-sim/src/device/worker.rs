@@ -13,6 +13,7 @@ use crate::occupancy::{Lease, Placement};
 use crate::signal::Signal;
 
 const MAX_RUNNING_GRIDS: usize = 128;
+const ROUNDS_PER_BEAT: u64 = 128;
 /// The thread ends, and frees its stacks, after this long without work.
 const IDLE_LIFETIME: Duration = Duration::from_millis(500);
 /// While blocks only poll, the thread naps now and then: the host thread that they wait for may
@@ -67,6 +68,7 @@ impl Worker {
 
     /// Works until the context dies or has long been idle.
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
+        let mut rounds = 0_u64;
         while state.fatal.is_none() {
             if std::mem::take(&mut state.has_new_work) {
                 self.advance(state)?;
@@ -80,6 +82,11 @@ impl Worker {
             }
             for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round())? {
                 self.record(state, milestone);
+            }
+            rounds += 1;
+            if rounds.is_multiple_of(ROUNDS_PER_BEAT) {
+                state.beats += 1;
+                self.device.progressed.notify_all();
             }
             if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
                 self.device.submitted.wait_for(state, NAP);

@@ -91,8 +91,11 @@ impl Session {
         self.wait_while(|_| !signal.has_fired())
     }
 
-    /// Waits for something that the caller did not ask to wait for, and records that it had to.
+    /// Waits for something that the caller did not ask to wait for. Unless that is over within a
+    /// few beats, as the tail of a kernel is, the call is recorded as stalled.
     pub(super) fn stall_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> Outcome {
+        let patience = self.beats + 2;
+        self.wait_while(|state| is_blocked(state) && state.beats < patience)?;
         if is_blocked(&self.state) {
             self.state.ledger.stalled_calls.push(self.name);
         }

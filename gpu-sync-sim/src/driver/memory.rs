@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUresult,
 };
 
-use super::argument::{INVALID_VALUE, Out, require};
+use super::argument::{FromRaw, INVALID_VALUE, Out, require};
 use super::call::{Call, Session};
 use crate::bytes::RawBytes;
 use crate::device::{Action, Handle, Node, Outcome, Owner, Pool, Source, Transfer};
@@ -65,12 +65,12 @@ pub(super) fn destroy_pool(call: Call, pool: Handle) -> Outcome {
 
 /// # Safety
 ///
-/// `value` is null or points to the attribute's type.
+/// `out` is null or points to the attribute's type.
 pub(super) unsafe fn pool_attribute(
     call: Call,
     pool: Handle,
     attribute: CUmemPool_attribute,
-    value: *mut c_void,
+    out: *mut c_void,
 ) -> Outcome {
     let mut session = call.in_context_of(pool)?;
     let pool = session.pools.get(pool)?;
@@ -82,10 +82,8 @@ pub(super) unsafe fn pool_attribute(
             return Err(session.unsupported(format_args!("reading pool attribute {}", attribute.0)));
         }
     };
-    require(!value.is_null())?;
     // SAFETY: each of those attributes is a `u64`.
-    unsafe { value.cast::<u64>().write(bytes) };
-    Ok(())
+    unsafe { Out::from_raw(out.cast::<u64>()) }.set(bytes)
 }
 
 /// # Safety

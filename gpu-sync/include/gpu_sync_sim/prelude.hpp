@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The standard library spells some attributes as CUDA spells its keywords, so it comes first.
-#include <memory>
-
 #include "atomics.hpp"
 #include "bits.hpp"
 #include "math.hpp"
@@ -26,7 +23,7 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
-#define __noinline__ __attribute__((noinline))
+#define __noinline__  // Empty, since the standard library uses the name within attributes.
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 #ifndef __clang__

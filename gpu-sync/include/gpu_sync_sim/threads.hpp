@@ -1,6 +1,8 @@
 // A thread's place in the launch, block barriers, clocks and traps.
 #pragma once
 
+#include <time.h>
+
 #include "machine.hpp"
 
 static constexpr const uint3& threadIdx = gpu_sync::sim::machine.thread;
@@ -57,6 +59,7 @@ inline unsigned __clusterSizeInBlocks() {
 
 // A cycle lasts a nanosecond.
 inline long long clock64() { return static_cast<long long>(gpu_sync::sim::read_clock()); }
+#define clock() static_cast<clock_t>(clock64())  // The C library's would read the host's.
 
 inline void __nanosleep(unsigned nanoseconds) {
   constexpr unsigned kLongest = 1'000'000;

@@ -1,7 +1,8 @@
 //! What deadlocks beside a waiting kernel on a GPU blocks here too.
 
+use std::process::Command;
 use std::sync::atomic::Ordering;
-use std::{ptr, thread};
+use std::{env, ptr, thread};
 
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::{CUfunction, CUlimit};
@@ -86,6 +87,26 @@ fn a_call_that_stalls_on_another_thread_holds_up_launches() {
         releaser.start();
     });
     assert_eq!(simulator.stalled_calls(), ["cuModuleLoadData", "cuLaunchKernelEx"]);
+}
+
+/// Runs itself again with the variable set.
+#[test]
+fn launches_block_if_the_environment_says_so() {
+    const VARIABLE: &str = "CUDA_LAUNCH_BLOCKING";
+    let rig = Rig::new();
+    let (simulator, gate) = (rig.simulator, rig.gate());
+    if env::var_os(VARIABLE).is_some() {
+        thread::spawn(move || {
+            eventually(|| simulator.stalled_calls() == ["cuLaunchKernelEx"]);
+            gate.store(1, Ordering::Release);
+        });
+        rig.kernel("hold").start();
+        assert_eq!(code!(cuStreamQuery(rig.stream)), 0);
+    } else {
+        let mut again = Command::new(env::current_exe().unwrap());
+        let output = again.arg("launches_block_if").env(VARIABLE, "1").output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
 }
 
 /// Parks waiters on streams of their own, and then launches a kernel that would release them.

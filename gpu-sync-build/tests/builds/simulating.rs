@@ -1,0 +1,56 @@
+//! With the simulator in the build, an image gains a host object.
+
+use crate::package::{Package, assert_contains};
+
+/// A package whose `gpu-sync` has the feature on, and which builds with or without nvcc.
+fn simulated(name: &str, script: &str) -> Package {
+    let mut package = Package::new(name, script);
+    let feature = r#"fn main() { println!("cargo::metadata=simulator=1");"#;
+    package.replace("gpu-sync/build.rs", "fn main() {", feature);
+    package.write("gpu-sync/include/gpu_sync_sim/prelude.hpp", "#define __global__\n");
+    let runtime = r#"extern "C" void __sanitizer_cov_trace_pc() {}"#;
+    package.write("gpu-sync/include/gpu_sync_sim/runtime.cpp", runtime);
+    package.env("NVCC", "").env("CUDA_PATH", "").env("CUDA_HOME", "");
+    package
+}
+
+#[test]
+fn the_host_object_follows_the_source_and_needs_no_nvcc() {
+    let script = r#"Kernels::new("first")
+        .file("a.cu").gpu_only_file("b.cu").include("my headers").define("NAME", "defined")
+        .compile();"#;
+    let mut package = simulated("host-object", script);
+    package.write("a.cu", "#include <inner.cuh>\n__global__ void NAME() {}");
+    package.write("b.cu", "__global__ void left_out() { __syncthreads(); }");
+    package.write("my headers/inner.cuh", "__global__ void original() {}");
+
+    let program = package.run();
+    assert_contains(&program.host_object, "_Z7definedv");
+    assert!(!program.host_object.contains("left_out"));
+    // A toolkit in one of the usual folders cannot be hidden.
+    assert_eq!(program.log.contains("no nvcc was found"), !program.has_fatbin, "{}", program.log);
+
+    package.replace("my headers/inner.cuh", "original", "changed");
+    assert_contains(&package.run().host_object, "_Z7changedv");
+}
+
+#[test]
+fn what_the_simulator_lacks_fails_the_build_until_the_file_opts_out() {
+    let mut package =
+        simulated("not-simulated", r#"Kernels::new("first").file("a.cu").compile();"#);
+    package.write("a.cu", "__global__ void kernel() { __brkpt(); }");
+    let log = package.fail();
+    for part in ["__brkpt", "GPU_SYNC_PORTABLE", "gpu_only_file"] {
+        assert_contains(&log, part);
+    }
+
+    package.replace("build.rs", ".file(", ".gpu_only_file(");
+    assert_eq!(package.run().host_object, "");
+}
+
+#[test]
+fn a_wrong_toolkit_is_still_an_error() {
+    let mut package =
+        simulated("wrong-toolkit", r#"Kernels::new("first").file("a.cu").compile();"#);
+    assert_contains(&package.env("NVCC", "missing/nvcc").fail(), "`NVCC` is set");
+}

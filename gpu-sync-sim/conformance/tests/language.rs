@@ -1,0 +1,105 @@
+//! The CUDA language, on whichever device `GPU_SYNC_DEVICE` selects. The checks are in the kernels.
+
+use gpu_sync::{Blocks, Buffer, Cluster, Completion, Gpu, Result, Stream};
+
+gpu_sync::kernels! {
+    // SAFETY: given the shape that it requires, each kernel touches only its span and variables.
+    unsafe mod block {
+        /// # Safety
+        ///
+        /// The grid is 2×3×4.
+        #[requires(threads = [5, 6, 7])]
+        unsafe fn indices(verdict: &mut [u32]);
+        fn barriers(verdict: &mut [u32]);
+        #[requires(threads = 200, shared_memory = 800)]
+        fn shared_memory(verdict: &mut [u32]);
+        fn plain_spins(verdict: &mut [u32]);
+        fn clocks(verdict: &mut [u32]);
+        fn clusters(verdict: &mut [u32], has_clusters: u32);
+    }
+
+    // SAFETY: as above.
+    unsafe mod memory {
+        fn atomic_results(verdict: &mut [u32]);
+        fn contended_atomics(verdict: &mut [u32]);
+        fn variables(verdict: &mut [u32]);
+    }
+
+    // SAFETY: as above.
+    unsafe mod numbers {
+        fn integers(verdict: &mut [u32]);
+        fn floats(verdict: &mut [u32]);
+        fn narrow_conversions(verdict: &mut [u32]);
+        #[requires(threads = 1)]
+        fn narrow_arithmetic(verdict: &mut [u32]);
+    }
+
+    // SAFETY: as above.
+    unsafe mod warp {
+        fn shuffles(verdict: &mut [u32]);
+        fn votes(verdict: &mut [u32]);
+        fn divergent_lanes(verdict: &mut [u32]);
+    }
+}
+
+/// Runs `launch`, whose kernel is in `file`, and checks its verdict.
+#[track_caller]
+fn judge(file: &str, launch: impl FnOnce(Gpu, &Stream, &mut Buffer<u32>) -> Result<Completion>) {
+    let gpu = gpu_sync_sim::open().unwrap();
+    let stream = gpu.stream().unwrap();
+    let mut verdict = stream.upload(&[0, 0]).unwrap();
+    launch(gpu, &stream, &mut verdict).unwrap();
+    let [checks, line] = stream.download(&verdict).unwrap().try_into().unwrap();
+    assert!(line == 0, "the check at kernels/{file}.cu:{line} fails on {}", gpu.name());
+    assert!(checks > 0, "the kernel checked nothing");
+}
+
+/// Makes a test of each kernel, which loads its image afresh and runs it in that configuration.
+macro_rules! tests {
+    ($($image:ident::$kernel:ident: $config:expr;)*) => {$(
+        #[test]
+        fn $kernel() {
+            judge(stringify!($image), |gpu, stream, verdict| {
+                $image::load(gpu)?.$kernel.plan(stream, $config)?.launch(verdict)
+            });
+        }
+    )*};
+}
+
+tests! {
+    block::barriers: Blocks::new(3).threads(224);
+    block::shared_memory: Blocks::new(30).threads(200).shared_memory(800);
+    block::plain_spins: Blocks::new(2).threads(256);
+    block::clocks: Blocks::new(2).threads(64);
+    memory::atomic_results: Blocks::new(1).threads(1);
+    memory::contended_atomics: Blocks::new(50).threads(100);
+    memory::variables: Blocks::new(2).threads(64);
+    numbers::integers: Blocks::new(1).threads(1);
+    numbers::floats: Blocks::new(1).threads(1);
+    numbers::narrow_conversions: Blocks::new(256).threads(256);
+    numbers::narrow_arithmetic: Blocks::new(1).threads(1);
+    warp::shuffles: Blocks::new(3).threads([8, 4, 3]);
+    warp::votes: Blocks::new(3).threads(96);
+    warp::divergent_lanes: Blocks::new(3).threads(96);
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn indices() {
+    judge("block", |gpu, stream, verdict| {
+        let config = Blocks::new([2, 3, 4]).threads([5, 6, 7]);
+        let plan = block::load(gpu)?.indices.plan(stream, config)?;
+        // SAFETY: that is the grid it needs.
+        unsafe { plan.launch(verdict) }
+    });
+}
+
+#[test]
+fn clusters() {
+    judge("block", |gpu, stream, verdict| {
+        let has_clusters = gpu.limits().has_clusters();
+        let plain = Blocks::new([4, 6]).threads(32);
+        let config = if has_clusters { plain.cluster(Cluster::new([2, 3])) } else { plain };
+        block::load(gpu)?.clusters.plan(stream, config)?.launch(verdict, has_clusters.into())
+    });
+}
