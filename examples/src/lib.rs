@@ -1,1 +1,22 @@
-//! .
+//! What the example programs share.
+
+pub mod solver;
+pub mod sparse;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// Any error, to be shown to the user.
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs a program that writes to standard output. A failure becomes one line and exit status 1.
+pub fn run(program: impl FnOnce(&mut dyn Write) -> Result<(), Failure>) -> ExitCode {
+    match program(&mut io::stdout().lock()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // If that fails too, there is nobody left to tell.
+            let _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use crate::abi;
 use crate::driver::Address;
 use crate::error::Result;
-use crate::memory::{Buffer, Slice};
+use crate::memory::Buffer;
 use crate::stream::Stream;
 
 /// One plan's. Each launch leaves it as it found it, however the launch ends.
@@ -27,6 +27,6 @@ impl GridState {
     }
 
     pub(crate) fn address(&self) -> Address {
-        Slice::from(&self.0).region().address()
+        self.0.as_raw()
     }
 }

@@ -1,1 +1,62 @@
-//! .
+//! The kernels of the examples and the benchmark, built as any dependant's would be.
+
+use bytemuck::{Pod, Zeroable};
+
+/// How a solve ended. It mirrors `Outcome` in `solver.cu`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Outcome {
+    /// One of the constants below.
+    pub status: u32,
+    /// The steps taken.
+    pub iterations: u32,
+}
+
+impl Outcome {
+    /// The true residual is within the tolerance.
+    pub const CONVERGED: u32 = 1;
+    /// The iterations ran out first.
+    pub const EXHAUSTED: u32 = 2;
+    /// The search found a direction p in which pᵀAp is not positive.
+    pub const INDEFINITE: u32 = 3;
+    /// A sum became infinite or NaN.
+    pub const OVERFLOWED: u32 = 4;
+}
+
+gpu_sync::kernels! {
+    /// Sparse linear systems.
+    // SAFETY: it touches only its spans, and every index is checked.
+    pub unsafe mod solver {
+        /// Solves A·x = b from x = 0, for a matrix in CSR form. `work` has three values a row.
+        fn conjugate_gradient(
+            grid: Grid,
+            row_starts: &[u32],
+            columns: &[u32],
+            values: &[f64],
+            diagonal: &[f64],
+            b: &[f64],
+            tolerance: f64,
+            max_iterations: u32,
+            x: &mut [f64],
+            work: &mut [f64],
+            outcome: &mut [Outcome],
+        );
+    }
+
+    /// The library's side of each benchmark row.
+    // SAFETY: each touches only its spans, and every index is checked.
+    pub unsafe mod speed {
+        /// Adds `a` and `b` to `sum`.
+        fn accumulate(a: &[f32], b: &[f32], sum: &mut [f32]);
+        /// Passes `rounds` barriers, and has each block count them.
+        fn barriers(grid: Grid, rounds: u32, passed: &mut [u32]);
+        /// Sums `rank + round` over all threads in each round, and gives each block's total.
+        fn relaxed_sums_f64(grid: Grid, rounds: u32, totals: &mut [f64]);
+    }
+}
+
+/// The fatbin of the benchmark's baselines, which use nothing of the library. It is missing from a
+/// build with no nvcc.
+pub fn stock_fatbin() -> Option<&'static [u8]> {
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock.rs")).0
+}

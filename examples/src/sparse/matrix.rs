@@ -86,6 +86,15 @@ impl Matrix {
             .collect()
     }
 
+    /// Whether no row's other entries outweigh its diagonal one. Such a matrix has no negative
+    /// eigenvalue.
+    pub fn is_diagonally_dominant(&self) -> bool {
+        (0..self.rows()).all(|row| {
+            let lead = |(column, value): (_, f64)| if column == row { value } else { -value.abs() };
+            self.row(row).map(lead).sum::<f64>() >= 0.0
+        })
+    }
+
     /// The product A·x.
     ///
     /// # Panics

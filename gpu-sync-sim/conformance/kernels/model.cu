@@ -97,6 +97,7 @@ __device__ void misbehave(Words words, unsigned how) {
   if (how == 2) words[kValue] = recurse(1'000'000);
   if (how == 3) __syncwarp(1);
   if (how == 4) threadIdx.x == 0 ? __syncwarp() : __syncthreads();
+  if (how == 5) Words{words[kValue]}[kLog] = 1;
 }
 GPU_SYNC_KERNEL(misbehave);
 

@@ -195,6 +195,14 @@ impl Block {
                 let what = format!("needs more than {} KiB of stack", stack::USABLE_BYTES >> 10);
                 return fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, &what);
             }
+            Request::BadAddress => {
+                let what = format!("used the bad address {:#x}", call.value);
+                return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
+            }
+            Request::BadInstruction => {
+                let what = "divided an integer by zero, or did something else that is undefined";
+                return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, what);
+            }
             _ if call.mask >> (thread as u32 % WARP_SIZE) & 1 == 0 => {
                 let what = format!("is not in the mask {:#010x} that it passed", call.mask);
                 return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, &what);

@@ -1,5 +1,6 @@
 //! One CUDA thread, and the switch between it and the simulator.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
@@ -8,6 +9,11 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use super::Invocation;
 use super::stack::Stack;
 use crate::image::abi::{Machine, Request};
+
+thread_local! {
+    /// The machine of the fiber that this OS thread is in, or null.
+    static RUNNING: Cell<*const Machine> = const { Cell::new(ptr::null()) };
+}
 
 /// A request with its operands.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +64,11 @@ impl Fiber {
             (*self.machine).thread = self.index;
             (*self.machine).stack_limit = self.stack_limit;
         }
-        match self.coroutine.as_mut()?.resume(reply) {
+        let coroutine = self.coroutine.as_mut()?;
+        RUNNING.set(self.machine);
+        let result = coroutine.resume(reply);
+        RUNNING.set(ptr::null());
+        match result {
             CoroutineResult::Yield(call) => Some(call),
             CoroutineResult::Return(()) => None,
         }
@@ -77,6 +87,20 @@ impl Drop for Fiber {
     /// The coroutine's own drop would unwind through the kernel.
     fn drop(&mut self) {
         self.take_stack();
+    }
+}
+
+/// Leaves the running fiber for good, with `call` as its last. Returns only if no fiber runs.
+///
+/// # Safety
+///
+/// `call` is a fault, so that the fiber is never resumed.
+#[cfg(target_os = "linux")]
+pub(super) unsafe fn abandon_running(Call { request, value, mask, source }: Call) {
+    let machine = RUNNING.get();
+    if !machine.is_null() {
+        // SAFETY: while a kernel's code runs, its machine holds its yielder.
+        unsafe { suspend((*machine).fiber, request, value, mask, source) };
     }
 }
 

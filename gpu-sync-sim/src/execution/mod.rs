@@ -5,6 +5,8 @@
 
 mod block;
 mod clock;
+#[cfg(target_os = "linux")]
+mod crash;
 mod fiber;
 mod rendezvous;
 mod scheduler;

@@ -43,6 +43,8 @@ pub(crate) struct Scheduler<T> {
 
 impl<T: Copy> Scheduler<T> {
     pub(crate) fn new(epoch: Instant, timer_tick_ns: u64) -> Self {
+        #[cfg(target_os = "linux")]
+        super::crash::catch_crashes();
         Self {
             residents: Vec::new(),
             stacks: Stacks::default(),

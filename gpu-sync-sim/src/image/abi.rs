@@ -26,6 +26,9 @@ pub(crate) enum Request {
     ReduceMax,
     ReduceOr,
     ReduceXor,
+    // The signal handler makes these, on a kernel's behalf.
+    BadAddress,
+    BadInstruction,
 }
 
 #[derive(Clone, Copy, Debug)]

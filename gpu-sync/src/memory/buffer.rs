@@ -53,6 +53,13 @@ impl<T: Pod, Place> Buffer<T, Place> {
         self.allocation.gpu
     }
 
+    /// Its address on the device, or 0 if it is empty. The library does not know of work that is
+    /// given this address, so it neither orders that work nor keeps the buffer alive for it.
+    #[doc(alias = "CUdeviceptr")]
+    pub fn as_raw(&self) -> u64 {
+        Slice::from(self).region().address()
+    }
+
     /// Part of it, to be read. A range beyond its end is an error.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
         Slice::from(self).slice(range)

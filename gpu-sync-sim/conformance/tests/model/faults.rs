@@ -44,6 +44,12 @@ fn a_deadlock_within_a_block_is_described() {
 }
 
 #[test]
+fn a_wild_pointer_kills_the_context_and_not_the_process() {
+    assert_fault(5, 700, "used the bad address 0x14");
+    assert_fault(5, 700, "used the bad address 0x14");
+}
+
+#[test]
 fn poison_stops_a_running_kernel() {
     let rig = Rig::new();
     Launch { number: 7, ..rig.kernel("release_then_write") }.start();

@@ -1,0 +1,58 @@
+//! Turns a kernel's bad address into a fault of its context, where it would end the process.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::{mem, ptr};
+
+use super::fiber::{self, Call};
+use crate::image::abi::Request;
+
+const SIGNALS: [(c_int, Request); 4] = [
+    (libc::SIGSEGV, Request::BadAddress),
+    (libc::SIGBUS, Request::BadAddress),
+    (libc::SIGFPE, Request::BadInstruction),
+    (libc::SIGILL, Request::BadInstruction),
+];
+
+/// What handled each signal before, and still handles it outside kernels.
+static PREVIOUS: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
+
+/// Installs the handler, once for the process.
+pub(super) fn catch_crashes() {
+    PREVIOUS.get_or_init(|| {
+        SIGNALS.map(|(signal, _)| {
+            // SAFETY: zeroes are a valid `sigaction`, and the handler has the type that
+            // `SA_SIGINFO` calls for.
+            unsafe {
+                let [mut ours, mut previous] = mem::zeroed::<[libc::sigaction; 2]>();
+                ours.sa_sigaction = handle as *const () as usize;
+                // For a kernel the handler never returns, so it must not block the signal. The
+                // standard library's report of a stack overflow needs the alternate stack.
+                ours.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK;
+                libc::sigaction(signal, &ours, &mut previous);
+                previous
+            }
+        })
+    });
+}
+
+unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
+    let Some(index) = SIGNALS.iter().position(|&(number, _)| number == signal) else { return };
+    // SAFETY: the system passes a valid record, which has an address for these signals.
+    let (was_sent, address) = unsafe { ((*info).si_code <= 0, (*info).si_addr().addr()) };
+    if !was_sent {
+        let call = Call { request: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
+        // SAFETY: both requests are faults.
+        unsafe { fiber::abandon_running(call) };
+    }
+    // No kernel did it. Step aside, so that the instruction's retry meets the earlier handler.
+    if let Some(previous) = PREVIOUS.get() {
+        // SAFETY: that action was installed before, and both calls are safe in a handler.
+        unsafe {
+            libc::sigaction(signal, &previous[index], ptr::null_mut());
+            if was_sent {
+                libc::raise(signal);
+            }
+        }
+    }
+}
