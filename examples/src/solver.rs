@@ -149,7 +149,11 @@ impl<'a> Solver<'a> {
 fn scale_of(values: &[f64]) -> f64 {
     const EXPONENT: u64 = f64::INFINITY.to_bits();
     let largest = values.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
-    if largest == 0.0 { 1.0 } else { f64::from_bits(largest.to_bits() & EXPONENT).max(f64::MIN_POSITIVE) }
+    if largest == 0.0 {
+        1.0
+    } else {
+        f64::from_bits(largest.to_bits() & EXPONENT).max(f64::MIN_POSITIVE)
+    }
 }
 
 fn divided(values: &[f64], scale: f64) -> Vec<f64> {

@@ -15,7 +15,9 @@ use crate::stock::argument;
 const LAUNCHES: u32 = 256;
 const THREADS: u32 = 32;
 
-pub(crate) fn enqueue(Bench { gpu, stream, kernels, stock }: &Bench) -> Result<Comparison, Failure> {
+pub(crate) fn enqueue(
+    Bench { gpu, stream, kernels, stock }: &Bench,
+) -> Result<Comparison, Failure> {
     // Some libraries track buffers only once a second stream exists.
     let other_stream = gpu.stream()?;
     let a = other_stream.upload(&[1.0f32; THREADS as usize])?;

@@ -64,7 +64,8 @@ fn bench(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = Gpu::open(0)?;
     let (kernels, stock) = (speed::load(gpu)?, Stock::load(gpu)?);
     let bench = Bench { gpu, stream: gpu.stream()?, kernels, stock };
-    let is_chosen = |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
+    let is_chosen =
+        |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
     let results = ROWS.iter().filter(is_chosen).map(|row| match (row.measure)(&bench) {
         Ok(comparison) => Ok((row, comparison)),
         Err(error) => Err(Failure::from(format!("{}: {error}", row.name))),
@@ -80,7 +81,11 @@ fn print_table(
     out: &mut dyn Write,
 ) -> Result<(), Failure> {
     writeln!(out, "{}; medians in µs", gpu.name())?;
-    writeln!(out, "{:24} {:>8} {:>8} {:>8} {:>6}  baseline", "row", "ours", "p99", "stock", "ratio")?;
+    writeln!(
+        out,
+        "{:24} {:>8} {:>8} {:>8} {:>6}  baseline",
+        "row", "ours", "p99", "stock", "ratio"
+    )?;
     for result in results {
         let (Row { name, baseline, .. }, times) = result?;
         let Comparison { ours, ours_p99, stock } = times;

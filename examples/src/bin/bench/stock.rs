@@ -34,7 +34,8 @@ pub(crate) struct Stock {
 
 impl Stock {
     pub(crate) fn load(gpu: Gpu) -> Result<Self, Failure> {
-        let image = gpu_sync_kernels::stock_fatbin().ok_or("this program was built with no nvcc")?;
+        let image =
+            gpu_sync_kernels::stock_fatbin().ok_or("this program was built with no nvcc")?;
         let driver = Driver::get()?;
         let (mut device, mut context, mut module) = (0, ptr::null_mut(), ptr::null_mut());
         // SAFETY: each result is writable and is used only after success. The image is whole.
@@ -55,7 +56,9 @@ impl Stock {
     ) -> Result<StockKernel, Failure> {
         let mut function = ptr::null_mut();
         // SAFETY: the module is loaded, the name is a C string, and `function` is writable.
-        unsafe { call!(self.driver, cuModuleGetFunction(&mut function, self.module, name.as_ptr())) }?;
+        unsafe {
+            call!(self.driver, cuModuleGetFunction(&mut function, self.module, name.as_ptr()))
+        }?;
         let config = CUlaunchConfig {
             gridDimX: blocks,
             gridDimY: 1,
@@ -95,7 +98,10 @@ impl StockKernel {
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
-    pub(crate) unsafe fn launch_cooperative(&self, arguments: &mut [*mut c_void]) -> Result<(), Failure> {
+    pub(crate) unsafe fn launch_cooperative(
+        &self,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), Failure> {
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
         let mut cooperative = CUlaunchAttribute { id, ..Default::default() };
         cooperative.value.cooperative = 1;
@@ -112,6 +118,8 @@ impl StockKernel {
     ) -> Result<(), Failure> {
         let (function, arguments) = (self.function, arguments.as_mut_ptr());
         // SAFETY: the function and the stream are alive, and the caller vouches for the arguments.
-        unsafe { call!(self.driver, cuLaunchKernelEx(config, function, arguments, ptr::null_mut())) }
+        unsafe {
+            call!(self.driver, cuLaunchKernelEx(config, function, arguments, ptr::null_mut()))
+        }
     }
 }
