@@ -1,10 +1,37 @@
 //! Builds one image from each `.cu` file.
 
+use std::thread;
+
 use gpu_sync_build::Kernels;
 
+fn image(name: &str, file: &str) -> Kernels {
+    let mut kernels = Kernels::new(name);
+    kernels.file(file);
+    kernels
+}
+
 fn main() {
-    for image in ["solver", "speed"] {
-        Kernels::new(image).file(format!("src/{image}.cu")).compile();
-    }
-    Kernels::new("stock").gpu_only_file("src/stock.cu").compile();
+    let of_programs = ["solver", "speed"].map(|name| image(name, &format!("src/{name}.cu")));
+    let of_tests = [
+        "arguments",
+        "attributes",
+        "barrier",
+        "capacity",
+        "dependent",
+        "floats",
+        "memory",
+        "reduce",
+        "stalls",
+    ]
+    .map(|name| image(name, &format!("tests/suite/{name}.cu")));
+
+    let mut stock = Kernels::new("stock");
+    stock.gpu_only_file("src/stock.cu");
+    let mut fast_floats = image("fast_floats", "tests/suite/floats.cu");
+    fast_floats.flag("--use_fast_math");
+    let mut old_dependent = image("old_dependent", "tests/suite/dependent.cu");
+    old_dependent.architectures(["compute_75", "compute_80"]);
+
+    let all = of_programs.into_iter().chain(of_tests).chain([stock, fast_floats, old_dependent]);
+    thread::scope(|scope| all.for_each(|kernels| drop(scope.spawn(move || kernels.compile()))));
 }

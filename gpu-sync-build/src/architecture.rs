@@ -97,6 +97,11 @@ impl Architectures {
         if self.0.is_empty() { Err(Error::LinkedWithoutMachineCode) } else { Ok(self) }
     }
 
+    /// The highest compute capability, without its dot.
+    pub(crate) fn newest(&self) -> Option<u16> {
+        self.0.last().map(|architecture| architecture.number)
+    }
+
     /// The arguments that ask nvcc for this code.
     pub(crate) fn gencodes(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(Architecture::gencode)

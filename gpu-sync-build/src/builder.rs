@@ -162,7 +162,10 @@ impl Kernels {
         let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
         {
             let support = headers.join("gpu_sync_sim");
-            let object = HostObject { source: &source, support, flags: &self.flags };
+            let named =
+                self.architectures.as_deref().map(|names| Architectures::choose(Some(names)));
+            let architecture = named.transpose()?.and_then(|named| named.newest());
+            let object = HostObject { source: &source, support, flags: &self.flags, architecture };
             embed::host_object(&object.build(&package.root, &folder)?)
         } else {
             embed::ABSENT.to_owned()

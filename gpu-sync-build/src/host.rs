@@ -30,6 +30,9 @@ const COMPILE_FLAGS: [&str; 13] = [
 /// Makes every basic block call the simulator's runtime, which can then preempt any loop.
 const COUNT_STEPS: &str = "-fsanitize-coverage=trace-pc";
 
+/// One host object serves every profile, so it takes the paths of the newest one.
+const NEWEST_PROFILE: u16 = 90;
+
 /// With `defs`, what the simulator lacks fails the build instead of the load.
 const LINK_FLAGS: [&str; 3] = ["-shared", "-Wl,--emit-relocs", "-Wl,-z,defs"];
 
@@ -41,6 +44,8 @@ pub(crate) struct HostObject<'a> {
     pub(crate) support: PathBuf,
     /// nvcc's flags. Only the choice of a C++ standard carries over.
     pub(crate) flags: &'a [String],
+    /// The newest architecture that the build script names, if it names any.
+    pub(crate) architecture: Option<u16>,
 }
 
 impl HostObject<'_> {
@@ -78,6 +83,8 @@ impl HostObject<'_> {
     fn kernel_command(&self, compiler: &Compiler, file: &Path) -> Command {
         let mut command = self.compile_command(compiler);
         command.arg(COUNT_STEPS).arg("-include").arg(self.support.join("prelude.hpp"));
+        let architecture = self.architecture.unwrap_or(NEWEST_PROFILE).min(NEWEST_PROFILE);
+        command.arg(format!("-D__CUDA_ARCH__={architecture}0"));
         // First, so that the stand-ins hide a toolkit's headers.
         for folder in [&self.support.join("cuda")].into_iter().chain(&self.source.includes) {
             command.arg("-I").arg(folder);

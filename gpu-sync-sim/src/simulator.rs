@@ -49,6 +49,12 @@ impl Simulator {
         unsafe { Gpu::open_stand_in(driver::get_proc_address, self.device.ordinal) }
     }
 
+    /// What kind of device it is.
+    #[must_use]
+    pub fn profile(&self) -> Profile {
+        self.device.profile.clone()
+    }
+
     /// The seed from which the order and the length of the blocks' turns are drawn.
     #[must_use]
     pub fn seed(&self) -> u64 {

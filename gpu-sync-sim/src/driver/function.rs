@@ -63,9 +63,10 @@ pub(super) fn attribute(
         A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.needs.shared_bytes,
         A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => function.local_bytes,
         A::CU_FUNC_ATTRIBUTE_NUM_REGS => function.registers,
-        A::CU_FUNC_ATTRIBUTE_PTX_VERSION | A::CU_FUNC_ATTRIBUTE_BINARY_VERSION => {
-            major * 10 + minor
+        A::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
+            function.kernel.record.architecture.min(major * 10 + minor)
         }
+        A::CU_FUNC_ATTRIBUTE_BINARY_VERSION => major * 10 + minor,
         A::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared_bytes,
         A::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
             function.carveout_percent.unwrap_or((-1_i32).cast_unsigned())

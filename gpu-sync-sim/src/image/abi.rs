@@ -66,6 +66,8 @@ pub(crate) struct KernelRecord {
     /// The launch bounds, of which 0 is no bound.
     pub(crate) max_threads: u32,
     pub(crate) min_blocks: u32,
+    /// The compute capability that it was compiled for, without its dot.
+    pub(crate) architecture: u32,
 }
 
 /// A kernel's entry, which takes the address of its one parameter.
@@ -73,4 +75,4 @@ pub(crate) type Entry = unsafe extern "C" fn(*const u8);
 
 const_assert_eq!(size_of::<BlockRegisters>(), 80);
 const_assert_eq!(size_of::<Machine>(), 128);
-const_assert_eq!(size_of::<KernelRecord>(), 12);
+const_assert_eq!(size_of::<KernelRecord>(), 16);

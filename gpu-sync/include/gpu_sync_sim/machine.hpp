@@ -59,9 +59,10 @@ struct KernelRecord {
   uint32_t parameter_bytes;
   uint32_t max_threads;
   uint32_t min_blocks;
+  uint32_t architecture;
 };
 
-static_assert(sizeof(BlockRegisters) == 80 && sizeof(Machine) == 128 && sizeof(KernelRecord) == 12);
+static_assert(sizeof(BlockRegisters) == 80 && sizeof(Machine) == 128 && sizeof(KernelRecord) == 16);
 
 #pragma GCC visibility push(hidden)
 

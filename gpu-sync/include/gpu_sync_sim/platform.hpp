@@ -7,7 +7,7 @@
 
 #define GPU_SYNC_PLATFORM_ENTRY(symbol, Parameters, max_threads, min_blocks)      \
   extern "C" const ::gpu_sync::sim::KernelRecord gpu_sync_sim_record_##symbol = { \
-      sizeof(Parameters), max_threads, min_blocks};                               \
+      sizeof(Parameters), max_threads, min_blocks, __CUDA_ARCH__ / 10};           \
   extern "C" void symbol(const Parameters& parameters)
 
 namespace gpu_sync::platform {
@@ -51,10 +51,13 @@ GPU_SYNC_INLINE T* assume_global(T* pointer) {
 }
 
 GPU_SYNC_INLINE void wait_for_predecessor() {
+  if (__CUDA_ARCH__ < 900) return;
   while (sim::machine.block.predecessor_runs) sim::poll();
   __threadfence();
 }
 
-GPU_SYNC_INLINE void release_dependents() { sim::request(sim::Request::kReleaseDependents); }
+GPU_SYNC_INLINE void release_dependents() {
+  if (__CUDA_ARCH__ >= 900) sim::request(sim::Request::kReleaseDependents);
+}
 
 }  // namespace gpu_sync::platform

@@ -13,9 +13,6 @@
 #include "threads.hpp"
 #include "warp.hpp"
 
-// One host object serves every profile, so it takes the paths of the newest.
-#define __CUDA_ARCH__ 900
-
 #define __host__
 #define __device__
 #define __global__

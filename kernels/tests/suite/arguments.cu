@@ -1,0 +1,36 @@
+#include <gpu_sync.cuh>
+
+using namespace gpu_sync;
+
+struct alignas(16) Particle {
+  float position[3];
+  uint32_t id;
+};
+
+// Sizes that need padding between them.
+__device__ void echo(uint8_t a, double b, int16_t c, Particle d, Span<double> numbers, int8_t e,
+                     Span<Particle> particles, uint64_t f) {
+  const double values[] = {double(a), b, double(c), double(e), double(f)};
+  for (int i = 0; i < 5; ++i) numbers[i] = values[i];
+  particles[0] = d;
+}
+GPU_SYNC_KERNEL(echo);
+
+template <class T, int kFactor>
+__device__ void scale(Span<const T> from, Span<T> into) {
+  for (size_t i : grid_stride(from.size())) into[i] = from[i] * kFactor;
+}
+GPU_SYNC_KERNEL_AS(triple, (scale<float, 3>), 128);
+
+__device__ void normalize(Grid& grid, Span<float> x) {
+  float sum = 0;
+  for (size_t i : grid_stride(x.size())) sum += x[i] * x[i];
+  if (!grid.all_reduce(sum)) return;
+  for (size_t i : grid_stride(x.size())) x[i] /= sqrtf(sum);
+}
+GPU_SYNC_KERNEL(normalize);
+
+__device__ void store_unchecked(Span<uint32_t> words, uint32_t index) {
+  words.unchecked(index) = 1;
+}
+GPU_SYNC_KERNEL(store_unchecked);

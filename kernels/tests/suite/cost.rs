@@ -1,0 +1,70 @@
+//! What a launch does on the host, counted rather than timed.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gpu_sync::Blocks;
+use gpu_sync_sim::{Profile, Simulator};
+
+use crate::memory::memory;
+use crate::rig::{Rig, Test};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it only counts, and leaves the work to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// What `count` rises by over a thousand launches, after as many to warm up.
+fn over_a_thousand_launches<const N: usize>(
+    rig: &Rig,
+    count: impl Fn() -> [u64; N],
+) -> Test<[u64; N]> {
+    let copy = memory::load(rig.gpu)?.slow_copy.plan(&rig.stream, Blocks::new(1).threads(1))?;
+    let (from, mut into) = (rig.gpu.stream()?.upload(&[1])?, rig.stream.zeroed(1)?);
+    let mut rise = [0; N];
+    for _ in 0..2 {
+        let before = count();
+        (0..1000).try_for_each(|_| copy.launch(0, &from, &mut into).map(drop))?;
+        let after = count();
+        rise = std::array::from_fn(|i| after[i] - before[i]);
+        assert_eq!(rig.stream.download(&into)?, [1]);
+    }
+    Ok(rise)
+}
+
+#[test]
+#[ignore = "needs a GPU: the simulator's own allocations would be counted"]
+fn a_launch_makes_no_heap_allocation() -> Test {
+    assert_eq!(over_a_thousand_launches(&Rig::new()?, || [ALLOCATIONS.get()])?, [0]);
+    Ok(())
+}
+
+#[test]
+fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let simulator = Simulator::of(rig.gpu).ok_or("not simulated")?;
+    let calls =
+        || ["cuLaunchKernelEx", "cuStreamWaitEvent", "cuEventRecord"].map(|it| simulator.calls(it));
+    let [launches, waits, markers] = over_a_thousand_launches(&rig, calls)?;
+    assert_eq!([launches, waits], [1000, 0]);
+    assert!(markers <= 4, "{markers}");
+    Ok(())
+}

@@ -1,0 +1,35 @@
+#include "delay.cuh"
+
+using namespace gpu_sync;
+
+enum Flag { kConsumerStarted, kOverlapped };
+
+// Releases its dependents first and writes last, after giving one `patience` microseconds to start.
+__device__ void produce(Mapped<uint32_t> flags, uint32_t patience, uint32_t value,
+                        Span<uint32_t> product) {
+  release_dependents();
+  if (thread_rank() == 0) {
+    const bool overlapped = holds_within(patience, [&] { return flags.load(kConsumerStarted); });
+    if (block_rank() == 0) flags.store(kOverlapped, overlapped);
+    delay(50);
+  }
+  __syncthreads();
+  for (size_t i : grid_stride(product.size())) product[i] = value;
+}
+GPU_SYNC_KERNEL(produce);
+
+// The address is known before the wait, so only the wait keeps the load below it.
+__device__ void consume(Predecessor predecessor, Mapped<uint32_t> flags,
+                        Span<const uint32_t> product, Span<uint32_t> copy) {
+  const size_t i = block_rank() * thread_count() + thread_rank();
+  const uint32_t& source = product[i];
+  if (i == 0) flags.store(kConsumerStarted, 1);
+  predecessor.wait();
+  copy[i] = source;
+}
+GPU_SYNC_KERNEL(consume);
+
+__device__ void never_wait(Predecessor, Mapped<uint32_t> flags) {
+  flags.store(kConsumerStarted, 1);
+}
+GPU_SYNC_KERNEL(never_wait);

@@ -1,0 +1,81 @@
+//! Programmatic dependent launches.
+
+use gpu_sync::Blocks;
+
+use crate::rig::{Rig, Test};
+
+macro_rules! declare {
+    ($($image:ident),*) => {$(
+        gpu_sync::kernels! {
+            // SAFETY: each touches only its arguments, and no buffer before it has waited.
+            unsafe mod $image {
+                fn produce(flags: Mapped<u32>, patience: u32, value: u32, product: &mut [u32]);
+                fn consume(ahead: Predecessor, flags: Mapped<u32>, product: &[u32], copy: &mut [u32]);
+                fn never_wait(ahead: Predecessor, flags: Mapped<u32>);
+            }
+        }
+    )*};
+}
+declare!(dependent, old_dependent);
+
+const OVERLAPPED: usize = 1;
+const WORDS: usize = 4 * 64;
+
+/// How long the producer waits for a consumer to start, in microseconds.
+fn patience(can_overlap: bool) -> u32 {
+    if can_overlap { 3_000_000 } else { 2000 }
+}
+
+macro_rules! assert_consumer_is_never_stale {
+    ($rig:expr, $image:ident, $can_overlap:expr) => {{
+        let (kernels, stream) = ($image::load($rig.gpu)?, &$rig.stream);
+        let config = Blocks::covering(WORDS).threads(64);
+        let (produce, consume) =
+            (kernels.produce.plan(stream, config)?, kernels.consume.plan(stream, config)?);
+        let (mut product, mut copy) = (stream.zeroed(WORDS)?, stream.zeroed(WORDS)?);
+        // Fewer than lie between two of the stream's markers, which keep kernels from overlapping.
+        for value in 1..=$rig.scaled(60, 10) {
+            let flags = $rig.gpu.mapped(2)?;
+            produce.launch(&flags, patience($can_overlap), value, &mut product)?;
+            consume.launch(&flags, &product, &mut copy)?;
+            assert_eq!(stream.download(&copy)?, [value; WORDS]);
+            assert_eq!(flags.load(OVERLAPPED)?, $can_overlap.into());
+        }
+        Ok(())
+    }};
+}
+
+#[test]
+fn a_dependent_starts_early_and_still_reads_its_predecessors_output() -> Test {
+    let rig = Rig::new()?;
+    assert_consumer_is_never_stale!(rig, dependent, rig.gpu.limits().has_dependent_launch())
+}
+
+#[test]
+fn a_dependent_built_for_an_older_architecture_is_ordered_as_usual() -> Test {
+    let rig = Rig::new()?;
+    assert_consumer_is_never_stale!(rig, old_dependent, false)
+}
+
+#[test]
+fn a_dependent_that_never_waits_does_not_finish_first() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (dependent::load(rig.gpu)?, &rig.stream);
+    let can_overlap = rig.gpu.limits().has_dependent_launch();
+    let config = Blocks::new(1).threads(64);
+    let (produce, never_wait) =
+        (kernels.produce.plan(stream, config)?, kernels.never_wait.plan(stream, config)?);
+    let mut product = stream.zeroed(WORDS)?;
+    let consume = kernels.consume.plan(stream, Blocks::covering(WORDS).threads(64))?;
+    let mut copy = stream.zeroed(WORDS)?;
+    for value in 1..=rig.scaled(40, 10) {
+        let flags = rig.gpu.mapped(2)?;
+        produce.launch(&flags, patience(can_overlap), value, &mut product)?;
+        never_wait.launch(&flags)?;
+        // This one waits only for the kernel just ahead of it.
+        consume.launch(&flags, &product, &mut copy)?;
+        assert_eq!(stream.download(&copy)?, [value; WORDS]);
+        assert_eq!(flags.load(OVERLAPPED)?, can_overlap.into());
+    }
+    Ok(())
+}

@@ -1,0 +1,27 @@
+#include "delay.cuh"
+
+using namespace gpu_sync;
+
+// Copies once the host has set `gate`.
+__device__ void gated_copy(Watch& watch, Mapped<uint32_t> gate, Span<const uint32_t> from,
+                           Span<uint32_t> into) {
+  if (!watch.wait_until([&] { return gate.load(0); })) return;
+  for (size_t i : grid_stride(from.size())) into[i] = from[i];
+}
+GPU_SYNC_KERNEL(gated_copy);
+
+__device__ void slow_copy(uint32_t microseconds, Span<const uint32_t> from, Span<uint32_t> into) {
+  if (thread_rank() == 0) delay(microseconds);
+  __syncthreads();
+  for (size_t i : grid_stride(from.size())) into[i] = from[i];
+}
+GPU_SYNC_KERNEL(slow_copy);
+
+// Answers each of the host's numbers with its square.
+__device__ void square(Watch& watch, Mapped<int64_t> words, int64_t last) {
+  for (int64_t number = 1; number <= last; ++number) {
+    if (!watch.thread_wait_until([&] { return words.load(0) == number; })) return;
+    words.store(1, number * number);
+  }
+}
+GPU_SYNC_KERNEL(square);

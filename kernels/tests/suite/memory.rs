@@ -1,0 +1,269 @@
+//! Buffers: their contents, their order across streams, and their lifetimes.
+
+use std::fmt::Debug;
+use std::time::Duration;
+use std::{mem, thread};
+
+use gpu_sync::{AccessWindow, Blocks, Caching, Error, Pod};
+use gpu_sync_sim::Profile;
+
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    pub(crate) unsafe mod memory {
+        fn gated_copy(watch: Watch, gate: Mapped<u32>, from: &[u32], into: &mut [u32]);
+        fn slow_copy(microseconds: u32, from: &[u32], into: &mut [u32]);
+        fn square(watch: Watch, words: Mapped<i64>, last: i64);
+    }
+}
+
+#[test]
+fn copies_of_any_size_arrive_whole() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    for len in [0, 1, 1000, (4 << 20) + 1, (9 << 20) + 5] {
+        let values: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
+        let (uploaded, mut on_device) = (stream.upload(&values)?, stream.zeroed(len)?);
+        let (mut first, mut second) = (gpu.pinned(len)?, gpu.pinned(len)?);
+        stream.copy(&uploaded, &mut first)?;
+        stream.copy(&first, &mut second)?;
+        stream.copy(&second, &mut on_device)?;
+        assert!(second.to_vec()? == values && stream.download(&second)? == values, "{len}");
+        assert!(stream.download(&on_device)? == values, "{len}");
+    }
+    Ok(())
+}
+
+#[test]
+fn sub_ranges_touch_only_their_elements() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let mut words = stream.zeroed::<u16>(8)?;
+    stream.write(&[1, 2], words.slice_mut(1..3)?)?;
+    let (front, back) = words.split_at_mut(4)?;
+    stream.copy(front.slice(1..3)?, back.slice(2..)?)?;
+    assert_eq!(stream.download(&words)?, [0, 1, 2, 0, 0, 0, 1, 2]);
+
+    let (mut pinned, mut middle) = (gpu.pinned::<u16>(4)?, [0; 3]);
+    pinned.write(2, &[7, 8])?;
+    stream.copy(words.slice(2..=2)?, pinned.slice_mut(1..2)?)?;
+    pinned.read(1, &mut middle)?;
+    assert_eq!(middle, [2, 7, 8]);
+    Ok(())
+}
+
+fn assert_fills<T: Pod + PartialEq + Debug>(rig: &Rig, value: T) -> Test {
+    for len in [0, 1, 50_001] {
+        let expected = [vec![T::zeroed()], vec![value; len], vec![T::zeroed()]].concat();
+        let (mut on_device, mut pinned) = (rig.stream.zeroed(len + 2)?, rig.gpu.pinned(len + 2)?);
+        rig.stream.fill(on_device.slice_mut(1..=len)?, value)?;
+        rig.stream.fill(pinned.slice_mut(1..=len)?, value)?;
+        assert!(rig.stream.download(&on_device)? == expected, "{len} of {value:?}");
+        assert!(pinned.to_vec()? == expected, "{len} of {value:?}, pinned");
+    }
+    Ok(())
+}
+
+#[test]
+fn any_value_can_fill_any_range() -> Test {
+    let rig = Rig::new()?;
+    assert_fills(&rig, ())?;
+    assert_fills(&rig, 7u8)?;
+    assert_fills(&rig, [1u8, 2])?;
+    assert_fills(&rig, [1u8, 2, 3])?;
+    assert_fills(&rig, -1.5f32)?;
+    assert_fills(&rig, u64::MAX)?;
+    assert_fills(&rig, 0.1f64)
+}
+
+#[test]
+fn memory_is_zeroed_even_when_it_is_used_again() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    for _ in 0..3 {
+        let (mut on_device, mut pinned, mapped) =
+            (stream.zeroed(99)?, gpu.pinned(99)?, gpu.mapped(99)?);
+        for contents in [stream.download(&on_device)?, pinned.to_vec()?, mapped.to_vec()?] {
+            assert_eq!(contents, [0u32; 99]);
+        }
+        mapped.fill(1);
+        stream.fill(&mut pinned, 1)?;
+        stream.fill(&mut on_device, 1)?.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn bad_ranges_lengths_and_sizes_are_errors_that_lose_nothing() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let (mut words, mapped) = (stream.upload(&[1, 2, 3])?, gpu.mapped::<u32>(2)?);
+    assert_says(words.slice(2..5), "elements 2..5 are not within a buffer of 3");
+    assert_says(stream.write(&[9, 9], &mut words), "cannot copy 2 elements into 3");
+    assert_fails!(stream.read(&words, &mut [0; 4]), Error::LengthMismatch { .. });
+    assert_fails!(words.split_at_mut(4), Error::OutOfRange { .. });
+    assert_fails!(gpu.pinned::<u8>(2)?.write(usize::MAX, &[1]), Error::OutOfRange { .. });
+    assert_fails!(mapped.store(2, 1), Error::OutOfRange { .. });
+    for len in [gpu.limits().memory() / 4, 1 << 50, usize::MAX] {
+        assert_fails!(stream.zeroed::<u32>(len), Error::OutOfMemory { .. });
+    }
+    assert_fails!(gpu.pinned::<u32>(usize::MAX), Error::OutOfMemory { .. });
+    assert_eq!(stream.download(&words)?, [1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn the_host_and_a_running_kernel_share_mapped_words() -> Test {
+    let rig = Rig::new()?;
+    let square = memory::load(rig.gpu)?
+        .square
+        .plan(&rig.stream, Blocks::new(1).threads(1).deadline(LONG))?;
+    let all = rig.gpu.mapped(3)?;
+    let words = all.slice(1..)?;
+    let squaring = square.launch(&words, 50)?;
+    for number in 1..=50 {
+        words.store(0, number)?;
+        until(|| Ok(words.load(1)? == number * number))?;
+    }
+    squaring.wait()?;
+    assert_eq!(all.to_vec()?, [0, 50, 2500]);
+    Ok(())
+}
+
+#[test]
+fn streams_take_turns_with_a_buffer() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let slow_copy = memory::load(rig.gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(32))?;
+    let (mut from, mut into) = (other.zeroed(64)?, rig.gpu.pinned(64)?);
+    for value in 1..=20 {
+        other.fill(&mut from, value)?;
+        slow_copy.launch(500, &from, &mut into)?;
+        other.fill(&mut from, 0)?;
+        assert_eq!(other.download(&into)?, [value; 64]);
+    }
+    Ok(())
+}
+
+#[test]
+fn streams_that_only_read_a_buffer_do_not_wait_for_each_other() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other, gate) = (&rig.stream, rig.gpu.stream()?, rig.gpu.mapped(1)?);
+    let gated_copy = memory::load(rig.gpu)?.gated_copy.plan(stream, Blocks::new(1).threads(32))?;
+    let (from, mut into) = (stream.upload(&[6; 8])?, stream.zeroed(8)?);
+    let copying = gated_copy.launch(&gate, &from, &mut into)?;
+    assert_eq!(other.download(&from)?, [6; 8]);
+    gate.fill(1);
+    Ok(copying.wait()?)
+}
+
+#[test]
+fn queued_work_keeps_all_that_it_uses_while_new_memory_is_overwritten() -> Test {
+    const WORDS: usize = 1 << 16;
+    let rig = Rig::new()?;
+    let (stream, gate) = (&rig.stream, rig.gpu.mapped(1)?);
+    let mut copies = [(); 4].map(|()| stream.zeroed(WORDS).unwrap());
+    {
+        let (kernels, other) = (memory::load(rig.gpu)?, rig.gpu.stream()?);
+        let config = Blocks::new(1).threads(32).deadline(LONG);
+        let (gated, slow) =
+            (kernels.gated_copy.plan(&other, config)?, kernels.slow_copy.plan(&other, config)?);
+        let (on_device, mut pinned) = (stream.upload(&[1; WORDS])?, rig.gpu.pinned(WORDS)?);
+        pinned.write(0, &[1; WORDS])?;
+        let [first, second, third, fourth] = &mut copies;
+        gated.launch(&gate, &on_device, first)?;
+        slow.launch(0, &pinned, second)?;
+        other.write(&[1; WORDS], third)?;
+        mem::forget(other.copy(&on_device, fourth)?);
+    }
+    for _ in 0..20 {
+        let (mut on_device, mut pinned) = (stream.zeroed(WORDS)?, rig.gpu.pinned(WORDS)?);
+        pinned.write(0, &[2u32; WORDS])?;
+        stream.copy(&pinned, &mut on_device)?.wait()?;
+    }
+    gate.fill(1);
+    for copy in &copies {
+        assert!(stream.download(copy)? == [1; WORDS]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let slow_copy = memory::load(rig.gpu)?.slow_copy.plan(&other, Blocks::new(1).threads(32))?;
+    let mut copy = other.zeroed(4096)?;
+    for value in 1..=20 {
+        slow_copy.launch(1000, &stream.upload(&[value; 4096])?, &mut copy)?;
+        let _scribbles = [stream.upload(&[0u32; 4096])?, other.upload(&[0; 4096])?];
+        assert!(other.download(&copy)? == [value; 4096]);
+    }
+    Ok(())
+}
+
+#[test]
+fn dropped_memory_is_used_again_and_can_be_given_back() -> Test {
+    const BYTES: usize = 8 << 20;
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let before = gpu.memory_use()?;
+    for _ in 0..30 {
+        stream.copy(&gpu.pinned::<u8>(BYTES)?, &mut stream.zeroed(BYTES)?)?.wait()?;
+    }
+    let during = gpu.memory_use()?;
+    assert!(during.device() - before.device() <= 8 * BYTES as u64, "{during:?}");
+    assert_eq!(during.pinned() - before.pinned(), BYTES as u64);
+    gpu.reclaim()?;
+    assert_eq!(gpu.memory_use()?, before);
+    Ok(())
+}
+
+#[test]
+fn events_time_the_work_between_them() -> Test {
+    let rig = Rig::new()?;
+    let (stream, gate) = (&rig.stream, rig.gpu.mapped(1)?);
+    let gated =
+        memory::load(rig.gpu)?.gated_copy.plan(stream, Blocks::new(1).threads(1).deadline(LONG))?;
+    let (from, mut into) = (stream.zeroed(0)?, stream.zeroed(0)?);
+    let start = stream.record()?;
+    gated.launch(&gate, &from, &mut into)?;
+    let end = stream.record()?;
+    start.completion().wait()?;
+    thread::sleep(2 * SHORT);
+    assert!(!end.completion().is_done()?);
+    gate.fill(1);
+    assert!(end.elapsed_since(&start)? >= SHORT);
+    assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
+    Ok(())
+}
+
+#[test]
+fn what_belongs_to_another_device_is_refused() -> Test {
+    let (rig, foreign) = (Rig::new()?, Rig::simulated(Profile::hopper())?);
+    let (stream, config) = (&rig.stream, Blocks::new(1).threads(1));
+    let kernel = memory::load(rig.gpu)?.gated_copy;
+    let plan = kernel.plan(stream, config)?;
+    let (mut ours, mut theirs) = (stream.upload(&[1])?, foreign.stream.upload(&[2])?);
+    let (gate, empty, mut event) =
+        (rig.gpu.mapped(1)?, stream.zeroed(0)?, foreign.gpu.launch_event()?);
+    for refusal in [
+        plan.launch(&gate, &theirs, &mut ours).map(drop),
+        plan.launch(&gate, &empty, &mut foreign.gpu.pinned(1)?).map(drop),
+        plan.launch(&foreign.gpu.mapped(1)?, &empty, &mut ours).map(drop),
+        plan.call(&gate, &empty, &mut ours).launch_completion_event(&mut event).launch().map(drop),
+        kernel.plan(&foreign.stream, config).map(drop),
+        stream.copy(&theirs, &mut ours).map(drop),
+        stream.write(&[3], &mut theirs).map(drop),
+        stream.fill(&mut theirs, 3).map(drop),
+        stream.download(&theirs).map(drop),
+        stream.after(&foreign.stream.completion()),
+        stream.after_launch_event(&event),
+        stream.record()?.elapsed_since(&foreign.stream.record()?).map(drop),
+    ] {
+        assert_fails!(refusal, Error::WrongDevice { .. });
+    }
+    let window = config.access_window(AccessWindow::new(&theirs, Caching::Normal));
+    assert_fails!(
+        kernel.plan(stream, window),
+        Error::WrongDevice { .. } | Error::Unsupported { .. }
+    );
+    assert_eq!([stream.download(&ours)?, foreign.stream.download(&theirs)?], [[1], [2]]);
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! A device for one test, and the checks that many tests make.
+
+use std::env;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpu_sync::{Gpu, Mapped, Stream};
+use gpu_sync_sim::{Profile, Simulator};
+
+pub(crate) type Test<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// For a wait that is meant to stall.
+pub(crate) const SHORT: Duration = Duration::from_millis(20);
+/// For a wait on the host that is meant to succeed.
+pub(crate) const LONG: Duration = Duration::from_secs(60);
+
+/// A device that no other test uses meanwhile: the GPU, taken in turns, or a new simulator.
+pub(crate) struct Rig {
+    pub(crate) gpu: Gpu,
+    pub(crate) stream: Stream,
+    _turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Rig {
+    pub(crate) fn new() -> Test<Self> {
+        static GPU: Mutex<()> = Mutex::new(());
+        let chosen = gpu_sync_sim::open()?;
+        if let Some(simulator) = Simulator::of(chosen) {
+            return Self::simulated(simulator.profile());
+        }
+        let turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
+        // The last test may have left a kernel that waits, and its deadline must pass first.
+        until(|| Ok(chosen.reclaim().is_ok()))?;
+        Ok(Self { gpu: chosen, stream: chosen.stream()?, _turn: Some(turn) })
+    }
+
+    /// For what only the simulator can show.
+    pub(crate) fn simulated(profile: Profile) -> Test<Self> {
+        let gpu = Simulator::new(profile).gpu()?;
+        Ok(Self { gpu, stream: gpu.stream()?, _turn: None })
+    }
+
+    pub(crate) fn sms(&self) -> u32 {
+        self.gpu.limits().sms()
+    }
+
+    /// The first on a GPU, and the second in the slower simulator.
+    pub(crate) fn scaled<T>(&self, on_gpu: T, simulated: T) -> T {
+        if self.gpu.is_simulated() { simulated } else { on_gpu }
+    }
+}
+
+/// Waits for another thread or a kernel, for at most [`LONG`].
+pub(crate) fn until(mut holds: impl FnMut() -> Test<bool>) -> Test {
+    let start = Instant::now();
+    while !holds()? {
+        if start.elapsed() > LONG {
+            return Err("the condition never held".into());
+        }
+        thread::yield_now();
+    }
+    Ok(())
+}
+
+pub(crate) fn until_set(flags: &Mapped<u32>, index: usize) -> Test {
+    until(|| Ok(flags.load(index)? != 0))
+}
+
+/// The line of `source` that holds `text`.
+pub(crate) fn line_of(source: &str, text: &str) -> u32 {
+    let index = source.lines().position(|line| line.contains(text));
+    index.unwrap_or_else(|| panic!("no line holds {text:?}")) as u32 + 1
+}
+
+/// Runs `body` in a new process with these variables. `test` is the full name of the caller.
+pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() -> Test) -> Test {
+    const MARK: &str = "GPU_SYNC_TEST_CHILD";
+    if env::var_os(MARK).is_some() {
+        return body();
+    }
+    let _turn = Rig::new()?;
+    let mut child = Command::new(env::current_exe()?);
+    child.args([test, "--exact", "--include-ignored"]).env(MARK, "1");
+    let output = child.envs(variables.iter().copied()).output()?;
+    let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+    assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
+    Ok(())
+}
+
+/// Asserts that a result is an error of that pattern, and gives the expression after `=>`.
+macro_rules! assert_fails {
+    ($result:expr, $pattern:pat $(if $guard:expr)? $(=> $value:expr)?) => {
+        match $result {
+            Err($pattern) $(if $guard)? => { $($value)? }
+            Err(other) => panic!("expected {}, but got: {other}", stringify!($pattern)),
+            Ok(_) => panic!("expected {}, but it succeeded", stringify!($pattern)),
+        }
+    };
+}
+
+/// Asserts that a result is an error whose message holds `text`.
+#[track_caller]
+pub(crate) fn assert_says<T>(result: gpu_sync::Result<T>, text: &str) {
+    let message = result.err().map_or("it succeeded".into(), |error| error.to_string());
+    assert!(message.contains(text), "expected {text:?}, but {message}");
+}

@@ -1,0 +1,76 @@
+#include "delay.cuh"
+
+using namespace gpu_sync;
+
+enum Flag { kStarted, kOpen };
+enum Form : uint32_t { kBlock, kWarp, kThread, kOwnDeadline };
+
+// Writes 1, waits for the host, and then writes 2: failed work leaves it half written.
+__device__ void hold(Watch& watch, Form form, Mapped<uint32_t> flags, Span<uint32_t> output) {
+  const auto is_open = [&] { return flags.load(kOpen) != 0; };
+  output[thread_rank()] = 1;
+  if (thread_rank() == 0) flags.store(kStarted, 1);
+  if (form == kBlock && !watch.wait_until(is_open)) return;          // The block's wait.
+  if (form == kWarp && !watch.warp_wait_until(is_open)) return;      // The warp's wait.
+  if (form == kThread && !watch.thread_wait_until(is_open)) return;  // The thread's wait.
+  if (form == kOwnDeadline && !watch.wait_until(is_open, Deadline::milliseconds(8))) return;
+  output[thread_rank()] = 2;
+}
+GPU_SYNC_KERNEL(hold);
+
+// Meets in every way, with block barriers after each, until something fails.
+__device__ void churn(Grid& grid, Watch& watch, Mapped<uint32_t> flags, uint32_t rounds) {
+  if (block_rank() + thread_rank() == 0) flags.store(kStarted, 1);
+  for (uint32_t round = 0; round < rounds; ++round) {
+    float value = 1;
+    if (!grid.sync()) return;
+    __syncthreads();
+    if (!grid.all_reduce_relaxed(value)) return;
+    __syncthreads();
+    if (!grid.all_reduce<Max>(value)) return;
+    __syncthreads();
+    grid.arrive();
+    if (!watch.wait_until([] { return true; })) return;
+    __syncthreads();
+    if (!grid.wait()) return;
+    __syncthreads();
+    if (value != block_count() * thread_count()) __trap();
+  }
+}
+GPU_SYNC_KERNEL(churn);
+
+// Has no wait, and would run for ten seconds.
+__device__ void toil(Watch& watch, Mapped<uint32_t> flags, Span<uint32_t> steps) {
+  flags.store(kStarted, 1);
+  while (steps[0] < 100'000 && !watch.is_stopped()) {
+    delay(100);
+    ++steps[0];
+  }
+}
+GPU_SYNC_KERNEL(toil);
+
+// Every block waits 2 ms at each barrier.
+__device__ void plod(Grid& grid, uint32_t rounds) {
+  for (uint32_t round = 0; round < rounds; ++round) {
+    if (block_rank() == round % block_count() && thread_rank() == 0) delay(2000);
+    if (!grid.sync()) return;
+  }
+}
+GPU_SYNC_KERNEL(plod);
+
+__device__ void poke(Span<uint32_t> words, uint64_t index) {
+  if (block_rank() == 1 && thread_rank() == 3) words[index] = 7;  // The poke.
+}
+GPU_SYNC_KERNEL(poke);
+
+__device__ void poke_part(Span<uint32_t> words, uint64_t offset, uint64_t count) {
+  const Span<uint32_t> part = words.subspan(offset, count);
+  for (size_t i : grid_stride(part.size())) part[i] = 7;
+}
+GPU_SYNC_KERNEL(poke_part);
+
+__device__ void trap(Grid& grid) {
+  if (block_rank() == 1) __trap();
+  (void)grid.sync();
+}
+GPU_SYNC_KERNEL(trap);

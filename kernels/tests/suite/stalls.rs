@@ -1,0 +1,291 @@
+//! Waits that end at a deadline or a cancel, bad indices, and a dead context.
+
+use std::thread;
+use std::time::Duration;
+
+use gpu_sync::{
+    Blocks, Buffer, Completion, Cooperative, Deadline, Error, Mapped, Progress, Stream, WaitKind,
+};
+
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, line_of, until_set};
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    pub(crate) unsafe mod stalls {
+        fn hold(watch: Watch, form: u32, flags: Mapped<u32>, output: &mut [u32]);
+        fn churn(grid: Grid, watch: Watch, flags: Mapped<u32>, rounds: u32);
+        fn toil(watch: Watch, flags: Mapped<u32>, steps: &mut [u32]);
+        fn plod(grid: Grid, rounds: u32);
+        fn poke(words: &mut [u32], index: u64);
+        fn poke_part(words: &mut [u32], offset: u64, count: u64);
+        fn trap(grid: Grid);
+    }
+}
+
+const SOURCE: &str = include_str!("stalls.cu");
+const STARTED: usize = 0;
+const OPEN: usize = 1;
+const BY_BLOCK: u32 = 0;
+const WITH_OWN_DEADLINE: u32 = 3;
+pub(crate) const THREADS: usize = 40;
+
+/// A kernel that waits for the host. Its output is all 1 while it waits, and all 2 afterwards.
+pub(crate) struct Holder {
+    plan: stalls::hold,
+    flags: Mapped<u32>,
+    pub(crate) output: Buffer<u32>,
+}
+
+impl Holder {
+    pub(crate) fn new(stream: &Stream, deadline: impl Into<Deadline>) -> Test<Self> {
+        let config = Blocks::new(1).threads(THREADS as u32).deadline(deadline);
+        let plan = stalls::load(stream.gpu())?.hold.plan(stream, config)?;
+        Ok(Self { plan, flags: stream.gpu().mapped(2)?, output: stream.zeroed(THREADS)? })
+    }
+
+    pub(crate) fn launch(&mut self) -> gpu_sync::Result<Completion> {
+        self.launch_as(BY_BLOCK)
+    }
+
+    fn launch_as(&mut self, form: u32) -> gpu_sync::Result<Completion> {
+        self.plan.launch(form, &self.flags, &mut self.output)
+    }
+
+    pub(crate) fn until_started(&self) -> Test {
+        until_set(&self.flags, STARTED)
+    }
+
+    pub(crate) fn open(&self) -> gpu_sync::Result<()> {
+        self.flags.store(OPEN, 1)
+    }
+}
+
+#[test]
+fn each_form_of_wait_returns_when_its_condition_holds() -> Test {
+    let rig = Rig::new()?;
+    for form in 0..3 {
+        let mut holder = Holder::new(&rig.stream, LONG)?;
+        let held = holder.launch_as(form)?;
+        holder.until_started()?;
+        assert!(!held.is_done()?);
+        holder.open()?;
+        assert_eq!(rig.stream.download(&holder.output)?, [2; THREADS]);
+        assert!(held.is_done()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn each_form_of_wait_reports_its_line_and_its_waiter() -> Test {
+    let rig = Rig::new()?;
+    let mut holder = Holder::new(&rig.stream, SHORT)?;
+    for (form, comment, threads_that_poll) in
+        [(0, "block's", 64), (1, "warp's", 32), (2, "thread's", 1)]
+    {
+        let stall = assert_fails!(holder.launch_as(form)?.wait(), Error::Stalled(stall) => stall);
+        assert_eq!(
+            (stall.kernel(), stall.kind(), stall.deadline()),
+            ("hold", WaitKind::Condition, SHORT)
+        );
+        assert_eq!(stall.site().to_string(), format!("stalls.cu:{}", line_of(SOURCE, comment)));
+        assert!(
+            stall
+                .waiter()
+                .is_some_and(|(block, thread)| block == 0 && thread % threads_that_poll == 0)
+        );
+        rig.stream.acknowledge()?;
+        assert_eq!(rig.stream.download(&holder.output)?, [1; THREADS]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_waits_own_deadline_overrides_the_plans() -> Test {
+    let rig = Rig::new()?;
+    let held = Holder::new(&rig.stream, Deadline::CancelOnly)?.launch_as(WITH_OWN_DEADLINE)?;
+    assert_says(held.wait_for(LONG), "`hold` stalled for 8 ms at the wait in stalls.cu:");
+    Ok(())
+}
+
+#[test]
+fn a_deadline_is_for_one_wait_and_time_in_the_queue_is_free() -> Test {
+    let rig = Rig::new()?;
+    let config = Cooperative::blocks(3).threads(32).deadline(SHORT);
+    let plod = stalls::load(rig.gpu)?.plod.plan(&rig.stream, config)?;
+    let mut ahead = Holder::new(&rig.stream, LONG)?;
+    ahead.launch()?;
+    let plodding = plod.launch(30)?;
+    thread::sleep(3 * SHORT);
+    ahead.open()?;
+    Ok(plodding.wait()?)
+}
+
+#[test]
+fn the_environment_scales_every_deadline() -> Test {
+    in_own_process(
+        "stalls::the_environment_scales_every_deadline",
+        &[("GPU_SYNC_DEADLINE", "0.25")],
+        || {
+            let rig = Rig::new()?;
+            let mut holder = Holder::new(&rig.stream, SHORT)?;
+            assert_says(holder.launch()?.wait(), "stalled for 5 ms");
+            rig.stream.acknowledge()?;
+            assert_says(holder.launch_as(WITH_OWN_DEADLINE)?.wait(), "stalled for 2 ms");
+            Ok(())
+        },
+    )
+}
+
+#[test]
+fn the_environment_turns_deadlines_off() -> Test {
+    in_own_process(
+        "stalls::the_environment_turns_deadlines_off",
+        &[("GPU_SYNC_DEADLINE", "off")],
+        || {
+            let rig = Rig::new()?;
+            for form in [BY_BLOCK, WITH_OWN_DEADLINE] {
+                let mut holder = Holder::new(&rig.stream, Duration::ZERO)?;
+                let held = holder.launch_as(form)?;
+                holder.until_started()?;
+                thread::sleep(5 * SHORT);
+                holder.open()?;
+                held.wait()?;
+            }
+            Ok(())
+        },
+    )
+}
+
+#[test]
+fn a_cancel_at_any_point_ends_a_kernel_that_uses_block_barriers() -> Test {
+    let rig = Rig::new()?;
+    let config =
+        Cooperative::one_block_per_sm().threads(rig.scaled(200, 33)).deadline(Deadline::CancelOnly);
+    let churn = stalls::load(rig.gpu)?.churn.plan(&rig.stream, config)?;
+    let (flags, mut random) = (rig.gpu.mapped(1)?, fastrand::Rng::with_seed(4));
+    for attempt in 0..rig.scaled(1000, 12) {
+        flags.fill(0);
+        let churning = churn.launch(&flags, u32::MAX)?;
+        if attempt % 4 != 0 {
+            until_set(&flags, STARTED)?;
+            thread::sleep(Duration::from_micros(random.u64(..300)));
+        }
+        churning.cancel();
+        assert_fails!(churning.wait_for(LONG), Error::Cancelled);
+        assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
+        churn.launch(&flags, 3)?.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_with_no_wait_can_notice_a_cancel() -> Test {
+    let rig = Rig::new()?;
+    let toil = stalls::load(rig.gpu)?.toil.plan(&rig.stream, Blocks::new(1).threads(1))?;
+    let (flags, mut steps) = (rig.gpu.mapped(1)?, rig.stream.zeroed(1)?);
+    let toiling = toil.launch(&flags, &mut steps)?;
+    until_set(&flags, STARTED)?;
+    toiling.cancel();
+    assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
+    assert!(rig.stream.download(&steps)?[0] < 100_000);
+    Ok(())
+}
+
+#[test]
+fn a_cancel_spares_earlier_work_and_work_that_has_ended() -> Test {
+    let rig = Rig::new()?;
+    let [mut first, mut second] =
+        [Holder::new(&rig.stream, LONG)?, Holder::new(&rig.stream, LONG)?];
+    let (earlier, later) = (first.launch()?, second.launch()?);
+    later.cancel();
+    first.until_started()?;
+    thread::sleep(SHORT);
+    first.open()?;
+    earlier.wait()?;
+    assert_fails!(later.wait(), Error::Cancelled);
+    rig.stream.acknowledge()?;
+
+    let ended = first.launch()?;
+    ended.wait()?;
+    [earlier, later, ended].iter().for_each(Completion::cancel);
+    assert_eq!(rig.stream.download(&first.output)?, [2; THREADS]);
+    Ok(())
+}
+
+#[test]
+fn a_host_wait_says_how_far_the_work_has_got() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, other) = (stalls::load(rig.gpu)?, rig.gpu.stream()?);
+    let whole_sm = rig.gpu.limits().shared_memory_per_block() as usize - 1024;
+    let everywhere = Cooperative::largest().threads(THREADS as u32).shared_memory(whole_sm);
+    let (hog, crowded_out) = (
+        kernels.hold.plan(&rig.stream, everywhere.deadline(LONG))?,
+        kernels.plod.plan(&other, everywhere)?,
+    );
+    let (flags, mut output) = (rig.gpu.mapped(2)?, rig.stream.zeroed(THREADS)?);
+    other.synchronize()?;
+
+    let running = hog.launch(BY_BLOCK, &flags, &mut output)?;
+    let queued = hog.launch(BY_BLOCK, &flags, &mut output)?;
+    until_set(&flags, STARTED)?;
+    let unplaced = crowded_out.launch(0)?;
+    assert_says(running.wait_for(SHORT), "`hold` was still running after 20 ms");
+    assert_fails!(queued.wait_for(SHORT), Error::TimedOut { progress: Progress::Queued, .. });
+    assert_fails!(
+        unplaced.wait_for(SHORT),
+        Error::TimedOut { progress: Progress::NeverStarted, .. }
+    );
+    flags.store(OPEN, 1)?;
+    Ok(queued.wait().and(unplaced.wait())?)
+}
+
+#[test]
+fn a_bad_index_is_reported_and_touches_nothing() -> Test {
+    let rig = Rig::new()?;
+    let poke = stalls::load(rig.gpu)?.poke.plan(&rig.stream, Blocks::new(2).threads(8))?;
+    let (mut words, line) = (rig.stream.zeroed(8)?, line_of(SOURCE, "The poke"));
+    for index in [4, 1 << 40, u64::MAX] {
+        assert_says(
+            poke.launch(words.slice_mut(2..6)?, index)?.wait(),
+            &format!(
+                "`poke` used index {index} of a span of 4 in stalls.cu:{line} (block 1, thread 3)"
+            ),
+        );
+        assert!(matches!(rig.stream.acknowledge()?, Some(Error::BadIndex(_))));
+    }
+    poke.launch(words.slice_mut(2..6)?, 3)?;
+    assert_eq!(rig.stream.download(&words)?, [0, 0, 0, 0, 0, 7, 0, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_subspan_is_reported_and_is_empty() -> Test {
+    let rig = Rig::new()?;
+    let poke = stalls::load(rig.gpu)?.poke_part.plan(&rig.stream, Blocks::new(2).threads(8))?;
+    let mut words = rig.stream.zeroed(4)?;
+    for (offset, count, last) in [(2, 3, 4), (5, 0, 5), (2, u64::MAX, u64::MAX)] {
+        assert_fails!(poke.launch(&mut words, offset, count)?.wait(), Error::BadIndex(it) if it.index() == last);
+        rig.stream.acknowledge()?;
+    }
+    poke.launch(&mut words, 4, 0)?;
+    poke.launch(&mut words, 1, 2)?;
+    assert_eq!(rig.stream.download(&words)?, [0, 7, 7, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_trap_is_noticed_by_every_wait_and_every_later_call() -> Test {
+    in_own_process("stalls::a_trap_is_noticed_by_every_wait_and_every_later_call", &[], || {
+        let rig = Rig::new()?;
+        let config = Cooperative::blocks(2).threads(32).deadline(Deadline::CancelOnly);
+        let trap = stalls::load(rig.gpu)?.trap.plan(&rig.stream, config)?;
+        let mut bystander = Holder::new(&rig.gpu.stream()?, Deadline::CancelOnly)?;
+        let standing_by = bystander.launch()?;
+        assert_fails!(trap.launch()?.wait_for(LONG), Error::ContextLost(_));
+        assert_fails!(standing_by.wait_for(LONG), Error::ContextLost(_));
+        assert_fails!(rig.stream.acknowledge(), Error::ContextLost(_));
+        assert_fails!(rig.stream.upload(&[1]), Error::ContextLost(_));
+        assert_fails!(stalls::load(rig.gpu), Error::ContextLost(_));
+        Ok(())
+    })
+}
