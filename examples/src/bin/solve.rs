@@ -15,7 +15,7 @@ use gpu_sync_examples::sparse::{Matrix, read_vector};
 struct Options {
     /// A symmetric positive definite matrix in Matrix Market format [default: a Poisson problem]
     file: Option<PathBuf>,
-    /// The right-hand side, in Matrix Market format or as plain numbers [default: A·1]
+    /// The right-hand side, in Matrix Market format or as one number a line [default: A·1]
     #[arg(long, value_name = "FILE")]
     rhs: Option<PathBuf>,
     /// The side of the Poisson problem's grid [default: 256, or 32 in the simulator]

@@ -141,6 +141,7 @@ pub(super) unsafe fn clusters(
     let function = loaded(&mut session, function)?;
     config.check_cluster(function)?;
     let size = config.shape.cluster_blocks();
-    let block = config.footprint(profile, function);
+    // As the driver's does, the query ignores the launch's carve-out.
+    let block = Config { carveout_percent: None, ..config }.footprint(profile, function);
     out.set(block.map_or(0, |block| block.clusters(profile, size)) as c_int)
 }

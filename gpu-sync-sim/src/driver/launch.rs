@@ -77,10 +77,10 @@ fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Foo
         }
         false => (1, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE),
     };
-    // A launch's carve-out is a hint, which gives way to what must be resident together.
+    // The driver checks a launch without its carve-out, so it admits grids that never start.
     let unhinted = function.footprint(profile, shape.threads(), shape.dynamic_shared_bytes, None);
-    let fits = |block: &Footprint| clusters <= block.clusters(profile, size).into();
-    [preferred].into_iter().chain(unhinted).find(fits).ok_or(refusal)
+    let fits = unhinted.is_some_and(|block| clusters <= block.clusters(profile, size).into());
+    if fits { Ok(preferred) } else { Err(refusal) }
 }
 
 /// Sets up what the kernel is the first to need, which only an idle device allows.

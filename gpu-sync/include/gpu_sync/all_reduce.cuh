@@ -60,12 +60,12 @@ class AllReduce {
 #pragma unroll 1
       for (uint32_t i = 0; i < kCount; ++i) {
         if (__builtin_expect(is_nan(totals[i]), false) &&
-            !gather(pick(shares, i), totals[i], meeting))
+            !gather(convert<double>(pick(shares, i)), totals[i], meeting))
           return false;
       }
     }
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) values[i] = static_cast<T>(totals[i]);
+    for (uint32_t i = 0; i < kCount; ++i) values[i] = convert<T>(totals[i]);
     return true;
   }
 
@@ -125,7 +125,8 @@ class AllReduce {
     uint64_t* words = barrier_.state().sums[sum_set_];
 
     for_each_in_first_warp<kWords>([&](uint32_t word) {
-      const uint64_t limb = Encoding::split(pick(shares, word / kLimbs), word % kLimbs);
+      const Total share = convert<Total>(pick(shares, word / kLimbs));
+      const uint64_t limb = Encoding::split(share, word % kLimbs);
       if (!barrier_.failed()) platform::add<kPublish>(&words[word], limb << abi::kCountBits | 1);
     });
     for_each_in_first_warp<kWords>([&](uint32_t word) {

@@ -18,6 +18,7 @@ struct Add {
   GPU_SYNC_INLINE static T apply(T a, T b) {
     return a + b;
   }
+  GPU_SYNC_INLINE static float apply(float a, float b) { return platform::ieee_add(a, b); }
 };
 
 // For unsigned keys.

@@ -22,6 +22,17 @@ using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
 GPU_SYNC_INLINE bool is_nan(double value) { return value != value; }
 
+template <class To, class From>
+GPU_SYNC_INLINE To convert(From value) {
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, double>) {
+    return platform::ieee_widen(value);
+  } else if constexpr (std::is_same_v<From, double> && std::is_same_v<To, float>) {
+    return platform::ieee_narrow(value);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
 // A sum's encoding splits a value into `kLimbs` signed integers, small enough that a limb of every
 // block can be added above a word's arrival count. `weigh` prepares the total of one limb, and
 // `join` makes a `Total` of them all.

@@ -25,8 +25,8 @@ enum class Scope { kDevice, kSystem };
 
 namespace gpu_sync::platform {
 
-// Atomics on global or mapped memory. These are PTX, not cuda::atomic_ref, which tests each address
-// for local memory and has no form that discards the old value.
+// Atomics on global or mapped memory. These are PTX because cuda::atomic_ref has no ordered form
+// of `red`, which adds without waiting for the old value.
 
 #define GPU_SYNC_LOAD(qualifiers, suffix, constraint)          \
   asm volatile("ld." qualifiers ".global." suffix " %0, [%1];" \
@@ -91,6 +91,25 @@ GPU_SYNC_INLINE void add(T* word, T value) {
 #undef GPU_SYNC_LOAD
 #undef GPU_SYNC_UPDATE
 #undef GPU_SYNC_SIZED
+
+// These keep subnormal floats, which the operators flush to zero under fast math.
+
+GPU_SYNC_INLINE float ieee_add(float a, float b) {
+  asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+GPU_SYNC_INLINE double ieee_widen(float value) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+  return wide;
+}
+
+GPU_SYNC_INLINE float ieee_narrow(double value) {
+  float narrow;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
+  return narrow;
+}
 
 // Wraps every 4.3 s. Ticks every 32 ns on Hopper and about every microsecond on older GPUs.
 GPU_SYNC_INLINE uint32_t nanoseconds() {

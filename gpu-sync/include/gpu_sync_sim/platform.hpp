@@ -35,6 +35,10 @@ GPU_SYNC_INLINE void add(T* word, T value) {
   __atomic_fetch_add(word, value, kHostOrder<kOrder>);
 }
 
+GPU_SYNC_INLINE float ieee_add(float a, float b) { return a + b; }
+GPU_SYNC_INLINE double ieee_widen(float value) { return value; }
+GPU_SYNC_INLINE float ieee_narrow(double value) { return value; }
+
 GPU_SYNC_INLINE uint32_t nanoseconds() { return static_cast<uint32_t>(sim::read_clock()); }
 
 GPU_SYNC_INLINE void relax() { sim::poll(); }

@@ -63,6 +63,17 @@ impl Block {
         Self { shared_memory: over_half - limits.reserved_shared_memory_per_block, ..self }
     }
 
+    /// A block of which an SM holds just as many with no carve-out. It is what the driver must be
+    /// asked about: its cluster query ignores a launch's carve-out, though the device obeys it.
+    pub(crate) fn without_carve_out(self, limits: &Limits) -> Self {
+        let (blocks, plain) = (self.occupancy(limits).blocks, Self { carve_out: None, ..self });
+        if plain.occupancy(limits).blocks == blocks {
+            return plain;
+        }
+        let share = limits.shared_memory_per_sm / blocks / unit(limits) * unit(limits);
+        Self { shared_memory: share - limits.reserved_shared_memory_per_block, ..plain }
+    }
+
     /// How much of `resource` the block uses, if that is for its author to choose.
     pub(super) fn usage(mut self, resource: Resource) -> Option<u32> {
         self.usage_mut(resource).copied()

@@ -112,6 +112,14 @@ fn shapes_are_checked_along_each_axis_and_in_total() {
 
 proptest! {
     #[test]
+    fn padding_stands_in_for_a_carve_out((limits, block) in any_launch()) {
+        let padded = block.without_carve_out(&limits);
+        prop_assert_eq!(padded.carve_out, None);
+        prop_assert_eq!(padded.occupancy(&limits).blocks, block.occupancy(&limits).blocks);
+        prop_assert!((block.shared_memory..=limits.shared_memory_per_block).contains(&padded.shared_memory));
+    }
+
+    #[test]
     fn resident_blocks_never_take_more_than_an_sm_has((limits, block) in any_launch()) {
         let blocks = block.occupancy(&limits).blocks;
         let threads = blocks * block.threads.next_multiple_of(32);

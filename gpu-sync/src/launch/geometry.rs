@@ -116,11 +116,13 @@ impl Planner<'_> {
         }
         if let Some(cluster) = self.settings.cluster {
             let blocks = self.valid(admission::check_cluster(self.limits(), cluster.shape))?;
+            let padding =
+                block.without_carve_out(self.limits()).shared_memory - block.shared_memory;
             let one_cluster = LaunchConfig {
                 grid: cluster.shape,
                 threads: self.settings.threads,
-                dynamic_shared_memory,
-                attributes: &self.placement().map(RawAttribute::from).collect::<Vec<_>>(),
+                dynamic_shared_memory: dynamic_shared_memory + padding,
+                attributes: &self.clustering().map(RawAttribute::from).collect::<Vec<_>>(),
                 stream: &self.stream.timeline().raw,
             };
             let clusters = current.resident_clusters(function, &one_cluster)?;
@@ -150,12 +152,10 @@ impl Planner<'_> {
         }
     }
 
-    /// The attributes that bear on how many blocks fit.
-    fn placement(&self) -> impl Iterator<Item = Attribute<'static>> {
-        let Settings { carve_out, cluster, .. } = *self.settings;
+    fn clustering(&self) -> impl Iterator<Item = Attribute<'static>> {
+        let cluster = self.settings.cluster;
         let policy = cluster.map(|it| it.policy).filter(|&it| it != ClusterPolicy::Default);
         let attributes = [
-            carve_out.map(|percent| Attribute::CarveOut { percent }),
             cluster.map(|cluster| Attribute::Cluster(cluster.shape)),
             policy.map(Attribute::ClusterPolicy),
         ];
@@ -168,12 +168,13 @@ impl Planner<'_> {
         let can_overlap = limits.has_dependent_launch && self.function.traits().architecture >= 90;
         let is_remote = settings.sync_domain == SyncDomain::Remote && limits.sync_domains > 1;
         let others = [
+            settings.carve_out.map(|percent| Attribute::CarveOut { percent }),
             settings.size.is_cooperative().then_some(Attribute::Cooperative),
             (self.function.layout.has_predecessor && can_overlap).then_some(Attribute::Dependent),
             settings.priority.map(|it| Attribute::Priority { level: it.level(limits) }),
             is_remote.then_some(Attribute::RemoteSyncDomain),
             settings.access_window.map(|window| window.attribute()).transpose()?,
         ];
-        Ok(self.placement().chain(others.into_iter().flatten()).map(Into::into).collect())
+        Ok(self.clustering().chain(others.into_iter().flatten()).map(Into::into).collect())
     }
 }

@@ -34,11 +34,6 @@ pub trait Declaration: Sized {
 }
 
 /// Whether a kernel's parameters allow a mode of launch.
-#[diagnostic::on_unimplemented(
-    message = "this kernel cannot be planned with `{Mode}`",
-    label = "the wrong kind of launch",
-    note = "a kernel that takes `Grid` needs `Cooperative`; one that takes `Predecessor` needs `Blocks`"
-)]
 pub trait Accepts<Mode> {}
 
 /// The needs of a kernel that takes neither `Grid` nor `Predecessor`.

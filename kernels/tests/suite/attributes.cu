@@ -24,14 +24,13 @@ __device__ void measure_cluster(Span<uint32_t> extents) {
 }
 GPU_SYNC_KERNEL(measure_cluster);
 
-enum Flag { kStarted, kMayRelease, kFollowed };
+enum Flag { kMayRelease, kMayEnd, kFollowed };
 
-// Releases its dependents when the host says so, and ends only after a follower has run.
+// Releases its dependents and then ends, each when the host says so.
 __device__ void lead(Watch& watch, Mapped<uint32_t> flags) {
-  if (thread_rank() == 0) flags.store(kStarted, 1);
   if (!watch.wait_until([&] { return flags.load(kMayRelease); })) return;
   release_dependents();
-  (void)watch.wait_until([&] { return flags.load(kFollowed); });
+  (void)watch.wait_until([&] { return flags.load(kMayEnd); });
 }
 GPU_SYNC_KERNEL(lead);
 

@@ -1,5 +1,6 @@
 //! Each launch attribute has its effect, or reaches the driver as it was given.
 
+use std::ops::RangeInclusive;
 use std::thread;
 
 use gpu_sync::{
@@ -12,7 +13,7 @@ use gpu_sync_sys::driver::{
 };
 
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until, until_set};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
@@ -25,9 +26,10 @@ gpu_sync::kernels! {
     }
 }
 
-const STARTED: usize = 0;
-const MAY_RELEASE: usize = 1;
+const MAY_RELEASE: usize = 0;
+const MAY_END: usize = 1;
 const FOLLOWED: usize = 2;
+const FLAGS: usize = 3;
 
 /// The field that the driver recorded for a launch with that configuration.
 macro_rules! read_back {
@@ -45,7 +47,7 @@ fn plain() -> Config<Blocks> {
 }
 
 /// The device at hand if it is Hopper or later, and else a simulated one.
-pub(crate) fn recent() -> Test<Rig> {
+fn recent() -> Test<Rig> {
     let rig = Rig::new()?;
     if rig.gpu.limits().has_clusters() { Ok(rig) } else { Rig::simulated(Profile::hopper()) }
 }
@@ -219,46 +221,67 @@ fn every_attribute_works_in_one_launch() -> Test {
     until(|| Ok(released.has_fired()? && placed.has_fired()?))
 }
 
-/// Whether a kernel that waits for the event runs before the leader has released its dependents.
-/// Either way it must run before the leader ends.
-fn fires_before_release(
-    expected: bool,
+/// How far a launch has got.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Queued,
+    Running,
+    Released,
+    Ended,
+}
+
+/// Takes a launch through its stages. A kernel that waits for the event must not run before the
+/// first of `fires`, and must have run at the last.
+fn assert_fires(
+    fires: RangeInclusive<Stage>,
     attach: for<'a> fn(Call<'a>, &'a mut LaunchEvent) -> Call<'a>,
 ) -> Test {
     let rig = recent()?;
     let (kernels, other) = (attributes::load(rig.gpu)?, rig.gpu.stream()?);
-    let (flags, mut event) = (rig.gpu.mapped(3)?, rig.gpu.launch_event()?);
+    let (ahead, flags) = (rig.gpu.mapped(FLAGS)?, rig.gpu.mapped(FLAGS)?);
     let lead = kernels.lead.plan(&rig.stream, Blocks::new(1).threads(32))?;
     let follow = kernels.follow.plan(&other, Blocks::new(1).threads(1))?;
+    let mut event = rig.gpu.launch_event()?;
 
+    lead.launch(&ahead)?;
     let leader = attach(lead.call(&flags), &mut event).launch()?;
     other.after_launch_event(&event)?;
     let follower = follow.launch(&flags)?;
-    until_set(&flags, STARTED)?;
-    if expected {
-        follower.wait_for(LONG)?;
-    } else {
-        thread::sleep(SHORT);
+    for stage in [Stage::Queued, Stage::Running, Stage::Released, Stage::Ended] {
+        match stage {
+            Stage::Queued => {}
+            Stage::Running => ahead.fill(1),
+            Stage::Released => flags.store(MAY_RELEASE, 1)?,
+            Stage::Ended => flags.store(MAY_END, 1)?,
+        }
+        if stage < *fires.start() {
+            thread::sleep(SHORT);
+            assert_eq!((flags.load(FOLLOWED)?, event.has_fired()?), (0, false));
+        } else if stage >= *fires.end() {
+            follower.wait_for(LONG)?;
+        }
     }
-    assert_eq!(flags.load(FOLLOWED)?, expected.into());
-    flags.store(MAY_RELEASE, 1)?;
-    leader.wait()?;
-    Ok(event.wait()?)
+    assert_eq!(flags.load(FOLLOWED)?, 1);
+    Ok(leader.wait().and(event.wait())?)
 }
 
 #[test]
-fn a_programmatic_event_fires_at_the_release() -> Test {
-    fires_before_release(false, |call, event| call.programmatic_event(event, Trigger::Release))
+fn a_programmatic_event_fires_no_earlier_than_the_release() -> Test {
+    assert_fires(Stage::Released..=Stage::Ended, |call, event| {
+        call.programmatic_event(event, Trigger::Release)
+    })
 }
 
 #[test]
-fn a_programmatic_event_can_fire_when_the_blocks_start() -> Test {
-    fires_before_release(true, |call, event| call.programmatic_event(event, Trigger::BlockStart))
+fn a_programmatic_event_at_block_start_fires_no_earlier_than_that() -> Test {
+    assert_fires(Stage::Running..=Stage::Ended, |call, event| {
+        call.programmatic_event(event, Trigger::BlockStart)
+    })
 }
 
 #[test]
-fn a_launch_completion_event_fires_while_the_kernel_runs() -> Test {
-    fires_before_release(true, |call, event| call.launch_completion_event(event))
+fn a_launch_completion_event_fires_as_the_kernel_starts() -> Test {
+    assert_fires(Stage::Running..=Stage::Running, |call, event| call.launch_completion_event(event))
 }
 
 #[test]

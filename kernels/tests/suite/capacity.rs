@@ -8,7 +8,7 @@ use gpu_sync_sim::Profile;
 use gpu_sync_sys::driver::CUresult;
 
 use crate::raw::Raw;
-use crate::rig::{Rig, Test, assert_says};
+use crate::rig::{LONG, Rig, Test, assert_says};
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its spans and its block's shared memory.
@@ -26,7 +26,7 @@ gpu_sync::kernels! {
 macro_rules! sms_used_by {
     ($plan:expr) => {{
         let mut sms = $plan.stream().upload(&vec![u32::MAX; $plan.blocks()])?;
-        $plan.launch(&mut sms)?;
+        $plan.launch(&mut sms)?.wait_for(LONG)?;
         let sms = $plan.stream().download(&sms)?;
         assert!(!sms.contains(&u32::MAX), "a block did not finish");
         sms

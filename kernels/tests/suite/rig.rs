@@ -14,7 +14,7 @@ pub(crate) type Test<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync
 /// For a wait that is meant to stall.
 pub(crate) const SHORT: Duration = Duration::from_millis(20);
 /// For a wait on the host that is meant to succeed.
-pub(crate) const LONG: Duration = Duration::from_secs(60);
+pub(crate) const LONG: Duration = Duration::from_secs(20);
 
 /// A device that no other test uses meanwhile: the GPU, taken in turns, or a new simulator.
 pub(crate) struct Rig {

@@ -1,0 +1,5 @@
+gpu_sync::kernels! {
+    mod image { fn idle(); }
+}
+
+fn main() {}
