@@ -44,7 +44,7 @@ device_enum!(ParameterKind {
     Predecessor = 7,
 });
 device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3 });
-device_enum!(Fault { Wait = 1, Barrier = 2, AllReduce = 3, OutOfBounds = 4 });
+device_enum!(Fault { Wait = 1, Barrier = 2, AllReduce = 3, OutOfBounds = 4, PartialBlock = 5 });
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -117,15 +117,9 @@ pub(crate) const BLOCK_RECORD_BYTES: usize = 48;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Counter {
-    pub(crate) arrivals: u32,
-    padding: [u32; 63],
-}
-
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
 pub(crate) struct GridState {
-    pub(crate) counters: [Counter; 8],
+    pub(crate) arrivals: u32,
+    rest_of_lines: [u32; 63],
     pub(crate) sums: [[u64; 32]; 2],
     maxima: [[u64; 4]; 3],
     rest_of_line: [u64; 4],
@@ -155,9 +149,9 @@ const_assert_eq!(offset_of!(Report, file), 160);
 const_assert_eq!(size_of::<WatchRecord>(), 384);
 const_assert_eq!(offset_of!(WatchRecord, started), 64);
 const_assert_eq!(offset_of!(WatchRecord, report), 88);
-const_assert_eq!(size_of::<GridState>(), 2816);
-const_assert_eq!(offset_of!(GridState, sums), 2048);
-const_assert_eq!(offset_of!(GridState, maxima), 2560);
-const_assert_eq!(offset_of!(GridState, origin), 2688);
+const_assert_eq!(size_of::<GridState>(), 1024);
+const_assert_eq!(offset_of!(GridState, sums), 256);
+const_assert_eq!(offset_of!(GridState, maxima), 768);
+const_assert_eq!(offset_of!(GridState, origin), 896);
 const_assert_eq!(size_of::<Launch>(), 48);
 const_assert_eq!(offset_of!(Launch, sequence), 24);

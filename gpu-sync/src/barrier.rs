@@ -20,7 +20,7 @@ impl GridState {
         let mut header = abi::GridState::zeroed();
         header.origin = origin;
         header.sums.as_flattened_mut().fill(origin);
-        header.counters.iter_mut().for_each(|counter| counter.arrivals = origin as u32);
+        header.arrivals = origin as u32;
         let mut bytes = bytemuck::bytes_of(&header).to_vec();
         bytes.resize(bytes.len() + blocks as usize * abi::BLOCK_RECORD_BYTES, 0);
         stream.upload(&bytes).map(Self)

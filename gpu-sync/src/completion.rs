@@ -45,8 +45,8 @@ impl Completion {
     ///
     /// # Errors
     ///
-    /// - [`Error::Stalled`], [`Error::BadIndex`] or [`Error::Cancelled`] if this work failed, or
-    ///   work ahead of it, or work whose output it uses.
+    /// - [`Error::Stalled`], [`Error::BadIndex`], [`Error::PartialBlock`] or [`Error::Cancelled`] if
+    ///   this work failed, or work ahead of it, or work whose output it uses.
     /// - [`Error::ContextLost`] if a kernel faulted.
     pub fn wait(&self) -> Result<()> {
         self.wait_for(Duration::MAX)
@@ -99,8 +99,9 @@ impl Completion {
     }
 
     /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
-    /// Their kernels still run, but each wait in them returns false. Work already seen to have
-    /// ended is left as it is.
+    /// Their kernels still run, until a wait notices and returns false: within 0.1 ms for a wait
+    /// that blocks, or within 16 waits or 2 ms if none does. Work already seen to have ended is left
+    /// as it is.
     ///
     /// This is one store to memory, so it works even while the driver is blocked.
     pub fn cancel(&self) {
@@ -142,12 +143,8 @@ impl Stream {
     /// [`Error::WrongDevice`] if `other` is on another device.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn after(&self, other: &Completion) -> Result<()> {
-        let Point { ref epoch, sequence } = other.point;
-        self.gpu().check_owns("work to wait for", epoch.timeline.gpu)?;
-        if std::ptr::eq(&*epoch.timeline, &**self.timeline()) {
-            return Ok(());
-        }
-        self.begin()?.follow(epoch, sequence, sequence)
+        self.gpu().check_owns("work to wait for", other.point.epoch.timeline.gpu)?;
+        self.begin()?.follow(&other.point)
     }
 
     /// Waits for the queued work to end, and returns its failure, if any. After that the stream
@@ -155,17 +152,24 @@ impl Stream {
     ///
     /// A stall, a bad index or a cancel is *sticky*, so that half-written output never passes for
     /// a result: until this call, all later work on the stream fails too, and so does work on
-    /// other streams that uses what it wrote. Each of those streams is acknowledged by itself.
-    /// Buffers keep whatever the failed work left in them.
+    /// other streams that uses what it wrote. Each of those streams is acknowledged by itself,
+    /// and can then use that output. Buffers keep whatever the failed work left in them.
     ///
     /// # Errors
     ///
     /// [`Error::ContextLost`], from which nothing recovers.
     pub fn acknowledge(&self) -> Result<Option<Error>> {
-        let drain = |sequence| wait_until_ended(self.timeline(), sequence);
-        // The long wait comes first, while other threads can still queue work.
-        drain(self.timeline().submitted())?;
-        self.restart(drain)
+        // The stream stays open during each wait: what another thread queues may be what ends it.
+        loop {
+            let Point { epoch, sequence } = self.tail();
+            wait_until_ended(self.timeline(), sequence)?;
+            if epoch.outcome(sequence).is_ok() {
+                return Ok(None);
+            }
+            if let Some(failure) = self.restart(&epoch)? {
+                return Ok(Some(failure));
+            }
+        }
     }
 }
 

@@ -78,8 +78,8 @@ impl Stream {
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self) -> Result<Event> {
         let submission = self.begin()?;
-        let raw = self.gpu().lease_event(&submission.current, true)?;
-        submission.current.record(&raw, submission.stream())?;
+        let raw = self.gpu().lease_event(&submission.enter()?, true)?;
+        submission.enter()?.record(&raw, submission.stream())?;
         let point = submission.finish_marked()?;
         Ok(Event { gpu: self.gpu(), raw, completion: point.into() })
     }
@@ -96,6 +96,6 @@ impl Stream {
         }
         let submission = self.begin()?;
         submission.mark_earlier_work()?;
-        submission.current.wait_for_event(submission.stream(), &event.raw)
+        submission.enter()?.wait_for_event(submission.stream(), &event.raw)
     }
 }

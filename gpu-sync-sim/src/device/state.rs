@@ -108,22 +108,13 @@ pub(crate) struct Stream {
     pub(crate) idle: Signal,
     /// If that work is a launch, the point at which a dependent launch may start.
     pub(crate) released: Option<Signal>,
-    /// The ends of the kernels whose programmatic events it has waited for since its last launch.
-    pub(crate) predecessors: Vec<Signal>,
     pub(crate) launches: u64,
     pub(crate) capture: Option<Capture>,
 }
 
 impl Stream {
     pub(crate) fn new(priority: i32) -> Self {
-        Self {
-            priority,
-            idle: Signal::fired(),
-            released: None,
-            predecessors: Vec::new(),
-            launches: 0,
-            capture: None,
-        }
+        Self { priority, idle: Signal::fired(), released: None, launches: 0, capture: None }
     }
 }
 
@@ -138,11 +129,6 @@ pub(crate) struct Event {
 pub(crate) enum Record {
     Never,
     Point(Signal),
-    /// A point within a kernel, and that kernel's end.
-    Programmatic {
-        point: Signal,
-        end: Signal,
-    },
     /// A point in the capture of this stream.
     Captured(Handle),
 }

@@ -17,15 +17,13 @@ use crate::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE, Profile};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Moment {
     Started,
-    Released,
+    Ended,
 }
 
 #[derive(Debug)]
 pub(super) struct LaunchEvent {
     pub(super) event: Handle,
     pub(super) moment: Moment,
-    /// Kernels that wait for it count this one as their predecessor.
-    pub(super) is_programmatic: bool,
 }
 
 pub(super) struct Config<'a> {
@@ -133,14 +131,13 @@ impl<'a> Config<'a> {
                 self.is_dependent = value!(programmaticStreamSerializationAllowed) != 0;
             }
             Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT => {
-                let value = value!(programmaticEvent);
-                let moment =
-                    if value.triggerAtBlockStart == 0 { Moment::Released } else { Moment::Started };
-                self.add_event(session, Handle::from_pointer(value.event), moment, true)?;
+                // It may fire at its trigger, but outside a graph driver 580 waits for the end.
+                let event = Handle::from_pointer(value!(programmaticEvent).event);
+                self.add_event(session, event, Moment::Ended)?;
             }
             Id::CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT => {
                 let event = Handle::from_pointer(value!(launchCompletionEvent).event);
-                self.add_event(session, event, Moment::Started, false)?;
+                self.add_event(session, event, Moment::Started)?;
             }
 
             // These affect only speed, so they are checked and can be read back, and no more.
@@ -159,17 +156,11 @@ impl<'a> Config<'a> {
         Ok(())
     }
 
-    fn add_event(
-        &mut self,
-        session: &mut Session,
-        event: Handle,
-        moment: Moment,
-        is_programmatic: bool,
-    ) -> Outcome {
+    fn add_event(&mut self, session: &mut Session, event: Handle, moment: Moment) -> Outcome {
         if session.events.get(event)?.is_timed {
             return Err(session.refuse(INVALID_VALUE, "a launch's event must have timing disabled"));
         }
-        self.events.push(LaunchEvent { event, moment, is_programmatic });
+        self.events.push(LaunchEvent { event, moment });
         Ok(())
     }
 }

@@ -66,10 +66,6 @@ pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_ui
             return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
         }
         (Record::Point(point), None) => drop(session.enqueue(stream, Action::Await(point))?),
-        (Record::Programmatic { point, end }, None) => {
-            session.enqueue(stream, Action::Await(point))?;
-            session.streams.get(stream)?.predecessors.push(end);
-        }
     }
     Ok(())
 }
@@ -78,9 +74,7 @@ pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_ui
 fn time_of(event: &Event) -> Outcome<Option<Instant>> {
     match &event.record {
         Record::Never => Ok(None),
-        Record::Point(point) | Record::Programmatic { point, .. } => {
-            point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY)
-        }
+        Record::Point(point) => point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY),
         Record::Captured(_) => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
     }
 }

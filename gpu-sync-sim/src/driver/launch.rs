@@ -1,7 +1,6 @@
 //! Launching a kernel.
 
 use std::ffi::c_void;
-use std::mem;
 use std::sync::Arc;
 
 use gpu_sync_sys::driver::{CUlaunchConfig, CUlimit, CUresult};
@@ -27,7 +26,7 @@ pub(super) unsafe fn launch(
     parameters: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> Outcome {
-    let mut session = call.in_current_context()?;
+    let mut session = call.in_context_of(handle)?;
     if !extra.is_null() {
         return Err(session.unsupported("parameters in `extra`"));
     }
@@ -55,7 +54,7 @@ pub(super) unsafe fn launch(
         kernel: function.kernel,
         shape: config.shape,
         parameters,
-        predecessors: Vec::new(),
+        predecessor: session.streams.get(config.stream)?.idle.clone(),
     };
     submit(&mut session, &config, invocation, footprint, priority)
 }
@@ -102,7 +101,7 @@ fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
 fn submit(
     session: &mut Session,
     config: &Config,
-    mut invocation: Invocation,
+    invocation: Invocation,
     footprint: Footprint,
     priority: i32,
 ) -> Outcome {
@@ -110,8 +109,6 @@ fn submit(
     let stream = session.streams.get(config.stream)?;
     let early = stream.released.clone().filter(|_| config.is_dependent);
     let after = early.unwrap_or_else(|| stream.idle.clone());
-    invocation.predecessors = mem::take(&mut stream.predecessors);
-    invocation.predecessors.push(stream.idle.clone());
     stream.launches += 1;
 
     let grid = Grid {
@@ -126,18 +123,13 @@ fn submit(
     };
     let (started, released) = (grid.started.signal.clone(), grid.released.signal.clone());
     let end = session.enqueue_after(config.stream, after, Action::Launch(grid))?;
-    session.streams.get(config.stream)?.released = can_overlap.then(|| released.clone());
+    session.streams.get(config.stream)?.released = can_overlap.then_some(released);
 
-    for &LaunchEvent { event, moment, is_programmatic } in &config.events {
-        let point = match moment {
+    for &LaunchEvent { event, moment } in &config.events {
+        session.events.get(event)?.record = Record::Point(match moment {
             Moment::Started => started.clone(),
-            Moment::Released => released.clone(),
-        };
-        session.events.get(event)?.record = match (is_programmatic, can_overlap) {
-            (false, _) => Record::Point(point),
-            (true, true) => Record::Programmatic { point, end: end.clone() },
-            (true, false) => Record::Point(end.clone()),
-        };
+            Moment::Ended => end.clone(),
+        });
     }
     if session.device.settings.launches_block {
         session.stall_while(|_| !end.has_fired())?;

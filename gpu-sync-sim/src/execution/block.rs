@@ -13,7 +13,6 @@ use super::{Fault, Invocation, coordinates};
 use crate::bytes::{RawBytes, UNWRITTEN};
 use crate::image::abi::{BlockRegisters, Request};
 use crate::profile::WARP_SIZE;
-use crate::signal::Signal;
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +95,7 @@ impl Block {
         nanoseconds: u64,
         stacks: &mut Stacks,
     ) -> Result<Turn, Fault> {
-        let predecessor_runs = !self.invocation.predecessors.iter().all(Signal::has_fired);
+        let predecessor_runs = !self.invocation.predecessor.has_fired();
         let predecessor_runs = predecessor_runs.into();
         let machine = self.invocation.kernel.image.machine();
         // SAFETY: the invocation keeps the image loaded, and only the device's thread runs it. A

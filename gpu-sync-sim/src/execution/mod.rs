@@ -67,8 +67,8 @@ pub(crate) struct Invocation {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) shape: Shape,
     pub(crate) parameters: RawBytes,
-    /// The ends of the kernels that this one may overlap.
-    pub(crate) predecessors: Vec<Signal>,
+    /// The end of the work just ahead, which a dependent launch may overlap.
+    pub(crate) predecessor: Signal,
 }
 
 /// Something that a kernel did, which kills the context.

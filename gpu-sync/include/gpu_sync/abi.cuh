@@ -46,7 +46,7 @@ struct RawSpan {
 
 // How a stream's launches fail.
 
-enum class Fault : uint32_t { kWait = 1, kBarrier, kAllReduce, kOutOfBounds };
+enum class Fault : uint32_t { kWait = 1, kBarrier, kAllReduce, kOutOfBounds, kPartialBlock };
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
 struct AbsentBlock {
@@ -66,8 +66,8 @@ struct Report {
   uint32_t kernel;
   Fault fault;
   uint64_t file_address;
-  uint64_t value;  // The deadline in nanoseconds, or the index that was out of bounds.
-  uint64_t bound;  // The grid's round, or the span's length.
+  uint64_t value;  // The deadline in nanoseconds, the bad index, or the threads that came.
+  uint64_t bound;  // The grid's round, the span's length, or the block's threads.
   uint32_t line;
   // Valid from kComplete.
   uint32_t thread;
@@ -96,7 +96,6 @@ struct WatchState {
 
 // How a cooperative grid's blocks meet.
 
-constexpr uint32_t kCounterReplicas = 8;
 constexpr uint32_t kSumWords = 32;
 constexpr uint32_t kBatch = 4;       // The values that one exchange reduces.
 constexpr uint32_t kCountBits = 13;  // A grid has fewer than 2^13 blocks.
@@ -113,15 +112,11 @@ struct BlockRecord {
   uint64_t partial[2];  // Its share of a float sum that fixed point cannot hold.
 };
 
-// Followed by one BlockRecord for each block. Between launches every counter and sum word holds
+// Followed by one BlockRecord for each block. Between launches the counter and every sum word hold
 // `origin`, and `maxima` is zero: the last block out sees to that.
 struct GridState {
-  struct alignas(256) Counter {
-    uint32_t arrivals;
-  };
-
-  Counter counters[kCounterReplicas];
-  uint64_t sums[2][kSumWords];
+  alignas(256) uint32_t arrivals;
+  alignas(256) uint64_t sums[2][kSumWords];
   unsigned long long maxima[3][kBatch];
   alignas(128) uint64_t origin;
 };
@@ -145,8 +140,8 @@ static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
 static_assert(sizeof(WatchRecord) == 384 && offsetof(WatchRecord, started) == 64);
 static_assert(offsetof(WatchRecord, report) == 88);
 static_assert(sizeof(WatchState) == 16 && sizeof(BlockRecord) == 48);
-static_assert(sizeof(GridState) == 2816 && offsetof(GridState, sums) == 2048);
-static_assert(offsetof(GridState, maxima) == 2560 && offsetof(GridState, origin) == 2688);
+static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
+static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
 static_assert(sizeof(Launch) == 48 && offsetof(Launch, sequence) == 24);
 
 }  // namespace gpu_sync::abi

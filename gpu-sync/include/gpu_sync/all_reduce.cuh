@@ -22,14 +22,15 @@ GPU_SYNC_INLINE T pick(const T (&values)[kCount], uint32_t index) {
 }
 
 // Calls `visit` with each index below `kCount`, spread over the first warp's lanes. An index always
-// falls to the same lane.
+// falls to the same lane. All lanes take the same turns, which is quicker than a loop for each.
 template <uint32_t kCount, class Visit>
 GPU_SYNC_INLINE void for_each_in_first_warp(Visit visit) {
+  uint32_t first = 0;
 #pragma unroll 1
-  for (uint32_t i = thread_rank(); i < kCount; i += thread_count()) {
-    visit(i);
-    if (thread_count() >= kCount) break;
-  }
+  do {
+    if (first + thread_rank() < kCount) visit(first + thread_rank());
+    first += thread_count();
+  } while (kCount > 1 && __builtin_expect(first < kCount, false));
 }
 
 class AllReduce {
@@ -54,7 +55,7 @@ class AllReduce {
     if (sum_set_ == kNoSet) forget_sums();
     sum_set_ = sum_set_ == 0;
     if (thread_rank() < kWarpSize) exchange<kOrdered, Encoding>(shares, totals, meeting);
-    if (!barrier_.agree()) return false;
+    if (!barrier_.agree(meeting)) return false;
 
     if constexpr (kFloat) {
 #pragma unroll 1
@@ -82,8 +83,7 @@ class AllReduce {
     maxima_set_ = maxima_set_ == 2 ? 0 : maxima_set_ + 1;
     auto* cells = barrier_.state().maxima[maxima_set_];
     for_each_in_first_warp<kCount>([&](uint32_t i) { atomicMax(&cells[i], 0ull + pick(keys, i)); });
-    barrier_.arrive();
-    if (!barrier_.wait(meeting)) return false;
+    if (!barrier_.sync(meeting)) return false;
 
     if (grid_block() == 0) {
       for_each_in_first_warp<abi::kBatch>([&](uint32_t i) { platform::store(&spent[i], 0ull); });
@@ -117,8 +117,6 @@ class AllReduce {
                                 const Meeting& meeting) {
     constexpr uint32_t kLimbs = Encoding::kLimbs;
     constexpr uint32_t kWords = kCount * kLimbs;
-    constexpr Order kPublish = kOrdered ? Order::kRelease : Order::kRelaxed;
-    constexpr Order kObserve = kOrdered ? Order::kAcquire : Order::kRelaxed;
     constexpr uint32_t kCountMask = (1 << abi::kCountBits) - 1;
     static_assert(kWords <= abi::kSumWords);
     __shared__ Total limbs[kWords];
@@ -127,15 +125,18 @@ class AllReduce {
     for_each_in_first_warp<kWords>([&](uint32_t word) {
       const Total share = convert<Total>(pick(shares, word / kLimbs));
       const uint64_t limb = Encoding::split(share, word % kLimbs);
-      if (!barrier_.failed()) platform::add<kPublish>(&words[word], limb << abi::kCountBits | 1);
-    });
-    for_each_in_first_warp<kWords>([&](uint32_t word) {
+      const uint64_t term = limb << abi::kCountBits | 1;
+      if (barrier_.failed()) return;
+      uint64_t now = platform::add_and_poll<kOrdered>(&words[word], term) + term;
       const uint64_t before = seen(sum_set_, word);
-      uint64_t now = before;
-      barrier_.spin(Place::kSums, meeting, [&] {
-        now = platform::load<kObserve>(&words[word]);
+      const auto is_full = [&] {
         return (static_cast<uint32_t>(now - before) & kCountMask) == grid_blocks();
+      };
+      barrier_.spin(Place::kSums, meeting, [&] {
+        if (!is_full()) now = platform::poll<kOrdered>(&words[word]);
+        return is_full();
       });
+      if constexpr (kOrdered) platform::acquire_polled();
       seen(sum_set_, word) = now;
       const int64_t total = static_cast<int64_t>(now - before) >> abi::kCountBits;
       (kLimbs == 1 ? totals : limbs)[word] = Encoding::weigh(total, word % kLimbs);
@@ -154,8 +155,7 @@ class AllReduce {
     if (thread_rank() == 0) {
       platform::store(&barrier_.record().partial[gather_set_], bit_cast<uint64_t>(share));
     }
-    barrier_.arrive();
-    if (!barrier_.wait(meeting)) return false;
+    if (!barrier_.sync(meeting)) return false;
 
     // Compensated, so that a block of few threads is as accurate as a tree.
     double sum[1] = {Add::identity<double>()};

@@ -22,7 +22,7 @@ class Barrier {
   GPU_SYNC_INLINE abi::GridState& state() const { return *platform::assume_global(launch().grid); }
   GPU_SYNC_INLINE abi::BlockRecord& record() const { return block_record(launch(), grid_block()); }
   GPU_SYNC_INLINE bool failed() const { return watch_.failed_; }
-  GPU_SYNC_INLINE bool agree() { return watch_.agree(); }
+  GPU_SYNC_INLINE bool agree(const Meeting& meeting) { return watch_.agree(meeting.site); }
 
   GPU_SYNC_INLINE void enter() {
     target_ = static_cast<uint32_t>(state().origin);
@@ -37,7 +37,7 @@ class Barrier {
   GPU_SYNC_INLINE void reset() {
     abi::GridState& grid = state();
     const uint64_t origin = grid.origin;
-    for (auto& counter : grid.counters) counter.arrivals = static_cast<uint32_t>(origin);
+    grid.arrivals = static_cast<uint32_t>(origin);
     for (auto& words : grid.sums) {
       for (uint64_t& word : words) word = origin;
     }
@@ -49,28 +49,29 @@ class Barrier {
   GPU_SYNC_INLINE uint32_t round() const { return round_; }
   GPU_SYNC_INLINE void next_round() { ++round_; }
 
-  // The block barrier puts every thread's writes before the release.
+  // In each of these, the block barrier puts every thread's writes before the release, and the one
+  // in `agree` puts every thread's reads after the acquire.
+
   GPU_SYNC_INLINE void arrive() {
     target_ += grid_blocks();
     __syncthreads();
-    if (thread_rank() >= replicas() || failed()) return;
-#pragma unroll 1
-    for (uint32_t replica = thread_rank(); replica < replicas(); replica += thread_count()) {
-      platform::add<Order::kRelease>(&state().counters[replica].arrivals, 1u);
-    }
+    if (thread_rank() == 0 && !failed()) platform::add<Order::kRelease>(counter(), 1u);
   }
 
-  // The block barrier in `agree` puts every thread's reads after the acquire.
   GPU_SYNC_INLINE bool wait(const Meeting& meeting) {
-    if (thread_rank() == 0) {
-      const uint32_t replica = grid_block() & (replicas() - 1);
-      const uint32_t* arrivals = &state().counters[replica].arrivals;
-      spin(Place::kCounter, meeting, [&] {
-        // A signed difference stays right when the counter wraps.
-        return static_cast<int32_t>(platform::load<Order::kAcquire>(arrivals) - target_) >= 0;
-      });
+    if (thread_rank() == 0) await_all(target_ - 1, meeting);
+    return agree(meeting);
+  }
+
+  // Waiting for the add's result keeps polls from delaying other blocks' adds, and the last block
+  // to arrive needs none.
+  GPU_SYNC_INLINE bool sync(const Meeting& meeting) {
+    target_ += grid_blocks();
+    __syncthreads();
+    if (thread_rank() == 0 && !failed()) {
+      await_all(platform::add_and_poll<true>(counter(), 1u) + 1, meeting);
     }
-    return agree();
+    return agree(meeting);
   }
 
   template <class Ready>
@@ -80,11 +81,16 @@ class Barrier {
   }
 
  private:
-  // With more blocks than this, polls of one counter delay the arrivals at it.
-  static constexpr uint32_t kMostBlocksOnOneCounter = 256;
+  // For thread 0, whose offset is zero. Were the address the same for every lane, the compiler
+  // would spend 50 ns on merging the lanes' adds.
+  GPU_SYNC_INLINE uint32_t* counter() const { return &state().arrivals + threadIdx.x; }
 
-  GPU_SYNC_INLINE static uint32_t replicas() {
-    return grid_blocks() > kMostBlocksOnOneCounter ? abi::kCounterReplicas : 1;
+  GPU_SYNC_INLINE void await_all(uint32_t seen, const Meeting& meeting) {
+    // A signed difference stays right when the counter wraps.
+    const auto is_full = [&](uint32_t count) { return static_cast<int32_t>(count - target_) >= 0; };
+    spin(Place::kCounter, meeting,
+         [&] { return is_full(seen) || is_full(platform::poll<true>(counter())); });
+    platform::acquire_polled();
   }
 
   Watch& watch_;

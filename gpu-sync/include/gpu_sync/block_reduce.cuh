@@ -33,23 +33,32 @@ struct Larger {
   }
 };
 
-// Gives every lane of a full warp the reduction of `width` lanes, a power of two. The lanes beyond
-// `width` must repeat the first ones.
+// Gives every lane of a full warp its reduction.
 template <class Op, class T>
-GPU_SYNC_INLINE T reduce_full_warp(T value, uint32_t width) {
+GPU_SYNC_INLINE T reduce_full_warp(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, uint32_t>) {
     if constexpr (std::is_same_v<Op, Larger>) return __reduce_max_sync(kAllLanes, value);
-    return __reduce_add_sync(kAllLanes, thread_rank() % kWarpSize < width ? value : 0);
+    return __reduce_add_sync(kAllLanes, value);
   } else
 #endif
   {
 #pragma unroll
     for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
-      if (distance >= width) break;
       value = Op::apply(value, __shfl_xor_sync(kAllLanes, value, distance));
     }
     return value;
+  }
+}
+
+// Reduces as a tree those of `kWidth` values from `first` that lie below `count`.
+template <class Op, uint32_t kWidth, class T>
+GPU_SYNC_INLINE T reduce_shared(const T* values, uint32_t first, uint32_t count) {
+  if constexpr (kWidth == 1) {
+    return first < count ? values[first] : Op::template identity<T>();
+  } else {
+    return Op::apply(reduce_shared<Op, kWidth / 2>(values, first, count),
+                     reduce_shared<Op, kWidth / 2>(values, first + kWidth / 2, count));
   }
 }
 
@@ -72,7 +81,7 @@ GPU_SYNC_INLINE void reduce_to_first_warp(T (&values)[kCount]) {
   const uint32_t rank = thread_rank();
   if (thread_count() % kWarpSize == 0) {
 #pragma unroll
-    for (T& value : values) value = reduce_full_warp<Op>(value, kWarpSize);
+    for (T& value : values) value = reduce_full_warp<Op>(value);
   } else {
 #pragma unroll
     for (T& value : values) value = reduce_short_warp<Op>(value);
@@ -85,15 +94,14 @@ GPU_SYNC_INLINE void reduce_to_first_warp(T (&values)[kCount]) {
   if (rank >= kWarpSize) return;
 
   const uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize;
-  const uint32_t width = 1u << (32 - __clz(warps - 1));
-  const uint32_t warp = rank & (width - 1);
+  // A few loads are quicker than a shuffle for each level.
+  constexpr uint32_t kFewWarps = 8;
 #pragma unroll
   for (uint32_t i = 0; i < kCount; ++i) {
-    values[i] = warp < warps ? of_warp[i][warp] : Op::template identity<T>();
+    values[i] = warps <= kFewWarps
+                    ? reduce_shared<Op, kFewWarps>(of_warp[i], 0, warps)
+                    : reduce_full_warp<Op>(reduce_shared<Op, 1>(of_warp[i], rank, warps));
   }
-  if (warps == 1) return;  // The first warp may be short only then.
-#pragma unroll
-  for (T& value : values) value = reduce_full_warp<Op>(value, width);
 }
 
 }  // namespace gpu_sync::detail

@@ -14,8 +14,8 @@ struct Max;
 // Take it as a `Grid&` parameter; the kernel then needs a cooperative plan.
 //
 // Every thread of every block makes the same calls in the same order. A call gives one result for
-// the whole block: false once it has passed its deadline, the host has cancelled, or anything on
-// the stream has failed. The kernel should then return.
+// the whole block: false at its deadline, or soon after the host has cancelled or anything on the
+// stream has failed. The kernel should then return.
 class Grid {
  public:
   Grid(const Grid&) = delete;
@@ -25,8 +25,7 @@ class Grid {
   [[nodiscard]] GPU_SYNC_INLINE bool sync(Deadline deadline = {}, Site site = Site::here()) {
     const detail::Meeting meeting{abi::Fault::kBarrier, deadline, site};
     begin_round(meeting);
-    barrier().arrive();
-    return barrier().wait(meeting);
+    return barrier().sync(meeting);
   }
 
   // The first half of `sync`: publishes this block's writes, and returns without waiting.

@@ -26,7 +26,7 @@ class Predecessor {
 };
 
 // Once every block has called this or ended, a dependent launch may start and a programmatic event
-// fires. It publishes no data.
+// may fire. It publishes no data.
 GPU_SYNC_INLINE void release_dependents() { platform::release_dependents(); }
 
 }  // namespace gpu_sync

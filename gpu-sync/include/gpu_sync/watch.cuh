@@ -44,8 +44,8 @@ struct Context;
 
 // Bounds a kernel's own spins. Take it as a `Watch&` parameter.
 //
-// Every wait returns false once it has passed its deadline, the host has cancelled, or anything on
-// the stream has failed. The kernel should then return. A predicate brings its own memory
+// A wait returns false at its deadline, or soon after the host has cancelled or anything on the
+// stream has failed. The kernel should then return. A predicate brings its own memory
 // ordering, and must not synchronise with other threads.
 class Watch {
  public:
@@ -57,7 +57,7 @@ class Watch {
   [[nodiscard]] GPU_SYNC_INLINE bool wait_until(Predicate predicate, Deadline deadline = {},
                                                 Site site = Site::here()) {
     if (thread_rank() == 0) (void)thread_wait_until(predicate, deadline, site);
-    return agree();
+    return agree(site);
   }
 
   // Called by a whole warp, which gets one result. Lane 0 polls `predicate`.
@@ -80,9 +80,9 @@ class Watch {
   }
 
   // Called by the whole block, which gets one result. For long stretches with no wait in them.
-  [[nodiscard]] GPU_SYNC_INLINE bool is_stopped() {
+  [[nodiscard]] GPU_SYNC_INLINE bool is_stopped(Site site = Site::here()) {
     if (thread_rank() == 0 && !failed_) failed_ = detail::stop_requested(reporter_.launch);
-    return !agree();
+    return !agree(site);
   }
 
  private:
@@ -91,18 +91,36 @@ class Watch {
 
   // Polls made before the clock is first read.
   static constexpr uint32_t kFastPolls = 16;
-  // Waits that always succeed quickly look for a stop once in this many.
-  static constexpr uint32_t kWaitsPerCheck = 256;
+  // Waits that always succeed quickly read the clock once in this many, and look for a stop when it
+  // has entered a new period of about a millisecond.
+  static constexpr uint32_t kWaitsPerClock = 8;
+  static constexpr uint32_t kPeriodNs = 1 << 20;
   // One gap between polls is charged at most this fraction of the deadline: a long gap means that
   // we were descheduled, and so was whoever we wait for.
   static constexpr uint32_t kLeastChecks = 8;
 
   GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
 
-  // A block barrier that spreads any thread's failure to all.
-  GPU_SYNC_INLINE bool agree() {
-    failed_ = __syncthreads_or(failed_);
-    return !failed_;
+  // A block barrier that spreads any thread's failure to all. It also fails if a thread has
+  // returned, since that one may have been the poller, or owed a value.
+  GPU_SYNC_INLINE bool agree(Site site) {
+    const uint32_t present = __syncthreads_count(!failed_);
+    if (__builtin_expect(present == thread_count(), true)) {
+      failed_ = false;  // It was already, which the compiler cannot know.
+      return true;
+    }
+    // A thread that failed has stopped the stream, and then this reports nothing.
+    if (!failed_) reporter_.fault(abi::Fault::kPartialBlock, site, present, thread_count());
+    failed_ = true;
+    return false;
+  }
+
+  // Whether this wait must look for a stop even if it need not wait.
+  GPU_SYNC_INLINE bool count_wait() {
+    if (__builtin_expect(++pace_ % kWaitsPerClock != 0, true)) return false;
+    const uint32_t last_period = pace_ - kWaitsPerClock;
+    pace_ = platform::nanoseconds() & -kPeriodNs;
+    return last_period != 0 && last_period != pace_;
   }
 
   // The one spin loop. It calls `on_long_wait` now and then, and reports as `fault` in `round`.
@@ -110,11 +128,11 @@ class Watch {
   GPU_SYNC_INLINE void spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
                             uint32_t round, OnLongWait on_long_wait) {
     if (failed_) return;
-    const bool check_is_due = ++waits_ % kWaitsPerCheck == 0;
+    const bool check_is_due = count_wait();
     if (!check_is_due) {
 #pragma unroll 1
       for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
-        if (ready()) return;
+        if (__builtin_expect(ready(), true)) return;
         platform::relax();
       }
     }
@@ -141,7 +159,7 @@ class Watch {
 
   detail::Reporter& reporter_;
   bool failed_ = false;
-  uint32_t waits_ = 0;
+  uint32_t pace_ = 0;  // The period of the last clock read, plus the waits since.
 };
 
 }  // namespace gpu_sync

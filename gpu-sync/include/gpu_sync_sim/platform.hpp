@@ -35,6 +35,18 @@ GPU_SYNC_INLINE void add(T* word, T value) {
   __atomic_fetch_add(word, value, kHostOrder<kOrder>);
 }
 
+GPU_SYNC_INLINE void acquire_polled() {}
+
+template <bool kOrdered, class T>
+GPU_SYNC_INLINE T poll(const T* word) {
+  return load<Order::kAcquire>(word);
+}
+
+template <bool kOrdered, class T>
+GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+
 GPU_SYNC_INLINE float ieee_add(float a, float b) { return a + b; }
 GPU_SYNC_INLINE double ieee_widen(float value) { return value; }
 GPU_SYNC_INLINE float ieee_narrow(double value) { return value; }

@@ -159,6 +159,11 @@ impl Gpu {
         self.0.context.enter()
     }
 
+    #[inline]
+    pub(crate) fn context(self) -> &'static Context {
+        &self.0.context
+    }
+
     pub(crate) fn gate(self) -> &'static Gate {
         &self.0.gate
     }

@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUlaunchAttributeID as Id, CUlaunchConfig, CUlaunchMemSyncDomain, CUresult,
 };
 
-use super::{Address, Current, RawEvent, RawFunction, RawStream, is};
+use super::{Address, Context, Current, RawEvent, RawFunction, RawStream, is};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -208,8 +208,13 @@ impl Current<'_> {
             other => other.map(|()| clusters.unsigned_abs()),
         }
     }
+}
 
+impl Context {
     /// Launches a function that takes one parameter.
+    ///
+    /// The driver finds the context from the stream, which saves three calls. That is promised only
+    /// for some kinds of function, so a refusal is tried again with the context current.
     ///
     /// # Safety
     ///
@@ -225,6 +230,16 @@ impl Current<'_> {
         let mut parameters = [parameter.as_ptr().cast_mut().cast()];
         let (config, parameters) = (config.raw(), parameters.as_mut_ptr());
         // SAFETY: the driver copies the parameter before it returns; the caller vouches for the rest.
-        unsafe { call!(self, cuLaunchKernelEx(&config, function.0, parameters, ptr::null_mut())) }
+        let launch = |on: Current<'_>| unsafe {
+            call!(on, cuLaunchKernelEx(&config, function.0, parameters, ptr::null_mut()))
+        };
+        let wrong_context =
+            [CUresult::CUDA_ERROR_INVALID_CONTEXT, CUresult::CUDA_ERROR_INVALID_HANDLE];
+        match launch(self.without_entering()?) {
+            Err(error) if wrong_context.iter().any(|&code| is(&error, code)) => {
+                launch(self.enter()?)
+            }
+            other => other,
+        }
     }
 }

@@ -160,6 +160,24 @@ pub enum Error {
     #[error("{0}")]
     BadIndex(Box<BadIndex>),
 
+    /// Some of a block's threads had returned when the rest made a call that needs them all. It is
+    /// sticky, as a stall is.
+    #[error(
+        "`{kernel}` made the call in {site} with {present} of a block's {threads} threads. Every \
+         thread must make it, so none may return first"
+    )]
+    #[non_exhaustive]
+    PartialBlock {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// Where the call is.
+        site: Site,
+        /// The threads that made it.
+        present: u64,
+        /// The threads in the block.
+        threads: u64,
+    },
+
     /// The work, or work that it follows, was cancelled. It is sticky, as a stall is.
     #[error("the work was cancelled")]
     Cancelled,

@@ -257,6 +257,9 @@ impl Error {
                     thread,
                 }));
             }
+            Some(abi::Fault::PartialBlock) => {
+                return Self::PartialBlock { kernel, site, present: raw.value, threads: raw.bound };
+            }
             Some(abi::Fault::Barrier) => WaitKind::Barrier,
             Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
             Some(abi::Fault::Wait) | None => WaitKind::Condition,
@@ -326,7 +329,7 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..6u32,
+            fault in 0..7u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };

@@ -103,7 +103,10 @@ impl<'a> Call<'a> {
         Self { plan, parameter, uses, programmatic: None, launch_completion: None }
     }
 
-    /// Fires `event` at the trigger, while the kernel runs on. It needs compute capability 9.0.
+    /// Lets `event` fire at the trigger, while the kernel runs on. It needs compute capability 9.0.
+    ///
+    /// Never make the kernel wait for work that waits for the event: outside a graph, driver 580
+    /// fires it only when the kernel ends.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT")]
     pub fn programmatic_event(self, event: &'a mut LaunchEvent, trigger: Trigger) -> Self {
         Self { programmatic: Some((event, trigger)), ..self }

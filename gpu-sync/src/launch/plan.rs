@@ -33,7 +33,7 @@ struct Resources {
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
-///   call, and no heap allocation unless a buffer is in use on another stream.
+///   call, and no heap allocation unless it must follow another stream.
 /// - `call` returns a [`Call`], to which events can be added first.
 ///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
@@ -54,6 +54,8 @@ impl Plan {
         geometry: Geometry,
         settings: &Settings,
     ) -> Result<Self> {
+        // A program that only plans and launches would otherwise never release its dropped plans.
+        stream.gpu().collect()?;
         let new_state = || GridState::new(stream, geometry.grid.count(), settings.counter_origin);
         let grid_state = function.layout.has_grid.then(new_state).transpose()?;
         let scale = stream.gpu().deadline_scale();
@@ -181,7 +183,7 @@ impl Plan {
         let config = LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream };
         // SAFETY: planning checked the shape against the declaration, which vouches for the kernel.
         // The arguments' uses have been added, and `drop` keeps the plan's own resources.
-        let launch = || unsafe { submission.current.launch(function.raw(), &config, parameter) };
+        let launch = || unsafe { gpu.context().launch(function.raw(), &config, parameter) };
         if is_waiter {
             let watch = Arc::clone(&submission.timeline.watch);
             gpu.gate().admit(Waiter { kernel, watch, sequence }, launch)?;

@@ -46,13 +46,13 @@ impl Allocation {
         }
         gpu.allocating(|| {
             let mut submission = stream.begin()?;
-            let block = DeviceBlock::new(gpu, &submission.current, bytes, submission.stream())?;
+            let block = DeviceBlock::new(gpu, &submission.enter()?, bytes, submission.stream())?;
             let allocation = Self::new(gpu, Storage::Device(block));
             allocation.uses.add(&mut submission, Access::Write)?;
             if contents == Contents::Zeroed {
                 let (address, zero) = (allocation.address(), Pattern::Byte(0));
                 // SAFETY: this is the whole allocation, and its use has been added.
-                unsafe { submission.current.fill(address, bytes, zero, submission.stream()) }?;
+                unsafe { submission.enter()?.fill(address, bytes, zero, submission.stream()) }?;
             }
             Ok(allocation)
         })

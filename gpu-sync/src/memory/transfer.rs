@@ -102,7 +102,7 @@ impl Stream {
         let stream = submission.stream();
         // SAFETY: the use has been added. The pattern's size divides the element's, and so the
         // region's offset and length.
-        unsafe { submission.current.fill(target.address(), target.bytes, pattern, stream) }?;
+        unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
         Ok(submission.finish().into())
     }
 
@@ -126,7 +126,7 @@ impl Stream {
         if bytes > 0 {
             let stream = submission.stream();
             // SAFETY: both uses have been added, and no reference ever covers an allocation.
-            unsafe { submission.current.copy(source.address(), target.address(), bytes, stream) }?;
+            unsafe { submission.enter()?.copy(source.address(), target.address(), bytes, stream) }?;
         }
         Ok(submission)
     }

@@ -118,17 +118,20 @@ impl Stream {
         self.gpu().retire(KeptAlive { sequence: timeline.submitted(), timeline, _value: value });
     }
 
-    /// Starts a new epoch if this one has failed, and returns the failure. `drain` waits until the
-    /// given work has ended; nothing is queued meanwhile.
-    pub(crate) fn restart(&self, drain: impl Fn(u64) -> Result<()>) -> Result<Option<Error>> {
+    /// Starts a new epoch in place of `failed`, and returns its failure. Gives `None`, without
+    /// waiting, if work is still queued or another thread has done it.
+    pub(crate) fn restart(&self, failed: &Arc<Epoch>) -> Result<Option<Error>> {
         let mut submission = self.begin()?;
         let last = submission.sequence - 1;
-        drain(last)?;
-        let Err(failure) = submission.queue.epoch.outcome(last) else { return Ok(None) };
+        let is_current = Arc::ptr_eq(failed, &submission.queue.epoch);
+        if !is_current || !self.timeline().poll(&submission.enter()?, last)? {
+            return Ok(None);
+        }
+        let failure = failed.outcome(last).err();
         zero_watch_state(&submission)?;
-        submission.queue.epoch.close();
-        *submission.queue = Queue::new(Arc::clone(self.timeline()));
-        Ok(Some(failure))
+        failed.close();
+        submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
+        Ok(failure)
     }
 }
 
@@ -136,7 +139,7 @@ impl Stream {
 fn zero_watch_state(submission: &Submission<'_>) -> Result<()> {
     let (state, zero) = (submission.timeline.watch_state(), Pattern::Byte(0));
     // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
-    unsafe { submission.current.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
+    unsafe { submission.enter()?.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
 }
 
 impl fmt::Debug for Stream {

@@ -35,6 +35,7 @@ impl Queue {
         Self { epoch: Epoch::new(timeline), followed: Vec::new(), last_announced: 0 }
     }
 
+    #[inline]
     fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
         let is_it = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
         let index = self.followed.iter().position(is_it).unwrap_or_else(|| {
@@ -56,7 +57,6 @@ pub(crate) struct Point {
 /// One piece of work being queued. It has the stream to itself until it is dropped, and uses up
 /// its sequence number even if it fails, since resources may already bear that number.
 pub(crate) struct Submission<'a> {
-    pub(crate) current: Current<'static>,
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
@@ -66,7 +66,7 @@ impl<'a> Submission<'a> {
     #[inline]
     pub(super) fn begin(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Result<Self> {
         let sequence = timeline.submitted() + 1;
-        let submission = Self { current: timeline.gpu.enter()?, timeline, sequence, queue };
+        let submission = Self { timeline, sequence, queue };
         if sequence.is_multiple_of(MARKER_INTERVAL) {
             submission.keep_up()?;
         }
@@ -75,9 +75,13 @@ impl<'a> Submission<'a> {
 
     #[cold]
     fn keep_up(&self) -> Result<()> {
-        self.timeline.catch_up(&self.current)?;
+        self.timeline.catch_up(&self.enter()?)?;
         self.queue.epoch.settle(|from| self.timeline.has_ended(from));
         self.mark_earlier_work()
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current<'static>> {
+        self.timeline.gpu.enter()
     }
 
     #[inline]
@@ -87,7 +91,7 @@ impl<'a> Submission<'a> {
 
     /// Lets earlier work be waited for without waiting for this too.
     pub(crate) fn mark_earlier_work(&self) -> Result<()> {
-        self.timeline.mark(&self.current, self.sequence - 1)
+        self.timeline.mark(&self.enter()?, self.sequence - 1)
     }
 
     /// Prepares for a kernel that tells the host when it starts and ends. To say why it has not
@@ -100,32 +104,44 @@ impl<'a> Submission<'a> {
         Ok(())
     }
 
-    /// Orders this work after another stream's `awaited`, and makes it fail if `inherited` does.
-    pub(crate) fn follow(
-        &mut self,
-        other: &Arc<Epoch>,
-        awaited: u64,
-        inherited: u64,
-    ) -> Result<()> {
-        // Later work is still being queued by another thread, which the borrow checker allows only
-        // if it touches nothing that conflicts with ours.
-        let submitted = other.timeline.submitted();
-        let (awaited, mut inherited) = (awaited.min(submitted), inherited.min(submitted));
-        let followed = self.queue.followed(other);
-        let is_ordered = awaited <= followed.awaited;
-        if is_ordered && inherited <= followed.inherited {
+    /// Orders this work after another stream's, and makes it fail if that does.
+    pub(crate) fn follow(&mut self, other: &Point) -> Result<()> {
+        if Arc::ptr_eq(&other.epoch, &self.queue.epoch) {
             return Ok(());
         }
+        self.depend_on(&other.epoch, other.sequence, other.sequence)
+    }
 
-        if !is_ordered && !other.timeline.has_ended(awaited) {
-            self.mark_earlier_work()?;
-            other.timeline.hold_back(&self.current, self.stream(), awaited)?;
-        }
+    /// Orders this work after another stream's use of a resource. It fails if that stream's last
+    /// write did, unless either stream has acknowledged that.
+    #[inline]
+    pub(super) fn follow_use(&mut self, other: &Arc<Epoch>, used: u64, written: u64) -> Result<()> {
         let followed = self.queue.followed(other);
-        followed.awaited = followed.awaited.max(awaited);
-        followed.inherited = followed.inherited.max(inherited);
-        if other.is_closed() {
-            inherited = 0;
+        if used <= followed.awaited && written <= followed.inherited {
+            return Ok(());
+        }
+        self.follow_new_use(other, used, written)
+    }
+
+    fn follow_new_use(&mut self, other: &Arc<Epoch>, used: u64, written: u64) -> Result<()> {
+        // Another thread may be stamping later work. The borrow checker allows that only if it
+        // touches nothing that conflicts with ours.
+        let used = used.min(other.timeline.submitted());
+        let written = written.min(used);
+        let is_new = written > self.queue.followed(other).inherited && !other.is_closed();
+        self.depend_on(other, used, if is_new { written } else { 0 })?;
+        let followed = self.queue.followed(other);
+        followed.inherited = followed.inherited.max(written);
+        Ok(())
+    }
+
+    fn depend_on(&mut self, other: &Arc<Epoch>, awaited: u64, inherited: u64) -> Result<()> {
+        if awaited > self.queue.followed(other).awaited {
+            if !other.timeline.has_ended(awaited) {
+                self.mark_earlier_work()?;
+                other.timeline.hold_back(&self.enter()?, self.stream(), awaited)?;
+            }
+            self.queue.followed(other).awaited = awaited;
         }
         let (from, epoch) = (self.sequence, Arc::clone(other));
         self.queue.epoch.depend_on(Dependency { from, epoch, awaited, inherited });
@@ -140,7 +156,7 @@ impl<'a> Submission<'a> {
     /// Finishes with a marker straight after this work.
     pub(crate) fn finish_marked(self) -> Result<Point> {
         self.timeline.note_submitted(self.sequence);
-        self.timeline.mark(&self.current, self.sequence)?;
+        self.timeline.mark(&self.enter()?, self.sequence)?;
         Ok(self.finish())
     }
 }

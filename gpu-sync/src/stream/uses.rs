@@ -1,11 +1,14 @@
 //! Which work uses a resource, so that streams take turns with it and it outlasts them all.
+//!
+//! Stamps are relaxed. Uses that conflict are ordered on the host by the borrow checker, so the
+//! later one sees the earlier one's stamp. Uses that race do not conflict, and need not.
 
 use smallvec::SmallVec;
 
 use super::{Epoch, Point, Submission};
 use crate::driver::Current;
 use crate::error::Result;
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -17,92 +20,139 @@ pub(crate) enum Access {
     Share,
 }
 
-/// The last use on one stream.
+/// The last use on one stream. Only the thread that has that stream to itself stamps it.
 #[derive(Debug)]
 struct Use {
     epoch: Arc<Epoch>,
-    used: u64,
+    used: AtomicU64,
     /// 0 if the stream has only read.
-    written: u64,
+    written: AtomicU64,
 }
 
 impl Use {
-    /// Whether no later work need wait for it or fail with it.
-    fn is_spent(&self) -> bool {
-        self.epoch.timeline.has_ended(self.used)
-            && (self.written == 0
-                || self.epoch.is_closed()
-                || self.epoch.outcome(self.written).is_ok())
+    fn new(submission: &Submission<'_>) -> Self {
+        Self { epoch: Arc::clone(&submission.queue.epoch), used: 0.into(), written: 0.into() }
     }
 
+    #[inline]
+    fn is_of(&self, submission: &Submission<'_>) -> bool {
+        Arc::ptr_eq(&self.epoch, &submission.queue.epoch)
+    }
+
+    #[inline]
+    fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn written(&self) -> u64 {
+        self.written.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn stamp(&self, sequence: u64, access: Access) {
+        self.used.store(sequence, Ordering::Relaxed);
+        if access == Access::Write {
+            self.written.store(sequence, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether no later work need wait for it or fail with it.
+    fn is_spent(&self) -> bool {
+        self.epoch.timeline.has_ended(self.used())
+            && (self.written() == 0
+                || self.epoch.is_closed()
+                || self.epoch.outcome(self.written()).is_ok())
+    }
+
+    #[inline]
     fn last_conflicting(&self, access: Access) -> u64 {
         match access {
-            Access::Read => self.written,
-            Access::Write => self.used,
+            Access::Read => self.written(),
+            Access::Write => self.used(),
             Access::Share => 0,
+        }
+    }
+
+    /// Orders `submission` after this use, if they conflict.
+    #[inline]
+    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+        match self.last_conflicting(access) {
+            awaited if awaited == 0 || self.is_of(submission) => Ok(()),
+            awaited => submission.follow_use(&self.epoch, awaited, self.written()),
         }
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Uses(Mutex<SmallVec<[Use; 2]>>);
+pub(crate) struct Uses {
+    /// The first two streams keep their places, so that they need no lock.
+    first: [OnceLock<Use>; 2],
+    /// Those that came later, until their uses are spent.
+    later: Mutex<Vec<Use>>,
+    has_later: AtomicBool,
+}
 
 impl Uses {
     /// Orders `submission` after the uses that conflict with it, and adds it.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
-        let mut uses = self.0.lock();
-        let index = match &uses[..] {
-            [only] if Arc::ptr_eq(&only.epoch, &submission.queue.epoch) => 0,
-            _ => follow_others(&mut uses, submission, access)?,
-        };
-        uses[index].used = submission.sequence;
-        if access == Access::Write {
-            uses[index].written = submission.sequence;
+        self.first().try_for_each(|it| it.precede(submission, access))?;
+        let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
+        let own = places.find(|it| it.is_of(submission));
+        if own.is_none() || self.has_later.load(Ordering::Relaxed) {
+            self.add_among_later(submission, access, own.is_none())?;
         }
+        own.inspect(|own| own.stamp(submission.sequence, access));
         Ok(())
+    }
+
+    fn add_among_later(
+        &self,
+        submission: &mut Submission<'_>,
+        access: Access,
+        needs_place: bool,
+    ) -> Result<()> {
+        let mut later = self.later.lock();
+        later.retain(|it| it.is_of(submission) || !it.is_spent());
+        later.iter().try_for_each(|it| it.precede(submission, access))?;
+        if needs_place {
+            let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
+                later.push(Use::new(submission));
+                later.len() - 1
+            });
+            later[index].stamp(submission.sequence, access);
+        }
+        self.has_later.store(!later.is_empty(), Ordering::Relaxed);
+        Ok(())
+    }
+
+    #[inline]
+    fn first(&self) -> impl Iterator<Item = &Use> {
+        self.first.iter().filter_map(OnceLock::get)
+    }
+
+    fn all(&mut self) -> impl Iterator<Item = &Use> {
+        self.first.iter().filter_map(OnceLock::get).chain(&*self.later.get_mut())
     }
 
     /// The work that the host must wait for before it has that access itself.
     pub(crate) fn conflicts(&self, access: Access) -> SmallVec<[Point; 2]> {
-        let uses = self.0.lock();
+        let later = self.later.lock();
         let point =
             |it: &Use| Point { epoch: it.epoch.clone(), sequence: it.last_conflicting(access) };
         let is_pending = |point: &Point| point.sequence != 0 && !point.epoch.is_closed();
-        uses.iter().map(point).filter(is_pending).collect()
+        self.first().chain(&*later).map(point).filter(is_pending).collect()
     }
 
     /// The only stream that may still be using the resource, as far as is known with no query.
     pub(crate) fn only_user(&mut self) -> Option<&Epoch> {
-        let uses = self.0.get_mut();
-        uses.retain(|it| !it.epoch.timeline.has_ended(it.used));
-        if let [only] = &uses[..] { Some(&only.epoch) } else { None }
+        let mut users = self.all().filter(|it| !it.epoch.timeline.has_ended(it.used()));
+        let only = users.next().filter(|_| users.next().is_none());
+        only.map(|it| &*it.epoch)
     }
 
     pub(crate) fn have_ended(&mut self, current: &Current<'_>) -> Result<bool> {
-        let mut uses = self.0.get_mut().iter();
-        uses.try_fold(true, |all, it| Ok(all && it.epoch.timeline.poll(current, it.used)?))
+        self.all().try_fold(true, |all, it| Ok(all && it.epoch.timeline.poll(current, it.used())?))
     }
-}
-
-/// Returns the index of the submission's own entry.
-fn follow_others(
-    uses: &mut SmallVec<[Use; 2]>,
-    submission: &mut Submission<'_>,
-    access: Access,
-) -> Result<usize> {
-    // An earlier epoch of the same stream is closed, so it is spent.
-    let own = Arc::as_ptr(&submission.queue.epoch);
-    let is_own = |it: &Use| Arc::as_ptr(&it.epoch) == own;
-    uses.retain(|it| is_own(it) || !it.is_spent());
-    for other in uses.iter().filter(|it| !is_own(it)) {
-        let awaited = other.last_conflicting(access);
-        if awaited != 0 {
-            submission.follow(&other.epoch, awaited, other.written)?;
-        }
-    }
-    Ok(uses.iter().position(is_own).unwrap_or_else(|| {
-        uses.push(Use { epoch: submission.queue.epoch.clone(), used: 0, written: 0 });
-        uses.len() - 1
-    }))
 }

@@ -11,6 +11,7 @@ use crate::rig::{Rig, Test};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static FREES: Cell<u64> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -24,6 +25,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        FREES.set(FREES.get() + 1);
         // SAFETY: the caller's promise is the same.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -54,6 +56,21 @@ fn over_a_thousand_launches<const N: usize>(
 #[ignore = "needs a GPU: the simulator's own allocations would be counted"]
 fn a_launch_makes_no_heap_allocation() -> Test {
     assert_eq!(over_a_thousand_launches(&Rig::new()?, || [ALLOCATIONS.get()])?, [0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU: the simulator's own allocations would be counted"]
+fn a_program_that_only_plans_and_launches_does_not_grow() -> Test {
+    let rig = Rig::new()?;
+    let copy = memory::load(rig.gpu)?.slow_copy;
+    let (from, mut into) = (rig.stream.zeroed(1)?, rig.stream.zeroed(1)?);
+    let live = || ALLOCATIONS.get().cast_signed() - FREES.get().cast_signed();
+    let before = live();
+    for _ in 0..1000 {
+        copy.plan(&rig.stream, Blocks::new(1).threads(1))?.launch(0, &from, &mut into)?.wait()?;
+    }
+    assert!(live() - before < 100, "{} allocations are still live", live() - before);
     Ok(())
 }
 

@@ -14,6 +14,7 @@ mod capacity;
 mod cost;
 mod dependent;
 mod floats;
+mod guards;
 mod memory;
 mod reduce;
 mod stalls;

@@ -143,6 +143,30 @@ fn streams_take_turns_with_a_buffer() -> Test {
 }
 
 #[test]
+fn any_number_of_streams_take_turns_with_a_buffer() -> Test {
+    let rig = Rig::new()?;
+    let (slow_copy, mut random) = (memory::load(rig.gpu)?.slow_copy, fastrand::Rng::with_seed(5));
+    let plan = |_| slow_copy.plan(&rig.gpu.stream()?, Blocks::new(1).threads(32));
+    let plans = (0..5).map(plan).collect::<Result<Vec<_>, _>>()?;
+    let mut buffers = [0, 1, 2].map(|value| rig.stream.upload(&[value; 32]).unwrap());
+    let mut expected = [0, 1, 2];
+    for value in 3..300 {
+        let (plan, from) = (&plans[random.usize(..5)], random.usize(..3));
+        let into = (from + random.usize(1..3)) % 3;
+        let [source, target] = buffers.get_disjoint_mut([from, into])?;
+        match random.u8(..8) {
+            0 => assert_eq!(plan.stream().download(source)?, [expected[from]; 32]),
+            1..4 => expected[into] = plan.stream().fill(target, value).map(|_| value)?,
+            _ => {
+                expected[into] =
+                    plan.launch(random.u32(..200), source, target).map(|_| expected[from])?
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn streams_that_only_read_a_buffer_do_not_wait_for_each_other() -> Test {
     let rig = Rig::new()?;
     let (stream, other, gate) = (&rig.stream, rig.gpu.stream()?, rig.gpu.mapped(1)?);

@@ -58,6 +58,23 @@ __device__ void plod(Grid& grid, uint32_t rounds) {
 }
 GPU_SYNC_KERNEL(plod);
 
+// The threads from `first` on, `count` of them, return early. They may first pass a deadline.
+__device__ void thin_out(Grid& grid, Watch& watch, uint32_t first, uint32_t count, uint32_t stall) {
+  if (block_rank() == 1 && thread_rank() - first < count) {
+    if (stall) (void)watch.thread_wait_until([] { return false; }, Deadline::milliseconds(1));
+    return;
+  }
+  while (grid.sync()) {  // The thinned barrier.
+  }
+}
+GPU_SYNC_KERNEL(thin_out);
+
+__device__ void sum_without_tail(Grid& grid, Span<uint32_t> words) {
+  const size_t i = block_rank() * thread_count() + thread_rank();
+  if (i < words.size()) (void)grid.all_reduce(words[i]);
+}
+GPU_SYNC_KERNEL(sum_without_tail);
+
 __device__ void poke(Span<uint32_t> words, uint64_t index) {
   if (block_rank() == 1 && thread_rank() == 3) words[index] = 7;  // The poke.
 }

@@ -16,6 +16,8 @@ gpu_sync::kernels! {
         fn churn(grid: Grid, watch: Watch, flags: Mapped<u32>, rounds: u32);
         fn toil(watch: Watch, flags: Mapped<u32>, steps: &mut [u32]);
         fn plod(grid: Grid, rounds: u32);
+        fn thin_out(grid: Grid, watch: Watch, first: u32, count: u32, stall: u32);
+        fn sum_without_tail(grid: Grid, words: &mut [u32]);
         fn poke(words: &mut [u32], index: u64);
         fn poke_part(words: &mut [u32], offset: u64, count: u64);
         fn trap(grid: Grid);
@@ -237,6 +239,34 @@ fn a_host_wait_says_how_far_the_work_has_got() -> Test {
     );
     flags.store(OPEN, 1)?;
     Ok(queued.wait().and(unplaced.wait())?)
+}
+
+#[test]
+fn a_block_whose_threads_returned_early_fails_its_next_collective_call() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, config) = (stalls::load(rig.gpu)?, Cooperative::blocks(2).threads(64));
+    let thin_out = kernels.thin_out.plan(&rig.stream, config)?;
+    let line = line_of(SOURCE, "The thinned barrier");
+    for (first, count) in [(0, 1), (0, 32), (40, 24)] {
+        let message = format!("stalls.cu:{line} with {} of a block's 64 threads", 64 - count);
+        assert_says(thin_out.launch(first, count, 0)?.wait_for(LONG), &message);
+        rig.stream.acknowledge()?;
+        assert_fails!(thin_out.launch(first, count, 1)?.wait_for(LONG), Error::Stalled(_));
+        rig.stream.acknowledge()?;
+    }
+    let mut words = rig.stream.upload(&[1; 96])?;
+    kernels.sum_without_tail.plan(&rig.stream, config)?.launch(&mut words)?;
+    assert_fails!(rig.stream.download(&words), Error::PartialBlock { present: 32, .. });
+    Ok(())
+}
+
+#[test]
+fn a_cancel_reaches_a_kernel_whose_waits_never_block() -> Test {
+    let rig = Rig::new()?;
+    let plod = stalls::load(rig.gpu)?.plod.plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
+    plod.launch(u32::MAX)?.cancel();
+    assert_fails!(rig.stream.completion().wait_for(LONG), Error::Cancelled);
+    Ok(())
 }
 
 #[test]

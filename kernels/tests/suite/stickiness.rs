@@ -1,6 +1,8 @@
 //! A failure spreads to all the work that depends on it, and to no other.
 
-use gpu_sync::Error;
+use std::thread;
+
+use gpu_sync::{Deadline, Error};
 
 use crate::rig::{Rig, SHORT, Test};
 use crate::stalls::{Holder, THREADS};
@@ -65,7 +67,44 @@ fn output_that_failed_long_ago_still_fails_on_another_stream() -> Test {
 
     assert_fails!(pinned.to_vec(), Error::Stalled(_));
     assert_fails!(other.download(&output), Error::Stalled(_));
+    // Nobody can acknowledge the stream that was dropped, and nobody need.
+    other.acknowledge()?;
+    assert_eq!(other.download(&output)?, [1; THREADS]);
     Ok(())
+}
+
+#[test]
+fn following_failed_work_fails_even_after_it_was_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let (other, mut stalling) = (rig.gpu.stream()?, Holder::new(&rig.stream, SHORT)?);
+    let stalled = stalling.launch()?;
+    rig.stream.acknowledge()?;
+    assert_eq!(other.download(&stalling.output)?, [1; THREADS]);
+    for stream in [&other, &rig.stream] {
+        stream.after(&stalled)?;
+        assert_fails!(stream.synchronize(), Error::Stalled(_));
+    }
+    Ok(())
+}
+
+#[test]
+fn acknowledging_leaves_the_stream_open_to_other_threads() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let [mut first, mut second] =
+        [Holder::new(stream, Deadline::default())?, Holder::new(stream, Deadline::default())?];
+    first.launch()?;
+    thread::scope(|scope| {
+        let acknowledging = scope.spawn(|| stream.acknowledge());
+        thread::sleep(SHORT);
+        let held = second.launch()?;
+        first.open()?;
+        thread::sleep(SHORT);
+        stream.fill(&mut first.output, 0)?;
+        second.open()?;
+        assert_eq!(acknowledging.join().unwrap()?, None);
+        Ok(held.wait()?)
+    })
 }
 
 #[test]

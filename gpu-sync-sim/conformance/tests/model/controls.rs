@@ -33,15 +33,11 @@ fn objects_are_counted_and_stale_handles_refused() {
 }
 
 #[test]
-fn a_launch_needs_its_own_context_to_be_current() {
-    let first = Rig::new();
-    let launch = first.kernel("count_launches");
-    let _second = Rig::new();
-    assert_eq!(launch.try_start(), 400);
+fn a_launch_needs_no_current_context() {
+    let rig = Rig::new();
+    let launch = rig.kernel("count_launches");
     cu!(cuCtxPopCurrent(ptr::null_mut()));
     assert_eq!(launch.try_start(), 0);
-    cu!(cuCtxPopCurrent(ptr::null_mut()));
-    assert_eq!(launch.try_start(), 201);
 }
 
 #[test]

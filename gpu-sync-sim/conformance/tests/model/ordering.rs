@@ -30,21 +30,17 @@ fn turing_runs_a_dependent_launch_in_order() {
 }
 
 #[test]
-fn a_programmatic_event_lets_another_stream_overlap() {
-    for (waits, expected) in [(0, 0), (1, 7)] {
-        let (rig, event) = (Rig::new(), untimed_event());
-        let reader = Launch { stream: stream(), number: waits, ..rig.kernel("read_value") };
-        Launch { number: 7, ..rig.kernel("release_then_write") }
-            .with(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, |it| {
-                it.programmaticEvent.event = event
-            })
-            .start();
-        cu!(cuStreamWaitEvent(reader.stream, event, 0));
-        reader.start();
-        rig.open_gate();
-        cu!(cuStreamSynchronize(reader.stream));
-        assert_eq!(rig.word(SEEN), expected);
-    }
+fn a_programmatic_event_fires_only_at_the_kernels_end() {
+    let (rig, event) = (Rig::new(), untimed_event());
+    let reader = Launch { stream: stream(), ..rig.kernel("read_value") };
+    Launch { number: 7, ..rig.kernel("release_then_write") }
+        .with(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, |it| it.programmaticEvent.event = event)
+        .start();
+    cu!(cuStreamWaitEvent(reader.stream, event, 0));
+    reader.start();
+    rig.open_gate();
+    cu!(cuStreamSynchronize(reader.stream));
+    assert_eq!(rig.word(SEEN), 7);
 }
 
 #[test]
