@@ -148,10 +148,12 @@ impl Gpu {
     /// Fails unless something that belongs to `owner` may be used with this device.
     #[inline]
     pub(crate) fn check_owns(self, what: &'static str, owner: Self) -> Result<()> {
-        if self == owner {
-            return Ok(());
-        }
-        Err(Error::WrongDevice { what, owner: owner.to_string(), user: self.to_string() })
+        if self == owner { Ok(()) } else { Err(self.does_not_own(what, owner)) }
+    }
+
+    #[cold]
+    fn does_not_own(self, what: &'static str, owner: Self) -> Error {
+        Error::WrongDevice { what, owner: owner.to_string(), user: self.to_string() }
     }
 
     #[inline]

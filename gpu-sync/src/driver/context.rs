@@ -48,7 +48,10 @@ impl Context {
     /// Makes the context current until the result is dropped.
     #[inline]
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
-        let mut current = self.without_entering()?;
+        if let Some(error) = self.lost.get() {
+            return Err(error.clone());
+        }
+        let mut current = Current { context: self, pushed: false, on_this_thread: PhantomData };
         let mut found = ptr::null_mut();
         // SAFETY: `found` is writable.
         unsafe { call!(current, cuCtxGetCurrent(&mut found)) }?;
@@ -58,15 +61,6 @@ impl Context {
             current.pushed = true;
         }
         Ok(current)
-    }
-
-    /// For a call that takes its context from a stream.
-    #[inline]
-    pub(super) fn without_entering(&self) -> Result<Current<'_>> {
-        match self.lost.get() {
-            Some(error) => Err(error.clone()),
-            None => Ok(Current { context: self, pushed: false, on_this_thread: PhantomData }),
-        }
     }
 }
 

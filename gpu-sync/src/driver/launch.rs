@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUlaunchAttributeID as Id, CUlaunchConfig, CUlaunchMemSyncDomain, CUresult,
 };
 
-use super::{Address, Context, Current, RawEvent, RawFunction, RawStream, is};
+use super::{Address, Context, Current, RawEvent, RawFunction, RawStream, is, missing_function};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -218,7 +218,7 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// `parameter` has that parameter's size. With it and this shape the kernel is sound, and all
+    /// `parameter` is at least that parameter's size. With it and this shape the kernel is sound, and all
     /// that it uses, its module too, lasts until it has ended.
     #[inline]
     pub(crate) unsafe fn launch(
@@ -229,17 +229,23 @@ impl Context {
     ) -> Result<()> {
         let mut parameters = [parameter.as_ptr().cast_mut().cast()];
         let (config, parameters) = (config.raw(), parameters.as_mut_ptr());
+        let launch_kernel =
+            self.api.table().cuLaunchKernelEx().map_err(|error| missing_function(&error))?;
         // SAFETY: the driver copies the parameter before it returns; the caller vouches for the rest.
-        let launch = |on: Current<'_>| unsafe {
-            call!(on, cuLaunchKernelEx(&config, function.0, parameters, ptr::null_mut()))
-        };
-        let wrong_context =
-            [CUresult::CUDA_ERROR_INVALID_CONTEXT, CUresult::CUDA_ERROR_INVALID_HANDLE];
-        match launch(self.without_entering()?) {
-            Err(error) if wrong_context.iter().any(|&code| is(&error, code)) => {
-                launch(self.enter()?)
-            }
-            other => other,
+        let launch = || unsafe { launch_kernel(&config, function.0, parameters, ptr::null_mut()) };
+        match launch() {
+            CUresult::CUDA_SUCCESS => Ok(()),
+            refusal => self.launch_again(refusal, &launch),
         }
+    }
+
+    #[cold]
+    fn launch_again(&self, refusal: CUresult, launch: &dyn Fn() -> CUresult) -> Result<()> {
+        let current = self.enter()?;
+        let result = match refusal {
+            CUresult::CUDA_ERROR_INVALID_CONTEXT | CUresult::CUDA_ERROR_INVALID_HANDLE => launch(),
+            _ => refusal,
+        };
+        current.check("cuLaunchKernelEx", result)
     }
 }

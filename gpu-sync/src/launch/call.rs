@@ -124,7 +124,7 @@ impl<'a> Call<'a> {
     ///
     /// - [`Error::WrongDevice`] for another device's memory or event.
     /// - [`Error::Unsupported`] for a programmatic event before compute capability 9.0.
-    pub fn launch(mut self) -> Result<Completion> {
+    pub fn launch(self) -> Result<Completion> {
         let gpu = self.plan.stream().gpu();
         let mut attributes = self.plan.attributes().to_vec();
         if let Some((event, trigger)) = &self.programmatic {
@@ -142,9 +142,10 @@ impl<'a> Call<'a> {
             attributes.push(Attribute::LaunchCompletionEvent(&event.raw).into());
         }
 
+        let pack =
+            |target: &mut [u8]| target[..self.parameter.len()].copy_from_slice(&self.parameter);
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
-        let completion =
-            unsafe { self.plan.submit(&mut self.parameter, self.uses.into_iter(), &attributes) }?;
+        let completion = unsafe { self.plan.submit(pack, self.uses.into_iter(), &attributes) }?;
         let events = [self.programmatic.map(|(event, _)| event), self.launch_completion];
         events.into_iter().flatten().for_each(|event| event.is_attached = true);
         Ok(completion)

@@ -3,9 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::mem::offset_of;
-
-use smallvec::SmallVec;
 
 use super::config::Settings;
 use super::geometry::Geometry;
@@ -19,14 +16,14 @@ use crate::error::Result;
 use crate::memory::Allocation;
 use crate::module::Function;
 use crate::shape::Shape;
-use crate::stream::{Access, Stream};
+use crate::stream::{Access, Stream, Submission};
 use crate::sync::Arc;
 
 /// What a launch needs until it has ended, besides its arguments.
 #[derive(Debug)]
 struct Resources {
     function: Arc<Function>,
-    grid_state: Option<GridState>,
+    _grid_state: Option<GridState>,
 }
 
 /// Proof that a kernel can run in one shape on one stream. [`Kernel::plan`](crate::Kernel::plan)
@@ -43,8 +40,8 @@ pub struct Plan {
     stream: Stream,
     resources: Arc<Resources>,
     geometry: Geometry,
-    /// The entry's parameter, less the sequence number and the arguments.
-    template: Vec<u8>,
+    /// The start of the entry's parameter, less the sequence number.
+    header: abi::Launch,
 }
 
 impl Plan {
@@ -68,10 +65,8 @@ impl Plan {
             deadline_scale: scale.factor(),
             kernel: function.name.id,
         };
-        let mut template = bytemuck::bytes_of(&header).to_vec();
-        template.resize(function.layout.bytes, 0);
-        let resources = Arc::new(Resources { function, grid_state });
-        Ok(Self { stream: stream.clone(), resources, geometry, template })
+        let resources = Arc::new(Resources { function, _grid_state: grid_state });
+        Ok(Self { stream: stream.clone(), resources, geometry, header })
     }
 
     /// The stream that it launches on.
@@ -113,14 +108,11 @@ impl Plan {
     ///
     /// `arguments` are the declared ones, in order, and meet the kernel's preconditions.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch_unchecked(&self, arguments: &[Argument<'_, '_>]) -> Result<Completion> {
-        let mut parameter = SmallVec::<[u8; abi::MAX_PARAMETER_BYTES]>::new();
-        parameter.extend_from_slice(&self.template);
-        self.pack(arguments, &mut parameter);
         let uses = arguments.iter().filter_map(Argument::memory);
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(&mut parameter, uses, self.attributes()) }
+        unsafe { self.submit(|parameter| self.pack(arguments, parameter), uses, self.attributes()) }
     }
 
     /// # Safety
@@ -128,7 +120,7 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        let mut parameter = self.template.clone();
+        let mut parameter = vec![0; self.resources.function.layout.bytes];
         self.pack(arguments, &mut parameter);
         // SAFETY: the caller's promise is the same.
         unsafe {
@@ -150,47 +142,79 @@ impl Plan {
 
     /// # Safety
     ///
-    /// `parameter` is the template with valid arguments packed in, and `uses` is all the memory
-    /// that they name. `attributes` are the plan's, and perhaps events that are still alive.
+    /// `pack` writes valid arguments into the entry's parameter, and `uses` is all the memory that
+    /// they name. `attributes` are the plan's, and perhaps events that are still alive.
     #[inline]
     pub(super) unsafe fn submit<'a>(
         &self,
-        parameter: &mut [u8],
+        pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Allocation, Access)> + Clone,
         attributes: &[RawAttribute],
     ) -> Result<Completion> {
         let (gpu, function) = (self.stream.gpu(), &*self.resources.function);
-        let (kernel, is_waiter) = (function.name.name, function.layout.has_watch);
-        let is_announced = is_waiter || self.resources.grid_state.is_some();
+        let is_announced = function.layout.has_watch || function.layout.has_grid;
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
 
         let mut submission = self.stream.begin()?;
-        if is_waiter {
-            submission.mark_earlier_work()?;
-        }
         if is_announced {
-            submission.announce()?;
+            self.announce(&mut submission)?;
         }
         for (memory, access) in uses {
             memory.uses.add(&mut submission, access)?;
         }
-        let sequence = submission.sequence;
-        parameter[offset_of!(abi::Launch, sequence)..][..8]
-            .copy_from_slice(&sequence.to_ne_bytes());
+        let header = abi::Launch { sequence: submission.sequence, ..self.header };
+        pack(submission.parameter());
+        submission.parameter()[..size_of_val(&header)].copy_from_slice(bytemuck::bytes_of(&header));
 
+        // SAFETY: the parameter is packed, and the arguments' uses have been added.
+        unsafe {
+            if function.layout.has_watch {
+                self.enqueue_waiter(&mut submission, attributes)
+            } else {
+                self.enqueue(&mut submission, attributes)
+            }
+        }?;
+        Ok(Completion::of_launch(submission.finish(), function.name.name, is_announced))
+    }
+
+    fn announce(&self, submission: &mut Submission<'_>) -> Result<()> {
+        if self.resources.function.layout.has_watch {
+            submission.mark_earlier_work()?;
+        }
+        submission.announce()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`enqueue`](Self::enqueue).
+    unsafe fn enqueue_waiter(
+        &self,
+        submission: &mut Submission<'_>,
+        attributes: &[RawAttribute],
+    ) -> Result<()> {
+        let (kernel, watch) =
+            (self.resources.function.name.name, Arc::clone(&submission.timeline.watch));
+        let waiter = Waiter { kernel, watch, sequence: submission.sequence };
+        // SAFETY: the caller's promise is the same.
+        self.stream.gpu().gate().admit(waiter, || unsafe { self.enqueue(submission, attributes) })
+    }
+
+    /// # Safety
+    ///
+    /// The submission's parameter holds valid arguments, whose uses have been added.
+    #[inline]
+    unsafe fn enqueue(
+        &self,
+        submission: &mut Submission<'_>,
+        attributes: &[RawAttribute],
+    ) -> Result<()> {
         let Geometry { grid, threads, dynamic_shared_memory, .. } = self.geometry;
         let stream = submission.stream();
         let config = LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream };
-        // SAFETY: planning checked the shape against the declaration, which vouches for the kernel.
-        // The arguments' uses have been added, and `drop` keeps the plan's own resources.
-        let launch = || unsafe { gpu.context().launch(function.raw(), &config, parameter) };
-        if is_waiter {
-            let watch = Arc::clone(&submission.timeline.watch);
-            gpu.gate().admit(Waiter { kernel, watch, sequence }, launch)?;
-        } else {
-            launch()?;
-        }
-        Ok(Completion::of_launch(submission.finish(), kernel, is_announced))
+        let (context, function) = (self.stream.gpu().context(), self.resources.function.raw());
+        // SAFETY: planning checked the shape against the declaration, which vouches for the kernel,
+        // and `drop` keeps the plan's own resources.
+        unsafe { context.launch(function, &config, submission.parameter()) }
     }
 }
 

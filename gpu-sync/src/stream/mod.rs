@@ -81,6 +81,7 @@ impl Gpu {
 
 impl Stream {
     /// The device that it runs on.
+    #[inline]
     pub fn gpu(&self) -> Gpu {
         self.0.timeline.gpu
     }

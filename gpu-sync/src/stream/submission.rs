@@ -5,6 +5,7 @@
 
 use super::epoch::Dependency;
 use super::{Epoch, Timeline};
+use crate::abi;
 use crate::driver::{Current, RawStream};
 use crate::error::Result;
 use crate::sync::{Arc, MutexGuard, Weak};
@@ -20,6 +21,8 @@ pub(super) struct Queue {
     followed: Vec<Followed>,
     /// The last launch that tells the host when it ends.
     last_announced: u64,
+    /// Where a launch's parameter is put together.
+    parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
 
 /// How much of another stream's work this one is already ordered after.
@@ -32,10 +35,10 @@ struct Followed {
 
 impl Queue {
     pub(super) fn new(timeline: Arc<Timeline>) -> Self {
-        Self { epoch: Epoch::new(timeline), followed: Vec::new(), last_announced: 0 }
+        let parameter = Box::new([0; abi::MAX_PARAMETER_BYTES]);
+        Self { parameter, epoch: Epoch::new(timeline), followed: Vec::new(), last_announced: 0 }
     }
 
-    #[inline]
     fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
         let is_it = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
         let index = self.followed.iter().position(is_it).unwrap_or_else(|| {
@@ -85,8 +88,13 @@ impl<'a> Submission<'a> {
     }
 
     #[inline]
-    pub(crate) fn stream(&self) -> &RawStream {
+    pub(crate) fn stream(&self) -> &'a RawStream {
         &self.timeline.raw
+    }
+
+    #[inline]
+    pub(crate) fn parameter(&mut self) -> &mut [u8; abi::MAX_PARAMETER_BYTES] {
+        &mut self.queue.parameter
     }
 
     /// Lets earlier work be waited for without waiting for this too.
@@ -113,26 +121,24 @@ impl<'a> Submission<'a> {
     }
 
     /// Orders this work after another stream's use of a resource. It fails if that stream's last
-    /// write did, unless either stream has acknowledged that.
-    #[inline]
-    pub(super) fn follow_use(&mut self, other: &Arc<Epoch>, used: u64, written: u64) -> Result<()> {
-        let followed = self.queue.followed(other);
-        if used <= followed.awaited && written <= followed.inherited {
-            return Ok(());
-        }
-        self.follow_new_use(other, used, written)
-    }
-
-    fn follow_new_use(&mut self, other: &Arc<Epoch>, used: u64, written: u64) -> Result<()> {
+    /// write did, unless either stream has acknowledged that. Returns the work followed.
+    pub(super) fn follow_use(
+        &mut self,
+        other: &Arc<Epoch>,
+        used: u64,
+        written: u64,
+    ) -> Result<u64> {
         // Another thread may be stamping later work. The borrow checker allows that only if it
         // touches nothing that conflicts with ours.
         let used = used.min(other.timeline.submitted());
         let written = written.min(used);
-        let is_new = written > self.queue.followed(other).inherited && !other.is_closed();
-        self.depend_on(other, used, if is_new { written } else { 0 })?;
-        let followed = self.queue.followed(other);
-        followed.inherited = followed.inherited.max(written);
-        Ok(())
+        let Followed { awaited, inherited, .. } = *self.queue.followed(other);
+        if used > awaited || written > inherited {
+            let is_new = written > inherited && !other.is_closed();
+            self.depend_on(other, used, if is_new { written } else { 0 })?;
+            self.queue.followed(other).inherited = inherited.max(written);
+        }
+        Ok(used)
     }
 
     fn depend_on(&mut self, other: &Arc<Epoch>, awaited: u64, inherited: u64) -> Result<()> {

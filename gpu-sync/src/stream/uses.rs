@@ -27,11 +27,14 @@ struct Use {
     used: AtomicU64,
     /// 0 if the stream has only read.
     written: AtomicU64,
+    /// For one of a resource's first two streams: how much of the other's use it has followed.
+    followed: AtomicU64,
 }
 
 impl Use {
     fn new(submission: &Submission<'_>) -> Self {
-        Self { epoch: Arc::clone(&submission.queue.epoch), used: 0.into(), written: 0.into() }
+        let epoch = Arc::clone(&submission.queue.epoch);
+        Self { epoch, used: 0.into(), written: 0.into(), followed: 0.into() }
     }
 
     #[inline]
@@ -74,12 +77,11 @@ impl Use {
         }
     }
 
-    /// Orders `submission` after this use, if they conflict.
-    #[inline]
-    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+    /// Orders `submission` after this use if they conflict, and returns how much it has followed.
+    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
-            awaited if awaited == 0 || self.is_of(submission) => Ok(()),
-            awaited => submission.follow_use(&self.epoch, awaited, self.written()),
+            used if used == 0 || self.is_of(submission) => Ok(0),
+            used => submission.follow_use(&self.epoch, used, self.written()),
         }
     }
 }
@@ -97,13 +99,38 @@ impl Uses {
     /// Orders `submission` after the uses that conflict with it, and adds it.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
-        self.first().try_for_each(|it| it.precede(submission, access))?;
+        match self.unopposed(submission, access) {
+            Some(own) => own.stamp(submission.sequence, access),
+            None => self.add_after_others(submission, access)?,
+        }
+        Ok(())
+    }
+
+    /// The stream's own place, if it has one and nothing new to follow. Each launch runs this with
+    /// a cold instruction cache, so it is kept short.
+    #[inline]
+    fn unopposed(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
+        let first = self.first[0].get()?;
+        let Some(second) = self.first[1].get() else {
+            return first.is_of(submission).then_some(first);
+        };
+        let (own, other) = if first.is_of(submission) { (first, second) } else { (second, first) };
+        let has_followed = other.last_conflicting(access) <= own.followed.load(Ordering::Relaxed);
+        (own.is_of(submission) && has_followed && !self.has_later.load(Ordering::Relaxed))
+            .then_some(own)
+    }
+
+    #[cold]
+    fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+        let followed =
+            self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
         let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
         let own = places.find(|it| it.is_of(submission));
-        if own.is_none() || self.has_later.load(Ordering::Relaxed) {
-            self.add_among_later(submission, access, own.is_none())?;
+        self.add_among_later(submission, access, own.is_none())?;
+        if let Some(own) = own {
+            own.followed.fetch_max(followed, Ordering::Relaxed);
+            own.stamp(submission.sequence, access);
         }
-        own.inspect(|own| own.stamp(submission.sequence, access));
         Ok(())
     }
 
@@ -115,7 +142,7 @@ impl Uses {
     ) -> Result<()> {
         let mut later = self.later.lock();
         later.retain(|it| it.is_of(submission) || !it.is_spent());
-        later.iter().try_for_each(|it| it.precede(submission, access))?;
+        later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
         if needs_place {
             let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
                 later.push(Use::new(submission));
@@ -127,7 +154,6 @@ impl Uses {
         Ok(())
     }
 
-    #[inline]
     fn first(&self) -> impl Iterator<Item = &Use> {
         self.first.iter().filter_map(OnceLock::get)
     }

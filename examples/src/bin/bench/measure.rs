@@ -7,7 +7,7 @@ use gpu_sync::Stream;
 use gpu_sync_examples::Failure;
 
 const WARM_UP_SAMPLES: usize = 20;
-const SAMPLES: usize = 300;
+const SAMPLES: usize = 600;
 
 /// Microseconds for one operation.
 #[derive(Clone, Copy, Debug)]
