@@ -128,7 +128,7 @@ impl Plan {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pack(&self, arguments: &[Argument<'_, '_>], parameter: &mut [u8]) {
         for (argument, &offset) in arguments.iter().zip(&self.resources.function.layout.offsets) {
             argument.write(&mut parameter[offset..]);
@@ -144,7 +144,7 @@ impl Plan {
     ///
     /// `pack` writes valid arguments into the entry's parameter, and `uses` is all the memory that
     /// they name. `attributes` are the plan's, and perhaps events that are still alive.
-    #[inline]
+    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(super) unsafe fn submit<'a>(
         &self,
         pack: impl FnOnce(&mut [u8]),
@@ -177,6 +177,7 @@ impl Plan {
         Ok(Completion::of_launch(submission.finish(), function.name.name, is_announced))
     }
 
+    #[inline(never)]
     fn announce(&self, submission: &mut Submission<'_>) -> Result<()> {
         if self.resources.function.layout.has_watch {
             submission.mark_earlier_work()?;
@@ -187,6 +188,7 @@ impl Plan {
     /// # Safety
     ///
     /// As for [`enqueue`](Self::enqueue).
+    #[inline(never)]
     unsafe fn enqueue_waiter(
         &self,
         submission: &mut Submission<'_>,

@@ -12,7 +12,7 @@ use crate::sync::{Arc, MutexGuard, Weak};
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
 /// even if nobody waits.
-const MARKER_INTERVAL: u64 = 256;
+const MARKER_INTERVAL: u64 = 512;
 
 /// What only the thread that is queueing work may touch.
 #[derive(Debug)]

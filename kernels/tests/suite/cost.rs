@@ -82,6 +82,6 @@ fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
         || ["cuLaunchKernelEx", "cuStreamWaitEvent", "cuEventRecord"].map(|it| simulator.calls(it));
     let [launches, waits, markers] = over_a_thousand_launches(&rig, calls)?;
     assert_eq!([launches, waits], [1000, 0]);
-    assert!(markers <= 4, "{markers}");
+    assert!(markers <= 2, "{markers}");
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::measure::{Comparison, Side, check_all, compare};
 use crate::stock::argument;
 
 /// Enough to take in the library's periodic marker, and too few to fill the driver's queue.
-const LAUNCHES: u32 = 256;
+const LAUNCHES: u32 = 512;
 const THREADS: u32 = 32;
 
 pub(crate) fn enqueue(
