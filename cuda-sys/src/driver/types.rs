@@ -7,6 +7,7 @@ pub const CU_MEMHOSTALLOC_WRITECOMBINED: u32 = 4;
 pub type cuuint64_t = u64;
 pub type CUdeviceptr_v2 = ::core::ffi::c_ulonglong;
 pub type CUdevice_v1 = ::core::ffi::c_int;
+pub type CUdevice = CUdevice_v1;
 #[repr(C)]
 #[derive(Debug)]
 pub struct CUctx_st {
@@ -25,6 +26,12 @@ pub struct CUfunc_st {
     _unused: [u8; 0],
 }
 pub type CUfunction = *mut CUfunc_st;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUkern_st {
+    _unused: [u8; 0],
+}
+pub type CUkernel = *mut CUkern_st;
 #[repr(C)]
 #[derive(Debug)]
 pub struct CUevent_st {
@@ -51,6 +58,12 @@ pub struct CUgraphNode_st {
 pub type CUgraphNode = *mut CUgraphNode_st;
 #[repr(C)]
 #[derive(Debug)]
+pub struct CUgraphExec_st {
+    _unused: [u8; 0],
+}
+pub type CUgraphExec = *mut CUgraphExec_st;
+#[repr(C)]
+#[derive(Debug)]
 pub struct CUmemPoolHandle_st {
     _unused: [u8; 0],
 }
@@ -61,6 +74,12 @@ pub struct CUgraphDeviceUpdatableNode_st {
     _unused: [u8; 0],
 }
 pub type CUgraphDeviceNode = *mut CUgraphDeviceUpdatableNode_st;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUgreenCtx_st {
+    _unused: [u8; 0],
+}
+pub type CUgreenCtx = *mut CUgreenCtx_st;
 impl CUstream_flags_enum {
     pub const CU_STREAM_DEFAULT: CUstream_flags_enum = CUstream_flags_enum(0);
     pub const CU_STREAM_NON_BLOCKING: CUstream_flags_enum = CUstream_flags_enum(1);
@@ -79,6 +98,22 @@ impl CUevent_flags_enum {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUevent_flags_enum(pub ::core::ffi::c_uint);
 pub use self::CUevent_flags_enum as CUevent_flags;
+impl CUstreamWaitValue_flags_enum {
+    pub const CU_STREAM_WAIT_VALUE_GEQ: CUstreamWaitValue_flags_enum =
+        CUstreamWaitValue_flags_enum(0);
+    pub const CU_STREAM_WAIT_VALUE_EQ: CUstreamWaitValue_flags_enum =
+        CUstreamWaitValue_flags_enum(1);
+    pub const CU_STREAM_WAIT_VALUE_AND: CUstreamWaitValue_flags_enum =
+        CUstreamWaitValue_flags_enum(2);
+    pub const CU_STREAM_WAIT_VALUE_NOR: CUstreamWaitValue_flags_enum =
+        CUstreamWaitValue_flags_enum(3);
+    pub const CU_STREAM_WAIT_VALUE_FLUSH: CUstreamWaitValue_flags_enum =
+        CUstreamWaitValue_flags_enum(1073741824);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUstreamWaitValue_flags_enum(pub ::core::ffi::c_uint);
+pub use self::CUstreamWaitValue_flags_enum as CUstreamWaitValue_flags;
 impl CUdevice_attribute_enum {
     pub const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: CUdevice_attribute_enum =
         CUdevice_attribute_enum(1);
@@ -486,6 +521,61 @@ impl Default for CUaccessPolicyWindow_st {
 }
 pub type CUaccessPolicyWindow_v1 = CUaccessPolicyWindow_st;
 pub type CUaccessPolicyWindow = CUaccessPolicyWindow_v1;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUDA_KERNEL_NODE_PARAMS_v2_st {
+    pub func: CUfunction,
+    pub gridDimX: ::core::ffi::c_uint,
+    pub gridDimY: ::core::ffi::c_uint,
+    pub gridDimZ: ::core::ffi::c_uint,
+    pub blockDimX: ::core::ffi::c_uint,
+    pub blockDimY: ::core::ffi::c_uint,
+    pub blockDimZ: ::core::ffi::c_uint,
+    pub sharedMemBytes: ::core::ffi::c_uint,
+    pub kernelParams: *mut *mut ::core::ffi::c_void,
+    pub extra: *mut *mut ::core::ffi::c_void,
+    pub kern: CUkernel,
+    pub ctx: CUcontext,
+}
+static_assertions::const_assert_eq!(core::mem::size_of::<CUDA_KERNEL_NODE_PARAMS_v2_st>(), 72);
+static_assertions::const_assert_eq!(core::mem::align_of::<CUDA_KERNEL_NODE_PARAMS_v2_st>(), 8);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, func), 0);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, gridDimX), 8);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, gridDimY), 12);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, gridDimZ), 16);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, blockDimX), 20);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, blockDimY), 24);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, blockDimZ), 28);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, sharedMemBytes), 32);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, kernelParams), 40);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, extra), 48);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, kern), 56);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v2_st, ctx), 64);
+impl Default for CUDA_KERNEL_NODE_PARAMS_v2_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type CUDA_KERNEL_NODE_PARAMS_v2 = CUDA_KERNEL_NODE_PARAMS_v2_st;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct CUgraphEdgeData_st {
+    pub from_port: ::core::ffi::c_uchar,
+    pub to_port: ::core::ffi::c_uchar,
+    pub type_: ::core::ffi::c_uchar,
+    pub reserved: [::core::ffi::c_uchar; 5usize],
+}
+static_assertions::const_assert_eq!(core::mem::size_of::<CUgraphEdgeData_st>(), 8);
+static_assertions::const_assert_eq!(core::mem::align_of::<CUgraphEdgeData_st>(), 1);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUgraphEdgeData_st, from_port), 0);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUgraphEdgeData_st, to_port), 1);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUgraphEdgeData_st, type_), 2);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUgraphEdgeData_st, reserved), 3);
+pub type CUgraphEdgeData = CUgraphEdgeData_st;
 impl CUsynchronizationPolicy_enum {
     pub const CU_SYNC_POLICY_AUTO: CUsynchronizationPolicy_enum = CUsynchronizationPolicy_enum(1);
     pub const CU_SYNC_POLICY_SPIN: CUsynchronizationPolicy_enum = CUsynchronizationPolicy_enum(2);
@@ -1016,6 +1106,88 @@ impl CUfunctionLoadingState_enum {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUfunctionLoadingState_enum(pub ::core::ffi::c_uint);
 pub use self::CUfunctionLoadingState_enum as CUfunctionLoadingState;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUdevResourceDesc_st {
+    _unused: [u8; 0],
+}
+pub type CUdevResourceDesc = *mut CUdevResourceDesc_st;
+impl CUgreenCtxCreate_flags {
+    pub const CU_GREEN_CTX_DEFAULT_STREAM: CUgreenCtxCreate_flags = CUgreenCtxCreate_flags(1);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgreenCtxCreate_flags(pub ::core::ffi::c_uint);
+impl CUdevSmResourceSplit_flags {
+    pub const CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING: CUdevSmResourceSplit_flags =
+        CUdevSmResourceSplit_flags(1);
+    pub const CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE: CUdevSmResourceSplit_flags =
+        CUdevSmResourceSplit_flags(2);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUdevSmResourceSplit_flags(pub ::core::ffi::c_uint);
+impl CUdevResourceType {
+    pub const CU_DEV_RESOURCE_TYPE_INVALID: CUdevResourceType = CUdevResourceType(0);
+    pub const CU_DEV_RESOURCE_TYPE_SM: CUdevResourceType = CUdevResourceType(1);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUdevResourceType(pub ::core::ffi::c_uint);
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct CUdevSmResource_st {
+    pub smCount: ::core::ffi::c_uint,
+    pub minSmPartitionSize: ::core::ffi::c_uint,
+    pub smCoscheduledAlignment: ::core::ffi::c_uint,
+}
+static_assertions::const_assert_eq!(core::mem::size_of::<CUdevSmResource_st>(), 12);
+static_assertions::const_assert_eq!(core::mem::align_of::<CUdevSmResource_st>(), 4);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevSmResource_st, smCount), 0);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevSmResource_st, minSmPartitionSize), 4);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevSmResource_st, smCoscheduledAlignment), 8);
+pub type CUdevSmResource = CUdevSmResource_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUdevResource_st {
+    pub type_: CUdevResourceType,
+    pub _internal_padding: [::core::ffi::c_uchar; 92usize],
+    pub __bindgen_anon_1: CUdevResource_st__bindgen_ty_1,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union CUdevResource_st__bindgen_ty_1 {
+    pub sm: CUdevSmResource,
+    pub _oversize: [::core::ffi::c_uchar; 48usize],
+}
+static_assertions::const_assert_eq!(core::mem::size_of::<CUdevResource_st__bindgen_ty_1>(), 48);
+static_assertions::const_assert_eq!(core::mem::align_of::<CUdevResource_st__bindgen_ty_1>(), 4);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevResource_st__bindgen_ty_1, sm), 0);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevResource_st__bindgen_ty_1, _oversize), 0);
+impl Default for CUdevResource_st__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+static_assertions::const_assert_eq!(core::mem::size_of::<CUdevResource_st>(), 144);
+static_assertions::const_assert_eq!(core::mem::align_of::<CUdevResource_st>(), 4);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevResource_st, type_), 0);
+static_assertions::const_assert_eq!(core::mem::offset_of!(CUdevResource_st, _internal_padding), 4);
+impl Default for CUdevResource_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type CUdevResource_v1 = CUdevResource_st;
+pub type CUdevResource = CUdevResource_v1;
 pub type PFN_cuGetErrorString_v6000 = ::core::option::Option<
     unsafe extern "C" fn(error: CUresult, pStr: *mut *const ::core::ffi::c_char) -> CUresult,
 >;
@@ -1099,6 +1271,11 @@ pub type PFN_cuModuleEnumerateFunctions_v12040 = ::core::option::Option<
         mod_: CUmodule,
     ) -> CUresult,
 >;
+pub type PFN_cuMemAlloc_v3020 = ::core::option::Option<
+    unsafe extern "C" fn(dptr: *mut CUdeviceptr_v2, bytesize: usize) -> CUresult,
+>;
+pub type PFN_cuMemFree_v3020 =
+    ::core::option::Option<unsafe extern "C" fn(dptr: CUdeviceptr_v2) -> CUresult>;
 pub type PFN_cuMemFreeHost_v2000 =
     ::core::option::Option<unsafe extern "C" fn(p: *mut ::core::ffi::c_void) -> CUresult>;
 pub type PFN_cuMemHostAlloc_v2020 = ::core::option::Option<
@@ -1179,6 +1356,9 @@ pub type PFN_cuFuncIsLoaded_v12040 = ::core::option::Option<
 >;
 pub type PFN_cuFuncLoad_v12040 =
     ::core::option::Option<unsafe extern "C" fn(hfunc: CUfunction) -> CUresult>;
+pub type PFN_cuGraphCreate_v10000 = ::core::option::Option<
+    unsafe extern "C" fn(phGraph: *mut CUgraph, flags: ::core::ffi::c_uint) -> CUresult,
+>;
 pub type PFN_cuGraphGetNodes_v10000 = ::core::option::Option<
     unsafe extern "C" fn(
         hGraph: CUgraph,
@@ -1186,6 +1366,22 @@ pub type PFN_cuGraphGetNodes_v10000 = ::core::option::Option<
         numNodes: *mut usize,
     ) -> CUresult,
 >;
+pub type PFN_cuGraphInstantiateWithFlags_v11040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        phGraphExec: *mut CUgraphExec,
+        hGraph: CUgraph,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult,
+>;
+pub type PFN_cuGraphExecKernelNodeSetParams_v12000 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v2,
+    ) -> CUresult,
+>;
+pub type PFN_cuGraphExecDestroy_v10000 =
+    ::core::option::Option<unsafe extern "C" fn(hGraphExec: CUgraphExec) -> CUresult>;
 pub type PFN_cuGraphDestroy_v10000 =
     ::core::option::Option<unsafe extern "C" fn(hGraph: CUgraph) -> CUresult>;
 pub type PFN_cuGraphKernelNodeGetAttribute_v11000 = ::core::option::Option<
@@ -1275,11 +1471,40 @@ pub type PFN_cuLaunchKernelEx_v11060 = ::core::option::Option<
         extra: *mut *mut ::core::ffi::c_void,
     ) -> CUresult,
 >;
+pub type PFN_cuStreamWriteValue64_v11070 = ::core::option::Option<
+    unsafe extern "C" fn(
+        stream: CUstream,
+        addr: CUdeviceptr_v2,
+        value: cuuint64_t,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult,
+>;
+pub type PFN_cuStreamWaitValue64_v11070 = ::core::option::Option<
+    unsafe extern "C" fn(
+        stream: CUstream,
+        addr: CUdeviceptr_v2,
+        value: cuuint64_t,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult,
+>;
 pub type PFN_cuStreamBeginCapture_v10010 = ::core::option::Option<
     unsafe extern "C" fn(hStream: CUstream, mode: CUstreamCaptureMode) -> CUresult,
 >;
+pub type PFN_cuStreamBeginCaptureToGraph_v12030 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hStream: CUstream,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        dependencyData: *const CUgraphEdgeData,
+        numDependencies: usize,
+        mode: CUstreamCaptureMode,
+    ) -> CUresult,
+>;
 pub type PFN_cuStreamEndCapture_v10000 = ::core::option::Option<
     unsafe extern "C" fn(hStream: CUstream, phGraph: *mut CUgraph) -> CUresult,
+>;
+pub type PFN_cuGraphLaunch_v10000 = ::core::option::Option<
+    unsafe extern "C" fn(hGraph: CUgraphExec, hStream: CUstream) -> CUresult,
 >;
 pub type PFN_cuMemFreeAsync_v11020 = ::core::option::Option<
     unsafe extern "C" fn(dptr: CUdeviceptr_v2, hStream: CUstream) -> CUresult,
@@ -1290,5 +1515,57 @@ pub type PFN_cuMemAllocFromPoolAsync_v11020 = ::core::option::Option<
         bytesize: usize,
         pool: CUmemoryPool,
         hStream: CUstream,
+    ) -> CUresult,
+>;
+pub type PFN_cuGreenCtxCreate_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        phCtx: *mut CUgreenCtx,
+        desc: CUdevResourceDesc,
+        dev: CUdevice,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult,
+>;
+pub type PFN_cuGreenCtxDestroy_v12040 =
+    ::core::option::Option<unsafe extern "C" fn(hCtx: CUgreenCtx) -> CUresult>;
+pub type PFN_cuDeviceGetDevResource_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        dev: CUdevice,
+        result: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult,
+>;
+pub type PFN_cuGreenCtxGetDevResource_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hCtx: CUgreenCtx,
+        result: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult,
+>;
+pub type PFN_cuDevResourceGenerateDesc_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        phDesc: *mut CUdevResourceDesc,
+        resources: *mut CUdevResource,
+        nbResources: ::core::ffi::c_uint,
+    ) -> CUresult,
+>;
+pub type PFN_cuDevSmResourceSplitByCount_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(
+        result: *mut CUdevResource,
+        nbGroups: *mut ::core::ffi::c_uint,
+        input: *const CUdevResource,
+        remaining: *mut CUdevResource,
+        useFlags: ::core::ffi::c_uint,
+        minCount: ::core::ffi::c_uint,
+    ) -> CUresult,
+>;
+pub type PFN_cuCtxFromGreenCtx_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(pContext: *mut CUcontext, hCtx: CUgreenCtx) -> CUresult,
+>;
+pub type PFN_cuGreenCtxStreamCreate_v12050 = ::core::option::Option<
+    unsafe extern "C" fn(
+        phStream: *mut CUstream,
+        greenCtx: CUgreenCtx,
+        flags: ::core::ffi::c_uint,
+        priority: ::core::ffi::c_int,
     ) -> CUresult,
 >;
