@@ -11,13 +11,19 @@ fn image(name: &str, file: &str) -> Kernels {
 }
 
 fn main() {
-    let of_programs = ["solver", "speed"].map(|name| image(name, &format!("src/{name}.cu")));
+    let of_programs = ["overlap", "parking", "solver", "speed"]
+        .map(|name| image(name, &format!("src/{name}.cu")));
     let of_tests = [
         "arguments",
         "attributes",
         "barrier",
         "capacity",
+        "channels",
+        "controls",
         "dependent",
+        "groups",
+        "guards",
+        "signals",
         "floats",
         "memory",
         "reduce",
@@ -29,9 +35,16 @@ fn main() {
     stock.gpu_only_file("src/stock.cu");
     let mut fast_floats = image("fast_floats", "tests/suite/floats.cu");
     fast_floats.flag("--use_fast_math");
+    let mut payloads = image("payloads", "tests/suite/payloads.cu");
+    payloads.flag("--use_fast_math");
     let mut old_dependent = image("old_dependent", "tests/suite/dependent.cu");
     old_dependent.architectures(["compute_75", "compute_80"]);
 
-    let all = of_programs.into_iter().chain(of_tests).chain([stock, fast_floats, old_dependent]);
+    let all = of_programs.into_iter().chain(of_tests).chain([
+        stock,
+        fast_floats,
+        payloads,
+        old_dependent,
+    ]);
     thread::scope(|scope| all.for_each(|kernels| drop(scope.spawn(move || kernels.compile()))));
 }

@@ -1,5 +1,6 @@
 //! What the example programs share.
 
+pub mod pipeline;
 pub mod solver;
 pub mod sparse;
 

@@ -13,6 +13,8 @@ pub(crate) const SIGNATURE_PREFIX: &str = "gpu_sync_signature_";
 pub(crate) const MAX_PARAMETERS: usize = 64;
 pub(crate) const MAX_PARAMETER_BYTES: usize = 4096;
 pub(crate) const MAX_GRID_BLOCKS: u32 = (1 << 13) - 1;
+pub(crate) const MAX_MEMBERS: usize = 64;
+const REHEARSAL: u32 = u32::MAX;
 pub(crate) const NO_DEADLINE: u64 = u64::MAX;
 
 /// Declares one of the header's enums. Device memory can hold any number, so layouts hold `u32`.
@@ -42,9 +44,14 @@ device_enum!(ParameterKind {
     Grid = 5,
     Watch = 6,
     Predecessor = 7,
+    Notifier = 8,
+    Waiter = 9,
+    Sender = 10,
+    Receiver = 11,
+    Group = 12,
 });
 device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3 });
-device_enum!(Fault { Wait = 1, Barrier = 2, AllReduce = 3, OutOfBounds = 4, PartialBlock = 5 });
+device_enum!(Fault { Wait = 1, Barrier = 2, AllReduce = 3, OutOfBounds = 4, PartialBlock = 5, Signal = 6, Send = 7, Receive = 8, GroupBarrier = 9, });
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -79,6 +86,23 @@ pub(crate) struct AbsentBlock {
     pub(crate) line: u32,
 }
 
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Count {
+    pub(crate) index: u64,
+    pub(crate) expected: u64,
+    pub(crate) seen: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct LateMember {
+    pub(crate) kernel: u32,
+    pub(crate) index: u32,
+    pub(crate) started: u64,
+    pub(crate) blocks: u64,
+}
+
 pub(crate) const REPORT_CLAIMED: u64 = 1;
 pub(crate) const REPORT_COMPLETE: u64 = 2;
 
@@ -98,13 +122,17 @@ pub(crate) struct Report {
     pub(crate) arrived: u32,
     pub(crate) absent: [AbsentBlock; 8],
     pub(crate) file: [u8; 96],
+    pub(crate) count: Count,
+    pub(crate) late_count: u64,
+    pub(crate) late: [LateMember; 4],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct WatchRecord {
     pub(crate) cancel_from: u64,
-    rest_of_line: [u64; 7],
+    pub(crate) opened: u64,
+    rest_of_line: [u64; 6],
     pub(crate) started: u64,
     pub(crate) finished: u64,
     pub(crate) report_stage: u64,
@@ -129,6 +157,69 @@ pub(crate) struct GridState {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
+pub(crate) struct MemberState {
+    blocks_in: u64,
+    blocks_out: u64,
+    pub(crate) blocks: u64,
+    pub(crate) kernel: u32,
+    padding: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct GroupState {
+    arrivals: [u32; 32],
+    pub(crate) meeting_blocks: u32,
+    pub(crate) member_count: u32,
+    members_out: [u32; 30],
+    pub(crate) members: [MemberState; MAX_MEMBERS],
+}
+
+pub(crate) const SIGNAL_CELL_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct HostSignal {
+    pub(crate) by_device: u64,
+    pub(crate) by_host: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawSignals {
+    pub(crate) cells: u64,
+    pub(crate) host: u64,
+    pub(crate) size: u64,
+}
+
+pub(crate) const CLOSED: u64 = 1 << 63;
+pub(crate) const FULL: u64 = 1;
+pub(crate) const SPOILT: u64 = 2;
+pub(crate) const TURNS_PER_LAP: u64 = 4;
+pub(crate) const CHANNEL_STATE_BYTES: usize = 384;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ChannelRecord {
+    pub(crate) is_gone: [u64; 2],
+    rest_of_line: [u64; 6],
+    pub(crate) closed: u64,
+    padding: [u64; 7],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawChannel {
+    pub(crate) state: u64,
+    pub(crate) record: u64,
+    pub(crate) turns: u64,
+    pub(crate) slots: u64,
+    pub(crate) capacity: u32,
+    pub(crate) is_in_host_memory: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Launch {
     pub(crate) state: u64,
     pub(crate) record: u64,
@@ -137,21 +228,46 @@ pub(crate) struct Launch {
     pub(crate) deadline_ns: u64,
     pub(crate) deadline_scale: f32,
     pub(crate) kernel: u32,
+    pub(crate) group: u64,
+    pub(crate) member: u64,
+}
+
+impl Launch {
+    #[inline]
+    pub(crate) fn write(&self, parameter: &mut [u8]) {
+        parameter[..size_of::<Self>()].copy_from_slice(bytemuck::bytes_of(self));
+    }
+}
+
+/// A parameter with which any entry returns at once.
+pub(crate) fn rehearsal() -> [u8; MAX_PARAMETER_BYTES] {
+    let mut parameter = [0; MAX_PARAMETER_BYTES];
+    Launch { kernel: REHEARSAL, ..Launch::zeroed() }.write(&mut parameter);
+    parameter
 }
 
 const_assert_eq!(size_of::<ParameterRecord>(), 16);
 const_assert_eq!(size_of::<Signature>(), 1032);
 const_assert_eq!(size_of::<RawSpan>(), 16);
-const_assert_eq!(size_of::<Report>(), 256);
+const_assert_eq!(size_of::<Report>(), 384);
 const_assert_eq!(offset_of!(Report, line), 40);
 const_assert_eq!(offset_of!(Report, absent), 64);
 const_assert_eq!(offset_of!(Report, file), 160);
-const_assert_eq!(size_of::<WatchRecord>(), 384);
+const_assert_eq!(size_of::<WatchRecord>(), 512);
 const_assert_eq!(offset_of!(WatchRecord, started), 64);
 const_assert_eq!(offset_of!(WatchRecord, report), 88);
 const_assert_eq!(size_of::<GridState>(), 1024);
 const_assert_eq!(offset_of!(GridState, sums), 256);
 const_assert_eq!(offset_of!(GridState, maxima), 768);
 const_assert_eq!(offset_of!(GridState, origin), 896);
-const_assert_eq!(size_of::<Launch>(), 48);
+const_assert_eq!(offset_of!(Report, count), 256);
+const_assert_eq!(offset_of!(Report, late), 288);
+const_assert_eq!(size_of::<GroupState>(), 2304);
+const_assert_eq!(offset_of!(GroupState, members), 256);
+const_assert_eq!(size_of::<HostSignal>(), 16);
+const_assert_eq!(size_of::<RawSignals>(), 24);
+const_assert_eq!(size_of::<RawChannel>(), 40);
+const_assert_eq!(size_of::<ChannelRecord>(), 128);
+const_assert_eq!(offset_of!(ChannelRecord, closed), 64);
+const_assert_eq!(size_of::<Launch>(), 64);
 const_assert_eq!(offset_of!(Launch, sequence), 24);

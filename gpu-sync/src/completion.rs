@@ -1,8 +1,8 @@
 //! Waiting on the host for queued work.
 
 use std::time::{Duration, Instant};
-use std::{hint, thread};
 
+use crate::backoff::pause;
 use crate::error::{Error, Progress, Result};
 use crate::stream::{Point, Stream, Timeline};
 use crate::watch::ReportStage;
@@ -19,7 +19,7 @@ const REPORT_GRACE: Duration = Duration::from_secs(1);
 /// follows it.
 ///
 /// Queueing work records no event, so waiting for work that is not the last on its stream may
-/// also wait for some that follows it, though never for a kernel that takes a `Watch`. Call
+/// also wait for some that follows it, though never for a waiter. Call
 /// [`Stream::record`] to mark an exact place.
 #[derive(Clone, Debug)]
 pub struct Completion {
@@ -39,6 +39,10 @@ impl Completion {
     #[inline]
     pub(crate) fn of_launch(point: Point, kernel: &'static str, is_announced: bool) -> Self {
         Self { point, kernel: Some(kernel), is_announced }
+    }
+
+    pub(crate) fn point(&self) -> &Point {
+        &self.point
     }
 
     /// Waits until the work has ended. It spins briefly, then sleeps between looks.
@@ -188,18 +192,4 @@ pub(crate) fn wait_until(mut is_ready: impl FnMut() -> Result<bool>) -> Result<(
 
 fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {
     timeline.poll(&timeline.gpu.enter()?, sequence)
-}
-
-/// Adds no latency to a short wait, and at most a thirtieth to a long one.
-fn pause(waited: Duration, most: Duration) {
-    const SPIN: Duration = Duration::from_micros(50);
-    const YIELD: Duration = Duration::from_millis(2);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
-    if waited < SPIN {
-        hint::spin_loop();
-    } else if waited < YIELD {
-        thread::yield_now();
-    } else {
-        thread::sleep((waited / 32).min(LONGEST_SLEEP).min(most));
-    }
 }

@@ -7,7 +7,7 @@ use crate::device::Gpu;
 use crate::driver::RawEvent;
 use crate::error::Result;
 use crate::pool::Lease;
-use crate::stream::Stream;
+use crate::stream::{Point, Stream};
 
 /// An exact place in a stream, with the time at which the device reached it.
 #[derive(Debug)]
@@ -48,15 +48,16 @@ impl Event {
 pub struct LaunchEvent {
     pub(crate) gpu: Gpu,
     pub(crate) raw: Lease<RawEvent>,
-    /// A pooled event may still be pending from its last use.
-    pub(crate) is_attached: bool,
+    /// The work that may have to end before it fires. With none, it has not been given to a launch,
+    /// though as a pooled event it may still be pending.
+    pub(crate) after: Option<Point>,
 }
 
 impl LaunchEvent {
     /// Whether the last launch that it was given to has reached that moment. It is true of an
     /// event that has never been given to one.
     pub fn has_fired(&self) -> Result<bool> {
-        Ok(!self.is_attached || self.gpu.enter()?.has_fired(&self.raw)?)
+        Ok(self.after.is_none() || self.gpu.enter()?.has_fired(&self.raw)?)
     }
 
     /// Waits until it [has fired](Self::has_fired).
@@ -69,7 +70,7 @@ impl Gpu {
     /// Makes an event that can be given to one launch after another.
     pub fn launch_event(self) -> Result<LaunchEvent> {
         let raw = self.lease_event(&self.enter()?, false)?;
-        Ok(LaunchEvent { gpu: self, raw, is_attached: false })
+        Ok(LaunchEvent { gpu: self, raw, after: None })
     }
 }
 
@@ -91,11 +92,9 @@ impl Stream {
     /// [`Error::WrongDevice`](crate::Error::WrongDevice) if it belongs to another device.
     pub fn after_launch_event(&self, event: &LaunchEvent) -> Result<()> {
         self.gpu().check_owns("launch event", event.gpu)?;
-        if !event.is_attached {
-            return Ok(());
-        }
-        let submission = self.begin()?;
-        submission.mark_earlier_work()?;
+        let Some(after) = &event.after else { return Ok(()) };
+        let mut submission = self.begin()?;
+        submission.admit_order(&after.epoch.timeline, after.sequence)?;
         submission.enter()?.wait_for_event(submission.stream(), &event.raw)
     }
 }

@@ -27,20 +27,24 @@
 //!    plain reference to memory that the device may write.
 //! 3. **Plan once, launch cheaply.** Planning checks everything, and returns a value that proves
 //!    it. Impossible mixes of attributes do not compile.
-//! 4. **Buffers are ordered; mapped words are shared.** Using a buffer on a second stream waits
-//!    for the first.
-//! 5. **The library never stalls its own waiters.** `Drop` makes no driver call. A call that makes
-//!    the driver wait for running kernels is refused by name while one of them takes a `Watch`.
+//! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
+//!    the first. Signals, channels and mapped words order no streams.
+//! 5. **The library never stalls its own waiters.** A *waiter* is a kernel that takes a `Watch`, a
+//!    `Group` or an end that can block, or a stream's wait for a signal. `Drop` makes no driver
+//!    call. While a waiter is live, a call that makes the driver wait for running kernels is refused
+//!    by name, and so is [work that could keep it waiting](Error::WouldStall).
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
 //!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
 //! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
-//!    current context as it was, sets no environment variable and starts no thread.
+//!    current context as it was, and sets no environment variable. Its one thread starts on first
+//!    need, and sleeps when idle.
 //!
 //! Any call that enters the driver can also fail with [`Error::Driver`] or
 //! [`Error::ContextLost`].
 
-// In floors. A module uses only those on earlier floors, and `sync`, `abi` and `shape` use none.
+// In floors. A module uses only those on earlier floors, and the first floor uses none.
 mod abi;
+mod backoff;
 mod shape;
 mod sync;
 
@@ -53,38 +57,52 @@ mod driver;
 mod pool;
 
 mod watch;
+mod watcher;
 
 mod device;
 
+mod host_wait;
 mod stream;
 
 mod completion;
 
 mod event;
+mod link;
 mod memory;
+mod partition;
 
 mod barrier;
+mod channel;
 mod module;
+mod signal;
 
 mod launch;
+
+mod group;
 
 pub use bytemuck::Pod;
 
 pub use self::admission::Limits;
+pub use self::channel::{HostReceiver, HostSender, Receiver, Sender};
 pub use self::completion::Completion;
 pub use self::device::{Gpu, MemoryUse};
 pub use self::driver::{Caching, ClusterPolicy};
 pub use self::error::{
-    Absence, AbsentBlock, Attendance, BadIndex, DriverError, Error, Progress, Resource, Result,
-    Shortfall, Site, Stall, WaitKind,
+    Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
+    Progress, Resource, Result, Shortfall, Site, Stall, WaitKind,
 };
 pub use self::event::{Event, LaunchEvent};
+pub use self::group::Group;
 pub use self::launch::{
     AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Kernel, Plan,
     SyncDomain, Trigger,
 };
-pub use self::memory::{Buffer, Mapped, OnDevice, Pinned, Slice, SliceMut, Word};
+pub use self::memory::{
+    Buffer, Input, Mapped, OnDevice, Output, Pinned, Shared, Slice, SliceMut, Word,
+};
+pub use self::partition::Partition;
 pub use self::shape::Shape;
+pub use self::signal::{Notifier, Signalled, Waiter};
 pub use self::stream::{Priority, Stream};
 pub use self::watch::Deadline;
 
@@ -103,5 +121,9 @@ static_assertions::assert_impl_all!(Completion: Send, Sync);
 static_assertions::assert_impl_all!(Event: Send, Sync);
 static_assertions::assert_impl_all!(Buffer<u8, Pinned>: Send, Sync);
 static_assertions::assert_impl_all!(Mapped<u32>: Send, Sync);
+static_assertions::assert_impl_all!(Group: Send, Sync);
+static_assertions::assert_impl_all!(HostSender<u8>: Send, Sync);
+static_assertions::assert_impl_all!(Partition: Send, Sync);
+static_assertions::assert_impl_all!(Signalled: Send, Sync);
 static_assertions::assert_impl_all!(Plan: Send, Sync);
 static_assertions::assert_impl_all!(Error: Send, Sync);

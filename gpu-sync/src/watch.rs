@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::pool::{PinnedBlock, PinnedPool};
 use crate::sync::{AtomicU64, Mutex, Ordering};
 
-/// How long any one wait in a kernel may last. The default is 5 seconds.
+/// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 5 seconds.
 ///
 /// A wait in the kernel can give its own instead. The environment variable `GPU_SYNC_DEADLINE`
 /// multiplies both kinds by a number, or turns them `off`.
@@ -122,12 +122,22 @@ pub(crate) enum ReportStage {
     Complete,
 }
 
+/// A word that holds the sequence number of the last work to have got that far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Milestone {
+    Started,
+    /// Of a stream wait, which the host lets end.
+    Opened,
+    Finished,
+}
+
 /// The words through which one stream's kernels and the host tell each other things. Using them
 /// takes no driver call, so it works while the driver is blocked and after the context has died.
 #[derive(Debug)]
 pub(crate) struct Watch(PinnedBlock);
 
 const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
+const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
 const STARTED: usize = offset_of!(WatchRecord, started) / 8;
 const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
 const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
@@ -150,12 +160,26 @@ impl Watch {
         self.0.address()
     }
 
-    /// The last launch with a `Grid` or a `Watch` to have started.
-    pub(crate) fn started(&self) -> u64 {
-        self.words()[STARTED].load(Ordering::Relaxed)
+    pub(crate) fn address_of(&self, milestone: Milestone) -> Address {
+        let word = match milestone {
+            Milestone::Started => STARTED,
+            Milestone::Opened => OPENED,
+            Milestone::Finished => FINISHED,
+        };
+        self.address() + 8 * word as Address
     }
 
-    /// The last such launch to have ended. Its writes, and all earlier work's, are visible.
+    /// Ends the stream wait that has started. The work behind it sees all that the caller has.
+    pub(crate) fn open(&self, sequence: u64) {
+        self.words()[OPENED].store(sequence, Ordering::Release);
+    }
+
+    /// The last work that announces itself to have started.
+    pub(crate) fn started(&self) -> u64 {
+        self.words()[STARTED].load(Ordering::Acquire)
+    }
+
+    /// The last such work to have ended. Its writes, and all earlier work's, are visible.
     #[inline]
     pub(crate) fn finished(&self) -> u64 {
         self.words()[FINISHED].load(Ordering::Acquire)
@@ -188,8 +212,8 @@ impl Watch {
             let words: [u64; REPORT_WORDS] =
                 std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
             let report: abi::Report = bytemuck::cast(words);
-            let kernel = KernelName::look_up(report.kernel);
-            let error = Error::from_report(&report, stage == ReportStage::Complete, kernel);
+            let error =
+                Error::from_report(&report, stage == ReportStage::Complete, KernelName::look_up);
             Failure { sequence: report.sequence, error }
         });
         let cancelled = |sequence| Failure { sequence, error: Error::Cancelled };

@@ -23,7 +23,44 @@ impl Outcome {
     pub const OVERFLOWED: u32 = 4;
 }
 
+/// The words in a [`Tile`].
+pub const TILE_WORDS: usize = 16 << 10;
+
+/// One message of the overlap example. It mirrors `Tile` in `overlap.cu`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tile {
+    words: [u32; TILE_WORDS],
+    index: [u32; 4],
+}
+
 gpu_sync::kernels! {
+    /// Kernels that are parked on a flag, and one that releases them.
+    // SAFETY: each touches only its arguments, and every index is checked.
+    pub unsafe mod parking {
+        /// Waits for `flag`, and then adds `number` to the gift left for it.
+        fn park(flag: Waiter, gifts: Mapped<u32>, number: u32);
+        /// Leaves `gift` for everyone, and sets `flag`.
+        fn release(flag: Notifier, gifts: Mapped<u32>, gift: u32);
+    }
+
+    /// Two stages: pulling tiles from the host, and summing each after `rounds` of arithmetic.
+    // SAFETY: with that many threads, each touches only its arguments.
+    pub unsafe mod overlap {
+        /// The first stage, into a channel that it then closes. Each block notes its SM.
+        #[requires(threads = 1024)]
+        fn pull(grid: Grid, input: &[[u32; 4]], tiles: Sender<Tile>, sms: &mut [u32]);
+        /// The second stage, from a channel. Each block notes its SM.
+        #[requires(threads = 1024)]
+        fn compute(tiles: Receiver<Tile>, factor: u32, rounds: u32, sums: &mut [u32], sms: &mut [u32]);
+        /// The first stage by itself.
+        #[requires(threads = 1024)]
+        fn pull_all(input: &[[u32; 4]], copy: &mut [[u32; 4]]);
+        /// The second stage by itself.
+        #[requires(threads = 1024)]
+        fn compute_all(copy: &[[u32; 4]], factor: u32, rounds: u32, sums: &mut [u32]);
+    }
+
     /// Sparse linear systems.
     // SAFETY: it touches only its spans, and every index is checked.
     pub unsafe mod solver {

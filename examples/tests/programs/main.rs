@@ -2,6 +2,7 @@
 
 mod bench;
 mod solve;
+mod waiting;
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -19,6 +19,11 @@ enum class ParameterKind : uint32_t {
   kGrid,
   kWatch,
   kPredecessor,
+  kNotifier,
+  kWaiter,
+  kSender,
+  kReceiver,
+  kGroup,
 };
 
 enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat };
@@ -46,7 +51,17 @@ struct RawSpan {
 
 // How a stream's launches fail.
 
-enum class Fault : uint32_t { kWait = 1, kBarrier, kAllReduce, kOutOfBounds, kPartialBlock };
+enum class Fault : uint32_t {
+  kWait = 1,
+  kBarrier,
+  kAllReduce,
+  kOutOfBounds,
+  kPartialBlock,
+  kSignal,
+  kSend,
+  kReceive,
+  kGroupBarrier,
+};
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
 struct AbsentBlock {
@@ -55,6 +70,21 @@ struct AbsentBlock {
   uint32_t line;  // Where it waits instead.
 };
 
+// What a wait on a signal, a channel or a group's barrier was short of.
+struct Count {
+  uint64_t index;  // The signal's, or the barrier's round.
+  uint64_t expected;
+  uint64_t seen;
+};
+
+struct LateMember {
+  uint32_t kernel;
+  uint32_t index;
+  uint64_t started;
+  uint64_t blocks;
+};
+
+constexpr uint32_t kMaxLateMembers = 4;
 constexpr uint32_t kMaxAbsentBlocks = 8;
 constexpr uint32_t kMaxFileName = 96;
 
@@ -76,11 +106,15 @@ struct Report {
   uint32_t arrived;
   AbsentBlock absent[kMaxAbsentBlocks];
   char file[kMaxFileName];
+  Count count;
+  uint64_t late_count;
+  LateMember late[kMaxLateMembers];
 };
 
 // In host memory, so that the host needs no driver call, and no live context, to use it.
 struct WatchRecord {
   uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
+  uint64_t opened;       // The host's: the last stream wait that may end.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
@@ -121,6 +155,76 @@ struct GridState {
   alignas(128) uint64_t origin;
 };
 
+// How a group's members end together. Between launches its counts are zero.
+
+constexpr uint32_t kMaxMembers = 64;
+
+struct MemberState {
+  unsigned long long blocks_in;  // Before the stream stopped.
+  unsigned long long blocks_out;
+  uint64_t blocks;
+  uint32_t kernel;
+};
+
+struct GroupState {
+  alignas(128) uint32_t arrivals;
+  alignas(128) uint32_t meeting_blocks;  // Of the members that take a `Group`.
+  uint32_t member_count;
+  uint32_t members_out;
+  alignas(128) MemberState members[kMaxMembers];
+};
+
+// Signals. All memory starts zeroed.
+
+struct SignalCell {
+  unsigned long long count;
+  uint32_t turn;  // Taken to read the host's words.
+};
+
+// The count is the sum of the two.
+struct HostSignal {
+  unsigned long long by_device;
+  unsigned long long by_host;
+};
+
+struct RawSignals {
+  SignalCell* cells;
+  HostSignal* host;  // Null if only kernels use them.
+  uint64_t size;
+};
+
+// Channels. All memory starts zeroed.
+
+constexpr uint64_t kClosed = uint64_t{1} << 63;
+
+// A slot's turn is the lap times kTurnsPerLap, plus one of these once it has been filled.
+constexpr int64_t kFull = 1;
+constexpr int64_t kSpoilt = 2;
+constexpr int64_t kTurnsPerLap = 4;
+
+struct ChannelState {
+  alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and kClosed.
+  alignas(128) unsigned long long head;  // Their next to receive.
+  alignas(128) uint32_t turn;            // Taken to read a turn in host memory.
+  uint32_t asking_turn;                  // Taken to read the record.
+  uint32_t is_gone[2];                   // Mirrors the record's.
+};
+
+// In host memory.
+struct ChannelRecord {
+  uint64_t is_gone[2];          // The host's: nothing receives, or sends, any more.
+  alignas(64) uint64_t closed;  // The tail, once a kernel has closed it.
+};
+
+struct RawChannel {
+  ChannelState* state;
+  ChannelRecord* record;
+  uint64_t* turns;
+  void* slots;
+  uint32_t capacity;
+  uint32_t is_in_host_memory;  // The turns and the slots.
+};
+
 // The start of every entry's parameter.
 struct Launch {
   WatchState* state;
@@ -130,18 +234,27 @@ struct Launch {
   uint64_t deadline_ns;  // The plan's, already scaled.
   float deadline_scale;  // For a deadline given to one wait. Infinity turns it off.
   uint32_t kernel;
+  GroupState* group;  // Null outside a group.
+  uint64_t member;
 };
 
+// In place of a kernel's number, it makes the entry return at once.
+constexpr uint32_t kRehearsal = ~uint32_t{0};
 constexpr uint64_t kNoDeadline = ~uint64_t{0};
 
 static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1032 && sizeof(RawSpan) == 16);
-static_assert(sizeof(Report) == 256 && offsetof(Report, line) == 40);
+static_assert(sizeof(Report) == 384 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
-static_assert(sizeof(WatchRecord) == 384 && offsetof(WatchRecord, started) == 64);
+static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
 static_assert(offsetof(WatchRecord, report) == 88);
 static_assert(sizeof(WatchState) == 16 && sizeof(BlockRecord) == 48);
 static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
 static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
-static_assert(sizeof(Launch) == 48 && offsetof(Launch, sequence) == 24);
+static_assert(offsetof(Report, count) == 256 && offsetof(Report, late) == 288);
+static_assert(sizeof(GroupState) == 2304 && offsetof(GroupState, members) == 256);
+static_assert(sizeof(SignalCell) == 16 && sizeof(HostSignal) == 16 && sizeof(RawSignals) == 24);
+static_assert(sizeof(ChannelState) == 384 && sizeof(RawChannel) == 40);
+static_assert(sizeof(ChannelRecord) == 128 && offsetof(ChannelRecord, closed) == 64);
+static_assert(sizeof(Launch) == 64 && offsetof(Launch, sequence) == 24);
 
 }  // namespace gpu_sync::abi

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "grid.cuh"
+#include "group.cuh"
 #include "watch.cuh"
 
 namespace gpu_sync::detail {
@@ -14,12 +15,14 @@ struct Context {
     Reporter reporter(launch);
     Watch watch(reporter);
     Grid grid(watch);
-    Context context{reporter, watch, grid};
+    Group group(watch);
+    Context context{reporter, watch, grid, group};
 
     if constexpr (kWaits) context.enter<kHasGrid>();
     body(context);
     if (reporter.owns_report()) {
       if constexpr (kHasGrid) take_attendance(launch, reporter.report());
+      if (kWaits && launch.group) find_late_members(*launch.group, reporter.report());
       reporter.complete();
     }
     if constexpr (kWaits) context.leave<kHasGrid>();
@@ -28,6 +31,7 @@ struct Context {
   Reporter& reporter;
   Watch& watch;
   Grid& grid;
+  Group& group;
 
  private:
   GPU_SYNC_INLINE static uint32_t& threads_out() {
@@ -42,6 +46,8 @@ struct Context {
     if constexpr (kHasGrid) grid.barrier().enter();
     if (thread_rank() == 0) {
       threads_out() = 0;
+      if (launch.group && !watch.failed_)
+        atomicAdd(&launch.group->members[launch.member].blocks_in, 1ull);
       if (block_rank() == 0) {
         platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->started, launch.sequence);
       }
@@ -62,10 +68,17 @@ struct Context {
       platform::store(&grid.barrier().record().exited, platform::load(&state->stopped) ^ 1);
     }
     __threadfence();
-    if (atomicAdd(&state->blocks_out, 1ull) != block_count() - 1) return;
+    auto& blocks_out =
+        launch.group ? launch.group->members[launch.member].blocks_out : state->blocks_out;
+    if (atomicAdd(&blocks_out, 1ull) != block_count() - 1) return;
     __threadfence();
-    state->blocks_out = 0;
+    blocks_out = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
+    if (launch.group) {
+      // Members may be in different memory sync domains.
+      __threadfence_system();
+      if (!leave_group(*launch.group)) return;
+    }
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->finished, launch.sequence);
   }
 };

@@ -70,13 +70,14 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   static_assert(sizeof(Parameters) <= abi::kMaxParameterBytes, "parameters take at most 4 KiB");
 
   static constexpr bool kHasGrid = ((Ps::kKind == abi::ParameterKind::kGrid) || ...);
-  static constexpr bool kWaits = kHasGrid || ((Ps::kKind == abi::ParameterKind::kWatch) || ...);
+  static constexpr bool kWaits = (Ps::kUsesWatch || ...);
   static constexpr bool kDependent = ((Ps::kKind == abi::ParameterKind::kPredecessor) || ...);
   static_assert(!(kHasGrid && kDependent), "a cooperative grid cannot be a dependent launch");
 
   template <auto kFunction>
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
+    if (launch.kernel == abi::kRehearsal) return;
     Context::run<kWaits, kHasGrid>(launch, [&]([[maybe_unused]] Context& context) {
       kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
       // Later work waits for this kernel alone, so it must not end before its predecessor.

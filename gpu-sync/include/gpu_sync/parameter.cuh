@@ -3,9 +3,11 @@
 
 #include <type_traits>
 
+#include "channel.cuh"
 #include "context.cuh"
 #include "mapped.cuh"
 #include "predecessor.cuh"
+#include "signal.cuh"
 #include "span.cuh"
 
 namespace gpu_sync::detail {
@@ -16,6 +18,8 @@ template <abi::ParameterKind kKindOf, class WireType, class Element>
 struct Description {
   using Wire = WireType;
   static constexpr abi::ParameterKind kKind = kKindOf;
+  static constexpr bool kUsesWatch =
+      kKind >= abi::ParameterKind::kGrid && kKind != abi::ParameterKind::kPredecessor;
   static constexpr abi::TypeClass kClass = std::is_floating_point_v<Element>
                                                ? abi::TypeClass::kFloat
                                            : std::is_signed_v<Element>   ? abi::TypeClass::kSigned
@@ -72,6 +76,43 @@ struct Parameter<Watch> : Description<abi::ParameterKind::kWatch, void, void> {
 template <>
 struct Parameter<Predecessor> : Description<abi::ParameterKind::kPredecessor, void, void> {
   GPU_SYNC_INLINE static Predecessor make(Context&, const void*) { return {}; }
+};
+
+template <>
+struct Parameter<Group> : Description<abi::ParameterKind::kGroup, void, void> {
+  GPU_SYNC_INLINE static Group& make(Context& context, const void*) { return context.group; }
+};
+
+template <>
+struct Parameter<Notifier> : Description<abi::ParameterKind::kNotifier, abi::RawSignals, void> {
+  GPU_SYNC_INLINE static Notifier make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
+  }
+};
+
+template <>
+struct Parameter<Waiter> : Description<abi::ParameterKind::kWaiter, abi::RawSignals, void> {
+  GPU_SYNC_INLINE static Waiter make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
+  }
+};
+
+template <class T>
+struct Parameter<Sender<T>> : Description<abi::ParameterKind::kSender, abi::RawChannel, T> {
+  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Sender<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
+  }
+};
+
+template <class T>
+struct Parameter<Receiver<T>> : Description<abi::ParameterKind::kReceiver, abi::RawChannel, T> {
+  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Receiver<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
+  }
 };
 
 }  // namespace gpu_sync::detail

@@ -24,6 +24,14 @@ namespace detail {
 using platform::Order;
 using platform::Scope;
 
+// An index that knows where it was written: `operator[]` can have no default argument.
+struct Index {
+  GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}
+
+  size_t value;
+  Site site;
+};
+
 // How often a slow wait looks for a stop, and how often anyone reads the host's cancel word.
 constexpr uint32_t kCheckIntervalNs = 20'000;
 
@@ -55,11 +63,12 @@ class Reporter {
  public:
   GPU_SYNC_INLINE explicit Reporter(const abi::Launch& launch) : launch(launch) {}
 
-  // Makes every wait on the stream fail and, if this is the first fault, starts the report.
-  GPU_SYNC_INLINE void fault(abi::Fault fault, Site site, uint64_t value, uint64_t bound) {
+  // Makes every wait on the stream fail and, if this is the first fault, starts the report and
+  // returns true.
+  GPU_SYNC_INLINE bool fault(abi::Fault fault, Site site, uint64_t value, uint64_t bound) {
     // Overlapping launches must fail in stream order: the host trusts all before the first failure.
     platform::wait_for_predecessor();
-    if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return;
+    if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return false;
     owns_report_ = true;
     abi::Report& first = report();
     first.sequence = launch.sequence;
@@ -70,6 +79,7 @@ class Reporter {
     first.bound = bound;
     first.line = site.line;
     publish(abi::kClaimed);
+    return true;
   }
 
   GPU_SYNC_INLINE bool owns_report() const { return owns_report_; }

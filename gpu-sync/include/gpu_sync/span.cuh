@@ -11,14 +11,6 @@ namespace detail {
 template <class T>
 struct Parameter;
 
-// An index that knows where it was written: `operator[]` can have no default argument.
-struct Index {
-  GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}
-
-  size_t value;
-  Site site;
-};
-
 template <size_t kSize, size_t kAlignment>
 struct alignas(kAlignment) Bytes {
   unsigned char bytes[kSize];

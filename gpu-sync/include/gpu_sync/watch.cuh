@@ -39,6 +39,7 @@ class Deadline {
 
 namespace detail {
 class Barrier;
+class End;
 struct Context;
 }  // namespace detail
 
@@ -65,9 +66,7 @@ class Watch {
   [[nodiscard]] GPU_SYNC_INLINE bool warp_wait_until(Predicate predicate, Deadline deadline = {},
                                                      Site site = Site::here()) {
     if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait_until(predicate, deadline, site);
-    __syncwarp(detail::lane_mask());  // A vote alone would not order memory.
-    failed_ = __any_sync(detail::lane_mask(), failed_);
-    return !failed_;
+    return agree_in_warp();
   }
 
   // Called by one thread, for itself. Threads may get different results, so take care with any
@@ -87,6 +86,7 @@ class Watch {
 
  private:
   friend class detail::Barrier;
+  friend class detail::End;
   friend struct detail::Context;
 
   // Polls made before the clock is first read.
@@ -115,6 +115,12 @@ class Watch {
     return false;
   }
 
+  GPU_SYNC_INLINE bool agree_in_warp() {
+    __syncwarp(detail::lane_mask());  // A vote alone would not order memory.
+    failed_ = __any_sync(detail::lane_mask(), failed_);
+    return !failed_;
+  }
+
   // Whether this wait must look for a stop even if it need not wait.
   GPU_SYNC_INLINE bool count_wait() {
     if (__builtin_expect(++pace_ % kWaitsPerClock != 0, true)) return false;
@@ -124,15 +130,16 @@ class Watch {
   }
 
   // The one spin loop. It calls `on_long_wait` now and then, and reports as `fault` in `round`.
+  // It returns whether it has started the report.
   template <class Ready, class OnLongWait>
-  GPU_SYNC_INLINE void spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
+  GPU_SYNC_INLINE bool spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
                             uint32_t round, OnLongWait on_long_wait) {
-    if (failed_) return;
+    if (failed_) return false;
     const bool check_is_due = count_wait();
     if (!check_is_due) {
 #pragma unroll 1
       for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
-        if (__builtin_expect(ready(), true)) return;
+        if (__builtin_expect(ready(), true)) return false;
         platform::relax();
       }
     }
@@ -144,17 +151,17 @@ class Watch {
       const uint32_t gap = platform::nanoseconds() - checked_at;
       if (gap >= detail::kCheckIntervalNs) {
         failed_ = detail::stop_requested(reporter_.launch);
-        if (failed_) return;
+        if (failed_) return false;
         on_long_wait();
         checked_at += gap;
         const uint64_t most = limit / kLeastChecks + 1;
         waited += gap < most ? gap : most;
       }
-      if (ready()) return;
+      if (ready()) return false;
       platform::relax();
     } while (waited <= limit);
     failed_ = true;
-    reporter_.fault(fault, site, limit, round);
+    return reporter_.fault(fault, site, limit, round);
   }
 
   detail::Reporter& reporter_;

@@ -5,9 +5,11 @@ mod limits;
 mod occupancy;
 #[cfg(test)]
 mod tests;
+mod together;
 
 pub use self::limits::Limits;
 pub(crate) use self::occupancy::{Block, Occupancy};
+pub(crate) use self::together::Tenant;
 use crate::error::{Bytes, Resource, Shortfall};
 use crate::shape::Shape;
 

@@ -31,26 +31,65 @@ pub(crate) struct Occupancy {
 
 impl Block {
     pub(crate) fn occupancy(self, limits: &Limits) -> Occupancy {
-        let warps = self.threads.div_ceil(WARP);
-        let warp_registers = (self.registers_per_thread * WARP).next_multiple_of(REGISTER_UNIT);
-        let warps_by_registers = (limits.registers_per_sm / SCHEDULERS)
-            .checked_div(warp_registers)
-            .map_or(u32::MAX, |warps| warps * SCHEDULERS);
-        let allocated = self.allocated_shared_memory(limits);
-        let by_shared_memory = self.available_shared_memory(limits).checked_div(allocated);
-
         // Of equal bounds the first is named, since lifting a later one alone would not help.
         let mut least = Occupancy { blocks: limits.blocks_per_sm, limit: Resource::BlockSlots };
-        for (blocks, limit) in [
-            (limits.threads_per_sm / WARP / warps, Resource::Threads),
-            (warps_by_registers / warps, Resource::Registers),
-            (by_shared_memory.unwrap_or(u32::MAX), Resource::SharedMemory),
-        ] {
+        let resources = [Resource::Threads, Resource::Registers, Resource::SharedMemory];
+        for (blocks, limit) in self.bounds(limits).into_iter().zip(resources) {
             if blocks < least.blocks {
                 least = Occupancy { blocks, limit };
             }
         }
         least
+    }
+
+    /// The most places for this block that one `other` can take from an SM. Such numbers add up.
+    pub(super) fn displaced_by(self, limits: &Limits, other: Self) -> u32 {
+        let places = self.occupancy(limits).blocks;
+        if self == other {
+            return places.min(1);
+        }
+        // A busy SM cannot change its carve-out, and we do not know the one that the driver picks.
+        let carve_out =
+            |block: Self| block.carve_out.map(|_| block.available_shared_memory(limits));
+        if carve_out(self).is_none() || carve_out(self) != carve_out(other) {
+            return places;
+        }
+        let [ours, its] = [self, other].map(|block| block.allocated_shared_memory(limits));
+        let warps_by_registers =
+            other.warps() * other.warp_registers().div_ceil(self.warp_registers().max(1));
+        let taken = [
+            other.warps().div_ceil(self.warps()),
+            warps_by_registers.div_ceil(self.warps()),
+            // It may lie across two places.
+            its.div_ceil(ours.max(1)) + 1,
+        ];
+        // A resource that allows more places than there are loses only its share of them.
+        let share = |(taken, bound): (u32, u32)| {
+            (u64::from(taken) * u64::from(places)).div_ceil(bound.max(1).into())
+        };
+        let most = taken.into_iter().zip(self.bounds(limits)).map(share).fold(1, u64::max);
+        most.min(places.into()) as u32
+    }
+
+    /// The blocks that an SM's threads, its registers and its shared memory each allow.
+    fn bounds(self, limits: &Limits) -> [u32; 3] {
+        let warps_by_registers = (limits.registers_per_sm / SCHEDULERS)
+            .checked_div(self.warp_registers())
+            .map_or(u32::MAX, |warps| warps * SCHEDULERS);
+        let allocated = self.allocated_shared_memory(limits);
+        [
+            limits.threads_per_sm / WARP / self.warps(),
+            warps_by_registers / self.warps(),
+            self.available_shared_memory(limits).checked_div(allocated).unwrap_or(u32::MAX),
+        ]
+    }
+
+    fn warps(self) -> u32 {
+        self.threads.div_ceil(WARP)
+    }
+
+    fn warp_registers(self) -> u32 {
+        (self.registers_per_thread * WARP).next_multiple_of(REGISTER_UNIT)
     }
 
     /// The same block with the least shared memory at which no SM can hold two.

@@ -4,7 +4,7 @@ use super::*;
 
 const KIB: u32 = 1024;
 
-fn hopper() -> Limits {
+pub(super) fn hopper() -> Limits {
     Limits {
         compute_capability: (9, 0),
         sms: 132,
@@ -53,11 +53,11 @@ fn turing() -> Limits {
     }
 }
 
-fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
+pub(super) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
     Block { threads, registers_per_thread, shared_memory, carve_out: None }
 }
 
-fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
+pub(super) fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
     prop_oneof![Just(hopper()), Just(ada()), Just(turing())].prop_flat_map(|limits| {
         let shared = prop_oneof![0..=4 * KIB, 0..=limits.shared_memory_per_block];
         let block = (1..=1024u32, 0..=255u32, shared, prop::option::of(0..=100u8)).prop_map(

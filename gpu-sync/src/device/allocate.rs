@@ -102,7 +102,7 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a kernel that takes a `Watch` is queued or running.
+    /// [`Error::WaiterLive`] while a waiter is queued or running.
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
         let (device, current) = (self.0, self.enter()?);
@@ -111,11 +111,10 @@ impl Gpu {
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
             for events in [&device.plain_events, &device.timed_events] {
-                events.clear(|event| current.destroy_event(event))?;
+                events.shrink_to(0, |event| current.destroy_event(event))?;
             }
-            for streams in &device.streams {
-                streams.clear(|stream| current.destroy_stream(stream))?;
-            }
+            device.whole.trim_streams(&current)?;
+            device.splits.lock().destroy_unused(&current)?;
             current.synchronize(self.housekeeping())?;
             current.trim(&device.pool)
         })

@@ -1,51 +1,40 @@
-//! Keeps the driver calls that wait for running kernels apart from the kernels that wait.
+//! Keeps the library from stalling its own waiters: by a driver call that waits for running
+//! kernels, or by work that leaves no way to release them.
 
-use crate::error::{Error, Result};
+use std::env;
+use std::time::{Duration, Instant};
+
+use super::Gpu;
+use super::registry::{Party, Place, Registry};
+use crate::backoff;
+use crate::error::{Error, Hazard, Result};
 use crate::sync::{Arc, Mutex};
 use crate::watch::Watch;
 
-/// A launch that may wait for something outside its own grid.
+/// How long a submission waits for a hazard to pass before it is refused. Waiters that are merely
+/// busy end meanwhile, so a loop of launches is slowed down and not refused.
+const PATIENCE: Duration = Duration::from_millis(250);
+
 #[derive(Debug)]
-pub(crate) struct Waiter {
-    pub(crate) kernel: &'static str,
-    pub(crate) watch: Arc<Watch>,
-    pub(crate) sequence: u64,
-}
-
-impl Waiter {
-    fn is_live(&self) -> bool {
-        self.watch.finished() < self.sequence
-    }
-}
-
-#[derive(Debug, Default)]
 pub(crate) struct Gate {
     /// Held for the whole of a stalling call, and briefly to add a waiter.
     door: Mutex<()>,
-    /// The last waiter of each stream: the earlier ones end before it does.
-    waiters: Mutex<Vec<Waiter>>,
+    registry: Mutex<Registry>,
+    /// The value of `CUDA_LAUNCH_BLOCKING`, if that makes every launch wait for its kernel.
+    blocking_launches: Option<String>,
 }
 
 impl Gate {
-    /// Runs `launch` when no stalling call is under way, and keeps them out until the waiter ends.
-    /// The caller has the waiter's stream to itself.
-    pub(crate) fn admit(&self, waiter: Waiter, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let watch = Arc::clone(&waiter.watch);
-        let earlier = {
-            let _door = self.door.lock();
-            self.replace(&watch, Some(waiter))
-        };
-        // No lock is held here: a launch can block, and the waiter that frees it must get in.
-        launch().inspect_err(|_| drop(self.replace(&watch, earlier)))
-    }
-
-    fn replace(&self, watch: &Arc<Watch>, waiter: Option<Waiter>) -> Option<Waiter> {
-        let mut waiters = self.waiters.lock();
-        waiters.retain(Waiter::is_live);
-        let index = waiters.iter().position(|other| Arc::ptr_eq(&other.watch, watch));
-        let earlier = index.map(|index| waiters.swap_remove(index));
-        waiters.extend(waiter);
-        earlier
+    pub(super) fn from_environment() -> Self {
+        let number = |value: &String| value.trim().parse::<u32>().ok().filter(|&it| it > 0);
+        let queues = env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().as_ref().and_then(number);
+        Self {
+            door: Mutex::default(),
+            registry: Mutex::new(Registry::new(queues.unwrap_or(8).min(32))),
+            blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
+                .ok()
+                .filter(|it| number(it).is_some()),
+        }
     }
 
     /// Runs `stalling`, unless a waiter is live. `call` is its name in the refusal.
@@ -62,8 +51,83 @@ impl Gate {
     }
 
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
-        let mut waiters = self.waiters.lock();
-        waiters.retain(Waiter::is_live);
-        waiters.first().map(|waiter| waiter.kernel)
+        self.with_registry(|registry| registry.any_waiter())
+    }
+
+    fn with_registry<T>(&self, visit: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = self.registry.lock();
+        registry.forget_finished();
+        visit(&mut registry)
+    }
+}
+
+/// In each of these, the caller has the stream to itself.
+impl Gpu {
+    /// Admits work on a stream that may be held up, and says whether a waiter is ahead of it.
+    pub(crate) fn admit_work(self, place: Place<'_>) -> Result<bool> {
+        self.patiently(None, || self.gate().with_registry(|registry| registry.add_work(place)))
+    }
+
+    /// Admits a wait for another stream's work, and says whether a waiter is ahead of that.
+    pub(crate) fn admit_order(self, place: Place<'_>, awaited: Place<'_>) -> Result<bool> {
+        self.patiently(None, || self.gate().with_registry(|it| it.add_order(place, awaited)))
+    }
+
+    /// Admits a party that never waits, and does not tell the host when it ends.
+    pub(crate) fn admit_unannounced(self, watch: &Arc<Watch>, party: &Party) -> Result<()> {
+        let check = |registry: &mut Registry| registry.check(self.limits(), watch, party);
+        self.patiently(Some(party.name), || self.gate().with_registry(check))
+    }
+
+    /// Runs `enqueue` once the party is admitted. If it waits, no stalling call is under way, and
+    /// none starts until it has ended.
+    pub(crate) fn admit(
+        self,
+        place: Place<'_>,
+        party: Party,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (gate, party) = (self.gate(), Arc::new(party));
+        if let Some(value) = &gate.blocking_launches
+            && (party.polls_host || party.needs().next().is_some())
+        {
+            return Err(Error::Environment {
+                variable: "CUDA_LAUNCH_BLOCKING",
+                value: value.clone(),
+                remedy: "the launch of a waiter would block this thread before it could release \
+                         that. Unset it, or launch kernels that wait for each other as a group",
+            });
+        }
+        self.patiently(Some(party.name), || {
+            let _door = party.waits.then(|| gate.door.lock());
+            gate.with_registry(|registry| {
+                registry.check(self.limits(), place.0, &party)?;
+                registry.add(place, Arc::clone(&party));
+                Ok(())
+            })
+        })?;
+        // No lock is held here: a launch can block, and the waiter that frees it must get in.
+        enqueue().inspect_err(|_| gate.registry.lock().remove(place))
+    }
+
+    fn patiently<T>(
+        self,
+        work: Option<&'static str>,
+        mut attempt: impl FnMut() -> Result<T, Hazard>,
+    ) -> Result<T> {
+        let mut start = None;
+        loop {
+            let hazard = match attempt() {
+                Ok(value) => return Ok(value),
+                Err(hazard) => hazard,
+            };
+            // In a dead context nothing ends, and that is the error to give.
+            self.check_alive()?;
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            if waited >= PATIENCE {
+                return Err(Error::WouldStall { work, hazard });
+            }
+            backoff::pause(waited, PATIENCE - waited);
+        }
     }
 }

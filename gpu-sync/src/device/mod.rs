@@ -2,22 +2,29 @@
 
 mod allocate;
 mod gate;
+mod registry;
 mod retired;
+mod split;
+mod territory;
 
 use std::{fmt, ptr};
 
 pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
-pub(crate) use self::gate::{Gate, Waiter};
+use self::gate::Gate;
+pub(crate) use self::registry::{Party, Topic};
 pub(crate) use self::retired::Retired;
 use self::retired::RetiredQueue;
+pub(crate) use self::split::Claim;
+use self::split::Splits;
+pub(crate) use self::territory::Territory;
 use crate::admission::Limits;
 use crate::driver::{
     Api, Context, Current, GetProcAddress, RawEvent, RawModule, RawPool, RawStream,
 };
 use crate::error::{Bytes, Error, Result};
 use crate::pool::{Lease, PinnedPool, Spares};
-use crate::sync::Mutex;
+use crate::sync::{Arc, Mutex};
 use crate::watch::DeadlineScale;
 
 /// An open device.
@@ -31,15 +38,14 @@ pub struct Gpu(&'static Device);
 struct Device {
     source: Source,
     name: String,
-    limits: Limits,
+    whole: Arc<Territory>,
+    splits: Mutex<Splits>,
     deadline_scale: DeadlineScale,
     context: Context,
     pool: RawPool,
     /// For the library's own short work, which waits for nothing.
     housekeeping: RawStream,
     pinned: PinnedPool,
-    /// By priority level.
-    streams: Vec<Spares<RawStream>>,
     plain_events: Spares<RawEvent>,
     timed_events: Spares<RawEvent>,
     spent_modules: Mutex<Vec<RawModule>>,
@@ -114,7 +120,7 @@ impl Gpu {
 
     /// Its size and features.
     pub fn limits(self) -> &'static Limits {
-        &self.0.limits
+        &self.0.whole.limits
     }
 
     /// Whether this is the CPU simulator, whose speed means nothing.
@@ -128,7 +134,7 @@ impl Gpu {
     /// # Errors
     ///
     /// - [`Error::Unsupported`] beyond [`Limits::persisting_cache`].
-    /// - [`Error::WaiterLive`] while a kernel that takes a `Watch` is queued or running.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running.
     #[doc(alias = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE")]
     pub fn set_persisting_cache(self, bytes: usize) -> Result<usize> {
         match self.limits().persisting_cache {
@@ -182,15 +188,13 @@ impl Gpu {
         self.0.deadline_scale
     }
 
-    /// `level` is below the device's count of priority levels.
-    pub(crate) fn lease_stream(
-        self,
-        current: &Current<'_>,
-        level: u32,
-    ) -> Result<Lease<RawStream>> {
-        let create = || current.create_stream(level);
-        self.0.streams[level as usize]
-            .lease(|| self.gate().exclude_waiters("creating a stream", create))
+    pub(crate) fn whole(self) -> &'static Arc<Territory> {
+        &self.0.whole
+    }
+
+    /// Fails if the context is dead. It works even while another thread blocks the driver.
+    pub(crate) fn check_alive(self) -> Result<()> {
+        self.enter()?.is_idle(self.housekeeping()).map(drop)
     }
 
     pub(crate) fn lease_event(
@@ -221,10 +225,10 @@ impl Device {
             Err(error) => return context.release().and(Err(error)),
         };
         Ok(Self {
-            streams: (0..limits.priority_levels).map(|_| Spares::default()).collect(),
             source,
             name,
-            limits,
+            whole: Territory::new(&limits, None),
+            splits: Mutex::default(),
             deadline_scale,
             context,
             pool,
@@ -234,7 +238,7 @@ impl Device {
             timed_events: Spares::default(),
             spent_modules: Mutex::default(),
             retired: RetiredQueue::default(),
-            gate: Gate::default(),
+            gate: Gate::from_environment(),
         })
     }
 }

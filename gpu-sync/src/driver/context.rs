@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use gpu_sync_sys::driver::{CUcontext, CUdevice_v1, CUlimit, CUresult, Driver};
 
-use super::{Api, is};
+use super::{Api, RawGreen, is};
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
@@ -45,19 +45,29 @@ impl Context {
         unsafe { call!(self.api, cuDevicePrimaryCtxRelease(self.device)) }
     }
 
+    /// The fault that has ended the context, once any call has noticed it.
+    pub(crate) fn loss(&self) -> Option<&Error> {
+        self.lost.get()
+    }
+
     /// Makes the context current until the result is dropped.
-    #[inline]
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
-        if let Some(error) = self.lost.get() {
+        self.enter_part(None)
+    }
+
+    /// The same for one of its green contexts, if one is given.
+    pub(crate) fn enter_part<'a>(&'a self, green: Option<&'a RawGreen>) -> Result<Current<'a>> {
+        let wanted = green.map_or(self.raw, |green| green.context);
+        if let Some(error) = self.loss() {
             return Err(error.clone());
         }
         let mut current = Current { context: self, pushed: false, on_this_thread: PhantomData };
         let mut found = ptr::null_mut();
         // SAFETY: `found` is writable.
         unsafe { call!(current, cuCtxGetCurrent(&mut found)) }?;
-        if found != self.raw {
-            // SAFETY: we hold a retain on the context.
-            unsafe { call!(current, cuCtxPushCurrent(self.raw)) }?;
+        if found != wanted {
+            // SAFETY: we hold a retain on the context, and the green one is borrowed.
+            unsafe { call!(current, cuCtxPushCurrent(wanted)) }?;
             current.pushed = true;
         }
         Ok(current)

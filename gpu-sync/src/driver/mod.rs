@@ -16,6 +16,8 @@ macro_rules! call {
 }
 
 mod context;
+mod graph;
+mod green;
 mod launch;
 mod limits;
 mod memory;
@@ -29,6 +31,8 @@ pub(crate) use gpu_sync_sys::driver::{CUfunction, CUstream, GetProcAddress};
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 pub(crate) use self::context::{Context, Current};
+pub(crate) use self::graph::RawGraph;
+pub(crate) use self::green::{RawGreen, SmSet};
 pub(crate) use self::launch::{Attribute, LaunchConfig, RawAttribute};
 pub use self::launch::{Caching, ClusterPolicy};
 pub(crate) use self::memory::{Address, Pattern, RawPool};

@@ -3,9 +3,11 @@
 use std::ptr;
 use std::time::Duration;
 
-use gpu_sync_sys::driver::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
+use gpu_sync_sys::driver::{
+    CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamWaitValue_flags,
+};
 
-use super::{Current, missing_function};
+use super::{Address, Current, missing_function};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -60,6 +62,37 @@ impl Current<'_> {
     pub(crate) fn wait_for_event(&self, stream: &RawStream, event: &RawEvent) -> Result<()> {
         // SAFETY: both handles are valid.
         unsafe { call!(self, cuStreamWaitEvent(stream.0, event.0, 0)) }
+    }
+
+    /// Queues a write, which makes all earlier work's writes visible first.
+    ///
+    /// # Safety
+    ///
+    /// `word` is aligned, is used only atomically, and lasts until the write has happened.
+    pub(crate) unsafe fn write_value(
+        &self,
+        stream: &RawStream,
+        word: Address,
+        value: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuStreamWriteValue64(stream.0, word, value, 0)) }
+    }
+
+    /// Holds the stream until `word` is at least `value`.
+    ///
+    /// # Safety
+    ///
+    /// `word` is aligned, and lasts until then.
+    pub(crate) unsafe fn wait_for_value(
+        &self,
+        stream: &RawStream,
+        word: Address,
+        value: u64,
+    ) -> Result<()> {
+        let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0;
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuStreamWaitValue64(stream.0, word, value, at_least)) }
     }
 
     pub(crate) fn create_event(&self, is_timed: bool) -> Result<RawEvent> {

@@ -1,5 +1,7 @@
 //! Everything that can go wrong, and how it reads.
 
+mod count;
+mod hazard;
 mod report;
 mod shortfall;
 mod units;
@@ -7,6 +9,8 @@ mod units;
 use std::fmt;
 use std::time::Duration;
 
+pub use self::count::{Count, LateMember};
+pub use self::hazard::Hazard;
 pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Site, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};
 pub(crate) use self::units::{Bytes, Time};
@@ -132,6 +136,24 @@ pub enum Error {
         reason: String,
     },
 
+    /// A group, a channel or a launch of a group is malformed.
+    #[error("the {what} is not valid: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// Which of those it is.
+        what: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The device cannot be split that way.
+    #[error("cannot partition the device: {reason}")]
+    #[non_exhaustive]
+    Partition {
+        /// The cause and the remedy.
+        reason: String,
+    },
+
     /// A cooperative grid has more blocks than can be resident together.
     #[error("{0}")]
     DoesNotFit(Box<Shortfall>),
@@ -149,6 +171,35 @@ pub enum Error {
         /// A kernel that waits.
         waiter: &'static str,
     },
+
+    /// The work could leave a waiter waiting for good, so it was not queued. Any call that queues
+    /// work can fail this way while a waiter is live, after a quarter of a second in which the
+    /// hazard did not pass.
+    #[error("{} is refused: {hazard}", Work(*work))]
+    #[non_exhaustive]
+    WouldStall {
+        /// The kernel, if the hazard is in what it waits for or notifies.
+        work: Option<&'static str>,
+        /// How it could, with the numbers.
+        hazard: Hazard,
+    },
+
+    /// The host's or a stream's wait on a signal or a channel passed its deadline. A stream's is
+    /// sticky, as a stall is.
+    #[error("{waiter} waited for {}: {count}", Time(*deadline))]
+    #[non_exhaustive]
+    Expired {
+        /// `"the host"` or `"a stream"`.
+        waiter: &'static str,
+        /// The deadline, as scaled by `GPU_SYNC_DEADLINE`.
+        deadline: Duration,
+        /// What it was short of.
+        count: Count,
+    },
+
+    /// No more messages can pass through the channel.
+    #[error("the channel is closed")]
+    Closed,
 
     /// A wait in a kernel passed its deadline.
     ///
@@ -205,7 +256,7 @@ pub enum Progress {
     NeverStarted,
     /// It has started.
     Running,
-    /// Only kernels that take a `Grid` or a `Watch` say when they start.
+    /// Only kernels that take a `Grid`, a `Watch` or an end say when they start.
     Unknown,
 }
 

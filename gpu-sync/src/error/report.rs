@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Error, Time};
+use super::{Count, Error, LateMember, Time};
 use crate::abi;
 
 /// A place in a kernel's source.
@@ -44,6 +44,14 @@ pub enum WaitKind {
     Barrier,
     /// `Grid::all_reduce`, ordered or relaxed.
     AllReduce,
+    /// `Group::sync`.
+    GroupBarrier,
+    /// A wait for a signal.
+    Signal,
+    /// A wait for room in a channel.
+    Send,
+    /// A wait for a message.
+    Receive,
 }
 
 /// A wait that passed its deadline: who waited, where, and for whom.
@@ -56,6 +64,9 @@ pub struct Stall {
     round: Option<u64>,
     waiter: Option<(u64, u32)>,
     attendance: Option<Attendance>,
+    count: Option<Count>,
+    late: Vec<LateMember>,
+    late_count: u64,
 }
 
 impl Stall {
@@ -84,7 +95,7 @@ impl Stall {
         self.round
     }
 
-    /// The block and thread whose [condition](WaitKind::Condition) did not come true.
+    /// The block and thread that waited, unless it was at a barrier or an all-reduce.
     pub fn waiter(&self) -> Option<(u64, u32)> {
         self.waiter
     }
@@ -92,6 +103,16 @@ impl Stall {
     /// Which blocks reached the barrier or the all-reduce.
     pub fn attendance(&self) -> Option<&Attendance> {
         self.attendance.as_ref()
+    }
+
+    /// What a wait on a signal, a channel or a group's barrier was short of.
+    pub fn count(&self) -> Option<Count> {
+        self.count
+    }
+
+    /// The first four members of its group that had not wholly started.
+    pub fn late_members(&self) -> &[LateMember] {
+        &self.late
     }
 }
 
@@ -101,18 +122,31 @@ impl fmt::Display for Stall {
             WaitKind::Condition => "the wait",
             WaitKind::Barrier => "the grid barrier",
             WaitKind::AllReduce => "the all-reduce",
+            WaitKind::GroupBarrier => "the group barrier",
+            WaitKind::Signal => "the signal",
+            WaitKind::Send => "the send",
+            WaitKind::Receive => "the receive",
         };
         let (kernel, deadline, site) = (self.kernel, Time(self.deadline), &self.site);
         write!(f, "`{kernel}` stalled for {deadline} at {wait} in {site}")?;
         if let Some(round) = self.round {
             write!(f, ", round {round}")?;
         }
-        if let Some((block, thread)) = self.waiter {
-            write!(f, ": the condition of block {block}, thread {thread} never held")?;
+        match (self.waiter, self.count, &self.attendance) {
+            (Some((block, thread)), Some(count), _) => {
+                write!(f, " (block {block}, thread {thread}): {count}")?
+            }
+            (Some((block, thread)), ..) => {
+                write!(f, ": the condition of block {block}, thread {thread} never held")?
+            }
+            (_, Some(count), _) => write!(f, ": {count}")?,
+            (.., Some(attendance)) => write!(f, ": {attendance}")?,
+            _ => {}
         }
-        match &self.attendance {
-            Some(attendance) => write!(f, ": {attendance}"),
-            None => Ok(()),
+        self.late.iter().try_for_each(|member| write!(f, "; {member}"))?;
+        match self.late_count - self.late.len() as u64 {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more members were late"),
         }
     }
 }
@@ -241,7 +275,12 @@ impl fmt::Display for BadIndex {
 impl Error {
     /// Reads a report, whose second half is valid only if it `is_complete`. A kernel with a wild
     /// pointer can write anything here, so no value is trusted.
-    pub(crate) fn from_report(raw: &abi::Report, is_complete: bool, kernel: &'static str) -> Self {
+    pub(crate) fn from_report(
+        raw: &abi::Report,
+        is_complete: bool,
+        name_of: impl Fn(u32) -> &'static str,
+    ) -> Self {
+        let kernel = name_of(raw.kernel);
         let name = raw.file.split(|&byte| byte == 0).next().filter(|_| is_complete);
         let site =
             Site { file: name.map(|name| String::from_utf8_lossy(name).into()), line: raw.line };
@@ -262,16 +301,31 @@ impl Error {
             }
             Some(abi::Fault::Barrier) => WaitKind::Barrier,
             Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
+            Some(abi::Fault::GroupBarrier) => WaitKind::GroupBarrier,
+            Some(abi::Fault::Signal) => WaitKind::Signal,
+            Some(abi::Fault::Send) => WaitKind::Send,
+            Some(abi::Fault::Receive) => WaitKind::Receive,
             Some(abi::Fault::Wait) | None => WaitKind::Condition,
         };
-        let is_grid_wide = kind != WaitKind::Condition;
+        let is_grid_wide = matches!(kind, WaitKind::Barrier | WaitKind::AllReduce);
+        let abi::Count { index, expected, seen } = raw.count;
+        let has_count = is_complete && !is_grid_wide && kind != WaitKind::Condition;
+        let group_round = (has_count && kind == WaitKind::GroupBarrier).then_some(index);
+        let late_count = if is_complete { raw.late_count } else { 0 };
+        let late = raw.late.iter().zip(0..late_count).map(|(member, _)| {
+            let abi::LateMember { kernel, index, started, blocks } = *member;
+            LateMember { kernel: name_of(kernel), index, started, blocks }
+        });
         Self::Stalled(Box::new(Stall {
             kernel,
             kind,
             site,
             deadline: Duration::from_nanos(raw.value),
-            round: is_grid_wide.then_some(raw.bound),
-            waiter: thread.filter(|_| !is_grid_wide),
+            round: is_grid_wide.then_some(raw.bound).or(group_round),
+            waiter: thread.filter(|_| !is_grid_wide && kind != WaitKind::GroupBarrier),
+            count: has_count.then_some(Count { kind, index, expected, seen }),
+            late: late.collect(),
+            late_count,
             attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),
         }))
     }
@@ -311,7 +365,7 @@ mod tests {
     #[test]
     fn a_stall_says_who_waited_where_for_whom() {
         assert_eq!(
-            Error::from_report(&barrier_report(), true, "stencil").to_string(),
+            Error::from_report(&barrier_report(), true, |_| "stencil").to_string(),
             "`stencil` stalled for 5 s at the grid barrier in stencil.cu:31, round 41: \
              131 of 132 blocks arrived; block 17 had exited"
         );
@@ -320,7 +374,7 @@ mod tests {
     #[test]
     fn an_unfinished_report_shows_only_its_first_half() {
         assert_eq!(
-            Error::from_report(&barrier_report(), false, "stencil").to_string(),
+            Error::from_report(&barrier_report(), false, |_| "stencil").to_string(),
             "`stencil` stalled for 5 s at the grid barrier in line 31, round 41"
         );
     }
@@ -329,11 +383,11 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..7u32,
+            fault in 0..11u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };
-            let message = Error::from_report(&report, is_complete, "k").to_string();
+            let message = Error::from_report(&report, is_complete, |_| "k").to_string();
             prop_assert!(message.starts_with("`k` "));
         }
     }

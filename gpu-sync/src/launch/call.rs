@@ -2,73 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use bytemuck::Pod;
-
-use super::Plan;
-use crate::abi::RawSpan;
+use super::{Argument, Plan};
 use crate::completion::Completion;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
 use crate::event::LaunchEvent;
-use crate::memory::{Allocation, Mapped, Region, Slice, SliceMut, Word};
-use crate::stream::Access;
-
-/// An argument with its type erased. It borrows memory for `'a`, and a value only until packed.
-#[derive(Debug)]
-pub struct Argument<'a, 'value>(Kind<'a, 'value>);
-
-#[derive(Debug)]
-enum Kind<'a, 'value> {
-    Value(&'value [u8]),
-    Memory { span: RawSpan, allocation: &'a Allocation, access: Access },
-}
-
-#[allow(missing_docs)]
-impl<'a, 'value> Argument<'a, 'value> {
-    #[inline]
-    pub fn value<T: Pod>(value: &'value T) -> Self {
-        Self(Kind::Value(bytemuck::bytes_of(value)))
-    }
-
-    #[inline]
-    pub fn span<T: Pod>(slice: Slice<'a, T>) -> Self {
-        Self::of(slice.region(), slice.len(), Access::Read)
-    }
-
-    #[inline]
-    pub fn mutable_span<T: Pod>(slice: SliceMut<'a, T>) -> Self {
-        Self::of(slice.0.region(), slice.len(), Access::Write)
-    }
-
-    #[inline]
-    pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
-        Self::of(words.region(), words.len(), Access::Share)
-    }
-
-    #[inline]
-    fn of(region: Region<'a>, len: usize, access: Access) -> Self {
-        let span = RawSpan { data: region.address(), size: len as u64 };
-        Self(Kind::Memory { span, allocation: region.allocation, access })
-    }
-
-    #[inline]
-    pub(super) fn write(&self, target: &mut [u8]) {
-        match &self.0 {
-            Kind::Value(bytes) => target[..bytes.len()].copy_from_slice(bytes),
-            Kind::Memory { span, .. } => {
-                target[..size_of::<RawSpan>()].copy_from_slice(bytemuck::bytes_of(span));
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn memory(&self) -> Option<(&'a Allocation, Access)> {
-        match self.0 {
-            Kind::Value(_) => None,
-            Kind::Memory { allocation, access, .. } => Some((allocation, access)),
-        }
-    }
-}
+use crate::link::Link;
+use crate::memory::Allocation;
+use crate::stream::{Access, Point};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,9 +25,10 @@ pub enum Trigger {
 #[derive(Debug)]
 #[must_use = "nothing runs until `launch` is called"]
 pub struct Call<'a> {
-    plan: &'a Plan,
-    parameter: Vec<u8>,
-    uses: Vec<(&'a Allocation, Access)>,
+    pub(crate) plan: &'a Plan,
+    pub(crate) parameter: Vec<u8>,
+    pub(crate) uses: Vec<(&'a Allocation, Access)>,
+    pub(crate) links: Vec<Link<'a>>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
 }
@@ -94,13 +36,19 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// # Safety
     ///
-    /// As for [`Plan::submit`].
+    /// `arguments` are valid for the plan, and have been packed into `parameter`.
     pub(super) unsafe fn new(
         plan: &'a Plan,
         parameter: Vec<u8>,
-        uses: Vec<(&'a Allocation, Access)>,
+        arguments: &[Argument<'a, '_>],
     ) -> Self {
-        Self { plan, parameter, uses, programmatic: None, launch_completion: None }
+        let uses = arguments.iter().filter_map(Argument::memory).collect();
+        let links = arguments.iter().filter_map(Argument::link).collect();
+        Self { plan, parameter, uses, links, programmatic: None, launch_completion: None }
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.programmatic.is_some() || self.launch_completion.is_some()
     }
 
     /// Lets `event` fire at the trigger, while the kernel runs on. It needs compute capability 9.0.
@@ -145,9 +93,16 @@ impl<'a> Call<'a> {
         let pack =
             |target: &mut [u8]| target[..self.parameter.len()].copy_from_slice(&self.parameter);
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
-        let completion = unsafe { self.plan.submit(pack, self.uses.into_iter(), &attributes) }?;
-        let events = [self.programmatic.map(|(event, _)| event), self.launch_completion];
-        events.into_iter().flatten().for_each(|event| event.is_attached = true);
+        let completion = unsafe {
+            self.plan.submit(pack, self.uses.into_iter(), self.links.into_iter(), &attributes)
+        }?;
+        let point = completion.point();
+        if let Some((event, _)) = self.programmatic {
+            event.after = Some(point.clone());
+        }
+        if let Some(event) = self.launch_completion {
+            event.after = Some(Point { sequence: point.sequence - 1, ..point.clone() });
+        }
         Ok(completion)
     }
 }

@@ -27,18 +27,21 @@
 /// The module has the image's name, and sees the items of the module around it. It holds:
 ///
 /// - `load(gpu)`, which loads every function in the image and checks each declaration against it.
-///   It is refused while a kernel that takes a `Watch` is queued or running, so load first.
+///   It is refused while a waiter is queued or running, so load first.
 /// - `Kernels`, its result, with a [`Kernel`](crate::Kernel) field for each declaration.
 /// - A type named after each kernel, which is its [`Plan`](crate::Plan).
 ///
 /// | Declared | In the kernel | Passed to `launch` |
 /// |---|---|---|
-/// | `&[T]` | `Span<const T>` | `&buffer`, or a [`Slice`](crate::Slice) |
-/// | `&mut [T]` | `Span<T>` | `&mut buffer`, or a [`SliceMut`](crate::SliceMut) |
+/// | `&[T]` | `Span<const T>` | `&buffer`, or another [`Input`](crate::Input) |
+/// | `&mut [T]` | `Span<T>` | `&mut buffer`, or another [`Output`](crate::Output) |
 /// | `Mapped<T>` | `Mapped<T>` | `&mapped` |
 /// | Any [`Pod`](crate::Pod) type | The same layout, by value | The value |
 /// | `Grid` | `Grid&` | Nothing. The plan must be [`Cooperative`](crate::Cooperative) |
 /// | `Watch` | `Watch&` | Nothing |
+/// | `Group` | `Group&` | Nothing. It is launched in a [`Group`](crate::Group) |
+/// | `Notifier`, `Waiter` | The same | `&notifier`, `&waiter` |
+/// | `Sender<T>`, `Receiver<T>` | The same | `&sender`, `&receiver` |
 /// | `Predecessor` | `Predecessor` | Nothing. It makes this a programmatic dependent launch |
 ///
 /// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
@@ -142,6 +145,14 @@ macro_rules! __declare_kernel {
     };
     (
         $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
+        $name:ident: Group $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name group;] $signature $arguments $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
         $name:ident: Watch $(, $($rest:tt)*)?
     ) => {
         $crate::__declare_kernel! {
@@ -163,8 +174,8 @@ macro_rules! __declare_kernel {
     ) => {
         $crate::__declare_kernel! {
             $head $needs [$($records)* $name mutable_span<$type>;]
-            [$($signature)* $name: impl ::core::convert::Into<$crate::SliceMut<'a, $type>>,]
-            [$($arguments)* mutable_span($name.into())] $($($rest)*)?
+            [$($signature)* $name: impl $crate::Output<'a, $type>,]
+            [$($arguments)* mutable_span($name)] $($($rest)*)?
         }
     };
     (
@@ -173,8 +184,8 @@ macro_rules! __declare_kernel {
     ) => {
         $crate::__declare_kernel! {
             $head $needs [$($records)* $name span<$type>;]
-            [$($signature)* $name: impl ::core::convert::Into<$crate::Slice<'a, $type>>,]
-            [$($arguments)* span($name.into())] $($($rest)*)?
+            [$($signature)* $name: impl $crate::Input<'a, $type>,]
+            [$($arguments)* span($name)] $($($rest)*)?
         }
     };
     (
@@ -185,6 +196,46 @@ macro_rules! __declare_kernel {
             $head $needs [$($records)* $name mapped<$type>;]
             [$($signature)* $name: &'a $crate::Mapped<$type>,]
             [$($arguments)* mapped($name)] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: Notifier $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name notifier;]
+            [$($signature)* $name: &'a $crate::Notifier<impl Sized>,]
+            [$($arguments)* notifier($name)] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: Waiter $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name waiter;]
+            [$($signature)* $name: &'a $crate::Waiter<impl Sized>,]
+            [$($arguments)* waiter($name)] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name sender<$type>;]
+            [$($signature)* $name: &'a $crate::Sender<$type>,]
+            [$($arguments)* sender($name)] $($($rest)*)?
+        }
+    };
+    (
+        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
+        $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?
+    ) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($records)* $name receiver<$type>;]
+            [$($signature)* $name: &'a $crate::Receiver<$type>,]
+            [$($arguments)* receiver($name)] $($($rest)*)?
         }
     };
     (

@@ -3,12 +3,13 @@
 use super::config::{GridSize, Settings};
 use super::{Requirements, SyncDomain};
 use crate::abi;
-use crate::admission::{self, Block, Capacity, Limits, Violation};
+use crate::admission::{self, Block, Capacity, Limits, Tenant, Violation};
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
 use crate::error::{Error, Resource, Result};
 use crate::module::Function;
 use crate::shape::Shape;
 use crate::stream::Stream;
+use crate::sync::Arc;
 
 /// A launch that the device can run.
 #[derive(Debug)]
@@ -18,7 +19,7 @@ pub(super) struct Geometry {
     pub(super) dynamic_shared_memory: u32,
     pub(super) attributes: Vec<RawAttribute>,
     pub(super) blocks_per_sm: u32,
-    pub(super) capacity: u32,
+    pub(super) tenant: Tenant,
 }
 
 pub(super) struct Planner<'a> {
@@ -39,7 +40,7 @@ impl Planner<'_> {
 
         let grid = self.grid(&capacity);
         self.valid(admission::check_grid(self.limits(), grid, self.cluster()))?;
-        if self.settings.size.is_cooperative() {
+        if self.settings.size.is_cooperative() || self.function.layout.has_group {
             capacity.admit(self.function.name.name, grid.count()).map_err(Error::DoesNotFit)?;
         } else if capacity.blocks() == 0 {
             let reason = format!("the device cannot hold {} such blocks at once", self.cluster());
@@ -51,12 +52,34 @@ impl Planner<'_> {
             dynamic_shared_memory,
             attributes: self.valid(self.attributes())?,
             blocks_per_sm: capacity.blocks_per_sm(),
-            capacity: capacity.blocks(),
+            tenant: self.tenant(block, grid.count(), capacity.blocks()),
         })
     }
 
-    fn limits(&self) -> &'static Limits {
-        self.stream.gpu().limits()
+    fn tenant(&self, block: Block, blocks: u64, capacity: u32) -> Tenant {
+        let (layout, territory) = (&self.function.layout, &self.stream.timeline().territory);
+        let cluster_blocks = self.cluster().count();
+        let needs_all = self.settings.size.is_cooperative() || layout.waits_for_itself;
+        Tenant {
+            kernel: self.function.name.name,
+            block,
+            blocks,
+            needed: if needs_all { blocks } else { cluster_blocks },
+            capacity,
+            cluster_blocks: cluster_blocks as u32,
+            sms: self.limits().sms,
+            partition: territory.green().map(|_| Arc::as_ptr(territory).addr()),
+            lingers: layout.waits,
+        }
+    }
+
+    /// Kernels that deal with each other can share an SM only if they agree on its carve-out.
+    fn carve_out(&self) -> Option<u8> {
+        self.settings.carve_out.or(self.function.layout.has_end.then_some(100))
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.stream.timeline().territory.limits
     }
 
     fn cluster(&self) -> Shape {
@@ -87,7 +110,8 @@ impl Planner<'_> {
 
     fn block(&self) -> Result<Block, Violation> {
         let (limits, traits) = (self.limits(), self.function.traits());
-        let Settings { threads, shared_memory, carve_out, size, .. } = *self.settings;
+        let (Settings { threads, shared_memory, size, .. }, carve_out) =
+            (*self.settings, self.carve_out());
         if let Some(percent @ 101..) = carve_out {
             return Err(format!("its carve-out is {percent}%, but the most is 100%"));
         }
@@ -107,7 +131,7 @@ impl Planner<'_> {
         })
     }
 
-    fn capacity(&self, block: Block, dynamic_shared_memory: u32) -> Result<Capacity<'static>> {
+    fn capacity(&self, block: Block, dynamic_shared_memory: u32) -> Result<Capacity<'_>> {
         let (current, function) = (self.stream.gpu().enter()?, self.function.raw());
         let by_driver = current.blocks_per_sm(function, block.threads, dynamic_shared_memory)?;
         let mut capacity = Capacity::new(self.limits(), block).within_driver_occupancy(by_driver);
@@ -168,7 +192,7 @@ impl Planner<'_> {
         let can_overlap = limits.has_dependent_launch && self.function.traits().architecture >= 90;
         let is_remote = settings.sync_domain == SyncDomain::Remote && limits.sync_domains > 1;
         let others = [
-            settings.carve_out.map(|percent| Attribute::CarveOut { percent }),
+            self.carve_out().map(|percent| Attribute::CarveOut { percent }),
             settings.size.is_cooperative().then_some(Attribute::Cooperative),
             (self.function.layout.has_predecessor && can_overlap).then_some(Attribute::Dependent),
             settings.priority.map(|it| Attribute::Priority { level: it.level(limits) }),

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::config::Settings;
 use super::geometry::Planner;
-use super::{Blocks, Config, Cooperative, Plan};
+use super::{Blocks, Blueprint, Config, Cooperative, Plan};
 use crate::admission::Violation;
 use crate::driver::CUfunction;
 use crate::error::{Bytes, Result};
@@ -128,7 +128,8 @@ impl<D: Declaration> Kernel<D> {
     {
         let (function, settings) = (&self.function, &config.settings);
         let planner = Planner { function, requirements: &D::requirements(), settings, stream };
-        let plan = Plan::new(stream, Arc::clone(function), planner.geometry()?, settings)?;
+        let (function, geometry) = (Arc::clone(function), planner.geometry()?);
+        let plan = Plan::new(stream, Blueprint { function, geometry, settings: *settings })?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }

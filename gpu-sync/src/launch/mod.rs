@@ -1,6 +1,8 @@
 //! From a declared kernel and a configuration to a plan, and from a plan to the driver.
 
+mod argument;
 mod attributes;
+mod blueprint;
 mod call;
 mod config;
 mod declare;
@@ -8,8 +10,10 @@ mod geometry;
 mod kernel;
 mod plan;
 
+pub use self::argument::Argument;
 pub use self::attributes::{AccessWindow, Cluster, SyncDomain};
-pub use self::call::{Argument, Call, Trigger};
+pub(crate) use self::blueprint::Blueprint;
+pub use self::call::{Call, Trigger};
 pub use self::config::{Blocks, Config, Cooperative};
 pub use self::kernel::{
     Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesPredecessor,

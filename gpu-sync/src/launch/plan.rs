@@ -4,69 +4,49 @@
 
 use std::fmt;
 
-use super::config::Settings;
-use super::geometry::Geometry;
-use super::{Argument, Call};
+use smallvec::SmallVec;
+
+use super::{Argument, Blueprint, Call};
 use crate::abi;
 use crate::barrier::GridState;
 use crate::completion::Completion;
-use crate::device::Waiter;
+use crate::device::Party;
 use crate::driver::{LaunchConfig, RawAttribute};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::link::Link;
 use crate::memory::Allocation;
-use crate::module::Function;
 use crate::shape::Shape;
 use crate::stream::{Access, Stream, Submission};
 use crate::sync::Arc;
-
-/// What a launch needs until it has ended, besides its arguments.
-#[derive(Debug)]
-struct Resources {
-    function: Arc<Function>,
-    _grid_state: Option<GridState>,
-}
 
 /// Proof that a kernel can run in one shape on one stream. [`Kernel::plan`](crate::Kernel::plan)
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
-///   call, and no heap allocation unless it must follow another stream.
-/// - `call` returns a [`Call`], to which events can be added first.
+///   call, and no heap allocation unless it must follow another stream, waits or takes an end.
+/// - `call` returns a [`Call`], for a [`Group`](crate::Group), or to add events to.
 ///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
 /// Launches from several threads take turns. A plan may be dropped while they are still queued.
 #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
 pub struct Plan {
     stream: Stream,
-    resources: Arc<Resources>,
-    geometry: Geometry,
+    blueprint: Arc<Blueprint>,
     /// The start of the entry's parameter, less the sequence number.
     header: abi::Launch,
+    grid_state: Option<GridState>,
 }
 
 impl Plan {
-    pub(super) fn new(
-        stream: &Stream,
-        function: Arc<Function>,
-        geometry: Geometry,
-        settings: &Settings,
-    ) -> Result<Self> {
+    pub(super) fn new(stream: &Stream, blueprint: Blueprint) -> Result<Self> {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
-        let new_state = || GridState::new(stream, geometry.grid.count(), settings.counter_origin);
-        let grid_state = function.layout.has_grid.then(new_state).transpose()?;
-        let scale = stream.gpu().deadline_scale();
-        let header = abi::Launch {
-            state: stream.timeline().watch_state(),
-            record: stream.timeline().watch.address(),
-            grid: grid_state.as_ref().map_or(0, GridState::address),
-            sequence: 0,
-            deadline_ns: scale.nanoseconds(settings.deadline),
-            deadline_scale: scale.factor(),
-            kernel: function.name.id,
-        };
-        let resources = Arc::new(Resources { function, _grid_state: grid_state });
-        Ok(Self { stream: stream.clone(), resources, geometry, header })
+        let (header, grid_state) = blueprint.header_on(stream)?;
+        Ok(Self { stream: stream.clone(), blueprint: Arc::new(blueprint), header, grid_state })
+    }
+
+    pub(crate) fn blueprint(&self) -> &Arc<Blueprint> {
+        &self.blueprint
     }
 
     /// The stream that it launches on.
@@ -76,32 +56,32 @@ impl Plan {
 
     /// The shape of the grid.
     pub fn grid(&self) -> Shape {
-        self.geometry.grid
+        self.blueprint.geometry.grid
     }
 
     /// The blocks in the grid.
     pub fn blocks(&self) -> usize {
-        self.geometry.grid.count() as usize
+        self.blueprint.geometry.grid.count() as usize
     }
 
     /// The shape of each block.
     pub fn threads(&self) -> Shape {
-        self.geometry.threads
+        self.blueprint.geometry.threads
     }
 
     /// The bytes of dynamic shared memory for each block, with any padding.
     pub fn shared_memory(&self) -> u32 {
-        self.geometry.dynamic_shared_memory
+        self.blueprint.geometry.dynamic_shared_memory
     }
 
     /// The most such blocks that one SM holds.
     pub fn blocks_per_sm(&self) -> u32 {
-        self.geometry.blocks_per_sm
+        self.blueprint.geometry.blocks_per_sm
     }
 
-    /// The most such blocks that the device holds.
+    /// The most such blocks that the device, or the stream's partition, holds.
     pub fn capacity(&self) -> u32 {
-        self.geometry.capacity
+        self.blueprint.geometry.tenant.capacity
     }
 
     /// # Safety
@@ -111,8 +91,11 @@ impl Plan {
     #[inline(always)]
     pub unsafe fn launch_unchecked(&self, arguments: &[Argument<'_, '_>]) -> Result<Completion> {
         let uses = arguments.iter().filter_map(Argument::memory);
+        let links = arguments.iter().filter_map(Argument::link);
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(|parameter| self.pack(arguments, parameter), uses, self.attributes()) }
+        unsafe {
+            self.submit(|parameter| self.pack(arguments, parameter), uses, links, self.attributes())
+        }
     }
 
     /// # Safety
@@ -120,100 +103,105 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        let mut parameter = vec![0; self.resources.function.layout.bytes];
+        let mut parameter = vec![0; self.blueprint.layout().bytes];
         self.pack(arguments, &mut parameter);
         // SAFETY: the caller's promise is the same.
-        unsafe {
-            Call::new(self, parameter, arguments.iter().filter_map(Argument::memory).collect())
-        }
+        unsafe { Call::new(self, parameter, arguments) }
     }
 
     #[inline(always)]
     fn pack(&self, arguments: &[Argument<'_, '_>], parameter: &mut [u8]) {
-        for (argument, &offset) in arguments.iter().zip(&self.resources.function.layout.offsets) {
+        for (argument, &offset) in arguments.iter().zip(&self.blueprint.layout().offsets) {
             argument.write(&mut parameter[offset..]);
         }
     }
 
     #[inline]
     pub(super) fn attributes(&self) -> &[RawAttribute] {
-        &self.geometry.attributes
+        &self.blueprint.geometry.attributes
     }
 
     /// # Safety
     ///
-    /// `pack` writes valid arguments into the entry's parameter, and `uses` is all the memory that
-    /// they name. `attributes` are the plan's, and perhaps events that are still alive.
+    /// `pack` writes valid arguments into the entry's parameter. `uses` is all the memory that they
+    /// name, and `links` their ends. `attributes` are the plan's, and perhaps events still alive.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(super) unsafe fn submit<'a>(
         &self,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Allocation, Access)> + Clone,
+        links: impl Iterator<Item = Link<'a>>,
         attributes: &[RawAttribute],
     ) -> Result<Completion> {
-        let (gpu, function) = (self.stream.gpu(), &*self.resources.function);
-        let is_announced = function.layout.has_watch || function.layout.has_grid;
+        let (gpu, layout) = (self.stream.gpu(), self.blueprint.layout());
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-
         let mut submission = self.stream.begin()?;
-        if is_announced {
-            self.announce(&mut submission)?;
+        if layout.is_announced {
+            submission.announce(layout.waits)?;
         }
         for (memory, access) in uses {
             memory.uses.add(&mut submission, access)?;
         }
-        let header = abi::Launch { sequence: submission.sequence, ..self.header };
         pack(submission.parameter());
-        submission.parameter()[..size_of_val(&header)].copy_from_slice(bytemuck::bytes_of(&header));
+        abi::Launch { sequence: submission.sequence, ..self.header }.write(submission.parameter());
 
         // SAFETY: the parameter is packed, and the arguments' uses have been added.
         unsafe {
-            if function.layout.has_watch {
-                self.enqueue_waiter(&mut submission, attributes)
+            if layout.is_party {
+                self.enqueue_party(
+                    &mut submission,
+                    &links.collect::<SmallVec<[_; 4]>>(),
+                    attributes,
+                )
             } else {
                 self.enqueue(&mut submission, attributes)
             }
         }?;
-        Ok(Completion::of_launch(submission.finish(), function.name.name, is_announced))
-    }
-
-    #[inline(never)]
-    fn announce(&self, submission: &mut Submission<'_>) -> Result<()> {
-        if self.resources.function.layout.has_watch {
-            submission.mark_earlier_work()?;
-        }
-        submission.announce()
+        Ok(Completion::of_launch(submission.finish(), self.blueprint.name(), layout.is_announced))
     }
 
     /// # Safety
     ///
     /// As for [`enqueue`](Self::enqueue).
     #[inline(never)]
-    unsafe fn enqueue_waiter(
+    unsafe fn enqueue_party(
         &self,
         submission: &mut Submission<'_>,
+        links: &[Link<'_>],
         attributes: &[RawAttribute],
     ) -> Result<()> {
-        let (kernel, watch) =
-            (self.resources.function.name.name, Arc::clone(&submission.timeline.watch));
-        let waiter = Waiter { kernel, watch, sequence: submission.sequence };
+        let (name, layout) = (self.blueprint.name(), self.blueprint.layout());
+        if layout.has_group {
+            let reason = "it takes a `Group`, so it can be launched only in one".into();
+            return Err(Error::InvalidPlan { kernel: name, reason });
+        }
+        let mut party = Party { name, waits: layout.waits, ..Party::default() };
+        self.blueprint.join(&mut party, links)?;
         // SAFETY: the caller's promise is the same.
-        self.stream.gpu().gate().admit(waiter, || unsafe { self.enqueue(submission, attributes) })
+        let enqueue =
+            |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, attributes) };
+        if layout.is_announced {
+            submission.enqueue_party(party, enqueue)?;
+            links.iter().try_for_each(|link| link.note_use(submission))
+        } else {
+            self.stream.gpu().admit_unannounced(&submission.timeline.watch, &party)?;
+            enqueue(submission)
+        }
     }
 
     /// # Safety
     ///
-    /// The submission's parameter holds valid arguments, whose uses have been added.
+    /// The submission's parameter holds valid arguments, whose uses have been added. The kernel
+    /// takes no `Group`.
     #[inline]
     unsafe fn enqueue(
         &self,
         submission: &mut Submission<'_>,
         attributes: &[RawAttribute],
     ) -> Result<()> {
-        let Geometry { grid, threads, dynamic_shared_memory, .. } = self.geometry;
-        let stream = submission.stream();
-        let config = LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream };
-        let (context, function) = (self.stream.gpu().context(), self.resources.function.raw());
+        let (function, config) = self.blueprint.launch_on(submission.stream());
+        let (context, config) =
+            (self.stream.gpu().context(), LaunchConfig { attributes, ..config });
         // SAFETY: planning checked the shape against the declaration, which vouches for the kernel,
         // and `drop` keeps the plan's own resources.
         unsafe { context.launch(function, &config, submission.parameter()) }
@@ -222,15 +210,15 @@ impl Plan {
 
 impl Drop for Plan {
     fn drop(&mut self) {
-        self.stream.keep_alive(Arc::clone(&self.resources));
+        self.stream.keep_alive((Arc::clone(&self.blueprint), self.grid_state.take()));
     }
 }
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Plan")
-            .field("kernel", &self.resources.function.name.name)
-            .field("geometry", &self.geometry)
+            .field("kernel", &self.blueprint.name())
+            .field("geometry", &self.blueprint.geometry)
             .field("stream", &self.stream)
             .finish()
     }

@@ -3,13 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::mem;
+use std::ops::Range;
 use std::ptr::NonNull;
 
+use crate::completion::Completion;
 use crate::device::{DeviceBlock, Gpu, Retired};
 use crate::driver::{Address, Current, Pattern};
 use crate::error::Result;
 use crate::pool::PinnedBlock;
-use crate::stream::{Access, Stream, Uses};
+use crate::stream::{Access, Stream, Submission, Uses};
+use crate::sync::AtomicU64;
 
 #[derive(Debug, Default)]
 enum Storage {
@@ -17,6 +20,8 @@ enum Storage {
     Empty,
     Device(DeviceBlock),
     Pinned(PinnedBlock),
+    /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
+    Both(DeviceBlock, PinnedBlock, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +53,8 @@ impl Allocation {
             let mut submission = stream.begin()?;
             let block = DeviceBlock::new(gpu, &submission.enter()?, bytes, submission.stream())?;
             let allocation = Self::new(gpu, Storage::Device(block));
-            allocation.uses.add(&mut submission, Access::Write)?;
-            if contents == Contents::Zeroed {
-                let (address, zero) = (allocation.address(), Pattern::Byte(0));
-                // SAFETY: this is the whole allocation, and its use has been added.
-                unsafe { submission.enter()?.fill(address, bytes, zero, submission.stream()) }?;
-            }
+            allocation
+                .zero_in(&mut submission, if contents == Contents::Zeroed { bytes } else { 0 })?;
             Ok(allocation)
         })
     }
@@ -69,11 +70,66 @@ impl Allocation {
         Ok(Self::new(gpu, Storage::Pinned(block)))
     }
 
+    /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
+    pub(crate) fn with_companion(stream: &Stream, bytes: usize, host_bytes: usize) -> Result<Self> {
+        let mut host = Self::pinned(stream.gpu(), host_bytes, Contents::Zeroed)?;
+        let mut whole = Self::on_device(stream, bytes, Contents::Zeroed)?;
+        whole.storage = match (mem::take(&mut whole.storage), mem::take(&mut host.storage)) {
+            (Storage::Device(device), Storage::Pinned(host)) => {
+                Storage::Both(device, host, host_bytes)
+            }
+            (alone, _) => alone,
+        };
+        Ok(whole)
+    }
+
+    /// Queues a write of zeroes to the first `bytes`, which it has, and which are on the device.
+    pub(crate) fn zero(&self, stream: &Stream, bytes: usize) -> Result<Completion> {
+        let mut submission = stream.begin()?;
+        self.zero_in(&mut submission, bytes)?;
+        Ok(submission.finish().into())
+    }
+
+    fn zero_in(&self, submission: &mut Submission<'_>, bytes: usize) -> Result<()> {
+        self.uses.add(submission, Access::Write)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: callers stay within the allocation, and its use has been added.
+        unsafe {
+            submission.enter()?.fill(self.address(), bytes, Pattern::Byte(0), submission.stream())
+        }
+    }
+
+    /// 0 if it has no companion.
     #[inline]
-    fn address(&self) -> Address {
+    pub(crate) fn companion_address(&self) -> Address {
+        if let Storage::Both(_, host, _) = &self.storage { host.address() } else { 0 }
+    }
+
+    /// A place in the companion, or just past its end.
+    pub(crate) fn companion_at(&self, offset: usize) -> NonNull<u8> {
+        match &self.storage {
+            // SAFETY: the offset is within the block.
+            Storage::Both(_, host, bytes) if offset <= *bytes => unsafe {
+                host.start().add(offset)
+            },
+            _ => unreachable!("callers stay within a companion"),
+        }
+    }
+
+    /// Words of the companion that both sides use only atomically.
+    pub(crate) fn companion_words(&self, words: Range<usize>) -> &[AtomicU64] {
+        let [start, _] = [words.start, words.end].map(|word| self.companion_at(8 * word));
+        // SAFETY: both ends are within the companion, which is aligned and was zeroed.
+        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> Address {
         match &self.storage {
             Storage::Empty => 0,
-            Storage::Device(block) => block.address(),
+            Storage::Device(block) | Storage::Both(block, ..) => block.address(),
             Storage::Pinned(block) => block.address(),
         }
     }

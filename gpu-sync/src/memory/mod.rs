@@ -3,6 +3,7 @@
 mod allocation;
 mod buffer;
 mod mapped;
+mod shared;
 mod slice;
 mod transfer;
 
@@ -13,10 +14,11 @@ use bytemuck::Pod;
 pub(crate) use self::allocation::{Allocation, Region};
 pub use self::buffer::{Buffer, OnDevice, Pinned};
 pub use self::mapped::{Mapped, Word};
+pub use self::shared::{Input, Output, Shared};
 pub use self::slice::{Slice, SliceMut};
 use crate::error::{Error, Result};
 
-fn bytes_for<T>(len: usize, memory: &'static str) -> Result<usize> {
+pub(crate) fn bytes_for<T>(len: usize, memory: &'static str) -> Result<usize> {
     let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
     isize::try_from(bytes)
         .map(isize::unsigned_abs)

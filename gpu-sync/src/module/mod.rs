@@ -7,11 +7,11 @@ mod signature;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 
-use self::signature::Layout;
+pub(crate) use self::signature::Layout;
 pub use self::signature::Parameter;
 use crate::abi;
 use crate::device::Gpu;
-use crate::driver::{Current, FunctionTraits, RawFunction, RawModule};
+use crate::driver::{Current, FunctionTraits, LaunchConfig, RawFunction, RawModule};
 use crate::error::{Error, Result};
 use crate::sync::Arc;
 use crate::watch::KernelName;
@@ -75,6 +75,7 @@ impl Module {
             let entries = module.load_entries(&current, &raw);
             module.raw = Some(raw);
             module.entries = entries?;
+            module.rehearse(&current)?;
             Ok(Arc::new(module))
         })
     }
@@ -101,6 +102,21 @@ impl Module {
                 .insert(name.into(), Arc::new(Entry { raw, traits, signature, parameter_bytes }));
         }
         Ok(entries)
+    }
+
+    /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
+    /// large stack. So each is launched once now, in such a way that it returns at once.
+    fn rehearse(&self, current: &Current<'_>) -> Result<()> {
+        let (stream, parameter) = (self.gpu.housekeeping(), abi::rehearsal());
+        let (grid, threads) = (1.into(), 1.into());
+        let config =
+            LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes: &[], stream };
+        let launched = self.entries.values().try_for_each(|entry| {
+            // SAFETY: the entry is of this version of the header, so it takes at most that many
+            // bytes, and touches nothing. The wait below keeps the module for it.
+            unsafe { self.gpu.context().launch(&entry.raw, &config, &parameter) }
+        });
+        launched.and(current.synchronize(stream))
     }
 
     fn read_signature(
@@ -145,8 +161,12 @@ impl Module {
         let wrong = |reason| Error::Declaration { kernel, reason };
         let entry = self.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss()))?;
         let layout = Layout::check(parameters, &entry.signature, entry.parameter_bytes);
+        let layout = layout.map_err(wrong)?;
+        if layout.waits {
+            self.gpu.reserve_streams()?;
+        }
         Ok(Function {
-            layout: layout.map_err(wrong)?,
+            layout,
             name: KernelName::register(kernel),
             entry: Arc::clone(entry),
             module: Arc::clone(self),

@@ -38,7 +38,12 @@ impl Type {
             ParameterKind::Span | ParameterKind::MutableSpan | ParameterKind::Mapped => {
                 Some(size_of::<abi::RawSpan>())
             }
-            ParameterKind::Grid | ParameterKind::Watch | ParameterKind::Predecessor => None,
+            ParameterKind::Notifier | ParameterKind::Waiter => Some(size_of::<abi::RawSignals>()),
+            ParameterKind::Sender | ParameterKind::Receiver => Some(size_of::<abi::RawChannel>()),
+            ParameterKind::Grid
+            | ParameterKind::Group
+            | ParameterKind::Watch
+            | ParameterKind::Predecessor => None,
         }
     }
 
@@ -47,8 +52,10 @@ impl Type {
             ParameterKind::Value => element.into(),
             ParameterKind::Span => format!("&[{element}]"),
             ParameterKind::MutableSpan => format!("&mut [{element}]"),
-            ParameterKind::Mapped => format!("Mapped<{element}>"),
-            implicit => format!("{implicit:?}"),
+            kind @ (ParameterKind::Mapped | ParameterKind::Sender | ParameterKind::Receiver) => {
+                format!("{kind:?}<{element}>")
+            }
+            plain => format!("{plain:?}"),
         }
     }
 }
@@ -92,6 +99,26 @@ impl Parameter {
         Self::new::<T>(name, ParameterKind::Mapped)
     }
 
+    pub fn sender<T: Pod>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Sender)
+    }
+
+    pub fn receiver<T: Pod>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Receiver)
+    }
+
+    pub fn notifier(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Notifier)
+    }
+
+    pub fn waiter(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Waiter)
+    }
+
+    pub fn group(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Group)
+    }
+
     pub fn grid(name: &'static str) -> Self {
         Self::new::<()>(name, ParameterKind::Grid)
     }
@@ -133,8 +160,18 @@ pub(crate) struct Layout {
     /// Where in it each argument goes. Each fits, after the launch header.
     pub(crate) offsets: Vec<usize>,
     pub(crate) has_grid: bool,
-    pub(crate) has_watch: bool,
+    pub(crate) has_group: bool,
     pub(crate) has_predecessor: bool,
+    /// It takes an end of a primitive, or a `Group`.
+    pub(crate) has_end: bool,
+    /// It may wait for something outside its own grid.
+    pub(crate) waits: bool,
+    /// Its blocks may wait for each other, through something other than a `Grid`.
+    pub(crate) waits_for_itself: bool,
+    /// It tells the host when it starts and ends.
+    pub(crate) is_announced: bool,
+    /// It waits, or takes an end or mapped words.
+    pub(crate) is_party: bool,
 }
 
 impl Layout {
@@ -163,14 +200,26 @@ impl Layout {
         if !(end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) {
             return Err(corrupt());
         }
-        let has = |kind| types.iter().any(|it| it.kind == kind);
-        Ok(Self {
-            bytes,
-            offsets,
-            has_grid: has(ParameterKind::Grid),
-            has_watch: has(ParameterKind::Watch),
-            has_predecessor: has(ParameterKind::Predecessor),
-        })
+        Ok(Self { bytes, offsets, ..Self::of_kinds(|kind| types.iter().any(|it| it.kind == kind)) })
+    }
+
+    fn of_kinds(has: impl Fn(ParameterKind) -> bool) -> Self {
+        use ParameterKind::{
+            Grid, Group, Mapped, Notifier, Predecessor, Receiver, Sender, Waiter, Watch,
+        };
+        let has_blocking_end = [Waiter, Sender, Receiver, Group].into_iter().any(&has);
+        let (waits, has_end) = (has_blocking_end || has(Watch), has_blocking_end || has(Notifier));
+        Self {
+            has_grid: has(Grid),
+            has_group: has(Group),
+            has_predecessor: has(Predecessor),
+            has_end,
+            waits,
+            waits_for_itself: has(Watch) || has(Group) || (waits && has(Notifier)),
+            is_announced: waits || has_end || has(Grid),
+            is_party: waits || has_end || has(Mapped),
+            ..Self::default()
+        }
     }
 }
 
@@ -209,9 +258,9 @@ mod tests {
         };
         let mut signature = abi::Signature { parameter_count: 3, ..Zeroable::zeroed() };
         signature.parameters[..3].copy_from_slice(&[
-            record(ParameterKind::Grid, TypeClass::Other, 0, 48),
-            record(ParameterKind::MutableSpan, TypeClass::Float, 4, 48),
-            record(ParameterKind::Value, TypeClass::Unsigned, 4, 64),
+            record(ParameterKind::Grid, TypeClass::Other, 0, 64),
+            record(ParameterKind::MutableSpan, TypeClass::Float, 4, 64),
+            record(ParameterKind::Value, TypeClass::Unsigned, 4, 80),
         ]);
         signature
     }
@@ -222,9 +271,14 @@ mod tests {
 
     #[test]
     fn only_explicit_arguments_have_offsets() {
-        let expected =
-            Layout { bytes: 72, offsets: vec![48, 64], has_grid: true, ..Layout::default() };
-        assert_eq!(Layout::check(&declaration(), &signature(), 72), Ok(expected));
+        let expected = Layout {
+            bytes: 88,
+            offsets: vec![64, 80],
+            has_grid: true,
+            is_announced: true,
+            ..Layout::default()
+        };
+        assert_eq!(Layout::check(&declaration(), &signature(), 88), Ok(expected));
     }
 
     #[test]
@@ -238,7 +292,7 @@ mod tests {
             (Parameter::watch("x"), "`x` is Watch, but the kernel takes &mut [f32]"),
         ] {
             let [grid, _, n] = declaration();
-            assert_eq!(Layout::check(&[grid, x, n], &signature(), 72).unwrap_err(), message);
+            assert_eq!(Layout::check(&[grid, x, n], &signature(), 88).unwrap_err(), message);
         }
     }
 
@@ -252,7 +306,7 @@ mod tests {
             let mut signature = signature();
             bytemuck::cast_slice_mut::<_, u32>(std::slice::from_mut(&mut signature))[word] = value;
             if let Ok(Layout { offsets, .. }) = Layout::check(&declaration(), &signature, bytes) {
-                prop_assert!(48 <= offsets[0] && offsets[0] + 16 <= offsets[1]);
+                prop_assert!(64 <= offsets[0] && offsets[0] + 16 <= offsets[1]);
                 prop_assert!(offsets[1] + 4 <= bytes && bytes <= 4096);
             }
         }

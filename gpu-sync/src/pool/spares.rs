@@ -3,33 +3,52 @@
 use std::ops::Deref;
 
 use crate::error::Result;
-use crate::sync::Mutex;
+use crate::sync::{Arc, Mutex};
 
+/// Each lease refers to the list too, so the references count the leases.
 #[derive(Debug)]
-pub(crate) struct Spares<T>(Mutex<Vec<T>>);
+pub(crate) struct Spares<T>(Arc<Mutex<Vec<T>>>);
 
 impl<T> Default for Spares<T> {
     fn default() -> Self {
-        Self(Mutex::new(Vec::new()))
+        Self(Arc::default())
     }
 }
 
 impl<T> Spares<T> {
-    pub(crate) fn lease(&'static self, create: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
+    pub(crate) fn lease(&self, create: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
         let spare = self.0.lock().pop();
-        Ok(Lease { value: Some(spare.map_or_else(create, Ok)?), home: self })
+        Ok(Lease { value: Some(spare.map_or_else(create, Ok)?), home: Arc::clone(&self.0) })
     }
 
-    pub(crate) fn clear(&self, mut destroy: impl FnMut(T) -> Result<()>) -> Result<()> {
-        let pop = || self.0.lock().pop();
-        std::iter::from_fn(pop).try_for_each(&mut destroy)
+    /// Makes handles until there are `total`, leased or not.
+    pub(crate) fn grow_to(
+        &self,
+        total: usize,
+        mut create: impl FnMut() -> Result<T>,
+    ) -> Result<()> {
+        (self.total()..total).try_for_each(|_| create().map(|new| self.0.lock().push(new)))
+    }
+
+    /// Destroys spare handles until there are `total`, leased or not, or none is spare.
+    pub(crate) fn shrink_to(
+        &self,
+        total: usize,
+        destroy: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let pop = |_| self.0.lock().pop();
+        (total..self.total()).map_while(pop).try_for_each(destroy)
+    }
+
+    fn total(&self) -> usize {
+        self.0.lock().len() + Arc::strong_count(&self.0) - 1
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Lease<T: 'static> {
+pub(crate) struct Lease<T> {
     value: Option<T>,
-    home: &'static Spares<T>,
+    home: Arc<Mutex<Vec<T>>>,
 }
 
 impl<T> Deref for Lease<T> {
@@ -43,6 +62,6 @@ impl<T> Deref for Lease<T> {
 
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
-        self.home.0.lock().extend(self.value.take());
+        self.home.lock().extend(self.value.take());
     }
 }

@@ -9,7 +9,7 @@ use std::fmt;
 
 use super::Timeline;
 use crate::driver::Current;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sync::{Arc, Mutex};
 use crate::watch::Failure;
 
@@ -34,7 +34,7 @@ struct State {
     /// In order of `from`. Two streams that use each other's output refer to each other here,
     /// until [`Epoch::settle`] breaks the cycle.
     dependencies: VecDeque<Dependency>,
-    /// The first inherited failure; once closed, the first of any kind.
+    /// The first failure that is inherited or found by the host; once closed, the first of any kind.
     failure: Option<Failure>,
     /// The stream's watch now speaks for a later epoch.
     is_closed: bool,
@@ -113,6 +113,13 @@ impl Epoch {
         if !self.timeline.has_ended(sequence) {
             self.timeline.watch.cancel_from(sequence);
         }
+    }
+
+    /// Fails work that has not ended, for a reason that the host has found.
+    pub(crate) fn fail(&self, sequence: u64, error: Error) {
+        let mut state = self.state.lock();
+        state.failure = Failure::earliest(state.failure.take(), Some(Failure { sequence, error }));
+        self.timeline.watch.cancel_from(sequence);
     }
 
     /// Keeps the result of an epoch that has ended and settled, and clears the watch for the next.

@@ -14,7 +14,7 @@ pub(crate) use self::timeline::Timeline;
 pub(crate) use self::uses::{Access, Uses};
 use crate::abi;
 use crate::admission::Limits;
-use crate::device::{Gpu, Retired};
+use crate::device::{Claim, Gpu, Retired, Territory};
 use crate::driver::{CUstream, Current, Pattern};
 use crate::error::{Error, Result};
 use crate::sync::{Arc, Mutex};
@@ -52,6 +52,7 @@ struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
     queue: Mutex<Queue>,
+    claim: Option<Arc<Claim>>,
 }
 
 impl Gpu {
@@ -59,8 +60,8 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a kernel that takes a `Watch` is queued or running, unless a
-    /// dropped stream can be used again. Make streams first.
+    /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
+    /// image that has a waiter makes 136 of normal priority, and 4 of each other.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(self) -> Result<Stream> {
         self.stream_with_priority(Priority::NORMAL)
@@ -70,20 +71,34 @@ impl Gpu {
     /// as [`stream`](Self::stream) does.
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn stream_with_priority(self, priority: Priority) -> Result<Stream> {
-        let level = priority.level(self.limits());
-        let timeline = Arc::new(self.allocating(|| Timeline::new(self, level))?);
-        let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
-        let stream = Stream(Arc::new(Shared { timeline, priority: Priority(level), queue }));
-        zero_watch_state(&stream.begin()?)?;
-        Ok(stream)
+        Stream::new(self, self.whole(), None, priority)
     }
 }
 
 impl Stream {
+    pub(crate) fn new(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        claim: Option<Arc<Claim>>,
+        priority: Priority,
+    ) -> Result<Self> {
+        let level = priority.level(gpu.limits());
+        let timeline = Arc::new(gpu.allocating(|| Timeline::new(gpu, territory, level))?);
+        let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
+        let stream = Stream(Arc::new(Shared { timeline, priority: Priority(level), queue, claim }));
+        zero_watch_state(&stream.begin()?)?;
+        Ok(stream)
+    }
+
     /// The device that it runs on.
     #[inline]
     pub fn gpu(&self) -> Gpu {
         self.0.timeline.gpu
+    }
+
+    /// The SMs that its kernels can use: the device's, or its [partition](crate::Partition)'s.
+    pub fn sms(&self) -> u32 {
+        self.0.timeline.territory.limits.sms
     }
 
     /// Its priority, as limited by the device.
@@ -154,18 +169,22 @@ impl fmt::Debug for Stream {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.timeline.gpu.retire(Draining(Arc::clone(&self.queue.get_mut().epoch)));
+        let epoch = Arc::clone(&self.queue.get_mut().epoch);
+        self.timeline.gpu.retire(Draining { epoch, _claim: self.claim.take() });
     }
 }
 
 /// The last epoch of a stream that has been dropped.
 #[derive(Debug)]
-struct Draining(Arc<Epoch>);
+struct Draining {
+    epoch: Arc<Epoch>,
+    _claim: Option<Arc<Claim>>,
+}
 
 impl Retired for Draining {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        let has_ended = self.0.timeline.poll(current, self.0.timeline.submitted())?;
-        self.0.settle(|_| has_ended);
+        let has_ended = self.epoch.timeline.poll(current, self.epoch.timeline.submitted())?;
+        self.epoch.settle(|_| has_ended);
         Ok(has_ended)
     }
 }

@@ -1,11 +1,12 @@
 //! The one path by which work enters a stream.
 //!
-//! Locks are taken in this order: a stream's queue, then the device's gate or one resource's uses,
-//! then any stream's markers, then any one epoch.
+//! Locks are taken in this order: a stream's queue, then one resource's uses, then the device's
+//! gate, then any stream's markers, then any one epoch.
 
 use super::epoch::Dependency;
 use super::{Epoch, Timeline};
 use crate::abi;
+use crate::device::Party;
 use crate::driver::{Current, RawStream};
 use crate::error::Result;
 use crate::sync::{Arc, MutexGuard, Weak};
@@ -21,6 +22,8 @@ pub(super) struct Queue {
     followed: Vec<Followed>,
     /// The last launch that tells the host when it ends.
     last_announced: u64,
+    /// A waiter may be ahead, so the gate must hear of all work.
+    may_be_held: bool,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
@@ -36,7 +39,13 @@ struct Followed {
 impl Queue {
     pub(super) fn new(timeline: Arc<Timeline>) -> Self {
         let parameter = Box::new([0; abi::MAX_PARAMETER_BYTES]);
-        Self { parameter, epoch: Epoch::new(timeline), followed: Vec::new(), last_announced: 0 }
+        Self {
+            parameter,
+            epoch: Epoch::new(timeline),
+            followed: Vec::new(),
+            last_announced: 0,
+            may_be_held: false,
+        }
     }
 
     fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
@@ -67,8 +76,11 @@ pub(crate) struct Submission<'a> {
 
 impl<'a> Submission<'a> {
     #[inline]
-    pub(super) fn begin(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Result<Self> {
+    pub(super) fn begin(timeline: &'a Timeline, mut queue: MutexGuard<'a, Queue>) -> Result<Self> {
         let sequence = timeline.submitted() + 1;
+        if queue.may_be_held {
+            queue.may_be_held = timeline.gpu.admit_work((&timeline.watch, sequence))?;
+        }
         let submission = Self { timeline, sequence, queue };
         if sequence.is_multiple_of(MARKER_INTERVAL) {
             submission.keep_up()?;
@@ -102,14 +114,37 @@ impl<'a> Submission<'a> {
         self.timeline.mark(&self.enter()?, self.sequence - 1)
     }
 
-    /// Prepares for a kernel that tells the host when it starts and ends. To say why it has not
-    /// started, the host must be able to tell whether the work just ahead has ended.
-    pub(crate) fn announce(&mut self) -> Result<()> {
-        if self.queue.last_announced + 1 != self.sequence {
+    /// Prepares for work that tells the host when it starts and ends. To say why it has not started,
+    /// the host must be able to tell whether the work just ahead has ended. And if it `waits`, other
+    /// streams must be able to follow that work without following it.
+    pub(crate) fn announce(&mut self, waits: bool) -> Result<()> {
+        if waits || self.queue.last_announced + 1 != self.sequence {
             self.mark_earlier_work()?;
         }
         self.queue.last_announced = self.sequence;
         Ok(())
+    }
+
+    /// Queues announced work that deals with others, if the gate admits it.
+    pub(crate) fn enqueue_party(
+        &mut self,
+        party: Party,
+        enqueue: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
+        timeline.gpu.admit((&timeline.watch, sequence), party, || enqueue(self))?;
+        if waits {
+            self.queue.may_be_held = true;
+            timeline.note_waiter(sequence);
+        }
+        Ok(())
+    }
+
+    /// Tells the gate that this work is about to wait for another stream's.
+    pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
+        let place = (&self.timeline.watch, self.sequence);
+        self.queue.may_be_held |= self.timeline.gpu.admit_order(place, (&other.watch, awaited))?;
+        self.mark_earlier_work()
     }
 
     /// Orders this work after another stream's, and makes it fail if that does.
@@ -144,7 +179,7 @@ impl<'a> Submission<'a> {
     fn depend_on(&mut self, other: &Arc<Epoch>, awaited: u64, inherited: u64) -> Result<()> {
         if awaited > self.queue.followed(other).awaited {
             if !other.timeline.has_ended(awaited) {
-                self.mark_earlier_work()?;
+                self.admit_order(&other.timeline, awaited)?;
                 other.timeline.hold_back(&self.enter()?, self.stream(), awaited)?;
             }
             self.queue.followed(other).awaited = awaited;
@@ -156,6 +191,11 @@ impl<'a> Submission<'a> {
 
     #[inline]
     pub(crate) fn finish(self) -> Point {
+        self.point()
+    }
+
+    #[inline]
+    pub(crate) fn point(&self) -> Point {
         Point { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence }
     }
 

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 
 use crate::abi;
-use crate::device::{DeviceBlock, Gpu};
+use crate::device::{DeviceBlock, Gpu, Territory};
 use crate::driver::{Address, Current, RawEvent, RawStream};
 use crate::error::Result;
 use crate::pool::Lease;
@@ -30,24 +30,29 @@ const USUAL_MARKERS: usize = 16;
 pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
     pub(crate) raw: Lease<RawStream>,
+    /// After `raw`, so that it is dropped later.
+    pub(crate) territory: Arc<Territory>,
     pub(crate) watch: Arc<Watch>,
     watch_state: DeviceBlock,
     submitted: AtomicU64,
     ended: AtomicU64,
+    last_waiter: AtomicU64,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<VecDeque<Marker>>,
 }
 
 impl Timeline {
     /// The caller must zero the watch state.
-    pub(super) fn new(gpu: Gpu, priority_level: u32) -> Result<Self> {
+    pub(super) fn new(gpu: Gpu, territory: &Arc<Territory>, priority_level: u32) -> Result<Self> {
         let current = gpu.enter()?;
-        let raw = gpu.lease_stream(&current, priority_level)?;
+        let raw = territory.lease_stream(gpu, priority_level)?;
         Ok(Self {
             gpu,
             watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
             watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
             raw,
+            territory: Arc::clone(territory),
+            last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
@@ -69,6 +74,10 @@ impl Timeline {
         self.submitted.store(sequence, Ordering::Release);
     }
 
+    pub(super) fn note_waiter(&self, sequence: u64) {
+        self.last_waiter.store(sequence, Ordering::Relaxed);
+    }
+
     pub(crate) fn note_ended(&self, sequence: u64) {
         self.ended.fetch_max(sequence, Ordering::Release);
     }
@@ -84,8 +93,9 @@ impl Timeline {
         if self.has_ended(sequence) {
             return Ok(true);
         }
-        // The last work needs no marker, which might queue behind a waiter.
-        let reached = if sequence == self.submitted() {
+        // A marker behind a waiter would take a hardware queue, so do without one where we can.
+        let (submitted, waiter) = (self.submitted(), self.last_waiter.load(Ordering::Relaxed));
+        let reached = if sequence == submitted || (waiter <= sequence && !self.has_ended(waiter)) {
             current.is_idle(&self.raw)?.then_some(sequence)
         } else {
             let ask =

@@ -16,8 +16,6 @@ pub(crate) enum Access {
     Read,
     /// Follows other streams' reads and writes.
     Write,
-    /// Follows nothing: the resource is made to be used from many places at once.
-    Share,
 }
 
 /// The last use on one stream. Only the thread that has that stream to itself stamps it.
@@ -73,7 +71,6 @@ impl Use {
         match access {
             Access::Read => self.written(),
             Access::Write => self.used(),
-            Access::Share => 0,
         }
     }
 

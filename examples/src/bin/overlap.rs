@@ -1,0 +1,62 @@
+//! Feeds a compute kernel from a transfer kernel, each on SMs of its own, through a channel.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use gpu_sync_examples::Failure;
+use gpu_sync_examples::pipeline::Pipeline;
+
+/// Pulls tiles from host memory on a few SMs while the rest compute on them, and compares that with
+/// running the two stages in turn.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The 64 KiB tiles to make for each SM [default: 56, or 2 in the simulator]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    tiles_per_sm: Option<u32>,
+}
+
+fn main() -> ExitCode {
+    gpu_sync_examples::run(|out| overlap(&Options::parse(), out))
+}
+
+fn overlap(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
+    let gpu = gpu_sync_sim::open()?;
+    writeln!(out, "device    {}", gpu.name())?;
+    let (tiles_per_sm, runs) = if gpu.is_simulated() { (2, 1) } else { (56, 9) };
+    let mut pipeline = Pipeline::new(gpu, options.tiles_per_sm.unwrap_or(tiles_per_sm))?;
+    if !gpu.is_simulated() {
+        pipeline.balance()?;
+    }
+    let (mut in_turn, mut together) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        in_turn.push(pipeline.run_in_turn()?);
+        together.push(pipeline.run_together()?);
+    }
+    in_turn.sort_by_key(|[transfer, compute]| *transfer + *compute);
+    together.sort();
+    let ([transfer, compute], together) = (in_turn[runs / 2], together[runs / 2]);
+
+    let [pulling, computing] = pipeline.sms()?;
+    let last = pulling.iter().chain(&computing).max().copied().unwrap_or(0);
+    let mark = |sm| match (pulling.contains(&sm), computing.contains(&sm)) {
+        (true, _) => 'T',
+        (_, true) => 'c',
+        _ => '.',
+    };
+    writeln!(out, "SMs       {} transfer (T), {} compute (c)", pulling.len(), computing.len())?;
+    writeln!(out, "          {}", (0..=last).map(mark).collect::<String>())?;
+    writeln!(out, "input     {} KiB, with every tile's sum checked", pipeline.bytes() >> 10)?;
+    writeln!(
+        out,
+        "in turn   {:.2?}: transfer {transfer:.2?}, compute {compute:.2?}",
+        transfer + compute
+    )?;
+    let gain = (transfer + compute).div_duration_f64(together);
+    match gpu.is_simulated() {
+        true => writeln!(out, "together  {together:.2?}; a simulator's times mean nothing")?,
+        false => writeln!(out, "together  {together:.2?}, {gain:.2} times as fast")?,
+    }
+    Ok(())
+}

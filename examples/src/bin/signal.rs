@@ -1,0 +1,50 @@
+//! Parks kernels on a flag, and releases them with a kernel that has never been launched.
+//!
+//! In plain CUDA this hangs: that first launch loads the kernel, and loading waits for the others.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use gpu_sync::Blocks;
+use gpu_sync_examples::Failure;
+use gpu_sync_kernels::parking;
+
+const GIFT: u32 = 1000;
+
+/// Parks N kernels on N streams until another kernel sets a flag.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The kernels to park [default: one for each SM, and at most 127]
+    #[arg(value_name = "N")]
+    waiters: Option<u16>,
+}
+
+fn main() -> ExitCode {
+    gpu_sync_examples::run(|out| signal(&Options::parse(), out))
+}
+
+fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
+    let gpu = gpu_sync_sim::open()?;
+    writeln!(out, "device    {}", gpu.name())?;
+    let waiters = options.waiters.map_or(gpu.limits().sms().min(127), u32::from);
+    let (kernels, stream) = (parking::load(gpu)?, gpu.stream()?);
+    let (notifier, waiter) = stream.signals(1)?;
+    let gifts = gpu.mapped(waiters as usize)?;
+
+    let park = |number| {
+        let plan = kernels.park.plan(&gpu.stream()?, Blocks::new(1).threads(1))?;
+        plan.launch(&waiter, &gifts, number)
+    };
+    let parked: Result<Vec<_>, _> = (0..waiters).map(park).collect();
+    // Even after a refusal, so that those already parked need not wait for their deadline.
+    let release = kernels.release.plan(&stream, Blocks::new(1).threads(32))?;
+    release.launch(&notifier, &gifts, GIFT)?.wait()?;
+    parked?.iter().try_for_each(|kernel| kernel.wait())?;
+
+    if !gifts.to_vec()?.into_iter().eq(GIFT..GIFT + waiters) {
+        return Err("a kernel did not see what was written before the flag was set".into());
+    }
+    Ok(writeln!(out, "released  {waiters} kernels on {waiters} streams")?)
+}

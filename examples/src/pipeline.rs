@@ -1,0 +1,123 @@
+//! A transfer stage and a compute stage, run together on two partitions or in turn on the device.
+
+use std::time::Duration;
+
+use gpu_sync::{Buffer, Cooperative, Gpu, Group, Pinned, Stream};
+use gpu_sync_kernels::{TILE_WORDS, Tile, overlap};
+
+use crate::Failure;
+
+const THREADS: u32 = 1024;
+const FACTOR: u32 = 0x9e37_79b1;
+
+/// The two stages, with their input in host memory.
+#[derive(Debug)]
+pub struct Pipeline {
+    stream: Stream,
+    pull: overlap::pull,
+    compute: overlap::compute,
+    group: Group,
+    pull_all: overlap::pull_all,
+    compute_all: overlap::compute_all,
+    input: Buffer<[u32; 4], Pinned>,
+    copy: Buffer<[u32; 4]>,
+    input_sums: Vec<u32>,
+    sums: Buffer<u32>,
+    sms: [Buffer<u32>; 2],
+    /// The arithmetic done on each word.
+    pub rounds: u32,
+}
+
+impl Pipeline {
+    /// Gives about 20 SMs in 132 to the transfer, and makes so many tiles for each SM.
+    pub fn new(gpu: Gpu, tiles_per_sm: u32) -> Result<Self, Failure> {
+        let (kernels, stream, sms) = (overlap::load(gpu)?, gpu.stream()?, gpu.limits().sms());
+        let ([transfer], rest) = gpu.partition([(sms * 20).div_ceil(132)])?;
+        let config = Cooperative::one_block_per_sm().threads(THREADS);
+        let pull = kernels.pull.plan(&transfer.stream()?, config)?;
+        let compute = kernels.compute.plan(&rest.stream()?, config)?;
+        let everywhere = Cooperative::largest().threads(THREADS);
+
+        let (tiles, quads) = ((sms * tiles_per_sm) as usize, TILE_WORDS / 4);
+        let (mut input, mut input_sums) = (gpu.pinned(tiles * quads)?, Vec::new());
+        for first in (0..tiles).map(|tile| tile * quads) {
+            let quad = |at: usize| [0, 1, 2, 3].map(|i| (at as u32).wrapping_pow(2).rotate_left(i));
+            let tile: Vec<_> = (first..first + quads).map(quad).collect();
+            input_sums.push(tile.as_flattened().iter().copied().fold(0, u32::wrapping_add));
+            input.write(first, &tile)?;
+        }
+        Ok(Self {
+            group: Group::new(&stream, &[&pull, &compute])?,
+            pull_all: kernels.pull_all.plan(&stream, everywhere)?,
+            compute_all: kernels.compute_all.plan(&stream, everywhere)?,
+            copy: stream.zeroed(input.len())?,
+            sums: stream.zeroed(tiles)?,
+            sms: [stream.zeroed(pull.blocks())?, stream.zeroed(compute.blocks())?],
+            rounds: 1,
+            stream,
+            pull,
+            compute,
+            input,
+            input_sums,
+        })
+    }
+
+    /// Sets the rounds so that, on the whole device, the stages take about as long as each other.
+    pub fn balance(&mut self) -> Result<(), Failure> {
+        self.rounds = 500;
+        for _ in 0..4 {
+            let [transfer, compute] = self.run_in_turn()?;
+            self.rounds =
+                (f64::from(self.rounds) * transfer.div_duration_f64(compute)).ceil() as u32;
+        }
+        Ok(())
+    }
+
+    /// Runs each stage on the whole device, checks the result, and gives each one's time.
+    pub fn run_in_turn(&mut self) -> Result<[Duration; 2], Failure> {
+        let start = self.stream.fill(&mut self.sums, 0).and_then(|_| self.stream.record())?;
+        self.pull_all.launch(&self.input, &mut self.copy)?;
+        let middle = self.stream.record()?;
+        self.compute_all.launch(&self.copy, FACTOR, self.rounds, &mut self.sums)?;
+        let times = [middle.elapsed_since(&start)?, self.stream.record()?.elapsed_since(&middle)?];
+        self.check().map(|()| times)
+    }
+
+    /// Runs the stages together, checks the result, and gives their time.
+    pub fn run_together(&mut self) -> Result<Duration, Failure> {
+        let (sender, receiver) = self.stream.channel::<Tile>(2 * self.pull.blocks() as u32)?;
+        let [pull_sms, compute_sms] = &mut self.sms;
+        let start = self.stream.fill(&mut self.sums, 0).and_then(|_| self.stream.record())?;
+        self.group.launch([
+            self.pull.call(&self.input, &sender, pull_sms),
+            self.compute.call(&receiver, FACTOR, self.rounds, &mut self.sums, compute_sms),
+        ])?;
+        let time = self.stream.record()?.elapsed_since(&start)?;
+        self.check().map(|()| time)
+    }
+
+    /// The SM of each block of each stage, when they last ran together.
+    pub fn sms(&self) -> Result<[Vec<u32>; 2], Failure> {
+        Ok([self.stream.download(&self.sms[0])?, self.stream.download(&self.sms[1])?])
+    }
+
+    /// The input's size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.input.len() * size_of::<[u32; 4]>()
+    }
+
+    /// All the rounds together are one multiplication and one addition.
+    fn check(&self) -> Result<(), Failure> {
+        let factor = FACTOR.wrapping_pow(self.rounds);
+        let addend =
+            (0..self.rounds).fold(0, |sum: u32, _| sum.wrapping_mul(FACTOR).wrapping_add(1));
+        let expected = |sum: &u32| {
+            sum.wrapping_mul(factor).wrapping_add(addend.wrapping_mul(TILE_WORDS as u32))
+        };
+        let sums = self.stream.download(&self.sums)?;
+        match self.input_sums.iter().map(expected).zip(sums).position(|(a, b)| a != b) {
+            Some(tile) => Err(format!("tile {tile} has the wrong sum").into()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+use crate::{assert_refuses, output_of, program};
+
+#[test]
+fn signal_releases_as_many_kernels_as_can_wait_and_refuses_more() {
+    let signal = || program(env!("CARGO_BIN_EXE_signal"));
+    for waiters in ["0", "4", "127"] {
+        assert!(output_of(signal().arg(waiters)).contains(&format!("released  {waiters} kernels")));
+    }
+    assert_refuses(signal().arg("1000"), "at most 127 grids may wait at once");
+}
+
+#[test]
+fn overlap_gives_each_block_an_sm_of_its_own() {
+    let output = output_of(program(env!("CARGO_BIN_EXE_overlap")).args(["--tiles-per-sm", "1"]));
+    let map = output.lines().nth(2).unwrap();
+    let [transfer, compute] = ['T', 'c'].map(|mark| map.matches(mark).count());
+    assert!(
+        output.contains(&format!("{transfer} transfer (T), {compute} compute (c)")),
+        "{output}"
+    );
+}

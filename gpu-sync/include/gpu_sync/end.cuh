@@ -1,0 +1,49 @@
+// What the ends of signals and channels, and a group's barrier, are built from.
+#pragma once
+
+#include "watch.cuh"
+
+namespace gpu_sync::detail {
+
+template <class T>
+struct Parameter;
+
+class End {
+ protected:
+  GPU_SYNC_INLINE explicit End(Watch& watch) : watch_(&watch) {}
+
+  GPU_SYNC_INLINE const abi::Launch& launch() const { return watch_->reporter_.launch; }
+  GPU_SYNC_INLINE bool failed() const { return watch_->failed_; }
+  GPU_SYNC_INLINE bool agree(Site site) const { return watch_->agree(site); }
+  GPU_SYNC_INLINE bool agree_in_warp() const { return watch_->agree_in_warp(); }
+
+  // Fails the launch, and this thread's later waits, unless `index` is below `size`.
+  GPU_SYNC_INLINE bool check(Index index, size_t size) const {
+    if (__builtin_expect(index.value < size, true)) return true;
+    watch_->reporter_.fault(abi::Fault::kOutOfBounds, index.site, index.value, size);
+    watch_->failed_ = true;
+    return false;
+  }
+
+  // Waits as one thread. If that is the stream's first stall, `count` gives the report's numbers.
+  template <class Ready, class OnLongWait, class GetCount>
+  GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready,
+                            OnLongWait on_long_wait, GetCount count) const {
+    if (watch_->spin(ready, deadline, site, fault, 0, on_long_wait)) {
+      watch_->reporter_.report().count = count();
+    }
+  }
+
+ private:
+  Watch* watch_;
+};
+
+// Reads of host memory queue up, so threads take turns. Calls `read` unless another has the turn.
+template <class Read>
+GPU_SYNC_INLINE void in_turn(uint32_t& turn, Read read) {
+  if (platform::load(&turn) || atomicExch(&turn, 1u)) return;
+  read();
+  platform::store(&turn, 0u);
+}
+
+}  // namespace gpu_sync::detail

@@ -1,0 +1,75 @@
+// Kernels that are launched together: their barrier, and the count of their blocks.
+#pragma once
+
+#include "end.cuh"
+
+namespace gpu_sync {
+
+// Take it as a `Group&` parameter; the kernel can then be launched only in a group.
+class Group : detail::End {
+ public:
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+
+  // As `Grid::sync`, for every block of every member that takes a `Group`.
+  [[nodiscard]] GPU_SYNC_INLINE bool sync(Deadline deadline = {}, Site site = Site::here()) {
+    ++rounds_;
+    __syncthreads();
+    if (thread_rank() == 0 && !failed()) {
+      abi::GroupState& group = *launch().group;
+      uint32_t seen = platform::add_and_poll<true>(&group.arrivals, 1u) + 1;
+      const uint32_t blocks = group.meeting_blocks;
+      // A signed difference stays right when the counter wraps.
+      const auto missing = [&] { return static_cast<int32_t>(rounds_ * blocks - seen); };
+      spin(
+          abi::Fault::kGroupBarrier, deadline, site,
+          [&] {
+            if (missing() > 0) seen = platform::poll<true>(&group.arrivals);
+            return missing() <= 0;
+          },
+          [] {}, [&] { return abi::Count{rounds_, blocks, blocks - missing()}; });
+      platform::acquire_polled();
+    }
+    return agree(site);
+  }
+
+ private:
+  friend struct detail::Context;
+
+  GPU_SYNC_INLINE explicit Group(Watch& watch) : End(watch) {}
+
+  uint32_t rounds_ = 0;
+};
+
+namespace detail {
+
+// Called by the last thread out of a member. The last of those leaves the state as the next launch
+// expects to find it, and gets true.
+GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
+  if (atomicAdd(&group.members_out, 1u) != group.member_count - 1) return false;
+  __threadfence();
+  group.arrivals = group.members_out = 0;
+#pragma unroll 1
+  for (uint32_t member = 0; member < group.member_count; ++member) {
+    group.members[member].blocks_in = 0;
+  }
+  return true;
+}
+
+// Lists the members with blocks that had not started when the stream stopped.
+GPU_SYNC_INLINE void find_late_members(const abi::GroupState& group, abi::Report& report) {
+  uint32_t late = 0;
+#pragma unroll 1
+  for (uint32_t index = 0; index < group.member_count; ++index) {
+    const abi::MemberState& member = group.members[index];
+    const uint64_t started = platform::load(&member.blocks_in);
+    if (started == member.blocks) continue;
+    if (late < abi::kMaxLateMembers)
+      report.late[late] = {member.kernel, index, started, member.blocks};
+    ++late;
+  }
+  report.late_count = late;
+}
+
+}  // namespace detail
+}  // namespace gpu_sync

@@ -1,0 +1,105 @@
+// Arrays of counters that only rise. A flag is a counter that is awaited at 1.
+#pragma once
+
+#include "end.cuh"
+
+namespace gpu_sync {
+
+// The end that raises signals. What was written before a call is visible to whoever waits for it.
+//
+// It raises nothing after one of the caller's waits has failed, or on a stream that had failed.
+class Notifier : detail::End {
+ public:
+  GPU_SYNC_INLINE size_t size() const { return raw_.size; }
+
+  // Called by the whole block. It adds `count` once, and publishes every thread's writes.
+  GPU_SYNC_INLINE void add(detail::Index index, uint64_t count) const {
+    if (agree(index.site) && thread_rank() == 0) thread_add(index, count);
+  }
+
+  // Called by one thread. It publishes that thread's writes.
+  GPU_SYNC_INLINE void thread_add(detail::Index index, uint64_t count) const {
+    if (!check(index, size()) || failed()) return;
+    if (raw_.host) {
+      // The host adds to a word of its own, since over PCIe the two would lose updates.
+      __threadfence_system();
+      atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
+    } else {
+      platform::add<detail::Order::kRelease>(&raw_.cells[index.value].count, 0ull + count);
+    }
+  }
+
+  // The same, adding 1.
+  GPU_SYNC_INLINE void set(detail::Index index) const { add(index, 1); }
+  GPU_SYNC_INLINE void thread_set(detail::Index index) const { thread_add(index, 1); }
+
+ private:
+  friend struct detail::Parameter<Notifier>;
+
+  GPU_SYNC_INLINE Notifier(Watch& watch, const abi::RawSignals& raw) : End(watch), raw_(raw) {}
+
+  abi::RawSignals raw_;
+};
+
+// The end that waits until a signal is at least `count`. Its waits end as a `Watch`'s do.
+class Waiter : detail::End {
+ public:
+  GPU_SYNC_INLINE size_t size() const { return raw_.size; }
+
+  // Called by the whole block, which gets one result.
+  [[nodiscard]] GPU_SYNC_INLINE bool wait(detail::Index index, uint64_t count = 1,
+                                          Deadline deadline = {}) const {
+    if (thread_rank() == 0) (void)thread_wait(index, count, deadline);
+    return agree(index.site);
+  }
+
+  // Called by a whole warp, which gets one result.
+  [[nodiscard]] GPU_SYNC_INLINE bool warp_wait(detail::Index index, uint64_t count = 1,
+                                               Deadline deadline = {}) const {
+    if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait(index, count, deadline);
+    return agree_in_warp();
+  }
+
+  // Called by one thread, for itself.
+  [[nodiscard]] GPU_SYNC_INLINE bool thread_wait(detail::Index index, uint64_t count = 1,
+                                                 Deadline deadline = {}) const {
+    if (!check(index, size())) return false;
+    uint64_t seen = 0;
+    spin(
+        abi::Fault::kSignal, deadline, index.site,
+        [&] { return (seen = poll(index.value, count)) >= count; }, [] {},
+        [&] { return abi::Count{index.value, count, seen}; });
+    platform::acquire_polled();
+    return !failed();
+  }
+
+ private:
+  friend struct detail::Parameter<Waiter>;
+
+  GPU_SYNC_INLINE Waiter(Watch& watch, const abi::RawSignals& raw) : End(watch), raw_(raw) {}
+
+  // For a signal in host memory, the cell mirrors the most that any thread has seen there.
+  GPU_SYNC_INLINE uint64_t poll(size_t index, uint64_t wanted) const {
+    using namespace detail;
+    abi::SignalCell& cell = raw_.cells[index];
+    if (!raw_.host) return platform::poll<true>(&cell.count);
+
+    uint64_t seen = platform::load<Order::kAcquire, Scope::kSystem>(&cell.count);
+    if (seen >= wanted) return seen;
+    in_turn(cell.turn, [&] {
+      const abi::HostSignal& words = raw_.host[index];
+      const uint64_t now = platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_device) +
+                           platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_host);
+      if (now <= seen) return;
+      // It acquires from the notifier, and releases to those that read the mirror.
+      __threadfence_system();
+      atomicMax_system(&cell.count, 0ull + now);
+      seen = now;
+    });
+    return seen;
+  }
+
+  abi::RawSignals raw_;
+};
+
+}  // namespace gpu_sync

@@ -1,0 +1,119 @@
+//! Whether a grid can be resident beside others, wherever the device places their blocks.
+
+use super::{Block, Limits};
+
+/// A planned grid, as other grids see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tenant {
+    pub(crate) kernel: &'static str,
+    pub(crate) block: Block,
+    pub(crate) blocks: u64,
+    /// The blocks that must be resident at once for it to make progress.
+    pub(crate) needed: u64,
+    /// The blocks that fit when it is alone.
+    pub(crate) capacity: u32,
+    pub(crate) cluster_blocks: u32,
+    /// The SMs that it may use.
+    pub(crate) sms: u32,
+    /// Which SMs those are, unless they are all. Different partitions share none.
+    pub(crate) partition: Option<usize>,
+    /// Its blocks may keep their places until another kernel acts.
+    pub(crate) lingers: bool,
+}
+
+impl Tenant {
+    /// The most of our blocks that `other`'s can keep out. Such numbers add up.
+    pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
+        let is_apart = self.partition.zip(other.partition).is_some_and(|(ours, its)| ours != its);
+        if is_apart || !other.lingers {
+            return 0;
+        }
+        let resident = other.blocks.min(other.capacity.into());
+        let places = resident * u64::from(self.block.displaced_by(limits, other.block));
+        let on_its_sms = u64::from(other.sms) * u64::from(self.block.occupancy(limits).blocks);
+        // One place that is taken can spoil a whole cluster.
+        places.min(on_its_sms) * u64::from(self.cluster_blocks)
+    }
+
+    /// The blocks that are sure to fit when so many are displaced.
+    pub(crate) fn room_left(&self, displaced: u64) -> u64 {
+        u64::from(self.capacity).saturating_sub(displaced)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::tests::{any_launch, block, hopper};
+    use super::*;
+
+    fn tenant(blocks: u64, block: Block) -> Tenant {
+        let (sms, capacity) = (132, 132 * block.occupancy(&hopper()).blocks);
+        let (kernel, needed, partition) = ("k", blocks, None);
+        Tenant {
+            kernel,
+            block,
+            blocks,
+            needed,
+            capacity,
+            cluster_blocks: 1,
+            sms,
+            partition,
+            lingers: true,
+        }
+    }
+
+    fn room(ours: &Tenant, other: &Tenant) -> u64 {
+        ours.room_left(ours.displaced_by(&hopper(), other))
+    }
+
+    #[test]
+    fn each_small_block_can_cost_a_whole_sm() {
+        let (small, large) = (block(32, 32, 0), block(256, 32, 200 << 10));
+        assert_eq!(room(&tenant(112, large), &tenant(20, small)), 112);
+        assert_eq!(room(&tenant(112, large), &tenant(80, small)), 52);
+        assert_eq!(room(&tenant(112, large), &Tenant { lingers: false, ..tenant(80, small) }), 132);
+    }
+
+    #[test]
+    fn blocks_share_an_sm_only_if_they_agree_on_its_carve_out() {
+        let [ours, its] = [block(64, 32, 0), block(32, 32, 0)];
+        let full = |block| Block { carve_out: Some(100), ..block };
+        assert_eq!(room(&tenant(1, ours), &tenant(132, its)), 0);
+        assert_eq!(room(&tenant(1, full(ours)), &tenant(132, its)), 0);
+        assert_eq!(room(&tenant(1, full(ours)), &tenant(132, full(its))), 132 * 31);
+    }
+
+    #[test]
+    fn a_partition_keeps_its_blocks_to_its_own_sms() {
+        let small = Tenant { sms: 20, partition: Some(1), ..tenant(80, block(32, 32, 0)) };
+        let large = tenant(112, block(256, 32, 200 << 10));
+        assert_eq!(room(&large, &small), 112);
+        assert_eq!(room(&Tenant { partition: Some(2), ..large }, &small), 132);
+    }
+
+    proptest! {
+        #[test]
+        fn the_blocks_said_to_fit_on_an_sm_do(
+            (limits, ours) in any_launch(),
+            others in prop::collection::vec((1..=256u32, 16..=64u32, 0..9000u32), 1..6),
+        ) {
+            let full = |block| Block { carve_out: Some(100), ..block };
+            let ours = full(ours);
+            let others: Vec<_> = others.into_iter().map(|(t, r, s)| full(block(t, r, s))).collect();
+            let displaced: u32 = others.iter().map(|&it| ours.displaced_by(&limits, it)).sum();
+            let fit = ours.occupancy(&limits).blocks.saturating_sub(displaced);
+            let all = || others.iter().chain(std::iter::repeat_n(&ours, fit as usize));
+            let total = |usage: &dyn Fn(&Block) -> u32| all().map(usage).sum::<u32>();
+            if fit > 0 {
+                let reserved = limits.reserved_shared_memory_per_block;
+                let threads = |block: &Block| block.threads.next_multiple_of(32);
+                prop_assert!(total(&|_| 1) <= limits.blocks_per_sm);
+                prop_assert!(total(&threads) <= limits.threads_per_sm);
+                prop_assert!(total(&|it| threads(it) * it.registers_per_thread) <= limits.registers_per_sm);
+                prop_assert!(total(&|it| it.shared_memory + reserved) <= limits.shared_memory_per_sm);
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! How the host spends the time between two looks at a word.
+
+use std::time::Duration;
+use std::{hint, thread};
+
+/// Adds no latency to a short wait, and at most a thirtieth to a long one.
+pub(crate) fn pause(waited: Duration, most: Duration) {
+    const SPIN: Duration = Duration::from_micros(50);
+    const YIELD: Duration = Duration::from_millis(2);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    if waited < SPIN {
+        hint::spin_loop();
+    } else if waited < YIELD {
+        thread::yield_now();
+    } else {
+        thread::sleep((waited / 32).min(LONGEST_SLEEP).min(most));
+    }
+}

@@ -1,0 +1,121 @@
+//! The host's side of the protocol in `ring.cuh`.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+
+use super::ring::Ring;
+use super::{HostReceiver, HostSender};
+use crate::abi;
+use crate::error::{Count, Error, Result, WaitKind};
+use crate::host_wait::{self, Look};
+use crate::link::Role;
+use crate::sync::{AtomicU64, Ordering};
+use crate::watch::Deadline;
+
+/// The slot of one ticket.
+struct Slot<'a, T> {
+    turn: &'a AtomicU64,
+    lap_start: u64,
+    message: NonNull<T>,
+}
+
+impl<T> Slot<'_, T> {
+    /// How far the slot has got in this ticket's lap, if it has begun that.
+    fn step(&self) -> Option<u64> {
+        self.turn.load(Ordering::Acquire).checked_sub(self.lap_start)
+    }
+
+    fn hand_over(&self, step: u64) {
+        self.turn.store(self.lap_start + step, Ordering::Release);
+    }
+}
+
+impl Ring {
+    fn slot<T>(&self, ticket: u64) -> Slot<'_, T> {
+        let (lap, index) =
+            (ticket / u64::from(self.capacity), (ticket % u64::from(self.capacity)) as usize);
+        let message = self.memory.companion_at(self.slots_offset + index * size_of::<T>()).cast();
+        Slot { turn: self.turn(index), lap_start: lap * abi::TURNS_PER_LAP, message }
+    }
+
+    /// The error for a wait that the other end can no longer end.
+    fn loss_of(&self, peers: Role) -> Option<Error> {
+        let is_gone = self.is_gone(peers).load(Ordering::Acquire) != 0;
+        is_gone.then_some(Error::Closed).or_else(|| self.failure.get().cloned())
+    }
+}
+
+impl<T: Pod> HostSender<T> {
+    /// Waits for a free slot, and sends a copy of `message`. With a deadline of zero it only tries.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Closed`] if a kernel has closed the channel, or no receiver is left.
+    /// - The failure of the last receivers' work, if it failed.
+    /// - [`Error::Expired`] if the channel stays full.
+    pub fn send(&self, message: &T, deadline: impl Into<Deadline>) -> Result<()> {
+        let ring = &*self.end.ring;
+        host_wait::wait(ring.memory.gpu, deadline.into(), || {
+            let loss =
+                ring.closed_at().map(|_| Error::Closed).or_else(|| ring.loss_of(Role::Receiver));
+            loss.map_or(Ok(()), Err)?;
+            let mut ticket = ring.host_ticket.lock();
+            let slot = ring.slot::<T>(*ticket);
+            if slot.step() != Some(0) {
+                let seen = ticket.saturating_sub(ring.capacity.into());
+                return Ok(Look::Short(Count {
+                    kind: WaitKind::Send,
+                    index: 0,
+                    expected: seen + 1,
+                    seen,
+                }));
+            }
+            // SAFETY: the slot is as large as a `T`, and it is the turn of this ticket, which the
+            // lock makes ours. Copying bytes needs no alignment.
+            unsafe {
+                slot.message
+                    .cast::<u8>()
+                    .copy_from_nonoverlapping(NonNull::from(message).cast(), size_of::<T>())
+            };
+            slot.hand_over(abi::FULL);
+            *ticket += 1;
+            Ok(Look::Ready(()))
+        })
+    }
+}
+
+impl<T: Pod> HostReceiver<T> {
+    /// Waits for a message. With a deadline of zero it only tries.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Closed`] once the channel is closed and empty.
+    /// - In place of that, the failure of the last senders' work, if it failed.
+    /// - [`Error::Expired`] if the channel stays empty.
+    pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {
+        let ring = &*self.end.ring;
+        host_wait::wait(ring.memory.gpu, deadline.into(), || {
+            // Learnt first, so that every message of senders that are gone is seen below.
+            let loss = ring.loss_of(Role::Sender);
+            let mut ticket = ring.host_ticket.lock();
+            loop {
+                let slot = ring.slot::<T>(*ticket);
+                let Some(step @ (abi::FULL | abi::SPOILT)) = slot.step() else { break };
+                // SAFETY: as for `send`, and any bytes are a `T`.
+                let message = unsafe { slot.message.read_unaligned() };
+                slot.hand_over(abi::TURNS_PER_LAP);
+                *ticket += 1;
+                if step == abi::FULL {
+                    return Ok(Look::Ready(message));
+                }
+            }
+            let is_drained = ring.closed_at().is_some_and(|sent| *ticket >= sent);
+            let count =
+                Count { kind: WaitKind::Receive, index: 0, expected: *ticket + 1, seen: *ticket };
+            is_drained.then_some(Error::Closed).or(loss).map_or(Ok(Look::Short(count)), Err)
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! A channel's memory, and telling each end when the other is gone.
+
+use std::mem::offset_of;
+
+use crate::abi::{self, ChannelRecord, RawChannel};
+use crate::error::{Error, Result};
+use crate::link::{Link, Role};
+use crate::memory::Allocation;
+use crate::stream::{Access, Stream, Uses};
+use crate::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::watcher::Watcher;
+
+const SLOT_ALIGNMENT: usize = 256;
+
+/// The device's memory starts with its state, and the host's with its record. The turns and then
+/// the slots follow in one of the two.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    pub(crate) memory: Allocation,
+    pub(super) capacity: u32,
+    is_in_host_memory: bool,
+    turns_offset: usize,
+    pub(super) slots_offset: usize,
+    /// The host's next ticket, if it has an end. Its lock makes host threads take turns.
+    pub(super) host_ticket: Mutex<u64>,
+    /// Why the work that had the other end failed.
+    pub(super) failure: OnceLock<Error>,
+}
+
+impl Ring {
+    /// Returns the sending end and the receiving one.
+    pub(super) fn open<T>(
+        stream: &Stream,
+        capacity: u32,
+        is_in_host_memory: bool,
+    ) -> Result<[Arc<End>; 2]> {
+        if capacity == 0 {
+            return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
+        }
+        let mut sizes = [abi::CHANNEL_STATE_BYTES, size_of::<ChannelRecord>()];
+        let size = &mut sizes[usize::from(is_in_host_memory)];
+        let turns_offset = *size;
+        let slots_offset = (turns_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
+        *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
+
+        let watcher = Watcher::get()?;
+        let ring = Arc::new(Self {
+            memory: Allocation::with_companion(stream, sizes[0], sizes[1])?,
+            capacity,
+            is_in_host_memory,
+            turns_offset,
+            slots_offset,
+            host_ticket: Mutex::new(0),
+            failure: OnceLock::new(),
+        });
+        Ok([Role::Sender, Role::Receiver].map(|role| {
+            Arc::new(End {
+                ring: Arc::clone(&ring),
+                role,
+                uses: Uses::default(),
+                watcher: watcher.clone(),
+            })
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawChannel {
+        let (state, record) = (self.memory.address(), self.memory.companion_address());
+        let start = if self.is_in_host_memory { record } else { state };
+        RawChannel {
+            state,
+            record,
+            turns: start + self.turns_offset as u64,
+            slots: start + self.slots_offset as u64,
+            capacity: self.capacity,
+            is_in_host_memory: self.is_in_host_memory.into(),
+        }
+    }
+
+    /// Only for a ring in host memory.
+    pub(super) fn turn(&self, slot: usize) -> &AtomicU64 {
+        self.word(self.turns_offset + 8 * slot)
+    }
+
+    pub(super) fn is_gone(&self, role: Role) -> &AtomicU64 {
+        self.word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
+    }
+
+    /// The messages that kernels had sent when one closed the channel.
+    pub(super) fn closed_at(&self) -> Option<u64> {
+        let closed = self.word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
+        (closed != 0).then_some(closed & !abi::CLOSED)
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        &self.memory.companion_words(offset / 8..offset / 8 + 1)[0]
+    }
+}
+
+/// What all the clones of one end share.
+#[derive(Debug)]
+pub(crate) struct End {
+    pub(crate) ring: Arc<Ring>,
+    role: Role,
+    uses: Uses,
+    watcher: Watcher,
+}
+
+impl End {
+    #[inline]
+    pub(crate) fn link(&self) -> Link<'_> {
+        let (topic, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
+        Link { role: self.role, topic, is_system_scope, uses: Some(&self.uses) }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let (ring, role, users) =
+            (Arc::clone(&self.ring), self.role, self.uses.conflicts(Access::Write));
+        let job = move || {
+            if !users.iter().all(|it| it.epoch.timeline.has_ended(it.sequence)) {
+                return ring.memory.gpu.context().loss().is_some();
+            }
+            // Failed work must not pass for the end of the messages. Kernels wait on, and stall.
+            match users.iter().try_for_each(|it| it.epoch.outcome(it.sequence)) {
+                Ok(()) => ring.is_gone(role).store(1, Ordering::Release),
+                Err(failure) => drop(ring.failure.set(failure)),
+            }
+            true
+        };
+        if !job() {
+            self.watcher.add(job);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Green contexts: parts of a device's SMs.
+
+use std::ptr;
+
+use gpu_sync_sys::driver::{
+    CUcontext, CUdevResource, CUdevResourceType, CUdevSmResourceSplit_flags, CUgreenCtx,
+    CUgreenCtxCreate_flags, CUstream_flags,
+};
+
+use super::{Current, RawStream};
+use crate::error::Result;
+
+const SMS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+
+/// Some SMs, from one split of the device.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct SmSet(CUdevResource);
+
+impl SmSet {
+    pub(crate) fn sms(&self) -> u32 {
+        // SAFETY: the resource started zeroed, and any bits are a count.
+        unsafe { self.0.__bindgen_anon_1.sm.smCount }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RawGreen {
+    green: CUgreenCtx,
+    pub(super) context: CUcontext,
+    pub(crate) sms: u32,
+}
+
+// SAFETY: a green context's streams may be used from any thread, and so may its handle.
+unsafe impl Send for RawGreen {}
+// SAFETY: as above.
+unsafe impl Sync for RawGreen {}
+
+impl Current<'_> {
+    /// Splits the device into the smallest equal sets that it can, and what is left over. Sets that
+    /// `keep_clusters` are larger; the others run clusters of at most two blocks.
+    pub(crate) fn split(&self, keep_clusters: bool) -> Result<(Vec<SmSet>, SmSet)> {
+        let [mut all, mut rest] = [SmSet(CUdevResource::default()); 2];
+        // SAFETY: the result is writable.
+        unsafe { call!(self, cuDeviceGetDevResource(self.context.device, &mut all.0, SMS)) }?;
+        let finely = CUdevSmResourceSplit_flags::CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+        let (flags, mut count) = (if keep_clusters { 0 } else { finely.0 }, all.sms());
+        let mut sets = vec![rest; count as usize];
+        let first = sets.as_mut_ptr().cast();
+        // SAFETY: there is room for `count` sets, and the rest is writable.
+        unsafe {
+            call!(
+                self,
+                cuDevSmResourceSplitByCount(first, &mut count, &all.0, &mut rest.0, flags, 1)
+            )
+        }?;
+        sets.truncate(count as usize);
+        Ok((sets, rest))
+    }
+
+    /// May stall beside a waiting kernel.
+    pub(crate) fn create_green(&self, sets: &[SmSet]) -> Result<RawGreen> {
+        let (mut description, mut green, mut context) =
+            (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        let (first, count) = (sets.as_ptr().cast_mut().cast(), sets.len() as u32);
+        let (device, flags) =
+            (self.context.device, CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0);
+        let mut granted = SmSet(CUdevResource::default());
+        // SAFETY: the driver only reads the sets. Each result is writable, and used after success.
+        unsafe {
+            call!(self, cuDevResourceGenerateDesc(&mut description, first, count))?;
+            call!(self, cuGreenCtxCreate(&mut green, description, device, flags))?;
+            let described = call!(self, cuCtxFromGreenCtx(&mut context, green))
+                .and_then(|()| call!(self, cuGreenCtxGetDevResource(green, &mut granted.0, SMS)));
+            if let Err(error) = described {
+                return call!(self, cuGreenCtxDestroy(green)).and(Err(error));
+            }
+        }
+        Ok(RawGreen { green, context, sms: granted.sms() })
+    }
+
+    /// May stall beside a waiting kernel.
+    ///
+    /// # Safety
+    ///
+    /// All of its streams have been destroyed, and it is not used again.
+    pub(crate) unsafe fn destroy_green(&self, green: &RawGreen) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { call!(self, cuGreenCtxDestroy(green.green)) }
+    }
+
+    /// As [`create_stream`](Self::create_stream).
+    pub(crate) fn create_green_stream(&self, green: &RawGreen, level: u32) -> Result<RawStream> {
+        let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let priority = -level.cast_signed();
+        // SAFETY: the handle is valid, and `stream` is writable.
+        unsafe { call!(self, cuGreenCtxStreamCreate(&mut stream, green.green, flags, priority)) }?;
+        Ok(RawStream(stream))
+    }
+}

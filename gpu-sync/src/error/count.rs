@@ -1,0 +1,102 @@
+//! How far a signal, a channel or a group's barrier fell short.
+
+use std::fmt;
+
+use super::WaitKind;
+
+/// The number that a wait needed, and the number that it last saw.
+///
+/// | [`WaitKind`] | What is counted |
+/// |---|---|
+/// | `Signal` | The signal's value |
+/// | `Receive` | The messages sent |
+/// | `Send` | The messages received |
+/// | `GroupBarrier` | The blocks that arrived |
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub(crate) kind: WaitKind,
+    pub(crate) index: u64,
+    pub(crate) expected: u64,
+    pub(crate) seen: u64,
+}
+
+impl Count {
+    /// What was waited in.
+    pub fn kind(&self) -> WaitKind {
+        self.kind
+    }
+
+    /// The signal's index, if it was a signal.
+    pub fn signal(&self) -> Option<u64> {
+        (self.kind == WaitKind::Signal).then_some(self.index)
+    }
+
+    /// The number that would have ended the wait.
+    pub fn expected(&self) -> u64 {
+        self.expected
+    }
+
+    /// The number reached.
+    pub fn seen(&self) -> u64 {
+        self.seen
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, index, expected, seen } = *self;
+        match kind {
+            WaitKind::Signal => {
+                write!(f, "expected signal {index} to reach {expected}, but saw {seen}")
+            }
+            WaitKind::Receive => {
+                write!(f, "the channel was empty: expected message {expected}, but saw {seen} sent")
+            }
+            WaitKind::Send => {
+                write!(f, "the channel was full: expected {expected} received, but saw {seen}")
+            }
+            _ => write!(f, "{seen} of {expected} blocks arrived"),
+        }
+    }
+}
+
+/// A member of a group with blocks that had not started when another member stalled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LateMember {
+    pub(super) kernel: &'static str,
+    pub(super) index: u32,
+    pub(super) started: u64,
+    pub(super) blocks: u64,
+}
+
+impl LateMember {
+    /// The kernel's name.
+    pub fn kernel(&self) -> &str {
+        self.kernel
+    }
+
+    /// Its place in the group.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The blocks that had started.
+    pub fn started(&self) -> u64 {
+        self.started
+    }
+
+    /// The blocks in its grid.
+    pub fn blocks(&self) -> u64 {
+        self.blocks
+    }
+}
+
+impl fmt::Display for LateMember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kernel, index, started, blocks } = *self;
+        match started {
+            0 => write!(f, "member {index}, `{kernel}`, never started"),
+            _ => write!(f, "member {index}, `{kernel}`, started {started} of {blocks} blocks"),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Why work is refused beside kernels that wait.
+
+use std::fmt;
+
+/// A way in which work could leave a waiter waiting for good.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hazard {
+    /// Kernels that depend on each other may not all be resident together.
+    #[non_exhaustive]
+    Room {
+        /// The kernel that could be left out.
+        kernel: &'static str,
+        /// The blocks that it needs at once.
+        needed: u64,
+        /// The blocks that are sure to fit, wherever the others are placed.
+        room: u64,
+        /// The kernel that can take the most of its room.
+        beside: &'static str,
+    },
+    /// The device could not start one more grid, to release those that wait.
+    #[non_exhaustive]
+    ResidentGrids {
+        /// The most waiting grids.
+        limit: u32,
+    },
+    /// Every hardware queue would hold work that stands behind a waiter.
+    #[non_exhaustive]
+    HardwareQueues {
+        /// The queues that there are.
+        queues: u32,
+    },
+    /// The stream's queue would fill up, and the call would block.
+    #[non_exhaustive]
+    QueueDepth {
+        /// The waiter at its head.
+        waiter: &'static str,
+        /// The most operations behind that.
+        limit: u32,
+    },
+    /// The work is ordered after a waiter that may be waiting for it.
+    #[non_exhaustive]
+    HiddenWait {
+        /// That waiter.
+        waiter: &'static str,
+    },
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Room { kernel, needed, room, beside } => write!(
+                f,
+                "`{kernel}` needs {needed} resident blocks, but only {room} are sure to fit beside \
+                 `{beside}`. Use fewer or smaller blocks, or give each a partition"
+            ),
+            Self::ResidentGrids { limit } => write!(
+                f,
+                "at most {limit} grids may wait at once, so that one more can start and release them"
+            ),
+            Self::HardwareQueues { queues } => write!(
+                f,
+                "work would stand behind a waiter in every hardware queue, of which there are \
+                 {queues}. Release a waiter first, or raise CUDA_DEVICE_MAX_CONNECTIONS, to at most 32"
+            ),
+            Self::QueueDepth { waiter, limit } => write!(
+                f,
+                "{limit} operations already stand behind `{waiter}`, and more could block this \
+                 thread. Release it first"
+            ),
+            Self::HiddenWait { waiter } => write!(
+                f,
+                "it would run only after `{waiter}`, which may be waiting for it. Put them in a \
+                 group, or on different streams with no buffer between them"
+            ),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A kernel's arguments, with their types erased.
+
+use bytemuck::Pod;
+
+use crate::abi::{RawChannel, RawSignals, RawSpan};
+use crate::channel::{End, Receiver, Sender};
+use crate::link::{Link, Role};
+use crate::memory::{Allocation, Input, Mapped, Output, Region, Word};
+use crate::signal::{Notifier, Signals, Waiter};
+use crate::stream::Access;
+
+/// It borrows memory for `'a`, and a value only until packed.
+#[derive(Debug)]
+pub struct Argument<'a, 'value> {
+    wire: Wire<'value>,
+    memory: Option<(&'a Allocation, Access)>,
+    link: Option<Link<'a>>,
+}
+
+/// What the kernel is sent.
+#[derive(Debug)]
+enum Wire<'value> {
+    Value(&'value [u8]),
+    Span(RawSpan),
+    Signals(RawSignals),
+    Channel(RawChannel),
+}
+
+/// A primitive is only read, as far as the order of streams goes, so it adds none between its users.
+#[allow(missing_docs)]
+impl<'a, 'value> Argument<'a, 'value> {
+    #[inline]
+    pub fn value<T: Pod>(value: &'value T) -> Self {
+        Self { wire: Wire::Value(bytemuck::bytes_of(value)), memory: None, link: None }
+    }
+
+    #[inline]
+    pub fn span<T: Pod>(input: impl Input<'a, T>) -> Self {
+        let slice = input.to_read().0;
+        Self::of(slice.region(), slice.len(), Access::Read)
+    }
+
+    #[inline]
+    pub fn mutable_span<T: Pod>(output: impl Output<'a, T>) -> Self {
+        let slice = output.to_write().0;
+        Self::of(slice.region(), slice.len(), Access::Write)
+    }
+
+    #[inline]
+    pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
+        let topic = words.region().allocation.address();
+        let link = Link { role: Role::Mapped, topic, is_system_scope: true, uses: None };
+        Self { link: Some(link), ..Self::of(words.region(), words.len(), Access::Read) }
+    }
+
+    #[inline]
+    pub fn notifier<Place>(end: &'a Notifier<Place>) -> Self {
+        Self::of_signals(&end.signals, Role::Notifier)
+    }
+
+    #[inline]
+    pub fn waiter<Place>(end: &'a Waiter<Place>) -> Self {
+        Self::of_signals(&end.signals, Role::Waiter)
+    }
+
+    #[inline]
+    pub fn sender<T>(end: &'a Sender<T>) -> Self {
+        Self::of_channel(&end.end)
+    }
+
+    #[inline]
+    pub fn receiver<T>(end: &'a Receiver<T>) -> Self {
+        Self::of_channel(&end.end)
+    }
+
+    #[inline]
+    fn of(region: Region<'a>, len: usize, access: Access) -> Self {
+        let wire = Wire::Span(RawSpan { data: region.address(), size: len as u64 });
+        Self { wire, memory: Some((region.allocation, access)), link: None }
+    }
+
+    #[inline]
+    fn of_signals(signals: &'a Signals, role: Role) -> Self {
+        let memory = Some((&signals.memory, Access::Read));
+        Self { wire: Wire::Signals(signals.raw()), memory, link: Some(signals.link(role)) }
+    }
+
+    #[inline]
+    fn of_channel(end: &'a End) -> Self {
+        let memory = Some((&end.ring.memory, Access::Read));
+        Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, target: &mut [u8]) {
+        let mut write = |bytes: &[u8]| target[..bytes.len()].copy_from_slice(bytes);
+        match &self.wire {
+            Wire::Value(bytes) => write(bytes),
+            Wire::Span(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Signals(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Channel(raw) => write(bytemuck::bytes_of(raw)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn memory(&self) -> Option<(&'a Allocation, Access)> {
+        self.memory
+    }
+
+    #[inline]
+    pub(super) fn link(&self) -> Option<Link<'a>> {
+        self.link
+    }
+}

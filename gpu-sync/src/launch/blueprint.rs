@@ -1,0 +1,80 @@
+//! What planning has worked out about a launch, whichever stream or group it goes to.
+
+use super::SyncDomain;
+use super::config::Settings;
+use super::geometry::Geometry;
+use crate::abi;
+use crate::barrier::GridState;
+use crate::device::Party;
+use crate::driver::{LaunchConfig, RawFunction, RawStream};
+use crate::error::{Error, Result};
+use crate::link::Link;
+use crate::module::{Function, Layout};
+use crate::stream::Stream;
+use crate::sync::Arc;
+
+#[derive(Debug)]
+pub(crate) struct Blueprint {
+    pub(crate) function: Arc<Function>,
+    pub(super) geometry: Geometry,
+    pub(super) settings: Settings,
+}
+
+impl Blueprint {
+    #[inline]
+    pub(crate) fn name(&self) -> &'static str {
+        self.function.name.name
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.function.layout
+    }
+
+    /// The start of the entry's parameter, less the sequence number, and the new barrier state that
+    /// it names. The caller keeps that until its launches on `stream` have ended.
+    pub(crate) fn header_on(&self, stream: &Stream) -> Result<(abi::Launch, Option<GridState>)> {
+        let new_state =
+            || GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin);
+        let grid_state = self.layout().has_grid.then(new_state).transpose()?;
+        let scale = stream.gpu().deadline_scale();
+        let header = abi::Launch {
+            state: stream.timeline().watch_state(),
+            record: stream.timeline().watch.address(),
+            grid: grid_state.as_ref().map_or(0, GridState::address),
+            sequence: 0,
+            deadline_ns: scale.nanoseconds(self.settings.deadline),
+            deadline_scale: scale.factor(),
+            kernel: self.function.name.id,
+            group: 0,
+            member: 0,
+        };
+        Ok((header, grid_state))
+    }
+
+    #[inline]
+    pub(crate) fn launch_on<'a>(
+        &'a self,
+        stream: &'a RawStream,
+    ) -> (&'a RawFunction, LaunchConfig<'a>) {
+        let Geometry { grid, threads, dynamic_shared_memory, ref attributes, .. } = self.geometry;
+        (
+            self.function.raw(),
+            LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream },
+        )
+    }
+
+    /// Adds a launch with these ends to a party.
+    pub(crate) fn join(&self, party: &mut Party, links: &[Link<'_>]) -> Result<()> {
+        let has_device_scope =
+            self.layout().has_group || links.iter().any(|it| !it.is_system_scope);
+        if has_device_scope && self.settings.sync_domain != SyncDomain::Default {
+            let reason = "a group's barrier, and signals and channels in device memory, do not order \
+                          memory across sync domains. Use the default domain, or `host_signals`";
+            return Err(Error::InvalidPlan { kernel: self.name(), reason: reason.into() });
+        }
+        party.tenants.push(self.geometry.tenant.clone());
+        links.iter().for_each(|link| link.add_to(party));
+        Ok(())
+    }
+}

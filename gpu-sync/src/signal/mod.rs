@@ -1,0 +1,131 @@
+//! Arrays of counters that only rise. The device's side is `signal.cuh`.
+
+mod future;
+mod host;
+mod stream;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+pub use self::future::Signalled;
+use crate::abi::{self, RawSignals};
+use crate::completion::Completion;
+use crate::error::Result;
+use crate::link::{Link, Role};
+use crate::memory::{Allocation, OnDevice, Pinned, bytes_for};
+use crate::stream::Stream;
+use crate::sync::Arc;
+
+/// What both ends refer to.
+#[derive(Debug)]
+pub(crate) struct Signals {
+    pub(crate) memory: Allocation,
+    len: usize,
+}
+
+impl Signals {
+    #[inline]
+    pub(crate) fn raw(&self) -> RawSignals {
+        let (cells, host) = (self.memory.address(), self.memory.companion_address());
+        RawSignals { cells, host, size: self.len as u64 }
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, role: Role) -> Link<'_> {
+        let RawSignals { cells, host, .. } = self.raw();
+        Link { role, topic: cells, is_system_scope: host != 0, uses: None }
+    }
+}
+
+macro_rules! end {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        pub struct $name<Place = OnDevice> {
+            pub(crate) signals: Arc<Signals>,
+            place: PhantomData<fn() -> Place>,
+        }
+
+        impl<Place> $name<Place> {
+            fn new(signals: &Arc<Signals>) -> Self {
+                Self { signals: Arc::clone(signals), place: PhantomData }
+            }
+
+            /// The number of signals.
+            pub fn len(&self) -> usize {
+                self.signals.len
+            }
+
+            /// Whether there are none.
+            pub fn is_empty(&self) -> bool {
+                self.signals.len == 0
+            }
+        }
+
+        impl<Place> Clone for $name<Place> {
+            fn clone(&self) -> Self {
+                Self::new(&self.signals)
+            }
+        }
+
+        impl<Place> fmt::Debug for $name<Place> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(std::any::type_name::<Self>()).field("len", &self.len()).finish()
+            }
+        }
+    };
+}
+
+end! {
+    /// The end that raises an array of signals. Clones are handles to the same signals.
+    ///
+    /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
+    /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
+    /// no streams in order, and carry no failure.
+    Notifier
+}
+
+end! {
+    /// The end that waits until a signal has reached a count. Clones are handles to the same
+    /// signals. A kernel that takes it is a *waiter*.
+    Waiter
+}
+
+impl Stream {
+    /// Makes `len` signals in device memory, for kernels on any streams.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn signals(&self, len: usize) -> Result<(Notifier, Waiter)> {
+        self.new_signals(len, 0)
+    }
+
+    /// Makes `len` signals in host memory, for the host, for streams, and for kernels in any memory
+    /// sync domain. Each use by a kernel crosses the bus. It fails as [`signals`](Self::signals)
+    /// does.
+    pub fn host_signals(&self, len: usize) -> Result<(Notifier<Pinned>, Waiter<Pinned>)> {
+        self.new_signals(len, bytes_for::<abi::HostSignal>(len, "pinned")?)
+    }
+
+    /// Queues a return of every signal to 0, so that flags can be used again. It follows all the
+    /// work queued so far that takes them, on any stream, and later such work follows it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's signals.
+    pub fn reset(&self, signals: &Notifier) -> Result<Completion> {
+        self.gpu().check_owns("signals", signals.signals.memory.gpu)?;
+        signals.signals.memory.zero(self, signals.len() * abi::SIGNAL_CELL_BYTES)
+    }
+
+    fn new_signals<Place>(
+        &self,
+        len: usize,
+        host_bytes: usize,
+    ) -> Result<(Notifier<Place>, Waiter<Place>)> {
+        let bytes = bytes_for::<[u8; abi::SIGNAL_CELL_BYTES]>(len, "device")?;
+        let signals =
+            Arc::new(Signals { memory: Allocation::with_companion(self, bytes, host_bytes)?, len });
+        Ok((Notifier::new(&signals), Waiter::new(&signals)))
+    }
+}

@@ -1,0 +1,60 @@
+//! The one background thread. It starts on first need, and sleeps while it has no job.
+//!
+//! A job only reads and writes host memory. It makes no driver call, so it goes on while the driver
+//! is blocked, which may be just when a stream's gate must be opened.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::backoff;
+use crate::error::{Error, Result};
+use crate::sync::Mutex;
+
+/// Called again and again, until it returns true.
+type Job = Box<dyn FnMut() -> bool + Send>;
+
+/// Proof that the thread runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Watcher(Sender<Job>);
+
+impl Watcher {
+    pub(crate) fn get() -> Result<Self> {
+        static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
+        let mut running = RUNNING.lock();
+        if let Some(watcher) = &*running {
+            return Ok(watcher.clone());
+        }
+        let (sender, inbox) = mpsc::channel();
+        thread::Builder::new().name("gpu-sync".into()).spawn(move || run(&inbox)).map_err(
+            |error| Error::Unsupported {
+                feature: "a background thread",
+                reason: error.to_string(),
+            },
+        )?;
+        Ok(running.insert(Self(sender)).clone())
+    }
+
+    pub(crate) fn add(&self, job: impl FnMut() -> bool + Send + 'static) {
+        // The thread outlives every sender, so this cannot fail.
+        let _ = self.0.send(Box::new(job));
+    }
+}
+
+fn run(inbox: &Receiver<Job>) {
+    while let Ok(first) = inbox.recv() {
+        let (mut jobs, mut last_change) = (vec![first], Instant::now());
+        while !jobs.is_empty() {
+            let before = jobs.len();
+            jobs.extend(inbox.try_iter());
+            let polled = jobs.len();
+            // A waker is the caller's code, and its panic must not end the other jobs.
+            jobs.retain_mut(|job| !panic::catch_unwind(AssertUnwindSafe(job)).unwrap_or(true));
+            if polled != before || polled != jobs.len() {
+                last_change = Instant::now();
+            }
+            backoff::pause(last_change.elapsed(), Duration::MAX);
+        }
+    }
+}

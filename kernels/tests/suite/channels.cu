@@ -1,0 +1,77 @@
+#include "delay.cuh"
+
+using namespace gpu_sync;
+
+// Each thread sends `count` messages: its number, from `first`, above the message's.
+__device__ void send_numbers(Sender<uint64_t> channel, uint32_t first, uint32_t count,
+                             uint32_t closes, Span<uint32_t> sent) {
+  const uint64_t rank = block_rank() * thread_count() + thread_rank();
+  uint32_t number = 0;
+  while (number < count && channel.thread_send((first + rank) << 32 | number))
+    ++number;  // The send.
+  sent[rank] = number;
+  if (closes) channel.close();
+}
+GPU_SYNC_KERNEL(send_numbers);
+
+// Each thread logs at most `most` messages, with its own number. `log[0]` counts the entries.
+__device__ void log_numbers(Receiver<uint64_t> channel, uint32_t first, uint32_t most,
+                            uint32_t closes, Span<unsigned long long> log) {
+  uint64_t message;
+  for (uint32_t taken = 0; taken < most && channel.thread_receive(message);
+       ++taken) {  // The receive.
+    const size_t entry = atomicAdd(&log[0], 1ull);
+    log[1 + 2 * entry] = first + block_rank() * thread_count() + thread_rank();
+    log[2 + 2 * entry] = message;
+  }
+  if (closes) channel.close();
+}
+GPU_SYNC_KERNEL(log_numbers);
+
+struct Page {
+  uint32_t words[1000];
+};
+
+// Page n has n + i in word i. A block stalls halfway through the one numbered `spoilt`.
+__device__ void send_pages(Grid& grid, Watch& watch, Sender<Page> channel, uint32_t count,
+                           uint32_t spoilt) {
+  for (uint32_t number = block_rank(); number < count; number += block_count()) {
+    const auto fill = [&](Page& page) {
+      if (number == spoilt && !watch.wait_until([] { return false; }, Deadline::milliseconds(1)))
+        return;
+      if (thread_rank() == number % thread_count()) delay(2);
+      for (uint32_t i = thread_rank(); i < 1000; i += thread_count()) page.words[i] = number + i;
+    };
+    if (!channel.send_with(fill)) return;
+  }
+  if (grid.sync() && block_rank() + thread_rank() == 0) channel.close();
+}
+GPU_SYNC_KERNEL(send_pages);
+
+// Copies from one channel's slots straight into another's.
+__device__ void forward_pages(Grid& grid, Receiver<Page> from, Sender<Page> into) {
+  bool is_sent = true;
+  const auto forward = [&](const Page& source) {
+    is_sent = into.send_with([&](Page& target) {
+      for (uint32_t i = thread_rank(); i < 1000; i += thread_count())
+        target.words[999 - i] = source.words[999 - i];
+    });
+  };
+  while (from.receive_with(forward) && is_sent) {
+  }
+  if (from.is_closed() && grid.sync() && block_rank() + thread_rank() == 0) into.close();
+}
+GPU_SYNC_KERNEL(forward_pages);
+
+// Counts the right words of each page.
+__device__ void check_pages(Receiver<Page> channel, Span<uint32_t> right_words) {
+  const auto check = [&](const Page& page) {
+    uint32_t right = 0;
+    for (uint32_t i = thread_rank(); i < 1000; i += thread_count())
+      right += page.words[i] == page.words[0] + i;
+    atomicAdd(&right_words[page.words[0]], right);
+  };
+  while (channel.receive_with(check)) {
+  }
+}
+GPU_SYNC_KERNEL(check_pages);

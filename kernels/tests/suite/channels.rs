@@ -1,0 +1,285 @@
+//! Channels between kernels, and to and from the host.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Duration;
+
+use gpu_sync::{Blocks, Buffer, Cooperative, Error, Group, Stream, SyncDomain};
+
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
+use crate::signals::one_thread;
+
+type Page = [u32; 1000];
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    unsafe mod channels {
+        fn send_numbers(channel: Sender<u64>, first: u32, count: u32, closes: u32, sent: &mut [u32]);
+        fn log_numbers(channel: Receiver<u64>, first: u32, most: u32, closes: u32, log: &mut [u64]);
+        fn send_pages(grid: Grid, watch: Watch, channel: Sender<Page>, count: u32, spoilt: u32);
+        fn forward_pages(grid: Grid, from: Receiver<Page>, into: Sender<Page>);
+        fn check_pages(channel: Receiver<Page>, right_words: &mut [u32]);
+    }
+
+    // SAFETY: each touches only its arguments.
+    unsafe mod payloads {
+        fn relay_f32(from: Receiver<f32>, into: Sender<f32>);
+        fn relay_f64(from: Receiver<f64>, into: Sender<f64>);
+    }
+}
+
+const SOURCE: &str = include_str!("channels.cu");
+const ALL: u32 = u32::MAX;
+
+fn new_log(stream: &Stream, messages: u32) -> gpu_sync::Result<Buffer<u64>> {
+    stream.zeroed(1 + 2 * messages as usize)
+}
+
+/// The receiver and the message of each entry.
+fn entries(stream: &Stream, log: &Buffer<u64>) -> Test<Vec<[u64; 2]>> {
+    let log = stream.download(log)?;
+    Ok(log[1..].as_chunks().0[..log[0] as usize].to_vec())
+}
+
+#[track_caller]
+fn assert_each_arrived_once_and_in_order(entries: &[[u64; 2]], senders: u32, each: u32) {
+    let mut last = BTreeMap::new();
+    for &[receiver, message] in entries {
+        assert!(
+            last.insert((receiver, message >> 32), message) < Some(message),
+            "{message:#x} is late"
+        );
+    }
+    let mut messages: Vec<_> = entries.iter().map(|[_, message]| *message).collect();
+    messages.sort_unstable();
+    let sent = (0..senders.into())
+        .flat_map(|sender: u64| (0..each.into()).map(move |it: u64| sender << 32 | it));
+    assert!(messages.into_iter().eq(sent));
+}
+
+#[test]
+fn many_kernels_send_to_many_until_the_last_sender_is_gone() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, each) = (channels::load(rig.gpu)?, rig.scaled(100, 8));
+    let streams = [(); 4].map(|()| rig.gpu.stream().unwrap());
+    let config = Blocks::new(3).threads(4).deadline(LONG);
+    for capacity in [1, 7, 64] {
+        let (sender, receiver) = rig.stream.channel(capacity)?;
+        let mut logs = [new_log(&rig.stream, 24 * each)?, new_log(&rig.stream, 24 * each)?];
+        for (first, (stream, log)) in [0, 12].into_iter().zip(streams.iter().zip(&mut logs)) {
+            kernels.log_numbers.plan(stream, config)?.launch(&receiver, first, ALL, 0, log)?;
+        }
+        for (first, stream) in [0, 12].into_iter().zip(&streams[2..]) {
+            let plan = kernels.send_numbers.plan(stream, config)?;
+            plan.launch(&sender.clone(), first, each, 0, &mut stream.zeroed(12)?)?;
+        }
+        drop(sender);
+        let all = [entries(&rig.stream, &logs[0])?, entries(&rig.stream, &logs[1])?].concat();
+        assert_each_arrived_once_and_in_order(&all, 24, each);
+    }
+    Ok(())
+}
+
+#[test]
+fn host_threads_send_to_many_blocks() -> Test {
+    let rig = Rig::new()?;
+    let (stream, each) = (&rig.stream, rig.scaled(1000, 20));
+    let plan = channels::load(rig.gpu)?
+        .log_numbers
+        .plan(stream, Blocks::new(rig.sms()).threads(2).deadline(LONG))?;
+    let ((sender, receiver), mut log) = (stream.channel_from_host(5)?, new_log(stream, 3 * each)?);
+    plan.launch(&receiver, 0, ALL, 0, &mut log)?;
+    thread::scope(|scope| {
+        for (thread, sender) in (0..3u64).zip([sender.clone(), sender.clone(), sender]) {
+            scope.spawn(move || {
+                (0..each.into())
+                    .for_each(|it: u64| sender.send(&(thread << 32 | it), LONG).unwrap())
+            });
+        }
+    });
+    assert_each_arrived_once_and_in_order(&entries(stream, &log)?, 3, each);
+    Ok(())
+}
+
+#[test]
+fn many_blocks_send_to_host_threads() -> Test {
+    let rig = Rig::new()?;
+    let (stream, each) = (&rig.stream, rig.scaled(100, 5));
+    let plan = channels::load(rig.gpu)?
+        .send_numbers
+        .plan(stream, Blocks::new(10).threads(3).deadline(LONG))?;
+    let (sender, receiver) = stream.channel_to_host(4)?;
+    plan.launch(&{ sender }, 0, each, 0, &mut stream.zeroed(30)?)?;
+    let drain = |thread| {
+        let messages = std::iter::repeat_with(|| receiver.receive(LONG));
+        messages
+            .take_while(|it| *it != Err(Error::Closed))
+            .map(|it| [thread, it.unwrap()])
+            .collect::<Vec<_>>()
+    };
+    let all = thread::scope(|scope| {
+        let other = scope.spawn(|| drain(1));
+        [drain(0), other.join().unwrap()].concat()
+    });
+    assert_each_arrived_once_and_in_order(&all, 30, each);
+    Ok(())
+}
+
+#[test]
+fn blocks_fill_and_read_large_messages_in_place() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, pages) = (channels::load(rig.gpu)?, &rig.stream, rig.scaled(5000, 40));
+    let send = kernels.send_pages.plan(stream, Cooperative::blocks(3).threads(100))?;
+    let forward = kernels.forward_pages.plan(stream, Cooperative::blocks(2).threads([8, 8]))?;
+    let check = kernels.check_pages.plan(stream, Blocks::new(3).threads(33))?;
+    let group = Group::new(stream, &[&send, &forward, &check])?;
+    for capacity in [1, 6] {
+        let [(first, from), (into, last)] = [stream.channel(capacity)?, stream.channel(capacity)?];
+        let mut right_words = stream.zeroed(pages as usize)?;
+        group.launch([
+            send.call(&first, pages, ALL),
+            forward.call(&from, &into),
+            check.call(&last, &mut right_words),
+        ])?;
+        assert_eq!(stream.download(&right_words)?, vec![1000; pages as usize]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_half_written_message_is_never_delivered_and_the_failure_is() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
+    let send = kernels.send_pages.plan(stream, Cooperative::blocks(1).threads(64))?;
+    let (sender, receiver) = stream.channel_to_host(4)?;
+    send.launch(&{ sender }, 3, 1)?;
+    assert_eq!(receiver.receive(LONG)?, std::array::from_fn(|i| i as u32));
+    assert_fails!(receiver.receive(LONG), Error::Stalled(_));
+    stream.acknowledge()?;
+
+    let ((sender, receiver), mut right_words) = (stream.channel(8)?, stream.zeroed(3)?);
+    send.launch(&sender, 3, 1)?;
+    stream.acknowledge()?;
+    send.launch(&sender, 3, ALL)?;
+    kernels
+        .check_pages
+        .plan(stream, Blocks::new(2).threads(32))?
+        .launch(&receiver, &mut right_words)?;
+    assert_eq!(stream.download(&right_words)?, [2000, 1000, 1000]);
+    Ok(())
+}
+
+#[test]
+fn a_full_or_empty_channel_is_reported_with_its_counts_and_then_works_on() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
+    let send = kernels.send_numbers.plan(stream, one_thread().deadline(SHORT))?;
+    let log = kernels.log_numbers.plan(stream, one_thread().deadline(SHORT))?;
+    let (sender, receiver) = stream.channel(3)?;
+    let (mut sent, mut logged) = (stream.zeroed(1)?, new_log(stream, 6)?);
+    let at = |wait, comment| {
+        format!("at the {wait} in channels.cu:{} (block 0, thread 0)", line_of(SOURCE, comment))
+    };
+    for (first, full, empty) in
+        [(0, "1 received, but saw 0", "4, but saw 3"), (1, "4 received, but saw 3", "7, but saw 6")]
+    {
+        let message = format!("{}: the channel was full: expected {full}", at("send", "The send"));
+        assert_says(send.launch(&sender, first, 9, 0, &mut sent)?.wait(), &message);
+        stream.acknowledge()?;
+        assert_eq!(stream.download(&sent)?, [3]);
+        let message = format!(
+            "{}: the channel was empty: expected message {empty}",
+            at("receive", "The receive")
+        );
+        assert_says(log.launch(&receiver, 0, ALL, 0, &mut logged)?.wait(), &message);
+        stream.acknowledge()?;
+    }
+    assert_each_arrived_once_and_in_order(&entries(stream, &logged)?, 2, 3);
+    Ok(())
+}
+
+#[test]
+fn senders_find_the_channel_closed_when_its_receivers_close_it_or_are_gone() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, other) = (channels::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let send = kernels.send_numbers.plan(stream, one_thread())?;
+    let log = kernels.log_numbers.plan(&other, one_thread())?;
+    let mut sent = stream.zeroed(1)?;
+    for closes in [0, 1] {
+        let (sender, receiver) = stream.channel(2)?;
+        send.launch(&sender, 0, ALL, 0, &mut sent)?;
+        log.launch(&receiver, 0, 5, closes, &mut new_log(&other, 5)?)?;
+        let _kept = (closes == 1).then_some(receiver);
+        assert!((5..=7).contains(&stream.download(&sent)?[0]));
+
+        let (sender, receiver) = stream.channel_from_host(2)?;
+        log.launch(&receiver, 0, 5, closes, &mut new_log(&other, 5)?)?;
+        let _kept = (closes == 1).then_some(receiver);
+        let refused =
+            (0..).map(|number| (number, sender.send(&number, LONG))).find(|(_, it)| it.is_err());
+        assert!(matches!(refused, Some((5..=7, Err(Error::Closed)))), "{refused:?}");
+    }
+    send.launch(&stream.channel_to_host(2)?.0.clone(), 0, ALL, 0, &mut sent)?;
+    assert!(stream.download(&sent)?[0] <= 2);
+    Ok(())
+}
+
+#[test]
+fn the_hosts_ends_have_deadlines() -> Test {
+    let Rig { stream, .. } = &Rig::new()?;
+    let (sender, _receiver) = stream.channel_from_host(1)?;
+    sender.send(&1u8, Duration::ZERO)?;
+    assert_says(sender.send(&2, SHORT), "the host waited for 20 ms: the channel was full");
+    let (_sender, receiver) = stream.channel_to_host::<u8>(1)?;
+    assert_says(
+        receiver.receive(Duration::ZERO),
+        "the channel was empty: expected message 1, but saw 0 sent",
+    );
+    Ok(())
+}
+
+macro_rules! assert_bits_survive {
+    ($rig:expr, $kernel:expr, $float:ident) => {{
+        let (stream, other) = (&$rig.stream, $rig.gpu.stream()?);
+        let (sender, from) = stream.channel_from_host(8)?;
+        let (into, middle) = stream.channel(1)?;
+        let (onward, receiver) = stream.channel_to_host(8)?;
+        $kernel.plan(&other, one_thread())?.launch(&from, &into)?;
+        $kernel.plan(stream, one_thread())?.launch(&middle, &onward)?;
+        let signalling = $float::INFINITY.to_bits() + 1;
+        let special =
+            [-0.0, $float::NAN, $float::INFINITY, $float::NEG_INFINITY].map($float::to_bits);
+        for bits in [0, 1, !0, signalling].into_iter().chain(special) {
+            sender.send(&$float::from_bits(bits), LONG)?;
+            assert_eq!(receiver.receive(LONG)?.to_bits(), bits);
+        }
+        drop(sender);
+        assert_fails!(receiver.receive(LONG), Error::Closed);
+        stream.synchronize().and(other.synchronize())?;
+    }};
+}
+
+#[test]
+fn any_bits_are_a_message_even_under_fast_math() -> Test {
+    let rig = Rig::new()?;
+    let kernels = payloads::load(rig.gpu)?;
+    assert_bits_survive!(rig, kernels.relay_f32, f32);
+    assert_bits_survive!(rig, kernels.relay_f64, f64);
+    Ok(())
+}
+
+#[test]
+fn a_channel_that_cannot_work_is_refused() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    assert_says(stream.channel::<u8>(0), "the channel is not valid: its capacity is 0");
+    assert_fails!(stream.channel::<Page>(u32::MAX), Error::OutOfMemory { .. });
+    let remote = one_thread().sync_domain(SyncDomain::Remote);
+    let (send, mut sent) =
+        (channels::load(rig.gpu)?.send_numbers.plan(stream, remote)?, stream.zeroed(1)?);
+    assert_says(send.launch(&stream.channel(1)?.0, 0, 1, 0, &mut sent), "across sync domains");
+    let (sender, receiver) = stream.channel_to_host(1)?;
+    send.launch(&sender, 2, 1, 1, &mut sent)?;
+    assert_eq!([receiver.receive(LONG), receiver.receive(LONG)], [Ok(2 << 32), Err(Error::Closed)]);
+    Ok(())
+}

@@ -1,0 +1,23 @@
+// For raw launches, with none of the library's guards. Each takes the address of some host words.
+#include "delay.cuh"
+
+enum Word { kFlag, kStarted, kGaveUp };
+
+__device__ void spin(uint64_t address) {
+  volatile uint32_t* words = reinterpret_cast<uint32_t*>(address);
+  atomicAdd_system(const_cast<uint32_t*>(words + kStarted), 1);
+  if (!holds_within(500'000, [&] { return words[kFlag]; })) words[kGaveUp] = 1;
+}
+GPU_SYNC_KERNEL(spin);
+
+__device__ void release(uint64_t address) {
+  reinterpret_cast<volatile uint32_t*>(address)[kFlag] = 1;
+}
+GPU_SYNC_KERNEL(release);
+GPU_SYNC_KERNEL_AS(release_unloaded, release);
+
+__device__ void release_printing(uint64_t address) {
+  if (address == 0) printf("%d\n", 0);
+  release(address);
+}
+GPU_SYNC_KERNEL(release_printing);

@@ -1,0 +1,297 @@
+//! Waiters launched one by one: each way to leave them waiting works, or is refused with its limit.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use gpu_sync::{
+    Completion, Cooperative, Deadline, Error, Group, Hazard, Notifier, Pinned, Stream, Waiter,
+};
+use gpu_sync_sim::Simulator;
+
+use crate::controls::{free_memory, load_a_module};
+use crate::groups::{gather_in, groups, whole_sms};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process};
+use crate::signals::{one_thread, signals};
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments, its stack and what it allocates.
+    unsafe mod guards {
+        fn printing(flag: Notifier, number: u32);
+        fn allocating(flag: Notifier, number: u32);
+        fn deep(flag: Notifier, number: u32);
+        fn laden(ballast: [u32; 990], sum: &mut [u32]);
+    }
+}
+
+/// A flag, with kernels that wait for it and set it.
+struct Lot {
+    rig: Rig,
+    kernels: signals::Kernels,
+    notifier: Notifier<Pinned>,
+    waiter: Waiter<Pinned>,
+}
+
+impl Lot {
+    fn new() -> Test<Self> {
+        let rig = Rig::new()?;
+        let (notifier, waiter) = rig.stream.host_signals(1)?;
+        rig.stream.synchronize()?;
+        Ok(Self { kernels: signals::load(rig.gpu)?, rig, notifier, waiter })
+    }
+
+    fn park_on(&self, stream: &Stream, count: u64) -> gpu_sync::Result<Completion> {
+        let plan = self.kernels.wait_for.plan(stream, one_thread().deadline(LONG))?;
+        plan.launch(&self.waiter, 0, count, 0, &mut self.rig.gpu.pinned(1)?)
+    }
+
+    fn park(&self, count: u64) -> gpu_sync::Result<Completion> {
+        self.park_on(&self.rig.gpu.stream()?, count)
+    }
+
+    fn release_on(&self, stream: &Stream) -> gpu_sync::Result<Completion> {
+        self.kernels.raise_each.plan(stream, one_thread())?.launch(&self.notifier, 0, 1)
+    }
+
+    /// Releases by a kernel, which needs a hardware queue and room to run.
+    fn release(&self, parked: &[Completion]) -> Test {
+        self.release_on(&self.rig.stream)?;
+        Ok(parked.iter().try_for_each(|it| it.wait_for(LONG))?)
+    }
+}
+
+#[track_caller]
+fn hazard_of<T>(result: gpu_sync::Result<T>) -> Hazard {
+    assert_fails!(result, Error::WouldStall { hazard, .. } => hazard)
+}
+
+#[test]
+fn up_to_127_waiters_on_new_streams_are_released_by_a_first_launch() -> Test {
+    for waiters in [1, 4, 31, 127, 128, 1000] {
+        let lot = Lot::new()?;
+        let parked = (0..waiters.min(127)).map(|_| lot.park(1)).collect::<Result<Vec<_>, _>>()?;
+        if waiters > 127 {
+            assert!(matches!(hazard_of(lot.park(1)), Hazard::ResidentGrids { limit: 127, .. }));
+        }
+        lot.release(&parked)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall() -> Test {
+    in_own_process(
+        "hazards::a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall",
+        &[],
+        || {
+            let lot = Lot::new()?;
+            let Lot { rig: Rig { gpu, stream, .. }, notifier, .. } = &lot;
+            Simulator::of(*gpu).inspect(|it| it.set_local_bytes("deep", 16 << 10));
+            let (kernels, partition) = (guards::load(*gpu)?, gpu.partition([2])?.1);
+            assert!(kernels.deep.local_memory() >= 16 << 10);
+            let config = Cooperative::blocks(1).threads(1);
+            let parked = lot.park(6)?;
+            for stream in [stream, &partition.stream()?] {
+                kernels.printing.plan(stream, config)?.launch(notifier, 1)?;
+                kernels.allocating.plan(stream, config)?.launch(notifier, 1)?;
+                let deep = kernels.deep.plan(stream, config)?;
+                Group::new(stream, &[&deep])?.launch([deep.call(notifier, 1)])?;
+            }
+            Ok(parked.wait()?)
+        },
+    )
+}
+
+#[test]
+fn the_queue_behind_a_waiter_is_bounded() -> Test {
+    let lot = Lot::new()?;
+    let stream = lot.rig.gpu.stream()?;
+    let (laden, mut sum) =
+        (guards::load(lot.rig.gpu)?.laden.plan(&stream, one_thread())?, stream.zeroed(1)?);
+    let parked = lot.park_on(&stream, 1)?;
+    (0..256).try_for_each(|_| laden.launch([1; 990], &mut sum).map(drop))?;
+    assert_says(laden.launch([1; 990], &mut sum), "256 operations already stand behind `wait_for`");
+    lot.release(&[parked])?;
+    assert_eq!(stream.download(&sum)?, [256]);
+    Ok(())
+}
+
+#[test]
+fn a_long_run_of_waiters_that_end_by_themselves_is_not_refused() -> Test {
+    let lot = Lot::new()?;
+    let streams = [(); 12].map(|()| lot.rig.gpu.stream().unwrap());
+    for launch in 0..lot.rig.scaled(6000, 900) {
+        lot.park_on(&streams[if launch < 600 { 0 } else { launch % 12 }], 0)?;
+    }
+    Ok(streams.iter().try_for_each(Stream::synchronize)?)
+}
+
+#[test]
+fn one_hardware_queue_is_kept_free() -> Test {
+    let lot = Lot::new()?;
+    let streams = [(); 8].map(|()| lot.rig.gpu.stream().unwrap());
+    let mut words = streams.each_ref().map(|stream| stream.zeroed(1).unwrap());
+    let mut behind = |index: usize| streams[index].fill(&mut words[index], 1u32);
+    let is_full = |result| matches!(hazard_of(result), Hazard::HardwareQueues { queues: 8, .. });
+
+    let mut parked = streams.iter().map(|it| lot.park_on(it, 1)).collect::<Result<Vec<_>, _>>()?;
+    parked.extend((0..7).map(&mut behind).collect::<Result<Vec<_>, _>>()?);
+    assert!(is_full(behind(7)));
+    assert_fails!(parked[7].wait_for(SHORT), Error::TimedOut { .. });
+    lot.release(&parked)?;
+
+    let hold = |stream: &Stream| stream.after_signal(&lot.waiter, 0, 2, LONG);
+    let parked = streams[..7].iter().map(hold).collect::<Result<Vec<_>, _>>()?;
+    assert!(is_full(hold(&streams[7])));
+    lot.release(&parked)?;
+
+    // The waiter's own stream holds the event that the others wait for.
+    let first = lot.park_on(&streams[0], 3)?;
+    let follow = |index: usize| streams[index].after(&first).and_then(|()| behind(index));
+    let mut followers = (1..8).map(follow);
+    let parked = followers.by_ref().take(6).collect::<Result<Vec<_>, _>>()?;
+    assert!(followers.all(is_full));
+    lot.release(&parked)
+}
+
+#[test]
+fn a_releaser_that_would_follow_its_waiter_is_refused() -> Test {
+    let lot = Lot::new()?;
+    let (stream, other) = (lot.rig.gpu.stream()?, lot.rig.gpu.stream()?);
+    let (mut done, mut copy) = (stream.zeroed(1)?, other.zeroed(1)?);
+    let wait = lot.kernels.wait_for.plan(&stream, one_thread().deadline(LONG))?;
+    let parked = wait.launch(&lot.waiter, 0, 1, 0, &mut done)?;
+    other.copy(&done, &mut copy)?;
+    for stream in [&stream, &other] {
+        assert_says(
+            lot.release_on(stream),
+            "`raise_each` is refused: it would run only after `wait_for`",
+        );
+    }
+    assert!(matches!(hazard_of(other.notify(&lot.notifier, 0, 1)), Hazard::HiddenWait { .. }));
+    lot.release(&[parked])?;
+    assert_eq!(other.download(&copy)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_releaser_can_use_a_buffer_that_was_used_ahead_of_the_waiter() -> Test {
+    let lot = Lot::new()?;
+    let stream = lot.rig.gpu.stream()?;
+    let laden = guards::load(lot.rig.gpu)?.laden;
+    let mut sum = stream.zeroed(1)?;
+    laden.plan(&stream, one_thread())?.launch([2; 990], &mut sum)?;
+    let parked = lot.park_on(&stream, 1)?;
+    laden.plan(&lot.rig.stream, one_thread())?.launch([3; 990], &mut sum)?;
+    lot.release(&[parked])?;
+    assert_eq!(stream.download(&sum)?, [5]);
+    Ok(())
+}
+
+#[test]
+fn partitions_are_not_made_beside_a_waiter() -> Test {
+    let lot = Lot::new()?;
+    let held = lot.rig.gpu.stream()?.after_signal(&lot.waiter, 0, 1, LONG)?;
+    assert_says(
+        lot.rig.gpu.partition([2]),
+        "making partitions is refused while `Stream::after_signal`",
+    );
+    lot.release(&[held])?;
+    Ok(lot.rig.gpu.partition([2]).map(drop)?)
+}
+
+#[test]
+fn a_group_is_not_split_by_a_thread_that_allocates_and_frees() -> Test {
+    let rig = Rig::new()?;
+    let (gpu, gather, is_done) = (rig.gpu, groups::load(rig.gpu)?.gather, AtomicBool::new(false));
+    let [small, large] =
+        [2, rig.scaled(100, 3)].map(|sms| gather.plan(&rig.stream, whole_sms(sms)).unwrap());
+    let group = Group::new(&rig.stream, &[&small, &large])?;
+    thread::scope(|scope| {
+        let foreign = scope.spawn(|| {
+            let rounds =
+                std::iter::repeat_with(|| free_memory(gpu).inspect(|()| thread::yield_now()));
+            rounds.take_while(|_| !is_done.load(Ordering::Relaxed)).collect::<Test<Vec<()>>>()
+        });
+        let launched = (0..rig.scaled(2000, 100))
+            .try_for_each(|_| gather_in(&group, &[&small, &large]).map(drop));
+        is_done.store(true, Ordering::Relaxed);
+        assert!(!foreign.join().unwrap()?.is_empty());
+        launched
+    })
+}
+
+#[test]
+fn a_cancel_ends_a_waiter_while_another_thread_blocks_the_driver() -> Test {
+    let lot = Lot::new()?;
+    let (gpu, stream) = (lot.rig.gpu, lot.rig.gpu.stream()?);
+    let held = stream.after_signal(&lot.waiter, 0, 1, Deadline::CancelOnly)?;
+    let parked = lot.park(1)?;
+    thread::scope(|scope| {
+        let foreign = scope.spawn(move || load_a_module(gpu));
+        thread::sleep(5 * SHORT);
+        assert!(!foreign.is_finished());
+        for waiter in [parked, held] {
+            waiter.cancel();
+            assert_fails!(waiter.wait_for(LONG), Error::Cancelled);
+        }
+        foreign.join().unwrap()
+    })
+}
+
+fn assert_grids_and_groups_run(rig: &Rig) -> Test {
+    let (kernels, stream) = (groups::load(rig.gpu)?, &rig.stream);
+    let mut total = stream.zeroed(1)?;
+    kernels.census.plan(stream, whole_sms(2))?.launch(3, &mut total)?;
+    assert_eq!(stream.download(&total)?, [3 * 512]);
+    let gather = kernels.gather.plan(stream, whole_sms(2))?;
+    gather_in(&Group::new(stream, &[&gather, &gather])?, &[&gather, &gather]).map(drop)
+}
+
+#[test]
+fn blocking_launches_refuse_a_lone_waiter_by_name() -> Test {
+    in_own_process(
+        "hazards::blocking_launches_refuse_a_lone_waiter_by_name",
+        &[("CUDA_LAUNCH_BLOCKING", "1")],
+        || {
+            let lot = Lot::new()?;
+            assert_says(lot.park(1), "CUDA_LAUNCH_BLOCKING=\"1\" cannot be used");
+            assert_says(
+                lot.rig.stream.after_signal(&lot.waiter, 0, 1, LONG),
+                "CUDA_LAUNCH_BLOCKING",
+            );
+            assert_grids_and_groups_run(&lot.rig)
+        },
+    )
+}
+
+#[test]
+fn a_single_hardware_queue_takes_waiters_but_nothing_behind_them() -> Test {
+    let variables = [("CUDA_DEVICE_MAX_CONNECTIONS", "1")];
+    in_own_process(
+        "hazards::a_single_hardware_queue_takes_waiters_but_nothing_behind_them",
+        &variables,
+        || {
+            let lot = Lot::new()?;
+            let stream = lot.rig.gpu.stream()?;
+            let parked = [lot.park_on(&stream, 1)?, lot.park(1)?];
+            assert_says(stream.upload(&[1]), "raise CUDA_DEVICE_MAX_CONNECTIONS");
+            lot.release(&parked)?;
+            assert_grids_and_groups_run(&lot.rig)
+        },
+    )
+}
+
+#[test]
+fn either_mode_of_module_loading_works() -> Test {
+    ["EAGER", "LAZY"].into_iter().try_for_each(|mode| {
+        in_own_process(
+            "hazards::either_mode_of_module_loading_works",
+            &[("CUDA_MODULE_LOADING", mode)],
+            || {
+                let lot = Lot::new()?;
+                lot.release(&[lot.park(1)?, lot.park(1)?])?;
+                assert_grids_and_groups_run(&lot.rig)
+            },
+        )
+    })
+}

@@ -1,0 +1,151 @@
+//! Disjoint sets of SMs.
+
+use gpu_sync::{Blocks, Cluster, Cooperative, Error, Group, Priority};
+use gpu_sync_sim::{Profile, Simulator};
+
+use crate::groups::{gather_in, groups, whole_sms};
+use crate::rig::{Rig, Test, assert_says};
+
+/// The device at hand if it has as many SMs as an H100, and else a simulated one that has.
+fn large() -> Test<Rig> {
+    let rig = Rig::new()?;
+    if rig.sms() == 132 {
+        Ok(rig)
+    } else {
+        Rig::simulated(Profile::hopper().gpcs(&[18, 18, 18, 18, 18, 16, 16, 10]))
+    }
+}
+
+#[test]
+fn partitions_have_the_sizes_granted_and_share_no_sm() -> Test {
+    let rig = large()?;
+    let gather = groups::load(rig.gpu)?.gather;
+    for (asked, granted) in
+        [([20, 2], [20, 2, 110]), ([24, 40], [24, 40, 68]), ([19, 1], [20, 2, 110])]
+    {
+        let ([first, second], rest) = rig.gpu.partition(asked)?;
+        let parts = [first, second, rest];
+        assert_eq!(parts.each_ref().map(|part| part.sms()), granted);
+        let everywhere = Cooperative::one_block_per_sm().threads(1);
+        let [a, b, c] = parts.map(|part| {
+            gather.plan(&part.stream_with_priority(Priority::HIGHEST).unwrap(), everywhere).unwrap()
+        });
+        let sms = gather_in(&Group::new(&rig.stream, &[&a, &b, &c])?, &[&a, &b, &c])?;
+        assert!(sms.iter().map(|it| it.len() as u32).eq(granted));
+        assert!(
+            sms[0].is_disjoint(&sms[1])
+                && sms[0].is_disjoint(&sms[2])
+                && sms[1].is_disjoint(&sms[2])
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn partitions_let_many_small_blocks_and_whole_sm_blocks_wait_for_each_other() -> Test {
+    let rig = large()?;
+    let gather = groups::load(rig.gpu)?.gather;
+    let ([few], many) = rig.gpu.partition([20])?;
+    assert_eq!((few.sms(), many.sms()), (20, 112));
+    let small = gather.plan(&few.stream()?, Blocks::new(80).threads(32))?;
+    let large = gather.plan(&many.stream()?, Cooperative::one_block_per_sm().threads(32))?;
+    for members in [[&small, &large], [&large, &small]] {
+        let group = Group::new(members[0].stream(), &[members[0], members[1]])?;
+        for _ in 0..rig.scaled(100, 1) {
+            let sms = gather_in(&group, &members)?;
+            assert!(sms[0].is_disjoint(&sms[1]));
+
+            let (arrive, arrived) = rig.stream.signals(1)?;
+            let launch = |it: &groups::gather| {
+                it.launch(&arrive, &arrived, 192, &mut it.stream().zeroed(it.blocks())?)
+            };
+            [launch(members[0])?, launch(members[1])?].iter().try_for_each(|it| it.wait())?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_plan_is_checked_against_its_partition_and_its_clusters() -> Test {
+    let rig = large()?;
+    let gather = groups::load(rig.gpu)?.gather;
+    for (sms, capacities) in [(24, [24, 24, 24, 24]), (20, [20, 20, 0, 0])] {
+        let stream = rig.gpu.partition([sms])?.0[0].stream()?;
+        assert_eq!(stream.sms(), sms);
+        for (cluster, capacity) in [1, 2, 4, 8].into_iter().zip(capacities) {
+            let plan = |size: Cooperative| {
+                let config = size.threads(32).shared_memory(120 << 10);
+                gather.plan(
+                    &stream,
+                    if cluster == 1 { config } else { config.cluster(Cluster::new(cluster)) },
+                )
+            };
+            assert_fails!(plan(Cooperative::blocks(capacity + cluster)), Error::DoesNotFit(it) if it.capacity() == capacity);
+            if capacity > 0 {
+                let (plan, (arrive, arrived)) = (plan(Cooperative::largest())?, stream.signals(1)?);
+                plan.launch(
+                    &arrive,
+                    &arrived,
+                    capacity.into(),
+                    &mut stream.zeroed(plan.blocks())?,
+                )?
+                .wait()?;
+                assert_eq!(
+                    gather_in(&Group::new(&rig.stream, &[&plan])?, &[&plan])?[0].len(),
+                    capacity as usize
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_second_split_is_refused_while_anything_can_launch_in_the_first() -> Test {
+    let rig = Rig::new()?;
+    let gather = groups::load(rig.gpu)?.gather;
+    let ([part], rest) = rig.gpu.partition([2])?;
+    let plan = gather.plan(&part.stream()?, whole_sms(2))?;
+    let buffer = rest.stream()?.upload(&[5])?;
+    let group = Group::new(&rig.stream, &[&plan])?;
+    for holder in [Box::new(rest) as Box<dyn Send>, Box::new(part), Box::new(plan), Box::new(group)]
+    {
+        assert_says(rig.gpu.partition([4]), "it is already partitioned");
+        drop(holder);
+    }
+    assert_eq!(rig.stream.download(&buffer)?, [5]);
+    assert_eq!(rig.gpu.partition([4])?.0[0].sms(), 4);
+    Ok(())
+}
+
+#[test]
+fn sizes_that_leave_nothing_are_refused() -> Test {
+    let rig = Rig::new()?;
+    assert_says(rig.gpu.partition([0]), "a partition of 0 SMs");
+    assert_says(
+        rig.gpu.partition([rig.sms() - 1]),
+        "each rounded up to a multiple of 2, leave none",
+    );
+    assert_says(rig.gpu.partition([u32::MAX, u32::MAX]), "leave none");
+    assert_eq!(rig.gpu.partition([])?.1.sms(), rig.sms());
+    Ok(())
+}
+
+#[test]
+fn partitions_and_groups_are_given_back() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (simulator, gather) =
+        (Simulator::of(rig.gpu).ok_or("not simulated")?, groups::load(rig.gpu)?.gather);
+    let before = simulator.live_objects();
+    {
+        let plan = gather.plan(&rig.gpu.partition([2])?.1.stream()?, whole_sms(2))?;
+        gather_in(&Group::new(&rig.stream, &[&plan])?, &[&plan])?;
+    }
+    rig.gpu.reclaim()?;
+    let after = simulator.live_objects();
+    assert_eq!(
+        (after.green_contexts, after.graphs, after.executable_graphs, after.streams),
+        (0, 0, 0, before.streams)
+    );
+    Ok(())
+}

@@ -1,0 +1,85 @@
+#include "delay.cuh"
+
+using namespace gpu_sync;
+
+enum Form : uint32_t { kBlock, kWarp, kThread };
+
+// Waits for a signal, and then has each thread write 1.
+__device__ void wait_for(Waiter signals, uint64_t index, uint64_t count, Form form,
+                         Span<uint32_t> done) {
+  const bool is_reached = form == kBlock  ? signals.wait(index, count)  // The block's wait.
+                          : form == kWarp ? signals.warp_wait(index, count)
+                                          : signals.thread_wait(index, count);
+  if (is_reached) done[block_rank() * thread_count() + thread_rank()] = 1;
+}
+GPU_SYNC_KERNEL(wait_for);
+
+// Each thread adds `count`.
+__device__ void raise_each(Notifier signals, uint64_t index, uint64_t count) {
+  signals.thread_add(index, count);
+}
+GPU_SYNC_KERNEL(raise_each);
+
+// Two kernels take turns: each checks the other's words with plain loads, and rewrites them.
+__device__ void rally(Waiter theirs, Notifier ours, uint32_t side, uint32_t rounds,
+                      Span<uint32_t> words, Span<uint32_t> right_rounds) {
+  uint32_t right = 0;
+  for (uint32_t round = 0; round < rounds; ++round) {
+    if (!theirs.wait(0, round + side)) return;
+    uint32_t& word = words[side ? thread_rank() : thread_count() - 1 - thread_rank()];
+    right += word == 2 * round + side;
+    word = 2 * round + side + 1;
+    ours.set(0);
+  }
+  right_rounds[thread_rank()] = right;
+}
+GPU_SYNC_KERNEL(rally);
+
+// Pascal's triangle, as a grid of tiles that each depend on the one above and the one to the left.
+__device__ void wavefront(Waiter ready, Notifier done, uint32_t side, Span<uint32_t> tiles) {
+  for (uint32_t tile = block_rank(); tile < side * side; tile += block_count()) {
+    const bool is_inner = tile >= side && tile % side != 0;
+    if (is_inner && !(ready.wait(tile - 1) && ready.wait(tile - side))) return;
+    if (thread_rank() == thread_count() - 1) {
+      tiles[tile] = is_inner ? tiles[tile - 1] + tiles[tile - side] : 1;
+    }
+    done.set(tile);
+  }
+}
+GPU_SYNC_KERNEL(wavefront);
+
+// Warp 0 waits for a signal before it arrives at an mbarrier, on which the other warps wait.
+__device__ void pipeline(Watch& watch, Waiter input, Span<uint32_t> done) {
+  __shared__ uint64_t barrier;
+#if __CUDA_ARCH__ >= 800 && !defined(GPU_SYNC_SIMULATOR)
+  const uint32_t at = __cvta_generic_to_shared(&barrier);
+  const auto init = [&] { asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory"); };
+  const auto arrive = [&] {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at) : "memory");
+  };
+  const auto has_flipped = [&] {
+    uint32_t flipped;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+        : "=r"(flipped)
+        : "r"(at)
+        : "memory");
+    return flipped;
+  };
+#else
+  volatile uint64_t& phase = barrier;
+  const auto init = [&] { phase = 0; };
+  const auto arrive = [&] { phase = 1; };
+  const auto has_flipped = [&] { return phase == 1; };
+#endif
+  if (thread_rank() == 0) init();
+  __syncthreads();
+  if (thread_rank() < 32) {
+    if (!input.warp_wait(0)) return;  // The producer's wait.
+    if (thread_rank() == 0) arrive();
+  } else if (!watch.warp_wait_until(has_flipped, Deadline::cancel_only())) {
+    return;
+  }
+  done[block_rank() * thread_count() + thread_rank()] = 1;
+}
+GPU_SYNC_KERNEL(pipeline);

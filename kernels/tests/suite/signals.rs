@@ -1,0 +1,292 @@
+//! Signals between blocks, kernels, streams and the host.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use gpu_sync::{Blocks, Config, Cooperative, Deadline, Error, Group, Stream, SyncDomain, WaitKind};
+
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    pub(crate) unsafe mod signals {
+        fn wait_for(signals: Waiter, index: u64, count: u64, form: u32, done: &mut [u32]);
+        fn raise_each(signals: Notifier, index: u64, count: u64);
+        fn rally(theirs: Waiter, ours: Notifier, side: u32, rounds: u32, words: &mut [u32], right_rounds: &mut [u32]);
+        fn wavefront(ready: Waiter, done: Notifier, side: u32, tiles: &mut [u32]);
+        fn pipeline(watch: Watch, input: Waiter, done: &mut [u32]);
+    }
+}
+
+const SOURCE: &str = include_str!("signals.cu");
+
+pub(crate) fn one_thread() -> Config<Blocks> {
+    Blocks::new(1).threads(1)
+}
+
+/// Runs a test with each kind of signal.
+macro_rules! on_both_kinds {
+    (|$new:ident| $body:block) => {{
+        {
+            let $new = Stream::signals;
+            $body
+        }
+        let $new = Stream::host_signals;
+        $body
+    }};
+}
+
+#[test]
+fn each_form_of_wait_ends_at_the_count_and_no_sooner() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let wait = kernels.wait_for.plan(stream, Blocks::new(3).threads(40).deadline(LONG))?;
+    let raise = kernels.raise_each.plan(&other, Blocks::new(2).threads(5))?;
+    on_both_kinds!(|new| {
+        for form in 0..3 {
+            let ((notifier, waiter), mut done) = (new(stream, 3)?, stream.zeroed(120)?);
+            let waiting = wait.launch(&waiter, 1, 20 << 32, form, &mut done)?;
+            for (index, count) in [(0, 9 << 32), (2, 9 << 32), (1, 1 << 32)] {
+                raise.launch(&notifier, index, count)?.wait()?;
+            }
+            assert_fails!(waiting.wait_for(SHORT), Error::TimedOut { .. });
+            raise.launch(&notifier, 1, 1 << 32)?;
+            assert_eq!(stream.download(&done)?, [1; 120]);
+        }
+    });
+    Ok(())
+}
+
+#[test]
+fn what_was_written_before_a_signal_is_seen_after_it() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, rounds) = (signals::load(rig.gpu)?, &rig.stream, rig.scaled(5000, 30));
+    let rally = kernels.rally.plan(stream, Blocks::new(1).threads(96))?;
+    let group = Group::new(stream, &[&rally, &rally])?;
+    on_both_kinds!(|new| {
+        let [(ping, pinged), (pong, ponged)] = [new(stream, 1)?, new(stream, 1)?];
+        let (mut words, mut right) = (stream.zeroed(96)?, stream.zeroed(192)?);
+        let (words, (first, second)) = (words.share(), right.split_at_mut(96)?);
+        group.launch([
+            rally.call(&ponged, &ping, 0, rounds, words, first),
+            rally.call(&pinged, &pong, 1, rounds, words, second),
+        ])?;
+        assert_eq!(stream.download(&right)?, [rounds; 192]);
+    });
+    Ok(())
+}
+
+#[test]
+fn only_signals_in_host_memory_cross_sync_domains() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, rounds) = (signals::load(rig.gpu)?, &rig.stream, rig.scaled(2000, 10));
+    let config = Blocks::new(1).threads(96);
+    let near = kernels.rally.plan(stream, config)?;
+    let far = kernels.rally.plan(stream, config.sync_domain(SyncDomain::Remote))?;
+    let [(ping, pinged), (pong, ponged)] = [stream.host_signals(1)?, stream.host_signals(1)?];
+    let (mut words, mut right) = (stream.zeroed(96)?, stream.zeroed(192)?);
+    let (words, (first, second)) = (words.share(), right.split_at_mut(96)?);
+    Group::new(stream, &[&near, &far])?.launch([
+        near.call(&ponged, &ping, 0, rounds, words, first),
+        far.call(&pinged, &pong, 1, rounds, words, second),
+    ])?;
+    assert_eq!(stream.download(&right)?, [rounds; 192]);
+    let on_device = stream.signals(1)?.0;
+    assert_says(far.launch(&pinged, &on_device, 1, 0, words, &mut right), "across sync domains");
+    Ok(())
+}
+
+#[test]
+fn an_array_of_flags_orders_the_tiles_of_a_persistent_kernel_and_can_be_reset() -> Test {
+    let rig = Rig::new()?;
+    let (stream, side) = (&rig.stream, rig.scaled(100, 12));
+    let plan = signals::load(rig.gpu)?
+        .wavefront
+        .plan(stream, Cooperative::one_block_per_sm().threads(33))?;
+    let mut expected = vec![1u32; side * side];
+    for tile in (side..side * side).filter(|tile| tile % side != 0) {
+        expected[tile] = expected[tile - 1].wrapping_add(expected[tile - side]);
+    }
+    let (done, ready) = stream.signals(side * side)?;
+    for _ in 0..3 {
+        let mut tiles = stream.zeroed(side * side)?;
+        plan.launch(&ready, &done, side as u32, &mut tiles)?;
+        stream.reset(&done)?;
+        assert_eq!(stream.download(&tiles)?, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_signal_that_never_comes_is_reported_with_both_counts() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let wait = kernels.wait_for.plan(stream, Blocks::new(1).threads(8).deadline(SHORT))?;
+    let raise = kernels.raise_each.plan(&other, one_thread())?;
+    let (mut done, line) = (stream.zeroed(8)?, line_of(SOURCE, "The block's wait"));
+    on_both_kinds!(|new| {
+        let (notifier, waiter) = new(&other, 4)?;
+        raise.launch(&notifier, 3, 2)?.wait()?;
+        assert_says(
+            wait.launch(&waiter, 3, 5, 0, &mut done)?.wait(),
+            &format!(
+                "`wait_for` stalled for 20 ms at the signal in signals.cu:{line} (block 0, thread \
+                 0): expected signal 3 to reach 5, but saw 2"
+            ),
+        );
+        raise.launch(&notifier, 3, 3)?.wait()?;
+        stream.acknowledge()?;
+        wait.launch(&waiter, 3, 5, 0, &mut done)?.wait()?;
+
+        assert_fails!(wait.launch(&waiter, 4, 0, 0, &mut done)?.wait(), Error::BadIndex(_));
+        assert_fails!(raise.launch(&notifier, 4, 1)?.wait(), Error::BadIndex(_));
+        stream.acknowledge().and(other.acknowledge())?;
+    });
+    Ok(())
+}
+
+#[test]
+fn a_stalled_producer_warp_ends_the_warps_that_wait_on_its_mbarrier() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let plan = signals::load(rig.gpu)?
+        .pipeline
+        .plan(stream, Blocks::new(4).threads(128).deadline(SHORT))?;
+    let ((notifier, waiter), mut done) = (stream.host_signals(1)?, stream.zeroed(512)?);
+    plan.launch(&waiter, &mut done)?;
+    let Some(Error::Stalled(stall)) = stream.acknowledge()? else { panic!("it did not stall") };
+    assert_eq!(
+        (stall.kind(), stall.site().line()),
+        (WaitKind::Signal, line_of(SOURCE, "The producer's wait"))
+    );
+    assert_eq!(stream.download(&done)?, [0; 512]);
+    notifier.set(0)?;
+    plan.launch(&waiter, &mut done)?;
+    assert_eq!(stream.download(&done)?, [1; 512]);
+    Ok(())
+}
+
+#[test]
+fn the_host_and_kernels_add_to_one_signal_and_lose_nothing() -> Test {
+    let rig = Rig::new()?;
+    let (launches, config) = (rig.scaled(200, 5), Blocks::new(4).threads(64));
+    let raise = signals::load(rig.gpu)?.raise_each.plan(&rig.stream, config)?;
+    let (notifier, waiter) = rig.stream.host_signals(1)?;
+    for _ in 0..launches {
+        raise.launch(&notifier, 0, 1)?;
+        (0..5000).try_for_each(|_| notifier.set(0))?;
+    }
+    waiter.wait(0, launches * 5256, LONG)?;
+    rig.stream.synchronize()?;
+    assert_eq!(waiter.load(0)?, launches * 5256);
+    Ok(())
+}
+
+#[test]
+fn a_wait_on_the_host_ends_at_its_deadline_with_both_counts() -> Test {
+    let (notifier, waiter) = Rig::new()?.stream.host_signals(2)?;
+    notifier.add(1, 6)?;
+    waiter.wait(1, 6, Duration::ZERO)?;
+    let message = "the host waited for 20 ms: expected signal 1 to reach 7, but saw 6";
+    assert_says(waiter.wait(1, 7, SHORT), message);
+    assert_says(block_on(waiter.wait_async(1, 7, SHORT)), message);
+    for beyond in
+        [notifier.set(2), waiter.wait(2, 0, SHORT), block_on(waiter.wait_async(2, 0, SHORT))]
+    {
+        assert_fails!(beyond, Error::OutOfRange { .. });
+    }
+    Ok(())
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+#[test]
+fn a_chain_runs_from_the_host_through_streams_and_kernels_to_a_future() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let wait = kernels.wait_for.plan(&other, one_thread().deadline(LONG))?;
+    let [(start, started), (relay, relayed), (finish, finished)] =
+        [(); 3].map(|()| stream.host_signals(1).unwrap());
+    let (mut first, mut second) = (rig.gpu.pinned(1)?, other.zeroed(1)?);
+    stream.synchronize()?;
+
+    let held = stream.after_signal(&started, 0, 2, LONG)?;
+    stream.fill(&mut first, 7u32)?;
+    stream.notify(&relay, 0, 3)?;
+    wait.launch(&relayed, 0, 3, 0, &mut second)?;
+    other.notify(&finish, 0, 1)?;
+    let future = finished.wait_async(0, 1, LONG);
+    drop(finished.wait_async(0, 2, Deadline::CancelOnly));
+
+    start.set(0)?;
+    assert_says(held.wait_for(SHORT), "`Stream::after_signal` was still running");
+    assert_eq!((relayed.load(0)?, finished.load(0)?), (0, 0));
+    start.set(0)?;
+    block_on(future)?;
+    assert_eq!((first.to_vec()?, other.download(&second)?), (vec![7], vec![1]));
+    Ok(())
+}
+
+#[test]
+fn a_streams_wait_fails_at_its_deadline_or_a_cancel_and_passes_nothing_on() -> Test {
+    let Rig { stream, .. } = &Rig::new()?;
+    let [(notifier, waiter), (onward, later)] = [stream.host_signals(1)?, stream.host_signals(1)?];
+    let words = stream.upload(&[1])?;
+    stream.after_signal(&waiter, 0, 1, SHORT)?;
+    stream.after_signal(&waiter, 0, 1, Deadline::CancelOnly)?;
+    stream.notify(&onward, 0, 1)?;
+    assert_says(
+        stream.download(&words),
+        "a stream waited for 20 ms: expected signal 0 to reach 1, but saw 0",
+    );
+    stream.acknowledge()?;
+
+    stream.after_signal(&waiter, 0, 1, Deadline::CancelOnly)?.cancel();
+    assert_eq!(stream.acknowledge()?, Some(Error::Cancelled));
+    assert_fails!(later.wait(0, 1, SHORT), Error::Expired { .. });
+
+    // Time in the queue is free: the second wait's deadline passes while the first holds it back.
+    stream.after_signal(&waiter, 0, 1, LONG)?;
+    stream.after_signal(&waiter, 0, 1, SHORT)?;
+    thread::sleep(3 * SHORT);
+    notifier.set(0)?;
+    assert_eq!(stream.download(&words)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_kernel_behind_a_stall_raises_nothing() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (signals::load(rig.gpu)?, &rig.stream);
+    let [(_, never), (notifier, waiter)] = [stream.host_signals(1)?, stream.host_signals(1)?];
+    kernels.wait_for.plan(stream, one_thread().deadline(SHORT))?.launch(
+        &never,
+        0,
+        1,
+        0,
+        &mut stream.zeroed(1)?,
+    )?;
+    kernels.raise_each.plan(stream, one_thread())?.launch(&notifier, 0, 1)?;
+    assert!(stream.acknowledge()?.is_some());
+    assert_eq!(waiter.load(0)?, 0);
+    Ok(())
+}
