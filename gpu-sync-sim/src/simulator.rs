@@ -124,9 +124,9 @@ impl Simulator {
         self.device.state.lock().ledger.total_calls
     }
 
-    /// The calls that have had to wait for a kernel without being asked to, in order. Beside a
-    /// kernel that waits for the host, each would be a deadlock. A call is listed while it still
-    /// blocks, but not if the kernel ends within a few hundred turns.
+    /// The calls that have had to wait for a kernel or a value wait without being asked to, in
+    /// order. Beside one that waits for the host, each would be a deadlock. A call is listed while
+    /// it still blocks, but not if that work ends within a few hundred turns.
     #[must_use]
     pub fn stalled_calls(&self) -> Vec<&'static str> {
         self.device.state.lock().ledger.stalled_calls.clone()
@@ -178,7 +178,7 @@ pub struct LiveObjects {
     pub pools: usize,
     /// Captured graphs.
     pub graphs: usize,
-    /// Allocations from any pool.
+    /// Allocations of device memory.
     pub device_allocations: usize,
     /// Their total size.
     pub device_bytes: usize,

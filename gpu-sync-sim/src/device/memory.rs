@@ -14,6 +14,8 @@ const QUARANTINE_BYTES: usize = 64 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Pool(Handle),
+    /// Device memory from no pool.
+    Unpooled,
     Pinned,
     /// A `__device__` variable.
     Module(Handle),
@@ -46,7 +48,7 @@ pub(crate) struct Usage {
 }
 
 impl Memory {
-    /// Allocates for a pool or as pinned memory, of which there may be `limit` bytes.
+    /// Allocates device or pinned memory, of which there may be `limit` bytes.
     pub(crate) fn allocate(&mut self, length: usize, owner: Owner, limit: usize) -> Outcome<usize> {
         let usage = self.usage(owner);
         let bytes = (length <= limit - usage.bytes).then(|| RawBytes::new(length)).flatten();

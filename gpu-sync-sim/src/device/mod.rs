@@ -2,11 +2,13 @@
 //! does it.
 
 mod function;
+mod grid;
 mod handle;
 mod ledger;
 mod memory;
 mod queue;
 mod state;
+mod transfer;
 mod worker;
 
 use std::time::Instant;
@@ -15,11 +17,13 @@ use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 pub(crate) use self::function::{Function, Module};
+pub(crate) use self::grid::{Grid, Quorum};
 pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
 pub(crate) use self::memory::{Owner, Pool};
-pub(crate) use self::queue::{Action, Grid, Quorum, Source, Transfer};
+pub(crate) use self::queue::Action;
 pub(crate) use self::state::{AttributeValue, Capture, Event, Graph, Node, Record, State, Stream};
+pub(crate) use self::transfer::{Source, Transfer, WordValue};
 use crate::environment::DriverSettings;
 use crate::profile::Profile;
 

@@ -1,16 +1,12 @@
 //! The work that waits in streams.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ptr;
-use std::sync::Arc;
-
-use gpu_sync_sys::driver::CUresult;
 
 use super::Handle;
+use super::grid::Grid;
 use super::memory::Memory;
-use crate::bytes::RawBytes;
-use crate::execution::{Fault, Invocation};
-use crate::occupancy::Footprint;
+use super::transfer::{Transfer, WordValue};
+use crate::execution::Fault;
 use crate::signal::Signal;
 
 #[derive(Debug)]
@@ -18,91 +14,13 @@ pub(crate) enum Action {
     Launch(Grid),
     Transfer(Transfer),
     Free(usize),
+    WriteValue(WordValue),
+    /// Ends when the word has reached the value.
+    AwaitValue(WordValue),
     /// Ends when the signal has fired.
     Await(Signal),
     /// Does nothing, but its end can be awaited.
     Mark,
-}
-
-/// A launch, and how far it has come.
-#[derive(Debug)]
-pub(crate) struct Grid {
-    pub(crate) invocation: Arc<Invocation>,
-    pub(crate) footprint: Footprint,
-    pub(crate) is_cooperative: bool,
-    /// Lower is more urgent.
-    pub(crate) priority: i32,
-    /// Its number in its stream, which varies the schedule from launch to launch.
-    pub(crate) number: u64,
-    pub(crate) started: Quorum,
-    pub(crate) released: Quorum,
-    pub(crate) ended: Quorum,
-}
-
-/// Counts a grid's blocks, and fires when all have been counted.
-#[derive(Debug, Default)]
-pub(crate) struct Quorum {
-    pub(crate) blocks: u64,
-    pub(crate) signal: Signal,
-}
-
-impl Quorum {
-    pub(super) fn count(&mut self, all_blocks: u64) {
-        self.blocks += 1;
-        if self.blocks == all_blocks {
-            self.signal.fire();
-        }
-    }
-}
-
-/// A copy or a fill.
-#[derive(Debug)]
-pub(crate) struct Transfer {
-    pub(crate) target: usize,
-    pub(crate) length: usize,
-    pub(crate) source: Source,
-    /// The target is ordinary host memory, which the caller keeps valid by waiting.
-    pub(crate) target_is_pageable: bool,
-}
-
-#[derive(Debug)]
-pub(crate) enum Source {
-    Allocation(usize),
-    /// A copy of ordinary host memory, made during the call.
-    Staged(RawBytes),
-    /// Repeated, a whole number of times.
-    Pattern(Vec<u8>),
-}
-
-impl Transfer {
-    fn run(&self, memory: &Memory) -> Result<(), Fault> {
-        let live = |address| match memory.owner(address, self.length) {
-            Ok(Some(_)) => Ok(ptr::with_exposed_provenance_mut::<u8>(address)),
-            _ => Err(Fault::new(
-                CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
-                format!("a queued copy or fill uses the memory at {address:#x}, which is freed"),
-            )),
-        };
-        let target = match self.target_is_pageable {
-            true => ptr::with_exposed_provenance_mut(self.target),
-            false => live(self.target)?,
-        };
-        let (source, chunk) = match &self.source {
-            Source::Allocation(address) => (live(*address)?.cast_const(), self.length),
-            Source::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length),
-            Source::Pattern(pattern) => (pattern.as_ptr(), pattern.len()),
-        };
-        // SAFETY: the source has `chunk` bytes, and the target is live for `length`, no fewer.
-        unsafe { target.copy_from(source, chunk) };
-        let mut filled = chunk;
-        while filled < self.length {
-            let more = filled.min(self.length - filled);
-            // SAFETY: both ranges lie in the target, one on each side of `filled`.
-            unsafe { target.add(filled).copy_from_nonoverlapping(target, more) };
-            filled += more;
-        }
-        Ok(())
-    }
 }
 
 #[derive(Debug)]
@@ -129,6 +47,8 @@ impl Work {
         match &self.action {
             Action::Launch(grid) => return Ok(grid.ended.signal.has_fired()),
             Action::Await(signal) => return Ok(signal.has_fired()),
+            Action::AwaitValue(awaited) => return awaited.is_reached(memory),
+            Action::WriteValue(write) => write.write(memory)?,
             Action::Transfer(transfer) => transfer.run(memory)?,
             Action::Free(address) => memory.finish_free(*address),
             Action::Mark => {}
@@ -168,7 +88,7 @@ impl Queues {
         self.streams.clear();
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.streams.is_empty()
     }
 
@@ -176,8 +96,21 @@ impl Queues {
         self.streams.get(&stream).map_or(0, VecDeque::len)
     }
 
-    pub(crate) fn holds_a_launch(&self) -> bool {
-        self.streams.values().flatten().any(|work| work.grid().is_some())
+    pub(super) fn awaits_a_value(&self) -> bool {
+        self.value_waits().next().is_some()
+    }
+
+    pub(super) fn can_end_a_value_wait(
+        &self,
+        memory: &Memory,
+        connections: usize,
+    ) -> Result<bool, Fault> {
+        for (ticket, awaited) in self.value_waits() {
+            if awaited.is_reached(memory)? && ticket <= self.horizon(connections) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn running_grids(&self) -> usize {
@@ -231,11 +164,18 @@ impl Queues {
         found.into_iter().map(|(_, key)| key).collect()
     }
 
-    /// The last ticket that can reach the device. Work that waits behind a kernel holds one of the
-    /// hardware's few queues, and when all are held, nothing submitted later gets through.
+    /// The value waits that streams have come to, with their tickets.
+    fn value_waits(&self) -> impl Iterator<Item = (u64, &WordValue)> {
+        self.streams.values().flat_map(begun).filter_map(|work| match &work.action {
+            Action::AwaitValue(awaited) => Some((work.ticket, awaited)),
+            _ => None,
+        })
+    }
+
+    /// The last ticket that can reach the device. Work that waits behind other work holds one of
+    /// the hardware's few queues, and when all are held, nothing submitted later gets through.
     fn horizon(&self, connections: usize) -> u64 {
         let holder = |queue: &VecDeque<Work>| {
-            queue.front()?.grid()?;
             Some(queue.iter().find(|work| !work.after.has_fired())?.ticket)
         };
         let mut holders: Vec<_> = self.streams.values().filter_map(holder).collect();

@@ -48,7 +48,7 @@ pub(crate) struct State {
     pub(crate) draining_calls: usize,
 
     pub(crate) queues: Queues,
-    /// Rises, and wakes callers, once in many rounds of running blocks.
+    /// Rises, and wakes callers, once in many rounds of running blocks or of polling words.
     pub(crate) beats: u64,
     pub(super) has_worker: bool,
     pub(super) has_new_work: bool,

@@ -1,12 +1,13 @@
 //! The thread that is the device: it moves the queues on, places blocks and runs them.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
-use super::queue::{Action, Grid, GridKey};
+use super::grid::Grid;
+use super::queue::{Action, GridKey};
 use super::{Device, Handle, Outcome, State};
 use crate::execution::{Fault, Milestone, Scheduler};
 use crate::occupancy::{Lease, Placement};
@@ -20,6 +21,9 @@ const IDLE_LIFETIME: Duration = Duration::from_millis(500);
 /// need this core.
 const QUIET_ROUNDS_PER_NAP: u32 = 64;
 const NAP: Duration = Duration::from_micros(50);
+/// While streams only wait for values, each nap is this fraction of the wait so far.
+const NAPS_PER_WAIT: u32 = 8;
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 impl Device {
     /// Queues work that may begin once `after` has fired, and returns the signal of its end.
@@ -55,6 +59,7 @@ struct Worker {
     device: &'static Device,
     placement: Placement<'static>,
     scheduler: Scheduler<(GridKey, Lease)>,
+    advanced_at: Instant,
 }
 
 impl Worker {
@@ -63,6 +68,7 @@ impl Worker {
             device,
             placement: Placement::new(&device.profile),
             scheduler: Scheduler::new(device.epoch, device.profile.timer_tick_ns),
+            advanced_at: Instant::now(),
         }
     }
 
@@ -70,27 +76,41 @@ impl Worker {
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let mut rounds = 0_u64;
         while state.fatal.is_none() {
-            if std::mem::take(&mut state.has_new_work) {
+            if std::mem::take(&mut state.has_new_work) || self.can_end_a_value_wait(state)? {
                 self.advance(state)?;
             }
-            if self.scheduler.is_idle() {
+            if !self.scheduler.is_idle() {
+                self.run_blocks(state)?;
+            } else if state.queues.awaits_a_value() {
+                // A plain store can end the wait, and nothing announces one.
+                let nap = (self.advanced_at.elapsed() / NAPS_PER_WAIT).clamp(NAP, LONGEST_NAP);
+                self.device.submitted.wait_for(state, nap);
+            } else {
                 let wait = self.device.submitted.wait_for(state, IDLE_LIFETIME);
                 if wait.timed_out() && state.queues.is_empty() {
                     break;
                 }
                 continue;
             }
-            for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round())? {
-                self.record(state, milestone);
-            }
             rounds += 1;
             if rounds.is_multiple_of(ROUNDS_PER_BEAT) {
                 state.beats += 1;
                 self.device.progressed.notify_all();
             }
-            if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
-                self.device.submitted.wait_for(state, NAP);
-            }
+        }
+        Ok(())
+    }
+
+    fn can_end_a_value_wait(&self, state: &State) -> Result<bool, Fault> {
+        state.queues.can_end_a_value_wait(&state.memory, self.device.settings.connections)
+    }
+
+    fn run_blocks(&mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
+        for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round())? {
+            self.record(state, milestone);
+        }
+        if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
+            self.device.submitted.wait_for(state, NAP);
         }
         Ok(())
     }
@@ -127,6 +147,7 @@ impl Worker {
                 break;
             }
         }
+        self.advanced_at = Instant::now();
         self.device.progressed.notify_all();
         Ok(())
     }

@@ -20,6 +20,8 @@ pub(super) trait Signature {
     type B;
     type C;
     type D;
+    type E;
+    type F;
 }
 
 macro_rules! signature {
@@ -31,10 +33,11 @@ macro_rules! signature {
     };
 }
 
-signature!(A; B, C, D);
-signature!(A, B; C, D);
-signature!(A, B, C; D);
-signature!(A, B, C, D;);
+signature!(A; B, C, D, E, F);
+signature!(A, B; C, D, E, F);
+signature!(A, B, C; D, E, F);
+signature!(A, B, C, D; E, F);
+signature!(A, B, C, D, E, F;);
 
 pub(super) trait FromRaw<Raw> {
     /// # Safety

@@ -102,10 +102,10 @@ impl Session {
         self.wait_while(is_blocked)
     }
 
-    /// Waits until every launch has ended, and holds back new ones meanwhile.
+    /// Waits until all queued work has ended, and holds back launches meanwhile.
     pub(super) fn drain(&mut self) -> Outcome {
         self.draining_calls += 1;
-        let outcome = self.stall_while(|state| state.queues.holds_a_launch());
+        let outcome = self.stall_while(|state| !state.queues.is_empty());
         self.draining_calls -= 1;
         self.device.progressed.notify_all();
         outcome

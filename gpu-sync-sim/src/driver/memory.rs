@@ -1,4 +1,4 @@
-//! Pinned memory, pools, copies and fills.
+//! Allocations, pools, copies and fills.
 
 use std::ffi::{c_uint, c_void};
 use std::ptr;
@@ -12,6 +12,17 @@ use super::argument::{FromRaw, INVALID_VALUE, Out, require};
 use super::call::{Call, Session};
 use crate::bytes::RawBytes;
 use crate::device::{Action, Handle, Node, Outcome, Owner, Pool, Source, Transfer};
+
+pub(super) fn allocate_unpooled(call: Call, out: Out<u64>, length: usize) -> Outcome {
+    let mut session = call.in_current_context()?;
+    let limit = session.device.profile.memory_bytes;
+    require(length > 0)?;
+    out.set_with(|| Ok(session.memory.allocate(length, Owner::Unpooled, limit)? as u64))
+}
+
+pub(super) fn free_unpooled(call: Call, start: u64) -> Outcome {
+    drain_and_free(call, start as usize, Owner::Unpooled)
+}
 
 pub(super) fn allocate_pinned(
     call: Call,
@@ -31,14 +42,21 @@ pub(super) fn allocate_pinned(
 }
 
 pub(super) fn free_pinned(call: Call, start: *mut c_void) -> Outcome {
+    drain_and_free(call, start.addr(), Owner::Pinned)
+}
+
+fn drain_and_free(call: Call, start: usize, owner: Owner) -> Outcome {
     let mut session = call.in_current_context()?;
-    if start.is_null() {
+    if start == 0 {
         return Ok(());
     }
     session.drain()?;
-    require(matches!(session.memory.allocation(start.addr()), Some((Owner::Pinned, _))))?;
-    session.memory.begin_free(start.addr());
-    session.memory.finish_free(start.addr());
+    if session.memory.allocation(start).is_none_or(|(found, _)| found != owner) {
+        let why = "no live allocation of that kind starts at that address";
+        return Err(session.refuse(INVALID_VALUE, why));
+    }
+    session.memory.begin_free(start);
+    session.memory.finish_free(start);
     Ok(())
 }
 
@@ -148,7 +166,7 @@ pub(super) fn free(call: Call, address: u64, stream: Handle) -> Outcome {
     }
     session.wait_for_room(stream, false)?;
     let Some((Owner::Pool(pool), length)) = session.memory.allocation(address) else {
-        return Err(session.refuse(INVALID_VALUE, "no live allocation starts at that address"));
+        return Err(session.refuse(INVALID_VALUE, "no live pool allocation starts at that address"));
     };
     session.enqueue(stream, Action::Free(address))?;
     session.memory.begin_free(address);

@@ -16,6 +16,7 @@ mod memory;
 mod module;
 mod properties;
 mod stream;
+mod value;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -86,6 +87,11 @@ serve! {
     cuEventElapsedTime: PFN_cuEventElapsedTime_v2000 => event::elapsed[A, B, C];
     cuStreamWaitEvent: PFN_cuStreamWaitEvent_v3020 => event::hold_stream[A, B, C];
 
+    cuStreamWriteValue64: PFN_cuStreamWriteValue64_v11070 => value::write[A, B, C, D];
+    cuStreamWaitValue64: PFN_cuStreamWaitValue64_v11070 => value::wait[A, B, C, D];
+
+    cuMemAlloc: PFN_cuMemAlloc_v3020 => memory::allocate_unpooled[A, B];
+    cuMemFree: PFN_cuMemFree_v3020 => memory::free_unpooled[A];
     cuMemHostAlloc: PFN_cuMemHostAlloc_v2020 => memory::allocate_pinned[A, B, C];
     cuMemFreeHost: PFN_cuMemFreeHost_v2000 => memory::free_pinned[A];
     cuMemPoolCreate: PFN_cuMemPoolCreate_v11020 => memory::create_pool[A, B];

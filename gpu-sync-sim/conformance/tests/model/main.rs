@@ -14,3 +14,4 @@ mod memory;
 mod ordering;
 mod residency;
 mod stalls;
+mod values;

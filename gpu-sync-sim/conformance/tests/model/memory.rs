@@ -86,6 +86,23 @@ fn memory_runs_out_and_comes_back() {
 }
 
 #[test]
+fn unpooled_memory_is_poisoned_counted_and_freed_after_the_work_that_uses_it() {
+    let rig = Rig::new();
+    let address = get!(cuMemAlloc(4));
+    assert_eq!(
+        (download(&rig, address), rig.simulator.live_objects().device_bytes),
+        ([0xa5; 4], 4)
+    );
+    cu!(cuMemsetD8Async(address, 0, 4, rig.stream));
+    cu!(cuMemFree(address));
+    assert_eq!(
+        (code!(cuStreamQuery(rig.stream)), rig.simulator.live_objects().device_bytes),
+        (0, 0)
+    );
+    assert_eq!([code!(cuMemFree(address)), code!(cuMemAlloc(&mut 0, 0))], [1, 1]);
+}
+
+#[test]
 fn each_module_has_its_own_variables() {
     let (rig, second) = (Rig::new(), load_module());
     let counter = rig.kernel("count_launches");

@@ -44,6 +44,9 @@ const PULSE: usize = 4;
 const LOG: usize = 5;
 const WORDS: usize = 1024;
 
+/// The size of `abi::Launch`, the library's header at the start of each kernel's parameter.
+const HEADER_BYTES: usize = 48;
+
 const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/model.rs"));
 
@@ -138,13 +141,40 @@ impl Rig {
         }
     }
 
+    /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile.
+    /// The gate opens once that returns or stalls too. Returns the calls that stalled.
+    pub(crate) fn beside_stalled(
+        &self,
+        call: impl FnOnce() + Send,
+        beside: impl FnOnce(),
+    ) -> Vec<&'static str> {
+        let simulator = self.simulator;
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                enter(simulator);
+                call();
+            });
+            eventually(|| simulator.stalled_calls().len() == 1);
+            self.release_on_stall(beside);
+        });
+        simulator.stalled_calls()
+    }
+
     /// Makes `call` beside a waiting kernel, and returns the calls that stalled. Another thread
     /// releases the kernel once one does.
     pub(crate) fn stalls_of(&self, waiter: &Launch, call: impl FnOnce()) -> Vec<&'static str> {
-        let (simulator, gate) = (self.simulator, self.gate());
-        gate.store(0, Ordering::Release);
-        let before = simulator.stalled_calls().len();
+        self.gate().store(0, Ordering::Release);
+        let before = self.simulator.stalled_calls().len();
         waiter.start();
+        self.release_on_stall(call);
+        self.synchronize();
+        self.simulator.stalled_calls().split_off(before)
+    }
+
+    /// Makes `call`, and opens the gate as soon as it stalls or returns.
+    pub(crate) fn release_on_stall(&self, call: impl FnOnce()) {
+        let (simulator, gate) = (self.simulator, self.gate());
+        let before = simulator.stalled_calls().len();
         thread::scope(|scope| {
             scope.spawn(|| {
                 let is_open = || gate.load(Ordering::Acquire) != 0;
@@ -154,8 +184,6 @@ impl Rig {
             call();
             self.open_gate();
         });
-        self.synchronize();
-        simulator.stalled_calls().split_off(before)
     }
 }
 
@@ -169,6 +197,14 @@ impl Drop for Rig {
 pub(crate) fn enter(simulator: Simulator) {
     let context = get!(cuDevicePrimaryCtxRetain(simulator.ordinal().cast_signed()));
     cu!(cuCtxPushCurrent(context));
+}
+
+/// What every kernel of `model.cu` takes. None of them reads the header.
+#[repr(C)]
+struct Parameter {
+    header: [u8; HEADER_BYTES],
+    words: u64,
+    number: u32,
 }
 
 #[derive(Clone)]
@@ -221,10 +257,13 @@ impl Launch {
         }
     }
 
+    fn parameter(&self) -> Parameter {
+        Parameter { header: [0; HEADER_BYTES], words: self.words, number: self.number }
+    }
+
     pub(crate) fn try_start(&self) -> u32 {
-        // The library's header comes first. These kernels do not read it.
-        let mut parameter = [0, 0, 0, 0, 0, 0, self.words, self.number.into()];
-        let mut parameters = [parameter.as_mut_ptr().cast()];
+        let mut parameter = self.parameter();
+        let mut parameters = [(&raw mut parameter).cast()];
         code!(cuLaunchKernelEx(
             &self.config(),
             self.function,

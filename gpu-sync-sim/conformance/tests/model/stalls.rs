@@ -8,7 +8,7 @@ use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::{CUfunction, CUlimit};
 
 use crate::rig::{
-    GATE, Launch, Rig, STARTED, enter, eventually, load_module, stream, untimed_event,
+    GATE, Launch, NOT_READY, Rig, STARTED, eventually, load_module, stream, untimed_event,
 };
 
 #[test]
@@ -29,6 +29,7 @@ fn allocating_and_launching_a_loaded_kernel_do_not_stall() {
     let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
     let stalls = rig.stalls_of(&rig.kernel("hold"), || {
         let _: *mut _ = get!(cuMemHostAlloc(8, 0));
+        let _: u64 = get!(cuMemAlloc(8));
         cu!(cuEventRecord(untimed_event(), stream()));
         releaser.start();
         rig.synchronize();
@@ -70,23 +71,24 @@ fn a_full_queue_stalls() {
 #[test]
 fn a_call_that_stalls_on_another_thread_holds_up_launches() {
     let rig = Rig::new();
-    let (simulator, releaser) =
-        (rig.simulator, Launch { stream: stream(), ..rig.kernel("open_gate") });
-    let gate = rig.gate();
+    let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
     rig.kernel("hold").start();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            enter(simulator);
-            load_module();
-        });
-        eventually(|| simulator.stalled_calls() == ["cuModuleLoadData"]);
-        scope.spawn(|| {
-            eventually(|| simulator.stalled_calls().len() == 2);
-            gate.store(1, Ordering::Release);
-        });
+    let stalls = rig.beside_stalled(|| _ = load_module(), || releaser.start());
+    assert_eq!(stalls, ["cuModuleLoadData", "cuLaunchKernelEx"]);
+}
+
+#[test]
+fn a_free_on_another_thread_holds_up_launches_but_no_query() {
+    let (rig, event, address) = (Rig::new(), untimed_event(), get!(cuMemAlloc(8)));
+    let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
+    rig.kernel("hold").start();
+    cu!(cuEventRecord(event, rig.stream));
+    let query_then_launch = || {
+        assert_eq!([code!(cuStreamQuery(rig.stream)), code!(cuEventQuery(event))], [NOT_READY; 2]);
         releaser.start();
-    });
-    assert_eq!(simulator.stalled_calls(), ["cuModuleLoadData", "cuLaunchKernelEx"]);
+    };
+    let stalls = rig.beside_stalled(|| cu!(cuMemFree(address)), query_then_launch);
+    assert_eq!(stalls, ["cuMemFree", "cuLaunchKernelEx"]);
 }
 
 /// Runs itself again with the variable set.
