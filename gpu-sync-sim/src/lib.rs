@@ -51,6 +51,7 @@ mod execution;
 mod image;
 mod occupancy;
 mod open;
+mod partition;
 mod profile;
 mod signal;
 mod simulator;

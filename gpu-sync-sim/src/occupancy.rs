@@ -1,12 +1,11 @@
 //! What a block takes from an SM, and where blocks go. Pure arithmetic.
 
-use std::ops::Range;
-
+use crate::partition::Partition;
 use crate::profile::{MAX_THREADS_PER_BLOCK, Profile, REGISTERS_PER_SM, WARP_SIZE};
 
-/// A warp's registers all come from one of an SM's sub-partitions.
-const PARTITIONS: usize = 4;
-const REGISTERS_PER_PARTITION: u32 = REGISTERS_PER_SM / PARTITIONS as u32;
+/// A warp's registers all come from one quarter of an SM.
+const QUARTERS: usize = 4;
+const REGISTERS_PER_QUARTER: u32 = REGISTERS_PER_SM / QUARTERS as u32;
 const REGISTER_UNIT: u32 = 256;
 
 fn registers_per_warp(per_thread: u32) -> u32 {
@@ -14,7 +13,7 @@ fn registers_per_warp(per_thread: u32) -> u32 {
 }
 
 fn warps_that_fit(registers_per_warp: u32) -> u32 {
-    REGISTERS_PER_PARTITION / registers_per_warp * PARTITIONS as u32
+    REGISTERS_PER_QUARTER / registers_per_warp * QUARTERS as u32
 }
 
 /// The largest block whose threads can each have this many registers.
@@ -25,7 +24,7 @@ pub(crate) fn max_threads(registers: u32) -> u32 {
 /// The most registers that a thread can have if `blocks` blocks of `threads` are to fit on an SM.
 pub(crate) fn max_registers(threads: u32, blocks: u32) -> u32 {
     let warps = threads.div_ceil(WARP_SIZE).saturating_mul(blocks).max(1);
-    let per_warp = REGISTERS_PER_PARTITION / warps.div_ceil(PARTITIONS as u32);
+    let per_warp = REGISTERS_PER_QUARTER / warps.div_ceil(QUARTERS as u32);
     (per_warp / REGISTER_UNIT * REGISTER_UNIT / WARP_SIZE).clamp(1, 255)
 }
 
@@ -69,9 +68,13 @@ impl Footprint {
         profile.blocks_per_sm.min(by_warps / self.warps).min(by_shared)
     }
 
-    /// How many clusters of `size` blocks an idle device holds.
-    pub(crate) fn clusters(&self, profile: &Profile, size: u32) -> u32 {
-        profile.gpcs.iter().map(|sms| sms * self.blocks_per_sm(profile) / size).sum()
+    /// How many clusters of `size` blocks an idle partition holds.
+    pub(crate) fn clusters(&self, profile: &Profile, partition: &Partition, size: u32) -> u32 {
+        if !partition.allows_clusters_of(size) {
+            return 0;
+        }
+        let per_sm = self.blocks_per_sm(profile);
+        partition.gpcs().iter().map(|sms| sms.len() as u32 * per_sm / size).sum()
     }
 }
 
@@ -80,7 +83,7 @@ impl Footprint {
 pub(crate) struct Lease {
     pub(crate) sm: usize,
     footprint: Footprint,
-    registers: [u32; PARTITIONS],
+    registers: [u32; QUARTERS],
 }
 
 /// What is in use on one SM.
@@ -88,15 +91,15 @@ pub(crate) struct Lease {
 struct Sm {
     blocks: u32,
     warps: u32,
-    registers: [u32; PARTITIONS],
+    registers: [u32; QUARTERS],
     shared_bytes: u32,
     /// Only an idle SM can change it.
     carveout: u32,
 }
 
 impl Sm {
-    /// The registers that the block would take from each partition, if it fits.
-    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; PARTITIONS]> {
+    /// The registers that the block would take from each quarter, if it fits.
+    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; QUARTERS]> {
         let carveout = if self.blocks == 0 { block.carveout } else { self.carveout };
         if self.blocks == profile.blocks_per_sm
             || self.warps + block.warps > profile.warps_per_sm
@@ -104,13 +107,13 @@ impl Sm {
         {
             return None;
         }
-        let mut taken = [0; PARTITIONS];
-        let used = |taken: &[u32], partition: usize| self.registers[partition] + taken[partition];
+        let mut taken = [0; QUARTERS];
+        let used = |taken: &[u32], quarter: usize| self.registers[quarter] + taken[quarter];
         for _ in 0..block.warps {
-            let emptiest = (0..PARTITIONS).min_by_key(|&partition| used(&taken, partition))?;
+            let emptiest = (0..QUARTERS).min_by_key(|&quarter| used(&taken, quarter))?;
             taken[emptiest] += block.registers_per_warp;
         }
-        (0..PARTITIONS).all(|each| used(&taken, each) <= REGISTERS_PER_PARTITION).then_some(taken)
+        (0..QUARTERS).all(|each| used(&taken, each) <= REGISTERS_PER_QUARTER).then_some(taken)
     }
 }
 
@@ -119,24 +122,23 @@ impl Sm {
 pub(crate) struct Placement<'a> {
     profile: &'a Profile,
     sms: Vec<Sm>,
-    gpcs: Vec<Range<usize>>,
 }
 
 impl<'a> Placement<'a> {
     pub(crate) fn new(profile: &'a Profile) -> Self {
-        let mut end = 0;
-        let gpcs = profile.gpcs.iter().map(|&sms| {
-            let start = end;
-            end += sms as usize;
-            start..end
-        });
-        Self { profile, gpcs: gpcs.collect(), sms: vec![Sm::default(); profile.sms() as usize] }
+        Self { profile, sms: vec![Sm::default(); profile.sms() as usize] }
     }
 
     /// Places `count` clusters of `size` blocks: all of them, or none.
-    pub(crate) fn place(&mut self, block: &Footprint, size: u32, count: u64) -> Option<Vec<Lease>> {
+    pub(crate) fn place(
+        &mut self,
+        block: &Footprint,
+        partition: &Partition,
+        size: u32,
+        count: u64,
+    ) -> Option<Vec<Lease>> {
         let mut leases = Vec::new();
-        if (0..count).all(|_| self.place_cluster(block, size as usize, &mut leases)) {
+        if (0..count).all(|_| self.place_cluster(block, partition, size as usize, &mut leases)) {
             return Some(leases);
         }
         leases.iter().for_each(|lease| self.release(lease));
@@ -151,15 +153,21 @@ impl<'a> Placement<'a> {
         sm.registers.iter_mut().zip(lease.registers).for_each(|(used, taken)| *used -= taken);
     }
 
-    fn place_cluster(&mut self, block: &Footprint, size: usize, leases: &mut Vec<Lease>) -> bool {
+    fn place_cluster(
+        &mut self,
+        block: &Footprint,
+        partition: &Partition,
+        size: usize,
+        leases: &mut Vec<Lease>,
+    ) -> bool {
         if size == 1 {
-            return self.place_block(block, 0..self.sms.len()).map(|it| leases.push(it)).is_some();
+            return self.place_block(block, partition.sms()).map(|it| leases.push(it)).is_some();
         }
-        let mut gpcs = self.gpcs.clone();
-        gpcs.sort_by_key(|gpc| self.sms[gpc.clone()].iter().map(|sm| sm.blocks).min());
+        let mut gpcs: Vec<_> = partition.gpcs().iter().collect();
+        gpcs.sort_by_key(|gpc| gpc.iter().map(|&sm| self.sms[sm].blocks).min());
         gpcs.into_iter().any(|gpc| {
             let before = leases.len();
-            leases.extend((0..size).map_while(|_| self.place_block(block, gpc.clone())));
+            leases.extend((0..size).map_while(|_| self.place_block(block, gpc.iter().copied())));
             let is_whole = leases.len() == before + size;
             if !is_whole {
                 leases.drain(before..).for_each(|lease| self.release(&lease));
@@ -169,7 +177,11 @@ impl<'a> Placement<'a> {
     }
 
     /// Blocks spread out: each takes the emptiest SM that has room.
-    fn place_block(&mut self, block: &Footprint, among: Range<usize>) -> Option<Lease> {
+    fn place_block(
+        &mut self,
+        block: &Footprint,
+        among: impl Iterator<Item = usize>,
+    ) -> Option<Lease> {
         let (index, registers) = among
             .filter_map(|index| Some((index, self.sms[index].fit(self.profile, block)?)))
             .min_by_key(|&(index, _)| self.sms[index].blocks)?;
@@ -214,7 +226,8 @@ mod tests {
         let profile = Profile::hopper();
         let whole_sm = Footprint::new(&profile, 32, 32, 200 << 10, None);
         assert_eq!(
-            [1, 2, 4, 8].map(|size| size * whole_sm.clusters(&profile, size)),
+            [1, 2, 4, 8]
+                .map(|size| size * whole_sm.clusters(&profile, &Partition::whole(&profile), size)),
             [12, 12, 8, 8]
         );
     }
@@ -223,10 +236,13 @@ mod tests {
     fn small_blocks_shut_out_large_ones_unless_they_prefer_a_full_carveout() {
         let profile = Profile::hopper();
         let large = Footprint::new(&profile, 32, 32, 114 << 10, None);
+        let device = Partition::whole(&profile);
         for (preference, both_fit) in [(None, false), (Some(100), true)] {
             let mut placement = Placement::new(&profile);
-            placement.place(&Footprint::new(&profile, 32, 32, 0, preference), 1, 12).unwrap();
-            assert_eq!(placement.place(&large, 1, 12).is_some(), both_fit);
+            placement
+                .place(&Footprint::new(&profile, 32, 32, 0, preference), &device, 1, 12)
+                .unwrap();
+            assert_eq!(placement.place(&large, &device, 1, 12).is_some(), both_fit);
         }
     }
 
@@ -239,12 +255,16 @@ mod tests {
             shared_bytes in prop_oneof![0..4096_u32, 0..240_000_u32],
             preference in prop::option::of(0..=100_u32),
             size in 1..=8_u32,
+            sms_left_out in 0..=8_u32,
         ) {
             let block = Footprint::new(&profile, threads, registers, shared_bytes, preference);
-            let capacity = block.clusters(&profile, size).into();
+            let groups = usize::from(sms_left_out > 0);
+            let (_, partition) = Partition::whole(&profile).split(sms_left_out, groups);
+            prop_assume!(partition.allows_clusters_of(size));
+            let capacity = block.clusters(&profile, &partition, size).into();
             let mut placement = Placement::new(&profile);
-            prop_assert!(placement.place(&block, size, capacity + 1).is_none());
-            prop_assert!(placement.place(&block, size, capacity).is_some());
+            prop_assert!(placement.place(&block, &partition, size, capacity + 1).is_none());
+            prop_assert!(placement.place(&block, &partition, size, capacity).is_some());
         }
 
         #[test]

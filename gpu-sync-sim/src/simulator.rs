@@ -143,6 +143,7 @@ impl Simulator {
     pub fn live_objects(&self) -> LiveObjects {
         let state = self.device.state.lock();
         LiveObjects {
+            green_contexts: state.green_contexts(),
             streams: state.created_streams(),
             events: state.events.len(),
             modules: state.modules.len(),
@@ -168,6 +169,8 @@ impl fmt::Debug for Simulator {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LiveObjects {
+    /// Green contexts.
+    pub green_contexts: usize,
     /// Streams, apart from the default one.
     pub streams: usize,
     /// Events.

@@ -35,6 +35,11 @@ __device__ void log_number(Words words, unsigned number) {
 }
 GPU_SYNC_KERNEL(log_number);
 
+__device__ void log_sm(Words words, unsigned) {
+  words[kLog + atomicAdd(words.at(kSeen), 1)] = gpu_sync::sm_id();
+}
+GPU_SYNC_KERNEL(log_sm);
+
 __device__ void print_unless_zero(Words, unsigned number) {
   if (number) printf("%u\n", number);
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::execution::Invocation;
 use crate::occupancy::Footprint;
+use crate::partition::Partition;
 use crate::signal::Signal;
 
 /// A launch, and how far it has come.
@@ -11,6 +12,7 @@ use crate::signal::Signal;
 pub(crate) struct Grid {
     pub(crate) invocation: Arc<Invocation>,
     pub(crate) footprint: Footprint,
+    pub(crate) partition: Arc<Partition>,
     pub(crate) is_cooperative: bool,
     /// Lower is more urgent.
     pub(crate) priority: i32,

@@ -28,6 +28,14 @@ impl Handle {
         (self.0 >> Self::SERIAL_BITS).checked_sub(1)
     }
 
+    pub(crate) fn from_bytes(bytes: [u8; size_of::<Self>()]) -> Self {
+        Self(usize::from_ne_bytes(bytes))
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; size_of::<Self>()] {
+        self.0.to_ne_bytes()
+    }
+
     pub(crate) fn from_pointer<T>(pointer: *mut T) -> Self {
         Self(pointer.addr())
     }

@@ -22,7 +22,9 @@ pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
 pub(crate) use self::memory::{Owner, Pool};
 pub(crate) use self::queue::Action;
-pub(crate) use self::state::{AttributeValue, Capture, Event, Graph, Node, Record, State, Stream};
+pub(crate) use self::state::{
+    AttributeValue, Capture, Event, Graph, Node, Record, Resource, State, Stream,
+};
 pub(crate) use self::transfer::{Source, Transfer, WordValue};
 use crate::environment::DriverSettings;
 use crate::profile::Profile;
@@ -52,10 +54,10 @@ impl Device {
         let ordinal = devices.len() as u32;
         let device = Box::leak(Box::new(Self {
             ordinal,
-            profile,
             seed,
             settings: DriverSettings::read(),
-            state: Mutex::new(State::new(ordinal)),
+            state: Mutex::new(State::new(ordinal, &profile)),
+            profile,
             progressed: Condvar::new(),
             submitted: Condvar::new(),
             epoch: Instant::now(),
@@ -70,6 +72,10 @@ impl Device {
 
     pub(crate) fn get(ordinal: impl TryInto<usize>) -> Option<&'static Self> {
         DEVICES.read().get(ordinal.try_into().ok()?).copied()
+    }
+
+    pub(crate) fn primary_context(&self) -> Handle {
+        Handle::context(self.ordinal)
     }
 
     pub(crate) fn name(&self) -> String {

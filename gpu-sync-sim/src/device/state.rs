@@ -1,14 +1,18 @@
 //! All that driver calls and the worker share, under the device's one lock.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use gpu_sync_sys::driver::{CUlaunchAttributeID, CUlaunchAttributeValue, CUlimit, CUresult};
 
+use super::Outcome;
 use super::function::{Function, Module, Overrides};
 use super::handle::{Handle, Table};
 use super::ledger::Ledger;
 use super::memory::{Memory, Pool};
 use super::queue::Queues;
+use crate::partition::Partition;
+use crate::profile::Profile;
 use crate::signal::Signal;
 
 const DEFAULT_LIMITS: [(CUlimit, usize); 6] = [
@@ -26,6 +30,11 @@ pub(crate) struct State {
     pub(crate) ledger: Ledger,
     last_handle: Handle,
 
+    /// The SMs of the primary context, and of each green one.
+    pub(crate) contexts: Table<Arc<Partition>>,
+    /// The driver has no call that destroys these, or their descriptors.
+    pub(crate) resources: Table<Resource>,
+    pub(crate) descriptors: Table<Partition>,
     /// Those that were created, and the default stream under the null handle.
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Event>,
@@ -55,13 +64,19 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(super) fn new(ordinal: u32) -> Self {
+    pub(super) fn new(ordinal: u32, profile: &Profile) -> Self {
+        let primary = Handle::context(ordinal);
+        let mut contexts = Table::default();
+        contexts.insert(primary, Arc::new(Partition::whole(profile)));
         let mut streams = Table::default();
-        streams.insert(Handle::NULL, Stream::new(0));
+        streams.insert(Handle::NULL, Stream::new(primary, 0));
         Self {
             fatal: None,
             ledger: Ledger::default(),
-            last_handle: Handle::context(ordinal),
+            last_handle: primary,
+            contexts,
+            resources: Table::default(),
+            descriptors: Table::default(),
             streams,
             events: Table::default(),
             modules: Table::default(),
@@ -85,14 +100,27 @@ impl State {
 
     /// Puts an object in its table, under a new handle.
     pub(crate) fn add<T>(&mut self, table: fn(&mut Self) -> &mut Table<T>, object: T) -> Handle {
-        let handle = self.last_handle.next();
-        self.last_handle = handle;
+        let handle = self.new_handle();
         table(self).insert(handle, object);
         handle
     }
 
+    pub(crate) fn new_handle(&mut self) -> Handle {
+        self.last_handle = self.last_handle.next();
+        self.last_handle
+    }
+
     pub(crate) fn created_streams(&self) -> usize {
         self.streams.len() - 1
+    }
+
+    pub(crate) fn green_contexts(&self) -> usize {
+        self.contexts.len() - 1
+    }
+
+    /// The SMs of a context that something still refers to.
+    pub(crate) fn partition(&mut self, context: Handle) -> Outcome<Arc<Partition>> {
+        self.contexts.get(context).cloned().map_err(|_| CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED)
     }
 
     /// Kills the context. Queued work never happens.
@@ -102,7 +130,16 @@ impl State {
     }
 }
 
+/// Some SMs, as a query or a split has named them.
+#[derive(Clone, Debug)]
+pub(crate) struct Resource {
+    pub(crate) partition: Partition,
+    /// The split that gave it, if one did.
+    pub(crate) split: Option<Handle>,
+}
+
 pub(crate) struct Stream {
+    pub(crate) context: Handle,
     pub(crate) priority: i32,
     /// The end of its last work.
     pub(crate) idle: Signal,
@@ -113,8 +150,15 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(priority: i32) -> Self {
-        Self { priority, idle: Signal::fired(), released: None, launches: 0, capture: None }
+    pub(crate) fn new(context: Handle, priority: i32) -> Self {
+        Self {
+            context,
+            priority,
+            idle: Signal::fired(),
+            released: None,
+            launches: 0,
+            capture: None,
+        }
     }
 }
 

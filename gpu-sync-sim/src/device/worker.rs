@@ -158,7 +158,8 @@ impl Worker {
         let size = shape.cluster_blocks();
         let clusters = if grid.is_cooperative { shape.blocks() / u64::from(size) } else { 1 };
         while grid.started.blocks < shape.blocks()
-            && let Some(leases) = self.placement.place(&grid.footprint, size, clusters)
+            && let Some(leases) =
+                self.placement.place(&grid.footprint, &grid.partition, size, clusters)
         {
             // From the stream's own count, so that a test run alone repeats its schedule.
             if self.scheduler.is_idle() && grid.started.blocks == 0 {

@@ -37,6 +37,7 @@ signature!(A; B, C, D, E, F);
 signature!(A, B; C, D, E, F);
 signature!(A, B, C; D, E, F);
 signature!(A, B, C, D; E, F);
+signature!(A, B, C, D, E; F);
 signature!(A, B, C, D, E, F;);
 
 pub(super) trait FromRaw<Raw> {

@@ -9,20 +9,24 @@ use std::ops::{Deref, DerefMut};
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
-use crate::device::{Action, Device, Handle, Node, Outcome, State};
+use crate::device::{Action, Device, Handle, Node, Outcome, State, Stream};
 use crate::signal::Signal;
 
 /// A call that would make a stream's queue longer than this blocks.
 const MAX_QUEUE_DEPTH: usize = 1024;
 
 thread_local! {
-    static CONTEXTS: RefCell<Vec<&'static Device>> = const { RefCell::new(Vec::new()) };
+    static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Uses the calling thread's stack of current contexts. That fails while the thread ends.
-pub(super) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<&'static Device>) -> T) -> Outcome<T> {
+pub(super) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<Handle>) -> T) -> Outcome<T> {
     let result = CONTEXTS.try_with(|contexts| apply(&mut contexts.borrow_mut()));
     result.map_err(|_| CUresult::CUDA_ERROR_INVALID_CONTEXT)
+}
+
+pub(super) fn current_context() -> Outcome<Option<Handle>> {
+    with_contexts(|contexts| contexts.last().copied())
 }
 
 /// A call that has not yet found its device.
@@ -47,22 +51,28 @@ impl Call {
         self.on_device(Device::get(ordinal).ok_or(CUresult::CUDA_ERROR_INVALID_DEVICE)?)
     }
 
+    /// For a call on a context, which works even when that is dead.
+    pub(super) fn on_device_of(self, context: Handle) -> Outcome<Session> {
+        let device = context.ordinal().and_then(Device::get);
+        self.on_device(device.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?)
+    }
+
     pub(super) fn in_current_context(self) -> Outcome<Session> {
-        let current = with_contexts(|contexts| contexts.last().copied())?;
-        self.in_context(current.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?)
+        let context = current_context()?.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
+        let mut session = self.on_device_of(context)?.if_alive()?;
+        session.partition(context)?;
+        Ok(session)
     }
 
     /// For a call that needs no current context, because its object knows its own.
     pub(super) fn in_context_of(self, object: Handle) -> Outcome<Session> {
-        match object.ordinal().map(Device::get) {
-            Some(device) => self.in_context(device.ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?),
-            None => self.in_current_context(),
+        let Some(ordinal) = object.ordinal() else { return self.in_current_context() };
+        let device = Device::get(ordinal).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let mut session = self.on_device(device)?.if_alive()?;
+        // A stream that outlives its green context is of no more use.
+        if let Ok(&mut Stream { context, .. }) = session.streams.get(object) {
+            session.partition(context)?;
         }
-    }
-
-    fn in_context(self, device: &'static Device) -> Outcome<Session> {
-        let session = self.on_device(device)?;
-        session.fatal.map_or(Ok(()), Err)?;
         Ok(session)
     }
 }
@@ -75,6 +85,10 @@ pub(super) struct Session {
 }
 
 impl Session {
+    pub(super) fn if_alive(self) -> Outcome<Self> {
+        self.fatal.map_or(Ok(self), Err)
+    }
+
     /// Prints why the call fails, and returns `code`.
     pub(super) fn refuse(&mut self, code: CUresult, why: impl Display) -> CUresult {
         self.state.ledger.diagnose(format!("{}: {why}", self.name));
@@ -84,6 +98,14 @@ impl Session {
     pub(super) fn unsupported(&mut self, what: impl Display) -> CUresult {
         let why = format_args!("the simulator does not support {what}");
         self.refuse(CUresult::CUDA_ERROR_NOT_SUPPORTED, why)
+    }
+
+    /// The context in which a stream's work runs. The default stream is the current context's.
+    pub(super) fn context_of(&mut self, stream: Handle) -> Outcome<Handle> {
+        let own = self.streams.get(stream)?.context;
+        let applies =
+            |current: &Handle| stream == Handle::NULL && current.ordinal() == own.ordinal();
+        Ok(current_context()?.filter(applies).unwrap_or(own))
     }
 
     /// Waits for something that the caller asked to wait for.

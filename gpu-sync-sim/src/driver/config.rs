@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::slice;
+use std::sync::Arc;
 
 use gpu_sync_sys::driver::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult};
 
@@ -11,6 +12,7 @@ use super::{properties, stream};
 use crate::device::{Function, Handle, Outcome};
 use crate::execution::Shape;
 use crate::occupancy::Footprint;
+use crate::partition::Partition;
 use crate::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE, Profile};
 
 /// The moment in a launch at which an event fires.
@@ -28,6 +30,8 @@ pub(super) struct LaunchEvent {
 
 pub(super) struct Config<'a> {
     pub(super) stream: Handle,
+    /// The SMs of the stream's context.
+    pub(super) partition: Arc<Partition>,
     pub(super) shape: Shape,
     pub(super) is_cooperative: bool,
     pub(super) is_dependent: bool,
@@ -58,8 +62,11 @@ impl<'a> Config<'a> {
             // SAFETY: the caller's condition.
             count => unsafe { slice::from_raw_parts(raw.attrs, count as usize) },
         };
+        let stream = Handle::from_pointer(raw.hStream);
+        let context = session.context_of(stream)?;
         let mut config = Self {
-            stream: Handle::from_pointer(raw.hStream),
+            stream,
+            partition: session.partition(context)?,
             shape: Shape {
                 grid: [raw.gridDimX, raw.gridDimY, raw.gridDimZ],
                 cluster: [1; 3],

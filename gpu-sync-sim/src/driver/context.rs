@@ -1,23 +1,19 @@
-//! Primary contexts, and their limits.
+//! Primary contexts, their limits, and which context is current.
 
 use std::ffi::c_int;
 
 use gpu_sync_sys::driver::{CUcontext, CUlimit, CUresult};
 
 use super::argument::Out;
-use super::call::{Call, with_contexts};
-use crate::device::{Device, Handle, Outcome};
+use super::call::{Call, current_context, with_contexts};
+use crate::device::{Handle, Outcome};
 
 const INVALID_CONTEXT: CUresult = CUresult::CUDA_ERROR_INVALID_CONTEXT;
 const UNSUPPORTED_LIMIT: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
 
-fn context_of(device: &Device) -> Handle {
-    Handle::context(device.ordinal)
-}
-
 pub(super) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> Outcome {
     let mut session = call.on_ordinal(device)?;
-    out.set(context_of(session.device).pointer())?;
+    out.set(session.device.primary_context().pointer())?;
     session.context_retains += 1;
     Ok(())
 }
@@ -30,21 +26,19 @@ pub(super) fn release(call: Call, device: c_int) -> Outcome {
 }
 
 pub(super) fn current(_: Call, out: Out<CUcontext>) -> Outcome {
-    let current = with_contexts(|contexts| contexts.last().copied())?;
-    out.set(current.map_or(Handle::NULL, context_of).pointer())
+    out.set(current_context()?.unwrap_or(Handle::NULL).pointer())
 }
 
 pub(super) fn push(call: Call, context: Handle) -> Outcome {
-    let device = context.ordinal().and_then(Device::get).filter(|it| context_of(it) == context);
-    let device = call.on_device(device.ok_or(INVALID_CONTEXT)?)?.device;
-    with_contexts(|contexts| contexts.push(device))
+    call.on_device_of(context)?.contexts.get(context).map_err(|_| INVALID_CONTEXT)?;
+    with_contexts(|contexts| contexts.push(context))
 }
 
 /// A planned failure still pops, or it would affect whatever the thread does next.
 pub(super) fn pop(call: Call, out: Out<CUcontext>) -> Outcome {
-    let device = with_contexts(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
-    out.set_if_wanted(context_of(device).pointer());
-    call.on_device(device).map(drop)
+    let context = with_contexts(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
+    out.set_if_wanted(context.pointer());
+    call.on_device_of(context).map(drop)
 }
 
 pub(super) fn limit(call: Call, out: Out<usize>, limit: CUlimit) -> Outcome {

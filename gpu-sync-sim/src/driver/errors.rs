@@ -44,6 +44,7 @@ results! {
     CUDA_ERROR_ILLEGAL_ADDRESS: "the device used a bad address",
     CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: "a block needs more than an SM has",
     CUDA_ERROR_LAUNCH_TIMEOUT: "a kernel could never finish",
+    CUDA_ERROR_CONTEXT_IS_DESTROYED: "the green context has been destroyed",
     CUDA_ERROR_ASSERT: "a kernel failed an assertion",
     CUDA_ERROR_HARDWARE_STACK_ERROR: "a kernel overflowed its stack",
     CUDA_ERROR_ILLEGAL_INSTRUCTION: "a kernel misused an instruction",
@@ -59,6 +60,8 @@ results! {
     CUDA_ERROR_STREAM_CAPTURE_ISOLATION: "captured work cannot wait for work outside the capture",
     CUDA_ERROR_CAPTURED_EVENT: "the event was last recorded in a capture",
     CUDA_ERROR_INVALID_CLUSTER_SIZE: "the cluster's size does not suit the grid or the device",
+    CUDA_ERROR_INVALID_RESOURCE_TYPE: "a resource is not a set of SMs",
+    CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION: "the resources cannot be split or combined so",
     CUDA_ERROR_UNKNOWN: "something went wrong",
 }
 

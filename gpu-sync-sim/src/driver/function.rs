@@ -142,6 +142,7 @@ pub(super) unsafe fn clusters(
     config.check_cluster(function)?;
     let size = config.shape.cluster_blocks();
     // As the driver's does, the query ignores the launch's carve-out.
-    let block = Config { carveout_percent: None, ..config }.footprint(profile, function);
-    out.set(block.map_or(0, |block| block.clusters(profile, size)) as c_int)
+    let config = Config { carveout_percent: None, ..config };
+    let block = config.footprint(profile, function);
+    out.set(block.map_or(0, |block| block.clusters(profile, &config.partition, size)) as c_int)
 }

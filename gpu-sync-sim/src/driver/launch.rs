@@ -78,7 +78,8 @@ fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Foo
     };
     // The driver checks a launch without its carve-out, so it admits grids that never start.
     let unhinted = function.footprint(profile, shape.threads(), shape.dynamic_shared_bytes, None);
-    let fits = unhinted.is_some_and(|block| clusters <= block.clusters(profile, size).into());
+    let fits = unhinted
+        .is_some_and(|block| clusters <= block.clusters(profile, &config.partition, size).into());
     if fits { Ok(preferred) } else { Err(refusal) }
 }
 
@@ -114,6 +115,7 @@ fn submit(
     let grid = Grid {
         invocation: Arc::new(invocation),
         footprint,
+        partition: Arc::clone(&config.partition),
         is_cooperative: config.is_cooperative,
         priority,
         number: stream.launches,

@@ -11,10 +11,12 @@ mod context;
 mod errors;
 mod event;
 mod function;
+mod green;
 mod launch;
 mod memory;
 mod module;
 mod properties;
+mod resource;
 mod stream;
 mod value;
 
@@ -72,6 +74,17 @@ serve! {
     cuCtxPopCurrent: PFN_cuCtxPopCurrent_v4000 => context::pop[A];
     cuCtxGetLimit: PFN_cuCtxGetLimit_v3010 => context::limit[A, B];
     cuCtxSetLimit: PFN_cuCtxSetLimit_v3010 => context::set_limit[A, B];
+
+    cuDeviceGetDevResource: PFN_cuDeviceGetDevResource_v12040 => resource::of_device[A, B, C];
+    cuDevSmResourceSplitByCount:
+        PFN_cuDevSmResourceSplitByCount_v12040 => resource::split[A, B, C, D, E, F];
+    cuDevResourceGenerateDesc: PFN_cuDevResourceGenerateDesc_v12040 => resource::describe[A, B, C];
+
+    cuGreenCtxCreate: PFN_cuGreenCtxCreate_v12040 => green::create[A, B, C, D];
+    cuGreenCtxDestroy: PFN_cuGreenCtxDestroy_v12040 => green::destroy[A];
+    cuCtxFromGreenCtx: PFN_cuCtxFromGreenCtx_v12040 => green::as_context[A, B];
+    cuGreenCtxGetDevResource: PFN_cuGreenCtxGetDevResource_v12040 => green::resource[A, B, C];
+    cuGreenCtxStreamCreate: PFN_cuGreenCtxStreamCreate_v12050 => green::create_stream[A, B, C, D];
 
     cuCtxGetStreamPriorityRange: PFN_cuCtxGetStreamPriorityRange_v5050 => stream::priorities[A, B];
     cuStreamCreateWithPriority: PFN_cuStreamCreateWithPriority_v5050 => stream::create[A, B, C];

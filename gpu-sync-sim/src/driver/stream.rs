@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_uint};
 use gpu_sync_sys::driver::{CUresult, CUstream, CUstream_flags};
 
 use super::argument::Out;
-use super::call::Call;
+use super::call::{Call, Session};
 use crate::device::{Handle, Outcome, Stream};
 
 const LEAST_PRIORITY: c_int = 0;
@@ -26,6 +26,17 @@ pub(super) fn priorities(call: Call, least: Out<c_int>, greatest: Out<c_int>) ->
 
 pub(super) fn create(call: Call, out: Out<CUstream>, flags: c_uint, priority: c_int) -> Outcome {
     let mut session = call.in_current_context()?;
+    let context = session.context_of(Handle::NULL)?;
+    create_in(session, context, out, flags, priority)
+}
+
+pub(super) fn create_in(
+    mut session: Session,
+    context: Handle,
+    out: Out<CUstream>,
+    flags: c_uint,
+    priority: c_int,
+) -> Outcome {
     if flags != CUstream_flags::CU_STREAM_NON_BLOCKING.0 {
         return Err(session.unsupported("streams that synchronise with the default stream"));
     }
@@ -34,7 +45,8 @@ pub(super) fn create(call: Call, out: Out<CUstream>, flags: c_uint, priority: c_
         session.drain()?;
     }
     out.set_with(|| {
-        let stream = session.add(|state| &mut state.streams, Stream::new(clamp_priority(priority)));
+        let stream = Stream::new(context, clamp_priority(priority));
+        let stream = session.add(|state| &mut state.streams, stream);
         session.most_streams = session.most_streams.max(session.created_streams());
         Ok(stream.pointer())
     })

@@ -7,11 +7,13 @@
 
 #[macro_use]
 mod rig;
+mod green;
 
 mod controls;
 mod faults;
 mod memory;
 mod ordering;
+mod partitions;
 mod residency;
 mod stalls;
 mod values;

@@ -19,11 +19,11 @@ fn pool(rig: &Rig) -> CUmemoryPool {
     get!(cuMemPoolCreate(&properties))
 }
 
-fn allocate(rig: &Rig, bytes: usize) -> u64 {
+pub(crate) fn allocate(rig: &Rig, bytes: usize) -> u64 {
     get!(cuMemAllocFromPoolAsync(bytes, pool(rig), rig.stream))
 }
 
-fn download<const N: usize>(rig: &Rig, address: u64) -> [u8; N] {
+pub(crate) fn download<const N: usize>(rig: &Rig, address: u64) -> [u8; N] {
     let mut bytes = [0; N];
     cu!(cuMemcpyAsync(bytes.as_mut_ptr().expose_provenance() as u64, address, N, rig.stream));
     bytes

@@ -1,11 +1,9 @@
 //! Only as many blocks run as fit.
 
 use gpu_sync_sim::{Profile, Simulator};
-use gpu_sync_sys::driver::{CUfunction_attribute, CUlaunchAttributeID};
+use gpu_sync_sys::driver::CUfunction_attribute;
 
-use crate::rig::{Launch, Rig, SEEN, STARTED, eventually, stream};
-
-const TOO_LARGE: u32 = 720;
+use crate::rig::{Launch, Rig, SEEN, STARTED, TOO_LARGE, eventually, stream};
 
 fn blocks_per_sm(launch: &Launch) -> u32 {
     let (threads, bytes) = (launch.threads.cast_signed(), launch.shared_bytes as usize);
@@ -80,15 +78,13 @@ fn a_cooperative_grid_starts_whole_or_not_at_all() {
 #[test]
 fn clusters_cut_capacity() {
     let rig = Rig::new();
-    let clustered = |size, blocks| {
-        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        Launch { blocks, ..rig.kernel("log_number").whole_sm().cooperative() }
-            .with(id, |it| [it.clusterDim.x, it.clusterDim.y, it.clusterDim.z] = [size, 1, 1])
+    let clustered = |size, blocks| Launch {
+        blocks,
+        ..rig.kernel("log_number").whole_sm().cooperative().clustered(size)
     };
     for (size, capacity) in [(2, 12), (4, 8), (8, 8)] {
         let grid = clustered(size, capacity);
-        let clusters: i32 = get!(cuOccupancyMaxActiveClusters(grid.function, &grid.config()));
-        assert_eq!(clusters.cast_unsigned() * size, capacity);
+        assert_eq!(grid.max_clusters() * size, capacity);
         grid.start();
         assert_eq!(clustered(size, capacity + size).try_start(), TOO_LARGE);
     }

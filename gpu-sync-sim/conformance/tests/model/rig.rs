@@ -34,6 +34,7 @@ macro_rules! get {
 }
 
 pub(crate) const NOT_READY: u32 = 600;
+pub(crate) const TOO_LARGE: u32 = 720;
 
 /// The pinned words that `model.cu` names.
 pub(crate) const GATE: usize = 0;
@@ -233,6 +234,16 @@ impl Launch {
 
     pub(crate) fn cooperative(self) -> Self {
         self.with(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, |it| it.cooperative = 1)
+    }
+
+    pub(crate) fn clustered(self, size: u32) -> Self {
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        self.with(id, |it| [it.clusterDim.x, it.clusterDim.y, it.clusterDim.z] = [size, 1, 1])
+    }
+
+    pub(crate) fn max_clusters(&self) -> u32 {
+        let clusters: i32 = get!(cuOccupancyMaxActiveClusters(self.function, &self.config()));
+        clusters.cast_unsigned()
     }
 
     /// Pads each block so that it has an SM to itself.

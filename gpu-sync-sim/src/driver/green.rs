@@ -1,0 +1,68 @@
+//! Green contexts. Each has its own SMs and streams, and shares all else with the primary context.
+
+use std::ffi::{c_int, c_uint};
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::{
+    CUcontext, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtxCreate_flags, CUresult,
+    CUstream,
+};
+
+use super::argument::{Out, require};
+use super::call::{Call, Session};
+use super::{resource, stream};
+use crate::device::{Handle, Outcome};
+
+pub(super) fn create(
+    call: Call,
+    out: Out<CUgreenCtx>,
+    descriptor: Handle,
+    device: c_int,
+    flags: c_uint,
+) -> Outcome {
+    let mut session = call.on_ordinal(device)?.if_alive()?;
+    require(flags == CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0)?;
+    let partition = Arc::new(session.descriptors.get(descriptor)?.clone());
+    session.drain()?;
+    out.set_with(|| Ok(session.add(|state| &mut state.contexts, partition).pointer()))
+}
+
+pub(super) fn destroy(call: Call, green: Handle) -> Outcome {
+    let mut session = enter(call, green)?;
+    session.drain()?;
+    session.contexts.remove(green).map(drop)
+}
+
+/// One handle serves as both.
+pub(super) fn as_context(call: Call, out: Out<CUcontext>, green: Handle) -> Outcome {
+    enter(call, green)?;
+    out.set(green.pointer())
+}
+
+pub(super) fn resource(
+    call: Call,
+    green: Handle,
+    out: Out<CUdevResource>,
+    kind: CUdevResourceType,
+) -> Outcome {
+    resource::of_context(enter(call, green)?, green, out, kind)
+}
+
+pub(super) fn create_stream(
+    call: Call,
+    out: Out<CUstream>,
+    green: Handle,
+    flags: c_uint,
+    priority: c_int,
+) -> Outcome {
+    stream::create_in(enter(call, green)?, green, out, flags, priority)
+}
+
+fn enter(call: Call, green: Handle) -> Outcome<Session> {
+    let mut session = call.on_device_of(green)?.if_alive()?;
+    if green == session.device.primary_context() {
+        return Err(CUresult::CUDA_ERROR_INVALID_CONTEXT);
+    }
+    session.partition(green)?;
+    Ok(session)
+}
