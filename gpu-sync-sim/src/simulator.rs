@@ -149,6 +149,7 @@ impl Simulator {
             modules: state.modules.len(),
             pools: state.pools.len(),
             graphs: state.graphs.len(),
+            executable_graphs: state.executables.len(),
             device_allocations: state.memory.device.allocations,
             device_bytes: state.memory.device.bytes,
             pinned_allocations: state.memory.pinned.allocations,
@@ -179,8 +180,10 @@ pub struct LiveObjects {
     pub modules: usize,
     /// Memory pools.
     pub pools: usize,
-    /// Captured graphs.
+    /// Graphs, created or captured.
     pub graphs: usize,
+    /// Instantiated graphs.
+    pub executable_graphs: usize,
     /// Allocations of device memory.
     pub device_allocations: usize,
     /// Their total size.

@@ -2,6 +2,7 @@
 //! does it.
 
 mod function;
+mod graph;
 mod grid;
 mod handle;
 mod ledger;
@@ -17,14 +18,13 @@ use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 pub(crate) use self::function::{Function, Module};
-pub(crate) use self::grid::{Grid, Quorum};
+pub(crate) use self::graph::{AttributeValue, Capture, Executable, Graph, KernelNode, Node};
+pub(crate) use self::grid::{Grid, Launch};
 pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
 pub(crate) use self::memory::{Owner, Pool};
 pub(crate) use self::queue::Action;
-pub(crate) use self::state::{
-    AttributeValue, Capture, Event, Graph, Node, Record, Resource, State, Stream,
-};
+pub(crate) use self::state::{Event, Record, Resource, State, Stream};
 pub(crate) use self::transfer::{Source, Transfer, WordValue};
 use crate::environment::DriverSettings;
 use crate::profile::Profile;
@@ -76,6 +76,11 @@ impl Device {
 
     pub(crate) fn primary_context(&self) -> Handle {
         Handle::context(self.ordinal)
+    }
+
+    /// The seed for a stream's `launch`th launch, so that a test run alone repeats its schedule.
+    pub(crate) fn schedule_seed(&self, launch: u64) -> u64 {
+        self.seed ^ launch.rotate_left(32)
     }
 
     pub(crate) fn name(&self) -> String {

@@ -1,6 +1,7 @@
 //! The work that waits in streams.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::slice;
 
 use super::Handle;
 use super::grid::Grid;
@@ -12,6 +13,8 @@ use crate::signal::Signal;
 #[derive(Debug)]
 pub(crate) enum Action {
     Launch(Grid),
+    /// A graph's nodes, in the order in which they are placed.
+    Graph(Vec<Grid>),
     Transfer(Transfer),
     Free(usize),
     WriteValue(WordValue),
@@ -34,18 +37,24 @@ struct Work {
 }
 
 impl Work {
-    fn grid(&self) -> Option<&Grid> {
-        if let Action::Launch(grid) = &self.action { Some(grid) } else { None }
+    fn grids(&self) -> &[Grid] {
+        match &self.action {
+            Action::Launch(grid) => slice::from_ref(grid),
+            Action::Graph(grids) => grids,
+            _ => &[],
+        }
     }
 
-    fn is_running(&self) -> bool {
-        self.grid().is_some_and(|grid| grid.started.blocks > 0)
+    fn has_started(&self) -> bool {
+        self.grids().iter().any(|grid| grid.started.blocks > 0)
     }
 
     /// Does whatever needs no SM, and tells whether the work is over.
     fn finish(&self, memory: &mut Memory) -> Result<bool, Fault> {
         match &self.action {
-            Action::Launch(grid) => return Ok(grid.ended.signal.has_fired()),
+            Action::Launch(_) | Action::Graph(_) => {
+                return Ok(self.grids().iter().all(|grid| grid.ended.signal.has_fired()));
+            }
             Action::Await(signal) => return Ok(signal.has_fired()),
             Action::AwaitValue(awaited) => return awaited.is_reached(memory),
             Action::WriteValue(write) => write.write(memory)?,
@@ -62,6 +71,8 @@ impl Work {
 pub(super) struct GridKey {
     stream: Handle,
     ticket: u64,
+    /// Its place among that work's grids.
+    index: usize,
 }
 
 /// The unfinished work of every stream that has any. It outlasts a stream's destruction.
@@ -114,13 +125,19 @@ impl Queues {
     }
 
     pub(super) fn running_grids(&self) -> usize {
-        self.streams.values().flat_map(begun).filter(|work| work.is_running()).count()
+        self.streams
+            .values()
+            .flat_map(begun)
+            .flat_map(Work::grids)
+            .filter(|grid| grid.is_running())
+            .count()
     }
 
     pub(super) fn grid(&mut self, key: GridKey) -> Option<&mut Grid> {
         let mut queue = self.streams.get_mut(&key.stream)?.iter_mut();
         match &mut queue.find(|work| work.ticket == key.ticket)?.action {
             Action::Launch(grid) => Some(grid),
+            Action::Graph(grids) => grids.get_mut(key.index),
             _ => None,
         }
     }
@@ -136,7 +153,7 @@ impl Queues {
         for queue in self.streams.values_mut() {
             let mut index = 0;
             while let Some(work) = queue.get(index).filter(|work| work.after.has_fired()) {
-                if (work.ticket <= horizon || work.is_running()) && work.finish(memory)? {
+                if (work.ticket <= horizon || work.has_started()) && work.finish(memory)? {
                     work.done.fire();
                     queue.remove(index);
                     any = true;
@@ -154,13 +171,15 @@ impl Queues {
         let horizon = self.horizon(connections);
         let mut found = Vec::new();
         for (&stream, queue) in &self.streams {
-            let within = begun(queue).filter(|work| work.ticket <= horizon || work.is_running());
-            found.extend(within.filter_map(|work| {
-                let grid = work.grid().filter(|grid| !grid.started.signal.has_fired())?;
-                Some((grid.priority, GridKey { stream, ticket: work.ticket }))
-            }));
+            for work in begun(queue).filter(|work| work.ticket <= horizon || work.has_started()) {
+                let grids = work.grids().iter().enumerate();
+                let unplaced = grids.filter(|(_, grid)| !grid.started.signal.has_fired());
+                found.extend(unplaced.map(|(index, grid)| {
+                    (grid.launch.priority, GridKey { stream, ticket: work.ticket, index })
+                }));
+            }
         }
-        found.sort_by_key(|&(priority, key)| (priority, key.ticket));
+        found.sort_by_key(|&(priority, key)| (priority, key.ticket, key.index));
         found.into_iter().map(|(_, key)| key).collect()
     }
 

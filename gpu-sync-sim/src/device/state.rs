@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use gpu_sync_sys::driver::{CUlaunchAttributeID, CUlaunchAttributeValue, CUlimit, CUresult};
+use gpu_sync_sys::driver::{CUlimit, CUresult};
 
 use super::Outcome;
 use super::function::{Function, Module, Overrides};
+use super::graph::{Capture, Executable, Graph, Node};
 use super::handle::{Handle, Table};
 use super::ledger::Ledger;
 use super::memory::{Memory, Pool};
@@ -43,6 +44,7 @@ pub(crate) struct State {
     pub(crate) pools: Table<Pool>,
     pub(crate) graphs: Table<Graph>,
     pub(crate) nodes: Table<Node>,
+    pub(crate) executables: Table<Executable>,
     pub(crate) memory: Memory,
     pub(crate) limits: HashMap<CUlimit, usize>,
     /// By kernel name.
@@ -84,6 +86,7 @@ impl State {
             pools: Table::default(),
             graphs: Table::default(),
             nodes: Table::default(),
+            executables: Table::default(),
             memory: Memory::default(),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
@@ -176,26 +179,3 @@ pub(crate) enum Record {
     /// A point in the capture of this stream.
     Captured(Handle),
 }
-
-#[derive(Default)]
-pub(crate) struct Capture {
-    pub(crate) nodes: Vec<Node>,
-    pub(crate) is_invalid: bool,
-}
-
-/// A captured graph. It can be read, but not run.
-#[derive(Debug)]
-pub(crate) struct Graph {
-    pub(crate) nodes: Vec<Handle>,
-}
-
-pub(crate) enum Node {
-    Kernel(HashMap<CUlaunchAttributeID, AttributeValue>),
-    Transfer,
-}
-
-/// A launch attribute, kept to be handed back.
-pub(crate) struct AttributeValue(pub(crate) CUlaunchAttributeValue);
-
-// SAFETY: the pointers that it may hold are never followed.
-unsafe impl Send for AttributeValue {}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
-use super::grid::Grid;
+use super::grid::{Grid, Launch};
 use super::queue::{Action, GridKey};
 use super::{Device, Handle, Outcome, State};
 use crate::execution::{Fault, Milestone, Scheduler};
@@ -154,16 +154,14 @@ impl Worker {
 
     /// Makes as many of the grid's blocks resident as fit: all or none, if it is cooperative.
     fn place(&mut self, key: GridKey, grid: &mut Grid) -> Result<(), Fault> {
-        let shape = grid.invocation.shape;
+        let Launch { shape, is_cooperative, ref footprint, ref partition, .. } = grid.launch;
         let size = shape.cluster_blocks();
-        let clusters = if grid.is_cooperative { shape.blocks() / u64::from(size) } else { 1 };
+        let clusters = if is_cooperative { shape.blocks() / u64::from(size) } else { 1 };
         while grid.started.blocks < shape.blocks()
-            && let Some(leases) =
-                self.placement.place(&grid.footprint, &grid.partition, size, clusters)
+            && let Some(leases) = self.placement.place(footprint, partition, size, clusters)
         {
-            // From the stream's own count, so that a test run alone repeats its schedule.
             if self.scheduler.is_idle() && grid.started.blocks == 0 {
-                self.scheduler.wake(self.device.seed ^ grid.number.rotate_left(32));
+                self.scheduler.wake(self.device.schedule_seed(grid.number));
             }
             for lease in leases {
                 let (rank, sm) = (grid.started.blocks, lease.sm as u32);

@@ -140,6 +140,12 @@ impl Session {
         })
     }
 
+    /// Waits for a launch's `end`, if the environment makes launches block.
+    pub(super) fn finish_launch(&mut self, end: &Signal) -> Outcome {
+        let launches_block = self.device.settings.launches_block;
+        self.stall_while(|_| launches_block && !end.has_fired())
+    }
+
     /// Queues work behind all that is in the stream, and returns the signal of its end.
     pub(super) fn enqueue(&mut self, stream: Handle, action: Action) -> Outcome<Signal> {
         self.wait_for_room(stream, false)?;

@@ -1,34 +1,56 @@
-//! Stream capture, far enough to read back what a launch asked for.
-
-use std::ffi::c_int;
+//! Stream capture.
 
 use gpu_sync_sys::driver::{
-    CUgraph, CUgraphNode, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue, CUresult,
-    CUstreamCaptureMode,
+    CUgraph, CUgraphEdgeData, CUgraphNode, CUlaunchAttribute, CUlaunchAttributeID,
+    CUlaunchAttributeValue, CUresult, CUstreamCaptureMode,
 };
 
-use super::argument::{INVALID_VALUE, Out, write_array};
-use super::call::Call;
+use super::argument::Out;
+use super::call::{Call, Session};
 use super::config::Config;
-use crate::device::{AttributeValue, Capture, Graph, Handle, Node, Outcome};
+use crate::device::{AttributeValue, Capture, Graph, Handle, KernelNode, Launch, Node, Outcome};
 
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
 
-pub(super) fn kernel_node(config: &Config, priority: c_int) -> Node {
+pub(super) fn kernel_node(config: &Config, launch: Launch) -> Node {
     let effective = CUlaunchAttribute {
         id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
-        value: CUlaunchAttributeValue { priority },
+        value: CUlaunchAttributeValue { priority: launch.priority },
         ..Default::default()
     };
     let attributes = config.attributes.iter().chain([&effective]);
-    Node::Kernel(attributes.map(|it| (it.id, AttributeValue(it.value))).collect())
+    Node::Kernel(KernelNode {
+        launch,
+        attributes: attributes.map(|it| (it.id, AttributeValue(it.value))).collect(),
+        records_events: !config.events.is_empty(),
+    })
 }
 
 pub(super) fn begin(call: Call, stream: Handle, _: CUstreamCaptureMode) -> Outcome {
+    start(call.in_context_of(stream)?, stream, None)
+}
+
+pub(super) fn begin_into(
+    call: Call,
+    stream: Handle,
+    graph: Handle,
+    _dependencies: *const CUgraphNode,
+    _edges: *const CUgraphEdgeData,
+    dependency_count: usize,
+    _: CUstreamCaptureMode,
+) -> Outcome {
     let mut session = call.in_context_of(stream)?;
+    session.graphs.get(graph)?;
+    if dependency_count > 0 {
+        return Err(session.unsupported("a capture with dependencies"));
+    }
+    start(session, stream, Some(graph))
+}
+
+fn start(mut session: Session, stream: Handle, graph: Option<Handle>) -> Outcome {
     match &mut session.streams.get(stream)?.capture {
         Some(_) => return Err(ILLEGAL_STATE),
-        idle => *idle = Some(Capture::default()),
+        idle => *idle = Some(Capture { graph, ..Capture::default() }),
     }
     Ok(())
 }
@@ -41,47 +63,13 @@ pub(super) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> Outcome {
         return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     }
     out.set_with(|| {
-        let add = |node| session.add(|state| &mut state.nodes, node);
-        let nodes = capture.nodes.into_iter().map(add).collect();
-        Ok(session.add(|state| &mut state.graphs, Graph { nodes }).pointer())
+        let new_graph = || session.add(|state| &mut state.graphs, Graph::default());
+        let graph = capture.graph.unwrap_or_else(new_graph);
+        session.graphs.get(graph)?.has_edges |= capture.nodes.len() > 1;
+        for node in capture.nodes {
+            let node = session.add(|state| &mut state.nodes, node);
+            session.graphs.get(graph)?.nodes.push(node);
+        }
+        Ok(graph.pointer())
     })
-}
-
-pub(super) fn destroy_graph(call: Call, graph: Handle) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    let nodes = session.graphs.remove(graph)?.nodes;
-    nodes.into_iter().try_for_each(|node| session.nodes.remove(node).map(drop))
-}
-
-/// # Safety
-///
-/// `count` is null or valid. `array` is null, or writable for that many elements.
-pub(super) unsafe fn nodes(
-    call: Call,
-    graph: Handle,
-    array: *mut CUgraphNode,
-    count: *mut usize,
-) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    let nodes = session.graphs.get(graph)?.nodes.iter().map(|node| node.pointer());
-    // SAFETY: the caller's condition.
-    let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
-    *count = match array.is_null() {
-        true => nodes.len(),
-        // SAFETY: the caller's condition.
-        false => unsafe { write_array(array, *count, nodes) }?,
-    };
-    Ok(())
-}
-
-/// An attribute that the launch did not set reads as zero.
-pub(super) fn node_attribute(
-    call: Call,
-    node: Handle,
-    id: CUlaunchAttributeID,
-    out: Out<CUlaunchAttributeValue>,
-) -> Outcome {
-    let mut session = call.in_context_of(node)?;
-    let Node::Kernel(attributes) = session.nodes.get(node)? else { return Err(INVALID_VALUE) };
-    out.set(attributes.get(&id).map_or_else(Default::default, |value| value.0))
 }

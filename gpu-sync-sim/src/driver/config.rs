@@ -30,7 +30,8 @@ pub(super) struct LaunchEvent {
 
 pub(super) struct Config<'a> {
     pub(super) stream: Handle,
-    /// The SMs of the stream's context.
+    /// The stream's context, and its SMs.
+    pub(super) context: Handle,
     pub(super) partition: Arc<Partition>,
     pub(super) shape: Shape,
     pub(super) is_cooperative: bool,
@@ -66,6 +67,7 @@ impl<'a> Config<'a> {
         let context = session.context_of(stream)?;
         let mut config = Self {
             stream,
+            context,
             partition: session.partition(context)?,
             shape: Shape {
                 grid: [raw.gridDimX, raw.gridDimY, raw.gridDimZ],

@@ -10,8 +10,7 @@ use super::call::{Call, Session};
 use super::config::{Config, LaunchEvent, Moment};
 use super::{capture, function};
 use crate::bytes::RawBytes;
-use crate::device::{Action, Function, Grid, Handle, Outcome, Quorum, Record};
-use crate::execution::Invocation;
+use crate::device::{Action, Function, Grid, Handle, Launch, Outcome, Record};
 use crate::occupancy::{self, Footprint};
 use crate::profile::{MAX_THREADS_PER_BLOCK, Profile};
 
@@ -27,36 +26,49 @@ pub(super) unsafe fn launch(
     extra: *mut *mut c_void,
 ) -> Outcome {
     let mut session = call.in_context_of(handle)?;
-    if !extra.is_null() {
-        return Err(session.unsupported("parameters in `extra`"));
-    }
-    require(!parameters.is_null())?;
     // SAFETY: the caller's condition.
     let config = unsafe { Config::read(&mut session, config) }?;
     let function = function::loaded(&mut session, handle)?.clone();
-    let footprint = admit(&session.device.profile, &function, &config)?;
-
-    let priority = config.priority.unwrap_or(session.streams.get(config.stream)?.priority);
-    if session.capture(config.stream, || capture::kernel_node(&config, priority))? {
+    let launch = Launch {
+        function: handle,
+        context: config.context,
+        partition: Arc::clone(&config.partition),
+        shape: config.shape,
+        // SAFETY: the caller's condition.
+        parameters: unsafe { copy_parameters(&mut session, handle, parameters, extra) }?,
+        footprint: admit(&session.device.profile, &function, &config)?,
+        is_cooperative: config.is_cooperative,
+        priority: config.priority.unwrap_or(session.streams.get(config.stream)?.priority),
+    };
+    if session.capture(config.stream, || capture::kernel_node(&config, launch.clone()))? {
         for LaunchEvent { event, .. } in config.events {
             session.events.get(event)?.record = Record::Captured(config.stream);
         }
         return Ok(());
     }
-    let length = function.kernel.record.parameter_bytes as usize;
-    // SAFETY: the caller's condition.
-    let parameters = unsafe { RawBytes::copy_of(parameters.read().cast(), length) };
-    let parameters = parameters.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
-
     prepare_context(&mut session, &function)?;
     session.wait_for_room(config.stream, true)?;
-    let invocation = Invocation {
-        kernel: function.kernel,
-        shape: config.shape,
-        parameters,
-        predecessor: session.streams.get(config.stream)?.idle.clone(),
-    };
-    submit(&mut session, &config, invocation, footprint, priority)
+    let grid = Grid::new(launch, function.kernel, session.streams.get(config.stream)?);
+    submit(&mut session, &config, grid)
+}
+
+/// # Safety
+///
+/// `parameters` is null, or holds the address of a value of the function's parameter type.
+pub(super) unsafe fn copy_parameters(
+    session: &mut Session,
+    function: Handle,
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Outcome<Arc<RawBytes>> {
+    if !extra.is_null() {
+        return Err(session.unsupported("parameters in `extra`"));
+    }
+    require(!parameters.is_null())?;
+    let length = session.functions.get(function)?.kernel.record.parameter_bytes as usize;
+    // SAFETY: the caller's condition.
+    let copy = unsafe { RawBytes::copy_of(parameters.read().cast(), length) };
+    copy.map(Arc::new).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
 }
 
 /// Checks that the launch can run, and returns what each of its blocks takes.
@@ -84,7 +96,7 @@ fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Foo
 }
 
 /// Sets up what the kernel is the first to need, which only an idle device allows.
-fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
+pub(super) fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
     const STACK: CUlimit = CUlimit::CU_LIMIT_STACK_SIZE;
 
     if function.kernel.needs.services && !session.has_services {
@@ -99,30 +111,11 @@ fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
     Ok(())
 }
 
-fn submit(
-    session: &mut Session,
-    config: &Config,
-    invocation: Invocation,
-    footprint: Footprint,
-    priority: i32,
-) -> Outcome {
+fn submit(session: &mut Session, config: &Config, grid: Grid) -> Outcome {
     let can_overlap = session.device.profile.has_hopper_features();
     let stream = session.streams.get(config.stream)?;
     let early = stream.released.clone().filter(|_| config.is_dependent);
     let after = early.unwrap_or_else(|| stream.idle.clone());
-    stream.launches += 1;
-
-    let grid = Grid {
-        invocation: Arc::new(invocation),
-        footprint,
-        partition: Arc::clone(&config.partition),
-        is_cooperative: config.is_cooperative,
-        priority,
-        number: stream.launches,
-        started: Quorum::default(),
-        released: Quorum::default(),
-        ended: Quorum::default(),
-    };
     let (started, released) = (grid.started.signal.clone(), grid.released.signal.clone());
     let end = session.enqueue_after(config.stream, after, Action::Launch(grid))?;
     session.streams.get(config.stream)?.released = can_overlap.then_some(released);
@@ -133,8 +126,5 @@ fn submit(
             Moment::Ended => end.clone(),
         });
     }
-    if session.device.settings.launches_block {
-        session.stall_while(|_| !end.has_fired())?;
-    }
-    Ok(())
+    session.finish_launch(&end)
 }

@@ -10,7 +10,9 @@ mod config;
 mod context;
 mod errors;
 mod event;
+mod executable;
 mod function;
+mod graph;
 mod green;
 mod launch;
 mod memory;
@@ -140,11 +142,22 @@ serve! {
     cuLaunchKernelEx: PFN_cuLaunchKernelEx_v11060 => launch::launch[A, B, C, D];
 
     cuStreamBeginCapture: PFN_cuStreamBeginCapture_v10010 => capture::begin[A, B];
+    cuStreamBeginCaptureToGraph:
+        PFN_cuStreamBeginCaptureToGraph_v12030 => capture::begin_into[A, B, C, D, E, F];
     cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 => capture::end[A, B];
-    cuGraphDestroy: PFN_cuGraphDestroy_v10000 => capture::destroy_graph[A];
-    cuGraphGetNodes: PFN_cuGraphGetNodes_v10000 => capture::nodes[A, B, C];
+
+    cuGraphCreate: PFN_cuGraphCreate_v10000 => graph::create[A, B];
+    cuGraphDestroy: PFN_cuGraphDestroy_v10000 => graph::destroy[A];
+    cuGraphGetNodes: PFN_cuGraphGetNodes_v10000 => graph::nodes[A, B, C];
     cuGraphKernelNodeGetAttribute:
-        PFN_cuGraphKernelNodeGetAttribute_v11000 => capture::node_attribute[A, B, C];
+        PFN_cuGraphKernelNodeGetAttribute_v11000 => graph::node_attribute[A, B, C];
+
+    cuGraphInstantiateWithFlags:
+        PFN_cuGraphInstantiateWithFlags_v11040 => executable::instantiate[A, B, C];
+    cuGraphExecKernelNodeSetParams:
+        PFN_cuGraphExecKernelNodeSetParams_v12000 => executable::set_parameters[A, B, C];
+    cuGraphLaunch: PFN_cuGraphLaunch_v10000 => executable::launch[A, B];
+    cuGraphExecDestroy: PFN_cuGraphExecDestroy_v10000 => executable::destroy[A];
 }
 
 /// `cuGetProcAddress`. It serves each function only at the version of its binding.

@@ -66,7 +66,7 @@ fn coordinates(rank: u64, size: [u32; 3]) -> [u32; 3] {
 pub(crate) struct Invocation {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) shape: Shape,
-    pub(crate) parameters: RawBytes,
+    pub(crate) parameters: Arc<RawBytes>,
     /// The end of the work just ahead, which a dependent launch may overlap.
     pub(crate) predecessor: Signal,
 }

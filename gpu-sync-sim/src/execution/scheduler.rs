@@ -1,4 +1,4 @@
-//! Which block runs when. All chance in the simulator is here, and comes from the seed.
+//! Which block runs when. All chance in that comes from the seed.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

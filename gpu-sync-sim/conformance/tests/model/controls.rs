@@ -67,9 +67,5 @@ fn what_is_unsupported_fails_with_an_explanation() {
         code!(cuModuleLoadData(&mut ptr::null_mut(), c".version 8.0".as_ptr().cast())),
     ];
     assert_eq!(codes, [801, 801, 200]);
-    let messages = rig.simulator.diagnostics();
-    assert_eq!(messages.len(), 3);
-    for (message, part) in messages.iter().zip(["attribute 13", "`foreign`", "not a host object"]) {
-        assert!(message.contains(part), "{message}");
-    }
+    rig.assert_diagnostics(&["attribute 13", "`foreign`", "not a host object"]);
 }

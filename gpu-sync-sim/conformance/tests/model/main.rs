@@ -11,6 +11,7 @@ mod green;
 
 mod controls;
 mod faults;
+mod graphs;
 mod memory;
 mod ordering;
 mod partitions;

@@ -1,9 +1,10 @@
 //! A simulator with `model.cu` loaded, and the least that makes raw calls readable.
 
 use std::ffi::CString;
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::{env, ptr, thread};
 
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::*;
@@ -78,6 +79,18 @@ pub(crate) fn eventually(condition: impl Fn() -> bool) {
     }
 }
 
+/// Runs `body` under `CUDA_LAUNCH_BLOCKING=1`, by running the calling test again in a new process.
+pub(crate) fn with_blocking_launches(body: impl FnOnce()) {
+    const VARIABLE: &str = "CUDA_LAUNCH_BLOCKING";
+    if env::var_os(VARIABLE).is_some() {
+        return body();
+    }
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.args(["--exact", thread::current().name().unwrap()]).env(VARIABLE, "1");
+    let output = again.output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+}
+
 /// Its context is current on the thread that made it.
 pub(crate) struct Rig {
     pub(crate) simulator: Simulator,
@@ -108,8 +121,21 @@ impl Rig {
         (LOG..LOG + length).map(|index| self.word(index)).collect()
     }
 
+    /// A word that another thread can use.
+    pub(crate) fn shared_word(&self, index: usize) -> &'static AtomicU32 {
+        &self.words[index]
+    }
+
     pub(crate) fn gate(&self) -> &'static AtomicU32 {
-        &self.words[GATE]
+        self.shared_word(GATE)
+    }
+
+    /// Checks that there has been one diagnostic for each of `parts`, which holds it.
+    #[track_caller]
+    pub(crate) fn assert_diagnostics(&self, parts: &[&str]) {
+        let messages = self.simulator.diagnostics();
+        let all_match = messages.iter().zip(parts).all(|(message, part)| message.contains(part));
+        assert!(messages.len() == parts.len() && all_match, "{messages:?}");
     }
 
     pub(crate) fn open_gate(&self) {
@@ -202,7 +228,7 @@ pub(crate) fn enter(simulator: Simulator) {
 
 /// What every kernel of `model.cu` takes. None of them reads the header.
 #[repr(C)]
-struct Parameter {
+pub(crate) struct Parameter {
     header: [u8; HEADER_BYTES],
     words: u64,
     number: u32,
@@ -268,7 +294,7 @@ impl Launch {
         }
     }
 
-    fn parameter(&self) -> Parameter {
+    pub(crate) fn parameter(&self) -> Parameter {
         Parameter { header: [0; HEADER_BYTES], words: self.words, number: self.number }
     }
 

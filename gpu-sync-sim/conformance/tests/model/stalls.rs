@@ -1,14 +1,13 @@
 //! What deadlocks beside a waiting kernel on a GPU blocks here too.
 
-use std::process::Command;
-use std::sync::atomic::Ordering;
-use std::{env, ptr, thread};
+use std::ptr;
 
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::{CUfunction, CUlimit};
 
 use crate::rig::{
     GATE, Launch, NOT_READY, Rig, STARTED, eventually, load_module, stream, untimed_event,
+    with_blocking_launches,
 };
 
 #[test]
@@ -91,24 +90,16 @@ fn a_free_on_another_thread_holds_up_launches_but_no_query() {
     assert_eq!(stalls, ["cuMemFree", "cuLaunchKernelEx"]);
 }
 
-/// Runs itself again with the variable set.
 #[test]
 fn launches_block_if_the_environment_says_so() {
-    const VARIABLE: &str = "CUDA_LAUNCH_BLOCKING";
-    let rig = Rig::new();
-    let (simulator, gate) = (rig.simulator, rig.gate());
-    if env::var_os(VARIABLE).is_some() {
-        thread::spawn(move || {
-            eventually(|| simulator.stalled_calls() == ["cuLaunchKernelEx"]);
-            gate.store(1, Ordering::Release);
+    with_blocking_launches(|| {
+        let rig = Rig::new();
+        rig.release_on_stall(|| {
+            rig.kernel("hold").start();
+            assert_eq!(code!(cuStreamQuery(rig.stream)), 0);
         });
-        rig.kernel("hold").start();
-        assert_eq!(code!(cuStreamQuery(rig.stream)), 0);
-    } else {
-        let mut again = Command::new(env::current_exe().unwrap());
-        let output = again.arg("launches_block_if").env(VARIABLE, "1").output().unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
-    }
+        assert_eq!(rig.simulator.stalled_calls(), ["cuLaunchKernelEx"]);
+    });
 }
 
 /// Parks waiters on streams of their own, and then launches a kernel that would release them.

@@ -1,0 +1,54 @@
+//! Graphs, and reading back what was captured in them.
+
+use std::ffi::c_uint;
+
+use gpu_sync_sys::driver::{CUgraph, CUgraphNode, CUlaunchAttributeID, CUlaunchAttributeValue};
+
+use super::argument::{INVALID_VALUE, Out, require, write_array};
+use super::call::Call;
+use crate::device::{Graph, Handle, Node, Outcome};
+
+pub(super) fn create(call: Call, out: Out<CUgraph>, flags: c_uint) -> Outcome {
+    let mut session = call.in_current_context()?;
+    require(flags == 0)?;
+    out.set_with(|| Ok(session.add(|state| &mut state.graphs, Graph::default()).pointer()))
+}
+
+pub(super) fn destroy(call: Call, graph: Handle) -> Outcome {
+    let mut session = call.in_context_of(graph)?;
+    let nodes = session.graphs.remove(graph)?.nodes;
+    nodes.into_iter().try_for_each(|node| session.nodes.remove(node).map(drop))
+}
+
+/// # Safety
+///
+/// `count` is null or valid. `array` is null, or writable for that many elements.
+pub(super) unsafe fn nodes(
+    call: Call,
+    graph: Handle,
+    array: *mut CUgraphNode,
+    count: *mut usize,
+) -> Outcome {
+    let mut session = call.in_context_of(graph)?;
+    let nodes = session.graphs.get(graph)?.nodes.iter().map(|node| node.pointer());
+    // SAFETY: the caller's condition.
+    let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
+    *count = match array.is_null() {
+        true => nodes.len(),
+        // SAFETY: the caller's condition.
+        false => unsafe { write_array(array, *count, nodes) }?,
+    };
+    Ok(())
+}
+
+/// An attribute that the launch did not set reads as zero.
+pub(super) fn node_attribute(
+    call: Call,
+    node: Handle,
+    id: CUlaunchAttributeID,
+    out: Out<CUlaunchAttributeValue>,
+) -> Outcome {
+    let mut session = call.in_context_of(node)?;
+    let Node::Kernel(kernel) = session.nodes.get(node)? else { return Err(INVALID_VALUE) };
+    out.set(kernel.attributes.get(&id).map_or_else(Default::default, |value| value.0))
+}
