@@ -21,17 +21,30 @@ fn main() {
 }
 "#;
 
-const STAND_IN_MANIFEST: &str = r#"
-[package]
-name = "gpu-sync"
-edition = "2024"
-links = "gpu_sync"
-"#;
+/// Starts every build script, so that a mix-up of stand-ins fails at once and not by chance.
+const OWN_HEADERS_CHECK: &str = r#"
+    if let Some(headers) = std::env::var_os("DEP_GPU_SYNC_INCLUDE") {
+        let is_own = std::path::Path::new(&headers).starts_with(env!("CARGO_MANIFEST_DIR"));
+        assert!(is_own, "{headers:?} belongs to another package");
+    }"#;
 
 const STAND_IN_SCRIPT: &str = r#"fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::metadata=include={}/include", env!("CARGO_MANIFEST_DIR"));
 }"#;
+
+/// Cargo tells path dependencies apart by name, version and path within the workspace. With one
+/// version, all stand-ins would share their artifacts, and a package could get another's headers.
+fn stand_in_manifest(dependant: &str) -> String {
+    format!(
+        r#"[package]
+name = "gpu-sync"
+version = "0.0.0-{dependant}"
+edition = "2024"
+links = "gpu_sync"
+"#
+    )
+}
 
 /// Holds every package and their shared target folder, so that all paths are awkward ones.
 fn scratch() -> PathBuf {
@@ -75,9 +88,10 @@ gpu-sync-build.path = {helper:?}
 "#
         );
         package.write("Cargo.toml", &manifest);
-        package.write("build.rs", &format!("use gpu_sync_build::Kernels; fn main() {{{script}}}"));
+        let main = format!("fn main() {{{OWN_HEADERS_CHECK}{script}}}");
+        package.write("build.rs", &format!("use gpu_sync_build::Kernels; {main}"));
         package.write("src/main.rs", MAIN);
-        package.write("gpu-sync/Cargo.toml", STAND_IN_MANIFEST);
+        package.write("gpu-sync/Cargo.toml", &stand_in_manifest(name));
         package.write("gpu-sync/build.rs", STAND_IN_SCRIPT);
         package.write("gpu-sync/src/lib.rs", "");
         package.write("gpu-sync/include/gpu_sync.cuh", "#define FROM_GPU_SYNC 1\n");
