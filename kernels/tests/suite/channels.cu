@@ -7,8 +7,7 @@ __device__ void send_numbers(Sender<uint64_t> channel, uint32_t first, uint32_t 
                              uint32_t closes, Span<uint32_t> sent) {
   const uint64_t rank = block_rank() * thread_count() + thread_rank();
   uint32_t number = 0;
-  while (number < count && channel.thread_send((first + rank) << 32 | number))
-    ++number;  // The send.
+  while (number < count && channel.thread_send((first + rank) << 32 | number)) ++number;
   sent[rank] = number;
   if (closes) channel.close();
 }
@@ -18,8 +17,7 @@ GPU_SYNC_KERNEL(send_numbers);
 __device__ void log_numbers(Receiver<uint64_t> channel, uint32_t first, uint32_t most,
                             uint32_t closes, Span<unsigned long long> log) {
   uint64_t message;
-  for (uint32_t taken = 0; taken < most && channel.thread_receive(message);
-       ++taken) {  // The receive.
+  for (uint32_t taken = 0; taken < most && channel.thread_receive(message); ++taken) {
     const size_t entry = atomicAdd(&log[0], 1ull);
     log[1 + 2 * entry] = first + block_rank() * thread_count() + thread_rank();
     log[2 + 2 * entry] = message;

@@ -183,13 +183,14 @@ fn a_full_or_empty_channel_is_reported_with_its_counts_and_then_works_on() -> Te
     for (first, full, empty) in
         [(0, "1 received, but saw 0", "4, but saw 3"), (1, "4 received, but saw 3", "7, but saw 6")]
     {
-        let message = format!("{}: the channel was full: expected {full}", at("send", "The send"));
+        let message =
+            format!("{}: the channel was full: expected {full}", at("send", "thread_send"));
         assert_says(send.launch(&sender, first, 9, 0, &mut sent)?.wait(), &message);
         stream.acknowledge()?;
         assert_eq!(stream.download(&sent)?, [3]);
         let message = format!(
             "{}: the channel was empty: expected message {empty}",
-            at("receive", "The receive")
+            at("receive", "thread_receive")
         );
         assert_says(log.launch(&receiver, 0, ALL, 0, &mut logged)?.wait(), &message);
         stream.acknowledge()?;

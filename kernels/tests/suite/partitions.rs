@@ -12,7 +12,7 @@ fn large() -> Test<Rig> {
     if rig.sms() == 132 {
         Ok(rig)
     } else {
-        Rig::simulated(Profile::hopper().gpcs(&[18, 18, 18, 18, 18, 16, 16, 10]))
+        Rig::simulated(Profile::hopper().gpcs([18, 18, 18, 18, 18, 16, 16, 10]))
     }
 }
 

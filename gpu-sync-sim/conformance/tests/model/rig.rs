@@ -47,7 +47,7 @@ const LOG: usize = 5;
 const WORDS: usize = 1024;
 
 /// The size of `abi::Launch`, the library's header at the start of each kernel's parameter.
-const HEADER_BYTES: usize = 48;
+const HEADER_BYTES: usize = 64;
 
 const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/model.rs"));
