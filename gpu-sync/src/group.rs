@@ -62,6 +62,7 @@ impl Group {
     /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
     /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, or that takes no `Grid`,
     ///   `Group`, `Watch` or end, since that need not run beside anything.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
@@ -214,7 +215,14 @@ impl Graph {
                 gpu.context().launch(function, &config, &parameter)
             })?;
         }
-        current.instantiate(graph.raw())?;
+        // The driver makes streams for the nodes, which can stall, and may wait for the first launch
+        // to do it.
+        gpu.gate().exclude_waiters("planning a group", || {
+            current.instantiate(graph.raw())?;
+            // SAFETY: a rehearsal touches nothing, and the wait keeps the modules for it.
+            unsafe { current.launch_graph(graph.raw(), gpu.housekeeping()) }?;
+            current.synchronize(gpu.housekeeping())
+        })?;
         Ok(graph)
     }
 

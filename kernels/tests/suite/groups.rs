@@ -119,18 +119,32 @@ fn blocks_of_different_kernels_share_sms_unless_their_carve_outs_differ() -> Tes
 }
 
 #[test]
-fn the_most_members_run_together_and_can_be_planned_beside_a_waiter() -> Test {
+fn a_group_of_the_most_members_is_planned_before_a_waiter_and_runs_beside_it() -> Test {
     let rig = Rig::new()?;
     let (gather, other) = (groups::load(rig.gpu)?.gather, rig.gpu.stream()?);
-    let (notifier, waiter) = other.host_signals(1)?;
-    let waiting =
-        gather.plan(&other, one_thread())?.launch(&notifier, &waiter, 2, &mut other.zeroed(1)?)?;
     let member = gather.plan(&rig.stream, one_thread())?;
-    let group = Group::new(&rig.stream, &[&*member; 64])?;
-    assert_eq!(gather_in(&group, &[&member; 64])?.len(), 64);
-    notifier.set(0)?;
+    let groups = [Group::new(&rig.stream, &[&*member; 64])?, Group::new(&other, &[&*member; 64])?];
     assert_says(Group::new(&rig.stream, &[&*member; 65]), "it has 65 members, not 1 to 64");
-    Ok(waiting.wait()?)
+
+    let ((notifier, waiter), third) = (other.host_signals(1)?, rig.gpu.stream()?);
+    let waiting =
+        gather.plan(&third, one_thread())?.launch(&notifier, &waiter, 2, &mut third.zeroed(1)?)?;
+    assert_says(Group::new(&rig.stream, &[&member]), "planning a group is refused while `gather`");
+    assert_eq!(gather_in(&groups[0], &[&member; 64])?.len(), 64);
+
+    // With that waiter, two such groups are more than may wait at once.
+    let mut sms = other.zeroed(1)?;
+    let (arrive, arrived) = other.host_signals(1)?;
+    let sms = sms.share();
+    let launch =
+        |group: &Group| group.launch((0..64).map(|_| member.call(&arrive, &arrived, 65, sms)));
+    let first = launch(&groups[0])?;
+    assert_says(
+        gather_in(&groups[1], &[&member; 64]).map_err(|it| *it.downcast().unwrap()),
+        "at most 127 grids",
+    );
+    arrive.set(0).and(notifier.set(0))?;
+    Ok(first.wait().and(waiting.wait())?)
 }
 
 fn assert_exchange(group: &Group, plans: &[groups::exchange; 2], rounds: u32, seed: u32) -> Test {

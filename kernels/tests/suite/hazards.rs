@@ -89,13 +89,16 @@ fn a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall() -> Test {
             let (kernels, partition) = (guards::load(*gpu)?, gpu.partition([2])?.1);
             assert!(kernels.deep.local_memory() >= 16 << 10);
             let config = Cooperative::blocks(1).threads(1);
-            let parked = lot.park(6)?;
-            for stream in [stream, &partition.stream()?] {
+            let streams = [stream.clone(), partition.stream()?];
+            let deep = kernels.deep.plan(&streams[1], config)?;
+            let group = Group::new(stream, &[&deep])?;
+            let parked = lot.park(7)?;
+            for stream in &streams {
                 kernels.printing.plan(stream, config)?.launch(notifier, 1)?;
                 kernels.allocating.plan(stream, config)?.launch(notifier, 1)?;
-                let deep = kernels.deep.plan(stream, config)?;
-                Group::new(stream, &[&deep])?.launch([deep.call(notifier, 1)])?;
+                kernels.deep.plan(stream, config)?.launch(notifier, 1)?;
             }
+            group.launch([deep.call(notifier, 1)])?;
             Ok(parked.wait()?)
         },
     )
@@ -206,17 +209,23 @@ fn a_group_is_not_split_by_a_thread_that_allocates_and_frees() -> Test {
     let [small, large] =
         [2, rig.scaled(100, 3)].map(|sms| gather.plan(&rig.stream, whole_sms(sms)).unwrap());
     let group = Group::new(&rig.stream, &[&small, &large])?;
+    let ((arrive, arrived), mut sms) = (rig.stream.signals(1)?, rig.stream.zeroed(large.blocks())?);
+    let sms = sms.share();
     thread::scope(|scope| {
         let foreign = scope.spawn(|| {
             let rounds =
                 std::iter::repeat_with(|| free_memory(gpu).inspect(|()| thread::yield_now()));
             rounds.take_while(|_| !is_done.load(Ordering::Relaxed)).collect::<Test<Vec<()>>>()
         });
-        let launched = (0..rig.scaled(2000, 100))
-            .try_for_each(|_| gather_in(&group, &[&small, &large]).map(drop));
+        let launched = (1..=rig.scaled(2000, 100)).try_for_each(|round| {
+            let everyone = round * (small.blocks() + large.blocks()) as u64;
+            group
+                .launch([&small, &large].map(|it| it.call(&arrive, &arrived, everyone, sms)))?
+                .wait()
+        });
         is_done.store(true, Ordering::Relaxed);
         assert!(!foreign.join().unwrap()?.is_empty());
-        launched
+        Ok(launched?)
     })
 }
 
