@@ -85,7 +85,7 @@ impl Pipeline {
 
     /// Runs the stages together, checks the result, and gives their time.
     pub fn run_together(&mut self) -> Result<Duration, Failure> {
-        let (sender, receiver) = self.stream.channel::<Tile>(2 * self.pull.blocks() as u32)?;
+        let (sender, receiver) = self.stream.channel::<Tile>(4 * self.stream.sms())?;
         let [pull_sms, compute_sms] = &mut self.sms;
         let start = self.stream.fill(&mut self.sums, 0).and_then(|_| self.stream.record())?;
         self.group.launch([

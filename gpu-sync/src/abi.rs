@@ -132,7 +132,8 @@ pub(crate) struct Report {
 pub(crate) struct WatchRecord {
     pub(crate) cancel_from: u64,
     pub(crate) opened: u64,
-    rest_of_line: [u64; 6],
+    pub(crate) verdict: u64,
+    rest_of_line: [u64; 5],
     pub(crate) started: u64,
     pub(crate) finished: u64,
     pub(crate) report_stage: u64,

@@ -109,11 +109,10 @@ impl Group {
 
         let mut submission = self.stream.begin()?;
         submission.announce(waits)?;
+        let uses = calls.iter().flat_map(|call| &call.uses);
+        submission.add_uses(&party, uses.map(|&(memory, access)| (&memory.uses, access)))?;
         let mut graph = self.resources.graph.lock();
         for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
-            call.uses
-                .iter()
-                .try_for_each(|&(memory, access)| memory.uses.add(&mut submission, access))?;
             abi::Launch { sequence: submission.sequence, ..member.header }
                 .write(&mut call.parameter);
             let timeline = member.stream.timeline();

@@ -8,7 +8,7 @@ use crate::error::{Count, Error, Result};
 use crate::watch::Deadline;
 
 /// How often a wait asks the driver whether the context still lives.
-const QUERY_INTERVAL: Duration = Duration::from_millis(1);
+const QUERY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The time that a wait has used.
 #[derive(Debug)]
@@ -16,12 +16,18 @@ pub(crate) struct Countdown {
     deadline: Duration,
     charged: Duration,
     last_look: Instant,
+    next_query: Duration,
 }
 
 impl Countdown {
     pub(crate) fn start(gpu: Gpu, deadline: Deadline) -> Self {
         let deadline = Duration::from_nanos(gpu.deadline_scale().nanoseconds(deadline));
-        Self { deadline, charged: Duration::ZERO, last_look: Instant::now() }
+        Self {
+            deadline,
+            charged: Duration::ZERO,
+            last_look: Instant::now(),
+            next_query: QUERY_INTERVAL,
+        }
     }
 
     /// Called before each look, so that the last look comes after the deadline. As on the device,
@@ -31,6 +37,15 @@ impl Countdown {
         self.charged += (now - self.last_look).min(self.deadline / 8 + Duration::from_nanos(1));
         self.last_look = now;
         self.charged >= self.deadline
+    }
+
+    /// Now and then, asks the driver whether the context is dead.
+    pub(crate) fn check_alive(&mut self, gpu: Gpu) -> Result<()> {
+        if self.charged < self.next_query {
+            return Ok(());
+        }
+        self.next_query = self.charged + QUERY_INTERVAL;
+        gpu.check_alive()
     }
 
     pub(crate) fn expired(&self, waiter: &'static str, count: Count) -> Error {
@@ -52,7 +67,7 @@ pub(crate) fn wait<T>(
     if let Look::Ready(value) = look()? {
         return Ok(value);
     }
-    let (mut countdown, mut next_query) = (Countdown::start(gpu, deadline), QUERY_INTERVAL);
+    let mut countdown = Countdown::start(gpu, deadline);
     loop {
         let is_last = countdown.is_last_look();
         match look()? {
@@ -60,10 +75,7 @@ pub(crate) fn wait<T>(
             Look::Short(count) if is_last => return Err(countdown.expired("the host", count)),
             Look::Short(_) => {}
         }
-        if countdown.charged >= next_query {
-            gpu.check_alive()?;
-            next_query = countdown.charged + QUERY_INTERVAL;
-        }
+        countdown.check_alive(gpu)?;
         backoff::pause(countdown.charged, countdown.deadline - countdown.charged);
     }
 }

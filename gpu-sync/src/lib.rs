@@ -36,8 +36,8 @@
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
 //!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
 //! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
-//!    current context as it was, and sets no environment variable. Its one thread starts on first
-//!    need, and sleeps when idle.
+//!    current context as it was, and sets no environment variable. Its threads start on first
+//!    need, and sleep when idle.
 //!
 //! Any call that enters the driver can also fail with [`Error::Driver`] or
 //! [`Error::ContextLost`].

@@ -1,6 +1,7 @@
 //! What an argument says of the work that a kernel deals with while it runs.
 
 use crate::device::{Party, Topic};
+use crate::driver::Address;
 use crate::error::Result;
 use crate::stream::{Access, Submission, Uses};
 
@@ -18,8 +19,8 @@ pub(crate) enum Role {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Link<'a> {
     pub(crate) role: Role,
-    /// The primitive's address.
-    pub(crate) topic: Topic,
+    /// The primitive's.
+    pub(crate) address: Address,
     /// It orders memory at system scope, and so across memory sync domains.
     pub(crate) is_system_scope: bool,
     /// The uses of this end alone, if the other end is told when they are over.
@@ -27,19 +28,19 @@ pub(crate) struct Link<'a> {
 }
 
 impl Link<'_> {
-    /// Called once the work has been queued. An end is only ever read, so this orders nothing.
+    /// Called once the work has been queued.
     pub(crate) fn note_use(&self, submission: &mut Submission<'_>) -> Result<()> {
-        self.uses.map_or(Ok(()), |uses| uses.add(submission, Access::Read))
+        self.uses.map_or(Ok(()), |uses| uses.add(submission, Access::Mark))
     }
 
     pub(crate) fn add_to(&self, party: &mut Party) {
-        let (messages, room) = (self.topic, self.topic + 1);
+        let (primitive, room) = (Topic::Value(self.address), Topic::Room(self.address));
         let (awaited, notified) = match self.role {
-            Role::Notifier => (None, Some(self.topic)),
-            Role::Waiter => (Some(self.topic), None),
-            Role::Sender => (Some(room), Some(messages)),
-            Role::Receiver => (Some(messages), Some(room)),
-            Role::Mapped => (party.waits.then_some(self.topic), Some(self.topic)),
+            Role::Notifier => (None, Some(primitive)),
+            Role::Waiter => (Some(primitive), None),
+            Role::Sender => (Some(room), Some(primitive)),
+            Role::Receiver => (Some(primitive), Some(room)),
+            Role::Mapped => (party.waits.then_some(primitive), Some(primitive)),
         };
         party.polls_host |= self.is_system_scope && awaited.is_some();
         party.awaited.extend(awaited);

@@ -138,6 +138,7 @@ pub(crate) struct Watch(PinnedBlock);
 
 const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
 const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
+const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
 const STARTED: usize = offset_of!(WatchRecord, started) / 8;
 const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
 const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
@@ -169,8 +170,14 @@ impl Watch {
         self.address() + 8 * word as Address
     }
 
+    /// Where the last stream wait left a `u32` that says whether the stream had failed.
+    pub(crate) fn verdict_address(&self) -> Address {
+        self.address() + 8 * VERDICT as Address
+    }
+
     /// Ends the stream wait that has started. The work behind it sees all that the caller has.
-    pub(crate) fn open(&self, sequence: u64) {
+    pub(crate) fn open(&self, sequence: u64, has_failed: bool) {
+        self.words()[VERDICT].store(has_failed.into(), Ordering::Relaxed);
         self.words()[OPENED].store(sequence, Ordering::Release);
     }
 

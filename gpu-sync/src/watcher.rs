@@ -1,7 +1,4 @@
-//! The one background thread. It starts on first need, and sleeps while it has no job.
-//!
-//! A job only reads and writes host memory. It makes no driver call, so it goes on while the driver
-//! is blocked, which may be just when a stream's gate must be opened.
+//! Background threads. Each starts on first need, and sleeps while it has no job.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -20,9 +17,21 @@ type Job = Box<dyn FnMut() -> bool + Send>;
 pub(crate) struct Watcher(Sender<Job>);
 
 impl Watcher {
+    /// For jobs that only read and write host memory. They go on while the driver is blocked, which
+    /// may be just when a stream's gate must be opened.
     pub(crate) fn get() -> Result<Self> {
         static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
-        let mut running = RUNNING.lock();
+        Self::start_once(&RUNNING)
+    }
+
+    /// For jobs that query the driver, and call wakers.
+    pub(crate) fn for_futures() -> Result<Self> {
+        static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
+        Self::start_once(&RUNNING)
+    }
+
+    fn start_once(running: &Mutex<Option<Self>>) -> Result<Self> {
+        let mut running = running.lock();
         if let Some(watcher) = &*running {
             return Ok(watcher.clone());
         }

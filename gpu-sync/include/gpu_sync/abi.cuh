@@ -115,6 +115,7 @@ struct Report {
 struct WatchRecord {
   uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
   uint64_t opened;       // The host's: the last stream wait that may end.
+  uint64_t verdict;      // The host's: what `stopped` is to be after that wait.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;

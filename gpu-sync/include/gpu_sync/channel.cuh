@@ -14,7 +14,7 @@ template <class T>
 class Sender : public detail::Ring<true> {
  public:
   // Called by the whole block, which gets one result. Waits for a free slot, calls `fill(T&)` in
-  // every thread, and sends the slot. If a wait within `fill` fails, nothing is sent.
+  // every thread, and sends the slot. If the stream stops meanwhile, nothing is sent.
   template <class Fill>
   [[nodiscard]] GPU_SYNC_INLINE bool send_with(Fill fill, Deadline deadline = {},
                                                Site site = Site::here()) {

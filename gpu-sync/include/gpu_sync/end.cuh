@@ -17,6 +17,15 @@ class End {
   GPU_SYNC_INLINE bool agree(Site site) const { return watch_->agree(site); }
   GPU_SYNC_INLINE bool agree_in_warp() const { return watch_->agree_in_warp(); }
 
+  // Releases earlier accesses, and says whether they can be trusted: half-written output must not
+  // pass for a result on another stream. Whatever has failed has stopped this one, and the load of
+  // that overlaps the fence.
+  GPU_SYNC_INLINE bool release(bool to_system) const {
+    const bool is_stopped = platform::load(&launch().state->stopped);
+    to_system ? __threadfence_system() : platform::release();
+    return !is_stopped;
+  }
+
   // Fails the launch, and this thread's later waits, unless `index` is below `size`.
   GPU_SYNC_INLINE bool check(Index index, size_t size) const {
     if (__builtin_expect(index.value < size, true)) return true;

@@ -93,6 +93,15 @@ GPU_SYNC_INLINE void add(T* word, T value) {
     GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "red.release.gpu.global.add");
 }
 
+// Orders earlier accesses before later relaxed stores, at device scope.
+GPU_SYNC_INLINE void release() {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.gpu;" : : : "memory");
+#else
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+#endif
+}
+
 // A spin that must acquire reads with `poll` or `add_and_poll`, and then calls `acquire_polled`.
 // Where there is a fence for that, the reads are relaxed, which saves 0.1 µs a barrier.
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208

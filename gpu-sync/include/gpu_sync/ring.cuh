@@ -20,7 +20,7 @@ class Ring : protected End {
 
   // Called by any one thread. No message can be sent afterwards, but those before still arrive.
   GPU_SYNC_INLINE void close() {
-    if (failed()) return;
+    if (!release(true)) return;
     const uint64_t sent = atomicOr(&raw_.state->tail, 0ull + abi::kClosed);
     platform::store<Order::kRelease, Scope::kSystem>(&raw_.record->closed, sent | abi::kClosed);
   }
@@ -34,7 +34,7 @@ class Ring : protected End {
     const uint64_t ticket = claim(deadline, site);
     if (ticket == kNone) return false;
     use(slot<T>(ticket));
-    hand_over(ticket, !failed());
+    hand_over(ticket);
     return !failed();
   }
 
@@ -53,7 +53,7 @@ class Ring : protected End {
       use(slot<T>(ticket));
       is_whole = agree(site);
     }
-    if (thread_rank() == 0 && ticket != kNone) hand_over(ticket, is_whole);
+    if (thread_rank() == 0 && ticket != kNone) hand_over(ticket);
     return is_whole;
   }
 
@@ -71,12 +71,13 @@ class Ring : protected End {
     return ticket / capacity() * abi::kTurnsPerLap;
   }
 
-  GPU_SYNC_INLINE void hand_over(uint64_t ticket, bool is_whole) const {
+  GPU_SYNC_INLINE void hand_over(uint64_t ticket) const {
+    const bool is_whole = release(raw_.is_in_host_memory);
     const uint64_t step = !kSends ? abi::kTurnsPerLap : is_whole ? abi::kFull : abi::kSpoilt;
     if (raw_.is_in_host_memory) {
-      platform::store<Order::kRelease, Scope::kSystem>(turn(ticket), lap_start(ticket) + step);
+      platform::store<Order::kRelaxed, Scope::kSystem>(turn(ticket), lap_start(ticket) + step);
     } else {
-      platform::store<Order::kRelease>(turn(ticket), lap_start(ticket) + step);
+      platform::store(turn(ticket), lap_start(ticket) + step);
     }
   }
 
@@ -123,7 +124,7 @@ class Ring : protected End {
     }
     const bool is_ready = kSends ? step == 0 : step < abi::kTurnsPerLap;
     if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
-    if (step == abi::kSpoilt) hand_over(ticket, false);
+    if (step == abi::kSpoilt) hand_over(ticket);
     return step != abi::kSpoilt;
   }
 

@@ -7,7 +7,8 @@ namespace gpu_sync {
 
 // The end that raises signals. What was written before a call is visible to whoever waits for it.
 //
-// It raises nothing after one of the caller's waits has failed, or on a stream that had failed.
+// It raises nothing once its stream has stopped: after a stall, a bad index, or a cancel that a
+// wait has noticed.
 class Notifier : detail::End {
  public:
   GPU_SYNC_INLINE size_t size() const { return raw_.size; }
@@ -19,13 +20,12 @@ class Notifier : detail::End {
 
   // Called by one thread. It publishes that thread's writes.
   GPU_SYNC_INLINE void thread_add(detail::Index index, uint64_t count) const {
-    if (!check(index, size()) || failed()) return;
+    if (!check(index, size()) || !release(raw_.host)) return;
     if (raw_.host) {
       // The host adds to a word of its own, since over PCIe the two would lose updates.
-      __threadfence_system();
       atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
     } else {
-      platform::add<detail::Order::kRelease>(&raw_.cells[index.value].count, 0ull + count);
+      platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count, 0ull + count);
     }
   }
 

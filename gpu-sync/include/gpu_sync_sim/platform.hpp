@@ -35,6 +35,8 @@ GPU_SYNC_INLINE void add(T* word, T value) {
   __atomic_fetch_add(word, value, kHostOrder<kOrder>);
 }
 
+GPU_SYNC_INLINE void release() { __threadfence(); }
+
 GPU_SYNC_INLINE void acquire_polled() {}
 
 template <bool kOrdered, class T>

@@ -50,6 +50,7 @@ impl Ring {
 
 impl<T: Pod> HostSender<T> {
     /// Waits for a free slot, and sends a copy of `message`. With a deadline of zero it only tries.
+    /// Success does not promise delivery: the receivers may close the channel, or end, first.
     ///
     /// # Errors
     ///

@@ -109,8 +109,8 @@ pub(crate) struct End {
 impl End {
     #[inline]
     pub(crate) fn link(&self) -> Link<'_> {
-        let (topic, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
-        Link { role: self.role, topic, is_system_scope, uses: Some(&self.uses) }
+        let (address, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
+        Link { role: self.role, address, is_system_scope, uses: Some(&self.uses) }
     }
 }
 

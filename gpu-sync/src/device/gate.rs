@@ -5,10 +5,11 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use super::Gpu;
-use super::registry::{Party, Place, Registry};
+use super::Party;
+use super::registry::{Place, Registry};
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
 use crate::watch::Watch;
 
 /// How long a submission waits for a hazard to pass before it is refused. Waiters that are merely
@@ -20,6 +21,8 @@ pub(crate) struct Gate {
     /// Held for the whole of a stalling call, and briefly to add a waiter.
     door: Mutex<()>,
     registry: Mutex<Registry>,
+    /// Whether a waiter was live when the registry was last used.
+    had_waiter: AtomicBool,
     /// The value of `CUDA_LAUNCH_BLOCKING`, if that makes every launch wait for its kernel.
     blocking_launches: Option<String>,
 }
@@ -30,6 +33,7 @@ impl Gate {
         let queues = env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().as_ref().and_then(number);
         Self {
             door: Mutex::default(),
+            had_waiter: AtomicBool::new(false),
             registry: Mutex::new(Registry::new(queues.unwrap_or(8).min(32))),
             blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
                 .ok()
@@ -54,10 +58,18 @@ impl Gate {
         self.with_registry(|registry| registry.any_waiter())
     }
 
+    /// A hint that takes no lock. It stays true for a while after the last waiter has ended.
+    #[inline]
+    pub(crate) fn may_have_waiter(&self) -> bool {
+        self.had_waiter.load(Ordering::Relaxed)
+    }
+
     fn with_registry<T>(&self, visit: impl FnOnce(&mut Registry) -> T) -> T {
         let mut registry = self.registry.lock();
         registry.forget_finished();
-        visit(&mut registry)
+        let result = visit(&mut registry);
+        self.had_waiter.store(registry.any_waiter().is_some(), Ordering::Relaxed);
+        result
     }
 }
 
@@ -73,9 +85,15 @@ impl Gpu {
         self.patiently(None, || self.gate().with_registry(|it| it.add_order(place, awaited)))
     }
 
-    /// Admits a party that never waits, and does not tell the host when it ends.
-    pub(crate) fn admit_unannounced(self, watch: &Arc<Watch>, party: &Party) -> Result<()> {
-        let check = |registry: &mut Registry| registry.check(self.limits(), watch, party);
+    /// Checks a party without admitting it. Once its stream has been made to wait for the work that
+    /// it `follows`, a refusal would leave that stream held up.
+    pub(crate) fn foresee(
+        self,
+        watch: &Arc<Watch>,
+        follows: &[Place<'_>],
+        party: &Party,
+    ) -> Result<()> {
+        let check = |registry: &mut Registry| registry.check(self.limits(), watch, follows, party);
         self.patiently(Some(party.name), || self.gate().with_registry(check))
     }
 
@@ -101,7 +119,7 @@ impl Gpu {
         self.patiently(Some(party.name), || {
             let _door = party.waits.then(|| gate.door.lock());
             gate.with_registry(|registry| {
-                registry.check(self.limits(), place.0, &party)?;
+                registry.check(self.limits(), place.0, &[], &party)?;
                 registry.add(place, Arc::clone(&party));
                 Ok(())
             })

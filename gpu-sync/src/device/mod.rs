@@ -2,6 +2,7 @@
 
 mod allocate;
 mod gate;
+mod party;
 mod registry;
 mod retired;
 mod split;
@@ -12,7 +13,7 @@ use std::{fmt, ptr};
 pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
 use self::gate::Gate;
-pub(crate) use self::registry::{Party, Topic};
+pub(crate) use self::party::{Party, Topic};
 pub(crate) use self::retired::Retired;
 use self::retired::RetiredQueue;
 pub(crate) use self::split::Claim;
@@ -172,6 +173,7 @@ impl Gpu {
         &self.0.context
     }
 
+    #[inline]
     pub(crate) fn gate(self) -> &'static Gate {
         &self.0.gate
     }

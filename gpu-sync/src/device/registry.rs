@@ -1,8 +1,7 @@
 //! The live work that waits or is waited for, and whether more may join it.
 
-use smallvec::SmallVec;
-
-use crate::admission::{Limits, Tenant};
+use super::party::{Party, Topic, check_partners};
+use crate::admission::Limits;
 use crate::error::Hazard;
 use crate::sync::Arc;
 use crate::watch::Watch;
@@ -11,57 +10,6 @@ use crate::watch::Watch;
 pub(super) const MAX_WAITING_GRIDS: u32 = 127;
 /// The driver blocks at 735 launches with the largest parameters, and each may bring a marker.
 const MAX_DEPTH: u32 = 256;
-
-/// Names a primitive, or one direction of a channel.
-pub(crate) type Topic = u64;
-
-/// A launch, a group or a stream operation that deals with others while it runs.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Party {
-    pub(crate) name: &'static str,
-    /// It may wait for something outside itself.
-    pub(crate) waits: bool,
-    /// It may wait for the host.
-    pub(crate) polls_host: bool,
-    /// Its grids. With none, it waits in its stream's hardware queue.
-    pub(crate) tenants: SmallVec<[Tenant; 1]>,
-    pub(crate) awaited: SmallVec<[Topic; 4]>,
-    pub(crate) notified: SmallVec<[Topic; 4]>,
-}
-
-impl Party {
-    fn may_wait_for(&self, other: &Self) -> bool {
-        self.awaited.iter().any(|topic| other.notified.contains(topic))
-    }
-
-    /// What it waits for and does not notify itself.
-    pub(super) fn needs(&self) -> impl Iterator<Item = &Topic> {
-        self.awaited.iter().filter(|topic| !self.notified.contains(topic))
-    }
-
-    /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
-    /// `streams`.
-    pub(crate) fn check_room(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
-        self.tenants.iter().try_for_each(|tenant| {
-            let take = |party: &Self| {
-                let others = party.tenants.iter().filter(|&other| !std::ptr::eq(other, tenant));
-                let each = others.map(|other| (tenant.displaced_by(limits, other), other.kernel));
-                each.fold((0, ""), |(sum, most), (one, name)| {
-                    (sum + one, if one > sum { name } else { most })
-                })
-            };
-            let of_streams = streams.iter().filter_map(|it| it.iter().map(|it| take(it)).max());
-            let taken: Vec<_> = of_streams.chain([take(self)]).collect();
-            let room = tenant.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
-            match taken.into_iter().max() {
-                Some((1.., beside)) if room < tenant.needed => {
-                    Err(Hazard::Room { kernel: tenant.kernel, needed: tenant.needed, room, beside })
-                }
-                _ => Ok(()),
-            }
-        })
-    }
-}
 
 /// A party that has been queued. It is live until its stream's watch says that it has finished.
 #[derive(Clone, Debug)]
@@ -153,9 +101,7 @@ impl Registry {
         (watch, sequence): Place<'_>,
         (other, awaited): Place<'_>,
     ) -> Result<bool, Hazard> {
-        let ahead = self.lane(other).into_iter().flat_map(|lane| &lane.ahead);
-        let followed: Vec<_> =
-            ahead.filter(|(since, _)| *since <= awaited).map(|(_, it)| it.clone()).collect();
+        let followed: Vec<_> = self.through((other, awaited)).cloned().collect();
         let is_held = followed.iter().any(|it| it.party.waits);
         if is_held {
             // The event that orders the two stands behind the waiter too.
@@ -172,21 +118,21 @@ impl Registry {
         Ok(is_held)
     }
 
-    /// Checks that a party can make progress, and keeps no other from it.
+    /// Checks that a party can make progress, and keeps no other from it. It will come after all its
+    /// stream's work, and after the work of `follows`.
     pub(super) fn check(
         &self,
         limits: &Limits,
         watch: &Arc<Watch>,
+        follows: &[Place<'_>],
         party: &Party,
     ) -> Result<(), Hazard> {
-        let ours = self.lane(watch);
-        let mut ahead = ours.into_iter().flat_map(|lane| &lane.ahead).map(|(_, it)| &it.party);
-        if let Some(waiter) = ahead.find(|it| it.needs().any(|it| party.notified.contains(it))) {
-            return Err(Hazard::HiddenWait { waiter: waiter.name });
-        }
+        let places = follows.iter().copied().chain([(watch, u64::MAX)]);
+        let ahead: Vec<&Queued> = places.flat_map(|place| self.through(place)).collect();
+        self.check_hidden_waits(&ahead, party)?;
 
         // One party of a stream runs at a time, and none that ours follows runs beside it.
-        let is_beside = |queued: &&Queued| ours.is_none_or(|lane| !lane.follows(queued));
+        let is_beside = |queued: &&Queued| !ahead.iter().rev().any(|it| it.is(queued));
         let others = self.lanes.iter().filter(|lane| !Arc::ptr_eq(&lane.watch, watch));
         let mut streams: Vec<Vec<&Party>> = others
             .map(|lane| lane.own().filter(is_beside).map(|it| &*it.party).collect())
@@ -202,7 +148,49 @@ impl Registry {
                 self.check_queues(&[watch])?;
             }
         }
-        check_partners(limits, party, streams)
+        let mut forerunners: Vec<&Party> = ahead.iter().map(|it| &*it.party).collect();
+        forerunners.dedup();
+        check_partners(limits, party, &forerunners, streams)
+    }
+
+    /// Looks for a waiter ahead of `party` that needs it, directly or through other live parties.
+    fn check_hidden_waits(&self, ahead: &[&Queued], party: &Party) -> Result<(), Hazard> {
+        let mut needed: Vec<(Topic, &'static str)> = Vec::new();
+        let need = |needed: &mut Vec<(Topic, _)>, needy: &Party, waiter| {
+            for topic in needy.needs().filter(|it| matches!(it, Topic::Value(_))) {
+                let is_supplied = || ahead.iter().any(|it| it.party.notified.contains(topic));
+                if !needed.iter().any(|(known, _)| known == topic) && !is_supplied() {
+                    needed.push((*topic, waiter));
+                }
+            }
+        };
+        ahead.iter().for_each(|it| need(&mut needed, &it.party, it.party.name));
+        for next in 0.. {
+            let Some(&(topic, waiter)) = needed.get(next) else { break };
+            if party.notified.contains(&topic) {
+                return Err(Hazard::HiddenWait { waiter });
+            }
+            // A party that notifies it is held up by whichever waiter is running at or ahead of it.
+            // One that is still queued may never block: its count is not known here.
+            let notifiers = self
+                .lanes
+                .iter()
+                .filter_map(|lane| lane.own().find(|it| it.party.notified.contains(&topic)));
+            let holders = notifiers.flat_map(|it| self.through((&it.watch, it.sequence)));
+            for running in holders.filter(|it| it.watch.started() >= it.sequence) {
+                need(&mut needed, &running.party, waiter);
+            }
+        }
+        Ok(())
+    }
+
+    /// The live parties that some work is or follows.
+    fn through<'a>(
+        &'a self,
+        (watch, sequence): Place<'_>,
+    ) -> impl Iterator<Item = &'a Queued> + use<'a> {
+        let ahead = self.lane(watch).into_iter().flat_map(|lane| &lane.ahead);
+        ahead.filter(move |(since, _)| *since <= sequence).map(|(_, it)| it)
     }
 
     pub(super) fn add(&mut self, (watch, sequence): Place<'_>, party: Arc<Party>) {
@@ -238,25 +226,4 @@ impl Registry {
         });
         &mut self.lanes[index]
     }
-}
-
-/// A party needs room if another may wait for it, and so does each one that it may wait for. Work
-/// that shares no primitive with it can take its turn.
-fn check_partners<'a>(
-    limits: &Limits,
-    party: &'a Party,
-    mut streams: Vec<Vec<&'a Party>>,
-) -> Result<(), Hazard> {
-    if streams.iter().flatten().any(|other| other.may_wait_for(party)) {
-        party.check_room(limits, &streams)?;
-    }
-    for index in 0..streams.len() {
-        if streams[index].iter().any(|other| party.may_wait_for(other)) {
-            let stream = std::mem::replace(&mut streams[index], vec![party]);
-            let mut partners = stream.iter().filter(|other| party.may_wait_for(other));
-            partners.try_for_each(|partner| partner.check_room(limits, &streams))?;
-            streams[index] = stream;
-        }
-    }
-    Ok(())
 }

@@ -48,8 +48,8 @@ impl<'a, 'value> Argument<'a, 'value> {
 
     #[inline]
     pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
-        let topic = words.region().allocation.address();
-        let link = Link { role: Role::Mapped, topic, is_system_scope: true, uses: None };
+        let address = words.region().allocation.address();
+        let link = Link { role: Role::Mapped, address, is_system_scope: true, uses: None };
         Self { link: Some(link), ..Self::of(words.region(), words.len(), Access::Read) }
     }
 

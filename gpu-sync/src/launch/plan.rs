@@ -23,7 +23,7 @@ use crate::sync::Arc;
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
-///   call, and no heap allocation unless it must follow another stream, waits or takes an end.
+///   call, and no heap allocation unless it must follow another stream, takes an end, waits, or is a `Grid` beside a waiter.
 /// - `call` returns a [`Call`], for a [`Group`](crate::Group), or to add events to.
 ///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
@@ -139,34 +139,33 @@ impl Plan {
         if layout.is_announced {
             submission.announce(layout.waits)?;
         }
-        for (memory, access) in uses {
-            memory.uses.add(&mut submission, access)?;
-        }
         pack(submission.parameter());
         abi::Launch { sequence: submission.sequence, ..self.header }.write(submission.parameter());
 
-        // SAFETY: the parameter is packed, and the arguments' uses have been added.
-        unsafe {
-            if layout.is_party {
-                self.enqueue_party(
-                    &mut submission,
-                    &links.collect::<SmallVec<[_; 4]>>(),
-                    attributes,
-                )
-            } else {
-                self.enqueue(&mut submission, attributes)
+        // A grid that finds no room holds up its stream, and so whatever would release a waiter.
+        if layout.is_party || (layout.is_announced && gpu.gate().may_have_waiter()) {
+            let (uses, links): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
+                (uses.collect(), links.collect());
+            // SAFETY: the parameter is packed, and those are its uses.
+            unsafe { self.enqueue_party(&mut submission, &uses, &links, attributes) }?;
+        } else {
+            for (memory, access) in uses {
+                memory.uses.add(&mut submission, access)?;
             }
-        }?;
+            // SAFETY: the parameter is packed, and its uses have been added.
+            unsafe { self.enqueue(&mut submission, attributes) }?;
+        }
         Ok(Completion::of_launch(submission.finish(), self.blueprint.name(), layout.is_announced))
     }
 
     /// # Safety
     ///
-    /// As for [`enqueue`](Self::enqueue).
+    /// The submission's parameter holds valid arguments, and `uses` is all the memory that they name.
     #[inline(never)]
     unsafe fn enqueue_party(
         &self,
         submission: &mut Submission<'_>,
+        uses: &[(&Allocation, Access)],
         links: &[Link<'_>],
         attributes: &[RawAttribute],
     ) -> Result<()> {
@@ -177,14 +176,15 @@ impl Plan {
         }
         let mut party = Party { name, waits: layout.waits, ..Party::default() };
         self.blueprint.join(&mut party, links)?;
-        // SAFETY: the caller's promise is the same.
+        submission.add_uses(&party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
+        // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
             |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, attributes) };
         if layout.is_announced {
             submission.enqueue_party(party, enqueue)?;
             links.iter().try_for_each(|link| link.note_use(submission))
         } else {
-            self.stream.gpu().admit_unannounced(&submission.timeline.watch, &party)?;
+            self.stream.gpu().foresee(&submission.timeline.watch, &[], &party)?;
             enqueue(submission)
         }
     }

@@ -45,9 +45,9 @@ impl Waiter<Pinned> {
         let mut job = move || {
             let Some(state) = state.upgrade() else { return true };
             let is_last = countdown.is_last_look();
-            let result = match (signal.look_for(count), gpu.context().loss()) {
+            let result = match (signal.look_for(count), countdown.check_alive(gpu).err()) {
                 (Look::Ready(()), _) => Ok(()),
-                (_, Some(loss)) => Err(loss.clone()),
+                (_, Some(loss)) => Err(loss),
                 (Look::Short(count), _) if is_last => Err(countdown.expired("the host", count)),
                 (Look::Short(_), _) => return false,
             };
@@ -58,7 +58,7 @@ impl Waiter<Pinned> {
             true
         };
         if !job() {
-            Watcher::get()?.add(job);
+            Watcher::for_futures()?.add(job);
         }
         Ok(())
     }

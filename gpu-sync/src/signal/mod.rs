@@ -33,7 +33,7 @@ impl Signals {
     #[inline]
     pub(crate) fn link(&self, role: Role) -> Link<'_> {
         let RawSignals { cells, host, .. } = self.raw();
-        Link { role, topic: cells, is_system_scope: host != 0, uses: None }
+        Link { role, address: cells, is_system_scope: host != 0, uses: None }
     }
 }
 
@@ -104,6 +104,7 @@ impl Stream {
     /// sync domain. Each use by a kernel crosses the bus. It fails as [`signals`](Self::signals)
     /// does.
     pub fn host_signals(&self, len: usize) -> Result<(Notifier<Pinned>, Waiter<Pinned>)> {
+        self.gpu().reserve_streams()?;
         self.new_signals(len, bytes_for::<abi::HostSignal>(len, "pinned")?)
     }
 

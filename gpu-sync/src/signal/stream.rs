@@ -72,6 +72,14 @@ impl Stream {
                 submission.enter()?.wait_for_value(submission.stream(), gate, submission.sequence)
             }?;
             watcher.add(gatekeeper(submission.point(), signal, count, deadline));
+            // Kernels behind a wait that failed must find the stream stopped, so as to send nothing.
+            let (verdict, stopped) =
+                (submission.timeline.watch.verdict_address(), submission.timeline.watch_state());
+            // SAFETY: the timeline keeps both words, and the host writes the verdict only while the
+            // stream stands at a gate.
+            unsafe {
+                submission.enter()?.copy(verdict, stopped, size_of::<u32>(), submission.stream())
+            }?;
             pass(submission, Milestone::Finished)
         })?;
         Ok(Completion::of_launch(submission.finish(), NAME, true))
@@ -110,16 +118,17 @@ fn gatekeeper(
         }
         let countdown = countdown.get_or_insert_with(|| Countdown::start(gpu, deadline));
         let is_last = countdown.is_last_look();
+        // All that is ahead has ended, so a failure that it inherited is known too.
+        let has_failed = || epoch.outcome(sequence - 1).and(epoch.known_outcome(sequence)).is_err();
         match signal.look_for(count) {
             Look::Ready(()) => {}
-            // All that is ahead has ended, so a failure that it inherited is known too.
-            _ if epoch.outcome(sequence - 1).and(epoch.known_outcome(sequence)).is_err() => {}
+            _ if has_failed() => {}
             Look::Short(count) if is_last => {
                 epoch.fail(sequence, countdown.expired("a stream", count))
             }
             Look::Short(_) => return false,
         }
-        watch.open(sequence);
+        watch.open(sequence, has_failed());
         true
     }
 }

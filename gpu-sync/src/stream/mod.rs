@@ -61,7 +61,7 @@ impl Gpu {
     /// # Errors
     ///
     /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
-    /// image that has a waiter makes 136 of normal priority, and 4 of each other.
+    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 4 of each other.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(self) -> Result<Stream> {
         self.stream_with_priority(Priority::NORMAL)

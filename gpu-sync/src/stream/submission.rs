@@ -4,7 +4,7 @@
 //! gate, then any stream's markers, then any one epoch.
 
 use super::epoch::Dependency;
-use super::{Epoch, Timeline};
+use super::{Access, Epoch, Timeline, Uses};
 use crate::abi;
 use crate::device::Party;
 use crate::driver::{Current, RawStream};
@@ -123,6 +123,28 @@ impl<'a> Submission<'a> {
         }
         self.queue.last_announced = self.sequence;
         Ok(())
+    }
+
+    /// Adds a party's uses of resources, unless the gate would refuse the party after that.
+    pub(crate) fn add_uses<'u>(
+        &mut self,
+        party: &Party,
+        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+    ) -> Result<()> {
+        let is_pending = |it: &Point| {
+            !Arc::ptr_eq(&it.epoch, &self.queue.epoch) && !it.epoch.timeline.has_ended(it.sequence)
+        };
+        let others: Vec<_> = uses
+            .clone()
+            .flat_map(|(uses, access)| uses.conflicts(access))
+            .filter(is_pending)
+            .collect();
+        if !others.is_empty() {
+            let follows: Vec<_> =
+                others.iter().map(|it| (&it.epoch.timeline.watch, it.sequence)).collect();
+            self.timeline.gpu.foresee(&self.timeline.watch, &follows, party)?;
+        }
+        uses.into_iter().try_for_each(|(uses, access)| uses.add(self, access))
     }
 
     /// Queues announced work that deals with others, if the gate admits it.

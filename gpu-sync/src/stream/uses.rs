@@ -16,6 +16,8 @@ pub(crate) enum Access {
     Read,
     /// Follows other streams' reads and writes.
     Write,
+    /// Follows nothing, but is remembered as a write is, for as long as its failure counts.
+    Mark,
 }
 
 /// The last use on one stream. Only the thread that has that stream to itself stamps it.
@@ -53,7 +55,7 @@ impl Use {
     #[inline]
     fn stamp(&self, sequence: u64, access: Access) {
         self.used.store(sequence, Ordering::Relaxed);
-        if access == Access::Write {
+        if access != Access::Read {
             self.written.store(sequence, Ordering::Relaxed);
         }
     }
@@ -71,6 +73,7 @@ impl Use {
         match access {
             Access::Read => self.written(),
             Access::Write => self.used(),
+            Access::Mark => 0,
         }
     }
 

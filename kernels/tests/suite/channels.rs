@@ -170,6 +170,47 @@ fn a_half_written_message_is_never_delivered_and_the_failure_is() -> Test {
 }
 
 #[test]
+fn a_failure_on_any_of_many_sending_streams_reaches_the_receiver() -> Test {
+    let rig = Rig::new()?;
+    let send = channels::load(rig.gpu)?.send_numbers;
+    for failing in 0..4 {
+        let (sender, receiver) = rig.stream.channel_to_host(1)?;
+        for index in 0..4 {
+            let stream = rig.gpu.stream()?;
+            let mut sent = stream.zeroed(usize::from(index != failing))?;
+            let result = send
+                .plan(&stream, one_thread())?
+                .launch(&sender, 0, 0, (index == failing).into(), &mut sent)?
+                .wait();
+            assert_eq!(result.is_err(), index == failing);
+        }
+        drop(sender);
+        assert_fails!(receiver.receive(LONG), Error::BadIndex(_));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_receiver_may_follow_on_its_stream_a_sender_whose_messages_fit() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
+    let ((sender, receiver), (open, gate)) = (stream.channel(4)?, stream.host_signals(1)?);
+    let mut log = new_log(stream, 4)?;
+    stream.after_signal(&gate, 0, 1, LONG)?;
+    kernels.send_numbers.plan(stream, one_thread())?.launch(
+        &sender,
+        0,
+        4,
+        1,
+        &mut stream.zeroed(1)?,
+    )?;
+    kernels.log_numbers.plan(stream, one_thread())?.launch(&receiver, 0, ALL, 0, &mut log)?;
+    open.set(0)?;
+    assert_each_arrived_once_and_in_order(&entries(stream, &log)?, 1, 4);
+    Ok(())
+}
+
+#[test]
 fn a_full_or_empty_channel_is_reported_with_its_counts_and_then_works_on() -> Test {
     let rig = Rig::new()?;
     let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use gpu_sync::{
-    Completion, Cooperative, Deadline, Error, Group, Hazard, Notifier, Pinned, Stream, Waiter,
+    Completion, Cooperative, Deadline, Error, Group, Hazard, Notifier, Pinned, Progress, Stream,
+    Waiter,
 };
 use gpu_sync_sim::Simulator;
 
 use crate::controls::{free_memory, load_a_module};
 use crate::groups::{gather_in, groups, whole_sms};
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, until};
 use crate::signals::{one_thread, signals};
 
 gpu_sync::kernels! {
@@ -177,6 +178,79 @@ fn a_releaser_that_would_follow_its_waiter_is_refused() -> Test {
 }
 
 #[test]
+fn a_wait_hidden_behind_a_relay_is_refused_and_holds_nothing_up() -> Test {
+    let lot = Lot::new()?;
+    let [sink, middle, head] = [(); 3].map(|()| lot.rig.gpu.stream().unwrap());
+    let ((start, started), mut shared) = (head.signals(1)?, sink.zeroed(1)?);
+    let wait = lot.kernels.wait_for.plan(&sink, one_thread().deadline(LONG))?;
+    let parked = wait.launch(&lot.waiter, 0, 1, 0, &mut shared)?;
+    let relay = lot.kernels.relay.plan(&middle, one_thread().deadline(LONG))?;
+    let relaying = relay.launch(&started, &lot.notifier)?;
+    until(|| {
+        Ok(matches!(
+            relaying.wait_for(SHORT),
+            Err(Error::TimedOut { progress: Progress::Running, .. })
+        ))
+    })?;
+    let publish = lot.kernels.publish.plan(&head, one_thread())?;
+    assert_says(publish.launch(&mut shared, 0, &start), "it would run only after `wait_for`");
+    publish.launch(&mut head.zeroed(1)?, 0, &start)?;
+    Ok(parked.wait()?)
+}
+
+#[test]
+fn kernels_that_take_turns_can_be_queued_far_ahead() -> Test {
+    let lot = Lot::new()?;
+    let streams = [lot.rig.gpu.stream()?, lot.rig.gpu.stream()?];
+    let ends = [streams[0].signals(1)?, streams[0].signals(1)?];
+    let [wait, raise] = [0, 1].map(|side| {
+        (
+            lot.kernels.wait_for.plan(&streams[side], one_thread()).unwrap(),
+            lot.kernels.raise_each.plan(&streams[side], one_thread()).unwrap(),
+        )
+    });
+    let (plans, mut done) = ([wait, raise], [streams[0].zeroed(1)?, streams[1].zeroed(1)?]);
+    streams[0].synchronize()?;
+    let held = lot.park_on(&streams[0], 1)?;
+    for (round, side) in (0..20).flat_map(|round| [(round, 0), (round, 1)]) {
+        plans[side].0.launch(&ends[side].1, 0, round + side as u64, 0, &mut done[side])?;
+        plans[side].1.launch(&ends[1 - side].0, 0, 1)?;
+    }
+    lot.release(&[held, streams[0].completion(), streams[1].completion()])
+}
+
+#[test]
+fn a_releaser_behind_a_grid_that_has_no_room_is_refused() -> Test {
+    let lot = Lot::new()?;
+    let (kernels, stream, other) =
+        (groups::load(lot.rig.gpu)?, lot.rig.gpu.stream()?, lot.rig.gpu.stream()?);
+    let census = kernels.census.plan(&other, Cooperative::largest().threads(1024))?;
+    let parked = lot.park_on(&stream, 1)?;
+    let counted = census.launch(1, &mut other.zeroed(1)?)?;
+    assert!(matches!(hazard_of(lot.release_on(&other)), Hazard::Room { kernel: "census", .. }));
+    lot.notifier.set(0)?;
+    Ok(parked.wait().and(counted.wait())?)
+}
+
+#[test]
+fn copies_behind_waiters_do_not_hold_up_other_streams_copies() -> Test {
+    let lot = Lot::new()?;
+    let (gpu, mut parked) = (lot.rig.gpu, Vec::new());
+    for index in 0..7 {
+        let stream = gpu.stream()?;
+        if index % 2 == 0 {
+            lot.park_on(&stream, 1)
+        } else {
+            stream.after_signal(&lot.waiter, 0, 1, LONG)
+        }?;
+        parked.push(stream.copy(&stream.upload(&[1u8; 1 << 20])?, &mut gpu.pinned(1 << 20)?)?);
+    }
+    let stream = &lot.rig.stream;
+    assert!(stream.download(&stream.upload(&[2u8; 1 << 20])?)? == [2; 1 << 20]);
+    lot.release(&parked)
+}
+
+#[test]
 fn a_releaser_can_use_a_buffer_that_was_used_ahead_of_the_waiter() -> Test {
     let lot = Lot::new()?;
     let stream = lot.rig.gpu.stream()?;
@@ -223,9 +297,12 @@ fn a_group_is_not_split_by_a_thread_that_allocates_and_frees() -> Test {
                 .launch([&small, &large].map(|it| it.call(&arrive, &arrived, everyone, sms)))?
                 .wait()
         });
+        let with_new_memory =
+            (0..20).try_for_each(|_| gather_in(&group, &[&small, &large]).map(drop));
         is_done.store(true, Ordering::Relaxed);
         assert!(!foreign.join().unwrap()?.is_empty());
-        Ok(launched?)
+        launched?;
+        with_new_memory
     })
 }
 

@@ -20,6 +20,19 @@ __device__ void raise_each(Notifier signals, uint64_t index, uint64_t count) {
 }
 GPU_SYNC_KERNEL(raise_each);
 
+// Passes a flag on.
+__device__ void relay(Waiter from, Notifier onward) {
+  if (from.wait(0)) onward.set(0);
+}
+GPU_SYNC_KERNEL(relay);
+
+// Writes a word, which may be out of bounds, and says that it has.
+__device__ void publish(Span<uint32_t> words, uint32_t index, Notifier written) {
+  if (thread_rank() == thread_count() - 1) words[index] = 1;
+  written.set(0);
+}
+GPU_SYNC_KERNEL(publish);
+
 // Two kernels take turns: each checks the other's words with plain loads, and rewrites them.
 __device__ void rally(Waiter theirs, Notifier ours, uint32_t side, uint32_t rounds,
                       Span<uint32_t> words, Span<uint32_t> right_rounds) {

@@ -7,6 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use gpu_sync::{Blocks, Config, Cooperative, Deadline, Error, Group, Stream, SyncDomain, WaitKind};
+use gpu_sync_sim::{Profile, Simulator};
 
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
 
@@ -15,6 +16,8 @@ gpu_sync::kernels! {
     pub(crate) unsafe mod signals {
         fn wait_for(signals: Waiter, index: u64, count: u64, form: u32, done: &mut [u32]);
         fn raise_each(signals: Notifier, index: u64, count: u64);
+        fn relay(from: Waiter, onward: Notifier);
+        fn publish(words: &mut [u32], index: u32, written: Notifier);
         fn rally(theirs: Waiter, ours: Notifier, side: u32, rounds: u32, words: &mut [u32], right_rounds: &mut [u32]);
         fn wavefront(ready: Waiter, done: Notifier, side: u32, tiles: &mut [u32]);
         fn pipeline(watch: Watch, input: Waiter, done: &mut [u32]);
@@ -274,19 +277,49 @@ fn a_streams_wait_fails_at_its_deadline_or_a_cancel_and_passes_nothing_on() -> T
 }
 
 #[test]
-fn a_kernel_behind_a_stall_raises_nothing() -> Test {
+fn a_kernel_that_fails_or_follows_a_failure_raises_nothing() -> Test {
     let rig = Rig::new()?;
     let (kernels, stream) = (signals::load(rig.gpu)?, &rig.stream);
     let [(_, never), (notifier, waiter)] = [stream.host_signals(1)?, stream.host_signals(1)?];
-    kernels.wait_for.plan(stream, one_thread().deadline(SHORT))?.launch(
-        &never,
-        0,
-        1,
-        0,
-        &mut stream.zeroed(1)?,
-    )?;
-    kernels.raise_each.plan(stream, one_thread())?.launch(&notifier, 0, 1)?;
-    assert!(stream.acknowledge()?.is_some());
-    assert_eq!(waiter.load(0)?, 0);
+    let stall = kernels.wait_for.plan(stream, one_thread().deadline(SHORT))?;
+    let (publish, mut word) =
+        (kernels.publish.plan(stream, Blocks::new(1).threads(64))?, stream.zeroed(1)?);
+    for way in 0..3 {
+        match way {
+            0 => drop(stall.launch(&never, 0, 1, 0, &mut word)?),
+            1 => drop(stream.after_signal(&never, 0, 1, SHORT)?),
+            _ => {}
+        }
+        publish.launch(&mut word, (way == 2).into(), &notifier)?;
+        assert!(stream.acknowledge()?.is_some());
+        assert_eq!(waiter.load(0)?, 0, "{way}");
+    }
+    stream.after_signal(&never, 0, 0, SHORT)?;
+    publish.launch(&mut word, 0, &notifier)?;
+    Ok(waiter.wait(0, 1, LONG)?)
+}
+
+#[test]
+fn waits_on_the_host_notice_a_dead_context() -> Test {
+    for is_async in [false, true] {
+        let rig = Rig::simulated(Profile::hopper())?;
+        let waiter = rig.stream.host_signals(1)?.1;
+        Simulator::of(rig.gpu).ok_or("not simulated")?.poison(719);
+        let result = if is_async {
+            block_on(waiter.wait_async(0, 1, LONG))
+        } else {
+            waiter.wait(0, 1, LONG)
+        };
+        assert_fails!(result, Error::ContextLost(_));
+    }
     Ok(())
+}
+
+#[test]
+fn a_stream_can_be_made_to_release_another_that_waits() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (notifier, waiter) = rig.stream.host_signals(1)?;
+    let held = rig.stream.after_signal(&waiter, 0, 1, LONG)?;
+    rig.gpu.stream()?.notify(&notifier, 0, 1)?;
+    Ok(held.wait()?)
 }

@@ -1,0 +1,86 @@
+//! Work that deals with other work while it runs, and whether such work fits together.
+
+use smallvec::SmallVec;
+
+use crate::admission::{Limits, Tenant};
+use crate::driver::Address;
+use crate::error::Hazard;
+
+/// What can be waited for, in the primitive at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    /// A signal's count, a mapped word or a message.
+    Value(Address),
+    /// A free slot. A sender whose messages fit never waits for one.
+    Room(Address),
+}
+
+/// A launch, a group or a stream operation that deals with others while it runs.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Party {
+    pub(crate) name: &'static str,
+    /// It may wait for something outside itself.
+    pub(crate) waits: bool,
+    /// It may wait for the host.
+    pub(crate) polls_host: bool,
+    /// Its grids. With none, it waits in its stream's hardware queue.
+    pub(crate) tenants: SmallVec<[Tenant; 1]>,
+    pub(crate) awaited: SmallVec<[Topic; 4]>,
+    pub(crate) notified: SmallVec<[Topic; 4]>,
+}
+
+impl Party {
+    fn may_wait_for(&self, other: &Self) -> bool {
+        self.awaited.iter().any(|topic| other.notified.contains(topic))
+    }
+
+    /// What it waits for and does not notify itself.
+    pub(super) fn needs(&self) -> impl Iterator<Item = &Topic> {
+        self.awaited.iter().filter(|topic| !self.notified.contains(topic))
+    }
+
+    /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
+    /// `streams`.
+    pub(crate) fn check_room(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
+        self.tenants.iter().try_for_each(|tenant| {
+            let take = |party: &Self| {
+                let others = party.tenants.iter().filter(|&other| !std::ptr::eq(other, tenant));
+                let each = others.map(|other| (tenant.displaced_by(limits, other), other.kernel));
+                each.fold((0, ""), |(sum, most), (one, name)| {
+                    (sum + one, if one > sum { name } else { most })
+                })
+            };
+            let of_streams = streams.iter().filter_map(|it| it.iter().map(|it| take(it)).max());
+            let taken: Vec<_> = of_streams.chain([take(self)]).collect();
+            let room = tenant.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
+            match taken.into_iter().max() {
+                Some((1.., beside)) if room < tenant.needed => {
+                    Err(Hazard::Room { kernel: tenant.kernel, needed: tenant.needed, room, beside })
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+/// If another party may wait for this one, it needs room, and so do the `forerunners` that it comes
+/// after. So does each party that it may wait for. Work that shares no primitive can take its turn.
+pub(super) fn check_partners<'a>(
+    limits: &Limits,
+    party: &'a Party,
+    forerunners: &[&Party],
+    mut streams: Vec<Vec<&'a Party>>,
+) -> Result<(), Hazard> {
+    if streams.iter().flatten().any(|other| other.may_wait_for(party)) {
+        forerunners.iter().chain([&party]).try_for_each(|it| it.check_room(limits, &streams))?;
+    }
+    for index in 0..streams.len() {
+        if streams[index].iter().any(|other| party.may_wait_for(other)) {
+            let stream = std::mem::replace(&mut streams[index], vec![party]);
+            let mut partners = stream.iter().filter(|other| party.may_wait_for(other));
+            partners.try_for_each(|partner| partner.check_room(limits, &streams))?;
+            streams[index] = stream;
+        }
+    }
+    Ok(())
+}
