@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Gpu;
 use super::Party;
-use super::registry::{Place, Registry};
+use super::registry::{Direction, Place, Registry};
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
 use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
@@ -30,11 +30,15 @@ pub(crate) struct Gate {
 impl Gate {
     pub(super) fn from_environment() -> Self {
         let number = |value: &String| value.trim().parse::<u32>().ok().filter(|&it| it > 0);
-        let queues = env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().as_ref().and_then(number);
+        let variable = |name| env::var(name).ok().as_ref().and_then(number);
+        let queues = variable("CUDA_DEVICE_MAX_CONNECTIONS").unwrap_or(8).min(32);
+        // Measured: each direction has 2 at a setting of 2, 4 at 8, and at least 10 at 32.
+        let copy_queues =
+            (variable("CUDA_DEVICE_MAX_COPY_CONNECTIONS").unwrap_or(queues) / 2).clamp(2, 10);
         Self {
             door: Mutex::default(),
             had_waiter: AtomicBool::new(false),
-            registry: Mutex::new(Registry::new(queues.unwrap_or(8).min(32))),
+            registry: Mutex::new(Registry::new(queues, copy_queues)),
             blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
                 .ok()
                 .filter(|it| number(it).is_some()),
@@ -78,6 +82,10 @@ impl Gpu {
     /// Admits work on a stream that may be held up, and says whether a waiter is ahead of it.
     pub(crate) fn admit_work(self, place: Place<'_>) -> Result<bool> {
         self.patiently(None, || self.gate().with_registry(|registry| registry.add_work(place)))
+    }
+
+    pub(crate) fn admit_copy(self, place: Place<'_>, direction: Direction) -> Result<()> {
+        self.patiently(None, || self.gate().with_registry(|it| it.add_copy(place, direction)))
     }
 
     /// Admits a wait for another stream's work, and says whether a waiter is ahead of that.

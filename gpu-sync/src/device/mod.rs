@@ -14,6 +14,7 @@ pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
 use self::gate::Gate;
 pub(crate) use self::party::{Party, Topic};
+pub(crate) use self::registry::Direction;
 pub(crate) use self::retired::Retired;
 use self::retired::RetiredQueue;
 pub(crate) use self::split::Claim;

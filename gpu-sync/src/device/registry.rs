@@ -11,6 +11,13 @@ pub(super) const MAX_WAITING_GRIDS: u32 = 127;
 /// The driver blocks at 735 launches with the largest parameters, and each may bring a marker.
 const MAX_DEPTH: u32 = 256;
 
+/// Which way a copy crosses the bus.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Direction {
+    FromHost,
+    ToHost,
+}
+
 /// A party that has been queued. It is live until its stream's watch says that it has finished.
 #[derive(Clone, Debug)]
 struct Queued {
@@ -33,6 +40,8 @@ struct Lane {
     ahead: Vec<(u64, Queued)>,
     /// The last work that stands behind anything.
     tail: u64,
+    /// The last such copy, by [`Direction`].
+    copy_tails: [u64; 2],
 }
 
 impl Lane {
@@ -65,11 +74,13 @@ pub(crate) type Place<'a> = (&'a Arc<Watch>, u64);
 pub(super) struct Registry {
     lanes: Vec<Lane>,
     hardware_queues: u32,
+    /// For each direction.
+    copy_queues: u32,
 }
 
 impl Registry {
-    pub(super) fn new(hardware_queues: u32) -> Self {
-        Self { lanes: Vec::new(), hardware_queues }
+    pub(super) fn new(hardware_queues: u32, copy_queues: u32) -> Self {
+        Self { lanes: Vec::new(), hardware_queues, copy_queues }
     }
 
     pub(super) fn forget_finished(&mut self) {
@@ -93,6 +104,26 @@ impl Registry {
         self.check_queues(&[watch])?;
         self.lane_mut(watch).tail = sequence;
         Ok(true)
+    }
+
+    /// Notes a copy across the bus, which has queues of its own.
+    pub(super) fn add_copy(
+        &mut self,
+        (watch, sequence): Place<'_>,
+        direction: Direction,
+    ) -> Result<(), Hazard> {
+        if self.lane(watch).and_then(Lane::first_waiter).is_none() {
+            return Ok(());
+        }
+        let is_blocked = |lane: &&Lane| {
+            let is_behind = |(since, _)| since <= lane.copy_tails[direction as usize];
+            !Arc::ptr_eq(&lane.watch, watch) && lane.first_waiter().is_some_and(is_behind)
+        };
+        if self.lanes.iter().filter(is_blocked).count() + 1 >= self.copy_queues as usize {
+            return Err(Hazard::CopyQueues { queues: self.copy_queues });
+        }
+        self.lane_mut(watch).copy_tails[direction as usize] = sequence;
+        Ok(())
     }
 
     /// Notes that work follows another stream's, and says whether that puts it behind a waiter.
@@ -221,7 +252,12 @@ impl Registry {
     fn lane_mut(&mut self, watch: &Arc<Watch>) -> &mut Lane {
         let found = self.lanes.iter().position(|lane| Arc::ptr_eq(&lane.watch, watch));
         let index = found.unwrap_or_else(|| {
-            self.lanes.push(Lane { watch: Arc::clone(watch), ahead: Vec::new(), tail: 0 });
+            self.lanes.push(Lane {
+                watch: Arc::clone(watch),
+                ahead: Vec::new(),
+                tail: 0,
+                copy_tails: [0; 2],
+            });
             self.lanes.len() - 1
         });
         &mut self.lanes[index]

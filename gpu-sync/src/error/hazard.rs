@@ -30,6 +30,12 @@ pub enum Hazard {
         /// The queues that there are.
         queues: u32,
     },
+    /// Every queue for copies to the host, or from it, would hold one that stands behind a waiter.
+    #[non_exhaustive]
+    CopyQueues {
+        /// The queues that there are, for each direction.
+        queues: u32,
+    },
     /// The stream's queue would fill up, and the call would block.
     #[non_exhaustive]
     QueueDepth {
@@ -62,6 +68,11 @@ impl fmt::Display for Hazard {
                 f,
                 "work would stand behind a waiter in every hardware queue, of which there are \
                  {queues}. Release a waiter first, or raise CUDA_DEVICE_MAX_CONNECTIONS, to at most 32"
+            ),
+            Self::CopyQueues { queues } => write!(
+                f,
+                "a copy would stand behind a waiter in all {queues} queues for its direction. \
+                 Release a waiter first, or raise CUDA_DEVICE_MAX_CONNECTIONS"
             ),
             Self::QueueDepth { waiter, limit } => write!(
                 f,

@@ -12,6 +12,7 @@ use super::{
     Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
 };
 use crate::completion::Completion;
+use crate::device::Direction;
 use crate::driver::Pattern;
 use crate::error::Result;
 use crate::stream::{Access, Stream, Submission};
@@ -62,6 +63,14 @@ impl Stream {
         let source = source.into();
         check_lengths(source.len(), target.len())?;
         let (source, target) = (self.own(source)?, as_bytes_mut(target));
+        if self.gpu().gate().may_have_waiter() {
+            // A copy behind a waiter would take one of the device's few queues, so wait here. A
+            // writer's failure is inherited below.
+            self.completion().wait()?;
+            for writer in source.allocation.uses.conflicts(Access::Read) {
+                let _ = Completion::from(writer).wait();
+            }
+        }
         if source.bytes > 0 && source.host_start().is_none() {
             return self.read_through_staging(source, target);
         }
@@ -124,6 +133,11 @@ impl Stream {
         source.allocation.uses.add(&mut submission, Access::Read)?;
         target.allocation.uses.add(&mut submission, Access::Write)?;
         if bytes > 0 {
+            match (source.host_start(), target.host_start()) {
+                (Some(_), _) => submission.admit_copy(Direction::FromHost)?,
+                (_, Some(_)) => submission.admit_copy(Direction::ToHost)?,
+                _ => {}
+            }
             let stream = submission.stream();
             // SAFETY: both uses have been added, and no reference ever covers an allocation.
             unsafe { submission.enter()?.copy(source.address(), target.address(), bytes, stream) }?;

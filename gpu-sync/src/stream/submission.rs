@@ -6,7 +6,7 @@
 use super::epoch::Dependency;
 use super::{Access, Epoch, Timeline, Uses};
 use crate::abi;
-use crate::device::Party;
+use crate::device::{Direction, Party};
 use crate::driver::{Current, RawStream};
 use crate::error::Result;
 use crate::sync::{Arc, MutexGuard, Weak};
@@ -160,6 +160,14 @@ impl<'a> Submission<'a> {
             timeline.note_waiter(sequence);
         }
         Ok(())
+    }
+
+    /// Tells the gate that this work is a copy across the bus, once it follows all that it must.
+    pub(crate) fn admit_copy(&self, direction: Direction) -> Result<()> {
+        if !self.queue.may_be_held {
+            return Ok(());
+        }
+        self.timeline.gpu.admit_copy((&self.timeline.watch, self.sequence), direction)
     }
 
     /// Tells the gate that this work is about to wait for another stream's.

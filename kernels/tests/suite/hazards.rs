@@ -233,21 +233,45 @@ fn a_releaser_behind_a_grid_that_has_no_room_is_refused() -> Test {
 }
 
 #[test]
-fn copies_behind_waiters_do_not_hold_up_other_streams_copies() -> Test {
+fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
+    const BYTES: usize = 1 << 20;
     let lot = Lot::new()?;
-    let (gpu, mut parked) = (lot.rig.gpu, Vec::new());
-    for index in 0..7 {
-        let stream = gpu.stream()?;
-        if index % 2 == 0 {
-            lot.park_on(&stream, 1)
-        } else {
-            stream.after_signal(&lot.waiter, 0, 1, LONG)
-        }?;
-        parked.push(stream.copy(&stream.upload(&[1u8; 1 << 20])?, &mut gpu.pinned(1 << 20)?)?);
+    let (gpu, stream, mut parked) = (lot.rig.gpu, &lot.rig.stream, Vec::new());
+    for index in 0..5 {
+        let (held, mut pinned) = (gpu.stream()?, gpu.pinned::<u8>(BYTES)?);
+        let mut on_device = held.zeroed(BYTES)?;
+        parked.push(match index % 2 {
+            0 => lot.park_on(&held, 1)?,
+            _ => held.after_signal(&lot.waiter, 0, 1, LONG)?,
+        });
+        for copy in [held.copy(&pinned, &mut on_device), held.copy(&on_device, &mut pinned)] {
+            match index {
+                0..3 => parked.push(copy?),
+                _ => assert!(matches!(hazard_of(copy), Hazard::CopyQueues { queues: 4, .. })),
+            }
+        }
     }
-    let stream = &lot.rig.stream;
-    assert!(stream.download(&stream.upload(&[2u8; 1 << 20])?)? == [2; 1 << 20]);
+    assert!(stream.download(&stream.upload(&vec![2u8; BYTES])?)? == vec![2; BYTES]);
     lot.release(&parked)
+}
+
+#[test]
+fn any_number_of_threads_can_wait_to_download_a_waiters_output() -> Test {
+    let lot = Lot::new()?;
+    let (gpu, kernel, waiter) = (lot.rig.gpu, &lot.kernels.wait_for, &lot.waiter);
+    let download = || {
+        let stream = gpu.stream()?;
+        let mut done = stream.zeroed(1)?;
+        kernel.plan(&stream, one_thread().deadline(LONG))?.launch(waiter, 0, 1, 0, &mut done)?;
+        stream.download(&done)
+    };
+    thread::scope(|scope| {
+        let threads = [(); 12].map(|()| scope.spawn(download));
+        thread::sleep(20 * SHORT);
+        lot.release(&[])?;
+        threads.into_iter().for_each(|it| assert_eq!(it.join().unwrap(), Ok(vec![1])));
+        Ok(())
+    })
 }
 
 #[test]
