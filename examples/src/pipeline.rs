@@ -25,7 +25,7 @@ pub struct Pipeline {
     sums: Buffer<u32>,
     sms: [Buffer<u32>; 2],
     /// The arithmetic done on each word.
-    pub rounds: u32,
+    rounds: u32,
 }
 
 impl Pipeline {
@@ -53,7 +53,7 @@ impl Pipeline {
             copy: stream.zeroed(input.len())?,
             sums: stream.zeroed(tiles)?,
             sms: [stream.zeroed(pull.blocks())?, stream.zeroed(compute.blocks())?],
-            rounds: 1,
+            rounds: if gpu.is_simulated() { 2 } else { 1000 },
             stream,
             pull,
             compute,
@@ -62,14 +62,18 @@ impl Pipeline {
         })
     }
 
-    /// Sets the rounds so that, on the whole device, the stages take about as long as each other.
+    /// Sets the rounds so that the stages take about as long as each other: computing is as much
+    /// shorter than the transfer on the whole device as it is longer in its partition.
+    ///
+    /// The bus may be shared with other devices, so that takes the median of several runs.
     pub fn balance(&mut self) -> Result<(), Failure> {
-        self.rounds = 500;
-        for _ in 0..4 {
-            let [transfer, compute] = self.run_in_turn()?;
-            self.rounds =
-                (f64::from(self.rounds) * transfer.div_duration_f64(compute)).ceil() as u32;
-        }
+        const RUNS: usize = 5;
+        let runs = (0..RUNS).map(|_| self.run_in_turn()).collect::<Result<Vec<_>, _>>()?;
+        let mut ratios: Vec<_> =
+            runs.iter().map(|[transfer, compute]| transfer.div_duration_f64(*compute)).collect();
+        ratios.sort_by(f64::total_cmp);
+        let share = self.compute.blocks() as f64 / f64::from(self.stream.sms());
+        self.rounds = (f64::from(self.rounds) * ratios[RUNS / 2] * share.sqrt()).ceil() as u32;
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use gpu_sync_examples::Failure;
@@ -24,19 +25,20 @@ fn main() -> ExitCode {
 fn overlap(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
-    let (tiles_per_sm, runs) = if gpu.is_simulated() { (2, 1) } else { (56, 9) };
+    let (tiles_per_sm, runs) = if gpu.is_simulated() { (2, 1) } else { (56, 15) };
     let mut pipeline = Pipeline::new(gpu, options.tiles_per_sm.unwrap_or(tiles_per_sm))?;
-    if !gpu.is_simulated() {
-        pipeline.balance()?;
-    }
-    let (mut in_turn, mut together) = (Vec::new(), Vec::new());
-    for _ in 0..runs {
-        in_turn.push(pipeline.run_in_turn()?);
-        together.push(pipeline.run_together()?);
-    }
-    in_turn.sort_by_key(|[transfer, compute]| *transfer + *compute);
-    together.sort();
-    let ([transfer, compute], together) = (in_turn[runs / 2], together[runs / 2]);
+    let run = |_| {
+        if !gpu.is_simulated() {
+            pipeline.balance()?;
+        }
+        Ok((pipeline.run_in_turn()?, pipeline.run_together()?))
+    };
+    let gain = |([transfer, compute], together): ([Duration; 2], _)| {
+        (transfer + compute).div_duration_f64(together)
+    };
+    let mut times = (0..runs).map(run).collect::<Result<Vec<_>, Failure>>()?;
+    times.sort_by(|a, b| gain(*a).total_cmp(&gain(*b)));
+    let median @ ([transfer, compute], together) = times[runs / 2];
 
     let [pulling, computing] = pipeline.sms()?;
     let last = pulling.iter().chain(&computing).max().copied().unwrap_or(0);
@@ -53,10 +55,9 @@ fn overlap(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
         "in turn   {:.2?}: transfer {transfer:.2?}, compute {compute:.2?}",
         transfer + compute
     )?;
-    let gain = (transfer + compute).div_duration_f64(together);
     match gpu.is_simulated() {
         true => writeln!(out, "together  {together:.2?}; a simulator's times mean nothing")?,
-        false => writeln!(out, "together  {together:.2?}, {gain:.2} times as fast")?,
+        false => writeln!(out, "together  {together:.2?}, {:.2} times as fast", gain(median))?,
     }
     Ok(())
 }
