@@ -11,10 +11,11 @@ fn image(name: &str, file: &str) -> Kernels {
 }
 
 fn main() {
-    let of_programs = ["overlap", "parking", "solver", "speed"]
+    let of_programs = ["lookup", "mandelbrot", "overlap", "parking", "solver", "speed"]
         .map(|name| image(name, &format!("src/{name}.cu")));
     let of_tests = [
         "arguments",
+        "atomics",
         "attributes",
         "barrier",
         "capacity",
@@ -26,7 +27,9 @@ fn main() {
         "signals",
         "floats",
         "memory",
+        "preempt",
         "reduce",
+        "service",
         "stalls",
     ]
     .map(|name| image(name, &format!("tests/suite/{name}.cu")));

@@ -26,10 +26,11 @@ dev_bundle() {
   # Assembled elsewhere, so that a failed build leaves the previous bundle whole.
   staging=$(mktemp --directory)
   trap 'rm -rf "$staging"' EXIT
-  built_examples | copy_stripped "$staging/bin"
+  # One build for both, since two would differ in their features and compile every kernel twice.
   # shellcheck disable=SC2154 # ./dev sets gpu_packages.
-  built test test --release --no-run --tests "${gpu_packages[@]/#/--package=}" |
-    copy_stripped "$staging/tests"
+  local build=(test --release --no-run --tests "${gpu_packages[@]/#/--package=}")
+  built program "${build[@]}" | copy_stripped "$staging/bin"
+  built test "${build[@]}" | copy_stripped "$staging/tests"
   install --mode=755 scripts/bundle-run.sh "$staging/run"
 
   bytes=$(du --summarize --bytes "$staging" | cut --fields=1)

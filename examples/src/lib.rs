@@ -1,11 +1,16 @@
 //! What the example programs share.
 
+mod latencies;
 pub mod pipeline;
 pub mod solver;
 pub mod sparse;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+
+use gpu_sync::Gpu;
+
+pub use self::latencies::Latencies;
 
 /// Any error, to be shown to the user.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -20,4 +25,12 @@ pub fn run(program: impl FnOnce(&mut dyn Write) -> Result<(), Failure>) -> ExitC
             ExitCode::FAILURE
         }
     }
+}
+
+/// Follows times with a warning, if they are a simulator's.
+pub fn disclaim_times(gpu: Gpu, out: &mut dyn Write) -> Result<(), Failure> {
+    if gpu.is_simulated() {
+        writeln!(out, "          a simulator's times mean nothing")?;
+    }
+    Ok(())
 }

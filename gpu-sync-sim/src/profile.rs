@@ -23,6 +23,7 @@ pub struct Profile {
     pub(crate) shared_unit: u32,
     pub(crate) timer_tick_ns: u64,
     pub(crate) memory_bytes: usize,
+    pub(crate) has_host_atomics: bool,
 }
 
 impl Profile {
@@ -40,6 +41,7 @@ impl Profile {
             shared_unit: 128,
             timer_tick_ns: 32,
             memory_bytes: 2 << 30,
+            has_host_atomics: false,
         }
     }
 
@@ -57,6 +59,7 @@ impl Profile {
             shared_unit: 256,
             timer_tick_ns: 1000,
             memory_bytes: 2 << 30,
+            has_host_atomics: false,
         }
     }
 
@@ -70,6 +73,13 @@ impl Profile {
     #[must_use]
     pub fn memory_bytes(self, memory_bytes: usize) -> Self {
         Self { memory_bytes, ..self }
+    }
+
+    /// Makes `_system` atomics atomic against the host's too, as over NVLink-C2C. Otherwise they can
+    /// lose the host's updates, as over PCIe.
+    #[must_use]
+    pub fn with_host_atomics(self) -> Self {
+        Self { has_host_atomics: true, ..self }
     }
 
     pub(crate) fn sms(&self) -> u32 {

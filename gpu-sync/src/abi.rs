@@ -49,9 +49,26 @@ device_enum!(ParameterKind {
     Sender = 10,
     Receiver = 11,
     Group = 12,
+    HostWord = 13,
+    DeviceWord = 14,
+    Counter = 15,
+    Atomic = 16,
+    Item = 17,
+    Request = 18,
 });
 device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3 });
-device_enum!(Fault { Wait = 1, Barrier = 2, AllReduce = 3, OutOfBounds = 4, PartialBlock = 5, Signal = 6, Send = 7, Receive = 8, GroupBarrier = 9, });
+device_enum!(Fault {
+    Wait = 1,
+    Barrier = 2,
+    AllReduce = 3,
+    OutOfBounds = 4,
+    PartialBlock = 5,
+    Signal = 6,
+    Send = 7,
+    Receive = 8,
+    GroupBarrier = 9,
+    Lock = 10,
+});
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -68,6 +85,8 @@ pub(crate) struct ParameterRecord {
 pub(crate) struct Signature {
     pub(crate) version: u32,
     pub(crate) parameter_count: u32,
+    pub(crate) answer_class: u32,
+    pub(crate) answer_size: u32,
     pub(crate) parameters: [ParameterRecord; MAX_PARAMETERS],
 }
 
@@ -219,6 +238,72 @@ pub(crate) struct RawChannel {
     pub(crate) is_in_host_memory: u32,
 }
 
+pub(crate) const BY_HOST: usize = 0;
+pub(crate) const BY_DEVICE: usize = 1;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct AtomicRecord {
+    pub(crate) value: u64,
+    pub(crate) added: [u64; 2],
+    pub(crate) subtracted: [u64; 2],
+    pub(crate) wants: [u64; 2],
+    pub(crate) gives_way: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawAtomic {
+    pub(crate) record: u64,
+    pub(crate) turns: u64,
+}
+
+pub(crate) const RUN_BYTES: usize = 24;
+pub(crate) const JOB_STATE_BYTES: usize = 2560;
+pub(crate) const WAVE_STATE_BYTES: usize = 4352;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct WaveRecord {
+    pub(crate) order: u64,
+    rest_of_line: [u64; 7],
+    pub(crate) items_done: u64,
+    padding: [u64; 7],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawJob {
+    pub(crate) state: u64,
+    pub(crate) runs: u64,
+    pub(crate) saved: u64,
+    pub(crate) wave: u64,
+    pub(crate) record: u64,
+    pub(crate) extent: [u64; 3],
+    pub(crate) items: u64,
+    pub(crate) slots: u32,
+    pub(crate) wave_number: u32,
+    pub(crate) is_picking_sms: u64,
+}
+
+pub(crate) const SERVICE_DEPTH: u32 = 64;
+pub(crate) const TICKET_ORIGIN: u32 = 0u32.wrapping_sub(2 * SERVICE_DEPTH);
+pub(crate) const WORDS_PER_LINE: usize = 16;
+pub(crate) const SERVICE_STATE_BYTES: usize = 128;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawService {
+    pub(crate) state: u64,
+    pub(crate) mailbox: u64,
+    pub(crate) answer: u64,
+    pub(crate) recall: u64,
+    pub(crate) requests: u64,
+    pub(crate) answers: u64,
+    pub(crate) idle_ns: u64,
+    pub(crate) residency_ns: u64,
+}
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Launch {
@@ -248,7 +333,7 @@ pub(crate) fn rehearsal() -> [u8; MAX_PARAMETER_BYTES] {
 }
 
 const_assert_eq!(size_of::<ParameterRecord>(), 16);
-const_assert_eq!(size_of::<Signature>(), 1032);
+const_assert_eq!(size_of::<Signature>(), 1040);
 const_assert_eq!(size_of::<RawSpan>(), 16);
 const_assert_eq!(size_of::<Report>(), 384);
 const_assert_eq!(offset_of!(Report, line), 40);
@@ -270,5 +355,11 @@ const_assert_eq!(size_of::<RawSignals>(), 24);
 const_assert_eq!(size_of::<RawChannel>(), 40);
 const_assert_eq!(size_of::<ChannelRecord>(), 128);
 const_assert_eq!(offset_of!(ChannelRecord, closed), 64);
+const_assert_eq!(size_of::<AtomicRecord>(), 64);
+const_assert_eq!(size_of::<RawAtomic>(), 16);
+const_assert_eq!(size_of::<WaveRecord>(), 128);
+const_assert_eq!(offset_of!(WaveRecord, items_done), 64);
+const_assert_eq!(size_of::<RawJob>(), 88);
+const_assert_eq!(size_of::<RawService>(), 64);
 const_assert_eq!(size_of::<Launch>(), 64);
 const_assert_eq!(offset_of!(Launch, sequence), 24);

@@ -5,6 +5,11 @@ use std::{hint, thread};
 
 /// Adds no latency to a short wait, and at most a thirtieth to a long one.
 pub(crate) fn pause(waited: Duration, most: Duration) {
+    pause_with(waited, |nap| thread::sleep(nap.min(most)));
+}
+
+/// The same, for a thread that has its own way to sleep.
+pub(crate) fn pause_with(waited: Duration, sleep: impl FnOnce(Duration)) {
     const SPIN: Duration = Duration::from_micros(50);
     const YIELD: Duration = Duration::from_millis(2);
     const LONGEST_SLEEP: Duration = Duration::from_millis(1);
@@ -13,6 +18,6 @@ pub(crate) fn pause(waited: Duration, most: Duration) {
     } else if waited < YIELD {
         thread::yield_now();
     } else {
-        thread::sleep((waited / 32).min(LONGEST_SLEEP).min(most));
+        sleep((waited / 32).min(LONGEST_SLEEP));
     }
 }

@@ -60,7 +60,8 @@ impl Group {
     /// # Errors
     ///
     /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
-    /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, or that takes no `Grid`,
+    /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`,
+    ///   or that takes no `Grid`,
     ///   `Group`, `Watch` or end, since that need not run beside anything.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
@@ -169,8 +170,9 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
     for plan in members {
         gpu.check_owns("plan", plan.stream().gpu())?;
         let (kernel, layout) = (plan.blueprint().name(), plan.blueprint().layout());
-        if layout.has_predecessor || !layout.is_announced {
-            let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and no `Predecessor`";
+        if layout.has_predecessor || layout.repeats || !layout.is_announced {
+            let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and no \
+                          `Predecessor`, `Item` or `Request`";
             return Err(Error::InvalidPlan { kernel, reason: reason.into() });
         }
         plan.blueprint().join(&mut party, &[])?;

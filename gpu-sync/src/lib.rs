@@ -28,7 +28,7 @@
 //! 3. **Plan once, launch cheaply.** Planning checks everything, and returns a value that proves
 //!    it. Impossible mixes of attributes do not compile.
 //! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
-//!    the first. Signals, channels and mapped words order no streams.
+//!    the first. Signals, channels, atomics and mapped words order no streams.
 //! 5. **The library never stalls its own waiters.** A *waiter* is a kernel that takes a `Watch`, a
 //!    `Group` or an end that can block, or a stream's wait for a signal. `Drop` makes no driver
 //!    call. While a waiter is live, a call that makes the driver wait for running kernels is refused
@@ -71,6 +71,7 @@ mod link;
 mod memory;
 mod partition;
 
+mod atomic;
 mod barrier;
 mod channel;
 mod module;
@@ -79,30 +80,36 @@ mod signal;
 mod launch;
 
 mod group;
+mod preempt;
+mod service;
 
 pub use bytemuck::Pod;
 
 pub use self::admission::Limits;
+pub use self::atomic::{Atomic, Counter, DeviceWord, HostWord};
 pub use self::channel::{HostReceiver, HostSender, Receiver, Sender};
 pub use self::completion::Completion;
 pub use self::device::{Gpu, MemoryUse};
 pub use self::driver::{Caching, ClusterPolicy};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
-    Progress, Resource, Result, Shortfall, Site, Stall, WaitKind,
+    Progress, Resource, Result, Shortfall, Site, Stall, Unmet, WaitKind,
 };
 pub use self::event::{Event, LaunchEvent};
 pub use self::group::Group;
+pub use self::host_wait::Pending;
 pub use self::launch::{
-    AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Kernel, Plan,
-    SyncDomain, Trigger,
+    AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Footprint, Items,
+    Kernel, Plan, Resident, SyncDomain, Trigger,
 };
 pub use self::memory::{
     Buffer, Input, Mapped, OnDevice, Output, Pinned, Shared, Slice, SliceMut, Word,
 };
 pub use self::partition::Partition;
+pub use self::preempt::Job;
+pub use self::service::{Message, Quiesced, Service};
 pub use self::shape::Shape;
-pub use self::signal::{Notifier, Signalled, Waiter};
+pub use self::signal::{Notifier, Waiter};
 pub use self::stream::{Priority, Stream};
 pub use self::watch::Deadline;
 
@@ -110,7 +117,8 @@ pub use self::watch::Deadline;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::launch::{
-        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesPredecessor,
+        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesItem, TakesPredecessor,
+        TakesRequest,
     };
     pub use crate::module::{Image, Module, Parameter};
 }
@@ -124,6 +132,9 @@ static_assertions::assert_impl_all!(Mapped<u32>: Send, Sync);
 static_assertions::assert_impl_all!(Group: Send, Sync);
 static_assertions::assert_impl_all!(HostSender<u8>: Send, Sync);
 static_assertions::assert_impl_all!(Partition: Send, Sync);
-static_assertions::assert_impl_all!(Signalled: Send, Sync);
+static_assertions::assert_impl_all!(Pending<u32>: Send, Sync, Unpin);
+static_assertions::assert_impl_all!(Atomic<u32>: Send, Sync);
+static_assertions::assert_impl_all!(Job: Send, Sync);
+static_assertions::assert_impl_all!(Service<u32, u32>: Send, Sync);
 static_assertions::assert_impl_all!(Plan: Send, Sync);
 static_assertions::assert_impl_all!(Error: Send, Sync);

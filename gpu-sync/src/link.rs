@@ -13,6 +13,8 @@ pub(crate) enum Role {
     Receiver,
     /// Words that may be read, written or spun on.
     Mapped,
+    /// A word that only the host writes.
+    Reader,
 }
 
 /// One end of a primitive, as it is passed to a kernel.
@@ -28,6 +30,12 @@ pub(crate) struct Link<'a> {
 }
 
 impl Link<'_> {
+    /// The same link with no borrow, unless it is of an end whose uses are counted.
+    pub(crate) fn lasting(self) -> Option<Link<'static>> {
+        let Self { role, address, is_system_scope, uses } = self;
+        uses.is_none().then_some(Link { role, address, is_system_scope, uses: None })
+    }
+
     /// Called once the work has been queued.
     pub(crate) fn note_use(&self, submission: &mut Submission<'_>) -> Result<()> {
         self.uses.map_or(Ok(()), |uses| uses.add(submission, Access::Mark))
@@ -41,6 +49,7 @@ impl Link<'_> {
             Role::Sender => (Some(room), Some(primitive)),
             Role::Receiver => (Some(primitive), Some(room)),
             Role::Mapped => (party.waits.then_some(primitive), Some(primitive)),
+            Role::Reader => (party.waits.then_some(primitive), None),
         };
         party.polls_host |= self.is_system_scope && awaited.is_some();
         party.awaited.extend(awaited);

@@ -1,7 +1,7 @@
 //! The synchronisation types that the crate uses.
 
 use std::sync::PoisonError;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 pub(crate) use std::sync::{Arc, MutexGuard, OnceLock, Weak};
 
 /// A mutex that ignores poisoning: no caller's code runs under any of ours, and `Drop` must be

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::backoff;
 use crate::error::{Error, Result};
@@ -26,6 +26,12 @@ impl Watcher {
 
     /// For jobs that query the driver, and call wakers.
     pub(crate) fn for_futures() -> Result<Self> {
+        static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
+        Self::start_once(&RUNNING)
+    }
+
+    /// For jobs that launch kernels, and so may block in the driver.
+    pub(crate) fn for_launches() -> Result<Self> {
         static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
         Self::start_once(&RUNNING)
     }
@@ -63,7 +69,12 @@ fn run(inbox: &Receiver<Job>) {
             if polled != before || polled != jobs.len() {
                 last_change = Instant::now();
             }
-            backoff::pause(last_change.elapsed(), Duration::MAX);
+            backoff::pause_with(last_change.elapsed(), |nap| {
+                if let Ok(job) = inbox.recv_timeout(nap) {
+                    jobs.push(job);
+                    last_change = Instant::now();
+                }
+            });
         }
     }
 }

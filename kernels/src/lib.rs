@@ -61,6 +61,29 @@ gpu_sync::kernels! {
         fn compute_all(copy: &[[u32; 4]], factor: u32, rounds: u32, sums: &mut [u32]);
     }
 
+    /// The Mandelbrot set, as the iterations of each pixel of a square image, and an urgent kernel.
+    // SAFETY: each touches only its arguments, and every index is checked.
+    pub unsafe mod mandelbrot {
+        /// Renders a tile for each item, with yield points.
+        fn render(tile: Item, side: u32, most_iterations: u32, image: &mut [u32]);
+        /// Renders a tile for each block.
+        fn render_plainly(side: u32, most_iterations: u32, image: &mut [u32]);
+        /// Adds 1 for each block.
+        fn ring(bell: DeviceWord<u32>);
+    }
+
+    /// The nearest of a table's points. An answer is the complement of the squared distance, in 32
+    /// bits, and then the index.
+    // SAFETY: with whole warps, each touches only its arguments.
+    pub unsafe mod lookup {
+        /// Answers each request.
+        #[requires(threads = 256)]
+        fn nearest(request: Request<[i32; 4], u64>, table: &[[i32; 4]]);
+        /// Answers one query, with one block.
+        #[requires(threads = 256)]
+        fn nearest_once(query: [i32; 4], table: &[[i32; 4]], answer: &mut [u64]);
+    }
+
     /// Sparse linear systems.
     // SAFETY: it touches only its spans, and every index is checked.
     pub unsafe mod solver {

@@ -55,9 +55,6 @@ fn overlap(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
         "in turn   {:.2?}: transfer {transfer:.2?}, compute {compute:.2?}",
         transfer + compute
     )?;
-    match gpu.is_simulated() {
-        true => writeln!(out, "together  {together:.2?}; a simulator's times mean nothing")?,
-        false => writeln!(out, "together  {together:.2?}, {:.2} times as fast", gain(median))?,
-    }
-    Ok(())
+    writeln!(out, "together  {together:.2?}, {:.2} times as fast", gain(median))?;
+    gpu_sync_examples::disclaim_times(gpu, out)
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod solve;
+mod steering;
 mod waiting;
 
 use std::env;

@@ -20,6 +20,7 @@ pub(crate) struct Launch {
     pub(crate) parameters: Arc<RawBytes>,
     pub(crate) footprint: Footprint,
     pub(crate) is_cooperative: bool,
+    pub(crate) has_host_atomics: bool,
     /// Lower is more urgent.
     pub(crate) priority: i32,
 }
@@ -44,6 +45,7 @@ impl Grid {
             shape: launch.shape,
             parameters: Arc::clone(&launch.parameters),
             predecessor: stream.idle.clone(),
+            has_host_atomics: launch.has_host_atomics,
         };
         Self {
             launch,

@@ -30,6 +30,7 @@ pub(super) unsafe fn launch(
     let config = unsafe { Config::read(&mut session, config) }?;
     let function = function::loaded(&mut session, handle)?.clone();
     let launch = Launch {
+        has_host_atomics: session.device.profile.has_host_atomics,
         function: handle,
         context: config.context,
         partition: Arc::clone(&config.partition),

@@ -104,6 +104,7 @@ fn value_of(attribute: CUdevice_attribute, profile: &Profile) -> Option<u32> {
         A::CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE => max_access_window_bytes(profile),
         A::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH => on_hopper(1, 0),
         A::CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT => on_hopper(4, 1),
+        A::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => profile.has_host_atomics.into(),
 
         A::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
         | A::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED
@@ -114,7 +115,6 @@ fn value_of(attribute: CUdevice_attribute, profile: &Profile) -> Option<u32> {
         | A::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING => 1,
 
         A::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
-        | A::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED
         | A::CU_DEVICE_ATTRIBUTE_INTEGRATED
         | A::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
         | A::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY

@@ -75,6 +75,7 @@ impl Block {
                 dynamic_shared: dynamic_shared.as_ptr(),
                 nanoseconds: 0,
                 predecessor_runs: 0,
+                has_host_atomics: invocation.has_host_atomics.into(),
             },
             shared_segment,
             saved_shared: vec![UNWRITTEN; shared_segment.len()].into(),

@@ -69,6 +69,7 @@ pub(crate) struct Invocation {
     pub(crate) parameters: Arc<RawBytes>,
     /// The end of the work just ahead, which a dependent launch may overlap.
     pub(crate) predecessor: Signal,
+    pub(crate) has_host_atomics: bool,
 }
 
 /// Something that a kernel did, which kills the context.

@@ -42,7 +42,8 @@ pub(crate) struct BlockRegisters {
     pub(crate) dynamic_shared_bytes: u32,
     pub(crate) dynamic_shared: *mut u8,
     pub(crate) nanoseconds: u64,
-    pub(crate) predecessor_runs: u64,
+    pub(crate) predecessor_runs: u32,
+    pub(crate) has_host_atomics: u32,
 }
 
 pub(crate) type Suspend = unsafe extern "C" fn(*const c_void, Request, u64, u32, u32) -> u64;

@@ -24,6 +24,12 @@ enum class ParameterKind : uint32_t {
   kSender,
   kReceiver,
   kGroup,
+  kHostWord,
+  kDeviceWord,
+  kCounter,
+  kAtomic,
+  kItem,
+  kRequest,
 };
 
 enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat };
@@ -41,6 +47,8 @@ constexpr size_t kMaxParameterBytes = 4096;
 struct Signature {
   uint32_t version;
   uint32_t parameter_count;
+  TypeClass answer_class;  // Of a service. Its `Request` has the type of the message.
+  uint32_t answer_size;
   ParameterRecord parameters[kMaxParameters];
 };
 
@@ -61,6 +69,7 @@ enum class Fault : uint32_t {
   kSend,
   kReceive,
   kGroupBarrier,
+  kLock,
 };
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
@@ -226,6 +235,103 @@ struct RawChannel {
   uint32_t is_in_host_memory;  // The turns and the slots.
 };
 
+// Atomics.
+
+enum Side : uint32_t { kByHost, kByDevice };
+
+// In host memory. A 32-bit value is in the low half of its word.
+struct AtomicRecord {
+  uint64_t value;
+  uint64_t added[2];  // A counter's, by side.
+  uint64_t subtracted[2];
+  uint64_t wants[2];  // The lock's.
+  uint64_t gives_way;
+};
+
+struct RawAtomic {
+  AtomicRecord* record;
+  uint32_t* turns;  // In device memory. Null if there is no lock.
+};
+
+// Preemptible grids. All memory but the saved states starts zeroed.
+
+constexpr uint32_t kMaxSlots = 1 << 13;
+constexpr uint32_t kMaxSmIds = 1024;
+
+// Items that one block has drawn and not yet completed.
+struct Run {
+  uint64_t next;
+  uint64_t end;
+  uint64_t has_state;  // `next` has yielded.
+};
+
+struct JobState {
+  alignas(128) unsigned long long next_item;
+  alignas(128) unsigned long long items_done;
+  alignas(128) uint32_t is_abandoned;
+  alignas(128) uint32_t parked_count;
+  alignas(128) unsigned long long taken[kMaxSlots / 64];
+  unsigned long long parked[kMaxSlots / 64];
+};
+
+// Zeroed for each wave.
+struct WaveState {
+  unsigned long long order;  // Mirrors the record's.
+  uint32_t heard_at;
+  alignas(128) uint32_t blocks_in;
+  uint32_t blocks_out;
+  uint32_t sms;
+  alignas(128) uint32_t sm_ranks[kMaxSmIds];
+};
+
+// In host memory, for all the waves of one stream. A seat for each block follows it: the wave's
+// number in 32 bits, and then the block's SM id and that SM's rank plus one in 16 each, or zeroes
+// once it has left.
+struct WaveRecord {
+  // The host's, and it only rises: the number of the wave that may stay in 32 bits, and then the
+  // complements of the blocks and the SMs that it may keep in 16 each.
+  uint64_t order;
+  alignas(64) uint64_t items_done;
+};
+
+struct RawJob {
+  JobState* state;
+  Run* runs;    // One for each slot.
+  void* saved;  // For each slot, a state for each thread.
+  WaveState* wave;
+  WaveRecord* record;
+  uint64_t extent[3];
+  uint64_t items;
+  uint32_t slots;
+  uint32_t wave_number;
+  uint64_t is_picking_sms;  // It has a block for every place, and only some SMs are to keep theirs.
+};
+
+// Services. All memory starts zeroed.
+
+constexpr uint32_t kServiceDepth = 64;
+// Tags wrap early in every service's life, once each slot has been used, and not after hours.
+constexpr uint32_t kTicketOrigin = 0u - 2 * kServiceDepth;
+constexpr uint32_t kMaxMessageBytes = 4096;
+constexpr uint32_t kWordsPerLine = 16;  // Each slot of a ring is whole lines.
+
+struct ServiceState {
+  alignas(128) uint32_t arrivals;
+  uint32_t ticket;  // These two pass from one residency to the next, less the origin.
+  uint32_t round;
+};
+
+struct RawService {
+  ServiceState* state;
+  uint64_t* mailbox;
+  uint32_t* answer;
+  uint64_t* recall;  // This and the two rings are in host memory.
+  uint64_t* requests;
+  uint64_t* answers;
+  uint64_t idle_ns;
+  uint64_t residency_ns;
+};
+
 // The start of every entry's parameter.
 struct Launch {
   WatchState* state;
@@ -243,7 +349,7 @@ struct Launch {
 constexpr uint32_t kRehearsal = ~uint32_t{0};
 constexpr uint64_t kNoDeadline = ~uint64_t{0};
 
-static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1032 && sizeof(RawSpan) == 16);
+static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1040 && sizeof(RawSpan) == 16);
 static_assert(sizeof(Report) == 384 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
 static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
@@ -256,6 +362,10 @@ static_assert(sizeof(GroupState) == 2304 && offsetof(GroupState, members) == 256
 static_assert(sizeof(SignalCell) == 16 && sizeof(HostSignal) == 16 && sizeof(RawSignals) == 24);
 static_assert(sizeof(ChannelState) == 384 && sizeof(RawChannel) == 40);
 static_assert(sizeof(ChannelRecord) == 128 && offsetof(ChannelRecord, closed) == 64);
+static_assert(sizeof(AtomicRecord) == 64 && sizeof(RawAtomic) == 16 && sizeof(Run) == 24);
+static_assert(sizeof(JobState) == 2560 && sizeof(WaveState) == 4352 && sizeof(RawJob) == 88);
+static_assert(sizeof(WaveRecord) == 128 && offsetof(WaveRecord, items_done) == 64);
+static_assert(sizeof(ServiceState) == 128 && sizeof(RawService) == 64);
 static_assert(sizeof(Launch) == 64 && offsetof(Launch, sequence) == 24);
 
 }  // namespace gpu_sync::abi

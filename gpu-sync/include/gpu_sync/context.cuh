@@ -9,7 +9,7 @@ namespace gpu_sync::detail {
 
 // One thread's library state. What a kernel does not use, the compiler drops.
 struct Context {
-  template <bool kWaits, bool kHasGrid, class Body>
+  template <bool kIsAnnounced, bool kHasGrid, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
     // Separate variables: an object that points into itself would be kept in local memory.
     Reporter reporter(launch);
@@ -18,14 +18,14 @@ struct Context {
     Group group(watch);
     Context context{reporter, watch, grid, group};
 
-    if constexpr (kWaits) context.enter<kHasGrid>();
+    if constexpr (kIsAnnounced) context.enter<kHasGrid>();
     body(context);
     if (reporter.owns_report()) {
       if constexpr (kHasGrid) take_attendance(launch, reporter.report());
-      if (kWaits && launch.group) find_late_members(*launch.group, reporter.report());
+      if (kIsAnnounced && launch.group) find_late_members(*launch.group, reporter.report());
       reporter.complete();
     }
-    if constexpr (kWaits) context.leave<kHasGrid>();
+    if constexpr (kIsAnnounced) context.leave<kHasGrid>();
   }
 
   Reporter& reporter;

@@ -1,4 +1,4 @@
-// What the ends of signals and channels, and a group's barrier, are built from.
+// What the primitives that wait are built from.
 #pragma once
 
 #include "watch.cuh"
@@ -17,11 +17,15 @@ class End {
   GPU_SYNC_INLINE bool agree(Site site) const { return watch_->agree(site); }
   GPU_SYNC_INLINE bool agree_in_warp() const { return watch_->agree_in_warp(); }
 
+  GPU_SYNC_INLINE bool is_stream_stopped() const {
+    return platform::load(&launch().state->stopped);
+  }
+
   // Releases earlier accesses, and says whether they can be trusted: half-written output must not
   // pass for a result on another stream. Whatever has failed has stopped this one, and the load of
   // that overlaps the fence.
   GPU_SYNC_INLINE bool release(bool to_system) const {
-    const bool is_stopped = platform::load(&launch().state->stopped);
+    const bool is_stopped = is_stream_stopped();
     to_system ? __threadfence_system() : platform::release();
     return !is_stopped;
   }
@@ -41,6 +45,12 @@ class End {
     if (watch_->spin(ready, deadline, site, fault, 0, on_long_wait)) {
       watch_->reporter_.report().count = count();
     }
+  }
+
+  // The same for a wait that has no numbers.
+  template <class Ready>
+  GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready) const {
+    watch_->spin(ready, deadline, site, fault, 0, [] {});
   }
 
  private:

@@ -37,13 +37,19 @@ namespace gpu_sync::detail {
 // Parameters follow the launch header, each at its natural alignment.
 template <class... Ps>
 constexpr abi::Signature describe() {
-  abi::Signature signature{abi::kVersion, 0, {}};
-  [[maybe_unused]] uint32_t offset = sizeof(abi::Launch);
-  ((offset = (offset + Ps::kWireAlignment - 1) / Ps::kWireAlignment * Ps::kWireAlignment,
-    signature.parameters[signature.parameter_count++] = {Ps::kKind, Ps::kClass, Ps::kElementSize,
-                                                         offset},
-    offset += Ps::kWireSize),
-   ...);
+  abi::Signature signature{abi::kVersion, 0, abi::TypeClass::kOther, 0, {}};
+  uint32_t offset = sizeof(abi::Launch);
+  [[maybe_unused]] const auto add = [&](auto parameter) {
+    using P = decltype(parameter);
+    offset = (offset + P::kWireAlignment - 1) / P::kWireAlignment * P::kWireAlignment;
+    signature.parameters[signature.parameter_count++] = {P::kKind, P::Element::kClass,
+                                                         P::Element::kSize, offset};
+    offset += P::kWireSize;
+    if (P::kKind != abi::ParameterKind::kRequest) return;
+    signature.answer_class = P::Answer::kClass;
+    signature.answer_size = P::Answer::kSize;
+  };
+  (add(Ps{}), ...);
   return signature;
 }
 
@@ -69,20 +75,55 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
                            largest({alignof(abi::Launch), Ps::kWireAlignment...})>;
   static_assert(sizeof(Parameters) <= abi::kMaxParameterBytes, "parameters take at most 4 KiB");
 
-  static constexpr bool kHasGrid = ((Ps::kKind == abi::ParameterKind::kGrid) || ...);
-  static constexpr bool kWaits = (Ps::kUsesWatch || ...);
-  static constexpr bool kDependent = ((Ps::kKind == abi::ParameterKind::kPredecessor) || ...);
+  using Kind = abi::ParameterKind;
+
+  template <Kind kKind>
+  static constexpr size_t kTaken = (size_t{Ps::kKind == kKind} + ... + 0);
+  template <Kind... kKinds>
+  static constexpr size_t kCount = (kTaken<kKinds> + ...);
+
+  static constexpr bool kHasGrid = kCount<Kind::kGrid>;
+  static constexpr bool kDependent = kCount<Kind::kPredecessor>;
+  static constexpr bool kRepeats = kCount<Kind::kItem, Kind::kRequest>;
+  static constexpr bool kHasEnd =
+      kCount<Kind::kNotifier, Kind::kWaiter, Kind::kSender, Kind::kReceiver>;
+  static constexpr bool kIsAnnounced =
+      kHasGrid || kRepeats || kHasEnd || kCount<Kind::kWatch, Kind::kGroup, Kind::kAtomic>;
+  static constexpr bool kSharesWithHost =
+      kHasEnd ||
+      kCount<Kind::kMapped, Kind::kHostWord, Kind::kDeviceWord, Kind::kCounter, Kind::kAtomic>;
+
   static_assert(!(kHasGrid && kDependent), "a cooperative grid cannot be a dependent launch");
+  static_assert(!kRepeats ||
+                    kCount<Kind::kItem, Kind::kRequest, Kind::kGroup, Kind::kPredecessor> == 1,
+                "a kernel with an Item or a Request takes no other, and no Group or Predecessor");
+  static_assert(!(kHasGrid && kCount<Kind::kItem>), "items cannot wait for each other in a Grid");
 
   template <auto kFunction>
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
     if (launch.kernel == abi::kRehearsal) return;
-    Context::run<kWaits, kHasGrid>(launch, [&]([[maybe_unused]] Context& context) {
-      kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
+    Context::run<kIsAnnounced, kHasGrid>(launch, [&]([[maybe_unused]] Context& context) {
+      const auto body = [&] {
+        kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
+      };
+      if constexpr (kRepeats) {
+        (offer<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
+      } else {
+        body();
+      }
       // Later work waits for this kernel alone, so it must not end before its predecessor.
       if constexpr (kDependent) platform::wait_for_predecessor();
     });
+  }
+
+  // Lets the parameter run the body, if it is the one that repeats it.
+  template <class P, class Body>
+  GPU_SYNC_INLINE static void offer([[maybe_unused]] Context& context,
+                                    [[maybe_unused]] const void* wire, [[maybe_unused]] Body body) {
+    if constexpr (P::kKind == Kind::kItem || P::kKind == Kind::kRequest) {
+      P::template repeat<kSharesWithHost>(context, wire, body);
+    }
   }
 };
 

@@ -7,7 +7,8 @@ namespace gpu_sync {
 
 // Takes Rust's `Mapped<T>`. Indices are checked as a `Span`'s are.
 //
-// There is no read-modify-write: over PCIe it would lose the host's updates. Each load crosses the
+// There is no read-modify-write: over PCIe it would lose the host's updates, which the types
+// of atomic.cuh do not. Each load crosses the
 // bus, and loads queue up, so let one thread poll.
 template <class T>
 class Mapped {

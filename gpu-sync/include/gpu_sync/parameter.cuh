@@ -3,38 +3,44 @@
 
 #include <type_traits>
 
+#include "atomic.cuh"
 #include "channel.cuh"
 #include "context.cuh"
 #include "mapped.cuh"
 #include "predecessor.cuh"
+#include "preempt.cuh"
+#include "service.cuh"
 #include "signal.cuh"
 #include "span.cuh"
 
 namespace gpu_sync::detail {
 
+template <class T>
+using Sized = std::conditional_t<std::is_void_v<T>, char, T>;
+
+// A type that the host and the device both read, or void.
+template <class T>
+struct Plain {
+  static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(Sized<T>);
+  static constexpr abi::TypeClass kClass = std::is_floating_point_v<T> ? abi::TypeClass::kFloat
+                                           : std::is_signed_v<T>       ? abi::TypeClass::kSigned
+                                           : std::is_unsigned_v<T>     ? abi::TypeClass::kUnsigned
+                                                                       : abi::TypeClass::kOther;
+
+  static_assert(std::is_trivially_copyable_v<Sized<T>>, "the host sends plain bytes");
+  static_assert(!std::is_pointer_v<T>, "take a gpu_sync::Span, not a pointer");
+  static_assert(!std::is_same_v<T, bool>, "take an integer: not every byte is a bool");
+};
+
 // `Wire` is what the host sends, and `Element` the type that its declaration must name. Either is
 // void where there is none.
-template <abi::ParameterKind kKindOf, class WireType, class Element>
+template <abi::ParameterKind kKindOf, class Wire, class ElementType, class AnswerType = void>
 struct Description {
-  using Wire = WireType;
+  using Element = Plain<ElementType>;
+  using Answer = Plain<AnswerType>;
   static constexpr abi::ParameterKind kKind = kKindOf;
-  static constexpr bool kUsesWatch =
-      kKind >= abi::ParameterKind::kGrid && kKind != abi::ParameterKind::kPredecessor;
-  static constexpr abi::TypeClass kClass = std::is_floating_point_v<Element>
-                                               ? abi::TypeClass::kFloat
-                                           : std::is_signed_v<Element>   ? abi::TypeClass::kSigned
-                                           : std::is_unsigned_v<Element> ? abi::TypeClass::kUnsigned
-                                                                         : abi::TypeClass::kOther;
-
-  template <class T>
-  using Sized = std::conditional_t<std::is_void_v<T>, char, T>;
-  static constexpr uint32_t kElementSize = std::is_void_v<Element> ? 0 : sizeof(Sized<Element>);
-  static constexpr uint32_t kWireSize = std::is_void_v<Wire> ? 0 : sizeof(Sized<Wire>);
+  static constexpr uint32_t kWireSize = Plain<Wire>::kSize;
   static constexpr uint32_t kWireAlignment = alignof(Sized<Wire>);
-
-  static_assert(std::is_trivially_copyable_v<Sized<Element>>, "the host sends plain bytes");
-  static_assert(!std::is_pointer_v<Element>, "take a gpu_sync::Span, not a pointer");
-  static_assert(!std::is_same_v<Element, bool>, "take an integer: not every byte is a bool");
 };
 
 template <class T>
@@ -112,6 +118,66 @@ struct Parameter<Receiver<T>> : Description<abi::ParameterKind::kReceiver, abi::
 
   GPU_SYNC_INLINE static Receiver<T> make(Context& context, const void* wire) {
     return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
+  }
+};
+
+template <class T>
+struct Parameter<HostWord<T>> : Description<abi::ParameterKind::kHostWord, abi::RawAtomic, T> {
+  GPU_SYNC_INLINE static HostWord<T> make(Context&, const void* wire) {
+    return HostWord<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<DeviceWord<T>> : Description<abi::ParameterKind::kDeviceWord, abi::RawAtomic, T> {
+  GPU_SYNC_INLINE static DeviceWord<T> make(Context&, const void* wire) {
+    return DeviceWord<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<Counter<T>> : Description<abi::ParameterKind::kCounter, abi::RawAtomic, T> {
+  GPU_SYNC_INLINE static Counter<T> make(Context&, const void* wire) {
+    return Counter<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<Atomic<T>> : Description<abi::ParameterKind::kAtomic, abi::RawAtomic, T> {
+  GPU_SYNC_INLINE static Atomic<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawAtomic*>(wire)};
+  }
+};
+
+// These two also have `repeat`, which calls the kernel's body in place of the entry.
+
+template <class State>
+struct Parameter<Item<State>>
+    : Description<abi::ParameterKind::kItem, abi::RawJob,
+                  std::conditional_t<std::is_void_v<State>, void, Bytes<sizeof(Sized<State>), 1>>> {
+  static_assert(std::is_trivially_copyable_v<Sized<State>>, "a state is saved as plain bytes");
+  static_assert(alignof(Sized<State>) <= 256, "saved states are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Item<State> make(Context& context, const void* wire) {
+    return Item<State>({context.watch, *static_cast<const abi::RawJob*>(wire)});
+  }
+
+  template <bool kSharesWithHost, class Body>
+  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
+    make(context, wire).worker_.run(body);
+  }
+};
+
+template <class In, class Out>
+struct Parameter<Request<In, Out>>
+    : Description<abi::ParameterKind::kRequest, abi::RawService, In, Out> {
+  GPU_SYNC_INLINE static Request<In, Out> make(Context& context, const void* wire) {
+    return Request<In, Out>({context.watch, *static_cast<const abi::RawService*>(wire)});
+  }
+
+  template <bool kSharesWithHost, class Body>
+  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
+    make(context, wire).server_.template run<kSharesWithHost>(body);
   }
 };
 

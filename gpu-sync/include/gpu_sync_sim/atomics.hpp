@@ -1,6 +1,8 @@
 // Atomics, fences and cache-hinted accesses. The atomics are real ones: the host runs meanwhile.
 #pragma once
 
+#include "machine.hpp"
+
 namespace gpu_sync::sim {
 
 // Keeps an operand out of deduction, so that it converts to the word's type as in CUDA.
@@ -10,48 +12,50 @@ struct Same {
 };
 
 // Replaces `*word` with `change(*word)`, and returns the old value.
-template <class T, class Change>
+template <bool kIsSystem, class T, class Change>
 T update(T* word, Change change) {
-  T old;
-  __atomic_load(word, &old, __ATOMIC_RELAXED);
   while (true) {
+    T old;
+    __atomic_load(word, &old, __ATOMIC_RELAXED);
     T changed = change(old);
-    if (__atomic_compare_exchange(word, &old, &changed, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-      return old;
-    }
+    const bool has_swapped = kIsSystem && !machine.block.has_host_atomics
+                                 ? swap_across_bus(word, &old, &changed, sizeof old)
+                                 : __atomic_compare_exchange(word, &old, &changed, true,
+                                                             __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    if (has_swapped) return old;
   }
 }
 
 }  // namespace gpu_sync::sim
 
-#define GPU_SYNC_SIM_ATOMIC(name, changed)                                                    \
-  template <class T>                                                                          \
-  T name(T* word, typename gpu_sync::sim::Same<T>::Type value) {                              \
-    return gpu_sync::sim::update(word, [&]([[maybe_unused]] T old) -> T { return changed; }); \
+#define GPU_SYNC_SIM_ATOMIC(name, is_system, changed)                                              \
+  template <class T>                                                                               \
+  T name(T* word, typename gpu_sync::sim::Same<T>::Type value) {                                   \
+    return gpu_sync::sim::update<is_system>(word,                                                  \
+                                            [&]([[maybe_unused]] T old) -> T { return changed; }); \
   }
 
-#define GPU_SYNC_SIM_ATOMICS(scope)                                                \
-  GPU_SYNC_SIM_ATOMIC(atomicAdd##scope, old + value)                               \
-  GPU_SYNC_SIM_ATOMIC(atomicSub##scope, old - value)                               \
-  GPU_SYNC_SIM_ATOMIC(atomicExch##scope, value)                                    \
-  GPU_SYNC_SIM_ATOMIC(atomicMin##scope, value < old ? value : old)                 \
-  GPU_SYNC_SIM_ATOMIC(atomicMax##scope, value > old ? value : old)                 \
-  GPU_SYNC_SIM_ATOMIC(atomicAnd##scope, (old & value))                             \
-  GPU_SYNC_SIM_ATOMIC(atomicOr##scope, old | value)                                \
-  GPU_SYNC_SIM_ATOMIC(atomicXor##scope, old ^ value)                               \
-  GPU_SYNC_SIM_ATOMIC(atomicInc##scope, old >= value ? 0 : old + 1)                \
-  GPU_SYNC_SIM_ATOMIC(atomicDec##scope, old == 0 || old > value ? value : old - 1) \
-  template <class T>                                                               \
-  T atomicCAS##scope(T* word, typename gpu_sync::sim::Same<T>::Type expected,      \
-                     typename gpu_sync::sim::Same<T>::Type value) {                \
-    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,   \
-                                __ATOMIC_RELAXED);                                 \
-    return expected;                                                               \
+#define GPU_SYNC_SIM_ATOMICS(scope, is_system)                                                     \
+  GPU_SYNC_SIM_ATOMIC(atomicAdd##scope, is_system, old + value)                                    \
+  GPU_SYNC_SIM_ATOMIC(atomicSub##scope, is_system, old - value)                                    \
+  GPU_SYNC_SIM_ATOMIC(atomicExch##scope, is_system, value)                                         \
+  GPU_SYNC_SIM_ATOMIC(atomicMin##scope, is_system, value < old ? value : old)                      \
+  GPU_SYNC_SIM_ATOMIC(atomicMax##scope, is_system, value > old ? value : old)                      \
+  GPU_SYNC_SIM_ATOMIC(atomicAnd##scope, is_system, (old & value))                                  \
+  GPU_SYNC_SIM_ATOMIC(atomicOr##scope, is_system, old | value)                                     \
+  GPU_SYNC_SIM_ATOMIC(atomicXor##scope, is_system, old ^ value)                                    \
+  GPU_SYNC_SIM_ATOMIC(atomicInc##scope, is_system, old >= value ? 0 : old + 1)                     \
+  GPU_SYNC_SIM_ATOMIC(atomicDec##scope, is_system, old == 0 || old > value ? value : old - 1)      \
+  template <class T>                                                                               \
+  T atomicCAS##scope(T* word, typename gpu_sync::sim::Same<T>::Type expected,                      \
+                     typename gpu_sync::sim::Same<T>::Type value) {                                \
+    return gpu_sync::sim::update<is_system>(word,                                                  \
+                                            [&](T old) { return old == expected ? value : old; }); \
   }
 
-GPU_SYNC_SIM_ATOMICS()
-GPU_SYNC_SIM_ATOMICS(_block)
-GPU_SYNC_SIM_ATOMICS(_system)
+GPU_SYNC_SIM_ATOMICS(, false)
+GPU_SYNC_SIM_ATOMICS(_block, false)
+GPU_SYNC_SIM_ATOMICS(_system, true)
 
 // One host thread runs the whole device, so within it only the compiler could reorder.
 inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }

@@ -40,7 +40,8 @@ struct BlockRegisters {
   uint32_t dynamic_shared_bytes;
   unsigned char* dynamic_shared;
   uint64_t nanoseconds;
-  uint64_t predecessor_runs;
+  uint32_t predecessor_runs;
+  uint32_t has_host_atomics;
 };
 
 // One thread of a module runs at a time, and the simulator fills this in before it resumes one.
@@ -70,6 +71,9 @@ extern Machine machine;
 
 // Suspends this thread, and returns the simulator's reply.
 uint64_t request(Request what, uint64_t value = 0, uint32_t mask = 0, uint32_t lane = 0);
+
+// A compare-and-swap as it is over PCIe: atomic among the device's threads, but not the host's.
+bool swap_across_bus(void* word, const void* expected, const void* value, uint32_t bytes);
 
 #pragma GCC visibility pop
 

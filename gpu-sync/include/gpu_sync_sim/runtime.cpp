@@ -1,5 +1,6 @@
 // Linked into every host object. Unlike the kernels, it is compiled without step counting.
 #include <cstdio>
+#include <cstring>
 
 #include "machine.hpp"
 
@@ -12,6 +13,22 @@ uint64_t request(Request what, uint64_t value, uint32_t mask, uint32_t lane) {
   const uint64_t reply = machine.suspend(self, what, value, mask, lane);
   machine.fiber = self;
   return reply;
+}
+
+template <class Bits>
+static bool swap_bits(void* word, const void* expected, const void* value) {
+  constexpr int kBusDelay = 100;
+  const Bits seen = __atomic_load_n(static_cast<Bits*>(word), __ATOMIC_RELAXED);
+  if (std::memcmp(&seen, expected, sizeof seen) != 0) return false;
+  for (int step = 0; step < kBusDelay; ++step) asm volatile("");
+  __atomic_store_n(static_cast<Bits*>(word), *static_cast<const Bits*>(value), __ATOMIC_RELAXED);
+  return true;
+}
+
+bool swap_across_bus(void* word, const void* expected, const void* value, uint32_t bytes) {
+  return (bytes == 2   ? swap_bits<uint16_t>
+          : bytes == 4 ? swap_bits<uint32_t>
+                       : swap_bits<uint64_t>)(word, expected, value);
 }
 
 }  // namespace gpu_sync::sim

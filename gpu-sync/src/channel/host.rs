@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::ring::Ring;
 use super::{HostReceiver, HostSender};
 use crate::abi;
-use crate::error::{Count, Error, Result, WaitKind};
+use crate::error::{Count, Error, Result, Unmet, WaitKind};
 use crate::host_wait::{self, Look};
 use crate::link::Role;
 use crate::sync::{AtomicU64, Ordering};
@@ -37,7 +37,7 @@ impl Ring {
     fn slot<T>(&self, ticket: u64) -> Slot<'_, T> {
         let (lap, index) =
             (ticket / u64::from(self.capacity), (ticket % u64::from(self.capacity)) as usize);
-        let message = self.memory.companion_at(self.slots_offset + index * size_of::<T>()).cast();
+        let message = self.memory.host_at(self.slots_offset + index * size_of::<T>()).cast();
         Slot { turn: self.turn(index), lap_start: lap * abi::TURNS_PER_LAP, message }
     }
 
@@ -67,12 +67,12 @@ impl<T: Pod> HostSender<T> {
             let slot = ring.slot::<T>(*ticket);
             if slot.step() != Some(0) {
                 let seen = ticket.saturating_sub(ring.capacity.into());
-                return Ok(Look::Short(Count {
+                return Ok(Look::Short(Unmet::Count(Count {
                     kind: WaitKind::Send,
                     index: 0,
                     expected: seen + 1,
                     seen,
-                }));
+                })));
             }
             // SAFETY: the slot is as large as a `T`, and it is the turn of this ticket, which the
             // lock makes ours. Copying bytes needs no alignment.
@@ -116,7 +116,10 @@ impl<T: Pod> HostReceiver<T> {
             let is_drained = ring.closed_at().is_some_and(|sent| *ticket >= sent);
             let count =
                 Count { kind: WaitKind::Receive, index: 0, expected: *ticket + 1, seen: *ticket };
-            is_drained.then_some(Error::Closed).or(loss).map_or(Ok(Look::Short(count)), Err)
+            is_drained
+                .then_some(Error::Closed)
+                .or(loss)
+                .map_or(Ok(Look::Short(Unmet::Count(count))), Err)
         })
     }
 }

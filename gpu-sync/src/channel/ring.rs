@@ -16,7 +16,7 @@ const SLOT_ALIGNMENT: usize = 256;
 /// the slots follow in one of the two.
 #[derive(Debug)]
 pub(crate) struct Ring {
-    pub(crate) memory: Allocation,
+    pub(crate) memory: Arc<Allocation>,
     pub(super) capacity: u32,
     is_in_host_memory: bool,
     turns_offset: usize,
@@ -65,7 +65,7 @@ impl Ring {
 
     #[inline]
     pub(crate) fn raw(&self) -> RawChannel {
-        let (state, record) = (self.memory.address(), self.memory.companion_address());
+        let (state, record) = (self.memory.address(), self.memory.host_address());
         let start = if self.is_in_host_memory { record } else { state };
         RawChannel {
             state,
@@ -79,21 +79,19 @@ impl Ring {
 
     /// Only for a ring in host memory.
     pub(super) fn turn(&self, slot: usize) -> &AtomicU64 {
-        self.word(self.turns_offset + 8 * slot)
+        self.memory.host_word(self.turns_offset + 8 * slot)
     }
 
     pub(super) fn is_gone(&self, role: Role) -> &AtomicU64 {
-        self.word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
+        self.memory
+            .host_word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
     }
 
     /// The messages that kernels had sent when one closed the channel.
     pub(super) fn closed_at(&self) -> Option<u64> {
-        let closed = self.word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
+        let closed =
+            self.memory.host_word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
         (closed != 0).then_some(closed & !abi::CLOSED)
-    }
-
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        &self.memory.companion_words(offset / 8..offset / 8 + 1)[0]
     }
 }
 

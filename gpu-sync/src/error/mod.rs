@@ -5,6 +5,7 @@ mod hazard;
 mod report;
 mod shortfall;
 mod units;
+mod unmet;
 
 use std::fmt;
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use self::hazard::Hazard;
 pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Site, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};
 pub(crate) use self::units::{Bytes, Time};
+pub use self::unmet::Unmet;
 
 /// A result whose error is usually this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -184,9 +186,9 @@ pub enum Error {
         hazard: Hazard,
     },
 
-    /// The host's or a stream's wait on a signal or a channel passed its deadline. A stream's is
-    /// sticky, as a stall is.
-    #[error("{waiter} waited for {}: {count}", Time(*deadline))]
+    /// The host's or a stream's wait for a running kernel passed its deadline. A stream's is sticky,
+    /// as a stall is.
+    #[error("{waiter} waited for {}: {unmet}", Time(*deadline))]
     #[non_exhaustive]
     Expired {
         /// `"the host"` or `"a stream"`.
@@ -194,7 +196,18 @@ pub enum Error {
         /// The deadline, as scaled by `GPU_SYNC_DEADLINE`.
         deadline: Duration,
         /// What it was short of.
-        count: Count,
+        unmet: Unmet,
+    },
+
+    /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory.
+    #[error(
+        "the memory is in use by `{kernel}` until its job has been waited for, or its service \
+         dropped"
+    )]
+    #[non_exhaustive]
+    InUse {
+        /// The kernel's name.
+        kernel: &'static str,
     },
 
     /// No more messages can pass through the channel.
@@ -256,6 +269,8 @@ pub enum Progress {
     NeverStarted,
     /// It has started.
     Running,
+    /// It is a [`Job`](crate::Job) that may have no blocks.
+    Paused,
     /// Only kernels that take a `Grid`, a `Watch` or an end say when they start.
     Unknown,
 }
@@ -266,6 +281,7 @@ impl fmt::Display for Progress {
             Self::Queued => "was still queued behind other work",
             Self::NeverStarted => "had never started, with nothing queued ahead of it,",
             Self::Running => "was still running",
+            Self::Paused => "was paused",
             Self::Unknown => "had not finished",
         })
     }

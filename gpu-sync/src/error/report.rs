@@ -52,6 +52,8 @@ pub enum WaitKind {
     Send,
     /// A wait for a message.
     Receive,
+    /// A wait for an [`Atomic`](crate::Atomic)'s lock.
+    Lock,
 }
 
 /// A wait that passed its deadline: who waited, where, and for whom.
@@ -126,6 +128,7 @@ impl fmt::Display for Stall {
             WaitKind::Signal => "the signal",
             WaitKind::Send => "the send",
             WaitKind::Receive => "the receive",
+            WaitKind::Lock => "the atomic",
         };
         let (kernel, deadline, site) = (self.kernel, Time(self.deadline), &self.site);
         write!(f, "`{kernel}` stalled for {deadline} at {wait} in {site}")?;
@@ -135,6 +138,9 @@ impl fmt::Display for Stall {
         match (self.waiter, self.count, &self.attendance) {
             (Some((block, thread)), Some(count), _) => {
                 write!(f, " (block {block}, thread {thread}): {count}")?
+            }
+            (Some((block, thread)), ..) if self.kind == WaitKind::Lock => {
+                write!(f, " (block {block}, thread {thread}): its lock stayed taken")?
             }
             (Some((block, thread)), ..) => {
                 write!(f, ": the condition of block {block}, thread {thread} never held")?
@@ -305,11 +311,13 @@ impl Error {
             Some(abi::Fault::Signal) => WaitKind::Signal,
             Some(abi::Fault::Send) => WaitKind::Send,
             Some(abi::Fault::Receive) => WaitKind::Receive,
+            Some(abi::Fault::Lock) => WaitKind::Lock,
             Some(abi::Fault::Wait) | None => WaitKind::Condition,
         };
         let is_grid_wide = matches!(kind, WaitKind::Barrier | WaitKind::AllReduce);
         let abi::Count { index, expected, seen } = raw.count;
-        let has_count = is_complete && !is_grid_wide && kind != WaitKind::Condition;
+        let has_count =
+            is_complete && !is_grid_wide && !matches!(kind, WaitKind::Condition | WaitKind::Lock);
         let group_round = (has_count && kind == WaitKind::GroupBarrier).then_some(index);
         let late_count = if is_complete { raw.late_count } else { 0 };
         let late = raw.late.iter().zip(0..late_count).map(|(member, _)| {
@@ -383,7 +391,7 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..11u32,
+            fault in 0..12u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };

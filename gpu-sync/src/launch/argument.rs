@@ -2,19 +2,22 @@
 
 use bytemuck::Pod;
 
-use crate::abi::{RawChannel, RawSignals, RawSpan};
+use crate::abi::{RawAtomic, RawChannel, RawSignals, RawSpan};
+use crate::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
 use crate::channel::{End, Receiver, Sender};
 use crate::link::{Link, Role};
 use crate::memory::{Allocation, Input, Mapped, Output, Region, Word};
 use crate::signal::{Notifier, Signals, Waiter};
 use crate::stream::Access;
+use crate::sync::Arc;
 
 /// It borrows memory for `'a`, and a value only until packed.
 #[derive(Debug)]
 pub struct Argument<'a, 'value> {
     wire: Wire<'value>,
-    memory: Option<(&'a Allocation, Access)>,
+    memory: Option<(&'a Arc<Allocation>, Access)>,
     link: Option<Link<'a>>,
+    end: Option<&'a Arc<End>>,
 }
 
 /// What the kernel is sent.
@@ -24,6 +27,7 @@ enum Wire<'value> {
     Span(RawSpan),
     Signals(RawSignals),
     Channel(RawChannel),
+    Atomic(RawAtomic),
 }
 
 /// A primitive is only read, as far as the order of streams goes, so it adds none between its users.
@@ -31,7 +35,7 @@ enum Wire<'value> {
 impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
     pub fn value<T: Pod>(value: &'value T) -> Self {
-        Self { wire: Wire::Value(bytemuck::bytes_of(value)), memory: None, link: None }
+        Self { wire: Wire::Value(bytemuck::bytes_of(value)), memory: None, link: None, end: None }
     }
 
     #[inline]
@@ -74,21 +78,53 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
+    pub fn host_word<T: Word>(word: &'a HostWord<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Reader)
+    }
+
+    #[inline]
+    pub fn device_word<T: Word>(word: &'a DeviceWord<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    pub fn counter<T: Word>(word: &'a Counter<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    pub fn atomic<T: Word>(word: &'a Atomic<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    fn of_atomic<T: Word>(record: &'a Record<T>, role: Role) -> Self {
+        let (raw, memory) = (record.raw(), Some((&record.memory, Access::Read)));
+        let link = Link { role, address: raw.record, is_system_scope: true, uses: None };
+        Self { wire: Wire::Atomic(raw), memory, link: Some(link), end: None }
+    }
+
+    #[inline]
     fn of(region: Region<'a>, len: usize, access: Access) -> Self {
         let wire = Wire::Span(RawSpan { data: region.address(), size: len as u64 });
-        Self { wire, memory: Some((region.allocation, access)), link: None }
+        Self { wire, memory: Some((region.allocation, access)), link: None, end: None }
     }
 
     #[inline]
     fn of_signals(signals: &'a Signals, role: Role) -> Self {
         let memory = Some((&signals.memory, Access::Read));
-        Self { wire: Wire::Signals(signals.raw()), memory, link: Some(signals.link(role)) }
+        Self {
+            wire: Wire::Signals(signals.raw()),
+            memory,
+            link: Some(signals.link(role)),
+            end: None,
+        }
     }
 
     #[inline]
-    fn of_channel(end: &'a End) -> Self {
+    fn of_channel(end: &'a Arc<End>) -> Self {
         let memory = Some((&end.ring.memory, Access::Read));
-        Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()) }
+        Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()), end: Some(end) }
     }
 
     #[inline(always)]
@@ -98,17 +134,22 @@ impl<'a, 'value> Argument<'a, 'value> {
             Wire::Value(bytes) => write(bytes),
             Wire::Span(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Signals(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Atomic(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Channel(raw) => write(bytemuck::bytes_of(raw)),
         }
     }
 
     #[inline]
-    pub(super) fn memory(&self) -> Option<(&'a Allocation, Access)> {
+    pub(super) fn memory(&self) -> Option<(&'a Arc<Allocation>, Access)> {
         self.memory
     }
 
     #[inline]
     pub(super) fn link(&self) -> Option<Link<'a>> {
         self.link
+    }
+
+    pub(super) fn end(&self) -> Option<&'a Arc<End>> {
+        self.end
     }
 }

@@ -3,6 +3,7 @@
 use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
+use super::repeating::Repetition;
 use crate::abi;
 use crate::barrier::GridState;
 use crate::device::Party;
@@ -29,6 +30,10 @@ impl Blueprint {
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
         &self.function.layout
+    }
+
+    pub(crate) fn repetition(&self) -> &Repetition {
+        &self.settings.repetition
     }
 
     /// The start of the entry's parameter, less the sequence number, and the new barrier state that

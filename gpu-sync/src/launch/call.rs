@@ -10,6 +10,7 @@ use crate::event::LaunchEvent;
 use crate::link::Link;
 use crate::memory::Allocation;
 use crate::stream::{Access, Point};
+use crate::sync::Arc;
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +28,7 @@ pub enum Trigger {
 pub struct Call<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) parameter: Vec<u8>,
-    pub(crate) uses: Vec<(&'a Allocation, Access)>,
+    pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
     pub(crate) links: Vec<Link<'a>>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
@@ -94,7 +95,13 @@ impl<'a> Call<'a> {
             |target: &mut [u8]| target[..self.parameter.len()].copy_from_slice(&self.parameter);
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
         let completion = unsafe {
-            self.plan.submit(pack, self.uses.into_iter(), self.links.into_iter(), &attributes)
+            self.plan.submit(
+                pack,
+                self.uses.into_iter(),
+                self.links.into_iter(),
+                self.plan.grid(),
+                &attributes,
+            )
         }?;
         let point = completion.point();
         if let Some((event, _)) = self.programmatic {

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::repeating::Repetition;
 use super::{AccessWindow, Cluster, SyncDomain};
 use crate::shape::Shape;
 use crate::stream::Priority;
@@ -10,15 +11,21 @@ use crate::watch::Deadline;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum GridSize {
     Ordinary(Shape),
-    Covering { threads: usize },
+    Covering {
+        threads: usize,
+    },
+    /// As many as fit, though they need not all be resident.
+    Filling,
     Cooperative(Shape),
     Largest,
-    OnePerSm { sms: Option<u32> },
+    OnePerSm {
+        sms: Option<u32>,
+    },
 }
 
 impl GridSize {
     pub(super) fn is_cooperative(self) -> bool {
-        !matches!(self, Self::Ordinary(_) | Self::Covering { .. })
+        !matches!(self, Self::Ordinary(_) | Self::Covering { .. } | Self::Filling)
     }
 }
 
@@ -48,7 +55,7 @@ impl Blocks {
 /// other. Planning refuses one that does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "cuLaunchCooperativeKernel")]
-pub struct Cooperative(GridSize);
+pub struct Cooperative(pub(super) GridSize);
 
 impl Cooperative {
     /// A grid of exactly that shape.
@@ -92,9 +99,11 @@ pub(super) struct Settings {
     pub(super) access_window: Option<AccessWindow>,
     pub(super) deadline: Deadline,
     pub(super) counter_origin: u64,
+    pub(super) repetition: Repetition,
 }
 
-/// A launch's shape and attributes. Start from [`Blocks`] or [`Cooperative`], which is its `Mode`.
+/// A launch's shape and attributes. Start from [`Blocks`], [`Cooperative`], [`Items`](crate::Items) or
+/// [`Resident`](crate::Resident), which is its `Mode`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -115,7 +124,7 @@ pub struct Config<Mode> {
 }
 
 impl<Mode> Config<Mode> {
-    fn new(size: GridSize, threads: Shape) -> Self {
+    pub(super) fn new(size: GridSize, threads: Shape) -> Self {
         let settings = Settings {
             size,
             threads,
@@ -127,6 +136,7 @@ impl<Mode> Config<Mode> {
             access_window: None,
             deadline: Deadline::default(),
             counter_origin: 0,
+            repetition: Repetition::default(),
         };
         Self { settings, mode: PhantomData }
     }

@@ -42,6 +42,9 @@
 /// | `Group` | `Group&` | Nothing. It is launched in a [`Group`](crate::Group) |
 /// | `Notifier`, `Waiter` | The same | `&notifier`, `&waiter` |
 /// | `Sender<T>`, `Receiver<T>` | The same | `&sender`, `&receiver` |
+/// | `HostWord<T>`, `DeviceWord<T>`, `Counter<T>`, `Atomic<T>` | The same | `&word` |
+/// | `Item` | `Item<State>` | Nothing. The plan is of [`Items`](crate::Items), and `launch` gives a [`Job`](crate::Job) |
+/// | `Request<In, Out>` | The same | Nothing. The plan is [`Resident`](crate::Resident), and `launch` gives a [`Service`](crate::Service) |
 /// | `Predecessor` | `Predecessor` | Nothing. It makes this a programmatic dependent launch |
 ///
 /// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
@@ -84,7 +87,7 @@ macro_rules! __declare_image {
         fn $name:ident($($parameters:tt)*); $($rest:tt)*
     ) => {
         $crate::__declare_kernel! {
-            { $name [] [$($doc)*] [$($($requirements)*)?] } AnyLaunch [] [] [] $($parameters)*
+            { $name [] [$($doc)*] [$($($requirements)*)?] } [AnyLaunch] [] $($parameters)*
         }
         $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
     };
@@ -94,7 +97,7 @@ macro_rules! __declare_image {
         unsafe fn $name:ident($($parameters:tt)*); $($rest:tt)*
     ) => {
         $crate::__declare_kernel! {
-            { $name [unsafe] [$($doc)*] [$($($requirements)*)?] } AnyLaunch [] [] [] $($parameters)*
+            { $name [unsafe] [$($doc)*] [$($($requirements)*)?] } [AnyLaunch] [] $($parameters)*
         }
         $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
     };
@@ -130,130 +133,114 @@ macro_rules! __declare_image {
 
 /// Takes a kernel's parameters one at a time, and then makes its plan type.
 ///
-/// It gathers what the kernel needs of a launch, each parameter's record, the signature of
-/// `launch`, and the argument that each of its parameters becomes.
+/// It gathers what the kernel needs of a launch and, for each parameter, its record. One that is
+/// passed to `launch` also has its argument and its type there.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_kernel {
-    (
-        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
-        $name:ident: Grid $(, $($rest:tt)*)?
-    ) => {
+    ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name grid;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name grid;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name group;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name watch;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head TakesGrid [$($records)* $name grid;] $signature $arguments $($($rest)*)?
+            $head [TakesPredecessor] [$($done)* $name predecessor;]
+            $($($rest)*)?
         }
     };
-    (
-        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
-        $name:ident: Group $(, $($rest:tt)*)?
-    ) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty> $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($records)* $name group;] $signature $arguments $($($rest)*)?
+            $head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>;]
+            $($($rest)*)?
         }
     };
-    (
-        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
-        $name:ident: Watch $(, $($rest:tt)*)?
-    ) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($records)* $name watch;] $signature $arguments $($($rest)*)?
+            $head $needs [$($done)* $name mutable_span<$type> = ($name) impl $crate::Output<'a, $type>;]
+            $($($rest)*)?
         }
     };
-    (
-        $head:tt $needs:ident [$($records:tt)*] $signature:tt $arguments:tt
-        $name:ident: Predecessor $(, $($rest:tt)*)?
-    ) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head TakesPredecessor [$($records)* $name predecessor;] $signature $arguments
+            $head $needs [$($done)* $name span<$type> = ($name) impl $crate::Input<'a, $type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name notifier = ($name) &'a $crate::Notifier<impl Sized>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Waiter $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name waiter = ($name) &'a $crate::Waiter<impl Sized>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name mapped<$type> = ($name) &'a $crate::Mapped<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name sender<$type> = ($name) &'a $crate::Sender<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name receiver<$type> = ($name) &'a $crate::Receiver<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name host_word<$type> = ($name) &'a $crate::HostWord<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name device_word<$type> = ($name) &'a $crate::DeviceWord<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name counter<$type> = ($name) &'a $crate::Counter<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name atomic<$type> = ($name) &'a $crate::Atomic<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<$type> = (&$name) $type;]
             $($($rest)*)?
         }
     };
     (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name mutable_span<$type>;]
-            [$($signature)* $name: impl $crate::Output<'a, $type>,]
-            [$($arguments)* mutable_span($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: &[$type:ty] $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name span<$type>;]
-            [$($signature)* $name: impl $crate::Input<'a, $type>,]
-            [$($arguments)* span($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name mapped<$type>;]
-            [$($signature)* $name: &'a $crate::Mapped<$type>,]
-            [$($arguments)* mapped($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: Notifier $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name notifier;]
-            [$($signature)* $name: &'a $crate::Notifier<impl Sized>,]
-            [$($arguments)* notifier($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: Waiter $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name waiter;]
-            [$($signature)* $name: &'a $crate::Waiter<impl Sized>,]
-            [$($arguments)* waiter($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name sender<$type>;]
-            [$($signature)* $name: &'a $crate::Sender<$type>,]
-            [$($arguments)* sender($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name receiver<$type>;]
-            [$($signature)* $name: &'a $crate::Receiver<$type>,]
-            [$($arguments)* receiver($name)] $($($rest)*)?
-        }
-    };
-    (
-        $head:tt $needs:ident [$($records:tt)*] [$($signature:tt)*] [$($arguments:tt)*]
-        $name:ident: $type:ty $(, $($rest:tt)*)?
-    ) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($records)* $name value<$type>;]
-            [$($signature)* $name: $type,]
-            [$($arguments)* value(&$name)] $($($rest)*)?
-        }
-    };
-    (
-        { $name:ident [$($safety:tt)?] [$($doc:expr)*] [$($key:ident = $value:expr),* $(,)?] }
-        $needs:ident
-        [$($parameter:ident $record:ident $(<$type:ty>)?;)*]
-        [$($signature:tt)*]
-        [$($argument:ident($source:expr))*]
+        { $name:ident $safety:tt $docs:tt [$($key:ident = $value:expr),* $(,)?] }
+        [$needs:ident $($messages:tt)*]
+        [$($parameter:ident $kind:ident $(<$($type:ty),+>)? $(= ($source:expr) $passed:ty)?;)*]
     ) => {
         #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
         #[derive(Debug)]
@@ -262,23 +249,9 @@ macro_rules! __declare_kernel {
         }
 
         impl $name {
-            /// Queues the kernel on the plan's stream.
-            ///
-            $(#[doc = $doc])*
-            #[inline]
-            pub $($safety)? fn launch<'a>(&self, $($signature)*) -> $crate::Result<$crate::Completion> {
-                let arguments = [$($crate::__private::Argument::$argument($source)),*];
-                // SAFETY: these are the declared arguments, which loading has checked.
-                unsafe { self.plan.launch_unchecked(&arguments) }
-            }
-
-            /// Takes the arguments, for a launch with events.
-            ///
-            $(#[doc = $doc])*
-            pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
-                let arguments = [$($crate::__private::Argument::$argument($source)),*];
-                // SAFETY: these are the declared arguments, which loading has checked.
-                unsafe { self.plan.call_unchecked(&arguments) }
+            $crate::__declare_methods! {
+                [$needs $($messages)*] $safety $docs [$($($parameter: $passed,)?)*]
+                [$($($crate::__private::Argument::$kind($source),)?)*]
             }
         }
 
@@ -296,7 +269,7 @@ macro_rules! __declare_kernel {
 
             fn parameters() -> ::std::vec::Vec<$crate::__private::Parameter> {
                 ::std::vec![$(
-                    $crate::__private::Parameter::$record$(::<$type>)?(::core::stringify!($parameter))
+                    $crate::__private::Parameter::$kind$(::<$($type),+>)?(::core::stringify!($parameter))
                 ),*]
             }
 
@@ -307,6 +280,50 @@ macro_rules! __declare_kernel {
             unsafe fn from_plan(plan: $crate::Plan) -> Self {
                 Self { plan }
             }
+        }
+    };
+}
+
+/// Makes the methods that take a kernel's arguments.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_methods {
+    ([TakesItem] $($rest:tt)*) => {
+        $crate::__declare_methods!(@launch $crate::Job, $crate::Job, "Starts the job." $($rest)*);
+    };
+    ([TakesRequest $in:ty, $out:ty] $($rest:tt)*) => {
+        $crate::__declare_methods! {
+            @launch $crate::Service<$in, $out>, $crate::Service<$in, $out>, "Starts the service."
+            $($rest)*
+        }
+    };
+    ([$needs:ident] [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt) => {
+        $crate::__declare_methods! {
+            @launch $crate::Plan, $crate::Completion, "Queues the kernel on the plan's stream."
+            [$($safety)?] [$($doc)*] [$($signature)*] $arguments
+        }
+
+        /// Takes the arguments, for a group or a launch with events.
+        ///
+        $(#[doc = $doc])*
+        pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
+            let arguments = $arguments;
+            // SAFETY: these are the declared arguments, which loading has checked.
+            unsafe { self.plan.call_unchecked(&arguments) }
+        }
+    };
+    (
+        @launch $launcher:ty, $launched:ty, $summary:literal
+        [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt
+    ) => {
+        #[doc = $summary]
+        ///
+        $(#[doc = $doc])*
+        #[inline]
+        pub $($safety)? fn launch<'a>(&self, $($signature)*) -> $crate::Result<$launched> {
+            let arguments = $arguments;
+            // SAFETY: these are the declared arguments, which loading has checked.
+            unsafe { <$launcher>::launch_unchecked(&self.plan, &arguments) }
         }
     };
 }

@@ -33,6 +33,11 @@ impl Planner<'_> {
     pub(super) fn geometry(&self) -> Result<Geometry> {
         self.check_features()?;
         self.valid(self.requirements.check(self.settings))?;
+        self.valid(self.settings.repetition.check())?;
+        if self.function.layout.has_item && self.settings.cluster.is_some() {
+            return self
+                .valid(Err("its blocks leave one by one, so they cannot be clusters".into()));
+        }
         let block = self.valid(self.block())?;
         let dynamic_shared_memory =
             block.shared_memory - self.function.traits().static_shared_memory;
@@ -152,7 +157,7 @@ impl Planner<'_> {
             let clusters = current.resident_clusters(function, &one_cluster)?;
             capacity = capacity.within_clusters(blocks, clusters);
         }
-        if self.function.layout.has_grid {
+        if self.function.layout.has_grid || self.function.layout.has_item {
             capacity = capacity.at_most(abi::MAX_GRID_BLOCKS, Resource::GridCounter);
         }
         Ok(capacity)
@@ -171,7 +176,9 @@ impl Planner<'_> {
             GridSize::Covering { threads } => {
                 in_a_row((threads as u64).div_ceil(self.settings.threads.count() * cluster.count()))
             }
-            GridSize::Largest => in_a_row(u64::from(capacity.blocks()) / cluster.count()),
+            GridSize::Largest | GridSize::Filling => {
+                in_a_row(u64::from(capacity.blocks()) / cluster.count())
+            }
             GridSize::OnePerSm { sms } => sms.unwrap_or(self.limits().sms).into(),
         }
     }

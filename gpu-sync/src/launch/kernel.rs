@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::config::Settings;
 use super::geometry::Planner;
-use super::{Blocks, Blueprint, Config, Cooperative, Plan};
+use super::{Blocks, Blueprint, Config, Cooperative, Items, Plan, Resident};
 use crate::admission::Violation;
 use crate::driver::CUfunction;
 use crate::error::{Bytes, Result};
@@ -36,7 +36,7 @@ pub trait Declaration: Sized {
 /// Whether a kernel's parameters allow a mode of launch.
 pub trait Accepts<Mode> {}
 
-/// The needs of a kernel that takes neither `Grid` nor `Predecessor`.
+/// The needs of a kernel that takes none of the parameters below.
 #[derive(Debug)]
 pub enum AnyLaunch {}
 impl Accepts<Blocks> for AnyLaunch {}
@@ -51,6 +51,16 @@ impl Accepts<Cooperative> for TakesGrid {}
 #[derive(Debug)]
 pub enum TakesPredecessor {}
 impl Accepts<Blocks> for TakesPredecessor {}
+
+/// The needs of a kernel that takes `Item`.
+#[derive(Debug)]
+pub enum TakesItem {}
+impl Accepts<Items> for TakesItem {}
+
+/// The needs of a kernel that takes `Request`.
+#[derive(Debug)]
+pub enum TakesRequest {}
+impl Accepts<Resident> for TakesRequest {}
 
 /// What `#[requires(…)]` says. Each key is a method.
 #[derive(Clone, Copy, Debug, Default)]
@@ -129,7 +139,8 @@ impl<D: Declaration> Kernel<D> {
         let (function, settings) = (&self.function, &config.settings);
         let planner = Planner { function, requirements: &D::requirements(), settings, stream };
         let (function, geometry) = (Arc::clone(function), planner.geometry()?);
-        let plan = Plan::new(stream, Blueprint { function, geometry, settings: *settings })?;
+        let plan =
+            Plan::new(stream, Arc::new(Blueprint { function, geometry, settings: *settings }))?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }

@@ -9,6 +9,8 @@ mod declare;
 mod geometry;
 mod kernel;
 mod plan;
+mod repeating;
+mod retained;
 
 pub use self::argument::Argument;
 pub use self::attributes::{AccessWindow, Cluster, SyncDomain};
@@ -16,6 +18,9 @@ pub(crate) use self::blueprint::Blueprint;
 pub use self::call::{Call, Trigger};
 pub use self::config::{Blocks, Config, Cooperative};
 pub use self::kernel::{
-    Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesPredecessor,
+    Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesItem, TakesPredecessor,
+    TakesRequest,
 };
 pub use self::plan::Plan;
+pub use self::repeating::{Footprint, Items, Resident};
+pub(crate) use self::retained::{Lane, Relaunch, Retained};

@@ -26,6 +26,9 @@ use crate::sync::Arc;
 ///   call, and no heap allocation unless it must follow another stream, takes an end, waits, or is a `Grid` beside a waiter.
 /// - `call` returns a [`Call`], for a [`Group`](crate::Group), or to add events to.
 ///
+/// For a kernel that takes an `Item` or a `Request` there is only `launch`, which returns a
+/// [`Job`](crate::Job) or a [`Service`](crate::Service).
+///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
 /// Launches from several threads take turns. A plan may be dropped while they are still queued.
 #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
@@ -38,11 +41,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(stream: &Stream, blueprint: Blueprint) -> Result<Self> {
+    pub(super) fn new(stream: &Stream, blueprint: Arc<Blueprint>) -> Result<Self> {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
         let (header, grid_state) = blueprint.header_on(stream)?;
-        Ok(Self { stream: stream.clone(), blueprint: Arc::new(blueprint), header, grid_state })
+        Ok(Self { stream: stream.clone(), blueprint, header, grid_state })
     }
 
     pub(crate) fn blueprint(&self) -> &Arc<Blueprint> {
@@ -54,7 +57,8 @@ impl Plan {
         &self.stream
     }
 
-    /// The shape of the grid.
+    /// The shape of the grid. For a [`Job`](crate::Job), that is all the blocks that fit.
+    #[inline]
     pub fn grid(&self) -> Shape {
         self.blueprint.geometry.grid
     }
@@ -94,7 +98,13 @@ impl Plan {
         let links = arguments.iter().filter_map(Argument::link);
         // SAFETY: the caller's promise is the same.
         unsafe {
-            self.submit(|parameter| self.pack(arguments, parameter), uses, links, self.attributes())
+            self.submit(
+                |parameter| self.pack(arguments, parameter),
+                uses,
+                links,
+                self.grid(),
+                self.attributes(),
+            )
         }
     }
 
@@ -103,10 +113,14 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Call::new(self, self.packed(arguments), arguments) }
+    }
+
+    pub(super) fn packed(&self, arguments: &[Argument<'_, '_>]) -> Vec<u8> {
         let mut parameter = vec![0; self.blueprint.layout().bytes];
         self.pack(arguments, &mut parameter);
-        // SAFETY: the caller's promise is the same.
-        unsafe { Call::new(self, parameter, arguments) }
+        parameter
     }
 
     #[inline(always)]
@@ -124,13 +138,15 @@ impl Plan {
     /// # Safety
     ///
     /// `pack` writes valid arguments into the entry's parameter. `uses` is all the memory that they
-    /// name, and `links` their ends. `attributes` are the plan's, and perhaps events still alive.
+    /// name, and `links` their ends. The kernel can run as `grid`. `attributes`
+    /// are the plan's, and perhaps events still alive.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(super) unsafe fn submit<'a>(
         &self,
         pack: impl FnOnce(&mut [u8]),
-        uses: impl Iterator<Item = (&'a Allocation, Access)> + Clone,
+        uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
         links: impl Iterator<Item = Link<'a>>,
+        grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<Completion> {
         let (gpu, layout) = (self.stream.gpu(), self.blueprint.layout());
@@ -147,13 +163,13 @@ impl Plan {
             let (uses, links): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
                 (uses.collect(), links.collect());
             // SAFETY: the parameter is packed, and those are its uses.
-            unsafe { self.enqueue_party(&mut submission, &uses, &links, attributes) }?;
+            unsafe { self.enqueue_party(&mut submission, &uses, &links, grid, attributes) }?;
         } else {
             for (memory, access) in uses {
                 memory.uses.add(&mut submission, access)?;
             }
             // SAFETY: the parameter is packed, and its uses have been added.
-            unsafe { self.enqueue(&mut submission, attributes) }?;
+            unsafe { self.enqueue(&mut submission, grid, attributes) }?;
         }
         Ok(Completion::of_launch(submission.finish(), self.blueprint.name(), layout.is_announced))
     }
@@ -165,8 +181,9 @@ impl Plan {
     unsafe fn enqueue_party(
         &self,
         submission: &mut Submission<'_>,
-        uses: &[(&Allocation, Access)],
+        uses: &[(&Arc<Allocation>, Access)],
         links: &[Link<'_>],
+        grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
         let (name, layout) = (self.blueprint.name(), self.blueprint.layout());
@@ -179,7 +196,7 @@ impl Plan {
         submission.add_uses(&party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
         // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
-            |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, attributes) };
+            |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, grid, attributes) };
         if layout.is_announced {
             submission.enqueue_party(party, enqueue)?;
             links.iter().try_for_each(|link| link.note_use(submission))
@@ -197,11 +214,12 @@ impl Plan {
     unsafe fn enqueue(
         &self,
         submission: &mut Submission<'_>,
+        grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
         let (function, config) = self.blueprint.launch_on(submission.stream());
         let (context, config) =
-            (self.stream.gpu().context(), LaunchConfig { attributes, ..config });
+            (self.stream.gpu().context(), LaunchConfig { grid, attributes, ..config });
         // SAFETY: planning checked the shape against the declaration, which vouches for the kernel,
         // and `drop` keeps the plan's own resources.
         unsafe { context.launch(function, &config, submission.parameter()) }

@@ -12,20 +12,21 @@ use crate::driver::{Address, Current, Pattern};
 use crate::error::Result;
 use crate::pool::PinnedBlock;
 use crate::stream::{Access, Stream, Submission, Uses};
-use crate::sync::AtomicU64;
+use crate::sync::{Arc, AtomicU64};
 
 #[derive(Debug, Default)]
 enum Storage {
     #[default]
     Empty,
     Device(DeviceBlock),
-    Pinned(PinnedBlock),
+    /// With its size in bytes.
+    Pinned(PinnedBlock, usize),
     /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
     Both(DeviceBlock, PinnedBlock, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Contents {
+pub(crate) enum Contents {
     Zeroed,
     /// The caller writes all of it before anything reads it.
     Unset,
@@ -40,47 +41,59 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    fn new(gpu: Gpu, storage: Storage) -> Self {
-        Self { gpu, uses: Uses::default(), storage }
+    fn new(gpu: Gpu, storage: Storage) -> Arc<Self> {
+        Arc::new(Self { gpu, uses: Uses::default(), storage })
     }
 
-    pub(super) fn on_device(stream: &Stream, bytes: usize, contents: Contents) -> Result<Self> {
+    pub(crate) fn on_device(
+        stream: &Stream,
+        bytes: usize,
+        contents: Contents,
+    ) -> Result<Arc<Self>> {
+        Self::on_device_as(stream, bytes, contents, Storage::Device)
+    }
+
+    pub(crate) fn pinned(gpu: Gpu, bytes: usize, contents: Contents) -> Result<Arc<Self>> {
+        if bytes == 0 {
+            return Ok(Self::new(gpu, Storage::Empty));
+        }
+        Ok(Self::new(gpu, Storage::Pinned(pinned_block(gpu, bytes, contents)?, bytes)))
+    }
+
+    /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
+    pub(crate) fn with_companion(
+        stream: &Stream,
+        bytes: usize,
+        host_bytes: usize,
+    ) -> Result<Arc<Self>> {
+        if host_bytes == 0 {
+            return Self::on_device(stream, bytes, Contents::Zeroed);
+        }
+        let host = pinned_block(stream.gpu(), host_bytes, Contents::Zeroed)?;
+        Self::on_device_as(stream, bytes, Contents::Zeroed, |it| {
+            Storage::Both(it, host, host_bytes)
+        })
+    }
+
+    fn on_device_as(
+        stream: &Stream,
+        bytes: usize,
+        contents: Contents,
+        store: impl FnOnce(DeviceBlock) -> Storage,
+    ) -> Result<Arc<Self>> {
         let gpu = stream.gpu();
         if bytes == 0 {
             return Ok(Self::new(gpu, Storage::Empty));
         }
-        gpu.allocating(|| {
-            let mut submission = stream.begin()?;
+        let (mut submission, block) = gpu.allocating(|| {
+            let submission = stream.begin()?;
             let block = DeviceBlock::new(gpu, &submission.enter()?, bytes, submission.stream())?;
-            let allocation = Self::new(gpu, Storage::Device(block));
-            allocation
-                .zero_in(&mut submission, if contents == Contents::Zeroed { bytes } else { 0 })?;
-            Ok(allocation)
-        })
-    }
-
-    pub(super) fn pinned(gpu: Gpu, bytes: usize, contents: Contents) -> Result<Self> {
-        if bytes == 0 {
-            return Ok(Self::new(gpu, Storage::Empty));
-        }
-        let block = gpu.allocating(|| match contents {
-            Contents::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
-            Contents::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
+            Ok((submission, block))
         })?;
-        Ok(Self::new(gpu, Storage::Pinned(block)))
-    }
-
-    /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
-    pub(crate) fn with_companion(stream: &Stream, bytes: usize, host_bytes: usize) -> Result<Self> {
-        let mut host = Self::pinned(stream.gpu(), host_bytes, Contents::Zeroed)?;
-        let mut whole = Self::on_device(stream, bytes, Contents::Zeroed)?;
-        whole.storage = match (mem::take(&mut whole.storage), mem::take(&mut host.storage)) {
-            (Storage::Device(device), Storage::Pinned(host)) => {
-                Storage::Both(device, host, host_bytes)
-            }
-            (alone, _) => alone,
-        };
-        Ok(whole)
+        let allocation = Self::new(gpu, store(block));
+        allocation
+            .zero_in(&mut submission, if contents == Contents::Zeroed { bytes } else { 0 })?;
+        Ok(allocation)
     }
 
     /// Queues a write of zeroes to the first `bytes`, which it has, and which are on the device.
@@ -101,28 +114,43 @@ impl Allocation {
         }
     }
 
-    /// 0 if it has no companion.
+    /// Its part in host memory, and the bytes in that.
     #[inline]
-    pub(crate) fn companion_address(&self) -> Address {
-        if let Storage::Both(_, host, _) = &self.storage { host.address() } else { 0 }
-    }
-
-    /// A place in the companion, or just past its end.
-    pub(crate) fn companion_at(&self, offset: usize) -> NonNull<u8> {
+    fn on_host(&self) -> Option<(&PinnedBlock, usize)> {
         match &self.storage {
-            // SAFETY: the offset is within the block.
-            Storage::Both(_, host, bytes) if offset <= *bytes => unsafe {
-                host.start().add(offset)
-            },
-            _ => unreachable!("callers stay within a companion"),
+            Storage::Pinned(host, bytes) | Storage::Both(_, host, bytes) => Some((host, *bytes)),
+            Storage::Empty | Storage::Device(_) => None,
         }
     }
 
-    /// Words of the companion that both sides use only atomically.
-    pub(crate) fn companion_words(&self, words: Range<usize>) -> &[AtomicU64] {
-        let [start, _] = [words.start, words.end].map(|word| self.companion_at(8 * word));
-        // SAFETY: both ends are within the companion, which is aligned and was zeroed.
+    /// 0 if it has no part in host memory.
+    #[inline]
+    pub(crate) fn host_address(&self) -> Address {
+        self.on_host().map_or(0, |(host, _)| host.address())
+    }
+
+    /// A place in its host memory, or just past the end.
+    #[inline]
+    pub(crate) fn host_at(&self, offset: usize) -> NonNull<u8> {
+        match self.on_host() {
+            // SAFETY: the offset is within the block.
+            Some((host, bytes)) if offset <= bytes => unsafe { host.start().add(offset) },
+            _ => unreachable!("callers stay within the host's part"),
+        }
+    }
+
+    /// Zeroed words of its host memory that both sides use only atomically.
+    #[inline]
+    pub(crate) fn host_words(&self, words: Range<usize>) -> &[AtomicU64] {
+        let [start, _] = [words.start, words.end].map(|word| self.host_at(8 * word));
+        // SAFETY: both ends are within the block, which is aligned and was zeroed.
         unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
+    }
+
+    /// One such word, by its offset in bytes.
+    #[inline]
+    pub(crate) fn host_word(&self, offset: usize) -> &AtomicU64 {
+        &self.host_words(offset / 8..offset / 8 + 1)[0]
     }
 
     #[inline]
@@ -130,15 +158,22 @@ impl Allocation {
         match &self.storage {
             Storage::Empty => 0,
             Storage::Device(block) | Storage::Both(block, ..) => block.address(),
-            Storage::Pinned(block) => block.address(),
+            Storage::Pinned(block, _) => block.address(),
         }
     }
 
     /// `offset + bytes` is within the allocation.
     #[inline]
-    pub(super) fn region(&self, offset: usize, bytes: usize) -> Region<'_> {
+    pub(super) fn region(self: &Arc<Self>, offset: usize, bytes: usize) -> Region<'_> {
         Region { allocation: self, offset, bytes }
     }
+}
+
+fn pinned_block(gpu: Gpu, bytes: usize, contents: Contents) -> Result<PinnedBlock> {
+    gpu.allocating(|| match contents {
+        Contents::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
+        Contents::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
+    })
 }
 
 impl Drop for Allocation {
@@ -173,7 +208,7 @@ impl Retired for Dropped {
 /// Bytes within an allocation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Region<'a> {
-    pub(crate) allocation: &'a Allocation,
+    pub(crate) allocation: &'a Arc<Allocation>,
     offset: usize,
     pub(crate) bytes: usize,
 }
@@ -191,7 +226,7 @@ impl Region<'_> {
 
     /// Where the host finds it, if it is pinned.
     pub(super) fn host_start(self) -> Option<NonNull<u8>> {
-        let Storage::Pinned(block) = &self.allocation.storage else { return None };
+        let Storage::Pinned(block, _) = &self.allocation.storage else { return None };
         // SAFETY: a region lies within its allocation.
         Some(unsafe { block.start().add(self.offset) })
     }

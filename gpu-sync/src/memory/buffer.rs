@@ -12,6 +12,7 @@ use crate::completion::{Completion, wait_until_ended};
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::stream::{Access, Stream};
+use crate::sync::Arc;
 
 /// Marks a [`Buffer`] in the device's own memory.
 #[derive(Debug)]
@@ -28,13 +29,13 @@ pub enum Pinned {}
 /// write follows all earlier uses, and a read follows earlier writes. It may be dropped at any
 /// time, without waiting. Its memory is used again once that work has ended.
 pub struct Buffer<T, Place = OnDevice> {
-    allocation: Allocation,
+    allocation: Arc<Allocation>,
     len: usize,
     holds: PhantomData<fn() -> (T, Place)>,
 }
 
 impl<T: Pod, Place> Buffer<T, Place> {
-    fn new(allocation: Allocation, len: usize) -> Self {
+    fn new(allocation: Arc<Allocation>, len: usize) -> Self {
         Self { allocation, len, holds: PhantomData }
     }
 
@@ -84,11 +85,15 @@ impl<T: Pod> Buffer<T, Pinned> {
     ///
     /// # Errors
     ///
-    /// The elements are out of range, or that work failed.
+    /// The elements are out of range, that work failed, or a job or a service writes the buffer.
     pub fn read(&self, start: usize, target: &mut [T]) -> Result<()> {
         let source = self.slice(span(start, target.len()))?;
+        self.allocation.uses.check_free(Access::Read)?;
         for writer in self.allocation.uses.conflicts(Access::Read) {
-            Completion::from(writer).wait()?;
+            match writer.epoch.timeline.is_private {
+                true => wait_until_ended(&writer.epoch.timeline, writer.sequence)?,
+                false => Completion::from(writer).wait()?,
+            }
         }
         // SAFETY: it was zeroed, its writers have ended, and a new one needs `&mut self`.
         unsafe { source.region().read_on_host(as_bytes_mut(target)) };
@@ -105,9 +110,10 @@ impl<T: Pod> Buffer<T, Pinned> {
     ///
     /// # Errors
     ///
-    /// The elements are out of range.
+    /// The elements are out of range, or a job or a service has the buffer.
     pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
         let target = self.slice(span(start, values.len()))?;
+        self.allocation.uses.check_free(Access::Write)?;
         for user in self.allocation.uses.conflicts(Access::Write) {
             wait_until_ended(&user.epoch.timeline, user.sequence)?;
         }

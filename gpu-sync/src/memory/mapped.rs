@@ -4,53 +4,19 @@
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
-use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64, Ordering};
-
-use bytemuck::Pod;
 
 use super::allocation::Contents;
-use super::{Allocation, Region, bytes_for, check_lengths, resolve, span, zeroed_vec};
+use super::{Allocation, Region, Word, bytes_for, check_lengths, resolve, span, zeroed_vec};
 use crate::device::Gpu;
 use crate::error::Result;
-use crate::sync::Arc;
-
-/// The types that [`Mapped`] holds: `u32`, `i32`, `u64` and `i64`.
-pub trait Word: Pod + sealed::Word {}
-
-mod sealed {
-    pub trait Word: Sized {
-        /// Has the size of `Self`, and is aligned to it.
-        type Atomic;
-        fn load(word: &Self::Atomic) -> Self;
-        fn store(self, word: &Self::Atomic);
-    }
-}
-
-macro_rules! words {
-    ($($type:ty: $atomic:ty),*) => {$(
-        impl Word for $type {}
-
-        impl sealed::Word for $type {
-            type Atomic = $atomic;
-
-            fn load(word: &$atomic) -> Self {
-                word.load(Ordering::Acquire)
-            }
-
-            fn store(self, word: &$atomic) {
-                word.store(self, Ordering::Release);
-            }
-        }
-    )*};
-}
-
-words!(u32: AtomicU32, i32: AtomicI32, u64: AtomicU64, i64: AtomicI64);
+use crate::sync::{Arc, Ordering};
 
 /// Words in host memory that the host and kernels can use at the same time.
 ///
 /// Unlike a [`Buffer`](crate::Buffer), it puts no work in order, and no call on it waits or enters
 /// the driver. Loads acquire and stores release, a word at a time. There is no read-modify-write,
-/// because over PCIe the two sides would lose each other's updates.
+/// because over PCIe the two sides would lose each other's updates: for that, see
+/// [`Atomic`](crate::Atomic).
 ///
 /// Clones are handles to the same words.
 #[derive(Clone, Debug)]
@@ -71,7 +37,7 @@ impl Gpu {
     pub fn mapped<T: Word>(self, len: usize) -> Result<Mapped<T>> {
         let allocation =
             Allocation::pinned(self, bytes_for::<T>(len, "pinned")?, Contents::Zeroed)?;
-        Ok(Mapped { allocation: Arc::new(allocation), start: 0, len, holds: PhantomData })
+        Ok(Mapped { allocation, start: 0, len, holds: PhantomData })
     }
 }
 
@@ -94,31 +60,37 @@ impl<T: Word> Mapped<T> {
 
     /// Reads a word. An index beyond the end is an error.
     pub fn load(&self, index: usize) -> Result<T> {
-        self.word(index).map(T::load)
+        self.word(index).map(|word| T::load(word, Ordering::Acquire))
     }
 
     /// Writes a word. An index beyond the end is an error.
     pub fn store(&self, index: usize, value: T) -> Result<()> {
-        self.word(index).map(|word| value.store(word))
+        self.word(index).map(|word| value.store(word, Ordering::Release))
     }
 
     /// Reads every word, first to last.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut values = zeroed_vec(self.len)?;
-        values.iter_mut().zip(self.words()).for_each(|(value, word)| *value = T::load(word));
+        values
+            .iter_mut()
+            .zip(self.words())
+            .for_each(|(value, word)| *value = T::load(word, Ordering::Acquire));
         Ok(values)
     }
 
     /// Writes every word, first to last. The lengths must be equal.
     pub fn write(&self, values: &[T]) -> Result<()> {
         check_lengths(values.len(), self.len)?;
-        values.iter().zip(self.words()).for_each(|(value, word)| value.store(word));
+        values
+            .iter()
+            .zip(self.words())
+            .for_each(|(value, word)| value.store(word, Ordering::Release));
         Ok(())
     }
 
     /// Writes `value` to every word, first to last.
     pub fn fill(&self, value: T) {
-        self.words().iter().for_each(|word| value.store(word));
+        self.words().iter().for_each(|word| value.store(word, Ordering::Release));
     }
 
     #[inline]

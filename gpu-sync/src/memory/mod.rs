@@ -6,16 +6,19 @@ mod mapped;
 mod shared;
 mod slice;
 mod transfer;
+mod word;
 
 use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
-pub(crate) use self::allocation::{Allocation, Region};
+pub(crate) use self::allocation::{Allocation, Contents, Region};
 pub use self::buffer::{Buffer, OnDevice, Pinned};
-pub use self::mapped::{Mapped, Word};
+pub use self::mapped::Mapped;
 pub use self::shared::{Input, Output, Shared};
 pub use self::slice::{Slice, SliceMut};
+pub(crate) use self::word::Update;
+pub use self::word::Word;
 use crate::error::{Error, Result};
 
 pub(crate) fn bytes_for<T>(len: usize, memory: &'static str) -> Result<usize> {

@@ -7,13 +7,14 @@ use bytemuck::Pod;
 
 use super::{Allocation, Region, resolve};
 use crate::error::Result;
+use crate::sync::Arc;
 
 /// Part of a [`Buffer`](crate::Buffer), to be read. `&buffer` converts to one.
 ///
 /// Streams take turns with a whole buffer, even if they use different parts of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a, T> {
-    allocation: &'a Allocation,
+    allocation: &'a Arc<Allocation>,
     start: usize,
     len: usize,
     holds: PhantomData<fn() -> T>,
@@ -21,7 +22,7 @@ pub struct Slice<'a, T> {
 
 impl<'a, T: Pod> Slice<'a, T> {
     #[inline]
-    pub(super) fn whole(allocation: &'a Allocation, len: usize) -> Self {
+    pub(super) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
         Self { allocation, start: 0, len, holds: PhantomData }
     }
 

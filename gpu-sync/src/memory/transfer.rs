@@ -63,6 +63,7 @@ impl Stream {
         let source = source.into();
         check_lengths(source.len(), target.len())?;
         let (source, target) = (self.own(source)?, as_bytes_mut(target));
+        source.allocation.uses.check_free(Access::Read)?;
         if self.gpu().gate().may_have_waiter() {
             // A copy behind a waiter would take one of the device's few queues, so wait here. A
             // writer's failure is inherited below.

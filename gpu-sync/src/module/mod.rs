@@ -162,7 +162,7 @@ impl Module {
         let entry = self.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss()))?;
         let layout = Layout::check(parameters, &entry.signature, entry.parameter_bytes);
         let layout = layout.map_err(wrong)?;
-        if layout.waits {
+        if layout.waits || layout.repeats {
             self.gpu.reserve_streams()?;
         }
         Ok(Function {

@@ -27,7 +27,9 @@ impl Type {
     /// A struct, an enum or a vector type on either side is compared by size alone.
     fn matches(self, other: Self) -> bool {
         let classes = [self.class, other.class];
-        (self.kind, self.size) == (other.kind, other.size)
+        // The host never reads an item's state, so it need not declare that.
+        self.kind == other.kind
+            && (self.size == other.size || self.kind == ParameterKind::Item)
             && (self.class == other.class || classes.contains(&TypeClass::Other))
     }
 
@@ -40,6 +42,12 @@ impl Type {
             }
             ParameterKind::Notifier | ParameterKind::Waiter => Some(size_of::<abi::RawSignals>()),
             ParameterKind::Sender | ParameterKind::Receiver => Some(size_of::<abi::RawChannel>()),
+            ParameterKind::HostWord
+            | ParameterKind::DeviceWord
+            | ParameterKind::Counter
+            | ParameterKind::Atomic => Some(size_of::<abi::RawAtomic>()),
+            ParameterKind::Item => Some(size_of::<abi::RawJob>()),
+            ParameterKind::Request => Some(size_of::<abi::RawService>()),
             ParameterKind::Grid
             | ParameterKind::Group
             | ParameterKind::Watch
@@ -52,9 +60,16 @@ impl Type {
             ParameterKind::Value => element.into(),
             ParameterKind::Span => format!("&[{element}]"),
             ParameterKind::MutableSpan => format!("&mut [{element}]"),
-            kind @ (ParameterKind::Mapped | ParameterKind::Sender | ParameterKind::Receiver) => {
+            kind @ (ParameterKind::Mapped
+            | ParameterKind::Sender
+            | ParameterKind::Receiver
+            | ParameterKind::HostWord
+            | ParameterKind::DeviceWord
+            | ParameterKind::Counter
+            | ParameterKind::Atomic) => {
                 format!("{kind:?}<{element}>")
             }
+            ParameterKind::Request => format!("Request<{element}, _>"),
             plain => format!("{plain:?}"),
         }
     }
@@ -79,6 +94,8 @@ pub struct Parameter {
     name: &'static str,
     element: &'static str,
     declared: Type,
+    /// Of a `Request`.
+    answer: Option<(&'static str, Type)>,
 }
 
 #[allow(missing_docs)]
@@ -107,6 +124,31 @@ impl Parameter {
         Self::new::<T>(name, ParameterKind::Receiver)
     }
 
+    pub fn host_word<T: Word>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::HostWord)
+    }
+
+    pub fn device_word<T: Word>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::DeviceWord)
+    }
+
+    pub fn counter<T: Word>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Counter)
+    }
+
+    pub fn atomic<T: Word>(name: &'static str) -> Self {
+        Self::new::<T>(name, ParameterKind::Atomic)
+    }
+
+    pub fn item(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Item)
+    }
+
+    pub fn request<In: Pod, Out: Pod>(name: &'static str) -> Self {
+        let Self { element, declared, .. } = Self::value::<Out>(name);
+        Self { answer: Some((element, declared)), ..Self::new::<In>(name, ParameterKind::Request) }
+    }
+
     pub fn notifier(name: &'static str) -> Self {
         Self::new::<()>(name, ParameterKind::Notifier)
     }
@@ -133,7 +175,7 @@ impl Parameter {
 
     fn new<T: Pod>(name: &'static str, kind: ParameterKind) -> Self {
         let declared = Type { kind, class: class_of(TypeId::of::<T>()), size: size_of::<T>() };
-        Self { name, element: type_name::<T>(), declared }
+        Self { name, element: type_name::<T>(), declared, answer: None }
     }
 }
 
@@ -159,6 +201,13 @@ pub(crate) struct Layout {
     pub(crate) bytes: usize,
     /// Where in it each argument goes. Each fits, after the launch header.
     pub(crate) offsets: Vec<usize>,
+    /// Where its `Item` or its `Request` goes, if it `repeats`.
+    pub(crate) control_offset: usize,
+    /// What each thread keeps at a yield point.
+    pub(crate) state_bytes: usize,
+    /// It takes an `Item` or a `Request`.
+    pub(crate) repeats: bool,
+    pub(crate) has_item: bool,
     pub(crate) has_grid: bool,
     pub(crate) has_group: bool,
     pub(crate) has_predecessor: bool,
@@ -170,7 +219,7 @@ pub(crate) struct Layout {
     pub(crate) waits_for_itself: bool,
     /// It tells the host when it starts and ends.
     pub(crate) is_announced: bool,
-    /// It waits, or takes an end or mapped words.
+    /// It waits, or takes an end, an atomic or mapped words.
     pub(crate) is_party: bool,
 }
 
@@ -186,44 +235,62 @@ impl Layout {
         let records = records.ok_or_else(corrupt)?;
         let types: Option<Vec<_>> = records.iter().map(Type::from_record).collect();
         let types = types.ok_or_else(corrupt)?;
-        compare(declared, &types)?;
+        let class = TypeClass::from_raw(signature.answer_class).ok_or_else(corrupt)?;
+        let answer =
+            Type { kind: ParameterKind::Value, class, size: signature.answer_size as usize };
+        compare(declared, &types, answer)?;
 
-        let (mut offsets, mut end) = (Vec::new(), size_of::<abi::Launch>());
-        for (record, size) in records.iter().zip(types.iter().map(|it| it.wire_size())) {
-            let (offset, Some(size)) = (record.offset as usize, size) else { continue };
+        let mut layout = Self::of_kinds(|kind| types.iter().any(|it| it.kind == kind));
+        let mut end = size_of::<abi::Launch>();
+        for (record, of_type) in records.iter().zip(types) {
+            let (offset, Some(size)) = (record.offset as usize, of_type.wire_size()) else {
+                continue;
+            };
             if offset < end {
                 return Err(corrupt());
             }
-            offsets.push(offset);
+            match of_type.kind {
+                ParameterKind::Item => {
+                    (layout.control_offset, layout.state_bytes) = (offset, of_type.size)
+                }
+                ParameterKind::Request => layout.control_offset = offset,
+                _ => layout.offsets.push(offset),
+            }
             end = offset + size;
         }
         if !(end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) {
             return Err(corrupt());
         }
-        Ok(Self { bytes, offsets, ..Self::of_kinds(|kind| types.iter().any(|it| it.kind == kind)) })
+        Ok(Self { bytes, ..layout })
     }
 
+    /// `Layout` in `kernel.cuh` must agree on which kernels are announced.
     fn of_kinds(has: impl Fn(ParameterKind) -> bool) -> Self {
         use ParameterKind::{
-            Grid, Group, Mapped, Notifier, Predecessor, Receiver, Sender, Waiter, Watch,
+            Atomic, Counter, DeviceWord, Grid, Group, HostWord, Item, Mapped, Notifier,
+            Predecessor, Receiver, Request, Sender, Waiter, Watch,
         };
         let has_blocking_end = [Waiter, Sender, Receiver, Group].into_iter().any(&has);
         let (waits, has_end) = (has_blocking_end || has(Watch), has_blocking_end || has(Notifier));
+        let has_host_words = [Mapped, HostWord, DeviceWord, Counter, Atomic].into_iter().any(&has);
+        let repeats = has(Item) || has(Request);
         Self {
+            repeats,
+            has_item: has(Item),
             has_grid: has(Grid),
             has_group: has(Group),
             has_predecessor: has(Predecessor),
             has_end,
             waits,
             waits_for_itself: has(Watch) || has(Group) || (waits && has(Notifier)),
-            is_announced: waits || has_end || has(Grid),
-            is_party: waits || has_end || has(Mapped),
+            is_announced: waits || has_end || repeats || has(Grid) || has(Atomic),
+            is_party: waits || has_end || has_host_words,
             ..Self::default()
         }
     }
 }
 
-fn compare(declared: &[Parameter], compiled: &[Type]) -> Result<(), String> {
+fn compare(declared: &[Parameter], compiled: &[Type], answer: Type) -> Result<(), String> {
     if declared.len() != compiled.len() {
         let list = compiled.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
         let (declared, compiled) = (declared.len(), compiled.len());
@@ -231,17 +298,23 @@ fn compare(declared: &[Parameter], compiled: &[Type]) -> Result<(), String> {
             "it has {declared} parameters, but the kernel takes {compiled}: ({list})"
         ));
     }
-    let Some((parameter, compiled)) =
-        declared.iter().zip(compiled).find(|(parameter, it)| !parameter.declared.matches(**it))
-    else {
-        return Ok(());
+    let spell = |element: &str, declared: Type| match declared.class {
+        TypeClass::Other => declared.spell(&format!("{element} of {} bytes", declared.size)),
+        _ => declared.spell(element),
     };
-    let Parameter { name, element, declared } = *parameter;
-    let element = match declared.class {
-        TypeClass::Other => format!("{element} of {} bytes", declared.size),
-        _ => element.into(),
-    };
-    Err(format!("`{name}` is {}, but the kernel takes {compiled}", declared.spell(&element)))
+    for (&Parameter { name, element, declared, answer: expected }, &compiled) in
+        declared.iter().zip(compiled)
+    {
+        if !declared.matches(compiled) {
+            let declared = spell(element, declared);
+            return Err(format!("`{name}` is {declared}, but the kernel takes {compiled}"));
+        }
+        if let Some((element, expected)) = expected.filter(|(_, it)| !it.matches(answer)) {
+            let expected = spell(element, expected);
+            return Err(format!("`{name}` expects {expected}, but the kernel answers {answer}"));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -299,7 +372,7 @@ mod tests {
     proptest! {
         #[test]
         fn an_accepted_record_keeps_arguments_apart_and_in_bounds(
-            word in 1..14usize,
+            word in 1..16usize,
             value in prop_oneof![0..100u32, any::<u32>()],
             bytes in 0..5000usize,
         ) {

@@ -1,8 +1,8 @@
 //! The host's use of signals in its own memory.
 
 use super::{Notifier, Signals, Waiter};
-use crate::error::{Count, Error, Result, WaitKind};
-use crate::host_wait::{self, Look};
+use crate::error::{Count, Error, Result, Unmet, WaitKind};
+use crate::host_wait::{self, Look, Pending};
 use crate::memory::Pinned;
 use crate::sync::{Arc, AtomicU64, Ordering};
 use crate::watch::Deadline;
@@ -28,7 +28,7 @@ impl HostSignal {
 
     /// The device's word and the host's, as in `abi::HostSignal`.
     fn words(&self) -> &[AtomicU64] {
-        self.signals.memory.companion_words(2 * self.index..2 * self.index + 2)
+        self.signals.memory.host_words(2 * self.index..2 * self.index + 2)
     }
 
     pub(super) fn add(&self, count: u64) {
@@ -42,12 +42,12 @@ impl HostSignal {
     pub(super) fn look_for(&self, expected: u64) -> Look<()> {
         match self.load() {
             seen if seen >= expected => Look::Ready(()),
-            seen => Look::Short(Count {
+            seen => Look::Short(Unmet::Count(Count {
                 kind: WaitKind::Signal,
                 index: self.index as u64,
                 expected,
                 seen,
-            }),
+            })),
         }
     }
 }
@@ -80,5 +80,18 @@ impl Waiter<Pinned> {
     pub fn wait(&self, index: usize, count: u64, deadline: impl Into<Deadline>) -> Result<()> {
         let signal = HostSignal::new(&self.signals, index)?;
         host_wait::wait(self.signals.memory.gpu, deadline.into(), || Ok(signal.look_for(count)))
+    }
+
+    /// As [`wait`](Self::wait), for `.await`.
+    pub fn wait_async(
+        &self,
+        index: usize,
+        count: u64,
+        deadline: impl Into<Deadline>,
+    ) -> Pending<()> {
+        let signal = HostSignal::new(&self.signals, index);
+        Pending::new(self.signals.memory.gpu, deadline.into(), move || {
+            signal.as_ref().map(|signal| signal.look_for(count)).map_err(Error::clone)
+        })
     }
 }

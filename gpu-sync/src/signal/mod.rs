@@ -1,13 +1,11 @@
 //! Arrays of counters that only rise. The device's side is `signal.cuh`.
 
-mod future;
 mod host;
 mod stream;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-pub use self::future::Signalled;
 use crate::abi::{self, RawSignals};
 use crate::completion::Completion;
 use crate::error::Result;
@@ -19,14 +17,14 @@ use crate::sync::Arc;
 /// What both ends refer to.
 #[derive(Debug)]
 pub(crate) struct Signals {
-    pub(crate) memory: Allocation,
+    pub(crate) memory: Arc<Allocation>,
     len: usize,
 }
 
 impl Signals {
     #[inline]
     pub(crate) fn raw(&self) -> RawSignals {
-        let (cells, host) = (self.memory.address(), self.memory.companion_address());
+        let (cells, host) = (self.memory.address(), self.memory.host_address());
         RawSignals { cells, host, size: self.len as u64 }
     }
 

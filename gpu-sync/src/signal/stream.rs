@@ -10,7 +10,7 @@ use super::{Notifier, Waiter};
 use crate::completion::Completion;
 use crate::device::Party;
 use crate::error::Result;
-use crate::host_wait::{Countdown, Look};
+use crate::host_wait::Countdown;
 use crate::link::Role;
 use crate::memory::Pinned;
 use crate::stream::{Point, Stream, Submission};
@@ -117,16 +117,13 @@ fn gatekeeper(
             return false;
         }
         let countdown = countdown.get_or_insert_with(|| Countdown::start(gpu, deadline));
-        let is_last = countdown.is_last_look();
         // All that is ahead has ended, so a failure that it inherited is known too.
         let has_failed = || epoch.outcome(sequence - 1).and(epoch.known_outcome(sequence)).is_err();
-        match signal.look_for(count) {
-            Look::Ready(()) => {}
+        match countdown.look("a stream", || Ok(signal.look_for(count))) {
+            Ok(Some(())) => {}
             _ if has_failed() => {}
-            Look::Short(count) if is_last => {
-                epoch.fail(sequence, countdown.expired("a stream", count))
-            }
-            Look::Short(_) => return false,
+            Ok(None) => return false,
+            Err(expired) => epoch.fail(sequence, expired),
         }
         watch.open(sequence, has_failed());
         true

@@ -53,6 +53,11 @@ impl Epoch {
         self.state.lock().is_closed
     }
 
+    /// Whether work that uses this epoch's output is to fail with it.
+    pub(super) fn passes_on_failure(&self) -> bool {
+        !self.timeline.is_private && !self.is_closed()
+    }
+
     /// The result of work that has ended.
     pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
         self.settle(|from| from <= sequence);

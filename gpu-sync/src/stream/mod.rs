@@ -82,8 +82,26 @@ impl Stream {
         claim: Option<Arc<Claim>>,
         priority: Priority,
     ) -> Result<Self> {
+        Self::open(gpu, territory, claim, priority, false)
+    }
+
+    /// Another stream with this one's partition and priority. Work that uses what it wrote waits for
+    /// it, but does not fail with it.
+    pub(crate) fn private_sibling(&self) -> Result<Self> {
+        let Shared { timeline, priority, claim, .. } = &*self.0;
+        Self::open(timeline.gpu, &timeline.territory, claim.clone(), *priority, true)
+    }
+
+    fn open(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        claim: Option<Arc<Claim>>,
+        priority: Priority,
+        is_private: bool,
+    ) -> Result<Self> {
         let level = priority.level(gpu.limits());
-        let timeline = Arc::new(gpu.allocating(|| Timeline::new(gpu, territory, level))?);
+        let timeline =
+            Arc::new(gpu.allocating(|| Timeline::new(gpu, territory, level, is_private))?);
         let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
         let stream = Stream(Arc::new(Shared { timeline, priority: Priority(level), queue, claim }));
         zero_watch_state(&stream.begin()?)?;
@@ -126,6 +144,16 @@ impl Stream {
     pub(crate) fn tail(&self) -> Point {
         let queue = self.0.queue.lock();
         Point { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
+    }
+
+    /// Fails the stream from here on, as if failed work had written `outputs`. It makes no driver call.
+    pub(crate) fn fail<'a>(&self, error: Error, outputs: impl Iterator<Item = &'a Uses>) {
+        let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
+        submission.queue.epoch.fail(submission.sequence, error);
+        for uses in outputs {
+            // A mark follows nothing, so it cannot be refused.
+            let _ = uses.add(&mut submission, Access::Mark);
+        }
     }
 
     /// Keeps `value` until all the work queued so far has ended.

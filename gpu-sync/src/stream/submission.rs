@@ -88,6 +88,12 @@ impl<'a> Submission<'a> {
         Ok(submission)
     }
 
+    /// For work that is only a place in the stream. Stamping a [mark](Access::Mark) with it makes no
+    /// driver call.
+    pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        Self { timeline, sequence: timeline.submitted() + 1, queue }
+    }
+
     #[cold]
     fn keep_up(&self) -> Result<()> {
         self.timeline.catch_up(&self.enter()?)?;
@@ -199,7 +205,7 @@ impl<'a> Submission<'a> {
         let written = written.min(used);
         let Followed { awaited, inherited, .. } = *self.queue.followed(other);
         if used > awaited || written > inherited {
-            let is_new = written > inherited && !other.is_closed();
+            let is_new = written > inherited && other.passes_on_failure();
             self.depend_on(other, used, if is_new { written } else { 0 })?;
             self.queue.followed(other).inherited = inherited.max(written);
         }

@@ -33,6 +33,8 @@ pub(crate) struct Timeline {
     /// After `raw`, so that it is dropped later.
     pub(crate) territory: Arc<Territory>,
     pub(crate) watch: Arc<Watch>,
+    /// It is a job's or a service's, which passes its failure on to the plan's stream.
+    pub(crate) is_private: bool,
     watch_state: DeviceBlock,
     submitted: AtomicU64,
     ended: AtomicU64,
@@ -43,7 +45,12 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     /// The caller must zero the watch state.
-    pub(super) fn new(gpu: Gpu, territory: &Arc<Territory>, priority_level: u32) -> Result<Self> {
+    pub(super) fn new(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        priority_level: u32,
+        is_private: bool,
+    ) -> Result<Self> {
         let current = gpu.enter()?;
         let raw = territory.lease_stream(gpu, priority_level)?;
         Ok(Self {
@@ -51,6 +58,7 @@ impl Timeline {
             watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
             watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
             raw,
+            is_private,
             territory: Arc::clone(territory),
             last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),

@@ -1,13 +1,14 @@
 //! Which work uses a resource, so that streams take turns with it and it outlasts them all.
 //!
 //! Stamps are relaxed. Uses that conflict are ordered on the host by the borrow checker, so the
-//! later one sees the earlier one's stamp. Uses that race do not conflict, and need not.
+//! later one sees the earlier one's stamp. Uses that race do not conflict, and need not. A *claim*
+//! stands in for a borrow that has ended.
 
 use smallvec::SmallVec;
 
 use super::{Epoch, Point, Submission};
 use crate::driver::Current;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +65,7 @@ impl Use {
     fn is_spent(&self) -> bool {
         self.epoch.timeline.has_ended(self.used())
             && (self.written() == 0
-                || self.epoch.is_closed()
+                || !self.epoch.passes_on_failure()
                 || self.epoch.outcome(self.written()).is_ok())
     }
 
@@ -90,9 +91,26 @@ impl Use {
 pub(crate) struct Uses {
     /// The first two streams keep their places, so that they need no lock.
     first: [OnceLock<Use>; 2],
-    /// Those that came later, until their uses are spent.
-    later: Mutex<Vec<Use>>,
-    has_later: AtomicBool,
+    others: Mutex<Others>,
+    has_others: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct Others {
+    /// Streams that came later or are private, until their uses are spent.
+    later: Vec<Use>,
+    /// Kernels that may be launched again with no borrow, and the access that each keeps.
+    claims: Vec<(&'static str, Access)>,
+}
+
+impl Others {
+    fn check_free(&self, access: Access) -> Result<()> {
+        let conflicts = |held| access != Access::Mark && [held, access].contains(&Access::Write);
+        match self.claims.iter().find(|&&(_, held)| conflicts(held)) {
+            Some(&(kernel, _)) => Err(Error::InUse { kernel }),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Uses {
@@ -110,22 +128,25 @@ impl Uses {
     /// a cold instruction cache, so it is kept short.
     #[inline]
     fn unopposed(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
-        let first = self.first[0].get()?;
+        let first = self.first[0].get().filter(|_| !self.has_others.load(Ordering::Acquire))?;
         let Some(second) = self.first[1].get() else {
             return first.is_of(submission).then_some(first);
         };
         let (own, other) = if first.is_of(submission) { (first, second) } else { (second, first) };
         let has_followed = other.last_conflicting(access) <= own.followed.load(Ordering::Relaxed);
-        (own.is_of(submission) && has_followed && !self.has_later.load(Ordering::Relaxed))
-            .then_some(own)
+        (own.is_of(submission) && has_followed).then_some(own)
     }
 
     #[cold]
     fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+        self.check_free(access)?;
         let followed =
             self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
         let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
-        let own = places.find(|it| it.is_of(submission));
+        // A place keeps its stream for good, and a private one is soon done with.
+        let own = (!submission.timeline.is_private)
+            .then(|| places.find(|it| it.is_of(submission)))
+            .flatten();
         self.add_among_later(submission, access, own.is_none())?;
         if let Some(own) = own {
             own.followed.fetch_max(followed, Ordering::Relaxed);
@@ -140,18 +161,43 @@ impl Uses {
         access: Access,
         needs_place: bool,
     ) -> Result<()> {
-        let mut later = self.later.lock();
-        later.retain(|it| it.is_of(submission) || !it.is_spent());
-        later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
-        if needs_place {
-            let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
-                later.push(Use::new(submission));
-                later.len() - 1
-            });
-            later[index].stamp(submission.sequence, access);
-        }
-        self.has_later.store(!later.is_empty(), Ordering::Relaxed);
-        Ok(())
+        self.change_others(|Others { later, .. }| {
+            later.retain(|it| it.is_of(submission) || !it.is_spent());
+            later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
+            if needs_place {
+                let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
+                    later.push(Use::new(submission));
+                    later.len() - 1
+                });
+                later[index].stamp(submission.sequence, access);
+            }
+            Ok(())
+        })
+    }
+
+    fn change_others<T>(&self, change: impl FnOnce(&mut Others) -> T) -> T {
+        let mut others = self.others.lock();
+        let result = change(&mut others);
+        let has_others = !others.later.is_empty() || !others.claims.is_empty();
+        self.has_others.store(has_others, Ordering::Release);
+        result
+    }
+
+    /// Refuses every later use that conflicts with `access`, until it is released. The caller still
+    /// has the borrow that allows that access.
+    pub(crate) fn claim(&self, kernel: &'static str, access: Access) {
+        self.change_others(|others| others.claims.push((kernel, access)));
+    }
+
+    pub(crate) fn release(&self, kernel: &'static str, access: Access) {
+        self.change_others(|Others { claims, .. }| {
+            claims.iter().position(|&it| it == (kernel, access)).map(|at| claims.swap_remove(at))
+        });
+    }
+
+    /// Fails if a claim conflicts with `access`. Otherwise, all the claimants' stamps are visible.
+    pub(crate) fn check_free(&self, access: Access) -> Result<()> {
+        self.others.lock().check_free(access)
     }
 
     fn first(&self) -> impl Iterator<Item = &Use> {
@@ -159,16 +205,16 @@ impl Uses {
     }
 
     fn all(&mut self) -> impl Iterator<Item = &Use> {
-        self.first.iter().filter_map(OnceLock::get).chain(&*self.later.get_mut())
+        self.first.iter().filter_map(OnceLock::get).chain(&self.others.get_mut().later)
     }
 
     /// The work that the host must wait for before it has that access itself.
     pub(crate) fn conflicts(&self, access: Access) -> SmallVec<[Point; 2]> {
-        let later = self.later.lock();
+        let others = self.others.lock();
         let point =
             |it: &Use| Point { epoch: it.epoch.clone(), sequence: it.last_conflicting(access) };
         let is_pending = |point: &Point| point.sequence != 0 && !point.epoch.is_closed();
-        self.first().chain(&*later).map(point).filter(is_pending).collect()
+        self.first().chain(&others.later).map(point).filter(is_pending).collect()
     }
 
     /// The only stream that may still be using the resource, as far as is known with no query.

@@ -21,3 +21,15 @@ __device__ void release_printing(uint64_t address) {
   release(address);
 }
 GPU_SYNC_KERNEL(release_printing);
+
+// The usual advice. It goes on until the flag is set.
+__device__ void add_at_system_scope(uint64_t address) {
+  uint32_t* words = reinterpret_cast<uint32_t*>(address);
+  uint32_t added = 0;
+  holds_within(3'000'000, [&] {
+    for (int time = 0; time < 100; ++time, ++added) atomicAdd_system(words + kStarted, 1);
+    return static_cast<volatile uint32_t*>(words)[kFlag];
+  });
+  words[kGaveUp] = added;
+}
+GPU_SYNC_KERNEL(add_at_system_scope);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{ptr, thread};
 
 use gpu_sync::{Gpu, Stream};
+use gpu_sync_sim::Profile;
 use gpu_sync_sys::driver::{CUfunction, CUlaunchConfig, CUlimit, CUmodule};
 
 use crate::raw::Raw;
@@ -86,11 +87,16 @@ impl Control {
         until(|| Ok(self.words[STARTED].load(Ordering::SeqCst) == spins))?;
         calls()?;
         self.launch(releaser, &self.streams[128])?;
+        self.synchronize()?;
+        Ok(self.words[GAVE_UP].load(Ordering::SeqCst) == 1)
+    }
+
+    fn synchronize(&self) -> Test {
         for stream in &self.streams {
             // SAFETY: the stream is alive.
             unsafe { call!(self.raw, cuStreamSynchronize(stream.as_raw())) };
         }
-        Ok(self.words[GAVE_UP].load(Ordering::SeqCst) == 1)
+        Ok(())
     }
 }
 
@@ -174,4 +180,29 @@ fn another_threads_free_between_two_launches_stalls() -> Test {
             Ok(())
         })
     })
+}
+
+#[test]
+fn a_system_scope_add_loses_the_hosts_updates_unless_the_device_has_host_atomics() -> Test {
+    const SUM: usize = STARTED;
+    const ADDED_BY_DEVICE: usize = GAVE_UP;
+    let loses_updates = |control: &Control| -> Test<bool> {
+        control.words.iter().for_each(|word| word.store(0, Ordering::SeqCst));
+        control.launch("add_at_system_scope", &control.streams[0])?;
+        until(|| Ok(control.words[SUM].load(Ordering::SeqCst) > 0))?;
+        (0..1_000_000).for_each(|_| _ = control.words[SUM].fetch_add(1, Ordering::SeqCst));
+        control.words[FLAG].store(1, Ordering::SeqCst);
+        control.synchronize()?;
+        let [sum, added] =
+            [SUM, ADDED_BY_DEVICE].map(|it| control.words[it].load(Ordering::SeqCst));
+        Ok(sum != added + 1_000_000)
+    };
+    for rig in [Rig::new()?, Rig::simulated(Profile::hopper().with_host_atomics())?] {
+        let control = Control::new(&rig)?;
+        match rig.gpu.limits().has_host_atomics() {
+            true => assert!(!loses_updates(&control)?),
+            false => until(|| loses_updates(&control))?,
+        }
+    }
+    Ok(())
 }

@@ -1,9 +1,12 @@
 //! A device for one test, and the checks that many tests make.
 
 use std::env;
+use std::pin::pin;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::sync::mpsc::{self, TryRecvError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use gpu_sync::{Gpu, Mapped, Stream};
@@ -46,6 +49,10 @@ impl Rig {
         self.gpu.limits().sms()
     }
 
+    pub(crate) fn simulator(&self) -> Test<Simulator> {
+        Ok(Simulator::of(self.gpu).ok_or("it is not simulated")?)
+    }
+
     /// The first on a GPU, and the second in the slower simulator.
     pub(crate) fn scaled<T>(&self, on_gpu: T, simulated: T) -> T {
         if self.gpu.is_simulated() { simulated } else { on_gpu }
@@ -68,22 +75,71 @@ pub(crate) fn until_set(flags: &Mapped<u32>, index: usize) -> Test {
     until(|| Ok(flags.load(index)? != 0))
 }
 
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// The least that an executor can be.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// Runs `body` while another thread does `chore` again and again, at least once.
+pub(crate) fn beside(chore: impl Fn() -> Test + Sync, body: impl FnOnce() -> Test) -> Test {
+    let (is_running, is_over) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let chore = &chore;
+        let other = scope.spawn(move || {
+            chore()?;
+            while is_over.try_recv() == Err(TryRecvError::Empty) {
+                chore()?;
+            }
+            Ok(())
+        });
+        // Moved in here, so that a panic drops it too.
+        let is_running = is_running;
+        let outcome = body();
+        drop(is_running);
+        outcome.and(other.join().map_err(|_| "the other thread panicked")?)
+    })
+}
+
 /// The line of `source` that holds `text`.
 pub(crate) fn line_of(source: &str, text: &str) -> u32 {
     let index = source.lines().position(|line| line.contains(text));
     index.unwrap_or_else(|| panic!("no line holds {text:?}")) as u32 + 1
 }
 
+const OWN_PROCESS: &str = "GPU_SYNC_TEST_CHILD";
+
+pub(crate) fn is_own_process() -> bool {
+    env::var_os(OWN_PROCESS).is_some()
+}
+
+/// A command that runs one test, given by its full name.
+pub(crate) fn own_process(test: &str) -> Test<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args([test, "--exact", "--include-ignored"]).env(OWN_PROCESS, "1");
+    Ok(command)
+}
+
 /// Runs `body` in a new process with these variables. `test` is the full name of the caller.
 pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() -> Test) -> Test {
-    const MARK: &str = "GPU_SYNC_TEST_CHILD";
-    if env::var_os(MARK).is_some() {
+    if is_own_process() {
         return body();
     }
     let _turn = Rig::new()?;
-    let mut child = Command::new(env::current_exe()?);
-    child.args([test, "--exact", "--include-ignored"]).env(MARK, "1");
-    let output = child.envs(variables.iter().copied()).output()?;
+    let output = own_process(test)?.envs(variables.iter().copied()).output()?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
     Ok(())

@@ -1,15 +1,12 @@
 //! Signals between blocks, kernels, streams and the host.
 
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::Duration;
 
 use gpu_sync::{Blocks, Config, Cooperative, Deadline, Error, Group, Stream, SyncDomain, WaitKind};
 use gpu_sync_sim::{Profile, Simulator};
 
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on, line_of};
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
@@ -202,24 +199,6 @@ fn a_wait_on_the_host_ends_at_its_deadline_with_both_counts() -> Test {
         assert_fails!(beyond, Error::OutOfRange { .. });
     }
     Ok(())
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
 }
 
 #[test]

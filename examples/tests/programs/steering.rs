@@ -1,0 +1,16 @@
+use crate::{output_of, program};
+
+#[test]
+fn preempt_renders_the_same_image_both_ways() {
+    let arguments = ["--tiles", "3", "--iterations", "600"];
+    let output = output_of(program(env!("CARGO_BIN_EXE_preempt")).args(arguments));
+    assert!(output.contains("48×48, identical both ways"), "{output}");
+    assert_eq!(output.matches("urgent kernels started in").count(), 2, "{output}");
+}
+
+#[test]
+fn serve_gives_percentiles_for_both_ways() {
+    let output = output_of(program(env!("CARGO_BIN_EXE_serve")).args(["--queries", "20"]));
+    assert!(output.contains("20 each way, with every answer checked"), "{output}");
+    assert_eq!(output.matches("µs (median)").count(), 2, "{output}");
+}

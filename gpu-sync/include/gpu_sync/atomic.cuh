@@ -1,0 +1,262 @@
+// Words that the host and running kernels update atomically. Each call is made by one thread.
+//
+// Over PCIe, a read-modify-write by one side can lose the other side's update. So each of these
+// types either has one writing side, gives each side words of its own, or takes a lock. Every call
+// crosses the bus, and calls queue up: let one thread of a grid poll.
+#pragma once
+
+#include <type_traits>
+
+#include "end.cuh"
+
+namespace gpu_sync {
+
+// As in C++ and Rust, at system scope. One that does not apply to a call counts as `kSeqCst`.
+enum class Ordering { kRelaxed, kAcquire, kRelease, kAcqRel, kSeqCst };
+
+// What a call on an `Atomic` found in the word, unless its wait for the lock failed.
+template <class T>
+class [[nodiscard]] Fetched {
+ public:
+  Fetched() = default;
+  GPU_SYNC_INLINE explicit Fetched(T value) : value_(value), has_value_(true) {}
+
+  GPU_SYNC_INLINE explicit operator bool() const { return has_value_; }
+  // Zero after a failure.
+  GPU_SYNC_INLINE T operator*() const { return value_; }
+
+ private:
+  T value_ = 0;
+  bool has_value_ = false;
+};
+
+// Only kernels write it, and the host reads it. The `fetch` calls return the old value.
+template <class T>
+class DeviceWord {
+  static_assert(std::is_integral_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
+                "atomics are 32- or 64-bit integers");
+
+  // The types that CUDA's functions take.
+  using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+  using Number = std::conditional_t<std::is_signed_v<T>, std::make_signed_t<Bits>, Bits>;
+
+ public:
+  GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
+    using namespace detail;
+    if (ordering == Ordering::kRelaxed) {
+      return platform::load<Order::kRelaxed, Scope::kSystem>(bits());
+    }
+    if (ordering != Ordering::kAcquire) __threadfence_system();
+    return platform::load<Order::kAcquire, Scope::kSystem>(bits());
+  }
+
+  GPU_SYNC_INLINE void store(T value, Ordering ordering = Ordering::kSeqCst) const {
+    if (ordering != Ordering::kRelaxed) __threadfence_system();
+    platform::store<detail::Order::kRelaxed, detail::Scope::kSystem>(bits(), Bits(value));
+  }
+
+  // Returns the old value. It has stored `value` if that equals `expected`.
+  GPU_SYNC_INLINE T compare_exchange(T expected, T value,
+                                     Ordering ordering = Ordering::kSeqCst) const {
+    return fenced(ordering, [&] { return atomicCAS_system(bits(), Bits(expected), Bits(value)); });
+  }
+
+#define GPU_SYNC_DETAIL_UPDATE(name, function, Operand, sign)                                 \
+  GPU_SYNC_INLINE T name(T value, Ordering ordering = Ordering::kSeqCst) const {              \
+    const Operand operand = Operand{0} sign static_cast<Operand>(value);                      \
+    return fenced(ordering, [&] { return function(static_cast<Operand*>(word_), operand); }); \
+  }
+
+  GPU_SYNC_DETAIL_UPDATE(swap, atomicExch_system, Bits, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_add, atomicAdd_system, Bits, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_sub, atomicAdd_system, Bits, -)
+  GPU_SYNC_DETAIL_UPDATE(fetch_min, atomicMin_system, Number, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_max, atomicMax_system, Number, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_and, atomicAnd_system, Bits, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_or, atomicOr_system, Bits, +)
+  GPU_SYNC_DETAIL_UPDATE(fetch_xor, atomicXor_system, Bits, +)
+
+#undef GPU_SYNC_DETAIL_UPDATE
+
+ private:
+  template <class>
+  friend class HostWord;
+  template <class>
+  friend class Counter;
+  template <class>
+  friend class Atomic;
+  friend struct detail::Parameter<DeviceWord>;
+
+  GPU_SYNC_INLINE explicit DeviceWord(uint64_t& word) : word_(platform::assume_global(&word)) {}
+  GPU_SYNC_INLINE explicit DeviceWord(const abi::RawAtomic& raw) : DeviceWord(raw.record->value) {}
+
+  GPU_SYNC_INLINE Bits* bits() const { return static_cast<Bits*>(word_); }
+
+  template <class Update>
+  GPU_SYNC_INLINE static T fenced(Ordering ordering, Update update) {
+    const bool is_ordered = ordering != Ordering::kRelaxed;
+    if (is_ordered && ordering != Ordering::kAcquire) __threadfence_system();
+    const T old = static_cast<T>(update());
+    if (is_ordered && ordering != Ordering::kRelease) __threadfence_system();
+    return old;
+  }
+
+  void* word_;
+};
+
+// Only the host writes it, and kernels read it.
+template <class T>
+class HostWord {
+ public:
+  GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
+    return word_.load(ordering);
+  }
+
+ private:
+  friend struct detail::Parameter<HostWord>;
+
+  GPU_SYNC_INLINE explicit HostWord(const abi::RawAtomic& raw) : word_(raw) {}
+
+  DeviceWord<T> word_;
+};
+
+// Both sides add to it and subtract from it, with no lock and no update lost. It wraps.
+template <class T>
+class Counter {
+ public:
+  GPU_SYNC_INLINE void add(T amount, Ordering ordering = Ordering::kSeqCst) const {
+    DeviceWord<T>(record_->added[abi::kByDevice]).fetch_add(amount, ordering);
+  }
+
+  GPU_SYNC_INLINE void sub(T amount, Ordering ordering = Ordering::kSeqCst) const {
+    DeviceWord<T>(record_->subtracted[abi::kByDevice]).fetch_add(amount, ordering);
+  }
+
+  // It counts every update that came before it, and perhaps some that race with it. It never counts
+  // a subtraction without the additions that were ordered before that.
+  GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
+    if (ordering != Ordering::kRelaxed && ordering != Ordering::kAcquire) __threadfence_system();
+    const uint64_t subtracted = sum(record_->subtracted);
+    __threadfence_system();
+    const uint64_t added = sum(record_->added);
+    if (ordering != Ordering::kRelaxed) __threadfence_system();
+    return static_cast<T>(added - subtracted);
+  }
+
+ private:
+  friend struct detail::Parameter<Counter>;
+
+  GPU_SYNC_INLINE explicit Counter(const abi::RawAtomic& raw) : record_(raw.record) {}
+
+  GPU_SYNC_INLINE static uint64_t sum(uint64_t (&words)[2]) {
+    return static_cast<uint64_t>(DeviceWord<T>(words[0]).load(Ordering::kRelaxed)) +
+           static_cast<uint64_t>(DeviceWord<T>(words[1]).load(Ordering::kRelaxed));
+  }
+
+  abi::AtomicRecord* record_;
+};
+
+// Both sides do anything to it. Unless it `is_native`, each call but `load` takes a lock, and its
+// wait for that ends as a `Watch`'s does. A call that fails has changed nothing.
+template <class T>
+class Atomic : detail::End {
+ public:
+  GPU_SYNC_INLINE bool is_native() const { return !raw_.turns; }
+
+  GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
+    return word().load(ordering);
+  }
+
+  [[nodiscard]] GPU_SYNC_INLINE bool store(T value, Ordering ordering = Ordering::kSeqCst,
+                                           Deadline deadline = {}, Site site = Site::here()) const {
+    return static_cast<bool>(swap(value, ordering, deadline, site));
+  }
+
+  GPU_SYNC_INLINE Fetched<T> compare_exchange(T expected, T value,
+                                              Ordering ordering = Ordering::kSeqCst,
+                                              Deadline deadline = {},
+                                              Site site = Site::here()) const {
+    return exclusively(ordering, deadline, site, [&](Ordering needed) {
+      return word().compare_exchange(expected, value, needed);
+    });
+  }
+
+#define GPU_SYNC_DETAIL_UPDATE(name)                                                        \
+  GPU_SYNC_INLINE Fetched<T> name(T value, Ordering ordering = Ordering::kSeqCst,           \
+                                  Deadline deadline = {}, Site site = Site::here()) const { \
+    return exclusively(ordering, deadline, site,                                            \
+                       [&](Ordering needed) { return word().name(value, needed); });        \
+  }
+
+  GPU_SYNC_DETAIL_UPDATE(swap)
+  GPU_SYNC_DETAIL_UPDATE(fetch_add)
+  GPU_SYNC_DETAIL_UPDATE(fetch_sub)
+  GPU_SYNC_DETAIL_UPDATE(fetch_min)
+  GPU_SYNC_DETAIL_UPDATE(fetch_max)
+  GPU_SYNC_DETAIL_UPDATE(fetch_and)
+  GPU_SYNC_DETAIL_UPDATE(fetch_or)
+  GPU_SYNC_DETAIL_UPDATE(fetch_xor)
+
+#undef GPU_SYNC_DETAIL_UPDATE
+
+ private:
+  friend struct detail::Parameter<Atomic>;
+
+  GPU_SYNC_INLINE Atomic(Watch& watch, const abi::RawAtomic& raw) : End(watch), raw_(raw) {}
+
+  GPU_SYNC_INLINE DeviceWord<T> word() const { return DeviceWord<T>(raw_); }
+
+  // Nothing between taking the lock and giving it back can wait or fail, so a holder always
+  // finishes. src/atomic/lock.rs is the other side.
+  template <class Update>
+  GPU_SYNC_INLINE Fetched<T> exclusively(Ordering ordering, Deadline deadline, Site site,
+                                         Update update) const {
+    using namespace detail;
+    if (is_native()) return failed() ? Fetched<T>() : Fetched<T>(update(ordering));
+    uint32_t turn;
+    if (!take_turn(turn, deadline, site)) return {};
+    Fetched<T> old;
+    if (exclude_host(deadline, site)) old = Fetched<T>(update(Ordering::kSeqCst));
+    platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->wants[abi::kByDevice],
+                                                     uint64_t{0});
+    platform::store<Order::kRelease, Scope::kSystem>(raw_.turns, turn + 2);
+    return old;
+  }
+
+  // The device's threads go one at a time: the count is odd during a turn. Queueing is no stall, so
+  // each turn that passes starts the deadline again.
+  GPU_SYNC_INLINE bool take_turn(uint32_t& turn, Deadline deadline, Site site) const {
+    using namespace detail;
+    turn = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.turns);
+    bool is_ours = false;
+    while (!is_ours && !failed()) {
+      const uint32_t last = turn;
+      spin(abi::Fault::kLock, deadline, site, [&] {
+        turn = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.turns);
+        is_ours = turn % 2 == 0 && atomicCAS_system(raw_.turns, turn, turn + 1) == turn;
+        return is_ours || turn != last;
+      });
+    }
+    return is_ours;
+  }
+
+  // Peterson's lock, which needs only loads, stores and fences.
+  GPU_SYNC_INLINE bool exclude_host(Deadline deadline, Site site) const {
+    abi::AtomicRecord& record = *raw_.record;
+    DeviceWord<uint64_t>(record.wants[abi::kByDevice]).store(1);
+    DeviceWord<uint64_t>(record.gives_way).store(abi::kByDevice);
+    __threadfence_system();
+    spin(abi::Fault::kLock, deadline, site, [&] {
+      // Both are read at once, in one trip across the bus.
+      const uint64_t host_wants =
+          DeviceWord<uint64_t>(record.wants[abi::kByHost]).load(Ordering::kRelaxed);
+      const uint64_t gives_way = DeviceWord<uint64_t>(record.gives_way).load(Ordering::kRelaxed);
+      return !host_wants || gives_way == abi::kByHost;
+    });
+    return !failed();
+  }
+
+  abi::RawAtomic raw_;
+};
+
+}  // namespace gpu_sync

@@ -1,0 +1,70 @@
+// Where the blocks of a preemptible grid leave the work that they hand back.
+#pragma once
+
+#include "report.cuh"
+
+namespace gpu_sync::detail {
+
+// A slot is *taken* from when a block reserves it until its items are done, and *parked* while no
+// block has them. All calls are made by one thread, and block barriers bring in the rest.
+class Parking {
+ public:
+  static constexpr uint32_t kNoSlot = ~uint32_t{0};
+
+  GPU_SYNC_INLINE explicit Parking(const abi::RawJob& job) : job_(job) {}
+
+  // There is a slot for each block that fits, and blocks resume work before they draw more. So this
+  // seldom fails, and the caller then just works on.
+  GPU_SYNC_INLINE uint32_t reserve() const { return claim(job_.state->taken, true); }
+
+  GPU_SYNC_INLINE void free(uint32_t slot) const {
+    __threadfence();
+    atomicAnd(&job_.state->taken[slot / kBits], ~bit(slot));
+  }
+
+  GPU_SYNC_INLINE void park(uint32_t slot, const abi::Run& run) const {
+    job_.runs[slot] = run;
+    atomicAdd(&job_.state->parked_count, 1u);
+    __threadfence();
+    atomicOr(&job_.state->parked[slot / kBits], bit(slot));
+  }
+
+  GPU_SYNC_INLINE uint32_t unpark(abi::Run& run) const {
+    if (platform::load(&job_.state->parked_count) == 0) return kNoSlot;
+    const uint32_t slot = claim(job_.state->parked, false);
+    if (slot == kNoSlot) return slot;
+    atomicSub(&job_.state->parked_count, 1u);
+    run = job_.runs[slot];
+    return slot;
+  }
+
+ private:
+  static constexpr uint32_t kBits = 64;
+
+  GPU_SYNC_INLINE static unsigned long long bit(uint32_t slot) { return 1ull << slot % kBits; }
+
+  // Flips one bit of `map` to `wanted`, and acquires. Each block starts at a different bit.
+  GPU_SYNC_INLINE uint32_t claim(unsigned long long* map, bool wanted) const {
+    const uint32_t words = (job_.slots + kBits - 1) / kBits;
+#pragma unroll 1
+    for (uint32_t step = 0; step < words; ++step) {
+      const uint32_t word = (blockIdx.x / kBits + step) % words;
+      const uint32_t beyond = job_.slots - word * kBits;
+      const unsigned long long valid = beyond < kBits ? bit(beyond) - 1 : ~0ull;
+      unsigned long long seen = platform::load(&map[word]);
+      while (const unsigned long long open = (wanted ? ~seen : seen) & valid) {
+        const unsigned long long from_ours = open & ~(bit(blockIdx.x) - 1);
+        const uint32_t index = __ffsll(from_ours ? from_ours : open) - 1;
+        seen = wanted ? atomicOr(&map[word], bit(index)) : atomicAnd(&map[word], ~bit(index));
+        if (static_cast<bool>(seen & bit(index)) == wanted) continue;
+        __threadfence();
+        return word * kBits + index;
+      }
+    }
+    return kNoSlot;
+  }
+
+  const abi::RawJob& job_;
+};
+
+}  // namespace gpu_sync::detail

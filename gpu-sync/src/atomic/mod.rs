@@ -1,0 +1,93 @@
+//! Words that the host and running kernels update atomically. The device's side is `atomic.cuh`.
+//!
+//! Over PCIe, a read-modify-write by one side can lose the other side's update. So each of these
+//! types either has one writing side, gives each side words of its own, or takes a lock.
+
+/// The methods of a type with a `record`, whose value `$read` gives.
+macro_rules! reading {
+    ($(#[$doc:meta])* $name:ident, $read:path) => {
+        impl<T: Word> $name<T> {
+            $(#[$doc])*
+            pub fn load(&self, ordering: Ordering) -> T {
+                $read(&self.record, ordering)
+            }
+
+            /// Waits until the value meets `condition`, and returns it, as an acquiring load does.
+            /// A value that comes and goes between two looks is missed.
+            ///
+            /// # Errors
+            ///
+            /// [`Error::Expired`](crate::Error::Expired) at the deadline, with the last value.
+            pub fn wait_until(
+                &self,
+                mut condition: impl FnMut(T) -> bool,
+                deadline: impl Into<Deadline>,
+            ) -> Result<T> {
+                let look = || Ok(judge(self.load(Ordering::Acquire), &mut condition));
+                host_wait::wait(self.record.memory.gpu, deadline.into(), look)
+            }
+
+            /// As [`wait_until`](Self::wait_until), for `.await`. The condition is also called on
+            /// a thread that serves all futures, so it must be quick.
+            pub fn wait_until_async(
+                &self,
+                mut condition: impl FnMut(T) -> bool + Send + 'static,
+                deadline: impl Into<Deadline>,
+            ) -> Pending<T> {
+                let word = self.clone();
+                let look = move || Ok(judge(word.load(Ordering::Acquire), &mut condition));
+                Pending::new(self.record.memory.gpu, deadline.into(), look)
+            }
+        }
+
+        impl<T: Word> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.load(Ordering::Relaxed)).finish()
+            }
+        }
+    };
+}
+
+/// The methods of a type with an `update`, which returns `$output`.
+macro_rules! updating {
+    ($output:ty) => {
+        updating! {
+            $output;
+            swap Swap "Stores `value`",
+            fetch_add Add "Adds `value`, wrapping",
+            fetch_sub Sub "Subtracts `value`, wrapping",
+            fetch_min Min "Keeps the lesser of the two",
+            fetch_max Max "Keeps the greater of the two",
+            fetch_and And "Clears the bits that `value` lacks",
+            fetch_or Or "Sets the bits of `value`",
+            fetch_xor Xor "Flips the bits of `value`"
+        }
+    };
+    ($output:ty; $($name:ident $update:ident $does:literal),*) => {$(
+        #[doc = concat!($does, ", and returns the old value.")]
+        pub fn $name(&self, value: T, ordering: Ordering) -> $output {
+            self.update(Update::$update, value, ordering)
+        }
+    )*};
+}
+
+mod counter;
+mod full;
+mod lock;
+mod one_way;
+mod record;
+
+pub use self::counter::Counter;
+pub use self::full::Atomic;
+pub use self::one_way::{DeviceWord, HostWord};
+pub(crate) use self::record::Record;
+use crate::error::Unmet;
+use crate::host_wait::Look;
+use crate::memory::Word;
+
+fn judge<T: Word>(value: T, condition: impl FnOnce(T) -> bool) -> Look<T> {
+    match condition(value) {
+        true => Look::Ready(value),
+        false => Look::Short(Unmet::Condition { value: value.widen() }),
+    }
+}

@@ -1,0 +1,67 @@
+//! The host memory under every kind of atomic.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::offset_of;
+
+use crate::abi::{AtomicRecord, RawAtomic};
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::memory::{Allocation, Contents, Word};
+use crate::stream::Stream;
+use crate::sync::{Arc, Ordering};
+
+const BYTES: usize = size_of::<AtomicRecord>();
+
+#[derive(Clone, Debug)]
+pub(crate) struct Record<T> {
+    pub(crate) memory: Arc<Allocation>,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl<T: Word> Record<T> {
+    pub(super) fn new(gpu: Gpu) -> Result<Self> {
+        Ok(Self { memory: Allocation::pinned(gpu, BYTES, Contents::Zeroed)?, holds: PhantomData })
+    }
+
+    /// With the word in device memory by which a kernel's threads take turns at the lock.
+    pub(super) fn with_turns(stream: &Stream) -> Result<Self> {
+        let memory = Allocation::with_companion(stream, size_of::<u32>(), BYTES)?;
+        Ok(Self { memory, holds: PhantomData })
+    }
+
+    pub(super) fn starting_at(self, value: T) -> Self {
+        value.store(self.value(), Ordering::Relaxed);
+        self
+    }
+
+    pub(super) fn has_turns(&self) -> bool {
+        self.memory.address() != self.memory.host_address()
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawAtomic {
+        let turns = if self.has_turns() { self.memory.address() } else { 0 };
+        RawAtomic { record: self.memory.host_address(), turns }
+    }
+
+    #[inline]
+    pub(super) fn load(&self, ordering: Ordering) -> T {
+        T::load(self.value(), ordering)
+    }
+
+    #[inline]
+    pub(super) fn value(&self) -> &T::Atomic {
+        self.word(offset_of!(AtomicRecord, value))
+    }
+
+    /// `offset` is that of the value, or of one of a counter's words.
+    #[inline]
+    pub(super) fn word(&self, offset: usize) -> &T::Atomic {
+        assert!(offset < offset_of!(AtomicRecord, wants) && offset.is_multiple_of(8));
+        // SAFETY: it is aligned, was zeroed, and lives as long as `self`. Both sides use it only
+        // atomically, and only as a `T`.
+        unsafe { self.memory.host_at(offset).cast().as_ref() }
+    }
+}

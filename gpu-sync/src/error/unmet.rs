@@ -1,0 +1,65 @@
+//! What the host was still waiting for at its deadline.
+
+use std::fmt;
+
+use super::Count;
+
+/// Why a wait by the host or by a stream had not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unmet {
+    /// A signal or a channel fell short.
+    Count(Count),
+    /// An atomic's value did not meet the condition.
+    #[non_exhaustive]
+    Condition {
+        /// The last value read.
+        value: i128,
+    },
+    /// An [`Atomic`](crate::Atomic)'s lock stayed taken.
+    Lock,
+    /// Blocks of a job had not reached a yield point or the end of an item.
+    #[non_exhaustive]
+    Room {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// All the blocks that it had on the device.
+        live_blocks: u32,
+    },
+    /// A service had not answered.
+    #[non_exhaustive]
+    Answer {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// Whether it was being kept off the device.
+        is_quiesced: bool,
+    },
+    /// A kernel had not left the device.
+    #[non_exhaustive]
+    End {
+        /// The kernel's name.
+        kernel: &'static str,
+    },
+}
+
+impl fmt::Display for Unmet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count(count) => count.fmt(f),
+            Self::Condition { value } => {
+                write!(f, "the condition never held, and the last value was {value}")
+            }
+            Self::Lock => f.write_str("the atomic's lock stayed taken"),
+            Self::Room { kernel, live_blocks } => write!(
+                f,
+                "`{kernel}` had not made room, and {live_blocks} of its blocks were live. Blocks \
+                 leave only at a yield point, or between items"
+            ),
+            Self::Answer { kernel, is_quiesced: true } => {
+                write!(f, "`{kernel}` had not answered, since it is quiesced")
+            }
+            Self::Answer { kernel, .. } => write!(f, "`{kernel}` had not answered"),
+            Self::End { kernel } => write!(f, "`{kernel}` had not left the device"),
+        }
+    }
+}

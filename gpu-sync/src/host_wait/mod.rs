@@ -1,0 +1,90 @@
+//! Bounded waits by the host for words that kernels write.
+
+mod pending;
+
+use std::time::{Duration, Instant};
+
+pub use self::pending::Pending;
+use crate::backoff;
+use crate::device::Gpu;
+use crate::error::{Error, Result, Unmet};
+use crate::watch::Deadline;
+
+/// How often a wait asks the driver whether the context still lives.
+const QUERY_INTERVAL: Duration = Duration::from_millis(10);
+
+/// What a look found.
+pub(crate) enum Look<T> {
+    Ready(T),
+    Short(Unmet),
+}
+
+/// The time that a wait has used.
+#[derive(Debug)]
+pub(crate) struct Countdown {
+    gpu: Gpu,
+    deadline: Duration,
+    charged: Duration,
+    last_look: Instant,
+    next_query: Duration,
+}
+
+impl Countdown {
+    pub(crate) fn start(gpu: Gpu, deadline: Deadline) -> Self {
+        Self {
+            gpu,
+            deadline: Duration::from_nanos(gpu.deadline_scale().nanoseconds(deadline)),
+            charged: Duration::ZERO,
+            last_look: Instant::now(),
+            next_query: QUERY_INTERVAL,
+        }
+    }
+
+    /// Looks once, and fails if that was after the deadline and in vain. As on the device, one gap
+    /// counts for at most an eighth: the whole process may have been stopped.
+    pub(crate) fn look<T>(
+        &mut self,
+        waiter: &'static str,
+        look: impl FnOnce() -> Result<Look<T>>,
+    ) -> Result<Option<T>> {
+        let (now, deadline) = (Instant::now(), self.deadline);
+        self.charged += (now - self.last_look).min(deadline / 8 + Duration::from_nanos(1));
+        self.last_look = now;
+        match look()? {
+            Look::Ready(value) => Ok(Some(value)),
+            Look::Short(_) if self.charged < deadline => Ok(None),
+            Look::Short(unmet) => Err(Error::Expired { waiter, deadline, unmet }),
+        }
+    }
+
+    /// The same for the host, which now and then asks the driver whether the context is dead.
+    fn look_as_host<T>(&mut self, look: impl FnOnce() -> Result<Look<T>>) -> Result<Option<T>> {
+        match self.look("the host", look) {
+            Ok(None) if self.charged >= self.next_query => {
+                self.next_query = self.charged + QUERY_INTERVAL;
+                self.gpu.check_alive().map(|()| None)
+            }
+            other => other,
+        }
+    }
+
+    fn block<T>(&mut self, mut look: impl FnMut() -> Result<Look<T>>) -> Result<T> {
+        loop {
+            if let Some(value) = self.look_as_host(&mut look)? {
+                return Ok(value);
+            }
+            backoff::pause(self.charged, self.deadline - self.charged);
+        }
+    }
+}
+
+pub(crate) fn wait<T>(
+    gpu: Gpu,
+    deadline: Deadline,
+    mut look: impl FnMut() -> Result<Look<T>>,
+) -> Result<T> {
+    match look()? {
+        Look::Ready(value) => Ok(value),
+        Look::Short(_) => Countdown::start(gpu, deadline).block(look),
+    }
+}

@@ -1,0 +1,230 @@
+//! Preemptible grids. The device's side is `preempt.cuh`.
+
+mod board;
+mod crew;
+mod roster;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::time::{Duration, Instant};
+
+use self::crew::{Crew, Wishes};
+use crate::completion::Completion;
+use crate::error::{Error, Progress, Result, Unmet};
+use crate::host_wait::{self, Look, Pending};
+use crate::launch::{Argument, Footprint, Plan};
+use crate::sync::Arc;
+use crate::watch::Deadline;
+
+/// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what
+/// `launch` returns for a kernel that takes an `Item`.
+///
+/// Every item is completed exactly once, whatever the commands, and from whichever threads they
+/// come. Blocks leave between items and at yield points. Giving up blocks is a store to memory, so
+/// it works even while the driver is blocked; adding them is a launch, and can fail as one does.
+/// Commands to a job that is over do nothing.
+///
+/// It starts after the work that is queued on its plan's stream, and runs on streams of its own
+/// with that one's partition and priority. Until it has been waited for, any other use of a buffer
+/// that it writes, or a write to one that it reads, is refused with [`Error::InUse`]. If it fails,
+/// so does the plan's stream.
+///
+/// Dropping it before its last item is done [cancels](Self::cancel) it.
+#[must_use = "dropping a job cancels it"]
+pub struct Job(Arc<Crew>);
+
+impl Job {
+    /// # Safety
+    ///
+    /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
+    /// preconditions.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn launch_unchecked(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        let crew = unsafe { Crew::new(plan, arguments) }?;
+        // A launch that is refused has written nothing.
+        crew.steer(|_| {}).inspect_err(|_| drop(crew.call.conclude(Ok(()))))?;
+        Ok(Self(Arc::new(crew)))
+    }
+
+    /// Sets how much of the device it may use. This does not wait for blocks to come or go.
+    #[doc(alias("shrink", "grow"))]
+    pub fn resize(&self, footprint: Footprint) -> Result<()> {
+        self.0.steer(|wishes| wishes.footprint = footprint)
+    }
+
+    /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
+    /// for it.
+    pub fn pause(&self) {
+        self.dismiss(|wishes| wishes.is_paused = true);
+    }
+
+    /// Goes on after a pause, with the footprint that was last set.
+    pub fn resume(&self) -> Result<()> {
+        self.0.steer(|wishes| wishes.is_paused = false)
+    }
+
+    /// Keeps the job within `footprint` while the work of `launch` runs, and then gives it the room
+    /// back, even if that fails. It returns that work's outcome once it has ended.
+    ///
+    /// The work is launched at once, and starts as blocks leave. Put it on a stream of higher
+    /// priority, so that it comes before blocks of the job that have not started.
+    pub fn interrupt(
+        &self,
+        footprint: Footprint,
+        launch: impl FnOnce() -> Result<Completion>,
+    ) -> Result<()> {
+        let shrunk = self.0.steer(|wishes| wishes.interrupts.push(footprint));
+        let urgent = AssertUnwindSafe(|| shrunk.and_then(|()| launch()?.wait()));
+        let outcome = panic::catch_unwind(urgent);
+        let restored = self.0.steer(|Wishes { interrupts, .. }| {
+            interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));
+        });
+        outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)).and(restored)
+    }
+
+    /// Ends the job with [`Error::Cancelled`], unless its last item is done. Waits in its items end
+    /// too. This does not wait for the blocks to leave.
+    pub fn cancel(&self) {
+        let is_done = self.items_done() == self.items();
+        let _ =
+            self.conclude(if is_done { self.0.call.inherited() } else { Err(Error::Cancelled) });
+    }
+
+    /// The items in its grid.
+    pub fn items(&self) -> u64 {
+        self.0.items()
+    }
+
+    /// The items that have been completed. It never falls, and is exact while no block is live.
+    #[doc(alias = "progress")]
+    pub fn items_done(&self) -> u64 {
+        self.0.items_done()
+    }
+
+    /// The blocks that it has on the device now.
+    pub fn live_blocks(&self) -> u32 {
+        self.0.live_blocks().count() as u32
+    }
+
+    /// The SMs that those blocks started on.
+    pub fn live_sms(&self) -> u32 {
+        self.0.live_blocks().collect::<BTreeSet<_>>().len() as u32
+    }
+
+    /// Waits until every block that has been told to leave has done so.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`] at the deadline, with the number of live blocks.
+    pub fn wait_for_room(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        host_wait::wait(self.0.call.gpu(), deadline.into(), || Ok(look_for_room(&self.0)))
+    }
+
+    /// As [`wait_for_room`](Self::wait_for_room), for `.await`.
+    pub fn wait_for_room_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
+        let crew = Arc::clone(&self.0);
+        Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&crew)))
+    }
+
+    /// Waits for the last item. Nobody can resume the job after this, so if it is paused, or may
+    /// have no blocks, it goes on with all that fit.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`]. After the first failure, no more items start.
+    pub fn wait(self) -> Result<()> {
+        let resumed = self.0.steer(|wishes| {
+            if wishes.allow_no_block() {
+                (wishes.is_paused, wishes.footprint) = (false, Footprint::All);
+            }
+        });
+        resumed.or_else(|error| self.conclude(Err(error)))?;
+        self.wait_for(Duration::MAX)
+    }
+
+    /// Waits for the last item for at most `limit`, and leaves a paused job as it is.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::TimedOut`], which says whether it is paused.
+    pub fn wait_for(&self, limit: Duration) -> Result<()> {
+        let (start, call) = (Instant::now(), &self.0.call);
+        host_wait::wait(call.gpu(), Deadline::CancelOnly, || match self.look_for_end()? {
+            Look::Short(_) if start.elapsed() >= limit => {
+                call.gpu().check_alive()?;
+                let kernel = Some(call.blueprint().name());
+                Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
+            }
+            look => Ok(look),
+        })
+    }
+
+    /// Whether the job is over. It fails as [`wait`](Self::wait) does.
+    pub fn is_done(&self) -> Result<bool> {
+        match self.wait_for(Duration::ZERO) {
+            Err(Error::TimedOut { .. }) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    fn look_for_end(&self) -> Result<Look<()>> {
+        // Read first: a wave tells its progress before it ends, and fails before it is counted.
+        let is_complete = self.items_done() == self.items();
+        let (has_ended, failure) = self.0.call.survey();
+        let outcome = match failure {
+            Some(error) => Some(self.conclude(Err(error))),
+            None if has_ended && is_complete => Some(self.conclude(Ok(()))),
+            None => self.0.call.outcome().cloned().map(|outcome| self.conclude(outcome)),
+        };
+        match outcome.filter(|_| has_ended) {
+            Some(outcome) => outcome.map(Look::Ready),
+            None => Ok(Look::Short(Unmet::End { kernel: self.0.call.blueprint().name() })),
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        match self.live_blocks() {
+            _ if self.0.is_paused() => Progress::Paused,
+            0 if self.items_done() == 0 => Progress::Queued,
+            _ => Progress::Running,
+        }
+    }
+
+    fn conclude(&self, outcome: Result<()>) -> Result<()> {
+        self.dismiss(|wishes| wishes.is_stopped = true);
+        self.0.call.conclude(outcome)
+    }
+
+    fn dismiss(&self, change: impl FnOnce(&mut Wishes)) {
+        // With no block wanted, nothing is launched, so nothing can fail.
+        let _ = self.0.steer(change);
+    }
+}
+
+fn look_for_room(crew: &Crew) -> Look<()> {
+    if crew.has_made_room() {
+        return Look::Ready(());
+    }
+    let live_blocks = crew.live_blocks().count() as u32;
+    Look::Short(Unmet::Room { kernel: crew.call.blueprint().name(), live_blocks })
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("kernel", &self.0.call.blueprint().name())
+            .field("items", &self.items())
+            .field("items_done", &self.items_done())
+            .field("live_blocks", &self.live_blocks())
+            .finish()
+    }
+}

@@ -1,0 +1,203 @@
+//! Which waves of blocks a job should have. This is pure arithmetic.
+//!
+//! A wave's limits only fall. So a job shrinks by lowering them, and grows by another wave, on a
+//! stream, or *lane*, that holds no wave that is to stay.
+
+use crate::launch::Footprint;
+
+pub(super) const LANES: usize = 4;
+const ANY_SM: u32 = 0xffff;
+
+/// One launch of blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Wave {
+    /// From 1.
+    pub(super) number: u32,
+    pub(super) launched: u32,
+    /// The first so many blocks may stay, if they are on the first `sms` SMs that the wave reached.
+    blocks: u32,
+    sms: u32,
+}
+
+impl Wave {
+    pub(super) fn is_staying(self) -> bool {
+        self.blocks > 0
+    }
+
+    pub(super) fn is_picking_sms(self) -> bool {
+        self.sms != ANY_SM
+    }
+
+    /// As in `abi::WaveRecord`.
+    pub(super) fn order(self) -> u64 {
+        u64::from(self.number) << 32 | u64::from(!(self.blocks << 16 | self.sms))
+    }
+
+    /// Whether a block may stay. The rank of its SM is not known until it has started.
+    pub(super) fn allows(self, block: u32, sm_rank: Option<u32>) -> bool {
+        block < self.blocks && sm_rank.map_or(!self.is_picking_sms(), |rank| rank < self.sms)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room {
+    pub(super) sms: u32,
+    pub(super) blocks_per_sm: u32,
+    pub(super) capacity: u32,
+    /// The capacity, or the number of items if that is less.
+    pub(super) useful_blocks: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Roster {
+    room: Room,
+    /// The last on each lane.
+    pub(super) waves: [Wave; LANES],
+}
+
+impl Roster {
+    pub(super) fn new(room: Room) -> Self {
+        Self { room, waves: [Wave::default(); LANES] }
+    }
+
+    /// Keeps within all of `footprints`. Returns the lane of a new wave, if one must be launched.
+    pub(super) fn fit(
+        &mut self,
+        footprints: impl Iterator<Item = Footprint>,
+        is_idle: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let (launched, sms) = match self.tightest(footprints) {
+            Footprint::Sms(sms) => (self.keep_sms(sms), sms),
+            Footprint::Blocks(blocks) => (self.keep_blocks(blocks), ANY_SM),
+            Footprint::All => (self.keep_blocks(self.room.useful_blocks), ANY_SM),
+        };
+        let free = (0..LANES).filter(|&lane| launched > 0 && !self.waves[lane].is_staying());
+        let lane = free.min_by_key(|&lane| (!is_idle(lane), self.waves[lane].number))?;
+        let number = self.waves.iter().map(|wave| wave.number).max()? + 1;
+        self.waves[lane] = Wave { number, launched, blocks: launched, sms };
+        Some(lane)
+    }
+
+    pub(super) fn dismiss(&mut self, number: u32) {
+        self.waves.iter_mut().filter(|wave| wave.number == number).for_each(|wave| wave.blocks = 0);
+    }
+
+    fn tightest(&self, footprints: impl Iterator<Item = Footprint>) -> Footprint {
+        let Room { sms: all_sms, blocks_per_sm, useful_blocks, .. } = self.room;
+        let (mut blocks, mut sms) = (u32::MAX, all_sms);
+        for footprint in footprints {
+            match footprint {
+                Footprint::All => {}
+                Footprint::Blocks(most) => blocks = blocks.min(most),
+                Footprint::Sms(most) => sms = sms.min(most),
+            }
+        }
+        // A wave is limited in one way only, so a pair of limits becomes one that keeps both.
+        match blocks.min(useful_blocks) {
+            useful if sms == all_sms || useful <= sms => Footprint::Blocks(useful),
+            _ if sms == 0 || blocks < blocks_per_sm => Footprint::Blocks(sms),
+            _ => Footprint::Sms(sms.min(blocks / blocks_per_sm)),
+        }
+    }
+
+    /// The waves that are to stay, oldest first.
+    fn staying(&mut self) -> Vec<&mut Wave> {
+        let mut staying: Vec<_> = self.waves.iter_mut().filter(|wave| wave.is_staying()).collect();
+        staying.sort_by_key(|wave| wave.number);
+        staying
+    }
+
+    /// Returns the blocks to launch.
+    fn keep_blocks(&mut self, wanted: u32) -> u32 {
+        let mut missing = wanted;
+        for (index, wave) in self.staying().into_iter().enumerate() {
+            // One lane is always kept free, so that a new wave need not queue behind a dismissed one.
+            let makes_way = index + 2 == LANES && missing > wave.blocks;
+            wave.blocks =
+                if wave.is_picking_sms() || makes_way { 0 } else { wave.blocks.min(missing) };
+            missing -= wave.blocks;
+        }
+        missing
+    }
+
+    /// Returns the blocks to launch. Each wave ranks the SMs for itself, so only one can stay.
+    fn keep_sms(&mut self, sms: u32) -> u32 {
+        let Room { capacity, useful_blocks, .. } = self.room;
+        match &mut self.staying()[..] {
+            [only] if only.blocks >= useful_blocks && only.sms >= sms => {
+                only.sms = sms;
+                0
+            }
+            all => {
+                all.iter_mut().for_each(|wave| wave.blocks = 0);
+                capacity
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const ROOM: Room = Room { sms: 12, blocks_per_sm: 4, capacity: 48, useful_blocks: 48 };
+
+    fn any_footprint() -> impl Strategy<Value = Footprint> {
+        let count = |most| prop_oneof![9 => 0..most, 1 => Just(u32::MAX)];
+        prop_oneof![
+            Just(Footprint::All),
+            count(60).prop_map(Footprint::Blocks),
+            count(14).prop_map(Footprint::Sms)
+        ]
+    }
+
+    #[test]
+    fn shrinking_launches_nothing_and_growing_only_the_difference() {
+        let mut roster = Roster::new(ROOM);
+        let mut launched = |footprint| {
+            roster.fit([footprint].into_iter(), |_| true).map(|lane| roster.waves[lane].launched)
+        };
+        assert_eq!(launched(Footprint::All), Some(48));
+        assert_eq!(launched(Footprint::Sms(5)), None);
+        assert_eq!(launched(Footprint::Sms(2)), None);
+        assert_eq!(launched(Footprint::All), Some(48));
+        assert_eq!(launched(Footprint::Blocks(10)), None);
+        assert_eq!(launched(Footprint::Blocks(17)), Some(7));
+    }
+
+    proptest! {
+        #[test]
+        fn every_limit_is_kept_and_orders_only_rise(
+            useful_blocks in prop_oneof![Just(48), 1..48u32],
+            steps in prop::collection::vec(prop::collection::vec(any_footprint(), 1..3), 1..40),
+        ) {
+            let mut roster = Roster::new(Room { useful_blocks, ..ROOM });
+            let mut orders = [0; LANES];
+            for footprints in steps {
+                roster.fit(footprints.iter().copied(), |lane| lane % 2 == 0);
+                for (last, wave) in orders.iter_mut().zip(roster.waves).filter(|it| it.1.number > 0) {
+                    prop_assert!(std::mem::replace(last, wave.order()) <= wave.order());
+                }
+                let staying = roster.staying();
+                let most_blocks = |it: &&mut Wave| it.blocks.min(it.sms * ROOM.blocks_per_sm);
+                let blocks: u32 = staying.iter().map(most_blocks).sum();
+                let sms = staying.iter().map(|it| it.blocks.min(it.sms)).sum::<u32>().min(ROOM.sms);
+                let is_paused =
+                    footprints.iter().any(|it| matches!(it, Footprint::Blocks(0) | Footprint::Sms(0)));
+                prop_assert!(staying.len() < LANES && (blocks == 0) == is_paused);
+                for &footprint in &footprints {
+                    match footprint {
+                        Footprint::Blocks(most) if footprints.len() == 1 => {
+                            prop_assert_eq!(blocks, most.min(useful_blocks));
+                        }
+                        Footprint::Blocks(most) => prop_assert!(blocks <= most),
+                        Footprint::Sms(most) => prop_assert!(sms <= most),
+                        Footprint::All => {}
+                    }
+                }
+            }
+        }
+    }
+}

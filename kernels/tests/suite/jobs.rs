@@ -1,0 +1,222 @@
+//! A job's grid, its buffers, and how it ends.
+
+use std::io::{BufRead, BufReader};
+use std::mem;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use gpu_sync::{Cluster, Error, Group, Items, Resident, WaitKind};
+
+use crate::preempt::{Held, few_to_an_sm, preempt};
+use crate::rig::{
+    LONG, Rig, SHORT, Test, assert_says, is_own_process, line_of, own_process, until,
+};
+use crate::service::service;
+
+#[test]
+fn each_item_of_a_grid_knows_its_place() -> Test {
+    let rig = Rig::new()?;
+    let survey = preempt::load(rig.gpu)?.survey;
+    for (items, count) in
+        [(Items::new(1), 1), (Items::grid([7, 5]), 35), (Items::grid([3, 50, 11]), 1650)]
+    {
+        let mut counts = rig.stream.zeroed(count)?;
+        let job = survey.plan(&rig.stream, items.threads([5, 7]))?.launch(0, &mut counts)?;
+        until(|| Ok(job.is_done()?))?;
+        assert_eq!(
+            (job.items(), job.items_done(), job.live_blocks()),
+            (count as u64, count as u64, 0)
+        );
+        assert_eq!(rig.stream.download(&counts)?, vec![1; count]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_largest_grid_runs_until_it_is_cancelled_and_no_larger_one_is_planned() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
+    let plan = kernels.survey.plan(stream, Items::grid([1 << 34, 8, 8]).threads(1))?;
+    let job = plan.launch(20, &mut stream.zeroed(1 << 20)?)?;
+    until(|| Ok(job.items_done() > 1000))?;
+    job.cancel();
+    assert_fails!(job.wait(), Error::Cancelled);
+
+    let refusal = |items: Items| kernels.survey.plan(stream, items.threads(1));
+    assert_says(
+        refusal(Items::new((1 << 40) + 1)),
+        "it has 1099511627777×1×1 items, not 1 to 2^40",
+    );
+    assert_says(refusal(Items::grid([u64::MAX; 3])), "not 1 to 2^40");
+    assert_says(refusal(Items::grid([4, 0])), "it has 4×0×1 items");
+    assert!(
+        kernels.survey.plan(stream, Items::new(8).threads(1).cluster(Cluster::new(2))).is_err()
+    );
+    assert_says(Group::new(stream, &[&plan]), "no `Predecessor`, `Item` or `Request`");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn items_are_counted_past_32_bits() -> Test {
+    let rig = Rig::new()?;
+    let plan = preempt::load(rig.gpu)?.sample.plan(&rig.stream, Items::new(5 << 30).threads(1))?;
+    let mut sum = rig.stream.zeroed(1)?;
+    plan.launch(&mut sum)?.wait()?;
+    assert_eq!(rig.stream.download(&sum)?, [(0..5 << 10).map(|it: u64| it << 20).sum()]);
+    Ok(())
+}
+
+#[test]
+fn a_job_owns_its_buffers_until_it_has_been_waited_for() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
+    let mut held = Held::start(&rig, &kernels)?;
+    held.job.pause();
+    held.job.wait_for_room(LONG)?;
+    assert_says(stream.download(&held.visits), "the memory is in use by `hold`");
+    assert_fails!(rig.gpu.stream()?.fill(&mut held.visits, 9), Error::InUse { .. });
+    let survey = kernels.survey.plan(stream, Items::new(4).threads(1))?;
+    assert_fails!(survey.launch(0, &mut held.visits), Error::InUse { kernel: "hold", .. });
+    held.finish()?;
+
+    // Forgetting the job forgets no claim.
+    let mut counts = rig.gpu.pinned(4)?;
+    mem::forget(survey.launch(0, &mut counts)?);
+    assert_fails!(counts.to_vec(), Error::InUse { .. });
+    assert_fails!(counts.write(0, &[1]), Error::InUse { .. });
+    Ok(())
+}
+
+#[test]
+fn a_job_outlives_its_buffers_its_plan_and_its_module() -> Test {
+    let rig = Rig::new()?;
+    let Held { job, .. } = {
+        let held = Held::start(&rig, &preempt::load(rig.gpu)?)?;
+        held.job.pause();
+        held.job.wait_for_room(LONG)?;
+        held.open();
+        held
+    };
+    rig.gpu.reclaim()?;
+    let reused = rig.stream.zeroed::<u32>(job.items() as usize)?;
+    job.wait()?;
+    assert!(rig.stream.download(&reused)?.iter().all(|&word| word == 0));
+    Ok(())
+}
+
+#[test]
+fn a_dropped_job_fails_its_stream_and_its_output_until_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let kernels = preempt::load(rig.gpu)?;
+    for is_paused in [false, true] {
+        let Held { job, mut visits, .. } = Held::start(&rig, &kernels)?;
+        if is_paused {
+            job.pause();
+            job.wait_for_room(LONG)?;
+        }
+        drop(job);
+        assert_fails!(rig.gpu.stream()?.download(&visits), Error::Cancelled);
+        assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
+        let plan = kernels.survey.plan(&rig.stream, Items::new(visits.len() as u64).threads(1))?;
+        plan.launch(0, &mut visits)?.wait()?;
+        assert_eq!(rig.stream.download(&visits)?, vec![1; visits.len()]);
+    }
+    Ok(())
+}
+
+#[test]
+fn one_items_failure_ends_every_wave() -> Test {
+    let rig = Rig::new()?;
+    let config =
+        Items::new(6).threads(64).deadline(SHORT).footprint(gpu_sync::Footprint::Blocks(3));
+    let (plan, mut words) =
+        (preempt::load(rig.gpu)?.blunder.plan(&rig.stream, config)?, rig.stream.zeroed(1)?);
+    for mistake in 0..3 {
+        let job = plan.launch(mistake, &mut words)?;
+        job.resize(gpu_sync::Footprint::All)?;
+        let failure = job.wait_for(LONG).unwrap_err();
+        match (mistake, &failure) {
+            (0, Error::BadIndex(bad)) => assert_eq!(bad.index(), 1),
+            (1, Error::Stalled(stall)) => assert_eq!(stall.kind(), WaitKind::Condition),
+            (2, Error::PartialBlock { site, present: 32, .. }) => {
+                assert_eq!(site.line(), line_of(include_str!("preempt.cu"), "some threads miss"));
+            }
+            _ => panic!("mistake {mistake} gave: {failure}"),
+        }
+        assert_eq!(job.items_done(), 0);
+        assert_eq!(rig.stream.download(&words), Err(failure.clone()));
+        assert_eq!(rig.stream.acknowledge()?, Some(failure));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_fails_with_the_work_that_it_follows() -> Test {
+    let rig = Rig::new()?;
+    let plan = preempt::load(rig.gpu)?.survey.plan(&rig.stream, Items::new(4).threads(1))?;
+    let mut counts = rig.stream.zeroed(3)?;
+    let first = plan.launch(0, &mut counts)?.wait();
+    assert_fails!(&first, Error::BadIndex(_));
+    assert_eq!(plan.launch(2, &mut rig.stream.zeroed(1)?)?.wait(), first);
+    Ok(())
+}
+
+#[test]
+fn a_jobs_channel_stays_open_across_a_pause_and_closes_after_it() -> Test {
+    let rig = Rig::new()?;
+    let config = few_to_an_sm(&rig, 50).deadline(LONG).footprint(gpu_sync::Footprint::Blocks(2));
+    let plan = preempt::load(rig.gpu)?.report_each.plan(&rig.stream, config)?;
+    let (sender, receiver) = rig.stream.channel_to_host(64)?;
+    let job = plan.launch(&sender)?;
+    drop(sender);
+    job.pause();
+    job.wait_for_room(LONG)?;
+    job.wait()?;
+    let mut ranks = (0..50).map(|_| receiver.receive(LONG)).collect::<Result<Vec<_>, _>>()?;
+    ranks.sort_unstable();
+    assert!(ranks.into_iter().eq(0..50));
+    assert_fails!(receiver.receive(LONG), Error::Closed);
+    Ok(())
+}
+
+#[test]
+fn the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live() -> Test {
+    const NAME: &str =
+        "jobs::the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live";
+    let rig = Rig::new()?;
+    if is_own_process() {
+        let (kernels, services) = (preempt::load(rig.gpu)?, service::load(rig.gpu)?);
+        let forever =
+            Resident::one_block().threads(32).idle_time(LONG * 100).longest_residency(LONG * 100);
+        let service =
+            services.tally.plan(&rig.stream, forever)?.launch(&mut rig.stream.zeroed(1)?)?;
+        service.call(&[1; 4], LONG)?;
+        let plan = kernels.sample.plan(&rig.stream, Items::new(1 << 40).threads(1))?;
+        let job = plan.launch(&mut rig.stream.zeroed(1)?)?;
+        until(|| Ok(job.items_done() > 0))?;
+        println!("\nlive");
+        mem::forget((service, job));
+        return Ok(std::io::stdin().read_line(&mut String::new()).map(drop)?);
+    }
+    for is_interrupted in [false, true] {
+        let mut command = own_process(NAME)?;
+        let mut child =
+            command.arg("--nocapture").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut lines = BufReader::new(child.stdout.take().ok_or("no output")?).lines();
+        assert!(lines.any(|line| line.is_ok_and(|line| line == "live")));
+        if is_interrupted {
+            // SAFETY: it is our own child, which has not been waited for.
+            unsafe { libc::kill(child.id().cast_signed(), libc::SIGINT) };
+        } else {
+            drop(child.stdin.take());
+        }
+        until(|| Ok(child.try_wait()?.is_some())).inspect_err(|_| drop(child.kill()))?;
+        let status = child.wait()?;
+        assert!(
+            if is_interrupted { status.signal() == Some(libc::SIGINT) } else { status.success() },
+            "{status}"
+        );
+    }
+    Ok(())
+}
