@@ -117,8 +117,9 @@ impl Simulator {
         self.device.state.lock().ledger.calls.get(function).copied().unwrap_or(0)
     }
 
-    /// How many driver calls have been made on this device. Those that concern no device, and
-    /// `cuCtxGetCurrent`, are not counted and cannot be made to fail.
+    /// How many driver calls have been made on this device. Those that concern no device,
+    /// `cuCtxGetCurrent` and `cuThreadExchangeStreamCaptureMode` are not counted and cannot be made
+    /// to fail.
     #[must_use]
     pub fn total_calls(&self) -> u64 {
         self.device.state.lock().ledger.total_calls
@@ -180,7 +181,7 @@ pub struct LiveObjects {
     pub modules: usize,
     /// Memory pools.
     pub pools: usize,
-    /// Graphs, created or captured.
+    /// Graphs, created or captured, and those that their nodes hold.
     pub graphs: usize,
     /// Instantiated graphs.
     pub executable_graphs: usize,

@@ -9,7 +9,7 @@ use crate::occupancy::{self, Footprint};
 use crate::profile::{DEFAULT_SHARED_BYTES, Profile};
 
 /// Few enough never to limit occupancy.
-const DEFAULT_REGISTERS: u32 = 32;
+pub(super) const DEFAULT_REGISTERS: u32 = 32;
 
 #[derive(Debug)]
 pub(crate) struct Module {

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use super::{Handle, Stream};
+use super::Handle;
+use super::function::DEFAULT_REGISTERS;
 use crate::bytes::RawBytes;
-use crate::execution::{Invocation, Shape};
+use crate::execution::{Child, Conditions, Invocation, Shape};
 use crate::image::Kernel;
 use crate::occupancy::Footprint;
 use crate::partition::Partition;
+use crate::profile::Profile;
 use crate::signal::Signal;
 
 /// A launch that has passed its checks. A stream runs it once, and a graph any number of times.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub(crate) function: Handle,
+    pub(crate) kernel: Arc<Kernel>,
     pub(crate) context: Handle,
     pub(crate) partition: Arc<Partition>,
     pub(crate) shape: Shape,
@@ -30,7 +33,7 @@ pub(crate) struct Launch {
 pub(crate) struct Grid {
     pub(crate) launch: Launch,
     pub(crate) invocation: Arc<Invocation>,
-    /// Its number in its stream, which varies the schedule from launch to launch.
+    /// It varies the schedule from launch to launch.
     pub(crate) number: u64,
     pub(crate) started: Quorum,
     pub(crate) released: Quorum,
@@ -38,27 +41,50 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    pub(crate) fn new(launch: Launch, kernel: Arc<Kernel>, stream: &mut Stream) -> Self {
-        stream.launches += 1;
+    pub(crate) fn new(
+        launch: Launch,
+        number: u64,
+        predecessor: Signal,
+        conditions: Option<Arc<Conditions>>,
+    ) -> Self {
         let invocation = Invocation {
-            kernel,
+            kernel: Arc::clone(&launch.kernel),
             shape: launch.shape,
             parameters: Arc::clone(&launch.parameters),
-            predecessor: stream.idle.clone(),
+            predecessor,
+            conditions,
             has_host_atomics: launch.has_host_atomics,
         };
         Self {
             launch,
             invocation: Arc::new(invocation),
-            number: stream.launches,
+            number,
             started: Quorum::default(),
             released: Quorum::default(),
             ended: Quorum::default(),
         }
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.started.blocks > 0 && !self.ended.signal.has_fired()
+    /// A grid that this one has launched, with its partition and priority.
+    pub(super) fn child(&self, child: Child, profile: &Profile) -> Self {
+        let Child { kernel, shape, parameters, .. } = child;
+        let shared_bytes = kernel.needs.shared_bytes + shape.dynamic_shared_bytes;
+        let launch = Launch {
+            kernel: Arc::new(kernel),
+            shape,
+            parameters: Arc::new(parameters),
+            footprint: Footprint::new(
+                profile,
+                shape.threads(),
+                DEFAULT_REGISTERS,
+                shared_bytes,
+                None,
+            ),
+            is_cooperative: false,
+            ..self.launch.clone()
+        };
+        let conditions = self.invocation.conditions.clone();
+        Self::new(launch, self.number.wrapping_add(1), Signal::fired(), conditions)
     }
 }
 

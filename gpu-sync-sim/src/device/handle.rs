@@ -7,8 +7,9 @@ use gpu_sync_sys::driver::CUresult;
 
 use super::Outcome;
 
-/// A device's ordinal plus one, above a serial number.
+/// A device's ordinal plus one, above a serial number. An array of them reads as one of pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
 pub(crate) struct Handle(usize);
 
 impl Handle {
@@ -34,6 +35,10 @@ impl Handle {
 
     pub(crate) fn to_bytes(self) -> [u8; size_of::<Self>()] {
         self.0.to_ne_bytes()
+    }
+
+    pub(crate) fn number(self) -> u64 {
+        self.0 as u64
     }
 
     pub(crate) fn from_pointer<T>(pointer: *mut T) -> Self {
@@ -66,6 +71,10 @@ impl<T> Table<T> {
 
     pub(crate) fn remove(&mut self, handle: Handle) -> Outcome<T> {
         self.0.remove(&handle).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.values_mut()
     }
 
     pub(crate) fn len(&self) -> usize {

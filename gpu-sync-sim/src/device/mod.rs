@@ -7,7 +7,10 @@ mod grid;
 mod handle;
 mod ledger;
 mod memory;
+mod plan;
 mod queue;
+mod replay;
+mod roster;
 mod state;
 mod transfer;
 mod worker;
@@ -18,14 +21,18 @@ use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 pub(crate) use self::function::{Function, Module};
-pub(crate) use self::graph::{AttributeValue, Capture, Executable, Graph, KernelNode, Node};
+pub(crate) use self::graph::{
+    AttributeValue, Capture, Control, ControlKind, Graph, KernelNode, Node, Operation,
+};
 pub(crate) use self::grid::{Grid, Launch};
 pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
 pub(crate) use self::memory::{Owner, Pool};
+pub(crate) use self::plan::{Executable, Plan, Step, Task};
 pub(crate) use self::queue::Action;
+pub(crate) use self::replay::Replay;
 pub(crate) use self::state::{Event, Record, Resource, State, Stream};
-pub(crate) use self::transfer::{Source, Transfer, WordValue};
+pub(crate) use self::transfer::{Batch, Source, Transfer, ValueOperation, WordValue};
 use crate::environment::DriverSettings;
 use crate::profile::Profile;
 

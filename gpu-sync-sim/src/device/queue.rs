@@ -1,29 +1,46 @@
 //! The work that waits in streams.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::slice;
 
-use super::Handle;
-use super::grid::Grid;
 use super::memory::Memory;
-use super::transfer::{Transfer, WordValue};
+use super::roster::Roster;
+use super::{Batch, Grid, Handle, Replay, Transfer, WordValue};
 use crate::execution::Fault;
 use crate::signal::Signal;
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Launch(Grid),
-    /// A graph's nodes, in the order in which they are placed.
-    Graph(Vec<Grid>),
+    /// The grid is here until it goes to the device.
+    Launch(Option<Grid>),
+    Graph(Replay),
     Transfer(Transfer),
     Free(usize),
-    WriteValue(WordValue),
-    /// Ends when the word has reached the value.
-    AwaitValue(WordValue),
+    Values(Batch),
     /// Ends when the signal has fired.
     Await(Signal),
     /// Does nothing, but its end can be awaited.
     Mark,
+}
+
+impl Action {
+    /// Does whatever needs no SM, and tells whether the work is over.
+    fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
+        match self {
+            Self::Launch(grid) => {
+                if let Some(grid) = grid.take() {
+                    *self = Self::Await(engines.launch(grid));
+                }
+                return Ok(false);
+            }
+            Self::Graph(replay) => return replay.advance(engines),
+            Self::Await(signal) => return Ok(signal.has_fired()),
+            Self::Values(batch) => return engines.run_batch(batch),
+            Self::Transfer(transfer) => transfer.run(engines.memory)?,
+            Self::Free(address) => engines.memory.finish_free(*address),
+            Self::Mark => {}
+        }
+        Ok(true)
+    }
 }
 
 #[derive(Debug)]
@@ -36,43 +53,38 @@ struct Work {
     done: Signal,
 }
 
-impl Work {
-    fn grids(&self) -> &[Grid] {
-        match &self.action {
-            Action::Launch(grid) => slice::from_ref(grid),
-            Action::Graph(grids) => grids,
-            _ => &[],
-        }
-    }
-
-    fn has_started(&self) -> bool {
-        self.grids().iter().any(|grid| grid.started.blocks > 0)
-    }
-
-    /// Does whatever needs no SM, and tells whether the work is over.
-    fn finish(&self, memory: &mut Memory) -> Result<bool, Fault> {
-        match &self.action {
-            Action::Launch(_) | Action::Graph(_) => {
-                return Ok(self.grids().iter().all(|grid| grid.ended.signal.has_fired()));
-            }
-            Action::Await(signal) => return Ok(signal.has_fired()),
-            Action::AwaitValue(awaited) => return awaited.is_reached(memory),
-            Action::WriteValue(write) => write.write(memory)?,
-            Action::Transfer(transfer) => transfer.run(memory)?,
-            Action::Free(address) => memory.finish_free(*address),
-            Action::Mark => {}
-        }
-        Ok(true)
-    }
+/// Something that work waits for, and that nothing will announce.
+#[derive(Debug)]
+enum Poll {
+    Word(WordValue),
+    NextRound,
 }
 
-/// Where to find a queued launch.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct GridKey {
-    stream: Handle,
+/// The parts of the device that one piece of work uses.
+pub(super) struct Engines<'a> {
+    pub(super) memory: &'a mut Memory,
+    roster: &'a mut Roster,
+    polls: &'a mut Vec<Poll>,
     ticket: u64,
-    /// Its place among that work's grids.
-    index: usize,
+}
+
+impl Engines<'_> {
+    /// Returns the signal that the grid and all its descendants are complete.
+    pub(super) fn launch(&mut self, grid: Grid) -> Signal {
+        self.roster.add_root(grid, self.ticket)
+    }
+
+    /// Tells whether the batch is over.
+    pub(super) fn run_batch(&mut self, batch: &mut Batch) -> Result<bool, Fault> {
+        let awaited = batch.run(self.memory)?;
+        self.polls.extend(awaited.map(Poll::Word));
+        Ok(awaited.is_none())
+    }
+
+    /// Asks for the work to be advanced again after the next round.
+    pub(super) fn come_back(&mut self) {
+        self.polls.push(Poll::NextRound);
+    }
 }
 
 /// The unfinished work of every stream that has any. It outlasts a stream's destruction.
@@ -80,80 +92,59 @@ pub(super) struct GridKey {
 pub(crate) struct Queues {
     streams: BTreeMap<Handle, VecDeque<Work>>,
     tickets: u64,
+    pub(super) roster: Roster,
+    /// As the last [`Self::retire`] found them.
+    polls: Vec<Poll>,
 }
 
 impl Queues {
     /// Returns the signal of the work's end.
     pub(super) fn push(&mut self, stream: Handle, after: Signal, action: Action) -> Signal {
-        let done = match &action {
-            Action::Launch(grid) => grid.ended.signal.clone(),
-            _ => Signal::default(),
-        };
+        let done = Signal::default();
         self.tickets += 1;
         let work = Work { ticket: self.tickets, after, action, done: done.clone() };
         self.streams.entry(stream).or_default().push_back(work);
         done
     }
 
-    pub(super) fn clear(&mut self) {
-        self.streams.clear();
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
-        self.streams.is_empty()
+        self.streams.is_empty() && self.roster.is_empty()
     }
 
     pub(crate) fn depth(&self, stream: Handle) -> usize {
         self.streams.get(&stream).map_or(0, VecDeque::len)
     }
 
-    pub(super) fn awaits_a_value(&self) -> bool {
-        self.value_waits().next().is_some()
+    pub(super) fn is_polling(&self) -> bool {
+        !self.polls.is_empty()
     }
 
-    pub(super) fn can_end_a_value_wait(
-        &self,
-        memory: &Memory,
-        connections: usize,
-    ) -> Result<bool, Fault> {
-        for (ticket, awaited) in self.value_waits() {
-            if awaited.is_reached(memory)? && ticket <= self.horizon(connections) {
-                return Ok(true);
+    pub(super) fn can_end_a_poll(&self, memory: &Memory) -> Result<bool, Fault> {
+        for poll in &self.polls {
+            match poll {
+                Poll::Word(awaited) if !awaited.is_reached(memory)? => {}
+                _ => return Ok(true),
             }
         }
         Ok(false)
     }
 
-    pub(super) fn running_grids(&self) -> usize {
-        self.streams
-            .values()
-            .flat_map(begun)
-            .flat_map(Work::grids)
-            .filter(|grid| grid.is_running())
-            .count()
-    }
-
-    pub(super) fn grid(&mut self, key: GridKey) -> Option<&mut Grid> {
-        let mut queue = self.streams.get_mut(&key.stream)?.iter_mut();
-        match &mut queue.find(|work| work.ticket == key.ticket)?.action {
-            Action::Launch(grid) => Some(grid),
-            Action::Graph(grids) => grids.get_mut(key.index),
-            _ => None,
-        }
-    }
-
-    /// Finishes and removes all the work that can be, and tells whether there was any.
+    /// Advances all the work that has begun, removes what is over, and tells whether any was.
     pub(super) fn retire(
         &mut self,
         memory: &mut Memory,
         connections: usize,
     ) -> Result<bool, Fault> {
         let horizon = self.horizon(connections);
+        let has_begun = |work: &&mut Work| work.after.has_fired() && work.ticket <= horizon;
+        let Self { streams, roster, polls, .. } = self;
+        polls.clear();
         let mut any = false;
-        for queue in self.streams.values_mut() {
+        for queue in streams.values_mut() {
             let mut index = 0;
-            while let Some(work) = queue.get(index).filter(|work| work.after.has_fired()) {
-                if (work.ticket <= horizon || work.has_started()) && work.finish(memory)? {
+            while let Some(work) = queue.get_mut(index).filter(has_begun) {
+                let mut engines = Engines { memory, roster, polls, ticket: work.ticket };
+                if work.action.advance(&mut engines)? {
                     work.done.fire();
                     queue.remove(index);
                     any = true;
@@ -162,33 +153,8 @@ impl Queues {
                 }
             }
         }
-        self.streams.retain(|_, queue| !queue.is_empty());
+        streams.retain(|_, queue| !queue.is_empty());
         Ok(any)
-    }
-
-    /// The launches that have blocks to place now, the most urgent first.
-    pub(super) fn launchable(&self, connections: usize) -> Vec<GridKey> {
-        let horizon = self.horizon(connections);
-        let mut found = Vec::new();
-        for (&stream, queue) in &self.streams {
-            for work in begun(queue).filter(|work| work.ticket <= horizon || work.has_started()) {
-                let grids = work.grids().iter().enumerate();
-                let unplaced = grids.filter(|(_, grid)| !grid.started.signal.has_fired());
-                found.extend(unplaced.map(|(index, grid)| {
-                    (grid.launch.priority, GridKey { stream, ticket: work.ticket, index })
-                }));
-            }
-        }
-        found.sort_by_key(|&(priority, key)| (priority, key.ticket, key.index));
-        found.into_iter().map(|(_, key)| key).collect()
-    }
-
-    /// The value waits that streams have come to, with their tickets.
-    fn value_waits(&self) -> impl Iterator<Item = (u64, &WordValue)> {
-        self.streams.values().flat_map(begun).filter_map(|work| match &work.action {
-            Action::AwaitValue(awaited) => Some((work.ticket, awaited)),
-            _ => None,
-        })
     }
 
     /// The last ticket that can reach the device. Work that waits behind other work holds one of
@@ -201,9 +167,4 @@ impl Queues {
         holders.sort_unstable();
         holders.get(connections - 1).copied().unwrap_or(u64::MAX)
     }
-}
-
-/// The work that its stream no longer holds back.
-fn begun(queue: &VecDeque<Work>) -> impl Iterator<Item = &Work> {
-    queue.iter().take_while(|work| work.after.has_fired())
 }

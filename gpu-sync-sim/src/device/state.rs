@@ -7,10 +7,11 @@ use gpu_sync_sys::driver::{CUlimit, CUresult};
 
 use super::Outcome;
 use super::function::{Function, Module, Overrides};
-use super::graph::{Capture, Executable, Graph, Node};
+use super::graph::{Capture, Graph, Node};
 use super::handle::{Handle, Table};
 use super::ledger::Ledger;
 use super::memory::{Memory, Pool};
+use super::plan::Executable;
 use super::queue::Queues;
 use crate::partition::Partition;
 use crate::profile::Profile;
@@ -126,10 +127,14 @@ impl State {
         self.contexts.get(context).cloned().map_err(|_| CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED)
     }
 
+    pub(crate) fn is_capturing(&mut self, stream: Handle) -> Outcome<bool> {
+        Ok(self.streams.get(stream)?.capture.is_some())
+    }
+
     /// Kills the context. Queued work never happens.
     pub(super) fn die(&mut self, code: CUresult) {
         self.fatal.get_or_insert(code);
-        self.queues.clear();
+        self.queues = Queues::default();
     }
 }
 

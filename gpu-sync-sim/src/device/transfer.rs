@@ -1,6 +1,7 @@
 //! The work in a stream that touches memory but needs no SM.
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_sync_sys::driver::CUresult;
@@ -29,6 +30,10 @@ pub(crate) enum Source {
 }
 
 impl Transfer {
+    pub(crate) fn uses_pageable_memory(&self) -> bool {
+        self.target_is_pageable || matches!(self.source, Source::Staged(_))
+    }
+
     pub(super) fn run(&self, memory: &Memory) -> Result<(), Fault> {
         let live = |address| live(memory, address, self.length);
         let target = match self.target_is_pageable {
@@ -53,8 +58,41 @@ impl Transfer {
     }
 }
 
-/// The operands of a stream's write or wait.
+/// Writes and waits that happen in order, and how far they have come.
+#[derive(Clone, Debug)]
+pub(crate) struct Batch {
+    operations: Arc<[ValueOperation]>,
+    done: usize,
+}
+
 #[derive(Debug)]
+pub(crate) enum ValueOperation {
+    Write(WordValue),
+    /// Ends when the word has reached the value.
+    Wait(WordValue),
+}
+
+impl Batch {
+    pub(crate) fn new(operations: Vec<ValueOperation>) -> Self {
+        Self { operations: operations.into(), done: 0 }
+    }
+
+    /// Goes as far as it can, and returns the wait that stopped it, if one did.
+    pub(super) fn run(&mut self, memory: &Memory) -> Result<Option<WordValue>, Fault> {
+        for operation in &self.operations[self.done..] {
+            match operation {
+                ValueOperation::Write(write) => write.write(memory)?,
+                ValueOperation::Wait(awaited) if awaited.is_reached(memory)? => {}
+                ValueOperation::Wait(awaited) => return Ok(Some(*awaited)),
+            }
+            self.done += 1;
+        }
+        Ok(None)
+    }
+}
+
+/// The operands of a stream's write or wait.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct WordValue {
     address: usize,
     value: u64,
@@ -66,7 +104,7 @@ impl WordValue {
         address.is_multiple_of(align_of::<AtomicU64>()).then_some(Self { address, value })
     }
 
-    pub(super) fn write(&self, memory: &Memory) -> Result<(), Fault> {
+    fn write(&self, memory: &Memory) -> Result<(), Fault> {
         self.word(memory).map(|word| word.store(self.value, Ordering::Release))
     }
 

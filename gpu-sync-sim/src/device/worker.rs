@@ -3,17 +3,17 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpu_sync_sys::driver::CUresult;
+use gpu_sync_sys::driver::{CUlimit, CUresult};
 use parking_lot::MutexGuard;
 
 use super::grid::{Grid, Launch};
-use super::queue::{Action, GridKey};
+use super::queue::Action;
+use super::roster::GridKey;
 use super::{Device, Handle, Outcome, State};
 use crate::execution::{Fault, Milestone, Scheduler};
 use crate::occupancy::{Lease, Placement};
 use crate::signal::Signal;
 
-const MAX_RUNNING_GRIDS: usize = 128;
 const ROUNDS_PER_BEAT: u64 = 128;
 /// The thread ends, and frees its stacks, after this long without work.
 const IDLE_LIFETIME: Duration = Duration::from_millis(500);
@@ -76,12 +76,14 @@ impl Worker {
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let mut rounds = 0_u64;
         while state.fatal.is_none() {
-            if std::mem::take(&mut state.has_new_work) || self.can_end_a_value_wait(state)? {
+            if std::mem::take(&mut state.has_new_work)
+                || state.queues.can_end_a_poll(&state.memory)?
+            {
                 self.advance(state)?;
             }
             if !self.scheduler.is_idle() {
                 self.run_blocks(state)?;
-            } else if state.queues.awaits_a_value() {
+            } else if state.queues.is_polling() {
                 // A plain store can end the wait, and nothing announces one.
                 let nap = (self.advanced_at.elapsed() / NAPS_PER_WAIT).clamp(NAP, LONGEST_NAP);
                 self.device.submitted.wait_for(state, nap);
@@ -101,12 +103,10 @@ impl Worker {
         Ok(())
     }
 
-    fn can_end_a_value_wait(&self, state: &State) -> Result<bool, Fault> {
-        state.queues.can_end_a_value_wait(&state.memory, self.device.settings.connections)
-    }
-
     fn run_blocks(&mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
-        for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round())? {
+        let limit = state.limits[&CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT];
+        let room = limit.saturating_sub(state.queues.roster.pending_children());
+        for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round(room))? {
             self.record(state, milestone);
         }
         if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
@@ -116,14 +116,16 @@ impl Worker {
     }
 
     fn record(&mut self, state: &mut State, milestone: Milestone<(GridKey, Lease)>) {
-        let (Milestone::Released((key, lease)) | Milestone::Ended((key, lease))) = milestone;
-        let Some(grid) = state.queues.grid(key) else { return };
-        let blocks = grid.invocation.shape.blocks();
-        if let Milestone::Released(_) = milestone {
-            grid.released.count(blocks);
-        } else {
-            grid.ended.count(blocks);
-            self.placement.release(&lease);
+        let roster = &mut state.queues.roster;
+        match milestone {
+            Milestone::Launched((key, _), child) => {
+                roster.add_child(key, child, &self.device.profile)
+            }
+            Milestone::Released((key, _)) => roster.release_block(key),
+            Milestone::Ended((key, lease)) => {
+                roster.end_block(key);
+                self.placement.release(&lease);
+            }
         }
         state.has_new_work = true;
     }
@@ -132,18 +134,9 @@ impl Worker {
     fn advance(&mut self, state: &mut State) -> Result<(), Fault> {
         let connections = self.device.settings.connections;
         loop {
-            let mut has_moved = state.queues.retire(&mut state.memory, connections)?;
-            let mut running = state.queues.running_grids();
-            for key in state.queues.launchable(connections) {
-                let Some(grid) = state.queues.grid(key) else { continue };
-                let is_new = grid.started.blocks == 0;
-                if !is_new || running < MAX_RUNNING_GRIDS {
-                    self.place(key, grid)?;
-                    running += usize::from(is_new && grid.started.blocks > 0);
-                    has_moved |= grid.started.signal.has_fired();
-                }
-            }
-            if !has_moved {
+            let has_retired = state.queues.retire(&mut state.memory, connections)?;
+            let has_placed = state.queues.roster.place(|key, grid| self.place(key, grid))?;
+            if !has_retired && !has_placed {
                 break;
             }
         }

@@ -22,6 +22,7 @@ pub(super) trait Signature {
     type D;
     type E;
     type F;
+    type G;
 }
 
 macro_rules! signature {
@@ -33,12 +34,13 @@ macro_rules! signature {
     };
 }
 
-signature!(A; B, C, D, E, F);
-signature!(A, B; C, D, E, F);
-signature!(A, B, C; D, E, F);
-signature!(A, B, C, D; E, F);
-signature!(A, B, C, D, E; F);
-signature!(A, B, C, D, E, F;);
+signature!(A; B, C, D, E, F, G);
+signature!(A, B; C, D, E, F, G);
+signature!(A, B, C; D, E, F, G);
+signature!(A, B, C, D; E, F, G);
+signature!(A, B, C, D, E; F, G);
+signature!(A, B, C, D, E, F; G);
+signature!(A, B, C, D, E, F, G;);
 
 pub(super) trait FromRaw<Raw> {
     /// # Safety
@@ -63,6 +65,13 @@ impl<T> FromRaw<*const T> for Option<&T> {
     unsafe fn from_raw(raw: *const T) -> Self {
         // SAFETY: the caller's condition.
         unsafe { raw.as_ref() }
+    }
+}
+
+impl<T> FromRaw<*mut T> for Option<&mut T> {
+    unsafe fn from_raw(raw: *mut T) -> Self {
+        // SAFETY: the caller's condition.
+        unsafe { raw.as_mut() }
     }
 }
 
@@ -93,6 +102,10 @@ impl<T> Out<'_, T> {
         let place = self.0.ok_or(INVALID_VALUE)?;
         place.write(make()?);
         Ok(())
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.0.is_some()
     }
 
     pub(super) fn set_if_wanted(self, value: T) {

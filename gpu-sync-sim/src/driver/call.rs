@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
-use crate::device::{Action, Device, Handle, Node, Outcome, State, Stream};
+use crate::device::{Action, Device, Handle, Outcome, State, Stream};
 use crate::signal::Signal;
 
 /// A call that would make a stream's queue longer than this blocks.
@@ -164,16 +164,6 @@ impl Session {
         let stream = self.streams.get(handle)?;
         (stream.idle, stream.released) = (done.clone(), None);
         Ok(done)
-    }
-
-    /// Adds a node if the stream is being captured, and tells whether it is.
-    pub(super) fn capture(&mut self, stream: Handle, node: impl FnOnce() -> Node) -> Outcome<bool> {
-        let Some(capture) = &mut self.streams.get(stream)?.capture else { return Ok(false) };
-        if capture.is_invalid {
-            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        }
-        capture.nodes.push(node());
-        Ok(true)
     }
 
     /// Fails, and spoils the capture, if the stream is being captured.

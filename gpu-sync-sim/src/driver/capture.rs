@@ -1,75 +1,139 @@
 //! Stream capture.
 
+use std::{ptr, thread};
+
 use gpu_sync_sys::driver::{
     CUgraph, CUgraphEdgeData, CUgraphNode, CUlaunchAttribute, CUlaunchAttributeID,
-    CUlaunchAttributeValue, CUresult, CUstreamCaptureMode,
+    CUlaunchAttributeValue, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
 
-use super::argument::Out;
+use super::argument::{INVALID_VALUE, Out};
 use super::call::{Call, Session};
 use super::config::Config;
-use crate::device::{AttributeValue, Capture, Graph, Handle, KernelNode, Launch, Node, Outcome};
+use super::{capture_mode, node};
+use crate::device::{AttributeValue, Capture, Handle, KernelNode, Launch, Operation, Outcome};
 
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
+const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
-pub(super) fn kernel_node(config: &Config, launch: Launch) -> Node {
+pub(super) fn kernel_node(config: &Config, launch: Launch) -> Operation {
     let effective = CUlaunchAttribute {
         id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
         value: CUlaunchAttributeValue { priority: launch.priority },
         ..Default::default()
     };
     let attributes = config.attributes.iter().chain([&effective]);
-    Node::Kernel(KernelNode {
+    Operation::Kernel(KernelNode {
         launch,
         attributes: attributes.map(|it| (it.id, AttributeValue(it.value))).collect(),
         records_events: !config.events.is_empty(),
     })
 }
 
-pub(super) fn begin(call: Call, stream: Handle, _: CUstreamCaptureMode) -> Outcome {
-    start(call.in_context_of(stream)?, stream, None)
+/// Adds a node to the stream's capture, after all that was captured before.
+pub(super) fn append(session: &mut Session, stream: Handle, operation: Operation) -> Outcome {
+    let capture = active(session, stream)?;
+    let (graph, leaves) = (capture.graph, capture.leaves.clone());
+    let dependencies = session.places(graph, &leaves)?;
+    let node = session.add_node(graph, dependencies, operation)?;
+    active(session, stream)?.leaves = vec![node];
+    Ok(())
 }
 
-pub(super) fn begin_into(
+fn active(session: &mut Session, stream: Handle) -> Outcome<&mut Capture> {
+    let capture = session.streams.get(stream)?.capture.as_mut().ok_or(ILLEGAL_STATE)?;
+    if capture.is_invalid { Err(INVALIDATED) } else { Ok(capture) }
+}
+
+pub(super) fn begin(call: Call, stream: Handle, mode: CUstreamCaptureMode) -> Outcome {
+    start(call.in_context_of(stream)?, stream, None, Vec::new(), mode)
+}
+
+/// # Safety
+///
+/// As for [`node::read_dependencies`].
+pub(super) unsafe fn begin_into(
     call: Call,
     stream: Handle,
     graph: Handle,
-    _dependencies: *const CUgraphNode,
-    _edges: *const CUgraphEdgeData,
-    dependency_count: usize,
-    _: CUstreamCaptureMode,
+    dependencies: *const CUgraphNode,
+    edges: *const CUgraphEdgeData,
+    count: usize,
+    mode: CUstreamCaptureMode,
 ) -> Outcome {
     let mut session = call.in_context_of(stream)?;
-    session.graphs.get(graph)?;
-    if dependency_count > 0 {
-        return Err(session.unsupported("a capture with dependencies"));
-    }
-    start(session, stream, Some(graph))
+    // SAFETY: the caller's condition.
+    let leaves = unsafe { node::read_dependencies(&mut session, dependencies, edges, count) }?;
+    session.places(graph, &leaves)?;
+    start(session, stream, Some(graph), leaves, mode)
 }
 
-fn start(mut session: Session, stream: Handle, graph: Option<Handle>) -> Outcome {
-    match &mut session.streams.get(stream)?.capture {
-        Some(_) => return Err(ILLEGAL_STATE),
-        idle => *idle = Some(Capture { graph, ..Capture::default() }),
+fn start(
+    mut session: Session,
+    stream: Handle,
+    graph: Option<Handle>,
+    leaves: Vec<Handle>,
+    mode: CUstreamCaptureMode,
+) -> Outcome {
+    capture_mode::check(mode)?;
+    if session.is_capturing(stream)? {
+        return Err(ILLEGAL_STATE);
     }
+    let capture = Capture {
+        id: session.new_handle(),
+        owns_graph: graph.is_none(),
+        graph: graph.unwrap_or_else(|| session.add_graph(false)),
+        leaves,
+        mode,
+        thread: thread::current().id(),
+        is_invalid: false,
+    };
+    session.streams.get(stream)?.capture = Some(capture);
     Ok(())
+}
+
+/// The array of dependencies lasts until the next call on the stream.
+#[allow(clippy::too_many_arguments, reason = "the driver's signature")]
+pub(super) fn info(
+    call: Call,
+    stream: Handle,
+    status: Out<CUstreamCaptureStatus>,
+    id: Out<u64>,
+    graph: Out<CUgraph>,
+    dependencies: Out<*const CUgraphNode>,
+    edges: Out<*const CUgraphEdgeData>,
+    count: Out<usize>,
+) -> Outcome {
+    use CUstreamCaptureStatus as Status;
+
+    let mut session = call.in_context_of(stream)?;
+    if edges.is_wanted() {
+        return Err(session.unsupported("edge data"));
+    }
+    match &session.streams.get(stream)?.capture {
+        None => status.set(Status::CU_STREAM_CAPTURE_STATUS_NONE),
+        Some(Capture { is_invalid: true, .. }) => {
+            status.set(Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        }
+        Some(capture) => {
+            id.set_if_wanted(capture.id.number());
+            graph.set_if_wanted(capture.graph.pointer());
+            let first = capture.leaves.first().map(|_| capture.leaves.as_ptr().cast());
+            dependencies.set_if_wanted(first.unwrap_or(ptr::null()));
+            count.set_if_wanted(capture.leaves.len());
+            status.set(Status::CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        }
+    }
 }
 
 pub(super) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> Outcome {
     let mut session = call.in_context_of(stream)?;
     let capture = session.streams.get(stream)?.capture.take().ok_or(ILLEGAL_STATE)?;
-    if capture.is_invalid {
+    if capture.is_invalid || capture.owns_graph && !out.is_wanted() {
+        let code = if capture.is_invalid { INVALIDATED } else { INVALID_VALUE };
         out.set_if_wanted(Handle::NULL.pointer());
-        return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        return session.abandon(capture).and(Err(code));
     }
-    out.set_with(|| {
-        let new_graph = || session.add(|state| &mut state.graphs, Graph::default());
-        let graph = capture.graph.unwrap_or_else(new_graph);
-        session.graphs.get(graph)?.has_edges |= capture.nodes.len() > 1;
-        for node in capture.nodes {
-            let node = session.add(|state| &mut state.nodes, node);
-            session.graphs.get(graph)?.nodes.push(node);
-        }
-        Ok(graph.pointer())
-    })
+    out.set_if_wanted(capture.graph.pointer());
+    Ok(())
 }

@@ -13,7 +13,7 @@ use crate::device::{Function, Handle, Outcome};
 use crate::execution::Shape;
 use crate::occupancy::Footprint;
 use crate::partition::Partition;
-use crate::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE, Profile};
+use crate::profile::Profile;
 
 /// The moment in a launch at which an event fires.
 #[derive(Clone, Copy, Debug)]
@@ -86,11 +86,7 @@ impl<'a> Config<'a> {
             // SAFETY: the caller's condition.
             unsafe { config.apply(session, attribute) }?;
         }
-        let fits =
-            |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
-        require(
-            fits(config.shape.grid, MAX_GRID_SIZE) && fits(config.shape.block, MAX_BLOCK_SIZE),
-        )?;
+        require(config.shape.has_valid_sides())?;
         Ok(config)
     }
 

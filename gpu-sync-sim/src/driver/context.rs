@@ -10,6 +10,8 @@ use crate::device::{Handle, Outcome};
 
 const INVALID_CONTEXT: CUresult = CUresult::CUDA_ERROR_INVALID_CONTEXT;
 const UNSUPPORTED_LIMIT: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
+/// The driver lowers a greater limit to this, and says nothing.
+const MAX_PENDING_LAUNCHES: usize = 599_186;
 
 pub(super) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> Outcome {
     let mut session = call.on_ordinal(device)?;
@@ -46,8 +48,12 @@ pub(super) fn limit(call: Call, out: Out<usize>, limit: CUlimit) -> Outcome {
 }
 
 pub(super) fn set_limit(call: Call, limit: CUlimit, value: usize) -> Outcome {
-    let mut session = call.in_current_context()?;
+    let mut session = call.in_current_context()?.if_captures_allow()?;
     session.drain()?;
+    let value = match limit {
+        CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => value.min(MAX_PENDING_LAUNCHES),
+        _ => value,
+    };
     *session.limits.get_mut(&limit).ok_or(UNSUPPORTED_LIMIT)? = value;
     Ok(())
 }

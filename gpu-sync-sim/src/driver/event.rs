@@ -35,7 +35,7 @@ pub(super) fn record(call: Call, event: Handle, stream: Handle) -> Outcome {
 }
 
 pub(super) fn query(call: Call, event: Handle) -> Outcome {
-    time_of(call.in_context_of(event)?.events.get(event)?).map(drop)
+    time_of(call.in_context_of(event)?.if_captures_allow()?.events.get(event)?).map(drop)
 }
 
 pub(super) fn elapsed(call: Call, out: Out<f32>, start: Handle, end: Handle) -> Outcome {

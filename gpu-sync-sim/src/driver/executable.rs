@@ -1,33 +1,13 @@
-//! Instantiating, updating and launching graphs of parallel kernel nodes.
+//! Updating and launching executable graphs.
 
-use fastrand::Rng;
-use gpu_sync_sys::driver::{CUDA_KERNEL_NODE_PARAMS_v2, CUgraphExec};
+use std::sync::Arc;
 
-use super::argument::{INVALID_VALUE, Out};
-use super::call::{Call, Session, current_context};
+use gpu_sync_sys::driver::CUDA_KERNEL_NODE_PARAMS_v2;
+
+use super::argument::INVALID_VALUE;
+use super::call::{Call, current_context};
 use super::launch::{copy_parameters, prepare_context};
-use crate::device::{Action, Executable, Grid, Handle, Launch, Node, Outcome};
-
-/// `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`. Nodes keep their priorities either way.
-const USE_NODE_PRIORITY: u64 = 8;
-
-pub(super) fn instantiate(call: Call, out: Out<CUgraphExec>, graph: Handle, flags: u64) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    let graph = session.graphs.get(graph)?.clone();
-    if flags & !USE_NODE_PRIORITY != 0 {
-        return Err(session.unsupported(format_args!("the instantiation flags {flags:#x}")));
-    }
-    if graph.has_edges {
-        return Err(session.unsupported("running a graph with edges: capture each launch apart"));
-    }
-    let copy = |node| match session.nodes.get(node)? {
-        Node::Kernel(kernel) if !kernel.records_events => Ok((node, kernel.launch.clone())),
-        _ => Err(session.unsupported("running a graph with copies, fills or launch events")),
-    };
-    let launches = graph.nodes.into_iter().map(copy).collect::<Outcome<_>>()?;
-    let executable = Executable { launches, last_run: None };
-    out.set_with(|| Ok(session.add(|state| &mut state.executables, executable).pointer()))
-}
+use crate::device::{Action, Handle, Launch, Outcome, Replay};
 
 /// Runs that are already queued go on.
 pub(super) fn destroy(call: Call, executable: Handle) -> Outcome {
@@ -57,7 +37,8 @@ pub(super) unsafe fn set_parameters(
     // SAFETY: the caller's condition.
     let parameters =
         unsafe { copy_parameters(&mut session, old.function, new.kernelParams, new.extra) }?;
-    session.executables.get(executable)?.launches.insert(node, Launch { parameters, ..old });
+    let launches = Arc::make_mut(&mut session.executables.get(executable)?.launches);
+    launches.insert(node, Launch { parameters, ..old });
     Ok(())
 }
 
@@ -68,19 +49,31 @@ fn keeps_function_and_shape(new: &CUDA_KERNEL_NODE_PARAMS_v2, old: &Launch) -> b
         && new.sharedMemBytes == old.shape.dynamic_shared_bytes
 }
 
+/// There is nothing to upload.
+pub(super) fn upload(call: Call, executable: Handle, stream: Handle) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    session.forbid_capture(stream)?;
+    session.executables.get(executable).map(drop)
+}
+
 pub(super) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?;
     session.forbid_capture(stream)?;
-    let launches: Vec<_> =
-        session.executables.get(executable)?.launches.values().cloned().collect();
-    for launch in &launches {
+    let launches = Arc::clone(&session.executables.get(executable)?.launches);
+    for launch in launches.values() {
         let function = session.functions.get(launch.function)?.clone();
         prepare_context(&mut session, &function)?;
     }
     session.wait_for_room(stream, true)?;
 
-    // Nothing lets go of the lock from here until the nodes are queued.
-    let grids = shuffled_grids(&mut session, launches, stream)?;
+    // Nothing lets go of the lock from here until the replay is queued.
+    for launch in launches.values() {
+        session.partition(launch.context)?;
+        session.functions.get(launch.function)?;
+    }
+    session.streams.get(stream)?.launches += 1;
+    let seed = session.device.schedule_seed(session.streams.get(stream)?.launches);
+    let replay = Replay::new(session.executables.get(executable)?, seed);
     let mut after = session.streams.get(stream)?.idle.clone();
     if let Some((last_stream, last_end)) = session.executables.get(executable)?.last_run.clone()
         && last_stream != stream
@@ -88,23 +81,7 @@ pub(super) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome 
     {
         after = session.enqueue_after(stream, after, Action::Await(last_end))?;
     }
-    let end = session.enqueue_after(stream, after, Action::Graph(grids))?;
+    let end = session.enqueue_after(stream, after, Action::Graph(replay))?;
     session.executables.get(executable)?.last_run = Some((stream, end.clone()));
     session.finish_launch(&end)
-}
-
-/// The driver promises no order among parallel nodes, so the seed picks one.
-fn shuffled_grids(
-    session: &mut Session,
-    mut launches: Vec<Launch>,
-    stream: Handle,
-) -> Outcome<Vec<Grid>> {
-    let seed = session.device.schedule_seed(session.streams.get(stream)?.launches);
-    Rng::with_seed(seed).shuffle(&mut launches);
-    let grid = |launch: Launch| {
-        session.partition(launch.context)?;
-        let kernel = session.functions.get(launch.function)?.kernel.clone();
-        Ok(Grid::new(launch, kernel, session.streams.get(stream)?))
-    };
-    launches.into_iter().map(grid).collect()
 }

@@ -6,18 +6,20 @@ use gpu_sync_sys::driver::{CUgraph, CUgraphNode, CUlaunchAttributeID, CUlaunchAt
 
 use super::argument::{INVALID_VALUE, Out, require, write_array};
 use super::call::Call;
-use crate::device::{Graph, Handle, Node, Outcome};
+use crate::device::{Handle, Operation, Outcome};
 
 pub(super) fn create(call: Call, out: Out<CUgraph>, flags: c_uint) -> Outcome {
     let mut session = call.in_current_context()?;
     require(flags == 0)?;
-    out.set_with(|| Ok(session.add(|state| &mut state.graphs, Graph::default()).pointer()))
+    out.set_with(|| Ok(session.add_graph(false).pointer()))
 }
 
 pub(super) fn destroy(call: Call, graph: Handle) -> Outcome {
     let mut session = call.in_context_of(graph)?;
-    let nodes = session.graphs.remove(graph)?.nodes;
-    nodes.into_iter().try_for_each(|node| session.nodes.remove(node).map(drop))
+    if session.graphs.get(graph)?.is_nested {
+        return Err(session.refuse(INVALID_VALUE, "a body belongs to its conditional node"));
+    }
+    session.destroy_graph(graph)
 }
 
 /// # Safety
@@ -49,6 +51,8 @@ pub(super) fn node_attribute(
     out: Out<CUlaunchAttributeValue>,
 ) -> Outcome {
     let mut session = call.in_context_of(node)?;
-    let Node::Kernel(kernel) = session.nodes.get(node)? else { return Err(INVALID_VALUE) };
+    let Operation::Kernel(kernel) = &session.nodes.get(node)?.operation else {
+        return Err(INVALID_VALUE);
+    };
     out.set(kernel.attributes.get(&id).map_or_else(Default::default, |value| value.0))
 }

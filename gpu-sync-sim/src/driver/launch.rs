@@ -32,6 +32,7 @@ pub(super) unsafe fn launch(
     let launch = Launch {
         has_host_atomics: session.device.profile.has_host_atomics,
         function: handle,
+        kernel: Arc::clone(&function.kernel),
         context: config.context,
         partition: Arc::clone(&config.partition),
         shape: config.shape,
@@ -41,7 +42,8 @@ pub(super) unsafe fn launch(
         is_cooperative: config.is_cooperative,
         priority: config.priority.unwrap_or(session.streams.get(config.stream)?.priority),
     };
-    if session.capture(config.stream, || capture::kernel_node(&config, launch.clone()))? {
+    if session.is_capturing(config.stream)? {
+        capture::append(&mut session, config.stream, capture::kernel_node(&config, launch))?;
         for LaunchEvent { event, .. } in config.events {
             session.events.get(event)?.record = Record::Captured(config.stream);
         }
@@ -49,7 +51,9 @@ pub(super) unsafe fn launch(
     }
     prepare_context(&mut session, &function)?;
     session.wait_for_room(config.stream, true)?;
-    let grid = Grid::new(launch, function.kernel, session.streams.get(config.stream)?);
+    let stream = session.streams.get(config.stream)?;
+    stream.launches += 1;
+    let grid = Grid::new(launch, stream.launches, stream.idle.clone(), None);
     submit(&mut session, &config, grid)
 }
 
@@ -118,7 +122,7 @@ fn submit(session: &mut Session, config: &Config, grid: Grid) -> Outcome {
     let early = stream.released.clone().filter(|_| config.is_dependent);
     let after = early.unwrap_or_else(|| stream.idle.clone());
     let (started, released) = (grid.started.signal.clone(), grid.released.signal.clone());
-    let end = session.enqueue_after(config.stream, after, Action::Launch(grid))?;
+    let end = session.enqueue_after(config.stream, after, Action::Launch(Some(grid)))?;
     session.streams.get(config.stream)?.released = can_overlap.then_some(released);
 
     for &LaunchEvent { event, moment } in &config.events {

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 use std::ptr;
+use std::sync::Arc;
 
 use gpu_sync_sys::driver::{
     CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool,
@@ -10,11 +11,12 @@ use gpu_sync_sys::driver::{
 
 use super::argument::{FromRaw, INVALID_VALUE, Out, require};
 use super::call::{Call, Session};
+use super::capture;
 use crate::bytes::RawBytes;
-use crate::device::{Action, Handle, Node, Outcome, Owner, Pool, Source, Transfer};
+use crate::device::{Action, Handle, Operation, Outcome, Owner, Pool, Source, Transfer};
 
 pub(super) fn allocate_unpooled(call: Call, out: Out<u64>, length: usize) -> Outcome {
-    let mut session = call.in_current_context()?;
+    let mut session = call.in_current_context()?.if_captures_allow()?;
     let limit = session.device.profile.memory_bytes;
     require(length > 0)?;
     out.set_with(|| Ok(session.memory.allocate(length, Owner::Unpooled, limit)? as u64))
@@ -30,7 +32,7 @@ pub(super) fn allocate_pinned(
     length: usize,
     _flags: c_uint,
 ) -> Outcome {
-    let mut session = call.in_current_context()?;
+    let mut session = call.in_current_context()?.if_captures_allow()?;
     let limit = session.device.profile.memory_bytes;
     out.set_with(|| match length {
         0 => Ok(ptr::null_mut()),
@@ -46,7 +48,7 @@ pub(super) fn free_pinned(call: Call, start: *mut c_void) -> Outcome {
 }
 
 fn drain_and_free(call: Call, start: usize, owner: Owner) -> Outcome {
-    let mut session = call.in_current_context()?;
+    let mut session = call.in_current_context()?.if_captures_allow()?;
     if start == 0 {
         return Ok(());
     }
@@ -143,7 +145,7 @@ pub(super) fn allocate(
     pool: Handle,
     stream: Handle,
 ) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+    let mut session = call.in_context_of(stream)?.if_captures_allow()?;
     session.forbid_capture(stream)?;
     session.pools.get(pool)?;
     if length == 0 {
@@ -160,7 +162,8 @@ pub(super) fn allocate(
 }
 
 pub(super) fn free(call: Call, address: u64, stream: Handle) -> Outcome {
-    let (mut session, address) = (call.in_context_of(stream)?, address as usize);
+    let (mut session, address) =
+        (call.in_context_of(stream)?.if_captures_allow()?, address as usize);
     if address == 0 {
         return Ok(());
     }
@@ -228,8 +231,8 @@ fn is_pageable(session: &mut Session, address: usize, length: usize) -> Outcome<
 }
 
 fn transfer(mut session: Session, stream: Handle, transfer: Transfer) -> Outcome {
-    if session.capture(stream, || Node::Transfer)? {
-        return Ok(());
+    if session.is_capturing(stream)? {
+        return capture::append(&mut session, stream, Operation::Transfer(Arc::new(transfer)));
     }
     let must_wait = transfer.target_is_pageable;
     let done = session.enqueue(stream, Action::Transfer(transfer))?;

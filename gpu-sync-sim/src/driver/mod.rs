@@ -6,6 +6,7 @@
 mod argument;
 mod call;
 mod capture;
+mod capture_mode;
 mod config;
 mod context;
 mod errors;
@@ -14,9 +15,11 @@ mod executable;
 mod function;
 mod graph;
 mod green;
+mod instantiate;
 mod launch;
 mod memory;
 mod module;
+mod node;
 mod properties;
 mod resource;
 mod stream;
@@ -104,6 +107,7 @@ serve! {
 
     cuStreamWriteValue64: PFN_cuStreamWriteValue64_v11070 => value::write[A, B, C, D];
     cuStreamWaitValue64: PFN_cuStreamWaitValue64_v11070 => value::wait[A, B, C, D];
+    cuStreamBatchMemOp: PFN_cuStreamBatchMemOp_v11070 => value::batch[A, B, C, D];
 
     cuMemAlloc: PFN_cuMemAlloc_v3020 => memory::allocate_unpooled[A, B];
     cuMemFree: PFN_cuMemFree_v3020 => memory::free_unpooled[A];
@@ -145,6 +149,9 @@ serve! {
     cuStreamBeginCaptureToGraph:
         PFN_cuStreamBeginCaptureToGraph_v12030 => capture::begin_into[A, B, C, D, E, F];
     cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 => capture::end[A, B];
+    cuStreamGetCaptureInfo: PFN_cuStreamGetCaptureInfo_v12030 => capture::info[A, B, C, D, E, F, G];
+    cuThreadExchangeStreamCaptureMode:
+        PFN_cuThreadExchangeStreamCaptureMode_v10010 => capture_mode::exchange[A];
 
     cuGraphCreate: PFN_cuGraphCreate_v10000 => graph::create[A, B];
     cuGraphDestroy: PFN_cuGraphDestroy_v10000 => graph::destroy[A];
@@ -152,10 +159,15 @@ serve! {
     cuGraphKernelNodeGetAttribute:
         PFN_cuGraphKernelNodeGetAttribute_v11000 => graph::node_attribute[A, B, C];
 
+    cuGraphAddNode: PFN_cuGraphAddNode_v12030 => node::add[A, B, C, D, E, F];
+    cuGraphConditionalHandleCreate:
+        PFN_cuGraphConditionalHandleCreate_v12030 => node::create_condition[A, B, C, D, E];
+
     cuGraphInstantiateWithFlags:
-        PFN_cuGraphInstantiateWithFlags_v11040 => executable::instantiate[A, B, C];
+        PFN_cuGraphInstantiateWithFlags_v11040 => instantiate::instantiate[A, B, C];
     cuGraphExecKernelNodeSetParams:
         PFN_cuGraphExecKernelNodeSetParams_v12000 => executable::set_parameters[A, B, C];
+    cuGraphUpload: PFN_cuGraphUpload_v11010 => executable::upload[A, B];
     cuGraphLaunch: PFN_cuGraphLaunch_v10000 => executable::launch[A, B];
     cuGraphExecDestroy: PFN_cuGraphExecDestroy_v10000 => executable::destroy[A];
 }

@@ -57,7 +57,8 @@ pub(super) fn destroy(call: Call, stream: Handle) -> Outcome {
     if stream == Handle::NULL {
         return Err(CUresult::CUDA_ERROR_INVALID_HANDLE);
     }
-    session.streams.remove(stream).map(drop)
+    let capture = session.streams.remove(stream)?.capture;
+    capture.map_or(Ok(()), |capture| session.abandon(capture))
 }
 
 pub(super) fn priority(call: Call, stream: Handle, out: Out<c_int>) -> Outcome {
@@ -65,13 +66,13 @@ pub(super) fn priority(call: Call, stream: Handle, out: Out<c_int>) -> Outcome {
 }
 
 pub(super) fn query(call: Call, stream: Handle) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+    let mut session = call.in_context_of(stream)?.if_captures_allow()?;
     session.forbid_capture(stream)?;
     session.streams.get(stream)?.idle.fired_at().map(drop).ok_or(CUresult::CUDA_ERROR_NOT_READY)
 }
 
 pub(super) fn synchronize(call: Call, stream: Handle) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+    let mut session = call.in_context_of(stream)?.if_captures_allow()?;
     session.forbid_capture(stream)?;
     let idle = session.streams.get(stream)?.idle.clone();
     session.wait_for(&idle)

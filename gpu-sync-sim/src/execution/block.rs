@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
+use super::child::{Nursery, Verdict};
 use super::fiber::{Call, Fiber};
 use super::rendezvous::{Ready, Rendezvous};
 use super::stack::{self, Stacks};
 use super::{Fault, Invocation, coordinates};
 use crate::bytes::{RawBytes, UNWRITTEN};
-use crate::image::abi::{BlockRegisters, Request};
+use crate::image::abi::{BlockRegisters, ChildLaunch, Request};
 use crate::profile::WARP_SIZE;
 
 /// How a turn ended.
@@ -95,6 +96,7 @@ impl Block {
         steps: u32,
         nanoseconds: u64,
         stacks: &mut Stacks,
+        nursery: &mut Nursery,
     ) -> Result<Turn, Fault> {
         let predecessor_runs = !self.invocation.predecessor.has_fired();
         let predecessor_runs = predecessor_runs.into();
@@ -106,7 +108,7 @@ impl Block {
             (*machine).steps_left = steps.into();
             (*self.shared_segment).copy_from_slice(&self.saved_shared);
         }
-        let turn = self.run_threads(stacks);
+        let turn = self.run_threads(stacks, nursery);
         // SAFETY: as above, and no kernel code is running.
         unsafe {
             self.saved_shared.copy_from_slice(&*self.shared_segment);
@@ -115,11 +117,12 @@ impl Block {
         }
         turn.map_err(|Fault { code, message }| {
             let (kernel, index) = (self.invocation.kernel.short_name(), self.registers.index);
-            Fault::new(code, format!("`{kernel}`, block {index:?}: {message}"))
+            let child = if self.invocation.kernel.is_child { "a descendant of " } else { "" };
+            Fault::new(code, format!("{child}`{kernel}`, block {index:?}: {message}"))
         })
     }
 
-    fn run_threads(&mut self, stacks: &mut Stacks) -> Result<Turn, Fault> {
+    fn run_threads(&mut self, stacks: &mut Stacks, nursery: &mut Nursery) -> Result<Turn, Fault> {
         self.rendezvous.ready.extend(self.polling.drain(..).map(Ready::new));
         let mut met = false;
         while let Some(Ready { thread, reply }) = self.rendezvous.ready.pop_front() {
@@ -129,7 +132,7 @@ impl Block {
                 continue;
             };
             met |= call.request != Request::Poll;
-            if let Some(turn) = self.serve(thread, call)? {
+            if let Some(turn) = self.serve(thread, call, nursery)? {
                 return Ok(turn);
             }
         }
@@ -169,7 +172,12 @@ impl Block {
     }
 
     /// Acts on a thread's call, which may end the turn.
-    fn serve(&mut self, thread: usize, call: Call) -> Result<Option<Turn>, Fault> {
+    fn serve(
+        &mut self,
+        thread: usize,
+        call: Call,
+        nursery: &mut Nursery,
+    ) -> Result<Option<Turn>, Fault> {
         let fault = |code, what: &str| Err(Fault::new(code, format!("thread {thread} {what}")));
         let ready = &mut self.rendezvous.ready;
         match call.request {
@@ -182,6 +190,25 @@ impl Block {
                 ready.push_front(Ready::new(thread));
                 let is_first = !std::mem::replace(&mut self.has_released, true);
                 return Ok(is_first.then_some(Turn::Released));
+            }
+            Request::SetCondition => {
+                let conditions = self.invocation.conditions.as_ref();
+                if !conditions.is_some_and(|it| it.set(call.value, call.mask)) {
+                    let what = format!("set the condition {:#x} outside its graph", call.value);
+                    return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
+                }
+                ready.push_front(Ready::new(thread));
+            }
+            Request::LaunchChild => {
+                // SAFETY: `launch_child` passes a record that lies on the suspended thread's stack.
+                let launch =
+                    unsafe { &*ptr::with_exposed_provenance::<ChildLaunch>(call.value as usize) };
+                // SAFETY: it has filled that in with parameters of the type that the entry takes.
+                match unsafe { nursery.admit(&self.invocation.kernel, launch) }? {
+                    // The thread waits a turn, so that the child can overtake it.
+                    Verdict::Launched if launch.is_tail == 0 => self.polling.push(thread),
+                    verdict => ready.push_front(Ready { thread, reply: verdict as u64 }),
+                }
             }
             Request::Barrier => self.rendezvous.arrive_at_barrier(thread, call.value),
             Request::Trap => return fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, "trapped"),

@@ -4,7 +4,9 @@
 //! that block's *turn*; and in a *round* the resident blocks each have a turn.
 
 mod block;
+mod child;
 mod clock;
+mod condition;
 #[cfg(target_os = "linux")]
 mod crash;
 mod fiber;
@@ -16,9 +18,12 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
+pub(crate) use self::child::Child;
+pub(crate) use self::condition::Conditions;
 pub(crate) use self::scheduler::{Milestone, Scheduler};
 use crate::bytes::RawBytes;
 use crate::image::Kernel;
+use crate::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE};
 use crate::signal::Signal;
 
 /// The sizes of a launch, each in x, y and z.
@@ -46,6 +51,13 @@ impl Shape {
         self.block.into_iter().fold(1, u32::saturating_mul)
     }
 
+    /// Whether no side of the grid or of a block is empty or too long.
+    pub(crate) fn has_valid_sides(&self) -> bool {
+        let fits =
+            |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
+        fits(self.grid, MAX_GRID_SIZE) && fits(self.block, MAX_BLOCK_SIZE)
+    }
+
     /// The index of the `rank`th block to be placed. A cluster's blocks come together.
     fn block_index(&self, rank: u64) -> [u32; 3] {
         let clusters = [0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis]);
@@ -69,6 +81,8 @@ pub(crate) struct Invocation {
     pub(crate) parameters: Arc<RawBytes>,
     /// The end of the work just ahead, which a dependent launch may overlap.
     pub(crate) predecessor: Signal,
+    /// Those of the graph that it is part of.
+    pub(crate) conditions: Option<Arc<Conditions>>,
     pub(crate) has_host_atomics: bool,
 }
 

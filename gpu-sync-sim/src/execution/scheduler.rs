@@ -7,6 +7,7 @@ use std::time::Instant;
 use fastrand::Rng;
 
 use super::block::{Block, Turn};
+use super::child::{Child, Nursery};
 use super::clock::{self, Clock};
 use super::stack::Stacks;
 use super::{Fault, Invocation};
@@ -20,8 +21,9 @@ const LONGEST_DELAY: u32 = 16;
 const DELAY_AFTER_RELEASE: u32 = 64;
 
 /// What a block has done that matters beyond it. `T` is the caller's name for the block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Milestone<T> {
+    Launched(T, Child),
     /// It has let dependent launches start. Every block does so once, at the latest as it ends.
     Released(T),
     Ended(T),
@@ -81,8 +83,9 @@ impl<T: Copy> Scheduler<T> {
         Ok(())
     }
 
-    /// Gives the resident blocks a turn each. After a fault, the scheduler must only be dropped.
-    pub(crate) fn run_round(&mut self) -> Result<Vec<Milestone<T>>, Fault> {
+    /// Gives the resident blocks a turn each, in which they may launch `room` children in all.
+    /// After a fault, the scheduler must only be dropped.
+    pub(crate) fn run_round(&mut self, room: usize) -> Result<Vec<Milestone<T>>, Fault> {
         self.rng.shuffle(&mut self.residents);
         if self.rng.u32(..ROUNDS_PER_DELAY) == 0
             && let Some(straggler) = self.residents.first_mut()
@@ -92,7 +95,7 @@ impl<T: Copy> Scheduler<T> {
         let least_steps = 1 << self.rng.u32(STEP_EXPONENTS);
         let now = self.clock.nanoseconds();
         let (mut duration, mut is_quiet) = (clock::LONGEST_ROUND, true);
-        let mut milestones = Vec::new();
+        let (mut milestones, mut nursery) = (Vec::new(), Nursery::new(room));
 
         for index in (0..self.residents.len()).rev() {
             let Resident { block, tag, rounds_to_sit_out } = &mut self.residents[index];
@@ -102,7 +105,8 @@ impl<T: Copy> Scheduler<T> {
                 continue;
             }
             let steps = self.rng.u32(least_steps..2 * least_steps);
-            let turn = block.take_turn(steps, now, &mut self.stacks)?;
+            let turn = block.take_turn(steps, now, &mut self.stacks, &mut nursery)?;
+            milestones.extend(nursery.children.drain(..).map(|it| Milestone::Launched(*tag, it)));
             duration = duration.min(clock::duration_of(turn, steps));
             is_quiet &= turn == Turn::Waiting { met: false };
             match turn {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use static_assertions::const_assert_eq;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// Why a thread hands control to the simulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub(crate) enum Request {
     Preempt,
     Barrier,
     ReleaseDependents,
+    SetCondition,
+    LaunchChild,
     Trap,
     Assert,
     StackOverflow,
@@ -74,6 +76,19 @@ pub(crate) struct KernelRecord {
 /// A kernel's entry, which takes the address of its one parameter.
 pub(crate) type Entry = unsafe extern "C" fn(*const u8);
 
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct ChildLaunch {
+    pub(crate) entry: Entry,
+    pub(crate) parameters: *const u8,
+    pub(crate) parameter_bytes: u32,
+    pub(crate) blocks: [u32; 3],
+    pub(crate) threads: [u32; 3],
+    pub(crate) shared_bytes: u32,
+    pub(crate) is_tail: u32,
+}
+
+const_assert_eq!(size_of::<ChildLaunch>(), 56);
 const_assert_eq!(size_of::<BlockRegisters>(), 80);
 const_assert_eq!(size_of::<Machine>(), 128);
 const_assert_eq!(size_of::<KernelRecord>(), 16);

@@ -14,6 +14,8 @@ type File<'a> = ElfFile64<'a, NativeEndian>;
 
 pub(super) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
+/// How the mangled name of each instance of `gpu_sync::sim::child_entry` starts.
+const CHILD_ENTRY: &str = "_ZN8gpu_sync3sim11child_entryI";
 
 /// The length of the file that starts with `header`. Linkers put the section table last.
 pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
@@ -44,6 +46,7 @@ pub(crate) struct Needs {
     pub(crate) shared_bytes: u32,
     /// `printf` or `malloc`, which the driver sets up at the first launch that uses one.
     pub(crate) services: bool,
+    pub(crate) launches_children: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +61,8 @@ pub(super) struct Contents {
     /// The length of the segment that holds every `__shared__` variable.
     pub(super) shared_bytes: usize,
     references: BTreeMap<Symbol, BTreeSet<Reference>>,
+    /// The entries of the kernels that kernels launch, by offset.
+    children: BTreeMap<usize, Symbol>,
 }
 
 impl Contents {
@@ -78,7 +83,11 @@ impl Contents {
                 }
             }
         }
+        // A name with a dot is that of a part that the compiler has split off.
+        let children =
+            named.iter().filter(|(name, _)| name.starts_with(CHILD_ENTRY) && !name.contains('.'));
         Ok(Self {
+            children: children.map(|&(_, symbol)| (symbol.offset, symbol)).collect(),
             symbols: named.into_iter().map(|(name, symbol)| (name.to_owned(), symbol)).collect(),
             shared_bytes: shared.iter().map(|it| it.offset + it.size).max().unwrap_or(0),
             references,
@@ -86,22 +95,41 @@ impl Contents {
     }
 
     pub(super) fn needs(&self, entry: Symbol) -> Needs {
-        let mut needs = Needs::default();
-        let mut seen = BTreeSet::new();
-        let mut unvisited = vec![Reference::To(entry)];
-        while let Some(reference) = unvisited.pop() {
+        let is_child = |symbol: &Symbol| self.children.get(&symbol.offset) == Some(symbol);
+        // A child has shared memory of its own, but the services are set up for a whole family.
+        let services = self.reach(entry, |_| true).contains(&Reference::Service);
+        let mut needs = Needs { services, ..Needs::default() };
+        for reference in self.reach(entry, |symbol| !is_child(symbol)) {
             match reference {
-                _ if !seen.insert(reference) => {}
-                Reference::Service => needs.services = true,
                 Reference::To(Symbol { kind: Kind::Shared, size, .. }) => {
                     needs.shared_bytes += size as u32;
                 }
-                Reference::To(symbol) => {
-                    unvisited.extend(self.references.get(&symbol).into_iter().flatten());
-                }
+                Reference::To(symbol) => needs.launches_children |= is_child(&symbol),
+                Reference::Service => {}
             }
         }
         needs
+    }
+
+    pub(super) fn child_needs(&self, offset: usize) -> Needs {
+        self.children.get(&offset).map(|&entry| self.needs(entry)).unwrap_or_default()
+    }
+
+    /// All that `entry` refers to, directly or through the symbols that `is_followed` accepts.
+    fn reach(&self, entry: Symbol, is_followed: impl Fn(&Symbol) -> bool) -> BTreeSet<Reference> {
+        let mut seen = BTreeSet::new();
+        let mut unvisited = vec![entry];
+        while let Some(from) = unvisited.pop() {
+            for &reference in self.references.get(&from).into_iter().flatten() {
+                if seen.insert(reference)
+                    && let Reference::To(symbol) = reference
+                    && is_followed(&symbol)
+                {
+                    unvisited.push(symbol);
+                }
+            }
+        }
+        seen
     }
 }
 

@@ -11,7 +11,7 @@ use std::{mem, ptr, slice};
 
 use libloading::Library;
 
-use self::abi::{Entry, KernelRecord, Machine};
+use self::abi::{ChildLaunch, Entry, KernelRecord, Machine};
 use self::elf::{Contents, Kind, Needs, Symbol};
 
 const RECORD_PREFIX: &str = "gpu_sync_sim_record_";
@@ -43,7 +43,7 @@ pub(crate) struct Image {
     shared_anchor: Symbol,
 }
 
-/// An entry that `GPU_SYNC_KERNEL` made.
+/// An entry that `GPU_SYNC_KERNEL` or `launch_child` made.
 #[derive(Debug)]
 pub(crate) struct Kernel {
     pub(crate) image: Arc<Image>,
@@ -51,6 +51,8 @@ pub(crate) struct Kernel {
     pub(crate) entry: Entry,
     pub(crate) record: KernelRecord,
     pub(crate) needs: Needs,
+    /// A kernel launched it, and it has the name of the one that the host launched.
+    pub(crate) is_child: bool,
 }
 
 impl Kernel {
@@ -58,6 +60,19 @@ impl Kernel {
     pub(crate) fn short_name(&self) -> &str {
         let name = self.name.to_str().unwrap_or_default();
         name.strip_prefix("gpu_sync_kernel_").unwrap_or(name)
+    }
+
+    /// The kernel that this one launches.
+    pub(crate) fn child(&self, launch: &ChildLaunch) -> Self {
+        let ChildLaunch { entry, parameter_bytes, .. } = *launch;
+        Self {
+            image: Arc::clone(&self.image),
+            name: self.name.clone(),
+            entry,
+            record: KernelRecord { parameter_bytes, max_threads: 0, min_blocks: 0, ..self.record },
+            needs: self.image.contents.child_needs(entry as usize - self.image.base),
+            is_child: true,
+        }
     }
 }
 
@@ -110,6 +125,7 @@ impl Image {
                 // SAFETY: the symbol is a constant of this type, in the loaded object.
                 record: unsafe { self.address::<KernelRecord>(*record).read() },
                 needs: self.contents.needs(entry),
+                is_child: false,
             })
         };
         let mut kernels: Vec<_> = self.contents.symbols.iter().filter_map(kernel).collect();

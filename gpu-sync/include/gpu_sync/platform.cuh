@@ -4,11 +4,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace gpu_sync::platform {
 
 enum class Order { kRelaxed, kAcquire, kRelease };
 enum class Scope { kDevice, kSystem };
+
+template <class Parameters>
+constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(Parameters) <= 4096;
 
 }  // namespace gpu_sync::platform
 
@@ -198,6 +202,33 @@ GPU_SYNC_INLINE void wait_for_predecessor() {
 GPU_SYNC_INLINE void release_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+#endif
+}
+
+// Sets the value by which a conditional node of the running graph chooses.
+GPU_SYNC_INLINE void set_condition(uint64_t handle, uint32_t value) {
+  cudaGraphSetConditional(handle, value);
+}
+
+template <class Body, class Parameters>
+__global__ void child_entry(const __grid_constant__ Parameters parameters) {
+  Body::run(parameters);
+}
+
+// Launches a grid whose threads each call `Body::run` on a copy of `parameters`, and returns a
+// `cudaError`. A tail launch starts once this grid and its other children are complete.
+template <class Body, class Parameters>
+GPU_SYNC_INLINE uint32_t launch_child(dim3 blocks, dim3 threads, uint32_t shared_bytes,
+                                      bool is_tail, const Parameters& parameters) {
+  static_assert(kFitsAChild<Parameters>, "a child takes at most 4 KiB, trivially copyable");
+#ifdef __CUDACC_RDC__
+  const cudaStream_t stream = is_tail ? cudaStreamTailLaunch : cudaStreamFireAndForget;
+  child_entry<Body, Parameters><<<blocks, threads, shared_bytes, stream> > >(parameters);
+  return cudaGetLastError();
+#else
+  static_assert(sizeof(Parameters) == 0,
+                "to launch children, call `device_link(true)` in build.rs");
+  return cudaErrorNotSupported;
 #endif
 }
 

@@ -8,7 +8,7 @@
 namespace gpu_sync::sim {
 
 // Raised with every change to this file. The simulator refuses an image of another version.
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
 // Why a thread hands control to the simulator.
 enum class Request : uint32_t {
@@ -16,6 +16,8 @@ enum class Request : uint32_t {
   kPreempt,  // Its block has used up its steps.
   kBarrier,  // Replies with the number of threads whose value is not zero.
   kReleaseDependents,
+  kSetCondition,  // The value is the handle, and the mask is what it is set to.
+  kLaunchChild,   // The value is the address of a `ChildLaunch`. Replies with a `cudaError`.
   kTrap,
   kAssert,  // The value is the address of a message.
   kStackOverflow,
@@ -63,6 +65,23 @@ struct KernelRecord {
   uint32_t architecture;
 };
 
+struct ChildLaunch {
+  void (*entry)(const void* parameters);
+  const void* parameters;
+  uint32_t parameter_bytes;
+  dim3 blocks;
+  dim3 threads;
+  uint32_t shared_bytes;
+  uint32_t is_tail;
+};
+
+// The simulator knows these by name, to tell what a child needs from what its parent does.
+template <class Body, class Parameters>
+void child_entry(const void* parameters) {
+  Body::run(*static_cast<const Parameters*>(parameters));
+}
+
+static_assert(sizeof(ChildLaunch) == 56);
 static_assert(sizeof(BlockRegisters) == 80 && sizeof(Machine) == 128 && sizeof(KernelRecord) == 16);
 
 #pragma GCC visibility push(hidden)

@@ -78,4 +78,23 @@ GPU_SYNC_INLINE void release_dependents() {
   if (__CUDA_ARCH__ >= 900) sim::request(sim::Request::kReleaseDependents);
 }
 
+GPU_SYNC_INLINE void set_condition(uint64_t handle, uint32_t value) {
+  sim::request(sim::Request::kSetCondition, handle, value);
+}
+
+template <class Body, class Parameters>
+GPU_SYNC_INLINE uint32_t launch_child(dim3 blocks, dim3 threads, uint32_t shared_bytes,
+                                      bool is_tail, const Parameters& parameters) {
+  static_assert(kFitsAChild<Parameters>, "a child takes at most 4 KiB, trivially copyable");
+  const sim::ChildLaunch launch = {&sim::child_entry<Body, Parameters>,
+                                   &parameters,
+                                   sizeof parameters,
+                                   blocks,
+                                   threads,
+                                   shared_bytes,
+                                   is_tail};
+  return static_cast<uint32_t>(
+      sim::request(sim::Request::kLaunchChild, reinterpret_cast<uintptr_t>(&launch)));
+}
+
 }  // namespace gpu_sync::platform

@@ -252,22 +252,15 @@ fn runs_of_one_graph_take_turns_and_outlast_it() {
 }
 
 #[test]
-fn anything_but_parallel_kernels_is_refused_with_an_explanation() {
-    let (rig, address) = (Rig::new(), get!(cuMemAlloc(8)));
+fn what_cannot_be_replayed_is_refused_with_an_explanation() {
+    let (rig, address, pageable) = (Rig::new(), get!(cuMemAlloc(8)), 0_u64);
     let launch = rig.kernel("log_number");
-    let instantiate = |queue: &dyn Fn()| {
-        let graph = get!(cuGraphCreate(0));
-        capture(graph, rig.stream, queue);
-        code!(cuGraphInstantiateWithFlags(&mut ptr::null_mut(), graph, 0))
-    };
-    let graph = Graph::of(slice::from_ref(&launch));
-    let (source, nodes) = (graph.source, graph.nodes.as_ptr());
+    let (copying, source) = (get!(cuGraphCreate(0)), (&raw const pageable).expose_provenance());
+    capture(copying, rig.stream, || cu!(cuMemcpyAsync(address, source as u64, 8, rig.stream)));
     let codes = [
-        instantiate(&|| (0..2).for_each(|_| launch.start())),
-        instantiate(&|| cu!(cuMemsetD8Async(address, 0, 8, rig.stream))),
-        code!(cuStreamBeginCaptureToGraph(rig.stream, source, nodes, ptr::null(), 1, RELAXED)),
-        graph.try_update(0, &Launch { blocks: 2, ..launch.clone() }),
+        code!(cuGraphInstantiateWithFlags(&mut ptr::null_mut(), copying, 0)),
+        Graph::of(slice::from_ref(&launch)).try_update(0, &Launch { blocks: 2, ..launch }),
     ];
-    assert_eq!(codes, [801; 4]);
-    rig.assert_diagnostics(&["edges", "fills", "dependencies", "shape"]);
+    assert_eq!(codes, [801; 2]);
+    rig.assert_diagnostics(&["pageable", "shape"]);
 }
