@@ -223,11 +223,12 @@ GPU_SYNC_INLINE uint32_t launch_child(dim3 blocks, dim3 threads, uint32_t shared
   static_assert(kFitsAChild<Parameters>, "a child takes at most 4 KiB, trivially copyable");
 #ifdef __CUDACC_RDC__
   const cudaStream_t stream = is_tail ? cudaStreamTailLaunch : cudaStreamFireAndForget;
-  child_entry<Body, Parameters><<<blocks, threads, shared_bytes, stream> > >(parameters);
+  // clang-format off: it would split the closing brackets.
+  child_entry<Body, Parameters><<<blocks, threads, shared_bytes, stream>>>(parameters);
+  // clang-format on
   return cudaGetLastError();
 #else
-  static_assert(sizeof(Parameters) == 0,
-                "to launch children, call `device_link(true)` in build.rs");
+  static_assert(sizeof(Parameters) == 0, "to launch children, call device_link(true) in build.rs");
   return cudaErrorNotSupported;
 #endif
 }
