@@ -1,28 +1,9 @@
 // Kernels for the tests of the device model. Those make raw driver calls, so each kernel takes
 // the address of some pinned words and one number.
-#include <gpu_sync.cuh>
+#include "words.cuh"
 
-namespace {
-
-// tests/model/rig.rs has the same.
-enum Word { kGate, kStarted, kValue, kSeen, kPulse, kLog };
-
-struct Words {
-  __device__ unsigned* at(unsigned word) const {
-    return reinterpret_cast<unsigned*>(address) + word;
-  }
-  __device__ volatile unsigned& operator[](unsigned word) const { return *at(word); }
-
-  uint64_t address;
-};
-
-}  // namespace
-
-// Spins as a user would, with no help from the library.
 __device__ void hold(Words words, unsigned) {
-  if (threadIdx.x != 0) return;
-  atomicAdd_system(words.at(kStarted), 1);
-  while (words[kGate] == 0) atomicAdd(words.at(kPulse), 1);
+  if (threadIdx.x == 0) words.wait_at_gate();
 }
 GPU_SYNC_KERNEL(hold);
 GPU_SYNC_KERNEL_AS(hold_with_all_registers, hold, 256, 2);
@@ -31,13 +12,11 @@ __device__ void open_gate(Words words, unsigned) { words[kGate] = 1; }
 GPU_SYNC_KERNEL(open_gate);
 
 __device__ void log_number(Words words, unsigned number) {
-  if (threadIdx.x == 0) words[kLog + atomicAdd(words.at(kSeen), 1)] = number + blockIdx.x;
+  if (threadIdx.x == 0) words.log(number + blockIdx.x);
 }
 GPU_SYNC_KERNEL(log_number);
 
-__device__ void log_sm(Words words, unsigned) {
-  words[kLog + atomicAdd(words.at(kSeen), 1)] = gpu_sync::sm_id();
-}
+__device__ void log_sm(Words words, unsigned) { words.log(gpu_sync::sm_id()); }
 GPU_SYNC_KERNEL(log_sm);
 
 __device__ void print_unless_zero(Words, unsigned number) {
@@ -105,5 +84,11 @@ __device__ void misbehave(Words words, unsigned how) {
   if (how == 5) Words{words[kValue]}[kLog] = 1;
 }
 GPU_SYNC_KERNEL(misbehave);
+
+// It takes a conditional handle in place of the address.
+__device__ void set_condition(uint64_t handle, unsigned value) {
+  gpu_sync::platform::set_condition(handle, value);
+}
+GPU_SYNC_KERNEL(set_condition);
 
 extern "C" __global__ void foreign() {}

@@ -7,22 +7,12 @@ use std::{ptr, slice, thread};
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::*;
 
+use crate::builder::{Builder, FIRST};
 use crate::green::Green;
 use crate::rig::{
     GATE, Launch, NOT_READY, Rig, SEEN, STARTED, VALUE, enter, eventually, stream, untimed_event,
     with_blocking_launches,
 };
-
-const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-
-/// Adds to `graph` what `queue` puts in `stream`.
-fn capture(graph: CUgraph, stream: CUstream, queue: impl FnOnce()) {
-    cu!(cuStreamBeginCaptureToGraph(stream, graph, ptr::null(), ptr::null(), 0, RELAXED));
-    queue();
-    let mut returned = ptr::null_mut();
-    cu!(cuStreamEndCapture(stream, &mut returned));
-    assert_eq!(returned, graph);
-}
 
 struct Graph {
     source: CUgraph,
@@ -33,7 +23,7 @@ struct Graph {
 impl Graph {
     fn of(launches: &[Launch]) -> Self {
         let source = get!(cuGraphCreate(0));
-        launches.iter().for_each(|launch| capture(source, launch.stream, || launch.start()));
+        launches.iter().for_each(|launch| drop(Builder(source).kernel(FIRST, launch)));
         let mut nodes = vec![ptr::null_mut(); launches.len()];
         cu!(cuGraphGetNodes(source, nodes.as_mut_ptr(), &mut launches.len()));
         Self { source, executable: get!(cuGraphInstantiateWithFlags(source, 0)), nodes }
@@ -44,21 +34,7 @@ impl Graph {
     }
 
     fn try_update(&self, node: usize, launch: &Launch) -> u32 {
-        let mut parameter = launch.parameter();
-        let mut parameters = [(&raw mut parameter).cast()];
-        let new = CUDA_KERNEL_NODE_PARAMS_v2 {
-            func: launch.function,
-            gridDimX: launch.blocks,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: launch.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: launch.shared_bytes,
-            kernelParams: parameters.as_mut_ptr(),
-            ..Default::default()
-        };
-        code!(cuGraphExecKernelNodeSetParams(self.executable, self.nodes[node], &new))
+        launch.try_update(self.executable, self.nodes[node])
     }
 }
 
@@ -255,10 +231,11 @@ fn runs_of_one_graph_take_turns_and_outlast_it() {
 fn what_cannot_be_replayed_is_refused_with_an_explanation() {
     let (rig, address, pageable) = (Rig::new(), get!(cuMemAlloc(8)), 0_u64);
     let launch = rig.kernel("log_number");
-    let (copying, source) = (get!(cuGraphCreate(0)), (&raw const pageable).expose_provenance());
-    capture(copying, rig.stream, || cu!(cuMemcpyAsync(address, source as u64, 8, rig.stream)));
+    let (copying, source) = (Builder::new(), (&raw const pageable).expose_provenance());
+    copying
+        .capture(rig.stream, FIRST, || cu!(cuMemcpyAsync(address, source as u64, 8, rig.stream)));
     let codes = [
-        code!(cuGraphInstantiateWithFlags(&mut ptr::null_mut(), copying, 0)),
+        copying.try_instantiate(),
         Graph::of(slice::from_ref(&launch)).try_update(0, &Launch { blocks: 2, ..launch }),
     ];
     assert_eq!(codes, [801; 2]);

@@ -7,9 +7,15 @@
 
 #[macro_use]
 mod rig;
+mod builder;
 mod green;
 
+mod batches;
+mod capture_modes;
+mod children;
+mod conditionals;
 mod controls;
+mod edges;
 mod faults;
 mod graphs;
 mod memory;

@@ -37,7 +37,7 @@ macro_rules! get {
 pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const TOO_LARGE: u32 = 720;
 
-/// The pinned words that `model.cu` names.
+/// The pinned words that `words.cuh` names.
 pub(crate) const GATE: usize = 0;
 pub(crate) const STARTED: usize = 1;
 pub(crate) const VALUE: usize = 2;
@@ -51,6 +51,8 @@ const HEADER_BYTES: usize = 64;
 
 const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/model.rs"));
+const FAMILY_IMAGE: (Option<&[u8]>, Option<&[u8]>) =
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/family.rs"));
 
 pub(crate) fn load_module() -> CUmodule {
     get!(cuModuleLoadData(IMAGE.1.unwrap().as_ptr().cast()))
@@ -121,6 +123,10 @@ impl Rig {
         (LOG..LOG + length).map(|index| self.word(index)).collect()
     }
 
+    pub(crate) fn address(&self, index: usize) -> u64 {
+        self.words[index..].as_ptr().expose_provenance() as u64
+    }
+
     /// A word that another thread can use.
     pub(crate) fn shared_word(&self, index: usize) -> &'static AtomicU32 {
         &self.words[index]
@@ -151,9 +157,19 @@ impl Rig {
             threads: 1,
             shared_bytes: 0,
             attributes: Vec::new(),
-            words: self.words.as_ptr().expose_provenance() as u64,
+            words: self.address(0),
             number: 0,
         }
+    }
+
+    pub(crate) fn logger(&self, number: u32) -> Launch {
+        Launch { number, ..self.kernel("log_number") }
+    }
+
+    /// A launch of a kernel of `family.cu`, which this loads anew.
+    pub(crate) fn parent(&self, name: &str) -> Launch {
+        let module = get!(cuModuleLoadData(FAMILY_IMAGE.1.unwrap().as_ptr().cast()));
+        Launch { function: function_of(module, name), ..self.logger(0) }
     }
 
     pub(crate) fn synchronize(&self) {
@@ -307,6 +323,25 @@ impl Launch {
             parameters.as_mut_ptr(),
             ptr::null_mut()
         ))
+    }
+
+    /// Gives a node of an executable graph this launch's parameter.
+    pub(crate) fn try_update(&self, executable: CUgraphExec, node: CUgraphNode) -> u32 {
+        let mut parameter = self.parameter();
+        let mut parameters = [(&raw mut parameter).cast()];
+        let new = CUDA_KERNEL_NODE_PARAMS_v2 {
+            func: self.function,
+            gridDimX: self.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: parameters.as_mut_ptr(),
+            ..Default::default()
+        };
+        code!(cuGraphExecKernelNodeSetParams(executable, node, &new))
     }
 
     #[track_caller]

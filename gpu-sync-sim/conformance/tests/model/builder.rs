@@ -1,0 +1,108 @@
+//! Building graphs as the library does: each node by a capture of its own.
+
+use std::{ptr, slice};
+
+use gpu_sync_sys::driver::*;
+
+use crate::rig::{Launch, Rig};
+
+pub(crate) const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+
+pub(crate) type Nodes = Vec<CUgraphNode>;
+
+/// The status of a stream's capture, and the nodes that its next one would follow.
+pub(crate) fn capture_info(stream: CUstream) -> (u32, Nodes) {
+    let (mut status, mut leaves, mut count) = (CUstreamCaptureStatus_enum(9), ptr::null(), 0);
+    let (id, graph, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    cu!(cuStreamGetCaptureInfo(stream, &mut status, id, graph, &mut leaves, edges, &mut count));
+    // SAFETY: the array lasts until the next call on the stream.
+    let leaves = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(leaves, count) } };
+    (status.0, leaves.to_vec())
+}
+
+/// A graph or a body.
+#[derive(Clone, Copy)]
+pub(crate) struct Builder(pub(crate) CUgraph);
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self(get!(cuGraphCreate(0)))
+    }
+
+    /// Adds what `queue` puts in `stream`, and returns the last node of that.
+    pub(crate) fn capture(
+        self,
+        stream: CUstream,
+        after: &[CUgraphNode],
+        queue: impl FnOnce(),
+    ) -> Nodes {
+        let (nodes, count) = (after.as_ptr(), after.len());
+        cu!(cuStreamBeginCaptureToGraph(stream, self.0, nodes, ptr::null(), count, RELAXED));
+        queue();
+        let (status, leaves) = capture_info(stream);
+        let mut returned = ptr::null_mut();
+        cu!(cuStreamEndCapture(stream, &mut returned));
+        assert_eq!((status, returned), (1, self.0));
+        leaves
+    }
+
+    pub(crate) fn kernel(self, after: &[CUgraphNode], launch: &Launch) -> Nodes {
+        self.capture(launch.stream, after, || launch.start())
+    }
+
+    /// Moves `child` into a node.
+    pub(crate) fn child(self, after: &[CUgraphNode], child: Self) -> Nodes {
+        let mut parameters = CUgraphNodeParams {
+            type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH,
+            ..Default::default()
+        };
+        parameters.__bindgen_anon_1.graph.graph = child.0;
+        let node = self.add(after, &mut parameters);
+        cu!(cuGraphDestroy(child.0));
+        node
+    }
+
+    pub(crate) fn condition(self, default: u32) -> u64 {
+        let (context, flags) = (get!(cuCtxGetCurrent()), CU_GRAPH_COND_ASSIGN_DEFAULT);
+        get!(cuGraphConditionalHandleCreate(self.0, context, default, flags))
+    }
+
+    pub(crate) fn conditional<const BODIES: usize>(
+        self,
+        after: &[CUgraphNode],
+        type_: CUgraphConditionalNodeType,
+        handle: u64,
+    ) -> (Nodes, [Self; BODIES]) {
+        let (size, ctx) = (BODIES as u32, get!(cuCtxGetCurrent()));
+        let mut parameters = CUgraphNodeParams {
+            type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,
+            ..Default::default()
+        };
+        parameters.__bindgen_anon_1.conditional =
+            CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: ptr::null_mut(), ctx };
+        let node = self.add(after, &mut parameters);
+        // SAFETY: the call has pointed that member at an array of `size` graphs.
+        let bodies: [CUgraph; BODIES] =
+            unsafe { *parameters.__bindgen_anon_1.conditional.phGraph_out.cast() };
+        (node, bodies.map(Self))
+    }
+
+    pub(crate) fn instantiate(self) -> CUgraphExec {
+        get!(cuGraphInstantiateWithFlags(self.0, 0))
+    }
+
+    pub(crate) fn try_instantiate(self) -> u32 {
+        code!(cuGraphInstantiateWithFlags(&mut ptr::null_mut(), self.0, 0))
+    }
+
+    pub(crate) fn start(self, rig: &Rig) {
+        cu!(cuGraphLaunch(self.instantiate(), rig.stream));
+    }
+
+    fn add(self, after: &[CUgraphNode], parameters: &mut CUgraphNodeParams) -> Nodes {
+        vec![get!(cuGraphAddNode(self.0, after.as_ptr(), ptr::null(), after.len(), parameters))]
+    }
+}
+
+/// The dependencies of a node that has none.
+pub(crate) const FIRST: &[CUgraphNode] = &[];

@@ -1,0 +1,88 @@
+//! The calls that one stream's capture forbids elsewhere.
+
+use std::{ptr, thread};
+
+use gpu_sync_sys::driver::*;
+
+use crate::builder::{RELAXED, capture_info};
+use crate::rig::{Rig, VALUE, enter, load_module, stream, untimed_event};
+
+const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+const THREAD_LOCAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+
+/// The result of `call` beside a capture, the capture's status then, and the result of its end.
+fn beside_capture(mode: CUstreamCaptureMode, call: impl FnOnce() -> u32) -> [u32; 3] {
+    let captured = stream();
+    cu!(cuStreamBeginCapture(captured, mode));
+    let codes = [
+        call(),
+        capture_info(captured).0,
+        code!(cuStreamEndCapture(captured, &mut ptr::null_mut())),
+    ];
+    cu!(cuStreamDestroy(captured));
+    codes
+}
+
+const ALLOWED: [u32; 3] = [0, 1, 0];
+const FORBIDDEN: [u32; 3] = [900, 2, 901];
+
+#[test]
+fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
+    let (rig, event) = (Rig::new(), untimed_event());
+    let mut properties = CUmemPoolProps_v1 {
+        allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        ..Default::default()
+    };
+    properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = rig.simulator.ordinal().cast_signed();
+    let pool = get!(cuMemPoolCreate(&properties));
+    let (pinned, unpooled) = (get!(cuMemHostAlloc(8, 0)), get!(cuMemAlloc(8)));
+    let pooled = get!(cuMemAllocFromPoolAsync(8, pool, rig.stream));
+    let calls: [&dyn Fn() -> u32; 10] = [
+        &|| code!(cuEventQuery(event)),
+        &|| code!(cuStreamQuery(rig.stream)),
+        &|| code!(cuStreamSynchronize(rig.stream)),
+        &|| code!(cuMemHostAlloc(&mut ptr::null_mut(), 8, 0)),
+        &|| code!(cuMemFreeHost(pinned)),
+        &|| code!(cuMemAlloc(&mut 0, 8)),
+        &|| code!(cuMemFree(unpooled)),
+        &|| code!(cuMemAllocFromPoolAsync(&mut 0, 8, pool, rig.stream)),
+        &|| code!(cuMemFreeAsync(pooled, rig.stream)),
+        &|| code!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, 2048)),
+    ];
+    assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [FORBIDDEN; 10]);
+    assert_eq!(rig.simulator.live_objects().graphs, 0);
+
+    let (mut mode, before) = (RELAXED, rig.simulator.total_calls());
+    cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
+    assert_eq!((mode, rig.simulator.total_calls()), (GLOBAL, before));
+    assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [ALLOWED; 10]);
+    cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
+}
+
+#[test]
+fn records_launches_copies_and_loads_are_safe() {
+    let (rig, event) = (Rig::new(), untimed_event());
+    let calls = || {
+        load_module();
+        cu!(cuEventRecord(event, rig.stream));
+        cu!(cuMemcpyAsync(rig.address(VALUE), rig.address(0), 1, rig.stream));
+        rig.logger(0).try_start()
+    };
+    assert_eq!(beside_capture(GLOBAL, calls), ALLOWED);
+}
+
+#[test]
+fn the_mode_of_a_capture_decides_which_threads_it_binds() {
+    let rig = Rig::new();
+    let (simulator, here) = (rig.simulator, || code!(cuMemAlloc(&mut 0, 8)));
+    let on_another_thread = move || {
+        enter(simulator);
+        here()
+    };
+    let elsewhere = || thread::spawn(on_another_thread).join().unwrap();
+    let outcomes = |mode| [beside_capture(mode, here), beside_capture(mode, elsewhere)];
+    assert_eq!(outcomes(GLOBAL), [FORBIDDEN, FORBIDDEN]);
+    assert_eq!(outcomes(THREAD_LOCAL), [FORBIDDEN, ALLOWED]);
+    assert_eq!(outcomes(RELAXED), [ALLOWED, ALLOWED]);
+}
