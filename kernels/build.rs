@@ -11,7 +11,7 @@ fn image(name: &str, file: &str) -> Kernels {
 }
 
 fn main() {
-    let of_programs = ["lookup", "mandelbrot", "overlap", "parking", "solver", "speed"]
+    let of_programs = ["chores", "lookup", "mandelbrot", "overlap", "parking", "solver", "speed"]
         .map(|name| image(name, &format!("src/{name}.cu")));
     let of_tests = [
         "arguments",
@@ -22,6 +22,7 @@ fn main() {
         "channels",
         "controls",
         "dependent",
+        "graphs",
         "groups",
         "guards",
         "signals",
@@ -43,7 +44,15 @@ fn main() {
     let mut old_dependent = image("old_dependent", "tests/suite/dependent.cu");
     old_dependent.architectures(["compute_75", "compute_80"]);
 
-    let all = of_programs.into_iter().chain(of_tests).chain([
+    let linked = [("quicksort", "src/quicksort.cu"), ("nested", "tests/suite/nested.cu")].map(
+        |(name, file)| {
+            let mut kernels = image(name, file);
+            kernels.device_link(true);
+            kernels
+        },
+    );
+
+    let all = of_programs.into_iter().chain(of_tests).chain(linked).chain([
         stock,
         fast_floats,
         payloads,

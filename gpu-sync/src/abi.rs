@@ -15,6 +15,7 @@ pub(crate) const MAX_PARAMETER_BYTES: usize = 4096;
 pub(crate) const MAX_GRID_BLOCKS: u32 = (1 << 13) - 1;
 pub(crate) const MAX_MEMBERS: usize = 64;
 const REHEARSAL: u32 = u32::MAX;
+pub(crate) const REPLAYED: u64 = 0;
 pub(crate) const NO_DEADLINE: u64 = u64::MAX;
 
 /// Declares one of the header's enums. Device memory can hold any number, so layouts hold `u32`.
@@ -55,6 +56,8 @@ device_enum!(ParameterKind {
     Atomic = 16,
     Item = 17,
     Request = 18,
+    Condition = 19,
+    Launcher = 20,
 });
 device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3 });
 device_enum!(Fault {
@@ -68,6 +71,7 @@ device_enum!(Fault {
     Receive = 8,
     GroupBarrier = 9,
     Lock = 10,
+    Launch = 11,
 });
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
 
@@ -88,6 +92,12 @@ pub(crate) struct Signature {
     pub(crate) answer_class: u32,
     pub(crate) answer_size: u32,
     pub(crate) parameters: [ParameterRecord; MAX_PARAMETERS],
+}
+
+impl Signature {
+    pub(crate) fn takes(&self, kind: ParameterKind) -> bool {
+        self.parameters.iter().take(self.parameter_count as usize).any(|it| it.kind == kind as u32)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -144,6 +154,7 @@ pub(crate) struct Report {
     pub(crate) count: Count,
     pub(crate) late_count: u64,
     pub(crate) late: [LateMember; 4],
+    pub(crate) lost_launches: u64,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -152,15 +163,18 @@ pub(crate) struct WatchRecord {
     pub(crate) cancel_from: u64,
     pub(crate) opened: u64,
     pub(crate) verdict: u64,
-    rest_of_line: [u64; 5],
+    pub(crate) replay: u64,
+    rest_of_line: [u64; 4],
     pub(crate) started: u64,
     pub(crate) finished: u64,
     pub(crate) report_stage: u64,
     pub(crate) report: Report,
-    padding: [u64; 5],
+    padding: [u64; 4],
 }
 
 pub(crate) const WATCH_STATE_BYTES: usize = 16;
+/// Its place in that state.
+pub(crate) const VERDICT_BYTE: u64 = 1;
 pub(crate) const BLOCK_RECORD_BYTES: usize = 48;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -335,7 +349,7 @@ pub(crate) fn rehearsal() -> [u8; MAX_PARAMETER_BYTES] {
 const_assert_eq!(size_of::<ParameterRecord>(), 16);
 const_assert_eq!(size_of::<Signature>(), 1040);
 const_assert_eq!(size_of::<RawSpan>(), 16);
-const_assert_eq!(size_of::<Report>(), 384);
+const_assert_eq!(size_of::<Report>(), 392);
 const_assert_eq!(offset_of!(Report, line), 40);
 const_assert_eq!(offset_of!(Report, absent), 64);
 const_assert_eq!(offset_of!(Report, file), 160);

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use crate::completion::{Completion, wait_until};
+use crate::completion::Completion;
 use crate::device::Gpu;
 use crate::driver::RawEvent;
-use crate::error::Result;
+use crate::error::{Result, Unmet};
+use crate::host_wait::{Look, Pending};
 use crate::pool::Lease;
 use crate::stream::{Point, Stream};
+use crate::sync::Arc;
+use crate::watch::Deadline;
 
 /// An exact place in a stream, with the time at which the device reached it.
 #[derive(Debug)]
@@ -47,7 +50,7 @@ impl Event {
 #[derive(Debug)]
 pub struct LaunchEvent {
     pub(crate) gpu: Gpu,
-    pub(crate) raw: Lease<RawEvent>,
+    pub(crate) raw: Arc<Lease<RawEvent>>,
     /// The work that may have to end before it fires. With none, it has not been given to a launch,
     /// though as a pooled event it may still be pending.
     pub(crate) after: Option<Point>,
@@ -61,15 +64,30 @@ impl LaunchEvent {
     }
 
     /// Waits until it [has fired](Self::has_fired).
-    pub fn wait(&self) -> Result<()> {
-        wait_until(|| self.has_fired())
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`](crate::Error::Expired) at the deadline.
+    pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        self.wait_async(deadline).wait()
+    }
+
+    /// As [`wait`](Self::wait), for `.await`. If the event is given to another launch meanwhile, this
+    /// waits for that one.
+    #[must_use = "a future does nothing unless it is awaited"]
+    pub fn wait_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
+        let event = Self { raw: Arc::clone(&self.raw), after: self.after.clone(), ..*self };
+        Pending::new(self.gpu, deadline.into(), move || match event.has_fired()? {
+            true => Ok(Look::Ready(())),
+            false => Ok(Look::Short(Unmet::LaunchEvent)),
+        })
     }
 }
 
 impl Gpu {
     /// Makes an event that can be given to one launch after another.
     pub fn launch_event(self) -> Result<LaunchEvent> {
-        let raw = self.lease_event(&self.enter()?, false)?;
+        let raw = Arc::new(self.lease_event(&self.enter()?, false)?);
         Ok(LaunchEvent { gpu: self, raw, after: None })
     }
 }

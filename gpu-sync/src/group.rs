@@ -7,12 +7,12 @@ use std::fmt;
 use bytemuck::Zeroable;
 
 use crate::abi;
-use crate::barrier::GridState;
 use crate::completion::Completion;
-use crate::device::{Gpu, Party, Retired};
-use crate::driver::{Current, RawGraph};
+use crate::device::{Gpu, Party};
+use crate::driver::Position;
 use crate::error::{Error, Result};
-use crate::launch::{Blueprint, Call, Plan};
+use crate::graph::{GraphBuilder, Node};
+use crate::launch::{Call, Member, OwnedGraph, Plan};
 use crate::memory::Buffer;
 use crate::stream::Stream;
 use crate::sync::{Arc, Mutex};
@@ -41,17 +41,8 @@ pub struct Group {
 struct Resources {
     members: Vec<Member>,
     /// Used only by the thread that has the group's stream to itself.
-    graph: Mutex<Graph>,
+    graph: Mutex<OwnedGraph>,
     _state: Buffer<abi::GroupState>,
-}
-
-#[derive(Debug)]
-struct Member {
-    blueprint: Arc<Blueprint>,
-    /// Keeps its partition.
-    stream: Stream,
-    header: abi::Launch,
-    _grid_state: Option<GridState>,
 }
 
 impl Group {
@@ -67,17 +58,9 @@ impl Group {
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
-        let gpu = stream.gpu();
-        check_members(gpu, members)?;
-        let state = stream.upload(&[initial_state(members)])?;
-        let member = |(index, plan): (u64, &&Plan)| {
-            let blueprint = Arc::clone(plan.blueprint());
-            let (header, grid_state) = blueprint.header_on(stream)?;
-            let header = abi::Launch { group: state.as_raw(), member: index, ..header };
-            Ok(Member { blueprint, stream: plan.stream().clone(), header, _grid_state: grid_state })
-        };
-        let members = (0..).zip(members).map(member).collect::<Result<Vec<_>>>()?;
-        let graph = Mutex::new(Graph::of(gpu, &members)?);
+        members.iter().try_for_each(|plan| plan.blueprint().check_outside_graph())?;
+        let (members, state) = enlist(stream, members)?;
+        let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
         Ok(Self {
             stream: stream.clone(),
             resources: Arc::new(Resources { members, graph, _state: state }),
@@ -100,7 +83,7 @@ impl Group {
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
         let (gpu, members) = (self.stream.gpu(), &self.resources.members);
         let mut calls: Vec<_> = calls.into_iter().collect();
-        self.check_calls(&calls)?;
+        Call::check_all(members.iter().map(|it| &it.blueprint), &calls, "group launch")?;
         let waits = members.iter().any(|member| member.blueprint.layout().waits);
         let mut party = Party { name: members[0].blueprint.name(), waits, ..Party::default() };
         for (member, call) in members.iter().zip(&calls) {
@@ -109,24 +92,15 @@ impl Group {
         }
 
         let mut submission = self.stream.begin()?;
-        submission.announce(waits)?;
+        submission.announce_kernels(waits)?;
         let uses = calls.iter().flat_map(|call| &call.uses);
         submission.add_uses(&party, uses.map(|&(memory, access)| (&memory.uses, access)))?;
         let mut graph = self.resources.graph.lock();
         for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
             abi::Launch { sequence: submission.sequence, ..member.header }
                 .write(&mut call.parameter);
-            let timeline = member.stream.timeline();
-            let current = gpu.context().enter_part(timeline.territory.green())?;
             // SAFETY: the call is of this member's plan, so its parameter has the right size.
-            unsafe {
-                current.set_parameter(
-                    graph.raw(),
-                    index,
-                    member.blueprint.launch_on(&timeline.raw),
-                    &call.parameter,
-                )
-            }?;
+            unsafe { member.update(graph.raw(), index, &call.parameter) }?;
         }
         // SAFETY: each member has a checked shape and its declared arguments, whose uses have been
         // added. `drop` keeps the rest.
@@ -139,26 +113,32 @@ impl Group {
             .try_for_each(|link| link.note_use(&mut submission))?;
         Ok(Completion::of_launch(submission.finish(), members[0].blueprint.name(), true))
     }
+}
 
-    fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
-        let refuse = |reason| Err(Error::Invalid { what: "group launch", reason });
-        let members = &self.resources.members;
-        if calls.len() != members.len() {
-            return refuse(format!("it has {} calls for {} members", calls.len(), members.len()));
-        }
-        for (index, (member, call)) in members.iter().zip(calls).enumerate() {
-            let kernel = member.blueprint.name();
-            if !Arc::ptr_eq(&member.blueprint, call.plan.blueprint()) {
-                return refuse(format!(
-                    "call {index} is not of that member's plan, for `{kernel}`"
-                ));
-            }
-            if call.has_events() {
-                return refuse(format!("the call of `{kernel}` has a launch event"));
-            }
-        }
-        Ok(())
+impl GraphBuilder {
+    /// Adds kernels that must run together, as a [`Group`] of their plans would.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Group::new`] and [`launch`](Self::launch).
+    pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
+        let calls = Vec::from_iter(calls);
+        let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
+        let (members, state) = enlist(self.stream(), &plans)?;
+        self.add_kernels(members, calls, Some(Box::new(state)))
     }
+}
+
+/// Checks that the plans can run together on `stream`, and gives them the state that they share.
+fn enlist(stream: &Stream, plans: &[&Plan]) -> Result<(Vec<Member>, Buffer<abi::GroupState>)> {
+    check_members(stream.gpu(), plans)?;
+    let state = stream.upload(&[initial_state(plans)])?;
+    let member = |(index, plan): (u64, &&Plan)| {
+        let mut member = Member::new(plan, stream)?;
+        (member.header.group, member.header.member) = (state.as_raw(), index);
+        Ok(member)
+    };
+    Ok(((0..).zip(plans).map(member).collect::<Result<_>>()?, state))
 }
 
 fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
@@ -193,55 +173,22 @@ fn initial_state(members: &[&Plan]) -> abi::GroupState {
     state
 }
 
-/// A node for each member. It is dropped only when no launch of it is queued.
-#[derive(Debug)]
-struct Graph {
-    gpu: Gpu,
-    raw: Option<RawGraph>,
-}
-
-impl Graph {
-    fn of(gpu: Gpu, members: &[Member]) -> Result<Self> {
-        let current = gpu.enter()?;
-        let mut graph = Self { gpu, raw: Some(current.create_graph()?) };
-        for Member { blueprint, stream, .. } in members {
-            // Any other use of a stream would spoil its capture, so the member's own will not do.
-            let private = stream
-                .timeline()
-                .territory
-                .lease_stream(gpu, stream.priority().level(gpu.limits()))?;
-            let ((function, config), parameter) = (blueprint.launch_on(&private), abi::rehearsal());
-            // SAFETY: the launch is only captured, and a rehearsal touches nothing anyway.
-            current.add_node(graph.raw(), &private, || unsafe {
-                gpu.context().launch(function, &config, &parameter)
-            })?;
-        }
-        // The driver makes streams for the nodes, which can stall, and may wait for the first launch
-        // to do it.
-        gpu.gate().exclude_waiters("planning a group", || {
-            current.instantiate(graph.raw())?;
-            // SAFETY: a rehearsal touches nothing, and the wait keeps the modules for it.
-            unsafe { current.launch_graph(graph.raw(), gpu.housekeeping()) }?;
-            current.synchronize(gpu.housekeeping())
-        })?;
-        Ok(graph)
+/// A node for each member, with no edges.
+fn graph_of(gpu: Gpu, members: &[Member]) -> Result<OwnedGraph> {
+    let current = gpu.enter()?;
+    let mut graph = OwnedGraph::new(gpu, current.create_graph()?);
+    for member in members {
+        // SAFETY: no entry's parameter is larger than a rehearsal's.
+        unsafe { member.add_to(graph.raw(), Position::default(), &abi::rehearsal()) }?;
     }
-
-    fn raw(&mut self) -> &mut RawGraph {
-        self.raw.as_mut().expect("only `drop` takes the graph")
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        self.raw.take().into_iter().for_each(|raw| self.gpu.retire(raw));
-    }
-}
-
-impl Retired for RawGraph {
-    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        current.destroy_graph(self).map(|()| true)
-    }
+    // The driver may wait for the first launch to make the nodes' streams.
+    gpu.gate().exclude_waiters("planning a group", || {
+        current.instantiate(graph.raw())?;
+        // SAFETY: a rehearsal touches nothing, and the wait keeps the modules for it.
+        unsafe { current.launch_graph(graph.raw(), gpu.housekeeping()) }?;
+        current.synchronize(gpu.housekeeping())
+    })?;
+    Ok(graph)
 }
 
 impl Drop for Group {

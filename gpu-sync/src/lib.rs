@@ -30,13 +30,14 @@
 //! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
 //!    the first. Signals, channels, atomics and mapped words order no streams.
 //! 5. **The library never stalls its own waiters.** A *waiter* is a kernel that takes a `Watch`, a
-//!    `Group` or an end that can block, or a stream's wait for a signal. `Drop` makes no driver
+//!    `Group` or an end that can block; or a job, a host step, or a stream's wait for a signal. `Drop` makes no driver
 //!    call. While a waiter is live, a call that makes the driver wait for running kernels is refused
 //!    by name, and so is [work that could keep it waiting](Error::WouldStall).
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
 //!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
 //! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
-//!    current context as it was, and sets no environment variable. Its threads start on first
+//!    current context as it was, disturbs no other library's capture, and sets no environment
+//!    variable. Its threads start on first
 //!    need, and sleep when idle.
 //!
 //! Any call that enters the driver can also fail with [`Error::Driver`] or
@@ -59,6 +60,9 @@ mod pool;
 mod watch;
 mod watcher;
 
+mod agenda;
+mod workers;
+
 mod device;
 
 mod host_wait;
@@ -74,10 +78,15 @@ mod partition;
 mod atomic;
 mod barrier;
 mod channel;
-mod module;
+mod condition;
 mod signal;
 
+mod module;
+
+mod host_step;
 mod launch;
+
+mod graph;
 
 mod group;
 mod preempt;
@@ -89,6 +98,7 @@ pub use self::admission::Limits;
 pub use self::atomic::{Atomic, Counter, DeviceWord, HostWord};
 pub use self::channel::{HostReceiver, HostSender, Receiver, Sender};
 pub use self::completion::Completion;
+pub use self::condition::{Choice, Condition};
 pub use self::device::{Gpu, MemoryUse};
 pub use self::driver::{Caching, ClusterPolicy};
 pub use self::error::{
@@ -96,7 +106,9 @@ pub use self::error::{
     Progress, Resource, Result, Shortfall, Site, Stall, Unmet, WaitKind,
 };
 pub use self::event::{Event, LaunchEvent};
+pub use self::graph::{Capture, Graph, GraphBuilder, Node};
 pub use self::group::Group;
+pub use self::host_step::{HostData, HostView};
 pub use self::host_wait::Pending;
 pub use self::launch::{
     AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Footprint, Items,
@@ -117,8 +129,8 @@ pub use self::watch::Deadline;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::launch::{
-        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesItem, TakesPredecessor,
-        TakesRequest,
+        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesItem, TakesLauncher,
+        TakesPredecessor, TakesRequest,
     };
     pub use crate::module::{Image, Module, Parameter};
 }
@@ -134,6 +146,8 @@ static_assertions::assert_impl_all!(HostSender<u8>: Send, Sync);
 static_assertions::assert_impl_all!(Partition: Send, Sync);
 static_assertions::assert_impl_all!(Pending<u32>: Send, Sync, Unpin);
 static_assertions::assert_impl_all!(Atomic<u32>: Send, Sync);
+static_assertions::assert_impl_all!(Graph: Send, Sync);
+static_assertions::assert_impl_all!(GraphBuilder: Send);
 static_assertions::assert_impl_all!(Job: Send, Sync);
 static_assertions::assert_impl_all!(Service<u32, u32>: Send, Sync);
 static_assertions::assert_impl_all!(Plan: Send, Sync);

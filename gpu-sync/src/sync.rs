@@ -1,10 +1,10 @@
 //! The synchronisation types that the crate uses.
 
-use std::sync::PoisonError;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 pub(crate) use std::sync::{Arc, MutexGuard, OnceLock, Weak};
+use std::sync::{PoisonError, TryLockError};
 
-/// A mutex that ignores poisoning: no caller's code runs under any of ours, and `Drop` must be
+/// A mutex that ignores poisoning: the caller's panics are caught before they leave a lock, and `Drop` must be
 /// able to take them during a panic.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
@@ -17,6 +17,14 @@ impl<T> Mutex<T> {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     pub(crate) fn get_mut(&mut self) -> &mut T {

@@ -119,6 +119,8 @@ impl Failure {
 pub(crate) enum ReportStage {
     /// The faulting thread has not yet left its kernel.
     Begun,
+    /// Lost launches are counted until the work has ended.
+    Counting,
     Complete,
 }
 
@@ -126,6 +128,8 @@ pub(crate) enum ReportStage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Milestone {
     Started,
+    /// Of a graph, whose kernels read it.
+    Replaying,
     /// Of a stream wait, which the host lets end.
     Opened,
     Finished,
@@ -139,10 +143,12 @@ pub(crate) struct Watch(PinnedBlock);
 const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
 const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
 const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
+const REPLAY: usize = offset_of!(WatchRecord, replay) / 8;
 const STARTED: usize = offset_of!(WatchRecord, started) / 8;
 const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
 const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
 const REPORT: usize = offset_of!(WatchRecord, report) / 8;
+const KERNEL_AND_FAULT: usize = REPORT + offset_of!(abi::Report, kernel) / 8;
 const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 
 impl Watch {
@@ -164,20 +170,25 @@ impl Watch {
     pub(crate) fn address_of(&self, milestone: Milestone) -> Address {
         let word = match milestone {
             Milestone::Started => STARTED,
+            Milestone::Replaying => REPLAY,
             Milestone::Opened => OPENED,
             Milestone::Finished => FINISHED,
         };
         self.address() + 8 * word as Address
     }
 
-    /// Where the last stream wait left a `u32` that says whether the stream had failed.
+    /// Of a byte that says whether the stream had failed by the end of some wait for the host.
     pub(crate) fn verdict_address(&self) -> Address {
         self.address() + 8 * VERDICT as Address
     }
 
+    /// Sets that byte. It is called before the wait is ended.
+    pub(crate) fn condemn(&self) {
+        self.words()[VERDICT].store(1, Ordering::Relaxed);
+    }
+
     /// Ends the stream wait that has started. The work behind it sees all that the caller has.
-    pub(crate) fn open(&self, sequence: u64, has_failed: bool) {
-        self.words()[VERDICT].store(has_failed.into(), Ordering::Relaxed);
+    pub(crate) fn open(&self, sequence: u64) {
         self.words()[OPENED].store(sequence, Ordering::Release);
     }
 
@@ -208,20 +219,28 @@ impl Watch {
     pub(crate) fn report_through(&self, sequence: u64) -> Option<ReportStage> {
         let stage = match self.words()[REPORT_STAGE].load(Ordering::Acquire) {
             abi::REPORT_CLAIMED => ReportStage::Begun,
+            abi::REPORT_COMPLETE if self.is_of_lost_launch() => ReportStage::Counting,
             abi::REPORT_COMPLETE => ReportStage::Complete,
             _ => return None,
         };
         (self.words()[REPORT].load(Ordering::Relaxed) <= sequence).then_some(stage)
     }
 
-    pub(crate) fn failure(&self) -> Option<Failure> {
+    fn is_of_lost_launch(&self) -> bool {
+        let [_, fault]: [u32; 2] =
+            bytemuck::cast(self.words()[KERNEL_AND_FAULT].load(Ordering::Relaxed));
+        fault == abi::Fault::Launch as u32
+    }
+
+    /// `date` turns the sequence number that a report bears into the one that it is laid to.
+    pub(crate) fn failure(&self, date: impl FnOnce(u64) -> u64) -> Option<Failure> {
         let reported = self.report_through(u64::MAX).map(|stage| {
             let words: [u64; REPORT_WORDS] =
                 std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
             let report: abi::Report = bytemuck::cast(words);
             let error =
-                Error::from_report(&report, stage == ReportStage::Complete, KernelName::look_up);
-            Failure { sequence: report.sequence, error }
+                Error::from_report(&report, stage != ReportStage::Begun, KernelName::look_up);
+            Failure { sequence: date(report.sequence), error }
         });
         let cancelled = |sequence| Failure { sequence, error: Error::Cancelled };
         Failure::earliest(reported, self.first_cancelled().map(cancelled))
@@ -230,7 +249,10 @@ impl Watch {
     /// Forgets the failure of a stream that runs no kernel. The next launch publishes these stores.
     pub(crate) fn clear_failure(&self) {
         let words = self.words();
-        for word in words[REPORT_STAGE..REPORT + REPORT_WORDS].iter().chain([&words[CANCEL_FROM]]) {
+        for word in words[REPORT_STAGE..REPORT + REPORT_WORDS]
+            .iter()
+            .chain([&words[CANCEL_FROM], &words[VERDICT]])
+        {
             word.store(0, Ordering::Relaxed);
         }
     }

@@ -9,8 +9,23 @@ use crate::backoff;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 
-/// Called again and again, until it returns true.
-type Job = Box<dyn FnMut() -> bool + Send>;
+/// What a look has achieved. A job that gives a `bool` says only whether it is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Headway {
+    None,
+    /// More may follow soon.
+    Some,
+    Done,
+}
+
+impl From<bool> for Headway {
+    fn from(is_done: bool) -> Self {
+        if is_done { Self::Done } else { Self::None }
+    }
+}
+
+/// Called again and again, until it is done.
+pub(crate) type Job = Box<dyn FnMut() -> Headway + Send>;
 
 /// Proof that the thread runs.
 #[derive(Clone, Debug)]
@@ -24,7 +39,7 @@ impl Watcher {
         Self::start_once(&RUNNING)
     }
 
-    /// For jobs that query the driver, and call wakers.
+    /// The *poller*: for jobs that query the driver, and call wakers.
     pub(crate) fn for_futures() -> Result<Self> {
         static RUNNING: Mutex<Option<Watcher>> = Mutex::new(None);
         Self::start_once(&RUNNING)
@@ -42,19 +57,27 @@ impl Watcher {
             return Ok(watcher.clone());
         }
         let (sender, inbox) = mpsc::channel();
-        thread::Builder::new().name("gpu-sync".into()).spawn(move || run(&inbox)).map_err(
-            |error| Error::Unsupported {
-                feature: "a background thread",
-                reason: error.to_string(),
-            },
-        )?;
+        spawn("gpu-sync", move || run(&inbox))?;
         Ok(running.insert(Self(sender)).clone())
     }
 
-    pub(crate) fn add(&self, job: impl FnMut() -> bool + Send + 'static) {
+    pub(crate) fn add<H: Into<Headway>>(&self, mut job: impl FnMut() -> H + Send + 'static) {
         // The thread outlives every sender, so this cannot fail.
-        let _ = self.0.send(Box::new(job));
+        let _ = self.0.send(Box::new(move || job().into()));
     }
+}
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(body);
+    spawned.map(drop).map_err(|error| Error::Unsupported {
+        feature: "a background thread",
+        reason: error.to_string(),
+    })
+}
+
+/// A waker is the caller's code, and its panic must not end the other jobs.
+pub(crate) fn attempt(job: &mut Job) -> Headway {
+    panic::catch_unwind(AssertUnwindSafe(job)).unwrap_or(Headway::Done)
 }
 
 fn run(inbox: &Receiver<Job>) {
@@ -63,10 +86,13 @@ fn run(inbox: &Receiver<Job>) {
         while !jobs.is_empty() {
             let before = jobs.len();
             jobs.extend(inbox.try_iter());
-            let polled = jobs.len();
-            // A waker is the caller's code, and its panic must not end the other jobs.
-            jobs.retain_mut(|job| !panic::catch_unwind(AssertUnwindSafe(job)).unwrap_or(true));
-            if polled != before || polled != jobs.len() {
+            let mut has_changed = jobs.len() != before;
+            jobs.retain_mut(|job| {
+                let headway = attempt(job);
+                has_changed |= headway != Headway::None;
+                headway != Headway::Done
+            });
+            if has_changed {
                 last_change = Instant::now();
             }
             backoff::pause_with(last_change.elapsed(), |nap| {

@@ -84,6 +84,21 @@ gpu_sync::kernels! {
         fn nearest_once(query: [i32; 4], table: &[[i32; 4]], answer: &mut [u64]);
     }
 
+    /// Work that takes a given time.
+    // SAFETY: it touches only its span, and every index is checked.
+    pub unsafe mod chores {
+        /// Keeps busy, and then doubles each number.
+        fn double_slowly(milliseconds: u32, numbers: &mut [u32]);
+    }
+
+    /// A recursive sort, by kernels that launch kernels.
+    // SAFETY: with that many threads, it touches only its spans, and every index is checked.
+    pub unsafe mod quicksort {
+        /// Sorts `keys`, with one block, and then counts the neighbours that are out of order.
+        #[requires(threads = 256)]
+        fn sort(launcher: Launcher, keys: &mut [u32], spare: &mut [u32], misplaced: &mut [u32]);
+    }
+
     /// Sparse linear systems.
     // SAFETY: it touches only its spans, and every index is checked.
     pub unsafe mod solver {

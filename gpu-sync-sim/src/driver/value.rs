@@ -10,7 +10,7 @@ use gpu_sync_sys::driver::{
 use super::argument::{INVALID_VALUE, require};
 use super::call::{Call, Session};
 use super::capture;
-use crate::device::{Action, Batch, Handle, Operation, Outcome, ValueOperation, WordValue};
+use crate::device::{Action, Batch, Handle, Operation, Outcome, Owner, ValueOperation, WordValue};
 
 const MAX_BATCH: c_uint = 255;
 
@@ -97,9 +97,11 @@ fn checked_wait(
 }
 
 fn operands(session: &mut Session, address: usize, value: u64) -> Outcome<WordValue> {
-    let is_allocated = matches!(session.memory.owner(address, size_of::<u64>()), Ok(Some(_)));
+    let owner = session.memory.owner(address, size_of::<u64>());
+    let is_allocated =
+        matches!(owner, Ok(Some(Owner::Pinned | Owner::Unpooled | Owner::Module(_))));
     WordValue::new(address, value).filter(|_| is_allocated).ok_or_else(|| {
-        let why = format_args!("{address:#x} is not an aligned word of pinned or device memory");
+        let why = format_args!("{address:#x} is not an aligned word of pinned or unpooled memory");
         session.refuse(INVALID_VALUE, why)
     })
 }

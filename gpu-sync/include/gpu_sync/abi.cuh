@@ -30,6 +30,8 @@ enum class ParameterKind : uint32_t {
   kAtomic,
   kItem,
   kRequest,
+  kCondition,
+  kLauncher,
 };
 
 enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat };
@@ -70,6 +72,7 @@ enum class Fault : uint32_t {
   kReceive,
   kGroupBarrier,
   kLock,
+  kLaunch,
 };
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
@@ -105,7 +108,8 @@ struct Report {
   uint32_t kernel;
   Fault fault;
   uint64_t file_address;
-  uint64_t value;  // The deadline in nanoseconds, the bad index, or the threads that came.
+  uint64_t value;  // The deadline in nanoseconds, the bad index, the threads that came, or
+                   // a launch's error.
   uint64_t bound;  // The grid's round, the span's length, or the block's threads.
   uint32_t line;
   // Valid from kComplete.
@@ -118,13 +122,17 @@ struct Report {
   Count count;
   uint64_t late_count;
   LateMember late[kMaxLateMembers];
+  // Rises until the launch has ended.
+  unsigned long long lost_launches;
 };
 
 // In host memory, so that the host needs no driver call, and no live context, to use it.
 struct WatchRecord {
   uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
   uint64_t opened;       // The host's: the last stream wait that may end.
-  uint64_t verdict;      // The host's: what `stopped` is to be after that wait.
+  uint64_t verdict;      // The host's: whether the stream had failed by the end of such a wait.
+  // The last graph to have been given a sequence number. A stream cannot write to pooled memory.
+  uint64_t replay;
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
@@ -133,7 +141,8 @@ struct WatchRecord {
 
 // In device memory, where polling is cheap. Starts zeroed.
 struct WatchState {
-  uint32_t stopped;  // Whoever sets it for a fault writes the report.
+  // Whoever sets it for a fault writes the report. Its second byte is a copy of the host's verdict.
+  uint32_t stopped;
   uint32_t host_polled_at;
   unsigned long long blocks_out;
 };
@@ -163,6 +172,7 @@ struct GridState {
   alignas(256) uint64_t sums[2][kSumWords];
   unsigned long long maxima[3][kBatch];
   alignas(128) uint64_t origin;
+  unsigned long long blocks_out;
 };
 
 // How a group's members end together. Between launches its counts are zero.
@@ -347,10 +357,12 @@ struct Launch {
 
 // In place of a kernel's number, it makes the entry return at once.
 constexpr uint32_t kRehearsal = ~uint32_t{0};
+// In place of a sequence number, it says that the kernel is in a graph.
+constexpr uint64_t kReplayed = 0;
 constexpr uint64_t kNoDeadline = ~uint64_t{0};
 
 static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1040 && sizeof(RawSpan) == 16);
-static_assert(sizeof(Report) == 384 && offsetof(Report, line) == 40);
+static_assert(sizeof(Report) == 392 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
 static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
 static_assert(offsetof(WatchRecord, report) == 88);

@@ -48,7 +48,7 @@ struct Context {
       threads_out() = 0;
       if (launch.group && !watch.failed_)
         atomicAdd(&launch.group->members[launch.member].blocks_in, 1ull);
-      if (block_rank() == 0) {
+      if (block_rank() == 0 && launch.sequence != abi::kReplayed) {
         platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->started, launch.sequence);
       }
     }
@@ -62,14 +62,18 @@ struct Context {
   GPU_SYNC_INLINE void leave() {
     const abi::Launch& launch = reporter.launch;
     abi::WatchState* state = platform::assume_global(launch.state);
+    // A graph's nodes may run together, and its stream says when they have all ended.
+    const bool is_replayed = launch.sequence == abi::kReplayed;
+    if (is_replayed && !kHasGrid && !launch.group) return;
     __threadfence_block();
     if (atomicAdd(&threads_out(), 1u) != thread_count() - 1) return;
     if constexpr (kHasGrid) {
-      platform::store(&grid.barrier().record().exited, platform::load(&state->stopped) ^ 1);
+      platform::store(&grid.barrier().record().exited, uint32_t{!platform::load(&state->stopped)});
     }
     __threadfence();
-    auto& blocks_out =
-        launch.group ? launch.group->members[launch.member].blocks_out : state->blocks_out;
+    auto& blocks_out = launch.group ? launch.group->members[launch.member].blocks_out
+                       : kHasGrid   ? launch.grid->blocks_out
+                                    : state->blocks_out;
     if (atomicAdd(&blocks_out, 1ull) != block_count() - 1) return;
     __threadfence();
     blocks_out = 0;
@@ -79,6 +83,7 @@ struct Context {
       __threadfence_system();
       if (!leave_group(*launch.group)) return;
     }
+    if (is_replayed) return;
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->finished, launch.sequence);
   }
 };

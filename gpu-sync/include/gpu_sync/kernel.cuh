@@ -98,6 +98,21 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
                     kCount<Kind::kItem, Kind::kRequest, Kind::kGroup, Kind::kPredecessor> == 1,
                 "a kernel with an Item or a Request takes no other, and no Group or Predecessor");
   static_assert(!(kHasGrid && kCount<Kind::kItem>), "items cannot wait for each other in a Grid");
+  static_assert(!kCount<Kind::kLauncher> || !(kIsAnnounced || kDependent),
+                "a kernel with a Launcher ends before its children do, so it takes nothing that "
+                "waits or signals");
+
+  // The parameter of a child grid.
+  template <class... Args>
+  GPU_SYNC_INLINE static Parameters pack(const abi::Launch& launch, const Args&... args) {
+    static_assert(
+        kCount<Kind::kValue, Kind::kSpan, Kind::kMutableSpan, Kind::kLauncher> == sizeof...(Ps),
+        "a child grid takes values, spans and a Launcher");
+    Parameters parameters{};
+    Parameter<abi::Launch>::pack(parameters.bytes, launch);
+    (Ps::pack(parameters.bytes + kOffset<kIndices>, args), ...);
+    return parameters;
+  }
 
   template <auto kFunction>
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {

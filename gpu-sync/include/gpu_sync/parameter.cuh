@@ -1,10 +1,12 @@
 // The types that a kernel can take: how each is described to the host, and made from its bytes.
 #pragma once
 
+#include <cstring>
 #include <type_traits>
 
 #include "atomic.cuh"
 #include "channel.cuh"
+#include "condition.cuh"
 #include "context.cuh"
 #include "mapped.cuh"
 #include "predecessor.cuh"
@@ -48,6 +50,11 @@ struct Parameter : Description<abi::ParameterKind::kValue, T, T> {
   GPU_SYNC_INLINE static const T& make(Context&, const void* wire) {
     return *static_cast<const T*>(wire);
   }
+
+  // The parameters that a child grid can take have this inverse of `make`.
+  GPU_SYNC_INLINE static void pack(void* wire, const T& value) {
+    memcpy(wire, &value, sizeof value);
+  }
 };
 
 template <class T>
@@ -59,6 +66,11 @@ struct Parameter<Span<T>>
   GPU_SYNC_INLINE static Span<T> make(Context& context, const void* wire) {
     const auto& raw = *static_cast<const abi::RawSpan*>(wire);
     return {static_cast<T*>(raw.data), raw.size, context.reporter};
+  }
+
+  GPU_SYNC_INLINE static void pack(void* wire, const Span<T>& span) {
+    Parameter<abi::RawSpan>::pack(wire,
+                                  {const_cast<std::remove_const_t<T>*>(span.data_), span.size_});
   }
 };
 
@@ -146,6 +158,15 @@ template <class T>
 struct Parameter<Atomic<T>> : Description<abi::ParameterKind::kAtomic, abi::RawAtomic, T> {
   GPU_SYNC_INLINE static Atomic<T> make(Context& context, const void* wire) {
     return {context.watch, *static_cast<const abi::RawAtomic*>(wire)};
+  }
+};
+
+template <class T>
+struct Parameter<Condition<T>>
+    : Description<abi::ParameterKind::kCondition, uint64_t,
+                  std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> {
+  GPU_SYNC_INLINE static Condition<T> make(Context& context, const void* wire) {
+    return {context.reporter.launch, *static_cast<const uint64_t*>(wire)};
   }
 };
 

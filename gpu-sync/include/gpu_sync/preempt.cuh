@@ -176,6 +176,8 @@ class Worker : Repeater {
 // One block of a logical grid. A kernel that takes it is called by a whole block for each item, and
 // every item is completed exactly once. `blockIdx`, `gridDim` and `grid_stride` mean nothing in it.
 //
+// A thread may return early only if its block makes no later barrier, wait or yield.
+//
 // `State` is what each thread keeps at a yield point. Shared memory is not kept.
 template <class State = void>
 class Item {

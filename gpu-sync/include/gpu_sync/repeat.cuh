@@ -20,8 +20,8 @@ class Repeater : protected End {
       __syncthreads();
       if (!goes_on) return;
       body();
-      // A thread that has returned early may be meeting others at a barrier of the body's. It stays
-      // here until all have returned, and votes so that a wait of theirs reports it as missing.
+      // A thread that has returned early may be meeting others in a wait of the body's. It stays
+      // here until all have returned, and votes so that the wait reports it as missing.
       atomicAdd(&returned, 1u);
       __syncthreads_count(false);
       bool are_all_back;

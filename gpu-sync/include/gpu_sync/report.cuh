@@ -35,6 +35,12 @@ struct Index {
 // How often a slow wait looks for a stop, and how often anyone reads the host's cancel word.
 constexpr uint32_t kCheckIntervalNs = 20'000;
 
+// A graph whose kernels look for no stop is given no number, so its reports bear an older one.
+GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
+  if (launch.sequence != abi::kReplayed) return launch.sequence;
+  return platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->replay);
+}
+
 // Whether the stream has failed or this launch is cancelled.
 GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
   abi::WatchState* state = platform::assume_global(launch.state);
@@ -48,7 +54,7 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 
   const uint64_t from =
       platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->cancel_from);
-  if (from == 0 || from > launch.sequence) return false;
+  if (from == 0 || from > sequence_of(launch)) return false;
   platform::wait_for_predecessor();  // It shares `state`, and may not be cancelled.
   platform::store(&state->stopped, 1u);
   return true;
@@ -71,7 +77,7 @@ class Reporter {
     if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return false;
     owns_report_ = true;
     abi::Report& first = report();
-    first.sequence = launch.sequence;
+    first.sequence = sequence_of(launch);
     first.kernel = launch.kernel;
     first.fault = fault;
     first.file_address = reinterpret_cast<uint64_t>(site.file);

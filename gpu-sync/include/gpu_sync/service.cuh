@@ -196,6 +196,8 @@ class Server : Repeater {
 
 // One request to a service. A kernel that takes it is called by every thread of its grid for each
 // request, one request at a time. What a call writes, all threads of later calls can read.
+//
+// A thread may return early only if its block makes no later barrier or wait.
 template <class In, class Out>
 class Request {
   static_assert(sizeof(In) <= abi::kMaxMessageBytes && sizeof(Out) <= abi::kMaxMessageBytes,

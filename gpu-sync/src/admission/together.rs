@@ -19,13 +19,18 @@ pub(crate) struct Tenant {
     pub(crate) partition: Option<usize>,
     /// Its blocks may keep their places until another kernel acts.
     pub(crate) lingers: bool,
+    /// It is a wave of a job, whose waves make room for each other.
+    pub(crate) yields: bool,
+    /// Grids of one graph that are in different nodes need not be resident together.
+    pub(crate) node: usize,
 }
 
 impl Tenant {
     /// The most of our blocks that `other`'s can keep out. Such numbers add up.
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
         let is_apart = self.partition.zip(other.partition).is_some_and(|(ours, its)| ours != its);
-        if is_apart || !other.lingers {
+        let is_same_job = self.yields && other.yields && self.kernel == other.kernel;
+        if is_apart || is_same_job || !other.lingers {
             return 0;
         }
         let resident = other.blocks.min(other.capacity.into());
@@ -61,6 +66,8 @@ mod tests {
             sms,
             partition,
             lingers: true,
+            yields: false,
+            node: 0,
         }
     }
 

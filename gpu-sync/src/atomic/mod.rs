@@ -29,6 +29,7 @@ macro_rules! reading {
 
             /// As [`wait_until`](Self::wait_until), for `.await`. The condition is also called on
             /// a thread that serves all futures, so it must be quick.
+            #[must_use = "a future does nothing unless it is awaited"]
             pub fn wait_until_async(
                 &self,
                 mut condition: impl FnMut(T) -> bool + Send + 'static,

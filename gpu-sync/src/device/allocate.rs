@@ -106,7 +106,7 @@ impl Gpu {
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
         let (device, current) = (self.0, self.enter()?);
-        device.retired.collect(&current, true)?;
+        self.collect_thoroughly()?;
         device.gate.exclude_waiters("giving memory back to the driver", || {
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
@@ -140,6 +140,11 @@ impl Gpu {
     /// Releases what has been dropped and is no longer in use, with no call that can stall.
     pub(crate) fn collect(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, false)
+    }
+
+    /// The same, however lately it was done.
+    pub(crate) fn collect_thoroughly(self) -> Result<()> {
+        self.0.retired.collect(&self.enter()?, true)
     }
 
     /// Queues a module to be unloaded when that cannot stall a waiter.

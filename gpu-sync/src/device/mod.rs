@@ -2,6 +2,7 @@
 
 mod allocate;
 mod gate;
+mod nesting;
 mod party;
 mod registry;
 mod retired;
@@ -13,6 +14,7 @@ use std::{fmt, ptr};
 pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
 use self::gate::Gate;
+pub(crate) use self::nesting::Allowance;
 pub(crate) use self::party::{Party, Topic};
 pub(crate) use self::registry::Direction;
 pub(crate) use self::retired::Retired;
@@ -26,7 +28,7 @@ use crate::driver::{
 };
 use crate::error::{Bytes, Error, Result};
 use crate::pool::{Lease, PinnedPool, Spares};
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, AtomicU64, Mutex, MutexGuard};
 use crate::watch::DeadlineScale;
 
 /// An open device.
@@ -53,6 +55,9 @@ struct Device {
     spent_modules: Mutex<Vec<RawModule>>,
     retired: RetiredQueue,
     gate: Gate,
+    /// The device-side launches that the live plans have declared.
+    pending_launches: AtomicU64,
+    graph_turn: Mutex<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -179,6 +184,11 @@ impl Gpu {
         &self.0.gate
     }
 
+    /// Held to stamp memory that is in a graph, since no borrow keeps replays on other threads out.
+    pub(crate) fn take_graph_turn(self) -> MutexGuard<'static, ()> {
+        self.0.graph_turn.lock()
+    }
+
     pub(crate) fn pinned_pool(self) -> &'static PinnedPool {
         &self.0.pinned
     }
@@ -242,6 +252,8 @@ impl Device {
             spent_modules: Mutex::default(),
             retired: RetiredQueue::default(),
             gate: Gate::from_environment(),
+            pending_launches: AtomicU64::new(0),
+            graph_turn: Mutex::default(),
         })
     }
 }

@@ -15,43 +15,71 @@ pub(crate) enum Topic {
     Room(Address),
 }
 
-/// A launch, a group or a stream operation that deals with others while it runs.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// A launch, a group, a graph or a stream operation that deals with others while it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Party {
     pub(crate) name: &'static str,
     /// It may wait for something outside itself.
     pub(crate) waits: bool,
     /// It may wait for the host.
     pub(crate) polls_host: bool,
-    /// Its grids. With none, it waits in its stream's hardware queue.
+    /// The hardware queues that it blocks while it waits, even with no work behind it.
+    pub(crate) queues: usize,
+    /// The places that it takes in its stream's queue, beyond the one that any work does.
+    pub(crate) operations: u64,
     pub(crate) tenants: SmallVec<[Tenant; 1]>,
     pub(crate) awaited: SmallVec<[Topic; 4]>,
     pub(crate) notified: SmallVec<[Topic; 4]>,
 }
 
 impl Party {
+    /// Takes in another part of the same work. The first part that waits gives the name.
+    pub(crate) fn absorb(&mut self, part: Self) {
+        if self.name.is_empty() || (part.waits && !self.waits) {
+            self.name = part.name;
+        }
+        self.waits |= part.waits;
+        self.polls_host |= part.polls_host;
+        self.tenants.extend(part.tenants);
+        self.awaited.extend(part.awaited);
+        self.notified.extend(part.notified);
+    }
+
+    /// Each set of its grids that run together.
+    fn casts(&self) -> impl Iterator<Item = &[Tenant]> {
+        self.tenants.chunk_by(|a, b| a.node == b.node)
+    }
+
+    /// The most grids that it has running at once.
+    pub(super) fn grids(&self) -> usize {
+        self.casts().map(<[Tenant]>::len).max().unwrap_or(0)
+    }
+
     fn may_wait_for(&self, other: &Self) -> bool {
         self.awaited.iter().any(|topic| other.notified.contains(topic))
     }
 
     /// What it waits for and does not notify itself.
-    pub(super) fn needs(&self) -> impl Iterator<Item = &Topic> {
+    pub(crate) fn needs(&self) -> impl Iterator<Item = &Topic> {
         self.awaited.iter().filter(|topic| !self.notified.contains(topic))
     }
 
     /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
     /// `streams`.
     pub(crate) fn check_room(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
-        self.tenants.iter().try_for_each(|tenant| {
-            let take = |party: &Self| {
-                let others = party.tenants.iter().filter(|&other| !std::ptr::eq(other, tenant));
+        let mut placed = self.casts().flat_map(|cast| cast.iter().map(move |it| (it, cast)));
+        placed.try_for_each(|(tenant, own_cast)| {
+            let take = |cast: &[Tenant]| {
+                let others = cast.iter().filter(|&other| !std::ptr::eq(other, tenant));
                 let each = others.map(|other| (tenant.displaced_by(limits, other), other.kernel));
-                each.fold((0, ""), |(sum, most), (one, name)| {
-                    (sum + one, if one > sum { name } else { most })
-                })
+                (
+                    each.clone().map(|(blocks, _)| blocks).sum::<u64>(),
+                    each.max().map_or("", |it| it.1),
+                )
             };
-            let of_streams = streams.iter().filter_map(|it| it.iter().map(|it| take(it)).max());
-            let taken: Vec<_> = of_streams.chain([take(self)]).collect();
+            let of_streams =
+                streams.iter().filter_map(|it| it.iter().flat_map(|it| it.casts()).map(take).max());
+            let taken: Vec<_> = of_streams.chain([take(own_cast)]).collect();
             let room = tenant.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
             match taken.into_iter().max() {
                 Some((1.., beside)) if room < tenant.needed => {

@@ -12,10 +12,17 @@ pub(super) const MAX_WAITING_GRIDS: u32 = 127;
 const MAX_DEPTH: u32 = 256;
 
 /// Which way a copy crosses the bus.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     FromHost,
     ToHost,
+}
+
+impl Direction {
+    /// Of a copy whose ends are on the host if they are `Some`.
+    pub(crate) fn between<T>(source: Option<T>, target: Option<T>) -> Option<Self> {
+        source.map(|_| Self::FromHost).or(target.map(|_| Self::ToHost))
+    }
 }
 
 /// A party that has been queued. It is live until its stream's watch says that it has finished.
@@ -28,7 +35,11 @@ struct Queued {
 
 impl Queued {
     fn is(&self, other: &Self) -> bool {
-        self.sequence == other.sequence && Arc::ptr_eq(&self.watch, &other.watch)
+        self.is_at((&other.watch, other.sequence))
+    }
+
+    fn is_at(&self, (watch, sequence): Place<'_>) -> bool {
+        self.sequence == sequence && Arc::ptr_eq(&self.watch, watch)
     }
 }
 
@@ -53,13 +64,12 @@ impl Lane {
         self.ahead.iter().find(|(_, it)| it.party.waits).map(|(since, it)| (*since, it))
     }
 
-    /// Whether it holds one of the hardware's queues.
-    fn is_blocked(&self) -> bool {
-        self.first_waiter().is_some_and(|(since, waiter)| {
-            since < self.tail
-                || !Arc::ptr_eq(&waiter.watch, &self.watch)
-                || waiter.party.tenants.is_empty()
-        })
+    /// How many of the hardware's queues it holds.
+    fn queues(&self) -> usize {
+        let is_blocked = self.first_waiter().is_some_and(|(since, waiter)| {
+            since < self.tail || !Arc::ptr_eq(&waiter.watch, &self.watch)
+        });
+        self.own().map(|it| it.party.queues).fold(is_blocked.into(), usize::max)
     }
 
     fn follows(&self, queued: &Queued) -> bool {
@@ -98,10 +108,11 @@ impl Registry {
     pub(super) fn add_work(&mut self, (watch, sequence): Place<'_>) -> Result<bool, Hazard> {
         let Some(lane) = self.lane(watch) else { return Ok(false) };
         let Some((since, waiter)) = lane.first_waiter() else { return Ok(false) };
-        if sequence - since > MAX_DEPTH.into() {
+        let of_graphs: u64 = lane.own().map(|it| it.party.operations).sum();
+        if sequence - since + of_graphs > MAX_DEPTH.into() {
             return Err(Hazard::QueueDepth { waiter: waiter.party.name, limit: MAX_DEPTH });
         }
-        self.check_queues(&[watch])?;
+        self.check_queues(&[watch], 1)?;
         self.lane_mut(watch).tail = sequence;
         Ok(true)
     }
@@ -136,7 +147,7 @@ impl Registry {
         let is_held = followed.iter().any(|it| it.party.waits);
         if is_held {
             // The event that orders the two stands behind the waiter too.
-            self.check_queues(&[watch, other])?;
+            self.check_queues(&[watch, other], 1)?;
             let tail = &mut self.lane_mut(other).tail;
             *tail = (awaited + 1).max(*tail);
         }
@@ -170,13 +181,13 @@ impl Registry {
             .collect();
         streams.iter_mut().for_each(Vec::dedup);
         if party.waits {
-            let grids = |party: &&Party| if party.waits { party.tenants.len() } else { 0 };
+            let grids = |party: &&Party| if party.waits { party.grids() } else { 0 };
             let waiting: usize = streams.iter().filter_map(|it| it.iter().map(grids).max()).sum();
-            if waiting + party.tenants.len() > MAX_WAITING_GRIDS as usize {
+            if waiting + party.grids() > MAX_WAITING_GRIDS as usize {
                 return Err(Hazard::ResidentGrids { limit: MAX_WAITING_GRIDS });
             }
-            if party.tenants.is_empty() {
-                self.check_queues(&[watch])?;
+            if party.queues > 0 {
+                self.check_queues(&[watch], party.queues)?;
             }
         }
         let mut forerunners: Vec<&Party> = ahead.iter().map(|it| &*it.party).collect();
@@ -231,15 +242,16 @@ impl Registry {
 
     /// For a party that could not be queued after all.
     pub(super) fn remove(&mut self, (watch, sequence): Place<'_>) {
-        let is_it = |it: &Queued| it.sequence == sequence && Arc::ptr_eq(&it.watch, watch);
-        self.lane_mut(watch).ahead.retain(|(_, it)| !is_it(it));
+        self.lane_mut(watch).ahead.retain(|(_, it)| !it.is_at((watch, sequence)));
     }
 
-    /// Checks that a hardware queue stays free once these streams are blocked.
-    fn check_queues(&self, streams: &[&Arc<Watch>]) -> Result<(), Hazard> {
-        let is_free = |watch: &&&Arc<Watch>| !self.lane(watch).is_some_and(Lane::is_blocked);
-        let blocked = self.lanes.iter().filter(|lane| lane.is_blocked()).count();
-        if blocked + streams.iter().filter(is_free).count() >= self.hardware_queues as usize {
+    /// Checks that a hardware queue stays free once each of these streams blocks so many.
+    fn check_queues(&self, streams: &[&Arc<Watch>], each: usize) -> Result<(), Hazard> {
+        let more =
+            |watch: &&Arc<Watch>| each.saturating_sub(self.lane(watch).map_or(0, Lane::queues));
+        let blocked: usize =
+            self.lanes.iter().map(Lane::queues).chain(streams.iter().map(more)).sum();
+        if blocked >= self.hardware_queues as usize {
             return Err(Hazard::HardwareQueues { queues: self.hardware_queues });
         }
         Ok(())

@@ -17,6 +17,9 @@ pub(super) struct Splits {
     current: Weak<Claim>,
     /// Of this split and earlier ones, until nothing else refers to them.
     territories: Vec<Arc<Territory>>,
+    /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded, the
+    /// driver lets partitions share SMs.
+    nesting_image: Option<&'static str>,
 }
 
 impl Splits {
@@ -34,10 +37,23 @@ impl Splits {
 }
 
 impl Gpu {
+    /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even if
+    /// this fails.
+    pub(crate) fn admit_nesting(self, image: &'static str, is_loaded: bool) -> Result<()> {
+        let mut splits = self.0.splits.lock();
+        splits.nesting_image = splits.nesting_image.or(is_loaded.then_some(image));
+        if splits.current.strong_count() > 0 {
+            let reason = "it has a kernel that takes a `Launcher`, which would make the device's \
+                          partitions share SMs. Drop them first, with their streams and plans";
+            return Err(Error::Image { image, reason: reason.into() });
+        }
+        Ok(())
+    }
+
     /// Makes a territory of at least each size, and then one of the SMs left.
     pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<Claim>, Vec<Arc<Territory>>)> {
         let current = self.enter()?;
-        self.0.retired.collect(&current, true)?;
+        self.collect_thoroughly()?;
         self.gate().exclude_waiters("making partitions", || {
             let mut splits = self.0.splits.lock();
             if splits.current.strong_count() > 0 {
@@ -45,6 +61,13 @@ impl Gpu {
                               first. Ask for all sizes in one call, or drop the earlier \
                               partitions, with their streams and plans";
                 return Err(Error::Partition { reason: reason.into() });
+            }
+            if let Some(image) = splits.nesting_image {
+                let reason = format!(
+                    "the image `{image}` has a kernel that takes a `Launcher`, and partitions would \
+                     share SMs in a process that has loaded such an image"
+                );
+                return Err(Error::Partition { reason });
             }
             splits.destroy_unused(&current)?;
             let mut territories = Vec::new();

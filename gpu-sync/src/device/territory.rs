@@ -13,8 +13,10 @@ use crate::sync::Arc;
 
 /// Of normal priority on the whole device: one for each grid that can wait, and some to spare.
 const RESERVE: usize = MAX_WAITING_GRIDS as usize + 9;
-/// Of each other priority, and of each priority in a partition.
-const SMALL_RESERVE: usize = 4;
+/// Of normal priority in a partition.
+const PARTITION_RESERVE: usize = 16;
+/// Of each other priority. A job takes four besides its plan's.
+const SMALL_RESERVE: usize = 8;
 
 /// The SMs that a stream's kernels may use.
 #[derive(Debug)]
@@ -83,7 +85,7 @@ impl Territory {
     fn reserve(&self, level: u32) -> usize {
         match (level, &self.green) {
             (0, None) => RESERVE,
-            (0, Some(_)) => 4 * SMALL_RESERVE,
+            (0, Some(_)) => PARTITION_RESERVE,
             _ => SMALL_RESERVE,
         }
     }

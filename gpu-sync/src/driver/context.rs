@@ -4,16 +4,20 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
 
-use gpu_sync_sys::driver::{CUcontext, CUdevice_v1, CUlimit, CUresult, Driver};
+use gpu_sync_sys::driver::{
+    CUcontext, CUdevice_v1, CUlimit, CUresult, CUstreamCaptureMode, Driver,
+};
 
 use super::{Api, RawGreen, is};
 use crate::error::{Error, Result};
+
+const PENDING_LAUNCHES: CUlimit = CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT;
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(super) api: Api,
     pub(super) device: CUdevice_v1,
-    raw: CUcontext,
+    pub(super) raw: CUcontext,
     lost: OnceLock<Error>,
 }
 
@@ -61,7 +65,12 @@ impl Context {
         if let Some(error) = self.loss() {
             return Err(error.clone());
         }
-        let mut current = Current { context: self, pushed: false, on_this_thread: PhantomData };
+        // Otherwise a query or an allocation would ruin any other library's capture in global mode.
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the mode is valid and writable.
+        unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut capture_mode)) }?;
+        let mut current =
+            Current { context: self, pushed: false, capture_mode, on_this_thread: PhantomData };
         let mut found = ptr::null_mut();
         // SAFETY: `found` is writable.
         unsafe { call!(current, cuCtxGetCurrent(&mut found)) }?;
@@ -74,11 +83,13 @@ impl Context {
     }
 }
 
-/// Proof that a context is current to this thread. Dropping it restores the one that was.
+/// Proof that a context is current to this thread. Dropping it leaves the thread as it was.
 #[derive(Debug)]
 pub(crate) struct Current<'a> {
     pub(super) context: &'a Context,
     pushed: bool,
+    /// The thread's, to be put back.
+    capture_mode: CUstreamCaptureMode,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -98,15 +109,37 @@ impl Current<'_> {
         }
     }
 
+    /// `least` is 1000 times the major version of CUDA, plus 10 times the minor.
+    pub(crate) fn require_driver(&self, least: i32, feature: &'static str) -> Result<()> {
+        self.context.api.require_version(least, feature)
+    }
+
     /// May stall beside a waiting kernel.
     pub(crate) fn set_persisting_cache(&self, bytes: usize) -> Result<usize> {
-        let limit = CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
-        // SAFETY: the driver checks the size.
-        unsafe { call!(self, cuCtxSetLimit(limit, bytes)) }?;
-        let mut granted = 0;
-        // SAFETY: `granted` is writable.
-        unsafe { call!(self, cuCtxGetLimit(&mut granted, limit)) }?;
-        Ok(granted)
+        self.set_limit(CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE, bytes)
+    }
+
+    pub(crate) fn pending_launch_limit(&self) -> Result<u64> {
+        self.limit(PENDING_LAUNCHES).map(|it| it as u64)
+    }
+
+    /// May stall beside a waiting kernel.
+    pub(crate) fn set_pending_launch_limit(&self, launches: u64) -> Result<u64> {
+        self.set_limit(PENDING_LAUNCHES, launches as usize).map(|it| it as u64)
+    }
+
+    /// Returns what the driver has granted.
+    fn set_limit(&self, limit: CUlimit, value: usize) -> Result<usize> {
+        // SAFETY: the driver checks the value.
+        unsafe { call!(self, cuCtxSetLimit(limit, value)) }?;
+        self.limit(limit)
+    }
+
+    fn limit(&self, limit: CUlimit) -> Result<usize> {
+        let mut value = 0;
+        // SAFETY: `value` is writable.
+        unsafe { call!(self, cuCtxGetLimit(&mut value, limit)) }?;
+        Ok(value)
     }
 }
 
@@ -119,5 +152,8 @@ impl Drop for Current<'_> {
             // Nothing can be done about a failure.
             let _ = unsafe { call!(self, cuCtxPopCurrent(&mut popped)) };
         }
+        let mut mode = self.capture_mode;
+        // SAFETY: the driver gave us the mode, and it is writable.
+        let _ = unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) };
     }
 }

@@ -1,19 +1,23 @@
-//! Graphs of launches that have no order among them.
+//! Graphs. Most nodes are made by capturing the calls that a stream would be given.
 
-use std::ptr;
+use std::{ptr, slice};
 
 use gpu_sync_sys::driver::{
-    CUDA_KERNEL_NODE_PARAMS_v2, CUgraph, CUgraphExec, CUgraphInstantiate_flags, CUgraphNode,
-    CUstreamCaptureMode,
+    CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v2,
+    CUgraph, CUgraphConditionalNodeType, CUgraphExec, CUgraphInstantiate_flags, CUgraphNode,
+    CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
 
 use super::{Current, LaunchConfig, RawFunction, RawStream};
 use crate::error::Result;
 
-/// Its nodes are numbered in the order in which they were added.
+const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+
+/// Its nodes and its bodies are numbered in the order in which they were added.
 #[derive(Debug)]
 pub(crate) struct RawGraph {
-    graph: CUgraph,
+    /// The graph itself, and then the bodies of its conditionals, which it owns.
+    bodies: Vec<CUgraph>,
     nodes: Vec<CUgraphNode>,
     /// Null until it is instantiated.
     executable: CUgraphExec,
@@ -22,52 +26,192 @@ pub(crate) struct RawGraph {
 // SAFETY: a graph belongs to no thread. Calls on one must not overlap, so each takes `&mut`.
 unsafe impl Send for RawGraph {}
 
+/// Where a new node goes: in which body, and after which of that body's nodes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Position<'a> {
+    pub(crate) body: usize,
+    pub(crate) after: &'a [usize],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Branching {
+    If,
+    While,
+    Switch,
+}
+
+impl RawGraph {
+    fn resolve(&self, position: Position<'_>) -> (CUgraph, Vec<CUgraphNode>) {
+        (self.bodies[position.body], position.after.iter().map(|&it| self.nodes[it]).collect())
+    }
+
+    fn number(&mut self, node: CUgraphNode) -> usize {
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+}
+
 impl Current<'_> {
     pub(crate) fn create_graph(&self) -> Result<RawGraph> {
         let mut graph = ptr::null_mut();
         // SAFETY: `graph` is writable.
         unsafe { call!(self, cuGraphCreate(&mut graph, 0)) }?;
-        Ok(RawGraph { graph, nodes: Vec::new(), executable: ptr::null_mut() })
+        Ok(RawGraph { bodies: vec![graph], nodes: Vec::new(), executable: ptr::null_mut() })
     }
 
-    /// Adds the one launch that `launch` makes on `stream`, which nothing else is using. The node
-    /// keeps that stream's partition and priority.
-    pub(crate) fn add_node(
+    /// Adds a chain of the calls that `record` makes on `stream`, which nothing else is using, and
+    /// returns the last. There is at least one. A kernel keeps that stream's partition and priority.
+    pub(crate) fn add_chain(
         &self,
         graph: &mut RawGraph,
+        position: Position<'_>,
         stream: &RawStream,
-        launch: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let (mode, none) = (CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, ptr::null());
-        // SAFETY: both handles are valid, and there are no dependencies to read.
+        record: impl FnOnce() -> Result<()>,
+    ) -> Result<usize> {
+        let (body, after) = graph.resolve(position);
+        // The driver takes an empty list only as a null pointer.
+        let (first, count) = (after.first().map_or(ptr::null(), |_| after.as_ptr()), after.len());
+        // SAFETY: the handles are valid, and there are `count` dependencies.
         unsafe {
             call!(
                 self,
-                cuStreamBeginCaptureToGraph(stream.0, graph.graph, none, ptr::null(), 0, mode)
+                cuStreamBeginCaptureToGraph(stream.0, body, first, ptr::null(), count, RELAXED)
             )
         }?;
-        let launched = launch();
-        let mut same_graph = ptr::null_mut();
+        let last = record().and_then(|()| self.last_captured(stream));
         // SAFETY: the stream is being captured, and the result is writable.
-        launched.and(unsafe { call!(self, cuStreamEndCapture(stream.0, &mut same_graph)) })?;
-
-        let mut count = graph.nodes.len() + 1;
-        let mut nodes = vec![ptr::null_mut(); count];
-        // SAFETY: there is room for `count` handles.
-        unsafe { call!(self, cuGraphGetNodes(graph.graph, nodes.as_mut_ptr(), &mut count)) }?;
-        let new = nodes.into_iter().find(|node| !graph.nodes.contains(node));
-        graph.nodes.push(new.unwrap_or(ptr::null_mut()));
-        Ok(())
+        let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut ptr::null_mut())) };
+        last.and_then(|last| ended.map(|()| graph.number(last)))
     }
 
+    fn last_captured(&self, stream: &RawStream) -> Result<CUgraphNode> {
+        let (mut status, mut leaves, mut count) = (CUstreamCaptureStatus(0), ptr::null(), 0);
+        let (id, graph, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the handle is valid, and each result is writable or may be null.
+        unsafe {
+            call!(
+                self,
+                cuStreamGetCaptureInfo(
+                    stream.0,
+                    &mut status,
+                    id,
+                    graph,
+                    &mut leaves,
+                    edges,
+                    &mut count
+                )
+            )
+        }?;
+        // SAFETY: the driver keeps the `count` handles until the next call on the stream.
+        Ok(if count == 0 { ptr::null_mut() } else { unsafe { leaves.read() } })
+    }
+
+    /// Makes a graph of whatever `record` does with `stream`, which nothing else is using.
+    pub(crate) fn capture<T>(
+        &self,
+        stream: &RawStream,
+        record: impl FnOnce() -> T,
+    ) -> Result<(T, Result<RawGraph>)> {
+        // SAFETY: the handle is valid.
+        unsafe { call!(self, cuStreamBeginCapture(stream.0, RELAXED)) }?;
+        let (recorded, mut graph) = (record(), ptr::null_mut());
+        // SAFETY: the handle is valid, and the result is writable.
+        let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut graph)) };
+        let graph =
+            RawGraph { bodies: vec![graph], nodes: Vec::new(), executable: ptr::null_mut() };
+        Ok((recorded, ended.map(|()| graph)))
+    }
+
+    /// Adds a copy of `child` as one node.
+    pub(crate) fn add_child(
+        &self,
+        graph: &mut RawGraph,
+        position: Position<'_>,
+        child: &mut RawGraph,
+    ) -> Result<usize> {
+        let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH);
+        node.__bindgen_anon_1.graph.graph = child.bodies[0];
+        self.add_node(graph, position, &mut node)
+    }
+
+    /// Each launch of the graph starts by giving it `initial`.
+    pub(crate) fn create_condition(&self, graph: &mut RawGraph, initial: u32) -> Result<u64> {
+        let (mut handle, context, flags) = (0, self.context.raw, CU_GRAPH_COND_ASSIGN_DEFAULT);
+        // SAFETY: the handles are valid, and the result is writable.
+        unsafe {
+            call!(
+                self,
+                cuGraphConditionalHandleCreate(
+                    &mut handle,
+                    graph.bodies[0],
+                    context,
+                    initial,
+                    flags
+                )
+            )
+        }?;
+        Ok(handle)
+    }
+
+    /// Returns the node, and the first of its new bodies.
+    pub(crate) fn add_conditional(
+        &self,
+        graph: &mut RawGraph,
+        position: Position<'_>,
+        (branching, handle, size): (Branching, u64, u32),
+    ) -> Result<(usize, usize)> {
+        let type_ = match branching {
+            Branching::If => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_IF,
+            Branching::While => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE,
+            Branching::Switch => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_SWITCH,
+        };
+        let (ctx, mut node) =
+            (self.context.raw, node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL));
+        node.__bindgen_anon_1.conditional =
+            CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: ptr::null_mut(), ctx };
+        let (number, first) = (self.add_node(graph, position, &mut node)?, graph.bodies.len());
+        // SAFETY: the driver has pointed that field at `size` graphs, which the node owns.
+        graph.bodies.extend(unsafe {
+            slice::from_raw_parts(node.__bindgen_anon_1.conditional.phGraph_out, size as usize)
+        });
+        Ok((number, first))
+    }
+
+    fn add_node(
+        &self,
+        graph: &mut RawGraph,
+        position: Position<'_>,
+        parameters: &mut CUgraphNodeParams,
+    ) -> Result<usize> {
+        let ((body, after), mut node) = (graph.resolve(position), ptr::null_mut());
+        let first = after.first().map_or(ptr::null(), |_| after.as_ptr());
+        // SAFETY: the handles are valid, there are that many dependencies, and `node` is writable.
+        unsafe {
+            call!(
+                self,
+                cuGraphAddNode(&mut node, body, first, ptr::null(), after.len(), parameters)
+            )
+        }?;
+        Ok(graph.number(node))
+    }
+
+    /// May stall beside a waiting kernel, since the driver makes streams for the nodes.
     pub(crate) fn instantiate(&self, graph: &mut RawGraph) -> Result<()> {
         let mut executable = ptr::null_mut();
         let flags =
             CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();
         // SAFETY: the handle is valid, and the result is writable.
-        unsafe { call!(self, cuGraphInstantiateWithFlags(&mut executable, graph.graph, flags)) }?;
+        unsafe {
+            call!(self, cuGraphInstantiateWithFlags(&mut executable, graph.bodies[0], flags))
+        }?;
         graph.executable = executable;
         Ok(())
+    }
+
+    /// Does now what the first launch would otherwise have to.
+    pub(crate) fn upload_graph(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
+        // SAFETY: the driver checks the handles.
+        unsafe { call!(self, cuGraphUpload(graph.executable, stream.0)) }
     }
 
     /// Sets a node's parameter for later launches. Its partition's context must be the current one.
@@ -121,9 +265,15 @@ impl Current<'_> {
             graph.executable = ptr::null_mut();
         }
         // SAFETY: as above.
-        unsafe { call!(self, cuGraphDestroy(graph.graph)) }?;
-        graph.graph = ptr::null_mut();
+        unsafe { call!(self, cuGraphDestroy(graph.bodies[0])) }?;
+        graph.bodies = vec![ptr::null_mut()];
         graph.nodes.clear();
         Ok(())
     }
+}
+
+fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {
+    let mut node = CUgraphNodeParams::default();
+    node.type_ = type_;
+    node
 }

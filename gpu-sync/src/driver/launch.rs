@@ -60,6 +60,12 @@ unsafe impl Send for RawAttribute {}
 // SAFETY: as above.
 unsafe impl Sync for RawAttribute {}
 
+impl RawAttribute {
+    pub(crate) fn is_dependent(&self) -> bool {
+        self.0.id == Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    }
+}
+
 impl fmt::Debug for RawAttribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.id.fmt(f)

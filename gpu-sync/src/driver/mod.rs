@@ -31,13 +31,13 @@ pub(crate) use gpu_sync_sys::driver::{CUfunction, CUstream, GetProcAddress};
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 pub(crate) use self::context::{Context, Current};
-pub(crate) use self::graph::RawGraph;
+pub(crate) use self::graph::{Branching, Position, RawGraph};
 pub(crate) use self::green::{RawGreen, SmSet};
 pub(crate) use self::launch::{Attribute, LaunchConfig, RawAttribute};
 pub use self::launch::{Caching, ClusterPolicy};
 pub(crate) use self::memory::{Address, Pattern, RawPool};
 pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
-pub(crate) use self::stream::{RawEvent, RawStream};
+pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
 use crate::error::{DriverError, Error, Result};
 
 /// CUDA 12.5.
@@ -71,17 +71,21 @@ impl Api {
         // SAFETY: the flags must be 0.
         unsafe { call!(self, cuInit(0)) }
             .map_err(|error| Error::NoDevice { reason: error.to_string() })?;
+        self.require_version(OLDEST_DRIVER, "this NVIDIA driver").map(|()| self)
+    }
+
+    fn require_version(self, least: i32, feature: &'static str) -> Result<()> {
         let mut version = 0;
         // SAFETY: `version` is writable.
         unsafe { call!(self, cuDriverGetVersion(&mut version)) }?;
-        if version < OLDEST_DRIVER {
-            let (major, minor) = (version / 1000, version % 1000 / 10);
-            return Err(Error::Unsupported {
-                feature: "this NVIDIA driver",
-                reason: format!("it offers CUDA {major}.{minor}; install one with 12.5 or later"),
-            });
+        if version < least {
+            let [offered, needed] =
+                [version, least].map(|it| format!("{}.{}", it / 1000, it % 1000 / 10));
+            let reason =
+                format!("the driver offers CUDA {offered}; install one with {needed} or later");
+            return Err(Error::Unsupported { feature, reason });
         }
-        Ok(self)
+        Ok(())
     }
 
     pub(crate) fn device_count(self) -> Result<u32> {

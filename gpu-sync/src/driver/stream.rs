@@ -4,7 +4,8 @@ use std::ptr;
 use std::time::Duration;
 
 use gpu_sync_sys::driver::{
-    CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamWaitValue_flags,
+    CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamBatchMemOpParams_v1,
+    CUstreamBatchMemOpType, CUstreamWaitValue_flags,
 };
 
 use super::{Address, Current, missing_function};
@@ -31,6 +32,33 @@ pub(crate) struct RawEvent(pub(super) CUevent);
 unsafe impl Send for RawEvent {}
 // SAFETY: as above.
 unsafe impl Sync for RawEvent {}
+
+/// What a stream can do with a 64-bit word.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ValueOperation {
+    /// It makes all earlier work's writes visible first.
+    Write(Address, u64),
+    /// Holds the stream until the word is at least that.
+    Await(Address, u64),
+}
+
+impl ValueOperation {
+    fn raw(self) -> CUstreamBatchMemOpParams_v1 {
+        let mut raw = CUstreamBatchMemOpParams_v1::default();
+        match self {
+            Self::Write(word, value) => {
+                raw.writeValue.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64;
+                (raw.writeValue.address, raw.writeValue.__bindgen_anon_1.value64) = (word, value);
+            }
+            Self::Await(word, value) => {
+                raw.waitValue.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
+                (raw.waitValue.address, raw.waitValue.__bindgen_anon_1.value64) = (word, value);
+                raw.waitValue.flags = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0;
+            }
+        }
+        raw
+    }
+}
 
 impl Current<'_> {
     /// Makes a stream `level` priorities above the default. May stall beside a waiting kernel.
@@ -64,35 +92,19 @@ impl Current<'_> {
         unsafe { call!(self, cuStreamWaitEvent(stream.0, event.0, 0)) }
     }
 
-    /// Queues a write, which makes all earlier work's writes visible first.
+    /// Queues the operations, in order, with one call.
     ///
     /// # Safety
     ///
-    /// `word` is aligned, is used only atomically, and lasts until the write has happened.
-    pub(crate) unsafe fn write_value(
+    /// Each word is aligned, is used only atomically, and lasts until its operation has happened.
+    pub(crate) unsafe fn operate_on_values<const COUNT: usize>(
         &self,
         stream: &RawStream,
-        word: Address,
-        value: u64,
+        operations: [ValueOperation; COUNT],
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { call!(self, cuStreamWriteValue64(stream.0, word, value, 0)) }
-    }
-
-    /// Holds the stream until `word` is at least `value`.
-    ///
-    /// # Safety
-    ///
-    /// `word` is aligned, and lasts until then.
-    pub(crate) unsafe fn wait_for_value(
-        &self,
-        stream: &RawStream,
-        word: Address,
-        value: u64,
-    ) -> Result<()> {
-        let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0;
-        // SAFETY: the caller's promise is the same.
-        unsafe { call!(self, cuStreamWaitValue64(stream.0, word, value, at_least)) }
+        let mut raw = operations.map(ValueOperation::raw);
+        // SAFETY: there are that many, and the caller vouches for the words.
+        unsafe { call!(self, cuStreamBatchMemOp(stream.0, COUNT as u32, raw.as_mut_ptr(), 0)) }
     }
 
     pub(crate) fn create_event(&self, is_timed: bool) -> Result<RawEvent> {

@@ -81,7 +81,7 @@ impl fmt::Display for Hazard {
             ),
             Self::HiddenWait { waiter } => write!(
                 f,
-                "it would run only after `{waiter}`, which may be waiting for it. Put them in a \
+                "it may run only after `{waiter}`, which may be waiting for it. Put them in a \
                  group, or on different streams with no buffer between them"
             ),
         }

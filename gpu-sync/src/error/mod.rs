@@ -138,7 +138,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A group, a channel or a launch of a group is malformed.
+    /// A group, a graph, a channel or a use of one is malformed.
     #[error("the {what} is not valid: {reason}")]
     #[non_exhaustive]
     Invalid {
@@ -242,6 +242,33 @@ pub enum Error {
         threads: u64,
     },
 
+    /// A kernel's launch of another failed. It is sticky, as a stall is.
+    #[error(
+        "`{kernel}` lost {lost} of its device-side launches, from the one in {site} on: {}",
+        LaunchCause(*code)
+    )]
+    #[non_exhaustive]
+    LaunchLost {
+        /// The name of the kernel that the host launched.
+        kernel: &'static str,
+        /// Where the first launch to fail is.
+        site: Site,
+        /// Its `cudaError_t`.
+        code: u32,
+        /// The launches that failed, or were not tried after that.
+        lost: u64,
+    },
+
+    /// A closure panicked. A host step's panic is sticky, as a stall is.
+    #[error("{what} panicked: {message}")]
+    #[non_exhaustive]
+    Panicked {
+        /// `"a host step"` or `"a callback"`.
+        what: &'static str,
+        /// The panic's message.
+        message: String,
+    },
+
     /// The work, or work that it follows, was cancelled. It is sticky, as a stall is.
     #[error("the work was cancelled")]
     Cancelled,
@@ -284,6 +311,18 @@ impl fmt::Display for Progress {
             Self::Paused => "was paused",
             Self::Unknown => "had not finished",
         })
+    }
+}
+
+struct LaunchCause(u32);
+
+impl fmt::Display for LaunchCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            9 => f.write_str("its grid, its block or its shared memory is empty or too large"),
+            69 => f.write_str("too many were pending. Raise the plan's `pending_launches`"),
+            code => write!(f, "it failed with error {code}"),
+        }
     }
 }
 

@@ -305,6 +305,14 @@ impl Error {
             Some(abi::Fault::PartialBlock) => {
                 return Self::PartialBlock { kernel, site, present: raw.value, threads: raw.bound };
             }
+            Some(abi::Fault::Launch) => {
+                return Self::LaunchLost {
+                    kernel,
+                    site,
+                    code: raw.value as u32,
+                    lost: raw.lost_launches,
+                };
+            }
             Some(abi::Fault::Barrier) => WaitKind::Barrier,
             Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
             Some(abi::Fault::GroupBarrier) => WaitKind::GroupBarrier,
@@ -391,7 +399,7 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..12u32,
+            fault in 0..13u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };

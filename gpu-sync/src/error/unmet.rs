@@ -18,6 +18,10 @@ pub enum Unmet {
     },
     /// An [`Atomic`](crate::Atomic)'s lock stayed taken.
     Lock,
+    /// A [`LaunchEvent`](crate::LaunchEvent) had not fired.
+    LaunchEvent,
+    /// A host step's closure had not returned.
+    HostStep,
     /// Blocks of a job had not reached a yield point or the end of an item.
     #[non_exhaustive]
     Room {
@@ -50,6 +54,8 @@ impl fmt::Display for Unmet {
                 write!(f, "the condition never held, and the last value was {value}")
             }
             Self::Lock => f.write_str("the atomic's lock stayed taken"),
+            Self::LaunchEvent => f.write_str("the launch event had not fired"),
+            Self::HostStep => f.write_str("its host step had not returned"),
             Self::Room { kernel, live_blocks } => write!(
                 f,
                 "`{kernel}` had not made room, and {live_blocks} of its blocks were live. Blocks \

@@ -2,8 +2,9 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
-use std::{fmt, mem, thread};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::{fmt, mem};
 
 use super::{Countdown, Look};
 use crate::device::Gpu;
@@ -12,17 +13,36 @@ use crate::sync::{Arc, Mutex};
 use crate::watch::Deadline;
 use crate::watcher::Watcher;
 
-/// A wait for a running kernel, to be awaited on any executor. Its deadline runs from when it was
-/// made. It borrows nothing, and dropping it ends the wait.
-#[must_use = "a future does nothing unless it is awaited"]
+/// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
+/// from when it was made. It borrows nothing, and dropping it ends the wait.
 pub struct Pending<T>(Arc<Mutex<State<T>>>);
 
 enum State<T> {
     /// It has a waker once the background thread looks for it.
     Waiting(Wait<T>, Option<Waker>),
+    /// Someone else brings the result.
+    Promised(Option<Waker>),
     /// A condition is the caller's code, and its panic is passed on to whoever awaits it.
     Over(thread::Result<Result<T>>),
     Spent,
+}
+
+/// The giving end of a [`Pending`].
+pub(crate) struct Promise<T>(Arc<Mutex<State<T>>>);
+
+impl<T> Promise<T> {
+    pub(crate) fn keep(self, result: Result<T>) {
+        let before = mem::replace(&mut *self.0.lock(), State::Over(Ok(result)));
+        before.wake();
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
 }
 
 struct Wait<T> {
@@ -40,12 +60,25 @@ impl<T> Pending<T> {
         Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
     }
 
+    pub(crate) fn promised() -> (Self, Promise<T>) {
+        let state = Arc::new(Mutex::new(State::Promised(None)));
+        (Self(Arc::clone(&state)), Promise(state))
+    }
+
     /// Waits on this thread, with no executor.
     pub fn wait(self) -> Result<T> {
-        let state = mem::replace(&mut *self.0.lock(), State::Spent);
-        match state {
-            State::Waiting(mut wait, _) => wait.countdown.block(wait.look),
-            over => over.into_result(),
+        loop {
+            let mut state = self.0.lock();
+            let is_promised = matches!(*state, State::Promised(_));
+            let unpark = || State::Promised(Some(Arc::new(Unpark(thread::current())).into()));
+            let before =
+                mem::replace(&mut *state, if is_promised { unpark() } else { State::Spent });
+            drop(state);
+            match before {
+                State::Waiting(mut wait, _) => return wait.countdown.block(wait.look),
+                State::Promised(_) => thread::park(),
+                over => return over.into_result(),
+            }
         }
     }
 }
@@ -57,6 +90,12 @@ impl<T> State<T> {
         let found = panic::catch_unwind(AssertUnwindSafe(|| countdown.look_as_host(look)));
         let outcome = found.map(Result::transpose).transpose()?;
         Some(mem::replace(self, Self::Over(outcome)))
+    }
+
+    fn wake(self) {
+        if let Self::Waiting(_, Some(waker)) | Self::Promised(Some(waker)) = self {
+            waker.wake();
+        }
     }
 
     fn into_result(self) -> Result<T> {
@@ -75,7 +114,8 @@ impl<T: Send + 'static> Future for Pending<T> {
         let mut waker = Some(context.waker().clone());
         let mut state = self.0.lock();
         let _ended = state.advance();
-        let State::Waiting(_, registered) = &mut *state else {
+        let must_look = matches!(*state, State::Waiting(_, None));
+        let (State::Waiting(_, registered) | State::Promised(registered)) = &mut *state else {
             let over = mem::replace(&mut *state, State::Spent);
             drop(state);
             return Poll::Ready(over.into_result());
@@ -83,16 +123,14 @@ impl<T: Send + 'static> Future for Pending<T> {
         mem::swap(registered, &mut waker);
         drop(state);
 
-        if waker.is_none() {
+        if must_look {
             let shared = Arc::downgrade(&self.0);
             Watcher::for_futures()?.add(move || {
                 let Some(shared) = shared.upgrade() else { return true };
                 let mut state = shared.lock();
                 let (ended, is_over) = (state.advance(), !matches!(*state, State::Waiting(..)));
                 drop(state);
-                if let Some(State::Waiting(_, Some(waker))) = ended {
-                    waker.wake();
-                }
+                ended.into_iter().for_each(State::wake);
                 is_over
             });
         }

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use crate::abi::{RawAtomic, RawChannel, RawSignals, RawSpan};
 use crate::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
 use crate::channel::{End, Receiver, Sender};
+use crate::condition::{Condition, ConditionId};
 use crate::link::{Link, Role};
 use crate::memory::{Allocation, Input, Mapped, Output, Region, Word};
 use crate::signal::{Notifier, Signals, Waiter};
@@ -28,6 +29,7 @@ enum Wire<'value> {
     Signals(RawSignals),
     Channel(RawChannel),
     Atomic(RawAtomic),
+    Condition(ConditionId),
 }
 
 /// A primitive is only read, as far as the order of streams goes, so it adds none between its users.
@@ -98,6 +100,11 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
+    pub fn condition<T>(condition: &Condition<T>) -> Self {
+        Self { wire: Wire::Condition(condition.id), memory: None, link: None, end: None }
+    }
+
+    #[inline]
     fn of_atomic<T: Word>(record: &'a Record<T>, role: Role) -> Self {
         let (raw, memory) = (record.raw(), Some((&record.memory, Access::Read)));
         let link = Link { role, address: raw.record, is_system_scope: true, uses: None };
@@ -134,6 +141,7 @@ impl<'a, 'value> Argument<'a, 'value> {
             Wire::Value(bytes) => write(bytes),
             Wire::Span(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Signals(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Condition(id) => write(bytemuck::bytes_of(&id.handle)),
             Wire::Atomic(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Channel(raw) => write(bytemuck::bytes_of(raw)),
         }
@@ -147,6 +155,10 @@ impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
     pub(super) fn link(&self) -> Option<Link<'a>> {
         self.link
+    }
+
+    pub(super) fn condition_id(&self) -> Option<ConditionId> {
+        if let Wire::Condition(id) = self.wire { Some(id) } else { None }
     }
 
     pub(super) fn end(&self) -> Option<&'a Arc<End>> {

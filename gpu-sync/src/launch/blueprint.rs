@@ -6,7 +6,7 @@ use super::geometry::Geometry;
 use super::repeating::Repetition;
 use crate::abi;
 use crate::barrier::GridState;
-use crate::device::Party;
+use crate::device::{Allowance, Party};
 use crate::driver::{LaunchConfig, RawFunction, RawStream};
 use crate::error::{Error, Result};
 use crate::link::Link;
@@ -19,6 +19,7 @@ pub(crate) struct Blueprint {
     pub(crate) function: Arc<Function>,
     pub(super) geometry: Geometry,
     pub(super) settings: Settings,
+    pub(super) _allowance: Option<Allowance>,
 }
 
 impl Blueprint {
@@ -36,7 +37,7 @@ impl Blueprint {
         &self.settings.repetition
     }
 
-    /// The start of the entry's parameter, less the sequence number, and the new barrier state that
+    /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
     /// it names. The caller keeps that until its launches on `stream` have ended.
     pub(crate) fn header_on(&self, stream: &Stream) -> Result<(abi::Launch, Option<GridState>)> {
         let new_state =
@@ -47,7 +48,7 @@ impl Blueprint {
             state: stream.timeline().watch_state(),
             record: stream.timeline().watch.address(),
             grid: grid_state.as_ref().map_or(0, GridState::address),
-            sequence: 0,
+            sequence: abi::REPLAYED,
             deadline_ns: scale.nanoseconds(self.settings.deadline),
             deadline_scale: scale.factor(),
             kernel: self.function.name.id,
@@ -69,15 +70,38 @@ impl Blueprint {
         )
     }
 
+    /// Fails if it can run only in a group.
+    pub(crate) fn check_alone(&self) -> Result<()> {
+        self.refuse_if(
+            self.layout().has_group,
+            "it takes a `Group`, so it can be launched only in one",
+        )
+    }
+
+    /// Fails if it can run only in a graph.
+    pub(crate) fn check_outside_graph(&self) -> Result<()> {
+        self.refuse_if(
+            self.layout().has_condition,
+            "it takes a `Condition`, so it can run only in a graph",
+        )
+    }
+
+    fn refuse_if(&self, is_wrong: bool, reason: &str) -> Result<()> {
+        match is_wrong {
+            true => Err(Error::InvalidPlan { kernel: self.name(), reason: reason.into() }),
+            false => Ok(()),
+        }
+    }
+
     /// Adds a launch with these ends to a party.
     pub(crate) fn join(&self, party: &mut Party, links: &[Link<'_>]) -> Result<()> {
         let has_device_scope =
             self.layout().has_group || links.iter().any(|it| !it.is_system_scope);
-        if has_device_scope && self.settings.sync_domain != SyncDomain::Default {
-            let reason = "a group's barrier, and signals and channels in device memory, do not order \
-                          memory across sync domains. Use the default domain, or `host_signals`";
-            return Err(Error::InvalidPlan { kernel: self.name(), reason: reason.into() });
-        }
+        self.refuse_if(
+            has_device_scope && self.settings.sync_domain != SyncDomain::Default,
+            "a group's barrier, and signals and channels in device memory, do not order memory \
+             across sync domains. Use the default domain, or `host_signals`",
+        )?;
         party.tenants.push(self.geometry.tenant.clone());
         links.iter().for_each(|link| link.add_to(party));
         Ok(())

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use super::{Argument, Plan};
+use super::{Argument, Blueprint, Plan};
+use crate::channel::End;
 use crate::completion::Completion;
+use crate::condition::ConditionId;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
 use crate::event::LaunchEvent;
@@ -30,6 +32,8 @@ pub struct Call<'a> {
     pub(crate) parameter: Vec<u8>,
     pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
     pub(crate) links: Vec<Link<'a>>,
+    pub(crate) ends: Vec<&'a Arc<End>>,
+    pub(crate) conditions: Vec<ConditionId>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
 }
@@ -45,11 +49,42 @@ impl<'a> Call<'a> {
     ) -> Self {
         let uses = arguments.iter().filter_map(Argument::memory).collect();
         let links = arguments.iter().filter_map(Argument::link).collect();
-        Self { plan, parameter, uses, links, programmatic: None, launch_completion: None }
+        let ends = arguments.iter().filter_map(Argument::end).collect();
+        let conditions = arguments.iter().filter_map(Argument::condition_id).collect();
+        Self {
+            plan,
+            parameter,
+            uses,
+            links,
+            ends,
+            conditions,
+            programmatic: None,
+            launch_completion: None,
+        }
     }
 
-    pub(crate) fn has_events(&self) -> bool {
-        self.programmatic.is_some() || self.launch_completion.is_some()
+    /// Fails unless there is one call of each plan, in order, with no events. They are for a `what`.
+    pub(crate) fn check_all<'b>(
+        plans: impl ExactSizeIterator<Item = &'b Arc<Blueprint>>,
+        calls: &[Self],
+        what: &'static str,
+    ) -> Result<()> {
+        let refuse = |reason| Err(Error::Invalid { what, reason });
+        if calls.len() != plans.len() {
+            return refuse(format!("it has {} calls for {} members", calls.len(), plans.len()));
+        }
+        for (index, (blueprint, call)) in plans.zip(calls).enumerate() {
+            let kernel = blueprint.name();
+            if !Arc::ptr_eq(blueprint, call.plan.blueprint()) {
+                return refuse(format!(
+                    "call {index} is not of that member's plan, for `{kernel}`"
+                ));
+            }
+            if call.programmatic.is_some() || call.launch_completion.is_some() {
+                return refuse(format!("the call of `{kernel}` has a launch event"));
+            }
+        }
+        Ok(())
     }
 
     /// Lets `event` fire at the trigger, while the kernel runs on. It needs compute capability 9.0.

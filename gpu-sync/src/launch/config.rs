@@ -100,6 +100,7 @@ pub(super) struct Settings {
     pub(super) deadline: Deadline,
     pub(super) counter_origin: u64,
     pub(super) repetition: Repetition,
+    pub(super) pending_launches: u32,
 }
 
 /// A launch's shape and attributes. Start from [`Blocks`], [`Cooperative`], [`Items`](crate::Items) or
@@ -136,6 +137,7 @@ impl<Mode> Config<Mode> {
             access_window: None,
             deadline: Deadline::default(),
             counter_origin: 0,
+            pending_launches: 0,
             repetition: Repetition::default(),
         };
         Self { settings, mode: PhantomData }
@@ -188,6 +190,20 @@ impl<Mode> Config<Mode> {
     #[doc(hidden)]
     pub fn counter_origin(mut self, origin: u64) -> Self {
         self.settings.counter_origin = origin;
+        self
+    }
+}
+
+impl Config<Blocks> {
+    /// For a kernel that takes a `Launcher`: the most launches by it and its descendants that have
+    /// been made and have not ended, at any one time.
+    ///
+    /// The device has one limit for all, which starts at 2,048. Planning raises it to the sum of what
+    /// the live plans declare, at about 9 KiB of device memory each. A launch beyond the limit fails
+    /// with [`Error::LaunchLost`](crate::Error::LaunchLost).
+    #[doc(alias = "CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT")]
+    pub fn pending_launches(mut self, most: u32) -> Self {
+        self.settings.pending_launches = most;
         self
     }
 }

@@ -45,6 +45,8 @@
 /// | `HostWord<T>`, `DeviceWord<T>`, `Counter<T>`, `Atomic<T>` | The same | `&word` |
 /// | `Item` | `Item<State>` | Nothing. The plan is of [`Items`](crate::Items), and `launch` gives a [`Job`](crate::Job) |
 /// | `Request<In, Out>` | The same | Nothing. The plan is [`Resident`](crate::Resident), and `launch` gives a [`Service`](crate::Service) |
+/// | `Condition<bool>`, `Condition<u32>` | `Condition<bool>`, `Condition<uint32_t>` | `&condition`, in a [`Graph`](crate::Graph) |
+/// | `Launcher` | `Launcher` | Nothing. It lets the kernel launch others |
 /// | `Predecessor` | `Predecessor` | Nothing. It makes this a programmatic dependent launch |
 ///
 /// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
@@ -55,7 +57,7 @@
 /// The `unsafe` before `mod` vouches that each kernel, for every argument and every launch that
 /// its declaration permits:
 ///
-/// - touches no memory but its arguments', its block's, its cluster's and the image's own;
+/// - with all that it launches, touches no memory but its arguments', its block's, its cluster's and the image's own;
 /// - does not write through a `&[T]`, or keep an address for later;
 /// - if it takes `Predecessor`, calls `wait` before it touches a buffer.
 ///
@@ -122,9 +124,10 @@ macro_rules! __declare_image {
                     ".rs",
                 )),
             };
+            let declared = [$(<$name as $crate::Declaration>::parameters()),*];
             // SAFETY: the build helper made the image, and `unsafe mod` vouches for its kernels.
             unsafe {
-                let _module = $crate::__private::Module::load(gpu, image)?;
+                let _module = $crate::__private::Module::load(gpu, image, &declared)?;
                 ::core::result::Result::Ok(Kernels { $($name: $crate::Kernel::find(&_module)?,)* })
             }
         }
@@ -153,6 +156,15 @@ macro_rules! __declare_kernel {
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
             $head [TakesPredecessor] [$($done)* $name predecessor;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name launcher;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name condition<$type> = ($name) &'a $crate::Condition<$type>;]
             $($($rest)*)?
         }
     };
@@ -303,7 +315,7 @@ macro_rules! __declare_methods {
             [$($safety)?] [$($doc)*] [$($signature)*] $arguments
         }
 
-        /// Takes the arguments, for a group or a launch with events.
+        /// Takes the arguments, for a group, a graph or a launch with events.
         ///
         $(#[doc = $doc])*
         pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {

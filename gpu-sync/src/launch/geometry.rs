@@ -64,7 +64,8 @@ impl Planner<'_> {
     fn tenant(&self, block: Block, blocks: u64, capacity: u32) -> Tenant {
         let (layout, territory) = (&self.function.layout, &self.stream.timeline().territory);
         let cluster_blocks = self.cluster().count();
-        let needs_all = self.settings.size.is_cooperative() || layout.waits_for_itself;
+        let needs_all =
+            self.settings.size.is_cooperative() || (layout.waits_for_itself && !layout.has_item);
         Tenant {
             kernel: self.function.name.name,
             block,
@@ -75,6 +76,8 @@ impl Planner<'_> {
             sms: self.limits().sms,
             partition: territory.green().map(|_| Arc::as_ptr(territory).addr()),
             lingers: layout.waits,
+            yields: layout.has_item,
+            node: 0,
         }
     }
 

@@ -52,6 +52,11 @@ impl Accepts<Cooperative> for TakesGrid {}
 pub enum TakesPredecessor {}
 impl Accepts<Blocks> for TakesPredecessor {}
 
+/// The needs of a kernel that takes `Launcher`.
+#[derive(Debug)]
+pub enum TakesLauncher {}
+impl Accepts<Blocks> for TakesLauncher {}
+
 /// The needs of a kernel that takes `Item`.
 #[derive(Debug)]
 pub enum TakesItem {}
@@ -130,6 +135,8 @@ impl<D: Declaration> Kernel<D> {
     /// - [`Error::DoesNotFit`](crate::Error::DoesNotFit) if a cooperative grid is too large.
     /// - [`Error::InvalidPlan`](crate::Error::InvalidPlan) if a shape or a size breaks a limit.
     /// - [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks an attribute.
+    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if the limit on
+    ///   [pending launches](Config::pending_launches) must rise while a waiter is live.
     /// - [`Error::WrongDevice`](crate::Error::WrongDevice) if the stream is another device's.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     pub fn plan<Mode>(&self, stream: &Stream, config: Config<Mode>) -> Result<D>
@@ -139,8 +146,12 @@ impl<D: Declaration> Kernel<D> {
         let (function, settings) = (&self.function, &config.settings);
         let planner = Planner { function, requirements: &D::requirements(), settings, stream };
         let (function, geometry) = (Arc::clone(function), planner.geometry()?);
-        let plan =
-            Plan::new(stream, Arc::new(Blueprint { function, geometry, settings: *settings }))?;
+        let reserve = || stream.gpu().allow_pending_launches(settings.pending_launches);
+        let _allowance = function.layout.has_launcher.then(reserve).transpose()?;
+        let plan = Plan::new(
+            stream,
+            Arc::new(Blueprint { function, geometry, settings: *settings, _allowance }),
+        )?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }

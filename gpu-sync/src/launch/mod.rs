@@ -8,6 +8,7 @@ mod config;
 mod declare;
 mod geometry;
 mod kernel;
+mod member;
 mod plan;
 mod repeating;
 mod retained;
@@ -18,9 +19,10 @@ pub(crate) use self::blueprint::Blueprint;
 pub use self::call::{Call, Trigger};
 pub use self::config::{Blocks, Config, Cooperative};
 pub use self::kernel::{
-    Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesItem, TakesPredecessor,
-    TakesRequest,
+    Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesItem, TakesLauncher,
+    TakesPredecessor, TakesRequest,
 };
+pub(crate) use self::member::{Member, OwnedGraph};
 pub use self::plan::Plan;
 pub use self::repeating::{Footprint, Items, Resident};
 pub(crate) use self::retained::{Lane, Relaunch, Retained};

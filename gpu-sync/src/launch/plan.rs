@@ -12,7 +12,7 @@ use crate::barrier::GridState;
 use crate::completion::Completion;
 use crate::device::Party;
 use crate::driver::{LaunchConfig, RawAttribute};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::link::Link;
 use crate::memory::Allocation;
 use crate::shape::Shape;
@@ -24,7 +24,7 @@ use crate::sync::Arc;
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
 ///   call, and no heap allocation unless it must follow another stream, takes an end, waits, or is a `Grid` beside a waiter.
-/// - `call` returns a [`Call`], for a [`Group`](crate::Group), or to add events to.
+/// - `call` returns a [`Call`], for a [`Group`](crate::Group) or a [`Graph`](crate::Graph), or to add events to.
 ///
 /// For a kernel that takes an `Item` or a `Request` there is only `launch`, which returns a
 /// [`Job`](crate::Job) or a [`Service`](crate::Service).
@@ -153,7 +153,7 @@ impl Plan {
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
         let mut submission = self.stream.begin()?;
         if layout.is_announced {
-            submission.announce(layout.waits)?;
+            submission.announce_kernels(layout.waits || layout.has_item)?;
         }
         pack(submission.parameter());
         abi::Launch { sequence: submission.sequence, ..self.header }.write(submission.parameter());
@@ -187,12 +187,14 @@ impl Plan {
         attributes: &[RawAttribute],
     ) -> Result<()> {
         let (name, layout) = (self.blueprint.name(), self.blueprint.layout());
-        if layout.has_group {
-            let reason = "it takes a `Group`, so it can be launched only in one".into();
-            return Err(Error::InvalidPlan { kernel: name, reason });
-        }
+        self.blueprint.check_alone().and(self.blueprint.check_outside_graph())?;
         let mut party = Party { name, waits: layout.waits, ..Party::default() };
         self.blueprint.join(&mut party, links)?;
+        if layout.has_item {
+            // A call that waits for it would keep its thread from ever making the job yield.
+            party.waits = true;
+            party.tenants.iter_mut().for_each(|wave| wave.blocks = grid.count());
+        }
         submission.add_uses(&party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
         // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
@@ -217,6 +219,7 @@ impl Plan {
         grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
+        submission.end_graph_turn();
         let (function, config) = self.blueprint.launch_on(submission.stream());
         let (context, config) =
             (self.stream.gpu().context(), LaunchConfig { grid, attributes, ..config });

@@ -7,20 +7,24 @@
 
 use super::{Argument, Blueprint, Plan};
 use crate::channel::End;
-use crate::completion::Completion;
 use crate::device::Gpu;
 use crate::error::{Error, Result};
 use crate::link::Link;
-use crate::memory::Allocation;
+use crate::memory::{self, Allocation, Contents};
 use crate::shape::Shape;
 use crate::stream::{Access, Epoch, Point, Stream};
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::watch::ReportStage;
+
+const STOP_WORD: usize = size_of::<u32>();
 
 #[derive(Debug)]
 pub(crate) struct Retained {
     stream: Stream,
     /// On that stream. Every launch follows it.
     start: Point,
+    /// Whether that stream had stopped by then. If so, the lanes' kernels must send nothing.
+    was_stopped: Arc<Allocation>,
     lanes: Vec<Lane>,
     /// Locked for the whole of a launch, and taken at the conclusion.
     held: Mutex<Option<Held>>,
@@ -70,29 +74,26 @@ impl Lane {
         self.epoch.timeline.has_ended(self.last.load(Ordering::Acquire))
     }
 
-    /// The outcome of its launches, if they have ended or one has a report.
+    fn last(&self) -> Point {
+        Point { epoch: Arc::clone(&self.epoch), sequence: self.last.load(Ordering::Acquire) }
+    }
+
+    /// The outcome of its launches, if they have ended or one has a whole report.
     fn outcome(&self) -> Option<Result<()>> {
         let (sequence, timeline) = (self.last.load(Ordering::Acquire), &self.epoch.timeline);
-        let is_known =
-            timeline.has_ended(sequence) || timeline.watch.report_through(sequence).is_some();
-        let point = || Point { epoch: Arc::clone(&self.epoch), sequence };
-        is_known.then(|| Completion::of_launch(point(), self.plan.blueprint().name(), true).wait())
+        let is_reported = || timeline.watch.report_through(sequence) == Some(ReportStage::Complete);
+        match timeline.has_ended(sequence) {
+            true => Some(self.epoch.outcome(sequence)),
+            false => is_reported().then(|| self.epoch.known_outcome(sequence)),
+        }
     }
 }
 
 impl Held {
     fn new(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Self {
-        let mut memory: Vec<(Arc<Allocation>, Access)> = Vec::new();
-        for (allocation, access) in arguments.iter().filter_map(Argument::memory) {
-            match memory.iter_mut().find(|(known, _)| Arc::ptr_eq(known, allocation)) {
-                Some((_, known)) if access == Access::Write => *known = access,
-                Some(_) => {}
-                None => memory.push((Arc::clone(allocation), access)),
-            }
-        }
         Self {
             parameter: plan.packed(arguments),
-            memory,
+            memory: memory::merge_uses(arguments.iter().filter_map(Argument::memory)),
             links: arguments.iter().filter_map(Argument::link).filter_map(Link::lasting).collect(),
             ends: arguments.iter().filter_map(Argument::end).cloned().collect(),
         }
@@ -111,15 +112,23 @@ impl Retained {
     ) -> Result<Self> {
         let (stream, held) = (plan.stream().clone(), Held::new(plan, arguments));
         held.memory.iter().try_for_each(|(it, _)| stream.gpu().check_owns("memory", it.gpu))?;
+        let was_stopped = Allocation::on_device(&stream, STOP_WORD, Contents::Unset)?;
         let mut submission = stream.begin()?;
+        submission.pass_on_verdict()?;
+        was_stopped.uses.add(&mut submission, Access::Write)?;
+        let (from, into) = (stream.timeline().watch_state(), was_stopped.address());
+        // SAFETY: the timeline keeps the one word, and the other's use has been added.
+        unsafe { submission.enter()?.copy(from, into, STOP_WORD, submission.stream()) }?;
         held.memory.iter().try_for_each(|(it, access)| it.uses.add(&mut submission, *access))?;
-        let start = submission.finish_marked()?;
+        let start = submission.mark()?;
         for (memory, access) in &held.memory {
             memory.uses.claim(plan.blueprint().name(), *access);
         }
+        drop(submission);
         Ok(Self {
             stream,
             start,
+            was_stopped,
             lanes,
             held: Mutex::new(Some(held)),
             is_launching: AtomicBool::new(false),
@@ -168,16 +177,21 @@ impl Retained {
     /// As for [`launch`](Self::launch).
     unsafe fn enqueue(&self, held: &Held, lane: &Lane, relaunch: &Relaunch<'_>) -> Result<()> {
         if lane.last.load(Ordering::Relaxed) == 0 {
-            lane.stream().begin()?.follow(&self.start)?;
+            let mut submission = lane.stream().begin()?;
+            submission.follow(&self.start)?;
+            self.was_stopped.uses.add(&mut submission, Access::Glance)?;
+            let (from, into) = (self.was_stopped.address(), submission.timeline.watch_state());
+            // SAFETY: as in `new`.
+            unsafe { submission.enter()?.copy(from, into, STOP_WORD, submission.stream()) }?;
         }
         let pack = |parameter: &mut [u8]| {
             parameter[..held.parameter.len()].copy_from_slice(&held.parameter);
             let control = &mut parameter[self.blueprint().layout().control_offset..];
             control[..relaunch.control.len()].copy_from_slice(relaunch.control);
         };
-        // The lanes write at the same time, so none may follow another.
+        // The start has followed all that they must, and no lane may follow another.
         let lent = held.memory.iter().map(|(memory, access)| {
-            (memory, if *access == Access::Write { Access::Mark } else { *access })
+            (memory, if *access == Access::Write { Access::Mark } else { Access::Glance })
         });
         let uses = lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::Mark)));
         let links = held.links.iter().copied().chain(held.ends.iter().map(|end| end.link()));
@@ -207,6 +221,10 @@ impl Retained {
         self.start.epoch.outcome(self.start.sequence)
     }
 
+    pub(crate) fn has_ends(&self) -> bool {
+        self.held.lock().as_ref().is_some_and(|held| !held.ends.is_empty())
+    }
+
     pub(crate) fn outcome(&self) -> Option<&Result<()>> {
         self.outcome.get()
     }
@@ -214,7 +232,9 @@ impl Retained {
     /// Gives the memory back, and returns the first outcome that anyone gave. The caller has already
     /// told the kernels to leave. It makes no driver call, but waits for a launch that is under way.
     pub(crate) fn conclude(&self, outcome: Result<()>) -> Result<()> {
-        let outcome = self.outcome.get_or_init(|| outcome);
+        // A report says more than the cancel that came after it.
+        let outcome =
+            self.outcome.get_or_init(|| outcome.map_err(|it| self.survey().1.unwrap_or(it)));
         if let Err(error) = outcome {
             self.lanes.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
         }
@@ -223,7 +243,11 @@ impl Retained {
         if let Err(error) = outcome {
             let written = memory.iter().filter(|(_, access)| *access == Access::Write);
             let of_ends = ends.iter().filter_map(|end| end.link().uses);
-            self.stream.fail(error.clone(), written.map(|(it, _)| &it.uses).chain(of_ends));
+            self.stream.fail(
+                error.clone(),
+                written.map(|(it, _)| &it.uses).chain(of_ends),
+                self.lanes.iter().map(Lane::last),
+            );
         }
         for (memory, access) in memory {
             memory.uses.release(self.blueprint().name(), access);

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -11,7 +12,7 @@ use crate::device::{DeviceBlock, Gpu, Retired};
 use crate::driver::{Address, Current, Pattern};
 use crate::error::Result;
 use crate::pool::PinnedBlock;
-use crate::stream::{Access, Stream, Submission, Uses};
+use crate::stream::{Access, Reservation, Stream, Submission, Uses};
 use crate::sync::{Arc, AtomicU64};
 
 #[derive(Debug, Default)]
@@ -96,6 +97,11 @@ impl Allocation {
         Ok(allocation)
     }
 
+    /// See [`Uses::reserve`].
+    pub(super) fn reserve(&self, access: Access) -> Result<Reservation<'_>> {
+        self.uses.reserve(self.gpu, access)
+    }
+
     /// Queues a write of zeroes to the first `bytes`, which it has, and which are on the device.
     pub(crate) fn zero(&self, stream: &Stream, bytes: usize) -> Result<Completion> {
         let mut submission = stream.begin()?;
@@ -164,9 +170,23 @@ impl Allocation {
 
     /// `offset + bytes` is within the allocation.
     #[inline]
-    pub(super) fn region(self: &Arc<Self>, offset: usize, bytes: usize) -> Region<'_> {
+    pub(crate) fn region(self: &Arc<Self>, offset: usize, bytes: usize) -> Region<'_> {
         Region { allocation: self, offset, bytes }
     }
+}
+
+/// Lists each allocation once, as written if any of its uses writes it.
+pub(crate) fn merge_uses<'a>(
+    uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)>,
+) -> Vec<(Arc<Allocation>, Access)> {
+    let mut merged = BTreeMap::new();
+    for (memory, access) in uses {
+        let (_, known) = merged.entry(Arc::as_ptr(memory)).or_insert((Arc::clone(memory), access));
+        if access == Access::Write {
+            *known = access;
+        }
+    }
+    merged.into_values().collect()
 }
 
 fn pinned_block(gpu: Gpu, bytes: usize, contents: Contents) -> Result<PinnedBlock> {
@@ -219,13 +239,13 @@ impl Region<'_> {
         self.allocation.address() + self.offset as Address
     }
 
-    pub(super) fn part(self, offset: usize, bytes: usize) -> Self {
+    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
         assert!(offset <= self.bytes && bytes <= self.bytes - offset, "callers check ranges");
         Self { offset: self.offset + offset, bytes, ..self }
     }
 
     /// Where the host finds it, if it is pinned.
-    pub(super) fn host_start(self) -> Option<NonNull<u8>> {
+    pub(crate) fn host_start(self) -> Option<NonNull<u8>> {
         let Storage::Pinned(block, _) = &self.allocation.storage else { return None };
         // SAFETY: a region lies within its allocation.
         Some(unsafe { block.start().add(self.offset) })
@@ -234,7 +254,7 @@ impl Region<'_> {
     /// # Safety
     ///
     /// It is pinned or empty, and initialised. Nothing is writing to it.
-    pub(super) unsafe fn read_on_host(self, target: &mut [u8]) {
+    pub(crate) unsafe fn read_on_host(self, target: &mut [u8]) {
         assert_eq!(target.len(), self.bytes, "callers check lengths");
         if let Some(start) = self.host_start() {
             // SAFETY: the lengths are equal, and no reference ever covers pinned memory.
@@ -245,7 +265,7 @@ impl Region<'_> {
     /// # Safety
     ///
     /// It is pinned or empty. Nothing else is using it.
-    pub(super) unsafe fn write_on_host(self, source: &[u8]) {
+    pub(crate) unsafe fn write_on_host(self, source: &[u8]) {
         assert_eq!(source.len(), self.bytes, "callers check lengths");
         if let Some(start) = self.host_start() {
             // SAFETY: the lengths are equal, and no reference ever covers pinned memory.

@@ -88,14 +88,15 @@ impl<T: Pod> Buffer<T, Pinned> {
     /// The elements are out of range, that work failed, or a job or a service writes the buffer.
     pub fn read(&self, start: usize, target: &mut [T]) -> Result<()> {
         let source = self.slice(span(start, target.len()))?;
-        self.allocation.uses.check_free(Access::Read)?;
+        let _reserved = self.allocation.reserve(Access::Read)?;
         for writer in self.allocation.uses.conflicts(Access::Read) {
             match writer.epoch.timeline.is_private {
                 true => wait_until_ended(&writer.epoch.timeline, writer.sequence)?,
                 false => Completion::from(writer).wait()?,
             }
         }
-        // SAFETY: it was zeroed, its writers have ended, and a new one needs `&mut self`.
+        // SAFETY: it was zeroed, and its writers have ended. A new one needs `&mut self`, or is a
+        // replay, which the reservation keeps out.
         unsafe { source.region().read_on_host(as_bytes_mut(target)) };
         Ok(())
     }
@@ -113,11 +114,11 @@ impl<T: Pod> Buffer<T, Pinned> {
     /// The elements are out of range, or a job or a service has the buffer.
     pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
         let target = self.slice(span(start, values.len()))?;
-        self.allocation.uses.check_free(Access::Write)?;
+        let _reserved = self.allocation.reserve(Access::Write)?;
         for user in self.allocation.uses.conflicts(Access::Write) {
             wait_until_ended(&user.epoch.timeline, user.sequence)?;
         }
-        // SAFETY: its users have ended, and we hold the only reference to it.
+        // SAFETY: its users have ended, we hold the only reference to it, and replays are kept out.
         unsafe { target.region().write_on_host(as_bytes(values)) };
         Ok(())
     }

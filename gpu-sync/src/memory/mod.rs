@@ -12,11 +12,12 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
-pub(crate) use self::allocation::{Allocation, Contents, Region};
+pub(crate) use self::allocation::{Allocation, Contents, Region, merge_uses};
 pub use self::buffer::{Buffer, OnDevice, Pinned};
 pub use self::mapped::Mapped;
 pub use self::shared::{Input, Output, Shared};
 pub use self::slice::{Slice, SliceMut};
+pub(crate) use self::transfer::{doublings, pattern_of, seed_for};
 pub(crate) use self::word::Update;
 pub use self::word::Word;
 use crate::error::{Error, Result};
@@ -28,18 +29,18 @@ pub(crate) fn bytes_for<T>(len: usize, memory: &'static str) -> Result<usize> {
         .map_err(|_| Error::OutOfMemory { memory, bytes })
 }
 
-fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     let bytes = bytes_for::<T>(len, "host")? as u64;
     bytemuck::allocation::try_zeroed_vec(len)
         .map_err(|()| Error::OutOfMemory { memory: "host", bytes })
 }
 
 /// `bytemuck::cast_slice`, for zero-sized types too.
-fn as_bytes<T: Pod>(values: &[T]) -> &[u8] {
+pub(crate) fn as_bytes<T: Pod>(values: &[T]) -> &[u8] {
     bytemuck::try_cast_slice(values).unwrap_or_default()
 }
 
-fn as_bytes_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
+pub(crate) fn as_bytes_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
     bytemuck::try_cast_slice_mut(values).unwrap_or_default()
 }
 
@@ -49,7 +50,7 @@ fn span(start: usize, len: usize) -> (Bound<usize>, Bound<usize>) {
     (Bound::Included(start), end)
 }
 
-fn check_lengths(from: usize, into: usize) -> Result<()> {
+pub(crate) fn check_lengths(from: usize, into: usize) -> Result<()> {
     if from == into { Ok(()) } else { Err(Error::LengthMismatch { from, into }) }
 }
 

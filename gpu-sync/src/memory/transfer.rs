@@ -63,7 +63,7 @@ impl Stream {
         let source = source.into();
         check_lengths(source.len(), target.len())?;
         let (source, target) = (self.own(source)?, as_bytes_mut(target));
-        source.allocation.uses.check_free(Access::Read)?;
+        let _reserved = source.allocation.reserve(Access::Read)?;
         if self.gpu().gate().may_have_waiter() {
             // A copy behind a waiter would take one of the device's few queues, so wait here. A
             // writer's failure is inherited below.
@@ -78,7 +78,8 @@ impl Stream {
         let mut submission = self.begin()?;
         source.allocation.uses.add(&mut submission, Access::Read)?;
         Completion::from(submission.finish()).wait()?;
-        // SAFETY: it is pinned or empty, and its writers have ended. The borrow keeps out new ones.
+        // SAFETY: it is pinned or empty, and its writers have ended. The borrow and the reservation
+        // keep out new ones.
         unsafe { source.read_on_host(target) };
         Ok(())
     }
@@ -134,11 +135,8 @@ impl Stream {
         source.allocation.uses.add(&mut submission, Access::Read)?;
         target.allocation.uses.add(&mut submission, Access::Write)?;
         if bytes > 0 {
-            match (source.host_start(), target.host_start()) {
-                (Some(_), _) => submission.admit_copy(Direction::FromHost)?,
-                (_, Some(_)) => submission.admit_copy(Direction::ToHost)?,
-                _ => {}
-            }
+            let crossing = Direction::between(source.host_start(), target.host_start());
+            crossing.map_or(Ok(()), |direction| submission.admit_copy(direction))?;
             let stream = submission.stream();
             // SAFETY: both uses have been added, and no reference ever covers an allocation.
             unsafe { submission.enter()?.copy(source.address(), target.address(), bytes, stream) }?;
@@ -147,6 +145,7 @@ impl Stream {
     }
 
     fn write_bytes(&self, bytes: &[u8], target: Region<'_>) -> Result<()> {
+        let _reserved = target.allocation.reserve(Access::Write)?;
         for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
             let staging = Allocation::pinned(self.gpu(), chunk.len(), Contents::Unset)?;
             let staged = staging.region(0, chunk.len());
@@ -177,21 +176,35 @@ impl Stream {
 
     /// Writes the first elements, then doubles what is filled.
     fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
-        const SEED: usize = 64 << 10;
-        let seed = value.repeat(target.bytes.min(SEED).div_ceil(value.len()));
+        let (_reserved, seed) =
+            (target.allocation.reserve(Access::Write)?, seed_for(target, value));
         self.write_bytes(&seed, target)?;
-        let mut filled = seed.len();
-        while filled < target.bytes {
-            let more = filled.min(target.bytes - filled);
-            drop(self.copy_bytes(target.part(0, more), target.part(filled, more))?);
-            filled += more;
-        }
+        doublings(target, seed.len())
+            .try_for_each(|(from, into)| self.copy_bytes(from, into).map(drop))?;
         Ok(self.completion())
     }
 }
 
+/// The first elements of a fill that no pattern can make. `value` is not empty.
+pub(crate) fn seed_for(target: Region<'_>, value: &[u8]) -> Vec<u8> {
+    const SEED: usize = 64 << 10;
+    value.repeat(target.bytes.min(SEED).div_ceil(value.len()))
+}
+
+/// The copies that spread the first `filled` bytes, at least one, over all of `target`.
+pub(crate) fn doublings(
+    target: Region<'_>,
+    filled: usize,
+) -> impl Iterator<Item = (Region<'_>, Region<'_>)> {
+    let starts = std::iter::successors(Some(filled), |it| it.checked_mul(2));
+    starts.take_while(move |&start| start < target.bytes).map(move |start| {
+        let bytes = start.min(target.bytes - start);
+        (target.part(0, bytes), target.part(start, bytes))
+    })
+}
+
 /// The widest pattern that `value` repeats, since wider fills are no slower.
-fn pattern_of(value: &[u8]) -> Option<Pattern> {
+pub(crate) fn pattern_of(value: &[u8]) -> Option<Pattern> {
     fn repeated<const N: usize>(value: &[u8]) -> Option<[u8; N]> {
         let (chunks, []) = value.as_chunks::<N>() else { return None };
         chunks.first().copied().filter(|first| chunks.iter().all(|chunk| chunk == first))

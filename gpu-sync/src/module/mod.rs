@@ -9,7 +9,7 @@ use std::ffi::CString;
 
 pub(crate) use self::signature::Layout;
 pub use self::signature::Parameter;
-use crate::abi;
+use crate::abi::{self, ParameterKind};
 use crate::device::Gpu;
 use crate::driver::{Current, FunctionTraits, LaunchConfig, RawFunction, RawModule};
 use crate::error::{Error, Result};
@@ -63,18 +63,24 @@ impl Module {
     /// # Safety
     ///
     /// `image` is what the build helper made.
-    pub unsafe fn load(gpu: Gpu, image: Image) -> Result<Arc<Self>> {
+    pub unsafe fn load(gpu: Gpu, image: Image, declared: &[Vec<Parameter>]) -> Result<Arc<Self>> {
         let code = image.code_for(gpu)?;
-        gpu.collect()?;
+        gpu.collect_thoroughly()?;
         let current = gpu.enter()?;
         gpu.gate().exclude_waiters("loading a module", || {
             gpu.unload_spent_modules(&current)?;
+            if declared.iter().flatten().any(Parameter::is_launcher) {
+                gpu.admit_nesting(image.name, false)?;
+            }
             // SAFETY: the build helper embeds whole images.
             let raw = unsafe { current.load_module(image.name, code) }?;
             let mut module = Self { gpu, name: image.name, raw: None, entries: BTreeMap::new() };
             let entries = module.load_entries(&current, &raw);
             module.raw = Some(raw);
             module.entries = entries?;
+            if module.entries.values().any(|entry| entry.signature.takes(ParameterKind::Launcher)) {
+                gpu.admit_nesting(image.name, true)?;
+            }
             module.rehearse(&current)?;
             Ok(Arc::new(module))
         })

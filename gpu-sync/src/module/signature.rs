@@ -6,6 +6,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use crate::abi::{self, ParameterKind, TypeClass};
+use crate::condition::Choice;
 use crate::memory::Word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +47,13 @@ impl Type {
             | ParameterKind::DeviceWord
             | ParameterKind::Counter
             | ParameterKind::Atomic => Some(size_of::<abi::RawAtomic>()),
+            ParameterKind::Condition => Some(size_of::<u64>()),
             ParameterKind::Item => Some(size_of::<abi::RawJob>()),
             ParameterKind::Request => Some(size_of::<abi::RawService>()),
             ParameterKind::Grid
             | ParameterKind::Group
             | ParameterKind::Watch
+            | ParameterKind::Launcher
             | ParameterKind::Predecessor => None,
         }
     }
@@ -69,6 +72,8 @@ impl Type {
             | ParameterKind::Atomic) => {
                 format!("{kind:?}<{element}>")
             }
+            ParameterKind::Condition if self.size == 1 => "Condition<bool>".into(),
+            ParameterKind::Condition => format!("Condition<{element}>"),
             ParameterKind::Request => format!("Request<{element}, _>"),
             plain => format!("{plain:?}"),
         }
@@ -140,6 +145,18 @@ impl Parameter {
         Self::new::<T>(name, ParameterKind::Atomic)
     }
 
+    pub fn condition<T: Choice>(name: &'static str) -> Self {
+        Self::new::<T::Recorded>(name, ParameterKind::Condition)
+    }
+
+    pub fn launcher(name: &'static str) -> Self {
+        Self::new::<()>(name, ParameterKind::Launcher)
+    }
+
+    pub(super) fn is_launcher(&self) -> bool {
+        self.declared.kind == ParameterKind::Launcher
+    }
+
     pub fn item(name: &'static str) -> Self {
         Self::new::<()>(name, ParameterKind::Item)
     }
@@ -208,6 +225,8 @@ pub(crate) struct Layout {
     /// It takes an `Item` or a `Request`.
     pub(crate) repeats: bool,
     pub(crate) has_item: bool,
+    pub(crate) has_condition: bool,
+    pub(crate) has_launcher: bool,
     pub(crate) has_grid: bool,
     pub(crate) has_group: bool,
     pub(crate) has_predecessor: bool,
@@ -219,7 +238,7 @@ pub(crate) struct Layout {
     pub(crate) waits_for_itself: bool,
     /// It tells the host when it starts and ends.
     pub(crate) is_announced: bool,
-    /// It waits, or takes an end, an atomic or mapped words.
+    /// It waits, or takes an end, an atomic, mapped words, an `Item` or a `Condition`.
     pub(crate) is_party: bool,
 }
 
@@ -267,8 +286,8 @@ impl Layout {
     /// `Layout` in `kernel.cuh` must agree on which kernels are announced.
     fn of_kinds(has: impl Fn(ParameterKind) -> bool) -> Self {
         use ParameterKind::{
-            Atomic, Counter, DeviceWord, Grid, Group, HostWord, Item, Mapped, Notifier,
-            Predecessor, Receiver, Request, Sender, Waiter, Watch,
+            Atomic, Condition, Counter, DeviceWord, Grid, Group, HostWord, Item, Launcher, Mapped,
+            Notifier, Predecessor, Receiver, Request, Sender, Waiter, Watch,
         };
         let has_blocking_end = [Waiter, Sender, Receiver, Group].into_iter().any(&has);
         let (waits, has_end) = (has_blocking_end || has(Watch), has_blocking_end || has(Notifier));
@@ -277,6 +296,8 @@ impl Layout {
         Self {
             repeats,
             has_item: has(Item),
+            has_condition: has(Condition),
+            has_launcher: has(Launcher),
             has_grid: has(Grid),
             has_group: has(Group),
             has_predecessor: has(Predecessor),
@@ -284,7 +305,7 @@ impl Layout {
             waits,
             waits_for_itself: has(Watch) || has(Group) || (waits && has(Notifier)),
             is_announced: waits || has_end || repeats || has(Grid) || has(Atomic),
-            is_party: waits || has_end || has_host_words,
+            is_party: waits || has_end || has_host_words || has(Item) || has(Condition),
             ..Self::default()
         }
     }

@@ -7,7 +7,8 @@ use bytemuck::Zeroable;
 use super::board::Board;
 use super::roster::{LANES, Room, Roster, Wave};
 use crate::abi::{self, RawJob};
-use crate::error::Result;
+use crate::error::{Result, Unmet};
+use crate::host_wait::Look;
 use crate::launch::{Argument, Footprint, Lane, Plan, Relaunch, Retained};
 use crate::memory::{Allocation, Contents};
 use crate::sync::{Arc, AtomicU64, Mutex, Ordering};
@@ -88,17 +89,48 @@ impl Crew {
         Ok(Self { call, boards, state, saved, raw, steering, items_done: AtomicU64::new(0) })
     }
 
-    /// Changes the wishes, and then the blocks. Only a job that must grow calls the driver.
+    /// Changes the wishes, and then the blocks. Only a job that needs a new wave calls the driver.
     pub(super) fn steer(&self, change: impl FnOnce(&mut Wishes)) -> Result<()> {
-        let new_wave = self.with_roster(|wishes, roster| {
+        self.hire(self.order(change))
+    }
+
+    /// The first half of that: it dismisses blocks, and returns the wave that must be launched.
+    pub(super) fn order(&self, change: impl FnOnce(&mut Wishes)) -> Option<(usize, Wave)> {
+        self.with_roster(|wishes, roster| {
             change(wishes);
-            wishes.is_stopped |= self.items_done() == self.items();
+            wishes.is_stopped |= self.is_complete();
             let lane = roster.fit(wishes.footprints(), |lane| self.call.lanes()[lane].is_idle())?;
             Some((lane, roster.waves[lane]))
-        });
+        })
+    }
+
+    pub(super) fn hire(&self, new_wave: Option<(usize, Wave)>) -> Result<()> {
         let Some((lane, wave)) = new_wave else { return Ok(()) };
         let forget = |_: &_| self.with_roster(|_, roster| roster.dismiss(wave.number));
         self.launch(lane, wave).inspect_err(forget)
+    }
+
+    pub(super) fn conclude(&self, outcome: Result<()>) -> Result<()> {
+        self.order(|wishes| wishes.is_stopped = true);
+        self.call.conclude(outcome)
+    }
+
+    /// Concludes the job as soon as its outcome is known, and gives that once its blocks have left.
+    pub(super) fn look_for_end(&self) -> Result<Look<()>> {
+        // Read first: a wave tells its progress before it ends, and fails before it is counted.
+        let (is_complete, has_begun) = (self.is_complete(), self.items_done() > 0);
+        let (has_ended, failure) = self.call.survey();
+        let failure = failure.or_else(|| has_begun.then(|| self.call.inherited())?.err());
+        let outcome = match self.call.outcome().cloned().or(failure.map(Err)) {
+            None if has_ended && is_complete => Some(Ok(())),
+            // A launch that failed may have left it with no wave.
+            None if has_ended => self.steer(|_| {}).err().map(Err),
+            known => known,
+        };
+        match outcome.map(|outcome| self.conclude(outcome)).filter(|_| has_ended) {
+            Some(outcome) => outcome.map(Look::Ready),
+            None => Ok(Look::Short(Unmet::End { kernel: self.call.blueprint().name() })),
+        }
     }
 
     fn with_roster<T>(&self, change: impl FnOnce(&mut Wishes, &mut Roster) -> T) -> T {
@@ -144,6 +176,10 @@ impl Crew {
 
     pub(super) fn items(&self) -> u64 {
         self.raw.items
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.items_done() == self.items()
     }
 
     pub(super) fn items_done(&self) -> u64 {

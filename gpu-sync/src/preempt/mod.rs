@@ -16,14 +16,17 @@ use crate::host_wait::{self, Look, Pending};
 use crate::launch::{Argument, Footprint, Plan};
 use crate::sync::Arc;
 use crate::watch::Deadline;
+use crate::watcher::Watcher;
 
 /// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what
 /// `launch` returns for a kernel that takes an `Item`.
 ///
 /// Every item is completed exactly once, whatever the commands, and from whichever threads they
-/// come. Blocks leave between items and at yield points. Giving up blocks is a store to memory, so
-/// it works even while the driver is blocked; adding them is a launch, and can fail as one does.
-/// Commands to a job that is over do nothing.
+/// come. Blocks leave between items and at yield points. Pausing and cancelling are stores to
+/// memory, so they work even while the driver is blocked. So is shrinking, from all or within one
+/// kind of [`Footprint`]. Any other change may be a launch, and can fail as one does; the job then
+/// launches again when it is waited for. Commands to a job that is over do nothing. While it has
+/// blocks on the device, it is a *waiter*.
 ///
 /// It starts after the work that is queued on its plan's stream, and runs on streams of its own
 /// with that one's partition and priority. Until it has been waited for, any other use of a buffer
@@ -43,10 +46,19 @@ impl Job {
     #[allow(unsafe_code)]
     pub unsafe fn launch_unchecked(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
-        let crew = unsafe { Crew::new(plan, arguments) }?;
+        let job = Self(Arc::new(unsafe { Crew::new(plan, arguments) }?));
+        let crew = &job.0;
         // A launch that is refused has written nothing.
-        crew.steer(|_| {}).inspect_err(|_| drop(crew.call.conclude(Ok(()))))?;
-        Ok(Self(Arc::new(crew)))
+        crew.steer(|_| {}).inspect_err(|_| drop(crew.conclude(Ok(()))))?;
+        // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
+        if crew.call.has_ends() {
+            let crew = Arc::clone(crew);
+            Watcher::for_launches()?.add(move || {
+                let _ = crew.look_for_end();
+                crew.call.outcome().is_some()
+            });
+        }
+        Ok(job)
     }
 
     /// Sets how much of the device it may use. This does not wait for blocks to come or go.
@@ -58,7 +70,7 @@ impl Job {
     /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
     /// for it.
     pub fn pause(&self) {
-        self.dismiss(|wishes| wishes.is_paused = true);
+        self.0.order(|wishes| wishes.is_paused = true);
     }
 
     /// Goes on after a pause, with the footprint that was last set.
@@ -76,9 +88,11 @@ impl Job {
         footprint: Footprint,
         launch: impl FnOnce() -> Result<Completion>,
     ) -> Result<()> {
-        let shrunk = self.0.steer(|wishes| wishes.interrupts.push(footprint));
-        let urgent = AssertUnwindSafe(|| shrunk.and_then(|()| launch()?.wait()));
-        let outcome = panic::catch_unwind(urgent);
+        let new_wave = self.0.order(|wishes| wishes.interrupts.push(footprint));
+        let launched = panic::catch_unwind(AssertUnwindSafe(launch));
+        // If this fails, the job has only made more room than it had to.
+        let _ = self.0.hire(new_wave);
+        let outcome = launched.map(|urgent| urgent?.wait());
         let restored = self.0.steer(|Wishes { interrupts, .. }| {
             interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));
         });
@@ -88,9 +102,11 @@ impl Job {
     /// Ends the job with [`Error::Cancelled`], unless its last item is done. Waits in its items end
     /// too. This does not wait for the blocks to leave.
     pub fn cancel(&self) {
-        let is_done = self.items_done() == self.items();
-        let _ =
-            self.conclude(if is_done { self.0.call.inherited() } else { Err(Error::Cancelled) });
+        let _ = self.0.conclude(if self.0.is_complete() {
+            self.0.call.inherited()
+        } else {
+            Err(Error::Cancelled)
+        });
     }
 
     /// The items in its grid.
@@ -124,6 +140,7 @@ impl Job {
     }
 
     /// As [`wait_for_room`](Self::wait_for_room), for `.await`.
+    #[must_use = "a future does nothing unless it is awaited"]
     pub fn wait_for_room_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
         let crew = Arc::clone(&self.0);
         Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&crew)))
@@ -136,12 +153,7 @@ impl Job {
     ///
     /// As for [`Completion::wait`]. After the first failure, no more items start.
     pub fn wait(self) -> Result<()> {
-        let resumed = self.0.steer(|wishes| {
-            if wishes.allow_no_block() {
-                (wishes.is_paused, wishes.footprint) = (false, Footprint::All);
-            }
-        });
-        resumed.or_else(|error| self.conclude(Err(error)))?;
+        self.let_run();
         self.wait_for(Duration::MAX)
     }
 
@@ -152,7 +164,7 @@ impl Job {
     /// Also [`Error::TimedOut`], which says whether it is paused.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         let (start, call) = (Instant::now(), &self.0.call);
-        host_wait::wait(call.gpu(), Deadline::CancelOnly, || match self.look_for_end()? {
+        host_wait::wait(call.gpu(), Deadline::CancelOnly, || match self.0.look_for_end()? {
             Look::Short(_) if start.elapsed() >= limit => {
                 call.gpu().check_alive()?;
                 let kernel = Some(call.blueprint().name());
@@ -170,19 +182,8 @@ impl Job {
         }
     }
 
-    fn look_for_end(&self) -> Result<Look<()>> {
-        // Read first: a wave tells its progress before it ends, and fails before it is counted.
-        let is_complete = self.items_done() == self.items();
-        let (has_ended, failure) = self.0.call.survey();
-        let outcome = match failure {
-            Some(error) => Some(self.conclude(Err(error))),
-            None if has_ended && is_complete => Some(self.conclude(Ok(()))),
-            None => self.0.call.outcome().cloned().map(|outcome| self.conclude(outcome)),
-        };
-        match outcome.filter(|_| has_ended) {
-            Some(outcome) => outcome.map(Look::Ready),
-            None => Ok(Look::Short(Unmet::End { kernel: self.0.call.blueprint().name() })),
-        }
+    fn crew(&self) -> &Crew {
+        &self.0
     }
 
     fn progress(&self) -> Progress {
@@ -193,14 +194,15 @@ impl Job {
         }
     }
 
-    fn conclude(&self, outcome: Result<()>) -> Result<()> {
-        self.dismiss(|wishes| wishes.is_stopped = true);
-        self.0.call.conclude(outcome)
-    }
-
-    fn dismiss(&self, change: impl FnOnce(&mut Wishes)) {
-        // With no block wanted, nothing is launched, so nothing can fail.
-        let _ = self.0.steer(change);
+    /// Makes sure that the job can end with no further command.
+    fn let_run(&self) {
+        let resumed = self.0.steer(|wishes| {
+            if wishes.allow_no_block() {
+                (wishes.is_paused, wishes.footprint) = (false, Footprint::All);
+            }
+        });
+        // The wait that follows finds the failure.
+        let _ = resumed.or_else(|error| self.0.conclude(Err(error)));
     }
 }
 
@@ -210,6 +212,18 @@ fn look_for_room(crew: &Crew) -> Look<()> {
     }
     let live_blocks = crew.live_blocks().count() as u32;
     Look::Short(Unmet::Room { kernel: crew.call.blueprint().name(), live_blocks })
+}
+
+/// As [`wait`](Job::wait), for `.await`. Dropping the future cancels the job.
+impl IntoFuture for Job {
+    type Output = Result<()>;
+    type IntoFuture = Pending<()>;
+
+    fn into_future(self) -> Pending<()> {
+        self.let_run();
+        // The closure must own the whole job, and not only its field.
+        Pending::new(self.0.call.gpu(), Deadline::CancelOnly, move || self.crew().look_for_end())
+    }
 }
 
 impl Drop for Job {

@@ -68,6 +68,7 @@ impl<In: Message, Out: Message> Service<In, Out> {
 
     /// Sends a request now, and returns its answer as a future, which fails as [`call`](Self::call)
     /// does. Any number may be in flight: the device holds 64, and the rest queue on the host.
+    #[must_use = "a future does nothing unless it is awaited"]
     pub fn call_async(&self, request: &In, deadline: impl Into<Deadline>) -> Pending<Out> {
         let (residence, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
         let look = move || residence.look(&answer, || residence.send_for());

@@ -83,6 +83,7 @@ impl Waiter<Pinned> {
     }
 
     /// As [`wait`](Self::wait), for `.await`.
+    #[must_use = "a future does nothing unless it is awaited"]
     pub fn wait_async(
         &self,
         index: usize,

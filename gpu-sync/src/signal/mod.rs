@@ -10,7 +10,7 @@ use crate::abi::{self, RawSignals};
 use crate::completion::Completion;
 use crate::error::Result;
 use crate::link::{Link, Role};
-use crate::memory::{Allocation, OnDevice, Pinned, bytes_for};
+use crate::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
 use crate::stream::Stream;
 use crate::sync::Arc;
 
@@ -26,6 +26,10 @@ impl Signals {
     pub(crate) fn raw(&self) -> RawSignals {
         let (cells, host) = (self.memory.address(), self.memory.host_address());
         RawSignals { cells, host, size: self.len as u64 }
+    }
+
+    pub(crate) fn cells(&self) -> Region<'_> {
+        self.memory.region(0, self.len * abi::SIGNAL_CELL_BYTES)
     }
 
     #[inline]
@@ -114,7 +118,7 @@ impl Stream {
     /// [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's signals.
     pub fn reset(&self, signals: &Notifier) -> Result<Completion> {
         self.gpu().check_owns("signals", signals.signals.memory.gpu)?;
-        signals.signals.memory.zero(self, signals.len() * abi::SIGNAL_CELL_BYTES)
+        signals.signals.memory.zero(self, signals.signals.cells().bytes)
     }
 
     fn new_signals<Place>(

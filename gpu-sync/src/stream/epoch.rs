@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use super::Timeline;
+use super::{Point, Timeline};
 use crate::driver::Current;
 use crate::error::{Error, Result};
 use crate::sync::{Arc, Mutex};
@@ -38,6 +38,12 @@ struct State {
     failure: Option<Failure>,
     /// The stream's watch now speaks for a later epoch.
     is_closed: bool,
+    /// A failed job's or service's last launches, which acknowledging waits for.
+    stragglers: Vec<Point>,
+    /// The last work that has been said to have succeeded.
+    vouched: u64,
+    /// The first and the last of some replays with no number, among which are all after `vouched`.
+    unnumbered: (u64, u64),
 }
 
 impl Epoch {
@@ -47,6 +53,14 @@ impl Epoch {
 
     pub(super) fn depend_on(&self, dependency: Dependency) {
         self.state.lock().dependencies.push_back(dependency);
+    }
+
+    pub(super) fn add_stragglers(&self, stragglers: impl Iterator<Item = Point>) {
+        self.state.lock().stragglers.extend(stragglers);
+    }
+
+    pub(crate) fn stragglers(&self) -> Vec<Point> {
+        self.state.lock().stragglers.clone()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -61,19 +75,41 @@ impl Epoch {
     /// The result of work that has ended.
     pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
         self.settle(|from| from <= sequence);
+        let mut state = self.state.lock();
+        self.judge(&state, sequence).inspect(|()| state.vouched = state.vouched.max(sequence))
+    }
+
+    /// The same for work that has started, and so is past all that it follows.
+    pub(crate) fn outcome_so_far(&self, sequence: u64) -> Result<()> {
+        self.settle(|from| from <= sequence);
         self.known_outcome(sequence)
+    }
+
+    pub(super) fn note_unnumbered(&self, sequence: u64) {
+        let mut state = self.state.lock();
+        let (first, last) = state.unnumbered;
+        state.unnumbered = (if last > state.vouched { first } else { sequence }, sequence);
     }
 
     /// Fails if the work is already bound to.
     pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
-        match self.first_failure(&self.state.lock()) {
+        self.judge(&self.state.lock(), sequence)
+    }
+
+    fn judge(&self, state: &State, sequence: u64) -> Result<()> {
+        match self.first_failure(state) {
             Some(failure) if failure.sequence <= sequence => Err(failure.error),
             _ => Ok(()),
         }
     }
 
     fn first_failure(&self, state: &State) -> Option<Failure> {
-        let own = if state.is_closed { None } else { self.timeline.watch.failure() };
+        // A replay with no number reports an older one. It was the first that may have failed, or later.
+        let date = |reported: u64| match reported > state.vouched {
+            true => reported,
+            false => state.unnumbered.0.max(state.vouched + 1),
+        };
+        let own = if state.is_closed { None } else { self.timeline.watch.failure(date) };
         Failure::earliest(state.failure.clone(), own)
     }
 
@@ -132,6 +168,7 @@ impl Epoch {
         let mut state = self.state.lock();
         state.failure = self.first_failure(&state);
         state.is_closed = true;
+        state.stragglers.clear();
         self.timeline.watch.clear_failure();
     }
 }

@@ -1,6 +1,7 @@
 //! Streams: what is queued on each, how far each has got, and whether it succeeded.
 
 mod epoch;
+mod hold;
 mod submission;
 mod timeline;
 mod uses;
@@ -8,15 +9,17 @@ mod uses;
 use std::fmt;
 
 pub(crate) use self::epoch::Epoch;
+pub(crate) use self::hold::Keepers;
 use self::submission::Queue;
 pub(crate) use self::submission::{Point, Submission};
 pub(crate) use self::timeline::Timeline;
-pub(crate) use self::uses::{Access, Uses};
+pub(crate) use self::uses::{Access, Reservation, Uses};
 use crate::abi;
 use crate::admission::Limits;
 use crate::device::{Claim, Gpu, Retired, Territory};
-use crate::driver::{CUstream, Current, Pattern};
+use crate::driver::{CUstream, Current, Pattern, RawStream};
 use crate::error::{Error, Result};
+use crate::pool::Lease;
 use crate::sync::{Arc, Mutex};
 
 /// Which work gets an SM first when one has room. Blocks that are running are never displaced.
@@ -61,7 +64,7 @@ impl Gpu {
     /// # Errors
     ///
     /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
-    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 4 of each other.
+    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 8 of each other.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(self) -> Result<Stream> {
         self.stream_with_priority(Priority::NORMAL)
@@ -140,16 +143,29 @@ impl Stream {
         Submission::begin(&self.0.timeline, self.0.queue.lock())
     }
 
+    /// A stream with this one's partition and priority. Any other use of a stream would spoil its
+    /// capture, so this one will not do. The caller keeps this one for as long as the lease.
+    pub(crate) fn lease_for_capture(&self) -> Result<Lease<RawStream>> {
+        self.timeline().territory.lease_stream(self.gpu(), self.priority().0)
+    }
+
     /// The last work queued.
     pub(crate) fn tail(&self) -> Point {
         let queue = self.0.queue.lock();
         Point { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
     }
 
-    /// Fails the stream from here on, as if failed work had written `outputs`. It makes no driver call.
-    pub(crate) fn fail<'a>(&self, error: Error, outputs: impl Iterator<Item = &'a Uses>) {
+    /// Fails the stream from here on, as if failed work had written `outputs`. That work is
+    /// `stragglers`, on other streams. It makes no driver call.
+    pub(crate) fn fail<'a>(
+        &self,
+        error: Error,
+        outputs: impl Iterator<Item = &'a Uses>,
+        stragglers: impl Iterator<Item = Point>,
+    ) {
         let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
         submission.queue.epoch.fail(submission.sequence, error);
+        submission.queue.epoch.add_stragglers(stragglers);
         for uses in outputs {
             // A mark follows nothing, so it cannot be refused.
             let _ = uses.add(&mut submission, Access::Mark);

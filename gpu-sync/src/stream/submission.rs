@@ -1,7 +1,7 @@
 //! The one path by which work enters a stream.
 //!
-//! Locks are taken in this order: a stream's queue, then one resource's uses, then the device's
-//! gate, then any stream's markers, then any one epoch.
+//! Locks are taken in this order: a stream's queue, then the graph turn, then one resource's uses, then
+//! the device's gate, then any stream's markers, then any one epoch.
 
 use super::epoch::Dependency;
 use super::{Access, Epoch, Timeline, Uses};
@@ -24,6 +24,8 @@ pub(super) struct Queue {
     last_announced: u64,
     /// A waiter may be ahead, so the gate must hear of all work.
     may_be_held: bool,
+    /// The host may have failed the stream in a wait, and the device has not been told.
+    pub(super) owes_verdict: bool,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
@@ -45,6 +47,7 @@ impl Queue {
             followed: Vec::new(),
             last_announced: 0,
             may_be_held: false,
+            owes_verdict: false,
         }
     }
 
@@ -72,6 +75,7 @@ pub(crate) struct Submission<'a> {
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
+    pub(super) graph_turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl<'a> Submission<'a> {
@@ -81,7 +85,7 @@ impl<'a> Submission<'a> {
         if queue.may_be_held {
             queue.may_be_held = timeline.gpu.admit_work((&timeline.watch, sequence))?;
         }
-        let submission = Self { timeline, sequence, queue };
+        let submission = Self { timeline, sequence, queue, graph_turn: None };
         if sequence.is_multiple_of(MARKER_INTERVAL) {
             submission.keep_up()?;
         }
@@ -91,7 +95,7 @@ impl<'a> Submission<'a> {
     /// For work that is only a place in the stream. Stamping a [mark](Access::Mark) with it makes no
     /// driver call.
     pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
-        Self { timeline, sequence: timeline.submitted() + 1, queue }
+        Self { timeline, sequence: timeline.submitted() + 1, queue, graph_turn: None }
     }
 
     #[cold]
@@ -131,6 +135,34 @@ impl<'a> Submission<'a> {
         Ok(())
     }
 
+    /// The same for kernels, which also look for a stop.
+    pub(crate) fn announce_kernels(&mut self, waits: bool) -> Result<()> {
+        self.announce(waits)?;
+        self.pass_on_verdict()
+    }
+
+    /// Keeps every other use of memory that is in a graph out, while this work adds its own.
+    #[inline]
+    pub(crate) fn take_graph_turn(&mut self) {
+        self.graph_turn.get_or_insert_with(|| self.timeline.gpu.take_graph_turn());
+    }
+
+    /// Called once its uses have been added, ahead of a call that may block.
+    #[inline]
+    pub(crate) fn end_graph_turn(&mut self) {
+        self.graph_turn = None;
+    }
+
+    /// Notes that this work is a replay whose kernels do not know its sequence number.
+    pub(crate) fn note_unnumbered(&self) {
+        self.queue.epoch.note_unnumbered(self.sequence);
+    }
+
+    /// Whether a waiter may be ahead of this work.
+    pub(crate) fn may_be_held(&self) -> bool {
+        self.queue.may_be_held
+    }
+
     /// Adds a party's uses of resources, unless the gate would refuse the party after that.
     pub(crate) fn add_uses<'u>(
         &mut self,
@@ -160,9 +192,12 @@ impl<'a> Submission<'a> {
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
-        timeline.gpu.admit((&timeline.watch, sequence), party, || enqueue(self))?;
+        self.end_graph_turn();
+        timeline.gpu.admit((&timeline.watch, sequence), party, || {
+            self.queue.may_be_held |= waits;
+            enqueue(self)
+        })?;
         if waits {
-            self.queue.may_be_held = true;
             timeline.note_waiter(sequence);
         }
         Ok(())
@@ -237,9 +272,14 @@ impl<'a> Submission<'a> {
 
     /// Finishes with a marker straight after this work.
     pub(crate) fn finish_marked(self) -> Result<Point> {
+        self.mark()
+    }
+
+    /// The same, but keeps the stream until it is dropped. It must queue nothing more.
+    pub(crate) fn mark(&self) -> Result<Point> {
         self.timeline.note_submitted(self.sequence);
         self.timeline.mark(&self.enter()?, self.sequence)?;
-        Ok(self.finish())
+        Ok(self.point())
     }
 }
 

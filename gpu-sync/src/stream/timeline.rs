@@ -8,12 +8,14 @@
 use std::collections::VecDeque;
 
 use crate::abi;
+use crate::agenda::Agenda;
 use crate::device::{DeviceBlock, Gpu, Territory};
 use crate::driver::{Address, Current, RawEvent, RawStream};
 use crate::error::Result;
 use crate::pool::Lease;
-use crate::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::watch::Watch;
+use crate::workers::Strand;
 
 #[derive(Debug)]
 struct Marker {
@@ -41,6 +43,11 @@ pub(crate) struct Timeline {
     last_waiter: AtomicU64,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<VecDeque<Marker>>,
+    pub(super) keepers: Arc<Agenda>,
+    /// The poller asks the driver about it now and then, for the keepers' sake.
+    pub(super) is_queried: AtomicBool,
+    pub(crate) completions: Arc<Agenda>,
+    pub(crate) callbacks: Arc<Strand>,
 }
 
 impl Timeline {
@@ -64,11 +71,25 @@ impl Timeline {
             submitted: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
+            keepers: Arc::default(),
+            is_queried: AtomicBool::new(false),
+            completions: Arc::default(),
+            callbacks: Arc::default(),
         })
     }
 
     pub(crate) fn watch_state(&self) -> Address {
         self.watch_state.address()
+    }
+
+    /// Queues a copy of the host's verdict to where kernels look for a stop. `stream` is this one, or
+    /// is being captured for a graph that is to run on it.
+    #[allow(unsafe_code)]
+    pub(crate) fn copy_verdict(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
+        let (verdict, stopped) =
+            (self.watch.verdict_address(), self.watch_state() + abi::VERDICT_BYTE);
+        // SAFETY: the timeline keeps both bytes until its work has ended.
+        unsafe { current.copy(verdict, stopped, 1, stream) }
     }
 
     /// The last work that the driver has been given.
@@ -119,6 +140,15 @@ impl Timeline {
     /// Makes sure that a marker follows submitted work, unless that has ended.
     pub(crate) fn mark(&self, current: &Current<'_>, sequence: u64) -> Result<()> {
         self.with_marker(current, sequence, |_| Ok(())).map(drop)
+    }
+
+    /// Lets submitted work be seen to end without waiting for later work, unless a marker would stand
+    /// behind a waiter.
+    pub(crate) fn mark_exactly(&self, sequence: u64) -> Result<()> {
+        if self.has_ended(sequence) || !self.has_ended(self.last_waiter.load(Ordering::Relaxed)) {
+            return Ok(());
+        }
+        self.mark(&self.gpu.enter()?, sequence)
     }
 
     /// Makes `follower` wait for submitted work of this stream.

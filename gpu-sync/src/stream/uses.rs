@@ -2,14 +2,19 @@
 //!
 //! Stamps are relaxed. Uses that conflict are ordered on the host by the borrow checker, so the
 //! later one sees the earlier one's stamp. Uses that race do not conflict, and need not. A *claim*
-//! stands in for a borrow that has ended.
+//! stands in for a job's borrow, and the *graph turn* for a replay's.
+
+use std::ptr;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{Epoch, Point, Submission};
+use super::{Epoch, Point, Submission, Timeline};
+use crate::backoff;
+use crate::device::Gpu;
 use crate::driver::Current;
 use crate::error::{Error, Result};
-use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::sync::{Arc, AtomicU8, AtomicU64, Mutex, OnceLock, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -19,6 +24,8 @@ pub(crate) enum Access {
     Write,
     /// Follows nothing, but is remembered as a write is, for as long as its failure counts.
     Mark,
+    /// Follows nothing, but is remembered as a read is.
+    Glance,
 }
 
 /// The last use on one stream. Only the thread that has that stream to itself stamps it.
@@ -56,7 +63,7 @@ impl Use {
     #[inline]
     fn stamp(&self, sequence: u64, access: Access) {
         self.used.store(sequence, Ordering::Relaxed);
-        if access != Access::Read {
+        if matches!(access, Access::Write | Access::Mark) {
             self.written.store(sequence, Ordering::Relaxed);
         }
     }
@@ -74,7 +81,7 @@ impl Use {
         match access {
             Access::Read => self.written(),
             Access::Write => self.used(),
-            Access::Mark => 0,
+            Access::Mark | Access::Glance => 0,
         }
     }
 
@@ -92,8 +99,28 @@ pub(crate) struct Uses {
     /// The first two streams keep their places, so that they need no lock.
     first: [OnceLock<Use>; 2],
     others: Mutex<Others>,
-    has_others: AtomicBool,
+    /// Says without the lock whether `others` has anything, and whether that is only graphs.
+    company: AtomicU8,
+    /// The reservations to read, plus `ONE_WRITER` for each to write.
+    transfers: AtomicU64,
 }
+
+/// Keeps replays away from a resource until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Reservation<'a> {
+    transfers: &'a AtomicU64,
+    share: u64,
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.transfers.fetch_sub(self.share, Ordering::Release);
+    }
+}
+
+const ONE_WRITER: u64 = 1 << 32;
+const IN_GRAPH: u8 = 1;
+const HAS_LATER_OR_CLAIMS: u8 = 2;
 
 #[derive(Debug, Default)]
 struct Others {
@@ -101,11 +128,14 @@ struct Others {
     later: Vec<Use>,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
+    /// The nodes of graphs that hold it.
+    graphs: usize,
 }
 
 impl Others {
     fn check_free(&self, access: Access) -> Result<()> {
-        let conflicts = |held| access != Access::Mark && [held, access].contains(&Access::Write);
+        let conflicts =
+            |held| matches!((held, access), (Access::Write, Access::Read) | (_, Access::Write));
         match self.claims.iter().find(|&&(_, held)| conflicts(held)) {
             Some(&(kernel, _)) => Err(Error::InUse { kernel }),
             None => Ok(()),
@@ -128,7 +158,11 @@ impl Uses {
     /// a cold instruction cache, so it is kept short.
     #[inline]
     fn unopposed(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
-        let first = self.first[0].get().filter(|_| !self.has_others.load(Ordering::Acquire))?;
+        let is_alone = match self.company.load(Ordering::Acquire) {
+            0 => true,
+            company => company == IN_GRAPH && submission.graph_turn.is_some(),
+        };
+        let first = self.first[0].get().filter(|_| is_alone)?;
         let Some(second) = self.first[1].get() else {
             return first.is_of(submission).then_some(first);
         };
@@ -139,6 +173,10 @@ impl Uses {
 
     #[cold]
     fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+        if self.is_in_graph() {
+            submission.take_graph_turn();
+            self.await_submission(access, Some(submission.timeline));
+        }
         self.check_free(access)?;
         let followed =
             self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
@@ -179,8 +217,54 @@ impl Uses {
         let mut others = self.others.lock();
         let result = change(&mut others);
         let has_others = !others.later.is_empty() || !others.claims.is_empty();
-        self.has_others.store(has_others, Ordering::Release);
+        let company =
+            (u8::from(has_others) * HAS_LATER_OR_CLAIMS) | (u8::from(others.graphs > 0) * IN_GRAPH);
+        self.company.store(company, Ordering::Release);
         result
+    }
+
+    /// Until it leaves, every use takes the graph turn. The caller has a borrow of the resource.
+    pub(crate) fn enter_graph(&self) {
+        self.change_others(|others| others.graphs += 1);
+    }
+
+    pub(crate) fn leave_graph(&self) {
+        self.change_others(|others| others.graphs -= 1);
+    }
+
+    fn is_in_graph(&self) -> bool {
+        self.company.load(Ordering::Acquire) & IN_GRAPH != 0
+    }
+
+    /// Begins a transfer that the host makes itself, or in several steps. The caller has the borrow
+    /// that allows `access`. Replays that conflict with it have been queued, and no more will be.
+    pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
+        self.check_free(access)?;
+        let share = if access == Access::Write { ONE_WRITER } else { 1 };
+        let turn = self.is_in_graph().then(|| gpu.take_graph_turn());
+        self.transfers.fetch_add(share, Ordering::Relaxed);
+        if turn.map(drop).is_some() {
+            self.await_submission(access, None);
+        }
+        Ok(Reservation { transfers: &self.transfers, share })
+    }
+
+    /// The answer lasts for as long as the caller has the graph turn.
+    #[inline]
+    pub(crate) fn admits_replay(&self, access: Access) -> bool {
+        self.transfers.load(Ordering::Acquire)
+            < if access == Access::Write { 1 } else { ONE_WRITER }
+    }
+
+    /// Work that has ended its graph turn may still be on its way to the driver.
+    fn await_submission(&self, access: Access, own: Option<&Timeline>) {
+        let start = Instant::now();
+        for Point { epoch, sequence } in self.conflicts(access) {
+            let is_own = own.is_some_and(|own| ptr::eq(own, &*epoch.timeline));
+            while !is_own && epoch.timeline.submitted() < sequence {
+                backoff::pause(start.elapsed(), Duration::MAX);
+            }
+        }
     }
 
     /// Refuses every later use that conflicts with `access`, until it is released. The caller still
@@ -196,7 +280,7 @@ impl Uses {
     }
 
     /// Fails if a claim conflicts with `access`. Otherwise, all the claimants' stamps are visible.
-    pub(crate) fn check_free(&self, access: Access) -> Result<()> {
+    fn check_free(&self, access: Access) -> Result<()> {
         self.others.lock().check_free(access)
     }
 

@@ -257,12 +257,13 @@ fn assert_fires(
         if stage < *fires.start() {
             thread::sleep(SHORT);
             assert_eq!((flags.load(FOLLOWED)?, event.has_fired()?), (0, false));
+            assert_says(event.wait(SHORT), "the launch event had not fired");
         } else if stage >= *fires.end() {
             follower.wait_for(LONG)?;
         }
     }
     assert_eq!(flags.load(FOLLOWED)?, 1);
-    Ok(leader.wait().and(event.wait())?)
+    Ok(leader.wait().and(event.wait(LONG))?)
 }
 
 #[test]

@@ -168,7 +168,7 @@ fn a_releaser_that_would_follow_its_waiter_is_refused() -> Test {
     for stream in [&stream, &other] {
         assert_says(
             lot.release_on(stream),
-            "`raise_each` is refused: it would run only after `wait_for`",
+            "`raise_each` is refused: it may run only after `wait_for`",
         );
     }
     assert!(matches!(hazard_of(other.notify(&lot.notifier, 0, 1)), Hazard::HiddenWait { .. }));
@@ -193,7 +193,7 @@ fn a_wait_hidden_behind_a_relay_is_refused_and_holds_nothing_up() -> Test {
         ))
     })?;
     let publish = lot.kernels.publish.plan(&head, one_thread())?;
-    assert_says(publish.launch(&mut shared, 0, &start), "it would run only after `wait_for`");
+    assert_says(publish.launch(&mut shared, 0, &start), "it may run only after `wait_for`");
     publish.launch(&mut head.zeroed(1)?, 0, &start)?;
     Ok(parked.wait()?)
 }

@@ -5,11 +5,13 @@ use std::mem;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use gpu_sync::{Cluster, Error, Group, Items, Resident, WaitKind};
+use gpu_sync::{
+    Cluster, Cooperative, Error, Footprint, Group, Items, Priority, Resident, WaitKind,
+};
 
 use crate::preempt::{Held, few_to_an_sm, preempt};
 use crate::rig::{
-    LONG, Rig, SHORT, Test, assert_says, is_own_process, line_of, own_process, until,
+    LONG, Rig, SHORT, Test, assert_says, block_on, is_own_process, line_of, own_process, until,
 };
 use crate::service::service;
 
@@ -128,13 +130,12 @@ fn a_dropped_job_fails_its_stream_and_its_output_until_acknowledged() -> Test {
 #[test]
 fn one_items_failure_ends_every_wave() -> Test {
     let rig = Rig::new()?;
-    let config =
-        Items::new(6).threads(64).deadline(SHORT).footprint(gpu_sync::Footprint::Blocks(3));
+    let config = Items::new(6).threads(64).deadline(SHORT).footprint(Footprint::Blocks(3));
     let (plan, mut words) =
         (preempt::load(rig.gpu)?.blunder.plan(&rig.stream, config)?, rig.stream.zeroed(1)?);
     for mistake in 0..3 {
         let job = plan.launch(mistake, &mut words)?;
-        job.resize(gpu_sync::Footprint::All)?;
+        job.resize(Footprint::All)?;
         let failure = job.wait_for(LONG).unwrap_err();
         match (mistake, &failure) {
             (0, Error::BadIndex(bad)) => assert_eq!(bad.index(), 1),
@@ -165,7 +166,7 @@ fn a_job_fails_with_the_work_that_it_follows() -> Test {
 #[test]
 fn a_jobs_channel_stays_open_across_a_pause_and_closes_after_it() -> Test {
     let rig = Rig::new()?;
-    let config = few_to_an_sm(&rig, 50).deadline(LONG).footprint(gpu_sync::Footprint::Blocks(2));
+    let config = few_to_an_sm(&rig, 50).deadline(LONG).footprint(Footprint::Blocks(2));
     let plan = preempt::load(rig.gpu)?.report_each.plan(&rig.stream, config)?;
     let (sender, receiver) = rig.stream.channel_to_host(64)?;
     let job = plan.launch(&sender)?;
@@ -219,4 +220,76 @@ fn the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live() -
         );
     }
     Ok(())
+}
+
+#[test]
+fn a_job_can_be_drained_until_its_channel_closes_and_then_awaited() -> Test {
+    let rig = Rig::new()?;
+    let config = few_to_an_sm(&rig, 100).deadline(LONG).footprint(Footprint::Blocks(2));
+    let plan = preempt::load(rig.gpu)?.report_each.plan(&rig.stream, config)?;
+    let (sender, receiver) = rig.stream.channel_to_host(4)?;
+    let job = plan.launch(&sender)?;
+    drop(sender);
+    assert_eq!(std::iter::from_fn(|| receiver.receive(LONG).ok()).count(), 100);
+    assert_fails!(receiver.receive(LONG), Error::Closed);
+    Ok(block_on(job.into_future())?)
+}
+
+#[test]
+fn a_job_behind_failed_work_sends_nothing() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
+    let plan = kernels.report_each.plan(stream, Items::new(1 << 40).threads(1).deadline(LONG))?;
+    let (sender, receiver) = stream.channel_to_host(4)?;
+    kernels.meet.plan(stream, Cooperative::blocks(1).threads(1))?.launch(&mut stream.zeroed(0)?)?;
+    assert_fails!(plan.launch(&sender)?.wait(), Error::BadIndex(_));
+    assert_fails!(receiver.receive(SHORT), Error::Expired { .. });
+    Ok(())
+}
+
+#[test]
+fn a_failure_that_its_stream_has_acknowledged_does_not_reach_a_service() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, other) = (service::load(rig.gpu)?, rig.gpu.stream()?);
+    let mut x = other.upload(&[1.0])?;
+    other.after_signal(&other.host_signals(1)?.1, 0, 1, SHORT)?;
+    other.fill(&mut x, 2.0)?;
+    assert_fails!(rig.stream.download(&x), Error::Expired { .. });
+    rig.stream.acknowledge()?;
+    let plan = kernels.dot.plan(&rig.stream, Resident::one_block().threads(32))?;
+    assert_eq!(plan.launch(&x)?.call(&3.0, LONG)?, 6.0);
+    Ok(())
+}
+
+#[test]
+fn a_running_job_is_a_waiter_until_its_failure_is_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let kernels = preempt::load(rig.gpu)?;
+    let held = Held::start(&rig, &kernels)?;
+    assert_fails!(service::load(rig.gpu), Error::WaiterLive { waiter: "hold", .. });
+    // Its streams were made beforehand, at any priority.
+    let urgent = rig.gpu.stream_with_priority(Priority::HIGHEST)?;
+    let second = kernels
+        .survey
+        .plan(&urgent, Items::new(4).threads(1))?
+        .launch(0, &mut urgent.zeroed(4)?)?;
+    held.job.cancel();
+    rig.stream.acknowledge()?;
+    assert_eq!(held.job.live_blocks(), 0);
+    second.wait()?;
+    Ok(service::load(rig.gpu).map(drop)?)
+}
+
+#[test]
+fn a_job_that_waits_and_shares_a_word_grows_beside_its_own_blocks() -> Test {
+    let rig = Rig::new()?;
+    let plan = preempt::load(rig.gpu)?
+        .await_word
+        .plan(&rig.stream, few_to_an_sm(&rig, 1000).deadline(LONG))?;
+    let word = rig.gpu.counter(0)?;
+    let job = plan.launch(&word)?;
+    job.resize(Footprint::Blocks(2))?;
+    job.resize(Footprint::All)?;
+    word.add(1, std::sync::atomic::Ordering::SeqCst);
+    Ok(job.wait()?)
 }

@@ -73,6 +73,11 @@ __device__ void report_each(Item<> item, Sender<uint64_t> ranks) {
 }
 GPU_SYNC_KERNEL(report_each);
 
+__device__ void await_word(Item<>, Watch& watch, Counter<uint32_t> word) {
+  (void)watch.wait_until([&] { return word.load() > 0; });
+}
+GPU_SYNC_KERNEL(await_word);
+
 // It ends only if all its blocks are resident together.
 __device__ void meet(Grid& grid, Span<uint32_t> met) {
   if (grid.sync() && thread_rank() == 0) atomicAdd(&met[0], 1);

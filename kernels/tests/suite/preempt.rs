@@ -23,6 +23,7 @@ gpu_sync::kernels! {
         fn sample(item: Item, sum: &mut [u64]);
         fn blunder(item: Item, watch: Watch, mistake: u32, words: &mut [u32]);
         fn report_each(item: Item, ranks: Sender<u64>);
+        fn await_word(item: Item, watch: Watch, word: Counter<u32>);
         fn meet(grid: Grid, met: &mut [u32]);
     }
 }
@@ -356,6 +357,7 @@ fn growing_makes_no_stream_and_a_failed_launch_loses_nothing() -> Test {
         simulator.fail_call(call, 999);
         assert_says(held.job.resume(), call);
     }
+    until(|| Ok(!held.job.is_done()? && held.job.live_sms() == 3))?;
     for blocks in 1..9 {
         held.job.resize(Footprint::Blocks(blocks))?;
     }

@@ -166,7 +166,8 @@ fn bad_addresses_and_other_comparisons_are_refused() {
     let codes = [
         code!(cuStreamWriteValue64(rig.stream, word.address() + 4, 1, 0)),
         code!(cuStreamWaitValue64(rig.stream, (&raw const pageable).addr() as u64, 1, 0)),
+        code!(cuStreamWriteValue64(rig.stream, crate::memory::allocate(&rig, 8), 1, 0)),
         code!(cuStreamWaitValue64(rig.stream, word.address(), 1, equal)),
     ];
-    assert_eq!(codes, [1, 1, 801]);
+    assert_eq!(codes, [1, 1, 1, 801]);
 }

@@ -1,21 +1,19 @@
 //! Waiting on the host for queued work.
 
+mod later;
+mod vigil;
+
 use std::time::{Duration, Instant};
 
+use self::vigil::Vigil;
 use crate::backoff::pause;
 use crate::error::{Error, Progress, Result};
 use crate::stream::{Point, Stream, Timeline};
-use crate::watch::ReportStage;
-
-/// How often to ask the driver about a kernel that tells the host itself when it ends. The
-/// question still matters: it is how a dead context is noticed.
-const QUERY_INTERVAL: Duration = Duration::from_micros(100);
-/// How long to wait for the rest of a report whose kernel neither ends nor completes it.
-const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 /// Queued work, and all that is ahead of it on its stream.
 ///
-/// It borrows nothing, and may be dropped: the work goes on, and if it fails, so does whatever
+/// It can be waited for, polled, awaited on any executor, or given a [callback](Self::then). It
+/// borrows nothing, and may be dropped: the work goes on, and if it fails, so does whatever
 /// follows it.
 ///
 /// Queueing work records no event, so waiting for work that is not the last on its stream may
@@ -62,35 +60,16 @@ impl Completion {
     ///
     /// Also [`Error::TimedOut`], which says how far the work has got.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
-        let Point { ref epoch, sequence } = self.point;
-        let timeline = &*epoch.timeline;
-        let start = Instant::now();
-        let mut next_query = if self.is_announced { QUERY_INTERVAL } else { Duration::ZERO };
-        let mut report_begun = None;
-        while !timeline.has_ended(sequence) {
-            let waited = start.elapsed();
-            let is_reported = timeline.watch.report_through(sequence).is_some_and(|stage| {
-                stage == ReportStage::Complete
-                    || waited - *report_begun.get_or_insert(waited) >= REPORT_GRACE
-            });
-            if is_reported {
-                epoch.known_outcome(sequence)?;
-            }
-            if waited >= next_query.min(limit) {
-                if poll(timeline, sequence)? {
-                    break;
-                }
-                if self.is_announced {
-                    next_query = waited + QUERY_INTERVAL;
-                }
-            }
+        let (mut vigil, mut waited) = (Vigil::default(), Duration::ZERO);
+        while !vigil.look(self, waited >= limit)? {
             if waited >= limit {
                 let progress = self.progress()?;
                 return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
             }
             pause(waited, limit - waited);
+            waited = vigil.waited();
         }
-        epoch.outcome(sequence)
+        Ok(())
     }
 
     /// Whether the work has ended. It fails as [`wait`](Self::wait) does.
@@ -103,9 +82,9 @@ impl Completion {
     }
 
     /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
-    /// Their kernels still run, until a wait notices and returns false: within 0.1 ms for a wait
-    /// that blocks, or within 16 waits or 2 ms if none does. Work already seen to have ended is left
-    /// as it is.
+    /// Their kernels still run, until a wait notices and returns false. A wait that blocks looks every
+    /// 20 µs, and those that do not look about once a millisecond. Work already seen to have ended is
+    /// left as it is.
     ///
     /// This is one store to memory, so it works even while the driver is blocked.
     pub fn cancel(&self) {
@@ -170,6 +149,9 @@ impl Stream {
             if epoch.outcome(sequence).is_ok() {
                 return Ok(None);
             }
+            for Point { epoch, sequence } in epoch.stragglers() {
+                wait_until_ended(&epoch.timeline, sequence)?;
+            }
             if let Some(failure) = self.restart(&epoch)? {
                 return Ok(Some(failure));
             }
@@ -183,9 +165,9 @@ pub(crate) fn wait_until_ended(timeline: &Timeline, sequence: u64) -> Result<()>
 }
 
 pub(crate) fn wait_until(mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
-    let start = Instant::now();
+    let mut start = None;
     while !is_ready()? {
-        pause(start.elapsed(), Duration::MAX);
+        pause(start.get_or_insert_with(Instant::now).elapsed(), Duration::MAX);
     }
     Ok(())
 }

@@ -1,0 +1,73 @@
+//! Keeps one stream going while another stands at a slow host step, and awaits both on tokio.
+//!
+//! With `cudaLaunchHostFunc` this would hang: one slow host function holds up every stream's.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::Instant;
+
+use clap::Parser;
+use cpu_time::ProcessTime;
+use gpu_sync::{Blocks, Deadline};
+use gpu_sync_examples::Failure;
+use gpu_sync_kernels::chores;
+
+const LONG_KERNEL_MILLISECONDS: u32 = 300;
+
+/// Holds one stream at a host step until another has run a chain of kernels and host steps.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The kernels in the chain, and its host steps
+    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    steps: u32,
+}
+
+fn main() -> ExitCode {
+    gpu_sync_examples::run(|out| {
+        tokio::runtime::Builder::new_current_thread()
+            .build()?
+            .block_on(callbacks(Options::parse(), out))
+    })
+}
+
+async fn callbacks(Options { steps }: Options, out: &mut dyn Write) -> Result<(), Failure> {
+    let gpu = gpu_sync_sim::open()?;
+    writeln!(out, "device    {}", gpu.name())?;
+    let (kernels, slow, quick) = (chores::load(gpu)?, gpu.stream()?, gpu.stream()?);
+    let plan = |stream| kernels.double_slowly.plan(stream, Blocks::new(1).threads(1));
+    let (on_slow, on_quick) = (plan(&slow)?, plan(&quick)?);
+    let (mut held, mut chained) = (gpu.pinned(1)?, gpu.pinned(1)?);
+
+    // This step lasts until it is sent a number.
+    let (sender, receiver) = mpsc::channel();
+    slow.host_step(&mut held, Deadline::CancelOnly, move |it| {
+        it[0] = receiver.recv().unwrap_or(0)
+    })?;
+    let behind_the_step = on_slow.launch(0, &mut held)?;
+
+    let start = Instant::now();
+    for _ in 0..steps {
+        on_quick.launch(0, &mut chained)?;
+        quick.host_step(&mut chained, Deadline::default(), |it| it[0] = it[0] / 2 + 1)?;
+    }
+    let callback = quick.completion().then(move |outcome| outcome.map(|()| sender.send(21)))?;
+    callback.await???;
+    let each = start.elapsed() / steps;
+    behind_the_step.await?;
+    if (held.to_vec()?, chained.to_vec()?) != (vec![42], vec![steps]) {
+        return Err("the steps and the kernels did not run in order".into());
+    }
+    writeln!(
+        out,
+        "chain     {steps} kernels and {steps} host steps ran while the other stream was held"
+    )?;
+    writeln!(out, "          {each:.1?} for each pair")?;
+
+    let (start, used) = (Instant::now(), ProcessTime::now());
+    on_slow.launch(LONG_KERNEL_MILLISECONDS, &mut held)?.await?;
+    let (took, share) = (start.elapsed(), 100.0 * used.elapsed().div_duration_f64(start.elapsed()));
+    writeln!(out, "awaiting  a kernel of {took:.0?} took {share:.1}% of a core")?;
+    gpu_sync_examples::disclaim_times(gpu, out)
+}

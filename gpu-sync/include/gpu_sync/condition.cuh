@@ -1,0 +1,47 @@
+// What decides whether a part of a graph runs.
+#pragma once
+
+#include <type_traits>
+
+#include "report.cuh"
+
+namespace gpu_sync {
+namespace detail {
+
+template <class T>
+struct Parameter;
+
+}  // namespace detail
+
+// `Condition<bool>` steers an `if` or a `while`, and `Condition<uint32_t>` a `switch`. A kernel
+// that takes one can run only in a graph.
+template <class T>
+class Condition {
+  static_assert(std::is_same_v<T, bool> || std::is_same_v<T, uint32_t>,
+                "a condition is a bool or a uint32_t");
+
+ public:
+  // Called by one thread of the grid. Once the stream has stopped, it sets false, or no case.
+  GPU_SYNC_INLINE void set(T value) const {
+    const bool is_stopped = platform::load(&launch_->state->stopped);
+    platform::set_condition(handle_, is_stopped ? kNothing : value);
+  }
+
+ private:
+  friend struct detail::Parameter<Condition>;
+
+  static constexpr uint32_t kNothing = std::is_same_v<T, bool> ? 0 : ~uint32_t{0};
+
+  // A kernel that has failed may never call `set`, and its loop must end all the same.
+  GPU_SYNC_INLINE Condition(const abi::Launch& launch, uint64_t handle)
+      : launch_(&launch), handle_(handle) {
+    if (block_rank() == 0 && thread_rank() == 0 && detail::stop_requested(launch)) {
+      platform::set_condition(handle_, kNothing);
+    }
+  }
+
+  const abi::Launch* launch_;
+  uint64_t handle_;
+};
+
+}  // namespace gpu_sync

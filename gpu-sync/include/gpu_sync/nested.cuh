@@ -1,0 +1,85 @@
+// Kernels that launch kernels.
+#pragma once
+
+#include "kernel.cuh"
+
+namespace gpu_sync {
+namespace detail {
+
+template <auto kFunction>
+struct Child : Entry<decltype(kFunction)> {
+  GPU_SYNC_INLINE static void run(const typename Child::Parameters& parameters) {
+    Entry<decltype(kFunction)>::template run<kFunction>(parameters);
+  }
+};
+
+}  // namespace detail
+
+// The shape of a child grid: `{blocks, threads}`, or with up to 48 KiB of dynamic shared memory.
+struct ChildGrid {
+  GPU_SYNC_INLINE ChildGrid(dim3 blocks, dim3 threads, uint32_t shared_bytes = 0,
+                            Site site = Site::here())
+      : blocks(blocks), threads(threads), shared_bytes(shared_bytes), site(site) {}
+
+  dim3 blocks;
+  dim3 threads;
+  uint32_t shared_bytes;
+  Site site;
+};
+
+// Launches `__device__` functions as grids. They take values, spans and a `Launcher`, and need no
+// GPU_SYNC_KERNEL. The image is built with `device_link(true)`.
+//
+// Each call is made by one thread. The new grid sees what that thread could see. A launch that
+// fails stops the stream, with a report, and after a stop or a cancel nothing more is launched. A
+// call returns whether it has launched, which the caller need not look at.
+class Launcher {
+ public:
+  // The child may start at once. The caller's launch lasts until the child's has ended.
+  template <auto kFunction, class... Args>
+  GPU_SYNC_INLINE bool launch(const ChildGrid& grid, const Args&... args) const {
+    return start<kFunction>(grid, false, args...);
+  }
+
+  // The continuation starts once the caller's whole grid has ended, with all its children and
+  // theirs, and sees what they wrote. A grid's continuations run one after another.
+  template <auto kFunction, class... Args>
+  GPU_SYNC_INLINE bool then(const ChildGrid& grid, const Args&... args) const {
+    return start<kFunction>(grid, true, args...);
+  }
+
+ private:
+  friend struct detail::Parameter<Launcher>;
+
+  GPU_SYNC_INLINE explicit Launcher(detail::Reporter& reporter) : reporter_(&reporter) {}
+
+  template <auto kFunction, class... Args>
+  GPU_SYNC_INLINE bool start(const ChildGrid& grid, bool is_tail, const Args&... args) const {
+    const abi::Launch& launch = reporter_->launch;
+    if (!detail::stop_requested(launch)) {
+      const uint32_t error = platform::launch_child<detail::Child<kFunction>>(
+          grid.blocks, grid.threads, grid.shared_bytes, is_tail,
+          detail::Child<kFunction>::pack(launch, args...));
+      if (error == 0) return true;
+      reporter_->fault(abi::Fault::kLaunch, grid.site, error, 0);
+    }
+    atomicAdd_system(&reporter_->report().lost_launches, 1ull);
+    return false;
+  }
+
+  detail::Reporter* reporter_;
+};
+
+namespace detail {
+
+template <>
+struct Parameter<Launcher> : Description<abi::ParameterKind::kLauncher, void, void> {
+  GPU_SYNC_INLINE static Launcher make(Context& context, const void*) {
+    return Launcher(context.reporter);
+  }
+
+  GPU_SYNC_INLINE static void pack(void*, const Launcher&) {}
+};
+
+}  // namespace detail
+}  // namespace gpu_sync

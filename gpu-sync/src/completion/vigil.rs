@@ -1,0 +1,59 @@
+//! Looking for the end of queued work, whether a caller or the poller does it.
+
+use std::time::{Duration, Instant};
+
+use super::{Completion, poll};
+use crate::error::Result;
+use crate::stream::Point;
+use crate::watch::ReportStage;
+
+/// How often to ask the driver about work that tells the host itself when it ends. The question
+/// still matters: it has queued work submitted, and it is how a dead context is noticed.
+const QUERY_INTERVAL: Duration = Duration::from_micros(100);
+/// How long to wait for the rest of a report whose kernel neither ends nor completes it.
+const REPORT_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Vigil {
+    start: Option<Instant>,
+    last_query: Duration,
+    report_begun: Option<Duration>,
+}
+
+impl Vigil {
+    /// The time since the first look that was in vain.
+    pub(super) fn waited(&mut self) -> Duration {
+        self.start.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Whether the work has succeeded. It fails as soon as the work is known to.
+    pub(super) fn look(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+        let Point { ref epoch, sequence } = work.point;
+        let timeline = &*epoch.timeline;
+        if !timeline.has_ended(sequence) {
+            let waited = self.waited();
+            let is_reported = match timeline.watch.report_through(sequence) {
+                Some(ReportStage::Complete) => true,
+                Some(ReportStage::Begun) => {
+                    waited - *self.report_begun.get_or_insert(waited) >= REPORT_GRACE
+                }
+                Some(ReportStage::Counting) | None => false,
+            };
+            if is_reported {
+                epoch.known_outcome(sequence)?;
+            }
+            if work.is_announced && !must_query && waited - self.last_query < QUERY_INTERVAL {
+                return Ok(false);
+            }
+            self.last_query = waited;
+            // Its kernels do not know that their input is half written, and may loop on it for good.
+            if timeline.watch.started() >= sequence && epoch.outcome_so_far(sequence).is_err() {
+                epoch.cancel_from(sequence);
+            }
+            if !poll(timeline, sequence)? {
+                return Ok(false);
+            }
+        }
+        epoch.outcome(sequence).map(|()| true)
+    }
+}

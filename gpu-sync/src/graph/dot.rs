@@ -1,0 +1,40 @@
+//! A picture of a graph, for Graphviz.
+
+use std::fmt::{self, Write};
+
+use super::Graph;
+
+impl Graph {
+    /// Its nodes and edges in the DOT language. Each body of a conditional is a cluster.
+    #[doc(alias = "cuGraphDebugDotPrint")]
+    pub fn to_dot(&self) -> String {
+        let mut text = String::from("digraph {\n");
+        // Writing to a string cannot fail.
+        let _ = self.write_body(&mut text, 0, 1);
+        text + "}\n"
+    }
+
+    /// Labels are identifiers and our own words, so they need no escaping.
+    fn write_body(&self, text: &mut String, body: usize, depth: usize) -> fmt::Result {
+        let (indent, nodes) = ("  ".repeat(depth), self.nodes.iter().enumerate());
+        for (index, node) in nodes.clone().filter(|(_, it)| it.body == body) {
+            let shape = if node.bodies.is_empty() { "box" } else { "diamond" };
+            writeln!(text, "{indent}n{index} [label=\"{}\", shape={shape}]", node.label)?;
+            for earlier in self.order.of(index).after.iter().rev() {
+                writeln!(text, "{indent}n{earlier} -> n{index}")?;
+            }
+            for &(inner, ref label) in &node.bodies {
+                writeln!(text, "{indent}subgraph cluster_{inner} {{\n{indent}  label=\"{label}\"")?;
+                self.write_body(text, inner, depth + 1)?;
+                writeln!(text, "{indent}}}")?;
+                let is_first = |&(at, it): &(_, &super::Contents)| {
+                    it.body == inner && self.order.of(at).after.is_empty()
+                };
+                for (first, _) in nodes.clone().filter(is_first) {
+                    writeln!(text, "{indent}n{index} -> n{first} [style=dashed]")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Work that is recorded once, and replayed with one launch.
+
+#![allow(unsafe_code)]
+
+mod builder;
+mod conditional;
+mod dot;
+mod foreign;
+mod kernels;
+mod node;
+mod order;
+mod steps;
+mod summary;
+mod transfers;
+
+use std::{fmt, mem};
+
+pub use self::builder::GraphBuilder;
+pub use self::foreign::Capture;
+use self::node::Contents;
+use self::order::Order;
+use self::summary::Summary;
+use crate::completion::{Completion, wait_until};
+use crate::driver::ValueOperation::Write;
+use crate::error::{Error, Result};
+use crate::launch::OwnedGraph;
+use crate::stream::{Keepers, Stream, Submission};
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::watch::Milestone;
+
+/// A node of one graph, by which it can be followed or updated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node {
+    graph: u64,
+    index: usize,
+}
+
+impl Node {
+    fn index_in(self, graph: u64) -> Result<usize> {
+        match self.graph == graph {
+            true => Ok(self.index),
+            false => Err(builder::invalid("it was given another graph's node")),
+        }
+    }
+}
+
+/// Work that is replayed as one piece on its stream. A [`GraphBuilder`] makes it.
+///
+/// It keeps alive all that it uses, and may be dropped while replays are queued. Its buffers stay the
+/// caller's: each replay is ordered with their other uses, as a launch is, so they can be read and
+/// refilled between replays. Replays from several threads take turns, and one waits
+/// while another thread reads or writes one of its buffers from the host.
+#[doc(alias("CUgraph", "CUgraphExec"))]
+pub struct Graph {
+    id: u64,
+    stream: Stream,
+    /// Used only by the thread that has the stream to itself.
+    raw: Mutex<Option<OwnedGraph>>,
+    nodes: Vec<Contents>,
+    order: Order,
+    summary: Summary,
+    /// The driver failed in the middle of an update.
+    failure: Option<Error>,
+}
+
+impl Graph {
+    fn new(builder: GraphBuilder) -> Result<Self> {
+        let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
+        let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
+        let current = gpu.enter()?;
+        gpu.gate().exclude_waiters("finishing a graph", || {
+            current.instantiate(raw.raw())?;
+            current.upload_graph(raw.raw(), gpu.housekeeping())?;
+            current.synchronize(gpu.housekeeping())
+        })?;
+        Ok(Self { id, stream, raw: Mutex::new(Some(raw)), nodes, order, summary, failure: None })
+    }
+
+    /// The stream that it is replayed on.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Queues the whole graph. A stall, a bad index or a failed host step in it fails the replay as it
+    /// would a launch.
+    ///
+    /// A graph of kernels that take only values and spans is launched with one driver call, and its
+    /// kernels do not know which replay they are in. A bad index in it is laid to the first replay that
+    /// had not been seen to succeed.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live.
+    /// - [`Error::InUse`] if a job or a service has one of its buffers.
+    #[doc(alias("cuGraphLaunch", "launch"))]
+    pub fn replay(&self) -> Result<Completion> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let mut submission = self.begin()?;
+        // The gate must know how much of the queue a graph behind a waiter takes.
+        if self.summary.is_numbered || submission.may_be_held() {
+            self.replay_numbered(&mut submission)?;
+            return Ok(Completion::of_launch(submission.finish(), self.summary.party.name, true));
+        }
+        for (memory, access) in &self.summary.memory {
+            memory.uses.add(&mut submission, *access)?;
+        }
+        submission.end_graph_turn();
+        self.admit_copies(&submission)?;
+        submission.note_unnumbered();
+        self.launch(&submission)?;
+        Ok(Completion::of_launch(submission.finish(), self.summary.party.name, false))
+    }
+
+    /// Takes the stream and the graph turn, at a time when no transfer has any of its buffers.
+    fn begin(&self) -> Result<Submission<'_>> {
+        let is_clear =
+            || self.summary.memory.iter().all(|(it, access)| it.uses.admits_replay(*access));
+        loop {
+            // No lock is held during the wait: the transfer may need this stream.
+            wait_until(|| Ok(is_clear()))?;
+            let mut submission = self.stream.begin()?;
+            submission.take_graph_turn();
+            if is_clear() {
+                return Ok(submission);
+            }
+        }
+    }
+
+    fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
+        let Summary { memory, party, steps, .. } = &self.summary;
+        let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
+        submission.announce_kernels(party.waits)?;
+        submission.add_uses(party, memory.iter().map(|(it, access)| (&it.uses, *access)))?;
+        submission.enqueue_party(party.clone(), |submission| {
+            self.admit_copies(submission)?;
+            let (timeline, sequence) = (submission.timeline, submission.sequence);
+            let numbering = [Milestone::Replaying, Milestone::Started]
+                .map(|it| Write(timeline.watch.address_of(it), sequence));
+            // SAFETY: the timeline keeps both words until its work has ended.
+            unsafe { submission.enter()?.operate_on_values(submission.stream(), numbering) }?;
+            // The launch may block until the steps have been served, so their keeper comes first.
+            let was_refused = Arc::new(AtomicBool::new(false));
+            if let Some(keepers) = keepers {
+                submission.owe_verdict();
+                let keeper =
+                    steps::keeper(Arc::clone(steps), submission.point(), Arc::clone(&was_refused));
+                keepers.add(&submission.point(), keeper);
+            }
+            self.launch(submission).inspect_err(|_| was_refused.store(true, Ordering::Release))?;
+            submission.tell_finished()
+        })?;
+        let mut links = self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.links());
+        links.try_for_each(|link| link.note_use(submission))
+    }
+
+    fn admit_copies(&self, submission: &Submission<'_>) -> Result<()> {
+        self.summary.crossings.iter().try_for_each(|&direction| submission.admit_copy(direction))
+    }
+
+    fn launch(&self, submission: &Submission<'_>) -> Result<()> {
+        let mut raw = self.raw.lock();
+        let raw = raw.as_mut().expect("only `drop` takes the graph").raw();
+        // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all memory
+        // have been added, and `drop` keeps the rest.
+        unsafe { submission.enter()?.launch_graph(raw, submission.stream()) }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let mut nodes = mem::take(&mut self.nodes);
+        nodes.iter_mut().for_each(Contents::let_go);
+        self.stream.keep_alive((self.raw.get_mut().take(), nodes));
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes: Vec<_> = self.nodes.iter().map(|it| &it.label).collect();
+        f.debug_struct("Graph").field("nodes", &nodes).field("stream", &self.stream).finish()
+    }
+}

@@ -1,0 +1,125 @@
+//! What a graph knows of each of its nodes, and keeps alive for it.
+
+use std::fmt;
+
+use crate::channel::End;
+use crate::condition::ConditionId;
+use crate::device::{Direction, Party};
+use crate::error::Result;
+use crate::host_step::Step;
+use crate::launch::{Call, Member};
+use crate::link::Link;
+use crate::memory::Allocation;
+use crate::stream::Access;
+use crate::sync::Arc;
+
+/// Memory that a graph uses at each replay, with no borrow.
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub(super) memory: Arc<Allocation>,
+    pub(super) access: Access,
+}
+
+impl Hold {
+    /// The caller has the borrow that allows that access.
+    pub(super) fn new(memory: &Arc<Allocation>, access: Access) -> Self {
+        memory.uses.enter_graph();
+        Self { memory: Arc::clone(memory), access }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.memory.uses.leave_graph();
+    }
+}
+
+pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
+    let clash = |a: &Hold, b: &Hold| {
+        Arc::ptr_eq(&a.memory, &b.memory) && [a.access, b.access].contains(&Access::Write)
+    };
+    ours.iter().any(|a| theirs.iter().any(|b| clash(a, b)))
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub(super) label: String,
+    /// The number of its body in the driver's graph.
+    pub(super) body: usize,
+    /// The driver's nodes that later ones must follow.
+    pub(super) leaves: Vec<usize>,
+    pub(super) holds: Vec<Hold>,
+    pub(super) kernels: Vec<Kernel>,
+    /// With the words that its stream and the host tell each other things in.
+    pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
+    pub(super) crossing: Option<Direction>,
+    /// A conditional's bodies, with their labels.
+    pub(super) bodies: Vec<(usize, String)>,
+    /// A host step is at or ahead of it, and no copy of the verdict has come since.
+    pub(super) owes_verdict: bool,
+    pub(super) _kept: Option<Box<dyn Kept>>,
+}
+
+pub(crate) trait Kept: Send + Sync + fmt::Debug {}
+
+impl<T: Send + Sync + fmt::Debug> Kept for T {}
+
+#[derive(Debug)]
+pub(super) struct Kernel {
+    pub(super) member: Member,
+    /// In the driver's graph.
+    pub(super) node: usize,
+    pub(super) ends: Ends,
+}
+
+/// The arguments through which a kernel deals with other work.
+#[derive(Debug)]
+pub(super) struct Ends {
+    links: Vec<Link<'static>>,
+    channels: Vec<Arc<End>>,
+    pub(super) conditions: Vec<ConditionId>,
+}
+
+impl Ends {
+    pub(super) fn of(call: &Call<'_>) -> Self {
+        Self {
+            links: call.links.iter().copied().filter_map(Link::lasting).collect(),
+            channels: call.ends.iter().copied().cloned().collect(),
+            conditions: call.conditions.clone(),
+        }
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = Link<'_>> {
+        self.links.iter().copied().chain(self.channels.iter().map(|end| end.link()))
+    }
+}
+
+/// The kernels of one node, as others see them.
+pub(super) fn party_of<'a, 'b>(
+    kernels: impl Iterator<Item = (&'a Member, &'b Ends)>,
+) -> Result<Party> {
+    let mut party = Party::default();
+    for (member, ends) in kernels {
+        let (name, waits) = (member.blueprint.name(), member.blueprint.layout().waits);
+        let mut own = Party { name, waits, ..Party::default() };
+        member.blueprint.join(&mut own, &ends.links().collect::<Vec<_>>())?;
+        party.absorb(own);
+    }
+    Ok(party)
+}
+
+impl Contents {
+    /// Drops what queued replays keep for themselves, so that channels close and closures end as soon
+    /// as those have, and not at some later collection.
+    pub(super) fn let_go(&mut self) {
+        self.holds.clear();
+        self.kernels.iter_mut().for_each(|kernel| kernel.ends.channels.clear());
+        if let Some((_, words)) = self.step.take() {
+            self._kept = Some(Box::new(words));
+        }
+    }
+
+    pub(super) fn party(&self) -> Result<Party> {
+        party_of(self.kernels.iter().map(|it| (&it.member, &it.ends)))
+    }
+}

@@ -1,0 +1,133 @@
+//! Which nodes of a graph come before which. This is pure bookkeeping.
+//!
+//! A conditional is a *barrier*: it follows every earlier node, and every later one follows it or is
+//! in it. So only the nodes since the last barrier can run side by side.
+
+#[derive(Debug, Default)]
+pub(super) struct Order {
+    nodes: Vec<Place>,
+    /// The first node since the last barrier.
+    floor: usize,
+    /// That barrier, unless the nodes since are in one of its bodies.
+    barrier: Option<usize>,
+    /// What the next node follows.
+    frontier: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Place {
+    /// Its edges, all from nodes of its own body.
+    pub(super) after: Vec<usize>,
+    floor: usize,
+    /// A bit for each node from `floor` on that it follows.
+    ancestors: Vec<u64>,
+}
+
+impl Place {
+    pub(super) fn follows(&self, node: usize) -> bool {
+        let is_set =
+            |bit: usize| self.ancestors.get(bit / 64).is_some_and(|it| it >> (bit % 64) & 1 == 1);
+        node.checked_sub(self.floor).is_none_or(is_set)
+    }
+
+    fn follow(&mut self, node: usize, its: &Self) {
+        let bit = node - self.floor;
+        self.ancestors.resize(self.ancestors.len().max(bit / 64 + 1), 0);
+        self.ancestors.iter_mut().zip(&its.ancestors).for_each(|(ours, its)| *ours |= its);
+        self.ancestors[bit / 64] |= 1 << (bit % 64);
+        self.after.push(node);
+    }
+}
+
+impl Order {
+    pub(super) fn of(&self, node: usize) -> &Place {
+        &self.nodes[node]
+    }
+
+    pub(super) fn are_ordered(&self, a: usize, b: usize) -> bool {
+        a == b || self.nodes[a.max(b)].follows(a.min(b))
+    }
+
+    /// At least as many as can run at once of `nodes`, which are in ascending order.
+    pub(super) fn count_chains(&self, nodes: &[usize]) -> usize {
+        let mut ends = Vec::new();
+        for &node in nodes {
+            match ends.iter_mut().find(|end| self.nodes[node].follows(**end)) {
+                Some(end) => *end = node,
+                None => ends.push(node),
+            }
+        }
+        ends.len()
+    }
+
+    pub(super) fn set_frontier(&mut self, nodes: Vec<usize>) {
+        self.frontier = nodes;
+    }
+
+    /// The place of a node that follows the frontier, and each node that it `conflicts` with.
+    pub(super) fn next(&self, conflicts: impl Fn(usize) -> bool) -> Place {
+        let mut place = Place { floor: self.floor, ..Place::default() };
+        for node in (self.floor..self.nodes.len()).rev() {
+            if !place.follows(node) && (self.frontier.contains(&node) || conflicts(node)) {
+                place.follow(node, &self.nodes[node]);
+            }
+        }
+        if place.after.is_empty() {
+            place.after.extend(self.barrier);
+        }
+        place
+    }
+
+    pub(super) fn push(&mut self, place: Place) -> usize {
+        self.nodes.push(place);
+        self.frontier = vec![self.nodes.len() - 1];
+        self.nodes.len() - 1
+    }
+
+    /// Later nodes follow all so far. `barrier` is the one that they need an edge from, if any.
+    pub(super) fn cut(&mut self, barrier: Option<usize>) {
+        (self.floor, self.barrier) = (self.nodes.len(), barrier);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn is_reachable(order: &Order, from: usize, to: usize) -> bool {
+        let mut reached = vec![false; to + 1];
+        reached[to] = true;
+        for node in (from..=to).rev() {
+            if reached[node] {
+                order.of(node).after.iter().for_each(|&earlier| reached[earlier] = true);
+            }
+        }
+        reached[from]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        #[test]
+        fn nodes_are_ordered_just_when_edges_join_them(
+            nodes in prop::collection::vec((0..20u8, any::<Option<usize>>(), 0..40u8), 1..90),
+        ) {
+            let mut order = Order::default();
+            for (index, &(buffer, after, barrier)) in nodes.iter().enumerate() {
+                order.set_frontier(after.and_then(|it| it.checked_rem(index)).into_iter().collect());
+                let place = order.next(|other| barrier == 0 || nodes[other].0 == buffer);
+                order.push(place);
+                if barrier == 0 {
+                    order.cut(Some(index));
+                }
+                for (other, &(its_buffer, ..)) in nodes[..index].iter().enumerate() {
+                    let is_ordered = order.are_ordered(other, index);
+                    prop_assert_eq!(is_ordered, is_reachable(&order, other, index));
+                    prop_assert!(is_ordered || its_buffer != buffer);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What each replay of a graph needs, worked out once.
+
+use super::node::Contents;
+use super::order::Order;
+use super::steps::Steps;
+use crate::device::{Direction, Party, Topic};
+use crate::error::{Error, Hazard, Result};
+use crate::memory::{self, Allocation};
+use crate::stream::Access;
+use crate::sync::Arc;
+
+/// A graph takes a place in its stream's queue for each node, or for about this many at most.
+const MOST_OPERATIONS: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Summary {
+    pub(super) memory: Vec<(Arc<Allocation>, Access)>,
+    pub(super) party: Party,
+    pub(super) steps: Steps,
+    pub(super) crossings: Vec<Direction>,
+    /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
+    pub(super) is_numbered: bool,
+}
+
+impl Summary {
+    pub(super) fn of(nodes: &[Contents], order: &Order) -> Result<Self> {
+        let parties = nodes.iter().map(Contents::party).collect::<Result<Vec<_>>>()?;
+        check_waits(&parties, order)?;
+        let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
+        let is_waiting = |&index: &usize| parties[index].waits || nodes[index].step.is_some();
+        let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
+        let mut party = Party { queues: order.count_chains(&waiting), ..Party::default() };
+        for (index, mut own) in parties.into_iter().enumerate() {
+            // All that can run beside a node that waits count as one.
+            let has_company = waiting.iter().any(|&other| !order.are_ordered(index, other));
+            let node = if has_company { usize::MAX } else { index };
+            own.tenants.iter_mut().for_each(|tenant| tenant.node = node);
+            party.absorb(own);
+        }
+        party.tenants.sort_by_key(|tenant| tenant.node);
+        if !party.waits {
+            party.name = "Graph::replay";
+        }
+        party.waits |= !steps.is_empty();
+        party.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
+
+        let mut layouts =
+            nodes.iter().flat_map(|it| &it.kernels).map(|it| it.member.blueprint.layout());
+        let is_crossed =
+            |direction: &Direction| nodes.iter().any(|it| it.crossing == Some(*direction));
+        Ok(Self {
+            memory: memory::merge_uses(
+                nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
+            ),
+            is_numbered: party.waits
+                || layouts.any(|it| it.is_announced || it.is_party || it.has_launcher),
+            crossings: [Direction::FromHost, Direction::ToHost]
+                .into_iter()
+                .filter(is_crossed)
+                .collect(),
+            party,
+            steps,
+        })
+    }
+}
+
+/// Only a group's members are sure to run together. So what a node waits for must come from outside
+/// the graph, or from a node that it follows.
+fn check_waits(parties: &[Party], order: &Order) -> Result<()> {
+    for (index, waiter) in parties.iter().enumerate() {
+        for topic in waiter.needs().filter(|it| matches!(it, Topic::Value(_))) {
+            let notifiers =
+                || parties.iter().enumerate().filter(|(_, it)| it.notified.contains(topic));
+            let is_supplied = notifiers().any(|(other, _)| order.of(index).follows(other));
+            if let Some((_, notifier)) = notifiers().next().filter(|_| !is_supplied) {
+                let hazard = Hazard::HiddenWait { waiter: waiter.name };
+                return Err(Error::WouldStall { work: Some(notifier.name), hazard });
+            }
+        }
+    }
+    Ok(())
+}

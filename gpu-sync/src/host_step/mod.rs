@@ -1,0 +1,79 @@
+//! Closures in stream order.
+
+mod data;
+mod turn;
+
+pub(crate) use self::data::Lent;
+use self::data::sealed::Staged;
+pub use self::data::{HostData, HostView};
+pub(crate) use self::turn::{Run, Step};
+use crate::completion::Completion;
+use crate::device::{Gpu, Party};
+use crate::error::Result;
+use crate::stream::{Keepers, Stream};
+use crate::sync::Arc;
+use crate::watch::Deadline;
+use crate::watcher::Headway;
+
+const NAME: &str = "Stream::host_step";
+
+impl Stream {
+    /// Queues a closure, which runs on a thread of the library's once the work ahead has ended. Later
+    /// work on this stream waits for it, and no other stream does. Until it ends, it is a *waiter*.
+    ///
+    /// It is given copies of its [buffers](HostData), and those that it may write are copied back.
+    /// It may block, and may use other streams. If the work ahead has failed, it is not called.
+    ///
+    /// If it panics, is cancelled or passes its deadline, the stream fails and goes on at once. The
+    /// closure keeps its copies until it returns, and they are then thrown away.
+    ///
+    /// ```no_run
+    /// # let gpu = gpu_sync::Gpu::open(0)?;
+    /// # let (stream, mut totals) = (gpu.stream()?, gpu.pinned::<u32>(8)?);
+    /// stream.host_step(&mut totals, gpu_sync::Deadline::default(), |totals| totals.sort())?;
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::WouldStall`](crate::Error::WouldStall) if it would block the last hardware queue.
+    /// - [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's buffer.
+    #[doc(alias = "cuLaunchHostFunc")]
+    pub fn host_step<D: HostData>(
+        &self,
+        buffers: D,
+        deadline: impl Into<Deadline>,
+        closure: impl FnOnce(HostView<'_, D>) + Send + 'static,
+    ) -> Result<Completion> {
+        let (keepers, (data, memory)) = (Keepers::get()?, stage(self.gpu(), buffers)?);
+        let step = Step::once(data, deadline.into(), closure)?;
+        let party = Party { name: NAME, waits: true, queues: 1, ..Party::default() };
+        let mut submission = self.begin()?;
+        submission.announce(true)?;
+        submission.add_uses(&party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;
+        submission.hold(party)?;
+
+        let (point, mut run) = (submission.point(), None::<Run>);
+        keepers.add(&submission.point(), move || {
+            let (watch, sequence) = (&point.epoch.timeline.watch, point.sequence);
+            match &mut run {
+                Some(run) => run.is_over().into(),
+                None if watch.started() < sequence => Headway::None,
+                None => {
+                    let watch = Arc::clone(watch);
+                    run = Some(step.begin(point.clone(), move || watch.open(sequence)));
+                    Headway::Some
+                }
+            }
+        });
+        Ok(Completion::of_launch(submission.finish(), NAME, true))
+    }
+}
+
+/// Makes the copies, and lists the buffers.
+pub(crate) fn stage<D: HostData>(gpu: Gpu, buffers: D) -> Result<(D::Staged, Vec<Lent>)> {
+    let (data, mut memory) = (buffers.stage()?, Vec::new());
+    data.list(&mut memory);
+    memory.iter().try_for_each(|Lent(it, _)| gpu.check_owns("buffer", it.gpu))?;
+    Ok((data, memory))
+}

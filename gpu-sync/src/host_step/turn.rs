@@ -1,0 +1,128 @@
+//! One run of a host step: from when its stream arrives until that is released.
+
+#![allow(unsafe_code)]
+
+use std::{fmt, mem};
+
+use super::data::sealed::Staged;
+use crate::error::{Result, Unmet};
+use crate::host_wait::{Countdown, Look};
+use crate::stream::Point;
+use crate::sync::{Arc, Mutex};
+use crate::watch::Deadline;
+use crate::workers::{self, Workers};
+
+type Work = Box<dyn FnMut(&Turn) + Send>;
+
+/// A closure with its buffers.
+pub(crate) struct Step {
+    /// Locked while it runs, which may be for longer than its turn.
+    work: Mutex<Work>,
+    deadline: Deadline,
+    workers: Workers,
+}
+
+struct Turn {
+    point: Point,
+    /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here, and
+    /// the lock is held to copy them.
+    release: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+/// The keeper's side of a turn.
+pub(crate) struct Run {
+    turn: Arc<Turn>,
+    countdown: Countdown,
+}
+
+impl Step {
+    pub(crate) fn new<S: Staged>(
+        mut data: S,
+        deadline: Deadline,
+        mut closure: impl FnMut(S::View<'_>) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let work = move |turn: &Turn| {
+            // SAFETY: the stream stands at this step, which has been added to its buffers' uses.
+            if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
+                return;
+            }
+            let outcome = workers::catch("a host step", || closure(data.view()));
+            // SAFETY: as above.
+            turn.end(&mut turn.release.lock(), || outcome.map(|()| unsafe { data.store() }));
+        };
+        Ok(Arc::new(Self { work: Mutex::new(Box::new(work)), deadline, workers: Workers::get()? }))
+    }
+
+    /// For a step that has one turn.
+    pub(super) fn once<S: Staged>(
+        data: S,
+        deadline: Deadline,
+        closure: impl FnOnce(S::View<'_>) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let mut closure = Some(closure);
+        Self::new(data, deadline, move |view| closure.take().map_or((), |closure| closure(view)))
+    }
+
+    /// Called once the stream has arrived. If that has failed, the closure is not called.
+    pub(crate) fn begin(
+        self: &Arc<Self>,
+        point: Point,
+        release: impl FnOnce() + Send + 'static,
+    ) -> Run {
+        let countdown = Countdown::start(point.epoch.timeline.gpu, self.deadline);
+        let has_failed = point.epoch.outcome_so_far(point.sequence).is_err();
+        let turn = Arc::new(Turn { point, release: Mutex::new(Some(Box::new(release))) });
+        if !has_failed {
+            let (step, turn) = (Arc::clone(self), Arc::clone(&turn));
+            self.workers.run(move || step.work.lock()(&turn));
+        }
+        Run { turn, countdown }
+    }
+}
+
+impl Turn {
+    /// Unless the stream has been released, does that with the outcome of `finish`.
+    fn end(
+        &self,
+        release: &mut Option<Box<dyn FnOnce() + Send>>,
+        finish: impl FnOnce() -> Result<()>,
+    ) {
+        let Some(release) = release.take() else { return };
+        let Point { ref epoch, sequence } = self.point;
+        if let Err(error) = epoch.known_outcome(sequence).and_then(|()| finish()) {
+            epoch.fail(sequence, error);
+            epoch.timeline.watch.condemn();
+        }
+        release();
+    }
+}
+
+impl Run {
+    /// Releases the stream if the deadline has passed, or the stream has failed or been cancelled.
+    pub(crate) fn is_over(&mut self) -> bool {
+        let Point { ref epoch, sequence } = self.turn.point;
+        // The watcher waits for nobody, not even for a copy.
+        let Some(mut release) = self.turn.release.try_lock() else { return false };
+        let look = || epoch.known_outcome(sequence).map(|()| Look::<()>::Short(Unmet::HostStep));
+        if release.is_some()
+            && let Err(error) = self.countdown.look("a stream", look)
+        {
+            self.turn.end(&mut release, || Err(error));
+        }
+        release.is_none()
+    }
+}
+
+/// The closure's own `Drop` is the caller's code too.
+impl Drop for Step {
+    fn drop(&mut self) {
+        let work = mem::replace(self.work.get_mut(), Box::new(|_| {}));
+        self.workers.run(|| drop(work));
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! A plan as a node of a graph, with barrier state of its own.
+
+#![allow(unsafe_code)]
+
+use super::{Blueprint, Plan};
+use crate::abi;
+use crate::barrier::GridState;
+use crate::device::{Gpu, Retired};
+use crate::driver::{Current, LaunchConfig, Position, RawAttribute, RawGraph};
+use crate::error::Result;
+use crate::stream::Stream;
+use crate::sync::Arc;
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) blueprint: Arc<Blueprint>,
+    /// The plan's, for its partition and its priority.
+    stream: Stream,
+    pub(crate) header: abi::Launch,
+    _grid_state: Option<GridState>,
+}
+
+impl Member {
+    /// The caller keeps it until its launches on `stream` have ended.
+    pub(crate) fn new(plan: &Plan, stream: &Stream) -> Result<Self> {
+        stream.gpu().check_owns("plan", plan.stream().gpu())?;
+        let (header, grid_state) = plan.blueprint().header_on(stream)?;
+        let blueprint = Arc::clone(plan.blueprint());
+        Ok(Self { blueprint, stream: plan.stream().clone(), header, _grid_state: grid_state })
+    }
+
+    pub(crate) fn is_in_partition(&self) -> bool {
+        self.stream.timeline().territory.green().is_some()
+    }
+
+    /// Adds it to a graph, and returns the node.
+    ///
+    /// # Safety
+    ///
+    /// `parameter` is at least the size of the entry's.
+    pub(crate) unsafe fn add_to(
+        &self,
+        graph: &mut RawGraph,
+        position: Position<'_>,
+        parameter: &[u8],
+    ) -> Result<usize> {
+        let (gpu, private) = (self.stream.gpu(), self.stream.lease_for_capture()?);
+        let (function, config) = self.blueprint.launch_on(&private);
+        // An edge makes it wait for the whole of its predecessor.
+        let attributes: Vec<RawAttribute> =
+            config.attributes.iter().copied().filter(|it| !it.is_dependent()).collect();
+        let config = LaunchConfig { attributes: &attributes, ..config };
+        // SAFETY: the launch is only captured, and the caller vouches for the size.
+        let launch = || unsafe { gpu.context().launch(function, &config, parameter) };
+        gpu.enter()?.add_chain(graph, position, &private, launch)
+    }
+
+    /// Sets its node's parameter for later launches.
+    ///
+    /// # Safety
+    ///
+    /// As for [`add_to`](Self::add_to).
+    pub(crate) unsafe fn update(
+        &self,
+        graph: &mut RawGraph,
+        node: usize,
+        parameter: &[u8],
+    ) -> Result<()> {
+        let timeline = self.stream.timeline();
+        let current = timeline.gpu.context().enter_part(timeline.territory.green())?;
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            current.set_parameter(graph, node, self.blueprint.launch_on(&timeline.raw), parameter)
+        }
+    }
+}
+
+/// A driver's graph. It is dropped only when no launch of it is queued.
+#[derive(Debug)]
+pub(crate) struct OwnedGraph {
+    gpu: Gpu,
+    raw: Option<RawGraph>,
+}
+
+impl OwnedGraph {
+    pub(crate) fn new(gpu: Gpu, raw: RawGraph) -> Self {
+        Self { gpu, raw: Some(raw) }
+    }
+
+    #[inline]
+    pub(crate) fn raw(&mut self) -> &mut RawGraph {
+        self.raw.as_mut().expect("only `drop` takes the graph")
+    }
+}
+
+impl Drop for OwnedGraph {
+    fn drop(&mut self) {
+        self.raw.take().into_iter().for_each(|raw| self.gpu.retire(raw));
+    }
+}
+
+impl Retired for RawGraph {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        current.destroy_graph(self).map(|()| true)
+    }
+}

@@ -1,0 +1,106 @@
+//! Holding a stream until the host lets it go on.
+//!
+//! The stream waits on a private word, which a *keeper* on the watcher's thread sets: when the wait
+//! is over, at its deadline, or when the stream has failed.
+
+#![allow(unsafe_code)]
+
+use std::time::{Duration, Instant};
+
+use super::{Point, Submission, Timeline};
+use crate::device::Party;
+use crate::driver::ValueOperation::{Await, Write};
+use crate::error::Result;
+use crate::sync::{Arc, Ordering};
+use crate::watch::Milestone;
+use crate::watcher::{Headway, Watcher};
+
+/// How often the driver is asked about a stream that has keepers.
+const QUERY_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Proof that the threads run, which must be had before anything is queued that needs them.
+#[derive(Debug)]
+pub(crate) struct Keepers {
+    watcher: Watcher,
+    poller: Watcher,
+}
+
+impl Keepers {
+    pub(crate) fn get() -> Result<Self> {
+        Ok(Self { watcher: Watcher::get()?, poller: Watcher::for_futures()? })
+    }
+
+    /// Calls `keeper` until it is done, once those of earlier work are, unless the context dies.
+    pub(crate) fn add<H: Into<Headway>>(
+        &self,
+        work: &Point,
+        mut keeper: impl FnMut() -> H + Send + 'static,
+    ) {
+        let timeline = &work.epoch.timeline;
+        let context = timeline.gpu.context();
+        timeline.keepers.add(&self.watcher, work.sequence, move || match context.loss() {
+            Some(_) => Headway::Done,
+            None => keeper().into(),
+        });
+        if !timeline.is_queried.swap(true, Ordering::AcqRel) {
+            self.poller.add(query_while_kept(Arc::clone(timeline)));
+        }
+    }
+}
+
+/// Keepers make no driver call. Someone must, to have the work submitted and to notice a dead context.
+fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
+    let mut last_query = Instant::now();
+    move || {
+        if last_query.elapsed() < QUERY_INTERVAL {
+            return false;
+        }
+        last_query = Instant::now();
+        let _ = timeline.gpu.enter().and_then(|current| current.is_idle(&timeline.raw));
+        // A keeper that is added meanwhile is either seen here, or starts another such job.
+        timeline.is_queried.swap(false, Ordering::AcqRel);
+        timeline.keepers.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)
+    }
+}
+
+impl Submission<'_> {
+    /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The caller has announced it,
+    /// and then adds its keeper.
+    pub(crate) fn hold(&mut self, party: Party) -> Result<()> {
+        self.enqueue_party(Party { waits: true, queues: 1, ..party }, |submission| {
+            let (sequence, watch) = (submission.sequence, &submission.timeline.watch);
+            let operations = [
+                Write(watch.address_of(Milestone::Started), sequence),
+                Await(watch.address_of(Milestone::Opened), sequence),
+                Write(watch.address_of(Milestone::Finished), sequence),
+            ];
+            // SAFETY: the timeline keeps the words until its work has ended.
+            unsafe { submission.enter()?.operate_on_values(submission.stream(), operations) }
+        })?;
+        self.owe_verdict();
+        Ok(())
+    }
+
+    /// Has the stream tell the host that this work has ended.
+    pub(crate) fn tell_finished(&self) -> Result<()> {
+        let finished = Write(self.timeline.watch.address_of(Milestone::Finished), self.sequence);
+        // SAFETY: the timeline keeps the word until its work has ended.
+        unsafe { self.enter()?.operate_on_values(self.stream(), [finished]) }
+    }
+
+    /// Notes that the host may fail the stream during this work.
+    pub(crate) fn owe_verdict(&mut self) {
+        self.queue.owes_verdict = true;
+    }
+
+    /// Kernels behind a wait that failed must find the stream stopped, so as to send nothing. Telling
+    /// them takes a copy, which is put off until there is such a kernel.
+    #[inline]
+    pub(crate) fn pass_on_verdict(&mut self) -> Result<()> {
+        if self.queue.owes_verdict {
+            self.timeline.copy_verdict(&self.enter()?, self.stream())?;
+            self.queue.owes_verdict = false;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! The threads that run the caller's closures. There is one for each closure that is running, so a
+//! slow one holds up no other.
+
+use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Condvar, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use crate::error::{Error, Result};
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::{backoff, watcher};
+
+/// How long a worker stays awake for the next closure of a chain.
+const ALERT: Duration = Duration::from_micros(100);
+/// How long any worker but the last sleeps before it ends.
+const IDLE_LIFETIME: Duration = Duration::from_secs(10);
+
+type Chore = Box<dyn FnOnce() + Send>;
+
+struct Pool {
+    chores: VecDeque<Chore>,
+    threads: usize,
+    /// Those that are awake and have no chore, new ones included.
+    alert: usize,
+    asleep: usize,
+}
+
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { chores: VecDeque::new(), threads: 0, alert: 0, asleep: 0 });
+static HAS_CHORES: AtomicBool = AtomicBool::new(false);
+static WAKE: Condvar = Condvar::new();
+
+/// Proof that there is a worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Workers(());
+
+impl Workers {
+    pub(crate) fn get() -> Result<Self> {
+        let mut pool = POOL.lock();
+        if pool.threads == 0 {
+            pool.hire()?;
+        }
+        Ok(Self(()))
+    }
+
+    pub(crate) fn run(self, chore: impl FnOnce() + Send + 'static) {
+        let mut pool = POOL.lock();
+        pool.chores.push_back(Box::new(chore));
+        HAS_CHORES.store(true, Ordering::Relaxed);
+        if pool.chores.len() > pool.alert + pool.asleep {
+            // With no thread to be had, the chore waits for a worker that is busy.
+            let _ = pool.hire();
+        } else if pool.chores.len() > pool.alert {
+            WAKE.notify_one();
+        }
+    }
+}
+
+impl Pool {
+    fn hire(&mut self) -> Result<()> {
+        watcher::spawn("gpu-sync worker", work)?;
+        self.threads += 1;
+        self.alert += 1;
+        Ok(())
+    }
+}
+
+fn work() {
+    while let Some(chore) = next_chore() {
+        shield(chore);
+        POOL.lock().alert += 1;
+    }
+}
+
+fn next_chore() -> Option<Chore> {
+    let start = Instant::now();
+    while !HAS_CHORES.load(Ordering::Relaxed) && start.elapsed() < ALERT {
+        backoff::pause(start.elapsed(), Duration::ZERO);
+    }
+    let mut pool = POOL.lock();
+    pool.alert -= 1;
+    while pool.chores.is_empty() {
+        if start.elapsed() >= IDLE_LIFETIME && pool.threads > 1 {
+            pool.threads -= 1;
+            return None;
+        }
+        pool.asleep += 1;
+        pool = match pool.threads {
+            1 => WAKE.wait(pool).unwrap_or_else(PoisonError::into_inner),
+            _ => WAKE.wait_timeout(pool, IDLE_LIFETIME).unwrap_or_else(PoisonError::into_inner).0,
+        };
+        pool.asleep -= 1;
+    }
+    HAS_CHORES.store(pool.chores.len() > 1, Ordering::Relaxed);
+    pool.chores.pop_front()
+}
+
+/// Chores report their closures' panics. This is for one in a value that is merely dropped.
+fn shield(chore: Chore) {
+    let _ = panic::catch_unwind(AssertUnwindSafe(chore));
+}
+
+/// Chores that run one at a time, in order.
+#[derive(Default)]
+pub(crate) struct Strand(Mutex<(VecDeque<Chore>, bool)>);
+
+impl Strand {
+    pub(crate) fn run(self: &Arc<Self>, workers: Workers, chore: impl FnOnce() + Send + 'static) {
+        let (chores, is_running) = &mut *self.0.lock();
+        chores.push_back(Box::new(chore));
+        if !mem::replace(is_running, true) {
+            let strand = Arc::clone(self);
+            workers.run(move || std::iter::from_fn(|| strand.next()).for_each(shield));
+        }
+    }
+
+    fn next(&self) -> Option<Chore> {
+        let (chores, is_running) = &mut *self.0.lock();
+        *is_running = !chores.is_empty();
+        chores.pop_front()
+    }
+}
+
+impl fmt::Debug for Strand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Strand").finish_non_exhaustive()
+    }
+}
+
+/// Runs the caller's closure, and turns a panic into an error that calls it `what`.
+pub(crate) fn catch<T>(what: &'static str, closure: impl FnOnce() -> T) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(closure)).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref().copied()).unwrap_or("with no message");
+        Error::Panicked { what, message: text.into() }
+    })
+}

@@ -1,0 +1,341 @@
+//! Building graphs: their nodes, their order, and what they keep alive.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::{mem, thread};
+
+use gpu_sync::{Blocks, Cluster, Cooperative, Error, Hazard};
+use gpu_sync_sim::Profile;
+
+use crate::raw::Raw;
+use crate::rig::{LONG, Rig, Test, assert_says};
+use crate::signals::{one_thread, signals};
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    pub(crate) unsafe mod graphs {
+        fn scale_add(factor: u32, term: u32, x: &mut [u32]);
+        fn add_into(from: &[u32], into: &mut [u32]);
+        fn linger(gate: HostWord<u32>, count: u32);
+        fn trap();
+        fn poke(index: &[u32], x: &mut [u32]);
+        fn census(grid: Grid, absent: &[u32], total: &mut [u32]);
+        fn note_place(sms: &mut [u32], cluster_blocks: &mut [u32]);
+        fn follow(predecessor: Predecessor, x: &mut [u32]);
+        fn produce(input: &[u32], passed: &mut [u32], ready: Notifier, sender: Sender<u32>);
+        fn consume(passed: &[u32], ready: Waiter, receiver: Receiver<u32>, output: &mut [u32]);
+        fn is_odd(x: &[u32], condition: Condition<bool>);
+        fn exceeds(x: &[u32], bound: u32, condition: Condition<bool>);
+        fn choose(x: &[u32], condition: Condition<u32>);
+        fn halve(x: &mut [u32]);
+        fn stall_before_setting(watch: Watch, condition: Condition<bool>);
+    }
+}
+
+#[test]
+fn nodes_of_each_kind_run_in_order_on_buffers_that_are_refilled() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let scale_add = kernels.scale_add.plan(stream, Blocks::new(2).threads(2))?;
+    let follow = kernels.follow.plan(stream, one_thread())?;
+    let (mut input, mut output, mut x) =
+        (rig.gpu.pinned(3)?, rig.gpu.pinned(5)?, stream.zeroed(5)?);
+    let (mut triples, mut none) = (stream.zeroed(20_000)?, stream.zeroed::<u64>(0)?);
+
+    let mut graph = stream.graph()?;
+    let first = graph.fill(&mut x, 7)?;
+    let empty = graph.fill(&mut none, 1)?;
+    let another = graph.after(&[first])?.fill(&mut stream.zeroed(0)?, 1u8)?;
+    graph.after(&[empty, another])?;
+    graph.copy(&input, x.slice_mut(..3)?)?;
+    graph.launch(scale_add.call(10, 1, &mut x))?;
+    graph.launch(follow.call(&mut x))?;
+    graph.copy(&x, &mut output)?;
+    graph.host_step((&mut output, &input), LONG, |(output, input)| output[4] += input[2])?;
+    graph.fill(&mut triples, [1u32, 2, 3])?;
+    let graph = graph.finish()?;
+    for round in 0..20 {
+        input.write(0, &[round, 2, round + 3])?;
+        graph.replay()?;
+        assert_eq!(output.to_vec()?, [30 * round + 3, 21, 10 * round + 31, 71, 74 + round]);
+    }
+    assert_eq!(stream.download(&triples)?, vec![[1, 2, 3]; 20_000]);
+    Ok(stream.graph()?.finish()?.replay()?.wait()?)
+}
+
+#[test]
+fn branches_are_joined_by_their_buffers_and_drawn() -> Test {
+    let rig = Rig::new()?;
+    let add_into = graphs::load(rig.gpu)?.add_into.plan(&rig.stream, one_thread())?;
+    let [mut a, mut b, mut c, mut d] = [0; 4].map(|_| rig.stream.zeroed(1).unwrap());
+    let mut graph = rig.stream.graph()?;
+    let first = graph.fill(&mut a, 5)?;
+    graph.launch(add_into.call(&a, &mut b))?;
+    graph.after(&[first])?.launch(add_into.call(&a, &mut c))?;
+    graph.after(&[])?.launch(add_into.call(&b, &mut d))?;
+    graph.after(&[])?.fill(&mut a, 0)?;
+    let again = graph.condition(true)?;
+    graph.if_then(&again, |body| body.launch(add_into.call(&c, &mut d)).map(drop))?;
+    let graph = graph.finish()?;
+    graph.replay()?;
+    graph.replay()?;
+    assert_eq!(rig.stream.download(&d)?, [30]);
+    assert_eq!(
+        graph.to_dot().split_whitespace().collect::<Vec<_>>().join(" "),
+        "digraph { n0 [label=\"fill 4 B\", shape=box] \
+         n1 [label=\"add_into\", shape=box] n0 -> n1 n2 [label=\"add_into\", shape=box] n0 -> n2 \
+         n3 [label=\"add_into\", shape=box] n1 -> n3 \
+         n4 [label=\"fill 4 B\", shape=box] n1 -> n4 n2 -> n4 \
+         n5 [label=\"if\", shape=diamond] n3 -> n5 n4 -> n5 \
+         subgraph cluster_1 { label=\"then\" n6 [label=\"add_into\", shape=box] } \
+         n5 -> n6 [style=dashed] }"
+    );
+    Ok(())
+}
+
+#[test]
+fn nodes_keep_their_clusters_and_partitions() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let ([part], rest) = rig.gpu.partition([4])?;
+    let (mut cluster_blocks, mut graph) = (stream.zeroed(1)?, stream.graph()?);
+    let mut noted = Vec::new();
+    for part in [&part, &rest] {
+        let plan =
+            kernels.note_place.plan(&part.stream()?, Cooperative::one_block_per_sm().threads(1))?;
+        noted.push(stream.zeroed(part.sms() as usize)?);
+        graph.launch(plan.call(noted.last_mut().unwrap(), &mut stream.zeroed(1)?))?;
+    }
+    let has_clusters = rig.gpu.limits().has_clusters();
+    if has_clusters {
+        let plan =
+            kernels.note_place.plan(stream, Blocks::new(8).threads(1).cluster(Cluster::new(4)))?;
+        graph.launch(plan.call(&mut stream.zeroed(8)?, &mut cluster_blocks))?;
+    }
+    drop((part, rest));
+    graph.finish()?.replay()?;
+    let mut sms = [stream.download(&noted[0])?, stream.download(&noted[1])?].concat();
+    sms.sort_unstable();
+    sms.dedup();
+    assert_eq!(sms.len() as u32, rig.sms());
+    assert_eq!(stream.download(&cluster_blocks)?, [if has_clusters { 4 } else { 0 }]);
+    Ok(())
+}
+
+#[test]
+fn arguments_are_updated_for_later_replays_only() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, gate) = (graphs::load(rig.gpu)?, &rig.stream, rig.gpu.host_word(0)?);
+    let (plan, other) = (
+        kernels.scale_add.plan(stream, one_thread())?,
+        kernels.scale_add.plan(stream, one_thread())?,
+    );
+    let [mut x, mut y, mut beside] = [1; 3].map(|it| stream.upload(&[it]).unwrap());
+    let mut graph = stream.graph()?;
+    let node = graph.launch(plan.call(2, 0, &mut x))?;
+    let fill = graph.after(&[])?.fill(&mut beside, 4)?;
+    let mut graph = graph.finish()?;
+
+    kernels.linger.plan(stream, one_thread())?.launch(&gate, 1)?;
+    graph.replay()?;
+    graph.update(node, [plan.call(5, 1, &mut y)])?;
+    graph.replay()?;
+    gate.store(1, std::sync::atomic::Ordering::SeqCst);
+    assert_says(
+        graph.update(node, [plan.call(1, 1, &mut beside)]),
+        "would share a buffer with `fill 4 B`",
+    );
+    assert_says(
+        graph.update(node, [other.call(1, 1, &mut y)]),
+        "call 0 is not of that member's plan",
+    );
+    assert_says(graph.update(node, []), "it has 0 calls for 1 members");
+    assert_says(graph.update(fill, []), "is no launch");
+    let foreign = stream.graph()?.fill(&mut x, 0)?;
+    assert_says(graph.update(foreign, []), "another graph's node");
+    graph.replay()?;
+    assert_eq!([stream.download(&x)?, rig.gpu.stream()?.download(&y)?], [[2], [31]]);
+    Ok(())
+}
+
+#[test]
+fn a_graph_outlives_its_buffers_its_host_data_and_its_module() -> Test {
+    let rig = Rig::new()?;
+    let (stream, mut total) = (&rig.stream, rig.stream.zeroed(1000)?);
+    let graph = {
+        let add_into =
+            graphs::load(rig.gpu)?.add_into.plan(&rig.gpu.stream()?, Blocks::new(4).threads(8))?;
+        let (mut staged, mut terms, own) =
+            (rig.gpu.pinned(1000)?, stream.zeroed(1000)?, vec![3; 1000]);
+        let mut graph = stream.graph()?;
+        graph.host_step(&mut staged, LONG, move |staged| staged.copy_from_slice(&own))?;
+        graph.copy(&staged, &mut terms)?;
+        graph.launch(add_into.call(&terms, &mut total))?;
+        graph.finish()?
+    };
+    stream.synchronize()?;
+    rig.gpu.reclaim()?;
+    let mut reused = (stream.upload(&[9; 1000])?, rig.gpu.pinned(1000)?);
+    (0..3).try_for_each(|_| graph.replay().map(drop))?;
+    drop(graph);
+    reused.1.write(0, &[9; 1000])?;
+    assert_eq!(stream.download(&total)?, [9; 1000]);
+    assert_eq!([stream.download(&reused.0)?, reused.1.to_vec()?], [[9; 1000]; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_dropped_graph_or_builder_leaves_nothing_behind() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let round = |finishes: bool| -> Test<_> {
+        let (mut graph, census) =
+            (stream.graph()?, kernels.census.plan(stream, Cooperative::blocks(2).threads(2))?);
+        let condition = graph.condition(true)?;
+        let (absent, mut total) = (stream.upload(&[9])?, stream.zeroed(1)?);
+        graph.host_step((), LONG, |()| {})?;
+        graph
+            .if_then(&condition, |body| body.launch(census.call(&absent, &mut total)).map(drop))?;
+        if finishes {
+            graph.finish()?.replay()?.wait()?;
+        }
+        Ok(())
+    };
+    let settled = || -> Test<_> {
+        stream.synchronize()?;
+        rig.gpu.reclaim()?;
+        Ok(rig.simulator()?.live_objects())
+    };
+    round(true)?;
+    let before = settled()?;
+    [true, false, true].into_iter().try_for_each(round)?;
+    let after = settled()?;
+    assert_eq!(
+        (after.graphs, after.executable_graphs, after.device_allocations),
+        (0, 0, before.device_allocations)
+    );
+    Ok(())
+}
+
+#[test]
+fn forgetting_or_panicking_half_way_frees_nothing_in_use() -> Test {
+    let rig = Rig::new()?;
+    let (stream, add_into) =
+        (&rig.stream, graphs::load(rig.gpu)?.add_into.plan(&rig.stream, one_thread())?);
+    let (mut total, mut graph) = (stream.zeroed(1)?, stream.graph()?);
+    graph.launch(add_into.call(&stream.upload(&[4])?, &mut total))?;
+    let in_capture = AssertUnwindSafe(|| graph.capture(|_| -> Test { panic!("in a capture") }));
+    assert!(panic::catch_unwind(in_capture).is_err());
+    let graph = graph.finish()?;
+    mem::forget((graph.replay()?.into_future(), graph.replay()?.then(drop)?, stream.graph()?));
+    mem::forget(graph);
+
+    let mut spoilt = stream.graph()?;
+    let condition = spoilt.condition(true)?;
+    let in_body =
+        AssertUnwindSafe(|| spoilt.if_then(&condition, |_| -> Test { panic!("in a body") }));
+    assert!(panic::catch_unwind(in_body).is_err());
+    assert_says(spoilt.finish(), "it cannot be finished from within a body");
+
+    let mut spoilt = stream.graph()?;
+    let [outer, inner] = [spoilt.condition(true)?, spoilt.condition(true)?];
+    let caught = spoilt.if_then(&outer, |body| {
+        let in_loop =
+            AssertUnwindSafe(|| body.while_loop(&inner, |_| -> Test { panic!("in a loop") }));
+        assert!(panic::catch_unwind(in_loop).is_err());
+        Ok(())
+    });
+    assert_says(caught, "failed or panicked half way");
+
+    let reused = stream.upload(&[100])?;
+    add_into.launch(&reused, &mut total)?;
+    assert_eq!(stream.download(&total)?, [108]);
+    Ok(())
+}
+
+#[test]
+fn another_librarys_calls_are_one_node_with_the_buffers_that_it_names() -> Test {
+    let rig = Rig::new()?;
+    let (stream, raw) = (&rig.stream, Raw::enter(rig.gpu)?);
+    let add_into = graphs::load(rig.gpu)?.add_into.plan(stream, one_thread())?;
+    let (mut x, mut y, mut graph) = (stream.zeroed(2)?, stream.zeroed::<u32>(2)?, stream.graph()?);
+    graph.launch(add_into.call(&stream.upload(&[1, 2])?, &mut x))?;
+    graph.after(&[])?.capture(|capture| -> Test {
+        let (from, into) = (capture.reads(&x), capture.writes(&mut y));
+        // SAFETY: both have 8 bytes, and the graph keeps them.
+        unsafe {
+            call!(raw, cuMemsetD32Async(into, 9, 2, capture.stream()));
+            call!(raw, cuMemcpyAsync(into, from + 4, 4, capture.stream()));
+        }
+        Ok(())
+    })?;
+    assert!(graph.capture(|_| -> Test { Err("its own error".into()) }).is_err());
+    graph.capture(|_| Ok::<_, Error>(()))?;
+    let graph = graph.finish()?;
+    drop(x);
+    graph.replay()?;
+    graph.replay()?;
+    assert_eq!(rig.gpu.stream()?.download(&y)?, [4, 9]);
+    Ok(())
+}
+
+#[test]
+fn a_node_may_wait_only_for_its_group_an_earlier_node_or_other_work() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (signals::load(rig.gpu)?, &rig.stream);
+    let wait = kernels.wait_for.plan(stream, one_thread().deadline(LONG))?;
+    let raise = kernels.raise_each.plan(&rig.gpu.stream()?, one_thread())?;
+    let ((notifier, waiter), mut done) = (stream.signals(1)?, stream.zeroed(1)?);
+    let mut build = |raises_first: bool, raises_last: Option<bool>| {
+        let mut graph = stream.graph()?;
+        if raises_first {
+            graph.launch(raise.call(&notifier, 0, 1))?;
+        }
+        let node = graph.launch(wait.call(&waiter, 0, 1, 0, &mut done))?;
+        if let Some(follows) = raises_last {
+            graph.after(&[node][..follows.into()])?.launch(raise.call(&notifier, 0, 1))?;
+        }
+        graph.finish()
+    };
+    for follows in [false, true] {
+        assert_fails!(
+            build(false, Some(follows)),
+            Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. }
+        );
+    }
+    let (whole, waiting) = (build(true, Some(true))?, build(false, None)?);
+    let replay = waiting.replay()?;
+    assert_fails!(
+        build(true, None),
+        Error::WaiterLive { call: "finishing a graph", waiter: "wait_for", .. }
+    );
+    raise.launch(&notifier, 0, 1)?;
+    replay.wait()?;
+    Ok(whole.replay()?.wait()?)
+}
+
+#[test]
+fn replays_launches_and_the_host_take_turns_with_a_buffer_from_any_thread() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, rounds) = (graphs::load(rig.gpu)?, rig.scaled(2000, 100));
+    let mut counts = rig.gpu.pinned(64)?;
+    let plan = kernels.scale_add.plan(&rig.stream, one_thread())?;
+    let mut build = || {
+        let mut graph = rig.gpu.stream()?.graph()?;
+        graph.launch(plan.call(1, 1, &mut counts))?;
+        graph.finish()
+    };
+    let graphs = [build()?, build()?];
+    thread::scope(|scope| -> Test {
+        for graph in [&graphs[0], &graphs[0], &graphs[1]] {
+            scope.spawn(move || (0..rounds).for_each(|_| graph.replay().unwrap().wait().unwrap()));
+        }
+        for _ in 0..rounds {
+            plan.launch(1, 1, &mut counts)?;
+            let seen = counts.to_vec()?;
+            assert_eq!(seen, [seen[0]; 64]);
+        }
+        Ok(())
+    })?;
+    assert_eq!(counts.to_vec()?, [4 * rounds; 64]);
+    Ok(())
+}

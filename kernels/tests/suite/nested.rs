@@ -1,0 +1,164 @@
+//! Kernels that launch kernels. A process that has loaded one can make no partitions, so on a GPU each
+//! test has its own.
+
+use gpu_sync::{Error, Group};
+use gpu_sync_sim::Profile;
+
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, line_of};
+use crate::signals::one_thread;
+
+gpu_sync::kernels! {
+    // SAFETY: each, and each that it launches, touches only its arguments.
+    unsafe mod nested {
+        fn spawn(launcher: Launcher, children: u32, continuations: u32, ran: &mut [u32]);
+        fn descend(launcher: Launcher, depth: u32, trail: &mut [u32]);
+        fn go_on_for_ever(launcher: Launcher);
+        fn fan_out(launcher: Launcher, width: u32, threads: u32, stamps: &mut [u32], tallies: &mut [u32]);
+    }
+}
+
+macro_rules! tests {
+    ($($(#[$attribute:meta])* fn $name:ident($rig:ident) $body:block)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() -> Test {
+            in_own_process(concat!("nested::", stringify!($name)), &[], || {
+                let $rig = Rig::new()?;
+                $body
+                Ok(())
+            })
+        }
+    )*};
+}
+
+/// Replays a parent, a grid of `width` × 10 blocks and a continuation that checks each block's work.
+fn fan_out(rig: &Rig, width: u32, threads: u32, replays: u32) -> Test {
+    let plan = nested::load(rig.gpu)?.fan_out.plan(&rig.stream, one_thread())?;
+    let (mut stamps, mut tallies) =
+        (rig.stream.zeroed(10 * width as usize)?, rig.stream.zeroed(2)?);
+    let mut graph = rig.stream.graph()?;
+    graph.launch(plan.call(width, threads, &mut stamps, &mut tallies))?;
+    let (graph, mut memory) = (graph.finish()?, Vec::new());
+    for tenth in 1..=10 {
+        (0..replays / 10).try_for_each(|_| graph.replay().map(drop))?;
+        assert_eq!(rig.stream.download(&tallies)?, [replays / 10 * tenth, 0]);
+        memory.push((rig.gpu.memory_use()?, resident_pages()?));
+    }
+    let ((pools, pages), (pools_after, pages_after)) = (memory[1], memory[9]);
+    assert!(pools_after == pools && pages_after < pages + 256, "{memory:?}");
+    Ok(())
+}
+
+fn resident_pages() -> Test<u64> {
+    Ok(std::fs::read_to_string("/proc/self/statm")?.split(' ').nth(1).ok_or("no field")?.parse()?)
+}
+
+tests! {
+    fn continuations_follow_all_descendants_in_a_launch_and_in_a_replay(rig) {
+        let (stream, plan) = (&rig.stream, nested::load(rig.gpu)?.descend.plan(&rig.stream, one_thread())?);
+        let expected: Vec<_> = [62].into_iter().chain((0..=30).rev()).chain(0..=30).collect();
+        let (mut trail, mut graph) = (rig.gpu.pinned(63)?, stream.graph()?);
+        plan.launch(30, &mut trail)?;
+        assert_eq!(trail.to_vec()?, expected);
+
+        graph.fill(&mut trail, 0)?;
+        let node = graph.launch(plan.call(1, &mut trail))?;
+        let mut graph = graph.finish()?;
+        graph.update(node, [plan.call(30, &mut trail)])?;
+        // The node has memory of its own, which it must not have let go.
+        stream.synchronize()?;
+        rig.gpu.reclaim()?;
+        let reused = stream.upload(&[9u32])?;
+        for _ in 0..5 {
+            graph.replay()?;
+            assert_eq!(trail.to_vec()?, expected);
+        }
+        assert_eq!(stream.download(&reused)?, [9]);
+    }
+
+    fn five_thousand_launches_all_run_or_are_counted(rig) {
+        let (stream, spawn) = (&rig.stream, nested::load(rig.gpu)?.spawn);
+        let (undeclared, mut ran, mut graph) = (spawn.plan(stream, one_thread())?, stream.zeroed(1)?, stream.graph()?);
+        graph.launch(undeclared.call(0, 5000, &mut ran))?;
+        let graph = graph.finish()?;
+        for round in 1..=2 {
+            let work = if round == 1 { undeclared.launch(0, 5000, &mut ran)? } else { graph.replay()? };
+            let line = assert_fails!(work.wait(), Error::LaunchLost { lost: 2952, code: 69, site, .. } => site.line());
+            assert_eq!(line, line_of(include_str!("nested.cu"), "one too many"));
+            assert_says(work.wait(), "`spawn` lost 2952 of its device-side launches");
+            stream.acknowledge()?;
+            assert_eq!(stream.download(&ran)?, [2048 * round]);
+        }
+
+        // The limit is the sum of what the live plans declare.
+        let halves = [(); 2].map(|()| spawn.plan(stream, one_thread().pending_launches(2500)).unwrap());
+        stream.fill(&mut ran, 0)?;
+        halves[0].launch(0, 5000, &mut ran)?;
+        halves[1].launch(5000, 0, &mut ran)?;
+        graph.replay()?;
+        assert_eq!(stream.download(&ran)?, [15_000]);
+        assert_says(spawn.plan(stream, one_thread().pending_launches(u32::MAX)), "allows 524288");
+    }
+
+    fn a_childs_bad_shape_or_index_and_a_cancel_reach_the_host(rig) {
+        let (stream, kernels) = (&rig.stream, nested::load(rig.gpu)?);
+        let (plan, mut stamps, mut tallies) = (kernels.fan_out.plan(stream, one_thread())?, stream.zeroed(19)?, stream.zeroed(2)?);
+        for (width, threads, cause) in [(1, 2000, "is empty or too large"), (0, 1, "lost 2 of"), (2, 1, "`fan_out` used index 19")] {
+            assert_says(plan.launch(width, threads, &mut stamps, &mut tallies)?.wait(), cause);
+            stream.acknowledge()?;
+        }
+        let endless = kernels.go_on_for_ever.plan(stream, one_thread())?.launch()?;
+        assert_fails!(endless.wait_for(SHORT), Error::TimedOut { .. });
+        endless.cancel();
+        assert_fails!(endless.wait_for(LONG), Error::Cancelled);
+    }
+
+    fn a_parent_is_refused_in_a_body_or_a_group_and_a_limit_beside_a_waiter(rig) {
+        let (stream, spawn) = (&rig.stream, nested::load(rig.gpu)?.spawn);
+        let (plan, mut ran, mut graph) = (spawn.plan(stream, one_thread())?, stream.zeroed(1)?, stream.graph()?);
+        assert_fails!(Group::new(stream, &[&plan]), Error::InvalidPlan { kernel: "spawn", .. });
+        let condition = graph.condition(true)?;
+        let in_body = graph.if_then(&condition, |body| body.launch(plan.call(1, 1, &mut ran)).map(drop));
+        assert_says(in_body, "a kernel that takes a `Launcher` cannot be in a conditional's body");
+
+        let (other, (notifier, waiter)) = (rig.gpu.stream()?, stream.host_signals(1)?);
+        other.after_signal(&waiter, 0, 1, LONG)?;
+        assert_says(spawn.plan(stream, one_thread().pending_launches(3000)), "setting a limit is refused");
+        spawn.plan(stream, one_thread().pending_launches(2000))?.launch(3, 1, &mut ran)?;
+        stream.notify(&notifier, 0, 1)?;
+        other.synchronize()?;
+    }
+
+    fn partitions_and_parents_refuse_each_other_in_either_order(rig) {
+        let partitions = rig.gpu.partition([4])?;
+        assert_says(nested::load(rig.gpu), "would make the device's partitions share SMs");
+        drop(partitions);
+        drop(rig.gpu.partition([4])?);
+        drop(nested::load(rig.gpu)?);
+        rig.gpu.reclaim()?;
+        assert_says(rig.gpu.partition([4]), "the image `nested` has a kernel that takes a `Launcher`");
+    }
+
+    fn every_continuation_sees_all_its_children(rig) {
+        fan_out(&rig, rig.scaled(60_000, 3), rig.scaled(64, 2), rig.scaled(1000, 300))?;
+    }
+
+    #[ignore = "needs a GPU, and takes a minute"]
+    fn a_hundred_thousand_replays_take_no_more_memory(rig) {
+        fan_out(&rig, 60_000, 64, 100_000)?;
+    }
+}
+
+#[test]
+fn a_parent_that_is_not_declared_still_rules_out_partitions() -> Test {
+    gpu_sync::kernels! {
+        // SAFETY: it declares nothing.
+        unsafe mod nested {}
+    }
+    let rig = Rig::simulated(Profile::hopper())?;
+    let partitions = rig.gpu.partition([4])?;
+    assert_says(nested::load(rig.gpu), "partitions share SMs");
+    drop(partitions);
+    assert_says(rig.gpu.partition([4]), "the image `nested`");
+    Ok(())
+}

@@ -1,0 +1,258 @@
+//! State, failures and waiters from one replay of a graph to the next.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, mpsc};
+use std::{mem, thread};
+
+use gpu_sync::{Cooperative, Error, Hazard};
+use gpu_sync_sim::Profile;
+
+use crate::graphs::graphs;
+use crate::raw::Raw;
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, beside, line_of};
+use crate::signals::{one_thread, signals};
+
+#[test]
+fn a_consumer_never_reads_an_earlier_replays_input_from_a_slow_producer() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, config) =
+        (graphs::load(rig.gpu)?, &rig.stream, one_thread().deadline(LONG));
+    let (produce, consume) =
+        (kernels.produce.plan(stream, config)?, kernels.consume.plan(stream, config)?);
+    let ((ready, is_ready), (sender, receiver)) = (stream.signals(1)?, stream.channel(1)?);
+    let (mut input, mut passed, mut output) =
+        (stream.zeroed(2)?, stream.zeroed(1)?, rig.gpu.pinned(2)?);
+    let (mut graph, passed) = (stream.graph()?, passed.share());
+    graph.reset(&ready)?;
+    graph.group([
+        consume.call(passed, &is_ready, &receiver, &mut output),
+        produce.call(&input, passed, &ready, &sender),
+    ])?;
+    let graph = graph.finish()?;
+    for round in 1..=1000 {
+        stream.write(&[round, !round], &mut input)?;
+        graph.replay()?;
+        assert_eq!(output.to_vec()?, [round, !round]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stall_in_one_replay_is_reported_and_spares_those_before_it() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let census = graphs::load(rig.gpu)?
+        .census
+        .plan(stream, Cooperative::blocks(4).threads(8).deadline(SHORT))?;
+    let [mut absent, mut total, mut second] = [9, 0, 0].map(|it| stream.upload(&[it]).unwrap());
+    // One plan, as two nodes that may run at once.
+    let mut graph = stream.graph()?;
+    graph.launch(census.call(&absent, &mut total))?;
+    graph.after(&[])?.launch(census.call(&stream.upload(&[9])?, &mut second))?;
+    let graph = graph.finish()?;
+
+    let before = [graph.replay()?, graph.replay()?];
+    stream.fill(&mut absent, 2)?;
+    let [failing, after] = [graph.replay()?, graph.replay()?];
+    let stall = assert_fails!(after.wait(), Error::Stalled(stall) => stall);
+    assert_eq!(stall.site().line(), line_of(include_str!("graphs.cu"), "the census"));
+    assert_says(failing.wait(), "3 of 4 blocks arrived; block 2 had exited");
+    before.iter().try_for_each(|replay| replay.wait())?;
+
+    stream.acknowledge()?;
+    stream.fill(&mut absent, 9)?;
+    graph.replay()?;
+    census.launch(&absent, &mut total)?;
+    assert_eq!(stream.download(&total)?, [4 * 32]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_in_a_plain_graph_is_laid_to_the_first_replay_not_seen_to_succeed() -> Test {
+    let rig = Rig::new()?;
+    let (stream, poke) =
+        (&rig.stream, graphs::load(rig.gpu)?.poke.plan(&rig.stream, one_thread())?);
+    let (mut index, mut x, mut graph) = (stream.zeroed(1)?, stream.zeroed(2)?, stream.graph()?);
+    graph.launch(poke.call(&index, &mut x))?;
+    let graph = graph.finish()?;
+    for _ in 0..2 {
+        stream.fill(&mut index, 1)?;
+        let seen = graph.replay()?;
+        seen.wait()?;
+        let refilled = stream.fill(&mut index, 2)?;
+        let failing = graph.replay()?;
+        assert_says(graph.replay()?.wait(), "`poke` used index 2 of a span of 2");
+        assert_fails!(failing.wait(), Error::BadIndex(_));
+        assert_fails!(rig.gpu.stream()?.download(&x), Error::BadIndex(_));
+        seen.wait().and(refilled.wait())?;
+        stream.acknowledge()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_plain_replay_is_one_enqueueing_call() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (stream, simulator) = (&rig.stream, rig.simulator()?);
+    let mut graph = stream.graph()?;
+    graph.launch(
+        graphs::load(rig.gpu)?.halve.plan(stream, one_thread())?.call(&mut stream.zeroed(1)?),
+    )?;
+    let (graph, _current) = (graph.finish()?, Raw::enter(rig.gpu)?);
+    let before = simulator.total_calls();
+    (0..100).try_for_each(|_| graph.replay().map(drop))?;
+    assert_eq!(simulator.total_calls() - before, 100);
+    Ok(())
+}
+
+#[test]
+fn cancelling_a_replay_spares_the_one_that_is_running() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let wait = signals::load(rig.gpu)?.wait_for.plan(stream, one_thread().deadline(LONG))?;
+    let ((notifier, waiter), mut graph) = (stream.host_signals(1)?, stream.graph()?);
+    let node = graph.launch(wait.call(&waiter, 0, 1, 0, &mut stream.zeroed(1)?))?;
+    let mut graph = graph.finish()?;
+    let running = graph.replay()?;
+    graph.update(node, [wait.call(&waiter, 0, 2, 0, &mut stream.zeroed(1)?)])?;
+    let queued = graph.replay()?;
+    queued.cancel();
+    assert_says(running.wait_for(SHORT), "`wait_for` was still running");
+    notifier.set(0)?;
+    running.wait()?;
+    assert_fails!(queued.wait_for(LONG / 2), Error::Cancelled);
+    Ok(())
+}
+
+#[test]
+fn replays_behind_a_waiter_are_refused_before_the_driver_would_block() -> Test {
+    let rig = Rig::new()?;
+    let (stream, halve) =
+        (&rig.stream, graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?);
+    for nodes in [1, 30, 500] {
+        let ((notifier, waiter), mut x, mut graph) =
+            (stream.host_signals(1)?, stream.zeroed(1)?, stream.graph()?);
+        (0..nodes).try_for_each(|_| graph.launch(halve.call(&mut x)).map(drop))?;
+        let graph = graph.finish()?;
+        stream.after_signal(&waiter, 0, 1, LONG / 4)?;
+        let refusal = (0..1000).try_for_each(|_| graph.replay().map(drop));
+        assert_fails!(refusal, Error::WouldStall { hazard: Hazard::QueueDepth { .. }, .. });
+        notifier.set(0)?;
+        stream.synchronize()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn every_replay_waits_for_its_slow_host_step() -> Test {
+    let rig = Rig::new()?;
+    let (stream, scale_add) =
+        (&rig.stream, graphs::load(rig.gpu)?.scale_add.plan(&rig.stream, one_thread())?);
+    let (mut x, calls, mut graph) = (rig.gpu.pinned(1)?, rig.gpu.host_word(0)?, stream.graph()?);
+    graph.launch(scale_add.call(3, 0, &mut x))?;
+    graph.host_step(&mut x, LONG, |x| {
+        thread::sleep(SHORT / 100);
+        x[0] = x[0].wrapping_add(1);
+    })?;
+    graph.launch(scale_add.call(5, 2, &mut x))?;
+    let counted = calls.clone();
+    graph.after(&[])?.host_step((), LONG, move |()| _ = counted.fetch_add(1, SeqCst))?;
+    let graph = graph.finish()?;
+    (0..1000).try_for_each(|_| graph.replay().map(drop))?;
+    let expected = (0..1000).fold(0u32, |x, _| x.wrapping_mul(15).wrapping_add(7));
+    assert_eq!((x.to_vec()?, calls.load(SeqCst)), (vec![expected], 1000));
+    Ok(())
+}
+
+#[test]
+fn a_step_that_fails_in_one_replay_silences_the_kernels_after_it_until_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let (stream, raise) =
+        (&rig.stream, signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?);
+    let ((notifier, waiter), mut graph, mut calls) = (stream.host_signals(1)?, stream.graph()?, 0);
+    graph.host_step((), 10 * SHORT, move |()| {
+        calls += 1;
+        assert_ne!(calls, 2);
+        thread::sleep(SHORT * if calls == 4 { 15 } else { 0 });
+    })?;
+    graph.launch(raise.call(&notifier, 0, 1))?;
+    let graph = graph.finish()?;
+    for (raised, cause) in [(1, "a host step panicked"), (2, "its host step had not returned")] {
+        let [sound, _, after] = [graph.replay()?, graph.replay()?, graph.replay()?];
+        assert_says(after.wait(), cause);
+        sound.wait()?;
+        assert!(stream.acknowledge()?.is_some());
+        assert_eq!(waiter.load(0)?, raised);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_replay_that_the_driver_refuses_leaves_the_next_one_its_step() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (mut x, mut graph) = (rig.gpu.pinned::<u32>(1)?, rig.stream.graph()?);
+    graph.host_step(&mut x, LONG, |x| x[0] += 1)?;
+    let graph = graph.finish()?;
+    for call in ["cuStreamBatchMemOp", "cuGraphLaunch"] {
+        rig.simulator()?.fail_call(call, 999);
+        assert_says(graph.replay(), call);
+        graph.replay()?.wait_for(LONG)?;
+    }
+    assert_eq!(x.to_vec()?, [2]);
+    Ok(())
+}
+
+#[test]
+fn each_branch_that_waits_takes_a_hardware_queue() -> Test {
+    let rig = Rig::new()?;
+    let ((notifier, waiter), other) = (rig.stream.host_signals(1)?, rig.gpu.stream()?);
+    let build = |branches| -> Test<_> {
+        let mut graph = rig.stream.graph()?;
+        for waiter in vec![waiter.clone(); branches] {
+            graph.after(&[])?.host_step((), LONG, move |()| waiter.wait(0, 1, LONG).unwrap())?;
+            graph.host_step((), LONG, drop)?;
+        }
+        Ok(graph.finish()?)
+    };
+    let (seven, eight) = (build(7)?, build(8)?);
+    assert_fails!(eight.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
+    let replay = seven.replay()?;
+    assert_fails!(other.host_step((), LONG, drop), Error::WouldStall { .. });
+    other.notify(&notifier, 0, 1)?;
+    Ok(replay.wait()?)
+}
+
+#[test]
+fn a_long_transfer_sees_one_replay_while_another_thread_keeps_replaying() -> Test {
+    const WORDS: usize = 3 << 20;
+    let rig = Rig::new()?;
+    let (stream, mut graph) = (&rig.stream, rig.gpu.stream()?.graph()?);
+    let (mut on_device, mut pinned) = (stream.zeroed::<u32>(WORDS)?, rig.gpu.pinned(4)?);
+    graph.fill(&mut on_device, 7)?;
+    graph.fill(&mut pinned, 7u32)?;
+    let graph = graph.finish()?;
+    // It always has a replay queued.
+    let last = Mutex::new(graph.replay()?);
+    let replay = || Ok(mem::replace(&mut *last.lock().unwrap(), graph.replay()?).wait()?);
+    beside(replay, || {
+        for round in 0..rig.scaled(30, 3) {
+            stream.write(&vec![round; WORDS], &mut on_device)?;
+            let seen = stream.download(&on_device)?;
+            assert_eq!([seen[WORDS / 2], seen[WORDS - 1]], [seen[0]; 2]);
+            pinned.write(0, &[round; 4])?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_graphs_closures_end_with_its_last_replay() -> Test {
+    let rig = Rig::new()?;
+    let ((sender, receiver), mut graph) = (mpsc::channel(), rig.stream.graph()?);
+    graph.host_step((), LONG, move |()| sender.send(()).unwrap())?;
+    let graph = graph.finish()?;
+    (0..5).try_for_each(|_| graph.replay().map(drop))?;
+    drop(graph);
+    assert_eq!(receiver.iter().count(), 5);
+    Ok(())
+}
