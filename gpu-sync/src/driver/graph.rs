@@ -273,7 +273,5 @@ impl Current<'_> {
 }
 
 fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {
-    let mut node = CUgraphNodeParams::default();
-    node.type_ = type_;
-    node
+    CUgraphNodeParams { type_, ..Default::default() }
 }

@@ -145,7 +145,7 @@ mod tests {
     const ROOM: Room = Room { sms: 12, blocks_per_sm: 4, capacity: 48, useful_blocks: 48 };
 
     fn any_footprint() -> impl Strategy<Value = Footprint> {
-        let count = |most| prop_oneof![9 => 0..most, 1 => Just(u32::MAX)];
+        let count = |most: u32| prop_oneof![9 => 0..most, 1 => Just(u32::MAX)];
         prop_oneof![
             Just(Footprint::All),
             count(60).prop_map(Footprint::Blocks),
