@@ -6,7 +6,8 @@ use gpu_sync_build::Kernels;
 
 fn image(name: &str, file: &str) -> Kernels {
     let mut kernels = Kernels::new(name);
-    kernels.file(file);
+    // The suite holds some thirty images, and a bundle must stay small.
+    kernels.file(file).flag("-Xfatbin=-compress-all");
     kernels
 }
 

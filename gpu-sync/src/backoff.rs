@@ -12,7 +12,7 @@ pub(crate) fn pause(waited: Duration, most: Duration) {
 pub(crate) fn pause_with(waited: Duration, sleep: impl FnOnce(Duration)) {
     const SPIN: Duration = Duration::from_micros(50);
     const YIELD: Duration = Duration::from_millis(2);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(2);
     if waited < SPIN {
         hint::spin_loop();
     } else if waited < YIELD {

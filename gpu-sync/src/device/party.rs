@@ -33,6 +33,11 @@ pub(crate) struct Party {
 }
 
 impl Party {
+    /// A stream's wait for the host.
+    pub(crate) fn holding(name: &'static str) -> Self {
+        Self { name, waits: true, queues: 1, ..Self::default() }
+    }
+
     /// Takes in another part of the same work. The first part that waits gives the name.
     pub(crate) fn absorb(&mut self, part: Self) {
         if self.name.is_empty() || (part.waits && !self.waits) {

@@ -59,7 +59,7 @@ impl GraphBuilder {
             body(graph)?;
             let mut kernels =
                 graph.nodes.iter().filter(|it| it.body == graph.body).flat_map(|it| &it.kernels);
-            match kernels.any(|it| it.ends.conditions.contains(&condition.id)) {
+            match kernels.any(|it| it.conditions.contains(&condition.id)) {
                 true => Ok(()),
                 false => Err(invalid(
                     "no kernel in a loop's body takes its condition, so it might never end",

@@ -5,12 +5,12 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::{self, Contents, Ends, Hold, Kept, Kernel};
+use super::node::{self, Contents, Hold, Kept, Kernel};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::driver::Pattern;
 use crate::error::{Error, Result};
-use crate::launch::{Call, Member};
+use crate::launch::{Call, Ends, Member};
 use crate::memory::{self, Allocation};
 use crate::stream::Stream;
 
@@ -62,7 +62,12 @@ impl GraphBuilder {
                     member.header.write(&mut call.parameter);
                     // SAFETY: the call is of this member's plan, so its parameter has the right size.
                     let node = unsafe { member.add_to(graph, position, &call.parameter) }?;
-                    contents.kernels.push(Kernel { member, node, ends });
+                    contents.kernels.push(Kernel {
+                        member,
+                        node,
+                        ends,
+                        conditions: call.conditions,
+                    });
                 }
                 Ok(contents.kernels.iter().map(|it| it.node).collect())
             })?;
@@ -111,7 +116,7 @@ impl Graph {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
         let mut ends = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
-        if kernels.iter().zip(&ends).any(|(old, new)| old.ends.conditions != new.conditions) {
+        if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
         holds.iter().try_for_each(|it| self.stream.gpu().check_owns("memory", it.memory.gpu))?;

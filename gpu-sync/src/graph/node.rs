@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use crate::channel::End;
 use crate::condition::ConditionId;
 use crate::device::{Direction, Party};
 use crate::error::Result;
 use crate::host_step::Step;
-use crate::launch::{Call, Member};
-use crate::link::Link;
+use crate::launch::{Ends, Member};
 use crate::memory::Allocation;
 use crate::stream::Access;
 use crate::sync::Arc;
@@ -70,28 +68,7 @@ pub(super) struct Kernel {
     /// In the driver's graph.
     pub(super) node: usize,
     pub(super) ends: Ends,
-}
-
-/// The arguments through which a kernel deals with other work.
-#[derive(Debug)]
-pub(super) struct Ends {
-    links: Vec<Link<'static>>,
-    channels: Vec<Arc<End>>,
     pub(super) conditions: Vec<ConditionId>,
-}
-
-impl Ends {
-    pub(super) fn of(call: &Call<'_>) -> Self {
-        Self {
-            links: call.links.iter().copied().filter_map(Link::lasting).collect(),
-            channels: call.ends.iter().copied().cloned().collect(),
-            conditions: call.conditions.clone(),
-        }
-    }
-
-    pub(super) fn links(&self) -> impl Iterator<Item = Link<'_>> {
-        self.links.iter().copied().chain(self.channels.iter().map(|end| end.link()))
-    }
 }
 
 /// The kernels of one node, as others see them.
@@ -113,7 +90,7 @@ impl Contents {
     /// as those have, and not at some later collection.
     pub(super) fn let_go(&mut self) {
         self.holds.clear();
-        self.kernels.iter_mut().for_each(|kernel| kernel.ends.channels.clear());
+        self.kernels.iter_mut().for_each(|kernel| kernel.ends = Ends::default());
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));
         }

@@ -47,7 +47,7 @@ impl Stream {
     ) -> Result<Completion> {
         let (keepers, (data, memory)) = (Keepers::get()?, stage(self.gpu(), buffers)?);
         let step = Step::once(data, deadline.into(), closure)?;
-        let party = Party { name: NAME, waits: true, queues: 1, ..Party::default() };
+        let party = Party::holding(NAME);
         let mut submission = self.begin()?;
         submission.announce(true)?;
         submission.add_uses(&party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;

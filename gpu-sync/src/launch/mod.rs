@@ -6,6 +6,7 @@ mod blueprint;
 mod call;
 mod config;
 mod declare;
+mod ends;
 mod geometry;
 mod kernel;
 mod member;
@@ -18,6 +19,7 @@ pub use self::attributes::{AccessWindow, Cluster, SyncDomain};
 pub(crate) use self::blueprint::Blueprint;
 pub use self::call::{Call, Trigger};
 pub use self::config::{Blocks, Config, Cooperative};
+pub(crate) use self::ends::Ends;
 pub use self::kernel::{
     Accepts, AnyLaunch, Declaration, Kernel, Requirements, TakesGrid, TakesItem, TakesLauncher,
     TakesPredecessor, TakesRequest,

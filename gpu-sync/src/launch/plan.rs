@@ -113,14 +113,10 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { Call::new(self, self.packed(arguments), arguments) }
-    }
-
-    pub(super) fn packed(&self, arguments: &[Argument<'_, '_>]) -> Vec<u8> {
         let mut parameter = vec![0; self.blueprint.layout().bytes];
         self.pack(arguments, &mut parameter);
-        parameter
+        // SAFETY: the caller's promise is the same.
+        unsafe { Call::new(self, parameter, arguments) }
     }
 
     #[inline(always)]

@@ -5,11 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use super::{Argument, Blueprint, Plan};
-use crate::channel::End;
+use super::{Blueprint, Call, Ends, Plan};
 use crate::device::Gpu;
 use crate::error::{Error, Result};
-use crate::link::Link;
 use crate::memory::{self, Allocation, Contents};
 use crate::shape::Shape;
 use crate::stream::{Access, Epoch, Point, Stream};
@@ -46,8 +44,7 @@ struct Held {
     parameter: Vec<u8>,
     /// Each allocation once.
     memory: Vec<(Arc<Allocation>, Access)>,
-    links: Vec<Link<'static>>,
-    ends: Vec<Arc<End>>,
+    ends: Ends,
 }
 
 /// One launch on a lane.
@@ -89,28 +86,14 @@ impl Lane {
     }
 }
 
-impl Held {
-    fn new(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Self {
-        Self {
-            parameter: plan.packed(arguments),
-            memory: memory::merge_uses(arguments.iter().filter_map(Argument::memory)),
-            links: arguments.iter().filter_map(Argument::link).filter_map(Link::lasting).collect(),
-            ends: arguments.iter().filter_map(Argument::end).cloned().collect(),
-        }
-    }
-}
-
 impl Retained {
     /// # Safety
     ///
-    /// `arguments` are the plan's declared ones, in order, and meet the kernel's preconditions.
-    /// There is a lane, and all were made from that plan.
-    pub(crate) unsafe fn new(
-        plan: &Plan,
-        arguments: &[Argument<'_, '_>],
-        lanes: Vec<Lane>,
-    ) -> Result<Self> {
-        let (stream, held) = (plan.stream().clone(), Held::new(plan, arguments));
+    /// There is a lane, and all were made from the call's plan.
+    pub(crate) unsafe fn new(call: Call<'_>, lanes: Vec<Lane>) -> Result<Self> {
+        let (plan, stream) = (call.plan, call.plan.stream().clone());
+        let (memory, ends) = (memory::merge_uses(call.uses.iter().copied()), Ends::of(&call));
+        let held = Held { parameter: call.parameter, memory, ends };
         held.memory.iter().try_for_each(|(it, _)| stream.gpu().check_owns("memory", it.gpu))?;
         let was_stopped = Allocation::on_device(&stream, STOP_WORD, Contents::Unset)?;
         let mut submission = stream.begin()?;
@@ -194,8 +177,8 @@ impl Retained {
             (memory, if *access == Access::Write { Access::Mark } else { Access::Glance })
         });
         let uses = lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::Mark)));
-        let links = held.links.iter().copied().chain(held.ends.iter().map(|end| end.link()));
-        // SAFETY: `new` was promised the arguments, whose memory is still claimed, and the caller
+        let links = held.ends.links();
+        // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
         // vouches for the rest.
         let completion =
             unsafe { lane.plan.submit(pack, uses, links, relaunch.grid, lane.plan.attributes()) }?;
@@ -222,7 +205,7 @@ impl Retained {
     }
 
     pub(crate) fn has_ends(&self) -> bool {
-        self.held.lock().as_ref().is_some_and(|held| !held.ends.is_empty())
+        self.held.lock().as_ref().is_some_and(|held| held.ends.uses().next().is_some())
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<()>> {
@@ -242,10 +225,9 @@ impl Retained {
         let Some(Held { memory, ends, .. }) = held.take() else { return outcome.clone() };
         if let Err(error) = outcome {
             let written = memory.iter().filter(|(_, access)| *access == Access::Write);
-            let of_ends = ends.iter().filter_map(|end| end.link().uses);
             self.stream.fail(
                 error.clone(),
-                written.map(|(it, _)| &it.uses).chain(of_ends),
+                written.map(|(it, _)| &it.uses).chain(ends.uses()),
                 self.lanes.iter().map(Lane::last),
             );
         }

@@ -84,7 +84,7 @@ impl Crew {
         });
         let wishes = Wishes { footprint, is_paused: false, is_stopped: false, interrupts: vec![] };
         // SAFETY: the caller vouches for the arguments, and the lanes are the plan's.
-        let call = unsafe { Retained::new(plan, arguments, lanes) }?;
+        let call = unsafe { Retained::new(plan.call_unchecked(arguments), lanes) }?;
         let steering = Mutex::new((wishes, roster));
         Ok(Self { call, boards, state, saved, raw, steering, items_done: AtomicU64::new(0) })
     }

@@ -41,7 +41,7 @@ impl<In: Message, Out: Message> Residence<In, Out> {
             .map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
         Ok(Self {
             // SAFETY: the caller vouches for the arguments, and the lane is the plan's.
-            call: unsafe { Retained::new(plan, arguments, vec![lane]) }?,
+            call: unsafe { Retained::new(plan.call_unchecked(arguments), vec![lane]) }?,
             raw: ring.raw(idle_ns, residency_ns),
             ring,
             grid: plan.grid(),

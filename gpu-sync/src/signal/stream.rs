@@ -24,7 +24,11 @@ impl Stream {
     #[doc(alias = "cuStreamWriteValue64")]
     pub fn notify(&self, notifier: &Notifier<Pinned>, index: usize, count: u64) -> Result<()> {
         let (signal, keepers) = (HostSignal::new(&notifier.signals, index)?, Keepers::get()?);
-        let party = self.party(&signal, Role::Notifier, "Stream::notify")?;
+        let party = self.party(
+            &signal,
+            Role::Notifier,
+            Party { name: "Stream::notify", ..Party::default() },
+        )?;
         let mut submission = self.begin()?;
         submission.announce(false)?;
         submission.enqueue_party(party, |it| it.tell_finished())?;
@@ -58,7 +62,8 @@ impl Stream {
     ) -> Result<Completion> {
         const NAME: &str = "Stream::after_signal";
         let (signal, keepers) = (HostSignal::new(&waiter.signals, index)?, Keepers::get()?);
-        let (party, deadline) = (self.party(&signal, Role::Waiter, NAME)?, deadline.into());
+        let (party, deadline) =
+            (self.party(&signal, Role::Waiter, Party::holding(NAME))?, deadline.into());
         let mut submission = self.begin()?;
         submission.announce(true)?;
         submission.hold(party)?;
@@ -66,9 +71,8 @@ impl Stream {
         Ok(Completion::of_launch(submission.finish(), NAME, true))
     }
 
-    fn party(&self, signal: &HostSignal, role: Role, name: &'static str) -> Result<Party> {
+    fn party(&self, signal: &HostSignal, role: Role, mut party: Party) -> Result<Party> {
         self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
-        let mut party = Party { name, ..Party::default() };
         signal.signals.link(role).add_to(&mut party);
         Ok(party)
     }

@@ -64,10 +64,11 @@ fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
 }
 
 impl Submission<'_> {
-    /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The caller has announced it,
+    /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The party is [`Party::holding`]. The caller has
+    /// announced it,
     /// and then adds its keeper.
     pub(crate) fn hold(&mut self, party: Party) -> Result<()> {
-        self.enqueue_party(Party { waits: true, queues: 1, ..party }, |submission| {
+        self.enqueue_party(party, |submission| {
             let (sequence, watch) = (submission.sequence, &submission.timeline.watch);
             let operations = [
                 Write(watch.address_of(Milestone::Started), sequence),

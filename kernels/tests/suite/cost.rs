@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use gpu_sync::Blocks;
-use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sim::Profile;
 
 use crate::memory::memory;
 use crate::rig::{Rig, Test};
@@ -77,7 +77,7 @@ fn a_program_that_only_plans_and_launches_does_not_grow() -> Test {
 #[test]
 fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let simulator = Simulator::of(rig.gpu).ok_or("not simulated")?;
+    let simulator = rig.simulator()?;
     let calls =
         || ["cuLaunchKernelEx", "cuStreamWaitEvent", "cuEventRecord"].map(|it| simulator.calls(it));
     let [launches, waits, markers] = over_a_thousand_launches(&rig, calls)?;

@@ -1,7 +1,7 @@
 //! Disjoint sets of SMs.
 
 use gpu_sync::{Blocks, Cluster, Cooperative, Error, Group, Priority};
-use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sim::Profile;
 
 use crate::groups::{gather_in, groups, whole_sms};
 use crate::rig::{Rig, Test, assert_says};
@@ -134,8 +134,7 @@ fn sizes_that_leave_nothing_are_refused() -> Test {
 #[test]
 fn partitions_and_groups_are_given_back() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (simulator, gather) =
-        (Simulator::of(rig.gpu).ok_or("not simulated")?, groups::load(rig.gpu)?.gather);
+    let (simulator, gather) = (rig.simulator()?, groups::load(rig.gpu)?.gather);
     let before = simulator.live_objects();
     {
         let plan = gather.plan(&rig.gpu.partition([2])?.1.stream()?, whole_sms(2))?;

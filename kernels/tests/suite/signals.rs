@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_sync::{Blocks, Config, Cooperative, Deadline, Error, Group, Stream, SyncDomain, WaitKind};
-use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sim::Profile;
 
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on, line_of};
 
@@ -283,7 +283,7 @@ fn waits_on_the_host_notice_a_dead_context() -> Test {
     for is_async in [false, true] {
         let rig = Rig::simulated(Profile::hopper())?;
         let waiter = rig.stream.host_signals(1)?.1;
-        Simulator::of(rig.gpu).ok_or("not simulated")?.poison(719);
+        rig.simulator()?.poison(719);
         let result = if is_async {
             block_on(waiter.wait_async(0, 1, LONG))
         } else {

@@ -7,7 +7,7 @@ use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::{CUcontext, CUdevResource, CUstream};
 
 use crate::green::{Green, IGNORE_COSCHEDULING, SMS, all_sms, sm_count, split};
-use crate::memory::{allocate, download};
+use crate::memory::download;
 use crate::rig::{Launch, Rig, SEEN, STARTED, TOO_LARGE, eventually, untimed_event};
 
 fn h200() -> Profile {
@@ -122,7 +122,7 @@ fn the_primary_contexts_objects_work_on_a_green_stream() {
     let mut rig = Rig::new();
     let (ordinary, event) = (rig.stream, untimed_event());
     rig.stream = Green::of_pairs(&rig, 1).stream();
-    let address = allocate(&rig, 16);
+    let address = get!(cuMemAlloc(16));
     cu!(cuMemsetD8Async(address, 0, 16, rig.stream));
     cu!(cuEventRecord(event, rig.stream));
     cu!(cuStreamWaitValue64(rig.stream, address, 1, 0));
