@@ -6,6 +6,14 @@ using namespace gpu_sync;
 // Iterations between two yield points.
 constexpr uint32_t kStretch = 256;
 
+// Both kernels fill an SM alike. Only these two architectures are sure to hold 2,048 threads on
+// one.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+constexpr uint32_t kBlocksPerSm = 8;
+#else
+constexpr uint32_t kBlocksPerSm = 4;
+#endif
+
 struct Orbit {
   float re, im;
   uint32_t iterations;
@@ -38,12 +46,12 @@ __device__ void render(Item<Orbit> tile, uint32_t side, uint32_t most, Span<uint
   render_tile(at.x, at.y, side, most, orbit, image,
               [&](const Orbit& now) { return tile.yield(now); });
 }
-GPU_SYNC_KERNEL(render, 256, 8);
+GPU_SYNC_KERNEL(render, 256, kBlocksPerSm);
 
 __device__ void render_plainly(uint32_t side, uint32_t most, Span<uint32_t> image) {
   render_tile(blockIdx.x, blockIdx.y, side, most, {}, image, [](const Orbit&) { return false; });
 }
-GPU_SYNC_KERNEL(render_plainly, 256, 8);
+GPU_SYNC_KERNEL(render_plainly, 256, kBlocksPerSm);
 
 // Stands for short, urgent work.
 __device__ void ring(DeviceWord<uint32_t> bell) {
