@@ -178,10 +178,9 @@ impl Rig {
 
     /// Gives the running `hold` many turns, so that whatever else can run beside it has done so.
     pub(crate) fn settle(&self) {
-        for _ in 0..200 {
-            let beat = self.word(PULSE);
-            eventually(|| self.word(PULSE) != beat);
-        }
+        // One turn makes thousands of pulses, though never 2^17, so seeing it move proves nothing.
+        let start = self.word(PULSE);
+        eventually(|| self.word(PULSE).wrapping_sub(start) > 1 << 20);
     }
 
     /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile.
