@@ -75,10 +75,7 @@ impl Completion {
     /// Whether the work has ended. It fails as [`wait`](Self::wait) does.
     #[doc(alias("cuStreamQuery", "cuEventQuery"))]
     pub fn is_done(&self) -> Result<bool> {
-        match self.wait_for(Duration::ZERO) {
-            Err(Error::TimedOut { .. }) => Ok(false),
-            other => other.map(|()| true),
-        }
+        ended_in_time(self.wait_for(Duration::ZERO))
     }
 
     /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
@@ -156,6 +153,14 @@ impl Stream {
                 return Ok(Some(failure));
             }
         }
+    }
+}
+
+/// Turns the outcome of a wait with a limit into an answer: running out of time is no failure.
+pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(Error::TimedOut { .. }) => Ok(false),
+        other => other.map(|()| true),
     }
 }
 

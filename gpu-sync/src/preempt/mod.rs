@@ -10,7 +10,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
 use self::crew::{Crew, Wishes};
-use crate::completion::Completion;
+use crate::completion::{Completion, ended_in_time};
 use crate::error::{Error, Progress, Result, Unmet};
 use crate::host_wait::{self, Look, Pending};
 use crate::launch::{Argument, Footprint, Plan};
@@ -176,10 +176,7 @@ impl Job {
 
     /// Whether the job is over. It fails as [`wait`](Self::wait) does.
     pub fn is_done(&self) -> Result<bool> {
-        match self.wait_for(Duration::ZERO) {
-            Err(Error::TimedOut { .. }) => Ok(false),
-            other => other.map(|()| true),
-        }
+        ended_in_time(self.wait_for(Duration::ZERO))
     }
 
     fn crew(&self) -> &Crew {
