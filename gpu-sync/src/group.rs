@@ -51,9 +51,8 @@ impl Group {
     /// # Errors
     ///
     /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
-    /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`,
-    ///   or that takes no `Grid`,
-    ///   `Group`, `Watch` or end, since that need not run beside anything.
+    /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`, or that
+    ///   takes no `Grid`, `Group`, `Watch` or end, since that need not run beside anything.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]

@@ -111,7 +111,7 @@ impl Graph {
         calls: impl IntoIterator<Item = Call<'a>>,
     ) -> Result<()> {
         let (index, calls) = (node.index_in(self.id)?, Vec::from_iter(calls));
-        let (kernels, holds) = (&self.nodes[index].kernels, holds_of(&calls));
+        let (kernels, mut holds) = (&self.nodes[index].kernels, holds_of(&calls));
         if kernels.is_empty() {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
@@ -130,7 +130,6 @@ impl Graph {
             )));
         }
 
-        let mut holds = holds;
         let mut exchange = |contents: &mut Contents| {
             mem::swap(&mut contents.holds, &mut holds);
             contents

@@ -64,9 +64,8 @@ fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
 }
 
 impl Submission<'_> {
-    /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The party is [`Party::holding`]. The caller has
-    /// announced it,
-    /// and then adds its keeper.
+    /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The party is
+    /// [`Party::holding`]. The caller has announced it, and then adds its keeper.
     pub(crate) fn hold(&mut self, party: Party) -> Result<()> {
         self.enqueue_party(party, |submission| {
             let (sequence, watch) = (submission.sequence, &submission.timeline.watch);

@@ -64,7 +64,8 @@ impl Gpu {
     /// # Errors
     ///
     /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
-    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 8 of each other.
+    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 8 of each
+    /// other priority.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(self) -> Result<Stream> {
         self.stream_with_priority(Priority::NORMAL)
