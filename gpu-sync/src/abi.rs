@@ -1,6 +1,7 @@
 //! Layouts shared with device code. `include/gpu_sync/abi.cuh` documents the fields, and pins the
 //! same sizes and offsets.
 
+use std::any::TypeId;
 use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
@@ -59,7 +60,7 @@ device_enum!(ParameterKind {
     Condition = 19,
     Launcher = 20,
 });
-device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3 });
+device_enum!(TypeClass { Other = 0, Unsigned = 1, Signed = 2, Float = 3, BrainFloat = 4 });
 device_enum!(Fault {
     Wait = 1,
     Barrier = 2,
@@ -74,6 +75,28 @@ device_enum!(Fault {
     Launch = 11,
 });
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
+
+impl TypeClass {
+    pub(crate) fn of<T: 'static>() -> Self {
+        macro_rules! is_any {
+            ($($type:ty),*) => { [$(TypeId::of::<$type>()),*].contains(&TypeId::of::<T>()) };
+        }
+        match () {
+            _ if is_any!(u8, u16, u32, u64, u128, usize) => Self::Unsigned,
+            _ if is_any!(i8, i16, i32, i64, i128, isize) => Self::Signed,
+            _ if is_any!(f32, f64) => Self::Float,
+            #[cfg(feature = "half")]
+            _ if is_any!(half::f16) => Self::Float,
+            #[cfg(feature = "half")]
+            _ if is_any!(half::bf16) => Self::BrainFloat,
+            _ => Self::Other,
+        }
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::Float | Self::BrainFloat)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -1,7 +1,16 @@
 //! How the host spends the time between two looks at a word.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{hint, thread};
+
+/// Looks until `is_ready` gives true or fails.
+pub(crate) fn until<E>(mut is_ready: impl FnMut() -> Result<bool, E>) -> Result<(), E> {
+    let mut start = None;
+    while !is_ready()? {
+        pause(start.get_or_insert_with(Instant::now).elapsed(), Duration::MAX);
+    }
+    Ok(())
+}
 
 /// Adds no latency to a short wait, and at most a thirtieth to a long one.
 pub(crate) fn pause(waited: Duration, most: Duration) {

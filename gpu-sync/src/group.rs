@@ -7,21 +7,22 @@ use std::fmt;
 use bytemuck::Zeroable;
 
 use crate::abi;
+use crate::barrier::Ready;
 use crate::completion::Completion;
 use crate::device::{Gpu, Party};
 use crate::driver::Position;
 use crate::error::{Error, Result};
 use crate::graph::{GraphBuilder, Node};
-use crate::launch::{Call, Member, OwnedGraph, Plan};
+use crate::launch::{Blueprint, Call, Member, OwnedGraph, Plan, party_of};
 use crate::memory::Buffer;
-use crate::stream::Stream;
+use crate::stream::{Stream, Submission};
 use crate::sync::{Arc, Mutex};
 
 /// Proof that some kernels can be resident together, wherever the device places their blocks.
 ///
 /// A launch submits them all in one step, which no other thread's driver call can split. They are
 /// one piece of work on the group's stream: one member's stall ends the others' waits, and its
-/// report names the members that had not started. Each member has the partition and the priority of
+/// report names the members that had not started. Foreign members neither see that nor are named. Each member has the partition and the priority of
 /// the stream that it was planned on, and nothing else to do with that stream.
 ///
 /// ```ignore
@@ -42,7 +43,7 @@ struct Resources {
     members: Vec<Member>,
     /// Used only by the thread that has the group's stream to itself.
     graph: Mutex<OwnedGraph>,
-    _state: Buffer<abi::GroupState>,
+    _state: Buffer<u8>,
 }
 
 impl Group {
@@ -52,13 +53,14 @@ impl Group {
     ///
     /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
     /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`, or that
-    ///   takes no `Grid`, `Group`, `Watch` or end, since that need not run beside anything.
+    ///   takes no `Grid`, `Group`, `Watch` or end, since that need not run beside anything. Any
+    ///   foreign kernel will do, unless it is `dependent` or `launches_children`.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
         members.iter().try_for_each(|plan| plan.blueprint().check_outside_graph())?;
-        let (members, state) = enlist(stream, members)?;
+        let (members, state) = enlist(stream, members, Ready::InStreamOrder)?;
         let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
         Ok(Self {
             stream: stream.clone(),
@@ -82,36 +84,49 @@ impl Group {
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
         let (gpu, members) = (self.stream.gpu(), &self.resources.members);
         let mut calls: Vec<_> = calls.into_iter().collect();
-        Call::check_all(members.iter().map(|it| &it.blueprint), &calls, "group launch")?;
-        let waits = members.iter().any(|member| member.blueprint.layout().waits);
-        let mut party = Party { name: members[0].blueprint.name(), waits, ..Party::default() };
-        for (member, call) in members.iter().zip(&calls) {
-            call.uses.iter().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-            member.blueprint.join(&mut party, &call.links)?;
-        }
+        self.check_calls(&calls)?;
+        let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
+        memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
+        let party = party_of_calls(&calls)?;
 
-        let mut submission = self.stream.begin()?;
-        submission.announce_kernels(waits)?;
-        let uses = calls.iter().flat_map(|call| &call.uses);
-        submission.add_uses(&party, uses.map(|&(memory, access)| (&memory.uses, access)))?;
+        let uses = calls.iter().flat_map(Call::uses);
+        let mut submission = self.stream.begin_with(uses.clone())?;
+        submission.announce_kernels(party.waits)?;
+        submission.add_uses(&party, uses)?;
+        // With a foreign member, no kernel knows when all have ended, so the stream must say.
+        let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
+        let sequence = if is_silent { abi::REPLAYED } else { submission.sequence };
         let mut graph = self.resources.graph.lock();
         for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
-            abi::Launch { sequence: submission.sequence, ..member.header }
-                .write(&mut call.parameter);
+            member.stamp(&mut call.packed.bytes, sequence);
             // SAFETY: the call is of this member's plan, so its parameter has the right size.
-            unsafe { member.update(graph.raw(), index, &call.parameter) }?;
+            unsafe { member.update(graph.raw(), index, &call.packed.bytes) }?;
         }
         // SAFETY: each member has a checked shape and its declared arguments, whose uses have been
         // added. `drop` keeps the rest.
-        submission.enqueue_party(party, |it| unsafe {
-            it.enter()?.launch_graph(graph.raw(), it.stream())
-        })?;
-        calls
-            .iter()
-            .flat_map(|call| &call.links)
-            .try_for_each(|link| link.note_use(&mut submission))?;
-        Ok(Completion::of_launch(submission.finish(), members[0].blueprint.name(), true))
+        let launch =
+            |it: &mut Submission<'_>| unsafe { it.enter()?.launch_graph(graph.raw(), it.stream()) };
+        match is_silent {
+            true => submission.enqueue_silent_party(party, launch),
+            false => submission.enqueue_party(party, launch),
+        }?;
+        let mut links = calls.iter().flat_map(|call| &call.packed.links);
+        links.try_for_each(|link| link.note_use(&mut submission))?;
+        Ok(Completion::of_launch(submission.finish(), members[0].blueprint.name(), !is_silent))
     }
+
+    /// Fails unless there is one call of each member's plan, in order, with no events.
+    pub(crate) fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
+        Call::check_all(
+            self.resources.members.iter().map(|it| &it.blueprint),
+            calls,
+            "group launch",
+        )
+    }
+}
+
+pub(crate) fn party_of_calls(calls: &[Call<'_>]) -> Result<Party> {
+    party_of(calls.iter().map(|call| (&**call.plan.blueprint(), call.packed.links.iter().copied())))
 }
 
 impl GraphBuilder {
@@ -123,21 +138,28 @@ impl GraphBuilder {
     pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
         let calls = Vec::from_iter(calls);
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
-        let (members, state) = enlist(self.stream(), &plans)?;
+        let (members, state) = enlist(self.stream(), &plans, Ready::InStreamOrder)?;
         self.add_kernels(members, calls, Some(Box::new(state)))
     }
 }
 
 /// Checks that the plans can run together on `stream`, and gives them the state that they share.
-fn enlist(stream: &Stream, plans: &[&Plan]) -> Result<(Vec<Member>, Buffer<abi::GroupState>)> {
+pub(crate) fn enlist(
+    stream: &Stream,
+    plans: &[&Plan],
+    ready: Ready,
+) -> Result<(Vec<Member>, Buffer<u8>)> {
     check_members(stream.gpu(), plans)?;
-    let state = stream.upload(&[initial_state(plans)])?;
-    let member = |(index, plan): (u64, &&Plan)| {
-        let mut member = Member::new(plan, stream)?;
+    // Foreign kernels know nothing of it.
+    let is_ours = |blueprint: &Blueprint| !blueprint.layout().is_foreign;
+    let ours: Vec<_> = plans.iter().copied().filter(|it| is_ours(it.blueprint())).collect();
+    let state = stream.upload_state(bytemuck::bytes_of(&initial_state(&ours)), ready)?;
+    let mut members =
+        plans.iter().map(|plan| Member::new(plan, stream, ready)).collect::<Result<Vec<_>>>()?;
+    for (index, member) in (0..).zip(members.iter_mut().filter(|it| is_ours(&it.blueprint))) {
         (member.header.group, member.header.member) = (state.as_raw(), index);
-        Ok(member)
-    };
-    Ok(((0..).zip(plans).map(member).collect::<Result<_>>()?, state))
+    }
+    Ok((members, state))
 }
 
 fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
@@ -149,12 +171,13 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
     for plan in members {
         gpu.check_owns("plan", plan.stream().gpu())?;
         let (kernel, layout) = (plan.blueprint().name(), plan.blueprint().layout());
-        if layout.has_predecessor || layout.repeats || !layout.is_announced {
+        let can_join = layout.is_announced || layout.is_foreign;
+        if !can_join || layout.has_predecessor || layout.has_launcher || layout.repeats {
             let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and no \
-                          `Predecessor`, `Item` or `Request`";
+                          `Predecessor`, `Item` or `Request`; or is foreign, and neither is `dependent` nor `launches_children`";
             return Err(Error::InvalidPlan { kernel, reason: reason.into() });
         }
-        plan.blueprint().join(&mut party, &[])?;
+        party.absorb(plan.blueprint().party([].into_iter())?);
     }
     party.check_room(gpu.limits(), &[]).map_err(|hazard| Error::WouldStall { work: None, hazard })
 }
@@ -177,15 +200,11 @@ fn graph_of(gpu: Gpu, members: &[Member]) -> Result<OwnedGraph> {
     let current = gpu.enter()?;
     let mut graph = OwnedGraph::new(gpu, current.create_graph()?);
     for member in members {
-        // SAFETY: no entry's parameter is larger than a rehearsal's.
-        unsafe { member.add_to(graph.raw(), Position::default(), &abi::rehearsal()) }?;
+        // SAFETY: no kernel's parameters are larger. Each launch sets them first.
+        unsafe { member.add_to(graph.raw(), Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
     }
-    // The driver may wait for the first launch to make the nodes' streams.
-    gpu.gate().exclude_waiters("planning a group", || {
-        current.instantiate(graph.raw())?;
-        // SAFETY: a rehearsal touches nothing, and the wait keeps the modules for it.
-        unsafe { current.launch_graph(graph.raw(), gpu.housekeeping()) }?;
-        current.synchronize(gpu.housekeeping())
+    gpu.exclude_waiters("planning a group", || {
+        current.instantiate(graph.raw(), gpu.housekeeping())
     })?;
     Ok(graph)
 }

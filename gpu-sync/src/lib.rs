@@ -18,6 +18,15 @@
 //! # Ok::<(), gpu_sync::Error>(())
 //! ```
 //!
+//! Kernels that you already have can be declared as they are, and run on another library's streams and
+//! memory, or in its graphs: see [`kernels!`], [`Gpu::borrow_stream`], [`Gpu::adopt`], [`Stream::lend`] and
+//! [`Call::record`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cudarc` | `Stream::from_cudarc`, `with_cudarc` and `adopt_cudarc`. The program chooses cudarc's CUDA version |
+//! | `half` | `half::f16` and `half::bf16` as elements and values, which loading tells apart |
+//!
 //! # Design rules
 //!
 //! 1. **One `unsafe` for each declaration.** It vouches for the kernels of one image. Loading
@@ -30,7 +39,7 @@
 //! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
 //!    the first. Signals, channels, atomics and mapped words order no streams.
 //! 5. **The library never stalls its own waiters.** A *waiter* is a kernel that takes a `Watch`, a
-//!    `Group` or an end that can block; or a job, a host step, or a stream's wait for a signal. `Drop` makes no driver
+//!    `Group` or an end that can block; or a foreign kernel that `waits`, a job, a host step, or a stream's wait for a signal. `Drop` makes no driver
 //!    call. While a waiter is live, a call that makes the driver wait for running kernels is refused
 //!    by name, and so is [work that could keep it waiting](Error::WouldStall).
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
@@ -75,10 +84,13 @@ mod link;
 mod memory;
 mod partition;
 
+mod loan;
+
 mod atomic;
 mod barrier;
 mod channel;
 mod condition;
+mod pointer;
 mod signal;
 
 mod module;
@@ -92,6 +104,10 @@ mod group;
 mod preempt;
 mod service;
 
+#[cfg(feature = "cudarc")]
+mod cudarc;
+mod embed;
+
 pub use bytemuck::Pod;
 
 pub use self::admission::Limits;
@@ -99,25 +115,30 @@ pub use self::atomic::{Atomic, Counter, DeviceWord, HostWord};
 pub use self::channel::{HostReceiver, HostSender, Receiver, Sender};
 pub use self::completion::Completion;
 pub use self::condition::{Choice, Condition};
+#[cfg(feature = "cudarc")]
+pub use self::cudarc::{CudarcData, CudarcView};
 pub use self::device::{Gpu, MemoryUse};
-pub use self::driver::{Caching, ClusterPolicy};
+pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
     Progress, Resource, Result, Shortfall, Site, Stall, Unmet, WaitKind,
 };
 pub use self::event::{Event, LaunchEvent};
-pub use self::graph::{Capture, Graph, GraphBuilder, Node};
+pub use self::graph::{Graph, GraphBuilder, Node};
 pub use self::group::Group;
 pub use self::host_step::{HostData, HostView};
 pub use self::host_wait::Pending;
 pub use self::launch::{
     AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Footprint, Items,
-    Kernel, Plan, Resident, SyncDomain, Trigger,
+    Kernel, Plan, Resident, SyncDomain, Trigger, Variants,
 };
+pub use self::loan::Loan;
 pub use self::memory::{
     Buffer, Input, Mapped, OnDevice, Output, Pinned, Shared, Slice, SliceMut, Word,
 };
+pub use self::module::{Global, Module};
 pub use self::partition::Partition;
+pub use self::pointer::{PointerTable, Target, TensorMap, Tiling, Volatile};
 pub use self::preempt::Job;
 pub use self::service::{Message, Quiesced, Service};
 pub use self::shape::Shape;
@@ -132,7 +153,8 @@ pub mod __private {
         Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesItem, TakesLauncher,
         TakesPredecessor, TakesRequest,
     };
-    pub use crate::module::{Image, Module, Parameter};
+    pub use crate::module::{Foreign, Image, Parameter};
+    pub use crate::pointer::{Field, Form, Packed, Pointers};
 }
 
 static_assertions::assert_impl_all!(Gpu: Send, Sync);
@@ -151,4 +173,7 @@ static_assertions::assert_impl_all!(GraphBuilder: Send);
 static_assertions::assert_impl_all!(Job: Send, Sync);
 static_assertions::assert_impl_all!(Service<u32, u32>: Send, Sync);
 static_assertions::assert_impl_all!(Plan: Send, Sync);
+static_assertions::assert_impl_all!(Module: Send, Sync);
+static_assertions::assert_impl_all!(PointerTable<*mut f32>: Send, Sync);
+static_assertions::assert_impl_all!(TensorMap<*const f32>: Send, Sync);
 static_assertions::assert_impl_all!(Error: Send, Sync);

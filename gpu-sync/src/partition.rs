@@ -35,7 +35,7 @@ impl Gpu {
     ///
     /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if an earlier
     ///   call's partitions, or their streams, plans or work, still exist, or if the process has
-    ///   loaded a kernel that takes a `Launcher`.
+    ///   loaded a kernel that launches kernels.
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
     #[doc(alias("cuDevSmResourceSplitByCount", "cuGreenCtxCreate"))]
     pub fn partition<const N: usize>(self, sizes: [u32; N]) -> Result<([Partition; N], Partition)> {

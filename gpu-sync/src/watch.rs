@@ -14,6 +14,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering};
 
 /// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 5 seconds.
 ///
+/// For a foreign kernel that waits, it bounds the host's wait for the whole kernel.
+///
 /// A wait in the kernel can give its own instead. The environment variable `GPU_SYNC_DEADLINE`
 /// multiplies both kinds by a number, or turns them `off`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +140,11 @@ pub(crate) enum Milestone {
 /// The words through which one stream's kernels and the host tell each other things. Using them
 /// takes no driver call, so it works while the driver is blocked and after the context has died.
 #[derive(Debug)]
-pub(crate) struct Watch(PinnedBlock);
+pub(crate) struct Watch {
+    record: PinnedBlock,
+    /// The last work that the driver has said to have ended.
+    ended: AtomicU64,
+}
 
 const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
 const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
@@ -153,18 +159,19 @@ const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 
 impl Watch {
     pub(crate) fn new(pool: &'static PinnedPool, current: &Current<'_>) -> Result<Self> {
-        pool.take_zeroed(current, size_of::<WatchRecord>()).map(Self)
+        let record = pool.take_zeroed(current, size_of::<WatchRecord>())?;
+        Ok(Self { record, ended: AtomicU64::new(0) })
     }
 
     #[inline]
     fn words(&self) -> &[AtomicU64; size_of::<WatchRecord>() / 8] {
         // SAFETY: the block is that large, aligned and initialised. Atomics allow the device's
         // writes, and the host uses it in no other way.
-        unsafe { self.0.start().cast().as_ref() }
+        unsafe { self.record.start().cast().as_ref() }
     }
 
     pub(crate) fn address(&self) -> Address {
-        self.0.address()
+        self.record.address()
     }
 
     pub(crate) fn address_of(&self, milestone: Milestone) -> Address {
@@ -197,10 +204,15 @@ impl Watch {
         self.words()[STARTED].load(Ordering::Acquire)
     }
 
-    /// The last such work to have ended. Its writes, and all earlier work's, are visible.
+    /// Whether the work is known to have ended. If so, its writes and all earlier work's are visible.
     #[inline]
-    pub(crate) fn finished(&self) -> u64 {
-        self.words()[FINISHED].load(Ordering::Acquire)
+    pub(crate) fn has_ended(&self, sequence: u64) -> bool {
+        self.ended.load(Ordering::Acquire) >= sequence
+            || self.words()[FINISHED].load(Ordering::Acquire) >= sequence
+    }
+
+    pub(crate) fn note_ended(&self, sequence: u64) {
+        self.ended.fetch_max(sequence, Ordering::Release);
     }
 
     /// Cancels `sequence` and all that follows. Callers take turns.

@@ -34,7 +34,7 @@ enum class ParameterKind : uint32_t {
   kLauncher,
 };
 
-enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat };
+enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat, kBrainFloat };
 
 struct ParameterRecord {
   ParameterKind kind;

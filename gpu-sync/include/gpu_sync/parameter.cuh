@@ -15,6 +15,10 @@
 #include "signal.cuh"
 #include "span.cuh"
 
+// Their headers are slow to compile, and most kernels need neither.
+struct __half;
+struct __nv_bfloat16;
+
 namespace gpu_sync::detail {
 
 template <class T>
@@ -24,10 +28,12 @@ using Sized = std::conditional_t<std::is_void_v<T>, char, T>;
 template <class T>
 struct Plain {
   static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(Sized<T>);
-  static constexpr abi::TypeClass kClass = std::is_floating_point_v<T> ? abi::TypeClass::kFloat
-                                           : std::is_signed_v<T>       ? abi::TypeClass::kSigned
-                                           : std::is_unsigned_v<T>     ? abi::TypeClass::kUnsigned
-                                                                       : abi::TypeClass::kOther;
+  static constexpr abi::TypeClass kClass =
+      std::is_floating_point_v<T> || std::is_same_v<T, __half> ? abi::TypeClass::kFloat
+      : std::is_same_v<T, __nv_bfloat16> ? abi::TypeClass::kBrainFloat
+      : std::is_signed_v<T> ? abi::TypeClass::kSigned
+      : std::is_unsigned_v<T> ? abi::TypeClass::kUnsigned
+      : abi::TypeClass::kOther;
 
   static_assert(std::is_trivially_copyable_v<Sized<T>>, "the host sends plain bytes");
   static_assert(!std::is_pointer_v<T>, "take a gpu_sync::Span, not a pointer");

@@ -5,7 +5,8 @@
 
 namespace gpu_sync::sim {
 
-template <int kExponentBits>
+// `Self` derives from it, so as to have the toolkit's name in a kernel's symbol.
+template <class Self, int kExponentBits>
 class NarrowFloat {
  public:
   NarrowFloat() = default;
@@ -24,15 +25,15 @@ class NarrowFloat {
   }
 
   // A float has over twice the digits, so rounding to it first changes nothing.
-  friend NarrowFloat operator+(NarrowFloat a, NarrowFloat b) { return float{a} + float{b}; }
-  friend NarrowFloat operator-(NarrowFloat a, NarrowFloat b) { return float{a} - float{b}; }
-  friend NarrowFloat operator*(NarrowFloat a, NarrowFloat b) { return float{a} * float{b}; }
-  friend NarrowFloat operator/(NarrowFloat a, NarrowFloat b) { return float{a} / float{b}; }
-  friend NarrowFloat operator-(NarrowFloat a) { return -float{a}; }
-  NarrowFloat& operator+=(NarrowFloat other) { return *this = *this + other; }
-  NarrowFloat& operator-=(NarrowFloat other) { return *this = *this - other; }
-  NarrowFloat& operator*=(NarrowFloat other) { return *this = *this * other; }
-  NarrowFloat& operator/=(NarrowFloat other) { return *this = *this / other; }
+  friend Self operator+(Self a, Self b) { return float{a} + float{b}; }
+  friend Self operator-(Self a, Self b) { return float{a} - float{b}; }
+  friend Self operator*(Self a, Self b) { return float{a} * float{b}; }
+  friend Self operator/(Self a, Self b) { return float{a} / float{b}; }
+  friend Self operator-(Self a) { return -float{a}; }
+  Self& operator+=(Self other) { return self() = self() + other; }
+  Self& operator-=(Self other) { return self() = self() - other; }
+  Self& operator*=(Self other) { return self() = self() * other; }
+  Self& operator/=(Self other) { return self() = self() / other; }
 
  private:
   static constexpr int kFractionBits = 15 - kExponentBits;
@@ -40,6 +41,8 @@ class NarrowFloat {
   static constexpr int kHiddenBit = 1 << kFractionBits;
   static constexpr int kSign = 0x8000;
   static constexpr int kInfinity = kSign - kHiddenBit;
+
+  Self& self() { return static_cast<Self&>(*this); }
 
   static uint16_t round(double value) {
     if (isnan(value)) return kSign - 1;

@@ -1,12 +1,14 @@
 //! Waiting on the host for queued work.
 
 mod later;
+mod patience;
 mod vigil;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use self::patience::Patience;
 use self::vigil::Vigil;
-use crate::backoff::pause;
+use crate::backoff::{self, pause};
 use crate::error::{Error, Progress, Result};
 use crate::stream::{Point, Stream, Timeline};
 
@@ -50,6 +52,7 @@ impl Completion {
     /// - [`Error::Stalled`], [`Error::BadIndex`], [`Error::PartialBlock`] or [`Error::Cancelled`] if
     ///   this work failed, or work ahead of it, or work whose output it uses.
     /// - [`Error::ContextLost`] if a kernel faulted.
+    /// - [`Error::Expired`] if it is, or follows, a foreign waiter that outlasts its plan's deadline.
     pub fn wait(&self) -> Result<()> {
         self.wait_for(Duration::MAX)
     }
@@ -103,16 +106,26 @@ impl Completion {
 }
 
 impl Stream {
-    /// All the work queued so far.
+    /// All the work that the library has queued so far.
     pub fn completion(&self) -> Completion {
         self.tail().into()
     }
 
-    /// Waits for all the work queued so far, and fails as [`Completion::wait`] does.
+    /// Waits for all the work queued so far, a borrowed stream's owner's too, and fails as
+    /// [`Completion::wait`] does.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
+        self.take_in_owners_work()?;
         self.completion().wait()?;
-        self.gpu().collect()
+        self.gpu().collect_with_owners()
+    }
+
+    /// The sticky failure that is known so far, if any. It does not wait, and makes no driver call.
+    ///
+    /// This is how to learn of a stall in a launch that was [recorded](crate::Call::record) from one of
+    /// the stream's plans into someone else's graph.
+    pub fn status(&self) -> Result<()> {
+        self.tail().epoch.known_outcome(u64::MAX)
     }
 
     /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
@@ -140,10 +153,11 @@ impl Stream {
     /// [`Error::ContextLost`], from which nothing recovers.
     pub fn acknowledge(&self) -> Result<Option<Error>> {
         // The stream stays open during each wait: what another thread queues may be what ends it.
+        self.take_in_owners_work()?;
         loop {
             let Point { epoch, sequence } = self.tail();
             wait_until_ended(self.timeline(), sequence)?;
-            if epoch.outcome(sequence).is_ok() {
+            if epoch.standing(sequence).is_ok() {
                 return Ok(None);
             }
             for Point { epoch, sequence } in epoch.stragglers() {
@@ -166,15 +180,13 @@ pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
 
 /// Waits for work to end, whether or not it fails.
 pub(crate) fn wait_until_ended(timeline: &Timeline, sequence: u64) -> Result<()> {
-    wait_until(|| Ok(timeline.has_ended(sequence) || poll(timeline, sequence)?))
-}
-
-pub(crate) fn wait_until(mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
-    let mut start = None;
-    while !is_ready()? {
-        pause(start.get_or_insert_with(Instant::now).elapsed(), Duration::MAX);
-    }
-    Ok(())
+    let mut patience = Patience::default();
+    backoff::until(|| {
+        if timeline.has_ended(sequence) || poll(timeline, sequence)? {
+            return Ok(true);
+        }
+        patience.check(timeline, sequence).map(|()| false)
+    })
 }
 
 fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Completion, poll};
+use super::{Completion, Patience, poll};
 use crate::error::Result;
 use crate::stream::Point;
 use crate::watch::ReportStage;
@@ -18,6 +18,7 @@ pub(super) struct Vigil {
     start: Option<Instant>,
     last_query: Duration,
     report_begun: Option<Duration>,
+    patience: Patience,
 }
 
 impl Vigil {
@@ -51,7 +52,7 @@ impl Vigil {
                 epoch.cancel_from(sequence);
             }
             if !poll(timeline, sequence)? {
-                return Ok(false);
+                return self.patience.check(timeline, sequence).map(|()| false);
             }
         }
         epoch.outcome(sequence).map(|()| true)

@@ -107,7 +107,8 @@ impl Gpu {
     pub fn reclaim(self) -> Result<()> {
         let (device, current) = (self.0, self.enter()?);
         self.collect_thoroughly()?;
-        device.gate.exclude_waiters("giving memory back to the driver", || {
+        self.collect_with_owners()?;
+        self.exclude_waiters("giving memory back to the driver", || {
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
             for events in [&device.plain_events, &device.timed_events] {

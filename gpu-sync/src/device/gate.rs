@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::Gpu;
 use super::Party;
-use super::registry::{Direction, Place, Registry};
+use super::registry::{Direction, Place, Registry, Silent};
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
-use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
 use crate::watch::Watch;
 
 /// How long a submission waits for a hazard to pass before it is refused. Waiters that are merely
@@ -45,19 +45,6 @@ impl Gate {
         }
     }
 
-    /// Runs `stalling`, unless a waiter is live. `call` is its name in the refusal.
-    pub(crate) fn exclude_waiters<T>(
-        &self,
-        call: &'static str,
-        stalling: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let _door = self.door.lock();
-        match self.live_waiter() {
-            Some(waiter) => Err(Error::WaiterLive { call, waiter }),
-            None => stalling(),
-        }
-    }
-
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
         self.with_registry(|registry| registry.any_waiter())
     }
@@ -77,6 +64,36 @@ impl Gate {
     }
 }
 
+impl Gpu {
+    /// Runs `stalling`, unless a waiter is live. `call` is its name in the refusal.
+    pub(crate) fn exclude_waiters<T>(
+        self,
+        call: &'static str,
+        stalling: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let _door = self.gate().door.lock();
+        self.ask_after_silent_work()?;
+        match self.gate().live_waiter() {
+            Some(waiter) => Err(Error::WaiterLive { call, waiter }),
+            None => stalling(),
+        }
+    }
+
+    /// A party with a foreign waiter, which is running, and which some work is or follows.
+    pub(crate) fn foreign_waiter_through(self, place: Place<'_>) -> Result<Option<Arc<Party>>> {
+        let running = self.gate().with_registry(|it| it.running_foreign_waiter(place).cloned());
+        let Some(queued) = running else { return Ok(None) };
+        Ok((!queued.ask_if_ended()?).then_some(queued.party))
+    }
+
+    /// Foreign kernels do not say when they end, so the driver is asked before they count against
+    /// anything.
+    fn ask_after_silent_work(self) -> Result<()> {
+        let silent = self.gate().with_registry(|registry| registry.silent());
+        silent.iter().try_for_each(|queued| queued.ask_if_ended().map(drop))
+    }
+}
+
 /// In each of these, the caller has the stream to itself.
 impl Gpu {
     /// Admits work on a stream that may be held up, and says whether a waiter is ahead of it.
@@ -93,6 +110,11 @@ impl Gpu {
         self.patiently(None, || self.gate().with_registry(|it| it.add_order(place, awaited)))
     }
 
+    /// Admits a write to memory that `user` has. A foreign waiter may be spinning on any that it has.
+    pub(crate) fn admit_overwrite(self, user: Place<'_>) -> Result<()> {
+        self.patiently(None, || self.gate().with_registry(|it| it.check_overwrite(user)))
+    }
+
     /// Checks a party without admitting it. Once its stream has been made to wait for the work that
     /// it `follows`, a refusal would leave that stream held up.
     pub(crate) fn foresee(
@@ -106,11 +128,12 @@ impl Gpu {
     }
 
     /// Runs `enqueue` once the party is admitted. If it waits, no stalling call is under way, and
-    /// none starts until it has ended.
+    /// none starts until it has ended. If it will not say when that is, `silent` is whom to ask.
     pub(crate) fn admit(
         self,
         place: Place<'_>,
         party: Party,
+        silent: Option<Weak<dyn Silent>>,
         enqueue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (gate, party) = (self.gate(), Arc::new(party));
@@ -128,7 +151,7 @@ impl Gpu {
             let _door = party.waits.then(|| gate.door.lock());
             gate.with_registry(|registry| {
                 registry.check(self.limits(), place.0, &[], &party)?;
-                registry.add(place, Arc::clone(&party));
+                registry.add(place, Arc::clone(&party), silent.clone());
                 Ok(())
             })
         })?;
@@ -149,6 +172,7 @@ impl Gpu {
             };
             // In a dead context nothing ends, and that is the error to give.
             self.check_alive()?;
+            self.ask_after_silent_work()?;
             let waited = start.get_or_insert_with(Instant::now).elapsed();
             if waited >= PATIENCE {
                 return Err(Error::WouldStall { work, hazard });

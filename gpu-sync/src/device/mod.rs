@@ -3,6 +3,7 @@
 mod allocate;
 mod gate;
 mod nesting;
+mod owner;
 mod party;
 mod registry;
 mod retired;
@@ -15,10 +16,11 @@ pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
 use self::gate::Gate;
 pub(crate) use self::nesting::Allowance;
+pub(crate) use self::owner::Owner;
 pub(crate) use self::party::{Party, Topic};
-pub(crate) use self::registry::Direction;
-pub(crate) use self::retired::Retired;
+pub(crate) use self::registry::{Direction, Silent};
 use self::retired::RetiredQueue;
+pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::split::Claim;
 use self::split::Splits;
 pub(crate) use self::territory::Territory;
@@ -53,6 +55,7 @@ struct Device {
     plain_events: Spares<RawEvent>,
     timed_events: Spares<RawEvent>,
     spent_modules: Mutex<Vec<RawModule>>,
+    spent_owners: Mutex<Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
     gate: Gate,
     /// The device-side launches that the live plans have declared.
@@ -153,7 +156,7 @@ impl Gpu {
             _ => {
                 let current = self.enter()?;
                 let set = || current.set_persisting_cache(bytes);
-                self.gate().exclude_waiters("setting a limit", set)
+                self.exclude_waiters("setting a limit", set)
             }
         }
     }
@@ -250,6 +253,7 @@ impl Device {
             plain_events: Spares::default(),
             timed_events: Spares::default(),
             spent_modules: Mutex::default(),
+            spent_owners: Mutex::default(),
             retired: RetiredQueue::default(),
             gate: Gate::from_environment(),
             pending_launches: AtomicU64::new(0),

@@ -30,7 +30,7 @@ impl Gpu {
             return Err(too_many(MOST_PENDING));
         }
         if needed > current.pending_launch_limit()? {
-            let granted = self.gate().exclude_waiters("setting a limit", || {
+            let granted = self.exclude_waiters("setting a limit", || {
                 // Another thread may have raised it further meanwhile.
                 current.set_pending_launch_limit(needed.max(current.pending_launch_limit()?))
             })?;

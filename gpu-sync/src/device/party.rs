@@ -1,10 +1,13 @@
 //! Work that deals with other work while it runs, and whether such work fits together.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use crate::admission::{Limits, Tenant};
 use crate::driver::Address;
 use crate::error::Hazard;
+use crate::watch::Deadline;
 
 /// What can be waited for, in the primitive at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub(crate) struct Party {
     pub(crate) waits: bool,
     /// It may wait for the host.
     pub(crate) polls_host: bool,
+    /// A kernel whose waits have no deadline, and how long the host is to wait for it.
+    pub(crate) foreign_waiter: Option<(&'static str, Deadline)>,
     /// The hardware queues that it blocks while it waits, even with no work behind it.
     pub(crate) queues: usize,
     /// The places that it takes in its stream's queue, beyond the one that any work does.
@@ -45,6 +50,12 @@ impl Party {
         }
         self.waits |= part.waits;
         self.polls_host |= part.polls_host;
+        let patience = |(_, deadline): &(_, Deadline)| match *deadline {
+            Deadline::After(time) => time,
+            Deadline::CancelOnly => Duration::MAX,
+        };
+        self.foreign_waiter =
+            self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(patience);
         self.tenants.extend(part.tenants);
         self.awaited.extend(part.awaited);
         self.notified.extend(part.notified);

@@ -2,9 +2,9 @@
 
 use super::party::{Party, Topic, check_partners};
 use crate::admission::Limits;
-use crate::error::Hazard;
-use crate::sync::Arc;
-use crate::watch::Watch;
+use crate::error::{Hazard, Result};
+use crate::sync::{Arc, Weak};
+use crate::watch::{Deadline, Watch};
 
 /// A device runs 128 grids at once, and one must be left to release the rest.
 pub(super) const MAX_WAITING_GRIDS: u32 = 127;
@@ -25,15 +25,29 @@ impl Direction {
     }
 }
 
-/// A party that has been queued. It is live until its stream's watch says that it has finished.
+/// A stream with work that does not tell the host when it ends.
+pub(crate) trait Silent: Send + Sync {
+    /// Asks the driver, and notes the answer in the stream's watch.
+    fn ask_after(&self, sequence: u64) -> Result<()>;
+}
+
+/// A party that has been queued. It is live until its stream's watch says that it has ended.
 #[derive(Clone, Debug)]
-struct Queued {
-    party: Arc<Party>,
+pub(super) struct Queued {
+    pub(super) party: Arc<Party>,
     watch: Arc<Watch>,
     sequence: u64,
+    silent: Option<Weak<dyn Silent>>,
 }
 
 impl Queued {
+    pub(super) fn ask_if_ended(&self) -> Result<bool> {
+        if let Some(stream) = self.silent.as_ref().and_then(Weak::upgrade) {
+            stream.ask_after(self.sequence)?;
+        }
+        Ok(self.watch.has_ended(self.sequence))
+    }
+
     fn is(&self, other: &Self) -> bool {
         self.is_at((&other.watch, other.sequence))
     }
@@ -95,13 +109,32 @@ impl Registry {
 
     pub(super) fn forget_finished(&mut self) {
         self.lanes.retain_mut(|lane| {
-            lane.ahead.retain(|(_, it)| it.watch.finished() < it.sequence);
+            lane.ahead.retain(|(_, it)| !it.watch.has_ended(it.sequence));
             !lane.ahead.is_empty()
         });
     }
 
     pub(super) fn any_waiter(&self) -> Option<&'static str> {
         self.lanes.iter().find_map(Lane::first_waiter).map(|(_, waiter)| waiter.party.name)
+    }
+
+    pub(super) fn silent(&self) -> Vec<Queued> {
+        self.lanes.iter().flat_map(Lane::own).filter(|it| it.silent.is_some()).cloned().collect()
+    }
+
+    /// One with a deadline, if any.
+    pub(super) fn running_foreign_waiter(&self, place: Place<'_>) -> Option<&Queued> {
+        let is_bounded =
+            |it: &Queued| matches!(it.party.foreign_waiter, Some((_, Deadline::After(_))));
+        self.through(place).find(|it| is_bounded(it) && it.watch.started() >= it.sequence)
+    }
+
+    pub(super) fn check_overwrite(&self, user: Place<'_>) -> Result<(), Hazard> {
+        let queued = self.through(user).find(|it| it.is_at(user));
+        match queued.and_then(|it| it.party.foreign_waiter) {
+            Some((waiter, _)) => Err(Hazard::HiddenWait { waiter }),
+            None => Ok(()),
+        }
     }
 
     /// Notes work of any kind, and says whether it stands behind a waiter.
@@ -235,8 +268,13 @@ impl Registry {
         ahead.filter(move |(since, _)| *since <= sequence).map(|(_, it)| it)
     }
 
-    pub(super) fn add(&mut self, (watch, sequence): Place<'_>, party: Arc<Party>) {
-        let queued = Queued { party, watch: Arc::clone(watch), sequence };
+    pub(super) fn add(
+        &mut self,
+        (watch, sequence): Place<'_>,
+        party: Arc<Party>,
+        silent: Option<Weak<dyn Silent>>,
+    ) {
+        let queued = Queued { party, watch: Arc::clone(watch), sequence, silent };
         self.lane_mut(watch).ahead.push((sequence, queued));
     }
 

@@ -12,6 +12,11 @@ pub(crate) trait Retired: Send + fmt::Debug {
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 }
 
+/// A value that is held only so that it is not dropped yet.
+pub(crate) trait Kept: Send + Sync + fmt::Debug {}
+
+impl<T: Send + Sync + fmt::Debug> Kept for T {}
+
 /// Items still in use are looked at again only after this many times the cost of the last look,
 /// so that a long backlog does not make every allocation slow.
 const REST_FACTOR: u32 = 10;

@@ -19,7 +19,7 @@ pub(super) struct Splits {
     territories: Vec<Arc<Territory>>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded, the
     /// driver lets partitions share SMs.
-    nesting_image: Option<&'static str>,
+    nesting_image: Option<String>,
 }
 
 impl Splits {
@@ -39,13 +39,15 @@ impl Splits {
 impl Gpu {
     /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even if
     /// this fails.
-    pub(crate) fn admit_nesting(self, image: &'static str, is_loaded: bool) -> Result<()> {
+    pub(crate) fn admit_nesting(self, image: &str, is_loaded: bool) -> Result<()> {
         let mut splits = self.0.splits.lock();
-        splits.nesting_image = splits.nesting_image.or(is_loaded.then_some(image));
+        if is_loaded {
+            splits.nesting_image.get_or_insert_with(|| image.into());
+        }
         if splits.current.strong_count() > 0 {
-            let reason = "it has a kernel that takes a `Launcher`, which would make the device's \
+            let reason = "it has a kernel that launches kernels, which would make the device's \
                           partitions share SMs. Drop them first, with their streams and plans";
-            return Err(Error::Image { image, reason: reason.into() });
+            return Err(Error::Image { image: image.into(), reason: reason.into() });
         }
         Ok(())
     }
@@ -54,7 +56,7 @@ impl Gpu {
     pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<Claim>, Vec<Arc<Territory>>)> {
         let current = self.enter()?;
         self.collect_thoroughly()?;
-        self.gate().exclude_waiters("making partitions", || {
+        self.exclude_waiters("making partitions", || {
             let mut splits = self.0.splits.lock();
             if splits.current.strong_count() > 0 {
                 let reason = "it is already partitioned, and a second split could overlap the \
@@ -62,9 +64,9 @@ impl Gpu {
                               partitions, with their streams and plans";
                 return Err(Error::Partition { reason: reason.into() });
             }
-            if let Some(image) = splits.nesting_image {
+            if let Some(image) = &splits.nesting_image {
                 let reason = format!(
-                    "the image `{image}` has a kernel that takes a `Launcher`, and partitions would \
+                    "the image `{image}` has a kernel that launches kernels, and partitions would \
                      share SMs in a process that has loaded such an image"
                 );
                 return Err(Error::Partition { reason });

@@ -34,7 +34,7 @@ impl Gpu {
     /// already, that was done for it.
     pub(crate) fn reserve_streams(self) -> Result<()> {
         let reserve = || self.whole().reserve_streams(&self.enter()?);
-        match self.gate().exclude_waiters("creating a stream", reserve) {
+        match self.exclude_waiters("creating a stream", reserve) {
             Err(Error::WaiterLive { .. }) => Ok(()),
             other => other,
         }
@@ -56,8 +56,7 @@ impl Territory {
     /// as long as the lease.
     pub(crate) fn lease_stream(&self, gpu: Gpu, level: u32) -> Result<Lease<RawStream>> {
         let create = || self.create_stream(&gpu.enter()?, level);
-        self.streams[level as usize]
-            .lease(|| gpu.gate().exclude_waiters("creating a stream", create))
+        self.streams[level as usize].lease(|| gpu.exclude_waiters("creating a stream", create))
     }
 
     /// May stall beside a waiting kernel.

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 use gpu_sync_sys::driver::{
     CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v2,
     CUgraph, CUgraphConditionalNodeType, CUgraphExec, CUgraphInstantiate_flags, CUgraphNode,
-    CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode,
 };
 
 use super::{Current, LaunchConfig, RawFunction, RawStream};
@@ -45,6 +45,13 @@ impl RawGraph {
         (self.bodies[position.body], position.after.iter().map(|&it| self.nodes[it]).collect())
     }
 
+    /// Describes a node that is a copy of this graph.
+    pub(super) fn as_node(&mut self) -> CUgraphNodeParams {
+        let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH);
+        node.__bindgen_anon_1.graph.graph = self.bodies[0];
+        node
+    }
+
     fn number(&mut self, node: CUgraphNode) -> usize {
         self.nodes.push(node);
         self.nodes.len() - 1
@@ -78,32 +85,11 @@ impl Current<'_> {
                 cuStreamBeginCaptureToGraph(stream.0, body, first, ptr::null(), count, RELAXED)
             )
         }?;
-        let last = record().and_then(|()| self.last_captured(stream));
+        let last = record().and_then(|()| self.capture_of(stream));
+        let last = last.map(|it| it.and_then(|it| it.leaves.first().copied()).unwrap_or_default());
         // SAFETY: the stream is being captured, and the result is writable.
         let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut ptr::null_mut())) };
         last.and_then(|last| ended.map(|()| graph.number(last)))
-    }
-
-    fn last_captured(&self, stream: &RawStream) -> Result<CUgraphNode> {
-        let (mut status, mut leaves, mut count) = (CUstreamCaptureStatus(0), ptr::null(), 0);
-        let (id, graph, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the handle is valid, and each result is writable or may be null.
-        unsafe {
-            call!(
-                self,
-                cuStreamGetCaptureInfo(
-                    stream.0,
-                    &mut status,
-                    id,
-                    graph,
-                    &mut leaves,
-                    edges,
-                    &mut count
-                )
-            )
-        }?;
-        // SAFETY: the driver keeps the `count` handles until the next call on the stream.
-        Ok(if count == 0 { ptr::null_mut() } else { unsafe { leaves.read() } })
     }
 
     /// Makes a graph of whatever `record` does with `stream`, which nothing else is using.
@@ -129,9 +115,7 @@ impl Current<'_> {
         position: Position<'_>,
         child: &mut RawGraph,
     ) -> Result<usize> {
-        let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH);
-        node.__bindgen_anon_1.graph.graph = child.bodies[0];
-        self.add_node(graph, position, &mut node)
+        self.add_node(graph, position, &mut child.as_node())
     }
 
     /// Each launch of the graph starts by giving it `initial`.
@@ -183,8 +167,18 @@ impl Current<'_> {
         position: Position<'_>,
         parameters: &mut CUgraphNodeParams,
     ) -> Result<usize> {
-        let ((body, after), mut node) = (graph.resolve(position), ptr::null_mut());
-        let first = after.first().map_or(ptr::null(), |_| after.as_ptr());
+        let (body, after) = graph.resolve(position);
+        self.add_node_to(body, &after, parameters).map(|node| graph.number(node))
+    }
+
+    pub(super) fn add_node_to(
+        &self,
+        body: CUgraph,
+        after: &[CUgraphNode],
+        parameters: &mut CUgraphNodeParams,
+    ) -> Result<CUgraphNode> {
+        let (first, mut node) =
+            (after.first().map_or(ptr::null(), |_| after.as_ptr()), ptr::null_mut());
         // SAFETY: the handles are valid, there are that many dependencies, and `node` is writable.
         unsafe {
             call!(
@@ -192,11 +186,13 @@ impl Current<'_> {
                 cuGraphAddNode(&mut node, body, first, ptr::null(), after.len(), parameters)
             )
         }?;
-        Ok(graph.number(node))
+        Ok(node)
     }
 
-    /// May stall beside a waiting kernel, since the driver makes streams for the nodes.
-    pub(crate) fn instantiate(&self, graph: &mut RawGraph) -> Result<()> {
+    /// Makes it ready to launch, and waits on `stream` for all that a first launch would otherwise
+    /// have to do. May stall beside a waiting kernel: the driver makes streams for the nodes, and memory
+    /// for their kernels' stacks, `printf` and `malloc`.
+    pub(crate) fn instantiate(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
         let mut executable = ptr::null_mut();
         let flags =
             CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();
@@ -205,20 +201,16 @@ impl Current<'_> {
             call!(self, cuGraphInstantiateWithFlags(&mut executable, graph.bodies[0], flags))
         }?;
         graph.executable = executable;
-        Ok(())
-    }
-
-    /// Does now what the first launch would otherwise have to.
-    pub(crate) fn upload_graph(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
-        // SAFETY: the driver checks the handles.
-        unsafe { call!(self, cuGraphUpload(graph.executable, stream.0)) }
+        // SAFETY: the handles are valid.
+        unsafe { call!(self, cuGraphUpload(executable, stream.0)) }?;
+        self.synchronize(stream)
     }
 
     /// Sets a node's parameter for later launches. Its partition's context must be the current one.
     ///
     /// # Safety
     ///
-    /// `parameter` is at least the size of the function's, which takes one.
+    /// `parameter` has room for all of the function's.
     pub(crate) unsafe fn set_parameter(
         &self,
         graph: &mut RawGraph,
@@ -226,10 +218,10 @@ impl Current<'_> {
         (function, config): (&RawFunction, LaunchConfig<'_>),
         parameter: &[u8],
     ) -> Result<()> {
-        let mut parameters = [parameter.as_ptr().cast_mut().cast()];
+        let mut parameters = function.addresses_in(parameter);
         let (grid, threads) = (config.grid.extents(), config.threads.extents());
         let launch = CUDA_KERNEL_NODE_PARAMS_v2 {
-            func: function.0,
+            func: function.handle(),
             gridDimX: grid[0],
             gridDimY: grid[1],
             gridDimZ: grid[2],

@@ -190,7 +190,7 @@ impl Current<'_> {
                 self,
                 cuOccupancyMaxActiveBlocksPerMultiprocessor(
                     &mut blocks,
-                    function.0,
+                    function.handle(),
                     threads,
                     bytes
                 )
@@ -208,7 +208,7 @@ impl Current<'_> {
         let (mut clusters, config) = (0, config.raw());
         // SAFETY: the handles are valid, the attributes are borrowed, and `clusters` is writable.
         match unsafe {
-            call!(self, cuOccupancyMaxActiveClusters(&mut clusters, function.0, &config))
+            call!(self, cuOccupancyMaxActiveClusters(&mut clusters, function.handle(), &config))
         } {
             Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE) => Ok(0),
             other => other.map(|()| clusters.unsigned_abs()),
@@ -217,14 +217,15 @@ impl Current<'_> {
 }
 
 impl Context {
-    /// Launches a function that takes one parameter.
+    /// Launches a function, whose parameters are laid out in `parameter`.
     ///
     /// The driver finds the context from the stream, which saves three calls. That is promised only
-    /// for some kinds of function, so a refusal is tried again with the context current.
+    /// for some kinds of function, so a refusal is tried again with the context current. The null stream
+    /// belongs to whichever context is current, so it starts there.
     ///
     /// # Safety
     ///
-    /// `parameter` is at least that parameter's size. With it and this shape the kernel is sound, and all
+    /// `parameter` has room for them all. With it and this shape the kernel is sound, and all
     /// that it uses, its module too, lasts until it has ended.
     #[inline]
     pub(crate) unsafe fn launch(
@@ -233,13 +234,14 @@ impl Context {
         config: &LaunchConfig<'_>,
         parameter: &[u8],
     ) -> Result<()> {
-        let mut parameters = [parameter.as_ptr().cast_mut().cast()];
+        let (is_null, mut parameters) = (config.stream.is_null(), function.addresses_in(parameter));
         let (config, parameters) = (config.raw(), parameters.as_mut_ptr());
         let launch_kernel =
             self.api.table().cuLaunchKernelEx().map_err(|error| missing_function(&error))?;
         // SAFETY: the driver copies the parameter before it returns; the caller vouches for the rest.
-        let launch = || unsafe { launch_kernel(&config, function.0, parameters, ptr::null_mut()) };
-        match launch() {
+        let launch =
+            || unsafe { launch_kernel(&config, function.handle(), parameters, ptr::null_mut()) };
+        match if is_null { CUresult::CUDA_ERROR_INVALID_CONTEXT } else { launch() } {
             CUresult::CUDA_SUCCESS => Ok(()),
             refusal => self.launch_again(refusal, &launch),
         }

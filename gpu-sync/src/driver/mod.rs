@@ -15,6 +15,7 @@ macro_rules! call {
     };
 }
 
+mod capture;
 mod context;
 mod graph;
 mod green;
@@ -23,11 +24,12 @@ mod limits;
 mod memory;
 mod module;
 mod stream;
+mod tensor_map;
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
 
-pub(crate) use gpu_sync_sys::driver::{CUfunction, CUstream, GetProcAddress};
+pub(crate) use gpu_sync_sys::driver::{CUfunction, CUmodule, CUstream, GetProcAddress};
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 pub(crate) use self::context::{Context, Current};
@@ -38,6 +40,8 @@ pub use self::launch::{Caching, ClusterPolicy};
 pub(crate) use self::memory::{Address, Pattern, RawPool};
 pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
 pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
+pub(crate) use self::tensor_map::{Encoding, TENSOR_MAP_BYTES};
+pub use self::tensor_map::{Promotion, Swizzle};
 use crate::error::{DriverError, Error, Result};
 
 /// CUDA 12.5.

@@ -1,12 +1,17 @@
 //! Modules and their functions.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
+use std::ops::Range;
 use std::ptr;
 
-use gpu_sync_sys::driver::{CUfunction, CUfunction_attribute as Key, CUmodule, CUresult};
+use gpu_sync_sys::driver::{
+    CUfunction, CUfunction_attribute as Key, CUjit_option, CUmodule, CUresult,
+};
+use smallvec::SmallVec;
 
 use super::{Address, Current, is};
 use crate::error::{Error, Result};
+use crate::shape::Shape;
 
 #[derive(Debug)]
 pub(crate) struct RawModule(CUmodule);
@@ -16,18 +21,47 @@ unsafe impl Send for RawModule {}
 // SAFETY: as above.
 unsafe impl Sync for RawModule {}
 
+impl RawModule {
+    /// # Safety
+    ///
+    /// The handle is valid for as long as calls are made on the result, and on its functions.
+    pub(crate) unsafe fn borrow(handle: CUmodule) -> Self {
+        Self(handle)
+    }
+
+    pub(crate) fn handle(&self) -> CUmodule {
+        self.0
+    }
+}
+
 /// Valid until its module is unloaded.
-#[derive(Debug)]
-pub(crate) struct RawFunction(pub(super) CUfunction);
+#[derive(Clone, Debug)]
+pub(crate) struct RawFunction {
+    handle: CUfunction,
+    /// Where each parameter lies in the block of them all.
+    parameters: SmallVec<[Range<usize>; 1]>,
+}
 
 // SAFETY: a function belongs to its module, not to a thread.
 unsafe impl Send for RawFunction {}
-// SAFETY: its attributes are set only while its module is being loaded.
+// SAFETY: its attributes are set in turns, and only ever to the same values.
 unsafe impl Sync for RawFunction {}
 
 impl RawFunction {
+    #[inline]
     pub(crate) fn handle(&self) -> CUfunction {
-        self.0
+        self.handle
+    }
+
+    pub(crate) fn parameters(&self) -> &[Range<usize>] {
+        &self.parameters
+    }
+
+    /// The driver only reads through them.
+    #[inline]
+    pub(super) fn addresses_in(&self, block: &[u8]) -> SmallVec<[*mut c_void; 64]> {
+        let address = |place: &Range<usize>| block[place.clone()].as_ptr().cast_mut().cast();
+        self.parameters.iter().map(address).collect()
     }
 }
 
@@ -40,6 +74,10 @@ pub(crate) struct FunctionTraits {
     pub(crate) local_memory: u32,
     /// The virtual architecture that it was compiled for, such as 90.
     pub(crate) architecture: u32,
+    /// Its `__cluster_dims__`, if that gives a shape.
+    pub(crate) cluster: Option<Shape>,
+    /// It has `__cluster_dims__`, with a shape or without.
+    pub(crate) needs_cluster: bool,
 }
 
 impl Current<'_> {
@@ -48,10 +86,18 @@ impl Current<'_> {
     /// # Safety
     ///
     /// `image` is a whole image: the driver takes its length from its contents.
-    pub(crate) unsafe fn load_module(&self, name: &'static str, image: &[u8]) -> Result<RawModule> {
-        let mut module = ptr::null_mut();
-        // SAFETY: `module` is writable, and the caller vouches for the image.
-        let result = unsafe { call!(self, cuModuleLoadData(&mut module, image.as_ptr().cast())) };
+    pub(crate) unsafe fn load_module(&self, name: &str, image: &[u8]) -> Result<RawModule> {
+        let (mut module, mut log) = (ptr::null_mut(), [0u8; 1024]);
+        let mut keys = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+        let (image, keys, values) = (image.as_ptr().cast(), keys.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: `module` and the log are writable, and the caller vouches for the image.
+        let result =
+            unsafe { call!(self, cuModuleLoadDataEx(&mut module, image, 2, keys, values)) };
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         let reason = match result {
             Ok(()) => return Ok(RawModule(module)),
             Err(error) if is(&error, CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
@@ -61,9 +107,16 @@ impl Current<'_> {
                 "its PTX is newer than the driver. Add the GPU's architecture to the build, use \
                  an older nvcc, or update the driver"
             }
+            Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_PTX) => &format!(
+                "its PTX does not compile: {}",
+                log.lines().next().unwrap_or("no reason given")
+            ),
+            Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_IMAGE) => {
+                "the driver finds it corrupt"
+            }
             Err(error) => return Err(error),
         };
-        Err(Error::Image { image: name, reason: reason.into() })
+        Err(Error::Image { image: name.into(), reason: reason.into() })
     }
 
     /// May stall beside a waiting kernel.
@@ -89,17 +142,41 @@ impl Current<'_> {
                 call!(self, cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, module.0))
             }?;
         }
-        let load = |function| {
-            let mut name = ptr::null();
-            // SAFETY: the driver has just given us the handle.
-            unsafe { call!(self, cuFuncLoad(function)) }?;
-            // SAFETY: as above, and `name` is writable.
-            unsafe { call!(self, cuFuncGetName(&mut name, function)) }?;
-            // SAFETY: the name is a C string that lasts as long as the module.
-            let name = unsafe { CStr::from_ptr(name) };
-            Ok((name.to_string_lossy().into(), RawFunction(function)))
+        // SAFETY: the driver has just given us the handles.
+        functions.into_iter().map(|function| unsafe { self.load_function(function) }).collect()
+    }
+
+    /// # Safety
+    ///
+    /// The handle is valid for as long as calls are made on the result.
+    pub(crate) unsafe fn load_function(&self, handle: CUfunction) -> Result<(String, RawFunction)> {
+        let mut name = ptr::null();
+        // SAFETY: the handle is valid, and `name` is writable. It becomes a C string of the module's.
+        let name = unsafe {
+            call!(self, cuFuncLoad(handle))?;
+            call!(self, cuFuncGetName(&mut name, handle))?;
+            CStr::from_ptr(name).to_string_lossy().into()
         };
-        functions.into_iter().map(load).collect()
+        let mut parameters = SmallVec::new();
+        loop {
+            let (index, mut offset, mut size) = (parameters.len(), 0, 0);
+            // SAFETY: the handle is valid, the driver checks the index, and the rest is writable.
+            match unsafe { call!(self, cuFuncGetParamInfo(handle, index, &mut offset, &mut size)) }
+            {
+                Ok(()) => parameters.push(offset..offset + size),
+                // The driver gives no count, but says this of the first that there is not.
+                Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_VALUE) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((name, RawFunction { handle, parameters }))
+    }
+
+    pub(crate) fn module_of(&self, function: &RawFunction) -> Result<RawModule> {
+        let mut module = ptr::null_mut();
+        // SAFETY: the handle is valid, and `module` is writable.
+        unsafe { call!(self, cuFuncGetModule(&mut module, function.handle)) }?;
+        Ok(RawModule(module))
     }
 
     /// The address and size of a `__device__` variable, if there is one.
@@ -119,14 +196,26 @@ impl Current<'_> {
         }
     }
 
-    pub(crate) fn function_traits(&self, function: &RawFunction) -> Result<FunctionTraits> {
+    pub(crate) fn function_traits(
+        &self,
+        function: &RawFunction,
+        has_clusters: bool,
+    ) -> Result<FunctionTraits> {
         let get = |key| {
             let mut value = 0;
             // SAFETY: the handle is valid, and `value` is writable.
-            unsafe { call!(self, cuFuncGetAttribute(&mut value, key, function.0)) }?;
+            unsafe { call!(self, cuFuncGetAttribute(&mut value, key, function.handle)) }?;
             Ok::<_, Error>(value.unsigned_abs())
         };
+        let of_clusters = |key| if has_clusters { get(key) } else { Ok(0) };
+        let cluster = [
+            of_clusters(Key::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?,
+            of_clusters(Key::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
+            of_clusters(Key::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
+        ];
         Ok(FunctionTraits {
+            cluster: (!cluster.contains(&0)).then_some(cluster.into()),
+            needs_cluster: of_clusters(Key::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)? != 0,
             max_threads: get(Key::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             registers_per_thread: get(Key::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             static_shared_memory: get(Key::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
@@ -135,26 +224,19 @@ impl Current<'_> {
         })
     }
 
-    pub(crate) fn parameter_size(&self, function: &RawFunction, index: usize) -> Result<usize> {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the handle is valid, the driver checks the index, and the rest is writable.
-        unsafe { call!(self, cuFuncGetParamInfo(function.0, index, &mut offset, &mut size)) }?;
-        Ok(size)
-    }
-
     pub(crate) fn allow_dynamic_shared_memory(
         &self,
-        function: &mut RawFunction,
+        function: &RawFunction,
         bytes: u32,
     ) -> Result<()> {
         let key = Key::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the handle is valid.
-        unsafe { call!(self, cuFuncSetAttribute(function.0, key, bytes.cast_signed())) }
+        unsafe { call!(self, cuFuncSetAttribute(function.handle, key, bytes.cast_signed())) }
     }
 
-    pub(crate) fn allow_large_clusters(&self, function: &mut RawFunction) -> Result<()> {
+    pub(crate) fn allow_large_clusters(&self, function: &RawFunction) -> Result<()> {
         let key = Key::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
         // SAFETY: the handle is valid.
-        unsafe { call!(self, cuFuncSetAttribute(function.0, key, 1)) }
+        unsafe { call!(self, cuFuncSetAttribute(function.handle, key, 1)) }
     }
 }

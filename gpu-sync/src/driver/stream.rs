@@ -19,7 +19,27 @@ unsafe impl Send for RawStream {}
 // SAFETY: as above.
 unsafe impl Sync for RawStream {}
 
+/// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
+const LEGACY: usize = 1;
+const PER_THREAD: usize = 2;
+
 impl RawStream {
+    /// # Safety
+    ///
+    /// The handle is valid for as long as calls are made on the result.
+    pub(crate) unsafe fn borrow(handle: CUstream) -> Self {
+        Self(handle)
+    }
+
+    pub(crate) fn is_per_thread(&self) -> bool {
+        self.0.addr() == PER_THREAD
+    }
+
+    #[inline]
+    pub(super) fn is_null(&self) -> bool {
+        self.0.addr() <= LEGACY
+    }
+
     pub(crate) fn handle(&self) -> CUstream {
         self.0
     }
@@ -68,6 +88,19 @@ impl Current<'_> {
         // SAFETY: `stream` is writable.
         unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, priority)) }?;
         Ok(RawStream(stream))
+    }
+
+    /// Its priority level, or `None` if it is not of the primary context.
+    pub(crate) fn level_of(&self, stream: &RawStream) -> Result<Option<u32>> {
+        let (mut context, mut priority) = (ptr::null_mut(), 0);
+        // SAFETY: the handle is valid, and `context` is writable.
+        unsafe { call!(self, cuStreamGetCtx(stream.0, &mut context)) }?;
+        if context != self.context.raw {
+            return Ok(None);
+        }
+        // SAFETY: the handle is valid, and `priority` is writable.
+        unsafe { call!(self, cuStreamGetPriority(stream.0, &mut priority)) }?;
+        Ok(Some(priority.unsigned_abs()))
     }
 
     pub(crate) fn destroy_stream(&self, stream: RawStream) -> Result<()> {

@@ -112,8 +112,8 @@ pub enum Error {
     #[error("cannot load the image `{image}`: {reason}")]
     #[non_exhaustive]
     Image {
-        /// The name given to the build helper.
-        image: &'static str,
+        /// The name given to the build helper, or to [`Module`](crate::Module).
+        image: String,
         /// The cause and the remedy.
         reason: String,
     },
@@ -138,7 +138,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A group, a graph, a channel or a use of one is malformed.
+    /// A group, a graph, a channel, a tensor map, a borrowed handle or a use of one is malformed.
     #[error("the {what} is not valid: {reason}")]
     #[non_exhaustive]
     Invalid {
@@ -187,7 +187,7 @@ pub enum Error {
     },
 
     /// The host's or a stream's wait for a running kernel passed its deadline. A stream's is sticky,
-    /// as a stall is.
+    /// as a stall is. A foreign waiter goes on after this, and can be waited for again.
     #[error("{waiter} waited for {}: {unmet}", Time(*deadline))]
     #[non_exhaustive]
     Expired {
@@ -199,10 +199,10 @@ pub enum Error {
         unmet: Unmet,
     },
 
-    /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory.
+    /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory, or a plan is bound to it.
     #[error(
-        "the memory is in use by `{kernel}` until its job has been waited for, or its service \
-         dropped"
+        "the memory is in use by `{kernel}` until its job has been waited for, or its service or \
+         its bound plan dropped"
     )]
     #[non_exhaustive]
     InUse {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::node::{self, Contents, Hold};
+use super::node::{self, Contents};
 use super::order::Order;
 use super::{Graph, Node};
 use crate::condition::ConditionId;
@@ -148,10 +148,7 @@ impl GraphBuilder {
     ) -> Result<Node> {
         self.check_sound()?;
         let gpu = self.stream.gpu();
-        contents
-            .holds
-            .iter()
-            .try_for_each(|Hold { memory, .. }| gpu.check_owns("memory", memory.gpu))?;
+        contents.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
         let place = self.order.next(|other| {
             needs == Needs::Everything || node::conflict(&self.nodes[other].holds, &contents.holds)
         });

@@ -5,13 +5,16 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::{self, Contents, Hold, Kept, Kernel};
+use super::node::{self, Contents, Kernel};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
+use crate::abi;
+use crate::barrier::Ready;
+use crate::device::Kept;
 use crate::driver::Pattern;
 use crate::error::{Error, Result};
-use crate::launch::{Call, Ends, Member};
-use crate::memory::{self, Allocation};
+use crate::launch::{Call, Ends, Member, party_of};
+use crate::memory::{self, Allocation, Hold};
 use crate::stream::Stream;
 
 impl GraphBuilder {
@@ -21,12 +24,12 @@ impl GraphBuilder {
     /// # Errors
     ///
     /// - [`Error::InvalidPlan`] for a kernel that takes `Group`, or one in a conditional's body that
-    ///   is in a partition or takes a `Launcher`.
+    ///   is in a partition or launches kernels.
     /// - [`Error::Invalid`] for a call with a launch event, or with another graph's condition.
     /// - [`Error::WrongDevice`] for another device's plan or memory.
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
         call.plan.blueprint().check_alone()?;
-        let member = Member::new(call.plan, &self.stream)?;
+        let member = Member::new(call.plan, &self.stream, Ready::InStreamOrder)?;
         self.add_kernels(vec![member], vec![call], None)
     }
 
@@ -59,9 +62,9 @@ impl GraphBuilder {
         self.add(contents, needs, |cursor, contents| {
             cursor.add(|_, graph, position| {
                 for ((member, mut call), ends) in members.into_iter().zip(calls).zip(ends) {
-                    member.header.write(&mut call.parameter);
+                    member.stamp(&mut call.packed.bytes, abi::REPLAYED);
                     // SAFETY: the call is of this member's plan, so its parameter has the right size.
-                    let node = unsafe { member.add_to(graph, position, &call.parameter) }?;
+                    let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
                     contents.kernels.push(Kernel {
                         member,
                         node,
@@ -85,7 +88,7 @@ impl GraphBuilder {
     fn check_placing(&self, member: &Member) -> Result<()> {
         let reason = match member.blueprint.layout().has_launcher {
             _ if self.body == 0 => return Ok(()),
-            true => "a kernel that takes a `Launcher` cannot be in a conditional's body",
+            true => "a kernel that launches kernels cannot be in a conditional's body",
             false if member.is_in_partition() => "a conditional's body cannot run in a partition",
             false => return Ok(()),
         };
@@ -119,7 +122,7 @@ impl Graph {
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
-        holds.iter().try_for_each(|it| self.stream.gpu().check_owns("memory", it.memory.gpu))?;
+        holds.iter().try_for_each(|it| it.memory.check_keepable(self.stream.gpu()))?;
         let is_racing = |(other, its): &(usize, &Contents)| {
             !self.order.are_ordered(index, *other) && node::conflict(&its.holds, &holds)
         };
@@ -149,9 +152,9 @@ impl Graph {
         let raw = self.raw.get_mut().as_mut().expect("only `drop` takes the graph").raw();
         let updated =
             self.nodes[index].kernels.iter().zip(calls).try_for_each(|(kernel, mut call)| {
-                kernel.member.header.write(&mut call.parameter);
+                kernel.member.stamp(&mut call.packed.bytes, abi::REPLAYED);
                 // SAFETY: the call is of this member's plan, so its parameter has the right size.
-                unsafe { kernel.member.update(raw, kernel.node, &call.parameter) }
+                unsafe { kernel.member.update(raw, kernel.node, &call.packed.bytes) }
             });
         // The driver's node may still name the old buffers, which are no longer held.
         updated.inspect_err(|error| self.failure = Some(error.clone()))
@@ -161,7 +164,7 @@ impl Graph {
 fn holds_of(calls: &[Call<'_>]) -> Vec<Hold> {
     calls
         .iter()
-        .flat_map(|call| &call.uses)
+        .flat_map(|call| &call.packed.uses)
         .map(|&(memory, access)| Hold::new(memory, access))
         .collect()
 }
@@ -176,6 +179,6 @@ fn check_calls<'a>(
         return Err(invalid("a kernel was given another graph's condition"));
     }
     let ends: Vec<_> = calls.iter().map(Ends::of).collect();
-    node::party_of(members.zip(&ends))?;
+    party_of(members.zip(&ends).map(|(it, ends)| (&*it.blueprint, ends.links())))?;
     Ok(ends)
 }

@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 mod builder;
+mod captured;
 mod conditional;
 mod dot;
-mod foreign;
 mod kernels;
 mod node;
 mod order;
@@ -16,17 +16,14 @@ mod transfers;
 use std::{fmt, mem};
 
 pub use self::builder::GraphBuilder;
-pub use self::foreign::Capture;
 use self::node::Contents;
 use self::order::Order;
 use self::summary::Summary;
-use crate::completion::{Completion, wait_until};
-use crate::driver::ValueOperation::Write;
+use crate::completion::Completion;
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::stream::{Keepers, Stream, Submission};
 use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::watch::Milestone;
 
 /// A node of one graph, by which it can be followed or updated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +65,8 @@ impl Graph {
         let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
         let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
         let current = gpu.enter()?;
-        gpu.gate().exclude_waiters("finishing a graph", || {
-            current.instantiate(raw.raw())?;
-            current.upload_graph(raw.raw(), gpu.housekeeping())?;
-            current.synchronize(gpu.housekeeping())
+        gpu.exclude_waiters("finishing a graph", || {
+            current.instantiate(raw.raw(), gpu.housekeeping())
         })?;
         Ok(Self { id, stream, raw: Mutex::new(Some(raw)), nodes, order, summary, failure: None })
     }
@@ -95,15 +90,13 @@ impl Graph {
     #[doc(alias("cuGraphLaunch", "launch"))]
     pub fn replay(&self) -> Result<Completion> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let mut submission = self.begin()?;
+        let mut submission = self.stream.begin_with(self.summary.uses())?;
         // The gate must know how much of the queue a graph behind a waiter takes.
         if self.summary.is_numbered || submission.may_be_held() {
             self.replay_numbered(&mut submission)?;
             return Ok(Completion::of_launch(submission.finish(), self.summary.party.name, true));
         }
-        for (memory, access) in &self.summary.memory {
-            memory.uses.add(&mut submission, *access)?;
-        }
+        self.summary.uses().try_for_each(|(uses, access)| uses.add(&mut submission, access))?;
         submission.end_graph_turn();
         self.admit_copies(&submission)?;
         submission.note_unnumbered();
@@ -111,33 +104,14 @@ impl Graph {
         Ok(Completion::of_launch(submission.finish(), self.summary.party.name, false))
     }
 
-    /// Takes the stream and the graph turn, at a time when no transfer has any of its buffers.
-    fn begin(&self) -> Result<Submission<'_>> {
-        let is_clear =
-            || self.summary.memory.iter().all(|(it, access)| it.uses.admits_replay(*access));
-        loop {
-            // No lock is held during the wait: the transfer may need this stream.
-            wait_until(|| Ok(is_clear()))?;
-            let mut submission = self.stream.begin()?;
-            submission.take_graph_turn();
-            if is_clear() {
-                return Ok(submission);
-            }
-        }
-    }
-
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
-        let Summary { memory, party, steps, .. } = &self.summary;
+        let Summary { party, steps, .. } = &self.summary;
         let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
         submission.announce_kernels(party.waits)?;
-        submission.add_uses(party, memory.iter().map(|(it, access)| (&it.uses, *access)))?;
+        submission.add_uses(party, self.summary.uses())?;
         submission.enqueue_party(party.clone(), |submission| {
             self.admit_copies(submission)?;
-            let (timeline, sequence) = (submission.timeline, submission.sequence);
-            let numbering = [Milestone::Replaying, Milestone::Started]
-                .map(|it| Write(timeline.watch.address_of(it), sequence));
-            // SAFETY: the timeline keeps both words until its work has ended.
-            unsafe { submission.enter()?.operate_on_values(submission.stream(), numbering) }?;
+            submission.tell_started()?;
             // The launch may block until the steps have been served, so their keeper comes first.
             let was_refused = Arc::new(AtomicBool::new(false));
             if let Some(keepers) = keepers {

@@ -1,36 +1,13 @@
 //! What a graph knows of each of its nodes, and keeps alive for it.
 
-use std::fmt;
-
 use crate::condition::ConditionId;
-use crate::device::{Direction, Party};
+use crate::device::{Direction, Kept, Party};
 use crate::error::Result;
 use crate::host_step::Step;
-use crate::launch::{Ends, Member};
-use crate::memory::Allocation;
+use crate::launch::{Ends, Member, party_of};
+use crate::memory::{Allocation, Hold};
 use crate::stream::Access;
 use crate::sync::Arc;
-
-/// Memory that a graph uses at each replay, with no borrow.
-#[derive(Debug)]
-pub(super) struct Hold {
-    pub(super) memory: Arc<Allocation>,
-    pub(super) access: Access,
-}
-
-impl Hold {
-    /// The caller has the borrow that allows that access.
-    pub(super) fn new(memory: &Arc<Allocation>, access: Access) -> Self {
-        memory.uses.enter_graph();
-        Self { memory: Arc::clone(memory), access }
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        self.memory.uses.leave_graph();
-    }
-}
 
 pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
     let clash = |a: &Hold, b: &Hold| {
@@ -58,10 +35,6 @@ pub(super) struct Contents {
     pub(super) _kept: Option<Box<dyn Kept>>,
 }
 
-pub(crate) trait Kept: Send + Sync + fmt::Debug {}
-
-impl<T: Send + Sync + fmt::Debug> Kept for T {}
-
 #[derive(Debug)]
 pub(super) struct Kernel {
     pub(super) member: Member,
@@ -69,20 +42,6 @@ pub(super) struct Kernel {
     pub(super) node: usize,
     pub(super) ends: Ends,
     pub(super) conditions: Vec<ConditionId>,
-}
-
-/// The kernels of one node, as others see them.
-pub(super) fn party_of<'a, 'b>(
-    kernels: impl Iterator<Item = (&'a Member, &'b Ends)>,
-) -> Result<Party> {
-    let mut party = Party::default();
-    for (member, ends) in kernels {
-        let (name, waits) = (member.blueprint.name(), member.blueprint.layout().waits);
-        let mut own = Party { name, waits, ..Party::default() };
-        member.blueprint.join(&mut own, &ends.links().collect::<Vec<_>>())?;
-        party.absorb(own);
-    }
-    Ok(party)
 }
 
 impl Contents {
@@ -97,6 +56,6 @@ impl Contents {
     }
 
     pub(super) fn party(&self) -> Result<Party> {
-        party_of(self.kernels.iter().map(|it| (&it.member, &it.ends)))
+        party_of(self.kernels.iter().map(|it| (&*it.member.blueprint, it.ends.links())))
     }
 }

@@ -6,12 +6,12 @@
 #![allow(unsafe_code)]
 
 use super::builder::{Needs, invalid};
-use super::node::{Contents, Hold};
+use super::node::Contents;
 use super::{GraphBuilder, Node};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
 use crate::host_step::{self, HostData, HostView, Lent, Run, Step};
-use crate::memory::{self, Allocation};
+use crate::memory::{self, Allocation, Hold};
 use crate::stream::Point;
 use crate::sync::{Arc, AtomicBool, Ordering};
 use crate::watch::Deadline;

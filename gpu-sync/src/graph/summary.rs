@@ -6,7 +6,7 @@ use super::steps::Steps;
 use crate::device::{Direction, Party, Topic};
 use crate::error::{Error, Hazard, Result};
 use crate::memory::{self, Allocation};
-use crate::stream::Access;
+use crate::stream::{Access, Uses};
 use crate::sync::Arc;
 
 /// A graph takes a place in its stream's queue for each node, or for about this many at most.
@@ -14,7 +14,7 @@ const MOST_OPERATIONS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Summary {
-    pub(super) memory: Vec<(Arc<Allocation>, Access)>,
+    memory: Vec<(Arc<Allocation>, Access)>,
     pub(super) party: Party,
     pub(super) steps: Steps,
     pub(super) crossings: Vec<Direction>,
@@ -23,6 +23,10 @@ pub(super) struct Summary {
 }
 
 impl Summary {
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&Uses, Access)> + Clone {
+        self.memory.iter().map(|(it, access)| (&it.uses, *access))
+    }
+
     pub(super) fn of(nodes: &[Contents], order: &Order) -> Result<Self> {
         let parties = nodes.iter().map(Contents::party).collect::<Result<Vec<_>>>()?;
         check_waits(&parties, order)?;
@@ -53,7 +57,8 @@ impl Summary {
                 nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
             ),
             is_numbered: party.waits
-                || layouts.any(|it| it.is_announced || it.is_party || it.has_launcher),
+                || layouts
+                    .any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher),
             crossings: [Direction::FromHost, Direction::ToHost]
                 .into_iter()
                 .filter(is_crossed)

@@ -5,12 +5,12 @@
 use bytemuck::Pod;
 
 use super::builder::Needs;
-use super::node::{Contents, Hold};
+use super::node::Contents;
 use super::{GraphBuilder, Node};
 use crate::device::Direction;
 use crate::driver::Pattern;
 use crate::error::{Bytes, Result};
-use crate::memory::{self, Region, Slice, SliceMut};
+use crate::memory::{self, Hold, Region, Slice, SliceMut};
 use crate::signal::Notifier;
 use crate::stream::Access;
 
@@ -34,7 +34,8 @@ impl GraphBuilder {
         value: T,
     ) -> Result<Node> {
         let (target, value) = (target.into().0.region(), bytemuck::bytes_of(&value));
-        match memory::pattern_of(value).or((target.bytes == 0).then_some(Pattern::Byte(0))) {
+        match memory::pattern_for(target, value).or((target.bytes == 0).then_some(Pattern::Byte(0)))
+        {
             Some(pattern) => self.add_fill("fill", target, pattern),
             None => {
                 let seed = self.stream.upload(&memory::seed_for(target, value))?;
@@ -54,7 +55,7 @@ impl GraphBuilder {
             if target.bytes == 0 {
                 return Ok(());
             }
-            // SAFETY: the graph holds it. The pattern's size divides the region's offset and length.
+            // SAFETY: the graph holds it. The pattern suits the region.
             cursor.chain(|current, stream| unsafe {
                 current.fill(target.address(), target.bytes, pattern, stream)
             })

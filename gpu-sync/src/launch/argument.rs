@@ -6,25 +6,29 @@ use crate::abi::{RawAtomic, RawChannel, RawSignals, RawSpan};
 use crate::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
 use crate::channel::{End, Receiver, Sender};
 use crate::condition::{Condition, ConditionId};
+use crate::driver::Address;
 use crate::link::{Link, Role};
 use crate::memory::{Allocation, Input, Mapped, Output, Region, Word};
+use crate::pointer::{Contents, Field, Packed, Pointers, Volatile};
 use crate::signal::{Notifier, Signals, Waiter};
 use crate::stream::Access;
 use crate::sync::Arc;
 
 /// It borrows memory for `'a`, and a value only until packed.
-#[derive(Debug)]
+#[allow(missing_debug_implementations, reason = "it is packed at once")]
 pub struct Argument<'a, 'value> {
-    wire: Wire<'value>,
+    wire: Wire<'a, 'value>,
     memory: Option<(&'a Arc<Allocation>, Access)>,
     link: Option<Link<'a>>,
     end: Option<&'a Arc<End>>,
 }
 
 /// What the kernel is sent.
-#[derive(Debug)]
-enum Wire<'value> {
+enum Wire<'a, 'value> {
     Value(&'value [u8]),
+    Pointer(Address),
+    /// It may name any amount of memory, which only packing lists.
+    Aggregate(&'value dyn Pointers<'a>),
     Span(RawSpan),
     Signals(RawSignals),
     Channel(RawChannel),
@@ -36,8 +40,28 @@ enum Wire<'value> {
 #[allow(missing_docs)]
 impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
-    pub fn value<T: Pod>(value: &'value T) -> Self {
-        Self { wire: Wire::Value(bytemuck::bytes_of(value)), memory: None, link: None, end: None }
+    pub fn value<T: Field<'a, Kind>, Kind>(value: &'value T) -> Self {
+        let wire = match value.contents() {
+            Contents::Bytes(bytes) => Wire::Value(bytes),
+            Contents::Pointers(pointers) => Wire::Aggregate(pointers),
+        };
+        Self { wire, memory: None, link: None, end: None }
+    }
+
+    #[inline]
+    pub fn pointer<T: Pod>(input: impl Input<'a, T>) -> Self {
+        Self::of_pointer(input.to_read().0.region(), Access::Read)
+    }
+
+    #[inline]
+    pub fn mutable_pointer<T: Pod>(output: impl Output<'a, T>) -> Self {
+        Self::of_pointer(output.to_write().0.region(), Access::Write)
+    }
+
+    #[inline]
+    pub fn volatile<T: Pod>(words: impl Into<Volatile<'a, T>>) -> Self {
+        let (region, link) = words.into().parts();
+        Self { link: Some(link), ..Self::of_pointer(region, Access::Read) }
     }
 
     #[inline]
@@ -118,6 +142,11 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
+    fn of_pointer(region: Region<'a>, access: Access) -> Self {
+        Self { wire: Wire::Pointer(region.address()), ..Self::of(region, 0, access) }
+    }
+
+    #[inline]
     fn of_signals(signals: &'a Signals, role: Role) -> Self {
         let memory = Some((&signals.memory, Access::Read));
         Self {
@@ -134,11 +163,28 @@ impl<'a, 'value> Argument<'a, 'value> {
         Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()), end: Some(end) }
     }
 
+    pub(super) fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+        if let Wire::Aggregate(pointers) = self.wire {
+            pointers.pack(at, packed);
+        }
+        self.write(&mut packed.bytes[at..]);
+        packed.uses.extend(self.memory);
+        packed.links.extend(self.link);
+    }
+
+    #[inline]
+    pub(super) fn is_aggregate(&self) -> bool {
+        matches!(self.wire, Wire::Aggregate(_))
+    }
+
+    /// All there is to packing, unless it is an aggregate.
     #[inline(always)]
     pub(super) fn write(&self, target: &mut [u8]) {
         let mut write = |bytes: &[u8]| target[..bytes.len()].copy_from_slice(bytes);
         match &self.wire {
             Wire::Value(bytes) => write(bytes),
+            Wire::Pointer(address) => write(&address.to_ne_bytes()),
+            Wire::Aggregate(_) => {}
             Wire::Span(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Signals(raw) => write(bytemuck::bytes_of(raw)),
             Wire::Condition(id) => write(bytemuck::bytes_of(&id.handle)),

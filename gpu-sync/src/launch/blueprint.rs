@@ -5,7 +5,7 @@ use super::config::Settings;
 use super::geometry::Geometry;
 use super::repeating::Repetition;
 use crate::abi;
-use crate::barrier::GridState;
+use crate::barrier::{GridState, Ready};
 use crate::device::{Allowance, Party};
 use crate::driver::{LaunchConfig, RawFunction, RawStream};
 use crate::error::{Error, Result};
@@ -39,9 +39,14 @@ impl Blueprint {
 
     /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
     /// it names. The caller keeps that until its launches on `stream` have ended.
-    pub(crate) fn header_on(&self, stream: &Stream) -> Result<(abi::Launch, Option<GridState>)> {
-        let new_state =
-            || GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin);
+    pub(crate) fn header_on(
+        &self,
+        stream: &Stream,
+        ready: Ready,
+    ) -> Result<(abi::Launch, Option<GridState>)> {
+        let new_state = || {
+            GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin, ready)
+        };
         let grid_state = self.layout().has_grid.then(new_state).transpose()?;
         let scale = stream.gpu().deadline_scale();
         let header = abi::Launch {
@@ -65,7 +70,7 @@ impl Blueprint {
     ) -> (&'a RawFunction, LaunchConfig<'a>) {
         let Geometry { grid, threads, dynamic_shared_memory, ref attributes, .. } = self.geometry;
         (
-            self.function.raw(),
+            &self.function.raw,
             LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream },
         )
     }
@@ -93,17 +98,40 @@ impl Blueprint {
         }
     }
 
-    /// Adds a launch with these ends to a party.
-    pub(crate) fn join(&self, party: &mut Party, links: &[Link<'_>]) -> Result<()> {
-        let has_device_scope =
-            self.layout().has_group || links.iter().any(|it| !it.is_system_scope);
+    /// A launch with these ends, as other work sees it.
+    pub(crate) fn party<'a>(&self, links: impl Iterator<Item = Link<'a>>) -> Result<Party> {
+        let (name, &Layout { waits, is_foreign, has_group, .. }) = (self.name(), self.layout());
+        let foreign_waiter = (waits && is_foreign).then_some((name, self.settings.deadline));
+        // There is no telling what a foreign kernel waits for.
+        let mut party = Party {
+            name,
+            waits,
+            polls_host: waits && is_foreign,
+            foreign_waiter,
+            ..Party::default()
+        };
+        party.tenants.push(self.geometry.tenant.clone());
+        let mut has_device_scope = has_group;
+        for link in links {
+            has_device_scope |= !link.is_system_scope;
+            link.add_to(&mut party);
+        }
         self.refuse_if(
             has_device_scope && self.settings.sync_domain != SyncDomain::Default,
             "a group's barrier, and signals and channels in device memory, do not order memory \
              across sync domains. Use the default domain, or `host_signals`",
         )?;
-        party.tenants.push(self.geometry.tenant.clone());
-        links.iter().for_each(|link| link.add_to(party));
-        Ok(())
+        Ok(party)
     }
+}
+
+/// Kernels that start together, each with its ends, as other work sees them.
+pub(crate) fn party_of<'a, 'b, Links: Iterator<Item = Link<'b>>>(
+    kernels: impl Iterator<Item = (&'a Blueprint, Links)>,
+) -> Result<Party> {
+    let mut party = Party::default();
+    for (blueprint, links) in kernels {
+        party.absorb(blueprint.party(links)?);
+    }
+    Ok(party)
 }

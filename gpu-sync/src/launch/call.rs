@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use smallvec::SmallVec;
+
 use super::{Argument, Blueprint, Plan};
 use crate::channel::End;
 use crate::completion::Completion;
@@ -9,9 +11,8 @@ use crate::condition::ConditionId;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
 use crate::event::LaunchEvent;
-use crate::link::Link;
-use crate::memory::Allocation;
-use crate::stream::{Access, Point};
+use crate::pointer::Packed;
+use crate::stream::{Access, Point, Uses};
 use crate::sync::Arc;
 
 /// When a [programmatic event](Call::programmatic_event) fires.
@@ -29,9 +30,7 @@ pub enum Trigger {
 #[must_use = "nothing runs until `launch` is called"]
 pub struct Call<'a> {
     pub(crate) plan: &'a Plan,
-    pub(crate) parameter: Vec<u8>,
-    pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
-    pub(crate) links: Vec<Link<'a>>,
+    pub(crate) packed: Packed<'a>,
     pub(crate) ends: Vec<&'a Arc<End>>,
     pub(crate) conditions: Vec<ConditionId>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
@@ -41,26 +40,22 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// # Safety
     ///
-    /// `arguments` are valid for the plan, and have been packed into `parameter`.
-    pub(super) unsafe fn new(
-        plan: &'a Plan,
-        parameter: Vec<u8>,
-        arguments: &[Argument<'a, '_>],
-    ) -> Self {
-        let uses = arguments.iter().filter_map(Argument::memory).collect();
-        let links = arguments.iter().filter_map(Argument::link).collect();
+    /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's preconditions.
+    pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
+        let (mut packed, offsets) = (plan.start_packing(), &plan.blueprint().layout().offsets);
+        arguments.iter().zip(offsets).for_each(|(argument, &at)| argument.pack(at, &mut packed));
         let ends = arguments.iter().filter_map(Argument::end).collect();
         let conditions = arguments.iter().filter_map(Argument::condition_id).collect();
-        Self {
-            plan,
-            parameter,
-            uses,
-            links,
-            ends,
-            conditions,
-            programmatic: None,
-            launch_completion: None,
-        }
+        Self { plan, packed, ends, conditions, programmatic: None, launch_completion: None }
+    }
+
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a Uses, Access)> + Clone {
+        self.packed.uses.iter().map(|&(memory, access)| (&memory.uses, access))
+    }
+
+    /// Fails unless its memory can be kept for later work on its plan's device.
+    pub(crate) fn check_keepable(&self) -> Result<()> {
+        self.packed.uses.iter().try_for_each(|(it, _)| it.check_keepable(self.plan.stream().gpu()))
     }
 
     /// Fails unless there is one call of each plan, in order, with no events. They are for a `what`.
@@ -110,7 +105,7 @@ impl<'a> Call<'a> {
     /// - [`Error::Unsupported`] for a programmatic event before compute capability 9.0.
     pub fn launch(self) -> Result<Completion> {
         let gpu = self.plan.stream().gpu();
-        let mut attributes = self.plan.attributes().to_vec();
+        let mut attributes = SmallVec::<[_; 8]>::from_slice(self.plan.attributes());
         if let Some((event, trigger)) = &self.programmatic {
             gpu.check_owns("programmatic event", event.gpu)?;
             if !gpu.limits().has_dependent_launch {
@@ -126,16 +121,15 @@ impl<'a> Call<'a> {
             attributes.push(Attribute::LaunchCompletionEvent(&event.raw).into());
         }
 
-        let pack =
-            |target: &mut [u8]| target[..self.parameter.len()].copy_from_slice(&self.parameter);
+        let Packed { bytes, uses, links } = &self.packed;
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
         let completion = unsafe {
             self.plan.submit(
-                pack,
-                self.uses.into_iter(),
-                self.links.into_iter(),
-                self.plan.grid(),
-                &attributes,
+                || self.plan.stream().begin_with(self.uses()),
+                |target| target[..bytes.len()].copy_from_slice(bytes),
+                uses.iter().copied(),
+                links.iter().copied(),
+                (self.plan.grid(), &attributes),
             )
         }?;
         let point = completion.point();

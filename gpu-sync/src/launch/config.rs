@@ -181,6 +181,8 @@ impl<Mode> Config<Mode> {
     }
 
     /// How long any one wait in the kernel may last: a `Duration`, or [`Deadline::CancelOnly`].
+    ///
+    /// For a foreign kernel that `waits`, it is how long the host waits for the running kernel.
     pub fn deadline(mut self, deadline: impl Into<Deadline>) -> Self {
         self.settings.deadline = deadline.into();
         self
@@ -195,12 +197,12 @@ impl<Mode> Config<Mode> {
 }
 
 impl Config<Blocks> {
-    /// For a kernel that takes a `Launcher`: the most launches by it and its descendants that have
+    /// For a kernel that takes a `Launcher` or `launches_children`: the most launches by it and its descendants that have
     /// been made and have not ended, at any one time.
     ///
     /// The device has one limit for all, which starts at 2,048. Planning raises it to the sum of what
     /// the live plans declare, at about 9 KiB of device memory each. A launch beyond the limit fails
-    /// with [`Error::LaunchLost`](crate::Error::LaunchLost).
+    /// with [`Error::LaunchLost`](crate::Error::LaunchLost), though only a foreign kernel itself sees its own fail.
     #[doc(alias = "CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT")]
     pub fn pending_launches(mut self, most: u32) -> Self {
         self.settings.pending_launches = most;

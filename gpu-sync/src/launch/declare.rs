@@ -1,6 +1,6 @@
 //! The `kernels!` macro.
 
-/// Declares the kernels of an image that `gpu-sync-build` has compiled.
+/// Declares the kernels of an image that `gpu-sync-build` has compiled, or that is loaded at run time.
 ///
 /// ```ignore
 /// gpu_sync::kernels! {
@@ -28,7 +28,9 @@
 ///
 /// - `load(gpu)`, which loads every function in the image and checks each declaration against it.
 ///   It is refused while a waiter is queued or running, so load first.
-/// - `Kernels`, its result, with a [`Kernel`](crate::Kernel) field for each declaration.
+/// - `from_module(&module)`, which is unsafe, and finds the declarations in any [`Module`](crate::Module).
+///   An `unsafe extern mod` has no image of its own, and so only this.
+/// - `Kernels`, their result, with a [`Kernel`](crate::Kernel) field for each declaration.
 /// - A type named after each kernel, which is its [`Plan`](crate::Plan).
 ///
 /// | Declared | In the kernel | Passed to `launch` |
@@ -52,290 +54,85 @@
 /// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
 /// and set the least dynamic `shared_memory`. Planning refuses anything else.
 ///
+/// # Foreign kernels
+///
+/// `#[foreign]`, between the doc comment and any `#[requires]`, declares an unchanged `__global__` function.
+///
+/// ```ignore
+/// gpu_sync::kernels! {
+///     // SAFETY: each touches only its arguments, given what its documentation asks.
+///     pub unsafe mod legacy {
+///         /// # Safety
+///         ///
+///         /// `x` has `n` elements.
+///         #[foreign(name = "ops::scale<float, 4>")]
+///         unsafe fn scale(x: *mut f32, bias: Option<*const f32>, n: i32);
+///
+///         #[foreign(variants = ["ops::spin<_>"], waits)]
+///         unsafe fn spin(flag: Volatile<i32>);
+///
+///         #[foreign(name = "ops::table")]
+///         static table: [f32];
+///     }
+/// }
+/// ```
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `name = "…"` | Its C++ name with any template arguments, that with its parameters, or its mangled symbol. The default is the declared name |
+/// | `variants = ["…", …]` | Several kernels of one signature, where `_` is any template argument. The field is a [`Variants`](crate::Variants) |
+/// | `waits` | It may spin on another kernel, the host or its own blocks, so it is a waiter |
+/// | `cooperative` | It calls `grid.sync()`. The plan must be [`Cooperative`](crate::Cooperative) |
+/// | `dependent` | It is a programmatic dependent launch |
+/// | `launches_children` | It has `<<<…>>>` launches |
+///
+/// | Declared | In the kernel | Passed to `launch` |
+/// |---|---|---|
+/// | `*const T`, `*mut T` | `const T*`, `T*` | As for `&[T]` and `&mut [T]` |
+/// | `Option<*const T>`, `Option<*mut T>` | The same, or null | An optional [`Slice`](crate::Slice) or [`SliceMut`](crate::SliceMut) |
+/// | `Volatile<T>` | `volatile T*`, or any pointer that running kernels share | `&mapped`, `&buffer`, or a [`Volatile`](crate::Volatile) |
+/// | `&PointerTable<P>`, `&TensorMap<P>` | `P const*`, `CUtensorMap` | `&table`, `&map` |
+/// | A [`c_struct!`](crate::c_struct), or another type that it lists, with the lifetime `'a` | The same layout | The value |
+///
+/// A `static` is a `__device__` or `__constant__` variable: `T`, or `[T]` for an array of any length. Its
+/// field is a [`Global`](crate::Global).
+///
+/// # Binding
+///
+/// Parameters that are marked `#[bound]` are given once, to the `bind` of what planning returns, and not
+/// to `launch`. However many there are, a launch pays for one buffer.
+///
+/// ```ignore
+/// fn layer(#[bound] weights: &[f32], #[bound] bias: &[f32], x: &mut [f32]);
+///
+/// let layer = kernels.layer.plan(&stream, config)?.bind(&weights, &bias)?;
+/// layer.launch(&mut x)?;
+/// ```
+///
+/// They can be values, and memory that the kernel only reads. The plan keeps that alive. Writes to it fail
+/// with [`Error::InUse`](crate::Error::InUse) until the plan, and any graph with its calls, has been dropped.
+///
 /// # Safety
 ///
 /// The `unsafe` before `mod` vouches that each kernel, for every argument and every launch that
 /// its declaration permits:
 ///
 /// - with all that it launches, touches no memory but its arguments', its block's, its cluster's and the image's own;
-/// - does not write through a `&[T]`, or keep an address for later;
-/// - if it takes `Predecessor`, calls `wait` before it touches a buffer.
+/// - does not write through a `&[T]` or a `*const T`, or keep an address for later;
+/// - if it takes `Predecessor`, calls `wait` before it touches a buffer;
+/// - if it is `dependent`, always calls `cudaGridDependencySynchronize`, and does so before it touches one;
+/// - is sound whatever the declared `static`s hold.
 ///
 /// Loading compares each parameter's kind and size, and whether a number is signed, unsigned or
 /// floating. It cannot see a struct's fields. A kernel that needs more of its caller is an
-/// `unsafe fn`, which makes its `launch` and `call` unsafe.
+/// `unsafe fn`, which makes its `launch` and `call` unsafe. That is so of almost any that takes a bare
+/// pointer, since nothing checks how far it reaches.
+///
+/// For a foreign kernel, loading compares the number and sizes of the parameters. Where the symbol is
+/// mangled, it also checks that each declared float is the kernel's kind of float.
 #[macro_export]
 macro_rules! kernels {
-    ($($(#[$attribute:meta])* $visibility:vis unsafe mod $image:ident { $($kernels:tt)* })+) => {$(
-        $(#[$attribute])*
-        #[allow(non_camel_case_types, non_snake_case, dead_code, unsafe_code, unreachable_pub)]
-        #[allow(clippy::too_many_arguments, clippy::extra_unused_lifetimes)]
-        $visibility mod $image {
-            #[allow(unused_imports)]
-            use super::*;
-
-            $crate::__declare_image!($image [] $($kernels)*);
-        }
+    ($($(#[$attribute:meta])* $visibility:vis unsafe $($words:ident)+ { $($items:tt)* })+) => {$(
+        $crate::__declare_module!([$(#[$attribute])* $visibility] $($words)+ { $($items)* });
     )+};
-}
-
-/// Takes the declarations one at a time, and then makes `Kernels` and `load`.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __declare_image {
-    (
-        $image:ident [$($done:tt)*]
-        $(#[doc = $doc:expr])* $(#[requires($($requirements:tt)*)])?
-        fn $name:ident($($parameters:tt)*); $($rest:tt)*
-    ) => {
-        $crate::__declare_kernel! {
-            { $name [] [$($doc)*] [$($($requirements)*)?] } [AnyLaunch] [] $($parameters)*
-        }
-        $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
-    };
-    (
-        $image:ident [$($done:tt)*]
-        $(#[doc = $doc:expr])* $(#[requires($($requirements:tt)*)])?
-        unsafe fn $name:ident($($parameters:tt)*); $($rest:tt)*
-    ) => {
-        $crate::__declare_kernel! {
-            { $name [unsafe] [$($doc)*] [$($($requirements)*)?] } [AnyLaunch] [] $($parameters)*
-        }
-        $crate::__declare_image!($image [$($done)* $name [$($doc)*]] $($rest)*);
-    };
-    ($image:ident [$($name:ident [$($doc:expr)*])*]) => {
-        /// The image's kernels, loaded on one device.
-        #[derive(Clone, Debug)]
-        #[non_exhaustive]
-        pub struct Kernels {$(
-            $(#[doc = $doc])*
-            #[allow(missing_docs)]
-            pub $name: $crate::Kernel<$name>,
-        )*}
-
-        /// Loads the image, and checks each declaration against it.
-        pub fn load(gpu: $crate::Gpu) -> $crate::Result<Kernels> {
-            let image = $crate::__private::Image {
-                name: ::core::stringify!($image),
-                parts: ::core::include!(::core::concat!(
-                    ::core::env!("OUT_DIR", "compile the kernels in build.rs, with gpu-sync-build"),
-                    "/gpu_sync/",
-                    ::core::stringify!($image),
-                    ".rs",
-                )),
-            };
-            let declared = [$(<$name as $crate::Declaration>::parameters()),*];
-            // SAFETY: the build helper made the image, and `unsafe mod` vouches for its kernels.
-            unsafe {
-                let _module = $crate::__private::Module::load(gpu, image, &declared)?;
-                ::core::result::Result::Ok(Kernels { $($name: $crate::Kernel::find(&_module)?,)* })
-            }
-        }
-    };
-}
-
-/// Takes a kernel's parameters one at a time, and then makes its plan type.
-///
-/// It gathers what the kernel needs of a launch and, for each parameter, its record. One that is
-/// passed to `launch` also has its argument and its type there.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __declare_kernel {
-    ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name grid;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name grid;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name group;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name watch;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head [TakesPredecessor] [$($done)* $name predecessor;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name launcher;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name condition<$type> = ($name) &'a $crate::Condition<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item;] $($($rest)*)?);
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name mutable_span<$type> = ($name) impl $crate::Output<'a, $type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name span<$type> = ($name) impl $crate::Input<'a, $type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name notifier = ($name) &'a $crate::Notifier<impl Sized>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Waiter $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name waiter = ($name) &'a $crate::Waiter<impl Sized>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name mapped<$type> = ($name) &'a $crate::Mapped<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name sender<$type> = ($name) &'a $crate::Sender<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name receiver<$type> = ($name) &'a $crate::Receiver<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name host_word<$type> = ($name) &'a $crate::HostWord<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name device_word<$type> = ($name) &'a $crate::DeviceWord<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name counter<$type> = ($name) &'a $crate::Counter<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name atomic<$type> = ($name) &'a $crate::Atomic<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<$type> = (&$name) $type;]
-            $($($rest)*)?
-        }
-    };
-    (
-        { $name:ident $safety:tt $docs:tt [$($key:ident = $value:expr),* $(,)?] }
-        [$needs:ident $($messages:tt)*]
-        [$($parameter:ident $kind:ident $(<$($type:ty),+>)? $(= ($source:expr) $passed:ty)?;)*]
-    ) => {
-        #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
-        #[derive(Debug)]
-        pub struct $name {
-            plan: $crate::Plan,
-        }
-
-        impl $name {
-            $crate::__declare_methods! {
-                [$needs $($messages)*] $safety $docs [$($($parameter: $passed,)?)*]
-                [$($($crate::__private::Argument::$kind($source),)?)*]
-            }
-        }
-
-        impl ::core::ops::Deref for $name {
-            type Target = $crate::Plan;
-
-            fn deref(&self) -> &$crate::Plan {
-                &self.plan
-            }
-        }
-
-        impl $crate::Declaration for $name {
-            const NAME: &'static str = ::core::stringify!($name);
-            type Needs = $crate::__private::$needs;
-
-            fn parameters() -> ::std::vec::Vec<$crate::__private::Parameter> {
-                ::std::vec![$(
-                    $crate::__private::Parameter::$kind$(::<$($type),+>)?(::core::stringify!($parameter))
-                ),*]
-            }
-
-            fn requirements() -> $crate::__private::Requirements {
-                $crate::__private::Requirements::default()$(.$key($value))*
-            }
-
-            unsafe fn from_plan(plan: $crate::Plan) -> Self {
-                Self { plan }
-            }
-        }
-    };
-}
-
-/// Makes the methods that take a kernel's arguments.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __declare_methods {
-    ([TakesItem] $($rest:tt)*) => {
-        $crate::__declare_methods!(@launch $crate::Job, $crate::Job, "Starts the job." $($rest)*);
-    };
-    ([TakesRequest $in:ty, $out:ty] $($rest:tt)*) => {
-        $crate::__declare_methods! {
-            @launch $crate::Service<$in, $out>, $crate::Service<$in, $out>, "Starts the service."
-            $($rest)*
-        }
-    };
-    ([$needs:ident] [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt) => {
-        $crate::__declare_methods! {
-            @launch $crate::Plan, $crate::Completion, "Queues the kernel on the plan's stream."
-            [$($safety)?] [$($doc)*] [$($signature)*] $arguments
-        }
-
-        /// Takes the arguments, for a group, a graph or a launch with events.
-        ///
-        $(#[doc = $doc])*
-        pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
-            let arguments = $arguments;
-            // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { self.plan.call_unchecked(&arguments) }
-        }
-    };
-    (
-        @launch $launcher:ty, $launched:ty, $summary:literal
-        [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt
-    ) => {
-        #[doc = $summary]
-        ///
-        $(#[doc = $doc])*
-        #[inline]
-        pub $($safety)? fn launch<'a>(&self, $($signature)*) -> $crate::Result<$launched> {
-            let arguments = $arguments;
-            // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { <$launcher>::launch_unchecked(&self.plan, &arguments) }
-        }
-    };
 }

@@ -16,7 +16,7 @@ pub(crate) struct Ends {
 impl Ends {
     pub(crate) fn of(call: &Call<'_>) -> Self {
         Self {
-            links: call.links.iter().copied().filter_map(Link::lasting).collect(),
+            links: call.packed.links.iter().copied().filter_map(Link::lasting).collect(),
             channels: call.ends.iter().copied().cloned().collect(),
         }
     }

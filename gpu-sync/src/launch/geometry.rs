@@ -34,13 +34,13 @@ impl Planner<'_> {
         self.check_features()?;
         self.valid(self.requirements.check(self.settings))?;
         self.valid(self.settings.repetition.check())?;
+        self.valid(self.check_compiled_cluster())?;
         if self.function.layout.has_item && self.settings.cluster.is_some() {
             return self
                 .valid(Err("its blocks leave one by one, so they cannot be clusters".into()));
         }
         let block = self.valid(self.block())?;
-        let dynamic_shared_memory =
-            block.shared_memory - self.function.traits().static_shared_memory;
+        let dynamic_shared_memory = block.shared_memory - self.function.traits.static_shared_memory;
         let capacity = self.capacity(block, dynamic_shared_memory)?;
 
         let grid = self.grid(&capacity);
@@ -83,7 +83,7 @@ impl Planner<'_> {
 
     /// Kernels that deal with each other can share an SM only if they agree on its carve-out.
     fn carve_out(&self) -> Option<u8> {
-        self.settings.carve_out.or(self.function.layout.has_end.then_some(100))
+        self.settings.carve_out.or(self.function.layout.has_partners.then_some(100))
     }
 
     fn limits(&self) -> &Limits {
@@ -100,7 +100,7 @@ impl Planner<'_> {
 
     fn check_features(&self) -> Result<()> {
         let gpu = self.stream.gpu();
-        gpu.check_owns("kernel", self.function.gpu())?;
+        gpu.check_owns("kernel", self.function.module.gpu())?;
         let unsupported = |feature, needs| {
             let (major, minor) = self.limits().compute_capability;
             let reason = format!("it needs compute capability {needs}; {gpu} has {major}.{minor}");
@@ -116,8 +116,21 @@ impl Planner<'_> {
         }
     }
 
+    fn check_compiled_cluster(&self) -> Result<(), Violation> {
+        let (traits, given) = (self.function.traits, self.settings.cluster.map(|it| it.shape));
+        match (traits.cluster, given) {
+            (Some(compiled), Some(given)) if compiled != given => {
+                Err(format!("it was compiled for clusters of {compiled}, not {given}"))
+            }
+            (_, None) if traits.needs_cluster => {
+                Err("it was compiled to run in clusters, so give it one".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn block(&self) -> Result<Block, Violation> {
-        let (limits, traits) = (self.limits(), self.function.traits());
+        let (limits, traits) = (self.limits(), self.function.traits);
         let (Settings { threads, shared_memory, size, .. }, carve_out) =
             (*self.settings, self.carve_out());
         if let Some(percent @ 101..) = carve_out {
@@ -140,7 +153,7 @@ impl Planner<'_> {
     }
 
     fn capacity(&self, block: Block, dynamic_shared_memory: u32) -> Result<Capacity<'_>> {
-        let (current, function) = (self.stream.gpu().enter()?, self.function.raw());
+        let (current, function) = (self.stream.gpu().enter()?, &self.function.raw);
         let by_driver = current.blocks_per_sm(function, block.threads, dynamic_shared_memory)?;
         let mut capacity = Capacity::new(self.limits(), block).within_driver_occupancy(by_driver);
         if let GridSize::OnePerSm { .. } = self.settings.size {
@@ -199,7 +212,7 @@ impl Planner<'_> {
     fn attributes(&self) -> Result<Vec<RawAttribute>, Violation> {
         let (limits, settings) = (self.limits(), self.settings);
         // Code compiled for an older architecture has no instruction to wait with.
-        let can_overlap = limits.has_dependent_launch && self.function.traits().architecture >= 90;
+        let can_overlap = limits.has_dependent_launch && self.function.traits.architecture >= 90;
         let is_remote = settings.sync_domain == SyncDomain::Remote && limits.sync_domains > 1;
         let others = [
             self.carve_out().map(|percent| Attribute::CarveOut { percent }),

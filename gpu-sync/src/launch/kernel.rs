@@ -1,134 +1,77 @@
-//! A loaded kernel, and what its declaration says of it.
+//! A loaded kernel.
 
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::config::Settings;
 use super::geometry::Planner;
-use super::{Blocks, Blueprint, Config, Cooperative, Items, Plan, Resident};
-use crate::admission::Violation;
+use super::{Accepts, Blueprint, Cluster, Config, Declaration, Plan};
+use crate::device::{Gpu, Owner};
 use crate::driver::CUfunction;
-use crate::error::{Bytes, Result};
-use crate::module::{Function, Module, Parameter};
-use crate::shape::Shape;
+use crate::error::Result;
+use crate::module::{Function, Module, Parameter, Sought};
 use crate::stream::Stream;
 use crate::sync::Arc;
-
-/// A type that [`kernels!`](crate::kernels) generates: one kernel's plan.
-pub trait Declaration: Sized {
-    #[doc(hidden)]
-    const NAME: &'static str;
-    #[doc(hidden)]
-    type Needs;
-    #[doc(hidden)]
-    fn parameters() -> Vec<Parameter>;
-    #[doc(hidden)]
-    fn requirements() -> Requirements;
-    /// # Safety
-    ///
-    /// `plan` is for the kernel that this type declares.
-    #[doc(hidden)]
-    unsafe fn from_plan(plan: Plan) -> Self;
-}
-
-/// Whether a kernel's parameters allow a mode of launch.
-pub trait Accepts<Mode> {}
-
-/// The needs of a kernel that takes none of the parameters below.
-#[derive(Debug)]
-pub enum AnyLaunch {}
-impl Accepts<Blocks> for AnyLaunch {}
-impl Accepts<Cooperative> for AnyLaunch {}
-
-/// The needs of a kernel that takes `Grid`.
-#[derive(Debug)]
-pub enum TakesGrid {}
-impl Accepts<Cooperative> for TakesGrid {}
-
-/// The needs of a kernel that takes `Predecessor`.
-#[derive(Debug)]
-pub enum TakesPredecessor {}
-impl Accepts<Blocks> for TakesPredecessor {}
-
-/// The needs of a kernel that takes `Launcher`.
-#[derive(Debug)]
-pub enum TakesLauncher {}
-impl Accepts<Blocks> for TakesLauncher {}
-
-/// The needs of a kernel that takes `Item`.
-#[derive(Debug)]
-pub enum TakesItem {}
-impl Accepts<Items> for TakesItem {}
-
-/// The needs of a kernel that takes `Request`.
-#[derive(Debug)]
-pub enum TakesRequest {}
-impl Accepts<Resident> for TakesRequest {}
-
-/// What `#[requires(…)]` says. Each key is a method.
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct Requirements {
-    threads: Option<Shape>,
-    cluster: Option<Shape>,
-    shared_memory: usize,
-}
-
-#[allow(missing_docs)]
-impl Requirements {
-    pub fn threads(self, threads: impl Into<Shape>) -> Self {
-        Self { threads: Some(threads.into()), ..self }
-    }
-
-    pub fn cluster(self, blocks: impl Into<Shape>) -> Self {
-        Self { cluster: Some(blocks.into()), ..self }
-    }
-
-    pub fn shared_memory(self, shared_memory: usize) -> Self {
-        Self { shared_memory, ..self }
-    }
-
-    pub(super) fn check(&self, settings: &Settings) -> Result<(), Violation> {
-        let cluster = settings.cluster.map_or(1.into(), |cluster| cluster.shape);
-        for (what, required, given) in
-            [("blocks", self.threads, settings.threads), ("clusters", self.cluster, cluster)]
-        {
-            if let Some(required) = required.filter(|&required| required != given) {
-                return Err(format!("its declaration requires {what} of {required}, not {given}"));
-            }
-        }
-        if settings.shared_memory < self.shared_memory {
-            let [least, given] =
-                [self.shared_memory, settings.shared_memory].map(|it| Bytes(it as u64));
-            return Err(format!(
-                "its declaration requires at least {least} of dynamic shared memory, not {given}"
-            ));
-        }
-        Ok(())
-    }
-}
 
 /// A kernel that is loaded on a device, and matches its declaration in
 /// [`kernels!`](crate::kernels). Clones are cheap.
 pub struct Kernel<D> {
-    function: Arc<Function>,
+    pub(super) function: Arc<Function>,
     declaration: PhantomData<fn() -> D>,
 }
 
 impl<D: Declaration> Kernel<D> {
     /// # Safety
     ///
-    /// `D` vouches for the kernel of its name in `module`.
+    /// `D` vouches for the kernel that it names in `module`.
     #[doc(hidden)]
-    pub unsafe fn find(module: &Arc<Module>) -> Result<Self> {
-        let function = Arc::new(module.function(D::NAME, &D::parameters())?);
-        Ok(Self { function, declaration: PhantomData })
+    pub unsafe fn find(module: &Module) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Self::find_all(module) }.map(|mut found| found.swap_remove(0))
+    }
+
+    /// Gives at least one.
+    ///
+    /// # Safety
+    ///
+    /// `D` vouches for every kernel that it names in `module`.
+    pub(super) unsafe fn find_all(module: &Module) -> Result<Vec<Self>> {
+        let (kernel, parameters, threads) = (D::NAME, D::parameters(), D::requirements().threads);
+        let functions = match D::foreign() {
+            Some(foreign) => module.foreign(&Sought { kernel, foreign, parameters, threads })?,
+            None => vec![module.entry(kernel, &parameters)?],
+        };
+        let new = |function| Self { function: Arc::new(function), declaration: PhantomData };
+        Ok(functions.into_iter().map(new).collect())
+    }
+
+    #[doc(hidden)]
+    pub fn launches_children() -> bool {
+        D::foreign().is_some_and(|it| it.launches_children)
+            || D::parameters().iter().any(Parameter::is_launcher)
+    }
+
+    /// Uses a function that another library has loaded, such as one from `cudaGetFuncBySymbol`. A foreign
+    /// one need not have the declared name. `owner` is kept as for [`Module::borrow`].
+    ///
+    /// # Safety
+    ///
+    /// The function is of this device's primary context, and stays loaded for as long as `owner` exists.
+    /// What the declaration vouches for holds of it.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Declaration`](crate::Error::Declaration) if it has other parameters.
+    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
+    #[doc(alias = "CUfunction")]
+    pub unsafe fn borrow(gpu: Gpu, raw: CUfunction, owner: impl Send + 'static) -> Result<Self> {
+        // SAFETY: the caller's promises are the same.
+        unsafe { Self::find(&Module::of_function(gpu, D::NAME, raw, Owner::new(gpu, owner))?) }
     }
 
     /// Checks everything about a launch on `stream` but its arguments. The result has `launch`,
-    /// which takes those, and dereferences to a [`Plan`].
+    /// which takes those, and dereferences to a [`Plan`]. If some are `#[bound]`, it first has `bind`.
     ///
     /// # Errors
     ///
@@ -139,19 +82,19 @@ impl<D: Declaration> Kernel<D> {
     ///   [pending launches](Config::pending_launches) must rise while a waiter is live.
     /// - [`Error::WrongDevice`](crate::Error::WrongDevice) if the stream is another device's.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
-    pub fn plan<Mode>(&self, stream: &Stream, config: Config<Mode>) -> Result<D>
+    pub fn plan<Mode>(&self, stream: &Stream, config: Config<Mode>) -> Result<D::Planned>
     where
         D::Needs: Accepts<Mode>,
     {
-        let (function, settings) = (&self.function, &config.settings);
-        let planner = Planner { function, requirements: &D::requirements(), settings, stream };
+        let (function, mut settings) = (&self.function, config.settings);
+        settings.cluster = settings.cluster.or(function.traits.cluster.map(Cluster::new));
+        let planner =
+            Planner { function, requirements: &D::requirements(), settings: &settings, stream };
         let (function, geometry) = (Arc::clone(function), planner.geometry()?);
         let reserve = || stream.gpu().allow_pending_launches(settings.pending_launches);
         let _allowance = function.layout.has_launcher.then(reserve).transpose()?;
-        let plan = Plan::new(
-            stream,
-            Arc::new(Blueprint { function, geometry, settings: *settings, _allowance }),
-        )?;
+        let plan =
+            Plan::new(stream, Arc::new(Blueprint { function, geometry, settings, _allowance }))?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }
@@ -163,29 +106,39 @@ impl<D> Kernel<D> {
         self.function.name.name
     }
 
+    /// What C++ calls it, such as `ops::scale<float, 4>`, if it is foreign.
+    pub fn foreign_name(&self) -> Option<&str> {
+        self.function.foreign_name.as_ref().map(|it| it.plain.as_str())
+    }
+
+    /// The module that it is in.
+    pub fn module(&self) -> &Module {
+        &self.function.module
+    }
+
     /// The most threads that a block of it can have, given its registers and launch bounds.
     pub fn max_threads(&self) -> u32 {
-        self.function.traits().max_threads
+        self.function.traits.max_threads
     }
 
     /// The registers that each thread uses.
     pub fn registers(&self) -> u32 {
-        self.function.traits().registers_per_thread
+        self.function.traits.registers_per_thread
     }
 
     /// The bytes of `__shared__` variables in each block, the library's own included.
     pub fn static_shared_memory(&self) -> u32 {
-        self.function.traits().static_shared_memory
+        self.function.traits.static_shared_memory
     }
 
     /// The bytes of stack and spilled registers for each thread.
     pub fn local_memory(&self) -> u32 {
-        self.function.traits().local_memory
+        self.function.traits.local_memory
     }
 
     /// The driver's handle, valid while this kernel exists. Do not change its attributes.
     pub fn as_raw(&self) -> CUfunction {
-        self.function.raw().handle()
+        self.function.raw.handle()
     }
 }
 
@@ -197,6 +150,9 @@ impl<D> Clone for Kernel<D> {
 
 impl<D> fmt::Debug for Kernel<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Kernel").field(&self.name()).field(&self.function.gpu()).finish()
+        f.debug_tuple("Kernel")
+            .field(&self.foreign_name().unwrap_or(self.name()))
+            .field(&self.module().gpu())
+            .finish()
     }
 }

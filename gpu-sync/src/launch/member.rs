@@ -4,7 +4,7 @@
 
 use super::{Blueprint, Plan};
 use crate::abi;
-use crate::barrier::GridState;
+use crate::barrier::{GridState, Ready};
 use crate::device::{Gpu, Retired};
 use crate::driver::{Current, LaunchConfig, Position, RawAttribute, RawGraph};
 use crate::error::Result;
@@ -22,9 +22,9 @@ pub(crate) struct Member {
 
 impl Member {
     /// The caller keeps it until its launches on `stream` have ended.
-    pub(crate) fn new(plan: &Plan, stream: &Stream) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         stream.gpu().check_owns("plan", plan.stream().gpu())?;
-        let (header, grid_state) = plan.blueprint().header_on(stream)?;
+        let (header, grid_state) = plan.blueprint().header_on(stream, ready)?;
         let blueprint = Arc::clone(plan.blueprint());
         Ok(Self { blueprint, stream: plan.stream().clone(), header, _grid_state: grid_state })
     }
@@ -33,11 +33,18 @@ impl Member {
         self.stream.timeline().territory.green().is_some()
     }
 
+    /// Completes the parameter of a call of its plan. The sequence number may be [`abi::REPLAYED`].
+    pub(crate) fn stamp(&self, parameter: &mut [u8], sequence: u64) {
+        if !self.blueprint.layout().is_foreign {
+            abi::Launch { sequence, ..self.header }.write(parameter);
+        }
+    }
+
     /// Adds it to a graph, and returns the node.
     ///
     /// # Safety
     ///
-    /// `parameter` is at least the size of the entry's.
+    /// `parameter` has room for all of the kernel's.
     pub(crate) unsafe fn add_to(
         &self,
         graph: &mut RawGraph,

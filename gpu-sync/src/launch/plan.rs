@@ -6,11 +6,11 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::binding::Binding;
 use super::{Argument, Blueprint, Call};
 use crate::abi;
-use crate::barrier::GridState;
+use crate::barrier::{GridState, Ready};
 use crate::completion::Completion;
-use crate::device::Party;
 use crate::driver::{LaunchConfig, RawAttribute};
 use crate::error::Result;
 use crate::link::Link;
@@ -23,7 +23,9 @@ use crate::sync::Arc;
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
-///   call, and no heap allocation unless it must follow another stream, takes an end, waits, or is a `Grid` beside a waiter.
+///   call, and no heap allocation unless it must follow another stream, takes an end or a `Volatile`, waits,
+///   or is a `Grid` beside a waiter. With structs, tables or bound arguments, that holds for up to 512 bytes
+///   and 16 buffers.
 /// - `call` returns a [`Call`], for a [`Group`](crate::Group) or a [`Graph`](crate::Graph), or to add events to.
 ///
 /// For a kernel that takes an `Item` or a `Request` there is only `launch`, which returns a
@@ -38,14 +40,15 @@ pub struct Plan {
     /// The start of the entry's parameter, less the sequence number.
     header: abi::Launch,
     grid_state: Option<GridState>,
+    pub(super) binding: Option<Binding>,
 }
 
 impl Plan {
     pub(super) fn new(stream: &Stream, blueprint: Arc<Blueprint>) -> Result<Self> {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
-        let (header, grid_state) = blueprint.header_on(stream)?;
-        Ok(Self { stream: stream.clone(), blueprint, header, grid_state })
+        let (header, grid_state) = blueprint.header_on(stream, Ready::InStreamOrder)?;
+        Ok(Self { stream: stream.clone(), blueprint, header, grid_state, binding: None })
     }
 
     pub(crate) fn blueprint(&self) -> &Arc<Blueprint> {
@@ -90,22 +93,38 @@ impl Plan {
 
     /// # Safety
     ///
-    /// `arguments` are the declared ones, in order, and meet the kernel's preconditions.
+    /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's
+    /// preconditions. The rest have been bound.
     #[doc(hidden)]
     #[inline(always)]
-    pub unsafe fn launch_unchecked(&self, arguments: &[Argument<'_, '_>]) -> Result<Completion> {
+    pub unsafe fn launch_unchecked<'a>(
+        &'a self,
+        arguments: &[Argument<'a, '_>],
+    ) -> Result<Completion> {
+        if self.binding.is_some() || arguments.iter().any(Argument::is_aggregate) {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.launch_as_call(arguments) };
+        }
+        let pack = |parameter: &mut [u8]| {
+            for (argument, &offset) in arguments.iter().zip(&self.blueprint.layout().offsets) {
+                argument.write(&mut parameter[offset..]);
+            }
+        };
         let uses = arguments.iter().filter_map(Argument::memory);
         let links = arguments.iter().filter_map(Argument::link);
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
         unsafe {
-            self.submit(
-                |parameter| self.pack(arguments, parameter),
-                uses,
-                links,
-                self.grid(),
-                self.attributes(),
-            )
+            self.submit(|| self.stream.begin(), pack, uses, links, (self.grid(), self.attributes()))
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch_unchecked`](Self::launch_unchecked).
+    #[inline(never)]
+    unsafe fn launch_as_call<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Result<Completion> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Call::new(self, arguments) }.launch()
     }
 
     /// # Safety
@@ -113,17 +132,8 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        let mut parameter = vec![0; self.blueprint.layout().bytes];
-        self.pack(arguments, &mut parameter);
         // SAFETY: the caller's promise is the same.
-        unsafe { Call::new(self, parameter, arguments) }
-    }
-
-    #[inline(always)]
-    fn pack(&self, arguments: &[Argument<'_, '_>], parameter: &mut [u8]) {
-        for (argument, &offset) in arguments.iter().zip(&self.blueprint.layout().offsets) {
-            argument.write(&mut parameter[offset..]);
-        }
+        unsafe { Call::new(self, arguments) }
     }
 
     #[inline]
@@ -133,29 +143,34 @@ impl Plan {
 
     /// # Safety
     ///
-    /// `pack` writes valid arguments into the entry's parameter. `uses` is all the memory that they
+    /// `begin` begins work on the plan's stream. `pack` writes valid arguments into the parameter. `uses` is all the memory that they
     /// name, and `links` their ends. The kernel can run as `grid`. `attributes`
     /// are the plan's, and perhaps events still alive.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
-    pub(super) unsafe fn submit<'a>(
+    pub(super) unsafe fn submit<'a, 'stream>(
         &self,
+        begin: impl FnOnce() -> Result<Submission<'stream>>,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
         links: impl Iterator<Item = Link<'a>>,
-        grid: Shape,
-        attributes: &[RawAttribute],
+        (grid, attributes): (Shape, &[RawAttribute]),
     ) -> Result<Completion> {
         let (gpu, layout) = (self.stream.gpu(), self.blueprint.layout());
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-        let mut submission = self.stream.begin()?;
+        let mut submission = begin()?;
         if layout.is_announced {
             submission.announce_kernels(layout.waits || layout.has_item)?;
         }
         pack(submission.parameter());
-        abi::Launch { sequence: submission.sequence, ..self.header }.write(submission.parameter());
+        if !layout.is_foreign {
+            abi::Launch { sequence: submission.sequence, ..self.header }
+                .write(submission.parameter());
+        }
 
         // A grid that finds no room holds up its stream, and so whatever would release a waiter.
-        if layout.is_party || (layout.is_announced && gpu.gate().may_have_waiter()) {
+        if layout.is_party
+            || ((layout.is_announced || layout.is_silent) && gpu.gate().may_have_waiter())
+        {
             let (uses, links): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
                 (uses.collect(), links.collect());
             // SAFETY: the parameter is packed, and those are its uses.
@@ -182,10 +197,12 @@ impl Plan {
         grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
-        let (name, layout) = (self.blueprint.name(), self.blueprint.layout());
+        let layout = self.blueprint.layout();
         self.blueprint.check_alone().and(self.blueprint.check_outside_graph())?;
-        let mut party = Party { name, waits: layout.waits, ..Party::default() };
-        self.blueprint.join(&mut party, links)?;
+        let mut party = self.blueprint.party(links.iter().copied())?;
+        if layout.is_silent && layout.waits {
+            submission.mark_earlier_work()?;
+        }
         if layout.has_item {
             // A call that waits for it would keep its thread from ever making the job yield.
             party.waits = true;
@@ -198,6 +215,8 @@ impl Plan {
         if layout.is_announced {
             submission.enqueue_party(party, enqueue)?;
             links.iter().try_for_each(|link| link.note_use(submission))
+        } else if layout.is_silent {
+            submission.enqueue_silent_party(party, enqueue)
         } else {
             self.stream.gpu().foresee(&submission.timeline.watch, &[], &party)?;
             enqueue(submission)

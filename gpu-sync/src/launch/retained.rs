@@ -92,11 +92,12 @@ impl Retained {
     /// There is a lane, and all were made from the call's plan.
     pub(crate) unsafe fn new(call: Call<'_>, lanes: Vec<Lane>) -> Result<Self> {
         let (plan, stream) = (call.plan, call.plan.stream().clone());
-        let (memory, ends) = (memory::merge_uses(call.uses.iter().copied()), Ends::of(&call));
-        let held = Held { parameter: call.parameter, memory, ends };
-        held.memory.iter().try_for_each(|(it, _)| stream.gpu().check_owns("memory", it.gpu))?;
+        call.check_keepable()?;
+        let (memory, ends) =
+            (memory::merge_uses(call.packed.uses.iter().copied()), Ends::of(&call));
+        let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
         let was_stopped = Allocation::on_device(&stream, STOP_WORD, Contents::Unset)?;
-        let mut submission = stream.begin()?;
+        let mut submission = stream.begin_with(call.uses())?;
         submission.pass_on_verdict()?;
         was_stopped.uses.add(&mut submission, Access::Write)?;
         let (from, into) = (stream.timeline().watch_state(), was_stopped.address());
@@ -173,15 +174,13 @@ impl Retained {
             control[..relaunch.control.len()].copy_from_slice(relaunch.control);
         };
         // The start has followed all that they must, and no lane may follow another.
-        let lent = held.memory.iter().map(|(memory, access)| {
-            (memory, if *access == Access::Write { Access::Mark } else { Access::Glance })
-        });
+        let lent = held.memory.iter().map(|(memory, access)| (memory, access.unordered()));
         let uses = lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::Mark)));
-        let links = held.ends.links();
+        let (links, shape) = (held.ends.links(), (relaunch.grid, lane.plan.attributes()));
         // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
         // vouches for the rest.
         let completion =
-            unsafe { lane.plan.submit(pack, uses, links, relaunch.grid, lane.plan.attributes()) }?;
+            unsafe { lane.plan.submit(|| lane.stream().begin(), pack, uses, links, shape) }?;
         lane.last.store(completion.point().sequence, Ordering::Release);
         Ok(())
     }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::completion::Completion;
-use crate::device::{DeviceBlock, Gpu, Retired};
+use crate::device::{DeviceBlock, Gpu, Kept, Retired};
 use crate::driver::{Address, Current, Pattern};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pool::PinnedBlock;
 use crate::stream::{Access, Reservation, Stream, Submission, Uses};
 use crate::sync::{Arc, AtomicU64};
@@ -24,6 +24,10 @@ enum Storage {
     Pinned(PinnedBlock, usize),
     /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
     Both(DeviceBlock, PinnedBlock, usize),
+    /// Someone else's. With no owner it is ours only until the call that lent it returns.
+    Adopted(Address, Option<Box<dyn Kept>>),
+    /// None: it stands for reads of these, which the kernel of that name has claimed.
+    Bundle(&'static str, Vec<Arc<Allocation>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +63,65 @@ impl Allocation {
             return Ok(Self::new(gpu, Storage::Empty));
         }
         Ok(Self::new(gpu, Storage::Pinned(pinned_block(gpu, bytes, contents)?, bytes)))
+    }
+
+    /// # Safety
+    ///
+    /// The device can use the memory for as long as `owner` exists. With none, the caller makes it
+    /// outlast all the uses that are added before it returns, and no borrow of the result escapes.
+    pub(crate) unsafe fn adopted(
+        gpu: Gpu,
+        address: Address,
+        owner: Option<Box<dyn Kept>>,
+    ) -> Arc<Self> {
+        Self::new(gpu, Storage::Adopted(address, owner))
+    }
+
+    /// One resource that stands for reads of all of `members`, so that a launch need stamp only it.
+    /// Until it is dropped, writes to them are refused in `kernel`'s name.
+    pub(crate) fn bundle(
+        stream: &Stream,
+        kernel: &'static str,
+        members: Vec<Arc<Self>>,
+    ) -> Result<Arc<Self>> {
+        let reads = || members.iter().map(|it| (&it.uses, Access::Read));
+        let mut submission = stream.begin_with(reads())?;
+        reads().try_for_each(|(uses, access)| uses.add(&mut submission, access))?;
+        reads().for_each(|(uses, access)| uses.claim(kernel, access));
+        let bundle = Self::new(stream.gpu(), Storage::Bundle(kernel, members));
+        // So its readers on other streams follow the members' writers, and fail with them.
+        bundle.uses.add(&mut submission, Access::Write).map(|()| bundle)
+    }
+
+    /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the user's,
+    /// and collects nothing, so it can be done while any of them is being captured.
+    pub(crate) fn filled_now(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
+        let (current, stream) = (gpu.enter()?, gpu.housekeeping());
+        let staging = gpu.pinned_pool().take(&current, bytes.len())?;
+        let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
+        // SAFETY: both are that large, and new. They are kept until the copy has ended, or for good
+        // if that is not known.
+        unsafe {
+            staging.start().as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            current.copy(staging.address(), block.address(), bytes.len(), stream)?;
+        }
+        match current.synchronize(stream) {
+            Ok(()) => Ok(Self::new(gpu, Storage::Device(block))),
+            Err(error) => {
+                mem::forget((staging, block));
+                Err(error)
+            }
+        }
+    }
+
+    /// Fails unless it can be kept for later work on `gpu`, with no borrow.
+    pub(crate) fn check_keepable(&self, gpu: Gpu) -> Result<()> {
+        if let Storage::Adopted(_, None) = self.storage {
+            let reason = "it is lent only for this call, so no graph, job, service, bound plan, \
+                          pointer table or tensor map can keep it. Use `Stream::adopt_cudarc`";
+            return Err(Error::Invalid { what: "use of cudarc's slice", reason: reason.into() });
+        }
+        gpu.check_owns("memory", self.gpu)
     }
 
     /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
@@ -125,7 +188,7 @@ impl Allocation {
     fn on_host(&self) -> Option<(&PinnedBlock, usize)> {
         match &self.storage {
             Storage::Pinned(host, bytes) | Storage::Both(_, host, bytes) => Some((host, *bytes)),
-            Storage::Empty | Storage::Device(_) => None,
+            _ => None,
         }
     }
 
@@ -162,7 +225,8 @@ impl Allocation {
     #[inline]
     pub(crate) fn address(&self) -> Address {
         match &self.storage {
-            Storage::Empty => 0,
+            Storage::Empty | Storage::Bundle(..) => 0,
+            Storage::Adopted(address, _) => *address,
             Storage::Device(block) | Storage::Both(block, ..) => block.address(),
             Storage::Pinned(block, _) => block.address(),
         }
@@ -198,8 +262,15 @@ fn pinned_block(gpu: Gpu, bytes: usize, contents: Contents) -> Result<PinnedBloc
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let (storage, uses) = (mem::take(&mut self.storage), mem::take(&mut self.uses));
-        self.gpu.retire(Dropped { gpu: self.gpu, storage, uses });
+        let (storage, mut uses) = (mem::take(&mut self.storage), mem::take(&mut self.uses));
+        match storage {
+            Storage::Bundle(kernel, members) => members.iter().for_each(|member| {
+                member.uses.take_over_reads(&mut uses);
+                member.uses.release(kernel, Access::Read);
+            }),
+            Storage::Empty | Storage::Adopted(_, None) => {}
+            storage => self.gpu.retire(Dropped { gpu: self.gpu, storage, uses }),
+        }
     }
 }
 
@@ -212,9 +283,11 @@ struct Dropped {
 
 impl Retired for Dropped {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        // A free that queues behind a waiter could hold up other streams.
+        // A free that queues behind a waiter could hold up other streams, and one on a borrowed
+        // stream could land in its owner's capture.
         if let Storage::Device(block) = &mut self.storage
             && let Some(user) = self.uses.only_user()
+            && !user.timeline.is_borrowed()
             && self.gpu.gate().live_waiter().is_none()
         {
             // SAFETY: every use that has not ended is on that stream.

@@ -35,7 +35,7 @@ pub struct Buffer<T, Place = OnDevice> {
 }
 
 impl<T: Pod, Place> Buffer<T, Place> {
-    fn new(allocation: Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
         Self { allocation, len, holds: PhantomData }
     }
 
@@ -55,7 +55,8 @@ impl<T: Pod, Place> Buffer<T, Place> {
     }
 
     /// Its address on the device, or 0 if it is empty. The library does not know of work that is
-    /// given this address, so it neither orders that work nor keeps the buffer alive for it.
+    /// given this address, so it neither orders that work nor keeps the buffer alive for it:
+    /// [`Stream::lend`] does both.
     #[doc(alias = "CUdeviceptr")]
     pub fn as_raw(&self) -> u64 {
         Slice::from(self).region().address()
@@ -90,7 +91,7 @@ impl<T: Pod> Buffer<T, Pinned> {
         let source = self.slice(span(start, target.len()))?;
         let _reserved = self.allocation.reserve(Access::Read)?;
         for writer in self.allocation.uses.conflicts(Access::Read) {
-            match writer.epoch.timeline.is_private {
+            match writer.epoch.timeline.is_private() {
                 true => wait_until_ended(&writer.epoch.timeline, writer.sequence)?,
                 false => Completion::from(writer).wait()?,
             }

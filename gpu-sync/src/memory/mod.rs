@@ -1,7 +1,9 @@
 //! Memory that kernels use: on the device, pinned on the host, or shared with the host as it runs.
 
+mod adopt;
 mod allocation;
 mod buffer;
+mod hold;
 mod mapped;
 mod shared;
 mod slice;
@@ -14,10 +16,11 @@ use bytemuck::Pod;
 
 pub(crate) use self::allocation::{Allocation, Contents, Region, merge_uses};
 pub use self::buffer::{Buffer, OnDevice, Pinned};
+pub(crate) use self::hold::Hold;
 pub use self::mapped::Mapped;
 pub use self::shared::{Input, Output, Shared};
 pub use self::slice::{Slice, SliceMut};
-pub(crate) use self::transfer::{doublings, pattern_of, seed_for};
+pub(crate) use self::transfer::{doublings, pattern_for, seed_for};
 pub(crate) use self::word::Update;
 pub use self::word::Word;
 use crate::error::{Error, Result};
@@ -54,7 +57,7 @@ pub(crate) fn check_lengths(from: usize, into: usize) -> Result<()> {
     if from == into { Ok(()) } else { Err(Error::LengthMismatch { from, into }) }
 }
 
-fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+pub(crate) fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
     let start = match range.start_bound() {
         Bound::Included(&start) => Some(start),
         Bound::Excluded(&before) => before.checked_add(1),

@@ -12,7 +12,7 @@ use crate::error::Result;
 /// Within a [`Group`](crate::Group) it orders nothing, so the members must do that themselves, by
 /// signals, channels or their barrier. Other work is ordered before and after as usual.
 #[derive(Clone, Copy, Debug)]
-pub struct Shared<'a, T>(Slice<'a, T>);
+pub struct Shared<'a, T>(pub(crate) Slice<'a, T>);
 
 impl<T: Pod> Shared<'_, T> {
     /// Part of it. A range beyond its end is an error.

@@ -107,12 +107,13 @@ impl Stream {
         if target.bytes == 0 {
             return Ok(self.completion());
         }
-        let Some(pattern) = pattern_of(value) else { return self.fill_by_copying(target, value) };
+        let Some(pattern) = pattern_for(target, value) else {
+            return self.fill_by_copying(target, value);
+        };
         let mut submission = self.begin()?;
         target.allocation.uses.add(&mut submission, Access::Write)?;
         let stream = submission.stream();
-        // SAFETY: the use has been added. The pattern's size divides the element's, and so the
-        // region's offset and length.
+        // SAFETY: the use has been added. The pattern suits the region.
         unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
         Ok(submission.finish().into())
     }
@@ -203,13 +204,15 @@ pub(crate) fn doublings(
     })
 }
 
-/// The widest pattern that `value` repeats, since wider fills are no slower.
-pub(crate) fn pattern_of(value: &[u8]) -> Option<Pattern> {
-    fn repeated<const N: usize>(value: &[u8]) -> Option<[u8; N]> {
-        let (chunks, []) = value.as_chunks::<N>() else { return None };
+/// The widest pattern that `value` repeats and `target` is aligned for, since wider fills are no slower.
+pub(crate) fn pattern_for(target: Region<'_>, value: &[u8]) -> Option<Pattern> {
+    fn repeated<const N: usize>(target: Region<'_>, value: &[u8]) -> Option<[u8; N]> {
+        let ((chunks, []), 0) = (value.as_chunks::<N>(), target.address() % N as u64) else {
+            return None;
+        };
         chunks.first().copied().filter(|first| chunks.iter().all(|chunk| chunk == first))
     }
-    (repeated(value).map(|word| Pattern::Word(u32::from_ne_bytes(word))))
-        .or_else(|| repeated(value).map(|half| Pattern::Half(u16::from_ne_bytes(half))))
-        .or_else(|| repeated(value).map(|[byte]| Pattern::Byte(byte)))
+    (repeated(target, value).map(|word| Pattern::Word(u32::from_ne_bytes(word))))
+        .or_else(|| repeated(target, value).map(|half| Pattern::Half(u16::from_ne_bytes(half))))
+        .or_else(|| repeated(target, value).map(|[byte]| Pattern::Byte(byte)))
 }

@@ -1,194 +1,219 @@
-//! Embedded images, loaded whole.
+//! Images, loaded whole.
 
 #![allow(unsafe_code)]
 
+mod entry;
+mod foreign;
+mod format;
+mod global;
+mod image;
+mod layout;
+mod name;
 mod signature;
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::fmt;
 
-pub(crate) use self::signature::Layout;
+use self::entry::Entry;
+pub use self::foreign::Foreign;
+pub(crate) use self::foreign::Sought;
+use self::format::Whole;
+pub use self::global::Global;
+pub use self::image::Image;
+pub(crate) use self::layout::Layout;
+pub(crate) use self::name::{Name, choose};
 pub use self::signature::Parameter;
 use crate::abi::{self, ParameterKind};
-use crate::device::Gpu;
-use crate::driver::{Current, FunctionTraits, LaunchConfig, RawFunction, RawModule};
+use crate::device::{Gpu, Owner};
+use crate::driver::{CUfunction, CUmodule, Current, FunctionTraits, RawFunction, RawModule};
 use crate::error::{Error, Result};
 use crate::sync::Arc;
 use crate::watch::KernelName;
 
-/// What the build helper embeds.
-#[derive(Clone, Copy, Debug)]
-pub struct Image {
-    /// The name given to the build helper.
-    pub name: &'static str,
-    /// The fatbin, and the shared object that the simulator runs.
-    pub parts: (Option<&'static [u8]>, Option<&'static [u8]>),
-}
+/// An image that is loaded on a device, with all of its functions. Clones are handles to the same one.
+///
+/// [`kernels!`](crate::kernels) makes a `from_module` that finds its declarations in one. Whatever
+/// queues a kernel keeps its module until that has ended.
+#[derive(Clone)]
+#[doc(alias = "CUmodule")]
+pub struct Module(Arc<Loaded>);
 
-impl Image {
-    fn code_for(self, gpu: Gpu) -> Result<&'static [u8]> {
-        let (fatbin, host_object) = self.parts;
-        let (code, reason) = if gpu.is_simulated() {
-            let reason = "it was built without code for the simulator. Depend on gpu-sync-sim, \
-                          and keep at least one of its files in the simulator's build";
-            (host_object, reason)
-        } else {
-            let reason = "it was built with no nvcc, so it runs only in the simulator. Install \
-                          the CUDA toolkit, or set NVCC, and build again";
-            (fatbin, reason)
-        };
-        code.ok_or_else(|| Error::Image { image: self.name, reason: reason.into() })
-    }
-}
-
-/// An entry that `GPU_SYNC_KERNEL` generated.
 #[derive(Debug)]
-struct Entry {
-    raw: RawFunction,
-    traits: FunctionTraits,
-    signature: abi::Signature,
-    parameter_bytes: usize,
-}
-
-/// A loaded image. Whatever queues one of its kernels keeps it until that has ended.
-#[derive(Debug)]
-pub struct Module {
+struct Loaded {
     gpu: Gpu,
-    name: &'static str,
+    name: String,
     raw: Option<RawModule>,
-    entries: BTreeMap<String, Arc<Entry>>,
+    /// Of a module that is not ours to unload.
+    owner: Option<Owner>,
+    entries: BTreeMap<String, Entry>,
+    foreign: Vec<(Name, RawFunction)>,
+    /// Only the function that was borrowed has been looked at, and it needs no name.
+    is_of_one_function: bool,
 }
+
+/// A module, and the functions to take from it. With none, it is all.
+type Opened = (RawModule, Option<(String, RawFunction)>);
 
 impl Module {
     /// # Safety
     ///
     /// `image` is what the build helper made.
-    pub unsafe fn load(gpu: Gpu, image: Image, declared: &[Vec<Parameter>]) -> Result<Arc<Self>> {
+    #[doc(hidden)]
+    pub unsafe fn embedded(gpu: Gpu, image: Image, launches_children: bool) -> Result<Self> {
         let code = image.code_for(gpu)?;
-        gpu.collect_thoroughly()?;
-        let current = gpu.enter()?;
-        gpu.gate().exclude_waiters("loading a module", || {
-            gpu.unload_spent_modules(&current)?;
-            if declared.iter().flatten().any(Parameter::is_launcher) {
+        Self::open(gpu, image.name, None, |current| {
+            if launches_children {
                 gpu.admit_nesting(image.name, false)?;
             }
             // SAFETY: the build helper embeds whole images.
-            let raw = unsafe { current.load_module(image.name, code) }?;
-            let mut module = Self { gpu, name: image.name, raw: None, entries: BTreeMap::new() };
-            let entries = module.load_entries(&current, &raw);
-            module.raw = Some(raw);
-            module.entries = entries?;
+            Ok((unsafe { current.load_module(image.name, code) }?, None))
+        })
+    }
+
+    /// Loads a fatbin, a cubin or PTX. `name` is for messages.
+    ///
+    /// # Safety
+    ///
+    /// The bytes are what a compiler made. Their headers are checked, but the driver trusts the rest.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Image`] if they are none of those, are cut short, do not compile, or have no code for
+    ///   this GPU.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running.
+    #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
+    pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
+        let image =
+            Whole::new(bytes).map_err(|reason| Error::Image { image: name.into(), reason })?;
+        Self::open(gpu, name, None, |current| {
+            // SAFETY: it has been checked to be whole.
+            Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
+        })
+    }
+
+    /// Uses a module that another library has loaded. `name` is for messages.
+    ///
+    /// `owner` is kept until the module's kernels have been dropped and their work has ended, and is then
+    /// dropped as a [stream's](Gpu::borrow_stream) is. Kernels that are found in it are allowed the most
+    /// dynamic shared memory and the largest clusters.
+    ///
+    /// # Safety
+    ///
+    /// The module is of this device's primary context, and stays loaded for as long as `owner` exists.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WaiterLive`] while a waiter is queued or running.
+    pub unsafe fn borrow(
+        gpu: Gpu,
+        name: &str,
+        raw: CUmodule,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        Self::open(gpu, name, Some(Owner::new(gpu, owner)), |_| {
+            // SAFETY: the result keeps the owner.
+            Ok((unsafe { RawModule::borrow(raw) }, None))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`borrow`](Self::borrow), of the function's module.
+    pub(crate) unsafe fn of_function(
+        gpu: Gpu,
+        name: &str,
+        raw: CUfunction,
+        owner: Owner,
+    ) -> Result<Self> {
+        Self::open(gpu, name, Some(owner), |current| {
+            // SAFETY: the result keeps the owner.
+            let function = unsafe { current.load_function(raw) }?;
+            Ok((current.module_of(&function.1)?, Some(function)))
+        })
+    }
+
+    fn open(
+        gpu: Gpu,
+        name: &str,
+        owner: Option<Owner>,
+        open: impl FnOnce(&Current<'_>) -> Result<Opened>,
+    ) -> Result<Self> {
+        gpu.collect_thoroughly()?;
+        gpu.collect_with_owners()?;
+        let current = gpu.enter()?;
+        gpu.exclude_waiters("loading a module", || {
+            gpu.unload_spent_modules(&current)?;
+            let (raw, only) = open(&current)?;
+            let mut module = Loaded {
+                gpu,
+                name: name.into(),
+                raw: Some(raw),
+                owner,
+                entries: BTreeMap::new(),
+                foreign: Vec::new(),
+                is_of_one_function: only.is_some(),
+            };
+            let functions =
+                only.map_or_else(|| current.load_functions(module.raw()), |it| Ok(vec![it]))?;
+            for (symbol, raw) in functions {
+                match symbol.strip_prefix(abi::KERNEL_PREFIX) {
+                    Some(name) => drop(
+                        module.entries.insert(name.into(), module.load_entry(&current, name, raw)?),
+                    ),
+                    None => module.foreign.push((Name::of(symbol), raw)),
+                }
+            }
+            module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
             if module.entries.values().any(|entry| entry.signature.takes(ParameterKind::Launcher)) {
-                gpu.admit_nesting(image.name, true)?;
+                gpu.admit_nesting(name, true)?;
             }
             module.rehearse(&current)?;
-            Ok(Arc::new(module))
+            Ok(Self(Arc::new(module)))
         })
     }
 
-    fn load_entries(
-        &self,
-        current: &Current<'_>,
-        module: &RawModule,
-    ) -> Result<BTreeMap<String, Arc<Entry>>> {
-        let limits = self.gpu.limits();
-        let mut entries = BTreeMap::new();
-        for (symbol, mut raw) in current.load_functions(module)? {
-            let Some(name) = symbol.strip_prefix(abi::KERNEL_PREFIX) else { continue };
-            let signature = self.read_signature(current, module, name)?;
-            let traits = current.function_traits(&raw)?;
-            // Both are permissions that cost nothing. Granted once, no two launches race over them.
-            let most = limits.shared_memory_per_block.saturating_sub(traits.static_shared_memory);
-            current.allow_dynamic_shared_memory(&mut raw, most)?;
-            if limits.has_clusters {
-                current.allow_large_clusters(&mut raw)?;
-            }
-            let parameter_bytes = current.parameter_size(&raw, 0)?;
-            entries
-                .insert(name.into(), Arc::new(Entry { raw, traits, signature, parameter_bytes }));
-        }
-        Ok(entries)
+    /// The device that it is loaded on.
+    pub fn gpu(&self) -> Gpu {
+        self.0.gpu
     }
 
-    /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
-    /// large stack. So each is launched once now, in such a way that it returns at once.
-    fn rehearse(&self, current: &Current<'_>) -> Result<()> {
-        let (stream, parameter) = (self.gpu.housekeeping(), abi::rehearsal());
-        let (grid, threads) = (1.into(), 1.into());
-        let config =
-            LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes: &[], stream };
-        let launched = self.entries.values().try_for_each(|entry| {
-            // SAFETY: the entry is of this version of the header, so it takes at most that many
-            // bytes, and touches nothing. The wait below keeps the module for it.
-            unsafe { self.gpu.context().launch(&entry.raw, &config, &parameter) }
-        });
-        launched.and(current.synchronize(stream))
-    }
-
-    fn read_signature(
-        &self,
-        current: &Current<'_>,
-        module: &RawModule,
-        kernel: &str,
-    ) -> Result<abi::Signature> {
-        const BYTES: usize = size_of::<abi::Signature>();
-        let other_version = || Error::Image {
-            image: self.name,
-            reason: format!(
-                "`{kernel}` was compiled against another version of gpu_sync.cuh. Use the \
-                 headers that come with this crate"
-            ),
-        };
-        let symbol = CString::new([abi::SIGNATURE_PREFIX, kernel].concat()).unwrap_or_default();
-        let Some((address, BYTES)) = current.global(module, &symbol)? else {
-            return Err(other_version());
-        };
-
-        let (staging, stream) =
-            (self.gpu.pinned_pool().take(current, BYTES)?, self.gpu.housekeeping());
-        // SAFETY: both are that large. The staging block is kept until the copy has ended, or for
-        // good if that is not known.
-        unsafe { current.copy(address, staging.address(), BYTES, stream) }?;
-        if let Err(error) = current.synchronize(stream) {
-            std::mem::forget(staging);
-            return Err(error);
-        }
-        // SAFETY: the copy has filled it, it is aligned, and any bytes are a `Signature`.
-        let signature: abi::Signature = unsafe { staging.start().cast().read() };
-        if signature.version == abi::VERSION { Ok(signature) } else { Err(other_version()) }
-    }
-
-    /// Finds a kernel, and checks its declaration.
-    pub(crate) fn function(
-        self: &Arc<Self>,
-        kernel: &'static str,
-        parameters: &[Parameter],
-    ) -> Result<Function> {
-        let wrong = |reason| Error::Declaration { kernel, reason };
-        let entry = self.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss()))?;
-        let layout = Layout::check(parameters, &entry.signature, entry.parameter_bytes);
-        let layout = layout.map_err(wrong)?;
-        if layout.waits || layout.repeats {
-            self.gpu.reserve_streams()?;
-        }
-        Ok(Function {
-            layout,
-            name: KernelName::register(kernel),
-            entry: Arc::clone(entry),
-            module: Arc::clone(self),
-        })
-    }
-
-    fn describe_miss(&self) -> String {
-        let names: Vec<_> = self.entries.keys().map(String::as_str).collect();
-        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-        format!("no GPU_SYNC_KERNEL in the image `{}` has that name. It has {names}", self.name)
+    /// The driver's handle, valid while this module exists. Do not unload it.
+    pub fn as_raw(&self) -> CUmodule {
+        self.0.raw().handle()
     }
 }
 
-impl Drop for Module {
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.0.name).field(&self.gpu()).finish()
+    }
+}
+
+impl Loaded {
+    fn raw(&self) -> &RawModule {
+        self.raw.as_ref().expect("only `drop` takes the module")
+    }
+
+    /// Both permissions cost nothing. Granted once, no two launches race over them.
+    fn grant_permissions(
+        &self,
+        current: &Current<'_>,
+        function: &RawFunction,
+    ) -> Result<FunctionTraits> {
+        let limits = self.gpu.limits();
+        let traits = current.function_traits(function, limits.has_clusters)?;
+        let most = limits.shared_memory_per_block.saturating_sub(traits.static_shared_memory);
+        current.allow_dynamic_shared_memory(function, most)?;
+        if limits.has_clusters {
+            current.allow_large_clusters(function)?;
+        }
+        Ok(traits)
+    }
+}
+
+impl Drop for Loaded {
     fn drop(&mut self) {
-        if let Some(raw) = self.raw.take() {
+        if let Some(raw) = self.raw.take().filter(|_| self.owner.is_none()) {
             // SAFETY: each `Function` holds the module, and each launch holds its `Function`.
             unsafe { self.gpu.retire_module(raw) };
         }
@@ -199,22 +224,32 @@ impl Drop for Module {
 #[derive(Debug)]
 pub(crate) struct Function {
     pub(crate) name: KernelName,
+    /// What C++ calls it, if it is foreign.
+    pub(crate) foreign_name: Option<Name>,
     pub(crate) layout: Layout,
-    entry: Arc<Entry>,
-    module: Arc<Module>,
+    pub(crate) raw: RawFunction,
+    pub(crate) traits: FunctionTraits,
+    pub(crate) module: Module,
 }
 
 impl Function {
-    pub(crate) fn gpu(&self) -> Gpu {
-        self.module.gpu
-    }
-
-    #[inline]
-    pub(crate) fn raw(&self) -> &RawFunction {
-        &self.entry.raw
-    }
-
-    pub(crate) fn traits(&self) -> FunctionTraits {
-        self.entry.traits
+    fn new(
+        module: &Module,
+        kernel: &'static str,
+        foreign_name: Option<Name>,
+        (raw, traits): (RawFunction, FunctionTraits),
+        layout: Layout,
+    ) -> Result<Self> {
+        if layout.waits || layout.repeats {
+            module.gpu().reserve_streams()?;
+        }
+        Ok(Self {
+            name: KernelName::register(kernel),
+            foreign_name,
+            layout,
+            raw,
+            traits,
+            module: module.clone(),
+        })
     }
 }

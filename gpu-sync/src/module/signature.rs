@@ -1,6 +1,6 @@
 //! What a kernel takes, as Rust declares it and as the image records it.
 
-use std::any::{TypeId, type_name};
+use std::any::type_name;
 use std::fmt;
 
 use bytemuck::Pod;
@@ -8,21 +8,44 @@ use bytemuck::Pod;
 use crate::abi::{self, ParameterKind, TypeClass};
 use crate::condition::Choice;
 use crate::memory::Word;
+use crate::pointer::Field;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Type {
-    kind: ParameterKind,
-    class: TypeClass,
-    size: usize,
+pub(super) struct Type {
+    pub(super) kind: ParameterKind,
+    pub(super) class: TypeClass,
+    pub(super) size: usize,
 }
 
 impl Type {
-    fn from_record(record: &abi::ParameterRecord) -> Option<Self> {
+    pub(super) fn from_record(record: &abi::ParameterRecord) -> Option<Self> {
         Some(Self {
             kind: ParameterKind::from_raw(record.kind)?,
             class: TypeClass::from_raw(record.type_class)?,
             size: record.type_size as usize,
         })
+    }
+
+    fn value(class: TypeClass, size: usize) -> Self {
+        Self { kind: ParameterKind::Value, class, size }
+    }
+
+    /// Of a C++ type that is a number, in the words of a symbol.
+    fn from_words(words: &[&str]) -> Option<Self> {
+        let (class, size) = match words {
+            ["double"] => (TypeClass::Float, 8),
+            ["float"] => (TypeClass::Float, 4),
+            ["__half"] => (TypeClass::Float, 2),
+            ["__nv_bfloat16"] => (TypeClass::BrainFloat, 2),
+            // These are never compared with other integers, so their signs and sizes do not matter.
+            ["int" | "long" | "short" | "unsigned", ..]
+                if words.iter().all(|it| !["*", "char"].contains(it)) =>
+            {
+                (TypeClass::Signed, 0)
+            }
+            _ => return None,
+        };
+        Some(Self::value(class, size))
     }
 
     /// A struct, an enum or a vector type on either side is compared by size alone.
@@ -35,7 +58,7 @@ impl Type {
     }
 
     /// The bytes that the host sends, if it sends any.
-    fn wire_size(self) -> Option<usize> {
+    pub(super) fn wire_size(self) -> Option<usize> {
         match self.kind {
             ParameterKind::Value => Some(self.size),
             ParameterKind::Span | ParameterKind::MutableSpan | ParameterKind::Mapped => {
@@ -88,6 +111,7 @@ impl fmt::Display for Type {
             TypeClass::Unsigned => format!("u{bits}"),
             TypeClass::Signed => format!("i{bits}"),
             TypeClass::Float => format!("f{bits}"),
+            TypeClass::BrainFloat => format!("bf{bits}"),
             TypeClass::Other => format!("a {}-byte type", self.size),
         }))
     }
@@ -101,12 +125,43 @@ pub struct Parameter {
     declared: Type,
     /// Of a `Request`.
     answer: Option<(&'static str, Type)>,
+    /// Of a bare pointer.
+    pointee: Option<Type>,
+    /// It is, or holds, a `Volatile`.
+    pub(super) is_volatile: bool,
+    pub(super) is_bound: bool,
 }
 
 #[allow(missing_docs)]
 impl Parameter {
-    pub fn value<T: Pod>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Value)
+    pub fn value<'a, T: Field<'a, Kind>, Kind>(name: &'static str) -> Self {
+        let (declared, is_volatile) =
+            (Type::value(T::class().0, T::form().size), T::form().is_volatile);
+        Self {
+            element: type_name::<T>(),
+            declared,
+            is_volatile,
+            ..Self::new::<()>(name, ParameterKind::Value)
+        }
+    }
+
+    pub fn pointer<T: Pod>(name: &'static str) -> Self {
+        let pointee = Some(Type::value(TypeClass::of::<T>(), size_of::<T>()));
+        let declared = Type::value(TypeClass::Other, size_of::<u64>());
+        Self { declared, pointee, ..Self::new::<*const T>(name, ParameterKind::Value) }
+    }
+
+    pub fn mutable_pointer<T: Pod>(name: &'static str) -> Self {
+        Self { element: type_name::<*mut T>(), ..Self::pointer::<T>(name) }
+    }
+
+    pub fn volatile<T: Pod>(name: &'static str) -> Self {
+        Self { is_volatile: true, ..Self::mutable_pointer::<T>(name) }
+    }
+
+    #[must_use]
+    pub fn bound(self) -> Self {
+        Self { is_bound: true, ..self }
     }
 
     pub fn span<T: Pod>(name: &'static str) -> Self {
@@ -153,7 +208,7 @@ impl Parameter {
         Self::new::<()>(name, ParameterKind::Launcher)
     }
 
-    pub(super) fn is_launcher(&self) -> bool {
+    pub(crate) fn is_launcher(&self) -> bool {
         self.declared.kind == ParameterKind::Launcher
     }
 
@@ -162,7 +217,7 @@ impl Parameter {
     }
 
     pub fn request<In: Pod, Out: Pod>(name: &'static str) -> Self {
-        let Self { element, declared, .. } = Self::value::<Out>(name);
+        let Self { element, declared, .. } = Self::new::<Out>(name, ParameterKind::Value);
         Self { answer: Some((element, declared)), ..Self::new::<In>(name, ParameterKind::Request) }
     }
 
@@ -190,128 +245,61 @@ impl Parameter {
         Self::new::<()>(name, ParameterKind::Predecessor)
     }
 
-    fn new<T: Pod>(name: &'static str, kind: ParameterKind) -> Self {
-        let declared = Type { kind, class: class_of(TypeId::of::<T>()), size: size_of::<T>() };
-        Self { name, element: type_name::<T>(), declared, answer: None }
-    }
-}
-
-fn class_of(id: TypeId) -> TypeClass {
-    macro_rules! is_any {
-        ($($type:ty),*) => { [$(TypeId::of::<$type>()),*].contains(&id) };
-    }
-    if is_any!(u8, u16, u32, u64, u128, usize) {
-        TypeClass::Unsigned
-    } else if is_any!(i8, i16, i32, i64, i128, isize) {
-        TypeClass::Signed
-    } else if is_any!(f32, f64) {
-        TypeClass::Float
-    } else {
-        TypeClass::Other
-    }
-}
-
-/// How to call a kernel whose declaration is right.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Layout {
-    /// The size of the entry's one parameter.
-    pub(crate) bytes: usize,
-    /// Where in it each argument goes. Each fits, after the launch header.
-    pub(crate) offsets: Vec<usize>,
-    /// Where its `Item` or its `Request` goes, if it `repeats`.
-    pub(crate) control_offset: usize,
-    /// What each thread keeps at a yield point.
-    pub(crate) state_bytes: usize,
-    /// It takes an `Item` or a `Request`.
-    pub(crate) repeats: bool,
-    pub(crate) has_item: bool,
-    pub(crate) has_condition: bool,
-    pub(crate) has_launcher: bool,
-    pub(crate) has_grid: bool,
-    pub(crate) has_group: bool,
-    pub(crate) has_predecessor: bool,
-    /// It takes an end of a primitive, or a `Group`.
-    pub(crate) has_end: bool,
-    /// It may wait for something outside its own grid.
-    pub(crate) waits: bool,
-    /// Its blocks may wait for each other, through something other than a `Grid`.
-    pub(crate) waits_for_itself: bool,
-    /// It tells the host when it starts and ends.
-    pub(crate) is_announced: bool,
-    /// It waits, or takes an end, an atomic, mapped words, an `Item` or a `Condition`.
-    pub(crate) is_party: bool,
-}
-
-impl Layout {
-    /// Fails with the difference between the two, or with what is wrong with the record.
-    pub(super) fn check(
-        declared: &[Parameter],
-        signature: &abi::Signature,
-        bytes: usize,
-    ) -> Result<Self, String> {
-        let corrupt = || "the image's record of its parameters is corrupt".to_string();
-        let records = signature.parameters.get(..signature.parameter_count as usize);
-        let records = records.ok_or_else(corrupt)?;
-        let types: Option<Vec<_>> = records.iter().map(Type::from_record).collect();
-        let types = types.ok_or_else(corrupt)?;
-        let class = TypeClass::from_raw(signature.answer_class).ok_or_else(corrupt)?;
-        let answer =
-            Type { kind: ParameterKind::Value, class, size: signature.answer_size as usize };
-        compare(declared, &types, answer)?;
-
-        let mut layout = Self::of_kinds(|kind| types.iter().any(|it| it.kind == kind));
-        let mut end = size_of::<abi::Launch>();
-        for (record, of_type) in records.iter().zip(types) {
-            let (offset, Some(size)) = (record.offset as usize, of_type.wire_size()) else {
-                continue;
-            };
-            if offset < end {
-                return Err(corrupt());
-            }
-            match of_type.kind {
-                ParameterKind::Item => {
-                    (layout.control_offset, layout.state_bytes) = (offset, of_type.size)
-                }
-                ParameterKind::Request => layout.control_offset = offset,
-                _ => layout.offsets.push(offset),
-            }
-            end = offset + size;
-        }
-        if !(end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) {
-            return Err(corrupt());
-        }
-        Ok(Self { bytes, ..layout })
-    }
-
-    /// `Layout` in `kernel.cuh` must agree on which kernels are announced.
-    fn of_kinds(has: impl Fn(ParameterKind) -> bool) -> Self {
-        use ParameterKind::{
-            Atomic, Condition, Counter, DeviceWord, Grid, Group, HostWord, Item, Launcher, Mapped,
-            Notifier, Predecessor, Receiver, Request, Sender, Waiter, Watch,
-        };
-        let has_blocking_end = [Waiter, Sender, Receiver, Group].into_iter().any(&has);
-        let (waits, has_end) = (has_blocking_end || has(Watch), has_blocking_end || has(Notifier));
-        let has_host_words = [Mapped, HostWord, DeviceWord, Counter, Atomic].into_iter().any(&has);
-        let repeats = has(Item) || has(Request);
+    fn new<T: 'static>(name: &'static str, kind: ParameterKind) -> Self {
+        let declared = Type { kind, class: TypeClass::of::<T>(), size: size_of::<T>() };
         Self {
-            repeats,
-            has_item: has(Item),
-            has_condition: has(Condition),
-            has_launcher: has(Launcher),
-            has_grid: has(Grid),
-            has_group: has(Group),
-            has_predecessor: has(Predecessor),
-            has_end,
-            waits,
-            waits_for_itself: has(Watch) || has(Group) || (waits && has(Notifier)),
-            is_announced: waits || has_end || repeats || has(Grid) || has(Atomic),
-            is_party: waits || has_end || has_host_words || has(Item) || has(Condition),
-            ..Self::default()
+            name,
+            element: type_name::<T>(),
+            declared,
+            answer: None,
+            pointee: None,
+            is_volatile: false,
+            is_bound: false,
+        }
+    }
+
+    /// Compares it with a foreign kernel's, whose C++ type is in `words` if the symbol gives that.
+    ///
+    /// A declared float must be the kernel's float, and an integer value must not be one. A pointer to
+    /// integers may point at anything, so that one declaration can cover variants for several types.
+    pub(super) fn compare_foreign(&self, size: usize, words: &[&str]) -> Result<(), String> {
+        let Self { name, element, declared, pointee, .. } = *self;
+        if declared.kind != ParameterKind::Value {
+            let declared = declared.spell(element);
+            return Err(format!(
+                "`{name}` is {declared}, but a foreign kernel takes only values and bare pointers"
+            ));
+        }
+        if declared.size != size {
+            return Err(format!(
+                "`{name}` is {element} of {} bytes, but the kernel takes {size}",
+                declared.size
+            ));
+        }
+        let is_wrong = match (pointee, words) {
+            (Some(ours), [target @ .., "*"]) => {
+                Type::from_words(target).is_some_and(|its| ours.class.is_float() && ours != its)
+            }
+            (Some(_), _) => Type::from_words(words).is_some_and(|its| its.class.is_float()),
+            (None, [.., "*"]) => declared.class.is_float(),
+            (None, _) => Type::from_words(words).is_some_and(|its| {
+                declared.class != TypeClass::Other
+                    && (declared.class.is_float() || its.class.is_float())
+                    && declared != its
+            }),
+        };
+        match is_wrong {
+            true => Err(format!("`{name}` is {element}, but the kernel takes {}", words.join(" "))),
+            false => Ok(()),
         }
     }
 }
 
-fn compare(declared: &[Parameter], compiled: &[Type], answer: Type) -> Result<(), String> {
+pub(super) fn compare(
+    declared: &[Parameter],
+    compiled: &[Type],
+    answer: Type,
+) -> Result<(), String> {
     if declared.len() != compiled.len() {
         let list = compiled.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
         let (declared, compiled) = (declared.len(), compiled.len());
@@ -323,7 +311,7 @@ fn compare(declared: &[Parameter], compiled: &[Type], answer: Type) -> Result<()
         TypeClass::Other => declared.spell(&format!("{element} of {} bytes", declared.size)),
         _ => declared.spell(element),
     };
-    for (&Parameter { name, element, declared, answer: expected }, &compiled) in
+    for (&Parameter { name, element, declared, answer: expected, .. }, &compiled) in
         declared.iter().zip(compiled)
     {
         if !declared.matches(compiled) {
@@ -336,73 +324,4 @@ fn compare(declared: &[Parameter], compiled: &[Type], answer: Type) -> Result<()
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use bytemuck::Zeroable;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    /// Of `void f(Grid&, Span<float>, uint32_t)`.
-    fn signature() -> abi::Signature {
-        let record = |kind: ParameterKind, class: TypeClass, type_size, offset| {
-            abi::ParameterRecord { kind: kind as u32, type_class: class as u32, type_size, offset }
-        };
-        let mut signature = abi::Signature { parameter_count: 3, ..Zeroable::zeroed() };
-        signature.parameters[..3].copy_from_slice(&[
-            record(ParameterKind::Grid, TypeClass::Other, 0, 64),
-            record(ParameterKind::MutableSpan, TypeClass::Float, 4, 64),
-            record(ParameterKind::Value, TypeClass::Unsigned, 4, 80),
-        ]);
-        signature
-    }
-
-    fn declaration() -> [Parameter; 3] {
-        [Parameter::grid("grid"), Parameter::mutable_span::<f32>("x"), Parameter::value::<u32>("n")]
-    }
-
-    #[test]
-    fn only_explicit_arguments_have_offsets() {
-        let expected = Layout {
-            bytes: 88,
-            offsets: vec![64, 80],
-            has_grid: true,
-            is_announced: true,
-            ..Layout::default()
-        };
-        assert_eq!(Layout::check(&declaration(), &signature(), 88), Ok(expected));
-    }
-
-    #[test]
-    fn a_mismatch_shows_both_types() {
-        for (x, message) in [
-            (Parameter::span::<f32>("x"), "`x` is &[f32], but the kernel takes &mut [f32]"),
-            (
-                Parameter::mutable_span::<u32>("x"),
-                "`x` is &mut [u32], but the kernel takes &mut [f32]",
-            ),
-            (Parameter::watch("x"), "`x` is Watch, but the kernel takes &mut [f32]"),
-        ] {
-            let [grid, _, n] = declaration();
-            assert_eq!(Layout::check(&[grid, x, n], &signature(), 88).unwrap_err(), message);
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn an_accepted_record_keeps_arguments_apart_and_in_bounds(
-            word in 1..16usize,
-            value in prop_oneof![0..100u32, any::<u32>()],
-            bytes in 0..5000usize,
-        ) {
-            let mut signature = signature();
-            bytemuck::cast_slice_mut::<_, u32>(std::slice::from_mut(&mut signature))[word] = value;
-            if let Ok(Layout { offsets, .. }) = Layout::check(&declaration(), &signature, bytes) {
-                prop_assert!(64 <= offsets[0] && offsets[0] + 16 <= offsets[1]);
-                prop_assert!(offsets[1] + 4 <= bytes && bytes <= 4096);
-            }
-        }
-    }
 }

@@ -51,6 +51,13 @@ pub(crate) struct Lease<T> {
     home: Arc<Mutex<Vec<T>>>,
 }
 
+impl<T> Lease<T> {
+    /// Of a handle that is someone else's, and so goes back to no pool.
+    pub(crate) fn unpooled(value: T) -> Self {
+        Self { value: Some(value), home: Arc::default() }
+    }
+}
+
 impl<T> Deref for Lease<T> {
     type Target = T;
 

@@ -52,7 +52,7 @@ impl Crew {
     ///
     /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
     /// preconditions.
-    pub(super) unsafe fn new(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+    pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
         let (stream, blueprint, capacity) = (plan.stream(), plan.blueprint(), plan.capacity());
         let repetition = blueprint.repetition();
         let (extent, items, footprint) =

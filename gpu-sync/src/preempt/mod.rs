@@ -44,7 +44,10 @@ impl Job {
     /// preconditions.
     #[doc(hidden)]
     #[allow(unsafe_code)]
-    pub unsafe fn launch_unchecked(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+    pub unsafe fn launch_unchecked<'a>(
+        plan: &'a Plan,
+        arguments: &[Argument<'a, '_>],
+    ) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
         let job = Self(Arc::new(unsafe { Crew::new(plan, arguments) }?));
         let crew = &job.0;

@@ -47,7 +47,10 @@ impl<In: Message, Out: Message> Service<In, Out> {
     /// its preconditions.
     #[doc(hidden)]
     #[allow(unsafe_code)]
-    pub unsafe fn launch_unchecked(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+    pub unsafe fn launch_unchecked<'a>(
+        plan: &'a Plan,
+        arguments: &[Argument<'a, '_>],
+    ) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
         let service = Self(Arc::new(unsafe { Residence::new(plan, arguments) }?));
         service.0.launch().map(|()| service)

@@ -33,7 +33,7 @@ impl<In: Message, Out: Message> Residence<In, Out> {
     ///
     /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
     /// its preconditions.
-    pub(super) unsafe fn new(plan: &Plan, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+    pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
         let lane = Lane::new(plan)?;
         let ring = Ring::new(lane.stream())?;
         let stay = plan.blueprint().repetition();

@@ -69,7 +69,7 @@ impl Epoch {
 
     /// Whether work that uses this epoch's output is to fail with it.
     pub(super) fn passes_on_failure(&self) -> bool {
-        !self.timeline.is_private && !self.is_closed()
+        !self.timeline.is_private() && !self.is_closed()
     }
 
     /// The result of work that has ended.
@@ -79,7 +79,12 @@ impl Epoch {
         self.judge(&state, sequence).inspect(|()| state.vouched = state.vouched.max(sequence))
     }
 
-    /// The same for work that has started, and so is past all that it follows.
+    /// The same for the last work, but with any failure since in a graph that is someone else's.
+    pub(crate) fn standing(&self, last: u64) -> Result<()> {
+        self.outcome(last).and_then(|()| self.known_outcome(u64::MAX))
+    }
+
+    /// The result so far of work that has started, and so is past all that it follows.
     pub(crate) fn outcome_so_far(&self, sequence: u64) -> Result<()> {
         self.settle(|from| from <= sequence);
         self.known_outcome(sequence)
@@ -124,7 +129,7 @@ impl Epoch {
             // No epoch's lock is held while another's is taken.
             let Some(dependency) = oldest(&self.state.lock()) else { return };
             let Dependency { from, ref epoch, awaited, inherited } = dependency;
-            epoch.timeline.note_ended(awaited);
+            epoch.timeline.watch.note_ended(awaited);
             let outcome = if inherited == 0 { Ok(()) } else { epoch.outcome(inherited) };
 
             let mut state = self.state.lock();

@@ -56,7 +56,10 @@ fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
             return false;
         }
         last_query = Instant::now();
-        let _ = timeline.gpu.enter().and_then(|current| current.is_idle(&timeline.raw));
+        let _ = timeline.gpu.enter().and_then(|current| match timeline.is_borrowed() {
+            true => timeline.poll(&current, timeline.submitted()),
+            false => current.is_idle(&timeline.raw),
+        });
         // A keeper that is added meanwhile is either seen here, or starts another such job.
         timeline.is_queried.swap(false, Ordering::AcqRel);
         timeline.keepers.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)
@@ -79,13 +82,6 @@ impl Submission<'_> {
         })?;
         self.owe_verdict();
         Ok(())
-    }
-
-    /// Has the stream tell the host that this work has ended.
-    pub(crate) fn tell_finished(&self) -> Result<()> {
-        let finished = Write(self.timeline.watch.address_of(Milestone::Finished), self.sequence);
-        // SAFETY: the timeline keeps the word until its work has ended.
-        unsafe { self.enter()?.operate_on_values(self.stream(), [finished]) }
     }
 
     /// Notes that the host may fail the stream during this work.

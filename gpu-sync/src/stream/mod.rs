@@ -1,7 +1,9 @@
 //! Streams: what is queued on each, how far each has got, and whether it succeeded.
 
+mod borrow;
 mod epoch;
 mod hold;
+mod silent;
 mod submission;
 mod timeline;
 mod uses;
@@ -12,11 +14,13 @@ pub(crate) use self::epoch::Epoch;
 pub(crate) use self::hold::Keepers;
 use self::submission::Queue;
 pub(crate) use self::submission::{Point, Submission};
+use self::timeline::Tenure;
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::uses::{Access, Reservation, Uses};
 use crate::abi;
 use crate::admission::Limits;
-use crate::device::{Claim, Gpu, Retired, Territory};
+use crate::backoff;
+use crate::device::{Claim, Gpu, Owner, Retired, Territory};
 use crate::driver::{CUstream, Current, Pattern, RawStream};
 use crate::error::{Error, Result};
 use crate::pool::Lease;
@@ -56,6 +60,7 @@ struct Shared {
     priority: Priority,
     queue: Mutex<Queue>,
     claim: Option<Arc<Claim>>,
+    owner: Option<Owner>,
 }
 
 impl Gpu {
@@ -86,28 +91,37 @@ impl Stream {
         claim: Option<Arc<Claim>>,
         priority: Priority,
     ) -> Result<Self> {
-        Self::open(gpu, territory, claim, priority, false)
+        Self::lease(gpu, territory, claim, priority, Tenure::Own)
     }
 
     /// Another stream with this one's partition and priority. Work that uses what it wrote waits for
     /// it, but does not fail with it.
     pub(crate) fn private_sibling(&self) -> Result<Self> {
         let Shared { timeline, priority, claim, .. } = &*self.0;
-        Self::open(timeline.gpu, &timeline.territory, claim.clone(), *priority, true)
+        Self::lease(timeline.gpu, &timeline.territory, claim.clone(), *priority, Tenure::Private)
     }
 
-    fn open(
+    fn lease(
         gpu: Gpu,
         territory: &Arc<Territory>,
         claim: Option<Arc<Claim>>,
         priority: Priority,
-        is_private: bool,
+        tenure: Tenure,
     ) -> Result<Self> {
         let level = priority.level(gpu.limits());
-        let timeline =
-            Arc::new(gpu.allocating(|| Timeline::new(gpu, territory, level, is_private))?);
-        let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
-        let stream = Stream(Arc::new(Shared { timeline, priority: Priority(level), queue, claim }));
+        let new = || Timeline::new(gpu, territory, territory.lease_stream(gpu, level)?, tenure);
+        Self::open(gpu.allocating(new)?, level, claim, None)
+    }
+
+    fn open(
+        timeline: Timeline,
+        level: u32,
+        claim: Option<Arc<Claim>>,
+        owner: Option<Owner>,
+    ) -> Result<Self> {
+        let timeline = Arc::new(timeline);
+        let (queue, priority) = (Mutex::new(Queue::new(Arc::clone(&timeline))), Priority(level));
+        let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim, owner }));
         zero_watch_state(&stream.begin()?)?;
         Ok(stream)
     }
@@ -128,8 +142,11 @@ impl Stream {
         self.0.priority
     }
 
-    /// The driver's handle, valid while this stream exists. The library does not know of work that
-    /// is queued through it, so it neither orders buffers for that work nor keeps them alive.
+    /// The driver's handle, which is also a `cudaStream_t`. It is valid while this stream exists.
+    ///
+    /// The library does not know of work that is queued through it: [`lend`](Self::lend) orders
+    /// buffers for such work, and keeps them alive. Only a [borrowed](Gpu::borrow_stream) stream may be
+    /// captured, since the library queries its own at any time.
     pub fn as_raw(&self) -> CUstream {
         self.0.timeline.raw.handle()
     }
@@ -142,6 +159,41 @@ impl Stream {
     #[inline]
     pub(crate) fn begin(&self) -> Result<Submission<'_>> {
         Submission::begin(&self.0.timeline, self.0.queue.lock())
+    }
+
+    /// As [`begin`](Self::begin), for work that may use memory with no borrow. If so, it has the graph
+    /// turn, at a time when the host is not transferring any of that memory.
+    pub(crate) fn begin_with<'u>(
+        &self,
+        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+    ) -> Result<Submission<'_>> {
+        if !uses.clone().any(|(uses, _)| uses.is_in_graph()) {
+            return self.begin();
+        }
+        let is_clear = || uses.clone().all(|(uses, access)| uses.admits_replay(access));
+        loop {
+            let mut submission = self.begin()?;
+            submission.take_graph_turn();
+            if is_clear() {
+                return Ok(submission);
+            }
+            // No lock is held during the wait: the transfer may need this stream.
+            drop(submission);
+            backoff::until(|| Ok::<_, Error>(is_clear()))?;
+        }
+    }
+
+    /// Makes work that others have queued on the stream count as a use of each resource.
+    pub(crate) fn note_others_work<'u>(
+        &self,
+        uses: impl Iterator<Item = (&'u Uses, Access)>,
+    ) -> Point {
+        let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
+        for (uses, access) in uses {
+            // It follows nothing, so it cannot be refused.
+            let _ = uses.add(&mut submission, access.unordered());
+        }
+        submission.finish()
     }
 
     /// A stream with this one's partition and priority. Any other use of a stream would spoil its
@@ -188,7 +240,7 @@ impl Stream {
         if !is_current || !self.timeline().poll(&submission.enter()?, last)? {
             return Ok(None);
         }
-        let failure = failed.outcome(last).err();
+        let failure = failed.standing(last).err();
         zero_watch_state(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
@@ -215,7 +267,11 @@ impl fmt::Debug for Stream {
 impl Drop for Shared {
     fn drop(&mut self) {
         let epoch = Arc::clone(&self.queue.get_mut().epoch);
-        self.timeline.gpu.retire(Draining { epoch, _claim: self.claim.take() });
+        self.timeline.gpu.retire(Draining {
+            epoch,
+            _claim: self.claim.take(),
+            _owner: self.owner.take(),
+        });
     }
 }
 
@@ -224,6 +280,7 @@ impl Drop for Shared {
 struct Draining {
     epoch: Arc<Epoch>,
     _claim: Option<Arc<Claim>>,
+    _owner: Option<Owner>,
 }
 
 impl Retired for Draining {

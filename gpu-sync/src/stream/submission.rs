@@ -6,9 +6,9 @@
 use super::epoch::Dependency;
 use super::{Access, Epoch, Timeline, Uses};
 use crate::abi;
-use crate::device::{Direction, Party};
+use crate::device::{Direction, Party, Silent};
 use crate::driver::{Current, RawStream};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sync::{Arc, MutexGuard, Weak};
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
@@ -24,6 +24,8 @@ pub(super) struct Queue {
     last_announced: u64,
     /// A waiter may be ahead, so the gate must hear of all work.
     may_be_held: bool,
+    /// A foreign waiter that is the last work so far, or 0.
+    pub(super) silent_waiter: u64,
     /// The host may have failed the stream in a wait, and the device has not been told.
     pub(super) owes_verdict: bool,
     /// Where a launch's parameter is put together.
@@ -47,8 +49,25 @@ impl Queue {
             followed: Vec::new(),
             last_announced: 0,
             may_be_held: false,
+            silent_waiter: 0,
             owes_verdict: false,
         }
+    }
+
+    fn admit(&mut self, timeline: &Timeline, sequence: u64) -> Result<()> {
+        let gpu = timeline.gpu;
+        if timeline.is_borrowed() && gpu.enter()?.is_captured(&timeline.raw)? {
+            let reason = "its owner is capturing it. Use `record` to add a launch to that graph";
+            return Err(Error::Invalid {
+                what: "use of the borrowed stream",
+                reason: reason.into(),
+            });
+        }
+        if self.may_be_held {
+            self.may_be_held = gpu.admit_work((&timeline.watch, sequence))?;
+            self.speak_for_silent_waiter(timeline)?;
+        }
+        Ok(())
     }
 
     fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
@@ -76,16 +95,18 @@ pub(crate) struct Submission<'a> {
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
     pub(super) graph_turn: Option<MutexGuard<'static, ()>>,
+    /// Nothing is queued for it.
+    is_empty: bool,
 }
 
 impl<'a> Submission<'a> {
     #[inline]
     pub(super) fn begin(timeline: &'a Timeline, mut queue: MutexGuard<'a, Queue>) -> Result<Self> {
         let sequence = timeline.submitted() + 1;
-        if queue.may_be_held {
-            queue.may_be_held = timeline.gpu.admit_work((&timeline.watch, sequence))?;
+        if queue.may_be_held || timeline.is_borrowed() {
+            queue.admit(timeline, sequence)?;
         }
-        let submission = Self { timeline, sequence, queue, graph_turn: None };
+        let submission = Self { timeline, sequence, queue, graph_turn: None, is_empty: false };
         if sequence.is_multiple_of(MARKER_INTERVAL) {
             submission.keep_up()?;
         }
@@ -95,7 +116,20 @@ impl<'a> Submission<'a> {
     /// For work that is only a place in the stream. Stamping a [mark](Access::Mark) with it makes no
     /// driver call.
     pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
-        Self { timeline, sequence: timeline.submitted() + 1, queue, graph_turn: None }
+        Self {
+            timeline,
+            sequence: timeline.submitted() + 1,
+            queue,
+            graph_turn: None,
+            is_empty: true,
+        }
+    }
+
+    /// For work that others have already queued, and that therefore cannot be refused.
+    pub(super) fn after_the_fact(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        let mut submission = Self::unqueued(timeline, queue);
+        submission.is_empty = false;
+        submission
     }
 
     #[cold]
@@ -191,9 +225,22 @@ impl<'a> Submission<'a> {
         party: Party,
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        self.admit_and_enqueue(party, None, enqueue)
+    }
+
+    pub(super) fn admit_and_enqueue(
+        &mut self,
+        mut party: Party,
+        silent: Option<Weak<dyn Silent>>,
+        enqueue: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
+        if waits && timeline.is_borrowed() {
+            // Its marker stands behind it, and so may any work of the owner's.
+            party.queues = party.queues.max(1);
+        }
         self.end_graph_turn();
-        timeline.gpu.admit((&timeline.watch, sequence), party, || {
+        timeline.gpu.admit((&timeline.watch, sequence), party, silent, || {
             self.queue.may_be_held |= waits;
             enqueue(self)
         })?;
@@ -286,6 +333,10 @@ impl<'a> Submission<'a> {
 impl Drop for Submission<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.timeline.is_borrowed() {
+            // Whoever next needs the marker tries again, and meets the failure if it lasts.
+            let _ = self.timeline.seal(self.sequence, self.is_empty);
+        }
         self.timeline.note_submitted(self.sequence);
     }
 }

@@ -4,12 +4,15 @@
 //! it has ended, or to make another stream wait for it, we use a *marker*: an event recorded later
 //! on the same stream. A marker is put ahead of anything that may block, so the first marker after
 //! some work never waits for more than kernels that end by themselves.
+//!
+//! A borrowed stream's owner may begin to capture it at any time, and any call of ours on it would then
+//! ruin that. So each piece of work on it gets its marker at once, and only those are asked about.
 
 use std::collections::VecDeque;
 
 use crate::abi;
 use crate::agenda::Agenda;
-use crate::device::{DeviceBlock, Gpu, Territory};
+use crate::device::{DeviceBlock, Gpu, Silent, Territory};
 use crate::driver::{Address, Current, RawEvent, RawStream};
 use crate::error::Result;
 use crate::pool::Lease;
@@ -27,6 +30,17 @@ struct Marker {
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
 
+/// Whose a stream is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// Ours, for the user.
+    Own,
+    /// A job's or a service's, which passes its failure on to the plan's stream.
+    Private,
+    /// Another library's.
+    Borrowed,
+}
+
 /// It is dropped only after all of its work has ended.
 #[derive(Debug)]
 pub(crate) struct Timeline {
@@ -35,11 +49,9 @@ pub(crate) struct Timeline {
     /// After `raw`, so that it is dropped later.
     pub(crate) territory: Arc<Territory>,
     pub(crate) watch: Arc<Watch>,
-    /// It is a job's or a service's, which passes its failure on to the plan's stream.
-    pub(crate) is_private: bool,
+    pub(crate) tenure: Tenure,
     watch_state: DeviceBlock,
     submitted: AtomicU64,
-    ended: AtomicU64,
     last_waiter: AtomicU64,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<VecDeque<Marker>>,
@@ -55,27 +67,34 @@ impl Timeline {
     pub(super) fn new(
         gpu: Gpu,
         territory: &Arc<Territory>,
-        priority_level: u32,
-        is_private: bool,
+        raw: Lease<RawStream>,
+        tenure: Tenure,
     ) -> Result<Self> {
         let current = gpu.enter()?;
-        let raw = territory.lease_stream(gpu, priority_level)?;
         Ok(Self {
             gpu,
             watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
             watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
             raw,
-            is_private,
+            tenure,
             territory: Arc::clone(territory),
             last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
-            ended: AtomicU64::new(0),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
             keepers: Arc::default(),
             is_queried: AtomicBool::new(false),
             completions: Arc::default(),
             callbacks: Arc::default(),
         })
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.tenure == Tenure::Private
+    }
+
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.tenure == Tenure::Borrowed
     }
 
     pub(crate) fn watch_state(&self) -> Address {
@@ -107,14 +126,10 @@ impl Timeline {
         self.last_waiter.store(sequence, Ordering::Relaxed);
     }
 
-    pub(crate) fn note_ended(&self, sequence: u64) {
-        self.ended.fetch_max(sequence, Ordering::Release);
-    }
-
     /// Whether the work is known to have ended, with no driver call.
     #[inline]
     pub(crate) fn has_ended(&self, sequence: u64) -> bool {
-        self.ended.load(Ordering::Acquire) >= sequence || self.watch.finished() >= sequence
+        self.watch.has_ended(sequence)
     }
 
     /// Asks the driver whether submitted work has ended.
@@ -124,7 +139,9 @@ impl Timeline {
         }
         // A marker behind a waiter would take a hardware queue, so do without one where we can.
         let (submitted, waiter) = (self.submitted(), self.last_waiter.load(Ordering::Relaxed));
-        let reached = if sequence == submitted || (waiter <= sequence && !self.has_ended(waiter)) {
+        let needs_no_marker =
+            sequence == submitted || (waiter <= sequence && !self.has_ended(waiter));
+        let reached = if needs_no_marker && !self.is_borrowed() {
             current.is_idle(&self.raw)?.then_some(sequence)
         } else {
             let ask =
@@ -132,7 +149,7 @@ impl Timeline {
             self.with_marker(current, sequence, ask)?.flatten()
         };
         if let Some(reached) = reached {
-            self.note_ended(reached);
+            self.watch.note_ended(reached);
         }
         Ok(self.has_ended(sequence))
     }
@@ -149,6 +166,18 @@ impl Timeline {
             return Ok(());
         }
         self.mark(&self.gpu.enter()?, sequence)
+    }
+
+    /// Gives a borrowed stream's work its marker, before it counts as submitted. Work that `is_empty`
+    /// shares the last one, with no driver call.
+    pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
+        let mut markers = self.markers.lock();
+        match markers.back_mut() {
+            Some(last) if is_empty || last.sequence == sequence => last.sequence = sequence,
+            None if is_empty => self.watch.note_ended(sequence),
+            _ => markers.push_back(self.new_marker(&self.gpu.enter()?, sequence)?),
+        }
+        Ok(())
     }
 
     /// Makes `follower` wait for submitted work of this stream.
@@ -169,7 +198,7 @@ impl Timeline {
             if !self.has_ended(marker.sequence) && !current.has_fired(&marker.event)? {
                 break;
             }
-            self.note_ended(marker.sequence);
+            self.watch.note_ended(marker.sequence);
             markers.pop_front();
         }
         Ok(())
@@ -194,11 +223,23 @@ impl Timeline {
         }
         let index = markers.partition_point(|marker| marker.sequence < sequence);
         if index == markers.len() {
-            let sequence = self.submitted();
-            let event = self.gpu.lease_event(current, false)?;
-            current.record(&event, &self.raw)?;
-            markers.push_back(Marker { sequence, event });
+            markers.push_back(self.new_marker(current, self.submitted())?);
         }
         visit(&markers[index]).map(Some)
+    }
+
+    fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
+        let event = self.gpu.lease_event(current, false)?;
+        current.record(&event, &self.raw).map(|()| Marker { sequence, event })
+    }
+}
+
+impl Silent for Timeline {
+    fn ask_after(&self, sequence: u64) -> Result<()> {
+        // The gate hears of work before the driver does.
+        if sequence <= self.submitted() {
+            self.poll(&self.gpu.enter()?, sequence)?;
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Stamps are relaxed. Uses that conflict are ordered on the host by the borrow checker, so the
 //! later one sees the earlier one's stamp. Uses that race do not conflict, and need not. A *claim*
-//! stands in for a job's borrow, and the *graph turn* for a replay's.
+//! stands in for a job's borrow or a bound plan's, and the *graph turn* for a replay's, a pointer table's
+//! or a tensor map's.
 
 use std::ptr;
 use std::time::{Duration, Instant};
@@ -28,6 +29,16 @@ pub(crate) enum Access {
     Glance,
 }
 
+impl Access {
+    /// The same, but following nothing.
+    pub(crate) fn unordered(self) -> Self {
+        match self {
+            Self::Write | Self::Mark => Self::Mark,
+            Self::Read | Self::Glance => Self::Glance,
+        }
+    }
+}
+
 /// The last use on one stream. Only the thread that has that stream to itself stamps it.
 #[derive(Debug)]
 struct Use {
@@ -43,6 +54,11 @@ impl Use {
     fn new(submission: &Submission<'_>) -> Self {
         let epoch = Arc::clone(&submission.queue.epoch);
         Self { epoch, used: 0.into(), written: 0.into(), followed: 0.into() }
+    }
+
+    fn as_read(&self) -> Self {
+        let epoch = Arc::clone(&self.epoch);
+        Self { epoch, used: self.used().into(), written: 0.into(), followed: 0.into() }
     }
 
     #[inline]
@@ -89,7 +105,13 @@ impl Use {
     fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
             used if used == 0 || self.is_of(submission) => Ok(0),
-            used => submission.follow_use(&self.epoch, used, self.written()),
+            used => {
+                let Timeline { gpu, watch, .. } = &*self.epoch.timeline;
+                if access == Access::Write && gpu.gate().may_have_waiter() {
+                    gpu.admit_overwrite((watch, used))?;
+                }
+                submission.follow_use(&self.epoch, used, self.written())
+            }
         }
     }
 }
@@ -128,8 +150,10 @@ struct Others {
     later: Vec<Use>,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
-    /// The nodes of graphs that hold it.
+    /// The nodes of graphs, the pointer tables and the tensor maps that hold it.
     graphs: usize,
+    /// The only stream that may use it, if it is lent to one.
+    home: Option<Arc<Timeline>>,
 }
 
 impl Others {
@@ -144,6 +168,19 @@ impl Others {
 }
 
 impl Uses {
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn confine_to(&self, home: &Arc<Timeline>) {
+        self.others.lock().home = Some(Arc::clone(home));
+    }
+
+    fn check_home(&self, timeline: &Timeline) -> Result<()> {
+        if self.others.lock().home.as_deref().is_some_and(|home| !ptr::eq(home, timeline)) {
+            let reason = "it is lent to another stream".into();
+            return Err(Error::Invalid { what: "use of cudarc's slice", reason });
+        }
+        Ok(())
+    }
+
     /// Orders `submission` after the uses that conflict with it, and adds it.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
@@ -178,11 +215,12 @@ impl Uses {
             self.await_submission(access, Some(submission.timeline));
         }
         self.check_free(access)?;
+        self.check_home(submission.timeline)?;
         let followed =
             self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
         let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
         // A place keeps its stream for good, and a private one is soon done with.
-        let own = (!submission.timeline.is_private)
+        let own = (!submission.timeline.is_private())
             .then(|| places.find(|it| it.is_of(submission)))
             .flatten();
         self.add_among_later(submission, access, own.is_none())?;
@@ -200,7 +238,7 @@ impl Uses {
         needs_place: bool,
     ) -> Result<()> {
         self.change_others(|Others { later, .. }| {
-            later.retain(|it| it.is_of(submission) || !it.is_spent());
+            later.retain(|it| (needs_place && it.is_of(submission)) || !it.is_spent());
             later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
             if needs_place {
                 let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
@@ -232,7 +270,7 @@ impl Uses {
         self.change_others(|others| others.graphs -= 1);
     }
 
-    fn is_in_graph(&self) -> bool {
+    pub(super) fn is_in_graph(&self) -> bool {
         self.company.load(Ordering::Acquire) & IN_GRAPH != 0
     }
 
@@ -251,7 +289,7 @@ impl Uses {
 
     /// The answer lasts for as long as the caller has the graph turn.
     #[inline]
-    pub(crate) fn admits_replay(&self, access: Access) -> bool {
+    pub(super) fn admits_replay(&self, access: Access) -> bool {
         self.transfers.load(Ordering::Acquire)
             < if access == Access::Write { 1 } else { ONE_WRITER }
     }
@@ -277,6 +315,12 @@ impl Uses {
         self.change_others(|Others { claims, .. }| {
             claims.iter().position(|&it| it == (kernel, access)).map(|at| claims.swap_remove(at))
         });
+    }
+
+    /// Takes over the uses of a resource that stood for reads of this one, ahead of releasing its claim.
+    pub(crate) fn take_over_reads(&self, stand_in: &mut Self) {
+        let unended = stand_in.all().filter(|it| !it.epoch.timeline.has_ended(it.used()));
+        self.change_others(|others| others.later.extend(unended.map(Use::as_read)));
     }
 
     /// Fails if a claim conflicts with `access`. Otherwise, all the claimants' stamps are visible.

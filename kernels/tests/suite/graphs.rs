@@ -260,7 +260,7 @@ fn another_librarys_calls_are_one_node_with_the_buffers_that_it_names() -> Test 
     let (mut x, mut y, mut graph) = (stream.zeroed(2)?, stream.zeroed::<u32>(2)?, stream.graph()?);
     graph.launch(add_into.call(&stream.upload(&[1, 2])?, &mut x))?;
     graph.after(&[])?.capture(|capture| -> Test {
-        let (from, into) = (capture.reads(&x), capture.writes(&mut y));
+        let (from, into) = (capture.reads(&x)?, capture.writes(&mut y)?);
         // SAFETY: both have 8 bytes, and the graph keeps them.
         unsafe {
             call!(raw, cuMemsetD32Async(into, 9, 2, capture.stream()));

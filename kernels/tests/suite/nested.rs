@@ -119,7 +119,7 @@ tests! {
         assert_fails!(Group::new(stream, &[&plan]), Error::InvalidPlan { kernel: "spawn", .. });
         let condition = graph.condition(true)?;
         let in_body = graph.if_then(&condition, |body| body.launch(plan.call(1, 1, &mut ran)).map(drop));
-        assert_says(in_body, "a kernel that takes a `Launcher` cannot be in a conditional's body");
+        assert_says(in_body, "a kernel that launches kernels cannot be in a conditional's body");
 
         let (other, (notifier, waiter)) = (rig.gpu.stream()?, stream.host_signals(1)?);
         other.after_signal(&waiter, 0, 1, LONG)?;
@@ -136,7 +136,7 @@ tests! {
         drop(rig.gpu.partition([4])?);
         drop(nested::load(rig.gpu)?);
         rig.gpu.reclaim()?;
-        assert_says(rig.gpu.partition([4]), "the image `nested` has a kernel that takes a `Launcher`");
+        assert_says(rig.gpu.partition([4]), "the image `nested` has a kernel that launches kernels");
     }
 
     fn every_continuation_sees_all_its_children(rig) {

@@ -3,7 +3,9 @@
 
 #include "../narrow_float.hpp"
 
-using __nv_bfloat16 = gpu_sync::sim::NarrowFloat<8>;
+struct __nv_bfloat16 : gpu_sync::sim::NarrowFloat<__nv_bfloat16, 8> {
+  using NarrowFloat::NarrowFloat;
+};
 using __nv_bfloat162 = gpu_sync::sim::Pair<__nv_bfloat16>;
 using nv_bfloat16 = __nv_bfloat16;
 using nv_bfloat162 = __nv_bfloat162;

@@ -3,7 +3,9 @@
 
 #include "../narrow_float.hpp"
 
-using __half = gpu_sync::sim::NarrowFloat<5>;
+struct __half : gpu_sync::sim::NarrowFloat<__half, 5> {
+  using NarrowFloat::NarrowFloat;
+};
 using __half2 = gpu_sync::sim::Pair<__half>;
 using half = __half;
 using half2 = __half2;

@@ -1,0 +1,57 @@
+//! Arguments that are given to a plan once, so that each launch need do nothing about them.
+
+#![allow(unsafe_code)]
+
+use super::{Argument, Plan};
+use crate::error::{Error, Result};
+use crate::memory::{self, Allocation};
+use crate::pointer::Packed;
+use crate::stream::Access;
+use crate::sync::Arc;
+
+#[derive(Debug)]
+pub(super) struct Binding {
+    /// The block of parameters, with only these filled in.
+    bytes: Vec<u8>,
+    /// It stands for all the memory that they name.
+    bundle: Arc<Allocation>,
+}
+
+impl Plan {
+    /// # Safety
+    ///
+    /// `arguments` are the declared ones that are `#[bound]`, in order.
+    #[doc(hidden)]
+    pub unsafe fn bind_unchecked(mut self, arguments: &[Argument<'_, '_>]) -> Result<Self> {
+        let (kernel, layout) = (self.blueprint().name(), self.blueprint().layout());
+        let mut packed = self.blank();
+        arguments.iter().zip(&layout.bound_offsets).for_each(|(it, &at)| it.pack(at, &mut packed));
+        if !packed.links.is_empty()
+            || packed.uses.iter().any(|&(_, access)| access != Access::Read)
+            || arguments.iter().any(|it| it.condition_id().is_some())
+        {
+            let reason = "only values, and memory that it only reads, can be `#[bound]`";
+            return Err(Error::InvalidPlan { kernel, reason: reason.into() });
+        }
+        packed.uses.iter().try_for_each(|(it, _)| it.check_keepable(self.stream().gpu()))?;
+        let members = memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(it, _)| it);
+        let bundle = Allocation::bundle(self.stream(), kernel, members.collect())?;
+        self.binding = Some(Binding { bytes: packed.bytes.into_vec(), bundle });
+        Ok(self)
+    }
+
+    /// What a launch's own arguments are packed on top of.
+    pub(super) fn start_packing(&self) -> Packed<'_> {
+        let Some(Binding { bytes, bundle }) = &self.binding else { return self.blank() };
+        let mut packed = Packed::default();
+        packed.bytes.extend_from_slice(bytes);
+        packed.uses.push((bundle, Access::Read));
+        packed
+    }
+
+    fn blank<'a>(&self) -> Packed<'a> {
+        let mut packed = Packed::default();
+        packed.bytes.resize(self.blueprint().layout().bytes, 0);
+        packed
+    }
+}

@@ -1,0 +1,440 @@
+//! The steps by which `kernels!` expands.
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_module {
+    ($head:tt mod $image:ident $items:tt) => {
+        $crate::__declare_module!(@[$image] $head $image $items);
+    };
+    ($head:tt extern mod $image:ident $items:tt) => {
+        $crate::__declare_module!(@[] $head $image $items);
+    };
+    (@$embedded:tt [$(#[$attribute:meta])* $visibility:vis] $image:ident { $($items:tt)* }) => {
+        $(#[$attribute])*
+        #[allow(non_camel_case_types, non_snake_case, dead_code, unsafe_code, unreachable_pub)]
+        #[allow(clippy::too_many_arguments, clippy::extra_unused_lifetimes)]
+        $visibility mod $image {
+            #[allow(unused_imports)]
+            use super::*;
+
+            $crate::__declare_image!($embedded [] [] $($items)*);
+        }
+    };
+}
+
+/// Takes the declarations one at a time, and then makes `Kernels` and the functions that give it.
+///
+/// It gathers the kernels' names, and each field's name, documentation, type and what finds it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_image {
+    (
+        $embedded:tt [$($kernels:tt)*] [$($fields:tt)*]
+        $(#[doc = $doc:expr])* $(#[foreign $($foreign:tt)?])? $(#[requires($($requirements:tt)*)])?
+        fn $name:ident $(<'a>)? ($($parameters:tt)*); $($rest:tt)*
+    ) => {
+        $crate::__declare_kernel! {
+            { $name [] [$($doc)*] [$($($requirements)*)?] [$(foreign $($foreign)?)?] [] }
+            [AnyLaunch] [] $($parameters)*
+        }
+        $crate::__declare_image! {
+            $embedded [$($kernels)* $name]
+            [$($fields)* $name [$($doc)*] $crate::__found_as!($name $($($foreign)?)?), ();]
+            $($rest)*
+        }
+    };
+    (
+        $embedded:tt [$($kernels:tt)*] [$($fields:tt)*]
+        $(#[doc = $doc:expr])* $(#[foreign $($foreign:tt)?])? $(#[requires($($requirements:tt)*)])?
+        unsafe fn $name:ident $(<'a>)? ($($parameters:tt)*); $($rest:tt)*
+    ) => {
+        $crate::__declare_kernel! {
+            { $name [unsafe] [$($doc)*] [$($($requirements)*)?] [$(foreign $($foreign)?)?] [] }
+            [AnyLaunch] [] $($parameters)*
+        }
+        $crate::__declare_image! {
+            $embedded [$($kernels)* $name]
+            [$($fields)* $name [$($doc)*] $crate::__found_as!($name $($($foreign)?)?), ();]
+            $($rest)*
+        }
+    };
+    (
+        $embedded:tt $kernels:tt [$($fields:tt)*]
+        $(#[doc = $doc:expr])* $(#[foreign(name = $symbol:expr)])?
+        static $name:ident: [$type:ty]; $($rest:tt)*
+    ) => {
+        $crate::__declare_image! {
+            $embedded $kernels
+            [$($fields)* $name [$($doc)*] $crate::Global<$type>, (&[::core::stringify!($name), $($symbol)?], true);]
+            $($rest)*
+        }
+    };
+    (
+        $embedded:tt $kernels:tt [$($fields:tt)*]
+        $(#[doc = $doc:expr])* $(#[foreign(name = $symbol:expr)])?
+        static $name:ident: $type:ty; $($rest:tt)*
+    ) => {
+        $crate::__declare_image! {
+            $embedded $kernels
+            [$($fields)* $name [$($doc)*] $crate::Global<$type>, (&[::core::stringify!($name), $($symbol)?], false);]
+            $($rest)*
+        }
+    };
+    ([$image:ident] [$($kernel:ident)*] $fields:tt) => {
+        $crate::__declare_image!([] [] $fields);
+
+        /// Loads the image, and checks each declaration against it.
+        pub fn load(gpu: $crate::Gpu) -> $crate::Result<Kernels> {
+            let image = $crate::__private::Image {
+                name: ::core::stringify!($image),
+                parts: ::core::include!(::core::concat!(
+                    ::core::env!("OUT_DIR", "compile the kernels in build.rs, with gpu-sync-build"),
+                    "/gpu_sync/",
+                    ::core::stringify!($image),
+                    ".rs",
+                )),
+            };
+            let has_parent = [$($crate::Kernel::<$kernel>::launches_children()),*].contains(&true);
+            // SAFETY: the build helper made the image, and `unsafe mod` vouches for its kernels.
+            unsafe { from_module(&$crate::Module::embedded(gpu, image, has_parent)?) }
+        }
+    };
+    ([] $kernels:tt [$($name:ident [$($doc:expr)*] $type:ty, ($($clue:expr),*);)*]) => {
+        /// The image's kernels and variables, loaded on one device.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub struct Kernels {$(
+            $(#[doc = $doc])*
+            #[allow(missing_docs)]
+            pub $name: $type,
+        )*}
+
+        /// Finds each declaration in a module, and checks it. For foreign kernels, this is refused
+        /// while a waiter is live.
+        ///
+        /// # Safety
+        ///
+        /// What the declarations vouch for holds of that module's kernels.
+        #[allow(unused_variables, unused_unsafe, reason = "for an image with no declaration")]
+        pub unsafe fn from_module(module: &$crate::Module) -> $crate::Result<Kernels> {
+            // SAFETY: the caller's promise is the same.
+            ::core::result::Result::Ok(unsafe { Kernels { $($name: <$type>::find(module $(, $clue)*)?,)* } })
+        }
+    };
+}
+
+/// The type of a kernel's field, given the keys of its `#[foreign]`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __found_as {
+    ($name:ident $(())?) => { $crate::Kernel<$name> };
+    ($name:ident (variants $($rest:tt)*)) => { $crate::Variants<$name> };
+    ($name:ident ($other:tt $($rest:tt)*)) => { $crate::__found_as!($name ($($rest)*)) };
+}
+
+/// What a kernel needs of a launch, given what its parameters need and the keys of its `#[foreign]`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __needs {
+    ($needs:ident) => { $crate::__private::$needs };
+    ($needs:ident cooperative $($rest:ident)*) => { $crate::__private::TakesGrid };
+    ($needs:ident dependent $($rest:ident)*) => { $crate::__private::TakesPredecessor };
+    ($needs:ident launches_children $($rest:ident)*) => { $crate::__private::TakesLauncher };
+    ($needs:ident $other:ident $($rest:ident)*) => { $crate::__needs!($needs $($rest)*) };
+}
+
+/// Takes a kernel's parameters one at a time, and then makes its plan type.
+///
+/// It gathers what the kernel needs of a launch and, for each parameter, its record. One that is
+/// passed to `launch` also has its argument and its type there. For one that is bound, those move to the
+/// head.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_kernel {
+    ($head:tt $needs:tt $done:tt #[bound] $($rest:tt)+) => {
+        $crate::__declare_kernel!({ $head $done } $needs [] $($rest)+);
+    };
+    (
+        { { $name:ident $safety:tt $docs:tt $requirements:tt $foreign:tt [$($bound:tt)*] } [$($done:tt)*] }
+        $needs:tt [$parameter:ident $kind:ident $(<$($type:ty),+>)? = $source:tt $passed:ty;] $($rest:tt)*
+    ) => {
+        $crate::__declare_kernel! {
+            { $name $safety $docs $requirements $foreign [$($bound)* $parameter $kind $source $passed;] }
+            $needs [$($done)* $parameter $kind $(<$($type),+>)? .bound;] $($rest)*
+        }
+    };
+    ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name grid;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name grid;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name group;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name watch;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesPredecessor] [$($done)* $name predecessor;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name launcher;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>;] $($($rest)*)?);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name condition<$type> = ($name) &'a $crate::Condition<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name mutable_span<$type> = ($name) impl $crate::Output<'a, $type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name span<$type> = ($name) impl $crate::Input<'a, $type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name notifier = ($name) &'a $crate::Notifier<impl Sized>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Waiter $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name waiter = ($name) &'a $crate::Waiter<impl Sized>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name mapped<$type> = ($name) &'a $crate::Mapped<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name sender<$type> = ($name) &'a $crate::Sender<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name receiver<$type> = ($name) &'a $crate::Receiver<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name host_word<$type> = ($name) &'a $crate::HostWord<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name device_word<$type> = ($name) &'a $crate::DeviceWord<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name counter<$type> = ($name) &'a $crate::Counter<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name atomic<$type> = ($name) &'a $crate::Atomic<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *const $type:ty $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name pointer<$type> = ($name) impl $crate::Input<'a, $type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *mut $type:ty $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name mutable_pointer<$type> = ($name) impl $crate::Output<'a, $type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Volatile<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name volatile<$type> = ($name) impl ::core::convert::Into<$crate::Volatile<'a, $type>>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*const $type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<::core::option::Option<$crate::Slice<'a, $type>>, _> = (&$name) ::core::option::Option<$crate::Slice<'a, $type>>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*mut $type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<::core::option::Option<$crate::SliceMut<'a, $type>>, _> = (&$name) ::core::option::Option<$crate::SliceMut<'a, $type>>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &PointerTable<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<&'a $crate::PointerTable<$type>, _> = (&$name) &'a $crate::PointerTable<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &TensorMap<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<&'a $crate::TensorMap<$type>, _> = (&$name) &'a $crate::TensorMap<$type>;]
+            $($($rest)*)?
+        }
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel! {
+            $head $needs [$($done)* $name value<$type, _> = (&$name) $type;]
+            $($($rest)*)?
+        }
+    };
+    (
+        {
+            $name:ident $safety:tt $docs:tt [$($key:ident = $value:expr),* $(,)?]
+            [$(foreign $(($($trait:ident $(= $setting:expr)?),* $(,)?))?)?] $bound:tt
+        }
+        [$needs:ident $($messages:tt)*]
+        [$($parameter:ident $kind:ident $(<$($type:ty),+>)? $(.$mark:ident)? $(= ($source:expr) $passed:ty)?;)*]
+    ) => {
+        $crate::__declare_plan!($name $bound);
+
+        impl $name {
+            $crate::__declare_methods! {
+                [$needs $($messages)*] $safety $docs [$($($parameter: $passed,)?)*]
+                [$($($crate::__private::Argument::$kind($source),)?)*]
+            }
+        }
+
+        impl $crate::Declaration for $name {
+            const NAME: &'static str = ::core::stringify!($name);
+            type Needs = $crate::__needs!($needs $($($($trait)*)?)?);
+            type Planned = $crate::__declare_plan!(@planned $name $bound);
+
+            fn foreign() -> ::core::option::Option<$crate::__private::Foreign> {
+                [$($crate::__private::Foreign::default()$($(.$trait($($setting)?))*)?)?].into_iter().next()
+            }
+
+            fn parameters<'a>() -> ::std::vec::Vec<$crate::__private::Parameter> {
+                ::std::vec![$(
+                    $crate::__private::Parameter::$kind$(::<$($type),+>)?(::core::stringify!($parameter))$(.$mark())?
+                ),*]
+            }
+
+            fn requirements() -> $crate::__private::Requirements {
+                $crate::__private::Requirements::default()$(.$key($value))*
+            }
+
+            unsafe fn from_plan(plan: $crate::Plan) -> Self::Planned {
+                $name { plan }
+            }
+        }
+    };
+}
+
+/// Makes the type of a kernel's plan, given its bound parameters.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_plan {
+    (@planned $name:ident []) => { $name };
+    (@planned $name:ident $bound:tt) => { $name<false> };
+    ($name:ident []) => {
+        #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
+        #[derive(Debug)]
+        pub struct $name {
+            plan: $crate::Plan,
+        }
+
+        $crate::__declare_plan!(@deref $name);
+    };
+    ($name:ident [$($parameter:ident $kind:ident ($source:expr) $passed:ty;)+]) => {
+        #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
+        /// It can be launched once it has been bound.
+        #[derive(Debug)]
+        pub struct $name<const IS_BOUND: bool = true> {
+            plan: $crate::Plan,
+        }
+
+        $crate::__declare_plan!(@deref $name);
+
+        impl $name<false> {
+            /// Gives the arguments that every launch is to have.
+            pub fn bind<'a>(self, $($parameter: $passed),+) -> $crate::Result<$name> {
+                let arguments = [$($crate::__private::Argument::$kind($source)),+];
+                // SAFETY: these are the declared arguments, which loading has checked.
+                unsafe { self.plan.bind_unchecked(&arguments) }.map(|plan| $name { plan })
+            }
+        }
+    };
+    (@deref $name:ident) => {
+        impl ::core::ops::Deref for $name {
+            type Target = $crate::Plan;
+
+            fn deref(&self) -> &$crate::Plan {
+                &self.plan
+            }
+        }
+    };
+}
+
+/// Makes the methods that take a kernel's arguments.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare_methods {
+    ([TakesItem] $($rest:tt)*) => {
+        $crate::__declare_methods!(@launch $crate::Job, $crate::Job, "Starts the job." $($rest)*);
+    };
+    ([TakesRequest $in:ty, $out:ty] $($rest:tt)*) => {
+        $crate::__declare_methods! {
+            @launch $crate::Service<$in, $out>, $crate::Service<$in, $out>, "Starts the service."
+            $($rest)*
+        }
+    };
+    ([$needs:ident] [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt) => {
+        $crate::__declare_methods! {
+            @launch $crate::Plan, $crate::Completion, "Queues the kernel on the plan's stream."
+            [$($safety)?] [$($doc)*] [$($signature)*] $arguments
+        }
+
+        /// Takes the arguments, for a group, a graph or a launch with events.
+        ///
+        $(#[doc = $doc])*
+        pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
+            let arguments = $arguments;
+            // SAFETY: these are the declared arguments, which loading has checked.
+            unsafe { self.plan.call_unchecked(&arguments) }
+        }
+    };
+    (
+        @launch $launcher:ty, $launched:ty, $summary:literal
+        [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt
+    ) => {
+        #[doc = $summary]
+        ///
+        $(#[doc = $doc])*
+        #[inline]
+        pub $($safety)? fn launch<'a>(&'a self, $($signature)*) -> $crate::Result<$launched> {
+            let arguments = $arguments;
+            // SAFETY: these are the declared arguments, which loading has checked.
+            unsafe { <$launcher>::launch_unchecked(&self.plan, &arguments) }
+        }
+    };
+}

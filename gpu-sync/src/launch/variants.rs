@@ -1,0 +1,54 @@
+//! Foreign kernels that share one declaration.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use super::{Declaration, Kernel};
+use crate::error::{Error, Result};
+use crate::module::{self, Module};
+
+/// The foreign kernels that one declaration in [`kernels!`](crate::kernels) covers, to be chosen from at
+/// run time. All have been checked against it, and their plans have one type.
+pub struct Variants<D>(Vec<Kernel<D>>);
+
+impl<D: Declaration> Variants<D> {
+    /// # Safety
+    ///
+    /// `D` is foreign, and vouches for every kernel that it names in `module`.
+    #[doc(hidden)]
+    pub unsafe fn find(module: &Module) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Kernel::find_all(module) }.map(Self)
+    }
+
+    /// The one with that C++ name or mangled symbol. This makes no driver call, but it compares text, so keep the
+    /// result or its plan.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Declaration`], which lists the candidates, unless just one has that name.
+    pub fn get(&self, name: &str) -> Result<&Kernel<D>> {
+        let names = self.0.iter().filter_map(|it| it.function.foreign_name.as_ref());
+        let index = module::choose(names, name)
+            .map_err(|reason| Error::Declaration { kernel: D::NAME, reason })?;
+        Ok(&self.0[index])
+    }
+
+    /// All of them, in the order of their names. There is at least one.
+    pub fn all(&self) -> &[Kernel<D>] {
+        &self.0
+    }
+}
+
+impl<D> Clone for Variants<D> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<D> fmt::Debug for Variants<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variants").field(&self.0).finish()
+    }
+}

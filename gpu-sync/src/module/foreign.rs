@@ -1,0 +1,155 @@
+//! Unchanged `__global__` functions.
+
+#![allow(unsafe_code)]
+
+use super::name::{self, Name};
+use super::{Function, Layout, Module, Parameter};
+use crate::abi;
+use crate::driver::{
+    Attribute, Current, FunctionTraits, LaunchConfig, Position, RawAttribute, RawFunction,
+    RawStream,
+};
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+
+/// What `#[foreign(…)]` says. Each key is a method.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Foreign {
+    /// With none, the kernel has its declared name.
+    names: Vec<&'static str>,
+    has_variants: bool,
+    pub(super) waits: bool,
+    pub(super) is_cooperative: bool,
+    pub(super) is_dependent: bool,
+    pub(crate) launches_children: bool,
+}
+
+#[allow(missing_docs)]
+impl Foreign {
+    pub fn name(self, name: &'static str) -> Self {
+        Self { names: vec![name], ..self }
+    }
+
+    pub fn variants<const N: usize>(self, patterns: [&'static str; N]) -> Self {
+        const { assert!(N > 0, "`variants` needs at least one name") };
+        Self { names: patterns.into(), has_variants: true, ..self }
+    }
+
+    pub fn waits(self) -> Self {
+        Self { waits: true, ..self }
+    }
+
+    pub fn cooperative(self) -> Self {
+        Self { is_cooperative: true, ..self }
+    }
+
+    pub fn dependent(self) -> Self {
+        Self { is_dependent: true, ..self }
+    }
+
+    pub fn launches_children(self) -> Self {
+        Self { launches_children: true, ..self }
+    }
+}
+
+/// All that a declaration says of a foreign kernel.
+#[derive(Debug)]
+pub(crate) struct Sought {
+    pub(crate) kernel: &'static str,
+    pub(crate) foreign: Foreign,
+    pub(crate) parameters: Vec<Parameter>,
+    /// The only shape of block that it can have.
+    pub(crate) threads: Option<Shape>,
+}
+
+impl Module {
+    /// Finds the functions that a declaration names, checks it, and readies them for their first launches.
+    pub(crate) fn foreign(&self, sought: &Sought) -> Result<Vec<Function>> {
+        let Sought { kernel, ref foreign, ref parameters, threads } = *sought;
+        let (gpu, wrong) = (self.gpu(), |reason| Error::Declaration { kernel, reason });
+        if foreign.launches_children {
+            gpu.admit_nesting(&self.0.name, true)?;
+        }
+        let check = |&index: &usize| {
+            let (name, raw) = &self.0.foreign[index];
+            let layout =
+                Layout::of_foreign(parameters, foreign, raw.parameters(), &name.parameters());
+            layout
+                .map(|it| (name, raw, it))
+                .map_err(|it| wrong(format!("{it}, in `{}`", name.signature)))
+        };
+        let found = self
+            .choose(kernel, foreign)
+            .map_err(wrong)?
+            .iter()
+            .map(check)
+            .collect::<Result<Vec<_>>>()?;
+
+        let (current, stream) = (gpu.enter()?, gpu.whole().lease_stream(gpu, 0)?);
+        let functions = gpu.exclude_waiters("loading a foreign kernel", || {
+            let grant = |(_, raw, _): &(_, &RawFunction, _)| {
+                Ok(((*raw).clone(), self.0.grant_permissions(&current, raw)?))
+            };
+            let functions = found.iter().map(grant).collect::<Result<Vec<_>>>()?;
+            self.prime(&current, &stream, &functions, threads).map(|()| functions)
+        })?;
+        let new = |((name, _, layout), raw): ((&Name, _, _), _)| {
+            Function::new(self, kernel, Some(name.clone()), raw, layout)
+        };
+        found.into_iter().zip(functions).map(new).collect()
+    }
+
+    fn choose(&self, kernel: &str, foreign: &Foreign) -> Result<Vec<usize>, String> {
+        let names = self.0.foreign.iter().map(|(name, _)| name);
+        if self.0.is_of_one_function && names.len() == 1 {
+            return Ok(vec![0]);
+        }
+        if !foreign.has_variants {
+            return name::choose(names, foreign.names.first().unwrap_or(&kernel))
+                .map(|it| vec![it]);
+        }
+        if let Some(missing) =
+            foreign.names.iter().find(|wanted| !names.clone().any(|it| it.matches(wanted)))
+        {
+            return Err(name::describe_miss(names, missing));
+        }
+        let is_wanted = |name: &Name| foreign.names.iter().any(|wanted| name.matches(wanted));
+        Ok(names.enumerate().filter_map(|(index, name)| is_wanted(name).then_some(index)).collect())
+    }
+
+    /// A kernel's first launch waits for all others if it needs memory for `printf`, `assert`, `malloc` or
+    /// a large stack. No launch of a foreign one is known to be harmless, but uploading a graph that holds
+    /// it does the same work, and runs nothing.
+    fn prime(
+        &self,
+        current: &Current<'_>,
+        stream: &RawStream,
+        functions: &[(RawFunction, FunctionTraits)],
+        threads: Option<Shape>,
+    ) -> Result<()> {
+        let record = |(raw, traits): &(RawFunction, FunctionTraits)| {
+            let grid = traits.cluster.unwrap_or(1.into());
+            let cluster =
+                traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
+            // A kernel may require one size of block, which is then also its largest.
+            let threads = threads.unwrap_or(traits.max_threads.into());
+            let config = LaunchConfig {
+                grid,
+                threads,
+                dynamic_shared_memory: 0,
+                attributes: cluster.as_slice(),
+                stream,
+            };
+            // SAFETY: the launch is only captured, and its parameters have been checked to fit.
+            unsafe { self.gpu().context().launch(raw, &config, &[0; abi::MAX_PARAMETER_BYTES]) }
+        };
+        let mut graph = current.create_graph()?;
+        let primed = current
+            .add_chain(&mut graph, Position::default(), stream, || {
+                functions.iter().try_for_each(record)
+            })
+            .and_then(|_| current.instantiate(&mut graph, self.gpu().housekeeping()));
+        primed.and(current.destroy_graph(&mut graph))
+    }
+}

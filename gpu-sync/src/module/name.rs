@@ -1,0 +1,256 @@
+//! C++ names, as a symbol holds them and as people write them.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// The most kernels that a message lists.
+const MOST_LISTED: usize = 16;
+
+/// Words that the source has, and a symbol spells out.
+const ALIASES: [(&str, &[&str]); 13] = [
+    ("true", &["1"]),
+    ("false", &["0"]),
+    ("half", &["__half"]),
+    ("nv_bfloat16", &["__nv_bfloat16"]),
+    ("int8_t", &["signed", "char"]),
+    ("uint8_t", &["unsigned", "char"]),
+    ("int16_t", &["short"]),
+    ("uint16_t", &["unsigned", "short"]),
+    ("int32_t", &["int"]),
+    ("uint32_t", &["unsigned"]),
+    ("int64_t", &["long"]),
+    ("uint64_t", &["unsigned", "long"]),
+    ("size_t", &["unsigned", "long"]),
+];
+
+/// A foreign kernel's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Name {
+    symbol: String,
+    /// With its namespaces and template arguments: `ops::scale<float, 4>`.
+    pub(crate) plain: String,
+    /// That, and its parameters unless it is `extern "C"`.
+    pub(super) signature: String,
+}
+
+impl Name {
+    pub(super) fn of(symbol: String) -> Self {
+        // When linking, nvcc puts a `static` kernel's file and a hash before its mangled name.
+        let start = symbol.starts_with("__nv_static_").then(|| symbol.rfind("__Z")).flatten();
+        let mangled = &symbol[start.map_or(0, |at| at + 1)..];
+        // A name such as `f` would otherwise be read as a type.
+        let parsed = mangled.starts_with("_Z").then(|| Symbol::new(mangled).ok()).flatten();
+        let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
+        let [plain, signature] = [options.no_params(), options].map(|options| {
+            let text = parsed.as_ref().and_then(|it| it.demangle_with_options(&options).ok());
+            text.map_or_else(|| symbol.clone(), |it| it.replace("(anonymous namespace)::", ""))
+        });
+        Self { symbol, plain, signature }
+    }
+
+    /// Whether `wanted` is its symbol, name or signature. A `_` stands for any one template argument.
+    pub(super) fn matches(&self, wanted: &str) -> bool {
+        let pattern = words(wanted);
+        self.symbol == wanted
+            || [&self.plain, &self.signature].iter().any(|it| fits(&pattern, &words(it)))
+    }
+
+    /// The C++ type of each parameter, in words, if the symbol gives them.
+    pub(super) fn parameters(&self) -> Vec<Vec<&str>> {
+        let list = self.signature.strip_prefix(&self.plain).map(words).unwrap_or_default();
+        let mut rest = list.get(1..).unwrap_or_default();
+        let mut parameters = Vec::new();
+        while let (parameter @ [_, ..], [_, more @ ..]) = rest.split_at(argument_length(rest)) {
+            parameters.push(parameter.to_vec());
+            rest = more;
+        }
+        parameters
+    }
+}
+
+/// Finds the one name that is `wanted`, or says what there is.
+pub(crate) fn choose<'a>(
+    names: impl Iterator<Item = &'a Name> + Clone,
+    wanted: &str,
+) -> Result<usize, String> {
+    let matching = || names.clone().enumerate().filter(|(_, it)| it.matches(wanted));
+    let mut exact = matching().filter(|(_, it)| it.plain == wanted || it.signature == wanted);
+    match (matching().count(), exact.next(), exact.next()) {
+        (0, ..) => Err(describe_miss(names, wanted)),
+        (_, Some((index, _)), None) => Ok(index),
+        (1, ..) => Ok(matching().map(|(index, _)| index).sum()),
+        _ => Err(format!(
+            "`{wanted}` could be any of {}. Give its parameters too, or its symbol",
+            list(matching().map(|(_, it)| it))
+        )),
+    }
+}
+
+/// Lists the instances of the same template or, if there are none, everything.
+pub(super) fn describe_miss<'a>(
+    names: impl Iterator<Item = &'a Name> + Clone,
+    wanted: &str,
+) -> String {
+    fn unqualified(name: &str) -> &str {
+        name.split(['<', '(']).next().and_then(|it| it.rsplit("::").next()).unwrap_or(name).trim()
+    }
+    let sought = Name::of(wanted.into());
+    let is_akin = |it: &&Name| unqualified(&it.plain) == unqualified(&sought.plain);
+    let has_kin = names.clone().any(|it| is_akin(&it));
+    let candidates = list(names.filter(|it| !has_kin || is_akin(it)));
+    format!("no `__global__` function is named `{wanted}`. The candidates are {candidates}")
+}
+
+/// The shortest come first, since the device runtime brings many long ones of its own.
+fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
+    let mut all: Vec<_> = names.map(|it| format!("`{}`", it.signature)).collect();
+    all.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    match all.len() {
+        0 => "none".into(),
+        1..=MOST_LISTED => all.join(", "),
+        count => format!("{} and {} more", all[..MOST_LISTED].join(", "), count - MOST_LISTED),
+    }
+}
+
+/// The symbol of a variable at namespace scope.
+pub(super) fn mangle_variable(name: &str) -> String {
+    match name.trim_start_matches("::") {
+        plain if !plain.contains("::") => plain.into(),
+        path => format!(
+            "_ZN{}E",
+            String::from_iter(path.split("::").map(|it| format!("{}{it}", it.len())))
+        ),
+    }
+}
+
+/// Splits C++ into words and punctuation, less what differs between two spellings of one thing.
+fn words(text: &str) -> Vec<&str> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let (mut rest, mut words) = (text.trim_start().trim_start_matches("::"), Vec::new());
+    while let Some(first) = rest.chars().next() {
+        let length = if is_word(first) {
+            rest.find(|c| !is_word(c)).unwrap_or(rest.len())
+        } else {
+            first.len_utf8()
+        };
+        let (word, after) = rest.split_at(length);
+        rest = after.trim_start();
+        match (word, words.last()) {
+            ("const" | "volatile" | "restrict" | "__restrict" | "__restrict__", _) => {}
+            ("int", Some(&("unsigned" | "long" | "short"))) => {}
+            _ if first.is_ascii_digit() => {
+                // A cast, as in `(Mode)1`, and a suffix, as in `4u`, say only what the template does.
+                if let Some((open, ")")) =
+                    words.iter().rposition(|&it| it == "(").zip(words.last().copied())
+                {
+                    words.truncate(open);
+                }
+                words.push(word.trim_end_matches(['u', 'U', 'l', 'L']));
+            }
+            _ => words.extend(
+                ALIASES.iter().find(|(alias, _)| *alias == word).map_or(&[word][..], |it| it.1),
+            ),
+        }
+    }
+    words
+}
+
+/// The words before the comma or the bracket that ends the first argument.
+fn argument_length(words: &[&str]) -> usize {
+    let mut depth = 0;
+    let is_end = |word: &&str| {
+        depth += i32::from(matches!(*word, "<" | "(")) - i32::from(matches!(*word, ">" | ")"));
+        depth < 0 || (depth == 0 && *word == ",")
+    };
+    words.iter().position(is_end).unwrap_or(words.len())
+}
+
+fn fits(pattern: &[&str], mut words: &[&str]) -> bool {
+    for wanted in pattern {
+        words = match words {
+            _ if *wanted == "_" => &words[argument_length(words)..],
+            [word, rest @ ..] if word == wanted => rest,
+            _ => return false,
+        };
+    }
+    words.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SCALE: &str = "_ZN3ops5scaleIfLj4ELb1EEEvPKT_PS1_i";
+
+    fn names() -> Vec<Name> {
+        let others = ["_ZN3ops5scaleI6__halfLj8ELb0EEEvPKT_PS2_i", "_Z3addPf", "_Z3addPi", "f"];
+        [SCALE].into_iter().chain(others).map(|it| Name::of(it.into())).collect()
+    }
+
+    #[test]
+    fn a_kernel_is_found_however_it_is_spelt() {
+        for (wanted, index) in [
+            (SCALE, 0),
+            ("ops::scale<float, 4, true>", 0),
+            (" ::ops::scale< float,4u,1 >", 0),
+            ("ops::scale<float, (unsigned int)4, _>", 0),
+            ("ops::scale<half, 8, false>(const half* __restrict__, half*, int32_t)", 1),
+            ("add(int*)", 3),
+            ("f", 4),
+        ] {
+            assert_eq!(choose(names().iter(), wanted), Ok(index), "{wanted}");
+        }
+    }
+
+    #[test]
+    fn anonymous_and_static_kernels_have_their_source_names() {
+        for symbol in [
+            "_ZN35_GLOBAL__N__5e6a3c7c_4_k_cu__Z3nowv4tinyIjEEvPT_",
+            "__nv_static_24__5e6a3c7c_4_k_cu__Z3nowv__Z4tinyIjEvPT_",
+        ] {
+            assert!(Name::of(symbol.into()).matches("tiny<uint32_t>"), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn a_miss_lists_the_nearest_candidates() {
+        let message = |wanted| choose(names().iter(), wanted).unwrap_err();
+        assert_eq!(
+            message("scale<double>"),
+            "no `__global__` function is named `scale<double>`. The candidates are \
+             `ops::scale<float, 4, true>(float const*, float*, int)`, \
+             `ops::scale<__half, 8, false>(__half const*, __half*, int)`"
+        );
+        assert!(message("sub").contains("are `f`, `add(int*)`, `add(float*)`, `ops::"));
+        assert!(message("add").starts_with("`add` could be any of `add(int*)`, `add(float*)`."));
+    }
+
+    #[test]
+    fn a_wildcard_is_one_whole_argument() {
+        let name = Name::of("_Z1kI4PairIifELi2EEvv".into());
+        assert!(name.matches("k<_, 2>") && name.matches("k<Pair<_, float>, _>"));
+        assert!(!name.matches("k<_>") && !name.matches("k<_, _, _>") && !name.matches("k<_, 3>"));
+    }
+
+    #[test]
+    fn parameters_are_split_at_the_top_level() {
+        assert_eq!(names()[0].parameters(), [vec!["float", "*"], vec!["float", "*"], vec!["int"]]);
+        assert_eq!(Name::of("_Z1k4PairIifEj".into()).parameters().len(), 2);
+        assert!(names()[4].parameters().is_empty());
+    }
+
+    #[test]
+    fn only_a_variable_in_a_namespace_is_mangled() {
+        assert_eq!(["hits", "::a::table"].map(mangle_variable), ["hits", "_ZN1a5tableE"]);
+    }
+
+    proptest! {
+        #[test]
+        fn any_symbol_finds_itself(symbol in "(_Z|__nv_static_)?[_0-9a-zA-Zé<>(), ]{0,24}") {
+            let name = Name::of(symbol.clone());
+            prop_assert!(name.parameters().len() <= name.signature.len());
+            prop_assert_eq!(choose([name].iter(), &symbol), Ok(0));
+        }
+    }
+}
