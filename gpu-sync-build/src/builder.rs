@@ -11,7 +11,7 @@ use crate::compile::Fatbin;
 use crate::host::HostObject;
 use crate::nvcc::Nvcc;
 use crate::source::Source;
-use crate::{Error, embed};
+use crate::{Error, embed, foreign};
 
 /// Builds one image: CUDA source files, compiled into a fatbin and embedded in the package.
 ///
@@ -57,14 +57,48 @@ impl Kernels {
 
     /// Adds source files, as [`file`](Self::file) does.
     pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
-        self.source.files.extend(paths.into_iter().map(|path| path.as_ref().to_owned()));
+        for path in paths {
+            self.source.file(path.as_ref());
+        }
         self
     }
 
     /// Adds a source file that is not compiled for the simulator, which then lacks its kernels.
     pub fn gpu_only_file(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.source.gpu_only.push(path.as_ref().to_owned());
-        self.file(path)
+        self.source.file(path.as_ref()).is_gpu_only = true;
+        self
+    }
+
+    /// Adds an unchanged source file or header, and names the `__global__` functions in it that
+    /// are to be launched. Each is compiled, even a template instance that nothing else uses, and
+    /// the simulator can launch it.
+    ///
+    /// A name is written as C++ at the end of the file would write it. A cast picks an overload.
+    ///
+    /// ```no_run
+    /// gpu_sync_build::Kernels::new("ops")
+    ///     .foreign_file("vendor/ops.cuh", ["spin", "ops::scale<float, 4>"])
+    ///     .foreign_file("vendor/fill.cu", ["static_cast<void (*)(int*, int)>(fill)"])
+    ///     .compile();
+    /// ```
+    pub fn foreign_file(
+        &mut self,
+        path: impl AsRef<Path>,
+        kernels: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> &mut Self {
+        let names = kernels.into_iter().map(|name| name.as_ref().to_owned());
+        self.source.file(path.as_ref()).foreign_kernels.extend(names);
+        self
+    }
+
+    /// Adds a [foreign file](Self::foreign_file) that is not compiled for the simulator, which
+    /// then lacks its kernels.
+    pub fn gpu_only_foreign_file(
+        &mut self,
+        path: impl AsRef<Path>,
+        kernels: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> &mut Self {
+        self.gpu_only_file(&path).foreign_file(path, kernels)
     }
 
     /// Adds a folder to search for headers, after those added before it.
@@ -158,6 +192,7 @@ impl Kernels {
 
         let folder = package.output.join(&self.name);
         fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+        foreign::wrap(&mut source, &package.root, &folder)?;
         let fatbin = self.embed_fatbin(&package, &source, &folder)?;
         let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
         {

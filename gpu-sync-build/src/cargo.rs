@@ -51,9 +51,12 @@ pub(crate) fn watch_variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// Has the script run again when the file changes.
+/// Has the script run again when the file changes. One that the script has generated is left out:
+/// it is newer than the start of this run, so Cargo would take it for changed.
 pub(crate) fn watch_file(path: &Path) {
-    println!("cargo::rerun-if-changed={}", path.display());
+    if !Package::current().is_ok_and(|package| path.starts_with(package.output)) {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
 }
 
 /// Watches a source file before it is compiled, for a script that carries on after a failure.

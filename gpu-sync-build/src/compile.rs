@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::architecture::Architectures;
 use crate::job::Job;
 use crate::nvcc::Nvcc;
-use crate::source::Source;
+use crate::source::{File, Source};
 use crate::{Error, cargo, escape};
 
 /// Each default flag, with the prefixes of the flags that replace it. nvcc warns if it gets both.
@@ -33,7 +33,7 @@ impl Fatbin<'_> {
         let mut commands = Vec::new();
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
-        for (index, file) in self.source.files.iter().enumerate() {
+        for (index, File { path: file, .. }) in self.source.files.iter().enumerate() {
             cargo::watch_source(&root.join(file))?;
 
             // Numbered, since files in different folders may share a name.

@@ -134,7 +134,7 @@ pub enum Error {
     #[error(
         "{cause}\n\nThat build was for the simulator. If the source is right but uses what the \
          simulator lacks, give a portable version with `GPU_SYNC_PORTABLE`, or add the file with \
-         `gpu_only_file`."
+         `gpu_only_file` or `gpu_only_foreign_file`."
     )]
     #[non_exhaustive]
     NotSimulated {

@@ -38,6 +38,7 @@ mod dependency_file;
 mod embed;
 mod error;
 mod escape;
+mod foreign;
 mod host;
 mod job;
 mod nvcc;

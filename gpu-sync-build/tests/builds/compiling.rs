@@ -52,6 +52,22 @@ fn architectures_come_from_the_call_before_the_environment() {
 
 #[test]
 #[ignore = "needs nvcc"]
+fn instructions_of_one_chip_build_for_that_chip_alone() {
+    let script = r#"Kernels::new("first").file("a.cu").architectures(["sm_90a"]).compile();"#;
+    let mut package = Package::new("one-chip", script);
+    let fence = r#"{ asm volatile("wgmma.fence.sync.aligned;"); }"#;
+    package.write("a.cu", &kernel("fence").replace("{}", fence));
+    package.run().assert_has_kernel("fence");
+
+    package.replace("build.rs", ".compile", ".device_link(true).compile");
+    package.run().assert_has_kernel("fence");
+
+    package.replace("build.rs", "sm_90a", "sm_90");
+    assert_contains(&package.fail(), "wgmma.fence");
+}
+
+#[test]
+#[ignore = "needs nvcc"]
 fn several_files_are_linked_into_one_image() {
     let script = r#"Kernels::new("first").files(["a/same.cu", "b/same.cu"]).compile();"#;
     let mut package = Package::new("several-files", script);

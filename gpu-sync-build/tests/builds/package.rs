@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::SystemTime;
 
 /// Checks the image `first`, then prints what [`Program`] holds.
 const MAIN: &str = r#"#![deny(unsafe_code, warnings)]
@@ -145,7 +146,7 @@ gpu-sync-build.path = {helper:?}
 
 pub(crate) struct Program {
     path: PathBuf,
-    pub(crate) out_dir: PathBuf,
+    out_dir: PathBuf,
     pub(crate) has_fatbin: bool,
     /// Its bytes, escaped. Empty if the image has none.
     pub(crate) host_object: String,
@@ -154,6 +155,11 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    pub(crate) fn built_at(&self, image: &str) -> SystemTime {
+        let fatbin = self.out_dir.join("gpu_sync").join(image).join("image.fatbin");
+        fs::metadata(fatbin).unwrap().modified().unwrap()
+    }
+
     pub(crate) fn cuobjdump(&self, option: &str) -> String {
         let output = Command::new("cuobjdump").arg(option).arg(&self.path).output();
         let output = output.expect("cuobjdump must be on PATH");

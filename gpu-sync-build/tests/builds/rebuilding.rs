@@ -1,14 +1,6 @@
 //! An image is rebuilt when it must be, and only then.
 
-use std::fs;
-use std::time::SystemTime;
-
-use crate::package::{Package, Program, assert_contains, kernel};
-
-fn built_at(program: &Program, image: &str) -> SystemTime {
-    let fatbin = program.out_dir.join("gpu_sync").join(image).join("image.fatbin");
-    fs::metadata(fatbin).unwrap().modified().unwrap()
-}
+use crate::package::{Package, assert_contains, kernel};
 
 #[test]
 #[ignore = "needs nvcc"]
@@ -23,7 +15,7 @@ fn a_changed_header_rebuilds_only_the_image_that_includes_it() {
     package.write("b.cu", "__global__ void careless() { int forgotten; }");
     let original = package.run();
     original.assert_has_kernel("before");
-    let second_built_at = built_at(&original, "second");
+    let second_built_at = original.built_at("second");
 
     let log = package.run().log;
     assert!(!log.contains("Compiling"), "{log}");
@@ -31,7 +23,7 @@ fn a_changed_header_rebuilds_only_the_image_that_includes_it() {
     package.write("my headers/inner #1.cuh", &kernel("after"));
     let changed = package.run();
     changed.assert_has_kernel("after");
-    assert_eq!(built_at(&changed, "second"), second_built_at);
+    assert_eq!(changed.built_at("second"), second_built_at);
     // The image that was skipped still shows its warnings.
     assert_contains(&changed.log, "warning: header@0.0.0: b.cu(1): warning");
 }

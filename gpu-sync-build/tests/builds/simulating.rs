@@ -49,6 +49,22 @@ fn what_the_simulator_lacks_fails_the_build_until_the_file_opts_out() {
 }
 
 #[test]
+fn a_foreign_file_reaches_the_host_object_unless_it_opts_out() {
+    let script = r#"Kernels::new("first")
+        .foreign_file("a.cuh", ["kept<int, 1>"]).gpu_only_foreign_file("b.cu", ["left_out"])
+        .compile();"#;
+    let mut package = simulated("foreign-host-object", script);
+    let record = "#define GPU_SYNC_FOREIGN_KERNEL(id, ...) auto* record_##id = __VA_ARGS__\n";
+    package.write("gpu-sync/include/gpu_sync_sim/foreign.hpp", record);
+    package.write("a.cuh", "template <class T, int N> __global__ void kept() {}");
+    package.write("b.cu", "__global__ void left_out() {} void host() { left_out<<<1, 1>>>(); }");
+
+    let host_object = package.run().host_object;
+    assert_contains(&host_object, "_Z4keptIiLi1EEvv");
+    assert!(!host_object.contains("left_out"));
+}
+
+#[test]
 fn a_wrong_toolkit_is_still_an_error() {
     let mut package =
         simulated("wrong-toolkit", r#"Kernels::new("first").file("a.cu").compile();"#);
