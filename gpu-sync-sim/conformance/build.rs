@@ -2,9 +2,27 @@
 
 use gpu_sync_build::Kernels;
 
+const FOREIGN_KERNELS: [&str; 11] = [
+    "ops::scale<unsigned, 4>",
+    "ops::scale<unsigned, 2 + 2>",
+    "use_variables",
+    "gather",
+    "static_cast<void (*)(unsigned*)>(store)",
+    "static_cast<void (*)(unsigned*, unsigned)>(store)",
+    "spin",
+    "reverse",
+    "prints",
+    "allocates",
+    "asserts",
+];
+
 fn main() {
     for image in ["block", "memory", "model", "numbers", "warp"] {
         Kernels::new(image).file(format!("kernels/{image}.cu")).compile();
     }
     Kernels::new("family").file("kernels/family.cu").device_link(true).compile();
+    Kernels::new("foreign")
+        .foreign_file("kernels/foreign.cu", FOREIGN_KERNELS)
+        .file("kernels/native.cu")
+        .compile();
 }

@@ -98,14 +98,14 @@ impl Simulator {
 
     /// Sets the registers of each thread of the kernel declared as `kernel`, in modules loaded
     /// from now on. Otherwise a kernel has 32, or, if its launch bounds ask for a number of blocks,
-    /// as many as that leaves.
+    /// as many as that leaves. A foreign kernel goes by its symbol.
     pub fn set_registers(&self, kernel: &str, registers: u8) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
     }
 
     /// Sets the stack size that the kernel declared as `kernel` reports, in modules loaded from
-    /// now on. Otherwise it reports none.
+    /// now on. Otherwise it reports none. A foreign kernel goes by its symbol.
     pub fn set_local_bytes(&self, kernel: &str, bytes: u32) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().local_bytes = bytes;

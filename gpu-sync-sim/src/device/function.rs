@@ -27,6 +27,7 @@ pub(crate) struct Overrides {
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub(crate) kernel: Arc<Kernel>,
+    pub(crate) module: Handle,
     pub(crate) is_loaded: bool,
     pub(crate) registers: u32,
     pub(crate) local_bytes: u32,
@@ -36,13 +37,19 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub(crate) fn new(kernel: Kernel, overrides: Overrides, is_loaded: bool) -> Self {
+    pub(crate) fn new(
+        kernel: Kernel,
+        module: Handle,
+        overrides: Overrides,
+        is_loaded: bool,
+    ) -> Self {
         // A kernel that asks for a number of blocks takes all the registers that this leaves it.
         let registers = match kernel.record {
             KernelRecord { min_blocks: 0, .. } => DEFAULT_REGISTERS,
             bounds => occupancy::max_registers(bounds.max_threads, bounds.min_blocks),
         };
         Self {
+            module,
             is_loaded,
             registers: overrides.registers.unwrap_or(registers),
             local_bytes: overrides.local_bytes,

@@ -1,12 +1,12 @@
 //! Device and pinned memory. Both are the host's, at the same address on either side.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 
 use gpu_sync_sys::driver::CUresult;
 
 use super::{Handle, Outcome};
 use crate::bytes::{FREED, RawBytes};
+use crate::image::Variable;
 
 /// Freed memory stays mapped and poisoned until this much more has been freed.
 const QUARANTINE_BYTES: usize = 64 << 20;
@@ -18,7 +18,10 @@ pub(crate) enum Owner {
     Unpooled,
     Pinned,
     /// A `__device__` variable.
-    Module(Handle),
+    Module {
+        module: Handle,
+        is_read_only: bool,
+    },
     /// A free is queued in a stream, and work ahead of it may still use the memory.
     Freeing,
     Freed,
@@ -87,13 +90,17 @@ impl Memory {
         self.quarantined_bytes += region.length;
     }
 
-    pub(crate) fn add_variable(&mut self, addresses: Range<usize>, module: Handle) {
-        let region = Region { length: addresses.len(), owner: Owner::Module(module), bytes: None };
+    pub(crate) fn add_variable(&mut self, variable: Variable, module: Handle) {
+        let Variable { addresses, is_read_only } = variable;
+        let owner = Owner::Module { module, is_read_only };
+        let region = Region { length: addresses.len(), owner, bytes: None };
         self.regions.insert(addresses.start, region);
     }
 
     pub(crate) fn remove_variables(&mut self, module: Handle) {
-        self.regions.retain(|_, region| region.owner != Owner::Module(module));
+        self.regions.retain(
+            |_, it| !matches!(it.owner, Owner::Module { module: own, .. } if own == module),
+        );
     }
 
     /// Who owns `length` bytes at `address`, or `None` if they are ordinary host memory. Fails if

@@ -52,7 +52,7 @@ pub(crate) struct State {
     pub(crate) overrides: BTreeMap<String, Overrides>,
 
     pub(crate) context_retains: usize,
-    /// Whether `printf` and `malloc` have been set up.
+    /// Whether `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_services: bool,
     /// The most streams there have been at once.
     pub(crate) most_streams: usize,

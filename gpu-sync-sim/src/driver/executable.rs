@@ -1,11 +1,12 @@
 //! Updating and launching executable graphs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUDA_KERNEL_NODE_PARAMS_v2;
 
 use super::argument::INVALID_VALUE;
-use super::call::{Call, current_context};
+use super::call::{Call, Session, current_context};
 use super::launch::{copy_parameters, prepare_context};
 use crate::device::{Action, Handle, Launch, Outcome, Replay};
 
@@ -16,7 +17,7 @@ pub(super) fn destroy(call: Call, executable: Handle) -> Outcome {
 
 /// # Safety
 ///
-/// The parameters in `new` hold the address of a value with which the kernel is sound to run.
+/// The parameters in `new` hold the addresses of values with which the kernel is sound to run.
 pub(super) unsafe fn set_parameters(
     call: Call,
     executable: Handle,
@@ -49,21 +50,30 @@ fn keeps_function_and_shape(new: &CUDA_KERNEL_NODE_PARAMS_v2, old: &Launch) -> b
         && new.sharedMemBytes == old.shape.dynamic_shared_bytes
 }
 
-/// There is nothing to upload.
+/// It does ahead of time all that would make the first launch block.
 pub(super) fn upload(call: Call, executable: Handle, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?;
-    session.forbid_capture(stream)?;
-    session.executables.get(executable).map(drop)
+    prepare(&mut session, executable, stream).map(drop)
 }
 
-pub(super) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+/// Sets up what the executable's kernels need, and returns their launches.
+fn prepare(
+    session: &mut Session,
+    executable: Handle,
+    stream: Handle,
+) -> Outcome<Arc<BTreeMap<Handle, Launch>>> {
     session.forbid_capture(stream)?;
     let launches = Arc::clone(&session.executables.get(executable)?.launches);
     for launch in launches.values() {
         let function = session.functions.get(launch.function)?.clone();
-        prepare_context(&mut session, &function)?;
+        prepare_context(session, &function)?;
     }
+    Ok(launches)
+}
+
+pub(super) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    let launches = prepare(&mut session, executable, stream)?;
     session.wait_for_room(stream, true)?;
 
     // Nothing lets go of the lock from here until the replay is queued.

@@ -2,7 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 
-use gpu_sync_sys::driver::{CUfunction_attribute, CUfunctionLoadingState, CUlaunchConfig};
+use gpu_sync_sys::driver::{
+    CUfunction_attribute, CUfunctionLoadingState, CUlaunchConfig, CUmodule,
+};
 
 use super::argument::{INVALID_VALUE, Out, require};
 use super::call::{Call, Session};
@@ -34,6 +36,10 @@ pub(super) fn name(call: Call, out: Out<*const c_char>, function: Handle) -> Out
     out.set(call.in_context_of(function)?.functions.get(function)?.kernel.name.as_ptr())
 }
 
+pub(super) fn module(call: Call, out: Out<CUmodule>, function: Handle) -> Outcome {
+    out.set(call.in_context_of(function)?.functions.get(function)?.module.pointer())
+}
+
 pub(super) fn parameter(
     call: Call,
     function: Handle,
@@ -41,10 +47,11 @@ pub(super) fn parameter(
     offset: Out<usize>,
     size: Out<usize>,
 ) -> Outcome {
-    let record = call.in_context_of(function)?.functions.get(function)?.kernel.record;
-    require(index == 0)?;
-    size.set_if_wanted(record.parameter_bytes as usize);
-    offset.set(0)
+    let mut session = call.in_context_of(function)?;
+    let parameters = &session.functions.get(function)?.kernel.parameters;
+    let parameter = parameters.get(index).ok_or(INVALID_VALUE)?;
+    size.set_if_wanted(parameter.size as usize);
+    offset.set(parameter.offset as usize)
 }
 
 pub(super) fn attribute(

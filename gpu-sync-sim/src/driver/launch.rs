@@ -11,12 +11,13 @@ use super::config::{Config, LaunchEvent, Moment};
 use super::{capture, function};
 use crate::bytes::RawBytes;
 use crate::device::{Action, Function, Grid, Handle, Launch, Outcome, Record};
+use crate::image::abi::ParameterRecord;
 use crate::occupancy::{self, Footprint};
 use crate::profile::{MAX_THREADS_PER_BLOCK, Profile};
 
 /// # Safety
 ///
-/// `config` is as [`Config::read`] needs it, and `parameters` holds the address of a value with
+/// `config` is as [`Config::read`] needs it, and `parameters` holds the addresses of values with
 /// which the kernel is sound to run.
 pub(super) unsafe fn launch(
     call: Call,
@@ -59,7 +60,7 @@ pub(super) unsafe fn launch(
 
 /// # Safety
 ///
-/// `parameters` is null, or holds the address of a value of the function's parameter type.
+/// `parameters` is null, or holds the address of a value for each of the function's parameters.
 pub(super) unsafe fn copy_parameters(
     session: &mut Session,
     function: Handle,
@@ -69,11 +70,18 @@ pub(super) unsafe fn copy_parameters(
     if !extra.is_null() {
         return Err(session.unsupported("parameters in `extra`"));
     }
-    require(!parameters.is_null())?;
-    let length = session.functions.get(function)?.kernel.record.parameter_bytes as usize;
-    // SAFETY: the caller's condition.
-    let copy = unsafe { RawBytes::copy_of(parameters.read().cast(), length) };
-    copy.map(Arc::new).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
+    let kernel = &session.functions.get(function)?.kernel;
+    require(!parameters.is_null() || kernel.parameters.is_empty())?;
+    let length = kernel.record.parameter_bytes as usize;
+    let copy = RawBytes::new(length).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
+    for (index, &ParameterRecord { offset, size }) in kernel.parameters.iter().enumerate() {
+        // SAFETY: the caller's condition.
+        let value = unsafe { parameters.add(index).read_unaligned() };
+        require(!value.is_null())?;
+        // SAFETY: the caller vouches for the value, and each parameter lies within `length`.
+        unsafe { copy.as_ptr().add(offset as usize).copy_from(value.cast(), size as usize) };
+    }
+    Ok(Arc::new(copy))
 }
 
 /// Checks that the launch can run, and returns what each of its blocks takes.

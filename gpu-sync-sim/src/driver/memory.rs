@@ -231,6 +231,10 @@ fn is_pageable(session: &mut Session, address: usize, length: usize) -> Outcome<
 }
 
 fn transfer(mut session: Session, stream: Handle, transfer: Transfer) -> Outcome {
+    let owner = session.memory.owner(transfer.target, transfer.length)?;
+    if let Some(Owner::Module { is_read_only: true, .. }) = owner {
+        return Err(session.unsupported("writing to a `const` variable"));
+    }
     if session.is_capturing(stream)? {
         return capture::append(&mut session, stream, Operation::Transfer(Arc::new(transfer)));
     }

@@ -9,6 +9,7 @@ mod capture;
 mod capture_mode;
 mod config;
 mod context;
+mod error_log;
 mod errors;
 mod event;
 mod executable;
@@ -126,6 +127,7 @@ serve! {
     cuMemsetD32Async: PFN_cuMemsetD32Async_v3020 => memory::fill::<u32>[A, B, C, D];
 
     cuModuleLoadData: PFN_cuModuleLoadData_v2000 => module::load[A, B];
+    cuModuleLoadDataEx: PFN_cuModuleLoadDataEx_v2010 => module::load_with_options[A, B, C, D, E];
     cuModuleUnload: PFN_cuModuleUnload_v2000 => module::unload[A];
     cuModuleGetFunction: PFN_cuModuleGetFunction_v2000 => module::function[A, B, C];
     cuModuleGetFunctionCount: PFN_cuModuleGetFunctionCount_v12040 => module::function_count[A, B];
@@ -135,6 +137,7 @@ serve! {
     cuFuncLoad: PFN_cuFuncLoad_v12040 => function::load[A];
     cuFuncIsLoaded: PFN_cuFuncIsLoaded_v12040 => function::is_loaded[A, B];
     cuFuncGetName: PFN_cuFuncGetName_v12030 => function::name[A, B];
+    cuFuncGetModule: PFN_cuFuncGetModule_v11000 => function::module[A, B];
     cuFuncGetParamInfo: PFN_cuFuncGetParamInfo_v12040 => function::parameter[A, B, C, D];
     cuFuncGetAttribute: PFN_cuFuncGetAttribute_v2020 => function::attribute[A, B, C];
     cuFuncSetAttribute: PFN_cuFuncSetAttribute_v9000 => function::set_attribute[A, B, C];

@@ -1,11 +1,13 @@
 //! Modules.
 
 use std::ffi::{CStr, c_uint, c_void};
+use std::ptr;
 
-use gpu_sync_sys::driver::{CUfunction, CUmodule, CUresult};
+use gpu_sync_sys::driver::{CUfunction, CUjit_option, CUmodule, CUresult};
 
 use super::argument::{INVALID_VALUE, Out, require, write_array};
 use super::call::Call;
+use super::error_log::ErrorLog;
 use super::function;
 use crate::device::{Function, Handle, Module, Outcome};
 use crate::image::{Image, Kernel};
@@ -16,20 +18,39 @@ const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 ///
 /// `image` is null, or as [`Image::load`] needs it.
 pub(super) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> Outcome {
+    // SAFETY: the caller's condition, and there are no options.
+    unsafe { load_with_options(call, out, image, 0, ptr::null_mut(), ptr::null_mut()) }
+}
+
+/// # Safety
+///
+/// As for [`load`] and [`ErrorLog::find`].
+pub(super) unsafe fn load_with_options(
+    call: Call,
+    out: Out<CUmodule>,
+    image: *const c_void,
+    count: c_uint,
+    options: *mut CUjit_option,
+    values: *mut *mut c_void,
+) -> Outcome {
     let mut session = call.in_current_context()?;
     require(!image.is_null())?;
-    // SAFETY: the caller's condition.
-    let image = unsafe { Image::load(image.cast()) }
-        .map_err(|error| session.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
+    // SAFETY: the caller's conditions.
+    let (log, image) =
+        unsafe { (ErrorLog::find(count, options, values)?, Image::load(image.cast())) };
+    log.write(&image.as_ref().err().map(ToString::to_string).unwrap_or_default());
+    let image = image.map_err(|error| session.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
     session.drain()?;
     out.set_with(|| {
+        let (module, is_loaded) = (session.new_handle(), session.device.settings.loads_eagerly);
         let add = |kernel: Kernel| {
             let overrides = session.overrides.get(kernel.short_name()).copied().unwrap_or_default();
-            let function = Function::new(kernel, overrides, session.device.settings.loads_eagerly);
+            let function = Function::new(kernel, module, overrides, is_loaded);
             session.add(|state| &mut state.functions, function)
         };
         let functions = image.kernels().into_iter().map(add).collect();
-        Ok(session.add(|state| &mut state.modules, Module { image, functions }).pointer())
+        session.modules.insert(module, Module { image, functions });
+        Ok(module.pointer())
     })
 }
 
@@ -59,7 +80,8 @@ pub(super) fn function(
     }
     let name = name.to_string_lossy();
     if session.modules.get(module)?.image.has_function(&name) {
-        return Err(session.unsupported(format_args!("`{name}`, which is not a GPU_SYNC_KERNEL")));
+        let what = format_args!("`{name}`, which neither GPU_SYNC_KERNEL nor `foreign_file` names");
+        return Err(session.unsupported(what));
     }
     Err(NOT_FOUND)
 }
@@ -92,9 +114,9 @@ pub(super) fn variable(
 ) -> Outcome {
     let mut session = call.in_context_of(module)?;
     let name = name.ok_or(INVALID_VALUE)?.to_string_lossy();
-    let addresses = session.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
-    address.set_if_wanted(addresses.start as u64);
-    length.set_if_wanted(addresses.len());
-    session.memory.add_variable(addresses, module);
+    let variable = session.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
+    address.set_if_wanted(variable.addresses.start as u64);
+    length.set_if_wanted(variable.addresses.len());
+    session.memory.add_variable(variable, module);
     Ok(())
 }

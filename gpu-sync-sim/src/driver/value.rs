@@ -98,8 +98,10 @@ fn checked_wait(
 
 fn operands(session: &mut Session, address: usize, value: u64) -> Outcome<WordValue> {
     let owner = session.memory.owner(address, size_of::<u64>());
-    let is_allocated =
-        matches!(owner, Ok(Some(Owner::Pinned | Owner::Unpooled | Owner::Module(_))));
+    let is_allocated = matches!(
+        owner,
+        Ok(Some(Owner::Pinned | Owner::Unpooled | Owner::Module { is_read_only: false, .. }))
+    );
     WordValue::new(address, value).filter(|_| is_allocated).ok_or_else(|| {
         let why = format_args!("{address:#x} is not an aligned word of pinned or unpooled memory");
         session.refuse(INVALID_VALUE, why)

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use static_assertions::const_assert_eq;
 
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// Why a thread hands control to the simulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +73,27 @@ pub(crate) struct KernelRecord {
     pub(crate) architecture: u32,
 }
 
-/// A kernel's entry, which takes the address of its one parameter.
+/// A kernel's entry, which takes the address of its parameters.
 pub(crate) type Entry = unsafe extern "C" fn(*const u8);
+
+/// Where a parameter lies among a kernel's.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct ParameterRecord {
+    pub(crate) offset: u32,
+    pub(crate) size: u32,
+}
+
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct ForeignRecord {
+    /// The `__global__` function, which `entry` calls.
+    pub(crate) kernel: *const c_void,
+    pub(crate) entry: Entry,
+    pub(crate) parameters: *const ParameterRecord,
+    pub(crate) parameter_count: u32,
+    pub(crate) architecture: u32,
+}
 
 #[derive(Debug)]
 #[repr(C)]
@@ -89,6 +108,7 @@ pub(crate) struct ChildLaunch {
 }
 
 const_assert_eq!(size_of::<ChildLaunch>(), 56);
+const_assert_eq!(size_of::<ForeignRecord>(), 32);
 const_assert_eq!(size_of::<BlockRegisters>(), 80);
 const_assert_eq!(size_of::<Machine>(), 128);
 const_assert_eq!(size_of::<KernelRecord>(), 16);

@@ -1,6 +1,7 @@
 //! Reading a host object: its symbols, and what each kernel uses.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
 use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, FileHeader};
@@ -16,6 +17,8 @@ pub(super) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 /// How the mangled name of each instance of `gpu_sync::sim::child_entry` starts.
 const CHILD_ENTRY: &str = "_ZN8gpu_sync3sim11child_entryI";
+/// What `printf`, `malloc` and `assert` call.
+const SERVICES: [&str; 3] = ["printf", "malloc", "__assert_fail"];
 
 /// The length of the file that starts with `header`. Linkers put the section table last.
 pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
@@ -44,7 +47,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Needs {
     pub(crate) shared_bytes: u32,
-    /// `printf` or `malloc`, which the driver sets up at the first launch that uses one.
+    /// `printf`, `malloc` or `assert`, which the driver sets up at the first launch that uses one.
     pub(crate) services: bool,
     pub(crate) launches_children: bool,
 }
@@ -58,11 +61,13 @@ enum Reference {
 #[derive(Debug)]
 pub(super) struct Contents {
     pub(super) symbols: HashMap<String, Symbol>,
+    /// By offset, with their names.
+    pub(super) functions: BTreeMap<usize, (String, Symbol)>,
     /// The length of the segment that holds every `__shared__` variable.
     pub(super) shared_bytes: usize,
     references: BTreeMap<Symbol, BTreeSet<Reference>>,
-    /// The entries of the kernels that kernels launch, by offset.
-    children: BTreeMap<usize, Symbol>,
+    /// The offsets that stay writable once the object is loaded.
+    writable: Vec<Range<u64>>,
 }
 
 impl Contents {
@@ -84,10 +89,12 @@ impl Contents {
             }
         }
         // A name with a dot is that of a part that the compiler has split off.
-        let children =
-            named.iter().filter(|(name, _)| name.starts_with(CHILD_ENTRY) && !name.contains('.'));
+        let functions =
+            named.iter().filter(|(name, it)| it.kind == Kind::Function && !name.contains('.'));
+        let writable = file.sections().filter(|it| matches!(it.name(), Ok(".data" | ".bss")));
         Ok(Self {
-            children: children.map(|&(_, symbol)| (symbol.offset, symbol)).collect(),
+            functions: functions.map(|&(name, it)| (it.offset, (name.to_owned(), it))).collect(),
+            writable: writable.map(|it| it.address()..it.address() + it.size()).collect(),
             symbols: named.into_iter().map(|(name, symbol)| (name.to_owned(), symbol)).collect(),
             shared_bytes: shared.iter().map(|it| it.offset + it.size).max().unwrap_or(0),
             references,
@@ -95,7 +102,7 @@ impl Contents {
     }
 
     pub(super) fn needs(&self, entry: Symbol) -> Needs {
-        let is_child = |symbol: &Symbol| self.children.get(&symbol.offset) == Some(symbol);
+        let is_child = |symbol: &Symbol| self.child_at(symbol.offset) == Some(*symbol);
         // A child has shared memory of its own, but the services are set up for a whole family.
         let services = self.reach(entry, |_| true).contains(&Reference::Service);
         let mut needs = Needs { services, ..Needs::default() };
@@ -112,7 +119,17 @@ impl Contents {
     }
 
     pub(super) fn child_needs(&self, offset: usize) -> Needs {
-        self.children.get(&offset).map(|&entry| self.needs(entry)).unwrap_or_default()
+        self.child_at(offset).map(|entry| self.needs(entry)).unwrap_or_default()
+    }
+
+    pub(super) fn is_writable(&self, variable: Symbol) -> bool {
+        self.writable.iter().any(|offsets| offsets.contains(&(variable.offset as u64)))
+    }
+
+    /// The entry of a kernel that kernels launch, if one starts at `offset`.
+    fn child_at(&self, offset: usize) -> Option<Symbol> {
+        let (name, symbol) = self.functions.get(&offset)?;
+        name.starts_with(CHILD_ENTRY).then_some(*symbol)
     }
 
     /// All that `entry` refers to, directly or through the symbols that `is_followed` accepts.
@@ -145,9 +162,9 @@ impl Layout {
     fn target(&self, file: &File, relocation: &Relocation) -> Option<Reference> {
         let RelocationTarget::Symbol(index) = relocation.target() else { return None };
         let symbol = file.symbol_by_index(index).ok()?;
-        if symbol.is_undefined() {
-            let unversioned = symbol.name().ok()?.split('@').next()?;
-            return matches!(unversioned, "printf" | "malloc").then_some(Reference::Service);
+        let unversioned = symbol.name().ok()?.split('@').next()?;
+        if SERVICES.contains(&unversioned) {
+            return Some(Reference::Service);
         }
         if symbol.kind() != SymbolKind::Section {
             return defined(&symbol).map(Reference::To);

@@ -2,19 +2,20 @@
 
 pub(crate) mod abi;
 mod elf;
+mod kernel;
+mod mangling;
 
-use std::ffi::CString;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
-use std::{mem, ptr, slice};
+use std::{ptr, slice};
 
 use libloading::Library;
 
-use self::abi::{ChildLaunch, Entry, KernelRecord, Machine};
-use self::elf::{Contents, Kind, Needs, Symbol};
+use self::abi::Machine;
+use self::elf::{Contents, Kind, Symbol};
+pub(crate) use self::kernel::Kernel;
 
-const RECORD_PREFIX: &str = "gpu_sync_sim_record_";
 const MACHINE: &str = "gpu_sync_sim_machine";
 const SHARED_ANCHOR: &str = "gpu_sync_sim_shared_anchor";
 
@@ -43,37 +44,12 @@ pub(crate) struct Image {
     shared_anchor: Symbol,
 }
 
-/// An entry that `GPU_SYNC_KERNEL` or `launch_child` made.
+/// A `__device__` or `__constant__` variable.
 #[derive(Debug)]
-pub(crate) struct Kernel {
-    pub(crate) image: Arc<Image>,
-    pub(crate) name: CString,
-    pub(crate) entry: Entry,
-    pub(crate) record: KernelRecord,
-    pub(crate) needs: Needs,
-    /// A kernel launched it, and it has the name of the one that the host launched.
-    pub(crate) is_child: bool,
-}
-
-impl Kernel {
-    /// The name that Rust declares it by.
-    pub(crate) fn short_name(&self) -> &str {
-        let name = self.name.to_str().unwrap_or_default();
-        name.strip_prefix("gpu_sync_kernel_").unwrap_or(name)
-    }
-
-    /// The kernel that this one launches.
-    pub(crate) fn child(&self, launch: &ChildLaunch) -> Self {
-        let ChildLaunch { entry, parameter_bytes, .. } = *launch;
-        Self {
-            image: Arc::clone(&self.image),
-            name: self.name.clone(),
-            entry,
-            record: KernelRecord { parameter_bytes, max_threads: 0, min_blocks: 0, ..self.record },
-            needs: self.image.contents.child_needs(entry as usize - self.image.base),
-            is_child: true,
-        }
-    }
+pub(crate) struct Variable {
+    pub(crate) addresses: Range<usize>,
+    /// It is `const`, so the host's memory that holds it cannot be written.
+    pub(crate) is_read_only: bool,
 }
 
 impl Image {
@@ -112,35 +88,18 @@ impl Image {
         Ok(Arc::new(Self { library, contents, base, machine, shared_anchor }))
     }
 
-    /// Every kernel, in the order of their names.
-    pub(crate) fn kernels(self: &Arc<Self>) -> Vec<Kernel> {
-        let kernel = |(record_name, record): (&String, &Symbol)| {
-            let name = record_name.strip_prefix(RECORD_PREFIX)?;
-            let entry = self.symbol(name, Kind::Function)?;
-            Some(Kernel {
-                image: Arc::clone(self),
-                name: CString::new(name).ok()?,
-                // SAFETY: the macro that defines a record also defines the entry, with this type.
-                entry: unsafe { mem::transmute::<*const (), Entry>(self.address(entry)) },
-                // SAFETY: the symbol is a constant of this type, in the loaded object.
-                record: unsafe { self.address::<KernelRecord>(*record).read() },
-                needs: self.contents.needs(entry),
-                is_child: false,
-            })
-        };
-        let mut kernels: Vec<_> = self.contents.symbols.iter().filter_map(kernel).collect();
-        kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        kernels
-    }
-
+    /// Whether there is a function for which nvcc's symbol is `name`.
     pub(crate) fn has_function(&self, name: &str) -> bool {
-        self.symbol(name, Kind::Function).is_some()
+        self.contents.functions.values().any(|(host, _)| mangling::device_function(host) == name)
     }
 
-    /// The addresses of a `__device__` or `__constant__` variable.
-    pub(crate) fn variable(&self, name: &str) -> Option<Range<usize>> {
-        let Symbol { offset, size, .. } = self.symbol(name, Kind::Variable)?;
-        Some(self.base + offset..self.base + offset + size)
+    /// The variable for which nvcc's symbol is `name`.
+    pub(crate) fn variable(&self, name: &str) -> Option<Variable> {
+        let find = |name: &str| self.symbol(name, Kind::Variable);
+        let symbol = find(name).or_else(|| find(&mangling::internal_variable(name)))?;
+        let start = self.base + symbol.offset;
+        let is_read_only = !self.contents.is_writable(symbol);
+        Some(Variable { addresses: start..start + symbol.size, is_read_only })
     }
 
     pub(crate) fn machine(&self) -> *mut Machine {

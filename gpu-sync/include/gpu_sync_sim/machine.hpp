@@ -8,7 +8,7 @@
 namespace gpu_sync::sim {
 
 // Raised with every change to this file. The simulator refuses an image of another version.
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kVersion = 3;
 
 // Why a thread hands control to the simulator.
 enum class Request : uint32_t {
@@ -65,6 +65,21 @@ struct KernelRecord {
   uint32_t architecture;
 };
 
+struct ParameterRecord {
+  uint32_t offset;
+  uint32_t size;
+};
+
+// Each foreign kernel has one, whose name starts with `gpu_sync_sim_foreign_`.
+template <class FunctionPointer>
+struct ForeignRecord {
+  FunctionPointer kernel;
+  void (*entry)(const void* parameters);
+  const ParameterRecord* parameters;
+  uint32_t parameter_count;
+  uint32_t architecture;
+};
+
 struct ChildLaunch {
   void (*entry)(const void* parameters);
   const void* parameters;
@@ -81,7 +96,7 @@ void child_entry(const void* parameters) {
   Body::run(*static_cast<const Parameters*>(parameters));
 }
 
-static_assert(sizeof(ChildLaunch) == 56);
+static_assert(sizeof(ChildLaunch) == 56 && sizeof(ForeignRecord<void (*)()>) == 32);
 static_assert(sizeof(BlockRegisters) == 80 && sizeof(Machine) == 128 && sizeof(KernelRecord) == 16);
 
 #pragma GCC visibility push(hidden)

@@ -16,7 +16,8 @@
 #define __host__
 #define __device__
 #define __global__
-#define __constant__
+#define __constant__ \
+  __attribute__((used))  // Or a static one, which no code writes, is folded away.
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))

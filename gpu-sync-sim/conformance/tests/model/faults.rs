@@ -6,6 +6,8 @@ use crate::rig::{Launch, Rig, STARTED, VALUE, eventually};
 fn assert_fault(how: u32, code: u32, explanation: &str) {
     let rig = Rig::new();
     let (culprit, follower) = (rig.kernel("misbehave"), rig.kernel("count_launches"));
+    // A harmless run first, since setting up `assert` would wait for the gate.
+    Launch { number: u32::MAX, ..culprit.clone() }.start();
     rig.kernel("hold").start();
     Launch { threads: 64, number: how, ..culprit }.start();
     follower.start();

@@ -8,6 +8,7 @@
 #[macro_use]
 mod rig;
 mod builder;
+mod foreign;
 mod green;
 
 mod batches;
@@ -17,6 +18,7 @@ mod conditionals;
 mod controls;
 mod edges;
 mod faults;
+mod foreign_kernels;
 mod graphs;
 mod memory;
 mod ordering;

@@ -1,6 +1,6 @@
 //! A simulator with `model.cu` loaded, and the least that makes raw calls readable.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_void};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -43,7 +43,7 @@ pub(crate) const STARTED: usize = 1;
 pub(crate) const VALUE: usize = 2;
 pub(crate) const SEEN: usize = 3;
 const PULSE: usize = 4;
-const LOG: usize = 5;
+pub(crate) const LOG: usize = 5;
 const WORDS: usize = 1024;
 
 /// The size of `abi::Launch`, the library's header at the start of each kernel's parameter.
@@ -108,7 +108,7 @@ impl Rig {
 
     pub(crate) fn on(simulator: Simulator) -> Self {
         enter(simulator);
-        let words: *mut std::ffi::c_void = get!(cuMemHostAlloc(4 * WORDS, 0));
+        let words: *mut c_void = get!(cuMemHostAlloc(4 * WORDS, 0));
         // SAFETY: the allocation is that long, initialised and never freed.
         let words = unsafe { &*words.cast::<[AtomicU32; WORDS]>() };
         words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
@@ -241,6 +241,11 @@ pub(crate) fn enter(simulator: Simulator) {
     cu!(cuCtxPushCurrent(context));
 }
 
+/// An element of a launch's array of arguments.
+pub(crate) fn argument<T: ?Sized>(value: &T) -> *mut c_void {
+    ptr::from_ref(value).cast_mut().cast()
+}
+
 /// What every kernel of `model.cu` takes. None of them reads the header.
 #[repr(C)]
 pub(crate) struct Parameter {
@@ -314,20 +319,31 @@ impl Launch {
     }
 
     pub(crate) fn try_start(&self) -> u32 {
-        let mut parameter = self.parameter();
-        let mut parameters = [(&raw mut parameter).cast()];
-        code!(cuLaunchKernelEx(
-            &self.config(),
-            self.function,
-            parameters.as_mut_ptr(),
-            ptr::null_mut()
-        ))
+        self.try_start_with(&[argument(&self.parameter())])
+    }
+
+    /// Passes `arguments` in place of the launch's own parameter.
+    pub(crate) fn try_start_with(&self, arguments: &[*mut c_void]) -> u32 {
+        let array = arguments.first().map_or(ptr::null_mut(), |_| arguments.as_ptr().cast_mut());
+        code!(cuLaunchKernelEx(&self.config(), self.function, array, ptr::null_mut()))
+    }
+
+    #[track_caller]
+    pub(crate) fn start_with(&self, arguments: &[*mut c_void]) {
+        assert_eq!(self.try_start_with(arguments), 0);
     }
 
     /// Gives a node of an executable graph this launch's parameter.
     pub(crate) fn try_update(&self, executable: CUgraphExec, node: CUgraphNode) -> u32 {
-        let mut parameter = self.parameter();
-        let mut parameters = [(&raw mut parameter).cast()];
+        self.try_update_with(executable, node, &[argument(&self.parameter())])
+    }
+
+    pub(crate) fn try_update_with(
+        &self,
+        executable: CUgraphExec,
+        node: CUgraphNode,
+        arguments: &[*mut c_void],
+    ) -> u32 {
         let new = CUDA_KERNEL_NODE_PARAMS_v2 {
             func: self.function,
             gridDimX: self.blocks,
@@ -337,7 +353,7 @@ impl Launch {
             blockDimY: 1,
             blockDimZ: 1,
             sharedMemBytes: self.shared_bytes,
-            kernelParams: parameters.as_mut_ptr(),
+            kernelParams: arguments.as_ptr().cast_mut(),
             ..Default::default()
         };
         code!(cuGraphExecKernelNodeSetParams(executable, node, &new))

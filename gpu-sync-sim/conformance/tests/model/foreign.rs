@@ -1,0 +1,44 @@
+//! The module of `foreign.cu`.
+
+use std::ffi::CStr;
+
+use gpu_sync_sys::driver::CUmodule;
+
+use crate::rig::{Launch, Rig};
+
+const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/foreign.rs"));
+
+pub(crate) const SCALE: &CStr = c"_ZN3ops5scaleIjLi4EEEvPT_";
+pub(crate) const SPIN: &CStr = c"_Z4spinPViPj";
+pub(crate) const STORE: &CStr = c"_Z5storePjj";
+pub(crate) const STORE_ONE: &CStr = c"_Z5storePj";
+pub(crate) const REVERSE: &CStr = c"_ZN12_GLOBAL__N_17reverseEPj";
+
+pub(crate) fn host_object() -> &'static [u8] {
+    IMAGE.1.unwrap()
+}
+
+pub(crate) struct Foreign<'a> {
+    rig: &'a Rig,
+    pub(crate) module: CUmodule,
+}
+
+impl<'a> Foreign<'a> {
+    pub(crate) fn load(rig: &'a Rig) -> Self {
+        Self { rig, module: get!(cuModuleLoadData(host_object().as_ptr().cast())) }
+    }
+
+    /// A launch of one thread on the rig's stream.
+    pub(crate) fn kernel(&self, symbol: &CStr) -> Launch {
+        let function = get!(cuModuleGetFunction(self.module, symbol.as_ptr()));
+        Launch { function, ..self.rig.logger(0) }
+    }
+
+    /// The address and the size of a variable.
+    pub(crate) fn variable(&self, symbol: &CStr) -> (u64, usize) {
+        let (mut address, mut size) = (0, 0);
+        cu!(cuModuleGetGlobal(&mut address, &mut size, self.module, symbol.as_ptr()));
+        (address, size)
+    }
+}

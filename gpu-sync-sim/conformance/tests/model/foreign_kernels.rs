@@ -1,0 +1,195 @@
+//! Plain `__global__` functions, and the variables beside them.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::atomic::Ordering;
+
+use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sys::driver::*;
+
+use crate::builder::{Builder, FIRST};
+use crate::foreign::{Foreign, REVERSE, SCALE, SPIN, STORE, STORE_ONE, host_object};
+use crate::memory::{allocate, download};
+use crate::rig::{GATE, LOG, Launch, NOT_READY, Rig, STARTED, VALUE, argument, eventually, stream};
+
+#[test]
+fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
+    let rig = Rig::new();
+    let Foreign { module, .. } = Foreign::load(&rig);
+    let count: u32 = get!(cuModuleGetFunctionCount(module));
+    let mut functions = vec![ptr::null_mut(); count as usize];
+    cu!(cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, module));
+    let name = |function| {
+        let owner: CUmodule = get!(cuFuncGetModule(function));
+        assert_eq!(owner, module);
+        // SAFETY: the name is a string that lasts as long as the module.
+        unsafe { CStr::from_ptr(get!(cuFuncGetName(function))) }
+    };
+    let mangled = [SPIN, STORE_ONE, STORE, REVERSE, SCALE];
+    let plain = [
+        c"allocates",
+        c"asserts",
+        c"gather",
+        c"gpu_sync_kernel_native",
+        c"prints",
+        c"use_variables",
+    ];
+    assert_eq!(Vec::from_iter(functions.into_iter().map(name)), [&mangled[..], &plain].concat());
+}
+
+#[test]
+fn parameters_lie_at_their_natural_alignment() {
+    let rig = Rig::new();
+    let foreign = Foreign::load(&rig);
+    let info = |symbol, index| {
+        let (function, mut offset, mut size) = (foreign.kernel(symbol).function, 0, 0);
+        match code!(cuFuncGetParamInfo(function, index, &mut offset, &mut size)) {
+            0 => Ok((offset, size)),
+            code => Err(code),
+        }
+    };
+    let expected = [(0, 1), (8, 8), (16, 2), (64, 64), (128, 1), (136, 8)];
+    assert_eq!([0, 1, 2, 3, 4, 5].map(|index| info(c"gather", index)), expected.map(Ok));
+    assert_eq!([info(c"gather", 6), info(c"use_variables", 0)], [Err(1); 2]);
+}
+
+#[test]
+fn a_launch_takes_a_pointer_of_any_alignment_for_each_parameter() {
+    let rig = Rig::new();
+    let gather = Foreign::load(&rig).kernel(c"gather");
+    let mut wide = [0; 64];
+    wide[8..12].copy_from_slice(&3_u32.to_ne_bytes());
+    let (out, short, double) =
+        (rig.address(LOG).to_ne_bytes(), 2_i16.to_ne_bytes(), 5_f64.to_ne_bytes());
+    let shifted = [&[9][..], &out, &short, &wide, &[1], &double].map(|it| [&[0], it].concat());
+    let mut arguments = shifted.each_ref().map(|bytes| argument(&bytes[1..]));
+    gather.start_with(&arguments);
+    rig.synchronize();
+    assert_eq!(rig.log(6), [9, 2, 3, 1, 5, 1]);
+
+    arguments[5] = ptr::null_mut();
+    assert_eq!([gather.try_start_with(&arguments), gather.try_start_with(&[])], [1, 1]);
+}
+
+#[test]
+fn a_node_keeps_its_arguments_until_an_update() {
+    let (rig, graph) = (Rig::new(), Builder::new());
+    let foreign = Foreign::load(&rig);
+    let (store, word) = (foreign.kernel(STORE), rig.address(VALUE));
+    let node =
+        graph.capture(rig.stream, FIRST, || store.start_with(&[argument(&word), argument(&5)]));
+    graph.capture(rig.stream, &node, || foreign.kernel(SCALE).start_with(&[argument(&word)]));
+    let executable = graph.instantiate();
+    let replay = || {
+        cu!(cuGraphLaunch(executable, rig.stream));
+        rig.synchronize();
+        rig.word(VALUE)
+    };
+    assert_eq!(replay(), 20);
+    assert_eq!(store.try_update_with(executable, node[0], &[argument(&word), argument(&6)]), 0);
+    assert_eq!(replay(), 24);
+}
+
+#[test]
+fn attributes_come_from_the_code_and_from_what_is_stated_for_the_symbol() {
+    use CUfunction_attribute as A;
+
+    let simulator = Simulator::new(Profile::hopper());
+    simulator.set_registers(REVERSE.to_str().unwrap(), 99);
+    simulator.set_local_bytes(REVERSE.to_str().unwrap(), 48);
+    let rig = Rig::on(simulator);
+    let foreign = Foreign::load(&rig);
+    let keys = [
+        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+        A::CU_FUNC_ATTRIBUTE_NUM_REGS,
+        A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
+        A::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+    ];
+    let values = |symbol| -> [i32; 7] {
+        keys.map(|key| get!(cuFuncGetAttribute(key, foreign.kernel(symbol).function)))
+    };
+    assert_eq!(values(REVERSE), [128, 99, 48, 0, 0, 0, 0]);
+    assert_eq!(values(SPIN), [0, 32, 0, 0, 0, 0, 0]);
+
+    rig.shared_word(LOG).store(7, Ordering::Release);
+    Launch { threads: 3, ..foreign.kernel(REVERSE) }.start_with(&[argument(&rig.address(LOG))]);
+    rig.synchronize();
+    assert_eq!(rig.log(3), [0, 0, 7]);
+}
+
+#[test]
+fn variables_are_found_by_symbol_and_take_copies_and_fills() {
+    let rig = Rig::new();
+    let foreign = Foreign::load(&rig);
+    let [table, offset, factor, fixed] =
+        [c"_ZN3ops5tableE", c"offset", c"factor", c"kFixed"].map(|it| foreign.variable(it));
+    assert_eq!([table.1, offset.1, factor.1, fixed.1], [8, 4, 4, 4]);
+    let (table, offset, factor, fixed) = (table.0, offset.0, factor.0, fixed.0);
+    cu!(cuMemsetD32Async(offset, 100, 1, rig.stream));
+    cu!(cuMemcpyAsync(factor, fixed, 4, rig.stream));
+    foreign.kernel(c"use_variables").start_with(&[]);
+    assert_eq!(u32::from_ne_bytes(download(&rig, table + 4)), 107);
+
+    let fill = |address, words| code!(cuMemsetD32Async(address, 0, words, rig.stream));
+    assert_eq!([fill(table, 3), fill(fixed, 1)], [1, 801]);
+    rig.assert_diagnostics(&["not all allocated", "`const`"]);
+}
+
+#[test]
+fn a_hundred_plain_spins_are_released_by_another_kernel() {
+    let rig = Rig::new();
+    let foreign = Foreign::load(&rig);
+    let (spin, release) = (foreign.kernel(SPIN), foreign.kernel(STORE_ONE));
+    let streams = [(); 100].map(|()| stream());
+    for (round, gate) in (1..).zip([rig.address(GATE), allocate(&rig, 4)]) {
+        cu!(cuMemsetD32Async(gate, 0, 1, rig.stream));
+        rig.synchronize();
+        let arguments = [gate, rig.address(STARTED)];
+        for stream in streams {
+            Launch { stream, ..spin.clone() }.start_with(&arguments.each_ref().map(argument));
+        }
+        eventually(|| rig.word(STARTED) == 100 * round);
+        assert_eq!(streams.map(|stream| code!(cuStreamQuery(stream))), [NOT_READY; 100]);
+        release.start_with(&[argument(&gate)]);
+        eventually(|| streams.iter().all(|&stream| code!(cuStreamQuery(stream)) == 0));
+    }
+}
+
+#[test]
+fn an_upload_stalls_in_place_of_the_first_launch() {
+    for (symbol, local_bytes) in
+        [(c"prints", 0), (c"allocates", 0), (c"asserts", 0), (c"use_variables", 4096)]
+    {
+        let simulator = Simulator::new(Profile::hopper());
+        simulator.set_local_bytes(symbol.to_str().unwrap(), local_bytes);
+        let (rig, graph) = (Rig::on(simulator), Builder::new());
+        let (waiter, kernel) = (rig.kernel("hold"), Foreign::load(&rig).kernel(symbol));
+        let launch = || kernel.start_with(&[argument(&0_u32)]);
+        graph.capture(rig.stream, FIRST, launch);
+        let upload = || cu!(cuGraphUpload(graph.instantiate(), stream()));
+        assert_eq!(rig.stalls_of(&waiter, upload), ["cuGraphUpload"], "{symbol:?}");
+        assert!(rig.stalls_of(&waiter, launch).is_empty(), "{symbol:?}");
+    }
+}
+
+#[test]
+fn a_load_with_options_logs_as_much_of_its_error_as_fits() {
+    let _rig = Rig::new();
+    let load = |image: &[u8]| {
+        let mut log = [b'?'; 14];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+        let (image, options, array) =
+            (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+        let code = code!(cuModuleLoadDataEx(&mut ptr::null_mut(), image, 2, options, array));
+        (code, log, values[1].addr())
+    };
+    assert_eq!(load(host_object()), (0, *b"\0?????????????", 0));
+    assert_eq!(load(b".version 8.0\0"), (200, *b"the image is\0?", 12));
+}
