@@ -27,9 +27,10 @@ impl RawBytes {
     pub(crate) fn new(length: usize) -> Option<Self> {
         let layout = Layout::from_size_align(length.max(1), Self::ALIGNMENT).ok()?;
         // SAFETY: the size is not zero.
-        let mut bytes = Self { start: NonNull::new(unsafe { alloc::alloc(layout) })?, layout };
-        bytes.fill(UNWRITTEN);
-        Some(bytes)
+        let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
+        // SAFETY: that is exactly the allocation.
+        unsafe { start.write_bytes(UNWRITTEN, layout.size()) };
+        Some(Self { start, layout })
     }
 
     /// # Safety
@@ -40,11 +41,6 @@ impl RawBytes {
         // SAFETY: the caller vouches for the source, and the new allocation is long enough.
         unsafe { bytes.as_ptr().copy_from_nonoverlapping(source, length) };
         Some(bytes)
-    }
-
-    pub(crate) fn fill(&mut self, byte: u8) {
-        // SAFETY: that is exactly the allocation.
-        unsafe { self.start.write_bytes(byte, self.layout.size()) };
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {

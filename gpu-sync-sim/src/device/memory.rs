@@ -1,43 +1,23 @@
-//! Device and pinned memory. Both are the host's, at the same address on either side.
+//! A device's accounts of device and pinned memory. Both are the host's, at the same address on
+//! either side.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::{Handle, Outcome};
+use super::address_space::Region;
+use super::{Handle, Outcome, Owner};
 use crate::bytes::{FREED, RawBytes};
 use crate::image::Variable;
 
 /// Freed memory stays mapped and poisoned until this much more has been freed.
 const QUARANTINE_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Owner {
-    Pool(Handle),
-    /// Device memory from no pool.
-    Unpooled,
-    Pinned,
-    /// A `__device__` variable.
-    Module {
-        module: Handle,
-        is_read_only: bool,
-    },
-    /// A free is queued in a stream, and work ahead of it may still use the memory.
-    Freeing,
-    Freed,
-}
-
-#[derive(Debug)]
-struct Region {
-    length: usize,
-    owner: Owner,
-    /// Absent for a module's variable.
-    bytes: Option<RawBytes>,
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    regions: BTreeMap<usize, Region>,
+    ordinal: u32,
     quarantine: VecDeque<usize>,
     quarantined_bytes: usize,
     pub(crate) device: Usage,
@@ -51,6 +31,10 @@ pub(crate) struct Usage {
 }
 
 impl Memory {
+    pub(super) fn new(ordinal: u32) -> Self {
+        Self { ordinal, ..Self::default() }
+    }
+
     /// Allocates device or pinned memory, of which there may be `limit` bytes.
     pub(crate) fn allocate(&mut self, length: usize, owner: Owner, limit: usize) -> Outcome<usize> {
         let usage = self.usage(owner);
@@ -58,62 +42,55 @@ impl Memory {
         let bytes = bytes.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
         usage.allocations += 1;
         usage.bytes += length;
-        let address = bytes.as_ptr().expose_provenance();
-        self.regions.insert(address, Region { length, owner, bytes: Some(bytes) });
-        Ok(address)
+        let start = bytes.as_ptr().expose_provenance();
+        Region { start, length, device: self.ordinal, owner, _backing: Arc::new(bytes) }.publish();
+        Ok(start)
     }
 
-    /// The owner and length of the allocation that starts at `address`.
+    /// The owner and length of this device's allocation that starts at `address`.
     pub(crate) fn allocation(&self, address: usize) -> Option<(Owner, usize)> {
-        self.regions.get(&address).map(|region| (region.owner, region.length))
+        self.own_region(address).map(|region| (region.owner, region.length))
     }
 
     /// Takes an allocation off the books. Its contents last until [`Self::finish_free`].
     pub(crate) fn begin_free(&mut self, address: usize) {
-        let Some(region) = self.regions.get_mut(&address) else { return };
-        let (owner, length) = (std::mem::replace(&mut region.owner, Owner::Freeing), region.length);
-        let usage = self.usage(owner);
+        let Some(region) = self.own_region(address) else { return };
+        let usage = self.usage(region.owner);
         usage.allocations -= 1;
-        usage.bytes -= length;
+        usage.bytes -= region.length;
+        Region { owner: Owner::Freeing, ..region }.publish();
     }
 
     pub(crate) fn finish_free(&mut self, address: usize) {
         while self.quarantined_bytes > QUARANTINE_BYTES
             && let Some(oldest) = self.quarantine.pop_front()
         {
-            self.quarantined_bytes -= self.regions.remove(&oldest).map_or(0, |it| it.length);
+            self.quarantined_bytes -= Region::withdraw(oldest).map_or(0, |it| it.length);
         }
-        let Some(region) = self.regions.get_mut(&address) else { return };
-        region.owner = Owner::Freed;
-        region.bytes.iter_mut().for_each(|bytes| bytes.fill(FREED));
+        let freeing = self.own_region(address).filter(|it| it.owner == Owner::Freeing);
+        let Some(region) = freeing else { return };
+        // SAFETY: that is exactly an allocation, which `region` keeps mapped.
+        unsafe {
+            ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(FREED, region.length)
+        };
         self.quarantine.push_back(address);
         self.quarantined_bytes += region.length;
+        Region { owner: Owner::Freed, ..region }.publish();
     }
 
-    pub(crate) fn add_variable(&mut self, variable: Variable, module: Handle) {
-        let Variable { addresses, is_read_only } = variable;
+    pub(crate) fn add_variable(&self, variable: Variable, module: Handle) {
+        let Variable { image, addresses, is_read_only } = variable;
+        let (start, length) = (addresses.start, addresses.len());
         let owner = Owner::Module { module, is_read_only };
-        let region = Region { length: addresses.len(), owner, bytes: None };
-        self.regions.insert(addresses.start, region);
+        Region { start, length, device: self.ordinal, owner, _backing: image }.publish();
     }
 
-    pub(crate) fn remove_variables(&mut self, module: Handle) {
-        self.regions.retain(
-            |_, it| !matches!(it.owner, Owner::Module { module: own, .. } if own == module),
-        );
+    pub(crate) fn remove_variables(&self, module: Handle) {
+        Region::withdraw_variables(module);
     }
 
-    /// Who owns `length` bytes at `address`, or `None` if they are ordinary host memory. Fails if
-    /// they run off the end of an allocation, or have been freed.
-    pub(crate) fn owner(&self, address: usize, length: usize) -> Outcome<Option<Owner>> {
-        let found = self.regions.range(..=address).next_back();
-        let Some((start, region)) = found.filter(|(start, it)| address - *start < it.length) else {
-            return if address == 0 { Err(CUresult::CUDA_ERROR_INVALID_VALUE) } else { Ok(None) };
-        };
-        if region.owner == Owner::Freed || length > region.length - (address - start) {
-            return Err(CUresult::CUDA_ERROR_INVALID_VALUE);
-        }
-        Ok(Some(region.owner))
+    fn own_region(&self, start: usize) -> Option<Region> {
+        Region::starting_at(start).filter(|region| region.device == self.ordinal)
     }
 
     fn usage(&mut self, owner: Owner) -> &mut Usage {

@@ -1,6 +1,7 @@
 //! A simulated device with its primary context: the objects, the queued work and the thread that
 //! does it.
 
+mod address_space;
 mod function;
 mod graph;
 mod grid;
@@ -20,6 +21,7 @@ use std::time::Instant;
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
+pub(crate) use self::address_space::Owner;
 pub(crate) use self::function::{Function, Module};
 pub(crate) use self::graph::{
     AttributeValue, Capture, Control, ControlKind, Graph, KernelNode, Node, Operation,
@@ -27,7 +29,7 @@ pub(crate) use self::graph::{
 pub(crate) use self::grid::{Grid, Launch};
 pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
-pub(crate) use self::memory::{Owner, Pool};
+pub(crate) use self::memory::Pool;
 pub(crate) use self::plan::{Executable, Plan, Step, Task};
 pub(crate) use self::queue::Action;
 pub(crate) use self::replay::Replay;

@@ -35,7 +35,7 @@ impl Action {
             Self::Graph(replay) => return replay.advance(engines),
             Self::Await(signal) => return Ok(signal.has_fired()),
             Self::Values(batch) => return engines.run_batch(batch),
-            Self::Transfer(transfer) => transfer.run(engines.memory)?,
+            Self::Transfer(transfer) => transfer.run()?,
             Self::Free(address) => engines.memory.finish_free(*address),
             Self::Mark => {}
         }
@@ -62,7 +62,7 @@ enum Poll {
 
 /// The parts of the device that one piece of work uses.
 pub(super) struct Engines<'a> {
-    pub(super) memory: &'a mut Memory,
+    memory: &'a mut Memory,
     roster: &'a mut Roster,
     polls: &'a mut Vec<Poll>,
     ticket: u64,
@@ -76,7 +76,7 @@ impl Engines<'_> {
 
     /// Tells whether the batch is over.
     pub(super) fn run_batch(&mut self, batch: &mut Batch) -> Result<bool, Fault> {
-        let awaited = batch.run(self.memory)?;
+        let awaited = batch.run()?;
         self.polls.extend(awaited.map(Poll::Word));
         Ok(awaited.is_none())
     }
@@ -119,10 +119,10 @@ impl Queues {
         !self.polls.is_empty()
     }
 
-    pub(super) fn can_end_a_poll(&self, memory: &Memory) -> Result<bool, Fault> {
+    pub(super) fn can_end_a_poll(&self) -> Result<bool, Fault> {
         for poll in &self.polls {
             match poll {
-                Poll::Word(awaited) if !awaited.is_reached(memory)? => {}
+                Poll::Word(awaited) if !awaited.is_reached()? => {}
                 _ => return Ok(true),
             }
         }

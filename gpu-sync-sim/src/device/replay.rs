@@ -111,7 +111,7 @@ impl Scope {
                 // Driver 580 forgets the descendants of a kernel that nothing follows.
                 Activity::Await(if *is_leaf { own_end } else { family_end })
             }
-            Task::Transfer(transfer) => transfer.run(engines.memory).map(|()| Activity::Over)?,
+            Task::Transfer(transfer) => transfer.run().map(|()| Activity::Over)?,
             Task::Values(batch) => Activity::Values(batch.clone()),
             Task::Child(plan) => Activity::Once(Pass::new(plan)),
             &Task::Conditional(Control { kind, condition }, ref bodies) => {

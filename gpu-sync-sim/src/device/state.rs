@@ -88,7 +88,7 @@ impl State {
             graphs: Table::default(),
             nodes: Table::default(),
             executables: Table::default(),
-            memory: Memory::default(),
+            memory: Memory::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
             context_retains: 0,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::memory::Memory;
+use super::address_space::Region;
 use crate::bytes::RawBytes;
 use crate::execution::Fault;
 
@@ -34,16 +34,16 @@ impl Transfer {
         self.target_is_pageable || matches!(self.source, Source::Staged(_))
     }
 
-    pub(super) fn run(&self, memory: &Memory) -> Result<(), Fault> {
-        let live = |address| live(memory, address, self.length);
-        let target = match self.target_is_pageable {
-            true => ptr::with_exposed_provenance_mut(self.target),
-            false => live(self.target)?,
-        };
-        let (source, chunk) = match &self.source {
-            Source::Allocation(address) => (live(*address)?.cast_const(), self.length),
-            Source::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length),
-            Source::Pattern(pattern) => (pattern.as_ptr(), pattern.len()),
+    pub(super) fn run(&self) -> Result<(), Fault> {
+        let live = |address| live(address, self.length);
+        let _target_region = (!self.target_is_pageable).then(|| live(self.target)).transpose()?;
+        let target = ptr::with_exposed_provenance_mut::<u8>(self.target);
+        let (source, chunk, _source_region) = match &self.source {
+            &Source::Allocation(address) => {
+                (ptr::with_exposed_provenance(address), self.length, Some(live(address)?))
+            }
+            Source::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length, None),
+            Source::Pattern(pattern) => (pattern.as_ptr(), pattern.len(), None),
         };
         // SAFETY: the source has `chunk` bytes, and the target is live for `length`, no fewer.
         unsafe { target.copy_from(source, chunk) };
@@ -78,11 +78,11 @@ impl Batch {
     }
 
     /// Goes as far as it can, and returns the wait that stopped it, if one did.
-    pub(super) fn run(&mut self, memory: &Memory) -> Result<Option<WordValue>, Fault> {
+    pub(super) fn run(&mut self) -> Result<Option<WordValue>, Fault> {
         for operation in &self.operations[self.done..] {
             match operation {
-                ValueOperation::Write(write) => write.write(memory)?,
-                ValueOperation::Wait(awaited) if awaited.is_reached(memory)? => {}
+                ValueOperation::Write(write) => write.write()?,
+                ValueOperation::Wait(awaited) if awaited.is_reached()? => {}
                 ValueOperation::Wait(awaited) => return Ok(Some(*awaited)),
             }
             self.done += 1;
@@ -104,26 +104,27 @@ impl WordValue {
         address.is_multiple_of(align_of::<AtomicU64>()).then_some(Self { address, value })
     }
 
-    fn write(&self, memory: &Memory) -> Result<(), Fault> {
-        self.word(memory).map(|word| word.store(self.value, Ordering::Release))
+    fn write(&self) -> Result<(), Fault> {
+        self.with_word(|word| word.store(self.value, Ordering::Release))
     }
 
     /// As the hardware's does, the comparison wraps around.
-    pub(super) fn is_reached(&self, memory: &Memory) -> Result<bool, Fault> {
-        let found = self.word(memory)?.load(Ordering::Acquire);
+    pub(super) fn is_reached(&self) -> Result<bool, Fault> {
+        let found = self.with_word(|word| word.load(Ordering::Acquire))?;
         Ok(found.wrapping_sub(self.value).cast_signed() >= 0)
     }
 
-    fn word<'a>(&self, memory: &'a Memory) -> Result<&'a AtomicU64, Fault> {
-        let start = live(memory, self.address, size_of::<AtomicU64>())?;
-        // SAFETY: it is aligned, and cannot be freed while `memory` is borrowed.
-        Ok(unsafe { AtomicU64::from_ptr(start.cast()) })
+    fn with_word<T>(&self, access: impl FnOnce(&AtomicU64) -> T) -> Result<T, Fault> {
+        let _region = live(self.address, size_of::<AtomicU64>())?;
+        // SAFETY: it is aligned, and the region keeps it mapped.
+        Ok(access(unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address)) }))
     }
 }
 
-fn live(memory: &Memory, address: usize, length: usize) -> Result<*mut u8, Fault> {
-    match memory.owner(address, length) {
-        Ok(Some(_)) => Ok(ptr::with_exposed_provenance_mut(address)),
+/// The result keeps the memory mapped, even if it is another device's and that frees it.
+fn live(address: usize, length: usize) -> Result<Region, Fault> {
+    match Region::holding(address, length) {
+        Ok(Some(region)) => Ok(region),
         _ => Err(Fault::new(
             CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
             format!("queued work uses the memory at {address:#x}, which is freed"),

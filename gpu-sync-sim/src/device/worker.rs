@@ -76,9 +76,7 @@ impl Worker {
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let mut rounds = 0_u64;
         while state.fatal.is_none() {
-            if std::mem::take(&mut state.has_new_work)
-                || state.queues.can_end_a_poll(&state.memory)?
-            {
+            if std::mem::take(&mut state.has_new_work) || state.queues.can_end_a_poll()? {
                 self.advance(state)?;
             }
             if !self.scheduler.is_idle() {

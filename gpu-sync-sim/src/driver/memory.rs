@@ -225,13 +225,13 @@ pub(super) fn fill<T: Into<u32>>(
 }
 
 fn is_pageable(session: &mut Session, address: usize, length: usize) -> Outcome<bool> {
-    session.memory.owner(address, length).map(|owner| owner.is_none()).map_err(|code| {
+    Owner::of(address, length).map(|owner| owner.is_none()).map_err(|code| {
         session.refuse(code, format_args!("{length} bytes at {address:#x} are not all allocated"))
     })
 }
 
 fn transfer(mut session: Session, stream: Handle, transfer: Transfer) -> Outcome {
-    let owner = session.memory.owner(transfer.target, transfer.length)?;
+    let owner = Owner::of(transfer.target, transfer.length)?;
     if let Some(Owner::Module { is_read_only: true, .. }) = owner {
         return Err(session.unsupported("writing to a `const` variable"));
     }

@@ -97,7 +97,7 @@ fn checked_wait(
 }
 
 fn operands(session: &mut Session, address: usize, value: u64) -> Outcome<WordValue> {
-    let owner = session.memory.owner(address, size_of::<u64>());
+    let owner = Owner::of(address, size_of::<u64>());
     let is_allocated = matches!(
         owner,
         Ok(Some(Owner::Pinned | Owner::Unpooled | Owner::Module { is_read_only: false, .. }))

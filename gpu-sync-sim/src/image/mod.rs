@@ -47,6 +47,7 @@ pub(crate) struct Image {
 /// A `__device__` or `__constant__` variable.
 #[derive(Debug)]
 pub(crate) struct Variable {
+    pub(crate) image: Arc<Image>,
     pub(crate) addresses: Range<usize>,
     /// It is `const`, so the host's memory that holds it cannot be written.
     pub(crate) is_read_only: bool,
@@ -94,12 +95,16 @@ impl Image {
     }
 
     /// The variable for which nvcc's symbol is `name`.
-    pub(crate) fn variable(&self, name: &str) -> Option<Variable> {
+    pub(crate) fn variable(self: &Arc<Self>, name: &str) -> Option<Variable> {
         let find = |name: &str| self.symbol(name, Kind::Variable);
         let symbol = find(name).or_else(|| find(&mangling::internal_variable(name)))?;
         let start = self.base + symbol.offset;
         let is_read_only = !self.contents.is_writable(symbol);
-        Some(Variable { addresses: start..start + symbol.size, is_read_only })
+        Some(Variable {
+            image: Arc::clone(self),
+            addresses: start..start + symbol.size,
+            is_read_only,
+        })
     }
 
     pub(crate) fn machine(&self) -> *mut Machine {

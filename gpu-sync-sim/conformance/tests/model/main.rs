@@ -23,6 +23,7 @@ mod graphs;
 mod memory;
 mod ordering;
 mod partitions;
+mod peers;
 mod residency;
 mod stalls;
 mod values;
