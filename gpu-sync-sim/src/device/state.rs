@@ -52,7 +52,7 @@ pub(crate) struct State {
     pub(crate) overrides: BTreeMap<String, Overrides>,
 
     pub(crate) context_retains: usize,
-    /// Whether `printf` and `malloc` have been set up.
+    /// Whether `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_services: bool,
     /// The most streams there have been at once.
     pub(crate) most_streams: usize,
@@ -88,7 +88,7 @@ impl State {
             graphs: Table::default(),
             nodes: Table::default(),
             executables: Table::default(),
-            memory: Memory::default(),
+            memory: Memory::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
             context_retains: 0,
