@@ -173,7 +173,7 @@ impl fmt::Debug for Simulator {
 pub struct LiveObjects {
     /// Green contexts.
     pub green_contexts: usize,
-    /// Streams, apart from the default one.
+    /// Streams, apart from the null stream.
     pub streams: usize,
     /// Events.
     pub events: usize,

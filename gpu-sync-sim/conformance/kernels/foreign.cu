@@ -15,8 +15,7 @@ __global__ void scale(T* value) {
 
 __constant__ unsigned offset;
 static __constant__ unsigned factor;
-extern const unsigned kFixed;
-__device__ const unsigned kFixed = 7;
+extern "C" __device__ const unsigned kFixed = 7;
 
 extern "C" __global__ void use_variables() { ops::table[1] = ops::table[0] * factor + offset; }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 
 use gpu_sync_sys::driver::{
-    CUlaunchAttributeID, CUlaunchAttributeValue, CUresult, CUstreamCaptureMode,
+    CUgraphEdgeData, CUlaunchAttributeID, CUlaunchAttributeValue, CUresult, CUstreamCaptureMode,
 };
 
 use super::{Batch, Handle, Launch, Outcome, State, Transfer};
@@ -18,6 +18,8 @@ pub(crate) struct Capture {
     pub(crate) owns_graph: bool,
     /// The nodes that the next one will follow.
     pub(crate) leaves: Vec<Handle>,
+    /// The ordinary edges from the leaves, kept for a caller that has asked for them.
+    pub(crate) edges: Vec<CUgraphEdgeData>,
     pub(crate) mode: CUstreamCaptureMode,
     pub(crate) thread: ThreadId,
     pub(crate) is_invalid: bool,

@@ -15,6 +15,8 @@ pub(crate) struct Handle(usize);
 impl Handle {
     const SERIAL_BITS: u32 = 40;
     pub(crate) const NULL: Self = Self(0);
+    /// `CU_STREAM_LEGACY`, the null stream's other name.
+    const LEGACY_STREAM: Self = Self(1);
 
     /// The device's primary context, which is its first object.
     pub(crate) fn context(ordinal: u32) -> Self {
@@ -42,7 +44,10 @@ impl Handle {
     }
 
     pub(crate) fn from_pointer<T>(pointer: *mut T) -> Self {
-        Self(pointer.addr())
+        match Self(pointer.addr()) {
+            Self::LEGACY_STREAM => Self::NULL,
+            handle => handle,
+        }
     }
 
     pub(crate) fn pointer<T>(self) -> *mut T {

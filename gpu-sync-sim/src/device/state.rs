@@ -37,7 +37,7 @@ pub(crate) struct State {
     /// The driver has no call that destroys these, or their descriptors.
     pub(crate) resources: Table<Resource>,
     pub(crate) descriptors: Table<Partition>,
-    /// Those that were created, and the default stream under the null handle.
+    /// Those that were created, and the null stream under the null handle.
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Event>,
     pub(crate) modules: Table<Module>,
@@ -149,6 +149,8 @@ pub(crate) struct Resource {
 pub(crate) struct Stream {
     pub(crate) context: Handle,
     pub(crate) priority: i32,
+    /// Its work and the null stream's wait for each other.
+    pub(crate) is_blocking: bool,
     /// The end of its last work.
     pub(crate) idle: Signal,
     /// If that work is a launch, the point at which a dependent launch may start.
@@ -162,6 +164,7 @@ impl Stream {
         Self {
             context,
             priority,
+            is_blocking: false,
             idle: Signal::fired(),
             released: None,
             launches: 0,
@@ -181,6 +184,6 @@ pub(crate) struct Event {
 pub(crate) enum Record {
     Never,
     Point(Signal),
-    /// A point in the capture of this stream.
-    Captured(Handle),
+    /// A moment of a captured launch.
+    Captured,
 }

@@ -100,14 +100,6 @@ impl Session {
         self.refuse(CUresult::CUDA_ERROR_NOT_SUPPORTED, why)
     }
 
-    /// The context in which a stream's work runs. The default stream is the current context's.
-    pub(super) fn context_of(&mut self, stream: Handle) -> Outcome<Handle> {
-        let own = self.streams.get(stream)?.context;
-        let applies =
-            |current: &Handle| stream == Handle::NULL && current.ordinal() == own.ordinal();
-        Ok(current_context()?.filter(applies).unwrap_or(own))
-    }
-
     /// Waits for something that the caller asked to wait for.
     pub(super) fn wait_for(&mut self, signal: &Signal) -> Outcome {
         self.wait_while(|_| !signal.has_fired())
@@ -156,10 +148,13 @@ impl Session {
     pub(super) fn enqueue_after(
         &mut self,
         handle: Handle,
-        after: Signal,
+        mut after: Signal,
         action: Action,
     ) -> Outcome<Signal> {
         self.forbid_capture(handle)?;
+        for end in self.implicit_predecessors(handle)? {
+            after = self.device.submit(&mut self.state, handle, after, Action::Await(end))?;
+        }
         let done = self.device.submit(&mut self.state, handle, after, action)?;
         let stream = self.streams.get(handle)?;
         (stream.idle, stream.released) = (done.clone(), None);

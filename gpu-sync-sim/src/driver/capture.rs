@@ -1,16 +1,18 @@
 //! Stream capture.
 
+use std::ffi::c_uint;
 use std::{ptr, thread};
 
 use gpu_sync_sys::driver::{
     CUgraph, CUgraphEdgeData, CUgraphNode, CUlaunchAttribute, CUlaunchAttributeID,
     CUlaunchAttributeValue, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUstreamUpdateCaptureDependencies_flags,
 };
 
 use super::argument::{INVALID_VALUE, Out};
 use super::call::{Call, Session};
 use super::config::Config;
-use super::{capture_mode, node};
+use super::{capture_mode, node, null_stream};
 use crate::device::{AttributeValue, Capture, Handle, KernelNode, Launch, Operation, Outcome};
 
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
@@ -76,6 +78,10 @@ fn start(
     mode: CUstreamCaptureMode,
 ) -> Outcome {
     capture_mode::check(mode)?;
+    if stream == Handle::NULL {
+        let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        return Err(session.refuse(code, "the null stream cannot be captured"));
+    }
     if session.is_capturing(stream)? {
         return Err(ILLEGAL_STATE);
     }
@@ -84,6 +90,7 @@ fn start(
         owns_graph: graph.is_none(),
         graph: graph.unwrap_or_else(|| session.add_graph(false)),
         leaves,
+        edges: Vec::new(),
         mode,
         thread: thread::current().id(),
         is_invalid: false,
@@ -92,7 +99,51 @@ fn start(
     Ok(())
 }
 
-/// The array of dependencies lasts until the next call on the stream.
+/// # Safety
+///
+/// `nodes` is null, or readable for `count` elements.
+pub(super) unsafe fn update_dependencies(
+    call: Call,
+    stream: Handle,
+    nodes: *mut CUgraphNode,
+    count: usize,
+    flags: c_uint,
+) -> Outcome {
+    use CUstreamUpdateCaptureDependencies_flags as Flags;
+
+    let mut session = call.in_context_of(stream)?;
+    let graph = active(&mut session, stream)?.graph;
+    // SAFETY: the caller's condition.
+    let mut nodes = unsafe { node::read_dependencies(&mut session, nodes, ptr::null(), count) }?;
+    session.places(graph, &nodes)?;
+    let leaves = &mut active(&mut session, stream)?.leaves;
+    match CUstreamUpdateCaptureDependencies_flags(flags) {
+        Flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES => leaves.clear(),
+        Flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES => nodes.retain(|node| !leaves.contains(node)),
+        _ => return Err(INVALID_VALUE),
+    }
+    leaves.extend(nodes);
+    Ok(())
+}
+
+pub(super) fn is_capturing(call: Call, stream: Handle, out: Out<CUstreamCaptureStatus>) -> Outcome {
+    out.set(status_of(&mut call.in_context_of(stream)?, stream)?)
+}
+
+fn status_of(session: &mut Session, stream: Handle) -> Outcome<CUstreamCaptureStatus> {
+    use CUstreamCaptureStatus as Status;
+
+    if stream == Handle::NULL && session.captures_a_blocking_stream() {
+        return Err(null_stream::IMPLICIT);
+    }
+    Ok(match session.streams.get(stream)?.capture {
+        None => Status::CU_STREAM_CAPTURE_STATUS_NONE,
+        Some(Capture { is_invalid: true, .. }) => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
+        Some(_) => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
+    })
+}
+
+/// The arrays last until the next call on the stream.
 #[allow(clippy::too_many_arguments, reason = "the driver's signature")]
 pub(super) fn info(
     call: Call,
@@ -104,26 +155,21 @@ pub(super) fn info(
     edges: Out<*const CUgraphEdgeData>,
     count: Out<usize>,
 ) -> Outcome {
-    use CUstreamCaptureStatus as Status;
-
     let mut session = call.in_context_of(stream)?;
-    if edges.is_wanted() {
-        return Err(session.unsupported("edge data"));
+    status.set(status_of(&mut session, stream)?)?;
+    if let Ok(capture) = active(&mut session, stream) {
+        capture.edges.resize(capture.leaves.len(), CUgraphEdgeData::default());
+        id.set_if_wanted(capture.id.number());
+        graph.set_if_wanted(capture.graph.pointer());
+        dependencies.set_if_wanted(start_or_null(&capture.leaves).cast());
+        edges.set_if_wanted(start_or_null(&capture.edges));
+        count.set_if_wanted(capture.leaves.len());
     }
-    match &session.streams.get(stream)?.capture {
-        None => status.set(Status::CU_STREAM_CAPTURE_STATUS_NONE),
-        Some(Capture { is_invalid: true, .. }) => {
-            status.set(Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED)
-        }
-        Some(capture) => {
-            id.set_if_wanted(capture.id.number());
-            graph.set_if_wanted(capture.graph.pointer());
-            let first = capture.leaves.first().map(|_| capture.leaves.as_ptr().cast());
-            dependencies.set_if_wanted(first.unwrap_or(ptr::null()));
-            count.set_if_wanted(capture.leaves.len());
-            status.set(Status::CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        }
-    }
+    Ok(())
+}
+
+fn start_or_null<T>(array: &[T]) -> *const T {
+    if array.is_empty() { ptr::null() } else { array.as_ptr() }
 }
 
 pub(super) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> Outcome {

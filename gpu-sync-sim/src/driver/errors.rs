@@ -58,6 +58,7 @@ results! {
     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: "that cannot be done during a capture",
     CUDA_ERROR_STREAM_CAPTURE_INVALIDATED: "an earlier error spoilt the capture",
     CUDA_ERROR_STREAM_CAPTURE_ISOLATION: "captured work cannot wait for work outside the capture",
+    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: "the null stream would wait for a stream that is being captured",
     CUDA_ERROR_CAPTURED_EVENT: "the event was last recorded in a capture",
     CUDA_ERROR_INVALID_CLUSTER_SIZE: "the cluster's size does not suit the grid or the device",
     CUDA_ERROR_INVALID_RESOURCE_TYPE: "a resource is not a set of SMs",

@@ -26,11 +26,8 @@ pub(super) fn destroy(call: Call, event: Handle) -> Outcome {
 pub(super) fn record(call: Call, event: Handle, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?;
     session.events.get(event)?;
-    let record = match session.streams.get(stream)?.capture {
-        Some(_) => Record::Captured(stream),
-        None => Record::Point(session.enqueue(stream, Action::Mark)?),
-    };
-    session.events.get(event)?.record = record;
+    let point = session.enqueue(stream, Action::Mark)?;
+    session.events.get(event)?.record = Record::Point(point);
     Ok(())
 }
 
@@ -55,19 +52,12 @@ pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_ui
     if flags != 0 {
         return Err(session.unsupported("external event waits"));
     }
-    let record = session.events.get(event)?.record.clone();
-    let capture = &mut session.streams.get(stream)?.capture;
-    match (record, capture) {
-        (Record::Never, _) => {}
-        (Record::Captured(origin), Some(_)) if origin == stream => {}
-        (Record::Captured(_), _) => return Err(session.unsupported("a capture across streams")),
-        (_, Some(capture)) => {
-            capture.is_invalid = true;
-            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-        }
-        (Record::Point(point), None) => drop(session.enqueue(stream, Action::Await(point))?),
+    session.forbid_capture(stream)?;
+    match session.events.get(event)?.record.clone() {
+        Record::Never => Ok(()),
+        Record::Captured => Err(session.unsupported("a capture across streams")),
+        Record::Point(point) => session.enqueue(stream, Action::Await(point)).map(drop),
     }
-    Ok(())
 }
 
 /// When the event happened, or `None` if it was never recorded.
@@ -75,6 +65,6 @@ fn time_of(event: &Event) -> Outcome<Option<Instant>> {
     match &event.record {
         Record::Never => Ok(None),
         Record::Point(point) => point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY),
-        Record::Captured(_) => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
+        Record::Captured => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
     }
 }

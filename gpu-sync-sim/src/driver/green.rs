@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::{
     CUcontext, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtxCreate_flags, CUresult,
-    CUstream,
+    CUstream, CUstream_flags,
 };
 
 use super::argument::{Out, require};
@@ -55,7 +55,9 @@ pub(super) fn create_stream(
     flags: c_uint,
     priority: c_int,
 ) -> Outcome {
-    stream::create_in(enter(call, green)?, green, out, flags, priority)
+    let session = enter(call, green)?;
+    require(flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
+    stream::create_in(session, green, out, flags, priority)
 }
 
 fn enter(call: Call, green: Handle) -> Outcome<Session> {

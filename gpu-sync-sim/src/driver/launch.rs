@@ -46,7 +46,7 @@ pub(super) unsafe fn launch(
     if session.is_capturing(config.stream)? {
         capture::append(&mut session, config.stream, capture::kernel_node(&config, launch))?;
         for LaunchEvent { event, .. } in config.events {
-            session.events.get(event)?.record = Record::Captured(config.stream);
+            session.events.get(event)?.record = Record::Captured;
         }
         return Ok(());
     }

@@ -21,6 +21,7 @@ mod launch;
 mod memory;
 mod module;
 mod node;
+mod null_stream;
 mod properties;
 mod resource;
 mod stream;
@@ -96,6 +97,7 @@ serve! {
     cuStreamCreateWithPriority: PFN_cuStreamCreateWithPriority_v5050 => stream::create[A, B, C];
     cuStreamDestroy: PFN_cuStreamDestroy_v4000 => stream::destroy[A];
     cuStreamGetPriority: PFN_cuStreamGetPriority_v5050 => stream::priority[A, B];
+    cuStreamGetCtx: PFN_cuStreamGetCtx_v9020 => stream::context[A, B];
     cuStreamQuery: PFN_cuStreamQuery_v2000 => stream::query[A];
     cuStreamSynchronize: PFN_cuStreamSynchronize_v2000 => stream::synchronize[A];
 
@@ -153,6 +155,9 @@ serve! {
         PFN_cuStreamBeginCaptureToGraph_v12030 => capture::begin_into[A, B, C, D, E, F];
     cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 => capture::end[A, B];
     cuStreamGetCaptureInfo: PFN_cuStreamGetCaptureInfo_v12030 => capture::info[A, B, C, D, E, F, G];
+    cuStreamIsCapturing: PFN_cuStreamIsCapturing_v10000 => capture::is_capturing[A, B];
+    cuStreamUpdateCaptureDependencies:
+        PFN_cuStreamUpdateCaptureDependencies_v11030 => capture::update_dependencies[A, B, C, D];
     cuThreadExchangeStreamCaptureMode:
         PFN_cuThreadExchangeStreamCaptureMode_v10010 => capture_mode::exchange[A];
 

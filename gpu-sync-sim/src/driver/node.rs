@@ -17,7 +17,7 @@ use crate::device::{Control, ControlKind, Handle, Operation, Outcome};
 
 /// # Safety
 ///
-/// `nodes` is null, or readable for `count` elements.
+/// Each of `nodes` and `edges` is null, or readable for `count` elements.
 pub(super) unsafe fn read_dependencies(
     session: &mut Session,
     nodes: *const CUgraphNode,
@@ -27,8 +27,10 @@ pub(super) unsafe fn read_dependencies(
     if count == 0 {
         return Ok(Vec::new());
     }
-    if !edges.is_null() {
-        return Err(session.unsupported("edge data"));
+    let is_ordinary = |edge: &CUgraphEdgeData| [edge.from_port, edge.to_port, edge.type_] == [0; 3];
+    // SAFETY: the caller's condition.
+    if !edges.is_null() && !unsafe { slice::from_raw_parts(edges, count) }.iter().all(is_ordinary) {
+        return Err(session.unsupported("edges other than ordinary ones"));
     }
     require(!nodes.is_null())?;
     // SAFETY: the caller's condition.

@@ -2,11 +2,12 @@
 
 use std::ffi::{c_int, c_uint};
 
-use gpu_sync_sys::driver::{CUresult, CUstream, CUstream_flags};
+use gpu_sync_sys::driver::{CUcontext, CUresult, CUstream, CUstream_flags};
 
-use super::argument::Out;
+use super::argument::{Out, require};
 use super::call::{Call, Session};
 use crate::device::{Handle, Outcome, Stream};
+use crate::signal::Signal;
 
 const LEAST_PRIORITY: c_int = 0;
 const GREATEST_PRIORITY: c_int = -5;
@@ -37,15 +38,14 @@ pub(super) fn create_in(
     flags: c_uint,
     priority: c_int,
 ) -> Outcome {
-    if flags != CUstream_flags::CU_STREAM_NON_BLOCKING.0 {
-        return Err(session.unsupported("streams that synchronise with the default stream"));
-    }
+    let is_blocking = flags == CUstream_flags::CU_STREAM_DEFAULT.0;
+    require(is_blocking || flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
     if session.created_streams() == session.most_streams.max(1).next_multiple_of(STREAMS_PER_BATCH)
     {
         session.drain()?;
     }
     out.set_with(|| {
-        let stream = Stream::new(context, clamp_priority(priority));
+        let stream = Stream { is_blocking, ..Stream::new(context, clamp_priority(priority)) };
         let stream = session.add(|state| &mut state.streams, stream);
         session.most_streams = session.most_streams.max(session.created_streams());
         Ok(stream.pointer())
@@ -65,15 +65,27 @@ pub(super) fn priority(call: Call, stream: Handle, out: Out<c_int>) -> Outcome {
     out.set(call.in_context_of(stream)?.streams.get(stream)?.priority)
 }
 
+pub(super) fn context(call: Call, stream: Handle, out: Out<CUcontext>) -> Outcome {
+    out.set(call.in_context_of(stream)?.context_of(stream)?.pointer())
+}
+
 pub(super) fn query(call: Call, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?.if_captures_allow()?;
-    session.forbid_capture(stream)?;
-    session.streams.get(stream)?.idle.fired_at().map(drop).ok_or(CUresult::CUDA_ERROR_NOT_READY)
+    let is_idle = ends_of_work(&mut session, stream)?.iter().all(Signal::has_fired);
+    is_idle.then_some(()).ok_or(CUresult::CUDA_ERROR_NOT_READY)
 }
 
 pub(super) fn synchronize(call: Call, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?.if_captures_allow()?;
+    ends_of_work(&mut session, stream)?.iter().try_for_each(|end| session.wait_for(end))
+}
+
+/// What must fire for the stream to count as idle. The null stream answers for the blocking ones.
+fn ends_of_work(session: &mut Session, stream: Handle) -> Outcome<Vec<Signal>> {
     session.forbid_capture(stream)?;
-    let idle = session.streams.get(stream)?.idle.clone();
-    session.wait_for(&idle)
+    let mut ends = vec![session.streams.get(stream)?.idle.clone()];
+    if stream == Handle::NULL {
+        ends.extend(session.implicit_predecessors(stream)?);
+    }
+    Ok(ends)
 }

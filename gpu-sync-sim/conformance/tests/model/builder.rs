@@ -6,6 +6,9 @@ use gpu_sync_sys::driver::*;
 
 use crate::rig::{Launch, Rig};
 
+pub(crate) const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+pub(crate) const THREAD_LOCAL: CUstreamCaptureMode =
+    CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 pub(crate) const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 pub(crate) type Nodes = Vec<CUgraphNode>;
@@ -20,6 +23,11 @@ pub(crate) fn capture_info(stream: CUstream) -> (u32, Nodes) {
     (status.0, leaves.to_vec())
 }
 
+/// The result of ending a stream's capture.
+pub(crate) fn try_end_capture(stream: CUstream) -> u32 {
+    code!(cuStreamEndCapture(stream, &mut ptr::null_mut()))
+}
+
 /// A graph or a body.
 #[derive(Clone, Copy)]
 pub(crate) struct Builder(pub(crate) CUgraph);
@@ -27,6 +35,15 @@ pub(crate) struct Builder(pub(crate) CUgraph);
 impl Builder {
     pub(crate) fn new() -> Self {
         Self(get!(cuGraphCreate(0)))
+    }
+
+    /// Begins a capture into a new graph, and returns that graph.
+    pub(crate) fn begin_capture(stream: CUstream, mode: CUstreamCaptureMode) -> Self {
+        cu!(cuStreamBeginCapture(stream, mode));
+        let (mut status, mut graph) = (CUstreamCaptureStatus_enum(9), ptr::null_mut());
+        let (id, leaves, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        cu!(cuStreamGetCaptureInfo(stream, &mut status, id, &mut graph, leaves, edges, &mut 0));
+        Self(graph)
     }
 
     /// Adds what `queue` puts in `stream`, and returns the last node of that.

@@ -4,21 +4,15 @@ use std::{ptr, thread};
 
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{RELAXED, capture_info};
+use crate::builder::{GLOBAL, RELAXED, THREAD_LOCAL, capture_info, try_end_capture};
+use crate::memory::pool;
 use crate::rig::{Rig, VALUE, enter, load_module, stream, untimed_event};
-
-const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-const THREAD_LOCAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 
 /// The result of `call` beside a capture, the capture's status then, and the result of its end.
 fn beside_capture(mode: CUstreamCaptureMode, call: impl FnOnce() -> u32) -> [u32; 3] {
     let captured = stream();
     cu!(cuStreamBeginCapture(captured, mode));
-    let codes = [
-        call(),
-        capture_info(captured).0,
-        code!(cuStreamEndCapture(captured, &mut ptr::null_mut())),
-    ];
+    let codes = [call(), capture_info(captured).0, try_end_capture(captured)];
     cu!(cuStreamDestroy(captured));
     codes
 }
@@ -29,13 +23,7 @@ const FORBIDDEN: [u32; 3] = [900, 2, 901];
 #[test]
 fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
     let (rig, event) = (Rig::new(), untimed_event());
-    let mut properties = CUmemPoolProps_v1 {
-        allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        ..Default::default()
-    };
-    properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = rig.simulator.ordinal().cast_signed();
-    let pool = get!(cuMemPoolCreate(&properties));
+    let pool = pool(&rig);
     let (pinned, unpooled) = (get!(cuMemHostAlloc(8, 0)), get!(cuMemAlloc(8)));
     let pooled = get!(cuMemAllocFromPoolAsync(8, pool, rig.stream));
     let calls: [&dyn Fn() -> u32; 10] = [

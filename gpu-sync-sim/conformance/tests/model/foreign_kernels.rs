@@ -22,8 +22,9 @@ fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
     let name = |function| {
         let owner: CUmodule = get!(cuFuncGetModule(function));
         assert_eq!(owner, module);
+        let name = get!(cuFuncGetName(function));
         // SAFETY: the name is a string that lasts as long as the module.
-        unsafe { CStr::from_ptr(get!(cuFuncGetName(function))) }
+        unsafe { CStr::from_ptr(name) }
     };
     let mangled = [SPIN, STORE_ONE, STORE, REVERSE, SCALE];
     let plain = [

@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::*;
 
 use crate::rig::{Launch, Rig, VALUE, function_of, load_module, stream};
 
-fn pool(rig: &Rig) -> CUmemoryPool {
+pub(crate) fn pool(rig: &Rig) -> CUmemoryPool {
     let properties = CUmemPoolProps_st {
         allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         location: CUmemLocation {
