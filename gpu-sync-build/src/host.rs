@@ -8,9 +8,10 @@ use crate::job::Job;
 use crate::source::Source;
 use crate::{Error, cargo, program};
 
-const COMPILE_FLAGS: [&str; 13] = [
+const COMPILE_FLAGS: [&str; 14] = [
     "-DGPU_SYNC_SIMULATOR",
     "-w", // nvcc is the judge of the source.
+    "-Wno-psabi",
     "-fvisibility=hidden",
     "-fno-exceptions",
     "-fno-threadsafe-statics",
