@@ -151,6 +151,7 @@ impl Simulator {
             pools: state.pools.len(),
             graphs: state.graphs.len(),
             executable_graphs: state.executables.len(),
+            user_objects: state.user_objects.len(),
             device_allocations: state.memory.device.allocations,
             device_bytes: state.memory.device.bytes,
             pinned_allocations: state.memory.pinned.allocations,
@@ -185,6 +186,8 @@ pub struct LiveObjects {
     pub graphs: usize,
     /// Instantiated graphs.
     pub executable_graphs: usize,
+    /// User objects whose destructor has not yet returned.
+    pub user_objects: usize,
     /// Allocations of device memory.
     pub device_allocations: usize,
     /// Their total size.

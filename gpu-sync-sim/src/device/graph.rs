@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUgraphEdgeData, CUlaunchAttributeID, CUlaunchAttributeValue, CUresult, CUstreamCaptureMode,
 };
 
-use super::{Batch, Handle, Launch, Outcome, State, Transfer};
+use super::{Batch, Handle, Launch, Outcome, State, Transfer, UserObject};
 
 /// A stream's capture in progress.
 pub(crate) struct Capture {
@@ -31,6 +31,7 @@ pub(crate) struct Graph {
     pub(crate) nodes: Vec<Handle>,
     /// The conditional handles that were created on it, with the value that a launch gives each.
     pub(crate) conditions: Vec<(u64, u32)>,
+    pub(crate) user_objects: Vec<Arc<UserObject>>,
     /// It is part of a node, and is destroyed with that.
     pub(crate) is_nested: bool,
 }
@@ -112,8 +113,9 @@ impl State {
 
     /// Makes a nested copy of a graph that has no conditional node.
     pub(crate) fn clone_graph(&mut self, original: Handle) -> Outcome<Handle> {
-        let nodes = self.graphs.get(original)?.nodes.clone();
+        let Graph { nodes, user_objects, .. } = self.graphs.get(original)?.clone();
         let copy = self.add_graph(true);
+        self.graphs.get(copy)?.user_objects = user_objects;
         for node in nodes {
             let Node { dependencies, mut operation, .. } = self.nodes.get(node)?.clone();
             if let Operation::Child(child) = &mut operation {

@@ -14,6 +14,7 @@ mod replay;
 mod roster;
 mod state;
 mod transfer;
+mod user_object;
 mod worker;
 
 use std::time::Instant;
@@ -35,6 +36,7 @@ pub(crate) use self::queue::Action;
 pub(crate) use self::replay::Replay;
 pub(crate) use self::state::{Event, Record, Resource, State, Stream};
 pub(crate) use self::transfer::{Batch, Source, Transfer, ValueOperation, WordValue};
+pub(crate) use self::user_object::{CallerReferences, UserObject};
 use crate::environment::DriverSettings;
 use crate::profile::Profile;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Batch, Control, Handle, Launch, Transfer};
+use super::{Batch, Control, Handle, Launch, Transfer, UserObject};
 use crate::signal::Signal;
 
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub(crate) struct Executable {
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub(crate) steps: Vec<Step>,
+    /// Held here, since a replay keeps its plan until it ends.
+    pub(crate) _user_objects: Vec<Arc<UserObject>>,
 }
 
 #[derive(Debug)]

@@ -13,6 +13,7 @@ use super::ledger::Ledger;
 use super::memory::{Memory, Pool};
 use super::plan::Executable;
 use super::queue::Queues;
+use super::user_object::CallerReferences;
 use crate::partition::Partition;
 use crate::profile::Profile;
 use crate::signal::Signal;
@@ -46,6 +47,8 @@ pub(crate) struct State {
     pub(crate) graphs: Table<Graph>,
     pub(crate) nodes: Table<Node>,
     pub(crate) executables: Table<Executable>,
+    /// Each stays until its destructor has returned.
+    pub(crate) user_objects: Table<CallerReferences>,
     pub(crate) memory: Memory,
     pub(crate) limits: HashMap<CUlimit, usize>,
     /// By kernel name.
@@ -88,6 +91,7 @@ impl State {
             graphs: Table::default(),
             nodes: Table::default(),
             executables: Table::default(),
+            user_objects: Table::default(),
             memory: Memory::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),

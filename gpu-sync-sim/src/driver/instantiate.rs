@@ -48,7 +48,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn plan(&mut self, graph: Handle, outer: Position) -> Outcome<Arc<Plan>> {
-        let Graph { nodes, conditions, .. } = self.session.graphs.get(graph)?.clone();
+        let Graph { nodes, conditions, user_objects, .. } = self.session.graphs.get(graph)?.clone();
         self.conditions.extend(conditions);
         let mut followers = vec![(Vec::new(), outer); nodes.len()];
         let mut steps = Vec::new();
@@ -66,7 +66,7 @@ impl Planner<'_> {
             steps.push(Step { task, dependencies: dependencies.len(), successors });
         }
         steps.reverse();
-        Ok(Arc::new(Plan { steps }))
+        Ok(Arc::new(Plan { steps, _user_objects: user_objects }))
     }
 
     fn task(&mut self, node: Handle, operation: Operation, position: Position) -> Outcome<Task> {

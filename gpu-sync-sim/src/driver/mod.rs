@@ -25,6 +25,7 @@ mod null_stream;
 mod properties;
 mod resource;
 mod stream;
+mod user_object;
 mod value;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -170,6 +171,11 @@ serve! {
     cuGraphAddNode: PFN_cuGraphAddNode_v12030 => node::add[A, B, C, D, E, F];
     cuGraphConditionalHandleCreate:
         PFN_cuGraphConditionalHandleCreate_v12030 => node::create_condition[A, B, C, D, E];
+
+    cuUserObjectCreate: PFN_cuUserObjectCreate_v11030 => user_object::create[A, B, C, D, E];
+    cuUserObjectRelease: PFN_cuUserObjectRelease_v11030 => user_object::release[A, B];
+    cuGraphRetainUserObject:
+        PFN_cuGraphRetainUserObject_v11030 => user_object::retain_in_graph[A, B, C, D];
 
     cuGraphInstantiateWithFlags:
         PFN_cuGraphInstantiateWithFlags_v11040 => instantiate::instantiate[A, B, C];

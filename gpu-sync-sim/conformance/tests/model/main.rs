@@ -28,4 +28,5 @@ mod peers;
 mod residency;
 mod stalls;
 mod streams;
+mod user_objects;
 mod values;
