@@ -13,6 +13,7 @@ use super::ledger::Ledger;
 use super::memory::{Memory, Pool};
 use super::plan::Executable;
 use super::queue::Queues;
+use super::user_object::CallerReferences;
 use crate::partition::Partition;
 use crate::profile::Profile;
 use crate::signal::Signal;
@@ -37,7 +38,7 @@ pub(crate) struct State {
     /// The driver has no call that destroys these, or their descriptors.
     pub(crate) resources: Table<Resource>,
     pub(crate) descriptors: Table<Partition>,
-    /// Those that were created, and the default stream under the null handle.
+    /// Those that were created, and the null stream under the null handle.
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Event>,
     pub(crate) modules: Table<Module>,
@@ -46,6 +47,8 @@ pub(crate) struct State {
     pub(crate) graphs: Table<Graph>,
     pub(crate) nodes: Table<Node>,
     pub(crate) executables: Table<Executable>,
+    /// Each stays until its destructor has returned.
+    pub(crate) user_objects: Table<CallerReferences>,
     pub(crate) memory: Memory,
     pub(crate) limits: HashMap<CUlimit, usize>,
     /// By kernel name.
@@ -88,6 +91,7 @@ impl State {
             graphs: Table::default(),
             nodes: Table::default(),
             executables: Table::default(),
+            user_objects: Table::default(),
             memory: Memory::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
@@ -149,6 +153,8 @@ pub(crate) struct Resource {
 pub(crate) struct Stream {
     pub(crate) context: Handle,
     pub(crate) priority: i32,
+    /// Its work and the null stream's wait for each other.
+    pub(crate) is_blocking: bool,
     /// The end of its last work.
     pub(crate) idle: Signal,
     /// If that work is a launch, the point at which a dependent launch may start.
@@ -162,6 +168,7 @@ impl Stream {
         Self {
             context,
             priority,
+            is_blocking: false,
             idle: Signal::fired(),
             released: None,
             launches: 0,
@@ -181,6 +188,6 @@ pub(crate) struct Event {
 pub(crate) enum Record {
     Never,
     Point(Signal),
-    /// A point in the capture of this stream.
-    Captured(Handle),
+    /// A moment of a captured launch.
+    Captured,
 }

@@ -21,9 +21,11 @@ mod launch;
 mod memory;
 mod module;
 mod node;
+mod null_stream;
 mod properties;
 mod resource;
 mod stream;
+mod user_object;
 mod value;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -96,6 +98,7 @@ serve! {
     cuStreamCreateWithPriority: PFN_cuStreamCreateWithPriority_v5050 => stream::create[A, B, C];
     cuStreamDestroy: PFN_cuStreamDestroy_v4000 => stream::destroy[A];
     cuStreamGetPriority: PFN_cuStreamGetPriority_v5050 => stream::priority[A, B];
+    cuStreamGetCtx: PFN_cuStreamGetCtx_v9020 => stream::context[A, B];
     cuStreamQuery: PFN_cuStreamQuery_v2000 => stream::query[A];
     cuStreamSynchronize: PFN_cuStreamSynchronize_v2000 => stream::synchronize[A];
 
@@ -153,6 +156,9 @@ serve! {
         PFN_cuStreamBeginCaptureToGraph_v12030 => capture::begin_into[A, B, C, D, E, F];
     cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 => capture::end[A, B];
     cuStreamGetCaptureInfo: PFN_cuStreamGetCaptureInfo_v12030 => capture::info[A, B, C, D, E, F, G];
+    cuStreamIsCapturing: PFN_cuStreamIsCapturing_v10000 => capture::is_capturing[A, B];
+    cuStreamUpdateCaptureDependencies:
+        PFN_cuStreamUpdateCaptureDependencies_v11030 => capture::update_dependencies[A, B, C, D];
     cuThreadExchangeStreamCaptureMode:
         PFN_cuThreadExchangeStreamCaptureMode_v10010 => capture_mode::exchange[A];
 
@@ -165,6 +171,11 @@ serve! {
     cuGraphAddNode: PFN_cuGraphAddNode_v12030 => node::add[A, B, C, D, E, F];
     cuGraphConditionalHandleCreate:
         PFN_cuGraphConditionalHandleCreate_v12030 => node::create_condition[A, B, C, D, E];
+
+    cuUserObjectCreate: PFN_cuUserObjectCreate_v11030 => user_object::create[A, B, C, D, E];
+    cuUserObjectRelease: PFN_cuUserObjectRelease_v11030 => user_object::release[A, B];
+    cuGraphRetainUserObject:
+        PFN_cuGraphRetainUserObject_v11030 => user_object::retain_in_graph[A, B, C, D];
 
     cuGraphInstantiateWithFlags:
         PFN_cuGraphInstantiateWithFlags_v11040 => instantiate::instantiate[A, B, C];
