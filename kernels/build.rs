@@ -11,9 +11,49 @@ fn image(name: &str, file: &str) -> Kernels {
     kernels
 }
 
+/// Images of files that know nothing of gpu-sync.
+fn foreign() -> [Kernels; 5] {
+    let mut images =
+        ["legacy", "legacy_grids", "legacy_hopper", "legacy_parent", "unpacked"].map(Kernels::new);
+    let [plain, grids, hopper, parent, unpacked] = &mut images;
+    let scales = ["float, 4", "float, 8", "__half, 2", "__nv_bfloat16, 2"]
+        .map(|it| format!("ops::scale<{it}>"));
+    let releases = ["Plain", "Printing", "Asserting", "Allocating", "Deep"]
+        .map(|it| format!("release<Needs::k{it}>"));
+    let others = [
+        "spin",
+        "shake_hands",
+        "run_layer",
+        "sum_rows",
+        "fill_rows",
+        "sum_forty",
+        "read_aligned",
+        "look_up",
+        "hidden",
+        "local",
+        "nothing",
+        "static_cast<void (*)(int*)>(overloaded)",
+        "static_cast<void (*)(float*)>(overloaded)",
+    ];
+    let kernels = scales.iter().chain(&releases).map(String::as_str).chain(others);
+    plain.foreign_file("tests/suite/legacy.cu", kernels).flag("-Xfatbin=-compress-all");
+    grids.gpu_only_foreign_file("tests/suite/legacy_grids.cu", ["rotate<unsigned>"]);
+    hopper.gpu_only_file("tests/suite/legacy_hopper.cu").architectures(["sm_90a"]);
+    parent
+        .gpu_only_file("tests/suite/legacy_parent.cu")
+        .device_link(true)
+        .flag("-Xfatbin=-compress-all");
+    // The tests take its cubins and its PTX out of it.
+    unpacked
+        .foreign_file("tests/suite/unpacked.cu", ["iota<int>"])
+        .flag("-Xfatbin=-compress=false");
+    images
+}
+
 fn main() {
-    let of_programs = ["chores", "lookup", "mandelbrot", "overlap", "parking", "solver", "speed"]
-        .map(|name| image(name, &format!("src/{name}.cu")));
+    let of_programs =
+        ["chores", "lookup", "mandelbrot", "normalize", "overlap", "parking", "solver", "speed"]
+            .map(|name| image(name, &format!("src/{name}.cu")));
     let of_tests = [
         "arguments",
         "atomics",
@@ -26,6 +66,7 @@ fn main() {
         "graphs",
         "groups",
         "guards",
+        "interop",
         "signals",
         "floats",
         "memory",
@@ -53,7 +94,7 @@ fn main() {
         },
     );
 
-    let all = of_programs.into_iter().chain(of_tests).chain(linked).chain([
+    let all = of_programs.into_iter().chain(of_tests).chain(linked).chain(foreign()).chain([
         stock,
         fast_floats,
         payloads,

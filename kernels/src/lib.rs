@@ -118,6 +118,13 @@ gpu_sync::kernels! {
         );
     }
 
+    /// The cooperative kernel of the `embed` example.
+    // SAFETY: it touches only its spans, and every index is checked.
+    pub unsafe mod normalize {
+        /// Scales `x` to unit length. Block `absent[0]`, if there is one, stalls the rest.
+        fn normalize(grid: Grid, absent: &[u32], x: &mut [f32]);
+    }
+
     /// The library's side of each benchmark row.
     // SAFETY: each touches only its spans, and every index is checked.
     pub unsafe mod speed {

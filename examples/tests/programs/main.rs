@@ -1,6 +1,7 @@
 //! Runs the example programs as a user does.
 
 mod bench;
+mod embed;
 mod ordering;
 mod solve;
 mod steering;

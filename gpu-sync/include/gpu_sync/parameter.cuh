@@ -30,10 +30,10 @@ struct Plain {
   static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(Sized<T>);
   static constexpr abi::TypeClass kClass =
       std::is_floating_point_v<T> || std::is_same_v<T, __half> ? abi::TypeClass::kFloat
-      : std::is_same_v<T, __nv_bfloat16> ? abi::TypeClass::kBrainFloat
-      : std::is_signed_v<T> ? abi::TypeClass::kSigned
-      : std::is_unsigned_v<T> ? abi::TypeClass::kUnsigned
-      : abi::TypeClass::kOther;
+      : std::is_same_v<T, __nv_bfloat16>                       ? abi::TypeClass::kBrainFloat
+      : std::is_signed_v<T>                                    ? abi::TypeClass::kSigned
+      : std::is_unsigned_v<T>                                  ? abi::TypeClass::kUnsigned
+                                                               : abi::TypeClass::kOther;
 
   static_assert(std::is_trivially_copyable_v<Sized<T>>, "the host sends plain bytes");
   static_assert(!std::is_pointer_v<T>, "take a gpu_sync::Span, not a pointer");

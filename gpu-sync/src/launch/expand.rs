@@ -151,9 +151,7 @@ macro_rules! __needs {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_kernel {
-    ($head:tt $needs:tt $done:tt #[bound] $($rest:tt)+) => {
-        $crate::__declare_kernel!({ $head $done } $needs [] $($rest)+);
-    };
+    // A bound parameter has been taken, with the head and the earlier ones put aside.
     (
         { { $name:ident $safety:tt $docs:tt $requirements:tt $foreign:tt [$($bound:tt)*] } [$($done:tt)*] }
         $needs:tt [$parameter:ident $kind:ident $(<$($type:ty),+>)? = $source:tt $passed:ty;] $($rest:tt)*
@@ -162,6 +160,9 @@ macro_rules! __declare_kernel {
             { $name $safety $docs $requirements $foreign [$($bound)* $parameter $kind $source $passed;] }
             $needs [$($done)* $parameter $kind $(<$($type),+>)? .bound;] $($rest)*
         }
+    };
+    ($head:tt $needs:tt $done:tt #[bound] $($rest:tt)+) => {
+        $crate::__declare_kernel!({ $head $done } $needs [] $($rest)+);
     };
     ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name grid;] $($($rest)*)?);

@@ -68,9 +68,6 @@ impl Module {
     pub(crate) fn foreign(&self, sought: &Sought) -> Result<Vec<Function>> {
         let Sought { kernel, ref foreign, ref parameters, threads } = *sought;
         let (gpu, wrong) = (self.gpu(), |reason| Error::Declaration { kernel, reason });
-        if foreign.launches_children {
-            gpu.admit_nesting(&self.0.name, true)?;
-        }
         let check = |&index: &usize| {
             let (name, raw) = &self.0.foreign[index];
             let layout =
@@ -85,6 +82,9 @@ impl Module {
             .iter()
             .map(check)
             .collect::<Result<Vec<_>>>()?;
+        if foreign.launches_children {
+            gpu.admit_nesting(&self.0.name, true)?;
+        }
 
         let (current, stream) = (gpu.enter()?, gpu.whole().lease_stream(gpu, 0)?);
         let functions = gpu.exclude_waiters("loading a foreign kernel", || {

@@ -164,7 +164,7 @@ impl Module {
                 }
             }
             module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
-            if module.entries.values().any(|entry| entry.signature.takes(ParameterKind::Launcher)) {
+            if module.has_parent(&current)? {
                 gpu.admit_nesting(name, true)?;
             }
             module.rehearse(&current)?;
@@ -192,6 +192,14 @@ impl fmt::Debug for Module {
 impl Loaded {
     fn raw(&self) -> &RawModule {
         self.raw.as_ref().expect("only `drop` takes the module")
+    }
+
+    /// Whether any kernel launches kernels, declared or not.
+    fn has_parent(&self, current: &Current<'_>) -> Result<bool> {
+        // The linker takes this in with the device runtime, and only if that is called.
+        let has_runtime = current.global(self.raw(), c"__CNPRT_VERSION_NUMBER__")?.is_some();
+        Ok(has_runtime
+            || self.entries.values().any(|it| it.signature.takes(ParameterKind::Launcher)))
     }
 
     /// Both permissions cost nothing. Granted once, no two launches race over them.

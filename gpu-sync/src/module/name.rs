@@ -34,11 +34,11 @@ pub(crate) struct Name {
 
 impl Name {
     pub(super) fn of(symbol: String) -> Self {
-        // When linking, nvcc puts a `static` kernel's file and a hash before its mangled name.
-        let start = symbol.starts_with("__nv_static_").then(|| symbol.rfind("__Z")).flatten();
-        let mangled = &symbol[start.map_or(0, |at| at + 1)..];
-        // A name such as `f` would otherwise be read as a type.
-        let parsed = mangled.starts_with("_Z").then(|| Symbol::new(mangled).ok()).flatten();
+        // When linking, nvcc puts a file's name and a hash before a kernel that is local to that file.
+        let is_prefixed = symbol.starts_with("__nv_static_");
+        let starts =
+            symbol.match_indices("_Z").map(|(at, _)| at).take_while(|&at| at == 0 || is_prefixed);
+        let parsed = starts.filter_map(|at| Symbol::new(&symbol[at..]).ok()).next();
         let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
         let [plain, signature] = [options.no_params(), options].map(|options| {
             let text = parsed.as_ref().and_then(|it| it.demangle_with_options(&options).ok());
@@ -207,6 +207,7 @@ mod tests {
     fn anonymous_and_static_kernels_have_their_source_names() {
         for symbol in [
             "_ZN35_GLOBAL__N__5e6a3c7c_4_k_cu__Z3nowv4tinyIjEEvPT_",
+            "__nv_static_24__5e6a3c7c_4_k_cu__Z3nowv__ZN35_GLOBAL__N__5e6a3c7c_4_k_cu__Z3nowv4tinyIjEEvPT_",
             "__nv_static_24__5e6a3c7c_4_k_cu__Z3nowv__Z4tinyIjEvPT_",
         ] {
             assert!(Name::of(symbol.into()).matches("tiny<uint32_t>"), "{symbol}");

@@ -47,7 +47,7 @@ fn plain() -> Config<Blocks> {
 }
 
 /// The device at hand if it is Hopper or later, and else a simulated one.
-fn recent() -> Test<Rig> {
+pub(crate) fn recent() -> Test<Rig> {
     let rig = Rig::new()?;
     if rig.gpu.limits().has_clusters() { Ok(rig) } else { Rig::simulated(Profile::hopper()) }
 }

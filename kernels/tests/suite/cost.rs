@@ -6,6 +6,8 @@ use std::cell::Cell;
 use gpu_sync::Blocks;
 use gpu_sync_sim::Profile;
 
+use crate::binding::{forty_buffers, slices};
+use crate::legacy::legacy;
 use crate::memory::memory;
 use crate::rig::{Rig, Test};
 
@@ -83,5 +85,27 @@ fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
     let [launches, waits, markers] = over_a_thousand_launches(&rig, calls)?;
     assert_eq!([launches, waits], [1000, 0]);
     assert!(markers <= 2, "{markers}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU: the simulator's own allocations would be counted"]
+fn a_launch_with_forty_bound_buffers_or_an_option_makes_no_heap_allocation() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, one) = (legacy::load(rig.gpu)?, &rig.stream, Blocks::new(1).threads(1));
+    let forty =
+        kernels.bound_forty.plan(stream, one)?.bind(slices(&forty_buffers(&rig.gpu.stream()?)?))?;
+    let (scale, x) = (kernels.scale.plan(stream, one)?, stream.zeroed(1)?);
+    let (mut sum, mut y, mut rise) = (stream.zeroed(1)?, stream.zeroed(1)?, 0);
+    for _ in 0..2 {
+        let before = ALLOCATIONS.get();
+        for extra in 0..1000 {
+            forty.launch(extra, &mut sum)?;
+            scale.launch(&x, &mut y, Some((&x).into()), 1.0, 1)?;
+        }
+        rise = ALLOCATIONS.get() - before;
+        assert_eq!(stream.download(&sum)?, [820 + 999]);
+    }
+    assert_eq!(rise, 0);
     Ok(())
 }

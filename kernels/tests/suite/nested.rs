@@ -4,7 +4,7 @@
 use gpu_sync::{Error, Group};
 use gpu_sync_sim::Profile;
 
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, line_of};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
 use crate::signals::one_thread;
 
 gpu_sync::kernels! {
@@ -15,20 +15,6 @@ gpu_sync::kernels! {
         fn go_on_for_ever(launcher: Launcher);
         fn fan_out(launcher: Launcher, width: u32, threads: u32, stamps: &mut [u32], tallies: &mut [u32]);
     }
-}
-
-macro_rules! tests {
-    ($($(#[$attribute:meta])* fn $name:ident($rig:ident) $body:block)*) => {$(
-        #[test]
-        $(#[$attribute])*
-        fn $name() -> Test {
-            in_own_process(concat!("nested::", stringify!($name)), &[], || {
-                let $rig = Rig::new()?;
-                $body
-                Ok(())
-            })
-        }
-    )*};
 }
 
 /// Replays a parent, a grid of `width` × 10 blocks and a continuation that checks each block's work.
@@ -53,7 +39,7 @@ fn resident_pages() -> Test<u64> {
     Ok(std::fs::read_to_string("/proc/self/statm")?.split(' ').nth(1).ok_or("no field")?.parse()?)
 }
 
-tests! {
+own_process_tests! {
     fn continuations_follow_all_descendants_in_a_launch_and_in_a_replay(rig) {
         let (stream, plan) = (&rig.stream, nested::load(rig.gpu)?.descend.plan(&rig.stream, one_thread())?);
         let expected: Vec<_> = [62].into_iter().chain((0..=30).rev()).chain(0..=30).collect();

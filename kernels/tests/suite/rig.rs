@@ -145,6 +145,22 @@ pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() 
     Ok(())
 }
 
+/// Defines tests that each have a process, and a rig, of their own.
+macro_rules! own_process_tests {
+    ($($(#[$attribute:meta])* fn $name:ident($rig:ident) $body:block)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() -> $crate::rig::Test {
+            let path = concat!(module_path!(), "::", stringify!($name));
+            $crate::rig::in_own_process(path.split_once("::").map_or(path, |it| it.1), &[], || {
+                let $rig = $crate::rig::Rig::new()?;
+                $body
+                Ok(())
+            })
+        }
+    )*};
+}
+
 /// Asserts that a result is an error of that pattern, and gives the expression after `=>`.
 macro_rules! assert_fails {
     ($result:expr, $pattern:pat $(if $guard:expr)? $(=> $value:expr)?) => {

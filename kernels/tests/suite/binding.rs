@@ -1,0 +1,103 @@
+//! Arguments that are given to a plan once.
+
+use gpu_sync::{Buffer, Error, Slice, Stream};
+
+use crate::legacy::legacy;
+use crate::pointers::{SLOW, scribble};
+use crate::rig::{Rig, SHORT, Test, assert_says};
+use crate::signals::one_thread;
+
+gpu_sync::kernels! {
+    // SAFETY: each touches only its arguments.
+    unsafe mod interop {
+        fn axpy(microseconds: u32, #[bound] a: f32, #[bound] x: &[f32], y: &mut [f32]);
+        fn greet(watch: Watch, flags: Mapped<i32>, out: &mut [i32]);
+    }
+}
+
+/// They add up to 820.
+pub(crate) fn forty_buffers(stream: &Stream) -> Test<Vec<Buffer<i32>>> {
+    Ok((1..=40).map(|it| stream.upload(&[it])).collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn slices(buffers: &[Buffer<i32>]) -> [Slice<'_, i32>; 40] {
+    std::array::from_fn(|index| (&buffers[index]).into())
+}
+
+#[test]
+fn forty_buffers_are_bound_once_and_kept() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream, other) = (legacy::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let (weights, mut out) = (forty_buffers(&other)?, stream.zeroed(2)?);
+    kernels.sum_forty.plan(stream, one_thread())?.launch(slices(&weights), 0, &mut out)?;
+    let bound = kernels.bound_forty.plan(stream, one_thread())?.bind(slices(&weights))?;
+    drop(weights);
+    stream.synchronize()?;
+    let _scribbled = scribble(&other)?;
+    bound.launch(5, out.slice_mut(1..)?)?;
+    assert_eq!(stream.download(&out)?, [820, 825]);
+    Ok(())
+}
+
+#[test]
+fn bound_memory_can_be_read_and_is_written_only_after_the_last_launch() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let (mut row, mut out) = (other.upload(&[7])?, stream.zeroed(1)?);
+    let plan = legacy::load(rig.gpu)?
+        .bound_rows
+        .plan(stream, one_thread())?
+        .bind(&stream.pointer_table([&row])?, 1)?;
+    assert_fails!(other.fill(&mut row, 0), Error::InUse { kernel: "bound_rows", .. });
+    assert_eq!(other.download(&row)?, [7]);
+    plan.launch(SLOW, &mut out)?;
+    drop(plan);
+    other.fill(&mut row, 0)?;
+    assert_eq!((stream.download(&out)?, stream.download(&row)?), (vec![7], vec![0]));
+    Ok(())
+}
+
+#[test]
+fn a_graph_keeps_what_its_plan_was_bound_to() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let (mut x, mut y, mut graph) = (stream.upload(&[2.0])?, stream.zeroed(1)?, other.graph()?);
+    graph.launch(
+        interop::load(rig.gpu)?
+            .axpy
+            .plan(stream, one_thread())?
+            .bind(3.0, &x)?
+            .call(10_000, &mut y),
+    )?;
+    let graph = graph.finish()?;
+    assert_fails!(stream.fill(&mut x, 0.0), Error::InUse { .. });
+    graph.replay()?;
+    graph.replay()?;
+    drop(graph);
+    stream.fill(&mut x, 0.0)?;
+    assert_eq!(stream.download(&y)?, [12.0]);
+    Ok(())
+}
+
+#[test]
+fn a_launch_fails_with_the_work_that_wrote_its_bound_memory() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let (bound_rows, greet) = (legacy::load(rig.gpu)?.bound_rows, interop::load(rig.gpu)?.greet);
+    let (mut row, mut out) = (other.zeroed(1)?, stream.zeroed(1)?);
+    greet.plan(&other, one_thread().deadline(SHORT))?.launch(&rig.gpu.mapped(2)?, &mut row)?;
+    let plan = bound_rows.plan(stream, one_thread())?.bind(&stream.pointer_table([&row])?, 1)?;
+    assert_says(plan.launch(0, &mut out)?.wait(), "`greet` stalled");
+    Ok(())
+}
+
+#[test]
+fn memory_that_is_written_cannot_be_bound() -> Test {
+    let rig = Rig::new()?;
+    let unbound = legacy::load(rig.gpu)?.bound_output.plan(&rig.stream, one_thread())?;
+    assert_says(
+        unbound.bind(&mut rig.stream.zeroed(1)?),
+        "memory that it only reads, can be `#[bound]`",
+    );
+    Ok(())
+}

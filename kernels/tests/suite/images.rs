@@ -1,0 +1,89 @@
+//! Images that are loaded from bytes at run time.
+
+use gpu_sync::{Blocks, Error, Module};
+
+use crate::rig::{Rig, Test, assert_says};
+
+gpu_sync::kernels! {
+    // SAFETY: each thread writes one element, which the caller vouches for.
+    pub(crate) unsafe extern mod at_run_time {
+        /// # Safety
+        ///
+        /// `out` has an element for each thread.
+        #[foreign(name = "iota<int>")]
+        unsafe fn iota(out: *mut i32, first: i32);
+    }
+}
+
+/// The fatbin, and the simulator's object.
+const PARTS: (Option<&[u8]>, Option<&[u8]>) =
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/unpacked.rs"));
+
+/// What the device at hand loads.
+pub(crate) fn image(rig: &Rig) -> Test<&'static [u8]> {
+    Ok(rig.scaled(PARTS.0, PARTS.1).ok_or("it was not built")?)
+}
+
+pub(crate) fn assert_counts(rig: &Rig, iota: &gpu_sync::Kernel<at_run_time::iota>) -> Test {
+    let mut out = rig.stream.zeroed(32)?;
+    // SAFETY: there is an element for each thread.
+    unsafe { iota.plan(&rig.stream, Blocks::new(1).threads(32))?.launch(&mut out, 5) }?;
+    assert_eq!(rig.stream.download(&out)?, Vec::from_iter(5..37));
+    Ok(())
+}
+
+/// Loads from an odd address, and lets the bytes go at once.
+fn load(rig: &Rig, bytes: &[u8]) -> gpu_sync::Result<at_run_time::Kernels> {
+    let shifted = [&[0], bytes].concat();
+    // SAFETY: they are of `unpacked.cu`, or are refused.
+    unsafe { at_run_time::from_module(&Module::from_bytes(rig.gpu, "counting", &shifted[1..])?) }
+}
+
+/// The code in each of the fatbin's entries: a cubin, or PTX.
+fn entries(fatbin: &[u8]) -> Vec<&[u8]> {
+    let word =
+        |bytes: &[u8], at: usize| u32::from_le_bytes(bytes[at..][..4].try_into().unwrap()) as usize;
+    let (mut rest, mut entries) = (&fatbin[16..], Vec::new());
+    while !rest.is_empty() {
+        let (code, later) = rest[word(rest, 4)..].split_at(word(rest, 8));
+        entries.push(code);
+        rest = later;
+    }
+    entries
+}
+
+#[test]
+fn a_whole_image_runs_and_any_part_of_it_is_refused() -> Test {
+    let rig = Rig::new()?;
+    let image = image(&rig)?;
+    assert_counts(&rig, &load(&rig, image)?.iota)?;
+    for len in (0..image.len()).step_by(61).chain([image.len() - 1]) {
+        assert_fails!(load(&rig, &image[..len]), Error::Image { image, .. } if image == "counting");
+    }
+    assert_says(load(&rig, b"__global__ void k() {}"), "it is not a fatbin, a cubin, or PTX");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_cubin_and_ptx_run_too() -> Test {
+    let rig = Rig::new()?;
+    let (cubins, ptx): (Vec<_>, Vec<_>) =
+        entries(image(&rig)?).into_iter().partition(|it| it.starts_with(b"\x7fELF"));
+    let loaded =
+        cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
+    assert_counts(&rig, &loaded?.iota)?;
+    assert_says(load(&rig, &cubins[0][..cubins[0].len() - 1]), "a cubin that is cut short");
+
+    // As from a file, with no NUL. Compilers such as Triton also fix the size of a block.
+    let ptx = str::from_utf8(ptx[0])?.trim_end_matches('\0');
+    assert_counts(&rig, &load(&rig, ptx.as_bytes())?.iota)?;
+    let fixed = load(&rig, ptx.replacen('{', ".reqntid 32, 1, 1 {", 1).as_bytes())?.iota;
+    assert_eq!(fixed.max_threads(), 32);
+    assert_counts(&rig, &fixed)?;
+    assert_says(
+        load(&rig, ptx.replace("ret;", "return;").as_bytes()),
+        "its PTX does not compile: ptxas",
+    );
+    Ok(())
+}

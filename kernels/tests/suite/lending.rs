@@ -1,0 +1,141 @@
+//! Other libraries' calls on our streams and buffers.
+
+use std::ffi::{c_int, c_void};
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+
+use gpu_sync::{Blocks, Error, Loan};
+use gpu_sync_sys::runtime::{Runtime, cudaMemcpyKind};
+use libloading::Library;
+
+use crate::legacy::interop;
+use crate::raw::Raw;
+use crate::recording::Owned;
+use crate::rig::{Rig, Test};
+use crate::signals::one_thread;
+
+#[test]
+fn lent_work_is_ordered_with_every_stream_even_if_it_ends_in_an_error_or_a_panic() -> Test {
+    let rig = Rig::new()?;
+    let (raw, owned, other) = (Raw::enter(rig.gpu)?, Owned::new(rig.gpu)?, rig.gpu.stream()?);
+    let slow_axpy = interop::load(rig.gpu)?.axpy.plan(&other, one_thread())?;
+    for (stream, ending) in [&rig.stream, &owned.stream]
+        .into_iter()
+        .flat_map(|it| (0..3).map(move |ending| (it, ending)))
+    {
+        let (ones, mut x, mut y) =
+            (other.upload(&[1.0])?, other.zeroed(1)?, other.zeroed::<f32>(1)?);
+        slow_axpy.launch(10_000, 5.0, &ones, &mut x)?;
+        let lend = || {
+            stream.lend(|loan| -> Test {
+                let (into, from) = (loan.writes(&mut y)?, loan.reads(&x)?);
+                // SAFETY: both have 4 bytes.
+                unsafe { call!(raw, cuMemcpyAsync(into, from, 4, loan.stream())) };
+                assert!(ending != 2, "it is meant to panic");
+                if ending == 1 { Err("its own error".into()) } else { Ok(()) }
+            })
+        };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(lend));
+        assert_eq!(outcome.map_or(2, |it| i32::from(it.is_err())), ending);
+        rig.gpu.stream()?.fill(&mut x, 0.0)?;
+        assert_eq!(rig.gpu.stream()?.download(&y)?, [5.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_library_can_be_called_during_a_loan() -> Test {
+    let (rig, elsewhere) = (Rig::new()?, Rig::simulated(gpu_sync_sim::Profile::hopper())?);
+    let theirs = elsewhere.stream.zeroed::<u32>(1)?;
+    let lend = |loan: &mut Loan<'_>| {
+        assert_eq!(loan.stream(), rig.stream.as_raw());
+        rig.stream.synchronize()
+    };
+    rig.stream.lend(lend)?.wait()?;
+    assert_fails!(rig.stream.lend(|loan| loan.reads(&theirs).map(drop)), Error::WrongDevice { .. });
+    Ok(())
+}
+
+fn pointer(address: u64) -> *mut c_void {
+    ptr::without_provenance_mut(address as usize)
+}
+
+#[test]
+#[ignore = "needs a GPU and libcudart"]
+fn the_runtime_api_uses_our_streams_and_we_use_its() -> Test {
+    let (rig, runtime) = (Rig::new()?, Runtime::get()?);
+    let (axpy, mut x) = (interop::load(rig.gpu)?.axpy, rig.stream.zeroed(1)?);
+    axpy.plan(&rig.stream, one_thread())?.launch(
+        10_000,
+        4.0,
+        &rig.stream.upload(&[1.0])?,
+        &mut x,
+    )?;
+    let (mut memory, mut theirs) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: each result is writable, each range has 4 bytes, and nothing is destroyed while in use.
+    unsafe {
+        assert_eq!(runtime.cudaMalloc()?(&mut memory, 4).0, 0);
+        assert_eq!(runtime.cudaStreamCreateWithFlags()?(&mut theirs, 0).0, 0);
+        let (mut y, stream) =
+            (rig.gpu.adopt(memory as u64, 1, ())?, rig.gpu.borrow_stream(theirs.cast(), ())?);
+        rig.gpu.stream()?.lend(|loan| -> Test {
+            let (into, from, kind) =
+                (loan.writes(&mut y)?, loan.reads(&x)?, cudaMemcpyKind::cudaMemcpyDeviceToDevice);
+            assert_eq!(
+                runtime.cudaMemcpyAsync()?(
+                    pointer(into),
+                    pointer(from),
+                    4,
+                    kind,
+                    loan.stream().cast()
+                )
+                .0,
+                0
+            );
+            Ok(())
+        })?;
+        axpy.plan(&stream, one_thread())?.launch(0, 10.0, &x, &mut y)?;
+        assert_eq!(stream.download(&y)?, [44.0]);
+        drop((y, stream));
+        assert_eq!((runtime.cudaStreamDestroy()?(theirs).0, runtime.cudaFree()?(memory).0), (0, 0));
+    }
+    Ok(())
+}
+
+type Handle = *mut c_void;
+
+own_process_tests! {
+    // One rank on one GPU. A sum would then be a mere copy, but with a factor NCCL launches a kernel.
+    #[ignore = "needs a GPU and libnccl.so.2"]
+    fn an_nccl_collective_runs_between_our_kernels_in_a_partition(rig) {
+        const LEN: usize = 1 << 20;
+        const FLOAT_32: c_int = 7;
+        const HOST_IMMEDIATE: c_int = 1;
+        let (axpy, ([transfer], compute)) = (interop::load(rig.gpu)?.axpy, rig.gpu.partition([16])?);
+        let (stream, axpy) = (transfer.stream()?, axpy.plan(&compute.stream()?, Blocks::new(64).threads(256))?);
+        let ones = stream.upload(&vec![1.0; LEN])?;
+        let (mut x, mut reduced, mut y) = (stream.zeroed(LEN)?, stream.zeroed(LEN)?, stream.zeroed(LEN)?);
+        // SAFETY: these are the signatures in nccl.h, and each buffer has `LEN` floats.
+        unsafe {
+            let nccl = Box::leak(Box::new(Library::new("libnccl.so.2")?));
+            let init = nccl.get::<unsafe extern "C" fn(*mut Handle, c_int, *const c_int) -> c_int>("ncclCommInitAll")?;
+            let scaled_sum = nccl.get::<unsafe extern "C" fn(*mut c_int, *mut f32, c_int, c_int, Handle) -> c_int>("ncclRedOpCreatePreMulSum")?;
+            let all_reduce = nccl.get::<unsafe extern "C" fn(Handle, Handle, usize, c_int, c_int, Handle, Handle) -> c_int>("ncclAllReduce")?;
+            let destroy = nccl.get::<unsafe extern "C" fn(Handle) -> c_int>("ncclCommDestroy")?;
+            let (mut communicator, mut operation) = (ptr::null_mut(), 0);
+            assert_eq!(init(&mut communicator, 1, &0), 0);
+            assert_eq!(scaled_sum(&mut operation, &mut 3.0, FLOAT_32, HOST_IMMEDIATE, communicator), 0);
+            for _ in 0..10 {
+                axpy.launch(2000, 1.0, &ones, &mut x)?;
+                stream.lend(|loan| -> Test {
+                    let (from, into) = (pointer(loan.reads(&x)?), pointer(loan.writes(&mut reduced)?));
+                    assert_eq!(all_reduce(from, into, LEN, FLOAT_32, operation, communicator, loan.stream().cast()), 0);
+                    Ok(())
+                })?;
+                axpy.launch(0, 1.0, &reduced, &mut y)?;
+            }
+            assert!(stream.download(&y)?.iter().all(|&it| it == 3.0 * 55.0));
+            assert_eq!(destroy(communicator), 0);
+        }
+    }
+}
