@@ -12,6 +12,7 @@ use cudarc::driver::{
 
 use self::sealed::Lent;
 use crate::device::Gpu;
+use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
 use crate::memory::{Allocation, Buffer, Slice, SliceMut};
 use crate::stream::Stream;
@@ -47,7 +48,8 @@ mod sealed {
         ///
         /// # Safety
         ///
-        /// The slices are `gpu`'s. Only those streams use what is `lent`, until it is dropped.
+        /// The slices are `gpu`'s. Their own streams are made to follow every use of what is `lent`,
+        /// before the borrows end.
         unsafe fn lend<'a>(
             self,
             gpu: Gpu,
@@ -76,8 +78,8 @@ impl Stream {
 
     /// Lends cudarc's slices to launches, groups and copies on this stream.
     ///
-    /// That work follows the slices' events, which are then recorded again, so cudarc's later uses and
-    /// its frees come after it. cudarc does not see a stall: wait for the work before you trust its
+    /// That work follows the slices' events, which are then recorded again, so cudarc's later uses come
+    /// after it. So does all later work on the slices' own streams, and with it their frees. cudarc does not see a stall: wait for the work before you trust its
     /// output.
     ///
     /// ```ignore
@@ -88,8 +90,7 @@ impl Stream {
     ///
     /// `work`'s own, or:
     ///
-    /// - [`Error::Invalid`] for a slice of another stream while cudarc tracks no events, as when it
-    ///   has only its default stream. Use [`from_cudarc`](Self::from_cudarc) on the slice's.
+    /// - [`Error::Invalid`] if this stream or a slice's is being captured, or if cudarc had recorded an error.
     /// - [`Error::WrongDevice`] for another device's slice.
     pub fn with_cudarc<D: CudarcData, R, E: From<Error>>(
         &self,
@@ -98,13 +99,12 @@ impl Stream {
     ) -> Result<R, E> {
         let mut homes = Vec::new();
         slices.list_streams(&mut homes);
-        let on = homes.iter().map(|home| self.as_cudarc(home)).collect::<Result<Vec<_>>>()?;
-        // cudarc sets the thread's context, which this undoes.
-        let _current = self.gpu().enter()?;
-        let mut lent = Vec::new();
-        // SAFETY: their devices have been checked, and they are confined to this stream at once.
-        unsafe { slices.lend(self.gpu(), &mut on.iter(), &mut lent) };
+        let (visit, mut lent) = (Visit::begin(self, homes)?, Vec::new());
+        // SAFETY: their devices have been checked, they are confined to this stream at once, and the
+        // visit ends while they are still borrowed.
+        unsafe { slices.lend(self.gpu(), &mut visit.on.iter(), &mut lent) };
         lent.iter().for_each(|it| it.memory.uses.confine_to(self.timeline()));
+        visit.check()?;
         work(D::view(&mut lent.iter()))
     }
 
@@ -115,28 +115,87 @@ impl Stream {
     ///
     /// As for [`with_cudarc`](Self::with_cudarc). The slice is dropped then.
     pub fn adopt_cudarc<T: Pod>(&self, mut slice: CudaSlice<T>) -> Result<Buffer<T>> {
-        let (on, len) = (self.as_cudarc(slice.stream())?, slice.len());
-        let _current = self.gpu().enter()?;
-        let (address, _) = slice.device_ptr_mut(&on);
+        let (visit, len) = (Visit::begin(self, vec![Arc::clone(slice.stream())])?, slice.len());
+        let (address, _) = slice.device_ptr_mut(&visit.on[0]);
+        visit.check()?;
         // SAFETY: the slice owns the memory, and nobody else has it now.
         let mut buffer = unsafe { self.gpu().adopt(address, len, slice) }?;
-        // So other streams follow the waits that cudarc has just queued on this one.
+        // So other streams follow the waits that have just been queued on this one.
         self.lend(|loan| loan.writes(&mut buffer).map(drop))?;
         Ok(buffer)
     }
+}
 
-    /// This stream, as cudarc needs it to order the use of a slice from `home`.
-    fn as_cudarc(&self, home: &CudaStream) -> Result<Arc<CudaStream>> {
-        let (context, raw) = (home.context(), self.as_raw().cast());
-        self.gpu().check_owns("cudarc slice", gpu_of(context)?)?;
-        if raw != home.cu_stream() && !context.is_managing_stream_synchronization() {
-            let reason = "cudarc is tracking no events, so it can be used only on its own stream. \
-                          Borrow that with `Stream::from_cudarc`";
-            return Err(Error::Invalid { what: "use of cudarc's slice", reason: reason.into() });
+/// The time in which slices from cudarc's streams, their *homes*, are used on one of ours.
+///
+/// At its end each home waits for ours. cudarc frees a slice at home, and its events do not always hold
+/// that back: it keeps only the last reader's, and ignores them all once it has but one stream left.
+struct Visit<'a> {
+    stream: &'a Stream,
+    homes: Vec<Arc<CudaStream>>,
+    /// For each slice, our stream as cudarc needs it.
+    on: Vec<Arc<CudaStream>>,
+    /// cudarc sets the thread's context, which dropping this undoes.
+    current: Current<'static>,
+}
+
+impl<'a> Visit<'a> {
+    fn begin(stream: &'a Stream, mut homes: Vec<Arc<CudaStream>>) -> Result<Self> {
+        let (gpu, raw) = (stream.gpu(), stream.as_raw().cast());
+        homes.iter().try_for_each(|it| gpu.check_owns("cudarc slice", gpu_of(it.context())?))?;
+        // SAFETY: the stream is of that context, and outlives the visit.
+        let on = homes.iter().map(|it| unsafe { it.context().wrap_borrowed_stream(raw) }).collect();
+        homes.retain(|it| it.cu_stream() != raw);
+        homes.dedup();
+
+        let (current, submission) = (gpu.enter()?, stream.begin()?);
+        for home in &homes {
+            if current.is_captured(&raw_of(home))? {
+                let reason = "its own stream is being captured".into();
+                return Err(Error::Invalid { what: "use of cudarc's slice", reason });
+            }
+            if !home.context().is_managing_stream_synchronization() {
+                follow(gpu, &current, submission.stream(), &raw_of(home))?;
+            }
         }
-        // SAFETY: the stream is of that context, and callers drop the result while they borrow `self`.
-        Ok(unsafe { context.wrap_borrowed_stream(raw) })
+        drop(submission);
+        stream.expect_follower(true);
+        Ok(Self { stream, homes, on, current })
     }
+
+    /// While cudarc holds an error back, it skips its waits.
+    fn check(&self) -> Result<()> {
+        let failed = |error| Error::Invalid {
+            what: "cudarc context",
+            reason: format!("it has recorded {error}"),
+        };
+        self.on.iter().try_for_each(|it| it.context().check_err().map_err(failed))
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        for home in &self.homes {
+            // It fails only if the context is dead, or the host is out of memory.
+            let _ = follow(
+                self.stream.gpu(),
+                &self.current,
+                &raw_of(home),
+                &self.stream.timeline().raw,
+            );
+        }
+        self.stream.expect_follower(false);
+    }
+}
+
+fn follow(gpu: Gpu, current: &Current<'_>, follower: &RawStream, leader: &RawStream) -> Result<()> {
+    let event = gpu.lease_event(current, false)?;
+    current.record(&event, leader).and_then(|()| current.wait_for_event(follower, &event))
+}
+
+fn raw_of(stream: &CudaStream) -> RawStream {
+    // SAFETY: callers use the result only while they have the stream.
+    unsafe { RawStream::borrow(stream.cu_stream().cast()) }
 }
 
 fn gpu_of(context: &CudaContext) -> Result<Gpu> {
@@ -162,7 +221,7 @@ macro_rules! slices {
             {
                 let len = self.len();
                 let (address, _event) = self.$pointer(on.next().expect("each slice has a stream"));
-                // SAFETY: cudarc frees the memory only after that event, which is recorded after all uses.
+                // SAFETY: cudarc frees the memory on the slice's own stream, which the caller makes follow all uses.
                 let memory = unsafe { Allocation::adopted(gpu, address, None) };
                 lent.push(Lent { memory, len, _event });
             }

@@ -20,8 +20,8 @@ impl Call<'_> {
     /// Adds the launch to the graph that someone else is capturing on `stream`, in any capture mode.
     ///
     /// That graph then owns all that the launch uses, until it and its executables have been destroyed and
-    /// their last replay has ended. The plan and the buffers may be dropped. Each recording has barrier state
-    /// of its own.
+    /// their last replay has ended. The plan and the buffers may be dropped. The library lets go of it at
+    /// its next call that allocates, plans, records or synchronises. Each recording has barrier state of its own.
     ///
     /// A stall or a bad index in a replay fails the plan's stream, as a launch's would: see
     /// [`Stream::status`]. Later replays then fail at once, until it is [acknowledged](Stream::acknowledge).
@@ -91,6 +91,8 @@ unsafe fn record(
             "the library queries its own streams at any time, so capture a borrowed one",
         ));
     }
+    // A program that only records would otherwise never release what its old graphs have let go of.
+    home.gpu().collect()?;
     calls.iter().try_for_each(Call::check_keepable)?;
     group::party_of_calls(&calls)?;
     // SAFETY: the caller vouches for the stream, which is not kept.

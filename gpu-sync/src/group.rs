@@ -87,12 +87,12 @@ impl Group {
         self.check_calls(&calls)?;
         let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
         memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
-        let party = party_of_calls(&calls)?;
+        let mut party = party_of_calls(&calls)?;
 
         let uses = calls.iter().flat_map(Call::uses);
         let mut submission = self.stream.begin_with(uses.clone())?;
         submission.announce_kernels(party.waits)?;
-        submission.add_uses(&party, uses)?;
+        submission.add_uses(&mut party, uses)?;
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
         let sequence = if is_silent { abi::REPLAYED } else { submission.sequence };

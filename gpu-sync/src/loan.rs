@@ -1,6 +1,7 @@
 //! Lending a stream and buffers to another library.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
 
 use bytemuck::Pod;
 
@@ -9,8 +10,10 @@ use crate::device::Gpu;
 use crate::driver::{CUstream, RawStream};
 use crate::error::{Error, Result};
 use crate::memory::{Allocation, Region, Slice, SliceMut};
-use crate::stream::{Access, Stream};
+use crate::stream::{Access, Stream, Uses};
 use crate::sync::Arc;
+
+const CLAIMANT: &str = "Stream::lend";
 
 /// A stream, and buffers, that another library may use for the length of a closure. See
 /// [`Stream::lend`] and [`GraphBuilder::capture`](crate::GraphBuilder::capture).
@@ -21,11 +24,13 @@ pub struct Loan<'a> {
     /// The stream that is lent, unless the calls are only being captured.
     live: Option<Stream>,
     pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
+    /// On memory that graphs or tables could use meanwhile, since they need no borrow.
+    claims: Vec<(&'a Uses, Access)>,
 }
 
 impl<'a> Loan<'a> {
     pub(crate) fn for_capture(gpu: Gpu, stream: &RawStream) -> Self {
-        Self { gpu, raw: stream.handle(), live: None, uses: Vec::new() }
+        Self { gpu, raw: stream.handle(), live: None, uses: Vec::new(), claims: Vec::new() }
     }
 
     /// The driver's handle, which is also a `cudaStream_t`.
@@ -49,8 +54,16 @@ impl<'a> Loan<'a> {
 
     fn add(&mut self, region: Region<'a>, access: Access) -> Result<u64> {
         self.gpu.check_owns("buffer", region.allocation.gpu)?;
-        if let Some(stream) = &self.live {
-            region.allocation.uses.add(&mut stream.begin()?, access)?;
+        let Allocation { uses, .. } = &**region.allocation;
+        // Two halves of a buffer can be lent apart.
+        let is_ours = |&(it, held): &(&Uses, Access)| ptr::eq(it, uses) && held == Access::Write;
+        if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_ours)) {
+            let mut submission = stream.begin()?;
+            uses.add(&mut submission, access)?;
+            if uses.is_in_graph() {
+                uses.claim(CLAIMANT, access);
+                self.claims.push((uses, access));
+            }
         }
         self.uses.push((region.allocation, access));
         Ok(region.address())
@@ -61,7 +74,8 @@ impl Stream {
     /// Lets another library, such as NCCL, cuBLAS or the runtime API, queue work on this stream.
     ///
     /// That work is ordered with every other use of the buffers that the [`Loan`] is told of, and they
-    /// outlast it. The device's context is current meanwhile. The library cannot see whether the
+    /// outlast it. A graph or a table that would conflict with it fails meanwhile, with
+    /// [`Error::InUse`]. The device's context is current meanwhile. The library cannot see whether the
     /// work waits, so it is not counted as a waiter.
     ///
     /// ```ignore
@@ -83,11 +97,12 @@ impl Stream {
         // The work may wait, so what is ahead of it must be seen to end without it.
         self.begin()?.mark_earlier_work()?;
         let (gpu, live) = (self.gpu(), Some(self.clone()));
-        let mut loan = Loan { gpu, raw: self.as_raw(), live, uses: Vec::new() };
+        let mut loan = Loan { gpu, raw: self.as_raw(), live, uses: Vec::new(), claims: Vec::new() };
         let current = gpu.enter()?;
         let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
         drop(current);
         let work = self.note_others_work(loan.uses.iter().map(|&(it, access)| (&it.uses, access)));
+        loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
         queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
     }
 }

@@ -14,7 +14,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering};
 
 /// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 5 seconds.
 ///
-/// For a foreign kernel that waits, it bounds the host's wait for the whole kernel.
+/// For a foreign kernel that waits, it bounds the host's wait for that kernel, or for the whole group
+/// or graph that it is in.
 ///
 /// A wait in the kernel can give its own instead. The environment variable `GPU_SYNC_DEADLINE`
 /// multiplies both kinds by a number, or turns them `off`.

@@ -28,6 +28,8 @@ pub(crate) struct Party {
     pub(crate) polls_host: bool,
     /// A kernel whose waits have no deadline, and how long the host is to wait for it.
     pub(crate) foreign_waiter: Option<(&'static str, Deadline)>,
+    /// The identities of the resources that it has, if it has such a kernel.
+    pub(crate) spun_on: Vec<usize>,
     /// The hardware queues that it blocks while it waits, even with no work behind it.
     pub(crate) queues: usize,
     /// The places that it takes in its stream's queue, beyond the one that any work does.

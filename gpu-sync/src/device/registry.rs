@@ -129,8 +129,8 @@ impl Registry {
         self.through(place).find(|it| is_bounded(it) && it.watch.started() >= it.sequence)
     }
 
-    pub(super) fn check_overwrite(&self, user: Place<'_>) -> Result<(), Hazard> {
-        let queued = self.through(user).find(|it| it.is_at(user));
+    pub(super) fn check_overwrite(&self, user: Place<'_>, resource: usize) -> Result<(), Hazard> {
+        let queued = self.through(user).find(|it| it.party.spun_on.contains(&resource));
         match queued.and_then(|it| it.party.foreign_waiter) {
             Some((waiter, _)) => Err(Hazard::HiddenWait { waiter }),
             None => Ok(()),

@@ -129,6 +129,10 @@ fn missing_function(error: &gpu_sync_sys::Error) -> Error {
     Error::Unsupported { feature: "this NVIDIA driver", reason: error.to_string() }
 }
 
+pub(crate) fn is_invalid_value(error: &Error) -> bool {
+    is(error, CUresult::CUDA_ERROR_INVALID_VALUE)
+}
+
 /// Whether `error` is the driver's `result`.
 fn is(error: &Error, result: CUresult) -> bool {
     matches!(error, Error::Driver(error) if error.code == result.0)

@@ -9,7 +9,7 @@ use gpu_sync_sys::driver::{
 };
 use smallvec::SmallVec;
 
-use super::{Address, Current, is};
+use super::{Address, Current, is, is_invalid_value};
 use crate::error::{Error, Result};
 use crate::shape::Shape;
 
@@ -69,6 +69,8 @@ impl RawFunction {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FunctionTraits {
     pub(crate) max_threads: u32,
+    /// Its `.reqntid`, once that has been found out.
+    pub(crate) only_threads: Option<Shape>,
     pub(crate) registers_per_thread: u32,
     pub(crate) static_shared_memory: u32,
     pub(crate) local_memory: u32,
@@ -165,7 +167,7 @@ impl Current<'_> {
             {
                 Ok(()) => parameters.push(offset..offset + size),
                 // The driver gives no count, but says this of the first that there is not.
-                Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_VALUE) => break,
+                Err(error) if is_invalid_value(&error) => break,
                 Err(error) => return Err(error),
             }
         }
@@ -217,6 +219,7 @@ impl Current<'_> {
             cluster: (!cluster.contains(&0)).then_some(cluster.into()),
             needs_cluster: of_clusters(Key::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)? != 0,
             max_threads: get(Key::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            only_threads: None,
             registers_per_thread: get(Key::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             static_shared_memory: get(Key::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
             local_memory: get(Key::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,

@@ -31,6 +31,11 @@ impl RawStream {
         Self(handle)
     }
 
+    /// The same for both names of the null stream.
+    pub(crate) fn identity(&self) -> usize {
+        self.0.addr().max(LEGACY)
+    }
+
     pub(crate) fn is_per_thread(&self) -> bool {
         self.0.addr() == PER_THREAD
     }

@@ -199,10 +199,11 @@ pub enum Error {
         unmet: Unmet,
     },
 
-    /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory, or a plan is bound to it.
+    /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory, a plan is bound to it, or it is
+    /// [lent](crate::Stream::lend).
     #[error(
-        "the memory is in use by `{kernel}` until its job has been waited for, or its service or \
-         its bound plan dropped"
+        "the memory is in use by `{kernel}` until its job has been waited for, its service or its \
+         bound plan dropped, or its loan has ended"
     )]
     #[non_exhaustive]
     InUse {

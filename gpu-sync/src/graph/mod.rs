@@ -105,11 +105,11 @@ impl Graph {
     }
 
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
-        let Summary { party, steps, .. } = &self.summary;
+        let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
         let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
         submission.announce_kernels(party.waits)?;
-        submission.add_uses(party, self.summary.uses())?;
-        submission.enqueue_party(party.clone(), |submission| {
+        submission.add_uses(&mut party, self.summary.uses())?;
+        submission.enqueue_party(party, |submission| {
             self.admit_copies(submission)?;
             submission.tell_started()?;
             // The launch may block until the steps have been served, so their keeper comes first.

@@ -47,10 +47,11 @@ impl Stream {
     ) -> Result<Completion> {
         let (keepers, (data, memory)) = (Keepers::get()?, stage(self.gpu(), buffers)?);
         let step = Step::once(data, deadline.into(), closure)?;
-        let party = Party::holding(NAME);
+        let mut party = Party::holding(NAME);
         let mut submission = self.begin()?;
         submission.announce(true)?;
-        submission.add_uses(&party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;
+        submission
+            .add_uses(&mut party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;
         submission.hold(party)?;
 
         let (point, mut run) = (submission.point(), None::<Run>);

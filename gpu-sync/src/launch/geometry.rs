@@ -34,7 +34,7 @@ impl Planner<'_> {
         self.check_features()?;
         self.valid(self.requirements.check(self.settings))?;
         self.valid(self.settings.repetition.check())?;
-        self.valid(self.check_compiled_cluster())?;
+        self.valid(self.check_compiled_shapes())?;
         if self.function.layout.has_item && self.settings.cluster.is_some() {
             return self
                 .valid(Err("its blocks leave one by one, so they cannot be clusters".into()));
@@ -116,8 +116,14 @@ impl Planner<'_> {
         }
     }
 
-    fn check_compiled_cluster(&self) -> Result<(), Violation> {
+    fn check_compiled_shapes(&self) -> Result<(), Violation> {
         let (traits, given) = (self.function.traits, self.settings.cluster.map(|it| it.shape));
+        if let Some(only) = traits.only_threads.filter(|&it| it != self.settings.threads) {
+            return Err(format!(
+                "it was compiled for blocks of {only}, not {}",
+                self.settings.threads
+            ));
+        }
         match (traits.cluster, given) {
             (Some(compiled), Some(given)) if compiled != given => {
                 Err(format!("it was compiled for clusters of {compiled}, not {given}"))

@@ -208,7 +208,8 @@ impl Plan {
             party.waits = true;
             party.tenants.iter_mut().for_each(|wave| wave.blocks = grid.count());
         }
-        submission.add_uses(&party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
+        submission
+            .add_uses(&mut party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
         // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
             |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, grid, attributes) };

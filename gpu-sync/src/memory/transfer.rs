@@ -14,7 +14,7 @@ use super::{
 use crate::completion::Completion;
 use crate::device::Direction;
 use crate::driver::Pattern;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stream::{Access, Stream, Submission};
 
 /// The host copies one chunk of this size while the device copies another.
@@ -69,7 +69,11 @@ impl Stream {
             // writer's failure is inherited below.
             self.completion().wait()?;
             for writer in source.allocation.uses.conflicts(Access::Read) {
-                let _ = Completion::from(writer).wait();
+                if let Err(expired @ Error::Expired { waiter: "the host", .. }) =
+                    Completion::from(writer).wait()
+                {
+                    return Err(expired);
+                }
             }
         }
         if source.bytes > 0 && source.host_start().is_none() {

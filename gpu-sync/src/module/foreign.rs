@@ -6,8 +6,7 @@ use super::name::{self, Name};
 use super::{Function, Layout, Module, Parameter};
 use crate::abi;
 use crate::driver::{
-    Attribute, Current, FunctionTraits, LaunchConfig, Position, RawAttribute, RawFunction,
-    RawStream,
+    self, Attribute, Current, FunctionTraits, LaunchConfig, RawAttribute, RawFunction, RawStream,
 };
 use crate::error::{Error, Result};
 use crate::shape::Shape;
@@ -66,7 +65,7 @@ pub(crate) struct Sought {
 impl Module {
     /// Finds the functions that a declaration names, checks it, and readies them for their first launches.
     pub(crate) fn foreign(&self, sought: &Sought) -> Result<Vec<Function>> {
-        let Sought { kernel, ref foreign, ref parameters, threads } = *sought;
+        let Sought { kernel, ref foreign, ref parameters, .. } = *sought;
         let (gpu, wrong) = (self.gpu(), |reason| Error::Declaration { kernel, reason });
         let check = |&index: &usize| {
             let (name, raw) = &self.0.foreign[index];
@@ -88,11 +87,12 @@ impl Module {
 
         let (current, stream) = (gpu.enter()?, gpu.whole().lease_stream(gpu, 0)?);
         let functions = gpu.exclude_waiters("loading a foreign kernel", || {
-            let grant = |(_, raw, _): &(_, &RawFunction, _)| {
-                Ok(((*raw).clone(), self.0.grant_permissions(&current, raw)?))
+            let ready = |(_, raw, _): &(_, &RawFunction, _)| {
+                let mut traits = self.0.grant_permissions(&current, raw)?;
+                self.prime(&current, &stream, sought, raw, &mut traits)?;
+                Ok(((*raw).clone(), traits))
             };
-            let functions = found.iter().map(grant).collect::<Result<Vec<_>>>()?;
-            self.prime(&current, &stream, &functions, threads).map(|()| functions)
+            found.iter().map(ready).collect::<Result<Vec<_>>>()
         })?;
         let new = |((name, _, layout), raw): ((&Name, _, _), _)| {
             Function::new(self, kernel, Some(name.clone()), raw, layout)
@@ -121,35 +121,40 @@ impl Module {
     /// A kernel's first launch waits for all others if it needs memory for `printf`, `assert`, `malloc` or
     /// a large stack. No launch of a foreign one is known to be harmless, but uploading a graph that holds
     /// it does the same work, and runs nothing.
+    ///
+    /// A kernel may allow just one size of block, which the driver reveals only by refusing the others.
     fn prime(
         &self,
         current: &Current<'_>,
         stream: &RawStream,
-        functions: &[(RawFunction, FunctionTraits)],
-        threads: Option<Shape>,
+        sought: &Sought,
+        function: &RawFunction,
+        traits: &mut FunctionTraits,
     ) -> Result<()> {
-        let record = |(raw, traits): &(RawFunction, FunctionTraits)| {
-            let grid = traits.cluster.unwrap_or(1.into());
-            let cluster =
-                traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
-            // A kernel may require one size of block, which is then also its largest.
-            let threads = threads.unwrap_or(traits.max_threads.into());
-            let config = LaunchConfig {
-                grid,
-                threads,
-                dynamic_shared_memory: 0,
-                attributes: cluster.as_slice(),
-                stream,
-            };
+        let grid = traits.cluster.unwrap_or(1.into());
+        let cluster = traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
+        let in_warps = (32..=traits.max_threads).step_by(32).map(Shape::from);
+        let shapes = sought.threads.into_iter().chain([1.into()]).chain(in_warps);
+        for (refusals, threads) in shapes.enumerate() {
+            let attributes = cluster.as_slice();
+            let config =
+                LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes, stream };
             // SAFETY: the launch is only captured, and its parameters have been checked to fit.
-            unsafe { self.gpu().context().launch(raw, &config, &[0; abi::MAX_PARAMETER_BYTES]) }
-        };
-        let mut graph = current.create_graph()?;
-        let primed = current
-            .add_chain(&mut graph, Position::default(), stream, || {
-                functions.iter().try_for_each(record)
-            })
-            .and_then(|_| current.instantiate(&mut graph, self.gpu().housekeeping()));
-        primed.and(current.destroy_graph(&mut graph))
+            let launch = || unsafe {
+                self.gpu().context().launch(function, &config, &[0; abi::MAX_PARAMETER_BYTES])
+            };
+            let (launched, graph) = current.capture(stream, launch)?;
+            let primed = graph.and_then(|mut graph| {
+                let primed = current.instantiate(&mut graph, self.gpu().housekeeping());
+                primed.and(current.destroy_graph(&mut graph))
+            });
+            if !launched.as_ref().is_err_and(driver::is_invalid_value) {
+                traits.only_threads =
+                    (refusals > usize::from(sought.threads.is_some())).then_some(threads);
+                return launched.and(primed);
+            }
+        }
+        let reason = "it allows only one shape of block. Give that with `#[requires(threads = …)]`";
+        Err(Error::Declaration { kernel: sought.kernel, reason: reason.into() })
     }
 }

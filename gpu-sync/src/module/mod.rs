@@ -139,7 +139,9 @@ impl Module {
         open: impl FnOnce(&Current<'_>) -> Result<Opened>,
     ) -> Result<Self> {
         gpu.collect_thoroughly()?;
-        gpu.collect_with_owners()?;
+        if owner.is_some() {
+            gpu.collect_with_owners()?;
+        }
         let current = gpu.enter()?;
         gpu.exclude_waiters("loading a module", || {
             gpu.unload_spent_modules(&current)?;

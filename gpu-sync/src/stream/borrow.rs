@@ -2,22 +2,39 @@
 
 #![allow(unsafe_code)]
 
-use super::{Stream, Tenure, Timeline};
+use super::{Shared, Stream, Tenure, Timeline, keep_alive};
 use crate::device::{Gpu, Owner};
 use crate::driver::{CUstream, RawStream};
 use crate::error::{Error, Result};
 use crate::pool::Lease;
+use crate::sync::{Arc, Mutex, Weak};
+
+/// By device and handle. Were one stream borrowed as two, the gate would think them independent.
+static BORROWED: Mutex<Vec<(Gpu, usize, Weak<Shared>)>> = Mutex::new(Vec::new());
+
+/// The owner that one call was given, for the handles that came of that call.
+pub(super) struct Lender {
+    timeline: Arc<Timeline>,
+    owner: Option<Owner>,
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        keep_alive(&self.timeline, self.owner.take());
+    }
+}
 
 impl Gpu {
     /// Queues work on another library's stream, or on the null stream. `raw` may also be a
     /// `cudaStream_t`.
     ///
     /// The owner may go on using it, and may capture it: see [`Call::record`](crate::Call::record).
-    /// For that, each piece of work also costs a query and an event.
+    /// For that, each piece of work also costs a query and an event. Borrowing it again gives another
+    /// handle to the same queue.
     ///
     /// `owner` is kept until the result has been dropped and its work has ended. A later
-    /// [`synchronize`](Stream::synchronize), [`reclaim`](Self::reclaim), or call that takes an owner
-    /// drops it, when no waiter is live. Its `Drop` may free or unload, but must not call this library.
+    /// [`synchronize`](Stream::synchronize), [`reclaim`](Self::reclaim), call that takes an owner or
+    /// allocation that finds memory short drops it, when no waiter is live. Its `Drop` may free or unload, but must not call this library.
     ///
     /// # Safety
     ///
@@ -45,8 +62,22 @@ impl Gpu {
             return Err(invalid(&format!("it is not of the primary context of {self}")));
         };
         self.collect_with_owners()?;
-        let new = || Timeline::new(self, self.whole(), Lease::unpooled(borrow()), Tenure::Borrowed);
-        Stream::open(self.allocating(new)?, level, None, Some(owner))
+        let handle = borrow().identity();
+        let mut borrowed = BORROWED.lock();
+        borrowed.retain(|(.., shared)| shared.strong_count() > 0);
+        let known = borrowed.iter().find(|(gpu, its, _)| (*gpu, *its) == (self, handle));
+        let shared = match known.and_then(|(.., shared)| shared.upgrade()) {
+            Some(shared) => shared,
+            None => {
+                let timeline =
+                    Timeline::new(self, self.whole(), Lease::unpooled(borrow()), Tenure::Borrowed)?;
+                let Stream(shared, _) = Stream::open(timeline, level, None)?;
+                borrowed.push((self, handle, Arc::downgrade(&shared)));
+                shared
+            }
+        };
+        let lender = Lender { timeline: Arc::clone(&shared.timeline), owner: Some(owner) };
+        Ok(Stream(shared, Some(Arc::new(lender))))
     }
 }
 

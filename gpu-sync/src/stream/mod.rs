@@ -10,6 +10,7 @@ mod uses;
 
 use std::fmt;
 
+use self::borrow::Lender;
 pub(crate) use self::epoch::Epoch;
 pub(crate) use self::hold::Keepers;
 use self::submission::Queue;
@@ -20,7 +21,7 @@ pub(crate) use self::uses::{Access, Reservation, Uses};
 use crate::abi;
 use crate::admission::Limits;
 use crate::backoff;
-use crate::device::{Claim, Gpu, Owner, Retired, Territory};
+use crate::device::{Claim, Gpu, Retired, Territory};
 use crate::driver::{CUstream, Current, Pattern, RawStream};
 use crate::error::{Error, Result};
 use crate::pool::Lease;
@@ -53,14 +54,16 @@ impl Priority {
 ///
 /// Dropping a stream does not wait, and does not cancel its work.
 #[derive(Clone)]
-pub struct Stream(Arc<Shared>);
+pub struct Stream(
+    Arc<Shared>,
+    #[allow(dead_code, reason = "it is only dropped")] Option<Arc<Lender>>,
+);
 
 struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
     queue: Mutex<Queue>,
     claim: Option<Arc<Claim>>,
-    owner: Option<Owner>,
 }
 
 impl Gpu {
@@ -110,18 +113,13 @@ impl Stream {
     ) -> Result<Self> {
         let level = priority.level(gpu.limits());
         let new = || Timeline::new(gpu, territory, territory.lease_stream(gpu, level)?, tenure);
-        Self::open(gpu.allocating(new)?, level, claim, None)
+        Self::open(gpu.allocating(new)?, level, claim)
     }
 
-    fn open(
-        timeline: Timeline,
-        level: u32,
-        claim: Option<Arc<Claim>>,
-        owner: Option<Owner>,
-    ) -> Result<Self> {
+    fn open(timeline: Timeline, level: u32, claim: Option<Arc<Claim>>) -> Result<Self> {
         let timeline = Arc::new(timeline);
         let (queue, priority) = (Mutex::new(Queue::new(Arc::clone(&timeline))), Priority(level));
-        let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim, owner }));
+        let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim }), None);
         zero_watch_state(&stream.begin()?)?;
         Ok(stream)
     }
@@ -183,6 +181,13 @@ impl Stream {
         }
     }
 
+    /// Until this is undone, each waiter is admitted as if something stood behind it.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn expect_follower(&self, is_expected: bool) {
+        let followers = &mut self.0.queue.lock().followers;
+        *followers = if is_expected { *followers + 1 } else { *followers - 1 };
+    }
+
     /// Makes work that others have queued on the stream count as a use of each resource.
     pub(crate) fn note_others_work<'u>(
         &self,
@@ -227,8 +232,7 @@ impl Stream {
 
     /// Keeps `value` until all the work queued so far has ended.
     pub(crate) fn keep_alive(&self, value: impl Send + fmt::Debug + 'static) {
-        let timeline = Arc::clone(self.timeline());
-        self.gpu().retire(KeptAlive { sequence: timeline.submitted(), timeline, _value: value });
+        keep_alive(self.timeline(), value);
     }
 
     /// Starts a new epoch in place of `failed`, and returns its failure. Gives `None`, without
@@ -267,11 +271,7 @@ impl fmt::Debug for Stream {
 impl Drop for Shared {
     fn drop(&mut self) {
         let epoch = Arc::clone(&self.queue.get_mut().epoch);
-        self.timeline.gpu.retire(Draining {
-            epoch,
-            _claim: self.claim.take(),
-            _owner: self.owner.take(),
-        });
+        self.timeline.gpu.retire(Draining { epoch, _claim: self.claim.take() });
     }
 }
 
@@ -280,7 +280,6 @@ impl Drop for Shared {
 struct Draining {
     epoch: Arc<Epoch>,
     _claim: Option<Arc<Claim>>,
-    _owner: Option<Owner>,
 }
 
 impl Retired for Draining {
@@ -289,6 +288,11 @@ impl Retired for Draining {
         self.epoch.settle(|_| has_ended);
         Ok(has_ended)
     }
+}
+
+fn keep_alive(timeline: &Arc<Timeline>, value: impl Send + fmt::Debug + 'static) {
+    let (timeline, sequence) = (Arc::clone(timeline), timeline.submitted());
+    timeline.gpu.retire(KeptAlive { sequence, timeline, _value: value });
 }
 
 #[derive(Debug)]

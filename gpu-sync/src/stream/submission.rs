@@ -22,6 +22,9 @@ pub(super) struct Queue {
     followed: Vec<Followed>,
     /// The last launch that tells the host when it ends.
     last_announced: u64,
+    next_marker: u64,
+    /// The calls under way that will queue another library's event behind whatever is launched.
+    pub(super) followers: u32,
     /// A waiter may be ahead, so the gate must hear of all work.
     may_be_held: bool,
     /// A foreign waiter that is the last work so far, or 0.
@@ -48,6 +51,8 @@ impl Queue {
             epoch: Epoch::new(timeline),
             followed: Vec::new(),
             last_announced: 0,
+            next_marker: MARKER_INTERVAL,
+            followers: 0,
             may_be_held: false,
             silent_waiter: 0,
             owes_verdict: false,
@@ -106,8 +111,8 @@ impl<'a> Submission<'a> {
         if queue.may_be_held || timeline.is_borrowed() {
             queue.admit(timeline, sequence)?;
         }
-        let submission = Self { timeline, sequence, queue, graph_turn: None, is_empty: false };
-        if sequence.is_multiple_of(MARKER_INTERVAL) {
+        let mut submission = Self { timeline, sequence, queue, graph_turn: None, is_empty: false };
+        if sequence >= submission.queue.next_marker {
             submission.keep_up()?;
         }
         Ok(submission)
@@ -133,7 +138,8 @@ impl<'a> Submission<'a> {
     }
 
     #[cold]
-    fn keep_up(&self) -> Result<()> {
+    fn keep_up(&mut self) -> Result<()> {
+        self.queue.next_marker = self.sequence + MARKER_INTERVAL;
         self.timeline.catch_up(&self.enter()?)?;
         self.queue.epoch.settle(|from| self.timeline.has_ended(from));
         self.mark_earlier_work()
@@ -200,9 +206,12 @@ impl<'a> Submission<'a> {
     /// Adds a party's uses of resources, unless the gate would refuse the party after that.
     pub(crate) fn add_uses<'u>(
         &mut self,
-        party: &Party,
+        party: &mut Party,
         uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
     ) -> Result<()> {
+        if party.foreign_waiter.is_some() {
+            party.spun_on.extend(uses.clone().map(|(uses, _)| uses.identity()));
+        }
         let is_pending = |it: &Point| {
             !Arc::ptr_eq(&it.epoch, &self.queue.epoch) && !it.epoch.timeline.has_ended(it.sequence)
         };
@@ -235,8 +244,8 @@ impl<'a> Submission<'a> {
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
-        if waits && timeline.is_borrowed() {
-            // Its marker stands behind it, and so may any work of the owner's.
+        if waits && (timeline.is_borrowed() || self.queue.followers > 0) {
+            // An event is to stand behind it, and so may any work of the stream's owner.
             party.queues = party.queues.max(1);
         }
         self.end_graph_turn();

@@ -173,8 +173,12 @@ impl Timeline {
     pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
         let mut markers = self.markers.lock();
         match markers.back_mut() {
-            Some(last) if is_empty || last.sequence == sequence => last.sequence = sequence,
-            None if is_empty => self.watch.note_ended(sequence),
+            _ if is_empty && self.has_ended(sequence - 1) => self.watch.note_ended(sequence),
+            Some(last) if last.sequence + u64::from(is_empty) >= sequence => {
+                last.sequence = sequence
+            }
+            // The work before has no marker, since recording that failed.
+            _ if is_empty => {}
             _ => markers.push_back(self.new_marker(&self.gpu.enter()?, sequence)?),
         }
         Ok(())

@@ -102,13 +102,13 @@ impl Use {
     }
 
     /// Orders `submission` after this use if they conflict, and returns how much it has followed.
-    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
+    fn precede(&self, of: &Uses, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
             used if used == 0 || self.is_of(submission) => Ok(0),
             used => {
                 let Timeline { gpu, watch, .. } = &*self.epoch.timeline;
                 if access == Access::Write && gpu.gate().may_have_waiter() {
-                    gpu.admit_overwrite((watch, used))?;
+                    gpu.admit_overwrite((watch, used), of.identity())?;
                 }
                 submission.follow_use(&self.epoch, used, self.written())
             }
@@ -173,6 +173,11 @@ impl Uses {
         self.others.lock().home = Some(Arc::clone(home));
     }
 
+    /// Tells it from every other that exists.
+    pub(super) fn identity(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
     fn check_home(&self, timeline: &Timeline) -> Result<()> {
         if self.others.lock().home.as_deref().is_some_and(|home| !ptr::eq(home, timeline)) {
             let reason = "it is lent to another stream".into();
@@ -217,7 +222,7 @@ impl Uses {
         self.check_free(access)?;
         self.check_home(submission.timeline)?;
         let followed =
-            self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
+            self.first().map(|it| it.precede(self, submission, access)).sum::<Result<u64>>()?;
         let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
         // A place keeps its stream for good, and a private one is soon done with.
         let own = (!submission.timeline.is_private())
@@ -239,7 +244,7 @@ impl Uses {
     ) -> Result<()> {
         self.change_others(|Others { later, .. }| {
             later.retain(|it| (needs_place && it.is_of(submission)) || !it.is_spent());
-            later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
+            later.iter().try_for_each(|it| it.precede(self, submission, access).map(drop))?;
             if needs_place {
                 let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
                     later.push(Use::new(submission));
@@ -270,16 +275,17 @@ impl Uses {
         self.change_others(|others| others.graphs -= 1);
     }
 
-    pub(super) fn is_in_graph(&self) -> bool {
+    pub(crate) fn is_in_graph(&self) -> bool {
         self.company.load(Ordering::Acquire) & IN_GRAPH != 0
     }
 
     /// Begins a transfer that the host makes itself, or in several steps. The caller has the borrow
     /// that allows `access`. Replays that conflict with it have been queued, and no more will be.
     pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
-        self.check_free(access)?;
         let share = if access == Access::Write { ONE_WRITER } else { 1 };
         let turn = self.is_in_graph().then(|| gpu.take_graph_turn());
+        // In that turn, since a table or a map lets a job claim the resource with no borrow.
+        self.check_free(access)?;
         self.transfers.fetch_add(share, Ordering::Relaxed);
         if turn.map(drop).is_some() {
             self.await_submission(access, None);

@@ -1,7 +1,7 @@
 //! Our kernels on cudarc's streams and slices. cudarc calls the real driver, so all need a GPU.
 
-use cudarc::driver::{CudaContext, DevicePtr};
-use gpu_sync::{Error, Stream};
+use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError, sys};
+use gpu_sync::{Error, Hazard, Stream};
 
 use crate::legacy::{interop, legacy};
 use crate::rig::{Rig, Test, assert_says};
@@ -29,7 +29,12 @@ fn slices_and_views_are_used_in_place_on_the_default_stream() -> Test {
     let address = x.device_ptr(&theirs).0;
     stream
         .with_cudarc(&x, |x| stream.lend(|loan| loan.reads(x).map(|it| assert_eq!(it, address))))?;
-    assert_says(rig.stream.with_cudarc(&x, |_| Ok(())), "cudarc is tracking no events");
+
+    // With only that stream, cudarc tracks no events.
+    let on_ours = interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?;
+    stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(SLOW, 1.0, x, y))?;
+    rig.stream.with_cudarc((&x, &mut y), |(x, y)| on_ours.launch(SLOW / 2, 1.0, x, y))?;
+    assert_eq!(theirs.clone_dtoh(&y)?, [32.0, 8.0, 12.0]);
     Ok(())
 }
 
@@ -76,5 +81,47 @@ fn a_lent_slice_cannot_be_kept_but_an_adopted_one_can() -> Test {
 
     let apart = CudaContext::new_non_primary(0, 0)?.default_stream();
     assert_fails!(Stream::from_cudarc(&apart), Error::Invalid { what: "cudarc context", .. });
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_free_follows_our_read_even_where_cudarcs_events_would_not_hold_it_back() -> Test {
+    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
+    let (home, extra) = (context.default_stream(), context.new_stream()?);
+    let (axpy, mut y) =
+        (interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?, rig.stream.zeroed(1)?);
+    let x = home.clone_htod(&[1.0f32])?;
+    rig.stream.with_cudarc(&x, |x| axpy.launch(5 * SLOW, 2.0, x, &mut y))?;
+    extra.clone_dtoh(&x)?;
+    drop((extra, x));
+    let _scribbled = home.clone_htod(&[f32::NAN])?;
+    assert_eq!(rig.stream.download(&y)?, [2.0]);
+
+    let x = home.clone_htod(&[1.0f32])?;
+    context.record_err::<()>(Err(DriverError(sys::CUresult::CUDA_ERROR_UNKNOWN)));
+    assert_says(rig.stream.with_cudarc(&x, |_| Ok(())), "it has recorded");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_waiter_with_cudarcs_event_behind_it_takes_a_hardware_queue() -> Test {
+    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
+    let (spin, words) = (legacy::load(rig.gpu)?.spin, rig.gpu.mapped(2)?);
+    let new = |_| -> Test<_> {
+        Ok((
+            spin.plan(&rig.gpu.stream()?, one_thread())?,
+            context.new_stream()?.alloc_zeros::<i32>(1)?,
+        ))
+    };
+    let mut all = (0..8).map(new).collect::<Test<Vec<_>>>()?;
+    context.synchronize()?;
+    let park = |(plan, out): &mut (legacy::spin, CudaSlice<i32>)| {
+        plan.stream().with_cudarc(out, |out| plan.launch(&words, out))
+    };
+    let parked: Result<Vec<_>, _> = all.iter_mut().map(park).collect();
+    words.store(0, 1)?;
+    assert_fails!(parked, Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
     Ok(())
 }

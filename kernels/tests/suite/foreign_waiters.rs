@@ -112,6 +112,9 @@ fn every_host_wait_for_it_ends_at_its_deadline_and_can_be_made_again() -> Test {
     assert_expired(parked.kernel.wait());
     assert_expired(block_on((&parked.kernel).into_future()));
     assert_expired(rig.stream.acknowledge().map(drop));
+    let queue_is_free = rig.gpu.stream()?;
+    assert_expired(queue_is_free.download(&parked.out).map(drop));
+    queue_is_free.fill(&mut queue_is_free.zeroed(1)?, 1)?.wait()?;
     assert_expired(other.copy(&parked.out, &mut pinned)?.wait());
     assert_expired(pinned.write(0, &[1]));
     assert_expired(rig.stream.download(&parked.out).map(drop));
@@ -144,6 +147,7 @@ fn a_write_that_would_have_to_wait_for_it_is_refused() -> Test {
     let (kernels, other) = (legacy::load(rig.gpu)?, rig.gpu.stream()?);
     let (mut words, mut out) = (rig.stream.zeroed(2)?, rig.stream.zeroed(1)?);
     kernels.spin.plan(&rig.stream, one_thread())?.launch(&words, &mut out)?;
+    rig.stream.copy(&words, &mut rig.stream.zeroed(2)?)?;
     let refusal = kernels.of_int.plan(&other, one_thread())?.launch(&mut words);
     assert_fails!(
         refusal,

@@ -79,8 +79,15 @@ fn a_cubin_and_ptx_run_too() -> Test {
     let ptx = str::from_utf8(ptx[0])?.trim_end_matches('\0');
     assert_counts(&rig, &load(&rig, ptx.as_bytes())?.iota)?;
     let fixed = load(&rig, ptx.replacen('{', ".reqntid 32, 1, 1 {", 1).as_bytes())?.iota;
-    assert_eq!(fixed.max_threads(), 32);
+    assert_says(
+        fixed.plan(&rig.stream, Blocks::new(1).threads(64)),
+        "compiled for blocks of 32, not 64",
+    );
     assert_counts(&rig, &fixed)?;
+    assert_says(
+        load(&rig, ptx.replacen('{', ".reqntid 8, 4, 1 {", 1).as_bytes()),
+        "Give that with `#[requires",
+    );
     assert_says(
         load(&rig, ptx.replace("ret;", "return;").as_bytes()),
         "its PTX does not compile: ptxas",

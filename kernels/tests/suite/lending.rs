@@ -56,6 +56,36 @@ fn the_library_can_be_called_during_a_loan() -> Test {
     Ok(())
 }
 
+#[test]
+fn a_graph_cannot_use_what_is_lent_until_the_loan_ends() -> Test {
+    let rig = Rig::new()?;
+    let (mut x, mut graph) = (rig.stream.zeroed(2)?, rig.gpu.stream()?.graph()?);
+    graph.fill(&mut x, 7u32)?;
+    let (graph, (left, right)) = (graph.finish()?, x.split_at_mut(1)?);
+    rig.stream.lend(|loan| -> Test {
+        assert_eq!(loan.writes(left)? + 4, loan.writes(right)?);
+        assert_fails!(graph.replay(), Error::InUse { kernel: "Stream::lend", .. });
+        Ok(())
+    })?;
+    graph.replay()?;
+    assert_eq!(rig.stream.download(&x)?, [7, 7]);
+    Ok(())
+}
+
+#[test]
+fn loans_that_nobody_waits_for_take_a_bounded_number_of_events() -> Test {
+    for offset in 0..4 {
+        let rig = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
+        let (x, mut y) = (rig.stream.zeroed::<u8>(1)?, rig.stream.zeroed::<u8>(1)?);
+        (0..offset).try_for_each(|_| rig.stream.fill(&mut y, 0).map(drop))?;
+        for _ in 0..5000 {
+            rig.stream.lend(|loan| loan.reads(&x).and(loan.writes(&mut y)).map(drop))?;
+        }
+        assert!(rig.simulator()?.live_objects().events < 2000, "at an offset of {offset}");
+    }
+    Ok(())
+}
+
 fn pointer(address: u64) -> *mut c_void {
     ptr::without_provenance_mut(address as usize)
 }

@@ -279,3 +279,16 @@ fn a_recording_that_is_refused_adds_nothing() -> Test {
     assert_eq!(rig.stream.download(&y)?, [0.0]);
     Ok(())
 }
+
+#[test]
+fn a_program_that_only_records_does_not_grow() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let (owned, simulator) = (Owned::new(rig.gpu)?, rig.simulator()?);
+    let nothing = legacy::load(rig.gpu)?.nothing.plan(&owned.stream, one_thread())?;
+    for _ in 0..100 {
+        // SAFETY: it is never replayed.
+        owned.capture(|captured| Ok(unsafe { nothing.call().record(captured) }?))?;
+    }
+    assert!(simulator.live_objects().graphs < 5, "{:?}", simulator.live_objects());
+    Ok(())
+}
