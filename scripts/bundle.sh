@@ -30,7 +30,8 @@ dev_bundle() {
   # shellcheck disable=SC2154 # ./dev sets gpu_packages.
   local build=(test --release --no-run --tests "${gpu_packages[@]/#/--package=}")
   built program "${build[@]}" | copy_stripped "$staging/bin"
-  built test "${build[@]}" | copy_stripped "$staging/tests"
+  # These never touch a GPU.
+  built test "${build[@]}" | grep -Ev '/(model|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"
   install --mode=755 scripts/bundle-run.sh "$staging/run"
 
   bytes=$(du --summarize --bytes "$staging" | cut --fields=1)
