@@ -52,8 +52,14 @@ fn foreign() -> [Kernels; 5] {
 
 fn main() {
     let of_programs =
-        ["chores", "lookup", "mandelbrot", "normalize", "overlap", "parking", "solver", "speed"]
+        ["chores", "lookup", "mandelbrot", "normalize", "overlap", "parking", "solver"]
             .map(|name| image(name, &format!("src/{name}.cu")));
+    let of_bench = ["footprints", "speed"].map(|name| image(name, &format!("src/bench/{name}.cu")));
+    let stock = ["stock", "stock_solver"].map(|name| {
+        let mut kernels = Kernels::new(name);
+        kernels.gpu_only_file(format!("src/bench/{name}.cu"));
+        kernels
+    });
     let of_tests = [
         "arguments",
         "atomics",
@@ -77,8 +83,6 @@ fn main() {
     ]
     .map(|name| image(name, &format!("tests/suite/{name}.cu")));
 
-    let mut stock = Kernels::new("stock");
-    stock.gpu_only_file("src/stock.cu");
     let mut fast_floats = image("fast_floats", "tests/suite/floats.cu");
     fast_floats.flag("--use_fast_math");
     let mut payloads = image("payloads", "tests/suite/payloads.cu");
@@ -94,11 +98,13 @@ fn main() {
         },
     );
 
-    let all = of_programs.into_iter().chain(of_tests).chain(linked).chain(foreign()).chain([
-        stock,
-        fast_floats,
-        payloads,
-        old_dependent,
-    ]);
+    let all = of_programs
+        .into_iter()
+        .chain(of_bench)
+        .chain(stock)
+        .chain(of_tests)
+        .chain(linked)
+        .chain(foreign())
+        .chain([fast_floats, payloads, old_dependent]);
     thread::scope(|scope| all.for_each(|kernels| drop(scope.spawn(move || kernels.compile()))));
 }

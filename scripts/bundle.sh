@@ -17,18 +17,23 @@ may_hold_bundle() {
   [[ ! -e $1 || -f $1/$bundle_marker ]] || [[ -d $1 && -z $(ls --almost-all "$1") ]]
 }
 
+# dev_bundle DIR [--peers]
 dev_bundle() {
-  local destination=$1 bytes
+  local destination=$1 bytes features=()
   may_hold_bundle "$destination" ||
     die "$destination exists and is not a bundle; choose a new or empty folder"
   use_toolkit
+  if (($# > 1)); then
+    use_peer_tools
+    features=(--features=gpu-sync-examples/peers)
+  fi
 
   # Assembled elsewhere, so that a failed build leaves the previous bundle whole.
   staging=$(mktemp --directory)
   trap 'rm -rf "$staging"' EXIT
   # One build for both, since two would differ in their features and compile every kernel twice.
   # shellcheck disable=SC2154 # ./dev sets gpu_packages.
-  local build=(test --release --no-run --tests "${gpu_packages[@]/#/--package=}")
+  local build=(test --release --no-run --tests "${gpu_packages[@]/#/--package=}" "${features[@]}")
   built program "${build[@]}" | copy_stripped "$staging/bin"
   # These never touch a GPU.
   built test "${build[@]}" | grep -Ev '/(model|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"

@@ -1,8 +1,10 @@
 //! The kernels of the examples and the benchmark, built as any dependant's would be.
 
+pub mod bench;
+
 use bytemuck::{Pod, Zeroable};
 
-/// How a solve ended. It mirrors `Outcome` in `solver.cu`.
+/// How a solve ended. It mirrors `Outcome` in `conjugate_gradient.cuh`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Outcome {
@@ -124,21 +126,4 @@ gpu_sync::kernels! {
         /// Scales `x` to unit length. Block `absent[0]`, if there is one, stalls the rest.
         fn normalize(grid: Grid, absent: &[u32], x: &mut [f32]);
     }
-
-    /// The library's side of each benchmark row.
-    // SAFETY: each touches only its spans, and every index is checked.
-    pub unsafe mod speed {
-        /// Adds `a` and `b` to `sum`.
-        fn accumulate(a: &[f32], b: &[f32], sum: &mut [f32]);
-        /// Passes `rounds` barriers, and has each block count them.
-        fn barriers(grid: Grid, rounds: u32, passed: &mut [u32]);
-        /// Sums `rank + round` over all threads in each round, and gives each block's total.
-        fn relaxed_sums_f64(grid: Grid, rounds: u32, totals: &mut [f64]);
-    }
-}
-
-/// The fatbin of the benchmark's baselines, which use nothing of the library. It is missing from a
-/// build with no nvcc.
-pub fn stock_fatbin() -> Option<&'static [u8]> {
-    include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock.rs")).0
 }

@@ -55,6 +55,7 @@ function_table! {
         cuIpcCloseMemHandle: PFN_cuIpcCloseMemHandle_v4010 = 4010,
         cuIpcGetMemHandle: PFN_cuIpcGetMemHandle_v4010 = 4010,
         cuIpcOpenMemHandle: PFN_cuIpcOpenMemHandle_v11000 = 11000,
+        cuLaunchHostFunc: PFN_cuLaunchHostFunc_v10000 = 10000,
         cuLaunchKernelEx: PFN_cuLaunchKernelEx_v11060 = 11060,
         cuMemAlloc: PFN_cuMemAlloc_v3020 = 3020,
         cuMemAllocFromPoolAsync: PFN_cuMemAllocFromPoolAsync_v11020 = 11020,

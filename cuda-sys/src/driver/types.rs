@@ -2626,6 +2626,13 @@ pub type PFN_cuLaunchKernelEx_v11060 = ::core::option::Option<
         extra: *mut *mut ::core::ffi::c_void,
     ) -> CUresult,
 >;
+pub type PFN_cuLaunchHostFunc_v10000 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hStream: CUstream,
+        fn_: CUhostFn,
+        userData: *mut ::core::ffi::c_void,
+    ) -> CUresult,
+>;
 pub type PFN_cuStreamWriteValue64_v11070 = ::core::option::Option<
     unsafe extern "C" fn(
         stream: CUstream,

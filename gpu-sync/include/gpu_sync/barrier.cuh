@@ -59,8 +59,7 @@ class Barrier {
   }
 
   GPU_SYNC_INLINE bool wait(const Meeting& meeting) {
-    if (thread_rank() == 0) await_all(target_ - 1, meeting);
-    return agree(meeting);
+    return await_all(meeting, [&] { return platform::poll<true>(counter()); });
   }
 
   // Waiting for the add's result keeps polls from delaying other blocks' adds, and the last block
@@ -68,16 +67,31 @@ class Barrier {
   GPU_SYNC_INLINE bool sync(const Meeting& meeting) {
     target_ += grid_blocks();
     __syncthreads();
-    if (thread_rank() == 0 && !failed()) {
-      await_all(platform::add_and_poll<true>(counter(), 1u) + 1, meeting);
-    }
-    return agree(meeting);
+    return await_all(meeting, [&] { return platform::add_and_poll<true>(counter(), 1u) + 1; });
   }
 
+  // A wait is first tried briefly, and the block votes with `are_all`. Only if that fails does it
+  // `persist`, and then `agree`. So the usual path has few branches, each of which costs 10 ns.
+
+  GPU_SYNC_INLINE void begin_wait() { check_is_due_ = false; }
+
+  GPU_SYNC_INLINE void count_wait() { check_is_due_ = watch_.count_wait(); }
+
+  // `is_met` looks at what has been read, and `poll` reads again.
+  template <class IsMet, class Poll>
+  GPU_SYNC_INLINE bool try_briefly(IsMet is_met, Poll poll) {
+    count_wait();
+    const auto ready = [&] { return poll(), is_met(); };
+    return (is_met() || Watch::poll_briefly(ready)) && !check_is_due_;
+  }
+
+  GPU_SYNC_INLINE bool are_all(bool is_done) { return watch_.are_all(is_done); }
+
   template <class Ready>
-  GPU_SYNC_INLINE void spin(Place place, const Meeting& meeting, Ready ready) {
-    watch_.spin(ready, meeting.deadline, meeting.site, meeting.fault, round_,
-                [&] { record_long_wait(record(), round_, place, meeting.fault, meeting.site); });
+  GPU_SYNC_INLINE void persist(Place place, const Meeting& meeting, Ready ready) {
+    if (failed()) return;
+    watch_.persist(ready, check_is_due_, meeting.deadline, meeting.site, meeting.fault, round_,
+                   [&] { record_long_wait(record(), round_, place, meeting.fault, meeting.site); });
   }
 
  private:
@@ -85,17 +99,32 @@ class Barrier {
   // would spend 50 ns on merging the lanes' adds.
   GPU_SYNC_INLINE uint32_t* counter() const { return &state().arrivals + threadIdx.x; }
 
-  GPU_SYNC_INLINE void await_all(uint32_t seen, const Meeting& meeting) {
+  template <class FirstLook>
+  GPU_SYNC_INLINE bool await_all(const Meeting& meeting, FirstLook first_look) {
+    uint32_t seen;
     // A signed difference stays right when the counter wraps.
-    const auto is_full = [&](uint32_t count) { return static_cast<int32_t>(count - target_) >= 0; };
-    spin(Place::kCounter, meeting,
-         [&] { return is_full(seen) || is_full(platform::poll<true>(counter())); });
-    platform::acquire_polled();
+    const auto is_full = [&] { return static_cast<int32_t>(seen - target_) >= 0; };
+    const auto poll = [&] { seen = platform::poll<true>(counter()); };
+    bool is_done = true;
+    begin_wait();
+    if (thread_rank() == 0 && !failed()) {
+      seen = first_look();
+      is_done = try_briefly(is_full, poll);
+      platform::acquire_polled();
+    }
+    if (are_all(is_done)) return true;
+
+    if (thread_rank() == 0) {
+      persist(Place::kCounter, meeting, [&] { return poll(), is_full(); });
+      platform::acquire_polled();
+    }
+    return agree(meeting);
   }
 
   Watch& watch_;
   uint32_t target_ = 0;
   uint32_t round_ = 0;
+  bool check_is_due_ = false;
 };
 
 }  // namespace gpu_sync::detail

@@ -36,6 +36,9 @@ struct Larger {
 // Gives every lane of a full warp its reduction.
 template <class Op, class T>
 GPU_SYNC_INLINE T reduce_full_warp(T value) {
+#ifdef GPU_SYNC_PLATFORM_HAS_WARP_SUM
+  if constexpr (std::is_same_v<T, double>) return platform::warp_sum(value);
+#endif
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, uint32_t>) {
     if constexpr (std::is_same_v<Op, Larger>) return __reduce_max_sync(kAllLanes, value);
@@ -55,7 +58,8 @@ GPU_SYNC_INLINE T reduce_full_warp(T value) {
 template <class Op, uint32_t kWidth, class T>
 GPU_SYNC_INLINE T reduce_shared(const T* values, uint32_t first, uint32_t count) {
   if constexpr (kWidth == 1) {
-    return first < count ? values[first] : Op::template identity<T>();
+    const T value = values[first];  // Whether or not it is used, so that the loads can be merged.
+    return first < count ? value : Op::template identity<T>();
   } else {
     return Op::apply(reduce_shared<Op, kWidth / 2>(values, first, count),
                      reduce_shared<Op, kWidth / 2>(values, first + kWidth / 2, count));
@@ -73,35 +77,47 @@ GPU_SYNC_INLINE T reduce_short_warp(T value) {
   return value;
 }
 
-// Called by the whole block. Leaves the block's reductions in every lane of its first warp. A block
-// barrier must separate two calls.
-template <class Op, class T, uint32_t kCount>
-GPU_SYNC_INLINE void reduce_to_first_warp(T (&values)[kCount]) {
-  __shared__ T of_warp[kCount][kWarpSize];
-  const uint32_t rank = thread_rank();
-  if (thread_count() % kWarpSize == 0) {
-#pragma unroll
-    for (T& value : values) value = reduce_full_warp<Op>(value);
-  } else {
-#pragma unroll
-    for (T& value : values) value = reduce_short_warp<Op>(value);
+// One value's reduction by each warp of a block.
+struct alignas(16) OfWarps {
+  template <class T>
+  GPU_SYNC_INLINE T* as() {
+    return reinterpret_cast<T*>(words);
   }
-  if (rank % kWarpSize == 0) {
+
+  uint64_t words[kWarpSize];
+};
+
+// Called by the whole block, with a row of `rows` for each value. It ends with a block barrier, and
+// another must come before the next call.
+template <class Op, class T, uint32_t kCount>
+GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], OfWarps* rows) {
+  const auto reduce_with = [&](auto reduce) {
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) of_warp[i][rank / kWarpSize] = values[i];
+    for (uint32_t i = 0; i < kCount; ++i) {
+      const T of_warp = reduce(values[i]);
+      if (thread_rank() % kWarpSize == 0) rows[i].as<T>()[thread_rank() / kWarpSize] = of_warp;
+    }
+  };
+  if (__builtin_expect(thread_count() % kWarpSize == 0, true)) {
+    reduce_with([](T value) { return reduce_full_warp<Op>(value); });
+  } else {
+    reduce_with([](T value) { return reduce_short_warp<Op>(value); });
   }
   __syncthreads();
-  if (rank >= kWarpSize) return;
+}
 
+// Gives any thread the block's reduction, after `reduce_warps`. A few loads are quicker than a
+// shuffle for each level.
+template <class Op, class T>
+GPU_SYNC_INLINE T reduce_row(OfWarps& row) {
+  constexpr uint32_t kAtOnce = 8;
   const uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize;
-  // A few loads are quicker than a shuffle for each level.
-  constexpr uint32_t kFewWarps = 8;
-#pragma unroll
-  for (uint32_t i = 0; i < kCount; ++i) {
-    values[i] = warps <= kFewWarps
-                    ? reduce_shared<Op, kFewWarps>(of_warp[i], 0, warps)
-                    : reduce_full_warp<Op>(reduce_shared<Op, 1>(of_warp[i], rank, warps));
+  T result = reduce_shared<Op, kAtOnce>(row.as<T>(), 0, warps);
+#pragma unroll 1
+  for (uint32_t first = kAtOnce; first < warps; first += kAtOnce) {
+    result = Op::apply(result, reduce_shared<Op, kAtOnce>(row.as<T>(), first, warps));
   }
+  return result;
 }
 
 }  // namespace gpu_sync::detail

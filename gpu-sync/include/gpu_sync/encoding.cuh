@@ -67,8 +67,8 @@ struct FloatSum {
     const int position = static_cast<int>(bits >> 52 & 0x7ff) - 1075 - kLowestExponent;
     const uint64_t mantissa = (bits & (kOne << 52) - 1) | kOne << 52;
     const int shift = position - kLimbBits * static_cast<int>(limb);
-    const uint64_t aligned = shift >= 0 ? mantissa << (shift < 63 ? shift : 63)
-                                        : mantissa >> (shift > -63 ? -shift : 63);
+    const auto clamp = [](int bits) { return min(max(bits, 0), 63); };
+    const uint64_t aligned = mantissa << clamp(shift) >> clamp(-shift);
     const int64_t magnitude = aligned & (kOne << kLimbBits) - 1;
 
     // Infinities and NaN are too large. -0.0 counts as cut off, so that its sign is not lost.
@@ -78,10 +78,12 @@ struct FloatSum {
     return limb == kFlags ? flags : bits >> 63 ? -magnitude : magnitude;
   }
 
-  // Exact: a limb's total has at most 50 bits.
+  // Exact: a limb's total has at most 50 bits. Adding it to a mantissa is quicker than converting
+  // it.
   GPU_SYNC_INLINE static double weigh(int64_t total, uint32_t limb) {
     const int exponent = limb == kFlags ? 0 : kLowestExponent + kLimbBits * static_cast<int>(limb);
-    return static_cast<double>(total) * bit_cast<double>(uint64_t(exponent + 1023) << 52);
+    const uint64_t bias = uint64_t(exponent + 52 + 1023) << 52 | kOne << 51;
+    return bit_cast<double>(bias + total) - bit_cast<double>(bias);
   }
 
   // The sum, or NaN if it must be found another way. Every block reads the same limbs, so every
@@ -96,11 +98,10 @@ struct FloatSum {
       error += limbs[limb] - (rounded - sum);
       sum = rounded;
     }
-    sum += error;
 
-    const double flags = limbs[kFlags];
-    const bool fits = flags == 0 || (flags < (1 << abi::kCountBits) && fabs(sum) >= kDwarfsCutOff);
-    return fits ? sum : bit_cast<double>(~uint64_t{0});
+    const double flags = limbs[kFlags], nan = bit_cast<double>(~uint64_t{0});
+    const double least = flags == 0 ? 0 : flags < (1 << abi::kCountBits) ? kDwarfsCutOff : nan;
+    return fabs(sum) >= least ? sum + error : nan;
   }
 
  private:

@@ -118,18 +118,19 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
     if (launch.kernel == abi::kRehearsal) return;
-    Context::run<kIsAnnounced, kHasGrid>(launch, [&]([[maybe_unused]] Context& context) {
-      const auto body = [&] {
-        kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
-      };
-      if constexpr (kRepeats) {
-        (offer<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
-      } else {
-        body();
-      }
-      // Later work waits for this kernel alone, so it must not end before its predecessor.
-      if constexpr (kDependent) platform::wait_for_predecessor();
-    });
+    Context::run<kIsAnnounced, kHasGrid>(
+        launch, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
+          const auto body = [&]() GPU_SYNC_INLINE_LAMBDA {
+            kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
+          };
+          if constexpr (kRepeats) {
+            (offer<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
+          } else {
+            body();
+          }
+          // Later work waits for this kernel alone, so it must not end before its predecessor.
+          if constexpr (kDependent) platform::wait_for_predecessor();
+        });
   }
 
   // Lets the parameter run the body, if it is the one that repeats it.

@@ -16,6 +16,14 @@ constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(
 
 }  // namespace gpu_sync::platform
 
+// For a lambda that calls a kernel's body. The compiler leaves a large one out of line, and the
+// library's state then moves from registers to local memory.
+#ifdef __GNUC__
+#define GPU_SYNC_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define GPU_SYNC_INLINE_LAMBDA
+#endif
+
 #ifdef GPU_SYNC_SIMULATOR
 #include <gpu_sync_sim/platform.hpp>
 #else
@@ -157,6 +165,24 @@ GPU_SYNC_INLINE float ieee_narrow(double value) {
   asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
   return narrow;
 }
+
+// Gives every lane of a full warp the sum of their values. Tensor cores do that in two steps, and
+// shuffles in five. Only these architectures are sure to have fast ones for doubles.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+#define GPU_SYNC_PLATFORM_HAS_WARP_SUM
+GPU_SYNC_INLINE double warp_sum(double value) {
+  const auto multiply = [](double a, double b) {
+    double2 product;
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%4, %4};"
+                 : "=d"(product.x), "=d"(product.y)
+                 : "d"(a), "d"(b), "d"(-0.0));
+    return product;
+  };
+  // Each lane gets two of the eight sums of four lanes, and each four lanes get them all.
+  const double2 fours = multiply(1, value);
+  return multiply(fours.x + fours.y, 1).x;
+}
+#endif
 
 // Wraps every 4.3 s. Ticks every 32 ns on Hopper and about every microsecond on older GPUs.
 GPU_SYNC_INLINE uint32_t nanoseconds() {

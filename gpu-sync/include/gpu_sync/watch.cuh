@@ -115,6 +115,14 @@ class Watch {
     return false;
   }
 
+  // A block barrier that gives true if every thread is there, has not failed and `is_done`.
+  GPU_SYNC_INLINE bool are_all(bool is_done) {
+    if (__builtin_expect(__syncthreads_count(is_done && !failed_) != thread_count(), false))
+      return false;
+    failed_ = false;  // As in `agree`.
+    return true;
+  }
+
   GPU_SYNC_INLINE bool agree_in_warp() {
     __syncwarp(detail::lane_mask());  // A vote alone would not order memory.
     failed_ = __any_sync(detail::lane_mask(), failed_);
@@ -136,14 +144,25 @@ class Watch {
                             uint32_t round, OnLongWait on_long_wait) {
     if (failed_) return false;
     const bool check_is_due = count_wait();
-    if (!check_is_due) {
-#pragma unroll 1
-      for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
-        if (__builtin_expect(ready(), true)) return false;
-        platform::relax();
-      }
-    }
+    if (__builtin_expect(!check_is_due && poll_briefly(ready), true)) return false;
+    return persist(ready, check_is_due, deadline, site, fault, round, on_long_wait);
+  }
 
+  // Its first part, which reads no clock.
+  template <class Ready>
+  GPU_SYNC_INLINE static bool poll_briefly(Ready& ready) {
+#pragma unroll 1
+    for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
+      if (__builtin_expect(ready(), true)) return true;
+      platform::relax();
+    }
+    return false;
+  }
+
+  // Its second part, for a thread that has not failed.
+  template <class Ready, class OnLongWait>
+  GPU_SYNC_INLINE bool persist(Ready& ready, bool check_is_due, Deadline deadline, Site site,
+                               abi::Fault fault, uint32_t round, OnLongWait on_long_wait) {
     const uint64_t limit = deadline.resolve(reporter_.launch);
     uint64_t waited = 0;
     uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);

@@ -135,7 +135,8 @@ impl Module {
         let grid = traits.cluster.unwrap_or(1.into());
         let cluster = traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
         let in_warps = (32..=traits.max_threads).step_by(32).map(Shape::from);
-        let shapes = sought.threads.into_iter().chain([traits.max_threads.min(2).into()]).chain(in_warps);
+        let shapes =
+            sought.threads.into_iter().chain([traits.max_threads.min(2).into()]).chain(in_warps);
         for (refusals, threads) in shapes.enumerate() {
             let attributes = cluster.as_slice();
             let config =

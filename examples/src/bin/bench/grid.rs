@@ -5,65 +5,104 @@
 use std::ffi::CStr;
 use std::fmt::Debug;
 
-use gpu_sync::{Buffer, Completion, Cooperative, Pod};
+use gpu_sync::{Buffer, Completion, Config, Cooperative, Pod, Stream};
 use gpu_sync_examples::Failure;
 
-use crate::Bench;
-use crate::measure::{Comparison, Side, check_all, compare, on_device};
+use crate::measure::{Comparison, Side, check_all, compare};
+use crate::rig::{PLACEMENTS, Rig};
 use crate::stock::argument;
 
 /// Enough to make the launch's own time negligible.
 const ROUNDS: u32 = 2000;
 const THREADS: u32 = 256;
+/// For each placement.
+const TURNS: usize = 4;
+/// A page, of which a stock sum uses the start.
+const CELLS: usize = 512;
 
-pub(crate) fn barrier(bench: &Bench) -> Result<Comparison, Failure> {
-    let blocks = bench.gpu.limits().sms();
-    let config = Cooperative::blocks(blocks).threads(THREADS);
-    let ours = bench.kernels.barriers.plan(&bench.stream, config)?;
-    // SAFETY: that kernel takes the rounds, and a `u32` for each block.
-    unsafe { rounds(bench, blocks, c"barriers", ROUNDS, |passed| ours.launch(ROUNDS, passed)) }
+/// What every block of a grid does in each round.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Collective {
+    Barrier,
+    SumF64,
+    RelaxedSumF64,
+    RelaxedSumU32,
 }
 
-pub(crate) fn relaxed_sum_f64(bench: &Bench) -> Result<Comparison, Failure> {
-    let blocks = bench.gpu.limits().sms();
-    let config = Cooperative::blocks(blocks).threads(THREADS);
-    let ours = bench.kernels.relaxed_sums_f64.plan(&bench.stream, config)?;
-    let total = sum_of_ranks_and_rounds(blocks) as f64;
-    // SAFETY: that kernel takes the rounds, and an `f64` for each block.
-    unsafe { rounds(bench, blocks, c"sums_f64", total, |totals| ours.launch(ROUNDS, totals)) }
-}
+impl Collective {
+    /// The most blocks that our kernel can have.
+    pub(crate) fn capacity(self, Rig { kernels, stream, .. }: &Rig) -> Result<u32, Failure> {
+        let config = Cooperative::largest().threads(THREADS);
+        Ok(match self {
+            Self::Barrier => kernels.barriers.plan(stream, config)?.capacity(),
+            Self::SumF64 => kernels.sums_f64.plan(stream, config)?.capacity(),
+            Self::RelaxedSumF64 => kernels.relaxed_sums_f64.plan(stream, config)?.capacity(),
+            Self::RelaxedSumU32 => kernels.relaxed_sums_u32.plan(stream, config)?.capacity(),
+        })
+    }
 
-fn sum_of_ranks_and_rounds(blocks: u32) -> u64 {
-    let (threads, rounds) = (u64::from(blocks * THREADS), u64::from(ROUNDS));
-    threads * rounds * (threads + rounds - 2) / 2
+    pub(crate) fn measure(self, rig: &Rig, blocks: u32) -> Result<Comparison, Failure> {
+        let (threads, rounds) = (u64::from(blocks * THREADS), u64::from(ROUNDS));
+        let sum = threads * rounds * (threads + rounds - 2) / 2;
+        macro_rules! against {
+            ($ours:ident, $stock:expr, $expected:expr) => {{
+                let plan = |stream: &Stream, config| {
+                    let plan = rig.kernels.$ours.plan(stream, config)?;
+                    Ok(move |results: &mut Buffer<_>| plan.launch(ROUNDS, results))
+                };
+                // SAFETY: each stock kernel below has those parameters.
+                unsafe { rounds_of(rig, blocks, plan, $stock, $expected) }
+            }};
+        }
+        match self {
+            Self::Barrier => against!(barriers, c"barriers", ROUNDS),
+            Self::SumF64 => against!(sums_f64, c"sums_f64", sum as f64),
+            Self::RelaxedSumF64 => against!(relaxed_sums_f64, c"sums_f64", sum as f64),
+            Self::RelaxedSumU32 => against!(relaxed_sums_u32, c"sums_u32", sum as u32),
+        }
+    }
 }
 
 /// Compares two kernels that leave `expected` for each block.
 ///
 /// # Safety
 ///
-/// The kernel named `stock` takes the rounds, and a pointer to a `T` for each block.
-unsafe fn rounds<T: Pod + PartialEq + Debug>(
-    bench: &Bench,
+/// The kernel named `stock` takes the rounds, a pointer to a `T` for each block, and one to cells.
+unsafe fn rounds_of<
+    T: Pod + PartialEq + Debug,
+    L: Fn(&mut Buffer<T>) -> gpu_sync::Result<Completion>,
+>(
+    rig: &Rig,
     blocks: u32,
+    plan: impl Fn(&Stream, Config<Cooperative>) -> gpu_sync::Result<L>,
     stock: &CStr,
     expected: T,
-    ours: impl Fn(&mut Buffer<T>) -> gpu_sync::Result<Completion>,
 ) -> Result<Comparison, Failure> {
-    let stream = &bench.stream;
-    let stock = bench.stock.kernel(stock, stream, [blocks, THREADS])?;
-    let mut results = stream.zeroed(blocks as usize)?;
-    let address = results.as_raw();
-    compare(ROUNDS, |side| {
-        stream.fill(&mut results, T::zeroed())?;
-        let time = on_device(stream, || match side {
-            Side::Ours => Ok(ours(&mut results).map(drop)?),
-            // SAFETY: the caller vouches for the parameters, and the timing waits for the kernel.
-            Side::Stock => unsafe {
-                stock.launch_cooperative(&mut [argument(&ROUNDS), argument(&address)])
-            },
-        })?;
-        check_all(side, &stream.download(&results)?, &expected)?;
-        Ok(time)
+    // The driver keeps the counter of `grid.sync()`, so each placement has a stream of its own.
+    let place = |_| {
+        let stream = rig.gpu.stream()?;
+        let ours = plan(&stream, Cooperative::blocks(blocks).threads(THREADS))?;
+        let stock = rig.stock.kernel(stock, &stream, [blocks, THREADS])?;
+        let buffers = [stream.zeroed::<T>(blocks as usize)?, stream.zeroed(CELLS)?];
+        Ok((stream, ours, stock, buffers))
+    };
+    let mut placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
+
+    compare(TURNS, |side, samples| {
+        for (stream, ours, stock, [results, cells]) in &mut placements {
+            stream.fill(&mut *results, T::zeroed())?;
+            stream.fill(&mut *cells, T::zeroed())?;
+            let addresses = [results.as_raw(), cells.as_raw()];
+            let [raw_results, cells] = addresses.each_ref().map(argument);
+            samples.time_on_device(ROUNDS, stream, || match side {
+                Side::Ours => Ok(ours(results).map(drop)?),
+                // SAFETY: the caller vouches for the parameters, and the timing waits for the kernel.
+                Side::Stock => unsafe {
+                    stock.launch_cooperative(&mut [argument(&ROUNDS), raw_results, cells])
+                },
+            })?;
+            check_all(side, &stream.download(&*results)?, &expected)?;
+        }
+        Ok(())
     })
 }

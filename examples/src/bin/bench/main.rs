@@ -1,53 +1,42 @@
 //! Measures the library beside the stock CUDA mechanism for each job.
 
 mod grid;
+mod host;
 mod launch;
 mod measure;
+#[cfg(feature = "peers")]
+mod peers;
+mod preempt;
+mod rig;
+mod rows;
+mod service;
+mod solve;
 mod stock;
+mod survey;
+mod together;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use gpu_sync::{Gpu, Stream};
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::speed;
+use serde_json::{Value, json};
 
-use crate::measure::Comparison;
-use crate::stock::Stock;
-
-/// What every row is measured with.
-struct Bench {
-    gpu: Gpu,
-    stream: Stream,
-    kernels: speed::Kernels,
-    stock: Stock,
-}
-
-struct Row {
-    name: &'static str,
-    baseline: &'static str,
-    measure: fn(&Bench) -> Result<Comparison, Failure>,
-}
-
-const ROWS: &[Row] = &[
-    Row { name: "launch", baseline: "cuLaunchKernelEx", measure: launch::enqueue },
-    Row { name: "barrier", baseline: "grid.sync()", measure: grid::barrier },
-    Row {
-        name: "all_reduce_relaxed_f64",
-        baseline: "block reduce, atomicAdd, grid.sync(), read",
-        measure: grid::relaxed_sum_f64,
-    },
-];
+use crate::rig::Rig;
+use crate::rows::{ROWS, Row};
+use crate::survey::{SURVEYS, Table};
 
 /// Measures gpu-sync beside the stock CUDA mechanism for each job. A ratio above 1 is a gain.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
-    /// The rows to measure [default: all]
+    /// The rows to measure [default: all, unless there is a survey]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
+    /// Other figures to measure, with commas between them
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SURVEYS.iter().map(|it| it.0)))]
+    survey: Vec<String>,
     /// Print only a JSON object
     #[arg(long)]
     json: bool,
@@ -57,59 +46,58 @@ fn main() -> ExitCode {
     gpu_sync_examples::run(|out| bench(&Options::parse(), out))
 }
 
-fn bench(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
-    if std::env::var_os("GPU_SYNC_DEVICE").is_some_and(|device| device == "sim") {
-        return Err("the simulator says nothing about speed; unset GPU_SYNC_DEVICE".into());
+fn bench(Options { rows, survey, json }: &Options, out: &mut dyn Write) -> Result<(), Failure> {
+    let rig = Rig::open()?;
+    let names = |list: &[String], name| list.iter().any(|it| it == name);
+    let wants_all = rows.is_empty() && survey.is_empty();
+    let rows = ROWS.iter().filter(|row| wants_all || names(rows, row.name));
+    let mut tables =
+        vec![("rows", rows.map(|row| measure(&rig, row)).collect::<Result<Table, _>>()?)];
+    for &(name, measure) in SURVEYS.iter().filter(|it| names(survey, it.0)) {
+        tables.push((name, measure(&rig).map_err(|error| format!("{name}: {error}"))?));
     }
-    let gpu = Gpu::open(0)?;
-    let (kernels, stock) = (speed::load(gpu)?, Stock::load(gpu)?);
-    let bench = Bench { gpu, stream: gpu.stream()?, kernels, stock };
-    let is_chosen =
-        |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
-    let results = ROWS.iter().filter(is_chosen).map(|row| match (row.measure)(&bench) {
-        Ok(comparison) => Ok((row, comparison)),
-        Err(error) => Err(Failure::from(format!("{}: {error}", row.name))),
-    });
-    if options.json { print_json(gpu, results, out) } else { print_table(gpu, results, out) }
+
+    if *json {
+        let mut report = json!({ "device": rig.gpu.name() });
+        tables.into_iter().for_each(|(name, table)| report[name] = table.into());
+        return Ok(writeln!(out, "{report}")?);
+    }
+    writeln!(out, "{}", rig.gpu.name())?;
+    tables.iter().try_for_each(|(_, table)| print(table, out))
 }
 
-type Measured = Result<(&'static Row, Comparison), Failure>;
-
-fn print_table(
-    gpu: Gpu,
-    results: impl Iterator<Item = Measured>,
-    out: &mut dyn Write,
-) -> Result<(), Failure> {
-    writeln!(out, "{}; medians in µs", gpu.name())?;
-    writeln!(
-        out,
-        "{:24} {:>8} {:>8} {:>8} {:>6}  baseline",
-        "row", "ours", "p99", "stock", "ratio"
-    )?;
-    for result in results {
-        let (Row { name, baseline, .. }, times) = result?;
-        let Comparison { ours, ours_p99, stock } = times;
-        let ratio = times.ratio();
-        writeln!(out, "{name:24} {ours:8.3} {ours_p99:8.3} {stock:8.3} {ratio:6.2}  {baseline}")?;
-    }
-    Ok(())
+fn measure(rig: &Rig, row: &Row) -> Result<Value, Failure> {
+    let times = (row.measure)(rig).map_err(|error| format!("{}: {error}", row.name))?;
+    Ok(json!({
+        "name": row.name,
+        "ours_us": times.ours,
+        "baseline_us": times.stock,
+        "baseline": row.baseline,
+        "ratio": times.ratio(),
+        "ours_p99_us": times.ours_p99,
+    }))
 }
 
-fn print_json(
-    gpu: Gpu,
-    results: impl Iterator<Item = Measured>,
-    out: &mut dyn Write,
-) -> Result<(), Failure> {
-    let describe = |(row, times): (&Row, Comparison)| {
-        serde_json::json!({
-            "name": row.name,
-            "ours_us": times.ours,
-            "baseline_us": times.stock,
-            "baseline": row.baseline,
-            "ratio": times.ratio(),
-            "ours_p99_us": times.ours_p99,
-        })
-    };
-    let rows = results.map(|result| result.map(describe)).collect::<Result<Vec<_>, _>>()?;
-    Ok(writeln!(out, "{}", serde_json::json!({ "device": gpu.name(), "rows": rows }))?)
+/// Text goes to the left of its column, and numbers to the right.
+fn print(table: &Table, out: &mut dyn Write) -> Result<(), Failure> {
+    let Some(first) = table.first().and_then(Value::as_object) else { return Ok(()) };
+    let mut lines = vec![String::new(); table.len() + 1];
+    for (key, example) in first {
+        let text = |row: &Value| match &row[key] {
+            Value::String(text) => text.clone(),
+            number if number.is_f64() => format!("{:.3}", number.as_f64().unwrap_or(f64::NAN)),
+            other => other.to_string(),
+        };
+        let cells: Vec<_> = [key.clone()].into_iter().chain(table.iter().map(text)).collect();
+        let width = cells.iter().map(String::len).max().unwrap_or(0);
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line += &if example.is_string() {
+                format!("{cell:width$}  ")
+            } else {
+                format!("{cell:>width$}  ")
+            };
+        }
+    }
+    writeln!(out)?;
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?)
 }

@@ -1,13 +1,11 @@
 //! Timing two ways to do one job.
 
 use std::fmt::Debug;
-use std::time::Duration;
+use std::hint;
+use std::time::{Duration, Instant};
 
 use gpu_sync::Stream;
 use gpu_sync_examples::Failure;
-
-const WARM_UP_SAMPLES: usize = 20;
-const SAMPLES: usize = 600;
 
 /// Microseconds for one operation.
 #[derive(Clone, Copy, Debug)]
@@ -29,40 +27,81 @@ pub(crate) enum Side {
     Stock,
 }
 
-/// Takes samples of the two sides in turn, each of `operations` operations. They alternate in going
-/// first, so that neither always finds the caches and clocks as the other left them.
-pub(crate) fn compare(
-    operations: u32,
-    mut sample: impl FnMut(Side) -> Result<Duration, Failure>,
-) -> Result<Comparison, Failure> {
-    let (mut ours, mut stock) = (Vec::new(), Vec::new());
-    for index in 0..WARM_UP_SAMPLES + SAMPLES {
-        let mut turns = [(Side::Ours, &mut ours), (Side::Stock, &mut stock)];
-        turns.rotate_left(index % 2);
-        for (side, times) in turns {
-            times.push(sample(side)?.as_secs_f64() * 1e6 / f64::from(operations));
-        }
+/// One side's samples, in microseconds for one operation.
+#[derive(Default)]
+pub(crate) struct Samples(Vec<f64>);
+
+impl Samples {
+    pub(crate) fn add(&mut self, time: Duration, operations: u32) {
+        self.0.push(time.as_secs_f64() * 1e6 / f64::from(operations));
     }
-    let [ours, stock] = [ours, stock].map(|mut times| {
-        times.drain(..WARM_UP_SAMPLES);
-        times.sort_by(f64::total_cmp);
-        times
-    });
+
+    /// Adds a sample of `count` operations, on the host's clock.
+    pub(crate) fn time<T>(
+        &mut self,
+        count: u32,
+        operations: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let start = Instant::now();
+        let result = operations()?;
+        self.add(start.elapsed(), count);
+        Ok(result)
+    }
+
+    /// Adds a sample of `count` operations, which `enqueue` puts on `stream`, on the device's clock.
+    pub(crate) fn time_on_device(
+        &mut self,
+        count: u32,
+        stream: &Stream,
+        enqueue: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let start = stream.record()?;
+        enqueue()?;
+        self.add(stream.record()?.elapsed_since(&start)?, count);
+        Ok(())
+    }
+
+    pub(crate) fn percentile(&mut self, percent: usize) -> f64 {
+        self.0.sort_by(f64::total_cmp);
+        self.0.get(self.0.len() * percent / 100).copied().unwrap_or(f64::NAN)
+    }
+}
+
+/// Gives each side so many turns to add samples, after a tenth as many to warm up. They alternate in
+/// going first, so that neither always finds the caches and clocks as the other left them.
+pub(crate) fn compare(
+    turns: usize,
+    mut take_turn: impl FnMut(Side, &mut Samples) -> Result<(), Failure>,
+) -> Result<Comparison, Failure> {
+    let mut take_turns = |turns| {
+        let (mut ours, mut stock) = (Samples::default(), Samples::default());
+        for index in 0..turns {
+            let mut sides = [(Side::Ours, &mut ours), (Side::Stock, &mut stock)];
+            sides.rotate_left(index % 2);
+            sides.into_iter().try_for_each(|(side, samples)| take_turn(side, samples))?;
+        }
+        Ok::<_, Failure>((ours, stock))
+    };
+    take_turns(turns.div_ceil(10))?;
+    let (mut ours, mut stock) = take_turns(turns)?;
     Ok(Comparison {
-        ours: ours[SAMPLES / 2],
-        ours_p99: ours[SAMPLES * 99 / 100],
-        stock: stock[SAMPLES / 2],
+        ours: ours.percentile(50),
+        ours_p99: ours.percentile(99),
+        stock: stock.percentile(50),
     })
 }
 
-/// The device's time for what `enqueue` puts on `stream`.
-pub(crate) fn on_device(
-    stream: &Stream,
-    enqueue: impl FnOnce() -> Result<(), Failure>,
-) -> Result<Duration, Failure> {
-    let start = stream.record()?;
-    enqueue()?;
-    Ok(stream.record()?.elapsed_since(&start)?)
+/// Polls without a pause, and gives up after some seconds.
+pub(crate) fn spin_until(mut is_met: impl FnMut() -> Result<bool, Failure>) -> Result<(), Failure> {
+    const DEADLINE: Duration = Duration::from_secs(10);
+    let start = Instant::now();
+    while !is_met()? {
+        if start.elapsed() > DEADLINE {
+            return Err(format!("nothing happened for {DEADLINE:?}").into());
+        }
+        hint::spin_loop();
+    }
+    Ok(())
 }
 
 /// A fast wrong answer counts for nothing.

@@ -1,0 +1,126 @@
+//! A job of 500 µs items, with a yield point every 10 µs.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use gpu_sync::{Blocks, Buffer, Deadline, Footprint, Items, Priority};
+use gpu_sync_examples::Failure;
+use gpu_sync_kernels::bench::{Toil, speed};
+
+use crate::measure::{Comparison, Samples, Side, check_all, compare, spin_until};
+use crate::rig::Rig;
+use crate::stock::{StockKernel, argument};
+
+const THREADS: u32 = 1024;
+const ITEM: Duration = Duration::from_micros(500);
+const STEPS: u32 = 50;
+
+/// The same items as a job and as a plain grid.
+struct Work<'a> {
+    rig: &'a Rig,
+    job: speed::toil,
+    grid: StockKernel,
+    toil: Toil,
+    sums: Buffer<u32>,
+}
+
+impl<'a> Work<'a> {
+    /// Enough items to fill the device so many times.
+    fn new(rig @ Rig { stream, kernels, stock, .. }: &'a Rig, waves: u32) -> Result<Self, Failure> {
+        let plan =
+            |items: u32| kernels.toil.plan(stream, Items::new(items.into()).threads(THREADS));
+        let items = waves * plan(u32::MAX)?.capacity();
+        let mut work = Self {
+            rig,
+            job: plan(items)?,
+            grid: stock.kernel(c"toil", stream, [items, THREADS])?,
+            toil: Toil { steps: STEPS, length: 512, factor: 0x9e37_79b1 },
+            sums: stream.zeroed(items as usize)?,
+        };
+        let mut wave = Samples::default();
+        (0..9).try_for_each(|_| wave.time_on_device(waves, stream, || work.launch_grid()))?;
+        let stretch = ITEM.as_secs_f64() * 1e6 / wave.percentile(50);
+        work.toil.length = ((f64::from(work.toil.length) * stretch) as u32).next_multiple_of(16);
+        Ok(work)
+    }
+
+    fn launch_grid(&self) -> Result<(), Failure> {
+        // SAFETY: there is a sum for each block, and they are freed in stream order.
+        unsafe { self.grid.launch(&mut [argument(&self.toil), argument(&self.sums.as_raw())]) }
+    }
+
+    /// Clears the sums, and afterwards checks that every item was done once.
+    fn checked(
+        &mut self,
+        side: Side,
+        run: impl FnOnce(&mut Self) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.rig.stream.fill(&mut self.sums, 0)?.wait()?;
+        run(self)?;
+        // All the steps together are one multiplication and one addition.
+        let Toil { steps, length, factor } = self.toil;
+        let addend =
+            (0..steps * length).fold(0, |sum: u32, _| sum.wrapping_mul(factor).wrapping_add(1));
+        let ranks = factor.wrapping_pow(steps * length).wrapping_mul(THREADS * (THREADS - 1) / 2);
+        let expected = ranks.wrapping_add(addend.wrapping_mul(THREADS));
+        check_all(side, &self.rig.stream.download(&self.sums)?, &expected)
+    }
+}
+
+/// The whole job, undisturbed, from its launch until the host knows that it has ended.
+pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
+    let mut work = Work::new(rig, 40)?;
+    compare(20, |side, samples| {
+        work.checked(side, |work| {
+            samples.time(1, || match side {
+                Side::Ours => {
+                    let job = work.job.launch(work.toil, &mut work.sums)?;
+                    spin_until(|| Ok(job.is_done()?))?;
+                    Ok(job.wait()?)
+                }
+                Side::Stock => work.launch_grid().and_then(|()| rig.stock.synchronize(&rig.stream)),
+            })
+        })
+    })
+}
+
+/// From a random moment until the host sees that an urgent kernel, of one such block, has started.
+pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Comparison, Failure> {
+    let (mut work, urgent) = (Work::new(rig, 6)?, gpu.stream_with_priority(Priority::HIGHEST)?);
+    let (ring, bell) =
+        (kernels.ring.plan(&urgent, Blocks::new(1).threads(THREADS))?, gpu.device_word(0)?);
+    let (raw_ring, [raw_bell]) =
+        (stock.kernel(c"ring", &urgent, [1, THREADS])?, stock.host_words()?);
+    let (mut random, mut rung) = (fastrand::Rng::with_seed(1), 0);
+    let mut dawdle = || {
+        let until = Instant::now() + ITEM.mul_f64(1.0 + 3.0 * random.f64());
+        spin_until(|| Ok(Instant::now() >= until)).map(|()| until)
+    };
+
+    compare(300, |side, samples| {
+        rung += 1;
+        work.checked(side, |work| match side {
+            Side::Ours => {
+                let job = work.job.launch(work.toil, &mut work.sums)?;
+                let start = dawdle()?;
+                job.interrupt(Footprint::Blocks(work.job.capacity() - 1), || {
+                    let launched = ring.launch(&bell, rung)?;
+                    bell.wait_until(|now| now == rung, Deadline::default())?;
+                    samples.add(start.elapsed(), 1);
+                    Ok(launched)
+                })?;
+                Ok(job.wait()?)
+            }
+            Side::Stock => {
+                let start = work.launch_grid().and_then(|()| dawdle())?;
+                // SAFETY: those are its arguments, and the bell is never freed.
+                unsafe { raw_ring.launch(&mut [argument(&raw_bell), argument(&rung)]) }?;
+                spin_until(|| Ok(raw_bell.load(Ordering::Relaxed) == rung))?;
+                samples.add(start.elapsed(), 1);
+                stock.synchronize(&urgent)
+            }
+        })
+    })
+}

@@ -1,0 +1,33 @@
+//! What every row is measured with.
+
+use gpu_sync::{Gpu, Stream};
+use gpu_sync_examples::Failure;
+use gpu_sync_kernels::bench::speed;
+
+use crate::stock::Stock;
+
+/// The time of a trip to L2 moves by about 7% with the address. So the rows that consist of such
+/// trips give each side this many sets of memory, which take turns.
+pub(crate) const PLACEMENTS: usize = 16;
+
+pub(crate) struct Rig {
+    pub(crate) gpu: Gpu,
+    pub(crate) stream: Stream,
+    pub(crate) kernels: speed::Kernels,
+    pub(crate) stock: Stock,
+}
+
+impl Rig {
+    pub(crate) fn open() -> Result<Self, Failure> {
+        if std::env::var_os("GPU_SYNC_DEVICE").is_some_and(|device| device == "sim") {
+            return Err("the simulator says nothing about speed; unset GPU_SYNC_DEVICE".into());
+        }
+        let gpu = Gpu::open(0)?;
+        let (kernels, stock) = (speed::load(gpu)?, Stock::load(gpu)?);
+        Ok(Self { gpu, stream: gpu.stream()?, kernels, stock })
+    }
+
+    pub(crate) fn sms(&self) -> u32 {
+        self.gpu.limits().sms()
+    }
+}

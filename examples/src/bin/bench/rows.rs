@@ -1,0 +1,49 @@
+//! The jobs that are compared.
+
+use gpu_sync_examples::Failure;
+
+use crate::grid::Collective::{Barrier, RelaxedSumF64, RelaxedSumU32, SumF64};
+use crate::measure::Comparison;
+use crate::rig::Rig;
+use crate::{host, launch, preempt, service, solve, together};
+
+type Measure = fn(&Rig) -> Result<Comparison, Failure>;
+
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) baseline: &'static str,
+    pub(crate) measure: Measure,
+}
+
+const fn row(name: &'static str, baseline: &'static str, measure: Measure) -> Row {
+    Row { name, baseline, measure }
+}
+
+const STOCK_SUM: &str = "block reduce, atomicAdd, grid.sync(), read";
+
+pub(crate) const ROWS: &[Row] = &[
+    row("launch", "cuLaunchKernelEx", launch::kernel),
+    #[cfg(feature = "peers")]
+    row("launch_cudarc", "cudarc, default settings", crate::peers::cudarc),
+    #[cfg(feature = "peers")]
+    row("launch_cuda_core", "cuda-core", crate::peers::cuda_core),
+    row("launch_bound", "cuLaunchKernelEx", launch::forty_bound_buffers),
+    row("barrier", "grid.sync()", |rig| Barrier.measure(rig, rig.sms())),
+    row("barrier_528", "grid.sync()", |rig| Barrier.measure(rig, 4 * rig.sms())),
+    row("all_reduce_f64", STOCK_SUM, |rig| SumF64.measure(rig, rig.sms())),
+    row("all_reduce_relaxed_f64", STOCK_SUM, |rig| RelaxedSumF64.measure(rig, rig.sms())),
+    row("all_reduce_relaxed_u32", STOCK_SUM, |rig| RelaxedSumU32.measure(rig, rig.sms())),
+    row("solve", "the same kernel on the stock primitives", solve::against_one_kernel),
+    row("solve_launches", "a kernel for each step, as a graph", solve::against_a_graph),
+    row("signal", "a bare release/acquire spin", together::signal),
+    row("group", "two launches and two syncs", together::group),
+    row("overlap", "the stages in turn, each on the whole GPU", together::overlap),
+    row("service", "launch + stream sync", service::against_a_launch),
+    row("service_graph", "graph launch + stream sync", service::against_a_graph),
+    row("preempt_latency", "stream priority", preempt::latency),
+    row("preempt_overhead", "a plain grid", preempt::overhead),
+    row("completion", "host function", host::completion_against_a_host_function),
+    row("completion_event", "event polling", host::completion_against_an_event),
+    row("host_step", "host function", host::step),
+    row("graph_replay", "cuGraphLaunch", launch::graph),
+];

@@ -1,0 +1,78 @@
+//! Raw graphs.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use gpu_sync::Stream;
+use gpu_sync_examples::Failure;
+use gpu_sync_sys::driver::{CUgraph, CUgraphExec, CUgraphNode, CUstreamCaptureMode, Driver};
+
+use super::{Stock, StockKernel};
+
+pub(crate) struct StockGraph {
+    driver: &'static Driver,
+    stream: Stream,
+    template: CUgraph,
+    executable: CUgraphExec,
+    first_node: CUgraphNode,
+}
+
+impl Stock {
+    /// Makes a graph of the launches that `record` makes on `stream`.
+    pub(crate) fn capture(
+        &self,
+        stream: &Stream,
+        record: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<StockGraph, Failure> {
+        let (driver, mode) =
+            (self.driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+        let (mut template, mut executable) = (ptr::null_mut(), ptr::null_mut());
+        let (mut first_node, mut nodes) = (ptr::null_mut(), 1);
+        // SAFETY: the stream is alive. Each result is writable, and is used only after success.
+        unsafe { call!(driver, cuStreamBeginCapture(stream.as_raw(), mode)) }?;
+        let recorded = record();
+        // SAFETY: as above, and there is room for the one node that is asked for.
+        unsafe {
+            recorded.and(call!(driver, cuStreamEndCapture(stream.as_raw(), &mut template)))?;
+            call!(driver, cuGraphGetNodes(template, &mut first_node, &mut nodes))?;
+            call!(driver, cuGraphInstantiateWithFlags(&mut executable, template, 0))?;
+        }
+        Ok(StockGraph { driver, stream: stream.clone(), template, executable, first_node })
+    }
+}
+
+impl StockGraph {
+    /// # Safety
+    ///
+    /// The memory that its kernels name outlasts them.
+    #[inline]
+    pub(crate) unsafe fn launch(&self) -> Result<(), Failure> {
+        // SAFETY: the graph and the stream are alive, and the caller vouches for the rest.
+        unsafe { call!(self.driver, cuGraphLaunch(self.executable, self.stream.as_raw())) }
+    }
+
+    /// # Safety
+    ///
+    /// `kernel` is the graph's only node, and the arguments are its own.
+    pub(crate) unsafe fn update(
+        &self,
+        kernel: &StockKernel,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), Failure> {
+        let (node, launch) = (self.first_node, kernel.as_node(arguments));
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            call!(self.driver, cuGraphExecKernelNodeSetParams(self.executable, node, &launch))
+        }
+    }
+}
+
+impl Drop for StockGraph {
+    fn drop(&mut self) {
+        // SAFETY: both are ours, and are not used again. The driver lets queued replays finish.
+        unsafe {
+            let _ = self.driver.cuGraphExecDestroy().map(|destroy| destroy(self.executable));
+            let _ = self.driver.cuGraphDestroy().map(|destroy| destroy(self.template));
+        }
+    }
+}

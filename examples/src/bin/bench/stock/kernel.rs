@@ -1,0 +1,96 @@
+//! Raw launches.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use gpu_sync::Stream;
+use gpu_sync_examples::Failure;
+use gpu_sync_sys::driver::{
+    CUDA_KERNEL_NODE_PARAMS_v2_st, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
+    CUlaunchConfig, Driver,
+};
+
+/// A kernel with its shape and its stream.
+pub(crate) struct StockKernel {
+    driver: &'static Driver,
+    function: CUfunction,
+    config: CUlaunchConfig,
+    _stream: Stream,
+}
+
+/// One argument of a raw launch.
+pub(crate) fn argument<T>(value: &T) -> *mut c_void {
+    ptr::from_ref(value).cast_mut().cast()
+}
+
+impl StockKernel {
+    pub(super) fn new(
+        driver: &'static Driver,
+        function: CUfunction,
+        stream: &Stream,
+        [blocks, threads]: [u32; 2],
+    ) -> Self {
+        let config = CUlaunchConfig {
+            gridDimX: blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            hStream: stream.as_raw(),
+            ..Default::default()
+        };
+        Self { driver, function, config, _stream: stream.clone() }
+    }
+
+    /// # Safety
+    ///
+    /// The arguments are the kernel's, and the memory that they name outlasts it.
+    #[inline]
+    pub(crate) unsafe fn launch(&self, arguments: &mut [*mut c_void]) -> Result<(), Failure> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.launch_as(&self.config, arguments) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    pub(crate) unsafe fn launch_cooperative(
+        &self,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), Failure> {
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        let mut cooperative = CUlaunchAttribute { id, ..Default::default() };
+        cooperative.value.cooperative = 1;
+        let config = CUlaunchConfig { attrs: &mut cooperative, numAttrs: 1, ..self.config };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.launch_as(&config, arguments) }
+    }
+
+    #[inline]
+    unsafe fn launch_as(
+        &self,
+        config: &CUlaunchConfig,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), Failure> {
+        let (function, arguments) = (self.function, arguments.as_mut_ptr());
+        // SAFETY: the function and the stream are alive, and the caller vouches for the arguments.
+        unsafe {
+            call!(self.driver, cuLaunchKernelEx(config, function, arguments, ptr::null_mut()))
+        }
+    }
+
+    pub(super) fn as_node(&self, arguments: &mut [*mut c_void]) -> CUDA_KERNEL_NODE_PARAMS_v2_st {
+        CUDA_KERNEL_NODE_PARAMS_v2_st {
+            func: self.function,
+            gridDimX: self.config.gridDimX,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.config.blockDimX,
+            blockDimY: 1,
+            blockDimZ: 1,
+            kernelParams: arguments.as_mut_ptr(),
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Kernels that run at the same time, and deal with each other.
+
+#![allow(unsafe_code)]
+
+use gpu_sync::{Blocks, Buffer, Cooperative, Group};
+use gpu_sync_examples::Failure;
+use gpu_sync_examples::pipeline::Pipeline;
+
+use crate::measure::{Comparison, Side, check_all, compare};
+use crate::rig::{PLACEMENTS, Rig};
+use crate::stock::argument;
+
+/// A round trip between two kernels.
+pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparison, Failure> {
+    const ROUNDS: u32 = 2000;
+    const LEADS: [u32; 2] = [0, 1];
+    const PAGE: usize = 1024;
+    let streams = [&gpu.stream()?, stream];
+    let plan = |side: usize| kernels.rally.plan(streams[side], Blocks::new(1).threads(1));
+    let raw = |side: usize| stock.kernel(c"rally", streams[side], [1, 1]);
+    let (ours, raw) = ([plan(0)?, plan(1)?], [raw(0)?, raw(1)?]);
+    let mut hits = [streams[0].zeroed(1)?, streams[1].zeroed(1)?];
+    let place = |_| {
+        let words = [stream.zeroed::<u32>(PAGE)?, stream.zeroed(PAGE)?];
+        Ok(([stream.signals(1)?, stream.signals(1)?], words))
+    };
+    let mut placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
+
+    compare(8, |side, samples| {
+        for (signals, words) in &mut placements {
+            for player in 0..2 {
+                stream.reset(&signals[player].0)?;
+                stream.fill(&mut words[player], 0)?;
+                stream.fill(&mut hits[player], 0)?.wait()?;
+            }
+            let mut launch = |own: usize| match side {
+                Side::Ours => {
+                    let (incoming, outgoing) = (&signals[own].1, &signals[1 - own].0);
+                    Ok(ours[own]
+                        .launch(incoming, outgoing, LEADS[own], ROUNDS, &mut hits[own])
+                        .map(drop)?)
+                }
+                Side::Stock => {
+                    let addresses = [&words[own], &words[1 - own], &hits[own]].map(Buffer::as_raw);
+                    let [incoming, outgoing, hits] = addresses.each_ref().map(argument);
+                    let (lead, rounds) = (argument(&LEADS[own]), argument(&ROUNDS));
+                    // SAFETY: those are its arguments, and the downloads below wait for it.
+                    unsafe { raw[own].launch(&mut [incoming, outgoing, lead, rounds, hits]) }
+                }
+            };
+            launch(0)?;
+            samples.time_on_device(ROUNDS, stream, || launch(1))?;
+            for (stream, hits) in streams.iter().zip(&hits) {
+                check_all(side, &stream.download(hits)?, &ROUNDS)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Two grids that meet once, from their launch until the host knows that both have ended.
+pub(crate) fn group(
+    rig @ Rig { gpu, stream, kernels, stock }: &Rig,
+) -> Result<Comparison, Failure> {
+    const THREADS: u32 = 256;
+    let small = (rig.sms() * 20).div_ceil(132);
+    let (blocks, streams) = ([rig.sms() - small, small], [stream, &gpu.stream()?]);
+    let plan =
+        |i: usize| kernels.meet.plan(stream, Cooperative::blocks(blocks[i]).threads(THREADS));
+    let raw = |i: usize| stock.kernel(c"meet", streams[i], [blocks[i], THREADS]);
+    let (plans, raw) = ([plan(0)?, plan(1)?], [raw(0)?, raw(1)?]);
+    let ours = Group::new(stream, &[&plans[0], &plans[1]])?;
+    let mut met = [stream.zeroed(blocks[0] as usize)?, stream.zeroed(blocks[1] as usize)?];
+    let arrivals = stream.zeroed::<u32>(1)?;
+    let (mut round, mut target) = (0u32, 0u32);
+    stream.synchronize()?;
+
+    compare(100, |side, samples| {
+        for _ in 0..50 {
+            round += 1;
+            samples.time(1, || {
+                if side == Side::Ours {
+                    let [large, small] = &mut met;
+                    return Ok(ours
+                        .launch([plans[0].call(round, large), plans[1].call(round, small)])?
+                        .wait()?);
+                }
+                target += rig.sms();
+                for (kernel, met) in raw.iter().zip(&met) {
+                    let addresses = [arrivals.as_raw(), met.as_raw()];
+                    let [arrivals, met] = addresses.each_ref().map(argument);
+                    // SAFETY: those are its arguments, and it is waited for below.
+                    unsafe {
+                        kernel.launch(&mut [arrivals, argument(&target), argument(&round), met])
+                    }?;
+                }
+                streams.iter().try_for_each(|stream| stock.synchronize(stream))
+            })?;
+        }
+        met.iter().try_for_each(|met| check_all(side, &stream.download(met)?, &round))
+    })
+}
+
+pub(crate) fn overlap(rig: &Rig) -> Result<Comparison, Failure> {
+    const TILES_PER_SM: u32 = 56;
+    let mut pipeline = Pipeline::new(rig.gpu, TILES_PER_SM)?;
+    // The first setting is made from far away, and so is rough.
+    (0..2).try_for_each(|_| pipeline.balance())?;
+    compare(30, |side, samples| {
+        let time = match side {
+            Side::Ours => pipeline.run_together()?,
+            Side::Stock => pipeline.run_in_turn()?.iter().sum(),
+        };
+        samples.add(time, 1);
+        Ok(())
+    })
+}

@@ -1,0 +1,146 @@
+// How the blocks of a cooperative grid add up their shares.
+//
+// A sum needs no separate barrier. Each block adds its share and a count of one to the same 64-bit
+// words, and polls them until the count is full: one trip to L2 carries both data and arrival. The
+// words only ever grow, and a block subtracts what it saw last. Two sets alternate, because a fast
+// block may add to the next sum while a slow one still reads this one.
+#pragma once
+
+#include "barrier.cuh"
+#include "block_reduce.cuh"
+#include "encoding.cuh"
+
+namespace gpu_sync::detail {
+
+// Calls `visit` with each index below `kCount`, spread over the first warp's lanes. An index always
+// falls to the same lane. All lanes take the same turns, which is quicker than a loop for each.
+template <uint32_t kCount, class Visit>
+GPU_SYNC_INLINE void for_each_in_first_warp(Visit visit) {
+  uint32_t first = 0;
+#pragma unroll 1
+  do {
+    if (first + thread_rank() < kCount) visit(first + thread_rank());
+    first += thread_count();
+  } while (kCount > 1 && __builtin_expect(first < kCount, false));
+}
+
+// A block's shared memory for reductions.
+struct Desk {
+  OfWarps rows[abi::kBatch];
+  uint64_t seen[2][abi::kSumWords];  // What the block last read from each word.
+  alignas(16) uint64_t limbs[abi::kSumWords];
+  uint64_t totals[abi::kBatch];
+};
+
+// One sum of `kCount` values, whose warps' shares are on the desk. Each word has a lane of the
+// first warp.
+template <bool kOrdered, class T, uint32_t kCount>
+class SumExchange {
+  static constexpr bool kIsFloat = std::is_floating_point_v<T>;
+  using Encoding = std::conditional_t<kIsFloat, FloatSum, IntegerSum<T>>;
+  using Total = typename Encoding::Total;
+
+ public:
+  // Unsigned, so that integer sums wrap.
+  using Share = std::conditional_t<kIsFloat, T, Total>;
+
+  GPU_SYNC_INLINE SumExchange(Barrier& barrier, Desk& desk, uint32_t set)
+      : barrier_(barrier), desk_(desk), set_(set) {}
+
+  // NaN if a float's must be found another way.
+  GPU_SYNC_INLINE Total& total(uint32_t value) const {
+    return reinterpret_cast<Total*>(desk_.totals)[value];
+  }
+
+  // Called by the whole block, which gets one result: whether it has every total, and none is NaN.
+  GPU_SYNC_INLINE bool try_briefly() {
+    const uint32_t word = thread_rank();
+    const bool has_word = word < (has_lane_for_each_word() ? kWords : 0);
+    uint64_t now;
+    bool is_done = has_lane_for_each_word();
+    barrier_.begin_wait();
+    if (has_word) {
+      const uint64_t before = seen(word);
+      now = add_share(word);
+      is_done =
+          barrier_.try_briefly([&] { return is_full(now, before); }, [&] { now = poll(word); });
+      take(word, now - before);
+      if constexpr (kLimbs > 1) {
+        __syncwarp(kAllLanes >> (kWarpSize - kWords));
+        is_done &= !is_nan(join(word / kLimbs, word % kLimbs == 0));
+      }
+    }
+    if (!barrier_.are_all(is_done)) return false;
+    if (has_word) seen(word) = now;
+    return true;
+  }
+
+  // Called by the whole block if that gave false. It gives false if the wait fails.
+  GPU_SYNC_INLINE bool persist(const Meeting& meeting) {
+    if (thread_rank() < kWarpSize) {
+      for_each_in_first_warp<kWords>([&](uint32_t word) {
+        const uint64_t before = seen(word);
+        uint64_t now;
+        if (!has_lane_for_each_word()) add_share(word), barrier_.count_wait();
+        barrier_.persist(Place::kSums, meeting, [&] { return is_full(now = poll(word), before); });
+        take(word, now - before);
+        seen(word) = now;
+      });
+      if constexpr (kLimbs > 1) {
+        __syncwarp(lane_mask());
+        for_each_in_first_warp<kCount>([&](uint32_t value) { join(value, true); });
+      }
+    }
+    return barrier_.agree(meeting);
+  }
+
+ private:
+  static constexpr uint32_t kLimbs = Encoding::kLimbs;
+  static constexpr uint32_t kWords = kCount * kLimbs;
+  static_assert(kWords <= abi::kSumWords);
+
+  GPU_SYNC_INLINE static bool has_lane_for_each_word() { return thread_count() >= kWords; }
+
+  GPU_SYNC_INLINE static bool is_full(uint64_t now, uint64_t before) {
+    constexpr uint32_t kCountMask = (1 << abi::kCountBits) - 1;
+    return ((static_cast<uint32_t>(now) ^ (static_cast<uint32_t>(before) + grid_blocks())) &
+            kCountMask) == 0;
+  }
+
+  GPU_SYNC_INLINE uint64_t* cell(uint32_t word) const { return &barrier_.state().sums[set_][word]; }
+  GPU_SYNC_INLINE uint64_t& seen(uint32_t word) const { return desk_.seen[set_][word]; }
+  GPU_SYNC_INLINE Total* limbs() const { return reinterpret_cast<Total*>(desk_.limbs); }
+  GPU_SYNC_INLINE uint64_t poll(uint32_t word) const {
+    return platform::poll<kOrdered>(cell(word));
+  }
+
+  // Returns what the word then holds. A block that has failed adds nothing, so no other has a
+  // total.
+  GPU_SYNC_INLINE uint64_t add_share(uint32_t word) const {
+    const Total share = convert<Total>(reduce_row<Add, Share>(desk_.rows[word / kLimbs]));
+    const uint64_t limb = Encoding::split(share, word % kLimbs);
+    const uint64_t term = barrier_.failed() ? 0 : limb << abi::kCountBits | 1;
+    return platform::add_and_poll<kOrdered>(cell(word), term) + term;
+  }
+
+  // `rise` is what all blocks have added to the word.
+  GPU_SYNC_INLINE void take(uint32_t word, uint64_t rise) const {
+    if constexpr (kOrdered) platform::acquire_polled();
+    const Total weighed =
+        Encoding::weigh(static_cast<int64_t>(rise) >> abi::kCountBits, word % kLimbs);
+    (kLimbs == 1 ? total(word) : limbs()[word]) = weighed;
+  }
+
+  // Gives NaN if that is the total.
+  GPU_SYNC_INLINE double join(uint32_t value, bool is_kept) const {
+    const Total joined = Encoding::join(&limbs()[value * kLimbs]);
+    if (is_kept) total(value) = joined;
+    return kIsFloat ? joined : 0;
+  }
+
+  Barrier& barrier_;
+  Desk& desk_;
+  const uint32_t set_;
+};
+
+}  // namespace gpu_sync::detail

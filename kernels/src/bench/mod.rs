@@ -1,0 +1,96 @@
+//! The benchmark's kernels.
+
+use bytemuck::{Pod, Zeroable};
+use gpu_sync::Slice;
+
+/// One item's work. It mirrors `Toil` in `toil.cuh`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Toil {
+    /// The steps, with a yield point between each two.
+    pub steps: u32,
+    /// How often a step multiplies by `factor` and adds 1.
+    pub length: u32,
+    /// Unknown to the compiler, which would otherwise fold the steps.
+    pub factor: u32,
+}
+
+/// A message of 64 KiB. It mirrors `Slab` in `speed.cu`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Slab([u32; 16 << 10]);
+
+gpu_sync::kernels! {
+    /// The library's side of each row.
+    // SAFETY: with that many threads, each touches only its arguments, and every index is checked.
+    pub unsafe mod speed {
+        /// Adds `a` and `b` to `sum`.
+        fn accumulate(a: &[f32], b: &[f32], sum: &mut [f32]);
+        /// Adds 1 to the first word.
+        fn increment(word: &mut [u32]);
+        /// Passes `rounds` barriers, and has each block count them.
+        fn barriers(grid: Grid, rounds: u32, passed: &mut [u32]);
+        /// Sums `rank + round` over all threads in each round, and gives each block's total.
+        fn sums_f64(grid: Grid, rounds: u32, totals: &mut [f64]);
+        /// The same, ordering no other memory.
+        fn relaxed_sums_f64(grid: Grid, rounds: u32, totals: &mut [f64]);
+        /// The same for integers, which wrap.
+        fn relaxed_sums_u32(grid: Grid, rounds: u32, totals: &mut [u32]);
+        /// Answers each signal with one, `rounds` times, and counts them. A `lead` of 1 goes first.
+        fn rally(incoming: Waiter, outgoing: Notifier, lead: u32, rounds: u32, hits: &mut [u32]);
+        /// Waits for the whole group, and then has each block note `round`.
+        fn meet(group: Group, round: u32, met: &mut [u32]);
+        /// Sums each word times the number of each block, from 1.
+        fn weigh(request: Request<[u32; 4], [u32; 4]>);
+        /// Has each thread work on its rank, and sums each item's results.
+        fn toil(item: Item, work: Toil, sums: &mut [u32]);
+        /// Stores `value` as it starts.
+        fn ring(bell: DeviceWord<u32>, value: u32);
+        /// Has each thread send the numbers below `count`, each in every word of a message.
+        fn send_quads(outgoing: Sender<[u32; 4]>, count: u32);
+        /// Has each thread add the words of `count` messages to the sum.
+        fn receive_quads(incoming: Receiver<[u32; 4]>, count: u32, sum: &mut [u32]);
+        /// As `send_quads`, for each block.
+        #[requires(threads = 1024)]
+        fn send_slabs(outgoing: Sender<Slab>, count: u32);
+        /// As `receive_quads`, for each block.
+        #[requires(threads = 1024)]
+        fn receive_slabs(incoming: Receiver<Slab>, count: u32, sum: &mut [u32]);
+    }
+
+    /// One small kernel, alone and with each primitive. Only their registers are of interest.
+    // SAFETY: each touches only its arguments, and every index is checked.
+    #[allow(missing_docs)]
+    pub unsafe mod footprints {
+        fn alone(x: &mut [u32]);
+        fn wait_until(watch: Watch, x: &mut [u32]);
+        fn barrier(grid: Grid, x: &mut [u32]);
+        fn all_reduce_u32(grid: Grid, x: &mut [u32]);
+        fn all_reduce_f64(grid: Grid, x: &mut [f64]);
+        fn group_barrier(group: Group, x: &mut [u32]);
+        fn signals(incoming: Waiter, outgoing: Notifier, x: &mut [u32]);
+        fn channels(incoming: Receiver<u32>, outgoing: Sender<u32>, x: &mut [u32]);
+        fn yield_point(item: Item, x: &mut [u32]);
+        fn service(request: Request<u32, u32>, x: &mut [u32]);
+    }
+
+    /// A baseline's kernel, as the library launches it.
+    // SAFETY: the caller vouches for the lengths, and it touches nothing else.
+    pub unsafe mod stock {
+        /// Adds forty buffers to `sum`, with one block.
+        ///
+        /// # Safety
+        ///
+        /// Each buffer has a float for each thread.
+        #[foreign]
+        unsafe fn accumulate_forty<'a>(#[bound] terms: [Slice<'a, f32>; 40], sum: *mut f32);
+    }
+}
+
+/// The fatbins of `stock.cu` and `stock_solver.cu`, which use nothing of the library. They are
+/// missing from a build with no nvcc.
+pub fn stock_fatbins() -> Option<[&'static [u8]; 2]> {
+    let stock = include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock.rs"));
+    let solver = include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock_solver.rs"));
+    Some([stock.0?, solver.0?])
+}

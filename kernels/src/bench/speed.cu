@@ -1,0 +1,130 @@
+// The library's side of each benchmark row. stock.cu has the baselines.
+#include <gpu_sync.cuh>
+
+#include "toil.cuh"
+
+using namespace gpu_sync;
+
+__device__ void accumulate(Span<const float> a, Span<const float> b, Span<float> sum) {
+  for (size_t i : grid_stride(sum.size())) sum[i] += a[i] + b[i];
+}
+GPU_SYNC_KERNEL(accumulate);
+
+__device__ void increment(Span<uint32_t> word) { ++word[0]; }
+GPU_SYNC_KERNEL(increment);
+
+__device__ void barriers(Grid& grid, uint32_t rounds, Span<uint32_t> passed) {
+  uint32_t round = 0;
+  while (round < rounds && grid.sync()) ++round;
+  if (threadIdx.x == 0) passed[blockIdx.x] = round;
+}
+GPU_SYNC_KERNEL(barriers);
+
+template <class T, bool kOrdered>
+__device__ void sums(Grid& grid, uint32_t rounds, Span<T> totals) {
+  const uint32_t rank = blockIdx.x * blockDim.x + threadIdx.x;
+  T total = 0;
+  for (uint32_t round = 0; round < rounds; ++round) {
+    T value = rank + round;
+    if (!(kOrdered ? grid.all_reduce(value) : grid.all_reduce_relaxed(value))) return;
+    total += value;
+  }
+  if (threadIdx.x == 0) totals[blockIdx.x] = total;
+}
+GPU_SYNC_KERNEL_AS(sums_f64, (sums<double, true>));
+GPU_SYNC_KERNEL_AS(relaxed_sums_f64, (sums<double, false>));
+GPU_SYNC_KERNEL_AS(relaxed_sums_u32, (sums<uint32_t, false>));
+
+// The side that serves has a `lead` of 1.
+__device__ void rally(Waiter in, Notifier out, uint32_t lead, uint32_t rounds,
+                      Span<uint32_t> hits) {
+  uint32_t round = 0;
+  while (round < rounds && in.thread_wait(0, round + 1 - lead)) out.thread_set(0), ++round;
+  hits[0] = round;
+}
+GPU_SYNC_KERNEL(rally);
+
+__device__ void meet(Group& group, uint32_t round, Span<uint32_t> met) {
+  if (group.sync() && threadIdx.x == 0) met[blockIdx.x] = round;
+}
+GPU_SYNC_KERNEL(meet);
+
+struct Quad {
+  uint32_t words[4];
+};
+
+__device__ void weigh(Request<Quad, Quad> request) {
+  if (threadIdx.x >= 4) return;
+  const uint32_t word = request.message().words[threadIdx.x];
+  atomicAdd(&request.answer().words[threadIdx.x], word * (blockIdx.x + 1));
+}
+GPU_SYNC_KERNEL(weigh);
+
+struct Progress {
+  uint32_t value, steps;
+};
+
+__device__ void toil(Item<Progress> item, Toil work, Span<uint32_t> sums) {
+  Progress now{threadIdx.x, 0};
+  item.resume(now);
+  while (true) {
+    now = {work.step(now.value), now.steps + 1};
+    if (now.steps >= work.steps) break;
+    if (item.yield(now)) return;
+  }
+  atomicAdd(&sums[item.rank()], now.value);
+}
+GPU_SYNC_KERNEL(toil, kToilThreads, kToilBlocksPerSm);
+
+__device__ void ring(DeviceWord<uint32_t> bell, uint32_t value) {
+  if (threadIdx.x == 0) bell.store(value, Ordering::kRelaxed);
+}
+GPU_SYNC_KERNEL(ring, kToilThreads, kToilBlocksPerSm);
+
+// Each thread sends or receives `count` messages.
+
+__device__ void send_quads(Sender<Quad> out, uint32_t count) {
+  for (uint32_t i = 0; i < count && out.thread_send({i, i, i, i});) ++i;
+}
+GPU_SYNC_KERNEL(send_quads);
+
+__device__ void receive_quads(Receiver<Quad> in, uint32_t count, Span<uint32_t> sum) {
+  uint32_t ours = 0;
+  Quad quad;
+  for (uint32_t i = 0; i < count && in.thread_receive(quad); ++i) {
+    for (uint32_t word : quad.words) ours += word;
+  }
+  atomicAdd(&sum[0], ours);
+}
+GPU_SYNC_KERNEL(receive_quads);
+
+// Each block sends or receives `count` messages.
+
+constexpr uint32_t kSlabThreads = 1024;
+
+struct Slab {
+  uint4 rows[4][kSlabThreads];
+};
+
+__device__ void send_slabs(Sender<Slab> out, uint32_t count) {
+  for (uint32_t i = 0; i < count; ++i) {
+    const auto fill = [&](Slab& slab) {
+      for (auto& row : slab.rows) row[threadIdx.x] = {i, i, i, i};
+    };
+    if (!out.send_with(fill)) return;
+  }
+}
+GPU_SYNC_KERNEL(send_slabs, kSlabThreads);
+
+__device__ void receive_slabs(Receiver<Slab> in, uint32_t count, Span<uint32_t> sum) {
+  uint32_t ours = 0;
+  const auto add_up = [&](const Slab& slab) {
+    for (const auto& row : slab.rows) {
+      const uint4 quad = row[threadIdx.x];
+      ours += quad.x + quad.y + quad.z + quad.w;
+    }
+  };
+  for (uint32_t i = 0; i < count && in.receive_with(add_up);) ++i;
+  atomicAdd(&sum[0], ours);
+}
+GPU_SYNC_KERNEL(receive_slabs, kSlabThreads);

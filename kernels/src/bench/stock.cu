@@ -1,0 +1,116 @@
+// The benchmark's baselines: the jobs of speed.cu in plain CUDA, with no reports or checks.
+#include <cstdint>
+
+#include "stock_grid.cuh"
+#include "toil.cuh"
+
+namespace {
+
+// A count of polls keeps a broken run from hanging, and costs less than a clock.
+__device__ bool spin_until(const uint32_t* word, uint32_t wanted) {
+#pragma unroll 1
+  for (uint32_t polls = 0; polls < 1 << 24; ++polls) {
+    uint32_t seen;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+    if (seen >= wanted) return true;
+  }
+  return false;
+}
+
+__device__ void add_releasing(uint32_t* word) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(word) : "memory");
+}
+
+template <class T>
+__device__ void sums(uint32_t rounds, T* totals, T* cells) {
+  StockGrid<T> grid(cells);
+  const uint32_t rank = blockIdx.x * blockDim.x + threadIdx.x;
+  T total = 0;
+  for (uint32_t round = 0; round < rounds; ++round) {
+    T value = rank + round;
+    grid.all_reduce(value);
+    total += value;
+  }
+  if (threadIdx.x == 0) totals[blockIdx.x] = total;
+}
+
+}  // namespace
+
+extern "C" __global__ void accumulate(const float* a, const float* b, float* sum, uint32_t count) {
+  const uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) sum[i] += a[i] + b[i];
+}
+
+struct Forty {
+  const float* terms[40];
+};
+
+extern "C" __global__ void accumulate_forty(Forty forty, float* sum) {
+  float total = 0;
+  for (const float* term : forty.terms) total += term[threadIdx.x];
+  sum[threadIdx.x] += total;
+}
+
+extern "C" __global__ void increment(uint32_t* word) { ++*word; }
+
+// It takes cells only to have the parameters of the sums.
+extern "C" __global__ void barriers(uint32_t rounds, uint32_t* passed, uint32_t*) {
+  const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  uint32_t round = 0;
+  for (; round < rounds; ++round) grid.sync();
+  if (threadIdx.x == 0) passed[blockIdx.x] = round;
+}
+
+extern "C" __global__ void sums_f64(uint32_t rounds, double* totals, double* cells) {
+  sums(rounds, totals, cells);
+}
+
+extern "C" __global__ void sums_u32(uint32_t rounds, uint32_t* totals, uint32_t* cells) {
+  sums(rounds, totals, cells);
+}
+
+extern "C" __global__ void rally(const uint32_t* in, uint32_t* out, uint32_t lead, uint32_t rounds,
+                                 uint32_t* hits) {
+  uint32_t round = 0;
+  while (round < rounds && spin_until(in, round + 1 - lead)) {
+    asm volatile("st.release.gpu.global.u32 [%0], %1;" : : "l"(out), "r"(++round) : "memory");
+  }
+  *hits = round;
+}
+
+extern "C" __global__ void meet(uint32_t* arrivals, uint32_t target, uint32_t round,
+                                uint32_t* met) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    add_releasing(arrivals);
+    if (spin_until(arrivals, target)) met[blockIdx.x] = round;
+  }
+  __syncthreads();
+}
+
+struct Quad {
+  uint32_t words[4];
+};
+
+// `tally` has the four sums and a count of blocks, which are zero between launches. The last block
+// gives the sums to the host.
+extern "C" __global__ void weigh(const __grid_constant__ Quad request, uint32_t* tally,
+                                 uint32_t* answer) {
+  if (threadIdx.x >= 4) return;
+  atomicAdd(&tally[threadIdx.x], request.words[threadIdx.x] * (blockIdx.x + 1));
+  __threadfence();
+  __syncwarp(0xf);
+  const bool is_last = threadIdx.x == 0 && atomicInc(&tally[4], gridDim.x - 1) == gridDim.x - 1;
+  if (__any_sync(0xf, is_last)) answer[threadIdx.x] = atomicExch(&tally[threadIdx.x], 0);
+}
+
+extern "C" __global__ void __launch_bounds__(kToilThreads, kToilBlocksPerSm)
+    toil(Toil work, uint32_t* sums) {
+  uint32_t value = threadIdx.x;
+  for (uint32_t step = 0; step < work.steps; ++step) value = work.step(value);
+  atomicAdd(&sums[blockIdx.x], value);
+}
+
+extern "C" __global__ void ring(volatile uint32_t* bell, uint32_t value) {
+  if (threadIdx.x == 0) *bell = value;
+}

@@ -1,0 +1,194 @@
+// Jacobi-preconditioned conjugate gradient, as a whole solve in one cooperative kernel.
+//
+// `Grid` is `gpu_sync::Grid` and `Array` is `Span`, except in the benchmark's baseline.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace solver {
+
+struct Outcome {
+  enum Status : uint32_t { kStopped, kConverged, kExhausted, kIndefinite, kOverflowed } status;
+  uint32_t iterations;
+};
+
+// A·x = b for a matrix in CSR form, and the vectors that the search needs.
+template <template <class> class Array>
+struct System {
+  template <class Vector>
+  __device__ double row_times(size_t row, const Vector& vector) const {
+    double sum = 0;
+    for (uint32_t at = row_starts[row], end = row_starts[row + 1]; at < end; ++at) {
+      sum += values[at] * vector[columns[at]];
+    }
+    return sum;
+  }
+
+  size_t rows;
+  Array<const uint32_t> row_starts, columns;
+  Array<const double> values, diagonal, b;
+  Array<double> x, r, p, ap;
+};
+
+__device__ inline size_t own_row() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+// A thread's rows of a system of any size, which stay in memory.
+template <class System>
+class RowsInMemory {
+ public:
+  __device__ explicit RowsInMemory(const System& system) : system_(system) {}
+
+  template <class Visit>
+  __device__ void for_each(Visit visit) {
+    for (row_ = own_row(); row_ < system_.rows; row_ += size_t{gridDim.x} * blockDim.x)
+      visit(*this);
+  }
+
+  __device__ size_t index() const { return row_; }
+  __device__ double& x() { return system_.x[row_]; }
+  __device__ double& r() { return system_.r[row_]; }
+  __device__ double& ap() { return system_.ap[row_]; }
+  __device__ double p() const { return system_.p[row_]; }
+  __device__ void set_p(double value) { system_.p[row_] = value; }
+  __device__ void publish_x() {}
+  __device__ double times_p() const { return system_.row_times(row_, system_.p); }
+  __device__ double precondition(double value) const { return value / system_.diagonal[row_]; }
+
+ private:
+  const System& system_;
+  size_t row_;
+};
+
+// A thread's only row, which stays in registers. An iteration then touches memory only to share
+// `p`.
+template <class System>
+class RowOnChip {
+ public:
+  // Whether this thread's row is short enough, and is its only one.
+  __device__ static bool fits(const System& system) {
+    const uint32_t entries = system.row_starts[own_row() + 1] - system.row_starts[own_row()];
+    return entries <= kMostEntries && system.rows <= size_t{gridDim.x} * blockDim.x;
+  }
+
+  __device__ explicit RowOnChip(const System& system)
+      : system_(system), exists_(own_row() < system.rows) {
+    if (!exists_) return;
+    const uint32_t first = system.row_starts[index()];
+    entries_ = system.row_starts[index() + 1] - first;
+    inverse_diagonal_ = 1 / system.diagonal[index()];
+    shared_p_ = &system.p[index()];
+#pragma unroll
+    for (uint32_t i = 0; i < kMostEntries; ++i) {
+      values_[i] = i < entries_ ? system.values[first + i] : 0;
+      factors_[i] = i < entries_ ? &system.p[system.columns[first + i]] : shared_p_;
+    }
+  }
+
+  template <class Visit>
+  __device__ void for_each(Visit visit) {
+    if (exists_) visit(*this);
+  }
+
+  __device__ size_t index() const { return own_row(); }
+  __device__ double& x() { return x_; }
+  __device__ double& r() { return r_; }
+  __device__ double& ap() { return ap_; }
+  __device__ double p() const { return p_; }
+  __device__ void set_p(double value) { *shared_p_ = p_ = value; }
+  __device__ void publish_x() { system_.x[index()] = x_; }
+  __device__ double precondition(double value) const { return value * inverse_diagonal_; }
+
+  __device__ double times_p() const {
+    double sums[2] = {};  // Two chains of additions are shorter than one.
+#pragma unroll
+    for (uint32_t i = 0; i < kMostEntries; ++i) {
+      sums[i % 2] += values_[i] * (i < entries_ ? *factors_[i] : 0);
+    }
+    return sums[0] + sums[1];
+  }
+
+ private:
+  static constexpr uint32_t kMostEntries = 8;
+
+  const System& system_;
+  const bool exists_;
+  uint32_t entries_;
+  double values_[kMostEntries];
+  const double* factors_[kMostEntries];
+  double* shared_p_;
+  double inverse_diagonal_, x_, r_, p_, ap_;
+};
+
+// A thread keeps the same rows throughout. It reads other threads' rows only of `p` and `x`, and
+// only after a barrier, so the sums need not order memory. Every thread gets the same sums, and so
+// takes the same branches.
+template <class Grid, class System, class Rows>
+__device__ __forceinline__ Outcome::Status search(Grid& grid, const System& system, Rows& rows,
+                                                  double tolerance, uint32_t max_iterations,
+                                                  uint32_t& iterations) {
+  double target = 0;
+  rows.for_each([&](auto& row) {
+    row.x() = 0;
+    target += system.b[row.index()] * system.b[row.index()];
+  });
+  if (!grid.all_reduce_relaxed(target)) return Outcome::kStopped;
+  target *= tolerance * tolerance;
+
+  // The recurrence for `r` drifts from b - A·x, so it is trusted only until it claims success.
+  // Then the true residual decides, and starts the search again if it is still too large.
+  while (true) {
+    rows.for_each([](auto& row) { row.publish_x(); });
+    if (!grid.sync()) return Outcome::kStopped;
+    enum { kRr, kRz };
+    double sums[2] = {};
+    rows.for_each([&](auto& row) {
+      const double residual = system.b[row.index()] - system.row_times(row.index(), system.x);
+      const double z = row.precondition(row.r() = residual);
+      row.set_p(z);
+      sums[kRr] += residual * residual;
+      sums[kRz] += residual * z;
+    });
+    if (!grid.all_reduce(sums)) return Outcome::kStopped;
+    if (sums[kRr] <= target) return Outcome::kConverged;
+
+    while (true) {
+      if (iterations == max_iterations) return Outcome::kExhausted;
+      const double rz = sums[kRz];
+      double curvature = 0;
+      rows.for_each([&](auto& row) { curvature += row.p() * (row.ap() = row.times_p()); });
+      if (!grid.all_reduce_relaxed(curvature)) return Outcome::kStopped;
+      if (!isfinite(curvature)) return Outcome::kOverflowed;
+      if (curvature <= 0) return Outcome::kIndefinite;
+
+      const double alpha = rz / curvature;
+      sums[kRr] = sums[kRz] = 0;
+      rows.for_each([&](auto& row) {
+        row.x() += alpha * row.p();
+        const double residual = row.r() -= alpha * row.ap();
+        sums[kRr] += residual * residual;
+        sums[kRz] += residual * row.precondition(residual);
+      });
+      if (!grid.all_reduce_relaxed(sums)) return Outcome::kStopped;
+      ++iterations;
+      if (sums[kRr] <= target) break;
+
+      const double beta = sums[kRz] / rz;
+      rows.for_each([&](auto& row) { row.set_p(row.precondition(row.r()) + beta * row.p()); });
+      if (!grid.sync()) return Outcome::kStopped;
+    }
+  }
+}
+
+// Solves from x = 0. `Rows` is one of the two classes above.
+template <template <class> class Rows, class Grid, class System>
+__device__ __forceinline__ Outcome solve(Grid& grid, const System& system, double tolerance,
+                                         uint32_t max_iterations) {
+  Rows<System> rows(system);
+  Outcome outcome{};
+  outcome.status = search(grid, system, rows, tolerance, max_iterations, outcome.iterations);
+  if (outcome.status == Outcome::kExhausted) rows.for_each([](auto& row) { row.publish_x(); });
+  return outcome;
+}
+
+}  // namespace solver
