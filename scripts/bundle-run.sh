@@ -12,12 +12,12 @@ usage() {
 Usage: run test [LIBTEST ARGS...]  Run all tests, including those that need a GPU
        run NAME [ARGS...]          Run an example: ${examples[*]##*/}
 
-Each test binary gets GPU_SYNC_TEST_TIMEOUT seconds, 300 by default.
+Each test binary gets GPU_SYNC_TEST_TIMEOUT seconds, 300 by default. They are unpacked into TMPDIR.
 END
 }
 
 run_tests() {
-  local binaries=("$bundle"/tests/*) binary failures=()
+  local binaries=("$bundle"/tests/*.gz) packed binary failures=()
   if ((${#binaries[@]} == 0)); then
     echo "error: $bundle/tests holds no tests" >&2
     exit 1
@@ -25,7 +25,12 @@ run_tests() {
   export GPU_SYNC_DEVICE=${GPU_SYNC_DEVICE:-gpu}
   # `timeout` makes a process group, to end a test's children too. Ctrl-C does not reach that.
   trap 'kill $!; exit 130' INT TERM
-  for binary in "${binaries[@]}"; do
+  unpacked=$(mktemp --directory)
+  trap 'rm -rf "$unpacked"' EXIT
+  for packed in "${binaries[@]}"; do
+    binary=$unpacked/$(basename "$packed" .gz)
+    gzip --decompress --stdout "$packed" >"$binary"
+    chmod +x "$binary"
     echo "==> ${binary##*/}" >&2
     timeout --verbose --kill-after=10 "${GPU_SYNC_TEST_TIMEOUT:-300}" \
       "$binary" --include-ignored "$@" &

@@ -37,6 +37,7 @@ dev_bundle() {
   built program "${build[@]}" | copy_stripped "$staging/bin"
   # These never touch a GPU.
   built test "${build[@]}" | grep -Ev '/(model|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"
+  gzip --no-name "$staging"/tests/*
   install --mode=755 scripts/bundle-run.sh "$staging/run"
 
   bytes=$(du --summarize --bytes "$staging" | cut --fields=1)

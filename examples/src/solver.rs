@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use gpu_sync::{Buffer, Cooperative, Gpu, Stream};
-use gpu_sync_kernels::{Outcome, solver};
+use gpu_sync_kernels::{ENTRIES_ON_CHIP, Outcome, ROWS_ON_CHIP, solver};
 
 use crate::sparse::Matrix;
 
-const THREADS: u32 = 512;
+const ROWS_PER_BLOCK: usize = 512;
 
 /// Why a system has no solution from this solver.
 #[derive(Debug, thiserror::Error)]
@@ -53,13 +53,36 @@ pub struct Solution {
     pub time: Duration,
 }
 
+#[derive(Debug)]
+enum Plan {
+    OnChip(solver::on_chip),
+    InMemory(solver::in_memory),
+}
+
+impl Plan {
+    fn new(stream: &Stream, matrix: &Matrix) -> gpu_sync::Result<Self> {
+        let kernels = solver::load(stream.gpu())?;
+        let (blocks, sms) = (matrix.rows().div_ceil(ROWS_PER_BLOCK), stream.sms() as usize);
+        let config =
+            |threads: usize| Cooperative::blocks(blocks.min(sms) as u32).threads(threads as u32);
+        let are_short = matrix.row_starts().windows(2).all(|it| it[1] - it[0] <= ENTRIES_ON_CHIP);
+        match blocks <= sms && are_short {
+            true => kernels
+                .on_chip
+                .plan(stream, config(ROWS_PER_BLOCK / ROWS_ON_CHIP))
+                .map(Self::OnChip),
+            false => kernels.in_memory.plan(stream, config(ROWS_PER_BLOCK)).map(Self::InMemory),
+        }
+    }
+}
+
 /// A matrix on a device, ready for any right-hand side.
 #[derive(Debug)]
 pub struct Solver<'a> {
     matrix: &'a Matrix,
     scale: f64,
     stream: Stream,
-    plan: solver::conjugate_gradient,
+    plan: Plan,
     row_starts: Buffer<u32>,
     columns: Buffer<u32>,
     values: Buffer<f64>,
@@ -67,15 +90,13 @@ pub struct Solver<'a> {
 }
 
 impl<'a> Solver<'a> {
-    /// Copies the matrix to the device, and plans a thread for each row, on at most every SM.
+    /// Copies the matrix to the device, and plans to keep its rows in registers if they fit.
     pub fn new(gpu: Gpu, matrix: &'a Matrix) -> Result<Self, Error> {
-        let (kernels, stream) = (solver::load(gpu)?, gpu.stream()?);
-        let blocks = matrix.rows().div_ceil(THREADS as usize).min(gpu.limits().sms() as usize);
-        let config = Cooperative::blocks(blocks as u32).threads(THREADS);
+        let stream = gpu.stream()?;
         let diagonal = matrix.diagonal();
         let scale = scale_of(&diagonal);
         Ok(Self {
-            plan: kernels.conjugate_gradient.plan(&stream, config)?,
+            plan: Plan::new(&stream, matrix)?,
             row_starts: stream.upload(matrix.row_starts())?,
             columns: stream.upload(matrix.columns())?,
             values: stream.upload(&divided(matrix.values(), scale))?,
@@ -125,19 +146,27 @@ impl<'a> Solver<'a> {
         // The host rounds the residual differently, and must find it within the tolerance too.
         let tolerance = 0.99 * goal.tolerance;
 
+        macro_rules! launch {
+            ($plan:expr) => {
+                $plan.launch(
+                    row_starts,
+                    columns,
+                    values,
+                    diagonal,
+                    &b,
+                    tolerance,
+                    goal.max_iterations,
+                    &mut x,
+                    &mut work,
+                    &mut outcome,
+                )
+            };
+        }
         let start = stream.record()?;
-        self.plan.launch(
-            row_starts,
-            columns,
-            values,
-            diagonal,
-            &b,
-            tolerance,
-            goal.max_iterations,
-            &mut x,
-            &mut work,
-            &mut outcome,
-        )?;
+        match &self.plan {
+            Plan::OnChip(plan) => launch!(plan),
+            Plan::InMemory(plan) => launch!(plan),
+        }?;
         let time = stream.record()?.elapsed_since(&start)?;
         let x = divided(&stream.download(&x)?, self.scale / b_scale);
         Ok((stream.download(&outcome)?[0], x, time))

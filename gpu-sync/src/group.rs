@@ -104,8 +104,9 @@ impl Group {
         }
         // SAFETY: each member has a checked shape and its declared arguments, whose uses have been
         // added. `drop` keeps the rest.
-        let launch =
-            |it: &mut Submission<'_>| unsafe { it.enter()?.launch_graph(graph.raw(), it.stream()) };
+        let launch = |it: &mut Submission<'_>| unsafe {
+            gpu.context().launch_graph(graph.raw(), it.stream())
+        };
         match is_silent {
             true => submission.enqueue_silent_party(party, launch),
             false => submission.enqueue_party(party, launch),

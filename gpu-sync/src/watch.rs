@@ -136,6 +136,9 @@ pub(crate) enum Milestone {
     /// Of a stream wait, which the host lets end.
     Opened,
     Finished,
+    /// As `Finished`, but asked for by a thread that waits. That need not have the stream to itself,
+    /// so its write could land behind later work's and turn a shared word back.
+    Reached,
 }
 
 /// The words through which one stream's kernels and the host tell each other things. Using them
@@ -151,6 +154,7 @@ const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
 const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
 const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
 const REPLAY: usize = offset_of!(WatchRecord, replay) / 8;
+const REACHED: usize = offset_of!(WatchRecord, reached) / 8;
 const STARTED: usize = offset_of!(WatchRecord, started) / 8;
 const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
 const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
@@ -181,6 +185,7 @@ impl Watch {
             Milestone::Replaying => REPLAY,
             Milestone::Opened => OPENED,
             Milestone::Finished => FINISHED,
+            Milestone::Reached => REACHED,
         };
         self.address() + 8 * word as Address
     }
@@ -210,6 +215,7 @@ impl Watch {
     pub(crate) fn has_ended(&self, sequence: u64) -> bool {
         self.ended.load(Ordering::Acquire) >= sequence
             || self.words()[FINISHED].load(Ordering::Acquire) >= sequence
+            || self.words()[REACHED].load(Ordering::Acquire) >= sequence
     }
 
     pub(crate) fn note_ended(&self, sequence: u64) {

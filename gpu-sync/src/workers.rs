@@ -75,10 +75,18 @@ fn work() {
 
 fn next_chore() -> Option<Chore> {
     let start = Instant::now();
-    while !HAS_CHORES.load(Ordering::Relaxed) && start.elapsed() < ALERT {
-        backoff::pause(start.elapsed(), Duration::ZERO);
-    }
-    let mut pool = POOL.lock();
+    let mut pool = loop {
+        let waited = start.elapsed();
+        if waited >= ALERT {
+            break POOL.lock();
+        }
+        // One that loses a chore to another stays awake: waking it would take longer than a step.
+        let pool = HAS_CHORES.load(Ordering::Relaxed).then(|| POOL.try_lock()).flatten();
+        match pool.filter(|pool| !pool.chores.is_empty()) {
+            Some(pool) => break pool,
+            None => backoff::pause(waited, Duration::ZERO),
+        }
+    };
     pool.alert -= 1;
     while pool.chores.is_empty() {
         if start.elapsed() >= IDLE_LIFETIME && pool.threads > 1 {

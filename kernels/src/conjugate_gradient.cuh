@@ -52,6 +52,7 @@ class RowsInMemory {
   __device__ double p() const { return system_.p[row_]; }
   __device__ void set_p(double value) { system_.p[row_] = value; }
   __device__ void publish_x() {}
+  __device__ void fetch_p() {}
   __device__ double times_p() const { return system_.row_times(row_, system_.p); }
   __device__ double precondition(double value) const { return value / system_.diagonal[row_]; }
 
@@ -60,24 +61,18 @@ class RowsInMemory {
   size_t row_;
 };
 
-// A thread's only row, which stays in registers. An iteration then touches memory only to share
-// `p`.
+// A row that stays in registers. An iteration then touches memory only to share `p`.
 template <class System>
 class RowOnChip {
  public:
-  // Whether this thread's row is short enough, and is its only one.
-  __device__ static bool fits(const System& system) {
-    const uint32_t entries = system.row_starts[own_row() + 1] - system.row_starts[own_row()];
-    return entries <= kMostEntries && system.rows <= size_t{gridDim.x} * blockDim.x;
-  }
+  static constexpr uint32_t kMostEntries = 8;
 
-  __device__ explicit RowOnChip(const System& system)
-      : system_(system), exists_(own_row() < system.rows) {
-    if (!exists_) return;
-    const uint32_t first = system.row_starts[index()];
-    entries_ = system.row_starts[index() + 1] - first;
-    inverse_diagonal_ = 1 / system.diagonal[index()];
-    shared_p_ = &system.p[index()];
+  __device__ RowOnChip(const System& system, size_t row) : system_(system), row_(row) {
+    if (!exists()) return;
+    const uint32_t first = system.row_starts[row];
+    entries_ = system.row_starts[row + 1] - first;
+    inverse_diagonal_ = 1 / system.diagonal[row];
+    shared_p_ = &system.p[row];
 #pragma unroll
     for (uint32_t i = 0; i < kMostEntries; ++i) {
       values_[i] = i < entries_ ? system.values[first + i] : 0;
@@ -85,39 +80,60 @@ class RowOnChip {
     }
   }
 
-  template <class Visit>
-  __device__ void for_each(Visit visit) {
-    if (exists_) visit(*this);
-  }
-
-  __device__ size_t index() const { return own_row(); }
+  __device__ bool exists() const { return row_ < system_.rows; }
+  __device__ size_t index() const { return row_; }
   __device__ double& x() { return x_; }
   __device__ double& r() { return r_; }
   __device__ double& ap() { return ap_; }
   __device__ double p() const { return p_; }
   __device__ void set_p(double value) { *shared_p_ = p_ = value; }
-  __device__ void publish_x() { system_.x[index()] = x_; }
+  __device__ void publish_x() { system_.x[row_] = x_; }
   __device__ double precondition(double value) const { return value * inverse_diagonal_; }
+
+  // Separate from `times_p`, so that all of a thread's loads are under way together.
+  __device__ void fetch_p() {
+#pragma unroll
+    for (uint32_t i = 0; i < kMostEntries; ++i) fetched_[i] = i < entries_ ? *factors_[i] : 0;
+  }
 
   __device__ double times_p() const {
     double sums[2] = {};  // Two chains of additions are shorter than one.
 #pragma unroll
-    for (uint32_t i = 0; i < kMostEntries; ++i) {
-      sums[i % 2] += values_[i] * (i < entries_ ? *factors_[i] : 0);
-    }
+    for (uint32_t i = 0; i < kMostEntries; ++i) sums[i % 2] += values_[i] * fetched_[i];
     return sums[0] + sums[1];
   }
 
  private:
-  static constexpr uint32_t kMostEntries = 8;
-
   const System& system_;
-  const bool exists_;
-  uint32_t entries_;
-  double values_[kMostEntries];
+  const size_t row_;
+  uint32_t entries_ = 0;
+  double values_[kMostEntries], fetched_[kMostEntries];
   const double* factors_[kMostEntries];
   double* shared_p_;
   double inverse_diagonal_, x_, r_, p_, ap_;
+};
+
+// A thread's two rows of a system that has no more, and none longer than `kMostEntries`. With two,
+// a block needs only eight warps, which makes its sums quicker.
+template <class System>
+class RowsOnChip {
+ public:
+  __device__ explicit RowsOnChip(const System& system)
+      : first_(system, own_row()), second_(system, own_row() + size_t{gridDim.x} * blockDim.x) {}
+
+  __device__ void fetch_p() { first_.fetch_p(), second_.fetch_p(); }
+
+  template <class Visit>
+  __device__ void for_each(Visit visit) {
+    if (__builtin_expect(second_.exists(), true)) {
+      visit(first_), visit(second_);
+    } else if (first_.exists()) {
+      visit(first_);
+    }
+  }
+
+ private:
+  RowOnChip<System> first_, second_;
 };
 
 // A thread keeps the same rows throughout. It reads other threads' rows only of `p` and `x`, and
@@ -154,7 +170,9 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
 
     while (true) {
       if (iterations == max_iterations) return Outcome::kExhausted;
-      const double rz = sums[kRz];
+      rows.fetch_p();
+      // Divided here, where the loads hide it.
+      const double rz = sums[kRz], inverse_rz = 1 / rz;
       double curvature = 0;
       rows.for_each([&](auto& row) { curvature += row.p() * (row.ap() = row.times_p()); });
       if (!grid.all_reduce_relaxed(curvature)) return Outcome::kStopped;
@@ -173,14 +191,14 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
       ++iterations;
       if (sums[kRr] <= target) break;
 
-      const double beta = sums[kRz] / rz;
+      const double beta = sums[kRz] * inverse_rz;
       rows.for_each([&](auto& row) { row.set_p(row.precondition(row.r()) + beta * row.p()); });
       if (!grid.sync()) return Outcome::kStopped;
     }
   }
 }
 
-// Solves from x = 0. `Rows` is one of the two classes above.
+// Solves from x = 0. `Rows` is `RowsInMemory` or `RowsOnChip`.
 template <template <class> class Rows, class Grid, class System>
 __device__ __forceinline__ Outcome solve(Grid& grid, const System& system, double tolerance,
                                          uint32_t max_iterations) {

@@ -25,6 +25,11 @@ impl Outcome {
     pub const OVERFLOWED: u32 = 4;
 }
 
+/// The rows that a thread of `RowsOnChip` in `conjugate_gradient.cuh` holds.
+pub const ROWS_ON_CHIP: usize = 2;
+/// The most entries in each of them.
+pub const ENTRIES_ON_CHIP: u32 = 8;
+
 /// The words in a [`Tile`].
 pub const TILE_WORDS: usize = 16 << 10;
 
@@ -105,7 +110,22 @@ gpu_sync::kernels! {
     // SAFETY: it touches only its spans, and every index is checked.
     pub unsafe mod solver {
         /// Solves A·x = b from x = 0, for a matrix in CSR form. `work` has three values a row.
-        fn conjugate_gradient(
+        fn in_memory(
+            grid: Grid,
+            row_starts: &[u32],
+            columns: &[u32],
+            values: &[f64],
+            diagonal: &[f64],
+            b: &[f64],
+            tolerance: f64,
+            max_iterations: u32,
+            x: &mut [f64],
+            work: &mut [f64],
+            outcome: &mut [Outcome],
+        );
+        /// The same with the rows in registers. It is right only for at most [`ROWS_ON_CHIP`](crate::ROWS_ON_CHIP) rows a
+        /// thread, each of at most [`ENTRIES_ON_CHIP`](crate::ENTRIES_ON_CHIP) entries.
+        fn on_chip(
             grid: Grid,
             row_starts: &[u32],
             columns: &[u32],

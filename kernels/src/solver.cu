@@ -1,4 +1,4 @@
-// The sparse solver's kernel, which keeps the rows on chip if they fit.
+// The sparse solver's kernels.
 #include <gpu_sync.cuh>
 
 #include "conjugate_gradient.cuh"
@@ -6,21 +6,18 @@
 using gpu_sync::Grid;
 using gpu_sync::Span;
 using solver::Outcome;
-using System = solver::System<Span>;
 
+template <template <class> class Rows>
 __device__ __forceinline__ void conjugate_gradient(
     Grid& grid, Span<const uint32_t> row_starts, Span<const uint32_t> columns,
     Span<const double> values, Span<const double> diagonal, Span<const double> b, double tolerance,
     uint32_t max_iterations, Span<double> x, Span<double> work, Span<Outcome> outcome) {
-  const size_t rows = b.size(), row = solver::own_row();
+  const size_t rows = b.size();
   const auto part = [&](size_t index) { return work.subspan(index * rows, rows); };
-  const System system{rows, row_starts, columns, values, diagonal, b, x, part(0), part(1), part(2)};
-
-  uint32_t misfits = row < rows && !solver::RowOnChip<System>::fits(system);
-  if (!grid.all_reduce_relaxed(misfits)) return;
-  const Outcome ours =
-      misfits == 0 ? solver::solve<solver::RowOnChip>(grid, system, tolerance, max_iterations)
-                   : solver::solve<solver::RowsInMemory>(grid, system, tolerance, max_iterations);
-  if (row == 0) outcome[0] = ours;
+  const solver::System<Span> system{rows, row_starts, columns, values,  diagonal,
+                                    b,    x,          part(0), part(1), part(2)};
+  const Outcome ours = solver::solve<Rows>(grid, system, tolerance, max_iterations);
+  if (solver::own_row() == 0) outcome[0] = ours;
 }
-GPU_SYNC_KERNEL(conjugate_gradient, 512, 1);
+GPU_SYNC_KERNEL_AS(in_memory, conjugate_gradient<solver::RowsInMemory>, 512, 1);
+GPU_SYNC_KERNEL_AS(on_chip, conjugate_gradient<solver::RowsOnChip>, 256, 1);

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use gpu_sync_examples::solver::{Goal, Solver};
 use gpu_sync_examples::sparse::Matrix;
+use gpu_sync_kernels::ENTRIES_ON_CHIP;
 use tempfile::TempDir;
 
 use crate::{assert_refuses, json_of, output_of, program, without_a_gpu};
@@ -59,6 +60,22 @@ fn the_solution_is_right_and_has_the_same_bits_every_time() {
         [(); 2].map(|()| solver.solve(&matrix.multiply(&expected), goal).unwrap());
     assert!(first.x.iter().zip(&expected).all(|(x, expected)| (x - expected).abs() < 1e-9));
     assert!(first.x == second.x && first.iterations == second.iterations);
+}
+
+#[test]
+fn rows_of_any_length_are_solved_whether_or_not_they_fit_on_chip() {
+    const ROWS: usize = 300;
+    for longest in [ENTRIES_ON_CHIP as usize, ENTRIES_ON_CHIP as usize + 1, ROWS] {
+        // The first row has that many entries, and the rest two at most.
+        let mut text = "%%MatrixMarket matrix coordinate real symmetric\n".to_owned();
+        writeln!(text, "{ROWS} {ROWS} {}", ROWS + longest - 1).unwrap();
+        (1..=ROWS).for_each(|row| writeln!(text, "{row} {row} {}", ROWS + row).unwrap());
+        (2..=longest).for_each(|row| writeln!(text, "{row} 1 -1").unwrap());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let (iterations, residual) = result_of(solve().arg(file.path()));
+        assert!(iterations < 10 && residual <= 1e-8, "{longest}: {iterations}, {residual}");
+    }
 }
 
 #[test]

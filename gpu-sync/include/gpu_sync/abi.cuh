@@ -133,6 +133,7 @@ struct WatchRecord {
   uint64_t verdict;      // The host's: whether the stream had failed by the end of such a wait.
   // The last graph to have been given a sequence number. A stream cannot write to pooled memory.
   uint64_t replay;
+  uint64_t reached;  // The stream's: the last work whose end the host has asked to be told of.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;

@@ -37,7 +37,11 @@ struct Larger {
 template <class Op, class T>
 GPU_SYNC_INLINE T reduce_full_warp(T value) {
 #ifdef GPU_SYNC_PLATFORM_HAS_WARP_SUM
-  if constexpr (std::is_same_v<T, double>) return platform::warp_sum(value);
+  if constexpr (std::is_same_v<T, double>) {
+    // A lane that has returned is to be reported, and tensor cores need them all.
+    if (__builtin_expect(__ballot_sync(kAllLanes, true) == kAllLanes, true))
+      return platform::warp_sum(value);
+  }
 #endif
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, uint32_t>) {

@@ -47,7 +47,23 @@ class End {
     }
   }
 
-  // The same for a wait that has no numbers.
+  // The parts of that, for a wait whose usual case has a simpler poll.
+  GPU_SYNC_INLINE bool count_wait() const { return watch_->count_wait(); }
+
+  template <class Ready>
+  GPU_SYNC_INLINE static bool poll_briefly(Ready ready) {
+    return Watch::poll_briefly(ready);
+  }
+
+  template <class Ready, class OnLongWait, class GetCount>
+  GPU_SYNC_INLINE void persist(bool check_is_due, abi::Fault fault, Deadline deadline, Site site,
+                               Ready ready, OnLongWait on_long_wait, GetCount count) const {
+    if (!failed() && watch_->persist(ready, check_is_due, deadline, site, fault, 0, on_long_wait)) {
+      watch_->reporter_.report().count = count();
+    }
+  }
+
+  // A whole wait that has no numbers.
   template <class Ready>
   GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready) const {
     watch_->spin(ready, deadline, site, fault, 0, [] {});

@@ -4,6 +4,14 @@
 #include "end.cuh"
 
 namespace gpu_sync {
+namespace detail {
+
+// The usual case, which one branch tells from all the others.
+GPU_SYNC_INLINE bool is_on_device(const abi::RawSignals& signals, Index index) {
+  return index.value < (signals.host ? 0 : signals.size);
+}
+
+}  // namespace detail
 
 // The end that raises signals. What was written before a call is visible to whoever waits for it.
 //
@@ -20,12 +28,16 @@ class Notifier : detail::End {
 
   // Called by one thread. It publishes that thread's writes.
   GPU_SYNC_INLINE void thread_add(detail::Index index, uint64_t count) const {
-    if (!check(index, size()) || !release(raw_.host)) return;
-    if (raw_.host) {
+    if (__builtin_expect(detail::is_on_device(raw_, index), true)) {
+      // Adding nothing is quicker than a branch.
+      const unsigned long long addend = release(false) ? count : 0;
+      // Zero, but were the address known to be the same in every lane, the compiler would spend 30
+      // ns on merging their adds.
+      const uint32_t offset = threadIdx.x >= blockDim.x;
+      platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count + offset, addend);
+    } else if (check(index, size()) && release(true)) {
       // The host adds to a word of its own, since over PCIe the two would lose updates.
       atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
-    } else {
-      platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count, 0ull + count);
     }
   }
 
@@ -63,10 +75,20 @@ class Waiter : detail::End {
   // Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_wait(detail::Index index, uint64_t count = 1,
                                                  Deadline deadline = {}) const {
-    if (!check(index, size())) return false;
     uint64_t seen = 0;
-    spin(
-        abi::Fault::kSignal, deadline, index.site,
+    const auto is_raised = [&] {
+      return platform::poll<true>(&raw_.cells[index.value].count) >= count;
+    };
+    const bool check_is_due = count_wait();
+    if (__builtin_expect(detail::is_on_device(raw_, index) & !failed() & !check_is_due, true) &&
+        poll_briefly(is_raised)) {
+      platform::acquire_polled();
+      return true;
+    }
+
+    if (!check(index, size())) return false;
+    persist(
+        check_is_due, abi::Fault::kSignal, deadline, index.site,
         [&] { return (seen = poll(index.value, count)) >= count; }, [] {},
         [&] { return abi::Count{index.value, count, seen}; });
     platform::acquire_polled();

@@ -46,10 +46,13 @@ class Span {
 
   // `count` elements from `offset`. Out of bounds, it reports the last index and is empty.
   GPU_SYNC_INLINE Span subspan(size_t offset, size_t count, Site site = Site::here()) const {
-    if (offset <= size_ && count <= size_ - offset) return {data_ + offset, count, *reporter_};
-    const size_t last = offset + (count ? count - 1 : 0);
-    reporter_->fault(abi::Fault::kOutOfBounds, site, last < offset ? SIZE_MAX : last, size_);
-    return {data_, 0, *reporter_};
+    if (offset > size_ || count > size_ - offset) {
+      const size_t last = offset + (count ? count - 1 : 0);
+      reporter_->fault(abi::Fault::kOutOfBounds, site, last < offset ? SIZE_MAX : last, size_);
+      offset = count = 0;
+    }
+    // With a second return, the compiler moves the reporter to local memory.
+    return {data_ + offset, count, *reporter_};
   }
 
   GPU_SYNC_INLINE T& unchecked(size_t index) const { return data()[index]; }

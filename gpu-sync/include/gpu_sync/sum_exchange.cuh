@@ -80,7 +80,7 @@ class SumExchange {
     if (thread_rank() < kWarpSize) {
       for_each_in_first_warp<kWords>([&](uint32_t word) {
         const uint64_t before = seen(word);
-        uint64_t now;
+        uint64_t now = before;
         if (!has_lane_for_each_word()) add_share(word), barrier_.count_wait();
         barrier_.persist(Place::kSums, meeting, [&] { return is_full(now = poll(word), before); });
         take(word, now - before);

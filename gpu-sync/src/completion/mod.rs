@@ -54,7 +54,7 @@ impl Completion {
     /// - [`Error::ContextLost`] if a kernel faulted.
     /// - [`Error::Expired`] if it is, or follows, a foreign waiter that outlasts its plan's deadline.
     pub fn wait(&self) -> Result<()> {
-        self.wait_for(Duration::MAX)
+        self.keep_vigil(Vigil::devoted(self), Duration::MAX)
     }
 
     /// Waits as [`wait`](Self::wait) does, for at most `limit`.
@@ -63,7 +63,11 @@ impl Completion {
     ///
     /// Also [`Error::TimedOut`], which says how far the work has got.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
-        let (mut vigil, mut waited) = (Vigil::default(), Duration::ZERO);
+        self.keep_vigil(Vigil::default(), limit)
+    }
+
+    fn keep_vigil(&self, mut vigil: Vigil, limit: Duration) -> Result<()> {
+        let mut waited = Duration::ZERO;
         while !vigil.look(self, waited >= limit)? {
             if waited >= limit {
                 let progress = self.progress()?;

@@ -15,6 +15,8 @@ const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Vigil {
+    /// The stream will tell the host when the work ends.
+    is_told: bool,
     start: Option<Instant>,
     last_query: Duration,
     report_begun: Option<Duration>,
@@ -22,6 +24,13 @@ pub(super) struct Vigil {
 }
 
 impl Vigil {
+    /// For a thread that has nothing else to do until the work ends.
+    pub(super) fn devoted(work: &Completion) -> Self {
+        let Point { ref epoch, sequence } = work.point;
+        let is_told = !work.is_announced && epoch.timeline.ask_to_be_told(sequence);
+        Self { is_told, ..Self::default() }
+    }
+
     /// The time since the first look that was in vain.
     pub(super) fn waited(&mut self) -> Duration {
         self.start.get_or_insert_with(Instant::now).elapsed()
@@ -43,7 +52,10 @@ impl Vigil {
             if is_reported {
                 epoch.known_outcome(sequence)?;
             }
-            if work.is_announced && !must_query && waited - self.last_query < QUERY_INTERVAL {
+            if (work.is_announced || self.is_told)
+                && !must_query
+                && waited - self.last_query < QUERY_INTERVAL
+            {
                 return Ok(false);
             }
             self.last_query = waited;

@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode,
 };
 
-use super::{Current, LaunchConfig, RawFunction, RawStream};
+use super::{Context, Current, LaunchConfig, RawFunction, RawStream, missing_function};
 use crate::error::Result;
 
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -218,7 +218,6 @@ impl Current<'_> {
         (function, config): (&RawFunction, LaunchConfig<'_>),
         parameter: &[u8],
     ) -> Result<()> {
-        let mut parameters = function.addresses_in(parameter);
         let (grid, threads) = (config.grid.extents(), config.threads.extents());
         let launch = CUDA_KERNEL_NODE_PARAMS_v2 {
             func: function.handle(),
@@ -229,24 +228,14 @@ impl Current<'_> {
             blockDimY: threads[1],
             blockDimZ: threads[2],
             sharedMemBytes: config.dynamic_shared_memory,
-            kernelParams: parameters.as_mut_ptr(),
             ..Default::default()
         };
         let node = graph.nodes[node];
-        // SAFETY: the driver checks the handles, and copies the parameter before it returns.
-        unsafe { call!(self, cuGraphExecKernelNodeSetParams(graph.executable, node, &launch)) }
-    }
-
-    /// # Safety
-    ///
-    /// Each node, with the parameter that it now has, meets the conditions of a launch.
-    pub(crate) unsafe fn launch_graph(
-        &self,
-        graph: &mut RawGraph,
-        stream: &RawStream,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { call!(self, cuGraphLaunch(graph.executable, stream.0)) }
+        function.with_addresses_in(parameter, |parameters| {
+            let launch = CUDA_KERNEL_NODE_PARAMS_v2 { kernelParams: parameters, ..launch };
+            // SAFETY: the driver checks the handles, and copies the parameter before it returns.
+            unsafe { call!(self, cuGraphExecKernelNodeSetParams(graph.executable, node, &launch)) }
+        })
     }
 
     /// After this, any other call on the graph fails. It may be repeated if it fails itself.
@@ -266,4 +255,20 @@ impl Current<'_> {
 
 fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {
     CUgraphNodeParams { type_, ..Default::default() }
+}
+
+impl Context {
+    /// # Safety
+    ///
+    /// Each node, with the parameter that it now has, meets the conditions of a launch.
+    #[inline]
+    pub(crate) unsafe fn launch_graph(
+        &self,
+        graph: &mut RawGraph,
+        stream: &RawStream,
+    ) -> Result<()> {
+        let launch = self.api.table().cuGraphLaunch().map_err(|error| missing_function(&error))?;
+        // SAFETY: the caller's promise is the same.
+        self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.executable, stream.0) })
+    }
 }

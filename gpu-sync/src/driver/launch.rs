@@ -219,10 +219,6 @@ impl Current<'_> {
 impl Context {
     /// Launches a function, whose parameters are laid out in `parameter`.
     ///
-    /// The driver finds the context from the stream, which saves three calls. That is promised only
-    /// for some kinds of function, so a refusal is tried again with the context current. The null stream
-    /// belongs to whichever context is current, so it starts there.
-    ///
     /// # Safety
     ///
     /// `parameter` has room for them all. With it and this shape the kernel is sound, and all
@@ -234,26 +230,46 @@ impl Context {
         config: &LaunchConfig<'_>,
         parameter: &[u8],
     ) -> Result<()> {
-        let (is_null, mut parameters) = (config.stream.is_null(), function.addresses_in(parameter));
-        let (config, parameters) = (config.raw(), parameters.as_mut_ptr());
+        let raw = config.raw();
         let launch_kernel =
             self.api.table().cuLaunchKernelEx().map_err(|error| missing_function(&error))?;
-        // SAFETY: the driver copies the parameter before it returns; the caller vouches for the rest.
-        let launch =
-            || unsafe { launch_kernel(&config, function.handle(), parameters, ptr::null_mut()) };
-        match if is_null { CUresult::CUDA_ERROR_INVALID_CONTEXT } else { launch() } {
+        let launch = || {
+            // SAFETY: the driver copies the parameter before it returns; the caller vouches for the rest.
+            function.with_addresses_in(parameter, |parameters| unsafe {
+                launch_kernel(&raw, function.handle(), parameters, ptr::null_mut())
+            })
+        };
+        self.launch_on(config.stream, "cuLaunchKernelEx", launch)
+    }
+
+    /// The driver finds the context from the stream, which saves three calls. That is not promised for
+    /// every launch, so a refusal is tried again with the context current. The null stream belongs to
+    /// whichever context is current, so it starts there.
+    #[inline]
+    pub(super) fn launch_on(
+        &self,
+        stream: &RawStream,
+        call: &'static str,
+        launch: impl Fn() -> CUresult,
+    ) -> Result<()> {
+        match if stream.is_null() { CUresult::CUDA_ERROR_INVALID_CONTEXT } else { launch() } {
             CUresult::CUDA_SUCCESS => Ok(()),
-            refusal => self.launch_again(refusal, &launch),
+            refusal => self.launch_again(call, refusal, &launch),
         }
     }
 
     #[cold]
-    fn launch_again(&self, refusal: CUresult, launch: &dyn Fn() -> CUresult) -> Result<()> {
+    fn launch_again(
+        &self,
+        call: &'static str,
+        refusal: CUresult,
+        launch: &dyn Fn() -> CUresult,
+    ) -> Result<()> {
         let current = self.enter()?;
         let result = match refusal {
             CUresult::CUDA_ERROR_INVALID_CONTEXT | CUresult::CUDA_ERROR_INVALID_HANDLE => launch(),
             _ => refusal,
         };
-        current.check("cuLaunchKernelEx", result)
+        current.check(call, result)
     }
 }

@@ -57,11 +57,23 @@ impl RawFunction {
         &self.parameters
     }
 
-    /// The driver only reads through them.
+    /// Lends `call` the list of its parameters' addresses. The driver only reads through them.
     #[inline]
-    pub(super) fn addresses_in(&self, block: &[u8]) -> SmallVec<[*mut c_void; 64]> {
+    pub(super) fn with_addresses_in<T>(
+        &self,
+        block: &[u8],
+        call: impl FnOnce(*mut *mut c_void) -> T,
+    ) -> T {
         let address = |place: &Range<usize>| block[place.clone()].as_ptr().cast_mut().cast();
-        self.parameters.iter().map(address).collect()
+        match &self.parameters[..] {
+            // As all but foreign kernels have.
+            [only] => call(&mut address(only)),
+            several => {
+                let mut addresses = SmallVec::<[_; 64]>::new();
+                addresses.extend(several.iter().map(address));
+                call(addresses.as_mut_ptr())
+            }
+        }
     }
 }
 

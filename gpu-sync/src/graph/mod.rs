@@ -89,7 +89,9 @@ impl Graph {
     /// - [`Error::InUse`] if a job or a service has one of its buffers.
     #[doc(alias("cuGraphLaunch", "launch"))]
     pub fn replay(&self) -> Result<Completion> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
         let mut submission = self.stream.begin_with(self.summary.uses())?;
         // The gate must know how much of the queue a graph behind a waiter takes.
         if self.summary.is_numbered || submission.may_be_held() {
@@ -104,6 +106,7 @@ impl Graph {
         Ok(Completion::of_launch(submission.finish(), self.summary.party.name, false))
     }
 
+    #[inline(never)]
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
         let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
         let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
@@ -131,12 +134,13 @@ impl Graph {
         self.summary.crossings.iter().try_for_each(|&direction| submission.admit_copy(direction))
     }
 
+    #[inline]
     fn launch(&self, submission: &Submission<'_>) -> Result<()> {
         let mut raw = self.raw.lock();
         let raw = raw.as_mut().expect("only `drop` takes the graph").raw();
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all memory
         // have been added, and `drop` keeps the rest.
-        unsafe { submission.enter()?.launch_graph(raw, submission.stream()) }
+        unsafe { submission.timeline.gpu.context().launch_graph(raw, submission.stream()) }
     }
 }
 

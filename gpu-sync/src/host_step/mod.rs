@@ -49,7 +49,6 @@ impl Stream {
         let step = Step::once(data, deadline.into(), closure)?;
         let mut party = Party::holding(NAME);
         let mut submission = self.begin()?;
-        submission.announce(true)?;
         submission
             .add_uses(&mut party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;
         submission.hold(party)?;

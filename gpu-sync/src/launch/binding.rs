@@ -17,6 +17,18 @@ pub(super) struct Binding {
     bundle: Arc<Allocation>,
 }
 
+impl Binding {
+    #[inline]
+    pub(super) fn write(&self, parameter: &mut [u8]) {
+        parameter[..self.bytes.len()].copy_from_slice(&self.bytes);
+    }
+
+    #[inline]
+    pub(super) fn memory(&self) -> (&Arc<Allocation>, Access) {
+        (&self.bundle, Access::Read)
+    }
+}
+
 impl Plan {
     /// # Safety
     ///
@@ -42,10 +54,10 @@ impl Plan {
 
     /// What a launch's own arguments are packed on top of.
     pub(super) fn start_packing(&self) -> Packed<'_> {
-        let Some(Binding { bytes, bundle }) = &self.binding else { return self.blank() };
+        let Some(binding) = &self.binding else { return self.blank() };
         let mut packed = Packed::default();
-        packed.bytes.extend_from_slice(bytes);
-        packed.uses.push((bundle, Access::Read));
+        packed.bytes.extend_from_slice(&binding.bytes);
+        packed.uses.push(binding.memory());
         packed
     }
 

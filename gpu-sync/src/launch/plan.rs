@@ -24,7 +24,7 @@ use crate::sync::Arc;
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
 ///   call, and no heap allocation unless it must follow another stream, takes an end or a `Volatile`, waits,
-///   or is a `Grid` beside a waiter. With structs, tables or bound arguments, that holds for up to 512 bytes
+///   or is a `Grid` beside a waiter. With structs or tables, that holds for up to 512 bytes
 ///   and 16 buffers.
 /// - `call` returns a [`Call`], for a [`Group`](crate::Group) or a [`Graph`](crate::Graph), or to add events to.
 ///
@@ -101,16 +101,22 @@ impl Plan {
         &'a self,
         arguments: &[Argument<'a, '_>],
     ) -> Result<Completion> {
-        if self.binding.is_some() || arguments.iter().any(Argument::is_aggregate) {
+        if arguments.iter().any(Argument::is_aggregate) {
             // SAFETY: the caller's promise is the same.
             return unsafe { self.launch_as_call(arguments) };
         }
         let pack = |parameter: &mut [u8]| {
+            if let Some(binding) = &self.binding {
+                binding.write(parameter);
+            }
             for (argument, &offset) in arguments.iter().zip(&self.blueprint.layout().offsets) {
                 argument.write(&mut parameter[offset..]);
             }
         };
-        let uses = arguments.iter().filter_map(Argument::memory);
+        let uses = arguments
+            .iter()
+            .filter_map(Argument::memory)
+            .chain(self.binding.iter().map(Binding::memory));
         let links = arguments.iter().filter_map(Argument::link);
         // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
         unsafe {

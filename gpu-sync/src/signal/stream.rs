@@ -65,7 +65,6 @@ impl Stream {
         let (party, deadline) =
             (self.party(&signal, Role::Waiter, Party::holding(NAME))?, deadline.into());
         let mut submission = self.begin()?;
-        submission.announce(true)?;
         submission.hold(party)?;
         keepers.add(&submission.point(), gatekeeper(submission.point(), signal, count, deadline));
         Ok(Completion::of_launch(submission.finish(), NAME, true))

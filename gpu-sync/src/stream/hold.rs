@@ -68,7 +68,7 @@ fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
 
 impl Submission<'_> {
     /// Queues a wait for [`Watch::open`](crate::watch::Watch::open). The party is
-    /// [`Party::holding`]. The caller has announced it, and then adds its keeper.
+    /// [`Party::holding`]. The caller then adds its keeper.
     pub(crate) fn hold(&mut self, party: Party) -> Result<()> {
         self.enqueue_party(party, |submission| {
             let (sequence, watch) = (submission.sequence, &submission.timeline.watch);
@@ -77,9 +77,12 @@ impl Submission<'_> {
                 Await(watch.address_of(Milestone::Opened), sequence),
                 Write(watch.address_of(Milestone::Finished), sequence),
             ];
+            let (current, stream) = (submission.enter()?, submission.stream());
             // SAFETY: the timeline keeps the words until its work has ended.
-            unsafe { submission.enter()?.operate_on_values(submission.stream(), operations) }
+            let enqueue = || unsafe { current.operate_on_values(stream, operations) };
+            submission.timeline.mark_by_start(sequence, enqueue)
         })?;
+        self.queue.last_announced = self.sequence;
         self.owe_verdict();
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod borrow;
 mod epoch;
 mod hold;
+mod marker;
 mod silent;
 mod submission;
 mod timeline;
@@ -161,6 +162,7 @@ impl Stream {
 
     /// As [`begin`](Self::begin), for work that may use memory with no borrow. If so, it has the graph
     /// turn, at a time when the host is not transferring any of that memory.
+    #[inline]
     pub(crate) fn begin_with<'u>(
         &self,
         uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
@@ -284,7 +286,7 @@ struct Draining {
 
 impl Retired for Draining {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        let has_ended = self.epoch.timeline.poll(current, self.epoch.timeline.submitted())?;
+        let has_ended = self.epoch.timeline.has_drained(current)?;
         self.epoch.settle(|_| has_ended);
         Ok(has_ended)
     }

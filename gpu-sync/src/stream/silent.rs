@@ -16,9 +16,13 @@ use crate::watch::Milestone;
 
 impl Timeline {
     /// Has the stream tell the host, when it gets here, that some work has got that far.
-    fn tell<const N: usize>(&self, milestones: [Milestone; N], sequence: u64) -> Result<()> {
+    pub(super) fn tell<const N: usize>(
+        &self,
+        milestones: [Milestone; N],
+        sequence: u64,
+    ) -> Result<()> {
         let writes = milestones.map(|it| Write(self.watch.address_of(it), sequence));
-        // SAFETY: the timeline keeps the words until its work has ended.
+        // SAFETY: the timeline keeps the words until its stream has drained.
         unsafe { self.gpu.enter()?.operate_on_values(&self.raw, writes) }
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct Queue {
     pub(super) epoch: Arc<Epoch>,
     followed: Vec<Followed>,
     /// The last launch that tells the host when it ends.
-    last_announced: u64,
+    pub(super) last_announced: u64,
     next_marker: u64,
     /// The calls under way that will queue another library's event behind whatever is launched.
     pub(super) followers: u32,
@@ -307,7 +307,9 @@ impl<'a> Submission<'a> {
         if awaited > self.queue.followed(other).awaited {
             if !other.timeline.has_ended(awaited) {
                 self.admit_order(&other.timeline, awaited)?;
-                other.timeline.hold_back(&self.enter()?, self.stream(), awaited)?;
+                // SAFETY: the dependency below keeps that timeline until this work has ended.
+                #[allow(unsafe_code)]
+                unsafe { other.timeline.hold_back(&self.enter()?, self.stream(), awaited) }?;
             }
             self.queue.followed(other).awaited = awaited;
         }

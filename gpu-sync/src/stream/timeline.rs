@@ -1,8 +1,8 @@
 //! How far a stream has got.
 //!
 //! Each piece of work has a *sequence* number, from 1. Queueing it records no event. To learn that
-//! it has ended, or to make another stream wait for it, we use a *marker*: an event recorded later
-//! on the same stream. A marker is put ahead of anything that may block, so the first marker after
+//! it has ended, or to make another stream wait for it, we use a *marker*: usually an event
+//! recorded later on the same stream. A marker is put ahead of anything that may block, so the first marker after
 //! some work never waits for more than kernels that end by themselves.
 //!
 //! A borrowed stream's owner may begin to capture it at any time, and any call of ours on it would then
@@ -10,22 +10,16 @@
 
 use std::collections::VecDeque;
 
+use super::marker::{Marker, Sign};
 use crate::abi;
 use crate::agenda::Agenda;
 use crate::device::{DeviceBlock, Gpu, Silent, Territory};
-use crate::driver::{Address, Current, RawEvent, RawStream};
+use crate::driver::{Address, Current, RawStream};
 use crate::error::Result;
 use crate::pool::Lease;
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
-use crate::watch::Watch;
+use crate::watch::{Milestone, Watch};
 use crate::workers::Strand;
-
-#[derive(Debug)]
-struct Marker {
-    /// When the event has fired, this work has ended.
-    sequence: u64,
-    event: Lease<RawEvent>,
-}
 
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
@@ -41,7 +35,7 @@ pub(crate) enum Tenure {
     Borrowed,
 }
 
-/// It is dropped only after all of its work has ended.
+/// It is dropped only after its stream has [drained](Self::has_drained).
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
@@ -53,6 +47,8 @@ pub(crate) struct Timeline {
     watch_state: DeviceBlock,
     submitted: AtomicU64,
     last_waiter: AtomicU64,
+    /// A write that belongs to no work has been queued. It changes under the markers' lock.
+    was_asked: AtomicBool,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<VecDeque<Marker>>,
     pub(super) keepers: Arc<Agenda>,
@@ -80,6 +76,7 @@ impl Timeline {
             territory: Arc::clone(territory),
             last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
+            was_asked: AtomicBool::new(false),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
             keepers: Arc::default(),
             is_queried: AtomicBool::new(false),
@@ -144,8 +141,9 @@ impl Timeline {
         let reached = if needs_no_marker && !self.is_borrowed() {
             current.is_idle(&self.raw)?.then_some(sequence)
         } else {
-            let ask =
-                |marker: &Marker| Ok(current.has_fired(&marker.event)?.then_some(marker.sequence));
+            let ask = |marker: &Marker| {
+                Ok(marker.has_fired(current, &self.watch)?.then_some(marker.sequence))
+            };
             self.with_marker(current, sequence, ask)?.flatten()
         };
         if let Some(reached) = reached {
@@ -168,6 +166,49 @@ impl Timeline {
         self.mark(&self.gpu.enter()?, sequence)
     }
 
+    /// Calls `enqueue`, whose first operation writes that `sequence` has started, and makes that write
+    /// the marker of earlier work.
+    pub(super) fn mark_by_start(
+        &self,
+        sequence: u64,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        // Held throughout, so that nobody records an event for earlier work behind this.
+        let mut markers = self.markers.lock();
+        self.forget_ended(&mut markers);
+        enqueue()?;
+        if markers.back().is_none_or(|last| last.sequence < sequence - 1) {
+            markers.push_back(Marker { sequence: sequence - 1, sign: Sign::Started(sequence) });
+        }
+        Ok(())
+    }
+
+    /// Has the stream tell the host when its last work ends, which is sooner than a query can. Returns
+    /// false if `sequence` is not that work, or if the write might stand behind a waiter.
+    pub(crate) fn ask_to_be_told(&self, sequence: u64) -> bool {
+        // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
+        let markers = self.markers.lock();
+        let may_ask = !self.is_borrowed()
+            && sequence == self.submitted()
+            && markers.back().is_none_or(|last| last.sequence < sequence)
+            && !self.gpu.gate().may_have_waiter()
+            && !self.has_ended(sequence);
+        if may_ask {
+            self.was_asked.store(true, Ordering::Relaxed);
+        }
+        may_ask && self.tell([Milestone::Reached], sequence).is_ok()
+    }
+
+    /// Whether a stream that gets no more work is done with the timeline's memory. A write that was
+    /// asked for may still be queued when the work ahead of it has been seen to end.
+    pub(super) fn has_drained(&self, current: &Current<'_>) -> Result<bool> {
+        if !self.poll(current, self.submitted())? {
+            return Ok(false);
+        }
+        let _no_more_asking = self.markers.lock();
+        Ok(!self.was_asked.load(Ordering::Relaxed) || current.is_idle(&self.raw)?)
+    }
+
     /// Gives a borrowed stream's work its marker, before it counts as submitted. Work that `is_empty`
     /// shares the last one, with no driver call.
     pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
@@ -185,13 +226,19 @@ impl Timeline {
     }
 
     /// Makes `follower` wait for submitted work of this stream.
-    pub(super) fn hold_back(
+    ///
+    /// # Safety
+    ///
+    /// The timeline lasts until `follower` is past this wait.
+    #[allow(unsafe_code)]
+    pub(super) unsafe fn hold_back(
         &self,
         current: &Current<'_>,
         follower: &RawStream,
         sequence: u64,
     ) -> Result<()> {
-        let wait = |marker: &Marker| current.wait_for_event(follower, &marker.event);
+        // SAFETY: the caller's promise is the same.
+        let wait = |marker: &Marker| unsafe { marker.hold_back(current, &self.watch, follower) };
         self.with_marker(current, sequence, wait).map(drop)
     }
 
@@ -199,7 +246,7 @@ impl Timeline {
     pub(super) fn catch_up(&self, current: &Current<'_>) -> Result<()> {
         let mut markers = self.markers.lock();
         while let Some(marker) = markers.front() {
-            if !self.has_ended(marker.sequence) && !current.has_fired(&marker.event)? {
+            if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.watch)? {
                 break;
             }
             self.watch.note_ended(marker.sequence);
@@ -217,9 +264,7 @@ impl Timeline {
         visit: impl FnOnce(&Marker) -> Result<T>,
     ) -> Result<Option<T>> {
         let mut markers = self.markers.lock();
-        while markers.front().is_some_and(|marker| self.has_ended(marker.sequence)) {
-            markers.pop_front();
-        }
+        self.forget_ended(&mut markers);
         // Asked under the lock: work that blocks has by now either marked what is ahead of it,
         // found that ended, or not been queued.
         if self.has_ended(sequence) {
@@ -232,9 +277,15 @@ impl Timeline {
         visit(&markers[index]).map(Some)
     }
 
+    fn forget_ended(&self, markers: &mut VecDeque<Marker>) {
+        while markers.front().is_some_and(|marker| self.has_ended(marker.sequence)) {
+            markers.pop_front();
+        }
+    }
+
     fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
         let event = self.gpu.lease_event(current, false)?;
-        current.record(&event, &self.raw).map(|()| Marker { sequence, event })
+        current.record(&event, &self.raw).map(|()| Marker { sequence, sign: Sign::Event(event) })
     }
 }
 

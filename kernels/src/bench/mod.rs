@@ -9,7 +9,7 @@ use gpu_sync::Slice;
 pub struct Toil {
     /// The steps, with a yield point between each two.
     pub steps: u32,
-    /// How often a step multiplies by `factor` and adds 1.
+    /// How often a step multiplies by `factor` and adds 1, in multiples of 16.
     pub length: u32,
     /// Unknown to the compiler, which would otherwise fold the steps.
     pub factor: u32,
@@ -42,7 +42,7 @@ gpu_sync::kernels! {
         fn meet(group: Group, round: u32, met: &mut [u32]);
         /// Sums each word times the number of each block, from 1.
         fn weigh(request: Request<[u32; 4], [u32; 4]>);
-        /// Has each thread work on its rank, and sums each item's results.
+        /// Has each thread work on four numbers from its rank on, and sums each item's results.
         fn toil(item: Item, work: Toil, sums: &mut [u32]);
         /// Stores `value` as it starts.
         fn ring(bell: DeviceWord<u32>, value: u32);

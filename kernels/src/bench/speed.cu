@@ -61,25 +61,26 @@ __device__ void weigh(Request<Quad, Quad> request) {
 GPU_SYNC_KERNEL(weigh);
 
 struct Progress {
-  uint32_t value, steps;
+  uint4 value;
+  uint32_t steps;
 };
 
 __device__ void toil(Item<Progress> item, Toil work, Span<uint32_t> sums) {
-  Progress now{threadIdx.x, 0};
+  Progress now{Toil::start(), 0};
   item.resume(now);
   while (true) {
     now = {work.step(now.value), now.steps + 1};
     if (now.steps >= work.steps) break;
     if (item.yield(now)) return;
   }
-  atomicAdd(&sums[item.rank()], now.value);
+  atomicAdd(&sums[item.rank()], Toil::finish(now.value));
 }
-GPU_SYNC_KERNEL(toil, kToilThreads, kToilBlocksPerSm);
+GPU_SYNC_KERNEL(toil, kToilThreads, 1);
 
 __device__ void ring(DeviceWord<uint32_t> bell, uint32_t value) {
   if (threadIdx.x == 0) bell.store(value, Ordering::kRelaxed);
 }
-GPU_SYNC_KERNEL(ring, kToilThreads, kToilBlocksPerSm);
+GPU_SYNC_KERNEL(ring);
 
 // Each thread sends or receives `count` messages.
 

@@ -104,11 +104,10 @@ extern "C" __global__ void weigh(const __grid_constant__ Quad request, uint32_t*
   if (__any_sync(0xf, is_last)) answer[threadIdx.x] = atomicExch(&tally[threadIdx.x], 0);
 }
 
-extern "C" __global__ void __launch_bounds__(kToilThreads, kToilBlocksPerSm)
-    toil(Toil work, uint32_t* sums) {
-  uint32_t value = threadIdx.x;
+extern "C" __global__ void __launch_bounds__(kToilThreads, 1) toil(Toil work, uint32_t* sums) {
+  uint4 value = Toil::start();
   for (uint32_t step = 0; step < work.steps; ++step) value = work.step(value);
-  atomicAdd(&sums[blockIdx.x], value);
+  atomicAdd(&sums[blockIdx.x], Toil::finish(value));
 }
 
 extern "C" __global__ void ring(volatile uint32_t* bell, uint32_t value) {

@@ -7,11 +7,11 @@ using Pointer = T*;
 using System = solver::System<Pointer>;
 using solver::own_row;
 
-extern "C" __global__ void __launch_bounds__(512, 1)
+extern "C" __global__ void __launch_bounds__(256, 1)
     on_chip(const __grid_constant__ System system, double tolerance, uint32_t max_iterations,
             double* cells, solver::Outcome* outcome) {
   StockGrid<double> grid(cells);
-  const auto ours = solver::solve<solver::RowOnChip>(grid, system, tolerance, max_iterations);
+  const auto ours = solver::solve<solver::RowsOnChip>(grid, system, tolerance, max_iterations);
   if (own_row() == 0) *outcome = ours;
 }
 

@@ -5,19 +5,23 @@
 
 constexpr uint32_t kToilThreads = 1024;
 
-// Only these two architectures are sure to hold 2,048 threads on an SM.
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
-constexpr uint32_t kToilBlocksPerSm = 2;
-#else
-constexpr uint32_t kToilBlocksPerSm = 1;
-#endif
-
-// An item is `steps` steps, and a step is `length` multiplications and additions.
+// An item is `steps` steps, and a step is `length` multiplications and additions of each of four
+// words. A block has an SM to itself, so that its steps take the same time throughout.
 struct Toil {
-  __device__ uint32_t step(uint32_t value) const {
-#pragma unroll 16
-    for (uint32_t i = 0; i < length; ++i) value = value * factor + 1;
-    return value;
+  __device__ static uint4 start() {
+    return {threadIdx.x, threadIdx.x + 1, threadIdx.x + 2, threadIdx.x + 3};
+  }
+
+  __device__ static uint32_t finish(uint4 q) { return q.x + q.y + q.z + q.w; }
+
+  __device__ uint4 step(uint4 q) const {
+#pragma unroll 1
+    for (uint32_t done = 0; done < length; done += 16) {
+#pragma unroll
+      for (uint32_t i = 0; i < 16; ++i)
+        q = {q.x * factor + 1, q.y * factor + 1, q.z * factor + 1, q.w * factor + 1};
+    }
+    return q;
   }
 
   uint32_t steps, length, factor;

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use gpu_sync::Blocks;
+use gpu_sync::{Blocks, Deadline};
 use gpu_sync_sim::Profile;
 
 use crate::binding::{forty_buffers, slices};
@@ -108,4 +108,18 @@ fn a_launch_with_forty_bound_buffers_or_an_option_makes_no_heap_allocation() -> 
     }
     assert_eq!(rise, 0);
     Ok(())
+}
+
+#[test]
+fn a_host_step_behind_a_kernel_records_no_event() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let copy = memory::load(rig.gpu)?.slow_copy.plan(&rig.stream, Blocks::new(1).threads(1))?;
+    let (from, mut into) = (rig.stream.zeroed(1)?, rig.stream.zeroed(1)?);
+    let before = rig.simulator()?.calls("cuEventRecord");
+    for _ in 0..10 {
+        copy.launch(0, &from, &mut into)?;
+        rig.stream.host_step((), Deadline::default(), drop)?;
+    }
+    assert_eq!(rig.simulator()?.calls("cuEventRecord"), before);
+    Ok(rig.stream.synchronize()?)
 }

@@ -1,5 +1,6 @@
 //! Closures in stream order.
 
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
 use gpu_sync::{Deadline, Error, Hazard, Stream, Unmet};
@@ -166,4 +167,28 @@ fn steps_work_when_launches_block() -> Test {
             Ok(())
         },
     )
+}
+
+#[test]
+fn another_stream_follows_the_work_ahead_of_a_step_without_following_the_step() -> Test {
+    let rig = Rig::new()?;
+    let (stream, other, (release, released)) = (&rig.stream, rig.gpu.stream()?, mpsc::channel());
+    let (kernels, gate) = (graphs::load(rig.gpu)?, rig.gpu.host_word(0)?);
+    let (linger, write) =
+        (kernels.linger.plan(stream, one_thread())?, kernels.scale_add.plan(stream, one_thread())?);
+    let read = kernels.add_into.plan(&other, one_thread())?;
+    let (mut x, mut seen) = (stream.zeroed(1)?, other.zeroed(1)?);
+
+    linger.launch(&gate, 1)?;
+    write.launch(0, 7, &mut x)?;
+    let step = stream.host_step((), LONG, move |()| released.recv().unwrap())?;
+    let follower = read.launch(&x, &mut seen)?;
+    assert_fails!(follower.wait_for(SHORT), Error::TimedOut { .. });
+    gate.store(1, Ordering::Release);
+    follower.wait_for(LONG)?;
+    assert!(!step.is_done()?);
+    release.send(())?;
+    step.wait()?;
+    assert_eq!(other.download(&seen)?, [7]);
+    Ok(())
 }

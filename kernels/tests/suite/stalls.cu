@@ -69,11 +69,13 @@ __device__ void thin_out(Grid& grid, Watch& watch, uint32_t first, uint32_t coun
 }
 GPU_SYNC_KERNEL(thin_out);
 
-__device__ void sum_without_tail(Grid& grid, Span<uint32_t> words) {
+template <class T>
+__device__ void sum_without_tail(Grid& grid, Span<T> words) {
   const size_t i = block_rank() * thread_count() + thread_rank();
   if (i < words.size()) (void)grid.all_reduce(words[i]);
 }
-GPU_SYNC_KERNEL(sum_without_tail);
+GPU_SYNC_KERNEL_AS(sum_without_tail, sum_without_tail<uint32_t>);
+GPU_SYNC_KERNEL_AS(sum_doubles_without_tail, sum_without_tail<double>);
 
 __device__ void poke(Span<uint32_t> words, uint64_t index) {
   if (block_rank() == 1 && thread_rank() == 3) words[index] = 7;  // The poke.

@@ -18,6 +18,7 @@ gpu_sync::kernels! {
         fn plod(grid: Grid, rounds: u32);
         fn thin_out(grid: Grid, watch: Watch, first: u32, count: u32, stall: u32);
         fn sum_without_tail(grid: Grid, words: &mut [u32]);
+        fn sum_doubles_without_tail(grid: Grid, words: &mut [f64]);
         fn poke(words: &mut [u32], index: u64);
         fn poke_part(words: &mut [u32], offset: u64, count: u64);
         fn trap(grid: Grid);
@@ -257,6 +258,10 @@ fn a_block_whose_threads_returned_early_fails_its_next_collective_call() -> Test
     let mut words = rig.stream.upload(&[1; 96])?;
     kernels.sum_without_tail.plan(&rig.stream, config)?.launch(&mut words)?;
     assert_fails!(rig.stream.download(&words), Error::PartialBlock { present: 32, .. });
+    rig.stream.acknowledge()?;
+    let mut doubles = rig.stream.upload(&[1.0; 127])?;
+    kernels.sum_doubles_without_tail.plan(&rig.stream, config)?.launch(&mut doubles)?;
+    assert_fails!(rig.stream.download(&doubles), Error::PartialBlock { present: 63, .. });
     Ok(())
 }
 

@@ -31,7 +31,7 @@ use crate::survey::{SURVEYS, Table};
 #[derive(Parser)]
 #[command(version)]
 struct Options {
-    /// The rows to measure [default: all, unless there is a survey]
+    /// The rows to measure [default: all]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
     /// Other figures to measure, with commas between them
@@ -49,8 +49,7 @@ fn main() -> ExitCode {
 fn bench(Options { rows, survey, json }: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let rig = Rig::open()?;
     let names = |list: &[String], name| list.iter().any(|it| it == name);
-    let wants_all = rows.is_empty() && survey.is_empty();
-    let rows = ROWS.iter().filter(|row| wants_all || names(rows, row.name));
+    let rows = ROWS.iter().filter(|row| rows.is_empty() || names(rows, row.name));
     let mut tables =
         vec![("rows", rows.map(|row| measure(&rig, row)).collect::<Result<Table, _>>()?)];
     for &(name, measure) in SURVEYS.iter().filter(|it| names(survey, it.0)) {

@@ -1,4 +1,5 @@
-//! A job of 500 µs items, with a yield point every 10 µs.
+//! A job of 500 µs items, with a yield point every 10 µs. Each block fills an SM, as a tile of a large
+//! matrix product does, and so does the urgent kernel's.
 
 #![allow(unsafe_code)]
 
@@ -17,6 +18,11 @@ const THREADS: u32 = 1024;
 const ITEM: Duration = Duration::from_micros(500);
 const STEPS: u32 = 50;
 
+/// Too much for two blocks on an SM.
+fn shared_memory(rig: &Rig) -> u32 {
+    rig.gpu.limits().shared_memory_per_sm() * 3 / 5
+}
+
 /// The same items as a job and as a plain grid.
 struct Work<'a> {
     rig: &'a Rig,
@@ -27,22 +33,21 @@ struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    /// Enough items to fill the device so many times.
+    /// Enough items to fill the device so many times, the last time by half.
     fn new(rig @ Rig { stream, kernels, stock, .. }: &'a Rig, waves: u32) -> Result<Self, Failure> {
-        let plan =
-            |items: u32| kernels.toil.plan(stream, Items::new(items.into()).threads(THREADS));
-        let items = waves * plan(u32::MAX)?.capacity();
+        let (items, shared) = (waves * rig.sms() - rig.sms() / 2, shared_memory(rig));
+        let config = Items::new(items.into()).threads(THREADS).shared_memory(shared as usize);
         let mut work = Self {
             rig,
-            job: plan(items)?,
-            grid: stock.kernel(c"toil", stream, [items, THREADS])?,
-            toil: Toil { steps: STEPS, length: 512, factor: 0x9e37_79b1 },
+            job: kernels.toil.plan(stream, config)?,
+            grid: stock.kernel(c"toil", stream, [items, THREADS])?.with_shared_memory(shared)?,
+            toil: Toil { steps: STEPS, length: 256, factor: 0x9e37_79b1 },
             sums: stream.zeroed(items as usize)?,
         };
         let mut wave = Samples::default();
         (0..9).try_for_each(|_| wave.time_on_device(waves, stream, || work.launch_grid()))?;
         let stretch = ITEM.as_secs_f64() * 1e6 / wave.percentile(50);
-        work.toil.length = ((f64::from(work.toil.length) * stretch) as u32).next_multiple_of(16);
+        work.toil.length = (f64::from(work.toil.length / 16) * stretch).round() as u32 * 16;
         Ok(work)
     }
 
@@ -63,16 +68,16 @@ impl<'a> Work<'a> {
         let Toil { steps, length, factor } = self.toil;
         let addend =
             (0..steps * length).fold(0, |sum: u32, _| sum.wrapping_mul(factor).wrapping_add(1));
-        let ranks = factor.wrapping_pow(steps * length).wrapping_mul(THREADS * (THREADS - 1) / 2);
-        let expected = ranks.wrapping_add(addend.wrapping_mul(THREADS));
+        let ranks = factor.wrapping_pow(steps * length).wrapping_mul(2 * THREADS * (THREADS + 2));
+        let expected = ranks.wrapping_add(addend.wrapping_mul(4 * THREADS));
         check_all(side, &self.rig.stream.download(&self.sums)?, &expected)
     }
 }
 
 /// The whole job, undisturbed, from its launch until the host knows that it has ended.
 pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
-    let mut work = Work::new(rig, 40)?;
-    compare(20, |side, samples| {
+    let mut work = Work::new(rig, 100)?;
+    compare(10, |side, samples| {
         work.checked(side, |work| {
             samples.time(1, || match side {
                 Side::Ours => {
@@ -89,10 +94,11 @@ pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
 /// From a random moment until the host sees that an urgent kernel, of one such block, has started.
 pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Comparison, Failure> {
     let (mut work, urgent) = (Work::new(rig, 6)?, gpu.stream_with_priority(Priority::HIGHEST)?);
-    let (ring, bell) =
-        (kernels.ring.plan(&urgent, Blocks::new(1).threads(THREADS))?, gpu.device_word(0)?);
-    let (raw_ring, [raw_bell]) =
-        (stock.kernel(c"ring", &urgent, [1, THREADS])?, stock.host_words()?);
+    let config = Blocks::new(1).threads(THREADS).shared_memory(shared_memory(rig) as usize);
+    let (ring, bell) = (kernels.ring.plan(&urgent, config)?, gpu.device_word(0)?);
+    let raw_ring =
+        stock.kernel(c"ring", &urgent, [1, THREADS])?.with_shared_memory(shared_memory(rig))?;
+    let [raw_bell] = stock.host_words()?;
     let (mut random, mut rung) = (fastrand::Rng::with_seed(1), 0);
     let mut dawdle = || {
         let until = Instant::now() + ITEM.mul_f64(1.0 + 3.0 * random.f64());

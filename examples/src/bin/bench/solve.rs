@@ -6,7 +6,7 @@ use gpu_sync::{Buffer, Stream};
 use gpu_sync_examples::Failure;
 use gpu_sync_examples::solver::{Goal, Solver};
 use gpu_sync_examples::sparse::Matrix;
-use gpu_sync_kernels::Outcome;
+use gpu_sync_kernels::{Outcome, ROWS_ON_CHIP};
 
 use crate::measure::{Comparison, Samples, Side, compare};
 use crate::rig::Rig;
@@ -69,9 +69,10 @@ impl Problem {
 pub(crate) fn against_one_kernel(
     rig @ Rig { stream, stock, .. }: &Rig,
 ) -> Result<Comparison, Failure> {
-    const THREADS: u32 = 512;
+    const THREADS: u32 = 256;
     let problem = Problem::new(stream)?;
-    let kernel = stock.kernel(c"on_chip", stream, [ROWS / THREADS, THREADS])?;
+    let kernel =
+        stock.kernel(c"on_chip", stream, [ROWS / THREADS / ROWS_ON_CHIP as u32, THREADS])?;
     let (mut cells, outcome) = (stream.zeroed::<f64>(6)?, stream.zeroed::<Outcome>(1)?);
     let addresses = [cells.as_raw(), outcome.as_raw()];
     let [raw_cells, raw_outcome] = addresses.each_ref().map(argument);

@@ -12,7 +12,7 @@ use crate::stock::argument;
 
 /// A round trip between two kernels.
 pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparison, Failure> {
-    const ROUNDS: u32 = 2000;
+    const ROUNDS: u32 = 10_000;
     const LEADS: [u32; 2] = [0, 1];
     const PAGE: usize = 1024;
     let streams = [&gpu.stream()?, stream];
@@ -26,7 +26,7 @@ pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compar
     };
     let mut placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
 
-    compare(8, |side, samples| {
+    compare(3, |side, samples| {
         for (signals, words) in &mut placements {
             for player in 0..2 {
                 stream.reset(&signals[player].0)?;

@@ -6,8 +6,8 @@ use std::ptr;
 use gpu_sync::Stream;
 use gpu_sync_examples::Failure;
 use gpu_sync_sys::driver::{
-    CUDA_KERNEL_NODE_PARAMS_v2_st, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
-    CUlaunchConfig, Driver,
+    CUDA_KERNEL_NODE_PARAMS_v2_st, CUfunction, CUfunction_attribute, CUlaunchAttribute,
+    CUlaunchAttributeID, CUlaunchConfig, Driver,
 };
 
 /// A kernel with its shape and its stream.
@@ -41,6 +41,16 @@ impl StockKernel {
             ..Default::default()
         };
         Self { driver, function, config, _stream: stream.clone() }
+    }
+
+    pub(crate) fn with_shared_memory(mut self, bytes: u32) -> Result<Self, Failure> {
+        let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is loaded, and the driver checks the size.
+        unsafe {
+            call!(self.driver, cuFuncSetAttribute(self.function, most, bytes.cast_signed()))
+        }?;
+        self.config.sharedMemBytes = bytes;
+        Ok(self)
     }
 
     /// # Safety
