@@ -186,12 +186,15 @@ impl Timeline {
     /// Has the stream tell the host when its last work ends, which is sooner than a query can. Returns
     /// false if `sequence` is not that work, or if the write might stand behind a waiter.
     pub(crate) fn ask_to_be_told(&self, sequence: u64) -> bool {
+        let gate = self.gpu.gate();
+        if gate.may_have_waiter() && gate.live_waiter().is_some() {
+            return false;
+        }
         // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
         let markers = self.markers.lock();
         let may_ask = !self.is_borrowed()
             && sequence == self.submitted()
             && markers.back().is_none_or(|last| last.sequence < sequence)
-            && !self.gpu.gate().may_have_waiter()
             && !self.has_ended(sequence);
         if may_ask {
             self.was_asked.store(true, Ordering::Relaxed);
