@@ -102,6 +102,6 @@ use_peer_tools() {
   LIBCLANG_PATH=$(fetch_libclang)
   curand=$(fetch_curand_headers)
   # That libclang comes without the compiler's own headers.
-  BINDGEN_EXTRA_CLANG_ARGS="-I'$curand' -isystem '$(g++ -print-file-name=include)'"
+  printf -v BINDGEN_EXTRA_CLANG_ARGS -- '-I%q -isystem %q' "$curand" "$(g++ -print-file-name=include)"
   export CUDA_TOOLKIT_PATH LIBCLANG_PATH BINDGEN_EXTRA_CLANG_ARGS
 }

@@ -26,7 +26,6 @@ class Worker : Repeater {
     const auto prepare = [&](bool is_first) {
       if (thread_rank() != 0) return;
       is_first ? enter() : move_on();
-      desk().steps_between_listens = 0;
       if (!desk().has_item) desk().has_item = find_run();
     };
     repeat(desk().has_item, prepare, body);
@@ -36,11 +35,8 @@ class Worker : Repeater {
   // Called by the whole block. If the body must return, it gives true and may call `save`.
   template <class Save>
   GPU_SYNC_INLINE bool yield(Save save, Site site) const {
-    const bool goes_on = !failed() && !(thread_rank() == 0 && has_news() && listen_at_yield());
-    if (__builtin_expect(__syncthreads_count(goes_on) == thread_count(), true)) {
-      if (thread_rank() == 0) glimpse_ = Wave(job).glimpse();
-      return false;
-    }
+    const bool goes_on = !failed() && !(thread_rank() == 0 && must_leave());
+    if (__builtin_expect(__syncthreads_count(goes_on) == thread_count(), true)) return false;
     if (!agree(site)) return true;
     if (thread_rank() == 0) desk().has_yielded = true;
     if (slot() != Parking::kNoSlot) save();
@@ -56,10 +52,6 @@ class Worker : Repeater {
  private:
   // A block looks at the host's order at most this often.
   static constexpr uint32_t kListenNs = 2'000;
-  // Yield points that come quicker than this listen in full only now and then, unless the order
-  // changes.
-  static constexpr uint32_t kQuickYieldNs = 25'000;
-  static constexpr uint32_t kQuietYields = 15;
   // Short items are drawn several at a time, so that a run lasts about this long.
   static constexpr uint32_t kRunNs = 20'000;
   static constexpr uint32_t kLongestRun = 64;
@@ -75,8 +67,6 @@ class Worker : Repeater {
     uint32_t run_length;
     uint32_t drawn_at;
     uint32_t listened_at;
-    uint32_t limits;                 // As last heard.
-    uint32_t steps_between_listens;  // 0 until the item has reached a yield point.
     bool has_yielded;
     bool is_dismissed;
     bool are_all_drawn;
@@ -151,26 +141,6 @@ class Worker : Repeater {
     return first < job.items;
   }
 
-  // Whether a yield point must listen in full. The order is read one yield point ahead of its use,
-  // so that the block does not wait for it.
-  GPU_SYNC_INLINE bool has_news() const {
-    return __builtin_expect((quiet_yields_-- == 0) | (glimpse_ != limits_), false);
-  }
-
-  // Returns whether the block must leave.
-  GPU_SYNC_INLINE bool listen_at_yield() const {
-    Desk& ours = desk();
-    // An item's first yield point may follow its start at once, however long its steps are.
-    const uint32_t steps = ours.steps_between_listens;
-    const bool is_quick = platform::nanoseconds() - ours.listened_at < kQuickYieldNs * steps;
-    const bool leaves = must_leave();
-    const bool may_rest = is_quick && !ours.is_dismissed && !Wave(job).is_eager();
-    quiet_yields_ = may_rest ? kQuietYields : 0;
-    ours.steps_between_listens = quiet_yields_ + 1;
-    limits_ = ours.limits;
-    return leaves;
-  }
-
   // Whether the block is to leave in the middle of a run, and has somewhere to put the rest.
   GPU_SYNC_INLINE bool must_leave() const {
     if (!is_dismissed()) return false;
@@ -186,8 +156,8 @@ class Worker : Repeater {
       // Asked first and used last, so that all the loads are under way together.
       const bool is_stopped = is_stream_stopped();
       const bool is_abandoned = platform::load(&job.state->is_abandoned);
-      ours.is_dismissed = !Wave(job).allows(ours.sm_rank, ours.limits) || is_abandoned ||
-                          (is_stopped && has_failed());
+      ours.is_dismissed =
+          !Wave(job).allows(ours.sm_rank) || is_abandoned || (is_stopped && has_failed());
     }
     return ours.is_dismissed;
   }
@@ -199,11 +169,6 @@ class Worker : Repeater {
     platform::store(&job.state->is_abandoned, 1u);
     return true;
   }
-
-  // In registers, since every yield point reads them.
-  mutable uint32_t glimpse_ = 0;
-  mutable uint32_t limits_ = 0;
-  mutable uint32_t quiet_yields_ = 0;
 };
 
 }  // namespace detail

@@ -22,7 +22,7 @@ class Wave {
     while (hear() == 0) platform::relax();
 
     atomicAdd(&state().blocks_in, 1u);
-    if (uint32_t heard; job_.is_picking_sms && !allows(sm_rank, heard)) {
+    if (job_.is_picking_sms && !allows(sm_rank)) {
       // If it left at once, the blocks that are still to come would follow it through this SM.
       const uint32_t start = platform::nanoseconds();
       while (platform::load(&state().blocks_in) < gridDim.x &&
@@ -33,18 +33,9 @@ class Wave {
     return sm_rank;
   }
 
-  // Whether this block listens at every chance, for its own sake or the others'.
-  GPU_SYNC_INLINE bool is_eager() const {
-    return (blockIdx.x % kEagerRelayStride == 0) | is_last();
-  }
-
-  // The limits as last relayed, in the form that `allows` leaves in `heard`.
-  GPU_SYNC_INLINE uint32_t glimpse() const { return platform::load(&state().order); }
-
-  GPU_SYNC_INLINE bool allows(uint32_t sm_rank, uint32_t& heard) const {
+  GPU_SYNC_INLINE bool allows(uint32_t sm_rank) const {
     const uint64_t order = hear();
-    heard = static_cast<uint32_t>(order);
-    const uint32_t limits = ~heard;
+    const uint32_t limits = ~static_cast<uint32_t>(order);
     return order >> 32 == job_.wave_number && blockIdx.x < limits >> 16 &&
            sm_rank < (limits & 0xffff);
   }
@@ -63,18 +54,16 @@ class Wave {
   // owns that role: it falls to the first one to find the last reading old. Most leave it for
   // longer, so that they do not all compete. The last block is the first to go when the job is to
   // have fewer, so it always reads for itself.
-  static constexpr uint32_t kEagerRelayStride = 32;
+  static constexpr uint32_t kEagerRelayStride = 16;
   static constexpr uint32_t kEagerRelayNs = 2'000;
   static constexpr uint32_t kLazyRelayNs = 30'000;
   static constexpr uint32_t kPlacingNs = 100'000;
 
   GPU_SYNC_INLINE abi::WaveState& state() const { return *platform::assume_global(job_.wave); }
 
-  GPU_SYNC_INLINE static bool is_last() { return blockIdx.x == gridDim.x - 1; }
-
   GPU_SYNC_INLINE uint64_t hear() const {
     const uint32_t now = platform::nanoseconds();
-    if (is_last()) return relay(now);
+    if (blockIdx.x == gridDim.x - 1) return relay(now);
 
     const uint64_t mirrored = platform::load(&state().order);
     const uint32_t heard_at = platform::load(&state().heard_at);

@@ -26,8 +26,8 @@ fn completion(
         for _ in 0..LAUNCHES {
             samples.time(1, || match side {
                 Side::Ours => Ok(ours.launch(&mut count)?.wait()?),
-                // SAFETY: it takes one word, and is waited for.
                 Side::Stock => {
+                    // SAFETY: it takes one word, and is waited for.
                     unsafe { raw.launch(&mut [argument(&count.as_raw())]) }.and_then(|()| wait())
                 }
             })?;

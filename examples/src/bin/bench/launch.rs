@@ -87,8 +87,8 @@ pub(crate) fn compare_with(
 pub(crate) fn kernel(rig: &Rig) -> Result<Comparison, Failure> {
     let raw = rig.stock.kernel(c"accumulate", &rig.stream, [1, THREADS])?;
     compare_with(rig, |buffers, samples| {
-        // SAFETY: that is the kernel, and the check waits for it.
         let launch = |it: &mut Accumulator| {
+            // SAFETY: that is the kernel, and the check waits for it.
             samples.time(LAUNCHES, || unsafe { it.launch_raw(&raw, LAUNCHES) })
         };
         buffers.checked(Side::Stock, LAUNCHES, launch)
