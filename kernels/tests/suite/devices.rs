@@ -41,10 +41,8 @@ fn each_runs_its_own_work_from_any_thread_and_a_stall_stays_on_one() -> Test {
     assert_says(normalize_with(&a.stream, 3)?, "11 of 12 blocks arrived");
     assert_eq!(normalize_with(&b.stream, u32::MAX)??, [0.6, 0.8]);
     // SAFETY: the null stream is always there. It is `a`'s, though `b`'s context is current.
-    assert_eq!(
-        normalize_with(&unsafe { a.gpu.borrow_stream(ptr::null_mut(), ()) }?, u32::MAX)??,
-        [0.6, 0.8]
-    );
+    let null = unsafe { a.gpu.borrow_stream(ptr::null_mut(), ()) }?;
+    assert_eq!(normalize_with(&null, u32::MAX)??, [0.6, 0.8]);
     // SAFETY: the result is writable.
     unsafe { call!(raw, cuCtxGetCurrent(&mut contexts[1])) };
     assert_eq!(contexts[0], contexts[1]);
