@@ -73,6 +73,7 @@ mod error;
 
 mod admission;
 mod fork;
+mod unwind;
 
 mod driver;
 mod trace;

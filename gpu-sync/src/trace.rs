@@ -82,13 +82,12 @@ pub(crate) fn released(what: &'static str, bytes: Option<usize>) {
 #[cfg(feature = "tracing")]
 mod delivery {
     use std::cell::Cell;
-    use std::panic::{self, AssertUnwindSafe};
     use std::sync::LazyLock;
     use std::sync::mpsc::{self, SyncSender};
     use std::thread;
 
-    use crate::fork;
     use crate::sync::unlocked;
+    use crate::{fork, unwind};
 
     /// The events that may wait for a subscriber. More are lost.
     const BACKLOG: usize = 4096;
@@ -115,8 +114,7 @@ mod delivery {
         }
     }
 
-    /// A subscriber's panic must not cut the library's work short.
     fn call(event: impl FnOnce()) {
-        let _ = panic::catch_unwind(AssertUnwindSafe(event));
+        unwind::shield(event);
     }
 }

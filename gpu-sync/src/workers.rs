@@ -2,14 +2,13 @@
 //! slow one holds up no other.
 
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Condvar;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::{backoff, watcher};
+use crate::{backoff, unwind, watcher};
 
 /// How long a worker stays awake for the next closure of a chain.
 const ALERT: Duration = Duration::from_micros(100);
@@ -108,7 +107,7 @@ fn next_chore() -> Option<Chore> {
 
 /// Chores report their closures' panics. This is for one in a value that is merely dropped.
 fn shield(chore: Chore) {
-    let _ = panic::catch_unwind(AssertUnwindSafe(chore)).map_err(watcher::discard);
+    unwind::shield(chore);
 }
 
 /// Chores that run one at a time, in order.
@@ -136,15 +135,4 @@ impl fmt::Debug for Strand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Strand").finish_non_exhaustive()
     }
-}
-
-/// Runs the caller's closure, and turns a panic into an error that calls it `what`.
-pub(crate) fn catch<T>(what: &'static str, closure: impl FnOnce() -> T) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(closure)).map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref().copied()).unwrap_or("with no message");
-        let error = Error::Panicked { what, message: text.into() };
-        watcher::discard(payload);
-        error
-    })
 }

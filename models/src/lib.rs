@@ -29,6 +29,7 @@ modules! {
     service = "../../gpu-sync/src/service/mod.rs";
     shape = "../../gpu-sync/src/shape.rs";
     trace = "../../gpu-sync/src/trace.rs";
+    unwind = "../../gpu-sync/src/unwind.rs";
     watch = "../../gpu-sync/src/watch.rs";
 }
 

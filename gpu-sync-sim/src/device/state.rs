@@ -183,15 +183,14 @@ impl Stream {
 pub(crate) struct Event {
     pub(crate) is_timed: bool,
     pub(crate) record: Record,
-    /// The stream of its last `cuEventRecord`, and the time of that call.
-    pub(crate) recorded: Option<(Handle, Instant)>,
 }
 
 /// What an event stands for.
 #[derive(Clone, Debug)]
 pub(crate) enum Record {
     Never,
-    Point(Signal),
+    /// If `cuEventRecord` made it, it has the stream and the time of that call.
+    Point(Signal, Option<(Handle, Instant)>),
     /// A moment of a captured launch.
     Captured,
 }

@@ -15,7 +15,7 @@ pub(super) fn create(call: Call, out: Out<CUevent>, flags: c_uint) -> Outcome {
     if flags & !(untimed | CUevent_flags::CU_EVENT_BLOCKING_SYNC.0) != 0 {
         return Err(session.unsupported(format_args!("the event flags {flags:#x}")));
     }
-    let event = Event { is_timed: flags & untimed == 0, record: Record::Never, recorded: None };
+    let event = Event { is_timed: flags & untimed == 0, record: Record::Never };
     out.set_with(|| Ok(session.add(|state| &mut state.events, event).pointer()))
 }
 
@@ -27,8 +27,7 @@ pub(super) fn record(call: Call, event: Handle, stream: Handle) -> Outcome {
     let mut session = call.in_context_of(stream)?;
     session.events.get(event)?;
     let point = session.enqueue(stream, Action::Mark)?;
-    let event = session.events.get(event)?;
-    (event.record, event.recorded) = (Record::Point(point), Some((stream, Instant::now())));
+    session.events.get(event)?.record = Record::Point(point, Some((stream, Instant::now())));
     Ok(())
 }
 
@@ -39,8 +38,9 @@ pub(super) fn query(call: Call, event: Handle) -> Outcome {
 pub(super) fn synchronize(call: Call, event: Handle) -> Outcome {
     let mut session = call.in_context_of(event)?.if_captures_allow()?;
     let event = session.events.get(event)?;
-    let Record::Point(point) = event.record.clone() else { return time_of(event).map(drop) };
-    let recorded = event.recorded;
+    let Record::Point(point, recorded) = event.record.clone() else {
+        return time_of(event).map(drop);
+    };
     session.wait_for(&point)?;
     if let Some((stream, time)) = recorded {
         session.pools.values_mut().for_each(|pool| pool.see_frees(stream, time));
@@ -69,7 +69,7 @@ pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_ui
     match session.events.get(event)?.record.clone() {
         Record::Never => Ok(()),
         Record::Captured => Err(session.unsupported("a capture across streams")),
-        Record::Point(point) => session.enqueue(stream, Action::Await(point)).map(drop),
+        Record::Point(point, _) => session.enqueue(stream, Action::Await(point)).map(drop),
     }
 }
 
@@ -77,7 +77,7 @@ pub(super) fn hold_stream(call: Call, stream: Handle, event: Handle, flags: c_ui
 fn time_of(event: &Event) -> Outcome<Option<Instant>> {
     match &event.record {
         Record::Never => Ok(None),
-        Record::Point(point) => point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY),
+        Record::Point(point, _) => point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY),
         Record::Captured => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
     }
 }

@@ -134,10 +134,11 @@ fn submit(session: &mut Session, config: &Config, grid: Grid) -> Outcome {
     session.streams.get(config.stream)?.released = can_overlap.then_some(released);
 
     for &LaunchEvent { event, moment } in &config.events {
-        session.events.get(event)?.record = Record::Point(match moment {
+        let point = match moment {
             Moment::Started => started.clone(),
             Moment::Ended => end.clone(),
-        });
+        };
+        session.events.get(event)?.record = Record::Point(point, None);
     }
     session.finish_launch(&end)
 }

@@ -7,8 +7,9 @@ use crate::fork;
 use crate::host_wait::Pending;
 use crate::stream::Point;
 use crate::sync::Arc;
+use crate::unwind;
 use crate::watcher::Watcher;
-use crate::workers::{self, Workers};
+use crate::workers::Workers;
 
 impl Completion {
     /// Calls `callback` once with the work's outcome, even if that is a dead context.
@@ -32,8 +33,7 @@ impl Completion {
         let strand = Arc::clone(&self.point.epoch.timeline.callbacks);
         let (pending, promise) = Pending::promised();
         self.on_poller(poller, move |outcome| {
-            strand
-                .run(workers, || promise.keep(workers::catch("a callback", || callback(outcome))));
+            strand.run(workers, || promise.keep(unwind::catch("a callback", || callback(outcome))));
         });
         Ok(pending)
     }

@@ -11,8 +11,9 @@ use crate::fork;
 use crate::host_wait::{Countdown, Look};
 use crate::stream::Point;
 use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::unwind;
 use crate::watch::Deadline;
-use crate::workers::{self, Workers};
+use crate::workers::Workers;
 
 /// How often the keeper looks for a failure. That takes locks, which a short step should have to
 /// itself.
@@ -58,7 +59,7 @@ impl Step {
             if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
                 return;
             }
-            let outcome = workers::catch("a host step", || closure(data.view()));
+            let outcome = unwind::catch("a host step", || closure(data.view()));
             // SAFETY: as above: `end` calls this after taking `release`, and before calling that.
             turn.end(&mut turn.release.lock(), || outcome.map(|()| unsafe { data.store() }));
         };

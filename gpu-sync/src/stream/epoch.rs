@@ -201,7 +201,7 @@ impl Epoch {
 
     /// Cancels running work that has inherited a failure, if `sequence` is or follows that. Its
     /// kernels do not know that their input is half written, and may loop on it for good.
-    pub(crate) fn cancel_doomed(&self, current: &Current<'_>, sequence: u64) -> Result<()> {
+    pub(crate) fn cancel_doomed(&self, sequence: u64) -> Result<()> {
         let running = self.timeline.watch.started().min(sequence);
         self.settle(|from| from <= running);
         let state = self.state.lock();
@@ -215,8 +215,8 @@ impl Epoch {
         drop(state);
         // As in `settle`, the oldest depends only on what is older still.
         for Dependency { epoch, awaited, .. } in ahead {
-            if !epoch.timeline.poll(current, awaited)? {
-                return epoch.cancel_doomed(current, awaited);
+            if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
+                return epoch.cancel_doomed(awaited);
             }
         }
         Ok(())

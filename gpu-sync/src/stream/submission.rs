@@ -96,7 +96,7 @@ pub(crate) struct Point {
 impl Point {
     /// See [`Epoch::cancel_doomed`].
     pub(crate) fn cancel_doomed(&self) -> Result<()> {
-        self.epoch.cancel_doomed(&self.epoch.timeline.gpu.enter()?, self.sequence)
+        self.epoch.cancel_doomed(self.sequence)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Instant;
 
-pub(crate) use self::job::{Headway, Job, attempt, discard};
+pub(crate) use self::job::{Headway, Job, attempt};
 use crate::backoff;
 use crate::error::{Error, Result};
 use crate::sync::{Mutex, OnceLock};

@@ -11,7 +11,7 @@ use gpu_sync_sys::driver::CUstreamCaptureMode;
 
 use crate::graphs::graphs;
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on, in_own_process, until};
+use crate::rig::{Bomb, LONG, Rig, SHORT, Test, assert_says, block_on, in_own_process, until};
 use crate::signals::one_thread;
 
 #[test]
@@ -198,14 +198,6 @@ fn another_librarys_global_capture_survives_our_poller_and_our_drops() -> Test {
 
 #[test]
 fn a_panic_whose_payload_panics_again_is_an_error_too() -> Test {
-    struct Bomb;
-
-    impl Drop for Bomb {
-        fn drop(&mut self) {
-            panic!("again");
-        }
-    }
-
     let rig = Rig::new()?;
     let exploded = rig.stream.completion().then(|_| std::panic::panic_any(Bomb))?;
     assert_fails!(exploded.wait(), Error::Panicked { .. });

@@ -81,6 +81,15 @@ pub(crate) fn until_set(flags: &Mapped<u32>, index: usize) -> Test {
     until(|| Ok(flags.load(index)? != 0))
 }
 
+/// A payload for a panic. Dropping it panics again.
+pub(crate) struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic!("again");
+    }
+}
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {

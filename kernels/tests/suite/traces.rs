@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Waker};
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, panic, thread};
 
 use gpu_sync::{Cooperative, Error, Group, Items};
 use gpu_sync_kernels::medley;
 use tracing::Level;
 
-use crate::rig::{LONG, SHORT, Test, block_on, line_of, until};
+use crate::rig::{Bomb, LONG, SHORT, Test, block_on, line_of, until};
 use crate::signals::one_thread;
 
 /// The lines that a subscriber has written.
@@ -184,12 +184,13 @@ own_process_tests!(
         assert_fails!(block_on(parked), Error::Cancelled);
     }
 
-    fn a_subscriber_that_panics_ends_no_thread_of_ours(rig: Rig) {
-        tracing_subscriber::fmt().with_writer(|| -> io::Sink { panic!("the log is full") }).init();
+    fn a_subscriber_that_panics_cuts_no_work_short(rig: Rig) {
+        tracing_subscriber::fmt().with_writer(|| -> io::Sink { panic::panic_any(Bomb) }).init();
         let (_notifier, listener) = rig.stream.host_signals(1)?;
         for _ in 0..2 {
             rig.stream.after_signal(&listener, 0, 1, SHORT)?;
             assert!(matches!(rig.stream.acknowledge()?, Some(Error::Expired { .. })));
+            assert_fails!(listener.wait(0, 1, SHORT), Error::Expired { .. });
         }
     }
 );
