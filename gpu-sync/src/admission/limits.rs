@@ -3,12 +3,17 @@
 use crate::shape::Shape;
 
 macro_rules! limits {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
+    (
+        $($(#[$doc:meta])* $name:ident: $type:ty,)*
+        // Admission counts these in 32 bits, but callers size memory in `usize`.
+        [$($(#[$bytes_doc:meta])* $bytes:ident,)*]
+    ) => {
         /// A device's size and features. See [`Gpu::limits`](crate::Gpu::limits).
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[doc(alias = "cuDeviceGetAttribute")]
         pub struct Limits {
             $(pub(crate) $name: $type,)*
+            $(pub(crate) $bytes: u32,)*
         }
 
         impl Limits {
@@ -16,6 +21,12 @@ macro_rules! limits {
                 $(#[$doc])*
                 pub fn $name(&self) -> $type {
                     self.$name
+                }
+            )*
+            $(
+                $(#[$bytes_doc])*
+                pub fn $bytes(&self) -> usize {
+                    self.$bytes as usize
                 }
             )*
         }
@@ -41,12 +52,6 @@ limits! {
     blocks_per_sm: u32,
     /// An SM's 32-bit registers.
     registers_per_sm: u32,
-    /// An SM's shared memory, in bytes.
-    shared_memory_per_sm: u32,
-    /// The most shared memory, static and dynamic, that a block can have.
-    shared_memory_per_block: u32,
-    /// The shared memory that the system takes for each block, beyond the block's own.
-    reserved_shared_memory_per_block: u32,
     /// How many different [priorities](crate::Priority) there are.
     priority_levels: u32,
     /// How many [memory sync domains](crate::SyncDomain) there are.
@@ -61,4 +66,12 @@ limits! {
     has_dependent_launch: bool,
     /// Whether atomics on mapped memory are atomic against the host's too. Over PCIe they are not.
     has_host_atomics: bool,
+    [
+        /// An SM's shared memory, in bytes.
+        shared_memory_per_sm,
+        /// The most shared memory, static and dynamic, that a block can have.
+        shared_memory_per_block,
+        /// The shared memory that the system takes for each block, beyond the block's own.
+        reserved_shared_memory_per_block,
+    ]
 }

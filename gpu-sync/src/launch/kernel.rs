@@ -132,13 +132,13 @@ impl<D> Kernel<D> {
     }
 
     /// The bytes of `__shared__` variables in each block, the library's own included.
-    pub fn static_shared_memory(&self) -> u32 {
-        self.function.traits.static_shared_memory
+    pub fn static_shared_memory(&self) -> usize {
+        self.function.traits.static_shared_memory as usize
     }
 
     /// The bytes of stack and spilled registers for each thread.
-    pub fn local_memory(&self) -> u32 {
-        self.function.traits.local_memory
+    pub fn local_memory(&self) -> usize {
+        self.function.traits.local_memory as usize
     }
 
     /// The driver's handle, valid while this kernel exists. Do not change its attributes.

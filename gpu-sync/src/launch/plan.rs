@@ -79,8 +79,8 @@ impl Plan {
     }
 
     /// The bytes of dynamic shared memory for each block, with any padding.
-    pub fn shared_memory(&self) -> u32 {
-        self.blueprint.geometry.dynamic_shared_memory
+    pub fn shared_memory(&self) -> usize {
+        self.blueprint.geometry.dynamic_shared_memory as usize
     }
 
     /// The most such blocks that one SM holds.

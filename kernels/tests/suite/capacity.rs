@@ -105,9 +105,8 @@ fn admission_agrees_with_the_driver_at_the_limit_and_one_over() -> Test {
     let rig = Rig::new()?;
     let (kernels, raw) = (capacity::load(rig.gpu)?, Raw::enter(rig.gpu)?);
     let limits = rig.gpu.limits();
-    let half =
-        (limits.shared_memory_per_sm() / 2 - limits.reserved_shared_memory_per_block()) as usize;
-    let sizes = [0, 7000, 20 << 10, half, half + 1, limits.shared_memory_per_block() as usize];
+    let half = limits.shared_memory_per_sm() / 2 - limits.reserved_shared_memory_per_block();
+    let sizes = [0, 7000, 20 << 10, half, half + 1, limits.shared_memory_per_block()];
     let threads: &[u32] = rig.scaled(&[1, 32, 33, 96, 200, 256], &[1, 96]);
 
     macro_rules! compare {
@@ -216,7 +215,7 @@ fn two_threads_launch_one_kernel_with_little_and_much_shared_memory() -> Test {
         assert_eq!(stream.download(&count)?, [launches * bytes as u32 / 4]);
         Ok(())
     };
-    let much = (gpu.limits().shared_memory_per_block() as usize).min(100 << 10);
+    let much = gpu.limits().shared_memory_per_block().min(100 << 10);
     let plan = |bytes| kernel.plan(&rig.stream, Blocks::new(1).threads(64).shared_memory(bytes));
     let (earlier, _later) = (plan(much)?, plan(4 << 10)?);
     earlier.launch(&mut rig.stream.zeroed(1)?)?.wait()?;

@@ -71,8 +71,7 @@ fn rotate_on_every_sm(stream: &Stream) -> Test<BTreeSet<u32>> {
     expected.rotate_right(1002 % blocks as usize);
     assert_eq!(stream.download(&cells)?, expected);
 
-    let too_many =
-        Cooperative::blocks(blocks + 1).threads(64).shared_memory(plan.shared_memory() as usize);
+    let too_many = Cooperative::blocks(blocks + 1).threads(64).shared_memory(plan.shared_memory());
     assert_fails!(rotate.plan(stream, too_many), Error::DoesNotFit(_));
     let sms = BTreeSet::from_iter(stream.download(&sms)?);
     assert_eq!(sms.len(), blocks as usize);

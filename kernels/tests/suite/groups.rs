@@ -41,7 +41,7 @@ pub(crate) fn gather_in(group: &Group, members: &[&groups::gather]) -> Test<Vec<
 /// Occupies so many whole SMs until the result is filled.
 pub(crate) fn squat(rig: &Rig, kernels: &groups::Kernels, sms: u32) -> Test<Mapped<u32>> {
     let flags = rig.gpu.mapped(1 + sms as usize)?;
-    let all = rig.gpu.limits().shared_memory_per_block() as usize;
+    let all = rig.gpu.limits().shared_memory_per_block();
     kernels
         .squat
         .plan(&rig.gpu.stream()?, Blocks::new(sms).threads(32).shared_memory(all))?
@@ -71,7 +71,7 @@ fn small_blocks_beside_large_ones_run_in_any_placement_or_are_refused() -> Test 
     let rig = Rig::new()?;
     let (gather, stream, spare) =
         (groups::load(rig.gpu)?.gather, &rig.stream, rig.sms() * 20 / 132 + 1);
-    let all = rig.gpu.limits().shared_memory_per_block() as usize - 256;
+    let all = rig.gpu.limits().shared_memory_per_block() - 256;
     let large =
         gather.plan(stream, Blocks::new(rig.sms() - spare).threads(256).shared_memory(all))?;
     let [fitting, crowding] = [spare, 4 * spare]
@@ -90,7 +90,7 @@ fn small_blocks_beside_large_ones_run_in_any_placement_or_are_refused() -> Test 
         // The same, launched one by one.
         let on_own_stream = Blocks::new(second.grid())
             .threads(second.threads())
-            .shared_memory(second.shared_memory() as usize);
+            .shared_memory(second.shared_memory());
         let second = gather.plan(&rig.gpu.stream()?, on_own_stream)?;
         let waiting =
             first.launch(&arrive, &arrived, u64::MAX, &mut stream.zeroed(first.blocks())?)?;
@@ -108,7 +108,7 @@ fn blocks_of_different_kernels_share_sms_unless_their_carve_outs_differ() -> Tes
     let rig = Rig::new()?;
     let (gather, stream) = (groups::load(rig.gpu)?.gather, &rig.stream);
     let (everywhere, quarter) =
-        (Blocks::new(rig.sms()), rig.gpu.limits().shared_memory_per_sm() as usize / 4);
+        (Blocks::new(rig.sms()), rig.gpu.limits().shared_memory_per_sm() / 4);
     let large = gather.plan(stream, everywhere.threads(128).shared_memory(quarter - 2048))?;
     let small = gather.plan(stream, everywhere.threads(32))?;
     let group = Group::new(stream, &[&small, &large])?;

@@ -227,7 +227,7 @@ fn a_releaser_behind_a_grid_that_has_no_room_is_refused() -> Test {
     // Each block takes all of an SM's shared memory, so not even the smallest can be beside it.
     let all =
         lot.rig.gpu.limits().shared_memory_per_block() - kernels.census.static_shared_memory();
-    let config = Cooperative::largest().threads(1024).shared_memory(all as usize);
+    let config = Cooperative::largest().threads(1024).shared_memory(all);
     let census = kernels.census.plan(&other, config)?;
     let parked = lot.park_on(&stream, 1)?;
     let counted = census.launch(1, &mut other.zeroed(1)?)?;

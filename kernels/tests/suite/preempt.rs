@@ -32,8 +32,8 @@ const PER_SM: u32 = 3;
 
 /// Small blocks, of which an SM holds [`PER_SM`].
 pub(crate) fn few_to_an_sm(rig: &Rig, items: u32) -> Config<Items> {
-    let bytes = rig.gpu.limits().shared_memory_per_sm() / PER_SM - 2048;
-    Items::new(items.into()).threads(rig.scaled(40, 3)).shared_memory(bytes as usize)
+    let bytes = rig.gpu.limits().shared_memory_per_sm() / PER_SM as usize - 2048;
+    Items::new(items.into()).threads(rig.scaled(40, 3)).shared_memory(bytes)
 }
 
 /// A job whose items last until it is finished.

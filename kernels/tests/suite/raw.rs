@@ -65,7 +65,7 @@ impl Raw {
             blockDimX: x,
             blockDimY: y,
             blockDimZ: z,
-            sharedMemBytes: like.shared_memory(),
+            sharedMemBytes: like.shared_memory() as u32,
             hStream: like.stream().as_raw(),
             attrs: attributes.as_mut_ptr(),
             numAttrs: 1 + u32::from(cluster.is_some()),

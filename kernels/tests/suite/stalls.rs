@@ -221,7 +221,7 @@ fn a_cancel_spares_earlier_work_and_work_that_has_ended() -> Test {
 fn a_host_wait_says_how_far_the_work_has_got() -> Test {
     let rig = Rig::new()?;
     let (kernels, other) = (stalls::load(rig.gpu)?, rig.gpu.stream()?);
-    let whole_sm = rig.gpu.limits().shared_memory_per_block() as usize - 1024;
+    let whole_sm = rig.gpu.limits().shared_memory_per_block() - 1024;
     let everywhere = Cooperative::largest().threads(THREADS as u32).shared_memory(whole_sm);
     let (hog, crowded_out) = (
         kernels.hold.plan(&rig.stream, everywhere.deadline(LONG))?,

@@ -19,7 +19,7 @@ const ITEM: Duration = Duration::from_micros(500);
 const STEPS: u32 = 50;
 
 /// Too much for two blocks on an SM.
-fn shared_memory(rig: &Rig) -> u32 {
+fn shared_memory(rig: &Rig) -> usize {
     rig.gpu.limits().shared_memory_per_sm() * 3 / 5
 }
 
@@ -36,7 +36,7 @@ impl<'a> Work<'a> {
     /// Enough items to fill the device so many times, the last time by half.
     fn new(rig @ Rig { stream, kernels, stock, .. }: &'a Rig, waves: u32) -> Result<Self, Failure> {
         let (items, shared) = (waves * rig.sms() - rig.sms() / 2, shared_memory(rig));
-        let config = Items::new(items.into()).threads(THREADS).shared_memory(shared as usize);
+        let config = Items::new(items.into()).threads(THREADS).shared_memory(shared);
         let mut work = Self {
             rig,
             job: kernels.toil.plan(stream, config)?,
@@ -94,7 +94,7 @@ pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
 /// From a random moment until the host sees that an urgent kernel, of one such block, has started.
 pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Comparison, Failure> {
     let (mut work, urgent) = (Work::new(rig, 6)?, gpu.stream_with_priority(Priority::HIGHEST)?);
-    let config = Blocks::new(1).threads(THREADS).shared_memory(shared_memory(rig) as usize);
+    let config = Blocks::new(1).threads(THREADS).shared_memory(shared_memory(rig));
     let (ring, bell) = (kernels.ring.plan(&urgent, config)?, gpu.device_word(0)?);
     let raw_ring =
         stock.kernel(c"ring", &urgent, [1, THREADS])?.with_shared_memory(shared_memory(rig))?;

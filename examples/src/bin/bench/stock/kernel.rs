@@ -43,7 +43,8 @@ impl StockKernel {
         Self { driver, function, config, _stream: stream.clone() }
     }
 
-    pub(crate) fn with_shared_memory(mut self, bytes: u32) -> Result<Self, Failure> {
+    pub(crate) fn with_shared_memory(mut self, bytes: usize) -> Result<Self, Failure> {
+        let bytes = u32::try_from(bytes)?;
         let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded, and the driver checks the size.
         unsafe {
