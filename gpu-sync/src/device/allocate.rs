@@ -47,9 +47,11 @@ impl DeviceBlock {
     ///
     /// Its allocation and every use have ended, or are ahead in `stream`.
     pub(crate) unsafe fn free(&mut self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
-        // SAFETY: the caller's promise is the same, and zeroing the address prevents a second free.
-        unsafe { current.free(self.address, stream) }?;
-        self.address = 0;
+        if self.address != 0 {
+            // SAFETY: the caller's promise is the same, and it has not been freed.
+            unsafe { current.free(self.address, stream) }?;
+            self.address = 0;
+        }
         Ok(())
     }
 }
@@ -119,6 +121,8 @@ impl Gpu {
         self.collect_thoroughly()?;
         self.collect_with_owners()?;
         self.exclude_waiters("giving memory back to the driver", || {
+            device.retired.await_frees(&current)?;
+            self.collect_thoroughly()?;
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
             for events in [&device.plain_events, &device.timed_events] {

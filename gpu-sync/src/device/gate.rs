@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct Gate {
-    /// Held for the whole of a stalling call, and briefly to add a waiter.
+    /// Held for the whole of a stalling call, and briefly to add a waiter or to get ahead of any.
     door: Mutex<()>,
     registry: Mutex<Registry>,
     /// Whether a waiter was live when the registry was last used.
@@ -48,6 +48,13 @@ impl Gate {
 
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
         self.with_registry(|registry| registry.any_waiter())
+    }
+
+    /// Runs `enqueue` only if its work is sure not to land behind a waiter, where it would take a
+    /// hardware queue that nobody has counted. This waits for no stalling call.
+    pub(crate) fn ahead_of_waiters<T>(&self, enqueue: impl FnOnce() -> T) -> Option<T> {
+        let _door = self.door.try_lock()?;
+        self.live_waiter().is_none().then(enqueue)
     }
 
     pub(super) fn list_waiters(&self) -> Vec<LiveWaiter> {

@@ -10,6 +10,11 @@ use crate::sync::Mutex;
 pub(crate) trait Retired: Send + fmt::Debug {
     /// Whether it may be dropped now. It must not block, or make a call that can stall.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
+
+    /// Blocks until the free that it has queued, if any, has happened.
+    fn await_free(&self, _current: &Current<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A value that is held only so that it is not dropped yet.
@@ -36,6 +41,11 @@ struct Backlog {
 impl RetiredQueue {
     pub(super) fn push(&self, item: Box<dyn Retired>) {
         self.fresh.lock().push(item);
+    }
+
+    /// Blocks until each free that a collection has queued has happened. No waiter may be live.
+    pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
+        self.backlog.lock().items.iter().try_for_each(|item| item.await_free(current))
     }
 
     /// Releases what is no longer in use. An item whose release fails stays queued.

@@ -7,7 +7,7 @@ use std::mem;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::freeing::follow_free;
+use super::freeing::free_in_order;
 use crate::completion::Completion;
 use crate::device::{DeviceBlock, Gpu, Kept, Retired};
 use crate::driver::{Address, Current, Pattern};
@@ -288,7 +288,7 @@ impl Drop for Allocation {
             storage => {
                 let (what, bytes) = storage.description();
                 trace::free_deferred(what, bytes);
-                self.gpu.retire(Dropped { gpu: self.gpu, storage, uses });
+                self.gpu.retire(Dropped { storage, uses });
             }
         }
     }
@@ -296,27 +296,20 @@ impl Drop for Allocation {
 
 #[derive(Debug)]
 struct Dropped {
-    gpu: Gpu,
     storage: Storage,
     uses: Uses,
 }
 
 impl Retired for Dropped {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        // A free that queues behind a waiter could hold up other streams, and one on a borrowed
-        // stream could land in its owner's capture.
-        let is_released = if let Storage::Device(block) = &mut self.storage
-            && let Some(user) = self.uses.only_user()
-            && !user.timeline.is_borrowed()
-            && self.gpu.gate().live_waiter().is_none()
-        {
-            // SAFETY: every use that has not ended is on that stream.
-            unsafe { block.free(current, &user.timeline.raw) }?;
-            follow_free(&user.timeline);
-            true
-        } else {
-            self.uses.have_ended(current)?
+        let is_freed = match (&mut self.storage, self.uses.only_user()) {
+            (Storage::Device(block), Some(user)) => {
+                // SAFETY: every use that has not ended is on that stream.
+                unsafe { free_in_order(block, &user.timeline, current) }?
+            }
+            _ => false,
         };
+        let is_released = is_freed || self.uses.have_ended(current)?;
         if is_released {
             let (what, bytes) = self.storage.description();
             trace::released(what, bytes);

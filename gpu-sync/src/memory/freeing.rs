@@ -1,41 +1,57 @@
-//! Follows a free that is queued in a stream to its end. The driver may keep a pool's memory until
-//! the host has synchronised with its free, and the library's other waits do not do that.
+//! Frees memory behind queued work, and follows that to its end. The driver may keep a pool's memory
+//! until the host has synchronised with its free, and the library's other waits do not do that.
 
-use crate::device::Retired;
+#![allow(unsafe_code)]
+
+use crate::device::{DeviceBlock, Retired};
 use crate::driver::{Current, RawEvent};
 use crate::error::Result;
 use crate::pool::Lease;
 use crate::stream::Timeline;
 use crate::sync::Arc;
 
-#[derive(Debug)]
-struct Freeing {
-    timeline: Arc<Timeline>,
-    /// Recorded after the free.
-    end: Option<Lease<RawEvent>>,
+/// Frees the block in the stream's order, if that can be done now, and says whether it did.
+///
+/// # Safety
+///
+/// Every use of it that has not ended is on that stream.
+pub(super) unsafe fn free_in_order(
+    block: &mut DeviceBlock,
+    timeline: &Arc<Timeline>,
+    current: &Current<'_>,
+) -> Result<bool> {
+    // It could land in its owner's capture.
+    if timeline.is_borrowed() {
+        return Ok(false);
+    }
+    let gpu = timeline.gpu;
+    let freed = gpu.gate().ahead_of_waiters(|| {
+        let end = gpu.lease_event(current, false)?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { block.free(current, &timeline.raw) }?;
+        current.record(&end, &timeline.raw)?;
+        gpu.retire(Freeing { end, _timeline: Arc::clone(timeline) });
+        Ok(())
+    });
+    Ok(freed.transpose()?.is_some())
 }
 
-/// Called once a free has been queued in the stream.
-pub(super) fn follow_free(timeline: &Arc<Timeline>) {
-    timeline.gpu.retire(Freeing { timeline: Arc::clone(timeline), end: None });
+#[derive(Debug)]
+struct Freeing {
+    end: Lease<RawEvent>,
+    /// Keeps the stream, and so its partition.
+    _timeline: Arc<Timeline>,
 }
 
 impl Retired for Freeing {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        let gpu = self.timeline.gpu;
-        let end = match &self.end {
-            Some(end) => end,
-            // An event behind a waiter would take a hardware queue.
-            None if gpu.gate().live_waiter().is_some() => return Ok(false),
-            None => {
-                let end = gpu.lease_event(current, false)?;
-                current.record(&end, &self.timeline.raw)?;
-                self.end.insert(end)
-            }
-        };
-        if !current.has_fired(end)? {
+        if !current.has_fired(&self.end)? {
             return Ok(false);
         }
-        current.synchronize_event(end).map(|()| true)
+        self.await_free(current).map(|()| true)
+    }
+
+    fn await_free(&self, current: &Current<'_>) -> Result<()> {
+        current.synchronize_event(&self.end)
     }
 }

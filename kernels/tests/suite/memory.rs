@@ -226,7 +226,26 @@ fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
 
 #[test]
 fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
-    let Rig { gpu, stream, .. } = &Rig::new()?;
+    give_back_behind_work(&Rig::new()?, || Ok(()))
+}
+
+#[test]
+fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test {
+    for call in ["cuMemFreeAsync", "cuEventRecord", "cuEventSynchronize"] {
+        let rig = Rig::simulated(Profile::hopper())?;
+        give_back_behind_work(&rig, || {
+            rig.simulator()?.fail_call(call, 0, 999)?;
+            let outcome = rig.gpu.reclaim();
+            // On a busy host the kernel may have ended, and then no event is needed.
+            assert_eq!(outcome.is_err(), rig.simulator()?.call_off_failures() == 0, "{call}");
+            Ok(())
+        })?;
+        assert_eq!(rig.simulator()?.diagnostics(), [""; 0]);
+    }
+    Ok(())
+}
+
+fn give_back_behind_work(Rig { gpu, stream, .. }: &Rig, first: impl FnOnce() -> Test) -> Test {
     let slow = memory::load(*gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(1))?;
     let mut into = stream.zeroed(1)?;
     gpu.reclaim()?;
@@ -235,9 +254,10 @@ fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
     let from = stream.zeroed::<u32>(16 << 20)?;
     let work = slow.launch(100_000, from.slice(..1)?, &mut into)?;
     drop(from);
+    first()?;
     gpu.reclaim()?;
-    work.wait()?;
-    until(|| Ok(gpu.reclaim().and_then(|()| gpu.memory_use())? == before))
+    assert_eq!(gpu.memory_use()?, before);
+    Ok(work.wait()?)
 }
 
 #[test]
