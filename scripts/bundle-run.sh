@@ -58,10 +58,14 @@ run_sanitizer() {
     the_most_members an_urgent_grid                  # or from being resident together.
     a_quiesced_service                               # Each launch outlasts the time between two recalls.
   )
-  # An endless loop in a graph: memcheck refuses memory that it shows as allocated, and racecheck hangs.
-  [[ $1 == synccheck ]] || skipped+=(a_loop_ends_at_a_stall)
   case $1 in
     memcheck) skipped+=(atomics:: lock:: signals:: groups::) ;; # It refuses atomics on host memory.
+    racecheck)
+      skipped+=(
+        a_loop_ends_at_a_stall     # It hangs on an endless loop in a graph.
+        more_futures_than_the_ring # Its memory grows with each launch until the host synchronises.
+      )
+      ;;
     synccheck) skipped+=(one_items_failure a_request_that_fails) ;; # Threads miss a barrier on purpose.
   esac
   prefix=suite

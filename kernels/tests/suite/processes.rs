@@ -172,7 +172,8 @@ impl Drop for Other {
     }
 }
 
-/// Far longer than any of `keep_waiting`'s waits, and shorter than its interruptions.
+/// Far longer than any of `keep_waiting`'s waits and than `kHostAwayNs`, and shorter than the
+/// interruptions.
 const DEADLINE: Duration = Duration::from_millis(400);
 
 /// Each block waits for another, a kernel for the host, a stream for the host, and the host for a
@@ -215,6 +216,16 @@ fn a_process_that_is_stopped_and_continued_reports_no_stall() -> Test {
         ours.signal(libc::SIGCONT);
     }
     ours.finish()
+}
+
+#[test]
+fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
+    let rig = Rig::new()?;
+    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
+    let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    assert_fails!(wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG), Error::Stalled(_));
+    Ok(())
 }
 
 #[test]
