@@ -21,6 +21,10 @@ impl Gpu {
         Ok(())
     }
 
+    pub(crate) fn enter(self) -> Result<Current<'static>> {
+        Ok(Current::default())
+    }
+
     pub(crate) fn gate(self) -> Self {
         self
     }

@@ -144,7 +144,7 @@ impl Submission<'_> {
     }
 
     pub(crate) fn enter(&self) -> Result<Current<'static>> {
-        Ok(Current::default())
+        Gpu.enter()
     }
 
     pub(crate) fn stream(&self) -> &() {
