@@ -50,7 +50,7 @@ run_tests() {
 run_sanitizer() {
   # The modules that test device code.
   local modules=(arguments atomics barrier channels conditionals dependent floats graphs groups jobs
-    lock memory preempt reduce service signals stalls)
+    lock memory preempt reclamation reduce service signals stalls)
   local skipped=(
     trap dead_context                                # They kill the context on purpose.
     the_process_ends                                 # The tool takes the signal.

@@ -47,11 +47,9 @@ impl DeviceBlock {
     ///
     /// Its allocation and every use have ended, or are ahead in `stream`.
     pub(crate) unsafe fn free(&mut self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
-        if self.address != 0 {
-            // SAFETY: the caller's promise is the same, and it has not been freed.
-            unsafe { current.free(self.address, stream) }?;
-            self.address = 0;
-        }
+        // SAFETY: the caller's promise is the same, and zeroing the address prevents a second free.
+        unsafe { current.free(self.address, stream) }?;
+        self.address = 0;
         Ok(())
     }
 }
@@ -110,7 +108,9 @@ impl Gpu {
     /// Gives the driver back all that has been dropped and is no longer in use.
     ///
     /// Dropped memory, streams and events are kept and used again, so a program needs this only
-    /// to leave room for another library or process. It may wait for running kernels.
+    /// to leave room for another library or process. A buffer that was dropped while in use counts
+    /// as in use until the work queued so far on its stream has been waited for. This may wait for
+    /// running kernels.
     ///
     /// # Errors
     ///

@@ -19,8 +19,10 @@ const PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct Gate {
-    /// Held for the whole of a stalling call, and briefly to add a waiter or to get ahead of any.
+    /// Held for the whole of a stalling call, and briefly to add a waiter.
     door: Mutex<()>,
+    /// Held to add a waiter, after the door, and to queue work ahead of any.
+    turnstile: Mutex<()>,
     registry: Mutex<Registry>,
     /// Whether a waiter was live when the registry was last used.
     had_waiter: AtomicBool,
@@ -38,6 +40,7 @@ impl Gate {
             (variable("CUDA_DEVICE_MAX_COPY_CONNECTIONS").unwrap_or(queues) / 2).clamp(2, 10);
         Self {
             door: Mutex::default(),
+            turnstile: Mutex::default(),
             had_waiter: AtomicBool::new(false),
             registry: Mutex::new(Registry::new(queues, copy_queues)),
             blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
@@ -51,9 +54,9 @@ impl Gate {
     }
 
     /// Runs `enqueue` only if its work is sure not to land behind a waiter, where it would take a
-    /// hardware queue that nobody has counted. This waits for no stalling call.
+    /// hardware queue that nobody has counted.
     pub(crate) fn ahead_of_waiters<T>(&self, enqueue: impl FnOnce() -> T) -> Option<T> {
-        let _door = self.door.try_lock()?;
+        let _turnstile = self.turnstile.lock();
         self.live_waiter().is_none().then(enqueue)
     }
 
@@ -175,7 +178,7 @@ impl Gpu {
             }));
         }
         self.patiently(Some(party.name), || {
-            let _door = party.waits.then(|| gate.door.lock());
+            let _entrance = party.waits.then(|| (gate.door.lock(), gate.turnstile.lock()));
             gate.with_registry(|registry| {
                 registry.check(self.limits(), place.0, &[], &party)?;
                 let has_pulse = registry.pulse.keep_going(self);

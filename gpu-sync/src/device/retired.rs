@@ -11,7 +11,7 @@ pub(crate) trait Retired: Send + fmt::Debug {
     /// Whether it may be dropped now. It must not block, or make a call that can stall.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// Blocks until the free that it has queued, if any, has happened.
+    /// If it has queued a free, and the work ahead of that has ended, blocks until it has happened.
     fn await_free(&self, _current: &Current<'_>) -> Result<()> {
         Ok(())
     }
@@ -43,7 +43,7 @@ impl RetiredQueue {
         self.fresh.lock().push(item);
     }
 
-    /// Blocks until each free that a collection has queued has happened. No waiter may be live.
+    /// See [`Retired::await_free`].
     pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
         self.backlog.lock().items.iter().try_for_each(|item| item.await_free(current))
     }

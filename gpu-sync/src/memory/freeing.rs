@@ -24,34 +24,57 @@ pub(super) unsafe fn free_in_order(
     if timeline.is_borrowed() {
         return Ok(false);
     }
-    let gpu = timeline.gpu;
-    let freed = gpu.gate().ahead_of_waiters(|| {
-        let end = gpu.lease_event(current, false)?;
-        // SAFETY: the caller's promise is the same.
-        unsafe { block.free(current, &timeline.raw) }?;
-        current.record(&end, &timeline.raw)?;
-        gpu.retire(Freeing { end, _timeline: Arc::clone(timeline) });
-        Ok(())
-    });
-    Ok(freed.transpose()?.is_some())
+    // SAFETY: the caller's promise is the same.
+    let free = || unsafe { block.free(current, &timeline.raw) };
+    let is_freed = timeline.gpu.gate().ahead_of_waiters(free).transpose()?.is_some();
+    if is_freed {
+        timeline.gpu.retire(Freeing { timeline: Arc::clone(timeline), end: None });
+    }
+    Ok(is_freed)
 }
 
 #[derive(Debug)]
 struct Freeing {
-    end: Lease<RawEvent>,
-    /// Keeps the stream, and so its partition.
-    _timeline: Arc<Timeline>,
+    timeline: Arc<Timeline>,
+    end: Option<End>,
+}
+
+/// An event behind the free.
+#[derive(Debug)]
+struct End {
+    event: Lease<RawEvent>,
+    /// The last work ahead of it.
+    follows: u64,
+}
+
+impl End {
+    fn record(timeline: &Timeline, current: &Current<'_>) -> Result<Self> {
+        let event = timeline.gpu.lease_event(current, false)?;
+        current.record(&event, &timeline.raw)?;
+        Ok(Self { event, follows: timeline.submitted() })
+    }
 }
 
 impl Retired for Freeing {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        if !current.has_fired(&self.end)? {
-            return Ok(false);
+        if self.end.is_none() {
+            let record = || End::record(&self.timeline, current);
+            self.end = self.timeline.gpu.gate().ahead_of_waiters(record).transpose()?;
         }
-        self.await_free(current).map(|()| true)
+        match &self.end {
+            Some(End { event, .. }) if current.has_fired(event)? => {
+                current.synchronize_event(event).map(|()| true)
+            }
+            _ => Ok(false),
+        }
     }
 
     fn await_free(&self, current: &Current<'_>) -> Result<()> {
-        current.synchronize_event(&self.end)
+        match &self.end {
+            Some(end) if self.timeline.has_ended(end.follows) => {
+                current.synchronize_event(&end.event)
+            }
+            _ => Ok(()),
+        }
     }
 }

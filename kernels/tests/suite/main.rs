@@ -43,6 +43,7 @@ mod partitions;
 mod pointers;
 mod preempt;
 mod processes;
+mod reclamation;
 mod recording;
 mod reduce;
 mod replays;

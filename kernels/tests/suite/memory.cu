@@ -17,6 +17,12 @@ __device__ void slow_copy(uint32_t microseconds, Span<const uint32_t> from, Span
 }
 GPU_SYNC_KERNEL(slow_copy);
 
+// It is no waiter, and yet it runs until it is cancelled, or for 20 s.
+__device__ void hold(Grid& grid, Span<const uint32_t>) {
+  for (int round = 0; round < 20000 && grid.sync(); ++round) delay(1000);
+}
+GPU_SYNC_KERNEL(hold);
+
 // Answers each of the host's numbers with its square.
 __device__ void square(Watch& watch, Mapped<int64_t> words, int64_t last) {
   for (int64_t number = 1; number <= last; ++number) {

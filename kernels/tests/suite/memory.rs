@@ -15,6 +15,7 @@ gpu_sync::kernels! {
     pub(crate) unsafe mod memory {
         fn gated_copy(watch: Watch, gate: Mapped<u32>, from: &[u32], into: &mut [u32]);
         fn slow_copy(microseconds: u32, from: &[u32], into: &mut [u32]);
+        fn hold(grid: Grid, words: &[u32]);
         fn square(watch: Watch, words: Mapped<i64>, last: i64);
     }
 }
@@ -221,58 +222,6 @@ fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
         let _scribbles = [stream.upload(&[0u32; 4096])?, other.upload(&[0; 4096])?];
         assert!(other.download(&copy)? == [value; 4096]);
     }
-    Ok(())
-}
-
-#[test]
-fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
-    give_back_behind_work(&Rig::new()?, || Ok(()))
-}
-
-#[test]
-fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test {
-    for call in ["cuMemFreeAsync", "cuEventRecord", "cuEventSynchronize"] {
-        let rig = Rig::simulated(Profile::hopper())?;
-        give_back_behind_work(&rig, || {
-            rig.simulator()?.fail_call(call, 0, 999)?;
-            let outcome = rig.gpu.reclaim();
-            // On a busy host the kernel may have ended, and then no event is needed.
-            assert_eq!(outcome.is_err(), rig.simulator()?.call_off_failures() == 0, "{call}");
-            Ok(())
-        })?;
-        assert_eq!(rig.simulator()?.diagnostics(), [""; 0]);
-    }
-    Ok(())
-}
-
-fn give_back_behind_work(Rig { gpu, stream, .. }: &Rig, first: impl FnOnce() -> Test) -> Test {
-    let slow = memory::load(*gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(1))?;
-    let mut into = stream.zeroed(1)?;
-    gpu.reclaim()?;
-    let before = gpu.memory_use()?;
-    // It is larger than what the driver reserves at once.
-    let from = stream.zeroed::<u32>(16 << 20)?;
-    let work = slow.launch(100_000, from.slice(..1)?, &mut into)?;
-    drop(from);
-    first()?;
-    gpu.reclaim()?;
-    assert_eq!(gpu.memory_use()?, before);
-    Ok(work.wait()?)
-}
-
-#[test]
-fn dropped_memory_is_used_again_and_can_be_given_back() -> Test {
-    const BYTES: usize = 8 << 20;
-    let Rig { gpu, stream, .. } = &Rig::new()?;
-    let before = gpu.memory_use()?;
-    for _ in 0..30 {
-        stream.copy(&gpu.pinned::<u8>(BYTES)?, &mut stream.zeroed(BYTES)?)?.wait()?;
-    }
-    let during = gpu.memory_use()?;
-    assert!(during.device() - before.device() <= 8 * BYTES as u64, "{during:?}");
-    assert_eq!(during.pinned() - before.pinned(), BYTES as u64);
-    gpu.reclaim()?;
-    assert_eq!(gpu.memory_use()?, before);
     Ok(())
 }
 

@@ -1,0 +1,111 @@
+//! Dropped memory is used again, and can be given back to the driver.
+
+use std::sync::{Arc, Barrier};
+use std::thread;
+
+use gpu_sync::{Blocks, Completion, Cooperative, Error};
+use gpu_sync_sim::Profile;
+
+use crate::memory::memory;
+use crate::rig::{Rig, Test};
+
+/// More than the driver reserves at once.
+const WORDS: usize = 16 << 20;
+
+#[test]
+fn dropped_memory_is_used_again_and_can_be_given_back() -> Test {
+    const BYTES: usize = 8 << 20;
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let before = gpu.memory_use()?;
+    for _ in 0..30 {
+        stream.copy(&gpu.pinned::<u8>(BYTES)?, &mut stream.zeroed(BYTES)?)?.wait()?;
+    }
+    let during = gpu.memory_use()?;
+    assert!(during.device() - before.device() <= 8 * BYTES as u64, "{during:?}");
+    assert_eq!(during.pinned() - before.pinned(), BYTES as u64);
+    gpu.reclaim()?;
+    assert_eq!(gpu.memory_use()?, before);
+    Ok(())
+}
+
+#[test]
+fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let slow = memory::load(*gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(1))?;
+    let mut into = stream.zeroed(1)?;
+    gpu.reclaim()?;
+    let before = gpu.memory_use()?;
+    let work = slow.launch(100_000, stream.zeroed(WORDS)?.slice(..1)?, &mut into)?;
+    gpu.reclaim()?;
+    work.wait()?;
+    gpu.reclaim()?;
+    assert_eq!(gpu.memory_use()?, before);
+    Ok(())
+}
+
+/// A simulator, and a way to drop a large buffer under a kernel that runs until it is cancelled.
+fn holder() -> Test<(Rig, impl Fn(&Rig) -> Test<Completion>)> {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let hold = memory::load(rig.gpu)?.hold.plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
+    rig.gpu.reclaim()?;
+    Ok((rig, move |rig: &Rig| Ok(hold.launch(&rig.stream.zeroed(WORDS)?)?)))
+}
+
+/// Ends work that must still be running.
+fn cancel(work: &Completion) {
+    work.cancel();
+    assert_fails!(work.wait(), Error::Cancelled);
+}
+
+#[test]
+fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
+    let (rig, drop_held) = holder()?;
+    let work = drop_held(&rig)?;
+    rig.gpu.reclaim()?;
+    cancel(&work);
+    Ok(())
+}
+
+#[test]
+fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test {
+    for call in ["cuMemFreeAsync", "cuEventRecord", "cuEventSynchronize"] {
+        let (rig, drop_held) = holder()?;
+        let before = rig.gpu.memory_use()?;
+        let work = drop_held(&rig)?;
+        rig.simulator()?.fail_call(call, 0, 999)?;
+        let while_running = rig.gpu.reclaim();
+        cancel(&work);
+        assert_fails!(while_running.and_then(|()| rig.gpu.reclaim()), Error::Driver(_));
+        rig.gpu.reclaim()?;
+        assert_eq!(rig.gpu.memory_use()?, before, "{call}");
+        assert_eq!(rig.simulator()?.diagnostics(), [""; 0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn memory_is_used_again_while_another_thread_keeps_waiters_out() -> Test {
+    /// An owner, and so dropped while no waiter can be submitted.
+    struct Lingering(Arc<Barrier>);
+
+    impl Drop for Lingering {
+        fn drop(&mut self) {
+            self.0.wait();
+            self.0.wait();
+        }
+    }
+
+    let ((rig, drop_held), meeting) = (holder()?, Arc::new(Barrier::new(2)));
+    let other = rig.gpu.stream()?;
+    // SAFETY: it is empty.
+    drop(unsafe { rig.gpu.adopt::<u32>(0, 0, Lingering(Arc::clone(&meeting))) }?);
+    let dropper = thread::spawn(move || other.synchronize());
+    meeting.wait();
+    let work = drop_held(&rig)?;
+    let with_one = rig.gpu.memory_use()?;
+    let _another = rig.stream.zeroed::<u32>(WORDS)?;
+    assert_eq!(rig.gpu.memory_use()?, with_one);
+    meeting.wait();
+    cancel(&work);
+    Ok(dropper.join().unwrap()?)
+}
