@@ -121,6 +121,8 @@ impl Gpu {
         self.collect_thoroughly()?;
         self.collect_with_owners()?;
         self.exclude_waiters("giving memory back to the driver", || {
+            // A waiter may have kept the earlier collections from queueing their frees.
+            self.collect_thoroughly()?;
             device.retired.await_frees(&current)?;
             self.collect_thoroughly()?;
             self.unload_spent_modules(&current)?;

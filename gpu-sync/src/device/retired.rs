@@ -11,7 +11,7 @@ pub(crate) trait Retired: Send + fmt::Debug {
     /// Whether it may be dropped now. It must not block, or make a call that can stall.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// If it has queued a free, and the work ahead of that has ended, blocks until it has happened.
+    /// If it has queued a free, and the work ahead of that has ended, gives it time to happen.
     fn await_free(&self, _current: &Current<'_>) -> Result<()> {
         Ok(())
     }

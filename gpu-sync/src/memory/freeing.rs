@@ -3,12 +3,19 @@
 
 #![allow(unsafe_code)]
 
+use std::time::{Duration, Instant};
+
+use crate::backoff;
 use crate::device::{DeviceBlock, Retired};
 use crate::driver::{Current, RawEvent};
 use crate::error::Result;
 use crate::pool::Lease;
 use crate::stream::Timeline;
 use crate::sync::Arc;
+
+/// For a free that seems to be next in its stream. It may be behind a launch that another thread
+/// was making at the time, and nothing bounds that.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Frees the block in the stream's order, if that can be done now, and says whether it did.
 ///
@@ -43,7 +50,7 @@ struct Freeing {
 #[derive(Debug)]
 struct End {
     event: Lease<RawEvent>,
-    /// The last work ahead of it.
+    /// The last work known to be ahead of it.
     follows: u64,
 }
 
@@ -70,11 +77,10 @@ impl Retired for Freeing {
     }
 
     fn await_free(&self, current: &Current<'_>) -> Result<()> {
-        match &self.end {
-            Some(end) if self.timeline.has_ended(end.follows) => {
-                current.synchronize_event(&end.event)
-            }
-            _ => Ok(()),
-        }
+        let Some(end) = self.end.as_ref().filter(|it| self.timeline.has_ended(it.follows)) else {
+            return Ok(());
+        };
+        let start = Instant::now();
+        backoff::until(|| Ok(current.has_fired(&end.event)? || start.elapsed() > PATIENCE))
     }
 }
