@@ -62,8 +62,10 @@ run_sanitizer() {
     memcheck) skipped+=(atomics:: lock:: signals:: groups::) ;; # It refuses atomics on host memory.
     racecheck)
       skipped+=(
-        a_loop_ends_at_a_stall     # It hangs on an endless loop in a graph.
-        more_futures_than_the_ring # Its memory grows with each launch until the host synchronises.
+        a_loop_ends_at_a_stall          # It hangs on an endless loop in a graph.
+        more_futures_than_the_ring      # Its memory grows with each launch until the host synchronises.
+        a_job_keeps_to_whole_sms        # Blocks start too slowly to fill the chosen SMs.
+        another_library_frees_and_loads # It loses track of launches beside another thread's loads.
       )
       ;;
     synccheck) skipped+=(one_items_failure a_request_that_fails) ;; # Threads miss a barrier on purpose.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use gpu_sync::{Blocks, Completion, Cooperative, Error};
+use gpu_sync::{Blocks, Completion, Cooperative, Error, MemoryUse};
 use gpu_sync_sim::Profile;
 
 use crate::memory::memory;
@@ -11,6 +11,13 @@ use crate::rig::{Rig, Test};
 
 /// More than the driver reserves at once.
 const WORDS: usize = 16 << 20;
+
+/// Gives back the pinned memory that planning uploads through, whose free would wait for kernels.
+fn settle(rig: &Rig) -> Test<MemoryUse> {
+    rig.stream.synchronize()?;
+    rig.gpu.reclaim()?;
+    Ok(rig.gpu.memory_use()?)
+}
 
 #[test]
 fn dropped_memory_is_used_again_and_can_be_given_back() -> Test {
@@ -30,11 +37,10 @@ fn dropped_memory_is_used_again_and_can_be_given_back() -> Test {
 
 #[test]
 fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
-    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let rig @ Rig { gpu, stream, .. } = &Rig::new()?;
     let slow = memory::load(*gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(1))?;
     let mut into = stream.zeroed(1)?;
-    gpu.reclaim()?;
-    let before = gpu.memory_use()?;
+    let before = settle(rig)?;
     let work = slow.launch(100_000, stream.zeroed(WORDS)?.slice(..1)?, &mut into)?;
     gpu.reclaim()?;
     work.wait()?;
@@ -47,7 +53,7 @@ fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
 fn holder() -> Test<(Rig, impl Fn(&Rig) -> Test<Completion>)> {
     let rig = Rig::simulated(Profile::hopper())?;
     let hold = memory::load(rig.gpu)?.hold.plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
-    rig.gpu.reclaim()?;
+    settle(&rig)?;
     Ok((rig, move |rig: &Rig| Ok(hold.launch(&rig.stream.zeroed(WORDS)?)?)))
 }
 
