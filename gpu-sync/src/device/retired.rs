@@ -1,6 +1,6 @@
 //! What has been dropped but may still be in use. `Drop` only adds to this queue.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use crate::driver::Current;
@@ -11,8 +11,8 @@ pub(crate) trait Retired: Send + fmt::Debug {
     /// Whether it may be dropped now. It must not block, or make a call that can stall.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// If it has queued a free, and the work ahead of that has ended, gives it time to happen.
-    fn await_free(&self, _current: &Current<'_>) -> Result<()> {
+    /// If it has queued a free, and the work ahead of that has ended, waits for it up to `limit`.
+    fn await_free(&self, _current: &Current<'_>, _limit: Instant) -> Result<()> {
         Ok(())
     }
 }
@@ -25,6 +25,10 @@ impl<T: Send + Sync + fmt::Debug> Kept for T {}
 /// Items still in use are looked at again only after this many times the cost of the last look,
 /// so that a long backlog does not make every allocation slow.
 const REST_FACTOR: u32 = 10;
+
+/// For all the frees that seem to be next in their streams. They may be behind work that the library
+/// has not counted, and nothing bounds that.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct RetiredQueue {
@@ -45,7 +49,8 @@ impl RetiredQueue {
 
     /// See [`Retired::await_free`].
     pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
-        self.backlog.lock().items.iter().try_for_each(|item| item.await_free(current))
+        let (backlog, limit) = (self.backlog.lock(), Instant::now() + PATIENCE);
+        backlog.items.iter().try_for_each(|item| item.await_free(current, limit))
     }
 
     /// Releases what is no longer in use. An item whose release fails stays queued.

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::backoff;
 use crate::device::{DeviceBlock, Retired};
@@ -12,10 +12,6 @@ use crate::error::Result;
 use crate::pool::Lease;
 use crate::stream::Timeline;
 use crate::sync::Arc;
-
-/// For a free that seems to be next in its stream. It may be behind a launch that another thread
-/// was making at the time, and nothing bounds that.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Frees the block in the stream's order, if that can be done now, and says whether it did.
 ///
@@ -76,11 +72,10 @@ impl Retired for Freeing {
         }
     }
 
-    fn await_free(&self, current: &Current<'_>) -> Result<()> {
+    fn await_free(&self, current: &Current<'_>, limit: Instant) -> Result<()> {
         let Some(end) = self.end.as_ref().filter(|it| self.timeline.has_ended(it.follows)) else {
             return Ok(());
         };
-        let start = Instant::now();
-        backoff::until(|| Ok(current.has_fired(&end.event)? || start.elapsed() > PATIENCE))
+        backoff::until(|| Ok(current.has_fired(&end.event)? || Instant::now() > limit))
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::{Arc, Barrier};
 use std::thread;
+use std::time::Instant;
 
-use gpu_sync::{Blocks, Completion, Cooperative, Error, MemoryUse};
+use gpu_sync::{Blocks, Completion, Cooperative, Error, MemoryUse, Result};
 use gpu_sync_sim::Profile;
 
 use crate::memory::memory;
-use crate::rig::{Rig, Test};
+use crate::raw::Raw;
+use crate::rig::{LONG, Rig, Test};
 
 /// More than the driver reserves at once.
 const WORDS: usize = 16 << 20;
@@ -70,6 +72,23 @@ fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
     rig.gpu.reclaim()?;
     cancel(&work);
     Ok(())
+}
+
+#[test]
+fn reclaiming_gives_up_on_all_the_frees_behind_work_that_it_cannot_see() -> Test {
+    let (rig, drop_held) = holder()?;
+    let (mut gate, opener) = (rig.gpu.pinned::<u64>(1)?, rig.gpu.stream()?);
+    let buffers: Vec<_> = (0..200).map(|_| rig.stream.zeroed::<u8>(1)).collect::<Result<_>>()?;
+    let (work, raw) = (drop_held(&rig)?, Raw::enter(rig.gpu)?);
+    // SAFETY: the word outlasts the wait.
+    unsafe { call!(raw, cuStreamWaitValue64(rig.stream.as_raw(), gate.as_raw(), 1, 0)) };
+    drop(buffers);
+    rig.gpu.reclaim()?;
+    cancel(&work);
+    let start = Instant::now();
+    rig.gpu.reclaim()?;
+    assert!(start.elapsed() < LONG, "it waited for each free in turn");
+    Ok(opener.fill(&mut gate, 1)?.wait()?)
 }
 
 #[test]
