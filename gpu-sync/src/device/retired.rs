@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::sync::Mutex;
 
 pub(crate) trait Retired: Send + fmt::Debug {
-    /// Whether it may be dropped now. It must not block, or make a call that can stall.
+    /// Whether it may be dropped now. It may wait only for room in a queue.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
     /// If it has queued a free, and the work ahead of that has ended, waits for it up to `limit`.
