@@ -2,7 +2,12 @@ use crate::{assert_refuses, output_of, program};
 
 #[test]
 fn signal_releases_as_many_kernels_as_can_wait_and_refuses_more() {
-    let signal = || program(env!("CARGO_BIN_EXE_signal"));
+    let signal = || {
+        let mut signal = program(env!("CARGO_BIN_EXE_signal"));
+        // The first kernel waits for all the other launches, however slow the host is.
+        signal.env("GPU_SYNC_DEADLINE", "20");
+        signal
+    };
     for waiters in ["0", "4", "127"] {
         assert!(output_of(signal().arg(waiters)).contains(&format!("released  {waiters} kernels")));
     }
