@@ -1,6 +1,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
@@ -24,7 +26,8 @@ fn in_the_simulator() -> Command {
 #[track_caller]
 fn report_of(command: &mut Command) -> Value {
     let output = command.arg("--json").output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let report: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(report["ok"], output.status.success(), "{report:#}");
     report
 }
@@ -134,13 +137,56 @@ fn a_driver_that_hangs_is_named_with_all_that_was_found_before() {
     let report = report_of(with_driver(&driver).args(["--timeout", "3"]));
     assert_finds(&report, ["problem", "starting the driver had not ended after 3s", "dmesg"]);
     assert_eq!(report["driver"]["cuda_version"], "12.8");
+}
 
-    // This one holds the loader's lock, which an ordinary exit takes.
-    let driver = driver_of(
-        "#include <unistd.h>\n__attribute__((constructor)) void f() { for (;;) pause(); }",
-    );
-    let report = report_of(with_driver(&driver).args(["--timeout", "1"]));
-    assert_finds(&report, ["problem", "loading the driver had not ended", "dmesg"]);
+/// A driver that runs these statements as it is loaded, and so under the loader's lock.
+fn driver_that_begins_with(statements: &str) -> TempDir {
+    driver_of(&format!(
+        "#include <signal.h>\n#include <stdio.h>\n#include <unistd.h>
+        __attribute__((constructor)) void begin() {{ {statements} }}"
+    ))
+}
+
+#[test]
+fn a_driver_that_hangs_as_it_loads_is_named_however_threads_are_scheduled() {
+    let driver = driver_that_begins_with("for (;;) pause();");
+    let check = || {
+        let report = report_of(with_driver(&driver).args(["--timeout", "5"]));
+        assert_finds(&report, ["problem", "loading the driver had not ended", "dmesg"]);
+    };
+    // A crowd makes for all kinds of schedules.
+    thread::scope(|scope| (0..32).for_each(|_| drop(scope.spawn(check))));
+}
+
+#[test]
+fn a_driver_that_crashes_is_named_and_what_it_printed_is_shown() {
+    let driver = driver_that_begins_with(r#"write(1, "last words", 10); raise(SIGKILL);"#);
+    let report = report_of(&mut with_driver(&driver));
+    assert_finds(&report, ["problem", "loading the driver broke off with signal: 9", "nvidia-smi"]);
+    assert!(with_driver(&driver).output().unwrap().stderr.starts_with(b"last words\nerror: "));
+}
+
+#[test]
+fn a_driver_that_prints_spoils_no_report() {
+    let driver = mock_driver(12080, r#"write(1, "\xff{", 2); write(2, "[", 1); return 100;"#);
+    assert_finds(&report_of(&mut with_driver(&driver)), ["problem", "error 100", "nvidia-smi"]);
+}
+
+#[test]
+fn a_step_that_hangs_does_not_outlive_the_program() {
+    for last_act in ["", "kill(getppid(), SIGKILL);"] {
+        let driver = driver_that_begins_with(&format!(
+            r#"dprintf(fileno(fopen("pid", "w")), "%d", getpid()); {last_act} sleep(120);"#
+        ));
+        with_driver(&driver).args(["--timeout", "5"]).current_dir(&driver).output().unwrap();
+        let pid = fs::read_to_string(driver.path().join("pid")).unwrap();
+        // One that has ended has no program, even if nobody has waited for it.
+        let has_ended = |_| {
+            thread::sleep(Duration::from_millis(10));
+            fs::read_link(format!("/proc/{pid}/exe")).is_err()
+        };
+        assert!((0..3000).any(has_ended), "after `{last_act}`");
+    }
 }
 
 #[test]

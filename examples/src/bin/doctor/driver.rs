@@ -40,7 +40,7 @@ pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
         "kernel_module": module.as_deref().map(str::trim),
         "gpus_on_the_bus": on_bus,
     });
-    examiner.add(Entry::Section("driver", facts));
+    examiner.add(Entry::Section("driver".into(), facts));
     if !wants_gpu {
         return Found { version, gpus: 0 };
     }

@@ -90,7 +90,7 @@ pub(crate) fn examine(examiner: &Examiner) {
         }
         set.insert(name.into(), value.into());
     }
-    examiner.add(Entry::Section("environment", Value::Object(set)));
+    examiner.add(Entry::Section("environment".into(), Value::Object(set)));
 }
 
 pub(crate) fn chooses_simulator() -> bool {

@@ -5,18 +5,17 @@ mod driver;
 mod environment;
 mod report;
 mod self_test;
+mod supervisor;
 mod toolkit;
 
 use std::process::ExitCode;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
 use clap::Parser;
 use gpu_sync::Gpu;
 use gpu_sync_sim::{Profile, Simulator};
 
-use self::report::{Examiner, Report};
+use self::report::Examiner;
 
 /// Examines the driver, the toolkit, the environment and each GPU, and runs a short self-test.
 ///
@@ -32,44 +31,26 @@ struct Options {
     /// How long any one step may take, before it is reported as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=3600))]
     timeout: u64,
+    /// Be the process that examines, for the one that reports
+    #[arg(long, hide = true)]
+    examiner: bool,
 }
 
 fn main() -> ExitCode {
-    let Options { json, timeout } = Options::parse();
-    let (report, has_hung) = examine_within(Duration::from_secs(timeout));
-    let status = gpu_sync_examples::run(|out| {
+    let Options { json, timeout, examiner } = Options::parse();
+    if examiner {
+        supervisor::end_with_parent();
+        examine(&Examiner);
+        return ExitCode::SUCCESS;
+    }
+    let report = supervisor::examine_within(Duration::from_secs(timeout));
+    gpu_sync_examples::run(|out| {
         match json {
             true => writeln!(out, "{:#}", report.to_json())?,
             false => write!(out, "{report}")?,
         }
         report.first_problem().map_or(Ok(()), |problem| Err(problem.into()))
-    });
-    if has_hung {
-        // Exit handlers would wait for the thread that is stuck. Each line has been flushed.
-        // SAFETY: this has no precondition.
-        #[allow(unsafe_code)]
-        unsafe {
-            libc::_exit(1)
-        };
-    }
-    status
-}
-
-/// A driver in a bad state can block any call, so another thread makes them all. This also says
-/// whether that one is stuck.
-fn examine_within(limit: Duration) -> (Report, bool) {
-    let (sender, entries) = mpsc::channel();
-    let examiner = thread::Builder::new().spawn(move || examine(&Examiner::new(sender)));
-    let mut report = Report::default();
-    loop {
-        match entries.recv_timeout(limit) {
-            Ok(entry) => report.add(entry),
-            Err(RecvTimeoutError::Timeout) => return (report.timed_out(limit), true),
-            Err(RecvTimeoutError::Disconnected) => break,
-        }
-    }
-    let is_whole = examiner.is_ok_and(|thread| thread.join().is_ok());
-    (if is_whole { report } else { report.broken_off() }, false)
+    })
 }
 
 fn examine(examiner: &Examiner) {
@@ -90,4 +71,5 @@ fn examine(examiner: &Examiner) {
     {
         examiner.problem(cause, remedy);
     }
+    examiner.begin("shutting down");
 }

@@ -1,39 +1,42 @@
 //! What has been found, as text or as JSON.
 
 use std::fmt;
-use std::sync::mpsc::Sender;
+use std::io::{self, Write};
+use std::process::{self, ExitStatus};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// Something wrong, or risky.
+#[derive(Deserialize, Serialize)]
 pub(crate) struct Finding {
     is_problem: bool,
     cause: String,
     remedy: String,
 }
 
+#[derive(Deserialize, Serialize)]
 pub(crate) enum Entry {
     /// What is done next, as in "starting the driver".
     Step(String),
-    Section(&'static str, Value),
+    Section(String, Value),
     Device(Value),
     /// The outcome of a check of the last device.
-    Check(&'static str, bool),
+    Check(String, bool),
     Finding(Finding),
 }
 
-/// Passes on each entry at once, so that a step that hangs loses none.
-pub(crate) struct Examiner(Sender<Entry>);
+/// Prints each entry at once, as a line of JSON, so that a step that hangs or crashes loses none.
+pub(crate) struct Examiner;
 
 impl Examiner {
-    pub(crate) fn new(sender: Sender<Entry>) -> Self {
-        Self(sender)
-    }
-
     pub(crate) fn add(&self, entry: Entry) {
-        // Nobody listens once a step has taken too long.
-        let _ = self.0.send(entry);
+        // The driver may have left a line unfinished.
+        let line = format!("\n{}\n", json!(entry));
+        if io::stdout().write_all(line.as_bytes()).is_err() {
+            process::exit(1); // Nobody listens.
+        }
     }
 
     pub(crate) fn begin(&self, step: impl Into<String>) {
@@ -62,7 +65,6 @@ impl Finding {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Report {
     step: String,
     sections: Map<String, Value>,
@@ -71,10 +73,15 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    pub(crate) fn new() -> Self {
+        let step = "starting the examination".into();
+        Self { step, sections: Map::new(), devices: Vec::new(), findings: Vec::new() }
+    }
+
     pub(crate) fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Step(step) => self.step = step,
-            Entry::Section(name, facts) => drop(self.sections.insert(name.into(), facts)),
+            Entry::Section(name, facts) => drop(self.sections.insert(name, facts)),
             Entry::Device(facts) => self.devices.push(facts),
             Entry::Check(name, has_passed) => {
                 if let Some(device) = self.devices.last_mut() {
@@ -93,9 +100,18 @@ impl Report {
         self
     }
 
-    pub(crate) fn broken_off(mut self) -> Self {
-        let cause = format!("the examination broke off. Its last step was {:?}", self.step);
-        self.findings.push(Finding::new(true, cause, "Report this, with any message above"));
+    pub(crate) fn broken_off(mut self, status: ExitStatus) -> Self {
+        let remedy = "If `nvidia-smi` fails too, install the driver again. Otherwise report this, \
+                      with any message above";
+        let cause = format!("{} broke off with {status}", self.step);
+        self.findings.push(Finding::new(true, cause, remedy));
+        self
+    }
+
+    pub(crate) fn unsupervised(mut self, error: &io::Error) -> Self {
+        let cause = format!("a process for the examination could not be run: {error}");
+        let remedy = "Check the limits on processes and open files, and that /proc is mounted";
+        self.findings.push(Finding::new(true, cause, remedy));
         self
     }
 

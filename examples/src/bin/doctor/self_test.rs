@@ -34,7 +34,7 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
     let step = format!("loading kernels on {device}");
     examiner.begin(&step);
     let loaded = medley::load(gpu);
-    examiner.add(Entry::Check("loading", loaded.is_ok()));
+    examiner.add(Entry::Check("loading".into(), loaded.is_ok()));
     let kernels = match loaded {
         Ok(kernels) => kernels,
         Err(error) => return fail(step, &error.to_string(), remedy_for(&error)),
@@ -45,7 +45,7 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
         examiner.begin(&step);
         // If launches block, not even a cancel could end that kernel.
         if name == "stall_report" && !environment::reports_stall_within(DEADLINE, LIMIT / 2) {
-            examiner.add(Entry::Check(name, false));
+            examiner.add(Entry::Check(name.into(), false));
             fail(
                 step,
                 "deadlines are off, or too long to wait for",
@@ -59,7 +59,7 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
             stream.completion().cancel();
             stream.acknowledge().and(outcome)
         });
-        examiner.add(Entry::Check(name, outcome == Ok(true)));
+        examiner.add(Entry::Check(name.into(), outcome == Ok(true)));
         match outcome {
             Ok(true) => {}
             Ok(false) => {

@@ -24,7 +24,7 @@ pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
         "cuda_version": version.map(|it| it.to_string()),
         "host_compiler": host_banner.as_ref().and_then(|it| it.lines().next()),
     });
-    examiner.add(Entry::Section("toolkit", facts));
+    examiner.add(Entry::Section("toolkit".into(), facts));
 
     match (nvcc, version) {
         (Err(Error::NvccNotFound { .. }), _) => examiner.warning(
