@@ -13,11 +13,15 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A command for the program that Cargo built at `built`, or for a bundle's copy of it.
+/// A command for the program that Cargo built at `built`, or for a bundle's copy of it. If it
+/// hangs it is ended, and its test fails.
 fn program(built: &str) -> Command {
     let name = Path::new(built).file_name().unwrap();
     let bundled = env::var_os("GPU_SYNC_EXAMPLES").map(|folder| PathBuf::from(folder).join(name));
-    Command::new(bundled.unwrap_or(built.into()))
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", "--verbose", "--kill-after=10", "240"]);
+    command.arg(bundled.unwrap_or(built.into()));
+    command
 }
 
 #[track_caller]
