@@ -1,6 +1,8 @@
-//! Devices for tests.
+//! Devices and grids for tests.
 
 use super::Limits;
+#[cfg(test)]
+use super::{Block, Tenant};
 
 pub(super) const KIB: u32 = 1024;
 
@@ -50,5 +52,30 @@ pub(crate) fn turing() -> Limits {
         shared_memory_per_block: 64 * KIB,
         reserved_shared_memory_per_block: 0,
         ..hopper()
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
+    Block { threads, registers_per_thread, shared_memory, carve_out: None }
+}
+
+/// A grid that waits, on the whole of [`hopper`].
+#[cfg(test)]
+pub(crate) fn tenant(blocks: u64, block: Block) -> Tenant {
+    let (sms, capacity) = (132, 132 * block.occupancy(&hopper()).blocks);
+    let (kernel, needed, partition) = ("k", blocks, None);
+    Tenant {
+        kernel,
+        block,
+        blocks,
+        needed,
+        capacity,
+        cluster_blocks: 1,
+        sms,
+        partition,
+        lingers: true,
+        yields: false,
+        node: 0,
     }
 }

@@ -1,11 +1,7 @@
 use proptest::prelude::*;
 
-use super::samples::{KIB, ada, hopper, turing};
+use super::samples::{KIB, ada, block, hopper, turing};
 use super::*;
-
-pub(super) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
-    Block { threads, registers_per_thread, shared_memory, carve_out: None }
-}
 
 pub(super) fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
     prop_oneof![Just(hopper()), Just(ada()), Just(turing())].prop_flat_map(|limits| {

@@ -50,27 +50,9 @@ impl Tenant {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::samples::hopper;
-    use super::super::tests::{any_launch, block};
+    use super::super::samples::{block, hopper, tenant};
+    use super::super::tests::any_launch;
     use super::*;
-
-    fn tenant(blocks: u64, block: Block) -> Tenant {
-        let (sms, capacity) = (132, 132 * block.occupancy(&hopper()).blocks);
-        let (kernel, needed, partition) = ("k", blocks, None);
-        Tenant {
-            kernel,
-            block,
-            blocks,
-            needed,
-            capacity,
-            cluster_blocks: 1,
-            sms,
-            partition,
-            lingers: true,
-            yields: false,
-            node: 0,
-        }
-    }
 
     fn room(ours: &Tenant, other: &Tenant) -> u64 {
         ours.room_left(ours.displaced_by(&hopper(), other))

@@ -131,8 +131,14 @@ pub(super) fn check_partners<'a>(
     if streams.iter().flatten().any(|other| other.may_wait_for(party)) {
         forerunners.iter().chain([&party]).try_for_each(|it| it.check_room(limits, &streams))?;
     }
+    // Streams that are alike get the same answer, so a crowd of one kernel costs one check.
+    let are_alike = |a: &[&'a Party], b: &[&'a Party]| {
+        let traits = |&it: &&'a Party| (party.may_wait_for(it), &it.tenants);
+        a.iter().map(traits).eq(b.iter().map(traits))
+    };
     for index in 0..streams.len() {
-        if streams[index].iter().any(|other| party.may_wait_for(other)) {
+        let is_new = || !streams[..index].iter().any(|it| are_alike(it, &streams[index]));
+        if streams[index].iter().any(|other| party.may_wait_for(other)) && is_new() {
             let stream = std::mem::replace(&mut streams[index], vec![party]);
             let mut partners = stream.iter().filter(|other| party.may_wait_for(other));
             partners.try_for_each(|partner| partner.check_room(limits, &streams))?;
@@ -140,4 +146,42 @@ pub(super) fn check_partners<'a>(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::admission::samples::{block, hopper, tenant};
+
+    /// There are few kinds, so that streams are often alike, or all but.
+    fn any_party() -> impl Strategy<Value = Party> {
+        let grids = vec![(40, 0), (60, 200 << 10), (1, 0)];
+        (prop::sample::select(grids), 0..2u64).prop_map(|((blocks, shared), topic)| Party {
+            tenants: [tenant(blocks, block(32, 32, shared))].into(),
+            notified: [Topic::Value(topic)].into_iter().collect(),
+            ..Party::default()
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn every_partner_is_found_room_for(
+            party in any_party(),
+            parties in vec(vec(any_party(), 0..3), 0..5),
+        ) {
+            let party = Party { awaited: [Topic::Value(0)].into_iter().collect(), ..party };
+            let streams: Vec<Vec<_>> = parties.iter().map(|it| it.iter().collect()).collect();
+            let check_stream = |index: usize| {
+                let mut beside = streams.clone();
+                beside[index] = vec![&party];
+                let mut partners = streams[index].iter().filter(|it| party.may_wait_for(it));
+                partners.try_for_each(|it| it.check_room(&hopper(), &beside))
+            };
+            let expected = (0..streams.len()).try_for_each(check_stream);
+            prop_assert_eq!(check_partners(&hopper(), &party, &[], streams.clone()), expected);
+        }
+    }
 }
