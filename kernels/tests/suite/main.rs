@@ -36,6 +36,7 @@ mod images;
 mod jobs;
 mod legacy;
 mod lending;
+mod loader;
 mod lock;
 mod memory;
 mod nested;
