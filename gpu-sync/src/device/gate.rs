@@ -5,7 +5,7 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use super::registry::{Direction, Place, Registry, Silent};
-use super::{Gpu, LiveWaiter, Party};
+use super::{Gpu, LiveWaiter, Party, pulse};
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
 use crate::fork;
@@ -177,14 +177,16 @@ impl Gpu {
                          that. Unset it, or launch kernels that wait for each other as a group",
             }));
         }
+        let pacemaker = pulse::pacemaker()?;
         self.patiently(Some(party.name), || {
             let _entrance = party.waits.then(|| (gate.door.lock(), gate.turnstile.lock()));
             gate.with_registry(|registry| {
                 registry.check(self.limits(), place.0, &[], &party)?;
-                let has_pulse = registry.pulse.keep_going(self);
-                Ok(has_pulse.map(|()| registry.add(place, Arc::clone(&party), silent.clone())))
+                registry.pulse.keep_going(pacemaker, self);
+                registry.add(place, Arc::clone(&party), silent.clone());
+                Ok(())
             })
-        })??;
+        })?;
         // No lock is held here: a launch can block, and the waiter that frees it must get in.
         enqueue().inspect_err(|_| gate.registry.lock().remove(place))
     }

@@ -340,7 +340,7 @@ impl Registry {
     fn lane_mut(&mut self, watch: &Arc<Watch>) -> &mut Lane {
         let found = self.lanes.iter().position(|lane| Arc::ptr_eq(&lane.watch, watch));
         let index = found.unwrap_or_else(|| {
-            watch.set_pulse(self.pulse.beat());
+            self.pulse.beat(watch);
             self.lanes.push(Lane {
                 watch: Arc::clone(watch),
                 ahead: Vec::new(),

@@ -22,7 +22,7 @@ use self::summary::Summary;
 use crate::completion::Completion;
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
-use crate::stream::{Keepers, Stream, Submission};
+use crate::stream::{Stream, Submission};
 use crate::sync::{Arc, AtomicBool, Ordering};
 use crate::trace;
 
@@ -112,7 +112,6 @@ impl Graph {
     #[inline(never)]
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
         let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
-        let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
         submission.announce_kernels(party.waits)?;
         submission.add_uses(&mut party, self.summary.uses())?;
         submission.enqueue_party(party, |submission| {
@@ -120,7 +119,7 @@ impl Graph {
             submission.tell_started()?;
             // The launch may block until the steps have been served, so their keeper comes first.
             let was_refused = Arc::new(AtomicBool::new(false));
-            if let Some(keepers) = keepers {
+            if let Some(keepers) = self.summary.keepers {
                 submission.owe_verdict();
                 let keeper =
                     steps::keeper(Arc::clone(steps), submission.point(), Arc::clone(&was_refused));

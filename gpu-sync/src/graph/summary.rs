@@ -6,7 +6,7 @@ use super::steps::Steps;
 use crate::device::{Direction, Party, Topic};
 use crate::error::{Error, Hazard, Result};
 use crate::memory::{self, Allocation};
-use crate::stream::{Access, Uses};
+use crate::stream::{Access, Keepers, Uses};
 use crate::sync::Arc;
 use crate::trace;
 
@@ -18,6 +18,8 @@ pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
     pub(super) party: Party,
     pub(super) steps: Steps,
+    /// If there are steps. A replay holds locks, and so cannot wait for a thread to start.
+    pub(super) keepers: Option<Keepers>,
     pub(super) crossings: Vec<Direction>,
     /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
     pub(super) is_numbered: bool,
@@ -65,6 +67,7 @@ impl Summary {
                 .into_iter()
                 .filter(is_crossed)
                 .collect(),
+            keepers: (!steps.is_empty()).then(Keepers::get).transpose()?,
             party,
             steps,
         })

@@ -133,8 +133,10 @@ impl<T: Send + 'static> Future for Pending<T> {
         drop(state);
 
         if must_look {
-            let shared = Arc::downgrade(&self.0);
-            Watcher::for_futures()?.add(move || {
+            let (shared, poller) = (Arc::downgrade(&self.0), Watcher::for_futures());
+            // Nobody would wake a later poll. The wait is dropped outside the lock.
+            let give_up = || mem::replace(&mut *self.0.lock(), State::Spent);
+            poller.inspect_err(|_| drop(give_up()))?.add(move || {
                 let Some(shared) = shared.upgrade() else { return true };
                 let mut state = shared.lock();
                 let (ended, is_over) = (state.advance(), !matches!(*state, State::Waiting(..)));

@@ -53,11 +53,14 @@ impl Job {
         let job = Self(Arc::new(unsafe { Crew::new(plan, arguments) }?));
         let crew = &job.0;
         // A launch that is refused has written nothing.
-        crew.steer(|_| {}).inspect_err(|_| drop(crew.conclude(Ok(()))))?;
+        let give_up = |_: &Error| drop(crew.conclude(Ok(())));
         // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
-        if crew.call.has_ends() {
+        let launcher =
+            crew.call.has_ends().then(Watcher::for_launches).transpose().inspect_err(give_up)?;
+        crew.steer(|_| {}).inspect_err(give_up)?;
+        if let Some(launcher) = launcher {
             let crew = Arc::clone(crew);
-            Watcher::for_launches()?.add(move || {
+            launcher.add(move || {
                 let _ = crew.look_for_end();
                 crew.call.outcome().is_some()
             });

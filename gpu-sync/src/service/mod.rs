@@ -78,7 +78,12 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
             return Pending::new(self.0.call.gpu(), deadline.into(), move || Err(forked.clone()));
         }
         let (residence, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
-        let look = move || residence.look(&answer, || residence.send_for());
+        let look = move || {
+            residence.look(&answer, || {
+                residence.send_for();
+                Ok(())
+            })
+        };
         // This starts the kernel if it is away. The next look finds any result again.
         let _ = look();
         Pending::new(self.0.call.gpu(), deadline.into(), look)

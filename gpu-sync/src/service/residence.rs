@@ -25,7 +25,8 @@ pub(super) struct Residence<In, Out> {
     grid: Shape,
     /// The work that the service follows has been seen to succeed.
     has_sound_input: AtomicBool,
-    /// The background thread has been asked to launch it.
+    launcher: &'static Watcher,
+    /// The launcher has been asked to launch it.
     is_sent_for: AtomicBool,
 }
 
@@ -35,7 +36,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
     /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
     /// its preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let lane = Lane::new(plan)?;
+        let (launcher, lane) = (Watcher::for_launches()?, Lane::new(plan)?);
         let ring = Ring::new(lane.stream())?;
         let stay = plan.blueprint().repetition();
         let [idle_ns, residency_ns] = [stay.idle_time, stay.longest_residency]
@@ -47,6 +48,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
             ring,
             grid: plan.grid(),
             has_sound_input: AtomicBool::new(false),
+            launcher,
             is_sent_for: AtomicBool::new(false),
         })
     }
@@ -67,18 +69,16 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
     }
 
     /// The same on another thread, since a launch can block behind another library's call.
-    pub(super) fn send_for(self: &Arc<Self>) -> Result<()> {
-        let watcher = Watcher::for_launches()?;
+    pub(super) fn send_for(self: &Arc<Self>) {
         if !self.is_sent_for.swap(true, Ordering::Relaxed) {
             let residence = Arc::clone(self);
-            watcher.add(move || {
+            self.launcher.add(move || {
                 // Whoever waits finds a failure in the outcome.
                 let _ = residence.bring_back();
                 residence.is_sent_for.store(false, Ordering::Relaxed);
                 true
             });
         }
-        Ok(())
     }
 
     #[inline]

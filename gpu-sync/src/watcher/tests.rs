@@ -52,7 +52,7 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
                 started.wait();
                 load(&pipe);
             });
-            let watcher = Watcher::start_once(&running).unwrap();
+            let watcher = Watcher::of(&running).unwrap();
             let first = add_job(watcher);
             started.wait();
             let _loading = File::create(&pipe).unwrap();
@@ -67,7 +67,7 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
 #[test]
 fn a_job_that_parks_loses_no_later_job() {
     let (running, parking) = (OnceLock::new(), Arc::new(Barrier::new(2)));
-    let (watcher, in_job) = (Watcher::start_once(&running).unwrap(), Arc::clone(&parking));
+    let (watcher, in_job) = (Watcher::of(&running).unwrap(), Arc::clone(&parking));
     watcher.add(move || {
         in_job.wait();
         in_job.wait();

@@ -5,14 +5,17 @@
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::pin::Pin;
 use std::process::Command;
 use std::sync::{Arc, Barrier};
+use std::task::{Context, Poll, Waker};
 use std::{fs, thread};
 
-use gpu_sync::{Error, Unmet};
+use gpu_sync::{Error, Resident, Unmet};
 use gpu_sync_kernels::medley;
 
-use crate::rig::{LONG, SHORT, Test, until};
+use crate::processes::PULSE_ASLEEP;
+use crate::rig::{LONG, SHORT, Test, assert_says};
 use crate::signals::one_thread;
 
 const LIBRARY: &str = "#include <poll.h>
@@ -21,6 +24,8 @@ __attribute__((constructor)) void begin() {
   struct pollfd test = {SOCKET, POLLIN};
   if (write(SOCKET, \"!\", 1) == 1) poll(&test, 1, 60000);
 }";
+
+const NO_THREAD: &str = "None can while a library is being loaded";
 
 fn while_loading(body: impl FnOnce() -> Test) -> Test {
     let (folder, (mut ours, its)) = (tempfile::tempdir()?, UnixStream::pair()?);
@@ -41,12 +46,56 @@ fn while_loading(body: impl FnOnce() -> Test) -> Test {
     outcome
 }
 
-fn has_a_pulse() -> Test<bool> {
-    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
-    Ok(fs::read_dir("/proc/self/task")?.flatten().filter_map(name).any(|it| it.contains("pulse")))
-}
-
 own_process_tests!(
+    fn a_first_waiter_is_refused_until_the_loading_ends(rig: Rig) {
+        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let wait = kernels.add_after_signal.plan(stream, one_thread())?;
+        let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+        notifier.notify(0, 1)?;
+        while_loading(|| {
+            assert_says(wait.launch(&listener, 1, 1, &mut words), NO_THREAD);
+            Ok(())
+        })?;
+        wait.launch(&listener, 1, 7, &mut words)?.wait()?;
+        assert_eq!(stream.download(&words)?, [7]);
+    }
+
+    fn a_first_future_or_stream_wait_fails_until_the_loading_ends(rig: Rig) {
+        let (_silent, listener) = rig.stream.host_signals(1)?;
+        let (mut future, mut context) =
+            (listener.wait_async(0, 1, LONG), Context::from_waker(Waker::noop()));
+        while_loading(|| {
+            for cause in [NO_THREAD, "it has given its result"] {
+                let Poll::Ready(outcome) = Pin::new(&mut future).poll(&mut context) else {
+                    return Err("nothing would wake it".into());
+                };
+                assert_says(outcome, cause);
+            }
+            assert_says(rig.stream.after_signal(&listener, 0, 1, SHORT), NO_THREAD);
+            Ok(())
+        })?;
+        let outcome = rig.stream.after_signal(&listener, 0, 1, SHORT)?.wait_for(LONG);
+        assert_fails!(outcome, Error::Expired { .. });
+    }
+
+    fn a_first_service_or_graph_with_a_host_step_is_refused_before_it_takes_work(rig: Rig) {
+        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let answer = kernels.answer.plan(stream, Resident::one_block().threads(1))?;
+        let (table, mut graph) = (stream.upload(&[1])?, stream.graph()?);
+        graph.host_step((), LONG, |()| {})?;
+        // This starts the thread that every waiter needs, and no other.
+        let wait = kernels.add_after_signal.plan(stream, one_thread())?;
+        let (notifier, listener) = stream.host_signals(1)?;
+        notifier.notify(0, 1)?;
+        wait.launch(&listener, 1, 1, &mut stream.zeroed(1)?)?.wait()?;
+        while_loading(|| {
+            assert_says(answer.launch(&table), NO_THREAD);
+            assert_says(graph.finish(), NO_THREAD);
+            Ok(())
+        })?;
+        assert_eq!(stream.download(&table)?, [1]);
+    }
+
     #[ignore = "needs a GPU"]
     fn a_kernels_wait_ends_at_its_deadline(rig: Rig) {
         let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
@@ -59,7 +108,7 @@ own_process_tests!(
             Ok(stream.acknowledge().map(drop)?)
         };
         stall()?;
-        until(|| Ok(!has_a_pulse()?))?;
+        thread::sleep(PULSE_ASLEEP);
         while_loading(stall)?;
     }
 

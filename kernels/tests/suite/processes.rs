@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use gpu_sync::{Blocks, Cooperative, Deadline, Error, Gpu, Group, Items, Resident};
 use gpu_sync_kernels::{chores, medley};
@@ -153,6 +153,10 @@ impl Other {
         unsafe { libc::kill(self.0.id().cast_signed(), signal) };
     }
 
+    fn is_stopped(&self) -> Test<bool> {
+        Ok(fs::read_to_string(format!("/proc/{}/status", self.0.id()))?.contains("State:\tT"))
+    }
+
     pub(crate) fn finish(mut self) -> Test {
         drop(self.0.stdin.take());
         let status = self.wait()?;
@@ -218,13 +222,49 @@ fn a_process_that_is_stopped_and_continued_reports_no_stall() -> Test {
     ours.finish()
 }
 
+/// After so long with no waiter, the thread that shows kernels a pulse sleeps.
+pub(crate) const PULSE_ASLEEP: Duration = Duration::from_millis(1500);
+
+#[test]
+fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test {
+    const NAME: &str =
+        "processes::a_process_that_is_stopped_straight_after_a_launch_reports_no_stall";
+    let rig = Rig::new()?;
+    if !is_own_process() {
+        let ours = Other::start(NAME, "")?;
+        for _ in 0..2 {
+            until(|| ours.is_stopped())?;
+            thread::sleep(DEADLINE * 2);
+            ours.signal(libc::SIGCONT);
+        }
+        return ours.finish();
+    }
+    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
+    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    Other::say_ready();
+    for (round, idle) in [(1, Duration::ZERO), (2, PULSE_ASLEEP)] {
+        thread::sleep(idle);
+        wait.launch(&listener, round, 1, &mut words)?;
+        // SAFETY: this has no precondition.
+        unsafe { libc::raise(libc::SIGSTOP) };
+        notifier.notify(0, 1)?;
+        assert_eq!(stream.download(&words)?, [round as u32]);
+    }
+    Ok(())
+}
+
 #[test]
 fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
     let rig = Rig::new()?;
     let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
     let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
-    assert_fails!(wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG), Error::Stalled(_));
+    for idle in [Duration::ZERO, PULSE_ASLEEP] {
+        thread::sleep(idle);
+        assert_fails!(wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG), Error::Stalled(_));
+        stream.acknowledge()?;
+    }
     Ok(())
 }
 
