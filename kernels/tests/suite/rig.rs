@@ -173,8 +173,12 @@ pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() 
     if is_own_process() {
         return body();
     }
-    let _turn = Rig::new()?;
-    let output = own_process(test)?.envs(variables.iter().copied()).output()?;
+    let (_turn, test) = (Rig::new()?, own_process(test)?);
+    // One that hangs is ended, even if this process has been.
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", "--verbose", "--kill-after=10", "600"]);
+    command.arg(test.get_program()).args(test.get_args()).env(OWN_PROCESS, "1");
+    let output = command.envs(variables.iter().copied()).output()?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
     Ok(())
