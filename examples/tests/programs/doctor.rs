@@ -7,10 +7,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use crate::{assert_refuses, json_of, output_of, program, without_a_gpu};
+use crate::{assert_refuses, json_of, output_of, program, program_through, without_a_gpu};
+
+const DOCTOR: &str = env!("CARGO_BIN_EXE_doctor");
 
 fn doctor() -> Command {
-    let mut command = program(env!("CARGO_BIN_EXE_doctor"));
+    let mut command = program(DOCTOR);
     // A GPU host may name a toolkit that has no compiler.
     command.env_remove("CUDA_HOME").env_remove("CUDA_PATH");
     command
@@ -179,14 +181,47 @@ fn a_step_that_hangs_does_not_outlive_the_program() {
             r#"dprintf(fileno(fopen("pid", "w")), "%d", getpid()); {last_act} sleep(120);"#
         ));
         with_driver(&driver).args(["--timeout", "5"]).current_dir(&driver).output().unwrap();
-        let pid = fs::read_to_string(driver.path().join("pid")).unwrap();
-        // One that has ended has no program, even if nobody has waited for it.
-        let has_ended = |_| {
-            thread::sleep(Duration::from_millis(10));
-            fs::read_link(format!("/proc/{pid}/exe")).is_err()
-        };
-        assert!((0..3000).any(has_ended), "after `{last_act}`");
+        assert!(process_ends(&driver), "after `{last_act}`");
     }
+}
+
+#[test]
+fn a_compiler_that_hangs_is_named_and_does_not_outlive_the_program() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("hang"), "printf $$ >pid; exec sleep 120").unwrap();
+    let mut command = in_the_simulator();
+    command.args(["--timeout", "5"]).env("CXX", "sh hang").current_dir(&folder);
+    assert_finds(&report_of(&mut command), ["problem", "their versions had not ended", "dmesg"]);
+    assert!(process_ends(&folder));
+}
+
+/// Whether the process that wrote the folder's `pid` file ends soon.
+fn process_ends(folder: &TempDir) -> bool {
+    let pid = fs::read_to_string(folder.path().join("pid")).unwrap();
+    (0..3000).any(|_| {
+        thread::sleep(Duration::from_millis(10));
+        // One that has ended has no program, even if nobody has waited for it.
+        fs::read_link(format!("/proc/{pid}/exe")).is_err()
+    })
+}
+
+#[test]
+fn a_crash_is_named_though_a_helper_of_the_drivers_lives_on() {
+    // The helper keeps the examiner's output open for as long as anyone reads that.
+    let driver = driver_that_begins_with(
+        r#"if (!fork()) { while (write(1, "\n", 1) == 1) sleep(1); _exit(0); } raise(SIGKILL);"#,
+    );
+    let report = report_of(&mut with_driver(&driver));
+    assert_finds(&report, ["problem", "loading the driver broke off with signal: 9", "nvidia-smi"]);
+}
+
+#[test]
+fn a_crash_is_named_though_the_caller_had_sigchld_ignored() {
+    let driver = driver_that_begins_with("raise(SIGKILL);");
+    let mut command = program_through(&["env", "--ignore-signal=CHLD"], DOCTOR);
+    let report =
+        report_of(command.env("LD_LIBRARY_PATH", driver.path()).env_remove("GPU_SYNC_DEVICE"));
+    assert_finds(&report, ["problem", "loading the driver broke off with signal: 9", "nvidia-smi"]);
 }
 
 #[test]

@@ -16,11 +16,16 @@ use std::process::Command;
 /// A command for the program that Cargo built at `built`, or for a bundle's copy of it. If it
 /// hangs it is ended, and its test fails.
 fn program(built: &str) -> Command {
+    program_through(&[], built)
+}
+
+/// `starter` is a command that runs its last argument.
+fn program_through(starter: &[&str], built: &str) -> Command {
     let name = Path::new(built).file_name().unwrap();
     let bundled = env::var_os("GPU_SYNC_EXAMPLES").map(|folder| PathBuf::from(folder).join(name));
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--verbose", "--kill-after=10", "240"]);
-    command.arg(bundled.unwrap_or(built.into()));
+    command.args(starter).arg(bundled.unwrap_or(built.into()));
     command
 }
 

@@ -67,7 +67,16 @@ fn compare(examiner: &Examiner, nvcc: Version, driver: Option<Version>) {
     }
 }
 
+#[allow(unsafe_code)]
 fn banner_of(compiler: &mut Command) -> Option<String> {
+    // SAFETY: the closure makes one system call, which is allowed after a fork.
+    #[cfg(unix)]
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(compiler, || {
+            crate::supervisor::end_with_parent();
+            Ok(())
+        })
+    };
     let output = compiler.arg("--version").output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }
