@@ -6,6 +6,7 @@ mod job;
 pub(crate) use self::job::{Headway, Job, attempt};
 use crate::error::Result;
 
+#[derive(Debug)]
 pub(crate) struct Watcher;
 
 impl Watcher {
