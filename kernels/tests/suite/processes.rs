@@ -1,6 +1,6 @@
 //! Other processes: a child that is forked, a rival for the device, and one that stops ours.
 
-use std::io::{BufRead, BufReader, stdin};
+use std::io::{self, BufRead, BufReader, stdin};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,6 +19,8 @@ use crate::stalls::stalls;
 fn fork<F: FnOnce() -> Test>(in_child: F) -> Test<F> {
     // SAFETY: the test has a process of its own, and the child leaves without returning.
     let child = unsafe { libc::fork() };
+    // To the calls below, -1 would mean every process.
+    assert_ne!(child, -1, "cannot fork: {}", io::Error::last_os_error());
     if child == 0 {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| in_child().unwrap()));
         // SAFETY: this has no precondition.
