@@ -169,6 +169,12 @@ fn a_driver_that_crashes_is_named_and_what_it_printed_is_shown() {
 }
 
 #[test]
+fn a_driver_that_ends_the_process_as_if_all_were_well_is_named() {
+    let report = report_of(&mut with_driver(&mock_driver(12080, "_exit(0);")));
+    assert_finds(&report, ["problem", "starting the driver broke off with exit status: 0", "smi"]);
+}
+
+#[test]
 fn a_driver_that_prints_spoils_no_report() {
     let driver = mock_driver(12080, r#"write(1, "\xff{", 2); write(2, "[", 1); return 100;"#);
     assert_finds(&report_of(&mut with_driver(&driver)), ["problem", "error 100", "nvidia-smi"]);

@@ -15,7 +15,7 @@ use clap::Parser;
 use gpu_sync::Gpu;
 use gpu_sync_sim::{Profile, Simulator};
 
-use self::report::Examiner;
+use self::report::{Examiner, LAST_STEP};
 
 /// Examines the driver, the toolkit, the environment and each GPU, and runs a short self-test.
 ///
@@ -71,5 +71,5 @@ fn examine(examiner: &Examiner) {
     {
         examiner.problem(cause, remedy);
     }
-    examiner.begin("shutting down");
+    examiner.begin(LAST_STEP);
 }

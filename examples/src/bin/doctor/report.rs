@@ -8,6 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+/// A report that has not come so far is not whole.
+pub(crate) const LAST_STEP: &str = "shutting down";
+
 /// Something wrong, or risky.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Finding {
@@ -90,6 +93,10 @@ impl Report {
             }
             Entry::Finding(finding) => self.findings.push(finding),
         }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.step == LAST_STEP
     }
 
     pub(crate) fn timed_out(mut self, limit: Duration) -> Self {

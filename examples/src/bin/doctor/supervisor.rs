@@ -24,7 +24,7 @@ pub(crate) fn examine_within(limit: Duration) -> Report {
         ending
     });
     match ending {
-        Ok(Some(status)) if status.success() => report,
+        Ok(Some(status)) if status.success() && report.is_whole() => report,
         Ok(Some(status)) => report.broken_off(status),
         Ok(None) => report.timed_out(limit),
         Err(error) => report.unsupervised(&error),
