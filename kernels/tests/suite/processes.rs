@@ -1,6 +1,7 @@
 //! Other processes: a child that is forked, a rival for the device, and one that stops ours.
 
 use std::io::{self, BufRead, BufReader, stdin};
+use std::os::unix::process::CommandExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::SeqCst;
@@ -128,6 +129,14 @@ impl Other {
             .env(Self::ROLE, role)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
+        // One that hangs, or has stopped itself, must not keep the device once we are killed.
+        let end_with_us = || {
+            // SAFETY: this option takes a number, and touches no memory.
+            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+            Ok(())
+        };
+        // SAFETY: the closure makes one system call, which is allowed after a fork.
+        unsafe { command.pre_exec(end_with_us) };
         let mut other = Self(command.spawn()?);
         let mut lines = BufReader::new(other.0.stdout.as_mut().ok_or("no output")?).lines();
         assert!(lines.any(|line| line.is_ok_and(|line| line == "ready")));
