@@ -22,6 +22,12 @@ macro_rules! emit {
     };
 }
 
+/// Called before a thread of the library's is started, which could block if it did this itself.
+pub(crate) fn start_tracer() {
+    #[cfg(feature = "tracing")]
+    std::sync::LazyLock::force(&delivery::TRACER);
+}
+
 /// Called by each thread of the library's as it starts.
 pub(crate) fn hand_off_from_this_thread() {
     #[cfg(feature = "tracing")]
@@ -96,13 +102,14 @@ mod delivery {
         pub(super) static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
     }
 
-    static TRACER: LazyLock<SyncSender<Box<dyn FnOnce() + Send>>> = LazyLock::new(|| {
-        let (sender, events) = mpsc::sync_channel(BACKLOG);
-        let tracer = thread::Builder::new().name("gpu-sync tracer".into());
-        // If it cannot start, sending fails.
-        let _ = tracer.spawn(move || events.into_iter().for_each(call));
-        sender
-    });
+    pub(super) static TRACER: LazyLock<SyncSender<Box<dyn FnOnce() + Send>>> =
+        LazyLock::new(|| {
+            let (sender, events) = mpsc::sync_channel(BACKLOG);
+            let tracer = thread::Builder::new().name("gpu-sync tracer".into());
+            // If it cannot start, sending fails.
+            let _ = tracer.spawn(move || events.into_iter().for_each(call));
+            sender
+        });
 
     /// In a forked child, the subscriber's locks may be taken for good.
     #[inline(never)]

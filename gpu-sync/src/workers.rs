@@ -1,5 +1,8 @@
 //! The threads that run the caller's closures. There is one for each closure that is running, so a
 //! slow one holds up no other.
+//!
+//! Asking for a thread can block for as long as a library takes to load, and the watcher must not.
+//! So a *recruiter* does that, with no lock held.
 
 use std::collections::VecDeque;
 use std::sync::Condvar;
@@ -7,8 +10,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use crate::error::Result;
-use crate::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::{backoff, unwind, watcher};
+use crate::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
+use crate::watcher::{self, Inbox, Standby};
+use crate::{backoff, unwind};
 
 /// How long a worker stays awake for the next closure of a chain.
 const ALERT: Duration = Duration::from_micros(100);
@@ -19,57 +23,73 @@ type Chore = Box<dyn FnOnce() + Send>;
 
 struct Pool {
     chores: VecDeque<Chore>,
+    /// Threads that have been asked for, and do not run yet. They are in no other count.
+    coming: usize,
     threads: usize,
-    /// Those that are awake and have no chore, new ones included.
+    /// Those that are awake and have no chore.
     alert: usize,
     asleep: usize,
 }
 
 static POOL: Mutex<Pool> =
-    Mutex::new(Pool { chores: VecDeque::new(), threads: 0, alert: 0, asleep: 0 });
+    Mutex::new(Pool { chores: VecDeque::new(), coming: 0, threads: 0, alert: 0, asleep: 0 });
 static HAS_CHORES: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
 
 /// Proof that there is a worker.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Workers(());
+pub(crate) struct Workers {
+    recruiter: &'static Standby<()>,
+}
 
 impl Workers {
     pub(crate) fn get() -> Result<Self> {
         static HAS_WORKER: AtomicBool = AtomicBool::new(false);
+        static RECRUITER: OnceLock<Standby<()>> = OnceLock::new();
+        let recruiter = Standby::start_once(&RECRUITER, "gpu-sync recruiter", recruit)?;
         if !HAS_WORKER.load(Ordering::Relaxed) {
-            let mut pool = POOL.lock();
-            if pool.threads == 0 {
-                pool.hire()?;
-            }
+            // Callers that race get one each, and the spare ones end when idle.
+            POOL.lock().coming += 1;
+            hire()?;
             HAS_WORKER.store(true, Ordering::Relaxed);
         }
-        Ok(Self(()))
+        Ok(Self { recruiter })
     }
 
     pub(crate) fn run(self, chore: impl FnOnce() + Send + 'static) {
         let (chore, mut pool) = (Box::new(chore), POOL.lock());
         pool.chores.push_back(chore);
         HAS_CHORES.store(true, Ordering::Relaxed);
-        if pool.chores.len() > pool.alert + pool.asleep {
-            // With no thread to be had, the chore waits for a worker that is busy.
-            let _ = pool.hire();
-        } else if pool.chores.len() > pool.alert {
+        if pool.chores.len() > pool.alert {
             WAKE.notify_one();
+        }
+        if pool.chores.len() > pool.alert + pool.asleep + pool.coming {
+            pool.coming += 1;
+            self.recruiter.give(());
         }
     }
 }
 
-impl Pool {
-    fn hire(&mut self) -> Result<()> {
-        watcher::spawn("gpu-sync worker", work)?;
-        self.threads += 1;
-        self.alert += 1;
-        Ok(())
+fn recruit(inbox: &Inbox<()>) -> ! {
+    let mut vacancies = Vec::new();
+    loop {
+        inbox.refill(&mut vacancies);
+        // With no thread to be had, the chore waits for a worker that is busy.
+        vacancies.drain(..).for_each(|()| drop(hire()));
     }
 }
 
+/// For a thread that is counted as coming.
+fn hire() -> Result<()> {
+    watcher::spawn("gpu-sync worker", work).map(drop).inspect_err(|_| POOL.lock().coming -= 1)
+}
+
 fn work() {
+    let mut pool = POOL.lock();
+    pool.coming -= 1;
+    pool.threads += 1;
+    pool.alert += 1;
+    drop(pool);
     while let Some(chore) = next_chore() {
         shield(chore);
         POOL.lock().alert += 1;

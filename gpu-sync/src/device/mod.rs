@@ -22,6 +22,7 @@ pub use self::live::LiveWaiter;
 pub(crate) use self::nesting::Allowance;
 pub(crate) use self::owner::Owner;
 pub(crate) use self::party::{ForeignWaiter, Party, Topic};
+pub(crate) use self::pulse::pacemaker;
 pub(crate) use self::registry::{Direction, Silent};
 use self::retired::RetiredQueue;
 pub(crate) use self::retired::{Kept, Retired};

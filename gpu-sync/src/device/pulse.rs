@@ -19,7 +19,7 @@ const IDLE_INTERVALS: u32 = 50;
 
 /// The thread that beats for every device. It must run before a kernel sees a pulse: one that stood
 /// still would put off that kernel's deadlines.
-pub(super) fn pacemaker() -> Result<&'static Standby<Gpu>> {
+pub(crate) fn pacemaker() -> Result<&'static Standby<Gpu>> {
     static RUNNING: OnceLock<Standby<Gpu>> = OnceLock::new();
     Standby::start_once(&RUNNING, "gpu-sync pulse", run)
 }

@@ -3,7 +3,7 @@
 use super::node::Contents;
 use super::order::Order;
 use super::steps::Steps;
-use crate::device::{Direction, Party, Topic};
+use crate::device::{self, Direction, Party, Topic};
 use crate::error::{Error, Hazard, Result};
 use crate::memory::{self, Allocation};
 use crate::stream::{Access, Keepers, Uses};
@@ -18,7 +18,7 @@ pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
     pub(super) party: Party,
     pub(super) steps: Steps,
-    /// If there are steps. A replay holds locks, and so cannot wait for a thread to start.
+    /// If there are steps.
     pub(super) keepers: Option<Keepers>,
     pub(super) crossings: Vec<Direction>,
     /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
@@ -56,18 +56,21 @@ impl Summary {
             nodes.iter().flat_map(|it| &it.kernels).map(|it| it.member.blueprint.layout());
         let is_crossed =
             |direction: &Direction| nodes.iter().any(|it| it.crossing == Some(*direction));
+        let is_numbered = party.waits
+            || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
+        // A replay holds locks, and so cannot wait for a thread to start.
+        is_numbered.then(device::pacemaker).transpose()?;
+        let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
         Ok(Self {
             memory: memory::merge_uses(
                 nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
             ),
-            is_numbered: party.waits
-                || layouts
-                    .any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher),
+            is_numbered,
             crossings: [Direction::FromHost, Direction::ToHost]
                 .into_iter()
                 .filter(is_crossed)
                 .collect(),
-            keepers: (!steps.is_empty()).then(Keepers::get).transpose()?,
+            keepers,
             party,
             steps,
         })

@@ -104,6 +104,7 @@ impl<T> Inbox<T> {
 }
 
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread> {
+    trace::start_tracer();
     let spawned = thread::Builder::new().name(name.into()).spawn(|| {
         trace::hand_off_from_this_thread();
         body();

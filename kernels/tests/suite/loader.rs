@@ -46,14 +46,32 @@ fn while_loading(body: impl FnOnce() -> Test) -> Test {
     outcome
 }
 
+/// An earlier stage of loading, in which even the call that asks for a thread blocks.
+pub(crate) fn while_reading(body: impl FnOnce() -> Test) -> Test {
+    let folder = tempfile::tempdir()?;
+    let (path, its_path) = (folder.path().join("slow.so"), folder.path().join("slow.so"));
+    assert!(Command::new("mkfifo").arg(&path).status()?.success());
+    // SAFETY: the pipe gives no library whose code could run.
+    let loading = thread::spawn(move || unsafe { libloading::Library::new(its_path) }.is_err());
+    let pipe = fs::File::create(path)?;
+    let outcome = body();
+    assert!(!loading.is_finished());
+    drop(pipe);
+    assert!(loading.join().is_ok_and(|has_failed| has_failed));
+    outcome
+}
+
 own_process_tests!(
     fn a_first_waiter_is_refused_until_the_loading_ends(rig: Rig) {
         let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
         let wait = kernels.add_after_signal.plan(stream, one_thread())?;
         let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
         notifier.notify(0, 1)?;
+        let mut graph = stream.graph()?;
+        graph.launch(wait.call(&listener, 1, 1, &mut words))?;
         while_loading(|| {
             assert_says(wait.launch(&listener, 1, 1, &mut words), NO_THREAD);
+            assert_says(graph.finish(), NO_THREAD);
             Ok(())
         })?;
         wait.launch(&listener, 1, 7, &mut words)?.wait()?;
@@ -129,5 +147,21 @@ own_process_tests!(
         };
         stall()?;
         while_loading(stall)?;
+    }
+
+    fn a_host_step_that_waits_for_a_thread_holds_up_no_deadline(rig: Rig) {
+        let (stream, never) = (&rig.stream, Arc::new(Barrier::new(9)));
+        let stall = || -> Test {
+            let never = Arc::clone(&never);
+            let step = stream.host_step((), SHORT, move |()| _ = never.wait())?;
+            assert_fails!(
+                step.wait_for(LONG),
+                Error::Expired { unmet: Unmet::HostStep { .. }, .. }
+            );
+            Ok(stream.acknowledge().map(drop)?)
+        };
+        stall()?;
+        while_reading(stall)?;
+        stream.host_step((), LONG, |()| {})?.wait()?;
     }
 );

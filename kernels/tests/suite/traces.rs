@@ -11,6 +11,7 @@ use gpu_sync::{Cooperative, Error, Group, Items};
 use gpu_sync_kernels::medley;
 use tracing::Level;
 
+use crate::loader::while_reading;
 use crate::rig::{Bomb, LONG, SHORT, Test, block_on, line_of, until};
 use crate::signals::one_thread;
 
@@ -160,6 +161,19 @@ own_process_tests!(
         until(|| {
             Ok(log.0.lock().unwrap().iter().filter(|it| it.starts_with("ERROR")).count() == 3)
         })?;
+    }
+
+    fn a_first_event_while_a_library_is_being_loaded_holds_up_no_deadline(rig: Rig) {
+        let (_notifier, listener) = rig.stream.host_signals(1)?;
+        let stall = || -> Test {
+            let outcome = rig.stream.after_signal(&listener, 0, 1, SHORT)?.wait_for(LONG);
+            assert_fails!(outcome, Error::Expired { .. });
+            Ok(rig.stream.acknowledge().map(drop)?)
+        };
+        stall()?;
+        let log = Log::subscribe();
+        while_reading(|| stall().and_then(|()| stall()))?;
+        until(|| Ok(log.take("stall").iter().any(|it| it.starts_with("ERROR"))))?;
     }
 
     fn a_subscriber_that_blocks_one_thread_holds_up_no_future(rig: Rig) {
