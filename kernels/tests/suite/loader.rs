@@ -11,7 +11,7 @@ use std::sync::{Arc, Barrier};
 use std::task::{Context, Poll, Waker};
 use std::{fs, thread};
 
-use gpu_sync::{Error, Resident, Unmet};
+use gpu_sync::{Error, Gpu, Resident, Unmet};
 use gpu_sync_kernels::medley;
 
 use crate::processes::PULSE_ASLEEP;
@@ -47,7 +47,12 @@ fn while_loading(body: impl FnOnce() -> Test) -> Test {
 }
 
 /// An earlier stage of loading, in which even the call that asks for a thread blocks.
-pub(crate) fn while_reading(body: impl FnOnce() -> Test) -> Test {
+pub(crate) fn while_reading(gpu: Gpu, body: impl FnOnce() -> Test) -> Test {
+    // The simulator's thread ends when idle, and could not be started again.
+    let busy = gpu.stream()?;
+    let (release, held) = busy.host_signals(1)?;
+    let held = busy.after_signal(&held, 0, 1, LONG * 3)?;
+
     let folder = tempfile::tempdir()?;
     let (path, its_path) = (folder.path().join("slow.so"), folder.path().join("slow.so"));
     assert!(Command::new("mkfifo").arg(&path).status()?.success());
@@ -58,7 +63,9 @@ pub(crate) fn while_reading(body: impl FnOnce() -> Test) -> Test {
     assert!(!loading.is_finished());
     drop(pipe);
     assert!(loading.join().is_ok_and(|has_failed| has_failed));
-    outcome
+    outcome?;
+    release.notify(0, 1)?;
+    Ok(held.wait()?)
 }
 
 own_process_tests!(
@@ -161,7 +168,7 @@ own_process_tests!(
             Ok(stream.acknowledge().map(drop)?)
         };
         stall()?;
-        while_reading(stall)?;
+        while_reading(rig.gpu, stall)?;
         stream.host_step((), LONG, |()| {})?.wait()?;
     }
 );

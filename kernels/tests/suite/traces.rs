@@ -172,7 +172,7 @@ own_process_tests!(
         };
         stall()?;
         let log = Log::subscribe();
-        while_reading(|| stall().and_then(|()| stall()))?;
+        while_reading(rig.gpu, || stall().and_then(|()| stall()))?;
         until(|| Ok(log.take("stall").iter().any(|it| it.starts_with("ERROR"))))?;
     }
 
