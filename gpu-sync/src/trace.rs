@@ -23,9 +23,10 @@ macro_rules! emit {
 }
 
 /// Called before a thread of the library's is started, which could block if it did this itself.
-pub(crate) fn start_tracer() {
+pub(crate) fn start_tracer() -> std::io::Result<()> {
     #[cfg(feature = "tracing")]
-    std::sync::LazyLock::force(&delivery::TRACER);
+    delivery::start()?;
+    Ok(())
 }
 
 /// Called by each thread of the library's as it starts.
@@ -88,9 +89,9 @@ pub(crate) fn released(what: &'static str, bytes: Option<usize>) {
 #[cfg(feature = "tracing")]
 mod delivery {
     use std::cell::Cell;
-    use std::sync::LazyLock;
+    use std::sync::OnceLock;
     use std::sync::mpsc::{self, SyncSender};
-    use std::thread;
+    use std::{io, thread};
 
     use crate::sync::unlocked;
     use crate::{fork, unwind};
@@ -102,21 +103,25 @@ mod delivery {
         pub(super) static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
     }
 
-    pub(super) static TRACER: LazyLock<SyncSender<Box<dyn FnOnce() + Send>>> =
-        LazyLock::new(|| {
+    static TRACER: OnceLock<SyncSender<Box<dyn FnOnce() + Send>>> = OnceLock::new();
+
+    pub(super) fn start() -> io::Result<()> {
+        if TRACER.get().is_none() {
             let (sender, events) = mpsc::sync_channel(BACKLOG);
             let tracer = thread::Builder::new().name("gpu-sync tracer".into());
-            // If it cannot start, sending fails.
-            let _ = tracer.spawn(move || events.into_iter().for_each(call));
-            sender
-        });
+            tracer.spawn(move || events.into_iter().for_each(call))?;
+            // If another caller was first, this one's thread ends with its sender.
+            let _ = TRACER.set(sender);
+        }
+        Ok(())
+    }
 
     /// In a forked child, the subscriber's locks may be taken for good.
     #[inline(never)]
     pub(super) fn deliver(event: impl FnOnce() + Send + 'static) {
         match (fork::is_child(), IS_OUR_THREAD.get()) {
             (true, _) => {}
-            (false, true) => drop(TRACER.try_send(Box::new(event))),
+            (false, true) => drop(TRACER.get().map(|it| it.try_send(Box::new(event)))),
             (false, false) => unlocked::run(|| call(event)),
         }
     }

@@ -124,7 +124,7 @@ impl GraphBuilder {
     /// - [`Error::WouldStall`] if a node waits for one that it does not follow.
     /// - [`Error::Invalid`] if a condition steers nothing.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Build graphs first.
-    /// - [`Error::Unsupported`] if it has a host step, and no thread can be started.
+    /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn finish(self) -> Result<Graph> {
         self.check_sound()?;

@@ -104,10 +104,11 @@ impl<T> Inbox<T> {
 }
 
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread> {
-    trace::start_tracer();
-    let spawned = thread::Builder::new().name(name.into()).spawn(|| {
-        trace::hand_off_from_this_thread();
-        body();
+    let spawned = trace::start_tracer().and_then(|()| {
+        thread::Builder::new().name(name.into()).spawn(|| {
+            trace::hand_off_from_this_thread();
+            body();
+        })
     });
     spawned.map(|it| it.thread().clone()).map_err(|error| no_thread(error.to_string()))
 }
