@@ -7,11 +7,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::process::Command;
-use std::sync::{Arc, Barrier};
+use std::sync::Barrier;
 use std::task::{Context, Poll, Waker};
 use std::{fs, thread};
 
-use gpu_sync::{Error, Gpu, Resident, Unmet};
+use gpu_sync::{Error, Gpu, Resident, Stream, Unmet};
 use gpu_sync_kernels::medley;
 
 use crate::processes::PULSE_ASLEEP;
@@ -66,6 +66,13 @@ pub(crate) fn while_reading(gpu: Gpu, body: impl FnOnce() -> Test) -> Test {
     outcome?;
     release.notify(0, 1)?;
     Ok(held.wait()?)
+}
+
+/// The step keeps its worker for good, so the next one needs a new thread.
+fn stall_in_a_host_step(stream: &Stream) -> Test {
+    let step = stream.host_step((), SHORT, |()| _ = Barrier::new(2).wait())?;
+    assert_fails!(step.wait_for(LONG), Error::Expired { unmet: Unmet::HostStep { .. }, .. });
+    Ok(stream.acknowledge().map(drop)?)
 }
 
 own_process_tests!(
@@ -139,34 +146,15 @@ own_process_tests!(
 
     #[ignore = "needs a GPU"]
     fn host_steps_that_need_new_threads_end_at_their_deadlines(rig: Rig) {
-        let (streams, never) = ([rig.gpu.stream()?, rig.gpu.stream()?], Arc::new(Barrier::new(9)));
-        let stall = || -> Test {
-            for stream in &streams {
-                let never = Arc::clone(&never);
-                let step = stream.host_step((), SHORT, move |()| _ = never.wait())?;
-                assert_fails!(
-                    step.wait_for(LONG),
-                    Error::Expired { unmet: Unmet::HostStep { .. }, .. }
-                );
-                stream.acknowledge()?;
-            }
-            Ok(())
-        };
+        let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
+        let stall = || streams.iter().try_for_each(stall_in_a_host_step);
         stall()?;
         while_loading(stall)?;
     }
 
     fn a_host_step_that_waits_for_a_thread_holds_up_no_deadline(rig: Rig) {
-        let (stream, never) = (&rig.stream, Arc::new(Barrier::new(9)));
-        let stall = || -> Test {
-            let never = Arc::clone(&never);
-            let step = stream.host_step((), SHORT, move |()| _ = never.wait())?;
-            assert_fails!(
-                step.wait_for(LONG),
-                Error::Expired { unmet: Unmet::HostStep { .. }, .. }
-            );
-            Ok(stream.acknowledge().map(drop)?)
-        };
+        let stream = &rig.stream;
+        let stall = || stall_in_a_host_step(stream);
         stall()?;
         while_reading(rig.gpu, stall)?;
         stream.host_step((), LONG, |()| {})?.wait()?;
