@@ -30,6 +30,11 @@ constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(
 
 #define GPU_SYNC_INLINE __device__ __forceinline__
 
+#define GPU_SYNC_NVCC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+#if GPU_SYNC_NVCC_VERSION < 1200
+#error "gpu-sync needs nvcc 12.0 or later"
+#endif
+
 // Opens the definition of an entry point. Its body sees `parameters`. A bound of 0 is no bound.
 #define GPU_SYNC_PLATFORM_ENTRY(symbol, Parameters, max_threads, min_blocks) \
   extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)      \
@@ -107,7 +112,7 @@ GPU_SYNC_INLINE void add(T* word, T value) {
 
 // Orders earlier accesses before later relaxed stores, at device scope.
 GPU_SYNC_INLINE void release() {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
   asm volatile("fence.release.gpu;" : : : "memory");
 #else
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
@@ -116,7 +121,7 @@ GPU_SYNC_INLINE void release() {
 
 // A spin that must acquire reads with `poll` or `add_and_poll`, and then calls `acquire_polled`.
 // Where there is a fence for that, the reads are relaxed, which saves 0.1 µs a barrier.
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
 constexpr bool kPollsAcquire = false;
 GPU_SYNC_INLINE void acquire_polled() { asm volatile("fence.acquire.gpu;" : : : "memory"); }
 #else
@@ -241,9 +246,16 @@ GPU_SYNC_INLINE void release_dependents() {
 #endif
 }
 
-// Sets the value by which a conditional node of the running graph chooses.
-GPU_SYNC_INLINE void set_condition(uint64_t handle, uint32_t value) {
+// Sets the value by which a conditional node of the running graph chooses. It is a template so
+// that an older nvcc objects only to the kernels that call it.
+template <class Handle>
+GPU_SYNC_INLINE void set_condition([[maybe_unused]] Handle handle,
+                                   [[maybe_unused]] uint32_t value) {
+#if GPU_SYNC_NVCC_VERSION >= 1203
   cudaGraphSetConditional(handle, value);
+#else
+  static_assert(sizeof(Handle) == 0, "a kernel that takes a Condition needs nvcc 12.3 or later");
+#endif
 }
 
 template <class Body, class Parameters>
