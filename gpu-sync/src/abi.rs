@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 use static_assertions::const_assert_eq;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 pub(crate) const KERNEL_PREFIX: &str = "gpu_sync_kernel_";
 pub(crate) const SIGNATURE_PREFIX: &str = "gpu_sync_signature_";
 
@@ -284,9 +284,8 @@ pub(crate) const BY_DEVICE: usize = 1;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct AtomicRecord {
+    pub(crate) counter: [u64; 2],
     pub(crate) value: u64,
-    pub(crate) added: [u64; 2],
-    pub(crate) subtracted: [u64; 2],
     pub(crate) wants: [u64; 2],
     pub(crate) gives_way: u64,
 }
@@ -395,7 +394,7 @@ const_assert_eq!(size_of::<RawSignals>(), 24);
 const_assert_eq!(size_of::<RawChannel>(), 40);
 const_assert_eq!(size_of::<ChannelRecord>(), 128);
 const_assert_eq!(offset_of!(ChannelRecord, closed), 64);
-const_assert_eq!(size_of::<AtomicRecord>(), 64);
+const_assert_eq!(size_of::<AtomicRecord>(), 48);
 const_assert_eq!(size_of::<RawAtomic>(), 16);
 const_assert_eq!(size_of::<WaveRecord>(), 128);
 const_assert_eq!(offset_of!(WaveRecord, items_done), 64);

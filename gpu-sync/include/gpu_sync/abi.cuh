@@ -7,7 +7,7 @@
 namespace gpu_sync::abi {
 
 // Raised with every change to this file. Loading refuses an image of another version.
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
 // What a kernel's parameters are, as loading reads it from the image.
 
@@ -256,11 +256,16 @@ struct RawChannel {
 
 enum Side : uint32_t { kByHost, kByDevice };
 
+// A counter is the sum of the two, which are read in one access.
+struct alignas(16) CounterShares {
+  uint64_t by_device;
+  uint64_t by_host;
+};
+
 // In host memory. A 32-bit value is in the low half of its word.
 struct AtomicRecord {
+  CounterShares counter;
   uint64_t value;
-  uint64_t added[2];  // A counter's, by side.
-  uint64_t subtracted[2];
   uint64_t wants[2];  // The lock's.
   uint64_t gives_way;
 };
@@ -381,7 +386,7 @@ static_assert(sizeof(GroupState) == 2304 && offsetof(GroupState, members) == 256
 static_assert(sizeof(SignalCell) == 16 && sizeof(HostSignal) == 16 && sizeof(RawSignals) == 24);
 static_assert(sizeof(ChannelState) == 384 && sizeof(RawChannel) == 40);
 static_assert(sizeof(ChannelRecord) == 128 && offsetof(ChannelRecord, closed) == 64);
-static_assert(sizeof(AtomicRecord) == 64 && sizeof(RawAtomic) == 16 && sizeof(Run) == 24);
+static_assert(sizeof(AtomicRecord) == 48 && sizeof(RawAtomic) == 16 && sizeof(Run) == 24);
 static_assert(sizeof(JobState) == 2560 && sizeof(WaveState) == 4352 && sizeof(RawJob) == 88);
 static_assert(sizeof(WaveRecord) == 128 && offsetof(WaveRecord, items_done) == 64);
 static_assert(sizeof(ServiceState) == 128 && sizeof(RawService) == 64);

@@ -125,35 +125,26 @@ template <class T>
 class Counter {
  public:
   GPU_SYNC_INLINE void add(T amount, Ordering ordering = Ordering::kSeqCst) const {
-    DeviceWord<T>(record_->added[abi::kByDevice]).fetch_add(amount, ordering);
+    DeviceWord<T>(shares_->by_device).fetch_add(amount, ordering);
   }
 
   GPU_SYNC_INLINE void sub(T amount, Ordering ordering = Ordering::kSeqCst) const {
-    DeviceWord<T>(record_->subtracted[abi::kByDevice]).fetch_add(amount, ordering);
+    DeviceWord<T>(shares_->by_device).fetch_sub(amount, ordering);
   }
 
-  // It counts every update that came before it, and perhaps some that race with it. It never counts
-  // a subtraction without the additions that were ordered before that.
   GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
     if (ordering != Ordering::kRelaxed && ordering != Ordering::kAcquire) __threadfence_system();
-    const uint64_t subtracted = sum(record_->subtracted);
-    __threadfence_system();
-    const uint64_t added = sum(record_->added);
+    const ulonglong2 shares = platform::load_pair(&shares_->by_device);
     if (ordering != Ordering::kRelaxed) __threadfence_system();
-    return static_cast<T>(added - subtracted);
+    return static_cast<T>(shares.x + shares.y);
   }
 
  private:
   friend struct detail::Parameter<Counter>;
 
-  GPU_SYNC_INLINE explicit Counter(const abi::RawAtomic& raw) : record_(raw.record) {}
+  GPU_SYNC_INLINE explicit Counter(const abi::RawAtomic& raw) : shares_(&raw.record->counter) {}
 
-  GPU_SYNC_INLINE static uint64_t sum(uint64_t (&words)[2]) {
-    return static_cast<uint64_t>(DeviceWord<T>(words[0]).load(Ordering::kRelaxed)) +
-           static_cast<uint64_t>(DeviceWord<T>(words[1]).load(Ordering::kRelaxed));
-  }
-
-  abi::AtomicRecord* record_;
+  abi::CounterShares* shares_;
 };
 
 // Both sides do anything to it. Unless it `is_native`, each call but `load` takes a lock, and its

@@ -100,6 +100,22 @@ GPU_SYNC_INLINE void store(T* word, T value) {
   }
 }
 
+// Reads two words that start at a multiple of 16 bytes in one relaxed access, at system scope.
+// Before CUDA 12.4 only a vector load can say that, and it gives the same instruction.
+GPU_SYNC_INLINE ulonglong2 load_pair(const uint64_t* words) {
+  ulonglong2 pair;
+  asm volatile(
+#if GPU_SYNC_NVCC_VERSION >= 1204
+      "{ .reg .b128 both; ld.relaxed.sys.global.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
+#else
+      "ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+#endif
+      : "=l"(pair.x), "=l"(pair.y)
+      : "l"(__cvta_generic_to_global(words))
+      : "memory");
+  return pair;
+}
+
 // Adds at device scope without waiting for the old value.
 template <Order kOrder, class T>
 GPU_SYNC_INLINE void add(T* word, T value) {

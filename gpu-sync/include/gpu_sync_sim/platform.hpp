@@ -35,6 +35,12 @@ GPU_SYNC_INLINE void add(T* word, T value) {
   __atomic_fetch_add(word, value, kHostOrder<kOrder>);
 }
 
+// No other thread of the device runs between the two loads, so only the host's word can change.
+GPU_SYNC_INLINE ulonglong2 load_pair(const uint64_t* words) {
+  return {__atomic_load_n(&words[0], __ATOMIC_RELAXED),
+          __atomic_load_n(&words[1], __ATOMIC_RELAXED)};
+}
+
 GPU_SYNC_INLINE void release() { __threadfence(); }
 
 GPU_SYNC_INLINE void acquire_polled() {}

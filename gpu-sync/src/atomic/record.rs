@@ -5,6 +5,8 @@
 use std::marker::PhantomData;
 use std::mem::offset_of;
 
+use portable_atomic::AtomicU128;
+
 use crate::abi::{AtomicRecord, RawAtomic};
 use crate::device::Gpu;
 use crate::error::Result;
@@ -53,15 +55,16 @@ impl<T: Word> Record<T> {
 
     #[inline]
     pub(super) fn value(&self) -> &T::Atomic {
-        self.word(offset_of!(AtomicRecord, value))
-    }
-
-    /// `offset` is that of the value, or of one of a counter's words.
-    #[inline]
-    pub(super) fn word(&self, offset: usize) -> &T::Atomic {
-        assert!(offset < offset_of!(AtomicRecord, wants) && offset.is_multiple_of(8));
         // SAFETY: it is aligned, was zeroed, and lives as long as `self`. Both sides use it only
         // atomically, and only as a `T`.
-        unsafe { self.memory.host_at(offset).cast().as_ref() }
+        unsafe { self.memory.host_at(offset_of!(AtomicRecord, value)).cast().as_ref() }
+    }
+
+    /// Both shares of a counter.
+    #[inline]
+    pub(super) fn counter(&self) -> &AtomicU128 {
+        // SAFETY: it starts a zeroed block that is aligned to 256 bytes, and lives as long as
+        // `self`. The host uses it only whole, and kernels update their half atomically.
+        unsafe { self.memory.host_at(offset_of!(AtomicRecord, counter)).cast().as_ref() }
     }
 }
