@@ -262,9 +262,11 @@ pub(crate) const CHANNEL_STATE_BYTES: usize = 384;
 #[repr(C)]
 pub(crate) struct ChannelRecord {
     pub(crate) is_gone: [u64; 2],
-    rest_of_line: [u64; 6],
+    pub(crate) promised: u64,
+    rest_of_line: [u64; 5],
     pub(crate) closed: u64,
-    padding: [u64; 7],
+    pub(crate) is_closing: u64,
+    padding: [u64; 6],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

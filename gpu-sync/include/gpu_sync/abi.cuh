@@ -239,8 +239,10 @@ struct ChannelState {
 
 // In host memory.
 struct ChannelRecord {
-  uint64_t is_gone[2];          // The host's: nothing receives, or sends, any more.
+  uint64_t is_gone[2];  // The host's: nothing receives, or sends, any more.
+  uint64_t promised;    // The host's: the messages that it has sent, or is about to.
   alignas(64) uint64_t closed;  // The tail, once a kernel has closed it.
+  uint64_t is_closing;          // Set before that, so that the host promises no more.
 };
 
 struct RawChannel {

@@ -3,6 +3,10 @@
 // Message number n, its *ticket*, uses slot n mod capacity. Each slot has a word that says whose
 // turn it is. A ticket is taken by compare-and-swap, and only once its slot is ready, so a wait
 // that fails leaves nothing behind, and the channel works again afterwards.
+//
+// The host cannot use compare-and-swap on the tail, so its send and a kernel's close meet as in
+// Dekker's algorithm. The host raises `promised` and then reads `is_closing`; kernels set that and
+// then read `promised`. So either the send is refused, or the receivers wait for its message.
 #pragma once
 
 #include "end.cuh"
@@ -21,6 +25,8 @@ class Ring : protected End {
 
   GPU_SYNC_INLINE void close() {
     if (!release(true)) return;
+    platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->is_closing, uint64_t{1});
+    __threadfence_system();
     const uint64_t sent = atomicOr(&raw_.state->tail, 0ull + abi::kClosed);
     platform::store<Order::kRelease, Scope::kSystem>(&raw_.record->closed, sent | abi::kClosed);
   }
@@ -130,7 +136,8 @@ class Ring : protected End {
     const int64_t step = now - lap_start(ticket);
     if (!kSends && step < abi::kFull) {
       const uint64_t tail = platform::load(&raw_.state->tail);
-      is_closed_ = peers_are_gone || (tail & abi::kClosed && ticket >= (tail & ~abi::kClosed));
+      const bool is_drained = tail & abi::kClosed && ticket >= (tail & ~abi::kClosed);
+      is_closed_ = peers_are_gone || (is_drained && !is_promised(ticket));
       return false;
     }
     const bool is_ready = kSends ? step == 0 : step < abi::kTurnsPerLap;
@@ -138,6 +145,13 @@ class Ring : protected End {
     if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
     if (step == abi::kSpoilt) hand_over(ticket);
     return step != abi::kSpoilt;
+  }
+
+  // Whether the host is still sending this message, on a channel that has been seen to be closed.
+  GPU_SYNC_INLINE bool is_promised(uint64_t ticket) const {
+    if (!raw_.is_in_host_memory) return false;
+    __threadfence_system();
+    return platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->promised) > ticket;
   }
 
   // Whether the host has seen the last use of the other end. The mirror passes its release on.

@@ -50,7 +50,9 @@ impl Ring {
 
 impl<T: Pod> HostSender<T> {
     /// Waits for a free slot, and sends a copy of `message`. With a deadline of zero it only tries.
-    /// Success does not promise delivery: the receivers may close the channel, or end, first.
+    ///
+    /// After `Ok` the message is in the channel, and no receiver finds that closed before the
+    /// message has been taken. After an error it was not sent.
     ///
     /// # Errors
     ///
@@ -62,7 +64,7 @@ impl<T: Pod> HostSender<T> {
         let ring = &*self.end.ring;
         host_wait::wait(ring.memory.gpu, deadline.into(), || {
             let loss =
-                ring.closed_at().map(|_| Error::Closed).or_else(|| ring.loss_of(Role::Receiver));
+                ring.is_closing().then_some(Error::Closed).or_else(|| ring.loss_of(Role::Receiver));
             loss.map_or(Ok(()), Err)?;
             let mut ticket = ring.host_ticket.lock();
             let slot = ring.slot::<T>(*ticket);
@@ -75,6 +77,7 @@ impl<T: Pod> HostSender<T> {
                     seen,
                 })));
             }
+            ring.promise(*ticket)?;
             // SAFETY: the slot is as large as a `T`, and it is the turn of this ticket, which the
             // lock makes ours. Copying bytes needs no alignment.
             unsafe {

@@ -82,6 +82,23 @@ impl Ring {
             .host_word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
     }
 
+    /// Whether a kernel has begun to close the channel.
+    pub(super) fn is_closing(&self) -> bool {
+        self.memory.host_word(offset_of!(ChannelRecord, is_closing)).load(Ordering::SeqCst) != 0
+    }
+
+    /// Makes the receivers wait for the host's message with this ticket even if the channel is
+    /// closed meanwhile. Fails if that has happened first.
+    pub(super) fn promise(&self, ticket: u64) -> Result<()> {
+        let promised = self.memory.host_word(offset_of!(ChannelRecord, promised));
+        promised.store(ticket + 1, Ordering::SeqCst);
+        if self.is_closing() {
+            promised.store(ticket, Ordering::Relaxed);
+            return Err(Error::Closed);
+        }
+        Ok(())
+    }
+
     /// The messages that kernels had sent when one closed the channel.
     pub(super) fn closed_at(&self) -> Option<u64> {
         let closed =
