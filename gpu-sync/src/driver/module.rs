@@ -57,6 +57,15 @@ impl RawFunction {
         &self.parameters
     }
 
+    /// Makes its only parameter start the block. The driver reports one that is aligned to more
+    /// than 16 bytes at an offset, which says only where it lies on the device.
+    pub(crate) fn without_leading_padding(mut self) -> Self {
+        if let [only] = &mut self.parameters[..] {
+            *only = 0..only.len();
+        }
+        self
+    }
+
     /// Lends `call` the list of its parameters' addresses. The driver only reads through them.
     #[inline]
     pub(super) fn with_addresses_in<T>(

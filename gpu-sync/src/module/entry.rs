@@ -23,6 +23,7 @@ impl Loaded {
         name: &str,
         raw: RawFunction,
     ) -> Result<Entry> {
+        let raw = raw.without_leading_padding();
         let signature = self.read_signature(current, name)?;
         Ok(Entry { traits: self.grant_permissions(current, &raw)?, raw, signature })
     }
