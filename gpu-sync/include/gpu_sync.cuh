@@ -4,6 +4,7 @@
 #include "gpu_sync/atomic.cuh"
 #include "gpu_sync/channel.cuh"
 #include "gpu_sync/condition.cuh"
+#include "gpu_sync/fence.cuh"
 #include "gpu_sync/grid.cuh"
 #include "gpu_sync/group.cuh"
 #include "gpu_sync/kernel.cuh"

@@ -34,7 +34,10 @@ struct Context {
   Group& group;
 
  private:
-  GPU_SYNC_INLINE static uint32_t& threads_out() {
+  // The low half counts the block's threads that have left the body, and the high half the
+  // cluster's blocks.
+  static constexpr uint32_t kOneBlockOut = 1 << 16;
+  GPU_SYNC_INLINE static uint32_t& exits() {
     __shared__ uint32_t count;
     return count;
   }
@@ -45,7 +48,7 @@ struct Context {
     watch.failed_ = platform::load(&launch.state->stopped);
     if constexpr (kHasGrid) grid.barrier().enter();
     if (thread_rank() == 0) {
-      threads_out() = 0;
+      exits() = 0;
       if (launch.group && !watch.failed_)
         atomicAdd(&launch.group->members[launch.member].blocks_in, 1ull);
       if (block_rank() == 0 && launch.sequence != abi::kReplayed) {
@@ -55,18 +58,42 @@ struct Context {
     __syncthreads();
   }
 
-  // The last thread out of the last block out tells the host. Threads are counted, not gathered at
-  // a barrier, which would pair with a `__syncthreads` that others are still to call in the body.
-  // The fences on both sides of each count chain every thread's writes to the final release.
+  // Threads are counted, not gathered at a barrier, which would pair with a `__syncthreads` that
+  // others are still to call in the body. The fences on both sides of each count chain every
+  // thread's writes to the final release.
   template <bool kHasGrid>
   GPU_SYNC_INLINE void leave() {
     const abi::Launch& launch = reporter.launch;
-    abi::WatchState* state = platform::assume_global(launch.state);
     // A graph's nodes may run together, and its stream says when they have all ended.
-    const bool is_replayed = launch.sequence == abi::kReplayed;
-    if (is_replayed && !kHasGrid && !launch.group) return;
+    const bool counts_blocks = launch.sequence != abi::kReplayed || kHasGrid || launch.group;
+    const bool is_in_cluster = platform::cluster_size() > 1;
+    if (!counts_blocks && !is_in_cluster) return;
     __threadfence_block();
-    if (atomicAdd(&threads_out(), 1u) != thread_count() - 1) return;
+    if (atomicAdd(&exits(), 1u) % kOneBlockOut != thread_count() - 1) return;
+    if (counts_blocks) leave_grid<kHasGrid>();
+    if (is_in_cluster) await_cluster();
+  }
+
+  // A block that returns after a failed wait must not take its shared memory from peers that still
+  // use it, which would kill the context. So its last thread stays until they have all returned.
+  // Meanwhile it arrives at each of their cluster barriers, as a thread that had exited would.
+  GPU_SYNC_INLINE static void await_cluster() {
+    const uint32_t blocks = platform::cluster_size();
+    platform::sync_cluster();  // After this, every block has zeroed its count.
+#pragma unroll 1
+    for (uint32_t rank = 0; rank < blocks; ++rank) {
+      platform::add_in_cluster(&exits(), rank, kOneBlockOut);
+    }
+    while (*static_cast<volatile uint32_t*>(&exits()) / kOneBlockOut != blocks) {
+      platform::sync_cluster();
+    }
+  }
+
+  // Called by the last thread out of a block. The last block out tells the host.
+  template <bool kHasGrid>
+  GPU_SYNC_INLINE void leave_grid() {
+    const abi::Launch& launch = reporter.launch;
+    abi::WatchState* state = platform::assume_global(launch.state);
     if constexpr (kHasGrid) {
       platform::store(&grid.barrier().record().exited, uint32_t{!platform::load(&state->stopped)});
     }
@@ -79,7 +106,7 @@ struct Context {
     blocks_out = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
     if (launch.group && !leave_group(*launch.group)) return;
-    if (is_replayed) return;
+    if (launch.sequence == abi::kReplayed) return;
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->finished, launch.sequence);
   }
 };

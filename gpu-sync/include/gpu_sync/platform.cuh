@@ -262,6 +262,41 @@ GPU_SYNC_INLINE void release_dependents() {
 #endif
 }
 
+GPU_SYNC_INLINE void fence_proxy_async() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async;" : : : "memory");
+#endif
+}
+
+// The blocks in this block's cluster. It is 1 if the launch has no clusters.
+GPU_SYNC_INLINE uint32_t cluster_size() {
+  uint32_t blocks = 1;
+#if __CUDA_ARCH__ >= 900
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+#endif
+  return blocks;
+}
+
+// As `cluster.sync()`, but a thread may call it apart from its warp.
+GPU_SYNC_INLINE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory");
+#endif
+}
+
+// Adds to the copy of a shared word that the cluster's block of that rank has.
+GPU_SYNC_INLINE void add_in_cluster([[maybe_unused]] uint32_t* word, [[maybe_unused]] uint32_t rank,
+                                    [[maybe_unused]] uint32_t value) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+      "  red.relaxed.cluster.shared::cluster.add.u32 [remote], %2; }"
+      :
+      : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(word))), "r"(rank), "r"(value)
+      : "memory");
+#endif
+}
+
 // Sets the value by which a conditional node of the running graph chooses. It is a template so
 // that an older nvcc objects only to the kernels that call it.
 template <class Handle>

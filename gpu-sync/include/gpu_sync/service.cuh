@@ -129,6 +129,7 @@ class Server : Repeater {
   }
 
   // The last block is sure to speak, so this wait lasts no longer than a request and the idle time.
+  // After a failure it may not: it can be at a cluster barrier that waits for this block to exit.
   GPU_SYNC_INLINE void follow() const {
     const uint32_t round = desk().round;
     advance(desk().ticket, round);
@@ -136,7 +137,13 @@ class Server : Repeater {
     uint64_t first;
     uint32_t polls = 0;
     do {
-      if (polls++ % kPollsPerTick == 0 && thread_rank() == 0) tick();
+      if (polls++ % kPollsPerTick == 0) {
+        if (thread_rank() == 0) tick();
+        if (polls > 1 && __any_sync(kAllLanes, is_stream_stopped())) {
+          if (thread_rank() == 0) desk().words[kGoesOn] = 0;
+          return;
+        }
+      }
       platform::relax();
       first = load_first(kGoesOn + 1, load);
     } while (!is_whole(kGoesOn + 1, round, first, load));

@@ -86,6 +86,13 @@ GPU_SYNC_INLINE void release_dependents() {
   if (__CUDA_ARCH__ >= 900) sim::request(sim::Request::kReleaseDependents);
 }
 
+GPU_SYNC_INLINE void fence_proxy_async() {}
+
+// Blocks cannot reach each other's shared memory here, so each counts as a cluster of its own.
+GPU_SYNC_INLINE uint32_t cluster_size() { return 1; }
+GPU_SYNC_INLINE void sync_cluster() {}
+GPU_SYNC_INLINE void add_in_cluster(uint32_t*, uint32_t, uint32_t) {}
+
 GPU_SYNC_INLINE void set_condition(uint64_t handle, uint32_t value) {
   sim::request(sim::Request::kSetCondition, handle, value);
 }
