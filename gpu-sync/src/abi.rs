@@ -73,6 +73,7 @@ device_enum!(Fault {
     GroupBarrier = 9,
     Lock = 10,
     Launch = 11,
+    NoSuchSignal = 12,
 });
 device_enum!(Absence { Running = 1, Exited = 2, WaitingElsewhere = 3 });
 

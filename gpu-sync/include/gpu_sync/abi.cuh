@@ -73,6 +73,7 @@ enum class Fault : uint32_t {
   kGroupBarrier,
   kLock,
   kLaunch,
+  kNoSuchSignal,
 };
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
@@ -84,7 +85,7 @@ struct AbsentBlock {
 
 // What a wait on a signal, a channel or a group's barrier was short of.
 struct Count {
-  uint64_t index;  // The signal's, or the barrier's round.
+  uint64_t index;  // The signal's, the barrier's round, or the channel's capacity.
   uint64_t expected;
   uint64_t seen;
 };

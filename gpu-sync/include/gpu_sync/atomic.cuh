@@ -32,7 +32,7 @@ class [[nodiscard]] Fetched {
 
 // Only kernels write it, and the host reads it. The `fetch` calls return the old value.
 template <class T>
-class DeviceWord {
+class DeviceWord : detail::DeviceOnly {
   static_assert(std::is_integral_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
                 "atomics are 32- or 64-bit integers");
 
@@ -122,7 +122,7 @@ class HostWord {
 
 // Both sides add to it and subtract from it, with no lock and no update lost. It wraps.
 template <class T>
-class Counter {
+class Counter : detail::DeviceOnly {
  public:
   GPU_SYNC_INLINE void add(T amount, Ordering ordering = Ordering::kSeqCst) const {
     DeviceWord<T>(shares_->by_device).fetch_add(amount, ordering);

@@ -16,7 +16,7 @@ struct Parameter;
 // `Condition<bool>` steers an `if` or a `while`, and `Condition<uint32_t>` a `switch`. A kernel
 // that takes one can run only in a graph.
 template <class T>
-class Condition {
+class Condition : detail::DeviceOnly {
   static_assert(std::is_same_v<T, bool> || std::is_same_v<T, uint32_t>,
                 "a condition is a bool or a uint32_t");
 

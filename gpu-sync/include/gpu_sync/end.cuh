@@ -8,7 +8,7 @@ namespace gpu_sync::detail {
 template <class T>
 struct Parameter;
 
-class End {
+class End : DeviceOnly {
  protected:
   GPU_SYNC_INLINE explicit End(Watch& watch) : watch_(&watch) {}
 
@@ -31,10 +31,10 @@ class End {
     return !is_stopped;
   }
 
-  // Fails the launch, and this thread's later waits, unless `index` is below `size`.
-  GPU_SYNC_INLINE bool check(Index index, size_t size) const {
+  // Fails the launch, and this thread's later waits, unless `index` is one of `size` signals.
+  GPU_SYNC_INLINE bool check_signal(Index index, size_t size) const {
     if (__builtin_expect(index.value < size, true)) return true;
-    watch_->reporter_.fault(abi::Fault::kOutOfBounds, index.site, index.value, size);
+    watch_->reporter_.fault(abi::Fault::kNoSuchSignal, index.site, index.value, size);
     watch_->failed_ = true;
     return false;
   }

@@ -33,7 +33,7 @@ struct ChildGrid {
 // Each call is made by one thread. The new grid sees what that thread could see. A launch that
 // fails stops the stream, with a report, and after a stop or a cancel nothing more is launched. A
 // call returns whether it has launched, which the caller need not look at.
-class Launcher {
+class Launcher : detail::DeviceOnly {
  public:
   // The child may start at once. The caller's launch lasts until the child's has ended.
   template <auto kFunction, class... Args>

@@ -24,6 +24,14 @@ namespace detail {
 using platform::Order;
 using platform::Scope;
 
+// A base of each type that only the entry can make. Its assignment keeps a struct that holds one
+// from passing for plain bytes, which the host could send. Copies still travel in registers.
+struct DeviceOnly {
+  DeviceOnly() = default;
+  DeviceOnly(const DeviceOnly&) = default;
+  GPU_SYNC_INLINE DeviceOnly& operator=(const DeviceOnly&) { return *this; }
+};
+
 // An index that knows where it was written: `operator[]` can have no default argument.
 struct Index {
   GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}

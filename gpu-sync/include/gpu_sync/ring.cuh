@@ -113,7 +113,7 @@ class Ring : protected End {
           [&] { return has_moved || is_over(); }, look_around,
           [&] {
             const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
-            return abi::Count{0, passed + 1, passed};
+            return abi::Count{capacity(), passed + 1, passed};
           });
     }
     return is_claimed ? ticket : kNone;

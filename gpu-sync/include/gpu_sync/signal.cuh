@@ -35,7 +35,7 @@ class Notifier : detail::End {
       // their adds, at 30 ns a round trip.
       const uint32_t offset = threadIdx.x >= blockDim.x;
       platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count + offset, addend);
-    } else if (check(index, size()) && release(true)) {
+    } else if (check_signal(index, size()) && release(true)) {
       // The host adds to a word of its own, since over PCIe the two would lose updates.
       atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
     }
@@ -82,7 +82,7 @@ class Listener : detail::End {
       return true;
     }
 
-    if (!check(index, size())) return false;
+    if (!check_signal(index, size())) return false;
     persist(
         check_is_due, abi::Fault::kSignal, deadline, index.site,
         [&] { return (seen = poll(index.value, count)) >= count; }, [] {},

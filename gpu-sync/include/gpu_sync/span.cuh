@@ -27,7 +27,7 @@ static __device__ Bytes<kSize, kAlignment> stray;
 // An index out of bounds touches none of the program's memory: it fails the launch, with a report,
 // as a stall does. `unchecked` and `data` opt out.
 template <class T>
-class Span {
+class Span : detail::DeviceOnly {
  public:
   template <class U, class = std::enable_if_t<std::is_same_v<const U, T>>>
   GPU_SYNC_INLINE Span(const Span<U>& other) : Span(other.data_, other.size_, *other.reporter_) {}

@@ -72,7 +72,7 @@ impl<T: Pod> HostSender<T> {
                 let seen = ticket.saturating_sub(ring.capacity.into());
                 return Ok(Look::Short(Unmet::Count(Count {
                     kind: WaitKind::Send,
-                    index: 0,
+                    index: ring.capacity.into(),
                     expected: seen + 1,
                     seen,
                 })));
@@ -120,8 +120,12 @@ impl<T: Pod> HostReceiver<T> {
                 }
             }
             let is_drained = ring.closed_at().is_some_and(|sent| *ticket >= sent);
-            let count =
-                Count { kind: WaitKind::Receive, index: 0, expected: *ticket + 1, seen: *ticket };
+            let count = Count {
+                kind: WaitKind::Receive,
+                index: ring.capacity.into(),
+                expected: *ticket + 1,
+                seen: *ticket,
+            };
             is_drained
                 .then_some(Error::Closed)
                 .or(loss)

@@ -15,6 +15,7 @@ use super::WaitKind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub(crate) kind: WaitKind,
+    /// The signal's, the barrier's round, or the channel's capacity.
     pub(crate) index: u64,
     pub(crate) expected: u64,
     pub(crate) seen: u64,
@@ -53,7 +54,11 @@ impl fmt::Display for Count {
                 write!(f, "the channel was empty: expected message {expected}, but saw {seen} sent")
             }
             WaitKind::Send => {
-                write!(f, "the channel was full: expected {expected} received, but saw {seen}")
+                write!(
+                    f,
+                    "the channel was full: expected {expected} received, but saw {seen}. Run a \
+                     receiver beside the sender, or raise the capacity from {index}"
+                )
             }
             _ => write!(f, "{seen} of {expected} blocks arrived"),
         }

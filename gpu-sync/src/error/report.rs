@@ -204,13 +204,14 @@ pub enum Absence {
     },
 }
 
-/// An index beyond the end of a span.
+/// An index beyond the end of a span, or of an array of signals.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadIndex {
     kernel: &'static str,
     site: Site,
     index: u64,
     span_len: u64,
+    is_of_signal: bool,
     thread: Option<ThreadIndex>,
 }
 
@@ -230,7 +231,7 @@ impl BadIndex {
         self.index
     }
 
-    /// The elements in the span.
+    /// The elements in the span, or the signals in the array.
     pub fn span_len(&self) -> u64 {
         self.span_len
     }
@@ -245,12 +246,18 @@ impl std::error::Error for BadIndex {}
 
 impl fmt::Display for BadIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, site, index, span_len, thread } = self;
-        write!(f, "`{kernel}` used index {index} of a span of {span_len} in {site}")?;
-        match thread {
-            Some(thread) => write!(f, " ({thread})"),
-            None => Ok(()),
+        let Self { kernel, site, index, span_len, is_of_signal, thread } = self;
+        match is_of_signal {
+            true => write!(f, "`{kernel}` used signal {index} of an array of {span_len} in {site}"),
+            false => write!(f, "`{kernel}` used index {index} of a span of {span_len} in {site}"),
+        }?;
+        if let Some(thread) = thread {
+            write!(f, " ({thread})")?;
         }
+        if *is_of_signal {
+            f.write_str(". Keep the index below `size()`, or make more signals")?;
+        }
+        Ok(())
     }
 }
 
@@ -269,13 +276,14 @@ impl Error {
         let site = Site::in_kernel(file, raw.line);
         let thread = is_complete.then_some(ThreadIndex { block: raw.block, thread: raw.thread });
         let kind = match abi::Fault::from_raw(raw.fault) {
-            Some(abi::Fault::OutOfBounds) => {
+            Some(fault @ (abi::Fault::OutOfBounds | abi::Fault::NoSuchSignal)) => {
                 let (index, span_len) = (raw.value, raw.bound);
                 return Self::BadIndex(Box::new(BadIndex {
                     kernel,
                     site,
                     index,
                     span_len,
+                    is_of_signal: fault == abi::Fault::NoSuchSignal,
                     thread,
                 }));
             }
@@ -376,7 +384,7 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..13u32,
+            fault in 0..14u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };

@@ -81,6 +81,14 @@ impl Type {
         }
     }
 
+    /// What to add to a mismatch, if Rust has no type of its own for this one.
+    fn remedy(self) -> &'static str {
+        match self.class.is_float() && self.size == 2 {
+            true => ". Turn on gpu-sync's `half` feature, and declare `half::f16` or `half::bf16`",
+            false => "",
+        }
+    }
+
     fn spell(self, element: &str) -> String {
         match self.kind {
             ParameterKind::Value => element.into(),
@@ -290,7 +298,14 @@ impl Parameter {
             }),
         };
         match is_wrong {
-            true => Err(format!("`{name}` is {element}, but the kernel takes {}", words.join(" "))),
+            true => {
+                let target = words.strip_suffix(&["*"]).unwrap_or(words);
+                let remedy = Type::from_words(target).map_or("", Type::remedy);
+                Err(format!(
+                    "`{name}` is {element}, but the kernel takes {}{remedy}",
+                    words.join(" ")
+                ))
+            }
             false => Ok(()),
         }
     }
@@ -317,11 +332,17 @@ pub(super) fn compare(
     {
         if !declared.matches(compiled) {
             let declared = spell(element, declared);
-            return Err(format!("`{name}` is {declared}, but the kernel takes {compiled}"));
+            return Err(format!(
+                "`{name}` is {declared}, but the kernel takes {compiled}{}",
+                compiled.remedy()
+            ));
         }
         if let Some((element, expected)) = expected.filter(|(_, it)| !it.matches(answer)) {
             let expected = spell(element, expected);
-            return Err(format!("`{name}` expects {expected}, but the kernel answers {answer}"));
+            return Err(format!(
+                "`{name}` expects {expected}, but the kernel answers {answer}{}",
+                answer.remedy()
+            ));
         }
     }
     Ok(())
