@@ -17,6 +17,8 @@ pub(crate) const MAX_GRID_BLOCKS: u32 = (1 << 13) - 1;
 pub(crate) const MAX_MEMBERS: usize = 64;
 const REHEARSAL: u32 = u32::MAX;
 pub(crate) const REPLAYED: u64 = 0;
+pub(crate) const COUNTED_REPLAY: u64 = u64::MAX;
+pub(crate) const COUNTING_BLOCKS: u64 = 32;
 pub(crate) const NO_DEADLINE: u64 = u64::MAX;
 
 /// Declares one of the header's enums. Device memory can hold any number, so layouts hold `u32`.
@@ -179,6 +181,10 @@ pub(crate) struct Report {
     pub(crate) late_count: u64,
     pub(crate) late: [LateMember; 4],
     pub(crate) lost_launches: u64,
+    pub(crate) replayed_blocks: u64,
+    pub(crate) blocks_in: u64,
+    pub(crate) grid_blocks: u64,
+    pub(crate) capacity: u64,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -190,16 +196,17 @@ pub(crate) struct WatchRecord {
     pub(crate) replay: u64,
     pub(crate) reached: u64,
     pub(crate) pulse: u64,
-    rest_of_line: [u64; 2],
+    pub(crate) arrived: u64,
+    rest_of_line: u64,
     pub(crate) started: u64,
     pub(crate) finished: u64,
     pub(crate) report_stage: u64,
     pub(crate) report: Report,
-    padding: [u64; 4],
 }
 
-pub(crate) const WATCH_STATE_BYTES: usize = 32;
-/// Its place in that state.
+pub(crate) const WATCH_STATE_BYTES: usize = 48;
+/// These two are places in that state.
+pub(crate) const BLOCKS_IN: u64 = 32;
 pub(crate) const VERDICT_BYTE: u64 = 1;
 pub(crate) const BLOCK_RECORD_BYTES: usize = 48;
 
@@ -351,13 +358,15 @@ pub(crate) struct RawService {
 pub(crate) struct Launch {
     pub(crate) state: u64,
     pub(crate) record: u64,
-    pub(crate) grid: u64,
+    /// `grid` or `blocks_in`.
+    pub(crate) counters: u64,
     pub(crate) sequence: u64,
     pub(crate) deadline_ns: u64,
     pub(crate) deadline_scale: f32,
     pub(crate) kernel: u32,
     pub(crate) group: u64,
-    pub(crate) member: u64,
+    pub(crate) member: u32,
+    pub(crate) capacity: u32,
 }
 
 impl Launch {
@@ -377,7 +386,7 @@ pub(crate) fn rehearsal() -> [u8; MAX_PARAMETER_BYTES] {
 const_assert_eq!(size_of::<ParameterRecord>(), 16);
 const_assert_eq!(size_of::<Signature>(), 1040);
 const_assert_eq!(size_of::<RawSpan>(), 16);
-const_assert_eq!(size_of::<Report>(), 392);
+const_assert_eq!(size_of::<Report>(), 424);
 const_assert_eq!(offset_of!(Report, line), 40);
 const_assert_eq!(offset_of!(Report, absent), 64);
 const_assert_eq!(offset_of!(Report, file), 160);

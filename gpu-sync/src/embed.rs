@@ -6,7 +6,6 @@
 
 #![allow(unsafe_code)]
 
-use crate::abi;
 use crate::barrier::Ready;
 use crate::device::{Kept, Retired};
 use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
@@ -47,7 +46,7 @@ impl Call<'_> {
         let (plan, calls) = (self.plan, vec![self]);
         plan.blueprint().check_alone().and(plan.blueprint().check_outside_graph())?;
         Call::check_all([plan.blueprint()].into_iter(), &calls, "recording")?;
-        let members = vec![Member::new(plan, plan.stream(), Ready::AtOnce)?];
+        let members = vec![Member::alone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller's promise is the same.
         unsafe { record(plan.stream(), stream, members, calls, ()) }
     }
@@ -107,7 +106,7 @@ unsafe fn record(
 
     let (mut child, mut nodes) = (OwnedGraph::new(gpu, current.create_graph()?), Vec::new());
     for (member, call) in members.iter().zip(&mut calls) {
-        member.stamp(&mut call.packed.bytes, abi::REPLAYED);
+        member.stamp(&mut call.packed.bytes, None);
         // SAFETY: the call is of this member's plan, so its parameter has the right size.
         nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
     }

@@ -97,7 +97,7 @@ impl Group {
         submission.add_uses(&mut party, uses)?;
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
-        let sequence = if is_silent { abi::REPLAYED } else { submission.sequence };
+        let sequence = (!is_silent).then_some(submission.sequence);
         let mut graph = self.resources.graph.lock();
         for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
             member.stamp(&mut call.packed.bytes, sequence);

@@ -139,7 +139,7 @@ pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
     MemoryKind, Progress, Resource, Result, Shortfall, Side, Site, Stall, ThreadIndex, Unmet,
-    WaitKind,
+    UnstartedBlocks, WaitKind,
 };
 pub use self::event::{Event, LaunchEvent};
 pub use self::graph::{Graph, GraphBuilder, Node};

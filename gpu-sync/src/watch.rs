@@ -263,15 +263,20 @@ impl Watch {
         fault == abi::Fault::Launch as u32
     }
 
-    /// `date` turns the sequence number that a report bears into the one that it is laid to.
-    pub(crate) fn failure(&self, date: impl FnOnce(u64) -> u64) -> Option<Failure> {
-        let reported = self.report_through(u64::MAX).map(|stage| {
-            let words: [u64; REPORT_WORDS] =
-                std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
-            let report: abi::Report = bytemuck::cast(words);
+    /// The report so far, if there is one.
+    pub(crate) fn report(&self) -> Option<(abi::Report, ReportStage)> {
+        let stage = self.report_through(u64::MAX)?;
+        let words: [u64; REPORT_WORDS] =
+            std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
+        Some((bytemuck::cast(words), stage))
+    }
+
+    /// `date` gives the sequence number of the work that a report is of.
+    pub(crate) fn failure(&self, date: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
+        let reported = self.report().map(|(report, stage)| {
             let error =
                 Error::from_report(&report, stage != ReportStage::Begun, KernelName::look_up);
-            Failure { sequence: date(report.sequence), error }
+            Failure { sequence: date(&report), error }
         });
         let cancelled = |sequence| Failure { sequence, error: Error::Cancelled };
         Failure::earliest(reported, self.first_cancelled().map(cancelled))

@@ -125,6 +125,12 @@ struct Report {
   LateMember late[kMaxLateMembers];
   // Rises until the launch has ended.
   unsigned long long lost_launches;
+  // Valid from kClaimed: the stream's `replayed_blocks` plus one, if the launch adds to that.
+  uint64_t replayed_blocks;
+  // Valid from kComplete: the launch's `blocks_in` at a stall, its blocks, and how many fit.
+  uint64_t blocks_in;
+  uint64_t grid_blocks;
+  uint64_t capacity;
 };
 
 // In host memory, so that the host needs no driver call, and no live context, to use it.
@@ -136,6 +142,7 @@ struct WatchRecord {
   uint64_t replay;
   uint64_t reached;  // The stream's: the last work whose end the host has asked to be told of.
   uint64_t pulse;    // The host's: it keeps changing while the process runs, unless it is 0.
+  uint64_t arrived;  // The stream's: the last work to have asked whether its input is whole.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
@@ -151,6 +158,8 @@ struct WatchState {
   uint32_t pulse_changed_at;
   uint32_t is_host_away;
   unsigned long long blocks_out;
+  unsigned long long blocks_in;        // For the launch that is running, if it counts them.
+  unsigned long long replayed_blocks;  // See kCountedReplay.
 };
 
 // How a cooperative grid's blocks meet.
@@ -361,27 +370,38 @@ struct RawService {
 struct Launch {
   WatchState* state;
   WatchRecord* record;
-  GridState* grid;
+  union {
+    GridState* grid;  // If the kernel takes a `Grid`.
+    // Otherwise null, or where each block adds 1 as it starts. Between launches that is a multiple
+    // of the grid's blocks.
+    unsigned long long* blocks_in;
+  };
   uint64_t sequence;     // This launch's place in its stream. It names a launch; it counts nothing.
   uint64_t deadline_ns;  // The plan's, already scaled.
   float deadline_scale;  // For a deadline given to one wait. Infinity turns it off.
   uint32_t kernel;
   GroupState* group;  // Null outside a group.
-  uint64_t member;
+  uint32_t member;
+  uint32_t capacity;  // The blocks that fit on the device, or in the partition.
 };
 
 // In place of a kernel's number, it makes the entry return at once.
 constexpr uint32_t kRehearsal = ~uint32_t{0};
 // In place of a sequence number, it says that the kernel is in a graph.
 constexpr uint64_t kReplayed = 0;
+// The same for a kernel that takes only values and spans. Telling it which replay is running would
+// take another driver call. So each of its first kCountingBlocks blocks adds 1 to the stream's
+// `replayed_blocks`, and the host knows from that sum which replay a report is of.
+constexpr uint64_t kCountedReplay = ~uint64_t{0};
+constexpr uint32_t kCountingBlocks = 32;
 constexpr uint64_t kNoDeadline = ~uint64_t{0};
 
 static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1040 && sizeof(RawSpan) == 16);
-static_assert(sizeof(Report) == 392 && offsetof(Report, line) == 40);
+static_assert(sizeof(Report) == 424 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
 static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
 static_assert(offsetof(WatchRecord, report) == 88);
-static_assert(sizeof(WatchState) == 32 && sizeof(BlockRecord) == 48);
+static_assert(sizeof(WatchState) == 48 && offsetof(WatchState, blocks_in) == 32 && sizeof(BlockRecord) == 48);
 static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
 static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
 static_assert(offsetof(Report, count) == 256 && offsetof(Report, late) == 288);

@@ -12,13 +12,18 @@ struct Context {
   template <bool kIsAnnounced, bool kHasGrid, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
     // Separate variables: an object that points into itself would be kept in local memory.
-    Reporter reporter(launch);
+    Reporter reporter(launch, kHasGrid);
     Watch watch(reporter);
     Grid grid(watch);
     Group group(watch);
     Context context{reporter, watch, grid, group};
 
-    if constexpr (kIsAnnounced) context.enter<kHasGrid>();
+    if constexpr (kIsAnnounced) {
+      context.enter<kHasGrid>();
+    } else if (launch.sequence == abi::kCountedReplay && block_rank() < abi::kCountingBlocks &&
+               thread_rank() == 0) {
+      platform::add<Order::kRelaxed>(&launch.state->replayed_blocks, 1ull);
+    }
     body(context);
     if (reporter.owns_report()) {
       if constexpr (kHasGrid) take_attendance(launch, reporter.report());
@@ -49,6 +54,7 @@ struct Context {
     if constexpr (kHasGrid) grid.barrier().enter();
     if (thread_rank() == 0) {
       exits() = 0;
+      if (reporter.blocks_in()) platform::add<Order::kRelaxed>(reporter.blocks_in(), 1ull);
       if (launch.group && !watch.failed_)
         atomicAdd(&launch.group->members[launch.member].blocks_in, 1ull);
       if (block_rank() == 0 && launch.sequence != abi::kReplayed) {
@@ -104,6 +110,7 @@ struct Context {
     if (atomicAdd(&blocks_out, 1ull) != block_count() - 1) return;
     __threadfence();
     blocks_out = 0;
+    if (reporter.blocks_in()) *reporter.blocks_in() = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
     if (launch.group && !leave_group(*launch.group)) return;
     if (launch.sequence == abi::kReplayed) return;

@@ -45,7 +45,9 @@ constexpr uint32_t kCheckIntervalNs = 20'000;
 
 // A graph whose kernels look for no stop is given no number, so its reports bear an older one.
 GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
-  if (launch.sequence != abi::kReplayed) return launch.sequence;
+  if (launch.sequence != abi::kReplayed && launch.sequence != abi::kCountedReplay) {
+    return launch.sequence;
+  }
   return platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->replay);
 }
 
@@ -91,7 +93,22 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 // to an out-of-line function would cost every kernel about 20 registers.
 class Reporter {
  public:
-  GPU_SYNC_INLINE explicit Reporter(const abi::Launch& launch) : launch(launch) {}
+  GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool has_grid)
+      : launch(launch), has_grid_(has_grid) {}
+
+  // Where the launch counts the blocks that have started, or null.
+  GPU_SYNC_INLINE unsigned long long* blocks_in() const {
+    return has_grid_ ? nullptr : launch.blocks_in;
+  }
+
+  // As `fault`, for a wait that has passed its deadline.
+  GPU_SYNC_INLINE bool stall(abi::Fault kind, Site site, uint64_t deadline_ns, uint32_t round) {
+    // Read first: the stop makes blocks leave, and others then take their places.
+    const uint64_t started = blocks_in() ? platform::load(blocks_in()) : 0;
+    if (!fault(kind, site, deadline_ns, round)) return false;
+    report().blocks_in = started;
+    return true;
+  }
 
   // Makes every wait on the stream fail and, if this is the first fault, starts the report and
   // returns true.
@@ -108,6 +125,12 @@ class Reporter {
     first.value = value;
     first.bound = bound;
     first.line = site.line;
+    if (launch.sequence == abi::kCountedReplay) {
+      // The first blocks were dispatched before this one, and by then one of them has counted. If
+      // none has, the replay before is blamed too, so no failure passes for a result.
+      __nanosleep(kCountingNs);
+      first.replayed_blocks = platform::load(&launch.state->replayed_blocks) + 1;
+    }
     publish(abi::kClaimed);
     return true;
   }
@@ -122,6 +145,8 @@ class Reporter {
     abi::Report& whole = report();
     whole.block = block_rank();
     whole.thread = thread_rank();
+    whole.grid_blocks = block_count();
+    whole.capacity = launch.capacity;
     const char* name = reinterpret_cast<const char*>(whole.file_address);
 #pragma unroll 1
     for (const char* c = name; *c; ++c) {
@@ -135,11 +160,14 @@ class Reporter {
   const abi::Launch& launch;
 
  private:
+  static constexpr uint32_t kCountingNs = 20'000;
+
   // Releases the report's plain stores to the host.
   GPU_SYNC_INLINE void publish(uint64_t stage) const {
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->report_stage, stage);
   }
 
+  const bool has_grid_;
   bool owns_report_ = false;
 };
 

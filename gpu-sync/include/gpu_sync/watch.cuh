@@ -192,7 +192,7 @@ class Watch {
       platform::relax();
     } while (waited <= limit);
     failed_ = true;
-    return reporter_.fault(fault, site, limit, round);
+    return reporter_.stall(fault, site, limit, round);
   }
 
   detail::Reporter& reporter_;

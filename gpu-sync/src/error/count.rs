@@ -1,8 +1,9 @@
-//! How far a signal, a channel or a group's barrier fell short.
+//! How far a signal, a channel or a group's barrier fell short, and which blocks had not started.
 
 use std::fmt;
 
 use super::WaitKind;
+use crate::abi;
 
 /// The number that a wait needed, and the number that it last saw.
 ///
@@ -103,5 +104,52 @@ impl fmt::Display for LateMember {
             0 => write!(f, "member {index}, `{kernel}`, never started"),
             _ => write!(f, "member {index}, `{kernel}`, started {started} of {blocks} blocks"),
         }
+    }
+}
+
+/// The blocks of a grid that had not started when one of its other blocks stalled.
+///
+/// A block starts only when there is room for it. So blocks that wait for a later block of their
+/// own grid can keep it out for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UnstartedBlocks {
+    count: u64,
+    blocks: u64,
+    capacity: u64,
+}
+
+impl UnstartedBlocks {
+    pub(super) fn from_report(report: &abi::Report) -> Option<Self> {
+        let blocks = report.grid_blocks;
+        // In a graph the count goes on from one replay to the next.
+        let started = report.blocks_in.checked_sub(1)?.checked_rem(blocks)? + 1;
+        (started < blocks).then_some(Self {
+            count: blocks - started,
+            blocks,
+            capacity: report.capacity,
+        })
+    }
+
+    /// How many had not started.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The blocks in the grid.
+    pub fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
+    /// The blocks that fit at once with no other kernel running: the plan's
+    /// [`capacity`](crate::Plan::capacity).
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+}
+
+impl fmt::Display for UnstartedBlocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { count, blocks, capacity } = *self;
+        write!(f, "{count} of its {blocks} blocks never started, and {capacity} fit at once")
     }
 }

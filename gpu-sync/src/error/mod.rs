@@ -11,7 +11,7 @@ mod unmet;
 use std::fmt;
 use std::time::Duration;
 
-pub use self::count::{Count, LateMember};
+pub use self::count::{Count, LateMember, UnstartedBlocks};
 pub use self::hazard::Hazard;
 pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};

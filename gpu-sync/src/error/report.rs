@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Count, Error, LateMember, Site, ThreadIndex, Time};
+use super::{Count, Error, LateMember, Site, ThreadIndex, Time, UnstartedBlocks};
 use crate::abi;
 
 /// What a kernel was waiting in.
@@ -41,6 +41,7 @@ pub struct Stall {
     count: Option<Count>,
     late: Vec<LateMember>,
     late_count: u64,
+    unstarted: Option<UnstartedBlocks>,
 }
 
 impl Stall {
@@ -88,6 +89,11 @@ impl Stall {
     pub fn late_members(&self) -> &[LateMember] {
         &self.late
     }
+
+    /// The blocks of its own grid that had not started, if there were any.
+    pub fn unstarted_blocks(&self) -> Option<UnstartedBlocks> {
+        self.unstarted
+    }
 }
 
 impl std::error::Error for Stall {}
@@ -118,6 +124,9 @@ impl fmt::Display for Stall {
             (_, Some(count), _) => write!(f, ": {count}")?,
             (.., Some(attendance)) => write!(f, ": {attendance}")?,
             _ => {}
+        }
+        if let Some(unstarted) = self.unstarted {
+            write!(f, "; {unstarted}")?;
         }
         self.late.iter().try_for_each(|member| write!(f, "; {member}"))?;
         match self.late_count - self.late.len() as u64 {
@@ -327,6 +336,7 @@ impl Error {
             count: has_count.then_some(Count { kind, index, expected, seen }),
             late: late.collect(),
             late_count,
+            unstarted: UnstartedBlocks::from_report(raw).filter(|_| is_complete),
             attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),
         }))
     }

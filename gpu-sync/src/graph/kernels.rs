@@ -32,7 +32,11 @@ impl GraphBuilder {
     /// - [`Error::WrongDevice`] for another device's plan or memory.
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
         call.plan.blueprint().check_alone()?;
-        let member = Member::new(call.plan, &self.stream, Ready::InStreamOrder)?;
+        let mut member = Member::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
+        // The host must know how often it runs, which it does not in a conditional's body.
+        if self.body == 0 && member.blueprint.layout().is_plain() {
+            member.header.sequence = abi::COUNTED_REPLAY;
+        }
         self.add_kernels(vec![member], vec![call], None)
     }
 
@@ -65,7 +69,7 @@ impl GraphBuilder {
         self.add(contents, needs, |cursor, contents| {
             cursor.add(|_, graph, position| {
                 for ((member, mut call), ends) in members.into_iter().zip(calls).zip(ends) {
-                    member.stamp(&mut call.packed.bytes, abi::REPLAYED);
+                    member.stamp(&mut call.packed.bytes, None);
                     // SAFETY: the call is of this member's plan, so its parameter has the right
                     // size.
                     let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
@@ -160,7 +164,7 @@ impl Graph {
         let raw = &mut self.raw;
         let updated =
             self.nodes[index].kernels.iter().zip(calls).try_for_each(|(kernel, mut call)| {
-                kernel.member.stamp(&mut call.packed.bytes, abi::REPLAYED);
+                kernel.member.stamp(&mut call.packed.bytes, None);
                 // SAFETY: the call is of this member's plan, so its parameter has the right size.
                 unsafe { kernel.member.update(raw, kernel.node, &call.packed.bytes) }
             });

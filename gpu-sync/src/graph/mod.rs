@@ -79,9 +79,7 @@ impl Graph {
     /// Queues the whole graph. A stall, a bad index or a failed host step in it fails the replay as
     /// it would a launch.
     ///
-    /// A graph of kernels that take only values and spans is launched with one driver call, and its
-    /// kernels do not know which replay they are in. A bad index in it is laid to the first replay
-    /// that had not been seen to succeed.
+    /// A graph of kernels that take only values and spans is launched with one driver call.
     ///
     /// # Errors
     ///
@@ -101,7 +99,6 @@ impl Graph {
             self.summary.uses().try_for_each(|(uses, access)| uses.add(&mut submission, access))?;
             submission.end_graph_turn();
             self.admit_copies(&submission)?;
-            submission.note_unnumbered();
             self.launch(&submission)?;
         }
         let point = submission.finish();
@@ -144,7 +141,10 @@ impl Graph {
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
         // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
         // to itself.
-        unsafe { submission.timeline.gpu.context().launch_graph(&self.raw, submission.stream()) }
+        let launch = || unsafe {
+            submission.timeline.gpu.context().launch_graph(&self.raw, submission.stream())
+        };
+        submission.log_replay(self.summary.counting_blocks, launch)
     }
 }
 

@@ -5,6 +5,7 @@ use super::order::Order;
 use super::steps::Steps;
 use crate::device::{self, Direction, Party, Topic};
 use crate::error::{Error, Hazard, Result};
+use crate::launch::Member;
 use crate::memory::{self, Allocation};
 use crate::stream::{Access, Keepers, Uses};
 use crate::sync::Arc;
@@ -23,6 +24,8 @@ pub(super) struct Summary {
     pub(super) crossings: Vec<Direction>,
     /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
     pub(super) is_numbered: bool,
+    /// What each replay adds to the count by which its plain kernels' reports are dated.
+    pub(super) counting_blocks: u64,
 }
 
 impl Summary {
@@ -52,11 +55,12 @@ impl Summary {
         party.waits |= !steps.is_empty();
         party.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
 
-        let mut layouts =
-            nodes.iter().flat_map(|it| &it.kernels).map(|it| it.member.blueprint.layout());
+        let members = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.member);
+        let mut layouts = members().map(|member| member.blueprint.layout());
         let is_crossed =
             |direction: &Direction| nodes.iter().any(|it| it.crossing == Some(*direction));
         let is_numbered = party.waits
+            || nodes.iter().any(|node| !node.bodies.is_empty())
             || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
         // A replay holds locks, and so cannot wait for a thread to start.
         is_numbered.then(device::pacemaker).transpose()?;
@@ -66,6 +70,7 @@ impl Summary {
                 nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
             ),
             is_numbered,
+            counting_blocks: members().map(Member::counting_blocks).sum(),
             crossings: [Direction::FromHost, Direction::ToHost]
                 .into_iter()
                 .filter(is_crossed)

@@ -43,6 +43,14 @@ impl Blueprint {
         &self.settings.repetition
     }
 
+    /// Whether one of its blocks can stall while others have not started. It then counts those
+    /// that have, for the report.
+    pub(crate) fn counts_blocks_in(&self) -> bool {
+        let layout = self.layout();
+        let may_start_in_part = !layout.has_grid && self.geometry.grid.count() > 1;
+        layout.waits && !layout.is_foreign && may_start_in_part
+    }
+
     /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
     /// it names. The caller keeps that until its launches on `stream` have ended.
     pub(crate) fn header_on(
@@ -58,13 +66,14 @@ impl Blueprint {
         let header = abi::Launch {
             state: stream.timeline().watch_state(),
             record: stream.timeline().watch.address(),
-            grid: grid_state.as_ref().map_or(0, GridState::address),
+            counters: grid_state.as_ref().map_or(0, GridState::address),
             sequence: abi::REPLAYED,
             deadline_ns: scale.nanoseconds(self.settings.deadline),
             deadline_scale: scale.factor(),
             kernel: self.function.name.id,
             group: 0,
             member: 0,
+            capacity: self.geometry.tenant.capacity,
         };
         Ok((header, grid_state))
     }

@@ -11,6 +11,7 @@ use crate::barrier::{GridState, Ready};
 use crate::device::{Gpu, Retired};
 use crate::driver::{Current, LaunchConfig, Position, RawAttribute, RawGraph};
 use crate::error::Result;
+use crate::memory::Buffer;
 use crate::stream::Stream;
 use crate::sync::Arc;
 
@@ -21,6 +22,7 @@ pub(crate) struct Member {
     stream: Stream,
     pub(crate) header: abi::Launch,
     _grid_state: Option<GridState>,
+    blocks_in: Option<Buffer<u8>>,
 }
 
 impl Member {
@@ -29,15 +31,41 @@ impl Member {
         stream.gpu().check_owns("plan", plan.stream().gpu())?;
         let (header, grid_state) = plan.blueprint().header_on(stream, ready)?;
         let blueprint = Arc::clone(plan.blueprint());
-        Ok(Self { blueprint, stream: plan.stream().clone(), header, _grid_state: grid_state })
+        Ok(Self {
+            blueprint,
+            stream: plan.stream().clone(),
+            header,
+            _grid_state: grid_state,
+            blocks_in: None,
+        })
+    }
+
+    /// The same for a kernel that is in no group. A group counts its members' blocks itself.
+    pub(crate) fn alone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
+        let mut member = Self::new(plan, stream, ready)?;
+        if member.blueprint.counts_blocks_in() {
+            // Nodes may run together, so they cannot share the stream's counter.
+            let counter = member.blocks_in.insert(stream.upload_state(&[0; 8], ready)?);
+            member.header.counters = counter.as_raw();
+        }
+        Ok(member)
+    }
+
+    /// What each of its replays adds to the stream's count. See [`abi::COUNTED_REPLAY`].
+    pub(crate) fn counting_blocks(&self) -> u64 {
+        match self.header.sequence {
+            abi::COUNTED_REPLAY => self.blueprint.geometry.grid.count().min(abi::COUNTING_BLOCKS),
+            _ => 0,
+        }
     }
 
     pub(crate) fn is_in_partition(&self) -> bool {
         self.stream.timeline().territory.green().is_some()
     }
 
-    /// Completes the parameter of a call of its plan. The sequence number may be [`abi::REPLAYED`].
-    pub(crate) fn stamp(&self, parameter: &mut [u8], sequence: u64) {
+    /// Completes the parameter of a call of its plan. A replay has no sequence number.
+    pub(crate) fn stamp(&self, parameter: &mut [u8], sequence: Option<u64>) {
+        let sequence = sequence.unwrap_or(self.header.sequence);
         if !self.blueprint.layout().is_foreign {
             abi::Launch { sequence, ..self.header }.write(parameter);
         }

@@ -49,7 +49,10 @@ impl Plan {
     pub(super) fn new(stream: &Stream, blueprint: Arc<Blueprint>) -> Result<Self> {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
-        let (header, grid_state) = blueprint.header_on(stream, Ready::InStreamOrder)?;
+        let (mut header, grid_state) = blueprint.header_on(stream, Ready::InStreamOrder)?;
+        if blueprint.counts_blocks_in() {
+            header.counters = header.state + abi::BLOCKS_IN;
+        }
         Ok(Self { stream: stream.clone(), blueprint, header, grid_state, binding: None })
     }
 

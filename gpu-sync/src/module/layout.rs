@@ -131,6 +131,11 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Whether it is one of our entries, and takes only values, spans and a `Predecessor`.
+    pub(crate) fn is_plain(&self) -> bool {
+        !(self.is_foreign || self.is_announced || self.is_party || self.has_launcher)
+    }
+
     fn place(&mut self, parameter: &Parameter, offset: usize) {
         if parameter.is_bound { &mut self.bound_offsets } else { &mut self.offsets }.push(offset);
         self.has_partners |= parameter.is_volatile;

@@ -8,7 +8,9 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::mem::{self, Discriminant};
 
+use super::replays::ReplayLog;
 use super::{Point, Timeline};
+use crate::abi;
 use crate::driver::Current;
 use crate::error::{Error, Result, Site};
 use crate::sync::{Arc, AtomicU64, Mutex, Ordering};
@@ -32,9 +34,6 @@ pub(crate) struct Epoch {
     state: Mutex<State>,
     /// The last work that has been said to have succeeded. It rises under the lock.
     vouched: AtomicU64,
-    /// The first and the last of some replays with no number, among which are all after `vouched`.
-    /// Only the thread that is queueing work changes them, and before its launch.
-    unnumbered: [AtomicU64; 2],
 }
 
 #[derive(Default)]
@@ -45,6 +44,7 @@ struct State {
     /// The first failure that is inherited or found by the host; once closed, the first of any
     /// kind.
     failure: Option<Failure>,
+    replays: ReplayLog,
     /// The stream's watch now speaks for a later epoch.
     is_closed: bool,
     /// A failed job's or service's last launches, which acknowledging waits for.
@@ -55,8 +55,7 @@ struct State {
 
 impl Epoch {
     pub(super) fn new(timeline: Arc<Timeline>) -> Arc<Self> {
-        let (state, vouched, unnumbered) = Default::default();
-        Arc::new(Self { timeline, state, vouched, unnumbered })
+        Arc::new(Self { timeline, state: Mutex::default(), vouched: AtomicU64::new(0) })
     }
 
     pub(super) fn depend_on(&self, dependency: Dependency) {
@@ -107,13 +106,8 @@ impl Epoch {
     }
 
     #[inline]
-    pub(super) fn note_unnumbered(&self, sequence: u64) {
-        let [first, last] = &self.unnumbered;
-        // Relaxed: a stale value only dates a failure earlier.
-        if last.load(Ordering::Relaxed) <= self.vouched() {
-            first.store(sequence, Ordering::Relaxed);
-        }
-        last.store(sequence, Ordering::Relaxed);
+    pub(super) fn with_replays(&self, change: impl FnOnce(&mut ReplayLog)) {
+        change(&mut self.state.lock().replays);
     }
 
     /// Fails if the work is already bound to.
@@ -130,11 +124,11 @@ impl Epoch {
     }
 
     fn first_failure(&self, state: &State) -> Option<Failure> {
-        // A replay with no number reports an older one. It was the first that may have failed, or
-        // later.
-        let date = |reported: u64| match reported > self.vouched() {
-            true => reported,
-            false => self.unnumbered[0].load(Ordering::Relaxed).max(self.vouched() + 1),
+        // A kernel in a graph may report an older number than its own, but never a later one.
+        let date = |report: &abi::Report| {
+            let count = report.replayed_blocks.checked_sub(1);
+            let replay = count.and_then(|blocks| state.replays.find(blocks, self.vouched()));
+            report.sequence.max(replay.unwrap_or(self.vouched() + 1))
         };
         let own = if state.is_closed { None } else { self.timeline.watch.failure(date) };
         Failure::earliest(state.failure.clone(), own)
@@ -237,6 +231,7 @@ impl Epoch {
         state.failure = self.first_failure(&state);
         state.is_closed = true;
         state.stragglers.clear();
+        state.replays = ReplayLog::default();
         self.timeline.watch.clear_failure();
     }
 }

@@ -4,6 +4,7 @@ mod borrow;
 mod epoch;
 mod hold;
 mod marker;
+mod replays;
 mod silent;
 mod submission;
 mod timeline;

@@ -149,6 +149,7 @@ impl<'a> Submission<'a> {
         self.queue.next_marker = self.sequence + MARKER_INTERVAL;
         self.timeline.catch_up(&self.enter()?)?;
         self.queue.epoch.settle(|from| self.timeline.has_ended(from));
+        self.queue.epoch.with_replays(|log| log.prune(&self.timeline.watch));
         self.mark_earlier_work()
     }
 
@@ -200,10 +201,22 @@ impl<'a> Submission<'a> {
         self.graph_turn = None;
     }
 
-    /// Notes that this work is a replay whose kernels do not know its sequence number.
+    /// Calls `launch`, for a replay whose kernels count so many blocks. See [`ReplayLog`].
+    ///
+    /// [`ReplayLog`]: super::replays::ReplayLog
     #[inline]
-    pub(crate) fn note_unnumbered(&self) {
-        self.queue.epoch.note_unnumbered(self.sequence);
+    pub(crate) fn log_replay(
+        &self,
+        blocks: u64,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if blocks == 0 {
+            return launch();
+        }
+        // Logged first, since another thread may read its report before the launch returns.
+        let epoch = &self.queue.epoch;
+        epoch.with_replays(|log| log.push(self.sequence, blocks));
+        launch().inspect_err(|_| epoch.with_replays(|log| log.pop(blocks)))
     }
 
     /// Whether a waiter may be ahead of this work.

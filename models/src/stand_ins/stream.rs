@@ -2,6 +2,8 @@
 
 #[path = "../../../gpu-sync/src/stream/epoch.rs"]
 mod epoch;
+#[path = "../../../gpu-sync/src/stream/replays.rs"]
+mod replays;
 #[path = "../../../gpu-sync/src/stream/uses.rs"]
 mod uses;
 
