@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::node::{self, Contents};
+use super::node::Contents;
 use super::order::Order;
 use super::{Graph, Node};
 use crate::condition::ConditionId;
@@ -17,10 +17,13 @@ use crate::sync::{AtomicU64, Ordering};
 ///
 /// Each node follows the one before it, as on a stream, unless [`after`](Self::after) says
 /// otherwise. Buffers order nodes too: one that writes a buffer follows every earlier use of it,
-/// and one that reads it follows every earlier write. Borrows end when each call returns.
+/// and one that reads it follows every earlier write. Nodes that take the same [`Condition`] run in
+/// the order in which they were added. Borrows end when each call returns.
 ///
 /// A call that is refused adds nothing. After a failure of the driver, or of a conditional's body,
 /// every later call fails.
+///
+/// [`Condition`]: crate::Condition
 pub struct GraphBuilder {
     pub(super) id: u64,
     pub(super) stream: Stream,
@@ -155,7 +158,7 @@ impl GraphBuilder {
         let gpu = self.stream.gpu();
         contents.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
         let place = self.order.next(|other| {
-            needs == Needs::Everything || node::conflict(&self.nodes[other].holds, &contents.holds)
+            needs == Needs::Everything || self.nodes[other].conflicts_with(&contents)
         });
         let ahead = || place.after.iter().map(|&it| &self.nodes[it]);
         // A node that is empty passes on the leaves before it, so some may come twice.

@@ -75,9 +75,8 @@ impl GraphBuilder {
         let node = self.open(Branching::While, condition.id, vec!["body".into()])?;
         self.fill_body(node, 0, |graph| {
             body(graph)?;
-            let mut kernels =
-                graph.nodes.iter().filter(|it| it.body == graph.body).flat_map(|it| &it.kernels);
-            match kernels.any(|it| it.conditions.contains(&condition.id)) {
+            let mut nodes = graph.nodes.iter().filter(|node| node.body == graph.body);
+            match nodes.any(|node| node.conditions.contains(&condition.id)) {
                 true => Ok(()),
                 false => Err(invalid(
                     "no kernel in a loop's body takes its condition, so it might never end",

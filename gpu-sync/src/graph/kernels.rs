@@ -63,6 +63,7 @@ impl GraphBuilder {
         let contents = Contents {
             label: names.join(" + "),
             holds: holds_of(&calls),
+            conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
             _kept: kept,
             ..Contents::default()
         };
@@ -189,6 +190,17 @@ fn check_calls<'a>(
     Call::check_all(members.clone().map(|it| &it.blueprint), calls, "graph")?;
     if calls.iter().flat_map(|call| &call.conditions).any(|it| it.graph != graph) {
         return Err(invalid("a kernel was given another graph's condition"));
+    }
+    for (index, call) in calls.iter().enumerate() {
+        let shares =
+            |other: &&Call<'_>| other.conditions.iter().any(|id| call.conditions.contains(id));
+        if let Some(other) = calls[..index].iter().find(shares) {
+            let [first, second] = [other, call].map(|call| call.plan.blueprint().name());
+            return Err(invalid(format!(
+                "`{first}` and `{second}` run together in a group, so they could set their \
+                 condition at the same time. Give it to only one of them"
+            )));
+        }
     }
     let ends: Vec<_> = calls.iter().map(Ends::of).collect();
     party_of(members.zip(&ends).map(|(it, ends)| (&*it.blueprint, ends.links())))?;

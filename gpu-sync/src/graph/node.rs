@@ -25,6 +25,8 @@ pub(super) struct Contents {
     pub(super) leaves: Vec<usize>,
     pub(super) holds: Vec<Hold>,
     pub(super) kernels: Vec<Kernel>,
+    /// Those that its kernels may set.
+    pub(super) conditions: Vec<ConditionId>,
     /// With the words that its stream and the host tell each other things in.
     pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
     pub(super) crossing: Option<Direction>,
@@ -45,6 +47,12 @@ pub(super) struct Kernel {
 }
 
 impl Contents {
+    /// Whether the two must not run at once. CUDA leaves racing sets of a condition undefined.
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        conflict(&self.holds, &other.holds)
+            || self.conditions.iter().any(|condition| other.conditions.contains(condition))
+    }
+
     /// Drops what queued replays keep for themselves, so that channels close and closures end as
     /// soon as those have, and not at some later collection.
     pub(super) fn let_go(&mut self) {
