@@ -134,6 +134,8 @@ pub(crate) enum Milestone {
     Started,
     /// Of a graph, whose kernels read it.
     Replaying,
+    /// Of work that waits for the host to say whether its input is whole.
+    Arrived,
     /// Of a stream wait, which the host lets end.
     Opened,
     Finished,
@@ -158,6 +160,7 @@ const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
 const REPLAY: usize = offset_of!(WatchRecord, replay) / 8;
 const REACHED: usize = offset_of!(WatchRecord, reached) / 8;
 const PULSE: usize = offset_of!(WatchRecord, pulse) / 8;
+const ARRIVED: usize = offset_of!(WatchRecord, arrived) / 8;
 const STARTED: usize = offset_of!(WatchRecord, started) / 8;
 const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
 const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
@@ -186,6 +189,7 @@ impl Watch {
         let word = match milestone {
             Milestone::Started => STARTED,
             Milestone::Replaying => REPLAY,
+            Milestone::Arrived => ARRIVED,
             Milestone::Opened => OPENED,
             Milestone::Finished => FINISHED,
             Milestone::Reached => REACHED,
@@ -212,6 +216,11 @@ impl Watch {
     /// data.
     pub(crate) fn set_pulse(&self, beats: u32) {
         self.words()[PULSE].store(beats.into(), Ordering::Relaxed);
+    }
+
+    /// The last work to have reached [`Milestone::Arrived`].
+    pub(crate) fn arrived(&self) -> u64 {
+        self.words()[ARRIVED].load(Ordering::Acquire)
     }
 
     /// The last work that announces itself to have started.

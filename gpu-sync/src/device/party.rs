@@ -37,6 +37,8 @@ pub(crate) struct Party {
     pub(crate) waits: bool,
     /// It may wait for the host.
     pub(crate) polls_host: bool,
+    /// Its kernels raise signals or use channels, which they must not do after a failure.
+    pub(crate) publishes: bool,
     pub(crate) foreign_waiter: Option<ForeignWaiter>,
     /// The identities of the resources that it has, if it has such a kernel.
     pub(crate) spun_on: Vec<usize>,
@@ -63,6 +65,7 @@ impl Party {
         }
         self.waits |= part.waits;
         self.polls_host |= part.polls_host;
+        self.publishes |= part.publishes;
         let patience = |waiter: &ForeignWaiter| match waiter.deadline {
             Deadline::After(time) => time,
             Deadline::CancelOnly => Duration::MAX,

@@ -9,7 +9,7 @@ use crate::barrier::{GridState, Ready};
 use crate::device::{Allowance, ForeignWaiter, Party};
 use crate::driver::{LaunchConfig, RawFunction, RawStream};
 use crate::error::{Caller, Error, Result};
-use crate::link::Link;
+use crate::link::{Link, Role};
 use crate::module::{Function, Layout};
 use crate::stream::Stream;
 use crate::sync::Arc;
@@ -134,6 +134,7 @@ impl Blueprint {
         let mut has_device_scope = has_group;
         for link in links {
             has_device_scope |= !link.is_system_scope;
+            party.publishes |= matches!(link.role, Role::Notifier | Role::Sender | Role::Receiver);
             link.add_to(&mut party);
         }
         self.refuse_if(

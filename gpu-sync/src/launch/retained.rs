@@ -8,21 +8,17 @@
 use super::{Blueprint, Call, Ends, Plan};
 use crate::device::Gpu;
 use crate::error::{Error, Result};
-use crate::memory::{self, Allocation, Contents};
+use crate::memory::{self, Allocation};
 use crate::shape::Shape;
 use crate::stream::{Access, Epoch, Point, Stream};
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::watch::ReportStage;
-
-const STOP_WORD: usize = size_of::<u32>();
 
 #[derive(Debug)]
 pub(crate) struct Retained {
     stream: Stream,
     /// On that stream. Every launch follows it.
     start: Point,
-    /// Whether that stream had stopped by then. If so, the lanes' kernels must send nothing.
-    was_stopped: Arc<Allocation>,
     lanes: Vec<Lane>,
     /// Locked for the whole of a launch, and taken at the conclusion.
     held: Mutex<Option<Held>>,
@@ -96,13 +92,7 @@ impl Retained {
         let (memory, ends) =
             (memory::merge_uses(call.packed.uses.iter().copied()), Ends::of(&call));
         let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
-        let was_stopped = Allocation::on_device(&stream, STOP_WORD, Contents::Unset)?;
         let mut submission = stream.begin_with(call.uses())?;
-        submission.pass_on_verdict()?;
-        was_stopped.uses.add(&mut submission, Access::Write)?;
-        let (from, into) = (stream.timeline().watch_state(), was_stopped.address());
-        // SAFETY: the timeline keeps the one word, and the other's use has been added.
-        unsafe { submission.enter()?.copy(from, into, STOP_WORD, submission.stream()) }?;
         held.memory.iter().try_for_each(|(it, access)| it.uses.add(&mut submission, *access))?;
         let start = submission.mark()?;
         for (memory, access) in &held.memory {
@@ -112,7 +102,6 @@ impl Retained {
         Ok(Self {
             stream,
             start,
-            was_stopped,
             lanes,
             held: Mutex::new(Some(held)),
             is_launching: AtomicBool::new(false),
@@ -163,10 +152,7 @@ impl Retained {
         if lane.last.load(Ordering::Relaxed) == 0 {
             let mut submission = lane.stream().begin()?;
             submission.follow(&self.start)?;
-            self.was_stopped.uses.add(&mut submission, Access::Glance)?;
-            let (from, into) = (self.was_stopped.address(), submission.timeline.watch_state());
-            // SAFETY: as in `new`. A glance will do, since the lane follows the copy made there.
-            unsafe { submission.enter()?.copy(from, into, STOP_WORD, submission.stream()) }?;
+            submission.stop_if_input_fails()?;
         }
         let pack = |parameter: &mut [u8]| {
             parameter[..held.parameter.len()].copy_from_slice(&held.parameter);

@@ -174,6 +174,21 @@ impl Epoch {
         }
     }
 
+    /// Whether it is known already that the work from `from` on inherits no failure, and that the
+    /// host has found none.
+    pub(super) fn is_input_whole(&self, from: u64) -> bool {
+        let state = self.state.lock();
+        let has_failed = state.failure.is_some();
+        let first = state.dependencies.partition_point(|dependency| dependency.from < from);
+        let inputs: Vec<_> = state.dependencies.range(first..).cloned().collect();
+        drop(state);
+        let has_succeeded = |Dependency { epoch, inherited, .. }: &Dependency| {
+            *inherited == 0
+                || (epoch.timeline.has_ended(*inherited) && epoch.outcome(*inherited).is_ok())
+        };
+        !has_failed && inputs.iter().all(has_succeeded)
+    }
+
     /// Whether all that is ahead of the work, on this stream and on others, has ended.
     pub(crate) fn is_unblocked(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
         let own = |dependency: &&Dependency| dependency.from == sequence;

@@ -3,6 +3,7 @@
 mod borrow;
 mod epoch;
 mod hold;
+mod inherit;
 mod marker;
 mod replays;
 mod silent;
@@ -234,7 +235,7 @@ impl Stream {
         stragglers: impl Iterator<Item = Point>,
     ) {
         let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
-        submission.queue.epoch.fail(submission.sequence, error);
+        submission.fail(error);
         submission.queue.epoch.add_stragglers(stragglers);
         for uses in outputs {
             // A mark follows nothing, so it cannot be refused.

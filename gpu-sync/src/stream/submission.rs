@@ -31,6 +31,8 @@ pub(super) struct Queue {
     pub(super) silent_waiter: u64,
     /// The host may have failed the stream in a wait, and the device has not been told.
     pub(super) owes_verdict: bool,
+    /// The first work that may have failed without the device being told, if there is any.
+    pub(super) unchecked_from: Option<u64>,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
@@ -56,6 +58,7 @@ impl Queue {
             may_be_held: false,
             silent_waiter: 0,
             owes_verdict: false,
+            unchecked_from: None,
         }
     }
 
@@ -269,9 +272,16 @@ impl<'a> Submission<'a> {
             // An event is to stand behind it, and so may any work of the stream's owner.
             party.queues = party.queues.max(1);
         }
+        let publishes = party.publishes;
+        if publishes && self.queue.unchecked_from.is_some() {
+            party.operations += 2; // The wait for the verdict, and its copy.
+        }
         self.end_graph_turn();
         timeline.gpu.admit((&timeline.watch, sequence), party, silent, || {
             self.queue.may_be_held |= waits;
+            if publishes {
+                self.stop_if_input_fails()?;
+            }
             enqueue(self)
         })?;
         if waits {
@@ -333,6 +343,9 @@ impl<'a> Submission<'a> {
                 unsafe { other.timeline.hold_back(&self.enter()?, self.stream(), awaited) }?;
             }
             self.queue.followed(other).awaited = awaited;
+        }
+        if inherited != 0 {
+            self.note_unchecked_input();
         }
         let (from, epoch) = (self.sequence, Arc::clone(other));
         self.queue.epoch.depend_on(Dependency { from, epoch, awaited, inherited });

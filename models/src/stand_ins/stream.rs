@@ -141,7 +141,7 @@ impl Submission<'_> {
         Ok(())
     }
 
-    pub(crate) fn pass_on_verdict(&mut self) -> Result<()> {
+    pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
         Ok(())
     }
 
