@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use crate::abi;
 use crate::barrier::Ready;
 use crate::completion::Completion;
-use crate::device::{Gpu, Party};
+use crate::device::{Demand, Gpu, Party, Queues};
 use crate::driver::Position;
 use crate::error::{Error, Result};
 use crate::graph::{GraphBuilder, Node};
@@ -94,7 +94,9 @@ impl Group {
         let uses = calls.iter().flat_map(Call::uses);
         let mut submission = self.stream.begin_with(uses.clone())?;
         submission.announce_kernels(party.waits)?;
-        submission.add_uses(&mut party, uses)?;
+        // Each member is a root of the driver's graph.
+        let queues = Queues { compute: members.len(), ..Queues::default() };
+        submission.add_party_uses(&mut party, uses, Demand { queues, operations: 0 })?;
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
         let sequence = (!is_silent).then_some(submission.sequence);

@@ -6,7 +6,7 @@ use std::ptr;
 use bytemuck::Pod;
 
 use crate::completion::Completion;
-use crate::device::Gpu;
+use crate::device::{Demand, Gpu};
 use crate::driver::{CUstream, RawStream};
 use crate::error::{Error, Result};
 use crate::memory::{Allocation, Region, Slice, SliceMut};
@@ -70,7 +70,7 @@ impl<'a> Loan<'a> {
                 submission.take_graph_turn();
             }
             reads.clone().for_each(|&(_, held)| uses.release(CLAIMANT, held));
-            let added = uses.add(&mut submission, access);
+            let added = submission.add_uses([(uses, access)].into_iter(), Demand::default());
             reads.for_each(|&(_, held)| uses.claim(CLAIMANT, held));
             added?;
             if uses.is_in_graph() {

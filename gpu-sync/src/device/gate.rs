@@ -4,8 +4,8 @@
 use std::env;
 use std::time::{Duration, Instant};
 
-use super::registry::{Direction, Place, Registry, Silent};
-use super::{Gpu, LiveWaiter, Party, pulse};
+use super::registry::{Place, Registry, Silent};
+use super::{Demand, Gpu, LiveWaiter, Party, pulse};
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
 use crate::fork;
@@ -130,8 +130,22 @@ impl Gpu {
         self.patiently(None, || self.gate().with_registry(|registry| registry.add_work(place)))
     }
 
-    pub(crate) fn admit_copy(self, place: Place<'_>, direction: Direction) -> Result<()> {
-        self.patiently(None, || self.gate().with_registry(|it| it.add_copy(place, direction)))
+    /// Checks the demand of work that is to come after `follows`, without admitting it. Says
+    /// whether the work would stand behind a waiter.
+    pub(crate) fn precheck(
+        self,
+        place: Place<'_>,
+        follows: &[Place<'_>],
+        demand: Demand,
+    ) -> Result<bool> {
+        let check = |registry: &mut Registry| registry.check_demand(place, follows, demand);
+        self.patiently(None, || self.gate().with_registry(check))
+    }
+
+    /// Admits the demand of work that already follows all that it must.
+    pub(crate) fn admit_demand(self, place: Place<'_>, demand: Demand) -> Result<()> {
+        let add = |registry: &mut Registry| registry.add_demand(place, demand);
+        self.patiently(None, || self.gate().with_registry(add))
     }
 
     /// Admits a wait for another stream's work, and says whether a waiter is ahead of that.

@@ -1,6 +1,7 @@
 //! A device, and what all of its users in the process share.
 
 mod allocate;
+mod demand;
 mod gate;
 mod live;
 mod nesting;
@@ -17,13 +18,14 @@ use std::{fmt, ptr};
 
 pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
+pub(crate) use self::demand::{Demand, Direction, Queues};
 use self::gate::Gate;
 pub use self::live::LiveWaiter;
 pub(crate) use self::nesting::Allowance;
 pub(crate) use self::owner::Owner;
 pub(crate) use self::party::{ForeignWaiter, Party, Topic};
 pub(crate) use self::pulse::pacemaker;
-pub(crate) use self::registry::{Direction, Silent};
+pub(crate) use self::registry::Silent;
 use self::retired::RetiredQueue;
 pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::split::Claim;

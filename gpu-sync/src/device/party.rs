@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::Queues;
 use crate::admission::{Limits, Tenant};
 use crate::driver::Address;
 use crate::error::{Caller, Hazard};
@@ -43,7 +44,7 @@ pub(crate) struct Party {
     /// The identities of the resources that it has, if it has such a kernel.
     pub(crate) spun_on: Vec<usize>,
     /// The hardware queues that it blocks while it waits, even with no work behind it.
-    pub(crate) queues: usize,
+    pub(crate) queues: Queues,
     /// The places that it takes in its stream's queue, beyond the one that any work does.
     pub(crate) operations: u64,
     pub(crate) tenants: SmallVec<[Tenant; 1]>,
@@ -55,7 +56,7 @@ impl Party {
     /// A stream's wait for the host.
     #[track_caller]
     pub(crate) fn holding(name: &'static str) -> Self {
-        Self { name, caller: Caller::get(), waits: true, queues: 1, ..Self::default() }
+        Self { name, caller: Caller::get(), waits: true, queues: Queues::ONE, ..Self::default() }
     }
 
     /// Takes in another part of the same work. The first part that waits gives the name.

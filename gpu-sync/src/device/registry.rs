@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use super::LiveWaiter;
 use super::party::{Party, Topic, check_partners};
 use super::pulse::Pulse;
+use super::{Demand, LiveWaiter, Queues};
 use crate::admission::Limits;
 use crate::error::{Hazard, Result};
 use crate::sync::{Arc, Weak};
@@ -15,20 +15,6 @@ use crate::watch::{Deadline, Watch};
 pub(super) const MAX_WAITING_GRIDS: u32 = 127;
 /// The driver blocks at 735 launches with the largest parameters, and each may bring a marker.
 const MAX_DEPTH: u32 = 256;
-
-/// Which way a copy crosses the bus.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    FromHost,
-    ToHost,
-}
-
-impl Direction {
-    /// Of a copy whose ends are on the host if they are `Some`.
-    pub(crate) fn between<T>(source: Option<T>, target: Option<T>) -> Option<Self> {
-        source.map(|_| Self::FromHost).or(target.map(|_| Self::ToHost))
-    }
-}
 
 /// A stream with work that does not tell the host when it ends.
 pub(crate) trait Silent: Send + Sync {
@@ -71,8 +57,8 @@ struct Lane {
     ahead: Vec<(u64, Queued)>,
     /// The last work that stands behind anything.
     tail: u64,
-    /// The last such copy, by [`Direction`].
-    copy_tails: [u64; 2],
+    /// Of the work behind a waiter that takes more than a launch, each with its sequence number.
+    demands: Vec<(u64, Demand)>,
 }
 
 impl Lane {
@@ -85,11 +71,27 @@ impl Lane {
     }
 
     /// How many of the hardware's queues it holds.
-    fn queues(&self) -> usize {
+    fn queues(&self) -> Queues {
         let is_blocked = self.first_waiter().is_some_and(|(since, waiter)| {
             since < self.tail || !Arc::ptr_eq(&waiter.watch, &self.watch)
         });
-        self.own().map(|it| it.party.queues).fold(is_blocked.into(), usize::max)
+        let least = if is_blocked { Queues::ONE } else { Queues::default() };
+        let of_parties = self.own().map(|queued| queued.party.queues);
+        of_parties
+            .chain(self.demands.iter().map(|(_, demand)| demand.queues))
+            .fold(least, Queues::max)
+    }
+
+    /// Checks that its queue has room for work that takes so many places beyond the first.
+    fn check_depth(&self, sequence: u64, operations: u64) -> Result<(), Hazard> {
+        let Some((since, waiter)) = self.first_waiter() else { return Ok(()) };
+        let of_parties = self.own().map(|queued| queued.party.operations);
+        let extra: u64 =
+            of_parties.chain(self.demands.iter().map(|(_, demand)| demand.operations)).sum();
+        if sequence - since + extra + operations > MAX_DEPTH.into() {
+            return Err(Hazard::QueueDepth { waiter: waiter.party.name, limit: MAX_DEPTH });
+        }
+        Ok(())
     }
 
     fn follows(&self, queued: &Queued) -> bool {
@@ -129,6 +131,10 @@ impl Registry {
                 is_held |= is_own && is_live;
                 is_live
             });
+            if !lane.demands.is_empty() {
+                let held_from = lane.first_waiter().map_or(u64::MAX, |(since, _)| since);
+                lane.demands.retain(|&(sequence, _)| sequence >= held_from);
+            }
             if lane.ahead.is_empty() {
                 lane.watch.set_pulse(0);
             }
@@ -175,34 +181,47 @@ impl Registry {
 
     /// Notes work of any kind, and says whether it stands behind a waiter.
     pub(super) fn add_work(&mut self, (watch, sequence): Place<'_>) -> Result<bool, Hazard> {
-        let Some(lane) = self.lane(watch) else { return Ok(false) };
-        let Some((since, waiter)) = lane.first_waiter() else { return Ok(false) };
-        let of_graphs: u64 = lane.own().map(|it| it.party.operations).sum();
-        if sequence - since + of_graphs > MAX_DEPTH.into() {
-            return Err(Hazard::QueueDepth { waiter: waiter.party.name, limit: MAX_DEPTH });
-        }
-        self.check_queues(&[watch], 1)?;
+        let Some(lane) = self.lane(watch).filter(|lane| lane.first_waiter().is_some()) else {
+            return Ok(false);
+        };
+        lane.check_depth(sequence, 0)?;
+        self.check_queues(&[(watch, Queues::ONE)])?;
         self.lane_mut(watch).tail = sequence;
         Ok(true)
     }
 
-    /// Notes a copy across the bus, which has queues of its own.
-    pub(super) fn add_copy(
-        &mut self,
+    /// Checks work that will come after all its stream's, and after the work of `follows`. Says
+    /// whether that puts it behind a waiter.
+    pub(super) fn check_demand(
+        &self,
         (watch, sequence): Place<'_>,
-        direction: Direction,
-    ) -> Result<(), Hazard> {
-        if self.lane(watch).and_then(Lane::first_waiter).is_none() {
-            return Ok(());
+        follows: &[Place<'_>],
+        demand: Demand,
+    ) -> Result<bool, Hazard> {
+        let is_held = |place: Place<'_>| self.through(place).any(|queued| queued.party.waits);
+        let mut wanted = vec![(watch, demand.queues.max(Queues::ONE))];
+        // The event that orders two streams stands behind the waiter too.
+        let held = follows.iter().filter(|&&place| is_held(place));
+        wanted.extend(held.map(|&(other, _)| (other, Queues::ONE)));
+        let waiter = follows
+            .iter()
+            .copied()
+            .chain([(watch, sequence)])
+            .flat_map(|place| self.through(place))
+            .find(|queued| queued.party.waits);
+        let Some(waiter) = waiter else { return Ok(false) };
+        if demand.operations >= MAX_DEPTH.into() {
+            return Err(Hazard::QueueDepth { waiter: waiter.party.name, limit: MAX_DEPTH });
         }
-        let is_blocked = |lane: &&Lane| {
-            let is_behind = |(since, _)| since <= lane.copy_tails[direction as usize];
-            !Arc::ptr_eq(&lane.watch, watch) && lane.first_waiter().is_some_and(is_behind)
-        };
-        if self.lanes.iter().filter(is_blocked).count() + 1 >= self.copy_queues as usize {
-            return Err(Hazard::CopyQueues { queues: self.copy_queues });
+        self.lane(watch).map_or(Ok(()), |lane| lane.check_depth(sequence, demand.operations))?;
+        self.check_queues(&wanted).map(|()| true)
+    }
+
+    /// Notes the demand of work that already follows all that it must.
+    pub(super) fn add_demand(&mut self, place: Place<'_>, demand: Demand) -> Result<(), Hazard> {
+        if self.check_demand(place, &[], demand)? {
+            self.lane_mut(place.0).demands.push((place.1, demand));
         }
-        self.lane_mut(watch).copy_tails[direction as usize] = sequence;
         Ok(())
     }
 
@@ -216,7 +235,7 @@ impl Registry {
         let is_held = followed.iter().any(|it| it.party.waits);
         if is_held {
             // The event that orders the two stands behind the waiter too.
-            self.check_queues(&[watch, other], 1)?;
+            self.check_queues(&[(watch, Queues::ONE), (other, Queues::ONE)])?;
             let tail = &mut self.lane_mut(other).tail;
             *tail = (awaited + 1).max(*tail);
         }
@@ -255,9 +274,7 @@ impl Registry {
             if waiting + party.grids() > MAX_WAITING_GRIDS as usize {
                 return Err(Hazard::ResidentGrids { limit: MAX_WAITING_GRIDS });
             }
-            if party.queues > 0 {
-                self.check_queues(&[watch], party.queues)?;
-            }
+            self.check_queues(&[(watch, party.queues)])?;
         }
         let mut forerunners: Vec<&Party> =
             ahead.iter().map(|it| &*it.party).filter(|it| !it.tenants.is_empty()).collect();
@@ -321,14 +338,27 @@ impl Registry {
         self.lane_mut(watch).ahead.retain(|(_, it)| !it.is_at((watch, sequence)));
     }
 
-    /// Checks that a hardware queue stays free once each of these streams blocks so many.
-    fn check_queues(&self, streams: &[&Arc<Watch>], each: usize) -> Result<(), Hazard> {
-        let more =
-            |watch: &&Arc<Watch>| each.saturating_sub(self.lane(watch).map_or(0, Lane::queues));
-        let blocked: usize =
-            self.lanes.iter().map(Lane::queues).chain(streams.iter().map(more)).sum();
-        if blocked >= self.hardware_queues as usize {
+    /// Checks that a queue stays free, of each kind that is wanted, once these streams block so many.
+    fn check_queues(&self, wanted: &[(&Arc<Watch>, Queues)]) -> Result<(), Hazard> {
+        let asked = wanted.iter().map(|&(_, queues)| queues).fold(Queues::default(), Queues::max);
+        if asked == Queues::default() {
+            return Ok(());
+        }
+        let mut streams: Vec<_> =
+            self.lanes.iter().map(|lane| (&lane.watch, lane.queues())).collect();
+        for &(watch, queues) in wanted {
+            match streams.iter_mut().find(|(known, _)| Arc::ptr_eq(known, watch)) {
+                Some((_, held)) => *held = held.max(queues),
+                None => streams.push((watch, queues)),
+            }
+        }
+        let blocked = streams.iter().map(|&(_, held)| held).fold(Queues::default(), Queues::sum);
+        if asked.compute > 0 && blocked.compute >= self.hardware_queues as usize {
             return Err(Hazard::HardwareQueues { queues: self.hardware_queues });
+        }
+        let is_full = |(asked, blocked)| asked > 0 && blocked >= self.copy_queues as usize;
+        if asked.copy.into_iter().zip(blocked.copy).any(is_full) {
+            return Err(Hazard::CopyQueues { queues: self.copy_queues });
         }
         Ok(())
     }
@@ -345,7 +375,7 @@ impl Registry {
                 watch: Arc::clone(watch),
                 ahead: Vec::new(),
                 tail: 0,
-                copy_tails: [0; 2],
+                demands: Vec::new(),
             });
             self.lanes.len() - 1
         });

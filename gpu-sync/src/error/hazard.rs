@@ -68,8 +68,8 @@ impl fmt::Display for Hazard {
             Self::HardwareQueues { queues } => write!(
                 f,
                 "work would stand behind a waiter in every hardware queue, of which there are \
-                 {queues}. Release a waiter first, or raise CUDA_DEVICE_MAX_CONNECTIONS, to at \
-                 most 32"
+                 {queues}. Each stream takes one, and so can each branch of a graph. Release a \
+                 waiter first, or raise CUDA_DEVICE_MAX_CONNECTIONS, to at most 32"
             ),
             Self::CopyQueues { queues } => write!(
                 f,
@@ -78,8 +78,8 @@ impl fmt::Display for Hazard {
             ),
             Self::QueueDepth { waiter, limit } => write!(
                 f,
-                "{limit} operations already stand behind `{waiter}`, and more could block this \
-                 thread. Release it first"
+                "more than {limit} operations would stand behind `{waiter}`, which could block \
+                 this thread. Release it first"
             ),
             Self::HiddenWait { waiter } => write!(
                 f,

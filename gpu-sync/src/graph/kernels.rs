@@ -64,6 +64,7 @@ impl GraphBuilder {
             label: names.join(" + "),
             holds: holds_of(&calls),
             conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
+            runs_on_sms: !members.iter().any(Member::is_in_partition),
             _kept: kept,
             ..Contents::default()
         };

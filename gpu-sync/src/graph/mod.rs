@@ -9,6 +9,7 @@ mod dot;
 mod kernels;
 mod node;
 mod order;
+mod queues;
 mod steps;
 mod summary;
 mod transfers;
@@ -91,14 +92,12 @@ impl Graph {
             return Err(failure.clone());
         }
         let mut submission = self.stream.begin_with(self.summary.uses())?;
-        // The gate must know how much of the queue a graph behind a waiter takes.
-        let is_numbered = self.summary.is_numbered || submission.may_be_held();
+        let is_numbered = self.summary.is_numbered;
         if is_numbered {
             self.replay_numbered(&mut submission)?;
         } else {
-            self.summary.uses().try_for_each(|(uses, access)| uses.add(&mut submission, access))?;
+            submission.add_uses(self.summary.uses(), self.summary.demand)?;
             submission.end_graph_turn();
-            self.admit_copies(&submission)?;
             self.launch(&submission)?;
         }
         let point = submission.finish();
@@ -110,9 +109,8 @@ impl Graph {
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
         let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
         submission.announce_kernels(party.waits)?;
-        submission.add_uses(&mut party, self.summary.uses())?;
+        submission.add_party_uses(&mut party, self.summary.uses(), self.summary.demand)?;
         submission.enqueue_party(party, |submission| {
-            self.admit_copies(submission)?;
             submission.tell_started()?;
             // The launch may block until the steps have been served, so their keeper comes first.
             let was_refused = Arc::new(AtomicBool::new(false));
@@ -129,11 +127,6 @@ impl Graph {
         })?;
         let mut links = self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.links());
         links.try_for_each(|link| link.note_use(submission))
-    }
-
-    #[inline]
-    fn admit_copies(&self, submission: &Submission<'_>) -> Result<()> {
-        self.summary.crossings.iter().try_for_each(|&direction| submission.admit_copy(direction))
     }
 
     #[inline]

@@ -30,6 +30,8 @@ pub(super) struct Contents {
     /// With the words that its stream and the host tell each other things in.
     pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
     pub(super) crossing: Option<Direction>,
+    /// It is known to be only kernels of the whole device, fills and copies within the device.
+    pub(super) runs_on_sms: bool,
     /// A conditional's bodies, with their labels.
     pub(super) bodies: Vec<(usize, String)>,
     /// A host step is at or ahead of it, and no copy of the verdict has come since.

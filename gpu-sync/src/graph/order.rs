@@ -48,16 +48,18 @@ impl Order {
         a == b || self.nodes[a.max(b)].follows(a.min(b))
     }
 
-    /// At least as many as can run at once of `nodes`, which are in ascending order.
-    pub(super) fn count_chains(&self, nodes: &[usize]) -> usize {
-        let mut ends = Vec::new();
-        for &node in nodes {
-            match ends.iter_mut().find(|end| self.nodes[node].follows(**end)) {
-                Some(end) => *end = node,
-                None => ends.push(node),
+    /// At least the greatest total weight that can run at once. `nodes` gives each with its weight,
+    /// in ascending order.
+    pub(super) fn width(&self, nodes: impl Iterator<Item = (usize, usize)>) -> usize {
+        // The last node of each chain, and the greatest weight in that chain.
+        let mut chains: Vec<(usize, usize)> = Vec::new();
+        for (node, weight) in nodes.filter(|&(_, weight)| weight > 0) {
+            match chains.iter_mut().find(|(last, _)| self.nodes[node].follows(*last)) {
+                Some(chain) => *chain = (node, chain.1.max(weight)),
+                None => chains.push((node, weight)),
             }
         }
-        ends.len()
+        chains.iter().map(|&(_, weight)| weight).sum()
     }
 
     pub(super) fn set_frontier(&mut self, nodes: Vec<usize>) {

@@ -2,8 +2,9 @@
 
 use super::node::Contents;
 use super::order::Order;
+use super::queues;
 use super::steps::Steps;
-use crate::device::{self, Direction, Party, Topic};
+use crate::device::{self, Demand, Party, Queues, Topic};
 use crate::error::{Error, Hazard, Result};
 use crate::launch::Member;
 use crate::memory::{self, Allocation};
@@ -21,7 +22,8 @@ pub(super) struct Summary {
     pub(super) steps: Steps,
     /// If there are steps.
     pub(super) keepers: Option<Keepers>,
-    pub(super) crossings: Vec<Direction>,
+    /// What a replay takes if it stands behind a waiter.
+    pub(super) demand: Demand,
     /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
     pub(super) is_numbered: bool,
     /// What each replay adds to the count by which its plain kernels' reports are dated.
@@ -39,7 +41,17 @@ impl Summary {
         let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
         let is_waiting = |&index: &usize| parties[index].waits || nodes[index].step.is_some();
         let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
-        let mut party = Party { queues: order.count_chains(&waiting), ..Party::default() };
+        let mut follows_waiter = vec![false; nodes.len()];
+        for index in 0..nodes.len() {
+            let is_held = |earlier: &usize| follows_waiter[*earlier] || is_waiting(earlier);
+            // No edge leaves a conditional's body, but all that comes after the body follows it.
+            follows_waiter[index] = order.of(index).after.iter().any(is_held)
+                || waiting.first().is_some_and(|&first| order.of(index).follows(first));
+        }
+        let of_waiters = order.width(waiting.iter().map(|&index| (index, 1)));
+        let queues = queues::blocked_by(nodes, order, |index| follows_waiter[index])
+            .max(Queues { compute: of_waiters, ..Queues::default() });
+        let mut party = Party { queues, ..Party::default() };
         for (index, mut own) in parties.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.
             let has_company = waiting.iter().any(|&other| !order.are_ordered(index, other));
@@ -57,8 +69,6 @@ impl Summary {
 
         let members = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.member);
         let mut layouts = members().map(|member| member.blueprint.layout());
-        let is_crossed =
-            |direction: &Direction| nodes.iter().any(|it| it.crossing == Some(*direction));
         let is_numbered = party.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
             || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
@@ -71,10 +81,11 @@ impl Summary {
             ),
             is_numbered,
             counting_blocks: members().map(Member::counting_blocks).sum(),
-            crossings: [Direction::FromHost, Direction::ToHost]
-                .into_iter()
-                .filter(is_crossed)
-                .collect(),
+            demand: Demand {
+                queues: queues::blocked_by(nodes, order, |_| true),
+                // A numbered replay is a party, which has its own count.
+                operations: if is_numbered { 0 } else { party.operations },
+            },
             keepers,
             party,
             steps,

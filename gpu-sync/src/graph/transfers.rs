@@ -79,6 +79,7 @@ impl GraphBuilder {
         let mut contents = writing(name, target);
         contents.holds.push(Hold::new(source.allocation, Access::Read));
         contents.crossing = Direction::between(source.host_start(), target.host_start());
+        contents.runs_on_sms &= contents.crossing.is_none();
         self.add(contents, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
@@ -104,6 +105,8 @@ fn writing(name: &str, target: Region<'_>) -> Contents {
     Contents {
         label,
         holds: vec![Hold::new(target.allocation, Access::Write)],
+        // With no bytes it adds nothing, and later nodes follow what it would have.
+        runs_on_sms: target.bytes > 0,
         ..Contents::default()
     }
 }

@@ -8,7 +8,7 @@ use self::data::sealed::Staged;
 pub use self::data::{HostData, HostView};
 pub(crate) use self::turn::{Run, Step};
 use crate::completion::Completion;
-use crate::device::{Gpu, Party};
+use crate::device::{Demand, Gpu, Party};
 use crate::error::Result;
 use crate::stream::{Keepers, Stream};
 use crate::sync::Arc;
@@ -51,8 +51,8 @@ impl Stream {
         let mut step = Some(Step::once(data, deadline.into(), closure)?);
         let mut party = Party::holding(NAME);
         let mut submission = self.begin()?;
-        submission
-            .add_uses(&mut party, memory.iter().map(|Lent(it, access)| (&it.uses, *access)))?;
+        let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
+        submission.add_party_uses(&mut party, uses, Demand::default())?;
         submission.hold(party)?;
 
         let (point, mut run) = (submission.point(), None::<Run>);

@@ -11,6 +11,7 @@ use super::{Argument, Blueprint, Call};
 use crate::abi;
 use crate::barrier::{GridState, Ready};
 use crate::completion::Completion;
+use crate::device::Demand;
 use crate::driver::{LaunchConfig, RawAttribute};
 use crate::error::Result;
 use crate::link::Link;
@@ -187,9 +188,8 @@ impl Plan {
             // SAFETY: the parameter is packed, and those are its uses.
             unsafe { self.enqueue_party(&mut submission, &uses, &links, grid, attributes) }?;
         } else {
-            for (memory, access) in uses {
-                memory.uses.add(&mut submission, access)?;
-            }
+            let uses = uses.map(|(memory, access)| (&memory.uses, access));
+            submission.add_uses(uses, Demand::default())?;
             // SAFETY: the parameter is packed, and its uses have been added.
             unsafe { self.enqueue(&mut submission, grid, attributes) }?;
         }
@@ -222,8 +222,8 @@ impl Plan {
             party.waits = true;
             party.tenants.iter_mut().for_each(|wave| wave.blocks = grid.count());
         }
-        submission
-            .add_uses(&mut party, uses.iter().map(|&(memory, access)| (&memory.uses, access)))?;
+        let uses = uses.iter().map(|&(memory, access)| (&memory.uses, access));
+        submission.add_party_uses(&mut party, uses, Demand::default())?;
         // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
             |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, grid, attributes) };

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::{Blueprint, Call, Ends, Plan};
-use crate::device::Gpu;
+use crate::device::{Demand, Gpu};
 use crate::error::{Error, Result};
 use crate::memory::{self, Allocation};
 use crate::shape::Shape;
@@ -93,7 +93,8 @@ impl Retained {
             (memory::merge_uses(call.packed.uses.iter().copied()), Ends::of(&call));
         let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
         let mut submission = stream.begin_with(call.uses())?;
-        held.memory.iter().try_for_each(|(it, access)| it.uses.add(&mut submission, *access))?;
+        let uses = held.memory.iter().map(|(memory, access)| (&memory.uses, *access));
+        submission.add_uses(uses, Demand::default())?;
         let start = submission.mark()?;
         for (memory, access) in &held.memory {
             memory.uses.claim(plan.blueprint().name(), *access);

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use super::freeing::free_in_order;
 use crate::completion::Completion;
-use crate::device::{DeviceBlock, Gpu, Kept, Retired};
+use crate::device::{Demand, DeviceBlock, Gpu, Kept, Retired};
 use crate::driver::{Address, Current, Pattern};
 use crate::error::{Error, Result};
 use crate::fork;
@@ -79,6 +79,12 @@ impl Allocation {
         Ok(Self::new(gpu, Storage::Pinned(pinned_block(gpu, bytes, contents)?, bytes)))
     }
 
+    /// Pinned memory that is not initialised. It releases nothing that has been dropped, so the
+    /// caller may hold a stream's lock.
+    pub(super) fn staging(gpu: Gpu, bytes: usize) -> Result<Arc<Self>> {
+        Ok(Self::new(gpu, Storage::Pinned(gpu.pinned_pool().take(&gpu.enter()?, bytes)?, bytes)))
+    }
+
     /// # Safety
     ///
     /// The device can use the memory for as long as `owner` exists. With none, the caller makes it
@@ -100,7 +106,7 @@ impl Allocation {
     ) -> Result<Arc<Self>> {
         let reads = || members.iter().map(|it| (&it.uses, Access::Read));
         let mut submission = stream.begin_with(reads())?;
-        reads().try_for_each(|(uses, access)| uses.add(&mut submission, access))?;
+        submission.add_uses(reads(), Demand::default())?;
         reads().for_each(|(uses, access)| uses.claim(kernel, access));
         let bundle = Self::new(stream.gpu(), Storage::Bundle(kernel, members));
         // So its readers on other streams follow the members' writers, and fail with them.
@@ -187,7 +193,7 @@ impl Allocation {
     }
 
     fn zero_in(&self, submission: &mut Submission<'_>, bytes: usize) -> Result<()> {
-        self.uses.add(submission, Access::Write)?;
+        submission.add_uses([(&self.uses, Access::Write)].into_iter(), Demand::default())?;
         if bytes == 0 {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 mod adopt;
 mod allocation;
 mod buffer;
+mod copies;
 mod freeing;
 mod hold;
 mod mapped;

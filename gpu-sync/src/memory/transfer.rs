@@ -6,19 +6,18 @@
 #![allow(unsafe_code)]
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::allocation::Contents;
+use super::copies::CHUNK;
 use super::{
     Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
 };
 use crate::completion::Completion;
-use crate::device::Direction;
+use crate::device::Demand;
 use crate::driver::Pattern;
 use crate::error::{Error, Result, Side};
-use crate::stream::{Access, Stream, Submission};
-
-/// The host copies one chunk of this size while the device copies another.
-const CHUNK: usize = 4 << 20;
+use crate::stream::{Access, Stream};
 
 impl Stream {
     /// Allocates a buffer on the device, and queues a copy of `values` into it.
@@ -42,7 +41,8 @@ impl Stream {
         self.read(source, &mut values).map(|()| values)
     }
 
-    /// Queues a copy of `values` into `target`, which has the same length. It does not wait.
+    /// Queues a copy of `values` into `target`, which has the same length. It waits only if the host
+    /// runs out of pinned memory to pass them through. If it is refused, nothing has been written.
     ///
     /// # Errors
     ///
@@ -55,8 +55,12 @@ impl Stream {
     ) -> Result<Completion> {
         let target = target.into().0;
         check_lengths(values.len(), target.len())?;
-        self.write_bytes(as_bytes(values), self.own(target)?)?;
-        Ok(self.completion())
+        let target = self.own(target)?;
+        let _reserved = target.allocation.reserve(Access::Write)?;
+        if target.bytes == 0 {
+            return Ok(self.completion());
+        }
+        Ok(self.write_in_chunks(as_bytes(values), target)?.finish().into())
     }
 
     /// Waits for the work queued so far, and copies `source` into `target`, which has the same
@@ -91,7 +95,8 @@ impl Stream {
             return self.read_through_staging(source, target);
         }
         let mut submission = self.begin()?;
-        source.allocation.uses.add(&mut submission, Access::Read)?;
+        submission
+            .add_uses([(&source.allocation.uses, Access::Read)].into_iter(), Demand::default())?;
         Completion::from(submission.finish()).wait()?;
         // SAFETY: it is pinned or empty, and its writers have ended. The borrow and the reservation
         // keep out new ones.
@@ -116,7 +121,15 @@ impl Stream {
         check_lengths(source.len(), target.len())?;
         let (source, target) = (self.own(source)?, self.own(target)?);
         source.check_apart(target)?;
-        Ok(self.copy_bytes(source, target)?.finish().into())
+        let detour = match source.host_start() {
+            Some(_) => self.detour_to(target, target.bytes)?,
+            None => None,
+        };
+        let submission = match detour.as_ref().map(|detour| detour.region(0, target.bytes)) {
+            Some(detour) => self.copy_all(&[(source, detour), (detour, target)]),
+            None => self.copy_all(&[(source, target)]),
+        };
+        Ok(submission?.finish().into())
     }
 
     /// Queues a write of `value` to every element of `target`.
@@ -138,7 +151,8 @@ impl Stream {
             return self.fill_by_copying(target, value);
         };
         let mut submission = self.begin()?;
-        target.allocation.uses.add(&mut submission, Access::Write)?;
+        submission
+            .add_uses([(&target.allocation.uses, Access::Write)].into_iter(), Demand::default())?;
         let stream = submission.stream();
         // SAFETY: the use has been added. The pattern suits the region.
         unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
@@ -150,45 +164,15 @@ impl Stream {
         self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
     }
 
-    /// The regions are of one size, and do not overlap.
-    fn copy_bytes(&self, source: Region<'_>, target: Region<'_>) -> Result<Submission<'_>> {
-        let bytes = target.bytes;
-        // The driver makes a copy from host to host only by blocking until the stream is idle.
-        if bytes > 0 && source.host_start().is_some() && target.host_start().is_some() {
-            let detour = Allocation::on_device(self, bytes, Contents::Unset)?;
-            drop(self.copy_bytes(source, detour.region(0, bytes))?);
-            return self.copy_bytes(detour.region(0, bytes), target);
-        }
-        let mut submission = self.begin()?;
-        source.allocation.uses.add(&mut submission, Access::Read)?;
-        target.allocation.uses.add(&mut submission, Access::Write)?;
-        if bytes > 0 {
-            let crossing = Direction::between(source.host_start(), target.host_start());
-            crossing.map_or(Ok(()), |direction| submission.admit_copy(direction))?;
-            let stream = submission.stream();
-            // SAFETY: both uses have been added, and no reference ever covers an allocation.
-            unsafe { submission.enter()?.copy(source.address(), target.address(), bytes, stream) }?;
-        }
-        Ok(submission)
-    }
-
-    fn write_bytes(&self, bytes: &[u8], target: Region<'_>) -> Result<()> {
-        let _reserved = target.allocation.reserve(Access::Write)?;
-        for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
-            let staging = Allocation::pinned(self.gpu(), chunk.len(), Contents::Unset)?;
-            let staged = staging.region(0, chunk.len());
-            // SAFETY: it is pinned, and new.
-            unsafe { staged.write_on_host(chunk) };
-            drop(self.copy_bytes(staged, target.part(index * CHUNK, chunk.len()))?);
-        }
-        Ok(())
-    }
-
     fn read_through_staging(&self, source: Region<'_>, target: &mut [u8]) -> Result<()> {
+        // Both are had first, so that running out of memory leaves `target` as it was.
+        let sizes = target.chunks(CHUNK).take(2).map(<[u8]>::len);
+        let blocks = sizes.map(|bytes| Allocation::pinned(self.gpu(), bytes, Contents::Unset));
+        let blocks = blocks.collect::<Result<SmallVec<[_; 2]>>>()?;
         let mut chunks = target.chunks_mut(CHUNK).enumerate().map(|(index, chunk)| {
-            let staging = Allocation::pinned(self.gpu(), chunk.len(), Contents::Unset)?;
+            let staging = &blocks[index % 2];
             let part = source.part(index * CHUNK, chunk.len());
-            let copy = self.copy_bytes(part, staging.region(0, chunk.len()))?;
+            let copy = self.copy_all(&[(part, staging.region(0, chunk.len()))])?;
             let copied = if source.bytes > CHUNK { copy.finish_marked()? } else { copy.finish() };
             Ok((Completion::from(copied), staging, chunk))
         });
@@ -196,7 +180,7 @@ impl Stream {
         while let Some((copied, staging, chunk)) = next.transpose()? {
             next = chunks.next();
             copied.wait()?;
-            // SAFETY: it is pinned, the copy has filled it, and nothing else knows of it.
+            // SAFETY: it is pinned, the copy has filled it, and its next copy is not yet queued.
             unsafe { staging.region(0, chunk.len()).read_on_host(chunk) };
         }
         Ok(())
@@ -204,12 +188,20 @@ impl Stream {
 
     /// Writes the first elements, then doubles what is filled.
     fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
-        let (_reserved, seed) =
-            (target.allocation.reserve(Access::Write)?, seed_for(target, value));
-        self.write_bytes(&seed, target)?;
-        doublings(target, seed.len())
-            .try_for_each(|(from, into)| self.copy_bytes(from, into).map(drop))?;
-        Ok(self.completion())
+        let _reserved = target.allocation.reserve(Access::Write)?;
+        let seed = seed_for(target, value);
+        let staging = Allocation::pinned(self.gpu(), seed.len(), Contents::Unset)?;
+        let staged = staging.region(0, seed.len());
+        // SAFETY: it is pinned, and new.
+        unsafe { staged.write_on_host(&seed) };
+
+        let detour = self.detour_to(target, target.bytes)?;
+        let detour = detour.as_ref().map(|detour| detour.region(0, target.bytes));
+        let on_device = detour.unwrap_or(target);
+        let mut pairs = vec![(staged, on_device.part(0, seed.len()))];
+        pairs.extend(doublings(on_device, seed.len()));
+        pairs.extend(detour.map(|detour| (detour, target)));
+        Ok(self.copy_all(&pairs)?.finish().into())
     }
 }
 

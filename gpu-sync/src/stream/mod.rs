@@ -5,6 +5,7 @@ mod epoch;
 mod hold;
 mod inherit;
 mod marker;
+mod precheck;
 mod replays;
 mod silent;
 mod submission;

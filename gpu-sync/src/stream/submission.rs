@@ -4,9 +4,9 @@
 //! then the device's gate, then any stream's markers, then any one epoch.
 
 use super::epoch::Dependency;
-use super::{Access, Epoch, Timeline, Uses};
+use super::{Epoch, Timeline};
 use crate::abi;
-use crate::device::{Direction, Party, Silent};
+use crate::device::{Party, Queues, Silent};
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
 use crate::sync::{Arc, MutexGuard, Weak};
@@ -223,33 +223,9 @@ impl<'a> Submission<'a> {
     }
 
     /// Whether a waiter may be ahead of this work.
-    pub(crate) fn may_be_held(&self) -> bool {
+    #[inline]
+    pub(super) fn may_be_held(&self) -> bool {
         self.queue.may_be_held
-    }
-
-    /// Adds a party's uses of resources, unless the gate would refuse the party after that.
-    pub(crate) fn add_uses<'u>(
-        &mut self,
-        party: &mut Party,
-        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
-    ) -> Result<()> {
-        if party.foreign_waiter.is_some() {
-            party.spun_on.extend(uses.clone().map(|(uses, _)| uses.identity()));
-        }
-        let is_pending = |it: &Point| {
-            !Arc::ptr_eq(&it.epoch, &self.queue.epoch) && !it.epoch.timeline.has_ended(it.sequence)
-        };
-        let others: Vec<_> = uses
-            .clone()
-            .flat_map(|(uses, access)| uses.conflicts(access))
-            .filter(is_pending)
-            .collect();
-        if !others.is_empty() {
-            let follows: Vec<_> =
-                others.iter().map(|it| (&it.epoch.timeline.watch, it.sequence)).collect();
-            self.timeline.gpu.foresee(&self.timeline.watch, &follows, party)?;
-        }
-        uses.into_iter().try_for_each(|(uses, access)| uses.add(self, access))
     }
 
     /// Queues announced work that deals with others, if the gate admits it.
@@ -270,7 +246,7 @@ impl<'a> Submission<'a> {
         let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
         if waits && (timeline.is_borrowed() || self.queue.followers > 0) {
             // An event is to stand behind it, and so may any work of the stream's owner.
-            party.queues = party.queues.max(1);
+            party.queues = party.queues.max(Queues::ONE);
         }
         let publishes = party.publishes;
         if publishes && self.queue.unchecked_from.is_some() {
@@ -288,14 +264,6 @@ impl<'a> Submission<'a> {
             timeline.note_waiter(sequence);
         }
         Ok(())
-    }
-
-    /// Tells the gate that this work is a copy across the bus, once it follows all that it must.
-    pub(crate) fn admit_copy(&self, direction: Direction) -> Result<()> {
-        if !self.queue.may_be_held {
-            return Ok(());
-        }
-        self.timeline.gpu.admit_copy((&self.timeline.watch, self.sequence), direction)
     }
 
     /// Tells the gate that this work is about to wait for another stream's.

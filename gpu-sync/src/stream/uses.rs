@@ -104,16 +104,10 @@ impl Use {
     }
 
     /// Orders `submission` after this use if they conflict, and returns how much it has followed.
-    fn precede(&self, of: &Uses, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
+    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
             used if used == 0 || self.is_of(submission) => Ok(0),
-            used => {
-                let Timeline { gpu, watch, .. } = &*self.epoch.timeline;
-                if access == Access::Write && gpu.gate().may_have_waiter() {
-                    gpu.admit_overwrite((watch, used), of.identity())?;
-                }
-                submission.follow_use(&self.epoch, used, self.written())
-            }
+            used => submission.follow_use(&self.epoch, used, self.written()),
         }
     }
 }
@@ -188,7 +182,24 @@ impl Uses {
         Ok(())
     }
 
-    /// Orders `submission` after the uses that conflict with it, and adds it.
+    /// Fails if [`add`](Self::add) would refuse the use, because of a claim or a loan.
+    pub(super) fn check(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+        if self.is_in_graph() {
+            submission.take_graph_turn();
+            self.await_submission(access, Some(submission.timeline));
+        }
+        self.check_free(access)?;
+        self.check_home(submission.timeline)
+    }
+
+    /// Whether the use has nothing to follow, and cannot be refused.
+    #[inline]
+    pub(super) fn is_unopposed(&self, submission: &Submission<'_>, access: Access) -> bool {
+        self.unopposed(submission, access).is_some()
+    }
+
+    /// Orders `submission` after the uses that conflict with it, and adds it. Unless it follows
+    /// nothing, work calls this through `Submission::add_uses`.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         match self.unopposed(submission, access) {
@@ -217,14 +228,9 @@ impl Uses {
 
     #[cold]
     fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
-        if self.is_in_graph() {
-            submission.take_graph_turn();
-            self.await_submission(access, Some(submission.timeline));
-        }
-        self.check_free(access)?;
-        self.check_home(submission.timeline)?;
+        self.check(submission, access)?;
         let followed =
-            self.first().map(|it| it.precede(self, submission, access)).sum::<Result<u64>>()?;
+            self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
         let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
         // A place keeps its stream for good, and a private one is soon done with.
         let own = (!submission.timeline.is_private())
@@ -246,7 +252,7 @@ impl Uses {
     ) -> Result<()> {
         self.change_others(|Others { later, .. }| {
             later.retain(|it| (needs_place && it.is_of(submission)) || !it.is_spent());
-            later.iter().try_for_each(|it| it.precede(self, submission, access).map(drop))?;
+            later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
             if needs_place {
                 let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
                     later.push(Use::new(submission));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::error::Result;
 pub(crate) use crate::retired::Retired;
-use crate::sync::{Arc, MutexGuard};
-use crate::watch::{DeadlineScale, Watch};
+use crate::sync::MutexGuard;
+use crate::watch::DeadlineScale;
 
 pub(crate) type Address = u64;
 
@@ -25,17 +25,7 @@ impl Gpu {
         Ok(Current::default())
     }
 
-    pub(crate) fn gate(self) -> Self {
-        self
-    }
-
-    pub(crate) fn may_have_waiter(self) -> bool {
-        false
-    }
-
-    pub(crate) fn admit_overwrite(self, _: (&Arc<Watch>, u64), _: usize) -> Result<()> {
-        Ok(())
-    }
+    pub(crate) fn flush_printf(self) {}
 
     pub(crate) fn take_graph_turn(self) -> MutexGuard<'static, ()> {
         loom::lazy_static! {
@@ -48,15 +38,8 @@ impl Gpu {
 #[derive(Debug, Default)]
 pub(crate) struct Current<'a>(std::marker::PhantomData<&'a ()>);
 
-#[allow(unsafe_code)]
-impl Current<'_> {
-    /// # Safety
-    ///
-    /// None is needed.
-    pub(crate) unsafe fn copy(&self, _: Address, _: Address, _: usize, _: &()) -> Result<()> {
-        Ok(())
-    }
-}
+#[derive(Debug, Default)]
+pub(crate) struct Demand {}
 
 /// `backoff::pause`.
 pub(crate) fn pause(_: Duration, _: Duration) {

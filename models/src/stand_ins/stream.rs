@@ -9,7 +9,7 @@ mod uses;
 
 pub(crate) use self::epoch::Epoch;
 pub(crate) use self::uses::{Access, Uses};
-use crate::device::{Address, Current, Gpu};
+use crate::device::{Current, Demand, Gpu};
 use crate::error::{Error, Result};
 use crate::memory::{self, PinnedPool};
 use crate::sync::{Arc, AtomicU64, MutexGuard, Ordering};
@@ -56,10 +56,6 @@ impl Timeline {
 
     pub(crate) fn is_private(&self) -> bool {
         false
-    }
-
-    pub(crate) fn watch_state(&self) -> Address {
-        0
     }
 }
 
@@ -137,20 +133,20 @@ impl Submission<'_> {
         Ok(used)
     }
 
+    pub(crate) fn add_uses<'u>(
+        &mut self,
+        mut uses: impl Iterator<Item = (&'u Uses, Access)>,
+        _: Demand,
+    ) -> Result<()> {
+        uses.try_for_each(|(uses, access)| uses.add(self, access))
+    }
+
     pub(crate) fn follow(&mut self, _: &Point) -> Result<()> {
         Ok(())
     }
 
     pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
         Ok(())
-    }
-
-    pub(crate) fn enter(&self) -> Result<Current<'static>> {
-        Gpu.enter()
-    }
-
-    pub(crate) fn stream(&self) -> &() {
-        &self.timeline.raw
     }
 }
 

@@ -1,0 +1,68 @@
+//! What work takes of the device's queues while a waiter keeps it from starting.
+
+/// Which way a copy crosses the bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    FromHost,
+    ToHost,
+}
+
+impl Direction {
+    pub(crate) const BOTH: [Self; 2] = [Self::FromHost, Self::ToHost];
+
+    /// Of a copy whose ends are on the host if they are `Some`.
+    pub(crate) fn between<T>(source: Option<T>, target: Option<T>) -> Option<Self> {
+        source.map(|_| Self::FromHost).or(target.map(|_| Self::ToHost))
+    }
+}
+
+/// A number of each kind of hardware queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Queues {
+    pub(crate) compute: usize,
+    /// By [`Direction`].
+    pub(crate) copy: [usize; 2],
+}
+
+impl Queues {
+    pub(crate) const ONE: Self = Self { compute: 1, copy: [0; 2] };
+
+    /// The larger number of each kind. One stream's pieces of work share their queues.
+    pub(crate) fn max(self, other: Self) -> Self {
+        self.combine(other, usize::max)
+    }
+
+    pub(super) fn sum(self, other: Self) -> Self {
+        self.combine(other, usize::saturating_add)
+    }
+
+    fn combine(self, other: Self, combine: fn(usize, usize) -> usize) -> Self {
+        Self {
+            compute: combine(self.compute, other.compute),
+            copy: [0, 1].map(|direction| combine(self.copy[direction], other.copy[direction])),
+        }
+    }
+}
+
+/// The default is that of a launch: one hardware queue, and one place in its stream's queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Demand {
+    /// Any work takes one compute queue, whatever this says.
+    pub(crate) queues: Queues,
+    /// The places beyond the first.
+    pub(crate) operations: u64,
+}
+
+impl Demand {
+    /// Of copies in one stream, each with its direction if it crosses the bus.
+    pub(crate) fn of_copies(copies: impl Iterator<Item = Option<Direction>>) -> Self {
+        let mut demand = Self::default();
+        for (earlier, direction) in (0..).zip(copies) {
+            demand.operations = earlier;
+            if let Some(direction) = direction {
+                demand.queues.copy[direction as usize] = 1;
+            }
+        }
+        demand
+    }
+}

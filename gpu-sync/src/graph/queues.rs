@@ -1,0 +1,33 @@
+//! How many hardware queues a replay blocks while a waiter keeps it from going on.
+//!
+//! Measured with driver 580: the device itself follows an edge between two nodes that run on the
+//! SMs, such as kernels, fills and copies within the device. Any other node waits in a queue: one
+//! with no edge, one that follows a host step or a copy across the bus, and a host step. Nodes that
+//! follow each other share a queue.
+
+use super::node::Contents;
+use super::order::Order;
+use crate::device::{Direction, Queues};
+
+/// The queues of the nodes that `is_held` chooses, by their indices.
+pub(super) fn blocked_by(
+    nodes: &[Contents],
+    order: &Order,
+    is_held: impl Fn(usize) -> bool,
+) -> Queues {
+    let count = |queues_of: &dyn Fn(usize) -> usize| {
+        // The device starts the nodes of a conditional's body.
+        let held = (0..nodes.len()).filter(|&index| nodes[index].body == 0 && is_held(index));
+        order.width(held.map(|index| (index, queues_of(index))))
+    };
+    let compute = |index: usize| {
+        let node = &nodes[index];
+        let earlier = &order.of(index).after;
+        let is_started_by_device = (node.runs_on_sms || node.crossing.is_some())
+            && !earlier.is_empty()
+            && earlier.iter().all(|&earlier| nodes[earlier].runs_on_sms);
+        if is_started_by_device { 0 } else { node.kernels.len().max(1) }
+    };
+    let copy = |direction| count(&|index| usize::from(nodes[index].crossing == Some(direction)));
+    Queues { compute: count(&compute), copy: Direction::BOTH.map(copy) }
+}
