@@ -97,6 +97,7 @@ impl Group {
         // Each member is a root of the driver's graph.
         let queues = Queues { compute: members.len(), ..Queues::default() };
         submission.add_party_uses(&mut party, uses, Demand { queues, operations: 0 })?;
+        submission.note_printer(members.iter().any(|member| member.blueprint.function.prints));
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
         let sequence = (!is_silent).then_some(submission.sequence);

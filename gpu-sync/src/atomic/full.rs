@@ -101,7 +101,7 @@ impl<T: Word> Atomic<T> {
         let memory = &self.record.memory;
         let mut bid = Bid::new(memory);
         if !self.is_native() {
-            host_wait::wait(memory.gpu, self.deadline, || {
+            host_wait::wait_without_flush(memory.gpu, self.deadline, || {
                 Ok(if bid.has_won() { Look::Ready(()) } else { Look::Short(Unmet::Lock) })
             })?;
         }

@@ -73,6 +73,7 @@ impl IntoFuture for &Completion {
     fn into_future(self) -> Pending<()> {
         let (Point { epoch, sequence }, (pending, promise)) = (&self.point, Pending::promised());
         if !fork::is_child() && epoch.timeline.has_ended(*sequence) {
+            epoch.timeline.gpu.flush_printf();
             promise.keep(epoch.outcome(*sequence));
             return pending;
         }

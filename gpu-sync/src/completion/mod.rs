@@ -76,6 +76,7 @@ impl Completion {
             if waited >= limit {
                 // A caller that polls never waits long enough for its patience to do this.
                 self.point.cancel_doomed()?;
+                self.point.epoch.timeline.gpu.flush_printf();
                 let progress = self.progress()?;
                 return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
             }
@@ -211,7 +212,9 @@ pub(crate) fn wait_until_ended(work: &Point) -> Result<()> {
             return Ok(true);
         }
         patience.check(work).map(|()| false)
-    })
+    })?;
+    timeline.gpu.flush_printf();
+    Ok(())
 }
 
 fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {

@@ -38,6 +38,14 @@ impl Vigil {
 
     /// Whether the work has succeeded. It fails as soon as the work is known to.
     pub(super) fn look(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+        let outcome = self.look_for_end(work, must_query);
+        if !matches!(outcome, Ok(false)) {
+            work.point.epoch.timeline.gpu.flush_printf();
+        }
+        outcome
+    }
+
+    fn look_for_end(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
         let Point { ref epoch, sequence } = work.point;
         let timeline = &*epoch.timeline;
         if !timeline.has_ended(sequence) {

@@ -130,6 +130,7 @@ impl Gpu {
             for events in [&device.plain_events, &device.timed_events] {
                 events.shrink_to(0, |event| current.destroy_event(event))?;
             }
+            self.trim_printf()?;
             device.whole.trim_streams(&current)?;
             device.splits.lock().destroy_unused(&current)?;
             current.synchronize(self.housekeeping())?;

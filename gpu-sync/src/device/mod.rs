@@ -7,6 +7,7 @@ mod live;
 mod nesting;
 mod owner;
 mod party;
+mod printf;
 mod pulse;
 mod registry;
 mod retired;
@@ -24,6 +25,7 @@ pub use self::live::LiveWaiter;
 pub(crate) use self::nesting::Allowance;
 pub(crate) use self::owner::Owner;
 pub(crate) use self::party::{ForeignWaiter, Party, Topic};
+use self::printf::PrintfOutput;
 pub(crate) use self::pulse::pacemaker;
 pub(crate) use self::registry::Silent;
 use self::retired::RetiredQueue;
@@ -66,6 +68,7 @@ struct Device {
     spent_owners: Mutex<Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
     gate: Gate,
+    printf: PrintfOutput,
     /// The device-side launches that the live plans have declared. It is only a sum: the gate's
     /// door orders changes to the driver's limit.
     pending_launches: AtomicU64,
@@ -267,6 +270,7 @@ impl Device {
             spent_owners: Mutex::default(),
             retired: RetiredQueue::default(),
             gate: Gate::from_environment(),
+            printf: PrintfOutput::default(),
             pending_launches: AtomicU64::new(0),
             graph_turn: Mutex::default(),
         })

@@ -37,6 +37,7 @@ impl GraphBuilder {
         let contents = Contents {
             label: "captured calls".into(),
             holds: loan.uses.iter().map(|&(memory, access)| Hold::new(memory, access)).collect(),
+            prints: true,
             ..Contents::default()
         };
         Ok(self.add(contents, Needs::ItsBuffers, |cursor, _| {

@@ -65,6 +65,7 @@ impl GraphBuilder {
             holds: holds_of(&calls),
             conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
             runs_on_sms: !members.iter().any(Member::is_in_partition),
+            prints: members.iter().any(|member| member.blueprint.function.prints),
             _kept: kept,
             ..Contents::default()
         };

@@ -131,6 +131,7 @@ impl Graph {
 
     #[inline]
     fn launch(&self, submission: &Submission<'_>) -> Result<()> {
+        submission.note_printer(self.summary.prints);
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
         // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
         // to itself.

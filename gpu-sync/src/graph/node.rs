@@ -32,6 +32,8 @@ pub(super) struct Contents {
     pub(super) crossing: Option<Direction>,
     /// It is known to be only kernels of the whole device, fills and copies within the device.
     pub(super) runs_on_sms: bool,
+    /// It may call `printf`.
+    pub(super) prints: bool,
     /// A conditional's bodies, with their labels.
     pub(super) bodies: Vec<(usize, String)>,
     /// A host step is at or ahead of it, and no copy of the verdict has come since.

@@ -28,6 +28,7 @@ pub(super) struct Summary {
     pub(super) is_numbered: bool,
     /// What each replay adds to the count by which its plain kernels' reports are dated.
     pub(super) counting_blocks: u64,
+    pub(super) prints: bool,
 }
 
 impl Summary {
@@ -80,6 +81,7 @@ impl Summary {
                 nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
             ),
             is_numbered,
+            prints: nodes.iter().any(|node| node.prints),
             counting_blocks: members().map(Member::counting_blocks).sum(),
             demand: Demand {
                 queues: queues::blocked_by(nodes, order, |_| true),

@@ -95,6 +95,18 @@ impl Countdown {
 pub(crate) fn wait<T>(
     gpu: Gpu,
     deadline: Deadline,
+    look: impl FnMut() -> Result<Look<T>>,
+) -> Result<T> {
+    let outcome = wait_without_flush(gpu, deadline, look);
+    gpu.flush_printf();
+    outcome
+}
+
+/// For a lock, whose holder must not wait for the standard output.
+#[track_caller]
+pub(crate) fn wait_without_flush<T>(
+    gpu: Gpu,
+    deadline: Deadline,
     mut look: impl FnMut() -> Result<Look<T>>,
 ) -> Result<T> {
     fork::check()?;

@@ -83,7 +83,11 @@ impl<T> Pending<T> {
                 mem::replace(&mut *state, if is_promised { unpark() } else { State::Spent });
             drop(state);
             match before {
-                State::Waiting(mut wait, _) => return wait.countdown.block(wait.look),
+                State::Waiting(mut wait, _) => {
+                    let outcome = wait.countdown.block(wait.look);
+                    wait.countdown.gpu.flush_printf();
+                    return outcome;
+                }
                 State::Promised(_) => thread::park(),
                 over => return over.into_result(),
             }
@@ -97,6 +101,7 @@ impl<T> State<T> {
         let Self::Waiting(Wait { countdown, look }, _) = self else { return None };
         let found = panic::catch_unwind(AssertUnwindSafe(|| countdown.look_as_host(look)));
         let outcome = found.map(Result::transpose).transpose()?;
+        countdown.gpu.flush_printf();
         Some(mem::replace(self, Self::Over(outcome)))
     }
 

@@ -250,6 +250,7 @@ impl Plan {
         attributes: &[RawAttribute],
     ) -> Result<()> {
         submission.end_graph_turn();
+        submission.note_printer(self.blueprint.function.prints);
         let (function, config) = self.blueprint.launch_on(submission.stream());
         let (context, config) =
             (self.stream.gpu().context(), LaunchConfig { grid, attributes, ..config });

@@ -1,5 +1,7 @@
-//! Checking bytes that claim to be an image. The driver is given no length, and trusts the sizes
-//! and offsets that it finds in them.
+//! The formats of images. Their bytes are checked, since the driver is given no length, and trusts
+//! the sizes and offsets that it finds in them.
+
+use std::ffi::CStr;
 
 use crate::admission::Violation;
 
@@ -43,26 +45,78 @@ fn number(bytes: &[u8], start: u64, len: u64) -> Option<u64> {
     Some(part(bytes, start, len)?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)))
 }
 
-/// A header of 16 bytes, and then entries. Each has a header of at least 64, and then its code.
-fn check_fatbin(bytes: &[u8]) -> Option<&[u8]> {
+/// An image's code for one architecture.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Code<'a> {
+    Cubin(&'a [u8]),
+    Ptx(&'a [u8]),
+    Compressed,
+}
+
+impl<'a> Code<'a> {
+    fn of(bytes: &'a [u8]) -> Self {
+        if bytes.starts_with(&ELF_MAGIC) { Self::Cubin(bytes) } else { Self::Ptx(bytes) }
+    }
+}
+
+/// All the code in an image. A fatbin's has the number of its architecture, such as 90.
+///
+/// A fatbin is a header of 16 bytes, and then entries. Each has a header of at least 64, and then
+/// its code.
+pub(super) fn code_in(bytes: &[u8]) -> Option<Vec<(Option<u64>, Code<'_>)>> {
+    if !bytes.starts_with(&FATBIN_MAGIC) {
+        return Some(vec![(None, Code::of(bytes))]);
+    }
     let header = number(bytes, 6, 2).filter(|&it| it >= 16)?;
     let mut rest = part(bytes, header, number(bytes, 8, 8)?)?;
+    let mut entries = Vec::new();
     while !rest.is_empty() {
         let header = number(rest, 4, 4).filter(|&it| it >= 64)?;
         let code = part(rest, header, number(rest, 8, 8)?)?;
         let compressed = part(code, 0, number(rest, 16, 4)?)?;
         let [options, name, name_len] = [20, 32, 36].map(|at| number(rest, at, 4));
         part(rest, options?, 0).and(part(rest, name?, name_len?))?;
-        if compressed.is_empty() && code.starts_with(&ELF_MAGIC) {
-            check_cubin(code)?;
-        }
+        let architecture = number(rest, 28, 4);
+        entries.push((
+            architecture,
+            if compressed.is_empty() { Code::of(code) } else { Code::Compressed },
+        ));
         rest = &rest[header as usize + code.len()..];
+    }
+    Some(entries)
+}
+
+fn check_fatbin(bytes: &[u8]) -> Option<&[u8]> {
+    for (_, code) in code_in(bytes)? {
+        if let Code::Cubin(cubin) = code {
+            check_cubin(cubin)?;
+        }
     }
     Some(bytes)
 }
 
-/// 64-bit, little-endian ELF.
 fn check_cubin(bytes: &[u8]) -> Option<&[u8]> {
+    sections_in(bytes).map(|_| bytes)
+}
+
+/// The contents of a cubin's section.
+pub(super) fn section_in<'a>(cubin: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let (sections, names) = sections_in(cubin)?;
+    let is_named = |section: &&Section<'_>| sections[names].name_at(section.name) == Some(name);
+    sections.iter().find(is_named).map(|section| section.contents)
+}
+
+/// The names of a cubin's symbols, by their numbers.
+pub(super) fn symbols_in(cubin: &[u8]) -> Option<Vec<&[u8]>> {
+    let (sections, _) = sections_in(cubin)?;
+    let table = sections.iter().find(|section| section.kind == Section::SYMBOLS[0])?;
+    let name = |symbol| sections[table.link].name_at(number(symbol, 0, 4)?);
+    table.contents.chunks_exact(Section::SYMBOL_BYTES).map(name).collect()
+}
+
+/// The checked sections of a cubin, and the number of the one that holds their names. A cubin is
+/// 64-bit, little-endian ELF.
+fn sections_in(bytes: &[u8]) -> Option<(Vec<Section<'_>>, usize)> {
     let header = part(bytes, 0, 64).filter(|it| it[4..6] == [2, 1])?;
     let table = |offset_at, size_at, entry: u64| {
         let count = number(header, size_at + 2, 2)?;
@@ -74,9 +128,12 @@ fn check_cubin(bytes: &[u8]) -> Option<&[u8]> {
     }
     let sections = table(40, 58, 64)?.map(|entry| Section::new(bytes, entry));
     let sections = sections.collect::<Option<Vec<_>>>()?;
-    let names = sections.get(number(header, 62, 2)? as usize)?;
-    sections.iter().try_for_each(|it| names.name_at(it.name).and(it.check_entries(&sections)))?;
-    Some(bytes)
+    let names_at = number(header, 62, 2)? as usize;
+    let names = sections.get(names_at)?;
+    sections
+        .iter()
+        .try_for_each(|it| names.check_name(it.name).and(it.check_entries(&sections)))?;
+    Some((sections, names_at))
 }
 
 struct Section<'a> {
@@ -107,9 +164,14 @@ impl<'a> Section<'a> {
     }
 
     /// Checks that a string starts there, and ends within this section.
-    fn name_at(&self, start: u64) -> Option<()> {
+    fn check_name(&self, start: u64) -> Option<()> {
         let is_whole = self.kind == Self::STRINGS && self.contents.last() == Some(&0);
         (is_whole && start < self.contents.len() as u64).then_some(())
+    }
+
+    fn name_at(&self, start: u64) -> Option<&'a [u8]> {
+        let rest = self.contents.get(usize::try_from(start).ok()?..)?;
+        CStr::from_bytes_until_nul(rest).ok().map(CStr::to_bytes)
     }
 
     /// Checks that each symbol has a name, and each relocation a symbol.
@@ -124,7 +186,7 @@ impl<'a> Section<'a> {
         };
         match self.kind {
             kind if Self::SYMBOLS.contains(&kind) => {
-                entries(Self::SYMBOL_BYTES)?.try_for_each(|it| linked.name_at(number(it, 0, 4)?))
+                entries(Self::SYMBOL_BYTES)?.try_for_each(|it| linked.check_name(number(it, 0, 4)?))
             }
             Self::RELOCATIONS_WITH_ADDENDS => entries(24)?.try_for_each(has_symbol),
             Self::RELOCATIONS => entries(16)?.try_for_each(has_symbol),

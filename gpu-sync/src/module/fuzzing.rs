@@ -2,11 +2,12 @@
 
 use super::name::{self, Name};
 use super::signature::Type;
-use super::{Foreign, Layout, Parameter, Whole};
+use super::{Foreign, Layout, Parameter, Printers, Whole};
 use crate::abi;
 
 /// The bytes that the driver would be given, unless they are refused.
 pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
+    Printers::of(bytes);
     Whole::new(bytes).ok().map(|it| it.bytes().to_vec())
 }
 

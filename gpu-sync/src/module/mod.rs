@@ -11,6 +11,7 @@ mod global;
 mod image;
 mod layout;
 mod name;
+mod printers;
 mod signature;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub use self::global::Global;
 pub use self::image::Image;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::name::{Name, choose};
+use self::printers::Printers;
 pub use self::signature::Parameter;
 use crate::abi::{self, ParameterKind};
 use crate::device::{Gpu, Owner};
@@ -50,6 +52,7 @@ struct Loaded {
     owner: Option<Owner>,
     entries: BTreeMap<String, Entry>,
     foreign: Vec<(Name, RawFunction)>,
+    printers: Printers,
     /// Only the function that was borrowed has been looked at, and it needs no name.
     is_of_one_function: bool,
 }
@@ -64,7 +67,8 @@ impl Module {
     #[doc(hidden)]
     pub unsafe fn embedded(gpu: Gpu, image: Image, launches_children: bool) -> Result<Self> {
         let code = image.code_for(gpu)?;
-        Self::open(gpu, image.name, None, |current| {
+        let (fatbin, _) = image.parts;
+        Self::open(gpu, image.name, None, fatbin.map_or(Printers::NONE, Printers::of), |current| {
             if launches_children {
                 gpu.admit_nesting(image.name, false)?;
             }
@@ -89,7 +93,7 @@ impl Module {
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
         let image =
             Whole::new(bytes).map_err(|reason| Error::Image { image: name.into(), reason })?;
-        Self::open(gpu, name, None, |current| {
+        Self::open(gpu, name, None, Printers::of(image.bytes()), |current| {
             // SAFETY: its headers have been checked, and the caller vouches for the rest.
             Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
         })
@@ -115,7 +119,7 @@ impl Module {
         raw: CUmodule,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(Owner::new(gpu, owner)), |_| {
+        Self::open(gpu, name, Some(Owner::new(gpu, owner)), Printers::Any, |_| {
             // SAFETY: the result keeps the owner.
             Ok((unsafe { RawModule::borrow(raw) }, None))
         })
@@ -130,7 +134,7 @@ impl Module {
         raw: CUfunction,
         owner: Owner,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(owner), |current| {
+        Self::open(gpu, name, Some(owner), Printers::Any, |current| {
             // SAFETY: the result keeps the owner.
             let function = unsafe { current.load_function(raw) }?;
             Ok((current.module_of(&function.1)?, Some(function)))
@@ -141,6 +145,7 @@ impl Module {
         gpu: Gpu,
         name: &str,
         owner: Option<Owner>,
+        printers: Printers,
         open: impl FnOnce(&Current<'_>) -> Result<Opened>,
     ) -> Result<Self> {
         gpu.collect_thoroughly()?;
@@ -158,6 +163,7 @@ impl Module {
                 owner,
                 entries: BTreeMap::new(),
                 foreign: Vec::new(),
+                printers,
                 is_of_one_function: only.is_some(),
             };
             let functions =
@@ -246,6 +252,8 @@ pub(crate) struct Function {
     pub(crate) raw: RawFunction,
     pub(crate) traits: FunctionTraits,
     pub(crate) module: Module,
+    /// It may call `printf`.
+    pub(crate) prints: bool,
 }
 
 impl Function {
@@ -259,7 +267,12 @@ impl Function {
         if layout.waits || layout.repeats {
             module.gpu().reserve_streams()?;
         }
+        let symbol = match &foreign_name {
+            Some(name) => name.symbol.clone(),
+            None => [abi::KERNEL_PREFIX, kernel].concat(),
+        };
         Ok(Self {
+            prints: module.0.printers.include(&symbol, layout.has_launcher),
             name: KernelName::register(kernel),
             foreign_name,
             layout,

@@ -25,7 +25,7 @@ const ALIASES: [(&str, &[&str]); 13] = [
 /// A foreign kernel's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Name {
-    symbol: String,
+    pub(super) symbol: String,
     /// With its namespaces and template arguments: `ops::scale<float, 4>`.
     pub(crate) plain: String,
     /// That, and its parameters unless it is `extern "C"`.

@@ -86,6 +86,10 @@ impl Gpu {
 impl Stream {
     /// Makes all that a borrowed stream's owner has queued so far count as work of ours.
     pub(crate) fn take_in_owners_work(&self) -> Result<()> {
-        if self.timeline().is_borrowed() { self.begin().map(drop) } else { Ok(()) }
+        if self.timeline().is_borrowed() {
+            self.begin().map(|work| work.note_printer(true))
+        } else {
+            Ok(())
+        }
     }
 }

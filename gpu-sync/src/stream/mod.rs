@@ -204,6 +204,7 @@ impl Stream {
         uses: impl Iterator<Item = (&'u Uses, Access)>,
     ) -> Point {
         let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
+        submission.note_printer(true);
         for (uses, access) in uses {
             // It follows nothing, so it cannot be refused.
             let _ = uses.add(&mut submission, access.unordered());

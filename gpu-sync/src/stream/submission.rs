@@ -222,6 +222,14 @@ impl<'a> Submission<'a> {
         launch().inspect_err(|_| epoch.with_replays(|log| log.pop(blocks)))
     }
 
+    /// Notes that this work may call `printf`, before it is queued.
+    #[inline]
+    pub(crate) fn note_printer(&self, prints: bool) {
+        if prints {
+            self.timeline.gpu.note_printer(&self.timeline.watch, self.sequence);
+        }
+    }
+
     /// Whether a waiter may be ahead of this work.
     #[inline]
     pub(super) fn may_be_held(&self) -> bool {

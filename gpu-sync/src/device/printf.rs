@@ -1,0 +1,76 @@
+//! Has the driver print what kernels have given to `printf`.
+//!
+//! The driver does that when a thread synchronises with anything, and the library's waits only
+//! poll. Synchronising with an event that was never recorded waits for nothing, takes about 0.3 µs,
+//! and prints the output of running kernels too.
+
+use super::Gpu;
+use crate::driver::RawEvent;
+use crate::error::Result;
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
+use crate::watch::Watch;
+
+#[derive(Debug, Default)]
+pub(super) struct PrintfOutput {
+    /// Whether `state` lists any work. It changes under the lock.
+    is_pending: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// The last work of each stream that may print, until it has ended and its output is out.
+    printers: Vec<(Weak<Watch>, u64)>,
+    never_recorded: Option<RawEvent>,
+}
+
+impl Gpu {
+    /// Notes work that may print, before it is queued.
+    #[cold]
+    pub(crate) fn note_printer(self, watch: &Arc<Watch>, sequence: u64) {
+        let output = &self.0.printf;
+        let printers = &mut output.state.lock().printers;
+        match printers.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(watch)) {
+            Some((_, last)) => *last = sequence,
+            None => printers.push((Arc::downgrade(watch), sequence)),
+        }
+        output.is_pending.store(true, Ordering::Release);
+    }
+
+    /// Called at the end of each of the host's waits. It is one load unless some work may print.
+    #[inline]
+    pub(crate) fn flush_printf(self) {
+        if self.0.printf.is_pending.load(Ordering::Acquire) {
+            // The wait has its own result, and the next one tries again.
+            let _ = self.flush_pending();
+        }
+    }
+
+    #[cold]
+    fn flush_pending(self) -> Result<()> {
+        let output = &self.0.printf;
+        let current = self.enter()?;
+        // Held throughout, so that no other wait returns while this output is still on its way.
+        let mut state = output.state.lock();
+        let is_live = |(watch, last): &(Weak<Watch>, u64)| {
+            watch.upgrade().is_some_and(|watch| !watch.has_ended(*last))
+        };
+        // Asked first: work that ends later may print after the flush.
+        let live: Vec<_> =
+            state.printers.iter().filter(|printer| is_live(printer)).cloned().collect();
+        let event = match &mut state.never_recorded {
+            Some(event) => event,
+            none => none.insert(current.create_event(false)?),
+        };
+        current.synchronize_event(event)?;
+        output.is_pending.store(!live.is_empty(), Ordering::Release);
+        state.printers = live;
+        Ok(())
+    }
+
+    /// Destroys the event, as `reclaim` does all others.
+    pub(super) fn trim_printf(self) -> Result<()> {
+        let event = self.0.printf.state.lock().never_recorded.take();
+        event.map_or(Ok(()), |event| self.enter()?.destroy_event(event))
+    }
+}
