@@ -86,7 +86,7 @@ build_example() {
   example=$(built program build)
   # With the simulator in the build, the example would also run without a fatbin.
   cubins=$(cuobjdump --list-elf "$example")
-  for architecture in sm_75 sm_80 sm_90; do
+  for architecture in sm_75 sm_80 sm_86 sm_90; do
     [[ $cubins == *".$architecture."* ]] || die "the example has no code for $architecture"
   done
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Error, cargo};
+use crate::ccbin::Ccbin;
+use crate::nvcc::Nvcc;
+use crate::{Error, cargo, gpus, query};
 
 const VARIABLE: &str = "GPU_SYNC_ARCHITECTURES";
-const DEFAULT: &str = "sm_75,sm_80,sm_90";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Code {
@@ -48,23 +49,42 @@ impl Architecture {
         })
     }
 
+    fn machine_code(number: u16) -> Self {
+        Self { number, suffix: "", code: Code::Machine }
+    }
+
     fn gencode(&self) -> String {
         let Self { number, suffix, code } = self;
         format!("-gencode=arch=compute_{number}{suffix},code={}{number}{suffix}", code.prefix())
     }
 }
 
-/// The code that one image holds. Never empty.
-#[derive(Debug)]
-pub(crate) struct Architectures(BTreeSet<Architecture>);
+/// Architectures that only nvcc can list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Default,
+    All,
+    Native,
+}
 
-impl Architectures {
+/// The architectures as the user names them.
+#[derive(Debug)]
+pub(crate) struct Request {
+    named: BTreeSet<Architecture>,
+    groups: BTreeSet<Group>,
+    origin: &'static str,
+}
+
+impl Request {
     /// Takes the build script's list if it gave one, else the environment's, else the default.
     pub(crate) fn choose(explicit: Option<&[String]>) -> Result<Self, Error> {
         if let Some(names) = explicit {
             return Self::parse(names.iter().map(String::as_str), "the call of `architectures`");
         }
-        let list = cargo::watch_variable(VARIABLE).unwrap_or_else(|| DEFAULT.into());
+        let Some(list) = cargo::watch_variable(VARIABLE) else {
+            let origin = "nvcc's `--list-gpu-code`";
+            return Ok(Self { named: [].into(), groups: [Group::Default].into(), origin });
+        };
         let list = list.to_string_lossy();
         Self::parse(list.split(',').map(str::trim).filter(|name| !name.is_empty()), VARIABLE)
     }
@@ -73,14 +93,70 @@ impl Architectures {
         names: impl IntoIterator<Item = &'a str>,
         origin: &'static str,
     ) -> Result<Self, Error> {
-        let parse = |name| {
-            Architecture::parse(name)
-                .ok_or_else(|| Error::InvalidArchitecture { name: name.to_owned(), origin })
-        };
-        let mut all = names.into_iter().map(parse).collect::<Result<BTreeSet<_>, _>>()?;
-        if all.is_empty() {
+        let mut named = BTreeSet::new();
+        let mut groups = BTreeSet::new();
+        for name in names {
+            let invalid = || Error::InvalidArchitecture { name: name.to_owned(), origin };
+            match name {
+                "all" => groups.insert(Group::All),
+                "native" => groups.insert(Group::Native),
+                _ => named.insert(Architecture::parse(name).ok_or_else(invalid)?),
+            };
+        }
+        if named.is_empty() && groups.is_empty() {
             return Err(Error::NoArchitectures { origin });
         }
+        Ok(Self { named, groups, origin })
+    }
+
+    /// Fails if nothing would survive device linking, which yields only machine code.
+    pub(crate) fn check_linkable(&self) -> Result<(), Error> {
+        let is_ptx = |architecture: &Architecture| architecture.code == Code::Ptx;
+        if self.groups.is_empty() && self.named.iter().all(is_ptx) {
+            return Err(Error::LinkedWithoutMachineCode);
+        }
+        Ok(())
+    }
+
+    /// The highest compute capability, without its dot, unless it takes nvcc to tell.
+    pub(crate) fn newest(&self) -> Option<u16> {
+        self.named.last().filter(|_| self.groups.is_empty()).map(|architecture| architecture.number)
+    }
+
+    /// Asks nvcc for the members of each group.
+    pub(crate) fn resolve(self, nvcc: &Nvcc, ccbin: &Ccbin) -> Result<Architectures, Error> {
+        let Self { mut named, groups, origin } = self;
+        let is_named = |&gpu: &u16| named.contains(&Architecture::machine_code(gpu));
+        let may_be_dropped = |gpu: &u16| !is_named(gpu) && !groups.contains(&Group::Native);
+        let optional = gpus::TEGRA.into_iter().filter(may_be_dropped).collect();
+        for group in groups {
+            let members = match group {
+                Group::Default => gpus::covering(query::known_gpus(nvcc)?, cargo::target_is_arm()),
+                Group::All => gpus::supported(query::known_gpus(nvcc)?),
+                Group::Native => query::native_gpus(nvcc, ccbin)?,
+            };
+            if members.is_empty() {
+                return Err(match group {
+                    Group::Native => Error::NoNativeGpu { origin },
+                    Group::Default | Group::All => Error::NoArchitectures { origin },
+                });
+            }
+            named.extend(members.into_iter().map(Architecture::machine_code));
+        }
+        Ok(Architectures { optional, ..Architectures::with_ptx(named) })
+    }
+}
+
+/// The code that one image holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Architectures {
+    all: BTreeSet<Architecture>,
+    /// The Tegra chips that the user has not asked for.
+    optional: BTreeSet<u16>,
+}
+
+impl Architectures {
+    fn with_ptx(mut all: BTreeSet<Architecture>) -> Self {
         // PTX lets later GPUs run the image. A suffixed target gets none: its source may use
         // instructions that generic PTX lacks.
         let newest_portable =
@@ -88,23 +164,29 @@ impl Architectures {
         if let Some(&newest) = newest_portable {
             all.insert(Architecture { code: Code::Ptx, ..newest });
         }
-        Ok(Self(all))
+        Self { all, optional: BTreeSet::new() }
     }
 
-    /// Keeps what survives device linking, which yields only machine code.
-    pub(crate) fn for_linking(mut self) -> Result<Self, Error> {
-        self.0.retain(|architecture| architecture.code == Code::Machine);
-        if self.0.is_empty() { Err(Error::LinkedWithoutMachineCode) } else { Ok(self) }
+    /// Keeps what survives device linking.
+    pub(crate) fn for_linking(mut self) -> Self {
+        self.all.retain(|architecture| architecture.code == Code::Machine);
+        self
     }
 
-    /// The highest compute capability, without its dot.
-    pub(crate) fn newest(&self) -> Option<u16> {
-        self.0.last().map(|architecture| architecture.number)
+    /// Drops the code for `gpu` if the user has not asked for it, and tells whether it did.
+    pub(crate) fn drop_optional(&mut self, gpu: u16) -> bool {
+        self.optional.contains(&gpu) && self.all.remove(&Architecture::machine_code(gpu))
+    }
+
+    /// How many times nvcc compiles a source. Machine code and PTX of one name share a pass.
+    pub(crate) fn compilations(&self) -> usize {
+        let names = self.all.iter().map(|architecture| (architecture.number, architecture.suffix));
+        names.collect::<BTreeSet<_>>().len()
     }
 
     /// The arguments that ask nvcc for this code.
     pub(crate) fn gencodes(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(Architecture::gencode)
+        self.all.iter().map(Architecture::gencode)
     }
 }
 
@@ -112,8 +194,12 @@ impl Architectures {
 mod tests {
     use super::*;
 
+    fn request(names: &[&str]) -> Result<Request, Error> {
+        Request::parse(names.iter().copied(), "the test")
+    }
+
     fn parse(names: &[&str]) -> Result<Architectures, Error> {
-        Architectures::parse(names.iter().copied(), "the test")
+        request(names).map(|request| Architectures::with_ptx(request.named))
     }
 
     #[test]
@@ -131,16 +217,17 @@ mod tests {
 
     #[test]
     fn suffixed_targets_get_no_ptx() {
-        let all = parse(&["sm_90a", "sm_100f"]).unwrap();
-        assert!(all.0.iter().all(|architecture| architecture.code == Code::Machine));
+        let Architectures { all, .. } = parse(&["sm_90a", "sm_100f"]).unwrap();
+        assert!(all.iter().all(|architecture| architecture.code == Code::Machine));
     }
 
     #[test]
     fn linking_keeps_machine_code_and_needs_some() {
-        let linked = parse(&["sm_90", "compute_80"]).unwrap().for_linking().unwrap();
+        let linked = parse(&["sm_90", "compute_80"]).unwrap().for_linking();
         assert_eq!(linked.gencodes().collect::<Vec<_>>(), ["-gencode=arch=compute_90,code=sm_90"]);
-        let only_ptx = parse(&["compute_80"]).unwrap().for_linking();
+        let only_ptx = request(&["compute_80"]).unwrap().check_linkable();
         assert!(matches!(only_ptx, Err(Error::LinkedWithoutMachineCode)));
+        request(&["compute_80", "all"]).unwrap().check_linkable().unwrap();
     }
 
     #[test]

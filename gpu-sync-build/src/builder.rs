@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::{fs, process};
 
-use crate::architecture::Architectures;
+use crate::architecture::Request;
 use crate::cargo::{self, Package};
+use crate::ccbin::Ccbin;
 use crate::compile::Fatbin;
 use crate::host::HostObject;
 use crate::nvcc::Nvcc;
@@ -130,9 +131,12 @@ impl Kernels {
     /// | `sm_90` | Machine code. The newest such name also gets PTX, so later GPUs can run it |
     /// | `sm_90a`, `sm_100f` | Machine code for one chip or one family, and no PTX |
     /// | `compute_90` | PTX, which the driver compiles when it loads the image |
+    /// | `native` | As `sm_…`, for each GPU of the machine that builds |
+    /// | `all` | As `sm_…`, for each GPU from Turing on that nvcc knows |
     ///
     /// Without this call the list comes from the variable `GPU_SYNC_ARCHITECTURES`, separated by
-    /// commas, or else is `sm_75`, `sm_80` and `sm_90`.
+    /// commas. The default is the shortest list that runs well on every GPU from Turing on that
+    /// nvcc knows.
     pub fn architectures(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
         self.architectures = Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect());
         self
@@ -198,8 +202,7 @@ impl Kernels {
         let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
         {
             let support = headers.join("gpu_sync_sim");
-            let named =
-                self.architectures.as_deref().map(|names| Architectures::choose(Some(names)));
+            let named = self.architectures.as_deref().map(|names| Request::choose(Some(names)));
             let architecture = named.transpose()?.and_then(|named| named.newest());
             let object = HostObject { source: &source, support, flags: &self.flags, architecture };
             embed::host_object(&object.build(&package.root, &folder)?)
@@ -217,9 +220,9 @@ impl Kernels {
         folder: &Path,
     ) -> Result<String, Error> {
         let device_link = self.device_link || source.files.len() > 1;
-        let mut architectures = Architectures::choose(self.architectures.as_deref())?;
+        let request = Request::choose(self.architectures.as_deref())?;
         if device_link {
-            architectures = architectures.for_linking()?;
+            request.check_linkable()?;
         }
         let nvcc = match Nvcc::find() {
             // docs.rs has no toolkit, and documentation needs no device code.
@@ -227,14 +230,35 @@ impl Kernels {
                 return Ok(embed::ABSENT.to_owned());
             }
             Err(Error::NvccNotFound { .. }) if cargo::simulator_is_used() => {
-                cargo::warn(&format!("no nvcc was found, so `{}` cannot run on a GPU", self.name));
-                return Ok(embed::ABSENT.to_owned());
+                return Ok(self.simulate_only("no nvcc was found"));
             }
             found => found?,
         };
-        let (nvcc, architectures, flags) = (&nvcc, &architectures, &self.flags);
-        let fatbin = Fatbin { nvcc, source, architectures, flags, device_link };
+        let ccbin = Ccbin::choose(&self.flags)?;
+        let mut architectures = match request.resolve(&nvcc, &ccbin) {
+            Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
+                return Ok(self.simulate_only("no GPU was found for the architecture `native`"));
+            }
+            resolved => resolved?,
+        };
+        if device_link {
+            architectures = architectures.for_linking();
+        }
+        let fatbin = Fatbin {
+            nvcc: &nvcc,
+            ccbin: &ccbin,
+            source,
+            architectures: &architectures,
+            flags: &self.flags,
+            device_link,
+        };
         embed::fatbin(package, &self.name, &fatbin.build(&package.root, folder)?, folder)
+    }
+
+    /// Warns that the image gets no fatbin, and returns the Rust expression for that.
+    fn simulate_only(&self, cause: &str) -> String {
+        cargo::warn(&format!("{cause}, so `{}` cannot run on a GPU", self.name));
+        embed::ABSENT.to_owned()
     }
 }
 

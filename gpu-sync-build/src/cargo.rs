@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use crate::Error;
@@ -45,6 +46,11 @@ pub(crate) fn target_is_elf() -> bool {
         && env::var_os("CARGO_CFG_TARGET_VENDOR").is_none_or(|vendor| vendor != "apple")
 }
 
+/// Whether the target's processor is a 64-bit Arm.
+pub(crate) fn target_is_arm() -> bool {
+    env::var_os("CARGO_CFG_TARGET_ARCH").is_some_and(|name| name == "aarch64")
+}
+
 /// Empty counts as unset.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
@@ -56,10 +62,18 @@ pub(crate) fn watch_variable(name: &str) -> Option<OsString> {
     variable(name)
 }
 
-/// Has the script run again when the file changes. One that the script has generated is left out:
-/// it is newer than the start of this run, so Cargo would take it for changed.
+/// Whether the file lies in `OUT_DIR`, however its path is spelt.
+pub(crate) fn is_generated(path: &Path) -> bool {
+    static OUT_DIR: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| fs::canonicalize(env::var_os("OUT_DIR")?).ok());
+    let Some(out_dir) = &*OUT_DIR else { return false };
+    fs::canonicalize(path).is_ok_and(|path| path.starts_with(out_dir))
+}
+
+/// Has the script run again when the file changes. What the script has generated is left out: it
+/// is newer than the start of this run, so Cargo would take it for changed.
 pub(crate) fn watch_file(path: &Path) {
-    if !Package::current().is_ok_and(|package| path.starts_with(package.output)) {
+    if !is_generated(path) {
         println!("cargo::rerun-if-changed={}", path.display());
     }
 }

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::architecture::Architectures;
+use crate::ccbin::Ccbin;
 use crate::job::Job;
-use crate::nvcc::Nvcc;
+use crate::nvcc::{self, Nvcc};
+use crate::slots::Slots;
 use crate::source::{File, Source};
-use crate::{Error, cargo, escape};
+use crate::{Error, cargo, escape, program};
 
 /// Each default flag, with the prefixes of the flags that replace it. nvcc warns if it gets both.
 const DEFAULT_FLAGS: [(&str, [&str; 2]); 2] =
@@ -19,6 +21,7 @@ const OBJECT_EXTENSION: &str = if cfg!(windows) { "obj" } else { "o" };
 #[derive(Debug)]
 pub(crate) struct Fatbin<'a> {
     pub(crate) nvcc: &'a Nvcc,
+    pub(crate) ccbin: &'a Ccbin,
     pub(crate) source: &'a Source,
     pub(crate) architectures: &'a Architectures,
     pub(crate) flags: &'a [String],
@@ -50,16 +53,61 @@ impl Fatbin<'_> {
             dependency_files.push(dependency_file);
         }
         if self.device_link {
-            commands.push(self.link_command(&objects, &product)?);
+            commands.push(self.link_command(self.architectures, &objects, &product)?);
         }
 
-        let mut job = Job { root: root.to_owned(), commands, dependency_files, product };
-        job.run()?;
-        Ok(job.product)
+        let inner_compiler = self.ccbin.path.clone();
+        let mut job = Job {
+            root: root.to_owned(),
+            commands,
+            inner_compiler,
+            settings: format!("{:?}", self.architectures),
+            dependency_files,
+            product: product.clone(),
+        };
+        let execute = |command: &mut Command| {
+            if command.get_args().any(|argument| argument == "-dlink") {
+                self.link(root, &objects, &product)
+            } else {
+                self.compile(command)
+            }
+        };
+        job.run_with(execute).map_err(|error| self.ccbin.explain(error))?;
+        Ok(product)
+    }
+
+    /// Runs nvcc, with a thread for each architecture as far as Cargo has idle job slots.
+    fn compile(&self, command: &mut Command) -> Result<String, Error> {
+        if nvcc::origin_of_option(self.flags, ["-t", "--threads"]).is_some() {
+            return program::output(command);
+        }
+        let slots = Slots::take(self.architectures.compilations());
+        program::output(command.arg(format!("--threads={}", slots.count())))
+    }
+
+    /// Links, and returns the warnings. nvcc knows Tegra chips that only their own toolkits have a
+    /// device runtime for, so an image that calls it goes without those.
+    fn link(&self, root: &Path, objects: &[PathBuf], product: &Path) -> Result<String, Error> {
+        let mut architectures = self.architectures.clone();
+        let mut warnings = String::new();
+        loop {
+            let mut command = self.link_command(&architectures, objects, product)?;
+            let error = match program::output(command.current_dir(root)) {
+                Ok(output) => return Ok(warnings + &output),
+                Err(error) => error,
+            };
+            let dropped =
+                gpu_without_runtime(&error).filter(|&gpu| architectures.drop_optional(gpu));
+            let Some(gpu) = dropped else { return Err(error) };
+            warnings += &format!(
+                "this toolkit has no device runtime for the Tegra chip sm_{gpu}, so an image that \
+                 calls it cannot run there\n"
+            );
+        }
     }
 
     fn compile_command(&self, file: &Path, dependency_file: &Path) -> Result<Command, Error> {
-        let mut command = self.common_command();
+        let mut command = self.common_command(self.architectures);
         for folder in &self.source.includes {
             command.arg(escape::include(folder)?);
         }
@@ -69,8 +117,13 @@ impl Fatbin<'_> {
         Ok(command)
     }
 
-    fn link_command(&self, objects: &[PathBuf], product: &Path) -> Result<Command, Error> {
-        let mut command = self.common_command();
+    fn link_command(
+        &self,
+        architectures: &Architectures,
+        objects: &[PathBuf],
+        product: &Path,
+    ) -> Result<Command, Error> {
+        let mut command = self.common_command(architectures);
         command.args(["-dlink", "-fatbin", "-o", escape::path(product)?]);
         for object in objects {
             command.arg(escape::path(object)?);
@@ -82,12 +135,23 @@ impl Fatbin<'_> {
         Ok(command)
     }
 
-    fn common_command(&self) -> Command {
+    fn common_command(&self, architectures: &Architectures) -> Command {
         let mut command = self.nvcc.command();
-        command.args(default_flags(self.flags)).args(self.architectures.gencodes());
-        command.args(self.flags);
+        command.args(default_flags(self.flags)).args(architectures.gencodes());
+        command.args(&self.ccbin.arguments).args(self.flags);
         command
     }
+}
+
+/// As in `Undefined reference to '__cudaCDP2LaunchDeviceV2' in '0.o' (target: sm_87)`.
+fn gpu_without_runtime(error: &Error) -> Option<u16> {
+    let Error::Compiler { output, .. } = error else { return None };
+    output.lines().find_map(|line| {
+        let (_, symbol) = line.split_once("Undefined reference to '")?;
+        let (_, target) =
+            symbol.trim_start_matches('_').strip_prefix("cuda")?.rsplit_once("sm_")?;
+        target.trim_end().strip_suffix(')')?.parse().ok()
+    })
 }
 
 /// The default flags that none of `flags` replaces.

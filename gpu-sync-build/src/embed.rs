@@ -23,11 +23,11 @@ pub(crate) fn forget_earlier_runs(package: &Package) {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let paths =
-            fs::read_dir(&package.output).into_iter().flatten().flatten().map(|it| it.path());
+            fs::read_dir(&package.output).into_iter().flatten().flatten().map(|entry| entry.path());
         // One that stays does no more harm than that.
         paths
-            .filter(|it| it.extension() == Some("rs".as_ref()))
-            .for_each(|it| _ = fs::remove_file(it));
+            .filter(|path| path.extension() == Some("rs".as_ref()))
+            .for_each(|path| _ = fs::remove_file(path));
     });
 }
 
@@ -85,7 +85,7 @@ fn library_name(package: &Package, image: &str) -> String {
     format!("gpu_sync_{image}_{:016x}", hash((&package.name, &package.version)))
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub(crate) fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 

@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use crate::nvcc;
+
 /// Why an image could not be built. The message is complete: it includes any underlying cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -31,7 +33,7 @@ pub enum Error {
     /// An architecture's name is malformed.
     #[error(
         "`{name}` in {origin} is not a GPU architecture; write `sm_90` or `sm_90a` for machine \
-         code, or `compute_90` for PTX"
+         code, `compute_90` for PTX, `native` or `all`"
     )]
     #[non_exhaustive]
     InvalidArchitecture {
@@ -45,6 +47,17 @@ pub enum Error {
     #[error("{origin} names no GPU architecture; give at least one, such as `sm_90`")]
     #[non_exhaustive]
     NoArchitectures {
+        /// The call or environment variable that gave the list.
+        origin: &'static str,
+    },
+
+    /// The list of architectures holds `native`, but nvcc sees no GPU.
+    #[error(
+        "{origin} asks for `native`, but nvcc finds no GPU on this machine; name the \
+         architectures instead, such as `sm_90`"
+    )]
+    #[non_exhaustive]
+    NoNativeGpu {
         /// The call or environment variable that gave the list.
         origin: &'static str,
     },
@@ -98,6 +111,34 @@ pub enum Error {
         searched: Vec<PathBuf>,
     },
 
+    /// nvcc is older than release 12.0.
+    #[error(
+        "gpu-sync needs nvcc {} or later, but `{}` is {release}; install a newer CUDA toolkit, or \
+         set `NVCC` to one",
+        nvcc::OLDEST,
+        path.display()
+    )]
+    #[non_exhaustive]
+    NvccTooOld {
+        /// The compiler's path.
+        path: PathBuf,
+        /// Its release, such as `11.8`.
+        release: String,
+    },
+
+    /// nvcc does not support the version of the C++ compiler.
+    #[error(
+        "nvcc refuses the C++ compiler: {refusal}\nInstall a version that it supports, and set \
+         {setting} to that, as in `g++-12`. Or use a newer CUDA toolkit."
+    )]
+    #[non_exhaustive]
+    UnsupportedHostCompiler {
+        /// nvcc's words, which name the versions that it supports.
+        refusal: String,
+        /// The variable or flag that chooses the compiler.
+        setting: String,
+    },
+
     /// A path holds a character that nvcc cannot pass on to its tools.
     #[error("nvcc cannot handle the character {character:?} in the path `{}`", path.display())]
     #[non_exhaustive]
@@ -122,8 +163,8 @@ pub enum Error {
         output: String,
     },
 
-    /// The simulator is in the build, but there is no C++ compiler.
-    #[error("the simulator needs a C++ compiler, but {message}; install g++, or set `CXX`")]
+    /// The C++ compiler that a variable names, or that the simulator needs, is missing.
+    #[error("kernels need a C++ compiler, but {message}; install g++, or set `CXX`")]
     #[non_exhaustive]
     HostCompilerNotFound {
         /// What the search found.

@@ -30,6 +30,11 @@ pub(crate) fn include(folder: &Path) -> Result<String, Error> {
     Ok(format!("-Xcompiler={}", backslash(&format!("-I\"{folder}\""), LIST_SPECIAL)))
 }
 
+/// The argument that hands `argument` on to the host compiler. It is held to a path's rules.
+pub(crate) fn host_argument(argument: &Path) -> Result<String, Error> {
+    Ok(format!("-Xcompiler={}", backslash(&format!("\"{}\"", path(argument)?), LIST_SPECIAL)))
+}
+
 /// The argument that defines `NAME` or `NAME=VALUE`.
 pub(crate) fn define(definition: &str) -> String {
     format!("-D{}", backslash(&backslash(definition, SHELL_SPECIAL), LIST_SPECIAL))

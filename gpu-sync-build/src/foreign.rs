@@ -29,7 +29,7 @@ pub(crate) fn wrap(source: &mut Source, root: &Path, folder: &Path) -> Result<()
         cargo::watch_source(&original)?;
         let text = wrapper(escape::path(&original)?, index, &file.foreign_kernels);
         file.path = folder.join(format!("foreign{index}.cu"));
-        write_if_changed(&file.path, &text)?;
+        fs::write(&file.path, text).map_err(Error::io("write", &file.path))?;
     }
     Ok(())
 }
@@ -39,12 +39,4 @@ fn wrapper(original: &str, file_index: usize, kernels: &[String]) -> String {
     let line = |(index, name)| format!("GPU_SYNC_FOREIGN_KERNEL({file_index}_{index}, {name});\n");
     let lines: String = kernels.iter().enumerate().map(line).collect();
     format!("{PREAMBLE}#include \"{original}\"\n{lines}")
-}
-
-/// A new modification time would have the image compiled again.
-fn write_if_changed(path: &Path, text: &str) -> Result<(), Error> {
-    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    fs::write(path, text).map_err(Error::io("write", path))
 }

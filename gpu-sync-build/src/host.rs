@@ -1,13 +1,13 @@
 //! The host compiler's commands that turn an image's source into a shared object for the simulator.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::cxx::Cxx;
 use crate::job::Job;
 use crate::source::Source;
-use crate::{Error, cargo, program};
+use crate::{Error, cargo};
 
 const COMPILE_FLAGS: [&str; 14] = [
     "-DGPU_SYNC_SIMULATOR",
@@ -27,6 +27,24 @@ const COMPILE_FLAGS: [&str; 14] = [
     "-fdata-sections",
     "-fno-builtin-printf",
     "-U_FORTIFY_SOURCE",
+];
+
+/// The starts of the inherited flags that the simulator cannot bear.
+const DROPPED_FLAGS: [&str; 9] = [
+    // These hide the symbols by which the simulator finds kernels.
+    "-flto",
+    "-Wl,--strip-all",
+    // Fast math changes the bits, and its library makes the whole process flush subnormals.
+    "-Ofast",
+    "-ffast-math",
+    "-funsafe-math-optimizations",
+    "-ffinite-math-only",
+    // `cc` passes on rustc's sanitizer, whose runtime cannot share a process with this compiler's.
+    "-fsanitize=",
+    // Distributions define it in this form, which `-U` does not undo.
+    "-Wp,-D_FORTIFY_SOURCE",
+    // conda sets it. nvcc does not get it, so only the simulator would lose its assertions.
+    "-DNDEBUG",
 ];
 
 /// Makes every basic block call the simulator's runtime, which can then preempt any loop.
@@ -53,9 +71,10 @@ pub(crate) struct HostObject<'a> {
 impl HostObject<'_> {
     /// Builds in `folder`, with relative paths starting at `root`, and returns the object's path.
     pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<PathBuf, Error> {
-        let compiler = Compiler::find()?;
+        let compiler = Cxx::find()?;
         let product = folder.join("host.so");
-        let mut runtime = self.compile_command(&compiler);
+        let mut runtime = compiler.command();
+        self.add_compile_flags(&mut runtime, &compiler);
         runtime.arg(self.support.join("runtime.cpp"));
         let mut commands = vec![runtime];
         for file in self.source.simulated_files() {
@@ -64,6 +83,7 @@ impl HostObject<'_> {
         }
 
         let mut link = compiler.command();
+        link.args(inherited_flags(&compiler));
         let mut dependency_files = Vec::new();
         for (index, command) in commands.iter_mut().enumerate() {
             let [object, rule] = ["o", "d"].map(|kind| folder.join(format!("host{index}.{kind}")));
@@ -74,7 +94,15 @@ impl HostObject<'_> {
         link.args(LINK_FLAGS).arg("-o").arg(&product);
         commands.push(link);
 
-        let mut job = Job { root: root.to_owned(), commands, dependency_files, product };
+        let inner_compiler = Some(compiler.path);
+        let mut job = Job {
+            root: root.to_owned(),
+            commands,
+            inner_compiler,
+            settings: String::new(),
+            dependency_files,
+            product,
+        };
         job.run().map_err(|error| match error {
             Error::Compiler { .. } => Error::NotSimulated { cause: Box::new(error) },
             other => other,
@@ -82,58 +110,34 @@ impl HostObject<'_> {
         Ok(job.product)
     }
 
-    fn kernel_command(&self, compiler: &Compiler, file: &Path) -> Command {
-        let mut command = self.compile_command(compiler);
-        command.arg(COUNT_STEPS).arg("-include").arg(self.support.join("prelude.hpp"));
-        let architecture = self.architecture.unwrap_or(NEWEST_PROFILE).min(NEWEST_PROFILE);
-        command.arg(format!("-D__CUDA_ARCH__={architecture}0"));
-        // First, so that the stand-ins hide a toolkit's headers.
+    fn kernel_command(&self, compiler: &Cxx, file: &Path) -> Command {
+        let mut command = compiler.command();
+        // The stand-ins come first, to hide a toolkit's headers even if `CXXFLAGS` names them.
         for folder in [&self.support.join("cuda")].into_iter().chain(&self.source.includes) {
             command.arg("-I").arg(folder);
         }
+        self.add_compile_flags(&mut command, compiler);
+        command.arg(COUNT_STEPS).arg("-include").arg(self.support.join("prelude.hpp"));
+        let architecture = self.architecture.unwrap_or(NEWEST_PROFILE).min(NEWEST_PROFILE);
+        command.arg(format!("-D__CUDA_ARCH__={architecture}0"));
         command.args(self.source.defines.iter().map(|definition| format!("-D{definition}")));
         command.args(["-x", "c++"]).arg(file);
         command
     }
 
-    fn compile_command(&self, compiler: &Compiler) -> Command {
-        let mut command = compiler.command();
+    fn add_compile_flags(&self, command: &mut Command, compiler: &Cxx) {
+        command.args(inherited_flags(compiler));
         command.arg("-c").arg(format!("-std={}", standard(self.flags))).args(COMPILE_FLAGS);
-        command
     }
 }
 
-/// The target's C++ compiler, as `cc` chooses it.
-struct Compiler {
-    path: PathBuf,
-    tool: cc::Tool,
-}
-
-impl Compiler {
-    fn find() -> Result<Self, Error> {
-        let missing = |message| Error::HostCompilerNotFound { message };
-        // Optimised in every profile: unoptimised kernels are too slow to test with.
-        let tool = cc::Build::new()
-            .cpp(true)
-            .opt_level(2)
-            .debug(false)
-            .pic(true)
-            .warnings(false)
-            .try_get_compiler()
-            .map_err(|error| missing(error.to_string()))?;
-        let path = program::find(tool.path(), || env::var_os("PATH"))
-            .ok_or_else(|| missing(format!("there is no `{}`", tool.path().display())))?;
-        Ok(Self { path, tool })
-    }
-
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        // `cc` passes on rustc's sanitizer, whose runtime cannot share a process with this
-        // compiler's.
-        let is_sanitizer = |flag: &&OsString| flag.as_encoded_bytes().starts_with(b"-fsanitize=");
-        command.args(self.tool.args().iter().filter(|flag| !is_sanitizer(flag)));
-        command
-    }
+/// The flags that the target and the user ask for, as far as the simulator can bear them.
+fn inherited_flags(compiler: &Cxx) -> impl Iterator<Item = &OsString> {
+    compiler.flags.iter().filter(|flag| {
+        let flag = flag.to_string_lossy();
+        let is_strip = flag == "-s" || flag == "-Wl,-s";
+        !is_strip && !DROPPED_FLAGS.iter().any(|start| flag.starts_with(start))
+    })
 }
 
 /// The C++ standard that nvcc's `flags` choose.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use crate::{Error, cargo, dependency_file};
+use crate::{Error, cargo, dependency_file, embed, program};
 
 /// The commands that make one file.
 #[derive(Debug)]
@@ -17,6 +17,10 @@ pub(crate) struct Job {
     /// Where the commands run, and so where relative paths start.
     pub(crate) root: PathBuf,
     pub(crate) commands: Vec<Command>,
+    /// The compiler that they run in turn, if any.
+    pub(crate) inner_compiler: Option<PathBuf>,
+    /// Whatever else decides the product.
+    pub(crate) settings: String,
     /// The Makefile rules in which the commands list what they read.
     pub(crate) dependency_files: Vec<PathBuf>,
     /// The file that they make. The job's own records go beside it.
@@ -26,8 +30,17 @@ pub(crate) struct Job {
 impl Job {
     /// Brings the product up to date, and tells Cargo its inputs and the compiler's warnings.
     pub(crate) fn run(&mut self) -> Result<(), Error> {
+        self.run_with(program::output)
+    }
+
+    /// As [`run`](Self::run), but `execute` runs each command, and returns what it printed. It may
+    /// change a command in ways that `settings` describes or that do not affect the product.
+    pub(crate) fn run_with(
+        &mut self,
+        execute: impl FnMut(&mut Command) -> Result<String, Error>,
+    ) -> Result<(), Error> {
         if !self.is_up_to_date() {
-            self.rebuild()?;
+            self.rebuild(execute)?;
         }
         self.inputs()?.iter().for_each(|input| cargo::watch_file(input));
         cargo::warn(&read(&self.warnings_file())?);
@@ -36,43 +49,58 @@ impl Job {
 
     fn is_up_to_date(&self) -> bool {
         self.product.is_file()
-            && read(&self.stamp_file())
-                .is_ok_and(|recorded| self.stamp(SystemTime::now()) == Some(recorded))
+            && read(&self.stamp_file()).is_ok_and(|recorded| {
+                self.stamp(self.recipe(), SystemTime::now()) == Some(recorded)
+            })
     }
 
-    fn rebuild(&mut self) -> Result<(), Error> {
+    fn rebuild(
+        &mut self,
+        mut execute: impl FnMut(&mut Command) -> Result<String, Error>,
+    ) -> Result<(), Error> {
         // A build that fails or is interrupted must not leave a valid stamp.
         write(&self.stamp_file(), "")?;
+        let recipe = self.recipe();
         let started = SystemTime::now();
         let warnings = self
             .commands
             .iter_mut()
-            .map(|command| execute(command, &self.root))
+            .map(|command| execute(command.current_dir(&self.root)))
             .collect::<Result<String, _>>()?;
         write(&self.warnings_file(), &warnings)?;
-        write(&self.stamp_file(), &self.stamp(started).unwrap_or_default())
+        write(&self.stamp_file(), &self.stamp(recipe, started).unwrap_or_default())
     }
 
-    /// Describes the commands and the state of their inputs. There is no stamp if an input is
-    /// gone, or changed after `time`: the compiler may have read it before the change.
-    fn stamp(&self, time: SystemTime) -> Option<String> {
-        let commands = self.commands.iter().map(|command| {
+    /// Describes the commands and the settings.
+    fn recipe(&self) -> String {
+        let describe = |command: &Command| {
             let arguments: Vec<_> = command.get_args().collect();
             let variables: Vec<_> = command.get_envs().collect();
-            Some(format!("{:?} {arguments:?} {variables:?}\n", command.get_program()))
-        });
+            format!("{:?} {arguments:?} {variables:?}\n", command.get_program())
+        };
+        self.commands.iter().map(describe).collect::<String>() + &self.settings + "\n"
+    }
+
+    /// Adds the state of the inputs to `recipe`. There is no stamp if an input is gone, or changed
+    /// after `time`: the compiler may have read it before the change.
+    fn stamp(&self, recipe: String, time: SystemTime) -> Option<String> {
         let inputs = self.inputs().ok()?.into_iter().map(|input| {
             let metadata = fs::metadata(&input).ok()?;
             let modified = metadata.modified().ok().filter(|&modified| modified <= time)?;
+            // The build script writes such a file anew each time that it runs.
+            if cargo::is_generated(&input) {
+                return Some(format!("{input:?} {:x}\n", embed::hash(fs::read(&input).ok()?)));
+            }
             Some(format!("{input:?} {} {modified:?}\n", metadata.len()))
         });
-        commands.chain(inputs).collect()
+        Some(recipe + &inputs.collect::<Option<String>>()?)
     }
 
     /// The compilers, and all that they read in the last build.
     fn inputs(&self) -> Result<BTreeSet<PathBuf>, Error> {
         let mut inputs: BTreeSet<_> =
             self.commands.iter().map(|command| command.get_program().into()).collect();
+        inputs.extend(self.inner_compiler.clone());
         for file in &self.dependency_files {
             let paths = dependency_file::parse(&read(file)?);
             inputs.extend(paths.iter().map(|path| self.root.join(path)));
@@ -87,18 +115,6 @@ impl Job {
     fn warnings_file(&self) -> PathBuf {
         self.product.with_extension("warnings")
     }
-}
-
-/// Runs `command` in `root`, and returns all that it printed.
-fn execute(command: &mut Command, root: &Path) -> Result<String, Error> {
-    let program = PathBuf::from(command.get_program());
-    let finished = command.current_dir(root).output().map_err(Error::io("run", &program))?;
-    let output = String::from_utf8_lossy(&[finished.stdout, finished.stderr].concat()).into_owned();
-    if finished.status.success() {
-        return Ok(output);
-    }
-    let command = format!("{command:?}");
-    Err(Error::Compiler { program, command, status: finished.status, output })
 }
 
 fn read(path: &Path) -> Result<String, Error> {

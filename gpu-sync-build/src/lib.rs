@@ -12,8 +12,10 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `NVCC` | The compiler, as a path or a name on `PATH` |
+//! | `NVCC` | The compiler, as a path or a name on `PATH`. It must be release 12.0 or later |
 //! | `CUDA_PATH`, `CUDA_HOME` | A toolkit, whose compiler is `bin/nvcc` |
+//! | `CXX`, `CXX_<target>`, `HOST_CXX`, `TARGET_CXX` | The C++ compiler of nvcc and of the simulator, as for the `cc` crate |
+//! | `NVCC_CCBIN` | Another C++ compiler for nvcc alone |
 //! | `GPU_SYNC_ARCHITECTURES` | The default [architectures](Kernels::architectures), comma separated |
 //! | `DOCS_RS` | With no nvcc, images are left empty instead of failing the build |
 //!
@@ -27,22 +29,28 @@
 //!
 //! # Rebuilds
 //!
-//! An image is compiled again only when its options, a source, a header that it includes, nvcc
-//! or one of nvcc's own environment variables has changed.
+//! An image is compiled again only when its options, a source, a header that it includes, a
+//! compiler or one of nvcc's own environment variables has changed. A file that the build script
+//! writes into `OUT_DIR` has changed only if its content has.
 
 mod architecture;
 mod builder;
 mod cargo;
+mod ccbin;
 mod compile;
+mod cxx;
 mod dependency_file;
 mod embed;
 mod error;
 mod escape;
 mod foreign;
+mod gpus;
 mod host;
 mod job;
 mod nvcc;
 mod program;
+mod query;
+mod slots;
 mod source;
 
 pub use builder::Kernels;

@@ -6,7 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::query::{self, Release};
 use crate::{Error, cargo, program};
+
+pub(crate) const OLDEST: Release = Release(12, 0);
 
 /// The variables that nvcc and its preprocessor read for themselves.
 const OWN_VARIABLES: [&str; 5] =
@@ -29,18 +32,18 @@ pub(crate) struct Nvcc {
 
 impl Nvcc {
     pub(crate) fn find() -> Result<Self, Error> {
-        search(cargo::watch_variable, usual_folders()).map(|path| Self { path: follow_link(path) })
+        let nvcc = Self { path: follow_link(search(cargo::watch_variable, usual_folders())?) };
+        match query::release(&nvcc)? {
+            Some(release) if release < OLDEST => {
+                Err(Error::NvccTooOld { path: nvcc.path, release: release.to_string() })
+            }
+            _ => Ok(nvcc),
+        }
     }
 
     /// A command with no arguments yet, which spells out all of the environment that affects it.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        // On Windows nvcc needs `cl.exe`, which is on `PATH` only in a developer prompt.
-        if cfg!(windows)
-            && let Some(cl) = cc::windows_registry::find_tool(env::consts::ARCH, "cl.exe")
-        {
-            command.env("NVCC_CCBIN", cl.path());
-        }
         for name in OWN_VARIABLES {
             if let Some(value) = cargo::watch_variable(name) {
                 command.env(name, value);
@@ -55,6 +58,24 @@ impl Nvcc {
         let toolkit = self.path.parent()?.parent()?;
         Some(toolkit.join("lib/libcudadevrt.a")).filter(|archive| archive.is_file())
     }
+}
+
+/// Where the user gives nvcc the option with one of `names`, if anywhere. nvcc warns if it gets an
+/// option twice. `flags` are the build script's.
+pub(crate) fn origin_of_option(flags: &[String], names: [&str; 2]) -> Option<String> {
+    // A number may follow a one-letter name directly, as in `-t4`.
+    let is_option = |word: &str| {
+        let mut rests = names.iter().filter_map(|name| word.strip_prefix(name));
+        rests.any(|rest| rest.starts_with('=') || rest.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    if flags.iter().any(|flag| is_option(flag)) {
+        return Some("the build script's flags".to_owned());
+    }
+    let variable = ["NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"].into_iter().find(|name| {
+        let value = cargo::watch_variable(name).unwrap_or_default();
+        value.to_string_lossy().split_whitespace().any(is_option)
+    })?;
+    Some(format!("`{variable}`"))
 }
 
 /// Reads each variable only if those before it are unset, so that a build which names its

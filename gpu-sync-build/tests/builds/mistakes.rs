@@ -50,3 +50,13 @@ fn a_name_is_taken_only_by_a_successful_build() {
     package.replace("build.rs", SCRIPT, &SCRIPT.repeat(2));
     assert_contains(&package.fail(), "two images are named `first`");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_old_nvcc_is_refused_in_one_line() {
+    let mut package = Package::new("old-nvcc", SCRIPT);
+    package.write("a.cu", &kernel("alpha"));
+    let nvcc = package.script("nvcc", "echo 'Cuda compilation tools, release 11.8, V11.8.89'");
+    let log = package.env("NVCC", &nvcc).fail();
+    assert_contains(&log, &format!("gpu-sync needs nvcc 12.0 or later, but `{nvcc}` is 11.8;"));
+}

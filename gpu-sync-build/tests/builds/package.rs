@@ -74,6 +74,9 @@ impl Package {
         cargo.args(["run", "--offline", "--color=never"]).current_dir(&root);
         cargo.env("CARGO_TARGET_DIR", scratch().join("target"));
         cargo.env("GPU_SYNC_ARCHITECTURES", "sm_75").env_remove("DOCS_RS");
+        for name in ["NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+            cargo.env_remove(name);
+        }
 
         let package = Self { root, cargo };
         let helper = env!("CARGO_MANIFEST_DIR");
@@ -103,6 +106,37 @@ gpu-sync-build.path = {helper:?}
         let path = self.root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
+    }
+
+    /// Writes a shell script that first adds its arguments to [`calls`](Self::calls), and returns
+    /// its path.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn script(&self, name: &str, body: &str) -> String {
+        use std::os::unix::fs::PermissionsExt;
+
+        self.write(name, &format!("#!/bin/sh\necho \"$*\" >>\"$0.calls\"\n{body}\n"));
+        let path = self.root.join(name);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// The arguments that a script has had since the last look, a line for each run.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn calls(&self, script: &str) -> String {
+        let log = format!("{script}.calls");
+        let calls = fs::read_to_string(self.root.join(&log)).unwrap_or_default();
+        self.write(&log, "");
+        calls
+    }
+
+    /// Has later builds use a script named `nvcc`, in which `$real` is the true one.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn wrap_nvcc(&mut self, body: &str) {
+        let real = gpu_sync_build::find_nvcc().unwrap();
+        // The script hides where a toolkit from Python wheels keeps its device runtime.
+        let libraries = r#"export NVCC_APPEND_FLAGS="$NVCC_APPEND_FLAGS -L${real%/*}/../lib""#;
+        let script = self.script("nvcc", &format!("real={real:?}\n{libraries}\n{body}"));
+        self.env("NVCC", &script);
     }
 
     pub(crate) fn replace(&self, path: &str, old: &str, new: &str) {
@@ -165,6 +199,13 @@ impl Program {
         let output = output.expect("cuobjdump must be on PATH");
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The architectures that `--list-elf` or `--list-ptx` shows, as in `sm_75 sm_80`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn architectures(&self, option: &str) -> String {
+        let list = self.cuobjdump(option);
+        list.split('.').filter(|part| part.starts_with("sm_")).collect::<Vec<_>>().join(" ")
     }
 
     /// Checks that cuobjdump finds the kernel in the finished program.

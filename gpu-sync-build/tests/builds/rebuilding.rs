@@ -53,3 +53,44 @@ fn an_image_that_is_no_longer_built_cannot_be_declared() {
     assert_contains(&log, "couldn't read");
     assert_contains(&log, "gpu_sync/first.rs");
 }
+
+#[test]
+#[ignore = "needs nvcc"]
+fn a_generated_file_rebuilds_only_when_its_content_changes() {
+    let script = r##"
+        let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").unwrap());
+        let source = r#"#include <name.cuh>
+            extern "C" __global__ void NAME() {}"#;
+        std::fs::write(out.join("a.cu"), source).unwrap();
+        std::fs::write(out.join("name.cuh"), "#define NAME one").unwrap();
+        Kernels::new("first").file(out.join("a.cu")).include(out.join("../out")).compile();"##;
+    let mut package = Package::new("generated", script);
+    let built_at = package.run().built_at("first");
+    let log = package.run().log;
+    assert!(!log.contains("Compiling"), "{log}");
+
+    package.replace("build.rs", ".compile", " .compile");
+    assert_eq!(package.run().built_at("first"), built_at);
+
+    package.replace("build.rs", "NAME one", "NAME two");
+    package.run().assert_has_kernel("two");
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs nvcc"]
+fn a_generated_link_rebuilds_only_when_its_target_changes() {
+    let script = r#"
+        let link = std::path::Path::new(&std::env::var_os("OUT_DIR").unwrap()).join("link.cu");
+        _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/a.cu"), &link).unwrap();
+        Kernels::new("first").file(link).compile();"#;
+    let mut package = Package::new("generated-link", script);
+    package.write("a.cu", &kernel("before"));
+    package.run();
+    let log = package.run().log;
+    assert!(!log.contains("Compiling"), "{log}");
+
+    package.write("a.cu", &kernel("after"));
+    package.run().assert_has_kernel("after");
+}

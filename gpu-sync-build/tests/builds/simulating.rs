@@ -3,7 +3,7 @@
 use crate::package::{Package, assert_contains};
 
 /// A package whose `gpu-sync` has the feature on, and which builds with or without nvcc.
-fn simulated(name: &str, script: &str) -> Package {
+pub(crate) fn simulated(name: &str, script: &str) -> Package {
     let mut package = Package::new(name, script);
     let feature = r#"fn main() { println!("cargo::metadata=simulator=1");"#;
     package.replace("gpu-sync/build.rs", "fn main() {", feature);
@@ -69,4 +69,32 @@ fn a_wrong_toolkit_is_still_an_error() {
     let mut package =
         simulated("wrong-toolkit", r#"Kernels::new("first").file("a.cu").compile();"#);
     assert_contains(&package.env("NVCC", "missing/nvcc").fail(), "`NVCC` is set");
+}
+
+#[test]
+fn a_toolkit_in_cxxflags_does_not_hide_the_stand_ins() {
+    let mut package = simulated("conda-flags", r#"Kernels::new("first").file("a.cu").compile();"#);
+    package.write("a.cu", "#include <cuda_runtime.h>\n__global__ void kernel() {}");
+    package.write("gpu-sync/include/gpu_sync_sim/cuda/cuda_runtime.h", "#define kernel stand_in");
+    package.write("toolkit/cuda_runtime.h", "#error the toolkit's header");
+    assert_contains(&package.env("CXXFLAGS", "-Itoolkit").run().host_object, "_Z8stand_inv");
+}
+
+#[test]
+fn a_distributions_cxxflags_do_not_change_the_host_object() {
+    let mut package = simulated("tuned-flags", r#"Kernels::new("first").file("a.cu").compile();"#);
+    let source = r#"#include <assert.h>
+        #include <stdio.h>
+        __global__ void kernel(float* x) { assert(x); printf("%f", *x / 3); }"#;
+    package.write("a.cu", source);
+    let plain = package.env("CXXFLAGS", "").run().host_object;
+    assert_contains(&plain, "_Z6kernelPf");
+    for flags in [
+        "-flto=auto",
+        "-Ofast -ffast-math",
+        "-Wp,-D_FORTIFY_SOURCE=2 -DNDEBUG",
+        "-s -Wl,-s -Wl,--strip-all",
+    ] {
+        assert!(package.env("CXXFLAGS", flags).run().host_object == plain, "{flags}");
+    }
 }
