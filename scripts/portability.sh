@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # ./dev sets published_packages.
-# `./dev portability`: compiles for the GPUs and the system that no test runs on.
+# `./dev portability`: compiles for the GPUs, the nvcc and the system that no test runs on.
 
 readonly windows=x86_64-pc-windows-msvc
 readonly header_architectures=(75 80 90 120)
@@ -14,15 +14,20 @@ readonly covering_kernels=(
   '-Xptxas=--disable-warnings kernels/tests/suite/capacity.cu'
 )
 
-# Runs nvcc, on all cores, with the arguments on each line of standard input. It is the pinned
-# one, since an installed one may not know sm_120.
-compile_each() {
-  local toolkit
-  toolkit=$(fetch_toolkit) || return
+# Runs nvcc, on all cores, with the arguments on each line of standard input:
+# compile_each_with NVCC FLAGS...
+compile_each_with() {
   # shellcheck disable=SC2016 # The inner shell expands these.
   xargs --max-lines=1 --max-procs="$(nproc)" \
     sh -c '"$0" "$@" || { echo "failed: nvcc $*" >&2; exit 1; }' \
-    "$toolkit/bin/nvcc" -std=c++17 -O3 -Werror=all-warnings -Igpu-sync/include -cubin
+    "$@" -std=c++17 -O3 -Werror=all-warnings -Igpu-sync/include -cubin
+}
+
+# The same with the pinned nvcc, since an installed one may not know sm_120.
+compile_each() {
+  local toolkit
+  toolkit=$(fetch_toolkit) || return
+  compile_each_with "$toolkit/bin/nvcc"
 }
 
 # Compiles, in FOLDER, a file for each header that includes nothing else.
@@ -54,6 +59,16 @@ compile_primitives() {
   return 1
 }
 
+# Compiles the covering kernels into FOLDER with the oldest nvcc.
+compile_with_oldest_nvcc() {
+  local toolkit kernel
+  toolkit=$(fetch_oldest_toolkit) || return
+  for kernel in "${covering_kernels[@]}"; do
+    # It takes a Condition, which needs nvcc 12.3.
+    [[ $kernel == */graphs.cu ]] || echo "-arch=sm_90 $kernel -o $1/${kernel##*/}bin"
+  done | compile_each_with "$toolkit/bin/nvcc" -ccbin="$toolkit/bin/x86_64-conda-linux-gnu-g++"
+}
+
 # Prints a sysroot that has the standard library for Windows, or fails if none can be had.
 windows_sysroot() {
   local own release fetched
@@ -83,10 +98,15 @@ check_windows() {
 dev_portability() {
   local folder=target/portability sysroot
   rm -rf "$folder"
-  mkdir -p "$folder"/{headers,kernels}
+  mkdir -p "$folder"/{headers,kernels,oldest}
   attempt "each header by itself, for ${header_architectures[*]/#/sm_}" \
     compile_headers "$folder/headers"
   attempt "every primitive, for sm_120" compile_primitives "$folder/kernels"
+  if command -v micromamba >/dev/null && [[ $HOSTTYPE == x86_64 ]]; then
+    attempt "the primitives, with nvcc 12.0" compile_with_oldest_nvcc "$folder/oldest"
+  else
+    say "NVCC 12.0 WAS NOT CHECKED: that needs micromamba, on x86-64"
+  fi
   if sysroot=$(windows_sysroot); then
     attempt "the published crates, for Windows" check_windows "$sysroot"
   else

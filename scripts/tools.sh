@@ -43,6 +43,14 @@ install_conda_packages() {
     --prefix="$1" "${@:2}"
 }
 
+# Builds without optimisation, since that would take longer than it saves:
+# install_crates FOLDER PINS...
+install_crates() {
+  CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_DEBUG=false CARGO_PROFILE_RELEASE_LTO=off \
+    CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
+    cargo install --quiet --locked --root="$1" --target-dir="$1.build" "${@:2}"
+}
+
 # fetch NAME PINS...
 fetch() { fetch_with install_wheels "$@"; }
 
@@ -59,6 +67,14 @@ fetch_toolkit() {
     nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
 }
 
+# The oldest nvcc that gpu-sync supports, and a gcc that it accepts. PyPI has no nvcc 12.
+fetch_oldest_toolkit() {
+  fetch_with install_conda_packages oldest-toolkit cuda-nvcc-{tools,impl,dev_linux-64}==12.0.76 \
+    cuda-cudart-{dev,static}_linux-64==12.0.107 cuda-cccl_linux-64==12.0.90 \
+    {gcc_impl,gxx_impl,libgcc-devel,libstdcxx-devel}_linux-64==12.4.0 \
+    sysroot_linux-64==2.34 kernel-headers_linux-64==5.14.0
+}
+
 fetch_cuobjdump() { fetch_file nvidia/cu13/bin/cuobjdump cuobjdump nvidia-cuda-cuobjdump==13.5.76; }
 
 fetch_clang_format() {
@@ -73,6 +89,12 @@ fetch_ruff() { fetch_file bin/ruff ruff ruff==0.17.8; }
 
 # Prints a folder for PYTHONPATH.
 fetch_mypy() { fetch mypy ast_serialize==0.13.1 librt==0.17.0 mypy==2.5.0 mypy_extensions==1.2.0 pathspec==1.1.1 typing_extensions==4.16.0; }
+
+fetch_semver_checks() {
+  local folder
+  folder=$(fetch_with install_crates semver-checks cargo-semver-checks@0.51.0)
+  echo "$folder/bin/cargo-semver-checks"
+}
 
 fetch_curand_headers() { fetch_file nvidia/cu13/include curand nvidia-curand==10.4.0.35; }
 
