@@ -2,6 +2,7 @@
 
 function_table! {
     Driver {
+        cuCtxEnablePeerAccess: PFN_cuCtxEnablePeerAccess_v4000 = 4000,
         cuCtxFromGreenCtx: PFN_cuCtxFromGreenCtx_v12040 = 12040,
         cuCtxGetCurrent: PFN_cuCtxGetCurrent_v4000 = 4000,
         cuCtxGetLimit: PFN_cuCtxGetLimit_v3010 = 3010,
@@ -11,6 +12,7 @@ function_table! {
         cuCtxSetLimit: PFN_cuCtxSetLimit_v3010 = 3010,
         cuDevResourceGenerateDesc: PFN_cuDevResourceGenerateDesc_v12040 = 12040,
         cuDevSmResourceSplitByCount: PFN_cuDevSmResourceSplitByCount_v12040 = 12040,
+        cuDeviceCanAccessPeer: PFN_cuDeviceCanAccessPeer_v4000 = 4000,
         cuDeviceGet: PFN_cuDeviceGet_v2000 = 2000,
         cuDeviceGetAttribute: PFN_cuDeviceGetAttribute_v2000 = 2000,
         cuDeviceGetCount: PFN_cuDeviceGetCount_v2000 = 2000,
@@ -64,7 +66,9 @@ function_table! {
         cuMemHostAlloc: PFN_cuMemHostAlloc_v2020 = 2020,
         cuMemPoolCreate: PFN_cuMemPoolCreate_v11020 = 11020,
         cuMemPoolDestroy: PFN_cuMemPoolDestroy_v11020 = 11020,
+        cuMemPoolGetAccess: PFN_cuMemPoolGetAccess_v11020 = 11020,
         cuMemPoolGetAttribute: PFN_cuMemPoolGetAttribute_v11020 = 11020,
+        cuMemPoolSetAccess: PFN_cuMemPoolSetAccess_v11020 = 11020,
         cuMemPoolSetAttribute: PFN_cuMemPoolSetAttribute_v11020 = 11020,
         cuMemPoolTrimTo: PFN_cuMemPoolTrimTo_v11020 = 11020,
         cuMemcpyAsync: PFN_cuMemcpyAsync_v4000 = 4000,
@@ -88,6 +92,7 @@ function_table! {
         cuStreamEndCapture: PFN_cuStreamEndCapture_v10000 = 10000,
         cuStreamGetCaptureInfo: PFN_cuStreamGetCaptureInfo_v12030 = 12030,
         cuStreamGetCtx: PFN_cuStreamGetCtx_v9020 = 9020,
+        cuStreamGetGreenCtx: PFN_cuStreamGetGreenCtx_v12040 = 12040,
         cuStreamGetPriority: PFN_cuStreamGetPriority_v5050 = 5050,
         cuStreamIsCapturing: PFN_cuStreamIsCapturing_v10000 = 10000,
         cuStreamQuery: PFN_cuStreamQuery_v2000 = 2000,

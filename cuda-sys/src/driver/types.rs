@@ -2399,6 +2399,20 @@ pub type PFN_cuMemPoolGetAttribute_v11020 = ::core::option::Option<
         value: *mut ::core::ffi::c_void,
     ) -> CUresult,
 >;
+pub type PFN_cuMemPoolSetAccess_v11020 = ::core::option::Option<
+    unsafe extern "C" fn(
+        pool: CUmemoryPool,
+        map: *const CUmemAccessDesc_v1,
+        count: usize,
+    ) -> CUresult,
+>;
+pub type PFN_cuMemPoolGetAccess_v11020 = ::core::option::Option<
+    unsafe extern "C" fn(
+        flags: *mut CUmemAccess_flags,
+        memPool: CUmemoryPool,
+        location: *mut CUmemLocation_v1,
+    ) -> CUresult,
+>;
 pub type PFN_cuMemPoolCreate_v11020 = ::core::option::Option<
     unsafe extern "C" fn(pool: *mut CUmemoryPool, poolProps: *const CUmemPoolProps_v1) -> CUresult,
 >;
@@ -2538,6 +2552,16 @@ pub type PFN_cuTensorMapEncodeTiled_v12000 = ::core::option::Option<
         l2Promotion: CUtensorMapL2promotion,
         oobFill: CUtensorMapFloatOOBfill,
     ) -> CUresult,
+>;
+pub type PFN_cuDeviceCanAccessPeer_v4000 = ::core::option::Option<
+    unsafe extern "C" fn(
+        canAccessPeer: *mut ::core::ffi::c_int,
+        dev: CUdevice_v1,
+        peerDev: CUdevice_v1,
+    ) -> CUresult,
+>;
+pub type PFN_cuCtxEnablePeerAccess_v4000 = ::core::option::Option<
+    unsafe extern "C" fn(peerContext: CUcontext, Flags: ::core::ffi::c_uint) -> CUresult,
 >;
 pub type PFN_cuFuncGetModule_v11000 = ::core::option::Option<
     unsafe extern "C" fn(hmod: *mut CUmodule, hfunc: CUfunction) -> CUresult,
@@ -2756,6 +2780,9 @@ pub type PFN_cuDevSmResourceSplitByCount_v12040 = ::core::option::Option<
         useFlags: ::core::ffi::c_uint,
         minCount: ::core::ffi::c_uint,
     ) -> CUresult,
+>;
+pub type PFN_cuStreamGetGreenCtx_v12040 = ::core::option::Option<
+    unsafe extern "C" fn(hStream: CUstream, phCtx: *mut CUgreenCtx) -> CUresult,
 >;
 pub type PFN_cuCtxFromGreenCtx_v12040 = ::core::option::Option<
     unsafe extern "C" fn(pContext: *mut CUcontext, hCtx: CUgreenCtx) -> CUresult,
