@@ -2,6 +2,7 @@
 //! does it.
 
 mod address_space;
+mod backlog;
 mod function;
 mod graph;
 mod grid;

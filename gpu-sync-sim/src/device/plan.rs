@@ -20,9 +20,28 @@ pub(crate) struct Executable {
 /// The nodes of one graph or body.
 #[derive(Debug)]
 pub(crate) struct Plan {
+    /// Each comes after all that it follows.
     pub(crate) steps: Vec<Step>,
+    /// The most nodes that lie side by side, at one distance from the start.
+    pub(crate) branches: usize,
     /// Held here, since a replay keeps its plan until it ends.
-    pub(crate) _user_objects: Vec<Arc<UserObject>>,
+    _user_objects: Vec<Arc<UserObject>>,
+}
+
+impl Plan {
+    pub(crate) fn new(steps: Vec<Step>, user_objects: Vec<Arc<UserObject>>) -> Self {
+        let mut levels = vec![0; steps.len()];
+        let mut widths = vec![0; steps.len()];
+        for (index, step) in steps.iter().enumerate() {
+            let level = levels[index];
+            widths[level] += step.task.branches();
+            for &successor in &step.successors {
+                levels[successor] = levels[successor].max(level + 1);
+            }
+        }
+        let branches = widths.into_iter().max().unwrap_or(0);
+        Self { steps, branches, _user_objects: user_objects }
+    }
 }
 
 #[derive(Debug)]
@@ -47,6 +66,16 @@ pub(crate) enum Task {
 }
 
 impl Task {
+    fn branches(&self) -> usize {
+        match self {
+            Self::Kernel { .. } | Self::Transfer(_) | Self::Values(_) => 1,
+            Self::Child(plan) => plan.branches,
+            Self::Conditional(_, bodies) => {
+                bodies.iter().map(|body| body.branches).fold(1, usize::max)
+            }
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         matches!(self, Self::Child(plan) if plan.steps.iter().all(|step| step.task.is_empty()))
     }

@@ -1,7 +1,8 @@
 //! The work that waits in streams.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
+use super::backlog::{Backlog, Work};
 use super::memory::Memory;
 use super::roster::Roster;
 use super::{Batch, Grid, Handle, Replay, Transfer, WordValue};
@@ -43,16 +44,6 @@ impl Action {
     }
 }
 
-#[derive(Debug)]
-struct Work {
-    /// Its place in the order of submission to the device.
-    ticket: u64,
-    /// It may begin when this has fired.
-    after: Signal,
-    action: Action,
-    done: Signal,
-}
-
 /// Something that work waits for, and that nothing will announce.
 #[derive(Debug)]
 enum Poll {
@@ -90,7 +81,7 @@ impl Engines<'_> {
 /// The unfinished work of every stream that has any. It outlasts a stream's destruction.
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
-    streams: BTreeMap<Handle, VecDeque<Work>>,
+    streams: BTreeMap<Handle, Backlog>,
     tickets: u64,
     pub(super) roster: Roster,
     /// As the last [`Self::retire`] found them.
@@ -103,7 +94,7 @@ impl Queues {
         let done = Signal::default();
         self.tickets += 1;
         let work = Work { ticket: self.tickets, after, action, done: done.clone() };
-        self.streams.entry(stream).or_default().push_back(work);
+        self.streams.entry(stream).or_default().push(work);
         done
     }
 
@@ -112,7 +103,12 @@ impl Queues {
     }
 
     pub(crate) fn depth(&self, stream: Handle) -> usize {
-        self.streams.get(&stream).map_or(0, VecDeque::len)
+        self.streams.get(&stream).map_or(0, Backlog::depth)
+    }
+
+    /// Whether `action` would add to the stream's [depth](Self::depth).
+    pub(crate) fn takes_room(&self, stream: Handle, action: &Action) -> bool {
+        self.streams.get(&stream).is_none_or(|backlog| backlog.takes_room(action))
     }
 
     pub(super) fn is_polling(&self) -> bool {
@@ -160,10 +156,8 @@ impl Queues {
     /// The last ticket that can reach the device. Work that waits behind other work holds one of
     /// the hardware's few queues, and when all are held, nothing submitted later gets through.
     fn horizon(&self, connections: usize) -> u64 {
-        let holder = |queue: &VecDeque<Work>| {
-            Some(queue.iter().find(|work| !work.after.has_fired())?.ticket)
-        };
-        let mut holders: Vec<_> = self.streams.values().filter_map(holder).collect();
+        let mut holders = Vec::new();
+        self.streams.values().for_each(|backlog| backlog.list_held_queues(&mut holders));
         holders.sort_unstable();
         holders.get(connections - 1).copied().unwrap_or(u64::MAX)
     }

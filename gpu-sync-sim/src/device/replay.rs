@@ -55,6 +55,10 @@ impl Replay {
         Self { root: Pass::new(&executable.plan), scope }
     }
 
+    pub(super) fn branches(&self) -> usize {
+        self.root.plan.branches
+    }
+
     /// Begins every node that can begin, and tells whether all have ended.
     pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
         self.root.advance(&mut self.scope, engines)

@@ -141,7 +141,9 @@ impl Session {
 
     /// Queues work behind all that is in the stream, and returns the signal of its end.
     pub(super) fn enqueue(&mut self, stream: Handle, action: Action) -> Outcome<Signal> {
-        self.wait_for_room(stream, false)?;
+        if self.queues.takes_room(stream, &action) {
+            self.wait_for_room(stream, false)?;
+        }
         let after = self.streams.get(stream)?.idle.clone();
         self.enqueue_after(stream, after, action)
     }

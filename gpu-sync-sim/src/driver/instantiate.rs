@@ -66,7 +66,7 @@ impl Planner<'_> {
             steps.push(Step { task, dependencies: dependencies.len(), successors });
         }
         steps.reverse();
-        Ok(Arc::new(Plan { steps, _user_objects: user_objects }))
+        Ok(Arc::new(Plan::new(steps, user_objects)))
     }
 
     fn task(&mut self, node: Handle, operation: Operation, position: Position) -> Outcome<Task> {

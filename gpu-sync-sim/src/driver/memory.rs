@@ -167,7 +167,6 @@ pub(super) fn free(call: Call, address: u64, stream: Handle) -> Outcome {
     if address == 0 {
         return Ok(());
     }
-    session.wait_for_room(stream, false)?;
     let Some((Owner::Pool(pool), length)) = session.memory.allocation(address) else {
         return Err(session.refuse(INVALID_VALUE, "no live pool allocation starts at that address"));
     };

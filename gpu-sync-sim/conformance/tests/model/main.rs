@@ -12,6 +12,7 @@ mod foreign;
 mod green;
 
 mod batches;
+mod branches;
 mod capture_modes;
 mod children;
 mod conditionals;

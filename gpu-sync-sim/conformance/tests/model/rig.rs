@@ -178,9 +178,14 @@ impl Rig {
 
     /// Gives the running `hold` many turns, so that whatever else can run beside it has done so.
     pub(crate) fn settle(&self) {
+        self.settle_unless(|| false);
+    }
+
+    /// The same, but returns early once `is_over`.
+    pub(crate) fn settle_unless(&self, is_over: impl Fn() -> bool) {
         // One turn makes thousands of pulses, though never 2^17, so seeing it move proves nothing.
         let start = self.word(PULSE);
-        eventually(|| self.word(PULSE).wrapping_sub(start) > 1 << 20);
+        eventually(|| is_over() || self.word(PULSE).wrapping_sub(start) > 1 << 20);
     }
 
     /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile.

@@ -5,6 +5,7 @@ use std::ptr;
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::{CUfunction, CUlimit};
 
+use crate::memory::pool;
 use crate::rig::{
     GATE, Launch, NOT_READY, Rig, STARTED, eventually, load_module, stream, untimed_event,
     with_blocking_launches,
@@ -65,6 +66,41 @@ fn a_full_queue_stalls() {
     let filler = rig.kernel("count_launches");
     let stalls = rig.stalls_of(&rig.kernel("hold"), || (0..2000).for_each(|_| filler.start()));
     assert_eq!(stalls.first(), Some(&"cuLaunchKernelEx"));
+}
+
+#[test]
+fn frees_and_the_events_behind_them_never_fill_a_queue() {
+    let rig = Rig::new();
+    let pool = pool(&rig);
+    let event = untimed_event();
+    let filler = rig.kernel("count_launches");
+    let allocate = |_| get!(cuMemAllocFromPoolAsync(4, pool, rig.stream));
+    let addresses: Vec<u64> = (0..10_000).map(allocate).collect();
+    let stalls = rig.stalls_of(&rig.kernel("hold"), || {
+        // With `hold`, these leave room for one more launch.
+        (0..1022).for_each(|_| filler.start());
+        addresses[1..].iter().for_each(|&address| cu!(cuMemFreeAsync(address, rig.stream)));
+        (0..10_000).for_each(|_| cu!(cuEventRecord(event, rig.stream)));
+        filler.start();
+        cu!(cuMemFreeAsync(addresses[0], rig.stream));
+        cu!(cuEventRecord(event, rig.stream));
+        assert_eq!(code!(cuEventQuery(event)), NOT_READY);
+    });
+    assert!(stalls.is_empty(), "{stalls:?}");
+}
+
+#[test]
+fn events_behind_launches_fill_a_queue() {
+    let rig = Rig::new();
+    let event = untimed_event();
+    let filler = rig.kernel("count_launches");
+    let stalls = rig.stalls_of(&rig.kernel("hold"), || {
+        for _ in 0..600 {
+            filler.start();
+            cu!(cuEventRecord(event, rig.stream));
+        }
+    });
+    assert_eq!(stalls.first(), Some(&"cuEventRecord"));
 }
 
 #[test]
