@@ -76,10 +76,11 @@ pub(crate) struct DriverSettings {
 }
 
 impl DriverSettings {
-    pub(crate) fn read() -> Self {
+    pub(crate) fn read(profile: &Profile) -> Self {
+        let default_connections = if profile.is_under_mps { 2 } else { 8 };
         let connections = read("CUDA_DEVICE_MAX_CONNECTIONS").and_then(|it| it.parse().ok());
         Self {
-            connections: connections.unwrap_or(8).clamp(1, 32),
+            connections: connections.unwrap_or(default_connections).clamp(1, 32),
             launches_block: read("CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1"),
             loads_eagerly: read("CUDA_MODULE_LOADING").is_some_and(|it| it == "EAGER"),
         }

@@ -34,6 +34,7 @@ pub(crate) struct Footprint {
     warps: u32,
     registers_per_warp: u32,
     shared_bytes: u32,
+    barriers: u32,
     /// The shared memory that the block gives an SM if it finds it idle.
     carveout: u32,
 }
@@ -53,6 +54,7 @@ impl Footprint {
             warps: threads.div_ceil(WARP_SIZE),
             registers_per_warp: registers_per_warp(registers),
             shared_bytes,
+            barriers: 1,
             carveout: profile.shared_bytes_per_sm(),
         };
         let wanted = match preferred_percent {
@@ -62,10 +64,16 @@ impl Footprint {
         Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..roomy }
     }
 
+    /// A block takes one named barrier unless this says otherwise.
+    pub(crate) fn with_barriers(self, barriers: u32) -> Self {
+        Self { barriers, ..self }
+    }
+
     pub(crate) fn blocks_per_sm(&self, profile: &Profile) -> u32 {
         let by_warps = profile.warps_per_sm.min(warps_that_fit(self.registers_per_warp));
         let by_shared = self.carveout.checked_div(self.shared_bytes).unwrap_or(u32::MAX);
-        profile.blocks_per_sm.min(by_warps / self.warps).min(by_shared)
+        let by_barriers = profile.barriers_per_sm.checked_div(self.barriers).unwrap_or(u32::MAX);
+        profile.blocks_per_sm.min(by_warps / self.warps).min(by_shared).min(by_barriers)
     }
 
     /// How many clusters of `size` blocks an idle partition holds.
@@ -93,6 +101,7 @@ struct Sm {
     warps: u32,
     registers: [u32; QUARTERS],
     shared_bytes: u32,
+    barriers: u32,
     /// Only an idle SM can change it.
     carveout: u32,
 }
@@ -104,6 +113,7 @@ impl Sm {
         if self.blocks == profile.blocks_per_sm
             || self.warps + block.warps > profile.warps_per_sm
             || self.shared_bytes + block.shared_bytes > carveout
+            || self.barriers + block.barriers > profile.barriers_per_sm
         {
             return None;
         }
@@ -149,6 +159,7 @@ impl<'a> Placement<'a> {
         let sm = &mut self.sms[lease.sm];
         sm.blocks -= 1;
         sm.warps -= lease.footprint.warps;
+        sm.barriers -= lease.footprint.barriers;
         sm.shared_bytes -= lease.footprint.shared_bytes;
         sm.registers.iter_mut().zip(lease.registers).for_each(|(used, taken)| *used -= taken);
     }
@@ -191,6 +202,7 @@ impl<'a> Placement<'a> {
         }
         sm.blocks += 1;
         sm.warps += block.warps;
+        sm.barriers += block.barriers;
         sm.shared_bytes += block.shared_bytes;
         sm.registers.iter_mut().zip(registers).for_each(|(used, taken)| *used += taken);
         Some(Lease { sm: index, footprint: *block, registers })
@@ -254,10 +266,12 @@ mod tests {
             registers in 1..=255_u32,
             shared_bytes in prop_oneof![0..4096_u32, 0..240_000_u32],
             preference in prop::option::of(0..=100_u32),
+            barriers in 0..=16_u32,
             size in 1..=8_u32,
             sms_left_out in 0..=8_u32,
         ) {
             let block = Footprint::new(&profile, threads, registers, shared_bytes, preference);
+            let block = block.with_barriers(barriers);
             let groups = usize::from(sms_left_out > 0);
             let (_, partition) = Partition::whole(&profile).split(sms_left_out, groups);
             prop_assume!(partition.allows_clusters_of(size));

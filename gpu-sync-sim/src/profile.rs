@@ -17,6 +17,8 @@ pub struct Profile {
     pub(crate) gpcs: Vec<u32>,
     pub(crate) warps_per_sm: u32,
     pub(crate) blocks_per_sm: u32,
+    /// The named barriers that an SM's blocks share, or `u32::MAX` if they never run out.
+    pub(crate) barriers_per_sm: u32,
     /// The amounts of shared memory that an SM can be set to, in KiB and ascending.
     carveouts: &'static [u32],
     pub(crate) reserved_shared_bytes: u32,
@@ -24,6 +26,10 @@ pub struct Profile {
     pub(crate) timer_tick_ns: u64,
     pub(crate) memory_bytes: usize,
     pub(crate) has_host_atomics: bool,
+    pub(crate) has_memory_pools: bool,
+    pub(crate) has_stream_memory_operations: bool,
+    pub(crate) has_peer_path: bool,
+    pub(crate) is_under_mps: bool,
 }
 
 impl Profile {
@@ -36,12 +42,17 @@ impl Profile {
             gpcs: vec![10, 2],
             warps_per_sm: 64,
             blocks_per_sm: 32,
+            barriers_per_sm: 64,
             carveouts: &[0, 8, 16, 32, 64, 100, 132, 164, 196, 228],
             reserved_shared_bytes: 1024,
             shared_unit: 128,
             timer_tick_ns: 32,
             memory_bytes: 2 << 30,
             has_host_atomics: false,
+            has_memory_pools: true,
+            has_stream_memory_operations: true,
+            has_peer_path: true,
+            is_under_mps: false,
         }
     }
 
@@ -54,12 +65,17 @@ impl Profile {
             gpcs: vec![4, 4],
             warps_per_sm: 32,
             blocks_per_sm: 16,
+            barriers_per_sm: u32::MAX,
             carveouts: &[32, 64],
             reserved_shared_bytes: 0,
             shared_unit: 256,
             timer_tick_ns: 1000,
             memory_bytes: 2 << 30,
             has_host_atomics: false,
+            has_memory_pools: true,
+            has_stream_memory_operations: true,
+            has_peer_path: true,
+            is_under_mps: false,
         }
     }
 
@@ -80,6 +96,31 @@ impl Profile {
     #[must_use]
     pub fn host_atomics(self, has_host_atomics: bool) -> Self {
         Self { has_host_atomics, ..self }
+    }
+
+    /// Whether it has memory pools, as it does by default. Some virtual GPUs have none.
+    #[must_use]
+    pub fn memory_pools(self, has_memory_pools: bool) -> Self {
+        Self { has_memory_pools, ..self }
+    }
+
+    /// Whether its streams can write 64-bit words and wait for them, as they can by default.
+    #[must_use]
+    pub fn stream_memory_operations(self, has_stream_memory_operations: bool) -> Self {
+        Self { has_stream_memory_operations, ..self }
+    }
+
+    /// Whether it can be another device's peer, as it can by default.
+    #[must_use]
+    pub fn peer_path(self, has_peer_path: bool) -> Self {
+        Self { has_peer_path, ..self }
+    }
+
+    /// Whether the process is a client of the Multi-Process Service. It then has 2 hardware queues
+    /// and not 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` is set.
+    #[must_use]
+    pub fn mps(self, is_under_mps: bool) -> Self {
+        Self { is_under_mps, ..self }
     }
 
     pub(crate) fn sms(&self) -> u32 {

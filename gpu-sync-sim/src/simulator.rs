@@ -130,6 +130,22 @@ impl Simulator {
         overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
     }
 
+    /// Sets the named barriers of each block of the kernel declared as `kernel`, in modules loaded
+    /// from now on. Otherwise a kernel has one. A foreign kernel goes by its symbol.
+    ///
+    /// # Errors
+    ///
+    /// Fails for more than 16, which no block can have.
+    pub fn set_named_barriers(&self, kernel: &str, barriers: u8) -> gpu_sync::Result<()> {
+        if barriers > 16 {
+            let reason = format!("a block can have 16 named barriers, not {barriers}");
+            return Err(invalid("barrier count", reason));
+        }
+        let overrides = &mut self.device.state.lock().overrides;
+        overrides.entry(kernel.to_owned()).or_default().barriers = Some(barriers.into());
+        Ok(())
+    }
+
     /// Sets the stack size that the kernel declared as `kernel` reports, in modules loaded from
     /// now on. Otherwise it reports none. A foreign kernel goes by its symbol.
     pub fn set_local_memory(&self, kernel: &str, bytes: u32) {

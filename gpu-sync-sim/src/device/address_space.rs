@@ -1,4 +1,5 @@
-//! The memory of all devices. Addresses are unified, so any device can use any other's.
+//! The memory of all devices. Addresses are unified, so a device can use another's once it has
+//! been granted access.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +36,8 @@ pub(super) struct Region {
     /// The ordinal of the device that made it.
     pub(super) device: u32,
     pub(super) owner: Owner,
+    /// What a peer must be [granted](super::Grant) to use it, if anything.
+    pub(super) access_scope: Option<Handle>,
     pub(super) _backing: Arc<dyn Send + Sync>,
 }
 

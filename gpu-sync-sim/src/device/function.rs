@@ -21,6 +21,7 @@ pub(crate) struct Module {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Overrides {
     pub(crate) registers: Option<u32>,
+    pub(crate) barriers: Option<u32>,
     pub(crate) local_bytes: u32,
 }
 
@@ -30,6 +31,7 @@ pub(crate) struct Function {
     pub(crate) module: Handle,
     pub(crate) is_loaded: bool,
     pub(crate) registers: u32,
+    barriers: u32,
     pub(crate) local_bytes: u32,
     pub(crate) max_dynamic_shared_bytes: u32,
     pub(crate) carveout_percent: Option<u32>,
@@ -52,6 +54,7 @@ impl Function {
             module,
             is_loaded,
             registers: overrides.registers.unwrap_or(registers),
+            barriers: overrides.barriers.unwrap_or(1),
             local_bytes: overrides.local_bytes,
             max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES
                 .saturating_sub(kernel.needs.shared_bytes),
@@ -87,6 +90,7 @@ impl Function {
             let shared_bytes = self.kernel.needs.shared_bytes + dynamic_shared_bytes;
             let carveout_percent = carveout_percent.or(self.carveout_percent);
             Footprint::new(profile, threads, self.registers, shared_bytes, carveout_percent)
+                .with_barriers(self.barriers)
         })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gpu_sync_sys::driver::CUresult;
 
 use super::address_space::Region;
-use super::{Handle, Outcome, Owner};
+use super::{Grant, Handle, Outcome, Owner};
 use crate::bytes::{FREED, RawBytes};
 use crate::image::Variable;
 
@@ -17,7 +17,7 @@ const QUARANTINE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    ordinal: u32,
+    pub(super) ordinal: u32,
     quarantine: VecDeque<usize>,
     quarantined_bytes: usize,
     pub(crate) device: Usage,
@@ -44,7 +44,7 @@ impl Memory {
         usage.allocations += 1;
         usage.bytes += length;
         let start = bytes.as_ptr().expose_provenance();
-        Region { start, length, device: self.ordinal, owner, _backing: Arc::new(bytes) }.publish();
+        self.publish(start, length, owner, Arc::new(bytes));
         Ok(start)
     }
 
@@ -83,11 +83,17 @@ impl Memory {
         let Variable { image, addresses, is_read_only } = variable;
         let (start, length) = (addresses.start, addresses.len());
         let owner = Owner::Module { module, is_read_only };
-        Region { start, length, device: self.ordinal, owner, _backing: image }.publish();
+        self.publish(start, length, owner, image);
     }
 
     pub(crate) fn remove_variables(&self, module: Handle) {
         Region::withdraw_variables(module);
+    }
+
+    fn publish(&self, start: usize, length: usize, owner: Owner, backing: Arc<dyn Send + Sync>) {
+        let device = self.ordinal;
+        let access_scope = Grant::scope_of(owner, device);
+        Region { start, length, device, owner, access_scope, _backing: backing }.publish();
     }
 
     fn own_region(&self, start: usize) -> Option<Region> {

@@ -9,6 +9,7 @@ mod grid;
 mod handle;
 mod ledger;
 mod memory;
+mod peer_access;
 mod plan;
 mod pool;
 mod queue;
@@ -33,6 +34,7 @@ pub(crate) use self::graph::{
 pub(crate) use self::grid::{Grid, Launch};
 pub(crate) use self::handle::Handle;
 pub(crate) use self::ledger::Trigger;
+pub(crate) use self::peer_access::Grant;
 pub(crate) use self::plan::{Executable, Plan, Step, Task};
 pub(crate) use self::pool::Pool;
 pub(crate) use self::queue::Action;
@@ -71,7 +73,7 @@ impl Device {
         let device = Box::leak(Box::new(Self {
             ordinal,
             seed,
-            settings: DriverSettings::read(),
+            settings: DriverSettings::read(&profile),
             state: Mutex::new(State::new(ordinal, &profile)),
             total_calls: AtomicU64::new(0),
             profile,

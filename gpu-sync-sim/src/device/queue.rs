@@ -29,14 +29,14 @@ impl Action {
         match self {
             Self::Launch(grid) => {
                 if let Some(grid) = grid.take() {
-                    *self = Self::Await(engines.launch(grid));
+                    *self = Self::Await(engines.launch(grid)?);
                 }
                 return Ok(false);
             }
             Self::Graph(replay) => return replay.advance(engines),
             Self::Await(signal) => return Ok(signal.has_fired()),
             Self::Values(batch) => return engines.run_batch(batch),
-            Self::Transfer(transfer) => transfer.run()?,
+            Self::Transfer(transfer) => engines.transfer(transfer)?,
             Self::Free(address) => engines.memory.finish_free(*address),
             Self::Mark => {}
         }
@@ -61,13 +61,18 @@ pub(super) struct Engines<'a> {
 
 impl Engines<'_> {
     /// Returns the signal that the grid and all its descendants are complete.
-    pub(super) fn launch(&mut self, grid: Grid) -> Signal {
-        self.roster.add_root(grid, self.ticket)
+    pub(super) fn launch(&mut self, grid: Grid) -> Result<Signal, Fault> {
+        grid.launch.check_pointers(self.memory.ordinal)?;
+        Ok(self.roster.add_root(grid, self.ticket))
+    }
+
+    pub(super) fn transfer(&self, transfer: &Transfer) -> Result<(), Fault> {
+        transfer.run(self.memory.ordinal)
     }
 
     /// Tells whether the batch is over.
     pub(super) fn run_batch(&mut self, batch: &mut Batch) -> Result<bool, Fault> {
-        let awaited = batch.run()?;
+        let awaited = batch.run(self.memory.ordinal)?;
         self.polls.extend(awaited.map(Poll::Word));
         Ok(awaited.is_none())
     }

@@ -111,11 +111,11 @@ impl Scope {
                 let (launch, conditions) = (self.launches[node].clone(), self.conditions.clone());
                 let grid = Grid::new(launch, self.rng.u64(..), Signal::fired(), Some(conditions));
                 let own_end = grid.ended.signal.clone();
-                let family_end = engines.launch(grid);
+                let family_end = engines.launch(grid)?;
                 // Driver 580 forgets the descendants of a kernel that nothing follows.
                 Activity::Await(if *is_leaf { own_end } else { family_end })
             }
-            Task::Transfer(transfer) => transfer.run().map(|()| Activity::Over)?,
+            Task::Transfer(transfer) => engines.transfer(transfer).map(|()| Activity::Over)?,
             Task::Values(batch) => Activity::Values(batch.clone()),
             Task::Child(plan) => Activity::Once(Pass::new(plan)),
             &Task::Conditional(Control { kind, condition }, ref bodies) => {

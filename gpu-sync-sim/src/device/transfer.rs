@@ -34,8 +34,13 @@ impl Transfer {
         self.target_is_pageable || matches!(self.source, Source::Staged(_))
     }
 
-    pub(super) fn run(&self) -> Result<(), Fault> {
-        let live = |address| live(address, self.length);
+    /// Runs it on the device of ordinal `user`.
+    pub(super) fn run(&self, user: u32) -> Result<(), Fault> {
+        let what = if matches!(self.source, Source::Pattern(_)) { "a fill" } else { "a copy" };
+        let live = |address| {
+            let region = live(address, self.length)?;
+            region.check_access(user, what, address).map(|()| region)
+        };
         let _target_region = (!self.target_is_pageable).then(|| live(self.target)).transpose()?;
         let target = ptr::with_exposed_provenance_mut::<u8>(self.target);
         let (source, chunk, _source_region) = match &self.source {
@@ -78,8 +83,11 @@ impl Batch {
     }
 
     /// Goes as far as it can, and returns the wait that stopped it, if one did.
-    pub(super) fn run(&mut self) -> Result<Option<WordValue>, Fault> {
+    pub(super) fn run(&mut self, user: u32) -> Result<Option<WordValue>, Fault> {
         for operation in &self.operations[self.done..] {
+            let (ValueOperation::Write(word) | ValueOperation::Wait(word)) = operation;
+            let region = live(word.address, size_of::<AtomicU64>())?;
+            region.check_access(user, "a stream memory operation", word.address)?;
             match operation {
                 ValueOperation::Write(write) => write.write()?,
                 ValueOperation::Wait(awaited) if awaited.is_reached()? => {}

@@ -60,6 +60,14 @@ pub(super) fn create_stream(
     stream::create_in(session, green, out, flags, priority)
 }
 
+/// Gives null for a stream of the primary context.
+pub(super) fn of_stream(call: Call, stream: Handle, out: Out<CUgreenCtx>) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    let context = session.context_of(stream)?;
+    let is_green = context != session.device.primary_context();
+    out.set(if is_green { context } else { Handle::NULL }.pointer())
+}
+
 fn enter(call: Call, green: Handle) -> Outcome<Session> {
     let mut session = call.on_device_of(green)?.if_alive()?;
     if green == session.device.primary_context() {

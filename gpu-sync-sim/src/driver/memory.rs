@@ -69,6 +69,9 @@ pub(super) fn create_pool(
 ) -> Outcome {
     let properties = properties.ok_or(INVALID_VALUE)?;
     let mut session = call.on_ordinal(properties.location.id)?;
+    if !session.device.profile.has_memory_pools {
+        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
+    }
     require(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     if properties.location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE
         || properties.handleTypes.0 != 0

@@ -22,6 +22,7 @@ mod memory;
 mod module;
 mod node;
 mod null_stream;
+mod peer;
 mod properties;
 mod resource;
 mod stream;
@@ -92,6 +93,7 @@ serve! {
     cuCtxFromGreenCtx: PFN_cuCtxFromGreenCtx_v12040 => green::as_context[A, B];
     cuGreenCtxGetDevResource: PFN_cuGreenCtxGetDevResource_v12040 => green::resource[A, B, C];
     cuGreenCtxStreamCreate: PFN_cuGreenCtxStreamCreate_v12050 => green::create_stream[A, B, C, D];
+    cuStreamGetGreenCtx: PFN_cuStreamGetGreenCtx_v12040 => green::of_stream[A, B];
 
     cuCtxGetStreamPriorityRange: PFN_cuCtxGetStreamPriorityRange_v5050 => stream::priorities[A, B];
     cuStreamCreateWithPriority: PFN_cuStreamCreateWithPriority_v5050 => stream::create[A, B, C];
@@ -128,6 +130,11 @@ serve! {
     cuMemsetD8Async: PFN_cuMemsetD8Async_v3020 => memory::fill::<u8>[A, B, C, D];
     cuMemsetD16Async: PFN_cuMemsetD16Async_v3020 => memory::fill::<u16>[A, B, C, D];
     cuMemsetD32Async: PFN_cuMemsetD32Async_v3020 => memory::fill::<u32>[A, B, C, D];
+
+    cuDeviceCanAccessPeer: PFN_cuDeviceCanAccessPeer_v4000 => peer::can_access[A, B, C];
+    cuCtxEnablePeerAccess: PFN_cuCtxEnablePeerAccess_v4000 => peer::enable[A, B];
+    cuMemPoolGetAccess: PFN_cuMemPoolGetAccess_v11020 => peer::pool_access[A, B, C];
+    cuMemPoolSetAccess: PFN_cuMemPoolSetAccess_v11020 => peer::set_pool_access[A, B, C];
 
     cuModuleLoadData: PFN_cuModuleLoadData_v2000 => module::load[A, B];
     cuModuleLoadDataEx: PFN_cuModuleLoadDataEx_v2010 => module::load_with_options[A, B, C, D, E];

@@ -105,12 +105,16 @@ fn value_of(attribute: CUdevice_attribute, profile: &Profile) -> Option<u32> {
         A::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH => on_hopper(1, 0),
         A::CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT => on_hopper(4, 1),
         A::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => profile.has_host_atomics.into(),
+        A::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => profile.has_memory_pools.into(),
+        A::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS => {
+            profile.has_stream_memory_operations.into()
+        }
+        A::CU_DEVICE_ATTRIBUTE_MPS_ENABLED => profile.is_under_mps.into(),
 
         A::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
         | A::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED
         | A::CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS
         | A::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
-        | A::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
         | A::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
         | A::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING => 1,
 
@@ -118,7 +122,6 @@ fn value_of(attribute: CUdevice_attribute, profile: &Profile) -> Option<u32> {
         | A::CU_DEVICE_ATTRIBUTE_INTEGRATED
         | A::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
         | A::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
-        | A::CU_DEVICE_ATTRIBUTE_MPS_ENABLED
         | A::CU_DEVICE_ATTRIBUTE_TCC_DRIVER => 0,
 
         _ => return None,

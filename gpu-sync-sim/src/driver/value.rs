@@ -4,7 +4,7 @@ use std::ffi::c_uint;
 use std::slice;
 
 use gpu_sync_sys::driver::{
-    CUstreamBatchMemOpParams, CUstreamBatchMemOpType, CUstreamWaitValue_flags,
+    CUresult, CUstreamBatchMemOpParams, CUstreamBatchMemOpType, CUstreamWaitValue_flags,
 };
 
 use super::argument::{INVALID_VALUE, require};
@@ -109,6 +109,9 @@ fn operands(session: &mut Session, address: usize, value: u64) -> Outcome<WordVa
 }
 
 fn submit(mut session: Session, stream: Handle, operations: Vec<ValueOperation>) -> Outcome {
+    if !session.device.profile.has_stream_memory_operations {
+        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
+    }
     let batch = Batch::new(operations);
     if session.is_capturing(stream)? {
         return capture::append(&mut session, stream, Operation::Values(batch));

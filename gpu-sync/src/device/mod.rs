@@ -8,6 +8,7 @@ mod nesting;
 mod owner;
 mod party;
 mod printf;
+mod peer;
 mod pulse;
 mod registry;
 mod retired;

@@ -7,14 +7,14 @@ use gpu_sync_sys::driver::{
     CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool, CUresult,
 };
 
-use super::{Current, RawStream, is};
+use super::{Context, Current, RawStream, is};
 use crate::error::{Error, MemoryKind, Result};
 
 /// An address that the device can use. Pinned memory has the same one on the host.
 pub(crate) type Address = u64;
 
 #[derive(Debug)]
-pub(crate) struct RawPool(CUmemoryPool);
+pub(crate) struct RawPool(pub(super) CUmemoryPool);
 
 // SAFETY: the driver locks a pool for each call on it, from whichever thread.
 unsafe impl Send for RawPool {}
@@ -36,15 +36,16 @@ fn name_exhaustion(error: Error, memory: MemoryKind, bytes: usize) -> Error {
     }
 }
 
+pub(super) fn location_of(context: &Context) -> CUmemLocation {
+    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: context.device }
+}
+
 impl Current<'_> {
     /// Makes a pool of our own, so that these settings touch nobody else's.
     pub(crate) fn create_pool(&self) -> Result<RawPool> {
         let properties = CUmemPoolProps_v1 {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            location: CUmemLocation {
-                type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-                id: self.context.device,
-            },
+            location: location_of(self.context),
             ..Default::default()
         };
         let mut pool = ptr::null_mut();

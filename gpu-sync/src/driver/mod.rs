@@ -23,6 +23,7 @@ mod launch;
 mod limits;
 mod memory;
 mod module;
+mod peer;
 mod stream;
 mod tensor_map;
 

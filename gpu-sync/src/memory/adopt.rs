@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 impl Gpu {
     /// Makes a buffer of `len` elements that lie at `address`, with no copy. That may be any
     /// pointer that this device can use: from `cudaMalloc`, from `cuIpcOpenMemHandle`, or a peer's.
+    /// For a peer's [`Buffer`], that peer must first [grant access](Self::grant_peer_access).
     ///
     /// `owner` is kept until the buffer has been dropped and all work on it has ended, and is then
     /// dropped as a [stream's](Self::borrow_stream) is.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::{ptr, thread};
 
-use gpu_sync::{Cooperative, Error};
+use gpu_sync::{Buffer, Cooperative, Error};
 use gpu_sync_kernels::normalize;
 use gpu_sync_sim::Profile;
 
-use crate::legacy::legacy;
+use crate::legacy::{interop, legacy};
 use crate::raw::Raw;
 use crate::rig::{Rig, SHORT, Test, assert_says};
 use crate::signals::one_thread;
@@ -52,6 +52,7 @@ fn each_runs_its_own_work_from_any_thread_and_a_stall_stays_on_one() -> Test {
 #[test]
 fn a_waiter_binds_only_its_own_device_and_a_peer_can_release_it() -> Test {
     let [a, b] = two()?;
+    a.gpu.grant_peer_access(b.gpu)?;
     let (words, mut out) = (Arc::new(a.stream.zeroed::<i32>(2)?), a.stream.zeroed(1)?);
     a.stream.synchronize()?;
     legacy::load(a.gpu)?.spin.plan(&a.stream, one_thread())?.launch(&*words, &mut out)?;
@@ -59,9 +60,79 @@ fn a_waiter_binds_only_its_own_device_and_a_peer_can_release_it() -> Test {
 
     let release = legacy::load(b.gpu)?.release.all()[0].plan(&b.stream, one_thread())?;
     assert_fails!(release.launch(&*words, 0), Error::WrongDevice { .. });
-    // SAFETY: simulated devices reach each other's memory, which the owner keeps.
+    // SAFETY: access has been granted, and the owner keeps the memory.
     let peer = unsafe { b.gpu.adopt(words.as_raw(), 2, words) }?;
     release.launch(&peer, 77)?.wait()?;
     assert_eq!((a.stream.download(&out)?, b.stream.download(&peer)?), (vec![77], vec![1, 77]));
     Ok(())
+}
+
+/// A new buffer of `owner`'s that holds 1, as `user` sees it.
+fn adopt_from(owner: &Rig, user: &Rig) -> Test<Buffer<f32>> {
+    let buffer = owner.stream.upload(&[1.0f32])?;
+    owner.stream.synchronize()?;
+    // SAFETY: the buffer is kept. A simulator that has no access faults, and touches nothing.
+    Ok(unsafe { user.gpu.adopt(buffer.as_raw(), 1, buffer) }?)
+}
+
+#[test]
+fn a_peer_uses_a_buffer_only_after_a_grant_in_that_direction() -> Test {
+    let uses: [fn(&Rig, &mut Buffer<f32>) -> Test; 3] = [
+        |user, remote| Ok(user.stream.fill(remote, 2.0)?.wait()?),
+        |user, remote| Ok(user.stream.copy(&user.stream.upload(&[2.0])?, remote)?.wait()?),
+        |user, remote| {
+            let axpy = interop::load(user.gpu)?.axpy.plan(&user.stream, one_thread())?;
+            Ok(axpy.launch(0, 1.0, &user.stream.upload(&[1.0])?, remote)?.wait()?)
+        },
+    ];
+    for write_two in uses {
+        let [a, b] = two()?;
+        let earlier = adopt_from(&a, &b)?;
+        a.gpu.grant_peer_access(b.gpu)?;
+        for mut remote in [earlier, adopt_from(&a, &b)?] {
+            write_two(&b, &mut remote)?;
+            assert_eq!(b.stream.download(&remote)?, [2.0]);
+        }
+        let fault = write_two(&a, &mut adopt_from(&b, &a)?).err().ok_or("it did not fault")?;
+        assert!(matches!(fault.downcast_ref(), Some(Error::ContextLost(_))), "{fault}");
+        assert!(a.simulator()?.diagnostics().concat().contains("`Gpu::grant_peer_access`"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_grant_that_cannot_be_given_names_the_cause() -> Test {
+    let [a, b] = two()?;
+    let far = Rig::simulated(Profile::hopper().peer_path(false))?;
+    assert_says(a.gpu.grant_peer_access(a.gpu), "was named as its own peer");
+    assert_says(a.gpu.grant_peer_access(far.gpu), "has no peer-to-peer path");
+    a.simulator()?.fail_call("cuMemPoolSetAccess", 0, 711)?;
+    assert_says(a.gpu.grant_peer_access(b.gpu), "as many peers as it can");
+    Ok(a.gpu.grant_peer_access(b.gpu)?)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_and_a_simulator_cannot_be_peers() -> Test {
+    let real = Rig::new()?;
+    let simulated = Rig::simulated(Profile::hopper())?;
+    assert_says(real.gpu.grant_peer_access(simulated.gpu), "is simulated");
+    assert_says(simulated.gpu.grant_peer_access(real.gpu), "is simulated");
+    Ok(())
+}
+
+#[test]
+fn only_a_new_grant_is_refused_beside_a_waiter_of_either_device() -> Test {
+    let [a, b] = two()?;
+    let other = Rig::simulated(Profile::hopper())?;
+    a.gpu.grant_peer_access(b.gpu)?;
+    let words = a.gpu.mapped(2)?;
+    let spin = legacy::load(a.gpu)?.spin.plan(&a.stream, one_thread())?;
+    let waiter = spin.launch(&words, &mut a.stream.zeroed(1)?)?;
+    a.gpu.grant_peer_access(b.gpu)?;
+    assert_fails!(a.gpu.grant_peer_access(other.gpu), Error::WaiterLive { .. });
+    assert_fails!(b.gpu.grant_peer_access(a.gpu), Error::WaiterLive { .. });
+    words.store(0, 1)?;
+    waiter.wait()?;
+    Ok(b.gpu.grant_peer_access(a.gpu)?)
 }

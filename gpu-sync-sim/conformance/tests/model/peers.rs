@@ -2,15 +2,123 @@
 
 use std::ptr;
 
+use gpu_sync_sim::{Profile, Simulator};
+use gpu_sync_sys::driver::{
+    CUmemAccess_flags, CUmemAccessDesc_v1, CUmemLocation, CUmemLocationType, CUmemoryPool,
+};
+
+use crate::builder::{Builder, FIRST};
 use crate::foreign::{Foreign, SCALE};
-use crate::memory::{allocate, download};
-use crate::rig::{Rig, argument};
+use crate::memory::{allocate, download, pool};
+use crate::rig::{Launch, Rig, argument};
+
+const NONE: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
+const READ_WRITE: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+
+fn location(rig: &Rig) -> CUmemLocation {
+    let id = rig.simulator.ordinal().cast_signed();
+    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id }
+}
+
+fn set_access(pool: CUmemoryPool, user: &Rig, flags: CUmemAccess_flags) -> u32 {
+    code!(cuMemPoolSetAccess(pool, &CUmemAccessDesc_v1 { location: location(user), flags }, 1))
+}
+
+/// An owner, a user whose context is current, and 8 bytes of the owner's that the user may use.
+fn share() -> (Rig, Rig, u64) {
+    let owner = Rig::new();
+    let pool = pool(&owner);
+    let remote = get!(cuMemAllocFromPoolAsync(8, pool, owner.stream));
+    let user = Rig::new();
+    assert_eq!(set_access(pool, &user, READ_WRITE), 0);
+    (owner, user, remote)
+}
+
+/// Queues work that uses an address.
+type Queue = fn(&Rig, u64);
+
+/// Each comes with what a fault calls it.
+const USES: [(Queue, &str); 6] = [
+    (|user, at| cu!(cuMemsetD32Async(at, 0, 1, user.stream)), "a fill"),
+    (|user, at| cu!(cuMemcpyAsync(at, user.address(0), 4, user.stream)), "a copy"),
+    (|user, at| cu!(cuMemcpyAsync(user.address(0), at, 4, user.stream)), "a copy"),
+    (|user, at| Foreign::load(user).kernel(SCALE).start_with(&[argument(&at)]), "scale"),
+    (|user, at| Launch { words: at, ..user.kernel("open_gate") }.start(), "`open_gate`"),
+    (
+        |user, at| {
+            let graph = Builder::new();
+            graph.kernel(FIRST, &Launch { words: at, ..user.kernel("open_gate") });
+            graph.start(user);
+        },
+        "`open_gate`",
+    ),
+];
+
+#[test]
+fn using_a_peers_pool_faults_unless_that_pool_is_open_to_the_user() {
+    for (queue, what) in USES {
+        let (owner, user, granted) = share();
+        queue(&user, granted + 4);
+        user.synchronize();
+        queue(&user, allocate(&owner, 8) + 4);
+        assert_eq!(code!(cuStreamSynchronize(user.stream)), 700, "{what}");
+        user.assert_diagnostics(&[what]);
+        user.assert_diagnostics(&["cuMemPoolSetAccess"]);
+        owner.synchronize();
+    }
+}
+
+#[test]
+fn a_grant_serves_one_device_until_it_is_revoked() {
+    let owner = Rig::new();
+    let pool = pool(&owner);
+    let remote = get!(cuMemAllocFromPoolAsync(8, pool, owner.stream));
+    let [other, user] = [Rig::new(), Rig::new()];
+    let access = |rig: &Rig| {
+        let mut flags = NONE;
+        cu!(cuMemPoolGetAccess(&mut flags, pool, &mut location(rig)));
+        flags
+    };
+    assert_eq!(set_access(pool, &user, READ_WRITE), 0);
+    assert_eq!([&owner, &other, &user].map(access), [READ_WRITE, NONE, READ_WRITE]);
+    assert_eq!([set_access(pool, &owner, NONE), set_access(pool, &user, NONE)], [1, 0]);
+    cu!(cuMemsetD32Async(remote, 0, 1, user.stream));
+    assert_eq!(code!(cuStreamSynchronize(user.stream)), 700);
+}
+
+#[test]
+fn unpooled_memory_needs_the_contexts_grant_and_pinned_memory_needs_none() {
+    for is_enabled in [true, false] {
+        let owner = Rig::new();
+        let context = get!(cuCtxGetCurrent());
+        let remote = get!(cuMemAlloc(8));
+        let user = Rig::new();
+        cu!(cuMemsetD32Async(owner.address(0), 0, 1, user.stream));
+        user.synchronize();
+        if is_enabled {
+            assert_eq!([(); 2].map(|()| code!(cuCtxEnablePeerAccess(context, 0))), [0, 704]);
+        }
+        cu!(cuStreamWriteValue64(user.stream, remote, 1, 0));
+        assert_eq!(code!(cuStreamSynchronize(user.stream)), if is_enabled { 0 } else { 700 });
+    }
+}
+
+#[test]
+fn devices_with_no_path_between_them_cannot_be_peers() {
+    let owner = Rig::new();
+    let context = get!(cuCtxGetCurrent());
+    let near = Rig::new();
+    let far = Rig::on(Simulator::new(Profile::hopper().peer_path(false)));
+    let can_access =
+        |user: &Rig| -> i32 { get!(cuDeviceCanAccessPeer(location(user).id, location(&owner).id)) };
+    assert_eq!([&owner, &near, &far].map(can_access), [0, 1, 0]);
+    assert_eq!(set_access(pool(&owner), &far, READ_WRITE), 101);
+    assert_eq!(code!(cuCtxEnablePeerAccess(context, 0)), 217);
+}
 
 #[test]
 fn kernels_copies_and_fills_reach_a_peers_memory_in_stream_order() {
-    let owner = Rig::new();
-    let remote = allocate(&owner, 8);
-    let user = Rig::new();
+    let (owner, user, remote) = share();
     let scale = Foreign::load(&user).kernel(SCALE);
     user.kernel("hold").start();
     cu!(cuMemsetD32Async(remote, 3, 1, user.stream));
@@ -27,9 +135,7 @@ fn kernels_copies_and_fills_reach_a_peers_memory_in_stream_order() {
 
 #[test]
 fn a_peers_memory_is_bounded_and_only_its_owner_frees_it() {
-    let owner = Rig::new();
-    let remote = allocate(&owner, 8);
-    let user = Rig::new();
+    let (owner, user, remote) = share();
     let fill = |words| code!(cuMemsetD32Async(remote, 0, words, user.stream));
     assert_eq!([fill(3), code!(cuMemFreeAsync(remote, user.stream))], [1, 1]);
 

@@ -139,8 +139,7 @@ fn launches_block_if_the_environment_says_so() {
 }
 
 /// Parks waiters on streams of their own, and then launches a kernel that would release them.
-fn park_and_release(waiters: u32, each_has_work_behind: bool) -> Rig {
-    let rig = Rig::new();
+fn park_and_release(rig: Rig, waiters: u32, each_has_work_behind: bool) -> Rig {
     let streams: Vec<_> = (0..waiters).map(|_| stream()).collect();
     let (waiter, releaser) = (rig.kernel("hold"), rig.kernel("open_gate"));
     for &stream in &streams {
@@ -156,16 +155,25 @@ fn park_and_release(waiters: u32, each_has_work_behind: bool) -> Rig {
 
 #[test]
 fn at_most_128_grids_run_at_once() {
-    park_and_release(127, false).synchronize();
-    let rig = park_and_release(128, false);
+    park_and_release(Rig::new(), 127, false).synchronize();
+    let rig = park_and_release(Rig::new(), 128, false);
     rig.settle();
     assert_eq!(rig.word(GATE), 0);
 }
 
 #[test]
 fn eight_waiters_with_work_behind_them_block_every_queue() {
-    park_and_release(7, true).synchronize();
-    let rig = park_and_release(8, true);
+    park_and_release(Rig::new(), 7, true).synchronize();
+    let rig = park_and_release(Rig::new(), 8, true);
+    rig.settle();
+    assert_eq!(rig.word(GATE), 0);
+}
+
+#[test]
+fn under_mps_two_waiters_with_work_behind_them_block_every_queue() {
+    let under_mps = || Rig::on(Simulator::new(Profile::hopper().mps(true)));
+    park_and_release(under_mps(), 1, true).synchronize();
+    let rig = park_and_release(under_mps(), 2, true);
     rig.settle();
     assert_eq!(rig.word(GATE), 0);
 }
