@@ -76,6 +76,7 @@ fn main() {
         "signals",
         "floats",
         "memory",
+        "named_barriers",
         "preempt",
         "reduce",
         "service",

@@ -40,6 +40,7 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
         threads: admission::check_threads(limits, launch.threads.into(), 1024).ok()?,
         registers_per_thread: launch.registers.into(),
         shared_memory: admission::check_shared_memory(limits, fixed, dynamic).ok()?,
+        barriers: 1,
         carve_out: launch.carve_out.map(|percent| percent % 101),
     };
     let fits_an_sm = block.occupancy(limits).blocks > 0;

@@ -10,7 +10,7 @@ mod tests;
 mod together;
 
 pub use self::limits::Limits;
-pub(crate) use self::occupancy::{Block, Occupancy};
+pub(crate) use self::occupancy::{Block, Occupancy, most_barriers};
 pub(crate) use self::together::Tenant;
 use crate::error::{Bytes, Resource, Shortfall};
 use crate::shape::Shape;

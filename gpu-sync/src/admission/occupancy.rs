@@ -9,7 +9,9 @@ const SCHEDULERS: u32 = 4;
 /// A warp's registers are allocated in multiples of this.
 const REGISTER_UNIT: u32 = 256;
 /// The sizes, in KiB, that an SM can give to shared memory, as far as it has that much.
-const CARVE_OUTS: [u32; 9] = [8, 16, 32, 64, 100, 132, 164, 196, 228];
+const CARVE_OUTS: &[u32] = &[8, 16, 32, 64, 100, 132, 164, 196, 228];
+const TURING_CARVE_OUTS: &[u32] = &[32, 64];
+const MAX_BARRIERS_PER_BLOCK: u32 = 16;
 
 /// What one block takes from an SM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub(crate) struct Block {
     pub(crate) registers_per_thread: u32,
     /// Static and dynamic, in bytes.
     pub(crate) shared_memory: u32,
+    /// The most named barriers that it may use. See [`most_barriers`].
+    pub(crate) barriers: u32,
     /// The percentage of the SM's shared memory that the launch prefers to keep from its L1 cache.
     pub(crate) carve_out: Option<u8>,
 }
@@ -33,7 +37,12 @@ impl Block {
     pub(crate) fn occupancy(self, limits: &Limits) -> Occupancy {
         // Of equal bounds the first is named, since lifting a later one alone would not help.
         let mut least = Occupancy { blocks: limits.blocks_per_sm, limit: Resource::BlockSlots };
-        let resources = [Resource::Threads, Resource::Registers, Resource::SharedMemory];
+        let resources = [
+            Resource::Threads,
+            Resource::Registers,
+            Resource::SharedMemory,
+            Resource::NamedBarriers,
+        ];
         for (blocks, limit) in self.bounds(limits).into_iter().zip(resources) {
             if blocks < least.blocks {
                 least = Occupancy { blocks, limit };
@@ -62,17 +71,26 @@ impl Block {
             warps_by_registers.div_ceil(self.warps()),
             // It may lie across two places.
             its.div_ceil(ours.max(1)) + 1,
+            other.barriers,
+        ];
+        // Barriers are counted singly, since rounding to whole blocks would add to an estimate.
+        let [by_threads, by_registers, by_shared_memory, _] = self.bounds(limits);
+        let bounds = [
+            by_threads,
+            by_registers,
+            by_shared_memory,
+            barriers_per_sm(limits).unwrap_or(u32::MAX),
         ];
         // A resource that allows more places than there are loses only its share of them.
         let share = |(taken, bound): (u32, u32)| {
             (u64::from(taken) * u64::from(places)).div_ceil(bound.max(1).into())
         };
-        let most = taken.into_iter().zip(self.bounds(limits)).map(share).fold(1, u64::max);
+        let most = taken.into_iter().zip(bounds).map(share).fold(1, u64::max);
         most.min(places.into()) as u32
     }
 
-    /// The blocks that an SM's threads, its registers and its shared memory each allow.
-    fn bounds(self, limits: &Limits) -> [u32; 3] {
+    /// The blocks that an SM's threads, registers, shared memory and barriers each allow.
+    fn bounds(self, limits: &Limits) -> [u32; 4] {
         let warps_by_registers = (limits.registers_per_sm / SCHEDULERS)
             .checked_div(self.warp_registers())
             .map_or(u32::MAX, |warps| warps * SCHEDULERS);
@@ -81,6 +99,9 @@ impl Block {
             limits.threads_per_sm / WARP / self.warps(),
             warps_by_registers / self.warps(),
             self.available_shared_memory(limits).checked_div(allocated).unwrap_or(u32::MAX),
+            barriers_per_sm(limits)
+                .and_then(|all| all.checked_div(self.barriers))
+                .unwrap_or(u32::MAX),
         ]
     }
 
@@ -144,6 +165,7 @@ impl Block {
             Resource::Threads => Some(&mut self.threads),
             Resource::Registers => Some(&mut self.registers_per_thread),
             Resource::SharedMemory => Some(&mut self.shared_memory),
+            Resource::NamedBarriers => Some(&mut self.barriers),
             _ => None,
         }
     }
@@ -158,8 +180,25 @@ impl Block {
         let all = limits.shared_memory_per_sm;
         let Some(percent) = self.carve_out else { return all };
         let least = (all * u32::from(percent) / 100).max(self.allocated_shared_memory(limits));
-        CARVE_OUTS.iter().map(|kib| kib << 10).find(|&size| size >= least).unwrap_or(all).min(all)
+        let sizes = if limits.compute_capability.0 >= 8 { CARVE_OUTS } else { TURING_CARVE_OUTS };
+        sizes.iter().map(|kib| kib << 10).find(|&size| size >= least).unwrap_or(all).min(all)
     }
+}
+
+/// The named barriers that an SM's blocks share. They limit occupancy from compute capability 9.0.
+fn barriers_per_sm(limits: &Limits) -> Option<u32> {
+    match limits.compute_capability {
+        (..9, _) => None,
+        (9, _) | (10, 0 | 2..) | (11, 1..) => Some(2 * limits.blocks_per_sm),
+        _ => Some(limits.blocks_per_sm),
+    }
+}
+
+/// The most named barriers that a kernel can be using, if the driver says that an SM holds
+/// `blocks_per_sm` of its blocks. The driver does not report the number itself.
+pub(crate) fn most_barriers(limits: &Limits, blocks_per_sm: u32) -> u32 {
+    let most = barriers_per_sm(limits).and_then(|all| all.checked_div(blocks_per_sm));
+    most.unwrap_or(MAX_BARRIERS_PER_BLOCK).min(MAX_BARRIERS_PER_BLOCK)
 }
 
 /// Shared memory is allocated in multiples of this.

@@ -57,7 +57,7 @@ pub(crate) fn turing() -> Limits {
 
 #[cfg(test)]
 pub(crate) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32) -> Block {
-    Block { threads, registers_per_thread, shared_memory, carve_out: None }
+    Block { threads, registers_per_thread, shared_memory, barriers: 1, carve_out: None }
 }
 
 /// A grid that waits, on the whole of [`hopper`].

@@ -6,12 +6,13 @@ use super::*;
 pub(super) fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
     prop_oneof![Just(hopper()), Just(ada()), Just(turing())].prop_flat_map(|limits| {
         let shared = prop_oneof![0..=4 * KIB, 0..=limits.shared_memory_per_block];
-        let block = (1..=1024u32, 0..=255u32, shared, prop::option::of(0..=100u8)).prop_map(
-            |(threads, registers, shared, carve_out)| Block {
+        let barriers = prop_oneof![3 => Just(1), 1 => 0..=16u32];
+        let block = (1..=1024u32, 0..=255u32, shared, barriers, prop::option::of(0..=100u8))
+            .prop_map(|(threads, registers, shared, barriers, carve_out)| Block {
+                barriers,
                 carve_out,
                 ..block(threads, registers, shared)
-            },
-        );
+            });
         (Just(limits), block)
     })
 }
@@ -25,10 +26,55 @@ fn each_resource_can_be_the_limit() {
         (block(96, 168, 0), 4, Resource::Registers),
         (block(256, 32, 113 * KIB), 2, Resource::SharedMemory),
         (block(256, 32, 113 * KIB + 1), 1, Resource::SharedMemory),
+        (Block { barriers: 16, ..block(32, 16, 0) }, 4, Resource::NamedBarriers),
         (Block { carve_out: Some(25), ..block(64, 32, 15 * KIB) }, 4, Resource::SharedMemory),
     ] {
         assert_eq!(block.occupancy(&hopper()), Occupancy { blocks, limit }, "{block:?}");
     }
+}
+
+#[test]
+fn named_barriers_are_counted_as_each_architecture_has_them() {
+    let blocks = |compute_capability, blocks_per_sm| {
+        let limits = Limits { compute_capability, blocks_per_sm, ..hopper() };
+        Block { barriers: 8, ..block(32, 16, 0) }.occupancy(&limits).blocks
+    };
+    assert_eq!([blocks((7, 5), 16), blocks((8, 0), 32), blocks((8, 9), 24)], [16, 32, 24]);
+    assert_eq!([blocks((9, 0), 32), blocks((10, 0), 32), blocks((10, 3), 32)], [8; 3]);
+    assert_eq!([blocks((10, 1), 24), blocks((11, 0), 24), blocks((12, 0), 24)], [3; 3]);
+}
+
+#[test]
+fn the_drivers_occupancy_bounds_a_kernels_barriers_and_the_bound_costs_it_no_block() {
+    let limits = hopper();
+    for barriers in 1..=16 {
+        for registers in [16, 100, 255] {
+            let block = Block { barriers, ..block(1, registers, 0) };
+            let blocks = block.occupancy(&limits).blocks;
+            let most = most_barriers(&limits, blocks);
+            assert!(most >= barriers, "{block:?}");
+            assert_eq!(Block { barriers: most, ..block }.occupancy(&limits).blocks, blocks);
+        }
+    }
+}
+
+#[test]
+fn a_carve_out_is_rounded_up_to_a_size_that_the_architecture_has() {
+    let sizes = |limits: Limits| {
+        // With the reserved part, each block takes 2 KiB.
+        let small = block(1, 0, 2 * KIB - limits.reserved_shared_memory_per_block);
+        let limits = Limits { blocks_per_sm: 1000, threads_per_sm: 32_000, ..limits };
+        let size =
+            |percent| 2 * Block { carve_out: Some(percent), ..small }.occupancy(&limits).blocks;
+        let mut sizes: Vec<_> = (0..=100).map(size).collect();
+        sizes.dedup();
+        sizes
+    };
+    let ampere = Limits { compute_capability: (8, 0), shared_memory_per_sm: 164 * KIB, ..hopper() };
+    assert_eq!(sizes(turing()), [32, 64]);
+    assert_eq!(sizes(ada()), [8, 16, 32, 64, 100]);
+    assert_eq!(sizes(ampere), [8, 16, 32, 64, 100, 132, 164]);
+    assert_eq!(sizes(hopper()), [8, 16, 32, 64, 100, 132, 164, 196, 228]);
 }
 
 #[test]

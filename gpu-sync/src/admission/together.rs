@@ -76,6 +76,15 @@ mod tests {
     }
 
     #[test]
+    fn a_block_takes_its_named_barriers_from_other_kernels() {
+        let light = Block { carve_out: Some(100), ..block(32, 32, 0) };
+        let heavy = Block { barriers: 16, ..light };
+        assert_eq!(room(&tenant(1, light), &tenant(132, heavy)), 132 * 24);
+        assert_eq!(room(&tenant(1, light), &tenant(132 * 4, heavy)), 0);
+        assert_eq!(room(&tenant(1, heavy), &tenant(132, light)), 132 * 3);
+    }
+
+    #[test]
     fn a_partition_keeps_its_blocks_to_its_own_sms() {
         let small = Tenant { sms: 20, partition: Some(1), ..tenant(80, block(32, 32, 0)) };
         let large = tenant(112, block(256, 32, 200 << 10));
@@ -87,11 +96,14 @@ mod tests {
         #[test]
         fn the_blocks_said_to_fit_on_an_sm_do(
             (limits, ours) in any_launch(),
-            others in prop::collection::vec((1..=256u32, 16..=64u32, 0..9000u32), 1..6),
+            others in prop::collection::vec((1..=256u32, 16..=64u32, 0..9000u32, 0..=16u32), 1..6),
         ) {
             let full = |block| Block { carve_out: Some(100), ..block };
             let ours = full(ours);
-            let others: Vec<_> = others.into_iter().map(|(t, r, s)| full(block(t, r, s))).collect();
+            let other = |(threads, registers, shared, barriers)| {
+                Block { barriers, ..full(block(threads, registers, shared)) }
+            };
+            let others: Vec<_> = others.into_iter().map(other).collect();
             let displaced: u32 = others.iter().map(|&it| ours.displaced_by(&limits, it)).sum();
             let fit = ours.occupancy(&limits).blocks.saturating_sub(displaced);
             let all = || others.iter().chain(std::iter::repeat_n(&ours, fit as usize));
@@ -100,6 +112,9 @@ mod tests {
                 let reserved = limits.reserved_shared_memory_per_block;
                 let threads = |block: &Block| block.threads.next_multiple_of(32);
                 prop_assert!(total(&|_| 1) <= limits.blocks_per_sm);
+                if limits.compute_capability == (9, 0) {
+                    prop_assert!(total(&|block| block.barriers) <= 64);
+                }
                 prop_assert!(total(&threads) <= limits.threads_per_sm);
                 prop_assert!(total(&|it| threads(it) * it.registers_per_thread) <= limits.registers_per_sm);
                 prop_assert!(total(&|it| it.shared_memory + reserved) <= limits.shared_memory_per_sm);

@@ -24,6 +24,9 @@ pub enum Resource {
     GridCounter,
     /// The driver admits fewer blocks than the published limits allow.
     Driver,
+    /// An SM's named barriers, from compute capability 9.0. A block takes every barrier up to the
+    /// highest that its kernel names.
+    NamedBarriers,
 }
 
 /// A cooperative grid that is larger than the device can hold.
@@ -75,6 +78,13 @@ impl Shortfall {
                 let size = Bytes(usage.into());
                 write!(f, "{spread}; shared memory allows {each} {blocks} of {size} an SM")
             }
+            // The driver's answers give only a bound on the count.
+            Resource::NamedBarriers => {
+                write!(
+                    f,
+                    "{spread}; named barriers allow {each} {blocks} an SM at up to {usage} a block"
+                )
+            }
             Resource::BlockSlots => write!(f, "{spread}; an SM holds no more blocks of any size"),
             Resource::Sms => write!(f, "one block on each of {sms} SMs"),
             Resource::Clusters => write!(f, "clusters of {usage} cannot fill all of {spread}"),
@@ -102,6 +112,10 @@ impl fmt::Display for Shortfall {
             }
             (Resource::SharedMemory, Some(most)) => {
                 write!(f, ", or use at most {} a block", Bytes(most.into()))
+            }
+            (Resource::NamedBarriers, Some(1)) => f.write_str(", or use only barrier 0"),
+            (Resource::NamedBarriers, Some(most)) => {
+                write!(f, ", or use at most {most} named barriers a block, numbered from 0")
             }
             (Resource::Clusters, _) => f.write_str(", or use smaller clusters"),
             _ => Ok(()),

@@ -41,7 +41,9 @@ impl Planner<'_> {
         }
         let block = self.valid(self.block())?;
         let dynamic_shared_memory = block.shared_memory - self.function.traits.static_shared_memory;
-        let capacity = self.capacity(block, dynamic_shared_memory)?;
+        let by_driver = self.driver_occupancy(block.threads, dynamic_shared_memory)?;
+        let block = Block { barriers: self.most_barriers(by_driver)?, ..block };
+        let capacity = self.capacity(block, dynamic_shared_memory, by_driver)?;
 
         let grid = self.grid(&capacity);
         self.valid(admission::check_grid(self.limits(), grid, self.cluster()))?;
@@ -150,6 +152,8 @@ impl Planner<'_> {
                 traits.static_shared_memory,
                 shared_memory,
             )?,
+            // The driver can be asked only once the rest has been checked.
+            barriers: 0,
             carve_out,
         };
         Ok(match size {
@@ -158,9 +162,25 @@ impl Planner<'_> {
         })
     }
 
-    fn capacity(&self, block: Block, dynamic_shared_memory: u32) -> Result<Capacity<'_>> {
-        let (current, function) = (self.stream.gpu().enter()?, &self.function.raw);
-        let by_driver = current.blocks_per_sm(function, block.threads, dynamic_shared_memory)?;
+    /// The blocks that the driver says an SM holds.
+    fn driver_occupancy(&self, threads: u32, dynamic_shared_memory: u32) -> Result<u32> {
+        self.stream.gpu().enter()?.blocks_per_sm(&self.function.raw, threads, dynamic_shared_memory)
+    }
+
+    /// The kernel's smallest block says most about its barriers, since the least else limits that.
+    /// `by_driver` is the occupancy of the planned block.
+    fn most_barriers(&self, by_driver: u32) -> Result<u32> {
+        let threads = self.function.traits.only_threads.map_or(1, |only| only.count() as u32);
+        let smallest = self.driver_occupancy(threads, 0)?;
+        Ok(admission::most_barriers(self.limits(), smallest.max(by_driver)))
+    }
+
+    fn capacity(
+        &self,
+        block: Block,
+        dynamic_shared_memory: u32,
+        by_driver: u32,
+    ) -> Result<Capacity<'_>> {
         let mut capacity = Capacity::new(self.limits(), block).within_driver_occupancy(by_driver);
         if let GridSize::OnePerSm { .. } = self.settings.size {
             capacity = capacity.with_one_block_per_sm();
@@ -176,7 +196,8 @@ impl Planner<'_> {
                 attributes: &self.clustering().map(RawAttribute::from).collect::<Vec<_>>(),
                 stream: &self.stream.timeline().raw,
             };
-            let clusters = current.resident_clusters(function, &one_cluster)?;
+            let clusters =
+                self.stream.gpu().enter()?.resident_clusters(&self.function.raw, &one_cluster)?;
             capacity = capacity.within_clusters(blocks, clusters);
         }
         if self.function.layout.has_grid || self.function.layout.has_item {

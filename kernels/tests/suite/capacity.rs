@@ -162,6 +162,16 @@ fn the_largest_grid_is_resident_whatever_its_carve_out_and_clusters() -> Test {
 }
 
 #[test]
+fn turing_rounds_a_small_carve_out_up_to_32_kib() -> Test {
+    let rig = Rig::simulated(Profile::turing())?;
+    let config = Cooperative::largest().threads(32).shared_memory(7 << 10).carve_out(0);
+    let plan = capacity::load(rig.gpu)?.light.plan(&rig.stream, config)?;
+    assert_eq!(plan.blocks_per_sm(), 4);
+    assert_eq!(sms_used_by!(plan).len(), 4 * rig.sms() as usize);
+    Ok(())
+}
+
+#[test]
 fn clusters_leave_sms_unused_and_are_named_for_it() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
     let light = capacity::load(rig.gpu)?.light;

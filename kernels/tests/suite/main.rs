@@ -39,6 +39,7 @@ mod lending;
 mod loader;
 mod lock;
 mod memory;
+mod named_barriers;
 mod nested;
 mod partitions;
 mod pointers;
