@@ -92,6 +92,14 @@ impl Current<'_> {
         unsafe { call!(self, cuGreenCtxDestroy(green.green)) }
     }
 
+    /// Whether the stream belongs to a green context.
+    pub(crate) fn is_green(&self, stream: &RawStream) -> Result<bool> {
+        let mut green = ptr::null_mut();
+        // SAFETY: the handle is valid, and `green` is writable.
+        unsafe { call!(self, cuStreamGetGreenCtx(stream.0, &mut green)) }?;
+        Ok(!green.is_null())
+    }
+
     /// As [`create_stream`](Self::create_stream).
     pub(crate) fn create_green_stream(&self, green: &RawGreen, level: u32) -> Result<RawStream> {
         let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);

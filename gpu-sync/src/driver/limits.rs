@@ -30,14 +30,33 @@ impl Current<'_> {
         for (key, feature) in [
             (Key::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, "unified addressing"),
             (Key::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, "mapped host memory"),
-            (Key::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "stream-ordered allocation"),
             (Key::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, "cooperative launch"),
         ] {
             if self.attribute(key)? == 0 {
                 return unsupported(format!("it lacks {feature}"));
             }
         }
+        if self.attribute(Key::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+            let reason = "it has no memory pools, and any other way to free memory deadlocks \
+                          beside a waiting kernel. Some virtual GPUs lack them, as does Windows' \
+                          TCC mode. Use a whole GPU, and on Windows the WDDM mode";
+            return unsupported(reason.into());
+        }
         Ok(())
+    }
+
+    /// Names the cause of a failed stream memory operation, if the device has none. Such a device
+    /// is not refused when it is opened, since most launches need none.
+    #[cold]
+    pub(super) fn name_missing_memory_operations(&self, error: Error) -> Error {
+        let key = Key::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS;
+        if !matches!(error, Error::Driver(_)) || self.attribute(key) != Ok(0) {
+            return error;
+        }
+        let reason = "the device or its driver lacks 64-bit stream memory operations. Host steps, \
+                      a stream's own signals, and graphs or foreign kernels that wait or signal all \
+                      need them. Wait and signal from the host or from a `GPU_SYNC_KERNEL`";
+        Error::Unsupported { feature: "this work", reason: reason.into() }
     }
 
     pub(crate) fn limits(&self) -> Result<Limits> {

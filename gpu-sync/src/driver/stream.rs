@@ -95,7 +95,8 @@ impl Current<'_> {
         Ok(RawStream(stream))
     }
 
-    /// Its priority level, or `None` if it is not of the primary context.
+    /// Its priority level, or `None` if it is not of the primary context. It must not be
+    /// [a green context's](Self::is_green), for which a CUDA 12.5 driver fails this.
     pub(crate) fn level_of(&self, stream: &RawStream) -> Result<Option<u32>> {
         let (mut context, mut priority) = (ptr::null_mut(), 0);
         // SAFETY: the handle is valid, and `context` is writable.
@@ -143,6 +144,7 @@ impl Current<'_> {
         let mut raw = operations.map(ValueOperation::raw);
         // SAFETY: there are that many, and the caller vouches for the words.
         unsafe { call!(self, cuStreamBatchMemOp(stream.0, COUNT as u32, raw.as_mut_ptr(), 0)) }
+            .map_err(|error| self.name_missing_memory_operations(error))
     }
 
     pub(crate) fn create_event(&self, is_timed: bool) -> Result<RawEvent> {

@@ -45,7 +45,7 @@ impl Gpu {
     /// # Errors
     ///
     /// [`Error::Invalid`] for the per-thread stream, a stream that is being captured, or one that
-    /// is not of this device's primary context.
+    /// is not of this device's primary context, such as a green context's.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStream_t", "null stream"))]
     pub unsafe fn borrow_stream(self, raw: CUstream, owner: impl Send + 'static) -> Result<Stream> {
         let owner = Owner::new(self, owner);
@@ -59,6 +59,12 @@ impl Gpu {
         }
         if current.is_captured(&borrow())? {
             return Err(invalid("it is being captured. Borrow it before that begins"));
+        }
+        if current.is_green(&borrow())? {
+            return Err(invalid(
+                "it belongs to a green context, whose SMs admission cannot count. Take a stream \
+                 from `Gpu::partition`, and give the other library its handle",
+            ));
         }
         let Some(level) = current.level_of(&borrow())? else {
             return Err(invalid(&format!("it is not of the primary context of {self}")));

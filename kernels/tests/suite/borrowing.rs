@@ -114,7 +114,7 @@ fn a_stream_that_cannot_be_borrowed_is_refused_and_its_owner_released() -> Test 
     // SAFETY: each handle is valid during the call.
     let borrow = |raw| unsafe { rig.gpu.borrow_stream(raw, Arc::clone(&token)) };
     assert_says(borrow(ptr::without_provenance_mut(2)), "the per-thread stream");
-    assert_says(borrow(green.as_raw()), "it is not of the primary context");
+    assert_says(borrow(green.as_raw()), "it belongs to a green context");
     owned.capture(|raw| {
         assert_says(borrow(raw), "it is being captured");
         Ok(())

@@ -42,6 +42,7 @@ mod memory;
 mod named_barriers;
 mod nested;
 mod partitions;
+mod platforms;
 mod pointers;
 mod preempt;
 mod processes;
