@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+mod followed;
+
 use std::slice;
 
 use bytemuck::Pod;
@@ -78,8 +80,12 @@ impl Stream {
 
     /// Lends cudarc's slices to launches, groups and copies on this stream.
     ///
-    /// That work follows the slices' events, which are then recorded again, so cudarc's later uses
-    /// come after it. So does all later work on the slices' own streams, and with it their frees.
+    /// That work follows all that has been queued on the slices' own streams, and with it their
+    /// allocations. It also follows the slices' events, which are then recorded again, so cudarc's
+    /// later uses come after it. So does all later work on the slices' own streams, and with it
+    /// their frees. Two calls whose slices share a stream therefore run one after the other, unless
+    /// one is made within the other.
+    ///
     /// cudarc does not see a stall: wait for the work before you trust its output.
     ///
     /// ```ignore
@@ -93,6 +99,8 @@ impl Stream {
     /// - [`Error::Invalid`] if this stream or a slice's is being captured, or if cudarc had
     ///   recorded an error.
     /// - [`Error::WrongDevice`] for another device's slice.
+    /// - [`Error::WouldStall`] if a slice's stream is behind a waiter, and following it would take
+    ///   the last hardware queue.
     pub fn with_cudarc<D: CudarcData, R, E: From<Error>>(
         &self,
         slices: D,
@@ -129,6 +137,8 @@ impl Stream {
 
 /// The time in which slices from cudarc's streams, their *homes*, are used on one of ours.
 ///
+/// At its start ours waits for each home, since no event of cudarc's follows a slice's allocation.
+///
 /// At its end each home waits for ours. cudarc frees a slice at home, and its events do not always
 /// hold that back: it keeps only the last reader's, and ignores them all once it has but one stream
 /// left.
@@ -147,18 +157,27 @@ impl<'a> Visit<'a> {
         homes.iter().try_for_each(|it| gpu.check_owns("cudarc slice", gpu_of(it.context())?))?;
         // SAFETY: the stream is of that context, and outlives the visit.
         let on = homes.iter().map(|it| unsafe { it.context().wrap_borrowed_stream(raw) }).collect();
-        homes.retain(|it| it.cu_stream() != raw);
-        homes.dedup();
+        homes.sort_by_key(|home| raw_of(home).identity());
+        homes.dedup_by_key(|home| raw_of(home).identity());
 
-        let (current, submission) = (gpu.enter()?, stream.begin()?);
+        let current = gpu.enter()?;
+        let mut submission = stream.begin()?;
         for home in &homes {
             if current.is_captured(&raw_of(home))? {
                 let reason = "its own stream is being captured".into();
                 return Err(Error::Invalid { what: "use of cudarc's slice", reason });
             }
-            if !home.context().is_managing_stream_synchronization() {
-                follow(gpu, &current, submission.stream(), &raw_of(home))?;
+        }
+        // All are admitted before any is followed, so that a refusal leaves the stream free to run.
+        let ahead = homes.iter().flat_map(|home| followed::work_ahead_in(gpu, &raw_of(home)));
+        for (timeline, sequence) in ahead {
+            if !Arc::ptr_eq(&timeline, stream.timeline()) {
+                submission.admit_order(&timeline, sequence)?;
             }
+        }
+        homes.retain(|home| raw_of(home).identity() != submission.stream().identity());
+        for home in &homes {
+            follow(gpu, &current, submission.stream(), &raw_of(home))?;
         }
         drop(submission);
         stream.expect_follower(true);
@@ -182,6 +201,7 @@ impl Drop for Visit<'_> {
             // The closure may have made another context current. This fails only if ours is dead,
             // the host is out of memory, or the closure has begun a capture.
             let _ = gpu.enter().and_then(|current| follow(gpu, &current, &raw_of(home), ours));
+            followed::note(&raw_of(home), self.stream.timeline());
         }
         self.stream.expect_follower(false);
     }

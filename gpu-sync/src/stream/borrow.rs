@@ -9,8 +9,30 @@ use crate::error::{Error, Result};
 use crate::pool::Lease;
 use crate::sync::{Arc, Mutex, Weak};
 
-/// By device and handle. Were one stream borrowed as two, the gate would think them independent.
-static BORROWED: Mutex<Vec<(Gpu, usize, Weak<Shared>)>> = Mutex::new(Vec::new());
+/// Were one stream borrowed as two, the gate would think them independent.
+static BORROWED: Mutex<Vec<Borrowed>> = Mutex::new(Vec::new());
+
+struct Borrowed {
+    gpu: Gpu,
+    identity: usize,
+    shared: Weak<Shared>,
+    /// It outlasts the handles, until its work has ended.
+    timeline: Weak<Timeline>,
+}
+
+impl Borrowed {
+    fn is(&self, gpu: Gpu, raw: &RawStream) -> bool {
+        self.gpu == gpu && self.identity == raw.identity()
+    }
+}
+
+/// The timelines of all that the library may still have queued on another library's stream.
+#[cfg(feature = "cudarc")]
+pub(crate) fn borrowed_timelines(gpu: Gpu, raw: &RawStream) -> Vec<Arc<Timeline>> {
+    let borrowed = BORROWED.lock();
+    let known = borrowed.iter().filter(|entry| entry.is(gpu, raw));
+    known.filter_map(|entry| entry.timeline.upgrade()).collect()
+}
 
 /// The owner that one call was given, for the handles that came of that call.
 pub(super) struct Lender {
@@ -70,17 +92,21 @@ impl Gpu {
             return Err(invalid(&format!("it is not of the primary context of {self}")));
         };
         self.collect_with_owners()?;
-        let handle = borrow().identity();
         let mut borrowed = BORROWED.lock();
-        borrowed.retain(|(.., shared)| shared.strong_count() > 0);
-        let known = borrowed.iter().find(|(gpu, its, _)| (*gpu, *its) == (self, handle));
-        let shared = match known.and_then(|(.., shared)| shared.upgrade()) {
+        borrowed.retain(|entry| entry.timeline.strong_count() > 0);
+        let mut known = borrowed.iter().filter(|entry| entry.is(self, &borrow()));
+        let shared = match known.find_map(|entry| entry.shared.upgrade()) {
             Some(shared) => shared,
             None => {
                 let timeline =
                     Timeline::new(self, self.whole(), Lease::unpooled(borrow()), Tenure::Borrowed)?;
                 let Stream(shared, _) = Stream::open(timeline, level, None)?;
-                borrowed.push((self, handle, Arc::downgrade(&shared)));
+                borrowed.push(Borrowed {
+                    gpu: self,
+                    identity: borrow().identity(),
+                    shared: Arc::downgrade(&shared),
+                    timeline: Arc::downgrade(&shared.timeline),
+                });
                 shared
             }
         };

@@ -15,6 +15,8 @@ mod uses;
 use std::fmt;
 
 use self::borrow::Lender;
+#[cfg(feature = "cudarc")]
+pub(crate) use self::borrow::borrowed_timelines;
 pub(crate) use self::epoch::Epoch;
 pub(crate) use self::hold::Keepers;
 use self::submission::Queue;

@@ -2,9 +2,10 @@
 
 use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError, sys};
 use gpu_sync::{Error, Hazard, Stream};
+use gpu_sync_kernels::parking;
 
 use crate::legacy::{interop, legacy};
-use crate::rig::{Rig, Test, assert_says};
+use crate::rig::{LONG, Rig, Test, assert_says};
 use crate::signals::one_thread;
 
 const SLOW: u32 = 20_000;
@@ -153,5 +154,79 @@ fn a_slice_whose_own_stream_is_being_captured_is_refused() -> Test {
     theirs.end_capture(
         sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
     )?;
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_new_slice_is_used_only_once_its_own_stream_has_reached_the_allocation() -> Test {
+    let rig = Rig::new()?;
+    let context = CudaContext::new(0)?;
+    let idle = context.new_stream()?;
+    let home = context.new_stream()?;
+    let slow = interop::load(rig.gpu)?.axpy.plan(&Stream::from_cudarc(&home)?, one_thread())?;
+    let x = rig.stream.upload(&[1.0])?;
+    let mut y = rig.stream.zeroed(1)?;
+    let others = [idle.alloc_zeros::<f32>(1)?, idle.alloc_zeros::<f32>(1)?];
+    for is_adopted in [false, true] {
+        let earlier = slow.launch(10 * SLOW, 1.0, &x, &mut y)?;
+        // SAFETY: it is filled before anything reads it. Until then no event stands for it.
+        let mut new = unsafe { home.alloc::<f32>(1) }?;
+        let filled = if is_adopted {
+            rig.stream.fill(&mut rig.stream.adopt_cudarc(new)?, 1.0)?
+        } else {
+            let slices = (&others[0], &mut new, &others[1]);
+            rig.stream.with_cudarc(slices, |(_, new, _)| rig.stream.fill(new, 1.0))?
+        };
+        filled.wait()?;
+        assert!(earlier.is_done()?, "adopted: {is_adopted}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_releaser_is_refused_if_its_slices_own_stream_is_behind_the_waiter() -> Test {
+    for waits_at_home in [true, false] {
+        let rig = Rig::new()?;
+        let kernels = parking::load(rig.gpu)?;
+        let home = CudaContext::new(0)?.new_stream()?;
+        let [x, y] = [home.alloc_zeros::<f32>(1)?, home.alloc_zeros::<f32>(1)?];
+        let (go, ready) = rig.stream.signals(1)?;
+        let gifts = rig.gpu.mapped(1)?;
+        let held = kernels.release.plan(&rig.gpu.stream()?, one_thread())?;
+        let free = kernels.release.plan(&rig.stream, one_thread())?;
+        let waiting = if waits_at_home { Stream::from_cudarc(&home)? } else { rig.gpu.stream()? };
+        let park = kernels.park.plan(&waiting, one_thread())?;
+        let parked = waiting.with_cudarc(&x, |_| park.launch(&ready, &gifts, 0))?;
+        // The waiter must be seen even when no handle to its stream is left.
+        drop((park, waiting));
+        let refusal = held.stream().with_cudarc(&y, |_| held.launch(&go, &gifts, 1));
+        free.launch(&go, &gifts, 1)?;
+        parked.wait_for(LONG)?;
+        assert_fails!(refusal, Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. });
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nested_calls_let_a_waiter_and_its_releaser_use_slices_of_one_stream() -> Test {
+    let rig = Rig::new()?;
+    let kernels = parking::load(rig.gpu)?;
+    let home = CudaContext::new(0)?.new_stream()?;
+    let [x, y] = [home.alloc_zeros::<f32>(1)?, home.alloc_zeros::<f32>(1)?];
+    let (go, ready) = rig.stream.signals(1)?;
+    let gifts = rig.gpu.mapped(1)?;
+    let park = kernels.park.plan(&rig.gpu.stream()?, one_thread())?;
+    let release = kernels.release.plan(&rig.stream, one_thread())?;
+    let parked = park.stream().with_cudarc(&x, |_| {
+        release.stream().with_cudarc(&y, |_| {
+            let parked = park.launch(&ready, &gifts, 0)?;
+            release.launch(&go, &gifts, 7).map(|_| parked)
+        })
+    })?;
+    parked.wait_for(LONG)?;
+    assert_eq!(gifts.load(0)?, 7);
     Ok(())
 }
