@@ -60,6 +60,11 @@ limits! {
     access_window: usize,
     /// The most of the L2 cache that can be set aside for persisting accesses, in bytes.
     persisting_cache: usize,
+    /// The hardware queues that the process's streams share: 8, or 2 under MPS, unless
+    /// `CUDA_DEVICE_MAX_CONNECTIONS` gives another number.
+    hardware_queues: u32,
+    /// The hardware queues for copies to the host. Copies from the host have as many.
+    copy_queues: u32,
     /// Whether blocks can form [clusters](crate::Cluster).
     has_clusters: bool,
     /// Whether a kernel can start before the one ahead of it has ended.

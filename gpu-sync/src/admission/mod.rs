@@ -3,6 +3,7 @@
 
 mod limits;
 mod occupancy;
+mod queues;
 #[cfg(any(test, feature = "__fuzzing"))]
 pub(crate) mod samples;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod together;
 
 pub use self::limits::Limits;
 pub(crate) use self::occupancy::{Block, Occupancy, most_barriers};
+pub(crate) use self::queues::HardwareQueues;
 pub(crate) use self::together::Tenant;
 use crate::error::{Bytes, Resource, Shortfall};
 use crate::shape::Shape;

@@ -24,6 +24,8 @@ pub(crate) fn hopper() -> Limits {
         sync_domains: 4,
         access_window: 1 << 27,
         persisting_cache: 1 << 25,
+        hardware_queues: 8,
+        copy_queues: 4,
         has_clusters: true,
         has_dependent_launch: true,
         has_host_atomics: false,

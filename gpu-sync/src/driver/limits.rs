@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use gpu_sync_sys::driver::CUdevice_attribute as Key;
 
 use super::Current;
-use crate::admission::Limits;
+use crate::admission::{HardwareQueues, Limits};
 use crate::error::{Error, Result};
 
 const OLDEST_DEVICE: (u32, u32) = (7, 5);
@@ -63,6 +63,8 @@ impl Current<'_> {
         let get = |key| self.attribute(key);
         let shape = |[x, y, z]: [Key; 3]| Ok::<_, Error>([get(x)?, get(y)?, get(z)?].into());
         let compute_capability = self.compute_capability()?;
+        let is_mps_client = get(Key::CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0;
+        let queues = HardwareQueues::from_environment(compute_capability, is_mps_client);
         Ok(Limits {
             compute_capability,
             sms: get(Key::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
@@ -94,6 +96,8 @@ impl Current<'_> {
             sync_domains: get(Key::CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT)?.max(1),
             access_window: get(Key::CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE)? as usize,
             persisting_cache: get(Key::CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE)? as usize,
+            hardware_queues: queues.compute,
+            copy_queues: queues.copy,
             has_clusters: get(Key::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
             has_dependent_launch: compute_capability >= (9, 0),
             has_host_atomics: get(Key::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED)? != 0,
