@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::registry::{Place, Registry, Silent};
 use super::{Demand, Gpu, LiveWaiter, Party, pulse};
+use crate::admission::Limits;
 use crate::backoff;
 use crate::error::{Error, Hazard, Result};
 use crate::fork;
@@ -31,18 +32,13 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(super) fn from_environment() -> Self {
+    pub(super) fn from_environment(limits: &Limits) -> Self {
         let number = |value: &String| value.trim().parse::<u32>().ok().filter(|&it| it > 0);
-        let variable = |name| env::var(name).ok().as_ref().and_then(number);
-        let queues = variable("CUDA_DEVICE_MAX_CONNECTIONS").unwrap_or(8).min(32);
-        // Measured: each direction has 2 at a setting of 2, 4 at 8, and at least 10 at 32.
-        let copy_queues =
-            (variable("CUDA_DEVICE_MAX_COPY_CONNECTIONS").unwrap_or(queues) / 2).clamp(2, 10);
         Self {
             door: Mutex::default(),
             turnstile: Mutex::default(),
             had_waiter: AtomicBool::new(false),
-            registry: Mutex::new(Registry::new(queues, copy_queues)),
+            registry: Mutex::new(Registry::new(limits.hardware_queues, limits.copy_queues)),
             blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
                 .ok()
                 .filter(|it| number(it).is_some()),

@@ -7,8 +7,8 @@ mod live;
 mod nesting;
 mod owner;
 mod party;
-mod printf;
 mod peer;
+mod printf;
 mod pulse;
 mod registry;
 mod retired;
@@ -270,8 +270,8 @@ impl Device {
             spent_modules: Mutex::default(),
             spent_owners: Mutex::default(),
             retired: RetiredQueue::default(),
-            gate: Gate::from_environment(),
             printf: PrintfOutput::default(),
+            gate: Gate::from_environment(&limits),
             pending_launches: AtomicU64::new(0),
             graph_turn: Mutex::default(),
         })

@@ -30,6 +30,7 @@ mod foreign_waiters;
 mod graphs;
 mod groups;
 mod guards;
+mod hardware_queues;
 mod hazards;
 mod host_steps;
 mod images;
