@@ -22,7 +22,7 @@ pub(crate) struct Executable {
 pub(crate) struct Plan {
     /// Each comes after all that it follows.
     pub(crate) steps: Vec<Step>,
-    /// The most nodes that lie side by side, at one distance from the start.
+    /// The most nodes that wait in hardware queues side by side, at one distance from the start.
     pub(crate) branches: usize,
     /// Held here, since a replay keeps its plan until it ends.
     _user_objects: Vec<Arc<UserObject>>,
@@ -32,11 +32,16 @@ impl Plan {
     pub(crate) fn new(steps: Vec<Step>, user_objects: Vec<Arc<UserObject>>) -> Self {
         let mut levels = vec![0; steps.len()];
         let mut widths = vec![0; steps.len()];
+        // The device itself follows the edges between nodes that run on its SMs.
+        let mut needs_queue: Vec<_> = steps.iter().map(|step| step.dependencies == 0).collect();
         for (index, step) in steps.iter().enumerate() {
             let level = levels[index];
-            widths[level] += step.task.branches();
+            if needs_queue[index] || !matches!(step.task, Task::Kernel { .. } | Task::Transfer(_)) {
+                widths[level] += step.task.branches();
+            }
             for &successor in &step.successors {
                 levels[successor] = levels[successor].max(level + 1);
+                needs_queue[successor] |= !step.task.runs_on_sms();
             }
         }
         let branches = widths.into_iter().max().unwrap_or(0);
@@ -66,6 +71,14 @@ pub(crate) enum Task {
 }
 
 impl Task {
+    fn runs_on_sms(&self) -> bool {
+        match self {
+            Self::Kernel { .. } => true,
+            Self::Transfer(transfer) => !transfer.crosses_bus(),
+            Self::Values(_) | Self::Child(_) | Self::Conditional(..) => false,
+        }
+    }
+
     fn branches(&self) -> usize {
         match self {
             Self::Kernel { .. } | Self::Transfer(_) | Self::Values(_) => 1,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::address_space::Region;
+use super::address_space::{Owner, Region};
 use crate::bytes::RawBytes;
 use crate::execution::Fault;
 
@@ -32,6 +32,19 @@ pub(crate) enum Source {
 impl Transfer {
     pub(crate) fn uses_pageable_memory(&self) -> bool {
         self.target_is_pageable || matches!(self.source, Source::Staged(_))
+    }
+
+    /// Whether it is a copy to or from host memory.
+    pub(super) fn crosses_bus(&self) -> bool {
+        let is_pinned =
+            |address| live(address, self.length).is_ok_and(|region| region.owner == Owner::Pinned);
+        match self.source {
+            Source::Allocation(source) => {
+                self.target_is_pageable || is_pinned(source) || is_pinned(self.target)
+            }
+            Source::Staged(_) => true,
+            Source::Pattern(_) => false,
+        }
     }
 
     /// Runs it on the device of ordinal `user`.

@@ -37,6 +37,7 @@ pub(super) fn query(call: Call, event: Handle) -> Outcome {
 
 pub(super) fn synchronize(call: Call, event: Handle) -> Outcome {
     let mut session = call.in_context_of(event)?.if_captures_allow()?;
+    flush_printf();
     let event = session.events.get(event)?;
     let Record::Point(point, recorded) = event.record.clone() else {
         return time_of(event).map(drop);
@@ -80,4 +81,10 @@ fn time_of(event: &Event) -> Outcome<Option<Instant>> {
         Record::Point(point, _) => point.fired_at().map(Some).ok_or(CUresult::CUDA_ERROR_NOT_READY),
         Record::Captured => Err(CUresult::CUDA_ERROR_CAPTURED_EVENT),
     }
+}
+
+/// Kernels print into the C library's buffer, and a GPU's driver empties that when it synchronises.
+fn flush_printf() {
+    // SAFETY: a null pointer means every stream, and the C library locks each.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
 }

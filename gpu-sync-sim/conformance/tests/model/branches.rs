@@ -79,12 +79,19 @@ fn eight_branches_behind_a_value_wait_fill_every_queue() {
 }
 
 #[test]
-fn branches_count_wherever_they_fork_but_only_while_they_are_parallel() {
-    assert!(!leaves_a_queue(|rig| {
-        let graph = Builder::new();
-        fork(rig, graph, &kernel(rig, graph, FIRST), 8, kernel);
-        graph
-    }));
+fn branches_that_fork_after_a_kernel_take_no_queue_but_those_after_a_host_copy_do() {
+    for (first, expected) in [(kernel as AddNode, true), (copy, false)] {
+        let has_queue = leaves_a_queue(|rig| {
+            let graph = Builder::new();
+            fork(rig, graph, &first(rig, graph, FIRST), 8, kernel);
+            graph
+        });
+        assert_eq!(has_queue, expected);
+    }
+}
+
+#[test]
+fn branches_count_in_child_graphs_too_but_only_while_they_are_parallel() {
     assert!(!leaves_a_queue(|rig| {
         let graph = graph_of(rig, 4, kernel);
         graph.child(FIRST, graph_of(rig, 4, fill));
