@@ -4,10 +4,17 @@ use std::thread;
 
 use gpu_sync_build::Kernels;
 
-fn image(name: &str, file: &str) -> Kernels {
+/// An image as a user's is by default, in which loading can see which kernels print.
+fn readable(name: &str, file: &str) -> Kernels {
     let mut kernels = Kernels::new(name);
+    kernels.file(file);
+    kernels
+}
+
+fn image(name: &str, file: &str) -> Kernels {
+    let mut kernels = readable(name, file);
     // The suite holds some thirty images, and a bundle must stay small.
-    kernels.file(file).flag("-Xfatbin=-compress-all");
+    kernels.flag("-Xfatbin=-compress-all");
     kernels
 }
 
@@ -53,8 +60,9 @@ fn foreign() -> [Kernels; 5] {
 fn main() {
     let of_programs =
         ["chores", "lookup", "mandelbrot", "medley", "normalize", "overlap", "parking", "solver"]
-            .map(|name| image(name, &format!("src/{name}.cu")));
-    let of_bench = ["footprints", "speed"].map(|name| image(name, &format!("src/bench/{name}.cu")));
+            .map(|name| readable(name, &format!("src/{name}.cu")));
+    let of_bench =
+        ["footprints", "speed"].map(|name| readable(name, &format!("src/bench/{name}.cu")));
     let stock = ["stock", "stock_solver"].map(|name| {
         let mut kernels = Kernels::new(name);
         kernels.gpu_only_file(format!("src/bench/{name}.cu"));
@@ -72,17 +80,20 @@ fn main() {
         "graphs",
         "groups",
         "guards",
+        "inheritance",
         "interop",
         "signals",
         "floats",
-        "memory",
         "named_barriers",
         "preempt",
         "reduce",
-        "service",
         "stalls",
     ]
     .map(|name| image(name, &format!("tests/suite/{name}.cu")));
+
+    // Their tests count driver calls, and a compressed image has each wait flush `printf`.
+    let counted =
+        ["memory", "service"].map(|name| readable(name, &format!("tests/suite/{name}.cu")));
 
     let mut fast_floats = image("fast_floats", "tests/suite/floats.cu");
     fast_floats.flag("--use_fast_math");
@@ -90,6 +101,13 @@ fn main() {
     payloads.flag("--use_fast_math");
     let mut old_dependent = image("old_dependent", "tests/suite/dependent.cu");
     old_dependent.architectures(["compute_75", "compute_80"]);
+
+    let mut printing = Kernels::new("printing");
+    printing.foreign_file("tests/suite/printing.cu", ["say_as_foreign"]);
+    let mut printing_parent = readable("printing_parent", "tests/suite/printing_parent.cu");
+    printing_parent.device_link(true);
+    let mut hopper = Kernels::new("hopper");
+    hopper.gpu_only_file("tests/suite/hopper.cu").architectures(["sm_90"]);
 
     let linked = [("quicksort", "src/quicksort.cu"), ("nested", "tests/suite/nested.cu")].map(
         |(name, file)| {
@@ -104,8 +122,9 @@ fn main() {
         .chain(of_bench)
         .chain(stock)
         .chain(of_tests)
+        .chain(counted)
         .chain(linked)
         .chain(foreign())
-        .chain([fast_floats, payloads, old_dependent]);
+        .chain([fast_floats, payloads, old_dependent, printing, printing_parent, hopper]);
     thread::scope(|scope| all.for_each(|kernels| drop(scope.spawn(move || kernels.compile()))));
 }

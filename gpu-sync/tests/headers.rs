@@ -24,7 +24,8 @@ fn refusal_of(source: &str) -> Option<String> {
 
 #[test]
 fn each_mistake_is_refused_by_name() {
-    let helper = "__device__ void help(Sender<int>& end) { end.close(); }";
+    let helper = "template <class T> struct Holding { T field; }; \
+                  __device__ void help(Sender<int>& end) { end.close(); }";
     let sound = format!("{helper} __device__ void k(Grid&, Sender<int> end) {{ help(end); }}");
     let sound = format!("{sound} GPU_SYNC_KERNEL(k, 256, 4);");
     assert_eq!(refusal_of(&sound), None);
@@ -34,6 +35,9 @@ fn each_mistake_is_refused_by_name() {
         ("Grid&", "float*", "not a pointer"),
         ("Grid&", "Grid&, Predecessor", "cannot be a dependent launch"),
         ("Sender<int>&", "Sender<int>", "deleted"),
+        ("Grid&", "Holding<Span<float>>", "Make each Span a parameter of its own"),
+        ("Grid&", "Span<Holding<Mapped<int>>>", "cannot hold a Span or any other"),
+        ("Grid&", "Holding<Counter<int>>", "cannot hold a Span or any other"),
     ] {
         let refusal = refusal_of(&sound.replace(right, wrong)).expect(wrong);
         assert!(refusal.contains(message), "{refusal}");

@@ -237,7 +237,7 @@ fn it_compares_the_toolkit_with_the_driver() {
     for (release, finding) in [
         ("13.0", ["problem", "cannot load what nvcc 13.0 builds", "build with CUDA 12.8"]),
         ("12.9", ["warning", "cannot load the PTX of nvcc 12.9", "GPU_SYNC_ARCHITECTURES"]),
-        ("12.4", ["warning", "untested with CUDA 12.4", "12.9"]),
+        ("11.8", ["warning", "cannot be built with CUDA 11.8", "12.0"]),
         ("?", ["problem", "gives no CUDA release", "NVCC"]),
     ] {
         fs::write(&nvcc, format!("#!/bin/sh\necho 'tools, release {release}, V1'")).unwrap();

@@ -249,8 +249,8 @@ struct ChannelState {
 
 // In host memory.
 struct ChannelRecord {
-  uint64_t is_gone[2];  // The host's: nothing receives, or sends, any more.
-  uint64_t promised;    // The host's: the messages that it has sent, or is about to.
+  uint64_t is_gone[2];          // The host's: nothing receives, or sends, any more.
+  uint64_t promised;            // The host's: the messages that it has sent, or is about to.
   alignas(64) uint64_t closed;  // The tail, once a kernel has closed it.
   uint64_t is_closing;          // Set before that, so that the host promises no more.
 };
@@ -401,7 +401,8 @@ static_assert(sizeof(Report) == 424 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
 static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
 static_assert(offsetof(WatchRecord, report) == 88);
-static_assert(sizeof(WatchState) == 48 && offsetof(WatchState, blocks_in) == 32 && sizeof(BlockRecord) == 48);
+static_assert(sizeof(WatchState) == 48 && offsetof(WatchState, blocks_in) == 32 &&
+              sizeof(BlockRecord) == 48);
 static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
 static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
 static_assert(offsetof(Report, count) == 256 && offsetof(Report, late) == 288);

@@ -32,12 +32,14 @@ struct Plain {
       std::is_floating_point_v<T> || std::is_same_v<T, __half> ? abi::TypeClass::kFloat
       : std::is_same_v<T, __nv_bfloat16>                       ? abi::TypeClass::kBrainFloat
       : std::is_same_v<T, char> ? abi::TypeClass::kOther  // Its sign depends on the host.
-      : std::is_signed_v<T>                                    ? abi::TypeClass::kSigned
-      : std::is_unsigned_v<T>                                  ? abi::TypeClass::kUnsigned
-                                                               : abi::TypeClass::kOther;
+      : std::is_signed_v<T>     ? abi::TypeClass::kSigned
+      : std::is_unsigned_v<T>   ? abi::TypeClass::kUnsigned
+                                : abi::TypeClass::kOther;
 
-  static_assert(std::is_trivially_copyable_v<Sized<T>>, "the host sends plain bytes, so this type cannot hold a Span or any other of "
-                "gpu_sync's types, or have a copy constructor. Make each Span a parameter of its own");
+  static_assert(
+      std::is_trivially_copyable_v<Sized<T>>,
+      "the host sends plain bytes, so this type cannot hold a Span or any other of "
+      "gpu_sync's types, or have a copy constructor. Make each Span a parameter of its own");
   static_assert(!std::is_pointer_v<T>, "take a gpu_sync::Span, not a pointer");
   static_assert(!std::is_same_v<T, bool>, "take an integer: not every byte is a bool");
 };

@@ -227,6 +227,23 @@ mod tests {
     }
 
     #[test]
+    fn a_mismatch_with_a_16_bit_float_names_the_feature() {
+        let mut signature = signature();
+        signature.parameters[1].type_class = TypeClass::BrainFloat as u32;
+        signature.parameters[1].type_size = 2;
+        let [grid, _, n] = declaration();
+        let ours =
+            Layout::of_entry(&[grid, Parameter::mutable_span::<u16>("x"), n], &signature, 88);
+        let declared = [Parameter::value::<u16, _>("x")];
+        let places = [Range { start: 0, end: 2 }];
+        let foreign =
+            Layout::of_foreign(&declared, &Foreign::default(), &places, &[vec!["__half"]]);
+        for refusal in [ours.unwrap_err(), foreign.unwrap_err()] {
+            assert!(refusal.contains("`half` feature"), "{refusal}");
+        }
+    }
+
+    #[test]
     fn foreign_parameters_take_at_most_4_kib() {
         let (declared, places) = ([Parameter::value::<u32, _>("n"); 2], [0..4, 4096..4100]);
         let refusal = Layout::of_foreign(&declared, &Foreign::default(), &places, &[]).unwrap_err();

@@ -39,3 +39,25 @@ __device__ void move_all(Particle by, Span<Particle> particles) {
   for (Particle& particle : particles.subspan(1, 2)) particle.position[0] += by.position[0];
 }
 GPU_SYNC_KERNEL(move_all);
+
+template <size_t kAlignment>
+struct alignas(kAlignment) Aligned {
+  uint32_t words[kAlignment / 4];
+};
+
+// Copies the value, or nothing if it is misaligned.
+template <size_t kAlignment>
+__device__ void copy_aligned(Grid&, uint8_t, const Aligned<kAlignment>& value,
+                             Span<uint32_t> words) {
+  const volatile uintptr_t address = reinterpret_cast<uintptr_t>(&value);
+  if (address % kAlignment != 0) return;
+  for (size_t i = 0; i < words.size(); ++i) words[i] = value.words[i];
+}
+GPU_SYNC_KERNEL_AS(copy_aligned_32, copy_aligned<32>);
+GPU_SYNC_KERNEL_AS(copy_aligned_128, copy_aligned<128>);
+GPU_SYNC_KERNEL_AS(copy_aligned_256, copy_aligned<256>);
+
+__device__ void copy_text(Span<const char> from, Span<char> into) {
+  for (size_t i : grid_stride(from.size())) into[i] = from[i];
+}
+GPU_SYNC_KERNEL(copy_text);

@@ -22,6 +22,10 @@ gpu_sync::kernels! {
         #[requires(threads = [16, 4], cluster = 1, shared_memory = 256)]
         fn triple(from: &[f32], into: &mut [f32]);
         fn normalize(grid: Grid, x: &mut [f32]);
+        fn copy_aligned_32(grid: Grid, byte: u8, value: [u32; 8], words: &mut [u32]);
+        fn copy_aligned_128(grid: Grid, byte: u8, value: [u32; 32], words: &mut [u32]);
+        fn copy_aligned_256(grid: Grid, byte: u8, value: [u32; 64], words: &mut [u32]);
+        fn copy_text(from: &[u8], into: &mut [i8]);
         fn move_all(by: super::Item, particles: &mut [Particle]);
         /// # Safety
         ///
@@ -107,7 +111,7 @@ macro_rules! wrong_declarations {
 
 wrong_declarations! {
     a_misspelt_kernel_is_refused_with_the_right_names: { fn normalise(grid: Grid, x: &mut [f32]) }
-        "It has echo, move_all, normalize, store_unchecked, triple";
+        "copy_text, echo, move_all, normalize, store_unchecked, triple";
     a_missing_parameter_is_refused: { fn normalize(x: &mut [f32]) }
         "it has 1 parameters, but the kernel takes 2: (Grid, &mut [f32])";
     a_span_declared_read_only_is_refused: { fn normalize(grid: Grid, x: &[f32]) }
@@ -121,4 +125,40 @@ wrong_declarations! {
     a_struct_of_another_size_is_refused:
         { fn echo(a: u8, b: f64, c: i16, d: [f32; 3], n: &mut [f64], e: i8, p: &mut [Particle], f: u64) }
         "`d` is [f32; 3] of 12 bytes";
+}
+
+#[test]
+fn a_value_arrives_at_any_alignment_in_a_launch_and_in_a_graph() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let kernels = arguments::load(rig.gpu)?;
+    macro_rules! check {
+        ($($kernel:ident),*) => {$(
+            let plan = kernels.$kernel.plan(stream, Cooperative::blocks(1).threads(1))?;
+            let value = std::array::from_fn(|index| index as u32 + 1);
+            let reversed = value.map(|word| !word);
+            let mut words = stream.zeroed(value.len())?;
+            plan.launch(9, value, &mut words)?;
+            assert_eq!(stream.download(&words)?, value);
+
+            let mut graph = stream.graph()?;
+            let node = graph.launch(plan.call(9, value, &mut words))?;
+            let mut graph = graph.finish()?;
+            graph.update(node, [plan.call(9, reversed, &mut words)])?;
+            graph.replay()?;
+            assert_eq!(stream.download(&words)?, reversed);
+        )*};
+    }
+    check!(copy_aligned_32, copy_aligned_128, copy_aligned_256);
+    Ok(())
+}
+
+#[test]
+fn a_plain_char_is_declared_with_either_sign() -> Test {
+    let rig = Rig::new()?;
+    let plan = arguments::load(rig.gpu)?.copy_text.plan(&rig.stream, Blocks::new(1).threads(2))?;
+    let mut copy = rig.stream.zeroed(2)?;
+    plan.launch(&rig.stream.upload(&[1, 255])?, &mut copy)?;
+    assert_eq!(rig.stream.download(&copy)?, [1, -1]);
+    Ok(())
 }

@@ -138,3 +138,19 @@ __device__ void echo_by_atomic(Watch& watch, Atomic<uint32_t> flag, HostWord<uin
   echo(watch, heard, tell, payload, reply, rounds);
 }
 GPU_SYNC_KERNEL(echo_by_atomic);
+
+// Makes the counter 1 and 0 again and again.
+__device__ void flicker(Counter<int64_t> counter, uint32_t times) {
+  for (uint32_t time = 0; time < times; ++time) counter.add(1), counter.sub(1);
+}
+GPU_SYNC_KERNEL(flicker);
+
+// Notes the least and the greatest value that it sees.
+__device__ void note_range(Counter<int64_t> counter, uint32_t times, Span<int64_t> range) {
+  for (uint32_t time = 0; time < times; ++time) {
+    const int64_t seen = counter.load();
+    if (seen < range[0]) range[0] = seen;
+    if (seen > range[1]) range[1] = seen;
+  }
+}
+GPU_SYNC_KERNEL(note_range);

@@ -19,6 +19,8 @@ gpu_sync::kernels! {
         fn on_word_u64(word: DeviceWord<u64>, operation: u32, ordering: u32, expected: u64, value: u64, old: &mut [u64]);
         fn count_up(counter: Counter<u32>, own: DeviceWord<u64>, times: u32);
         fn drain(watch: Watch, counter: Counter<i64>, times: u32, least: &mut [i64]);
+        fn flicker(counter: Counter<i64>, times: u32);
+        fn note_range(counter: Counter<i64>, times: u32, range: &mut [i64]);
         fn contend(word: Atomic<u64>, times: u32, added: DeviceWord<u64>);
         fn trap_beside_a_holder(watch: Watch, word: Atomic<u64>);
         fn echo_by_words(watch: Watch, ping: HostWord<u32>, pong: DeviceWord<u32>, payload: HostWord<u64>, reply: DeviceWord<u64>, rounds: u32);
@@ -247,5 +249,31 @@ fn a_conditions_panic_reaches_whoever_awaits_it() -> Test {
     let payload = panic::catch_unwind(AssertUnwindSafe(|| block_on(future))).unwrap_err();
     assert_eq!(payload.downcast_ref(), Some(&"mine"));
     assert_fails!(block_on(word.wait_until_async(|_| false, SHORT)), Error::Expired { .. });
+    Ok(())
+}
+
+#[test]
+fn either_side_reads_only_values_that_a_counter_really_held() -> Test {
+    let rig = Rig::new()?;
+    let kernels = atomics::load(rig.gpu)?;
+    let counter = rig.gpu.counter(0i64)?;
+    let times = rig.scaled(50_000, 20_000);
+
+    let flickering = kernels.flicker.plan(&rig.stream, one_thread())?.launch(&counter, times)?;
+    while !flickering.is_done()? {
+        (0..10_000).for_each(|_| assert!(matches!(counter.load(SeqCst), 0 | 1)));
+    }
+
+    let mut range = rig.stream.zeroed(2)?;
+    let reading =
+        kernels.note_range.plan(&rig.stream, one_thread())?.launch(&counter, times, &mut range)?;
+    while !reading.is_done()? {
+        for _ in 0..10_000 {
+            counter.add(1, SeqCst);
+            counter.sub(1, SeqCst);
+        }
+    }
+    let range = rig.stream.download(&range)?;
+    assert!(matches!(range[..], [0, 0 | 1]), "{range:?}");
     Ok(())
 }

@@ -82,3 +82,20 @@ __device__ void check_pages(Receiver<Page> channel, Span<uint32_t> right_words) 
   }
 }
 GPU_SYNC_KERNEL(check_pages);
+
+// So large that the host is in the middle of a send for most of the time.
+struct Slab {
+  uint64_t words[8192];
+};
+
+// Takes `count` messages, closes the channel, and takes those that were sent before that.
+__device__ void close_and_drain(Receiver<Slab> channel, uint32_t count, Span<uint32_t> taken) {
+  const auto take = [&](const Slab&) { taken[0] += 1; };
+  taken[0] = 0;
+  while (taken[0] < count && channel.receive_with(take)) {
+  }
+  channel.close();
+  while (channel.receive_with(take)) {
+  }
+}
+GPU_SYNC_KERNEL(close_and_drain);

@@ -13,6 +13,7 @@ use crate::rig::{LONG, Rig, SHORT, Test, assert_says, check, line_of};
 use crate::signals::one_thread;
 
 type Page = [u32; 1000];
+type Slab = [u64; 8192];
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
@@ -22,6 +23,7 @@ gpu_sync::kernels! {
         fn trickle(out: Sender<u64>, from: Receiver<u64>, microseconds: u32);
         fn send_pages(grid: Grid, watch: Watch, channel: Sender<Page>, count: u32, spoilt: u32);
         fn forward_pages(grid: Grid, from: Receiver<Page>, into: Sender<Page>);
+        fn close_and_drain(channel: Receiver<Slab>, count: u32, taken: &mut [u32]);
         fn check_pages(channel: Receiver<Page>, right_words: &mut [u32]);
     }
 
@@ -390,5 +392,43 @@ fn a_channel_that_cannot_work_is_refused() -> Test {
     let (sender, receiver) = stream.channel_to_host(1)?;
     send.launch(&sender, 2, 1, 1, &mut sent)?;
     assert_eq!([receiver.receive(LONG), receiver.receive(LONG)], [Ok(2 << 32), Err(Error::Closed)]);
+    Ok(())
+}
+
+#[test]
+fn a_send_that_races_a_kernels_close_arrives_or_is_refused() -> Test {
+    let rig = Rig::new()?;
+    let plan = channels::load(rig.gpu)?.close_and_drain.plan(&rig.stream, one_thread())?;
+    let slab = Box::new([1; 8192]);
+    let mut taken = rig.stream.zeroed(1)?;
+    for round in 0..rig.scaled(300, 100) {
+        let (sender, receiver) = rig.stream.channel_from_host::<Slab>(64)?;
+        plan.launch(&receiver, 100, &mut taken)?;
+        let mut sent = 0;
+        let refusal = loop {
+            match sender.send(&slab, LONG) {
+                Ok(()) => sent += 1,
+                Err(error) => break error,
+            }
+        };
+        assert_eq!(
+            (refusal, rig.stream.download(&taken)?[0]),
+            (Error::Closed, sent),
+            "round {round}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_channel_gives_its_capacity_and_the_remedy() -> Test {
+    let rig = Rig::new()?;
+    let remedy = "Run a receiver beside the sender, or raise the capacity from 3";
+    let send =
+        channels::load(rig.gpu)?.send_numbers.plan(&rig.stream, one_thread().deadline(SHORT))?;
+    let (sender, _receiver) = rig.stream.channel(3)?;
+    assert_says(send.launch(&sender, 0, 4, 0, &mut rig.stream.zeroed(1)?)?.wait(), remedy);
+    let (sender, _receiver) = rig.stream.channel_from_host(3)?;
+    assert_says((0..4).try_for_each(|message| sender.send(&message, SHORT)), remedy);
     Ok(())
 }

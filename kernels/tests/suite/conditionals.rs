@@ -191,3 +191,26 @@ fn a_kernel_in_a_partition_cannot_set_a_condition() -> Test {
     );
     Ok(())
 }
+
+#[test]
+fn nodes_that_share_a_condition_are_ordered_and_members_of_a_group_are_refused() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let kernels = graphs::load(rig.gpu)?;
+    let is_odd = kernels.is_odd.plan(stream, one_thread())?;
+    let member = kernels.stall_before_setting.plan(stream, one_thread())?;
+    let mut ran = stream.zeroed::<u32>(1)?;
+    let mut graph = stream.graph()?;
+    let condition = graph.condition(false)?;
+
+    let refused = graph.group([member.call(&condition), member.call(&condition)]);
+    assert_says(refused, "could set their condition at the same time");
+    graph.launch(is_odd.call(&stream.upload(&[2])?, &condition))?;
+    graph.after(&[])?.launch(is_odd.call(&stream.upload(&[3])?, &condition))?;
+    graph.if_then(&condition, |body| body.fill(&mut ran, 1).map(drop))?;
+    let graph = graph.finish()?;
+    assert!(graph.to_dot().contains("n0 -> n1"), "{}", graph.to_dot());
+    graph.replay()?;
+    assert_eq!(stream.download(&ran)?, [1]);
+    Ok(())
+}

@@ -94,7 +94,7 @@ fn empty_buffers_and_graphs_work_everywhere() -> Test {
     let (no_signals, _) = stream.signals(0)?;
     stream.reset(&no_signals)?;
     let notified = kernels.notify.plan(stream, one_thread())?.launch(&no_signals)?;
-    assert_says(notified.wait(), "used index 0 of a span of 0");
+    assert_says(notified.wait(), "used signal 0 of an array of 0");
     Ok(())
 }
 

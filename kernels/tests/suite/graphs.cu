@@ -92,3 +92,9 @@ __device__ void stall_before_setting(Watch& watch, Condition<bool> condition) {
   if (watch.wait_until([] { return false; })) condition.set(false);
 }
 GPU_SYNC_KERNEL(stall_before_setting);
+
+// As `poke`, but only in the last thread of the grid.
+__device__ void poke_last(Span<const uint32_t> index, Span<uint32_t> x) {
+  if (block_rank() == block_count() - 1 && thread_rank() == thread_count() - 1) poke(index, x);
+}
+GPU_SYNC_KERNEL(poke_last);

@@ -18,6 +18,7 @@ gpu_sync::kernels! {
         fn linger(gate: HostWord<u32>, count: u32);
         fn trap();
         fn poke(index: &[u32], x: &mut [u32]);
+        fn poke_last(index: &[u32], x: &mut [u32]);
         fn census(grid: Grid, absent: &[u32], total: &mut [u32]);
         fn note_place(sms: &mut [u32], cluster_blocks: &mut [u32]);
         fn follow(predecessor: Predecessor, x: &mut [u32]);

@@ -113,7 +113,7 @@ fn the_queue_behind_a_waiter_is_bounded() -> Test {
         (guards::load(lot.rig.gpu)?.laden.plan(&stream, one_thread())?, stream.zeroed(1)?);
     let parked = lot.park_on(&stream, 1)?;
     (0..256).try_for_each(|_| laden.launch([1; 990], &mut sum).map(drop))?;
-    assert_says(laden.launch([1; 990], &mut sum), "256 operations already stand behind `wait_for`");
+    assert_says(laden.launch([1; 990], &mut sum), "256 operations would stand behind `wait_for`");
     lot.release(&[parked])?;
     assert_eq!(stream.download(&sum)?, [256]);
     Ok(())

@@ -9,10 +9,12 @@ use std::pin::Pin;
 use std::process::Command;
 use std::sync::Barrier;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 use std::{fs, thread};
 
 use gpu_sync::{Error, Gpu, Resident, Stream, Unmet};
 use gpu_sync_kernels::medley;
+use parking_lot::{Condvar, Mutex};
 
 use crate::processes::PULSE_ASLEEP;
 use crate::rig::{LONG, SHORT, Test, assert_says};
@@ -27,7 +29,14 @@ __attribute__((constructor)) void begin() {
 
 const NO_THREAD: &str = "None can while a library is being loaded";
 
+/// A thread's first wait for one of the simulator's locks registers a destructor, which takes the
+/// loader's lock. So it must have waited before a library is being loaded.
+fn park_once() {
+    Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
+}
+
 fn while_loading(body: impl FnOnce() -> Test) -> Test {
+    park_once();
     let (folder, (mut ours, its)) = (tempfile::tempdir()?, UnixStream::pair()?);
     fs::write(folder.path().join("slow.c"), LIBRARY)?;
     let socket = format!("-DSOCKET={}", its.as_raw_fd());
@@ -48,6 +57,7 @@ fn while_loading(body: impl FnOnce() -> Test) -> Test {
 
 /// An earlier stage of loading, in which even the call that asks for a thread blocks.
 pub(crate) fn while_reading(gpu: Gpu, body: impl FnOnce() -> Test) -> Test {
+    park_once();
     // The simulator's thread ends when idle, and could not be started again.
     let busy = gpu.stream()?;
     let (release, held) = busy.host_signals(1)?;

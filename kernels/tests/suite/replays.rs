@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, mpsc};
 use std::{mem, thread};
 
-use gpu_sync::{Cooperative, Error, Hazard};
+use gpu_sync::{Blocks, Cooperative, Error, Hazard};
 use gpu_sync_sim::Profile;
 
 use crate::graphs::graphs;
@@ -68,23 +68,32 @@ fn a_stall_in_one_replay_is_reported_and_spares_those_before_it() -> Test {
 }
 
 #[test]
-fn a_bad_index_in_a_plain_graph_is_laid_to_the_first_replay_not_seen_to_succeed() -> Test {
+fn a_bad_index_in_a_plain_graph_fails_its_own_replay_and_none_before() -> Test {
     let rig = Rig::new()?;
-    let (stream, poke) =
-        (&rig.stream, graphs::load(rig.gpu)?.poke.plan(&rig.stream, one_thread())?);
-    let (mut index, mut x, mut graph) = (stream.zeroed(1)?, stream.zeroed(2)?, stream.graph()?);
-    graph.launch(poke.call(&index, &mut x))?;
-    let graph = graph.finish()?;
-    for _ in 0..2 {
+    let stream = &rig.stream;
+    let kernels = graphs::load(rig.gpu)?;
+    let halve = kernels.halve.plan(stream, one_thread())?;
+    let mut index = stream.zeroed(1)?;
+    let mut x = stream.zeroed(2)?;
+    // More replays than the host keeps a record of, and grids that are not all resident.
+    for (blocks, threads, sound) in
+        [(1, 1, 4), (2, 256, 0), (3, 64, 1500), (rig.scaled(5000, 50), 64, 7)]
+    {
+        let poke = kernels.poke_last.plan(stream, Blocks::new(blocks).threads(threads))?;
+        let mut graph = stream.graph()?;
+        graph.launch(poke.call(&index, &mut x))?;
+        graph.after(&[])?.launch(halve.call(&mut stream.zeroed(1)?))?;
+        let graph = graph.finish()?;
+
         stream.fill(&mut index, 1)?;
-        let seen = graph.replay()?;
-        seen.wait()?;
-        let refilled = stream.fill(&mut index, 2)?;
-        let failing = graph.replay()?;
-        assert_says(graph.replay()?.wait(), "`poke` used index 2 of a span of 2");
-        assert_fails!(failing.wait(), Error::BadIndex(_));
+        let mut before = (0..sound).map(|_| graph.replay()).collect::<Result<Vec<_>, _>>()?;
+        before.push(stream.fill(&mut index, 2)?);
+        let after = (0..600).map(|_| graph.replay()).collect::<Result<Vec<_>, _>>()?;
+        for work in after.iter().rev() {
+            assert_says(work.wait(), "`poke_last` used index 2 of a span of 2");
+        }
+        before.iter().try_for_each(|work| work.wait())?;
         assert_fails!(rig.gpu.stream()?.download(&x), Error::BadIndex(_));
-        seen.wait().and(refilled.wait())?;
         stream.acknowledge()?;
     }
     Ok(())

@@ -96,3 +96,10 @@ __device__ void pipeline(Watch& watch, Listener input, Span<uint32_t> done) {
   done[block_rank() * thread_count() + thread_rank()] = 1;
 }
 GPU_SYNC_KERNEL(pipeline);
+
+// Each block waits for the next, which may have no room to start.
+__device__ void chain_backwards(Listener ready, Notifier done) {
+  if (block_rank() + 1 < block_count() && !ready.wait(block_rank() + 1)) return;
+  done.notify(block_rank());
+}
+GPU_SYNC_KERNEL(chain_backwards);

@@ -17,6 +17,7 @@ gpu_sync::kernels! {
         fn publish(words: &mut [u32], index: u32, written: Notifier);
         fn rally(theirs: Listener, ours: Notifier, side: u32, rounds: u32, words: &mut [u32], right_rounds: &mut [u32]);
         fn wavefront(ready: Listener, done: Notifier, side: u32, tiles: &mut [u32]);
+        fn chain_backwards(ready: Listener, done: Notifier);
         fn pipeline(watch: Watch, input: Listener, done: &mut [u32]);
     }
 }
@@ -301,4 +302,47 @@ fn a_stream_can_be_made_to_release_another_that_waits() -> Test {
     let held = rig.stream.after_signal(&listener, 0, 1, LONG)?;
     rig.gpu.stream()?.notify(&notifier, 0, 1)?;
     Ok(held.wait()?)
+}
+
+#[test]
+fn a_stall_says_how_many_blocks_fit_and_how_many_never_started() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let chain = signals::load(rig.gpu)?.chain_backwards;
+    let config = |blocks: u32| Blocks::new(blocks).threads(256).deadline(SHORT);
+    let capacity = chain.plan(stream, config(1))?.capacity();
+    let blocks = 4 * capacity;
+    let plan = chain.plan(stream, config(blocks))?;
+    let (done, ready) = stream.signals(blocks as usize)?;
+    let mut graph = stream.graph()?;
+    graph.launch(plan.call(&ready, &done))?;
+    let graph = graph.finish()?;
+
+    let expected =
+        format!("{} of its {blocks} blocks never started, and {capacity} fit", 3 * capacity);
+    for _ in 0..2 {
+        assert_says(plan.launch(&ready, &done)?.wait(), &expected);
+        stream.acknowledge()?;
+        assert_says(graph.replay()?.wait(), &expected);
+        stream.acknowledge()?;
+    }
+
+    // An earlier launch's blocks do not count, and a grid that has wholly started says nothing.
+    chain.plan(stream, config(3).deadline(LONG))?.launch(&ready, &done)?;
+    let (unheard, _) = stream.signals(2)?;
+    let (_, silent) = stream.signals(2)?;
+    let stalled = chain.plan(stream, config(2))?.launch(&silent, &unheard)?.wait();
+    assert_fails!(stalled, Error::Stalled(stall) => assert_eq!(stall.unstarted_blocks(), None));
+    Ok(())
+}
+
+#[test]
+fn an_index_beyond_the_signals_is_reported_as_that() -> Test {
+    let rig = Rig::new()?;
+    let raise = signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?;
+    let (notifier, _) = rig.stream.signals(4)?;
+    let outcome = raise.launch(&notifier, 5, 1)?.wait();
+    assert_says(outcome.clone(), "used signal 5 of an array of 4");
+    assert_says(outcome, "or make more signals");
+    Ok(())
 }

@@ -30,7 +30,7 @@ const VARIABLES: [(&str, Judge); 16] = [
     ("CUDA_DEVICE_MAX_CONNECTIONS", |value| {
         is_below(value, 8.0).then_some((
             "lets fewer than 7 streams hold work behind a waiter",
-            "Unset it, or raise it to at most 32",
+            "Unset it, or under MPS raise it to between 8 and 32",
         ))
     }),
     ("CUDA_DEVICE_MAX_COPY_CONNECTIONS", |value| {

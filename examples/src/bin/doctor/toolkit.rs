@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::driver::Version;
 use crate::report::{Entry, Examiner};
 
-const OLDEST_TESTED: Version = Version(12, 9);
+const OLDEST: Version = Version(12, 0);
 
 pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
     examiner.begin("asking the compilers for their versions");
@@ -47,10 +47,10 @@ pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
 }
 
 fn compare(examiner: &Examiner, nvcc: Version, driver: Option<Version>) {
-    if nvcc < OLDEST_TESTED {
+    if nvcc < OLDEST {
         examiner.warning(
-            format!("the device headers are untested with CUDA {nvcc}"),
-            format!("If they do not compile, install CUDA {OLDEST_TESTED} or later"),
+            format!("kernels cannot be built with CUDA {nvcc}"),
+            format!("Install CUDA {OLDEST} or later"),
         );
     }
     let Some(driver) = driver.filter(|driver| *driver < nvcc) else { return };

@@ -1,0 +1,132 @@
+//! A call that fails has queued nothing, written nothing and ordered nothing.
+
+use gpu_sync::{Completion, Error, Hazard, Items, Notifier, Pinned, Stream};
+use gpu_sync_sim::Profile;
+
+use crate::graphs::graphs;
+use crate::inheritance::inheritance;
+use crate::rig::{LONG, Rig, Test};
+use crate::signals::one_thread;
+
+const CHUNK: usize = 4 << 20;
+
+/// Holds a stream until it is dropped.
+pub(crate) struct Held(Notifier<Pinned>, pub(crate) Completion);
+
+impl Held {
+    pub(crate) fn new(stream: &Stream) -> Test<Self> {
+        let (notifier, listener) = stream.host_signals(1)?;
+        Ok(Self(notifier, stream.after_signal(&listener, 0, 1, LONG)?))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.notify(0, 1).unwrap();
+    }
+}
+
+/// Queues so many small operations.
+fn fill_queue(stream: &Stream, operations: usize) -> Test {
+    let mut word = stream.zeroed::<u32>(1)?;
+    Ok((1..operations).try_for_each(|_| stream.fill(&mut word, 0).map(drop))?)
+}
+
+#[track_caller]
+fn assert_too_deep<T>(result: gpu_sync::Result<T>) {
+    assert_fails!(result, Error::WouldStall { hazard: Hazard::QueueDepth { .. }, .. });
+}
+
+#[test]
+fn a_write_or_a_fill_that_would_overfill_the_queue_behind_a_waiter_writes_nothing() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let ones = vec![[1u8; 3]; 3 * CHUNK];
+    let mut on_device = stream.zeroed(ones.len())?;
+    let mut pinned = rig.gpu.pinned(ones.len())?;
+
+    let held = Held::new(stream)?;
+    fill_queue(stream, 248)?;
+    assert_too_deep(stream.write(&ones, &mut on_device));
+    assert_too_deep(stream.write(&ones, &mut pinned));
+    assert_too_deep(stream.fill(&mut on_device, [1, 2, 3]));
+    assert_too_deep(stream.fill(&mut pinned, [1, 2, 3]));
+    // Nor do other streams now have to wait for that one.
+    let other = rig.gpu.stream()?;
+    assert!(
+        other.download(&on_device)?.iter().chain(&pinned.to_vec()?).all(|&bytes| bytes == [0; 3])
+    );
+    assert!(!held.1.is_done()?);
+
+    drop(held);
+    stream.synchronize()?;
+    assert!(
+        stream.download(&on_device)?.iter().chain(&pinned.to_vec()?).all(|&bytes| bytes == [0; 3])
+    );
+    Ok(())
+}
+
+#[test]
+fn a_write_of_many_chunks_arrives_whole_behind_a_waiter_or_not() -> Test {
+    let rig = Rig::new()?;
+    let words = Vec::from_iter(0..(5 * CHUNK / 4 + 3) as u32);
+    for is_held in [false, true] {
+        let mut on_device = rig.stream.zeroed(words.len())?;
+        let mut pinned = rig.gpu.pinned(words.len())?;
+        let held = is_held.then(|| Held::new(&rig.stream)).transpose()?;
+        rig.stream.write(&words, &mut on_device)?;
+        rig.stream.write(&words, &mut pinned)?;
+        drop(held);
+        assert!(rig.stream.download(&on_device)? == words && pinned.to_vec()? == words);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_write_that_runs_out_of_pinned_memory_ends_whole_or_not_at_all() -> Test {
+    const OUT_OF_MEMORY: u32 = 2;
+    let ones = vec![1u8; 4 * CHUNK];
+    for is_held in [false, true] {
+        let rig = Rig::simulated(Profile::hopper())?;
+        let mut x = rig.stream.zeroed(ones.len())?;
+        let held = is_held.then(|| Held::new(&rig.stream)).transpose()?;
+        rig.simulator()?.fail_call("cuMemHostAlloc", 1, OUT_OF_MEMORY)?;
+        let written = rig.stream.write(&ones, &mut x);
+        rig.simulator()?.call_off_failures();
+        drop(held);
+        assert_eq!(written.is_err(), is_held);
+        assert!(rig.stream.download(&x)?.iter().all(|&byte| byte == u8::from(!is_held)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_write_that_the_driver_fails_half_way_fails_its_stream() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let mut x = rig.stream.zeroed(2 * CHUNK)?;
+    rig.simulator()?.fail_call("cuMemcpyAsync", 1, 999)?;
+    assert_fails!(rig.stream.write(&vec![1u8; 2 * CHUNK], &mut x), Error::Driver(_));
+    assert_fails!(rig.gpu.stream()?.download(&x), Error::Driver(_));
+    assert!(rig.stream.acknowledge()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn work_that_is_refused_for_its_last_buffer_does_not_follow_the_writer_of_its_first() -> Test {
+    let rig = Rig::new()?;
+    let other = rig.gpu.stream()?;
+    let add_into = graphs::load(rig.gpu)?.add_into.plan(&other, one_thread())?;
+    let config = Items::new(1).threads(1);
+    let job = inheritance::load(rig.gpu)?.write_halves_as_job.plan(&rig.gpu.stream()?, config)?;
+    let mut first = rig.stream.zeroed::<u32>(1)?;
+    let mut last = other.zeroed::<u32>(1)?;
+    let _job = job.launch(&rig.gpu.host_word(2)?, &mut last)?;
+
+    let held = Held::new(&rig.stream)?;
+    rig.stream.fill(&mut first, 1)?;
+    assert_fails!(add_into.launch(&first, &mut last), Error::InUse { .. });
+    assert_fails!(other.copy(&first, &mut last), Error::InUse { .. });
+    other.record_event()?.completion().wait_for(LONG / 4)?;
+    assert!(!held.1.is_done()?);
+    Ok(())
+}

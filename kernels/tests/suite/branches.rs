@@ -1,0 +1,160 @@
+//! The hardware queues that a graph's branches, and a group's members, block behind a waiter.
+
+use gpu_sync::{Buffer, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, Result};
+
+use crate::all_or_nothing::Held;
+use crate::graphs::graphs;
+use crate::rig::{LONG, Rig, Test};
+use crate::signals::{one_thread, signals};
+
+/// Large enough for a copy across the bus to take a copy queue.
+const WORDS: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Kernel,
+    Fill,
+    DeviceCopy,
+    CopyFromHost,
+}
+
+struct Bench {
+    rig: Rig,
+    kernels: graphs::Kernels,
+    signals: signals::Kernels,
+    pinned: Buffer<u32, Pinned>,
+}
+
+impl Bench {
+    fn new() -> Test<Self> {
+        let rig = Rig::new()?;
+        let (kernels, signals) = (graphs::load(rig.gpu)?, signals::load(rig.gpu)?);
+        Ok(Self { pinned: rig.gpu.pinned(WORDS)?, rig, kernels, signals })
+    }
+
+    fn add(&self, graph: &mut GraphBuilder, kind: Kind) -> Result<Node> {
+        let stream = &self.rig.stream;
+        let mut x = stream.zeroed(WORDS)?;
+        match kind {
+            Kind::Kernel => {
+                graph.launch(self.kernels.halve.plan(stream, one_thread())?.call(&mut x))
+            }
+            Kind::Fill => graph.fill(&mut x, 1),
+            Kind::DeviceCopy => graph.copy(&stream.zeroed(WORDS)?, &mut x),
+            Kind::CopyFromHost => graph.copy(&self.pinned, &mut x),
+        }
+    }
+
+    /// A graph that forks at its start, or after a first node.
+    fn fork(&self, first: Option<Kind>, kind: Kind, branches: usize) -> Result<Graph> {
+        let mut graph = self.rig.stream.graph()?;
+        let first = first.map(|kind| self.add(&mut graph, kind)).transpose()?;
+        for _ in 0..branches {
+            self.add(graph.after(first.as_slice())?, kind)?;
+        }
+        graph.finish()
+    }
+
+    /// Queues work behind a waiter, and gives the hazard if that is refused. Either way, a kernel on
+    /// another stream must be able to release the waiter.
+    fn behind_waiter<T>(&self, queue: impl FnOnce() -> Result<T>) -> Test<Option<Hazard>> {
+        let stream = &self.rig.stream;
+        let other = self.rig.gpu.stream()?;
+        let (go, ready) = stream.signals(1)?;
+        let mut done = stream.zeroed(1)?;
+        stream.synchronize()?;
+        self.signals.wait_for.plan(stream, one_thread())?.launch(&ready, 0, 1, 0, &mut done)?;
+        let queued = queue();
+        other.write(&[1; WORDS], &mut other.zeroed(WORDS)?)?;
+        self.signals.raise_each.plan(&other, one_thread())?.launch(&go, 0, 1)?;
+        stream.synchronize()?;
+        match queued {
+            Err(Error::WouldStall { hazard, .. }) => Ok(Some(hazard)),
+            other => Ok(other.map(|_| None)?),
+        }
+    }
+}
+
+#[test]
+fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> Test {
+    let bench = Bench::new()?;
+    for kind in [Kind::Kernel, Kind::Fill, Kind::DeviceCopy] {
+        let narrow = bench.fork(None, kind, 7)?;
+        assert_eq!(bench.behind_waiter(|| narrow.replay())?, None, "{kind:?}");
+        let wide = bench.fork(None, kind, 8)?;
+        let hazard = bench.behind_waiter(|| wide.replay())?;
+        assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{kind:?}");
+        wide.replay()?.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_copy_from_the_host_does() -> Test {
+    let bench = Bench::new()?;
+    let after_kernel = bench.fork(Some(Kind::Kernel), Kind::Kernel, 32)?;
+    assert_eq!(bench.behind_waiter(|| after_kernel.replay())?, None);
+    let after_copy = bench.fork(Some(Kind::CopyFromHost), Kind::Kernel, 8)?;
+    assert!(matches!(
+        bench.behind_waiter(|| after_copy.replay())?,
+        Some(Hazard::HardwareQueues { .. })
+    ));
+    Ok(())
+}
+
+#[test]
+fn parallel_copies_across_the_bus_each_take_a_copy_queue() -> Test {
+    let bench = Bench::new()?;
+    let narrow = bench.fork(Some(Kind::Kernel), Kind::CopyFromHost, 3)?;
+    assert_eq!(bench.behind_waiter(|| narrow.replay())?, None);
+    let wide = bench.fork(Some(Kind::Kernel), Kind::CopyFromHost, 4)?;
+    assert!(matches!(bench.behind_waiter(|| wide.replay())?, Some(Hazard::CopyQueues { .. })));
+    Ok(())
+}
+
+#[test]
+fn each_member_of_a_group_takes_a_queue() -> Test {
+    let bench = Bench::new()?;
+    let stream = &bench.rig.stream;
+    let plan = bench.signals.raise_each.plan(stream, one_thread())?;
+    let (notifier, _) = stream.signals(1)?;
+    for (members, is_refused) in [(7, false), (8, true)] {
+        let group = Group::new(stream, &vec![&*plan; members])?;
+        let launch = || group.launch((0..members).map(|_| plan.call(&notifier, 0, 1)));
+        assert_eq!(bench.behind_waiter(launch)?.is_some(), is_refused);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wide_graph_is_refused_too_if_only_a_buffer_puts_it_behind_a_waiter() -> Test {
+    let bench = Bench::new()?;
+    let other = bench.rig.gpu.stream()?;
+    let mut x = other.zeroed::<u32>(1)?;
+    let mut graph = bench.rig.stream.graph()?;
+    graph.fill(&mut x, 1)?;
+    for _ in 0..7 {
+        bench.add(graph.after(&[])?, Kind::Kernel)?;
+    }
+    let graph = graph.finish()?;
+
+    let _held = Held::new(&other)?;
+    other.fill(&mut x, 2)?;
+    assert_fails!(graph.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
+    Ok(bench.rig.stream.record_event()?.completion().wait_for(LONG / 4)?)
+}
+
+#[test]
+fn branches_behind_a_graphs_own_host_step_take_queues() -> Test {
+    let bench = Bench::new()?;
+    for (branches, is_refused) in [(7, false), (8, true)] {
+        let mut graph = bench.rig.stream.graph()?;
+        let step = graph.host_step((), LONG, |()| {})?;
+        for _ in 0..branches {
+            bench.add(graph.after(&[step])?, Kind::Kernel)?;
+        }
+        let replayed = graph.finish()?.replay().and_then(|replay| replay.wait());
+        assert_eq!(matches!(replayed, Err(Error::WouldStall { .. })), is_refused);
+    }
+    Ok(bench.rig.stream.synchronize()?)
+}
