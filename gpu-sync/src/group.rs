@@ -95,7 +95,7 @@ impl Group {
         let mut submission = self.stream.begin_with(uses.clone())?;
         submission.announce_kernels(party.waits)?;
         // Each member is a root of the driver's graph.
-        let queues = Queues { compute: members.len(), ..Queues::default() };
+        let queues = Queues::compute(members.len());
         submission.add_party_uses(&mut party, uses, Demand { queues, operations: 0 })?;
         submission.note_printer(members.iter().any(|member| member.blueprint.function.prints));
         // With a foreign member, no kernel knows when all have ended, so the stream must say.

@@ -43,6 +43,7 @@ function_table! {
         cuGraphExecDestroy: PFN_cuGraphExecDestroy_v10000 = 10000,
         cuGraphExecKernelNodeSetParams: PFN_cuGraphExecKernelNodeSetParams_v12000 = 12000,
         cuGraphGetNodes: PFN_cuGraphGetNodes_v10000 = 10000,
+        cuGraphGetRootNodes: PFN_cuGraphGetRootNodes_v10000 = 10000,
         cuGraphInstantiateWithFlags: PFN_cuGraphInstantiateWithFlags_v11040 = 11040,
         cuGraphKernelNodeGetAttribute: PFN_cuGraphKernelNodeGetAttribute_v11000 = 11000,
         cuGraphLaunch: PFN_cuGraphLaunch_v10000 = 10000,

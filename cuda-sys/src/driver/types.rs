@@ -2478,6 +2478,13 @@ pub type PFN_cuGraphGetNodes_v10000 = ::core::option::Option<
         numNodes: *mut usize,
     ) -> CUresult,
 >;
+pub type PFN_cuGraphGetRootNodes_v10000 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hGraph: CUgraph,
+        rootNodes: *mut CUgraphNode,
+        numRootNodes: *mut usize,
+    ) -> CUresult,
+>;
 pub type PFN_cuGraphInstantiateWithFlags_v11040 = ::core::option::Option<
     unsafe extern "C" fn(
         phGraphExec: *mut CUgraphExec,

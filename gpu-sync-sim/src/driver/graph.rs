@@ -32,7 +32,32 @@ pub(super) unsafe fn nodes(
     count: *mut usize,
 ) -> Outcome {
     let mut session = call.in_context_of(graph)?;
-    let nodes = session.graphs.get(graph)?.nodes.iter().map(|node| node.pointer());
+    let nodes = session.graphs.get(graph)?.nodes.clone();
+    // SAFETY: `array` and `count` are as `list` needs them.
+    unsafe { list(&nodes, array, count) }
+}
+
+/// # Safety
+///
+/// As for [`nodes`].
+pub(super) unsafe fn roots(
+    call: Call,
+    graph: Handle,
+    array: *mut CUgraphNode,
+    count: *mut usize,
+) -> Outcome {
+    let mut session = call.in_context_of(graph)?;
+    let mut nodes = session.graphs.get(graph)?.nodes.clone();
+    nodes.retain(|&node| session.nodes.get(node).is_ok_and(|node| node.dependencies.is_empty()));
+    // SAFETY: `array` and `count` are as `list` needs them.
+    unsafe { list(&nodes, array, count) }
+}
+
+/// # Safety
+///
+/// As for [`nodes`].
+unsafe fn list(nodes: &[Handle], array: *mut CUgraphNode, count: *mut usize) -> Outcome {
+    let nodes = nodes.iter().map(|node| node.pointer());
     // SAFETY: the caller's condition.
     let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
     *count = match array.is_null() {

@@ -171,6 +171,7 @@ serve! {
     cuGraphCreate: PFN_cuGraphCreate_v10000 => graph::create[A, B];
     cuGraphDestroy: PFN_cuGraphDestroy_v10000 => graph::destroy[A];
     cuGraphGetNodes: PFN_cuGraphGetNodes_v10000 => graph::nodes[A, B, C];
+    cuGraphGetRootNodes: PFN_cuGraphGetRootNodes_v10000 => graph::roots[A, B, C];
     cuGraphKernelNodeGetAttribute:
         PFN_cuGraphKernelNodeGetAttribute_v11000 => graph::node_attribute[A, B, C];
 

@@ -8,7 +8,7 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
-    pub(crate) const BOTH: [Self; 2] = [Self::FromHost, Self::ToHost];
+    const BOTH: [Self; 2] = [Self::FromHost, Self::ToHost];
 
     /// Of a copy whose ends are on the host if they are `Some`.
     pub(crate) fn between<T>(source: Option<T>, target: Option<T>) -> Option<Self> {
@@ -26,6 +26,15 @@ pub(crate) struct Queues {
 
 impl Queues {
     pub(crate) const ONE: Self = Self { compute: 1, copy: [0; 2] };
+
+    /// Of one stream's copy, which crosses the bus if it has a direction.
+    pub(crate) fn of_copy(direction: Option<Direction>) -> Self {
+        Self { copy: Direction::BOTH.map(|each| usize::from(direction == Some(each))), ..Self::ONE }
+    }
+
+    pub(crate) fn compute(compute: usize) -> Self {
+        Self { compute, ..Self::default() }
+    }
 
     /// The larger number of each kind. One stream's pieces of work share their queues.
     pub(crate) fn max(self, other: Self) -> Self {

@@ -122,6 +122,14 @@ impl Current<'_> {
         Ok((recorded, ended.map(|()| graph)))
     }
 
+    /// The nodes that follow no other.
+    pub(crate) fn count_roots(&self, graph: &RawGraph) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the handle is valid, and with no array the driver writes only `count`.
+        unsafe { call!(self, cuGraphGetRootNodes(graph.bodies[0], ptr::null_mut(), &mut count)) }?;
+        Ok(count)
+    }
+
     /// Adds a copy of `child` as one node.
     pub(crate) fn add_child(
         &self,

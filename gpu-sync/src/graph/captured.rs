@@ -5,10 +5,12 @@ use std::panic::{self, AssertUnwindSafe};
 use super::builder::Needs;
 use super::node::Contents;
 use super::{GraphBuilder, Node};
+use crate::device::{Direction, Queues};
 use crate::error::Error;
 use crate::launch::OwnedGraph;
 use crate::loan::Loan;
 use crate::memory::Hold;
+use crate::stream::Access;
 
 impl GraphBuilder {
     /// Adds, as one node, the calls that `record` makes on a lent stream. The device's context is
@@ -34,7 +36,15 @@ impl GraphBuilder {
         recorded.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
 
         let mut child = child?;
+        // The calls may well be copies of the pinned buffers that they were lent.
+        let pinned = loan.uses.iter().filter(|(memory, _)| memory.host_address() != 0);
+        let copies = pinned.map(|&(_, access)| match access {
+            Access::Write => Queues::of_copy(Some(Direction::ToHost)),
+            _ => Queues::of_copy(Some(Direction::FromHost)),
+        });
+        let roots = Queues::compute(gpu.enter()?.count_roots(&child)?);
         let contents = Contents {
+            queues: copies.fold(roots, Queues::max),
             label: "captured calls".into(),
             holds: loan.uses.iter().map(|&(memory, access)| Hold::new(memory, access)).collect(),
             prints: true,

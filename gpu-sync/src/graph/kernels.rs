@@ -10,7 +10,7 @@ use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::abi;
 use crate::barrier::Ready;
-use crate::device::Kept;
+use crate::device::{Kept, Queues};
 use crate::driver::Pattern;
 #[cfg(doc)]
 use crate::error::Error;
@@ -64,6 +64,7 @@ impl GraphBuilder {
             label: names.join(" + "),
             holds: holds_of(&calls),
             conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
+            queues: Queues::compute(members.len()),
             runs_on_sms: !members.iter().any(Member::is_in_partition),
             prints: members.iter().any(|member| member.blueprint.function.prints),
             _kept: kept,

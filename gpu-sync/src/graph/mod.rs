@@ -84,7 +84,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live.
+    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live, or if its
+    ///   branches would fill the hardware queues behind one.
     /// - [`Error::InUse`] if a job or a service has one of its buffers.
     #[doc(alias("cuGraphLaunch", "launch"))]
     pub fn replay(&self) -> Result<Completion> {

@@ -1,7 +1,7 @@
 //! What a graph knows of each of its nodes, and keeps alive for it.
 
 use crate::condition::ConditionId;
-use crate::device::{Direction, Kept, Party};
+use crate::device::{Kept, Party, Queues};
 use crate::error::Result;
 use crate::host_step::Step;
 use crate::launch::{Ends, Member, party_of};
@@ -29,7 +29,8 @@ pub(super) struct Contents {
     pub(super) conditions: Vec<ConditionId>,
     /// With the words that its stream and the host tell each other things in.
     pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
-    pub(super) crossing: Option<Direction>,
+    /// The most hardware queues that it waits in.
+    pub(super) queues: Queues,
     /// It is known to be only kernels of the whole device, fills and copies within the device.
     pub(super) runs_on_sms: bool,
     /// It may call `printf`.

@@ -7,7 +7,7 @@
 
 use super::node::Contents;
 use super::order::Order;
-use crate::device::{Direction, Queues};
+use crate::device::Queues;
 
 /// The queues of the nodes that `is_held` chooses, by their indices.
 pub(super) fn blocked_by(
@@ -23,11 +23,12 @@ pub(super) fn blocked_by(
     let compute = |index: usize| {
         let node = &nodes[index];
         let earlier = &order.of(index).after;
-        let is_started_by_device = (node.runs_on_sms || node.crossing.is_some())
+        let is_copy = node.queues.copy != [0; 2] && node.queues.compute <= 1;
+        let is_started_by_device = (node.runs_on_sms || is_copy)
             && !earlier.is_empty()
             && earlier.iter().all(|&earlier| nodes[earlier].runs_on_sms);
-        if is_started_by_device { 0 } else { node.kernels.len().max(1) }
+        if is_started_by_device { 0 } else { node.queues.compute.max(1) }
     };
-    let copy = |direction| count(&|index| usize::from(nodes[index].crossing == Some(direction)));
-    Queues { compute: count(&compute), copy: Direction::BOTH.map(copy) }
+    let copy = |direction: usize| count(&|index| nodes[index].queues.copy[direction]);
+    Queues { compute: count(&compute), copy: [0, 1].map(copy) }
 }

@@ -51,7 +51,7 @@ impl Summary {
         }
         let of_waiters = order.width(waiting.iter().map(|&index| (index, 1)));
         let queues = queues::blocked_by(nodes, order, |index| follows_waiter[index])
-            .max(Queues { compute: of_waiters, ..Queues::default() });
+            .max(Queues::compute(of_waiters));
         let mut party = Party { queues, ..Party::default() };
         for (index, mut own) in parties.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.

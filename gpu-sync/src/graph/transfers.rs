@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::builder::Needs;
 use super::node::Contents;
 use super::{GraphBuilder, Node};
-use crate::device::Direction;
+use crate::device::{Direction, Queues};
 use crate::driver::Pattern;
 use crate::error::{Bytes, Result};
 use crate::memory::{self, Hold, Region, Slice, SliceMut};
@@ -78,8 +78,9 @@ impl GraphBuilder {
     fn add_copies(&mut self, name: &str, source: Region<'_>, target: Region<'_>) -> Result<Node> {
         let mut contents = writing(name, target);
         contents.holds.push(Hold::new(source.allocation, Access::Read));
-        contents.crossing = Direction::between(source.host_start(), target.host_start());
-        contents.runs_on_sms &= contents.crossing.is_none();
+        let crossing = Direction::between(source.host_start(), target.host_start());
+        contents.queues = Queues::of_copy(crossing);
+        contents.runs_on_sms &= crossing.is_none();
         self.add(contents, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());

@@ -4,6 +4,7 @@ use gpu_sync::{Buffer, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, 
 
 use crate::all_or_nothing::Held;
 use crate::graphs::graphs;
+use crate::raw::Raw;
 use crate::rig::{LONG, Rig, Test};
 use crate::signals::{one_thread, signals};
 
@@ -157,4 +158,23 @@ fn branches_behind_a_graphs_own_host_step_take_queues() -> Test {
         assert_eq!(matches!(replayed, Err(Error::WouldStall { .. })), is_refused);
     }
     Ok(bench.rig.stream.synchronize()?)
+}
+
+#[test]
+fn captured_copies_of_pinned_buffers_take_copy_queues() -> Test {
+    let bench = Bench::new()?;
+    let raw = Raw::enter(bench.rig.gpu)?;
+    let mut graph = bench.rig.stream.graph()?;
+    for _ in 0..4 {
+        let mut x = bench.rig.stream.zeroed::<u32>(WORDS)?;
+        graph.after(&[])?.capture(|loan| -> Test {
+            let (from, into) = (loan.reads(&bench.pinned)?, loan.writes(&mut x)?);
+            // SAFETY: both are that large, and the graph keeps them.
+            unsafe { call!(raw, cuMemcpyAsync(into, from, 4 * WORDS, loan.raw_stream())) };
+            Ok(())
+        })?;
+    }
+    let graph = graph.finish()?;
+    assert!(matches!(bench.behind_waiter(|| graph.replay())?, Some(Hazard::CopyQueues { .. })));
+    Ok(())
 }
