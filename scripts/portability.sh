@@ -9,6 +9,7 @@ readonly covering_kernels=(
   kernels/tests/suite/{reduce,arguments,atomics,attributes,barrier,graphs,groups}.cu
   kernels/tests/suite/{payloads,preempt,service,signals,stalls}.cu
   kernels/src/overlap.cu
+  kernels/tests/suite/hopper.cu
   '-rdc=true kernels/src/quicksort.cu'
   # Its launch bounds ask for 2,048 threads an SM, which sm_120 does not have.
   '-Xptxas=--disable-warnings kernels/tests/suite/capacity.cu'

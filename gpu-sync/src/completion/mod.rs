@@ -46,7 +46,8 @@ impl Completion {
         &self.point
     }
 
-    /// Waits until the work has ended. It spins briefly, then sleeps between looks.
+    /// Waits until the work has ended. It spins briefly, then sleeps between looks. What kernels
+    /// have given to `printf` has been printed when it returns.
     ///
     /// # Errors
     ///

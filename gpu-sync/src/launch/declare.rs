@@ -98,7 +98,7 @@
 /// | `*const T`, `*mut T` | `const T*`, `T*` | As for `&[T]` and `&mut [T]` |
 /// | `Option<*const T>`, `Option<*mut T>` | The same, or null | An optional [`Slice`](crate::Slice) or [`SliceMut`](crate::SliceMut) |
 /// | `Volatile<T>` | `volatile T*`, or any pointer that running kernels share | `&mapped`, `&buffer`, or a [`Volatile`](crate::Volatile) |
-/// | `&PointerTable<P>`, `&TensorMap<P>` | `P const*`, `CUtensorMap` | `&table`, `&map` |
+/// | `&PointerTable<P>`, `&TensorMap<P>` | `P const*`, `CUtensorMap`. A `GPU_SYNC_KERNEL` can take a `const CUtensorMap&` too | `&table`, `&map` |
 /// | A [`c_struct!`](crate::c_struct), or another type that it lists, with the lifetime `'a` | The same layout | The value |
 ///
 /// A `static` is a `__device__` or `__constant__` variable: `T`, or `[T]` for an array of any

@@ -82,7 +82,7 @@ end! {
     ///
     /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
     /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
-    /// no streams in order, and carry no failure.
+    /// no streams in order. Work that has failed, or whose input has, raises none.
     Notifier
 }
 

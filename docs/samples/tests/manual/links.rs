@@ -48,7 +48,9 @@ fn anchors_of(page: &Path) -> Vec<String> {
 
 #[test]
 fn each_link_leads_to_a_file_and_a_heading() -> Test {
-    for page in pages().into_iter().chain([root().join("README.md")]) {
+    for page in
+        pages().into_iter().chain(["README.md", "CHANGELOG.md"].map(|name| root().join(name)))
+    {
         for link in links_of(&page) {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
