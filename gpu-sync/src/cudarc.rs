@@ -13,7 +13,7 @@ use cudarc::driver::{
 };
 
 use self::sealed::Lent;
-use crate::device::Gpu;
+use crate::device::{Demand, Gpu};
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
 use crate::memory::{Allocation, Buffer, Slice, SliceMut};
@@ -170,10 +170,19 @@ impl<'a> Visit<'a> {
         }
         // All are admitted before any is followed, so that a refusal leaves the stream free to run.
         let ahead = homes.iter().flat_map(|home| followed::work_ahead_in(gpu, &raw_of(home)));
-        for (timeline, sequence) in ahead {
-            if !Arc::ptr_eq(&timeline, stream.timeline()) {
-                submission.admit_order(&timeline, sequence)?;
-            }
+        let ahead: Vec<_> =
+            ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline())).collect();
+        if !ahead.is_empty() {
+            let follows: Vec<_> =
+                ahead.iter().map(|(timeline, sequence)| (&timeline.watch, *sequence)).collect();
+            gpu.precheck(
+                (&stream.timeline().watch, submission.sequence),
+                &follows,
+                Demand::default(),
+            )?;
+        }
+        for (timeline, sequence) in &ahead {
+            submission.admit_order(timeline, *sequence)?;
         }
         homes.retain(|home| raw_of(home).identity() != submission.stream().identity());
         for home in &homes {

@@ -70,6 +70,21 @@ impl Gate {
         self.with_registry(Registry::beat)
     }
 
+    fn check_launch_mode(&self, party: &Party) -> Result<()> {
+        match &self.blocking_launches {
+            Some(value) if party.polls_host || party.needs().next().is_some() => {
+                Err(trace::refused(Error::Environment {
+                    variable: "CUDA_LAUNCH_BLOCKING",
+                    value: value.clone(),
+                    remedy: "the launch of a waiter would block this thread before it could \
+                             release that. Unset it, or launch kernels that wait for each other as \
+                             a group",
+                }))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn with_registry<T>(&self, visit: impl FnOnce(&mut Registry) -> T) -> T {
         let mut registry = self.registry.lock();
         registry.forget_finished();
@@ -163,6 +178,7 @@ impl Gpu {
         follows: &[Place<'_>],
         party: &Party,
     ) -> Result<()> {
+        self.gate().check_launch_mode(party)?;
         let check = |registry: &mut Registry| registry.check(self.limits(), watch, follows, party);
         self.patiently(Some(party.name), || self.gate().with_registry(check))
     }
@@ -177,16 +193,7 @@ impl Gpu {
         enqueue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (gate, party) = (self.gate(), Arc::new(party));
-        if let Some(value) = &gate.blocking_launches
-            && (party.polls_host || party.needs().next().is_some())
-        {
-            return Err(trace::refused(Error::Environment {
-                variable: "CUDA_LAUNCH_BLOCKING",
-                value: value.clone(),
-                remedy: "the launch of a waiter would block this thread before it could release \
-                         that. Unset it, or launch kernels that wait for each other as a group",
-            }));
-        }
+        gate.check_launch_mode(&party)?;
         let pacemaker = pulse::pacemaker()?;
         self.patiently(Some(party.name), || {
             let _entrance = party.waits.then(|| (gate.door.lock(), gate.turnstile.lock()));

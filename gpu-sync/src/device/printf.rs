@@ -29,7 +29,13 @@ impl Gpu {
     #[cold]
     pub(crate) fn note_printer(self, watch: &Arc<Watch>, sequence: u64) {
         let output = &self.0.printf;
-        let printers = &mut output.state.lock().printers;
+        let mut state = output.state.lock();
+        // Made now, since a wait must not block. If this fails, the first flush tries again.
+        if state.never_recorded.is_none() {
+            state.never_recorded =
+                self.enter().and_then(|current| current.create_event(false)).ok();
+        }
+        let printers = &mut state.printers;
         match printers.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(watch)) {
             Some((_, last)) => *last = sequence,
             None => printers.push((Arc::downgrade(watch), sequence)),
@@ -68,9 +74,12 @@ impl Gpu {
         Ok(())
     }
 
-    /// Destroys the event, as `reclaim` does all others.
+    /// Destroys the event, as `reclaim` does all others that are not in use.
     pub(super) fn trim_printf(self) -> Result<()> {
-        let event = self.0.printf.state.lock().never_recorded.take();
+        self.flush_printf();
+        let mut state = self.0.printf.state.lock();
+        let is_unused = state.printers.is_empty();
+        let event = state.never_recorded.take_if(|_| is_unused);
         event.map_or(Ok(()), |event| self.enter()?.destroy_event(event))
     }
 }

@@ -49,14 +49,17 @@ impl Order {
     }
 
     /// At least the greatest total weight that can run at once. `nodes` gives each with its weight,
-    /// in ascending order.
-    pub(super) fn width(&self, nodes: impl Iterator<Item = (usize, usize)>) -> usize {
+    /// in ascending order. It stops counting beyond `most`, which keeps the time linear.
+    pub(super) fn width(&self, nodes: impl Iterator<Item = (usize, usize)>, most: usize) -> usize {
         // The last node of each chain, and the greatest weight in that chain.
         let mut chains: Vec<(usize, usize)> = Vec::new();
         for (node, weight) in nodes.filter(|&(_, weight)| weight > 0) {
             match chains.iter_mut().find(|(last, _)| self.nodes[node].follows(*last)) {
                 Some(chain) => *chain = (node, chain.1.max(weight)),
                 None => chains.push((node, weight)),
+            }
+            if chains.len() > most {
+                break;
             }
         }
         chains.iter().map(|&(_, weight)| weight).sum()

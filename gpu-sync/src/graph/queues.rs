@@ -9,16 +9,24 @@ use super::node::Contents;
 use super::order::Order;
 use crate::device::Queues;
 
-/// The queues of the nodes that `is_held` chooses, by their indices.
+/// No process has more, so there is no need to count further.
+const MOST_QUEUES: usize = 32;
+
+/// The queues of the nodes that `is_held` chooses, and of those that wait themselves. Both take a
+/// node's index.
 pub(super) fn blocked_by(
     nodes: &[Contents],
     order: &Order,
     is_held: impl Fn(usize) -> bool,
+    waits: impl Fn(usize) -> bool,
 ) -> Queues {
-    let count = |queues_of: &dyn Fn(usize) -> usize| {
-        // The device starts the nodes of a conditional's body.
-        let held = (0..nodes.len()).filter(|&index| nodes[index].body == 0 && is_held(index));
-        order.width(held.map(|index| (index, queues_of(index))))
+    let count = |queues_of: &dyn Fn(usize) -> usize, of_waiter: usize| {
+        let weigh = |index: usize| {
+            // The device starts the nodes of a conditional's body.
+            let held = if nodes[index].body == 0 && is_held(index) { queues_of(index) } else { 0 };
+            (index, if waits(index) { held.max(of_waiter) } else { held })
+        };
+        order.width((0..nodes.len()).map(weigh), MOST_QUEUES)
     };
     let compute = |index: usize| {
         let node = &nodes[index];
@@ -29,6 +37,6 @@ pub(super) fn blocked_by(
             && earlier.iter().all(|&earlier| nodes[earlier].runs_on_sms);
         if is_started_by_device { 0 } else { node.queues.compute.max(1) }
     };
-    let copy = |direction: usize| count(&|index| nodes[index].queues.copy[direction]);
-    Queues { compute: count(&compute), copy: [0, 1].map(copy) }
+    let copy = |direction: usize| count(&|index| nodes[index].queues.copy[direction], 0);
+    Queues { compute: count(&compute, 1), copy: [0, 1].map(copy) }
 }

@@ -4,7 +4,7 @@ use super::node::Contents;
 use super::order::Order;
 use super::queues;
 use super::steps::Steps;
-use crate::device::{self, Demand, Party, Queues, Topic};
+use crate::device::{self, Demand, Party, Topic};
 use crate::error::{Error, Hazard, Result};
 use crate::launch::Member;
 use crate::memory::{self, Allocation};
@@ -49,9 +49,12 @@ impl Summary {
             follows_waiter[index] = order.of(index).after.iter().any(is_held)
                 || waiting.first().is_some_and(|&first| order.of(index).follows(first));
         }
-        let of_waiters = order.width(waiting.iter().map(|&index| (index, 1)));
-        let queues = queues::blocked_by(nodes, order, |index| follows_waiter[index])
-            .max(Queues::compute(of_waiters));
+        let queues = queues::blocked_by(
+            nodes,
+            order,
+            |index| follows_waiter[index],
+            |index| is_waiting(&index),
+        );
         let mut party = Party { queues, ..Party::default() };
         for (index, mut own) in parties.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.
@@ -84,7 +87,7 @@ impl Summary {
             prints: nodes.iter().any(|node| node.prints),
             counting_blocks: members().map(Member::counting_blocks).sum(),
             demand: Demand {
-                queues: queues::blocked_by(nodes, order, |_| true),
+                queues: queues::blocked_by(nodes, order, |_| true, |_| false),
                 // A numbered replay is a party, which has its own count.
                 operations: if is_numbered { 0 } else { party.operations },
             },

@@ -65,10 +65,12 @@ impl Submission<'_> {
     ) -> Result<bool> {
         let gpu = self.timeline.gpu;
         let mut others: SmallVec<[Point; 4]> = SmallVec::new();
+        let mut is_opposed = false;
         for &(uses, access) in uses {
             if uses.is_unopposed(self, access) {
                 continue;
             }
+            is_opposed = true;
             uses.check(self, access)?;
             if party.is_none() && !gpu.gate().may_have_waiter() {
                 continue;
@@ -86,13 +88,14 @@ impl Submission<'_> {
                 others.push(other);
             }
         }
-        if others.is_empty() && !self.may_be_held() {
-            return Ok(false);
-        }
         let follows: SmallVec<[_; 4]> =
             others.iter().map(|other| (&other.epoch.timeline.watch, other.sequence)).collect();
-        if let Some(party) = party {
+        // Even work that has ended can pass on a failure, which a refused party must not inherit.
+        if let Some(party) = party.filter(|_| is_opposed || self.may_be_held()) {
             gpu.foresee(&self.timeline.watch, &follows, party)?;
+        }
+        if follows.is_empty() && !self.may_be_held() {
+            return Ok(false);
         }
         gpu.precheck((&self.timeline.watch, self.sequence), &follows, demand)
     }

@@ -137,13 +137,17 @@ impl Timeline {
         self.watch.has_ended(sequence)
     }
 
-    /// Asks the driver whether submitted work has ended.
+    /// Asks the driver whether work has ended.
     pub(crate) fn poll(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
         if self.has_ended(sequence) {
             return Ok(true);
         }
         // A marker behind a waiter would take a hardware queue, so do without one where we can.
         let (submitted, waiter) = (self.submitted(), self.last_waiter.load(Ordering::Relaxed));
+        // Memory can be dropped while its work is still being queued. An idle stream proves nothing.
+        if sequence > submitted {
+            return Ok(false);
+        }
         let needs_no_marker =
             sequence == submitted || (waiter <= sequence && !self.has_ended(waiter));
         let reached = if needs_no_marker && !self.is_borrowed() {
@@ -302,10 +306,6 @@ impl Timeline {
 
 impl Silent for Timeline {
     fn ask_after(&self, sequence: u64) -> Result<()> {
-        // The gate hears of work before the driver does.
-        if sequence <= self.submitted() {
-            self.poll(&self.gpu.enter()?, sequence)?;
-        }
-        Ok(())
+        self.poll(&self.gpu.enter()?, sequence).map(drop)
     }
 }

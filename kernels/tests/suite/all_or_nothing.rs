@@ -1,12 +1,12 @@
 //! A call that fails has queued nothing, written nothing and ordered nothing.
 
-use gpu_sync::{Completion, Error, Hazard, Items, Notifier, Pinned, Stream};
+use gpu_sync::{Completion, Cooperative, Error, Hazard, Items, Notifier, Pinned, Stream};
 use gpu_sync_sim::Profile;
 
 use crate::graphs::graphs;
 use crate::inheritance::inheritance;
 use crate::rig::{LONG, Rig, Test};
-use crate::signals::one_thread;
+use crate::signals::{one_thread, signals};
 
 const CHUNK: usize = 4 << 20;
 
@@ -129,4 +129,24 @@ fn work_that_is_refused_for_its_last_buffer_does_not_follow_the_writer_of_its_fi
     other.record_event()?.completion().wait_for(LONG / 4)?;
     assert!(!held.1.is_done()?);
     Ok(())
+}
+
+#[test]
+fn a_launch_that_is_refused_for_room_does_not_inherit_the_failure_of_its_input() -> Test {
+    let rig = Rig::new()?;
+    let kernels = signals::load(rig.gpu)?;
+    let [failing, waiting] = [rig.gpu.stream()?, rig.gpu.stream()?];
+    let mut words = failing.zeroed(1)?;
+    let poke = graphs::load(rig.gpu)?.poke.plan(&failing, one_thread())?;
+    assert_fails!(poke.launch(&failing.upload(&[1])?, &mut words)?.wait(), Error::BadIndex(_));
+
+    let config = Cooperative::largest().threads(256);
+    let publish = kernels.publish.plan(&rig.stream, config)?;
+    let (notifier, listener) = waiting.host_signals(1)?;
+    let wait = kernels.wait_for.plan(&waiting, config.deadline(LONG))?;
+    wait.launch(&listener, 0, 1, 0, &mut waiting.zeroed(256 * wait.blocks())?)?;
+    let refused = publish.launch(&mut words, 0, &notifier);
+    notifier.notify(0, 1)?;
+    assert_fails!(refused, Error::WouldStall { hazard: Hazard::Room { .. }, .. });
+    Ok(rig.stream.synchronize().and(waiting.synchronize())?)
 }

@@ -161,6 +161,22 @@ fn branches_behind_a_graphs_own_host_step_take_queues() -> Test {
 }
 
 #[test]
+fn host_steps_and_the_branches_behind_another_step_add_up() -> Test {
+    let bench = Bench::new()?;
+    let mut graph = bench.rig.stream.graph()?;
+    let steps = (0..3).map(|_| graph.after(&[])?.host_step((), LONG, |()| {}));
+    let steps = steps.collect::<Result<Vec<_>>>()?;
+    for _ in 0..6 {
+        bench.add(graph.after(&steps[..1])?, Kind::Kernel)?;
+    }
+    assert_fails!(
+        graph.finish()?.replay(),
+        Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. }
+    );
+    Ok(())
+}
+
+#[test]
 fn captured_copies_of_pinned_buffers_take_copy_queues() -> Test {
     let bench = Bench::new()?;
     let raw = Raw::enter(bench.rig.gpu)?;
