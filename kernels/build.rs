@@ -77,7 +77,6 @@ fn main() {
         "channels",
         "controls",
         "dependent",
-        "graphs",
         "groups",
         "guards",
         "inheritance",
@@ -92,8 +91,8 @@ fn main() {
     .map(|name| image(name, &format!("tests/suite/{name}.cu")));
 
     // Their tests count driver calls, and a compressed image has each wait flush `printf`.
-    let counted =
-        ["memory", "service"].map(|name| readable(name, &format!("tests/suite/{name}.cu")));
+    let counted = ["graphs", "memory", "service"]
+        .map(|name| readable(name, &format!("tests/suite/{name}.cu")));
 
     let mut fast_floats = image("fast_floats", "tests/suite/floats.cu");
     fast_floats.flag("--use_fast_math");

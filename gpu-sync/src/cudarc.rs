@@ -3,7 +3,9 @@
 #![allow(unsafe_code)]
 
 mod followed;
+mod writers;
 
+use std::panic::{self, AssertUnwindSafe};
 use std::slice;
 
 use bytemuck::Pod;
@@ -36,6 +38,7 @@ mod sealed {
     pub struct Lent<'a> {
         pub(super) memory: Arc<Allocation>,
         pub(super) len: usize,
+        pub(super) bytes: usize,
         /// Dropping it records cudarc's event.
         pub(super) _event: SyncOnDrop<'a>,
     }
@@ -86,7 +89,9 @@ impl Stream {
     /// their frees. Two calls whose slices share a stream therefore run one after the other, unless
     /// one is made within the other.
     ///
-    /// cudarc does not see a stall: wait for the work before you trust its output.
+    ///
+    /// A failure follows the slices into later calls, on any stream. cudarc's own calls cannot see
+    /// it, so wait for the work before you give its output to those.
     ///
     /// ```ignore
     /// stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(2.0, x, y))?;
@@ -112,9 +117,14 @@ impl Stream {
         // SAFETY: their devices have been checked, they are confined to this stream at once, and
         // the visit ends while they are still borrowed.
         unsafe { slices.lend(self.gpu(), &mut visit.on.iter(), &mut lent) };
-        lent.iter().for_each(|it| it.memory.uses.confine_to(self.timeline()));
+        for Lent { memory, bytes, .. } in &lent {
+            memory.uses.confine_to(self.timeline());
+            writers::recall(self, memory, *bytes);
+        }
         visit.check()?;
-        work(D::view(&mut lent.iter()))
+        let result = panic::catch_unwind(AssertUnwindSafe(|| work(D::view(&mut lent.iter()))));
+        lent.iter().for_each(|Lent { memory, bytes, .. }| writers::remember(self, memory, *bytes));
+        result.unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
     /// Makes a buffer of cudarc's slice, with no copy, for graphs and other work that must keep it.
@@ -129,6 +139,8 @@ impl Stream {
         visit.check()?;
         // SAFETY: the slice owns the memory, and nobody else has it now.
         let mut buffer = unsafe { self.gpu().adopt(address, len, slice) }?;
+        let region = Slice::from(&buffer).region();
+        writers::recall(self, region.allocation, region.bytes);
         // So other streams follow the waits that have just been queued on this one.
         self.lend(|loan| loan.writes(&mut buffer).map(drop))?;
         Ok(buffer)
@@ -252,7 +264,7 @@ macro_rules! slices {
                 // SAFETY: cudarc frees the memory on the slice's own stream, which the caller makes
                 // follow all uses.
                 let memory = unsafe { Allocation::adopted(gpu, address, None) };
-                lent.push(Lent { memory, len, _event });
+                lent.push(Lent { memory, len, bytes: len * size_of::<T>(), _event });
             }
 
             fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::{Record, judge};
+use super::Record;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::host_wait::{self, Pending};
@@ -26,7 +26,7 @@ impl Gpu {
     ///
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn counter<T: Word>(self, value: T) -> Result<Counter<T>> {
-        let counter = Counter { record: Record::new(self)? };
+        let counter = Counter { record: Record::new(self)?.written_by_kernels() };
         counter.add(value, Ordering::Relaxed);
         Ok(counter)
     }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use super::Record;
 use super::lock::Bid;
-use super::{Record, judge};
 use crate::error::{Result, Unmet};
 use crate::host_wait::{self, Look, Pending};
 use crate::memory::{Update, Word};
@@ -41,7 +41,10 @@ impl Stream {
             true => Record::new(self.gpu()),
             false => Record::with_turns(self),
         };
-        Ok(Atomic { record: record?.starting_at(value), deadline: Deadline::default() })
+        Ok(Atomic {
+            record: record?.starting_at(value).written_by_kernels(),
+            deadline: Deadline::default(),
+        })
     }
 }
 

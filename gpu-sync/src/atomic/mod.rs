@@ -17,14 +17,16 @@ macro_rules! reading {
             ///
             /// # Errors
             ///
-            /// [`Error::Expired`](crate::Error::Expired) at the deadline, with the last value.
+            /// - [`Error::Expired`](crate::Error::Expired) at the deadline, with the last value.
+            /// - In place of the value, the failure of a kernel that can write the word, or of that
+            ///   kernel's input, until it has been [acknowledged](crate::Stream::acknowledge).
             #[track_caller]
             pub fn wait_until(
                 &self,
                 mut condition: impl FnMut(T) -> bool,
                 deadline: impl Into<Deadline>,
             ) -> Result<T> {
-                let look = || Ok(judge(self.load(Ordering::Acquire), &mut condition));
+                let look = || self.record.judge(self.load(Ordering::Acquire), &mut condition);
                 host_wait::wait(self.record.memory.gpu, deadline.into(), look)
             }
 
@@ -38,7 +40,7 @@ macro_rules! reading {
                 deadline: impl Into<Deadline>,
             ) -> Pending<T> {
                 let word = self.clone();
-                let look = move || Ok(judge(word.load(Ordering::Acquire), &mut condition));
+                let look = move || word.record.judge(word.load(Ordering::Acquire), &mut condition);
                 Pending::new(self.record.memory.gpu, deadline.into(), look)
             }
         }
@@ -86,13 +88,3 @@ pub use self::counter::Counter;
 pub use self::full::Atomic;
 pub use self::one_way::{DeviceWord, HostWord};
 pub(crate) use self::record::Record;
-use crate::error::Unmet;
-use crate::host_wait::Look;
-use crate::memory::Word;
-
-fn judge<T: Word>(value: T, condition: impl FnOnce(T) -> bool) -> Look<T> {
-    match condition(value) {
-        true => Look::Ready(value),
-        false => Look::Short(Unmet::Predicate { value: value.widen() }),
-    }
-}

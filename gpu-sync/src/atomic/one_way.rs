@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Record, judge};
+use super::Record;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::host_wait::{self, Pending};
@@ -43,7 +43,7 @@ impl Gpu {
     ///
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn device_word<T: Word>(self, value: T) -> Result<DeviceWord<T>> {
-        Ok(DeviceWord { record: Record::new(self)?.starting_at(value) })
+        Ok(DeviceWord { record: Record::new(self)?.starting_at(value).written_by_kernels() })
     }
 }
 

@@ -9,7 +9,8 @@ use portable_atomic::AtomicU128;
 
 use crate::abi::{AtomicRecord, RawAtomic};
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Result, Unmet};
+use crate::host_wait::Look;
 use crate::memory::{Allocation, Contents, Word};
 use crate::stream::Stream;
 use crate::sync::{Arc, Ordering};
@@ -19,23 +20,46 @@ const BYTES: usize = size_of::<AtomicRecord>();
 #[derive(Clone, Debug)]
 pub(crate) struct Record<T> {
     pub(crate) memory: Arc<Allocation>,
+    is_written_by_kernels: bool,
     holds: PhantomData<fn() -> T>,
 }
 
 impl<T: Word> Record<T> {
     pub(super) fn new(gpu: Gpu) -> Result<Self> {
-        Ok(Self { memory: Allocation::pinned(gpu, BYTES, Contents::Zeroed)?, holds: PhantomData })
+        Ok(Self {
+            memory: Allocation::pinned(gpu, BYTES, Contents::Zeroed)?,
+            is_written_by_kernels: false,
+            holds: PhantomData,
+        })
     }
 
     /// With the word in device memory by which a kernel's threads take turns at the lock.
     pub(super) fn with_turns(stream: &Stream) -> Result<Self> {
         let memory = Allocation::with_companion(stream, size_of::<u32>(), BYTES)?;
-        Ok(Self { memory, holds: PhantomData })
+        Ok(Self { memory, is_written_by_kernels: false, holds: PhantomData })
     }
 
     pub(super) fn starting_at(self, value: T) -> Self {
         value.store(self.value(), Ordering::Relaxed);
         self
+    }
+
+    /// For a word that kernels write, so that a wait for its value fails if they have.
+    pub(super) fn written_by_kernels(mut self) -> Self {
+        self.memory.uses.keep_failures();
+        self.is_written_by_kernels = true;
+        self
+    }
+
+    /// One look of a wait for `condition`, after `value` has been loaded with acquire ordering.
+    pub(super) fn judge(&self, value: T, condition: impl FnOnce(T) -> bool) -> Result<Look<T>> {
+        if !condition(value) {
+            return Ok(Look::Short(Unmet::Predicate { value: value.widen() }));
+        }
+        if self.is_written_by_kernels {
+            self.memory.uses.check_users()?;
+        }
+        Ok(Look::Ready(value))
     }
 
     pub(super) fn has_turns(&self) -> bool {

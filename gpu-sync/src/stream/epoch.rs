@@ -79,6 +79,13 @@ impl Epoch {
         !self.timeline.is_private() && !self.is_closed()
     }
 
+    /// Whether the work is still to end, or has failed and passes that on.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn may_pass_on_failure(&self, sequence: u64) -> bool {
+        !self.timeline.has_ended(sequence)
+            || (self.passes_on_failure() && self.outcome(sequence).is_err())
+    }
+
     /// The result of work that has ended.
     pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
         self.settle(|from| from <= sequence);
@@ -114,6 +121,27 @@ impl Epoch {
     pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
         let outcome = self.judge(&self.state.lock(), sequence);
         outcome.inspect_err(|_| self.trace_failure())
+    }
+
+    /// The same, but it also looks at the work whose output this uses, however far back, and
+    /// whether or not that is known to have ended.
+    pub(super) fn foreseen_outcome(self: &Arc<Self>, sequence: u64) -> Result<()> {
+        let mut unseen = vec![(Arc::clone(self), sequence)];
+        let mut seen: Vec<(Arc<Self>, u64)> = Vec::new();
+        while let Some((epoch, sequence)) = unseen.pop() {
+            if seen.iter().any(|(known, last)| Arc::ptr_eq(known, &epoch) && *last >= sequence) {
+                continue;
+            }
+            // Listed first: a dependency that is settled meanwhile leaves its failure in the epoch.
+            let state = epoch.state.lock();
+            let ahead = state.dependencies.iter().take_while(|input| input.from <= sequence);
+            let inputs = ahead.filter(|input| input.inherited != 0);
+            unseen.extend(inputs.map(|input| (Arc::clone(&input.epoch), input.inherited)));
+            drop(state);
+            epoch.known_outcome(sequence)?;
+            seen.push((epoch, sequence));
+        }
+        Ok(())
     }
 
     fn judge(&self, state: &State, sequence: u64) -> Result<()> {
@@ -245,9 +273,12 @@ impl Epoch {
         let mut state = self.state.lock();
         state.failure = self.first_failure(&state);
         state.is_closed = true;
-        state.stragglers.clear();
+        let stragglers = mem::take(&mut state.stragglers);
         state.replays = ReplayLog::default();
         self.timeline.watch.clear_failure();
+        drop(state);
+        // Their failure was this one's, so it has been acknowledged too.
+        stragglers.iter().for_each(|straggler| straggler.epoch.close());
     }
 }
 

@@ -87,11 +87,13 @@ impl Use {
     }
 
     /// Whether no later work need wait for it or fail with it.
-    fn is_spent(&self) -> bool {
-        self.epoch.timeline.has_ended(self.used())
-            && (self.written() == 0
-                || !self.epoch.passes_on_failure()
-                || self.epoch.outcome(self.written()).is_ok())
+    fn is_spent(&self, every_use_writes: bool) -> bool {
+        let last_write = if every_use_writes { self.used() } else { self.written() };
+        let Use { epoch, .. } = self;
+        epoch.timeline.has_ended(self.used())
+            && (last_write == 0
+                || !(epoch.passes_on_failure() || (every_use_writes && !epoch.is_closed()))
+                || epoch.outcome(last_write).is_ok())
     }
 
     #[inline]
@@ -150,6 +152,8 @@ struct Others {
     graphs: usize,
     /// The only stream that may use it, if it is lent to one.
     home: Option<Arc<Timeline>>,
+    /// It is an atomic that kernels update. They take it as a read, so as to order no streams.
+    every_use_writes: bool,
 }
 
 impl Others {
@@ -167,6 +171,27 @@ impl Uses {
     #[cfg(feature = "cudarc")]
     pub(crate) fn confine_to(&self, home: &Arc<Timeline>) {
         self.others.lock().home = Some(Arc::clone(home));
+    }
+
+    /// Adds a write of the same memory that was made through another resource.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn add_writer(&self, &Point { ref epoch, sequence }: &Point) {
+        let epoch = Arc::clone(epoch);
+        let write =
+            Use { epoch, used: sequence.into(), written: sequence.into(), followed: 0.into() };
+        self.change_others(|others| others.later.push(write));
+    }
+
+    /// Makes [`check_users`](Self::check_users) remember each user's failure.
+    pub(crate) fn keep_failures(&self) {
+        self.others.lock().every_use_writes = true;
+    }
+
+    /// Fails if work that uses the resource is known to have failed, or its input is, and that has
+    /// not been acknowledged. It does not wait.
+    pub(crate) fn check_users(&self) -> Result<()> {
+        let users = self.conflicts(Access::Write);
+        users.iter().try_for_each(|user| user.epoch.foreseen_outcome(user.sequence))
     }
 
     /// Tells it from every other that exists.
@@ -250,8 +275,10 @@ impl Uses {
         access: Access,
         needs_place: bool,
     ) -> Result<()> {
-        self.change_others(|Others { later, .. }| {
-            later.retain(|it| (needs_place && it.is_of(submission)) || !it.is_spent());
+        self.change_others(|Others { later, every_use_writes, .. }| {
+            later.retain(|it| {
+                (needs_place && it.is_of(submission)) || !it.is_spent(*every_use_writes)
+            });
             later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
             if needs_place {
                 let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {

@@ -1,9 +1,12 @@
 //! Our kernels on cudarc's streams and slices. cudarc calls the real driver, so all need a GPU.
 
+use std::ops::Range;
+
 use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError, sys};
 use gpu_sync::{Error, Hazard, Stream};
 use gpu_sync_kernels::parking;
 
+use crate::graphs::graphs;
 use crate::legacy::{interop, legacy};
 use crate::rig::{LONG, Rig, Test, assert_says};
 use crate::signals::one_thread;
@@ -228,5 +231,26 @@ fn nested_calls_let_a_waiter_and_its_releaser_use_slices_of_one_stream() -> Test
     })?;
     parked.wait_for(LONG)?;
     assert_eq!(gifts.load(0)?, 7);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_failure_follows_a_slice_to_another_stream_until_it_is_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let theirs = CudaContext::new(0)?.default_stream();
+    let poke = graphs::load(rig.gpu)?.poke.plan(&rig.stream, one_thread())?;
+    let mut x = theirs.alloc_zeros::<u32>(4)?;
+    let index = rig.stream.upload(&[2])?;
+    rig.stream.with_cudarc(&mut x.slice_mut(..2), |half| poke.launch(&index, half))?;
+
+    let read = |range: Range<usize>| -> gpu_sync::Result<Vec<u32>> {
+        let stream = rig.gpu.stream()?;
+        stream.with_cudarc(&x.slice(range), |part| stream.download(part))
+    };
+    assert_fails!(read(1..3), Error::BadIndex(_));
+    assert_eq!(read(2..4)?, [0, 0]);
+    rig.stream.acknowledge()?;
+    assert_eq!(read(0..4)?, [0; 4]);
     Ok(())
 }

@@ -31,6 +31,21 @@ __device__ void share_word_as_service(Request<uint32_t, uint32_t>, Listener go,
 }
 GPU_SYNC_KERNEL(share_word_as_service);
 
+// The same, but the first block returns between the two halves of a cluster barrier.
+__device__ void share_word_in_halves(Listener go, Span<uint32_t> seen) {
+  __shared__ uint32_t word;
+  const cg::cluster_group cluster = cg::this_cluster();
+  word = 42;
+  if (cluster.block_rank() == 1) delay(50'000);
+  cluster.barrier_arrive();
+  if (cluster.block_rank() == 0 && !go.wait(0)) return;
+  cluster.barrier_wait();
+  delay(200);
+  seen[block_rank()] = *cluster.map_shared_rank(&word, 0);
+  cluster.sync();
+}
+GPU_SYNC_KERNEL(share_word_in_halves);
+
 constexpr uint32_t kWidth = 16, kHeight = 4, kCells = kWidth * kHeight;
 
 // Called by one thread. Returns false if the tile never arrives.

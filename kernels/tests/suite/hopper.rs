@@ -9,6 +9,7 @@ gpu_sync::kernels! {
     // SAFETY: each touches only its arguments and its cluster's shared memory.
     unsafe mod hopper {
         fn share_word(go: Listener, seen: &mut [u32]);
+        fn share_word_in_halves(go: Listener, seen: &mut [u32]);
         fn share_word_as_service(request: Request<u32, u32>, go: Listener, seen: &mut [u32]);
         #[requires(threads = 64)]
         fn rotate_tiles(grid: Grid, rounds: u32, map: &TensorMap<*const u32>, tiles: &mut [u32]);
@@ -47,6 +48,21 @@ own_process_tests!(
             plan.launch(&go, &mut seen)?;
             graph.replay()?;
             assert_eq!(stream.download(&seen)?, vec![42; blocks as usize]);
+        }
+    }
+
+    #[ignore = "needs a GPU of compute capability 9.0"]
+    fn a_block_may_return_between_the_halves_of_a_cluster_barrier(rig: Rig) {
+        let kernel = hopper::load(rig.gpu)?.share_word_in_halves;
+        let (_notifier, go) = rig.stream.signals(1)?;
+        for (blocks, threads) in [(2, 1), (2, 128), (4, 32)] {
+            let config = Blocks::new(blocks).threads(threads).cluster(Cluster::new(blocks));
+            let mut seen = rig.stream.zeroed(blocks as usize)?;
+            let work = kernel.plan(&rig.stream, config.deadline(SHORT))?.launch(&go, &mut seen)?;
+            assert_fails!(work.wait_for(LONG), Error::Stalled(_));
+            assert_fails!(rig.stream.completion().wait_for(LONG), Error::Stalled(_));
+            rig.stream.acknowledge()?;
+            assert_eq!(rig.stream.download(seen.slice(1..)?)?, vec![42; blocks as usize - 1]);
         }
     }
 

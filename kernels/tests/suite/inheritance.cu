@@ -54,3 +54,13 @@ __device__ void add_messages(Receiver<uint32_t> messages, Span<uint32_t> sum) {
   for (uint32_t message; messages.thread_receive(message);) sum[0] += message;
 }
 GPU_SYNC_KERNEL(add_messages);
+
+__device__ void count_words(Span<const uint32_t> x, Counter<uint32_t> total) {
+  for (uint32_t word : x) total.add(word);
+}
+GPU_SYNC_KERNEL(count_words);
+
+__device__ void count_beyond_end(Item<>, Span<const uint32_t> x, Counter<uint32_t> total) {
+  total.add(x[x.size()] | 1);
+}
+GPU_SYNC_KERNEL(count_beyond_end);

@@ -8,7 +8,7 @@ use gpu_sync::{
     Resident, Sender, Stream,
 };
 
-use crate::rig::{LONG, Rig, SHORT, Test};
+use crate::rig::{LONG, Rig, SHORT, Test, block_on};
 use crate::signals::one_thread;
 
 gpu_sync::kernels! {
@@ -19,6 +19,8 @@ gpu_sync::kernels! {
         fn forward(x: &[u32], messages: Sender<u32>, words: Mapped<u32>, written: Notifier);
         fn forward_as_job(item: Item, x: &[u32], messages: Sender<u32>, words: Mapped<u32>, written: Notifier);
         fn forward_as_service(request: Request<u32, u32>, x: &[u32], messages: Sender<u32>, words: Mapped<u32>, written: Notifier);
+        fn count_words(x: &[u32], total: Counter<u32>);
+        fn count_beyond_end(item: Item, x: &[u32], total: Counter<u32>);
         fn add_messages(messages: Receiver<u32>, sum: &mut [u32]);
     }
 }
@@ -247,4 +249,50 @@ fn a_receiving_kernel_fails_and_both_streams_work_again_once_acknowledged() -> T
     kernels.add_messages.plan(&adding, one_thread())?.launch(&receiver, &mut sum)?;
     assert_eq!(adding.download(&sum)?, [7 * LEN as u32 / 2]);
     Ok(())
+}
+
+#[test]
+fn a_wait_for_an_atomic_gives_the_failure_of_its_writers_input_until_that_is_acknowledged() -> Test
+{
+    let rig = Rig::new()?;
+    let kernels = inheritance::load(rig.gpu)?;
+    let total = rig.gpu.counter(0)?;
+    let count_on = |stream: &Stream, x: &Buffer<u32>| -> Test {
+        kernels.count_words.plan(stream, one_thread())?.launch(x, &total)?;
+        Ok(())
+    };
+    // The first two streams to use a resource are tracked apart from later ones.
+    let count_nothing = || {
+        rig.gpu
+            .stream()
+            .map_err(Into::into)
+            .and_then(|stream| count_on(&stream, &stream.zeroed(1)?))
+    };
+    (0..2).try_for_each(|_| count_nothing())?;
+
+    let order = rig.gpu.host_word(0)?;
+    let counting = rig.gpu.stream()?;
+    count_on(&counting, &start_writing(&kernels, &rig.stream, &order)?)?;
+    order.store(FAIL, SeqCst);
+    assert_fails!(total.wait_until(|sum| sum == 28, LONG), Error::BadIndex(_));
+    assert_fails!(counting.synchronize(), Error::BadIndex(_));
+    count_nothing()?;
+    assert_fails!(block_on(total.wait_until_async(|sum| sum == 28, LONG)), Error::BadIndex(_));
+    counting.acknowledge()?;
+    assert_eq!(total.wait_until(|sum| sum == 28, LONG)?, 28);
+    Ok(())
+}
+
+#[test]
+fn a_wait_for_an_atomic_gives_the_failure_of_a_job_until_that_is_acknowledged() -> Test {
+    let rig = Rig::new()?;
+    let config = Items::new(1).threads(1);
+    let plan = inheritance::load(rig.gpu)?.count_beyond_end.plan(&rig.stream, config)?;
+    let total = rig.gpu.counter(0)?;
+    let job = plan.launch(&rig.stream.zeroed(1)?, &total)?;
+    assert_fails!(total.wait_until(|sum| sum != 0, LONG), Error::BadIndex(_));
+    assert_fails!(job.wait(), Error::BadIndex(_));
+    assert_fails!(total.wait_until(|sum| sum != 0, LONG), Error::BadIndex(_));
+    rig.stream.acknowledge()?;
+    Ok(total.wait_until(|sum| sum != 0, LONG).map(drop)?)
 }
