@@ -44,7 +44,8 @@ impl Plan {
                 needs_queue[successor] |= !step.task.runs_on_sms();
             }
         }
-        let branches = widths.into_iter().max().unwrap_or(0);
+        let has_conditional = steps.iter().any(|step| matches!(step.task, Task::Conditional(..)));
+        let branches = widths.into_iter().max().unwrap_or(0) + usize::from(has_conditional);
         Self { steps, branches, _user_objects: user_objects }
     }
 }
@@ -74,18 +75,16 @@ impl Task {
     fn runs_on_sms(&self) -> bool {
         match self {
             Self::Kernel { .. } => true,
-            Self::Transfer(transfer) => !transfer.crosses_bus(),
+            Self::Transfer(transfer) => transfer.runs_on_sms(),
             Self::Values(_) | Self::Child(_) | Self::Conditional(..) => false,
         }
     }
 
     fn branches(&self) -> usize {
         match self {
-            Self::Kernel { .. } | Self::Transfer(_) | Self::Values(_) => 1,
             Self::Child(plan) => plan.branches,
-            Self::Conditional(_, bodies) => {
-                bodies.iter().map(|body| body.branches).fold(1, usize::max)
-            }
+            // The device starts the nodes of a conditional's body.
+            _ => 1,
         }
     }
 

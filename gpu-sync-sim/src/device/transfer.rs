@@ -34,16 +34,15 @@ impl Transfer {
         self.target_is_pageable || matches!(self.source, Source::Staged(_))
     }
 
-    /// Whether it is a copy to or from host memory.
-    pub(super) fn crosses_bus(&self) -> bool {
-        let is_pinned =
-            |address| live(address, self.length).is_ok_and(|region| region.owner == Owner::Pinned);
+    /// Whether the driver makes it with a kernel: it is a large fill, or a copy within the device.
+    pub(super) fn runs_on_sms(&self) -> bool {
+        const LARGE_FILL: usize = 1 << 20;
+        let is_on_device =
+            |address| live(address, self.length).is_ok_and(|region| region.owner != Owner::Pinned);
         match self.source {
-            Source::Allocation(source) => {
-                self.target_is_pageable || is_pinned(source) || is_pinned(self.target)
-            }
-            Source::Staged(_) => true,
-            Source::Pattern(_) => false,
+            Source::Allocation(source) => is_on_device(source) && is_on_device(self.target),
+            Source::Staged(_) => false,
+            Source::Pattern(_) => self.length >= LARGE_FILL,
         }
     }
 

@@ -171,6 +171,7 @@ impl GraphBuilder {
         match ahead().any(|it| it.owes_verdict) {
             true if needs == Needs::ItsBuffers => contents.owes_verdict = true,
             true => {
+                contents.follows_verdict_copy = true;
                 cursor.chain(|current, private| stream.timeline().copy_verdict(current, private))?
             }
             false => {}

@@ -65,7 +65,8 @@ impl GraphBuilder {
             holds: holds_of(&calls),
             conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
             queues: Queues::compute(members.len()),
-            runs_on_sms: !members.iter().any(Member::is_in_partition),
+            // A parent is followed by a small fill.
+            runs_on_sms: scratch.is_none() && !members.iter().any(Member::is_in_partition),
             prints: members.iter().any(|member| member.blueprint.function.prints),
             _kept: kept,
             ..Contents::default()

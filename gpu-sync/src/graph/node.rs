@@ -31,7 +31,7 @@ pub(super) struct Contents {
     pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
     /// The most hardware queues that it waits in.
     pub(super) queues: Queues,
-    /// It is known to be only kernels of the whole device, fills and copies within the device.
+    /// It is known to be only kernels of the whole device, large fills and copies within the device.
     pub(super) runs_on_sms: bool,
     /// It may call `printf`.
     pub(super) prints: bool,
@@ -39,6 +39,8 @@ pub(super) struct Contents {
     pub(super) bodies: Vec<(usize, String)>,
     /// A host step is at or ahead of it, and no copy of the verdict has come since.
     pub(super) owes_verdict: bool,
+    /// Such a copy comes just before it.
+    pub(super) follows_verdict_copy: bool,
     pub(super) _kept: Option<Box<dyn Kept>>,
 }
 

@@ -1,9 +1,9 @@
 //! How many hardware queues a replay blocks while a waiter keeps it from going on.
 //!
 //! Measured with driver 580: the device itself follows an edge between two nodes that run on the
-//! SMs, such as kernels, fills and copies within the device. Any other node waits in a queue: one
-//! with no edge, one that follows a host step or a copy across the bus, and a host step. Nodes that
-//! follow each other share a queue.
+//! SMs, which kernels, copies within the device and large fills do. Any other node waits in a queue,
+//! as does one with no edge. Nodes that follow each other share a queue, and conditionals take one
+//! more between them.
 
 use super::node::Contents;
 use super::order::Order;
@@ -33,10 +33,13 @@ pub(super) fn blocked_by(
         let earlier = &order.of(index).after;
         let is_copy = node.queues.copy != [0; 2] && node.queues.compute <= 1;
         let is_started_by_device = (node.runs_on_sms || is_copy)
+            && !node.follows_verdict_copy
             && !earlier.is_empty()
             && earlier.iter().all(|&earlier| nodes[earlier].runs_on_sms);
         if is_started_by_device { 0 } else { node.queues.compute.max(1) }
     };
     let copy = |direction: usize| count(&|index| nodes[index].queues.copy[direction], 0);
-    Queues { compute: count(&compute, 1), copy: [0, 1].map(copy) }
+    let compute = count(&compute, 1);
+    let has_conditional = compute > 0 && nodes.iter().any(|node| !node.bodies.is_empty());
+    Queues { compute: compute + usize::from(has_conditional), copy: [0, 1].map(copy) }
 }

@@ -14,6 +14,9 @@ use crate::memory::{self, Hold, Region, Slice, SliceMut};
 use crate::signal::Notifier;
 use crate::stream::Access;
 
+/// The driver makes a fill of this size with a kernel, and one of 4 KiB without.
+const LARGE_FILL: usize = 1 << 20;
+
 impl GraphBuilder {
     /// Adds a copy between buffers of the same length, on the device or pinned.
     ///
@@ -63,7 +66,9 @@ impl GraphBuilder {
     }
 
     fn add_fill(&mut self, name: &str, target: Region<'_>, pattern: Pattern) -> Result<Node> {
-        self.add(writing(name, target), Needs::ItsBuffers, |cursor, _| {
+        let contents =
+            Contents { runs_on_sms: target.bytes >= LARGE_FILL, ..writing(name, target) };
+        self.add(contents, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
             }
@@ -80,7 +85,8 @@ impl GraphBuilder {
         contents.holds.push(Hold::new(source.allocation, Access::Read));
         let crossing = Direction::between(source.host_start(), target.host_start());
         contents.queues = Queues::of_copy(crossing);
-        contents.runs_on_sms &= crossing.is_none();
+        // With no bytes it adds nothing, and later nodes follow what it would have.
+        contents.runs_on_sms = crossing.is_none() && target.bytes > 0;
         self.add(contents, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
@@ -106,8 +112,6 @@ fn writing(name: &str, target: Region<'_>) -> Contents {
     Contents {
         label,
         holds: vec![Hold::new(target.allocation, Access::Write)],
-        // With no bytes it adds nothing, and later nodes follow what it would have.
-        runs_on_sms: target.bytes > 0,
         ..Contents::default()
     }
 }

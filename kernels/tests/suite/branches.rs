@@ -91,15 +91,32 @@ fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> T
 }
 
 #[test]
-fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_copy_from_the_host_does() -> Test {
+fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_host_copy_or_a_small_fill_does() -> Test {
     let bench = Bench::new()?;
     let after_kernel = bench.fork(Some(Kind::Kernel), Kind::Kernel, 32)?;
     assert_eq!(bench.behind_waiter(|| after_kernel.replay())?, None);
-    let after_copy = bench.fork(Some(Kind::CopyFromHost), Kind::Kernel, 8)?;
-    assert!(matches!(
-        bench.behind_waiter(|| after_copy.replay())?,
-        Some(Hazard::HardwareQueues { .. })
-    ));
+    for first in [Kind::CopyFromHost, Kind::Fill] {
+        let graph = bench.fork(Some(first), Kind::Kernel, 8)?;
+        let hazard = bench.behind_waiter(|| graph.replay())?;
+        assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{first:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
+    let bench = Bench::new()?;
+    for (roots, is_refused) in [(6, false), (7, true)] {
+        let mut graph = bench.rig.stream.graph()?;
+        let fork = |graph: &mut GraphBuilder, branches| {
+            (0..branches).try_for_each(|_| bench.add(graph.after(&[])?, Kind::Kernel).map(drop))
+        };
+        fork(&mut graph, roots)?;
+        let condition = graph.condition(true)?;
+        graph.if_then(&condition, |body| fork(body, 16))?;
+        let graph = graph.finish()?;
+        assert_eq!(bench.behind_waiter(|| graph.replay())?.is_some(), is_refused);
+    }
     Ok(())
 }
 

@@ -79,8 +79,9 @@ fn eight_branches_behind_a_value_wait_fill_every_queue() {
 }
 
 #[test]
-fn branches_that_fork_after_a_kernel_take_no_queue_but_those_after_a_host_copy_do() {
-    for (first, expected) in [(kernel as AddNode, true), (copy, false)] {
+fn branches_that_fork_after_a_kernel_take_no_queue_but_those_after_a_host_copy_or_a_small_fill_do()
+{
+    for (first, expected) in [(kernel as AddNode, true), (copy, false), (fill, false)] {
         let has_queue = leaves_a_queue(|rig| {
             let graph = Builder::new();
             fork(rig, graph, &first(rig, graph, FIRST), 8, kernel);
