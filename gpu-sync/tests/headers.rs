@@ -25,6 +25,7 @@ fn refusal_of(source: &str) -> Option<String> {
 #[test]
 fn each_mistake_is_refused_by_name() {
     let helper = "template <class T> struct Holding { T field; }; \
+                  struct alignas(512) Wide { char bytes[512]; }; \
                   __device__ void help(Sender<int>& end) { end.close(); }";
     let sound = format!("{helper} __device__ void k(Grid&, Sender<int> end) {{ help(end); }}");
     let sound = format!("{sound} GPU_SYNC_KERNEL(k, 256, 4);");
@@ -37,6 +38,7 @@ fn each_mistake_is_refused_by_name() {
         ("Sender<int>&", "Sender<int>", "deleted"),
         ("Grid&", "Holding<Span<float>>", "Make each Span a parameter of its own"),
         ("Grid&", "Span<Holding<Mapped<int>>>", "cannot hold a Span or any other"),
+        ("Grid&", "Wide", "at most 256 bytes"),
         ("Grid&", "Holding<Counter<int>>", "cannot hold a Span or any other"),
     ] {
         let refusal = refusal_of(&sound.replace(right, wrong)).expect(wrong);

@@ -6,10 +6,25 @@
 namespace gpu_sync {
 namespace detail {
 
+// The device runtime loses a parameter that is aligned to more than 16 bytes. So such a one travels
+// as plain bytes, and the child makes an aligned copy.
 template <auto kFunction>
-struct Child : Entry<decltype(kFunction)> {
-  GPU_SYNC_INLINE static void run(const typename Child::Parameters& parameters) {
-    Entry<decltype(kFunction)>::template run<kFunction>(parameters);
+struct Child {
+  using Body = Entry<decltype(kFunction)>;
+  using Aligned = typename Body::Parameters;
+  using Wire = std::conditional_t<alignof(Aligned) <= 16, Aligned, Bytes<sizeof(Aligned), 16>>;
+
+  template <class... Args>
+  GPU_SYNC_INLINE static Wire pack(const abi::Launch& launch, const Args&... args) {
+    return bit_cast<Wire>(Body::pack(launch, args...));
+  }
+
+  GPU_SYNC_INLINE static void run(const Wire& wire) {
+    if constexpr (std::is_same_v<Wire, Aligned>) {
+      Body::template run<kFunction>(wire);
+    } else {
+      Body::template run<kFunction>(bit_cast<Aligned>(wire));
+    }
   }
 };
 

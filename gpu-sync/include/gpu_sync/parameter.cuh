@@ -57,6 +57,8 @@ struct Description {
 
 template <class T>
 struct Parameter : Description<abi::ParameterKind::kValue, T, T> {
+  static_assert(alignof(T) <= 256, "the device aligns a parameter to at most 256 bytes");
+
   GPU_SYNC_INLINE static const T& make(Context&, const void* wire) {
     return *static_cast<const T*>(wire);
   }

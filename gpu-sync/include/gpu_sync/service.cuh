@@ -264,7 +264,8 @@ template <class In, class Out>
 class Request {
   static_assert(sizeof(In) <= abi::kMaxMessageBytes && sizeof(Out) <= abi::kMaxMessageBytes,
                 "a request and an answer take at most 4 KiB each");
-  static_assert(alignof(In) <= 16 && alignof(Out) <= 256, "the type is over-aligned");
+  static_assert(alignof(In) <= 16, "a request is aligned to at most 16 bytes");
+  static_assert(alignof(Out) <= 256, "an answer is aligned to at most 256 bytes");
 
  public:
   GPU_SYNC_INLINE const In& message() const { return server_.message(); }

@@ -128,7 +128,7 @@ wrong_declarations! {
 }
 
 #[test]
-fn a_value_arrives_at_any_alignment_in_a_launch_and_in_a_graph() -> Test {
+fn an_over_aligned_value_arrives_in_a_launch_and_in_a_graph() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
     let kernels = arguments::load(rig.gpu)?;

@@ -55,3 +55,20 @@ __device__ void fan_out(Launcher launcher, uint32_t width, uint32_t threads, Spa
   launcher.then<audit>({width / 256 + 1, 256}, round, stamps, tallies);
 }
 GPU_SYNC_KERNEL(fan_out);
+
+struct alignas(128) Line {
+  uint32_t words[32];
+};
+
+// Copies the value, or nothing if it is misaligned.
+__device__ void copy_line(uint8_t, const Line& line, Span<uint32_t> words) {
+  const volatile uintptr_t address = reinterpret_cast<uintptr_t>(&line);
+  if (address % alignof(Line) != 0) return;
+  for (size_t i = 0; i < words.size(); ++i) words[i] = line.words[i];
+}
+
+__device__ void hand_down_line(Launcher launcher, const Line& line, Span<uint32_t> words) {
+  launcher.launch<copy_line>({1, 1}, uint8_t{9}, line, words.subspan(0, 32));
+  launcher.then<copy_line>({1, 1}, uint8_t{9}, line, words.subspan(32, 32));
+}
+GPU_SYNC_KERNEL(hand_down_line);

@@ -10,6 +10,7 @@ use crate::signals::one_thread;
 gpu_sync::kernels! {
     // SAFETY: each, and each that it launches, touches only its arguments.
     unsafe mod nested {
+        fn hand_down_line(launcher: Launcher, line: [u32; 32], words: &mut [u32]);
         fn spawn(launcher: Launcher, children: u32, continuations: u32, ran: &mut [u32]);
         fn descend(launcher: Launcher, depth: u32, trail: &mut [u32]);
         fn go_on_for_ever(launcher: Launcher);
@@ -178,3 +179,13 @@ fn a_limit_that_the_driver_does_not_raise_is_refused() -> Test {
     plan()?;
     Ok(())
 }
+
+own_process_tests!(
+    fn a_child_takes_an_over_aligned_value(rig: Rig) {
+        let plan = nested::load(rig.gpu)?.hand_down_line.plan(&rig.stream, one_thread())?;
+        let line = std::array::from_fn(|index| index as u32 + 1);
+        let mut words = rig.stream.zeroed(64)?;
+        plan.launch(line, &mut words)?;
+        assert_eq!(rig.stream.download(&words)?, [line; 2].concat());
+    }
+);
