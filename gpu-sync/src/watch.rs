@@ -29,6 +29,15 @@ pub enum Deadline {
     CancelOnly,
 }
 
+impl Deadline {
+    pub(crate) fn duration(self) -> Option<Duration> {
+        match self {
+            Self::After(duration) => Some(duration),
+            Self::CancelOnly => None,
+        }
+    }
+}
+
 impl Default for Deadline {
     fn default() -> Self {
         Self::After(Duration::from_secs(5))

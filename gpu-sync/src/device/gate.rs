@@ -223,10 +223,20 @@ impl Gpu {
             self.check_alive()?;
             self.ask_after_silent_work()?;
             let waited = start.get_or_insert_with(Instant::now).elapsed();
-            if waited >= PATIENCE {
+            let limit = self.patience();
+            if waited >= limit {
                 return Err(trace::refused(Error::WouldStall { work, hazard }));
             }
-            backoff::pause(waited, PATIENCE - waited);
+            backoff::pause(waited, limit - waited);
         }
+    }
+
+    /// The caller may be the thread that is to release a waiter, and must be left time to do that.
+    fn patience(self) -> Duration {
+        let shortest = self.gate().with_registry(|registry| registry.shortest_deadline());
+        shortest.map_or(PATIENCE, |deadline| {
+            let nanoseconds = self.deadline_scale().nanoseconds(deadline.into());
+            PATIENCE.min(Duration::from_nanos(nanoseconds / 2))
+        })
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Party {
     pub(crate) waits: bool,
     /// It may wait for the host.
     pub(crate) polls_host: bool,
+    /// The shortest deadline of its waits for others, if they have one.
+    pub(crate) deadline: Option<Duration>,
     /// Its kernels raise signals or use channels, which they must not do after a failure.
     pub(crate) publishes: bool,
     pub(crate) foreign_waiter: Option<ForeignWaiter>,
@@ -66,11 +68,9 @@ impl Party {
         }
         self.waits |= part.waits;
         self.polls_host |= part.polls_host;
+        self.deadline = self.deadline.into_iter().chain(part.deadline).min();
         self.publishes |= part.publishes;
-        let patience = |waiter: &ForeignWaiter| match waiter.deadline {
-            Deadline::After(time) => time,
-            Deadline::CancelOnly => Duration::MAX,
-        };
+        let patience = |waiter: &ForeignWaiter| waiter.deadline.duration().unwrap_or(Duration::MAX);
         self.foreign_waiter =
             self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(patience);
         self.tenants.extend(part.tenants);

@@ -1,7 +1,7 @@
 //! The live work that waits or is waited for, and whether more may join it.
 
 use std::cmp::Reverse;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::party::{Party, Topic, check_partners};
 use super::pulse::Pulse;
@@ -144,6 +144,18 @@ impl Registry {
 
     pub(super) fn any_waiter(&self) -> Option<&'static str> {
         self.lanes.iter().find_map(Lane::first_waiter).map(|(_, waiter)| waiter.party.name)
+    }
+
+    /// The shortest deadline of a running waiter that the host has yet to release, by itself or by
+    /// queueing more work.
+    pub(super) fn shortest_deadline(&self) -> Option<Duration> {
+        let live = || self.lanes.iter().flat_map(Lane::own);
+        let is_supplied = |topic| live().any(|queued| queued.party.notified.contains(topic));
+        live()
+            .filter(|queued| queued.watch.started() >= queued.sequence)
+            .filter(|queued| queued.party.polls_host || !queued.party.needs().all(is_supplied))
+            .filter_map(|queued| queued.party.deadline)
+            .min()
     }
 
     pub(super) fn list_waiters(&self) -> Vec<LiveWaiter> {

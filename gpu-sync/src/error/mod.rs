@@ -186,7 +186,7 @@ pub enum Error {
     },
 
     /// The work could leave a waiter waiting for good, so it was not queued. Any call that queues
-    /// work can fail this way while a waiter is live, after a quarter of a second in which the
+    /// work can fail this way while a waiter is live, after up to a quarter of a second in which the
     /// hazard did not pass.
     #[error("{} is refused: {hazard}", Work(*work))]
     #[non_exhaustive]

@@ -127,6 +127,7 @@ impl Blueprint {
             caller: planned_by,
             waits,
             polls_host: waits && is_foreign,
+            deadline: deadline.duration().filter(|_| waits && !is_foreign),
             foreign_waiter,
             ..Party::default()
         };

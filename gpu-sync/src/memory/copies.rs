@@ -73,8 +73,8 @@ impl Stream {
         let sized = pairs.iter().copied().filter(|(_, target)| target.bytes > 0);
         let mut submission = self.begin()?;
         submission.add_uses(uses, Demand::of_copies(sized.map(direction_of)))?;
-        // SAFETY: every region's use has just been added.
         Copies::run(submission, |copies| {
+            // SAFETY: every region's use has just been added.
             pairs.iter().try_for_each(|&pair| unsafe { copies.queue(pair) })
         })
     }

@@ -63,8 +63,9 @@ impl Stream {
     ) -> Result<Completion> {
         const NAME: &str = "Stream::after_signal";
         let (signal, keepers) = (HostSignal::new(&listener.signals, index)?, Keepers::get()?);
-        let (party, deadline) =
-            (self.party(&signal, Role::Listener, Party::holding(NAME))?, deadline.into());
+        let deadline: Deadline = deadline.into();
+        let waiter = Party { deadline: deadline.duration(), ..Party::holding(NAME) };
+        let party = self.party(&signal, Role::Listener, waiter)?;
         let mut submission = self.begin()?;
         submission.hold(party)?;
         let keeper = gatekeeper(submission.point(), signal, count, deadline);

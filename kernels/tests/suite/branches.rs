@@ -1,5 +1,7 @@
 //! The hardware queues that a graph's branches, and a group's members, block behind a waiter.
 
+use std::time::Duration;
+
 use gpu_sync::{Buffer, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, Result};
 
 use crate::all_or_nothing::Held;
@@ -116,6 +118,33 @@ fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
         graph.if_then(&condition, |body| fork(body, 16))?;
         let graph = graph.finish()?;
         assert_eq!(bench.behind_waiter(|| graph.replay())?.is_some(), is_refused);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_refusal_comes_in_time_to_release_a_waiter_with_a_short_deadline() -> Test {
+    // Shorter than a call otherwise waits for a hazard to pass.
+    const DEADLINE: Duration = Duration::from_millis(240);
+    let bench = Bench::new()?;
+    let stream = &bench.rig.stream;
+    let wide = bench.fork(None, Kind::Kernel, 8)?;
+    let wait_for = bench.signals.wait_for.plan(stream, one_thread().deadline(DEADLINE))?;
+    let mut done = stream.zeroed(1)?;
+    let mut is_released = |is_kernel: bool| -> Test<bool> {
+        let (go, ready) = stream.host_signals(1)?;
+        stream.synchronize()?;
+        match is_kernel {
+            true => wait_for.launch(&ready, 0, 1, 0, &mut done)?,
+            false => stream.after_signal(&ready, 0, 1, DEADLINE)?,
+        };
+        let is_refused = matches!(wide.replay(), Err(Error::WouldStall { .. }));
+        go.notify(0, 1)?;
+        Ok(stream.acknowledge()?.is_none() && is_refused)
+    };
+    for is_kernel in [true, false] {
+        // A busy machine can make this thread miss the deadline, but not every time.
+        assert!(is_released(is_kernel)? || is_released(is_kernel)? || is_released(is_kernel)?);
     }
     Ok(())
 }
