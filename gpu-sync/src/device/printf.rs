@@ -12,14 +12,14 @@ use crate::watch::Watch;
 
 #[derive(Debug, Default)]
 pub(super) struct PrintfOutput {
-    /// Whether `state` lists any work. It changes under the lock.
+    /// Whether there may be output to flush. It changes under the lock.
     is_pending: AtomicBool,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// The last work of each stream that may print, until it has ended and its output is out.
+    /// The last work of each stream that may print, until a flush finds it ended.
     printers: Vec<(Weak<Watch>, u64)>,
     never_recorded: Option<RawEvent>,
 }
@@ -58,19 +58,16 @@ impl Gpu {
         let current = self.enter()?;
         // Held throughout, so that no other wait returns while this output is still on its way.
         let mut state = output.state.lock();
-        let is_live = |(watch, last): &(Weak<Watch>, u64)| {
-            watch.upgrade().is_some_and(|watch| !watch.has_ended(*last))
-        };
         // Asked first: work that ends later may print after the flush.
-        let live: Vec<_> =
-            state.printers.iter().filter(|printer| is_live(printer)).cloned().collect();
+        state
+            .printers
+            .retain(|(watch, last)| watch.upgrade().is_some_and(|watch| !watch.has_ended(*last)));
         let event = match &mut state.never_recorded {
             Some(event) => event,
             none => none.insert(current.create_event(false)?),
         };
         current.synchronize_event(event)?;
-        output.is_pending.store(!live.is_empty(), Ordering::Release);
-        state.printers = live;
+        output.is_pending.store(!state.printers.is_empty(), Ordering::Release);
         Ok(())
     }
 
