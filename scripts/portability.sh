@@ -51,7 +51,7 @@ compile_primitives() {
   done | compile_each || return
   # Line tables name the files that code came from.
   for header in gpu-sync/include/gpu_sync/*.cuh; do
-    if grep -q GPU_SYNC_INLINE "$header" && ! grep -qwF "${header##*/}" "$1"/*.cubin; then
+    if grep -q GPU_SYNC_INLINE "$header" && ! grep -qF "${header##*/}" "$1"/*.cubin; then
       unused+=("${header##*/}")
     fi
   done
