@@ -43,7 +43,7 @@ impl Keepers {
             None => keeper().into(),
         });
         if !timeline.is_queried.swap(true, Ordering::AcqRel) {
-            self.poller.add(now_and_then(query_while_kept(Arc::clone(timeline))));
+            self.poller.add(now_and_then(query_while_kept(Arc::clone(timeline), work.sequence)));
         }
     }
 
@@ -80,12 +80,16 @@ fn now_and_then(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
 
 /// Keepers make no driver call. Someone must, to have the work submitted and to notice a dead
 /// context.
-fn query_while_kept(timeline: Arc<Timeline>) -> impl FnMut() -> bool {
+fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool {
     move || {
-        let _ = timeline.gpu.enter().and_then(|current| match timeline.is_borrowed() {
-            true => timeline.poll(&current, timeline.submitted()),
-            false => current.is_idle(&timeline.raw),
-        });
+        // Under compute-sanitizer, a query that meets a launch blocks every thread's driver calls
+        // until that kernel ends. So it stays clear of the launch that a keeper lets through.
+        if timeline.submitted() >= first && !timeline.keepers.is_empty() {
+            let _ = timeline.gpu.enter().and_then(|current| match timeline.is_borrowed() {
+                true => timeline.poll(&current, timeline.submitted()),
+                false => current.is_idle(&timeline.raw),
+            });
+        }
         // A keeper that is added meanwhile is either seen here, or starts another such job.
         timeline.is_queried.swap(false, Ordering::AcqRel);
         timeline.keepers.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)

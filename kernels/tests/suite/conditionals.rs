@@ -92,7 +92,9 @@ fn a_loop_ends_at_a_stall_a_bad_index_a_cancel_or_failed_input() -> Test {
         let (mut graph, mut words) = (stream.graph()?, rig.gpu.stream()?.zeroed(1)?);
         let goes_on = graph.condition(true)?;
         graph.while_loop(&goes_on, |body| {
-            body.launch(poke.call(&one, &mut stream.zeroed(if mistake == 1 { 1 } else { 2 })?))?;
+            // Always of one size: in a loop's body, memcheck goes by the size that an address had.
+            let mut target = stream.zeroed(2)?;
+            body.launch(poke.call(&one, target.slice_mut(..if mistake == 1 { 1 } else { 2 })?))?;
             body.launch(if mistake == 0 {
                 stall.call(&goes_on)
             } else {
