@@ -12,7 +12,7 @@ struct Context {
   template <bool kIsAnnounced, bool kHasGrid, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
     // Separate variables: an object that points into itself would be kept in local memory.
-    Reporter reporter(launch, kHasGrid);
+    Reporter reporter(launch, kIsAnnounced, kHasGrid);
     Watch watch(reporter);
     Grid grid(watch);
     Group group(watch);

@@ -93,8 +93,8 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 // to an out-of-line function would cost every kernel about 20 registers.
 class Reporter {
  public:
-  GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool has_grid)
-      : launch(launch), has_grid_(has_grid) {}
+  GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool is_announced, bool has_grid)
+      : launch(launch), is_announced_(is_announced), has_grid_(has_grid) {}
 
   // Where the launch counts the blocks that have started, or null.
   GPU_SYNC_INLINE unsigned long long* blocks_in() const {
@@ -125,7 +125,7 @@ class Reporter {
     first.value = value;
     first.bound = bound;
     first.line = site.line;
-    if (launch.sequence == abi::kCountedReplay) {
+    if (!is_announced_ && launch.sequence == abi::kCountedReplay) {
       // The first blocks were dispatched before this one, and by then one of them has counted. If
       // none has, the replay before is blamed too, so no failure passes for a result.
       __nanosleep(kCountingNs);
@@ -167,6 +167,8 @@ class Reporter {
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->report_stage, stage);
   }
 
+  // Known to the compiler, so a kernel spends no registers on the paths that it cannot take.
+  const bool is_announced_;
   const bool has_grid_;
   bool owns_report_ = false;
 };
