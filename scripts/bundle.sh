@@ -2,7 +2,7 @@
 # `./dev bundle`: packs the examples and GPU tests for a host with no Rust toolchain.
 
 readonly bundle_marker=.gpu-sync-bundle
-readonly bundle_limit_mib=50
+readonly bundle_limit_mib=60
 
 # Copies the binaries listed on standard input into a new folder, without their symbols.
 copy_stripped() {
