@@ -107,6 +107,8 @@ fn main() {
     printing_parent.device_link(true);
     let mut hopper = Kernels::new("hopper");
     hopper.gpu_only_file("tests/suite/hopper.cu").architectures(["sm_90"]);
+    // A test reads its PTX.
+    hopper.flag("-Xfatbin=-compress=false");
 
     let linked = [("quicksort", "src/quicksort.cu"), ("nested", "tests/suite/nested.cu")].map(
         |(name, file)| {

@@ -24,6 +24,16 @@ fn assert_first_block_stalled<T>(outcome: gpu_sync::Result<T>) {
     assert_eq!(line, line_of(SOURCE, "the first block's wait"));
 }
 
+// No GPU that we have tried gives a stale read without the fence, so look for the instruction.
+#[test]
+fn the_proxy_fence_stands_before_the_tma_copy_that_follows_it() {
+    let (fatbin, _): (Option<&[u8]>, Option<&[u8]>) =
+        include!(concat!(env!("OUT_DIR"), "/gpu_sync/hopper.rs"));
+    let image = String::from_utf8_lossy(fatbin.expect("nvcc built it"));
+    let (before_copy, _) = image.split_once("cp.async.bulk.tensor").expect("it holds PTX");
+    assert!(before_copy.contains("fence.proxy.async;"));
+}
+
 // A failure here kills the context, so each has a process of its own.
 own_process_tests!(
     #[ignore = "needs a GPU of compute capability 9.0"]
