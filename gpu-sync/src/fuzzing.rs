@@ -1,9 +1,9 @@
 //! What the fuzz targets check of the crate's private parts. Each function panics at a fault.
 
-use crate::abi;
-use crate::admission::{self, Block, Capacity, Limits, Tenant, samples};
+use crate::base::abi;
 use crate::error::Error;
-pub use crate::module::fuzzing::{image, signature, symbol};
+pub use crate::kernel::module::fuzzing::{image, signature, symbol};
+use crate::occupancy::{self, Block, Capacity, Limits, Tenant, samples};
 
 /// A launch as a user may ask for it, of a kernel as a driver may describe it.
 #[derive(Clone, Copy, Debug)]
@@ -37,9 +37,9 @@ pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
 fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
     let (fixed, dynamic) = (launch.static_shared_memory.into(), launch.dynamic_shared_memory);
     let mut block = Block {
-        threads: admission::check_threads(limits, launch.threads.into(), 1024).ok()?,
+        threads: occupancy::check_threads(limits, launch.threads.into(), 1024).ok()?,
         registers_per_thread: launch.registers.into(),
-        shared_memory: admission::check_shared_memory(limits, fixed, dynamic).ok()?,
+        shared_memory: occupancy::check_shared_memory(limits, fixed, dynamic).ok()?,
         barriers: 1,
         carve_out: launch.carve_out.map(|percent| percent % 101),
     };
@@ -53,8 +53,8 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
     assert!((block.shared_memory..=limits.shared_memory_per_block).contains(&plain.shared_memory));
 
     let (grid, cluster) = (launch.grid.into(), launch.cluster.into());
-    let cluster_blocks = admission::check_cluster(limits, cluster).ok()?;
-    admission::check_grid(limits, grid, cluster).ok()?;
+    let cluster_blocks = occupancy::check_cluster(limits, cluster).ok()?;
+    occupancy::check_grid(limits, grid, cluster).ok()?;
     let capacity =
         Capacity::new(limits, block).within_clusters(cluster_blocks, launch.clusters_by_driver);
     let blocks = grid.count();

@@ -63,117 +63,82 @@
 
 #![warn(clippy::missing_errors_doc)]
 
-// A module uses only those in earlier paragraphs.
-mod abi;
-mod backoff;
-mod shape;
-mod sync;
+// The layers. Each uses only those above it, which `tests/layers.rs` checks.
+mod base;
 
-mod error;
+pub mod error;
 
-mod admission;
-mod fork;
-mod unwind;
+mod occupancy;
 
 mod driver;
-mod trace;
 
-mod pool;
+mod runtime;
 
-mod watch;
-mod watcher;
+mod primitives;
 
-mod agenda;
-mod workers;
+mod kernel;
 
-mod device;
-
-mod host_wait;
-mod stream;
-
-mod completion;
-
-mod event;
-mod link;
-mod memory;
-mod partition;
-
-mod loan;
-
-mod atomic;
-mod barrier;
-mod channel;
-mod condition;
-mod pointer;
-mod signal;
-
-mod module;
-
-mod host_step;
 mod launch;
 
-mod graph;
+mod patterns;
 
-mod group;
-mod preempt;
-mod service;
+mod interop;
 
-#[cfg(feature = "cudarc")]
-mod cudarc;
-mod embed;
 #[cfg(feature = "__fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 
 pub use bytemuck;
 
-pub use self::admission::Limits;
-pub use self::atomic::{Atomic, Counter, DeviceWord, HostWord};
-pub use self::channel::{HostReceiver, HostSender, Receiver, Sender};
-pub use self::completion::Completion;
-pub use self::condition::{Choice, Condition};
-#[cfg(feature = "cudarc")]
-pub use self::cudarc::{CudarcData, CudarcView};
-pub use self::device::{Gpu, LiveWaiter, MemoryUse};
+pub use self::base::shape::Shape;
 pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
     MemoryKind, Progress, Resource, Result, Shortfall, Side, Site, Stall, ThreadIndex, Unmet,
     UnstartedBlocks, WaitKind,
 };
-pub use self::event::{Event, LaunchEvent};
-pub use self::graph::{Graph, GraphBuilder, Node};
-pub use self::group::Group;
-pub use self::host_step::{HostData, HostView};
-pub use self::host_wait::Pending;
+#[cfg(feature = "cudarc")]
+pub use self::interop::cudarc::{CudarcData, CudarcView};
+pub use self::interop::loan::Loan;
+pub use self::kernel::module::{Global, Module};
+pub use self::kernel::pointer::{PointerTable, Target, TensorMap, Tiling, Volatile};
+pub use self::launch::graph::{Graph, GraphBuilder, Node};
+pub use self::launch::host_step::{HostData, HostView};
 pub use self::launch::{
     AccessWindow, Blocks, Call, Cluster, Config, Cooperative, Declaration, Footprint, Items,
     Kernel, Plan, Resident, SyncDomain, Trigger, Variants,
 };
-pub use self::loan::Loan;
-pub use self::memory::{
+pub use self::occupancy::Limits;
+pub use self::patterns::group::Group;
+pub use self::patterns::job::Job;
+pub use self::patterns::service::{Quiesced, Service};
+pub use self::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord};
+pub use self::primitives::channel::{HostReceiver, HostSender, Receiver, Sender};
+pub use self::primitives::condition::{Choice, Condition};
+pub use self::primitives::signal::{Listener, Notifier};
+pub use self::runtime::admission::LiveWaiter;
+pub use self::runtime::completion::Completion;
+pub use self::runtime::device::{Gpu, MemoryUse};
+pub use self::runtime::event::{Event, LaunchEvent};
+pub use self::runtime::host_wait::Pending;
+pub use self::runtime::memory::{
     Buffer, Input, Mapped, OnDevice, Output, Pinned, Shared, Slice, SliceMut, Word,
 };
-pub use self::module::{Global, Module};
-pub use self::partition::{Granularity, Partition};
-pub use self::pointer::{PointerTable, Target, TensorMap, Tiling, Volatile};
-pub use self::preempt::Job;
-pub use self::service::{Quiesced, Service};
-pub use self::shape::Shape;
-pub use self::signal::{Listener, Notifier};
-pub use self::stream::{Priority, Stream};
-pub use self::watch::Deadline;
+pub use self::runtime::partition::{Granularity, Partition};
+pub use self::runtime::status_page::Deadline;
+pub use self::runtime::stream::{Priority, Stream};
 
 /// What [`kernels!`] expands to, and what the simulator needs. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::{bad_variable, invalid};
+    pub use crate::kernel::Argument;
+    pub use crate::kernel::module::{Foreign, Image, Parameter};
+    pub use crate::kernel::pointer::{Field, Form, Packed, Pointers};
     pub use crate::launch::{
-        Accepts, AnyLaunch, Argument, Requirements, TakesGrid, TakesItem, TakesLauncher,
-        TakesPredecessor, TakesRequest,
+        Accepts, AnyLaunch, Requirements, TakesGrid, TakesItem, TakesLauncher, TakesPredecessor,
+        TakesRequest,
     };
-    pub use crate::module::{Foreign, Image, Parameter};
-    pub use crate::pointer::{Field, Form, Packed, Pointers};
 }
 
 static_assertions::assert_impl_all!(Gpu: Send, Sync);

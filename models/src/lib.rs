@@ -20,17 +20,16 @@ macro_rules! modules {
 }
 
 modules! {
-    shipped_abi = "../../gpu-sync/src/abi.rs";
-    agenda = "../../gpu-sync/src/agenda.rs";
-    lock = "../../gpu-sync/src/atomic/lock.rs";
-    retired = "../../gpu-sync/src/device/retired.rs";
+    shipped_abi = "../../gpu-sync/src/base/abi.rs";
+    ordered_tasks = "../../gpu-sync/src/runtime/threads/ordered_tasks.rs";
+    lock = "../../gpu-sync/src/primitives/atomic/lock.rs";
+    retired = "../../gpu-sync/src/runtime/device/retired.rs";
     error = "../../gpu-sync/src/error/mod.rs";
-    host_wait = "../../gpu-sync/src/host_wait/mod.rs";
-    service = "../../gpu-sync/src/service/mod.rs";
-    shape = "../../gpu-sync/src/shape.rs";
-    trace = "../../gpu-sync/src/trace.rs";
-    unwind = "../../gpu-sync/src/unwind.rs";
-    watch = "../../gpu-sync/src/watch.rs";
+    host_wait = "../../gpu-sync/src/runtime/host_wait/mod.rs";
+    service = "../../gpu-sync/src/patterns/service/mod.rs";
+    shape = "../../gpu-sync/src/base/shape.rs";
+    trace = "../../gpu-sync/src/driver/trace.rs";
+    status_page = "../../gpu-sync/src/runtime/status_page.rs";
 }
 
 // Outside the macro, where rustfmt finds them.
@@ -44,13 +43,31 @@ mod memory;
 mod stream;
 #[path = "stand_ins/sync.rs"]
 mod sync;
-#[path = "stand_ins/watcher.rs"]
-mod watcher;
+#[path = "stand_ins/threads.rs"]
+mod threads;
 
 pub mod checks;
 
-// The stand-ins are so small that some share a file.
-use self::{device as backoff, device as driver, device as fork, memory as pool};
+// gpu-sync's layers, by which its files name these. Some stand-ins are so small that they share a
+// file.
+mod base {
+    pub(crate) use crate::{abi, device as backoff, shape, sync};
+}
+
+mod driver {
+    pub(crate) use crate::device::{self as fork, Address, Current};
+    pub(crate) use crate::{memory as pool, trace};
+}
+
+mod runtime {
+    pub(crate) use crate::{
+        device, device as admission, host_wait, memory, status_page, stream, threads,
+    };
+}
+
+mod kernel {
+    pub(crate) use crate::launch::Argument;
+}
 
 /// With smaller rings, since each word is an object that loom must track.
 mod abi {

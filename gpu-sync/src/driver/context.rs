@@ -9,9 +9,9 @@ use gpu_sync_sys::driver::{
 };
 
 use super::{Api, RawGreen, is};
+use crate::base::sync::MutexGuard;
+use crate::driver::fork;
 use crate::error::{Error, Result};
-use crate::fork;
-use crate::sync::MutexGuard;
 
 const PENDING_LAUNCHES: CUlimit = CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT;
 

@@ -8,8 +8,8 @@ use gpu_sync_sys::driver::{
 };
 
 use super::{Current, RawStream};
+use crate::base::sync::Mutex;
 use crate::error::Result;
-use crate::sync::Mutex;
 
 const SMS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
 

@@ -8,8 +8,8 @@ use gpu_sync_sys::driver::{
 };
 
 use super::{Address, Context, Current, RawEvent, RawFunction, RawStream, is, missing_function};
+use crate::base::shape::Shape;
 use crate::error::Result;
-use crate::shape::Shape;
 
 /// How the device places the blocks of a cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

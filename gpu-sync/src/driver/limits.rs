@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use gpu_sync_sys::driver::CUdevice_attribute as Key;
 
 use super::Current;
-use crate::admission::{HardwareQueues, Limits};
 use crate::error::{Error, Result};
+use crate::occupancy::{HardwareQueues, Limits};
 
 const OLDEST_DEVICE: (u32, u32) = (7, 5);
 

@@ -17,6 +17,7 @@ macro_rules! call {
 
 mod capture;
 mod context;
+pub(crate) mod fork;
 mod graph;
 mod green;
 mod launch;
@@ -24,8 +25,10 @@ mod limits;
 mod memory;
 mod module;
 mod peer;
+pub(crate) mod pool;
 mod stream;
 mod tensor_map;
+pub(crate) mod trace;
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
@@ -44,7 +47,6 @@ pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
 pub(crate) use self::tensor_map::{Encoding, TENSOR_MAP_BYTES};
 pub use self::tensor_map::{Promotion, Swizzle};
 use crate::error::{DriverError, Error, Result};
-use crate::fork;
 
 /// CUDA 12.5.
 const OLDEST_DRIVER: i32 = 12050;

@@ -10,8 +10,8 @@ use gpu_sync_sys::driver::{
 use smallvec::SmallVec;
 
 use super::{Address, Current, is, is_invalid_value};
+use crate::base::shape::Shape;
 use crate::error::{Error, Result};
-use crate::shape::Shape;
 
 #[derive(Debug)]
 pub(crate) struct RawModule(CUmodule);

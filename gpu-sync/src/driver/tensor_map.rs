@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
 };
 
 use super::{Address, Current};
-use crate::abi::TypeClass;
+use crate::base::abi::TypeClass;
 use crate::error::Result;
 
 pub(crate) const TENSOR_MAP_BYTES: usize = size_of::<CUtensorMap>();

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::WaitKind;
-use crate::abi;
+use crate::base::abi;
 
 /// The number that a wait needed, and the number that it last saw.
 ///

@@ -7,6 +7,7 @@ mod shortfall;
 mod site;
 mod units;
 mod unmet;
+pub(crate) mod unwind;
 
 use std::fmt;
 use std::time::Duration;

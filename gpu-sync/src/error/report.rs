@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Count, Error, LateMember, Site, ThreadIndex, Time, UnstartedBlocks};
-use crate::abi;
+use crate::base::abi;
 
 /// What a kernel was waiting in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

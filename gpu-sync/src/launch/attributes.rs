@@ -2,12 +2,12 @@
 
 use bytemuck::Pod;
 
-use crate::admission::Violation;
-use crate::device::Gpu;
+use crate::base::shape::Shape;
 use crate::driver::{Address, Attribute, Caching, ClusterPolicy};
 use crate::error::Bytes;
-use crate::memory::Slice;
-use crate::shape::Shape;
+use crate::occupancy::Violation;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::Slice;
 
 /// Blocks that are resident together on neighbouring SMs, and can reach each other's shared
 /// memory. It needs compute capability 9.0.

@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use super::{Argument, Plan};
+use super::Plan;
+use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::memory::{self, Allocation};
-use crate::pointer::Packed;
-use crate::stream::Access;
-use crate::sync::Arc;
+use crate::kernel::Argument;
+use crate::kernel::pointer::Packed;
+use crate::runtime::memory::{self, Allocation};
+use crate::runtime::stream::Access;
 
 #[derive(Debug)]
 pub(super) struct Binding {

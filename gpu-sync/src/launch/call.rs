@@ -4,16 +4,17 @@
 
 use smallvec::SmallVec;
 
-use super::{Argument, Blueprint, Plan};
-use crate::channel::End;
-use crate::completion::Completion;
-use crate::condition::ConditionId;
+use super::{Blueprint, Plan};
+use crate::base::sync::Arc;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
-use crate::event::LaunchEvent;
-use crate::pointer::Packed;
-use crate::stream::{Access, Point, Uses};
-use crate::sync::Arc;
+use crate::kernel::Argument;
+use crate::kernel::pointer::Packed;
+use crate::primitives::channel::End;
+use crate::primitives::condition::ConditionId;
+use crate::runtime::completion::Completion;
+use crate::runtime::event::LaunchEvent;
+use crate::runtime::stream::{Access, Point, Uses};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 
 use super::repeating::Repetition;
 use super::{AccessWindow, Cluster, SyncDomain};
-use crate::shape::Shape;
-use crate::stream::Priority;
-use crate::watch::Deadline;
+use crate::base::shape::Shape;
+use crate::runtime::status_page::Deadline;
+use crate::runtime::stream::Priority;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum GridSize {

@@ -4,10 +4,10 @@
 
 use super::config::Settings;
 use super::{Blocks, Cooperative, Items, Plan, Resident};
-use crate::admission::Violation;
+use crate::base::shape::Shape;
 use crate::error::Bytes;
-use crate::module::{Foreign, Parameter};
-use crate::shape::Shape;
+use crate::kernel::module::{Foreign, Parameter};
+use crate::occupancy::Violation;
 
 /// A type that [`kernels!`](crate::kernels) generates: one kernel's plan.
 ///

@@ -2,14 +2,14 @@
 
 use super::config::{GridSize, Settings};
 use super::{Requirements, SyncDomain};
-use crate::abi;
-use crate::admission::{self, Block, Capacity, Limits, Tenant, Violation};
+use crate::base::abi;
+use crate::base::shape::Shape;
+use crate::base::sync::Arc;
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
 use crate::error::{Error, Resource, Result};
-use crate::module::Function;
-use crate::shape::Shape;
-use crate::stream::Stream;
-use crate::sync::Arc;
+use crate::kernel::module::Function;
+use crate::occupancy::{self, Block, Capacity, Limits, Tenant, Violation};
+use crate::runtime::stream::Stream;
 
 /// A launch that the device can run.
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl Planner<'_> {
         let capacity = self.capacity(block, dynamic_shared_memory, by_driver)?;
 
         let grid = self.grid(&capacity);
-        self.valid(admission::check_grid(self.limits(), grid, self.cluster()))?;
+        self.valid(occupancy::check_grid(self.limits(), grid, self.cluster()))?;
         if self.settings.size.is_cooperative() || self.function.layout.has_group {
             capacity.admit(self.function.name.name, grid.count()).map_err(Error::DoesNotFit)?;
         } else if capacity.blocks() == 0 {
@@ -145,9 +145,9 @@ impl Planner<'_> {
             return Err(format!("its carve-out is {percent}%, but the most is 100%"));
         }
         let block = Block {
-            threads: admission::check_threads(limits, threads, traits.max_threads)?,
+            threads: occupancy::check_threads(limits, threads, traits.max_threads)?,
             registers_per_thread: traits.registers_per_thread,
-            shared_memory: admission::check_shared_memory(
+            shared_memory: occupancy::check_shared_memory(
                 limits,
                 traits.static_shared_memory,
                 shared_memory,
@@ -172,7 +172,7 @@ impl Planner<'_> {
     fn most_barriers(&self, by_driver: u32) -> Result<u32> {
         let threads = self.function.traits.only_threads.map_or(1, |only| only.count() as u32);
         let smallest = self.driver_occupancy(threads, 0)?;
-        Ok(admission::most_barriers(self.limits(), smallest.max(by_driver)))
+        Ok(occupancy::most_barriers(self.limits(), smallest.max(by_driver)))
     }
 
     fn capacity(
@@ -186,7 +186,7 @@ impl Planner<'_> {
             capacity = capacity.with_one_block_per_sm();
         }
         if let Some(cluster) = self.settings.cluster {
-            let blocks = self.valid(admission::check_cluster(self.limits(), cluster.shape))?;
+            let blocks = self.valid(occupancy::check_cluster(self.limits(), cluster.shape))?;
             let padding =
                 block.without_carve_out(self.limits()).shared_memory - block.shared_memory;
             let one_cluster = LaunchConfig {

@@ -7,13 +7,13 @@ use std::marker::PhantomData;
 
 use super::geometry::Planner;
 use super::{Accepts, Blueprint, Cluster, Config, Declaration, Plan};
-use crate::device::{Gpu, Owner};
+use crate::base::sync::Arc;
 use crate::driver::CUfunction;
+use crate::driver::trace;
 use crate::error::{Caller, Result};
-use crate::module::{Function, Module, Parameter, Sought};
-use crate::stream::Stream;
-use crate::sync::Arc;
-use crate::trace;
+use crate::kernel::module::{Function, Module, Parameter, Sought};
+use crate::runtime::device::{Gpu, Owner};
+use crate::runtime::stream::Stream;
 
 /// A kernel that is loaded on a device, and matches its declaration in
 /// [`kernels!`](crate::kernels). Clones are cheap.

@@ -1,36 +1,34 @@
 //! From a declared kernel and a configuration to a plan, and from a plan to the driver.
 
-mod argument;
 mod attributes;
 mod binding;
-mod blueprint;
 mod call;
 mod config;
 mod declaration;
-mod declare;
-mod ends;
-mod expand;
+mod endpoints;
 mod geometry;
+pub(crate) mod graph;
+pub(crate) mod host_step;
 mod kernel;
-mod member;
+mod kernel_node;
+mod persistent;
 mod plan;
 mod repeating;
-mod retained;
+mod spec;
 mod variants;
 
-pub use self::argument::Argument;
 pub use self::attributes::{AccessWindow, Cluster, SyncDomain};
-pub(crate) use self::blueprint::{Blueprint, party_of};
 pub use self::call::{Call, Trigger};
 pub use self::config::{Blocks, Config, Cooperative};
 pub use self::declaration::{
     Accepts, AnyLaunch, Declaration, Requirements, TakesGrid, TakesItem, TakesLauncher,
     TakesPredecessor, TakesRequest,
 };
-pub(crate) use self::ends::Ends;
+pub(crate) use self::endpoints::Ends;
 pub use self::kernel::Kernel;
-pub(crate) use self::member::{Member, OwnedGraph};
+pub(crate) use self::kernel_node::{Member, OwnedGraph};
+pub(crate) use self::persistent::{Lane, Relaunch, Retained};
 pub use self::plan::Plan;
 pub use self::repeating::{Footprint, Items, Resident};
-pub(crate) use self::retained::{Lane, Relaunch, Retained};
+pub(crate) use self::spec::{Blueprint, party_of};
 pub use self::variants::Variants;

@@ -7,19 +7,20 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::binding::Binding;
-use super::{Argument, Blueprint, Call};
-use crate::abi;
-use crate::barrier::{GridState, Ready};
-use crate::completion::Completion;
-use crate::device::Demand;
+use super::{Blueprint, Call};
+use crate::base::abi;
+use crate::base::shape::Shape;
+use crate::base::sync::Arc;
+use crate::driver::trace;
 use crate::driver::{LaunchConfig, RawAttribute};
 use crate::error::Result;
-use crate::link::Link;
-use crate::memory::Allocation;
-use crate::shape::Shape;
-use crate::stream::{Access, Stream, Submission};
-use crate::sync::Arc;
-use crate::trace;
+use crate::kernel::Argument;
+use crate::primitives::barrier::{GridState, Ready};
+use crate::primitives::endpoint::Link;
+use crate::runtime::admission::Demand;
+use crate::runtime::completion::Completion;
+use crate::runtime::memory::Allocation;
+use crate::runtime::stream::{Access, Stream, Submission};
 
 /// Proof that a kernel can run in one shape on one stream. [`Kernel::plan`](crate::Kernel::plan)
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::config::GridSize;
 use super::{Config, Cooperative};
-use crate::admission::Violation;
-use crate::shape::Shape;
+use crate::base::shape::Shape;
+use crate::occupancy::Violation;
 
 const MAX_ITEMS: u64 = 1 << 40;
 

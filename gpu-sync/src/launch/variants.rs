@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::{Declaration, Kernel};
 use crate::error::{Error, Result};
-use crate::module::{self, Module};
+use crate::kernel::module::{self, Module};
 
 /// The foreign kernels that one declaration in [`kernels!`](crate::kernels) covers, to be chosen
 /// from at run time. All have been checked against it, and their plans have one type.

@@ -9,15 +9,15 @@ use loom::thread;
 
 use super::{Plain, spin_until};
 use crate::abi::{self, Report, WatchRecord};
-use crate::agenda::Agenda;
 use crate::device::Gpu;
 use crate::error::{Error, Unmet};
 use crate::host_wait::{Look, Pending};
+use crate::ordered_tasks::Agenda;
+use crate::status_page::Deadline;
 use crate::stream::Stream;
 use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{Arc, AtomicU64};
-use crate::watch::Deadline;
-use crate::watcher::Watcher;
+use crate::threads::Watcher;
 
 /// Whether a thread learns of the end from the kernel, or from one that has asked the driver.
 pub fn whoever_sees_the_end_sees_the_output() {

@@ -8,9 +8,9 @@ use super::Plain;
 use crate::abi::{SERVICE_DEPTH, TICKET_ORIGIN};
 use crate::launch::{Launch, Plan};
 use crate::service::Service;
+use crate::status_page::Deadline;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicU64};
-use crate::watch::Deadline;
 
 /// `Server` in `service.cuh`, with no idle time. It answers with the message plus the number of
 /// earlier requests, which it keeps in device memory.

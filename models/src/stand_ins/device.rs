@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::error::Result;
 pub(crate) use crate::retired::Retired;
+use crate::status_page::DeadlineScale;
 use crate::sync::MutexGuard;
-use crate::watch::DeadlineScale;
 
 pub(crate) type Address = u64;
 

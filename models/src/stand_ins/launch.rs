@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-#[path = "../../../gpu-sync/src/launch/retained.rs"]
-mod retained;
+#[path = "../../../gpu-sync/src/launch/persistent.rs"]
+mod persistent;
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::{fmt, iter};
 
 use bytemuck::Zeroable;
 
-pub(crate) use self::retained::{Lane, Relaunch, Retained};
+pub(crate) use self::persistent::{Lane, Relaunch, Retained};
 use crate::abi::RawService;
 use crate::error::Result;
 use crate::memory::Allocation;

@@ -1,19 +1,19 @@
 //! Streams that one thread at a time uses, and whose work tells the host when it ends.
 
-#[path = "../../../gpu-sync/src/stream/epoch.rs"]
+#[path = "../../../gpu-sync/src/runtime/stream/access.rs"]
+mod access;
+#[path = "../../../gpu-sync/src/runtime/stream/epoch.rs"]
 mod epoch;
-#[path = "../../../gpu-sync/src/stream/replays.rs"]
+#[path = "../../../gpu-sync/src/runtime/stream/replays.rs"]
 mod replays;
-#[path = "../../../gpu-sync/src/stream/uses.rs"]
-mod uses;
 
+pub(crate) use self::access::{Access, Uses};
 pub(crate) use self::epoch::Epoch;
-pub(crate) use self::uses::{Access, Uses};
 use crate::device::{Current, Demand, Gpu};
 use crate::error::{Error, Result};
 use crate::memory::{self, PinnedPool};
+use crate::status_page::Watch;
 use crate::sync::{Arc, AtomicU64, MutexGuard, Ordering};
-use crate::watch::Watch;
 
 #[derive(Debug)]
 pub(crate) struct Timeline {

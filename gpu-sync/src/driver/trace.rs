@@ -1,0 +1,133 @@
+//! The events of the `tracing` feature, which `docs/debugging.md` lists. Without it, these do
+//! nothing.
+//!
+//! A subscriber may block, as on a pipe that is full. So none is called on a thread that ends
+//! waits, or under any of the crate's locks.
+
+#![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+
+use crate::base::shape::Shape;
+use crate::error::Error;
+
+pub(crate) const IS_ON: bool = cfg!(feature = "tracing");
+
+macro_rules! emit {
+    ($target:literal, $level:ident, $($fields:tt)*) => {
+        #[cfg(feature = "tracing")]
+        if tracing::Level::$level <= tracing::level_filters::LevelFilter::current() {
+            delivery::deliver(move || {
+                tracing::event!(target: $target, tracing::Level::$level, $($fields)*)
+            });
+        }
+    };
+}
+
+/// Called before a thread of the library's is started, which could block if it did this itself.
+pub(crate) fn start_tracer() -> std::io::Result<()> {
+    #[cfg(feature = "tracing")]
+    delivery::start()?;
+    Ok(())
+}
+
+/// Called by each thread of the library's as it starts.
+pub(crate) fn hand_off_from_this_thread() {
+    #[cfg(feature = "tracing")]
+    delivery::IS_OUR_THREAD.set(true);
+}
+
+/// `stream` is the driver's handle.
+#[inline]
+pub(crate) fn kernel_launched(kernel: &'static str, grid: Shape, threads: Shape, stream: usize) {
+    let (blocks, threads) = (grid.count(), threads.count());
+    emit!("gpu_sync::launch", TRACE, kernel, blocks, threads, stream, "kernel");
+}
+
+#[inline]
+pub(crate) fn group_launched(kernel: &'static str, members: usize, stream: usize) {
+    emit!("gpu_sync::launch", TRACE, kernel, members, stream, "group");
+}
+
+#[inline]
+pub(crate) fn graph_replayed(nodes: usize, stream: usize) {
+    emit!("gpu_sync::launch", TRACE, nodes, stream, "graph");
+}
+
+/// Gives the error back, for the caller to return.
+#[cold]
+pub(crate) fn refused(error: Error) -> Error {
+    let refusal = error.clone();
+    emit!("gpu_sync::refusal", WARN, "{refusal}");
+    error
+}
+
+/// A stream's failure, or with no stream, a wait of the host's that has passed its deadline.
+#[cold]
+pub(crate) fn failed(error: Error, stream: Option<usize>) {
+    if error == Error::Cancelled {
+        emit!("gpu_sync::stall", DEBUG, stream, "{error}");
+    } else {
+        emit!(
+            "gpu_sync::stall",
+            ERROR,
+            file = error.site().and_then(|it| it.file()),
+            line = error.site().map(|it| it.line()),
+            stream,
+            "{error}"
+        );
+    }
+}
+
+/// `what` has been dropped, and is kept until nothing can use it or be stalled by its release.
+pub(crate) fn free_deferred(what: &'static str, bytes: Option<usize>) {
+    emit!("gpu_sync::free", DEBUG, what, bytes, "deferred");
+}
+
+pub(crate) fn released(what: &'static str, bytes: Option<usize>) {
+    emit!("gpu_sync::free", DEBUG, what, bytes, "released");
+}
+
+#[cfg(feature = "tracing")]
+mod delivery {
+    use std::cell::Cell;
+    use std::sync::OnceLock;
+    use std::sync::mpsc::{self, SyncSender};
+    use std::{io, thread};
+
+    use crate::base::sync::unlocked;
+    use crate::driver::fork;
+    use crate::error::unwind;
+
+    /// The events that may wait for a subscriber. More are lost.
+    const BACKLOG: usize = 4096;
+
+    thread_local! {
+        pub(super) static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
+    }
+
+    static TRACER: OnceLock<SyncSender<Box<dyn FnOnce() + Send>>> = OnceLock::new();
+
+    pub(super) fn start() -> io::Result<()> {
+        if TRACER.get().is_none() {
+            let (sender, events) = mpsc::sync_channel(BACKLOG);
+            let tracer = thread::Builder::new().name("gpu-sync tracer".into());
+            tracer.spawn(move || events.into_iter().for_each(call))?;
+            // If another caller was first, this one's thread ends with its sender.
+            let _ = TRACER.set(sender);
+        }
+        Ok(())
+    }
+
+    /// In a forked child, the subscriber's locks may be taken for good.
+    #[inline(never)]
+    pub(super) fn deliver(event: impl FnOnce() + Send + 'static) {
+        match (fork::is_child(), IS_OUR_THREAD.get()) {
+            (true, _) => {}
+            (false, true) => drop(TRACER.get().map(|it| it.try_send(Box::new(event)))),
+            (false, false) => unlocked::run(|| call(event)),
+        }
+    }
+
+    fn call(event: impl FnOnce()) {
+        unwind::shield(event);
+    }
+}

@@ -1,0 +1,47 @@
+//! Another library's calls as a node.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::error::Error;
+use crate::interop::loan::Loan;
+use crate::launch::OwnedGraph;
+use crate::launch::graph::{GraphBuilder, Node};
+use crate::runtime::admission::{Direction, Queues};
+use crate::runtime::memory::Hold;
+use crate::runtime::stream::Access;
+
+impl GraphBuilder {
+    /// Adds, as one node, the calls that `record` makes on a lent stream. The device's context is
+    /// current meanwhile. The calls may launch, copy and fill, but not allocate.
+    ///
+    /// The graph keeps the buffers that the [`Loan`] is told of. Whoever makes the calls, which are
+    /// `unsafe`, sees to it that all else they use lasts until the last replay has ended.
+    ///
+    /// # Errors
+    ///
+    /// `record`'s own, or the driver's if a call could not be captured. Nothing is added then.
+    #[doc(alias = "cuStreamBeginCapture")]
+    pub fn capture<'a, E: From<Error>>(
+        &mut self,
+        record: impl FnOnce(&mut Loan<'a>) -> Result<(), E>,
+    ) -> Result<Node, E> {
+        let (gpu, lent) = (self.stream().gpu(), self.stream().lease_for_capture()?);
+        let mut loan = Loan::for_capture(gpu, &lent);
+        // The stream goes back to its pool, so its capture must end whatever happens.
+        let record = || panic::catch_unwind(AssertUnwindSafe(|| record(&mut loan)));
+        let (recorded, child) = gpu.enter()?.capture(&lent, record)?;
+        let child = child.map(|raw| OwnedGraph::new(gpu, raw));
+        recorded.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+
+        let mut child = child?;
+        // The calls may well be copies of the pinned buffers that they were lent.
+        let pinned = loan.uses.iter().filter(|(memory, _)| memory.host_address() != 0);
+        let copies = pinned.map(|&(_, access)| match access {
+            Access::Write => Queues::of_copy(Some(Direction::ToHost)),
+            _ => Queues::of_copy(Some(Direction::FromHost)),
+        });
+        let roots = Queues::compute(gpu.enter()?.count_roots(&child)?);
+        let holds = loan.uses.iter().map(|&(memory, access)| Hold::new(memory, access));
+        Ok(self.add_child(&mut child, holds.collect(), copies.fold(roots, Queues::max))?)
+    }
+}

@@ -1,0 +1,319 @@
+//! Kernels on cudarc's streams and slices, with no copy.
+
+#![allow(unsafe_code)]
+
+mod followed;
+mod writers;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::slice;
+
+use bytemuck::Pod;
+use cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
+    DeviceSlice, SyncOnDrop,
+};
+
+use self::sealed::Lent;
+use crate::base::sync::Arc;
+use crate::driver::{Current, RawStream};
+use crate::error::{Error, Result};
+use crate::runtime::admission::Demand;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::{Allocation, Buffer, Slice, SliceMut};
+use crate::runtime::stream::Stream;
+
+/// What [`Stream::with_cudarc`] lends: `&slice`, `&mut slice`, `&view` or `&mut view`, or a tuple
+/// of up to eight of those, or of such tuples.
+pub trait CudarcData: sealed::Data {}
+
+impl<D: sealed::Data> CudarcData for D {}
+
+/// The same, with a [`Slice`] for each `&` and a [`SliceMut`] for each `&mut`.
+pub type CudarcView<'view, D> = <D as sealed::Data>::View<'view>;
+
+mod sealed {
+    use super::{Allocation, Arc, CudaStream, Gpu, SyncOnDrop, slice};
+
+    #[derive(Debug)]
+    pub struct Lent<'a> {
+        pub(super) memory: Arc<Allocation>,
+        pub(super) len: usize,
+        pub(super) bytes: usize,
+        /// Dropping it records cudarc's event.
+        pub(super) _event: SyncOnDrop<'a>,
+    }
+
+    /// Each method takes the slices in the same order.
+    pub trait Data {
+        type View<'view>;
+
+        fn list_streams(&self, streams: &mut Vec<Arc<CudaStream>>);
+
+        /// Makes a stream wait for each slice's events.
+        ///
+        /// # Safety
+        ///
+        /// The slices are `gpu`'s. Their own streams are made to follow every use of what is
+        /// `lent`, before the borrows end.
+        unsafe fn lend<'a>(
+            self,
+            gpu: Gpu,
+            on: &mut slice::Iter<'a, Arc<CudaStream>>,
+            lent: &mut Vec<Lent<'a>>,
+        ) where
+            Self: 'a;
+
+        fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view>;
+    }
+}
+
+impl Stream {
+    /// [Borrows](Gpu::borrow_stream) a stream of cudarc's, which may be its default stream.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Gpu::open`] and [`Gpu::borrow_stream`].
+    pub fn from_cudarc(stream: &Arc<CudaStream>) -> Result<Self> {
+        // SAFETY: the `Arc` keeps the stream. A capture that another thread begins during a call of
+        // ours is cudarc's to answer for, as it is during a launch of its own.
+        unsafe {
+            gpu_of(stream.context())?.borrow_stream(stream.cu_stream().cast(), Arc::clone(stream))
+        }
+    }
+
+    /// Lends cudarc's slices to launches, groups and copies on this stream.
+    ///
+    /// That work follows all that has been queued on the slices' own streams, and with it their
+    /// allocations. It also follows the slices' events, which are then recorded again, so cudarc's
+    /// later uses come after it. So does all later work on the slices' own streams, and with it
+    /// their frees. Two calls whose slices share a stream therefore run one after the other, unless
+    /// one is made within the other.
+    ///
+    ///
+    /// A failure follows the slices into later calls, on any stream. cudarc's own calls cannot see
+    /// it, so wait for the work before you give its output to those.
+    ///
+    /// ```ignore
+    /// stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(2.0, x, y))?;
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `work`'s own, or:
+    ///
+    /// - [`Error::Invalid`] if this stream or a slice's is being captured, or if cudarc had
+    ///   recorded an error.
+    /// - [`Error::WrongDevice`] for another device's slice.
+    /// - [`Error::WouldStall`] if a slice's stream is behind a waiter, and following it would take
+    ///   the last hardware queue.
+    pub fn with_cudarc<D: CudarcData, R, E: From<Error>>(
+        &self,
+        slices: D,
+        work: impl for<'view> FnOnce(CudarcView<'view, D>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let mut homes = Vec::new();
+        slices.list_streams(&mut homes);
+        let (visit, mut lent) = (Visit::begin(self, homes)?, Vec::new());
+        // SAFETY: their devices have been checked, they are confined to this stream at once, and
+        // the visit ends while they are still borrowed.
+        unsafe { slices.lend(self.gpu(), &mut visit.on.iter(), &mut lent) };
+        for Lent { memory, bytes, .. } in &lent {
+            memory.uses.confine_to(self.timeline());
+            writers::recall(self, memory, *bytes);
+        }
+        visit.check()?;
+        let result = panic::catch_unwind(AssertUnwindSafe(|| work(D::view(&mut lent.iter()))));
+        lent.iter().for_each(|Lent { memory, bytes, .. }| writers::remember(self, memory, *bytes));
+        result.unwrap_or_else(|payload| panic::resume_unwind(payload))
+    }
+
+    /// Makes a buffer of cudarc's slice, with no copy, for graphs and other work that must keep it.
+    /// Its uses follow cudarc's earlier ones.
+    ///
+    /// # Errors
+    ///
+    /// As for [`with_cudarc`](Self::with_cudarc). The slice is dropped then.
+    pub fn adopt_cudarc<T: Pod>(&self, mut slice: CudaSlice<T>) -> Result<Buffer<T>> {
+        let (visit, len) = (Visit::begin(self, vec![Arc::clone(slice.stream())])?, slice.len());
+        let (address, _) = slice.device_ptr_mut(&visit.on[0]);
+        visit.check()?;
+        // SAFETY: the slice owns the memory, and nobody else has it now.
+        let mut buffer = unsafe { self.gpu().adopt(address, len, slice) }?;
+        let region = Slice::from(&buffer).region();
+        writers::recall(self, region.allocation, region.bytes);
+        // So other streams follow the waits that have just been queued on this one.
+        self.lend(|loan| loan.writes(&mut buffer).map(drop))?;
+        Ok(buffer)
+    }
+}
+
+/// The time in which slices from cudarc's streams, their *homes*, are used on one of ours.
+///
+/// At its start ours waits for each home, since no event of cudarc's follows a slice's allocation.
+///
+/// At its end each home waits for ours. cudarc frees a slice at home, and its events do not always
+/// hold that back: it keeps only the last reader's, and ignores them all once it has but one stream
+/// left.
+struct Visit<'a> {
+    stream: &'a Stream,
+    homes: Vec<Arc<CudaStream>>,
+    /// For each slice, our stream as cudarc needs it.
+    on: Vec<Arc<CudaStream>>,
+    /// cudarc sets the thread's context, which dropping this undoes.
+    _current: Current<'static>,
+}
+
+impl<'a> Visit<'a> {
+    fn begin(stream: &'a Stream, mut homes: Vec<Arc<CudaStream>>) -> Result<Self> {
+        let (gpu, raw) = (stream.gpu(), stream.as_raw().cast());
+        homes.iter().try_for_each(|it| gpu.check_owns("cudarc slice", gpu_of(it.context())?))?;
+        // SAFETY: the stream is of that context, and outlives the visit.
+        let on = homes.iter().map(|it| unsafe { it.context().wrap_borrowed_stream(raw) }).collect();
+        homes.sort_by_key(|home| raw_of(home).identity());
+        homes.dedup_by_key(|home| raw_of(home).identity());
+
+        let current = gpu.enter()?;
+        let mut submission = stream.begin()?;
+        for home in &homes {
+            if current.is_captured(&raw_of(home))? {
+                let reason = "its own stream is being captured".into();
+                return Err(Error::Invalid { what: "use of cudarc's slice", reason });
+            }
+        }
+        // All are admitted before any is followed, so that a refusal leaves the stream free to run.
+        let ahead = homes.iter().flat_map(|home| followed::work_ahead_in(gpu, &raw_of(home)));
+        let ahead: Vec<_> =
+            ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline())).collect();
+        if !ahead.is_empty() {
+            let follows: Vec<_> =
+                ahead.iter().map(|(timeline, sequence)| (&timeline.watch, *sequence)).collect();
+            gpu.precheck(
+                (&stream.timeline().watch, submission.sequence),
+                &follows,
+                Demand::default(),
+            )?;
+        }
+        for (timeline, sequence) in &ahead {
+            submission.admit_order(timeline, *sequence)?;
+        }
+        homes.retain(|home| raw_of(home).identity() != submission.stream().identity());
+        for home in &homes {
+            follow(gpu, &current, submission.stream(), &raw_of(home))?;
+        }
+        drop(submission);
+        stream.expect_follower(true);
+        Ok(Self { stream, homes, on, _current: current })
+    }
+
+    /// While cudarc holds an error back, it skips its waits.
+    fn check(&self) -> Result<()> {
+        let failed = |error| Error::Invalid {
+            what: "cudarc context",
+            reason: format!("it has recorded {error}"),
+        };
+        self.on.iter().try_for_each(|it| it.context().check_err().map_err(failed))
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        let (gpu, ours) = (self.stream.gpu(), &self.stream.timeline().raw);
+        for home in &self.homes {
+            // The closure may have made another context current. This fails only if ours is dead,
+            // the host is out of memory, or the closure has begun a capture.
+            let _ = gpu.enter().and_then(|current| follow(gpu, &current, &raw_of(home), ours));
+            followed::note(&raw_of(home), self.stream.timeline());
+        }
+        self.stream.expect_follower(false);
+    }
+}
+
+fn follow(gpu: Gpu, current: &Current<'_>, follower: &RawStream, leader: &RawStream) -> Result<()> {
+    let event = gpu.lease_event(current, false)?;
+    current.record(&event, leader).and_then(|()| current.wait_for_event(follower, &event))
+}
+
+fn raw_of(stream: &CudaStream) -> RawStream {
+    // SAFETY: callers use the result only while they have the stream.
+    unsafe { RawStream::borrow(stream.cu_stream().cast()) }
+}
+
+fn gpu_of(context: &CudaContext) -> Result<Gpu> {
+    if !context.is_primary() {
+        let reason = "it is not the device's primary context. Make it with `CudaContext::new`";
+        return Err(Error::Invalid { what: "cudarc context", reason: reason.into() });
+    }
+    Gpu::open(context.ordinal() as u32)
+}
+
+macro_rules! slices {
+    ($($borrow:ty => $view:ident by $pointer:ident, $wrap:expr;)*) => {$(
+        impl<T: Pod> sealed::Data for $borrow {
+            type View<'view> = $view<'view, T>;
+
+            fn list_streams(&self, streams: &mut Vec<Arc<CudaStream>>) {
+                streams.push(Arc::clone(DeviceSlice::stream(&**self)));
+            }
+
+            unsafe fn lend<'a>(self, gpu: Gpu, on: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            where
+                Self: 'a,
+            {
+                let len = self.len();
+                let (address, _event) = self.$pointer(on.next().expect("each slice has a stream"));
+                // SAFETY: cudarc frees the memory on the slice's own stream, which the caller makes
+                // follow all uses.
+                let memory = unsafe { Allocation::adopted(gpu, address, None) };
+                lent.push(Lent { memory, len, bytes: len * size_of::<T>(), _event });
+            }
+
+            fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {
+                let Lent { memory, len, .. } = lent.next().expect("each slice has been lent");
+                $wrap(Slice::whole(memory, *len))
+            }
+        }
+    )*};
+}
+
+slices! {
+    &CudaSlice<T> => Slice by device_ptr, Slice::from;
+    &CudaView<'_, T> => Slice by device_ptr, Slice::from;
+    &mut CudaSlice<T> => SliceMut by device_ptr_mut, SliceMut;
+    &mut CudaViewMut<'_, T> => SliceMut by device_ptr_mut, SliceMut;
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $index:tt),*)),*) => {$(
+        impl<$($part: sealed::Data),*> sealed::Data for ($($part,)*) {
+            type View<'view> = ($($part::View<'view>,)*);
+
+            fn list_streams(&self, streams: &mut Vec<Arc<CudaStream>>) {
+                $(self.$index.list_streams(streams);)*
+            }
+
+            unsafe fn lend<'a>(self, gpu: Gpu, on: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            where
+                Self: 'a,
+            {
+                // SAFETY: the caller's promise is the same.
+                unsafe { $(self.$index.lend(gpu, on, lent);)* }
+            }
+
+            fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {
+                ($($part::view(lent),)*)
+            }
+        }
+    )*};
+}
+
+tuples!(
+    (A 0),
+    (A 0, B 1),
+    (A 0, B 1, C 2),
+    (A 0, B 1, C 2, D 3),
+    (A 0, B 1, C 2, D 3, E 4),
+    (A 0, B 1, C 2, D 3, E 4, F 5),
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6),
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+);

@@ -1,0 +1,42 @@
+//! Which of our work has written cudarc's slices. A slice is lent for one call at a time, and a
+//! failure must follow it from one call to the next.
+
+use std::ops::Range;
+
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::Address;
+use crate::runtime::memory::Allocation;
+use crate::runtime::stream::{Access, Point, Stream};
+
+/// Each until it has been seen to succeed, or its failure has been acknowledged.
+static WRITERS: Mutex<Vec<(Range<Address>, Point)>> = Mutex::new(Vec::new());
+
+/// Makes the uses of `memory` follow the work that has written any of its `bytes`, and fail with it.
+/// That stream's own work does so anyway.
+pub(super) fn recall(stream: &Stream, memory: &Allocation, bytes: usize) {
+    let own = range_of(memory, bytes);
+    for (written, writer) in WRITERS.lock().iter() {
+        let timeline = &writer.epoch.timeline;
+        let is_other = timeline.gpu == stream.gpu() && !Arc::ptr_eq(timeline, stream.timeline());
+        if is_other && written.start < own.end && own.start < written.end {
+            memory.uses.add_writer(writer);
+        }
+    }
+}
+
+/// Notes the last write of `memory` on `stream`, if there was one.
+pub(super) fn remember(stream: &Stream, memory: &Allocation, bytes: usize) {
+    let is_own = |writer: &Point| Arc::ptr_eq(&writer.epoch.timeline, stream.timeline());
+    let Some(last) = memory.uses.conflicts(Access::Read).into_iter().find(is_own) else { return };
+    let own = range_of(memory, bytes);
+    let mut writers = WRITERS.lock();
+    writers.retain(|(written, writer)| {
+        let is_replaced = *written == own && is_own(writer);
+        !is_replaced && writer.epoch.may_pass_on_failure(writer.sequence)
+    });
+    writers.push((own, last));
+}
+
+fn range_of(memory: &Allocation, bytes: usize) -> Range<Address> {
+    memory.address()..memory.address() + bytes as Address
+}

@@ -1,0 +1,122 @@
+//! Lending a stream and buffers to another library.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+
+use bytemuck::Pod;
+
+use crate::base::sync::Arc;
+use crate::driver::{CUstream, RawStream};
+use crate::error::{Error, Result};
+use crate::runtime::admission::Demand;
+use crate::runtime::completion::Completion;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::{Allocation, Region, Slice, SliceMut};
+use crate::runtime::stream::{Access, Stream, Uses};
+
+const CLAIMANT: &str = "Stream::lend";
+
+/// A stream, and buffers, that another library may use for the length of a closure. See
+/// [`Stream::lend`] and [`GraphBuilder::capture`](crate::GraphBuilder::capture).
+#[derive(Debug)]
+pub struct Loan<'a> {
+    gpu: Gpu,
+    raw: CUstream,
+    /// The stream that is lent, unless the calls are only being captured.
+    live: Option<Stream>,
+    pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
+    /// On memory that graphs or tables could use meanwhile, since they need no borrow.
+    claims: Vec<(&'a Uses, Access)>,
+}
+
+impl<'a> Loan<'a> {
+    pub(crate) fn for_capture(gpu: Gpu, stream: &RawStream) -> Self {
+        Self { gpu, raw: stream.handle(), live: None, uses: Vec::new(), claims: Vec::new() }
+    }
+
+    /// The driver's handle, which is also a `cudaStream_t`.
+    pub fn raw_stream(&self) -> CUstream {
+        self.raw
+    }
+
+    /// The address of elements that later calls read. They follow the work that writes them.
+    ///
+    /// # Errors
+    ///
+    /// As for a launch that takes them.
+    pub fn reads<T: Pod>(&mut self, memory: impl Into<Slice<'a, T>>) -> Result<u64> {
+        self.add(memory.into().region(), Access::Read)
+    }
+
+    /// The same for elements that they write. They follow all the work that uses them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`reads`](Self::reads).
+    pub fn writes<T: Pod>(&mut self, memory: impl Into<SliceMut<'a, T>>) -> Result<u64> {
+        self.add(memory.into().0.region(), Access::Write)
+    }
+
+    fn add(&mut self, region: Region<'a>, access: Access) -> Result<u64> {
+        self.gpu.check_owns("buffer", region.allocation.gpu)?;
+        let Allocation { uses, .. } = &**region.allocation;
+        // Two halves of a buffer can be lent apart.
+        let is_ours = |&(it, held): &(&Uses, Access)| ptr::eq(it, uses) && held == Access::Write;
+        if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_ours)) {
+            let mut submission = stream.begin()?;
+            // Our own claims to read the other half would refuse a write. The turn stands in for
+            // them.
+            let reads = self.claims.iter().filter(|(it, _)| ptr::eq(*it, uses));
+            if uses.is_in_graph() {
+                submission.take_graph_turn();
+            }
+            reads.clone().for_each(|&(_, held)| uses.release(CLAIMANT, held));
+            let added = submission.add_uses([(uses, access)].into_iter(), Demand::default());
+            reads.for_each(|&(_, held)| uses.claim(CLAIMANT, held));
+            added?;
+            if uses.is_in_graph() {
+                uses.claim(CLAIMANT, access);
+                self.claims.push((uses, access));
+            }
+        }
+        self.uses.push((region.allocation, access));
+        Ok(region.address())
+    }
+}
+
+impl Stream {
+    /// Lets another library, such as NCCL, cuBLAS or the runtime API, queue work on this stream.
+    ///
+    /// That work is ordered with every other use of the buffers that the [`Loan`] is told of, and
+    /// they outlast it. A graph or a table that would conflict with it fails meanwhile, with
+    /// [`Error::InUse`]. The device's context is current meanwhile. The library cannot see whether
+    /// the work waits, so it is not counted as a waiter.
+    ///
+    /// ```ignore
+    /// stream.lend(|loan| {
+    ///     let (from, into) = (loan.reads(&x)?, loan.writes(&mut sum)?);
+    ///     // SAFETY: both hold `len` floats.
+    ///     unsafe { nccl_all_reduce(from, into, len, communicator, loan.raw_stream()) }
+    /// })?;
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `queue`'s own. What it had queued by then is still ordered.
+    #[doc(alias("NCCL", "cuBLAS", "cudaStream_t"))]
+    pub fn lend<'a, E: From<Error>>(
+        &self,
+        queue: impl FnOnce(&mut Loan<'a>) -> Result<(), E>,
+    ) -> Result<Completion, E> {
+        // The work may wait, so what is ahead of it must be seen to end without it.
+        self.begin()?.mark_earlier_work()?;
+        let (gpu, live) = (self.gpu(), Some(self.clone()));
+        let mut loan = Loan { gpu, raw: self.as_raw(), live, uses: Vec::new(), claims: Vec::new() };
+        let current = gpu.enter()?;
+        let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
+        drop(current);
+        let work = self.note_others_work(loan.uses.iter().map(|&(it, access)| (&it.uses, access)));
+        loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
+        queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
+    }
+}

@@ -1,0 +1,9 @@
+//! Sharing streams, memory and graphs with other CUDA libraries.
+
+pub(crate) mod loan;
+
+mod adopt;
+mod capture;
+#[cfg(feature = "cudarc")]
+pub(crate) mod cudarc;
+mod record;

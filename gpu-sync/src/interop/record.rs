@@ -1,0 +1,140 @@
+//! Launches and groups as part of a graph that someone else is capturing.
+//!
+//! They are built as a small graph of our own, so that each kernel keeps its partition and a
+//! group's stay side by side, and that is added to the capture as one node. None of it touches the
+//! plan's stream, which may be the one that is being captured.
+
+#![allow(unsafe_code)]
+
+use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
+use crate::error::{Error, Result};
+use crate::launch::{Call, Ends, Member, OwnedGraph};
+use crate::patterns::group::{self, Group};
+use crate::primitives::barrier::Ready;
+use crate::runtime::device::{Kept, Retired};
+use crate::runtime::memory::{self, Allocation};
+use crate::runtime::stream::Stream;
+
+impl Call<'_> {
+    /// Adds the launch to the graph that someone else is capturing on `stream`, in any capture
+    /// mode.
+    ///
+    /// That graph then owns all that the launch uses, until it and its executables have been
+    /// destroyed and their last replay has ended. The plan and the buffers may be dropped. The
+    /// library lets go of it at its next call that allocates, plans, records or synchronises. Each
+    /// recording has barrier state of its own.
+    ///
+    /// A stall or a bad index in a replay fails the plan's stream, as a launch's would: see
+    /// [`Stream::status`]. Later replays then fail at once, until it is
+    /// [acknowledged](Stream::acknowledge). The library does not see replays, so it does not count
+    /// them as waiters, and cannot cancel them.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is valid, and no other thread uses it during this call. Each replay runs on the
+    /// plan's stream, or while that is idle. It is ordered with every other use of the call's
+    /// buffers, the host's too, and with replays of other executables of the same graph.
+    ///
+    /// # Errors
+    ///
+    /// Nothing is added after any of these.
+    ///
+    /// - [`Error::Invalid`] if `stream` is not being captured, or the call has a launch event.
+    /// - [`Error::InvalidPlan`] for a kernel that takes a `Group` or a `Condition`.
+    #[doc(alias("cuUserObjectCreate", "cudaStreamBeginCapture"))]
+    pub unsafe fn record(self, stream: CUstream) -> Result<()> {
+        let (plan, calls) = (self.plan, vec![self]);
+        plan.blueprint().check_alone().and(plan.blueprint().check_outside_graph())?;
+        Call::check_all([plan.blueprint()].into_iter(), &calls, "recording")?;
+        let members = vec![Member::alone(plan, plan.stream(), Ready::AtOnce)?];
+        // SAFETY: the caller's promise is the same.
+        unsafe { record(plan.stream(), stream, members, calls, ()) }
+    }
+}
+
+impl Group {
+    /// Adds every member to the graph that someone else is capturing on `stream`, as
+    /// [`Call::record`] does one launch. A stall fails the group's stream.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Call::record`], with the group's stream for the plan's.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if `stream` is not being captured, or as for [`launch`](Self::launch).
+    pub unsafe fn record<'a>(
+        &self,
+        calls: impl IntoIterator<Item = Call<'a>>,
+        stream: CUstream,
+    ) -> Result<()> {
+        let calls = Vec::from_iter(calls);
+        self.check_calls(&calls)?;
+        let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
+        let (members, state) = group::enlist(self.stream(), &plans, Ready::AtOnce)?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { record(self.stream(), stream, members, calls, state) }
+    }
+}
+
+/// # Safety
+///
+/// As for [`Call::record`]. There is one call of each member's plan, and they report to `home`.
+unsafe fn record(
+    home: &Stream,
+    captured: CUstream,
+    members: Vec<Member>,
+    mut calls: Vec<Call<'_>>,
+    state: impl Kept + 'static,
+) -> Result<()> {
+    let invalid = |reason: &str| Error::Invalid { what: "recording", reason: reason.into() };
+    if captured == home.as_raw() && !home.timeline().is_borrowed() {
+        return Err(invalid(
+            "the library queries its own streams at any time, so capture a borrowed one",
+        ));
+    }
+    // A program that only records would otherwise never release what its old graphs have let go of.
+    home.gpu().collect()?;
+    calls.iter().try_for_each(Call::check_keepable)?;
+    group::party_of_calls(&calls)?;
+    // SAFETY: the caller vouches for the stream, which is not kept.
+    let (gpu, captured) = (home.gpu(), unsafe { RawStream::borrow(captured) });
+    let current = gpu.enter()?;
+    let capture = current.capture_of(&captured)?;
+    let capture = capture
+        .ok_or_else(|| invalid("its stream is not being captured, or that capture has failed"))?;
+
+    let (mut child, mut nodes) = (OwnedGraph::new(gpu, current.create_graph()?), Vec::new());
+    for (member, call) in members.iter().zip(&mut calls) {
+        member.stamp(&mut call.packed.bytes, None);
+        // SAFETY: the call is of this member's plan, so its parameter has the right size.
+        nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
+    }
+    // With driver 580, a replay whose last node is a parent ends before its descendants do.
+    let has_parent = members.iter().any(|it| it.blueprint.layout().has_launcher);
+    let scratch = has_parent.then(|| Allocation::filled_now(gpu, &[0; 4])).transpose()?;
+    if let Some(scratch) = &scratch {
+        let (private, position) = (home.lease_for_capture()?, Position { body: 0, after: &nodes });
+        // SAFETY: it is that large, and is kept for each replay.
+        let fill = || unsafe { current.fill(scratch.address(), 4, Pattern::Word(0), &private) };
+        current.add_chain(&mut child, position, &private, fill)?;
+    }
+
+    let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
+    let ends: Vec<_> = calls.iter().map(Ends::of).collect();
+    let released = Released(Box::new((home.clone(), members, state, scratch, memory, ends)));
+    // First, so that the graph never has the node without what that uses.
+    current.keep_with(&capture, move || gpu.retire(released))?;
+    current.append(capture, &captured, &mut child)
+}
+
+/// What a graph has let go of. Dropping it takes locks that are held around driver calls, so that
+/// is not done on the driver's thread.
+#[derive(Debug)]
+struct Released(#[allow(dead_code, reason = "it is only dropped")] Box<dyn Kept>);
+
+impl Retired for Released {
+    fn release(&mut self, _: &Current<'_>) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,214 @@
+//! A kernel's arguments, with their types erased.
+
+use bytemuck::Pod;
+
+use crate::base::abi::{RawAtomic, RawChannel, RawSignals, RawSpan};
+use crate::base::sync::Arc;
+use crate::driver::Address;
+use crate::kernel::pointer::{Contents, Field, Packed, Pointers, Volatile};
+use crate::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
+use crate::primitives::channel::{End, Receiver, Sender};
+use crate::primitives::condition::{Condition, ConditionId};
+use crate::primitives::endpoint::{Link, Role};
+use crate::primitives::signal::{Listener, Notifier, Signals};
+use crate::runtime::memory::{Allocation, Input, Mapped, Output, Region, Word};
+use crate::runtime::stream::Access;
+
+/// It borrows memory for `'a`, and a value only until packed.
+#[allow(missing_debug_implementations, reason = "it is packed at once")]
+pub struct Argument<'a, 'value> {
+    wire: Wire<'a, 'value>,
+    memory: Option<(&'a Arc<Allocation>, Access)>,
+    link: Option<Link<'a>>,
+    end: Option<&'a Arc<End>>,
+}
+
+/// What the kernel is sent.
+enum Wire<'a, 'value> {
+    Value(&'value [u8]),
+    Pointer(Address),
+    /// It may name any amount of memory, which only packing lists.
+    Aggregate(&'value dyn Pointers<'a>),
+    Span(RawSpan),
+    Signals(RawSignals),
+    Channel(RawChannel),
+    Atomic(RawAtomic),
+    Condition(ConditionId),
+}
+
+/// A primitive is only read, as far as the order of streams goes, so it adds none between its
+/// users.
+#[allow(missing_docs)]
+impl<'a, 'value> Argument<'a, 'value> {
+    #[inline]
+    pub fn value<T: Field<'a, Kind>, Kind>(value: &'value T) -> Self {
+        let wire = match value.contents() {
+            Contents::Bytes(bytes) => Wire::Value(bytes),
+            Contents::Pointers(pointers) => Wire::Aggregate(pointers),
+        };
+        Self { wire, memory: None, link: None, end: None }
+    }
+
+    #[inline]
+    pub fn pointer<T: Pod>(input: impl Input<'a, T>) -> Self {
+        Self::of_pointer(input.to_read().0.region(), Access::Read)
+    }
+
+    #[inline]
+    pub fn mutable_pointer<T: Pod>(output: impl Output<'a, T>) -> Self {
+        Self::of_pointer(output.to_write().0.region(), Access::Write)
+    }
+
+    #[inline]
+    pub fn volatile<T: Pod>(words: impl Into<Volatile<'a, T>>) -> Self {
+        let (region, link) = words.into().parts();
+        Self { link: Some(link), ..Self::of_pointer(region, Access::Read) }
+    }
+
+    #[inline]
+    pub fn span<T: Pod>(input: impl Input<'a, T>) -> Self {
+        let slice = input.to_read().0;
+        Self::of(slice.region(), slice.len(), Access::Read)
+    }
+
+    #[inline]
+    pub fn mutable_span<T: Pod>(output: impl Output<'a, T>) -> Self {
+        let slice = output.to_write().0;
+        Self::of(slice.region(), slice.len(), Access::Write)
+    }
+
+    #[inline]
+    pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
+        let address = words.region().allocation.address();
+        let link = Link { role: Role::Mapped, address, is_system_scope: true, uses: None };
+        Self { link: Some(link), ..Self::of(words.region(), words.len(), Access::Read) }
+    }
+
+    #[inline]
+    pub fn notifier<Place>(end: &'a Notifier<Place>) -> Self {
+        Self::of_signals(&end.signals, Role::Notifier)
+    }
+
+    #[inline]
+    pub fn listener<Place>(end: &'a Listener<Place>) -> Self {
+        Self::of_signals(&end.signals, Role::Listener)
+    }
+
+    #[inline]
+    pub fn sender<T>(end: &'a Sender<T>) -> Self {
+        Self::of_channel(&end.end)
+    }
+
+    #[inline]
+    pub fn receiver<T>(end: &'a Receiver<T>) -> Self {
+        Self::of_channel(&end.end)
+    }
+
+    #[inline]
+    pub fn host_word<T: Word>(word: &'a HostWord<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Reader)
+    }
+
+    #[inline]
+    pub fn device_word<T: Word>(word: &'a DeviceWord<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    pub fn counter<T: Word>(word: &'a Counter<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    pub fn atomic<T: Word>(word: &'a Atomic<T>) -> Self {
+        Self::of_atomic(&word.record, Role::Mapped)
+    }
+
+    #[inline]
+    pub fn condition<T>(condition: &Condition<T>) -> Self {
+        Self { wire: Wire::Condition(condition.id), memory: None, link: None, end: None }
+    }
+
+    #[inline]
+    fn of_atomic<T: Word>(record: &'a Record<T>, role: Role) -> Self {
+        let (raw, memory) = (record.raw(), Some((&record.memory, Access::Read)));
+        let link = Link { role, address: raw.record, is_system_scope: true, uses: None };
+        Self { wire: Wire::Atomic(raw), memory, link: Some(link), end: None }
+    }
+
+    #[inline]
+    fn of(region: Region<'a>, len: usize, access: Access) -> Self {
+        let wire = Wire::Span(RawSpan { data: region.address(), size: len as u64 });
+        Self { wire, memory: Some((region.allocation, access)), link: None, end: None }
+    }
+
+    #[inline]
+    fn of_pointer(region: Region<'a>, access: Access) -> Self {
+        Self { wire: Wire::Pointer(region.address()), ..Self::of(region, 0, access) }
+    }
+
+    #[inline]
+    fn of_signals(signals: &'a Signals, role: Role) -> Self {
+        let memory = Some((&signals.memory, Access::Read));
+        Self {
+            wire: Wire::Signals(signals.raw()),
+            memory,
+            link: Some(signals.link(role)),
+            end: None,
+        }
+    }
+
+    #[inline]
+    fn of_channel(end: &'a Arc<End>) -> Self {
+        let memory = Some((&end.ring.memory, Access::Read));
+        Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()), end: Some(end) }
+    }
+
+    pub(crate) fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+        if let Wire::Aggregate(pointers) = self.wire {
+            pointers.pack(at, packed);
+        }
+        self.write(&mut packed.bytes[at..]);
+        packed.uses.extend(self.memory);
+        packed.links.extend(self.link);
+    }
+
+    #[inline]
+    pub(crate) fn is_aggregate(&self) -> bool {
+        matches!(self.wire, Wire::Aggregate(_))
+    }
+
+    /// All there is to packing, unless it is an aggregate.
+    #[inline(always)]
+    pub(crate) fn write(&self, target: &mut [u8]) {
+        let mut write = |bytes: &[u8]| target[..bytes.len()].copy_from_slice(bytes);
+        match &self.wire {
+            Wire::Value(bytes) => write(bytes),
+            Wire::Pointer(address) => write(&address.to_ne_bytes()),
+            Wire::Aggregate(_) => {}
+            Wire::Span(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Signals(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Condition(id) => write(bytemuck::bytes_of(&id.handle)),
+            Wire::Atomic(raw) => write(bytemuck::bytes_of(raw)),
+            Wire::Channel(raw) => write(bytemuck::bytes_of(raw)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self) -> Option<(&'a Arc<Allocation>, Access)> {
+        self.memory
+    }
+
+    #[inline]
+    pub(crate) fn link(&self) -> Option<Link<'a>> {
+        self.link
+    }
+
+    pub(crate) fn condition_id(&self) -> Option<ConditionId> {
+        if let Wire::Condition(id) = self.wire { Some(id) } else { None }
+    }
+
+    pub(crate) fn end(&self) -> Option<&'a Arc<End>> {
+        self.end
+    }
+}

@@ -1,0 +1,30 @@
+//! Images that the build helper has embedded.
+
+use crate::error::{Error, Result};
+use crate::runtime::device::Gpu;
+
+/// What the build helper embeds.
+#[derive(Clone, Copy, Debug)]
+pub struct Image {
+    /// The name given to the build helper.
+    pub name: &'static str,
+    /// The fatbin, and the shared object that the simulator runs.
+    pub parts: (Option<&'static [u8]>, Option<&'static [u8]>),
+}
+
+impl Image {
+    pub(super) fn code_for(self, gpu: Gpu) -> Result<&'static [u8]> {
+        let (fatbin, host_object) = self.parts;
+        let (code, reason) = if gpu.is_simulated() {
+            let reason = "it was built without code for the simulator. That takes Linux. Depend \
+                          on gpu-sync-sim, and keep at least one of its files in the simulator's \
+                          build";
+            (host_object, reason)
+        } else {
+            let reason = "it was built with no nvcc, so it runs only in the simulator. Install \
+                          the CUDA toolkit, or set NVCC, and build again";
+            (fatbin, reason)
+        };
+        code.ok_or_else(|| Error::Image { image: self.name.into(), reason: reason.into() })
+    }
+}

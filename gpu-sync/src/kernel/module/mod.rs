@@ -1,0 +1,284 @@
+//! Images, loaded whole.
+
+#![allow(unsafe_code)]
+
+mod entry;
+mod foreign;
+mod format;
+#[cfg(feature = "__fuzzing")]
+pub(crate) mod fuzzing;
+mod global;
+mod image;
+mod layout;
+mod name;
+mod printers;
+mod signature;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use self::entry::Entry;
+pub use self::foreign::Foreign;
+pub(crate) use self::foreign::Sought;
+use self::format::Whole;
+pub use self::global::Global;
+pub use self::image::Image;
+pub(crate) use self::layout::Layout;
+pub(crate) use self::name::{Name, choose};
+use self::printers::Printers;
+pub use self::signature::Parameter;
+use crate::base::abi::{self, ParameterKind};
+use crate::base::sync::Arc;
+use crate::driver::{CUfunction, CUmodule, Current, FunctionTraits, RawFunction, RawModule};
+use crate::error::{Error, Result};
+use crate::runtime::device::{Gpu, Owner};
+use crate::runtime::status_page::KernelName;
+
+/// An image that is loaded on a device, with all of its functions. Clones are handles to the same
+/// one.
+///
+/// [`kernels!`](crate::kernels) makes a `from_module` that finds its declarations in one. Whatever
+/// queues a kernel keeps its module until that has ended.
+#[derive(Clone)]
+#[doc(alias = "CUmodule")]
+pub struct Module(Arc<Loaded>);
+
+#[derive(Debug)]
+struct Loaded {
+    gpu: Gpu,
+    name: String,
+    raw: Option<RawModule>,
+    /// Of a module that is not ours to unload.
+    owner: Option<Owner>,
+    entries: BTreeMap<String, Entry>,
+    foreign: Vec<(Name, RawFunction)>,
+    printers: Printers,
+    /// Only the function that was borrowed has been looked at, and it needs no name.
+    is_of_one_function: bool,
+}
+
+/// A module, and the functions to take from it. With none, it is all.
+type Opened = (RawModule, Option<(String, RawFunction)>);
+
+impl Module {
+    /// # Safety
+    ///
+    /// `image` is what the build helper made.
+    #[doc(hidden)]
+    pub unsafe fn embedded(gpu: Gpu, image: Image, launches_children: bool) -> Result<Self> {
+        let code = image.code_for(gpu)?;
+        let (fatbin, _) = image.parts;
+        Self::open(gpu, image.name, None, fatbin.map_or(Printers::NONE, Printers::of), |current| {
+            if launches_children {
+                gpu.admit_nesting(image.name, false)?;
+            }
+            // SAFETY: the build helper embeds whole images.
+            Ok((unsafe { current.load_module(image.name, code) }?, None))
+        })
+    }
+
+    /// Loads a fatbin, a cubin or PTX. `name` is for messages.
+    ///
+    /// # Safety
+    ///
+    /// The bytes are what a compiler made. Their headers are checked, but the driver trusts the
+    /// rest.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Image`] if they are none of those, are cut short, do not compile, or have no code
+    ///   for this GPU.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running.
+    #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
+    pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
+        let image =
+            Whole::new(bytes).map_err(|reason| Error::Image { image: name.into(), reason })?;
+        Self::open(gpu, name, None, Printers::of(image.bytes()), |current| {
+            // SAFETY: its headers have been checked, and the caller vouches for the rest.
+            Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
+        })
+    }
+
+    /// Uses a module that another library has loaded. `name` is for messages.
+    ///
+    /// `owner` is kept until the module's kernels have been dropped and their work has ended, and
+    /// is then dropped as a [stream's](Gpu::borrow_stream) is. Kernels that are found in it are
+    /// allowed the most dynamic shared memory and the largest clusters.
+    ///
+    /// # Safety
+    ///
+    /// The module is of this device's primary context, and stays loaded for as long as `owner`
+    /// exists.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WaiterLive`] while a waiter is queued or running.
+    pub unsafe fn borrow(
+        gpu: Gpu,
+        name: &str,
+        raw: CUmodule,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        Self::open(gpu, name, Some(Owner::new(gpu, owner)), Printers::Any, |_| {
+            // SAFETY: the result keeps the owner.
+            Ok((unsafe { RawModule::borrow(raw) }, None))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`borrow`](Self::borrow), of the function's module.
+    pub(crate) unsafe fn of_function(
+        gpu: Gpu,
+        name: &str,
+        raw: CUfunction,
+        owner: Owner,
+    ) -> Result<Self> {
+        Self::open(gpu, name, Some(owner), Printers::Any, |current| {
+            // SAFETY: the result keeps the owner.
+            let function = unsafe { current.load_function(raw) }?;
+            Ok((current.module_of(&function.1)?, Some(function)))
+        })
+    }
+
+    fn open(
+        gpu: Gpu,
+        name: &str,
+        owner: Option<Owner>,
+        printers: Printers,
+        open: impl FnOnce(&Current<'_>) -> Result<Opened>,
+    ) -> Result<Self> {
+        gpu.collect_thoroughly()?;
+        if owner.is_some() {
+            gpu.collect_with_owners()?;
+        }
+        let current = gpu.enter()?;
+        gpu.exclude_waiters("loading a module", || {
+            gpu.unload_spent_modules(&current)?;
+            let (raw, only) = open(&current)?;
+            let mut module = Loaded {
+                gpu,
+                name: name.into(),
+                raw: Some(raw),
+                owner,
+                entries: BTreeMap::new(),
+                foreign: Vec::new(),
+                printers,
+                is_of_one_function: only.is_some(),
+            };
+            let functions =
+                only.map_or_else(|| current.load_functions(module.raw()), |it| Ok(vec![it]))?;
+            for (symbol, raw) in functions {
+                match symbol.strip_prefix(abi::KERNEL_PREFIX) {
+                    Some(name) => drop(
+                        module.entries.insert(name.into(), module.load_entry(&current, name, raw)?),
+                    ),
+                    None => module.foreign.push((Name::of(symbol), raw)),
+                }
+            }
+            module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
+            if module.has_parent(&current)? {
+                gpu.admit_nesting(name, true)?;
+            }
+            module.rehearse(&current)?;
+            Ok(Self(Arc::new(module)))
+        })
+    }
+
+    /// The device that it is loaded on.
+    pub fn gpu(&self) -> Gpu {
+        self.0.gpu
+    }
+
+    /// The driver's handle, valid while this module exists. Do not unload it.
+    pub fn as_raw(&self) -> CUmodule {
+        self.0.raw().handle()
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.0.name).field(&self.gpu()).finish()
+    }
+}
+
+impl Loaded {
+    fn raw(&self) -> &RawModule {
+        self.raw.as_ref().expect("only `drop` takes the module")
+    }
+
+    /// Whether any kernel launches kernels, declared or not.
+    fn has_parent(&self, current: &Current<'_>) -> Result<bool> {
+        // The linker takes this in with the device runtime, and only if that is called.
+        let has_runtime = current.global(self.raw(), c"__CNPRT_VERSION_NUMBER__")?.is_some();
+        Ok(has_runtime
+            || self.entries.values().any(|it| it.signature.takes(ParameterKind::Launcher)))
+    }
+
+    /// Both permissions cost nothing. Granted once, no two launches race over them.
+    fn grant_permissions(
+        &self,
+        current: &Current<'_>,
+        function: &RawFunction,
+    ) -> Result<FunctionTraits> {
+        let limits = self.gpu.limits();
+        let traits = current.function_traits(function, limits.has_clusters)?;
+        let most = limits.shared_memory_per_block.saturating_sub(traits.static_shared_memory);
+        current.allow_dynamic_shared_memory(function, most)?;
+        if limits.has_clusters {
+            current.allow_large_clusters(function)?;
+        }
+        Ok(traits)
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        if let Some(raw) = self.raw.take().filter(|_| self.owner.is_none()) {
+            // SAFETY: each `Function` holds the module, and plans, groups and graphs keep theirs
+            // until their work has ended.
+            unsafe { self.gpu.retire_module(raw) };
+        }
+    }
+}
+
+/// A kernel that matches its declaration.
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(crate) name: KernelName,
+    /// What C++ calls it, if it is foreign.
+    pub(crate) foreign_name: Option<Name>,
+    pub(crate) layout: Layout,
+    pub(crate) raw: RawFunction,
+    pub(crate) traits: FunctionTraits,
+    pub(crate) module: Module,
+    /// It may call `printf`.
+    pub(crate) prints: bool,
+}
+
+impl Function {
+    fn new(
+        module: &Module,
+        kernel: &'static str,
+        foreign_name: Option<Name>,
+        (raw, traits): (RawFunction, FunctionTraits),
+        layout: Layout,
+    ) -> Result<Self> {
+        if layout.waits || layout.repeats {
+            module.gpu().reserve_streams()?;
+        }
+        let symbol = match &foreign_name {
+            Some(name) => name.symbol.clone(),
+            None => [abi::KERNEL_PREFIX, kernel].concat(),
+        };
+        Ok(Self {
+            prints: module.0.printers.include(&symbol, layout.has_launcher),
+            name: KernelName::register(kernel),
+            foreign_name,
+            layout,
+            raw,
+            traits,
+            module: module.clone(),
+        })
+    }
+}

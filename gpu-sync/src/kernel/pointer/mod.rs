@@ -1,0 +1,87 @@
+//! Arguments that are, or hold, bare device pointers, laid out as C++ has them.
+
+mod aggregate;
+mod form;
+mod table;
+mod tensor_map;
+mod tiling;
+mod volatile;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+pub(crate) use self::aggregate::Contents;
+pub use self::aggregate::{Field, Pointers};
+pub use self::form::Form;
+pub use self::table::PointerTable;
+pub use self::tensor_map::TensorMap;
+pub use self::tiling::Tiling;
+pub use self::volatile::Volatile;
+use crate::base::sync::Arc;
+use crate::primitives::endpoint::Link;
+use crate::runtime::memory::{Allocation, Buffer, Region, Slice, SliceMut};
+use crate::runtime::stream::Access;
+
+/// A launch's parameters, and all that they name. Most fit with no heap allocation.
+#[derive(Debug, Default)]
+pub struct Packed<'a> {
+    pub(crate) bytes: SmallVec<[u8; 512]>,
+    pub(crate) uses: SmallVec<[(&'a Arc<Allocation>, Access); 16]>,
+    pub(crate) links: SmallVec<[Link<'a>; 2]>,
+}
+
+impl<'a> Packed<'a> {
+    fn write(&mut self, at: usize, bytes: &[u8]) {
+        self.bytes[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn point_to(&mut self, at: usize, region: Region<'a>, access: Access) {
+        self.write(at, &region.address().to_ne_bytes());
+        self.uses.push((region.allocation, access));
+    }
+}
+
+/// What a [`PointerTable`] or a [`TensorMap`] can point at. `&buffer` and a [`Slice`] give a
+/// `*const T`, and `&mut buffer` and a [`SliceMut`] a `*mut T`.
+pub trait Target<'a>: sealed::Target<'a> {
+    /// `*const T` or `*mut T`.
+    type Pointer;
+}
+
+mod sealed {
+    use super::{Pod, Slice};
+
+    pub trait Target<'a> {
+        type Element: Pod;
+        const IS_WRITTEN: bool;
+        fn elements(self) -> Slice<'a, Self::Element>;
+    }
+}
+
+fn access_to<'a, T: Target<'a>>() -> Access {
+    if T::IS_WRITTEN { Access::Write } else { Access::Read }
+}
+
+macro_rules! targets {
+    ($([$($place:ident)?] $target:ty => $pointer:ty, $is_written:literal;)*) => {$(
+        impl<'a, T: Pod, $($place)?> Target<'a> for $target {
+            type Pointer = $pointer;
+        }
+
+        impl<'a, T: Pod, $($place)?> sealed::Target<'a> for $target {
+            type Element = T;
+            const IS_WRITTEN: bool = $is_written;
+
+            fn elements(self) -> Slice<'a, T> {
+                self.into()
+            }
+        }
+    )*};
+}
+
+targets! {
+    [] Slice<'a, T> => *const T, false;
+    [] SliceMut<'a, T> => *mut T, true;
+    [Place] &'a Buffer<T, Place> => *const T, false;
+    [Place] &'a mut Buffer<T, Place> => *mut T, true;
+}

@@ -1,0 +1,74 @@
+//! Arrays of pointers in device memory.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::{Form, Packed, Pointers, Target, access_to, sealed};
+use crate::error::Result;
+use crate::runtime::memory::{self, Buffer, Hold, Slice};
+use crate::runtime::stream::{Access, Stream};
+
+/// Pointers in device memory, which keep their targets alive. `P` is `*const T` or `*mut T`.
+///
+/// A kernel takes it as `&PointerTable<P>`, and receives a `P const*`. The targets stay the
+/// caller's: each launch is ordered with their other uses as if it took them all.
+/// [Bind](crate::kernels#binding) a table of `*const T` to save that work.
+pub struct PointerTable<P> {
+    pointers: Buffer<u64>,
+    targets: Vec<Hold>,
+    points_to: PhantomData<fn() -> P>,
+}
+
+impl Stream {
+    /// Uploads a pointer to the start of each target. Several may lie in one buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's buffer.
+    pub fn pointer_table<'a, T: Target<'a>>(
+        &self,
+        targets: impl IntoIterator<Item = T>,
+    ) -> Result<PointerTable<T::Pointer>> {
+        let regions: Vec<_> =
+            targets.into_iter().map(|it| sealed::Target::elements(it).region()).collect();
+        regions.iter().try_for_each(|it| it.allocation.check_keepable(self.gpu()))?;
+        let merged = memory::merge_uses(regions.iter().map(|it| (it.allocation, access_to::<T>())));
+        Ok(PointerTable {
+            pointers: self.upload(&Vec::from_iter(regions.iter().map(|it| it.address())))?,
+            targets: merged.iter().map(|(memory, access)| Hold::new(memory, *access)).collect(),
+            points_to: PhantomData,
+        })
+    }
+}
+
+impl<P> PointerTable<P> {
+    /// The number of pointers.
+    pub fn len(&self) -> usize {
+        self.pointers.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.pointers.is_empty()
+    }
+}
+
+// SAFETY: it writes one pointer, and lists the table with all its targets.
+unsafe impl<'a, P> Pointers<'a> for &'a PointerTable<P> {
+    fn form() -> Form {
+        Form::POINTER
+    }
+
+    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+        packed.point_to(at, Slice::from(&self.pointers).region(), Access::Read);
+        packed.uses.extend(self.targets.iter().map(|it| (&it.memory, it.access)));
+    }
+}
+
+impl<P> fmt::Debug for PointerTable<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(std::any::type_name::<Self>()).field("len", &self.len()).finish()
+    }
+}

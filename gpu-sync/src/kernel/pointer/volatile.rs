@@ -1,0 +1,72 @@
+//! Memory through which foreign kernels deal with each other, or with the host, while they run.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{Form, Packed, Pointers};
+use crate::error::Result;
+use crate::primitives::endpoint::{Link, Role};
+use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word};
+use crate::runtime::stream::Access;
+
+/// A bare pointer to words that kernels spin on, set or update while they run, such as a
+/// `volatile int*`. `&mapped` converts to one, and so does `&buffer` if it is on the device.
+///
+/// Kernels that take it follow the buffer's earlier writes, and later writes follow them. But they
+/// are not ordered with each other, or with reads, so one can wait while another sets a flag.
+#[derive(Clone, Copy, Debug)]
+pub struct Volatile<'a, T> {
+    region: Region<'a>,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl<'a, T: Pod> Volatile<'a, T> {
+    /// A pointer so many elements further on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
+    pub fn offset(self, elements: usize) -> Result<Self> {
+        let len = self.region.bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
+        let rest = crate::runtime::memory::resolve(elements.., len)?;
+        let region = self.region.part(elements * size_of::<T>(), rest.len() * size_of::<T>());
+        Ok(Self { region, ..self })
+    }
+
+    pub(crate) fn parts(self) -> (Region<'a>, Link<'a>) {
+        let address = self.region.allocation.address();
+        // The kernel brings its own fences, so there is no scope of ours to check.
+        (self.region, Link { role: Role::Mapped, address, is_system_scope: true, uses: None })
+    }
+}
+
+impl<'a, T: Word> From<&'a Mapped<T>> for Volatile<'a, T> {
+    fn from(words: &'a Mapped<T>) -> Self {
+        Self { region: words.region(), holds: PhantomData }
+    }
+}
+
+/// Not of a pinned buffer, which the host could be reading with plain loads.
+impl<'a, T: Pod> From<&'a Buffer<T>> for Volatile<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Self { region: Slice::from(buffer).region(), holds: PhantomData }
+    }
+}
+
+// SAFETY: it writes one pointer, and lists that memory.
+unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
+    fn form() -> Form {
+        let mut form = Form::POINTER;
+        form.is_volatile = true;
+        form
+    }
+
+    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+        let (region, link) = self.parts();
+        packed.point_to(at, region, Access::Read);
+        packed.links.push(link);
+    }
+}

@@ -1,0 +1,215 @@
+//! Adding nodes, and putting them in order.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::node::Contents;
+use super::order::Order;
+use super::{Graph, Node};
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::driver::{Current, Position, RawGraph, RawStream};
+use crate::error::{Error, Result};
+use crate::launch::OwnedGraph;
+use crate::primitives::condition::ConditionId;
+use crate::runtime::admission::Queues;
+use crate::runtime::memory::Hold;
+use crate::runtime::stream::Stream;
+
+/// A [`Graph`] that is being built. [`Stream::graph`] makes one.
+///
+/// Each node follows the one before it, as on a stream, unless [`after`](Self::after) says
+/// otherwise. Buffers order nodes too: one that writes a buffer follows every earlier use of it,
+/// and one that reads it follows every earlier write. Nodes that take the same [`Condition`] run in
+/// the order in which they were added. Borrows end when each call returns.
+///
+/// A call that is refused adds nothing. After a failure of the driver, or of a conditional's body,
+/// every later call fails.
+///
+/// [`Condition`]: crate::Condition
+pub struct GraphBuilder {
+    pub(super) id: u64,
+    pub(super) stream: Stream,
+    pub(super) raw: OwnedGraph,
+    pub(super) order: Order,
+    pub(super) nodes: Vec<Contents>,
+    /// The one that new nodes go in. 0 is the graph itself.
+    pub(super) body: usize,
+    pub(super) unused_conditions: Vec<ConditionId>,
+    /// The driver's graph may hold a node that `nodes` lacks.
+    pub(super) is_spoilt: bool,
+}
+
+/// Adds to the driver's graph, behind the last thing that it added.
+pub(super) struct Cursor<'a> {
+    pub(super) current: Current<'static>,
+    pub(super) graph: &'a mut RawGraph,
+    stream: &'a Stream,
+    body: usize,
+    pub(super) leaves: Vec<usize>,
+}
+
+impl Cursor<'_> {
+    /// Adds the calls that `record` makes on the stream that it is given.
+    pub(super) fn chain(
+        &mut self,
+        record: impl FnOnce(&Current<'_>, &RawStream) -> Result<()>,
+    ) -> Result<()> {
+        let private = self.stream.lease_for_capture()?;
+        self.add(|current, graph, position| {
+            current
+                .add_chain(graph, position, &private, || record(current, &private))
+                .map(|it| vec![it])
+        })
+    }
+
+    /// Adds whatever `add` does, which returns the new leaves.
+    pub(super) fn add(
+        &mut self,
+        add: impl FnOnce(&Current<'_>, &mut RawGraph, Position<'_>) -> Result<Vec<usize>>,
+    ) -> Result<()> {
+        let position = Position { body: self.body, after: &self.leaves };
+        self.leaves = add(&self.current, self.graph, position)?;
+        Ok(())
+    }
+}
+
+/// What a node needs of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Needs {
+    ItsBuffers,
+    /// Its kernels must find the stream stopped if a host step has failed.
+    Verdict,
+    /// That, and to follow every node.
+    Everything,
+}
+
+impl Stream {
+    /// Starts a graph that is to be replayed on this stream.
+    ///
+    /// # Errors
+    ///
+    /// Only if the driver fails.
+    #[doc(alias("cuGraphCreate", "cuStreamBeginCapture"))]
+    pub fn graph(&self) -> Result<GraphBuilder> {
+        static GRAPHS: AtomicU64 = AtomicU64::new(0);
+        // A program that only builds and replays would otherwise never release its dropped graphs.
+        self.gpu().collect()?;
+        Ok(GraphBuilder {
+            id: GRAPHS.fetch_add(1, Ordering::Relaxed),
+            stream: self.clone(),
+            raw: OwnedGraph::new(self.gpu(), self.gpu().enter()?.create_graph()?),
+            order: Order::default(),
+            nodes: Vec::new(),
+            body: 0,
+            unused_conditions: Vec::new(),
+            is_spoilt: false,
+        })
+    }
+}
+
+impl GraphBuilder {
+    /// Makes the next node follow just these, and not the last one. With none, it starts a branch.
+    ///
+    /// Branches may run at the same time, but need not: put kernels that wait for each other in a
+    /// [group](Self::group).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for another graph's node.
+    pub fn after(&mut self, nodes: &[Node]) -> Result<&mut Self> {
+        let indices = nodes.iter().map(|node| node.index_in(self.id)).collect::<Result<_>>()?;
+        self.order.set_frontier(indices);
+        Ok(self)
+    }
+
+    /// Makes the graph ready to replay.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::WouldStall`] if a node waits for one that it does not follow.
+    /// - [`Error::Invalid`] if a condition steers nothing.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running. Build graphs first.
+    /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
+    #[doc(alias = "cuGraphInstantiate")]
+    pub fn finish(self) -> Result<Graph> {
+        self.check_sound()?;
+        if self.body != 0 {
+            return Err(invalid("it cannot be finished from within a body"));
+        }
+        if !self.unused_conditions.is_empty() {
+            return Err(invalid("one of its conditions steers no `if`, `while` or `switch`"));
+        }
+        Graph::new(self)
+    }
+
+    /// Adds another library's captured calls as one node. They may print.
+    pub(crate) fn add_child(
+        &mut self,
+        child: &mut RawGraph,
+        holds: Vec<Hold>,
+        queues: Queues,
+    ) -> Result<Node> {
+        let label = "captured calls".into();
+        let contents = Contents { label, holds, queues, prints: true, ..Contents::default() };
+        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+            cursor.add(|current, graph, position| {
+                Ok(vec![current.add_child(graph, position, child)?])
+            })
+        })
+    }
+
+    pub(super) fn check_sound(&self) -> Result<()> {
+        match self.is_spoilt {
+            true => Err(invalid("an earlier call on its builder failed or panicked half way")),
+            false => Ok(()),
+        }
+    }
+
+    /// Adds a node. `record` adds it to the driver's graph, and may add to its contents.
+    pub(super) fn add(
+        &mut self,
+        mut contents: Contents,
+        needs: Needs,
+        record: impl FnOnce(&mut Cursor<'_>, &mut Contents) -> Result<()>,
+    ) -> Result<Node> {
+        self.check_sound()?;
+        let gpu = self.stream.gpu();
+        contents.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
+        let place = self.order.next(|other| {
+            needs == Needs::Everything || self.nodes[other].conflicts_with(&contents)
+        });
+        let ahead = || place.after.iter().map(|&it| &self.nodes[it]);
+        // A node that is empty passes on the leaves before it, so some may come twice.
+        let leaves: BTreeSet<_> = ahead().flat_map(|it| it.leaves.iter().copied()).collect();
+        let leaves = Vec::from_iter(leaves);
+        let (current, graph, stream) = (gpu.enter()?, &mut *self.raw, &self.stream);
+        let mut cursor = Cursor { current, graph, stream, body: self.body, leaves };
+
+        self.is_spoilt = true;
+        match ahead().any(|it| it.owes_verdict) {
+            true if needs == Needs::ItsBuffers => contents.owes_verdict = true,
+            true => {
+                contents.follows_verdict_copy = true;
+                cursor.chain(|current, private| stream.timeline().copy_verdict(current, private))?
+            }
+            false => {}
+        }
+        record(&mut cursor, &mut contents)?;
+        self.is_spoilt = false;
+        self.nodes.push(Contents { body: self.body, leaves: cursor.leaves, ..contents });
+        Ok(Node { graph: self.id, index: self.order.push(place) })
+    }
+}
+
+pub(super) fn invalid(reason: impl Into<String>) -> Error {
+    Error::Invalid { what: "graph", reason: reason.into() }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder")
+            .field("nodes", &self.nodes.len())
+            .field("stream", &self.stream)
+            .finish()
+    }
+}

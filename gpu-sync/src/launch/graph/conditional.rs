@@ -1,0 +1,159 @@
+//! Parts of a graph that its own kernels choose to run, or to run again.
+
+use std::mem;
+
+use super::builder::{Needs, invalid};
+use super::node::Contents;
+use super::{GraphBuilder, Node};
+use crate::driver::Branching;
+use crate::error::Result;
+use crate::primitives::condition::{Choice, Condition, ConditionId};
+
+const MOST_CASES: u32 = 1 << 16;
+
+/// A conditional follows every earlier node, and every later node follows it. A body is built by a
+/// closure, and may hold launches, groups, copies, fills, captured calls and other conditionals.
+impl GraphBuilder {
+    /// Makes a condition for one conditional. Each replay starts it at `initial`, and kernels that
+    /// take it can set it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if an earlier failure has spoilt the graph.
+    pub fn condition<T: Choice>(&mut self, initial: T) -> Result<Condition<T>> {
+        self.check_sound()?;
+        let handle = self.stream.gpu().enter()?.create_condition(&mut self.raw, initial.into())?;
+        let id = ConditionId { graph: self.id, handle };
+        self.unused_conditions.push(id);
+        Ok(Condition::new(id))
+    }
+
+    /// Runs `body` if the condition is true.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the condition is another graph's, or steers a
+    /// conditional already. After an error of `body`'s own, the graph cannot be finished.
+    pub fn if_then(
+        &mut self,
+        condition: &Condition<bool>,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Node> {
+        let node = self.open(Branching::If, condition.id, vec!["then".into()])?;
+        self.fill_body(node, 0, body)
+    }
+
+    /// Runs `body` with true if the condition is true, or else with false. It is called for both.
+    ///
+    /// # Errors
+    ///
+    /// As for [`if_then`](Self::if_then), or [`Error::Unsupported`](crate::Error::Unsupported) with
+    /// a driver before CUDA 12.8.
+    pub fn if_else(
+        &mut self,
+        condition: &Condition<bool>,
+        mut body: impl FnMut(&mut Self, bool) -> Result<()>,
+    ) -> Result<Node> {
+        let node = self.open(Branching::If, condition.id, vec!["then".into(), "else".into()])?;
+        self.fill_body(node, 0, |graph| body(graph, true))?;
+        self.fill_body(node, 1, |graph| body(graph, false))
+    }
+
+    /// Runs `body` for as long as the condition is true. The body itself, and not a conditional
+    /// within it, must have a kernel that takes the condition. That ends the loop after a failure
+    /// or a cancel.
+    ///
+    /// # Errors
+    ///
+    /// As for [`if_then`](Self::if_then), or [`Error::Invalid`](crate::Error::Invalid) if no kernel
+    /// takes the condition.
+    pub fn while_loop(
+        &mut self,
+        condition: &Condition<bool>,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Node> {
+        let node = self.open(Branching::While, condition.id, vec!["body".into()])?;
+        self.fill_body(node, 0, |graph| {
+            body(graph)?;
+            let mut nodes = graph.nodes.iter().filter(|node| node.body == graph.body);
+            match nodes.any(|node| node.conditions.contains(&condition.id)) {
+                true => Ok(()),
+                false => Err(invalid(
+                    "no kernel in a loop's body takes its condition, so it might never end",
+                )),
+            }
+        })
+    }
+
+    /// Runs the one of `cases` bodies that the condition names, if any. `body` is called for each.
+    ///
+    /// # Errors
+    ///
+    /// As for [`if_else`](Self::if_else), or [`Error::Invalid`](crate::Error::Invalid) for no cases
+    /// or too many.
+    pub fn switch(
+        &mut self,
+        condition: &Condition<u32>,
+        cases: u32,
+        mut body: impl FnMut(&mut Self, u32) -> Result<()>,
+    ) -> Result<Node> {
+        if !(1..=MOST_CASES).contains(&cases) {
+            return Err(invalid(format!("a switch has {cases} cases, not 1 to {MOST_CASES}")));
+        }
+        let labels = (0..cases).map(|case| format!("case {case}")).collect();
+        let node = self.open(Branching::Switch, condition.id, labels)?;
+        (0..cases).try_fold(node, |_, case| self.fill_body(node, case, |graph| body(graph, case)))
+    }
+
+    fn open(
+        &mut self,
+        branching: Branching,
+        condition: ConditionId,
+        labels: Vec<String>,
+    ) -> Result<Node> {
+        let Some(unused) = self.unused_conditions.iter().position(|&it| it == condition) else {
+            return Err(invalid("a condition is another graph's, or steers a conditional already"));
+        };
+        let (label, size) = (format!("{branching:?}").to_lowercase(), labels.len() as u32);
+        if branching == Branching::Switch || size > 1 {
+            self.stream.gpu().enter()?.require_driver(12080, "a graph's `if_else` or `switch`")?;
+        }
+        let node = self.add(
+            Contents { label, ..Contents::default() },
+            Needs::Everything,
+            |cursor, contents| {
+                cursor.add(|current, graph, position| {
+                    let (node, first) = current.add_conditional(
+                        graph,
+                        position,
+                        (branching, condition.handle, size),
+                    )?;
+                    contents.bodies = (first..).zip(labels).collect();
+                    Ok(vec![node])
+                })
+            },
+        )?;
+        self.unused_conditions.swap_remove(unused);
+        Ok(node)
+    }
+
+    fn fill_body(
+        &mut self,
+        node: Node,
+        case: u32,
+        fill: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Node> {
+        self.check_sound()?;
+        let inner = self.nodes[node.index].bodies[case as usize].0;
+        let outer = mem::replace(&mut self.body, inner);
+        self.order.cut(None);
+        // After a panic the builder stays in the body, where it cannot be finished.
+        fill(self).inspect_err(|_| self.is_spoilt = true)?;
+        // The closure may have caught such a panic, or swapped the builder for another.
+        self.is_spoilt |= self.body != inner || self.id != node.graph;
+        self.check_sound()?;
+        self.body = outer;
+        self.order.cut(Some(node.index));
+        Ok(node)
+    }
+}

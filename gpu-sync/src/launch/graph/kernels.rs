@@ -1,0 +1,213 @@
+//! Nodes that launch kernels, and changing their arguments.
+
+#![allow(unsafe_code)]
+
+use std::mem;
+
+use super::builder::{Needs, invalid};
+use super::node::{self, Contents, Kernel};
+use super::summary::Summary;
+use super::{Graph, GraphBuilder, Node};
+use crate::base::abi;
+use crate::driver::Pattern;
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
+use crate::launch::{Call, Ends, Member, party_of};
+use crate::primitives::barrier::Ready;
+use crate::runtime::admission::Queues;
+use crate::runtime::device::Kept;
+use crate::runtime::memory::{self, Allocation, Hold};
+use crate::runtime::stream::Stream;
+
+impl GraphBuilder {
+    /// Adds a launch. It has the partition and the priority of the stream that it was planned on,
+    /// and barrier state of its own. A kernel that takes `Predecessor` starts only once that has
+    /// ended.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidPlan`] for a kernel that takes `Group`, or one in a conditional's body
+    ///   that is in a partition or launches kernels.
+    /// - [`Error::Invalid`] for a call with a launch event, or with another graph's condition.
+    /// - [`Error::WrongDevice`] for another device's plan or memory.
+    pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
+        call.plan.blueprint().check_alone()?;
+        let mut member = Member::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
+        // The host must know how often it runs, which it does not in a conditional's body.
+        if self.body == 0 && member.blueprint.layout().is_plain() {
+            member.header.sequence = abi::COUNTED_REPLAY;
+        }
+        self.add_kernels(vec![member], vec![call], None)
+    }
+
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Adds kernels that start together. There is one call of each member's plan.
+    pub(crate) fn add_kernels(
+        &mut self,
+        members: Vec<Member>,
+        calls: Vec<Call<'_>>,
+        kept: Option<Box<dyn Kept>>,
+    ) -> Result<Node> {
+        let ends = check_calls(self.id, members.iter(), &calls)?;
+        members.iter().try_for_each(|member| self.check_placing(member))?;
+        let names: Vec<_> = members.iter().map(|it| it.blueprint.name()).collect();
+        let layouts = || members.iter().map(|it| it.blueprint.layout());
+        let needs =
+            if layouts().any(|it| it.is_announced) { Needs::Verdict } else { Needs::ItsBuffers };
+        let new_word = || Allocation::on_device(&self.stream, 4, memory::Contents::Unset);
+        let scratch = layouts().any(|it| it.has_launcher).then(new_word).transpose()?;
+
+        let contents = Contents {
+            label: names.join(" + "),
+            holds: holds_of(&calls),
+            conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
+            queues: Queues::compute(members.len()),
+            // A parent is followed by a small fill.
+            runs_on_sms: scratch.is_none() && !members.iter().any(Member::is_in_partition),
+            prints: members.iter().any(|member| member.blueprint.function.prints),
+            _kept: kept,
+            ..Contents::default()
+        };
+        self.add(contents, needs, |cursor, contents| {
+            cursor.add(|_, graph, position| {
+                for ((member, mut call), ends) in members.into_iter().zip(calls).zip(ends) {
+                    member.stamp(&mut call.packed.bytes, None);
+                    // SAFETY: the call is of this member's plan, so its parameter has the right
+                    // size.
+                    let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
+                    contents.kernels.push(Kernel {
+                        member,
+                        node,
+                        ends,
+                        conditions: call.conditions,
+                    });
+                }
+                Ok(contents.kernels.iter().map(|it| it.node).collect())
+            })?;
+            // With driver 580, a replay whose last node is a parent ends before its descendants do.
+            let Some(scratch) = scratch else { return Ok(()) };
+            // SAFETY: it is that large, and the graph keeps it for each replay.
+            cursor.chain(|current, stream| unsafe {
+                current.fill(scratch.address(), 4, Pattern::Word(0), stream)
+            })?;
+            contents._kept = Some(Box::new(scratch));
+            Ok(())
+        })
+    }
+
+    fn check_placing(&self, member: &Member) -> Result<()> {
+        let layout = member.blueprint.layout();
+        let reason = match layout.has_launcher {
+            _ if layout.has_condition && member.is_in_partition() => {
+                "a condition cannot be set from a partition"
+            }
+            _ if self.body == 0 => return Ok(()),
+            true => "a kernel that launches kernels cannot be in a conditional's body",
+            false if member.is_in_partition() => "a conditional's body cannot run in a partition",
+            false => return Ok(()),
+        };
+        member.blueprint.refuse(reason)
+    }
+}
+
+impl Graph {
+    /// Gives a launch new arguments for later replays. `calls` has one call of its plan, or one of
+    /// each member's if it is a group. Replays that are queued keep the old ones.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if the calls are not those, if they have other conditions, or if a new
+    ///   buffer would need an order between nodes that the graph lacks.
+    /// - [`Error::WouldStall`] if a node would wait for one that it does not follow.
+    ///
+    /// After any of those the graph is unchanged.
+    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
+    pub fn update<'a>(
+        &mut self,
+        node: Node,
+        calls: impl IntoIterator<Item = Call<'a>>,
+    ) -> Result<()> {
+        let (index, calls) = (node.index_in(self.id)?, Vec::from_iter(calls));
+        let (kernels, mut holds) = (&self.nodes[index].kernels, holds_of(&calls));
+        if kernels.is_empty() {
+            return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
+        }
+        let mut ends = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
+        if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.conditions) {
+            return Err(invalid("an update cannot change a kernel's conditions"));
+        }
+        holds.iter().try_for_each(|it| it.memory.check_keepable(self.stream.gpu()))?;
+        let is_racing = |(other, its): &(usize, &Contents)| {
+            !self.order.are_ordered(index, *other) && node::conflict(&its.holds, &holds)
+        };
+        if let Some((_, other)) = self.nodes.iter().enumerate().find(is_racing) {
+            let (ours, its) = (&self.nodes[index].label, &other.label);
+            return Err(invalid(format!(
+                "`{ours}` would share a buffer with `{its}`, which runs beside it"
+            )));
+        }
+
+        let mut exchange = |contents: &mut Contents| {
+            mem::swap(&mut contents.holds, &mut holds);
+            contents
+                .kernels
+                .iter_mut()
+                .zip(&mut ends)
+                .for_each(|(it, ends)| mem::swap(&mut it.ends, ends));
+        };
+        exchange(&mut self.nodes[index]);
+        match Summary::of(&self.nodes, &self.order) {
+            Ok(summary) => self.summary = summary,
+            Err(refusal) => {
+                exchange(&mut self.nodes[index]);
+                return Err(refusal);
+            }
+        }
+        let raw = &mut self.raw;
+        let updated =
+            self.nodes[index].kernels.iter().zip(calls).try_for_each(|(kernel, mut call)| {
+                kernel.member.stamp(&mut call.packed.bytes, None);
+                // SAFETY: the call is of this member's plan, so its parameter has the right size.
+                unsafe { kernel.member.update(raw, kernel.node, &call.packed.bytes) }
+            });
+        // The driver's node may still name the old buffers, which are no longer held.
+        updated.inspect_err(|error| self.failure = Some(error.clone()))
+    }
+}
+
+fn holds_of(calls: &[Call<'_>]) -> Vec<Hold> {
+    calls
+        .iter()
+        .flat_map(|call| &call.packed.uses)
+        .map(|&(memory, access)| Hold::new(memory, access))
+        .collect()
+}
+
+fn check_calls<'a>(
+    graph: u64,
+    members: impl ExactSizeIterator<Item = &'a Member> + Clone,
+    calls: &[Call<'_>],
+) -> Result<Vec<Ends>> {
+    Call::check_all(members.clone().map(|it| &it.blueprint), calls, "graph")?;
+    if calls.iter().flat_map(|call| &call.conditions).any(|it| it.graph != graph) {
+        return Err(invalid("a kernel was given another graph's condition"));
+    }
+    for (index, call) in calls.iter().enumerate() {
+        let shares =
+            |other: &&Call<'_>| other.conditions.iter().any(|id| call.conditions.contains(id));
+        if let Some(other) = calls[..index].iter().find(shares) {
+            let [first, second] = [other, call].map(|call| call.plan.blueprint().name());
+            return Err(invalid(format!(
+                "`{first}` and `{second}` run together in a group, so they could set their \
+                 condition at the same time. Give it to only one of them"
+            )));
+        }
+    }
+    let ends: Vec<_> = calls.iter().map(Ends::of).collect();
+    party_of(members.zip(&ends).map(|(it, ends)| (&*it.blueprint, ends.links())))?;
+    Ok(ends)
+}

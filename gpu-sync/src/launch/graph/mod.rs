@@ -1,0 +1,158 @@
+//! Work that is recorded once, and replayed with one launch.
+
+#![allow(unsafe_code)]
+
+mod builder;
+mod conditional;
+mod dot;
+mod kernels;
+mod node;
+mod order;
+mod queues;
+mod steps;
+mod summary;
+mod transfers;
+
+use std::{fmt, mem};
+
+pub use self::builder::GraphBuilder;
+use self::node::Contents;
+use self::order::Order;
+use self::summary::Summary;
+use crate::base::sync::{Arc, AtomicBool, Ordering};
+use crate::driver::trace;
+use crate::error::{Error, Result};
+use crate::launch::OwnedGraph;
+use crate::runtime::completion::Completion;
+use crate::runtime::stream::{Stream, Submission};
+
+/// A node of one graph, by which it can be followed or updated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    graph: u64,
+    index: usize,
+}
+
+impl Node {
+    fn index_in(self, graph: u64) -> Result<usize> {
+        match self.graph == graph {
+            true => Ok(self.index),
+            false => Err(builder::invalid("it was given another graph's node")),
+        }
+    }
+}
+
+/// Work that is replayed as one piece on its stream. A [`GraphBuilder`] makes it.
+///
+/// It keeps alive all that it uses, and may be dropped while replays are queued. Its buffers stay
+/// the caller's: each replay is ordered with their other uses, as a launch is, so they can be read
+/// and refilled between replays. Replays from several threads take turns, and one waits while
+/// another thread reads or writes one of its buffers from the host.
+#[doc(alias("CUgraph", "CUgraphExec"))]
+pub struct Graph {
+    id: u64,
+    stream: Stream,
+    raw: OwnedGraph,
+    nodes: Vec<Contents>,
+    order: Order,
+    summary: Summary,
+    /// The driver failed in the middle of an update.
+    failure: Option<Error>,
+}
+
+impl Graph {
+    fn new(builder: GraphBuilder) -> Result<Self> {
+        let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
+        let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
+        let current = gpu.enter()?;
+        gpu.exclude_waiters("finishing a graph", || {
+            current.instantiate(&mut raw, gpu.housekeeping())
+        })?;
+        Ok(Self { id, stream, raw, nodes, order, summary, failure: None })
+    }
+
+    /// The stream that it is replayed on.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Queues the whole graph. A stall, a bad index or a failed host step in it fails the replay as
+    /// it would a launch.
+    ///
+    /// A graph of kernels that take only values and spans is launched with one driver call.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live, or if its
+    ///   branches would fill the hardware queues behind one.
+    /// - [`Error::InUse`] if a job or a service has one of its buffers.
+    #[doc(alias("cuGraphLaunch", "launch"))]
+    pub fn replay(&self) -> Result<Completion> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let mut submission = self.stream.begin_with(self.summary.uses())?;
+        let is_numbered = self.summary.is_numbered;
+        if is_numbered {
+            self.replay_numbered(&mut submission)?;
+        } else {
+            submission.add_uses(self.summary.uses(), self.summary.demand)?;
+            submission.end_graph_turn();
+            self.launch(&submission)?;
+        }
+        let point = submission.finish();
+        trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
+        Ok(Completion::of_launch(point, self.summary.party.name, is_numbered))
+    }
+
+    #[inline(never)]
+    fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
+        let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
+        submission.announce_kernels(party.waits)?;
+        submission.add_party_uses(&mut party, self.summary.uses(), self.summary.demand)?;
+        submission.enqueue_party(party, |submission| {
+            submission.tell_started()?;
+            // The launch may block until the steps have been served, so their keeper comes first.
+            let was_refused = Arc::new(AtomicBool::new(false));
+            if let Some(keepers) = self.summary.keepers {
+                submission.owe_verdict();
+                let keeper =
+                    steps::keeper(Arc::clone(steps), submission.point(), Arc::clone(&was_refused));
+                keepers.add(&submission.point(), keeper);
+            }
+            self.launch(submission).inspect_err(|_| was_refused.store(true, Ordering::Release))?;
+            // It is running, so the gate must keep it. Without this, a query finds its end.
+            let _ = submission.tell_finished();
+            Ok(())
+        })?;
+        let mut links = self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.links());
+        links.try_for_each(|link| link.note_use(submission))
+    }
+
+    #[inline]
+    fn launch(&self, submission: &Submission<'_>) -> Result<()> {
+        submission.note_printer(self.summary.prints);
+        // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
+        // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
+        // to itself.
+        let launch = || unsafe {
+            submission.timeline.gpu.context().launch_graph(&self.raw, submission.stream())
+        };
+        submission.log_replay(self.summary.counting_blocks, launch)
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let mut nodes = mem::take(&mut self.nodes);
+        nodes.iter_mut().for_each(Contents::let_go);
+        self.stream.keep_alive((self.raw.take(), nodes));
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes: Vec<_> = self.nodes.iter().map(|it| &it.label).collect();
+        f.debug_struct("Graph").field("nodes", &nodes).field("stream", &self.stream).finish()
+    }
+}

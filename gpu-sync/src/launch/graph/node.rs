@@ -1,0 +1,77 @@
+//! What a graph knows of each of its nodes, and keeps alive for it.
+
+use crate::base::sync::Arc;
+use crate::error::Result;
+use crate::launch::host_step::Step;
+use crate::launch::{Ends, Member, party_of};
+use crate::primitives::condition::ConditionId;
+use crate::runtime::admission::{Party, Queues};
+use crate::runtime::device::Kept;
+use crate::runtime::memory::{Allocation, Hold};
+use crate::runtime::stream::Access;
+
+pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
+    let clash = |a: &Hold, b: &Hold| {
+        Arc::ptr_eq(&a.memory, &b.memory) && [a.access, b.access].contains(&Access::Write)
+    };
+    ours.iter().any(|a| theirs.iter().any(|b| clash(a, b)))
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub(super) label: String,
+    /// The number of its body in the driver's graph.
+    pub(super) body: usize,
+    /// The driver's nodes that later ones must follow.
+    pub(super) leaves: Vec<usize>,
+    pub(super) holds: Vec<Hold>,
+    pub(super) kernels: Vec<Kernel>,
+    /// Those that its kernels may set.
+    pub(super) conditions: Vec<ConditionId>,
+    /// With the words that its stream and the host tell each other things in.
+    pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
+    /// The most hardware queues that it waits in.
+    pub(super) queues: Queues,
+    /// It is known to be only kernels of the whole device, large fills and copies within the device.
+    pub(super) runs_on_sms: bool,
+    /// It may call `printf`.
+    pub(super) prints: bool,
+    /// A conditional's bodies, with their labels.
+    pub(super) bodies: Vec<(usize, String)>,
+    /// A host step is at or ahead of it, and no copy of the verdict has come since.
+    pub(super) owes_verdict: bool,
+    /// Such a copy comes just before it.
+    pub(super) follows_verdict_copy: bool,
+    pub(super) _kept: Option<Box<dyn Kept>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Kernel {
+    pub(super) member: Member,
+    /// In the driver's graph.
+    pub(super) node: usize,
+    pub(super) ends: Ends,
+    pub(super) conditions: Vec<ConditionId>,
+}
+
+impl Contents {
+    /// Whether the two must not run at once. CUDA leaves racing sets of a condition undefined.
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        conflict(&self.holds, &other.holds)
+            || self.conditions.iter().any(|condition| other.conditions.contains(condition))
+    }
+
+    /// Drops what queued replays keep for themselves, so that channels close and closures end as
+    /// soon as those have, and not at some later collection.
+    pub(super) fn let_go(&mut self) {
+        self.holds.clear();
+        self.kernels.iter_mut().for_each(|kernel| kernel.ends = Ends::default());
+        if let Some((_, words)) = self.step.take() {
+            self._kept = Some(Box::new(words));
+        }
+    }
+
+    pub(super) fn party(&self) -> Result<Party> {
+        party_of(self.kernels.iter().map(|it| (&*it.member.blueprint, it.ends.links())))
+    }
+}

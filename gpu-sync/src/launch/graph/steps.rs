@@ -1,0 +1,88 @@
+//! Host steps in a graph.
+//!
+//! A node's values are fixed, so they cannot count replays. The stream sets `ARRIVED`, waits for
+//! `OPENED` and clears that again. The host clears `ARRIVED` before it sets `OPENED`.
+
+#![allow(unsafe_code)]
+
+use super::builder::{Needs, invalid};
+use super::node::Contents;
+use super::{GraphBuilder, Node};
+use crate::base::sync::{Arc, AtomicBool, Ordering};
+use crate::driver::ValueOperation::{Await, Write};
+use crate::error::Result;
+use crate::launch::host_step::{self, HostData, HostView, Lent, Run, Step};
+use crate::runtime::memory::{self, Allocation, Hold};
+use crate::runtime::status_page::Deadline;
+use crate::runtime::stream::Point;
+use crate::runtime::threads::Headway;
+
+const ARRIVED: usize = 0;
+const OPENED: usize = 64;
+
+pub(super) type Steps = Arc<[(Arc<Step>, Arc<Allocation>)]>;
+
+impl GraphBuilder {
+    /// Adds a [host step](crate::Stream::host_step), whose closure is called once in each replay.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`](crate::Error::Invalid) in a conditional's body.
+    /// - [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's buffer.
+    #[track_caller]
+    pub fn host_step<D: HostData>(
+        &mut self,
+        buffers: D,
+        deadline: impl Into<Deadline>,
+        closure: impl FnMut(HostView<'_, D>) + Send + 'static,
+    ) -> Result<Node> {
+        if self.body != 0 {
+            return Err(invalid("a host step cannot be in a conditional's body"));
+        }
+        let (data, lent) = host_step::stage(self.stream.gpu(), buffers)?;
+        let words = Allocation::pinned(self.stream.gpu(), OPENED + 8, memory::Contents::Zeroed)?;
+        let [arrived, opened] = [ARRIVED, OPENED].map(|word| words.address() + word as u64);
+        let contents = Contents {
+            label: "host step".into(),
+            holds: lent.iter().map(|Lent(memory, access)| Hold::new(memory, *access)).collect(),
+            step: Some((Step::new(data, deadline.into(), closure)?, words)),
+            owes_verdict: true,
+            ..Contents::default()
+        };
+        let operations = [Write(arrived, 1), Await(opened, 1), Write(opened, 0)];
+        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+            // SAFETY: the graph keeps the words, and the host uses them only atomically.
+            cursor.chain(|current, stream| unsafe { current.operate_on_values(stream, operations) })
+        })
+    }
+}
+
+/// Serves each step once. It is first called when the replay before has been served.
+pub(super) fn keeper(
+    steps: Steps,
+    replay: Point,
+    was_refused: Arc<AtomicBool>,
+) -> impl FnMut() -> Headway {
+    let mut runs: Vec<Option<Run>> = steps.iter().map(|_| None).collect();
+    move || {
+        let (mut are_all_over, mut headway) = (true, Headway::None);
+        for ((step, words), run) in steps.iter().zip(&mut runs) {
+            let has_arrived = words.host_word(ARRIVED).load(Ordering::Acquire) == 1;
+            // Asked second: an arrival after a launch that was refused is the next replay's.
+            if was_refused.load(Ordering::Acquire) {
+                return Headway::Done;
+            }
+            if run.is_none() && has_arrived {
+                let words = Arc::clone(words);
+                let release = move || {
+                    words.host_word(ARRIVED).store(0, Ordering::Relaxed); // The next publishes it.
+                    words.host_word(OPENED).store(1, Ordering::Release);
+                };
+                *run = Some(Arc::clone(step).begin(replay.clone(), release));
+                headway = Headway::Some;
+            }
+            are_all_over &= run.as_mut().is_some_and(Run::is_over);
+        }
+        if are_all_over { Headway::Done } else { headway }
+    }
+}

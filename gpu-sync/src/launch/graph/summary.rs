@@ -1,0 +1,119 @@
+//! What each replay of a graph needs, worked out once.
+
+use super::node::Contents;
+use super::order::Order;
+use super::queues;
+use super::steps::Steps;
+use crate::base::sync::Arc;
+use crate::driver::trace;
+use crate::error::{Error, Hazard, Result};
+use crate::launch::Member;
+use crate::runtime::admission::{self, Demand, Party, Topic};
+use crate::runtime::memory::{self, Allocation};
+use crate::runtime::stream::{Access, Keepers, Uses};
+
+/// A graph takes a place in its stream's queue for each node, or for about this many at most.
+const MOST_OPERATIONS: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Summary {
+    memory: Vec<(Arc<Allocation>, Access)>,
+    pub(super) party: Party,
+    pub(super) steps: Steps,
+    /// If there are steps.
+    pub(super) keepers: Option<Keepers>,
+    /// What a replay takes if it stands behind a waiter.
+    pub(super) demand: Demand,
+    /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
+    pub(super) is_numbered: bool,
+    /// What each replay adds to the count by which its plain kernels' reports are dated.
+    pub(super) counting_blocks: u64,
+    pub(super) prints: bool,
+}
+
+impl Summary {
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&Uses, Access)> + Clone {
+        self.memory.iter().map(|(it, access)| (&it.uses, *access))
+    }
+
+    pub(super) fn of(nodes: &[Contents], order: &Order) -> Result<Self> {
+        let parties = nodes.iter().map(Contents::party).collect::<Result<Vec<_>>>()?;
+        check_waits(&parties, order)?;
+        let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
+        let is_waiting = |&index: &usize| parties[index].waits || nodes[index].step.is_some();
+        let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
+        let mut follows_waiter = vec![false; nodes.len()];
+        for index in 0..nodes.len() {
+            let is_held = |earlier: &usize| follows_waiter[*earlier] || is_waiting(earlier);
+            // No edge leaves a conditional's body, but all that comes after the body follows it.
+            follows_waiter[index] = order.of(index).after.iter().any(is_held)
+                || waiting.first().is_some_and(|&first| order.of(index).follows(first));
+        }
+        let queues = queues::blocked_by(
+            nodes,
+            order,
+            |index| follows_waiter[index],
+            |index| is_waiting(&index),
+        );
+        let mut party = Party { queues, ..Party::default() };
+        for (index, mut own) in parties.into_iter().enumerate() {
+            // All that can run beside a node that waits count as one.
+            let has_company = waiting.iter().any(|&other| !order.are_ordered(index, other));
+            let node = if has_company { usize::MAX } else { index };
+            own.tenants.iter_mut().for_each(|tenant| tenant.node = node);
+            party.absorb(own);
+        }
+        party.tenants.sort_by_key(|tenant| tenant.node);
+        if !party.waits {
+            party.name = "Graph::replay";
+            party.caller = steps.first().map_or(party.caller, |(step, _)| step.caller);
+        }
+        party.waits |= !steps.is_empty();
+        party.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
+
+        let members = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.member);
+        let mut layouts = members().map(|member| member.blueprint.layout());
+        let is_numbered = party.waits
+            || nodes.iter().any(|node| !node.bodies.is_empty())
+            || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
+        // A replay holds locks, and so cannot wait for a thread to start.
+        is_numbered.then(admission::pacemaker).transpose()?;
+        let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
+        Ok(Self {
+            memory: memory::merge_uses(
+                nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
+            ),
+            is_numbered,
+            prints: nodes.iter().any(|node| node.prints),
+            counting_blocks: members().map(Member::counting_blocks).sum(),
+            demand: Demand {
+                queues: queues::blocked_by(nodes, order, |_| true, |_| false),
+                // A numbered replay is a party, which has its own count.
+                operations: if is_numbered { 0 } else { party.operations },
+            },
+            keepers,
+            party,
+            steps,
+        })
+    }
+}
+
+/// Only a group's members are sure to run together. So what a node waits for must come from outside
+/// the graph, or from a node that it follows.
+fn check_waits(parties: &[Party], order: &Order) -> Result<()> {
+    for (index, waiter) in parties.iter().enumerate() {
+        for topic in waiter.needs().filter(|it| matches!(it, Topic::Value(_))) {
+            let notifiers =
+                || parties.iter().enumerate().filter(|(_, it)| it.notified.contains(topic));
+            let is_supplied = notifiers().any(|(other, _)| order.of(index).follows(other));
+            if let Some((_, notifier)) = notifiers().next().filter(|_| !is_supplied) {
+                let hazard = Hazard::HiddenWait { waiter: waiter.name };
+                return Err(trace::refused(Error::WouldStall {
+                    work: Some(notifier.name),
+                    hazard,
+                }));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! One run of a host step: from when its stream arrives until that is released.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::data::sealed::Staged;
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::driver::fork;
+use crate::error::unwind;
+use crate::error::{Caller, Result, Side, Unmet};
+use crate::runtime::host_wait::{Countdown, Look};
+use crate::runtime::status_page::Deadline;
+use crate::runtime::stream::Point;
+use crate::runtime::threads::Workers;
+
+/// How often the keeper looks for a failure. That takes locks, which a short step should have to
+/// itself.
+const LOOK_INTERVAL: Duration = Duration::from_micros(20);
+
+type Work = Box<dyn FnMut(&Turn) + Send>;
+
+/// A closure with its buffers.
+pub(crate) struct Step {
+    /// Locked while it runs, which may be for longer than its turn. A worker that has the
+    /// step to itself takes it, and drops it there.
+    work: Mutex<Option<Work>>,
+    deadline: Deadline,
+    pub(crate) caller: Caller,
+    workers: Workers,
+}
+
+struct Turn {
+    point: Point,
+    /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here,
+    /// and the lock is held to copy them.
+    release: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    is_over: AtomicBool,
+}
+
+/// The keeper's side of a turn.
+pub(crate) struct Run {
+    turn: Arc<Turn>,
+    countdown: Countdown,
+    looked_at: Option<Instant>,
+}
+
+impl Step {
+    #[track_caller]
+    pub(crate) fn new<S: Staged>(
+        mut data: S,
+        deadline: Deadline,
+        mut closure: impl FnMut(S::View<'_>) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let work = move |turn: &Turn| {
+            // SAFETY: `release` is there and locked, so the stream stands at this step, which has
+            // been added to its buffers' uses.
+            if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
+                return;
+            }
+            let outcome = unwind::catch("a host step", || closure(data.view()));
+            // SAFETY: as above: `end` calls this after taking `release`, and before calling that.
+            turn.end(&mut turn.release.lock(), || outcome.map(|()| unsafe { data.store() }));
+        };
+        let work = Mutex::new(Some(Box::new(work) as Work));
+        Ok(Arc::new(Self { work, deadline, caller: Caller::get(), workers: Workers::get()? }))
+    }
+
+    /// For a step that has one turn.
+    #[track_caller]
+    pub(super) fn once<S: Staged>(
+        data: S,
+        deadline: Deadline,
+        closure: impl FnOnce(S::View<'_>) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let mut closure = Some(closure);
+        Self::new(data, deadline, move |view| closure.take().map_or((), |closure| closure(view)))
+    }
+
+    /// Called once the stream has arrived. If that has failed, the closure is not called.
+    pub(crate) fn begin(
+        self: Arc<Self>,
+        point: Point,
+        release: impl FnOnce() + Send + 'static,
+    ) -> Run {
+        let (gpu, &Self { deadline, caller, workers, .. }) = (point.epoch.timeline.gpu, &*self);
+        let has_failed = point.epoch.outcome_so_far(point.sequence).is_err();
+        let turn = Arc::new(Turn {
+            point,
+            release: Mutex::new(Some(Box::new(release))),
+            is_over: AtomicBool::new(false),
+        });
+        if !has_failed {
+            let turn = Arc::clone(&turn);
+            workers.run(move || self.take_turn(&turn));
+        }
+        Run {
+            turn,
+            countdown: Countdown::start(gpu, deadline, Side::Stream, caller),
+            looked_at: (!has_failed).then(Instant::now),
+        }
+    }
+
+    fn take_turn(self: Arc<Self>, turn: &Turn) {
+        self.work.lock().iter_mut().for_each(|work| work(turn));
+        drop(Arc::into_inner(self).and_then(|mut step| step.work.get_mut().take()));
+    }
+}
+
+impl Turn {
+    /// Unless the stream has been released, does that with the outcome of `finish`.
+    fn end(
+        &self,
+        release: &mut Option<Box<dyn FnOnce() + Send>>,
+        finish: impl FnOnce() -> Result<()>,
+    ) {
+        let Some(release) = release.take() else { return };
+        let Point { ref epoch, sequence } = self.point;
+        if let Err(error) = epoch.known_outcome(sequence).and_then(|()| finish()) {
+            epoch.fail(sequence, error);
+            epoch.timeline.watch.condemn();
+        }
+        release();
+        // The keeper of the next replay must see all that the release did.
+        self.is_over.store(true, Ordering::Release);
+    }
+}
+
+impl Run {
+    /// Releases the stream if the deadline has passed, or the stream has failed or been cancelled.
+    pub(crate) fn is_over(&mut self) -> bool {
+        if self.turn.is_over.load(Ordering::Acquire) {
+            return true;
+        }
+        if self.looked_at.is_some_and(|it| it.elapsed() < LOOK_INTERVAL) {
+            return false;
+        }
+        self.looked_at = Some(Instant::now());
+        let Point { ref epoch, sequence } = self.turn.point;
+        // The watcher waits for nobody, not even for a copy.
+        let Some(mut release) = self.turn.release.try_lock() else { return false };
+        let look = || epoch.known_outcome(sequence).map(|()| Look::<()>::Short(Unmet::HostStep));
+        if release.is_some()
+            && let Err(error) = self.countdown.look(look)
+        {
+            self.turn.end(&mut release, || Err(error));
+        }
+        release.is_none()
+    }
+}
+
+/// The closure's own `Drop` is the caller's code too.
+impl Drop for Step {
+    fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
+        if let Some(work) = self.work.get_mut().take() {
+            self.workers.run(|| drop(work));
+        }
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,236 @@
+//! A call that is launched again and again, long after its borrows have ended.
+//!
+//! Its launches go to private streams, its *lanes*. Until it is concluded, it claims the memory
+//! that it was lent. Its failure then becomes that of the plan's stream.
+
+#![allow(unsafe_code)]
+
+use super::{Blueprint, Call, Ends, Plan};
+use crate::base::shape::Shape;
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::error::{Error, Result};
+use crate::runtime::admission::Demand;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::{self, Allocation};
+use crate::runtime::status_page::ReportStage;
+use crate::runtime::stream::{Access, Epoch, Point, Stream};
+
+#[derive(Debug)]
+pub(crate) struct Retained {
+    stream: Stream,
+    /// On that stream. Every launch follows it.
+    start: Point,
+    lanes: Vec<Lane>,
+    /// Locked for the whole of a launch, and taken at the conclusion.
+    held: Mutex<Option<Held>>,
+    is_launching: AtomicBool,
+    outcome: OnceLock<Result<()>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    plan: Plan,
+    /// Its only one, since nobody acknowledges a lane.
+    epoch: Arc<Epoch>,
+    /// The last launch, or 0.
+    last: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Held {
+    parameter: Vec<u8>,
+    /// Each allocation once.
+    memory: Vec<(Arc<Allocation>, Access)>,
+    ends: Ends,
+}
+
+/// One launch on a lane.
+pub(crate) struct Relaunch<'a> {
+    pub(crate) grid: Shape,
+    /// The bytes of the kernel's `Item` or `Request`.
+    pub(crate) control: &'a [u8],
+    /// All that those name.
+    pub(crate) memory: &'a [&'a Arc<Allocation>],
+}
+
+impl Lane {
+    pub(crate) fn new(like: &Plan) -> Result<Self> {
+        let stream = like.stream().private_sibling()?;
+        let plan = Plan::new(&stream, Arc::clone(like.blueprint()))?;
+        Ok(Self { plan, epoch: stream.tail().epoch, last: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn stream(&self) -> &Stream {
+        self.plan.stream()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.epoch.timeline.has_ended(self.last.load(Ordering::Acquire))
+    }
+
+    fn last(&self) -> Point {
+        Point { epoch: Arc::clone(&self.epoch), sequence: self.last.load(Ordering::Acquire) }
+    }
+
+    /// The outcome of its launches, if they have ended or one has a whole report.
+    fn outcome(&self) -> Option<Result<()>> {
+        let (sequence, timeline) = (self.last.load(Ordering::Acquire), &self.epoch.timeline);
+        let is_reported = || timeline.watch.report_through(sequence) == Some(ReportStage::Complete);
+        match timeline.has_ended(sequence) {
+            true => Some(self.epoch.outcome(sequence)),
+            false => is_reported().then(|| self.epoch.known_outcome(sequence)),
+        }
+    }
+}
+
+impl Retained {
+    /// # Safety
+    ///
+    /// There is a lane, and all were made from the call's plan.
+    pub(crate) unsafe fn new(call: Call<'_>, lanes: Vec<Lane>) -> Result<Self> {
+        let (plan, stream) = (call.plan, call.plan.stream().clone());
+        call.check_keepable()?;
+        let (memory, ends) =
+            (memory::merge_uses(call.packed.uses.iter().copied()), Ends::of(&call));
+        let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
+        let mut submission = stream.begin_with(call.uses())?;
+        let uses = held.memory.iter().map(|(memory, access)| (&memory.uses, *access));
+        submission.add_uses(uses, Demand::default())?;
+        let start = submission.mark()?;
+        for (memory, access) in &held.memory {
+            memory.uses.claim(plan.blueprint().name(), *access);
+        }
+        drop(submission);
+        Ok(Self {
+            stream,
+            start,
+            lanes,
+            held: Mutex::new(Some(held)),
+            is_launching: AtomicBool::new(false),
+            outcome: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn gpu(&self) -> Gpu {
+        self.stream.gpu()
+    }
+
+    pub(crate) fn blueprint(&self) -> &Blueprint {
+        self.lanes[0].plan.blueprint()
+    }
+
+    pub(crate) fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// Launches on a lane, unless the call has been concluded or `prepare` gives false. Launches
+    /// take turns, and that is called in this one's.
+    ///
+    /// # Safety
+    ///
+    /// The control bytes are valid for the kernel and the grid, which is no larger than the plan's.
+    pub(crate) unsafe fn launch(
+        &self,
+        lane: &Lane,
+        relaunch: &Relaunch<'_>,
+        prepare: impl FnOnce() -> Result<bool>,
+    ) -> Result<()> {
+        let held = self.held.lock();
+        let Some(held) = held.as_ref().filter(|_| self.outcome().is_none()) else { return Ok(()) };
+        self.is_launching.store(true, Ordering::SeqCst);
+        let launched = prepare().and_then(|is_wanted| match is_wanted {
+            // SAFETY: the caller's promise is the same.
+            true => unsafe { self.enqueue(held, lane, relaunch) },
+            false => Ok(()),
+        });
+        self.is_launching.store(false, Ordering::SeqCst);
+        launched
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    unsafe fn enqueue(&self, held: &Held, lane: &Lane, relaunch: &Relaunch<'_>) -> Result<()> {
+        if lane.last.load(Ordering::Relaxed) == 0 {
+            let mut submission = lane.stream().begin()?;
+            submission.follow(&self.start)?;
+            submission.stop_if_input_fails()?;
+        }
+        let pack = |parameter: &mut [u8]| {
+            parameter[..held.parameter.len()].copy_from_slice(&held.parameter);
+            let control = &mut parameter[self.blueprint().layout().control_offset..];
+            control[..relaunch.control.len()].copy_from_slice(relaunch.control);
+        };
+        // The start has followed all that they must, and no lane may follow another.
+        let lent = held.memory.iter().map(|(memory, access)| (memory, access.unordered()));
+        let uses = lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::Mark)));
+        let (links, shape) = (held.ends.links(), (relaunch.grid, lane.plan.attributes()));
+        // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
+        // vouches for the rest.
+        let completion =
+            unsafe { lane.plan.submit(|| lane.stream().begin(), pack, uses, links, shape) }?;
+        lane.last.store(completion.point().sequence, Ordering::Release);
+        Ok(())
+    }
+
+    /// Whether nothing is running, queued or being launched. If this misses a launch, that launch's
+    /// `prepare` sees the caller's earlier `SeqCst` stores.
+    pub(crate) fn is_away(&self) -> bool {
+        !self.is_launching.load(Ordering::SeqCst) && self.lanes.iter().all(Lane::is_idle)
+    }
+
+    /// Whether every lane has ended or has a report, and the first failure among those that have.
+    pub(crate) fn survey(&self) -> (bool, Option<Error>) {
+        self.lanes.iter().map(Lane::outcome).fold((true, None), |(all, failure), outcome| {
+            (all && outcome.is_some(), failure.or(outcome.and_then(Result::err)))
+        })
+    }
+
+    /// Whether a launch has told the host that it has started.
+    pub(crate) fn has_started(&self) -> bool {
+        self.lanes.iter().any(|it| it.epoch.timeline.watch.started() > 0)
+    }
+
+    /// The outcome of the work that the call follows, once a launch has been seen to run.
+    pub(crate) fn inherited(&self) -> Result<()> {
+        self.start.epoch.outcome(self.start.sequence)
+    }
+
+    pub(crate) fn start(&self) -> &Point {
+        &self.start
+    }
+
+    pub(crate) fn has_ends(&self) -> bool {
+        self.held.lock().as_ref().is_some_and(|held| held.ends.uses().next().is_some())
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&Result<()>> {
+        self.outcome.get()
+    }
+
+    /// Gives the memory back, and returns the first outcome that anyone gave. The caller has
+    /// already told the kernels to leave. It makes no driver call, but waits for a launch that is
+    /// under way.
+    pub(crate) fn conclude(&self, outcome: Result<()>) -> Result<()> {
+        // A report says more than the cancel that came after it.
+        let own = outcome.map_err(|it| self.survey().1.unwrap_or(it));
+        let outcome = self.outcome.get_or_init(|| own);
+        if let Err(error) = outcome {
+            self.lanes.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
+        }
+        let mut held = self.held.lock();
+        let Some(Held { memory, ends, .. }) = held.take() else { return outcome.clone() };
+        if let Err(error) = outcome {
+            let written = memory.iter().filter(|(_, access)| *access == Access::Write);
+            self.stream.fail(
+                error.clone(),
+                written.map(|(it, _)| &it.uses).chain(ends.uses()),
+                self.lanes.iter().map(Lane::last),
+            );
+        }
+        for (memory, access) in memory {
+            memory.uses.release(self.blueprint().name(), access);
+        }
+        outcome.clone()
+    }
+}

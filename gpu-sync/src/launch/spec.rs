@@ -1,0 +1,160 @@
+//! What planning has worked out about a launch, whichever stream or group it goes to.
+
+use super::SyncDomain;
+use super::config::Settings;
+use super::geometry::Geometry;
+use super::repeating::Repetition;
+use crate::base::abi;
+use crate::base::sync::Arc;
+use crate::driver::trace;
+use crate::driver::{LaunchConfig, RawFunction, RawStream};
+use crate::error::{Caller, Error, Result};
+use crate::kernel::module::{Function, Layout};
+use crate::primitives::barrier::{GridState, Ready};
+use crate::primitives::endpoint::{Link, Role};
+use crate::runtime::admission::{ForeignWaiter, Party};
+use crate::runtime::device::Allowance;
+use crate::runtime::stream::Stream;
+
+#[derive(Debug)]
+pub(crate) struct Blueprint {
+    pub(crate) function: Arc<Function>,
+    pub(super) geometry: Geometry,
+    pub(super) settings: Settings,
+    pub(super) planned_by: Caller,
+    pub(super) _allowance: Option<Allowance>,
+}
+
+impl Blueprint {
+    #[inline]
+    pub(crate) fn name(&self) -> &'static str {
+        self.function.name.name
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.function.layout
+    }
+
+    pub(crate) fn counter_origin(&self) -> u64 {
+        self.settings.counter_origin
+    }
+
+    pub(crate) fn repetition(&self) -> &Repetition {
+        &self.settings.repetition
+    }
+
+    /// Whether one of its blocks can stall while others have not started. It then counts those
+    /// that have, for the report.
+    pub(crate) fn counts_blocks_in(&self) -> bool {
+        let layout = self.layout();
+        let may_start_in_part = !layout.has_grid && self.geometry.grid.count() > 1;
+        layout.waits && !layout.is_foreign && may_start_in_part
+    }
+
+    /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
+    /// it names. The caller keeps that until its launches on `stream` have ended.
+    pub(crate) fn header_on(
+        &self,
+        stream: &Stream,
+        ready: Ready,
+    ) -> Result<(abi::Launch, Option<GridState>)> {
+        let new_state = || {
+            GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin, ready)
+        };
+        let grid_state = self.layout().has_grid.then(new_state).transpose()?;
+        let scale = stream.gpu().deadline_scale();
+        let header = abi::Launch {
+            state: stream.timeline().watch_state(),
+            record: stream.timeline().watch.address(),
+            counters: grid_state.as_ref().map_or(0, GridState::address),
+            sequence: abi::REPLAYED,
+            deadline_ns: scale.nanoseconds(self.settings.deadline),
+            deadline_scale: scale.factor(),
+            kernel: self.function.name.id,
+            group: 0,
+            member: 0,
+            capacity: self.geometry.tenant.capacity,
+        };
+        Ok((header, grid_state))
+    }
+
+    #[inline]
+    pub(crate) fn launch_on<'a>(
+        &'a self,
+        stream: &'a RawStream,
+    ) -> (&'a RawFunction, LaunchConfig<'a>) {
+        let Geometry { grid, threads, dynamic_shared_memory, ref attributes, .. } = self.geometry;
+        (
+            &self.function.raw,
+            LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream },
+        )
+    }
+
+    /// Fails if it can run only in a group.
+    pub(crate) fn check_alone(&self) -> Result<()> {
+        self.refuse_if(
+            self.layout().has_group,
+            "it takes a `Group`, so it can be launched only in one",
+        )
+    }
+
+    /// Fails if it can run only in a graph.
+    pub(crate) fn check_outside_graph(&self) -> Result<()> {
+        self.refuse_if(
+            self.layout().has_condition,
+            "it takes a `Condition`, so it can run only in a graph",
+        )
+    }
+
+    fn refuse_if(&self, is_wrong: bool, reason: &str) -> Result<()> {
+        if is_wrong { self.refuse(reason) } else { Ok(()) }
+    }
+
+    /// For a use that the plan's kernel does not allow.
+    pub(crate) fn refuse<T>(&self, reason: &str) -> Result<T> {
+        Err(trace::refused(Error::InvalidPlan { kernel: self.name(), reason: reason.into() }))
+    }
+
+    /// A launch with these ends, as other work sees it.
+    pub(crate) fn party<'a>(&self, links: impl Iterator<Item = Link<'a>>) -> Result<Party> {
+        let (name, &Layout { waits, is_foreign, has_group, .. }) = (self.name(), self.layout());
+        let (planned_by, deadline) = (self.planned_by, self.settings.deadline);
+        let foreign_waiter =
+            (waits && is_foreign).then_some(ForeignWaiter { kernel: name, planned_by, deadline });
+        // There is no telling what a foreign kernel waits for.
+        let mut party = Party {
+            name,
+            caller: planned_by,
+            waits,
+            polls_host: waits && is_foreign,
+            deadline: deadline.duration().filter(|_| waits && !is_foreign),
+            foreign_waiter,
+            ..Party::default()
+        };
+        party.tenants.push(self.geometry.tenant.clone());
+        let mut has_device_scope = has_group;
+        for link in links {
+            has_device_scope |= !link.is_system_scope;
+            party.publishes |= matches!(link.role, Role::Notifier | Role::Sender | Role::Receiver);
+            link.add_to(&mut party);
+        }
+        self.refuse_if(
+            has_device_scope && self.settings.sync_domain != SyncDomain::Default,
+            "a group's barrier, and signals and channels in device memory, do not order memory \
+             across sync domains. Use the default domain, or `host_signals`",
+        )?;
+        Ok(party)
+    }
+}
+
+/// Kernels that start together, each with its ends, as other work sees them.
+pub(crate) fn party_of<'a, 'b, Links: Iterator<Item = Link<'b>>>(
+    kernels: impl Iterator<Item = (&'a Blueprint, Links)>,
+) -> Result<Party> {
+    let mut party = Party::default();
+    for (blueprint, links) in kernels {
+        party.absorb(blueprint.party(links)?);
+    }
+    Ok(party)
+}

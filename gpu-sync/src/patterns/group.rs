@@ -1,0 +1,237 @@
+//! Kernels that must run together. The device's side is `group.cuh`.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use bytemuck::Zeroable;
+
+use crate::base::abi;
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::Position;
+use crate::driver::trace;
+use crate::error::{Error, Result};
+use crate::launch::graph::{GraphBuilder, Node};
+use crate::launch::{Blueprint, Call, Member, OwnedGraph, Plan, party_of};
+use crate::primitives::barrier::Ready;
+use crate::runtime::admission::{Demand, Party, Queues};
+use crate::runtime::completion::Completion;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::Buffer;
+use crate::runtime::stream::{Stream, Submission};
+
+/// Proof that some kernels can be resident together, wherever the device places their blocks.
+///
+/// A launch submits them all in one step, which no other thread's driver call can split. They are
+/// one piece of work on the group's stream: one member's stall ends the others' waits, and its
+/// report names the members that had not started. Foreign members neither see that nor are named.
+/// Each member has the partition and the priority of the stream that it was planned on, and nothing
+/// else to do with that stream.
+///
+/// ```ignore
+/// let (sender, receiver) = stream.channel::<Tile>(8)?;
+/// let group = Group::new(&stream, &[&pull, &compute])?;
+/// group.launch([pull.call(&input, &sender), compute.call(&receiver, &mut output)])?.wait()?;
+/// ```
+///
+/// Launches from several threads take turns. A group may be dropped while they are still queued.
+pub struct Group {
+    stream: Stream,
+    resources: Arc<Resources>,
+}
+
+/// What a launch needs until it has ended, besides its arguments.
+#[derive(Debug)]
+struct Resources {
+    members: Vec<Member>,
+    /// Used only by the thread that has the group's stream to itself.
+    graph: Mutex<OwnedGraph>,
+    _state: Buffer<u8>,
+}
+
+impl Group {
+    /// Plans 1 to 64 kernels as one piece of work on `stream`. The plans stay usable by themselves.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
+    /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`, or that
+    ///   takes no `Grid`, `Group`, `Watch` or end, since that need not run beside anything. Any
+    ///   foreign kernel will do, unless it is `dependent` or `launches_children`.
+    /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
+    /// - [`Error::WrongDevice`] for another device's plan.
+    #[doc(alias = "cuGraphInstantiate")]
+    pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
+        members.iter().try_for_each(|plan| plan.blueprint().check_outside_graph())?;
+        let (members, state) = enlist(stream, members, Ready::InStreamOrder)?;
+        let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
+        Ok(Self {
+            stream: stream.clone(),
+            resources: Arc::new(Resources { members, graph, _state: state }),
+        })
+    }
+
+    /// The stream that it launches on.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Queues every member. `calls` has one call of each member's plan, in order, with no events.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if the calls are not those.
+    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live.
+    /// - [`Error::WrongDevice`] for another device's memory.
+    #[doc(alias = "cuGraphLaunch")]
+    pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
+        let (gpu, members) = (self.stream.gpu(), &self.resources.members);
+        let mut calls: Vec<_> = calls.into_iter().collect();
+        self.check_calls(&calls)?;
+        let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
+        memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
+        let mut party = party_of_calls(&calls)?;
+
+        let uses = calls.iter().flat_map(Call::uses);
+        let mut submission = self.stream.begin_with(uses.clone())?;
+        submission.announce_kernels(party.waits)?;
+        // Each member is a root of the driver's graph.
+        let queues = Queues::compute(members.len());
+        submission.add_party_uses(&mut party, uses, Demand { queues, operations: 0 })?;
+        submission.note_printer(members.iter().any(|member| member.blueprint.function.prints));
+        // With a foreign member, no kernel knows when all have ended, so the stream must say.
+        let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
+        let sequence = (!is_silent).then_some(submission.sequence);
+        let mut graph = self.resources.graph.lock();
+        for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
+            member.stamp(&mut call.packed.bytes, sequence);
+            // SAFETY: the call is of this member's plan, so its parameter has the right size.
+            unsafe { member.update(&mut graph, index, &call.packed.bytes) }?;
+        }
+        // SAFETY: each member has a checked shape and its declared arguments, whose uses have been
+        // added. `drop` keeps the rest, and the graph's lock keeps other launches out.
+        let launch =
+            |it: &mut Submission<'_>| unsafe { gpu.context().launch_graph(&graph, it.stream()) };
+        match is_silent {
+            true => submission.enqueue_silent_party(party, launch),
+            false => submission.enqueue_party(party, launch),
+        }?;
+        let mut links = calls.iter().flat_map(|call| &call.packed.links);
+        links.try_for_each(|link| link.note_use(&mut submission))?;
+        let (point, name) = (submission.finish(), members[0].blueprint.name());
+        trace::group_launched(name, members.len(), point.epoch.timeline.id());
+        Ok(Completion::of_launch(point, name, !is_silent))
+    }
+
+    /// Fails unless there is one call of each member's plan, in order, with no events.
+    pub(crate) fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
+        Call::check_all(
+            self.resources.members.iter().map(|it| &it.blueprint),
+            calls,
+            "group launch",
+        )
+    }
+}
+
+pub(crate) fn party_of_calls(calls: &[Call<'_>]) -> Result<Party> {
+    party_of(calls.iter().map(|call| (&**call.plan.blueprint(), call.packed.links.iter().copied())))
+}
+
+impl GraphBuilder {
+    /// Adds kernels that must run together, as a [`Group`] of their plans would.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Group::new`] and [`launch`](Self::launch), or [`Error::Invalid`] if two members take
+    /// the same [`Condition`](crate::Condition).
+    pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
+        let calls = Vec::from_iter(calls);
+        let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
+        let (members, state) = enlist(self.stream(), &plans, Ready::InStreamOrder)?;
+        self.add_kernels(members, calls, Some(Box::new(state)))
+    }
+}
+
+/// Checks that the plans can run together on `stream`, and gives them the state that they share.
+pub(crate) fn enlist(
+    stream: &Stream,
+    plans: &[&Plan],
+    ready: Ready,
+) -> Result<(Vec<Member>, Buffer<u8>)> {
+    check_members(stream.gpu(), plans)?;
+    // Foreign kernels know nothing of it.
+    let is_ours = |blueprint: &Blueprint| !blueprint.layout().is_foreign;
+    let ours: Vec<_> = plans.iter().copied().filter(|it| is_ours(it.blueprint())).collect();
+    let state = stream.upload_state(bytemuck::bytes_of(&initial_state(&ours)), ready)?;
+    let mut members =
+        plans.iter().map(|plan| Member::new(plan, stream, ready)).collect::<Result<Vec<_>>>()?;
+    for (index, member) in (0..).zip(members.iter_mut().filter(|it| is_ours(&it.blueprint))) {
+        (member.header.group, member.header.member) = (state.as_raw(), index);
+    }
+    Ok((members, state))
+}
+
+fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
+    if !(1..=abi::MAX_MEMBERS).contains(&members.len()) {
+        let reason = format!("it has {} members, not 1 to {}", members.len(), abi::MAX_MEMBERS);
+        return Err(Error::Invalid { what: "group", reason });
+    }
+    let mut party = Party::default();
+    for plan in members {
+        gpu.check_owns("plan", plan.stream().gpu())?;
+        let layout = plan.blueprint().layout();
+        let can_join = layout.is_announced || layout.is_foreign;
+        if !can_join || layout.has_predecessor || layout.has_launcher || layout.repeats {
+            let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and \
+                          no `Predecessor`, `Item` or `Request`; or is foreign, and neither is \
+                          `dependent` nor `launches_children`";
+            return plan.blueprint().refuse(reason);
+        }
+        party.absorb(plan.blueprint().party([].into_iter())?);
+    }
+    party
+        .check_room(gpu.limits(), &[])
+        .map_err(|hazard| trace::refused(Error::WouldStall { work: None, hazard }))
+}
+
+fn initial_state(members: &[&Plan]) -> abi::GroupState {
+    let mut state = abi::GroupState::zeroed();
+    state.member_count = members.len() as u32;
+    for (member, plan) in state.members.iter_mut().zip(members) {
+        (member.blocks, member.kernel) = (plan.grid().count(), plan.blueprint().function.name.id);
+        // Planning has made sure that such a grid is resident, and so small.
+        if plan.blueprint().layout().has_group {
+            state.meeting_blocks += member.blocks as u32;
+            state.origin = plan.blueprint().counter_origin() as u32;
+        }
+    }
+    state.arrivals[0] = state.origin;
+    state
+}
+
+/// A node for each member, with no edges.
+fn graph_of(gpu: Gpu, members: &[Member]) -> Result<OwnedGraph> {
+    let current = gpu.enter()?;
+    let mut graph = OwnedGraph::new(gpu, current.create_graph()?);
+    for member in members {
+        // SAFETY: no kernel's parameters are larger. Each launch sets them first.
+        unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
+    }
+    gpu.exclude_waiters("planning a group", || {
+        current.instantiate(&mut graph, gpu.housekeeping())
+    })?;
+    Ok(graph)
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.stream.keep_alive(Arc::clone(&self.resources));
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let members: Vec<_> = self.resources.members.iter().map(|it| it.blueprint.name()).collect();
+        f.debug_struct("Group").field("members", &members).field("stream", &self.stream).finish()
+    }
+}

@@ -1,0 +1,79 @@
+//! The memory through which the host and one lane's waves tell each other things. Using it takes no
+//! driver call. The device's side is `wave.cuh`.
+
+use std::mem::offset_of;
+
+use super::budget::Wave;
+use crate::base::abi::{self, WaveRecord};
+use crate::base::sync::{Arc, Ordering};
+use crate::error::Result;
+use crate::runtime::memory::Allocation;
+use crate::runtime::stream::Stream;
+
+const FIRST_SEAT: usize = size_of::<WaveRecord>() / 8;
+
+#[derive(Debug)]
+pub(super) struct Board {
+    pub(super) memory: Arc<Allocation>,
+    seats: usize,
+}
+
+/// What the last block of some number to have started has said of itself.
+#[derive(Clone, Copy, Debug)]
+struct Seat(u64);
+
+impl Seat {
+    fn wave(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn sm(self) -> Option<u16> {
+        self.sm_rank().map(|_| (self.0 >> 16) as u16)
+    }
+
+    /// `None` once it has left.
+    fn sm_rank(self) -> Option<u32> {
+        u32::from(self.0 as u16).checked_sub(1)
+    }
+}
+
+impl Board {
+    pub(super) fn new(lane: &Stream, capacity: u32) -> Result<Self> {
+        let seats = capacity as usize;
+        let memory =
+            Allocation::with_companion(lane, abi::WAVE_STATE_BYTES, 8 * (FIRST_SEAT + seats))?;
+        Ok(Self { memory, seats })
+    }
+
+    /// A wave that is launched afterwards sees it.
+    pub(super) fn post(&self, wave: Wave) {
+        self.memory.host_word(offset_of!(WaveRecord, order)).store(wave.order(), Ordering::SeqCst);
+    }
+
+    /// Of the whole job, when a block of this lane last looked. It acquires, so that a failure is
+    /// looked for only afterwards.
+    pub(super) fn items_done(&self) -> u64 {
+        self.memory.host_word(offset_of!(WaveRecord, items_done)).load(Ordering::Acquire)
+    }
+
+    /// The SM of each live block.
+    pub(super) fn live_blocks(&self) -> impl Iterator<Item = u16> {
+        self.seats().filter_map(Seat::sm)
+    }
+
+    /// Whether every block that is not to stay has left, and none is still to come.
+    pub(super) fn has_only(&self, wave: Wave) -> bool {
+        (0..).zip(self.seats()).all(|(block, seat)| match seat.sm_rank() {
+            Some(rank) => seat.wave() == wave.number && wave.allows(block, Some(rank)),
+            None => {
+                seat.wave() == wave.number || block >= wave.launched || wave.allows(block, None)
+            }
+        })
+    }
+
+    fn seats(&self) -> impl Iterator<Item = Seat> {
+        let words = self.memory.host_words(FIRST_SEAT..FIRST_SEAT + self.seats);
+        // The last block to leave has told the wave's progress before.
+        words.iter().map(|word| Seat(word.load(Ordering::Acquire)))
+    }
+}

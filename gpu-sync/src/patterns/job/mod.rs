@@ -1,0 +1,292 @@
+//! Preemptible grids. The device's side is `preempt.cuh`.
+
+mod budget;
+mod inner;
+mod mailbox;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::time::{Duration, Instant};
+
+use self::inner::{Crew, Wishes};
+use crate::base::sync::Arc;
+use crate::driver::fork;
+use crate::error::{Error, Progress, Result, Unmet};
+use crate::kernel::Argument;
+use crate::launch::{Footprint, Plan};
+use crate::runtime::completion::{Completion, Patience, ended_in_time};
+use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::status_page::Deadline;
+use crate::runtime::threads::Watcher;
+
+/// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what
+/// `launch` returns for a kernel that takes an `Item`.
+///
+/// Every item is completed exactly once, whatever the commands, and from whichever threads they
+/// come. Blocks leave between items and at yield points. Pausing and cancelling are stores to
+/// memory, so they work even while the driver is blocked. So is shrinking, from all or within one
+/// kind of [`Footprint`]. Any other change may be a launch, and can fail as one does; the job then
+/// launches again when it is waited for. Commands to a job that is over do nothing. While it has
+/// blocks on the device, it is a *waiter*.
+///
+/// It starts after the work that is queued on its plan's stream, and runs on streams of its own
+/// with that one's partition and priority. Until it has been waited for, any other use of a buffer
+/// that it writes, or a write to one that it reads, is refused with [`Error::InUse`]. If it fails,
+/// so does the plan's stream.
+///
+/// Dropping it before its last item is done [cancels](Self::cancel) it.
+#[must_use = "dropping a job cancels it"]
+pub struct Job(Arc<Crew>);
+
+impl Job {
+    /// # Safety
+    ///
+    /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
+    /// preconditions.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn launch_unchecked<'a>(
+        plan: &'a Plan,
+        arguments: &[Argument<'a, '_>],
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        let job = Self(Arc::new(unsafe { Crew::new(plan, arguments) }?));
+        let crew = &job.0;
+        // A launch that is refused has written nothing.
+        let give_up = |_: &Error| drop(crew.conclude(Ok(())));
+        // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
+        let launcher =
+            crew.call.has_ends().then(Watcher::for_launches).transpose().inspect_err(give_up)?;
+        crew.steer(|_| {}).inspect_err(give_up)?;
+        if let Some(launcher) = launcher {
+            let crew = Arc::clone(crew);
+            launcher.add(move || {
+                let _ = crew.look_for_end();
+                crew.call.outcome().is_some()
+            });
+        }
+        Ok(job)
+    }
+
+    /// Sets how much of the device it may use. This does not wait for blocks to come or go.
+    ///
+    /// # Errors
+    ///
+    /// Those of a launch, if it needs more blocks.
+    #[doc(alias("shrink", "grow"))]
+    pub fn resize(&self, footprint: Footprint) -> Result<()> {
+        self.0.steer(|wishes| wishes.footprint = footprint)
+    }
+
+    /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
+    /// for it.
+    pub fn pause(&self) {
+        self.0.order(|wishes| wishes.is_paused = true);
+    }
+
+    /// Goes on after a pause, with the footprint that was last set.
+    ///
+    /// # Errors
+    ///
+    /// As for [`resize`](Self::resize).
+    pub fn resume(&self) -> Result<()> {
+        self.0.steer(|wishes| wishes.is_paused = false)
+    }
+
+    /// Keeps the job within `footprint` while the work of `launch` runs, and then gives it the room
+    /// back, even if that fails. It returns that work's outcome once it has ended.
+    ///
+    /// The work is launched at once, and starts as blocks leave. Put it on a stream of higher
+    /// priority, so that it comes before blocks of the job that have not started.
+    ///
+    /// # Errors
+    ///
+    /// As for [`resize`](Self::resize), or `launch`'s own.
+    pub fn interrupt(
+        &self,
+        footprint: Footprint,
+        launch: impl FnOnce() -> Result<Completion>,
+    ) -> Result<()> {
+        let new_wave = self.0.order(|wishes| wishes.interrupts.push(footprint));
+        let launched = panic::catch_unwind(AssertUnwindSafe(launch));
+        // If this fails, the job has only made more room than it had to.
+        let _ = self.0.hire(new_wave);
+        let outcome = launched.map(|urgent| urgent?.wait());
+        let restored = self.0.steer(|Wishes { interrupts, .. }| {
+            interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));
+        });
+        outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)).and(restored)
+    }
+
+    /// Ends the job with [`Error::Cancelled`], unless its last item is done. Waits in its items end
+    /// too. This does not wait for the blocks to leave.
+    pub fn cancel(&self) {
+        if fork::is_child() {
+            return;
+        }
+        let _ = self.0.conclude(if self.0.is_complete() {
+            self.0.call.inherited()
+        } else {
+            Err(Error::Cancelled)
+        });
+    }
+
+    /// The items in its grid.
+    pub fn items(&self) -> u64 {
+        self.0.items()
+    }
+
+    /// The items that have been completed. It never falls, and is exact once a paused job has made
+    /// room.
+    #[doc(alias = "progress")]
+    pub fn items_done(&self) -> u64 {
+        self.0.items_done()
+    }
+
+    /// The blocks that it has on the device now.
+    pub fn live_blocks(&self) -> u32 {
+        self.0.live_blocks().count() as u32
+    }
+
+    /// The SMs that those blocks started on.
+    pub fn live_sms(&self) -> u32 {
+        self.0.live_blocks().collect::<BTreeSet<_>>().len() as u32
+    }
+
+    /// Waits until every block that has been told to leave has done so.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`] at the deadline, with the number of live blocks.
+    #[track_caller]
+    pub fn wait_for_room(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        host_wait::wait(self.0.call.gpu(), deadline.into(), || Ok(look_for_room(&self.0)))
+    }
+
+    /// As [`wait_for_room`](Self::wait_for_room), for `.await`.
+    #[must_use = "a future does nothing unless it is awaited"]
+    #[track_caller]
+    pub fn wait_for_room_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
+        let crew = Arc::clone(&self.0);
+        Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&crew)))
+    }
+
+    /// Waits for the last item. Nobody can resume the job after this, so if it is paused, or may
+    /// have no blocks, it goes on with all that fit.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`]. Soon after the first failure, no more items start.
+    pub fn wait(self) -> Result<()> {
+        self.let_run();
+        self.wait_for(Duration::MAX)
+    }
+
+    /// Waits for the last item for at most `limit`, and leaves a paused job as it is.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::TimedOut`], which says whether it is paused.
+    pub fn wait_for(&self, limit: Duration) -> Result<()> {
+        let (start, call, mut patience) = (Instant::now(), &self.0.call, Patience::default());
+        host_wait::wait(call.gpu(), Deadline::CancelOnly, || {
+            match look_for_end(&self.0, &mut patience)? {
+                Look::Short(_) if start.elapsed() >= limit => {
+                    call.gpu().check_alive().and_then(|()| call.start().cancel_doomed())?;
+                    let kernel = Some(call.blueprint().name());
+                    Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
+                }
+                look => Ok(look),
+            }
+        })
+    }
+
+    /// Whether the job is over.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    pub fn is_done(&self) -> Result<bool> {
+        ended_in_time(self.wait_for(Duration::ZERO))
+    }
+
+    fn progress(&self) -> Progress {
+        match self.live_blocks() {
+            _ if self.0.is_paused() => Progress::Paused,
+            0 if self.items_done() == 0 => Progress::Queued,
+            _ => Progress::Running,
+        }
+    }
+
+    /// Makes sure that the job can end with no further command.
+    fn let_run(&self) {
+        let resumed = self.0.steer(|wishes| {
+            if wishes.allow_no_block() {
+                (wishes.is_paused, wishes.footprint) = (false, Footprint::All);
+            }
+        });
+        // The wait that follows finds the failure.
+        let _ = resumed.or_else(|error| self.0.conclude(Err(error)));
+    }
+}
+
+fn look_for_end(crew: &Crew, patience: &mut Patience) -> Result<Look<()>> {
+    let look = crew.look_for_end()?;
+    patience.check(crew.call.start()).map(|()| look)
+}
+
+fn look_for_room(crew: &Crew) -> Look<()> {
+    if crew.has_made_room() {
+        return Look::Ready(());
+    }
+    let live_blocks = crew.live_blocks().count() as u32;
+    Look::Short(Unmet::Room { kernel: crew.call.blueprint().name(), live_blocks })
+}
+
+/// As [`wait`](Job::wait), for `.await`. Dropping the future cancels the job.
+impl IntoFuture for Job {
+    type Output = Result<()>;
+    type IntoFuture = Pending<()>;
+
+    fn into_future(self) -> Pending<()> {
+        self.let_run();
+        let (gpu, mut patience) = (self.0.call.gpu(), Patience::default());
+        Pending::new(gpu, Deadline::CancelOnly, move || {
+            // The whole job is moved in here, so that dropping the future cancels it.
+            let job = &self;
+            look_for_end(&job.0, &mut patience)
+        })
+    }
+}
+
+/// As [`wait_for`](Job::wait_for) with no limit, for `.await`. Dropping the future leaves the job
+/// as it is.
+impl IntoFuture for &Job {
+    type Output = Result<()>;
+    type IntoFuture = Pending<()>;
+
+    fn into_future(self) -> Pending<()> {
+        let (crew, mut patience) = (Arc::clone(&self.0), Patience::default());
+        Pending::new(crew.call.gpu(), Deadline::CancelOnly, move || {
+            look_for_end(&crew, &mut patience)
+        })
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("kernel", &self.0.call.blueprint().name())
+            .field("items", &self.items())
+            .field("items_done", &self.items_done())
+            .field("live_blocks", &self.live_blocks())
+            .finish()
+    }
+}

@@ -1,0 +1,158 @@
+//! The host's side of the protocol in `service.cuh`: requests going out, and answers coming back.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use bytemuck::Pod;
+
+use crate::base::abi::{self, RawService, SERVICE_DEPTH, WORDS_PER_LINE};
+use crate::base::sync::{Arc, AtomicU32, AtomicU64, Mutex, OnceLock, Ordering, Weak};
+use crate::error::Result;
+use crate::runtime::memory::Allocation;
+use crate::runtime::stream::Stream;
+
+/// The device's memory holds its state, the mailbox and the answer. The host's holds a line for the
+/// recall word, the requests and the answers.
+pub(super) struct Ring<In, Out> {
+    pub(super) memory: Arc<Allocation>,
+    queue: Mutex<Queue<In, Out>>,
+    /// The ticket of the next answer. It changes under the queue's lock, and saves taking that.
+    awaited: AtomicU32,
+}
+
+/// Where an answer goes, unless its wait has ended.
+type Recipient<Out> = Weak<OnceLock<Out>>;
+
+struct Queue<In, Out> {
+    sent: VecDeque<Recipient<Out>>,
+    /// Those for which the ring has no room yet.
+    unsent: VecDeque<(In, Recipient<Out>)>,
+}
+
+/// Each word carries four bytes.
+const fn words<T>() -> usize {
+    size_of::<T>().div_ceil(4)
+}
+
+const fn slot_words<T>() -> usize {
+    words::<T>().next_multiple_of(WORDS_PER_LINE)
+}
+
+impl<In, Out> Ring<In, Out> {
+    const MAILBOX: usize = abi::SERVICE_STATE_BYTES;
+    const ANSWER: usize = (Self::MAILBOX + 8 * (words::<In>() + 1)).next_multiple_of(256);
+    const REQUESTS: usize = WORDS_PER_LINE;
+    const ANSWERS: usize = Self::REQUESTS + SERVICE_DEPTH as usize * slot_words::<In>();
+    const END: usize = Self::ANSWERS + SERVICE_DEPTH as usize * slot_words::<Out>();
+
+    pub(super) fn new(lane: &Stream) -> Result<Self> {
+        let device_bytes = Self::ANSWER + 4 * words::<Out>();
+        Ok(Self {
+            memory: Allocation::with_companion(lane, device_bytes, 8 * Self::END)?,
+            queue: Mutex::new(Queue { sent: VecDeque::new(), unsent: VecDeque::new() }),
+            awaited: AtomicU32::new(abi::TICKET_ORIGIN + 1),
+        })
+    }
+
+    pub(super) fn raw(&self, idle_ns: u64, residency_ns: u64) -> RawService {
+        let (device, host) = (self.memory.address(), self.memory.host_address());
+        RawService {
+            state: device,
+            mailbox: device + Self::MAILBOX as u64,
+            answer: device + Self::ANSWER as u64,
+            recall: host,
+            requests: host + 8 * Self::REQUESTS as u64,
+            answers: host + 8 * Self::ANSWERS as u64,
+            idle_ns,
+            residency_ns,
+        }
+    }
+
+    /// The kernel leaves while this is not 0.
+    pub(super) fn recall(&self) -> &AtomicU64 {
+        self.memory.host_word(0)
+    }
+
+    fn slot<T>(&self, ring: usize, ticket: u32) -> &[AtomicU64] {
+        let start = ring + (ticket % SERVICE_DEPTH) as usize * slot_words::<T>();
+        self.memory.host_words(start..start + words::<T>())
+    }
+}
+
+impl<In: Pod, Out: Pod> Ring<In, Out> {
+    /// Requests are sent in the order of these calls. One that still waits for room when its result
+    /// is dropped is never sent.
+    pub(super) fn submit(&self, request: &In) -> Arc<OnceLock<Out>> {
+        let (answer, mut queue) = (Arc::default(), self.queue.lock());
+        queue.unsent.push_back((*request, Arc::downgrade(&answer)));
+        self.exchange(&mut queue);
+        answer
+    }
+
+    /// Hands out the answers that have come, and sends the requests that this makes room for.
+    #[inline]
+    pub(super) fn pump(&self) {
+        let ticket = self.awaited.load(Ordering::Acquire);
+        let first = self.slot::<Out>(Self::ANSWERS, ticket)[0].load(Ordering::Relaxed);
+        // If another thread has taken that answer, the slot may have been used again since.
+        if first >> 32 == ticket.into() || self.awaited.load(Ordering::Acquire) != ticket {
+            self.exchange(&mut self.queue.lock());
+        }
+    }
+
+    pub(super) fn has_unanswered(&self) -> bool {
+        let mut queue = self.queue.lock();
+        self.exchange(&mut queue);
+        !queue.sent.is_empty()
+    }
+
+    fn exchange(&self, Queue { sent, unsent }: &mut Queue<In, Out>) {
+        let mut ticket = self.awaited.load(Ordering::Relaxed);
+        while !sent.is_empty()
+            && let Some(answer) = self.read(ticket)
+        {
+            if let Some(recipient) = sent.pop_front().as_ref().and_then(Weak::upgrade) {
+                recipient.get_or_init(|| answer);
+            }
+            ticket = ticket.wrapping_add(1);
+            self.awaited.store(ticket, Ordering::Release);
+        }
+        while let Some((request, recipient)) = unsent.front() {
+            if recipient.strong_count() > 0 {
+                if sent.len() == SERVICE_DEPTH as usize {
+                    break;
+                }
+                self.write(ticket.wrapping_add(sent.len() as u32), request);
+                sent.push_back(Weak::clone(recipient));
+            }
+            unsent.pop_front();
+        }
+    }
+
+    /// The first words come last, since they are the ones that the kernel polls.
+    fn write(&self, ticket: u32, request: &In) {
+        let slot = self.slot::<In>(Self::REQUESTS, ticket);
+        for (word, bytes) in slot.iter().zip(bytemuck::bytes_of(request).chunks(4)).rev() {
+            let mut data = [0; 4];
+            data[..bytes.len()].copy_from_slice(bytes);
+            let tagged = u64::from(ticket) << 32 | u64::from(u32::from_ne_bytes(data));
+            word.store(tagged, Ordering::Release);
+        }
+    }
+
+    fn read(&self, ticket: u32) -> Option<Out> {
+        let (slot, mut answer) = (self.slot::<Out>(Self::ANSWERS, ticket), Out::zeroed());
+        for (word, bytes) in slot.iter().zip(bytemuck::bytes_of_mut(&mut answer).chunks_mut(4)) {
+            let tagged =
+                Some(word.load(Ordering::Acquire)).filter(|it| it >> 32 == ticket.into())?;
+            bytes.copy_from_slice(&(tagged as u32).to_ne_bytes()[..bytes.len()]);
+        }
+        Some(answer)
+    }
+}
+
+impl<In, Out> fmt::Debug for Ring<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ring").field("awaited", &self.awaited).finish_non_exhaustive()
+    }
+}

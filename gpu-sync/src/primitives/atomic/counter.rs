@@ -1,0 +1,63 @@
+//! A number that both sides add to. Each side keeps its share in one half of a 16-byte word, so one
+//! load gives a value that the counter really held.
+
+use std::fmt;
+
+use super::Record;
+use crate::base::sync::Ordering;
+use crate::error::Result;
+use crate::runtime::device::Gpu;
+use crate::runtime::host_wait::{self, Pending};
+use crate::runtime::memory::Word;
+use crate::runtime::status_page::Deadline;
+
+/// A number that the host and running kernels add to and subtract from. It takes no lock, loses no
+/// update, and wraps. Clones are handles to the same counter.
+#[derive(Clone)]
+#[doc(alias = "atomicAdd_system")]
+pub struct Counter<T> {
+    pub(crate) record: Record<T>,
+}
+
+impl Gpu {
+    /// Makes a counter that both sides update.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn counter<T: Word>(self, value: T) -> Result<Counter<T>> {
+        let counter = Counter { record: Record::new(self)?.written_by_kernels() };
+        counter.add(value, Ordering::Relaxed);
+        Ok(counter)
+    }
+}
+
+reading! {
+    /// The value.
+    Counter, total
+}
+
+impl<T: Word> Counter<T> {
+    /// Adds `amount`.
+    pub fn add(&self, amount: T, ordering: Ordering) {
+        self.record.counter().fetch_add(host_share(amount), ordering);
+    }
+
+    /// Subtracts `amount`.
+    pub fn sub(&self, amount: T, ordering: Ordering) {
+        self.record.counter().fetch_sub(host_share(amount), ordering);
+    }
+}
+
+/// The host has the upper half, so that its carries never reach the device's.
+fn host_share<T: Word>(amount: T) -> u128 {
+    amount.widen().cast_unsigned() << 64
+}
+
+fn total<T: Word>(record: &Record<T>, ordering: Ordering) -> T {
+    let shares = record.counter().load(match ordering {
+        Ordering::Relaxed | Ordering::Acquire => ordering,
+        _ => Ordering::SeqCst,
+    });
+    T::wrap(shares.wrapping_add(shares >> 64).cast_signed())
+}

@@ -1,0 +1,113 @@
+//! A word that both sides do anything to.
+
+use std::fmt;
+
+use super::Record;
+use super::lock::Bid;
+use crate::base::sync::Ordering;
+use crate::error::{Result, Unmet};
+use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::memory::{Update, Word};
+use crate::runtime::status_page::Deadline;
+use crate::runtime::stream::Stream;
+
+/// A word on which the host and running kernels have every atomic operation. Clones are handles to
+/// the same word.
+///
+/// Unless it [is native](Self::is_native), each call but `load` takes a lock between the host and
+/// the device, which costs a kernel several microseconds. A [`Counter`](crate::Counter), a
+/// [`HostWord`](crate::HostWord) and a [`DeviceWord`](crate::DeviceWord) need none.
+///
+/// Whoever has the lock runs no code of yours and makes no wait, so a cancel cannot leave it taken.
+/// A call fails, and changes nothing, with [`Error::Expired`](crate::Error::Expired) if the holder
+/// is descheduled for the whole deadline, or [`Error::ContextLost`](crate::Error::ContextLost) if
+/// its kernel has trapped.
+///
+/// An [`Ordering`] that does not apply to a call counts as `SeqCst`.
+#[derive(Clone)]
+pub struct Atomic<T> {
+    pub(crate) record: Record<T>,
+    deadline: Deadline,
+}
+
+impl Stream {
+    /// Makes a word that both sides update. Any stream can use it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn atomic<T: Word>(&self, value: T) -> Result<Atomic<T>> {
+        let record = match self.gpu().limits().has_host_atomics {
+            true => Record::new(self.gpu()),
+            false => Record::with_turns(self),
+        };
+        Ok(Atomic {
+            record: record?.starting_at(value).written_by_kernels(),
+            deadline: Deadline::default(),
+        })
+    }
+}
+
+reading! {
+    /// The value. This takes no lock.
+    Atomic, Record::load
+}
+
+impl<T: Word> Atomic<T> {
+    /// Whether the hardware makes the two sides atomic against each other, so that there is no
+    /// lock.
+    pub fn is_native(&self) -> bool {
+        !self.record.has_turns()
+    }
+
+    /// Sets how long this handle's calls wait for the lock.
+    #[must_use]
+    pub fn with_deadline(self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into(), ..self }
+    }
+
+    /// Stores `value`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`](crate::Error::Expired) if the lock stays taken.
+    #[track_caller]
+    pub fn store(&self, value: T, ordering: Ordering) -> Result<()> {
+        self.swap(value, ordering).map(drop)
+    }
+
+    /// Stores `value` if the word holds `expected`. Gives the old value, as `Ok` if it did. A
+    /// comparison that fails is a load, with as much of `ordering` as applies.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`](crate::Error::Expired) if the lock stays taken.
+    #[track_caller]
+    pub fn compare_exchange(
+        &self,
+        expected: T,
+        value: T,
+        ordering: Ordering,
+    ) -> Result<Result<T, T>> {
+        self.exclusively(|word| value.replace(word, expected, ordering))
+    }
+
+    updating!(Result<T>);
+
+    #[track_caller]
+    fn update(&self, update: Update, value: T, ordering: Ordering) -> Result<T> {
+        self.exclusively(|word| value.update(word, update, ordering))
+    }
+
+    #[track_caller]
+    fn exclusively<R>(&self, change: impl FnOnce(&T::Atomic) -> R) -> Result<R> {
+        let memory = &self.record.memory;
+        let mut bid = Bid::new(memory);
+        if !self.is_native() {
+            host_wait::wait_without_flush(memory.gpu, self.deadline, || {
+                Ok(if bid.has_won() { Look::Ready(()) } else { Look::Short(Unmet::Lock) })
+            })?;
+        }
+        Ok(change(self.record.value()))
+    }
+}

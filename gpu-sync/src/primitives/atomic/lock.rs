@@ -1,0 +1,50 @@
+//! The host's side of Peterson's lock, which needs only loads and stores. `Atomic` in `atomic.cuh`
+//! is the other side.
+
+use std::mem::offset_of;
+
+use crate::base::abi::{AtomicRecord, BY_DEVICE, BY_HOST};
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::runtime::memory::Allocation;
+
+/// One thread's bid for the lock. Dropping it gives the lock back, or withdraws the bid.
+pub(super) struct Bid<'a> {
+    host_wants: &'a AtomicU64,
+    device_wants: &'a AtomicU64,
+    gives_way: &'a AtomicU64,
+    is_placed: bool,
+}
+
+impl<'a> Bid<'a> {
+    pub(super) fn new(record: &'a Allocation) -> Self {
+        let wants = |side: usize| record.host_word(offset_of!(AtomicRecord, wants) + 8 * side);
+        Self {
+            host_wants: wants(BY_HOST),
+            device_wants: wants(BY_DEVICE),
+            gives_way: record.host_word(offset_of!(AtomicRecord, gives_way)),
+            is_placed: false,
+        }
+    }
+
+    /// Whether this thread has the lock. It is called until that is so.
+    pub(super) fn has_won(&mut self) -> bool {
+        // Our stores must come before our load of the device's flag.
+        const ORDER: Ordering = Ordering::SeqCst;
+        // The device never writes the host's flag, so that also makes the host's threads take
+        // turns.
+        if !self.is_placed && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
+            self.is_placed = true;
+            self.gives_way.store(BY_HOST as u64, ORDER);
+        }
+        self.is_placed
+            && (self.device_wants.load(ORDER) == 0 || self.gives_way.load(ORDER) != BY_HOST as u64)
+    }
+}
+
+impl Drop for Bid<'_> {
+    fn drop(&mut self) {
+        if self.is_placed {
+            self.host_wants.store(0, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Words that only one side writes.
+
+use std::fmt;
+
+use super::Record;
+use crate::base::sync::Ordering;
+use crate::error::Result;
+use crate::runtime::device::Gpu;
+use crate::runtime::host_wait::{self, Pending};
+use crate::runtime::memory::{Update, Word};
+use crate::runtime::status_page::Deadline;
+
+/// A word that only the host writes, and that running kernels read. Clones are handles to the same
+/// word.
+///
+/// Each call is one of std's atomic operations, at system scope. An [`Ordering`] that does not
+/// apply to a call counts as `SeqCst`.
+#[derive(Clone)]
+pub struct HostWord<T> {
+    pub(crate) record: Record<T>,
+}
+
+/// A word that only kernels write, with any atomic operation, and that the host reads while they
+/// run. Clones are handles to the same word.
+#[derive(Clone)]
+pub struct DeviceWord<T> {
+    pub(crate) record: Record<T>,
+}
+
+impl Gpu {
+    /// Makes a word that only the host writes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn host_word<T: Word>(self, value: T) -> Result<HostWord<T>> {
+        Ok(HostWord { record: Record::new(self)?.starting_at(value) })
+    }
+
+    /// Makes a word that only kernels write.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn device_word<T: Word>(self, value: T) -> Result<DeviceWord<T>> {
+        Ok(DeviceWord { record: Record::new(self)?.starting_at(value).written_by_kernels() })
+    }
+}
+
+reading! {
+    /// The value.
+    HostWord, Record::load
+}
+
+reading! {
+    /// The value.
+    DeviceWord, Record::load
+}
+
+impl<T: Word> HostWord<T> {
+    /// Stores `value`.
+    pub fn store(&self, value: T, ordering: Ordering) {
+        value.store(self.record.value(), ordering);
+    }
+
+    /// Stores `value` if the word holds `expected`. Returns the old value, as `Ok` if it did. A
+    /// comparison that fails is a load, with as much of `ordering` as applies.
+    ///
+    /// # Errors
+    ///
+    /// The value that it held in place of `expected`.
+    pub fn compare_exchange(&self, expected: T, value: T, ordering: Ordering) -> Result<T, T> {
+        value.replace(self.record.value(), expected, ordering)
+    }
+
+    updating!(T);
+
+    fn update(&self, update: Update, value: T, ordering: Ordering) -> T {
+        value.update(self.record.value(), update, ordering)
+    }
+}

@@ -1,0 +1,94 @@
+//! The host memory under every kind of atomic.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::offset_of;
+
+use portable_atomic::AtomicU128;
+
+use crate::base::abi::{AtomicRecord, RawAtomic};
+use crate::base::sync::{Arc, Ordering};
+use crate::error::{Result, Unmet};
+use crate::runtime::device::Gpu;
+use crate::runtime::host_wait::Look;
+use crate::runtime::memory::{Allocation, Contents, Word};
+use crate::runtime::stream::Stream;
+
+const BYTES: usize = size_of::<AtomicRecord>();
+
+#[derive(Clone, Debug)]
+pub(crate) struct Record<T> {
+    pub(crate) memory: Arc<Allocation>,
+    is_written_by_kernels: bool,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl<T: Word> Record<T> {
+    pub(super) fn new(gpu: Gpu) -> Result<Self> {
+        Ok(Self {
+            memory: Allocation::pinned(gpu, BYTES, Contents::Zeroed)?,
+            is_written_by_kernels: false,
+            holds: PhantomData,
+        })
+    }
+
+    /// With the word in device memory by which a kernel's threads take turns at the lock.
+    pub(super) fn with_turns(stream: &Stream) -> Result<Self> {
+        let memory = Allocation::with_companion(stream, size_of::<u32>(), BYTES)?;
+        Ok(Self { memory, is_written_by_kernels: false, holds: PhantomData })
+    }
+
+    pub(super) fn starting_at(self, value: T) -> Self {
+        value.store(self.value(), Ordering::Relaxed);
+        self
+    }
+
+    /// For a word that kernels write, so that a wait for its value fails if they have.
+    pub(super) fn written_by_kernels(mut self) -> Self {
+        self.memory.uses.keep_failures();
+        self.is_written_by_kernels = true;
+        self
+    }
+
+    /// One look of a wait for `condition`, after `value` has been loaded with acquire ordering.
+    pub(super) fn judge(&self, value: T, condition: impl FnOnce(T) -> bool) -> Result<Look<T>> {
+        if !condition(value) {
+            return Ok(Look::Short(Unmet::Predicate { value: value.widen() }));
+        }
+        if self.is_written_by_kernels {
+            self.memory.uses.check_users()?;
+        }
+        Ok(Look::Ready(value))
+    }
+
+    pub(super) fn has_turns(&self) -> bool {
+        self.memory.address() != self.memory.host_address()
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawAtomic {
+        let turns = if self.has_turns() { self.memory.address() } else { 0 };
+        RawAtomic { record: self.memory.host_address(), turns }
+    }
+
+    #[inline]
+    pub(super) fn load(&self, ordering: Ordering) -> T {
+        T::load(self.value(), ordering)
+    }
+
+    #[inline]
+    pub(super) fn value(&self) -> &T::Atomic {
+        // SAFETY: it is aligned, was zeroed, and lives as long as `self`. Both sides use it only
+        // atomically, and only as a `T`.
+        unsafe { self.memory.host_at(offset_of!(AtomicRecord, value)).cast().as_ref() }
+    }
+
+    /// Both shares of a counter.
+    #[inline]
+    pub(super) fn counter(&self) -> &AtomicU128 {
+        // SAFETY: it starts a zeroed block that is aligned to 256 bytes, and lives as long as
+        // `self`. The host uses it only whole, and kernels update their half atomically.
+        unsafe { self.memory.host_at(offset_of!(AtomicRecord, counter)).cast().as_ref() }
+    }
+}

@@ -1,0 +1,52 @@
+//! The device memory through which a cooperative grid's blocks meet. The device's side is
+//! `barrier.cuh` and `all_reduce.cuh`.
+
+use bytemuck::Zeroable;
+
+use crate::base::abi;
+use crate::driver::Address;
+use crate::error::Result;
+use crate::runtime::memory::{Allocation, Buffer};
+use crate::runtime::stream::Stream;
+
+/// When new state is to be ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ready {
+    /// For the stream's next work.
+    InStreamOrder,
+    /// For work on any stream.
+    AtOnce,
+}
+
+impl Stream {
+    /// Uploads the state of a grid or a group. The caller keeps it until their launches have ended.
+    pub(crate) fn upload_state(&self, bytes: &[u8], ready: Ready) -> Result<Buffer<u8>> {
+        // A borrowed stream may be being captured.
+        match ready == Ready::AtOnce || self.timeline().is_borrowed() {
+            true => Ok(Buffer::new(Allocation::filled_now(self.gpu(), bytes)?, bytes.len())),
+            false => self.upload(bytes),
+        }
+    }
+}
+
+/// One plan's. Each launch leaves it as it found it, however the launch ends.
+#[derive(Debug)]
+pub(crate) struct GridState(Buffer<u8>);
+
+impl GridState {
+    /// Counters start at `origin`, and may wrap. Only `stream`'s launches may use the state, and
+    /// the caller keeps it until they have ended.
+    pub(crate) fn new(stream: &Stream, blocks: u64, origin: u64, ready: Ready) -> Result<Self> {
+        let mut header = abi::GridState::zeroed();
+        header.origin = origin;
+        header.sums.as_flattened_mut().fill(origin);
+        header.arrivals = origin as u32;
+        let mut bytes = bytemuck::bytes_of(&header).to_vec();
+        bytes.resize(bytes.len() + blocks as usize * abi::BLOCK_RECORD_BYTES, 0);
+        stream.upload_state(&bytes, ready).map(Self)
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        self.0.as_raw()
+    }
+}

@@ -1,0 +1,112 @@
+//! Bounded queues of messages. The device's side is `channel.cuh`, and `ring.cuh` has the protocol.
+
+mod host;
+mod ring;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+pub(crate) use self::ring::End;
+use self::ring::Ring;
+use crate::base::sync::Arc;
+use crate::error::Result;
+use crate::runtime::stream::Stream;
+
+macro_rules! end {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        pub struct $name<T> {
+            pub(crate) end: Arc<End>,
+            carries: PhantomData<fn() -> T>,
+        }
+
+        impl<T> $name<T> {
+            fn new(end: Arc<End>) -> Self {
+                Self { end, carries: PhantomData }
+            }
+
+            /// The messages that the channel holds.
+            pub fn capacity(&self) -> u32 {
+                self.end.ring.capacity
+            }
+        }
+
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self::new(Arc::clone(&self.end))
+            }
+        }
+
+        impl<T> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let name = std::any::type_name::<Self>();
+                f.debug_struct(name).field("capacity", &self.capacity()).finish()
+            }
+        }
+    };
+}
+
+end! {
+    /// The end of a channel through which kernels send. A kernel that takes it is a *waiter*.
+    ///
+    /// Once every clone has been dropped, and the work that took one has ended without failing, the
+    /// channel closes. Messages already sent still arrive. A group ends as a whole, so a member
+    /// that sends to another calls `close` itself.
+    Sender
+}
+
+end! {
+    /// The end of a channel through which kernels receive. A kernel that takes it is a *waiter*.
+    ///
+    /// Once every clone has been dropped, and the work that took one has ended without failing, a
+    /// sender that has to wait finds the channel closed.
+    Receiver
+}
+
+end! {
+    /// The end of a channel through which host threads send. Dropping every clone closes the
+    /// channel. Messages already sent still arrive.
+    HostSender
+}
+
+end! {
+    /// The end of a channel through which host threads receive. After every clone has been dropped,
+    /// a sender that has to wait finds the channel closed.
+    HostReceiver
+}
+
+/// Each of these holds `capacity` messages, and any stream can use it.
+impl Stream {
+    /// Makes a channel from kernels to kernels, in device memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) for a capacity of 0, or
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn channel<T: Pod>(&self, capacity: u32) -> Result<(Sender<T>, Receiver<T>)> {
+        let [sender, receiver] = Ring::open::<T>(self, capacity, false)?;
+        Ok((Sender::new(sender), Receiver::new(receiver)))
+    }
+
+    /// Makes a channel from the host to kernels, in host memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`channel`](Self::channel).
+    pub fn channel_from_host<T: Pod>(&self, capacity: u32) -> Result<(HostSender<T>, Receiver<T>)> {
+        let [sender, receiver] = Ring::open::<T>(self, capacity, true)?;
+        Ok((HostSender::new(sender), Receiver::new(receiver)))
+    }
+
+    /// Makes a channel from kernels to the host, in host memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`channel`](Self::channel).
+    pub fn channel_to_host<T: Pod>(&self, capacity: u32) -> Result<(Sender<T>, HostReceiver<T>)> {
+        let [sender, receiver] = Ring::open::<T>(self, capacity, true)?;
+        Ok((Sender::new(sender), HostReceiver::new(receiver)))
+    }
+}

@@ -1,0 +1,150 @@
+//! A channel's memory, and telling each end when the other is gone.
+
+use std::mem::offset_of;
+
+use crate::base::abi::{self, ChannelRecord, RawChannel};
+use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::driver::fork;
+use crate::error::{Error, Result};
+use crate::primitives::endpoint::{Link, Role};
+use crate::runtime::memory::Allocation;
+use crate::runtime::stream::{Access, Keepers, Stream, Uses};
+
+const SLOT_ALIGNMENT: usize = 256;
+
+/// The device's memory starts with its state, and the host's with its record. The turns and then
+/// the slots follow in one of the two.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    pub(crate) memory: Arc<Allocation>,
+    pub(super) capacity: u32,
+    is_in_host_memory: bool,
+    turns_offset: usize,
+    pub(super) slots_offset: usize,
+    /// The host's next ticket, if it has an end. Its lock makes host threads take turns.
+    pub(super) host_ticket: Mutex<u64>,
+    /// Why the work that had the other end failed.
+    pub(super) failure: OnceLock<Error>,
+}
+
+impl Ring {
+    /// Returns the sending end and the receiving one.
+    pub(super) fn open<T>(
+        stream: &Stream,
+        capacity: u32,
+        is_in_host_memory: bool,
+    ) -> Result<[Arc<End>; 2]> {
+        if capacity == 0 {
+            return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
+        }
+        let mut sizes = [abi::CHANNEL_STATE_BYTES, size_of::<ChannelRecord>()];
+        let size = &mut sizes[usize::from(is_in_host_memory)];
+        let turns_offset = *size;
+        let slots_offset = (turns_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
+        *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
+
+        let keepers = Keepers::get()?;
+        let ring = Arc::new(Self {
+            memory: Allocation::with_companion(stream, sizes[0], sizes[1])?,
+            capacity,
+            is_in_host_memory,
+            turns_offset,
+            slots_offset,
+            host_ticket: Mutex::new(0),
+            failure: OnceLock::new(),
+        });
+        Ok([Role::Sender, Role::Receiver].map(|role| {
+            Arc::new(End { ring: Arc::clone(&ring), role, uses: Uses::default(), keepers })
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawChannel {
+        let (state, record) = (self.memory.address(), self.memory.host_address());
+        let start = if self.is_in_host_memory { record } else { state };
+        RawChannel {
+            state,
+            record,
+            turns: start + self.turns_offset as u64,
+            slots: start + self.slots_offset as u64,
+            capacity: self.capacity,
+            is_in_host_memory: self.is_in_host_memory.into(),
+        }
+    }
+
+    /// Only for a ring in host memory.
+    pub(super) fn turn(&self, slot: usize) -> &AtomicU64 {
+        self.memory.host_word(self.turns_offset + 8 * slot)
+    }
+
+    pub(super) fn is_gone(&self, role: Role) -> &AtomicU64 {
+        self.memory
+            .host_word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
+    }
+
+    /// Whether a kernel has begun to close the channel.
+    pub(super) fn is_closing(&self) -> bool {
+        self.memory.host_word(offset_of!(ChannelRecord, is_closing)).load(Ordering::SeqCst) != 0
+    }
+
+    /// Makes the receivers wait for the host's message with this ticket even if the channel is
+    /// closed meanwhile. Fails if that has happened first.
+    pub(super) fn promise(&self, ticket: u64) -> Result<()> {
+        let promised = self.memory.host_word(offset_of!(ChannelRecord, promised));
+        promised.store(ticket + 1, Ordering::SeqCst);
+        if self.is_closing() {
+            promised.store(ticket, Ordering::Relaxed);
+            return Err(Error::Closed);
+        }
+        Ok(())
+    }
+
+    /// The messages that kernels had sent when one closed the channel.
+    pub(super) fn closed_at(&self) -> Option<u64> {
+        let closed =
+            self.memory.host_word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
+        (closed != 0).then_some(closed & !abi::CLOSED)
+    }
+}
+
+/// What all the clones of one end share.
+#[derive(Debug)]
+pub(crate) struct End {
+    pub(crate) ring: Arc<Ring>,
+    role: Role,
+    uses: Uses,
+    keepers: Keepers,
+}
+
+impl End {
+    #[inline]
+    pub(crate) fn link(&self) -> Link<'_> {
+        let (address, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
+        Link { role: self.role, address, is_system_scope, uses: Some(&self.uses) }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
+        let (ring, role, users) =
+            (Arc::clone(&self.ring), self.role, self.uses.conflicts(Access::Write));
+        let awaited = users.clone();
+        let job = move || {
+            if !users.iter().all(|it| it.epoch.timeline.has_ended(it.sequence)) {
+                return ring.memory.gpu.context().loss().is_some();
+            }
+            // Failed work must not pass for the end of the messages. Kernels wait on, and stall.
+            match users.iter().try_for_each(|it| it.epoch.outcome(it.sequence)) {
+                Ok(()) => ring.is_gone(role).store(1, Ordering::Release),
+                Err(failure) => drop(ring.failure.set(failure)),
+            }
+            true
+        };
+        if !job() {
+            self.keepers.add_after(awaited.into_vec(), job);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The objects through which running kernels wait for each other and for the host.
+//!
+//! Each primitive is one module here, and one header of the same name in `include/gpu_sync/`.
+
+pub(crate) mod endpoint;
+
+pub(crate) mod atomic;
+pub(crate) mod barrier;
+pub(crate) mod channel;
+pub(crate) mod condition;
+pub(crate) mod signal;

@@ -1,0 +1,105 @@
+//! The host's use of signals in its own memory.
+
+use super::{Listener, Notifier, Signals};
+use crate::base::sync::{Arc, AtomicU64, Ordering};
+use crate::driver::fork;
+use crate::error::{Count, Error, Result, Unmet, WaitKind};
+use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::memory::Pinned;
+use crate::runtime::status_page::Deadline;
+
+/// One signal in host memory.
+#[derive(Clone, Debug)]
+pub(super) struct HostSignal {
+    pub(super) signals: Arc<Signals>,
+    index: usize,
+}
+
+impl HostSignal {
+    pub(super) fn new(signals: &Arc<Signals>, index: usize) -> Result<Self> {
+        fork::check()?;
+        if index >= signals.len {
+            return Err(Error::OutOfRange {
+                start: index,
+                end: index.saturating_add(1),
+                len: signals.len,
+            });
+        }
+        Ok(Self { signals: Arc::clone(signals), index })
+    }
+
+    /// The device's word and the host's, as in `abi::HostSignal`.
+    fn words(&self) -> &[AtomicU64] {
+        self.signals.memory.host_words(2 * self.index..2 * self.index + 2)
+    }
+
+    pub(super) fn add(&self, count: u64) {
+        self.words()[1].fetch_add(count, Ordering::Release);
+    }
+
+    fn load(&self) -> u64 {
+        self.words().iter().map(|word| word.load(Ordering::Acquire)).fold(0, u64::wrapping_add)
+    }
+
+    pub(super) fn look_for(&self, expected: u64) -> Look<()> {
+        match self.load() {
+            seen if seen >= expected => Look::Ready(()),
+            seen => Look::Short(Unmet::Count(Count {
+                kind: WaitKind::Signal,
+                index: self.index as u64,
+                expected,
+                seen,
+            })),
+        }
+    }
+}
+
+/// These take no lock and make no driver call.
+impl Notifier<Pinned> {
+    /// Raises a signal by `count`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`] beyond the end.
+    pub fn notify(&self, index: usize, count: u64) -> Result<()> {
+        HostSignal::new(&self.signals, index).map(|signal| signal.add(count))
+    }
+}
+
+impl Listener<Pinned> {
+    /// A signal's count.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`] beyond the end.
+    pub fn load(&self, index: usize) -> Result<u64> {
+        HostSignal::new(&self.signals, index).map(|signal| signal.load())
+    }
+
+    /// Waits until a signal is at least `count`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Expired`] at the deadline, with the count seen.
+    /// - [`Error::OutOfRange`] for an index beyond the end.
+    #[track_caller]
+    pub fn wait(&self, index: usize, count: u64, deadline: impl Into<Deadline>) -> Result<()> {
+        let signal = HostSignal::new(&self.signals, index)?;
+        host_wait::wait(self.signals.memory.gpu, deadline.into(), || Ok(signal.look_for(count)))
+    }
+
+    /// As [`wait`](Self::wait), for `.await`.
+    #[must_use = "a future does nothing unless it is awaited"]
+    #[track_caller]
+    pub fn wait_async(
+        &self,
+        index: usize,
+        count: u64,
+        deadline: impl Into<Deadline>,
+    ) -> Pending<()> {
+        let signal = HostSignal::new(&self.signals, index);
+        Pending::new(self.signals.memory.gpu, deadline.into(), move || {
+            signal.as_ref().map(|signal| signal.look_for(count)).map_err(Error::clone)
+        })
+    }
+}

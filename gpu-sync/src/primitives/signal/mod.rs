@@ -1,0 +1,137 @@
+//! Arrays of counters that only rise. The device's side is `signal.cuh`.
+
+mod host;
+mod stream;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::base::abi::{self, RawSignals};
+use crate::base::sync::Arc;
+use crate::error::{MemoryKind, Result};
+use crate::primitives::endpoint::{Link, Role};
+use crate::runtime::completion::Completion;
+use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
+use crate::runtime::stream::Stream;
+
+/// What both ends refer to.
+#[derive(Debug)]
+pub(crate) struct Signals {
+    pub(crate) memory: Arc<Allocation>,
+    len: usize,
+}
+
+impl Signals {
+    #[inline]
+    pub(crate) fn raw(&self) -> RawSignals {
+        let (cells, host) = (self.memory.address(), self.memory.host_address());
+        RawSignals { cells, host, size: self.len as u64 }
+    }
+
+    pub(crate) fn cells(&self) -> Region<'_> {
+        self.memory.region(0, self.len * abi::SIGNAL_CELL_BYTES)
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, role: Role) -> Link<'_> {
+        let RawSignals { cells, host, .. } = self.raw();
+        Link { role, address: cells, is_system_scope: host != 0, uses: None }
+    }
+}
+
+macro_rules! end {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        pub struct $name<Place = OnDevice> {
+            pub(crate) signals: Arc<Signals>,
+            place: PhantomData<fn() -> Place>,
+        }
+
+        impl<Place> $name<Place> {
+            fn new(signals: &Arc<Signals>) -> Self {
+                Self { signals: Arc::clone(signals), place: PhantomData }
+            }
+
+            /// The number of signals.
+            pub fn len(&self) -> usize {
+                self.signals.len
+            }
+
+            /// Whether there are none.
+            pub fn is_empty(&self) -> bool {
+                self.signals.len == 0
+            }
+        }
+
+        impl<Place> Clone for $name<Place> {
+            fn clone(&self) -> Self {
+                Self::new(&self.signals)
+            }
+        }
+
+        impl<Place> fmt::Debug for $name<Place> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(std::any::type_name::<Self>()).field("len", &self.len()).finish()
+            }
+        }
+    };
+}
+
+end! {
+    /// The end that raises an array of signals. Clones are handles to the same signals.
+    ///
+    /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
+    /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
+    /// no streams in order. Work that has failed, or whose input has, raises none.
+    Notifier
+}
+
+end! {
+    /// The end that waits until a signal has reached a count. Clones are handles to the same
+    /// signals. A kernel that takes it is a *waiter*.
+    Listener
+}
+
+impl Stream {
+    /// Makes `len` signals in device memory, for kernels on any streams.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn signals(&self, len: usize) -> Result<(Notifier, Listener)> {
+        self.new_signals(len, 0)
+    }
+
+    /// Makes `len` signals in host memory, for the host, for streams, and for kernels in any memory
+    /// sync domain. Each use by a kernel crosses the bus.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn host_signals(&self, len: usize) -> Result<(Notifier<Pinned>, Listener<Pinned>)> {
+        self.gpu().reserve_streams()?;
+        self.new_signals(len, bytes_for::<abi::HostSignal>(len, MemoryKind::Pinned)?)
+    }
+
+    /// Queues a return of every signal to 0, so that flags can be used again. It follows all the
+    /// work queued so far that takes them, on any stream, and later such work follows it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's signals.
+    pub fn reset(&self, signals: &Notifier) -> Result<Completion> {
+        self.gpu().check_owns("signals", signals.signals.memory.gpu)?;
+        signals.signals.memory.zero(self, signals.signals.cells().bytes)
+    }
+
+    fn new_signals<Place>(
+        &self,
+        len: usize,
+        host_bytes: usize,
+    ) -> Result<(Notifier<Place>, Listener<Place>)> {
+        let bytes = bytes_for::<[u8; abi::SIGNAL_CELL_BYTES]>(len, MemoryKind::Device)?;
+        let signals =
+            Arc::new(Signals { memory: Allocation::with_companion(self, bytes, host_bytes)?, len });
+        Ok((Notifier::new(&signals), Listener::new(&signals)))
+    }
+}

@@ -1,0 +1,223 @@
+//! Waiting on the host for queued work.
+
+mod future;
+mod poll;
+mod watchdog;
+
+use std::time::Duration;
+
+use self::poll::Vigil;
+pub(crate) use self::watchdog::Patience;
+use crate::base::backoff::{self, pause};
+use crate::driver::fork;
+use crate::error::{Error, Progress, Result};
+use crate::runtime::stream::{Point, Stream, Timeline};
+
+/// Queued work, and all that is ahead of it on its stream.
+///
+/// It can be waited for, polled, awaited on any executor, or given a [callback](Self::then). It
+/// borrows nothing, and may be dropped: the work goes on, and if it fails, so does whatever
+/// follows it.
+///
+/// Queueing work records no event, so waiting for work that is not the last on its stream may
+/// also wait for some that follows it, though never for a waiter. Call
+/// [`Stream::record_event`] to mark an exact place.
+#[derive(Clone, Debug)]
+pub struct Completion {
+    point: Point,
+    kernel: Option<&'static str>,
+    /// It is a kernel that tells the host when it starts and ends.
+    is_announced: bool,
+}
+
+impl From<Point> for Completion {
+    fn from(point: Point) -> Self {
+        Self { point, kernel: None, is_announced: false }
+    }
+}
+
+impl Completion {
+    #[inline]
+    pub(crate) fn of_launch(point: Point, kernel: &'static str, is_announced: bool) -> Self {
+        Self { point, kernel: Some(kernel), is_announced }
+    }
+
+    pub(crate) fn point(&self) -> &Point {
+        &self.point
+    }
+
+    /// Waits until the work has ended. It spins briefly, then sleeps between looks. What kernels
+    /// have given to `printf` has been printed when it returns.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Stalled`], [`Error::BadIndex`], [`Error::PartialBlock`] or [`Error::Cancelled`]
+    ///   if this work failed, or work ahead of it, or work whose output it uses.
+    /// - [`Error::ContextLost`] if a kernel faulted.
+    /// - [`Error::Expired`] if it is, or follows, a foreign waiter that outlasts its plan's
+    ///   deadline.
+    pub fn wait(&self) -> Result<()> {
+        fork::check()?;
+        self.keep_vigil(Vigil::devoted(self), Duration::MAX)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::TimedOut`], which says how far the work has got.
+    pub fn wait_for(&self, limit: Duration) -> Result<()> {
+        fork::check()?;
+        self.keep_vigil(Vigil::default(), limit)
+    }
+
+    fn keep_vigil(&self, mut vigil: Vigil, limit: Duration) -> Result<()> {
+        let mut waited = Duration::ZERO;
+        while !vigil.look(self, waited >= limit)? {
+            if waited >= limit {
+                // A caller that polls never waits long enough for its patience to do this.
+                self.point.cancel_doomed()?;
+                self.point.epoch.timeline.gpu.flush_printf();
+                let progress = self.progress()?;
+                return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
+            }
+            pause(waited, limit - waited);
+            waited = vigil.waited();
+        }
+        Ok(())
+    }
+
+    /// Whether the work has ended.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    #[doc(alias("cuStreamQuery", "cuEventQuery"))]
+    pub fn is_done(&self) -> Result<bool> {
+        ended_in_time(self.wait_for(Duration::ZERO))
+    }
+
+    /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
+    /// Their kernels still run, until a wait notices and returns false. A wait that blocks looks
+    /// every 20 µs, and those that do not look about once a millisecond. Work already seen to have
+    /// ended is left as it is.
+    ///
+    /// This is one store to memory, so it works even while the driver is blocked.
+    pub fn cancel(&self) {
+        if !fork::is_child() {
+            self.point.epoch.cancel_from(self.point.sequence);
+        }
+    }
+
+    fn progress(&self) -> Result<Progress> {
+        let Point { ref epoch, sequence } = self.point;
+        if !self.is_announced {
+            return Ok(Progress::Unknown);
+        }
+        let is_unblocked = epoch.is_unblocked(&epoch.timeline.gpu.enter()?, sequence)?;
+        Ok(match (epoch.timeline.watch.started() >= sequence, is_unblocked) {
+            (true, _) => Progress::Running,
+            (false, true) => Progress::NeverStarted,
+            (false, false) => Progress::Queued,
+        })
+    }
+}
+
+impl Stream {
+    /// All the work that the library has queued so far.
+    pub fn completion(&self) -> Completion {
+        self.tail().into()
+    }
+
+    /// Waits for all the work queued so far, a borrowed stream's owner's too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`].
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.take_in_owners_work()?;
+        self.completion().wait()?;
+        self.gpu().collect_with_owners()
+    }
+
+    /// The sticky failure that is known so far, if any. It does not wait, and makes no driver call.
+    ///
+    /// This is how to learn of a stall in a launch that was [recorded](crate::Call::record) from
+    /// one of the stream's plans into someone else's graph.
+    ///
+    /// # Errors
+    ///
+    /// That failure.
+    pub fn status(&self) -> Result<()> {
+        fork::check()?;
+        self.tail().epoch.known_outcome(u64::MAX)
+    }
+
+    /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
+    /// themselves; it is for work that shares none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`] if `other` is on another device.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn after(&self, other: &Completion) -> Result<()> {
+        self.gpu().check_owns("work to wait for", other.point.epoch.timeline.gpu)?;
+        self.begin()?.follow(&other.point)
+    }
+
+    /// Waits for the queued work to end, and returns its failure, if any. After that the stream
+    /// and its plans work again.
+    ///
+    /// A stall, a bad index or a cancel is *sticky*, so that half-written output never passes for
+    /// a result: until this call, all later work on the stream fails too, and so does work on
+    /// other streams that uses what it wrote. Each of those streams is acknowledged by itself,
+    /// and can then use that output. Buffers keep whatever the failed work left in them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ContextLost`], from which nothing recovers.
+    pub fn acknowledge(&self) -> Result<Option<Error>> {
+        // The stream stays open during each wait: what another thread queues may be what ends it.
+        self.take_in_owners_work()?;
+        loop {
+            let last = self.tail();
+            wait_until_ended(&last)?;
+            let Point { epoch, sequence } = last;
+            if epoch.standing(sequence).is_ok() {
+                return Ok(None);
+            }
+            epoch.stragglers().iter().try_for_each(wait_until_ended)?;
+            if let Some(failure) = self.restart(&epoch)? {
+                return Ok(Some(failure));
+            }
+        }
+    }
+}
+
+/// Turns the outcome of a wait with a limit into an answer: running out of time is no failure.
+pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(Error::TimedOut { .. }) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+/// Waits for work to end, whether or not it fails.
+pub(crate) fn wait_until_ended(work: &Point) -> Result<()> {
+    let (timeline, sequence) = (&work.epoch.timeline, work.sequence);
+    fork::check()?;
+    let mut patience = Patience::default();
+    backoff::until(|| {
+        if timeline.has_ended(sequence) || poll(timeline, sequence)? {
+            return Ok(true);
+        }
+        patience.check(work).map(|()| false)
+    })?;
+    timeline.gpu.flush_printf();
+    Ok(())
+}
+
+fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {
+    timeline.poll(&timeline.gpu.enter()?, sequence)
+}

@@ -1,0 +1,76 @@
+//! Looking for the end of queued work, whether a caller or the poller does it.
+
+use std::time::{Duration, Instant};
+
+use super::{Completion, Patience, poll};
+use crate::error::Result;
+use crate::runtime::status_page::ReportStage;
+use crate::runtime::stream::Point;
+
+/// How often to ask the driver about work that tells the host itself when it ends. The question
+/// still matters: it has queued work submitted, and it is how a dead context is noticed.
+const QUERY_INTERVAL: Duration = Duration::from_micros(100);
+/// How long to wait for the rest of a report whose kernel neither ends nor completes it.
+const REPORT_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Vigil {
+    /// The stream will tell the host when the work ends.
+    is_told: bool,
+    start: Option<Instant>,
+    last_query: Duration,
+    report_begun: Option<Duration>,
+    patience: Patience,
+}
+
+impl Vigil {
+    /// For a thread that has nothing else to do until the work ends.
+    pub(super) fn devoted(work: &Completion) -> Self {
+        let Point { ref epoch, sequence } = work.point;
+        let is_told = !work.is_announced && epoch.timeline.ask_to_be_told(sequence);
+        Self { is_told, ..Self::default() }
+    }
+
+    /// The time since the first look that was in vain.
+    pub(super) fn waited(&mut self) -> Duration {
+        self.start.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Whether the work has succeeded. It fails as soon as the work is known to.
+    pub(super) fn look(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+        let outcome = self.look_for_end(work, must_query);
+        if !matches!(outcome, Ok(false)) {
+            work.point.epoch.timeline.gpu.flush_printf();
+        }
+        outcome
+    }
+
+    fn look_for_end(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+        let Point { ref epoch, sequence } = work.point;
+        let timeline = &*epoch.timeline;
+        if !timeline.has_ended(sequence) {
+            let waited = self.waited();
+            let is_reported = match timeline.watch.report_through(sequence) {
+                Some(ReportStage::Complete) => true,
+                Some(ReportStage::Begun) => {
+                    waited - *self.report_begun.get_or_insert(waited) >= REPORT_GRACE
+                }
+                Some(ReportStage::Counting) | None => false,
+            };
+            if is_reported {
+                epoch.known_outcome(sequence)?;
+            }
+            if (work.is_announced || self.is_told)
+                && !must_query
+                && waited - self.last_query < QUERY_INTERVAL
+            {
+                return Ok(false);
+            }
+            self.last_query = waited;
+            if !poll(timeline, sequence)? {
+                return self.patience.check(&work.point).map(|()| false);
+            }
+        }
+        epoch.outcome(sequence).map(|()| true)
+    }
+}

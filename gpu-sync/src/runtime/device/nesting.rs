@@ -1,0 +1,49 @@
+//! What kernels that launch kernels need of the whole device.
+
+use super::Gpu;
+use crate::base::sync::Ordering;
+use crate::error::{Error, Result};
+
+/// Each takes about 9 KiB of device memory, and driver 580 grants no more than 599,186.
+const MOST_PENDING: u64 = 1 << 19;
+
+/// One plan's share of the limit.
+#[derive(Debug)]
+pub(crate) struct Allowance {
+    gpu: Gpu,
+    launches: u64,
+}
+
+impl Gpu {
+    /// Raises the limit, if need be, so that every live plan can have all its launches at once.
+    pub(crate) fn allow_pending_launches(self, launches: u32) -> Result<Allowance> {
+        let (current, launches) = (self.enter()?, u64::from(launches));
+        // Plans that have been dropped give their shares back.
+        self.collect_thoroughly()?;
+        let needed = self.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;
+        let allowance = Allowance { gpu: self, launches };
+        let too_many = |most| Error::Unsupported {
+            feature: "so many pending launches",
+            reason: format!("the live plans declare {needed} in all, but {self} allows {most}"),
+        };
+        if needed > MOST_PENDING {
+            return Err(too_many(MOST_PENDING));
+        }
+        if needed > current.pending_launch_limit()? {
+            let granted = self.exclude_waiters("setting a limit", || {
+                // Another thread may have raised it further meanwhile.
+                current.set_pending_launch_limit(needed.max(current.pending_launch_limit()?))
+            })?;
+            if granted < needed {
+                return Err(too_many(granted));
+            }
+        }
+        Ok(allowance)
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.gpu.0.pending_launches.fetch_sub(self.launches, Ordering::Relaxed);
+    }
+}

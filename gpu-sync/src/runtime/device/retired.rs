@@ -1,0 +1,85 @@
+//! What has been dropped but may still be in use. `Drop` only adds to this queue.
+
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use crate::base::sync::Mutex;
+use crate::driver::Current;
+use crate::error::Result;
+
+pub(crate) trait Retired: Send + fmt::Debug {
+    /// Whether it may be dropped now. It may wait only for room in a queue.
+    fn release(&mut self, current: &Current<'_>) -> Result<bool>;
+
+    /// If it has queued a free, and the work ahead of that has ended, waits for it up to `limit`.
+    fn await_free(&self, _current: &Current<'_>, _limit: Instant) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A value that is held only so that it is not dropped yet.
+pub(crate) trait Kept: Send + Sync + fmt::Debug {}
+
+impl<T: Send + Sync + fmt::Debug> Kept for T {}
+
+/// Items still in use are looked at again only after this many times the cost of the last look,
+/// so that a long backlog does not make every allocation slow.
+const REST_FACTOR: u32 = 10;
+
+/// For all the frees that seem to be next in their streams. They may be behind work that the library
+/// has not counted, and nothing bounds that.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct RetiredQueue {
+    fresh: Mutex<Vec<Box<dyn Retired>>>,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Debug, Default)]
+struct Backlog {
+    items: Vec<Box<dyn Retired>>,
+    rests_until: Option<Instant>,
+}
+
+impl RetiredQueue {
+    pub(super) fn push(&self, item: Box<dyn Retired>) {
+        self.fresh.lock().push(item);
+    }
+
+    /// See [`Retired::await_free`].
+    pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
+        let (backlog, limit) = (self.backlog.lock(), Instant::now() + PATIENCE);
+        backlog.items.iter().try_for_each(|item| item.await_free(current, limit))
+    }
+
+    /// Releases what is no longer in use. An item whose release fails stays queued.
+    pub(super) fn collect(&self, current: &Current<'_>, is_thorough: bool) -> Result<()> {
+        let mut backlog = self.backlog.lock();
+        let mut result = Ok(());
+        let mut is_kept = |item: &mut Box<dyn Retired>| match item.release(current) {
+            Ok(released) => !released,
+            Err(error) => {
+                result = Err(error);
+                true
+            }
+        };
+
+        if !backlog.items.is_empty() {
+            let start = Instant::now();
+            if is_thorough || backlog.rests_until.is_none_or(|until| start >= until) {
+                backlog.items.retain_mut(&mut is_kept);
+                backlog.rests_until = Some(start + start.elapsed() * (REST_FACTOR + 1));
+            }
+        }
+        // Dropping one item may retire others.
+        loop {
+            let mut fresh = mem::take(&mut *self.fresh.lock());
+            if fresh.is_empty() {
+                return result;
+            }
+            fresh.retain_mut(&mut is_kept);
+            backlog.items.append(&mut fresh);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Dividing a device's SMs between partitions.
+
+use std::mem;
+
+use super::{Gpu, Territory};
+use crate::base::sync::{Arc, Weak};
+use crate::driver::trace;
+use crate::driver::{Current, SmSet};
+use crate::error::{Error, Result};
+
+/// Held by all that can still launch in a split's partitions, and by their work until it ends.
+#[derive(Debug)]
+pub(crate) struct Claim;
+
+/// Separate splits may overlap, so a device has one at a time.
+#[derive(Debug, Default)]
+pub(super) struct Splits {
+    current: Weak<Claim>,
+    /// Of this split and earlier ones, until nothing else refers to them.
+    territories: Vec<Arc<Territory>>,
+    /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
+    /// the driver lets partitions share SMs.
+    nesting_image: Option<String>,
+}
+
+impl Splits {
+    /// May stall beside a waiting kernel.
+    pub(super) fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
+        let mut result = Ok(());
+        for territory in mem::take(&mut self.territories) {
+            match Arc::try_unwrap(territory) {
+                Ok(unused) => result = result.and(unused.destroy(current)),
+                Err(used) => self.territories.push(used),
+            }
+        }
+        result
+    }
+}
+
+impl Gpu {
+    /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even
+    /// if this fails.
+    pub(crate) fn admit_nesting(self, image: &str, is_loaded: bool) -> Result<()> {
+        let mut splits = self.0.splits.lock();
+        if is_loaded {
+            splits.nesting_image.get_or_insert_with(|| image.into());
+        }
+        if splits.current.strong_count() > 0 {
+            let reason = "it has a kernel that launches kernels, which would make the device's \
+                          partitions share SMs. Drop them first, with their streams and plans";
+            return Err(trace::refused(Error::Image {
+                image: image.into(),
+                reason: reason.into(),
+            }));
+        }
+        Ok(())
+    }
+
+    /// The SMs in the smallest set that the device can be split into.
+    pub(crate) fn split_unit(self, keep_clusters: bool) -> Result<u32> {
+        let (sets, _) = self.enter()?.split(keep_clusters)?;
+        Ok(unit_of(&sets, self.limits().sms))
+    }
+
+    /// Makes a territory of at least each size, and then one of the SMs left.
+    pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<Claim>, Vec<Arc<Territory>>)> {
+        let current = self.enter()?;
+        self.collect_thoroughly()?;
+        self.exclude_waiters("making partitions", || {
+            let mut splits = self.0.splits.lock();
+            if splits.current.strong_count() > 0 {
+                let reason = "it is already partitioned, and a second split could overlap the \
+                              first. Ask for all sizes in one call, or drop the earlier \
+                              partitions, with their streams and plans";
+                return refuse(reason);
+            }
+            if let Some(image) = &splits.nesting_image {
+                let reason = format!(
+                    "the image `{image}` has a kernel that launches kernels, and partitions would \
+                     share SMs in a process that has loaded such an image"
+                );
+                return refuse(reason);
+            }
+            splits.destroy_unused(&current)?;
+            let mut territories = Vec::new();
+            for sets in share_out(&current, self.limits().sms, sizes)? {
+                let territory = Territory::new(self.limits(), Some(current.create_green(&sets)?));
+                splits.territories.push(Arc::clone(&territory));
+                territory.reserve_streams(&current)?;
+                territories.push(territory);
+            }
+            let claim = Arc::new(Claim);
+            splits.current = Arc::downgrade(&claim);
+            Ok((claim, territories))
+        })
+    }
+}
+
+fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(trace::refused(Error::Partition { reason: reason.into() }))
+}
+
+fn unit_of(sets: &[SmSet], sms: u32) -> u32 {
+    sets.first().map_or(sms, SmSet::sms).max(1)
+}
+
+/// Keeps large clusters possible if that gives exactly the sizes asked for.
+fn share_out(current: &Current<'_>, sms: u32, sizes: &[u32]) -> Result<Vec<Vec<SmSet>>> {
+    if sizes.contains(&0) {
+        return refuse("a partition of 0 SMs was asked for");
+    }
+    let mut unit = 1;
+    for keep_clusters in [true, false] {
+        let (mut sets, rest) = current.split(keep_clusters)?;
+        unit = unit_of(&sets, sms);
+        let counts = sizes.iter().map(|size| size.div_ceil(unit) as usize);
+        let (wanted, has_rest) = (counts.clone().sum::<usize>(), rest.sms() > 0);
+        let is_exact = sizes.iter().all(|size| size % unit == 0);
+        if wanted < sets.len() + usize::from(has_rest) && (is_exact || !keep_clusters) {
+            sets.extend(has_rest.then_some(rest));
+            let mut shares: Vec<_> = counts.map(|count| sets.drain(..count).collect()).collect();
+            shares.push(sets);
+            return Ok(shares);
+        }
+    }
+    refuse(format!(
+        "sizes of {sizes:?}, each rounded up to a multiple of {unit}, leave none of its {sms} SMs \
+         for the rest"
+    ))
+}

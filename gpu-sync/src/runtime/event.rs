@@ -1,0 +1,133 @@
+//! Places in a stream that can be timed, and moments within a launch that can be waited for.
+
+use std::time::Duration;
+
+use crate::base::sync::Arc;
+use crate::driver::RawEvent;
+use crate::driver::pool::Lease;
+use crate::error::{Result, Unmet};
+use crate::runtime::completion::Completion;
+use crate::runtime::device::Gpu;
+use crate::runtime::host_wait::{Look, Pending};
+use crate::runtime::status_page::Deadline;
+use crate::runtime::stream::{Point, Stream};
+
+/// An exact place in a stream, with the time at which the device reached it.
+#[derive(Debug)]
+pub struct Event {
+    gpu: Gpu,
+    raw: Lease<RawEvent>,
+    completion: Completion,
+}
+
+impl Event {
+    /// The work that was queued before it.
+    pub fn completion(&self) -> &Completion {
+        &self.completion
+    }
+
+    /// Waits for both events, and returns the device's time from `start` to this one; zero if this
+    /// one came first. The resolution is about half a microsecond.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`], or if the two are on different devices.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        self.gpu.check_owns("start event", start.gpu)?;
+        for event in [start, self] {
+            event.completion.wait()?;
+        }
+        self.gpu.enter()?.elapsed(&start.raw, &self.raw)
+    }
+}
+
+/// A moment within a launch, before its end: see [`Call`](crate::Call).
+///
+/// It orders no memory and carries no failure, so it suits kernels that talk through
+/// [`Mapped`](crate::Mapped) words. Work that shares a buffer with the launch still waits for all
+/// of it. The driver may fire it late, as late as the kernel's end.
+#[derive(Debug)]
+pub struct LaunchEvent {
+    pub(crate) gpu: Gpu,
+    pub(crate) raw: Arc<Lease<RawEvent>>,
+    /// The work that may have to end before it fires. With none, it has not been given to a launch,
+    /// though as a pooled event it may still be pending.
+    pub(crate) after: Option<Point>,
+}
+
+impl LaunchEvent {
+    /// Whether the last launch that it was given to has reached that moment. It is true of an
+    /// event that has never been given to one.
+    ///
+    /// # Errors
+    ///
+    /// Only if the driver fails.
+    pub fn has_fired(&self) -> Result<bool> {
+        Ok(self.after.is_none() || self.gpu.enter()?.has_fired(&self.raw)?)
+    }
+
+    /// Waits until it [has fired](Self::has_fired).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Expired`](crate::Error::Expired) at the deadline.
+    #[track_caller]
+    pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        self.wait_async(deadline).wait()
+    }
+
+    /// As [`wait`](Self::wait), for `.await`. If the event is given to another launch meanwhile,
+    /// this waits for that one.
+    #[must_use = "a future does nothing unless it is awaited"]
+    #[track_caller]
+    pub fn wait_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
+        let event = Self { raw: Arc::clone(&self.raw), after: self.after.clone(), ..*self };
+        Pending::new(self.gpu, deadline.into(), move || match event.has_fired()? {
+            true => Ok(Look::Ready(())),
+            false => Ok(Look::Short(Unmet::LaunchEvent)),
+        })
+    }
+}
+
+impl Gpu {
+    /// Makes an event that can be given to one launch after another.
+    ///
+    /// # Errors
+    ///
+    /// Only if the driver fails.
+    pub fn launch_event(self) -> Result<LaunchEvent> {
+        let raw = Arc::new(self.lease_event(&self.enter()?, false)?);
+        Ok(LaunchEvent { gpu: self, raw, after: None })
+    }
+}
+
+impl Stream {
+    /// Marks the place after all the work queued so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldStall`](crate::Error::WouldStall) if it would stand behind a waiter, and there
+    /// is no room for that.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record_event(&self) -> Result<Event> {
+        let submission = self.begin()?;
+        let raw = self.gpu().lease_event(&submission.enter()?, true)?;
+        submission.enter()?.record(&raw, submission.stream())?;
+        let point = submission.finish_marked()?;
+        Ok(Event { gpu: self.gpu(), raw, completion: point.into() })
+    }
+
+    /// Makes later work on this stream wait until `event` fires for its last launch.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`](crate::Error::WrongDevice) if it belongs to another device.
+    pub fn after_launch_event(&self, event: &LaunchEvent) -> Result<()> {
+        self.gpu().check_owns("launch event", event.gpu)?;
+        let Some(after) = &event.after else { return Ok(()) };
+        let mut submission = self.begin()?;
+        submission.admit_order(&after.epoch.timeline, after.sequence)?;
+        submission.enter()?.wait_for_event(submission.stream(), &event.raw)
+    }
+}

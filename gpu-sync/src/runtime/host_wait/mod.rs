@@ -1,0 +1,117 @@
+//! Bounded waits by the host for words that kernels write.
+
+mod pending;
+
+use std::time::{Duration, Instant};
+
+pub use self::pending::Pending;
+use crate::base::backoff;
+use crate::driver::fork;
+use crate::driver::trace;
+use crate::error::{Caller, Error, Result, Side, Unmet};
+use crate::runtime::device::Gpu;
+use crate::runtime::status_page::Deadline;
+
+/// How often a wait asks the driver whether the context still lives.
+const QUERY_INTERVAL: Duration = Duration::from_millis(10);
+
+/// What a look found.
+pub(crate) enum Look<T> {
+    Ready(T),
+    Short(Unmet),
+}
+
+/// The time that a wait has used.
+#[derive(Debug)]
+pub(crate) struct Countdown {
+    gpu: Gpu,
+    side: Side,
+    caller: Caller,
+    deadline: Duration,
+    charged: Duration,
+    last_look: Instant,
+    next_query: Duration,
+}
+
+impl Countdown {
+    pub(crate) fn start(gpu: Gpu, deadline: Deadline, side: Side, caller: Caller) -> Self {
+        Self {
+            gpu,
+            side,
+            caller,
+            deadline: Duration::from_nanos(gpu.deadline_scale().nanoseconds(deadline)),
+            charged: Duration::ZERO,
+            last_look: Instant::now(),
+            next_query: QUERY_INTERVAL,
+        }
+    }
+
+    /// Looks once, and fails if that was after the deadline and in vain. As on the device, one gap
+    /// counts for at most an eighth: the whole process may have been stopped.
+    pub(crate) fn look<T>(&mut self, look: impl FnOnce() -> Result<Look<T>>) -> Result<Option<T>> {
+        let (now, deadline) = (Instant::now(), self.deadline);
+        self.charged += (now - self.last_look).min(deadline / 8 + Duration::from_nanos(1));
+        self.last_look = now;
+        match look()? {
+            Look::Ready(value) => Ok(Some(value)),
+            Look::Short(_) if self.charged < deadline => Ok(None),
+            Look::Short(unmet) => Err(self.expire(unmet)),
+        }
+    }
+
+    #[cold]
+    fn expire(&self, unmet: Unmet) -> Error {
+        let Self { side, caller, deadline, .. } = *self;
+        let error = Error::Expired { side, site: caller.site(), deadline, unmet };
+        // A stream's is traced as that stream's failure, and a deadline of zero is only a try.
+        if side == Side::Host && !deadline.is_zero() {
+            trace::failed(error.clone(), None);
+        }
+        error
+    }
+
+    /// The same for the host, which now and then asks the driver whether the context is dead.
+    fn look_as_host<T>(&mut self, look: impl FnOnce() -> Result<Look<T>>) -> Result<Option<T>> {
+        match self.look(look) {
+            Ok(None) if self.charged >= self.next_query => {
+                self.next_query = self.charged + QUERY_INTERVAL;
+                self.gpu.check_alive().map(|()| None)
+            }
+            other => other,
+        }
+    }
+
+    fn block<T>(&mut self, mut look: impl FnMut() -> Result<Look<T>>) -> Result<T> {
+        loop {
+            if let Some(value) = self.look_as_host(&mut look)? {
+                return Ok(value);
+            }
+            backoff::pause(self.charged, self.deadline - self.charged);
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait<T>(
+    gpu: Gpu,
+    deadline: Deadline,
+    look: impl FnMut() -> Result<Look<T>>,
+) -> Result<T> {
+    let outcome = wait_without_flush(gpu, deadline, look);
+    gpu.flush_printf();
+    outcome
+}
+
+/// For a lock, whose holder must not wait for the standard output.
+#[track_caller]
+pub(crate) fn wait_without_flush<T>(
+    gpu: Gpu,
+    deadline: Deadline,
+    mut look: impl FnMut() -> Result<Look<T>>,
+) -> Result<T> {
+    fork::check()?;
+    match look()? {
+        Look::Ready(value) => Ok(value),
+        Look::Short(_) => Countdown::start(gpu, deadline, Side::Host, Caller::get()).block(look),
+    }
+}

@@ -1,0 +1,161 @@
+//! The host's waits as futures, for any executor.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::{fmt, mem};
+
+use super::{Countdown, Look};
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::fork;
+use crate::error::{Caller, Error, Result, Side};
+use crate::runtime::device::Gpu;
+use crate::runtime::status_page::Deadline;
+use crate::runtime::threads::Watcher;
+
+/// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
+/// from when it was made. It borrows nothing, and dropping it ends the wait.
+pub struct Pending<T>(Arc<Mutex<State<T>>>);
+
+enum State<T> {
+    /// It has a waker once the background thread looks for it.
+    Waiting(Wait<T>, Option<Waker>),
+    /// Someone else brings the result.
+    Promised(Option<Waker>),
+    /// A condition is the caller's code, and its panic is passed on to whoever awaits it.
+    Over(thread::Result<Result<T>>),
+    Spent,
+}
+
+/// The giving end of a [`Pending`].
+pub(crate) struct Promise<T>(Arc<Mutex<State<T>>>);
+
+impl<T> Promise<T> {
+    pub(crate) fn keep(self, result: Result<T>) {
+        let before = mem::replace(&mut *self.0.lock(), State::Over(Ok(result)));
+        before.wake();
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+struct Wait<T> {
+    countdown: Countdown,
+    look: Box<dyn FnMut() -> Result<Look<T>> + Send>,
+}
+
+impl<T> Pending<T> {
+    #[track_caller]
+    pub(crate) fn new(
+        gpu: Gpu,
+        deadline: Deadline,
+        look: impl FnMut() -> Result<Look<T>> + Send + 'static,
+    ) -> Self {
+        let countdown = Countdown::start(gpu, deadline, Side::Host, Caller::get());
+        let wait = Wait { countdown, look: Box::new(look) };
+        Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
+    }
+
+    pub(crate) fn promised() -> (Self, Promise<T>) {
+        let state = Arc::new(Mutex::new(State::Promised(None)));
+        (Self(Arc::clone(&state)), Promise(state))
+    }
+
+    /// Waits on this thread, with no executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of the call that made it.
+    pub fn wait(self) -> Result<T> {
+        fork::check()?;
+        loop {
+            let mut state = self.0.lock();
+            let is_promised = matches!(*state, State::Promised(_));
+            let unpark = || State::Promised(Some(Arc::new(Unpark(thread::current())).into()));
+            let before =
+                mem::replace(&mut *state, if is_promised { unpark() } else { State::Spent });
+            drop(state);
+            match before {
+                State::Waiting(mut wait, _) => {
+                    let outcome = wait.countdown.block(wait.look);
+                    wait.countdown.gpu.flush_printf();
+                    return outcome;
+                }
+                State::Promised(_) => thread::park(),
+                over => return over.into_result(),
+            }
+        }
+    }
+}
+
+impl<T> State<T> {
+    /// Looks once. If that ends the wait, it returns what is left of it.
+    fn advance(&mut self) -> Option<Self> {
+        let Self::Waiting(Wait { countdown, look }, _) = self else { return None };
+        let found = panic::catch_unwind(AssertUnwindSafe(|| countdown.look_as_host(look)));
+        let outcome = found.map(Result::transpose).transpose()?;
+        countdown.gpu.flush_printf();
+        Some(mem::replace(self, Self::Over(outcome)))
+    }
+
+    fn wake(self) {
+        if let Self::Waiting(_, Some(waker)) | Self::Promised(Some(waker)) = self {
+            waker.wake();
+        }
+    }
+
+    fn into_result(self) -> Result<T> {
+        match self {
+            Self::Over(outcome) => outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            _ => Err(Error::Invalid { what: "future", reason: "it has given its result".into() }),
+        }
+    }
+}
+
+impl<T: Send + 'static> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        fork::check()?;
+        // A waker's code is the caller's, so it is cloned and dropped outside the lock.
+        let mut waker = Some(context.waker().clone());
+        let mut state = self.0.lock();
+        let _ended = state.advance();
+        let must_look = matches!(*state, State::Waiting(_, None));
+        let (State::Waiting(_, registered) | State::Promised(registered)) = &mut *state else {
+            let over = mem::replace(&mut *state, State::Spent);
+            drop(state);
+            return Poll::Ready(over.into_result());
+        };
+        mem::swap(registered, &mut waker);
+        drop(state);
+
+        if must_look {
+            let (shared, poller) = (Arc::downgrade(&self.0), Watcher::for_futures());
+            // Nobody would wake a later poll. The wait is dropped outside the lock.
+            let give_up = || mem::replace(&mut *self.0.lock(), State::Spent);
+            poller.inspect_err(|_| drop(give_up()))?.add(move || {
+                let Some(shared) = shared.upgrade() else { return true };
+                let mut state = shared.lock();
+                let (ended, is_over) = (state.advance(), !matches!(*state, State::Waiting(..)));
+                drop(state);
+                ended.into_iter().for_each(State::wake);
+                is_over
+            });
+        }
+        Poll::Pending
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

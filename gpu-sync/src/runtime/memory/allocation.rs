@@ -1,0 +1,389 @@
+//! Untyped memory that outlasts all the work that uses it.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::freeing::free_in_order;
+use crate::base::sync::{Arc, AtomicU64};
+use crate::driver::fork;
+use crate::driver::pool::PinnedBlock;
+use crate::driver::trace;
+use crate::driver::{Address, Current, Pattern};
+use crate::error::{Error, Result};
+use crate::runtime::admission::Demand;
+use crate::runtime::completion::Completion;
+use crate::runtime::device::{DeviceBlock, Gpu, Kept, Retired};
+use crate::runtime::stream::{Access, Reservation, Stream, Submission, Uses};
+
+#[derive(Debug, Default)]
+enum Storage {
+    #[default]
+    Empty,
+    Device(DeviceBlock),
+    /// With its size in bytes.
+    Pinned(PinnedBlock, usize),
+    /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
+    Both(DeviceBlock, PinnedBlock, usize),
+    /// Someone else's. With no owner it is ours only until the call that lent it returns.
+    Adopted(Address, Option<Box<dyn Kept>>),
+    /// None: it stands for reads of these, which the kernel of that name has claimed.
+    Bundle(&'static str, Vec<Arc<Allocation>>),
+}
+
+impl Storage {
+    /// What a trace calls it, and its size if that is known.
+    fn description(&self) -> (&'static str, Option<usize>) {
+        match self {
+            Self::Device(block) | Self::Both(block, ..) => ("device memory", Some(block.bytes())),
+            Self::Pinned(_, bytes) => ("pinned memory", Some(*bytes)),
+            Self::Empty | Self::Adopted(..) | Self::Bundle(..) => ("adopted memory", None),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Zeroed,
+    /// The caller writes all of it before anything reads it.
+    Unset,
+}
+
+/// Work that touches it must be added to `uses`.
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub(crate) gpu: Gpu,
+    pub(crate) uses: Uses,
+    storage: Storage,
+}
+
+impl Allocation {
+    fn new(gpu: Gpu, storage: Storage) -> Arc<Self> {
+        Arc::new(Self { gpu, uses: Uses::default(), storage })
+    }
+
+    pub(crate) fn on_device(
+        stream: &Stream,
+        bytes: usize,
+        contents: Contents,
+    ) -> Result<Arc<Self>> {
+        Self::on_device_as(stream, bytes, contents, Storage::Device)
+    }
+
+    pub(crate) fn pinned(gpu: Gpu, bytes: usize, contents: Contents) -> Result<Arc<Self>> {
+        if bytes == 0 {
+            return Ok(Self::new(gpu, Storage::Empty));
+        }
+        Ok(Self::new(gpu, Storage::Pinned(pinned_block(gpu, bytes, contents)?, bytes)))
+    }
+
+    /// Pinned memory that is not initialised. It releases nothing that has been dropped, so the
+    /// caller may hold a stream's lock.
+    pub(super) fn staging(gpu: Gpu, bytes: usize) -> Result<Arc<Self>> {
+        Ok(Self::new(gpu, Storage::Pinned(gpu.pinned_pool().take(&gpu.enter()?, bytes)?, bytes)))
+    }
+
+    /// # Safety
+    ///
+    /// The device can use the memory for as long as `owner` exists. With none, the caller makes it
+    /// outlast all the uses that are added before it returns, and no borrow of the result escapes.
+    pub(crate) unsafe fn adopted(
+        gpu: Gpu,
+        address: Address,
+        owner: Option<Box<dyn Kept>>,
+    ) -> Arc<Self> {
+        Self::new(gpu, Storage::Adopted(address, owner))
+    }
+
+    /// One resource that stands for reads of all of `members`, so that a launch need stamp only it.
+    /// Until it is dropped, writes to them are refused in `kernel`'s name.
+    pub(crate) fn bundle(
+        stream: &Stream,
+        kernel: &'static str,
+        members: Vec<Arc<Self>>,
+    ) -> Result<Arc<Self>> {
+        let reads = || members.iter().map(|it| (&it.uses, Access::Read));
+        let mut submission = stream.begin_with(reads())?;
+        submission.add_uses(reads(), Demand::default())?;
+        reads().for_each(|(uses, access)| uses.claim(kernel, access));
+        let bundle = Self::new(stream.gpu(), Storage::Bundle(kernel, members));
+        // So its readers on other streams follow the members' writers, and fail with them.
+        bundle.uses.add(&mut submission, Access::Write).map(|()| bundle)
+    }
+
+    /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the
+    /// user's, and collects nothing, so it can be done while any of them is being captured.
+    pub(crate) fn filled_now(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
+        let (current, stream) = (gpu.enter()?, gpu.housekeeping());
+        let staging = gpu.pinned_pool().take(&current, bytes.len())?;
+        let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
+        // SAFETY: both are that large, and new. They are kept until the copy has ended, or for good
+        // if that is not known.
+        unsafe {
+            staging.start().as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            current.copy(staging.address(), block.address(), bytes.len(), stream)?;
+        }
+        match current.synchronize(stream) {
+            Ok(()) => Ok(Self::new(gpu, Storage::Device(block))),
+            Err(error) => {
+                mem::forget((staging, block));
+                Err(error)
+            }
+        }
+    }
+
+    /// Fails unless it can be kept for later work on `gpu`, with no borrow.
+    pub(crate) fn check_keepable(&self, gpu: Gpu) -> Result<()> {
+        if let Storage::Adopted(_, None) = self.storage {
+            let reason = "it is lent only for this call, so no graph, job, service, bound plan, \
+                          pointer table or tensor map can keep it. Use `Stream::adopt_cudarc`";
+            return Err(Error::Invalid { what: "use of cudarc's slice", reason: reason.into() });
+        }
+        gpu.check_owns("memory", self.gpu)
+    }
+
+    /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
+    pub(crate) fn with_companion(
+        stream: &Stream,
+        bytes: usize,
+        host_bytes: usize,
+    ) -> Result<Arc<Self>> {
+        if host_bytes == 0 {
+            return Self::on_device(stream, bytes, Contents::Zeroed);
+        }
+        let host = pinned_block(stream.gpu(), host_bytes, Contents::Zeroed)?;
+        Self::on_device_as(stream, bytes, Contents::Zeroed, |it| {
+            Storage::Both(it, host, host_bytes)
+        })
+    }
+
+    fn on_device_as(
+        stream: &Stream,
+        bytes: usize,
+        contents: Contents,
+        store: impl FnOnce(DeviceBlock) -> Storage,
+    ) -> Result<Arc<Self>> {
+        let gpu = stream.gpu();
+        if bytes == 0 {
+            return Ok(Self::new(gpu, Storage::Empty));
+        }
+        let (mut submission, block) = gpu.allocating(|| {
+            let submission = stream.begin()?;
+            let block = DeviceBlock::new(gpu, &submission.enter()?, bytes, submission.stream())?;
+            Ok((submission, block))
+        })?;
+        let allocation = Self::new(gpu, store(block));
+        allocation
+            .zero_in(&mut submission, if contents == Contents::Zeroed { bytes } else { 0 })?;
+        Ok(allocation)
+    }
+
+    /// See [`Uses::reserve`].
+    pub(super) fn reserve(&self, access: Access) -> Result<Reservation<'_>> {
+        self.uses.reserve(self.gpu, access)
+    }
+
+    /// Queues a write of zeroes to the first `bytes`, which it has, and which are on the device.
+    pub(crate) fn zero(&self, stream: &Stream, bytes: usize) -> Result<Completion> {
+        let mut submission = stream.begin()?;
+        self.zero_in(&mut submission, bytes)?;
+        Ok(submission.finish().into())
+    }
+
+    fn zero_in(&self, submission: &mut Submission<'_>, bytes: usize) -> Result<()> {
+        submission.add_uses([(&self.uses, Access::Write)].into_iter(), Demand::default())?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: callers stay within the allocation, and its use has been added.
+        unsafe {
+            submission.enter()?.fill(self.address(), bytes, Pattern::Byte(0), submission.stream())
+        }
+    }
+
+    /// Its part in host memory, and the bytes in that.
+    #[inline]
+    fn on_host(&self) -> Option<(&PinnedBlock, usize)> {
+        match &self.storage {
+            Storage::Pinned(host, bytes) | Storage::Both(_, host, bytes) => Some((host, *bytes)),
+            _ => None,
+        }
+    }
+
+    /// 0 if it has no part in host memory.
+    #[inline]
+    pub(crate) fn host_address(&self) -> Address {
+        self.on_host().map_or(0, |(host, _)| host.address())
+    }
+
+    /// A place in its host memory, or just past the end.
+    #[inline]
+    pub(crate) fn host_at(&self, offset: usize) -> NonNull<u8> {
+        match self.on_host() {
+            // SAFETY: the offset is within the block.
+            Some((host, bytes)) if offset <= bytes => unsafe { host.start().add(offset) },
+            _ => unreachable!("callers stay within the host's part"),
+        }
+    }
+
+    /// Zeroed words of its host memory that both sides use only atomically.
+    #[inline]
+    pub(crate) fn host_words(&self, words: Range<usize>) -> &[AtomicU64] {
+        let [start, _] = [words.start, words.end].map(|word| self.host_at(8 * word));
+        // SAFETY: both ends are within the block, which is aligned. Only primitives call this, and
+        // their memory starts zeroed.
+        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
+    }
+
+    /// One such word, by its offset in bytes.
+    #[inline]
+    pub(crate) fn host_word(&self, offset: usize) -> &AtomicU64 {
+        &self.host_words(offset / 8..offset / 8 + 1)[0]
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> Address {
+        match &self.storage {
+            Storage::Empty | Storage::Bundle(..) => 0,
+            Storage::Adopted(address, _) => *address,
+            Storage::Device(block) | Storage::Both(block, ..) => block.address(),
+            Storage::Pinned(block, _) => block.address(),
+        }
+    }
+
+    /// `offset + bytes` is within the allocation.
+    #[inline]
+    pub(crate) fn region(self: &Arc<Self>, offset: usize, bytes: usize) -> Region<'_> {
+        Region { allocation: self, offset, bytes }
+    }
+}
+
+/// Lists each allocation once, as written if any of its uses writes it.
+pub(crate) fn merge_uses<'a>(
+    uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)>,
+) -> Vec<(Arc<Allocation>, Access)> {
+    let mut merged = BTreeMap::new();
+    for (memory, access) in uses {
+        let (_, known) = merged.entry(Arc::as_ptr(memory)).or_insert((Arc::clone(memory), access));
+        if access == Access::Write {
+            *known = access;
+        }
+    }
+    merged.into_values().collect()
+}
+
+fn pinned_block(gpu: Gpu, bytes: usize, contents: Contents) -> Result<PinnedBlock> {
+    gpu.allocating(|| match contents {
+        Contents::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
+        Contents::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
+    })
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let (storage, mut uses) = (mem::take(&mut self.storage), mem::take(&mut self.uses));
+        match storage {
+            Storage::Bundle(..) if fork::is_child() => {}
+            Storage::Bundle(kernel, members) => members.iter().for_each(|member| {
+                member.uses.take_over_reads(&mut uses);
+                member.uses.release(kernel, Access::Read);
+            }),
+            Storage::Empty | Storage::Adopted(_, None) => {}
+            storage => {
+                let (what, bytes) = storage.description();
+                trace::free_deferred(what, bytes);
+                self.gpu.retire(Dropped { storage, uses });
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Dropped {
+    storage: Storage,
+    uses: Uses,
+}
+
+impl Retired for Dropped {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        let is_freed = match (&mut self.storage, self.uses.only_user()) {
+            (Storage::Device(block), Some(user)) => {
+                // SAFETY: every use that has not ended is on that stream.
+                unsafe { free_in_order(block, &user.timeline, current) }?
+            }
+            _ => false,
+        };
+        let is_released = is_freed || self.uses.have_ended(current)?;
+        if is_released {
+            let (what, bytes) = self.storage.description();
+            trace::released(what, bytes);
+        }
+        Ok(is_released)
+    }
+}
+
+/// Bytes within an allocation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region<'a> {
+    pub(crate) allocation: &'a Arc<Allocation>,
+    offset: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Region<'_> {
+    #[inline]
+    pub(crate) fn address(self) -> Address {
+        self.allocation.address() + self.offset as Address
+    }
+
+    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset, "callers check ranges");
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+
+    /// Buffers of one variable, or of memory that was adopted twice, can share bytes.
+    pub(crate) fn check_apart(self, other: Self) -> Result<()> {
+        let ends_after_start = |a: Self, b: Self| a.address() + a.bytes as Address > b.address();
+        match ends_after_start(self, other) && ends_after_start(other, self) {
+            true => Err(Error::Invalid {
+                what: "copy",
+                reason: "its source and its target overlap".into(),
+            }),
+            false => Ok(()),
+        }
+    }
+
+    /// Where the host finds it, if it is pinned.
+    pub(crate) fn host_start(self) -> Option<NonNull<u8>> {
+        let Storage::Pinned(block, _) = &self.allocation.storage else { return None };
+        // SAFETY: a region lies within its allocation.
+        Some(unsafe { block.start().add(self.offset) })
+    }
+
+    /// # Safety
+    ///
+    /// It is pinned or empty, and initialised. Nothing is writing to it.
+    pub(crate) unsafe fn read_on_host(self, target: &mut [u8]) {
+        assert_eq!(target.len(), self.bytes, "callers check lengths");
+        if let Some(start) = self.host_start() {
+            // SAFETY: the lengths are equal, and no reference covers a buffer's or a staging
+            // block's memory.
+            unsafe { start.as_ptr().copy_to_nonoverlapping(target.as_mut_ptr(), self.bytes) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It is pinned or empty. Nothing else is using it.
+    pub(crate) unsafe fn write_on_host(self, source: &[u8]) {
+        assert_eq!(source.len(), self.bytes, "callers check lengths");
+        if let Some(start) = self.host_start() {
+            // SAFETY: the lengths are equal, and no reference covers a buffer's or a staging
+            // block's memory.
+            unsafe { start.as_ptr().copy_from_nonoverlapping(source.as_ptr(), self.bytes) };
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Typed memory that work takes turns with.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use bytemuck::Pod;
+
+use super::allocation::Contents;
+use super::{Allocation, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for, span, zeroed_vec};
+use crate::base::sync::Arc;
+use crate::error::{MemoryKind, Result};
+use crate::runtime::completion::{Completion, wait_until_ended};
+use crate::runtime::device::Gpu;
+use crate::runtime::stream::{Access, Stream};
+
+/// Marks a [`Buffer`] in the device's own memory.
+#[derive(Debug)]
+pub enum OnDevice {}
+
+/// Marks a [`Buffer`] in host memory that the device can reach. Copies to and from it need no
+/// staging, and kernels can use it directly, across the bus.
+#[derive(Debug)]
+pub enum Pinned {}
+
+/// An array that kernels and copies use.
+///
+/// Work borrows it only while being queued, and the library keeps the order: on any streams, a
+/// write follows all earlier uses, and a read follows earlier writes. It may be dropped at any
+/// time, without waiting. Its memory is used again once that work has ended.
+pub struct Buffer<T, Place = OnDevice> {
+    allocation: Arc<Allocation>,
+    len: usize,
+    holds: PhantomData<fn() -> (T, Place)>,
+}
+
+impl<T: Pod, Place> Buffer<T, Place> {
+    pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
+        Self { allocation, len, holds: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The device that it belongs to.
+    pub fn gpu(&self) -> Gpu {
+        self.allocation.gpu
+    }
+
+    /// Its address on the device, or 0 if it is empty. The library does not know of work that is
+    /// given this address, so it neither orders that work nor keeps the buffer alive for it:
+    /// [`Stream::lend`] does both.
+    #[doc(alias = "CUdeviceptr")]
+    pub fn as_raw(&self) -> u64 {
+        Slice::from(self).region().address()
+    }
+
+    /// Part of it, to be read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
+        Slice::from(self).slice(range)
+    }
+
+    /// Part of it, to be written.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
+        SliceMut::from(self).slice(range)
+    }
+
+    /// The elements before `middle`, and the rest.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
+    pub fn split_at_mut(&mut self, middle: usize) -> Result<(SliceMut<'_, T>, SliceMut<'_, T>)> {
+        SliceMut::from(self).split_at(middle)
+    }
+}
+
+/// The host works on copies: a reference could be held while the device writes.
+#[allow(unsafe_code)]
+impl<T: Pod> Buffer<T, Pinned> {
+    /// Waits for the work that writes the buffer, and copies the elements from `start` on into
+    /// `target`.
+    ///
+    /// # Errors
+    ///
+    /// The elements are out of range, that work failed, or a job or a service writes the buffer.
+    pub fn read_at(&self, start: usize, target: &mut [T]) -> Result<()> {
+        let source = self.slice(span(start, target.len()))?;
+        let _reserved = self.allocation.reserve(Access::Read)?;
+        for writer in self.allocation.uses.conflicts(Access::Read) {
+            match writer.epoch.timeline.is_private() {
+                true => wait_until_ended(&writer)?,
+                false => Completion::from(writer).wait()?,
+            }
+        }
+        // SAFETY: it was zeroed, and its writers have ended. A new one needs `&mut self`, or is a
+        // replay, which the reservation keeps out.
+        unsafe { source.region().read_on_host(as_bytes_mut(target)) };
+        Ok(())
+    }
+
+    /// All of it, as [`read_at`](Self::read_at) gives it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_at`](Self::read_at), or [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut values = zeroed_vec(self.len)?;
+        self.read_at(0, &mut values).map(|()| values)
+    }
+
+    /// Waits for all the work that uses the buffer, and copies `values` in from `start` on.
+    ///
+    /// # Errors
+    ///
+    /// The elements are out of range, or a job or a service has the buffer.
+    pub fn write_at(&mut self, start: usize, values: &[T]) -> Result<()> {
+        let target = self.slice(span(start, values.len()))?;
+        let _reserved = self.allocation.reserve(Access::Write)?;
+        for user in self.allocation.uses.conflicts(Access::Write) {
+            wait_until_ended(&user)?;
+        }
+        // SAFETY: its users have ended, we hold the only reference to it, and replays are kept out.
+        unsafe { target.region().write_on_host(as_bytes(values)) };
+        Ok(())
+    }
+}
+
+impl Gpu {
+    /// Allocates `len` zeroed elements of pinned host memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    #[doc(alias = "cuMemHostAlloc")]
+    pub fn pinned<T: Pod>(self, len: usize) -> Result<Buffer<T, Pinned>> {
+        let bytes = bytes_for::<T>(len, MemoryKind::Pinned)?;
+        Ok(Buffer::new(Allocation::pinned(self, bytes, Contents::Zeroed)?, len))
+    }
+}
+
+impl Stream {
+    /// Allocates `len` zeroed elements on the device. Any stream can use them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    #[doc(alias("cuMemAlloc", "cuMemAllocAsync"))]
+    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.allocate(len, Contents::Zeroed)
+    }
+
+    pub(super) fn allocate<T: Pod>(&self, len: usize, contents: Contents) -> Result<Buffer<T>> {
+        let bytes = bytes_for::<T>(len, MemoryKind::Device)?;
+        Ok(Buffer::new(Allocation::on_device(self, bytes, contents)?, len))
+    }
+}
+
+impl<'a, T: Pod, Place> From<&'a Buffer<T, Place>> for Slice<'a, T> {
+    #[inline]
+    fn from(buffer: &'a Buffer<T, Place>) -> Self {
+        Self::whole(&buffer.allocation, buffer.len)
+    }
+}
+
+impl<'a, T: Pod, Place> From<&'a mut Buffer<T, Place>> for Slice<'a, T> {
+    #[inline]
+    fn from(buffer: &'a mut Buffer<T, Place>) -> Self {
+        Self::from(&*buffer)
+    }
+}
+
+impl<'a, T: Pod, Place> From<&'a mut Buffer<T, Place>> for SliceMut<'a, T> {
+    #[inline]
+    fn from(buffer: &'a mut Buffer<T, Place>) -> Self {
+        Self(buffer.into())
+    }
+}
+
+impl<T, Place> fmt::Debug for Buffer<T, Place> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(std::any::type_name::<Self>())
+            .field("len", &self.len)
+            .field("gpu", &self.allocation.gpu)
+            .finish()
+    }
+}

@@ -1,0 +1,81 @@
+//! Frees memory behind queued work, and follows that to its end. The driver may keep a pool's memory
+//! until the host has synchronised with its free, and the library's other waits do not do that.
+
+#![allow(unsafe_code)]
+
+use std::time::Instant;
+
+use crate::base::backoff;
+use crate::base::sync::Arc;
+use crate::driver::pool::Lease;
+use crate::driver::{Current, RawEvent};
+use crate::error::Result;
+use crate::runtime::device::{DeviceBlock, Retired};
+use crate::runtime::stream::Timeline;
+
+/// Frees the block in the stream's order, if that can be done now, and says whether it did.
+///
+/// # Safety
+///
+/// Every use of it that has not ended is on that stream.
+pub(super) unsafe fn free_in_order(
+    block: &mut DeviceBlock,
+    timeline: &Arc<Timeline>,
+    current: &Current<'_>,
+) -> Result<bool> {
+    // It could land in its owner's capture.
+    if timeline.is_borrowed() {
+        return Ok(false);
+    }
+    // SAFETY: the caller's promise is the same.
+    let free = || unsafe { block.free(current, &timeline.raw) };
+    let is_freed = timeline.gpu.gate().ahead_of_waiters(free).transpose()?.is_some();
+    if is_freed {
+        timeline.gpu.retire(Freeing { timeline: Arc::clone(timeline), end: None });
+    }
+    Ok(is_freed)
+}
+
+#[derive(Debug)]
+struct Freeing {
+    timeline: Arc<Timeline>,
+    end: Option<End>,
+}
+
+/// An event behind the free.
+#[derive(Debug)]
+struct End {
+    event: Lease<RawEvent>,
+    /// The last work known to be ahead of it.
+    follows: u64,
+}
+
+impl End {
+    fn record(timeline: &Timeline, current: &Current<'_>) -> Result<Self> {
+        let event = timeline.gpu.lease_event(current, false)?;
+        current.record(&event, &timeline.raw)?;
+        Ok(Self { event, follows: timeline.submitted() })
+    }
+}
+
+impl Retired for Freeing {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        if self.end.is_none() {
+            let record = || End::record(&self.timeline, current);
+            self.end = self.timeline.gpu.gate().ahead_of_waiters(record).transpose()?;
+        }
+        match &self.end {
+            Some(End { event, .. }) if current.has_fired(event)? => {
+                current.synchronize_event(event).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn await_free(&self, current: &Current<'_>, limit: Instant) -> Result<()> {
+        let Some(end) = self.end.as_ref().filter(|it| self.timeline.has_ended(it.follows)) else {
+            return Ok(());
+        };
+        backoff::until(|| Ok(current.has_fired(&end.event)? || Instant::now() > limit))
+    }
+}

@@ -1,0 +1,30 @@
+//! Memory that is used again and again with no borrow: by a graph, a pointer table or a tensor map.
+
+use super::Allocation;
+use crate::base::sync::Arc;
+use crate::driver::fork;
+use crate::runtime::stream::Access;
+
+/// While it exists, each use of the memory takes the graph turn in place of relying on a borrow.
+#[derive(Debug)]
+pub(crate) struct Hold {
+    pub(crate) memory: Arc<Allocation>,
+    pub(crate) access: Access,
+}
+
+impl Hold {
+    /// The caller has the borrow that allows that access, or another hold.
+    pub(crate) fn new(memory: &Arc<Allocation>, access: Access) -> Self {
+        memory.uses.enter_graph();
+        Self { memory: Arc::clone(memory), access }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
+        self.memory.uses.leave_graph();
+    }
+}

@@ -1,0 +1,238 @@
+//! Copies and fills.
+//!
+//! The driver never sees a caller's slice. It would block on pageable memory, and a borrow cannot
+//! cover a copy that is still queued, so data passes through pinned memory of our own.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::allocation::Contents;
+use super::copies::CHUNK;
+use super::{
+    Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
+};
+use crate::driver::Pattern;
+use crate::error::{Error, Result, Side};
+use crate::runtime::admission::Demand;
+use crate::runtime::completion::Completion;
+use crate::runtime::stream::{Access, Stream};
+
+impl Stream {
+    /// Allocates a buffer on the device, and queues a copy of `values` into it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`].
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.allocate(values.len(), Contents::Unset)?;
+        self.write(values, &mut buffer).map(|_| buffer)
+    }
+
+    /// Waits for the work queued so far, and returns the elements of `source`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read), or [`Error::OutOfMemory`].
+    pub fn download<'a, T: Pod>(&self, source: impl Into<Slice<'a, T>>) -> Result<Vec<T>> {
+        let source = source.into();
+        let mut values = zeroed_vec(source.len())?;
+        self.read(source, &mut values).map(|()| values)
+    }
+
+    /// Queues a copy of `values` into `target`, which has the same length. It waits only if the host
+    /// runs out of pinned memory to pass them through. If it is refused, nothing has been written.
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy`](Self::copy).
+    #[doc(alias = "cuMemcpyHtoDAsync")]
+    pub fn write<'a, T: Pod>(
+        &self,
+        values: &[T],
+        target: impl Into<SliceMut<'a, T>>,
+    ) -> Result<Completion> {
+        let target = target.into().0;
+        check_lengths(values.len(), target.len())?;
+        let target = self.own(target)?;
+        let _reserved = target.allocation.reserve(Access::Write)?;
+        if target.bytes == 0 {
+            return Ok(self.completion());
+        }
+        Ok(self.write_in_chunks(as_bytes(values), target)?.finish().into())
+    }
+
+    /// Waits for the work queued so far, and copies `source` into `target`, which has the same
+    /// length.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Completion::wait`]: output of failed work is never delivered.
+    #[doc(alias = "cuMemcpyDtoH")]
+    pub fn read<'a, T: Pod>(
+        &self,
+        source: impl Into<Slice<'a, T>>,
+        target: &mut [T],
+    ) -> Result<()> {
+        let source = source.into();
+        check_lengths(source.len(), target.len())?;
+        let (source, target) = (self.own(source)?, as_bytes_mut(target));
+        let _reserved = source.allocation.reserve(Access::Read)?;
+        if self.gpu().gate().may_have_waiter() {
+            // A copy behind a waiter would take one of the device's few queues, so wait here. A
+            // writer's failure is inherited below.
+            self.completion().wait()?;
+            for writer in source.allocation.uses.conflicts(Access::Read) {
+                if let Err(expired @ Error::Expired { side: Side::Host, .. }) =
+                    Completion::from(writer).wait()
+                {
+                    return Err(expired);
+                }
+            }
+        }
+        if source.bytes > 0 && source.host_start().is_none() {
+            return self.read_through_staging(source, target);
+        }
+        let mut submission = self.begin()?;
+        submission
+            .add_uses([(&source.allocation.uses, Access::Read)].into_iter(), Demand::default())?;
+        Completion::from(submission.finish()).wait()?;
+        // SAFETY: it is pinned or empty, and its writers have ended. The borrow and the reservation
+        // keep out new ones.
+        unsafe { source.read_on_host(target) };
+        Ok(())
+    }
+
+    /// Queues a copy between buffers of the same length, on the device or pinned.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::LengthMismatch`] unless the two are of one length.
+    /// - [`Error::WrongDevice`] for another device's memory.
+    /// - [`Error::InUse`] if a job, a service or a bound plan has it.
+    #[doc(alias = "cuMemcpyAsync")]
+    pub fn copy<'a, T: Pod>(
+        &self,
+        source: impl Into<Slice<'a, T>>,
+        target: impl Into<SliceMut<'a, T>>,
+    ) -> Result<Completion> {
+        let (source, target) = (source.into(), target.into().0);
+        check_lengths(source.len(), target.len())?;
+        let (source, target) = (self.own(source)?, self.own(target)?);
+        source.check_apart(target)?;
+        let detour = match source.host_start() {
+            Some(_) => self.detour_to(target, target.bytes)?,
+            None => None,
+        };
+        let submission = match detour.as_ref().map(|detour| detour.region(0, target.bytes)) {
+            Some(detour) => self.copy_all(&[(source, detour), (detour, target)]),
+            None => self.copy_all(&[(source, target)]),
+        };
+        Ok(submission?.finish().into())
+    }
+
+    /// Queues a write of `value` to every element of `target`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongDevice`] for another device's memory, or [`Error::InUse`].
+    #[doc(alias("cuMemsetD8Async", "cuMemsetD32Async"))]
+    pub fn fill<'a, T: Pod>(
+        &self,
+        target: impl Into<SliceMut<'a, T>>,
+        value: T,
+    ) -> Result<Completion> {
+        let (target, value) = (self.own(target.into().0)?, bytemuck::bytes_of(&value));
+        if target.bytes == 0 {
+            return Ok(self.completion());
+        }
+        let Some(pattern) = pattern_for(target, value) else {
+            return self.fill_by_copying(target, value);
+        };
+        let mut submission = self.begin()?;
+        submission
+            .add_uses([(&target.allocation.uses, Access::Write)].into_iter(), Demand::default())?;
+        let stream = submission.stream();
+        // SAFETY: the use has been added. The pattern suits the region.
+        unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
+        Ok(submission.finish().into())
+    }
+
+    fn own<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
+        let region = slice.region();
+        self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
+    }
+
+    fn read_through_staging(&self, source: Region<'_>, target: &mut [u8]) -> Result<()> {
+        // Both are had first, so that running out of memory leaves `target` as it was.
+        let sizes = target.chunks(CHUNK).take(2).map(<[u8]>::len);
+        let blocks = sizes.map(|bytes| Allocation::pinned(self.gpu(), bytes, Contents::Unset));
+        let blocks = blocks.collect::<Result<SmallVec<[_; 2]>>>()?;
+        let mut chunks = target.chunks_mut(CHUNK).enumerate().map(|(index, chunk)| {
+            let staging = &blocks[index % 2];
+            let part = source.part(index * CHUNK, chunk.len());
+            let copy = self.copy_all(&[(part, staging.region(0, chunk.len()))])?;
+            let copied = if source.bytes > CHUNK { copy.finish_marked()? } else { copy.finish() };
+            Ok((Completion::from(copied), staging, chunk))
+        });
+        let mut next: Option<Result<_>> = chunks.next();
+        while let Some((copied, staging, chunk)) = next.transpose()? {
+            next = chunks.next();
+            copied.wait()?;
+            // SAFETY: it is pinned, the copy has filled it, and its next copy is not yet queued.
+            unsafe { staging.region(0, chunk.len()).read_on_host(chunk) };
+        }
+        Ok(())
+    }
+
+    /// Writes the first elements, then doubles what is filled.
+    fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
+        let _reserved = target.allocation.reserve(Access::Write)?;
+        let seed = seed_for(target, value);
+        let staging = Allocation::pinned(self.gpu(), seed.len(), Contents::Unset)?;
+        let staged = staging.region(0, seed.len());
+        // SAFETY: it is pinned, and new.
+        unsafe { staged.write_on_host(&seed) };
+
+        let detour = self.detour_to(target, target.bytes)?;
+        let detour = detour.as_ref().map(|detour| detour.region(0, target.bytes));
+        let on_device = detour.unwrap_or(target);
+        let mut pairs = vec![(staged, on_device.part(0, seed.len()))];
+        pairs.extend(doublings(on_device, seed.len()));
+        pairs.extend(detour.map(|detour| (detour, target)));
+        Ok(self.copy_all(&pairs)?.finish().into())
+    }
+}
+
+/// The first elements of a fill that no pattern can make. `value` is not empty.
+pub(crate) fn seed_for(target: Region<'_>, value: &[u8]) -> Vec<u8> {
+    const SEED: usize = 64 << 10;
+    value.repeat(target.bytes.min(SEED).div_ceil(value.len()))
+}
+
+/// The copies that spread the first `filled` bytes, at least one, over all of `target`.
+pub(crate) fn doublings(
+    target: Region<'_>,
+    filled: usize,
+) -> impl Iterator<Item = (Region<'_>, Region<'_>)> {
+    let starts = std::iter::successors(Some(filled), |it| it.checked_mul(2));
+    starts.take_while(move |&start| start < target.bytes).map(move |start| {
+        let bytes = start.min(target.bytes - start);
+        (target.part(0, bytes), target.part(start, bytes))
+    })
+}
+
+/// The widest pattern that `value` repeats and `target` is aligned for, since wider fills are no
+/// slower.
+pub(crate) fn pattern_for(target: Region<'_>, value: &[u8]) -> Option<Pattern> {
+    fn repeated<const N: usize>(target: Region<'_>, value: &[u8]) -> Option<[u8; N]> {
+        let ((chunks, []), 0) = (value.as_chunks::<N>(), target.address() % N as u64) else {
+            return None;
+        };
+        chunks.first().copied().filter(|first| chunks.iter().all(|chunk| chunk == first))
+    }
+    (repeated(target, value).map(|word| Pattern::Word(u32::from_ne_bytes(word))))
+        .or_else(|| repeated(target, value).map(|half| Pattern::Half(u16::from_ne_bytes(half))))
+        .or_else(|| repeated(target, value).map(|[byte]| Pattern::Byte(byte)))
+}

@@ -1,0 +1,339 @@
+//! The host's side of bounded waits: deadlines going out, and progress and reports coming back.
+//! The device's side is `watch.cuh` and `report.cuh`.
+
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use crate::base::abi::{self, WatchRecord};
+use crate::base::sync::{AtomicU64, Mutex, Ordering};
+use crate::driver::pool::{PinnedBlock, PinnedPool};
+use crate::driver::{Address, Current};
+use crate::error::{Error, Result};
+
+/// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 5
+/// seconds.
+///
+/// For a foreign kernel that waits, it bounds the host's wait for that kernel, or for the whole
+/// group or graph that it is in.
+///
+/// A wait in the kernel can give its own instead. The environment variable `GPU_SYNC_DEADLINE`
+/// multiplies both kinds by a number, or turns them `off`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Deadline {
+    /// The wait stalls after this long. Time queued before the kernel starts does not count.
+    After(Duration),
+    /// Only a [cancel](crate::Completion::cancel), or another wait's stall, ends the wait.
+    CancelOnly,
+}
+
+impl Deadline {
+    pub(crate) fn duration(self) -> Option<Duration> {
+        match self {
+            Self::After(duration) => Some(duration),
+            Self::CancelOnly => None,
+        }
+    }
+}
+
+impl Default for Deadline {
+    fn default() -> Self {
+        Self::After(Duration::from_secs(5))
+    }
+}
+
+impl From<Duration> for Deadline {
+    fn from(duration: Duration) -> Self {
+        Self::After(duration)
+    }
+}
+
+/// What every deadline is multiplied by. Infinity turns them off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct DeadlineScale(f32);
+
+impl DeadlineScale {
+    const VARIABLE: &str = "GPU_SYNC_DEADLINE";
+
+    pub(crate) fn from_environment() -> Result<Self> {
+        Self::parse(&std::env::var_os(Self::VARIABLE).unwrap_or_default().to_string_lossy())
+    }
+
+    fn parse(value: &str) -> Result<Self> {
+        let factor = match value.trim() {
+            "" => Some(1.0),
+            off if off.eq_ignore_ascii_case("off") => Some(f32::INFINITY),
+            number => number.parse().ok().filter(|&factor: &f32| factor > 0.0),
+        };
+        factor.map(Self).ok_or_else(|| Error::Environment {
+            variable: Self::VARIABLE,
+            value: value.into(),
+            remedy: "set it to `off`, or to a positive number that multiplies every deadline",
+        })
+    }
+
+    pub(crate) fn factor(self) -> f32 {
+        self.0
+    }
+
+    pub(crate) fn nanoseconds(self, deadline: Deadline) -> u64 {
+        match deadline {
+            // The cast saturates, at `NO_DEADLINE`.
+            Deadline::After(duration) if self.0.is_finite() => {
+                (duration.as_nanos() as f64 * f64::from(self.0)) as u64
+            }
+            _ => abi::NO_DEADLINE,
+        }
+    }
+}
+
+/// A kernel's name, with the number by which a report gives it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KernelName {
+    pub(crate) name: &'static str,
+    pub(crate) id: u32,
+}
+
+static KERNEL_NAMES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
+
+impl KernelName {
+    pub(crate) fn register(name: &'static str) -> Self {
+        let mut names = KERNEL_NAMES.lock();
+        let id = names.iter().position(|&known| known == name).unwrap_or_else(|| {
+            names.push(name);
+            names.len() - 1
+        });
+        Self { name, id: id as u32 }
+    }
+
+    fn look_up(id: u32) -> &'static str {
+        KERNEL_NAMES.lock().get(id as usize).copied().unwrap_or("a kernel")
+    }
+}
+
+/// The first piece of a stream's work to fail. All that follows it fails too.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) sequence: u64,
+    pub(crate) error: Error,
+}
+
+impl Failure {
+    /// The earlier of two failures, or `first` if they are the same work's.
+    pub(crate) fn earliest(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        first.into_iter().chain(second).min_by_key(|failure| failure.sequence)
+    }
+}
+
+/// How much of a report the device has written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReportStage {
+    /// The faulting thread has not yet left its kernel.
+    Begun,
+    /// Lost launches are counted until the work has ended.
+    Counting,
+    Complete,
+}
+
+/// A word that holds the sequence number of the last work to have got that far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Milestone {
+    Started,
+    /// Of a graph, whose kernels read it.
+    Replaying,
+    /// Of work that waits for the host to say whether its input is whole.
+    Arrived,
+    /// Of a stream wait, which the host lets end.
+    Opened,
+    Finished,
+    /// As `Finished`, but asked for by a thread that waits. That need not have the stream to
+    /// itself, so its write could land behind later work's and turn a shared word back.
+    Reached,
+}
+
+/// The words through which one stream's kernels and the host tell each other things. Using them
+/// takes no driver call, so it works while the driver is blocked and after the context has died.
+#[derive(Debug)]
+#[repr(align(64))] // Keepers spin on it, while other threads change its `Arc`'s count.
+pub(crate) struct Watch {
+    record: PinnedBlock,
+    /// The last work that the driver has said to have ended.
+    ended: AtomicU64,
+}
+
+const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
+const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
+const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
+const REPLAY: usize = offset_of!(WatchRecord, replay) / 8;
+const REACHED: usize = offset_of!(WatchRecord, reached) / 8;
+const PULSE: usize = offset_of!(WatchRecord, pulse) / 8;
+const ARRIVED: usize = offset_of!(WatchRecord, arrived) / 8;
+const STARTED: usize = offset_of!(WatchRecord, started) / 8;
+const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
+const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
+const REPORT: usize = offset_of!(WatchRecord, report) / 8;
+const KERNEL_AND_FAULT: usize = REPORT + offset_of!(abi::Report, kernel) / 8;
+const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
+
+impl Watch {
+    pub(crate) fn new(pool: &'static PinnedPool, current: &Current<'_>) -> Result<Self> {
+        let record = pool.take_zeroed(current, size_of::<WatchRecord>())?;
+        Ok(Self { record, ended: AtomicU64::new(0) })
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU64; size_of::<WatchRecord>() / 8] {
+        // SAFETY: the block is that large, aligned and initialised. Atomics allow the device's
+        // writes, and the host uses it in no other way.
+        unsafe { self.record.start().cast().as_ref() }
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        self.record.address()
+    }
+
+    pub(crate) fn address_of(&self, milestone: Milestone) -> Address {
+        let word = match milestone {
+            Milestone::Started => STARTED,
+            Milestone::Replaying => REPLAY,
+            Milestone::Arrived => ARRIVED,
+            Milestone::Opened => OPENED,
+            Milestone::Finished => FINISHED,
+            Milestone::Reached => REACHED,
+        };
+        self.address() + 8 * word as Address
+    }
+
+    /// Of a byte that says whether the stream had failed by the end of some wait for the host.
+    pub(crate) fn verdict_address(&self) -> Address {
+        self.address() + 8 * VERDICT as Address
+    }
+
+    /// Sets that byte. The release that then ends the wait publishes it.
+    pub(crate) fn condemn(&self) {
+        self.words()[VERDICT].store(1, Ordering::Relaxed);
+    }
+
+    /// Ends the stream wait that has started. The work behind it sees all that the caller has.
+    pub(crate) fn open(&self, sequence: u64) {
+        self.words()[OPENED].store(sequence, Ordering::Release);
+    }
+
+    /// A number that changes while the process runs, or 0 if nobody is changing it. It carries no
+    /// data.
+    pub(crate) fn set_pulse(&self, beats: u32) {
+        self.words()[PULSE].store(beats.into(), Ordering::Relaxed);
+    }
+
+    /// The last work to have reached [`Milestone::Arrived`].
+    pub(crate) fn arrived(&self) -> u64 {
+        self.words()[ARRIVED].load(Ordering::Acquire)
+    }
+
+    /// The last work that announces itself to have started.
+    pub(crate) fn started(&self) -> u64 {
+        self.words()[STARTED].load(Ordering::Acquire)
+    }
+
+    /// Whether the work is known to have ended. If so, its writes and all earlier work's are
+    /// visible.
+    #[inline]
+    pub(crate) fn has_ended(&self, sequence: u64) -> bool {
+        self.ended.load(Ordering::Acquire) >= sequence
+            || self.words()[FINISHED].load(Ordering::Acquire) >= sequence
+            || self.words()[REACHED].load(Ordering::Acquire) >= sequence
+    }
+
+    pub(crate) fn note_ended(&self, sequence: u64) {
+        self.ended.fetch_max(sequence, Ordering::Release);
+    }
+
+    /// Cancels `sequence` and all that follows. The word carries no data, and callers take turns
+    /// by the epoch's lock.
+    pub(crate) fn cancel_from(&self, sequence: u64) {
+        if self.first_cancelled().is_none_or(|first| sequence < first) {
+            self.words()[CANCEL_FROM].store(sequence, Ordering::Relaxed);
+        }
+    }
+
+    fn first_cancelled(&self) -> Option<u64> {
+        Some(self.words()[CANCEL_FROM].load(Ordering::Relaxed)).filter(|&sequence| sequence != 0)
+    }
+
+    /// The stage of a report on `sequence` or earlier work. Reading that acquires the rest of the
+    /// report.
+    #[inline]
+    pub(crate) fn report_through(&self, sequence: u64) -> Option<ReportStage> {
+        let stage = match self.words()[REPORT_STAGE].load(Ordering::Acquire) {
+            abi::REPORT_CLAIMED => ReportStage::Begun,
+            abi::REPORT_COMPLETE if self.is_of_lost_launch() => ReportStage::Counting,
+            abi::REPORT_COMPLETE => ReportStage::Complete,
+            _ => return None,
+        };
+        (self.words()[REPORT].load(Ordering::Relaxed) <= sequence).then_some(stage)
+    }
+
+    fn is_of_lost_launch(&self) -> bool {
+        let [_, fault]: [u32; 2] =
+            bytemuck::cast(self.words()[KERNEL_AND_FAULT].load(Ordering::Relaxed));
+        fault == abi::Fault::Launch as u32
+    }
+
+    /// The report so far, if there is one.
+    pub(crate) fn report(&self) -> Option<(abi::Report, ReportStage)> {
+        let stage = self.report_through(u64::MAX)?;
+        let words: [u64; REPORT_WORDS] =
+            std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
+        Some((bytemuck::cast(words), stage))
+    }
+
+    /// `date` gives the sequence number of the work that a report is of.
+    pub(crate) fn failure(&self, date: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
+        let reported = self.report().map(|(report, stage)| {
+            let error =
+                Error::from_report(&report, stage != ReportStage::Begun, KernelName::look_up);
+            Failure { sequence: date(&report), error }
+        });
+        let cancelled = |sequence| Failure { sequence, error: Error::Cancelled };
+        Failure::earliest(reported, self.first_cancelled().map(cancelled))
+    }
+
+    /// Forgets the failure of a stream that runs no kernel. The next launch publishes these stores.
+    pub(crate) fn clear_failure(&self) {
+        let words = self.words();
+        for word in words[REPORT_STAGE..REPORT + REPORT_WORDS]
+            .iter()
+            .chain([&words[CANCEL_FROM], &words[VERDICT]])
+        {
+            word.store(0, Ordering::Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scaled(variable: &str, deadline: impl Into<Deadline>) -> u64 {
+        DeadlineScale::parse(variable).unwrap().nanoseconds(deadline.into())
+    }
+
+    #[test]
+    fn the_variable_scales_deadlines_or_turns_them_off() {
+        assert_eq!(scaled("", Deadline::default()), 5_000_000_000);
+        assert_eq!(scaled(" 0.5 ", Duration::from_millis(4)), 2_000_000);
+        assert_eq!(scaled("OFF", Duration::ZERO), abi::NO_DEADLINE);
+        assert_eq!(scaled("1", Duration::MAX), abi::NO_DEADLINE);
+        assert_eq!(scaled("0.001", Deadline::CancelOnly), abi::NO_DEADLINE);
+    }
+
+    #[test]
+    fn a_bad_scale_is_refused_by_name() {
+        for value in ["0", "-1", "NaN", "5s"] {
+            let message = DeadlineScale::parse(value).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("GPU_SYNC_DEADLINE={value:?}")), "{message}");
+        }
+    }
+}

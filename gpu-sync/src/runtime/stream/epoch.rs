@@ -1,0 +1,298 @@
+//! Whether a stream's work succeeded.
+//!
+//! An *epoch* is a stream's work from one acknowledged failure to the next. Within it, all work
+//! from the first failure on fails. Work also inherits the failure of any other stream's work whose
+//! output it uses.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::mem::{self, Discriminant};
+
+use super::replays::ReplayLog;
+use super::{Point, Timeline};
+use crate::base::abi;
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::driver::Current;
+use crate::driver::trace;
+use crate::error::{Error, Result, Site};
+use crate::runtime::status_page::Failure;
+
+/// Work on another stream that ours waits for.
+#[derive(Clone)]
+pub(super) struct Dependency {
+    /// The first of our work to wait for it.
+    pub(super) from: u64,
+    pub(super) epoch: Arc<Epoch>,
+    pub(super) awaited: u64,
+    /// The work, no later than `awaited`, whose failure becomes ours; or 0.
+    pub(super) inherited: u64,
+}
+
+#[repr(align(64))] // As for `Watch`.
+pub(crate) struct Epoch {
+    pub(crate) timeline: Arc<Timeline>,
+    state: Mutex<State>,
+    /// The last work that has been said to have succeeded. It rises under the lock.
+    vouched: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    /// In order of `from`. Two streams that use each other's output refer to each other here,
+    /// until [`Epoch::settle`] breaks the cycle.
+    dependencies: VecDeque<Dependency>,
+    /// The first failure that is inherited or found by the host; once closed, the first of any
+    /// kind.
+    failure: Option<Failure>,
+    replays: ReplayLog,
+    /// The stream's watch now speaks for a later epoch.
+    is_closed: bool,
+    /// A failed job's or service's last launches, which acknowledging waits for.
+    stragglers: Vec<Point>,
+    /// Enough of the last failure that was traced to know it again.
+    traced: Option<(Discriminant<Error>, Option<Site>)>,
+}
+
+impl Epoch {
+    pub(super) fn new(timeline: Arc<Timeline>) -> Arc<Self> {
+        Arc::new(Self { timeline, state: Mutex::default(), vouched: AtomicU64::new(0) })
+    }
+
+    pub(super) fn depend_on(&self, dependency: Dependency) {
+        self.state.lock().dependencies.push_back(dependency);
+    }
+
+    pub(super) fn add_stragglers(&self, stragglers: impl Iterator<Item = Point>) {
+        self.state.lock().stragglers.extend(stragglers);
+    }
+
+    pub(crate) fn stragglers(&self) -> Vec<Point> {
+        self.state.lock().stragglers.clone()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// Whether work that uses this epoch's output is to fail with it.
+    pub(super) fn passes_on_failure(&self) -> bool {
+        !self.timeline.is_private() && !self.is_closed()
+    }
+
+    /// Whether the work is still to end, or has failed and passes that on.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn may_pass_on_failure(&self, sequence: u64) -> bool {
+        !self.timeline.has_ended(sequence)
+            || (self.passes_on_failure() && self.outcome(sequence).is_err())
+    }
+
+    /// The result of work that has ended.
+    pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
+        self.settle(|from| from <= sequence);
+        let state = self.state.lock();
+        let vouch = |()| self.vouched.store(self.vouched().max(sequence), Ordering::Relaxed);
+        let outcome = self.judge(&state, sequence).map(vouch);
+        drop(state);
+        outcome.inspect_err(|_| self.trace_failure())
+    }
+
+    #[inline]
+    fn vouched(&self) -> u64 {
+        self.vouched.load(Ordering::Relaxed)
+    }
+
+    /// The same for the last work, but with any failure since in a graph that is someone else's.
+    pub(crate) fn standing(&self, last: u64) -> Result<()> {
+        self.outcome(last).and_then(|()| self.known_outcome(u64::MAX))
+    }
+
+    /// The result so far of work that has started, and so is past all that it follows.
+    pub(crate) fn outcome_so_far(&self, sequence: u64) -> Result<()> {
+        self.settle(|from| from <= sequence);
+        self.known_outcome(sequence)
+    }
+
+    #[inline]
+    pub(super) fn with_replays(&self, change: impl FnOnce(&mut ReplayLog)) {
+        change(&mut self.state.lock().replays);
+    }
+
+    /// Fails if the work is already bound to.
+    pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
+        let outcome = self.judge(&self.state.lock(), sequence);
+        outcome.inspect_err(|_| self.trace_failure())
+    }
+
+    /// The same, but it also looks at the work whose output this uses, however far back, and
+    /// whether or not that is known to have ended.
+    pub(super) fn foreseen_outcome(self: &Arc<Self>, sequence: u64) -> Result<()> {
+        let mut unseen = vec![(Arc::clone(self), sequence)];
+        let mut seen: Vec<(Arc<Self>, u64)> = Vec::new();
+        while let Some((epoch, sequence)) = unseen.pop() {
+            if seen.iter().any(|(known, last)| Arc::ptr_eq(known, &epoch) && *last >= sequence) {
+                continue;
+            }
+            // Listed first: a dependency that is settled meanwhile leaves its failure in the epoch.
+            let state = epoch.state.lock();
+            let ahead = state.dependencies.iter().take_while(|input| input.from <= sequence);
+            let inputs = ahead.filter(|input| input.inherited != 0);
+            unseen.extend(inputs.map(|input| (Arc::clone(&input.epoch), input.inherited)));
+            drop(state);
+            epoch.known_outcome(sequence)?;
+            seen.push((epoch, sequence));
+        }
+        Ok(())
+    }
+
+    fn judge(&self, state: &State, sequence: u64) -> Result<()> {
+        match self.first_failure(state) {
+            Some(failure) if failure.sequence <= sequence => Err(failure.error),
+            _ => Ok(()),
+        }
+    }
+
+    fn first_failure(&self, state: &State) -> Option<Failure> {
+        // A kernel in a graph may report an older number than its own, but never a later one.
+        let date = |report: &abi::Report| {
+            let count = report.replayed_blocks.checked_sub(1);
+            let replay = count.and_then(|blocks| state.replays.find(blocks, self.vouched()));
+            report.sequence.max(replay.unwrap_or(self.vouched() + 1))
+        };
+        let own = if state.is_closed { None } else { self.timeline.watch.failure(date) };
+        Failure::earliest(state.failure.clone(), own)
+    }
+
+    /// Traces it once, however often it is looked at; and again if its report was incomplete.
+    #[cold]
+    fn trace_failure(&self) {
+        // A job's or a service's is traced as that of its plan's stream.
+        if !trace::IS_ON || self.timeline.is_private() {
+            return;
+        }
+        let mut state = self.state.lock();
+        let Some(Failure { error, .. }) = self.first_failure(&state) else { return };
+        let seen = Some((mem::discriminant(&error), error.site().cloned()));
+        if mem::replace(&mut state.traced, seen) != state.traced {
+            drop(state);
+            trace::failed(error, Some(self.timeline.id()));
+        }
+    }
+
+    /// Takes in the results of the dependencies of work that has ended.
+    ///
+    /// The oldest goes first. All that it depends on in turn is older still, so the recursion
+    /// visits a stream once.
+    pub(super) fn settle(&self, has_ended: impl Fn(u64) -> bool) {
+        let oldest =
+            |state: &State| state.dependencies.front().filter(|d| has_ended(d.from)).cloned();
+        loop {
+            // No epoch's lock is held while another's is taken.
+            let Some(dependency) = oldest(&self.state.lock()) else { return };
+            let Dependency { from, ref epoch, awaited, inherited } = dependency;
+            epoch.timeline.watch.note_ended(awaited);
+            let outcome = if inherited == 0 { Ok(()) } else { epoch.outcome(inherited) };
+
+            let mut state = self.state.lock();
+            let failure = outcome.err().map(|error| Failure { sequence: from, error });
+            state.failure = Failure::earliest(state.failure.take(), failure);
+            // Another thread may have settled it meanwhile.
+            if state.dependencies.front().is_some_and(|front| front.is(&dependency)) {
+                state.dependencies.pop_front();
+            }
+        }
+    }
+
+    /// Whether it is known already that the work from `from` on inherits no failure, and that the
+    /// host has found none.
+    pub(super) fn is_input_whole(&self, from: u64) -> bool {
+        let state = self.state.lock();
+        let has_failed = state.failure.is_some();
+        let first = state.dependencies.partition_point(|dependency| dependency.from < from);
+        let inputs: Vec<_> = state.dependencies.range(first..).cloned().collect();
+        drop(state);
+        let has_succeeded = |Dependency { epoch, inherited, .. }: &Dependency| {
+            *inherited == 0
+                || (epoch.timeline.has_ended(*inherited) && epoch.outcome(*inherited).is_ok())
+        };
+        !has_failed && inputs.iter().all(has_succeeded)
+    }
+
+    /// Whether all that is ahead of the work, on this stream and on others, has ended.
+    pub(crate) fn is_unblocked(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
+        let own = |dependency: &&Dependency| dependency.from == sequence;
+        let others: Vec<_> = self.state.lock().dependencies.iter().filter(own).cloned().collect();
+        let mut ahead = others.iter().map(|other| (&other.epoch.timeline, other.awaited));
+        ahead.try_fold(self.timeline.poll(current, sequence - 1)?, |all, (timeline, sequence)| {
+            Ok(all && timeline.poll(current, sequence)?)
+        })
+    }
+
+    /// The lock makes this and [`outcome`](Self::outcome) agree: work that has been seen to succeed
+    /// is never cancelled, and a closed epoch never cancels a later one's work.
+    pub(crate) fn cancel_from(&self, sequence: u64) {
+        let _state = self.state.lock();
+        if !self.timeline.has_ended(sequence) {
+            self.timeline.watch.cancel_from(sequence);
+        }
+    }
+
+    /// Cancels running work that has inherited a failure, if `sequence` is or follows that. Its
+    /// kernels do not know that their input is half written, and may loop on it for good.
+    pub(crate) fn cancel_doomed(&self, sequence: u64) -> Result<()> {
+        let running = self.timeline.watch.started().min(sequence);
+        self.settle(|from| from <= running);
+        let state = self.state.lock();
+        if let Some(failure) = state.failure.as_ref().filter(|it| it.sequence <= running)
+            && !self.timeline.has_ended(running)
+        {
+            self.timeline.watch.cancel_from(failure.sequence);
+        }
+        let is_ahead = |it: &&Dependency| it.from <= sequence;
+        let ahead: Vec<_> = state.dependencies.iter().take_while(is_ahead).cloned().collect();
+        drop(state);
+        // As in `settle`, the oldest depends only on what is older still.
+        for Dependency { epoch, awaited, .. } in ahead {
+            if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
+                return epoch.cancel_doomed(awaited);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails work that has not ended, for a reason that the host has found.
+    pub(crate) fn fail(&self, sequence: u64, error: Error) {
+        let mut state = self.state.lock();
+        state.failure = Failure::earliest(state.failure.take(), Some(Failure { sequence, error }));
+        self.timeline.watch.cancel_from(sequence);
+        drop(state);
+        self.trace_failure();
+    }
+
+    /// Keeps the result of an epoch that has ended and settled, and clears the watch for the next.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.failure = self.first_failure(&state);
+        state.is_closed = true;
+        let stragglers = mem::take(&mut state.stragglers);
+        state.replays = ReplayLog::default();
+        self.timeline.watch.clear_failure();
+        drop(state);
+        // Their failure was this one's, so it has been acknowledged too.
+        stragglers.iter().for_each(|straggler| straggler.epoch.close());
+    }
+}
+
+impl Dependency {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.epoch, &other.epoch)
+            && (self.from, self.awaited, self.inherited)
+                == (other.from, other.awaited, other.inherited)
+    }
+}
+
+/// Not derived, since dependencies can form cycles.
+impl fmt::Debug for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("stream", &*self.timeline.raw).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,65 @@
+//! Telling a stream's kernels of a failure that only the host knows of.
+//!
+//! Say a kernel on stream A fails, and a kernel on stream B reads its output and sends that through
+//! a channel. B inherits the failure, but on the host: its kernel sees a healthy stream, and would
+//! send half-written data. So B waits just ahead of that kernel, until the host has looked at the
+//! outcome of A. If A has failed, the host stops B, and its kernels then send nothing.
+//!
+//! That wait needs only the watcher's thread, so it is no waiter.
+
+#![allow(unsafe_code)]
+
+use super::{Keepers, Point, Submission};
+use crate::driver::ValueOperation::{Await, Write};
+use crate::error::{Error, Result};
+use crate::runtime::status_page::Milestone;
+
+impl Submission<'_> {
+    /// Notes that this work may fail for a reason that its stream's kernels cannot see.
+    pub(super) fn note_unchecked_input(&mut self) {
+        self.queue.unchecked_from.get_or_insert(self.sequence);
+    }
+
+    /// Fails this work and all that follows, for a reason that the host has found.
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.queue.epoch.fail(self.sequence, error);
+        self.note_unchecked_input();
+    }
+
+    /// Makes the kernels that are queued next find the stream stopped, if it has failed by then.
+    /// Called once this work follows all that it must.
+    pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
+        if let Some(from) = self.queue.unchecked_from {
+            if !self.queue.epoch.is_input_whole(from) {
+                self.await_verdict()?;
+            }
+            self.queue.unchecked_from = None;
+        }
+        self.pass_on_verdict()
+    }
+
+    fn await_verdict(&mut self) -> Result<()> {
+        let keepers = Keepers::get()?;
+        let Point { epoch, sequence } = self.point();
+        let watch = &self.timeline.watch;
+        let operations = [
+            Write(watch.address_of(Milestone::Arrived), sequence),
+            Await(watch.address_of(Milestone::Opened), sequence),
+        ];
+        // SAFETY: the timeline keeps both words until its work has ended.
+        unsafe { self.enter()?.operate_on_values(self.stream(), operations) }?;
+        keepers.add(&self.point(), move || {
+            let watch = &epoch.timeline.watch;
+            if watch.arrived() < sequence {
+                return false;
+            }
+            if epoch.outcome_so_far(sequence).is_err() {
+                watch.condemn();
+            }
+            watch.open(sequence);
+            true
+        });
+        self.owe_verdict();
+        Ok(())
+    }
+}

@@ -1,0 +1,326 @@
+//! Streams: what is queued on each, how far each has got, and whether it succeeded.
+
+mod access;
+mod borrow;
+mod epoch;
+mod inherit;
+mod marker;
+mod precheck;
+mod replays;
+mod reporting;
+mod submission;
+mod timeline;
+mod wait;
+
+use std::fmt;
+
+pub(crate) use self::access::{Access, Reservation, Uses};
+use self::borrow::Lender;
+#[cfg(feature = "cudarc")]
+pub(crate) use self::borrow::borrowed_timelines;
+pub(crate) use self::epoch::Epoch;
+use self::submission::Queue;
+pub(crate) use self::submission::{Point, Submission};
+use self::timeline::Tenure;
+pub(crate) use self::timeline::Timeline;
+pub(crate) use self::wait::Keepers;
+use crate::base::abi;
+use crate::base::backoff;
+use crate::base::sync::{Arc, Mutex};
+use crate::driver::fork;
+use crate::driver::pool::Lease;
+use crate::driver::{CUstream, Current, Pattern, RawStream};
+use crate::error::{Error, Result};
+use crate::occupancy::Limits;
+use crate::runtime::device::{Claim, Gpu, Retired, Territory};
+
+/// Which work gets an SM first when one has room. Blocks that are running are never displaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Priority(u32);
+
+impl Priority {
+    /// The default, and the lowest.
+    pub const NORMAL: Self = Self(0);
+    /// The highest that the device has.
+    pub const HIGHEST: Self = Self(u32::MAX);
+
+    /// So many levels above normal. Beyond [`Limits::priority_levels`], it is the highest.
+    pub const fn raised_by(levels: u32) -> Self {
+        Self(levels)
+    }
+
+    pub(crate) fn level(self, limits: &Limits) -> u32 {
+        self.0.min(limits.priority_levels - 1)
+    }
+}
+
+/// A queue of work that runs in order. Clones are handles to the same queue.
+///
+/// Work on different streams may overlap, except where it uses the same buffer: a write then waits
+/// for other streams' earlier uses, and a read for their earlier writes.
+///
+/// Dropping a stream does not wait, and does not cancel its work.
+#[derive(Clone)]
+pub struct Stream(
+    Arc<Shared>,
+    #[allow(dead_code, reason = "it is only dropped")] Option<Arc<Lender>>,
+);
+
+struct Shared {
+    timeline: Arc<Timeline>,
+    priority: Priority,
+    queue: Mutex<Queue>,
+    claim: Option<Arc<Claim>>,
+}
+
+impl Gpu {
+    /// Makes a stream of normal priority. It does not synchronise with the null stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
+    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 8 of each
+    /// other priority.
+    #[doc(alias = "cuStreamCreate")]
+    pub fn stream(self) -> Result<Stream> {
+        self.stream_with_priority(Priority::NORMAL)
+    }
+
+    /// Makes a stream whose kernels have that priority, unless their plans give another.
+    ///
+    /// # Errors
+    ///
+    /// As for [`stream`](Self::stream).
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn stream_with_priority(self, priority: Priority) -> Result<Stream> {
+        Stream::new(self, self.whole(), None, priority)
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        claim: Option<Arc<Claim>>,
+        priority: Priority,
+    ) -> Result<Self> {
+        Self::lease(gpu, territory, claim, priority, Tenure::Own)
+    }
+
+    /// Another stream with this one's partition and priority. Work that uses what it wrote waits
+    /// for it, but does not fail with it.
+    pub(crate) fn private_sibling(&self) -> Result<Self> {
+        let Shared { timeline, priority, claim, .. } = &*self.0;
+        Self::lease(timeline.gpu, &timeline.territory, claim.clone(), *priority, Tenure::Private)
+    }
+
+    fn lease(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        claim: Option<Arc<Claim>>,
+        priority: Priority,
+        tenure: Tenure,
+    ) -> Result<Self> {
+        let level = priority.level(gpu.limits());
+        let new = || Timeline::new(gpu, territory, territory.lease_stream(gpu, level)?, tenure);
+        Self::open(gpu.allocating(new)?, level, claim)
+    }
+
+    fn open(timeline: Timeline, level: u32, claim: Option<Arc<Claim>>) -> Result<Self> {
+        let timeline = Arc::new(timeline);
+        let (queue, priority) = (Mutex::new(Queue::new(Arc::clone(&timeline))), Priority(level));
+        let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim }), None);
+        zero_watch_state(&stream.begin()?)?;
+        Ok(stream)
+    }
+
+    /// The device that it runs on.
+    #[inline]
+    pub fn gpu(&self) -> Gpu {
+        self.0.timeline.gpu
+    }
+
+    /// The SMs that its kernels can use: the device's, or its [partition](crate::Partition)'s.
+    pub fn sms(&self) -> u32 {
+        self.0.timeline.territory.limits.sms
+    }
+
+    /// Its priority, as limited by the device.
+    pub fn priority(&self) -> Priority {
+        self.0.priority
+    }
+
+    /// The driver's handle, which is also a `cudaStream_t`. It is valid while this stream exists.
+    ///
+    /// The library does not know of work that is queued through it: [`lend`](Self::lend) orders
+    /// buffers for such work, and keeps them alive. Only a [borrowed](Gpu::borrow_stream) stream
+    /// may be captured, since the library queries its own at any time.
+    pub fn as_raw(&self) -> CUstream {
+        self.0.timeline.raw.handle()
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    #[inline]
+    pub(crate) fn begin(&self) -> Result<Submission<'_>> {
+        fork::check()?;
+        Submission::begin(&self.0.timeline, self.0.queue.lock())
+    }
+
+    /// As [`begin`](Self::begin), for work that may use memory with no borrow. If so, it has the
+    /// graph turn, at a time when the host is not transferring any of that memory.
+    #[inline]
+    pub(crate) fn begin_with<'u>(
+        &self,
+        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+    ) -> Result<Submission<'_>> {
+        if !uses.clone().any(|(uses, _)| uses.is_in_graph()) {
+            return self.begin();
+        }
+        let is_clear = || uses.clone().all(|(uses, access)| uses.admits_replay(access));
+        loop {
+            let mut submission = self.begin()?;
+            submission.take_graph_turn();
+            if is_clear() {
+                return Ok(submission);
+            }
+            // No lock is held during the wait: the transfer may need this stream.
+            drop(submission);
+            backoff::until(|| Ok::<_, Error>(is_clear()))?;
+        }
+    }
+
+    /// Until this is undone, each waiter is admitted as if something stood behind it.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn expect_follower(&self, is_expected: bool) {
+        let followers = &mut self.0.queue.lock().followers;
+        *followers = if is_expected { *followers + 1 } else { *followers - 1 };
+    }
+
+    /// Makes work that others have queued on the stream count as a use of each resource.
+    pub(crate) fn note_others_work<'u>(
+        &self,
+        uses: impl Iterator<Item = (&'u Uses, Access)>,
+    ) -> Point {
+        let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
+        submission.note_printer(true);
+        for (uses, access) in uses {
+            // It follows nothing, so it cannot be refused.
+            let _ = uses.add(&mut submission, access.unordered());
+        }
+        submission.finish()
+    }
+
+    /// A stream with this one's partition and priority. Any other use of a stream would spoil its
+    /// capture, so this one will not do. The caller keeps this one for as long as the lease.
+    pub(crate) fn lease_for_capture(&self) -> Result<Lease<RawStream>> {
+        self.timeline().territory.lease_stream(self.gpu(), self.priority().0)
+    }
+
+    /// The last work queued.
+    pub(crate) fn tail(&self) -> Point {
+        if fork::is_child() {
+            // Every use of it fails.
+            return Point { epoch: Epoch::new(Arc::clone(self.timeline())), sequence: 0 };
+        }
+        let queue = self.0.queue.lock();
+        Point { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
+    }
+
+    /// Fails the stream from here on, as if failed work had written `outputs`. That work is
+    /// `stragglers`, on other streams. It makes no driver call.
+    pub(crate) fn fail<'a>(
+        &self,
+        error: Error,
+        outputs: impl Iterator<Item = &'a Uses>,
+        stragglers: impl Iterator<Item = Point>,
+    ) {
+        let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
+        submission.fail(error);
+        submission.queue.epoch.add_stragglers(stragglers);
+        for uses in outputs {
+            // A mark follows nothing, so it cannot be refused.
+            let _ = uses.add(&mut submission, Access::Mark);
+        }
+    }
+
+    /// Keeps `value` until all the work queued so far has ended.
+    pub(crate) fn keep_alive(&self, value: impl Send + fmt::Debug + 'static) {
+        keep_alive(self.timeline(), value);
+    }
+
+    /// Starts a new epoch in place of `failed`, and returns its failure. Gives `None`, without
+    /// waiting, if work is still queued or another thread has done it.
+    pub(crate) fn restart(&self, failed: &Arc<Epoch>) -> Result<Option<Error>> {
+        let mut submission = self.begin()?;
+        let last = submission.sequence - 1;
+        let is_current = Arc::ptr_eq(failed, &submission.queue.epoch);
+        if !is_current || !self.timeline().poll(&submission.enter()?, last)? {
+            return Ok(None);
+        }
+        let failure = failed.standing(last).err();
+        zero_watch_state(&submission)?;
+        failed.close();
+        submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
+        Ok(failure)
+    }
+}
+
+#[allow(unsafe_code)]
+fn zero_watch_state(submission: &Submission<'_>) -> Result<()> {
+    let (state, zero) = (submission.timeline.watch_state(), Pattern::Byte(0));
+    // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
+    unsafe { submission.enter()?.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("gpu", &self.gpu())
+            .field("priority", &self.priority())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let epoch = Arc::clone(&self.queue.get_mut().epoch);
+        self.timeline.gpu.retire(Draining { epoch, _claim: self.claim.take() });
+    }
+}
+
+/// The last epoch of a stream that has been dropped.
+#[derive(Debug)]
+struct Draining {
+    epoch: Arc<Epoch>,
+    _claim: Option<Arc<Claim>>,
+}
+
+impl Retired for Draining {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        let has_ended = self.epoch.timeline.has_drained(current)?;
+        self.epoch.settle(|_| has_ended);
+        Ok(has_ended)
+    }
+}
+
+fn keep_alive(timeline: &Arc<Timeline>, value: impl Send + fmt::Debug + 'static) {
+    let (timeline, sequence) = (Arc::clone(timeline), timeline.submitted());
+    timeline.gpu.retire(KeptAlive { sequence, timeline, _value: value });
+}
+
+#[derive(Debug)]
+struct KeptAlive<T> {
+    timeline: Arc<Timeline>,
+    sequence: u64,
+    _value: T,
+}
+
+impl<T: Send + fmt::Debug> Retired for KeptAlive<T> {
+    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        self.timeline.poll(current, self.sequence)
+    }
+}

@@ -1,0 +1,102 @@
+//! Adding all of a piece of work's uses, or none.
+//!
+//! Adding a use can make the stream wait for another, and makes later work wait for this one.
+//! Neither can be undone. So all that could refuse the work is checked before the first is added.
+
+use smallvec::SmallVec;
+
+use super::{Access, Point, Submission, Uses};
+use crate::base::sync::Arc;
+use crate::error::Result;
+use crate::runtime::admission::{Demand, Party};
+
+impl Submission<'_> {
+    /// Orders this work after the uses that conflict with its own, and adds those.
+    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
+    pub(crate) fn add_uses<'u>(
+        &mut self,
+        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+        demand: Demand,
+    ) -> Result<()> {
+        let is_simple = (!self.may_be_held() || demand == Demand::default())
+            && uses.clone().all(|(uses, access)| uses.is_unopposed(self, access));
+        if is_simple {
+            return uses.into_iter().try_for_each(|(uses, access)| uses.add(self, access));
+        }
+        self.check_and_add(&uses.collect::<SmallVec<[_; 16]>>(), demand, None)
+    }
+
+    /// The same for a party, unless the gate would refuse that afterwards.
+    pub(crate) fn add_party_uses<'u>(
+        &mut self,
+        party: &mut Party,
+        uses: impl Iterator<Item = (&'u Uses, Access)>,
+        demand: Demand,
+    ) -> Result<()> {
+        let uses: SmallVec<[_; 16]> = uses.collect();
+        if party.foreign_waiter.is_some() {
+            party.spun_on.extend(uses.iter().map(|(uses, _)| uses.identity()));
+        }
+        self.check_and_add(&uses, demand, Some(party))
+    }
+
+    #[inline(never)]
+    fn check_and_add(
+        &mut self,
+        uses: &[(&Uses, Access)],
+        demand: Demand,
+        party: Option<&Party>,
+    ) -> Result<()> {
+        self.precheck(uses, demand, party)?;
+        uses.iter().try_for_each(|&(uses, access)| uses.add(self, access))?;
+        if self.may_be_held() && demand != Demand::default() {
+            self.timeline.gpu.admit_demand((&self.timeline.watch, self.sequence), demand)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the work would be refused, and changes nothing. Says whether the work would stand
+    /// behind a waiter.
+    pub(crate) fn precheck(
+        &mut self,
+        uses: &[(&Uses, Access)],
+        demand: Demand,
+        party: Option<&Party>,
+    ) -> Result<bool> {
+        let gpu = self.timeline.gpu;
+        let mut others: SmallVec<[Point; 4]> = SmallVec::new();
+        let mut is_opposed = false;
+        for &(uses, access) in uses {
+            if uses.is_unopposed(self, access) {
+                continue;
+            }
+            is_opposed = true;
+            uses.check(self, access)?;
+            if party.is_none() && !gpu.gate().may_have_waiter() {
+                continue;
+            }
+            for other in uses.conflicts(access) {
+                let timeline = &other.epoch.timeline;
+                if Arc::ptr_eq(&other.epoch, &self.queue.epoch)
+                    || timeline.has_ended(other.sequence)
+                {
+                    continue;
+                }
+                if access == Access::Write {
+                    gpu.admit_overwrite((&timeline.watch, other.sequence), uses.identity())?;
+                }
+                others.push(other);
+            }
+        }
+        let follows: SmallVec<[_; 4]> =
+            others.iter().map(|other| (&other.epoch.timeline.watch, other.sequence)).collect();
+        // Even work that has ended can pass on a failure, which a refused party must not inherit.
+        if let Some(party) = party.filter(|_| is_opposed || self.may_be_held()) {
+            gpu.foresee(&self.timeline.watch, &follows, party)?;
+        }
+        if follows.is_empty() && !self.may_be_held() {
+            return Ok(false);
+        }
+        gpu.precheck((&self.timeline.watch, self.sequence), &follows, demand)
+    }
+}

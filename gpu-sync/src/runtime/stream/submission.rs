@@ -1,0 +1,363 @@
+//! The one path by which work enters a stream.
+//!
+//! Locks are taken in this order: a stream's queue, then the graph turn, then one resource's uses,
+//! then the device's gate, then any stream's markers, then any one epoch.
+
+use super::epoch::Dependency;
+use super::{Epoch, Timeline};
+use crate::base::abi;
+use crate::base::sync::{Arc, MutexGuard, Weak};
+use crate::driver::{Current, RawStream};
+use crate::error::{Error, Result};
+use crate::runtime::admission::{Party, Queues, Silent};
+
+/// Markers come at least this often, so that what has ended is noticed, and can be released,
+/// even if nobody waits.
+const MARKER_INTERVAL: u64 = 512;
+
+/// What only the thread that is queueing work may touch.
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub(super) epoch: Arc<Epoch>,
+    followed: Vec<Followed>,
+    /// The last launch that tells the host when it ends.
+    pub(super) last_announced: u64,
+    next_marker: u64,
+    /// The calls under way that will queue another library's event behind whatever is launched.
+    pub(super) followers: u32,
+    /// A waiter may be ahead, so the gate must hear of all work.
+    may_be_held: bool,
+    /// A foreign waiter that is the last work so far, or 0.
+    pub(super) silent_waiter: u64,
+    /// The host may have failed the stream in a wait, and the device has not been told.
+    pub(super) owes_verdict: bool,
+    /// The first work that may have failed without the device being told, if there is any.
+    pub(super) unchecked_from: Option<u64>,
+    /// Where a launch's parameter is put together.
+    parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
+}
+
+/// How much of another stream's work this one is already ordered after.
+#[derive(Debug)]
+struct Followed {
+    epoch: Weak<Epoch>,
+    awaited: u64,
+    inherited: u64,
+}
+
+impl Queue {
+    pub(super) fn new(timeline: Arc<Timeline>) -> Self {
+        let parameter = Box::new([0; abi::MAX_PARAMETER_BYTES]);
+        Self {
+            parameter,
+            epoch: Epoch::new(timeline),
+            followed: Vec::new(),
+            last_announced: 0,
+            next_marker: MARKER_INTERVAL,
+            followers: 0,
+            may_be_held: false,
+            silent_waiter: 0,
+            owes_verdict: false,
+            unchecked_from: None,
+        }
+    }
+
+    fn admit(&mut self, timeline: &Timeline, sequence: u64) -> Result<()> {
+        let gpu = timeline.gpu;
+        if timeline.is_borrowed() && gpu.enter()?.is_captured(&timeline.raw)? {
+            let reason = "its owner is capturing it. Use `record` to add a launch to that graph";
+            return Err(Error::Invalid {
+                what: "use of the borrowed stream",
+                reason: reason.into(),
+            });
+        }
+        if self.may_be_held {
+            self.may_be_held = gpu.admit_work((&timeline.watch, sequence))?;
+            self.speak_for_silent_waiter(timeline)?;
+        }
+        Ok(())
+    }
+
+    fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
+        let is_it = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
+        let index = self.followed.iter().position(is_it).unwrap_or_else(|| {
+            self.followed.retain(|followed| followed.epoch.strong_count() > 0);
+            self.followed.push(Followed { epoch: Arc::downgrade(epoch), awaited: 0, inherited: 0 });
+            self.followed.len() - 1
+        });
+        &mut self.followed[index]
+    }
+}
+
+/// One piece of work: where it stands in its stream, and through whom to learn its result.
+#[derive(Clone, Debug)]
+pub(crate) struct Point {
+    pub(crate) epoch: Arc<Epoch>,
+    pub(crate) sequence: u64,
+}
+
+impl Point {
+    /// See [`Epoch::cancel_doomed`].
+    pub(crate) fn cancel_doomed(&self) -> Result<()> {
+        self.epoch.cancel_doomed(self.sequence)
+    }
+}
+
+/// One piece of work being queued. It has the stream to itself until it is dropped, and uses up
+/// its sequence number even if it fails, since resources may already bear that number.
+pub(crate) struct Submission<'a> {
+    pub(crate) timeline: &'a Timeline,
+    pub(crate) sequence: u64,
+    pub(super) queue: MutexGuard<'a, Queue>,
+    pub(super) graph_turn: Option<MutexGuard<'static, ()>>,
+    /// Nothing is queued for it.
+    is_empty: bool,
+}
+
+impl<'a> Submission<'a> {
+    #[inline]
+    pub(super) fn begin(timeline: &'a Timeline, mut queue: MutexGuard<'a, Queue>) -> Result<Self> {
+        let sequence = timeline.submitted() + 1;
+        if queue.may_be_held || timeline.is_borrowed() {
+            queue.admit(timeline, sequence)?;
+        }
+        let mut submission = Self { timeline, sequence, queue, graph_turn: None, is_empty: false };
+        if sequence >= submission.queue.next_marker {
+            submission.keep_up()?;
+        }
+        Ok(submission)
+    }
+
+    /// For work that is only a place in the stream. Stamping a [mark](Access::Mark) with it makes
+    /// no driver call.
+    pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        Self {
+            timeline,
+            sequence: timeline.submitted() + 1,
+            queue,
+            graph_turn: None,
+            is_empty: true,
+        }
+    }
+
+    /// For work that others have already queued, and that therefore cannot be refused.
+    pub(super) fn after_the_fact(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        let mut submission = Self::unqueued(timeline, queue);
+        submission.is_empty = false;
+        submission
+    }
+
+    #[cold]
+    fn keep_up(&mut self) -> Result<()> {
+        self.queue.next_marker = self.sequence + MARKER_INTERVAL;
+        self.timeline.catch_up(&self.enter()?)?;
+        self.queue.epoch.settle(|from| self.timeline.has_ended(from));
+        self.queue.epoch.with_replays(|log| log.prune(&self.timeline.watch));
+        self.mark_earlier_work()
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current<'static>> {
+        self.timeline.gpu.enter()
+    }
+
+    #[inline]
+    pub(crate) fn stream(&self) -> &'a RawStream {
+        &self.timeline.raw
+    }
+
+    #[inline]
+    pub(crate) fn parameter(&mut self) -> &mut [u8; abi::MAX_PARAMETER_BYTES] {
+        &mut self.queue.parameter
+    }
+
+    /// Lets earlier work be waited for without waiting for this too.
+    pub(crate) fn mark_earlier_work(&self) -> Result<()> {
+        self.timeline.mark(&self.enter()?, self.sequence - 1)
+    }
+
+    /// Prepares for work that tells the host when it starts and ends. To say why it has not
+    /// started, the host must be able to tell whether the work just ahead has ended. And if it
+    /// `waits`, other streams must be able to follow that work without following it.
+    pub(crate) fn announce(&mut self, waits: bool) -> Result<()> {
+        if waits || self.queue.last_announced + 1 != self.sequence {
+            self.mark_earlier_work()?;
+        }
+        self.queue.last_announced = self.sequence;
+        Ok(())
+    }
+
+    /// The same for kernels, which also look for a stop.
+    pub(crate) fn announce_kernels(&mut self, waits: bool) -> Result<()> {
+        self.announce(waits)?;
+        self.pass_on_verdict()
+    }
+
+    /// Keeps every other use of memory that is in a graph out, while this work adds its own.
+    #[inline]
+    pub(crate) fn take_graph_turn(&mut self) {
+        self.graph_turn.get_or_insert_with(|| self.timeline.gpu.take_graph_turn());
+    }
+
+    /// Called once its uses have been added, ahead of a call that may block.
+    #[inline]
+    pub(crate) fn end_graph_turn(&mut self) {
+        self.graph_turn = None;
+    }
+
+    /// Calls `launch`, for a replay whose kernels count so many blocks. See [`ReplayLog`].
+    ///
+    /// [`ReplayLog`]: super::replays::ReplayLog
+    #[inline]
+    pub(crate) fn log_replay(
+        &self,
+        blocks: u64,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if blocks == 0 {
+            return launch();
+        }
+        // Logged first, since another thread may read its report before the launch returns.
+        let epoch = &self.queue.epoch;
+        epoch.with_replays(|log| log.push(self.sequence, blocks));
+        launch().inspect_err(|_| epoch.with_replays(|log| log.pop(blocks)))
+    }
+
+    /// Notes that this work may call `printf`, before it is queued.
+    #[inline]
+    pub(crate) fn note_printer(&self, prints: bool) {
+        if prints {
+            self.timeline.gpu.note_printer(&self.timeline.watch, self.sequence);
+        }
+    }
+
+    /// Whether a waiter may be ahead of this work.
+    #[inline]
+    pub(super) fn may_be_held(&self) -> bool {
+        self.queue.may_be_held
+    }
+
+    /// Queues announced work that deals with others, if the gate admits it.
+    pub(crate) fn enqueue_party(
+        &mut self,
+        party: Party,
+        enqueue: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.admit_and_enqueue(party, None, enqueue)
+    }
+
+    pub(super) fn admit_and_enqueue(
+        &mut self,
+        mut party: Party,
+        silent: Option<Weak<dyn Silent>>,
+        enqueue: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
+        if waits && (timeline.is_borrowed() || self.queue.followers > 0) {
+            // An event is to stand behind it, and so may any work of the stream's owner.
+            party.queues = party.queues.max(Queues::ONE);
+        }
+        let publishes = party.publishes;
+        if publishes && self.queue.unchecked_from.is_some() {
+            party.operations += 2; // The wait for the verdict, and its copy.
+        }
+        self.end_graph_turn();
+        timeline.gpu.admit((&timeline.watch, sequence), party, silent, || {
+            self.queue.may_be_held |= waits;
+            if publishes {
+                self.stop_if_input_fails()?;
+            }
+            enqueue(self)
+        })?;
+        if waits {
+            timeline.note_waiter(sequence);
+        }
+        Ok(())
+    }
+
+    /// Tells the gate that this work is about to wait for another stream's.
+    pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
+        let place = (&self.timeline.watch, self.sequence);
+        self.queue.may_be_held |= self.timeline.gpu.admit_order(place, (&other.watch, awaited))?;
+        self.mark_earlier_work()
+    }
+
+    /// Orders this work after another stream's, and makes it fail if that does.
+    pub(crate) fn follow(&mut self, other: &Point) -> Result<()> {
+        if Arc::ptr_eq(&other.epoch, &self.queue.epoch) {
+            return Ok(());
+        }
+        self.depend_on(&other.epoch, other.sequence, other.sequence)
+    }
+
+    /// Orders this work after another stream's use of a resource. It fails if that stream's last
+    /// write did, unless either stream has acknowledged that. Returns the work followed.
+    pub(super) fn follow_use(
+        &mut self,
+        other: &Arc<Epoch>,
+        used: u64,
+        written: u64,
+    ) -> Result<u64> {
+        // Another thread may be stamping later work. The borrow checker allows that only if it
+        // touches nothing that conflicts with ours.
+        let used = used.min(other.timeline.submitted());
+        let written = written.min(used);
+        let Followed { awaited, inherited, .. } = *self.queue.followed(other);
+        if used > awaited || written > inherited {
+            let is_new = written > inherited && other.passes_on_failure();
+            self.depend_on(other, used, if is_new { written } else { 0 })?;
+            self.queue.followed(other).inherited = inherited.max(written);
+        }
+        Ok(used)
+    }
+
+    fn depend_on(&mut self, other: &Arc<Epoch>, awaited: u64, inherited: u64) -> Result<()> {
+        if awaited > self.queue.followed(other).awaited {
+            if !other.timeline.has_ended(awaited) {
+                self.admit_order(&other.timeline, awaited)?;
+                // SAFETY: the dependency below keeps that timeline until this work has ended.
+                #[allow(unsafe_code)]
+                unsafe { other.timeline.hold_back(&self.enter()?, self.stream(), awaited) }?;
+            }
+            self.queue.followed(other).awaited = awaited;
+        }
+        if inherited != 0 {
+            self.note_unchecked_input();
+        }
+        let (from, epoch) = (self.sequence, Arc::clone(other));
+        self.queue.epoch.depend_on(Dependency { from, epoch, awaited, inherited });
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn finish(self) -> Point {
+        self.point()
+    }
+
+    #[inline]
+    pub(crate) fn point(&self) -> Point {
+        Point { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence }
+    }
+
+    /// Finishes with a marker straight after this work.
+    pub(crate) fn finish_marked(self) -> Result<Point> {
+        self.mark()
+    }
+
+    /// The same, but keeps the stream until it is dropped. It must queue nothing more.
+    pub(crate) fn mark(&self) -> Result<Point> {
+        self.timeline.note_submitted(self.sequence);
+        self.timeline.mark(&self.enter()?, self.sequence)?;
+        Ok(self.point())
+    }
+}
+
+impl Drop for Submission<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.timeline.is_borrowed() {
+            // Whoever next needs the marker tries again, and meets the failure if it lasts.
+            let _ = self.timeline.seal(self.sequence, self.is_empty);
+        }
+        self.timeline.note_submitted(self.sequence);
+    }
+}

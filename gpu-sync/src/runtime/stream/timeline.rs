@@ -1,0 +1,312 @@
+//! How far a stream has got.
+//!
+//! Each piece of work has a *sequence* number, from 1. Queueing it records no event. To learn that
+//! it has ended, or to make another stream wait for it, we use a *marker*: usually an event
+//! recorded later on the same stream. A marker is put ahead of anything that may block, so the
+//! first marker after some work never waits for more than kernels that end by themselves.
+//!
+//! A borrowed stream's owner may begin to capture it at any time, and any call of ours on it would
+//! then ruin that. So each piece of work on it gets its marker at once, and only those are asked
+//! about.
+
+use std::collections::VecDeque;
+
+use super::marker::{Marker, Sign};
+use crate::base::abi;
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::driver::pool::Lease;
+use crate::driver::{Address, Current, RawStream};
+use crate::error::Result;
+use crate::runtime::admission::Silent;
+use crate::runtime::device::{DeviceBlock, Gpu, Territory};
+use crate::runtime::status_page::{Milestone, Watch};
+use crate::runtime::threads::Agenda;
+use crate::runtime::threads::Strand;
+
+/// Enough for a full launch queue, so that launches do not allocate.
+const USUAL_MARKERS: usize = 16;
+
+/// Whose a stream is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// Ours, for the user.
+    Own,
+    /// A job's or a service's, which passes its failure on to the plan's stream.
+    Private,
+    /// Another library's.
+    Borrowed,
+}
+
+/// It is dropped only after its stream has [drained](Self::has_drained).
+#[derive(Debug)]
+pub(crate) struct Timeline {
+    pub(crate) gpu: Gpu,
+    pub(crate) raw: Lease<RawStream>,
+    /// After `raw`, so that it is dropped later.
+    pub(crate) territory: Arc<Territory>,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) tenure: Tenure,
+    watch_state: DeviceBlock,
+    submitted: AtomicU64,
+    last_waiter: AtomicU64,
+    /// A write that belongs to no work has been queued. It changes under the markers' lock.
+    was_asked: AtomicBool,
+    /// In order. The lock also keeps an event from being reused while it is waited for.
+    markers: Mutex<VecDeque<Marker>>,
+    pub(super) keepers: Arc<Agenda>,
+    /// The poller asks the driver about it now and then, for the keepers' sake.
+    pub(super) is_queried: AtomicBool,
+    pub(crate) completions: Arc<Agenda>,
+    pub(crate) callbacks: Arc<Strand>,
+}
+
+impl Timeline {
+    /// What a trace calls it.
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        self.raw.handle().addr()
+    }
+
+    /// The caller must zero the watch state.
+    pub(super) fn new(
+        gpu: Gpu,
+        territory: &Arc<Territory>,
+        raw: Lease<RawStream>,
+        tenure: Tenure,
+    ) -> Result<Self> {
+        let current = gpu.enter()?;
+        Ok(Self {
+            gpu,
+            watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
+            watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
+            raw,
+            tenure,
+            territory: Arc::clone(territory),
+            last_waiter: AtomicU64::new(0),
+            submitted: AtomicU64::new(0),
+            was_asked: AtomicBool::new(false),
+            markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
+            keepers: Arc::default(),
+            is_queried: AtomicBool::new(false),
+            completions: Arc::default(),
+            callbacks: Arc::default(),
+        })
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.tenure == Tenure::Private
+    }
+
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.tenure == Tenure::Borrowed
+    }
+
+    pub(crate) fn watch_state(&self) -> Address {
+        self.watch_state.address()
+    }
+
+    /// Queues a copy of the host's verdict to where kernels look for a stop. `stream` is this one,
+    /// or is being captured for a graph that is to run on it.
+    #[allow(unsafe_code)]
+    pub(crate) fn copy_verdict(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
+        let (verdict, stopped) =
+            (self.watch.verdict_address(), self.watch_state() + abi::VERDICT_BYTE);
+        // SAFETY: the timeline keeps both bytes until its work has ended.
+        unsafe { current.copy(verdict, stopped, 1, stream) }
+    }
+
+    /// The last work that the driver has been given.
+    #[inline]
+    pub(crate) fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn note_submitted(&self, sequence: u64) {
+        self.submitted.store(sequence, Ordering::Release);
+    }
+
+    /// `note_submitted` publishes it.
+    pub(super) fn note_waiter(&self, sequence: u64) {
+        self.last_waiter.store(sequence, Ordering::Relaxed);
+    }
+
+    /// Whether the work is known to have ended, with no driver call.
+    #[inline]
+    pub(crate) fn has_ended(&self, sequence: u64) -> bool {
+        self.watch.has_ended(sequence)
+    }
+
+    /// Asks the driver whether work has ended.
+    pub(crate) fn poll(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
+        if self.has_ended(sequence) {
+            return Ok(true);
+        }
+        // A marker behind a waiter would take a hardware queue, so do without one where we can.
+        let (submitted, waiter) = (self.submitted(), self.last_waiter.load(Ordering::Relaxed));
+        // Memory can be dropped while its work is still being queued. An idle stream proves nothing.
+        if sequence > submitted {
+            return Ok(false);
+        }
+        let needs_no_marker =
+            sequence == submitted || (waiter <= sequence && !self.has_ended(waiter));
+        let reached = if needs_no_marker && !self.is_borrowed() {
+            current.is_idle(&self.raw)?.then_some(sequence)
+        } else {
+            let ask = |marker: &Marker| {
+                Ok(marker.has_fired(current, &self.watch)?.then_some(marker.sequence))
+            };
+            self.with_marker(current, sequence, ask)?.flatten()
+        };
+        if let Some(reached) = reached {
+            self.watch.note_ended(reached);
+        }
+        Ok(self.has_ended(sequence))
+    }
+
+    /// Makes sure that a marker follows submitted work, unless that has ended.
+    pub(crate) fn mark(&self, current: &Current<'_>, sequence: u64) -> Result<()> {
+        self.with_marker(current, sequence, |_| Ok(())).map(drop)
+    }
+
+    /// Lets submitted work be seen to end without waiting for later work, unless a marker would
+    /// stand behind a waiter.
+    pub(crate) fn mark_exactly(&self, sequence: u64) -> Result<()> {
+        if self.has_ended(sequence) || !self.has_ended(self.last_waiter.load(Ordering::Relaxed)) {
+            return Ok(());
+        }
+        self.mark(&self.gpu.enter()?, sequence)
+    }
+
+    /// Calls `enqueue`, whose first operation writes that `sequence` has started, and makes that
+    /// write the marker of earlier work.
+    pub(super) fn mark_by_start(
+        &self,
+        sequence: u64,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        // Held throughout, so that nobody records an event for earlier work behind this.
+        let mut markers = self.markers.lock();
+        self.forget_ended(&mut markers);
+        enqueue()?;
+        if markers.back().is_none_or(|last| last.sequence < sequence - 1) {
+            markers.push_back(Marker { sequence: sequence - 1, sign: Sign::Started(sequence) });
+        }
+        Ok(())
+    }
+
+    /// Has the stream tell the host when its last work ends, which is sooner than a query can.
+    /// Returns false if `sequence` is not that work, or if the write might stand behind a waiter.
+    pub(crate) fn ask_to_be_told(&self, sequence: u64) -> bool {
+        let gate = self.gpu.gate();
+        if self.has_ended(sequence) || (gate.may_have_waiter() && gate.live_waiter().is_some()) {
+            return false;
+        }
+        // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
+        let markers = self.markers.lock();
+        let may_ask = !self.is_borrowed()
+            && sequence == self.submitted()
+            && markers.back().is_none_or(|last| last.sequence < sequence)
+            && !self.has_ended(sequence);
+        if may_ask {
+            self.was_asked.store(true, Ordering::Relaxed);
+        }
+        may_ask && self.tell([Milestone::Reached], sequence).is_ok()
+    }
+
+    /// Whether a stream that gets no more work is done with the timeline's memory. A write that was
+    /// asked for may still be queued when the work ahead of it has been seen to end.
+    pub(super) fn has_drained(&self, current: &Current<'_>) -> Result<bool> {
+        if !self.poll(current, self.submitted())? {
+            return Ok(false);
+        }
+        let _no_more_asking = self.markers.lock();
+        Ok(!self.was_asked.load(Ordering::Relaxed) || current.is_idle(&self.raw)?)
+    }
+
+    /// Gives a borrowed stream's work its marker, before it counts as submitted. Work that
+    /// `is_empty` shares the last one, with no driver call.
+    pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
+        let mut markers = self.markers.lock();
+        match markers.back_mut() {
+            _ if is_empty && self.has_ended(sequence - 1) => self.watch.note_ended(sequence),
+            Some(last) if last.sequence + u64::from(is_empty) >= sequence => {
+                last.sequence = sequence
+            }
+            // The work before has no marker, since recording that failed.
+            _ if is_empty => {}
+            _ => markers.push_back(self.new_marker(&self.gpu.enter()?, sequence)?),
+        }
+        Ok(())
+    }
+
+    /// Makes `follower` wait for submitted work of this stream.
+    ///
+    /// # Safety
+    ///
+    /// The timeline lasts until `follower` is past this wait.
+    #[allow(unsafe_code)]
+    pub(super) unsafe fn hold_back(
+        &self,
+        current: &Current<'_>,
+        follower: &RawStream,
+        sequence: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        let wait = |marker: &Marker| unsafe { marker.hold_back(current, &self.watch, follower) };
+        self.with_marker(current, sequence, wait).map(drop)
+    }
+
+    /// Learns from the markers that have fired, which lets their events be used again.
+    pub(super) fn catch_up(&self, current: &Current<'_>) -> Result<()> {
+        let mut markers = self.markers.lock();
+        while let Some(marker) = markers.front() {
+            if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.watch)? {
+                break;
+            }
+            self.watch.note_ended(marker.sequence);
+            markers.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Visits the first marker after `sequence`, recording one if need be. Gives `None` if the
+    /// work has ended.
+    fn with_marker<T>(
+        &self,
+        current: &Current<'_>,
+        sequence: u64,
+        visit: impl FnOnce(&Marker) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let mut markers = self.markers.lock();
+        self.forget_ended(&mut markers);
+        // Asked under the lock: work that blocks has by now either marked what is ahead of it,
+        // found that ended, or not been queued.
+        if self.has_ended(sequence) {
+            return Ok(None);
+        }
+        let index = markers.partition_point(|marker| marker.sequence < sequence);
+        if index == markers.len() {
+            markers.push_back(self.new_marker(current, self.submitted())?);
+        }
+        visit(&markers[index]).map(Some)
+    }
+
+    fn forget_ended(&self, markers: &mut VecDeque<Marker>) {
+        while markers.front().is_some_and(|marker| self.has_ended(marker.sequence)) {
+            markers.pop_front();
+        }
+    }
+
+    fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
+        let event = self.gpu.lease_event(current, false)?;
+        current.record(&event, &self.raw).map(|()| Marker { sequence, sign: Sign::Event(event) })
+    }
+}
+
+impl Silent for Timeline {
+    fn ask_after(&self, sequence: u64) -> Result<()> {
+        self.poll(&self.gpu.enter()?, sequence).map(drop)
+    }
+}

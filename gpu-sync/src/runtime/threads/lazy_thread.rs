@@ -1,0 +1,120 @@
+//! A thread that starts once, and sleeps while it has no task.
+//!
+//! A thread takes the dynamic loader's lock as it starts, and when it first uses a thread-local
+//! that has a destructor, as a channel's `recv` does. A library that is being loaded holds that
+//! lock, and its constructor may wait behind a waiter that only this thread can end. So nothing
+//! relies on the thread before it runs, and it sleeps by parking.
+
+use std::fmt;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::base::backoff;
+use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
+use crate::driver::fork;
+use crate::driver::trace;
+use crate::error::{Error, Result};
+
+/// A caller that is itself a library's constructor would wait for good.
+const LONGEST_START: Duration = Duration::from_secs(5);
+/// In a longer gap between two looks the process was stopped, and so was the thread.
+const LONGEST_GAP: Duration = Duration::from_millis(100);
+
+/// Proof that the thread runs.
+pub(crate) struct Standby<T> {
+    tasks: Sender<T>,
+    thread: Thread,
+    /// It publishes nothing.
+    has_started: Arc<AtomicBool>,
+}
+
+/// The thread's end.
+pub(crate) struct Inbox<T>(Receiver<T>);
+
+impl<T: Send + 'static> Standby<T> {
+    /// If the thread is slow to start, this fails, and a later call waits for the same one.
+    pub(crate) fn start_once<'a>(
+        slot: &'a OnceLock<Self>,
+        name: &str,
+        run: fn(&Inbox<T>) -> !,
+    ) -> Result<&'a Self> {
+        fork::check()?;
+        let standby = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
+        let mut waited = Duration::ZERO;
+        while !standby.has_started.load(Ordering::Relaxed) {
+            if waited >= LONGEST_START {
+                // It is not traced, since that may need the loader too.
+                return Err(no_thread(format!(
+                    "it had not started after {LONGEST_START:?}. None can while a library is \
+                     being loaded, so make this call before or after that"
+                )));
+            }
+            let last_look = Instant::now();
+            backoff::pause(waited, Duration::MAX);
+            waited += last_look.elapsed().min(LONGEST_GAP);
+        }
+        Ok(standby)
+    }
+
+    #[cold]
+    fn spawn_into<'a>(
+        slot: &'a OnceLock<Self>,
+        name: &str,
+        run: fn(&Inbox<T>) -> !,
+    ) -> Result<&'a Self> {
+        static SPAWNING: Mutex<()> = Mutex::new(());
+        let _turn = SPAWNING.lock();
+        if let Some(standby) = slot.get() {
+            return Ok(standby);
+        }
+        let ((tasks, inbox), has_started) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+        let flag = Arc::clone(&has_started);
+        let thread = spawn(name, move || {
+            flag.store(true, Ordering::Relaxed);
+            run(&Inbox(inbox))
+        })?;
+        Ok(slot.get_or_init(|| Self { tasks, thread, has_started }))
+    }
+
+    pub(crate) fn give(&self, task: T) {
+        // The thread never ends, so this cannot fail.
+        let _ = self.tasks.send(task);
+        self.thread.unpark();
+    }
+}
+
+impl<T> fmt::Debug for Standby<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Standby").field(&self.thread.name()).finish()
+    }
+}
+
+impl<T> Inbox<T> {
+    /// Adds the new tasks, and says whether there were any. It sleeps while `tasks` is empty.
+    pub(crate) fn refill(&self, tasks: &mut Vec<T>) -> bool {
+        let before = tasks.len();
+        loop {
+            tasks.extend(self.0.try_iter());
+            if !tasks.is_empty() {
+                return tasks.len() != before;
+            }
+            // No task runs between the look and this, so none can use up an `unpark`.
+            thread::park();
+        }
+    }
+}
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread> {
+    let spawned = trace::start_tracer().and_then(|()| {
+        thread::Builder::new().name(name.into()).spawn(|| {
+            trace::hand_off_from_this_thread();
+            body();
+        })
+    });
+    spawned.map(|it| it.thread().clone()).map_err(|error| no_thread(error.to_string()))
+}
+
+fn no_thread(reason: String) -> Error {
+    Error::Unsupported { feature: "a background thread", reason }
+}

@@ -1,0 +1,87 @@
+//! A stream's tasks for a background thread. They fall due in the stream's order, so only the first
+//! is looked at, however many there are.
+
+use std::collections::BTreeMap;
+use std::{fmt, mem};
+
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::runtime::threads::{self, Headway, Job, Watcher};
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    state: Mutex<State>,
+    /// A task may be due before the one at hand. Until then, looking at that one takes no lock,
+    /// which would slow the thread that adds more. It is only a hint, and changes under the lock.
+    is_overtaken: AtomicBool,
+}
+
+/// Its sequence number, and how many were added before it.
+type Place = (u64, u64);
+
+#[derive(Default)]
+#[repr(align(64))] // Apart from the flag that the watcher spins on.
+struct State {
+    tasks: BTreeMap<Place, Job>,
+    added: u64,
+    /// The sequence number of the task that is out to be looked at.
+    at_hand: u64,
+    is_served: bool,
+}
+
+impl Agenda {
+    /// All of an agenda's tasks name the same watcher.
+    pub(crate) fn add<H: Into<Headway>>(
+        self: &Arc<Self>,
+        watcher: &Watcher,
+        sequence: u64,
+        mut task: impl FnMut() -> H + Send + 'static,
+    ) {
+        let (task, mut state) = (Box::new(move || task().into()), self.state.lock());
+        let place = (sequence, state.added);
+        state.added += 1;
+        state.tasks.insert(place, task);
+        if sequence < state.at_hand {
+            self.is_overtaken.store(true, Ordering::Relaxed);
+        }
+        if !mem::replace(&mut state.is_served, true) {
+            let (agenda, mut at_hand) = (Arc::clone(self), None);
+            watcher.add(move || agenda.serve(&mut at_hand));
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.state.lock().is_served
+    }
+
+    /// A long run of tasks that are due is cut short, so that other streams get their turn.
+    fn serve(&self, at_hand: &mut Option<(Place, Job)>) -> Headway {
+        const MOST_AT_ONCE: usize = 64;
+        for done in 0..MOST_AT_ONCE {
+            if at_hand.is_none() || self.is_overtaken.load(Ordering::Relaxed) {
+                *at_hand = self.exchange_for_first(at_hand.take());
+            }
+            let Some((_, task)) = at_hand else { return Headway::Done };
+            match threads::attempt(task) {
+                Headway::Done => *at_hand = None,
+                headway => return if done > 0 { Headway::Some } else { headway },
+            }
+        }
+        Headway::Some
+    }
+
+    fn exchange_for_first(&self, unfinished: Option<(Place, Job)>) -> Option<(Place, Job)> {
+        let mut state = self.state.lock();
+        state.tasks.extend(unfinished);
+        let first = state.tasks.pop_first();
+        state.at_hand = first.as_ref().map_or(0, |&((sequence, _), _)| sequence);
+        state.is_served = first.is_some();
+        self.is_overtaken.store(false, Ordering::Relaxed);
+        first
+    }
+}
+
+impl fmt::Debug for Agenda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agenda").finish_non_exhaustive()
+    }
+}

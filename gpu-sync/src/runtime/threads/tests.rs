@@ -1,0 +1,81 @@
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{self, Command};
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use super::Watcher;
+use crate::base::sync::{Arc, AtomicU32, OnceLock, Ordering};
+
+/// Adds a job that counts down to 0, slowly enough for the thread to sleep between looks.
+fn add_job(watcher: &Watcher) -> Arc<AtomicU32> {
+    let left = Arc::new(AtomicU32::new(3));
+    let (counted, mut last) = (Arc::clone(&left), Instant::now());
+    watcher.add(move || {
+        let is_due = last.elapsed() > Duration::from_millis(10);
+        if is_due {
+            last = Instant::now();
+        }
+        counted.fetch_sub(is_due.into(), Ordering::Relaxed) == is_due.into()
+    });
+    left
+}
+
+fn ends(job: &AtomicU32) -> bool {
+    let start = Instant::now();
+    while job.load(Ordering::Relaxed) > 0 && start.elapsed() < Duration::from_secs(20) {
+        thread::sleep(Duration::from_millis(1));
+    }
+    job.load(Ordering::Relaxed) == 0
+}
+
+/// The loader keeps its lock for as long as it reads from `pipe`.
+fn load(pipe: &Path) {
+    let path = CString::new(pipe.as_os_str().as_bytes()).unwrap();
+    // SAFETY: the path is a C string, and names no library whose code could run.
+    assert!(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }.is_null());
+}
+
+#[test]
+fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
+    let pipe = env::temp_dir().join(format!("gpu-sync-loading-{}", process::id()));
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let is_served = |_| {
+        let (running, started) = (OnceLock::new(), Barrier::new(2));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                started.wait();
+                load(&pipe);
+            });
+            let watcher = Watcher::of(&running).unwrap();
+            let first = add_job(watcher);
+            started.wait();
+            let _loading = File::create(&pipe).unwrap();
+            ends(&first) && ends(&add_job(watcher))
+        })
+    };
+    let are_all_served = (0..10).all(is_served);
+    fs::remove_file(&pipe).unwrap();
+    assert!(are_all_served);
+}
+
+#[test]
+fn a_job_that_parks_loses_no_later_job() {
+    let (running, parking) = (OnceLock::new(), Arc::new(Barrier::new(2)));
+    let (watcher, in_job) = (Watcher::of(&running).unwrap(), Arc::clone(&parking));
+    watcher.add(move || {
+        in_job.wait();
+        in_job.wait();
+        thread::park_timeout(Duration::ZERO);
+        true
+    });
+    parking.wait();
+    let later = add_job(watcher);
+    parking.wait();
+    assert!(ends(&later));
+}
