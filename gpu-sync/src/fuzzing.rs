@@ -3,7 +3,7 @@
 use crate::base::abi;
 use crate::error::Error;
 pub use crate::kernel::module::fuzzing::{image, signature, symbol};
-use crate::occupancy::{self, Block, Capacity, Limits, Tenant, samples};
+use crate::occupancy::{self, Block, Capacity, GridDemand, Limits, samples};
 
 /// A launch as a user may ask for it, of a kernel as a driver may describe it.
 #[derive(Clone, Copy, Debug)]
@@ -23,18 +23,18 @@ pub struct Launch {
 pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
     let device = [samples::hopper, samples::ada, samples::turing][usize::from(device) % 3];
     let limits = Limits { sms: u32::from(sms) + 1, ..device() };
-    let tenants: Vec<_> = launches.iter().filter_map(|it| admit(&limits, it)).collect();
-    tenants.chunks(1).for_each(|alone| assert_fit(&limits, alone));
-    let has_room = |(index, ours): (usize, &Tenant)| {
-        let others = tenants.iter().enumerate().filter(|&(other, _)| other != index);
+    let grids: Vec<_> = launches.iter().filter_map(|it| admit(&limits, it)).collect();
+    grids.chunks(1).for_each(|alone| assert_fit(&limits, alone));
+    let has_room = |(index, ours): (usize, &GridDemand)| {
+        let others = grids.iter().enumerate().filter(|&(other, _)| other != index);
         ours.room_left(others.map(|(_, it)| ours.displaced_by(&limits, it)).sum()) >= ours.needed
     };
-    if tenants.iter().enumerate().all(has_room) {
-        assert_fit(&limits, &tenants);
+    if grids.iter().enumerate().all(has_room) {
+        assert_fit(&limits, &grids);
     }
 }
 
-fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
+fn admit(limits: &Limits, launch: &Launch) -> Option<GridDemand> {
     let (fixed, dynamic) = (launch.static_shared_memory.into(), launch.dynamic_shared_memory);
     let mut block = Block {
         threads: occupancy::check_threads(limits, launch.threads.into(), 1024).ok()?,
@@ -62,7 +62,7 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
         assert!(refusal.to_string().contains(&format!("needs {blocks} resident")));
         return None;
     }
-    Some(Tenant {
+    Some(GridDemand {
         kernel: "k",
         block,
         blocks,
@@ -77,20 +77,20 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<Tenant> {
     })
 }
 
-fn assert_fit(limits: &Limits, tenants: &[Tenant]) {
+fn assert_fit(limits: &Limits, grids: &[GridDemand]) {
     let fits = |per_sm: u32, usage: &dyn Fn(Block) -> u32| {
-        let total: u64 = tenants.iter().map(|it| it.blocks * u64::from(usage(it.block))).sum();
+        let total: u64 = grids.iter().map(|it| it.blocks * u64::from(usage(it.block))).sum();
         total <= u64::from(per_sm) * u64::from(limits.sms)
     };
     let threads = |block: Block| block.threads.next_multiple_of(32);
     let shared = |block: Block| block.shared_memory + limits.reserved_shared_memory_per_block;
-    assert!(fits(limits.blocks_per_sm, &|_| 1), "{tenants:?}");
-    assert!(fits(limits.threads_per_sm, &threads), "{tenants:?}");
+    assert!(fits(limits.blocks_per_sm, &|_| 1), "{grids:?}");
+    assert!(fits(limits.threads_per_sm, &threads), "{grids:?}");
     assert!(
         fits(limits.registers_per_sm, &|it| threads(it) * it.registers_per_thread),
-        "{tenants:?}"
+        "{grids:?}"
     );
-    assert!(fits(limits.shared_memory_per_sm, &shared), "{tenants:?}");
+    assert!(fits(limits.shared_memory_per_sm, &shared), "{grids:?}");
 }
 
 /// Any bytes read as a report, whose message is one line that names the kernel.

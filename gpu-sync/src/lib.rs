@@ -134,7 +134,7 @@ pub mod __private {
     pub use crate::error::{bad_variable, invalid};
     pub use crate::kernel::Argument;
     pub use crate::kernel::module::{Foreign, Image, Parameter};
-    pub use crate::kernel::pointer::{Field, Form, Packed, Pointers};
+    pub use crate::kernel::pointer::{CLayout, Field, PackedArguments, Pointers};
     pub use crate::launch::{
         Accepts, AnyLaunch, Requirements, TakesGrid, TakesItem, TakesLauncher, TakesPredecessor,
         TakesRequest,

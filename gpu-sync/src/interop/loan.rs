@@ -12,7 +12,7 @@ use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{Allocation, Region, Slice, SliceMut};
-use crate::runtime::stream::{Access, Stream, Uses};
+use crate::runtime::stream::{Access, AccessTracker, Stream};
 
 const CLAIMANT: &str = "Stream::lend";
 
@@ -26,7 +26,7 @@ pub struct Loan<'a> {
     live: Option<Stream>,
     pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
     /// On memory that graphs or tables could use meanwhile, since they need no borrow.
-    claims: Vec<(&'a Uses, Access)>,
+    claims: Vec<(&'a AccessTracker, Access)>,
 }
 
 impl<'a> Loan<'a> {
@@ -61,14 +61,15 @@ impl<'a> Loan<'a> {
         self.gpu.check_owns("buffer", region.allocation.gpu)?;
         let Allocation { uses, .. } = &**region.allocation;
         // Two halves of a buffer can be lent apart.
-        let is_ours = |&(it, held): &(&Uses, Access)| ptr::eq(it, uses) && held == Access::Write;
+        let is_ours =
+            |&(it, held): &(&AccessTracker, Access)| ptr::eq(it, uses) && held == Access::Write;
         if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_ours)) {
             let mut submission = stream.begin()?;
             // Our own claims to read the other half would refuse a write. The turn stands in for
             // them.
             let reads = self.claims.iter().filter(|(it, _)| ptr::eq(*it, uses));
             if uses.is_in_graph() {
-                submission.take_graph_turn();
+                submission.lock_replays();
             }
             reads.clone().for_each(|&(_, held)| uses.release(CLAIMANT, held));
             let added = submission.add_uses([(uses, access)].into_iter(), Demand::default());

@@ -8,10 +8,10 @@
 
 use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
 use crate::error::{Error, Result};
-use crate::launch::{Call, Ends, Member, OwnedGraph};
+use crate::launch::{Call, Endpoints, KernelNode, OwnedGraph};
 use crate::patterns::group::{self, Group};
 use crate::primitives::barrier::Ready;
-use crate::runtime::device::{Kept, Retired};
+use crate::runtime::device::{KeepAlive, Retired};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Stream;
 
@@ -44,9 +44,9 @@ impl Call<'_> {
     #[doc(alias("cuUserObjectCreate", "cudaStreamBeginCapture"))]
     pub unsafe fn record(self, stream: CUstream) -> Result<()> {
         let (plan, calls) = (self.plan, vec![self]);
-        plan.blueprint().check_alone().and(plan.blueprint().check_outside_graph())?;
-        Call::check_all([plan.blueprint()].into_iter(), &calls, "recording")?;
-        let members = vec![Member::alone(plan, plan.stream(), Ready::AtOnce)?];
+        plan.spec().check_alone().and(plan.spec().check_outside_graph())?;
+        Call::check_all([plan.spec()].into_iter(), &calls, "recording")?;
+        let members = vec![KernelNode::alone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller's promise is the same.
         unsafe { record(plan.stream(), stream, members, calls, ()) }
     }
@@ -83,9 +83,9 @@ impl Group {
 unsafe fn record(
     home: &Stream,
     captured: CUstream,
-    members: Vec<Member>,
+    members: Vec<KernelNode>,
     mut calls: Vec<Call<'_>>,
-    state: impl Kept + 'static,
+    state: impl KeepAlive + 'static,
 ) -> Result<()> {
     let invalid = |reason: &str| Error::Invalid { what: "recording", reason: reason.into() };
     if captured == home.as_raw() && !home.timeline().is_borrowed() {
@@ -96,7 +96,7 @@ unsafe fn record(
     // A program that only records would otherwise never release what its old graphs have let go of.
     home.gpu().collect()?;
     calls.iter().try_for_each(Call::check_keepable)?;
-    group::party_of_calls(&calls)?;
+    group::wait_set_of_calls(&calls)?;
     // SAFETY: the caller vouches for the stream, which is not kept.
     let (gpu, captured) = (home.gpu(), unsafe { RawStream::borrow(captured) });
     let current = gpu.enter()?;
@@ -111,7 +111,7 @@ unsafe fn record(
         nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
     }
     // With driver 580, a replay whose last node is a parent ends before its descendants do.
-    let has_parent = members.iter().any(|it| it.blueprint.layout().has_launcher);
+    let has_parent = members.iter().any(|it| it.spec.layout().has_launcher);
     let scratch = has_parent.then(|| Allocation::filled_now(gpu, &[0; 4])).transpose()?;
     if let Some(scratch) = &scratch {
         let (private, position) = (home.lease_for_capture()?, Position { body: 0, after: &nodes });
@@ -121,7 +121,7 @@ unsafe fn record(
     }
 
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
-    let ends: Vec<_> = calls.iter().map(Ends::of).collect();
+    let ends: Vec<_> = calls.iter().map(Endpoints::of).collect();
     let released = Released(Box::new((home.clone(), members, state, scratch, memory, ends)));
     // First, so that the graph never has the node without what that uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
@@ -131,7 +131,7 @@ unsafe fn record(
 /// What a graph has let go of. Dropping it takes locks that are held around driver calls, so that
 /// is not done on the driver's thread.
 #[derive(Debug)]
-struct Released(#[allow(dead_code, reason = "it is only dropped")] Box<dyn Kept>);
+struct Released(#[allow(dead_code, reason = "it is only dropped")] Box<dyn KeepAlive>);
 
 impl Retired for Released {
     fn release(&mut self, _: &Current<'_>) -> Result<bool> {

@@ -5,11 +5,11 @@ use bytemuck::Pod;
 use crate::base::abi::{RawAtomic, RawChannel, RawSignals, RawSpan};
 use crate::base::sync::Arc;
 use crate::driver::Address;
-use crate::kernel::pointer::{Contents, Field, Packed, Pointers, Volatile};
+use crate::kernel::pointer::{Field, PackedArguments, Pointers, Representation, Volatile};
 use crate::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
-use crate::primitives::channel::{End, Receiver, Sender};
+use crate::primitives::channel::{Endpoint, Receiver, Sender};
 use crate::primitives::condition::{Condition, ConditionId};
-use crate::primitives::endpoint::{Link, Role};
+use crate::primitives::endpoint::{EndpointArg, Role};
 use crate::primitives::signal::{Listener, Notifier, Signals};
 use crate::runtime::memory::{Allocation, Input, Mapped, Output, Region, Word};
 use crate::runtime::stream::Access;
@@ -19,8 +19,8 @@ use crate::runtime::stream::Access;
 pub struct Argument<'a, 'value> {
     wire: Wire<'a, 'value>,
     memory: Option<(&'a Arc<Allocation>, Access)>,
-    link: Option<Link<'a>>,
-    end: Option<&'a Arc<End>>,
+    endpoint: Option<EndpointArg<'a>>,
+    end: Option<&'a Arc<Endpoint>>,
 }
 
 /// What the kernel is sent.
@@ -42,11 +42,11 @@ enum Wire<'a, 'value> {
 impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
     pub fn value<T: Field<'a, Kind>, Kind>(value: &'value T) -> Self {
-        let wire = match value.contents() {
-            Contents::Bytes(bytes) => Wire::Value(bytes),
-            Contents::Pointers(pointers) => Wire::Aggregate(pointers),
+        let wire = match value.representation() {
+            Representation::Bytes(bytes) => Wire::Value(bytes),
+            Representation::Pointers(pointers) => Wire::Aggregate(pointers),
         };
-        Self { wire, memory: None, link: None, end: None }
+        Self { wire, memory: None, endpoint: None, end: None }
     }
 
     #[inline]
@@ -61,8 +61,8 @@ impl<'a, 'value> Argument<'a, 'value> {
 
     #[inline]
     pub fn volatile<T: Pod>(words: impl Into<Volatile<'a, T>>) -> Self {
-        let (region, link) = words.into().parts();
-        Self { link: Some(link), ..Self::of_pointer(region, Access::Read) }
+        let (region, endpoint) = words.into().parts();
+        Self { endpoint: Some(endpoint), ..Self::of_pointer(region, Access::Read) }
     }
 
     #[inline]
@@ -80,17 +80,18 @@ impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
     pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
         let address = words.region().allocation.address();
-        let link = Link { role: Role::Mapped, address, is_system_scope: true, uses: None };
-        Self { link: Some(link), ..Self::of(words.region(), words.len(), Access::Read) }
+        let endpoint =
+            EndpointArg { role: Role::Mapped, address, is_system_scope: true, uses: None };
+        Self { endpoint: Some(endpoint), ..Self::of(words.region(), words.len(), Access::Read) }
     }
 
     #[inline]
-    pub fn notifier<Place>(end: &'a Notifier<Place>) -> Self {
+    pub fn notifier<Location>(end: &'a Notifier<Location>) -> Self {
         Self::of_signals(&end.signals, Role::Notifier)
     }
 
     #[inline]
-    pub fn listener<Place>(end: &'a Listener<Place>) -> Self {
+    pub fn listener<Location>(end: &'a Listener<Location>) -> Self {
         Self::of_signals(&end.signals, Role::Listener)
     }
 
@@ -126,20 +127,20 @@ impl<'a, 'value> Argument<'a, 'value> {
 
     #[inline]
     pub fn condition<T>(condition: &Condition<T>) -> Self {
-        Self { wire: Wire::Condition(condition.id), memory: None, link: None, end: None }
+        Self { wire: Wire::Condition(condition.id), memory: None, endpoint: None, end: None }
     }
 
     #[inline]
     fn of_atomic<T: Word>(record: &'a Record<T>, role: Role) -> Self {
         let (raw, memory) = (record.raw(), Some((&record.memory, Access::Read)));
-        let link = Link { role, address: raw.record, is_system_scope: true, uses: None };
-        Self { wire: Wire::Atomic(raw), memory, link: Some(link), end: None }
+        let endpoint = EndpointArg { role, address: raw.record, is_system_scope: true, uses: None };
+        Self { wire: Wire::Atomic(raw), memory, endpoint: Some(endpoint), end: None }
     }
 
     #[inline]
     fn of(region: Region<'a>, len: usize, access: Access) -> Self {
         let wire = Wire::Span(RawSpan { data: region.address(), size: len as u64 });
-        Self { wire, memory: Some((region.allocation, access)), link: None, end: None }
+        Self { wire, memory: Some((region.allocation, access)), endpoint: None, end: None }
     }
 
     #[inline]
@@ -153,24 +154,29 @@ impl<'a, 'value> Argument<'a, 'value> {
         Self {
             wire: Wire::Signals(signals.raw()),
             memory,
-            link: Some(signals.link(role)),
+            endpoint: Some(signals.endpoint(role)),
             end: None,
         }
     }
 
     #[inline]
-    fn of_channel(end: &'a Arc<End>) -> Self {
+    fn of_channel(end: &'a Arc<Endpoint>) -> Self {
         let memory = Some((&end.ring.memory, Access::Read));
-        Self { wire: Wire::Channel(end.ring.raw()), memory, link: Some(end.link()), end: Some(end) }
+        Self {
+            wire: Wire::Channel(end.ring.raw()),
+            memory,
+            endpoint: Some(end.endpoint()),
+            end: Some(end),
+        }
     }
 
-    pub(crate) fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    pub(crate) fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         if let Wire::Aggregate(pointers) = self.wire {
             pointers.pack(at, packed);
         }
         self.write(&mut packed.bytes[at..]);
         packed.uses.extend(self.memory);
-        packed.links.extend(self.link);
+        packed.endpoints.extend(self.endpoint);
     }
 
     #[inline]
@@ -200,15 +206,15 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
-    pub(crate) fn link(&self) -> Option<Link<'a>> {
-        self.link
+    pub(crate) fn endpoint(&self) -> Option<EndpointArg<'a>> {
+        self.endpoint
     }
 
     pub(crate) fn condition_id(&self) -> Option<ConditionId> {
         if let Wire::Condition(id) = self.wire { Some(id) } else { None }
     }
 
-    pub(crate) fn end(&self) -> Option<&'a Arc<End>> {
+    pub(crate) fn end(&self) -> Option<&'a Arc<Endpoint>> {
         self.end
     }
 }

@@ -6,7 +6,7 @@ use super::Plan;
 use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::kernel::Argument;
-use crate::kernel::pointer::Packed;
+use crate::kernel::pointer::PackedArguments;
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Access;
 
@@ -36,15 +36,15 @@ impl Plan {
     /// `arguments` are the declared ones that are `#[bound]`, in order.
     #[doc(hidden)]
     pub unsafe fn bind_unchecked(mut self, arguments: &[Argument<'_, '_>]) -> Result<Self> {
-        let (kernel, layout) = (self.blueprint().name(), self.blueprint().layout());
+        let (kernel, layout) = (self.spec().name(), self.spec().layout());
         let mut packed = self.blank();
         arguments.iter().zip(&layout.bound_offsets).for_each(|(it, &at)| it.pack(at, &mut packed));
-        if !packed.links.is_empty()
+        if !packed.endpoints.is_empty()
             || packed.uses.iter().any(|&(_, access)| access != Access::Read)
             || arguments.iter().any(|it| it.condition_id().is_some())
         {
             let reason = "only values, and memory that it only reads, can be `#[bound]`";
-            return self.blueprint().refuse(reason);
+            return self.spec().refuse(reason);
         }
         packed.uses.iter().try_for_each(|(it, _)| it.check_keepable(self.stream().gpu()))?;
         let members = memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(it, _)| it);
@@ -54,17 +54,17 @@ impl Plan {
     }
 
     /// What a launch's own arguments are packed on top of.
-    pub(super) fn start_packing(&self) -> Packed<'_> {
+    pub(super) fn start_packing(&self) -> PackedArguments<'_> {
         let Some(binding) = &self.binding else { return self.blank() };
-        let mut packed = Packed::default();
+        let mut packed = PackedArguments::default();
         packed.bytes.extend_from_slice(&binding.bytes);
         packed.uses.push(binding.memory());
         packed
     }
 
-    fn blank<'a>(&self) -> Packed<'a> {
-        let mut packed = Packed::default();
-        packed.bytes.resize(self.blueprint().layout().bytes, 0);
+    fn blank<'a>(&self) -> PackedArguments<'a> {
+        let mut packed = PackedArguments::default();
+        packed.bytes.resize(self.spec().layout().bytes, 0);
         packed
     }
 }

@@ -4,17 +4,17 @@
 
 use smallvec::SmallVec;
 
-use super::{Blueprint, Plan};
+use super::{LaunchSpec, Plan};
 use crate::base::sync::Arc;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
 use crate::kernel::Argument;
-use crate::kernel::pointer::Packed;
-use crate::primitives::channel::End;
+use crate::kernel::pointer::PackedArguments;
+use crate::primitives::channel::Endpoint;
 use crate::primitives::condition::ConditionId;
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
-use crate::runtime::stream::{Access, Point, Uses};
+use crate::runtime::stream::{Access, AccessTracker, SyncPoint};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,8 +31,8 @@ pub enum Trigger {
 #[must_use = "nothing runs until `launch` is called"]
 pub struct Call<'a> {
     pub(crate) plan: &'a Plan,
-    pub(crate) packed: Packed<'a>,
-    pub(crate) ends: Vec<&'a Arc<End>>,
+    pub(crate) packed: PackedArguments<'a>,
+    pub(crate) ends: Vec<&'a Arc<Endpoint>>,
     pub(crate) conditions: Vec<ConditionId>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
@@ -44,14 +44,14 @@ impl<'a> Call<'a> {
     /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's
     /// preconditions.
     pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
-        let (mut packed, offsets) = (plan.start_packing(), &plan.blueprint().layout().offsets);
+        let (mut packed, offsets) = (plan.start_packing(), &plan.spec().layout().offsets);
         arguments.iter().zip(offsets).for_each(|(argument, &at)| argument.pack(at, &mut packed));
         let ends = arguments.iter().filter_map(Argument::end).collect();
         let conditions = arguments.iter().filter_map(Argument::condition_id).collect();
         Self { plan, packed, ends, conditions, programmatic: None, launch_completion: None }
     }
 
-    pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a Uses, Access)> + Clone {
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a AccessTracker, Access)> + Clone {
         self.packed.uses.iter().map(|&(memory, access)| (&memory.uses, access))
     }
 
@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
     /// Fails unless there is one call of each plan, in order, with no events. They are for a
     /// `what`.
     pub(crate) fn check_all<'b>(
-        plans: impl ExactSizeIterator<Item = &'b Arc<Blueprint>>,
+        plans: impl ExactSizeIterator<Item = &'b Arc<LaunchSpec>>,
         calls: &[Self],
         what: &'static str,
     ) -> Result<()> {
@@ -71,9 +71,9 @@ impl<'a> Call<'a> {
         if calls.len() != plans.len() {
             return refuse(format!("it has {} calls for {} members", calls.len(), plans.len()));
         }
-        for (index, (blueprint, call)) in plans.zip(calls).enumerate() {
-            let kernel = blueprint.name();
-            if !Arc::ptr_eq(blueprint, call.plan.blueprint()) {
+        for (index, (spec, call)) in plans.zip(calls).enumerate() {
+            let kernel = spec.name();
+            if !Arc::ptr_eq(spec, call.plan.spec()) {
                 return refuse(format!(
                     "call {index} is not of that member's plan, for `{kernel}`"
                 ));
@@ -124,14 +124,14 @@ impl<'a> Call<'a> {
             attributes.push(Attribute::LaunchCompletionEvent(&event.raw).into());
         }
 
-        let Packed { bytes, uses, links } = &self.packed;
+        let PackedArguments { bytes, uses, endpoints } = &self.packed;
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
         let completion = unsafe {
             self.plan.submit(
                 || self.plan.stream().begin_with(self.uses()),
                 |target| target[..bytes.len()].copy_from_slice(bytes),
                 uses.iter().copied(),
-                links.iter().copied(),
+                endpoints.iter().copied(),
                 (self.plan.grid(), &attributes),
             )
         }?;
@@ -140,7 +140,7 @@ impl<'a> Call<'a> {
             event.after = Some(point.clone());
         }
         if let Some(event) = self.launch_completion {
-            event.after = Some(Point { sequence: point.sequence - 1, ..point.clone() });
+            event.after = Some(SyncPoint { sequence: point.sequence - 1, ..point.clone() });
         }
         Ok(completion)
     }

@@ -8,7 +8,7 @@ use crate::base::sync::Arc;
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
 use crate::error::{Error, Resource, Result};
 use crate::kernel::module::Function;
-use crate::occupancy::{self, Block, Capacity, Limits, Tenant, Violation};
+use crate::occupancy::{self, Block, Capacity, GridDemand, Limits, Violation};
 use crate::runtime::stream::Stream;
 
 /// A launch that the device can run.
@@ -19,7 +19,7 @@ pub(super) struct Geometry {
     pub(super) dynamic_shared_memory: u32,
     pub(super) attributes: Vec<RawAttribute>,
     pub(super) blocks_per_sm: u32,
-    pub(super) tenant: Tenant,
+    pub(super) grid_demand: GridDemand,
 }
 
 pub(super) struct Planner<'a> {
@@ -59,16 +59,16 @@ impl Planner<'_> {
             dynamic_shared_memory,
             attributes: self.valid(self.attributes())?,
             blocks_per_sm: capacity.blocks_per_sm(),
-            tenant: self.tenant(block, grid.count(), capacity.blocks()),
+            grid_demand: self.grid_demand(block, grid.count(), capacity.blocks()),
         })
     }
 
-    fn tenant(&self, block: Block, blocks: u64, capacity: u32) -> Tenant {
-        let (layout, territory) = (&self.function.layout, &self.stream.timeline().territory);
+    fn grid_demand(&self, block: Block, blocks: u64, capacity: u32) -> GridDemand {
+        let (layout, stream_pool) = (&self.function.layout, &self.stream.timeline().stream_pool);
         let cluster_blocks = self.cluster().count();
         let needs_all =
             self.settings.size.is_cooperative() || (layout.waits_for_itself && !layout.has_item);
-        Tenant {
+        GridDemand {
             kernel: self.function.name.name,
             block,
             blocks,
@@ -76,7 +76,7 @@ impl Planner<'_> {
             capacity,
             cluster_blocks: cluster_blocks as u32,
             sms: self.limits().sms,
-            partition: territory.green().map(|_| Arc::as_ptr(territory).addr()),
+            partition: stream_pool.green().map(|_| Arc::as_ptr(stream_pool).addr()),
             lingers: layout.waits,
             yields: layout.has_item,
             node: 0,
@@ -89,7 +89,7 @@ impl Planner<'_> {
     }
 
     fn limits(&self) -> &Limits {
-        &self.stream.timeline().territory.limits
+        &self.stream.timeline().stream_pool.limits
     }
 
     fn cluster(&self) -> Shape {

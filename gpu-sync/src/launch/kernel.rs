@@ -6,12 +6,12 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::geometry::Planner;
-use super::{Accepts, Blueprint, Cluster, Config, Declaration, Plan};
+use super::{Accepts, Cluster, Config, Declaration, LaunchSpec, Plan};
 use crate::base::sync::Arc;
 use crate::driver::CUfunction;
 use crate::driver::trace;
 use crate::error::{Caller, Result};
-use crate::kernel::module::{Function, Module, Parameter, Sought};
+use crate::kernel::module::{ForeignDeclaration, Function, Module, Parameter};
 use crate::runtime::device::{Gpu, Owner};
 use crate::runtime::stream::Stream;
 
@@ -40,7 +40,9 @@ impl<D: Declaration> Kernel<D> {
     pub(super) unsafe fn find_all(module: &Module) -> Result<Vec<Self>> {
         let (kernel, parameters, threads) = (D::NAME, D::parameters(), D::requirements().threads);
         let functions = match D::foreign() {
-            Some(foreign) => module.foreign(&Sought { kernel, foreign, parameters, threads })?,
+            Some(foreign) => {
+                module.foreign(&ForeignDeclaration { kernel, foreign, parameters, threads })?
+            }
             None => vec![module.entry(kernel, &parameters)?],
         };
         let new = |function| Self { function: Arc::new(function), declaration: PhantomData };
@@ -95,11 +97,11 @@ impl<D: Declaration> Kernel<D> {
             Planner { function, requirements: &D::requirements(), settings: &settings, stream };
         let (function, geometry) =
             (Arc::clone(function), planner.geometry().map_err(trace::refused)?);
-        let reserve = || stream.gpu().allow_pending_launches(settings.pending_launches);
-        let _allowance = function.layout.has_launcher.then(reserve).transpose()?;
-        let blueprint =
-            Blueprint { function, geometry, settings, planned_by: Caller::get(), _allowance };
-        let plan = Plan::new(stream, Arc::new(blueprint))?;
+        let reserve = || stream.gpu().reserve_pending_launches(settings.pending_launches);
+        let _reservation = function.layout.has_launcher.then(reserve).transpose()?;
+        let spec =
+            LaunchSpec { function, geometry, settings, planned_by: Caller::get(), _reservation };
+        let plan = Plan::new(stream, Arc::new(spec))?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }

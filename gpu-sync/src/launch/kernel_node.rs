@@ -5,7 +5,7 @@
 use std::mem;
 use std::ops::{Deref, DerefMut};
 
-use super::{Blueprint, Plan};
+use super::{LaunchSpec, Plan};
 use crate::base::abi;
 use crate::base::sync::Arc;
 use crate::driver::{Current, LaunchConfig, Position, RawAttribute, RawGraph};
@@ -16,8 +16,8 @@ use crate::runtime::memory::Buffer;
 use crate::runtime::stream::Stream;
 
 #[derive(Debug)]
-pub(crate) struct Member {
-    pub(crate) blueprint: Arc<Blueprint>,
+pub(crate) struct KernelNode {
+    pub(crate) spec: Arc<LaunchSpec>,
     /// The plan's, for its partition and its priority.
     stream: Stream,
     pub(crate) header: abi::Launch,
@@ -25,14 +25,14 @@ pub(crate) struct Member {
     blocks_in: Option<Buffer<u8>>,
 }
 
-impl Member {
+impl KernelNode {
     /// The caller keeps it until its launches on `stream` have ended.
     pub(crate) fn new(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         stream.gpu().check_owns("plan", plan.stream().gpu())?;
-        let (header, grid_state) = plan.blueprint().header_on(stream, ready)?;
-        let blueprint = Arc::clone(plan.blueprint());
+        let (header, grid_state) = plan.spec().header_on(stream, ready)?;
+        let spec = Arc::clone(plan.spec());
         Ok(Self {
-            blueprint,
+            spec,
             stream: plan.stream().clone(),
             header,
             _grid_state: grid_state,
@@ -43,7 +43,7 @@ impl Member {
     /// The same for a kernel that is in no group. A group counts its members' blocks itself.
     pub(crate) fn alone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         let mut member = Self::new(plan, stream, ready)?;
-        if member.blueprint.counts_blocks_in() {
+        if member.spec.counts_blocks_in() {
             // Nodes may run together, so they cannot share the stream's counter.
             let counter = member.blocks_in.insert(stream.upload_state(&[0; 8], ready)?);
             member.header.counters = counter.as_raw();
@@ -54,19 +54,19 @@ impl Member {
     /// What each of its replays adds to the stream's count. See [`abi::COUNTED_REPLAY`].
     pub(crate) fn counting_blocks(&self) -> u64 {
         match self.header.sequence {
-            abi::COUNTED_REPLAY => self.blueprint.geometry.grid.count().min(abi::COUNTING_BLOCKS),
+            abi::COUNTED_REPLAY => self.spec.geometry.grid.count().min(abi::COUNTING_BLOCKS),
             _ => 0,
         }
     }
 
     pub(crate) fn is_in_partition(&self) -> bool {
-        self.stream.timeline().territory.green().is_some()
+        self.stream.timeline().stream_pool.green().is_some()
     }
 
     /// Completes the parameter of a call of its plan. A replay has no sequence number.
     pub(crate) fn stamp(&self, parameter: &mut [u8], sequence: Option<u64>) {
         let sequence = sequence.unwrap_or(self.header.sequence);
-        if !self.blueprint.layout().is_foreign {
+        if !self.spec.layout().is_foreign {
             abi::Launch { sequence, ..self.header }.write(parameter);
         }
     }
@@ -83,7 +83,7 @@ impl Member {
         parameter: &[u8],
     ) -> Result<usize> {
         let (gpu, private) = (self.stream.gpu(), self.stream.lease_for_capture()?);
-        let (function, config) = self.blueprint.launch_on(&private);
+        let (function, config) = self.spec.launch_on(&private);
         // An edge makes it wait for the whole of its predecessor.
         let attributes: Vec<RawAttribute> =
             config.attributes.iter().copied().filter(|it| !it.is_dependent()).collect();
@@ -105,11 +105,9 @@ impl Member {
         parameter: &[u8],
     ) -> Result<()> {
         let timeline = self.stream.timeline();
-        let current = timeline.gpu.context().enter_part(timeline.territory.green())?;
+        let current = timeline.gpu.context().enter_part(timeline.stream_pool.green())?;
         // SAFETY: the caller's promise is the same.
-        unsafe {
-            current.set_parameter(graph, node, self.blueprint.launch_on(&timeline.raw), parameter)
-        }
+        unsafe { current.set_parameter(graph, node, self.spec.launch_on(&timeline.raw), parameter) }
     }
 }
 

@@ -24,11 +24,11 @@ pub use self::declaration::{
     Accepts, AnyLaunch, Declaration, Requirements, TakesGrid, TakesItem, TakesLauncher,
     TakesPredecessor, TakesRequest,
 };
-pub(crate) use self::endpoints::Ends;
+pub(crate) use self::endpoints::Endpoints;
 pub use self::kernel::Kernel;
-pub(crate) use self::kernel_node::{Member, OwnedGraph};
-pub(crate) use self::persistent::{Lane, Relaunch, Retained};
+pub(crate) use self::kernel_node::{KernelNode, OwnedGraph};
+pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 pub use self::plan::Plan;
 pub use self::repeating::{Footprint, Items, Resident};
-pub(crate) use self::spec::{Blueprint, party_of};
+pub(crate) use self::spec::{LaunchSpec, wait_set_of};
 pub use self::variants::Variants;

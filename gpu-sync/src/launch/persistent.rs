@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Blueprint, Call, Ends, Plan};
+use super::{Call, Endpoints, LaunchSpec, Plan};
 use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::error::{Error, Result};
@@ -13,14 +13,14 @@ use crate::runtime::admission::Demand;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::status_page::ReportStage;
-use crate::runtime::stream::{Access, Epoch, Point, Stream};
+use crate::runtime::stream::{Access, Epoch, Stream, SyncPoint};
 
 #[derive(Debug)]
-pub(crate) struct Retained {
+pub(crate) struct PersistentLaunch {
     stream: Stream,
     /// On that stream. Every launch follows it.
-    start: Point,
-    lanes: Vec<Lane>,
+    start: SyncPoint,
+    streams: Vec<LaunchStream>,
     /// Locked for the whole of a launch, and taken at the conclusion.
     held: Mutex<Option<Held>>,
     is_launching: AtomicBool,
@@ -28,7 +28,7 @@ pub(crate) struct Retained {
 }
 
 #[derive(Debug)]
-pub(crate) struct Lane {
+pub(crate) struct LaunchStream {
     plan: Plan,
     /// Its only one, since nobody acknowledges a lane.
     epoch: Arc<Epoch>,
@@ -41,7 +41,7 @@ struct Held {
     parameter: Vec<u8>,
     /// Each allocation once.
     memory: Vec<(Arc<Allocation>, Access)>,
-    ends: Ends,
+    ends: Endpoints,
 }
 
 /// One launch on a lane.
@@ -53,10 +53,10 @@ pub(crate) struct Relaunch<'a> {
     pub(crate) memory: &'a [&'a Arc<Allocation>],
 }
 
-impl Lane {
+impl LaunchStream {
     pub(crate) fn new(like: &Plan) -> Result<Self> {
         let stream = like.stream().private_sibling()?;
-        let plan = Plan::new(&stream, Arc::clone(like.blueprint()))?;
+        let plan = Plan::new(&stream, Arc::clone(like.spec()))?;
         Ok(Self { plan, epoch: stream.tail().epoch, last: AtomicU64::new(0) })
     }
 
@@ -68,14 +68,15 @@ impl Lane {
         self.epoch.timeline.has_ended(self.last.load(Ordering::Acquire))
     }
 
-    fn last(&self) -> Point {
-        Point { epoch: Arc::clone(&self.epoch), sequence: self.last.load(Ordering::Acquire) }
+    fn last(&self) -> SyncPoint {
+        SyncPoint { epoch: Arc::clone(&self.epoch), sequence: self.last.load(Ordering::Acquire) }
     }
 
     /// The outcome of its launches, if they have ended or one has a whole report.
     fn outcome(&self) -> Option<Result<()>> {
         let (sequence, timeline) = (self.last.load(Ordering::Acquire), &self.epoch.timeline);
-        let is_reported = || timeline.watch.report_through(sequence) == Some(ReportStage::Complete);
+        let is_reported =
+            || timeline.status_page.report_through(sequence) == Some(ReportStage::Complete);
         match timeline.has_ended(sequence) {
             true => Some(self.epoch.outcome(sequence)),
             false => is_reported().then(|| self.epoch.known_outcome(sequence)),
@@ -83,28 +84,28 @@ impl Lane {
     }
 }
 
-impl Retained {
+impl PersistentLaunch {
     /// # Safety
     ///
     /// There is a lane, and all were made from the call's plan.
-    pub(crate) unsafe fn new(call: Call<'_>, lanes: Vec<Lane>) -> Result<Self> {
+    pub(crate) unsafe fn new(call: Call<'_>, streams: Vec<LaunchStream>) -> Result<Self> {
         let (plan, stream) = (call.plan, call.plan.stream().clone());
         call.check_keepable()?;
         let (memory, ends) =
-            (memory::merge_uses(call.packed.uses.iter().copied()), Ends::of(&call));
+            (memory::merge_uses(call.packed.uses.iter().copied()), Endpoints::of(&call));
         let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
         let mut submission = stream.begin_with(call.uses())?;
         let uses = held.memory.iter().map(|(memory, access)| (&memory.uses, *access));
         submission.add_uses(uses, Demand::default())?;
         let start = submission.mark()?;
         for (memory, access) in &held.memory {
-            memory.uses.claim(plan.blueprint().name(), *access);
+            memory.uses.claim(plan.spec().name(), *access);
         }
         drop(submission);
         Ok(Self {
             stream,
             start,
-            lanes,
+            streams,
             held: Mutex::new(Some(held)),
             is_launching: AtomicBool::new(false),
             outcome: OnceLock::new(),
@@ -115,12 +116,12 @@ impl Retained {
         self.stream.gpu()
     }
 
-    pub(crate) fn blueprint(&self) -> &Blueprint {
-        self.lanes[0].plan.blueprint()
+    pub(crate) fn spec(&self) -> &LaunchSpec {
+        self.streams[0].plan.spec()
     }
 
-    pub(crate) fn lanes(&self) -> &[Lane] {
-        &self.lanes
+    pub(crate) fn streams(&self) -> &[LaunchStream] {
+        &self.streams
     }
 
     /// Launches on a lane, unless the call has been concluded or `prepare` gives false. Launches
@@ -131,7 +132,7 @@ impl Retained {
     /// The control bytes are valid for the kernel and the grid, which is no larger than the plan's.
     pub(crate) unsafe fn launch(
         &self,
-        lane: &Lane,
+        lane: &LaunchStream,
         relaunch: &Relaunch<'_>,
         prepare: impl FnOnce() -> Result<bool>,
     ) -> Result<()> {
@@ -150,7 +151,12 @@ impl Retained {
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
-    unsafe fn enqueue(&self, held: &Held, lane: &Lane, relaunch: &Relaunch<'_>) -> Result<()> {
+    unsafe fn enqueue(
+        &self,
+        held: &Held,
+        lane: &LaunchStream,
+        relaunch: &Relaunch<'_>,
+    ) -> Result<()> {
         if lane.last.load(Ordering::Relaxed) == 0 {
             let mut submission = lane.stream().begin()?;
             submission.follow(&self.start)?;
@@ -158,17 +164,18 @@ impl Retained {
         }
         let pack = |parameter: &mut [u8]| {
             parameter[..held.parameter.len()].copy_from_slice(&held.parameter);
-            let control = &mut parameter[self.blueprint().layout().control_offset..];
+            let control = &mut parameter[self.spec().layout().control_offset..];
             control[..relaunch.control.len()].copy_from_slice(relaunch.control);
         };
         // The start has followed all that they must, and no lane may follow another.
         let lent = held.memory.iter().map(|(memory, access)| (memory, access.unordered()));
-        let uses = lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::Mark)));
-        let (links, shape) = (held.ends.links(), (relaunch.grid, lane.plan.attributes()));
+        let uses =
+            lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::UnorderedWrite)));
+        let (endpoints, shape) = (held.ends.endpoints(), (relaunch.grid, lane.plan.attributes()));
         // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
         // vouches for the rest.
         let completion =
-            unsafe { lane.plan.submit(|| lane.stream().begin(), pack, uses, links, shape) }?;
+            unsafe { lane.plan.submit(|| lane.stream().begin(), pack, uses, endpoints, shape) }?;
         lane.last.store(completion.point().sequence, Ordering::Release);
         Ok(())
     }
@@ -176,19 +183,22 @@ impl Retained {
     /// Whether nothing is running, queued or being launched. If this misses a launch, that launch's
     /// `prepare` sees the caller's earlier `SeqCst` stores.
     pub(crate) fn is_away(&self) -> bool {
-        !self.is_launching.load(Ordering::SeqCst) && self.lanes.iter().all(Lane::is_idle)
+        !self.is_launching.load(Ordering::SeqCst) && self.streams.iter().all(LaunchStream::is_idle)
     }
 
     /// Whether every lane has ended or has a report, and the first failure among those that have.
     pub(crate) fn survey(&self) -> (bool, Option<Error>) {
-        self.lanes.iter().map(Lane::outcome).fold((true, None), |(all, failure), outcome| {
-            (all && outcome.is_some(), failure.or(outcome.and_then(Result::err)))
-        })
+        self.streams.iter().map(LaunchStream::outcome).fold(
+            (true, None),
+            |(all, failure), outcome| {
+                (all && outcome.is_some(), failure.or(outcome.and_then(Result::err)))
+            },
+        )
     }
 
     /// Whether a launch has told the host that it has started.
     pub(crate) fn has_started(&self) -> bool {
-        self.lanes.iter().any(|it| it.epoch.timeline.watch.started() > 0)
+        self.streams.iter().any(|it| it.epoch.timeline.status_page.started() > 0)
     }
 
     /// The outcome of the work that the call follows, once a launch has been seen to run.
@@ -196,7 +206,7 @@ impl Retained {
         self.start.epoch.outcome(self.start.sequence)
     }
 
-    pub(crate) fn start(&self) -> &Point {
+    pub(crate) fn start(&self) -> &SyncPoint {
         &self.start
     }
 
@@ -216,7 +226,7 @@ impl Retained {
         let own = outcome.map_err(|it| self.survey().1.unwrap_or(it));
         let outcome = self.outcome.get_or_init(|| own);
         if let Err(error) = outcome {
-            self.lanes.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
+            self.streams.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
         }
         let mut held = self.held.lock();
         let Some(Held { memory, ends, .. }) = held.take() else { return outcome.clone() };
@@ -225,11 +235,11 @@ impl Retained {
             self.stream.fail(
                 error.clone(),
                 written.map(|(it, _)| &it.uses).chain(ends.uses()),
-                self.lanes.iter().map(Lane::last),
+                self.streams.iter().map(LaunchStream::last),
             );
         }
         for (memory, access) in memory {
-            memory.uses.release(self.blueprint().name(), access);
+            memory.uses.release(self.spec().name(), access);
         }
         outcome.clone()
     }

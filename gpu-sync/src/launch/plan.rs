@@ -7,7 +7,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::binding::Binding;
-use super::{Blueprint, Call};
+use super::{Call, LaunchSpec};
 use crate::base::abi;
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
@@ -16,7 +16,7 @@ use crate::driver::{LaunchConfig, RawAttribute};
 use crate::error::Result;
 use crate::kernel::Argument;
 use crate::primitives::barrier::{GridState, Ready};
-use crate::primitives::endpoint::Link;
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::Allocation;
@@ -40,7 +40,7 @@ use crate::runtime::stream::{Access, Stream, Submission};
 #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
 pub struct Plan {
     stream: Stream,
-    blueprint: Arc<Blueprint>,
+    spec: Arc<LaunchSpec>,
     /// The start of the entry's parameter, less the sequence number.
     header: abi::Launch,
     grid_state: Option<GridState>,
@@ -48,18 +48,18 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(stream: &Stream, blueprint: Arc<Blueprint>) -> Result<Self> {
+    pub(super) fn new(stream: &Stream, spec: Arc<LaunchSpec>) -> Result<Self> {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
-        let (mut header, grid_state) = blueprint.header_on(stream, Ready::InStreamOrder)?;
-        if blueprint.counts_blocks_in() {
+        let (mut header, grid_state) = spec.header_on(stream, Ready::InStreamOrder)?;
+        if spec.counts_blocks_in() {
             header.counters = header.state + abi::BLOCKS_IN;
         }
-        Ok(Self { stream: stream.clone(), blueprint, header, grid_state, binding: None })
+        Ok(Self { stream: stream.clone(), spec, header, grid_state, binding: None })
     }
 
-    pub(crate) fn blueprint(&self) -> &Arc<Blueprint> {
-        &self.blueprint
+    pub(crate) fn spec(&self) -> &Arc<LaunchSpec> {
+        &self.spec
     }
 
     /// The stream that it launches on.
@@ -70,32 +70,32 @@ impl Plan {
     /// The shape of the grid. For a [`Job`](crate::Job), that is all the blocks that fit.
     #[inline]
     pub fn grid(&self) -> Shape {
-        self.blueprint.geometry.grid
+        self.spec.geometry.grid
     }
 
     /// The blocks in the grid.
     pub fn blocks(&self) -> usize {
-        self.blueprint.geometry.grid.count() as usize
+        self.spec.geometry.grid.count() as usize
     }
 
     /// The shape of each block.
     pub fn threads(&self) -> Shape {
-        self.blueprint.geometry.threads
+        self.spec.geometry.threads
     }
 
     /// The bytes of dynamic shared memory for each block, with any padding.
     pub fn shared_memory(&self) -> usize {
-        self.blueprint.geometry.dynamic_shared_memory as usize
+        self.spec.geometry.dynamic_shared_memory as usize
     }
 
     /// The most such blocks that one SM holds.
     pub fn blocks_per_sm(&self) -> u32 {
-        self.blueprint.geometry.blocks_per_sm
+        self.spec.geometry.blocks_per_sm
     }
 
     /// The most such blocks that the device, or the stream's partition, holds.
     pub fn capacity(&self) -> u32 {
-        self.blueprint.geometry.tenant.capacity
+        self.spec.geometry.grid_demand.capacity
     }
 
     /// # Safety
@@ -116,7 +116,7 @@ impl Plan {
             if let Some(binding) = &self.binding {
                 binding.write(parameter);
             }
-            for (argument, &offset) in arguments.iter().zip(&self.blueprint.layout().offsets) {
+            for (argument, &offset) in arguments.iter().zip(&self.spec.layout().offsets) {
                 argument.write(&mut parameter[offset..]);
             }
         };
@@ -124,10 +124,16 @@ impl Plan {
             .iter()
             .filter_map(Argument::memory)
             .chain(self.binding.iter().map(Binding::memory));
-        let links = arguments.iter().filter_map(Argument::link);
+        let endpoints = arguments.iter().filter_map(Argument::endpoint);
         // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
         unsafe {
-            self.submit(|| self.stream.begin(), pack, uses, links, (self.grid(), self.attributes()))
+            self.submit(
+                || self.stream.begin(),
+                pack,
+                uses,
+                endpoints,
+                (self.grid(), self.attributes()),
+            )
         }
     }
 
@@ -151,13 +157,13 @@ impl Plan {
 
     #[inline]
     pub(super) fn attributes(&self) -> &[RawAttribute] {
-        &self.blueprint.geometry.attributes
+        &self.spec.geometry.attributes
     }
 
     /// # Safety
     ///
     /// `begin` begins work on the plan's stream. `pack` writes valid arguments into the parameter.
-    /// `uses` is all the memory that they name, and `links` their ends. The kernel can run as
+    /// `uses` is all the memory that they name, and `endpoints` their ends. The kernel can run as
     /// `grid`. `attributes` are the plan's, and perhaps events still alive.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(super) unsafe fn submit<'a, 'stream>(
@@ -165,10 +171,10 @@ impl Plan {
         begin: impl FnOnce() -> Result<Submission<'stream>>,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
-        links: impl Iterator<Item = Link<'a>>,
+        endpoints: impl Iterator<Item = EndpointArg<'a>>,
         (grid, attributes): (Shape, &[RawAttribute]),
     ) -> Result<Completion> {
-        let (gpu, layout) = (self.stream.gpu(), self.blueprint.layout());
+        let (gpu, layout) = (self.stream.gpu(), self.spec.layout());
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
         let mut submission = begin()?;
         if layout.is_announced {
@@ -182,19 +188,19 @@ impl Plan {
 
         // A grid that finds no room holds up its stream, and so whatever would release a waiter.
         if layout.is_party
-            || ((layout.is_announced || layout.is_silent) && gpu.gate().may_have_waiter())
+            || ((layout.is_announced || layout.is_silent) && gpu.admission().may_have_waiter())
         {
-            let (uses, links): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
-                (uses.collect(), links.collect());
+            let (uses, endpoints): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
+                (uses.collect(), endpoints.collect());
             // SAFETY: the parameter is packed, and those are its uses.
-            unsafe { self.enqueue_party(&mut submission, &uses, &links, grid, attributes) }?;
+            unsafe { self.enqueue_party(&mut submission, &uses, &endpoints, grid, attributes) }?;
         } else {
             let uses = uses.map(|(memory, access)| (&memory.uses, access));
             submission.add_uses(uses, Demand::default())?;
             // SAFETY: the parameter is packed, and its uses have been added.
             unsafe { self.enqueue(&mut submission, grid, attributes) }?;
         }
-        let (point, name) = (submission.finish(), self.blueprint.name());
+        let (point, name) = (submission.finish(), self.spec.name());
         trace::kernel_launched(name, grid, self.threads(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, name, layout.is_announced))
     }
@@ -208,33 +214,33 @@ impl Plan {
         &self,
         submission: &mut Submission<'_>,
         uses: &[(&Arc<Allocation>, Access)],
-        links: &[Link<'_>],
+        endpoints: &[EndpointArg<'_>],
         grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
-        let layout = self.blueprint.layout();
-        self.blueprint.check_alone().and(self.blueprint.check_outside_graph())?;
-        let mut party = self.blueprint.party(links.iter().copied())?;
+        let layout = self.spec.layout();
+        self.spec.check_alone().and(self.spec.check_outside_graph())?;
+        let mut wait_set = self.spec.wait_set(endpoints.iter().copied())?;
         if layout.is_silent && layout.waits {
             submission.mark_earlier_work()?;
         }
         if layout.has_item {
             // A call that waits for it would keep its thread from ever making the job yield.
-            party.waits = true;
-            party.tenants.iter_mut().for_each(|wave| wave.blocks = grid.count());
+            wait_set.waits = true;
+            wait_set.grids.iter_mut().for_each(|wave| wave.blocks = grid.count());
         }
         let uses = uses.iter().map(|&(memory, access)| (&memory.uses, access));
-        submission.add_party_uses(&mut party, uses, Demand::default())?;
+        submission.add_party_uses(&mut wait_set, uses, Demand::default())?;
         // SAFETY: the arguments are valid, and their uses have been added.
         let enqueue =
             |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, grid, attributes) };
         if layout.is_announced {
-            submission.enqueue_party(party, enqueue)?;
-            links.iter().try_for_each(|link| link.note_use(submission))
+            submission.enqueue_party(wait_set, enqueue)?;
+            endpoints.iter().try_for_each(|endpoint| endpoint.note_use(submission))
         } else if layout.is_silent {
-            submission.enqueue_silent_party(party, enqueue)
+            submission.enqueue_silent_party(wait_set, enqueue)
         } else {
-            self.stream.gpu().foresee(&submission.timeline.watch, &[], &party)?;
+            self.stream.gpu().precheck_waits(&submission.timeline.status_page, &[], &wait_set)?;
             enqueue(submission)
         }
     }
@@ -250,9 +256,9 @@ impl Plan {
         grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<()> {
-        submission.end_graph_turn();
-        submission.note_printer(self.blueprint.function.prints);
-        let (function, config) = self.blueprint.launch_on(submission.stream());
+        submission.unlock_replays();
+        submission.note_printer(self.spec.function.prints);
+        let (function, config) = self.spec.launch_on(submission.stream());
         let (context, config) =
             (self.stream.gpu().context(), LaunchConfig { grid, attributes, ..config });
         // SAFETY: planning checked the shape against the declaration, which vouches for the kernel,
@@ -263,15 +269,15 @@ impl Plan {
 
 impl Drop for Plan {
     fn drop(&mut self) {
-        self.stream.keep_alive((Arc::clone(&self.blueprint), self.grid_state.take()));
+        self.stream.keep_alive((Arc::clone(&self.spec), self.grid_state.take()));
     }
 }
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Plan")
-            .field("kernel", &self.blueprint.name())
-            .field("geometry", &self.blueprint.geometry)
+            .field("kernel", &self.spec.name())
+            .field("geometry", &self.spec.geometry)
             .field("stream", &self.stream)
             .finish()
     }

@@ -11,21 +11,21 @@ use crate::driver::{LaunchConfig, RawFunction, RawStream};
 use crate::error::{Caller, Error, Result};
 use crate::kernel::module::{Function, Layout};
 use crate::primitives::barrier::{GridState, Ready};
-use crate::primitives::endpoint::{Link, Role};
-use crate::runtime::admission::{ForeignWaiter, Party};
-use crate::runtime::device::Allowance;
+use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::runtime::admission::{ForeignWaiter, WaitSet};
+use crate::runtime::device::LaunchReservation;
 use crate::runtime::stream::Stream;
 
 #[derive(Debug)]
-pub(crate) struct Blueprint {
+pub(crate) struct LaunchSpec {
     pub(crate) function: Arc<Function>,
     pub(super) geometry: Geometry,
     pub(super) settings: Settings,
     pub(super) planned_by: Caller,
-    pub(super) _allowance: Option<Allowance>,
+    pub(super) _reservation: Option<LaunchReservation>,
 }
 
-impl Blueprint {
+impl LaunchSpec {
     #[inline]
     pub(crate) fn name(&self) -> &'static str {
         self.function.name.name
@@ -65,8 +65,8 @@ impl Blueprint {
         let grid_state = self.layout().has_grid.then(new_state).transpose()?;
         let scale = stream.gpu().deadline_scale();
         let header = abi::Launch {
-            state: stream.timeline().watch_state(),
-            record: stream.timeline().watch.address(),
+            state: stream.timeline().status_state(),
+            record: stream.timeline().status_page.address(),
             counters: grid_state.as_ref().map_or(0, GridState::address),
             sequence: abi::REPLAYED,
             deadline_ns: scale.nanoseconds(self.settings.deadline),
@@ -74,7 +74,7 @@ impl Blueprint {
             kernel: self.function.name.id,
             group: 0,
             member: 0,
-            capacity: self.geometry.tenant.capacity,
+            capacity: self.geometry.grid_demand.capacity,
         };
         Ok((header, grid_state))
     }
@@ -117,44 +117,48 @@ impl Blueprint {
     }
 
     /// A launch with these ends, as other work sees it.
-    pub(crate) fn party<'a>(&self, links: impl Iterator<Item = Link<'a>>) -> Result<Party> {
+    pub(crate) fn wait_set<'a>(
+        &self,
+        endpoints: impl Iterator<Item = EndpointArg<'a>>,
+    ) -> Result<WaitSet> {
         let (name, &Layout { waits, is_foreign, has_group, .. }) = (self.name(), self.layout());
         let (planned_by, deadline) = (self.planned_by, self.settings.deadline);
         let foreign_waiter =
             (waits && is_foreign).then_some(ForeignWaiter { kernel: name, planned_by, deadline });
         // There is no telling what a foreign kernel waits for.
-        let mut party = Party {
+        let mut wait_set = WaitSet {
             name,
             caller: planned_by,
             waits,
             polls_host: waits && is_foreign,
             deadline: deadline.duration().filter(|_| waits && !is_foreign),
             foreign_waiter,
-            ..Party::default()
+            ..WaitSet::default()
         };
-        party.tenants.push(self.geometry.tenant.clone());
+        wait_set.grids.push(self.geometry.grid_demand.clone());
         let mut has_device_scope = has_group;
-        for link in links {
-            has_device_scope |= !link.is_system_scope;
-            party.publishes |= matches!(link.role, Role::Notifier | Role::Sender | Role::Receiver);
-            link.add_to(&mut party);
+        for endpoint in endpoints {
+            has_device_scope |= !endpoint.is_system_scope;
+            wait_set.publishes |=
+                matches!(endpoint.role, Role::Notifier | Role::Sender | Role::Receiver);
+            endpoint.add_to(&mut wait_set);
         }
         self.refuse_if(
             has_device_scope && self.settings.sync_domain != SyncDomain::Default,
             "a group's barrier, and signals and channels in device memory, do not order memory \
              across sync domains. Use the default domain, or `host_signals`",
         )?;
-        Ok(party)
+        Ok(wait_set)
     }
 }
 
 /// Kernels that start together, each with its ends, as other work sees them.
-pub(crate) fn party_of<'a, 'b, Links: Iterator<Item = Link<'b>>>(
-    kernels: impl Iterator<Item = (&'a Blueprint, Links)>,
-) -> Result<Party> {
-    let mut party = Party::default();
-    for (blueprint, links) in kernels {
-        party.absorb(blueprint.party(links)?);
+pub(crate) fn wait_set_of<'a, 'b, Args: Iterator<Item = EndpointArg<'b>>>(
+    kernels: impl Iterator<Item = (&'a LaunchSpec, Args)>,
+) -> Result<WaitSet> {
+    let mut wait_set = WaitSet::default();
+    for (spec, endpoints) in kernels {
+        wait_set.absorb(spec.wait_set(endpoints)?);
     }
-    Ok(party)
+    Ok(wait_set)
 }

@@ -13,7 +13,7 @@ mod together;
 pub(crate) use self::block::{Block, Occupancy, most_barriers};
 pub use self::limits::Limits;
 pub(crate) use self::queues::HardwareQueues;
-pub(crate) use self::together::Tenant;
+pub(crate) use self::together::GridDemand;
 use crate::base::shape::Shape;
 use crate::error::{Bytes, Resource, Shortfall};
 
@@ -126,8 +126,8 @@ impl<'a> Capacity<'a> {
     /// Keeps to whole clusters, of which the driver says that `clusters` fit.
     pub(crate) fn within_clusters(mut self, cluster_blocks: u32, clusters: u32) -> Self {
         self.cluster_blocks = cluster_blocks;
-        let whole = clusters.min(self.blocks / cluster_blocks);
-        self.at_most(whole * cluster_blocks, Resource::Clusters)
+        let whole_device = clusters.min(self.blocks / cluster_blocks);
+        self.at_most(whole_device * cluster_blocks, Resource::Clusters)
     }
 
     /// Lowers the capacity to the whole clusters in `blocks`, if that is less.

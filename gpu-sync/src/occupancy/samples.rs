@@ -2,7 +2,7 @@
 
 use super::Limits;
 #[cfg(test)]
-use super::{Block, Tenant};
+use super::{Block, GridDemand};
 
 pub(super) const KIB: u32 = 1024;
 
@@ -64,10 +64,10 @@ pub(crate) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32)
 
 /// A grid that waits, on the whole of [`hopper`].
 #[cfg(test)]
-pub(crate) fn tenant(blocks: u64, block: Block) -> Tenant {
+pub(crate) fn grid_demand(blocks: u64, block: Block) -> GridDemand {
     let (sms, capacity) = (132, 132 * block.occupancy(&hopper()).blocks);
     let (kernel, needed, partition) = ("k", blocks, None);
-    Tenant {
+    GridDemand {
         kernel,
         block,
         blocks,

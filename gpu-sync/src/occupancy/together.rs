@@ -4,7 +4,7 @@ use super::{Block, Limits};
 
 /// A planned grid, as other grids see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tenant {
+pub(crate) struct GridDemand {
     pub(crate) kernel: &'static str,
     pub(crate) block: Block,
     pub(crate) blocks: u64,
@@ -25,7 +25,7 @@ pub(crate) struct Tenant {
     pub(crate) node: usize,
 }
 
-impl Tenant {
+impl GridDemand {
     /// The most of our blocks that `other`'s can keep out. Such numbers add up.
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
         let is_apart = self.partition.zip(other.partition).is_some_and(|(ours, its)| ours != its);
@@ -50,46 +50,52 @@ impl Tenant {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::samples::{block, hopper, tenant};
+    use super::super::samples::{block, grid_demand, hopper};
     use super::super::tests::any_launch;
     use super::*;
 
-    fn room(ours: &Tenant, other: &Tenant) -> u64 {
+    fn room(ours: &GridDemand, other: &GridDemand) -> u64 {
         ours.room_left(ours.displaced_by(&hopper(), other))
     }
 
     #[test]
     fn each_small_block_can_cost_a_whole_sm() {
         let (small, large) = (block(32, 32, 0), block(256, 32, 200 << 10));
-        assert_eq!(room(&tenant(112, large), &tenant(20, small)), 112);
-        assert_eq!(room(&tenant(112, large), &tenant(80, small)), 52);
-        assert_eq!(room(&tenant(112, large), &Tenant { lingers: false, ..tenant(80, small) }), 132);
+        assert_eq!(room(&grid_demand(112, large), &grid_demand(20, small)), 112);
+        assert_eq!(room(&grid_demand(112, large), &grid_demand(80, small)), 52);
+        assert_eq!(
+            room(
+                &grid_demand(112, large),
+                &GridDemand { lingers: false, ..grid_demand(80, small) }
+            ),
+            132
+        );
     }
 
     #[test]
     fn blocks_share_an_sm_only_if_they_agree_on_its_carve_out() {
         let [ours, its] = [block(64, 32, 0), block(32, 32, 0)];
         let full = |block| Block { carve_out: Some(100), ..block };
-        assert_eq!(room(&tenant(1, ours), &tenant(132, its)), 0);
-        assert_eq!(room(&tenant(1, full(ours)), &tenant(132, its)), 0);
-        assert_eq!(room(&tenant(1, full(ours)), &tenant(132, full(its))), 132 * 31);
+        assert_eq!(room(&grid_demand(1, ours), &grid_demand(132, its)), 0);
+        assert_eq!(room(&grid_demand(1, full(ours)), &grid_demand(132, its)), 0);
+        assert_eq!(room(&grid_demand(1, full(ours)), &grid_demand(132, full(its))), 132 * 31);
     }
 
     #[test]
     fn a_block_takes_its_named_barriers_from_other_kernels() {
         let light = Block { carve_out: Some(100), ..block(32, 32, 0) };
         let heavy = Block { barriers: 16, ..light };
-        assert_eq!(room(&tenant(1, light), &tenant(132, heavy)), 132 * 24);
-        assert_eq!(room(&tenant(1, light), &tenant(132 * 4, heavy)), 0);
-        assert_eq!(room(&tenant(1, heavy), &tenant(132, light)), 132 * 3);
+        assert_eq!(room(&grid_demand(1, light), &grid_demand(132, heavy)), 132 * 24);
+        assert_eq!(room(&grid_demand(1, light), &grid_demand(132 * 4, heavy)), 0);
+        assert_eq!(room(&grid_demand(1, heavy), &grid_demand(132, light)), 132 * 3);
     }
 
     #[test]
     fn a_partition_keeps_its_blocks_to_its_own_sms() {
-        let small = Tenant { sms: 20, partition: Some(1), ..tenant(80, block(32, 32, 0)) };
-        let large = tenant(112, block(256, 32, 200 << 10));
+        let small = GridDemand { sms: 20, partition: Some(1), ..grid_demand(80, block(32, 32, 0)) };
+        let large = grid_demand(112, block(256, 32, 200 << 10));
         assert_eq!(room(&large, &small), 112);
-        assert_eq!(room(&Tenant { partition: Some(2), ..large }, &small), 132);
+        assert_eq!(room(&GridDemand { partition: Some(2), ..large }, &small), 132);
     }
 
     proptest! {

@@ -12,9 +12,9 @@ use crate::driver::Position;
 use crate::driver::trace;
 use crate::error::{Error, Result};
 use crate::launch::graph::{GraphBuilder, Node};
-use crate::launch::{Blueprint, Call, Member, OwnedGraph, Plan, party_of};
+use crate::launch::{Call, KernelNode, LaunchSpec, OwnedGraph, Plan, wait_set_of};
 use crate::primitives::barrier::Ready;
-use crate::runtime::admission::{Demand, Party, Queues};
+use crate::runtime::admission::{Demand, Queues, WaitSet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Buffer;
@@ -43,7 +43,7 @@ pub struct Group {
 /// What a launch needs until it has ended, besides its arguments.
 #[derive(Debug)]
 struct Resources {
-    members: Vec<Member>,
+    members: Vec<KernelNode>,
     /// Used only by the thread that has the group's stream to itself.
     graph: Mutex<OwnedGraph>,
     _state: Buffer<u8>,
@@ -62,7 +62,7 @@ impl Group {
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
-        members.iter().try_for_each(|plan| plan.blueprint().check_outside_graph())?;
+        members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;
         let (members, state) = enlist(stream, members, Ready::InStreamOrder)?;
         let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
         Ok(Self {
@@ -90,17 +90,17 @@ impl Group {
         self.check_calls(&calls)?;
         let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
         memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
-        let mut party = party_of_calls(&calls)?;
+        let mut wait_set = wait_set_of_calls(&calls)?;
 
         let uses = calls.iter().flat_map(Call::uses);
         let mut submission = self.stream.begin_with(uses.clone())?;
-        submission.announce_kernels(party.waits)?;
+        submission.announce_kernels(wait_set.waits)?;
         // Each member is a root of the driver's graph.
         let queues = Queues::compute(members.len());
-        submission.add_party_uses(&mut party, uses, Demand { queues, operations: 0 })?;
-        submission.note_printer(members.iter().any(|member| member.blueprint.function.prints));
+        submission.add_party_uses(&mut wait_set, uses, Demand { queues, operations: 0 })?;
+        submission.note_printer(members.iter().any(|member| member.spec.function.prints));
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
-        let is_silent = members.iter().any(|it| it.blueprint.layout().is_foreign);
+        let is_silent = members.iter().any(|it| it.spec.layout().is_foreign);
         let sequence = (!is_silent).then_some(submission.sequence);
         let mut graph = self.resources.graph.lock();
         for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
@@ -113,28 +113,26 @@ impl Group {
         let launch =
             |it: &mut Submission<'_>| unsafe { gpu.context().launch_graph(&graph, it.stream()) };
         match is_silent {
-            true => submission.enqueue_silent_party(party, launch),
-            false => submission.enqueue_party(party, launch),
+            true => submission.enqueue_silent_party(wait_set, launch),
+            false => submission.enqueue_party(wait_set, launch),
         }?;
-        let mut links = calls.iter().flat_map(|call| &call.packed.links);
-        links.try_for_each(|link| link.note_use(&mut submission))?;
-        let (point, name) = (submission.finish(), members[0].blueprint.name());
+        let mut endpoints = calls.iter().flat_map(|call| &call.packed.endpoints);
+        endpoints.try_for_each(|endpoint| endpoint.note_use(&mut submission))?;
+        let (point, name) = (submission.finish(), members[0].spec.name());
         trace::group_launched(name, members.len(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, name, !is_silent))
     }
 
     /// Fails unless there is one call of each member's plan, in order, with no events.
     pub(crate) fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
-        Call::check_all(
-            self.resources.members.iter().map(|it| &it.blueprint),
-            calls,
-            "group launch",
-        )
+        Call::check_all(self.resources.members.iter().map(|it| &it.spec), calls, "group launch")
     }
 }
 
-pub(crate) fn party_of_calls(calls: &[Call<'_>]) -> Result<Party> {
-    party_of(calls.iter().map(|call| (&**call.plan.blueprint(), call.packed.links.iter().copied())))
+pub(crate) fn wait_set_of_calls(calls: &[Call<'_>]) -> Result<WaitSet> {
+    wait_set_of(
+        calls.iter().map(|call| (&**call.plan.spec(), call.packed.endpoints.iter().copied())),
+    )
 }
 
 impl GraphBuilder {
@@ -157,15 +155,17 @@ pub(crate) fn enlist(
     stream: &Stream,
     plans: &[&Plan],
     ready: Ready,
-) -> Result<(Vec<Member>, Buffer<u8>)> {
+) -> Result<(Vec<KernelNode>, Buffer<u8>)> {
     check_members(stream.gpu(), plans)?;
     // Foreign kernels know nothing of it.
-    let is_ours = |blueprint: &Blueprint| !blueprint.layout().is_foreign;
-    let ours: Vec<_> = plans.iter().copied().filter(|it| is_ours(it.blueprint())).collect();
+    let is_ours = |spec: &LaunchSpec| !spec.layout().is_foreign;
+    let ours: Vec<_> = plans.iter().copied().filter(|it| is_ours(it.spec())).collect();
     let state = stream.upload_state(bytemuck::bytes_of(&initial_state(&ours)), ready)?;
-    let mut members =
-        plans.iter().map(|plan| Member::new(plan, stream, ready)).collect::<Result<Vec<_>>>()?;
-    for (index, member) in (0..).zip(members.iter_mut().filter(|it| is_ours(&it.blueprint))) {
+    let mut members = plans
+        .iter()
+        .map(|plan| KernelNode::new(plan, stream, ready))
+        .collect::<Result<Vec<_>>>()?;
+    for (index, member) in (0..).zip(members.iter_mut().filter(|it| is_ours(&it.spec))) {
         (member.header.group, member.header.member) = (state.as_raw(), index);
     }
     Ok((members, state))
@@ -176,20 +176,20 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
         let reason = format!("it has {} members, not 1 to {}", members.len(), abi::MAX_MEMBERS);
         return Err(Error::Invalid { what: "group", reason });
     }
-    let mut party = Party::default();
+    let mut wait_set = WaitSet::default();
     for plan in members {
         gpu.check_owns("plan", plan.stream().gpu())?;
-        let layout = plan.blueprint().layout();
+        let layout = plan.spec().layout();
         let can_join = layout.is_announced || layout.is_foreign;
         if !can_join || layout.has_predecessor || layout.has_launcher || layout.repeats {
             let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and \
                           no `Predecessor`, `Item` or `Request`; or is foreign, and neither is \
                           `dependent` nor `launches_children`";
-            return plan.blueprint().refuse(reason);
+            return plan.spec().refuse(reason);
         }
-        party.absorb(plan.blueprint().party([].into_iter())?);
+        wait_set.absorb(plan.spec().wait_set([].into_iter())?);
     }
-    party
+    wait_set
         .check_room(gpu.limits(), &[])
         .map_err(|hazard| trace::refused(Error::WouldStall { work: None, hazard }))
 }
@@ -198,11 +198,11 @@ fn initial_state(members: &[&Plan]) -> abi::GroupState {
     let mut state = abi::GroupState::zeroed();
     state.member_count = members.len() as u32;
     for (member, plan) in state.members.iter_mut().zip(members) {
-        (member.blocks, member.kernel) = (plan.grid().count(), plan.blueprint().function.name.id);
+        (member.blocks, member.kernel) = (plan.grid().count(), plan.spec().function.name.id);
         // Planning has made sure that such a grid is resident, and so small.
-        if plan.blueprint().layout().has_group {
+        if plan.spec().layout().has_group {
             state.meeting_blocks += member.blocks as u32;
-            state.origin = plan.blueprint().counter_origin() as u32;
+            state.origin = plan.spec().counter_origin() as u32;
         }
     }
     state.arrivals[0] = state.origin;
@@ -210,7 +210,7 @@ fn initial_state(members: &[&Plan]) -> abi::GroupState {
 }
 
 /// A node for each member, with no edges.
-fn graph_of(gpu: Gpu, members: &[Member]) -> Result<OwnedGraph> {
+fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
     let current = gpu.enter()?;
     let mut graph = OwnedGraph::new(gpu, current.create_graph()?);
     for member in members {
@@ -218,7 +218,7 @@ fn graph_of(gpu: Gpu, members: &[Member]) -> Result<OwnedGraph> {
         unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
     }
     gpu.exclude_waiters("planning a group", || {
-        current.instantiate(&mut graph, gpu.housekeeping())
+        current.instantiate(&mut graph, gpu.utility_stream())
     })?;
     Ok(graph)
 }
@@ -231,7 +231,7 @@ impl Drop for Group {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let members: Vec<_> = self.resources.members.iter().map(|it| it.blueprint.name()).collect();
+        let members: Vec<_> = self.resources.members.iter().map(|it| it.spec.name()).collect();
         f.debug_struct("Group").field("members", &members).field("stream", &self.stream).finish()
     }
 }

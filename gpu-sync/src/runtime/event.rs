@@ -8,9 +8,9 @@ use crate::driver::pool::Lease;
 use crate::error::{Result, Unmet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
-use crate::runtime::host_wait::{Look, Pending};
+use crate::runtime::host_wait::{Pending, Readiness};
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::{Point, Stream};
+use crate::runtime::stream::{Stream, SyncPoint};
 
 /// An exact place in a stream, with the time at which the device reached it.
 #[derive(Debug)]
@@ -53,7 +53,7 @@ pub struct LaunchEvent {
     pub(crate) raw: Arc<Lease<RawEvent>>,
     /// The work that may have to end before it fires. With none, it has not been given to a launch,
     /// though as a pooled event it may still be pending.
-    pub(crate) after: Option<Point>,
+    pub(crate) after: Option<SyncPoint>,
 }
 
 impl LaunchEvent {
@@ -84,8 +84,8 @@ impl LaunchEvent {
     pub fn wait_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
         let event = Self { raw: Arc::clone(&self.raw), after: self.after.clone(), ..*self };
         Pending::new(self.gpu, deadline.into(), move || match event.has_fired()? {
-            true => Ok(Look::Ready(())),
-            false => Ok(Look::Short(Unmet::LaunchEvent)),
+            true => Ok(Readiness::Ready(())),
+            false => Ok(Readiness::Unmet(Unmet::LaunchEvent)),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::runtime::device::{Claim, Gpu, Territory};
+use crate::runtime::device::{Gpu, SplitGuard, StreamPool};
 use crate::runtime::stream::{Priority, Stream};
 
 /// Some of a device's SMs, which no other partition has. Clones are handles to the same SMs.
@@ -15,8 +15,8 @@ use crate::runtime::stream::{Priority, Stream};
 #[doc(alias("green context", "CUgreenCtx"))]
 pub struct Partition {
     gpu: Gpu,
-    territory: Arc<Territory>,
-    claim: Arc<Claim>,
+    stream_pool: Arc<StreamPool>,
+    claim: Arc<SplitGuard>,
 }
 
 /// The steps in which a device's SMs can be [partitioned](Gpu::partition).
@@ -68,10 +68,10 @@ impl Gpu {
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
     #[doc(alias("cuDevSmResourceSplitByCount", "cuGreenCtxCreate"))]
     pub fn partition<const N: usize>(self, sizes: [u32; N]) -> Result<([Partition; N], Partition)> {
-        let (claim, territories) = self.split(&sizes)?;
+        let (claim, stream_pools) = self.split(&sizes)?;
         let partition = |index: usize| Partition {
             gpu: self,
-            territory: Arc::clone(&territories[index]),
+            stream_pool: Arc::clone(&stream_pools[index]),
             claim: Arc::clone(&claim),
         };
         Ok((std::array::from_fn(partition), partition(N)))
@@ -86,7 +86,7 @@ impl Partition {
 
     /// The SMs granted.
     pub fn sms(&self) -> u32 {
-        self.territory.limits.sms
+        self.stream_pool.limits.sms
     }
 
     /// Makes a stream whose kernels run in it.
@@ -105,7 +105,7 @@ impl Partition {
     ///
     /// As for [`Gpu::stream`].
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Stream::new(self.gpu, &self.territory, Some(Arc::clone(&self.claim)), priority)
+        Stream::new(self.gpu, &self.stream_pool, Some(Arc::clone(&self.claim)), priority)
     }
 }
 

@@ -157,7 +157,7 @@ pub(crate) enum Milestone {
 /// takes no driver call, so it works while the driver is blocked and after the context has died.
 #[derive(Debug)]
 #[repr(align(64))] // Keepers spin on it, while other threads change its `Arc`'s count.
-pub(crate) struct Watch {
+pub(crate) struct StatusPage {
     record: PinnedBlock,
     /// The last work that the driver has said to have ended.
     ended: AtomicU64,
@@ -177,7 +177,7 @@ const REPORT: usize = offset_of!(WatchRecord, report) / 8;
 const KERNEL_AND_FAULT: usize = REPORT + offset_of!(abi::Report, kernel) / 8;
 const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 
-impl Watch {
+impl StatusPage {
     pub(crate) fn new(pool: &'static PinnedPool, current: &Current<'_>) -> Result<Self> {
         let record = pool.take_zeroed(current, size_of::<WatchRecord>())?;
         Ok(Self { record, ended: AtomicU64::new(0) })
@@ -207,12 +207,12 @@ impl Watch {
     }
 
     /// Of a byte that says whether the stream had failed by the end of some wait for the host.
-    pub(crate) fn verdict_address(&self) -> Address {
+    pub(crate) fn host_failed_address(&self) -> Address {
         self.address() + 8 * VERDICT as Address
     }
 
     /// Sets that byte. The release that then ends the wait publishes it.
-    pub(crate) fn condemn(&self) {
+    pub(crate) fn set_host_failed(&self) {
         self.words()[VERDICT].store(1, Ordering::Relaxed);
     }
 
@@ -223,7 +223,7 @@ impl Watch {
 
     /// A number that changes while the process runs, or 0 if nobody is changing it. It carries no
     /// data.
-    pub(crate) fn set_pulse(&self, beats: u32) {
+    pub(crate) fn set_heartbeat(&self, beats: u32) {
         self.words()[PULSE].store(beats.into(), Ordering::Relaxed);
     }
 

@@ -11,13 +11,13 @@ use super::{Plain, spin_until};
 use crate::abi::{self, Report, WatchRecord};
 use crate::device::Gpu;
 use crate::error::{Error, Unmet};
-use crate::host_wait::{Look, Pending};
-use crate::ordered_tasks::Agenda;
+use crate::host_wait::{Pending, Readiness};
+use crate::ordered_tasks::OrderedTasks;
 use crate::status_page::Deadline;
 use crate::stream::Stream;
 use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{Arc, AtomicU64};
-use crate::threads::Watcher;
+use crate::threads::PollThread;
 
 /// Whether a thread learns of the end from the kernel, or from one that has asked the driver.
 pub fn whoever_sees_the_end_sees_the_output() {
@@ -26,7 +26,7 @@ pub fn whoever_sees_the_end_sees_the_output() {
         let (timeline, written) = (Arc::clone(stream.timeline()), Arc::clone(&output));
         let other = thread::spawn(move || {
             written.add_one();
-            if is_announced { timeline.finish(1) } else { timeline.watch.note_ended(1) }
+            if is_announced { timeline.finish(1) } else { timeline.status_page.note_ended(1) }
         });
         if stream.timeline().has_ended(1) {
             assert_eq!(output.read(), 1);
@@ -57,8 +57,8 @@ pub fn a_report_is_read_whole_or_not_at_all() {
         field(offset_of!(Report, kernel)).store((abi::Fault::PartialBlock as u64) << 32, Relaxed);
         timeline.word(offset_of!(WatchRecord, report_stage)).store(abi::REPORT_CLAIMED, Release);
     });
-    assert!(stream.timeline().watch.report_through(1).is_none());
-    let is_reported = stream.timeline().watch.report_through(2).is_some();
+    assert!(stream.timeline().status_page.report_through(1).is_none());
+    let is_reported = stream.timeline().status_page.report_through(2).is_some();
     if is_reported {
         let field = offset_of!(WatchRecord, report) + offset_of!(Report, bound);
         assert_eq!(stream.timeline().word(field).load(Relaxed), 7);
@@ -101,17 +101,17 @@ pub fn a_polled_future_is_woken() {
     let mut looks = 0;
     let pending = Pending::new(Gpu, Deadline::CancelOnly, move || {
         looks += 1;
-        Ok(if looks < 3 { Look::Short(Unmet::Lock) } else { Look::Ready(looks) })
+        Ok(if looks < 3 { Readiness::Unmet(Unmet::Lock) } else { Readiness::Ready(looks) })
     });
     assert_eq!(block_on(pending), Ok(3));
 }
 
 /// The later task is due only once the earlier has run. The last is added as the agenda falls idle.
 pub fn an_agendas_tasks_each_run_once_even_if_an_earlier_one_is_added_late() {
-    let (agenda, runs) = (Arc::new(Agenda::default()), Arc::new(AtomicU64::new(0)));
+    let (ordered, runs) = (Arc::new(OrderedTasks::default()), Arc::new(AtomicU64::new(0)));
     let add = |sequence| {
         let runs = Arc::clone(&runs);
-        agenda.add(&Watcher, sequence, move || {
+        ordered.add(&PollThread, sequence, move || {
             let is_due = runs.load(Relaxed) + 1 >= sequence;
             assert!(!is_due || runs.fetch_add(1, Relaxed) + 1 == sequence);
             is_due

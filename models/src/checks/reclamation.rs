@@ -6,13 +6,13 @@ use super::Plain;
 use crate::device::{Current, Retired};
 use crate::error::Result;
 use crate::retired::RetiredQueue;
-use crate::stream::{Access, Stream, Uses};
+use crate::stream::{Access, AccessTracker, Stream};
 use crate::sync::Arc;
 
 /// `Dropped` in `memory/allocation.rs`. Releasing it writes to it, as its next owner would.
 #[derive(Debug)]
 struct Memory {
-    uses: Uses,
+    uses: AccessTracker,
     contents: Arc<Plain>,
 }
 
@@ -39,7 +39,7 @@ impl Drop for Buffer {
 pub fn memory_is_released_once_and_only_after_its_last_use() {
     let (queue, contents, writer) =
         (Arc::<RetiredQueue>::default(), Arc::<Plain>::default(), Stream::new());
-    let memory = Memory { uses: Uses::default(), contents: Arc::clone(&contents) };
+    let memory = Memory { uses: AccessTracker::default(), contents: Arc::clone(&contents) };
     memory.uses.add(&mut writer.begin().unwrap(), Access::Write).unwrap();
     writer.timeline().finish(1);
     let buffer = loom::sync::Arc::new(Buffer(Some(memory), Arc::clone(&queue)));

@@ -27,7 +27,7 @@ impl Gpu {
 
     pub(crate) fn flush_printf(self) {}
 
-    pub(crate) fn take_graph_turn(self) -> MutexGuard<'static, ()> {
+    pub(crate) fn lock_replays(self) -> MutexGuard<'static, ()> {
         loom::lazy_static! {
             static ref TURN: crate::sync::Mutex<()> = Default::default();
         }

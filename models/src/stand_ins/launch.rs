@@ -11,12 +11,12 @@ use std::{fmt, iter};
 
 use bytemuck::Zeroable;
 
-pub(crate) use self::persistent::{Lane, Relaunch, Retained};
+pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 use crate::abi::RawService;
 use crate::error::Result;
 use crate::memory::Allocation;
 use crate::shape::Shape;
-use crate::stream::{Access, Point, Stream, Submission, Uses};
+use crate::stream::{Access, AccessTracker, Stream, Submission, SyncPoint};
 use crate::sync::Arc;
 
 pub struct Argument<'a, 'b>(PhantomData<(&'a (), &'b ())>);
@@ -25,18 +25,18 @@ pub struct Argument<'a, 'b>(PhantomData<(&'a (), &'b ())>);
 pub(crate) struct Launch {
     pub(crate) raw: RawService,
     pub(crate) memory: Arc<Allocation>,
-    pub(crate) point: Point,
+    pub(crate) point: SyncPoint,
 }
 
 /// It is its own layout and repetition too.
-pub(crate) struct Blueprint {
+pub(crate) struct LaunchSpec {
     kernel: Box<dyn Fn(Launch) + Send + Sync>,
     control_offset: usize,
     pub(crate) idle_time: Duration,
     pub(crate) longest_residency: Duration,
 }
 
-impl Blueprint {
+impl LaunchSpec {
     pub(crate) fn name(&self) -> &'static str {
         "k"
     }
@@ -50,25 +50,29 @@ impl Blueprint {
     }
 }
 
-pub struct Plan(Stream, Arc<Blueprint>);
+pub struct Plan(Stream, Arc<LaunchSpec>);
 
 impl Plan {
     pub(crate) fn of(kernel: impl Fn(Launch) + Send + Sync + 'static) -> Self {
         let [idle_time, longest_residency] = [Duration::ZERO; 2];
-        let blueprint =
-            Blueprint { kernel: Box::new(kernel), control_offset: 0, idle_time, longest_residency };
-        Self(Stream::new(), Arc::new(blueprint))
+        let spec = LaunchSpec {
+            kernel: Box::new(kernel),
+            control_offset: 0,
+            idle_time,
+            longest_residency,
+        };
+        Self(Stream::new(), Arc::new(spec))
     }
 
-    fn new(stream: &Stream, blueprint: Arc<Blueprint>) -> Result<Self> {
-        Ok(Self(stream.clone(), blueprint))
+    fn new(stream: &Stream, spec: Arc<LaunchSpec>) -> Result<Self> {
+        Ok(Self(stream.clone(), spec))
     }
 
     fn stream(&self) -> &Stream {
         &self.0
     }
 
-    pub(crate) fn blueprint(&self) -> &Arc<Blueprint> {
+    pub(crate) fn spec(&self) -> &Arc<LaunchSpec> {
         &self.1
     }
 
@@ -82,7 +86,7 @@ impl Plan {
     ///
     /// None is needed.
     pub(crate) unsafe fn call_unchecked(&self, _: &[Argument<'_, '_>]) -> Call<'_> {
-        Call { plan: self, packed: Packed { uses: &[], bytes: &[] } }
+        Call { plan: self, packed: PackedArguments { uses: &[], bytes: &[] } }
     }
 
     /// # Safety
@@ -110,20 +114,20 @@ impl fmt::Debug for Plan {
     }
 }
 
-struct Completion(Point);
+struct Completion(SyncPoint);
 
 impl Completion {
-    fn point(&self) -> &Point {
+    fn point(&self) -> &SyncPoint {
         &self.0
     }
 }
 
 pub(crate) struct Call<'a> {
     plan: &'a Plan,
-    packed: Packed<'a>,
+    packed: PackedArguments<'a>,
 }
 
-struct Packed<'a> {
+struct PackedArguments<'a> {
     uses: &'a [(&'a Arc<Allocation>, Access)],
     bytes: &'a [u8],
 }
@@ -139,18 +143,18 @@ impl Call<'_> {
 }
 
 #[derive(Debug)]
-struct Ends;
+struct Endpoints;
 
-impl Ends {
+impl Endpoints {
     fn of(_: &Call<'_>) -> Self {
         Self
     }
 
-    fn links(&self) -> iter::Empty<()> {
+    fn endpoints(&self) -> iter::Empty<()> {
         iter::empty()
     }
 
-    fn uses(&self) -> iter::Empty<&Uses> {
+    fn uses(&self) -> iter::Empty<&AccessTracker> {
         iter::empty()
     }
 }

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use crate::device::{Address, Current};
 use crate::error::Result;
-use crate::stream::{Access, Stream, Uses};
+use crate::stream::{Access, AccessTracker, Stream};
 use crate::sync::{Arc, AtomicU64};
 
 pub(crate) struct PinnedPool;
@@ -44,22 +44,22 @@ pub(crate) unsafe fn word_at<'a>(address: Address, offset: usize) -> &'a AtomicU
     unsafe { &*std::ptr::with_exposed_provenance::<AtomicU64>(address as usize).add(offset / 8) }
 }
 
-pub(crate) enum Contents {
+pub(crate) enum Initialization {
     Unset,
 }
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
-    pub(crate) uses: Uses,
+    pub(crate) uses: AccessTracker,
     on_host: PinnedBlock,
 }
 
 impl Allocation {
     pub(crate) fn pinned(bytes: usize) -> Arc<Self> {
-        Arc::new(Self { uses: Uses::default(), on_host: PinnedBlock::new(bytes) })
+        Arc::new(Self { uses: AccessTracker::default(), on_host: PinnedBlock::new(bytes) })
     }
 
-    pub(crate) fn on_device(_: &Stream, _: usize, _: Contents) -> Result<Arc<Self>> {
+    pub(crate) fn on_device(_: &Stream, _: usize, _: Initialization) -> Result<Arc<Self>> {
         Ok(Self::pinned(0))
     }
 

@@ -7,18 +7,18 @@ mod epoch;
 #[path = "../../../gpu-sync/src/runtime/stream/replays.rs"]
 mod replays;
 
-pub(crate) use self::access::{Access, Uses};
+pub(crate) use self::access::{Access, AccessTracker};
 pub(crate) use self::epoch::Epoch;
 use crate::device::{Current, Demand, Gpu};
 use crate::error::{Error, Result};
 use crate::memory::{self, PinnedPool};
-use crate::status_page::Watch;
+use crate::status_page::StatusPage;
 use crate::sync::{Arc, AtomicU64, MutexGuard, Ordering};
 
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
-    pub(crate) watch: Arc<Watch>,
+    pub(crate) status_page: Arc<StatusPage>,
     raw: Arc<()>,
     submitted: AtomicU64,
 }
@@ -29,7 +29,7 @@ impl Timeline {
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < size_of::<crate::abi::WatchRecord>());
         // SAFETY: the watch keeps a block of that size.
-        unsafe { memory::word_at(self.watch.address(), offset) }
+        unsafe { memory::word_at(self.status_page.address(), offset) }
     }
 
     /// What a kernel's last block does.
@@ -39,7 +39,7 @@ impl Timeline {
     }
 
     pub(crate) fn has_ended(&self, sequence: u64) -> bool {
-        self.watch.has_ended(sequence)
+        self.status_page.has_ended(sequence)
     }
 
     pub(crate) fn poll(&self, _: &Current<'_>, sequence: u64) -> Result<bool> {
@@ -60,7 +60,7 @@ impl Timeline {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Point {
+pub(crate) struct SyncPoint {
     pub(crate) epoch: Arc<Epoch>,
     pub(crate) sequence: u64,
 }
@@ -72,11 +72,11 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn new() -> Self {
-        let watch = Arc::new(Watch::new(&PinnedPool, &Current::default()).unwrap());
+        let status_page = Arc::new(StatusPage::new(&PinnedPool, &Current::default()).unwrap());
         Self {
             epoch: Epoch::new(Arc::new(Timeline {
                 gpu: Gpu,
-                watch,
+                status_page,
                 raw: Arc::new(()),
                 submitted: 0.into(),
             })),
@@ -95,13 +95,13 @@ impl Stream {
         &self.epoch.timeline
     }
 
-    pub(crate) fn tail(&self) -> Point {
-        Point { epoch: Arc::clone(&self.epoch), sequence: self.timeline().submitted() }
+    pub(crate) fn tail(&self) -> SyncPoint {
+        SyncPoint { epoch: Arc::clone(&self.epoch), sequence: self.timeline().submitted() }
     }
 
     pub(crate) fn begin(&self) -> Result<Submission<'_>> {
         let (timeline, sequence) = (&**self.timeline(), self.timeline().submitted() + 1);
-        Ok(Submission { timeline, sequence, queue: self, graph_turn: None })
+        Ok(Submission { timeline, sequence, queue: self, replay_lock: None })
     }
 
     pub(crate) fn begin_with<T>(&self, _: T) -> Result<Submission<'_>> {
@@ -117,16 +117,16 @@ pub(crate) struct Submission<'a> {
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     queue: &'a Stream,
-    graph_turn: Option<MutexGuard<'static, ()>>,
+    replay_lock: Option<MutexGuard<'static, ()>>,
 }
 
 impl Submission<'_> {
-    pub(crate) fn mark(&self) -> Result<Point> {
-        Ok(Point { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence })
+    pub(crate) fn mark(&self) -> Result<SyncPoint> {
+        Ok(SyncPoint { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence })
     }
 
-    fn take_graph_turn(&mut self) {
-        self.graph_turn.get_or_insert_with(|| Gpu.take_graph_turn());
+    fn lock_replays(&mut self) {
+        self.replay_lock.get_or_insert_with(|| Gpu.lock_replays());
     }
 
     fn follow_use(&mut self, _: &Arc<Epoch>, used: u64, _: u64) -> Result<u64> {
@@ -135,13 +135,13 @@ impl Submission<'_> {
 
     pub(crate) fn add_uses<'u>(
         &mut self,
-        mut uses: impl Iterator<Item = (&'u Uses, Access)>,
+        mut uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
         _: Demand,
     ) -> Result<()> {
         uses.try_for_each(|(uses, access)| uses.add(self, access))
     }
 
-    pub(crate) fn follow(&mut self, _: &Point) -> Result<()> {
+    pub(crate) fn follow(&mut self, _: &SyncPoint) -> Result<()> {
         Ok(())
     }
 

@@ -3,14 +3,14 @@
 #[path = "../../../gpu-sync/src/runtime/threads/task.rs"]
 mod task;
 
-pub(crate) use self::task::{Headway, Job, attempt};
+pub(crate) use self::task::{Poll, PollTask, attempt};
 use crate::error::Result;
 
 #[derive(Debug)]
-pub(crate) struct Watcher;
+pub(crate) struct PollThread;
 
-impl Watcher {
-    pub(crate) fn for_futures() -> Result<&'static Self> {
+impl PollThread {
+    pub(crate) fn for_queries() -> Result<&'static Self> {
         Ok(&Self)
     }
 
@@ -18,9 +18,9 @@ impl Watcher {
         Ok(&Self)
     }
 
-    pub(crate) fn add<H: Into<Headway>>(&self, mut job: impl FnMut() -> H + Send + 'static) {
+    pub(crate) fn add<H: Into<Poll>>(&self, mut task: impl FnMut() -> H + Send + 'static) {
         loom::thread::spawn(move || {
-            while job().into() != Headway::Done {
+            while task().into() != Poll::Ready {
                 loom::thread::yield_now();
             }
         });

@@ -5,4 +5,4 @@ mod pinned;
 mod spares;
 
 pub(crate) use self::pinned::{PinnedBlock, PinnedPool};
-pub(crate) use self::spares::{Lease, Spares};
+pub(crate) use self::spares::{HandlePool, Lease};

@@ -7,19 +7,19 @@ use crate::driver::fork;
 use crate::error::Result;
 
 #[derive(Debug)]
-pub(crate) struct Spares<T> {
+pub(crate) struct HandlePool<T> {
     spare: Arc<Mutex<Vec<T>>>,
     /// Those that exist, leased or not. It guards no data.
     total: AtomicU64,
 }
 
-impl<T> Default for Spares<T> {
+impl<T> Default for HandlePool<T> {
     fn default() -> Self {
         Self { spare: Arc::default(), total: AtomicU64::new(0) }
     }
 }
 
-impl<T> Spares<T> {
+impl<T> HandlePool<T> {
     pub(crate) fn lease(&self, create: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
         let spare = self.spare.lock().pop();
         let value = spare.map_or_else(|| self.count(create()), Ok)?;
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_lease_that_is_coming_back_is_counted_once() {
-        let spares = Spares::default();
+        let spares = HandlePool::default();
         spares.grow_to(2, || Ok(())).unwrap();
         thread::scope(|scope| {
             let other = scope.spawn(|| (0..100_000).for_each(|_| drop(spares.lease(|| Ok(())))));

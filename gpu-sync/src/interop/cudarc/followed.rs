@@ -25,7 +25,7 @@ impl Followed {
 
 /// Notes that `follower` waits for all that `timeline` has been given so far.
 pub(super) fn note(follower: &RawStream, timeline: &Arc<Timeline>) {
-    if !timeline.gpu.gate().may_have_waiter() {
+    if !timeline.gpu.admission().may_have_waiter() {
         return;
     }
     let mut all = FOLLOWED.lock();
@@ -44,7 +44,7 @@ pub(super) fn note(follower: &RawStream, timeline: &Arc<Timeline>) {
 /// The work of ours that has been queued on `stream`, or that `stream` waits for, and that is not
 /// known to have ended. It may leave out work that no waiter holds up.
 pub(super) fn work_ahead_in(gpu: Gpu, stream: &RawStream) -> Vec<(Arc<Timeline>, u64)> {
-    if !gpu.gate().may_have_waiter() {
+    if !gpu.admission().may_have_waiter() {
         return Vec::new();
     }
     let with_last_work = |timeline: Arc<Timeline>| {

@@ -186,10 +186,12 @@ impl<'a> Visit<'a> {
         let ahead: Vec<_> =
             ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline())).collect();
         if !ahead.is_empty() {
-            let follows: Vec<_> =
-                ahead.iter().map(|(timeline, sequence)| (&timeline.watch, *sequence)).collect();
+            let follows: Vec<_> = ahead
+                .iter()
+                .map(|(timeline, sequence)| (&timeline.status_page, *sequence))
+                .collect();
             gpu.precheck(
-                (&stream.timeline().watch, submission.sequence),
+                (&stream.timeline().status_page, submission.sequence),
                 &follows,
                 Demand::default(),
             )?;
@@ -270,7 +272,7 @@ macro_rules! slices {
 
             fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {
                 let Lent { memory, len, .. } = lent.next().expect("each slice has been lent");
-                $wrap(Slice::whole(memory, *len))
+                $wrap(Slice::whole_device(memory, *len))
             }
         }
     )*};

@@ -6,10 +6,10 @@ use std::ops::Range;
 use crate::base::sync::{Arc, Mutex};
 use crate::driver::Address;
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, Point, Stream};
+use crate::runtime::stream::{Access, Stream, SyncPoint};
 
 /// Each until it has been seen to succeed, or its failure has been acknowledged.
-static WRITERS: Mutex<Vec<(Range<Address>, Point)>> = Mutex::new(Vec::new());
+static WRITERS: Mutex<Vec<(Range<Address>, SyncPoint)>> = Mutex::new(Vec::new());
 
 /// Makes the uses of `memory` follow the work that has written any of its `bytes`, and fail with it.
 /// That stream's own work does so anyway.
@@ -26,7 +26,7 @@ pub(super) fn recall(stream: &Stream, memory: &Allocation, bytes: usize) {
 
 /// Notes the last write of `memory` on `stream`, if there was one.
 pub(super) fn remember(stream: &Stream, memory: &Allocation, bytes: usize) {
-    let is_own = |writer: &Point| Arc::ptr_eq(&writer.epoch.timeline, stream.timeline());
+    let is_own = |writer: &SyncPoint| Arc::ptr_eq(&writer.epoch.timeline, stream.timeline());
     let Some(last) = memory.uses.conflicts(Access::Read).into_iter().find(is_own) else { return };
     let own = range_of(memory, bytes);
     let mut writers = WRITERS.lock();

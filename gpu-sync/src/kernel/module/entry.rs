@@ -30,8 +30,8 @@ impl Loaded {
 
     /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
     /// large stack. So each is launched once now, in such a way that it returns at once.
-    pub(super) fn rehearse(&self, current: &Current<'_>) -> Result<()> {
-        let (stream, parameter) = (self.gpu.housekeeping(), abi::rehearsal());
+    pub(super) fn warm_up(&self, current: &Current<'_>) -> Result<()> {
+        let (stream, parameter) = (self.gpu.utility_stream(), abi::rehearsal());
         let (grid, threads) = (1.into(), 1.into());
         let config =
             LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes: &[], stream };
@@ -58,7 +58,7 @@ impl Loaded {
         };
 
         let (staging, stream) =
-            (self.gpu.pinned_pool().take(current, BYTES)?, self.gpu.housekeeping());
+            (self.gpu.pinned_pool().take(current, BYTES)?, self.gpu.utility_stream());
         // SAFETY: both are that large. The staging block is kept until the copy has ended, or for
         // good if that is not known.
         unsafe { current.copy(address, staging.address(), BYTES, stream) }?;

@@ -54,7 +54,7 @@ impl Foreign {
 
 /// All that a declaration says of a foreign kernel.
 #[derive(Debug)]
-pub(crate) struct Sought {
+pub(crate) struct ForeignDeclaration {
     pub(crate) kernel: &'static str,
     pub(crate) foreign: Foreign,
     pub(crate) parameters: Vec<Parameter>,
@@ -65,8 +65,8 @@ pub(crate) struct Sought {
 impl Module {
     /// Finds the functions that a declaration names, checks it, and readies them for their first
     /// launches.
-    pub(crate) fn foreign(&self, sought: &Sought) -> Result<Vec<Function>> {
-        let Sought { kernel, ref foreign, ref parameters, .. } = *sought;
+    pub(crate) fn foreign(&self, declaration: &ForeignDeclaration) -> Result<Vec<Function>> {
+        let ForeignDeclaration { kernel, ref foreign, ref parameters, .. } = *declaration;
         let (gpu, wrong) = (self.gpu(), |reason| Error::Declaration { kernel, reason });
         let check = |&index: &usize| {
             let (name, raw) = &self.0.foreign[index];
@@ -86,11 +86,11 @@ impl Module {
             gpu.admit_nesting(&self.0.name, true)?;
         }
 
-        let (current, stream) = (gpu.enter()?, gpu.whole().lease_stream(gpu, 0)?);
+        let (current, stream) = (gpu.enter()?, gpu.whole_device().lease_stream(gpu, 0)?);
         let functions = gpu.exclude_waiters("loading a foreign kernel", || {
             let ready = |(_, raw, _): &(_, &RawFunction, _)| {
                 let mut traits = self.0.grant_permissions(&current, raw)?;
-                self.prime(&current, &stream, sought, raw, &mut traits)?;
+                self.prime(&current, &stream, declaration, raw, &mut traits)?;
                 Ok(((*raw).clone(), traits))
             };
             found.iter().map(ready).collect::<Result<Vec<_>>>()
@@ -130,15 +130,18 @@ impl Module {
         &self,
         current: &Current<'_>,
         stream: &RawStream,
-        sought: &Sought,
+        declaration: &ForeignDeclaration,
         function: &RawFunction,
         traits: &mut FunctionTraits,
     ) -> Result<()> {
         let grid = traits.cluster.unwrap_or(1.into());
         let cluster = traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
         let in_warps = (32..=traits.max_threads).step_by(32).map(Shape::from);
-        let shapes =
-            sought.threads.into_iter().chain([traits.max_threads.min(2).into()]).chain(in_warps);
+        let shapes = declaration
+            .threads
+            .into_iter()
+            .chain([traits.max_threads.min(2).into()])
+            .chain(in_warps);
         for (refusals, threads) in shapes.enumerate() {
             let attributes = cluster.as_slice();
             let config =
@@ -149,16 +152,16 @@ impl Module {
             };
             let (launched, graph) = current.capture(stream, launch)?;
             let primed = graph.and_then(|mut graph| {
-                let primed = current.instantiate(&mut graph, self.gpu().housekeeping());
+                let primed = current.instantiate(&mut graph, self.gpu().utility_stream());
                 primed.and(current.destroy_graph(&mut graph))
             });
             if !launched.as_ref().is_err_and(driver::is_invalid_value) {
                 traits.only_threads =
-                    (refusals > usize::from(sought.threads.is_some())).then_some(threads);
+                    (refusals > usize::from(declaration.threads.is_some())).then_some(threads);
                 return launched.and(primed);
             }
         }
         let reason = "it allows only one shape of block. Give that with `#[requires(threads = …)]`";
-        Err(Error::Declaration { kernel: sought.kernel, reason: reason.into() })
+        Err(Error::Declaration { kernel: declaration.kernel, reason: reason.into() })
     }
 }

@@ -11,9 +11,9 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A copy that the driver can read: aligned, and ending in the NUL that PTX needs.
 #[derive(Debug)]
-pub(super) struct Whole(Vec<u64>);
+pub(super) struct CheckedImage(Vec<u64>);
 
-impl Whole {
+impl CheckedImage {
     pub(super) fn new(bytes: &[u8]) -> Result<Self, Violation> {
         let image = if bytes.starts_with(&FATBIN_MAGIC) {
             check_fatbin(bytes).ok_or("it is a fatbin that is cut short or corrupt")?
@@ -232,8 +232,8 @@ mod tests {
     #[test]
     fn every_truncation_of_a_binary_is_refused() {
         for image in [cubin(), fatbin()] {
-            assert!(Whole::new(&image).is_ok_and(|it| it.bytes().starts_with(&image)));
-            assert!((0..image.len()).all(|len| Whole::new(&image[..len]).is_err()));
+            assert!(CheckedImage::new(&image).is_ok_and(|it| it.bytes().starts_with(&image)));
+            assert!((0..image.len()).all(|len| CheckedImage::new(&image[..len]).is_err()));
         }
     }
 
@@ -241,7 +241,10 @@ mod tests {
     fn a_cubin_within_a_fatbin_stays_within_its_entry() {
         let mut image = [fatbin(), vec![0; 64]].concat();
         image[80 + 96] += 1;
-        assert_eq!(Whole::new(&image).unwrap_err(), "it is a fatbin that is cut short or corrupt");
+        assert_eq!(
+            CheckedImage::new(&image).unwrap_err(),
+            "it is a fatbin that is cut short or corrupt"
+        );
     }
 
     #[test]
@@ -252,20 +255,20 @@ mod tests {
         for (at, byte) in [(NAME, 16), (LINK, 1), (LAST_NUL, b'x')] {
             let mut image = cubin();
             image[at] = byte;
-            assert!(Whole::new(&image).is_err(), "{at}");
+            assert!(CheckedImage::new(&image).is_err(), "{at}");
         }
         let mut image = fatbin();
         image[16 + 32] = 255;
-        assert!(Whole::new(&image).is_err());
+        assert!(CheckedImage::new(&image).is_err());
     }
 
     #[test]
     fn ptx_ends_in_a_nul_however_it_came() {
         for text in [".version", "\u{feff}.version", ".version\0\0"] {
-            assert_eq!(Whole::new(text.as_bytes()).unwrap().bytes()[..9], *b".version\0");
+            assert_eq!(CheckedImage::new(text.as_bytes()).unwrap().bytes()[..9], *b".version\0");
         }
         for text in ["", "hello", "ELF .version", ".version\0 8.0"] {
-            assert!(Whole::new(text.as_bytes()).is_err(), "{text:?}");
+            assert!(CheckedImage::new(text.as_bytes()).is_err(), "{text:?}");
         }
     }
 
@@ -274,7 +277,7 @@ mod tests {
         fn no_corruption_panics(changes in prop::collection::vec((0..224usize, any::<u8>()), 1..9)) {
             let mut image = fatbin();
             changes.into_iter().for_each(|(at, byte)| image[at] = byte);
-            prop_assert!(Whole::new(&image).ok().is_none_or(|it| it.bytes().len() > image.len()));
+            prop_assert!(CheckedImage::new(&image).ok().is_none_or(|it| it.bytes().len() > image.len()));
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use super::name::{self, Name};
 use super::signature::Type;
-use super::{Foreign, Layout, Parameter, Printers, Whole};
+use super::{CheckedImage, Foreign, Layout, Parameter, Printers};
 use crate::base::abi;
 
 /// The bytes that the driver would be given, unless they are refused.
 pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
     Printers::of(bytes);
-    Whole::new(bytes).ok().map(|it| it.bytes().to_vec())
+    CheckedImage::new(bytes).ok().map(|it| it.bytes().to_vec())
 }
 
 fn parameter(choice: u8) -> Parameter {

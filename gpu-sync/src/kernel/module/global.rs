@@ -42,9 +42,9 @@ impl<T: Pod> Global<T> {
         };
         let (element, size) = (type_name::<T>(), size_of::<T>());
         if !bytes.is_multiple_of(size) || (!is_array && bytes != size) {
-            let whole = if is_array { "a whole number of" } else { "one" };
+            let whole_device = if is_array { "a whole number of" } else { "one" };
             return wrong(format!(
-                "`{name}` has {bytes} bytes, which is not {whole} {element} of {size}"
+                "`{name}` has {bytes} bytes, which is not {whole_device} {element} of {size}"
             ));
         }
         if !address.is_multiple_of(align_of::<T>() as u64) {

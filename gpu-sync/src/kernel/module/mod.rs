@@ -19,8 +19,8 @@ use std::fmt;
 
 use self::entry::Entry;
 pub use self::foreign::Foreign;
-pub(crate) use self::foreign::Sought;
-use self::format::Whole;
+pub(crate) use self::foreign::ForeignDeclaration;
+use self::format::CheckedImage;
 pub use self::global::Global;
 pub use self::image::Image;
 pub(crate) use self::layout::Layout;
@@ -91,8 +91,8 @@ impl Module {
     /// - [`Error::WaiterLive`] while a waiter is queued or running.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
-        let image =
-            Whole::new(bytes).map_err(|reason| Error::Image { image: name.into(), reason })?;
+        let image = CheckedImage::new(bytes)
+            .map_err(|reason| Error::Image { image: name.into(), reason })?;
         Self::open(gpu, name, None, Printers::of(image.bytes()), |current| {
             // SAFETY: its headers have been checked, and the caller vouches for the rest.
             Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
@@ -180,7 +180,7 @@ impl Module {
             if module.has_parent(&current)? {
                 gpu.admit_nesting(name, true)?;
             }
-            module.rehearse(&current)?;
+            module.warm_up(&current)?;
             Ok(Self(Arc::new(module)))
         })
     }

@@ -95,8 +95,8 @@ pub(super) fn describe_miss<'a>(
     fn unqualified(name: &str) -> &str {
         name.split(['<', '(']).next().and_then(|it| it.rsplit("::").next()).unwrap_or(name).trim()
     }
-    let sought = Name::of(wanted.into());
-    let is_akin = |it: &&Name| unqualified(&it.plain) == unqualified(&sought.plain);
+    let declaration = Name::of(wanted.into());
+    let is_akin = |it: &&Name| unqualified(&it.plain) == unqualified(&declaration.plain);
     let has_kin = names.clone().any(|it| is_akin(&it));
     let candidates = list(names.filter(|it| !has_kin || is_akin(it)));
     format!("no `__global__` function is named `{wanted}`. The candidates are {candidates}")

@@ -4,7 +4,7 @@
 
 use bytemuck::{NoUninit, Pod};
 
-use super::{Form, Packed};
+use super::{CLayout, PackedArguments};
 use crate::base::abi::TypeClass;
 use crate::runtime::memory::{Shared, Slice, SliceMut};
 use crate::runtime::stream::Access;
@@ -16,13 +16,13 @@ use crate::runtime::stream::Access;
 /// `pack` writes a value of that form, and lists all the memory that it names.
 pub unsafe trait Pointers<'a> {
     #[doc(hidden)]
-    fn form() -> Form
+    fn form() -> CLayout
     where
         Self: Sized;
 
     /// The bytes from `at` on are zero so far.
     #[doc(hidden)]
-    fn pack(&self, at: usize, packed: &mut Packed<'a>);
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>);
 }
 
 /// A parameter or a field of either kind. `Kind` is inferred, and only keeps the two apart.
@@ -32,11 +32,11 @@ pub unsafe trait Pointers<'a> {
 )]
 pub trait Field<'a, Kind> {
     #[doc(hidden)]
-    fn form() -> Form;
+    fn form() -> CLayout;
     #[doc(hidden)]
-    fn pack(&self, at: usize, packed: &mut Packed<'a>);
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>);
     #[doc(hidden)]
-    fn contents(&self) -> Contents<'a, '_>;
+    fn representation(&self) -> Representation<'a, '_>;
     #[doc(hidden)]
     fn class() -> Class {
         Class(TypeClass::Other)
@@ -44,7 +44,7 @@ pub trait Field<'a, Kind> {
 }
 
 #[allow(missing_debug_implementations, reason = "it is taken apart at once")]
-pub enum Contents<'a, 'value> {
+pub enum Representation<'a, 'value> {
     Bytes(&'value [u8]),
     Pointers(&'value dyn Pointers<'a>),
 }
@@ -60,18 +60,18 @@ pub enum HasPointers {}
 
 impl<'a, T: NoUninit> Field<'a, IsPlain> for T {
     #[inline]
-    fn form() -> Form {
-        Form::new(size_of::<T>(), align_of::<T>())
+    fn form() -> CLayout {
+        CLayout::new(size_of::<T>(), align_of::<T>())
     }
 
     #[inline]
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         packed.write(at, bytemuck::bytes_of(self));
     }
 
     #[inline]
-    fn contents(&self) -> Contents<'a, '_> {
-        Contents::Bytes(bytemuck::bytes_of(self))
+    fn representation(&self) -> Representation<'a, '_> {
+        Representation::Bytes(bytemuck::bytes_of(self))
     }
 
     fn class() -> Class {
@@ -81,18 +81,18 @@ impl<'a, T: NoUninit> Field<'a, IsPlain> for T {
 
 impl<'a, T: Pointers<'a>> Field<'a, HasPointers> for T {
     #[inline]
-    fn form() -> Form {
+    fn form() -> CLayout {
         <T as Pointers>::form()
     }
 
     #[inline]
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         Pointers::pack(self, at, packed);
     }
 
     #[inline]
-    fn contents(&self) -> Contents<'a, '_> {
-        Contents::Pointers(self)
+    fn representation(&self) -> Representation<'a, '_> {
+        Representation::Pointers(self)
     }
 }
 
@@ -100,11 +100,11 @@ macro_rules! pointers {
     ($($type:ident: $access:ident, |$it:ident| $slice:expr;)*) => {$(
         // SAFETY: it writes one pointer, and lists that memory.
         unsafe impl<'a, T: Pod> Pointers<'a> for $type<'a, T> {
-            fn form() -> Form {
-                Form::POINTER
+            fn form() -> CLayout {
+                CLayout::POINTER
             }
 
-            fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+            fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
                 let $it = self;
                 packed.point_to(at, $slice.region(), Access::$access);
             }
@@ -120,11 +120,11 @@ pointers! {
 
 // SAFETY: `None` leaves zeroes, which name no memory.
 unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
-    fn form() -> Form {
+    fn form() -> CLayout {
         <P as Pointers>::form()
     }
 
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         if let Some(pointers) = self {
             Pointers::pack(pointers, at, packed);
         }
@@ -133,13 +133,13 @@ unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
 
 // SAFETY: each element is packed in its own place.
 unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
-    fn form() -> Form {
+    fn form() -> CLayout {
         let mut form = <P as Pointers>::form();
         form.size *= N;
         form
     }
 
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         for (index, element) in self.iter().enumerate() {
             Pointers::pack(element, at + index * <P as Pointers>::form().size, packed);
         }
@@ -194,14 +194,14 @@ macro_rules! c_struct {
             for $name<$a $(, $generic)*>
         {
             #[inline]
-            fn form() -> $crate::__private::Form {
-                let mut form = $crate::__private::Form::start(::core::mem::align_of::<Self>());
+            fn form() -> $crate::__private::CLayout {
+                let mut form = $crate::__private::CLayout::start(::core::mem::align_of::<Self>());
                 $(form.place(<$type as $crate::__private::Field<$a, _>>::form());)*
                 form.padded()
             }
 
-            fn pack(&self, at: usize, packed: &mut $crate::__private::Packed<$a>) {
-                let mut form = $crate::__private::Form::start(1);
+            fn pack(&self, at: usize, packed: &mut $crate::__private::PackedArguments<$a>) {
+                let mut form = $crate::__private::CLayout::start(1);
                 $(
                     let offset = form.place(<$type as $crate::__private::Field<$a, _>>::form());
                     $crate::__private::Field::pack(&self.$field, at + offset, packed);

@@ -2,7 +2,7 @@
 
 /// What loading and packing need to know of a parameter or a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Form {
+pub struct CLayout {
     pub(crate) size: usize,
     alignment: usize,
     /// It holds a [`Volatile`](super::Volatile).
@@ -10,7 +10,7 @@ pub struct Form {
 }
 
 #[allow(missing_docs)]
-impl Form {
+impl CLayout {
     pub(crate) const POINTER: Self = Self::new(8, 8);
 
     pub(super) const fn new(size: usize, alignment: usize) -> Self {
@@ -52,11 +52,11 @@ mod tests {
     proptest! {
         #[test]
         fn fields_lie_where_c_puts_them(fields in prop::collection::vec((0..5usize, 0..8u32), 0..9)) {
-            let (mut form, mut layout) = (Form::start(1), Layout::new::<()>());
+            let (mut form, mut layout) = (CLayout::start(1), Layout::new::<()>());
             for (count, power) in fields {
                 let (size, alignment) = (count << power, 1 << power);
                 let (longer, offset) = layout.extend(Layout::from_size_align(size, alignment)?)?;
-                prop_assert_eq!(form.place(Form::new(size, alignment)), offset);
+                prop_assert_eq!(form.place(CLayout::new(size, alignment)), offset);
                 layout = longer;
             }
             prop_assert_eq!(form.padded().size, layout.pad_to_align().size());

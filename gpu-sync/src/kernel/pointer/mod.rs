@@ -10,27 +10,27 @@ mod volatile;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-pub(crate) use self::aggregate::Contents;
+pub(crate) use self::aggregate::Representation;
 pub use self::aggregate::{Field, Pointers};
-pub use self::form::Form;
+pub use self::form::CLayout;
 pub use self::table::PointerTable;
 pub use self::tensor_map::TensorMap;
 pub use self::tiling::Tiling;
 pub use self::volatile::Volatile;
 use crate::base::sync::Arc;
-use crate::primitives::endpoint::Link;
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::memory::{Allocation, Buffer, Region, Slice, SliceMut};
 use crate::runtime::stream::Access;
 
 /// A launch's parameters, and all that they name. Most fit with no heap allocation.
 #[derive(Debug, Default)]
-pub struct Packed<'a> {
+pub struct PackedArguments<'a> {
     pub(crate) bytes: SmallVec<[u8; 512]>,
     pub(crate) uses: SmallVec<[(&'a Arc<Allocation>, Access); 16]>,
-    pub(crate) links: SmallVec<[Link<'a>; 2]>,
+    pub(crate) endpoints: SmallVec<[EndpointArg<'a>; 2]>,
 }
 
-impl<'a> Packed<'a> {
+impl<'a> PackedArguments<'a> {
     fn write(&mut self, at: usize, bytes: &[u8]) {
         self.bytes[at..][..bytes.len()].copy_from_slice(bytes);
     }
@@ -82,6 +82,6 @@ macro_rules! targets {
 targets! {
     [] Slice<'a, T> => *const T, false;
     [] SliceMut<'a, T> => *mut T, true;
-    [Place] &'a Buffer<T, Place> => *const T, false;
-    [Place] &'a mut Buffer<T, Place> => *mut T, true;
+    [Location] &'a Buffer<T, Location> => *const T, false;
+    [Location] &'a mut Buffer<T, Location> => *mut T, true;
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Form, Packed, Pointers, Target, access_to, sealed};
+use super::{CLayout, PackedArguments, Pointers, Target, access_to, sealed};
 use crate::error::Result;
 use crate::runtime::memory::{self, Buffer, Hold, Slice};
 use crate::runtime::stream::{Access, Stream};
@@ -57,11 +57,11 @@ impl<P> PointerTable<P> {
 
 // SAFETY: it writes one pointer, and lists the table with all its targets.
 unsafe impl<'a, P> Pointers<'a> for &'a PointerTable<P> {
-    fn form() -> Form {
-        Form::POINTER
+    fn form() -> CLayout {
+        CLayout::POINTER
     }
 
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         packed.point_to(at, Slice::from(&self.pointers).region(), Access::Read);
         packed.uses.extend(self.targets.iter().map(|it| (&it.memory, it.access)));
     }

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Form, Packed, Pointers, Target, Tiling, access_to, sealed};
+use super::{CLayout, PackedArguments, Pointers, Target, Tiling, access_to, sealed};
 use crate::base::abi::TypeClass;
 use crate::driver::TENSOR_MAP_BYTES;
 use crate::error::{Error, Result};
@@ -68,11 +68,11 @@ impl<P> TensorMap<P> {
 
 // SAFETY: it writes one map, and lists the memory that that was checked to stay within.
 unsafe impl<'a, P> Pointers<'a> for &'a TensorMap<P> {
-    fn form() -> Form {
-        Form::new(TENSOR_MAP_BYTES, 64)
+    fn form() -> CLayout {
+        CLayout::new(TENSOR_MAP_BYTES, 64)
     }
 
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         packed.write(at, &self.encoded);
         packed.uses.push((&self.target.memory, self.target.access));
     }

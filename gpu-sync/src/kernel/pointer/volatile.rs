@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Form, Packed, Pointers};
+use super::{CLayout, PackedArguments, Pointers};
 use crate::error::Result;
-use crate::primitives::endpoint::{Link, Role};
+use crate::primitives::endpoint::{EndpointArg, Role};
 use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word};
 use crate::runtime::stream::Access;
 
@@ -36,10 +36,13 @@ impl<'a, T: Pod> Volatile<'a, T> {
         Ok(Self { region, ..self })
     }
 
-    pub(crate) fn parts(self) -> (Region<'a>, Link<'a>) {
+    pub(crate) fn parts(self) -> (Region<'a>, EndpointArg<'a>) {
         let address = self.region.allocation.address();
         // The kernel brings its own fences, so there is no scope of ours to check.
-        (self.region, Link { role: Role::Mapped, address, is_system_scope: true, uses: None })
+        (
+            self.region,
+            EndpointArg { role: Role::Mapped, address, is_system_scope: true, uses: None },
+        )
     }
 }
 
@@ -58,15 +61,15 @@ impl<'a, T: Pod> From<&'a Buffer<T>> for Volatile<'a, T> {
 
 // SAFETY: it writes one pointer, and lists that memory.
 unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
-    fn form() -> Form {
-        let mut form = Form::POINTER;
+    fn form() -> CLayout {
+        let mut form = CLayout::POINTER;
         form.is_volatile = true;
         form
     }
 
-    fn pack(&self, at: usize, packed: &mut Packed<'a>) {
-        let (region, link) = self.parts();
+    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
+        let (region, endpoint) = self.parts();
         packed.point_to(at, region, Access::Read);
-        packed.links.push(link);
+        packed.endpoints.push(endpoint);
     }
 }

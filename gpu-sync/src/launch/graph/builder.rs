@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::order::Order;
 use super::{Graph, Node};
 use crate::base::sync::{AtomicU64, Ordering};
@@ -31,7 +31,7 @@ pub struct GraphBuilder {
     pub(super) stream: Stream,
     pub(super) raw: OwnedGraph,
     pub(super) order: Order,
-    pub(super) nodes: Vec<Contents>,
+    pub(super) nodes: Vec<NodeInfo>,
     /// The one that new nodes go in. 0 is the graph itself.
     pub(super) body: usize,
     pub(super) unused_conditions: Vec<ConditionId>,
@@ -150,8 +150,8 @@ impl GraphBuilder {
         queues: Queues,
     ) -> Result<Node> {
         let label = "captured calls".into();
-        let contents = Contents { label, holds, queues, prints: true, ..Contents::default() };
-        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+        let info = NodeInfo { label, holds, queues, prints: true, ..NodeInfo::default() };
+        self.add(info, Needs::ItsBuffers, |cursor, _| {
             cursor.add(|current, graph, position| {
                 Ok(vec![current.add_child(graph, position, child)?])
             })
@@ -168,17 +168,17 @@ impl GraphBuilder {
     /// Adds a node. `record` adds it to the driver's graph, and may add to its contents.
     pub(super) fn add(
         &mut self,
-        mut contents: Contents,
+        mut info: NodeInfo,
         needs: Needs,
-        record: impl FnOnce(&mut Cursor<'_>, &mut Contents) -> Result<()>,
+        record: impl FnOnce(&mut Cursor<'_>, &mut NodeInfo) -> Result<()>,
     ) -> Result<Node> {
         self.check_sound()?;
         let gpu = self.stream.gpu();
-        contents.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
-        let place = self.order.next(|other| {
-            needs == Needs::Everything || self.nodes[other].conflicts_with(&contents)
-        });
-        let ahead = || place.after.iter().map(|&it| &self.nodes[it]);
+        info.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
+        let ancestry = self
+            .order
+            .next(|other| needs == Needs::Everything || self.nodes[other].conflicts_with(&info));
+        let ahead = || ancestry.after.iter().map(|&it| &self.nodes[it]);
         // A node that is empty passes on the leaves before it, so some may come twice.
         let leaves: BTreeSet<_> = ahead().flat_map(|it| it.leaves.iter().copied()).collect();
         let leaves = Vec::from_iter(leaves);
@@ -186,18 +186,20 @@ impl GraphBuilder {
         let mut cursor = Cursor { current, graph, stream, body: self.body, leaves };
 
         self.is_spoilt = true;
-        match ahead().any(|it| it.owes_verdict) {
-            true if needs == Needs::ItsBuffers => contents.owes_verdict = true,
+        match ahead().any(|it| it.host_may_have_failed) {
+            true if needs == Needs::ItsBuffers => info.host_may_have_failed = true,
             true => {
-                contents.follows_verdict_copy = true;
-                cursor.chain(|current, private| stream.timeline().copy_verdict(current, private))?
+                info.follows_failure_copy = true;
+                cursor.chain(|current, private| {
+                    stream.timeline().copy_host_failed(current, private)
+                })?
             }
             false => {}
         }
-        record(&mut cursor, &mut contents)?;
+        record(&mut cursor, &mut info)?;
         self.is_spoilt = false;
-        self.nodes.push(Contents { body: self.body, leaves: cursor.leaves, ..contents });
-        Ok(Node { graph: self.id, index: self.order.push(place) })
+        self.nodes.push(NodeInfo { body: self.body, leaves: cursor.leaves, ..info });
+        Ok(Node { graph: self.id, index: self.order.push(ancestry) })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
 use crate::driver::Branching;
 use crate::error::Result;
@@ -119,16 +119,16 @@ impl GraphBuilder {
             self.stream.gpu().enter()?.require_driver(12080, "a graph's `if_else` or `switch`")?;
         }
         let node = self.add(
-            Contents { label, ..Contents::default() },
+            NodeInfo { label, ..NodeInfo::default() },
             Needs::Everything,
-            |cursor, contents| {
+            |cursor, info| {
                 cursor.add(|current, graph, position| {
                     let (node, first) = current.add_conditional(
                         graph,
                         position,
                         (branching, condition.handle, size),
                     )?;
-                    contents.bodies = (first..).zip(labels).collect();
+                    info.bodies = (first..).zip(labels).collect();
                     Ok(vec![node])
                 })
             },

@@ -27,7 +27,7 @@ impl Graph {
                 writeln!(text, "{indent}subgraph cluster_{inner} {{\n{indent}  label=\"{label}\"")?;
                 self.write_body(text, inner, depth + 1)?;
                 writeln!(text, "{indent}}}")?;
-                let is_first = |&(at, it): &(_, &super::Contents)| {
+                let is_first = |&(at, it): &(_, &super::NodeInfo)| {
                     it.body == inner && self.order.of(at).after.is_empty()
                 };
                 for (first, _) in nodes.clone().filter(is_first) {

@@ -5,7 +5,7 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::{self, Contents, Kernel};
+use super::node::{self, Kernel, NodeInfo};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::base::abi;
@@ -13,10 +13,10 @@ use crate::driver::Pattern;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::launch::{Call, Ends, Member, party_of};
+use crate::launch::{Call, Endpoints, KernelNode, wait_set_of};
 use crate::primitives::barrier::Ready;
 use crate::runtime::admission::Queues;
-use crate::runtime::device::Kept;
+use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, Hold};
 use crate::runtime::stream::Stream;
 
@@ -32,10 +32,10 @@ impl GraphBuilder {
     /// - [`Error::Invalid`] for a call with a launch event, or with another graph's condition.
     /// - [`Error::WrongDevice`] for another device's plan or memory.
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
-        call.plan.blueprint().check_alone()?;
-        let mut member = Member::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
+        call.plan.spec().check_alone()?;
+        let mut member = KernelNode::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
         // The host must know how often it runs, which it does not in a conditional's body.
-        if self.body == 0 && member.blueprint.layout().is_plain() {
+        if self.body == 0 && member.spec.layout().is_plain() {
             member.header.sequence = abi::COUNTED_REPLAY;
         }
         self.add_kernels(vec![member], vec![call], None)
@@ -48,45 +48,40 @@ impl GraphBuilder {
     /// Adds kernels that start together. There is one call of each member's plan.
     pub(crate) fn add_kernels(
         &mut self,
-        members: Vec<Member>,
+        members: Vec<KernelNode>,
         calls: Vec<Call<'_>>,
-        kept: Option<Box<dyn Kept>>,
+        kept: Option<Box<dyn KeepAlive>>,
     ) -> Result<Node> {
         let ends = check_calls(self.id, members.iter(), &calls)?;
         members.iter().try_for_each(|member| self.check_placing(member))?;
-        let names: Vec<_> = members.iter().map(|it| it.blueprint.name()).collect();
-        let layouts = || members.iter().map(|it| it.blueprint.layout());
+        let names: Vec<_> = members.iter().map(|it| it.spec.name()).collect();
+        let layouts = || members.iter().map(|it| it.spec.layout());
         let needs =
             if layouts().any(|it| it.is_announced) { Needs::Verdict } else { Needs::ItsBuffers };
-        let new_word = || Allocation::on_device(&self.stream, 4, memory::Contents::Unset);
+        let new_word = || Allocation::on_device(&self.stream, 4, memory::Initialization::Unset);
         let scratch = layouts().any(|it| it.has_launcher).then(new_word).transpose()?;
 
-        let contents = Contents {
+        let info = NodeInfo {
             label: names.join(" + "),
             holds: holds_of(&calls),
             conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
             queues: Queues::compute(members.len()),
             // A parent is followed by a small fill.
-            runs_on_sms: scratch.is_none() && !members.iter().any(Member::is_in_partition),
-            prints: members.iter().any(|member| member.blueprint.function.prints),
+            runs_on_sms: scratch.is_none() && !members.iter().any(KernelNode::is_in_partition),
+            prints: members.iter().any(|member| member.spec.function.prints),
             _kept: kept,
-            ..Contents::default()
+            ..NodeInfo::default()
         };
-        self.add(contents, needs, |cursor, contents| {
+        self.add(info, needs, |cursor, info| {
             cursor.add(|_, graph, position| {
                 for ((member, mut call), ends) in members.into_iter().zip(calls).zip(ends) {
                     member.stamp(&mut call.packed.bytes, None);
                     // SAFETY: the call is of this member's plan, so its parameter has the right
                     // size.
                     let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
-                    contents.kernels.push(Kernel {
-                        member,
-                        node,
-                        ends,
-                        conditions: call.conditions,
-                    });
+                    info.kernels.push(Kernel { member, node, ends, conditions: call.conditions });
                 }
-                Ok(contents.kernels.iter().map(|it| it.node).collect())
+                Ok(info.kernels.iter().map(|it| it.node).collect())
             })?;
             // With driver 580, a replay whose last node is a parent ends before its descendants do.
             let Some(scratch) = scratch else { return Ok(()) };
@@ -94,13 +89,13 @@ impl GraphBuilder {
             cursor.chain(|current, stream| unsafe {
                 current.fill(scratch.address(), 4, Pattern::Word(0), stream)
             })?;
-            contents._kept = Some(Box::new(scratch));
+            info._kept = Some(Box::new(scratch));
             Ok(())
         })
     }
 
-    fn check_placing(&self, member: &Member) -> Result<()> {
-        let layout = member.blueprint.layout();
+    fn check_placing(&self, member: &KernelNode) -> Result<()> {
+        let layout = member.spec.layout();
         let reason = match layout.has_launcher {
             _ if layout.has_condition && member.is_in_partition() => {
                 "a condition cannot be set from a partition"
@@ -110,7 +105,7 @@ impl GraphBuilder {
             false if member.is_in_partition() => "a conditional's body cannot run in a partition",
             false => return Ok(()),
         };
-        member.blueprint.refuse(reason)
+        member.spec.refuse(reason)
     }
 }
 
@@ -141,7 +136,7 @@ impl Graph {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
         holds.iter().try_for_each(|it| it.memory.check_keepable(self.stream.gpu()))?;
-        let is_racing = |(other, its): &(usize, &Contents)| {
+        let is_racing = |(other, its): &(usize, &NodeInfo)| {
             !self.order.are_ordered(index, *other) && node::conflict(&its.holds, &holds)
         };
         if let Some((_, other)) = self.nodes.iter().enumerate().find(is_racing) {
@@ -151,10 +146,9 @@ impl Graph {
             )));
         }
 
-        let mut exchange = |contents: &mut Contents| {
-            mem::swap(&mut contents.holds, &mut holds);
-            contents
-                .kernels
+        let mut exchange = |info: &mut NodeInfo| {
+            mem::swap(&mut info.holds, &mut holds);
+            info.kernels
                 .iter_mut()
                 .zip(&mut ends)
                 .for_each(|(it, ends)| mem::swap(&mut it.ends, ends));
@@ -189,10 +183,10 @@ fn holds_of(calls: &[Call<'_>]) -> Vec<Hold> {
 
 fn check_calls<'a>(
     graph: u64,
-    members: impl ExactSizeIterator<Item = &'a Member> + Clone,
+    members: impl ExactSizeIterator<Item = &'a KernelNode> + Clone,
     calls: &[Call<'_>],
-) -> Result<Vec<Ends>> {
-    Call::check_all(members.clone().map(|it| &it.blueprint), calls, "graph")?;
+) -> Result<Vec<Endpoints>> {
+    Call::check_all(members.clone().map(|it| &it.spec), calls, "graph")?;
     if calls.iter().flat_map(|call| &call.conditions).any(|it| it.graph != graph) {
         return Err(invalid("a kernel was given another graph's condition"));
     }
@@ -200,14 +194,14 @@ fn check_calls<'a>(
         let shares =
             |other: &&Call<'_>| other.conditions.iter().any(|id| call.conditions.contains(id));
         if let Some(other) = calls[..index].iter().find(shares) {
-            let [first, second] = [other, call].map(|call| call.plan.blueprint().name());
+            let [first, second] = [other, call].map(|call| call.plan.spec().name());
             return Err(invalid(format!(
                 "`{first}` and `{second}` run together in a group, so they could set their \
                  condition at the same time. Give it to only one of them"
             )));
         }
     }
-    let ends: Vec<_> = calls.iter().map(Ends::of).collect();
-    party_of(members.zip(&ends).map(|(it, ends)| (&*it.blueprint, ends.links())))?;
+    let ends: Vec<_> = calls.iter().map(Endpoints::of).collect();
+    wait_set_of(members.zip(&ends).map(|(it, ends)| (&*it.spec, ends.endpoints())))?;
     Ok(ends)
 }

@@ -16,7 +16,7 @@ mod transfers;
 use std::{fmt, mem};
 
 pub use self::builder::GraphBuilder;
-use self::node::Contents;
+use self::node::NodeInfo;
 use self::order::Order;
 use self::summary::Summary;
 use crate::base::sync::{Arc, AtomicBool, Ordering};
@@ -53,7 +53,7 @@ pub struct Graph {
     id: u64,
     stream: Stream,
     raw: OwnedGraph,
-    nodes: Vec<Contents>,
+    nodes: Vec<NodeInfo>,
     order: Order,
     summary: Summary,
     /// The driver failed in the middle of an update.
@@ -66,7 +66,7 @@ impl Graph {
         let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
         let current = gpu.enter()?;
         gpu.exclude_waiters("finishing a graph", || {
-            current.instantiate(&mut raw, gpu.housekeeping())
+            current.instantiate(&mut raw, gpu.utility_stream())
         })?;
         Ok(Self { id, stream, raw, nodes, order, summary, failure: None })
     }
@@ -97,36 +97,40 @@ impl Graph {
             self.replay_numbered(&mut submission)?;
         } else {
             submission.add_uses(self.summary.uses(), self.summary.demand)?;
-            submission.end_graph_turn();
+            submission.unlock_replays();
             self.launch(&submission)?;
         }
         let point = submission.finish();
         trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
-        Ok(Completion::of_launch(point, self.summary.party.name, is_numbered))
+        Ok(Completion::of_launch(point, self.summary.wait_set.name, is_numbered))
     }
 
     #[inline(never)]
     fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
-        let (mut party, steps) = (self.summary.party.clone(), &self.summary.steps);
-        submission.announce_kernels(party.waits)?;
-        submission.add_party_uses(&mut party, self.summary.uses(), self.summary.demand)?;
-        submission.enqueue_party(party, |submission| {
+        let (mut wait_set, steps) = (self.summary.wait_set.clone(), &self.summary.steps);
+        submission.announce_kernels(wait_set.waits)?;
+        submission.add_party_uses(&mut wait_set, self.summary.uses(), self.summary.demand)?;
+        submission.enqueue_party(wait_set, |submission| {
             submission.tell_started()?;
             // The launch may block until the steps have been served, so their keeper comes first.
             let was_refused = Arc::new(AtomicBool::new(false));
-            if let Some(keepers) = self.summary.keepers {
-                submission.owe_verdict();
-                let keeper =
-                    steps::keeper(Arc::clone(steps), submission.point(), Arc::clone(&was_refused));
-                keepers.add(&submission.point(), keeper);
+            if let Some(release_threads) = self.summary.release_threads {
+                submission.note_host_may_fail();
+                let release_task = steps::release_task(
+                    Arc::clone(steps),
+                    submission.point(),
+                    Arc::clone(&was_refused),
+                );
+                release_threads.add(&submission.point(), release_task);
             }
             self.launch(submission).inspect_err(|_| was_refused.store(true, Ordering::Release))?;
             // It is running, so the gate must keep it. Without this, a query finds its end.
             let _ = submission.tell_finished();
             Ok(())
         })?;
-        let mut links = self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.links());
-        links.try_for_each(|link| link.note_use(submission))
+        let mut endpoints =
+            self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.endpoints());
+        endpoints.try_for_each(|endpoint| endpoint.note_use(submission))
     }
 
     #[inline]
@@ -145,7 +149,7 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         let mut nodes = mem::take(&mut self.nodes);
-        nodes.iter_mut().for_each(Contents::let_go);
+        nodes.iter_mut().for_each(NodeInfo::let_go);
         self.stream.keep_alive((self.raw.take(), nodes));
     }
 }

@@ -3,10 +3,10 @@
 use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::launch::host_step::Step;
-use crate::launch::{Ends, Member, party_of};
+use crate::launch::{Endpoints, KernelNode, wait_set_of};
 use crate::primitives::condition::ConditionId;
-use crate::runtime::admission::{Party, Queues};
-use crate::runtime::device::Kept;
+use crate::runtime::admission::{Queues, WaitSet};
+use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{Allocation, Hold};
 use crate::runtime::stream::Access;
 
@@ -18,7 +18,7 @@ pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Contents {
+pub(super) struct NodeInfo {
     pub(super) label: String,
     /// The number of its body in the driver's graph.
     pub(super) body: usize,
@@ -39,22 +39,22 @@ pub(super) struct Contents {
     /// A conditional's bodies, with their labels.
     pub(super) bodies: Vec<(usize, String)>,
     /// A host step is at or ahead of it, and no copy of the verdict has come since.
-    pub(super) owes_verdict: bool,
+    pub(super) host_may_have_failed: bool,
     /// Such a copy comes just before it.
-    pub(super) follows_verdict_copy: bool,
-    pub(super) _kept: Option<Box<dyn Kept>>,
+    pub(super) follows_failure_copy: bool,
+    pub(super) _kept: Option<Box<dyn KeepAlive>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Kernel {
-    pub(super) member: Member,
+    pub(super) member: KernelNode,
     /// In the driver's graph.
     pub(super) node: usize,
-    pub(super) ends: Ends,
+    pub(super) ends: Endpoints,
     pub(super) conditions: Vec<ConditionId>,
 }
 
-impl Contents {
+impl NodeInfo {
     /// Whether the two must not run at once. CUDA leaves racing sets of a condition undefined.
     pub(super) fn conflicts_with(&self, other: &Self) -> bool {
         conflict(&self.holds, &other.holds)
@@ -65,13 +65,13 @@ impl Contents {
     /// soon as those have, and not at some later collection.
     pub(super) fn let_go(&mut self) {
         self.holds.clear();
-        self.kernels.iter_mut().for_each(|kernel| kernel.ends = Ends::default());
+        self.kernels.iter_mut().for_each(|kernel| kernel.ends = Endpoints::default());
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));
         }
     }
 
-    pub(super) fn party(&self) -> Result<Party> {
-        party_of(self.kernels.iter().map(|it| (&*it.member.blueprint, it.ends.links())))
+    pub(super) fn wait_set(&self) -> Result<WaitSet> {
+        wait_set_of(self.kernels.iter().map(|it| (&*it.member.spec, it.ends.endpoints())))
     }
 }

@@ -5,7 +5,7 @@
 
 #[derive(Debug, Default)]
 pub(super) struct Order {
-    nodes: Vec<Place>,
+    nodes: Vec<Ancestry>,
     /// The first node since the last barrier.
     floor: usize,
     /// That barrier, unless the nodes since are in one of its bodies.
@@ -15,7 +15,7 @@ pub(super) struct Order {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Place {
+pub(super) struct Ancestry {
     /// Its edges, all from nodes of its own body.
     pub(super) after: Vec<usize>,
     floor: usize,
@@ -23,7 +23,7 @@ pub(super) struct Place {
     ancestors: Vec<u64>,
 }
 
-impl Place {
+impl Ancestry {
     pub(super) fn follows(&self, node: usize) -> bool {
         let is_set =
             |bit: usize| self.ancestors.get(bit / 64).is_some_and(|it| it >> (bit % 64) & 1 == 1);
@@ -40,7 +40,7 @@ impl Place {
 }
 
 impl Order {
-    pub(super) fn of(&self, node: usize) -> &Place {
+    pub(super) fn of(&self, node: usize) -> &Ancestry {
         &self.nodes[node]
     }
 
@@ -70,21 +70,21 @@ impl Order {
     }
 
     /// The place of a node that follows the frontier, and each node that it `conflicts` with.
-    pub(super) fn next(&self, conflicts: impl Fn(usize) -> bool) -> Place {
-        let mut place = Place { floor: self.floor, ..Place::default() };
+    pub(super) fn next(&self, conflicts: impl Fn(usize) -> bool) -> Ancestry {
+        let mut ancestry = Ancestry { floor: self.floor, ..Ancestry::default() };
         for node in (self.floor..self.nodes.len()).rev() {
-            if !place.follows(node) && (self.frontier.contains(&node) || conflicts(node)) {
-                place.follow(node, &self.nodes[node]);
+            if !ancestry.follows(node) && (self.frontier.contains(&node) || conflicts(node)) {
+                ancestry.follow(node, &self.nodes[node]);
             }
         }
-        if place.after.is_empty() {
-            place.after.extend(self.barrier);
+        if ancestry.after.is_empty() {
+            ancestry.after.extend(self.barrier);
         }
-        place
+        ancestry
     }
 
-    pub(super) fn push(&mut self, place: Place) -> usize {
-        self.nodes.push(place);
+    pub(super) fn push(&mut self, ancestry: Ancestry) -> usize {
+        self.nodes.push(ancestry);
         self.frontier = vec![self.nodes.len() - 1];
         self.nodes.len() - 1
     }
@@ -122,8 +122,8 @@ mod tests {
             let mut order = Order::default();
             for (index, &(buffer, after, barrier)) in nodes.iter().enumerate() {
                 order.set_frontier(after.and_then(|it| it.checked_rem(index)).into_iter().collect());
-                let place = order.next(|other| barrier == 0 || nodes[other].0 == buffer);
-                order.push(place);
+                let ancestry = order.next(|other| barrier == 0 || nodes[other].0 == buffer);
+                order.push(ancestry);
                 if barrier == 0 {
                     order.cut(Some(index));
                 }

@@ -5,7 +5,7 @@
 //! as does one with no edge. Nodes that follow each other share a queue, and conditionals take one
 //! more between them.
 
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::order::Order;
 use crate::runtime::admission::Queues;
 
@@ -15,7 +15,7 @@ const MOST_QUEUES: usize = 32;
 /// The queues of the nodes that `is_held` chooses, and of those that wait themselves. Both take a
 /// node's index.
 pub(super) fn blocked_by(
-    nodes: &[Contents],
+    nodes: &[NodeInfo],
     order: &Order,
     is_held: impl Fn(usize) -> bool,
     waits: impl Fn(usize) -> bool,
@@ -33,7 +33,7 @@ pub(super) fn blocked_by(
         let earlier = &order.of(index).after;
         let is_copy = node.queues.copy != [0; 2] && node.queues.compute <= 1;
         let is_started_by_device = (node.runs_on_sms || is_copy)
-            && !node.follows_verdict_copy
+            && !node.follows_failure_copy
             && !earlier.is_empty()
             && earlier.iter().all(|&earlier| nodes[earlier].runs_on_sms);
         if is_started_by_device { 0 } else { node.queues.compute.max(1) }

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::builder::{Needs, invalid};
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
 use crate::base::sync::{Arc, AtomicBool, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
@@ -14,8 +14,8 @@ use crate::error::Result;
 use crate::launch::host_step::{self, HostData, HostView, Lent, Run, Step};
 use crate::runtime::memory::{self, Allocation, Hold};
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::Point;
-use crate::runtime::threads::Headway;
+use crate::runtime::stream::SyncPoint;
+use crate::runtime::threads::Poll;
 
 const ARRIVED: usize = 0;
 const OPENED: usize = 64;
@@ -40,17 +40,18 @@ impl GraphBuilder {
             return Err(invalid("a host step cannot be in a conditional's body"));
         }
         let (data, lent) = host_step::stage(self.stream.gpu(), buffers)?;
-        let words = Allocation::pinned(self.stream.gpu(), OPENED + 8, memory::Contents::Zeroed)?;
+        let words =
+            Allocation::pinned(self.stream.gpu(), OPENED + 8, memory::Initialization::Zeroed)?;
         let [arrived, opened] = [ARRIVED, OPENED].map(|word| words.address() + word as u64);
-        let contents = Contents {
+        let info = NodeInfo {
             label: "host step".into(),
             holds: lent.iter().map(|Lent(memory, access)| Hold::new(memory, *access)).collect(),
             step: Some((Step::new(data, deadline.into(), closure)?, words)),
-            owes_verdict: true,
-            ..Contents::default()
+            host_may_have_failed: true,
+            ..NodeInfo::default()
         };
         let operations = [Write(arrived, 1), Await(opened, 1), Write(opened, 0)];
-        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+        self.add(info, Needs::ItsBuffers, |cursor, _| {
             // SAFETY: the graph keeps the words, and the host uses them only atomically.
             cursor.chain(|current, stream| unsafe { current.operate_on_values(stream, operations) })
         })
@@ -58,19 +59,19 @@ impl GraphBuilder {
 }
 
 /// Serves each step once. It is first called when the replay before has been served.
-pub(super) fn keeper(
+pub(super) fn release_task(
     steps: Steps,
-    replay: Point,
+    replay: SyncPoint,
     was_refused: Arc<AtomicBool>,
-) -> impl FnMut() -> Headway {
+) -> impl FnMut() -> Poll {
     let mut runs: Vec<Option<Run>> = steps.iter().map(|_| None).collect();
     move || {
-        let (mut are_all_over, mut headway) = (true, Headway::None);
+        let (mut are_all_over, mut poll) = (true, Poll::Pending);
         for ((step, words), run) in steps.iter().zip(&mut runs) {
             let has_arrived = words.host_word(ARRIVED).load(Ordering::Acquire) == 1;
             // Asked second: an arrival after a launch that was refused is the next replay's.
             if was_refused.load(Ordering::Acquire) {
-                return Headway::Done;
+                return Poll::Ready;
             }
             if run.is_none() && has_arrived {
                 let words = Arc::clone(words);
@@ -79,10 +80,10 @@ pub(super) fn keeper(
                     words.host_word(OPENED).store(1, Ordering::Release);
                 };
                 *run = Some(Arc::clone(step).begin(replay.clone(), release));
-                headway = Headway::Some;
+                poll = Poll::Progress;
             }
             are_all_over &= run.as_mut().is_some_and(Run::is_over);
         }
-        if are_all_over { Headway::Done } else { headway }
+        if are_all_over { Poll::Ready } else { poll }
     }
 }

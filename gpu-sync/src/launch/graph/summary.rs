@@ -1,16 +1,16 @@
 //! What each replay of a graph needs, worked out once.
 
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::order::Order;
 use super::queues;
 use super::steps::Steps;
 use crate::base::sync::Arc;
 use crate::driver::trace;
 use crate::error::{Error, Hazard, Result};
-use crate::launch::Member;
-use crate::runtime::admission::{self, Demand, Party, Topic};
+use crate::launch::KernelNode;
+use crate::runtime::admission::{self, Demand, WaitKey, WaitSet};
 use crate::runtime::memory::{self, Allocation};
-use crate::runtime::stream::{Access, Keepers, Uses};
+use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads};
 
 /// A graph takes a place in its stream's queue for each node, or for about this many at most.
 const MOST_OPERATIONS: usize = 64;
@@ -18,10 +18,10 @@ const MOST_OPERATIONS: usize = 64;
 #[derive(Debug)]
 pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
-    pub(super) party: Party,
+    pub(super) wait_set: WaitSet,
     pub(super) steps: Steps,
     /// If there are steps.
-    pub(super) keepers: Option<Keepers>,
+    pub(super) release_threads: Option<ReleaseThreads>,
     /// What a replay takes if it stands behind a waiter.
     pub(super) demand: Demand,
     /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
@@ -32,15 +32,15 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn uses(&self) -> impl Iterator<Item = (&Uses, Access)> + Clone {
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&AccessTracker, Access)> + Clone {
         self.memory.iter().map(|(it, access)| (&it.uses, *access))
     }
 
-    pub(super) fn of(nodes: &[Contents], order: &Order) -> Result<Self> {
-        let parties = nodes.iter().map(Contents::party).collect::<Result<Vec<_>>>()?;
-        check_waits(&parties, order)?;
+    pub(super) fn of(nodes: &[NodeInfo], order: &Order) -> Result<Self> {
+        let wait_sets = nodes.iter().map(NodeInfo::wait_set).collect::<Result<Vec<_>>>()?;
+        check_waits(&wait_sets, order)?;
         let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
-        let is_waiting = |&index: &usize| parties[index].waits || nodes[index].step.is_some();
+        let is_waiting = |&index: &usize| wait_sets[index].waits || nodes[index].step.is_some();
         let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
         let mut follows_waiter = vec![false; nodes.len()];
         for index in 0..nodes.len() {
@@ -55,44 +55,44 @@ impl Summary {
             |index| follows_waiter[index],
             |index| is_waiting(&index),
         );
-        let mut party = Party { queues, ..Party::default() };
-        for (index, mut own) in parties.into_iter().enumerate() {
+        let mut wait_set = WaitSet { queues, ..WaitSet::default() };
+        for (index, mut own) in wait_sets.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.
             let has_company = waiting.iter().any(|&other| !order.are_ordered(index, other));
             let node = if has_company { usize::MAX } else { index };
-            own.tenants.iter_mut().for_each(|tenant| tenant.node = node);
-            party.absorb(own);
+            own.grids.iter_mut().for_each(|grid_demand| grid_demand.node = node);
+            wait_set.absorb(own);
         }
-        party.tenants.sort_by_key(|tenant| tenant.node);
-        if !party.waits {
-            party.name = "Graph::replay";
-            party.caller = steps.first().map_or(party.caller, |(step, _)| step.caller);
+        wait_set.grids.sort_by_key(|grid_demand| grid_demand.node);
+        if !wait_set.waits {
+            wait_set.name = "Graph::replay";
+            wait_set.caller = steps.first().map_or(wait_set.caller, |(step, _)| step.caller);
         }
-        party.waits |= !steps.is_empty();
-        party.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
+        wait_set.waits |= !steps.is_empty();
+        wait_set.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
 
         let members = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.member);
-        let mut layouts = members().map(|member| member.blueprint.layout());
-        let is_numbered = party.waits
+        let mut layouts = members().map(|member| member.spec.layout());
+        let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
             || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
         // A replay holds locks, and so cannot wait for a thread to start.
-        is_numbered.then(admission::pacemaker).transpose()?;
-        let keepers = (!steps.is_empty()).then(Keepers::get).transpose()?;
+        is_numbered.then(admission::heartbeat_thread).transpose()?;
+        let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;
         Ok(Self {
             memory: memory::merge_uses(
                 nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
             ),
             is_numbered,
             prints: nodes.iter().any(|node| node.prints),
-            counting_blocks: members().map(Member::counting_blocks).sum(),
+            counting_blocks: members().map(KernelNode::counting_blocks).sum(),
             demand: Demand {
                 queues: queues::blocked_by(nodes, order, |_| true, |_| false),
                 // A numbered replay is a party, which has its own count.
-                operations: if is_numbered { 0 } else { party.operations },
+                operations: if is_numbered { 0 } else { wait_set.operations },
             },
-            keepers,
-            party,
+            release_threads,
+            wait_set,
             steps,
         })
     }
@@ -100,11 +100,11 @@ impl Summary {
 
 /// Only a group's members are sure to run together. So what a node waits for must come from outside
 /// the graph, or from a node that it follows.
-fn check_waits(parties: &[Party], order: &Order) -> Result<()> {
-    for (index, waiter) in parties.iter().enumerate() {
-        for topic in waiter.needs().filter(|it| matches!(it, Topic::Value(_))) {
+fn check_waits(wait_sets: &[WaitSet], order: &Order) -> Result<()> {
+    for (index, waiter) in wait_sets.iter().enumerate() {
+        for key in waiter.needs().filter(|it| matches!(it, WaitKey::Value(_))) {
             let notifiers =
-                || parties.iter().enumerate().filter(|(_, it)| it.notified.contains(topic));
+                || wait_sets.iter().enumerate().filter(|(_, it)| it.notified.contains(key));
             let is_supplied = notifiers().any(|(other, _)| order.of(index).follows(other));
             if let Some((_, notifier)) = notifiers().next().filter(|_| !is_supplied) {
                 let hazard = Hazard::HiddenWait { waiter: waiter.name };

@@ -5,7 +5,7 @@
 use bytemuck::Pod;
 
 use super::builder::Needs;
-use super::node::Contents;
+use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
 use crate::driver::Pattern;
 use crate::error::{Bytes, Result};
@@ -66,9 +66,8 @@ impl GraphBuilder {
     }
 
     fn add_fill(&mut self, name: &str, target: Region<'_>, pattern: Pattern) -> Result<Node> {
-        let contents =
-            Contents { runs_on_sms: target.bytes >= LARGE_FILL, ..writing(name, target) };
-        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+        let info = NodeInfo { runs_on_sms: target.bytes >= LARGE_FILL, ..writing(name, target) };
+        self.add(info, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
             }
@@ -81,13 +80,13 @@ impl GraphBuilder {
 
     /// Copies `source` to the start of `target`, and then doubles that until it is full.
     fn add_copies(&mut self, name: &str, source: Region<'_>, target: Region<'_>) -> Result<Node> {
-        let mut contents = writing(name, target);
-        contents.holds.push(Hold::new(source.allocation, Access::Read));
+        let mut info = writing(name, target);
+        info.holds.push(Hold::new(source.allocation, Access::Read));
         let crossing = Direction::between(source.host_start(), target.host_start());
-        contents.queues = Queues::of_copy(crossing);
+        info.queues = Queues::of_copy(crossing);
         // With no bytes it adds nothing, and later nodes follow what it would have.
-        contents.runs_on_sms = crossing.is_none() && target.bytes > 0;
-        self.add(contents, Needs::ItsBuffers, |cursor, _| {
+        info.runs_on_sms = crossing.is_none() && target.bytes > 0;
+        self.add(info, Needs::ItsBuffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
             }
@@ -107,11 +106,11 @@ impl GraphBuilder {
     }
 }
 
-fn writing(name: &str, target: Region<'_>) -> Contents {
+fn writing(name: &str, target: Region<'_>) -> NodeInfo {
     let label = format!("{name} {}", Bytes(target.bytes as u64));
-    Contents {
+    NodeInfo {
         label,
         holds: vec![Hold::new(target.allocation, Access::Write)],
-        ..Contents::default()
+        ..NodeInfo::default()
     }
 }

@@ -9,12 +9,12 @@ pub use self::data::{HostData, HostView};
 pub(crate) use self::turn::{Run, Step};
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::runtime::admission::{Demand, Party};
+use crate::runtime::admission::{Demand, WaitSet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::{Keepers, Stream};
-use crate::runtime::threads::Headway;
+use crate::runtime::stream::{ReleaseThreads, Stream};
+use crate::runtime::threads::Poll;
 
 const NAME: &str = "Stream::host_step";
 
@@ -48,25 +48,27 @@ impl Stream {
         deadline: impl Into<Deadline>,
         closure: impl FnOnce(HostView<'_, D>) + Send + 'static,
     ) -> Result<Completion> {
-        let (keepers, (data, memory)) = (Keepers::get()?, stage(self.gpu(), buffers)?);
+        let (release_threads, (data, memory)) =
+            (ReleaseThreads::get()?, stage(self.gpu(), buffers)?);
         let mut step = Some(Step::once(data, deadline.into(), closure)?);
-        let mut party = Party::holding(NAME);
+        let mut wait_set = WaitSet::holding(NAME);
         let mut submission = self.begin()?;
         let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
-        submission.add_party_uses(&mut party, uses, Demand::default())?;
-        submission.hold(party)?;
+        submission.add_party_uses(&mut wait_set, uses, Demand::default())?;
+        submission.hold(wait_set)?;
 
         let (point, mut run) = (submission.point(), None::<Run>);
-        keepers.add(&submission.point(), move || {
-            let (watch, sequence) = (&point.epoch.timeline.watch, point.sequence);
+        release_threads.add(&submission.point(), move || {
+            let (status_page, sequence) = (&point.epoch.timeline.status_page, point.sequence);
             match &mut run {
                 Some(run) => run.is_over().into(),
-                None if watch.started() < sequence => Headway::None,
+                None if status_page.started() < sequence => Poll::Pending,
                 None => {
-                    let watch = Arc::clone(watch);
-                    run =
-                        step.take().map(|it| it.begin(point.clone(), move || watch.open(sequence)));
-                    Headway::Some
+                    let status_page = Arc::clone(status_page);
+                    run = step
+                        .take()
+                        .map(|it| it.begin(point.clone(), move || status_page.open(sequence)));
+                    Poll::Progress
                 }
             }
         });

@@ -10,9 +10,9 @@ use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
 use crate::driver::fork;
 use crate::error::unwind;
 use crate::error::{Caller, Result, Side, Unmet};
-use crate::runtime::host_wait::{Countdown, Look};
+use crate::runtime::host_wait::{Readiness, TimeoutClock};
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::Point;
+use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Workers;
 
 /// How often the keeper looks for a failure. That takes locks, which a short step should have to
@@ -32,7 +32,7 @@ pub(crate) struct Step {
 }
 
 struct Turn {
-    point: Point,
+    point: SyncPoint,
     /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here,
     /// and the lock is held to copy them.
     release: Mutex<Option<Box<dyn FnOnce() + Send>>>,
@@ -42,7 +42,7 @@ struct Turn {
 /// The keeper's side of a turn.
 pub(crate) struct Run {
     turn: Arc<Turn>,
-    countdown: Countdown,
+    clock: TimeoutClock,
     looked_at: Option<Instant>,
 }
 
@@ -81,7 +81,7 @@ impl Step {
     /// Called once the stream has arrived. If that has failed, the closure is not called.
     pub(crate) fn begin(
         self: Arc<Self>,
-        point: Point,
+        point: SyncPoint,
         release: impl FnOnce() + Send + 'static,
     ) -> Run {
         let (gpu, &Self { deadline, caller, workers, .. }) = (point.epoch.timeline.gpu, &*self);
@@ -97,7 +97,7 @@ impl Step {
         }
         Run {
             turn,
-            countdown: Countdown::start(gpu, deadline, Side::Stream, caller),
+            clock: TimeoutClock::start(gpu, deadline, Side::Stream, caller),
             looked_at: (!has_failed).then(Instant::now),
         }
     }
@@ -116,10 +116,10 @@ impl Turn {
         finish: impl FnOnce() -> Result<()>,
     ) {
         let Some(release) = release.take() else { return };
-        let Point { ref epoch, sequence } = self.point;
+        let SyncPoint { ref epoch, sequence } = self.point;
         if let Err(error) = epoch.known_outcome(sequence).and_then(|()| finish()) {
             epoch.fail(sequence, error);
-            epoch.timeline.watch.condemn();
+            epoch.timeline.status_page.set_host_failed();
         }
         release();
         // The keeper of the next replay must see all that the release did.
@@ -137,12 +137,13 @@ impl Run {
             return false;
         }
         self.looked_at = Some(Instant::now());
-        let Point { ref epoch, sequence } = self.turn.point;
+        let SyncPoint { ref epoch, sequence } = self.turn.point;
         // The watcher waits for nobody, not even for a copy.
         let Some(mut release) = self.turn.release.try_lock() else { return false };
-        let look = || epoch.known_outcome(sequence).map(|()| Look::<()>::Short(Unmet::HostStep));
+        let look =
+            || epoch.known_outcome(sequence).map(|()| Readiness::<()>::Unmet(Unmet::HostStep));
         if release.is_some()
-            && let Err(error) = self.countdown.look(look)
+            && let Err(error) = self.clock.look(look)
         {
             self.turn.end(&mut release, || Err(error));
         }

@@ -5,12 +5,12 @@
 
 use crate::launch::Footprint;
 
-pub(super) const LANES: usize = 4;
+pub(super) const STREAMS: usize = 4;
 const ANY_SM: u32 = 0xffff;
 
 /// One launch of blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Wave {
+pub(super) struct Generation {
     /// From 1.
     pub(super) number: u32,
     pub(super) launched: u32,
@@ -19,7 +19,7 @@ pub(super) struct Wave {
     sms: u32,
 }
 
-impl Wave {
+impl Generation {
     pub(super) fn is_staying(self) -> bool {
         self.blocks > 0
     }
@@ -40,7 +40,7 @@ impl Wave {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Room {
+pub(super) struct Bounds {
     pub(super) sms: u32,
     pub(super) blocks_per_sm: u32,
     pub(super) capacity: u32,
@@ -49,15 +49,15 @@ pub(super) struct Room {
 }
 
 #[derive(Debug)]
-pub(super) struct Roster {
-    room: Room,
+pub(super) struct BlockBudget {
+    bounds: Bounds,
     /// The last on each lane.
-    pub(super) waves: [Wave; LANES],
+    pub(super) generations: [Generation; STREAMS],
 }
 
-impl Roster {
-    pub(super) fn new(room: Room) -> Self {
-        Self { room, waves: [Wave::default(); LANES] }
+impl BlockBudget {
+    pub(super) fn new(bounds: Bounds) -> Self {
+        Self { bounds, generations: [Generation::default(); STREAMS] }
     }
 
     /// Keeps within all of `footprints`. Returns the lane of a new wave, if one must be launched.
@@ -69,21 +69,25 @@ impl Roster {
         let (launched, sms) = match self.tightest(footprints) {
             Footprint::Sms(sms) => (self.keep_sms(sms), sms),
             Footprint::Blocks(blocks) => (self.keep_blocks(blocks), ANY_SM),
-            Footprint::All => (self.keep_blocks(self.room.useful_blocks), ANY_SM),
+            Footprint::All => (self.keep_blocks(self.bounds.useful_blocks), ANY_SM),
         };
-        let free = (0..LANES).filter(|&lane| launched > 0 && !self.waves[lane].is_staying());
-        let lane = free.min_by_key(|&lane| (!is_idle(lane), self.waves[lane].number))?;
-        let number = self.waves.iter().map(|wave| wave.number).max()? + 1;
-        self.waves[lane] = Wave { number, launched, blocks: launched, sms };
+        let free =
+            (0..STREAMS).filter(|&lane| launched > 0 && !self.generations[lane].is_staying());
+        let lane = free.min_by_key(|&lane| (!is_idle(lane), self.generations[lane].number))?;
+        let number = self.generations.iter().map(|wave| wave.number).max()? + 1;
+        self.generations[lane] = Generation { number, launched, blocks: launched, sms };
         Some(lane)
     }
 
     pub(super) fn dismiss(&mut self, number: u32) {
-        self.waves.iter_mut().filter(|wave| wave.number == number).for_each(|wave| wave.blocks = 0);
+        self.generations
+            .iter_mut()
+            .filter(|wave| wave.number == number)
+            .for_each(|wave| wave.blocks = 0);
     }
 
     fn tightest(&self, footprints: impl Iterator<Item = Footprint>) -> Footprint {
-        let Room { sms: all_sms, blocks_per_sm, useful_blocks, .. } = self.room;
+        let Bounds { sms: all_sms, blocks_per_sm, useful_blocks, .. } = self.bounds;
         let (mut blocks, mut sms) = (u32::MAX, all_sms);
         for footprint in footprints {
             match footprint {
@@ -101,8 +105,9 @@ impl Roster {
     }
 
     /// The waves that are to stay, oldest first.
-    fn staying(&mut self) -> Vec<&mut Wave> {
-        let mut staying: Vec<_> = self.waves.iter_mut().filter(|wave| wave.is_staying()).collect();
+    fn staying(&mut self) -> Vec<&mut Generation> {
+        let mut staying: Vec<_> =
+            self.generations.iter_mut().filter(|wave| wave.is_staying()).collect();
         staying.sort_by_key(|wave| wave.number);
         staying
     }
@@ -113,7 +118,7 @@ impl Roster {
         for (index, wave) in self.staying().into_iter().enumerate() {
             // One lane is always kept free, so that a new wave need not queue behind a dismissed
             // one.
-            let makes_way = index + 2 == LANES && missing > wave.blocks;
+            let makes_way = index + 2 == STREAMS && missing > wave.blocks;
             wave.blocks =
                 if wave.is_picking_sms() || makes_way { 0 } else { wave.blocks.min(missing) };
             missing -= wave.blocks;
@@ -123,7 +128,7 @@ impl Roster {
 
     /// Returns the blocks to launch. Each wave ranks the SMs for itself, so only one can stay.
     fn keep_sms(&mut self, sms: u32) -> u32 {
-        let Room { capacity, useful_blocks, .. } = self.room;
+        let Bounds { capacity, useful_blocks, .. } = self.bounds;
         match &mut self.staying()[..] {
             [only] if only.blocks >= useful_blocks && only.sms >= sms => {
                 only.sms = sms;
@@ -143,7 +148,7 @@ mod tests {
 
     use super::*;
 
-    const ROOM: Room = Room { sms: 12, blocks_per_sm: 4, capacity: 48, useful_blocks: 48 };
+    const BOUNDS: Bounds = Bounds { sms: 12, blocks_per_sm: 4, capacity: 48, useful_blocks: 48 };
 
     fn any_footprint() -> impl Strategy<Value = Footprint> {
         let count = |most: u32| prop_oneof![9 => 0..most, 1 => Just(u32::MAX)];
@@ -156,9 +161,11 @@ mod tests {
 
     #[test]
     fn shrinking_launches_nothing_and_growing_only_the_difference() {
-        let mut roster = Roster::new(ROOM);
+        let mut budget = BlockBudget::new(BOUNDS);
         let mut launched = |footprint| {
-            roster.fit([footprint].into_iter(), |_| true).map(|lane| roster.waves[lane].launched)
+            budget
+                .fit([footprint].into_iter(), |_| true)
+                .map(|lane| budget.generations[lane].launched)
         };
         assert_eq!(launched(Footprint::All), Some(48));
         assert_eq!(launched(Footprint::Sms(5)), None);
@@ -174,20 +181,20 @@ mod tests {
             useful_blocks in prop_oneof![Just(48), 1..48u32],
             steps in prop::collection::vec(prop::collection::vec(any_footprint(), 1..3), 1..40),
         ) {
-            let mut roster = Roster::new(Room { useful_blocks, ..ROOM });
-            let mut orders = [0; LANES];
+            let mut budget = BlockBudget::new(Bounds { useful_blocks, ..BOUNDS });
+            let mut orders = [0; STREAMS];
             for footprints in steps {
-                roster.fit(footprints.iter().copied(), |lane| lane % 2 == 0);
-                for (last, wave) in orders.iter_mut().zip(roster.waves).filter(|it| it.1.number > 0) {
+                budget.fit(footprints.iter().copied(), |lane| lane % 2 == 0);
+                for (last, wave) in orders.iter_mut().zip(budget.generations).filter(|it| it.1.number > 0) {
                     prop_assert!(std::mem::replace(last, wave.order()) <= wave.order());
                 }
-                let staying = roster.staying();
-                let most_blocks = |it: &&mut Wave| it.blocks.min(it.sms * ROOM.blocks_per_sm);
+                let staying = budget.staying();
+                let most_blocks = |it: &&mut Generation| it.blocks.min(it.sms * BOUNDS.blocks_per_sm);
                 let blocks: u32 = staying.iter().map(most_blocks).sum();
-                let sms = staying.iter().map(|it| it.blocks.min(it.sms)).sum::<u32>().min(ROOM.sms);
+                let sms = staying.iter().map(|it| it.blocks.min(it.sms)).sum::<u32>().min(BOUNDS.sms);
                 let is_paused =
                     footprints.iter().any(|it| matches!(it, Footprint::Blocks(0) | Footprint::Sms(0)));
-                prop_assert!(staying.len() < LANES && (blocks == 0) == is_paused);
+                prop_assert!(staying.len() < STREAMS && (blocks == 0) == is_paused);
                 for &footprint in &footprints {
                     match footprint {
                         Footprint::Blocks(most) if footprints.len() == 1 => {

@@ -4,27 +4,27 @@
 
 use bytemuck::Zeroable;
 
-use super::budget::{LANES, Room, Roster, Wave};
-use super::mailbox::Board;
+use super::budget::{BlockBudget, Bounds, Generation, STREAMS};
+use super::mailbox::JobMailbox;
 use crate::base::abi::{self, RawJob};
 use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
 use crate::driver::fork;
 use crate::error::{Result, Unmet};
 use crate::kernel::Argument;
-use crate::launch::{Footprint, Lane, Plan, Relaunch, Retained};
-use crate::runtime::host_wait::Look;
-use crate::runtime::memory::{Allocation, Contents};
+use crate::launch::{Footprint, LaunchStream, PersistentLaunch, Plan, Relaunch};
+use crate::runtime::host_wait::Readiness;
+use crate::runtime::memory::{Allocation, Initialization};
 
 /// All that the user has asked for. The job keeps within each.
 #[derive(Debug)]
-pub(super) struct Wishes {
+pub(super) struct Constraints {
     pub(super) footprint: Footprint,
     pub(super) is_paused: bool,
     pub(super) is_stopped: bool,
     pub(super) interrupts: Vec<Footprint>,
 }
 
-impl Wishes {
+impl Constraints {
     pub(super) fn footprints(&self) -> impl Iterator<Item = Footprint> {
         let none = (self.is_paused || self.is_stopped).then_some(Footprint::Blocks(0));
         self.interrupts.iter().copied().chain(none).chain([self.footprint])
@@ -36,39 +36,40 @@ impl Wishes {
 }
 
 #[derive(Debug)]
-pub(super) struct Crew {
-    pub(super) call: Retained,
+pub(super) struct JobInner {
+    pub(super) call: PersistentLaunch,
     /// One for each lane.
-    boards: Vec<Board>,
+    mailboxes: Vec<JobMailbox>,
     /// The job's state, and then its runs.
     state: Arc<Allocation>,
     saved: Arc<Allocation>,
     raw: RawJob,
     /// Never held across a driver call, so that blocks can be dismissed while the driver is
     /// blocked.
-    steering: Mutex<(Wishes, Roster)>,
+    steering: Mutex<(Constraints, BlockBudget)>,
     items_done: AtomicU64,
 }
 
-impl Crew {
+impl JobInner {
     /// # Safety
     ///
     /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
     /// preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let (stream, blueprint, capacity) = (plan.stream(), plan.blueprint(), plan.capacity());
-        let repetition = blueprint.repetition();
+        let (stream, spec, capacity) = (plan.stream(), plan.spec(), plan.capacity());
+        let repetition = spec.repetition();
         let (extent, items, footprint) =
             (repetition.extent, repetition.items(), repetition.footprint);
 
-        let lanes: Vec<_> = (0..LANES).map(|_| Lane::new(plan)).collect::<Result<_>>()?;
-        let boards = lanes.iter().map(|lane| Board::new(lane.stream(), capacity));
-        let boards = boards.collect::<Result<_>>()?;
+        let streams: Vec<_> =
+            (0..STREAMS).map(|_| LaunchStream::new(plan)).collect::<Result<_>>()?;
+        let mailboxes = streams.iter().map(|lane| JobMailbox::new(lane.stream(), capacity));
+        let mailboxes = mailboxes.collect::<Result<_>>()?;
         let state_bytes = abi::JOB_STATE_BYTES + capacity as usize * abi::RUN_BYTES;
-        let state = Allocation::on_device(stream, state_bytes, Contents::Zeroed)?;
+        let state = Allocation::on_device(stream, state_bytes, Initialization::Zeroed)?;
         let threads = capacity as usize * plan.threads().count() as usize;
-        let saved_bytes = threads.saturating_mul(blueprint.layout().state_bytes);
-        let saved = Allocation::on_device(stream, saved_bytes, Contents::Unset)?;
+        let saved_bytes = threads.saturating_mul(spec.layout().state_bytes);
+        let saved = Allocation::on_device(stream, saved_bytes, Initialization::Unset)?;
 
         let raw = RawJob {
             state: state.address(),
@@ -79,50 +80,55 @@ impl Crew {
             slots: capacity,
             ..RawJob::zeroed()
         };
-        let roster = Roster::new(Room {
+        let budget = BlockBudget::new(Bounds {
             sms: stream.sms(),
             blocks_per_sm: plan.blocks_per_sm(),
             capacity,
             useful_blocks: items.min(capacity.into()) as u32,
         });
-        let wishes = Wishes { footprint, is_paused: false, is_stopped: false, interrupts: vec![] };
+        let constraints =
+            Constraints { footprint, is_paused: false, is_stopped: false, interrupts: vec![] };
         // SAFETY: the caller vouches for the arguments, and the lanes are the plan's.
-        let call = unsafe { Retained::new(plan.call_unchecked(arguments), lanes) }?;
-        let steering = Mutex::new((wishes, roster));
-        Ok(Self { call, boards, state, saved, raw, steering, items_done: AtomicU64::new(0) })
+        let call = unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), streams) }?;
+        let steering = Mutex::new((constraints, budget));
+        Ok(Self { call, mailboxes, state, saved, raw, steering, items_done: AtomicU64::new(0) })
     }
 
     /// Changes the wishes, and then the blocks. Only a job that needs a new wave calls the driver.
-    pub(super) fn steer(&self, change: impl FnOnce(&mut Wishes)) -> Result<()> {
+    pub(super) fn steer(&self, change: impl FnOnce(&mut Constraints)) -> Result<()> {
         fork::check()?;
         self.hire(self.order(change))
     }
 
     /// The first half of that: it dismisses blocks, and returns the wave that must be launched.
-    pub(super) fn order(&self, change: impl FnOnce(&mut Wishes)) -> Option<(usize, Wave)> {
+    pub(super) fn order(
+        &self,
+        change: impl FnOnce(&mut Constraints),
+    ) -> Option<(usize, Generation)> {
         fork::check().ok()?;
-        self.with_roster(|wishes, roster| {
-            change(wishes);
-            wishes.is_stopped |= self.is_complete();
-            let lane = roster.fit(wishes.footprints(), |lane| self.call.lanes()[lane].is_idle())?;
-            Some((lane, roster.waves[lane]))
+        self.with_budget(|constraints, budget| {
+            change(constraints);
+            constraints.is_stopped |= self.is_complete();
+            let lane =
+                budget.fit(constraints.footprints(), |lane| self.call.streams()[lane].is_idle())?;
+            Some((lane, budget.generations[lane]))
         })
     }
 
-    pub(super) fn hire(&self, new_wave: Option<(usize, Wave)>) -> Result<()> {
-        let Some((lane, wave)) = new_wave else { return Ok(()) };
-        let forget = |_: &_| self.with_roster(|_, roster| roster.dismiss(wave.number));
+    pub(super) fn hire(&self, new_generation: Option<(usize, Generation)>) -> Result<()> {
+        let Some((lane, wave)) = new_generation else { return Ok(()) };
+        let forget = |_: &_| self.with_budget(|_, budget| budget.dismiss(wave.number));
         self.launch(lane, wave).inspect_err(forget)
     }
 
     pub(super) fn conclude(&self, outcome: Result<()>) -> Result<()> {
         fork::check()?;
-        self.order(|wishes| wishes.is_stopped = true);
+        self.order(|constraints| constraints.is_stopped = true);
         self.call.conclude(outcome)
     }
 
     /// Concludes the job as soon as its outcome is known, and gives that once its blocks have left.
-    pub(super) fn look_for_end(&self) -> Result<Look<()>> {
+    pub(super) fn look_for_end(&self) -> Result<Readiness<()>> {
         // Read first: a wave tells its progress before it ends, and fails before it is counted.
         let is_complete = self.is_complete();
         // Its first items may loop for good on input that is half written.
@@ -136,24 +142,25 @@ impl Crew {
             known => known,
         };
         match outcome.map(|outcome| self.conclude(outcome)).filter(|_| has_ended) {
-            Some(outcome) => outcome.map(Look::Ready),
-            None => Ok(Look::Short(Unmet::End { kernel: self.call.blueprint().name() })),
+            Some(outcome) => outcome.map(Readiness::Ready),
+            None => Ok(Readiness::Unmet(Unmet::End { kernel: self.call.spec().name() })),
         }
     }
 
-    fn with_roster<T>(&self, change: impl FnOnce(&mut Wishes, &mut Roster) -> T) -> T {
-        let (wishes, roster) = &mut *self.steering.lock();
-        let result = change(wishes, roster);
-        let used = self.boards.iter().zip(roster.waves).filter(|(_, wave)| wave.number > 0);
-        used.for_each(|(board, wave)| board.post(wave));
+    fn with_budget<T>(&self, change: impl FnOnce(&mut Constraints, &mut BlockBudget) -> T) -> T {
+        let (constraints, budget) = &mut *self.steering.lock();
+        let result = change(constraints, budget);
+        let used =
+            self.mailboxes.iter().zip(budget.generations).filter(|(_, wave)| wave.number > 0);
+        used.for_each(|(mailbox, wave)| mailbox.post(wave));
         result
     }
 
-    fn launch(&self, index: usize, wave: Wave) -> Result<()> {
-        let (lane, board) = (&self.call.lanes()[index], &self.boards[index].memory);
+    fn launch(&self, index: usize, wave: Generation) -> Result<()> {
+        let (lane, mailbox) = (&self.call.streams()[index], &self.mailboxes[index].memory);
         let raw = RawJob {
-            wave: board.address(),
-            record: board.host_address(),
+            wave: mailbox.address(),
+            record: mailbox.host_address(),
             wave_number: wave.number,
             is_picking_sms: wave.is_picking_sms().into(),
             ..self.raw
@@ -161,25 +168,25 @@ impl Crew {
         let relaunch = Relaunch {
             grid: wave.launched.into(),
             control: bytemuck::bytes_of(&raw),
-            memory: &[board, &self.state, &self.saved],
+            memory: &[mailbox, &self.state, &self.saved],
         };
         // Another thread may have dismissed the wave since, and launched a later one on its lane.
-        let prepare = || match self.waves()[index] {
+        let prepare = || match self.generations()[index] {
             now if now.number != wave.number || !now.is_staying() => Ok(false),
-            _ => board.zero(lane.stream(), abi::WAVE_STATE_BYTES).map(|_| true),
+            _ => mailbox.zero(lane.stream(), abi::WAVE_STATE_BYTES).map(|_| true),
         };
         // SAFETY: the memory has a slot and a seat for each block that fits, which is the most that
         // a wave has. The wave's state is zeroed just ahead of it, and the job's before the start.
         unsafe { self.call.launch(lane, &relaunch, prepare) }
     }
 
-    fn waves(&self) -> [Wave; LANES] {
-        self.steering.lock().1.waves
+    fn generations(&self) -> [Generation; STREAMS] {
+        self.steering.lock().1.generations
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        let (wishes, _) = &*self.steering.lock();
-        !wishes.is_stopped && wishes.allow_no_block()
+        let (constraints, _) = &*self.steering.lock();
+        !constraints.is_stopped && constraints.allow_no_block()
     }
 
     pub(super) fn items(&self) -> u64 {
@@ -192,20 +199,22 @@ impl Crew {
 
     pub(super) fn items_done(&self) -> u64 {
         // A slow block can overwrite a board's number with an older one.
-        let told = self.boards.iter().map(Board::items_done).fold(0, u64::max);
+        let told = self.mailboxes.iter().map(JobMailbox::items_done).fold(0, u64::max);
         self.items_done.fetch_max(told, Ordering::AcqRel).max(told)
     }
 
     /// The SM of each live block.
     pub(super) fn live_blocks(&self) -> impl Iterator<Item = u16> {
-        self.boards.iter().flat_map(Board::live_blocks)
+        self.mailboxes.iter().flat_map(JobMailbox::live_blocks)
     }
 
     pub(super) fn has_made_room(&self) -> bool {
-        let lanes = self.call.lanes().iter().zip(&self.boards);
-        self.waves().into_iter().zip(lanes).all(|(wave, (lane, board))| match wave.is_staying() {
-            true => board.has_only(wave),
-            false => lane.is_idle(),
+        let streams = self.call.streams().iter().zip(&self.mailboxes);
+        self.generations().into_iter().zip(streams).all(|(wave, (lane, mailbox))| {
+            match wave.is_staying() {
+                true => mailbox.has_only(wave),
+                false => lane.is_idle(),
+            }
         })
     }
 }

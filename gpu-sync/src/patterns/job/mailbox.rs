@@ -3,7 +3,7 @@
 
 use std::mem::offset_of;
 
-use super::budget::Wave;
+use super::budget::Generation;
 use crate::base::abi::{self, WaveRecord};
 use crate::base::sync::{Arc, Ordering};
 use crate::error::Result;
@@ -13,16 +13,16 @@ use crate::runtime::stream::Stream;
 const FIRST_SEAT: usize = size_of::<WaveRecord>() / 8;
 
 #[derive(Debug)]
-pub(super) struct Board {
+pub(super) struct JobMailbox {
     pub(super) memory: Arc<Allocation>,
     seats: usize,
 }
 
 /// What the last block of some number to have started has said of itself.
 #[derive(Clone, Copy, Debug)]
-struct Seat(u64);
+struct BlockStatus(u64);
 
-impl Seat {
+impl BlockStatus {
     fn wave(self) -> u32 {
         (self.0 >> 32) as u32
     }
@@ -37,7 +37,7 @@ impl Seat {
     }
 }
 
-impl Board {
+impl JobMailbox {
     pub(super) fn new(lane: &Stream, capacity: u32) -> Result<Self> {
         let seats = capacity as usize;
         let memory =
@@ -46,7 +46,7 @@ impl Board {
     }
 
     /// A wave that is launched afterwards sees it.
-    pub(super) fn post(&self, wave: Wave) {
+    pub(super) fn post(&self, wave: Generation) {
         self.memory.host_word(offset_of!(WaveRecord, order)).store(wave.order(), Ordering::SeqCst);
     }
 
@@ -58,11 +58,11 @@ impl Board {
 
     /// The SM of each live block.
     pub(super) fn live_blocks(&self) -> impl Iterator<Item = u16> {
-        self.seats().filter_map(Seat::sm)
+        self.seats().filter_map(BlockStatus::sm)
     }
 
     /// Whether every block that is not to stay has left, and none is still to come.
-    pub(super) fn has_only(&self, wave: Wave) -> bool {
+    pub(super) fn has_only(&self, wave: Generation) -> bool {
         (0..).zip(self.seats()).all(|(block, seat)| match seat.sm_rank() {
             Some(rank) => seat.wave() == wave.number && wave.allows(block, Some(rank)),
             None => {
@@ -71,9 +71,9 @@ impl Board {
         })
     }
 
-    fn seats(&self) -> impl Iterator<Item = Seat> {
+    fn seats(&self) -> impl Iterator<Item = BlockStatus> {
         let words = self.memory.host_words(FIRST_SEAT..FIRST_SEAT + self.seats);
         // The last block to leave has told the wave's progress before.
-        words.iter().map(|word| Seat(word.load(Ordering::Acquire)))
+        words.iter().map(|word| BlockStatus(word.load(Ordering::Acquire)))
     }
 }

@@ -9,16 +9,16 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
-use self::inner::{Crew, Wishes};
+use self::inner::{Constraints, JobInner};
 use crate::base::sync::Arc;
 use crate::driver::fork;
 use crate::error::{Error, Progress, Result, Unmet};
 use crate::kernel::Argument;
 use crate::launch::{Footprint, Plan};
-use crate::runtime::completion::{Completion, Patience, ended_in_time};
-use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::completion::{Completion, Watchdog, ended_in_time};
+use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::status_page::Deadline;
-use crate::runtime::threads::Watcher;
+use crate::runtime::threads::PollThread;
 
 /// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what
 /// `launch` returns for a kernel that takes an `Item`.
@@ -37,7 +37,7 @@ use crate::runtime::threads::Watcher;
 ///
 /// Dropping it before its last item is done [cancels](Self::cancel) it.
 #[must_use = "dropping a job cancels it"]
-pub struct Job(Arc<Crew>);
+pub struct Job(Arc<JobInner>);
 
 impl Job {
     /// # Safety
@@ -51,19 +51,23 @@ impl Job {
         arguments: &[Argument<'a, '_>],
     ) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
-        let job = Self(Arc::new(unsafe { Crew::new(plan, arguments) }?));
-        let crew = &job.0;
+        let job = Self(Arc::new(unsafe { JobInner::new(plan, arguments) }?));
+        let inner = &job.0;
         // A launch that is refused has written nothing.
-        let give_up = |_: &Error| drop(crew.conclude(Ok(())));
+        let give_up = |_: &Error| drop(inner.conclude(Ok(())));
         // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
-        let launcher =
-            crew.call.has_ends().then(Watcher::for_launches).transpose().inspect_err(give_up)?;
-        crew.steer(|_| {}).inspect_err(give_up)?;
+        let launcher = inner
+            .call
+            .has_ends()
+            .then(PollThread::for_launches)
+            .transpose()
+            .inspect_err(give_up)?;
+        inner.steer(|_| {}).inspect_err(give_up)?;
         if let Some(launcher) = launcher {
-            let crew = Arc::clone(crew);
+            let inner = Arc::clone(inner);
             launcher.add(move || {
-                let _ = crew.look_for_end();
-                crew.call.outcome().is_some()
+                let _ = inner.look_for_end();
+                inner.call.outcome().is_some()
             });
         }
         Ok(job)
@@ -76,13 +80,13 @@ impl Job {
     /// Those of a launch, if it needs more blocks.
     #[doc(alias("shrink", "grow"))]
     pub fn resize(&self, footprint: Footprint) -> Result<()> {
-        self.0.steer(|wishes| wishes.footprint = footprint)
+        self.0.steer(|constraints| constraints.footprint = footprint)
     }
 
     /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
     /// for it.
     pub fn pause(&self) {
-        self.0.order(|wishes| wishes.is_paused = true);
+        self.0.order(|constraints| constraints.is_paused = true);
     }
 
     /// Goes on after a pause, with the footprint that was last set.
@@ -91,7 +95,7 @@ impl Job {
     ///
     /// As for [`resize`](Self::resize).
     pub fn resume(&self) -> Result<()> {
-        self.0.steer(|wishes| wishes.is_paused = false)
+        self.0.steer(|constraints| constraints.is_paused = false)
     }
 
     /// Keeps the job within `footprint` while the work of `launch` runs, and then gives it the room
@@ -108,12 +112,12 @@ impl Job {
         footprint: Footprint,
         launch: impl FnOnce() -> Result<Completion>,
     ) -> Result<()> {
-        let new_wave = self.0.order(|wishes| wishes.interrupts.push(footprint));
+        let new_generation = self.0.order(|constraints| constraints.interrupts.push(footprint));
         let launched = panic::catch_unwind(AssertUnwindSafe(launch));
         // If this fails, the job has only made more room than it had to.
-        let _ = self.0.hire(new_wave);
+        let _ = self.0.hire(new_generation);
         let outcome = launched.map(|urgent| urgent?.wait());
-        let restored = self.0.steer(|Wishes { interrupts, .. }| {
+        let restored = self.0.steer(|Constraints { interrupts, .. }| {
             interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));
         });
         outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)).and(restored)
@@ -168,8 +172,8 @@ impl Job {
     #[must_use = "a future does nothing unless it is awaited"]
     #[track_caller]
     pub fn wait_for_room_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
-        let crew = Arc::clone(&self.0);
-        Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&crew)))
+        let inner = Arc::clone(&self.0);
+        Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&inner)))
     }
 
     /// Waits for the last item. Nobody can resume the job after this, so if it is paused, or may
@@ -189,12 +193,14 @@ impl Job {
     ///
     /// Also [`Error::TimedOut`], which says whether it is paused.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
-        let (start, call, mut patience) = (Instant::now(), &self.0.call, Patience::default());
+        let (start, call, mut patience) = (Instant::now(), &self.0.call, Watchdog::default());
         host_wait::wait(call.gpu(), Deadline::CancelOnly, || {
             match look_for_end(&self.0, &mut patience)? {
-                Look::Short(_) if start.elapsed() >= limit => {
-                    call.gpu().check_alive().and_then(|()| call.start().cancel_doomed())?;
-                    let kernel = Some(call.blueprint().name());
+                Readiness::Unmet(_) if start.elapsed() >= limit => {
+                    call.gpu()
+                        .check_alive()
+                        .and_then(|()| call.start().cancel_on_inherited_failure())?;
+                    let kernel = Some(call.spec().name());
                     Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
                 }
                 look => Ok(look),
@@ -221,9 +227,9 @@ impl Job {
 
     /// Makes sure that the job can end with no further command.
     fn let_run(&self) {
-        let resumed = self.0.steer(|wishes| {
-            if wishes.allow_no_block() {
-                (wishes.is_paused, wishes.footprint) = (false, Footprint::All);
+        let resumed = self.0.steer(|constraints| {
+            if constraints.allow_no_block() {
+                (constraints.is_paused, constraints.footprint) = (false, Footprint::All);
             }
         });
         // The wait that follows finds the failure.
@@ -231,17 +237,17 @@ impl Job {
     }
 }
 
-fn look_for_end(crew: &Crew, patience: &mut Patience) -> Result<Look<()>> {
-    let look = crew.look_for_end()?;
-    patience.check(crew.call.start()).map(|()| look)
+fn look_for_end(inner: &JobInner, patience: &mut Watchdog) -> Result<Readiness<()>> {
+    let look = inner.look_for_end()?;
+    patience.check(inner.call.start()).map(|()| look)
 }
 
-fn look_for_room(crew: &Crew) -> Look<()> {
-    if crew.has_made_room() {
-        return Look::Ready(());
+fn look_for_room(inner: &JobInner) -> Readiness<()> {
+    if inner.has_made_room() {
+        return Readiness::Ready(());
     }
-    let live_blocks = crew.live_blocks().count() as u32;
-    Look::Short(Unmet::Room { kernel: crew.call.blueprint().name(), live_blocks })
+    let live_blocks = inner.live_blocks().count() as u32;
+    Readiness::Unmet(Unmet::Room { kernel: inner.call.spec().name(), live_blocks })
 }
 
 /// As [`wait`](Job::wait), for `.await`. Dropping the future cancels the job.
@@ -251,7 +257,7 @@ impl IntoFuture for Job {
 
     fn into_future(self) -> Pending<()> {
         self.let_run();
-        let (gpu, mut patience) = (self.0.call.gpu(), Patience::default());
+        let (gpu, mut patience) = (self.0.call.gpu(), Watchdog::default());
         Pending::new(gpu, Deadline::CancelOnly, move || {
             // The whole job is moved in here, so that dropping the future cancels it.
             let job = &self;
@@ -267,9 +273,9 @@ impl IntoFuture for &Job {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        let (crew, mut patience) = (Arc::clone(&self.0), Patience::default());
-        Pending::new(crew.call.gpu(), Deadline::CancelOnly, move || {
-            look_for_end(&crew, &mut patience)
+        let (inner, mut patience) = (Arc::clone(&self.0), Watchdog::default());
+        Pending::new(inner.call.gpu(), Deadline::CancelOnly, move || {
+            look_for_end(&inner, &mut patience)
         })
     }
 }
@@ -283,7 +289,7 @@ impl Drop for Job {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job")
-            .field("kernel", &self.0.call.blueprint().name())
+            .field("kernel", &self.0.call.spec().name())
             .field("items", &self.items())
             .field("items_done", &self.items_done())
             .field("live_blocks", &self.live_blocks())

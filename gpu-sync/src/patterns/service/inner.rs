@@ -14,37 +14,37 @@ use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, OnceLock, Ordering};
 use crate::error::{Error, Result, Unmet};
 use crate::kernel::Argument;
-use crate::launch::{Lane, Plan, Relaunch, Retained};
-use crate::runtime::host_wait::Look;
-use crate::runtime::threads::Watcher;
+use crate::launch::{LaunchStream, PersistentLaunch, Plan, Relaunch};
+use crate::runtime::host_wait::Readiness;
+use crate::runtime::threads::PollThread;
 
 #[derive(Debug)]
-pub(super) struct Residence<In, Out> {
-    pub(super) call: Retained,
+pub(super) struct ServiceInner<In, Out> {
+    pub(super) call: PersistentLaunch,
     pub(super) ring: Ring<In, Out>,
     raw: RawService,
     grid: Shape,
     /// The work that the service follows has been seen to succeed.
     has_sound_input: AtomicBool,
-    launcher: &'static Watcher,
+    launcher: &'static PollThread,
     /// The launcher has been asked to launch it.
     is_sent_for: AtomicBool,
 }
 
-impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
+impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     /// # Safety
     ///
     /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
     /// its preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let (launcher, lane) = (Watcher::for_launches()?, Lane::new(plan)?);
+        let (launcher, lane) = (PollThread::for_launches()?, LaunchStream::new(plan)?);
         let ring = Ring::new(lane.stream())?;
-        let stay = plan.blueprint().repetition();
+        let stay = plan.spec().repetition();
         let [idle_ns, residency_ns] = [stay.idle_time, stay.longest_residency]
             .map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
         Ok(Self {
             // SAFETY: the caller vouches for the arguments, and the lane is the plan's.
-            call: unsafe { Retained::new(plan.call_unchecked(arguments), vec![lane]) }?,
+            call: unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), vec![lane]) }?,
             raw: ring.raw(idle_ns, residency_ns),
             ring,
             grid: plan.grid(),
@@ -56,7 +56,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
 
     /// Launches the kernel, unless it is there, is quiesced or has failed.
     pub(super) fn launch(&self) -> Result<()> {
-        let lane = &self.call.lanes()[0];
+        let lane = &self.call.streams()[0];
         let control = bytemuck::bytes_of(&self.raw);
         let relaunch = Relaunch { grid: self.grid, control, memory: &[&self.ring.memory] };
         let is_wanted =
@@ -72,11 +72,11 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
     /// The same on another thread, since a launch can block behind another library's call.
     pub(super) fn send_for(self: &Arc<Self>) {
         if !self.is_sent_for.swap(true, Ordering::Relaxed) {
-            let residence = Arc::clone(self);
+            let inner = Arc::clone(self);
             self.launcher.add(move || {
                 // Whoever waits finds a failure in the outcome.
-                let _ = residence.bring_back();
-                residence.is_sent_for.store(false, Ordering::Relaxed);
+                let _ = inner.bring_back();
+                inner.is_sent_for.store(false, Ordering::Relaxed);
                 true
             });
         }
@@ -87,13 +87,13 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
         &self,
         answer: &OnceLock<Out>,
         if_away: impl FnOnce() -> Result<()>,
-    ) -> Result<Look<Out>> {
+    ) -> Result<Readiness<Out>> {
         // Learnt first, so that every answer from before a failure or a departure is seen below.
         let outcome = self.call.outcome().cloned().or_else(|| self.call.survey().1.map(Err));
         let is_away = self.call.is_away();
         self.ring.pump();
         if let Some(&answer) = answer.get() {
-            return self.check_input().map(|()| Look::Ready(answer));
+            return self.check_input().map(|()| Readiness::Ready(answer));
         }
         if let Some(outcome) = outcome {
             return self.conclude(outcome).and(Err(Error::Cancelled));
@@ -105,7 +105,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Residence<In, Out> {
         if is_away && !is_quiesced {
             if_away()?;
         }
-        Ok(Look::Short(Unmet::Answer { kernel: self.call.blueprint().name(), is_quiesced }))
+        Ok(Readiness::Unmet(Unmet::Answer { kernel: self.call.spec().name(), is_quiesced }))
     }
 
     /// The kernel does not know that the work before it failed, and answers or loops all the same.

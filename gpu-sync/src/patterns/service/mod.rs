@@ -7,13 +7,13 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use self::inner::Residence;
+use self::inner::ServiceInner;
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
 use crate::error::{Error, Result, Unmet};
 use crate::kernel::Argument;
 use crate::launch::Plan;
-use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::status_page::Deadline;
 
 /// A [`Resident`](crate::Resident) kernel that answers requests, from any number of threads, in the
@@ -31,7 +31,7 @@ use crate::runtime::status_page::Deadline;
 /// unanswered fails them in the same way, with [`Error::Cancelled`].
 #[must_use = "dropping a service stops it"]
 #[doc(alias = "persistent kernel")]
-pub struct Service<In: Pod + Send + Sync, Out: Pod + Send + Sync>(Arc<Residence<In, Out>>);
+pub struct Service<In: Pod + Send + Sync, Out: Pod + Send + Sync>(Arc<ServiceInner<In, Out>>);
 
 /// Keeps a [`Service`] off the device until it is dropped.
 #[derive(Debug)]
@@ -50,7 +50,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         arguments: &[Argument<'a, '_>],
     ) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
-        let service = Self(Arc::new(unsafe { Residence::new(plan, arguments) }?));
+        let service = Self(Arc::new(unsafe { ServiceInner::new(plan, arguments) }?));
         service.0.launch().map(|()| service)
     }
 
@@ -78,10 +78,10 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         if let Err(forked) = fork::check() {
             return Pending::new(self.0.call.gpu(), deadline.into(), move || Err(forked.clone()));
         }
-        let (residence, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
+        let (inner, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
         let look = move || {
-            residence.look(&answer, || {
-                residence.send_for();
+            inner.look(&answer, || {
+                inner.send_for();
                 Ok(())
             })
         };
@@ -103,8 +103,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         recall.fetch_add(1, Ordering::SeqCst);
         let quiesced = Quiesced(recall);
         host_wait::wait(call.gpu(), deadline.into(), || match call.is_away() {
-            true => Ok(Look::Ready(())),
-            false => Ok(Look::Short(Unmet::End { kernel: call.blueprint().name() })),
+            true => Ok(Readiness::Ready(())),
+            false => Ok(Readiness::Unmet(Unmet::End { kernel: call.spec().name() })),
         })?;
         Ok(quiesced)
     }
@@ -134,7 +134,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Drop for Service<In, Out> {
 impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> fmt::Debug for Service<In, Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Service")
-            .field("kernel", &self.0.call.blueprint().name())
+            .field("kernel", &self.0.call.spec().name())
             .field("is_resident", &self.is_resident())
             .finish()
     }

@@ -6,7 +6,7 @@ use super::Record;
 use super::lock::Bid;
 use crate::base::sync::Ordering;
 use crate::error::{Result, Unmet};
-use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::memory::{Update, Word};
 use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::Stream;
@@ -105,7 +105,7 @@ impl<T: Word> Atomic<T> {
         let mut bid = Bid::new(memory);
         if !self.is_native() {
             host_wait::wait_without_flush(memory.gpu, self.deadline, || {
-                Ok(if bid.has_won() { Look::Ready(()) } else { Look::Short(Unmet::Lock) })
+                Ok(if bid.has_won() { Readiness::Ready(()) } else { Readiness::Unmet(Unmet::Lock) })
             })?;
         }
         Ok(change(self.record.value()))

@@ -11,8 +11,8 @@ use crate::base::abi::{AtomicRecord, RawAtomic};
 use crate::base::sync::{Arc, Ordering};
 use crate::error::{Result, Unmet};
 use crate::runtime::device::Gpu;
-use crate::runtime::host_wait::Look;
-use crate::runtime::memory::{Allocation, Contents, Word};
+use crate::runtime::host_wait::Readiness;
+use crate::runtime::memory::{Allocation, Initialization, Word};
 use crate::runtime::stream::Stream;
 
 const BYTES: usize = size_of::<AtomicRecord>();
@@ -27,7 +27,7 @@ pub(crate) struct Record<T> {
 impl<T: Word> Record<T> {
     pub(super) fn new(gpu: Gpu) -> Result<Self> {
         Ok(Self {
-            memory: Allocation::pinned(gpu, BYTES, Contents::Zeroed)?,
+            memory: Allocation::pinned(gpu, BYTES, Initialization::Zeroed)?,
             is_written_by_kernels: false,
             holds: PhantomData,
         })
@@ -52,14 +52,18 @@ impl<T: Word> Record<T> {
     }
 
     /// One look of a wait for `condition`, after `value` has been loaded with acquire ordering.
-    pub(super) fn judge(&self, value: T, condition: impl FnOnce(T) -> bool) -> Result<Look<T>> {
+    pub(super) fn judge(
+        &self,
+        value: T,
+        condition: impl FnOnce(T) -> bool,
+    ) -> Result<Readiness<T>> {
         if !condition(value) {
-            return Ok(Look::Short(Unmet::Predicate { value: value.widen() }));
+            return Ok(Readiness::Unmet(Unmet::Predicate { value: value.widen() }));
         }
         if self.is_written_by_kernels {
             self.memory.uses.check_users()?;
         }
-        Ok(Look::Ready(value))
+        Ok(Readiness::Ready(value))
     }
 
     pub(super) fn has_turns(&self) -> bool {

@@ -12,7 +12,7 @@ use crate::base::abi;
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
 use crate::primitives::endpoint::Role;
-use crate::runtime::host_wait::{self, Look};
+use crate::runtime::host_wait::{self, Readiness};
 use crate::runtime::status_page::Deadline;
 
 /// The slot of one ticket.
@@ -70,7 +70,7 @@ impl<T: Pod> HostSender<T> {
             let slot = ring.slot::<T>(*ticket);
             if slot.step() != Some(0) {
                 let seen = ticket.saturating_sub(ring.capacity.into());
-                return Ok(Look::Short(Unmet::Count(Count {
+                return Ok(Readiness::Unmet(Unmet::Count(Count {
                     kind: WaitKind::Send,
                     index: ring.capacity.into(),
                     expected: seen + 1,
@@ -87,7 +87,7 @@ impl<T: Pod> HostSender<T> {
             };
             slot.hand_over(abi::FULL);
             *ticket += 1;
-            Ok(Look::Ready(()))
+            Ok(Readiness::Ready(()))
         })
     }
 }
@@ -116,7 +116,7 @@ impl<T: Pod> HostReceiver<T> {
                 slot.hand_over(abi::TURNS_PER_LAP);
                 *ticket += 1;
                 if step == abi::FULL {
-                    return Ok(Look::Ready(message));
+                    return Ok(Readiness::Ready(message));
                 }
             }
             let is_drained = ring.closed_at().is_some_and(|sent| *ticket >= sent);
@@ -129,7 +129,7 @@ impl<T: Pod> HostReceiver<T> {
             is_drained
                 .then_some(Error::Closed)
                 .or(loss)
-                .map_or(Ok(Look::Short(Unmet::Count(count))), Err)
+                .map_or(Ok(Readiness::Unmet(Unmet::Count(count))), Err)
         })
     }
 }

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-pub(crate) use self::ring::End;
+pub(crate) use self::ring::Endpoint;
 use self::ring::Ring;
 use crate::base::sync::Arc;
 use crate::error::Result;
@@ -18,12 +18,12 @@ macro_rules! end {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         pub struct $name<T> {
-            pub(crate) end: Arc<End>,
+            pub(crate) end: Arc<Endpoint>,
             carries: PhantomData<fn() -> T>,
         }
 
         impl<T> $name<T> {
-            fn new(end: Arc<End>) -> Self {
+            fn new(end: Arc<Endpoint>) -> Self {
                 Self { end, carries: PhantomData }
             }
 

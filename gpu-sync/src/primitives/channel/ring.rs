@@ -6,9 +6,9 @@ use crate::base::abi::{self, ChannelRecord, RawChannel};
 use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::driver::fork;
 use crate::error::{Error, Result};
-use crate::primitives::endpoint::{Link, Role};
+use crate::primitives::endpoint::{EndpointArg, Role};
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, Keepers, Stream, Uses};
+use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream};
 
 const SLOT_ALIGNMENT: usize = 256;
 
@@ -33,7 +33,7 @@ impl Ring {
         stream: &Stream,
         capacity: u32,
         is_in_host_memory: bool,
-    ) -> Result<[Arc<End>; 2]> {
+    ) -> Result<[Arc<Endpoint>; 2]> {
         if capacity == 0 {
             return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
         }
@@ -43,7 +43,7 @@ impl Ring {
         let slots_offset = (turns_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
         *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
 
-        let keepers = Keepers::get()?;
+        let release_threads = ReleaseThreads::get()?;
         let ring = Arc::new(Self {
             memory: Allocation::with_companion(stream, sizes[0], sizes[1])?,
             capacity,
@@ -54,7 +54,12 @@ impl Ring {
             failure: OnceLock::new(),
         });
         Ok([Role::Sender, Role::Receiver].map(|role| {
-            Arc::new(End { ring: Arc::clone(&ring), role, uses: Uses::default(), keepers })
+            Arc::new(Endpoint {
+                ring: Arc::clone(&ring),
+                role,
+                uses: AccessTracker::default(),
+                release_threads,
+            })
         }))
     }
 
@@ -109,22 +114,22 @@ impl Ring {
 
 /// What all the clones of one end share.
 #[derive(Debug)]
-pub(crate) struct End {
+pub(crate) struct Endpoint {
     pub(crate) ring: Arc<Ring>,
     role: Role,
-    uses: Uses,
-    keepers: Keepers,
+    uses: AccessTracker,
+    release_threads: ReleaseThreads,
 }
 
-impl End {
+impl Endpoint {
     #[inline]
-    pub(crate) fn link(&self) -> Link<'_> {
+    pub(crate) fn endpoint(&self) -> EndpointArg<'_> {
         let (address, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
-        Link { role: self.role, address, is_system_scope, uses: Some(&self.uses) }
+        EndpointArg { role: self.role, address, is_system_scope, uses: Some(&self.uses) }
     }
 }
 
-impl Drop for End {
+impl Drop for Endpoint {
     fn drop(&mut self) {
         if fork::is_child() {
             return;
@@ -144,7 +149,7 @@ impl Drop for End {
             true
         };
         if !job() {
-            self.keepers.add_after(awaited.into_vec(), job);
+            self.release_threads.add_after(awaited.into_vec(), job);
         }
     }
 }

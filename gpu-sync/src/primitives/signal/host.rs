@@ -4,7 +4,7 @@ use super::{Listener, Notifier, Signals};
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
-use crate::runtime::host_wait::{self, Look, Pending};
+use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::memory::Pinned;
 use crate::runtime::status_page::Deadline;
 
@@ -41,10 +41,10 @@ impl HostSignal {
         self.words().iter().map(|word| word.load(Ordering::Acquire)).fold(0, u64::wrapping_add)
     }
 
-    pub(super) fn look_for(&self, expected: u64) -> Look<()> {
+    pub(super) fn look_for(&self, expected: u64) -> Readiness<()> {
         match self.load() {
-            seen if seen >= expected => Look::Ready(()),
-            seen => Look::Short(Unmet::Count(Count {
+            seen if seen >= expected => Readiness::Ready(()),
+            seen => Readiness::Unmet(Unmet::Count(Count {
                 kind: WaitKind::Signal,
                 index: self.index as u64,
                 expected,

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
-use crate::primitives::endpoint::{Link, Role};
+use crate::primitives::endpoint::{EndpointArg, Role};
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
 use crate::runtime::stream::Stream;
@@ -33,23 +33,23 @@ impl Signals {
     }
 
     #[inline]
-    pub(crate) fn link(&self, role: Role) -> Link<'_> {
+    pub(crate) fn endpoint(&self, role: Role) -> EndpointArg<'_> {
         let RawSignals { cells, host, .. } = self.raw();
-        Link { role, address: cells, is_system_scope: host != 0, uses: None }
+        EndpointArg { role, address: cells, is_system_scope: host != 0, uses: None }
     }
 }
 
 macro_rules! end {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        pub struct $name<Place = OnDevice> {
+        pub struct $name<Location = OnDevice> {
             pub(crate) signals: Arc<Signals>,
-            place: PhantomData<fn() -> Place>,
+            location: PhantomData<fn() -> Location>,
         }
 
-        impl<Place> $name<Place> {
+        impl<Location> $name<Location> {
             fn new(signals: &Arc<Signals>) -> Self {
-                Self { signals: Arc::clone(signals), place: PhantomData }
+                Self { signals: Arc::clone(signals), location: PhantomData }
             }
 
             /// The number of signals.
@@ -63,13 +63,13 @@ macro_rules! end {
             }
         }
 
-        impl<Place> Clone for $name<Place> {
+        impl<Location> Clone for $name<Location> {
             fn clone(&self) -> Self {
                 Self::new(&self.signals)
             }
         }
 
-        impl<Place> fmt::Debug for $name<Place> {
+        impl<Location> fmt::Debug for $name<Location> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.debug_struct(std::any::type_name::<Self>()).field("len", &self.len()).finish()
             }
@@ -124,11 +124,11 @@ impl Stream {
         signals.signals.memory.zero(self, signals.signals.cells().bytes)
     }
 
-    fn new_signals<Place>(
+    fn new_signals<Location>(
         &self,
         len: usize,
         host_bytes: usize,
-    ) -> Result<(Notifier<Place>, Listener<Place>)> {
+    ) -> Result<(Notifier<Location>, Listener<Location>)> {
         let bytes = bytes_for::<[u8; abi::SIGNAL_CELL_BYTES]>(len, MemoryKind::Device)?;
         let signals =
             Arc::new(Signals { memory: Allocation::with_companion(self, bytes, host_bytes)?, len });

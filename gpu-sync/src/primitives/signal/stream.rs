@@ -7,12 +7,12 @@ use super::host::HostSignal;
 use super::{Listener, Notifier};
 use crate::error::{Caller, Result, Side};
 use crate::primitives::endpoint::Role;
-use crate::runtime::admission::Party;
+use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
-use crate::runtime::host_wait::Countdown;
+use crate::runtime::host_wait::TimeoutClock;
 use crate::runtime::memory::Pinned;
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::{Keepers, Point, Stream};
+use crate::runtime::stream::{ReleaseThreads, Stream, SyncPoint};
 
 impl Stream {
     /// Raises a signal by `count` soon after the work queued so far has ended, unless that fails.
@@ -23,18 +23,19 @@ impl Stream {
     /// - [`Error::WouldStall`](crate::Error::WouldStall) if that work waits for these signals.
     #[doc(alias = "cuStreamWriteValue64")]
     pub fn notify(&self, notifier: &Notifier<Pinned>, index: usize, count: u64) -> Result<()> {
-        let (signal, keepers) = (HostSignal::new(&notifier.signals, index)?, Keepers::get()?);
-        let party = self.party(
+        let (signal, release_threads) =
+            (HostSignal::new(&notifier.signals, index)?, ReleaseThreads::get()?);
+        let wait_set = self.wait_set(
             &signal,
             Role::Notifier,
-            Party { name: "Stream::notify", ..Party::default() },
+            WaitSet { name: "Stream::notify", ..WaitSet::default() },
         )?;
         let mut submission = self.begin()?;
         submission.announce(false)?;
-        submission.enqueue_party(party, |it| it.tell_finished())?;
+        submission.enqueue_party(wait_set, |it| it.tell_finished())?;
 
-        let Point { epoch, sequence } = submission.point();
-        keepers.add(&submission.point(), move || {
+        let SyncPoint { epoch, sequence } = submission.point();
+        release_threads.add(&submission.point(), move || {
             let has_ended = epoch.timeline.has_ended(sequence);
             if has_ended && epoch.outcome(sequence).is_ok() {
                 signal.add(count);
@@ -62,51 +63,52 @@ impl Stream {
         deadline: impl Into<Deadline>,
     ) -> Result<Completion> {
         const NAME: &str = "Stream::after_signal";
-        let (signal, keepers) = (HostSignal::new(&listener.signals, index)?, Keepers::get()?);
+        let (signal, release_threads) =
+            (HostSignal::new(&listener.signals, index)?, ReleaseThreads::get()?);
         let deadline: Deadline = deadline.into();
-        let waiter = Party { deadline: deadline.duration(), ..Party::holding(NAME) };
-        let party = self.party(&signal, Role::Listener, waiter)?;
+        let waiter = WaitSet { deadline: deadline.duration(), ..WaitSet::holding(NAME) };
+        let wait_set = self.wait_set(&signal, Role::Listener, waiter)?;
         let mut submission = self.begin()?;
-        submission.hold(party)?;
-        let keeper = gatekeeper(submission.point(), signal, count, deadline);
-        keepers.add(&submission.point(), keeper);
+        submission.hold(wait_set)?;
+        let release_task = gatekeeper(submission.point(), signal, count, deadline);
+        release_threads.add(&submission.point(), release_task);
         Ok(Completion::of_launch(submission.finish(), NAME, true))
     }
 
-    fn party(&self, signal: &HostSignal, role: Role, mut party: Party) -> Result<Party> {
+    fn wait_set(&self, signal: &HostSignal, role: Role, mut wait_set: WaitSet) -> Result<WaitSet> {
         self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
-        signal.signals.link(role).add_to(&mut party);
-        Ok(party)
+        signal.signals.endpoint(role).add_to(&mut wait_set);
+        Ok(wait_set)
     }
 }
 
 /// The watcher's job for a stream wait.
 #[track_caller]
 fn gatekeeper(
-    point: Point,
+    point: SyncPoint,
     signal: HostSignal,
     count: u64,
     deadline: Deadline,
 ) -> impl FnMut() -> bool {
-    let (Point { epoch, sequence }, caller, mut countdown) = (point, Caller::get(), None);
+    let (SyncPoint { epoch, sequence }, caller, mut clock) = (point, Caller::get(), None);
     move || {
-        let (gpu, watch) = (epoch.timeline.gpu, &epoch.timeline.watch);
-        if watch.started() < sequence {
+        let (gpu, status_page) = (epoch.timeline.gpu, &epoch.timeline.status_page);
+        if status_page.started() < sequence {
             return false;
         }
-        let countdown =
-            countdown.get_or_insert_with(|| Countdown::start(gpu, deadline, Side::Stream, caller));
+        let clock =
+            clock.get_or_insert_with(|| TimeoutClock::start(gpu, deadline, Side::Stream, caller));
         let has_failed = || epoch.outcome_so_far(sequence).is_err();
-        match countdown.look(|| Ok(signal.look_for(count))) {
+        match clock.look(|| Ok(signal.look_for(count))) {
             Ok(Some(())) => {}
             _ if has_failed() => {}
             Ok(None) => return false,
             Err(expired) => epoch.fail(sequence, expired),
         }
         if has_failed() {
-            watch.condemn();
+            status_page.set_host_failed();
         }
-        watch.open(sequence);
+        status_page.open(sequence);
         true
     }
 }

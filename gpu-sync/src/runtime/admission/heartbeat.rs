@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::base::sync::OnceLock;
 use crate::error::Result;
 use crate::runtime::device::Gpu;
-use crate::runtime::status_page::Watch;
-use crate::runtime::threads::{Inbox, Standby};
+use crate::runtime::status_page::StatusPage;
+use crate::runtime::threads::{Inbox, LazyThread};
 
 /// A fifth of `kHostAwayNs`.
 const INTERVAL: Duration = Duration::from_millis(20);
@@ -19,30 +19,30 @@ const IDLE_INTERVALS: u32 = 50;
 
 /// The thread that beats for every device. It must run before a kernel sees a pulse: one that stood
 /// still would put off that kernel's deadlines.
-pub(crate) fn pacemaker() -> Result<&'static Standby<Gpu>> {
-    static RUNNING: OnceLock<Standby<Gpu>> = OnceLock::new();
-    Standby::start_once(&RUNNING, "gpu-sync pulse", run)
+pub(crate) fn heartbeat_thread() -> Result<&'static LazyThread<Gpu>> {
+    static RUNNING: OnceLock<LazyThread<Gpu>> = OnceLock::new();
+    LazyThread::start_once(&RUNNING, "gpu-sync pulse", run)
 }
 
 /// It is part of the registry, and so under that one's lock.
 #[derive(Debug, Default)]
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     beats: u32,
     /// 0 if the thread does not have this device.
     intervals_left: u32,
 }
 
-impl Pulse {
+impl Heartbeat {
     /// Called before a party is added.
-    pub(super) fn keep_going(&mut self, pacemaker: &Standby<Gpu>, gpu: Gpu) {
+    pub(super) fn keep_going(&mut self, heartbeat_thread: &LazyThread<Gpu>, gpu: Gpu) {
         if self.intervals_left == 0 {
-            pacemaker.give(gpu);
+            heartbeat_thread.give(gpu);
         }
         self.intervals_left = IDLE_INTERVALS;
     }
 
-    pub(super) fn beat(&mut self, watch: &Watch) {
-        watch.set_pulse(self.next_beat());
+    pub(super) fn beat(&mut self, status_page: &StatusPage) {
+        status_page.set_heartbeat(self.next_beat());
     }
 
     /// Never 0, which tells a kernel that there is no pulse.
@@ -52,10 +52,13 @@ impl Pulse {
     }
 
     /// Returns whether the thread is to keep this device.
-    pub(super) fn beat_all<'a>(&mut self, watches: impl Iterator<Item = &'a Watch>) -> bool {
+    pub(super) fn beat_all<'a>(
+        &mut self,
+        status_pages: impl Iterator<Item = &'a StatusPage>,
+    ) -> bool {
         self.intervals_left -= 1;
-        for watch in watches {
-            self.beat(watch);
+        for status_page in status_pages {
+            self.beat(status_page);
             self.intervals_left = IDLE_INTERVALS;
         }
         self.intervals_left > 0
@@ -67,18 +70,18 @@ fn run(inbox: &Inbox<Gpu>) -> ! {
     loop {
         inbox.refill(&mut gpus);
         // In a dead context nothing ends.
-        gpus.retain(|gpu| gpu.context().loss().is_none() && gpu.gate().beat());
+        gpus.retain(|gpu| gpu.context().loss().is_none() && gpu.admission().beat());
         thread::sleep(INTERVAL);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Pulse;
+    use super::Heartbeat;
 
     #[test]
     fn the_beats_wrap_around_zero() {
-        let mut pulse = Pulse { beats: u32::MAX - 1, ..Pulse::default() };
-        assert_eq!([pulse.next_beat(), pulse.next_beat()], [u32::MAX, 1]);
+        let mut heartbeat = Heartbeat { beats: u32::MAX - 1, ..Heartbeat::default() };
+        assert_eq!([heartbeat.next_beat(), heartbeat.next_beat()], [u32::MAX, 1]);
     }
 }

@@ -31,7 +31,7 @@ impl Gpu {
     /// # }
     /// ```
     pub fn live_waiters(self) -> Vec<LiveWaiter> {
-        if fork::is_child() { Vec::new() } else { self.gate().list_waiters() }
+        if fork::is_child() { Vec::new() } else { self.admission().list_waiters() }
     }
 }
 

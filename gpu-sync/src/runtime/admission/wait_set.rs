@@ -7,16 +7,16 @@ use smallvec::SmallVec;
 use super::Queues;
 use crate::driver::Address;
 use crate::error::{Caller, Hazard};
-use crate::occupancy::{Limits, Tenant};
+use crate::occupancy::{GridDemand, Limits};
 use crate::runtime::status_page::Deadline;
 
 /// What can be waited for, in the primitive at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topic {
+pub(crate) enum WaitKey {
     /// A signal's count, a mapped word or a message.
     Value(Address),
     /// A free slot. A sender whose messages fit never waits for one.
-    Room(Address),
+    FreeSlot(Address),
 }
 
 /// A kernel whose waits have no deadline.
@@ -30,7 +30,7 @@ pub(crate) struct ForeignWaiter {
 
 /// A launch, a group, a graph or a stream operation that deals with others while it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Party {
+pub(crate) struct WaitSet {
     pub(crate) name: &'static str,
     /// The call that planned or queued what it is named after.
     pub(crate) caller: Caller,
@@ -49,12 +49,12 @@ pub(crate) struct Party {
     pub(crate) queues: Queues,
     /// The places that it takes in its stream's queue, beyond the one that any work does.
     pub(crate) operations: u64,
-    pub(crate) tenants: SmallVec<[Tenant; 1]>,
-    pub(crate) awaited: SmallVec<[Topic; 4]>,
-    pub(crate) notified: SmallVec<[Topic; 4]>,
+    pub(crate) grids: SmallVec<[GridDemand; 1]>,
+    pub(crate) awaited: SmallVec<[WaitKey; 4]>,
+    pub(crate) notified: SmallVec<[WaitKey; 4]>,
 }
 
-impl Party {
+impl WaitSet {
     /// A stream's wait for the host.
     #[track_caller]
     pub(crate) fn holding(name: &'static str) -> Self {
@@ -73,51 +73,57 @@ impl Party {
         let patience = |waiter: &ForeignWaiter| waiter.deadline.duration().unwrap_or(Duration::MAX);
         self.foreign_waiter =
             self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(patience);
-        self.tenants.extend(part.tenants);
+        self.grids.extend(part.grids);
         self.awaited.extend(part.awaited);
         self.notified.extend(part.notified);
     }
 
     /// Each set of its grids that run together.
-    fn casts(&self) -> impl Iterator<Item = &[Tenant]> {
-        self.tenants.chunk_by(|a, b| a.node == b.node)
+    fn co_resident_sets(&self) -> impl Iterator<Item = &[GridDemand]> {
+        self.grids.chunk_by(|a, b| a.node == b.node)
     }
 
     /// The most grids that it has running at once.
     pub(super) fn grids(&self) -> usize {
-        self.casts().map(<[Tenant]>::len).max().unwrap_or(0)
+        self.co_resident_sets().map(<[GridDemand]>::len).max().unwrap_or(0)
     }
 
     fn may_wait_for(&self, other: &Self) -> bool {
-        self.awaited.iter().any(|topic| other.notified.contains(topic))
+        self.awaited.iter().any(|key| other.notified.contains(key))
     }
 
     /// What it waits for and does not notify itself.
-    pub(crate) fn needs(&self) -> impl Iterator<Item = &Topic> {
-        self.awaited.iter().filter(|topic| !self.notified.contains(topic))
+    pub(crate) fn needs(&self) -> impl Iterator<Item = &WaitKey> {
+        self.awaited.iter().filter(|key| !self.notified.contains(key))
     }
 
     /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
     /// `streams`.
     pub(crate) fn check_room(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
-        let mut placed = self.casts().flat_map(|cast| cast.iter().map(move |it| (it, cast)));
-        placed.try_for_each(|(tenant, own_cast)| {
-            let take = |cast: &[Tenant]| {
-                let others = cast.iter().filter(|&other| !std::ptr::eq(other, tenant));
-                let each = others.map(|other| (tenant.displaced_by(limits, other), other.kernel));
+        let mut placed =
+            self.co_resident_sets().flat_map(|set| set.iter().map(move |it| (it, set)));
+        placed.try_for_each(|(grid_demand, own_set)| {
+            let take = |set: &[GridDemand]| {
+                let others = set.iter().filter(|&other| !std::ptr::eq(other, grid_demand));
+                let each =
+                    others.map(|other| (grid_demand.displaced_by(limits, other), other.kernel));
                 (
                     each.clone().map(|(blocks, _)| blocks).sum::<u64>(),
                     each.max().map_or("", |it| it.1),
                 )
             };
-            let of_streams =
-                streams.iter().filter_map(|it| it.iter().flat_map(|it| it.casts()).map(take).max());
-            let taken: Vec<_> = of_streams.chain([take(own_cast)]).collect();
-            let room = tenant.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
+            let of_streams = streams
+                .iter()
+                .filter_map(|it| it.iter().flat_map(|it| it.co_resident_sets()).map(take).max());
+            let taken: Vec<_> = of_streams.chain([take(own_set)]).collect();
+            let room = grid_demand.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
             match taken.into_iter().max() {
-                Some((1.., beside)) if room < tenant.needed => {
-                    Err(Hazard::Room { kernel: tenant.kernel, needed: tenant.needed, room, beside })
-                }
+                Some((1.., beside)) if room < grid_demand.needed => Err(Hazard::Room {
+                    kernel: grid_demand.kernel,
+                    needed: grid_demand.needed,
+                    room,
+                    beside,
+                }),
                 _ => Ok(()),
             }
         })
@@ -128,23 +134,23 @@ impl Party {
 /// after. So does each party that it may wait for. Work that shares no primitive can take its turn.
 pub(super) fn check_partners<'a>(
     limits: &Limits,
-    party: &'a Party,
-    forerunners: &[&Party],
-    mut streams: Vec<Vec<&'a Party>>,
+    wait_set: &'a WaitSet,
+    forerunners: &[&WaitSet],
+    mut streams: Vec<Vec<&'a WaitSet>>,
 ) -> Result<(), Hazard> {
-    if streams.iter().flatten().any(|other| other.may_wait_for(party)) {
-        forerunners.iter().chain([&party]).try_for_each(|it| it.check_room(limits, &streams))?;
+    if streams.iter().flatten().any(|other| other.may_wait_for(wait_set)) {
+        forerunners.iter().chain([&wait_set]).try_for_each(|it| it.check_room(limits, &streams))?;
     }
     // Streams that are alike get the same answer, so a crowd of one kernel costs one check.
-    let are_alike = |a: &[&'a Party], b: &[&'a Party]| {
-        let traits = |&it: &&'a Party| (party.may_wait_for(it), &it.tenants);
+    let are_alike = |a: &[&'a WaitSet], b: &[&'a WaitSet]| {
+        let traits = |&it: &&'a WaitSet| (wait_set.may_wait_for(it), &it.grids);
         a.iter().map(traits).eq(b.iter().map(traits))
     };
     for index in 0..streams.len() {
         let is_new = || !streams[..index].iter().any(|it| are_alike(it, &streams[index]));
-        if streams[index].iter().any(|other| party.may_wait_for(other)) && is_new() {
-            let stream = std::mem::replace(&mut streams[index], vec![party]);
-            let mut partners = stream.iter().filter(|other| party.may_wait_for(other));
+        if streams[index].iter().any(|other| wait_set.may_wait_for(other)) && is_new() {
+            let stream = std::mem::replace(&mut streams[index], vec![wait_set]);
+            let mut partners = stream.iter().filter(|other| wait_set.may_wait_for(other));
             partners.try_for_each(|partner| partner.check_room(limits, &streams))?;
             streams[index] = stream;
         }
@@ -158,34 +164,34 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::occupancy::samples::{block, hopper, tenant};
+    use crate::occupancy::samples::{block, grid_demand, hopper};
 
     /// There are few kinds, so that streams are often alike, or all but.
-    fn any_party() -> impl Strategy<Value = Party> {
+    fn any_wait_set() -> impl Strategy<Value = WaitSet> {
         let grids = vec![(40, 0), (60, 200 << 10), (1, 0)];
-        (prop::sample::select(grids), 0..2u64).prop_map(|((blocks, shared), topic)| Party {
-            tenants: [tenant(blocks, block(32, 32, shared))].into(),
-            notified: [Topic::Value(topic)].into_iter().collect(),
-            ..Party::default()
+        (prop::sample::select(grids), 0..2u64).prop_map(|((blocks, shared), key)| WaitSet {
+            grids: [grid_demand(blocks, block(32, 32, shared))].into(),
+            notified: [WaitKey::Value(key)].into_iter().collect(),
+            ..WaitSet::default()
         })
     }
 
     proptest! {
         #[test]
         fn every_partner_is_found_room_for(
-            party in any_party(),
-            parties in vec(vec(any_party(), 0..3), 0..5),
+            wait_set in any_wait_set(),
+            wait_sets in vec(vec(any_wait_set(), 0..3), 0..5),
         ) {
-            let party = Party { awaited: [Topic::Value(0)].into_iter().collect(), ..party };
-            let streams: Vec<Vec<_>> = parties.iter().map(|it| it.iter().collect()).collect();
+            let wait_set = WaitSet { awaited: [WaitKey::Value(0)].into_iter().collect(), ..wait_set };
+            let streams: Vec<Vec<_>> = wait_sets.iter().map(|it| it.iter().collect()).collect();
             let check_stream = |index: usize| {
                 let mut beside = streams.clone();
-                beside[index] = vec![&party];
-                let mut partners = streams[index].iter().filter(|it| party.may_wait_for(it));
+                beside[index] = vec![&wait_set];
+                let mut partners = streams[index].iter().filter(|it| wait_set.may_wait_for(it));
                 partners.try_for_each(|it| it.check_room(&hopper(), &beside))
             };
             let expected = (0..streams.len()).try_for_each(check_stream);
-            prop_assert_eq!(check_partners(&hopper(), &party, &[], streams.clone()), expected);
+            prop_assert_eq!(check_partners(&hopper(), &wait_set, &[], streams.clone()), expected);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Futures and callbacks. One poller serves them all.
 
 use super::Completion;
-use super::poll::Vigil;
+use super::poll::CompletionPoll;
 use crate::base::sync::Arc;
 use crate::driver::fork;
 use crate::error::Result;
 use crate::error::unwind;
 use crate::runtime::host_wait::Pending;
-use crate::runtime::stream::Point;
-use crate::runtime::threads::Watcher;
+use crate::runtime::stream::SyncPoint;
+use crate::runtime::threads::PollThread;
 use crate::runtime::threads::Workers;
 
 impl Completion {
@@ -29,24 +29,26 @@ impl Completion {
         &self,
         callback: impl FnOnce(Result<()>) -> T + Send + 'static,
     ) -> Result<Pending<T>> {
-        let (workers, poller) = (Workers::get()?, Watcher::for_futures()?);
-        let strand = Arc::clone(&self.point.epoch.timeline.callbacks);
+        let (workers, poller) = (Workers::get()?, PollThread::for_queries()?);
+        let serial_queue = Arc::clone(&self.point.epoch.timeline.callbacks);
         let (pending, promise) = Pending::promised();
         self.on_poller(poller, move |outcome| {
-            strand.run(workers, || promise.keep(unwind::catch("a callback", || callback(outcome))));
+            serial_queue
+                .run(workers, || promise.keep(unwind::catch("a callback", || callback(outcome))));
         });
         Ok(pending)
     }
 
-    fn on_poller(&self, poller: &Watcher, tell: impl FnOnce(Result<()>) + Send + 'static) {
-        let Point { ref epoch, sequence } = self.point;
+    fn on_poller(&self, poller: &PollThread, tell: impl FnOnce(Result<()>) + Send + 'static) {
+        let SyncPoint { ref epoch, sequence } = self.point;
         if !self.is_announced {
             // The poller meets the same failure, if it lasts.
             let _ = epoch.timeline.mark_exactly(sequence);
         }
-        let (work, mut vigil, mut tell) = (self.clone(), Vigil::default(), Some(tell));
+        let (work, mut completion_poll, mut tell) =
+            (self.clone(), CompletionPoll::default(), Some(tell));
         epoch.timeline.completions.add(poller, sequence, move || {
-            let outcome = match vigil.look(&work, false) {
+            let outcome = match completion_poll.look(&work, false) {
                 Ok(false) => return false,
                 over => over.map(drop),
             };
@@ -71,13 +73,14 @@ impl IntoFuture for &Completion {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        let (Point { epoch, sequence }, (pending, promise)) = (&self.point, Pending::promised());
+        let (SyncPoint { epoch, sequence }, (pending, promise)) =
+            (&self.point, Pending::promised());
         if !fork::is_child() && epoch.timeline.has_ended(*sequence) {
             epoch.timeline.gpu.flush_printf();
             promise.keep(epoch.outcome(*sequence));
             return pending;
         }
-        match Watcher::for_futures() {
+        match PollThread::for_queries() {
             Ok(poller) => self.on_poller(poller, |outcome| promise.keep(outcome)),
             Err(error) => promise.keep(Err(error)),
         }

@@ -6,12 +6,12 @@ mod watchdog;
 
 use std::time::Duration;
 
-use self::poll::Vigil;
-pub(crate) use self::watchdog::Patience;
+use self::poll::CompletionPoll;
+pub(crate) use self::watchdog::Watchdog;
 use crate::base::backoff::{self, pause};
 use crate::driver::fork;
 use crate::error::{Error, Progress, Result};
-use crate::runtime::stream::{Point, Stream, Timeline};
+use crate::runtime::stream::{Stream, SyncPoint, Timeline};
 
 /// Queued work, and all that is ahead of it on its stream.
 ///
@@ -24,25 +24,25 @@ use crate::runtime::stream::{Point, Stream, Timeline};
 /// [`Stream::record_event`] to mark an exact place.
 #[derive(Clone, Debug)]
 pub struct Completion {
-    point: Point,
+    point: SyncPoint,
     kernel: Option<&'static str>,
     /// It is a kernel that tells the host when it starts and ends.
     is_announced: bool,
 }
 
-impl From<Point> for Completion {
-    fn from(point: Point) -> Self {
+impl From<SyncPoint> for Completion {
+    fn from(point: SyncPoint) -> Self {
         Self { point, kernel: None, is_announced: false }
     }
 }
 
 impl Completion {
     #[inline]
-    pub(crate) fn of_launch(point: Point, kernel: &'static str, is_announced: bool) -> Self {
+    pub(crate) fn of_launch(point: SyncPoint, kernel: &'static str, is_announced: bool) -> Self {
         Self { point, kernel: Some(kernel), is_announced }
     }
 
-    pub(crate) fn point(&self) -> &Point {
+    pub(crate) fn point(&self) -> &SyncPoint {
         &self.point
     }
 
@@ -58,7 +58,7 @@ impl Completion {
     ///   deadline.
     pub fn wait(&self) -> Result<()> {
         fork::check()?;
-        self.keep_vigil(Vigil::devoted(self), Duration::MAX)
+        self.keep_vigil(CompletionPoll::devoted(self), Duration::MAX)
     }
 
     /// Waits as [`wait`](Self::wait) does, for at most `limit`.
@@ -68,21 +68,21 @@ impl Completion {
     /// Also [`Error::TimedOut`], which says how far the work has got.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         fork::check()?;
-        self.keep_vigil(Vigil::default(), limit)
+        self.keep_vigil(CompletionPoll::default(), limit)
     }
 
-    fn keep_vigil(&self, mut vigil: Vigil, limit: Duration) -> Result<()> {
+    fn keep_vigil(&self, mut completion_poll: CompletionPoll, limit: Duration) -> Result<()> {
         let mut waited = Duration::ZERO;
-        while !vigil.look(self, waited >= limit)? {
+        while !completion_poll.look(self, waited >= limit)? {
             if waited >= limit {
                 // A caller that polls never waits long enough for its patience to do this.
-                self.point.cancel_doomed()?;
+                self.point.cancel_on_inherited_failure()?;
                 self.point.epoch.timeline.gpu.flush_printf();
                 let progress = self.progress()?;
                 return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
             }
             pause(waited, limit - waited);
-            waited = vigil.waited();
+            waited = completion_poll.waited();
         }
         Ok(())
     }
@@ -110,12 +110,12 @@ impl Completion {
     }
 
     fn progress(&self) -> Result<Progress> {
-        let Point { ref epoch, sequence } = self.point;
+        let SyncPoint { ref epoch, sequence } = self.point;
         if !self.is_announced {
             return Ok(Progress::Unknown);
         }
         let is_unblocked = epoch.is_unblocked(&epoch.timeline.gpu.enter()?, sequence)?;
-        Ok(match (epoch.timeline.watch.started() >= sequence, is_unblocked) {
+        Ok(match (epoch.timeline.status_page.started() >= sequence, is_unblocked) {
             (true, _) => Progress::Running,
             (false, true) => Progress::NeverStarted,
             (false, false) => Progress::Queued,
@@ -183,7 +183,7 @@ impl Stream {
         loop {
             let last = self.tail();
             wait_until_ended(&last)?;
-            let Point { epoch, sequence } = last;
+            let SyncPoint { epoch, sequence } = last;
             if epoch.standing(sequence).is_ok() {
                 return Ok(None);
             }
@@ -204,10 +204,10 @@ pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
 }
 
 /// Waits for work to end, whether or not it fails.
-pub(crate) fn wait_until_ended(work: &Point) -> Result<()> {
+pub(crate) fn wait_until_ended(work: &SyncPoint) -> Result<()> {
     let (timeline, sequence) = (&work.epoch.timeline, work.sequence);
     fork::check()?;
-    let mut patience = Patience::default();
+    let mut patience = Watchdog::default();
     backoff::until(|| {
         if timeline.has_ended(sequence) || poll(timeline, sequence)? {
             return Ok(true);

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Completion, Patience, poll};
+use super::{Completion, Watchdog, poll};
 use crate::error::Result;
 use crate::runtime::status_page::ReportStage;
-use crate::runtime::stream::Point;
+use crate::runtime::stream::SyncPoint;
 
 /// How often to ask the driver about work that tells the host itself when it ends. The question
 /// still matters: it has queued work submitted, and it is how a dead context is noticed.
@@ -14,19 +14,19 @@ const QUERY_INTERVAL: Duration = Duration::from_micros(100);
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Vigil {
+pub(super) struct CompletionPoll {
     /// The stream will tell the host when the work ends.
     is_told: bool,
     start: Option<Instant>,
     last_query: Duration,
     report_begun: Option<Duration>,
-    patience: Patience,
+    patience: Watchdog,
 }
 
-impl Vigil {
+impl CompletionPoll {
     /// For a thread that has nothing else to do until the work ends.
     pub(super) fn devoted(work: &Completion) -> Self {
-        let Point { ref epoch, sequence } = work.point;
+        let SyncPoint { ref epoch, sequence } = work.point;
         let is_told = !work.is_announced && epoch.timeline.ask_to_be_told(sequence);
         Self { is_told, ..Self::default() }
     }
@@ -46,11 +46,11 @@ impl Vigil {
     }
 
     fn look_for_end(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
-        let Point { ref epoch, sequence } = work.point;
+        let SyncPoint { ref epoch, sequence } = work.point;
         let timeline = &*epoch.timeline;
         if !timeline.has_ended(sequence) {
             let waited = self.waited();
-            let is_reported = match timeline.watch.report_through(sequence) {
+            let is_reported = match timeline.status_page.report_through(sequence) {
                 Some(ReportStage::Complete) => true,
                 Some(ReportStage::Begun) => {
                     waited - *self.report_begun.get_or_insert(waited) >= REPORT_GRACE

@@ -5,42 +5,42 @@ use std::time::{Duration, Instant};
 
 use crate::base::sync::Arc;
 use crate::error::{Result, Side, Unmet};
-use crate::runtime::admission::{ForeignWaiter, Party};
-use crate::runtime::host_wait::{Countdown, Look};
-use crate::runtime::stream::Point;
+use crate::runtime::admission::{ForeignWaiter, WaitSet};
+use crate::runtime::host_wait::{Readiness, TimeoutClock};
+use crate::runtime::stream::SyncPoint;
 
 /// How often a wait looks for such work, which takes locks and driver calls.
 const INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default)]
-pub(crate) struct Patience {
+pub(crate) struct Watchdog {
     last_look: Option<Instant>,
     /// The foreign waiter that has been seen to run, and the time that it has used since.
-    running: Option<(Arc<Party>, Countdown)>,
+    running: Option<(Arc<WaitSet>, TimeoutClock)>,
 }
 
-impl Patience {
+impl Watchdog {
     /// Cancels work ahead that is doomed, and fails once a foreign waiter ahead has been waited for
     /// too long.
-    pub(crate) fn check(&mut self, work: &Point) -> Result<()> {
+    pub(crate) fn check(&mut self, work: &SyncPoint) -> Result<()> {
         if self.last_look.get_or_insert_with(Instant::now).elapsed() < INTERVAL {
             return Ok(());
         }
         self.last_look = Some(Instant::now());
-        work.cancel_doomed()?;
-        let (gpu, watch) = (work.epoch.timeline.gpu, &work.epoch.timeline.watch);
-        if !gpu.gate().may_have_waiter() {
+        work.cancel_on_inherited_failure()?;
+        let (gpu, status_page) = (work.epoch.timeline.gpu, &work.epoch.timeline.status_page);
+        if !gpu.admission().may_have_waiter() {
             return Ok(());
         }
-        let Some(party) = gpu.foreign_waiter_through((watch, work.sequence))? else {
+        let Some(wait_set) = gpu.foreign_waiter_through((status_page, work.sequence))? else {
             return Ok(());
         };
-        let Some(ForeignWaiter { kernel, planned_by, deadline }) = party.foreign_waiter else {
+        let Some(ForeignWaiter { kernel, planned_by, deadline }) = wait_set.foreign_waiter else {
             return Ok(());
         };
-        self.running.take_if(|(known, _)| !Arc::ptr_eq(known, &party));
-        let start = || (party, Countdown::start(gpu, deadline, Side::Host, planned_by));
-        let (_, countdown) = self.running.get_or_insert_with(start);
-        countdown.look::<()>(|| Ok(Look::Short(Unmet::End { kernel }))).map(drop)
+        self.running.take_if(|(known, _)| !Arc::ptr_eq(known, &wait_set));
+        let start = || (wait_set, TimeoutClock::start(gpu, deadline, Side::Host, planned_by));
+        let (_, clock) = self.running.get_or_insert_with(start);
+        clock.look::<()>(|| Ok(Readiness::Unmet(Unmet::End { kernel }))).map(drop)
     }
 }

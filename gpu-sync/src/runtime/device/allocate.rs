@@ -72,7 +72,7 @@ struct Unused {
 impl Retired for Unused {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         // SAFETY: a `DeviceBlock` is dropped only after its last use has ended.
-        unsafe { current.free(self.address, self.gpu.housekeeping()) }.map(|()| true)
+        unsafe { current.free(self.address, self.gpu.utility_stream()) }.map(|()| true)
     }
 }
 
@@ -132,9 +132,9 @@ impl Gpu {
                 events.shrink_to(0, |event| current.destroy_event(event))?;
             }
             self.trim_printf()?;
-            device.whole.trim_streams(&current)?;
+            device.whole_device.trim_streams(&current)?;
             device.splits.lock().destroy_unused(&current)?;
-            current.synchronize(self.housekeeping())?;
+            current.synchronize(self.utility_stream())?;
             current.trim(&device.pool)
         })
     }

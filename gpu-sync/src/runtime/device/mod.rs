@@ -14,23 +14,23 @@ use std::{fmt, ptr};
 
 pub(crate) use self::allocate::DeviceBlock;
 pub use self::allocate::MemoryUse;
-pub(crate) use self::nesting::Allowance;
+pub(crate) use self::nesting::LaunchReservation;
 pub(crate) use self::owner::Owner;
 use self::printf::PrintfOutput;
 use self::retired::RetiredQueue;
-pub(crate) use self::retired::{Kept, Retired};
-pub(crate) use self::split::Claim;
+pub(crate) use self::retired::{KeepAlive, Retired};
+pub(crate) use self::split::SplitGuard;
 use self::split::Splits;
-pub(crate) use self::stream_pool::Territory;
+pub(crate) use self::stream_pool::StreamPool;
 use crate::base::sync::{Arc, AtomicU64, Mutex, MutexGuard};
 use crate::driver::fork;
-use crate::driver::pool::{Lease, PinnedPool, Spares};
+use crate::driver::pool::{HandlePool, Lease, PinnedPool};
 use crate::driver::{
     Api, Context, Current, GetProcAddress, RawEvent, RawModule, RawPool, RawStream,
 };
 use crate::error::{Bytes, Error, Result};
 use crate::occupancy::Limits;
-use crate::runtime::admission::Gate;
+use crate::runtime::admission::Admission;
 use crate::runtime::status_page::DeadlineScale;
 
 /// An open device.
@@ -44,25 +44,25 @@ pub struct Gpu(&'static Device);
 struct Device {
     source: Source,
     name: String,
-    whole: Arc<Territory>,
+    whole_device: Arc<StreamPool>,
     splits: Mutex<Splits>,
     deadline_scale: DeadlineScale,
     context: Context,
     pool: RawPool,
     /// For the library's own short work, which waits for nothing.
-    housekeeping: RawStream,
+    utility_stream: RawStream,
     pinned: PinnedPool,
-    plain_events: Spares<RawEvent>,
-    timed_events: Spares<RawEvent>,
+    plain_events: HandlePool<RawEvent>,
+    timed_events: HandlePool<RawEvent>,
     spent_modules: Mutex<Vec<RawModule>>,
     spent_owners: Mutex<Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
-    gate: Gate,
+    admission: Admission,
     printf: PrintfOutput,
     /// The device-side launches that the live plans have declared. It is only a sum: the gate's
     /// door orders changes to the driver's limit.
     pending_launches: AtomicU64,
-    graph_turn: Mutex<()>,
+    replay_lock: Mutex<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,7 +133,7 @@ impl Gpu {
 
     /// Its size and features.
     pub fn limits(self) -> &'static Limits {
-        &self.0.whole.limits
+        &self.0.whole_device.limits
     }
 
     /// Whether this is the CPU simulator, whose speed means nothing.
@@ -186,35 +186,35 @@ impl Gpu {
     }
 
     #[inline]
-    pub(crate) fn gate(self) -> &'static Gate {
-        &self.0.gate
+    pub(crate) fn admission(self) -> &'static Admission {
+        &self.0.admission
     }
 
     /// Held to stamp memory that is in a graph, since no borrow keeps replays on other threads out.
     #[inline]
-    pub(crate) fn take_graph_turn(self) -> MutexGuard<'static, ()> {
-        self.0.graph_turn.lock()
+    pub(crate) fn lock_replays(self) -> MutexGuard<'static, ()> {
+        self.0.replay_lock.lock()
     }
 
     pub(crate) fn pinned_pool(self) -> &'static PinnedPool {
         &self.0.pinned
     }
 
-    pub(crate) fn housekeeping(self) -> &'static RawStream {
-        &self.0.housekeeping
+    pub(crate) fn utility_stream(self) -> &'static RawStream {
+        &self.0.utility_stream
     }
 
     pub(crate) fn deadline_scale(self) -> DeadlineScale {
         self.0.deadline_scale
     }
 
-    pub(crate) fn whole(self) -> &'static Arc<Territory> {
-        &self.0.whole
+    pub(crate) fn whole_device(self) -> &'static Arc<StreamPool> {
+        &self.0.whole_device
     }
 
     /// Fails if the context is dead. It works even while another thread blocks the driver.
     pub(crate) fn check_alive(self) -> Result<()> {
-        self.enter()?.is_idle(self.housekeeping()).map(drop)
+        self.enter()?.is_idle(self.utility_stream()).map(drop)
     }
 
     pub(crate) fn lease_event(
@@ -236,33 +236,33 @@ impl Device {
             let (name, limits) = (current.device_name()?, current.limits()?);
             let pool = current.create_pool()?;
             match current.create_stream(0) {
-                Ok(housekeeping) => Ok((name, limits, pool, housekeeping)),
+                Ok(utility_stream) => Ok((name, limits, pool, utility_stream)),
                 Err(error) => current.destroy_pool(pool).and(Err(error)),
             }
         });
-        let (name, limits, pool, housekeeping) = match parts {
+        let (name, limits, pool, utility_stream) = match parts {
             Ok(parts) => parts,
             Err(error) => return context.release().and(Err(error)),
         };
         Ok(Self {
             source,
             name,
-            whole: Territory::new(&limits, None),
+            whole_device: StreamPool::new(&limits, None),
             splits: Mutex::default(),
             deadline_scale,
             context,
             pool,
-            housekeeping,
+            utility_stream,
             pinned: PinnedPool::default(),
-            plain_events: Spares::default(),
-            timed_events: Spares::default(),
+            plain_events: HandlePool::default(),
+            timed_events: HandlePool::default(),
             spent_modules: Mutex::default(),
             spent_owners: Mutex::default(),
             retired: RetiredQueue::default(),
             printf: PrintfOutput::default(),
-            gate: Gate::from_environment(&limits),
+            admission: Admission::from_environment(&limits),
             pending_launches: AtomicU64::new(0),
-            graph_turn: Mutex::default(),
+            replay_lock: Mutex::default(),
         })
     }
 }

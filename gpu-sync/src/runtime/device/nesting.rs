@@ -9,19 +9,19 @@ const MOST_PENDING: u64 = 1 << 19;
 
 /// One plan's share of the limit.
 #[derive(Debug)]
-pub(crate) struct Allowance {
+pub(crate) struct LaunchReservation {
     gpu: Gpu,
     launches: u64,
 }
 
 impl Gpu {
     /// Raises the limit, if need be, so that every live plan can have all its launches at once.
-    pub(crate) fn allow_pending_launches(self, launches: u32) -> Result<Allowance> {
+    pub(crate) fn reserve_pending_launches(self, launches: u32) -> Result<LaunchReservation> {
         let (current, launches) = (self.enter()?, u64::from(launches));
         // Plans that have been dropped give their shares back.
         self.collect_thoroughly()?;
         let needed = self.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;
-        let allowance = Allowance { gpu: self, launches };
+        let reservation = LaunchReservation { gpu: self, launches };
         let too_many = |most| Error::Unsupported {
             feature: "so many pending launches",
             reason: format!("the live plans declare {needed} in all, but {self} allows {most}"),
@@ -38,11 +38,11 @@ impl Gpu {
                 return Err(too_many(granted));
             }
         }
-        Ok(allowance)
+        Ok(reservation)
     }
 }
 
-impl Drop for Allowance {
+impl Drop for LaunchReservation {
     fn drop(&mut self) {
         self.gpu.0.pending_launches.fetch_sub(self.launches, Ordering::Relaxed);
     }

@@ -8,7 +8,7 @@ use super::Gpu;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
 use crate::driver::RawEvent;
 use crate::error::Result;
-use crate::runtime::status_page::Watch;
+use crate::runtime::status_page::StatusPage;
 
 #[derive(Debug, Default)]
 pub(super) struct PrintfOutput {
@@ -20,14 +20,14 @@ pub(super) struct PrintfOutput {
 #[derive(Debug, Default)]
 struct State {
     /// The last work of each stream that may print, until a flush finds it ended.
-    printers: Vec<(Weak<Watch>, u64)>,
+    printers: Vec<(Weak<StatusPage>, u64)>,
     never_recorded: Option<RawEvent>,
 }
 
 impl Gpu {
     /// Notes work that may print, before it is queued.
     #[cold]
-    pub(crate) fn note_printer(self, watch: &Arc<Watch>, sequence: u64) {
+    pub(crate) fn note_printer(self, status_page: &Arc<StatusPage>, sequence: u64) {
         let output = &self.0.printf;
         let mut state = output.state.lock();
         // Made now, since a wait must not block. If this fails, the first flush tries again.
@@ -36,9 +36,9 @@ impl Gpu {
                 self.enter().and_then(|current| current.create_event(false)).ok();
         }
         let printers = &mut state.printers;
-        match printers.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(watch)) {
+        match printers.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(status_page)) {
             Some((_, last)) => *last = sequence,
-            None => printers.push((Arc::downgrade(watch), sequence)),
+            None => printers.push((Arc::downgrade(status_page), sequence)),
         }
         output.is_pending.store(true, Ordering::Release);
     }
@@ -59,9 +59,9 @@ impl Gpu {
         // Held throughout, so that no other wait returns while this output is still on its way.
         let mut state = output.state.lock();
         // Asked first: work that ends later may print after the flush.
-        state
-            .printers
-            .retain(|(watch, last)| watch.upgrade().is_some_and(|watch| !watch.has_ended(*last)));
+        state.printers.retain(|(status_page, last)| {
+            status_page.upgrade().is_some_and(|status_page| !status_page.has_ended(*last))
+        });
         let event = match &mut state.never_recorded {
             Some(event) => event,
             none => none.insert(current.create_event(false)?),

@@ -18,9 +18,9 @@ pub(crate) trait Retired: Send + fmt::Debug {
 }
 
 /// A value that is held only so that it is not dropped yet.
-pub(crate) trait Kept: Send + Sync + fmt::Debug {}
+pub(crate) trait KeepAlive: Send + Sync + fmt::Debug {}
 
-impl<T: Send + Sync + fmt::Debug> Kept for T {}
+impl<T: Send + Sync + fmt::Debug> KeepAlive for T {}
 
 /// Items still in use are looked at again only after this many times the cost of the last look,
 /// so that a long backlog does not make every allocation slow.

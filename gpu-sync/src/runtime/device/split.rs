@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Gpu, Territory};
+use super::{Gpu, StreamPool};
 use crate::base::sync::{Arc, Weak};
 use crate::driver::trace;
 use crate::driver::{Current, SmSet};
@@ -10,14 +10,14 @@ use crate::error::{Error, Result};
 
 /// Held by all that can still launch in a split's partitions, and by their work until it ends.
 #[derive(Debug)]
-pub(crate) struct Claim;
+pub(crate) struct SplitGuard;
 
 /// Separate splits may overlap, so a device has one at a time.
 #[derive(Debug, Default)]
 pub(super) struct Splits {
-    current: Weak<Claim>,
+    current: Weak<SplitGuard>,
     /// Of this split and earlier ones, until nothing else refers to them.
-    territories: Vec<Arc<Territory>>,
+    stream_pools: Vec<Arc<StreamPool>>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
     /// the driver lets partitions share SMs.
     nesting_image: Option<String>,
@@ -27,10 +27,10 @@ impl Splits {
     /// May stall beside a waiting kernel.
     pub(super) fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
         let mut result = Ok(());
-        for territory in mem::take(&mut self.territories) {
-            match Arc::try_unwrap(territory) {
+        for stream_pool in mem::take(&mut self.stream_pools) {
+            match Arc::try_unwrap(stream_pool) {
                 Ok(unused) => result = result.and(unused.destroy(current)),
-                Err(used) => self.territories.push(used),
+                Err(used) => self.stream_pools.push(used),
             }
         }
         result
@@ -63,7 +63,7 @@ impl Gpu {
     }
 
     /// Makes a territory of at least each size, and then one of the SMs left.
-    pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<Claim>, Vec<Arc<Territory>>)> {
+    pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<SplitGuard>, Vec<Arc<StreamPool>>)> {
         let current = self.enter()?;
         self.collect_thoroughly()?;
         self.exclude_waiters("making partitions", || {
@@ -82,16 +82,17 @@ impl Gpu {
                 return refuse(reason);
             }
             splits.destroy_unused(&current)?;
-            let mut territories = Vec::new();
+            let mut stream_pools = Vec::new();
             for sets in share_out(&current, self.limits().sms, sizes)? {
-                let territory = Territory::new(self.limits(), Some(current.create_green(&sets)?));
-                splits.territories.push(Arc::clone(&territory));
-                territory.reserve_streams(&current)?;
-                territories.push(territory);
+                let stream_pool =
+                    StreamPool::new(self.limits(), Some(current.create_green(&sets)?));
+                splits.stream_pools.push(Arc::clone(&stream_pool));
+                stream_pool.reserve_streams(&current)?;
+                stream_pools.push(stream_pool);
             }
-            let claim = Arc::new(Claim);
+            let claim = Arc::new(SplitGuard);
             splits.current = Arc::downgrade(&claim);
-            Ok((claim, territories))
+            Ok((claim, stream_pools))
         })
     }
 }

@@ -5,7 +5,7 @@
 
 use super::Gpu;
 use crate::base::sync::Arc;
-use crate::driver::pool::{Lease, Spares};
+use crate::driver::pool::{HandlePool, Lease};
 use crate::driver::{Current, RawGreen, RawStream};
 use crate::error::Result;
 use crate::occupancy::Limits;
@@ -20,28 +20,28 @@ const SMALL_RESERVE: usize = 8;
 
 /// The SMs that a stream's kernels may use.
 #[derive(Debug)]
-pub(crate) struct Territory {
+pub(crate) struct StreamPool {
     /// The device's, but for the count of SMs.
     pub(crate) limits: Limits,
     /// `None` for the whole device.
     green: Option<RawGreen>,
     /// By priority level.
-    streams: Vec<Spares<RawStream>>,
+    streams: Vec<HandlePool<RawStream>>,
 }
 
 impl Gpu {
     /// Makes the streams that a program may ask for while its waiters are live. If one is live
     /// already, that was done for it.
     pub(crate) fn reserve_streams(self) -> Result<()> {
-        let reserve = || self.whole().reserve_streams(&self.enter()?);
+        let reserve = || self.whole_device().reserve_streams(&self.enter()?);
         self.unless_waiter_is_live(reserve).map(drop)
     }
 }
 
-impl Territory {
+impl StreamPool {
     pub(crate) fn new(limits: &Limits, green: Option<RawGreen>) -> Arc<Self> {
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
-        let streams = (0..limits.priority_levels).map(|_| Spares::default()).collect();
+        let streams = (0..limits.priority_levels).map(|_| HandlePool::default()).collect();
         Arc::new(Self { limits: Limits { sms, ..limits.clone() }, green, streams })
     }
 

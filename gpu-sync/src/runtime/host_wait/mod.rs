@@ -16,14 +16,14 @@ use crate::runtime::status_page::Deadline;
 const QUERY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What a look found.
-pub(crate) enum Look<T> {
+pub(crate) enum Readiness<T> {
     Ready(T),
-    Short(Unmet),
+    Unmet(Unmet),
 }
 
 /// The time that a wait has used.
 #[derive(Debug)]
-pub(crate) struct Countdown {
+pub(crate) struct TimeoutClock {
     gpu: Gpu,
     side: Side,
     caller: Caller,
@@ -33,7 +33,7 @@ pub(crate) struct Countdown {
     next_query: Duration,
 }
 
-impl Countdown {
+impl TimeoutClock {
     pub(crate) fn start(gpu: Gpu, deadline: Deadline, side: Side, caller: Caller) -> Self {
         Self {
             gpu,
@@ -48,14 +48,17 @@ impl Countdown {
 
     /// Looks once, and fails if that was after the deadline and in vain. As on the device, one gap
     /// counts for at most an eighth: the whole process may have been stopped.
-    pub(crate) fn look<T>(&mut self, look: impl FnOnce() -> Result<Look<T>>) -> Result<Option<T>> {
+    pub(crate) fn look<T>(
+        &mut self,
+        look: impl FnOnce() -> Result<Readiness<T>>,
+    ) -> Result<Option<T>> {
         let (now, deadline) = (Instant::now(), self.deadline);
         self.charged += (now - self.last_look).min(deadline / 8 + Duration::from_nanos(1));
         self.last_look = now;
         match look()? {
-            Look::Ready(value) => Ok(Some(value)),
-            Look::Short(_) if self.charged < deadline => Ok(None),
-            Look::Short(unmet) => Err(self.expire(unmet)),
+            Readiness::Ready(value) => Ok(Some(value)),
+            Readiness::Unmet(_) if self.charged < deadline => Ok(None),
+            Readiness::Unmet(unmet) => Err(self.expire(unmet)),
         }
     }
 
@@ -71,7 +74,10 @@ impl Countdown {
     }
 
     /// The same for the host, which now and then asks the driver whether the context is dead.
-    fn look_as_host<T>(&mut self, look: impl FnOnce() -> Result<Look<T>>) -> Result<Option<T>> {
+    fn look_as_host<T>(
+        &mut self,
+        look: impl FnOnce() -> Result<Readiness<T>>,
+    ) -> Result<Option<T>> {
         match self.look(look) {
             Ok(None) if self.charged >= self.next_query => {
                 self.next_query = self.charged + QUERY_INTERVAL;
@@ -81,7 +87,7 @@ impl Countdown {
         }
     }
 
-    fn block<T>(&mut self, mut look: impl FnMut() -> Result<Look<T>>) -> Result<T> {
+    fn block<T>(&mut self, mut look: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
         loop {
             if let Some(value) = self.look_as_host(&mut look)? {
                 return Ok(value);
@@ -95,7 +101,7 @@ impl Countdown {
 pub(crate) fn wait<T>(
     gpu: Gpu,
     deadline: Deadline,
-    look: impl FnMut() -> Result<Look<T>>,
+    look: impl FnMut() -> Result<Readiness<T>>,
 ) -> Result<T> {
     let outcome = wait_without_flush(gpu, deadline, look);
     gpu.flush_printf();
@@ -107,11 +113,13 @@ pub(crate) fn wait<T>(
 pub(crate) fn wait_without_flush<T>(
     gpu: Gpu,
     deadline: Deadline,
-    mut look: impl FnMut() -> Result<Look<T>>,
+    mut look: impl FnMut() -> Result<Readiness<T>>,
 ) -> Result<T> {
     fork::check()?;
     match look()? {
-        Look::Ready(value) => Ok(value),
-        Look::Short(_) => Countdown::start(gpu, deadline, Side::Host, Caller::get()).block(look),
+        Readiness::Ready(value) => Ok(value),
+        Readiness::Unmet(_) => {
+            TimeoutClock::start(gpu, deadline, Side::Host, Caller::get()).block(look)
+        }
     }
 }

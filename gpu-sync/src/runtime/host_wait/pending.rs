@@ -6,13 +6,13 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::{fmt, mem};
 
-use super::{Countdown, Look};
+use super::{Readiness, TimeoutClock};
 use crate::base::sync::{Arc, Mutex};
 use crate::driver::fork;
 use crate::error::{Caller, Error, Result, Side};
 use crate::runtime::device::Gpu;
 use crate::runtime::status_page::Deadline;
-use crate::runtime::threads::Watcher;
+use crate::runtime::threads::PollThread;
 
 /// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
 /// from when it was made. It borrows nothing, and dropping it ends the wait.
@@ -47,8 +47,8 @@ impl Wake for Unpark {
 }
 
 struct Wait<T> {
-    countdown: Countdown,
-    look: Box<dyn FnMut() -> Result<Look<T>> + Send>,
+    clock: TimeoutClock,
+    look: Box<dyn FnMut() -> Result<Readiness<T>> + Send>,
 }
 
 impl<T> Pending<T> {
@@ -56,10 +56,10 @@ impl<T> Pending<T> {
     pub(crate) fn new(
         gpu: Gpu,
         deadline: Deadline,
-        look: impl FnMut() -> Result<Look<T>> + Send + 'static,
+        look: impl FnMut() -> Result<Readiness<T>> + Send + 'static,
     ) -> Self {
-        let countdown = Countdown::start(gpu, deadline, Side::Host, Caller::get());
-        let wait = Wait { countdown, look: Box::new(look) };
+        let clock = TimeoutClock::start(gpu, deadline, Side::Host, Caller::get());
+        let wait = Wait { clock, look: Box::new(look) };
         Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
     }
 
@@ -84,8 +84,8 @@ impl<T> Pending<T> {
             drop(state);
             match before {
                 State::Waiting(mut wait, _) => {
-                    let outcome = wait.countdown.block(wait.look);
-                    wait.countdown.gpu.flush_printf();
+                    let outcome = wait.clock.block(wait.look);
+                    wait.clock.gpu.flush_printf();
                     return outcome;
                 }
                 State::Promised(_) => thread::park(),
@@ -98,10 +98,10 @@ impl<T> Pending<T> {
 impl<T> State<T> {
     /// Looks once. If that ends the wait, it returns what is left of it.
     fn advance(&mut self) -> Option<Self> {
-        let Self::Waiting(Wait { countdown, look }, _) = self else { return None };
-        let found = panic::catch_unwind(AssertUnwindSafe(|| countdown.look_as_host(look)));
+        let Self::Waiting(Wait { clock, look }, _) = self else { return None };
+        let found = panic::catch_unwind(AssertUnwindSafe(|| clock.look_as_host(look)));
         let outcome = found.map(Result::transpose).transpose()?;
-        countdown.gpu.flush_printf();
+        clock.gpu.flush_printf();
         Some(mem::replace(self, Self::Over(outcome)))
     }
 
@@ -138,7 +138,7 @@ impl<T: Send + 'static> Future for Pending<T> {
         drop(state);
 
         if must_look {
-            let (shared, poller) = (Arc::downgrade(&self.0), Watcher::for_futures());
+            let (shared, poller) = (Arc::downgrade(&self.0), PollThread::for_queries());
             // Nobody would wake a later poll. The wait is dropped outside the lock.
             let give_up = || mem::replace(&mut *self.0.lock(), State::Spent);
             poller.inspect_err(|_| drop(give_up()))?.add(move || {

@@ -16,8 +16,8 @@ use crate::driver::{Address, Current, Pattern};
 use crate::error::{Error, Result};
 use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
-use crate::runtime::device::{DeviceBlock, Gpu, Kept, Retired};
-use crate::runtime::stream::{Access, Reservation, Stream, Submission, Uses};
+use crate::runtime::device::{DeviceBlock, Gpu, KeepAlive, Retired};
+use crate::runtime::stream::{Access, AccessTracker, Reservation, Stream, Submission};
 
 #[derive(Debug, Default)]
 enum Storage {
@@ -29,7 +29,7 @@ enum Storage {
     /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
     Both(DeviceBlock, PinnedBlock, usize),
     /// Someone else's. With no owner it is ours only until the call that lent it returns.
-    Adopted(Address, Option<Box<dyn Kept>>),
+    Adopted(Address, Option<Box<dyn KeepAlive>>),
     /// None: it stands for reads of these, which the kernel of that name has claimed.
     Bundle(&'static str, Vec<Arc<Allocation>>),
 }
@@ -46,7 +46,7 @@ impl Storage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Contents {
+pub(crate) enum Initialization {
     Zeroed,
     /// The caller writes all of it before anything reads it.
     Unset,
@@ -56,24 +56,24 @@ pub(crate) enum Contents {
 #[derive(Debug)]
 pub(crate) struct Allocation {
     pub(crate) gpu: Gpu,
-    pub(crate) uses: Uses,
+    pub(crate) uses: AccessTracker,
     storage: Storage,
 }
 
 impl Allocation {
     fn new(gpu: Gpu, storage: Storage) -> Arc<Self> {
-        Arc::new(Self { gpu, uses: Uses::default(), storage })
+        Arc::new(Self { gpu, uses: AccessTracker::default(), storage })
     }
 
     pub(crate) fn on_device(
         stream: &Stream,
         bytes: usize,
-        contents: Contents,
+        contents: Initialization,
     ) -> Result<Arc<Self>> {
         Self::on_device_as(stream, bytes, contents, Storage::Device)
     }
 
-    pub(crate) fn pinned(gpu: Gpu, bytes: usize, contents: Contents) -> Result<Arc<Self>> {
+    pub(crate) fn pinned(gpu: Gpu, bytes: usize, contents: Initialization) -> Result<Arc<Self>> {
         if bytes == 0 {
             return Ok(Self::new(gpu, Storage::Empty));
         }
@@ -93,7 +93,7 @@ impl Allocation {
     pub(crate) unsafe fn adopted(
         gpu: Gpu,
         address: Address,
-        owner: Option<Box<dyn Kept>>,
+        owner: Option<Box<dyn KeepAlive>>,
     ) -> Arc<Self> {
         Self::new(gpu, Storage::Adopted(address, owner))
     }
@@ -117,7 +117,7 @@ impl Allocation {
     /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the
     /// user's, and collects nothing, so it can be done while any of them is being captured.
     pub(crate) fn filled_now(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
-        let (current, stream) = (gpu.enter()?, gpu.housekeeping());
+        let (current, stream) = (gpu.enter()?, gpu.utility_stream());
         let staging = gpu.pinned_pool().take(&current, bytes.len())?;
         let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
         // SAFETY: both are that large, and new. They are kept until the copy has ended, or for good
@@ -152,10 +152,10 @@ impl Allocation {
         host_bytes: usize,
     ) -> Result<Arc<Self>> {
         if host_bytes == 0 {
-            return Self::on_device(stream, bytes, Contents::Zeroed);
+            return Self::on_device(stream, bytes, Initialization::Zeroed);
         }
-        let host = pinned_block(stream.gpu(), host_bytes, Contents::Zeroed)?;
-        Self::on_device_as(stream, bytes, Contents::Zeroed, |it| {
+        let host = pinned_block(stream.gpu(), host_bytes, Initialization::Zeroed)?;
+        Self::on_device_as(stream, bytes, Initialization::Zeroed, |it| {
             Storage::Both(it, host, host_bytes)
         })
     }
@@ -163,7 +163,7 @@ impl Allocation {
     fn on_device_as(
         stream: &Stream,
         bytes: usize,
-        contents: Contents,
+        contents: Initialization,
         store: impl FnOnce(DeviceBlock) -> Storage,
     ) -> Result<Arc<Self>> {
         let gpu = stream.gpu();
@@ -177,11 +177,11 @@ impl Allocation {
         })?;
         let allocation = Self::new(gpu, store(block));
         allocation
-            .zero_in(&mut submission, if contents == Contents::Zeroed { bytes } else { 0 })?;
+            .zero_in(&mut submission, if contents == Initialization::Zeroed { bytes } else { 0 })?;
         Ok(allocation)
     }
 
-    /// See [`Uses::reserve`].
+    /// See [`AccessTracker::reserve`].
     pub(super) fn reserve(&self, access: Access) -> Result<Reservation<'_>> {
         self.uses.reserve(self.gpu, access)
     }
@@ -275,10 +275,10 @@ pub(crate) fn merge_uses<'a>(
     merged.into_values().collect()
 }
 
-fn pinned_block(gpu: Gpu, bytes: usize, contents: Contents) -> Result<PinnedBlock> {
+fn pinned_block(gpu: Gpu, bytes: usize, contents: Initialization) -> Result<PinnedBlock> {
     gpu.allocating(|| match contents {
-        Contents::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
-        Contents::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
+        Initialization::Zeroed => gpu.pinned_pool().take_zeroed(&gpu.enter()?, bytes),
+        Initialization::Unset => gpu.pinned_pool().take(&gpu.enter()?, bytes),
     })
 }
 
@@ -304,7 +304,7 @@ impl Drop for Allocation {
 #[derive(Debug)]
 struct Dropped {
     storage: Storage,
-    uses: Uses,
+    uses: AccessTracker,
 }
 
 impl Retired for Dropped {

@@ -6,7 +6,7 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::allocation::Contents;
+use super::allocation::Initialization;
 use super::{Allocation, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for, span, zeroed_vec};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
@@ -28,13 +28,13 @@ pub enum Pinned {}
 /// Work borrows it only while being queued, and the library keeps the order: on any streams, a
 /// write follows all earlier uses, and a read follows earlier writes. It may be dropped at any
 /// time, without waiting. Its memory is used again once that work has ended.
-pub struct Buffer<T, Place = OnDevice> {
+pub struct Buffer<T, Location = OnDevice> {
     allocation: Arc<Allocation>,
     len: usize,
-    holds: PhantomData<fn() -> (T, Place)>,
+    holds: PhantomData<fn() -> (T, Location)>,
 }
 
-impl<T: Pod, Place> Buffer<T, Place> {
+impl<T: Pod, Location> Buffer<T, Location> {
     pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
         Self { allocation, len, holds: PhantomData }
     }
@@ -150,7 +150,7 @@ impl Gpu {
     #[doc(alias = "cuMemHostAlloc")]
     pub fn pinned<T: Pod>(self, len: usize) -> Result<Buffer<T, Pinned>> {
         let bytes = bytes_for::<T>(len, MemoryKind::Pinned)?;
-        Ok(Buffer::new(Allocation::pinned(self, bytes, Contents::Zeroed)?, len))
+        Ok(Buffer::new(Allocation::pinned(self, bytes, Initialization::Zeroed)?, len))
     }
 }
 
@@ -162,37 +162,41 @@ impl Stream {
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     #[doc(alias("cuMemAlloc", "cuMemAllocAsync"))]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        self.allocate(len, Contents::Zeroed)
+        self.allocate(len, Initialization::Zeroed)
     }
 
-    pub(super) fn allocate<T: Pod>(&self, len: usize, contents: Contents) -> Result<Buffer<T>> {
+    pub(super) fn allocate<T: Pod>(
+        &self,
+        len: usize,
+        contents: Initialization,
+    ) -> Result<Buffer<T>> {
         let bytes = bytes_for::<T>(len, MemoryKind::Device)?;
         Ok(Buffer::new(Allocation::on_device(self, bytes, contents)?, len))
     }
 }
 
-impl<'a, T: Pod, Place> From<&'a Buffer<T, Place>> for Slice<'a, T> {
+impl<'a, T: Pod, Location> From<&'a Buffer<T, Location>> for Slice<'a, T> {
     #[inline]
-    fn from(buffer: &'a Buffer<T, Place>) -> Self {
-        Self::whole(&buffer.allocation, buffer.len)
+    fn from(buffer: &'a Buffer<T, Location>) -> Self {
+        Self::whole_device(&buffer.allocation, buffer.len)
     }
 }
 
-impl<'a, T: Pod, Place> From<&'a mut Buffer<T, Place>> for Slice<'a, T> {
+impl<'a, T: Pod, Location> From<&'a mut Buffer<T, Location>> for Slice<'a, T> {
     #[inline]
-    fn from(buffer: &'a mut Buffer<T, Place>) -> Self {
+    fn from(buffer: &'a mut Buffer<T, Location>) -> Self {
         Self::from(&*buffer)
     }
 }
 
-impl<'a, T: Pod, Place> From<&'a mut Buffer<T, Place>> for SliceMut<'a, T> {
+impl<'a, T: Pod, Location> From<&'a mut Buffer<T, Location>> for SliceMut<'a, T> {
     #[inline]
-    fn from(buffer: &'a mut Buffer<T, Place>) -> Self {
+    fn from(buffer: &'a mut Buffer<T, Location>) -> Self {
         Self(buffer.into())
     }
 }
 
-impl<T, Place> fmt::Debug for Buffer<T, Place> {
+impl<T, Location> fmt::Debug for Buffer<T, Location> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(std::any::type_name::<Self>())
             .field("len", &self.len)

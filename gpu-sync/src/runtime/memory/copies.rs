@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Allocation, Contents, Region};
+use super::{Allocation, Initialization, Region};
 use crate::base::sync::Arc;
 use crate::driver::RawEvent;
 use crate::driver::pool::Lease;
@@ -86,7 +86,7 @@ impl Stream {
         target: Region<'_>,
         bytes: usize,
     ) -> Result<Option<Arc<Allocation>>> {
-        let allocate = |_| Allocation::on_device(self, bytes, Contents::Unset);
+        let allocate = |_| Allocation::on_device(self, bytes, Initialization::Unset);
         target.host_start().map(allocate).transpose()
     }
 
@@ -116,7 +116,7 @@ impl Stream {
             staging.reserve(self, chunks - 1)?;
         }
         submission.add_uses(uses, demand)?;
-        submission.end_graph_turn();
+        submission.unlock_replays();
 
         Copies::run(submission, |copies| {
             for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
@@ -156,7 +156,7 @@ struct Staging {
 impl Staging {
     /// The first to be taken holds `chunk` already, so a small write copies nothing under a lock.
     fn starting_with(stream: &Stream, chunk: &[u8]) -> Result<Self> {
-        let first = Allocation::pinned(stream.gpu(), chunk.len(), Contents::Unset)?;
+        let first = Allocation::pinned(stream.gpu(), chunk.len(), Initialization::Unset)?;
         // SAFETY: it is pinned, and new.
         unsafe { first.region(0, chunk.len()).write_on_host(chunk) };
         Ok(Self { free: vec![first], in_flight: VecDeque::new() })

@@ -29,7 +29,7 @@ pub(super) unsafe fn free_in_order(
     }
     // SAFETY: the caller's promise is the same.
     let free = || unsafe { block.free(current, &timeline.raw) };
-    let is_freed = timeline.gpu.gate().ahead_of_waiters(free).transpose()?.is_some();
+    let is_freed = timeline.gpu.admission().ahead_of_waiters(free).transpose()?.is_some();
     if is_freed {
         timeline.gpu.retire(Freeing { timeline: Arc::clone(timeline), end: None });
     }
@@ -62,7 +62,7 @@ impl Retired for Freeing {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         if self.end.is_none() {
             let record = || End::record(&self.timeline, current);
-            self.end = self.timeline.gpu.gate().ahead_of_waiters(record).transpose()?;
+            self.end = self.timeline.gpu.admission().ahead_of_waiters(record).transpose()?;
         }
         match &self.end {
             Some(End { event, .. }) if current.has_fired(event)? => {

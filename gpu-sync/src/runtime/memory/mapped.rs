@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use super::allocation::Contents;
+use super::allocation::Initialization;
 use super::{Allocation, Region, Word, bytes_for, check_lengths, resolve, span, zeroed_vec};
 use crate::base::sync::{Arc, Ordering};
 use crate::driver::fork;
@@ -36,8 +36,11 @@ impl Gpu {
     ///
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn mapped<T: Word>(self, len: usize) -> Result<Mapped<T>> {
-        let allocation =
-            Allocation::pinned(self, bytes_for::<T>(len, MemoryKind::Pinned)?, Contents::Zeroed)?;
+        let allocation = Allocation::pinned(
+            self,
+            bytes_for::<T>(len, MemoryKind::Pinned)?,
+            Initialization::Zeroed,
+        )?;
         Ok(Mapped { allocation, start: 0, len, holds: PhantomData })
     }
 }

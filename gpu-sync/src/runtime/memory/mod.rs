@@ -15,7 +15,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
-pub(crate) use self::allocation::{Allocation, Contents, Region, merge_uses};
+pub(crate) use self::allocation::{Allocation, Initialization, Region, merge_uses};
 pub use self::buffer::{Buffer, OnDevice, Pinned};
 pub(crate) use self::hold::Hold;
 pub use self::mapped::Mapped;

@@ -25,7 +25,7 @@ impl<T: Pod> Shared<'_, T> {
     }
 }
 
-impl<T: Pod, Place> Buffer<T, Place> {
+impl<T: Pod, Location> Buffer<T, Location> {
     /// Lends it to several members of a group at once.
     pub fn share(&mut self) -> Shared<'_, T> {
         Shared(self.into())

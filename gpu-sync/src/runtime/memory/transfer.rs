@@ -8,7 +8,7 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::allocation::Contents;
+use super::allocation::Initialization;
 use super::copies::CHUNK;
 use super::{
     Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
@@ -26,7 +26,7 @@ impl Stream {
     ///
     /// [`Error::OutOfMemory`].
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
-        let mut buffer = self.allocate(values.len(), Contents::Unset)?;
+        let mut buffer = self.allocate(values.len(), Initialization::Unset)?;
         self.write(values, &mut buffer).map(|_| buffer)
     }
 
@@ -79,7 +79,7 @@ impl Stream {
         check_lengths(source.len(), target.len())?;
         let (source, target) = (self.own(source)?, as_bytes_mut(target));
         let _reserved = source.allocation.reserve(Access::Read)?;
-        if self.gpu().gate().may_have_waiter() {
+        if self.gpu().admission().may_have_waiter() {
             // A copy behind a waiter would take one of the device's few queues, so wait here. A
             // writer's failure is inherited below.
             self.completion().wait()?;
@@ -167,7 +167,8 @@ impl Stream {
     fn read_through_staging(&self, source: Region<'_>, target: &mut [u8]) -> Result<()> {
         // Both are had first, so that running out of memory leaves `target` as it was.
         let sizes = target.chunks(CHUNK).take(2).map(<[u8]>::len);
-        let blocks = sizes.map(|bytes| Allocation::pinned(self.gpu(), bytes, Contents::Unset));
+        let blocks =
+            sizes.map(|bytes| Allocation::pinned(self.gpu(), bytes, Initialization::Unset));
         let blocks = blocks.collect::<Result<SmallVec<[_; 2]>>>()?;
         let mut chunks = target.chunks_mut(CHUNK).enumerate().map(|(index, chunk)| {
             let staging = &blocks[index % 2];
@@ -190,7 +191,7 @@ impl Stream {
     fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
         let _reserved = target.allocation.reserve(Access::Write)?;
         let seed = seed_for(target, value);
-        let staging = Allocation::pinned(self.gpu(), seed.len(), Contents::Unset)?;
+        let staging = Allocation::pinned(self.gpu(), seed.len(), Initialization::Unset)?;
         let staged = staging.region(0, seed.len());
         // SAFETY: it is pinned, and new.
         unsafe { staged.write_on_host(&seed) };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{Epoch, Point, Submission, Timeline};
+use super::{Epoch, Submission, SyncPoint, Timeline};
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicU8, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::driver::Current;
@@ -26,17 +26,17 @@ pub(crate) enum Access {
     /// Follows other streams' reads and writes.
     Write,
     /// Follows nothing, but is remembered as a write is, for as long as its failure counts.
-    Mark,
+    UnorderedWrite,
     /// Follows nothing, but is remembered as a read is.
-    Glance,
+    UnorderedRead,
 }
 
 impl Access {
     /// The same, but following nothing.
     pub(crate) fn unordered(self) -> Self {
         match self {
-            Self::Write | Self::Mark => Self::Mark,
-            Self::Read | Self::Glance => Self::Glance,
+            Self::Write | Self::UnorderedWrite => Self::UnorderedWrite,
+            Self::Read | Self::UnorderedRead => Self::UnorderedRead,
         }
     }
 }
@@ -81,7 +81,7 @@ impl Use {
     #[inline]
     fn stamp(&self, sequence: u64, access: Access) {
         self.used.store(sequence, Ordering::Relaxed);
-        if matches!(access, Access::Write | Access::Mark) {
+        if matches!(access, Access::Write | Access::UnorderedWrite) {
             self.written.store(sequence, Ordering::Relaxed);
         }
     }
@@ -101,7 +101,7 @@ impl Use {
         match access {
             Access::Read => self.written(),
             Access::Write => self.used(),
-            Access::Mark | Access::Glance => 0,
+            Access::UnorderedWrite | Access::UnorderedRead => 0,
         }
     }
 
@@ -115,7 +115,7 @@ impl Use {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Uses {
+pub(crate) struct AccessTracker {
     /// The first two streams keep their places, so that they need no lock.
     first: [OnceLock<Use>; 2],
     others: Mutex<Others>,
@@ -167,7 +167,7 @@ impl Others {
     }
 }
 
-impl Uses {
+impl AccessTracker {
     #[cfg(feature = "cudarc")]
     pub(crate) fn confine_to(&self, home: &Arc<Timeline>) {
         self.others.lock().home = Some(Arc::clone(home));
@@ -175,7 +175,7 @@ impl Uses {
 
     /// Adds a write of the same memory that was made through another resource.
     #[cfg(feature = "cudarc")]
-    pub(crate) fn add_writer(&self, &Point { ref epoch, sequence }: &Point) {
+    pub(crate) fn add_writer(&self, &SyncPoint { ref epoch, sequence }: &SyncPoint) {
         let epoch = Arc::clone(epoch);
         let write =
             Use { epoch, used: sequence.into(), written: sequence.into(), followed: 0.into() };
@@ -210,7 +210,7 @@ impl Uses {
     /// Fails if [`add`](Self::add) would refuse the use, because of a claim or a loan.
     pub(super) fn check(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         if self.is_in_graph() {
-            submission.take_graph_turn();
+            submission.lock_replays();
             self.await_submission(access, Some(submission.timeline));
         }
         self.check_free(access)?;
@@ -240,7 +240,7 @@ impl Uses {
     fn unopposed(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
         let is_alone = match self.company.load(Ordering::Acquire) {
             0 => true,
-            company => company == IN_GRAPH && submission.graph_turn.is_some(),
+            company => company == IN_GRAPH && submission.replay_lock.is_some(),
         };
         let first = self.first[0].get().filter(|_| is_alone)?;
         let Some(second) = self.first[1].get() else {
@@ -320,7 +320,7 @@ impl Uses {
     pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
         fork::check()?;
         let share = if access == Access::Write { ONE_WRITER } else { 1 };
-        let turn = self.is_in_graph().then(|| gpu.take_graph_turn());
+        let turn = self.is_in_graph().then(|| gpu.lock_replays());
         // In that turn, since a table or a map lets a job claim the resource with no borrow.
         self.check_free(access)?;
         self.transfers.fetch_add(share, Ordering::Relaxed); // The graph turn publishes it.
@@ -340,7 +340,7 @@ impl Uses {
     /// Work that has ended its graph turn may still be on its way to the driver.
     fn await_submission(&self, access: Access, own: Option<&Timeline>) {
         let start = Instant::now();
-        for Point { epoch, sequence } in self.conflicts(access) {
+        for SyncPoint { epoch, sequence } in self.conflicts(access) {
             let is_own = own.is_some_and(|own| ptr::eq(own, &*epoch.timeline));
             while !is_own && epoch.timeline.submitted() < sequence {
                 backoff::pause(start.elapsed(), Duration::MAX);
@@ -381,11 +381,11 @@ impl Uses {
     }
 
     /// The work that the host must wait for before it has that access itself.
-    pub(crate) fn conflicts(&self, access: Access) -> SmallVec<[Point; 2]> {
+    pub(crate) fn conflicts(&self, access: Access) -> SmallVec<[SyncPoint; 2]> {
         let others = self.others.lock();
         let point =
-            |it: &Use| Point { epoch: it.epoch.clone(), sequence: it.last_conflicting(access) };
-        let is_pending = |point: &Point| point.sequence != 0 && !point.epoch.is_closed();
+            |it: &Use| SyncPoint { epoch: it.epoch.clone(), sequence: it.last_conflicting(access) };
+        let is_pending = |point: &SyncPoint| point.sequence != 0 && !point.epoch.is_closed();
         self.first().chain(&others.later).map(point).filter(is_pending).collect()
     }
 

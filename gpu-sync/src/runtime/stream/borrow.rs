@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Shared, Stream, Tenure, Timeline, keep_alive};
+use super::{Ownership, Shared, Stream, Timeline, keep_alive};
 use crate::base::sync::{Arc, Mutex, Weak};
 use crate::driver::pool::Lease;
 use crate::driver::{CUstream, RawStream};
@@ -98,8 +98,12 @@ impl Gpu {
         let shared = match known.find_map(|entry| entry.shared.upgrade()) {
             Some(shared) => shared,
             None => {
-                let timeline =
-                    Timeline::new(self, self.whole(), Lease::unpooled(borrow()), Tenure::Borrowed)?;
+                let timeline = Timeline::new(
+                    self,
+                    self.whole_device(),
+                    Lease::unpooled(borrow()),
+                    Ownership::Borrowed,
+                )?;
                 let Stream(shared, _) = Stream::open(timeline, level, None)?;
                 borrowed.push(Borrowed {
                     gpu: self,

@@ -9,7 +9,7 @@ use std::fmt;
 use std::mem::{self, Discriminant};
 
 use super::replays::ReplayLog;
-use super::{Point, Timeline};
+use super::{SyncPoint, Timeline};
 use crate::base::abi;
 use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
 use crate::driver::Current;
@@ -33,7 +33,7 @@ pub(crate) struct Epoch {
     pub(crate) timeline: Arc<Timeline>,
     state: Mutex<State>,
     /// The last work that has been said to have succeeded. It rises under the lock.
-    vouched: AtomicU64,
+    last_succeeded: AtomicU64,
 }
 
 #[derive(Default)]
@@ -48,25 +48,25 @@ struct State {
     /// The stream's watch now speaks for a later epoch.
     is_closed: bool,
     /// A failed job's or service's last launches, which acknowledging waits for.
-    stragglers: Vec<Point>,
+    stragglers: Vec<SyncPoint>,
     /// Enough of the last failure that was traced to know it again.
     traced: Option<(Discriminant<Error>, Option<Site>)>,
 }
 
 impl Epoch {
     pub(super) fn new(timeline: Arc<Timeline>) -> Arc<Self> {
-        Arc::new(Self { timeline, state: Mutex::default(), vouched: AtomicU64::new(0) })
+        Arc::new(Self { timeline, state: Mutex::default(), last_succeeded: AtomicU64::new(0) })
     }
 
     pub(super) fn depend_on(&self, dependency: Dependency) {
         self.state.lock().dependencies.push_back(dependency);
     }
 
-    pub(super) fn add_stragglers(&self, stragglers: impl Iterator<Item = Point>) {
+    pub(super) fn add_stragglers(&self, stragglers: impl Iterator<Item = SyncPoint>) {
         self.state.lock().stragglers.extend(stragglers);
     }
 
-    pub(crate) fn stragglers(&self) -> Vec<Point> {
+    pub(crate) fn stragglers(&self) -> Vec<SyncPoint> {
         self.state.lock().stragglers.clone()
     }
 
@@ -90,15 +90,16 @@ impl Epoch {
     pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
         self.settle(|from| from <= sequence);
         let state = self.state.lock();
-        let vouch = |()| self.vouched.store(self.vouched().max(sequence), Ordering::Relaxed);
+        let vouch =
+            |()| self.last_succeeded.store(self.last_succeeded().max(sequence), Ordering::Relaxed);
         let outcome = self.judge(&state, sequence).map(vouch);
         drop(state);
         outcome.inspect_err(|_| self.trace_failure())
     }
 
     #[inline]
-    fn vouched(&self) -> u64 {
-        self.vouched.load(Ordering::Relaxed)
+    fn last_succeeded(&self) -> u64 {
+        self.last_succeeded.load(Ordering::Relaxed)
     }
 
     /// The same for the last work, but with any failure since in a graph that is someone else's.
@@ -155,10 +156,10 @@ impl Epoch {
         // A kernel in a graph may report an older number than its own, but never a later one.
         let date = |report: &abi::Report| {
             let count = report.replayed_blocks.checked_sub(1);
-            let replay = count.and_then(|blocks| state.replays.find(blocks, self.vouched()));
-            report.sequence.max(replay.unwrap_or(self.vouched() + 1))
+            let replay = count.and_then(|blocks| state.replays.find(blocks, self.last_succeeded()));
+            report.sequence.max(replay.unwrap_or(self.last_succeeded() + 1))
         };
-        let own = if state.is_closed { None } else { self.timeline.watch.failure(date) };
+        let own = if state.is_closed { None } else { self.timeline.status_page.failure(date) };
         Failure::earliest(state.failure.clone(), own)
     }
 
@@ -189,7 +190,7 @@ impl Epoch {
             // No epoch's lock is held while another's is taken.
             let Some(dependency) = oldest(&self.state.lock()) else { return };
             let Dependency { from, ref epoch, awaited, inherited } = dependency;
-            epoch.timeline.watch.note_ended(awaited);
+            epoch.timeline.status_page.note_ended(awaited);
             let outcome = if inherited == 0 { Ok(()) } else { epoch.outcome(inherited) };
 
             let mut state = self.state.lock();
@@ -232,20 +233,20 @@ impl Epoch {
     pub(crate) fn cancel_from(&self, sequence: u64) {
         let _state = self.state.lock();
         if !self.timeline.has_ended(sequence) {
-            self.timeline.watch.cancel_from(sequence);
+            self.timeline.status_page.cancel_from(sequence);
         }
     }
 
     /// Cancels running work that has inherited a failure, if `sequence` is or follows that. Its
     /// kernels do not know that their input is half written, and may loop on it for good.
-    pub(crate) fn cancel_doomed(&self, sequence: u64) -> Result<()> {
-        let running = self.timeline.watch.started().min(sequence);
+    pub(crate) fn cancel_on_inherited_failure(&self, sequence: u64) -> Result<()> {
+        let running = self.timeline.status_page.started().min(sequence);
         self.settle(|from| from <= running);
         let state = self.state.lock();
         if let Some(failure) = state.failure.as_ref().filter(|it| it.sequence <= running)
             && !self.timeline.has_ended(running)
         {
-            self.timeline.watch.cancel_from(failure.sequence);
+            self.timeline.status_page.cancel_from(failure.sequence);
         }
         let is_ahead = |it: &&Dependency| it.from <= sequence;
         let ahead: Vec<_> = state.dependencies.iter().take_while(is_ahead).cloned().collect();
@@ -253,7 +254,7 @@ impl Epoch {
         // As in `settle`, the oldest depends only on what is older still.
         for Dependency { epoch, awaited, .. } in ahead {
             if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
-                return epoch.cancel_doomed(awaited);
+                return epoch.cancel_on_inherited_failure(awaited);
             }
         }
         Ok(())
@@ -263,7 +264,7 @@ impl Epoch {
     pub(crate) fn fail(&self, sequence: u64, error: Error) {
         let mut state = self.state.lock();
         state.failure = Failure::earliest(state.failure.take(), Some(Failure { sequence, error }));
-        self.timeline.watch.cancel_from(sequence);
+        self.timeline.status_page.cancel_from(sequence);
         drop(state);
         self.trace_failure();
     }
@@ -275,7 +276,7 @@ impl Epoch {
         state.is_closed = true;
         let stragglers = mem::take(&mut state.stragglers);
         state.replays = ReplayLog::default();
-        self.timeline.watch.clear_failure();
+        self.timeline.status_page.clear_failure();
         drop(state);
         // Their failure was this one's, so it has been acknowledged too.
         stragglers.iter().for_each(|straggler| straggler.epoch.close());

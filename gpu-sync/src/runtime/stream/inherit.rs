@@ -9,7 +9,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Keepers, Point, Submission};
+use super::{ReleaseThreads, Submission, SyncPoint};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::{Error, Result};
 use crate::runtime::status_page::Milestone;
@@ -31,35 +31,35 @@ impl Submission<'_> {
     pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
         if let Some(from) = self.queue.unchecked_from {
             if !self.queue.epoch.is_input_whole(from) {
-                self.await_verdict()?;
+                self.await_input_check()?;
             }
             self.queue.unchecked_from = None;
         }
-        self.pass_on_verdict()
+        self.forward_host_failure()
     }
 
-    fn await_verdict(&mut self) -> Result<()> {
-        let keepers = Keepers::get()?;
-        let Point { epoch, sequence } = self.point();
-        let watch = &self.timeline.watch;
+    fn await_input_check(&mut self) -> Result<()> {
+        let release_threads = ReleaseThreads::get()?;
+        let SyncPoint { epoch, sequence } = self.point();
+        let status_page = &self.timeline.status_page;
         let operations = [
-            Write(watch.address_of(Milestone::Arrived), sequence),
-            Await(watch.address_of(Milestone::Opened), sequence),
+            Write(status_page.address_of(Milestone::Arrived), sequence),
+            Await(status_page.address_of(Milestone::Opened), sequence),
         ];
         // SAFETY: the timeline keeps both words until its work has ended.
         unsafe { self.enter()?.operate_on_values(self.stream(), operations) }?;
-        keepers.add(&self.point(), move || {
-            let watch = &epoch.timeline.watch;
-            if watch.arrived() < sequence {
+        release_threads.add(&self.point(), move || {
+            let status_page = &epoch.timeline.status_page;
+            if status_page.arrived() < sequence {
                 return false;
             }
             if epoch.outcome_so_far(sequence).is_err() {
-                watch.condemn();
+                status_page.set_host_failed();
             }
-            watch.open(sequence);
+            status_page.open(sequence);
             true
         });
-        self.owe_verdict();
+        self.note_host_may_fail();
         Ok(())
     }
 }

@@ -6,17 +6,17 @@ use crate::driver::ValueOperation::Await;
 use crate::driver::pool::Lease;
 use crate::driver::{Current, RawEvent, RawStream};
 use crate::error::Result;
-use crate::runtime::status_page::{Milestone, Watch};
+use crate::runtime::status_page::{Milestone, StatusPage};
 
 #[derive(Debug)]
 pub(super) struct Marker {
     /// When it has fired, this work has ended.
     pub(super) sequence: u64,
-    pub(super) sign: Sign,
+    pub(super) sign: MarkerKind,
 }
 
 #[derive(Debug)]
-pub(super) enum Sign {
+pub(super) enum MarkerKind {
     Event(Lease<RawEvent>),
     /// The stream's own write that this later work has started, which saves recording an event.
     Started(u64),
@@ -24,10 +24,14 @@ pub(super) enum Sign {
 
 /// Each takes the watch of the marker's stream.
 impl Marker {
-    pub(super) fn has_fired(&self, current: &Current<'_>, watch: &Watch) -> Result<bool> {
+    pub(super) fn has_fired(
+        &self,
+        current: &Current<'_>,
+        status_page: &StatusPage,
+    ) -> Result<bool> {
         match &self.sign {
-            Sign::Event(event) => current.has_fired(event),
-            &Sign::Started(next) => Ok(watch.started() >= next),
+            MarkerKind::Event(event) => current.has_fired(event),
+            &MarkerKind::Started(next) => Ok(status_page.started() >= next),
         }
     }
 
@@ -37,16 +41,16 @@ impl Marker {
     pub(super) unsafe fn hold_back(
         &self,
         current: &Current<'_>,
-        watch: &Watch,
+        status_page: &StatusPage,
         follower: &RawStream,
     ) -> Result<()> {
         match &self.sign {
-            Sign::Event(event) => current.wait_for_event(follower, event),
+            MarkerKind::Event(event) => current.wait_for_event(follower, event),
             // SAFETY: the caller's promise is the same.
-            &Sign::Started(next) => unsafe {
+            &MarkerKind::Started(next) => unsafe {
                 current.operate_on_values(
                     follower,
-                    [Await(watch.address_of(Milestone::Started), next)],
+                    [Await(status_page.address_of(Milestone::Started), next)],
                 )
             },
         }

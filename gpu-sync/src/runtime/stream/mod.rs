@@ -14,16 +14,16 @@ mod wait;
 
 use std::fmt;
 
-pub(crate) use self::access::{Access, Reservation, Uses};
+pub(crate) use self::access::{Access, AccessTracker, Reservation};
 use self::borrow::Lender;
 #[cfg(feature = "cudarc")]
 pub(crate) use self::borrow::borrowed_timelines;
 pub(crate) use self::epoch::Epoch;
 use self::submission::Queue;
-pub(crate) use self::submission::{Point, Submission};
-use self::timeline::Tenure;
+pub(crate) use self::submission::{Submission, SyncPoint};
+use self::timeline::Ownership;
 pub(crate) use self::timeline::Timeline;
-pub(crate) use self::wait::Keepers;
+pub(crate) use self::wait::ReleaseThreads;
 use crate::base::abi;
 use crate::base::backoff;
 use crate::base::sync::{Arc, Mutex};
@@ -32,7 +32,7 @@ use crate::driver::pool::Lease;
 use crate::driver::{CUstream, Current, Pattern, RawStream};
 use crate::error::{Error, Result};
 use crate::occupancy::Limits;
-use crate::runtime::device::{Claim, Gpu, Retired, Territory};
+use crate::runtime::device::{Gpu, Retired, SplitGuard, StreamPool};
 
 /// Which work gets an SM first when one has room. Blocks that are running are never displaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,7 +70,7 @@ struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
     queue: Mutex<Queue>,
-    claim: Option<Arc<Claim>>,
+    claim: Option<Arc<SplitGuard>>,
 }
 
 impl Gpu {
@@ -93,44 +93,51 @@ impl Gpu {
     /// As for [`stream`](Self::stream).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn stream_with_priority(self, priority: Priority) -> Result<Stream> {
-        Stream::new(self, self.whole(), None, priority)
+        Stream::new(self, self.whole_device(), None, priority)
     }
 }
 
 impl Stream {
     pub(crate) fn new(
         gpu: Gpu,
-        territory: &Arc<Territory>,
-        claim: Option<Arc<Claim>>,
+        stream_pool: &Arc<StreamPool>,
+        claim: Option<Arc<SplitGuard>>,
         priority: Priority,
     ) -> Result<Self> {
-        Self::lease(gpu, territory, claim, priority, Tenure::Own)
+        Self::lease(gpu, stream_pool, claim, priority, Ownership::Own)
     }
 
     /// Another stream with this one's partition and priority. Work that uses what it wrote waits
     /// for it, but does not fail with it.
     pub(crate) fn private_sibling(&self) -> Result<Self> {
         let Shared { timeline, priority, claim, .. } = &*self.0;
-        Self::lease(timeline.gpu, &timeline.territory, claim.clone(), *priority, Tenure::Private)
+        Self::lease(
+            timeline.gpu,
+            &timeline.stream_pool,
+            claim.clone(),
+            *priority,
+            Ownership::Private,
+        )
     }
 
     fn lease(
         gpu: Gpu,
-        territory: &Arc<Territory>,
-        claim: Option<Arc<Claim>>,
+        stream_pool: &Arc<StreamPool>,
+        claim: Option<Arc<SplitGuard>>,
         priority: Priority,
-        tenure: Tenure,
+        ownership: Ownership,
     ) -> Result<Self> {
         let level = priority.level(gpu.limits());
-        let new = || Timeline::new(gpu, territory, territory.lease_stream(gpu, level)?, tenure);
+        let new =
+            || Timeline::new(gpu, stream_pool, stream_pool.lease_stream(gpu, level)?, ownership);
         Self::open(gpu.allocating(new)?, level, claim)
     }
 
-    fn open(timeline: Timeline, level: u32, claim: Option<Arc<Claim>>) -> Result<Self> {
+    fn open(timeline: Timeline, level: u32, claim: Option<Arc<SplitGuard>>) -> Result<Self> {
         let timeline = Arc::new(timeline);
         let (queue, priority) = (Mutex::new(Queue::new(Arc::clone(&timeline))), Priority(level));
         let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim }), None);
-        zero_watch_state(&stream.begin()?)?;
+        zero_status_state(&stream.begin()?)?;
         Ok(stream)
     }
 
@@ -142,7 +149,7 @@ impl Stream {
 
     /// The SMs that its kernels can use: the device's, or its [partition](crate::Partition)'s.
     pub fn sms(&self) -> u32 {
-        self.0.timeline.territory.limits.sms
+        self.0.timeline.stream_pool.limits.sms
     }
 
     /// Its priority, as limited by the device.
@@ -175,7 +182,7 @@ impl Stream {
     #[inline]
     pub(crate) fn begin_with<'u>(
         &self,
-        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+        uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
     ) -> Result<Submission<'_>> {
         if !uses.clone().any(|(uses, _)| uses.is_in_graph()) {
             return self.begin();
@@ -183,7 +190,7 @@ impl Stream {
         let is_clear = || uses.clone().all(|(uses, access)| uses.admits_replay(access));
         loop {
             let mut submission = self.begin()?;
-            submission.take_graph_turn();
+            submission.lock_replays();
             if is_clear() {
                 return Ok(submission);
             }
@@ -203,8 +210,8 @@ impl Stream {
     /// Makes work that others have queued on the stream count as a use of each resource.
     pub(crate) fn note_others_work<'u>(
         &self,
-        uses: impl Iterator<Item = (&'u Uses, Access)>,
-    ) -> Point {
+        uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
+    ) -> SyncPoint {
         let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
         submission.note_printer(true);
         for (uses, access) in uses {
@@ -217,17 +224,17 @@ impl Stream {
     /// A stream with this one's partition and priority. Any other use of a stream would spoil its
     /// capture, so this one will not do. The caller keeps this one for as long as the lease.
     pub(crate) fn lease_for_capture(&self) -> Result<Lease<RawStream>> {
-        self.timeline().territory.lease_stream(self.gpu(), self.priority().0)
+        self.timeline().stream_pool.lease_stream(self.gpu(), self.priority().0)
     }
 
     /// The last work queued.
-    pub(crate) fn tail(&self) -> Point {
+    pub(crate) fn tail(&self) -> SyncPoint {
         if fork::is_child() {
             // Every use of it fails.
-            return Point { epoch: Epoch::new(Arc::clone(self.timeline())), sequence: 0 };
+            return SyncPoint { epoch: Epoch::new(Arc::clone(self.timeline())), sequence: 0 };
         }
         let queue = self.0.queue.lock();
-        Point { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
+        SyncPoint { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
     }
 
     /// Fails the stream from here on, as if failed work had written `outputs`. That work is
@@ -235,15 +242,15 @@ impl Stream {
     pub(crate) fn fail<'a>(
         &self,
         error: Error,
-        outputs: impl Iterator<Item = &'a Uses>,
-        stragglers: impl Iterator<Item = Point>,
+        outputs: impl Iterator<Item = &'a AccessTracker>,
+        stragglers: impl Iterator<Item = SyncPoint>,
     ) {
         let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
         submission.fail(error);
         submission.queue.epoch.add_stragglers(stragglers);
         for uses in outputs {
             // A mark follows nothing, so it cannot be refused.
-            let _ = uses.add(&mut submission, Access::Mark);
+            let _ = uses.add(&mut submission, Access::UnorderedWrite);
         }
     }
 
@@ -262,7 +269,7 @@ impl Stream {
             return Ok(None);
         }
         let failure = failed.standing(last).err();
-        zero_watch_state(&submission)?;
+        zero_status_state(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
         Ok(failure)
@@ -270,8 +277,8 @@ impl Stream {
 }
 
 #[allow(unsafe_code)]
-fn zero_watch_state(submission: &Submission<'_>) -> Result<()> {
-    let (state, zero) = (submission.timeline.watch_state(), Pattern::Byte(0));
+fn zero_status_state(submission: &Submission<'_>) -> Result<()> {
+    let (state, zero) = (submission.timeline.status_state(), Pattern::Byte(0));
     // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
     unsafe { submission.enter()?.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
 }
@@ -296,7 +303,7 @@ impl Drop for Shared {
 #[derive(Debug)]
 struct Draining {
     epoch: Arc<Epoch>,
-    _claim: Option<Arc<Claim>>,
+    _claim: Option<Arc<SplitGuard>>,
 }
 
 impl Retired for Draining {

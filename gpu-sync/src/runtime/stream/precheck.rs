@@ -5,17 +5,17 @@
 
 use smallvec::SmallVec;
 
-use super::{Access, Point, Submission, Uses};
+use super::{Access, AccessTracker, Submission, SyncPoint};
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::runtime::admission::{Demand, Party};
+use crate::runtime::admission::{Demand, WaitSet};
 
 impl Submission<'_> {
     /// Orders this work after the uses that conflict with its own, and adds those.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(crate) fn add_uses<'u>(
         &mut self,
-        uses: impl Iterator<Item = (&'u Uses, Access)> + Clone,
+        uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
         demand: Demand,
     ) -> Result<()> {
         let is_simple = (!self.may_be_held() || demand == Demand::default())
@@ -29,28 +29,28 @@ impl Submission<'_> {
     /// The same for a party, unless the gate would refuse that afterwards.
     pub(crate) fn add_party_uses<'u>(
         &mut self,
-        party: &mut Party,
-        uses: impl Iterator<Item = (&'u Uses, Access)>,
+        wait_set: &mut WaitSet,
+        uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
         demand: Demand,
     ) -> Result<()> {
         let uses: SmallVec<[_; 16]> = uses.collect();
-        if party.foreign_waiter.is_some() {
-            party.spun_on.extend(uses.iter().map(|(uses, _)| uses.identity()));
+        if wait_set.foreign_waiter.is_some() {
+            wait_set.spun_on.extend(uses.iter().map(|(uses, _)| uses.identity()));
         }
-        self.check_and_add(&uses, demand, Some(party))
+        self.check_and_add(&uses, demand, Some(wait_set))
     }
 
     #[inline(never)]
     fn check_and_add(
         &mut self,
-        uses: &[(&Uses, Access)],
+        uses: &[(&AccessTracker, Access)],
         demand: Demand,
-        party: Option<&Party>,
+        wait_set: Option<&WaitSet>,
     ) -> Result<()> {
-        self.precheck(uses, demand, party)?;
+        self.precheck(uses, demand, wait_set)?;
         uses.iter().try_for_each(|&(uses, access)| uses.add(self, access))?;
         if self.may_be_held() && demand != Demand::default() {
-            self.timeline.gpu.admit_demand((&self.timeline.watch, self.sequence), demand)?;
+            self.timeline.gpu.admit_demand((&self.timeline.status_page, self.sequence), demand)?;
         }
         Ok(())
     }
@@ -59,12 +59,12 @@ impl Submission<'_> {
     /// behind a waiter.
     pub(crate) fn precheck(
         &mut self,
-        uses: &[(&Uses, Access)],
+        uses: &[(&AccessTracker, Access)],
         demand: Demand,
-        party: Option<&Party>,
+        wait_set: Option<&WaitSet>,
     ) -> Result<bool> {
         let gpu = self.timeline.gpu;
-        let mut others: SmallVec<[Point; 4]> = SmallVec::new();
+        let mut others: SmallVec<[SyncPoint; 4]> = SmallVec::new();
         let mut is_opposed = false;
         for &(uses, access) in uses {
             if uses.is_unopposed(self, access) {
@@ -72,7 +72,7 @@ impl Submission<'_> {
             }
             is_opposed = true;
             uses.check(self, access)?;
-            if party.is_none() && !gpu.gate().may_have_waiter() {
+            if wait_set.is_none() && !gpu.admission().may_have_waiter() {
                 continue;
             }
             for other in uses.conflicts(access) {
@@ -83,20 +83,22 @@ impl Submission<'_> {
                     continue;
                 }
                 if access == Access::Write {
-                    gpu.admit_overwrite((&timeline.watch, other.sequence), uses.identity())?;
+                    gpu.admit_overwrite((&timeline.status_page, other.sequence), uses.identity())?;
                 }
                 others.push(other);
             }
         }
-        let follows: SmallVec<[_; 4]> =
-            others.iter().map(|other| (&other.epoch.timeline.watch, other.sequence)).collect();
+        let follows: SmallVec<[_; 4]> = others
+            .iter()
+            .map(|other| (&other.epoch.timeline.status_page, other.sequence))
+            .collect();
         // Even work that has ended can pass on a failure, which a refused party must not inherit.
-        if let Some(party) = party.filter(|_| is_opposed || self.may_be_held()) {
-            gpu.foresee(&self.timeline.watch, &follows, party)?;
+        if let Some(wait_set) = wait_set.filter(|_| is_opposed || self.may_be_held()) {
+            gpu.precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
         }
         if follows.is_empty() && !self.may_be_held() {
             return Ok(false);
         }
-        gpu.precheck((&self.timeline.watch, self.sequence), &follows, demand)
+        gpu.precheck((&self.timeline.status_page, self.sequence), &follows, demand)
     }
 }

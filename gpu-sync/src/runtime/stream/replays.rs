@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::runtime::status_page::Watch;
+use crate::runtime::status_page::StatusPage;
 
 /// A stream's replays that may yet turn out to have failed.
 ///
@@ -41,10 +41,10 @@ impl ReplayLog {
     }
 
     /// Forgets the replays that no report can be of.
-    pub(super) fn prune(&mut self, watch: &Watch) {
+    pub(super) fn prune(&mut self, status_page: &StatusPage) {
         // Asked first, so that a report of any of these is seen below.
-        let ended = self.replays.partition_point(|replay| watch.has_ended(replay.sequence));
-        match watch.report() {
+        let ended = self.replays.partition_point(|replay| status_page.has_ended(replay.sequence));
+        match status_page.report() {
             None => drop(self.replays.drain(..ended)),
             Some((report, _)) => {
                 // A stream has one report. It is of the first replay to reach its count, or of the

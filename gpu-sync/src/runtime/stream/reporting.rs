@@ -11,7 +11,7 @@ use super::{Submission, Timeline};
 use crate::base::sync::Arc;
 use crate::driver::ValueOperation::Write;
 use crate::error::Result;
-use crate::runtime::admission::Party;
+use crate::runtime::admission::WaitSet;
 use crate::runtime::status_page::Milestone;
 
 impl Timeline {
@@ -21,7 +21,7 @@ impl Timeline {
         milestones: [Milestone; N],
         sequence: u64,
     ) -> Result<()> {
-        let writes = milestones.map(|it| Write(self.watch.address_of(it), sequence));
+        let writes = milestones.map(|it| Write(self.status_page.address_of(it), sequence));
         // SAFETY: the timeline keeps the words until its stream has drained.
         unsafe { self.gpu.enter()?.operate_on_values(&self.raw, writes) }
     }
@@ -41,12 +41,12 @@ impl Submission<'_> {
     /// As [`enqueue_party`](Self::enqueue_party), for work with a foreign kernel.
     pub(crate) fn enqueue_silent_party(
         &mut self,
-        mut party: Party,
+        mut wait_set: WaitSet,
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (waits, stream) = (party.waits, Arc::downgrade(&self.queue.epoch.timeline));
-        party.operations += 2;
-        self.admit_and_enqueue(party, Some(stream), |submission| {
+        let (waits, stream) = (wait_set.waits, Arc::downgrade(&self.queue.epoch.timeline));
+        wait_set.operations += 2;
+        self.admit_and_enqueue(wait_set, Some(stream), |submission| {
             submission.tell_started()?;
             enqueue(submission)
         })?;

@@ -9,7 +9,7 @@ use crate::base::abi;
 use crate::base::sync::{Arc, MutexGuard, Weak};
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
-use crate::runtime::admission::{Party, Queues, Silent};
+use crate::runtime::admission::{QueryStream, Queues, WaitSet};
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
 /// even if nobody waits.
@@ -30,7 +30,7 @@ pub(super) struct Queue {
     /// A foreign waiter that is the last work so far, or 0.
     pub(super) silent_waiter: u64,
     /// The host may have failed the stream in a wait, and the device has not been told.
-    pub(super) owes_verdict: bool,
+    pub(super) host_may_have_failed: bool,
     /// The first work that may have failed without the device being told, if there is any.
     pub(super) unchecked_from: Option<u64>,
     /// Where a launch's parameter is put together.
@@ -57,7 +57,7 @@ impl Queue {
             followers: 0,
             may_be_held: false,
             silent_waiter: 0,
-            owes_verdict: false,
+            host_may_have_failed: false,
             unchecked_from: None,
         }
     }
@@ -72,7 +72,7 @@ impl Queue {
             });
         }
         if self.may_be_held {
-            self.may_be_held = gpu.admit_work((&timeline.watch, sequence))?;
+            self.may_be_held = gpu.admit_work((&timeline.status_page, sequence))?;
             self.speak_for_silent_waiter(timeline)?;
         }
         Ok(())
@@ -91,15 +91,15 @@ impl Queue {
 
 /// One piece of work: where it stands in its stream, and through whom to learn its result.
 #[derive(Clone, Debug)]
-pub(crate) struct Point {
+pub(crate) struct SyncPoint {
     pub(crate) epoch: Arc<Epoch>,
     pub(crate) sequence: u64,
 }
 
-impl Point {
-    /// See [`Epoch::cancel_doomed`].
-    pub(crate) fn cancel_doomed(&self) -> Result<()> {
-        self.epoch.cancel_doomed(self.sequence)
+impl SyncPoint {
+    /// See [`Epoch::cancel_on_inherited_failure`].
+    pub(crate) fn cancel_on_inherited_failure(&self) -> Result<()> {
+        self.epoch.cancel_on_inherited_failure(self.sequence)
     }
 }
 
@@ -109,7 +109,7 @@ pub(crate) struct Submission<'a> {
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
-    pub(super) graph_turn: Option<MutexGuard<'static, ()>>,
+    pub(super) replay_lock: Option<MutexGuard<'static, ()>>,
     /// Nothing is queued for it.
     is_empty: bool,
 }
@@ -121,21 +121,21 @@ impl<'a> Submission<'a> {
         if queue.may_be_held || timeline.is_borrowed() {
             queue.admit(timeline, sequence)?;
         }
-        let mut submission = Self { timeline, sequence, queue, graph_turn: None, is_empty: false };
+        let mut submission = Self { timeline, sequence, queue, replay_lock: None, is_empty: false };
         if sequence >= submission.queue.next_marker {
             submission.keep_up()?;
         }
         Ok(submission)
     }
 
-    /// For work that is only a place in the stream. Stamping a [mark](Access::Mark) with it makes
+    /// For work that is only a place in the stream. Stamping a [mark](Access::UnorderedWrite) with it makes
     /// no driver call.
     pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
         Self {
             timeline,
             sequence: timeline.submitted() + 1,
             queue,
-            graph_turn: None,
+            replay_lock: None,
             is_empty: true,
         }
     }
@@ -152,7 +152,7 @@ impl<'a> Submission<'a> {
         self.queue.next_marker = self.sequence + MARKER_INTERVAL;
         self.timeline.catch_up(&self.enter()?)?;
         self.queue.epoch.settle(|from| self.timeline.has_ended(from));
-        self.queue.epoch.with_replays(|log| log.prune(&self.timeline.watch));
+        self.queue.epoch.with_replays(|log| log.prune(&self.timeline.status_page));
         self.mark_earlier_work()
     }
 
@@ -189,19 +189,19 @@ impl<'a> Submission<'a> {
     /// The same for kernels, which also look for a stop.
     pub(crate) fn announce_kernels(&mut self, waits: bool) -> Result<()> {
         self.announce(waits)?;
-        self.pass_on_verdict()
+        self.forward_host_failure()
     }
 
     /// Keeps every other use of memory that is in a graph out, while this work adds its own.
     #[inline]
-    pub(crate) fn take_graph_turn(&mut self) {
-        self.graph_turn.get_or_insert_with(|| self.timeline.gpu.take_graph_turn());
+    pub(crate) fn lock_replays(&mut self) {
+        self.replay_lock.get_or_insert_with(|| self.timeline.gpu.lock_replays());
     }
 
     /// Called once its uses have been added, ahead of a call that may block.
     #[inline]
-    pub(crate) fn end_graph_turn(&mut self) {
-        self.graph_turn = None;
+    pub(crate) fn unlock_replays(&mut self) {
+        self.replay_lock = None;
     }
 
     /// Calls `launch`, for a replay whose kernels count so many blocks. See [`ReplayLog`].
@@ -226,7 +226,7 @@ impl<'a> Submission<'a> {
     #[inline]
     pub(crate) fn note_printer(&self, prints: bool) {
         if prints {
-            self.timeline.gpu.note_printer(&self.timeline.watch, self.sequence);
+            self.timeline.gpu.note_printer(&self.timeline.status_page, self.sequence);
         }
     }
 
@@ -239,29 +239,29 @@ impl<'a> Submission<'a> {
     /// Queues announced work that deals with others, if the gate admits it.
     pub(crate) fn enqueue_party(
         &mut self,
-        party: Party,
+        wait_set: WaitSet,
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        self.admit_and_enqueue(party, None, enqueue)
+        self.admit_and_enqueue(wait_set, None, enqueue)
     }
 
     pub(super) fn admit_and_enqueue(
         &mut self,
-        mut party: Party,
-        silent: Option<Weak<dyn Silent>>,
+        mut wait_set: WaitSet,
+        silent: Option<Weak<dyn QueryStream>>,
         enqueue: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (timeline, sequence, waits) = (self.timeline, self.sequence, party.waits);
+        let (timeline, sequence, waits) = (self.timeline, self.sequence, wait_set.waits);
         if waits && (timeline.is_borrowed() || self.queue.followers > 0) {
             // An event is to stand behind it, and so may any work of the stream's owner.
-            party.queues = party.queues.max(Queues::ONE);
+            wait_set.queues = wait_set.queues.max(Queues::ONE);
         }
-        let publishes = party.publishes;
+        let publishes = wait_set.publishes;
         if publishes && self.queue.unchecked_from.is_some() {
-            party.operations += 2; // The wait for the verdict, and its copy.
+            wait_set.operations += 2; // The wait for the verdict, and its copy.
         }
-        self.end_graph_turn();
-        timeline.gpu.admit((&timeline.watch, sequence), party, silent, || {
+        self.unlock_replays();
+        timeline.gpu.admit((&timeline.status_page, sequence), wait_set, silent, || {
             self.queue.may_be_held |= waits;
             if publishes {
                 self.stop_if_input_fails()?;
@@ -276,13 +276,14 @@ impl<'a> Submission<'a> {
 
     /// Tells the gate that this work is about to wait for another stream's.
     pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
-        let place = (&self.timeline.watch, self.sequence);
-        self.queue.may_be_held |= self.timeline.gpu.admit_order(place, (&other.watch, awaited))?;
+        let place = (&self.timeline.status_page, self.sequence);
+        self.queue.may_be_held |=
+            self.timeline.gpu.admit_order(place, (&other.status_page, awaited))?;
         self.mark_earlier_work()
     }
 
     /// Orders this work after another stream's, and makes it fail if that does.
-    pub(crate) fn follow(&mut self, other: &Point) -> Result<()> {
+    pub(crate) fn follow(&mut self, other: &SyncPoint) -> Result<()> {
         if Arc::ptr_eq(&other.epoch, &self.queue.epoch) {
             return Ok(());
         }
@@ -329,22 +330,22 @@ impl<'a> Submission<'a> {
     }
 
     #[inline]
-    pub(crate) fn finish(self) -> Point {
+    pub(crate) fn finish(self) -> SyncPoint {
         self.point()
     }
 
     #[inline]
-    pub(crate) fn point(&self) -> Point {
-        Point { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence }
+    pub(crate) fn point(&self) -> SyncPoint {
+        SyncPoint { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence }
     }
 
     /// Finishes with a marker straight after this work.
-    pub(crate) fn finish_marked(self) -> Result<Point> {
+    pub(crate) fn finish_marked(self) -> Result<SyncPoint> {
         self.mark()
     }
 
     /// The same, but keeps the stream until it is dropped. It must queue nothing more.
-    pub(crate) fn mark(&self) -> Result<Point> {
+    pub(crate) fn mark(&self) -> Result<SyncPoint> {
         self.timeline.note_submitted(self.sequence);
         self.timeline.mark(&self.enter()?, self.sequence)?;
         Ok(self.point())

@@ -11,24 +11,24 @@
 
 use std::collections::VecDeque;
 
-use super::marker::{Marker, Sign};
+use super::marker::{Marker, MarkerKind};
 use crate::base::abi;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::driver::pool::Lease;
 use crate::driver::{Address, Current, RawStream};
 use crate::error::Result;
-use crate::runtime::admission::Silent;
-use crate::runtime::device::{DeviceBlock, Gpu, Territory};
-use crate::runtime::status_page::{Milestone, Watch};
-use crate::runtime::threads::Agenda;
-use crate::runtime::threads::Strand;
+use crate::runtime::admission::QueryStream;
+use crate::runtime::device::{DeviceBlock, Gpu, StreamPool};
+use crate::runtime::status_page::{Milestone, StatusPage};
+use crate::runtime::threads::OrderedTasks;
+use crate::runtime::threads::SerialQueue;
 
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
 
 /// Whose a stream is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tenure {
+pub(crate) enum Ownership {
     /// Ours, for the user.
     Own,
     /// A job's or a service's, which passes its failure on to the plan's stream.
@@ -43,21 +43,21 @@ pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
     pub(crate) raw: Lease<RawStream>,
     /// After `raw`, so that it is dropped later.
-    pub(crate) territory: Arc<Territory>,
-    pub(crate) watch: Arc<Watch>,
-    pub(crate) tenure: Tenure,
-    watch_state: DeviceBlock,
+    pub(crate) stream_pool: Arc<StreamPool>,
+    pub(crate) status_page: Arc<StatusPage>,
+    pub(crate) ownership: Ownership,
+    status_state: DeviceBlock,
     submitted: AtomicU64,
     last_waiter: AtomicU64,
     /// A write that belongs to no work has been queued. It changes under the markers' lock.
     was_asked: AtomicBool,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<VecDeque<Marker>>,
-    pub(super) keepers: Arc<Agenda>,
+    pub(super) release_tasks: Arc<OrderedTasks>,
     /// The poller asks the driver about it now and then, for the keepers' sake.
     pub(super) is_queried: AtomicBool,
-    pub(crate) completions: Arc<Agenda>,
-    pub(crate) callbacks: Arc<Strand>,
+    pub(crate) completions: Arc<OrderedTasks>,
+    pub(crate) callbacks: Arc<SerialQueue>,
 }
 
 impl Timeline {
@@ -70,23 +70,23 @@ impl Timeline {
     /// The caller must zero the watch state.
     pub(super) fn new(
         gpu: Gpu,
-        territory: &Arc<Territory>,
+        stream_pool: &Arc<StreamPool>,
         raw: Lease<RawStream>,
-        tenure: Tenure,
+        ownership: Ownership,
     ) -> Result<Self> {
         let current = gpu.enter()?;
         Ok(Self {
             gpu,
-            watch: Arc::new(Watch::new(gpu.pinned_pool(), &current)?),
-            watch_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
+            status_page: Arc::new(StatusPage::new(gpu.pinned_pool(), &current)?),
+            status_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
             raw,
-            tenure,
-            territory: Arc::clone(territory),
+            ownership,
+            stream_pool: Arc::clone(stream_pool),
             last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
             was_asked: AtomicBool::new(false),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
-            keepers: Arc::default(),
+            release_tasks: Arc::default(),
             is_queried: AtomicBool::new(false),
             completions: Arc::default(),
             callbacks: Arc::default(),
@@ -94,24 +94,24 @@ impl Timeline {
     }
 
     pub(crate) fn is_private(&self) -> bool {
-        self.tenure == Tenure::Private
+        self.ownership == Ownership::Private
     }
 
     #[inline]
     pub(crate) fn is_borrowed(&self) -> bool {
-        self.tenure == Tenure::Borrowed
+        self.ownership == Ownership::Borrowed
     }
 
-    pub(crate) fn watch_state(&self) -> Address {
-        self.watch_state.address()
+    pub(crate) fn status_state(&self) -> Address {
+        self.status_state.address()
     }
 
     /// Queues a copy of the host's verdict to where kernels look for a stop. `stream` is this one,
     /// or is being captured for a graph that is to run on it.
     #[allow(unsafe_code)]
-    pub(crate) fn copy_verdict(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
+    pub(crate) fn copy_host_failed(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
         let (verdict, stopped) =
-            (self.watch.verdict_address(), self.watch_state() + abi::VERDICT_BYTE);
+            (self.status_page.host_failed_address(), self.status_state() + abi::VERDICT_BYTE);
         // SAFETY: the timeline keeps both bytes until its work has ended.
         unsafe { current.copy(verdict, stopped, 1, stream) }
     }
@@ -135,7 +135,7 @@ impl Timeline {
     /// Whether the work is known to have ended, with no driver call.
     #[inline]
     pub(crate) fn has_ended(&self, sequence: u64) -> bool {
-        self.watch.has_ended(sequence)
+        self.status_page.has_ended(sequence)
     }
 
     /// Asks the driver whether work has ended.
@@ -155,12 +155,12 @@ impl Timeline {
             current.is_idle(&self.raw)?.then_some(sequence)
         } else {
             let ask = |marker: &Marker| {
-                Ok(marker.has_fired(current, &self.watch)?.then_some(marker.sequence))
+                Ok(marker.has_fired(current, &self.status_page)?.then_some(marker.sequence))
             };
             self.with_marker(current, sequence, ask)?.flatten()
         };
         if let Some(reached) = reached {
-            self.watch.note_ended(reached);
+            self.status_page.note_ended(reached);
         }
         Ok(self.has_ended(sequence))
     }
@@ -191,7 +191,8 @@ impl Timeline {
         self.forget_ended(&mut markers);
         enqueue()?;
         if markers.back().is_none_or(|last| last.sequence < sequence - 1) {
-            markers.push_back(Marker { sequence: sequence - 1, sign: Sign::Started(sequence) });
+            markers
+                .push_back(Marker { sequence: sequence - 1, sign: MarkerKind::Started(sequence) });
         }
         Ok(())
     }
@@ -199,8 +200,10 @@ impl Timeline {
     /// Has the stream tell the host when its last work ends, which is sooner than a query can.
     /// Returns false if `sequence` is not that work, or if the write might stand behind a waiter.
     pub(crate) fn ask_to_be_told(&self, sequence: u64) -> bool {
-        let gate = self.gpu.gate();
-        if self.has_ended(sequence) || (gate.may_have_waiter() && gate.live_waiter().is_some()) {
+        let admission = self.gpu.admission();
+        if self.has_ended(sequence)
+            || (admission.may_have_waiter() && admission.live_waiter().is_some())
+        {
             return false;
         }
         // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
@@ -230,7 +233,7 @@ impl Timeline {
     pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
         let mut markers = self.markers.lock();
         match markers.back_mut() {
-            _ if is_empty && self.has_ended(sequence - 1) => self.watch.note_ended(sequence),
+            _ if is_empty && self.has_ended(sequence - 1) => self.status_page.note_ended(sequence),
             Some(last) if last.sequence + u64::from(is_empty) >= sequence => {
                 last.sequence = sequence
             }
@@ -254,7 +257,8 @@ impl Timeline {
         sequence: u64,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        let wait = |marker: &Marker| unsafe { marker.hold_back(current, &self.watch, follower) };
+        let wait =
+            |marker: &Marker| unsafe { marker.hold_back(current, &self.status_page, follower) };
         self.with_marker(current, sequence, wait).map(drop)
     }
 
@@ -262,10 +266,10 @@ impl Timeline {
     pub(super) fn catch_up(&self, current: &Current<'_>) -> Result<()> {
         let mut markers = self.markers.lock();
         while let Some(marker) = markers.front() {
-            if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.watch)? {
+            if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.status_page)? {
                 break;
             }
-            self.watch.note_ended(marker.sequence);
+            self.status_page.note_ended(marker.sequence);
             markers.pop_front();
         }
         Ok(())
@@ -301,12 +305,14 @@ impl Timeline {
 
     fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
         let event = self.gpu.lease_event(current, false)?;
-        current.record(&event, &self.raw).map(|()| Marker { sequence, sign: Sign::Event(event) })
+        current
+            .record(&event, &self.raw)
+            .map(|()| Marker { sequence, sign: MarkerKind::Event(event) })
     }
 }
 
-impl Silent for Timeline {
-    fn ask_after(&self, sequence: u64) -> Result<()> {
+impl QueryStream for Timeline {
+    fn query(&self, sequence: u64) -> Result<()> {
         self.poll(&self.gpu.enter()?, sequence).map(drop)
     }
 }

@@ -7,55 +7,55 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Point, Submission, Timeline};
+use super::{Submission, SyncPoint, Timeline};
 use crate::base::sync::{Arc, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
-use crate::runtime::admission::Party;
+use crate::runtime::admission::WaitSet;
 use crate::runtime::status_page::Milestone;
-use crate::runtime::threads::{Headway, Watcher};
+use crate::runtime::threads::{Poll, PollThread};
 
 /// How often the driver is asked about a stream that has keepers.
 const QUERY_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Proof that the threads run, which must be had before anything is queued that needs them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keepers {
-    watcher: &'static Watcher,
-    poller: &'static Watcher,
+pub(crate) struct ReleaseThreads {
+    watcher: &'static PollThread,
+    poller: &'static PollThread,
 }
 
-impl Keepers {
+impl ReleaseThreads {
     pub(crate) fn get() -> Result<Self> {
-        Ok(Self { watcher: Watcher::get()?, poller: Watcher::for_futures()? })
+        Ok(Self { watcher: PollThread::get()?, poller: PollThread::for_queries()? })
     }
 
-    /// Calls `keeper` until it is done, once those of earlier work are, unless the context dies.
-    pub(crate) fn add<H: Into<Headway>>(
+    /// Calls `release_task` until it is done, once those of earlier work are, unless the context dies.
+    pub(crate) fn add<H: Into<Poll>>(
         &self,
-        work: &Point,
-        mut keeper: impl FnMut() -> H + Send + 'static,
+        work: &SyncPoint,
+        mut release_task: impl FnMut() -> H + Send + 'static,
     ) {
         let timeline = &work.epoch.timeline;
         let context = timeline.gpu.context();
-        timeline.keepers.add(self.watcher, work.sequence, move || match context.loss() {
-            Some(_) => Headway::Done,
-            None => keeper().into(),
+        timeline.release_tasks.add(self.watcher, work.sequence, move || match context.loss() {
+            Some(_) => Poll::Ready,
+            None => release_task().into(),
         });
         if !timeline.is_queried.swap(true, Ordering::AcqRel) {
             self.poller.add(now_and_then(query_while_kept(Arc::clone(timeline), work.sequence)));
         }
     }
 
-    /// Calls `keeper` until it is done. It waits for the end of `work`, which may not tell the host
+    /// Calls `release_task` until it is done. It waits for the end of `work`, which may not tell the host
     /// of that.
     pub(crate) fn add_after(
         &self,
-        mut work: Vec<Point>,
-        keeper: impl FnMut() -> bool + Send + 'static,
+        mut work: Vec<SyncPoint>,
+        release_task: impl FnMut() -> bool + Send + 'static,
     ) {
-        self.watcher.add(keeper);
-        let is_unended = |&Point { ref epoch, sequence }: &Point| {
+        self.watcher.add(release_task);
+        let is_unended = |&SyncPoint { ref epoch, sequence }: &SyncPoint| {
             let Timeline { gpu, .. } = *epoch.timeline;
             let polled = gpu.enter().and_then(|current| epoch.timeline.poll(&current, sequence));
             polled != Ok(true) && gpu.context().loss().is_none()
@@ -84,7 +84,7 @@ fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool
     move || {
         // Under compute-sanitizer, a query that meets a launch blocks every thread's driver calls
         // until that kernel ends. So it stays clear of the launch that a keeper lets through.
-        if timeline.submitted() >= first && !timeline.keepers.is_empty() {
+        if timeline.submitted() >= first && !timeline.release_tasks.is_empty() {
             let _ = timeline.gpu.enter().and_then(|current| match timeline.is_borrowed() {
                 true => timeline.poll(&current, timeline.submitted()),
                 false => current.is_idle(&timeline.raw),
@@ -92,20 +92,20 @@ fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool
         }
         // A keeper that is added meanwhile is either seen here, or starts another such job.
         timeline.is_queried.swap(false, Ordering::AcqRel);
-        timeline.keepers.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)
+        timeline.release_tasks.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)
     }
 }
 
 impl Submission<'_> {
     /// Queues a wait for [`Watch::open`](crate::runtime::status_page::Watch::open). The party is
-    /// [`Party::holding`]. The caller then adds its keeper.
-    pub(crate) fn hold(&mut self, party: Party) -> Result<()> {
-        self.enqueue_party(party, |submission| {
-            let (sequence, watch) = (submission.sequence, &submission.timeline.watch);
+    /// [`WaitSet::holding`]. The caller then adds its keeper.
+    pub(crate) fn hold(&mut self, wait_set: WaitSet) -> Result<()> {
+        self.enqueue_party(wait_set, |submission| {
+            let (sequence, status_page) = (submission.sequence, &submission.timeline.status_page);
             let operations = [
-                Write(watch.address_of(Milestone::Started), sequence),
-                Await(watch.address_of(Milestone::Opened), sequence),
-                Write(watch.address_of(Milestone::Finished), sequence),
+                Write(status_page.address_of(Milestone::Started), sequence),
+                Await(status_page.address_of(Milestone::Opened), sequence),
+                Write(status_page.address_of(Milestone::Finished), sequence),
             ];
             let (current, stream) = (submission.enter()?, submission.stream());
             // SAFETY: the timeline keeps the words until its work has ended.
@@ -113,22 +113,22 @@ impl Submission<'_> {
             submission.timeline.mark_by_start(sequence, enqueue)
         })?;
         self.queue.last_announced = self.sequence;
-        self.owe_verdict();
+        self.note_host_may_fail();
         Ok(())
     }
 
     /// Notes that the host may fail the stream during this work.
-    pub(crate) fn owe_verdict(&mut self) {
-        self.queue.owes_verdict = true;
+    pub(crate) fn note_host_may_fail(&mut self) {
+        self.queue.host_may_have_failed = true;
     }
 
     /// Kernels behind a wait that failed must find the stream stopped, so as to send nothing.
     /// Telling them takes a copy, which is put off until there is such a kernel.
     #[inline]
-    pub(crate) fn pass_on_verdict(&mut self) -> Result<()> {
-        if self.queue.owes_verdict {
-            self.timeline.copy_verdict(&self.enter()?, self.stream())?;
-            self.queue.owes_verdict = false;
+    pub(crate) fn forward_host_failure(&mut self) -> Result<()> {
+        if self.queue.host_may_have_failed {
+            self.timeline.copy_host_failed(&self.enter()?, self.stream())?;
+            self.queue.host_may_have_failed = false;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 const LONGEST_GAP: Duration = Duration::from_millis(100);
 
 /// Proof that the thread runs.
-pub(crate) struct Standby<T> {
+pub(crate) struct LazyThread<T> {
     tasks: Sender<T>,
     thread: Thread,
     /// It publishes nothing.
@@ -32,7 +32,7 @@ pub(crate) struct Standby<T> {
 /// The thread's end.
 pub(crate) struct Inbox<T>(Receiver<T>);
 
-impl<T: Send + 'static> Standby<T> {
+impl<T: Send + 'static> LazyThread<T> {
     /// If the thread is slow to start, this fails, and a later call waits for the same one.
     pub(crate) fn start_once<'a>(
         slot: &'a OnceLock<Self>,
@@ -40,9 +40,9 @@ impl<T: Send + 'static> Standby<T> {
         run: fn(&Inbox<T>) -> !,
     ) -> Result<&'a Self> {
         fork::check()?;
-        let standby = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
+        let lazy_thread = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
         let mut waited = Duration::ZERO;
-        while !standby.has_started.load(Ordering::Relaxed) {
+        while !lazy_thread.has_started.load(Ordering::Relaxed) {
             if waited >= LONGEST_START {
                 // It is not traced, since that may need the loader too.
                 return Err(no_thread(format!(
@@ -54,7 +54,7 @@ impl<T: Send + 'static> Standby<T> {
             backoff::pause(waited, Duration::MAX);
             waited += last_look.elapsed().min(LONGEST_GAP);
         }
-        Ok(standby)
+        Ok(lazy_thread)
     }
 
     #[cold]
@@ -65,8 +65,8 @@ impl<T: Send + 'static> Standby<T> {
     ) -> Result<&'a Self> {
         static SPAWNING: Mutex<()> = Mutex::new(());
         let _turn = SPAWNING.lock();
-        if let Some(standby) = slot.get() {
-            return Ok(standby);
+        if let Some(lazy_thread) = slot.get() {
+            return Ok(lazy_thread);
         }
         let ((tasks, inbox), has_started) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
         let flag = Arc::clone(&has_started);
@@ -84,7 +84,7 @@ impl<T: Send + 'static> Standby<T> {
     }
 }
 
-impl<T> fmt::Debug for Standby<T> {
+impl<T> fmt::Debug for LazyThread<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Standby").field(&self.thread.name()).finish()
     }

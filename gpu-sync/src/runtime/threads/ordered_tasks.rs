@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::{fmt, mem};
 
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
-use crate::runtime::threads::{self, Headway, Job, Watcher};
+use crate::runtime::threads::{self, Poll, PollTask, PollThread};
 
 #[derive(Default)]
-pub(crate) struct Agenda {
+pub(crate) struct OrderedTasks {
     state: Mutex<State>,
     /// A task may be due before the one at hand. Until then, looking at that one takes no lock,
     /// which would slow the thread that adds more. It is only a hint, and changes under the lock.
@@ -16,36 +16,36 @@ pub(crate) struct Agenda {
 }
 
 /// Its sequence number, and how many were added before it.
-type Place = (u64, u64);
+type Key = (u64, u64);
 
 #[derive(Default)]
 #[repr(align(64))] // Apart from the flag that the watcher spins on.
 struct State {
-    tasks: BTreeMap<Place, Job>,
+    tasks: BTreeMap<Key, PollTask>,
     added: u64,
     /// The sequence number of the task that is out to be looked at.
     at_hand: u64,
     is_served: bool,
 }
 
-impl Agenda {
+impl OrderedTasks {
     /// All of an agenda's tasks name the same watcher.
-    pub(crate) fn add<H: Into<Headway>>(
+    pub(crate) fn add<H: Into<Poll>>(
         self: &Arc<Self>,
-        watcher: &Watcher,
+        poll_thread: &PollThread,
         sequence: u64,
         mut task: impl FnMut() -> H + Send + 'static,
     ) {
         let (task, mut state) = (Box::new(move || task().into()), self.state.lock());
-        let place = (sequence, state.added);
+        let key = (sequence, state.added);
         state.added += 1;
-        state.tasks.insert(place, task);
+        state.tasks.insert(key, task);
         if sequence < state.at_hand {
             self.is_overtaken.store(true, Ordering::Relaxed);
         }
         if !mem::replace(&mut state.is_served, true) {
-            let (agenda, mut at_hand) = (Arc::clone(self), None);
-            watcher.add(move || agenda.serve(&mut at_hand));
+            let (ordered, mut at_hand) = (Arc::clone(self), None);
+            poll_thread.add(move || ordered.serve(&mut at_hand));
         }
     }
 
@@ -54,22 +54,22 @@ impl Agenda {
     }
 
     /// A long run of tasks that are due is cut short, so that other streams get their turn.
-    fn serve(&self, at_hand: &mut Option<(Place, Job)>) -> Headway {
+    fn serve(&self, at_hand: &mut Option<(Key, PollTask)>) -> Poll {
         const MOST_AT_ONCE: usize = 64;
         for done in 0..MOST_AT_ONCE {
             if at_hand.is_none() || self.is_overtaken.load(Ordering::Relaxed) {
                 *at_hand = self.exchange_for_first(at_hand.take());
             }
-            let Some((_, task)) = at_hand else { return Headway::Done };
+            let Some((_, task)) = at_hand else { return Poll::Ready };
             match threads::attempt(task) {
-                Headway::Done => *at_hand = None,
-                headway => return if done > 0 { Headway::Some } else { headway },
+                Poll::Ready => *at_hand = None,
+                poll => return if done > 0 { Poll::Progress } else { poll },
             }
         }
-        Headway::Some
+        Poll::Progress
     }
 
-    fn exchange_for_first(&self, unfinished: Option<(Place, Job)>) -> Option<(Place, Job)> {
+    fn exchange_for_first(&self, unfinished: Option<(Key, PollTask)>) -> Option<(Key, PollTask)> {
         let mut state = self.state.lock();
         state.tasks.extend(unfinished);
         let first = state.tasks.pop_first();
@@ -80,7 +80,7 @@ impl Agenda {
     }
 }
 
-impl fmt::Debug for Agenda {
+impl fmt::Debug for OrderedTasks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agenda").finish_non_exhaustive()
     }

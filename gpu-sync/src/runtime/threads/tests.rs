@@ -9,14 +9,14 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::Watcher;
+use super::PollThread;
 use crate::base::sync::{Arc, AtomicU32, OnceLock, Ordering};
 
 /// Adds a job that counts down to 0, slowly enough for the thread to sleep between looks.
-fn add_job(watcher: &Watcher) -> Arc<AtomicU32> {
+fn add_task(poll_thread: &PollThread) -> Arc<AtomicU32> {
     let left = Arc::new(AtomicU32::new(3));
     let (counted, mut last) = (Arc::clone(&left), Instant::now());
-    watcher.add(move || {
+    poll_thread.add(move || {
         let is_due = last.elapsed() > Duration::from_millis(10);
         if is_due {
             last = Instant::now();
@@ -26,12 +26,12 @@ fn add_job(watcher: &Watcher) -> Arc<AtomicU32> {
     left
 }
 
-fn ends(job: &AtomicU32) -> bool {
+fn ends(task: &AtomicU32) -> bool {
     let start = Instant::now();
-    while job.load(Ordering::Relaxed) > 0 && start.elapsed() < Duration::from_secs(20) {
+    while task.load(Ordering::Relaxed) > 0 && start.elapsed() < Duration::from_secs(20) {
         thread::sleep(Duration::from_millis(1));
     }
-    job.load(Ordering::Relaxed) == 0
+    task.load(Ordering::Relaxed) == 0
 }
 
 /// The loader keeps its lock for as long as it reads from `pipe`.
@@ -52,11 +52,11 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
                 started.wait();
                 load(&pipe);
             });
-            let watcher = Watcher::of(&running).unwrap();
-            let first = add_job(watcher);
+            let poll_thread = PollThread::of(&running).unwrap();
+            let first = add_task(poll_thread);
             started.wait();
             let _loading = File::create(&pipe).unwrap();
-            ends(&first) && ends(&add_job(watcher))
+            ends(&first) && ends(&add_task(poll_thread))
         })
     };
     let are_all_served = (0..10).all(is_served);
@@ -67,15 +67,15 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
 #[test]
 fn a_job_that_parks_loses_no_later_job() {
     let (running, parking) = (OnceLock::new(), Arc::new(Barrier::new(2)));
-    let (watcher, in_job) = (Watcher::of(&running).unwrap(), Arc::clone(&parking));
-    watcher.add(move || {
-        in_job.wait();
-        in_job.wait();
+    let (poll_thread, in_task) = (PollThread::of(&running).unwrap(), Arc::clone(&parking));
+    poll_thread.add(move || {
+        in_task.wait();
+        in_task.wait();
         thread::park_timeout(Duration::ZERO);
         true
     });
     parking.wait();
-    let later = add_job(watcher);
+    let later = add_task(poll_thread);
     parking.wait();
     assert!(ends(&later));
 }

@@ -13,17 +13,17 @@ use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
 use crate::error::Result;
 use crate::error::unwind;
-use crate::runtime::threads::{self, Inbox, Standby};
+use crate::runtime::threads::{self, Inbox, LazyThread};
 
 /// How long a worker stays awake for the next closure of a chain.
 const ALERT: Duration = Duration::from_micros(100);
 /// How long any worker but the last sleeps before it ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 
-type Chore = Box<dyn FnOnce() + Send>;
+type Task = Box<dyn FnOnce() + Send>;
 
 struct Pool {
-    chores: VecDeque<Chore>,
+    tasks: VecDeque<Task>,
     /// Threads that have been asked for, and do not run yet. They are in no other count.
     coming: usize,
     threads: usize,
@@ -33,45 +33,45 @@ struct Pool {
 }
 
 static POOL: Mutex<Pool> =
-    Mutex::new(Pool { chores: VecDeque::new(), coming: 0, threads: 0, alert: 0, asleep: 0 });
-static HAS_CHORES: AtomicBool = AtomicBool::new(false);
+    Mutex::new(Pool { tasks: VecDeque::new(), coming: 0, threads: 0, alert: 0, asleep: 0 });
+static HAS_TASKS: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
 
 /// Proof that there is a worker.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Workers {
-    recruiter: &'static Standby<()>,
+    spawner: &'static LazyThread<()>,
 }
 
 impl Workers {
     pub(crate) fn get() -> Result<Self> {
         static HAS_WORKER: AtomicBool = AtomicBool::new(false);
-        static RECRUITER: OnceLock<Standby<()>> = OnceLock::new();
-        let recruiter = Standby::start_once(&RECRUITER, "gpu-sync recruiter", recruit)?;
+        static SPAWNER: OnceLock<LazyThread<()>> = OnceLock::new();
+        let spawner = LazyThread::start_once(&SPAWNER, "gpu-sync recruiter", spawn_on_request)?;
         if !HAS_WORKER.load(Ordering::Relaxed) {
             // Callers that race get one each, and the spare ones end when idle.
             POOL.lock().coming += 1;
             hire()?;
             HAS_WORKER.store(true, Ordering::Relaxed);
         }
-        Ok(Self { recruiter })
+        Ok(Self { spawner })
     }
 
-    pub(crate) fn run(self, chore: impl FnOnce() + Send + 'static) {
-        let (chore, mut pool) = (Box::new(chore), POOL.lock());
-        pool.chores.push_back(chore);
-        HAS_CHORES.store(true, Ordering::Relaxed);
-        if pool.chores.len() > pool.alert {
+    pub(crate) fn run(self, task: impl FnOnce() + Send + 'static) {
+        let (task, mut pool) = (Box::new(task), POOL.lock());
+        pool.tasks.push_back(task);
+        HAS_TASKS.store(true, Ordering::Relaxed);
+        if pool.tasks.len() > pool.alert {
             WAKE.notify_one();
         }
-        if pool.chores.len() > pool.alert + pool.asleep + pool.coming {
+        if pool.tasks.len() > pool.alert + pool.asleep + pool.coming {
             pool.coming += 1;
-            self.recruiter.give(());
+            self.spawner.give(());
         }
     }
 }
 
-fn recruit(inbox: &Inbox<()>) -> ! {
+fn spawn_on_request(inbox: &Inbox<()>) -> ! {
     let mut vacancies = Vec::new();
     loop {
         inbox.refill(&mut vacancies);
@@ -91,13 +91,13 @@ fn work() {
     pool.threads += 1;
     pool.alert += 1;
     drop(pool);
-    while let Some(chore) = next_chore() {
-        shield(chore);
+    while let Some(task) = next_task() {
+        shield(task);
         POOL.lock().alert += 1;
     }
 }
 
-fn next_chore() -> Option<Chore> {
+fn next_task() -> Option<Task> {
     let start = Instant::now();
     let mut pool = loop {
         let waited = start.elapsed();
@@ -105,14 +105,14 @@ fn next_chore() -> Option<Chore> {
             break POOL.lock();
         }
         // One that loses a chore to another stays awake: waking it would take longer than a step.
-        let pool = HAS_CHORES.load(Ordering::Relaxed).then(|| POOL.try_lock()).flatten();
-        match pool.filter(|pool| !pool.chores.is_empty()) {
+        let pool = HAS_TASKS.load(Ordering::Relaxed).then(|| POOL.try_lock()).flatten();
+        match pool.filter(|pool| !pool.tasks.is_empty()) {
             Some(pool) => break pool,
             None => backoff::pause(waited, Duration::ZERO),
         }
     };
     pool.alert -= 1;
-    while pool.chores.is_empty() {
+    while pool.tasks.is_empty() {
         if start.elapsed() >= IDLE_LIFETIME && pool.threads > 1 {
             pool.threads -= 1;
             return None;
@@ -122,37 +122,37 @@ fn next_chore() -> Option<Chore> {
         pool = pool.sleep(&WAKE, limit);
         pool.asleep -= 1;
     }
-    HAS_CHORES.store(pool.chores.len() > 1, Ordering::Relaxed);
-    pool.chores.pop_front()
+    HAS_TASKS.store(pool.tasks.len() > 1, Ordering::Relaxed);
+    pool.tasks.pop_front()
 }
 
 /// Chores report their closures' panics. This is for one in a value that is merely dropped.
-fn shield(chore: Chore) {
-    unwind::shield(chore);
+fn shield(task: Task) {
+    unwind::shield(task);
 }
 
 /// Chores that run one at a time, in order.
 #[derive(Default)]
-pub(crate) struct Strand(Mutex<(VecDeque<Chore>, bool)>);
+pub(crate) struct SerialQueue(Mutex<(VecDeque<Task>, bool)>);
 
-impl Strand {
-    pub(crate) fn run(self: &Arc<Self>, workers: Workers, chore: impl FnOnce() + Send + 'static) {
-        let (chores, is_running) = &mut *self.0.lock();
-        chores.push_back(Box::new(chore));
+impl SerialQueue {
+    pub(crate) fn run(self: &Arc<Self>, workers: Workers, task: impl FnOnce() + Send + 'static) {
+        let (tasks, is_running) = &mut *self.0.lock();
+        tasks.push_back(Box::new(task));
         if !mem::replace(is_running, true) {
-            let strand = Arc::clone(self);
-            workers.run(move || std::iter::from_fn(|| strand.next()).for_each(shield));
+            let serial_queue = Arc::clone(self);
+            workers.run(move || std::iter::from_fn(|| serial_queue.next()).for_each(shield));
         }
     }
 
-    fn next(&self) -> Option<Chore> {
-        let (chores, is_running) = &mut *self.0.lock();
-        *is_running = !chores.is_empty();
-        chores.pop_front()
+    fn next(&self) -> Option<Task> {
+        let (tasks, is_running) = &mut *self.0.lock();
+        *is_running = !tasks.is_empty();
+        tasks.pop_front()
     }
 }
 
-impl fmt::Debug for Strand {
+impl fmt::Debug for SerialQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Strand").finish_non_exhaustive()
     }
