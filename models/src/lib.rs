@@ -65,6 +65,10 @@ mod runtime {
     };
 }
 
+mod primitives {
+    pub(crate) use crate::launch as endpoint;
+}
+
 mod kernel {
     pub(crate) use crate::launch::Argument;
 }

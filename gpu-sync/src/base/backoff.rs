@@ -1,24 +1,38 @@
-//! How the host spends the time between two looks at a word.
+//! The one loop in which a host thread waits, and how it spends the time between two polls.
 
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-/// Looks until `is_ready` gives true or fails.
-pub(crate) fn until<E>(mut is_ready: impl FnMut() -> Result<bool, E>) -> Result<(), E> {
+/// Calls `poll` until it gives a value or fails. `poll` is told how long the wait has lasted.
+///
+/// It is for `poll` to give up. `timeout` only cuts a sleep short, so that one call comes on time.
+#[inline]
+pub(crate) fn wait<T, E>(
+    timeout: Duration,
+    mut poll: impl FnMut(Duration) -> Result<Option<T>, E>,
+) -> Result<T, E> {
+    // A wait that succeeds at once does not read the clock.
     let mut start = None;
-    while !is_ready()? {
-        pause(start.get_or_insert_with(Instant::now).elapsed(), Duration::MAX);
+    let mut waited = Duration::ZERO;
+    loop {
+        if let Some(value) = poll(waited)? {
+            return Ok(value);
+        }
+        let start = start.get_or_insert_with(Instant::now);
+        let left = timeout.checked_sub(waited).unwrap_or(Duration::MAX);
+        pause(waited, |nap| thread::sleep(nap.min(left)));
+        waited = start.elapsed();
     }
-    Ok(())
 }
 
-/// Adds no latency to a short wait, and at most a thirtieth to a long one.
-pub(crate) fn pause(waited: Duration, most: Duration) {
-    pause_with(waited, |nap| thread::sleep(nap.min(most)));
+/// Waits, with no timeout, until `is_ready` gives true or fails.
+pub(crate) fn wait_until<E>(mut is_ready: impl FnMut() -> Result<bool, E>) -> Result<(), E> {
+    wait(Duration::MAX, |_| is_ready().map(|is_ready| is_ready.then_some(())))
 }
 
-/// The same, for a thread that has its own way to sleep.
-pub(crate) fn pause_with(waited: Duration, sleep: impl FnOnce(Duration)) {
+/// Spins, yields or calls `sleep`, by how long the thread has `waited`. That adds no latency to a
+/// short wait, and at most a thirtieth to a long one.
+pub(crate) fn pause(waited: Duration, sleep: impl FnOnce(Duration)) {
     const SPIN: Duration = Duration::from_micros(50);
     const YIELD: Duration = Duration::from_millis(2);
     const LONGEST_SLEEP: Duration = Duration::from_millis(2);

@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUcontext, CUdevice_v1, CUlimit, CUresult, CUstreamCaptureMode, Driver,
 };
 
-use super::{Api, RawGreen, is};
+use super::{Api, RawGreen, RawStream, is};
 use crate::base::sync::MutexGuard;
 use crate::driver::fork;
 use crate::error::{Error, Result};
@@ -54,6 +54,12 @@ impl Context {
     /// The fault that has ended the context, once any call has noticed it.
     pub(crate) fn loss(&self) -> Option<&Error> {
         self.lost.get()
+    }
+
+    /// Fails if the context is dead. `stream` holds no work that waits. This works even while
+    /// another thread blocks the driver.
+    pub(crate) fn check_alive(&self, stream: &RawStream) -> Result<()> {
+        self.enter()?.is_idle(stream).map(drop)
     }
 
     /// Makes the context current until the result is dropped.

@@ -109,7 +109,7 @@ mod delivery {
     pub(super) fn start() -> io::Result<()> {
         if TRACER.get().is_none() {
             let (sender, events) = mpsc::sync_channel(BACKLOG);
-            let tracer = thread::Builder::new().name("gpu-sync tracer".into());
+            let tracer = thread::Builder::new().name("gpusync-tracer".into());
             tracer.spawn(move || events.into_iter().for_each(call))?;
             // If another caller was first, this one's thread ends with its sender.
             let _ = TRACER.set(sender);

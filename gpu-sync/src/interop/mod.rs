@@ -2,7 +2,7 @@
 
 pub(crate) mod loan;
 
-mod adopt;
+mod borrow;
 mod capture;
 #[cfg(feature = "cudarc")]
 pub(crate) mod cudarc;

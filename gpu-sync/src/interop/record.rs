@@ -8,7 +8,7 @@
 
 use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
 use crate::error::{Error, Result};
-use crate::launch::{Call, Endpoints, KernelNode, OwnedGraph};
+use crate::launch::{Call, KernelNode, OwnedGraph};
 use crate::patterns::group::{self, Group};
 use crate::primitives::barrier::Ready;
 use crate::runtime::device::{KeepAlive, Retired};
@@ -96,7 +96,7 @@ unsafe fn record(
     // A program that only records would otherwise never release what its old graphs have let go of.
     home.gpu().collect()?;
     calls.iter().try_for_each(Call::check_keepable)?;
-    group::wait_set_of_calls(&calls)?;
+    group::waits_of_calls(&calls)?;
     // SAFETY: the caller vouches for the stream, which is not kept.
     let (gpu, captured) = (home.gpu(), unsafe { RawStream::borrow(captured) });
     let current = gpu.enter()?;
@@ -121,8 +121,8 @@ unsafe fn record(
     }
 
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
-    let ends: Vec<_> = calls.iter().map(Endpoints::of).collect();
-    let released = Released(Box::new((home.clone(), members, state, scratch, memory, ends)));
+    let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
+    let released = Released(Box::new((home.clone(), members, state, scratch, memory, endpoints)));
     // First, so that the graph never has the node without what that uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
     current.append(capture, &captured, &mut child)

@@ -9,7 +9,7 @@ use crate::kernel::pointer::{Field, PackedArguments, Pointers, Representation, V
 use crate::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord, Record};
 use crate::primitives::channel::{Endpoint, Receiver, Sender};
 use crate::primitives::condition::{Condition, ConditionId};
-use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::signal::{Listener, Notifier, Signals};
 use crate::runtime::memory::{Allocation, Input, Mapped, Output, Region, Word};
 use crate::runtime::stream::Access;
@@ -19,8 +19,7 @@ use crate::runtime::stream::Access;
 pub struct Argument<'a, 'value> {
     wire: Wire<'a, 'value>,
     memory: Option<(&'a Arc<Allocation>, Access)>,
-    endpoint: Option<EndpointArg<'a>>,
-    end: Option<&'a Arc<Endpoint>>,
+    endpoint: Option<EndpointArg>,
 }
 
 /// What the kernel is sent.
@@ -46,7 +45,7 @@ impl<'a, 'value> Argument<'a, 'value> {
             Representation::Bytes(bytes) => Wire::Value(bytes),
             Representation::Pointers(pointers) => Wire::Aggregate(pointers),
         };
-        Self { wire, memory: None, endpoint: None, end: None }
+        Self { wire, memory: None, endpoint: None }
     }
 
     #[inline]
@@ -80,19 +79,18 @@ impl<'a, 'value> Argument<'a, 'value> {
     #[inline]
     pub fn mapped<T: Word>(words: &'a Mapped<T>) -> Self {
         let address = words.region().allocation.address();
-        let endpoint =
-            EndpointArg { role: Role::Mapped, address, is_system_scope: true, uses: None };
+        let endpoint = EndpointArg::shared_words(address);
         Self { endpoint: Some(endpoint), ..Self::of(words.region(), words.len(), Access::Read) }
     }
 
     #[inline]
     pub fn notifier<Location>(end: &'a Notifier<Location>) -> Self {
-        Self::of_signals(&end.signals, Role::Notifier)
+        Self::of_signals(&end.signals, end.signals.raising())
     }
 
     #[inline]
     pub fn listener<Location>(end: &'a Listener<Location>) -> Self {
-        Self::of_signals(&end.signals, Role::Listener)
+        Self::of_signals(&end.signals, end.signals.awaiting())
     }
 
     #[inline]
@@ -107,40 +105,41 @@ impl<'a, 'value> Argument<'a, 'value> {
 
     #[inline]
     pub fn host_word<T: Word>(word: &'a HostWord<T>) -> Self {
-        Self::of_atomic(&word.record, Role::Reader)
+        Self::of_atomic(&word.record, false)
     }
 
     #[inline]
     pub fn device_word<T: Word>(word: &'a DeviceWord<T>) -> Self {
-        Self::of_atomic(&word.record, Role::Mapped)
+        Self::of_atomic(&word.record, true)
     }
 
     #[inline]
     pub fn counter<T: Word>(word: &'a Counter<T>) -> Self {
-        Self::of_atomic(&word.record, Role::Mapped)
+        Self::of_atomic(&word.record, true)
     }
 
     #[inline]
     pub fn atomic<T: Word>(word: &'a Atomic<T>) -> Self {
-        Self::of_atomic(&word.record, Role::Mapped)
+        Self::of_atomic(&word.record, true)
     }
 
     #[inline]
     pub fn condition<T>(condition: &Condition<T>) -> Self {
-        Self { wire: Wire::Condition(condition.id), memory: None, endpoint: None, end: None }
+        Self { wire: Wire::Condition(condition.id), memory: None, endpoint: None }
     }
 
     #[inline]
-    fn of_atomic<T: Word>(record: &'a Record<T>, role: Role) -> Self {
+    fn of_atomic<T: Word>(record: &'a Record<T>, writes: bool) -> Self {
         let (raw, memory) = (record.raw(), Some((&record.memory, Access::Read)));
-        let endpoint = EndpointArg { role, address: raw.record, is_system_scope: true, uses: None };
-        Self { wire: Wire::Atomic(raw), memory, endpoint: Some(endpoint), end: None }
+        let endpoint = EndpointArg::shared_words(raw.record);
+        let endpoint = EndpointArg { notifies: endpoint.notifies.filter(|_| writes), ..endpoint };
+        Self { wire: Wire::Atomic(raw), memory, endpoint: Some(endpoint) }
     }
 
     #[inline]
     fn of(region: Region<'a>, len: usize, access: Access) -> Self {
         let wire = Wire::Span(RawSpan { data: region.address(), size: len as u64 });
-        Self { wire, memory: Some((region.allocation, access)), endpoint: None, end: None }
+        Self { wire, memory: Some((region.allocation, access)), endpoint: None }
     }
 
     #[inline]
@@ -149,25 +148,15 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
-    fn of_signals(signals: &'a Signals, role: Role) -> Self {
+    fn of_signals(signals: &'a Signals, endpoint: EndpointArg) -> Self {
         let memory = Some((&signals.memory, Access::Read));
-        Self {
-            wire: Wire::Signals(signals.raw()),
-            memory,
-            endpoint: Some(signals.endpoint(role)),
-            end: None,
-        }
+        Self { wire: Wire::Signals(signals.raw()), memory, endpoint: Some(endpoint) }
     }
 
     #[inline]
     fn of_channel(end: &'a Arc<Endpoint>) -> Self {
         let memory = Some((&end.ring.memory, Access::Read));
-        Self {
-            wire: Wire::Channel(end.ring.raw()),
-            memory,
-            endpoint: Some(end.endpoint()),
-            end: Some(end),
-        }
+        Self { wire: Wire::Channel(end.ring.raw()), memory, endpoint: Some(end.endpoint()) }
     }
 
     pub(crate) fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
@@ -176,7 +165,7 @@ impl<'a, 'value> Argument<'a, 'value> {
         }
         self.write(&mut packed.bytes[at..]);
         packed.uses.extend(self.memory);
-        packed.endpoints.extend(self.endpoint);
+        packed.endpoints.extend(self.endpoint.clone());
     }
 
     #[inline]
@@ -206,15 +195,11 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
-    pub(crate) fn endpoint(&self) -> Option<EndpointArg<'a>> {
-        self.endpoint
+    pub(crate) fn endpoint(&self) -> Option<&EndpointArg> {
+        self.endpoint.as_ref()
     }
 
     pub(crate) fn condition_id(&self) -> Option<ConditionId> {
         if let Wire::Condition(id) = self.wire { Some(id) } else { None }
-    }
-
-    pub(crate) fn end(&self) -> Option<&'a Arc<Endpoint>> {
-        self.end
     }
 }

@@ -10,7 +10,6 @@ use crate::driver::Attribute;
 use crate::error::{Error, Result};
 use crate::kernel::Argument;
 use crate::kernel::pointer::PackedArguments;
-use crate::primitives::channel::Endpoint;
 use crate::primitives::condition::ConditionId;
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
@@ -32,7 +31,6 @@ pub enum Trigger {
 pub struct Call<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) packed: PackedArguments<'a>,
-    pub(crate) ends: Vec<&'a Arc<Endpoint>>,
     pub(crate) conditions: Vec<ConditionId>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
@@ -46,9 +44,8 @@ impl<'a> Call<'a> {
     pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
         let (mut packed, offsets) = (plan.start_packing(), &plan.spec().layout().offsets);
         arguments.iter().zip(offsets).for_each(|(argument, &at)| argument.pack(at, &mut packed));
-        let ends = arguments.iter().filter_map(Argument::end).collect();
         let conditions = arguments.iter().filter_map(Argument::condition_id).collect();
-        Self { plan, packed, ends, conditions, programmatic: None, launch_completion: None }
+        Self { plan, packed, conditions, programmatic: None, launch_completion: None }
     }
 
     pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a AccessTracker, Access)> + Clone {
@@ -128,11 +125,11 @@ impl<'a> Call<'a> {
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
         let completion = unsafe {
             self.plan.submit(
-                || self.plan.stream().begin_with(self.uses()),
                 |target| target[..bytes.len()].copy_from_slice(bytes),
                 uses.iter().copied(),
-                endpoints.iter().copied(),
-                (self.plan.grid(), &attributes),
+                endpoints.iter(),
+                self.plan.grid(),
+                &attributes,
             )
         }?;
         let point = completion.point();

@@ -12,7 +12,7 @@ use crate::driver::CUfunction;
 use crate::driver::trace;
 use crate::error::{Caller, Result};
 use crate::kernel::module::{ForeignDeclaration, Function, Module, Parameter};
-use crate::runtime::device::{Gpu, Owner};
+use crate::runtime::device::{Gpu, LaunchReservation, Owner};
 use crate::runtime::stream::Stream;
 
 /// A kernel that is loaded on a device, and matches its declaration in
@@ -97,7 +97,7 @@ impl<D: Declaration> Kernel<D> {
             Planner { function, requirements: &D::requirements(), settings: &settings, stream };
         let (function, geometry) =
             (Arc::clone(function), planner.geometry().map_err(trace::refused)?);
-        let reserve = || stream.gpu().reserve_pending_launches(settings.pending_launches);
+        let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
         let _reservation = function.layout.has_launcher.then(reserve).transpose()?;
         let spec =
             LaunchSpec { function, geometry, settings, planned_by: Caller::get(), _reservation };

@@ -5,7 +5,6 @@ mod binding;
 mod call;
 mod config;
 mod declaration;
-mod endpoints;
 mod geometry;
 pub(crate) mod graph;
 pub(crate) mod host_step;
@@ -24,11 +23,10 @@ pub use self::declaration::{
     Accepts, AnyLaunch, Declaration, Requirements, TakesGrid, TakesItem, TakesLauncher,
     TakesPredecessor, TakesRequest,
 };
-pub(crate) use self::endpoints::Endpoints;
 pub use self::kernel::Kernel;
 pub(crate) use self::kernel_node::{KernelNode, OwnedGraph};
 pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 pub use self::plan::Plan;
 pub use self::repeating::{Footprint, Items, Resident};
-pub(crate) use self::spec::{LaunchSpec, wait_set_of};
+pub(crate) use self::spec::{LaunchSpec, waits_of};
 pub use self::variants::Variants;

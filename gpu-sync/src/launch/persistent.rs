@@ -5,10 +5,11 @@
 
 #![allow(unsafe_code)]
 
-use super::{Call, Endpoints, LaunchSpec, Plan};
+use super::{Call, LaunchSpec, Plan};
 use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::error::{Error, Result};
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Demand;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{self, Allocation};
@@ -41,7 +42,7 @@ struct Held {
     parameter: Vec<u8>,
     /// Each allocation once.
     memory: Vec<(Arc<Allocation>, Access)>,
-    ends: Endpoints,
+    endpoints: Vec<EndpointArg>,
 }
 
 /// One launch on a lane.
@@ -91,9 +92,9 @@ impl PersistentLaunch {
     pub(crate) unsafe fn new(call: Call<'_>, streams: Vec<LaunchStream>) -> Result<Self> {
         let (plan, stream) = (call.plan, call.plan.stream().clone());
         call.check_keepable()?;
-        let (memory, ends) =
-            (memory::merge_uses(call.packed.uses.iter().copied()), Endpoints::of(&call));
-        let held = Held { parameter: call.packed.bytes.to_vec(), memory, ends };
+        let memory = memory::merge_uses(call.packed.uses.iter().copied());
+        let endpoints = call.packed.endpoints.to_vec();
+        let held = Held { parameter: call.packed.bytes.to_vec(), memory, endpoints };
         let mut submission = stream.begin_with(call.uses())?;
         let uses = held.memory.iter().map(|(memory, access)| (&memory.uses, *access));
         submission.add_uses(uses, Demand::default())?;
@@ -171,11 +172,12 @@ impl PersistentLaunch {
         let lent = held.memory.iter().map(|(memory, access)| (memory, access.unordered()));
         let uses =
             lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::UnorderedWrite)));
-        let (endpoints, shape) = (held.ends.endpoints(), (relaunch.grid, lane.plan.attributes()));
+        let endpoints = held.endpoints.iter();
         // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
         // vouches for the rest.
-        let completion =
-            unsafe { lane.plan.submit(|| lane.stream().begin(), pack, uses, endpoints, shape) }?;
+        let completion = unsafe {
+            lane.plan.submit(pack, uses, endpoints, relaunch.grid, lane.plan.attributes())
+        }?;
         lane.last.store(completion.point().sequence, Ordering::Release);
         Ok(())
     }
@@ -211,7 +213,10 @@ impl PersistentLaunch {
     }
 
     pub(crate) fn has_ends(&self) -> bool {
-        self.held.lock().as_ref().is_some_and(|held| held.ends.uses().next().is_some())
+        self.held
+            .lock()
+            .as_ref()
+            .is_some_and(|held| held.endpoints.iter().any(|endpoint| endpoint.tracked.is_some()))
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<()>> {
@@ -229,12 +234,13 @@ impl PersistentLaunch {
             self.streams.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
         }
         let mut held = self.held.lock();
-        let Some(Held { memory, ends, .. }) = held.take() else { return outcome.clone() };
+        let Some(Held { memory, endpoints, .. }) = held.take() else { return outcome.clone() };
         if let Err(error) = outcome {
             let written = memory.iter().filter(|(_, access)| *access == Access::Write);
+            let tracked = endpoints.iter().filter_map(|endpoint| endpoint.tracked.as_ref());
             self.stream.fail(
                 error.clone(),
-                written.map(|(it, _)| &it.uses).chain(ends.uses()),
+                written.map(|(it, _)| &it.uses).chain(tracked.map(|endpoint| endpoint.users())),
                 self.streams.iter().map(LaunchStream::last),
             );
         }

@@ -1,4 +1,4 @@
-//! A checked launch, and the one path by which it reaches the driver.
+//! A checked launch, and how its arguments reach the driver.
 
 #![allow(unsafe_code)]
 
@@ -17,10 +17,9 @@ use crate::error::Result;
 use crate::kernel::Argument;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
-use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, Stream, Submission};
+use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 
 /// Proof that a kernel can run in one shape on one stream. [`Kernel::plan`](crate::Kernel::plan)
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
@@ -126,15 +125,7 @@ impl Plan {
             .chain(self.binding.iter().map(Binding::memory));
         let endpoints = arguments.iter().filter_map(Argument::endpoint);
         // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
-        unsafe {
-            self.submit(
-                || self.stream.begin(),
-                pack,
-                uses,
-                endpoints,
-                (self.grid(), self.attributes()),
-            )
-        }
+        unsafe { self.submit(pack, uses, endpoints, self.grid(), self.attributes()) }
     }
 
     /// # Safety
@@ -162,108 +153,73 @@ impl Plan {
 
     /// # Safety
     ///
-    /// `begin` begins work on the plan's stream. `pack` writes valid arguments into the parameter.
-    /// `uses` is all the memory that they name, and `endpoints` their ends. The kernel can run as
-    /// `grid`. `attributes` are the plan's, and perhaps events still alive.
+    /// `pack` writes valid arguments into the parameter. `uses` is all the memory that they name,
+    /// and `endpoints` are their endpoints. The kernel can run as `grid`. `attributes` are the
+    /// plan's, and perhaps events that are still alive.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
-    pub(super) unsafe fn submit<'a, 'stream>(
+    pub(super) unsafe fn submit<'a, 'b>(
         &self,
-        begin: impl FnOnce() -> Result<Submission<'stream>>,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
-        endpoints: impl Iterator<Item = EndpointArg<'a>>,
-        (grid, attributes): (Shape, &[RawAttribute]),
+        endpoints: impl Iterator<Item = &'b EndpointArg>,
+        grid: Shape,
+        attributes: &[RawAttribute],
     ) -> Result<Completion> {
-        let (gpu, layout) = (self.stream.gpu(), self.spec.layout());
-        uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-        let mut submission = begin()?;
-        if layout.is_announced {
-            submission.announce_kernels(layout.waits || layout.has_item)?;
-        }
-        pack(submission.parameter());
-        if !layout.is_foreign {
-            abi::Launch { sequence: submission.sequence, ..self.header }
-                .write(submission.parameter());
-        }
-
-        // A grid that finds no room holds up its stream, and so whatever would release a waiter.
-        if layout.is_party
-            || ((layout.is_announced || layout.is_silent) && gpu.admission().may_have_waiter())
-        {
-            let (uses, endpoints): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
-                (uses.collect(), endpoints.collect());
-            // SAFETY: the parameter is packed, and those are its uses.
-            unsafe { self.enqueue_party(&mut submission, &uses, &endpoints, grid, attributes) }?;
-        } else {
-            let uses = uses.map(|(memory, access)| (&memory.uses, access));
-            submission.add_uses(uses, Demand::default())?;
-            // SAFETY: the parameter is packed, and its uses have been added.
-            unsafe { self.enqueue(&mut submission, grid, attributes) }?;
-        }
-        let (point, name) = (submission.finish(), self.spec.name());
-        trace::kernel_launched(name, grid, self.threads(), point.epoch.timeline.id());
-        Ok(Completion::of_launch(point, name, layout.is_announced))
-    }
-
-    /// # Safety
-    ///
-    /// The submission's parameter holds valid arguments, and `uses` is all the memory that they
-    /// name.
-    #[inline(never)]
-    unsafe fn enqueue_party(
-        &self,
-        submission: &mut Submission<'_>,
-        uses: &[(&Arc<Allocation>, Access)],
-        endpoints: &[EndpointArg<'_>],
-        grid: Shape,
-        attributes: &[RawAttribute],
-    ) -> Result<()> {
+        let gpu = self.stream.gpu();
         let layout = self.spec.layout();
-        self.spec.check_alone().and(self.spec.check_outside_graph())?;
-        let mut wait_set = self.spec.wait_set(endpoints.iter().copied())?;
-        if layout.is_silent && layout.waits {
-            submission.mark_earlier_work()?;
-        }
-        if layout.has_item {
-            // A call that waits for it would keep its thread from ever making the job yield.
-            wait_set.waits = true;
-            wait_set.grids.iter_mut().for_each(|wave| wave.blocks = grid.count());
-        }
-        let uses = uses.iter().map(|&(memory, access)| (&memory.uses, access));
-        submission.add_party_uses(&mut wait_set, uses, Demand::default())?;
-        // SAFETY: the arguments are valid, and their uses have been added.
-        let enqueue =
-            |submission: &mut Submission<'_>| unsafe { self.enqueue(submission, grid, attributes) };
-        if layout.is_announced {
-            submission.enqueue_party(wait_set, enqueue)?;
-            endpoints.iter().try_for_each(|endpoint| endpoint.note_use(submission))
-        } else if layout.is_silent {
-            submission.enqueue_silent_party(wait_set, enqueue)
-        } else {
-            self.stream.gpu().precheck_waits(&submission.timeline.status_page, &[], &wait_set)?;
-            enqueue(submission)
-        }
+        let reporting = layout.reporting();
+        uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
+
+        // A cooperative grid that does not fit beside a waiter would hold up its stream, and so
+        // whatever was to release that waiter.
+        let needs_admission =
+            layout.is_party || (reporting != Reporting::None && gpu.admission().may_have_waiter());
+        let mut waits;
+        let work = Work {
+            reporting,
+            waits: if needs_admission {
+                waits = self.waits(endpoints.collect(), grid)?;
+                Some(&mut waits)
+            } else {
+                None
+            },
+            checks_for_failure: reporting == Reporting::Kernel,
+            prints: self.spec.function.prints,
+            ..Work::using(uses.map(|(memory, access)| (&memory.uses, access)))
+        };
+        let point = self.stream.submit(
+            work,
+            #[inline(always)]
+            |submission| {
+                pack(submission.parameter());
+                if !layout.is_foreign {
+                    abi::Launch { sequence: submission.sequence, ..self.header }
+                        .write(submission.parameter());
+                }
+                let (function, config) = self.spec.launch_on(submission.stream());
+                let config = LaunchConfig { grid, attributes, ..config };
+                // SAFETY: planning checked the shape against the declaration, which vouches for the
+                // kernel. The arguments are valid, their memory is kept until this work has ended, and
+                // `drop` keeps the plan's own resources.
+                unsafe { gpu.context().launch(function, &config, submission.parameter()) }
+            },
+        )?;
+        let name = self.spec.name();
+        trace::kernel_launched(name, grid, self.threads(), point.epoch.timeline.id());
+        Ok(Completion::of_launch(point, name, reporting))
     }
 
-    /// # Safety
-    ///
-    /// The submission's parameter holds valid arguments, whose uses have been added. The kernel
-    /// takes no `Group` or `Condition`.
-    #[inline]
-    unsafe fn enqueue(
-        &self,
-        submission: &mut Submission<'_>,
-        grid: Shape,
-        attributes: &[RawAttribute],
-    ) -> Result<()> {
-        submission.unlock_replays();
-        submission.note_printer(self.spec.function.prints);
-        let (function, config) = self.spec.launch_on(submission.stream());
-        let (context, config) =
-            (self.stream.gpu().context(), LaunchConfig { grid, attributes, ..config });
-        // SAFETY: planning checked the shape against the declaration, which vouches for the kernel,
-        // and `drop` keeps the plan's own resources.
-        unsafe { context.launch(function, &config, submission.parameter()) }
+    #[inline(never)]
+    fn waits(&self, endpoints: SmallVec<[&EndpointArg; 4]>, grid: Shape) -> Result<Waits> {
+        self.spec.check_alone().and(self.spec.check_outside_graph())?;
+        let mut waits = self.spec.waits(endpoints)?;
+        if self.spec.layout().has_item {
+            // A job counts as a waiter. A call that waited for it would keep its own thread from
+            // ever making the job yield.
+            waits.set.waits = true;
+            waits.set.grids.iter_mut().for_each(|demand| demand.blocks = grid.count());
+        }
+        Ok(waits)
     }
 }
 

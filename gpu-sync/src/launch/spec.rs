@@ -11,10 +11,10 @@ use crate::driver::{LaunchConfig, RawFunction, RawStream};
 use crate::error::{Caller, Error, Result};
 use crate::kernel::module::{Function, Layout};
 use crate::primitives::barrier::{GridState, Ready};
-use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::{ForeignWaiter, WaitSet};
 use crate::runtime::device::LaunchReservation;
-use crate::runtime::stream::Stream;
+use crate::runtime::stream::{Stream, Waits};
 
 #[derive(Debug)]
 pub(crate) struct LaunchSpec {
@@ -116,49 +116,49 @@ impl LaunchSpec {
         Err(trace::refused(Error::InvalidPlan { kernel: self.name(), reason: reason.into() }))
     }
 
-    /// A launch with these ends, as other work sees it.
-    pub(crate) fn wait_set<'a>(
+    /// What a launch with these endpoints waits for, and what waits for it.
+    pub(crate) fn waits<'a>(
         &self,
-        endpoints: impl Iterator<Item = EndpointArg<'a>>,
-    ) -> Result<WaitSet> {
-        let (name, &Layout { waits, is_foreign, has_group, .. }) = (self.name(), self.layout());
-        let (planned_by, deadline) = (self.planned_by, self.settings.deadline);
+        endpoints: impl IntoIterator<Item = &'a EndpointArg>,
+    ) -> Result<Waits> {
+        let &Layout { waits, is_foreign, has_group, .. } = self.layout();
+        let Self { planned_by, .. } = *self;
+        let name = self.name();
+        let deadline = self.settings.deadline;
         let foreign_waiter =
             (waits && is_foreign).then_some(ForeignWaiter { kernel: name, planned_by, deadline });
-        // There is no telling what a foreign kernel waits for.
-        let mut wait_set = WaitSet {
+        let mut all = Waits::from(WaitSet {
             name,
             caller: planned_by,
             waits,
+            // There is no telling what a foreign kernel waits for.
             polls_host: waits && is_foreign,
             deadline: deadline.duration().filter(|_| waits && !is_foreign),
             foreign_waiter,
+            grids: [self.geometry.grid_demand.clone()].into(),
             ..WaitSet::default()
-        };
-        wait_set.grids.push(self.geometry.grid_demand.clone());
+        });
         let mut has_device_scope = has_group;
         for endpoint in endpoints {
             has_device_scope |= !endpoint.is_system_scope;
-            wait_set.publishes |=
-                matches!(endpoint.role, Role::Notifier | Role::Sender | Role::Receiver);
-            endpoint.add_to(&mut wait_set);
+            endpoint.add_to(&mut all);
         }
         self.refuse_if(
             has_device_scope && self.settings.sync_domain != SyncDomain::Default,
             "a group's barrier, and signals and channels in device memory, do not order memory \
              across sync domains. Use the default domain, or `host_signals`",
         )?;
-        Ok(wait_set)
+        Ok(all)
     }
 }
 
-/// Kernels that start together, each with its ends, as other work sees them.
-pub(crate) fn wait_set_of<'a, 'b, Args: Iterator<Item = EndpointArg<'b>>>(
-    kernels: impl Iterator<Item = (&'a LaunchSpec, Args)>,
-) -> Result<WaitSet> {
-    let mut wait_set = WaitSet::default();
+/// The waits of kernels that start together, each given with its endpoints.
+pub(crate) fn waits_of<'a>(
+    kernels: impl Iterator<Item = (&'a LaunchSpec, &'a [EndpointArg])>,
+) -> Result<Waits> {
+    let mut all = Waits::default();
     for (spec, endpoints) in kernels {
-        wait_set.absorb(spec.wait_set(endpoints)?);
+        all.absorb(spec.waits(endpoints)?);
     }
-    Ok(wait_set)
+    Ok(all)
 }

@@ -126,8 +126,8 @@ impl<'a> Capacity<'a> {
     /// Keeps to whole clusters, of which the driver says that `clusters` fit.
     pub(crate) fn within_clusters(mut self, cluster_blocks: u32, clusters: u32) -> Self {
         self.cluster_blocks = cluster_blocks;
-        let whole_device = clusters.min(self.blocks / cluster_blocks);
-        self.at_most(whole_device * cluster_blocks, Resource::Clusters)
+        let whole = clusters.min(self.blocks / cluster_blocks);
+        self.at_most(whole * cluster_blocks, Resource::Clusters)
     }
 
     /// Lowers the capacity to the whole clusters in `blocks`, if that is less.

@@ -12,13 +12,13 @@ use crate::driver::Position;
 use crate::driver::trace;
 use crate::error::{Error, Result};
 use crate::launch::graph::{GraphBuilder, Node};
-use crate::launch::{Call, KernelNode, LaunchSpec, OwnedGraph, Plan, wait_set_of};
+use crate::launch::{Call, KernelNode, LaunchSpec, OwnedGraph, Plan, waits_of};
 use crate::primitives::barrier::Ready;
 use crate::runtime::admission::{Demand, Queues, WaitSet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Buffer;
-use crate::runtime::stream::{Stream, Submission};
+use crate::runtime::stream::{Reporting, Stream, Waits, Work};
 
 /// Proof that some kernels can be resident together, wherever the device places their blocks.
 ///
@@ -86,41 +86,42 @@ impl Group {
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
         let (gpu, members) = (self.stream.gpu(), &self.resources.members);
-        let mut calls: Vec<_> = calls.into_iter().collect();
+        let calls: Vec<_> = calls.into_iter().collect();
         self.check_calls(&calls)?;
         let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
         memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
-        let mut wait_set = wait_set_of_calls(&calls)?;
+        let mut waits = waits_of_calls(&calls)?;
 
-        let uses = calls.iter().flat_map(Call::uses);
-        let mut submission = self.stream.begin_with(uses.clone())?;
-        submission.announce_kernels(wait_set.waits)?;
-        // Each member is a root of the driver's graph.
-        let queues = Queues::compute(members.len());
-        submission.add_party_uses(&mut wait_set, uses, Demand { queues, operations: 0 })?;
-        submission.note_printer(members.iter().any(|member| member.spec.function.prints));
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
-        let is_silent = members.iter().any(|it| it.spec.layout().is_foreign);
-        let sequence = (!is_silent).then_some(submission.sequence);
-        let mut graph = self.resources.graph.lock();
-        for (index, (member, call)) in members.iter().zip(&mut calls).enumerate() {
-            member.stamp(&mut call.packed.bytes, sequence);
-            // SAFETY: the call is of this member's plan, so its parameter has the right size.
-            unsafe { member.update(&mut graph, index, &call.packed.bytes) }?;
-        }
-        // SAFETY: each member has a checked shape and its declared arguments, whose uses have been
-        // added. `drop` keeps the rest, and the graph's lock keeps other launches out.
-        let launch =
-            |it: &mut Submission<'_>| unsafe { gpu.context().launch_graph(&graph, it.stream()) };
-        match is_silent {
-            true => submission.enqueue_silent_party(wait_set, launch),
-            false => submission.enqueue_party(wait_set, launch),
-        }?;
-        let mut endpoints = calls.iter().flat_map(|call| &call.packed.endpoints);
-        endpoints.try_for_each(|endpoint| endpoint.note_use(&mut submission))?;
-        let (point, name) = (submission.finish(), members[0].spec.name());
+        let has_foreign = members.iter().any(|member| member.spec.layout().is_foreign);
+        let reporting = if has_foreign { Reporting::Deferred } else { Reporting::Kernel };
+        let work = Work {
+            uses: calls.iter().flat_map(Call::uses),
+            // Each member is a root of the driver's graph.
+            demand: Demand { queues: Queues::compute(members.len()), operations: 0 },
+            reporting,
+            waits: Some(&mut waits),
+            checks_for_failure: true,
+            prints: members.iter().any(|member| member.spec.function.prints),
+        };
+        let point = self.stream.submit(work, |submission| {
+            let sequence = (!has_foreign).then_some(submission.sequence);
+            let mut graph = self.resources.graph.lock();
+            for (index, (member, call)) in members.iter().zip(&calls).enumerate() {
+                let parameter = submission.parameter();
+                parameter[..call.packed.bytes.len()].copy_from_slice(&call.packed.bytes);
+                member.stamp(parameter, sequence);
+                // SAFETY: no kernel's parameters are larger than the submission's buffer.
+                unsafe { member.update(&mut graph, index, parameter) }?;
+            }
+            // SAFETY: each member has a checked shape and its declared arguments, whose memory is
+            // kept until this work has ended. `drop` keeps the rest, and the graph's lock keeps
+            // other launches out.
+            unsafe { gpu.context().launch_graph(&graph, submission.stream()) }
+        })?;
+        let name = members[0].spec.name();
         trace::group_launched(name, members.len(), point.epoch.timeline.id());
-        Ok(Completion::of_launch(point, name, !is_silent))
+        Ok(Completion::of_launch(point, name, reporting))
     }
 
     /// Fails unless there is one call of each member's plan, in order, with no events.
@@ -129,10 +130,8 @@ impl Group {
     }
 }
 
-pub(crate) fn wait_set_of_calls(calls: &[Call<'_>]) -> Result<WaitSet> {
-    wait_set_of(
-        calls.iter().map(|call| (&**call.plan.spec(), call.packed.endpoints.iter().copied())),
-    )
+pub(crate) fn waits_of_calls(calls: &[Call<'_>]) -> Result<Waits> {
+    waits_of(calls.iter().map(|call| (&**call.plan.spec(), &call.packed.endpoints[..])))
 }
 
 impl GraphBuilder {
@@ -187,7 +186,7 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
                           `dependent` nor `launches_children`";
             return plan.spec().refuse(reason);
         }
-        wait_set.absorb(plan.spec().wait_set([].into_iter())?);
+        wait_set.absorb(plan.spec().waits([])?.set);
     }
     wait_set
         .check_room(gpu.limits(), &[])
@@ -217,9 +216,8 @@ fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
         // SAFETY: no kernel's parameters are larger. Each launch sets them first.
         unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
     }
-    gpu.exclude_waiters("planning a group", || {
-        current.instantiate(&mut graph, gpu.utility_stream())
-    })?;
+    gpu.admission()
+        .sync_call("planning a group", || current.instantiate(&mut graph, gpu.utility_stream()))?;
     Ok(graph)
 }
 

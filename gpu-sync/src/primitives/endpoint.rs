@@ -1,59 +1,39 @@
-//! What an argument says of the work that a kernel deals with while it runs.
+//! What an argument says of the other work that a kernel deals with while it runs.
 
+use crate::base::sync::Arc;
 use crate::driver::Address;
-use crate::error::Result;
-use crate::runtime::admission::{WaitKey, WaitSet};
-use crate::runtime::stream::{Access, AccessTracker, Submission};
+use crate::runtime::admission::WaitKey;
+use crate::runtime::stream::{TrackedEndpoint, Waits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Notifier,
-    Listener,
-    Sender,
-    Receiver,
-    /// Words that may be read, written or spun on.
-    Mapped,
-    /// A word that only the host writes.
-    Reader,
-}
-
-/// One end of a primitive, as it is passed to a kernel.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct EndpointArg<'a> {
-    pub(crate) role: Role,
-    /// The primitive's.
-    pub(crate) address: Address,
+/// One endpoint of a primitive, as it is passed to a kernel. From these, admission learns who may
+/// wait for whom.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct EndpointArg {
+    /// What the kernel may wait for through it, if the kernel waits at all.
+    pub(crate) awaits: Option<WaitKey>,
+    /// What other work may be waiting for, and the kernel may supply through it.
+    pub(crate) notifies: Option<WaitKey>,
+    /// Whoever is notified takes that as proof of success, so a failed kernel must not use it.
+    pub(crate) publishes: bool,
     /// It orders memory at system scope, and so across memory sync domains.
     pub(crate) is_system_scope: bool,
-    /// The uses of this end alone, if the other end is told when they are over.
-    pub(crate) uses: Option<&'a AccessTracker>,
+    pub(crate) tracked: Option<Arc<dyn TrackedEndpoint>>,
 }
 
-impl EndpointArg<'_> {
-    /// The same link with no borrow, unless it is of an end whose uses are counted.
-    pub(crate) fn lasting(self) -> Option<EndpointArg<'static>> {
-        let Self { role, address, is_system_scope, uses } = self;
-        uses.is_none().then_some(EndpointArg { role, address, is_system_scope, uses: None })
+impl EndpointArg {
+    /// Of words that a kernel may read, write or spin on.
+    #[inline]
+    pub(crate) fn shared_words(address: Address) -> Self {
+        let key = Some(WaitKey::Value(address));
+        Self { awaits: key, notifies: key, is_system_scope: true, ..Self::default() }
     }
 
-    /// Called once the work has been queued.
-    pub(crate) fn note_use(&self, submission: &mut Submission<'_>) -> Result<()> {
-        self.uses.map_or(Ok(()), |uses| uses.add(submission, Access::UnorderedWrite))
-    }
-
-    pub(crate) fn add_to(&self, wait_set: &mut WaitSet) {
-        let (primitive, free_slot) =
-            (WaitKey::Value(self.address), WaitKey::FreeSlot(self.address));
-        let (awaited, notified) = match self.role {
-            Role::Notifier => (None, Some(primitive)),
-            Role::Listener => (Some(primitive), None),
-            Role::Sender => (Some(free_slot), Some(primitive)),
-            Role::Receiver => (Some(primitive), Some(free_slot)),
-            Role::Mapped => (wait_set.waits.then_some(primitive), Some(primitive)),
-            Role::Reader => (wait_set.waits.then_some(primitive), None),
-        };
-        wait_set.polls_host |= self.is_system_scope && awaited.is_some();
-        wait_set.awaited.extend(awaited);
-        wait_set.notified.extend(notified);
+    pub(crate) fn add_to(&self, Waits { set, endpoints }: &mut Waits) {
+        let awaits = self.awaits.filter(|_| set.waits);
+        set.polls_host |= self.is_system_scope && awaits.is_some();
+        set.publishes |= self.publishes;
+        set.awaited.extend(awaits);
+        set.notified.extend(self.notifies);
+        endpoints.extend(self.tracked.clone());
     }
 }

@@ -90,18 +90,6 @@ impl LaunchEvent {
     }
 }
 
-impl Gpu {
-    /// Makes an event that can be given to one launch after another.
-    ///
-    /// # Errors
-    ///
-    /// Only if the driver fails.
-    pub fn launch_event(self) -> Result<LaunchEvent> {
-        let raw = Arc::new(self.lease_event(&self.enter()?, false)?);
-        Ok(LaunchEvent { gpu: self, raw, after: None })
-    }
-}
-
 impl Stream {
     /// Marks the place after all the work queued so far.
     ///

@@ -17,3 +17,5 @@ pub(crate) mod completion;
 pub(crate) mod event;
 pub(crate) mod memory;
 pub(crate) mod partition;
+
+mod constructors;

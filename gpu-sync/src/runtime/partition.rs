@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::runtime::device::{Gpu, SplitGuard, StreamPool};
+use crate::runtime::device::{Gpu, SplitGuard, StreamPool, split_unit};
 use crate::runtime::stream::{Priority, Stream};
 
 /// Some of a device's SMs, which no other partition has. Clones are handles to the same SMs.
@@ -27,6 +27,10 @@ pub struct Granularity {
 }
 
 impl Granularity {
+    pub(super) fn of(gpu: Gpu) -> Result<Self> {
+        Ok(Self { sms: split_unit(gpu, false)?, sms_with_clusters: split_unit(gpu, true)? })
+    }
+
     /// Each size is rounded up to a multiple of this: 2 on Hopper.
     pub fn sms(&self) -> u32 {
         self.sms
@@ -39,46 +43,17 @@ impl Granularity {
     }
 }
 
-impl Gpu {
-    /// Asks the driver what sizes of partition it grants. It makes none.
-    ///
-    /// # Errors
-    ///
-    /// Only if the driver fails.
-    #[doc(alias = "cuDevSmResourceSplitByCount")]
-    pub fn partition_granularity(self) -> Result<Granularity> {
-        Ok(Granularity { sms: self.split_unit(false)?, sms_with_clusters: self.split_unit(true)? })
-    }
-
-    /// Splits the device into a partition of each size, and one of all the SMs left.
-    ///
-    /// Sizes are rounded up to [what the device can grant](Self::partition_granularity).
-    ///
-    /// ```no_run
-    /// let ([transfer], compute) = gpu_sync::Gpu::open(0)?.partition([20])?;
-    /// assert_eq!((transfer.sms(), compute.sms()), (20, 112));
-    /// # Ok::<(), gpu_sync::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if an earlier
-    ///   call's partitions, or their streams, plans or work, still exist, or if the process has
-    ///   loaded a kernel that launches kernels.
-    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
-    #[doc(alias("cuDevSmResourceSplitByCount", "cuGreenCtxCreate"))]
-    pub fn partition<const N: usize>(self, sizes: [u32; N]) -> Result<([Partition; N], Partition)> {
-        let (claim, stream_pools) = self.split(&sizes)?;
-        let partition = |index: usize| Partition {
-            gpu: self,
+impl Partition {
+    pub(super) fn split<const N: usize>(gpu: Gpu, sizes: [u32; N]) -> Result<([Self; N], Self)> {
+        let (claim, stream_pools) = gpu.splits().split(gpu, &sizes)?;
+        let partition = |index: usize| Self {
+            gpu,
             stream_pool: Arc::clone(&stream_pools[index]),
             claim: Arc::clone(&claim),
         };
         Ok((std::array::from_fn(partition), partition(N)))
     }
-}
 
-impl Partition {
     /// The device that it is part of.
     pub fn gpu(&self) -> Gpu {
         self.gpu

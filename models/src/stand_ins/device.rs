@@ -41,9 +41,22 @@ pub(crate) struct Current<'a>(std::marker::PhantomData<&'a ()>);
 #[derive(Debug, Default)]
 pub(crate) struct Demand {}
 
-/// `backoff::pause`.
-pub(crate) fn pause(_: Duration, _: Duration) {
-    loom::thread::yield_now();
+/// `backoff::wait`, with no clock.
+pub(crate) fn wait<T, E>(
+    _: Duration,
+    mut poll: impl FnMut(Duration) -> Result<Option<T>, E>,
+) -> Result<T, E> {
+    loop {
+        match poll(Duration::ZERO)? {
+            Some(value) => return Ok(value),
+            None => loom::thread::yield_now(),
+        }
+    }
+}
+
+/// `backoff::wait_until`.
+pub(crate) fn wait_until<E>(mut is_ready: impl FnMut() -> Result<bool, E>) -> Result<(), E> {
+    wait(Duration::MAX, |_| is_ready().map(|is_ready| is_ready.then_some(())))
 }
 
 /// `fork::check`.

@@ -86,21 +86,22 @@ impl Plan {
     ///
     /// None is needed.
     pub(crate) unsafe fn call_unchecked(&self, _: &[Argument<'_, '_>]) -> Call<'_> {
-        Call { plan: self, packed: PackedArguments { uses: &[], bytes: &[] } }
+        Call { plan: self, packed: PackedArguments { uses: &[], bytes: &[], endpoints: &[] } }
     }
 
     /// # Safety
     ///
     /// None is needed.
-    unsafe fn submit<'a, 's, T, U>(
+    unsafe fn submit<'a, T>(
         &self,
-        begin: impl FnOnce() -> Result<Submission<'s>>,
         pack: impl FnOnce(&mut [u8]),
         mut uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)>,
         _: T,
-        _: U,
+        _: Shape,
+        _: (),
     ) -> Result<Completion> {
-        let (point, mut raw) = (begin()?.mark()?, RawService::zeroed());
+        let point = self.0.begin()?.mark()?;
+        let mut raw = RawService::zeroed();
         pack(bytemuck::bytes_of_mut(&mut raw));
         let memory = Arc::clone(uses.next().expect("the ring").0);
         (self.1.kernel)(Launch { raw, memory, point: point.clone() });
@@ -130,6 +131,7 @@ pub(crate) struct Call<'a> {
 struct PackedArguments<'a> {
     uses: &'a [(&'a Arc<Allocation>, Access)],
     bytes: &'a [u8],
+    endpoints: &'a [EndpointArg],
 }
 
 impl Call<'_> {
@@ -142,19 +144,17 @@ impl Call<'_> {
     }
 }
 
+/// No model has one.
+#[derive(Clone, Debug)]
+pub(crate) struct EndpointArg {
+    tracked: Option<Arc<TrackedEndpoint>>,
+}
+
 #[derive(Debug)]
-struct Endpoints;
+struct TrackedEndpoint(AccessTracker);
 
-impl Endpoints {
-    fn of(_: &Call<'_>) -> Self {
-        Self
-    }
-
-    fn endpoints(&self) -> iter::Empty<()> {
-        iter::empty()
-    }
-
-    fn uses(&self) -> iter::Empty<&AccessTracker> {
-        iter::empty()
+impl TrackedEndpoint {
+    fn users(&self) -> &AccessTracker {
+        &self.0
     }
 }

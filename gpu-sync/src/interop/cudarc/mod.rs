@@ -190,7 +190,7 @@ impl<'a> Visit<'a> {
                 .iter()
                 .map(|(timeline, sequence)| (&timeline.status_page, *sequence))
                 .collect();
-            gpu.precheck(
+            gpu.admission().precheck_demand(
                 (&stream.timeline().status_page, submission.sequence),
                 &follows,
                 Demand::default(),
@@ -272,7 +272,7 @@ macro_rules! slices {
 
             fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {
                 let Lent { memory, len, .. } = lent.next().expect("each slice has been lent");
-                $wrap(Slice::whole_device(memory, *len))
+                $wrap(Slice::whole(memory, *len))
             }
         }
     )*};

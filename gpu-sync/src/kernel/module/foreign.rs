@@ -83,11 +83,11 @@ impl Module {
             .map(check)
             .collect::<Result<Vec<_>>>()?;
         if foreign.launches_children {
-            gpu.admit_nesting(&self.0.name, true)?;
+            gpu.splits().admit_nesting(&self.0.name, true)?;
         }
 
         let (current, stream) = (gpu.enter()?, gpu.whole_device().lease_stream(gpu, 0)?);
-        let functions = gpu.exclude_waiters("loading a foreign kernel", || {
+        let functions = gpu.admission().sync_call("loading a foreign kernel", || {
             let ready = |(_, raw, _): &(_, &RawFunction, _)| {
                 let mut traits = self.0.grant_permissions(&current, raw)?;
                 self.prime(&current, &stream, declaration, raw, &mut traits)?;

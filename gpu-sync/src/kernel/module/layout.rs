@@ -6,6 +6,7 @@ use super::signature::{Type, compare};
 use super::{Foreign, Parameter};
 use crate::base::abi::{self, ParameterKind, TypeClass};
 use crate::error::Bytes;
+use crate::runtime::stream::Reporting;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
@@ -129,6 +130,15 @@ impl Layout {
             layout.place(parameter, place.start);
         }
         Ok(layout)
+    }
+
+    #[inline]
+    pub(crate) fn reporting(&self) -> Reporting {
+        match (self.is_announced, self.is_silent) {
+            (true, _) => Reporting::Kernel,
+            (_, true) => Reporting::Deferred,
+            _ => Reporting::None,
+        }
     }
 
     /// Whether it is one of our entries, and takes only values, spans and a `Predecessor`.

@@ -70,7 +70,7 @@ impl Module {
         let (fatbin, _) = image.parts;
         Self::open(gpu, image.name, None, fatbin.map_or(Printers::NONE, Printers::of), |current| {
             if launches_children {
-                gpu.admit_nesting(image.name, false)?;
+                gpu.splits().admit_nesting(image.name, false)?;
             }
             // SAFETY: the build helper embeds whole images.
             Ok((unsafe { current.load_module(image.name, code) }?, None))
@@ -153,7 +153,7 @@ impl Module {
             gpu.collect_with_owners()?;
         }
         let current = gpu.enter()?;
-        gpu.exclude_waiters("loading a module", || {
+        gpu.admission().sync_call("loading a module", || {
             gpu.unload_spent_modules(&current)?;
             let (raw, only) = open(&current)?;
             let mut module = Loaded {
@@ -178,7 +178,7 @@ impl Module {
             }
             module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
             if module.has_parent(&current)? {
-                gpu.admit_nesting(name, true)?;
+                gpu.splits().admit_nesting(name, true)?;
             }
             module.warm_up(&current)?;
             Ok(Self(Arc::new(module)))

@@ -27,7 +27,7 @@ use crate::runtime::stream::Access;
 pub struct PackedArguments<'a> {
     pub(crate) bytes: SmallVec<[u8; 512]>,
     pub(crate) uses: SmallVec<[(&'a Arc<Allocation>, Access); 16]>,
-    pub(crate) endpoints: SmallVec<[EndpointArg<'a>; 2]>,
+    pub(crate) endpoints: SmallVec<[EndpointArg; 2]>,
 }
 
 impl<'a> PackedArguments<'a> {

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::{CLayout, PackedArguments, Pointers};
 use crate::error::Result;
-use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word};
 use crate::runtime::stream::Access;
 
@@ -36,13 +36,9 @@ impl<'a, T: Pod> Volatile<'a, T> {
         Ok(Self { region, ..self })
     }
 
-    pub(crate) fn parts(self) -> (Region<'a>, EndpointArg<'a>) {
-        let address = self.region.allocation.address();
+    pub(crate) fn parts(self) -> (Region<'a>, EndpointArg) {
         // The kernel brings its own fences, so there is no scope of ours to check.
-        (
-            self.region,
-            EndpointArg { role: Role::Mapped, address, is_system_scope: true, uses: None },
-        )
+        (self.region, EndpointArg::shared_words(self.region.allocation.address()))
     }
 }
 

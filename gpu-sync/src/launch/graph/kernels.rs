@@ -13,8 +13,9 @@ use crate::driver::Pattern;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::launch::{Call, Endpoints, KernelNode, wait_set_of};
+use crate::launch::{Call, KernelNode, waits_of};
 use crate::primitives::barrier::Ready;
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, Hold};
@@ -52,7 +53,7 @@ impl GraphBuilder {
         calls: Vec<Call<'_>>,
         kept: Option<Box<dyn KeepAlive>>,
     ) -> Result<Node> {
-        let ends = check_calls(self.id, members.iter(), &calls)?;
+        let endpoints = check_calls(self.id, members.iter(), &calls)?;
         members.iter().try_for_each(|member| self.check_placing(member))?;
         let names: Vec<_> = members.iter().map(|it| it.spec.name()).collect();
         let layouts = || members.iter().map(|it| it.spec.layout());
@@ -74,12 +75,18 @@ impl GraphBuilder {
         };
         self.add(info, needs, |cursor, info| {
             cursor.add(|_, graph, position| {
-                for ((member, mut call), ends) in members.into_iter().zip(calls).zip(ends) {
+                for ((member, mut call), endpoints) in members.into_iter().zip(calls).zip(endpoints)
+                {
                     member.stamp(&mut call.packed.bytes, None);
                     // SAFETY: the call is of this member's plan, so its parameter has the right
                     // size.
                     let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
-                    info.kernels.push(Kernel { member, node, ends, conditions: call.conditions });
+                    info.kernels.push(Kernel {
+                        member,
+                        node,
+                        endpoints,
+                        conditions: call.conditions,
+                    });
                 }
                 Ok(info.kernels.iter().map(|it| it.node).collect())
             })?;
@@ -131,7 +138,7 @@ impl Graph {
         if kernels.is_empty() {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
-        let mut ends = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
+        let mut endpoints = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
@@ -150,8 +157,8 @@ impl Graph {
             mem::swap(&mut info.holds, &mut holds);
             info.kernels
                 .iter_mut()
-                .zip(&mut ends)
-                .for_each(|(it, ends)| mem::swap(&mut it.ends, ends));
+                .zip(&mut endpoints)
+                .for_each(|(it, endpoints)| mem::swap(&mut it.endpoints, endpoints));
         };
         exchange(&mut self.nodes[index]);
         match Summary::of(&self.nodes, &self.order) {
@@ -185,7 +192,7 @@ fn check_calls<'a>(
     graph: u64,
     members: impl ExactSizeIterator<Item = &'a KernelNode> + Clone,
     calls: &[Call<'_>],
-) -> Result<Vec<Endpoints>> {
+) -> Result<Vec<Vec<EndpointArg>>> {
     Call::check_all(members.clone().map(|it| &it.spec), calls, "graph")?;
     if calls.iter().flat_map(|call| &call.conditions).any(|it| it.graph != graph) {
         return Err(invalid("a kernel was given another graph's condition"));
@@ -201,7 +208,7 @@ fn check_calls<'a>(
             )));
         }
     }
-    let ends: Vec<_> = calls.iter().map(Endpoints::of).collect();
-    wait_set_of(members.zip(&ends).map(|(it, ends)| (&*it.spec, ends.endpoints())))?;
-    Ok(ends)
+    let endpoints: Vec<_> = calls.iter().map(|call| call.packed.endpoints.to_vec()).collect();
+    waits_of(members.zip(&endpoints).map(|(member, endpoints)| (&*member.spec, &endpoints[..])))?;
+    Ok(endpoints)
 }

@@ -24,7 +24,7 @@ use crate::driver::trace;
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::runtime::completion::Completion;
-use crate::runtime::stream::{Stream, Submission};
+use crate::runtime::stream::{Reporting, Stream, Submission, Work};
 
 /// A node of one graph, by which it can be followed or updated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,7 +65,7 @@ impl Graph {
         let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
         let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
         let current = gpu.enter()?;
-        gpu.exclude_waiters("finishing a graph", || {
+        gpu.admission().sync_call("finishing a graph", || {
             current.instantiate(&mut raw, gpu.utility_stream())
         })?;
         Ok(Self { id, stream, raw, nodes, order, summary, failure: None })
@@ -91,51 +91,51 @@ impl Graph {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let mut submission = self.stream.begin_with(self.summary.uses())?;
-        let is_numbered = self.summary.is_numbered;
-        if is_numbered {
-            self.replay_numbered(&mut submission)?;
-        } else {
-            submission.add_uses(self.summary.uses(), self.summary.demand)?;
-            submission.unlock_replays();
-            self.launch(&submission)?;
-        }
-        let point = submission.finish();
+        let summary = &self.summary;
+        let reporting = if summary.is_numbered { Reporting::Stream } else { Reporting::None };
+        let mut waits;
+        let work = Work {
+            uses: summary.uses(),
+            demand: summary.demand,
+            reporting,
+            waits: if summary.is_numbered {
+                waits = summary.waits.clone();
+                Some(&mut waits)
+            } else {
+                None
+            },
+            checks_for_failure: summary.is_numbered,
+            prints: summary.prints,
+        };
+        let point = self.stream.submit(work, |submission| match summary.is_numbered {
+            true => self.launch_numbered(submission),
+            false => self.launch(submission),
+        })?;
         trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
-        Ok(Completion::of_launch(point, self.summary.wait_set.name, is_numbered))
+        Ok(Completion::of_launch(point, summary.waits.set.name, reporting))
     }
 
+    /// Launches between two writes of the replay's sequence number.
     #[inline(never)]
-    fn replay_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
-        let (mut wait_set, steps) = (self.summary.wait_set.clone(), &self.summary.steps);
-        submission.announce_kernels(wait_set.waits)?;
-        submission.add_party_uses(&mut wait_set, self.summary.uses(), self.summary.demand)?;
-        submission.enqueue_party(wait_set, |submission| {
-            submission.tell_started()?;
-            // The launch may block until the steps have been served, so their keeper comes first.
-            let was_refused = Arc::new(AtomicBool::new(false));
-            if let Some(release_threads) = self.summary.release_threads {
-                submission.note_host_may_fail();
-                let release_task = steps::release_task(
-                    Arc::clone(steps),
-                    submission.point(),
-                    Arc::clone(&was_refused),
-                );
-                release_threads.add(&submission.point(), release_task);
-            }
-            self.launch(submission).inspect_err(|_| was_refused.store(true, Ordering::Release))?;
-            // It is running, so the gate must keep it. Without this, a query finds its end.
-            let _ = submission.tell_finished();
-            Ok(())
-        })?;
-        let mut endpoints =
-            self.nodes.iter().flat_map(|it| &it.kernels).flat_map(|it| it.ends.endpoints());
-        endpoints.try_for_each(|endpoint| endpoint.note_use(submission))
+    fn launch_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
+        submission.report_started()?;
+        // The launch may block until the host steps have run, so their task is added first.
+        let was_refused = Arc::new(AtomicBool::new(false));
+        if let Some(release_threads) = self.summary.release_threads {
+            submission.note_host_may_fail();
+            let steps = Arc::clone(&self.summary.steps);
+            let task = steps::release_task(steps, submission.point(), Arc::clone(&was_refused));
+            release_threads.add(&submission.point(), task);
+        }
+        self.launch(submission).inspect_err(|_| was_refused.store(true, Ordering::Release))?;
+        // The replay is running, so it must stay in the wait graph. If this fails, a query of the
+        // driver finds its end.
+        let _ = submission.report_finished();
+        Ok(())
     }
 
     #[inline]
     fn launch(&self, submission: &Submission<'_>) -> Result<()> {
-        submission.note_printer(self.summary.prints);
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
         // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
         // to itself.

@@ -3,12 +3,13 @@
 use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::launch::host_step::Step;
-use crate::launch::{Endpoints, KernelNode, wait_set_of};
+use crate::launch::{KernelNode, waits_of};
 use crate::primitives::condition::ConditionId;
-use crate::runtime::admission::{Queues, WaitSet};
+use crate::primitives::endpoint::EndpointArg;
+use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{Allocation, Hold};
-use crate::runtime::stream::Access;
+use crate::runtime::stream::{Access, Waits};
 
 pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
     let clash = |a: &Hold, b: &Hold| {
@@ -50,7 +51,7 @@ pub(super) struct Kernel {
     pub(super) member: KernelNode,
     /// In the driver's graph.
     pub(super) node: usize,
-    pub(super) ends: Endpoints,
+    pub(super) endpoints: Vec<EndpointArg>,
     pub(super) conditions: Vec<ConditionId>,
 }
 
@@ -65,13 +66,13 @@ impl NodeInfo {
     /// soon as those have, and not at some later collection.
     pub(super) fn let_go(&mut self) {
         self.holds.clear();
-        self.kernels.iter_mut().for_each(|kernel| kernel.ends = Endpoints::default());
+        self.kernels.iter_mut().for_each(|kernel| kernel.endpoints.clear());
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));
         }
     }
 
-    pub(super) fn wait_set(&self) -> Result<WaitSet> {
-        wait_set_of(self.kernels.iter().map(|it| (&*it.member.spec, it.ends.endpoints())))
+    pub(super) fn waits(&self) -> Result<Waits> {
+        waits_of(self.kernels.iter().map(|kernel| (&*kernel.member.spec, &kernel.endpoints[..])))
     }
 }

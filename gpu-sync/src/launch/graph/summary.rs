@@ -10,7 +10,7 @@ use crate::error::{Error, Hazard, Result};
 use crate::launch::KernelNode;
 use crate::runtime::admission::{self, Demand, WaitKey, WaitSet};
 use crate::runtime::memory::{self, Allocation};
-use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads};
+use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Waits};
 
 /// A graph takes a place in its stream's queue for each node, or for about this many at most.
 const MOST_OPERATIONS: usize = 64;
@@ -18,7 +18,7 @@ const MOST_OPERATIONS: usize = 64;
 #[derive(Debug)]
 pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
-    pub(super) wait_set: WaitSet,
+    pub(super) waits: Waits,
     pub(super) steps: Steps,
     /// If there are steps.
     pub(super) release_threads: Option<ReleaseThreads>,
@@ -37,7 +37,9 @@ impl Summary {
     }
 
     pub(super) fn of(nodes: &[NodeInfo], order: &Order) -> Result<Self> {
-        let wait_sets = nodes.iter().map(NodeInfo::wait_set).collect::<Result<Vec<_>>>()?;
+        let node_waits = nodes.iter().map(NodeInfo::waits).collect::<Result<Vec<_>>>()?;
+        let endpoints = node_waits.iter().flat_map(|waits| waits.endpoints.clone()).collect();
+        let wait_sets: Vec<_> = node_waits.into_iter().map(|waits| waits.set).collect();
         check_waits(&wait_sets, order)?;
         let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
         let is_waiting = |&index: &usize| wait_sets[index].waits || nodes[index].step.is_some();
@@ -92,7 +94,7 @@ impl Summary {
                 operations: if is_numbered { 0 } else { wait_set.operations },
             },
             release_threads,
-            wait_set,
+            waits: Waits { set: wait_set, endpoints },
             steps,
         })
     }

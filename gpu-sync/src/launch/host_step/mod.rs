@@ -9,11 +9,11 @@ pub use self::data::{HostData, HostView};
 pub(crate) use self::turn::{Run, Step};
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::runtime::admission::{Demand, WaitSet};
+use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::{ReleaseThreads, Stream};
+use crate::runtime::stream::{Reporting, Stream, SyncPoint};
 use crate::runtime::threads::Poll;
 
 const NAME: &str = "Stream::host_step";
@@ -48,31 +48,32 @@ impl Stream {
         deadline: impl Into<Deadline>,
         closure: impl FnOnce(HostView<'_, D>) + Send + 'static,
     ) -> Result<Completion> {
-        let (release_threads, (data, memory)) =
-            (ReleaseThreads::get()?, stage(self.gpu(), buffers)?);
-        let mut step = Some(Step::once(data, deadline.into(), closure)?);
-        let mut wait_set = WaitSet::holding(NAME);
-        let mut submission = self.begin()?;
+        let (data, memory) = stage(self.gpu(), buffers)?;
+        let step = Step::once(data, deadline.into(), closure)?;
         let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
-        submission.add_party_uses(&mut wait_set, uses, Demand::default())?;
-        submission.hold(wait_set)?;
+        let point =
+            self.submit_wait(uses, WaitSet::holding(NAME), |point| release_task(point, step))?;
+        Ok(Completion::of_launch(point, NAME, Reporting::StreamWait))
+    }
+}
 
-        let (point, mut run) = (submission.point(), None::<Run>);
-        release_threads.add(&submission.point(), move || {
-            let (status_page, sequence) = (&point.epoch.timeline.status_page, point.sequence);
-            match &mut run {
-                Some(run) => run.is_over().into(),
-                None if status_page.started() < sequence => Poll::Pending,
-                None => {
-                    let status_page = Arc::clone(status_page);
-                    run = step
-                        .take()
-                        .map(|it| it.begin(point.clone(), move || status_page.open(sequence)));
-                    Poll::Progress
-                }
+/// Starts the step once its stream has reached it, and then watches its deadline.
+fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
+    let mut step = Some(step);
+    let mut run = None::<Run>;
+    move || {
+        let status_page = &point.epoch.timeline.status_page;
+        let sequence = point.sequence;
+        match &mut run {
+            Some(run) => run.is_over().into(),
+            None if status_page.started() < sequence => Poll::Pending,
+            None => {
+                let status_page = Arc::clone(status_page);
+                let release = move || status_page.open(sequence);
+                run = step.take().map(|step| step.begin(point.clone(), release));
+                Poll::Progress
             }
-        });
-        Ok(Completion::of_launch(submission.finish(), NAME, true))
+        }
     }
 }
 

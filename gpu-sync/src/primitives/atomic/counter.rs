@@ -6,7 +6,6 @@ use std::fmt;
 use super::Record;
 use crate::base::sync::Ordering;
 use crate::error::Result;
-use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::{self, Pending};
 use crate::runtime::memory::Word;
 use crate::runtime::status_page::Deadline;
@@ -17,19 +16,6 @@ use crate::runtime::status_page::Deadline;
 #[doc(alias = "atomicAdd_system")]
 pub struct Counter<T> {
     pub(crate) record: Record<T>,
-}
-
-impl Gpu {
-    /// Makes a counter that both sides update.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    pub fn counter<T: Word>(self, value: T) -> Result<Counter<T>> {
-        let counter = Counter { record: Record::new(self)?.written_by_kernels() };
-        counter.add(value, Ordering::Relaxed);
-        Ok(counter)
-    }
 }
 
 reading! {

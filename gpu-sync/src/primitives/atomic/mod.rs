@@ -88,3 +88,38 @@ pub use self::counter::Counter;
 pub use self::full::Atomic;
 pub use self::one_way::{DeviceWord, HostWord};
 pub(crate) use self::record::Record;
+use crate::base::sync::Ordering;
+use crate::error::Result;
+use crate::runtime::device::Gpu;
+use crate::runtime::memory::Word;
+
+impl Gpu {
+    /// Makes a word that only the host writes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn host_word<T: Word>(self, value: T) -> Result<HostWord<T>> {
+        Ok(HostWord { record: Record::new(self)?.starting_at(value) })
+    }
+
+    /// Makes a word that only kernels write.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn device_word<T: Word>(self, value: T) -> Result<DeviceWord<T>> {
+        Ok(DeviceWord { record: Record::new(self)?.starting_at(value).written_by_kernels() })
+    }
+
+    /// Makes a counter that both sides update.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn counter<T: Word>(self, value: T) -> Result<Counter<T>> {
+        let counter = Counter { record: Record::new(self)?.written_by_kernels() };
+        counter.add(value, Ordering::Relaxed);
+        Ok(counter)
+    }
+}

@@ -5,7 +5,6 @@ use std::fmt;
 use super::Record;
 use crate::base::sync::Ordering;
 use crate::error::Result;
-use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::{self, Pending};
 use crate::runtime::memory::{Update, Word};
 use crate::runtime::status_page::Deadline;
@@ -25,26 +24,6 @@ pub struct HostWord<T> {
 #[derive(Clone)]
 pub struct DeviceWord<T> {
     pub(crate) record: Record<T>,
-}
-
-impl Gpu {
-    /// Makes a word that only the host writes.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    pub fn host_word<T: Word>(self, value: T) -> Result<HostWord<T>> {
-        Ok(HostWord { record: Record::new(self)?.starting_at(value) })
-    }
-
-    /// Makes a word that only kernels write.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    pub fn device_word<T: Word>(self, value: T) -> Result<DeviceWord<T>> {
-        Ok(DeviceWord { record: Record::new(self)?.starting_at(value).written_by_kernels() })
-    }
 }
 
 reading! {

@@ -6,12 +6,11 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use super::ring::Ring;
+use super::ring::{Ring, Role};
 use super::{HostReceiver, HostSender};
 use crate::base::abi;
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
-use crate::primitives::endpoint::Role;
 use crate::runtime::host_wait::{self, Readiness};
 use crate::runtime::status_page::Deadline;
 

@@ -6,11 +6,18 @@ use crate::base::abi::{self, ChannelRecord, RawChannel};
 use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering};
 use crate::driver::fork;
 use crate::error::{Error, Result};
-use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::primitives::endpoint::EndpointArg;
+use crate::runtime::admission::WaitKey;
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream};
+use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream, TrackedEndpoint};
 
 const SLOT_ALIGNMENT: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Sender,
+    Receiver,
+}
 
 /// The device's memory starts with its state, and the host's with its record. The turns and then
 /// the slots follow in one of the two.
@@ -123,9 +130,28 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     #[inline]
-    pub(crate) fn endpoint(&self) -> EndpointArg<'_> {
-        let (address, is_system_scope) = (self.ring.memory.address(), self.ring.is_in_host_memory);
-        EndpointArg { role: self.role, address, is_system_scope, uses: Some(&self.uses) }
+    pub(crate) fn endpoint(self: &Arc<Self>) -> EndpointArg {
+        let address = self.ring.memory.address();
+        let message = Some(WaitKey::Value(address));
+        let free_slot = Some(WaitKey::FreeSlot(address));
+        let (awaits, notifies) = match self.role {
+            Role::Sender => (free_slot, message),
+            Role::Receiver => (message, free_slot),
+        };
+        let is_system_scope = self.ring.is_in_host_memory;
+        EndpointArg {
+            awaits,
+            notifies,
+            publishes: true,
+            is_system_scope,
+            tracked: Some(self.clone()),
+        }
+    }
+}
+
+impl TrackedEndpoint for Endpoint {
+    fn users(&self) -> &AccessTracker {
+        &self.uses
     }
 }
 

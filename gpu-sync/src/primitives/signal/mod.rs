@@ -9,7 +9,8 @@ use std::marker::PhantomData;
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
-use crate::primitives::endpoint::{EndpointArg, Role};
+use crate::primitives::endpoint::EndpointArg;
+use crate::runtime::admission::WaitKey;
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
 use crate::runtime::stream::Stream;
@@ -33,9 +34,19 @@ impl Signals {
     }
 
     #[inline]
-    pub(crate) fn endpoint(&self, role: Role) -> EndpointArg<'_> {
-        let RawSignals { cells, host, .. } = self.raw();
-        EndpointArg { role, address: cells, is_system_scope: host != 0, uses: None }
+    pub(crate) fn raising(&self) -> EndpointArg {
+        EndpointArg { awaits: None, notifies: self.key(), publishes: true, ..self.awaiting() }
+    }
+
+    #[inline]
+    pub(crate) fn awaiting(&self) -> EndpointArg {
+        let is_system_scope = self.memory.host_address() != 0;
+        EndpointArg { awaits: self.key(), is_system_scope, ..EndpointArg::default() }
+    }
+
+    #[inline]
+    fn key(&self) -> Option<WaitKey> {
+        Some(WaitKey::Value(self.memory.address()))
     }
 }
 

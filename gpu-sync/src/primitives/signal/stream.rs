@@ -3,16 +3,18 @@
 //! The stream only tells the watcher how far it has got. The watcher raises the signal, or opens a
 //! private word on which the stream waits; so it can do that at a deadline too.
 
+use std::iter;
+
 use super::host::HostSignal;
 use super::{Listener, Notifier};
 use crate::error::{Caller, Result, Side};
-use crate::primitives::endpoint::Role;
+use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
 use crate::runtime::host_wait::TimeoutClock;
 use crate::runtime::memory::Pinned;
 use crate::runtime::status_page::Deadline;
-use crate::runtime::stream::{ReleaseThreads, Stream, SyncPoint};
+use crate::runtime::stream::{ReleaseThreads, Reporting, Stream, SyncPoint, Waits, Work};
 
 impl Stream {
     /// Raises a signal by `count` soon after the work queued so far has ended, unless that fails.
@@ -23,25 +25,29 @@ impl Stream {
     /// - [`Error::WouldStall`](crate::Error::WouldStall) if that work waits for these signals.
     #[doc(alias = "cuStreamWriteValue64")]
     pub fn notify(&self, notifier: &Notifier<Pinned>, index: usize, count: u64) -> Result<()> {
-        let (signal, release_threads) =
-            (HostSignal::new(&notifier.signals, index)?, ReleaseThreads::get()?);
-        let wait_set = self.wait_set(
-            &signal,
-            Role::Notifier,
-            WaitSet { name: "Stream::notify", ..WaitSet::default() },
-        )?;
-        let mut submission = self.begin()?;
-        submission.announce(false)?;
-        submission.enqueue_party(wait_set, |it| it.tell_finished())?;
-
-        let SyncPoint { epoch, sequence } = submission.point();
-        release_threads.add(&submission.point(), move || {
-            let has_ended = epoch.timeline.has_ended(sequence);
-            if has_ended && epoch.outcome(sequence).is_ok() {
-                signal.add(count);
-            }
-            has_ended
-        });
+        let signal = HostSignal::new(&notifier.signals, index)?;
+        self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
+        let release_threads = ReleaseThreads::get()?;
+        let mut waits = Waits::from(WaitSet { name: "Stream::notify", ..WaitSet::default() });
+        // The host raises the signal, and looks for a failure itself.
+        EndpointArg { publishes: false, ..signal.signals.raising() }.add_to(&mut waits);
+        let work = Work {
+            reporting: Reporting::Stream,
+            waits: Some(&mut waits),
+            ..Work::using(iter::empty())
+        };
+        self.submit(work, |submission| {
+            submission.report_finished()?;
+            let SyncPoint { epoch, sequence } = submission.point();
+            release_threads.add(&submission.point(), move || {
+                let has_ended = epoch.timeline.has_ended(sequence);
+                if has_ended && epoch.outcome(sequence).is_ok() {
+                    signal.add(count);
+                }
+                has_ended
+            });
+            Ok(())
+        })?;
         Ok(())
     }
 
@@ -63,34 +69,29 @@ impl Stream {
         deadline: impl Into<Deadline>,
     ) -> Result<Completion> {
         const NAME: &str = "Stream::after_signal";
-        let (signal, release_threads) =
-            (HostSignal::new(&listener.signals, index)?, ReleaseThreads::get()?);
-        let deadline: Deadline = deadline.into();
-        let waiter = WaitSet { deadline: deadline.duration(), ..WaitSet::holding(NAME) };
-        let wait_set = self.wait_set(&signal, Role::Listener, waiter)?;
-        let mut submission = self.begin()?;
-        submission.hold(wait_set)?;
-        let release_task = gatekeeper(submission.point(), signal, count, deadline);
-        release_threads.add(&submission.point(), release_task);
-        Ok(Completion::of_launch(submission.finish(), NAME, true))
-    }
-
-    fn wait_set(&self, signal: &HostSignal, role: Role, mut wait_set: WaitSet) -> Result<WaitSet> {
+        let signal = HostSignal::new(&listener.signals, index)?;
         self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
-        signal.signals.endpoint(role).add_to(&mut wait_set);
-        Ok(wait_set)
+        let deadline: Deadline = deadline.into();
+        let mut waits =
+            Waits::from(WaitSet { deadline: deadline.duration(), ..WaitSet::holding(NAME) });
+        signal.signals.awaiting().add_to(&mut waits);
+        let caller = waits.set.caller;
+        let task = |point| release_task(point, signal, count, deadline, caller);
+        let point = self.submit_wait(iter::empty(), waits.set, task)?;
+        Ok(Completion::of_launch(point, NAME, Reporting::StreamWait))
     }
 }
 
-/// The watcher's job for a stream wait.
-#[track_caller]
-fn gatekeeper(
+/// Releases the stream when the signal comes, the deadline passes or the stream fails.
+fn release_task(
     point: SyncPoint,
     signal: HostSignal,
     count: u64,
     deadline: Deadline,
+    caller: Caller,
 ) -> impl FnMut() -> bool {
-    let (SyncPoint { epoch, sequence }, caller, mut clock) = (point, Caller::get(), None);
+    let SyncPoint { epoch, sequence } = point;
+    let mut clock = None;
     move || {
         let (gpu, status_page) = (epoch.timeline.gpu, &epoch.timeline.status_page);
         if status_page.started() < sequence {

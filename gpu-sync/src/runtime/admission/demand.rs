@@ -65,13 +65,10 @@ pub(crate) struct Demand {
 impl Demand {
     /// Of copies in one stream, each with its direction if it crosses the bus.
     pub(crate) fn of_copies(copies: impl Iterator<Item = Option<Direction>>) -> Self {
-        let mut demand = Self::default();
-        for (earlier, direction) in (0..).zip(copies) {
-            demand.operations = earlier;
-            if let Some(direction) = direction {
-                demand.queues.copy[direction as usize] = 1;
-            }
-        }
-        demand
+        (0..).zip(copies).fold(Self::default(), |demand, (earlier, direction)| {
+            // Any work takes a compute queue, so a copy within the device is the default.
+            let queues = Queues { compute: 0, ..Queues::of_copy(direction) };
+            Self { queues: demand.queues.max(queues), operations: earlier }
+        })
     }
 }

@@ -5,9 +5,9 @@
 use std::thread;
 use std::time::Duration;
 
+use super::{Admission, WaitGraph};
 use crate::base::sync::OnceLock;
 use crate::error::Result;
-use crate::runtime::device::Gpu;
 use crate::runtime::status_page::StatusPage;
 use crate::runtime::threads::{Inbox, LazyThread};
 
@@ -19,9 +19,9 @@ const IDLE_INTERVALS: u32 = 50;
 
 /// The thread that beats for every device. It must run before a kernel sees a pulse: one that stood
 /// still would put off that kernel's deadlines.
-pub(crate) fn heartbeat_thread() -> Result<&'static LazyThread<Gpu>> {
-    static RUNNING: OnceLock<LazyThread<Gpu>> = OnceLock::new();
-    LazyThread::start_once(&RUNNING, "gpu-sync pulse", run)
+pub(crate) fn heartbeat_thread() -> Result<&'static LazyThread<&'static Admission>> {
+    static RUNNING: OnceLock<LazyThread<&'static Admission>> = OnceLock::new();
+    LazyThread::start_once(&RUNNING, "gpusync-beat", run)
 }
 
 /// It is part of the registry, and so under that one's lock.
@@ -34,9 +34,13 @@ pub(super) struct Heartbeat {
 
 impl Heartbeat {
     /// Called before a party is added.
-    pub(super) fn keep_going(&mut self, heartbeat_thread: &LazyThread<Gpu>, gpu: Gpu) {
+    pub(super) fn keep_going(
+        &mut self,
+        heartbeat_thread: &LazyThread<&'static Admission>,
+        admission: &'static Admission,
+    ) {
         if self.intervals_left == 0 {
-            heartbeat_thread.give(gpu);
+            heartbeat_thread.give(admission);
         }
         self.intervals_left = IDLE_INTERVALS;
     }
@@ -65,12 +69,14 @@ impl Heartbeat {
     }
 }
 
-fn run(inbox: &Inbox<Gpu>) -> ! {
-    let mut gpus = Vec::new();
+fn run(inbox: &Inbox<&'static Admission>) -> ! {
+    let mut devices = Vec::new();
     loop {
-        inbox.refill(&mut gpus);
+        inbox.refill(&mut devices);
         // In a dead context nothing ends.
-        gpus.retain(|gpu| gpu.context().loss().is_none() && gpu.admission().beat());
+        devices.retain(|admission| {
+            admission.context.loss().is_none() && admission.with_wait_graph(WaitGraph::beat)
+        });
         thread::sleep(INTERVAL);
     }
 }

@@ -3,36 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::driver::fork;
 use crate::error::{Site, Time};
-use crate::runtime::device::Gpu;
 
-/// A [waiter](crate#waiters) that was queued or running when [`Gpu::live_waiters`] looked.
+/// A [waiter](crate#waiters) that was queued or running when [`Gpu::live_waiters`](crate::Gpu::live_waiters) looked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LiveWaiter {
     pub(super) name: &'static str,
     pub(super) site: Site,
     pub(super) age: Duration,
     pub(super) has_started: bool,
-}
-
-impl Gpu {
-    /// Lists the waiters that are queued or running, oldest first.
-    ///
-    /// It makes no driver call, and takes no lock that is held during one. So it answers while
-    /// the driver is blocked, and after the context is lost, with the waiters that never ended.
-    /// Foreign kernels do not say when they end: one is listed until some call has seen that.
-    ///
-    /// ```
-    /// # fn watchdog(gpu: gpu_sync::Gpu) {
-    /// for waiter in gpu.live_waiters().iter().filter(|it| it.age().as_secs() >= 10) {
-    ///     eprintln!("{waiter}");
-    /// }
-    /// # }
-    /// ```
-    pub fn live_waiters(self) -> Vec<LiveWaiter> {
-        if fork::is_child() { Vec::new() } else { self.admission().list_waiters() }
-    }
 }
 
 impl LiveWaiter {

@@ -1,5 +1,9 @@
-//! Keeps the library from stalling its own waiters: by a driver call that waits for running
-//! kernels, or by work that leaves no way to release them.
+//! Admission control: keeps the library from stalling its own waiters.
+//!
+//! There are two ways to stall one. Some driver calls, such as loading a module, *synchronise*:
+//! they wait for running kernels, and block every launch meanwhile, so the kernel that would
+//! release a waiter cannot start. And queued work can take the last hardware queue, or the SMs,
+//! that such a kernel needs. [`Admission`] refuses both.
 
 mod demand;
 mod heartbeat;
@@ -7,8 +11,8 @@ mod live_waiter;
 mod wait_graph;
 mod wait_set;
 
-use std::env;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{env, mem};
 
 pub(crate) use self::demand::{Demand, Direction, Queues};
 pub(crate) use self::heartbeat::heartbeat_thread;
@@ -20,44 +24,122 @@ use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
 use crate::driver::fork;
 use crate::driver::trace;
+use crate::driver::{Context, RawStream};
 use crate::error::{Error, Hazard, Result};
 use crate::occupancy::Limits;
-use crate::runtime::device::Gpu;
-use crate::runtime::status_page::StatusPage;
+use crate::runtime::status_page::{DeadlineScale, StatusPage};
 
-/// How long a submission waits for a hazard to pass before it is refused. Waiters that are merely
-/// busy end meanwhile, so a loop of launches is slowed down and not refused.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// How long work waits for a hazard to pass before it is refused. Waiters that are merely busy end
+/// meanwhile, so a loop of launches is slowed down and not refused.
+const HAZARD_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// One device's. A caller that gives a [`StreamPosition`] holds that stream's lock.
 #[derive(Debug)]
 pub(crate) struct Admission {
-    /// Held for the whole of a stalling call, and briefly to add a waiter.
+    context: &'static Context,
+    /// A stream that never waits, whose query shows whether the context is alive.
+    utility_stream: &'static RawStream,
+    limits: Limits,
+    deadline_scale: DeadlineScale,
+    /// Held for the whole of a synchronising call, and briefly to add a waiter.
     sync_call_lock: Mutex<()>,
-    /// Held to add a waiter, after the door, and to queue work ahead of any.
+    /// Held to add a waiter, and to queue work that must not land behind one.
     enqueue_lock: Mutex<()>,
     wait_graph: Mutex<WaitGraph>,
-    /// Whether a waiter was live when the registry was last used.
+    /// Whether a waiter was live when the wait graph was last used.
     had_waiter: AtomicBool,
     /// The value of `CUDA_LAUNCH_BLOCKING`, if that makes every launch wait for its kernel.
     blocking_launches: Option<String>,
 }
 
+/// Work that is in the wait graph, and is yet to be queued. Dropping this takes it out again.
+pub(crate) struct Admitted<'a> {
+    admission: &'a Admission,
+    position: StreamPosition<'a>,
+}
+
+impl Admitted<'_> {
+    /// Leaves the work in the wait graph until it ends.
+    pub(crate) fn confirm(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        self.admission.wait_graph.lock().remove(self.position);
+    }
+}
+
 impl Admission {
-    pub(crate) fn from_environment(limits: &Limits) -> Self {
-        let number = |value: &String| value.trim().parse::<u32>().ok().filter(|&it| it > 0);
+    pub(crate) fn new(
+        context: &'static Context,
+        utility_stream: &'static RawStream,
+        limits: &Limits,
+        deadline_scale: DeadlineScale,
+    ) -> Self {
+        let is_on = |value: &String| value.trim().parse::<u32>().is_ok_and(|number| number > 0);
         Self {
+            context,
+            utility_stream,
+            limits: limits.clone(),
+            deadline_scale,
             sync_call_lock: Mutex::default(),
             enqueue_lock: Mutex::default(),
-            had_waiter: AtomicBool::new(false),
             wait_graph: Mutex::new(WaitGraph::new(limits.hardware_queues, limits.copy_queues)),
-            blocking_launches: env::var("CUDA_LAUNCH_BLOCKING")
-                .ok()
-                .filter(|it| number(it).is_some()),
+            had_waiter: AtomicBool::new(false),
+            blocking_launches: env::var("CUDA_LAUNCH_BLOCKING").ok().filter(is_on),
         }
     }
 
+    /// The name of some live waiter.
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
-        self.with_wait_graph(|wait_graph| wait_graph.any_waiter())
+        self.with_wait_graph(|graph| graph.any_waiter())
+    }
+
+    pub(crate) fn list_waiters(&self) -> Vec<LiveWaiter> {
+        self.with_wait_graph(|graph| graph.list_waiters())
+    }
+
+    /// A hint that takes no lock. It stays true for a while after the last waiter has ended.
+    #[inline]
+    pub(crate) fn may_have_waiter(&self) -> bool {
+        self.had_waiter.load(Ordering::Relaxed)
+    }
+
+    /// The wait set of a running foreign waiter that the work at `position` is, or follows.
+    pub(crate) fn foreign_waiter_through(
+        &self,
+        position: StreamPosition<'_>,
+    ) -> Result<Option<Arc<WaitSet>>> {
+        let running = self.with_wait_graph(|graph| graph.running_foreign_waiter(position).cloned());
+        let Some(queued) = running else { return Ok(None) };
+        Ok((!queued.ask_if_ended()?).then_some(queued.wait_set))
+    }
+
+    /// Makes a synchronising driver call, or refuses it if a waiter is live. `name` is what the
+    /// refusal calls it.
+    pub(crate) fn sync_call<T>(
+        &self,
+        name: &'static str,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.try_sync_call(call)?
+            .map_err(|waiter| trace::refused(Error::WaiterLive { call: name, waiter }))
+    }
+
+    /// Makes a synchronising call that can be left out. If it is, this gives a live waiter's name.
+    pub(crate) fn try_sync_call<T>(
+        &self,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<Result<T, &'static str>> {
+        fork::check()?;
+        let _sync_call = self.sync_call_lock.lock();
+        self.query_unreported_work()?;
+        match self.live_waiter() {
+            Some(waiter) => Ok(Err(waiter)),
+            None => call().map(Ok),
+        }
     }
 
     /// Runs `enqueue` only if its work is sure not to land behind a waiter, where it would take a
@@ -67,18 +149,82 @@ impl Admission {
         self.live_waiter().is_none().then(enqueue)
     }
 
-    pub(super) fn list_waiters(&self) -> Vec<LiveWaiter> {
-        self.with_wait_graph(|wait_graph| wait_graph.list_waiters())
+    /// Admits work of any kind, and says whether a waiter is ahead of it.
+    pub(crate) fn admit_work(&self, position: StreamPosition<'_>) -> Result<bool> {
+        self.retry(None, |graph| graph.add_work(position))
     }
 
-    /// A hint that takes no lock. It stays true for a while after the last waiter has ended.
-    #[inline]
-    pub(crate) fn may_have_waiter(&self) -> bool {
-        self.had_waiter.load(Ordering::Relaxed)
+    /// Checks, without admitting it, the demand of work that is to come after `follows`. Says
+    /// whether the work would stand behind a waiter.
+    pub(crate) fn precheck_demand(
+        &self,
+        position: StreamPosition<'_>,
+        follows: &[StreamPosition<'_>],
+        demand: Demand,
+    ) -> Result<bool> {
+        self.retry(None, |graph| graph.check_demand(position, follows, demand))
     }
 
-    pub(super) fn beat(&self) -> bool {
-        self.with_wait_graph(WaitGraph::beat)
+    /// Admits the demand of work that already follows all that it must.
+    pub(crate) fn admit_demand(&self, position: StreamPosition<'_>, demand: Demand) -> Result<()> {
+        self.retry(None, |graph| graph.add_demand(position, demand))
+    }
+
+    /// Admits a wait for another stream's work, and says whether a waiter is ahead of that work.
+    pub(crate) fn admit_order(
+        &self,
+        position: StreamPosition<'_>,
+        awaited: StreamPosition<'_>,
+    ) -> Result<bool> {
+        self.retry(None, |graph| graph.add_order(position, awaited))
+    }
+
+    /// Checks a write that must follow `user`, which may be a foreign waiter that spins on the same
+    /// memory, and so would wait for that very write.
+    pub(crate) fn precheck_overwrite(&self, user: StreamPosition<'_>, memory: usize) -> Result<()> {
+        self.retry(None, |graph| graph.check_overwrite(user, memory))
+    }
+
+    /// Checks a wait set without admitting it. This comes before its stream is made to wait for the
+    /// work that it `follows`, since a refusal would not undo that.
+    pub(crate) fn precheck_waits(
+        &self,
+        stream: &Arc<StatusPage>,
+        follows: &[StreamPosition<'_>],
+        wait_set: &WaitSet,
+    ) -> Result<()> {
+        self.check_launch_mode(wait_set)?;
+        self.retry(Some(wait_set.name), |graph| {
+            graph.check(&self.limits, stream, follows, wait_set)
+        })
+    }
+
+    /// Adds a wait set to the wait graph. If it is a waiter's, no synchronising call is under way,
+    /// and none starts until it has ended. `stream_to_query` is for work that does not report its
+    /// own end.
+    ///
+    /// The caller queues the work afterwards, with none of these locks held: a launch can block,
+    /// and the work that would unblock it must still be admitted.
+    pub(crate) fn admit_waits<'a>(
+        &'static self,
+        position: StreamPosition<'a>,
+        wait_set: WaitSet,
+        stream_to_query: Option<Weak<dyn QueryStream>>,
+    ) -> Result<Admitted<'a>> {
+        self.check_launch_mode(&wait_set)?;
+        let wait_set = Arc::new(wait_set);
+        let thread = heartbeat_thread()?;
+        self.wait_out_hazards(Some(wait_set.name), || {
+            let _locks =
+                wait_set.waits.then(|| (self.sync_call_lock.lock(), self.enqueue_lock.lock()));
+            self.with_wait_graph(|graph| {
+                graph.check(&self.limits, position.0, &[], &wait_set)?;
+                graph.heartbeat.keep_going(thread, self);
+                graph.add(position, Arc::clone(&wait_set), stream_to_query.clone());
+                Ok(())
+            })
+        })?;
+        Ok(Admitted { admission: self, position })
     }
 
     fn check_launch_mode(&self, wait_set: &WaitSet) -> Result<()> {
@@ -96,178 +242,56 @@ impl Admission {
         }
     }
 
-    fn with_wait_graph<T>(&self, visit: impl FnOnce(&mut WaitGraph) -> T) -> T {
-        let mut wait_graph = self.wait_graph.lock();
-        wait_graph.forget_finished();
-        let result = visit(&mut wait_graph);
-        self.had_waiter.store(wait_graph.any_waiter().is_some(), Ordering::Relaxed);
-        result
-    }
-}
-
-impl Gpu {
-    /// Runs `stalling`, unless a waiter is live. `call` is its name in the refusal.
-    pub(crate) fn exclude_waiters<T>(
-        self,
-        call: &'static str,
-        stalling: impl FnOnce() -> Result<T>,
+    fn retry<T>(
+        &self,
+        work: Option<&'static str>,
+        mut attempt: impl FnMut(&mut WaitGraph) -> Result<T, Hazard>,
     ) -> Result<T> {
-        self.unless_waiter_is_live(stalling)?
-            .map_err(|waiter| trace::refused(Error::WaiterLive { call, waiter }))
+        self.wait_out_hazards(work, || self.with_wait_graph(&mut attempt))
     }
 
-    /// The same for a call that can be left out. It then gives the waiter's name.
-    pub(crate) fn unless_waiter_is_live<T>(
-        self,
-        stalling: impl FnOnce() -> Result<T>,
-    ) -> Result<Result<T, &'static str>> {
-        fork::check()?;
-        let _sync_call = self.admission().sync_call_lock.lock();
-        self.query_unreported_work()?;
-        match self.admission().live_waiter() {
-            Some(waiter) => Ok(Err(waiter)),
-            None => stalling().map(Ok),
-        }
-    }
-
-    /// A party with a foreign waiter, which is running, and which some work is or follows.
-    pub(crate) fn foreign_waiter_through(
-        self,
-        position: StreamPosition<'_>,
-    ) -> Result<Option<Arc<WaitSet>>> {
-        let running =
-            self.admission().with_wait_graph(|it| it.running_foreign_waiter(position).cloned());
-        let Some(queued) = running else { return Ok(None) };
-        Ok((!queued.ask_if_ended()?).then_some(queued.wait_set))
-    }
-
-    /// Foreign kernels do not say when they end, so the driver is asked before they count against
-    /// anything.
-    fn query_unreported_work(self) -> Result<()> {
-        let stream_to_query =
-            self.admission().with_wait_graph(|wait_graph| wait_graph.stream_to_query());
-        stream_to_query.iter().try_for_each(|queued| queued.ask_if_ended().map(drop))
-    }
-}
-
-/// In each of these, the caller has the stream to itself.
-impl Gpu {
-    /// Admits work on a stream that may be held up, and says whether a waiter is ahead of it.
-    pub(crate) fn admit_work(self, position: StreamPosition<'_>) -> Result<bool> {
-        self.patiently(None, || {
-            self.admission().with_wait_graph(|wait_graph| wait_graph.add_work(position))
-        })
-    }
-
-    /// Checks the demand of work that is to come after `follows`, without admitting it. Says
-    /// whether the work would stand behind a waiter.
-    pub(crate) fn precheck(
-        self,
-        position: StreamPosition<'_>,
-        follows: &[StreamPosition<'_>],
-        demand: Demand,
-    ) -> Result<bool> {
-        let check = |wait_graph: &mut WaitGraph| wait_graph.check_demand(position, follows, demand);
-        self.patiently(None, || self.admission().with_wait_graph(check))
-    }
-
-    /// Admits the demand of work that already follows all that it must.
-    pub(crate) fn admit_demand(self, position: StreamPosition<'_>, demand: Demand) -> Result<()> {
-        let add = |wait_graph: &mut WaitGraph| wait_graph.add_demand(position, demand);
-        self.patiently(None, || self.admission().with_wait_graph(add))
-    }
-
-    /// Admits a wait for another stream's work, and says whether a waiter is ahead of that.
-    pub(crate) fn admit_order(
-        self,
-        position: StreamPosition<'_>,
-        awaited: StreamPosition<'_>,
-    ) -> Result<bool> {
-        self.patiently(None, || {
-            self.admission().with_wait_graph(|it| it.add_order(position, awaited))
-        })
-    }
-
-    /// Admits a write to a resource that must follow `user`. A foreign waiter may be spinning on
-    /// any that it has.
-    pub(crate) fn admit_overwrite(self, user: StreamPosition<'_>, resource: usize) -> Result<()> {
-        self.patiently(None, || {
-            self.admission().with_wait_graph(|it| it.check_overwrite(user, resource))
-        })
-    }
-
-    /// Checks a party without admitting it. Once its stream has been made to wait for the work that
-    /// it `follows`, a refusal would leave that stream held up.
-    pub(crate) fn precheck_waits(
-        self,
-        status_page: &Arc<StatusPage>,
-        follows: &[StreamPosition<'_>],
-        wait_set: &WaitSet,
-    ) -> Result<()> {
-        self.admission().check_launch_mode(wait_set)?;
-        let check = |wait_graph: &mut WaitGraph| {
-            wait_graph.check(self.limits(), status_page, follows, wait_set)
-        };
-        self.patiently(Some(wait_set.name), || self.admission().with_wait_graph(check))
-    }
-
-    /// Runs `enqueue` once the party is admitted. If it waits, no stalling call is under way, and
-    /// none starts until it has ended. If it will not say when that is, `stream_to_query` is whom to ask.
-    pub(crate) fn admit(
-        self,
-        position: StreamPosition<'_>,
-        wait_set: WaitSet,
-        stream_to_query: Option<Weak<dyn QueryStream>>,
-        enqueue: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let (admission, wait_set) = (self.admission(), Arc::new(wait_set));
-        admission.check_launch_mode(&wait_set)?;
-        let heartbeat_thread = heartbeat_thread()?;
-        self.patiently(Some(wait_set.name), || {
-            let _entrance = wait_set
-                .waits
-                .then(|| (admission.sync_call_lock.lock(), admission.enqueue_lock.lock()));
-            admission.with_wait_graph(|wait_graph| {
-                wait_graph.check(self.limits(), position.0, &[], &wait_set)?;
-                wait_graph.heartbeat.keep_going(heartbeat_thread, self);
-                wait_graph.add(position, Arc::clone(&wait_set), stream_to_query.clone());
-                Ok(())
-            })
-        })?;
-        // No lock is held here: a launch can block, and the waiter that frees it must get in.
-        enqueue().inspect_err(|_| admission.wait_graph.lock().remove(position))
-    }
-
-    fn patiently<T>(
-        self,
+    /// Repeats `attempt` for as long as its hazard may yet pass. `work` is for the refusal.
+    fn wait_out_hazards<T>(
+        &self,
         work: Option<&'static str>,
         mut attempt: impl FnMut() -> Result<T, Hazard>,
     ) -> Result<T> {
-        let mut start = None;
-        loop {
+        backoff::wait(HAZARD_TIMEOUT, |waited| {
             let hazard = match attempt() {
-                Ok(value) => return Ok(value),
+                Ok(value) => return Ok(Some(value)),
                 Err(hazard) => hazard,
             };
             // In a dead context nothing ends, and that is the error to give.
-            self.check_alive()?;
+            self.context.check_alive(self.utility_stream)?;
             self.query_unreported_work()?;
-            let waited = start.get_or_insert_with(Instant::now).elapsed();
-            let limit = self.patience();
-            if waited >= limit {
-                return Err(trace::refused(Error::WouldStall { work, hazard }));
+            match waited < self.hazard_timeout() {
+                true => Ok(None),
+                false => Err(trace::refused(Error::WouldStall { work, hazard })),
             }
-            backoff::pause(waited, limit - waited);
-        }
+        })
     }
 
     /// The caller may be the thread that is to release a waiter, and must be left time to do that.
-    fn patience(self) -> Duration {
-        let shortest =
-            self.admission().with_wait_graph(|wait_graph| wait_graph.shortest_deadline());
-        shortest.map_or(PATIENCE, |deadline| {
-            let nanoseconds = self.deadline_scale().nanoseconds(deadline.into());
-            PATIENCE.min(Duration::from_nanos(nanoseconds / 2))
+    fn hazard_timeout(&self) -> Duration {
+        let shortest = self.with_wait_graph(|graph| graph.shortest_deadline());
+        shortest.map_or(HAZARD_TIMEOUT, |deadline| {
+            let nanoseconds = self.deadline_scale.nanoseconds(deadline.into());
+            HAZARD_TIMEOUT.min(Duration::from_nanos(nanoseconds / 2))
         })
+    }
+
+    /// Foreign kernels do not report their end, so the driver is asked before they count against
+    /// anything.
+    fn query_unreported_work(&self) -> Result<()> {
+        let unreported = self.with_wait_graph(|graph| graph.unreported());
+        unreported.iter().try_for_each(|queued| queued.ask_if_ended().map(drop))
+    }
+
+    fn with_wait_graph<T>(&self, visit: impl FnOnce(&mut WaitGraph) -> T) -> T {
+        let mut graph = self.wait_graph.lock();
+        graph.forget_finished();
+        let result = visit(&mut graph);
+        self.had_waiter.store(graph.any_waiter().is_some(), Ordering::Relaxed);
+        result
     }
 }

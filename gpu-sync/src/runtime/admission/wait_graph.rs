@@ -179,7 +179,7 @@ impl WaitGraph {
         waiters
     }
 
-    pub(super) fn stream_to_query(&self) -> Vec<Queued> {
+    pub(super) fn unreported(&self) -> Vec<Queued> {
         self.streams
             .iter()
             .flat_map(StreamWaits::own)

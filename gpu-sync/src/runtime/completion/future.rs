@@ -41,7 +41,7 @@ impl Completion {
 
     fn on_poller(&self, poller: &PollThread, tell: impl FnOnce(Result<()>) + Send + 'static) {
         let SyncPoint { ref epoch, sequence } = self.point;
-        if !self.is_announced {
+        if !self.is_reported {
             // The poller meets the same failure, if it lasts.
             let _ = epoch.timeline.mark_exactly(sequence);
         }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use self::poll::CompletionPoll;
 pub(crate) use self::watchdog::Watchdog;
-use crate::base::backoff::{self, pause};
+use crate::base::backoff;
 use crate::driver::fork;
 use crate::error::{Error, Progress, Result};
-use crate::runtime::stream::{Stream, SyncPoint, Timeline};
+use crate::runtime::stream::{Reporting, Stream, SyncPoint, Timeline};
 
 /// Queued work, and all that is ahead of it on its stream.
 ///
@@ -27,19 +27,19 @@ pub struct Completion {
     point: SyncPoint,
     kernel: Option<&'static str>,
     /// It is a kernel that tells the host when it starts and ends.
-    is_announced: bool,
+    is_reported: bool,
 }
 
 impl From<SyncPoint> for Completion {
     fn from(point: SyncPoint) -> Self {
-        Self { point, kernel: None, is_announced: false }
+        Self { point, kernel: None, is_reported: false }
     }
 }
 
 impl Completion {
     #[inline]
-    pub(crate) fn of_launch(point: SyncPoint, kernel: &'static str, is_announced: bool) -> Self {
-        Self { point, kernel: Some(kernel), is_announced }
+    pub(crate) fn of_launch(point: SyncPoint, kernel: &'static str, reporting: Reporting) -> Self {
+        Self { point, kernel: Some(kernel), is_reported: reporting.is_prompt() }
     }
 
     pub(crate) fn point(&self) -> &SyncPoint {
@@ -58,7 +58,7 @@ impl Completion {
     ///   deadline.
     pub fn wait(&self) -> Result<()> {
         fork::check()?;
-        self.keep_vigil(CompletionPoll::devoted(self), Duration::MAX)
+        self.block(CompletionPoll::devoted(self), Duration::MAX)
     }
 
     /// Waits as [`wait`](Self::wait) does, for at most `limit`.
@@ -68,23 +68,25 @@ impl Completion {
     /// Also [`Error::TimedOut`], which says how far the work has got.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         fork::check()?;
-        self.keep_vigil(CompletionPoll::default(), limit)
+        self.block(CompletionPoll::default(), limit)
     }
 
-    fn keep_vigil(&self, mut completion_poll: CompletionPoll, limit: Duration) -> Result<()> {
-        let mut waited = Duration::ZERO;
-        while !completion_poll.look(self, waited >= limit)? {
-            if waited >= limit {
-                // A caller that polls never waits long enough for its patience to do this.
-                self.point.cancel_on_inherited_failure()?;
-                self.point.epoch.timeline.gpu.flush_printf();
-                let progress = self.progress()?;
-                return Err(Error::TimedOut { kernel: self.kernel, waited: limit, progress });
+    fn block(&self, mut poll: CompletionPoll, timeout: Duration) -> Result<()> {
+        backoff::wait(timeout, |waited| {
+            let is_last = waited >= timeout;
+            match poll.look(self, is_last)? {
+                true => Ok(Some(())),
+                false if is_last => self.time_out(timeout),
+                false => Ok(None),
             }
-            pause(waited, limit - waited);
-            waited = completion_poll.waited();
-        }
-        Ok(())
+        })
+    }
+
+    fn time_out<T>(&self, waited: Duration) -> Result<T> {
+        // A caller that polls with short timeouts never waits long enough for the watchdog to act.
+        self.point.cancel_on_inherited_failure()?;
+        self.point.epoch.timeline.gpu.flush_printf();
+        Err(Error::TimedOut { kernel: self.kernel, waited, progress: self.progress()? })
     }
 
     /// Whether the work has ended.
@@ -111,7 +113,7 @@ impl Completion {
 
     fn progress(&self) -> Result<Progress> {
         let SyncPoint { ref epoch, sequence } = self.point;
-        if !self.is_announced {
+        if !self.is_reported {
             return Ok(Progress::Unknown);
         }
         let is_unblocked = epoch.is_unblocked(&epoch.timeline.gpu.enter()?, sequence)?;
@@ -208,7 +210,7 @@ pub(crate) fn wait_until_ended(work: &SyncPoint) -> Result<()> {
     let (timeline, sequence) = (&work.epoch.timeline, work.sequence);
     fork::check()?;
     let mut patience = Watchdog::default();
-    backoff::until(|| {
+    backoff::wait_until(|| {
         if timeline.has_ended(sequence) || poll(timeline, sequence)? {
             return Ok(true);
         }

@@ -27,12 +27,12 @@ impl CompletionPoll {
     /// For a thread that has nothing else to do until the work ends.
     pub(super) fn devoted(work: &Completion) -> Self {
         let SyncPoint { ref epoch, sequence } = work.point;
-        let is_told = !work.is_announced && epoch.timeline.ask_to_be_told(sequence);
+        let is_told = !work.is_reported && epoch.timeline.ask_to_be_told(sequence);
         Self { is_told, ..Self::default() }
     }
 
     /// The time since the first look that was in vain.
-    pub(super) fn waited(&mut self) -> Duration {
+    fn waited(&mut self) -> Duration {
         self.start.get_or_insert_with(Instant::now).elapsed()
     }
 
@@ -50,17 +50,17 @@ impl CompletionPoll {
         let timeline = &*epoch.timeline;
         if !timeline.has_ended(sequence) {
             let waited = self.waited();
-            let is_reported = match timeline.status_page.report_through(sequence) {
+            let has_report = match timeline.status_page.report_through(sequence) {
                 Some(ReportStage::Complete) => true,
                 Some(ReportStage::Begun) => {
                     waited - *self.report_begun.get_or_insert(waited) >= REPORT_GRACE
                 }
                 Some(ReportStage::Counting) | None => false,
             };
-            if is_reported {
+            if has_report {
                 epoch.known_outcome(sequence)?;
             }
-            if (work.is_announced || self.is_told)
+            if (work.is_reported || self.is_told)
                 && !must_query
                 && waited - self.last_query < QUERY_INTERVAL
             {

@@ -32,7 +32,9 @@ impl Watchdog {
         if !gpu.admission().may_have_waiter() {
             return Ok(());
         }
-        let Some(wait_set) = gpu.foreign_waiter_through((status_page, work.sequence))? else {
+        let Some(wait_set) =
+            gpu.admission().foreign_waiter_through((status_page, work.sequence))?
+        else {
             return Ok(());
         };
         let Some(ForeignWaiter { kernel, planned_by, deadline }) = wait_set.foreign_waiter else {

@@ -14,23 +14,23 @@ pub(crate) struct LaunchReservation {
     launches: u64,
 }
 
-impl Gpu {
+impl LaunchReservation {
     /// Raises the limit, if need be, so that every live plan can have all its launches at once.
-    pub(crate) fn reserve_pending_launches(self, launches: u32) -> Result<LaunchReservation> {
-        let (current, launches) = (self.enter()?, u64::from(launches));
+    pub(crate) fn new(gpu: Gpu, launches: u32) -> Result<Self> {
+        let (current, launches) = (gpu.enter()?, u64::from(launches));
         // Plans that have been dropped give their shares back.
-        self.collect_thoroughly()?;
-        let needed = self.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;
-        let reservation = LaunchReservation { gpu: self, launches };
+        gpu.collect_thoroughly()?;
+        let needed = gpu.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;
+        let reservation = Self { gpu, launches };
         let too_many = |most| Error::Unsupported {
             feature: "so many pending launches",
-            reason: format!("the live plans declare {needed} in all, but {self} allows {most}"),
+            reason: format!("the live plans declare {needed} in all, but {gpu} allows {most}"),
         };
         if needed > MOST_PENDING {
             return Err(too_many(MOST_PENDING));
         }
         if needed > current.pending_launch_limit()? {
-            let granted = self.exclude_waiters("setting a limit", || {
+            let granted = gpu.admission().sync_call("setting a limit", || {
                 // Another thread may have raised it further meanwhile.
                 current.set_pending_launch_limit(needed.max(current.pending_launch_limit()?))
             })?;

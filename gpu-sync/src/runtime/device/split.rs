@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{Gpu, StreamPool};
-use crate::base::sync::{Arc, Weak};
+use crate::base::sync::{Arc, Mutex, Weak};
 use crate::driver::trace;
 use crate::driver::{Current, SmSet};
 use crate::error::{Error, Result};
@@ -14,7 +14,10 @@ pub(crate) struct SplitGuard;
 
 /// Separate splits may overlap, so a device has one at a time.
 #[derive(Debug, Default)]
-pub(super) struct Splits {
+pub(crate) struct Splits(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
     current: Weak<SplitGuard>,
     /// Of this split and earlier ones, until nothing else refers to them.
     stream_pools: Vec<Arc<StreamPool>>,
@@ -23,9 +26,9 @@ pub(super) struct Splits {
     nesting_image: Option<String>,
 }
 
-impl Splits {
+impl State {
     /// May stall beside a waiting kernel.
-    pub(super) fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
+    fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
         let mut result = Ok(());
         for stream_pool in mem::take(&mut self.stream_pools) {
             match Arc::try_unwrap(stream_pool) {
@@ -37,11 +40,11 @@ impl Splits {
     }
 }
 
-impl Gpu {
+impl Splits {
     /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even
     /// if this fails.
-    pub(crate) fn admit_nesting(self, image: &str, is_loaded: bool) -> Result<()> {
-        let mut splits = self.0.splits.lock();
+    pub(crate) fn admit_nesting(&self, image: &str, is_loaded: bool) -> Result<()> {
+        let mut splits = self.0.lock();
         if is_loaded {
             splits.nesting_image.get_or_insert_with(|| image.into());
         }
@@ -56,18 +59,16 @@ impl Gpu {
         Ok(())
     }
 
-    /// The SMs in the smallest set that the device can be split into.
-    pub(crate) fn split_unit(self, keep_clusters: bool) -> Result<u32> {
-        let (sets, _) = self.enter()?.split(keep_clusters)?;
-        Ok(unit_of(&sets, self.limits().sms))
-    }
-
     /// Makes a territory of at least each size, and then one of the SMs left.
-    pub(crate) fn split(self, sizes: &[u32]) -> Result<(Arc<SplitGuard>, Vec<Arc<StreamPool>>)> {
-        let current = self.enter()?;
-        self.collect_thoroughly()?;
-        self.exclude_waiters("making partitions", || {
-            let mut splits = self.0.splits.lock();
+    pub(crate) fn split(
+        &self,
+        gpu: Gpu,
+        sizes: &[u32],
+    ) -> Result<(Arc<SplitGuard>, Vec<Arc<StreamPool>>)> {
+        let current = gpu.enter()?;
+        gpu.collect_thoroughly()?;
+        gpu.admission().sync_call("making partitions", || {
+            let mut splits = self.0.lock();
             if splits.current.strong_count() > 0 {
                 let reason = "it is already partitioned, and a second split could overlap the \
                               first. Ask for all sizes in one call, or drop the earlier \
@@ -83,9 +84,8 @@ impl Gpu {
             }
             splits.destroy_unused(&current)?;
             let mut stream_pools = Vec::new();
-            for sets in share_out(&current, self.limits().sms, sizes)? {
-                let stream_pool =
-                    StreamPool::new(self.limits(), Some(current.create_green(&sets)?));
+            for sets in share_out(&current, gpu.limits().sms, sizes)? {
+                let stream_pool = StreamPool::new(gpu.limits(), Some(current.create_green(&sets)?));
                 splits.stream_pools.push(Arc::clone(&stream_pool));
                 stream_pool.reserve_streams(&current)?;
                 stream_pools.push(stream_pool);
@@ -95,6 +95,17 @@ impl Gpu {
             Ok((claim, stream_pools))
         })
     }
+
+    /// Destroys the green contexts that nothing refers to. This is a synchronising call.
+    pub(super) fn destroy_unused(&self, current: &Current<'_>) -> Result<()> {
+        self.0.lock().destroy_unused(current)
+    }
+}
+
+/// The SMs in the smallest set that the device can be split into.
+pub(crate) fn split_unit(gpu: Gpu, keep_clusters: bool) -> Result<u32> {
+    let (sets, _) = gpu.enter()?.split(keep_clusters)?;
+    Ok(unit_of(&sets, gpu.limits().sms))
 }
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T> {

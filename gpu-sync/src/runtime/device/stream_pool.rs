@@ -29,15 +29,6 @@ pub(crate) struct StreamPool {
     streams: Vec<HandlePool<RawStream>>,
 }
 
-impl Gpu {
-    /// Makes the streams that a program may ask for while its waiters are live. If one is live
-    /// already, that was done for it.
-    pub(crate) fn reserve_streams(self) -> Result<()> {
-        let reserve = || self.whole_device().reserve_streams(&self.enter()?);
-        self.unless_waiter_is_live(reserve).map(drop)
-    }
-}
-
 impl StreamPool {
     pub(crate) fn new(limits: &Limits, green: Option<RawGreen>) -> Arc<Self> {
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
@@ -53,7 +44,8 @@ impl StreamPool {
     /// as long as the lease.
     pub(crate) fn lease_stream(&self, gpu: Gpu, level: u32) -> Result<Lease<RawStream>> {
         let create = || self.create_stream(&gpu.enter()?, level);
-        self.streams[level as usize].lease(|| gpu.exclude_waiters("creating a stream", create))
+        self.streams[level as usize]
+            .lease(|| gpu.admission().sync_call("creating a stream", create))
     }
 
     /// May stall beside a waiting kernel.

@@ -88,12 +88,8 @@ impl TimeoutClock {
     }
 
     fn block<T>(&mut self, mut look: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
-        loop {
-            if let Some(value) = self.look_as_host(&mut look)? {
-                return Ok(value);
-            }
-            backoff::pause(self.charged, self.deadline - self.charged);
-        }
+        let left = self.deadline.saturating_sub(self.charged);
+        backoff::wait(left, |_| self.look_as_host(&mut look))
     }
 }
 

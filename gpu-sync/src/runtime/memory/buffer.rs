@@ -141,19 +141,6 @@ impl<T: Pod> Buffer<T, Pinned> {
     }
 }
 
-impl Gpu {
-    /// Allocates `len` zeroed elements of pinned host memory.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    #[doc(alias = "cuMemHostAlloc")]
-    pub fn pinned<T: Pod>(self, len: usize) -> Result<Buffer<T, Pinned>> {
-        let bytes = bytes_for::<T>(len, MemoryKind::Pinned)?;
-        Ok(Buffer::new(Allocation::pinned(self, bytes, Initialization::Zeroed)?, len))
-    }
-}
-
 impl Stream {
     /// Allocates `len` zeroed elements on the device. Any stream can use them.
     ///
@@ -178,7 +165,7 @@ impl Stream {
 impl<'a, T: Pod, Location> From<&'a Buffer<T, Location>> for Slice<'a, T> {
     #[inline]
     fn from(buffer: &'a Buffer<T, Location>) -> Self {
-        Self::whole_device(&buffer.allocation, buffer.len)
+        Self::whole(&buffer.allocation, buffer.len)
     }
 }
 

@@ -76,6 +76,6 @@ impl Retired for Freeing {
         let Some(end) = self.end.as_ref().filter(|it| self.timeline.has_ended(it.follows)) else {
             return Ok(());
         };
-        backoff::until(|| Ok(current.has_fired(&end.event)? || Instant::now() > limit))
+        backoff::wait_until(|| Ok(current.has_fired(&end.event)? || Instant::now() > limit))
     }
 }

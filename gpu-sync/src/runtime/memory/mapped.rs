@@ -29,23 +29,16 @@ pub struct Mapped<T> {
     holds: PhantomData<fn() -> T>,
 }
 
-impl Gpu {
-    /// Allocates `len` zeroed words that the host and kernels share.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    pub fn mapped<T: Word>(self, len: usize) -> Result<Mapped<T>> {
+impl<T: Word> Mapped<T> {
+    pub(crate) fn new(gpu: Gpu, len: usize) -> Result<Self> {
         let allocation = Allocation::pinned(
-            self,
+            gpu,
             bytes_for::<T>(len, MemoryKind::Pinned)?,
             Initialization::Zeroed,
         )?;
-        Ok(Mapped { allocation, start: 0, len, holds: PhantomData })
+        Ok(Self { allocation, start: 0, len, holds: PhantomData })
     }
-}
 
-impl<T: Word> Mapped<T> {
     /// The number of words.
     pub fn len(&self) -> usize {
         self.len

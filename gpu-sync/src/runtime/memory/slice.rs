@@ -22,7 +22,7 @@ pub struct Slice<'a, T> {
 
 impl<'a, T: Pod> Slice<'a, T> {
     #[inline]
-    pub(crate) fn whole_device(allocation: &'a Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
         Self { allocation, start: 0, len, holds: PhantomData }
     }
 

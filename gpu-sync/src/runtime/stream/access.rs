@@ -5,8 +5,8 @@
 //! stands in for a job's borrow or a bound plan's, and the *graph turn* for a replay's, a pointer
 //! table's or a tensor map's.
 
+use std::convert::Infallible;
 use std::ptr;
-use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
@@ -339,11 +339,10 @@ impl AccessTracker {
 
     /// Work that has ended its graph turn may still be on its way to the driver.
     fn await_submission(&self, access: Access, own: Option<&Timeline>) {
-        let start = Instant::now();
         for SyncPoint { epoch, sequence } in self.conflicts(access) {
-            let is_own = own.is_some_and(|own| ptr::eq(own, &*epoch.timeline));
-            while !is_own && epoch.timeline.submitted() < sequence {
-                backoff::pause(start.elapsed(), Duration::MAX);
+            if own.is_none_or(|own| !ptr::eq(own, &*epoch.timeline)) {
+                let is_submitted = || Ok::<_, Infallible>(epoch.timeline.submitted() >= sequence);
+                let Ok(()) = backoff::wait_until(is_submitted);
             }
         }
     }

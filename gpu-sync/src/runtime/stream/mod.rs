@@ -9,6 +9,7 @@ mod precheck;
 mod replays;
 mod reporting;
 mod submission;
+mod submit;
 mod timeline;
 mod wait;
 
@@ -19,8 +20,10 @@ use self::borrow::Lender;
 #[cfg(feature = "cudarc")]
 pub(crate) use self::borrow::borrowed_timelines;
 pub(crate) use self::epoch::Epoch;
+pub(crate) use self::reporting::Reporting;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};
+pub(crate) use self::submit::{TrackedEndpoint, Waits, Work};
 use self::timeline::Ownership;
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::wait::ReleaseThreads;
@@ -71,30 +74,6 @@ struct Shared {
     priority: Priority,
     queue: Mutex<Queue>,
     claim: Option<Arc<SplitGuard>>,
-}
-
-impl Gpu {
-    /// Makes a stream of normal priority. It does not synchronise with the null stream.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::WaiterLive`] if a waiter is queued or running, and no stream is spare. Loading an
-    /// image that has a waiter, or making host signals, makes 136 of normal priority, and 8 of each
-    /// other priority.
-    #[doc(alias = "cuStreamCreate")]
-    pub fn stream(self) -> Result<Stream> {
-        self.stream_with_priority(Priority::NORMAL)
-    }
-
-    /// Makes a stream whose kernels have that priority, unless their plans give another.
-    ///
-    /// # Errors
-    ///
-    /// As for [`stream`](Self::stream).
-    #[doc(alias = "cuStreamCreateWithPriority")]
-    pub fn stream_with_priority(self, priority: Priority) -> Result<Stream> {
-        Stream::new(self, self.whole_device(), None, priority)
-    }
 }
 
 impl Stream {
@@ -196,7 +175,7 @@ impl Stream {
             }
             // No lock is held during the wait: the transfer may need this stream.
             drop(submission);
-            backoff::until(|| Ok::<_, Error>(is_clear()))?;
+            backoff::wait_until(|| Ok::<_, Error>(is_clear()))?;
         }
     }
 

@@ -26,22 +26,8 @@ impl Submission<'_> {
         self.check_and_add(&uses.collect::<SmallVec<[_; 16]>>(), demand, None)
     }
 
-    /// The same for a party, unless the gate would refuse that afterwards.
-    pub(crate) fn add_party_uses<'u>(
-        &mut self,
-        wait_set: &mut WaitSet,
-        uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
-        demand: Demand,
-    ) -> Result<()> {
-        let uses: SmallVec<[_; 16]> = uses.collect();
-        if wait_set.foreign_waiter.is_some() {
-            wait_set.spun_on.extend(uses.iter().map(|(uses, _)| uses.identity()));
-        }
-        self.check_and_add(&uses, demand, Some(wait_set))
-    }
-
     #[inline(never)]
-    fn check_and_add(
+    pub(super) fn check_and_add(
         &mut self,
         uses: &[(&AccessTracker, Access)],
         demand: Demand,
@@ -50,7 +36,10 @@ impl Submission<'_> {
         self.precheck(uses, demand, wait_set)?;
         uses.iter().try_for_each(|&(uses, access)| uses.add(self, access))?;
         if self.may_be_held() && demand != Demand::default() {
-            self.timeline.gpu.admit_demand((&self.timeline.status_page, self.sequence), demand)?;
+            self.timeline
+                .gpu
+                .admission()
+                .admit_demand((&self.timeline.status_page, self.sequence), demand)?;
         }
         Ok(())
     }
@@ -83,7 +72,10 @@ impl Submission<'_> {
                     continue;
                 }
                 if access == Access::Write {
-                    gpu.admit_overwrite((&timeline.status_page, other.sequence), uses.identity())?;
+                    gpu.admission().precheck_overwrite(
+                        (&timeline.status_page, other.sequence),
+                        uses.identity(),
+                    )?;
                 }
                 others.push(other);
             }
@@ -94,11 +86,15 @@ impl Submission<'_> {
             .collect();
         // Even work that has ended can pass on a failure, which a refused party must not inherit.
         if let Some(wait_set) = wait_set.filter(|_| is_opposed || self.may_be_held()) {
-            gpu.precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
+            gpu.admission().precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
         }
         if follows.is_empty() && !self.may_be_held() {
             return Ok(false);
         }
-        gpu.precheck((&self.timeline.status_page, self.sequence), &follows, demand)
+        gpu.admission().precheck_demand(
+            (&self.timeline.status_page, self.sequence),
+            &follows,
+            demand,
+        )
     }
 }

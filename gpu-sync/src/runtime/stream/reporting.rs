@@ -1,69 +1,90 @@
-//! Work whose kernels do not tell the host when it starts and ends, so that its stream must.
+//! How the host learns that work has started and ended.
 //!
-//! Anything behind a waiter takes one of the device's few hardware queues, even a write of one
-//! word. So the end of a foreign waiter is announced only once other work follows it. Until then,
-//! whoever needs to know asks the driver whether its stream is idle.
+//! Asking the driver is slow, and says nothing of a start. So work that matters to other work
+//! writes its sequence number to two words of the stream's status page.
 
 #![allow(unsafe_code)]
 
 use super::submission::Queue;
 use super::{Submission, Timeline};
-use crate::base::sync::Arc;
 use crate::driver::ValueOperation::Write;
 use crate::error::Result;
-use crate::runtime::admission::WaitSet;
 use crate::runtime::status_page::Milestone;
 
+/// Who writes those words for a piece of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reporting {
+    /// Nobody does, and the host asks the driver.
+    #[default]
+    None,
+    /// The kernel's first block to start, and its last to end.
+    Kernel,
+    /// The stream, by writes that the work queues for itself.
+    Stream,
+    /// As `Stream`, in one driver call with a wait between the two writes. The first write also
+    /// shows that earlier work has ended, so that needs no marker.
+    StreamWait,
+    /// The stream, on behalf of a foreign kernel. Anything behind a waiter takes one of the
+    /// device's few hardware queues, even a write of one word. So the write of the end is queued
+    /// only once other work follows. Until then, the host asks the driver if the stream is idle.
+    Deferred,
+}
+
+impl Reporting {
+    /// Whether the host can count on both writes.
+    #[inline]
+    pub(crate) fn is_prompt(self) -> bool {
+        matches!(self, Self::Kernel | Self::Stream | Self::StreamWait)
+    }
+}
+
 impl Timeline {
-    /// Has the stream tell the host, when it gets here, that some work has got that far.
-    pub(super) fn tell<const N: usize>(
+    /// Queues writes of `sequence` to words of the status page.
+    pub(super) fn report<const N: usize>(
         &self,
         milestones: [Milestone; N],
         sequence: u64,
     ) -> Result<()> {
-        let writes = milestones.map(|it| Write(self.status_page.address_of(it), sequence));
-        // SAFETY: the timeline keeps the words until its stream has drained.
+        let writes =
+            milestones.map(|milestone| Write(self.status_page.address_of(milestone), sequence));
+        // SAFETY: the timeline keeps the status page until its stream has drained.
         unsafe { self.gpu.enter()?.operate_on_values(&self.raw, writes) }
     }
 }
 
 impl Submission<'_> {
+    /// Puts a marker ahead of this work if one is needed. Other streams must be able to follow the
+    /// work ahead of a waiter without following the waiter. And to say why work has not started,
+    /// the host must be able to tell whether the work just ahead of it has ended.
+    pub(super) fn prepare_to_report(&self, reporting: Reporting, is_waiter: bool) -> Result<()> {
+        let needs_marker = match reporting {
+            Reporting::None | Reporting::StreamWait => false,
+            Reporting::Deferred => is_waiter,
+            Reporting::Kernel | Reporting::Stream => {
+                is_waiter || self.queue.last_reported + 1 != self.sequence
+            }
+        };
+        if needs_marker { self.mark_earlier_work() } else { Ok(()) }
+    }
+
     /// Has the stream tell the host, and any kernels of ours in this work, that it has started.
-    pub(crate) fn tell_started(&self) -> Result<()> {
-        self.timeline.tell([Milestone::Replaying, Milestone::Started], self.sequence)
+    pub(crate) fn report_started(&self) -> Result<()> {
+        self.timeline.report([Milestone::Replaying, Milestone::Started], self.sequence)
     }
 
     /// Has the stream tell the host that this work has ended.
-    pub(crate) fn tell_finished(&self) -> Result<()> {
-        self.timeline.tell([Milestone::Finished], self.sequence)
-    }
-
-    /// As [`enqueue_party`](Self::enqueue_party), for work with a foreign kernel.
-    pub(crate) fn enqueue_silent_party(
-        &mut self,
-        mut wait_set: WaitSet,
-        enqueue: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let (waits, stream) = (wait_set.waits, Arc::downgrade(&self.queue.epoch.timeline));
-        wait_set.operations += 2;
-        self.admit_and_enqueue(wait_set, Some(stream), |submission| {
-            submission.tell_started()?;
-            enqueue(submission)
-        })?;
-        if waits {
-            self.queue.silent_waiter = self.sequence;
-        }
-        Ok(())
+    pub(crate) fn report_finished(&self) -> Result<()> {
+        self.timeline.report([Milestone::Finished], self.sequence)
     }
 }
 
 impl Queue {
-    /// Called once the gate has admitted more work.
-    pub(super) fn speak_for_silent_waiter(&mut self, timeline: &Timeline) -> Result<()> {
-        if !timeline.has_ended(self.silent_waiter) {
-            timeline.tell([Milestone::Finished], self.silent_waiter)?;
+    /// Queues the write that [`Reporting::Deferred`] has put off. Called once more work is admitted.
+    pub(super) fn report_deferred_end(&mut self, timeline: &Timeline) -> Result<()> {
+        if !timeline.has_ended(self.unreported_waiter) {
+            timeline.report([Milestone::Finished], self.unreported_waiter)?;
         }
-        self.silent_waiter = 0;
+        self.unreported_waiter = 0;
         Ok(())
     }
 }

@@ -1,7 +1,4 @@
-//! The one path by which work enters a stream.
-//!
-//! Locks are taken in this order: a stream's queue, then the graph turn, then one resource's uses,
-//! then the device's gate, then any stream's markers, then any one epoch.
+//! A locked stream, and the piece of work that is being queued on it.
 
 use super::epoch::Dependency;
 use super::{Epoch, Timeline};
@@ -9,7 +6,6 @@ use crate::base::abi;
 use crate::base::sync::{Arc, MutexGuard, Weak};
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
-use crate::runtime::admission::{QueryStream, Queues, WaitSet};
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
 /// even if nobody waits.
@@ -21,14 +17,14 @@ pub(super) struct Queue {
     pub(super) epoch: Arc<Epoch>,
     followed: Vec<Followed>,
     /// The last launch that tells the host when it ends.
-    pub(super) last_announced: u64,
+    pub(super) last_reported: u64,
     next_marker: u64,
     /// The calls under way that will queue another library's event behind whatever is launched.
     pub(super) followers: u32,
     /// A waiter may be ahead, so the gate must hear of all work.
-    may_be_held: bool,
+    pub(super) may_be_held: bool,
     /// A foreign waiter that is the last work so far, or 0.
-    pub(super) silent_waiter: u64,
+    pub(super) unreported_waiter: u64,
     /// The host may have failed the stream in a wait, and the device has not been told.
     pub(super) host_may_have_failed: bool,
     /// The first work that may have failed without the device being told, if there is any.
@@ -52,11 +48,11 @@ impl Queue {
             parameter,
             epoch: Epoch::new(timeline),
             followed: Vec::new(),
-            last_announced: 0,
+            last_reported: 0,
             next_marker: MARKER_INTERVAL,
             followers: 0,
             may_be_held: false,
-            silent_waiter: 0,
+            unreported_waiter: 0,
             host_may_have_failed: false,
             unchecked_from: None,
         }
@@ -72,8 +68,8 @@ impl Queue {
             });
         }
         if self.may_be_held {
-            self.may_be_held = gpu.admit_work((&timeline.status_page, sequence))?;
-            self.speak_for_silent_waiter(timeline)?;
+            self.may_be_held = gpu.admission().admit_work((&timeline.status_page, sequence))?;
+            self.report_deferred_end(timeline)?;
         }
         Ok(())
     }
@@ -175,23 +171,6 @@ impl<'a> Submission<'a> {
         self.timeline.mark(&self.enter()?, self.sequence - 1)
     }
 
-    /// Prepares for work that tells the host when it starts and ends. To say why it has not
-    /// started, the host must be able to tell whether the work just ahead has ended. And if it
-    /// `waits`, other streams must be able to follow that work without following it.
-    pub(crate) fn announce(&mut self, waits: bool) -> Result<()> {
-        if waits || self.queue.last_announced + 1 != self.sequence {
-            self.mark_earlier_work()?;
-        }
-        self.queue.last_announced = self.sequence;
-        Ok(())
-    }
-
-    /// The same for kernels, which also look for a stop.
-    pub(crate) fn announce_kernels(&mut self, waits: bool) -> Result<()> {
-        self.announce(waits)?;
-        self.forward_host_failure()
-    }
-
     /// Keeps every other use of memory that is in a graph out, while this work adds its own.
     #[inline]
     pub(crate) fn lock_replays(&mut self) {
@@ -226,7 +205,7 @@ impl<'a> Submission<'a> {
     #[inline]
     pub(crate) fn note_printer(&self, prints: bool) {
         if prints {
-            self.timeline.gpu.note_printer(&self.timeline.status_page, self.sequence);
+            self.timeline.gpu.printf().note_work(&self.timeline.status_page, self.sequence);
         }
     }
 
@@ -236,49 +215,11 @@ impl<'a> Submission<'a> {
         self.queue.may_be_held
     }
 
-    /// Queues announced work that deals with others, if the gate admits it.
-    pub(crate) fn enqueue_party(
-        &mut self,
-        wait_set: WaitSet,
-        enqueue: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.admit_and_enqueue(wait_set, None, enqueue)
-    }
-
-    pub(super) fn admit_and_enqueue(
-        &mut self,
-        mut wait_set: WaitSet,
-        silent: Option<Weak<dyn QueryStream>>,
-        enqueue: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let (timeline, sequence, waits) = (self.timeline, self.sequence, wait_set.waits);
-        if waits && (timeline.is_borrowed() || self.queue.followers > 0) {
-            // An event is to stand behind it, and so may any work of the stream's owner.
-            wait_set.queues = wait_set.queues.max(Queues::ONE);
-        }
-        let publishes = wait_set.publishes;
-        if publishes && self.queue.unchecked_from.is_some() {
-            wait_set.operations += 2; // The wait for the verdict, and its copy.
-        }
-        self.unlock_replays();
-        timeline.gpu.admit((&timeline.status_page, sequence), wait_set, silent, || {
-            self.queue.may_be_held |= waits;
-            if publishes {
-                self.stop_if_input_fails()?;
-            }
-            enqueue(self)
-        })?;
-        if waits {
-            timeline.note_waiter(sequence);
-        }
-        Ok(())
-    }
-
     /// Tells the gate that this work is about to wait for another stream's.
     pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
         let place = (&self.timeline.status_page, self.sequence);
         self.queue.may_be_held |=
-            self.timeline.gpu.admit_order(place, (&other.status_page, awaited))?;
+            self.timeline.gpu.admission().admit_order(place, (&other.status_page, awaited))?;
         self.mark_earlier_work()
     }
 

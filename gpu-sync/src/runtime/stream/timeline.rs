@@ -215,7 +215,7 @@ impl Timeline {
         if may_ask {
             self.was_asked.store(true, Ordering::Relaxed);
         }
-        may_ask && self.tell([Milestone::Reached], sequence).is_ok()
+        may_ask && self.report([Milestone::Reached], sequence).is_ok()
     }
 
     /// Whether a stream that gets no more work is done with the timeline's memory. A write that was

@@ -7,7 +7,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Submission, SyncPoint, Timeline};
+use super::{
+    Access, AccessTracker, Reporting, Stream, Submission, SyncPoint, Timeline, Waits, Work,
+};
 use crate::base::sync::{Arc, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
@@ -27,7 +29,7 @@ pub(crate) struct ReleaseThreads {
 
 impl ReleaseThreads {
     pub(crate) fn get() -> Result<Self> {
-        Ok(Self { watcher: PollThread::get()?, poller: PollThread::for_queries()? })
+        Ok(Self { watcher: PollThread::for_releases()?, poller: PollThread::for_queries()? })
     }
 
     /// Calls `release_task` until it is done, once those of earlier work are, unless the context dies.
@@ -96,25 +98,41 @@ fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool
     }
 }
 
+impl Stream {
+    /// Queues a wait that lasts until the task from `release_task` calls
+    /// [`StatusPage::open`](crate::runtime::status_page::StatusPage::open). `wait_set` comes from
+    /// [`WaitSet::holding`].
+    pub(crate) fn submit_wait<'a, Task: FnMut() -> P + Send + 'static, P: Into<Poll>>(
+        &self,
+        uses: impl Iterator<Item = (&'a AccessTracker, Access)> + Clone,
+        wait_set: WaitSet,
+        release_task: impl FnOnce(SyncPoint) -> Task,
+    ) -> Result<SyncPoint> {
+        let release_threads = ReleaseThreads::get()?;
+        let mut waits = Waits::from(wait_set);
+        let work =
+            Work { reporting: Reporting::StreamWait, waits: Some(&mut waits), ..Work::using(uses) };
+        self.submit(work, |submission| {
+            submission.enqueue_wait()?;
+            submission.note_host_may_fail();
+            release_threads.add(&submission.point(), release_task(submission.point()));
+            Ok(())
+        })
+    }
+}
+
 impl Submission<'_> {
-    /// Queues a wait for [`Watch::open`](crate::runtime::status_page::Watch::open). The party is
-    /// [`WaitSet::holding`]. The caller then adds its keeper.
-    pub(crate) fn hold(&mut self, wait_set: WaitSet) -> Result<()> {
-        self.enqueue_party(wait_set, |submission| {
-            let (sequence, status_page) = (submission.sequence, &submission.timeline.status_page);
-            let operations = [
-                Write(status_page.address_of(Milestone::Started), sequence),
-                Await(status_page.address_of(Milestone::Opened), sequence),
-                Write(status_page.address_of(Milestone::Finished), sequence),
-            ];
-            let (current, stream) = (submission.enter()?, submission.stream());
-            // SAFETY: the timeline keeps the words until its work has ended.
-            let enqueue = || unsafe { current.operate_on_values(stream, operations) };
-            submission.timeline.mark_by_start(sequence, enqueue)
-        })?;
-        self.queue.last_announced = self.sequence;
-        self.note_host_may_fail();
-        Ok(())
+    fn enqueue_wait(&self) -> Result<()> {
+        let status_page = &self.timeline.status_page;
+        let operations = [
+            Write(status_page.address_of(Milestone::Started), self.sequence),
+            Await(status_page.address_of(Milestone::Opened), self.sequence),
+            Write(status_page.address_of(Milestone::Finished), self.sequence),
+        ];
+        let current = self.enter()?;
+        // SAFETY: the timeline keeps the status page until its stream has drained.
+        let enqueue = || unsafe { current.operate_on_values(self.stream(), operations) };
+        self.timeline.mark_by_start(self.sequence, enqueue)
     }
 
     /// Notes that the host may fail the stream during this work.

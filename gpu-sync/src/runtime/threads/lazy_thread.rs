@@ -5,10 +5,10 @@
 //! lock, and its constructor may wait behind a waiter that only this thread can end. So nothing
 //! relies on the thread before it runs, and it sleeps by parking.
 
-use std::fmt;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{fmt, mem};
 
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
@@ -41,20 +41,20 @@ impl<T: Send + 'static> LazyThread<T> {
     ) -> Result<&'a Self> {
         fork::check()?;
         let lazy_thread = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
-        let mut waited = Duration::ZERO;
-        while !lazy_thread.has_started.load(Ordering::Relaxed) {
-            if waited >= LONGEST_START {
-                // It is not traced, since that may need the loader too.
-                return Err(no_thread(format!(
+        let mut counted = Duration::ZERO;
+        let mut last_poll = Duration::ZERO;
+        backoff::wait(LONGEST_START, |waited| {
+            counted += (waited - mem::replace(&mut last_poll, waited)).min(LONGEST_GAP);
+            match lazy_thread.has_started.load(Ordering::Relaxed) {
+                true => Ok(Some(lazy_thread)),
+                false if counted < LONGEST_START => Ok(None),
+                // The error is not traced, since that may need the dynamic loader too.
+                false => Err(no_thread(format!(
                     "it had not started after {LONGEST_START:?}. None can while a library is \
                      being loaded, so make this call before or after that"
-                )));
+                ))),
             }
-            let last_look = Instant::now();
-            backoff::pause(waited, Duration::MAX);
-            waited += last_look.elapsed().min(LONGEST_GAP);
-        }
-        Ok(lazy_thread)
+        })
     }
 
     #[cold]

@@ -1,4 +1,6 @@
-//! Background threads. Each starts on first need, and sleeps while it has no job.
+//! Background threads. Each starts on first need, and sleeps while it has no task.
+//!
+//! Linux shows only 15 bytes of a thread's name, so none is longer.
 
 mod lazy_thread;
 mod ordered_tasks;
@@ -20,27 +22,23 @@ use crate::error::Result;
 pub(crate) type PollThread = LazyThread<PollTask>;
 
 impl PollThread {
-    /// For jobs that only read and write host memory. They go on while the driver is blocked, which
-    /// may be just when a stream's gate must be opened.
-    pub(crate) fn get() -> Result<&'static Self> {
+    /// For tasks that only read and write host memory. They go on while the driver is blocked,
+    /// which may be just when a stream must be released from its wait.
+    pub(crate) fn for_releases() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
-        Self::of(&RUNNING)
+        Self::start_once(&RUNNING, "gpusync-release", run)
     }
 
-    /// The *poller*: for jobs that query the driver, and call wakers.
+    /// For tasks that query the driver, and for those that call wakers.
     pub(crate) fn for_queries() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
-        Self::of(&RUNNING)
+        Self::start_once(&RUNNING, "gpusync-query", run)
     }
 
-    /// For jobs that launch kernels, and so may block in the driver.
+    /// For tasks that launch kernels, and so may block in the driver.
     pub(crate) fn for_launches() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
-        Self::of(&RUNNING)
-    }
-
-    fn of(slot: &OnceLock<Self>) -> Result<&Self> {
-        Self::start_once(slot, "gpu-sync", run)
+        Self::start_once(&RUNNING, "gpusync-launch", run)
     }
 
     pub(crate) fn add<H: Into<Poll>>(&self, mut task: impl FnMut() -> H + Send + 'static) {
@@ -60,7 +58,7 @@ fn run(inbox: &Inbox<PollTask>) -> ! {
         if has_changed {
             last_change = Instant::now();
         }
-        backoff::pause_with(last_change.elapsed(), thread::park_timeout);
+        backoff::pause(last_change.elapsed(), thread::park_timeout);
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::PollThread;
+use super::{PollThread, run};
 use crate::base::sync::{Arc, AtomicU32, OnceLock, Ordering};
 
 /// Adds a job that counts down to 0, slowly enough for the thread to sleep between looks.
@@ -52,7 +52,7 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
                 started.wait();
                 load(&pipe);
             });
-            let poll_thread = PollThread::of(&running).unwrap();
+            let poll_thread = PollThread::start_once(&running, "test", run).unwrap();
             let first = add_task(poll_thread);
             started.wait();
             let _loading = File::create(&pipe).unwrap();
@@ -67,7 +67,8 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
 #[test]
 fn a_job_that_parks_loses_no_later_job() {
     let (running, parking) = (OnceLock::new(), Arc::new(Barrier::new(2)));
-    let (poll_thread, in_task) = (PollThread::of(&running).unwrap(), Arc::clone(&parking));
+    let (poll_thread, in_task) =
+        (PollThread::start_once(&running, "test", run).unwrap(), Arc::clone(&parking));
     poll_thread.add(move || {
         in_task.wait();
         in_task.wait();

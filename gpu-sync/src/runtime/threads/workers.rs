@@ -47,7 +47,7 @@ impl Workers {
     pub(crate) fn get() -> Result<Self> {
         static HAS_WORKER: AtomicBool = AtomicBool::new(false);
         static SPAWNER: OnceLock<LazyThread<()>> = OnceLock::new();
-        let spawner = LazyThread::start_once(&SPAWNER, "gpu-sync recruiter", spawn_on_request)?;
+        let spawner = LazyThread::start_once(&SPAWNER, "gpusync-spawner", spawn_on_request)?;
         if !HAS_WORKER.load(Ordering::Relaxed) {
             // Callers that race get one each, and the spare ones end when idle.
             POOL.lock().coming += 1;
@@ -82,7 +82,7 @@ fn spawn_on_request(inbox: &Inbox<()>) -> ! {
 
 /// For a thread that is counted as coming.
 fn hire() -> Result<()> {
-    threads::spawn("gpu-sync worker", work).map(drop).inspect_err(|_| POOL.lock().coming -= 1)
+    threads::spawn("gpusync-worker", work).map(drop).inspect_err(|_| POOL.lock().coming -= 1)
 }
 
 fn work() {
@@ -108,7 +108,7 @@ fn next_task() -> Option<Task> {
         let pool = HAS_TASKS.load(Ordering::Relaxed).then(|| POOL.try_lock()).flatten();
         match pool.filter(|pool| !pool.tasks.is_empty()) {
             Some(pool) => break pool,
-            None => backoff::pause(waited, Duration::ZERO),
+            None => backoff::pause(waited, std::thread::sleep),
         }
     };
     pool.alert -= 1;

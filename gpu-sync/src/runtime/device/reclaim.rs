@@ -1,80 +1,15 @@
-//! Raw device and pinned memory, and giving it back.
+//! Releasing what has been dropped, and giving memory back to the driver.
+//!
+//! `Drop` makes no driver call. It *retires* the resource to a queue, and a later call *collects*
+//! those that no queued work uses.
 
 #![allow(unsafe_code)]
 
 use std::mem;
 
 use super::{Gpu, Retired};
-use crate::driver::fork;
-use crate::driver::trace;
-use crate::driver::{Address, Current, RawModule, RawStream};
-use crate::error::{Error, MemoryKind, Result};
-
-/// Device memory. Dropping it lets others use it, so its owner must outlast the device's use.
-#[derive(Debug)]
-pub(crate) struct DeviceBlock {
-    gpu: Gpu,
-    /// 0 once freed.
-    address: Address,
-    bytes: usize,
-}
-
-impl DeviceBlock {
-    /// The memory exists once `stream` reaches this point. It is not initialised.
-    pub(crate) fn new(
-        gpu: Gpu,
-        current: &Current<'_>,
-        bytes: usize,
-        stream: &RawStream,
-    ) -> Result<Self> {
-        if bytes > gpu.limits().memory {
-            return Err(Error::OutOfMemory { memory: MemoryKind::Device, bytes: bytes as u64 });
-        }
-        Ok(Self { gpu, address: current.allocate(&gpu.0.pool, bytes, stream)?, bytes })
-    }
-
-    #[inline]
-    pub(crate) fn address(&self) -> Address {
-        self.address
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Frees it in stream order, which lets that stream use the memory again with no wait.
-    ///
-    /// # Safety
-    ///
-    /// Its allocation and every use have ended, or are ahead in `stream`.
-    pub(crate) unsafe fn free(&mut self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
-        // SAFETY: the caller's promise is the same, and zeroing the address prevents a second free.
-        unsafe { current.free(self.address, stream) }?;
-        self.address = 0;
-        Ok(())
-    }
-}
-
-impl Drop for DeviceBlock {
-    fn drop(&mut self) {
-        if self.address != 0 {
-            self.gpu.retire(Unused { gpu: self.gpu, address: self.address });
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Unused {
-    gpu: Gpu,
-    address: Address,
-}
-
-impl Retired for Unused {
-    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        // SAFETY: a `DeviceBlock` is dropped only after its last use has ended.
-        unsafe { current.free(self.address, self.gpu.utility_stream()) }.map(|()| true)
-    }
-}
+use crate::driver::{Current, RawModule, fork, trace};
+use crate::error::{Error, Result};
 
 /// The memory that a [`Gpu`]'s pools hold, in use or kept for later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,7 +56,7 @@ impl Gpu {
         let (device, current) = (self.0, self.enter()?);
         self.collect_thoroughly()?;
         self.collect_with_owners()?;
-        self.exclude_waiters("giving memory back to the driver", || {
+        self.admission().sync_call("giving memory back to the driver", || {
             // A waiter may have kept the earlier collections from queueing their frees.
             self.collect_thoroughly()?;
             device.retired.await_frees(&current)?;
@@ -131,9 +66,9 @@ impl Gpu {
             for events in [&device.plain_events, &device.timed_events] {
                 events.shrink_to(0, |event| current.destroy_event(event))?;
             }
-            self.trim_printf()?;
+            device.printf.trim()?;
             device.whole_device.trim_streams(&current)?;
-            device.splits.lock().destroy_unused(&current)?;
+            device.splits.destroy_unused(&current)?;
             current.synchronize(self.utility_stream())?;
             current.trim(&device.pool)
         })
@@ -167,6 +102,28 @@ impl Gpu {
     /// The same, however lately it was done.
     pub(crate) fn collect_thoroughly(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, true)
+    }
+
+    /// Collects what has been dropped, and then drops the owners of that, unless a waiter is live.
+    ///
+    /// Their `Drop` may queue work on a stream that is being captured. So this is done only by a
+    /// few documented calls, and not by each that collects.
+    pub(crate) fn collect_with_owners(self) -> Result<()> {
+        self.collect()?;
+        if self.0.spent_owners.lock().is_empty() {
+            return Ok(());
+        }
+        // If this pushes our context, whichever one they make current is then undone.
+        let _current = self.enter()?;
+        let release = || {
+            let owners = mem::take(&mut *self.0.spent_owners.lock());
+            for owner in owners {
+                drop(owner);
+                trace::released("owner", None);
+            }
+            Ok(())
+        };
+        self.admission().try_sync_call(release).map(drop)
     }
 
     /// Queues a module to be unloaded when that cannot stall a waiter.

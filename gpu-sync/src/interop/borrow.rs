@@ -1,0 +1,108 @@
+//! Using the streams and memory of another library, process or device.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+
+use crate::driver::{CUstream, RawStream};
+use crate::error::{Error, Result};
+use crate::runtime::device::{Gpu, Owner};
+use crate::runtime::memory::{Allocation, Buffer};
+use crate::runtime::stream::Stream;
+
+impl Gpu {
+    /// Queues work on another library's stream, or on the null stream. `raw` may also be a
+    /// `cudaStream_t`.
+    ///
+    /// The owner may go on using it, and may capture it: see [`Call::record`](crate::Call::record).
+    /// For that, each piece of work also costs a query and an event. Borrowing it again gives
+    /// another handle to the same queue.
+    ///
+    /// `owner` is kept until the result has been dropped and its work has ended. A later
+    /// [`synchronize`](Stream::synchronize), [`reclaim`](Self::reclaim), call that takes an owner
+    /// or allocation that finds memory short drops it, when no waiter is live. Its `Drop` may free
+    /// or unload, but must not call this library.
+    ///
+    /// # Safety
+    ///
+    /// The stream is valid for as long as `owner` exists. Nobody begins to capture it during a call
+    /// that queues work on it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for the per-thread stream, a stream that is being captured, or one that
+    /// is not of this device's primary context, such as a green context's.
+    #[doc(alias("CU_STREAM_LEGACY", "cudaStream_t", "null stream"))]
+    pub unsafe fn borrow_stream(self, raw: CUstream, owner: impl Send + 'static) -> Result<Stream> {
+        let owner = Owner::new(self, owner);
+        let invalid =
+            |reason: &str| Error::Invalid { what: "borrowed stream", reason: reason.into() };
+        // SAFETY: the stream keeps the owner until its work has ended, and makes no call after
+        // that.
+        let raw = unsafe { RawStream::borrow(raw) };
+        let current = self.enter()?;
+        if raw.is_per_thread() {
+            return Err(invalid("the per-thread stream is another one on each thread"));
+        }
+        if current.is_captured(&raw)? {
+            return Err(invalid("it is being captured. Borrow it before that begins"));
+        }
+        if current.is_green(&raw)? {
+            return Err(invalid(
+                "it belongs to a green context, whose SMs admission cannot count. Take a stream \
+                 from `Gpu::partition`, and give the other library its handle",
+            ));
+        }
+        let Some(level) = current.level_of(&raw)? else {
+            return Err(invalid(&format!("it is not of the primary context of {self}")));
+        };
+        self.collect_with_owners()?;
+        Stream::borrowed(self, raw, level, owner)
+    }
+
+    /// Makes a buffer of `len` elements that lie at `address`, with no copy. That may be any
+    /// pointer that this device can use: from `cudaMalloc`, from `cuIpcOpenMemHandle`, or a peer's.
+    /// For a peer's [`Buffer`], that peer must first [grant access](Self::grant_peer_access).
+    ///
+    /// `owner` is kept until the buffer has been dropped and all work on it has ended, and is then
+    /// dropped as a [stream's](Self::borrow_stream) is.
+    ///
+    /// The library orders its own uses of the buffer, but knows of nobody else's. Queue those on a
+    /// borrowed stream that the library's go to as well, or within [`lend`](crate::Stream::lend).
+    ///
+    /// # Safety
+    ///
+    /// This device can read and write the elements for as long as `owner` exists. They are
+    /// initialised before they are read. No Rust reference covers them while the library uses them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the address is null or misaligned, or the elements would wrap around.
+    #[doc(alias("CUdeviceptr", "from_raw", "cuIpcOpenMemHandle"))]
+    pub unsafe fn adopt<T: Pod>(
+        self,
+        address: u64,
+        len: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Buffer<T>> {
+        let owner = Owner::new(self, owner);
+        check_range::<T>(address, len)?;
+        self.collect_with_owners()?;
+        // SAFETY: the caller's promise is the same.
+        Ok(Buffer::new(unsafe { Allocation::adopted(self, address, Some(Box::new(owner))) }, len))
+    }
+}
+
+fn check_range<T>(address: u64, len: usize) -> Result<()> {
+    let bytes = (len as u64).checked_mul(size_of::<T>() as u64);
+    let reason = match bytes.filter(|&it| it <= isize::MAX as u64).map(|it| address.checked_add(it))
+    {
+        None | Some(None) => format!("{len} elements do not fit after {address:#x}"),
+        _ if address == 0 && bytes != Some(0) => "its address is null".into(),
+        _ if !address.is_multiple_of(align_of::<T>() as u64) => {
+            format!("{address:#x} is not aligned to {} bytes", align_of::<T>())
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid { what: "adopted memory", reason })
+}
