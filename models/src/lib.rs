@@ -23,6 +23,7 @@ modules! {
     shipped_abi = "../../gpu-sync/src/base/abi.rs";
     ordered_tasks = "../../gpu-sync/src/runtime/threads/ordered_tasks.rs";
     lock = "../../gpu-sync/src/primitives/atomic/lock.rs";
+    rank = "../../gpu-sync/src/base/sync/rank.rs";
     retired = "../../gpu-sync/src/runtime/device/retired.rs";
     error = "../../gpu-sync/src/error/mod.rs";
     host_wait = "../../gpu-sync/src/runtime/host_wait/mod.rs";

@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use crate::base::sync::{AtomicBool, Mutex, Ordering};
+use crate::base::sync::{AtomicBool, Mutex, Ordering, rank};
 use crate::error::{Error, Result};
 
 /// It is set while the child has one thread, so it needs no ordering.
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 /// The addresses of all our pinned memory.
-static PINNED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+static PINNED: Mutex<rank::PinnedRanges, Vec<Range<usize>>> = Mutex::new(Vec::new());
 
 #[inline]
 pub(crate) fn is_child() -> bool {

@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
 };
 
 use super::{Current, RawStream};
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, rank};
 use crate::error::Result;
 
 const SMS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
@@ -31,7 +31,7 @@ pub(crate) struct RawGreen {
     pub(super) context: CUcontext,
     pub(crate) sms: u32,
     /// It may be current to only one thread at a time.
-    pub(super) turn: Mutex<()>,
+    pub(super) turn: Mutex<rank::GreenContext, ()>,
 }
 
 // SAFETY: a green context belongs to no thread.

@@ -7,7 +7,7 @@
 
 use super::{Call, LaunchSpec, Plan};
 use crate::base::shape::Shape;
-use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering, rank};
 use crate::error::{Error, Result};
 use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Demand;
@@ -23,7 +23,7 @@ pub(crate) struct PersistentLaunch {
     start: SyncPoint,
     streams: Vec<LaunchStream>,
     /// Locked for the whole of a launch, and taken at the conclusion.
-    held: Mutex<Option<Held>>,
+    held: Mutex<rank::PersistentLaunch, Option<Held>>,
     is_launching: AtomicBool,
     outcome: OnceLock<Result<()>>,
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use bytemuck::Zeroable;
 
 use crate::base::abi;
-use crate::base::sync::{Arc, Mutex};
+use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::Position;
 use crate::driver::trace;
 use crate::error::{Error, Result};
@@ -45,7 +45,7 @@ pub struct Group {
 struct Resources {
     members: Vec<KernelNode>,
     /// Used only by the thread that has the group's stream to itself.
-    graph: Mutex<OwnedGraph>,
+    graph: Mutex<rank::GroupGraph, OwnedGraph>,
     _state: Buffer<u8>,
 }
 

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use crate::base::abi::{self, WatchRecord};
-use crate::base::sync::{AtomicU64, Mutex, Ordering};
+use crate::base::sync::{AtomicU64, Mutex, Ordering, rank};
 use crate::driver::pool::{PinnedBlock, PinnedPool};
 use crate::driver::{Address, Current};
 use crate::error::{Error, Result};
@@ -96,7 +96,7 @@ pub(crate) struct KernelName {
     pub(crate) id: u32,
 }
 
-static KERNEL_NAMES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
+static KERNEL_NAMES: Mutex<rank::KernelNames, Vec<&'static str>> = Mutex::new(Vec::new());
 
 impl KernelName {
     pub(crate) fn register(name: &'static str) -> Self {

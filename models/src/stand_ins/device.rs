@@ -29,7 +29,7 @@ impl Gpu {
 
     pub(crate) fn lock_replays(self) -> MutexGuard<'static, ()> {
         loom::lazy_static! {
-            static ref TURN: crate::sync::Mutex<()> = Default::default();
+            static ref TURN: crate::sync::Mutex<crate::rank::Replays, ()> = Default::default();
         }
         TURN.lock()
     }

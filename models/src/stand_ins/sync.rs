@@ -3,10 +3,13 @@
 //! `Arc` is the standard one, since loom's has no `Weak`. Loom sees no order from its counts, so it
 //! can only find more races for that.
 
+use std::marker::PhantomData;
 pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use std::sync::{Arc, Weak};
 
 use loom::sync::atomic;
+
+pub(crate) use crate::rank;
 
 /// Loom treats a `SeqCst` access as `AcqRel`. So each such write gets a fence, as it does on x86.
 fn fenced<T>(ordering: Ordering, write: T) -> T {
@@ -60,8 +63,9 @@ atomics! {
 }
 
 /// Loom's lock is made on first use, so that this can be a `static`'s type, as gpu-sync's can.
-#[derive(Debug, Default)]
-pub(crate) struct Mutex<T> {
+#[derive(Debug)]
+pub(crate) struct Mutex<R, T> {
+    rank: PhantomData<R>,
     turn: std::sync::OnceLock<loom::sync::Mutex<()>>,
     value: std::sync::Mutex<T>,
 }
@@ -71,9 +75,19 @@ pub(crate) struct MutexGuard<'a, T> {
     _turn: loom::sync::MutexGuard<'a, ()>,
 }
 
-impl<T> Mutex<T> {
+impl<R, T: Default> Default for Mutex<R, T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<R, T> Mutex<R, T> {
     pub(crate) const fn new(value: T) -> Self {
-        Self { turn: std::sync::OnceLock::new(), value: std::sync::Mutex::new(value) }
+        Self {
+            rank: PhantomData,
+            turn: std::sync::OnceLock::new(),
+            value: std::sync::Mutex::new(value),
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
@@ -103,7 +117,7 @@ impl<T> std::ops::DerefMut for MutexGuard<'_, T> {
 #[derive(Debug)]
 pub(crate) struct OnceLock<T> {
     is_set: AtomicBool,
-    setting: Mutex<()>,
+    setting: Mutex<(), ()>,
     value: std::sync::OnceLock<T>,
 }
 

@@ -1,35 +1,49 @@
 //! The synchronisation types that the crate uses.
 
+pub(crate) mod rank;
 #[cfg(feature = "tracing")]
 pub(crate) mod unlocked;
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 pub(crate) use std::sync::{Arc, OnceLock, Weak};
 use std::sync::{Condvar, PoisonError, TryLockError};
 use std::time::Duration;
 
-/// A mutex that ignores poisoning: the caller's panics are caught before they leave a lock, and
-/// `Drop` must be able to take them during a panic.
-#[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+use self::rank::Rank;
 
-impl<T> Mutex<T> {
+/// A mutex with a [rank], which ignores poisoning: the caller's panics are caught before they leave
+/// a lock, and `Drop` must be able to take locks during a panic.
+#[derive(Debug)]
+pub(crate) struct Mutex<R, T>(std::sync::Mutex<T>, PhantomData<R>);
+
+impl<R: Rank, T: Default> Default for Mutex<R, T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<R: Rank, T> Mutex<R, T> {
     pub(crate) const fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
+        Self(std::sync::Mutex::new(value), PhantomData)
     }
 
     #[inline]
+    #[cfg_attr(debug_assertions, track_caller)]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard::new(self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        rank::check::<R>();
+        MutexGuard::new::<R>(self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// This cannot deadlock, so it may be called in any order.
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(MutexGuard::new(guard)),
-            Err(TryLockError::Poisoned(poisoned)) => Some(MutexGuard::new(poisoned.into_inner())),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        let guard = match self.0.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(MutexGuard::new::<R>(guard))
     }
 
     pub(crate) fn get_mut(&mut self) -> &mut T {
@@ -40,6 +54,7 @@ impl<T> Mutex<T> {
 #[derive(Debug)]
 pub(crate) struct MutexGuard<'a, T> {
     guard: std::sync::MutexGuard<'a, T>,
+    _rank: rank::Held,
     /// Last, so that it is dropped once the lock is free.
     #[cfg(feature = "tracing")]
     _held: unlocked::Held,
@@ -47,9 +62,10 @@ pub(crate) struct MutexGuard<'a, T> {
 
 impl<'a, T> MutexGuard<'a, T> {
     #[inline]
-    fn new(guard: std::sync::MutexGuard<'a, T>) -> Self {
+    fn new<R: Rank>(guard: std::sync::MutexGuard<'a, T>) -> Self {
         Self {
             guard,
+            _rank: rank::Held::new::<R>(),
             #[cfg(feature = "tracing")]
             _held: unlocked::Held::new(),
         }

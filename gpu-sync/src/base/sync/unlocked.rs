@@ -51,17 +51,18 @@ mod tests {
     use std::sync::mpsc;
 
     use super::run;
-    use crate::base::sync::Mutex;
+    use crate::base::sync::{Mutex, rank};
 
     #[test]
     fn tasks_run_in_order_once_the_last_lock_is_free() {
-        static OUTER: Mutex<()> = Mutex::new(());
+        static OUTER: Mutex<rank::Markers, ()> = Mutex::new(());
         let (sender, ran) = mpsc::channel();
         let task = |number: u8| {
             let sender = sender.clone();
             move || sender.send((number, OUTER.try_lock().is_some())).unwrap()
         };
-        let (inner, outer) = (Mutex::new(()), OUTER.lock());
+        let outer = OUTER.lock();
+        let inner = Mutex::<rank::Epoch, ()>::default();
         let inner = inner.lock();
         run(task(1));
         drop(inner);

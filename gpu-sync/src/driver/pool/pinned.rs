@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, rank};
 use crate::driver::fork;
 use crate::driver::{Address, Current};
 use crate::error::{Error, MemoryKind, Result};
@@ -25,7 +25,7 @@ unsafe impl Sync for Start {}
 
 #[derive(Debug, Default)]
 pub(crate) struct PinnedPool {
-    by_size: Mutex<BTreeMap<usize, Class>>,
+    by_size: Mutex<rank::PinnedPool, BTreeMap<usize, Class>>,
 }
 
 /// The blocks of one size.

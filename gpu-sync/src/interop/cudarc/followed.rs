@@ -1,12 +1,12 @@
 //! Which of our work stands ahead in cudarc's streams. Whoever follows such a stream follows that
 //! work too, and admission must know if it is a waiter.
 
-use crate::base::sync::{Arc, Mutex, Weak};
+use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::RawStream;
 use crate::runtime::device::Gpu;
 use crate::runtime::stream::{Timeline, borrowed_timelines};
 
-static FOLLOWED: Mutex<Vec<Followed>> = Mutex::new(Vec::new());
+static FOLLOWED: Mutex<rank::CudarcFollowers, Vec<Followed>> = Mutex::new(Vec::new());
 
 /// The last work of one of our streams that one of cudarc's has been made to wait for.
 struct Followed {

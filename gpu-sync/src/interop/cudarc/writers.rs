@@ -3,13 +3,14 @@
 
 use std::ops::Range;
 
-use crate::base::sync::{Arc, Mutex};
+use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::Address;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::{Access, Stream, SyncPoint};
 
 /// Each until it has been seen to succeed, or its failure has been acknowledged.
-static WRITERS: Mutex<Vec<(Range<Address>, SyncPoint)>> = Mutex::new(Vec::new());
+static WRITERS: Mutex<rank::CudarcWriters, Vec<(Range<Address>, SyncPoint)>> =
+    Mutex::new(Vec::new());
 
 /// Makes the uses of `memory` follow the work that has written any of its `bytes`, and fail with it.
 /// That stream's own work does so anyway.

@@ -6,7 +6,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::data::sealed::Staged;
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::unwind;
 use crate::error::{Caller, Result, Side, Unmet};
@@ -25,7 +25,7 @@ type Work = Box<dyn FnMut(&Turn) + Send>;
 pub(crate) struct Step {
     /// Locked while it runs, which may be for longer than its turn. A worker that has the
     /// step to itself takes it, and drops it there.
-    work: Mutex<Option<Work>>,
+    work: Mutex<rank::HostStep, Option<Work>>,
     deadline: Deadline,
     pub(crate) caller: Caller,
     workers: Workers,
@@ -35,7 +35,7 @@ struct Turn {
     point: SyncPoint,
     /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here,
     /// and the lock is held to copy them.
-    release: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    release: Mutex<rank::HostStepRelease, Option<Box<dyn FnOnce() + Send>>>,
     is_over: AtomicBool,
 }
 
@@ -59,7 +59,7 @@ impl Step {
             if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
                 return;
             }
-            let outcome = unwind::catch("a host step", || closure(data.view()));
+            let outcome = unwind::catch("a host step", || rank::unchecked(|| closure(data.view())));
             // SAFETY: as above: `end` calls this after taking `release`, and before calling that.
             turn.end(&mut turn.release.lock(), || outcome.map(|()| unsafe { data.store() }));
         };

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use super::budget::{BlockBudget, Bounds, Generation, STREAMS};
 use super::mailbox::JobMailbox;
 use crate::base::abi::{self, RawJob};
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Result, Unmet};
 use crate::kernel::Argument;
@@ -46,7 +46,7 @@ pub(super) struct JobInner {
     raw: RawJob,
     /// Never held across a driver call, so that blocks can be dismissed while the driver is
     /// blocked.
-    steering: Mutex<(Constraints, BlockBudget)>,
+    steering: Mutex<rank::JobBudget, (Constraints, BlockBudget)>,
     items_done: AtomicU64,
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use crate::base::abi::{self, RawService, SERVICE_DEPTH, WORDS_PER_LINE};
-use crate::base::sync::{Arc, AtomicU32, AtomicU64, Mutex, OnceLock, Ordering, Weak};
+use crate::base::sync::{Arc, AtomicU32, AtomicU64, Mutex, OnceLock, Ordering, Weak, rank};
 use crate::error::Result;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::Stream;
@@ -15,7 +15,7 @@ use crate::runtime::stream::Stream;
 /// recall word, the requests and the answers.
 pub(super) struct Ring<In, Out> {
     pub(super) memory: Arc<Allocation>,
-    queue: Mutex<Queue<In, Out>>,
+    queue: Mutex<rank::ServiceRing, Queue<In, Out>>,
     /// The ticket of the next answer. It changes under the queue's lock, and saves taking that.
     awaited: AtomicU32,
 }

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use portable_atomic::AtomicU128;
 
 use crate::base::abi::{AtomicRecord, RawAtomic};
-use crate::base::sync::{Arc, Ordering};
+use crate::base::sync::{Arc, Ordering, rank};
 use crate::error::{Result, Unmet};
 use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::Readiness;
@@ -57,7 +57,7 @@ impl<T: Word> Record<T> {
         value: T,
         condition: impl FnOnce(T) -> bool,
     ) -> Result<Readiness<T>> {
-        if !condition(value) {
+        if !rank::unchecked(|| condition(value)) {
             return Ok(Readiness::Unmet(Unmet::Predicate { value: value.widen() }));
         }
         if self.is_written_by_kernels {

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use crate::base::abi::{self, ChannelRecord, RawChannel};
-use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Error, Result};
 use crate::primitives::endpoint::EndpointArg;
@@ -29,7 +29,7 @@ pub(crate) struct Ring {
     turns_offset: usize,
     pub(super) slots_offset: usize,
     /// The host's next ticket, if it has an end. Its lock makes host threads take turns.
-    pub(super) host_ticket: Mutex<u64>,
+    pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
     /// Why the work that had the other end failed.
     pub(super) failure: OnceLock<Error>,
 }

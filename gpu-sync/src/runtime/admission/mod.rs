@@ -21,7 +21,7 @@ pub(crate) use self::wait_graph::{MAX_WAITING_GRIDS, QueryStream};
 use self::wait_graph::{StreamPosition, WaitGraph};
 pub(crate) use self::wait_set::{ForeignWaiter, WaitKey, WaitSet};
 use crate::base::backoff;
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
 use crate::driver::fork;
 use crate::driver::trace;
 use crate::driver::{Context, RawStream};
@@ -42,10 +42,10 @@ pub(crate) struct Admission {
     limits: Limits,
     deadline_scale: DeadlineScale,
     /// Held for the whole of a synchronising call, and briefly to add a waiter.
-    sync_call_lock: Mutex<()>,
+    sync_call_lock: Mutex<rank::SyncCall, ()>,
     /// Held to add a waiter, and to queue work that must not land behind one.
-    enqueue_lock: Mutex<()>,
-    wait_graph: Mutex<WaitGraph>,
+    enqueue_lock: Mutex<rank::Enqueue, ()>,
+    wait_graph: Mutex<rank::WaitGraph, WaitGraph>,
     /// Whether a waiter was live when the wait graph was last used.
     had_waiter: AtomicBool,
     /// The value of `CUDA_LAUNCH_BLOCKING`, if that makes every launch wait for its kernel.

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::{fmt, ptr};
 
 use super::{Device, PrintfOutput, Source, Splits, StreamPool, peer};
-use crate::base::sync::{Arc, Mutex, MutexGuard};
+use crate::base::sync::{Arc, Mutex, MutexGuard, rank};
 use crate::driver::pool::{Lease, PinnedPool};
 use crate::driver::{Api, Context, Current, GetProcAddress, RawEvent, RawStream, fork};
 use crate::error::{Bytes, Error, Result};
@@ -58,7 +58,7 @@ impl Gpu {
     }
 
     fn open_once(source: Source, api: impl FnOnce() -> Result<Api>) -> Result<Self> {
-        static OPEN: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
+        static OPEN: Mutex<rank::OpenDevices, Vec<Gpu>> = Mutex::new(Vec::new());
         fork::check()?;
         let mut open = OPEN.lock();
         if let Some(&gpu) = open.iter().find(|gpu| gpu.0.source == source) {

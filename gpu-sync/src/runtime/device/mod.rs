@@ -22,7 +22,7 @@ pub(crate) use self::retired::{KeepAlive, Retired};
 use self::split::Splits;
 pub(crate) use self::split::{SplitGuard, split_unit};
 pub(crate) use self::stream_pool::StreamPool;
-use crate::base::sync::{Arc, AtomicU64, Mutex};
+use crate::base::sync::{Arc, AtomicU64, Mutex, rank};
 use crate::driver::pool::{HandlePool, PinnedPool};
 use crate::driver::{Api, Context, RawEvent, RawModule, RawPool, RawStream};
 use crate::error::Result;
@@ -43,15 +43,15 @@ struct Device {
     pinned: PinnedPool,
     plain_events: HandlePool<RawEvent>,
     timed_events: HandlePool<RawEvent>,
-    spent_modules: Mutex<Vec<RawModule>>,
-    spent_owners: Mutex<Vec<Box<dyn Send>>>,
+    spent_modules: Mutex<rank::Retired, Vec<RawModule>>,
+    spent_owners: Mutex<rank::Retired, Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
     admission: Admission,
     printf: PrintfOutput,
     /// The device-side launches that the live plans have declared. It is only a sum: the gate's
     /// door orders changes to the driver's limit.
     pending_launches: AtomicU64,
-    replay_lock: Mutex<()>,
+    replay_lock: Mutex<rank::Replays, ()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

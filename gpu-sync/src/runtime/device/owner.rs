@@ -3,14 +3,14 @@
 use std::{fmt, mem};
 
 use super::Gpu;
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, rank};
 use crate::driver::fork;
 use crate::driver::trace;
 
 /// Its value's `Drop` may make a call that stalls, so dropping this only queues that.
 pub(crate) struct Owner {
     gpu: Gpu,
-    value: Mutex<Option<Box<dyn Send>>>,
+    value: Mutex<rank::Retired, Option<Box<dyn Send>>>,
 }
 
 impl Owner {

@@ -1,6 +1,7 @@
 //! Letting another device use this one's buffers.
 
 use super::Gpu;
+use crate::base::sync::rank;
 use crate::error::{Error, Result};
 
 /// See [`Gpu::grant_peer_access`].
@@ -30,6 +31,6 @@ pub(super) fn grant_access(owner: Gpu, peer: Gpu) -> Result<()> {
         if owner.ordinal() < peer.ordinal() { [owner, peer] } else { [peer, owner] };
     let call = "granting peer access";
     let grant = || current.grant_pool_access(&owner.0.pool, peer.context());
-    let with_second = || second.admission().sync_call(call, grant);
+    let with_second = || rank::unchecked(|| second.admission().sync_call(call, grant));
     first.admission().sync_call(call, with_second)
 }

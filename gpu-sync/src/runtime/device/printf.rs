@@ -4,7 +4,7 @@
 //! poll. Synchronising with an event that was never recorded waits for nothing, takes about 0.3 µs,
 //! and prints the output of running kernels too.
 
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak};
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
 use crate::driver::{Context, RawEvent};
 use crate::error::Result;
 use crate::runtime::status_page::StatusPage;
@@ -14,7 +14,7 @@ pub(crate) struct PrintfOutput {
     context: &'static Context,
     /// Whether there may be output to flush. It changes under the lock.
     is_pending: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<rank::Printf, State>,
 }
 
 #[derive(Debug, Default)]

@@ -8,6 +8,7 @@
 use std::mem;
 
 use super::{Gpu, Retired};
+use crate::base::sync::rank;
 use crate::driver::{Current, RawModule, fork, trace};
 use crate::error::{Error, Result};
 
@@ -118,7 +119,7 @@ impl Gpu {
         let release = || {
             let owners = mem::take(&mut *self.0.spent_owners.lock());
             for owner in owners {
-                drop(owner);
+                rank::unchecked(|| drop(owner));
                 trace::released("owner", None);
             }
             Ok(())

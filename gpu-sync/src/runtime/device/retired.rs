@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, rank};
 use crate::driver::Current;
 use crate::error::Result;
 
@@ -32,8 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct RetiredQueue {
-    fresh: Mutex<Vec<Box<dyn Retired>>>,
-    backlog: Mutex<Backlog>,
+    fresh: Mutex<rank::Retired, Vec<Box<dyn Retired>>>,
+    backlog: Mutex<rank::RetiredBacklog, Backlog>,
 }
 
 #[derive(Debug, Default)]

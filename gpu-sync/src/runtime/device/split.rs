@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{Gpu, StreamPool};
-use crate::base::sync::{Arc, Mutex, Weak};
+use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::trace;
 use crate::driver::{Current, SmSet};
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ pub(crate) struct SplitGuard;
 
 /// Separate splits may overlap, so a device has one at a time.
 #[derive(Debug, Default)]
-pub(crate) struct Splits(Mutex<State>);
+pub(crate) struct Splits(Mutex<rank::Splits, State>);
 
 #[derive(Debug, Default)]
 struct State {

@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::{fmt, mem};
 
 use super::{Readiness, TimeoutClock};
-use crate::base::sync::{Arc, Mutex};
+use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::fork;
 use crate::error::{Caller, Error, Result, Side};
 use crate::runtime::device::Gpu;
@@ -16,7 +16,7 @@ use crate::runtime::threads::PollThread;
 
 /// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
 /// from when it was made. It borrows nothing, and dropping it ends the wait.
-pub struct Pending<T>(Arc<Mutex<State<T>>>);
+pub struct Pending<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 enum State<T> {
     /// It has a waker once the background thread looks for it.
@@ -29,7 +29,7 @@ enum State<T> {
 }
 
 /// The giving end of a [`Pending`].
-pub(crate) struct Promise<T>(Arc<Mutex<State<T>>>);
+pub(crate) struct Promise<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 impl<T> Promise<T> {
     pub(crate) fn keep(self, result: Result<T>) {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::{Epoch, Submission, SyncPoint, Timeline};
 use crate::base::backoff;
-use crate::base::sync::{Arc, AtomicU8, AtomicU64, Mutex, OnceLock, Ordering};
+use crate::base::sync::{Arc, AtomicU8, AtomicU64, Mutex, OnceLock, Ordering, rank};
 use crate::driver::Current;
 use crate::driver::fork;
 use crate::driver::trace;
@@ -118,7 +118,7 @@ impl Use {
 pub(crate) struct AccessTracker {
     /// The first two streams keep their places, so that they need no lock.
     first: [OnceLock<Use>; 2],
-    others: Mutex<Others>,
+    others: Mutex<rank::Accesses, Others>,
     /// Says without the lock whether `others` has anything, and whether that is only graphs.
     company: AtomicU8,
     /// The reservations to read, plus `ONE_WRITER` for each to write.

@@ -1,14 +1,14 @@
 //! Streams that another library owns.
 
 use super::{Ownership, Shared, Stream, Timeline, keep_alive};
-use crate::base::sync::{Arc, Mutex, Weak};
+use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::RawStream;
 use crate::driver::pool::Lease;
 use crate::error::Result;
 use crate::runtime::device::{Gpu, Owner};
 
 /// Were one stream borrowed as two, the gate would think them independent.
-static BORROWED: Mutex<Vec<Borrowed>> = Mutex::new(Vec::new());
+static BORROWED: Mutex<rank::BorrowedStreams, Vec<Borrowed>> = Mutex::new(Vec::new());
 
 struct Borrowed {
     gpu: Gpu,

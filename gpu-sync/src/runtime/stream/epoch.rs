@@ -11,7 +11,7 @@ use std::mem::{self, Discriminant};
 use super::replays::ReplayLog;
 use super::{SyncPoint, Timeline};
 use crate::base::abi;
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::Current;
 use crate::driver::trace;
 use crate::error::{Error, Result, Site};
@@ -31,7 +31,7 @@ pub(super) struct Dependency {
 #[repr(align(64))] // As for `Watch`.
 pub(crate) struct Epoch {
     pub(crate) timeline: Arc<Timeline>,
-    state: Mutex<State>,
+    state: Mutex<rank::Epoch, State>,
     /// The last work that has been said to have succeeded. It rises under the lock.
     last_succeeded: AtomicU64,
 }

@@ -29,7 +29,7 @@ pub(crate) use self::timeline::Timeline;
 pub(crate) use self::wait::ReleaseThreads;
 use crate::base::abi;
 use crate::base::backoff;
-use crate::base::sync::{Arc, Mutex};
+use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::fork;
 use crate::driver::pool::Lease;
 use crate::driver::{CUstream, Current, Pattern, RawStream};
@@ -72,7 +72,7 @@ pub struct Stream(
 struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
-    queue: Mutex<Queue>,
+    queue: Mutex<rank::StreamQueue, Queue>,
     claim: Option<Arc<SplitGuard>>,
 }
 

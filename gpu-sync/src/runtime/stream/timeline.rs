@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 
 use super::marker::{Marker, MarkerKind};
 use crate::base::abi;
-use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::pool::Lease;
 use crate::driver::{Address, Current, RawStream};
 use crate::error::Result;
@@ -52,7 +52,7 @@ pub(crate) struct Timeline {
     /// A write that belongs to no work has been queued. It changes under the markers' lock.
     was_asked: AtomicBool,
     /// In order. The lock also keeps an event from being reused while it is waited for.
-    markers: Mutex<VecDeque<Marker>>,
+    markers: Mutex<rank::Markers, VecDeque<Marker>>,
     pub(super) release_tasks: Arc<OrderedTasks>,
     /// The poller asks the driver about it now and then, for the keepers' sake.
     pub(super) is_queried: AtomicBool,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::base::backoff;
-use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
+use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
 use crate::driver::fork;
 use crate::driver::trace;
 use crate::error::{Error, Result};
@@ -63,7 +63,7 @@ impl<T: Send + 'static> LazyThread<T> {
         name: &str,
         run: fn(&Inbox<T>) -> !,
     ) -> Result<&'a Self> {
-        static SPAWNING: Mutex<()> = Mutex::new(());
+        static SPAWNING: Mutex<rank::Spawn, ()> = Mutex::new(());
         let _turn = SPAWNING.lock();
         if let Some(lazy_thread) = slot.get() {
             return Ok(lazy_thread);

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::{fmt, mem};
 
-use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, rank};
 use crate::runtime::threads::{self, Poll, PollTask, PollThread};
 
 #[derive(Default)]
 pub(crate) struct OrderedTasks {
-    state: Mutex<State>,
+    state: Mutex<rank::OrderedTasks, State>,
     /// A task may be due before the one at hand. Until then, looking at that one takes no lock,
     /// which would slow the thread that adds more. It is only a hint, and changes under the lock.
     is_overtaken: AtomicBool,

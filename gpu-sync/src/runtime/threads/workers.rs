@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use crate::base::backoff;
-use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering};
+use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
 use crate::error::Result;
 use crate::error::unwind;
 use crate::runtime::threads::{self, Inbox, LazyThread};
@@ -32,7 +32,7 @@ struct Pool {
     asleep: usize,
 }
 
-static POOL: Mutex<Pool> =
+static POOL: Mutex<rank::Workers, Pool> =
     Mutex::new(Pool { tasks: VecDeque::new(), coming: 0, threads: 0, alert: 0, asleep: 0 });
 static HAS_TASKS: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
@@ -133,7 +133,7 @@ fn shield(task: Task) {
 
 /// Chores that run one at a time, in order.
 #[derive(Default)]
-pub(crate) struct SerialQueue(Mutex<(VecDeque<Task>, bool)>);
+pub(crate) struct SerialQueue(Mutex<rank::SerialQueue, (VecDeque<Task>, bool)>);
 
 impl SerialQueue {
     pub(crate) fn run(self: &Arc<Self>, workers: Workers, task: impl FnOnce() + Send + 'static) {

@@ -2,13 +2,13 @@
 
 use std::ops::Deref;
 
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering};
+use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::Result;
 
 #[derive(Debug)]
 pub(crate) struct HandlePool<T> {
-    spare: Arc<Mutex<Vec<T>>>,
+    spare: Arc<Mutex<rank::HandlePool, Vec<T>>>,
     /// Those that exist, leased or not. It guards no data.
     total: AtomicU64,
 }
@@ -59,7 +59,7 @@ impl<T> HandlePool<T> {
 #[derive(Debug)]
 pub(crate) struct Lease<T> {
     value: Option<T>,
-    home: Arc<Mutex<Vec<T>>>,
+    home: Arc<Mutex<rank::HandlePool, Vec<T>>>,
 }
 
 impl<T> Lease<T> {
