@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use gpu_sync::__private::bad_variable;
 use gpu_sync::Result;
 
-use crate::Profile;
+use crate::hardware::profile::Profile;
 
 /// Where programs are to run.
 #[derive(Clone, Copy, Debug)]

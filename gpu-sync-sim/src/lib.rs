@@ -42,19 +42,16 @@
 
 #![allow(unsafe_code, reason = "standing in for a C library and running C++ is this crate's job")]
 
-mod bytes;
+mod base;
 mod device;
 mod driver;
 mod environment;
 mod execution;
+mod hardware;
 mod image;
-mod occupancy;
 mod open;
-mod partition;
-mod profile;
-mod signal;
 mod simulator;
 
+pub use hardware::profile::Profile;
 pub use open::open;
-pub use profile::Profile;
 pub use simulator::{LiveObjects, Simulator};

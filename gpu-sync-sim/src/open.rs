@@ -1,29 +1,11 @@
 //! Choosing between the GPU and the simulator.
 
-use std::cell::Cell;
 use std::sync::OnceLock;
 
 use gpu_sync::{Error, Gpu, Result};
 
-use crate::Simulator;
 use crate::environment::{self, Choice};
-
-thread_local! {
-    static CHOSEN: Cell<Option<Simulator>> = const { Cell::new(None) };
-}
-
-pub(crate) fn with_chosen<T>(simulator: Simulator, program: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Simulator>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CHOSEN.set(self.0);
-        }
-    }
-
-    let _earlier = Restore(CHOSEN.replace(Some(simulator)));
-    program()
-}
+use crate::simulator::Simulator;
 
 /// Opens the device that `GPU_SYNC_DEVICE` selects: `gpu` for the first GPU, or `sim` for a
 /// simulator. If it is unset, that is the GPU if there is one, and else the simulator.
@@ -36,7 +18,7 @@ pub(crate) fn with_chosen<T>(simulator: Simulator, program: impl FnOnce() -> T) 
 /// Fails if a variable has an unknown value, if `gpu` is selected and there is none, or if there
 /// is a GPU and it cannot be opened.
 pub fn open() -> Result<Gpu> {
-    if let Some(simulator) = CHOSEN.get() {
+    if let Some(simulator) = Simulator::current_stand_in() {
         return simulator.gpu();
     }
     match environment::choice()? {

@@ -1,5 +1,6 @@
 //! A test's handle on one simulated device.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
@@ -9,7 +10,12 @@ use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 use crate::device::{Device, Trigger};
-use crate::{Profile, driver, environment, open};
+use crate::hardware::profile::Profile;
+use crate::{driver, environment};
+
+thread_local! {
+    static CHOSEN: Cell<Option<Simulator>> = const { Cell::new(None) };
+}
 
 /// A simulated device, with the controls that a real one lacks.
 ///
@@ -56,7 +62,20 @@ impl Simulator {
 
     /// Runs `program`, in which [`open()`](crate::open()) gives this device on this thread.
     pub fn stand_in<T>(&self, program: impl FnOnce() -> T) -> T {
-        open::with_chosen(*self, program)
+        struct Restore(Option<Simulator>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CHOSEN.set(self.0);
+            }
+        }
+
+        let _earlier = Restore(CHOSEN.replace(Some(*self)));
+        program()
+    }
+
+    pub(crate) fn current_stand_in() -> Option<Self> {
+        CHOSEN.get()
     }
 
     /// What kind of device it is.

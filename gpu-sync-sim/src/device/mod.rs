@@ -1,52 +1,26 @@
 //! A simulated device with its primary context: the objects, the queued work and the thread that
 //! does it.
 
-mod address_space;
-mod backlog;
-mod function;
-mod graph;
-mod grid;
-mod handle;
-mod ledger;
-mod memory;
-mod peer_access;
-mod plan;
-mod pool;
-mod queue;
-mod replay;
-mod roster;
+mod call_log;
+pub(crate) mod memory;
+pub(crate) mod objects;
 mod state;
-mod transfer;
-mod user_object;
+pub(crate) mod work;
 mod worker;
 
 use std::sync::atomic::AtomicU64;
+use std::thread;
 use std::time::Instant;
 
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
-pub(crate) use self::address_space::Owner;
-pub(crate) use self::function::{Function, Module};
-pub(crate) use self::graph::{
-    AttributeValue, Capture, Control, ControlKind, Graph, KernelNode, Node, Operation,
-};
-pub(crate) use self::grid::{Grid, Launch};
-pub(crate) use self::handle::Handle;
-pub(crate) use self::ledger::Trigger;
-pub(crate) use self::peer_access::Grant;
-pub(crate) use self::plan::{Executable, Plan, Step, Task};
-pub(crate) use self::pool::Pool;
-pub(crate) use self::queue::Action;
-pub(crate) use self::replay::Replay;
-pub(crate) use self::state::{Event, Record, Resource, State, Stream};
-pub(crate) use self::transfer::{Batch, Source, Transfer, ValueOperation, WordValue};
-pub(crate) use self::user_object::{CallerReferences, UserObject};
+pub(crate) use self::call_log::Trigger;
+pub(crate) use self::state::State;
+use self::work::Action;
+use crate::base::{Handle, Outcome, Signal};
 use crate::environment::DriverSettings;
-use crate::profile::Profile;
-
-/// What a driver call gives, or the code with which it fails.
-pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
+use crate::hardware::profile::Profile;
 
 /// Every device there has been, by ordinal. Like real ones, they last as long as the process.
 static DEVICES: RwLock<Vec<&'static Device>> = RwLock::new(Vec::new());
@@ -113,5 +87,25 @@ impl Device {
         self.submitted.notify_one();
         self.progressed.notify_all();
         self.progressed.wait_while(&mut state, |state| state.has_worker);
+    }
+
+    /// Queues work that may begin once `after` has fired, and returns the signal of its end.
+    pub(crate) fn submit(
+        &'static self,
+        state: &mut State,
+        stream: Handle,
+        after: Signal,
+        action: Action,
+    ) -> Outcome<Signal> {
+        if !state.has_worker {
+            let builder = thread::Builder::new().name(format!("gpu-sync-sim {}", self.ordinal));
+            builder
+                .spawn(move || worker::run(self))
+                .map_err(|_| CUresult::CUDA_ERROR_OPERATING_SYSTEM)?;
+            state.has_worker = true;
+        }
+        state.has_new_work = true;
+        self.submitted.notify_one();
+        Ok(state.queues.push(stream, after, action))
     }
 }

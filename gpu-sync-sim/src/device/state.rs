@@ -2,23 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
 
 use gpu_sync_sys::driver::{CUlimit, CUresult};
 
-use super::Outcome;
-use super::function::{Function, Module, Overrides};
-use super::graph::{Capture, Graph, Node};
-use super::handle::{Handle, Table};
-use super::ledger::Ledger;
-use super::memory::Memory;
-use super::plan::Executable;
-use super::pool::Pool;
-use super::queue::Queues;
-use super::user_object::CallerReferences;
-use crate::partition::Partition;
-use crate::profile::Profile;
-use crate::signal::Signal;
+use super::call_log::Ledger;
+use super::memory::{Memory, Pool};
+use super::objects::{
+    CallerReferences, Capture, Event, Executable, Function, Graph, Module, Node, Operation,
+    Overrides, Resource, Stream,
+};
+use super::work::Queues;
+use crate::base::{Handle, Outcome, Table};
+use crate::hardware::partition::Partition;
+use crate::hardware::profile::Profile;
 
 const DEFAULT_LIMITS: [(CUlimit, usize); 6] = [
     (CUlimit::CU_LIMIT_STACK_SIZE, 1024),
@@ -142,55 +138,64 @@ impl State {
         self.fatal.get_or_insert(code);
         self.queues = Queues::default();
     }
-}
 
-/// Some SMs, as a query or a split has named them.
-#[derive(Clone, Debug)]
-pub(crate) struct Resource {
-    pub(crate) partition: Partition,
-    /// The split that gave it, if one did.
-    pub(crate) split: Option<Handle>,
-}
-
-pub(crate) struct Stream {
-    pub(crate) context: Handle,
-    pub(crate) priority: i32,
-    /// Its work and the null stream's wait for each other.
-    pub(crate) is_blocking: bool,
-    /// The end of its last work.
-    pub(crate) idle: Signal,
-    /// If that work is a launch, the point at which a dependent launch may start.
-    pub(crate) released: Option<Signal>,
-    pub(crate) launches: u64,
-    pub(crate) capture: Option<Capture>,
-}
-
-impl Stream {
-    pub(crate) fn new(context: Handle, priority: i32) -> Self {
-        Self {
-            context,
-            priority,
-            is_blocking: false,
-            idle: Signal::fired(),
-            released: None,
-            launches: 0,
-            capture: None,
-        }
+    pub(crate) fn add_graph(&mut self, is_nested: bool) -> Handle {
+        self.add(|state| &mut state.graphs, Graph { is_nested, ..Graph::default() })
     }
-}
 
-#[derive(Debug)]
-pub(crate) struct Event {
-    pub(crate) is_timed: bool,
-    pub(crate) record: Record,
-}
+    /// The places of `nodes` in `graph`. Fails unless they are distinct nodes of it.
+    pub(crate) fn places(&mut self, graph: Handle, nodes: &[Handle]) -> Outcome<Vec<usize>> {
+        self.graphs.get(graph)?;
+        let place = |&node| Some(self.nodes.get(node).ok().filter(|it| it.graph == graph)?.index);
+        let mut places: Vec<_> = nodes.iter().filter_map(place).collect();
+        places.sort_unstable();
+        places.dedup();
+        (places.len() == nodes.len()).then_some(places).ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)
+    }
 
-/// What an event stands for.
-#[derive(Clone, Debug)]
-pub(crate) enum Record {
-    Never,
-    /// If `cuEventRecord` made it, it has the stream and the time of that call.
-    Point(Signal, Option<(Handle, Instant)>),
-    /// A moment of a captured launch.
-    Captured,
+    pub(crate) fn add_node(
+        &mut self,
+        graph: Handle,
+        dependencies: Vec<usize>,
+        operation: Operation,
+    ) -> Outcome<Handle> {
+        let index = self.graphs.get(graph)?.nodes.len();
+        let node = Node { graph, index, dependencies, operation };
+        let node = self.add(|state| &mut state.nodes, node);
+        self.graphs.get(graph)?.nodes.push(node);
+        Ok(node)
+    }
+
+    /// Makes a nested copy of a graph that has no conditional node.
+    pub(crate) fn clone_graph(&mut self, original: Handle) -> Outcome<Handle> {
+        let Graph { nodes, user_objects, .. } = self.graphs.get(original)?.clone();
+        let copy = self.add_graph(true);
+        self.graphs.get(copy)?.user_objects = user_objects;
+        for node in nodes {
+            let Node { dependencies, mut operation, .. } = self.nodes.get(node)?.clone();
+            if let Operation::Child(child) = &mut operation {
+                *child = self.clone_graph(*child)?;
+            }
+            self.add_node(copy, dependencies, operation)?;
+        }
+        Ok(copy)
+    }
+
+    pub(crate) fn destroy_graph(&mut self, graph: Handle) -> Outcome {
+        for node in self.graphs.remove(graph)?.nodes {
+            match self.nodes.remove(node)?.operation {
+                Operation::Child(child) => self.destroy_graph(child)?,
+                Operation::Conditional { bodies, .. } => {
+                    bodies.iter().try_for_each(|&body| self.destroy_graph(body))?;
+                }
+                Operation::Kernel(_) | Operation::Transfer(_) | Operation::Values(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a capture whose graph nobody will be given.
+    pub(crate) fn abandon(&mut self, capture: Capture) -> Outcome {
+        if capture.owns_graph { self.destroy_graph(capture.graph) } else { Ok(()) }
+    }
 }

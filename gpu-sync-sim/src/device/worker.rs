@@ -1,18 +1,15 @@
 //! The thread that is the device: it moves the queues on, places blocks and runs them.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
-use gpu_sync_sys::driver::{CUlimit, CUresult};
+use gpu_sync_sys::driver::CUlimit;
 use parking_lot::MutexGuard;
 
-use super::grid::{Grid, Launch};
-use super::queue::Action;
-use super::roster::GridKey;
-use super::{Device, Handle, Outcome, State};
+use super::objects::Launch;
+use super::work::{Grid, GridKey};
+use super::{Device, State};
 use crate::execution::{Fault, Milestone, Scheduler};
-use crate::occupancy::{Lease, Placement};
-use crate::signal::Signal;
+use crate::hardware::occupancy::{Lease, Placement};
 
 const ROUNDS_PER_BEAT: u64 = 128;
 /// The thread ends, and frees its stacks, after this long without work.
@@ -25,34 +22,15 @@ const NAP: Duration = Duration::from_micros(50);
 const NAPS_PER_WAIT: u32 = 8;
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
-impl Device {
-    /// Queues work that may begin once `after` has fired, and returns the signal of its end.
-    pub(crate) fn submit(
-        &'static self,
-        state: &mut State,
-        stream: Handle,
-        after: Signal,
-        action: Action,
-    ) -> Outcome<Signal> {
-        if !state.has_worker {
-            let builder = thread::Builder::new().name(format!("gpu-sync-sim {}", self.ordinal));
-            builder.spawn(|| self.work()).map_err(|_| CUresult::CUDA_ERROR_OPERATING_SYSTEM)?;
-            state.has_worker = true;
-        }
-        state.has_new_work = true;
-        self.submitted.notify_one();
-        Ok(state.queues.push(stream, after, action))
+/// The body of the device's thread. A fault in queued work kills the context.
+pub(super) fn run(device: &'static Device) {
+    let mut state = device.state.lock();
+    if let Err(Fault { code, message }) = Worker::new(device).run(&mut state) {
+        state.ledger.diagnose(format!("{message} (GPU_SYNC_SEED={})", device.seed));
+        state.die(code);
     }
-
-    fn work(&'static self) {
-        let mut state = self.state.lock();
-        if let Err(Fault { code, message }) = Worker::new(self).run(&mut state) {
-            state.ledger.diagnose(format!("{message} (GPU_SYNC_SEED={})", self.seed));
-            state.die(code);
-        }
-        state.has_worker = false;
-        self.progressed.notify_all();
-    }
+    state.has_worker = false;
+    device.progressed.notify_all();
 }
 
 struct Worker {

@@ -5,9 +5,9 @@ use std::ptr;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::argument::{Out, require};
 use super::call::Call;
-use crate::device::Outcome;
+use super::call::argument::{Out, require};
+use crate::base::Outcome;
 
 macro_rules! results {
     ($($code:ident: $description:literal,)*) => {

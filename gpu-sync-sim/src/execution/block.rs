@@ -8,12 +8,12 @@ use gpu_sync_sys::driver::CUresult;
 
 use super::child::{Nursery, Verdict};
 use super::fiber::{Call, Fiber};
-use super::rendezvous::{Ready, Rendezvous};
 use super::stack::{self, Stacks};
+use super::sync::{Ready, Rendezvous};
 use super::{Fault, Invocation, coordinates};
-use crate::bytes::{RawBytes, UNWRITTEN};
+use crate::base::{RawBytes, UNWRITTEN};
+use crate::hardware::profile::WARP_SIZE;
 use crate::image::abi::{BlockRegisters, ChildLaunch, Request};
-use crate::profile::WARP_SIZE;
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

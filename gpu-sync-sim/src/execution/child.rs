@@ -1,10 +1,10 @@
 //! The launches that kernels make.
 
 use super::{Fault, Shape};
-use crate::bytes::RawBytes;
+use crate::base::RawBytes;
+use crate::hardware::profile::{DEFAULT_SHARED_BYTES, MAX_THREADS_PER_BLOCK};
 use crate::image::Kernel;
 use crate::image::abi::ChildLaunch;
-use crate::profile::{DEFAULT_SHARED_BYTES, MAX_THREADS_PER_BLOCK};
 
 /// A kernel's launch that has passed its checks.
 #[derive(Debug)]

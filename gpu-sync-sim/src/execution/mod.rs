@@ -10,9 +10,9 @@ mod condition;
 #[cfg(target_os = "linux")]
 mod crash;
 mod fiber;
-mod rendezvous;
 mod scheduler;
 mod stack;
+mod sync;
 
 use std::sync::Arc;
 
@@ -21,10 +21,10 @@ use gpu_sync_sys::driver::CUresult;
 pub(crate) use self::child::Child;
 pub(crate) use self::condition::Conditions;
 pub(crate) use self::scheduler::{Milestone, Scheduler};
-use crate::bytes::RawBytes;
+use crate::base::RawBytes;
+use crate::base::Signal;
+use crate::hardware::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE};
 use crate::image::Kernel;
-use crate::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE};
-use crate::signal::Signal;
 
 /// The sizes of a launch, each in x, y and z.
 #[derive(Clone, Copy, Debug)]

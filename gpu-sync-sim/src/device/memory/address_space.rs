@@ -1,0 +1,123 @@
+//! The memory of all devices. Addresses are unified, so a device can use another's once it has
+//! been granted access.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::CUresult;
+use parking_lot::RwLock;
+
+use super::peer_access::Grant;
+use crate::base::{Handle, Outcome};
+use crate::execution::Fault;
+
+/// By start. No other lock is taken under this one, so devices can reach each other in any order.
+static REGIONS: RwLock<BTreeMap<usize, Region>> = RwLock::new(BTreeMap::new());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Pool(Handle),
+    /// Device memory from no pool.
+    Unpooled,
+    Pinned,
+    /// A `__device__` variable.
+    Module {
+        module: Handle,
+        is_read_only: bool,
+    },
+    /// A free is queued in a stream, and work ahead of it may still use the memory.
+    Freeing,
+    Freed,
+}
+
+/// An allocation or a variable. Its memory stays mapped as long as any copy of this lives.
+#[derive(Clone)]
+pub(crate) struct Region {
+    pub(crate) start: usize,
+    pub(crate) length: usize,
+    /// The ordinal of the device that made it.
+    pub(crate) device: u32,
+    pub(crate) owner: Owner,
+    /// What a peer must be [granted](super::Grant) to use it, if anything.
+    pub(crate) access_scope: Option<Handle>,
+    pub(crate) _backing: Arc<dyn Send + Sync>,
+}
+
+impl Region {
+    /// The region that holds `length` bytes at `address`, or `None` if they are ordinary host
+    /// memory. Fails if they run off the end of an allocation, or have been freed.
+    pub(crate) fn holding(address: usize, length: usize) -> Outcome<Option<Self>> {
+        let regions = REGIONS.read();
+        let found = regions.range(..=address).next_back().map(|(_, region)| region);
+        let Some(region) = found.filter(|it| address - it.start < it.length) else {
+            return if address == 0 { Err(CUresult::CUDA_ERROR_INVALID_VALUE) } else { Ok(None) };
+        };
+        if region.owner == Owner::Freed || length > region.length - (address - region.start) {
+            return Err(CUresult::CUDA_ERROR_INVALID_VALUE);
+        }
+        Ok(Some(region.clone()))
+    }
+
+    pub(crate) fn starting_at(start: usize) -> Option<Self> {
+        REGIONS.read().get(&start).cloned()
+    }
+
+    /// Enters the region, in place of any with the same start.
+    pub(crate) fn publish(self) {
+        REGIONS.write().insert(self.start, self);
+    }
+
+    pub(crate) fn withdraw(start: usize) -> Option<Self> {
+        REGIONS.write().remove(&start)
+    }
+
+    pub(crate) fn withdraw_variables(of: Handle) {
+        let is_variable = |owner| matches!(owner, Owner::Module { module, .. } if module == of);
+        REGIONS.write().retain(|_, region| !is_variable(region.owner));
+    }
+
+    /// Faults unless device `user` may use the region. `what` names the work that uses `address`.
+    pub(crate) fn check_access(&self, user: u32, what: &str, address: usize) -> Result<(), Fault> {
+        let is_missing =
+            |&scope: &Handle| self.device != user && !Grant { scope, user }.is_in_force();
+        let Some(scope) = self.access_scope.filter(is_missing) else { return Ok(()) };
+        let remedy = if scope == Handle::context(self.device) {
+            "Call `cuCtxEnablePeerAccess` first"
+        } else {
+            "Call `Gpu::grant_peer_access` first, or `cuMemPoolSetAccess` for another library's pool"
+        };
+        let message = format!(
+            "{what} on device {user} uses {address:#x}, which is memory of device {} that it has \
+             no access to. {remedy}",
+            self.device
+        );
+        Err(Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, message))
+    }
+
+    /// The result keeps the memory mapped, even if it is another device's and that frees it.
+    pub(crate) fn live(address: usize, length: usize) -> Result<Self, Fault> {
+        match Self::holding(address, length) {
+            Ok(Some(region)) => Ok(region),
+            _ => Err(Fault::new(
+                CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+                format!("queued work uses the memory at {address:#x}, which is freed"),
+            )),
+        }
+    }
+}
+
+impl Owner {
+    /// Who owns `length` bytes at `address`, as [`Region::holding`] finds them.
+    pub(crate) fn of(address: usize, length: usize) -> Outcome<Option<Self>> {
+        Ok(Region::holding(address, length)?.map(|region| region.owner))
+    }
+
+    /// What a peer must be granted to use new memory of `device`. Pinned memory needs nothing.
+    pub(crate) fn access_scope(self, device: u32) -> Option<Handle> {
+        match self {
+            Self::Pinned => None,
+            Self::Pool(pool) => Some(pool),
+            _ => Some(Handle::context(device)),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Stream memory operations: 64-bit writes and waits that run in stream order.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::address_space::Region;
+use crate::execution::Fault;
+
+/// Writes and waits that happen in order, and how far they have come.
+#[derive(Clone, Debug)]
+pub(crate) struct Batch {
+    operations: Arc<[ValueOperation]>,
+    done: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum ValueOperation {
+    Write(WordValue),
+    /// Ends when the word has reached the value.
+    Wait(WordValue),
+}
+
+impl Batch {
+    pub(crate) fn new(operations: Vec<ValueOperation>) -> Self {
+        Self { operations: operations.into(), done: 0 }
+    }
+
+    /// Goes as far as it can, and returns the wait that stopped it, if one did.
+    pub(crate) fn run(&mut self, user: u32) -> Result<Option<WordValue>, Fault> {
+        for operation in &self.operations[self.done..] {
+            let (ValueOperation::Write(word) | ValueOperation::Wait(word)) = operation;
+            let region = Region::live(word.address, size_of::<AtomicU64>())?;
+            region.check_access(user, "a stream memory operation", word.address)?;
+            match operation {
+                ValueOperation::Write(write) => write.write()?,
+                ValueOperation::Wait(awaited) if awaited.is_reached()? => {}
+                ValueOperation::Wait(awaited) => return Ok(Some(*awaited)),
+            }
+            self.done += 1;
+        }
+        Ok(None)
+    }
+}
+
+/// The operands of a stream's write or wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WordValue {
+    address: usize,
+    value: u64,
+}
+
+impl WordValue {
+    /// `None` if `address` is misaligned.
+    pub(crate) fn new(address: usize, value: u64) -> Option<Self> {
+        address.is_multiple_of(align_of::<AtomicU64>()).then_some(Self { address, value })
+    }
+
+    fn write(&self) -> Result<(), Fault> {
+        self.with_word(|word| word.store(self.value, Ordering::Release))
+    }
+
+    /// As the hardware's does, the comparison wraps around.
+    pub(crate) fn is_reached(&self) -> Result<bool, Fault> {
+        let found = self.with_word(|word| word.load(Ordering::Acquire))?;
+        Ok(found.wrapping_sub(self.value).cast_signed() >= 0)
+    }
+
+    fn with_word<T>(&self, access: impl FnOnce(&AtomicU64) -> T) -> Result<T, Fault> {
+        let _region = Region::live(self.address, size_of::<AtomicU64>())?;
+        // SAFETY: it is aligned, and the region keeps it mapped.
+        Ok(access(unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address)) }))
+    }
+}

@@ -1,0 +1,40 @@
+//! A memory pool's accounts.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use crate::base::Handle;
+
+/// In bytes. Its memory is never reused, so that freed memory stays poisoned.
+#[derive(Debug, Default)]
+pub(crate) struct Pool {
+    pub(crate) release_threshold: u64,
+    pub(crate) used: u64,
+    pub(crate) reserved: u64,
+    /// Each stream's frees, in order, that no synchronisation has covered. The driver may keep
+    /// such memory, and so we do.
+    unseen: BTreeMap<Handle, VecDeque<(Instant, u64)>>,
+    unseen_bytes: u64,
+}
+
+impl Pool {
+    pub(crate) fn free(&mut self, bytes: u64, stream: Handle) {
+        self.used -= bytes;
+        self.unseen_bytes += bytes;
+        self.unseen.entry(stream).or_default().push_back((Instant::now(), bytes));
+    }
+
+    /// The host has waited for all that was queued in `stream` by `time`.
+    pub(crate) fn see_frees(&mut self, stream: Handle, time: Instant) {
+        if let Some(frees) = self.unseen.get_mut(&stream) {
+            let seen = frees.partition_point(|&(queued, _)| queued <= time);
+            self.unseen_bytes -= frees.drain(..seen).map(|(_, bytes)| bytes).sum::<u64>();
+        }
+        self.trim(self.release_threshold);
+    }
+
+    /// Gives back unused memory until at most `keep` bytes are reserved.
+    pub(crate) fn trim(&mut self, keep: u64) {
+        self.reserved = self.reserved.min(keep.max(self.used + self.unseen_bytes));
+    }
+}

@@ -1,0 +1,160 @@
+//! The grids that have reached the device, from streams, graphs and other grids.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::grid::Grid;
+use crate::base::Signal;
+use crate::execution::{Child, Fault};
+use crate::hardware::profile::Profile;
+
+const MAX_RUNNING_GRIDS: usize = 128;
+
+/// Names a grid. The most urgent sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct GridKey {
+    priority: i32,
+    /// That of the stream's work from which it stems.
+    ticket: u64,
+    serial: u64,
+}
+
+/// Who waits for a grid and its tail launches.
+#[derive(Debug)]
+enum Waiter {
+    Host(Signal),
+    Parent(GridKey),
+}
+
+#[derive(Debug)]
+struct Member {
+    grid: Grid,
+    /// A kernel launched it, so it counts as pending.
+    is_child: bool,
+    /// Those that are not complete, or whose tail launches are not.
+    children: usize,
+    tails: Vec<Grid>,
+    /// The tail launches of earlier grids that wait for this one, the next one last. A tail launch
+    /// takes over its launcher's place, so an endless chain of them takes no memory.
+    followers: Vec<Grid>,
+    waiter: Waiter,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Roster {
+    members: BTreeMap<GridKey, Member>,
+    /// Those of which no block has been placed.
+    unstarted: BTreeSet<GridKey>,
+    /// Those of which some have, but not all.
+    starting: BTreeSet<GridKey>,
+    running: usize,
+    pending_children: usize,
+    serials: u64,
+}
+
+impl Roster {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub(crate) fn pending_children(&self) -> usize {
+        self.pending_children
+    }
+
+    /// Returns the signal that the grid and all its descendants are complete.
+    pub(crate) fn add_root(&mut self, grid: Grid, ticket: u64) -> Signal {
+        let end = Signal::default();
+        self.insert(grid, ticket, false, Vec::new(), Waiter::Host(end.clone()));
+        end
+    }
+
+    pub(crate) fn add_child(&mut self, key: GridKey, child: Child, profile: &Profile) {
+        let Some(parent) = self.members.get_mut(&key) else { return };
+        self.pending_children += 1;
+        let is_tail = child.is_tail;
+        let grid = parent.grid.child(child, profile);
+        if is_tail {
+            parent.tails.push(grid);
+        } else {
+            parent.children += 1;
+            self.insert(grid, key.ticket, true, Vec::new(), Waiter::Parent(key));
+        }
+    }
+
+    /// Offers `place` the grids that have blocks to place, the most urgent first, and tells whether
+    /// any placed its first or its last.
+    pub(crate) fn place(
+        &mut self,
+        mut place: impl FnMut(GridKey, &mut Grid) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        // Children can wait in their hundreds of thousands, which is too many to try each round.
+        let unstarted = self.unstarted.iter().take(MAX_RUNNING_GRIDS);
+        let mut keys: Vec<_> = self.starting.iter().chain(unstarted).copied().collect();
+        keys.sort_unstable();
+        let mut has_moved = false;
+        for key in keys {
+            let Some(Member { grid, .. }) = self.members.get_mut(&key) else { continue };
+            if grid.started.blocks == 0 && self.running == MAX_RUNNING_GRIDS {
+                continue;
+            }
+            place(key, grid)?;
+            if grid.started.blocks > 0 && self.unstarted.remove(&key) {
+                self.starting.insert(key);
+                self.running += 1;
+                has_moved = true;
+            }
+            has_moved |= grid.started.signal.has_fired() && self.starting.remove(&key);
+        }
+        Ok(has_moved)
+    }
+
+    pub(crate) fn release_block(&mut self, key: GridKey) {
+        if let Some(Member { grid, .. }) = self.members.get_mut(&key) {
+            grid.released.count(grid.launch.shape.blocks());
+        }
+    }
+
+    pub(crate) fn end_block(&mut self, key: GridKey) {
+        let Some(Member { grid, .. }) = self.members.get_mut(&key) else { return };
+        grid.ended.count(grid.launch.shape.blocks());
+        if grid.ended.signal.has_fired() {
+            self.running -= 1;
+            self.remove_complete(key);
+        }
+    }
+
+    /// Removes the grid if it is complete, and then each ancestor that this completes.
+    fn remove_complete(&mut self, mut key: GridKey) {
+        while let Entry::Occupied(entry) = self.members.entry(key)
+            && entry.get().children == 0
+            && entry.get().grid.ended.signal.has_fired()
+        {
+            let Member { is_child, tails, mut followers, waiter, .. } = entry.remove();
+            self.pending_children -= usize::from(is_child);
+            followers.extend(tails.into_iter().rev());
+            if let Some(next) = followers.pop() {
+                return self.insert(next, key.ticket, true, followers, waiter);
+            }
+            match waiter {
+                Waiter::Host(end) => return end.fire(),
+                Waiter::Parent(parent) => key = parent,
+            }
+            self.members.entry(key).and_modify(|parent| parent.children -= 1);
+        }
+    }
+
+    fn insert(
+        &mut self,
+        grid: Grid,
+        ticket: u64,
+        is_child: bool,
+        followers: Vec<Grid>,
+        waiter: Waiter,
+    ) {
+        self.serials += 1;
+        let key = GridKey { priority: grid.launch.priority, ticket, serial: self.serials };
+        let member = Member { grid, is_child, children: 0, tails: Vec::new(), followers, waiter };
+        self.members.insert(key, member);
+        self.unstarted.insert(key);
+    }
+}

@@ -1,0 +1,136 @@
+//! Safe forms of the driver's raw arguments.
+
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+
+use gpu_sync_sys::driver::CUresult;
+
+use crate::base::{Handle, Outcome};
+
+pub(crate) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
+
+/// Fails with `CUDA_ERROR_INVALID_VALUE` unless `condition` holds.
+pub(crate) fn require(condition: bool) -> Outcome {
+    condition.then_some(()).ok_or(INVALID_VALUE)
+}
+
+/// Names the parameter types of a binding's function pointer.
+pub(crate) trait Signature {
+    type A;
+    type B;
+    type C;
+    type D;
+    type E;
+    type F;
+    type G;
+}
+
+macro_rules! signature {
+    ($($present:ident),* ; $($absent:ident),*) => {
+        impl<$($present),*> Signature for Option<unsafe extern "C" fn($($present),*) -> CUresult> {
+            $(type $present = $present;)*
+            $(type $absent = ();)*
+        }
+    };
+}
+
+signature!(A; B, C, D, E, F, G);
+signature!(A, B; C, D, E, F, G);
+signature!(A, B, C; D, E, F, G);
+signature!(A, B, C, D; E, F, G);
+signature!(A, B, C, D, E; F, G);
+signature!(A, B, C, D, E, F; G);
+signature!(A, B, C, D, E, F, G;);
+
+pub(crate) trait FromRaw<Raw> {
+    /// # Safety
+    ///
+    /// A pointer that is not a handle is null, or valid for as long as the result is used.
+    unsafe fn from_raw(raw: Raw) -> Self;
+}
+
+impl<T> FromRaw<T> for T {
+    unsafe fn from_raw(raw: T) -> Self {
+        raw
+    }
+}
+
+impl<T> FromRaw<*mut T> for Handle {
+    unsafe fn from_raw(raw: *mut T) -> Self {
+        Self::from_pointer(raw)
+    }
+}
+
+impl<T> FromRaw<*const T> for Option<&T> {
+    unsafe fn from_raw(raw: *const T) -> Self {
+        // SAFETY: the caller's condition.
+        unsafe { raw.as_ref() }
+    }
+}
+
+impl<T> FromRaw<*mut T> for Option<&mut T> {
+    unsafe fn from_raw(raw: *mut T) -> Self {
+        // SAFETY: the caller's condition.
+        unsafe { raw.as_mut() }
+    }
+}
+
+impl FromRaw<*const c_char> for Option<&CStr> {
+    unsafe fn from_raw(raw: *const c_char) -> Self {
+        // SAFETY: the caller's condition.
+        (!raw.is_null()).then(|| unsafe { CStr::from_ptr(raw) })
+    }
+}
+
+/// Where a result goes. It may be null.
+pub(crate) struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);
+
+impl<T> FromRaw<*mut T> for Out<'_, T> {
+    unsafe fn from_raw(raw: *mut T) -> Self {
+        // SAFETY: the caller's condition.
+        Self(unsafe { raw.cast::<MaybeUninit<T>>().as_mut() })
+    }
+}
+
+impl<T> Out<'_, T> {
+    pub(crate) fn set(self, value: T) -> Outcome {
+        self.set_with(|| Ok(value))
+    }
+
+    /// Makes the value only if it has somewhere to go, so that nothing leaks.
+    pub(crate) fn set_with(self, make: impl FnOnce() -> Outcome<T>) -> Outcome {
+        let place = self.0.ok_or(INVALID_VALUE)?;
+        place.write(make()?);
+        Ok(())
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn set_if_wanted(self, value: T) {
+        if let Some(place) = self.0 {
+            place.write(value);
+        }
+    }
+}
+
+/// Writes as many of `values` as fit in an array, and returns how many that was.
+///
+/// # Safety
+///
+/// `array` is null, or writable for `capacity` elements.
+pub(crate) unsafe fn write_array<T>(
+    array: *mut T,
+    capacity: usize,
+    values: impl IntoIterator<Item = T>,
+) -> Outcome<usize> {
+    require(!array.is_null())?;
+    let mut written = 0;
+    for value in values.into_iter().take(capacity) {
+        // SAFETY: the caller's condition, and `written` is below `capacity`.
+        unsafe { array.add(written).write(value) };
+        written += 1;
+    }
+    Ok(written)
+}

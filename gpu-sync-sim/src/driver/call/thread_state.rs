@@ -1,0 +1,27 @@
+//! What the driver keeps for each host thread: its stack of contexts and its capture mode.
+
+use std::cell::{Cell, RefCell};
+
+use gpu_sync_sys::driver::{CUresult, CUstreamCaptureMode};
+
+use crate::base::{Handle, Outcome};
+
+pub(crate) const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+pub(crate) const THREAD_LOCAL: CUstreamCaptureMode =
+    CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+pub(crate) const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+
+thread_local! {
+    static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    pub(crate) static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(GLOBAL) };
+}
+
+/// Uses the calling thread's stack of current contexts. That fails while the thread ends.
+pub(crate) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<Handle>) -> T) -> Outcome<T> {
+    let result = CONTEXTS.try_with(|contexts| apply(&mut contexts.borrow_mut()));
+    result.map_err(|_| CUresult::CUDA_ERROR_INVALID_CONTEXT)
+}
+
+pub(crate) fn current_context() -> Outcome<Option<Handle>> {
+    with_contexts(|contexts| contexts.last().copied())
+}

@@ -1,0 +1,60 @@
+//! Primary contexts, their limits, and which context is current.
+
+use std::ffi::c_int;
+
+use gpu_sync_sys::driver::{CUcontext, CUlimit, CUresult};
+
+use crate::base::{Handle, Outcome};
+use crate::driver::call::Call;
+use crate::driver::call::argument::Out;
+use crate::driver::call::thread_state::{current_context, with_contexts};
+
+const INVALID_CONTEXT: CUresult = CUresult::CUDA_ERROR_INVALID_CONTEXT;
+const UNSUPPORTED_LIMIT: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
+/// The driver lowers a greater limit to this, and says nothing.
+const MAX_PENDING_LAUNCHES: usize = 599_186;
+
+pub(crate) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> Outcome {
+    let mut session = call.on_ordinal(device)?;
+    out.set(session.device.primary_context().pointer())?;
+    session.context_retains += 1;
+    Ok(())
+}
+
+/// The last release does not reset the context: what is still live then shows as leaked.
+pub(crate) fn release(call: Call, device: c_int) -> Outcome {
+    let mut session = call.on_ordinal(device)?;
+    session.context_retains = session.context_retains.checked_sub(1).ok_or(INVALID_CONTEXT)?;
+    Ok(())
+}
+
+pub(crate) fn current(_: Call, out: Out<CUcontext>) -> Outcome {
+    out.set(current_context()?.unwrap_or(Handle::NULL).pointer())
+}
+
+pub(crate) fn push(call: Call, context: Handle) -> Outcome {
+    call.on_device_of(context)?.contexts.get(context).map_err(|_| INVALID_CONTEXT)?;
+    with_contexts(|contexts| contexts.push(context))
+}
+
+/// A planned failure still pops, or it would affect whatever the thread does next.
+pub(crate) fn pop(call: Call, out: Out<CUcontext>) -> Outcome {
+    let context = with_contexts(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
+    out.set_if_wanted(context.pointer());
+    call.on_device_of(context).map(drop)
+}
+
+pub(crate) fn limit(call: Call, out: Out<usize>, limit: CUlimit) -> Outcome {
+    out.set(*call.in_current_context()?.limits.get(&limit).ok_or(UNSUPPORTED_LIMIT)?)
+}
+
+pub(crate) fn set_limit(call: Call, limit: CUlimit, value: usize) -> Outcome {
+    let mut session = call.in_current_context()?.if_captures_allow()?;
+    session.drain()?;
+    let value = match limit {
+        CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => value.min(MAX_PENDING_LAUNCHES),
+        _ => value,
+    };
+    *session.limits.get_mut(&limit).ok_or(UNSUPPORTED_LIMIT)? = value;
+    Ok(())
+}

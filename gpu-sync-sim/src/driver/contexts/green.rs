@@ -1,0 +1,79 @@
+//! Green contexts. Each has its own SMs and streams, and shares all else with the primary context.
+
+use std::ffi::{c_int, c_uint};
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::{
+    CUcontext, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtxCreate_flags, CUresult,
+    CUstream, CUstream_flags,
+};
+
+use super::resource;
+use crate::base::{Handle, Outcome};
+use crate::driver::call::argument::{Out, require};
+use crate::driver::call::{Call, Session};
+use crate::driver::streams::stream;
+
+pub(crate) fn create(
+    call: Call,
+    out: Out<CUgreenCtx>,
+    descriptor: Handle,
+    device: c_int,
+    flags: c_uint,
+) -> Outcome {
+    let mut session = call.on_ordinal(device)?.if_alive()?;
+    require(flags == CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0)?;
+    let partition = Arc::new(session.descriptors.get(descriptor)?.clone());
+    session.drain()?;
+    out.set_with(|| Ok(session.add(|state| &mut state.contexts, partition).pointer()))
+}
+
+pub(crate) fn destroy(call: Call, green: Handle) -> Outcome {
+    let mut session = enter(call, green)?;
+    session.drain()?;
+    session.contexts.remove(green).map(drop)
+}
+
+/// One handle serves as both.
+pub(crate) fn as_context(call: Call, out: Out<CUcontext>, green: Handle) -> Outcome {
+    enter(call, green)?;
+    out.set(green.pointer())
+}
+
+pub(crate) fn resource(
+    call: Call,
+    green: Handle,
+    out: Out<CUdevResource>,
+    kind: CUdevResourceType,
+) -> Outcome {
+    resource::of_context(enter(call, green)?, green, out, kind)
+}
+
+pub(crate) fn create_stream(
+    call: Call,
+    out: Out<CUstream>,
+    green: Handle,
+    flags: c_uint,
+    priority: c_int,
+) -> Outcome {
+    let session = enter(call, green)?;
+    require(flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
+    stream::create_in(session, green, out, flags, priority)
+}
+
+/// Gives null for a stream of the primary context.
+pub(crate) fn of_stream(call: Call, stream: Handle, out: Out<CUgreenCtx>) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    let context = session.context_of(stream)?;
+    let is_green = context != session.device.primary_context();
+    out.set(if is_green { context } else { Handle::NULL }.pointer())
+}
+
+fn enter(call: Call, green: Handle) -> Outcome<Session> {
+    let mut session = call.on_device_of(green)?.if_alive()?;
+    if green == session.device.primary_context() {
+        return Err(CUresult::CUDA_ERROR_INVALID_CONTEXT);
+    }
+    session.partition(green)?;
+    Ok(session)
+}

@@ -1,0 +1,6 @@
+//! Contexts.
+
+pub(super) mod context;
+pub(super) mod green;
+pub(super) mod properties;
+pub(super) mod resource;

@@ -1,0 +1,100 @@
+//! Updating and launching executable graphs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::CUDA_KERNEL_NODE_PARAMS_v2;
+
+use crate::base::{Handle, Outcome};
+use crate::device::objects::Launch;
+use crate::device::work::{Action, Replay};
+use crate::driver::call::argument::INVALID_VALUE;
+use crate::driver::call::thread_state::current_context;
+use crate::driver::call::{Call, Session};
+use crate::driver::kernels::launch::{copy_parameters, prepare_context};
+
+/// Runs that are already queued go on.
+pub(crate) fn destroy(call: Call, executable: Handle) -> Outcome {
+    call.in_context_of(executable)?.executables.remove(executable).map(drop)
+}
+
+/// # Safety
+///
+/// The parameters in `new` hold the addresses of values with which the kernel is sound to run.
+pub(crate) unsafe fn set_parameters(
+    call: Call,
+    executable: Handle,
+    node: Handle,
+    new: Option<&CUDA_KERNEL_NODE_PARAMS_v2>,
+) -> Outcome {
+    let mut session = call.in_context_of(executable)?;
+    let new = new.ok_or(INVALID_VALUE)?;
+    session.nodes.get(node)?;
+    let old =
+        session.executables.get(executable)?.launches.get(&node).ok_or(INVALID_VALUE)?.clone();
+    if current_context()? != Some(old.context) {
+        return Err(session.refuse(INVALID_VALUE, "the node's own context must be current"));
+    }
+    if !keeps_function_and_shape(new, &old) {
+        return Err(session.unsupported("changing a node's function or shape"));
+    }
+    // SAFETY: the caller's condition.
+    let parameters =
+        unsafe { copy_parameters(&mut session, old.function, new.kernelParams, new.extra) }?;
+    let launches = Arc::make_mut(&mut session.executables.get(executable)?.launches);
+    launches.insert(node, Launch { parameters, ..old });
+    Ok(())
+}
+
+fn keeps_function_and_shape(new: &CUDA_KERNEL_NODE_PARAMS_v2, old: &Launch) -> bool {
+    Handle::from_pointer(new.func) == old.function
+        && [new.gridDimX, new.gridDimY, new.gridDimZ] == old.shape.grid
+        && [new.blockDimX, new.blockDimY, new.blockDimZ] == old.shape.block
+        && new.sharedMemBytes == old.shape.dynamic_shared_bytes
+}
+
+/// It does ahead of time all that would make the first launch block.
+pub(crate) fn upload(call: Call, executable: Handle, stream: Handle) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    prepare(&mut session, executable, stream).map(drop)
+}
+
+/// Sets up what the executable's kernels need, and returns their launches.
+fn prepare(
+    session: &mut Session,
+    executable: Handle,
+    stream: Handle,
+) -> Outcome<Arc<BTreeMap<Handle, Launch>>> {
+    session.forbid_capture(stream)?;
+    let launches = Arc::clone(&session.executables.get(executable)?.launches);
+    for launch in launches.values() {
+        let function = session.functions.get(launch.function)?.clone();
+        prepare_context(session, &function)?;
+    }
+    Ok(launches)
+}
+
+pub(crate) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    let launches = prepare(&mut session, executable, stream)?;
+    session.wait_for_room(stream, true)?;
+
+    // Nothing lets go of the lock from here until the replay is queued.
+    for launch in launches.values() {
+        session.partition(launch.context)?;
+        session.functions.get(launch.function)?;
+    }
+    session.streams.get(stream)?.launches += 1;
+    let seed = session.device.schedule_seed(session.streams.get(stream)?.launches);
+    let replay = Replay::new(session.executables.get(executable)?, seed);
+    let mut after = session.streams.get(stream)?.idle.clone();
+    if let Some((last_stream, last_end)) = session.executables.get(executable)?.last_run.clone()
+        && last_stream != stream
+        && !last_end.has_fired()
+    {
+        after = session.enqueue_after(stream, after, Action::Await(last_end))?;
+    }
+    let end = session.enqueue_after(stream, after, Action::Graph(replay))?;
+    session.executables.get(executable)?.last_run = Some((stream, end.clone()));
+    session.finish_launch(&end)
+}

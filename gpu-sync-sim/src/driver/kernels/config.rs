@@ -1,0 +1,172 @@
+//! Reading and checking a launch's shape and attributes.
+
+use std::ffi::c_int;
+use std::slice;
+use std::sync::Arc;
+
+use gpu_sync_sys::driver::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult};
+
+use crate::base::{Handle, Outcome};
+use crate::device::objects::Function;
+use crate::driver::call::Session;
+use crate::driver::call::argument::{INVALID_VALUE, require};
+use crate::driver::streams::stream;
+use crate::execution::Shape;
+use crate::hardware::occupancy::Footprint;
+use crate::hardware::partition::Partition;
+use crate::hardware::profile::Profile;
+
+/// The moment in a launch at which an event fires.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Moment {
+    Started,
+    Ended,
+}
+
+#[derive(Debug)]
+pub(super) struct LaunchEvent {
+    pub(super) event: Handle,
+    pub(super) moment: Moment,
+}
+
+pub(super) struct Config<'a> {
+    pub(super) stream: Handle,
+    /// The stream's context, and its SMs.
+    pub(super) context: Handle,
+    pub(super) partition: Arc<Partition>,
+    pub(super) shape: Shape,
+    pub(super) is_cooperative: bool,
+    pub(super) is_dependent: bool,
+    pub(super) priority: Option<c_int>,
+    pub(super) carveout_percent: Option<u32>,
+    pub(super) events: Vec<LaunchEvent>,
+    pub(super) attributes: &'a [CUlaunchAttribute],
+}
+
+/// A preferred carve-out, of which -1 is no preference.
+pub(super) fn carveout_percent(value: c_int) -> Outcome<Option<u32>> {
+    require((-1..=100).contains(&value))?;
+    Ok(value.try_into().ok())
+}
+
+impl<'a> Config<'a> {
+    /// # Safety
+    ///
+    /// `raw` points to as many attributes as it says, each holding the value that its id names.
+    pub(super) unsafe fn read(
+        session: &mut Session,
+        raw: Option<&'a CUlaunchConfig>,
+    ) -> Outcome<Self> {
+        let raw = raw.ok_or(INVALID_VALUE)?;
+        let attributes = match raw.numAttrs {
+            0 => &[],
+            _ if raw.attrs.is_null() => return Err(INVALID_VALUE),
+            // SAFETY: the caller's condition.
+            count => unsafe { slice::from_raw_parts(raw.attrs, count as usize) },
+        };
+        let stream = Handle::from_pointer(raw.hStream);
+        let context = session.context_of(stream)?;
+        let mut config = Self {
+            stream,
+            context,
+            partition: session.partition(context)?,
+            shape: Shape {
+                grid: [raw.gridDimX, raw.gridDimY, raw.gridDimZ],
+                cluster: [1; 3],
+                block: [raw.blockDimX, raw.blockDimY, raw.blockDimZ],
+                dynamic_shared_bytes: raw.sharedMemBytes,
+            },
+            is_cooperative: false,
+            is_dependent: false,
+            priority: None,
+            carveout_percent: None,
+            events: Vec::new(),
+            attributes,
+        };
+        for attribute in attributes {
+            // SAFETY: the caller's condition.
+            unsafe { config.apply(session, attribute) }?;
+        }
+        require(config.shape.has_valid_sides())?;
+        Ok(config)
+    }
+
+    pub(super) fn check_cluster(&self, function: &Function) -> Outcome {
+        let Shape { grid, cluster, .. } = self.shape;
+        let is_valid = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]))
+            && self.shape.cluster_blocks() <= function.max_cluster_blocks();
+        is_valid.then_some(()).ok_or(CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE)
+    }
+
+    pub(super) fn footprint(&self, profile: &Profile, function: &Function) -> Option<Footprint> {
+        let (threads, shared_bytes) = (self.shape.threads(), self.shape.dynamic_shared_bytes);
+        function.footprint(profile, threads, shared_bytes, self.carveout_percent)
+    }
+
+    /// # Safety
+    ///
+    /// The attribute holds the value that its id names.
+    unsafe fn apply(&mut self, session: &mut Session, attribute: &CUlaunchAttribute) -> Outcome {
+        use CUlaunchAttributeID as Id;
+
+        let profile = &session.device.profile;
+        macro_rules! value {
+            ($field:ident) => {
+                // SAFETY: each arm reads the field that its id names.
+                unsafe { attribute.value.$field }
+            };
+        }
+        match attribute.id {
+            Id::CU_LAUNCH_ATTRIBUTE_IGNORE => {}
+            Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => self.is_cooperative = value!(cooperative) != 0,
+            Id::CU_LAUNCH_ATTRIBUTE_PRIORITY => {
+                self.priority = Some(stream::clamp_priority(value!(priority)));
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                self.carveout_percent = carveout_percent(value!(sharedMemCarveout).cast_signed())?;
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => {
+                let size = value!(clusterDim);
+                self.shape.cluster = [size.x, size.y, size.z];
+                if !profile.has_hopper_features() && self.shape.cluster != [1; 3] {
+                    let code = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
+                    return Err(session.refuse(code, "this profile has no clusters"));
+                }
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
+                self.is_dependent = value!(programmaticStreamSerializationAllowed) != 0;
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT => {
+                // It may fire at its trigger, but outside a graph driver 580 waits for the end.
+                let event = Handle::from_pointer(value!(programmaticEvent).event);
+                self.add_event(session, event, Moment::Ended)?;
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT => {
+                let event = Handle::from_pointer(value!(launchCompletionEvent).event);
+                self.add_event(session, event, Moment::Started)?;
+            }
+
+            // These affect only speed, so they are checked and can be read back, and no more.
+            Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+                require(value!(clusterSchedulingPolicyPreference).0 <= 2)?;
+            }
+            Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN => require(value!(memSyncDomain).0 <= 1)?,
+            Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW => {
+                let window = value!(accessPolicyWindow);
+                require(window.num_bytes <= profile.max_access_window_bytes() as usize)?;
+                require((0.0..=1.0).contains(&window.hitRatio))?;
+                require(window.hitProp.0 <= 2 && window.missProp.0 <= 1)?;
+            }
+            id => return Err(session.unsupported(format_args!("launch attribute {}", id.0))),
+        }
+        Ok(())
+    }
+
+    fn add_event(&mut self, session: &mut Session, event: Handle, moment: Moment) -> Outcome {
+        if session.events.get(event)?.is_timed {
+            return Err(session.refuse(INVALID_VALUE, "a launch's event must have timing disabled"));
+        }
+        self.events.push(LaunchEvent { event, moment });
+        Ok(())
+    }
+}

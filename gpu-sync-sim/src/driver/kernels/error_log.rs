@@ -1,0 +1,65 @@
+//! The buffer in which a caller asks to be told why a module does not load.
+
+use std::ffi::{c_uint, c_void};
+use std::{ptr, slice};
+
+use gpu_sync_sys::driver::CUjit_option;
+
+use crate::base::Outcome;
+use crate::driver::call::argument::require;
+
+#[derive(Default)]
+pub(super) struct ErrorLog<'a> {
+    buffer: Option<*mut u8>,
+    /// The option that comes in as the buffer's size, and goes out as the length of the text.
+    size: Option<&'a mut *mut c_void>,
+}
+
+impl ErrorLog<'_> {
+    /// Finds the log among a load's options. The others tune a compiler, and the simulator has
+    /// none.
+    ///
+    /// # Safety
+    ///
+    /// Each array is null or has `count` elements. Those, and a buffer of the size that they state,
+    /// stay valid for as long as the result is used.
+    pub(super) unsafe fn find(
+        count: c_uint,
+        options: *const CUjit_option,
+        values: *mut *mut c_void,
+    ) -> Outcome<Self> {
+        let mut log = Self::default();
+        if count == 0 {
+            return Ok(log);
+        }
+        require(!options.is_null() && !values.is_null())?;
+        let count = count as usize;
+        // SAFETY: the caller's condition.
+        let (options, values) = unsafe {
+            (slice::from_raw_parts(options, count), slice::from_raw_parts_mut(values, count))
+        };
+        for (&option, value) in options.iter().zip(values) {
+            match option {
+                CUjit_option::CU_JIT_ERROR_LOG_BUFFER if !value.is_null() => {
+                    log.buffer = Some(value.cast());
+                }
+                CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES => log.size = Some(value),
+                _ => {}
+            }
+        }
+        Ok(log)
+    }
+
+    /// Writes as much of `text` as fits before a terminator.
+    pub(super) fn write(self, text: &str) {
+        let Self { buffer: Some(buffer), size: Some(size) } = self else { return };
+        let Some(room) = (size.addr() as c_uint).checked_sub(1) else { return };
+        let length = text.len().min(room as usize);
+        // SAFETY: `find`'s caller vouched for the buffer, which is longer than `length`.
+        unsafe {
+            buffer.copy_from(text.as_ptr(), length);
+            buffer.add(length).write(0);
+        }
+        *size = ptr::without_provenance_mut(length);
+    }
+}

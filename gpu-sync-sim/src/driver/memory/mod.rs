@@ -1,0 +1,6 @@
+//! Memory.
+
+pub(super) mod allocation;
+pub(super) mod peer;
+pub(super) mod pool;
+pub(super) mod transfer;

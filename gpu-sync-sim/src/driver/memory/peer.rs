@@ -1,0 +1,90 @@
+//! Granting one device access to another's memory.
+
+use std::ffi::{c_int, c_uint};
+use std::slice;
+
+use gpu_sync_sys::driver::{
+    CUmemAccess_flags, CUmemAccessDesc_v1, CUmemLocation_v1, CUmemLocationType, CUresult,
+};
+
+use crate::base::{Handle, Outcome};
+use crate::device::Device;
+use crate::device::memory::Grant;
+use crate::driver::call::Call;
+use crate::driver::call::argument::{INVALID_VALUE, Out, require};
+
+const INVALID_DEVICE: CUresult = CUresult::CUDA_ERROR_INVALID_DEVICE;
+const NONE: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
+const READ_WRITE: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+
+fn are_peers(first: &Device, second: &Device) -> bool {
+    first.ordinal != second.ordinal && first.profile.has_peer_path && second.profile.has_peer_path
+}
+
+fn device_at(location: &CUmemLocation_v1) -> Outcome<&'static Device> {
+    require(location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE)?;
+    Device::get(location.id).ok_or(INVALID_DEVICE)
+}
+
+pub(crate) fn can_access(call: Call, out: Out<c_int>, user: c_int, owner: c_int) -> Outcome {
+    let session = call.on_ordinal(user)?;
+    out.set(are_peers(session.device, Device::get(owner).ok_or(INVALID_DEVICE)?).into())
+}
+
+/// Opens to the current context all of `context`'s device memory that is in no pool.
+pub(crate) fn enable(call: Call, context: Handle, flags: c_uint) -> Outcome {
+    let session = call.in_current_context()?;
+    require(flags == 0)?;
+    let owner = context.ordinal().and_then(Device::get);
+    let owner = owner.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
+    if !are_peers(session.device, owner) {
+        return Err(CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    }
+    let grant = Grant { scope: owner.primary_context(), user: session.device.ordinal };
+    grant.give().then_some(()).ok_or(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+}
+
+/// # Safety
+///
+/// `location` is null or readable.
+pub(crate) unsafe fn pool_access(
+    call: Call,
+    out: Out<CUmemAccess_flags>,
+    pool: Handle,
+    location: *mut CUmemLocation_v1,
+) -> Outcome {
+    let mut session = call.in_context_of(pool)?;
+    session.pools.get(pool)?;
+    // SAFETY: the caller's condition.
+    let user = device_at(unsafe { location.as_ref() }.ok_or(INVALID_VALUE)?)?.ordinal;
+    let has_access = user == session.device.ordinal || Grant { scope: pool, user }.is_in_force();
+    out.set(if has_access { READ_WRITE } else { NONE })
+}
+
+/// # Safety
+///
+/// `array` is null, or holds `count` descriptions.
+pub(crate) unsafe fn set_pool_access(
+    call: Call,
+    pool: Handle,
+    array: *const CUmemAccessDesc_v1,
+    count: usize,
+) -> Outcome {
+    let mut session = call.in_context_of(pool)?;
+    session.pools.get(pool)?;
+    require(!array.is_null())?;
+    // SAFETY: the caller's condition.
+    for description in unsafe { slice::from_raw_parts(array, count) } {
+        let user = device_at(&description.location)?;
+        let grant = Grant { scope: pool, user: user.ordinal };
+        match description.flags {
+            // A pool's own device always has access.
+            flags if user.ordinal == session.device.ordinal => require(flags == READ_WRITE)?,
+            READ_WRITE if are_peers(user, session.device) => _ = grant.give(),
+            READ_WRITE => return Err(session.refuse(INVALID_DEVICE, "the devices are not peers")),
+            NONE => grant.revoke(),
+            _ => return Err(session.unsupported("read-only access to a pool")),
+        }
+    }
+    Ok(())
+}

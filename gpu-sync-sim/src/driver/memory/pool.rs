@@ -1,0 +1,134 @@
+//! Memory pools, and stream-ordered allocation from them.
+
+use std::ffi::c_void;
+
+use gpu_sync_sys::driver::{
+    CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool,
+    CUresult,
+};
+
+use crate::base::{Handle, Outcome};
+use crate::device::memory::{Owner, Pool};
+use crate::device::work::Action;
+use crate::driver::call::Call;
+use crate::driver::call::argument::{FromRaw, INVALID_VALUE, Out, require};
+
+pub(crate) fn create(
+    call: Call,
+    out: Out<CUmemoryPool>,
+    properties: Option<&CUmemPoolProps_v1>,
+) -> Outcome {
+    let properties = properties.ok_or(INVALID_VALUE)?;
+    let mut session = call.on_ordinal(properties.location.id)?;
+    if !session.device.profile.has_memory_pools {
+        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
+    }
+    require(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
+    if properties.location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE
+        || properties.handleTypes.0 != 0
+        || properties.maxSize != 0
+    {
+        return Err(session.unsupported("host, exportable or bounded pools"));
+    }
+    out.set_with(|| Ok(session.add(|state| &mut state.pools, Pool::default()).pointer()))
+}
+
+pub(crate) fn destroy(call: Call, pool: Handle) -> Outcome {
+    call.in_context_of(pool)?.pools.remove(pool).map(drop)
+}
+
+/// # Safety
+///
+/// `out` is null or points to the attribute's type.
+pub(crate) unsafe fn attribute(
+    call: Call,
+    pool: Handle,
+    attribute: CUmemPool_attribute,
+    out: *mut c_void,
+) -> Outcome {
+    let mut session = call.in_context_of(pool)?;
+    let pool = session.pools.get(pool)?;
+    let bytes = match attribute {
+        CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold,
+        CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
+        CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used,
+        _ => {
+            return Err(session.unsupported(format_args!("reading pool attribute {}", attribute.0)));
+        }
+    };
+    // SAFETY: each of those attributes is a `u64`.
+    unsafe { Out::from_raw(out.cast::<u64>()) }.set(bytes)
+}
+
+/// # Safety
+///
+/// `value` is null or points to the attribute's type.
+pub(crate) unsafe fn set_attribute(
+    call: Call,
+    pool: Handle,
+    attribute: CUmemPool_attribute,
+    value: *mut c_void,
+) -> Outcome {
+    let mut session = call.in_context_of(pool)?;
+    let pool = session.pools.get(pool)?;
+    require(!value.is_null())?;
+    match attribute {
+        CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
+            // SAFETY: this attribute is a `u64`.
+            pool.release_threshold = unsafe { value.cast::<u64>().read() };
+        }
+        // These only permit reuse, and our pools never reuse.
+        CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
+        | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC
+        | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {}
+        _ => {
+            return Err(session.unsupported(format_args!("setting pool attribute {}", attribute.0)));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn trim(call: Call, pool: Handle, keep: usize) -> Outcome {
+    call.in_context_of(pool)?.pools.get(pool).map(|pool| pool.trim(keep as u64))
+}
+
+pub(crate) fn allocate(
+    call: Call,
+    out: Out<u64>,
+    length: usize,
+    pool: Handle,
+    stream: Handle,
+) -> Outcome {
+    let mut session = call.in_context_of(stream)?.if_captures_allow()?;
+    session.forbid_capture(stream)?;
+    session.pools.get(pool)?;
+    if length == 0 {
+        return out.set(0);
+    }
+    out.set_with(|| {
+        let limit = session.device.profile.memory_bytes;
+        let address = session.memory.allocate(length, Owner::Pool(pool), limit)?;
+        let pool = session.pools.get(pool)?;
+        pool.used += length as u64;
+        pool.reserved = pool.reserved.max(pool.used);
+        Ok(address as u64)
+    })
+}
+
+pub(crate) fn free(call: Call, address: u64, stream: Handle) -> Outcome {
+    let (mut session, address) =
+        (call.in_context_of(stream)?.if_captures_allow()?, address as usize);
+    if address == 0 {
+        return Ok(());
+    }
+    let Some((Owner::Pool(pool), length)) = session.memory.allocation(address) else {
+        return Err(session.refuse(INVALID_VALUE, "no live pool allocation starts at that address"));
+    };
+    session.enqueue(stream, Action::Free(address))?;
+    session.memory.begin_free(address);
+    // An allocation may outlive its pool.
+    if let Ok(pool) = session.pools.get(pool) {
+        pool.free(length as u64, stream);
+    }
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! Stream capture.
+
+use std::ffi::c_uint;
+use std::{ptr, slice, thread};
+
+use gpu_sync_sys::driver::{
+    CUgraph, CUgraphEdgeData, CUgraphNode, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUstreamUpdateCaptureDependencies_flags,
+};
+
+use crate::base::{Handle, Outcome};
+use crate::device::objects::{Capture, Operation};
+use crate::driver::call::argument::{INVALID_VALUE, Out, require};
+use crate::driver::call::thread_state::{CAPTURE_MODE, GLOBAL, RELAXED, THREAD_LOCAL};
+use crate::driver::call::{Call, Session};
+
+const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
+const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+
+/// Adds a node to the stream's capture, after all that was captured before.
+pub(crate) fn append(session: &mut Session, stream: Handle, operation: Operation) -> Outcome {
+    let capture = active(session, stream)?;
+    let (graph, leaves) = (capture.graph, capture.leaves.clone());
+    let dependencies = session.places(graph, &leaves)?;
+    let node = session.add_node(graph, dependencies, operation)?;
+    active(session, stream)?.leaves = vec![node];
+    Ok(())
+}
+
+fn active(session: &mut Session, stream: Handle) -> Outcome<&mut Capture> {
+    let capture = session.streams.get(stream)?.capture.as_mut().ok_or(ILLEGAL_STATE)?;
+    if capture.is_invalid { Err(INVALIDATED) } else { Ok(capture) }
+}
+
+pub(crate) fn begin(call: Call, stream: Handle, mode: CUstreamCaptureMode) -> Outcome {
+    start(call.in_context_of(stream)?, stream, None, Vec::new(), mode)
+}
+
+/// # Safety
+///
+/// As for [`read_dependencies`].
+pub(crate) unsafe fn begin_into(
+    call: Call,
+    stream: Handle,
+    graph: Handle,
+    dependencies: *const CUgraphNode,
+    edges: *const CUgraphEdgeData,
+    count: usize,
+    mode: CUstreamCaptureMode,
+) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    // SAFETY: the caller's condition.
+    let leaves = unsafe { read_dependencies(&mut session, dependencies, edges, count) }?;
+    session.places(graph, &leaves)?;
+    start(session, stream, Some(graph), leaves, mode)
+}
+
+fn start(
+    mut session: Session,
+    stream: Handle,
+    graph: Option<Handle>,
+    leaves: Vec<Handle>,
+    mode: CUstreamCaptureMode,
+) -> Outcome {
+    check_mode(mode)?;
+    if stream == Handle::NULL {
+        let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        return Err(session.refuse(code, "the null stream cannot be captured"));
+    }
+    if session.is_capturing(stream)? {
+        return Err(ILLEGAL_STATE);
+    }
+    let capture = Capture {
+        id: session.new_handle(),
+        owns_graph: graph.is_none(),
+        graph: graph.unwrap_or_else(|| session.add_graph(false)),
+        leaves,
+        edges: Vec::new(),
+        mode,
+        thread: thread::current().id(),
+        is_invalid: false,
+    };
+    session.streams.get(stream)?.capture = Some(capture);
+    Ok(())
+}
+
+/// # Safety
+///
+/// `nodes` is null, or readable for `count` elements.
+pub(crate) unsafe fn update_dependencies(
+    call: Call,
+    stream: Handle,
+    nodes: *mut CUgraphNode,
+    count: usize,
+    flags: c_uint,
+) -> Outcome {
+    use CUstreamUpdateCaptureDependencies_flags as Flags;
+
+    let mut session = call.in_context_of(stream)?;
+    let graph = active(&mut session, stream)?.graph;
+    // SAFETY: the caller's condition.
+    let mut nodes = unsafe { read_dependencies(&mut session, nodes, ptr::null(), count) }?;
+    session.places(graph, &nodes)?;
+    let leaves = &mut active(&mut session, stream)?.leaves;
+    match CUstreamUpdateCaptureDependencies_flags(flags) {
+        Flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES => leaves.clear(),
+        Flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES => nodes.retain(|node| !leaves.contains(node)),
+        _ => return Err(INVALID_VALUE),
+    }
+    leaves.extend(nodes);
+    Ok(())
+}
+
+pub(crate) fn is_capturing(call: Call, stream: Handle, out: Out<CUstreamCaptureStatus>) -> Outcome {
+    out.set(status_of(&mut call.in_context_of(stream)?, stream)?)
+}
+
+fn status_of(session: &mut Session, stream: Handle) -> Outcome<CUstreamCaptureStatus> {
+    use CUstreamCaptureStatus as Status;
+
+    if stream == Handle::NULL && session.captures_a_blocking_stream() {
+        return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    }
+    Ok(match session.streams.get(stream)?.capture {
+        None => Status::CU_STREAM_CAPTURE_STATUS_NONE,
+        Some(Capture { is_invalid: true, .. }) => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
+        Some(_) => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
+    })
+}
+
+/// The arrays last until the next call on the stream.
+#[allow(clippy::too_many_arguments, reason = "the driver's signature")]
+pub(crate) fn info(
+    call: Call,
+    stream: Handle,
+    status: Out<CUstreamCaptureStatus>,
+    id: Out<u64>,
+    graph: Out<CUgraph>,
+    dependencies: Out<*const CUgraphNode>,
+    edges: Out<*const CUgraphEdgeData>,
+    count: Out<usize>,
+) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    status.set(status_of(&mut session, stream)?)?;
+    if let Ok(capture) = active(&mut session, stream) {
+        capture.edges.resize(capture.leaves.len(), CUgraphEdgeData::default());
+        id.set_if_wanted(capture.id.number());
+        graph.set_if_wanted(capture.graph.pointer());
+        dependencies.set_if_wanted(start_or_null(&capture.leaves).cast());
+        edges.set_if_wanted(start_or_null(&capture.edges));
+        count.set_if_wanted(capture.leaves.len());
+    }
+    Ok(())
+}
+
+fn start_or_null<T>(array: &[T]) -> *const T {
+    if array.is_empty() { ptr::null() } else { array.as_ptr() }
+}
+
+pub(crate) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> Outcome {
+    let mut session = call.in_context_of(stream)?;
+    let capture = session.streams.get(stream)?.capture.take().ok_or(ILLEGAL_STATE)?;
+    if capture.is_invalid || capture.owns_graph && !out.is_wanted() {
+        let code = if capture.is_invalid { INVALIDATED } else { INVALID_VALUE };
+        out.set_if_wanted(Handle::NULL.pointer());
+        return session.abandon(capture).and(Err(code));
+    }
+    out.set_if_wanted(capture.graph.pointer());
+    Ok(())
+}
+
+fn check_mode(mode: CUstreamCaptureMode) -> Outcome {
+    require([GLOBAL, THREAD_LOCAL, RELAXED].contains(&mode))
+}
+
+pub(crate) fn exchange_mode(_: Call, mode: Option<&mut CUstreamCaptureMode>) -> Outcome {
+    let mode = mode.ok_or(INVALID_VALUE)?;
+    check_mode(*mode)?;
+    *mode = CAPTURE_MODE.replace(*mode);
+    Ok(())
+}
+
+/// # Safety
+///
+/// Each of `nodes` and `edges` is null, or readable for `count` elements.
+pub(crate) unsafe fn read_dependencies(
+    session: &mut Session,
+    nodes: *const CUgraphNode,
+    edges: *const CUgraphEdgeData,
+    count: usize,
+) -> Outcome<Vec<Handle>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let is_ordinary = |edge: &CUgraphEdgeData| [edge.from_port, edge.to_port, edge.type_] == [0; 3];
+    // SAFETY: the caller's condition.
+    if !edges.is_null() && !unsafe { slice::from_raw_parts(edges, count) }.iter().all(is_ordinary) {
+        return Err(session.unsupported("edges other than ordinary ones"));
+    }
+    require(!nodes.is_null())?;
+    // SAFETY: the caller's condition.
+    let nodes = unsafe { slice::from_raw_parts(nodes, count) };
+    Ok(nodes.iter().copied().map(Handle::from_pointer).collect())
+}

@@ -1,0 +1,6 @@
+//! Streams.
+
+pub(super) mod capture;
+pub(super) mod event;
+pub(super) mod mem_op;
+pub(super) mod stream;

@@ -1,0 +1,291 @@
+//! What a block takes from an SM, and where blocks go. Pure arithmetic.
+
+use crate::hardware::partition::Partition;
+use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile, REGISTERS_PER_SM, WARP_SIZE};
+
+/// A warp's registers all come from one quarter of an SM.
+const QUARTERS: usize = 4;
+const REGISTERS_PER_QUARTER: u32 = REGISTERS_PER_SM / QUARTERS as u32;
+const REGISTER_UNIT: u32 = 256;
+
+fn registers_per_warp(per_thread: u32) -> u32 {
+    (per_thread.max(1) * WARP_SIZE).next_multiple_of(REGISTER_UNIT)
+}
+
+fn warps_that_fit(registers_per_warp: u32) -> u32 {
+    REGISTERS_PER_QUARTER / registers_per_warp * QUARTERS as u32
+}
+
+/// The largest block whose threads can each have this many registers.
+pub(crate) fn max_threads(registers: u32) -> u32 {
+    (warps_that_fit(registers_per_warp(registers)) * WARP_SIZE).min(MAX_THREADS_PER_BLOCK)
+}
+
+/// The most registers that a thread can have if `blocks` blocks of `threads` are to fit on an SM.
+pub(crate) fn max_registers(threads: u32, blocks: u32) -> u32 {
+    let warps = threads.div_ceil(WARP_SIZE).saturating_mul(blocks).max(1);
+    let per_warp = REGISTERS_PER_QUARTER / warps.div_ceil(QUARTERS as u32);
+    (per_warp / REGISTER_UNIT * REGISTER_UNIT / WARP_SIZE).clamp(1, 255)
+}
+
+/// What one block of a launch takes, rounded as the hardware allocates it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    warps: u32,
+    registers_per_warp: u32,
+    shared_bytes: u32,
+    barriers: u32,
+    /// The shared memory that the block gives an SM if it finds it idle.
+    carveout: u32,
+}
+
+impl Footprint {
+    /// `threads` is not zero. With no preference, the carve-out is the least that costs no blocks.
+    pub(crate) fn new(
+        profile: &Profile,
+        threads: u32,
+        registers: u32,
+        shared_bytes: u32,
+        preferred_percent: Option<u32>,
+    ) -> Self {
+        let shared_bytes =
+            (shared_bytes + profile.reserved_shared_bytes).next_multiple_of(profile.shared_unit);
+        let roomy = Self {
+            warps: threads.div_ceil(WARP_SIZE),
+            registers_per_warp: registers_per_warp(registers),
+            shared_bytes,
+            barriers: 1,
+            carveout: profile.shared_bytes_per_sm(),
+        };
+        let wanted = match preferred_percent {
+            Some(percent) => roomy.carveout * percent / 100,
+            None => roomy.blocks_per_sm(profile) * shared_bytes,
+        };
+        Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..roomy }
+    }
+
+    /// A block takes one named barrier unless this says otherwise.
+    pub(crate) fn with_barriers(self, barriers: u32) -> Self {
+        Self { barriers, ..self }
+    }
+
+    pub(crate) fn blocks_per_sm(&self, profile: &Profile) -> u32 {
+        let by_warps = profile.warps_per_sm.min(warps_that_fit(self.registers_per_warp));
+        let by_shared = self.carveout.checked_div(self.shared_bytes).unwrap_or(u32::MAX);
+        let by_barriers = profile.barriers_per_sm.checked_div(self.barriers).unwrap_or(u32::MAX);
+        profile.blocks_per_sm.min(by_warps / self.warps).min(by_shared).min(by_barriers)
+    }
+
+    /// How many clusters of `size` blocks an idle partition holds.
+    pub(crate) fn clusters(&self, profile: &Profile, partition: &Partition, size: u32) -> u32 {
+        if !partition.allows_clusters_of(size) {
+            return 0;
+        }
+        let per_sm = self.blocks_per_sm(profile);
+        partition.gpcs().iter().map(|sms| sms.len() as u32 * per_sm / size).sum()
+    }
+}
+
+/// A resident block's share of an SM.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lease {
+    pub(crate) sm: usize,
+    footprint: Footprint,
+    registers: [u32; QUARTERS],
+}
+
+/// What is in use on one SM.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sm {
+    blocks: u32,
+    warps: u32,
+    registers: [u32; QUARTERS],
+    shared_bytes: u32,
+    barriers: u32,
+    /// Only an idle SM can change it.
+    carveout: u32,
+}
+
+impl Sm {
+    /// The registers that the block would take from each quarter, if it fits.
+    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; QUARTERS]> {
+        let carveout = if self.blocks == 0 { block.carveout } else { self.carveout };
+        if self.blocks == profile.blocks_per_sm
+            || self.warps + block.warps > profile.warps_per_sm
+            || self.shared_bytes + block.shared_bytes > carveout
+            || self.barriers + block.barriers > profile.barriers_per_sm
+        {
+            return None;
+        }
+        let mut taken = [0; QUARTERS];
+        let used = |taken: &[u32], quarter: usize| self.registers[quarter] + taken[quarter];
+        for _ in 0..block.warps {
+            let emptiest = (0..QUARTERS).min_by_key(|&quarter| used(&taken, quarter))?;
+            taken[emptiest] += block.registers_per_warp;
+        }
+        (0..QUARTERS).all(|each| used(&taken, each) <= REGISTERS_PER_QUARTER).then_some(taken)
+    }
+}
+
+/// The SMs of a device, and the blocks on them.
+#[derive(Debug)]
+pub(crate) struct Placement<'a> {
+    profile: &'a Profile,
+    sms: Vec<Sm>,
+}
+
+impl<'a> Placement<'a> {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
+        Self { profile, sms: vec![Sm::default(); profile.sms() as usize] }
+    }
+
+    /// Places `count` clusters of `size` blocks: all of them, or none.
+    pub(crate) fn place(
+        &mut self,
+        block: &Footprint,
+        partition: &Partition,
+        size: u32,
+        count: u64,
+    ) -> Option<Vec<Lease>> {
+        let mut leases = Vec::new();
+        if (0..count).all(|_| self.place_cluster(block, partition, size as usize, &mut leases)) {
+            return Some(leases);
+        }
+        leases.iter().for_each(|lease| self.release(lease));
+        None
+    }
+
+    pub(crate) fn release(&mut self, lease: &Lease) {
+        let sm = &mut self.sms[lease.sm];
+        sm.blocks -= 1;
+        sm.warps -= lease.footprint.warps;
+        sm.barriers -= lease.footprint.barriers;
+        sm.shared_bytes -= lease.footprint.shared_bytes;
+        sm.registers.iter_mut().zip(lease.registers).for_each(|(used, taken)| *used -= taken);
+    }
+
+    fn place_cluster(
+        &mut self,
+        block: &Footprint,
+        partition: &Partition,
+        size: usize,
+        leases: &mut Vec<Lease>,
+    ) -> bool {
+        if size == 1 {
+            return self.place_block(block, partition.sms()).map(|it| leases.push(it)).is_some();
+        }
+        let mut gpcs: Vec<_> = partition.gpcs().iter().collect();
+        gpcs.sort_by_key(|gpc| gpc.iter().map(|&sm| self.sms[sm].blocks).min());
+        gpcs.into_iter().any(|gpc| {
+            let before = leases.len();
+            leases.extend((0..size).map_while(|_| self.place_block(block, gpc.iter().copied())));
+            let is_whole = leases.len() == before + size;
+            if !is_whole {
+                leases.drain(before..).for_each(|lease| self.release(&lease));
+            }
+            is_whole
+        })
+    }
+
+    /// Blocks spread out: each takes the emptiest SM that has room.
+    fn place_block(
+        &mut self,
+        block: &Footprint,
+        among: impl Iterator<Item = usize>,
+    ) -> Option<Lease> {
+        let (index, registers) = among
+            .filter_map(|index| Some((index, self.sms[index].fit(self.profile, block)?)))
+            .min_by_key(|&(index, _)| self.sms[index].blocks)?;
+        let sm = &mut self.sms[index];
+        if sm.blocks == 0 {
+            sm.carveout = block.carveout;
+        }
+        sm.blocks += 1;
+        sm.warps += block.warps;
+        sm.barriers += block.barriers;
+        sm.shared_bytes += block.shared_bytes;
+        sm.registers.iter_mut().zip(registers).for_each(|(used, taken)| *used += taken);
+        Some(Lease { sm: index, footprint: *block, registers })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn per_sm(profile: &Profile, threads: u32, registers: u32, shared_bytes: u32) -> u32 {
+        Footprint::new(profile, threads, registers, shared_bytes, None).blocks_per_sm(profile)
+    }
+
+    #[test]
+    fn each_resource_can_be_the_limit() {
+        let (hopper, turing) = (Profile::hopper(), Profile::turing());
+        assert_eq!(per_sm(&hopper, 32, 32, 0), 32);
+        assert_eq!(per_sm(&hopper, 256, 32, 0), 8);
+        assert_eq!(per_sm(&hopper, 256, 33, 0), 6);
+        assert_eq!(per_sm(&hopper, 32, 168, 0), 12);
+        assert_eq!(per_sm(&hopper, 1024, 65, 0), 0);
+        assert_eq!(per_sm(&hopper, 32, 32, 113 << 10), 2);
+        assert_eq!(per_sm(&hopper, 32, 32, (113 << 10) + 1), 1);
+        assert_eq!(per_sm(&turing, 32, 32, 0), 16);
+        assert_eq!(per_sm(&turing, 32, 32, 21_761), 2);
+    }
+
+    #[test]
+    fn large_clusters_leave_sms_unused() {
+        let profile = Profile::hopper();
+        let whole_sm = Footprint::new(&profile, 32, 32, 200 << 10, None);
+        assert_eq!(
+            [1, 2, 4, 8]
+                .map(|size| size * whole_sm.clusters(&profile, &Partition::whole(&profile), size)),
+            [12, 12, 8, 8]
+        );
+    }
+
+    #[test]
+    fn small_blocks_shut_out_large_ones_unless_they_prefer_a_full_carveout() {
+        let profile = Profile::hopper();
+        let large = Footprint::new(&profile, 32, 32, 114 << 10, None);
+        let device = Partition::whole(&profile);
+        for (preference, both_fit) in [(None, false), (Some(100), true)] {
+            let mut placement = Placement::new(&profile);
+            placement
+                .place(&Footprint::new(&profile, 32, 32, 0, preference), &device, 1, 12)
+                .unwrap();
+            assert_eq!(placement.place(&large, &device, 1, 12).is_some(), both_fit);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn placement_agrees_with_the_queries(
+            profile in prop::sample::select(vec![Profile::hopper(), Profile::turing()]),
+            threads in 1..=1024_u32,
+            registers in 1..=255_u32,
+            shared_bytes in prop_oneof![0..4096_u32, 0..240_000_u32],
+            preference in prop::option::of(0..=100_u32),
+            barriers in 0..=16_u32,
+            size in 1..=8_u32,
+            sms_left_out in 0..=8_u32,
+        ) {
+            let block = Footprint::new(&profile, threads, registers, shared_bytes, preference);
+            let block = block.with_barriers(barriers);
+            let groups = usize::from(sms_left_out > 0);
+            let (_, partition) = Partition::whole(&profile).split(sms_left_out, groups);
+            prop_assume!(partition.allows_clusters_of(size));
+            let capacity = block.clusters(&profile, &partition, size).into();
+            let mut placement = Placement::new(&profile);
+            prop_assert!(placement.place(&block, &partition, size, capacity + 1).is_none());
+            prop_assert!(placement.place(&block, &partition, size, capacity).is_some());
+        }
+
+        #[test]
+        fn launch_bounds_are_met(threads in 1..=512_u32, blocks in 1..=4_u32) {
+            let registers = max_registers(threads, blocks);
+            prop_assert!(per_sm(&Profile::hopper(), threads, registers, 0) >= blocks);
+            prop_assert!(max_threads(registers) >= threads);
+        }
+    }
+}
