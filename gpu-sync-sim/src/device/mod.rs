@@ -98,7 +98,8 @@ impl Device {
         action: Action,
     ) -> Outcome<Signal> {
         if !state.has_worker {
-            let builder = thread::Builder::new().name(format!("gpu-sync-sim {}", self.ordinal));
+            // Linux shows only the first 15 bytes of a thread's name.
+            let builder = thread::Builder::new().name(format!("sim-device-{}", self.ordinal));
             builder
                 .spawn(move || worker::run(self))
                 .map_err(|_| CUresult::CUDA_ERROR_OPERATING_SYSTEM)?;

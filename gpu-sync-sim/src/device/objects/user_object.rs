@@ -1,56 +1,37 @@
 //! Something of the caller's that graphs keep alive.
 
-use std::ffi::c_void;
 use std::sync::{Arc, Weak};
-use std::{fmt, ptr, thread};
+use std::{fmt, thread};
 
 use gpu_sync_sys::driver::CUresult;
 
-use crate::base::{Handle, Outcome};
-use crate::device::Device;
+use crate::base::Outcome;
 
-pub(crate) type Destructor = unsafe extern "C" fn(*mut c_void);
-
-/// The caller, graphs, executable graphs and queued replays share it. The last to let go has it
-/// destroyed.
+/// A `CUuserObject`. The caller, graphs, executable graphs and queued replays share it, and its
+/// destructor runs once the last of them has released it.
 pub(crate) struct UserObject {
-    device: &'static Device,
-    handle: Handle,
-    destructor: Destructor,
-    argument: usize,
+    destructor: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
 impl UserObject {
-    /// # Safety
-    ///
-    /// Any thread may call `destructor` once with `argument`, at any time after this is dropped.
-    pub(crate) unsafe fn new(
-        device: &'static Device,
-        handle: Handle,
-        destructor: Destructor,
-        argument: *mut c_void,
-    ) -> Self {
-        Self { device, handle, destructor, argument: argument.expose_provenance() }
+    pub(crate) fn new(destructor: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self { destructor: Some(Box::new(destructor)) }
     }
 }
 
 impl Drop for UserObject {
-    /// This runs under the device's lock, so the destructor gets a thread of its own.
+    /// The device's lock is held here, so the destructor gets a thread of its own.
     fn drop(&mut self) {
-        let Self { device, handle, destructor, argument } = *self;
-        let destroy = move || {
-            // SAFETY: the condition of `new`.
-            unsafe { destructor(ptr::with_exposed_provenance_mut(argument)) };
-            let _ = device.state.lock().user_objects.remove(handle);
-        };
-        // If there is no thread to be had, the object stays counted, and so shows as leaked.
-        let _ = thread::Builder::new().name("gpu-sync-sim destructor".to_owned()).spawn(destroy);
+        if let Some(destructor) = self.destructor.take() {
+            // If no thread can be started, the object stays counted, and so shows as leaked.
+            let _ = thread::Builder::new().name("sim-destructor".to_owned()).spawn(destructor);
+        }
     }
 }
 
 impl fmt::Debug for UserObject {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_tuple("UserObject").field(&self.handle).finish()
+        formatter.debug_struct("UserObject").finish_non_exhaustive()
     }
 }
 

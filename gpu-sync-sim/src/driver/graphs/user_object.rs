@@ -1,6 +1,7 @@
 //! User objects, by which a graph owns what its nodes use.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
 
 use gpu_sync_sys::driver::{CUhostFn, CUuserObject, CUuserObject_flags, CUuserObjectRetain_flags};
 
@@ -26,8 +27,14 @@ pub(crate) unsafe fn create(
     require(flags == CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0)?;
     out.set_with(|| {
         let handle = session.new_handle();
-        // SAFETY: the caller's condition.
-        let object = unsafe { UserObject::new(session.device, handle, destructor, argument) };
+        let device = session.device;
+        let argument = argument.expose_provenance();
+        let object = UserObject::new(move || {
+            // SAFETY: `cuUserObjectCreate`'s caller lets any thread call `destructor` once after
+            // the last reference is released, which is when `UserObject` runs this closure.
+            unsafe { destructor(ptr::with_exposed_provenance_mut(argument)) };
+            let _ = device.state.lock().user_objects.remove(handle);
+        });
         session.user_objects.insert(handle, CallerReferences::new(object, count));
         Ok(handle.pointer())
     })
