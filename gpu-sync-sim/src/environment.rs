@@ -12,18 +12,20 @@ use crate::hardware::profile::Profile;
 
 /// Where programs are to run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Choice {
+pub(crate) enum DeviceChoice {
     Gpu,
     Simulator,
 }
 
 /// Empty counts as unset.
 fn read(variable: &str) -> Option<String> {
-    env::var_os(variable).map(|it| it.to_string_lossy().into_owned()).filter(|it| !it.is_empty())
+    env::var_os(variable)
+        .map(|value| value.to_string_lossy().into_owned())
+        .filter(|value| !value.is_empty())
 }
 
-pub(crate) fn choice() -> Result<Option<Choice>> {
-    let options = [("gpu", Choice::Gpu), ("sim", Choice::Simulator)];
+pub(crate) fn device_choice() -> Result<Option<DeviceChoice>> {
+    let options = [("gpu", DeviceChoice::Gpu), ("sim", DeviceChoice::Simulator)];
     select("GPU_SYNC_DEVICE", options, "set it to `gpu` or `sim`")
 }
 
@@ -78,11 +80,11 @@ pub(crate) struct DriverSettings {
 impl DriverSettings {
     pub(crate) fn read(profile: &Profile) -> Self {
         let default_connections = if profile.is_under_mps { 2 } else { 8 };
-        let connections = read("CUDA_DEVICE_MAX_CONNECTIONS").and_then(|it| it.parse().ok());
+        let connections = read("CUDA_DEVICE_MAX_CONNECTIONS").and_then(|value| value.parse().ok());
         Self {
             connections: connections.unwrap_or(default_connections).clamp(1, 32),
-            launches_block: read("CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1"),
-            loads_eagerly: read("CUDA_MODULE_LOADING").is_some_and(|it| it == "EAGER"),
+            launches_block: read("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1"),
+            loads_eagerly: read("CUDA_MODULE_LOADING").is_some_and(|value| value == "EAGER"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use gpu_sync::{Error, Gpu, Result};
 
-use crate::environment::{self, Choice};
+use crate::environment::{self, DeviceChoice};
 use crate::simulator::Simulator;
 
 /// Opens the device that `GPU_SYNC_DEVICE` selects: `gpu` for the first GPU, or `sim` for a
@@ -21,9 +21,9 @@ pub fn open() -> Result<Gpu> {
     if let Some(simulator) = Simulator::current_stand_in() {
         return simulator.gpu();
     }
-    match environment::choice()? {
-        Some(Choice::Gpu) => Gpu::open(0),
-        Some(Choice::Simulator) => open_simulator(),
+    match environment::device_choice()? {
+        Some(DeviceChoice::Gpu) => Gpu::open(0),
+        Some(DeviceChoice::Simulator) => open_simulator(),
         None => match Gpu::open(0) {
             Err(Error::NoDevice { .. }) => open_simulator(),
             opened => opened,

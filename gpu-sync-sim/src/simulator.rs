@@ -9,12 +9,12 @@ use gpu_sync::__private::invalid;
 use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUresult, Driver};
 
-use crate::device::{Device, Trigger};
+use crate::device::{Device, FailureTrigger};
 use crate::hardware::profile::Profile;
 use crate::{driver, environment};
 
 thread_local! {
-    static CHOSEN: Cell<Option<Simulator>> = const { Cell::new(None) };
+    static STAND_IN: Cell<Option<Simulator>> = const { Cell::new(None) };
 }
 
 /// A simulated device, with the controls that a real one lacks.
@@ -66,16 +66,16 @@ impl Simulator {
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                CHOSEN.set(self.0);
+                STAND_IN.set(self.0);
             }
         }
 
-        let _earlier = Restore(CHOSEN.replace(Some(*self)));
+        let _earlier = Restore(STAND_IN.replace(Some(*self)));
         program()
     }
 
     pub(crate) fn current_stand_in() -> Option<Self> {
-        CHOSEN.get()
+        STAND_IN.get()
     }
 
     /// What kind of device it is.
@@ -113,26 +113,28 @@ impl Simulator {
     ///
     /// Fails if the simulator has no function of that name.
     pub fn fail_call(&self, function: &str, n: u64, code: u32) -> gpu_sync::Result<()> {
-        if !driver::serves(function) {
+        if !driver::implements(function) {
             let reason = format!("the simulator has no function named `{function}`");
             return Err(invalid("planned failure", reason));
         }
-        let ledger = &mut self.device.state.lock().ledger;
-        let number = ledger.calls.get(function).unwrap_or(&0).saturating_add(n).saturating_add(1);
-        ledger.planned_failures.push((Trigger::Name(function.to_owned(), number), CUresult(code)));
+        let call_log = &mut self.device.state.lock().call_log;
+        let number = call_log.calls.get(function).unwrap_or(&0).saturating_add(n).saturating_add(1);
+        call_log
+            .injected_failures
+            .push((FailureTrigger::Function(function.to_owned(), number), CUresult(code)));
         Ok(())
     }
 
     /// Calls off the failures that have not happened yet, and returns how many those were.
     pub fn call_off_failures(&self) -> usize {
-        self.device.state.lock().ledger.planned_failures.drain(..).count()
+        self.device.state.lock().call_log.injected_failures.drain(..).count()
     }
 
     /// Lets `n` more calls through, and makes the one after them fail with `code`.
     pub fn fail_any_call(&self, n: u64, code: u32) {
-        let ledger = &mut self.device.state.lock().ledger;
+        let call_log = &mut self.device.state.lock().call_log;
         let number = self.total_calls().saturating_add(n).saturating_add(1);
-        ledger.planned_failures.push((Trigger::Number(number), CUresult(code)));
+        call_log.injected_failures.push((FailureTrigger::AnyCall(number), CUresult(code)));
     }
 
     /// Kills the context, as a fault in a kernel does. Kernels stop where they are, queued work
@@ -175,13 +177,13 @@ impl Simulator {
     /// How often `function`, such as `"cuLaunchKernelEx"`, has been called on this device.
     #[must_use]
     pub fn calls(&self, function: &str) -> u64 {
-        self.device.state.lock().ledger.calls.get(function).copied().unwrap_or(0)
+        self.device.state.lock().call_log.calls.get(function).copied().unwrap_or(0)
     }
 
     /// The names of the functions that have been called on this device.
     #[must_use]
     pub fn called_functions(&self) -> Vec<&'static str> {
-        self.device.state.lock().ledger.calls.keys().copied().collect()
+        self.device.state.lock().call_log.calls.keys().copied().collect()
     }
 
     /// How many driver calls have been made on this device. Those that concern no device,
@@ -197,13 +199,13 @@ impl Simulator {
     /// it still blocks, but not if that work ends within a few hundred turns.
     #[must_use]
     pub fn stalled_calls(&self) -> Vec<&'static str> {
-        self.device.state.lock().ledger.stalled_calls.clone()
+        self.device.state.lock().call_log.stalled_calls.clone()
     }
 
     /// The explanations of faults and refusals so far. Each was also written to standard error.
     #[must_use]
     pub fn diagnostics(&self) -> Vec<String> {
-        self.device.state.lock().ledger.diagnostics.clone()
+        self.device.state.lock().call_log.diagnostics.clone()
     }
 
     /// What has been created and not yet destroyed.

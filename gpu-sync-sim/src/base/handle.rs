@@ -5,7 +5,7 @@ use std::ptr;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::Outcome;
+use super::DriverResult;
 
 /// A device's ordinal plus one, above a serial number. An array of them reads as one of pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,24 +57,24 @@ impl Handle {
 
 /// The live objects of one kind.
 #[derive(Debug)]
-pub(crate) struct Table<T>(BTreeMap<Handle, T>);
+pub(crate) struct HandleTable<T>(BTreeMap<Handle, T>);
 
-impl<T> Default for Table<T> {
+impl<T> Default for HandleTable<T> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<T> Table<T> {
+impl<T> HandleTable<T> {
     pub(crate) fn insert(&mut self, handle: Handle, object: T) {
         self.0.insert(handle, object);
     }
 
-    pub(crate) fn get(&mut self, handle: Handle) -> Outcome<&mut T> {
+    pub(crate) fn get(&mut self, handle: Handle) -> DriverResult<&mut T> {
         self.0.get_mut(&handle).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
-    pub(crate) fn remove(&mut self, handle: Handle) -> Outcome<T> {
+    pub(crate) fn remove(&mut self, handle: Handle) -> DriverResult<T> {
         self.0.remove(&handle).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 

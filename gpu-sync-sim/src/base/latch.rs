@@ -5,9 +5,9 @@ use std::time::Instant;
 
 /// Something that happens once. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Signal(Arc<OnceLock<Instant>>);
+pub(crate) struct Latch(Arc<OnceLock<Instant>>);
 
-impl Signal {
+impl Latch {
     pub(crate) fn fired() -> Self {
         Self(Arc::new(Instant::now().into()))
     }

@@ -5,35 +5,35 @@ use std::io::{self, Write};
 
 use gpu_sync_sys::driver::CUresult;
 
-use crate::base::Outcome;
+use crate::base::DriverResult;
 
 /// Which call is to fail.
 #[derive(Debug)]
-pub(crate) enum Trigger {
+pub(crate) enum FailureTrigger {
     /// The one that brings the total to this.
-    Number(u64),
+    AnyCall(u64),
     /// The first of this name once there have been so many.
-    Name(String, u64),
+    Function(String, u64),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct CallLog {
     pub(crate) calls: BTreeMap<&'static str, u64>,
-    pub(crate) planned_failures: Vec<(Trigger, CUresult)>,
+    pub(crate) injected_failures: Vec<(FailureTrigger, CUresult)>,
     pub(crate) stalled_calls: Vec<&'static str>,
     pub(crate) diagnostics: Vec<String>,
 }
 
-impl Ledger {
+impl CallLog {
     /// Counts a call, which brings all to `total`, and fails it if that was planned.
-    pub(crate) fn admit(&mut self, function: &'static str, total: u64) -> Outcome {
+    pub(crate) fn record(&mut self, function: &'static str, total: u64) -> DriverResult {
         let count = self.calls.entry(function).or_default();
         *count += 1;
-        let due = self.planned_failures.iter().position(|(trigger, _)| match trigger {
-            Trigger::Number(number) => *number == total,
-            Trigger::Name(name, number) => name == function && number <= count,
+        let due = self.injected_failures.iter().position(|(trigger, _)| match trigger {
+            FailureTrigger::AnyCall(number) => *number == total,
+            FailureTrigger::Function(name, number) => name == function && number <= count,
         });
-        due.map_or(Ok(()), |index| Err(self.planned_failures.remove(index).1))
+        due.map_or(Ok(()), |index| Err(self.injected_failures.remove(index).1))
     }
 
     /// Says what an error code alone cannot.

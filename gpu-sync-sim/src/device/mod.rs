@@ -15,10 +15,10 @@ use std::time::Instant;
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::{Condvar, Mutex, RwLock};
 
-pub(crate) use self::call_log::Trigger;
+pub(crate) use self::call_log::FailureTrigger;
 pub(crate) use self::state::State;
-use self::work::Action;
-use crate::base::{Handle, Outcome, Signal};
+use self::work::Command;
+use crate::base::{DriverResult, Handle, Latch};
 use crate::environment::DriverSettings;
 use crate::hardware::profile::Profile;
 
@@ -83,7 +83,7 @@ impl Device {
     /// Kills the context, and returns once no kernel runs any more.
     pub(crate) fn poison(&self, code: CUresult) {
         let mut state = self.state.lock();
-        state.die(code);
+        state.kill(code);
         self.submitted.notify_one();
         self.progressed.notify_all();
         self.progressed.wait_while(&mut state, |state| state.has_worker);
@@ -94,9 +94,9 @@ impl Device {
         &'static self,
         state: &mut State,
         stream: Handle,
-        after: Signal,
-        action: Action,
-    ) -> Outcome<Signal> {
+        after: Latch,
+        command: Command,
+    ) -> DriverResult<Latch> {
         if !state.has_worker {
             // Linux shows only the first 15 bytes of a thread's name.
             let builder = thread::Builder::new().name(format!("sim-device-{}", self.ordinal));
@@ -107,6 +107,6 @@ impl Device {
         }
         state.has_new_work = true;
         self.submitted.notify_one();
-        Ok(state.queues.push(stream, after, action))
+        Ok(state.queues.push(stream, after, command))
     }
 }

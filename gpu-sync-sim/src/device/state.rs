@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::{CUlimit, CUresult};
 
-use super::call_log::Ledger;
-use super::memory::{Memory, Pool};
+use super::call_log::CallLog;
+use super::memory::{Allocator, Pool};
 use super::objects::{
     CallerReferences, Capture, Event, Executable, Function, Graph, Module, Node, Operation,
-    Overrides, Resource, Stream,
+    Overrides, SmResource, Stream,
 };
 use super::work::Queues;
-use crate::base::{Handle, Outcome, Table};
+use crate::base::{DriverResult, Handle, HandleTable};
 use crate::hardware::partition::Partition;
 use crate::hardware::profile::Profile;
 
@@ -27,42 +27,42 @@ const DEFAULT_LIMITS: [(CUlimit, usize); 6] = [
 
 pub(crate) struct State {
     /// The error that killed the context.
-    pub(crate) fatal: Option<CUresult>,
-    pub(crate) ledger: Ledger,
+    pub(crate) sticky_error: Option<CUresult>,
+    pub(crate) call_log: CallLog,
     last_handle: Handle,
 
     /// The SMs of the primary context, and of each green one.
-    pub(crate) contexts: Table<Arc<Partition>>,
+    pub(crate) contexts: HandleTable<Arc<Partition>>,
     /// The driver has no call that destroys these, or their descriptors.
-    pub(crate) resources: Table<Resource>,
-    pub(crate) descriptors: Table<Partition>,
+    pub(crate) resources: HandleTable<SmResource>,
+    pub(crate) descriptors: HandleTable<Partition>,
     /// Those that were created, and the null stream under the null handle.
-    pub(crate) streams: Table<Stream>,
-    pub(crate) events: Table<Event>,
-    pub(crate) modules: Table<Module>,
-    pub(crate) functions: Table<Function>,
-    pub(crate) pools: Table<Pool>,
-    pub(crate) graphs: Table<Graph>,
-    pub(crate) nodes: Table<Node>,
-    pub(crate) executables: Table<Executable>,
+    pub(crate) streams: HandleTable<Stream>,
+    pub(crate) events: HandleTable<Event>,
+    pub(crate) modules: HandleTable<Module>,
+    pub(crate) functions: HandleTable<Function>,
+    pub(crate) pools: HandleTable<Pool>,
+    pub(crate) graphs: HandleTable<Graph>,
+    pub(crate) nodes: HandleTable<Node>,
+    pub(crate) executables: HandleTable<Executable>,
     /// Each stays until its destructor has returned.
-    pub(crate) user_objects: Table<CallerReferences>,
-    pub(crate) memory: Memory,
+    pub(crate) user_objects: HandleTable<CallerReferences>,
+    pub(crate) memory: Allocator,
     pub(crate) limits: HashMap<CUlimit, usize>,
     /// By kernel name.
     pub(crate) overrides: BTreeMap<String, Overrides>,
 
     pub(crate) context_retains: usize,
     /// Whether `printf`, `malloc` and `assert` have been set up.
-    pub(crate) has_services: bool,
+    pub(crate) has_syscalls: bool,
     /// The most streams there have been at once.
-    pub(crate) most_streams: usize,
+    pub(crate) peak_streams: usize,
     /// The calls that wait for the device to drain. They hold a lock that launches need.
     pub(crate) draining_calls: usize,
 
     pub(crate) queues: Queues,
     /// Rises, and wakes callers, once in many rounds of running blocks or of polling words.
-    pub(crate) beats: u64,
+    pub(crate) heartbeats: u64,
     pub(super) has_worker: bool,
     pub(super) has_new_work: bool,
 }
@@ -70,42 +70,46 @@ pub(crate) struct State {
 impl State {
     pub(super) fn new(ordinal: u32, profile: &Profile) -> Self {
         let primary = Handle::context(ordinal);
-        let mut contexts = Table::default();
+        let mut contexts = HandleTable::default();
         contexts.insert(primary, Arc::new(Partition::whole(profile)));
-        let mut streams = Table::default();
+        let mut streams = HandleTable::default();
         streams.insert(Handle::NULL, Stream::new(primary, 0));
         Self {
-            fatal: None,
-            ledger: Ledger::default(),
+            sticky_error: None,
+            call_log: CallLog::default(),
             last_handle: primary,
             contexts,
-            resources: Table::default(),
-            descriptors: Table::default(),
+            resources: HandleTable::default(),
+            descriptors: HandleTable::default(),
             streams,
-            events: Table::default(),
-            modules: Table::default(),
-            functions: Table::default(),
-            pools: Table::default(),
-            graphs: Table::default(),
-            nodes: Table::default(),
-            executables: Table::default(),
-            user_objects: Table::default(),
-            memory: Memory::new(ordinal),
+            events: HandleTable::default(),
+            modules: HandleTable::default(),
+            functions: HandleTable::default(),
+            pools: HandleTable::default(),
+            graphs: HandleTable::default(),
+            nodes: HandleTable::default(),
+            executables: HandleTable::default(),
+            user_objects: HandleTable::default(),
+            memory: Allocator::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
             context_retains: 0,
-            has_services: false,
-            most_streams: 0,
+            has_syscalls: false,
+            peak_streams: 0,
             draining_calls: 0,
             queues: Queues::default(),
-            beats: 0,
+            heartbeats: 0,
             has_worker: false,
             has_new_work: false,
         }
     }
 
     /// Puts an object in its table, under a new handle.
-    pub(crate) fn add<T>(&mut self, table: fn(&mut Self) -> &mut Table<T>, object: T) -> Handle {
+    pub(crate) fn add<T>(
+        &mut self,
+        table: fn(&mut Self) -> &mut HandleTable<T>,
+        object: T,
+    ) -> Handle {
         let handle = self.new_handle();
         table(self).insert(handle, object);
         handle
@@ -125,17 +129,17 @@ impl State {
     }
 
     /// The SMs of a context that something still refers to.
-    pub(crate) fn partition(&mut self, context: Handle) -> Outcome<Arc<Partition>> {
+    pub(crate) fn partition(&mut self, context: Handle) -> DriverResult<Arc<Partition>> {
         self.contexts.get(context).cloned().map_err(|_| CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED)
     }
 
-    pub(crate) fn is_capturing(&mut self, stream: Handle) -> Outcome<bool> {
+    pub(crate) fn is_capturing(&mut self, stream: Handle) -> DriverResult<bool> {
         Ok(self.streams.get(stream)?.capture.is_some())
     }
 
     /// Kills the context. Queued work never happens.
-    pub(super) fn die(&mut self, code: CUresult) {
-        self.fatal.get_or_insert(code);
+    pub(super) fn kill(&mut self, code: CUresult) {
+        self.sticky_error.get_or_insert(code);
         self.queues = Queues::default();
     }
 
@@ -144,13 +148,18 @@ impl State {
     }
 
     /// The places of `nodes` in `graph`. Fails unless they are distinct nodes of it.
-    pub(crate) fn places(&mut self, graph: Handle, nodes: &[Handle]) -> Outcome<Vec<usize>> {
+    pub(crate) fn node_indices(
+        &mut self,
+        graph: Handle,
+        nodes: &[Handle],
+    ) -> DriverResult<Vec<usize>> {
         self.graphs.get(graph)?;
-        let place = |&node| Some(self.nodes.get(node).ok().filter(|it| it.graph == graph)?.index);
-        let mut places: Vec<_> = nodes.iter().filter_map(place).collect();
-        places.sort_unstable();
-        places.dedup();
-        (places.len() == nodes.len()).then_some(places).ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)
+        let index_of =
+            |&node| Some(self.nodes.get(node).ok().filter(|node| node.graph == graph)?.index);
+        let mut indices: Vec<_> = nodes.iter().filter_map(index_of).collect();
+        indices.sort_unstable();
+        indices.dedup();
+        (indices.len() == nodes.len()).then_some(indices).ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)
     }
 
     pub(crate) fn add_node(
@@ -158,7 +167,7 @@ impl State {
         graph: Handle,
         dependencies: Vec<usize>,
         operation: Operation,
-    ) -> Outcome<Handle> {
+    ) -> DriverResult<Handle> {
         let index = self.graphs.get(graph)?.nodes.len();
         let node = Node { graph, index, dependencies, operation };
         let node = self.add(|state| &mut state.nodes, node);
@@ -167,7 +176,7 @@ impl State {
     }
 
     /// Makes a nested copy of a graph that has no conditional node.
-    pub(crate) fn clone_graph(&mut self, original: Handle) -> Outcome<Handle> {
+    pub(crate) fn clone_graph(&mut self, original: Handle) -> DriverResult<Handle> {
         let Graph { nodes, user_objects, .. } = self.graphs.get(original)?.clone();
         let copy = self.add_graph(true);
         self.graphs.get(copy)?.user_objects = user_objects;
@@ -181,21 +190,21 @@ impl State {
         Ok(copy)
     }
 
-    pub(crate) fn destroy_graph(&mut self, graph: Handle) -> Outcome {
+    pub(crate) fn destroy_graph(&mut self, graph: Handle) -> DriverResult {
         for node in self.graphs.remove(graph)?.nodes {
             match self.nodes.remove(node)?.operation {
                 Operation::Child(child) => self.destroy_graph(child)?,
                 Operation::Conditional { bodies, .. } => {
                     bodies.iter().try_for_each(|&body| self.destroy_graph(body))?;
                 }
-                Operation::Kernel(_) | Operation::Transfer(_) | Operation::Values(_) => {}
+                Operation::Kernel(_) | Operation::Transfer(_) | Operation::MemOps(_) => {}
             }
         }
         Ok(())
     }
 
     /// Ends a capture whose graph nobody will be given.
-    pub(crate) fn abandon(&mut self, capture: Capture) -> Outcome {
+    pub(crate) fn abandon(&mut self, capture: Capture) -> DriverResult {
         if capture.owns_graph { self.destroy_graph(capture.graph) } else { Ok(()) }
     }
 }

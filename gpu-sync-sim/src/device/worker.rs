@@ -8,26 +8,26 @@ use parking_lot::MutexGuard;
 use super::objects::Launch;
 use super::work::{Grid, GridKey};
 use super::{Device, State};
-use crate::execution::{Fault, Milestone, Scheduler};
-use crate::hardware::occupancy::{Lease, Placement};
+use crate::execution::{BlockProgress, Fault, Scheduler};
+use crate::hardware::occupancy::{SmAllocation, SmAllocator};
 
-const ROUNDS_PER_BEAT: u64 = 128;
+const ROUNDS_PER_HEARTBEAT: u64 = 128;
 /// The thread ends, and frees its stacks, after this long without work.
 const IDLE_LIFETIME: Duration = Duration::from_millis(500);
 /// While blocks only poll, the thread naps now and then: the host thread that they wait for may
 /// need this core.
-const QUIET_ROUNDS_PER_NAP: u32 = 64;
-const NAP: Duration = Duration::from_micros(50);
+const POLLING_ROUNDS_PER_SLEEP: u32 = 64;
+const MIN_SLEEP: Duration = Duration::from_micros(50);
 /// While streams only wait for values, each nap is this fraction of the wait so far.
-const NAPS_PER_WAIT: u32 = 8;
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const WAIT_PER_SLEEP: u32 = 8;
+const MAX_SLEEP: Duration = Duration::from_millis(1);
 
 /// The body of the device's thread. A fault in queued work kills the context.
 pub(super) fn run(device: &'static Device) {
     let mut state = device.state.lock();
     if let Err(Fault { code, message }) = Worker::new(device).run(&mut state) {
-        state.ledger.diagnose(format!("{message} (GPU_SYNC_SEED={})", device.seed));
-        state.die(code);
+        state.call_log.diagnose(format!("{message} (GPU_SYNC_SEED={})", device.seed));
+        state.kill(code);
     }
     state.has_worker = false;
     device.progressed.notify_all();
@@ -35,8 +35,8 @@ pub(super) fn run(device: &'static Device) {
 
 struct Worker {
     device: &'static Device,
-    placement: Placement<'static>,
-    scheduler: Scheduler<(GridKey, Lease)>,
+    sms: SmAllocator<'static>,
+    scheduler: Scheduler<(GridKey, SmAllocation)>,
     advanced_at: Instant,
 }
 
@@ -44,7 +44,7 @@ impl Worker {
     fn new(device: &'static Device) -> Self {
         Self {
             device,
-            placement: Placement::new(&device.profile),
+            sms: SmAllocator::new(&device.profile),
             scheduler: Scheduler::new(device.epoch, device.profile.timer_tick_ns),
             advanced_at: Instant::now(),
         }
@@ -53,16 +53,17 @@ impl Worker {
     /// Works until the context dies or has long been idle.
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let mut rounds = 0_u64;
-        while state.fatal.is_none() {
-            if std::mem::take(&mut state.has_new_work) || state.queues.can_end_a_poll()? {
+        while state.sticky_error.is_none() {
+            if std::mem::take(&mut state.has_new_work) || state.queues.has_finished_poll()? {
                 self.advance(state)?;
             }
             if !self.scheduler.is_idle() {
                 self.run_blocks(state)?;
             } else if state.queues.is_polling() {
                 // A plain store can end the wait, and nothing announces one.
-                let nap = (self.advanced_at.elapsed() / NAPS_PER_WAIT).clamp(NAP, LONGEST_NAP);
-                self.device.submitted.wait_for(state, nap);
+                let sleep =
+                    (self.advanced_at.elapsed() / WAIT_PER_SLEEP).clamp(MIN_SLEEP, MAX_SLEEP);
+                self.device.submitted.wait_for(state, sleep);
             } else {
                 let wait = self.device.submitted.wait_for(state, IDLE_LIFETIME);
                 if wait.timed_out() && state.queues.is_empty() {
@@ -71,8 +72,8 @@ impl Worker {
                 continue;
             }
             rounds += 1;
-            if rounds.is_multiple_of(ROUNDS_PER_BEAT) {
-                state.beats += 1;
+            if rounds.is_multiple_of(ROUNDS_PER_HEARTBEAT) {
+                state.heartbeats += 1;
                 self.device.progressed.notify_all();
             }
         }
@@ -81,26 +82,26 @@ impl Worker {
 
     fn run_blocks(&mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let limit = state.limits[&CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT];
-        let room = limit.saturating_sub(state.queues.roster.pending_children());
-        for milestone in MutexGuard::unlocked(state, || self.scheduler.run_round(room))? {
-            self.record(state, milestone);
+        let capacity = limit.saturating_sub(state.queues.grids.pending_children());
+        for progress in MutexGuard::unlocked(state, || self.scheduler.run_round(capacity))? {
+            self.record(state, progress);
         }
-        if (self.scheduler.quiet_rounds() + 1).is_multiple_of(QUIET_ROUNDS_PER_NAP) {
-            self.device.submitted.wait_for(state, NAP);
+        if (self.scheduler.polling_rounds() + 1).is_multiple_of(POLLING_ROUNDS_PER_SLEEP) {
+            self.device.submitted.wait_for(state, MIN_SLEEP);
         }
         Ok(())
     }
 
-    fn record(&mut self, state: &mut State, milestone: Milestone<(GridKey, Lease)>) {
-        let roster = &mut state.queues.roster;
-        match milestone {
-            Milestone::Launched((key, _), child) => {
-                roster.add_child(key, child, &self.device.profile)
+    fn record(&mut self, state: &mut State, progress: BlockProgress<(GridKey, SmAllocation)>) {
+        let grids = &mut state.queues.grids;
+        match progress {
+            BlockProgress::Launched((key, _), child) => {
+                grids.add_child(key, child, &self.device.profile)
             }
-            Milestone::Released((key, _)) => roster.release_block(key),
-            Milestone::Ended((key, lease)) => {
-                roster.end_block(key);
-                self.placement.release(&lease);
+            BlockProgress::Released((key, _)) => grids.release_block(key),
+            BlockProgress::Ended((key, allocation)) => {
+                grids.end_block(key);
+                self.sms.release(&allocation);
             }
         }
         state.has_new_work = true;
@@ -111,7 +112,7 @@ impl Worker {
         let connections = self.device.settings.connections;
         loop {
             let has_retired = state.queues.retire(&mut state.memory, connections)?;
-            let has_placed = state.queues.roster.place(|key, grid| self.place(key, grid))?;
+            let has_placed = state.queues.grids.place(|key, grid| self.place(key, grid))?;
             if !has_retired && !has_placed {
                 break;
             }
@@ -127,14 +128,14 @@ impl Worker {
         let size = shape.cluster_blocks();
         let clusters = if is_cooperative { shape.blocks() / u64::from(size) } else { 1 };
         while grid.started.blocks < shape.blocks()
-            && let Some(leases) = self.placement.place(footprint, partition, size, clusters)
+            && let Some(allocations) = self.sms.place(footprint, partition, size, clusters)
         {
             if self.scheduler.is_idle() && grid.started.blocks == 0 {
-                self.scheduler.wake(self.device.schedule_seed(grid.number));
+                self.scheduler.restart(self.device.schedule_seed(grid.number));
             }
-            for lease in leases {
-                let (rank, sm) = (grid.started.blocks, lease.sm as u32);
-                self.scheduler.add_block(&grid.invocation, rank, sm, (key, lease))?;
+            for allocation in allocations {
+                let (rank, sm) = (grid.started.blocks, allocation.sm as u32);
+                self.scheduler.add_block(&grid.inputs, rank, sm, (key, allocation))?;
                 grid.started.count(shape.blocks());
             }
         }

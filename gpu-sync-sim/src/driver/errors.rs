@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::CUresult;
 
 use super::call::Call;
 use super::call::argument::{Out, require};
-use crate::base::Outcome;
+use crate::base::DriverResult;
 
 macro_rules! results {
     ($($code:ident: $description:literal,)*) => {
@@ -66,7 +66,7 @@ results! {
     CUDA_ERROR_UNKNOWN: "something went wrong",
 }
 
-pub(super) fn description(_: Call, code: CUresult, out: Out<*const c_char>) -> Outcome {
+pub(super) fn description(_: Call, code: CUresult, out: Out<*const c_char>) -> DriverResult {
     let text = describe(code).and_then(|text| CStr::from_bytes_with_nul(text.as_bytes()).ok());
     out.set(text.map_or(ptr::null(), CStr::as_ptr))?;
     require(text.is_some())

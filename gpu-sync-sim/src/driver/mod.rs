@@ -9,4 +9,4 @@ mod memory;
 mod streams;
 mod table;
 
-pub(crate) use self::table::{get_proc_address, serves};
+pub(crate) use self::table::{get_proc_address, implements};

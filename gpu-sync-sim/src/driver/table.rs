@@ -19,7 +19,7 @@ use super::streams::{capture, event, mem_op, stream};
 
 /// Each row is a function's name, its type, and the body that serves it, with one letter for each
 /// of its parameters.
-macro_rules! serve {
+macro_rules! entry_points {
     ($($name:ident: $type:ident => $body:path [$($parameter:ident),*];)*) => {
         /// The function called `name`, and the name of its type.
         fn look_up(name: &str) -> Option<(*mut c_void, &'static str)> {
@@ -44,7 +44,7 @@ macro_rules! serve {
     };
 }
 
-serve! {
+entry_points! {
     cuInit: PFN_cuInit_v2000 => properties::init[A];
     cuDriverGetVersion: PFN_cuDriverGetVersion_v2020 => properties::driver_version[A];
     cuDeviceGetCount: PFN_cuDeviceGetCount_v2000 => properties::device_count[A];
@@ -89,7 +89,7 @@ serve! {
     cuEventQuery: PFN_cuEventQuery_v2000 => event::query[A];
     cuEventSynchronize: PFN_cuEventSynchronize_v2000 => event::synchronize[A];
     cuEventElapsedTime: PFN_cuEventElapsedTime_v2000 => event::elapsed[A, B, C];
-    cuStreamWaitEvent: PFN_cuStreamWaitEvent_v3020 => event::hold_stream[A, B, C];
+    cuStreamWaitEvent: PFN_cuStreamWaitEvent_v3020 => event::wait_in_stream[A, B, C];
 
     cuStreamWriteValue64: PFN_cuStreamWriteValue64_v11070 => mem_op::write[A, B, C, D];
     cuStreamWaitValue64: PFN_cuStreamWaitValue64_v11070 => mem_op::wait[A, B, C, D];
@@ -173,7 +173,7 @@ serve! {
     cuGraphExecDestroy: PFN_cuGraphExecDestroy_v10000 => executable::destroy[A];
 }
 
-pub(crate) fn serves(function: &str) -> bool {
+pub(crate) fn implements(function: &str) -> bool {
     look_up(function).is_some()
 }
 

@@ -6,25 +6,25 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::child::{Nursery, Verdict};
-use super::fiber::{Call, Fiber};
+use super::child::{ChildQueue, LaunchStatus};
+use super::fiber::{Fiber, ThreadRequest};
 use super::stack::{self, Stacks};
-use super::sync::{Ready, Rendezvous};
-use super::{Fault, Invocation, coordinates};
+use super::sync::{BlockSync, ReadyThread};
+use super::{Fault, GridInputs, coordinates};
 use crate::base::{RawBytes, UNWRITTEN};
 use crate::hardware::profile::WARP_SIZE;
 use crate::image::abi::{BlockRegisters, ChildLaunch, Request};
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Turn {
+pub(super) enum SliceEnd {
     /// Its steps ran out, with this many threads still at work.
     Preempted {
         threads: usize,
     },
-    /// It waits for memory or the clock. `met` tells whether any threads met or exited first.
+    /// It waits for memory or the clock. `synchronized` tells whether any threads met or exited first.
     Waiting {
-        met: bool,
+        synchronized: bool,
     },
     /// For the first time, it let dependent launches start.
     Released,
@@ -34,7 +34,7 @@ pub(super) enum Turn {
 pub(super) struct Block {
     /// A thread has a fiber, and so a stack, only from its first step to its last.
     fibers: Vec<Option<Fiber>>,
-    rendezvous: Rendezvous,
+    sync: BlockSync,
     /// The threads that have polled in this turn, and wait for the next.
     polling: Vec<usize>,
     registers: BlockRegisters,
@@ -43,28 +43,28 @@ pub(super) struct Block {
     saved_shared: Box<[u8]>,
     _dynamic_shared: RawBytes,
     has_released: bool,
-    invocation: Arc<Invocation>,
+    inputs: Arc<GridInputs>,
 }
 
 impl Block {
     pub(super) fn new(
-        invocation: Arc<Invocation>,
+        inputs: Arc<GridInputs>,
         rank: u64,
         sm: u32,
         last_thread_first: bool,
     ) -> Result<Self, Fault> {
-        let shape = invocation.shape;
+        let shape = inputs.shape;
         let threads = shape.threads() as usize;
         let (dynamic_shared, shared_segment) = RawBytes::new(shape.dynamic_shared_bytes as usize)
-            .zip(invocation.kernel.image.shared_segment())
+            .zip(inputs.kernel.image.shared_segment())
             .ok_or_else(Fault::out_of_host_memory)?;
-        let mut rendezvous = Rendezvous::new(threads);
+        let mut sync = BlockSync::new(threads);
         if last_thread_first {
-            rendezvous.ready.make_contiguous().reverse();
+            sync.ready.make_contiguous().reverse();
         }
         Ok(Self {
             fibers: (0..threads).map(|_| None).collect(),
-            rendezvous,
+            sync,
             polling: Vec::new(),
             registers: BlockRegisters {
                 index: shape.block_index(rank),
@@ -76,13 +76,13 @@ impl Block {
                 dynamic_shared: dynamic_shared.as_ptr(),
                 nanoseconds: 0,
                 predecessor_runs: 0,
-                has_host_atomics: invocation.has_host_atomics.into(),
+                has_host_atomics: inputs.has_host_atomics.into(),
             },
             shared_segment,
             saved_shared: vec![UNWRITTEN; shared_segment.len()].into(),
             _dynamic_shared: dynamic_shared,
             has_released: false,
-            invocation,
+            inputs,
         })
     }
 
@@ -91,16 +91,16 @@ impl Block {
     }
 
     /// Runs threads until all of them wait or have exited, or they have taken `steps` in all.
-    pub(super) fn take_turn(
+    pub(super) fn run_slice(
         &mut self,
         steps: u32,
         nanoseconds: u64,
         stacks: &mut Stacks,
-        nursery: &mut Nursery,
-    ) -> Result<Turn, Fault> {
-        let predecessor_runs = !self.invocation.predecessor.has_fired();
+        child_queue: &mut ChildQueue,
+    ) -> Result<SliceEnd, Fault> {
+        let predecessor_runs = !self.inputs.predecessor.has_fired();
         let predecessor_runs = predecessor_runs.into();
-        let machine = self.invocation.kernel.image.machine();
+        let machine = self.inputs.kernel.image.machine();
         // SAFETY: the invocation keeps the image loaded, and only the device's thread runs it. A
         // block cannot leave that thread, so the segment is still this thread's.
         unsafe {
@@ -108,41 +108,45 @@ impl Block {
             (*machine).steps_left = steps.into();
             (*self.shared_segment).copy_from_slice(&self.saved_shared);
         }
-        let turn = self.run_threads(stacks, nursery);
+        let slice_end = self.run_threads(stacks, child_queue);
         // SAFETY: as above, and no kernel code is running.
         unsafe {
             self.saved_shared.copy_from_slice(&*self.shared_segment);
             // Static destructors count steps too, and have no fiber to suspend.
             ((*machine).steps_left, (*machine).stack_limit) = (i64::MAX, 0);
         }
-        turn.map_err(|Fault { code, message }| {
-            let (kernel, index) = (self.invocation.kernel.short_name(), self.registers.index);
-            let child = if self.invocation.kernel.is_child { "a descendant of " } else { "" };
+        slice_end.map_err(|Fault { code, message }| {
+            let (kernel, index) = (self.inputs.kernel.short_name(), self.registers.index);
+            let child = if self.inputs.kernel.is_child { "a descendant of " } else { "" };
             Fault::new(code, format!("{child}`{kernel}`, block {index:?}: {message}"))
         })
     }
 
-    fn run_threads(&mut self, stacks: &mut Stacks, nursery: &mut Nursery) -> Result<Turn, Fault> {
-        self.rendezvous.ready.extend(self.polling.drain(..).map(Ready::new));
-        let mut met = false;
-        while let Some(Ready { thread, reply }) = self.rendezvous.ready.pop_front() {
+    fn run_threads(
+        &mut self,
+        stacks: &mut Stacks,
+        child_queue: &mut ChildQueue,
+    ) -> Result<SliceEnd, Fault> {
+        self.sync.ready.extend(self.polling.drain(..).map(ReadyThread::new));
+        let mut synchronized = false;
+        while let Some(ReadyThread { thread, reply }) = self.sync.ready.pop_front() {
             let Some(call) = self.resume(thread, reply, stacks)? else {
-                self.rendezvous.exit(thread);
-                met = true;
+                self.sync.exit(thread);
+                synchronized = true;
                 continue;
             };
-            met |= call.request != Request::Poll;
-            if let Some(turn) = self.serve(thread, call, nursery)? {
-                return Ok(turn);
+            synchronized |= call.request != Request::Poll;
+            if let Some(slice_end) = self.entry_points(thread, call, child_queue)? {
+                return Ok(slice_end);
             }
         }
-        if self.rendezvous.all_have_exited() {
-            Ok(Turn::Ended)
+        if self.sync.all_have_exited() {
+            Ok(SliceEnd::Ended)
         } else if self.polling.is_empty() {
-            let message = format!("deadlock: {}", self.rendezvous.describe_deadlock());
+            let message = format!("deadlock: {}", self.sync.describe_deadlock());
             Err(Fault::new(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT, message))
         } else {
-            Ok(Turn::Waiting { met })
+            Ok(SliceEnd::Waiting { synchronized })
         }
     }
 
@@ -152,16 +156,16 @@ impl Block {
         thread: usize,
         reply: u64,
         stacks: &mut Stacks,
-    ) -> Result<Option<Call>, Fault> {
+    ) -> Result<Option<ThreadRequest>, Fault> {
         let fiber = match &mut self.fibers[thread] {
             Some(fiber) => fiber,
             unstarted => {
                 let stack = stacks.take().ok_or_else(Fault::out_of_host_memory)?;
                 let index = coordinates(thread as u64, self.registers.size);
-                unstarted.insert(Fiber::new(&self.invocation, index, stack))
+                unstarted.insert(Fiber::new(&self.inputs, index, stack))
             }
         };
-        // SAFETY: we hold the invocation, and `take_turn` has set up the machine.
+        // SAFETY: we hold the invocation, and `run_slice` has set up the machine.
         let call = unsafe { fiber.resume(reply) };
         if call.is_none()
             && let Some(stack) = fiber.take_stack()
@@ -172,45 +176,45 @@ impl Block {
     }
 
     /// Acts on a thread's call, which may end the turn.
-    fn serve(
+    fn entry_points(
         &mut self,
         thread: usize,
-        call: Call,
-        nursery: &mut Nursery,
-    ) -> Result<Option<Turn>, Fault> {
+        call: ThreadRequest,
+        child_queue: &mut ChildQueue,
+    ) -> Result<Option<SliceEnd>, Fault> {
         let fault = |code, what: &str| Err(Fault::new(code, format!("thread {thread} {what}")));
-        let ready = &mut self.rendezvous.ready;
+        let ready = &mut self.sync.ready;
         match call.request {
             Request::Poll => self.polling.push(thread),
             Request::Preempt => {
-                ready.push_back(Ready::new(thread));
-                return Ok(Some(Turn::Preempted { threads: ready.len() }));
+                ready.push_back(ReadyThread::new(thread));
+                return Ok(Some(SliceEnd::Preempted { threads: ready.len() }));
             }
             Request::ReleaseDependents => {
-                ready.push_front(Ready::new(thread));
+                ready.push_front(ReadyThread::new(thread));
                 let is_first = !std::mem::replace(&mut self.has_released, true);
-                return Ok(is_first.then_some(Turn::Released));
+                return Ok(is_first.then_some(SliceEnd::Released));
             }
             Request::SetCondition => {
-                let conditions = self.invocation.conditions.as_ref();
-                if !conditions.is_some_and(|it| it.set(call.value, call.mask)) {
+                let conditions = self.inputs.conditions.as_ref();
+                if !conditions.is_some_and(|values| values.set(call.value, call.mask)) {
                     let what = format!("set the condition {:#x} outside its graph", call.value);
                     return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
                 }
-                ready.push_front(Ready::new(thread));
+                ready.push_front(ReadyThread::new(thread));
             }
             Request::LaunchChild => {
                 // SAFETY: `launch_child` passes a record that lies on the suspended thread's stack.
                 let launch =
                     unsafe { &*ptr::with_exposed_provenance::<ChildLaunch>(call.value as usize) };
                 // SAFETY: it has filled that in with parameters of the type that the entry takes.
-                match unsafe { nursery.admit(&self.invocation.kernel, launch) }? {
+                match unsafe { child_queue.push(&self.inputs.kernel, launch) }? {
                     // The thread waits a turn, so that the child can overtake it.
-                    Verdict::Launched if launch.is_tail == 0 => self.polling.push(thread),
-                    verdict => ready.push_front(Ready { thread, reply: verdict as u64 }),
+                    LaunchStatus::Launched if launch.is_tail == 0 => self.polling.push(thread),
+                    status => ready.push_front(ReadyThread { thread, reply: status as u64 }),
                 }
             }
-            Request::Barrier => self.rendezvous.arrive_at_barrier(thread, call.value),
+            Request::Barrier => self.sync.arrive_at_barrier(thread, call.value),
             Request::Trap => return fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, "trapped"),
             Request::Assert => {
                 let text = ptr::with_exposed_provenance::<c_char>(call.value as usize);
@@ -234,7 +238,7 @@ impl Block {
                 let what = format!("is not in the mask {:#010x} that it passed", call.mask);
                 return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, &what);
             }
-            _ => self.rendezvous.arrive_in_warp(thread, call),
+            _ => self.sync.arrive_in_warp(thread, call),
         }
         Ok(None)
     }

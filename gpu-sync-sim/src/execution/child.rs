@@ -8,7 +8,7 @@ use crate::image::abi::ChildLaunch;
 
 /// A kernel's launch that has passed its checks.
 #[derive(Debug)]
-pub(crate) struct Child {
+pub(crate) struct ChildGrid {
     pub(crate) kernel: Kernel,
     pub(crate) shape: Shape,
     pub(crate) parameters: RawBytes,
@@ -17,7 +17,7 @@ pub(crate) struct Child {
 
 /// The `cudaError` that a launching thread is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum LaunchStatus {
     Launched = 0,
     InvalidConfiguration = 9,
     TooManyPending = 69,
@@ -25,25 +25,25 @@ pub(super) enum Verdict {
 
 /// Collects the launches of one round.
 #[derive(Debug)]
-pub(super) struct Nursery {
+pub(super) struct ChildQueue {
     /// How many more may be pending.
-    room: usize,
-    pub(super) children: Vec<Child>,
+    capacity: usize,
+    pub(super) children: Vec<ChildGrid>,
 }
 
-impl Nursery {
-    pub(super) fn new(room: usize) -> Self {
-        Self { room, children: Vec::new() }
+impl ChildQueue {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, children: Vec::new() }
     }
 
     /// # Safety
     ///
     /// The launch's parameters are readable, and its entry is sound to run with a copy of them.
-    pub(super) unsafe fn admit(
+    pub(super) unsafe fn push(
         &mut self,
         parent: &Kernel,
         launch: &ChildLaunch,
-    ) -> Result<Verdict, Fault> {
+    ) -> Result<LaunchStatus, Fault> {
         let kernel = parent.child(launch);
         let shape = Shape {
             grid: launch.blocks,
@@ -51,18 +51,20 @@ impl Nursery {
             block: launch.threads,
             dynamic_shared_bytes: launch.shared_bytes,
         };
-        if !shape.has_valid_sides()
+        if !shape.has_valid_dimensions()
             || shape.threads() > MAX_THREADS_PER_BLOCK
-            || launch.shared_bytes.saturating_add(kernel.needs.shared_bytes) > DEFAULT_SHARED_BYTES
+            || launch.shared_bytes.saturating_add(kernel.usage.shared_bytes) > DEFAULT_SHARED_BYTES
         {
-            return Ok(Verdict::InvalidConfiguration);
+            return Ok(LaunchStatus::InvalidConfiguration);
         }
-        let Some(room) = self.room.checked_sub(1) else { return Ok(Verdict::TooManyPending) };
+        let Some(capacity) = self.capacity.checked_sub(1) else {
+            return Ok(LaunchStatus::TooManyPending);
+        };
         // SAFETY: the caller's condition.
         let copy = unsafe { RawBytes::copy_of(launch.parameters, launch.parameter_bytes as usize) };
         let parameters = copy.ok_or_else(Fault::out_of_host_memory)?;
-        self.children.push(Child { kernel, shape, parameters, is_tail: launch.is_tail != 0 });
-        self.room = room;
-        Ok(Verdict::Launched)
+        self.children.push(ChildGrid { kernel, shape, parameters, is_tail: launch.is_tail != 0 });
+        self.capacity = capacity;
+        Ok(LaunchStatus::Launched)
     }
 }

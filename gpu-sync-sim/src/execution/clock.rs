@@ -6,12 +6,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::block::Turn;
+use super::block::SliceEnd;
 
 /// About what a GPU's thread takes for a basic block.
 const STEP: Duration = Duration::from_nanos(20);
 /// About what a GPU takes to pass a word between blocks, or to replace a block.
-pub(super) const HOP: Duration = Duration::from_micros(1);
+pub(super) const BLOCK_LATENCY: Duration = Duration::from_micros(1);
 /// A round that takes longer was descheduled, and perhaps so was the host thread it waits for.
 pub(super) const LONGEST_ROUND: Duration = Duration::from_micros(250);
 
@@ -32,9 +32,9 @@ impl Clock {
         self.now.as_nanos() as u64 / self.tick_ns * self.tick_ns
     }
 
-    /// Adds the real time since the last advance, but no more than `most`.
-    pub(super) fn advance(&mut self, real_now: Instant, most: Duration) {
-        self.now += (real_now - self.advanced_at).min(most);
+    /// Adds the real time since the last advance, but no more than `max`.
+    pub(super) fn advance(&mut self, real_now: Instant, max: Duration) {
+        self.now += (real_now - self.advanced_at).min(max);
         self.advanced_at = real_now;
     }
 
@@ -45,11 +45,11 @@ impl Clock {
 }
 
 /// The most time that a GPU would have needed for a turn of at most `steps`.
-pub(super) fn duration_of(turn: Turn, steps: u32) -> Duration {
-    match turn {
-        Turn::Preempted { threads } => STEP * steps / threads as u32,
-        Turn::Released | Turn::Ended => HOP,
-        Turn::Waiting { .. } => LONGEST_ROUND,
+pub(super) fn duration_of(slice_end: SliceEnd, steps: u32) -> Duration {
+    match slice_end {
+        SliceEnd::Preempted { threads } => STEP * steps / threads as u32,
+        SliceEnd::Released | SliceEnd::Ended => BLOCK_LATENCY,
+        SliceEnd::Waiting { .. } => LONGEST_ROUND,
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 /// By conditional handle.
 #[derive(Debug)]
-pub(crate) struct Conditions(BTreeMap<u64, AtomicU32>);
+pub(crate) struct ConditionValues(BTreeMap<u64, AtomicU32>);
 
-impl Conditions {
+impl ConditionValues {
     pub(crate) fn new(values: &[(u64, u32)]) -> Self {
         Self(values.iter().map(|&(handle, value)| (handle, value.into())).collect())
     }

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use super::fiber::{self, Call};
+use super::fiber::{self, ThreadRequest};
 use crate::image::abi::Request;
 
 const SIGNALS: [(c_int, Request); 4] = [
@@ -41,7 +41,8 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context:
     // SAFETY: the system passes a valid record, which has an address for these signals.
     let (was_sent, address) = unsafe { ((*info).si_code <= 0, (*info).si_addr().addr()) };
     if !was_sent {
-        let call = Call { request: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
+        let call =
+            ThreadRequest { request: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
         // SAFETY: both requests are faults.
         unsafe { fiber::abandon_running(call) };
     }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
-use super::Invocation;
+use super::GridInputs;
 use super::stack::Stack;
 use crate::image::abi::{Machine, Request};
 
@@ -17,7 +17,7 @@ thread_local! {
 
 /// A request with its operands.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Call {
+pub(super) struct ThreadRequest {
     pub(super) request: Request,
     pub(super) value: u64,
     /// The lanes that take part in a warp operation.
@@ -28,26 +28,27 @@ pub(super) struct Call {
 
 pub(super) struct Fiber {
     /// Present until the stack is taken back.
-    coroutine: Option<Coroutine<u64, Call, (), Stack>>,
+    coroutine: Option<Coroutine<u64, ThreadRequest, (), Stack>>,
     machine: *mut Machine,
     index: [u32; 3],
     stack_limit: usize,
 }
 
 impl Fiber {
-    pub(super) fn new(invocation: &Invocation, index: [u32; 3], stack: Stack) -> Self {
-        let (kernel, parameters) = (&invocation.kernel, invocation.parameters.as_ptr());
+    pub(super) fn new(inputs: &GridInputs, index: [u32; 3], stack: Stack) -> Self {
+        let (kernel, parameters) = (&inputs.kernel, inputs.parameters.as_ptr());
         let (machine, entry) = (kernel.image.machine(), kernel.entry);
         let stack_limit = stack.checked_limit();
-        let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<u64, Call>, _| {
-            // SAFETY: this runs inside `resume`, whose caller keeps the invocation alive and the
-            // machine to itself. Whoever launched the kernel vouched for its parameters.
-            unsafe {
-                (*machine).fiber = ptr::from_ref(yielder).cast();
-                (*machine).suspend = Some(suspend);
-                entry(parameters);
-            }
-        });
+        let coroutine =
+            Coroutine::with_stack(stack, move |yielder: &Yielder<u64, ThreadRequest>, _| {
+                // SAFETY: this runs inside `resume`, whose caller keeps the invocation alive and the
+                // machine to itself. Whoever launched the kernel vouched for its parameters.
+                unsafe {
+                    (*machine).fiber = ptr::from_ref(yielder).cast();
+                    (*machine).suspend = Some(suspend);
+                    entry(parameters);
+                }
+            });
         Self { coroutine: Some(coroutine), machine, index, stack_limit }
     }
 
@@ -58,7 +59,7 @@ impl Fiber {
     /// The invocation is alive, its image's machine describes this thread's block, and no other
     /// OS thread uses that machine.
     #[inline]
-    pub(super) unsafe fn resume(&mut self, reply: u64) -> Option<Call> {
+    pub(super) unsafe fn resume(&mut self, reply: u64) -> Option<ThreadRequest> {
         // SAFETY: the caller's conditions.
         unsafe {
             (*self.machine).thread = self.index;
@@ -96,7 +97,9 @@ impl Drop for Fiber {
 ///
 /// `call` is a fault, so that the fiber is never resumed.
 #[cfg(target_os = "linux")]
-pub(super) unsafe fn abandon_running(Call { request, value, mask, source }: Call) {
+pub(super) unsafe fn abandon_running(
+    ThreadRequest { request, value, mask, source }: ThreadRequest,
+) {
     let machine = RUNNING.get();
     if !machine.is_null() {
         // SAFETY: while a kernel's code runs, its machine holds its yielder.
@@ -115,6 +118,6 @@ unsafe extern "C" fn suspend(
     source: u32,
 ) -> u64 {
     // SAFETY: a yielder lives as long as its coroutine runs.
-    let yielder = unsafe { &*fiber.cast::<Yielder<u64, Call>>() };
-    yielder.suspend(Call { request, value, mask, source })
+    let yielder = unsafe { &*fiber.cast::<Yielder<u64, ThreadRequest>>() };
+    yielder.suspend(ThreadRequest { request, value, mask, source })
 }

@@ -18,11 +18,11 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-pub(crate) use self::child::Child;
-pub(crate) use self::condition::Conditions;
-pub(crate) use self::scheduler::{Milestone, Scheduler};
+pub(crate) use self::child::ChildGrid;
+pub(crate) use self::condition::ConditionValues;
+pub(crate) use self::scheduler::{BlockProgress, Scheduler};
+use crate::base::Latch;
 use crate::base::RawBytes;
-use crate::base::Signal;
 use crate::hardware::profile::{MAX_BLOCK_SIZE, MAX_GRID_SIZE};
 use crate::image::Kernel;
 
@@ -52,9 +52,8 @@ impl Shape {
     }
 
     /// Whether no side of the grid or of a block is empty or too long.
-    pub(crate) fn has_valid_sides(&self) -> bool {
-        let fits =
-            |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
+    pub(crate) fn has_valid_dimensions(&self) -> bool {
+        let fits = |size: [u32; 3], max: [u32; 3]| (0..3).all(|i| (1..=max[i]).contains(&size[i]));
         fits(self.grid, MAX_GRID_SIZE) && fits(self.block, MAX_BLOCK_SIZE)
     }
 
@@ -75,14 +74,14 @@ fn coordinates(rank: u64, size: [u32; 3]) -> [u32; 3] {
 
 /// All that the blocks of one launch need in order to run.
 #[derive(Debug)]
-pub(crate) struct Invocation {
+pub(crate) struct GridInputs {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) shape: Shape,
     pub(crate) parameters: Arc<RawBytes>,
     /// The end of the work just ahead, which a dependent launch may overlap.
-    pub(crate) predecessor: Signal,
+    pub(crate) predecessor: Latch,
     /// Those of the graph that it is part of.
-    pub(crate) conditions: Option<Arc<Conditions>>,
+    pub(crate) conditions: Option<Arc<ConditionValues>>,
     pub(crate) has_host_atomics: bool,
 }
 

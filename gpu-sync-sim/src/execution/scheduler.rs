@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
-use super::block::{Block, Turn};
-use super::child::{Child, Nursery};
+use super::block::{Block, SliceEnd};
+use super::child::{ChildGrid, ChildQueue};
 use super::clock::{self, Clock};
 use super::stack::Stacks;
-use super::{Fault, Invocation};
+use super::{Fault, GridInputs};
 
 /// Turns differ in length by powers of two, so that blocks are interrupted at all kinds of places.
 const STEP_EXPONENTS: RangeInclusive<u32> = 6..=16;
@@ -22,8 +22,8 @@ const DELAY_AFTER_RELEASE: u32 = 64;
 
 /// What a block has done that matters beyond it. `T` is the caller's name for the block.
 #[derive(Debug)]
-pub(crate) enum Milestone<T> {
-    Launched(T, Child),
+pub(crate) enum BlockProgress<T> {
+    Launched(T, ChildGrid),
     /// It has let dependent launches start. Every block does so once, at the latest as it ends.
     Released(T),
     Ended(T),
@@ -32,7 +32,7 @@ pub(crate) enum Milestone<T> {
 struct Resident<T> {
     block: Block,
     tag: T,
-    rounds_to_sit_out: u32,
+    rounds_to_skip: u32,
 }
 
 pub(crate) struct Scheduler<T> {
@@ -40,7 +40,7 @@ pub(crate) struct Scheduler<T> {
     stacks: Stacks,
     clock: Clock,
     rng: Rng,
-    quiet_rounds: u32,
+    polling_rounds: u32,
 }
 
 impl<T: Copy> Scheduler<T> {
@@ -52,7 +52,7 @@ impl<T: Copy> Scheduler<T> {
             stacks: Stacks::default(),
             clock: Clock::new(epoch, timer_tick_ns),
             rng: Rng::with_seed(0),
-            quiet_rounds: 0,
+            polling_rounds: 0,
         }
     }
 
@@ -61,69 +61,72 @@ impl<T: Copy> Scheduler<T> {
     }
 
     /// How many rounds in a row have held nothing but polls.
-    pub(crate) fn quiet_rounds(&self) -> u32 {
-        self.quiet_rounds
+    pub(crate) fn polling_rounds(&self) -> u32 {
+        self.polling_rounds
     }
 
     /// Begins a spell of work on an idle device.
-    pub(crate) fn wake(&mut self, seed: u64) {
+    pub(crate) fn restart(&mut self, seed: u64) {
         self.rng.seed(seed);
         self.clock.catch_up(Instant::now());
     }
 
     pub(crate) fn add_block(
         &mut self,
-        invocation: &Arc<Invocation>,
+        inputs: &Arc<GridInputs>,
         rank: u64,
         sm: u32,
         tag: T,
     ) -> Result<(), Fault> {
-        let block = Block::new(Arc::clone(invocation), rank, sm, self.rng.bool())?;
-        self.residents.push(Resident { block, tag, rounds_to_sit_out: 0 });
+        let block = Block::new(Arc::clone(inputs), rank, sm, self.rng.bool())?;
+        self.residents.push(Resident { block, tag, rounds_to_skip: 0 });
         Ok(())
     }
 
-    /// Gives the resident blocks a turn each, in which they may launch `room` children in all.
+    /// Gives the resident blocks a turn each, in which they may launch `capacity` children in all.
     /// After a fault, the scheduler must only be dropped.
-    pub(crate) fn run_round(&mut self, room: usize) -> Result<Vec<Milestone<T>>, Fault> {
+    pub(crate) fn run_round(&mut self, capacity: usize) -> Result<Vec<BlockProgress<T>>, Fault> {
         self.rng.shuffle(&mut self.residents);
         if self.rng.u32(..ROUNDS_PER_DELAY) == 0
             && let Some(straggler) = self.residents.first_mut()
         {
-            straggler.rounds_to_sit_out += self.rng.u32(..=LONGEST_DELAY);
+            straggler.rounds_to_skip += self.rng.u32(..=LONGEST_DELAY);
         }
-        let least_steps = 1 << self.rng.u32(STEP_EXPONENTS);
+        let min_steps = 1 << self.rng.u32(STEP_EXPONENTS);
         let now = self.clock.nanoseconds();
-        let (mut duration, mut is_quiet) = (clock::LONGEST_ROUND, true);
-        let (mut milestones, mut nursery) = (Vec::new(), Nursery::new(room));
+        let (mut duration, mut only_polled) = (clock::LONGEST_ROUND, true);
+        let (mut progress, mut child_queue) = (Vec::new(), ChildQueue::new(capacity));
 
         for index in (0..self.residents.len()).rev() {
-            let Resident { block, tag, rounds_to_sit_out } = &mut self.residents[index];
-            if *rounds_to_sit_out > 0 {
-                *rounds_to_sit_out -= 1;
-                duration = duration.min(clock::HOP);
+            let Resident { block, tag, rounds_to_skip } = &mut self.residents[index];
+            if *rounds_to_skip > 0 {
+                *rounds_to_skip -= 1;
+                duration = duration.min(clock::BLOCK_LATENCY);
                 continue;
             }
-            let steps = self.rng.u32(least_steps..2 * least_steps);
-            let turn = block.take_turn(steps, now, &mut self.stacks, &mut nursery)?;
-            milestones.extend(nursery.children.drain(..).map(|it| Milestone::Launched(*tag, it)));
-            duration = duration.min(clock::duration_of(turn, steps));
-            is_quiet &= turn == Turn::Waiting { met: false };
-            match turn {
-                Turn::Released => {
-                    *rounds_to_sit_out = DELAY_AFTER_RELEASE;
-                    milestones.push(Milestone::Released(*tag));
+            let steps = self.rng.u32(min_steps..2 * min_steps);
+            let slice_end = block.run_slice(steps, now, &mut self.stacks, &mut child_queue)?;
+            progress.extend(
+                child_queue.children.drain(..).map(|child| BlockProgress::Launched(*tag, child)),
+            );
+            duration = duration.min(clock::duration_of(slice_end, steps));
+            only_polled &= slice_end == SliceEnd::Waiting { synchronized: false };
+            match slice_end {
+                SliceEnd::Released => {
+                    *rounds_to_skip = DELAY_AFTER_RELEASE;
+                    progress.push(BlockProgress::Released(*tag));
                 }
-                Turn::Ended => {
-                    milestones.extend((!block.has_released()).then_some(Milestone::Released(*tag)));
-                    milestones.push(Milestone::Ended(*tag));
+                SliceEnd::Ended => {
+                    progress
+                        .extend((!block.has_released()).then_some(BlockProgress::Released(*tag)));
+                    progress.push(BlockProgress::Ended(*tag));
                     self.residents.swap_remove(index);
                 }
-                Turn::Preempted { .. } | Turn::Waiting { .. } => {}
+                SliceEnd::Preempted { .. } | SliceEnd::Waiting { .. } => {}
             }
         }
         self.clock.advance(Instant::now(), duration);
-        self.quiet_rounds = if is_quiet { self.quiet_rounds.wrapping_add(1) } else { 0 };
-        Ok(milestones)
+        self.polling_rounds = if only_polled { self.polling_rounds.wrapping_add(1) } else { 0 };
+        Ok(progress)
     }
 }

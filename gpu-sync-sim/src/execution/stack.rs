@@ -83,7 +83,8 @@ impl Stacks {
         let _ = slab.advise(memmap2::Advice::NoHugePage);
         let first = slab.as_mut_ptr().expose_provenance() + OVERSHOOT_BYTES;
         let slab = Rc::new(slab);
-        let bottoms = (0..STACKS_PER_SLAB).filter_map(|it| NonZeroUsize::new(first + it * STRIDE));
+        let bottoms =
+            (0..STACKS_PER_SLAB).filter_map(|index| NonZeroUsize::new(first + index * STRIDE));
         self.0.extend(bottoms.map(|bottom| Stack { bottom, _slab: Rc::clone(&slab) }));
         Ok(())
     }

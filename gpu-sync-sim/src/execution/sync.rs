@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::iter;
 
-use super::fiber::Call;
+use super::fiber::ThreadRequest;
 use crate::base::UNWRITTEN;
 use crate::hardware::profile::WARP_SIZE;
 use crate::image::abi::Request;
@@ -14,24 +14,24 @@ const LANES: usize = WARP_SIZE as usize;
 
 /// A thread that can run, with the reply to its last call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ready {
+pub(super) struct ReadyThread {
     pub(super) thread: usize,
     pub(super) reply: u64,
 }
 
-impl Ready {
+impl ReadyThread {
     pub(super) fn new(thread: usize) -> Self {
         Self { thread, reply: 0 }
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Rendezvous {
-    pub(super) ready: VecDeque<Ready>,
+pub(super) struct BlockSync {
+    pub(super) ready: VecDeque<ReadyThread>,
     live: usize,
     at_barrier: Vec<usize>,
     /// The threads at the barrier whose value is not zero.
-    counted: u64,
+    predicate_count: u64,
     warps: Vec<Warp>,
 }
 
@@ -40,21 +40,22 @@ struct Warp {
     live: u32,
     waiting: u32,
     /// Valid for the lanes that wait.
-    calls: [Call; LANES],
+    calls: [ThreadRequest; LANES],
 }
 
-impl Rendezvous {
+impl BlockSync {
     pub(super) fn new(threads: usize) -> Self {
         let warp = |first| Warp {
             live: u32::MAX >> LANES.saturating_sub(threads - first),
             waiting: 0,
-            calls: [Call { request: Request::SyncWarp, value: 0, mask: 0, source: 0 }; LANES],
+            calls: [ThreadRequest { request: Request::SyncWarp, value: 0, mask: 0, source: 0 };
+                LANES],
         };
         Self {
-            ready: (0..threads).map(Ready::new).collect(),
+            ready: (0..threads).map(ReadyThread::new).collect(),
             live: threads,
             at_barrier: Vec::new(),
-            counted: 0,
+            predicate_count: 0,
             warps: (0..threads).step_by(LANES).map(warp).collect(),
         }
     }
@@ -65,15 +66,15 @@ impl Rendezvous {
 
     pub(super) fn arrive_at_barrier(&mut self, thread: usize, value: u64) {
         self.at_barrier.push(thread);
-        self.counted += u64::from(value != 0);
-        self.open_barrier_if_full();
+        self.predicate_count += u64::from(value != 0);
+        self.release_barrier_if_full();
     }
 
-    pub(super) fn arrive_in_warp(&mut self, thread: usize, call: Call) {
+    pub(super) fn arrive_in_warp(&mut self, thread: usize, call: ThreadRequest) {
         let (warp, lane) = (&mut self.warps[thread / LANES], thread % LANES);
         warp.calls[lane] = call;
         warp.waiting |= 1 << lane;
-        self.complete_if_gathered(thread / LANES, lane);
+        self.complete_if_all_arrived(thread / LANES, lane);
     }
 
     pub(super) fn exit(&mut self, thread: usize) {
@@ -81,15 +82,15 @@ impl Rendezvous {
         let warp = thread / LANES;
         self.warps[warp].live &= !(1 << (thread % LANES));
         for lane in lanes(self.warps[warp].waiting) {
-            self.complete_if_gathered(warp, lane);
+            self.complete_if_all_arrived(warp, lane);
         }
-        self.open_barrier_if_full();
+        self.release_barrier_if_full();
     }
 
     /// Says where the threads stand, when none of them can run.
     pub(super) fn describe_deadlock(&self) -> String {
         let in_warps = self.warps.iter().enumerate().filter_map(|(index, warp)| {
-            let Call { request, mask, .. } = warp.calls[lanes(warp.waiting).next()?];
+            let ThreadRequest { request, mask, .. } = warp.calls[lanes(warp.waiting).next()?];
             Some(format!("warp {index} waits in a {request:?} for the lanes {mask:#010x}"))
         });
         let at_barrier = format!("{} threads wait in __syncthreads", self.at_barrier.len());
@@ -97,18 +98,19 @@ impl Rendezvous {
     }
 
     /// The last to arrive leaves first, so code that counts on an order of threads goes wrong.
-    fn open_barrier_if_full(&mut self) {
+    fn release_barrier_if_full(&mut self) {
         if self.at_barrier.len() == self.live {
-            let reply = std::mem::take(&mut self.counted);
-            self.ready
-                .extend(self.at_barrier.drain(..).rev().map(|thread| Ready { thread, reply }));
+            let reply = std::mem::take(&mut self.predicate_count);
+            self.ready.extend(
+                self.at_barrier.drain(..).rev().map(|thread| ReadyThread { thread, reply }),
+            );
         }
     }
 
     /// Completes `lane`'s operation if all the lanes of its mask have made the same call.
-    fn complete_if_gathered(&mut self, index: usize, lane: usize) {
+    fn complete_if_all_arrived(&mut self, index: usize, lane: usize) {
         let warp = &mut self.warps[index];
-        let Call { request, mask, .. } = warp.calls[lane];
+        let ThreadRequest { request, mask, .. } = warp.calls[lane];
         let members = mask & warp.live;
         let agrees =
             |lane: usize| (warp.calls[lane].request, warp.calls[lane].mask) == (request, mask);
@@ -120,7 +122,7 @@ impl Rendezvous {
         for lane in lanes(members) {
             let reply = common.unwrap_or_else(|| warp.reply_for(lane, members));
             // In front: a warp's next operation usually follows soon, and its stacks are in cache.
-            self.ready.push_front(Ready { thread: index * LANES + lane, reply });
+            self.ready.push_front(ReadyThread { thread: index * LANES + lane, reply });
         }
     }
 }
@@ -142,7 +144,7 @@ impl Warp {
 
     /// The reply to a match or a shuffle.
     fn reply_for(&self, lane: usize, members: u32) -> u64 {
-        let Call { request, value: own, source, .. } = self.calls[lane];
+        let ThreadRequest { request, value: own, source, .. } = self.calls[lane];
         if request == Request::Match {
             self.select(members, |value| value == own)
         } else if members.checked_shr(source).is_some_and(|rest| rest & 1 == 1) {
@@ -169,14 +171,14 @@ fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
 
-    fn running(threads: usize) -> Rendezvous {
-        let mut rendezvous = Rendezvous::new(threads);
-        rendezvous.ready.clear();
-        rendezvous
+    fn running(threads: usize) -> BlockSync {
+        let mut sync = BlockSync::new(threads);
+        sync.ready.clear();
+        sync
     }
 
-    fn sum(mask: u32, value: u64) -> Call {
-        Call { request: Request::ReduceAdd, value, mask, source: 0 }
+    fn sum(mask: u32, value: u64) -> ThreadRequest {
+        ThreadRequest { request: Request::ReduceAdd, value, mask, source: 0 }
     }
 
     #[test]
@@ -186,12 +188,12 @@ mod tests {
         block.arrive_in_warp(1, sum(0b111, 5));
         assert!(block.ready.is_empty());
         block.exit(2);
-        assert_eq!(block.ready, [1, 0].map(|thread| Ready { thread, reply: 9 }));
+        assert_eq!(block.ready, [1, 0].map(|thread| ReadyThread { thread, reply: 9 }));
 
         block.ready.clear();
         block.arrive_at_barrier(0, 7);
         block.exit(1);
-        assert_eq!(block.ready, [Ready { thread: 0, reply: 1 }]);
+        assert_eq!(block.ready, [ReadyThread { thread: 0, reply: 1 }]);
     }
 
     #[test]
@@ -201,6 +203,6 @@ mod tests {
         block.arrive_in_warp(0, sum(0b011, 1));
         assert!(block.ready.is_empty());
         block.arrive_in_warp(2, sum(0b110, 20));
-        assert_eq!(block.ready, [2, 1].map(|thread| Ready { thread, reply: 30 }));
+        assert_eq!(block.ready, [2, 1].map(|thread| ReadyThread { thread, reply: 30 }));
     }
 }

@@ -4,8 +4,8 @@ use crate::hardware::partition::Partition;
 use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile, REGISTERS_PER_SM, WARP_SIZE};
 
 /// A warp's registers all come from one quarter of an SM.
-const QUARTERS: usize = 4;
-const REGISTERS_PER_QUARTER: u32 = REGISTERS_PER_SM / QUARTERS as u32;
+const SUBPARTITIONS: usize = 4;
+const REGISTERS_PER_SUBPARTITION: u32 = REGISTERS_PER_SM / SUBPARTITIONS as u32;
 const REGISTER_UNIT: u32 = 256;
 
 fn registers_per_warp(per_thread: u32) -> u32 {
@@ -13,7 +13,7 @@ fn registers_per_warp(per_thread: u32) -> u32 {
 }
 
 fn warps_that_fit(registers_per_warp: u32) -> u32 {
-    REGISTERS_PER_QUARTER / registers_per_warp * QUARTERS as u32
+    REGISTERS_PER_SUBPARTITION / registers_per_warp * SUBPARTITIONS as u32
 }
 
 /// The largest block whose threads can each have this many registers.
@@ -24,7 +24,7 @@ pub(crate) fn max_threads(registers: u32) -> u32 {
 /// The most registers that a thread can have if `blocks` blocks of `threads` are to fit on an SM.
 pub(crate) fn max_registers(threads: u32, blocks: u32) -> u32 {
     let warps = threads.div_ceil(WARP_SIZE).saturating_mul(blocks).max(1);
-    let per_warp = REGISTERS_PER_QUARTER / warps.div_ceil(QUARTERS as u32);
+    let per_warp = REGISTERS_PER_SUBPARTITION / warps.div_ceil(SUBPARTITIONS as u32);
     (per_warp / REGISTER_UNIT * REGISTER_UNIT / WARP_SIZE).clamp(1, 255)
 }
 
@@ -50,7 +50,7 @@ impl Footprint {
     ) -> Self {
         let shared_bytes =
             (shared_bytes + profile.reserved_shared_bytes).next_multiple_of(profile.shared_unit);
-        let roomy = Self {
+        let with_max_carveout = Self {
             warps: threads.div_ceil(WARP_SIZE),
             registers_per_warp: registers_per_warp(registers),
             shared_bytes,
@@ -58,10 +58,10 @@ impl Footprint {
             carveout: profile.shared_bytes_per_sm(),
         };
         let wanted = match preferred_percent {
-            Some(percent) => roomy.carveout * percent / 100,
-            None => roomy.blocks_per_sm(profile) * shared_bytes,
+            Some(percent) => with_max_carveout.carveout * percent / 100,
+            None => with_max_carveout.blocks_per_sm(profile) * shared_bytes,
         };
-        Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..roomy }
+        Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..with_max_carveout }
     }
 
     /// A block takes one named barrier unless this says otherwise.
@@ -88,10 +88,10 @@ impl Footprint {
 
 /// A resident block's share of an SM.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Lease {
+pub(crate) struct SmAllocation {
     pub(crate) sm: usize,
     footprint: Footprint,
-    registers: [u32; QUARTERS],
+    registers: [u32; SUBPARTITIONS],
 }
 
 /// What is in use on one SM.
@@ -99,7 +99,7 @@ pub(crate) struct Lease {
 struct Sm {
     blocks: u32,
     warps: u32,
-    registers: [u32; QUARTERS],
+    registers: [u32; SUBPARTITIONS],
     shared_bytes: u32,
     barriers: u32,
     /// Only an idle SM can change it.
@@ -108,7 +108,7 @@ struct Sm {
 
 impl Sm {
     /// The registers that the block would take from each quarter, if it fits.
-    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; QUARTERS]> {
+    fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; SUBPARTITIONS]> {
         let carveout = if self.blocks == 0 { block.carveout } else { self.carveout };
         if self.blocks == profile.blocks_per_sm
             || self.warps + block.warps > profile.warps_per_sm
@@ -117,24 +117,28 @@ impl Sm {
         {
             return None;
         }
-        let mut taken = [0; QUARTERS];
-        let used = |taken: &[u32], quarter: usize| self.registers[quarter] + taken[quarter];
+        let mut taken = [0; SUBPARTITIONS];
+        let used =
+            |taken: &[u32], subpartition: usize| self.registers[subpartition] + taken[subpartition];
         for _ in 0..block.warps {
-            let emptiest = (0..QUARTERS).min_by_key(|&quarter| used(&taken, quarter))?;
+            let emptiest =
+                (0..SUBPARTITIONS).min_by_key(|&subpartition| used(&taken, subpartition))?;
             taken[emptiest] += block.registers_per_warp;
         }
-        (0..QUARTERS).all(|each| used(&taken, each) <= REGISTERS_PER_QUARTER).then_some(taken)
+        (0..SUBPARTITIONS)
+            .all(|index| used(&taken, index) <= REGISTERS_PER_SUBPARTITION)
+            .then_some(taken)
     }
 }
 
 /// The SMs of a device, and the blocks on them.
 #[derive(Debug)]
-pub(crate) struct Placement<'a> {
+pub(crate) struct SmAllocator<'a> {
     profile: &'a Profile,
     sms: Vec<Sm>,
 }
 
-impl<'a> Placement<'a> {
+impl<'a> SmAllocator<'a> {
     pub(crate) fn new(profile: &'a Profile) -> Self {
         Self { profile, sms: vec![Sm::default(); profile.sms() as usize] }
     }
@@ -146,22 +150,23 @@ impl<'a> Placement<'a> {
         partition: &Partition,
         size: u32,
         count: u64,
-    ) -> Option<Vec<Lease>> {
-        let mut leases = Vec::new();
-        if (0..count).all(|_| self.place_cluster(block, partition, size as usize, &mut leases)) {
-            return Some(leases);
+    ) -> Option<Vec<SmAllocation>> {
+        let mut allocations = Vec::new();
+        if (0..count).all(|_| self.place_cluster(block, partition, size as usize, &mut allocations))
+        {
+            return Some(allocations);
         }
-        leases.iter().for_each(|lease| self.release(lease));
+        allocations.iter().for_each(|allocation| self.release(allocation));
         None
     }
 
-    pub(crate) fn release(&mut self, lease: &Lease) {
-        let sm = &mut self.sms[lease.sm];
+    pub(crate) fn release(&mut self, allocation: &SmAllocation) {
+        let sm = &mut self.sms[allocation.sm];
         sm.blocks -= 1;
-        sm.warps -= lease.footprint.warps;
-        sm.barriers -= lease.footprint.barriers;
-        sm.shared_bytes -= lease.footprint.shared_bytes;
-        sm.registers.iter_mut().zip(lease.registers).for_each(|(used, taken)| *used -= taken);
+        sm.warps -= allocation.footprint.warps;
+        sm.barriers -= allocation.footprint.barriers;
+        sm.shared_bytes -= allocation.footprint.shared_bytes;
+        sm.registers.iter_mut().zip(allocation.registers).for_each(|(used, taken)| *used -= taken);
     }
 
     fn place_cluster(
@@ -169,19 +174,23 @@ impl<'a> Placement<'a> {
         block: &Footprint,
         partition: &Partition,
         size: usize,
-        leases: &mut Vec<Lease>,
+        allocations: &mut Vec<SmAllocation>,
     ) -> bool {
         if size == 1 {
-            return self.place_block(block, partition.sms()).map(|it| leases.push(it)).is_some();
+            return self
+                .place_block(block, partition.sms())
+                .map(|allocation| allocations.push(allocation))
+                .is_some();
         }
         let mut gpcs: Vec<_> = partition.gpcs().iter().collect();
         gpcs.sort_by_key(|gpc| gpc.iter().map(|&sm| self.sms[sm].blocks).min());
         gpcs.into_iter().any(|gpc| {
-            let before = leases.len();
-            leases.extend((0..size).map_while(|_| self.place_block(block, gpc.iter().copied())));
-            let is_whole = leases.len() == before + size;
+            let before = allocations.len();
+            allocations
+                .extend((0..size).map_while(|_| self.place_block(block, gpc.iter().copied())));
+            let is_whole = allocations.len() == before + size;
             if !is_whole {
-                leases.drain(before..).for_each(|lease| self.release(&lease));
+                allocations.drain(before..).for_each(|allocation| self.release(&allocation));
             }
             is_whole
         })
@@ -192,7 +201,7 @@ impl<'a> Placement<'a> {
         &mut self,
         block: &Footprint,
         among: impl Iterator<Item = usize>,
-    ) -> Option<Lease> {
+    ) -> Option<SmAllocation> {
         let (index, registers) = among
             .filter_map(|index| Some((index, self.sms[index].fit(self.profile, block)?)))
             .min_by_key(|&(index, _)| self.sms[index].blocks)?;
@@ -205,7 +214,7 @@ impl<'a> Placement<'a> {
         sm.barriers += block.barriers;
         sm.shared_bytes += block.shared_bytes;
         sm.registers.iter_mut().zip(registers).for_each(|(used, taken)| *used += taken);
-        Some(Lease { sm: index, footprint: *block, registers })
+        Some(SmAllocation { sm: index, footprint: *block, registers })
     }
 }
 
@@ -250,11 +259,9 @@ mod tests {
         let large = Footprint::new(&profile, 32, 32, 114 << 10, None);
         let device = Partition::whole(&profile);
         for (preference, both_fit) in [(None, false), (Some(100), true)] {
-            let mut placement = Placement::new(&profile);
-            placement
-                .place(&Footprint::new(&profile, 32, 32, 0, preference), &device, 1, 12)
-                .unwrap();
-            assert_eq!(placement.place(&large, &device, 1, 12).is_some(), both_fit);
+            let mut sms = SmAllocator::new(&profile);
+            sms.place(&Footprint::new(&profile, 32, 32, 0, preference), &device, 1, 12).unwrap();
+            assert_eq!(sms.place(&large, &device, 1, 12).is_some(), both_fit);
         }
     }
 
@@ -276,9 +283,9 @@ mod tests {
             let (_, partition) = Partition::whole(&profile).split(sms_left_out, groups);
             prop_assume!(partition.allows_clusters_of(size));
             let capacity = block.clusters(&profile, &partition, size).into();
-            let mut placement = Placement::new(&profile);
-            prop_assert!(placement.place(&block, &partition, size, capacity + 1).is_none());
-            prop_assert!(placement.place(&block, &partition, size, capacity).is_some());
+            let mut sms = SmAllocator::new(&profile);
+            prop_assert!(sms.place(&block, &partition, size, capacity + 1).is_none());
+            prop_assert!(sms.place(&block, &partition, size, capacity).is_some());
         }
 
         #[test]

@@ -50,10 +50,10 @@ impl Partition {
         Self { is_coscheduled: false, ..self }
     }
 
-    /// Up to `most_groups` equal groups of at least `least_sms`, and what they leave.
-    pub(crate) fn split(mut self, least_sms: u32, most_groups: usize) -> (Vec<Self>, Self) {
-        let units = least_sms.div_ceil(self.granularity()).max(1);
-        let groups = (0..most_groups).map_while(|_| self.take_group(units)).collect();
+    /// Up to `max_groups` equal groups of at least `min_sms`, and what they leave.
+    pub(crate) fn split(mut self, min_sms: u32, max_groups: usize) -> (Vec<Self>, Self) {
+        let units = min_sms.div_ceil(self.granularity()).max(1);
+        let groups = (0..max_groups).map_while(|_| self.take_group(units)).collect();
         (groups, self)
     }
 

@@ -18,7 +18,7 @@ pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 /// How the mangled name of each instance of `gpu_sync::sim::child_entry` starts.
 const CHILD_ENTRY: &str = "_ZN8gpu_sync3sim11child_entryI";
 /// What `printf`, `malloc` and `assert` call.
-const SERVICES: [&str; 3] = ["printf", "malloc", "__assert_fail"];
+const SYSCALLS: [&str; 3] = ["printf", "malloc", "__assert_fail"];
 
 /// The length of the file that starts with `header`. Linkers put the section table last.
 pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
@@ -33,11 +33,11 @@ pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
 pub(super) struct Symbol {
     pub(super) offset: usize,
     pub(super) size: usize,
-    pub(super) kind: Kind,
+    pub(super) kind: SymbolType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum SymbolType {
     Function,
     Variable,
     Shared,
@@ -45,21 +45,21 @@ pub(super) enum Kind {
 
 /// What a kernel needs, counting all that it can call.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Needs {
+pub(crate) struct KernelUsage {
     pub(crate) shared_bytes: u32,
     /// `printf`, `malloc` or `assert`, which the driver sets up at the first launch that uses one.
-    pub(crate) services: bool,
+    pub(crate) makes_syscalls: bool,
     pub(crate) launches_children: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reference {
     To(Symbol),
-    Service,
+    Syscall,
 }
 
 #[derive(Debug)]
-pub(super) struct Contents {
+pub(super) struct ElfSummary {
     pub(super) symbols: HashMap<String, Symbol>,
     /// By offset, with their names.
     pub(super) functions: BTreeMap<usize, (String, Symbol)>,
@@ -70,56 +70,71 @@ pub(super) struct Contents {
     writable: Vec<Range<u64>>,
 }
 
-impl Contents {
+impl ElfSummary {
     pub(super) fn read(bytes: &[u8]) -> object::Result<Self> {
         let file = File::parse(bytes)?;
-        let named: Vec<_> =
-            file.symbols().filter_map(|it| Some((it.name().ok()?, defined(&it)?))).collect();
-        let (shared, placed): (Vec<_>, _) =
-            named.iter().map(|&(_, symbol)| symbol).partition(|it| it.kind == Kind::Shared);
-        let layout = Layout(placed.into_iter().map(|it| (it.offset, it)).collect());
+        let named: Vec<_> = file
+            .symbols()
+            .filter_map(|symbol| Some((symbol.name().ok()?, defined(&symbol)?)))
+            .collect();
+        let (shared, global): (Vec<_>, _) = named
+            .iter()
+            .map(|&(_, symbol)| symbol)
+            .partition(|symbol| symbol.kind == SymbolType::Shared);
+        let addresses =
+            AddressMap(global.into_iter().map(|symbol| (symbol.offset, symbol)).collect());
 
         let mut references = BTreeMap::<_, BTreeSet<_>>::new();
-        for section in file.sections().filter(|it| is_loaded(it.kind())) {
-            for (place, relocation) in section.relocations() {
-                let from = layout.symbol_at(place as usize);
-                if let Some((from, to)) = from.zip(layout.target(&file, &relocation)) {
+        for section in file.sections().filter(|section| is_loaded(section.kind())) {
+            for (offset, relocation) in section.relocations() {
+                let from = addresses.symbol_at(offset as usize);
+                if let Some((from, to)) = from.zip(addresses.target(&file, &relocation)) {
                     references.entry(from).or_default().insert(to);
                 }
             }
         }
         // A name with a dot is that of a part that the compiler has split off.
-        let functions =
-            named.iter().filter(|(name, it)| it.kind == Kind::Function && !name.contains('.'));
-        let writable = file.sections().filter(|it| matches!(it.name(), Ok(".data" | ".bss")));
+        let functions = named
+            .iter()
+            .filter(|(name, symbol)| symbol.kind == SymbolType::Function && !name.contains('.'));
+        let writable =
+            file.sections().filter(|section| matches!(section.name(), Ok(".data" | ".bss")));
         Ok(Self {
-            functions: functions.map(|&(name, it)| (it.offset, (name.to_owned(), it))).collect(),
-            writable: writable.map(|it| it.address()..it.address() + it.size()).collect(),
+            functions: functions
+                .map(|&(name, symbol)| (symbol.offset, (name.to_owned(), symbol)))
+                .collect(),
+            writable: writable
+                .map(|section| section.address()..section.address() + section.size())
+                .collect(),
             symbols: named.into_iter().map(|(name, symbol)| (name.to_owned(), symbol)).collect(),
-            shared_bytes: shared.iter().map(|it| it.offset + it.size).max().unwrap_or(0),
+            shared_bytes: shared
+                .iter()
+                .map(|symbol| symbol.offset + symbol.size)
+                .max()
+                .unwrap_or(0),
             references,
         })
     }
 
-    pub(super) fn needs(&self, entry: Symbol) -> Needs {
+    pub(super) fn usage(&self, entry: Symbol) -> KernelUsage {
         let is_child = |symbol: &Symbol| self.child_at(symbol.offset) == Some(*symbol);
         // A child has shared memory of its own, but the services are set up for a whole family.
-        let services = self.reach(entry, |_| true).contains(&Reference::Service);
-        let mut needs = Needs { services, ..Needs::default() };
-        for reference in self.reach(entry, |symbol| !is_child(symbol)) {
+        let makes_syscalls = self.reachable_from(entry, |_| true).contains(&Reference::Syscall);
+        let mut usage = KernelUsage { makes_syscalls, ..KernelUsage::default() };
+        for reference in self.reachable_from(entry, |symbol| !is_child(symbol)) {
             match reference {
-                Reference::To(Symbol { kind: Kind::Shared, size, .. }) => {
-                    needs.shared_bytes += size as u32;
+                Reference::To(Symbol { kind: SymbolType::Shared, size, .. }) => {
+                    usage.shared_bytes += size as u32;
                 }
-                Reference::To(symbol) => needs.launches_children |= is_child(&symbol),
-                Reference::Service => {}
+                Reference::To(symbol) => usage.launches_children |= is_child(&symbol),
+                Reference::Syscall => {}
             }
         }
-        needs
+        usage
     }
 
-    pub(super) fn child_needs(&self, offset: usize) -> Needs {
-        self.child_at(offset).map(|entry| self.needs(entry)).unwrap_or_default()
+    pub(super) fn child_usage(&self, offset: usize) -> KernelUsage {
+        self.child_at(offset).map(|entry| self.usage(entry)).unwrap_or_default()
     }
 
     pub(super) fn is_writable(&self, variable: Symbol) -> bool {
@@ -133,7 +148,11 @@ impl Contents {
     }
 
     /// All that `entry` refers to, directly or through the symbols that `is_followed` accepts.
-    fn reach(&self, entry: Symbol, is_followed: impl Fn(&Symbol) -> bool) -> BTreeSet<Reference> {
+    fn reachable_from(
+        &self,
+        entry: Symbol,
+        is_followed: impl Fn(&Symbol) -> bool,
+    ) -> BTreeSet<Reference> {
         let mut seen = BTreeSet::new();
         let mut unvisited = vec![entry];
         while let Some(from) = unvisited.pop() {
@@ -151,9 +170,9 @@ impl Contents {
 }
 
 /// The functions and global variables, by offset.
-struct Layout(BTreeMap<usize, Symbol>);
+struct AddressMap(BTreeMap<usize, Symbol>);
 
-impl Layout {
+impl AddressMap {
     fn symbol_at(&self, offset: usize) -> Option<Symbol> {
         let (_, symbol) = self.0.range(..=offset).next_back()?;
         (offset < symbol.offset + symbol.size).then_some(*symbol)
@@ -163,8 +182,8 @@ impl Layout {
         let RelocationTarget::Symbol(index) = relocation.target() else { return None };
         let symbol = file.symbol_by_index(index).ok()?;
         let unversioned = symbol.name().ok()?.split('@').next()?;
-        if SERVICES.contains(&unversioned) {
-            return Some(Reference::Service);
+        if SYSCALLS.contains(&unversioned) {
+            return Some(Reference::Syscall);
         }
         if symbol.kind() != SymbolKind::Section {
             return defined(&symbol).map(Reference::To);
@@ -177,9 +196,9 @@ impl Layout {
 
 fn defined<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Symbol> {
     let kind = match symbol.kind() {
-        SymbolKind::Text => Kind::Function,
-        SymbolKind::Data => Kind::Variable,
-        SymbolKind::Tls => Kind::Shared,
+        SymbolKind::Text => SymbolType::Function,
+        SymbolKind::Data => SymbolType::Variable,
+        SymbolKind::Tls => SymbolType::Shared,
         _ => return None,
     };
     let (offset, size) = (symbol.address() as usize, symbol.size() as usize);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{mem, slice};
 
 use super::abi::{ChildLaunch, Entry, ForeignRecord, KernelRecord, ParameterRecord};
-use super::elf::{Kind, Needs, Symbol};
+use super::elf::{KernelUsage, Symbol, SymbolType};
 use super::{Image, mangling};
 
 const RECORD_PREFIX: &str = "gpu_sync_sim_record_";
@@ -20,7 +20,7 @@ pub(crate) struct Kernel {
     pub(crate) record: KernelRecord,
     /// Those that the host passes. Each lies within the record's `parameter_bytes`.
     pub(crate) parameters: Vec<ParameterRecord>,
-    pub(crate) needs: Needs,
+    pub(crate) usage: KernelUsage,
     /// A kernel launched it, and it has the name of the one that the host launched.
     pub(crate) is_child: bool,
 }
@@ -41,7 +41,7 @@ impl Kernel {
             entry,
             record: KernelRecord { parameter_bytes, max_threads: 0, min_blocks: 0, ..self.record },
             parameters: Vec::new(),
-            needs: self.image.contents.child_needs(entry as usize - self.image.base),
+            usage: self.image.elf.child_usage(entry as usize - self.image.base),
             is_child: true,
         }
     }
@@ -51,19 +51,19 @@ impl Image {
     /// Every kernel, in the order of their names.
     pub(crate) fn kernels(self: &Arc<Self>) -> Vec<Kernel> {
         let kernel = |(name, &record): (&String, &Symbol)| match name.strip_prefix(RECORD_PREFIX) {
-            Some(entry) => self.own_kernel(entry, record),
+            Some(entry) => self.native_kernel(entry, record),
             None if name.starts_with(FOREIGN_RECORD_PREFIX) => self.foreign_kernel(record),
             None => None,
         };
-        let mut kernels: Vec<_> = self.contents.symbols.iter().filter_map(kernel).collect();
+        let mut kernels: Vec<_> = self.elf.symbols.iter().filter_map(kernel).collect();
         kernels.sort_by_cached_key(|kernel| (kernel.name.clone(), kernel.entry as usize));
         // A build script may name a kernel twice.
         kernels.dedup_by_key(|kernel| (kernel.name.clone(), kernel.entry as usize));
         kernels
     }
 
-    fn own_kernel(self: &Arc<Self>, name: &str, record: Symbol) -> Option<Kernel> {
-        let entry = self.symbol(name, Kind::Function)?;
+    fn native_kernel(self: &Arc<Self>, name: &str, record: Symbol) -> Option<Kernel> {
+        let entry = self.symbol(name, SymbolType::Function)?;
         // SAFETY: the symbol is a constant of this type, in the loaded object.
         let record = unsafe { self.address::<KernelRecord>(record).read() };
         Some(Kernel {
@@ -73,7 +73,7 @@ impl Image {
             entry: unsafe { mem::transmute::<*const (), Entry>(self.address(entry)) },
             record,
             parameters: vec![ParameterRecord { offset: 0, size: record.parameter_bytes }],
-            needs: self.contents.needs(entry),
+            usage: self.elf.usage(entry),
             is_child: false,
         })
     }
@@ -88,8 +88,7 @@ impl Image {
             count => unsafe { slice::from_raw_parts(parameters, count as usize) },
         };
         let parameter_bytes = parameters.last().map_or(0, |last| last.offset + last.size);
-        let (name, function) =
-            self.contents.functions.get(&kernel.addr().checked_sub(self.base)?)?;
+        let (name, function) = self.elf.functions.get(&kernel.addr().checked_sub(self.base)?)?;
         Some(Kernel {
             image: Arc::clone(self),
             name: CString::new(mangling::device_function(name)).ok()?,
@@ -97,7 +96,7 @@ impl Image {
             // Launch bounds are no part of a function's type, so the record cannot know them.
             record: KernelRecord { parameter_bytes, max_threads: 0, min_blocks: 0, architecture },
             parameters: parameters.to_vec(),
-            needs: self.contents.needs(*function),
+            usage: self.elf.usage(*function),
             is_child: false,
         })
     }

@@ -13,7 +13,7 @@ use std::{ptr, slice};
 use libloading::Library;
 
 use self::abi::Machine;
-use self::elf::{Contents, Kind, Symbol};
+use self::elf::{ElfSummary, Symbol, SymbolType};
 pub(crate) use self::kernel::Kernel;
 
 const MACHINE: &str = "gpu_sync_sim_machine";
@@ -37,7 +37,7 @@ pub(crate) enum LoadError {
 #[derive(Debug)]
 pub(crate) struct Image {
     library: Library,
-    contents: Contents,
+    elf: ElfSummary,
     /// The address that the offsets of functions and variables start from.
     base: usize,
     machine: usize,
@@ -68,8 +68,8 @@ impl Image {
             let length = elf::file_length(slice::from_raw_parts(start, elf::HEADER_BYTES))?;
             slice::from_raw_parts(start, length)
         };
-        let contents = Contents::read(bytes)?;
-        let symbol = |name| contents.symbols.get(name).copied().ok_or(LoadError::NotAHostObject);
+        let elf = ElfSummary::read(bytes)?;
+        let symbol = |name| elf.symbols.get(name).copied().ok_or(LoadError::NotAHostObject);
         let (machine_symbol, shared_anchor) = (symbol(MACHINE)?, symbol(SHARED_ANCHOR)?);
 
         // The system shares an object that is loaded twice from one file, so each gets a new one.
@@ -86,20 +86,20 @@ impl Image {
         }
         let base = find_machine as usize - machine_symbol.offset;
         let machine = machine.expose_provenance();
-        Ok(Arc::new(Self { library, contents, base, machine, shared_anchor }))
+        Ok(Arc::new(Self { library, elf, base, machine, shared_anchor }))
     }
 
     /// Whether there is a function for which nvcc's symbol is `name`.
     pub(crate) fn has_function(&self, name: &str) -> bool {
-        self.contents.functions.values().any(|(host, _)| mangling::device_function(host) == name)
+        self.elf.functions.values().any(|(host, _)| mangling::device_function(host) == name)
     }
 
     /// The variable for which nvcc's symbol is `name`.
     pub(crate) fn variable(self: &Arc<Self>, name: &str) -> Option<Variable> {
-        let find = |name: &str| self.symbol(name, Kind::Variable);
+        let find = |name: &str| self.symbol(name, SymbolType::Variable);
         let symbol = find(name).or_else(|| find(&mangling::internal_variable(name)))?;
         let start = self.base + symbol.offset;
-        let is_read_only = !self.contents.is_writable(symbol);
+        let is_read_only = !self.elf.is_writable(symbol);
         Some(Variable {
             image: Arc::clone(self),
             addresses: start..start + symbol.size,
@@ -116,11 +116,11 @@ impl Image {
         // SAFETY: the symbol is a variable, and only its address is taken.
         let anchor = *unsafe { self.library.get::<*mut u8>(SHARED_ANCHOR) }.ok()?;
         let start = anchor.wrapping_sub(self.shared_anchor.offset);
-        Some(ptr::slice_from_raw_parts_mut(start, self.contents.shared_bytes))
+        Some(ptr::slice_from_raw_parts_mut(start, self.elf.shared_bytes))
     }
 
-    fn symbol(&self, name: &str, kind: Kind) -> Option<Symbol> {
-        self.contents.symbols.get(name).copied().filter(|symbol| symbol.kind == kind)
+    fn symbol(&self, name: &str, kind: SymbolType) -> Option<Symbol> {
+        self.elf.symbols.get(name).copied().filter(|symbol| symbol.kind == kind)
     }
 
     fn address<T>(&self, symbol: Symbol) -> *const T {

@@ -8,14 +8,14 @@ use gpu_sync_sys::driver::CUresult;
 use parking_lot::RwLock;
 
 use super::peer_access::Grant;
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::execution::Fault;
 
 /// By start. No other lock is taken under this one, so devices can reach each other in any order.
 static REGIONS: RwLock<BTreeMap<usize, Region>> = RwLock::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Owner {
+pub(crate) enum MemoryKind {
     Pool(Handle),
     /// Device memory from no pool.
     Unpooled,
@@ -37,7 +37,7 @@ pub(crate) struct Region {
     pub(crate) length: usize,
     /// The ordinal of the device that made it.
     pub(crate) device: u32,
-    pub(crate) owner: Owner,
+    pub(crate) kind: MemoryKind,
     /// What a peer must be [granted](super::Grant) to use it, if anything.
     pub(crate) access_scope: Option<Handle>,
     pub(crate) _backing: Arc<dyn Send + Sync>,
@@ -46,13 +46,13 @@ pub(crate) struct Region {
 impl Region {
     /// The region that holds `length` bytes at `address`, or `None` if they are ordinary host
     /// memory. Fails if they run off the end of an allocation, or have been freed.
-    pub(crate) fn holding(address: usize, length: usize) -> Outcome<Option<Self>> {
+    pub(crate) fn containing(address: usize, length: usize) -> DriverResult<Option<Self>> {
         let regions = REGIONS.read();
         let found = regions.range(..=address).next_back().map(|(_, region)| region);
-        let Some(region) = found.filter(|it| address - it.start < it.length) else {
+        let Some(region) = found.filter(|region| address - region.start < region.length) else {
             return if address == 0 { Err(CUresult::CUDA_ERROR_INVALID_VALUE) } else { Ok(None) };
         };
-        if region.owner == Owner::Freed || length > region.length - (address - region.start) {
+        if region.kind == MemoryKind::Freed || length > region.length - (address - region.start) {
             return Err(CUresult::CUDA_ERROR_INVALID_VALUE);
         }
         Ok(Some(region.clone()))
@@ -63,23 +63,29 @@ impl Region {
     }
 
     /// Enters the region, in place of any with the same start.
-    pub(crate) fn publish(self) {
+    pub(crate) fn register(self) {
         REGIONS.write().insert(self.start, self);
     }
 
-    pub(crate) fn withdraw(start: usize) -> Option<Self> {
+    pub(crate) fn unregister(start: usize) -> Option<Self> {
         REGIONS.write().remove(&start)
     }
 
-    pub(crate) fn withdraw_variables(of: Handle) {
-        let is_variable = |owner| matches!(owner, Owner::Module { module, .. } if module == of);
-        REGIONS.write().retain(|_, region| !is_variable(region.owner));
+    pub(crate) fn unregister_variables(unloaded: Handle) {
+        let is_variable =
+            |kind| matches!(kind, MemoryKind::Module { module, .. } if module == unloaded);
+        REGIONS.write().retain(|_, region| !is_variable(region.kind));
     }
 
-    /// Faults unless device `user` may use the region. `what` names the work that uses `address`.
-    pub(crate) fn check_access(&self, user: u32, what: &str, address: usize) -> Result<(), Fault> {
+    /// Faults unless device `accessor` may use the region. `what` names the work that uses `address`.
+    pub(crate) fn check_access(
+        &self,
+        accessor: u32,
+        what: &str,
+        address: usize,
+    ) -> Result<(), Fault> {
         let is_missing =
-            |&scope: &Handle| self.device != user && !Grant { scope, user }.is_in_force();
+            |&scope: &Handle| self.device != accessor && !Grant { scope, accessor }.exists();
         let Some(scope) = self.access_scope.filter(is_missing) else { return Ok(()) };
         let remedy = if scope == Handle::context(self.device) {
             "Call `cuCtxEnablePeerAccess` first"
@@ -87,7 +93,7 @@ impl Region {
             "Call `Gpu::grant_peer_access` first, or `cuMemPoolSetAccess` for another library's pool"
         };
         let message = format!(
-            "{what} on device {user} uses {address:#x}, which is memory of device {} that it has \
+            "{what} on device {accessor} uses {address:#x}, which is memory of device {} that it has \
              no access to. {remedy}",
             self.device
         );
@@ -96,7 +102,7 @@ impl Region {
 
     /// The result keeps the memory mapped, even if it is another device's and that frees it.
     pub(crate) fn live(address: usize, length: usize) -> Result<Self, Fault> {
-        match Self::holding(address, length) {
+        match Self::containing(address, length) {
             Ok(Some(region)) => Ok(region),
             _ => Err(Fault::new(
                 CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
@@ -106,10 +112,10 @@ impl Region {
     }
 }
 
-impl Owner {
-    /// Who owns `length` bytes at `address`, as [`Region::holding`] finds them.
-    pub(crate) fn of(address: usize, length: usize) -> Outcome<Option<Self>> {
-        Ok(Region::holding(address, length)?.map(|region| region.owner))
+impl MemoryKind {
+    /// Who owns `length` bytes at `address`, as [`Region::containing`] finds them.
+    pub(crate) fn at(address: usize, length: usize) -> DriverResult<Option<Self>> {
+        Ok(Region::containing(address, length)?.map(|region| region.kind))
     }
 
     /// What a peer must be granted to use new memory of `device`. Pinned memory needs nothing.

@@ -7,67 +7,72 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::address_space::{Owner, Region};
-use crate::base::{FREED, Handle, Outcome, RawBytes};
+use super::address_space::{MemoryKind, Region};
+use crate::base::{DriverResult, FREED, Handle, RawBytes};
 use crate::image::Variable;
 
 /// Freed memory stays mapped and poisoned until this much more has been freed.
 const QUARANTINE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
-pub(crate) struct Memory {
+pub(crate) struct Allocator {
     pub(crate) ordinal: u32,
     quarantine: VecDeque<usize>,
     quarantined_bytes: usize,
-    pub(crate) device: Usage,
-    pub(crate) pinned: Usage,
+    pub(crate) device: MemoryUsage,
+    pub(crate) pinned: MemoryUsage,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct MemoryUsage {
     pub(crate) allocations: usize,
     pub(crate) bytes: usize,
 }
 
-impl Memory {
+impl Allocator {
     pub(crate) fn new(ordinal: u32) -> Self {
         Self { ordinal, ..Self::default() }
     }
 
     /// Allocates device or pinned memory, of which there may be `limit` bytes.
-    pub(crate) fn allocate(&mut self, length: usize, owner: Owner, limit: usize) -> Outcome<usize> {
-        let usage = self.usage(owner);
-        let new = if owner == Owner::Pinned { RawBytes::in_own_pages } else { RawBytes::new };
+    pub(crate) fn allocate(
+        &mut self,
+        length: usize,
+        kind: MemoryKind,
+        limit: usize,
+    ) -> DriverResult<usize> {
+        let usage = self.usage(kind);
+        let new = if kind == MemoryKind::Pinned { RawBytes::in_own_pages } else { RawBytes::new };
         let bytes = (length <= limit - usage.bytes).then(|| new(length)).flatten();
         let bytes = bytes.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
         usage.allocations += 1;
         usage.bytes += length;
         let start = bytes.as_ptr().expose_provenance();
-        self.publish(start, length, owner, Arc::new(bytes));
+        self.register(start, length, kind, Arc::new(bytes));
         Ok(start)
     }
 
     /// The owner and length of this device's allocation that starts at `address`.
-    pub(crate) fn allocation(&self, address: usize) -> Option<(Owner, usize)> {
-        self.own_region(address).map(|region| (region.owner, region.length))
+    pub(crate) fn allocation(&self, address: usize) -> Option<(MemoryKind, usize)> {
+        self.own_region(address).map(|region| (region.kind, region.length))
     }
 
     /// Takes an allocation off the books. Its contents last until [`Self::finish_free`].
     pub(crate) fn begin_free(&mut self, address: usize) {
         let Some(region) = self.own_region(address) else { return };
-        let usage = self.usage(region.owner);
+        let usage = self.usage(region.kind);
         usage.allocations -= 1;
         usage.bytes -= region.length;
-        Region { owner: Owner::Freeing, ..region }.publish();
+        Region { kind: MemoryKind::Freeing, ..region }.register();
     }
 
     pub(crate) fn finish_free(&mut self, address: usize) {
         while self.quarantined_bytes > QUARANTINE_BYTES
             && let Some(oldest) = self.quarantine.pop_front()
         {
-            self.quarantined_bytes -= Region::withdraw(oldest).map_or(0, |it| it.length);
+            self.quarantined_bytes -= Region::unregister(oldest).map_or(0, |region| region.length);
         }
-        let freeing = self.own_region(address).filter(|it| it.owner == Owner::Freeing);
+        let freeing = self.own_region(address).filter(|region| region.kind == MemoryKind::Freeing);
         let Some(region) = freeing else { return };
         // SAFETY: that is exactly an allocation, which `region` keeps mapped.
         unsafe {
@@ -75,31 +80,37 @@ impl Memory {
         };
         self.quarantine.push_back(address);
         self.quarantined_bytes += region.length;
-        Region { owner: Owner::Freed, ..region }.publish();
+        Region { kind: MemoryKind::Freed, ..region }.register();
     }
 
     pub(crate) fn add_variable(&self, variable: Variable, module: Handle) {
         let Variable { image, addresses, is_read_only } = variable;
         let (start, length) = (addresses.start, addresses.len());
-        let owner = Owner::Module { module, is_read_only };
-        self.publish(start, length, owner, image);
+        let kind = MemoryKind::Module { module, is_read_only };
+        self.register(start, length, kind, image);
     }
 
     pub(crate) fn remove_variables(&self, module: Handle) {
-        Region::withdraw_variables(module);
+        Region::unregister_variables(module);
     }
 
-    fn publish(&self, start: usize, length: usize, owner: Owner, backing: Arc<dyn Send + Sync>) {
+    fn register(
+        &self,
+        start: usize,
+        length: usize,
+        kind: MemoryKind,
+        backing: Arc<dyn Send + Sync>,
+    ) {
         let device = self.ordinal;
-        let access_scope = owner.access_scope(device);
-        Region { start, length, device, owner, access_scope, _backing: backing }.publish();
+        let access_scope = kind.access_scope(device);
+        Region { start, length, device, kind, access_scope, _backing: backing }.register();
     }
 
     fn own_region(&self, start: usize) -> Option<Region> {
         Region::starting_at(start).filter(|region| region.device == self.ordinal)
     }
 
-    fn usage(&mut self, owner: Owner) -> &mut Usage {
-        if owner == Owner::Pinned { &mut self.pinned } else { &mut self.device }
+    fn usage(&mut self, kind: MemoryKind) -> &mut MemoryUsage {
+        if kind == MemoryKind::Pinned { &mut self.pinned } else { &mut self.device }
     }
 }

@@ -9,33 +9,33 @@ use crate::execution::Fault;
 
 /// Writes and waits that happen in order, and how far they have come.
 #[derive(Clone, Debug)]
-pub(crate) struct Batch {
-    operations: Arc<[ValueOperation]>,
+pub(crate) struct MemOpBatch {
+    operations: Arc<[MemOp]>,
     done: usize,
 }
 
 #[derive(Debug)]
-pub(crate) enum ValueOperation {
-    Write(WordValue),
+pub(crate) enum MemOp {
+    Write(MemOpOperands),
     /// Ends when the word has reached the value.
-    Wait(WordValue),
+    Wait(MemOpOperands),
 }
 
-impl Batch {
-    pub(crate) fn new(operations: Vec<ValueOperation>) -> Self {
+impl MemOpBatch {
+    pub(crate) fn new(operations: Vec<MemOp>) -> Self {
         Self { operations: operations.into(), done: 0 }
     }
 
     /// Goes as far as it can, and returns the wait that stopped it, if one did.
-    pub(crate) fn run(&mut self, user: u32) -> Result<Option<WordValue>, Fault> {
+    pub(crate) fn run(&mut self, accessor: u32) -> Result<Option<MemOpOperands>, Fault> {
         for operation in &self.operations[self.done..] {
-            let (ValueOperation::Write(word) | ValueOperation::Wait(word)) = operation;
+            let (MemOp::Write(word) | MemOp::Wait(word)) = operation;
             let region = Region::live(word.address, size_of::<AtomicU64>())?;
-            region.check_access(user, "a stream memory operation", word.address)?;
+            region.check_access(accessor, "a stream memory operation", word.address)?;
             match operation {
-                ValueOperation::Write(write) => write.write()?,
-                ValueOperation::Wait(awaited) if awaited.is_reached()? => {}
-                ValueOperation::Wait(awaited) => return Ok(Some(*awaited)),
+                MemOp::Write(write) => write.write()?,
+                MemOp::Wait(awaited) if awaited.is_reached()? => {}
+                MemOp::Wait(awaited) => return Ok(Some(*awaited)),
             }
             self.done += 1;
         }
@@ -45,12 +45,12 @@ impl Batch {
 
 /// The operands of a stream's write or wait.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct WordValue {
+pub(crate) struct MemOpOperands {
     address: usize,
     value: u64,
 }
 
-impl WordValue {
+impl MemOpOperands {
     /// `None` if `address` is misaligned.
     pub(crate) fn new(address: usize, value: u64) -> Option<Self> {
         address.is_multiple_of(align_of::<AtomicU64>()).then_some(Self { address, value })

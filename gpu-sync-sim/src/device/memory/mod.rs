@@ -7,9 +7,9 @@ mod peer_access;
 mod pool;
 mod transfer;
 
-pub(crate) use self::address_space::{Owner, Region};
-pub(crate) use self::allocator::Memory;
-pub(crate) use self::mem_op::{Batch, ValueOperation, WordValue};
+pub(crate) use self::address_space::{MemoryKind, Region};
+pub(crate) use self::allocator::Allocator;
+pub(crate) use self::mem_op::{MemOp, MemOpBatch, MemOpOperands};
 pub(crate) use self::peer_access::Grant;
 pub(crate) use self::pool::Pool;
-pub(crate) use self::transfer::{Source, Transfer};
+pub(crate) use self::transfer::{Transfer, TransferSource};

@@ -15,12 +15,12 @@ pub(crate) struct Grant {
     /// A pool, or a primary context for all of its device memory that is in no pool.
     pub(crate) scope: Handle,
     /// The ordinal of the device that may use it.
-    pub(crate) user: u32,
+    pub(crate) accessor: u32,
 }
 
 impl Grant {
     /// Returns false if it was in force already.
-    pub(crate) fn give(self) -> bool {
+    pub(crate) fn insert(self) -> bool {
         GRANTS.write().insert(self)
     }
 
@@ -28,7 +28,7 @@ impl Grant {
         GRANTS.write().remove(&self);
     }
 
-    pub(crate) fn is_in_force(self) -> bool {
+    pub(crate) fn exists(self) -> bool {
         GRANTS.read().contains(&self)
     }
 }

@@ -13,28 +13,28 @@ pub(crate) struct Pool {
     pub(crate) reserved: u64,
     /// Each stream's frees, in order, that no synchronisation has covered. The driver may keep
     /// such memory, and so we do.
-    unseen: BTreeMap<Handle, VecDeque<(Instant, u64)>>,
-    unseen_bytes: u64,
+    unsynchronized_frees: BTreeMap<Handle, VecDeque<(Instant, u64)>>,
+    unsynchronized_bytes: u64,
 }
 
 impl Pool {
     pub(crate) fn free(&mut self, bytes: u64, stream: Handle) {
         self.used -= bytes;
-        self.unseen_bytes += bytes;
-        self.unseen.entry(stream).or_default().push_back((Instant::now(), bytes));
+        self.unsynchronized_bytes += bytes;
+        self.unsynchronized_frees.entry(stream).or_default().push_back((Instant::now(), bytes));
     }
 
     /// The host has waited for all that was queued in `stream` by `time`.
-    pub(crate) fn see_frees(&mut self, stream: Handle, time: Instant) {
-        if let Some(frees) = self.unseen.get_mut(&stream) {
+    pub(crate) fn synchronize_frees(&mut self, stream: Handle, time: Instant) {
+        if let Some(frees) = self.unsynchronized_frees.get_mut(&stream) {
             let seen = frees.partition_point(|&(queued, _)| queued <= time);
-            self.unseen_bytes -= frees.drain(..seen).map(|(_, bytes)| bytes).sum::<u64>();
+            self.unsynchronized_bytes -= frees.drain(..seen).map(|(_, bytes)| bytes).sum::<u64>();
         }
         self.trim(self.release_threshold);
     }
 
     /// Gives back unused memory until at most `keep` bytes are reserved.
     pub(crate) fn trim(&mut self, keep: u64) {
-        self.reserved = self.reserved.min(keep.max(self.used + self.unseen_bytes));
+        self.reserved = self.reserved.min(keep.max(self.used + self.unsynchronized_bytes));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::address_space::{Owner, Region};
+use super::address_space::{MemoryKind, Region};
 use crate::base::RawBytes;
 use crate::execution::Fault;
 
@@ -11,13 +11,13 @@ use crate::execution::Fault;
 pub(crate) struct Transfer {
     pub(crate) target: usize,
     pub(crate) length: usize,
-    pub(crate) source: Source,
+    pub(crate) source: TransferSource,
     /// The target is ordinary host memory, which the caller keeps valid by waiting.
     pub(crate) target_is_pageable: bool,
 }
 
 #[derive(Debug)]
-pub(crate) enum Source {
+pub(crate) enum TransferSource {
     Allocation(usize),
     /// A copy of ordinary host memory, made during the call.
     Staged(RawBytes),
@@ -27,37 +27,38 @@ pub(crate) enum Source {
 
 impl Transfer {
     pub(crate) fn uses_pageable_memory(&self) -> bool {
-        self.target_is_pageable || matches!(self.source, Source::Staged(_))
+        self.target_is_pageable || matches!(self.source, TransferSource::Staged(_))
     }
 
     /// Whether the driver makes it with a kernel: it is a large fill, or a copy within the device.
     pub(crate) fn runs_on_sms(&self) -> bool {
         const LARGE_FILL: usize = 1 << 20;
         let is_on_device = |address| {
-            Region::live(address, self.length).is_ok_and(|region| region.owner != Owner::Pinned)
+            Region::live(address, self.length).is_ok_and(|region| region.kind != MemoryKind::Pinned)
         };
         match self.source {
-            Source::Allocation(source) => is_on_device(source) && is_on_device(self.target),
-            Source::Staged(_) => false,
-            Source::Pattern(_) => self.length >= LARGE_FILL,
+            TransferSource::Allocation(source) => is_on_device(source) && is_on_device(self.target),
+            TransferSource::Staged(_) => false,
+            TransferSource::Pattern(_) => self.length >= LARGE_FILL,
         }
     }
 
-    /// Runs it on the device of ordinal `user`.
-    pub(crate) fn run(&self, user: u32) -> Result<(), Fault> {
-        let what = if matches!(self.source, Source::Pattern(_)) { "a fill" } else { "a copy" };
+    /// Runs it on the device of ordinal `accessor`.
+    pub(crate) fn run(&self, accessor: u32) -> Result<(), Fault> {
+        let what =
+            if matches!(self.source, TransferSource::Pattern(_)) { "a fill" } else { "a copy" };
         let live = |address| {
             let region = Region::live(address, self.length)?;
-            region.check_access(user, what, address).map(|()| region)
+            region.check_access(accessor, what, address).map(|()| region)
         };
         let _target_region = (!self.target_is_pageable).then(|| live(self.target)).transpose()?;
         let target = ptr::with_exposed_provenance_mut::<u8>(self.target);
         let (source, chunk, _source_region) = match &self.source {
-            &Source::Allocation(address) => {
+            &TransferSource::Allocation(address) => {
                 (ptr::with_exposed_provenance(address), self.length, Some(live(address)?))
             }
-            Source::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length, None),
-            Source::Pattern(pattern) => (pattern.as_ptr(), pattern.len(), None),
+            TransferSource::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length, None),
+            TransferSource::Pattern(pattern) => (pattern.as_ptr(), pattern.len(), None),
         };
         // SAFETY: the source has `chunk` bytes, and the target is live for `length`, no fewer.
         unsafe { target.copy_from(source, chunk) };

@@ -57,7 +57,7 @@ impl Function {
             barriers: overrides.barriers.unwrap_or(1),
             local_bytes: overrides.local_bytes,
             max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES
-                .saturating_sub(kernel.needs.shared_bytes),
+                .saturating_sub(kernel.usage.shared_bytes),
             carveout_percent: None,
             allows_large_clusters: false,
             kernel: Arc::new(kernel),
@@ -87,7 +87,7 @@ impl Function {
         let is_allowed = (1..=self.max_threads()).contains(&threads)
             && dynamic_shared_bytes <= self.max_dynamic_shared_bytes;
         is_allowed.then(|| {
-            let shared_bytes = self.kernel.needs.shared_bytes + dynamic_shared_bytes;
+            let shared_bytes = self.kernel.usage.shared_bytes + dynamic_shared_bytes;
             let carveout_percent = carveout_percent.or(self.carveout_percent);
             Footprint::new(profile, threads, self.registers, shared_bytes, carveout_percent)
                 .with_barriers(self.barriers)

@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{CUlaunchAttributeID, CUlaunchAttributeValue};
 use super::launch::Launch;
 use super::user_object::UserObject;
 use crate::base::Handle;
-use crate::device::memory::{Batch, Transfer};
+use crate::device::memory::{MemOpBatch, Transfer};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
@@ -35,9 +35,9 @@ pub(crate) struct Node {
 pub(crate) enum Operation {
     Kernel(KernelNode),
     Transfer(Arc<Transfer>),
-    Values(Batch),
+    MemOps(MemOpBatch),
     Child(Handle),
-    Conditional { control: Control, bodies: Arc<[Handle]> },
+    Conditional { condition: Condition, bodies: Arc<[Handle]> },
 }
 
 #[derive(Clone)]
@@ -56,13 +56,13 @@ unsafe impl Send for AttributeValue {}
 
 /// How a conditional node chooses a body.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Control {
-    pub(crate) kind: ControlKind,
-    pub(crate) condition: u64,
+pub(crate) struct Condition {
+    pub(crate) kind: ConditionalKind,
+    pub(crate) handle: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ControlKind {
+pub(crate) enum ConditionalKind {
     If,
     While,
     Switch,

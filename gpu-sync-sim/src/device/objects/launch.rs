@@ -26,22 +26,22 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// Faults if a parameter points into a peer's memory that device `user` may not use. A kernel's
+    /// Faults if a parameter points into a peer's memory that device `accessor` may not use. A kernel's
     /// loads and stores are not seen, so any aligned word that holds such an address counts.
-    pub(crate) fn check_pointers(&self, user: u32) -> Result<(), Fault> {
+    pub(crate) fn check_pointers(&self, accessor: u32) -> Result<(), Fault> {
         let count = self.kernel.record.parameter_bytes as usize / size_of::<usize>();
         let words = self.parameters.as_ptr().cast::<usize>();
-        let region_at = |address| Region::holding(address, 0).ok().flatten();
+        let region_at = |address| Region::containing(address, 0).ok().flatten();
         for index in 0..count {
             // SAFETY: the parameters are aligned and that long, and nothing writes to them.
             let address = unsafe { words.add(index).read() };
-            let Some(region) = region_at(address).filter(|region| region.device != user) else {
+            let Some(region) = region_at(address).filter(|region| region.device != accessor) else {
                 continue;
             };
             // It may be the end of one of the user's own buffers.
-            if region_at(address - 1).is_none_or(|before| before.device != user) {
+            if region_at(address - 1).is_none_or(|before| before.device != accessor) {
                 let what = format!("`{}`", self.kernel.short_name());
-                region.check_access(user, &what, address)?;
+                region.check_access(accessor, &what, address)?;
             }
         }
         Ok(())

@@ -9,13 +9,13 @@ mod resource;
 mod stream;
 mod user_object;
 
-pub(crate) use self::event::{Event, Record};
-pub(crate) use self::executable::{Executable, Plan, Step, Task};
+pub(crate) use self::event::{Event, EventState};
+pub(crate) use self::executable::{ExecGraph, ExecNode, ExecOperation, Executable};
 pub(crate) use self::function::{DEFAULT_REGISTERS, Function, Module, Overrides};
 pub(crate) use self::graph::{
-    AttributeValue, Control, ControlKind, Graph, KernelNode, Node, Operation,
+    AttributeValue, Condition, ConditionalKind, Graph, KernelNode, Node, Operation,
 };
 pub(crate) use self::launch::Launch;
-pub(crate) use self::resource::Resource;
+pub(crate) use self::resource::SmResource;
 pub(crate) use self::stream::{Capture, Stream};
 pub(crate) use self::user_object::{CallerReferences, UserObject};

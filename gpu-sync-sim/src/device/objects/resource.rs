@@ -5,7 +5,7 @@ use crate::hardware::partition::Partition;
 
 /// Some SMs, as a query or a split has named them.
 #[derive(Clone, Debug)]
-pub(crate) struct Resource {
+pub(crate) struct SmResource {
     pub(crate) partition: Partition,
     /// The split that gave it, if one did.
     pub(crate) split: Option<Handle>,

@@ -4,7 +4,7 @@ use std::thread::ThreadId;
 
 use gpu_sync_sys::driver::{CUgraphEdgeData, CUstreamCaptureMode};
 
-use crate::base::{Handle, Signal};
+use crate::base::{Handle, Latch};
 
 pub(crate) struct Stream {
     pub(crate) context: Handle,
@@ -12,9 +12,9 @@ pub(crate) struct Stream {
     /// Its work and the null stream's wait for each other.
     pub(crate) is_blocking: bool,
     /// The end of its last work.
-    pub(crate) idle: Signal,
+    pub(crate) work_done: Latch,
     /// If that work is a launch, the point at which a dependent launch may start.
-    pub(crate) released: Option<Signal>,
+    pub(crate) released: Option<Latch>,
     pub(crate) launches: u64,
     pub(crate) capture: Option<Capture>,
 }
@@ -25,7 +25,7 @@ impl Stream {
             context,
             priority,
             is_blocking: false,
-            idle: Signal::fired(),
+            work_done: Latch::fired(),
             released: None,
             launches: 0,
             capture: None,
@@ -40,7 +40,7 @@ pub(crate) struct Capture {
     /// The graph was made for this capture, and is not yet the caller's.
     pub(crate) owns_graph: bool,
     /// The nodes that the next one will follow.
-    pub(crate) leaves: Vec<Handle>,
+    pub(crate) dependencies: Vec<Handle>,
     /// The ordinary edges from the leaves, kept for a caller that has asked for them.
     pub(crate) edges: Vec<CUgraphEdgeData>,
     pub(crate) mode: CUstreamCaptureMode,

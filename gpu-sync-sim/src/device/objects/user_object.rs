@@ -5,7 +5,7 @@ use std::{fmt, thread};
 
 use gpu_sync_sys::driver::CUresult;
 
-use crate::base::Outcome;
+use crate::base::DriverResult;
 
 /// A `CUuserObject`. The caller, graphs, executable graphs and queued replays share it, and its
 /// destructor runs once the last of them has released it.
@@ -40,18 +40,18 @@ impl fmt::Debug for UserObject {
 pub(crate) struct CallerReferences {
     count: u32,
     /// Present while the count is not zero.
-    share: Option<Arc<UserObject>>,
+    strong: Option<Arc<UserObject>>,
     object: Weak<UserObject>,
 }
 
 impl CallerReferences {
     /// `count` must not be zero.
     pub(crate) fn new(object: UserObject, count: u32) -> Self {
-        let share = Arc::new(object);
-        Self { count, object: Arc::downgrade(&share), share: Some(share) }
+        let strong = Arc::new(object);
+        Self { count, object: Arc::downgrade(&strong), strong: Some(strong) }
     }
 
-    pub(crate) fn object(&self) -> Outcome<Arc<UserObject>> {
+    pub(crate) fn object(&self) -> DriverResult<Arc<UserObject>> {
         self.object.upgrade().ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
@@ -59,7 +59,7 @@ impl CallerReferences {
     pub(crate) fn release(&mut self, count: u32) -> bool {
         let Some(left) = self.count.checked_sub(count) else { return false };
         self.count = left;
-        self.share.take_if(|_| left == 0);
+        self.strong.take_if(|_| left == 0);
         true
     }
 }

@@ -3,25 +3,25 @@
 use super::engines::Engines;
 use super::grid::Grid;
 use super::replay::Replay;
-use crate::base::Signal;
-use crate::device::memory::{Batch, Transfer};
+use crate::base::Latch;
+use crate::device::memory::{MemOpBatch, Transfer};
 use crate::execution::Fault;
 
 #[derive(Debug)]
-pub(crate) enum Action {
+pub(crate) enum Command {
     /// The grid is here until it goes to the device.
     Launch(Option<Grid>),
     Graph(Replay),
     Transfer(Transfer),
     Free(usize),
-    Values(Batch),
+    MemOps(MemOpBatch),
     /// Ends when the signal has fired.
-    Await(Signal),
+    Await(Latch),
     /// Does nothing, but its end can be awaited.
-    Mark,
+    Marker,
 }
 
-impl Action {
+impl Command {
     /// Does whatever needs no SM, and tells whether the work is over.
     pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
         match self {
@@ -32,11 +32,11 @@ impl Action {
                 return Ok(false);
             }
             Self::Graph(replay) => return replay.advance(engines),
-            Self::Await(signal) => return Ok(signal.has_fired()),
-            Self::Values(batch) => return engines.run_batch(batch),
+            Self::Await(latch) => return Ok(latch.has_fired()),
+            Self::MemOps(batch) => return engines.run_batch(batch),
             Self::Transfer(transfer) => engines.transfer(transfer)?,
             Self::Free(address) => engines.memory.finish_free(*address),
-            Self::Mark => {}
+            Self::Marker => {}
         }
         Ok(true)
     }

@@ -1,31 +1,31 @@
 //! What queued work runs on: the SMs, and the engines for copies and memory operations.
 
 use super::grid::Grid;
-use super::grid_table::Roster;
-use crate::base::Signal;
-use crate::device::memory::{Batch, Memory, Transfer, WordValue};
+use super::grid_table::GridTable;
+use crate::base::Latch;
+use crate::device::memory::{Allocator, MemOpBatch, MemOpOperands, Transfer};
 use crate::execution::Fault;
 
 /// Something that work waits for, and that nothing will announce.
 #[derive(Debug)]
 pub(super) enum Poll {
-    Word(WordValue),
+    Word(MemOpOperands),
     NextRound,
 }
 
 /// The parts of the device that one piece of work uses.
 pub(super) struct Engines<'a> {
-    pub(super) memory: &'a mut Memory,
-    pub(super) roster: &'a mut Roster,
+    pub(super) memory: &'a mut Allocator,
+    pub(super) grids: &'a mut GridTable,
     pub(super) polls: &'a mut Vec<Poll>,
-    pub(super) ticket: u64,
+    pub(super) sequence: u64,
 }
 
 impl Engines<'_> {
     /// Returns the signal that the grid and all its descendants are complete.
-    pub(super) fn launch(&mut self, grid: Grid) -> Result<Signal, Fault> {
+    pub(super) fn launch(&mut self, grid: Grid) -> Result<Latch, Fault> {
         grid.launch.check_pointers(self.memory.ordinal)?;
-        Ok(self.roster.add_root(grid, self.ticket))
+        Ok(self.grids.add_root(grid, self.sequence))
     }
 
     pub(super) fn transfer(&self, transfer: &Transfer) -> Result<(), Fault> {
@@ -33,14 +33,14 @@ impl Engines<'_> {
     }
 
     /// Tells whether the batch is over.
-    pub(super) fn run_batch(&mut self, batch: &mut Batch) -> Result<bool, Fault> {
+    pub(super) fn run_batch(&mut self, batch: &mut MemOpBatch) -> Result<bool, Fault> {
         let awaited = batch.run(self.memory.ordinal)?;
         self.polls.extend(awaited.map(Poll::Word));
         Ok(awaited.is_none())
     }
 
     /// Asks for the work to be advanced again after the next round.
-    pub(super) fn come_back(&mut self) {
+    pub(super) fn poll_next_round(&mut self) {
         self.polls.push(Poll::NextRound);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::base::Signal;
+use crate::base::Latch;
 use crate::device::objects::{DEFAULT_REGISTERS, Launch};
-use crate::execution::{Child, Conditions, Invocation};
+use crate::execution::{ChildGrid, ConditionValues, GridInputs};
 use crate::hardware::occupancy::Footprint;
 use crate::hardware::profile::Profile;
 
@@ -12,22 +12,22 @@ use crate::hardware::profile::Profile;
 #[derive(Debug)]
 pub(crate) struct Grid {
     pub(crate) launch: Launch,
-    pub(crate) invocation: Arc<Invocation>,
+    pub(crate) inputs: Arc<GridInputs>,
     /// It varies the schedule from launch to launch.
     pub(crate) number: u64,
-    pub(crate) started: Quorum,
-    pub(crate) released: Quorum,
-    pub(crate) ended: Quorum,
+    pub(crate) started: BlockCounter,
+    pub(crate) released: BlockCounter,
+    pub(crate) ended: BlockCounter,
 }
 
 impl Grid {
     pub(crate) fn new(
         launch: Launch,
         number: u64,
-        predecessor: Signal,
-        conditions: Option<Arc<Conditions>>,
+        predecessor: Latch,
+        conditions: Option<Arc<ConditionValues>>,
     ) -> Self {
-        let invocation = Invocation {
+        let inputs = GridInputs {
             kernel: Arc::clone(&launch.kernel),
             shape: launch.shape,
             parameters: Arc::clone(&launch.parameters),
@@ -37,18 +37,18 @@ impl Grid {
         };
         Self {
             launch,
-            invocation: Arc::new(invocation),
+            inputs: Arc::new(inputs),
             number,
-            started: Quorum::default(),
-            released: Quorum::default(),
-            ended: Quorum::default(),
+            started: BlockCounter::default(),
+            released: BlockCounter::default(),
+            ended: BlockCounter::default(),
         }
     }
 
     /// A grid that this one has launched, with its partition and priority.
-    pub(crate) fn child(&self, child: Child, profile: &Profile) -> Self {
-        let Child { kernel, shape, parameters, .. } = child;
-        let shared_bytes = kernel.needs.shared_bytes + shape.dynamic_shared_bytes;
+    pub(crate) fn child(&self, child: ChildGrid, profile: &Profile) -> Self {
+        let ChildGrid { kernel, shape, parameters, .. } = child;
+        let shared_bytes = kernel.usage.shared_bytes + shape.dynamic_shared_bytes;
         let launch = Launch {
             kernel: Arc::new(kernel),
             shape,
@@ -63,23 +63,23 @@ impl Grid {
             is_cooperative: false,
             ..self.launch.clone()
         };
-        let conditions = self.invocation.conditions.clone();
-        Self::new(launch, self.number.wrapping_add(1), Signal::fired(), conditions)
+        let conditions = self.inputs.conditions.clone();
+        Self::new(launch, self.number.wrapping_add(1), Latch::fired(), conditions)
     }
 }
 
 /// Counts a grid's blocks, and fires when all have been counted.
 #[derive(Debug, Default)]
-pub(crate) struct Quorum {
+pub(crate) struct BlockCounter {
     pub(crate) blocks: u64,
-    pub(crate) signal: Signal,
+    pub(crate) latch: Latch,
 }
 
-impl Quorum {
+impl BlockCounter {
     pub(crate) fn count(&mut self, all_blocks: u64) {
         self.blocks += 1;
         if self.blocks == all_blocks {
-            self.signal.fire();
+            self.latch.fire();
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::grid::Grid;
-use crate::base::Signal;
-use crate::execution::{Child, Fault};
+use crate::base::Latch;
+use crate::execution::{ChildGrid, Fault};
 use crate::hardware::profile::Profile;
 
 const MAX_RUNNING_GRIDS: usize = 128;
@@ -15,19 +15,19 @@ const MAX_RUNNING_GRIDS: usize = 128;
 pub(crate) struct GridKey {
     priority: i32,
     /// That of the stream's work from which it stems.
-    ticket: u64,
+    sequence: u64,
     serial: u64,
 }
 
 /// Who waits for a grid and its tail launches.
 #[derive(Debug)]
-enum Waiter {
-    Host(Signal),
+enum Launcher {
+    Host(Latch),
     Parent(GridKey),
 }
 
 #[derive(Debug)]
-struct Member {
+struct GridEntry {
     grid: Grid,
     /// A kernel launched it, so it counts as pending.
     is_child: bool,
@@ -36,25 +36,25 @@ struct Member {
     tails: Vec<Grid>,
     /// The tail launches of earlier grids that wait for this one, the next one last. A tail launch
     /// takes over its launcher's place, so an endless chain of them takes no memory.
-    followers: Vec<Grid>,
-    waiter: Waiter,
+    queued_tails: Vec<Grid>,
+    launcher: Launcher,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Roster {
-    members: BTreeMap<GridKey, Member>,
+pub(crate) struct GridTable {
+    entries: BTreeMap<GridKey, GridEntry>,
     /// Those of which no block has been placed.
     unstarted: BTreeSet<GridKey>,
     /// Those of which some have, but not all.
     starting: BTreeSet<GridKey>,
     running: usize,
     pending_children: usize,
-    serials: u64,
+    last_serial: u64,
 }
 
-impl Roster {
+impl GridTable {
     pub(crate) fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.entries.is_empty()
     }
 
     pub(crate) fn pending_children(&self) -> usize {
@@ -62,14 +62,14 @@ impl Roster {
     }
 
     /// Returns the signal that the grid and all its descendants are complete.
-    pub(crate) fn add_root(&mut self, grid: Grid, ticket: u64) -> Signal {
-        let end = Signal::default();
-        self.insert(grid, ticket, false, Vec::new(), Waiter::Host(end.clone()));
+    pub(crate) fn add_root(&mut self, grid: Grid, sequence: u64) -> Latch {
+        let end = Latch::default();
+        self.insert(grid, sequence, false, Vec::new(), Launcher::Host(end.clone()));
         end
     }
 
-    pub(crate) fn add_child(&mut self, key: GridKey, child: Child, profile: &Profile) {
-        let Some(parent) = self.members.get_mut(&key) else { return };
+    pub(crate) fn add_child(&mut self, key: GridKey, child: ChildGrid, profile: &Profile) {
+        let Some(parent) = self.entries.get_mut(&key) else { return };
         self.pending_children += 1;
         let is_tail = child.is_tail;
         let grid = parent.grid.child(child, profile);
@@ -77,7 +77,7 @@ impl Roster {
             parent.tails.push(grid);
         } else {
             parent.children += 1;
-            self.insert(grid, key.ticket, true, Vec::new(), Waiter::Parent(key));
+            self.insert(grid, key.sequence, true, Vec::new(), Launcher::Parent(key));
         }
     }
 
@@ -93,7 +93,7 @@ impl Roster {
         keys.sort_unstable();
         let mut has_moved = false;
         for key in keys {
-            let Some(Member { grid, .. }) = self.members.get_mut(&key) else { continue };
+            let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) else { continue };
             if grid.started.blocks == 0 && self.running == MAX_RUNNING_GRIDS {
                 continue;
             }
@@ -103,21 +103,21 @@ impl Roster {
                 self.running += 1;
                 has_moved = true;
             }
-            has_moved |= grid.started.signal.has_fired() && self.starting.remove(&key);
+            has_moved |= grid.started.latch.has_fired() && self.starting.remove(&key);
         }
         Ok(has_moved)
     }
 
     pub(crate) fn release_block(&mut self, key: GridKey) {
-        if let Some(Member { grid, .. }) = self.members.get_mut(&key) {
+        if let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) {
             grid.released.count(grid.launch.shape.blocks());
         }
     }
 
     pub(crate) fn end_block(&mut self, key: GridKey) {
-        let Some(Member { grid, .. }) = self.members.get_mut(&key) else { return };
+        let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) else { return };
         grid.ended.count(grid.launch.shape.blocks());
-        if grid.ended.signal.has_fired() {
+        if grid.ended.latch.has_fired() {
             self.running -= 1;
             self.remove_complete(key);
         }
@@ -125,36 +125,37 @@ impl Roster {
 
     /// Removes the grid if it is complete, and then each ancestor that this completes.
     fn remove_complete(&mut self, mut key: GridKey) {
-        while let Entry::Occupied(entry) = self.members.entry(key)
+        while let Entry::Occupied(entry) = self.entries.entry(key)
             && entry.get().children == 0
-            && entry.get().grid.ended.signal.has_fired()
+            && entry.get().grid.ended.latch.has_fired()
         {
-            let Member { is_child, tails, mut followers, waiter, .. } = entry.remove();
+            let GridEntry { is_child, tails, mut queued_tails, launcher, .. } = entry.remove();
             self.pending_children -= usize::from(is_child);
-            followers.extend(tails.into_iter().rev());
-            if let Some(next) = followers.pop() {
-                return self.insert(next, key.ticket, true, followers, waiter);
+            queued_tails.extend(tails.into_iter().rev());
+            if let Some(next) = queued_tails.pop() {
+                return self.insert(next, key.sequence, true, queued_tails, launcher);
             }
-            match waiter {
-                Waiter::Host(end) => return end.fire(),
-                Waiter::Parent(parent) => key = parent,
+            match launcher {
+                Launcher::Host(end) => return end.fire(),
+                Launcher::Parent(parent) => key = parent,
             }
-            self.members.entry(key).and_modify(|parent| parent.children -= 1);
+            self.entries.entry(key).and_modify(|parent| parent.children -= 1);
         }
     }
 
     fn insert(
         &mut self,
         grid: Grid,
-        ticket: u64,
+        sequence: u64,
         is_child: bool,
-        followers: Vec<Grid>,
-        waiter: Waiter,
+        queued_tails: Vec<Grid>,
+        launcher: Launcher,
     ) {
-        self.serials += 1;
-        let key = GridKey { priority: grid.launch.priority, ticket, serial: self.serials };
-        let member = Member { grid, is_child, children: 0, tails: Vec::new(), followers, waiter };
-        self.members.insert(key, member);
+        self.last_serial += 1;
+        let key = GridKey { priority: grid.launch.priority, sequence, serial: self.last_serial };
+        let entry =
+            GridEntry { grid, is_child, children: 0, tails: Vec::new(), queued_tails, launcher };
+        self.entries.insert(key, entry);
         self.unstarted.insert(key);
     }
 }

@@ -8,7 +8,7 @@ mod queues;
 mod replay;
 mod stream_queue;
 
-pub(crate) use self::command::Action;
+pub(crate) use self::command::Command;
 pub(crate) use self::grid::Grid;
 pub(crate) use self::grid_table::GridKey;
 pub(crate) use self::queues::Queues;

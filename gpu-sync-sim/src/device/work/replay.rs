@@ -8,154 +8,165 @@ use fastrand::Rng;
 
 use super::engines::Engines;
 use super::grid::Grid;
-use crate::base::{Handle, Signal};
-use crate::device::memory::Batch;
-use crate::device::objects::{Control, ControlKind, Executable, Launch, Plan, Task};
-use crate::execution::{Conditions, Fault};
+use crate::base::{Handle, Latch};
+use crate::device::memory::MemOpBatch;
+use crate::device::objects::{
+    Condition, ConditionalKind, ExecGraph, ExecOperation, Executable, Launch,
+};
+use crate::execution::{ConditionValues, Fault};
 
 #[derive(Debug)]
 pub(crate) struct Replay {
-    root: Pass,
-    scope: Scope,
+    root: GraphRun,
+    shared: SharedState,
 }
 
 /// What all the passes of a replay share.
 #[derive(Debug)]
-struct Scope {
+struct SharedState {
     launches: Arc<BTreeMap<Handle, Launch>>,
-    conditions: Arc<Conditions>,
+    conditions: Arc<ConditionValues>,
     rng: Rng,
 }
 
 /// One time through a plan.
 #[derive(Debug)]
-struct Pass {
-    plan: Arc<Plan>,
+struct GraphRun {
+    graph: Arc<ExecGraph>,
     /// For each step, how many of those that it follows have yet to end.
-    unmet: Vec<usize>,
+    unmet_dependencies: Vec<usize>,
     ready: Vec<usize>,
-    active: Vec<(usize, Activity)>,
+    active: Vec<(usize, NodeState)>,
 }
 
 /// What is left of a step that has begun.
 #[derive(Debug)]
-enum Activity {
-    Over,
-    Await(Signal),
-    Values(Batch),
-    Once(Pass),
-    Loop { condition: u64, body: Pass },
+enum NodeState {
+    Done,
+    Await(Latch),
+    MemOps(MemOpBatch),
+    Once(GraphRun),
+    Loop { handle: u64, body: GraphRun },
 }
 
 impl Replay {
     pub(crate) fn new(executable: &Executable, seed: u64) -> Self {
-        let scope = Scope {
+        let shared = SharedState {
             launches: Arc::clone(&executable.launches),
-            conditions: Arc::new(Conditions::new(&executable.conditions)),
+            conditions: Arc::new(ConditionValues::new(&executable.conditions)),
             rng: Rng::with_seed(seed),
         };
-        Self { root: Pass::new(&executable.plan), scope }
+        Self { root: GraphRun::new(&executable.graph), shared }
     }
 
     pub(super) fn branches(&self) -> usize {
-        self.root.plan.branches
+        self.root.graph.branches
     }
 
     /// Begins every node that can begin, and tells whether all have ended.
     pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
-        self.root.advance(&mut self.scope, engines)
+        self.root.advance(&mut self.shared, engines)
     }
 }
 
-impl Pass {
-    fn new(plan: &Arc<Plan>) -> Self {
-        let unmet: Vec<_> = plan.steps.iter().map(|step| step.dependencies).collect();
-        let ready = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
-        Self { plan: Arc::clone(plan), unmet, ready, active: Vec::new() }
+impl GraphRun {
+    fn new(graph: &Arc<ExecGraph>) -> Self {
+        let unmet_dependencies: Vec<_> = graph.nodes.iter().map(|node| node.dependencies).collect();
+        let ready =
+            (0..unmet_dependencies.len()).filter(|&node| unmet_dependencies[node] == 0).collect();
+        Self { graph: Arc::clone(graph), unmet_dependencies, ready, active: Vec::new() }
     }
 
-    fn advance(&mut self, scope: &mut Scope, engines: &mut Engines) -> Result<bool, Fault> {
-        for (step, activity) in mem::take(&mut self.active) {
-            self.pursue(step, activity, scope, engines)?;
+    fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
+        for (node, state) in mem::take(&mut self.active) {
+            self.advance_node(node, state, shared, engines)?;
         }
         while !self.ready.is_empty() {
             // The driver promises no order among parallel nodes, so the seed picks one.
-            let step = self.ready.swap_remove(scope.rng.usize(..self.ready.len()));
-            let activity = scope.begin(&self.plan.steps[step].task, engines)?;
-            self.pursue(step, activity, scope, engines)?;
+            let node = self.ready.swap_remove(shared.rng.usize(..self.ready.len()));
+            let state = shared.begin(&self.graph.nodes[node].operation, engines)?;
+            self.advance_node(node, state, shared, engines)?;
         }
         Ok(self.active.is_empty())
     }
 
-    fn pursue(
+    fn advance_node(
         &mut self,
-        step: usize,
-        mut activity: Activity,
-        scope: &mut Scope,
+        node: usize,
+        mut state: NodeState,
+        shared: &mut SharedState,
         engines: &mut Engines,
     ) -> Result<(), Fault> {
-        if !activity.advance(scope, engines)? {
-            self.active.push((step, activity));
+        if !state.advance(shared, engines)? {
+            self.active.push((node, state));
             return Ok(());
         }
-        for &successor in &self.plan.steps[step].successors {
-            self.unmet[successor] -= 1;
-            self.ready.extend((self.unmet[successor] == 0).then_some(successor));
+        for &successor in &self.graph.nodes[node].successors {
+            self.unmet_dependencies[successor] -= 1;
+            self.ready.extend((self.unmet_dependencies[successor] == 0).then_some(successor));
         }
         Ok(())
     }
 }
 
-impl Scope {
-    fn begin(&mut self, task: &Task, engines: &mut Engines) -> Result<Activity, Fault> {
-        Ok(match task {
-            Task::Kernel { node, is_leaf } => {
+impl SharedState {
+    fn begin(
+        &mut self,
+        operation: &ExecOperation,
+        engines: &mut Engines,
+    ) -> Result<NodeState, Fault> {
+        Ok(match operation {
+            ExecOperation::Kernel { node, is_leaf } => {
                 let (launch, conditions) = (self.launches[node].clone(), self.conditions.clone());
-                let grid = Grid::new(launch, self.rng.u64(..), Signal::fired(), Some(conditions));
-                let own_end = grid.ended.signal.clone();
-                let family_end = engines.launch(grid)?;
+                let grid = Grid::new(launch, self.rng.u64(..), Latch::fired(), Some(conditions));
+                let grid_done = grid.ended.latch.clone();
+                let descendants_done = engines.launch(grid)?;
                 // Driver 580 forgets the descendants of a kernel that nothing follows.
-                Activity::Await(if *is_leaf { own_end } else { family_end })
+                NodeState::Await(if *is_leaf { grid_done } else { descendants_done })
             }
-            Task::Transfer(transfer) => engines.transfer(transfer).map(|()| Activity::Over)?,
-            Task::Values(batch) => Activity::Values(batch.clone()),
-            Task::Child(plan) => Activity::Once(Pass::new(plan)),
-            &Task::Conditional(Control { kind, condition }, ref bodies) => {
-                let value = self.conditions.get(condition);
+            ExecOperation::Transfer(transfer) => {
+                engines.transfer(transfer).map(|()| NodeState::Done)?
+            }
+            ExecOperation::MemOps(batch) => NodeState::MemOps(batch.clone()),
+            ExecOperation::Child(graph) => NodeState::Once(GraphRun::new(graph)),
+            &ExecOperation::Conditional(Condition { kind, handle }, ref bodies) => {
+                let value = self.conditions.get(handle);
                 let chosen = match kind {
-                    ControlKind::If | ControlKind::While => usize::from(value == 0),
-                    ControlKind::Switch => value as usize,
+                    ConditionalKind::If | ConditionalKind::While => usize::from(value == 0),
+                    ConditionalKind::Switch => value as usize,
                 };
-                match bodies.get(chosen).map(Pass::new) {
-                    None => Activity::Over,
-                    Some(body) if kind == ControlKind::While => Activity::Loop { condition, body },
-                    Some(body) => Activity::Once(body),
+                match bodies.get(chosen).map(GraphRun::new) {
+                    None => NodeState::Done,
+                    Some(body) if kind == ConditionalKind::While => {
+                        NodeState::Loop { handle, body }
+                    }
+                    Some(body) => NodeState::Once(body),
                 }
             }
         })
     }
 }
 
-impl Activity {
+impl NodeState {
     /// Tells whether the step has ended.
-    fn advance(&mut self, scope: &mut Scope, engines: &mut Engines) -> Result<bool, Fault> {
+    fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
         match self {
-            Self::Over => Ok(true),
-            Self::Await(signal) => Ok(signal.has_fired()),
-            Self::Values(batch) => engines.run_batch(batch),
-            Self::Once(pass) => pass.advance(scope, engines),
-            Self::Loop { condition, body } => {
+            Self::Done => Ok(true),
+            Self::Await(latch) => Ok(latch.has_fired()),
+            Self::MemOps(batch) => engines.run_batch(batch),
+            Self::Once(run) => run.advance(shared, engines),
+            Self::Loop { handle, body } => {
                 // A body with no kernel ends at once, and looping on it would hold up the device.
                 for _ in 0..2 {
-                    if !body.advance(scope, engines)? {
+                    if !body.advance(shared, engines)? {
                         return Ok(false);
                     }
-                    if scope.conditions.get(*condition) == 0 {
+                    if shared.conditions.get(*handle) == 0 {
                         return Ok(true);
                     }
-                    *body = Pass::new(&body.plan);
+                    *body = GraphRun::new(&body.graph);
                 }
-                engines.come_back();
+                engines.poll_next_round();
                 Ok(false)
             }
         }

@@ -3,27 +3,27 @@
 use std::collections::VecDeque;
 use std::iter;
 
-use super::command::Action;
-use crate::base::Signal;
+use super::command::Command;
+use crate::base::Latch;
 
 #[derive(Debug)]
-pub(super) struct Work {
+pub(super) struct WorkItem {
     /// Its place in the order of submission to the device.
-    pub(super) ticket: u64,
+    pub(super) sequence: u64,
     /// It may begin when this has fired.
-    pub(super) after: Signal,
-    pub(super) action: Action,
-    pub(super) done: Signal,
+    pub(super) after: Latch,
+    pub(super) command: Command,
+    pub(super) done: Latch,
 }
 
 #[derive(Debug)]
 struct Entry {
-    work: Work,
-    takes_room: bool,
+    work: WorkItem,
+    takes_slot: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Backlog {
+pub(super) struct StreamQueue {
     entries: VecDeque<Entry>,
     /// The entries that take room.
     depth: usize,
@@ -32,37 +32,37 @@ pub(super) struct Backlog {
     wide_graphs: VecDeque<(u64, usize)>,
 }
 
-impl Backlog {
-    /// Whether `action` would count towards the depth at which callers block. Stream-ordered frees
+impl StreamQueue {
+    /// Whether `command` would count towards the depth at which callers block. Stream-ordered frees
     /// do not, and nor do the events that are recorded straight after them.
-    pub(super) fn takes_room(&self, action: &Action) -> bool {
-        match action {
-            Action::Free(_) => false,
-            Action::Mark => self.entries.back().is_none_or(|last| last.takes_room),
+    pub(super) fn takes_slot(&self, command: &Command) -> bool {
+        match command {
+            Command::Free(_) => false,
+            Command::Marker => self.entries.back().is_none_or(|last| last.takes_slot),
             _ => true,
         }
     }
 
-    pub(super) fn push(&mut self, work: Work) {
-        if let Action::Graph(replay) = &work.action
+    pub(super) fn push(&mut self, work: WorkItem) {
+        if let Command::Graph(replay) = &work.command
             && replay.branches() > 1
         {
-            self.wide_graphs.push_back((work.ticket, replay.branches()));
+            self.wide_graphs.push_back((work.sequence, replay.branches()));
         }
-        let takes_room = self.takes_room(&work.action);
-        self.depth += usize::from(takes_room);
-        self.entries.push_back(Entry { work, takes_room });
+        let takes_slot = self.takes_slot(&work.command);
+        self.depth += usize::from(takes_slot);
+        self.entries.push_back(Entry { work, takes_slot });
     }
 
-    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Work> {
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut WorkItem> {
         self.entries.get_mut(index).map(|entry| &mut entry.work)
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        let Some(Entry { work, takes_room }) = self.entries.remove(index) else { return };
-        self.depth -= usize::from(takes_room);
+        let Some(Entry { work, takes_slot }) = self.entries.remove(index) else { return };
+        self.depth -= usize::from(takes_slot);
         // A graph ends after all earlier work of its stream has begun, and so after earlier graphs.
-        if self.wide_graphs.front().is_some_and(|&(ticket, _)| ticket == work.ticket) {
+        if self.wide_graphs.front().is_some_and(|&(sequence, _)| sequence == work.sequence) {
             self.wide_graphs.pop_front();
         }
     }
@@ -77,14 +77,14 @@ impl Backlog {
 
     /// Adds, for each hardware queue that the stream holds, the ticket of the work that took it.
     /// Work that waits behind other work takes one queue, and a graph takes one for each branch.
-    pub(super) fn list_held_queues(&self, holders: &mut Vec<u64>) {
-        let mut works = self.entries.iter().map(|entry| &entry.work);
-        let Some(first) = works.find(|work| !work.after.has_fired()) else { return };
-        holders.push(first.ticket);
+    pub(super) fn list_hardware_queues(&self, users: &mut Vec<u64>) {
+        let mut items = self.entries.iter().map(|entry| &entry.work);
+        let Some(first) = items.find(|work| !work.after.has_fired()) else { return };
+        users.push(first.sequence);
         let mut held = 1;
-        for &(ticket, branches) in &self.wide_graphs {
-            if ticket >= first.ticket && branches > held {
-                holders.extend(iter::repeat_n(ticket, branches - held));
+        for &(sequence, branches) in &self.wide_graphs {
+            if sequence >= first.sequence && branches > held {
+                users.extend(iter::repeat_n(sequence, branches - held));
                 held = branches;
             }
         }

@@ -5,12 +5,12 @@ use std::mem::MaybeUninit;
 
 use gpu_sync_sys::driver::CUresult;
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 
 pub(crate) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
 
 /// Fails with `CUDA_ERROR_INVALID_VALUE` unless `condition` holds.
-pub(crate) fn require(condition: bool) -> Outcome {
+pub(crate) fn require(condition: bool) -> DriverResult {
     condition.then_some(()).ok_or(INVALID_VALUE)
 }
 
@@ -93,14 +93,14 @@ impl<T> FromRaw<*mut T> for Out<'_, T> {
 }
 
 impl<T> Out<'_, T> {
-    pub(crate) fn set(self, value: T) -> Outcome {
+    pub(crate) fn set(self, value: T) -> DriverResult {
         self.set_with(|| Ok(value))
     }
 
     /// Makes the value only if it has somewhere to go, so that nothing leaks.
-    pub(crate) fn set_with(self, make: impl FnOnce() -> Outcome<T>) -> Outcome {
-        let place = self.0.ok_or(INVALID_VALUE)?;
-        place.write(make()?);
+    pub(crate) fn set_with(self, make: impl FnOnce() -> DriverResult<T>) -> DriverResult {
+        let slot = self.0.ok_or(INVALID_VALUE)?;
+        slot.write(make()?);
         Ok(())
     }
 
@@ -109,8 +109,8 @@ impl<T> Out<'_, T> {
     }
 
     pub(crate) fn set_if_wanted(self, value: T) {
-        if let Some(place) = self.0 {
-            place.write(value);
+        if let Some(slot) = self.0 {
+            slot.write(value);
         }
     }
 }
@@ -124,7 +124,7 @@ pub(crate) unsafe fn write_array<T>(
     array: *mut T,
     capacity: usize,
     values: impl IntoIterator<Item = T>,
-) -> Outcome<usize> {
+) -> DriverResult<usize> {
     require(!array.is_null())?;
     let mut written = 0;
     for value in values.into_iter().take(capacity) {

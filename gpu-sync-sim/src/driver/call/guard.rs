@@ -10,36 +10,36 @@ use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
 use super::thread_state::{CAPTURE_MODE, GLOBAL, RELAXED, THREAD_LOCAL, current_context};
-use crate::base::{Handle, Outcome, Signal};
+use crate::base::{DriverResult, Handle, Latch};
 use crate::device::objects::Stream;
-use crate::device::work::Action;
+use crate::device::work::Command;
 use crate::device::{Device, State};
 
 /// A call that would make a stream's queue longer than this blocks.
 const MAX_QUEUE_DEPTH: usize = 1024;
 
 /// A call that holds its device's lock. Each wait lets go of it, so handles can go stale.
-pub(crate) struct Session {
+pub(crate) struct DeviceGuard {
     name: &'static str,
     pub(crate) device: &'static Device,
     state: MutexGuard<'static, State>,
 }
 
-impl Session {
+impl DeviceGuard {
     /// Takes the device's lock and counts the call. Fails if a test has injected a failure here.
-    pub(super) fn lock(name: &'static str, device: &'static Device) -> Outcome<Self> {
+    pub(super) fn lock(name: &'static str, device: &'static Device) -> DriverResult<Self> {
         let mut state = device.state.lock();
-        state.ledger.admit(name, device.total_calls.fetch_add(1, Ordering::Relaxed) + 1)?;
+        state.call_log.record(name, device.total_calls.fetch_add(1, Ordering::Relaxed) + 1)?;
         Ok(Self { name, device, state })
     }
 
-    pub(crate) fn if_alive(self) -> Outcome<Self> {
-        self.fatal.map_or(Ok(self), Err)
+    pub(crate) fn if_alive(self) -> DriverResult<Self> {
+        self.sticky_error.map_or(Ok(self), Err)
     }
 
     /// Prints why the call fails, and returns `code`.
     pub(crate) fn refuse(&mut self, code: CUresult, why: impl Display) -> CUresult {
-        self.state.ledger.diagnose(format!("{}: {why}", self.name));
+        self.state.call_log.diagnose(format!("{}: {why}", self.name));
         code
     }
 
@@ -49,23 +49,23 @@ impl Session {
     }
 
     /// Waits for something that the caller asked to wait for.
-    pub(crate) fn wait_for(&mut self, signal: &Signal) -> Outcome {
-        self.wait_while(|_| !signal.has_fired())
+    pub(crate) fn wait_for(&mut self, latch: &Latch) -> DriverResult {
+        self.wait_while(|_| !latch.has_fired())
     }
 
     /// Waits for something that the caller did not ask to wait for. Unless that is over within a
     /// few beats, as the tail of a kernel is, the call is recorded as stalled.
-    pub(crate) fn stall_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> Outcome {
-        let patience = self.beats + 2;
-        self.wait_while(|state| is_blocked(state) && state.beats < patience)?;
+    pub(crate) fn stall_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> DriverResult {
+        let deadline = self.heartbeats + 2;
+        self.wait_while(|state| is_blocked(state) && state.heartbeats < deadline)?;
         if is_blocked(&self.state) {
-            self.state.ledger.stalled_calls.push(self.name);
+            self.state.call_log.stalled_calls.push(self.name);
         }
         self.wait_while(is_blocked)
     }
 
     /// Waits until all queued work has ended, and holds back launches meanwhile.
-    pub(crate) fn drain(&mut self) -> Outcome {
+    pub(crate) fn drain(&mut self) -> DriverResult {
         self.draining_calls += 1;
         let outcome = self.stall_while(|state| !state.queues.is_empty());
         self.draining_calls -= 1;
@@ -74,45 +74,45 @@ impl Session {
     }
 
     /// Waits until the stream can take more work, and for a launch, until no call is draining.
-    pub(crate) fn wait_for_room(&mut self, stream: Handle, is_launch: bool) -> Outcome {
+    pub(crate) fn wait_for_slot(&mut self, stream: Handle, is_launch: bool) -> DriverResult {
         self.stall_while(|state| {
             state.queues.depth(stream) >= MAX_QUEUE_DEPTH || is_launch && state.draining_calls > 0
         })
     }
 
     /// Waits for a launch's `end`, if the environment makes launches block.
-    pub(crate) fn finish_launch(&mut self, end: &Signal) -> Outcome {
+    pub(crate) fn finish_launch(&mut self, end: &Latch) -> DriverResult {
         let launches_block = self.device.settings.launches_block;
         self.stall_while(|_| launches_block && !end.has_fired())
     }
 
     /// Queues work behind all that is in the stream, and returns the signal of its end.
-    pub(crate) fn enqueue(&mut self, stream: Handle, action: Action) -> Outcome<Signal> {
-        if self.queues.takes_room(stream, &action) {
-            self.wait_for_room(stream, false)?;
+    pub(crate) fn enqueue(&mut self, stream: Handle, command: Command) -> DriverResult<Latch> {
+        if self.queues.takes_slot(stream, &command) {
+            self.wait_for_slot(stream, false)?;
         }
-        let after = self.streams.get(stream)?.idle.clone();
-        self.enqueue_after(stream, after, action)
+        let after = self.streams.get(stream)?.work_done.clone();
+        self.enqueue_after(stream, after, command)
     }
 
     pub(crate) fn enqueue_after(
         &mut self,
         handle: Handle,
-        mut after: Signal,
-        action: Action,
-    ) -> Outcome<Signal> {
+        mut after: Latch,
+        command: Command,
+    ) -> DriverResult<Latch> {
         self.forbid_capture(handle)?;
         for end in self.implicit_predecessors(handle)? {
-            after = self.device.submit(&mut self.state, handle, after, Action::Await(end))?;
+            after = self.device.submit(&mut self.state, handle, after, Command::Await(end))?;
         }
-        let done = self.device.submit(&mut self.state, handle, after, action)?;
+        let done = self.device.submit(&mut self.state, handle, after, command)?;
         let stream = self.streams.get(handle)?;
-        (stream.idle, stream.released) = (done.clone(), None);
+        (stream.work_done, stream.released) = (done.clone(), None);
         Ok(done)
     }
 
     /// Fails, and spoils the capture, if the stream is being captured.
-    pub(crate) fn forbid_capture(&mut self, stream: Handle) -> Outcome {
+    pub(crate) fn forbid_capture(&mut self, stream: Handle) -> DriverResult {
         let Some(capture) = &mut self.streams.get(stream)?.capture else { return Ok(()) };
         capture.is_invalid = true;
         let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -120,7 +120,7 @@ impl Session {
     }
 
     /// For a call that is unsafe during captures. It fails, and spoils each one that forbids it.
-    pub(crate) fn if_captures_allow(mut self) -> Outcome<Self> {
+    pub(crate) fn if_captures_allow(mut self) -> DriverResult<Self> {
         if CAPTURE_MODE.get() == RELAXED {
             return Ok(self);
         }
@@ -140,7 +140,7 @@ impl Session {
     }
 
     /// The context in which a stream's work runs. The null stream is the current context's.
-    pub(crate) fn context_of(&mut self, stream: Handle) -> Outcome<Handle> {
+    pub(crate) fn context_of(&mut self, stream: Handle) -> DriverResult<Handle> {
         let own = self.streams.get(stream)?.context;
         if stream != Handle::NULL {
             return Ok(own);
@@ -152,20 +152,20 @@ impl Session {
 
     /// The unfinished work of other streams that new work on `stream` must follow. Fails, and
     /// spoils the capture, if one of those is being captured.
-    pub(crate) fn implicit_predecessors(&mut self, stream: Handle) -> Outcome<Vec<Signal>> {
+    pub(crate) fn implicit_predecessors(&mut self, stream: Handle) -> DriverResult<Vec<Latch>> {
         let mut ends = Vec::new();
         if stream == Handle::NULL {
             if self.captures_a_blocking_stream() {
-                let captures = self.blocking_streams().filter_map(|it| it.capture.as_mut());
+                let captures = self.blocking_streams().filter_map(|stream| stream.capture.as_mut());
                 captures.for_each(|capture| capture.is_invalid = true);
                 return Err(self.refuse(
                     CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
                     "a blocking stream is being captured",
                 ));
             }
-            ends.extend(self.blocking_streams().map(|it| it.idle.clone()));
+            ends.extend(self.blocking_streams().map(|stream| stream.work_done.clone()));
         } else if self.streams.get(stream)?.is_blocking {
-            ends.push(self.streams.get(Handle::NULL)?.idle.clone());
+            ends.push(self.streams.get(Handle::NULL)?.work_done.clone());
         }
         ends.retain(|end| !end.has_fired());
         Ok(ends)
@@ -179,14 +179,15 @@ impl Session {
         self.streams.values_mut().filter(|stream| stream.is_blocking)
     }
 
-    fn wait_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> Outcome {
+    fn wait_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> DriverResult {
         let progressed = &self.device.progressed;
-        progressed.wait_while(&mut self.state, |state| state.fatal.is_none() && is_blocked(state));
-        self.fatal.map_or(Ok(()), Err)
+        progressed
+            .wait_while(&mut self.state, |state| state.sticky_error.is_none() && is_blocked(state));
+        self.sticky_error.map_or(Ok(()), Err)
     }
 }
 
-impl Deref for Session {
+impl Deref for DeviceGuard {
     type Target = State;
 
     fn deref(&self) -> &State {
@@ -194,7 +195,7 @@ impl Deref for Session {
     }
 }
 
-impl DerefMut for Session {
+impl DerefMut for DeviceGuard {
     fn deref_mut(&mut self) -> &mut State {
         &mut self.state
     }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use gpu_sync_sys::driver::{CUresult, CUstreamCaptureMode};
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 
 pub(crate) const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
 pub(crate) const THREAD_LOCAL: CUstreamCaptureMode =
@@ -17,11 +17,11 @@ thread_local! {
 }
 
 /// Uses the calling thread's stack of current contexts. That fails while the thread ends.
-pub(crate) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<Handle>) -> T) -> Outcome<T> {
+pub(crate) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<Handle>) -> T) -> DriverResult<T> {
     let result = CONTEXTS.try_with(|contexts| apply(&mut contexts.borrow_mut()));
     result.map_err(|_| CUresult::CUDA_ERROR_INVALID_CONTEXT)
 }
 
-pub(crate) fn current_context() -> Outcome<Option<Handle>> {
+pub(crate) fn current_context() -> DriverResult<Option<Handle>> {
     with_contexts(|contexts| contexts.last().copied())
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use gpu_sync_sys::driver::{CUcontext, CUlimit, CUresult};
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::driver::call::Call;
 use crate::driver::call::argument::Out;
 use crate::driver::call::thread_state::{current_context, with_contexts};
@@ -14,47 +14,47 @@ const UNSUPPORTED_LIMIT: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
 /// The driver lowers a greater limit to this, and says nothing.
 const MAX_PENDING_LAUNCHES: usize = 599_186;
 
-pub(crate) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> Outcome {
-    let mut session = call.on_ordinal(device)?;
-    out.set(session.device.primary_context().pointer())?;
-    session.context_retains += 1;
+pub(crate) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> DriverResult {
+    let mut guard = call.on_ordinal(device)?;
+    out.set(guard.device.primary_context().pointer())?;
+    guard.context_retains += 1;
     Ok(())
 }
 
 /// The last release does not reset the context: what is still live then shows as leaked.
-pub(crate) fn release(call: Call, device: c_int) -> Outcome {
-    let mut session = call.on_ordinal(device)?;
-    session.context_retains = session.context_retains.checked_sub(1).ok_or(INVALID_CONTEXT)?;
+pub(crate) fn release(call: Call, device: c_int) -> DriverResult {
+    let mut guard = call.on_ordinal(device)?;
+    guard.context_retains = guard.context_retains.checked_sub(1).ok_or(INVALID_CONTEXT)?;
     Ok(())
 }
 
-pub(crate) fn current(_: Call, out: Out<CUcontext>) -> Outcome {
+pub(crate) fn current(_: Call, out: Out<CUcontext>) -> DriverResult {
     out.set(current_context()?.unwrap_or(Handle::NULL).pointer())
 }
 
-pub(crate) fn push(call: Call, context: Handle) -> Outcome {
+pub(crate) fn push(call: Call, context: Handle) -> DriverResult {
     call.on_device_of(context)?.contexts.get(context).map_err(|_| INVALID_CONTEXT)?;
     with_contexts(|contexts| contexts.push(context))
 }
 
 /// A planned failure still pops, or it would affect whatever the thread does next.
-pub(crate) fn pop(call: Call, out: Out<CUcontext>) -> Outcome {
+pub(crate) fn pop(call: Call, out: Out<CUcontext>) -> DriverResult {
     let context = with_contexts(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
     out.set_if_wanted(context.pointer());
     call.on_device_of(context).map(drop)
 }
 
-pub(crate) fn limit(call: Call, out: Out<usize>, limit: CUlimit) -> Outcome {
+pub(crate) fn limit(call: Call, out: Out<usize>, limit: CUlimit) -> DriverResult {
     out.set(*call.in_current_context()?.limits.get(&limit).ok_or(UNSUPPORTED_LIMIT)?)
 }
 
-pub(crate) fn set_limit(call: Call, limit: CUlimit, value: usize) -> Outcome {
-    let mut session = call.in_current_context()?.if_captures_allow()?;
-    session.drain()?;
+pub(crate) fn set_limit(call: Call, limit: CUlimit, value: usize) -> DriverResult {
+    let mut guard = call.in_current_context()?.if_captures_allow()?;
+    guard.drain()?;
     let value = match limit {
         CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => value.min(MAX_PENDING_LAUNCHES),
         _ => value,
     };
-    *session.limits.get_mut(&limit).ok_or(UNSUPPORTED_LIMIT)? = value;
+    *guard.limits.get_mut(&limit).ok_or(UNSUPPORTED_LIMIT)? = value;
     Ok(())
 }

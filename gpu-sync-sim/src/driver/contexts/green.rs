@@ -9,9 +9,9 @@ use gpu_sync_sys::driver::{
 };
 
 use super::resource;
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::driver::call::argument::{Out, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::stream;
 
 pub(crate) fn create(
@@ -20,23 +20,23 @@ pub(crate) fn create(
     descriptor: Handle,
     device: c_int,
     flags: c_uint,
-) -> Outcome {
-    let mut session = call.on_ordinal(device)?.if_alive()?;
+) -> DriverResult {
+    let mut guard = call.on_ordinal(device)?.if_alive()?;
     require(flags == CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0)?;
-    let partition = Arc::new(session.descriptors.get(descriptor)?.clone());
-    session.drain()?;
-    out.set_with(|| Ok(session.add(|state| &mut state.contexts, partition).pointer()))
+    let partition = Arc::new(guard.descriptors.get(descriptor)?.clone());
+    guard.drain()?;
+    out.set_with(|| Ok(guard.add(|state| &mut state.contexts, partition).pointer()))
 }
 
-pub(crate) fn destroy(call: Call, green: Handle) -> Outcome {
-    let mut session = enter(call, green)?;
-    session.drain()?;
-    session.contexts.remove(green).map(drop)
+pub(crate) fn destroy(call: Call, green: Handle) -> DriverResult {
+    let mut guard = lock_green(call, green)?;
+    guard.drain()?;
+    guard.contexts.remove(green).map(drop)
 }
 
 /// One handle serves as both.
-pub(crate) fn as_context(call: Call, out: Out<CUcontext>, green: Handle) -> Outcome {
-    enter(call, green)?;
+pub(crate) fn as_context(call: Call, out: Out<CUcontext>, green: Handle) -> DriverResult {
+    lock_green(call, green)?;
     out.set(green.pointer())
 }
 
@@ -45,8 +45,8 @@ pub(crate) fn resource(
     green: Handle,
     out: Out<CUdevResource>,
     kind: CUdevResourceType,
-) -> Outcome {
-    resource::of_context(enter(call, green)?, green, out, kind)
+) -> DriverResult {
+    resource::of_context(lock_green(call, green)?, green, out, kind)
 }
 
 pub(crate) fn create_stream(
@@ -55,25 +55,25 @@ pub(crate) fn create_stream(
     green: Handle,
     flags: c_uint,
     priority: c_int,
-) -> Outcome {
-    let session = enter(call, green)?;
+) -> DriverResult {
+    let guard = lock_green(call, green)?;
     require(flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
-    stream::create_in(session, green, out, flags, priority)
+    stream::create_in(guard, green, out, flags, priority)
 }
 
 /// Gives null for a stream of the primary context.
-pub(crate) fn of_stream(call: Call, stream: Handle, out: Out<CUgreenCtx>) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    let context = session.context_of(stream)?;
-    let is_green = context != session.device.primary_context();
+pub(crate) fn of_stream(call: Call, stream: Handle, out: Out<CUgreenCtx>) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    let context = guard.context_of(stream)?;
+    let is_green = context != guard.device.primary_context();
     out.set(if is_green { context } else { Handle::NULL }.pointer())
 }
 
-fn enter(call: Call, green: Handle) -> Outcome<Session> {
-    let mut session = call.on_device_of(green)?.if_alive()?;
-    if green == session.device.primary_context() {
+fn lock_green(call: Call, green: Handle) -> DriverResult<DeviceGuard> {
+    let mut guard = call.on_device_of(green)?.if_alive()?;
+    if green == guard.device.primary_context() {
         return Err(CUresult::CUDA_ERROR_INVALID_CONTEXT);
     }
-    session.partition(green)?;
-    Ok(session)
+    guard.partition(green)?;
+    Ok(guard)
 }

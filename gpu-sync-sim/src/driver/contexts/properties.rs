@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use gpu_sync_sys::driver::{CUDA_VERSION, CUdevice_attribute};
 
-use crate::base::Outcome;
+use crate::base::DriverResult;
 use crate::device::Device;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require, write_array};
@@ -12,19 +12,19 @@ use crate::hardware::profile::{self, Profile};
 
 const L2_BYTES: u32 = 4 << 20;
 
-pub(crate) fn init(_: Call, flags: c_uint) -> Outcome {
+pub(crate) fn init(_: Call, flags: c_uint) -> DriverResult {
     require(flags == 0)
 }
 
-pub(crate) fn driver_version(_: Call, out: Out<c_int>) -> Outcome {
+pub(crate) fn driver_version(_: Call, out: Out<c_int>) -> DriverResult {
     out.set(CUDA_VERSION as c_int)
 }
 
-pub(crate) fn device_count(_: Call, out: Out<c_int>) -> Outcome {
+pub(crate) fn device_count(_: Call, out: Out<c_int>) -> DriverResult {
     out.set(Device::count() as c_int)
 }
 
-pub(crate) fn device(call: Call, out: Out<c_int>, ordinal: c_int) -> Outcome {
+pub(crate) fn device(call: Call, out: Out<c_int>, ordinal: c_int) -> DriverResult {
     call.on_ordinal(ordinal)?;
     out.set(ordinal)
 }
@@ -37,15 +37,15 @@ pub(crate) unsafe fn name(
     buffer: *mut c_char,
     length: c_int,
     device: c_int,
-) -> Outcome {
+) -> DriverResult {
     let name = call.on_ordinal(device)?.device.name();
-    let room = usize::try_from(length.saturating_sub(1)).map_err(|_| INVALID_VALUE)?;
-    let text = name.bytes().take(room).chain([0]);
+    let capacity = usize::try_from(length.saturating_sub(1)).map_err(|_| INVALID_VALUE)?;
+    let text = name.bytes().take(capacity).chain([0]);
     // SAFETY: the caller's condition.
-    unsafe { write_array(buffer.cast(), room + 1, text) }.map(drop)
+    unsafe { write_array(buffer.cast(), capacity + 1, text) }.map(drop)
 }
 
-pub(crate) fn total_memory(call: Call, out: Out<usize>, device: c_int) -> Outcome {
+pub(crate) fn total_memory(call: Call, out: Out<usize>, device: c_int) -> DriverResult {
     out.set(call.on_ordinal(device)?.device.profile.memory_bytes)
 }
 
@@ -54,10 +54,10 @@ pub(crate) fn attribute(
     out: Out<c_int>,
     attribute: CUdevice_attribute,
     device: c_int,
-) -> Outcome {
-    let mut session = call.on_ordinal(device)?;
-    let value = value_of(attribute, &session.device.profile)
-        .ok_or_else(|| session.unsupported(format_args!("device attribute {}", attribute.0)))?;
+) -> DriverResult {
+    let mut guard = call.on_ordinal(device)?;
+    let value = value_of(attribute, &guard.device.profile)
+        .ok_or_else(|| guard.unsupported(format_args!("device attribute {}", attribute.0)))?;
     out.set(value as c_int)
 }
 

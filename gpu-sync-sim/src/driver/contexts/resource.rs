@@ -8,10 +8,10 @@ use gpu_sync_sys::driver::{
     CUdevSmResourceSplit_flags, CUresult,
 };
 
-use crate::base::{Handle, Outcome};
-use crate::device::objects::Resource;
+use crate::base::{DriverResult, Handle};
+use crate::device::objects::SmResource;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require, write_array};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::hardware::partition::Partition;
 
 const BAD_CONFIGURATION: CUresult = CUresult::CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
@@ -23,21 +23,21 @@ pub(crate) fn of_device(
     device: c_int,
     out: Out<CUdevResource>,
     kind: CUdevResourceType,
-) -> Outcome {
-    let session = call.on_ordinal(device)?;
-    let primary = session.device.primary_context();
-    of_context(session, primary, out, kind)
+) -> DriverResult {
+    let guard = call.on_ordinal(device)?;
+    let primary = guard.device.primary_context();
+    of_context(guard, primary, out, kind)
 }
 
 pub(crate) fn of_context(
-    mut session: Session,
+    mut guard: DeviceGuard,
     context: Handle,
     out: Out<CUdevResource>,
     kind: CUdevResourceType,
-) -> Outcome {
+) -> DriverResult {
     require_sms(kind)?;
-    let partition = Partition::clone(&*session.partition(context)?);
-    out.set(publish(&mut session, Resource { partition, split: None }))
+    let partition = Partition::clone(&*guard.partition(context)?);
+    out.set(to_raw(&mut guard, SmResource { partition, split: None }))
 }
 
 /// # Safety
@@ -50,32 +50,32 @@ pub(crate) unsafe fn split(
     input: Option<&CUdevResource>,
     remainder: Out<CUdevResource>,
     flags: c_uint,
-    least_sms: c_uint,
-) -> Outcome {
+    min_sms: c_uint,
+) -> DriverResult {
     let input = handle_of(input.ok_or(INVALID_VALUE)?)?;
-    let mut session = call.in_context_of(input)?;
+    let mut guard = call.in_context_of(input)?;
     // SAFETY: the caller's condition.
     let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
-    let Resource { partition, split: None } = session.resources.get(input)?.clone() else {
-        return Err(session.refuse(BAD_CONFIGURATION, "a split's result cannot be split again"));
+    let SmResource { partition, split: None } = guard.resources.get(input)?.clone() else {
+        return Err(guard.refuse(BAD_CONFIGURATION, "a split's result cannot be split again"));
     };
-    require(least_sms <= partition.sm_count())?;
+    require(min_sms <= partition.sm_count())?;
     let partition = match flags {
         0 => partition,
         IGNORE_COSCHEDULING => partition.without_coscheduling(),
-        _ => return Err(session.unsupported(format_args!("the split flags {flags:#x}"))),
+        _ => return Err(guard.unsupported(format_args!("the split flags {flags:#x}"))),
     };
     if array.is_null() {
-        *count = partition.split(least_sms, usize::MAX).0.len() as c_uint;
+        *count = partition.split(min_sms, usize::MAX).0.len() as c_uint;
         return Ok(());
     }
-    let (groups, rest) = partition.split(least_sms, *count as usize);
-    let split = Some(session.new_handle());
-    let mut publish = |partition| publish(&mut session, Resource { partition, split });
-    remainder.set_if_wanted(publish(rest));
+    let (groups, rest) = partition.split(min_sms, *count as usize);
+    let split = Some(guard.new_handle());
+    let mut to_raw = |partition| to_raw(&mut guard, SmResource { partition, split });
+    remainder.set_if_wanted(to_raw(rest));
     // SAFETY: the caller's condition.
     *count =
-        unsafe { write_array(array, *count as usize, groups.into_iter().map(publish)) }? as c_uint;
+        unsafe { write_array(array, *count as usize, groups.into_iter().map(to_raw)) }? as c_uint;
     Ok(())
 }
 
@@ -87,50 +87,50 @@ pub(crate) unsafe fn describe(
     out: Out<CUdevResourceDesc>,
     array: *mut CUdevResource,
     count: c_uint,
-) -> Outcome {
+) -> DriverResult {
     require(!array.is_null())?;
     // SAFETY: the caller's condition.
     let resources = unsafe { slice::from_raw_parts(array, count as usize) };
     let (first, others) = resources.split_first().ok_or(INVALID_VALUE)?;
     let first = handle_of(first)?;
-    let mut session = call.in_context_of(first)?;
-    let Resource { mut partition, split } = session.resources.get(first)?.clone();
+    let mut guard = call.in_context_of(first)?;
+    let SmResource { mut partition, split } = guard.resources.get(first)?.clone();
     for other in others {
-        match session.resources.get(handle_of(other)?) {
+        match guard.resources.get(handle_of(other)?) {
             Ok(other) if split.is_some() && other.split == split => {
                 partition.merge(&other.partition)
             }
             _ => {
-                return Err(session.refuse(BAD_CONFIGURATION, "the resources are not of one split"));
+                return Err(guard.refuse(BAD_CONFIGURATION, "the resources are not of one split"));
             }
         }
     }
-    out.set_with(|| Ok(session.add(|state| &mut state.descriptors, partition).pointer()))
+    out.set_with(|| Ok(guard.add(|state| &mut state.descriptors, partition).pointer()))
 }
 
 /// The caller's form of a resource, with our handle in its private bytes. No SMs make no resource.
-fn publish(session: &mut Session, resource: Resource) -> CUdevResource {
-    let mut public = CUdevResource::default();
+fn to_raw(guard: &mut DeviceGuard, resource: SmResource) -> CUdevResource {
+    let mut raw = CUdevResource::default();
     let (sms, granularity) = (resource.partition.sm_count(), resource.partition.granularity());
     if sms > 0 {
-        let handle = session.add(|state| &mut state.resources, resource).to_bytes();
-        public.type_ = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
-        public._internal_padding[..handle.len()].copy_from_slice(&handle);
-        public.__bindgen_anon_1.sm = CUdevSmResource {
+        let handle = guard.add(|state| &mut state.resources, resource).to_bytes();
+        raw.type_ = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+        raw._internal_padding[..handle.len()].copy_from_slice(&handle);
+        raw.__bindgen_anon_1.sm = CUdevSmResource {
             smCount: sms,
             minSmPartitionSize: granularity,
             smCoscheduledAlignment: granularity,
         };
     }
-    public
+    raw
 }
 
-fn handle_of(public: &CUdevResource) -> Outcome<Handle> {
-    require_sms(public.type_)?;
-    Ok(Handle::from_bytes(array::from_fn(|index| public._internal_padding[index])))
+fn handle_of(raw: &CUdevResource) -> DriverResult<Handle> {
+    require_sms(raw.type_)?;
+    Ok(Handle::from_bytes(array::from_fn(|index| raw._internal_padding[index])))
 }
 
-fn require_sms(kind: CUdevResourceType) -> Outcome {
+fn require_sms(kind: CUdevResourceType) -> DriverResult {
     let is_sms = kind == CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
     is_sms.then_some(()).ok_or(CUresult::CUDA_ERROR_INVALID_RESOURCE_TYPE)
 }

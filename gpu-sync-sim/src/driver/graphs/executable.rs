@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUDA_KERNEL_NODE_PARAMS_v2;
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::Launch;
-use crate::device::work::{Action, Replay};
+use crate::device::work::{Command, Replay};
 use crate::driver::call::argument::INVALID_VALUE;
 use crate::driver::call::thread_state::current_context;
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::kernels::launch::{copy_parameters, prepare_context};
 
 /// Runs that are already queued go on.
-pub(crate) fn destroy(call: Call, executable: Handle) -> Outcome {
+pub(crate) fn destroy(call: Call, executable: Handle) -> DriverResult {
     call.in_context_of(executable)?.executables.remove(executable).map(drop)
 }
 
@@ -26,22 +26,21 @@ pub(crate) unsafe fn set_parameters(
     executable: Handle,
     node: Handle,
     new: Option<&CUDA_KERNEL_NODE_PARAMS_v2>,
-) -> Outcome {
-    let mut session = call.in_context_of(executable)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(executable)?;
     let new = new.ok_or(INVALID_VALUE)?;
-    session.nodes.get(node)?;
-    let old =
-        session.executables.get(executable)?.launches.get(&node).ok_or(INVALID_VALUE)?.clone();
+    guard.nodes.get(node)?;
+    let old = guard.executables.get(executable)?.launches.get(&node).ok_or(INVALID_VALUE)?.clone();
     if current_context()? != Some(old.context) {
-        return Err(session.refuse(INVALID_VALUE, "the node's own context must be current"));
+        return Err(guard.refuse(INVALID_VALUE, "the node's own context must be current"));
     }
     if !keeps_function_and_shape(new, &old) {
-        return Err(session.unsupported("changing a node's function or shape"));
+        return Err(guard.unsupported("changing a node's function or shape"));
     }
     // SAFETY: the caller's condition.
     let parameters =
-        unsafe { copy_parameters(&mut session, old.function, new.kernelParams, new.extra) }?;
-    let launches = Arc::make_mut(&mut session.executables.get(executable)?.launches);
+        unsafe { copy_parameters(&mut guard, old.function, new.kernelParams, new.extra) }?;
+    let launches = Arc::make_mut(&mut guard.executables.get(executable)?.launches);
     launches.insert(node, Launch { parameters, ..old });
     Ok(())
 }
@@ -54,47 +53,47 @@ fn keeps_function_and_shape(new: &CUDA_KERNEL_NODE_PARAMS_v2, old: &Launch) -> b
 }
 
 /// It does ahead of time all that would make the first launch block.
-pub(crate) fn upload(call: Call, executable: Handle, stream: Handle) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    prepare(&mut session, executable, stream).map(drop)
+pub(crate) fn upload(call: Call, executable: Handle, stream: Handle) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    prepare(&mut guard, executable, stream).map(drop)
 }
 
 /// Sets up what the executable's kernels need, and returns their launches.
 fn prepare(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     executable: Handle,
     stream: Handle,
-) -> Outcome<Arc<BTreeMap<Handle, Launch>>> {
-    session.forbid_capture(stream)?;
-    let launches = Arc::clone(&session.executables.get(executable)?.launches);
+) -> DriverResult<Arc<BTreeMap<Handle, Launch>>> {
+    guard.forbid_capture(stream)?;
+    let launches = Arc::clone(&guard.executables.get(executable)?.launches);
     for launch in launches.values() {
-        let function = session.functions.get(launch.function)?.clone();
-        prepare_context(session, &function)?;
+        let function = guard.functions.get(launch.function)?.clone();
+        prepare_context(guard, &function)?;
     }
     Ok(launches)
 }
 
-pub(crate) fn launch(call: Call, executable: Handle, stream: Handle) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    let launches = prepare(&mut session, executable, stream)?;
-    session.wait_for_room(stream, true)?;
+pub(crate) fn launch(call: Call, executable: Handle, stream: Handle) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    let launches = prepare(&mut guard, executable, stream)?;
+    guard.wait_for_slot(stream, true)?;
 
     // Nothing lets go of the lock from here until the replay is queued.
     for launch in launches.values() {
-        session.partition(launch.context)?;
-        session.functions.get(launch.function)?;
+        guard.partition(launch.context)?;
+        guard.functions.get(launch.function)?;
     }
-    session.streams.get(stream)?.launches += 1;
-    let seed = session.device.schedule_seed(session.streams.get(stream)?.launches);
-    let replay = Replay::new(session.executables.get(executable)?, seed);
-    let mut after = session.streams.get(stream)?.idle.clone();
-    if let Some((last_stream, last_end)) = session.executables.get(executable)?.last_run.clone()
+    guard.streams.get(stream)?.launches += 1;
+    let seed = guard.device.schedule_seed(guard.streams.get(stream)?.launches);
+    let replay = Replay::new(guard.executables.get(executable)?, seed);
+    let mut after = guard.streams.get(stream)?.work_done.clone();
+    if let Some((last_stream, last_end)) = guard.executables.get(executable)?.last_run.clone()
         && last_stream != stream
         && !last_end.has_fired()
     {
-        after = session.enqueue_after(stream, after, Action::Await(last_end))?;
+        after = guard.enqueue_after(stream, after, Command::Await(last_end))?;
     }
-    let end = session.enqueue_after(stream, after, Action::Graph(replay))?;
-    session.executables.get(executable)?.last_run = Some((stream, end.clone()));
-    session.finish_launch(&end)
+    let end = guard.enqueue_after(stream, after, Command::Graph(replay))?;
+    guard.executables.get(executable)?.last_run = Some((stream, end.clone()));
+    guard.finish_launch(&end)
 }

@@ -4,23 +4,23 @@ use std::ffi::c_uint;
 
 use gpu_sync_sys::driver::{CUgraph, CUgraphNode, CUlaunchAttributeID, CUlaunchAttributeValue};
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::Operation;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require, write_array};
 
-pub(crate) fn create(call: Call, out: Out<CUgraph>, flags: c_uint) -> Outcome {
-    let mut session = call.in_current_context()?;
+pub(crate) fn create(call: Call, out: Out<CUgraph>, flags: c_uint) -> DriverResult {
+    let mut guard = call.in_current_context()?;
     require(flags == 0)?;
-    out.set_with(|| Ok(session.add_graph(false).pointer()))
+    out.set_with(|| Ok(guard.add_graph(false).pointer()))
 }
 
-pub(crate) fn destroy(call: Call, graph: Handle) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    if session.graphs.get(graph)?.is_nested {
-        return Err(session.refuse(INVALID_VALUE, "a body belongs to its conditional node"));
+pub(crate) fn destroy(call: Call, graph: Handle) -> DriverResult {
+    let mut guard = call.in_context_of(graph)?;
+    if guard.graphs.get(graph)?.is_nested {
+        return Err(guard.refuse(INVALID_VALUE, "a body belongs to its conditional node"));
     }
-    session.destroy_graph(graph)
+    guard.destroy_graph(graph)
 }
 
 /// # Safety
@@ -31,9 +31,9 @@ pub(crate) unsafe fn nodes(
     graph: Handle,
     array: *mut CUgraphNode,
     count: *mut usize,
-) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    let nodes = session.graphs.get(graph)?.nodes.clone();
+) -> DriverResult {
+    let mut guard = call.in_context_of(graph)?;
+    let nodes = guard.graphs.get(graph)?.nodes.clone();
     // SAFETY: `array` and `count` are as `list` needs them.
     unsafe { list(&nodes, array, count) }
 }
@@ -46,10 +46,10 @@ pub(crate) unsafe fn roots(
     graph: Handle,
     array: *mut CUgraphNode,
     count: *mut usize,
-) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    let mut nodes = session.graphs.get(graph)?.nodes.clone();
-    nodes.retain(|&node| session.nodes.get(node).is_ok_and(|node| node.dependencies.is_empty()));
+) -> DriverResult {
+    let mut guard = call.in_context_of(graph)?;
+    let mut nodes = guard.graphs.get(graph)?.nodes.clone();
+    nodes.retain(|&node| guard.nodes.get(node).is_ok_and(|node| node.dependencies.is_empty()));
     // SAFETY: `array` and `count` are as `list` needs them.
     unsafe { list(&nodes, array, count) }
 }
@@ -57,7 +57,7 @@ pub(crate) unsafe fn roots(
 /// # Safety
 ///
 /// As for [`nodes`].
-unsafe fn list(nodes: &[Handle], array: *mut CUgraphNode, count: *mut usize) -> Outcome {
+unsafe fn list(nodes: &[Handle], array: *mut CUgraphNode, count: *mut usize) -> DriverResult {
     let nodes = nodes.iter().map(|node| node.pointer());
     // SAFETY: the caller's condition.
     let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
@@ -75,9 +75,9 @@ pub(crate) fn node_attribute(
     node: Handle,
     id: CUlaunchAttributeID,
     out: Out<CUlaunchAttributeValue>,
-) -> Outcome {
-    let mut session = call.in_context_of(node)?;
-    let Operation::Kernel(kernel) = &session.nodes.get(node)?.operation else {
+) -> DriverResult {
+    let mut guard = call.in_context_of(node)?;
+    let Operation::Kernel(kernel) = &guard.nodes.get(node)?.operation else {
         return Err(INVALID_VALUE);
     };
     out.set(kernel.attributes.get(&id).map_or_else(Default::default, |value| value.0))

@@ -9,10 +9,10 @@ use gpu_sync_sys::driver::{
     CUgraphNodeParams, CUgraphNodeType,
 };
 
-use crate::base::{Handle, Outcome, UNWRITTEN};
-use crate::device::objects::{Control, ControlKind, Operation};
+use crate::base::{DriverResult, Handle, UNWRITTEN};
+use crate::device::objects::{Condition, ConditionalKind, Operation};
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::capture::read_dependencies;
 
 /// # Safety
@@ -26,62 +26,65 @@ pub(crate) unsafe fn add(
     edges: *const CUgraphEdgeData,
     count: usize,
     parameters: Option<&mut CUgraphNodeParams>,
-) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(graph)?;
     let CUgraphNodeParams { type_, __bindgen_anon_1: details, .. } =
         parameters.ok_or(INVALID_VALUE)?;
     // SAFETY: the caller's condition.
-    let dependencies = unsafe { read_dependencies(&mut session, dependencies, edges, count) }?;
-    let dependencies = session.places(graph, &dependencies)?;
+    let dependencies = unsafe { read_dependencies(&mut guard, dependencies, edges, count) }?;
+    let dependencies = guard.node_indices(graph, &dependencies)?;
     out.set_with(|| {
         let operation = match *type_ {
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH => {
                 // SAFETY: the type names this field.
-                child(&mut session, unsafe { &details.graph })?
+                child(&mut guard, unsafe { &details.graph })?
             }
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL => {
                 // SAFETY: the type names this field.
-                conditional(&mut session, unsafe { &mut details.conditional })?
+                conditional(&mut guard, unsafe { &mut details.conditional })?
             }
             other => {
-                return Err(session.unsupported(format_args!("adding a node of type {}", other.0)));
+                return Err(guard.unsupported(format_args!("adding a node of type {}", other.0)));
             }
         };
-        Ok(session.add_node(graph, dependencies, operation)?.pointer())
+        Ok(guard.add_node(graph, dependencies, operation)?.pointer())
     })
 }
 
-fn child(session: &mut Session, parameters: &CUDA_CHILD_GRAPH_NODE_PARAMS) -> Outcome<Operation> {
+fn child(
+    guard: &mut DeviceGuard,
+    parameters: &CUDA_CHILD_GRAPH_NODE_PARAMS,
+) -> DriverResult<Operation> {
     if parameters.ownership != CUgraphChildGraphNodeOwnership::CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE
     {
-        return Err(session.unsupported("moving a child graph"));
+        return Err(guard.unsupported("moving a child graph"));
     }
     let original = Handle::from_pointer(parameters.graph);
-    for node in session.graphs.get(original)?.nodes.clone() {
-        if let Operation::Conditional { .. } = session.nodes.get(node)?.operation {
-            return Err(session.unsupported("a conditional node in a child graph"));
+    for node in guard.graphs.get(original)?.nodes.clone() {
+        if let Operation::Conditional { .. } = guard.nodes.get(node)?.operation {
+            return Err(guard.unsupported("a conditional node in a child graph"));
         }
     }
-    session.clone_graph(original).map(Operation::Child)
+    guard.clone_graph(original).map(Operation::Child)
 }
 
 fn conditional(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     parameters: &mut CUDA_CONDITIONAL_NODE_PARAMS,
-) -> Outcome<Operation> {
+) -> DriverResult<Operation> {
     use CUgraphConditionalNodeType as Type;
 
     let kind = match (parameters.type_, parameters.size) {
-        (Type::CU_GRAPH_COND_TYPE_IF, 1 | 2) => ControlKind::If,
-        (Type::CU_GRAPH_COND_TYPE_WHILE, 1) => ControlKind::While,
-        (Type::CU_GRAPH_COND_TYPE_SWITCH, 1..) => ControlKind::Switch,
+        (Type::CU_GRAPH_COND_TYPE_IF, 1 | 2) => ConditionalKind::If,
+        (Type::CU_GRAPH_COND_TYPE_WHILE, 1) => ConditionalKind::While,
+        (Type::CU_GRAPH_COND_TYPE_SWITCH, 1..) => ConditionalKind::Switch,
         _ => return Err(INVALID_VALUE),
     };
-    require(session.contexts.get(Handle::from_pointer(parameters.ctx)).is_ok())?;
-    let bodies: Arc<[_]> = (0..parameters.size).map(|_| session.add_graph(true)).collect();
+    require(guard.contexts.get(Handle::from_pointer(parameters.ctx)).is_ok())?;
+    let bodies: Arc<[_]> = (0..parameters.size).map(|_| guard.add_graph(true)).collect();
     // The caller only reads the array, which lasts as long as the node.
     parameters.phGraph_out = bodies.as_ptr().cast_mut().cast();
-    Ok(Operation::Conditional { control: Control { kind, condition: parameters.handle }, bodies })
+    Ok(Operation::Conditional { condition: Condition { kind, handle: parameters.handle }, bodies })
 }
 
 /// With no default, a condition is poisoned at the start of each launch.
@@ -92,17 +95,17 @@ pub(crate) fn create_condition(
     context: Handle,
     default: c_uint,
     flags: c_uint,
-) -> Outcome {
-    let mut session = call.in_context_of(graph)?;
-    require(session.contexts.get(context).is_ok())?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(graph)?;
+    require(guard.contexts.get(context).is_ok())?;
     let value = match flags {
         0 => u32::from_ne_bytes([UNWRITTEN; 4]),
         CU_GRAPH_COND_ASSIGN_DEFAULT => default,
         _ => return Err(INVALID_VALUE),
     };
     out.set_with(|| {
-        let condition = session.new_handle().number();
-        session.graphs.get(graph)?.conditions.push((condition, value));
+        let condition = guard.new_handle().number();
+        guard.graphs.get(graph)?.conditions.push((condition, value));
         Ok(condition)
     })
 }

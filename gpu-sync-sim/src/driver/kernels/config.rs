@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult};
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::Function;
-use crate::driver::call::Session;
+use crate::driver::call::DeviceGuard;
 use crate::driver::call::argument::{INVALID_VALUE, require};
 use crate::driver::streams::stream;
 use crate::execution::Shape;
@@ -18,7 +18,7 @@ use crate::hardware::profile::Profile;
 
 /// The moment in a launch at which an event fires.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Moment {
+pub(super) enum LaunchPhase {
     Started,
     Ended,
 }
@@ -26,10 +26,10 @@ pub(super) enum Moment {
 #[derive(Debug)]
 pub(super) struct LaunchEvent {
     pub(super) event: Handle,
-    pub(super) moment: Moment,
+    pub(super) phase: LaunchPhase,
 }
 
-pub(super) struct Config<'a> {
+pub(super) struct LaunchConfig<'a> {
     pub(super) stream: Handle,
     /// The stream's context, and its SMs.
     pub(super) context: Handle,
@@ -44,19 +44,19 @@ pub(super) struct Config<'a> {
 }
 
 /// A preferred carve-out, of which -1 is no preference.
-pub(super) fn carveout_percent(value: c_int) -> Outcome<Option<u32>> {
+pub(super) fn carveout_percent(value: c_int) -> DriverResult<Option<u32>> {
     require((-1..=100).contains(&value))?;
     Ok(value.try_into().ok())
 }
 
-impl<'a> Config<'a> {
+impl<'a> LaunchConfig<'a> {
     /// # Safety
     ///
     /// `raw` points to as many attributes as it says, each holding the value that its id names.
     pub(super) unsafe fn read(
-        session: &mut Session,
+        guard: &mut DeviceGuard,
         raw: Option<&'a CUlaunchConfig>,
-    ) -> Outcome<Self> {
+    ) -> DriverResult<Self> {
         let raw = raw.ok_or(INVALID_VALUE)?;
         let attributes = match raw.numAttrs {
             0 => &[],
@@ -65,11 +65,11 @@ impl<'a> Config<'a> {
             count => unsafe { slice::from_raw_parts(raw.attrs, count as usize) },
         };
         let stream = Handle::from_pointer(raw.hStream);
-        let context = session.context_of(stream)?;
+        let context = guard.context_of(stream)?;
         let mut config = Self {
             stream,
             context,
-            partition: session.partition(context)?,
+            partition: guard.partition(context)?,
             shape: Shape {
                 grid: [raw.gridDimX, raw.gridDimY, raw.gridDimZ],
                 cluster: [1; 3],
@@ -85,13 +85,13 @@ impl<'a> Config<'a> {
         };
         for attribute in attributes {
             // SAFETY: the caller's condition.
-            unsafe { config.apply(session, attribute) }?;
+            unsafe { config.apply(guard, attribute) }?;
         }
-        require(config.shape.has_valid_sides())?;
+        require(config.shape.has_valid_dimensions())?;
         Ok(config)
     }
 
-    pub(super) fn check_cluster(&self, function: &Function) -> Outcome {
+    pub(super) fn check_cluster(&self, function: &Function) -> DriverResult {
         let Shape { grid, cluster, .. } = self.shape;
         let is_valid = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]))
             && self.shape.cluster_blocks() <= function.max_cluster_blocks();
@@ -106,10 +106,14 @@ impl<'a> Config<'a> {
     /// # Safety
     ///
     /// The attribute holds the value that its id names.
-    unsafe fn apply(&mut self, session: &mut Session, attribute: &CUlaunchAttribute) -> Outcome {
+    unsafe fn apply(
+        &mut self,
+        guard: &mut DeviceGuard,
+        attribute: &CUlaunchAttribute,
+    ) -> DriverResult {
         use CUlaunchAttributeID as Id;
 
-        let profile = &session.device.profile;
+        let profile = &guard.device.profile;
         macro_rules! value {
             ($field:ident) => {
                 // SAFETY: each arm reads the field that its id names.
@@ -130,7 +134,7 @@ impl<'a> Config<'a> {
                 self.shape.cluster = [size.x, size.y, size.z];
                 if !profile.has_hopper_features() && self.shape.cluster != [1; 3] {
                     let code = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
-                    return Err(session.refuse(code, "this profile has no clusters"));
+                    return Err(guard.refuse(code, "this profile has no clusters"));
                 }
             }
             Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
@@ -139,11 +143,11 @@ impl<'a> Config<'a> {
             Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT => {
                 // It may fire at its trigger, but outside a graph driver 580 waits for the end.
                 let event = Handle::from_pointer(value!(programmaticEvent).event);
-                self.add_event(session, event, Moment::Ended)?;
+                self.add_event(guard, event, LaunchPhase::Ended)?;
             }
             Id::CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT => {
                 let event = Handle::from_pointer(value!(launchCompletionEvent).event);
-                self.add_event(session, event, Moment::Started)?;
+                self.add_event(guard, event, LaunchPhase::Started)?;
             }
 
             // These affect only speed, so they are checked and can be read back, and no more.
@@ -157,16 +161,21 @@ impl<'a> Config<'a> {
                 require((0.0..=1.0).contains(&window.hitRatio))?;
                 require(window.hitProp.0 <= 2 && window.missProp.0 <= 1)?;
             }
-            id => return Err(session.unsupported(format_args!("launch attribute {}", id.0))),
+            id => return Err(guard.unsupported(format_args!("launch attribute {}", id.0))),
         }
         Ok(())
     }
 
-    fn add_event(&mut self, session: &mut Session, event: Handle, moment: Moment) -> Outcome {
-        if session.events.get(event)?.is_timed {
-            return Err(session.refuse(INVALID_VALUE, "a launch's event must have timing disabled"));
+    fn add_event(
+        &mut self,
+        guard: &mut DeviceGuard,
+        event: Handle,
+        phase: LaunchPhase,
+    ) -> DriverResult {
+        if guard.events.get(event)?.is_timed {
+            return Err(guard.refuse(INVALID_VALUE, "a launch's event must have timing disabled"));
         }
-        self.events.push(LaunchEvent { event, moment });
+        self.events.push(LaunchEvent { event, phase });
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use gpu_sync_sys::driver::CUjit_option;
 
-use crate::base::Outcome;
+use crate::base::DriverResult;
 use crate::driver::call::argument::require;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl ErrorLog<'_> {
         count: c_uint,
         options: *const CUjit_option,
         values: *mut *mut c_void,
-    ) -> Outcome<Self> {
+    ) -> DriverResult<Self> {
         let mut log = Self::default();
         if count == 0 {
             return Ok(log);
@@ -53,8 +53,8 @@ impl ErrorLog<'_> {
     /// Writes as much of `text` as fits before a terminator.
     pub(super) fn write(self, text: &str) {
         let Self { buffer: Some(buffer), size: Some(size) } = self else { return };
-        let Some(room) = (size.addr() as c_uint).checked_sub(1) else { return };
-        let length = text.len().min(room as usize);
+        let Some(capacity) = (size.addr() as c_uint).checked_sub(1) else { return };
+        let length = text.len().min(capacity as usize);
         // SAFETY: `find`'s caller vouched for the buffer, which is longer than `length`.
         unsafe {
             buffer.copy_from(text.as_ptr(), length);

@@ -5,31 +5,31 @@ use std::ffi::{c_char, c_int};
 use gpu_sync_sys::driver::{CUfunction_attribute, CUlaunchConfig, CUmodule};
 
 use super::config;
-use super::config::Config;
-use crate::base::{Handle, Outcome};
+use super::config::LaunchConfig;
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::Function;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 
 /// The function, once it is loaded. Any use of a function loads it, and loading drains the device.
-pub(crate) fn loaded(session: &mut Session, handle: Handle) -> Outcome<&mut Function> {
-    if !session.functions.get(handle)?.is_loaded {
-        session.drain()?;
+pub(crate) fn loaded(guard: &mut DeviceGuard, handle: Handle) -> DriverResult<&mut Function> {
+    if !guard.functions.get(handle)?.is_loaded {
+        guard.drain()?;
     }
-    let function = session.functions.get(handle)?;
+    let function = guard.functions.get(handle)?;
     function.is_loaded = true;
     Ok(function)
 }
 
-pub(crate) fn load(call: Call, function: Handle) -> Outcome {
+pub(crate) fn load(call: Call, function: Handle) -> DriverResult {
     loaded(&mut call.in_context_of(function)?, function).map(drop)
 }
 
-pub(crate) fn name(call: Call, out: Out<*const c_char>, function: Handle) -> Outcome {
+pub(crate) fn name(call: Call, out: Out<*const c_char>, function: Handle) -> DriverResult {
     out.set(call.in_context_of(function)?.functions.get(function)?.kernel.name.as_ptr())
 }
 
-pub(crate) fn module(call: Call, out: Out<CUmodule>, function: Handle) -> Outcome {
+pub(crate) fn module(call: Call, out: Out<CUmodule>, function: Handle) -> DriverResult {
     out.set(call.in_context_of(function)?.functions.get(function)?.module.pointer())
 }
 
@@ -39,9 +39,9 @@ pub(crate) fn parameter(
     index: usize,
     offset: Out<usize>,
     size: Out<usize>,
-) -> Outcome {
-    let mut session = call.in_context_of(function)?;
-    let parameters = &session.functions.get(function)?.kernel.parameters;
+) -> DriverResult {
+    let mut guard = call.in_context_of(function)?;
+    let parameters = &guard.functions.get(function)?.kernel.parameters;
     let parameter = parameters.get(index).ok_or(INVALID_VALUE)?;
     size.set_if_wanted(parameter.size as usize);
     offset.set(parameter.offset as usize)
@@ -52,15 +52,15 @@ pub(crate) fn attribute(
     out: Out<c_int>,
     attribute: CUfunction_attribute,
     function: Handle,
-) -> Outcome {
+) -> DriverResult {
     use CUfunction_attribute as A;
 
-    let mut session = call.in_context_of(function)?;
-    let (major, minor) = session.device.profile.compute_capability;
-    let function = loaded(&mut session, function)?;
+    let mut guard = call.in_context_of(function)?;
+    let (major, minor) = guard.device.profile.compute_capability;
+    let function = loaded(&mut guard, function)?;
     let value = match attribute {
         A::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => function.max_threads(),
-        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.needs.shared_bytes,
+        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.usage.shared_bytes,
         A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => function.local_bytes,
         A::CU_FUNC_ATTRIBUTE_NUM_REGS => function.registers,
         A::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
@@ -78,7 +78,7 @@ pub(crate) fn attribute(
         | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
         | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT
         | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => 0,
-        _ => return Err(session.unsupported(format_args!("reading attribute {}", attribute.0))),
+        _ => return Err(guard.unsupported(format_args!("reading attribute {}", attribute.0))),
     };
     out.set(value.cast_signed())
 }
@@ -88,14 +88,14 @@ pub(crate) fn set_attribute(
     function: Handle,
     attribute: CUfunction_attribute,
     value: c_int,
-) -> Outcome {
-    let mut session = call.in_context_of(function)?;
-    let most_shared = session.device.profile.max_shared_bytes_per_block();
-    let function = loaded(&mut session, function)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(function)?;
+    let max_shared = guard.device.profile.max_shared_bytes_per_block();
+    let function = loaded(&mut guard, function)?;
     match attribute {
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
             let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
-            require(bytes + function.kernel.needs.shared_bytes <= most_shared)?;
+            require(bytes + function.kernel.usage.shared_bytes <= max_shared)?;
             function.max_dynamic_shared_bytes = bytes;
         }
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
@@ -104,7 +104,7 @@ pub(crate) fn set_attribute(
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
             function.allows_large_clusters = value != 0;
         }
-        _ => return Err(session.unsupported(format_args!("setting attribute {}", attribute.0))),
+        _ => return Err(guard.unsupported(format_args!("setting attribute {}", attribute.0))),
     }
     Ok(())
 }
@@ -115,34 +115,34 @@ pub(crate) fn blocks_per_sm(
     function: Handle,
     threads: c_int,
     dynamic_shared_bytes: usize,
-) -> Outcome {
-    let mut session = call.in_context_of(function)?;
-    let profile = &session.device.profile;
+) -> DriverResult {
+    let mut guard = call.in_context_of(function)?;
+    let profile = &guard.device.profile;
     require(threads > 0)?;
     let shared_bytes = dynamic_shared_bytes.try_into().unwrap_or(u32::MAX);
     let block =
-        loaded(&mut session, function)?.footprint(profile, threads as u32, shared_bytes, None);
+        loaded(&mut guard, function)?.footprint(profile, threads as u32, shared_bytes, None);
     out.set(block.map_or(0, |block| block.blocks_per_sm(profile)) as c_int)
 }
 
 /// # Safety
 ///
-/// As for [`Config::read`].
+/// As for [`LaunchConfig::read`].
 pub(crate) unsafe fn clusters(
     call: Call,
     out: Out<c_int>,
     function: Handle,
     config: Option<&CUlaunchConfig>,
-) -> Outcome {
-    let mut session = call.in_context_of(function)?;
-    let profile = &session.device.profile;
+) -> DriverResult {
+    let mut guard = call.in_context_of(function)?;
+    let profile = &guard.device.profile;
     // SAFETY: the caller's condition.
-    let config = unsafe { Config::read(&mut session, config) }?;
-    let function = loaded(&mut session, function)?;
+    let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
+    let function = loaded(&mut guard, function)?;
     config.check_cluster(function)?;
     let size = config.shape.cluster_blocks();
     // As the driver's does, the query ignores the launch's carve-out.
-    let config = Config { carveout_percent: None, ..config };
+    let config = LaunchConfig { carveout_percent: None, ..config };
     let block = config.footprint(profile, function);
     out.set(block.map_or(0, |block| block.clusters(profile, &config.partition, size)) as c_int)
 }

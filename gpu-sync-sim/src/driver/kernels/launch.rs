@@ -8,13 +8,13 @@ use gpu_sync_sys::driver::{
     CUresult,
 };
 
-use super::config::{Config, LaunchEvent, Moment};
+use super::config::{LaunchConfig, LaunchEvent, LaunchPhase};
 use super::function;
-use crate::base::{Handle, Outcome, RawBytes};
-use crate::device::objects::{AttributeValue, Function, KernelNode, Launch, Operation, Record};
-use crate::device::work::{Action, Grid};
+use crate::base::{DriverResult, Handle, RawBytes};
+use crate::device::objects::{AttributeValue, EventState, Function, KernelNode, Launch, Operation};
+use crate::device::work::{Command, Grid};
 use crate::driver::call::argument::{INVALID_VALUE, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::capture;
 use crate::hardware::occupancy::{self, Footprint};
 use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile};
@@ -22,7 +22,7 @@ use crate::image::abi::ParameterRecord;
 
 /// # Safety
 ///
-/// `config` is as [`Config::read`] needs it, and `parameters` holds the addresses of values with
+/// `config` is as [`LaunchConfig::read`] needs it, and `parameters` holds the addresses of values with
 /// which the kernel is sound to run.
 pub(crate) unsafe fn launch(
     call: Call,
@@ -30,52 +30,52 @@ pub(crate) unsafe fn launch(
     handle: Handle,
     parameters: *mut *mut c_void,
     extra: *mut *mut c_void,
-) -> Outcome {
-    let mut session = call.in_context_of(handle)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(handle)?;
     // SAFETY: the caller's condition.
-    let config = unsafe { Config::read(&mut session, config) }?;
-    let function = function::loaded(&mut session, handle)?.clone();
+    let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
+    let function = function::loaded(&mut guard, handle)?.clone();
     let launch = Launch {
-        has_host_atomics: session.device.profile.has_host_atomics,
+        has_host_atomics: guard.device.profile.has_host_atomics,
         function: handle,
         kernel: Arc::clone(&function.kernel),
         context: config.context,
         partition: Arc::clone(&config.partition),
         shape: config.shape,
         // SAFETY: the caller's condition.
-        parameters: unsafe { copy_parameters(&mut session, handle, parameters, extra) }?,
-        footprint: admit(&session.device.profile, &function, &config)?,
+        parameters: unsafe { copy_parameters(&mut guard, handle, parameters, extra) }?,
+        footprint: check_fits(&guard.device.profile, &function, &config)?,
         is_cooperative: config.is_cooperative,
-        priority: config.priority.unwrap_or(session.streams.get(config.stream)?.priority),
+        priority: config.priority.unwrap_or(guard.streams.get(config.stream)?.priority),
     };
-    if session.is_capturing(config.stream)? {
-        capture::append(&mut session, config.stream, kernel_node(&config, launch))?;
+    if guard.is_capturing(config.stream)? {
+        capture::append(&mut guard, config.stream, kernel_node(&config, launch))?;
         for LaunchEvent { event, .. } in config.events {
-            session.events.get(event)?.record = Record::Captured;
+            guard.events.get(event)?.record = EventState::Captured;
         }
         return Ok(());
     }
-    prepare_context(&mut session, &function)?;
-    session.wait_for_room(config.stream, true)?;
-    let stream = session.streams.get(config.stream)?;
+    prepare_context(&mut guard, &function)?;
+    guard.wait_for_slot(config.stream, true)?;
+    let stream = guard.streams.get(config.stream)?;
     stream.launches += 1;
-    let grid = Grid::new(launch, stream.launches, stream.idle.clone(), None);
-    submit(&mut session, &config, grid)
+    let grid = Grid::new(launch, stream.launches, stream.work_done.clone(), None);
+    submit(&mut guard, &config, grid)
 }
 
 /// # Safety
 ///
 /// `parameters` is null, or holds the address of a value for each of the function's parameters.
 pub(crate) unsafe fn copy_parameters(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     function: Handle,
     parameters: *mut *mut c_void,
     extra: *mut *mut c_void,
-) -> Outcome<Arc<RawBytes>> {
+) -> DriverResult<Arc<RawBytes>> {
     if !extra.is_null() {
-        return Err(session.unsupported("parameters in `extra`"));
+        return Err(guard.unsupported("parameters in `extra`"));
     }
-    let kernel = &session.functions.get(function)?.kernel;
+    let kernel = &guard.functions.get(function)?.kernel;
     require(!parameters.is_null() || kernel.parameters.is_empty())?;
     let length = kernel.record.parameter_bytes as usize;
     let copy = RawBytes::new(length).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
@@ -90,7 +90,11 @@ pub(crate) unsafe fn copy_parameters(
 }
 
 /// Checks that the launch can run, and returns what each of its blocks takes.
-fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Footprint> {
+fn check_fits(
+    profile: &Profile,
+    function: &Function,
+    config: &LaunchConfig,
+) -> DriverResult<Footprint> {
     let shape = config.shape;
     let by_registers = occupancy::max_threads(function.registers);
     if (by_registers + 1..=MAX_THREADS_PER_BLOCK).contains(&shape.threads()) {
@@ -114,41 +118,41 @@ fn admit(profile: &Profile, function: &Function, config: &Config) -> Outcome<Foo
 }
 
 /// Sets up what the kernel is the first to need, which only an idle device allows.
-pub(crate) fn prepare_context(session: &mut Session, function: &Function) -> Outcome {
+pub(crate) fn prepare_context(guard: &mut DeviceGuard, function: &Function) -> DriverResult {
     const STACK: CUlimit = CUlimit::CU_LIMIT_STACK_SIZE;
 
-    if function.kernel.needs.services && !session.has_services {
-        session.drain()?;
-        session.has_services = true;
+    if function.kernel.usage.makes_syscalls && !guard.has_syscalls {
+        guard.drain()?;
+        guard.has_syscalls = true;
     }
     let stack_bytes = function.local_bytes as usize;
-    if session.limits.get(&STACK).is_some_and(|&limit| limit < stack_bytes) {
-        session.drain()?;
-        session.limits.entry(STACK).and_modify(|limit| *limit = stack_bytes.max(*limit));
+    if guard.limits.get(&STACK).is_some_and(|&limit| limit < stack_bytes) {
+        guard.drain()?;
+        guard.limits.entry(STACK).and_modify(|limit| *limit = stack_bytes.max(*limit));
     }
     Ok(())
 }
 
-fn submit(session: &mut Session, config: &Config, grid: Grid) -> Outcome {
-    let can_overlap = session.device.profile.has_hopper_features();
-    let stream = session.streams.get(config.stream)?;
+fn submit(guard: &mut DeviceGuard, config: &LaunchConfig, grid: Grid) -> DriverResult {
+    let can_overlap = guard.device.profile.has_hopper_features();
+    let stream = guard.streams.get(config.stream)?;
     let early = stream.released.clone().filter(|_| config.is_dependent);
-    let after = early.unwrap_or_else(|| stream.idle.clone());
-    let (started, released) = (grid.started.signal.clone(), grid.released.signal.clone());
-    let end = session.enqueue_after(config.stream, after, Action::Launch(Some(grid)))?;
-    session.streams.get(config.stream)?.released = can_overlap.then_some(released);
+    let after = early.unwrap_or_else(|| stream.work_done.clone());
+    let (started, released) = (grid.started.latch.clone(), grid.released.latch.clone());
+    let end = guard.enqueue_after(config.stream, after, Command::Launch(Some(grid)))?;
+    guard.streams.get(config.stream)?.released = can_overlap.then_some(released);
 
-    for &LaunchEvent { event, moment } in &config.events {
-        let point = match moment {
-            Moment::Started => started.clone(),
-            Moment::Ended => end.clone(),
+    for &LaunchEvent { event, phase } in &config.events {
+        let latch = match phase {
+            LaunchPhase::Started => started.clone(),
+            LaunchPhase::Ended => end.clone(),
         };
-        session.events.get(event)?.record = Record::Point(point, None);
+        guard.events.get(event)?.record = EventState::Recorded(latch, None);
     }
-    session.finish_launch(&end)
+    guard.finish_launch(&end)
 }
 
-fn kernel_node(config: &Config, launch: Launch) -> Operation {
+fn kernel_node(config: &LaunchConfig, launch: Launch) -> Operation {
     let effective = CUlaunchAttribute {
         id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
         value: CUlaunchAttributeValue { priority: launch.priority },
@@ -157,7 +161,9 @@ fn kernel_node(config: &Config, launch: Launch) -> Operation {
     let attributes = config.attributes.iter().chain([&effective]);
     Operation::Kernel(KernelNode {
         launch,
-        attributes: attributes.map(|it| (it.id, AttributeValue(it.value))).collect(),
+        attributes: attributes
+            .map(|attribute| (attribute.id, AttributeValue(attribute.value)))
+            .collect(),
         records_events: !config.events.is_empty(),
     })
 }

@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{CUfunction, CUjit_option, CUmodule, CUresult};
 
 use super::error_log::ErrorLog;
 use super::function;
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::{Function, Module};
 use crate::driver::call::Call;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require, write_array};
@@ -18,7 +18,7 @@ const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 /// # Safety
 ///
 /// `image` is null, or as [`Image::load`] needs it.
-pub(crate) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> Outcome {
+pub(crate) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> DriverResult {
     // SAFETY: the caller's condition, and there are no options.
     unsafe { load_with_options(call, out, image, 0, ptr::null_mut(), ptr::null_mut()) }
 }
@@ -33,35 +33,35 @@ pub(crate) unsafe fn load_with_options(
     count: c_uint,
     options: *mut CUjit_option,
     values: *mut *mut c_void,
-) -> Outcome {
-    let mut session = call.in_current_context()?;
+) -> DriverResult {
+    let mut guard = call.in_current_context()?;
     require(!image.is_null())?;
     // SAFETY: the caller's conditions.
     let (log, image) =
         unsafe { (ErrorLog::find(count, options, values)?, Image::load(image.cast())) };
     log.write(&image.as_ref().err().map(ToString::to_string).unwrap_or_default());
-    let image = image.map_err(|error| session.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
-    session.drain()?;
+    let image = image.map_err(|error| guard.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
+    guard.drain()?;
     out.set_with(|| {
-        let (module, is_loaded) = (session.new_handle(), session.device.settings.loads_eagerly);
+        let (module, is_loaded) = (guard.new_handle(), guard.device.settings.loads_eagerly);
         let add = |kernel: Kernel| {
-            let overrides = session.overrides.get(kernel.short_name()).copied().unwrap_or_default();
+            let overrides = guard.overrides.get(kernel.short_name()).copied().unwrap_or_default();
             let function = Function::new(kernel, module, overrides, is_loaded);
-            session.add(|state| &mut state.functions, function)
+            guard.add(|state| &mut state.functions, function)
         };
         let functions = image.kernels().into_iter().map(add).collect();
-        session.modules.insert(module, Module { image, functions });
+        guard.modules.insert(module, Module { image, functions });
         Ok(module.pointer())
     })
 }
 
-pub(crate) fn unload(call: Call, module: Handle) -> Outcome {
-    let mut session = call.in_context_of(module)?;
-    session.drain()?;
-    for function in session.modules.remove(module)?.functions {
-        session.functions.remove(function)?;
+pub(crate) fn unload(call: Call, module: Handle) -> DriverResult {
+    let mut guard = call.in_context_of(module)?;
+    guard.drain()?;
+    for function in guard.modules.remove(module)?.functions {
+        guard.functions.remove(function)?;
     }
-    session.memory.remove_variables(module);
+    guard.memory.remove_variables(module);
     Ok(())
 }
 
@@ -70,24 +70,24 @@ pub(crate) fn function(
     out: Out<CUfunction>,
     module: Handle,
     name: Option<&CStr>,
-) -> Outcome {
-    let mut session = call.in_context_of(module)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(module)?;
     let name = name.ok_or(INVALID_VALUE)?;
-    for handle in session.modules.get(module)?.functions.clone() {
-        if *session.functions.get(handle)?.kernel.name == *name {
-            function::loaded(&mut session, handle)?;
+    for handle in guard.modules.get(module)?.functions.clone() {
+        if *guard.functions.get(handle)?.kernel.name == *name {
+            function::loaded(&mut guard, handle)?;
             return out.set(handle.pointer());
         }
     }
     let name = name.to_string_lossy();
-    if session.modules.get(module)?.image.has_function(&name) {
+    if guard.modules.get(module)?.image.has_function(&name) {
         let what = format_args!("`{name}`, which neither GPU_SYNC_KERNEL nor `foreign_file` names");
-        return Err(session.unsupported(what));
+        return Err(guard.unsupported(what));
     }
     Err(NOT_FOUND)
 }
 
-pub(crate) fn function_count(call: Call, out: Out<c_uint>, module: Handle) -> Outcome {
+pub(crate) fn function_count(call: Call, out: Out<c_uint>, module: Handle) -> DriverResult {
     out.set(call.in_context_of(module)?.modules.get(module)?.functions.len() as c_uint)
 }
 
@@ -99,9 +99,9 @@ pub(crate) unsafe fn functions(
     array: *mut CUfunction,
     capacity: c_uint,
     module: Handle,
-) -> Outcome {
-    let mut session = call.in_context_of(module)?;
-    let functions = session.modules.get(module)?.functions.iter().map(|handle| handle.pointer());
+) -> DriverResult {
+    let mut guard = call.in_context_of(module)?;
+    let functions = guard.modules.get(module)?.functions.iter().map(|handle| handle.pointer());
     // SAFETY: the caller's condition.
     unsafe { write_array(array, capacity as usize, functions) }.map(drop)
 }
@@ -112,12 +112,12 @@ pub(crate) fn variable(
     length: Out<usize>,
     module: Handle,
     name: Option<&CStr>,
-) -> Outcome {
-    let mut session = call.in_context_of(module)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(module)?;
     let name = name.ok_or(INVALID_VALUE)?.to_string_lossy();
-    let variable = session.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
+    let variable = guard.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
     address.set_if_wanted(variable.addresses.start as u64);
     length.set_if_wanted(variable.addresses.len());
-    session.memory.add_variable(variable, module);
+    guard.memory.add_variable(variable, module);
     Ok(())
 }

@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUmemAccess_flags, CUmemAccessDesc_v1, CUmemLocation_v1, CUmemLocationType, CUresult,
 };
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::Device;
 use crate::device::memory::Grant;
 use crate::driver::call::Call;
@@ -21,27 +21,32 @@ fn are_peers(first: &Device, second: &Device) -> bool {
     first.ordinal != second.ordinal && first.profile.has_peer_path && second.profile.has_peer_path
 }
 
-fn device_at(location: &CUmemLocation_v1) -> Outcome<&'static Device> {
+fn device_at(location: &CUmemLocation_v1) -> DriverResult<&'static Device> {
     require(location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE)?;
     Device::get(location.id).ok_or(INVALID_DEVICE)
 }
 
-pub(crate) fn can_access(call: Call, out: Out<c_int>, user: c_int, owner: c_int) -> Outcome {
-    let session = call.on_ordinal(user)?;
-    out.set(are_peers(session.device, Device::get(owner).ok_or(INVALID_DEVICE)?).into())
+pub(crate) fn can_access(
+    call: Call,
+    out: Out<c_int>,
+    accessor: c_int,
+    owner: c_int,
+) -> DriverResult {
+    let guard = call.on_ordinal(accessor)?;
+    out.set(are_peers(guard.device, Device::get(owner).ok_or(INVALID_DEVICE)?).into())
 }
 
 /// Opens to the current context all of `context`'s device memory that is in no pool.
-pub(crate) fn enable(call: Call, context: Handle, flags: c_uint) -> Outcome {
-    let session = call.in_current_context()?;
+pub(crate) fn enable(call: Call, context: Handle, flags: c_uint) -> DriverResult {
+    let guard = call.in_current_context()?;
     require(flags == 0)?;
     let owner = context.ordinal().and_then(Device::get);
     let owner = owner.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
-    if !are_peers(session.device, owner) {
+    if !are_peers(guard.device, owner) {
         return Err(CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     }
-    let grant = Grant { scope: owner.primary_context(), user: session.device.ordinal };
-    grant.give().then_some(()).ok_or(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+    let grant = Grant { scope: owner.primary_context(), accessor: guard.device.ordinal };
+    grant.insert().then_some(()).ok_or(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
 }
 
 /// # Safety
@@ -52,12 +57,12 @@ pub(crate) unsafe fn pool_access(
     out: Out<CUmemAccess_flags>,
     pool: Handle,
     location: *mut CUmemLocation_v1,
-) -> Outcome {
-    let mut session = call.in_context_of(pool)?;
-    session.pools.get(pool)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(pool)?;
+    guard.pools.get(pool)?;
     // SAFETY: the caller's condition.
-    let user = device_at(unsafe { location.as_ref() }.ok_or(INVALID_VALUE)?)?.ordinal;
-    let has_access = user == session.device.ordinal || Grant { scope: pool, user }.is_in_force();
+    let accessor = device_at(unsafe { location.as_ref() }.ok_or(INVALID_VALUE)?)?.ordinal;
+    let has_access = accessor == guard.device.ordinal || Grant { scope: pool, accessor }.exists();
     out.set(if has_access { READ_WRITE } else { NONE })
 }
 
@@ -69,21 +74,21 @@ pub(crate) unsafe fn set_pool_access(
     pool: Handle,
     array: *const CUmemAccessDesc_v1,
     count: usize,
-) -> Outcome {
-    let mut session = call.in_context_of(pool)?;
-    session.pools.get(pool)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(pool)?;
+    guard.pools.get(pool)?;
     require(!array.is_null())?;
     // SAFETY: the caller's condition.
     for description in unsafe { slice::from_raw_parts(array, count) } {
-        let user = device_at(&description.location)?;
-        let grant = Grant { scope: pool, user: user.ordinal };
+        let accessor = device_at(&description.location)?;
+        let grant = Grant { scope: pool, accessor: accessor.ordinal };
         match description.flags {
             // A pool's own device always has access.
-            flags if user.ordinal == session.device.ordinal => require(flags == READ_WRITE)?,
-            READ_WRITE if are_peers(user, session.device) => _ = grant.give(),
-            READ_WRITE => return Err(session.refuse(INVALID_DEVICE, "the devices are not peers")),
+            flags if accessor.ordinal == guard.device.ordinal => require(flags == READ_WRITE)?,
+            READ_WRITE if are_peers(accessor, guard.device) => _ = grant.insert(),
+            READ_WRITE => return Err(guard.refuse(INVALID_DEVICE, "the devices are not peers")),
             NONE => grant.revoke(),
-            _ => return Err(session.unsupported("read-only access to a pool")),
+            _ => return Err(guard.unsupported("read-only access to a pool")),
         }
     }
     Ok(())

@@ -7,9 +7,9 @@ use gpu_sync_sys::driver::{
     CUresult,
 };
 
-use crate::base::{Handle, Outcome};
-use crate::device::memory::{Owner, Pool};
-use crate::device::work::Action;
+use crate::base::{DriverResult, Handle};
+use crate::device::memory::{MemoryKind, Pool};
+use crate::device::work::Command;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{FromRaw, INVALID_VALUE, Out, require};
 
@@ -17,10 +17,10 @@ pub(crate) fn create(
     call: Call,
     out: Out<CUmemoryPool>,
     properties: Option<&CUmemPoolProps_v1>,
-) -> Outcome {
+) -> DriverResult {
     let properties = properties.ok_or(INVALID_VALUE)?;
-    let mut session = call.on_ordinal(properties.location.id)?;
-    if !session.device.profile.has_memory_pools {
+    let mut guard = call.on_ordinal(properties.location.id)?;
+    if !guard.device.profile.has_memory_pools {
         return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
     }
     require(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
@@ -28,12 +28,12 @@ pub(crate) fn create(
         || properties.handleTypes.0 != 0
         || properties.maxSize != 0
     {
-        return Err(session.unsupported("host, exportable or bounded pools"));
+        return Err(guard.unsupported("host, exportable or bounded pools"));
     }
-    out.set_with(|| Ok(session.add(|state| &mut state.pools, Pool::default()).pointer()))
+    out.set_with(|| Ok(guard.add(|state| &mut state.pools, Pool::default()).pointer()))
 }
 
-pub(crate) fn destroy(call: Call, pool: Handle) -> Outcome {
+pub(crate) fn destroy(call: Call, pool: Handle) -> DriverResult {
     call.in_context_of(pool)?.pools.remove(pool).map(drop)
 }
 
@@ -45,15 +45,15 @@ pub(crate) unsafe fn attribute(
     pool: Handle,
     attribute: CUmemPool_attribute,
     out: *mut c_void,
-) -> Outcome {
-    let mut session = call.in_context_of(pool)?;
-    let pool = session.pools.get(pool)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(pool)?;
+    let pool = guard.pools.get(pool)?;
     let bytes = match attribute {
         CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold,
         CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
         CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used,
         _ => {
-            return Err(session.unsupported(format_args!("reading pool attribute {}", attribute.0)));
+            return Err(guard.unsupported(format_args!("reading pool attribute {}", attribute.0)));
         }
     };
     // SAFETY: each of those attributes is a `u64`.
@@ -68,9 +68,9 @@ pub(crate) unsafe fn set_attribute(
     pool: Handle,
     attribute: CUmemPool_attribute,
     value: *mut c_void,
-) -> Outcome {
-    let mut session = call.in_context_of(pool)?;
-    let pool = session.pools.get(pool)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(pool)?;
+    let pool = guard.pools.get(pool)?;
     require(!value.is_null())?;
     match attribute {
         CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
@@ -82,13 +82,13 @@ pub(crate) unsafe fn set_attribute(
         | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC
         | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {}
         _ => {
-            return Err(session.unsupported(format_args!("setting pool attribute {}", attribute.0)));
+            return Err(guard.unsupported(format_args!("setting pool attribute {}", attribute.0)));
         }
     }
     Ok(())
 }
 
-pub(crate) fn trim(call: Call, pool: Handle, keep: usize) -> Outcome {
+pub(crate) fn trim(call: Call, pool: Handle, keep: usize) -> DriverResult {
     call.in_context_of(pool)?.pools.get(pool).map(|pool| pool.trim(keep as u64))
 }
 
@@ -98,36 +98,35 @@ pub(crate) fn allocate(
     length: usize,
     pool: Handle,
     stream: Handle,
-) -> Outcome {
-    let mut session = call.in_context_of(stream)?.if_captures_allow()?;
-    session.forbid_capture(stream)?;
-    session.pools.get(pool)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?.if_captures_allow()?;
+    guard.forbid_capture(stream)?;
+    guard.pools.get(pool)?;
     if length == 0 {
         return out.set(0);
     }
     out.set_with(|| {
-        let limit = session.device.profile.memory_bytes;
-        let address = session.memory.allocate(length, Owner::Pool(pool), limit)?;
-        let pool = session.pools.get(pool)?;
+        let limit = guard.device.profile.memory_bytes;
+        let address = guard.memory.allocate(length, MemoryKind::Pool(pool), limit)?;
+        let pool = guard.pools.get(pool)?;
         pool.used += length as u64;
         pool.reserved = pool.reserved.max(pool.used);
         Ok(address as u64)
     })
 }
 
-pub(crate) fn free(call: Call, address: u64, stream: Handle) -> Outcome {
-    let (mut session, address) =
-        (call.in_context_of(stream)?.if_captures_allow()?, address as usize);
+pub(crate) fn free(call: Call, address: u64, stream: Handle) -> DriverResult {
+    let (mut guard, address) = (call.in_context_of(stream)?.if_captures_allow()?, address as usize);
     if address == 0 {
         return Ok(());
     }
-    let Some((Owner::Pool(pool), length)) = session.memory.allocation(address) else {
-        return Err(session.refuse(INVALID_VALUE, "no live pool allocation starts at that address"));
+    let Some((MemoryKind::Pool(pool), length)) = guard.memory.allocation(address) else {
+        return Err(guard.refuse(INVALID_VALUE, "no live pool allocation starts at that address"));
     };
-    session.enqueue(stream, Action::Free(address))?;
-    session.memory.begin_free(address);
+    guard.enqueue(stream, Command::Free(address))?;
+    guard.memory.begin_free(address);
     // An allocation may outlive its pool.
-    if let Ok(pool) = session.pools.get(pool) {
+    if let Ok(pool) = guard.pools.get(pool) {
         pool.free(length as u64, stream);
     }
     Ok(())

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-use crate::base::{Handle, Outcome, RawBytes};
-use crate::device::memory::{Owner, Source, Transfer};
+use crate::base::{DriverResult, Handle, RawBytes};
+use crate::device::memory::{MemoryKind, Transfer, TransferSource};
 use crate::device::objects::Operation;
-use crate::device::work::Action;
+use crate::device::work::Command;
 use crate::driver::call::argument::{INVALID_VALUE, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::capture;
 
 /// # Safety
@@ -22,21 +22,21 @@ pub(crate) unsafe fn copy(
     source: u64,
     length: usize,
     stream: Handle,
-) -> Outcome {
-    let mut session = call.in_current_context()?;
+) -> DriverResult {
+    let mut guard = call.in_current_context()?;
     let (target, source) = (target as usize, source as usize);
     if length == 0 {
         return Ok(());
     }
-    let target_is_pageable = is_pageable(&mut session, target, length)?;
-    let source = if is_pageable(&mut session, source, length)? {
+    let target_is_pageable = is_pageable(&mut guard, target, length)?;
+    let source = if is_pageable(&mut guard, source, length)? {
         // SAFETY: the caller's condition.
         let staged = unsafe { RawBytes::copy_of(ptr::with_exposed_provenance(source), length) };
-        Source::Staged(staged.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?)
+        TransferSource::Staged(staged.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?)
     } else {
-        Source::Allocation(source)
+        TransferSource::Allocation(source)
     };
-    transfer(session, stream, Transfer { target, length, source, target_is_pageable })
+    transfer(guard, stream, Transfer { target, length, source, target_is_pageable })
 }
 
 pub(crate) fn fill<T: Into<u32>>(
@@ -45,32 +45,32 @@ pub(crate) fn fill<T: Into<u32>>(
     value: T,
     count: usize,
     stream: Handle,
-) -> Outcome {
-    let (mut session, target) = (call.in_current_context()?, target as usize);
+) -> DriverResult {
+    let (mut guard, target) = (call.in_current_context()?, target as usize);
     let length = count.checked_mul(size_of::<T>()).ok_or(INVALID_VALUE)?;
     if length == 0 {
         return Ok(());
     }
-    require(target.is_multiple_of(size_of::<T>()) && !is_pageable(&mut session, target, length)?)?;
-    let source = Source::Pattern(value.into().to_le_bytes()[..size_of::<T>()].to_vec());
-    transfer(session, stream, Transfer { target, length, source, target_is_pageable: false })
+    require(target.is_multiple_of(size_of::<T>()) && !is_pageable(&mut guard, target, length)?)?;
+    let source = TransferSource::Pattern(value.into().to_le_bytes()[..size_of::<T>()].to_vec());
+    transfer(guard, stream, Transfer { target, length, source, target_is_pageable: false })
 }
 
-fn is_pageable(session: &mut Session, address: usize, length: usize) -> Outcome<bool> {
-    Owner::of(address, length).map(|owner| owner.is_none()).map_err(|code| {
-        session.refuse(code, format_args!("{length} bytes at {address:#x} are not all allocated"))
+fn is_pageable(guard: &mut DeviceGuard, address: usize, length: usize) -> DriverResult<bool> {
+    MemoryKind::at(address, length).map(|kind| kind.is_none()).map_err(|code| {
+        guard.refuse(code, format_args!("{length} bytes at {address:#x} are not all allocated"))
     })
 }
 
-fn transfer(mut session: Session, stream: Handle, transfer: Transfer) -> Outcome {
-    let owner = Owner::of(transfer.target, transfer.length)?;
-    if let Some(Owner::Module { is_read_only: true, .. }) = owner {
-        return Err(session.unsupported("writing to a `const` variable"));
+fn transfer(mut guard: DeviceGuard, stream: Handle, transfer: Transfer) -> DriverResult {
+    let kind = MemoryKind::at(transfer.target, transfer.length)?;
+    if let Some(MemoryKind::Module { is_read_only: true, .. }) = kind {
+        return Err(guard.unsupported("writing to a `const` variable"));
     }
-    if session.is_capturing(stream)? {
-        return capture::append(&mut session, stream, Operation::Transfer(Arc::new(transfer)));
+    if guard.is_capturing(stream)? {
+        return capture::append(&mut guard, stream, Operation::Transfer(Arc::new(transfer)));
     }
     let must_wait = transfer.target_is_pageable;
-    let done = session.enqueue(stream, Action::Transfer(transfer))?;
-    if must_wait { session.wait_for(&done) } else { Ok(()) }
+    let done = guard.enqueue(stream, Command::Transfer(transfer))?;
+    if must_wait { guard.wait_for(&done) } else { Ok(()) }
 }

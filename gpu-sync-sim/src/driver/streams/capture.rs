@@ -8,31 +8,35 @@ use gpu_sync_sys::driver::{
     CUstreamUpdateCaptureDependencies_flags,
 };
 
-use crate::base::{Handle, Outcome};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::{Capture, Operation};
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 use crate::driver::call::thread_state::{CAPTURE_MODE, GLOBAL, RELAXED, THREAD_LOCAL};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
 const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
 /// Adds a node to the stream's capture, after all that was captured before.
-pub(crate) fn append(session: &mut Session, stream: Handle, operation: Operation) -> Outcome {
-    let capture = active(session, stream)?;
-    let (graph, leaves) = (capture.graph, capture.leaves.clone());
-    let dependencies = session.places(graph, &leaves)?;
-    let node = session.add_node(graph, dependencies, operation)?;
-    active(session, stream)?.leaves = vec![node];
+pub(crate) fn append(
+    guard: &mut DeviceGuard,
+    stream: Handle,
+    operation: Operation,
+) -> DriverResult {
+    let capture = active(guard, stream)?;
+    let (graph, dependencies) = (capture.graph, capture.dependencies.clone());
+    let indices = guard.node_indices(graph, &dependencies)?;
+    let node = guard.add_node(graph, indices, operation)?;
+    active(guard, stream)?.dependencies = vec![node];
     Ok(())
 }
 
-fn active(session: &mut Session, stream: Handle) -> Outcome<&mut Capture> {
-    let capture = session.streams.get(stream)?.capture.as_mut().ok_or(ILLEGAL_STATE)?;
+fn active(guard: &mut DeviceGuard, stream: Handle) -> DriverResult<&mut Capture> {
+    let capture = guard.streams.get(stream)?.capture.as_mut().ok_or(ILLEGAL_STATE)?;
     if capture.is_invalid { Err(INVALIDATED) } else { Ok(capture) }
 }
 
-pub(crate) fn begin(call: Call, stream: Handle, mode: CUstreamCaptureMode) -> Outcome {
+pub(crate) fn begin(call: Call, stream: Handle, mode: CUstreamCaptureMode) -> DriverResult {
     start(call.in_context_of(stream)?, stream, None, Vec::new(), mode)
 }
 
@@ -43,44 +47,44 @@ pub(crate) unsafe fn begin_into(
     call: Call,
     stream: Handle,
     graph: Handle,
-    dependencies: *const CUgraphNode,
+    nodes: *const CUgraphNode,
     edges: *const CUgraphEdgeData,
     count: usize,
     mode: CUstreamCaptureMode,
-) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
     // SAFETY: the caller's condition.
-    let leaves = unsafe { read_dependencies(&mut session, dependencies, edges, count) }?;
-    session.places(graph, &leaves)?;
-    start(session, stream, Some(graph), leaves, mode)
+    let dependencies = unsafe { read_dependencies(&mut guard, nodes, edges, count) }?;
+    guard.node_indices(graph, &dependencies)?;
+    start(guard, stream, Some(graph), dependencies, mode)
 }
 
 fn start(
-    mut session: Session,
+    mut guard: DeviceGuard,
     stream: Handle,
     graph: Option<Handle>,
-    leaves: Vec<Handle>,
+    dependencies: Vec<Handle>,
     mode: CUstreamCaptureMode,
-) -> Outcome {
+) -> DriverResult {
     check_mode(mode)?;
     if stream == Handle::NULL {
         let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        return Err(session.refuse(code, "the null stream cannot be captured"));
+        return Err(guard.refuse(code, "the null stream cannot be captured"));
     }
-    if session.is_capturing(stream)? {
+    if guard.is_capturing(stream)? {
         return Err(ILLEGAL_STATE);
     }
     let capture = Capture {
-        id: session.new_handle(),
+        id: guard.new_handle(),
         owns_graph: graph.is_none(),
-        graph: graph.unwrap_or_else(|| session.add_graph(false)),
-        leaves,
+        graph: graph.unwrap_or_else(|| guard.add_graph(false)),
+        dependencies,
         edges: Vec::new(),
         mode,
         thread: thread::current().id(),
         is_invalid: false,
     };
-    session.streams.get(stream)?.capture = Some(capture);
+    guard.streams.get(stream)?.capture = Some(capture);
     Ok(())
 }
 
@@ -93,35 +97,41 @@ pub(crate) unsafe fn update_dependencies(
     nodes: *mut CUgraphNode,
     count: usize,
     flags: c_uint,
-) -> Outcome {
+) -> DriverResult {
     use CUstreamUpdateCaptureDependencies_flags as Flags;
 
-    let mut session = call.in_context_of(stream)?;
-    let graph = active(&mut session, stream)?.graph;
+    let mut guard = call.in_context_of(stream)?;
+    let graph = active(&mut guard, stream)?.graph;
     // SAFETY: the caller's condition.
-    let mut nodes = unsafe { read_dependencies(&mut session, nodes, ptr::null(), count) }?;
-    session.places(graph, &nodes)?;
-    let leaves = &mut active(&mut session, stream)?.leaves;
+    let mut nodes = unsafe { read_dependencies(&mut guard, nodes, ptr::null(), count) }?;
+    guard.node_indices(graph, &nodes)?;
+    let dependencies = &mut active(&mut guard, stream)?.dependencies;
     match CUstreamUpdateCaptureDependencies_flags(flags) {
-        Flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES => leaves.clear(),
-        Flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES => nodes.retain(|node| !leaves.contains(node)),
+        Flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES => dependencies.clear(),
+        Flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES => {
+            nodes.retain(|node| !dependencies.contains(node))
+        }
         _ => return Err(INVALID_VALUE),
     }
-    leaves.extend(nodes);
+    dependencies.extend(nodes);
     Ok(())
 }
 
-pub(crate) fn is_capturing(call: Call, stream: Handle, out: Out<CUstreamCaptureStatus>) -> Outcome {
+pub(crate) fn is_capturing(
+    call: Call,
+    stream: Handle,
+    out: Out<CUstreamCaptureStatus>,
+) -> DriverResult {
     out.set(status_of(&mut call.in_context_of(stream)?, stream)?)
 }
 
-fn status_of(session: &mut Session, stream: Handle) -> Outcome<CUstreamCaptureStatus> {
+fn status_of(guard: &mut DeviceGuard, stream: Handle) -> DriverResult<CUstreamCaptureStatus> {
     use CUstreamCaptureStatus as Status;
 
-    if stream == Handle::NULL && session.captures_a_blocking_stream() {
+    if stream == Handle::NULL && guard.captures_a_blocking_stream() {
         return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     }
-    Ok(match session.streams.get(stream)?.capture {
+    Ok(match guard.streams.get(stream)?.capture {
         None => Status::CU_STREAM_CAPTURE_STATUS_NONE,
         Some(Capture { is_invalid: true, .. }) => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
         Some(_) => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
@@ -139,16 +149,16 @@ pub(crate) fn info(
     dependencies: Out<*const CUgraphNode>,
     edges: Out<*const CUgraphEdgeData>,
     count: Out<usize>,
-) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    status.set(status_of(&mut session, stream)?)?;
-    if let Ok(capture) = active(&mut session, stream) {
-        capture.edges.resize(capture.leaves.len(), CUgraphEdgeData::default());
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    status.set(status_of(&mut guard, stream)?)?;
+    if let Ok(capture) = active(&mut guard, stream) {
+        capture.edges.resize(capture.dependencies.len(), CUgraphEdgeData::default());
         id.set_if_wanted(capture.id.number());
         graph.set_if_wanted(capture.graph.pointer());
-        dependencies.set_if_wanted(start_or_null(&capture.leaves).cast());
+        dependencies.set_if_wanted(start_or_null(&capture.dependencies).cast());
         edges.set_if_wanted(start_or_null(&capture.edges));
-        count.set_if_wanted(capture.leaves.len());
+        count.set_if_wanted(capture.dependencies.len());
     }
     Ok(())
 }
@@ -157,23 +167,23 @@ fn start_or_null<T>(array: &[T]) -> *const T {
     if array.is_empty() { ptr::null() } else { array.as_ptr() }
 }
 
-pub(crate) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    let capture = session.streams.get(stream)?.capture.take().ok_or(ILLEGAL_STATE)?;
+pub(crate) fn end(call: Call, stream: Handle, out: Out<CUgraph>) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    let capture = guard.streams.get(stream)?.capture.take().ok_or(ILLEGAL_STATE)?;
     if capture.is_invalid || capture.owns_graph && !out.is_wanted() {
         let code = if capture.is_invalid { INVALIDATED } else { INVALID_VALUE };
         out.set_if_wanted(Handle::NULL.pointer());
-        return session.abandon(capture).and(Err(code));
+        return guard.abandon(capture).and(Err(code));
     }
     out.set_if_wanted(capture.graph.pointer());
     Ok(())
 }
 
-fn check_mode(mode: CUstreamCaptureMode) -> Outcome {
+fn check_mode(mode: CUstreamCaptureMode) -> DriverResult {
     require([GLOBAL, THREAD_LOCAL, RELAXED].contains(&mode))
 }
 
-pub(crate) fn exchange_mode(_: Call, mode: Option<&mut CUstreamCaptureMode>) -> Outcome {
+pub(crate) fn exchange_mode(_: Call, mode: Option<&mut CUstreamCaptureMode>) -> DriverResult {
     let mode = mode.ok_or(INVALID_VALUE)?;
     check_mode(*mode)?;
     *mode = CAPTURE_MODE.replace(*mode);
@@ -184,18 +194,18 @@ pub(crate) fn exchange_mode(_: Call, mode: Option<&mut CUstreamCaptureMode>) -> 
 ///
 /// Each of `nodes` and `edges` is null, or readable for `count` elements.
 pub(crate) unsafe fn read_dependencies(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     nodes: *const CUgraphNode,
     edges: *const CUgraphEdgeData,
     count: usize,
-) -> Outcome<Vec<Handle>> {
+) -> DriverResult<Vec<Handle>> {
     if count == 0 {
         return Ok(Vec::new());
     }
     let is_ordinary = |edge: &CUgraphEdgeData| [edge.from_port, edge.to_port, edge.type_] == [0; 3];
     // SAFETY: the caller's condition.
     if !edges.is_null() && !unsafe { slice::from_raw_parts(edges, count) }.iter().all(is_ordinary) {
-        return Err(session.unsupported("edges other than ordinary ones"));
+        return Err(guard.unsupported("edges other than ordinary ones"));
     }
     require(!nodes.is_null())?;
     // SAFETY: the caller's condition.

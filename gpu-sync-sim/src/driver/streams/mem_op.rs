@@ -8,12 +8,12 @@ use gpu_sync_sys::driver::{
 };
 
 use super::capture;
-use crate::base::{Handle, Outcome};
-use crate::device::memory::{Batch, Owner, ValueOperation, WordValue};
+use crate::base::{DriverResult, Handle};
+use crate::device::memory::{MemOp, MemOpBatch, MemOpOperands, MemoryKind};
 use crate::device::objects::Operation;
-use crate::device::work::Action;
+use crate::device::work::Command;
 use crate::driver::call::argument::{INVALID_VALUE, require};
-use crate::driver::call::{Call, Session};
+use crate::driver::call::{Call, DeviceGuard};
 
 const MAX_BATCH: c_uint = 255;
 
@@ -23,16 +23,22 @@ pub(crate) fn write(
     address: u64,
     value: u64,
     flags: c_uint,
-) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    let write = checked_write(&mut session, address, value, flags)?;
-    submit(session, stream, vec![write])
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    let write = checked_write(&mut guard, address, value, flags)?;
+    submit(guard, stream, vec![write])
 }
 
-pub(crate) fn wait(call: Call, stream: Handle, address: u64, value: u64, flags: c_uint) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
-    let wait = checked_wait(&mut session, address, value, flags)?;
-    submit(session, stream, vec![wait])
+pub(crate) fn wait(
+    call: Call,
+    stream: Handle,
+    address: u64,
+    value: u64,
+    flags: c_uint,
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
+    let wait = checked_wait(&mut guard, address, value, flags)?;
+    submit(guard, stream, vec![wait])
 }
 
 /// # Safety
@@ -44,80 +50,84 @@ pub(crate) unsafe fn batch(
     count: c_uint,
     array: *mut CUstreamBatchMemOpParams,
     flags: c_uint,
-) -> Outcome {
-    let mut session = call.in_context_of(stream)?;
+) -> DriverResult {
+    let mut guard = call.in_context_of(stream)?;
     require((1..=MAX_BATCH).contains(&count) && !array.is_null() && flags == 0)?;
     // SAFETY: the caller's condition.
     let array = unsafe { slice::from_raw_parts(array, count as usize) };
     // SAFETY: the caller's condition.
-    let operations = array.iter().map(|raw| unsafe { read(&mut session, raw) });
-    let operations = operations.collect::<Outcome<_>>()?;
-    submit(session, stream, operations)
+    let operations = array.iter().map(|raw| unsafe { read(&mut guard, raw) });
+    let operations = operations.collect::<DriverResult<_>>()?;
+    submit(guard, stream, operations)
 }
 
 /// # Safety
 ///
 /// `raw` has the fields that its type names.
-unsafe fn read(session: &mut Session, raw: &CUstreamBatchMemOpParams) -> Outcome<ValueOperation> {
+unsafe fn read(guard: &mut DeviceGuard, raw: &CUstreamBatchMemOpParams) -> DriverResult<MemOp> {
     // SAFETY: every member starts with the type, and each arm reads the member that this names.
     unsafe {
         match raw.operation {
             CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64 => {
                 let write = &raw.writeValue;
-                checked_write(session, write.address, write.__bindgen_anon_1.value64, write.flags)
+                checked_write(guard, write.address, write.__bindgen_anon_1.value64, write.flags)
             }
             CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64 => {
                 let wait = &raw.waitValue;
-                checked_wait(session, wait.address, wait.__bindgen_anon_1.value64, wait.flags)
+                checked_wait(guard, wait.address, wait.__bindgen_anon_1.value64, wait.flags)
             }
-            other => Err(session.unsupported(format_args!("memory operation {}", other.0))),
+            other => Err(guard.unsupported(format_args!("memory operation {}", other.0))),
         }
     }
 }
 
 fn checked_write(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     address: u64,
     value: u64,
     flags: c_uint,
-) -> Outcome<ValueOperation> {
+) -> DriverResult<MemOp> {
     if flags != 0 {
-        return Err(session.unsupported(format_args!("the write flags {flags:#x}")));
+        return Err(guard.unsupported(format_args!("the write flags {flags:#x}")));
     }
-    operands(session, address as usize, value).map(ValueOperation::Write)
+    operands(guard, address as usize, value).map(MemOp::Write)
 }
 
 fn checked_wait(
-    session: &mut Session,
+    guard: &mut DeviceGuard,
     address: u64,
     value: u64,
     flags: c_uint,
-) -> Outcome<ValueOperation> {
+) -> DriverResult<MemOp> {
     if flags != CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0 {
-        return Err(session.unsupported(format_args!("the wait flags {flags:#x}")));
+        return Err(guard.unsupported(format_args!("the wait flags {flags:#x}")));
     }
-    operands(session, address as usize, value).map(ValueOperation::Wait)
+    operands(guard, address as usize, value).map(MemOp::Wait)
 }
 
-fn operands(session: &mut Session, address: usize, value: u64) -> Outcome<WordValue> {
-    let owner = Owner::of(address, size_of::<u64>());
+fn operands(guard: &mut DeviceGuard, address: usize, value: u64) -> DriverResult<MemOpOperands> {
+    let kind = MemoryKind::at(address, size_of::<u64>());
     let is_allocated = matches!(
-        owner,
-        Ok(Some(Owner::Pinned | Owner::Unpooled | Owner::Module { is_read_only: false, .. }))
+        kind,
+        Ok(Some(
+            MemoryKind::Pinned
+                | MemoryKind::Unpooled
+                | MemoryKind::Module { is_read_only: false, .. }
+        ))
     );
-    WordValue::new(address, value).filter(|_| is_allocated).ok_or_else(|| {
+    MemOpOperands::new(address, value).filter(|_| is_allocated).ok_or_else(|| {
         let why = format_args!("{address:#x} is not an aligned word of pinned or unpooled memory");
-        session.refuse(INVALID_VALUE, why)
+        guard.refuse(INVALID_VALUE, why)
     })
 }
 
-fn submit(mut session: Session, stream: Handle, operations: Vec<ValueOperation>) -> Outcome {
-    if !session.device.profile.has_stream_memory_operations {
+fn submit(mut guard: DeviceGuard, stream: Handle, operations: Vec<MemOp>) -> DriverResult {
+    if !guard.device.profile.has_stream_memory_operations {
         return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
     }
-    let batch = Batch::new(operations);
-    if session.is_capturing(stream)? {
-        return capture::append(&mut session, stream, Operation::Values(batch));
+    let batch = MemOpBatch::new(operations);
+    if guard.is_capturing(stream)? {
+        return capture::append(&mut guard, stream, Operation::MemOps(batch));
     }
-    session.enqueue(stream, Action::Values(batch)).map(drop)
+    guard.enqueue(stream, Command::MemOps(batch)).map(drop)
 }
