@@ -20,7 +20,7 @@ fn main() {
     for image in ["block", "memory", "model", "numbers", "warp"] {
         Kernels::new(image).file(format!("kernels/{image}.cu")).compile();
     }
-    Kernels::new("family").file("kernels/family.cu").device_link(true).compile();
+    Kernels::new("children").file("kernels/children.cu").device_link(true).compile();
     Kernels::new("foreign")
         .foreign_file("kernels/foreign.cu", FOREIGN_KERNELS)
         .file("kernels/native.cu")

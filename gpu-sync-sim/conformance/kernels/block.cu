@@ -2,7 +2,7 @@
 #include "check.cuh"
 
 // Runs as 2×3×4 blocks of 5×6×7 threads.
-__device__ void indices(Verdict verdict) {
+__device__ void indices(Report report) {
   __device__ static unsigned visits[4][3][2][7][6][5];
   CHECK(gridDim.x == 2 && gridDim.y == 3 && gridDim.z == 4);
   CHECK(blockDim.x == 5 && blockDim.y == 6 && blockDim.z == 7);
@@ -14,7 +14,7 @@ __device__ void indices(Verdict verdict) {
 }
 GPU_SYNC_KERNEL(indices);
 
-__device__ void barriers(Verdict verdict) {
+__device__ void barriers(Report report) {
   const unsigned rank = threadIdx.x;
   CHECK(__syncthreads_count(rank % 3 == 0) == (blockDim.x + 2) / 3);
   CHECK(__syncthreads_or(rank == blockDim.x - 1));
@@ -28,7 +28,7 @@ __device__ void barriers(Verdict verdict) {
 GPU_SYNC_KERNEL(barriers);
 
 // Rotates values through both kinds of shared memory, which has a word for each thread.
-__device__ void shared_memory(Verdict verdict) {
+__device__ void shared_memory(Report report) {
   constexpr unsigned kTurns = 50;
   __shared__ unsigned fixed[1024];
   unsigned* dynamic = gpu_sync::dynamic_shared<unsigned>();
@@ -47,7 +47,7 @@ __device__ void shared_memory(Verdict verdict) {
 GPU_SYNC_KERNEL(shared_memory);
 
 // Warps take turns, the odd ones first, with nothing but a volatile word.
-__device__ void plain_spins(Verdict verdict) {
+__device__ void plain_spins(Report report) {
   __shared__ volatile unsigned turn;
   __shared__ volatile unsigned last_warp;
   if (threadIdx.x == 0) turn = 0;
@@ -63,7 +63,7 @@ __device__ void plain_spins(Verdict verdict) {
 }
 GPU_SYNC_KERNEL(plain_spins);
 
-__device__ void clocks(Verdict verdict) {
+__device__ void clocks(Report report) {
   const long long start = clock64();
   const uint32_t before = gpu_sync::platform::nanoseconds();
   while (gpu_sync::platform::nanoseconds() - before < 100'000) __nanosleep(1000);
@@ -72,7 +72,7 @@ __device__ void clocks(Verdict verdict) {
 GPU_SYNC_KERNEL(clocks);
 
 // Runs as 4×6 blocks in clusters of 2×3, or in none where the device has none.
-__device__ void clusters(Verdict verdict, unsigned has_clusters) {
+__device__ void clusters(Report report, unsigned has_clusters) {
   const dim3 size = has_clusters ? dim3(2, 3) : dim3(1, 1);
   CHECK(gridDim.x % size.x == 0 && gridDim.y % size.y == 0);
 #if __CUDA_ARCH__ >= 900

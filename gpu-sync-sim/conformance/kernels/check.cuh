@@ -4,13 +4,13 @@
 
 #include <gpu_sync.cuh>
 
-// The number of checks made, and the line of one that failed. Each kernel takes it as `verdict`.
-using Verdict = gpu_sync::Span<unsigned>;
+// The number of checks made, and the line of one that failed. Each kernel takes it as `report`.
+using Report = gpu_sync::Span<unsigned>;
 
 #define CHECK(...)                                            \
   do {                                                        \
-    atomicAdd(&verdict[0], 1u);                               \
-    if (!(__VA_ARGS__)) atomicCAS(&verdict[1], 0u, __LINE__); \
+    atomicAdd(&report[0], 1u);                               \
+    if (!(__VA_ARGS__)) atomicCAS(&report[1], 0u, __LINE__); \
   } while (false)
 
 // Keeps the compiler from working out the answer in place of the device.

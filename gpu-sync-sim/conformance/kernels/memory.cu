@@ -1,7 +1,7 @@
 // Atomics, and the kinds of variable.
 #include "check.cuh"
 
-__device__ void atomic_results(Verdict verdict) {
+__device__ void atomic_results(Report report) {
   __device__ static unsigned word;
   CHECK(atomicExch(&word, 5) == 0);
   CHECK(atomicAdd(&word, 7) == 5);
@@ -27,7 +27,7 @@ __device__ void atomic_results(Verdict verdict) {
 GPU_SYNC_KERNEL(atomic_results);
 
 // The last thread of the grid to finish checks everyone's sums.
-__device__ void contended_atomics(Verdict verdict) {
+__device__ void contended_atomics(Report report) {
   __device__ static float single;
   __device__ static double twice;
   __device__ static unsigned long long wide;
@@ -48,7 +48,7 @@ GPU_SYNC_KERNEL(contended_atomics);
 __constant__ int primes[] = {2, 3, 5, 7};
 __device__ float4 corner = {1, 2, 3, 4};
 
-__device__ void variables(Verdict verdict) {
+__device__ void variables(Report report) {
   static_assert(alignof(char4) == 4 && alignof(short2) == 4 && alignof(float3) == 4);
   static_assert(alignof(int2) == 8 && alignof(float4) == 16 && alignof(double2) == 16);
   CHECK(primes[opaque(3)] == 7);

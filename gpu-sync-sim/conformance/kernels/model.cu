@@ -2,14 +2,14 @@
 // the address of some pinned words and one number.
 #include "words.cuh"
 
-__device__ void hold(Words words, unsigned) {
-  if (threadIdx.x == 0) words.wait_at_gate();
+__device__ void wait_for_flag(Words words, unsigned) {
+  if (threadIdx.x == 0) words.wait_for_flag();
 }
-GPU_SYNC_KERNEL(hold);
-GPU_SYNC_KERNEL_AS(hold_with_all_registers, hold, 256, 2);
+GPU_SYNC_KERNEL(wait_for_flag);
+GPU_SYNC_KERNEL_AS(wait_with_all_registers, wait_for_flag, 256, 2);
 
-__device__ void open_gate(Words words, unsigned) { words[kGate] = 1; }
-GPU_SYNC_KERNEL(open_gate);
+__device__ void set_flag(Words words, unsigned) { words[kFlag] = 1; }
+GPU_SYNC_KERNEL(set_flag);
 
 __device__ void log_number(Words words, unsigned number) {
   if (threadIdx.x == 0) words.log(number + blockIdx.x);
@@ -42,7 +42,7 @@ __device__ void count_launches(Words words, unsigned) { words[kValue] = ++launch
 GPU_SYNC_KERNEL(count_launches);
 
 __device__ void release_then_write(Words words, unsigned value) {
-  hold(words, 0);
+  wait_for_flag(words, 0);
   gpu_sync::release_dependents();
   words[kValue] = value;
 }
@@ -60,10 +60,10 @@ __device__ void time_busy_block(Words words, unsigned steps) {
     for (volatile unsigned step = 0; step < steps; step = step + 1) {
     }
     __syncthreads();
-    words[kGate] = 1;
+    words[kFlag] = 1;
   } else if (threadIdx.x == 0) {
     const long long start = clock64();
-    while (words[kGate] == 0) __nanosleep(0);
+    while (words[kFlag] == 0) __nanosleep(0);
     words[kValue] = clock64() - start;
   }
 }

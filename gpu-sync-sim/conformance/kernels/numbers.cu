@@ -8,7 +8,7 @@ static __device__ bool is_near(double found, double expected) {
   return fabs(found - expected) <= 1e-5 * fabs(expected);
 }
 
-__device__ void integers(Verdict verdict) {
+__device__ void integers(Report report) {
   const unsigned zero = opaque(0u), word = opaque(0x00f01234u);
   const unsigned long long wide = opaque(0x0000100000000300ull);
   CHECK(__popc(word) == 9 && __popcll(wide) == 3);
@@ -24,7 +24,7 @@ __device__ void integers(Verdict verdict) {
 }
 GPU_SYNC_KERNEL(integers);
 
-__device__ void floats(Verdict verdict) {
+__device__ void floats(Report report) {
   const float two = opaque(2.0f), nan = opaque(NAN);
   CHECK(__float_as_uint(two) == 0x40000000 && __int_as_float(opaque(0x3f800000)) == 1);
   CHECK(__double2hiint(two) == 0x40000000 && __hiloint2double(0x40000000, opaque(1)) > 2);
@@ -48,7 +48,7 @@ GPU_SYNC_KERNEL(floats);
 
 // Each thread takes one 16-bit pattern. Between it and the next, a tie goes to the even one.
 template <class FromBits, class ToBits>
-__device__ void check_rounding(Verdict verdict, FromBits from_bits, ToBits to_bits) {
+__device__ void check_rounding(Report report, FromBits from_bits, ToBits to_bits) {
   const unsigned short bits = blockIdx.x * blockDim.x + threadIdx.x;
   const float value = from_bits(bits), next = from_bits(bits + 1);
   CHECK(isnan(value) ? isnan(from_bits(to_bits(value))) : to_bits(value) == bits);
@@ -58,19 +58,19 @@ __device__ void check_rounding(Verdict verdict, FromBits from_bits, ToBits to_bi
   CHECK(to_bits(nextafterf(tie, value)) == bits && to_bits(nextafterf(tie, next)) == bits + 1);
 }
 
-__device__ void narrow_conversions(Verdict verdict) {
+__device__ void narrow_conversions(Report report) {
   check_rounding(
-      verdict, [](unsigned short bits) { return __half2float(__ushort_as_half(bits)); },
+      report, [](unsigned short bits) { return __half2float(__ushort_as_half(bits)); },
       [](float value) { return __half_as_ushort(__float2half(value)); });
   check_rounding(
-      verdict, [](unsigned short bits) { return __bfloat162float(__ushort_as_bfloat16(bits)); },
+      report, [](unsigned short bits) { return __bfloat162float(__ushort_as_bfloat16(bits)); },
       [](float value) { return __bfloat16_as_ushort(__float2bfloat16(value)); });
 }
 GPU_SYNC_KERNEL(narrow_conversions);
 
 // `big` is the first number to which adding one does nothing.
 template <class T>
-__device__ void check_arithmetic(Verdict verdict, T big) {
+__device__ void check_arithmetic(Report report, T big) {
   const T one = opaque(1.0f), three = opaque(3.0f);
   CHECK(big + one == big && float{big - one} == float{big} - 1);
   CHECK(float{three * three} == 9 && float{__hdiv(three * three, three)} == 3);
@@ -79,9 +79,9 @@ __device__ void check_arithmetic(Verdict verdict, T big) {
   CHECK(__hisnan(T{opaque(NAN)}) && !__hne(T{opaque(NAN)}, one));
 }
 
-__device__ void narrow_arithmetic(Verdict verdict) {
-  check_arithmetic(verdict, __float2half(2048));
-  check_arithmetic(verdict, __float2bfloat16(256));
+__device__ void narrow_arithmetic(Report report) {
+  check_arithmetic(report, __float2half(2048));
+  check_arithmetic(report, __float2bfloat16(256));
   CHECK(__half_as_ushort(__float2half(opaque(1.0f))) == 0x3c00);
   CHECK(__half_as_ushort(__float2half(opaque(65520.0f))) == 0x7c00);
   CHECK(__half2float(__ushort_as_half(opaque(1))) == 0x1p-24f);

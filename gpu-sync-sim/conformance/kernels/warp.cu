@@ -9,7 +9,7 @@ static __device__ unsigned lane_id() {
   return lane;
 }
 
-__device__ void shuffles(Verdict verdict) {
+__device__ void shuffles(Report report) {
   const unsigned lane = lane_id();
   CHECK(lane == gpu_sync::thread_rank() % warpSize);
   CHECK(__shfl_sync(kAll, lane, 5) == 5);
@@ -26,7 +26,7 @@ __device__ void shuffles(Verdict verdict) {
 }
 GPU_SYNC_KERNEL(shuffles);
 
-__device__ void votes(Verdict verdict) {
+__device__ void votes(Report report) {
   const unsigned lane = lane_id();
   CHECK(__ballot_sync(kAll, lane % 4 == 1) == 0x22222222);
   CHECK(__any_sync(kAll, lane == 31));
@@ -52,7 +52,7 @@ __device__ void votes(Verdict verdict) {
 }
 GPU_SYNC_KERNEL(votes);
 
-__device__ void divergent_lanes(Verdict verdict) {
+__device__ void divergent_lanes(Report report) {
   const unsigned lane = lane_id();
   if (lane % 2) {
     CHECK(__shfl_sync(0xaaaaaaaa, lane, 1) == 1);

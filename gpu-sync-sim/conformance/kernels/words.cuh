@@ -3,8 +3,8 @@
 
 #include <gpu_sync.cuh>
 
-// tests/model/rig.rs has the same.
-enum Word { kGate, kStarted, kValue, kSeen, kPulse, kLog };
+// tests/model/support/fixture.rs has the same.
+enum Word { kFlag, kStarted, kValue, kSeen, kPolls, kLog };
 
 struct Words {
   __device__ unsigned* at(unsigned word) const {
@@ -15,9 +15,9 @@ struct Words {
   __device__ void log(unsigned number) const { (*this)[kLog + atomicAdd(at(kSeen), 1)] = number; }
 
   // Spins as a user would, with no help from the library.
-  __device__ void wait_at_gate() const {
+  __device__ void wait_for_flag() const {
     atomicAdd_system(at(kStarted), 1);
-    while ((*this)[kGate] == 0) atomicAdd(at(kPulse), 1);
+    while ((*this)[kFlag] == 0) atomicAdd(at(kPolls), 1);
   }
 
   uint64_t address;

@@ -9,47 +9,50 @@ gpu_sync::kernels! {
         ///
         /// The grid is 2×3×4.
         #[requires(threads = [5, 6, 7])]
-        unsafe fn indices(verdict: &mut [u32]);
-        fn barriers(verdict: &mut [u32]);
+        unsafe fn indices(report: &mut [u32]);
+        fn barriers(report: &mut [u32]);
         #[requires(threads = 200, shared_memory = 800)]
-        fn shared_memory(verdict: &mut [u32]);
-        fn plain_spins(verdict: &mut [u32]);
-        fn clocks(verdict: &mut [u32]);
-        fn clusters(verdict: &mut [u32], has_clusters: u32);
+        fn shared_memory(report: &mut [u32]);
+        fn plain_spins(report: &mut [u32]);
+        fn clocks(report: &mut [u32]);
+        fn clusters(report: &mut [u32], has_clusters: u32);
     }
 
     // SAFETY: as above.
     unsafe mod memory {
-        fn atomic_results(verdict: &mut [u32]);
-        fn contended_atomics(verdict: &mut [u32]);
-        fn variables(verdict: &mut [u32]);
+        fn atomic_results(report: &mut [u32]);
+        fn contended_atomics(report: &mut [u32]);
+        fn variables(report: &mut [u32]);
     }
 
     // SAFETY: as above.
     unsafe mod numbers {
-        fn integers(verdict: &mut [u32]);
-        fn floats(verdict: &mut [u32]);
-        fn narrow_conversions(verdict: &mut [u32]);
+        fn integers(report: &mut [u32]);
+        fn floats(report: &mut [u32]);
+        fn narrow_conversions(report: &mut [u32]);
         #[requires(threads = 1)]
-        fn narrow_arithmetic(verdict: &mut [u32]);
+        fn narrow_arithmetic(report: &mut [u32]);
     }
 
     // SAFETY: as above.
     unsafe mod warp {
-        fn shuffles(verdict: &mut [u32]);
-        fn votes(verdict: &mut [u32]);
-        fn divergent_lanes(verdict: &mut [u32]);
+        fn shuffles(report: &mut [u32]);
+        fn votes(report: &mut [u32]);
+        fn divergent_lanes(report: &mut [u32]);
     }
 }
 
-/// Runs `launch`, whose kernel is in `file`, and checks its verdict.
+/// Runs `launch`, whose kernel is in `file`, and checks its report.
 #[track_caller]
-fn judge(file: &str, launch: impl FnOnce(Gpu, &Stream, &mut Buffer<u32>) -> Result<Completion>) {
+fn run_checks(
+    file: &str,
+    launch: impl FnOnce(Gpu, &Stream, &mut Buffer<u32>) -> Result<Completion>,
+) {
     let gpu = gpu_sync_sim::open().unwrap();
     let stream = gpu.stream().unwrap();
-    let mut verdict = stream.upload(&[0, 0]).unwrap();
-    launch(gpu, &stream, &mut verdict).unwrap();
-    let [checks, line] = stream.download(&verdict).unwrap().try_into().unwrap();
+    let mut report = stream.upload(&[0, 0]).unwrap();
+    launch(gpu, &stream, &mut report).unwrap();
+    let [checks, line] = stream.download(&report).unwrap().try_into().unwrap();
     assert!(line == 0, "the check at kernels/{file}.cu:{line} fails on {}", gpu.name());
     assert!(checks > 0, "the kernel checked nothing");
 }
@@ -59,8 +62,8 @@ macro_rules! tests {
     ($($image:ident::$kernel:ident: $config:expr;)*) => {$(
         #[test]
         fn $kernel() {
-            judge(stringify!($image), |gpu, stream, verdict| {
-                $image::load(gpu)?.$kernel.plan(stream, $config)?.launch(verdict)
+            run_checks(stringify!($image), |gpu, stream, report| {
+                $image::load(gpu)?.$kernel.plan(stream, $config)?.launch(report)
             });
         }
     )*};
@@ -86,20 +89,20 @@ tests! {
 #[test]
 #[allow(unsafe_code)]
 fn indices() {
-    judge("block", |gpu, stream, verdict| {
+    run_checks("block", |gpu, stream, report| {
         let config = Blocks::new([2, 3, 4]).threads([5, 6, 7]);
         let plan = block::load(gpu)?.indices.plan(stream, config)?;
         // SAFETY: that is the grid it needs.
-        unsafe { plan.launch(verdict) }
+        unsafe { plan.launch(report) }
     });
 }
 
 #[test]
 fn clusters() {
-    judge("block", |gpu, stream, verdict| {
+    run_checks("block", |gpu, stream, report| {
         let has_clusters = gpu.limits().has_clusters();
         let plain = Blocks::new([4, 6]).threads(32);
         let config = if has_clusters { plain.cluster(Cluster::new([2, 3])) } else { plain };
-        block::load(gpu)?.clusters.plan(stream, config)?.launch(verdict, has_clusters.into())
+        block::load(gpu)?.clusters.plan(stream, config)?.launch(report, has_clusters.into())
     });
 }

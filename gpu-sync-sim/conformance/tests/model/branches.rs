@@ -2,63 +2,73 @@
 
 use gpu_sync_sys::driver::{CUgraphNode, CUstream};
 
-use crate::builder::{Builder, FIRST, Nodes};
-use crate::rig::{GATE, LOG, Launch, Rig, STARTED, eventually, stream};
+use crate::support::fixture::{FLAG, Fixture, LOG, Launch, STARTED, eventually, stream};
+use crate::support::graph_builder::{GraphBuilder, Nodes, ROOT};
 
 /// Adds one node after the given ones.
-type AddNode = fn(&Rig, Builder, &[CUgraphNode]) -> Nodes;
+type AddNode = fn(&Fixture, GraphBuilder, &[CUgraphNode]) -> Nodes;
 
-fn kernel(rig: &Rig, graph: Builder, after: &[CUgraphNode]) -> Nodes {
-    graph.kernel(after, &rig.kernel("count_launches"))
+fn kernel(fixture: &Fixture, graph: GraphBuilder, after: &[CUgraphNode]) -> Nodes {
+    graph.kernel(after, &fixture.kernel("count_launches"))
 }
 
-fn copy(rig: &Rig, graph: Builder, after: &[CUgraphNode]) -> Nodes {
-    let queue = || cu!(cuMemcpyAsync(rig.address(LOG), rig.address(LOG + 1), 4, rig.stream));
-    graph.capture(rig.stream, after, queue)
+fn copy(fixture: &Fixture, graph: GraphBuilder, after: &[CUgraphNode]) -> Nodes {
+    let queue =
+        || cu!(cuMemcpyAsync(fixture.address(LOG), fixture.address(LOG + 1), 4, fixture.stream));
+    graph.capture(fixture.stream, after, queue)
 }
 
-fn fill(rig: &Rig, graph: Builder, after: &[CUgraphNode]) -> Nodes {
-    graph.capture(rig.stream, after, || cu!(cuMemsetD32Async(rig.address(LOG), 0, 1, rig.stream)))
+fn fill(fixture: &Fixture, graph: GraphBuilder, after: &[CUgraphNode]) -> Nodes {
+    graph.capture(fixture.stream, after, || {
+        cu!(cuMemsetD32Async(fixture.address(LOG), 0, 1, fixture.stream))
+    })
 }
 
 /// Adds branches of two nodes each, and returns their ends.
-fn fork(rig: &Rig, graph: Builder, after: &[CUgraphNode], branches: usize, add: AddNode) -> Nodes {
-    (0..branches).flat_map(|_| add(rig, graph, &add(rig, graph, after))).collect()
+fn fork(
+    fixture: &Fixture,
+    graph: GraphBuilder,
+    after: &[CUgraphNode],
+    branches: usize,
+    add: AddNode,
+) -> Nodes {
+    (0..branches).flat_map(|_| add(fixture, graph, &add(fixture, graph, after))).collect()
 }
 
-fn graph_of(rig: &Rig, branches: usize, add: AddNode) -> Builder {
-    let graph = Builder::new();
-    fork(rig, graph, FIRST, branches, add);
+fn graph_of(fixture: &Fixture, branches: usize, add: AddNode) -> GraphBuilder {
+    let graph = GraphBuilder::new();
+    fork(fixture, graph, ROOT, branches, add);
     graph
 }
 
-/// Runs `hold` on a stream of its own, then `queue`, and then a kernel that opens the gate. Tells
+/// Runs `wait_for_flag` on a stream of its own, then `queue`, and then a kernel that opens the gate. Tells
 /// whether that kernel ran.
-fn later_work_runs(rig: &Rig, queue: impl FnOnce(CUstream)) -> bool {
-    let holder = Launch { stream: stream(), ..rig.kernel("hold") };
-    let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
-    holder.start();
-    eventually(|| rig.word(STARTED) == 1);
-    queue(holder.stream);
+fn later_work_runs(fixture: &Fixture, queue: impl FnOnce(CUstream)) -> bool {
+    let waiter = Launch { stream: stream(), ..fixture.kernel("wait_for_flag") };
+    let releaser = Launch { stream: stream(), ..fixture.kernel("set_flag") };
+    waiter.start();
+    eventually(|| fixture.word(STARTED) == 1);
+    queue(waiter.stream);
     releaser.start();
-    rig.settle_unless(|| rig.word(GATE) != 0);
-    let has_run = rig.word(GATE) != 0;
-    rig.open_gate();
-    cu!(cuStreamSynchronize(holder.stream));
+    fixture.let_device_run_until(|| fixture.word(FLAG) != 0);
+    let has_run = fixture.word(FLAG) != 0;
+    fixture.set_flag();
+    cu!(cuStreamSynchronize(waiter.stream));
     cu!(cuStreamSynchronize(releaser.stream));
     has_run
 }
 
-fn leaves_a_queue(build: impl FnOnce(&Rig) -> Builder) -> bool {
-    let rig = Rig::new();
-    let executable = build(&rig).instantiate();
-    later_work_runs(&rig, |held| cu!(cuGraphLaunch(executable, held)))
+fn leaves_a_queue(build: impl FnOnce(&Fixture) -> GraphBuilder) -> bool {
+    let fixture = Fixture::new();
+    let executable = build(&fixture).instantiate();
+    later_work_runs(&fixture, |busy| cu!(cuGraphLaunch(executable, busy)))
 }
 
 #[test]
 fn eight_branches_of_any_kind_behind_a_kernel_fill_every_queue() {
     for add in [kernel, copy, fill] {
-        let outcomes = [2, 7, 8].map(|branches| leaves_a_queue(|rig| graph_of(rig, branches, add)));
+        let outcomes =
+            [2, 7, 8].map(|branches| leaves_a_queue(|fixture| graph_of(fixture, branches, add)));
         assert_eq!(outcomes, [true, true, false]);
     }
 }
@@ -66,15 +76,15 @@ fn eight_branches_of_any_kind_behind_a_kernel_fill_every_queue() {
 #[test]
 fn eight_branches_behind_a_value_wait_fill_every_queue() {
     for (branches, expected) in [(2, true), (8, false)] {
-        let rig = Rig::new();
-        let graph = graph_of(&rig, branches, kernel);
-        let has_run = later_work_runs(&rig, |_| {
+        let fixture = Fixture::new();
+        let graph = graph_of(&fixture, branches, kernel);
+        let has_run = later_work_runs(&fixture, |_| {
             // The gate is the low half of the word, and the count of started kernels the high.
-            cu!(cuStreamWaitValue64(rig.stream, rig.address(GATE), (1 << 32) | 1, 0));
-            graph.start(&rig);
+            cu!(cuStreamWaitValue64(fixture.stream, fixture.address(FLAG), (1 << 32) | 1, 0));
+            graph.start(&fixture);
         });
         assert_eq!(has_run, expected);
-        rig.synchronize();
+        fixture.synchronize();
     }
 }
 
@@ -82,9 +92,9 @@ fn eight_branches_behind_a_value_wait_fill_every_queue() {
 fn branches_that_fork_after_a_kernel_take_no_queue_but_those_after_a_host_copy_or_a_small_fill_do()
 {
     for (first, expected) in [(kernel as AddNode, true), (copy, false), (fill, false)] {
-        let has_queue = leaves_a_queue(|rig| {
-            let graph = Builder::new();
-            fork(rig, graph, &first(rig, graph, FIRST), 8, kernel);
+        let has_queue = leaves_a_queue(|fixture| {
+            let graph = GraphBuilder::new();
+            fork(fixture, graph, &first(fixture, graph, ROOT), 8, kernel);
             graph
         });
         assert_eq!(has_queue, expected);
@@ -93,14 +103,14 @@ fn branches_that_fork_after_a_kernel_take_no_queue_but_those_after_a_host_copy_o
 
 #[test]
 fn branches_count_in_child_graphs_too_but_only_while_they_are_parallel() {
-    assert!(!leaves_a_queue(|rig| {
-        let graph = graph_of(rig, 4, kernel);
-        graph.child(FIRST, graph_of(rig, 4, fill));
+    assert!(!leaves_a_queue(|fixture| {
+        let graph = graph_of(fixture, 4, kernel);
+        graph.child(ROOT, graph_of(fixture, 4, fill));
         graph
     }));
-    assert!(leaves_a_queue(|rig| {
-        let graph = Builder::new();
-        (0..8).fold(Nodes::new(), |ends, _| fork(rig, graph, &ends, 4, kernel));
+    assert!(leaves_a_queue(|fixture| {
+        let graph = GraphBuilder::new();
+        (0..8).fold(Nodes::new(), |ends, _| fork(fixture, graph, &ends, 4, kernel));
         graph
     }));
 }
@@ -108,13 +118,14 @@ fn branches_count_in_child_graphs_too_but_only_while_they_are_parallel() {
 #[test]
 fn the_graphs_of_one_stream_share_queues_and_those_of_two_do_not() {
     for shares_a_stream in [true, false] {
-        let rig = Rig::new();
-        let [first, second] = [4, 4].map(|branches| graph_of(&rig, branches, kernel).instantiate());
-        let other_holder = rig.kernel("hold");
-        let has_run = later_work_runs(&rig, |held| {
-            other_holder.start();
-            cu!(cuGraphLaunch(first, held));
-            cu!(cuGraphLaunch(second, if shares_a_stream { held } else { rig.stream }));
+        let fixture = Fixture::new();
+        let [first, second] =
+            [4, 4].map(|branches| graph_of(&fixture, branches, kernel).instantiate());
+        let other_waiter = fixture.kernel("wait_for_flag");
+        let has_run = later_work_runs(&fixture, |busy| {
+            other_waiter.start();
+            cu!(cuGraphLaunch(first, busy));
+            cu!(cuGraphLaunch(second, if shares_a_stream { busy } else { fixture.stream }));
         });
         assert_eq!(has_run, shares_a_stream);
     }
@@ -122,7 +133,7 @@ fn the_graphs_of_one_stream_share_queues_and_those_of_two_do_not() {
 
 #[test]
 fn a_graph_with_nothing_ahead_of_it_takes_no_queue() {
-    let rig = Rig::new();
-    let graph = graph_of(&rig, 64, kernel);
-    assert!(later_work_runs(&rig, |_| graph.start(&rig)));
+    let fixture = Fixture::new();
+    let graph = graph_of(&fixture, 64, kernel);
+    assert!(later_work_runs(&fixture, |_| graph.start(&fixture)));
 }

@@ -4,9 +4,9 @@ use std::{ptr, thread};
 
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{GLOBAL, RELAXED, THREAD_LOCAL, capture_info, try_end_capture};
-use crate::memory::pool;
-use crate::rig::{Rig, VALUE, enter, load_module, stream, untimed_event};
+use crate::support::fixture::{Fixture, VALUE, load_module, make_current, stream, untimed_event};
+use crate::support::graph_builder::{GLOBAL, RELAXED, THREAD_LOCAL, capture_info, try_end_capture};
+use crate::support::memory::pool;
 
 /// The result of `call` beside a capture, the capture's status then, and the result of its end.
 fn beside_capture(mode: CUstreamCaptureMode, call: impl FnOnce() -> u32) -> [u32; 3] {
@@ -22,50 +22,50 @@ const FORBIDDEN: [u32; 3] = [900, 2, 901];
 
 #[test]
 fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
-    let (rig, event) = (Rig::new(), untimed_event());
-    let pool = pool(&rig);
+    let (fixture, event) = (Fixture::new(), untimed_event());
+    let pool = pool(&fixture);
     let (pinned, unpooled) = (get!(cuMemHostAlloc(8, 0)), get!(cuMemAlloc(8)));
-    let pooled = get!(cuMemAllocFromPoolAsync(8, pool, rig.stream));
+    let pooled = get!(cuMemAllocFromPoolAsync(8, pool, fixture.stream));
     let calls: [&dyn Fn() -> u32; 10] = [
         &|| code!(cuEventQuery(event)),
-        &|| code!(cuStreamQuery(rig.stream)),
-        &|| code!(cuStreamSynchronize(rig.stream)),
+        &|| code!(cuStreamQuery(fixture.stream)),
+        &|| code!(cuStreamSynchronize(fixture.stream)),
         &|| code!(cuMemHostAlloc(&mut ptr::null_mut(), 8, 0)),
         &|| code!(cuMemFreeHost(pinned)),
         &|| code!(cuMemAlloc(&mut 0, 8)),
         &|| code!(cuMemFree(unpooled)),
-        &|| code!(cuMemAllocFromPoolAsync(&mut 0, 8, pool, rig.stream)),
-        &|| code!(cuMemFreeAsync(pooled, rig.stream)),
+        &|| code!(cuMemAllocFromPoolAsync(&mut 0, 8, pool, fixture.stream)),
+        &|| code!(cuMemFreeAsync(pooled, fixture.stream)),
         &|| code!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, 2048)),
     ];
     assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [FORBIDDEN; 10]);
-    assert_eq!(rig.simulator.live_objects().graphs, 0);
+    assert_eq!(fixture.simulator.live_objects().graphs, 0);
 
-    let (mut mode, before) = (RELAXED, rig.simulator.total_calls());
+    let (mut mode, before) = (RELAXED, fixture.simulator.total_calls());
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
-    assert_eq!((mode, rig.simulator.total_calls()), (GLOBAL, before));
+    assert_eq!((mode, fixture.simulator.total_calls()), (GLOBAL, before));
     assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [ALLOWED; 10]);
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
 }
 
 #[test]
 fn records_launches_copies_and_loads_are_safe() {
-    let (rig, event) = (Rig::new(), untimed_event());
+    let (fixture, event) = (Fixture::new(), untimed_event());
     let calls = || {
         load_module();
-        cu!(cuEventRecord(event, rig.stream));
-        cu!(cuMemcpyAsync(rig.address(VALUE), rig.address(0), 1, rig.stream));
-        rig.logger(0).try_start()
+        cu!(cuEventRecord(event, fixture.stream));
+        cu!(cuMemcpyAsync(fixture.address(VALUE), fixture.address(0), 1, fixture.stream));
+        fixture.logger(0).try_start()
     };
     assert_eq!(beside_capture(GLOBAL, calls), ALLOWED);
 }
 
 #[test]
 fn the_mode_of_a_capture_decides_which_threads_it_binds() {
-    let rig = Rig::new();
-    let (simulator, here) = (rig.simulator, || code!(cuMemAlloc(&mut 0, 8)));
+    let fixture = Fixture::new();
+    let (simulator, here) = (fixture.simulator, || code!(cuMemAlloc(&mut 0, 8)));
     let on_another_thread = move || {
-        enter(simulator);
+        make_current(simulator);
         here()
     };
     let elsewhere = || thread::spawn(on_another_thread).join().unwrap();

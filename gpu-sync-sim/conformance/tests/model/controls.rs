@@ -5,24 +5,24 @@ use std::ptr;
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::*;
 
-use crate::rig::{Rig, VALUE, stream, untimed_event};
+use crate::support::fixture::{Fixture, VALUE, stream, untimed_event};
 
 #[test]
-fn a_planned_failure_hits_one_call_which_has_no_effect() {
-    let rig = Rig::new();
-    let counter = rig.kernel("count_launches");
-    rig.simulator.fail_any_call(1, 2);
+fn an_injected_failure_hits_one_call_which_has_no_effect() {
+    let fixture = Fixture::new();
+    let counter = fixture.kernel("count_launches");
+    fixture.simulator.fail_any_call(1, 2);
     assert_eq!([(); 3].map(|()| counter.try_start()), [0, 2, 0]);
-    rig.simulator.fail_call("cuLaunchKernelEx", 0, 999).unwrap();
-    rig.synchronize();
+    fixture.simulator.fail_call("cuLaunchKernelEx", 0, 999).unwrap();
+    fixture.synchronize();
     assert_eq!([(); 2].map(|()| counter.try_start()), [999, 0]);
-    rig.synchronize();
-    assert_eq!((rig.word(VALUE), rig.simulator.calls("cuLaunchKernelEx")), (103, 5));
+    fixture.synchronize();
+    assert_eq!((fixture.word(VALUE), fixture.simulator.calls("cuLaunchKernelEx")), (103, 5));
 }
 
 #[test]
 fn a_misspelt_function_and_a_device_with_no_sm_are_refused() {
-    let misspelt = Rig::new().simulator.fail_call("cuLanchKernelEx", 0, 999).unwrap_err();
+    let misspelt = Fixture::new().simulator.fail_call("cuLanchKernelEx", 0, 999).unwrap_err();
     assert!(misspelt.to_string().contains("no function named `cuLanchKernelEx`"), "{misspelt}");
     for gpcs in [&[][..], &[0]] {
         let empty = Simulator::new(Profile::hopper().gpcs(gpcs.iter().copied())).gpu().unwrap_err();
@@ -32,51 +32,51 @@ fn a_misspelt_function_and_a_device_with_no_sm_are_refused() {
 
 #[test]
 fn objects_are_counted_and_stale_handles_refused() {
-    let rig = Rig::new();
-    let before = rig.simulator.live_objects();
+    let fixture = Fixture::new();
+    let before = fixture.simulator.live_objects();
     let (stream, event) = (stream(), untimed_event());
-    let during = rig.simulator.live_objects();
+    let during = fixture.simulator.live_objects();
     assert_eq!((during.streams, during.events), (before.streams + 1, before.events + 1));
     cu!(cuStreamDestroy(stream));
     cu!(cuEventDestroy(event));
-    assert_eq!(rig.simulator.live_objects(), before);
+    assert_eq!(fixture.simulator.live_objects(), before);
     assert_eq!([code!(cuStreamQuery(stream)), code!(cuEventDestroy(event))], [400, 400]);
 }
 
 #[test]
 fn a_launch_needs_no_current_context() {
-    let rig = Rig::new();
-    let launch = rig.kernel("count_launches");
+    let fixture = Fixture::new();
+    let launch = fixture.kernel("count_launches");
     cu!(cuCtxPopCurrent(ptr::null_mut()));
     assert_eq!(launch.try_start(), 0);
 }
 
 #[test]
 fn a_captured_launch_does_not_run_and_its_attributes_read_back() {
-    let rig = Rig::new();
-    let launch = rig.kernel("count_launches").cooperative();
-    cu!(cuStreamBeginCapture(rig.stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
+    let fixture = Fixture::new();
+    let launch = fixture.kernel("count_launches").cooperative();
+    cu!(cuStreamBeginCapture(fixture.stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
     launch.start();
     let (mut graph, mut node, mut count) = (ptr::null_mut(), ptr::null_mut(), 1);
-    cu!(cuStreamEndCapture(rig.stream, &mut graph));
+    cu!(cuStreamEndCapture(fixture.stream, &mut graph));
     cu!(cuGraphGetNodes(graph, &mut node, &mut count));
     let mut value = CUlaunchAttributeValue::default();
     let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
     cu!(cuGraphKernelNodeGetAttribute(node, id, &mut value));
-    rig.synchronize();
+    fixture.synchronize();
     // SAFETY: that is the field of this attribute.
-    assert_eq!((count, unsafe { value.cooperative }, rig.word(VALUE)), (1, 1, 0));
+    assert_eq!((count, unsafe { value.cooperative }, fixture.word(VALUE)), (1, 1, 0));
 }
 
 #[test]
 fn what_is_unsupported_fails_with_an_explanation() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
     let codes = [
-        rig.kernel("hold").with(id, |_| {}).try_start(),
-        code!(cuModuleGetFunction(&mut ptr::null_mut(), rig.module, c"foreign".as_ptr())),
+        fixture.kernel("wait_for_flag").with(id, |_| {}).try_start(),
+        code!(cuModuleGetFunction(&mut ptr::null_mut(), fixture.module, c"foreign".as_ptr())),
         code!(cuModuleLoadData(&mut ptr::null_mut(), c".version 8.0".as_ptr().cast())),
     ];
     assert_eq!(codes, [801, 801, 200]);
-    rig.assert_diagnostics(&["attribute 13", "`foreign`", "not a host object"]);
+    fixture.assert_diagnostics(&["attribute 13", "`foreign`", "not a host object"]);
 }

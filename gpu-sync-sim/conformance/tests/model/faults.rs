@@ -1,22 +1,22 @@
 //! A kernel that goes wrong kills the context, and the simulator says why.
 
-use crate::rig::{Launch, Rig, STARTED, VALUE, eventually};
+use crate::support::fixture::{Fixture, Launch, STARTED, VALUE, eventually};
 
 #[track_caller]
 fn assert_fault(how: u32, code: u32, explanation: &str) {
-    let rig = Rig::new();
-    let (culprit, follower) = (rig.kernel("misbehave"), rig.kernel("count_launches"));
+    let fixture = Fixture::new();
+    let (faulty, follower) = (fixture.kernel("misbehave"), fixture.kernel("count_launches"));
     // A harmless run first, since setting up `assert` would wait for the gate.
-    Launch { number: u32::MAX, ..culprit.clone() }.start();
-    rig.kernel("hold").start();
-    Launch { threads: 64, number: how, ..culprit }.start();
+    Launch { number: u32::MAX, ..faulty.clone() }.start();
+    fixture.kernel("wait_for_flag").start();
+    Launch { threads: 64, number: how, ..faulty }.start();
     follower.start();
-    rig.open_gate();
+    fixture.set_flag();
 
-    assert_eq!(code!(cuStreamSynchronize(rig.stream)), code);
+    assert_eq!(code!(cuStreamSynchronize(fixture.stream)), code);
     assert_eq!(follower.try_start(), code);
-    assert_eq!(rig.word(VALUE), 0);
-    let [message] = rig.simulator.diagnostics().try_into().unwrap();
+    assert_eq!(fixture.word(VALUE), 0);
+    let [message] = fixture.simulator.diagnostics().try_into().unwrap();
     assert!(message.starts_with("`misbehave`") && message.contains(explanation), "{message}");
 }
 
@@ -46,18 +46,18 @@ fn a_deadlock_within_a_block_is_described() {
 }
 
 #[test]
-fn a_wild_pointer_kills_the_context_and_not_the_process() {
+fn a_bad_pointer_kills_the_context_and_not_the_process() {
     assert_fault(5, 700, "used the bad address 0x14");
     assert_fault(5, 700, "used the bad address 0x14");
 }
 
 #[test]
 fn poison_stops_a_running_kernel() {
-    let rig = Rig::new();
-    Launch { number: 7, ..rig.kernel("release_then_write") }.start();
-    eventually(|| rig.word(STARTED) == 1);
-    rig.simulator.poison(700);
-    rig.open_gate();
-    assert_eq!(code!(cuStreamSynchronize(rig.stream)), 700);
-    assert_eq!(rig.word(VALUE), 0);
+    let fixture = Fixture::new();
+    Launch { number: 7, ..fixture.kernel("release_then_write") }.start();
+    eventually(|| fixture.word(STARTED) == 1);
+    fixture.simulator.poison(700);
+    fixture.set_flag();
+    assert_eq!(code!(cuStreamSynchronize(fixture.stream)), 700);
+    assert_eq!(fixture.word(VALUE), 0);
 }

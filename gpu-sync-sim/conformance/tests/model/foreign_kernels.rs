@@ -7,15 +7,17 @@ use std::sync::atomic::Ordering;
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{Builder, FIRST};
-use crate::foreign::{Foreign, REVERSE, SCALE, SPIN, STORE, STORE_ONE, host_object};
-use crate::memory::{allocate, download};
-use crate::rig::{GATE, LOG, Launch, NOT_READY, Rig, STARTED, VALUE, argument, eventually, stream};
+use crate::support::fixture::{
+    FLAG, Fixture, LOG, Launch, NOT_READY, STARTED, VALUE, argument, eventually, stream,
+};
+use crate::support::foreign::{Foreign, REVERSE, SCALE, SPIN, STORE, STORE_ONE, host_object};
+use crate::support::graph_builder::{GraphBuilder, ROOT};
+use crate::support::memory::{allocate, download};
 
 #[test]
 fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
-    let rig = Rig::new();
-    let Foreign { module, .. } = Foreign::load(&rig);
+    let fixture = Fixture::new();
+    let Foreign { module, .. } = Foreign::load(&fixture);
     let count: u32 = get!(cuModuleGetFunctionCount(module));
     let mut functions = vec![ptr::null_mut(); count as usize];
     cu!(cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, module));
@@ -40,8 +42,8 @@ fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
 
 #[test]
 fn parameters_lie_at_their_natural_alignment() {
-    let rig = Rig::new();
-    let foreign = Foreign::load(&rig);
+    let fixture = Fixture::new();
+    let foreign = Foreign::load(&fixture);
     let info = |symbol, index| {
         let (function, mut offset, mut size) = (foreign.kernel(symbol).function, 0, 0);
         match code!(cuFuncGetParamInfo(function, index, &mut offset, &mut size)) {
@@ -56,17 +58,18 @@ fn parameters_lie_at_their_natural_alignment() {
 
 #[test]
 fn a_launch_takes_a_pointer_of_any_alignment_for_each_parameter() {
-    let rig = Rig::new();
-    let gather = Foreign::load(&rig).kernel(c"gather");
+    let fixture = Fixture::new();
+    let gather = Foreign::load(&fixture).kernel(c"gather");
     let mut wide = [0; 64];
     wide[8..12].copy_from_slice(&3_u32.to_ne_bytes());
     let (out, short, double) =
-        (rig.address(LOG).to_ne_bytes(), 2_i16.to_ne_bytes(), 5_f64.to_ne_bytes());
-    let shifted = [&[9][..], &out, &short, &wide, &[1], &double].map(|it| [&[0], it].concat());
+        (fixture.address(LOG).to_ne_bytes(), 2_i16.to_ne_bytes(), 5_f64.to_ne_bytes());
+    let shifted =
+        [&[9][..], &out, &short, &wide, &[1], &double].map(|bytes| [&[0], bytes].concat());
     let mut arguments = shifted.each_ref().map(|bytes| argument(&bytes[1..]));
     gather.start_with(&arguments);
-    rig.synchronize();
-    assert_eq!(rig.log(6), [9, 2, 3, 1, 5, 1]);
+    fixture.synchronize();
+    assert_eq!(fixture.log(6), [9, 2, 3, 1, 5, 1]);
 
     arguments[5] = ptr::null_mut();
     assert_eq!([gather.try_start_with(&arguments), gather.try_start_with(&[])], [1, 1]);
@@ -74,17 +77,17 @@ fn a_launch_takes_a_pointer_of_any_alignment_for_each_parameter() {
 
 #[test]
 fn a_node_keeps_its_arguments_until_an_update() {
-    let (rig, graph) = (Rig::new(), Builder::new());
-    let foreign = Foreign::load(&rig);
-    let (store, word) = (foreign.kernel(STORE), rig.address(VALUE));
+    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let foreign = Foreign::load(&fixture);
+    let (store, word) = (foreign.kernel(STORE), fixture.address(VALUE));
     let node =
-        graph.capture(rig.stream, FIRST, || store.start_with(&[argument(&word), argument(&5)]));
-    graph.capture(rig.stream, &node, || foreign.kernel(SCALE).start_with(&[argument(&word)]));
+        graph.capture(fixture.stream, ROOT, || store.start_with(&[argument(&word), argument(&5)]));
+    graph.capture(fixture.stream, &node, || foreign.kernel(SCALE).start_with(&[argument(&word)]));
     let executable = graph.instantiate();
     let replay = || {
-        cu!(cuGraphLaunch(executable, rig.stream));
-        rig.synchronize();
-        rig.word(VALUE)
+        cu!(cuGraphLaunch(executable, fixture.stream));
+        fixture.synchronize();
+        fixture.word(VALUE)
     };
     assert_eq!(replay(), 20);
     assert_eq!(store.try_update_with(executable, node[0], &[argument(&word), argument(&6)]), 0);
@@ -98,8 +101,8 @@ fn attributes_come_from_the_code_and_from_what_is_stated_for_the_symbol() {
     let simulator = Simulator::new(Profile::hopper());
     simulator.set_registers(REVERSE.to_str().unwrap(), 99);
     simulator.set_local_memory(REVERSE.to_str().unwrap(), 48);
-    let rig = Rig::on(simulator);
-    let foreign = Foreign::load(&rig);
+    let fixture = Fixture::on(simulator);
+    let foreign = Foreign::load(&fixture);
     let keys = [
         A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
         A::CU_FUNC_ATTRIBUTE_NUM_REGS,
@@ -115,46 +118,46 @@ fn attributes_come_from_the_code_and_from_what_is_stated_for_the_symbol() {
     assert_eq!(values(REVERSE), [128, 99, 48, 0, 0, 0, 0]);
     assert_eq!(values(SPIN), [0, 32, 0, 0, 0, 0, 0]);
 
-    rig.shared_word(LOG).store(7, Ordering::Release);
-    Launch { threads: 3, ..foreign.kernel(REVERSE) }.start_with(&[argument(&rig.address(LOG))]);
-    rig.synchronize();
-    assert_eq!(rig.log(3), [0, 0, 7]);
+    fixture.shared_word(LOG).store(7, Ordering::Release);
+    Launch { threads: 3, ..foreign.kernel(REVERSE) }.start_with(&[argument(&fixture.address(LOG))]);
+    fixture.synchronize();
+    assert_eq!(fixture.log(3), [0, 0, 7]);
 }
 
 #[test]
 fn variables_are_found_by_symbol_and_take_copies_and_fills() {
-    let rig = Rig::new();
-    let foreign = Foreign::load(&rig);
+    let fixture = Fixture::new();
+    let foreign = Foreign::load(&fixture);
     let [table, offset, factor, fixed] =
-        [c"_ZN3ops5tableE", c"offset", c"factor", c"kFixed"].map(|it| foreign.variable(it));
+        [c"_ZN3ops5tableE", c"offset", c"factor", c"kFixed"].map(|symbol| foreign.variable(symbol));
     assert_eq!([table.1, offset.1, factor.1, fixed.1], [8, 4, 4, 4]);
     let (table, offset, factor, fixed) = (table.0, offset.0, factor.0, fixed.0);
-    cu!(cuMemsetD32Async(offset, 100, 1, rig.stream));
-    cu!(cuMemcpyAsync(factor, fixed, 4, rig.stream));
+    cu!(cuMemsetD32Async(offset, 100, 1, fixture.stream));
+    cu!(cuMemcpyAsync(factor, fixed, 4, fixture.stream));
     foreign.kernel(c"use_variables").start_with(&[]);
-    assert_eq!(u32::from_ne_bytes(download(&rig, table + 4)), 107);
+    assert_eq!(u32::from_ne_bytes(download(&fixture, table + 4)), 107);
 
-    let fill = |address, words| code!(cuMemsetD32Async(address, 0, words, rig.stream));
+    let fill = |address, words| code!(cuMemsetD32Async(address, 0, words, fixture.stream));
     assert_eq!([fill(table, 3), fill(fixed, 1)], [1, 801]);
-    rig.assert_diagnostics(&["not all allocated", "`const`"]);
+    fixture.assert_diagnostics(&["not all allocated", "`const`"]);
 }
 
 #[test]
 fn a_hundred_plain_spins_are_released_by_another_kernel() {
-    let rig = Rig::new();
-    let foreign = Foreign::load(&rig);
+    let fixture = Fixture::new();
+    let foreign = Foreign::load(&fixture);
     let (spin, release) = (foreign.kernel(SPIN), foreign.kernel(STORE_ONE));
     let streams = [(); 100].map(|()| stream());
-    for (round, gate) in (1..).zip([rig.address(GATE), allocate(&rig, 4)]) {
-        cu!(cuMemsetD32Async(gate, 0, 1, rig.stream));
-        rig.synchronize();
-        let arguments = [gate, rig.address(STARTED)];
+    for (round, flag) in (1..).zip([fixture.address(FLAG), allocate(&fixture, 4)]) {
+        cu!(cuMemsetD32Async(flag, 0, 1, fixture.stream));
+        fixture.synchronize();
+        let arguments = [flag, fixture.address(STARTED)];
         for stream in streams {
             Launch { stream, ..spin.clone() }.start_with(&arguments.each_ref().map(argument));
         }
-        eventually(|| rig.word(STARTED) == 100 * round);
+        eventually(|| fixture.word(STARTED) == 100 * round);
         assert_eq!(streams.map(|stream| code!(cuStreamQuery(stream))), [NOT_READY; 100]);
-        release.start_with(&[argument(&gate)]);
+        release.start_with(&[argument(&flag)]);
         eventually(|| streams.iter().all(|&stream| code!(cuStreamQuery(stream)) == 0));
     }
 }
@@ -166,19 +169,20 @@ fn an_upload_stalls_in_place_of_the_first_launch() {
     {
         let simulator = Simulator::new(Profile::hopper());
         simulator.set_local_memory(symbol.to_str().unwrap(), local_bytes);
-        let (rig, graph) = (Rig::on(simulator), Builder::new());
-        let (waiter, kernel) = (rig.kernel("hold"), Foreign::load(&rig).kernel(symbol));
+        let (fixture, graph) = (Fixture::on(simulator), GraphBuilder::new());
+        let (waiter, kernel) =
+            (fixture.kernel("wait_for_flag"), Foreign::load(&fixture).kernel(symbol));
         let launch = || kernel.start_with(&[argument(&0_u32)]);
-        graph.capture(rig.stream, FIRST, launch);
+        graph.capture(fixture.stream, ROOT, launch);
         let upload = || cu!(cuGraphUpload(graph.instantiate(), stream()));
-        assert_eq!(rig.stalls_of(&waiter, upload), ["cuGraphUpload"], "{symbol:?}");
-        assert!(rig.stalls_of(&waiter, launch).is_empty(), "{symbol:?}");
+        assert_eq!(fixture.stalls_of(&waiter, upload), ["cuGraphUpload"], "{symbol:?}");
+        assert!(fixture.stalls_of(&waiter, launch).is_empty(), "{symbol:?}");
     }
 }
 
 #[test]
 fn a_load_with_options_logs_as_much_of_its_error_as_fits() {
-    let _rig = Rig::new();
+    let _fixture = Fixture::new();
     let load = |image: &[u8]| {
         let mut log = [b'?'; 14];
         let mut options = [

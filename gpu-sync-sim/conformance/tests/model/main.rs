@@ -6,12 +6,8 @@
 #![allow(unsafe_code, reason = "the driver's functions are unsafe")]
 
 #[macro_use]
-mod rig;
-mod builder;
-mod foreign;
-mod green;
+mod support;
 
-mod batches;
 mod branches;
 mod capture_modes;
 mod children;
@@ -21,6 +17,8 @@ mod edges;
 mod faults;
 mod foreign_kernels;
 mod graphs;
+mod mem_op_batches;
+mod mem_ops;
 mod memory;
 mod open_captures;
 mod ordering;
@@ -30,4 +28,3 @@ mod residency;
 mod stalls;
 mod streams;
 mod user_objects;
-mod values;

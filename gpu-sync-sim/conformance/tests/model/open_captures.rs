@@ -4,12 +4,14 @@ use std::ptr;
 
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{
-    Builder, FIRST, GLOBAL, RELAXED, THREAD_LOCAL, capture_info, try_end_capture,
+use crate::support::fixture::{
+    Fixture, Launch, SEEN, STARTED, VALUE, eventually, stream, untimed_event,
 };
-use crate::green::Green;
-use crate::memory::{allocate, pool};
-use crate::rig::{Launch, Rig, SEEN, STARTED, VALUE, eventually, stream, untimed_event};
+use crate::support::graph_builder::{
+    GLOBAL, GraphBuilder, RELAXED, ROOT, THREAD_LOCAL, capture_info, try_end_capture,
+};
+use crate::support::green::GreenContext;
+use crate::support::memory::{allocate, pool};
 
 const ADD: u32 = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES.0;
 const SET: u32 = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
@@ -25,9 +27,9 @@ fn status(stream: CUstream) -> u32 {
 }
 
 #[test]
-fn a_stray_call_on_the_stream_spoils_its_capture_in_any_mode() {
-    let (rig, event) = (Rig::new(), untimed_event());
-    let (stream, pool, pooled) = (rig.stream, pool(&rig), allocate(&rig, 8));
+fn an_uncapturable_call_on_the_stream_invalidates_its_capture_in_any_mode() {
+    let (fixture, event) = (Fixture::new(), untimed_event());
+    let (stream, pool, pooled) = (fixture.stream, pool(&fixture), allocate(&fixture, 8));
     let calls: [&dyn Fn() -> u32; 6] = [
         &|| code!(cuStreamQuery(stream)),
         &|| code!(cuStreamSynchronize(stream)),
@@ -48,70 +50,72 @@ fn a_stray_call_on_the_stream_spoils_its_capture_in_any_mode() {
 
 #[test]
 fn a_child_built_by_nested_captures_joins_in_the_middle() {
-    let (rig, private) = (Rig::new(), stream());
-    let green = Green::of_pairs(&rig, 1).stream();
-    let outer = Builder::begin_capture(rig.stream, GLOBAL);
-    rig.logger(1).start();
+    let (fixture, private) = (Fixture::new(), stream());
+    let green = GreenContext::of_pairs(&fixture, 1).stream();
+    let outer = GraphBuilder::begin_capture(fixture.stream, GLOBAL);
+    fixture.logger(1).start();
 
     let mut mode = RELAXED;
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
-    let (child, hold) = (Builder::new(), rig.kernel("hold"));
-    let fill = || cu!(cuMemsetD32Async(rig.address(VALUE), 5, 1, private));
-    let filled = child.capture(private, FIRST, fill);
-    child.kernel(&filled, &Launch { stream: private, blocks: 2, ..hold.clone() }.cooperative());
-    child.kernel(&filled, &Launch { stream: green, ..hold });
+    let (child, waiter) = (GraphBuilder::new(), fixture.kernel("wait_for_flag"));
+    let fill = || cu!(cuMemsetD32Async(fixture.address(VALUE), 5, 1, private));
+    let filled = child.capture(private, ROOT, fill);
+    child.kernel(&filled, &Launch { stream: private, blocks: 2, ..waiter.clone() }.cooperative());
+    child.kernel(&filled, &Launch { stream: green, ..waiter });
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
-    let node = outer.child(&capture_info(rig.stream).1, child);
-    assert_eq!(try_update(rig.stream, &node, SET), 0);
+    let node = outer.child(&capture_info(fixture.stream).1, child);
+    assert_eq!(try_update(fixture.stream, &node, SET), 0);
 
-    rig.logger(2).start();
-    assert_eq!(try_end_capture(rig.stream), 0);
-    outer.start(&rig);
-    eventually(|| rig.word(STARTED) == 3);
-    rig.settle();
-    assert_eq!([rig.word(SEEN), rig.word(VALUE)], [1, 5]);
-    rig.open_gate();
-    rig.synchronize();
-    assert_eq!(rig.log(2), [1, 2]);
+    fixture.logger(2).start();
+    assert_eq!(try_end_capture(fixture.stream), 0);
+    outer.start(&fixture);
+    eventually(|| fixture.word(STARTED) == 3);
+    fixture.let_device_run();
+    assert_eq!([fixture.word(SEEN), fixture.word(VALUE)], [1, 5]);
+    fixture.set_flag();
+    fixture.synchronize();
+    assert_eq!(fixture.log(2), [1, 2]);
 }
 
 #[test]
 fn dependencies_are_set_or_added_to_from_the_graphs_own_nodes() {
-    let rig = Rig::new();
-    assert_eq!(try_update(rig.stream, FIRST, SET), 401);
-    let graph = Builder::begin_capture(rig.stream, RELAXED);
-    let [a, b, stranger] =
-        [graph, graph, Builder::new()].map(|it| it.child(FIRST, Builder::new())[0]);
-    let update = |nodes, flags| (try_update(rig.stream, nodes, flags), capture_info(rig.stream).1);
-    let [only_a, only_b, both, foreign] = [&[a][..], &[b], &[a, b], &[stranger]];
+    let fixture = Fixture::new();
+    assert_eq!(try_update(fixture.stream, ROOT, SET), 401);
+    let graph = GraphBuilder::begin_capture(fixture.stream, RELAXED);
+    let [a, b, unrelated] =
+        [graph, graph, GraphBuilder::new()].map(|graph| graph.child(ROOT, GraphBuilder::new())[0]);
+    let update =
+        |nodes, flags| (try_update(fixture.stream, nodes, flags), capture_info(fixture.stream).1);
+    let [only_a, only_b, both, foreign] = [&[a][..], &[b], &[a, b], &[unrelated]];
     assert_eq!(update(only_a, ADD), (0, vec![a]));
     assert_eq!(update(only_b, ADD), (0, vec![a, b]));
     assert_eq!(update(both, ADD), (0, vec![a, b]));
     assert_eq!(update(only_b, SET), (0, vec![b]));
     assert_eq!(update(foreign, SET), (1, vec![b]));
     assert_eq!(update(only_a, 2), (1, vec![b]));
-    assert_eq!(update(FIRST, SET), (0, vec![]));
+    assert_eq!(update(ROOT, SET), (0, vec![]));
 }
 
 #[test]
-fn the_edges_of_the_leaves_can_be_passed_on_and_no_others() {
-    let rig = Rig::new();
-    cu!(cuStreamBeginCapture(rig.stream, RELAXED));
-    rig.logger(0).start();
+fn the_edges_of_the_capture_dependencies_can_be_passed_on_and_no_others() {
+    let fixture = Fixture::new();
+    cu!(cuStreamBeginCapture(fixture.stream, RELAXED));
+    fixture.logger(0).start();
     let (mut status, mut graph) = (CUstreamCaptureStatus_enum(9), ptr::null_mut());
-    let (mut leaves, mut edges, mut count) = (ptr::null(), ptr::null(), 0);
+    let (mut dependencies, mut edges, mut count) = (ptr::null(), ptr::null(), 0);
     cu!(cuStreamGetCaptureInfo(
-        rig.stream,
+        fixture.stream,
         &mut status,
         &mut 0,
         &mut graph,
-        &mut leaves,
+        &mut dependencies,
         &mut edges,
         &mut count
     ));
     assert!(count == 1 && !edges.is_null());
-    let follow =
-        |edges| code!(cuStreamBeginCaptureToGraph(stream(), graph, leaves, edges, count, RELAXED));
+    let follow = |edges| {
+        code!(cuStreamBeginCaptureToGraph(stream(), graph, dependencies, edges, count, RELAXED))
+    };
     let programmatic = CUgraphEdgeData { type_: 1, ..Default::default() };
     assert_eq!([follow(edges), follow(&programmatic)], [0, 801]);
 }

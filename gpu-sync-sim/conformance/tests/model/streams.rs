@@ -4,10 +4,12 @@ use std::ptr;
 
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{Builder, FIRST, RELAXED, capture_info, try_end_capture};
-use crate::green::Green;
-use crate::memory::pool;
-use crate::rig::{LOG, Launch, NOT_READY, Rig, SEEN, VALUE, stream, untimed_event};
+use crate::support::fixture::{
+    Fixture, LOG, Launch, NOT_READY, SEEN, VALUE, stream, untimed_event,
+};
+use crate::support::graph_builder::{GraphBuilder, RELAXED, ROOT, capture_info, try_end_capture};
+use crate::support::green::GreenContext;
+use crate::support::memory::pool;
 
 const NULL: CUstream = ptr::null_mut();
 const LEGACY: CUstream = ptr::without_provenance_mut(1);
@@ -24,30 +26,30 @@ fn context_of(stream: CUstream) -> CUcontext {
 
 #[test]
 fn the_null_stream_is_one_queue_for_each_device_by_either_name() {
-    let first = Rig::new();
+    let first = Fixture::new();
     let stray = Launch { stream: LEGACY, ..first.logger(0) };
-    Launch { stream: NULL, ..first.kernel("hold") }.start();
+    Launch { stream: NULL, ..first.kernel("wait_for_flag") }.start();
     let queries = || [NULL, LEGACY].map(|stream| code!(cuStreamQuery(stream)));
     assert_eq!(queries(), [NOT_READY; 2]);
 
-    let _second = Rig::new();
+    let _second = Fixture::new();
     assert_eq!((queries(), stray.try_start()), ([0; 2], 400));
 }
 
 #[test]
 fn every_call_takes_the_null_stream_but_needs_a_current_context() {
     for null in [NULL, LEGACY] {
-        let (rig, event, graph) = (Rig::new(), untimed_event(), Builder::new());
-        let (launch, pool) = (Launch { stream: null, ..rig.logger(7) }, pool(&rig));
-        graph.kernel(FIRST, &rig.logger(8));
-        let (executable, word) = (graph.instantiate(), rig.address(LOG + 3));
+        let (fixture, event, graph) = (Fixture::new(), untimed_event(), GraphBuilder::new());
+        let (launch, pool) = (Launch { stream: null, ..fixture.logger(7) }, pool(&fixture));
+        graph.kernel(ROOT, &fixture.logger(8));
+        let (executable, word) = (graph.instantiate(), fixture.address(LOG + 3));
         let pooled = get!(cuMemAllocFromPoolAsync(8, pool, null));
         let calls: [&dyn Fn() -> u32; 16] = [
             &|| launch.try_start(),
             &|| code!(cuGraphUpload(executable, null)),
             &|| code!(cuGraphLaunch(executable, null)),
             &|| code!(cuMemsetD32Async(pooled, 9, 1, null)),
-            &|| code!(cuMemcpyAsync(rig.address(VALUE), pooled, 4, null)),
+            &|| code!(cuMemcpyAsync(fixture.address(VALUE), pooled, 4, null)),
             &|| code!(cuMemFreeAsync(pooled, null)),
             &|| code!(cuMemAllocFromPoolAsync(&mut 0, 8, pool, null)),
             &|| code!(cuStreamWriteValue64(null, word, 1, 0)),
@@ -61,7 +63,7 @@ fn every_call_takes_the_null_stream_but_needs_a_current_context() {
             &|| code!(cuStreamQuery(null)),
         ];
         assert_eq!(calls.map(|call| call()), [0; 16]);
-        assert_eq!((rig.log(2), rig.word(VALUE)), (vec![7, 8], 9));
+        assert_eq!((fixture.log(2), fixture.word(VALUE)), (vec![7, 8], 9));
         assert_eq!(
             [code!(cuStreamBeginCapture(null, RELAXED)), code!(cuStreamDestroy(null))],
             [900, 400]
@@ -82,25 +84,25 @@ fn the_null_stream_and_blocking_streams_wait_for_each_other() {
         (|| [stream(), NULL], 1),
     ];
     for (make, logged) in pairs {
-        let (rig, [held, other]) = (Rig::new(), make());
-        let logger = Launch { stream: other, ..rig.logger(0) };
-        Launch { stream: held, ..rig.kernel("hold") }.start();
+        let (fixture, [busy, other]) = (Fixture::new(), make());
+        let logger = Launch { stream: other, ..fixture.logger(0) };
+        Launch { stream: busy, ..fixture.kernel("wait_for_flag") }.start();
         let null_waits = other == NULL && logged == 0;
         assert_eq!(code!(cuStreamQuery(other)), if null_waits { NOT_READY } else { 0 });
         logger.start();
-        rig.settle();
-        assert_eq!(rig.word(SEEN), logged);
-        rig.open_gate();
+        fixture.let_device_run();
+        assert_eq!(fixture.word(SEEN), logged);
+        fixture.set_flag();
         cu!(cuStreamSynchronize(other));
-        assert_eq!(rig.word(SEEN), 1);
+        assert_eq!(fixture.word(SEEN), 1);
     }
 }
 
 #[test]
-fn work_on_the_null_stream_spoils_the_capture_of_a_blocking_stream() {
-    let (rig, blocking) = (Rig::new(), blocking_stream());
-    let launch = Launch { stream: NULL, ..rig.logger(0) };
-    for (stream, code, end) in [(rig.stream, 0, 0), (blocking, 906, 901)] {
+fn work_on_the_null_stream_invalidates_the_capture_of_a_blocking_stream() {
+    let (fixture, blocking) = (Fixture::new(), blocking_stream());
+    let launch = Launch { stream: NULL, ..fixture.logger(0) };
+    for (stream, code, end) in [(fixture.stream, 0, 0), (blocking, 906, 901)] {
         cu!(cuStreamBeginCapture(stream, RELAXED));
         assert_eq!(code!(cuStreamIsCapturing(NULL, &mut CUstreamCaptureStatus_enum(9))), code);
         assert_eq!(capture_info(stream).0, 1);
@@ -110,9 +112,9 @@ fn work_on_the_null_stream_spoils_the_capture_of_a_blocking_stream() {
 
 #[test]
 fn a_stream_knows_its_context_and_the_null_stream_has_the_current_one() {
-    let rig = Rig::new();
-    let (primary, green) = (get!(cuCtxGetCurrent()), Green::of_pairs(&rig, 1));
-    let contexts = || [rig.stream, green.stream(), NULL].map(context_of);
+    let fixture = Fixture::new();
+    let (primary, green) = (get!(cuCtxGetCurrent()), GreenContext::of_pairs(&fixture, 1));
+    let contexts = || [fixture.stream, green.stream(), NULL].map(context_of);
     assert_eq!(contexts(), [primary, green.context(), primary]);
     cu!(cuCtxPushCurrent(green.context()));
     assert_eq!(contexts(), [primary, green.context(), green.context()]);

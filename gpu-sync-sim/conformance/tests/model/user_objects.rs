@@ -9,8 +9,8 @@ use std::time::Duration;
 use gpu_sync_sim::Simulator;
 use gpu_sync_sys::driver::*;
 
-use crate::builder::{Builder, FIRST};
-use crate::rig::{Rig, eventually};
+use crate::support::fixture::{Fixture, eventually};
+use crate::support::graph_builder::{GraphBuilder, ROOT};
 
 const MOVE: u32 = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0;
 const NO_SYNC: u32 = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0;
@@ -35,8 +35,8 @@ struct Object {
 }
 
 impl Object {
-    fn new(rig: &Rig, references: u32) -> Self {
-        let (simulator, (sender, destroyed)) = (rig.simulator, mpsc::channel());
+    fn new(fixture: &Fixture, references: u32) -> Self {
+        let (simulator, (sender, destroyed)) = (fixture.simulator, mpsc::channel());
         let payload = Box::into_raw(Box::<Payload>::new((simulator, sender))).cast();
         let handle = get!(cuUserObjectCreate(payload, Some(destroy), references, NO_SYNC));
         Self { handle, simulator, destroyed }
@@ -57,8 +57,8 @@ impl Object {
 
 #[test]
 fn the_callers_last_release_destroys_it() {
-    let rig = Rig::new();
-    let object = Object::new(&rig, 3);
+    let fixture = Fixture::new();
+    let object = Object::new(&fixture, 3);
     assert_eq!([0, 2, 2].map(|count| code!(cuUserObjectRelease(object.handle, count))), [1, 0, 1]);
     object.assert_alive();
     cu!(cuUserObjectRelease(object.handle, 1));
@@ -67,9 +67,9 @@ fn the_callers_last_release_destroys_it() {
 
 #[test]
 fn a_graph_takes_the_callers_reference_only_if_it_is_moved() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for (flags, release) in [(0, 0), (MOVE, 1)] {
-        let (object, graph) = (Object::new(&rig, 1), Builder::new());
+        let (object, graph) = (Object::new(&fixture, 1), GraphBuilder::new());
         cu!(cuGraphRetainUserObject(graph.0, object.handle, 1, flags));
         assert_eq!(code!(cuUserObjectRelease(object.handle, 1)), release);
         object.assert_alive();
@@ -80,31 +80,32 @@ fn a_graph_takes_the_callers_reference_only_if_it_is_moved() {
 
 #[test]
 fn a_clone_an_executable_and_a_queued_launch_each_keep_it() {
-    let rig = Rig::new();
-    let (object, child, parent) = (Object::new(&rig, 1), Builder::new(), Builder::new());
-    child.kernel(FIRST, &rig.kernel("hold"));
+    let fixture = Fixture::new();
+    let (object, child, parent) =
+        (Object::new(&fixture, 1), GraphBuilder::new(), GraphBuilder::new());
+    child.kernel(ROOT, &fixture.kernel("wait_for_flag"));
     cu!(cuGraphRetainUserObject(child.0, object.handle, 1, MOVE));
-    parent.child(FIRST, child);
+    parent.child(ROOT, child);
     object.assert_alive();
 
     let executable = parent.instantiate();
     cu!(cuGraphDestroy(parent.0));
     object.assert_alive();
 
-    cu!(cuGraphLaunch(executable, rig.stream));
+    cu!(cuGraphLaunch(executable, fixture.stream));
     cu!(cuGraphExecDestroy(executable));
     object.assert_alive();
-    rig.open_gate();
+    fixture.set_flag();
     object.assert_destroyed_elsewhere();
 }
 
 #[test]
 fn bad_arguments_make_no_object() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let create = |destructor: CUhostFn, count, flags| {
         code!(cuUserObjectCreate(&mut ptr::null_mut(), ptr::null_mut(), destructor, count, flags))
     };
     let codes =
         [create(None, 1, NO_SYNC), create(Some(destroy), 0, NO_SYNC), create(Some(destroy), 1, 0)];
-    assert_eq!((codes, rig.simulator.live_objects().user_objects), ([1; 3], 0));
+    assert_eq!((codes, fixture.simulator.live_objects().user_objects), ([1; 3], 0));
 }

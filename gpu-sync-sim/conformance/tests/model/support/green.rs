@@ -2,7 +2,7 @@
 
 use gpu_sync_sys::driver::*;
 
-use crate::rig::Rig;
+use crate::support::fixture::Fixture;
 
 pub(crate) const SMS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
 pub(crate) const IGNORE_COSCHEDULING: u32 =
@@ -13,15 +13,19 @@ pub(crate) fn sm_count(resource: &CUdevResource) -> u32 {
     unsafe { resource.__bindgen_anon_1.sm.smCount }
 }
 
-pub(crate) fn all_sms(rig: &Rig) -> CUdevResource {
+pub(crate) fn all_sms(fixture: &Fixture) -> CUdevResource {
     let mut all = CUdevResource::default();
-    cu!(cuDeviceGetDevResource(rig.simulator.ordinal().cast_signed(), &mut all, SMS));
+    cu!(cuDeviceGetDevResource(fixture.simulator.ordinal().cast_signed(), &mut all, SMS));
     all
 }
 
 /// As many groups as the device gives, and the remainder.
-pub(crate) fn split(rig: &Rig, flags: u32, least_sms: u32) -> (Vec<CUdevResource>, CUdevResource) {
-    let (all, mut count, mut rest) = (all_sms(rig), 0, CUdevResource::default());
+pub(crate) fn split(
+    fixture: &Fixture,
+    flags: u32,
+    least_sms: u32,
+) -> (Vec<CUdevResource>, CUdevResource) {
+    let (all, mut count, mut rest) = (all_sms(fixture), 0, CUdevResource::default());
     let mut split_into = |groups, count: &mut u32| {
         cu!(cuDevSmResourceSplitByCount(groups, count, &all, &mut rest, flags, least_sms));
     };
@@ -33,19 +37,19 @@ pub(crate) fn split(rig: &Rig, flags: u32, least_sms: u32) -> (Vec<CUdevResource
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Green(pub(crate) CUgreenCtx);
+pub(crate) struct GreenContext(pub(crate) CUgreenCtx);
 
-impl Green {
-    pub(crate) fn new(rig: &Rig, resources: &[CUdevResource]) -> Self {
+impl GreenContext {
+    pub(crate) fn new(fixture: &Fixture, resources: &[CUdevResource]) -> Self {
         let (array, count) = (resources.as_ptr().cast_mut(), resources.len() as u32);
         let descriptor = get!(cuDevResourceGenerateDesc(array, count));
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
-        Self(get!(cuGreenCtxCreate(descriptor, rig.simulator.ordinal().cast_signed(), flags)))
+        Self(get!(cuGreenCtxCreate(descriptor, fixture.simulator.ordinal().cast_signed(), flags)))
     }
 
     /// The first `pairs` groups of two SMs.
-    pub(crate) fn of_pairs(rig: &Rig, pairs: usize) -> Self {
-        Self::new(rig, &split(rig, IGNORE_COSCHEDULING, 1).0[..pairs])
+    pub(crate) fn of_pairs(fixture: &Fixture, pairs: usize) -> Self {
+        Self::new(fixture, &split(fixture, IGNORE_COSCHEDULING, 1).0[..pairs])
     }
 
     pub(crate) fn stream(self) -> CUstream {

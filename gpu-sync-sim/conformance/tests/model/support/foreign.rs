@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use gpu_sync_sys::driver::CUmodule;
 
-use crate::rig::{Launch, Rig};
+use crate::support::fixture::{Fixture, Launch};
 
 const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/foreign.rs"));
@@ -20,19 +20,19 @@ pub(crate) fn host_object() -> &'static [u8] {
 }
 
 pub(crate) struct Foreign<'a> {
-    rig: &'a Rig,
+    fixture: &'a Fixture,
     pub(crate) module: CUmodule,
 }
 
 impl<'a> Foreign<'a> {
-    pub(crate) fn load(rig: &'a Rig) -> Self {
-        Self { rig, module: get!(cuModuleLoadData(host_object().as_ptr().cast())) }
+    pub(crate) fn load(fixture: &'a Fixture) -> Self {
+        Self { fixture, module: get!(cuModuleLoadData(host_object().as_ptr().cast())) }
     }
 
     /// A launch of one thread on the rig's stream.
     pub(crate) fn kernel(&self, symbol: &CStr) -> Launch {
         let function = get!(cuModuleGetFunction(self.module, symbol.as_ptr()));
-        Launch { function, ..self.rig.logger(0) }
+        Launch { function, ..self.fixture.logger(0) }
     }
 
     /// The address and the size of a variable.

@@ -25,11 +25,11 @@ struct Log {
 };
 
 struct Hold {
-  __device__ static void run(const Job& job) { job.words.wait_at_gate(); }
+  __device__ static void run(const Job& job) { job.words.wait_for_flag(); }
 };
 
 struct Open {
-  __device__ static void run(const Job& job) { job.words[kGate] = 1; }
+  __device__ static void run(const Job& job) { job.words[kFlag] = 1; }
 };
 
 // Logs its number, the next from a child, and the one after from a tail launch.
@@ -67,12 +67,12 @@ struct Sum {
 
 }  // namespace
 
-__device__ void fork_holder(Words words, unsigned) { fork<Hold>(words, 0); }
-GPU_SYNC_KERNEL(fork_holder);
+__device__ void fork_waiter(Words words, unsigned) { fork<Hold>(words, 0); }
+GPU_SYNC_KERNEL(fork_waiter);
 
 __device__ void wait_for_child(Words words, unsigned) {
   fork<Open>(words, 0);
-  words.wait_at_gate();
+  words.wait_for_flag();
 }
 GPU_SYNC_KERNEL(wait_for_child);
 

@@ -4,7 +4,7 @@ use std::{ptr, slice};
 
 use gpu_sync_sys::driver::*;
 
-use crate::rig::{Launch, Rig};
+use crate::support::fixture::{Fixture, Launch};
 
 pub(crate) const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
 pub(crate) const THREAD_LOCAL: CUstreamCaptureMode =
@@ -15,12 +15,21 @@ pub(crate) type Nodes = Vec<CUgraphNode>;
 
 /// The status of a stream's capture, and the nodes that its next one would follow.
 pub(crate) fn capture_info(stream: CUstream) -> (u32, Nodes) {
-    let (mut status, mut leaves, mut count) = (CUstreamCaptureStatus_enum(9), ptr::null(), 0);
+    let (mut status, mut dependencies, mut count) = (CUstreamCaptureStatus_enum(9), ptr::null(), 0);
     let (id, graph, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-    cu!(cuStreamGetCaptureInfo(stream, &mut status, id, graph, &mut leaves, edges, &mut count));
+    cu!(cuStreamGetCaptureInfo(
+        stream,
+        &mut status,
+        id,
+        graph,
+        &mut dependencies,
+        edges,
+        &mut count
+    ));
     // SAFETY: the array lasts until the next call on the stream.
-    let leaves = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(leaves, count) } };
-    (status.0, leaves.to_vec())
+    let dependencies =
+        if count == 0 { &[] } else { unsafe { slice::from_raw_parts(dependencies, count) } };
+    (status.0, dependencies.to_vec())
 }
 
 /// The result of ending a stream's capture.
@@ -30,9 +39,9 @@ pub(crate) fn try_end_capture(stream: CUstream) -> u32 {
 
 /// A graph or a body.
 #[derive(Clone, Copy)]
-pub(crate) struct Builder(pub(crate) CUgraph);
+pub(crate) struct GraphBuilder(pub(crate) CUgraph);
 
-impl Builder {
+impl GraphBuilder {
     pub(crate) fn new() -> Self {
         Self(get!(cuGraphCreate(0)))
     }
@@ -41,8 +50,16 @@ impl Builder {
     pub(crate) fn begin_capture(stream: CUstream, mode: CUstreamCaptureMode) -> Self {
         cu!(cuStreamBeginCapture(stream, mode));
         let (mut status, mut graph) = (CUstreamCaptureStatus_enum(9), ptr::null_mut());
-        let (id, leaves, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        cu!(cuStreamGetCaptureInfo(stream, &mut status, id, &mut graph, leaves, edges, &mut 0));
+        let (id, dependencies, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        cu!(cuStreamGetCaptureInfo(
+            stream,
+            &mut status,
+            id,
+            &mut graph,
+            dependencies,
+            edges,
+            &mut 0
+        ));
         Self(graph)
     }
 
@@ -56,11 +73,11 @@ impl Builder {
         let (nodes, count) = (after.as_ptr(), after.len());
         cu!(cuStreamBeginCaptureToGraph(stream, self.0, nodes, ptr::null(), count, RELAXED));
         queue();
-        let (status, leaves) = capture_info(stream);
+        let (status, dependencies) = capture_info(stream);
         let mut returned = ptr::null_mut();
         cu!(cuStreamEndCapture(stream, &mut returned));
         assert_eq!((status, returned), (1, self.0));
-        leaves
+        dependencies
     }
 
     pub(crate) fn kernel(self, after: &[CUgraphNode], launch: &Launch) -> Nodes {
@@ -112,8 +129,8 @@ impl Builder {
         code!(cuGraphInstantiateWithFlags(&mut ptr::null_mut(), self.0, 0))
     }
 
-    pub(crate) fn start(self, rig: &Rig) {
-        cu!(cuGraphLaunch(self.instantiate(), rig.stream));
+    pub(crate) fn start(self, fixture: &Fixture) {
+        cu!(cuGraphLaunch(self.instantiate(), fixture.stream));
     }
 
     fn add(self, after: &[CUgraphNode], parameters: &mut CUgraphNodeParams) -> Nodes {
@@ -122,4 +139,4 @@ impl Builder {
 }
 
 /// The dependencies of a node that has none.
-pub(crate) const FIRST: &[CUgraphNode] = &[];
+pub(crate) const ROOT: &[CUgraphNode] = &[];

@@ -38,11 +38,11 @@ pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const TOO_LARGE: u32 = 720;
 
 /// The pinned words that `words.cuh` names.
-pub(crate) const GATE: usize = 0;
+pub(crate) const FLAG: usize = 0;
 pub(crate) const STARTED: usize = 1;
 pub(crate) const VALUE: usize = 2;
 pub(crate) const SEEN: usize = 3;
-const PULSE: usize = 4;
+const POLLS: usize = 4;
 pub(crate) const LOG: usize = 5;
 const WORDS: usize = 1024;
 
@@ -51,8 +51,8 @@ const HEADER_BYTES: usize = 64;
 
 const IMAGE: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/model.rs"));
-const FAMILY_IMAGE: (Option<&[u8]>, Option<&[u8]>) =
-    include!(concat!(env!("OUT_DIR"), "/gpu_sync/family.rs"));
+const CHILDREN_IMAGE: (Option<&[u8]>, Option<&[u8]>) =
+    include!(concat!(env!("OUT_DIR"), "/gpu_sync/children.rs"));
 
 pub(crate) fn load_module() -> CUmodule {
     get!(cuModuleLoadData(IMAGE.1.unwrap().as_ptr().cast()))
@@ -94,20 +94,20 @@ pub(crate) fn with_blocking_launches(body: impl FnOnce()) {
 }
 
 /// Its context is current on the thread that made it.
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) simulator: Simulator,
     pub(crate) module: CUmodule,
     pub(crate) stream: CUstream,
     words: &'static [AtomicU32; WORDS],
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new() -> Self {
         Self::on(Simulator::new(Profile::hopper()))
     }
 
     pub(crate) fn on(simulator: Simulator) -> Self {
-        enter(simulator);
+        make_current(simulator);
         let words: *mut c_void = get!(cuMemHostAlloc(4 * WORDS, 0));
         // SAFETY: the allocation is that long, initialised and never freed.
         let words = unsafe { &*words.cast::<[AtomicU32; WORDS]>() };
@@ -132,8 +132,8 @@ impl Rig {
         &self.words[index]
     }
 
-    pub(crate) fn gate(&self) -> &'static AtomicU32 {
-        self.shared_word(GATE)
+    pub(crate) fn flag(&self) -> &'static AtomicU32 {
+        self.shared_word(FLAG)
     }
 
     /// Checks that there has been one diagnostic for each of `parts`, which holds it.
@@ -144,8 +144,8 @@ impl Rig {
         assert!(messages.len() == parts.len() && all_match, "{messages:?}");
     }
 
-    pub(crate) fn open_gate(&self) {
-        self.gate().store(1, Ordering::Release);
+    pub(crate) fn set_flag(&self) {
+        self.flag().store(1, Ordering::Release);
     }
 
     /// A launch of one thread on the rig's stream.
@@ -166,9 +166,9 @@ impl Rig {
         Launch { number, ..self.kernel("log_number") }
     }
 
-    /// A launch of a kernel of `family.cu`, which this loads anew.
+    /// A launch of a kernel of `children.cu`, which this loads anew.
     pub(crate) fn parent(&self, name: &str) -> Launch {
-        let module = get!(cuModuleLoadData(FAMILY_IMAGE.1.unwrap().as_ptr().cast()));
+        let module = get!(cuModuleLoadData(CHILDREN_IMAGE.1.unwrap().as_ptr().cast()));
         Launch { function: function_of(module, name), ..self.logger(0) }
     }
 
@@ -176,16 +176,16 @@ impl Rig {
         cu!(cuStreamSynchronize(self.stream));
     }
 
-    /// Gives the running `hold` many turns, so that whatever else can run beside it has done so.
-    pub(crate) fn settle(&self) {
-        self.settle_unless(|| false);
+    /// Gives the running `wait_for_flag` many turns, so that whatever else can run beside it has done so.
+    pub(crate) fn let_device_run(&self) {
+        self.let_device_run_until(|| false);
     }
 
     /// The same, but returns early once `is_over`.
-    pub(crate) fn settle_unless(&self, is_over: impl Fn() -> bool) {
+    pub(crate) fn let_device_run_until(&self, is_over: impl Fn() -> bool) {
         // One turn makes thousands of pulses, though never 2^17, so seeing it move proves nothing.
-        let start = self.word(PULSE);
-        eventually(|| is_over() || self.word(PULSE).wrapping_sub(start) > 1 << 20);
+        let start = self.word(POLLS);
+        eventually(|| is_over() || self.word(POLLS).wrapping_sub(start) > 1 << 20);
     }
 
     /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile.
@@ -198,7 +198,7 @@ impl Rig {
         let simulator = self.simulator;
         thread::scope(|scope| {
             scope.spawn(|| {
-                enter(simulator);
+                make_current(simulator);
                 call();
             });
             eventually(|| simulator.stalled_calls().len() == 1);
@@ -210,7 +210,7 @@ impl Rig {
     /// Makes `call` beside a waiting kernel, and returns the calls that stalled. Another thread
     /// releases the kernel once one does.
     pub(crate) fn stalls_of(&self, waiter: &Launch, call: impl FnOnce()) -> Vec<&'static str> {
-        self.gate().store(0, Ordering::Release);
+        self.flag().store(0, Ordering::Release);
         let before = self.simulator.stalled_calls().len();
         waiter.start();
         self.release_on_stall(call);
@@ -220,28 +220,28 @@ impl Rig {
 
     /// Makes `call`, and opens the gate as soon as it stalls or returns.
     pub(crate) fn release_on_stall(&self, call: impl FnOnce()) {
-        let (simulator, gate) = (self.simulator, self.gate());
+        let (simulator, flag) = (self.simulator, self.flag());
         let before = simulator.stalled_calls().len();
         thread::scope(|scope| {
             scope.spawn(|| {
-                let is_open = || gate.load(Ordering::Acquire) != 0;
-                eventually(|| simulator.stalled_calls().len() > before || is_open());
-                gate.store(1, Ordering::Release);
+                let is_set = || flag.load(Ordering::Acquire) != 0;
+                eventually(|| simulator.stalled_calls().len() > before || is_set());
+                flag.store(1, Ordering::Release);
             });
             call();
-            self.open_gate();
+            self.set_flag();
         });
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     /// Ends whatever a failed test left spinning.
     fn drop(&mut self) {
         self.simulator.poison(999);
     }
 }
 
-pub(crate) fn enter(simulator: Simulator) {
+pub(crate) fn make_current(simulator: Simulator) {
     let context = get!(cuDevicePrimaryCtxRetain(simulator.ordinal().cast_signed()));
     cu!(cuCtxPushCurrent(context));
 }
@@ -284,12 +284,16 @@ impl Launch {
     }
 
     pub(crate) fn cooperative(self) -> Self {
-        self.with(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, |it| it.cooperative = 1)
+        self.with(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, |value| {
+            value.cooperative = 1
+        })
     }
 
     pub(crate) fn clustered(self, size: u32) -> Self {
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        self.with(id, |it| [it.clusterDim.x, it.clusterDim.y, it.clusterDim.z] = [size, 1, 1])
+        self.with(id, |value| {
+            [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = [size, 1, 1]
+        })
     }
 
     pub(crate) fn max_clusters(&self) -> u32 {

@@ -6,9 +6,11 @@ use std::thread;
 
 use gpu_sync_sys::driver::{CUstream, CUstreamWaitValue_flags};
 
-use crate::rig::{
-    GATE, Launch, NOT_READY, Rig, STARTED, VALUE, eventually, load_module, stream, untimed_event,
+use crate::support::fixture::{
+    FLAG, Fixture, Launch, NOT_READY, STARTED, VALUE, eventually, load_module, stream,
+    untimed_event,
 };
+use crate::support::memory::allocate;
 
 /// A pinned word that starts at zero.
 #[derive(Clone, Copy)]
@@ -45,7 +47,7 @@ impl Word {
 }
 
 /// Returns once the device has looked at all that is queued, as it has if later work has run.
-fn let_device_look() {
+fn wait_for_dispatch() {
     let probe = stream();
     cu!(cuEventRecord(untimed_event(), probe));
     cu!(cuStreamSynchronize(probe));
@@ -53,61 +55,61 @@ fn let_device_look() {
 
 #[test]
 fn a_write_waits_for_the_kernel_ahead() {
-    let (rig, word) = (Rig::new(), Word::new());
-    rig.kernel("hold").start();
-    word.queue_write(rig.stream, 1 << 40);
-    rig.settle();
+    let (fixture, word) = (Fixture::new(), Word::new());
+    fixture.kernel("wait_for_flag").start();
+    word.queue_write(fixture.stream, 1 << 40);
+    fixture.let_device_run();
     assert_eq!(word.load(), 0);
-    rig.open_gate();
-    rig.synchronize();
+    fixture.set_flag();
+    fixture.synchronize();
     assert_eq!(word.load(), 1 << 40);
 }
 
 #[test]
 fn a_plain_store_ends_a_wait_once_it_reaches_the_value() {
     for (short, awaited, enough) in [(4, 5, 5), (4, 5, 1 << 40), (u64::MAX - 1, u64::MAX, 2)] {
-        let (rig, word) = (Rig::new(), Word::new());
-        let counter = rig.kernel("count_launches");
+        let (fixture, word) = (Fixture::new(), Word::new());
+        let counter = fixture.kernel("count_launches");
         word.store(short);
-        word.queue_wait(rig.stream, awaited);
+        word.queue_wait(fixture.stream, awaited);
         counter.start();
-        let_device_look();
-        assert_eq!((code!(cuStreamQuery(rig.stream)), rig.word(VALUE)), (NOT_READY, 0));
+        wait_for_dispatch();
+        assert_eq!((code!(cuStreamQuery(fixture.stream)), fixture.word(VALUE)), (NOT_READY, 0));
         word.store(enough);
-        eventually(|| rig.word(VALUE) == 101);
+        eventually(|| fixture.word(VALUE) == 101);
     }
 }
 
 #[test]
 fn a_wait_ends_beside_a_running_kernel() {
-    let (rig, word) = (Rig::new(), Word::new());
-    let releaser = Launch { stream: stream(), ..rig.kernel("open_gate") };
-    rig.kernel("hold").start();
+    let (fixture, word) = (Fixture::new(), Word::new());
+    let releaser = Launch { stream: stream(), ..fixture.kernel("set_flag") };
+    fixture.kernel("wait_for_flag").start();
     word.queue_wait(releaser.stream, 1);
     releaser.start();
-    rig.settle();
-    assert_eq!(rig.word(GATE), 0);
+    fixture.let_device_run();
+    assert_eq!(fixture.word(FLAG), 0);
     word.store(1);
-    eventually(|| rig.word(GATE) == 1);
+    eventually(|| fixture.word(FLAG) == 1);
 }
 
 #[test]
 fn one_stream_releases_another() {
-    let (rig, request, answer) = (Rig::new(), Word::new(), Word::new());
-    request.queue_wait(rig.stream, 1);
-    answer.queue_write(rig.stream, 7);
+    let (fixture, request, answer) = (Fixture::new(), Word::new(), Word::new());
+    request.queue_wait(fixture.stream, 1);
+    answer.queue_write(fixture.stream, 7);
     request.queue_write(stream(), 1);
     eventually(|| answer.load() == 7);
 }
 
-/// Whether a later write gets through, after `park` has put a wait in each of `streams` streams.
-fn gets_past(rig: &Rig, streams: usize, park: impl Fn(CUstream)) -> bool {
+/// Whether a later write gets through, after `queue_wait` has put a wait in each of `streams` streams.
+fn gets_past(fixture: &Fixture, streams: usize, queue_wait: impl Fn(CUstream)) -> bool {
     let word = Word::new();
-    Launch { stream: stream(), ..rig.kernel("hold") }.start();
-    eventually(|| rig.word(STARTED) > 0);
-    (0..streams).for_each(|_| park(stream()));
+    Launch { stream: stream(), ..fixture.kernel("wait_for_flag") }.start();
+    eventually(|| fixture.word(STARTED) > 0);
+    (0..streams).for_each(|_| queue_wait(stream()));
     word.queue_write(stream(), 1);
-    rig.settle();
+    fixture.let_device_run();
     word.load() == 1
 }
 
@@ -115,14 +117,14 @@ fn gets_past(rig: &Rig, streams: usize, park: impl Fn(CUstream)) -> bool {
 fn eight_value_waits_with_work_behind_them_block_every_queue() {
     for (streams, has_work_behind, passes) in [(7, true, true), (8, true, false), (20, false, true)]
     {
-        let (rig, word) = (Rig::new(), Word::new());
-        let park = |stream| {
+        let (fixture, word) = (Fixture::new(), Word::new());
+        let queue_wait = |stream| {
             word.queue_wait(stream, 1);
             if has_work_behind {
                 word.queue_write(stream, 2);
             }
         };
-        assert_eq!(gets_past(&rig, streams, park), passes, "{streams} streams");
+        assert_eq!(gets_past(&fixture, streams, queue_wait), passes, "{streams} streams");
     }
 }
 
@@ -131,26 +133,26 @@ fn event_waits_with_work_behind_them_hold_queues_too() {
     // The record behind the value wait holds the first queue.
     for (streams, has_work_behind, passes) in [(6, true, true), (7, true, false), (20, false, true)]
     {
-        let (rig, word, event) = (Rig::new(), Word::new(), untimed_event());
+        let (fixture, word, event) = (Fixture::new(), Word::new(), untimed_event());
         // Loading a kernel would stall behind the wait.
-        rig.kernel("hold");
-        word.queue_wait(rig.stream, 1);
-        cu!(cuEventRecord(event, rig.stream));
-        let park = |stream| {
+        fixture.kernel("wait_for_flag");
+        word.queue_wait(fixture.stream, 1);
+        cu!(cuEventRecord(event, fixture.stream));
+        let queue_wait = |stream| {
             cu!(cuStreamWaitEvent(stream, event, 0));
             if has_work_behind {
                 word.queue_write(stream, 2);
             }
         };
-        assert_eq!(gets_past(&rig, streams, park), passes, "{streams} streams");
+        assert_eq!(gets_past(&fixture, streams, queue_wait), passes, "{streams} streams");
     }
 }
 
 #[test]
 fn a_draining_call_waits_for_a_value_wait() {
-    let (rig, word) = (Rig::new(), Word::new());
-    let simulator = rig.simulator;
-    word.queue_wait(rig.stream, 1);
+    let (fixture, word) = (Fixture::new(), Word::new());
+    let simulator = fixture.simulator;
+    word.queue_wait(fixture.stream, 1);
     thread::spawn(move || {
         eventually(|| simulator.stalled_calls() == ["cuModuleLoadData"]);
         word.store(1);
@@ -161,13 +163,13 @@ fn a_draining_call_waits_for_a_value_wait() {
 
 #[test]
 fn bad_addresses_and_other_comparisons_are_refused() {
-    let (rig, word, pageable) = (Rig::new(), Word::new(), 0_u64);
+    let (fixture, word, pageable) = (Fixture::new(), Word::new(), 0_u64);
     let equal = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_EQ.0;
     let codes = [
-        code!(cuStreamWriteValue64(rig.stream, word.address() + 4, 1, 0)),
-        code!(cuStreamWaitValue64(rig.stream, (&raw const pageable).addr() as u64, 1, 0)),
-        code!(cuStreamWriteValue64(rig.stream, crate::memory::allocate(&rig, 8), 1, 0)),
-        code!(cuStreamWaitValue64(rig.stream, word.address(), 1, equal)),
+        code!(cuStreamWriteValue64(fixture.stream, word.address() + 4, 1, 0)),
+        code!(cuStreamWaitValue64(fixture.stream, (&raw const pageable).addr() as u64, 1, 0)),
+        code!(cuStreamWriteValue64(fixture.stream, allocate(&fixture, 8), 1, 0)),
+        code!(cuStreamWaitValue64(fixture.stream, word.address(), 1, equal)),
     ];
     assert_eq!(codes, [1, 1, 1, 801]);
 }
