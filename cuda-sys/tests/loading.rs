@@ -20,8 +20,10 @@ unsafe extern "C" fn sparse_driver(
     _flags: u64,
     _status: *mut CUdriverProcAddressQueryResult,
 ) -> CUresult {
-    // SAFETY: the loader passes a C string and a writable pointer.
-    let (name, address) = unsafe { (CStr::from_ptr(name), &mut *address) };
+    // SAFETY: the loader passes the name as a C string.
+let name = unsafe { CStr::from_ptr(name) };
+// SAFETY: the loader passes the address of one of its locals.
+let address = unsafe { &mut *address };
     match (name.to_bytes(), version) {
         (b"cuInit", 2000) => *address = init as *mut c_void,
         (b"cuDeviceGet", _) => {

@@ -44,7 +44,9 @@ impl Api {
     /// Each function's name and, for the driver, its version.
     fn functions(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let entries = self.functions.lines().filter(|line| !line.starts_with('#'));
-        entries.map(|line| line.split_once(' ').map_or((line, None), |(name, v)| (name, Some(v))))
+        entries.map(|line| {
+            line.split_once(' ').map_or((line, None), |(name, version)| (name, Some(version)))
+        })
     }
 
     fn types(&self, cuda_headers: &str) -> Result<String> {

@@ -7,8 +7,8 @@
 // The number of checks made, and the line of one that failed. Each kernel takes it as `report`.
 using Report = gpu_sync::Span<unsigned>;
 
-#define CHECK(...)                                            \
-  do {                                                        \
+#define CHECK(...)                                           \
+  do {                                                       \
     atomicAdd(&report[0], 1u);                               \
     if (!(__VA_ARGS__)) atomicCAS(&report[1], 0u, __LINE__); \
   } while (false)

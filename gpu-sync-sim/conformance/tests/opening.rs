@@ -18,7 +18,8 @@ fn probe(variables: &[(&str, &str)]) -> String {
 #[test]
 fn every_call_gives_the_same_device() {
     let open = || gpu_sync_sim::open().unwrap_or_else(|error| panic!("{error}"));
-    let (first, second) = (open(), open());
+    let first = open();
+    let second = open();
     println!("{}", first.name());
     assert_eq!(first, second);
     assert_eq!(Simulator::of(first).is_some(), first.is_simulated());
@@ -26,7 +27,8 @@ fn every_call_gives_the_same_device() {
 
 #[test]
 fn the_variables_choose_the_profile_and_the_seed() {
-    let (simulator, seed) = (("GPU_SYNC_DEVICE", "sim"), ("GPU_SYNC_SEED", "42"));
+    let simulator = ("GPU_SYNC_DEVICE", "sim");
+    let seed = ("GPU_SYNC_SEED", "42");
     assert!(probe(&[simulator, seed]).contains("simulator (Hopper-like, seed 42)"));
     assert!(probe(&[simulator, ("GPU_SYNC_SIM_PROFILE", "turing")]).contains("Turing-like"));
 }

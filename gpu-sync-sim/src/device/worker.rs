@@ -134,7 +134,8 @@ impl Worker {
                 self.scheduler.restart(self.device.schedule_seed(grid.number));
             }
             for allocation in allocations {
-                let (rank, sm) = (grid.started.blocks, allocation.sm as u32);
+                let rank = grid.started.blocks;
+                let sm = allocation.sm as u32;
                 self.scheduler.add_block(&grid.inputs, rank, sm, (key, allocation))?;
                 grid.started.count(shape.blocks());
             }

@@ -191,9 +191,12 @@ pub(crate) unsafe extern "C" fn get_proc_address(
 ) -> CUresult {
     use CUdriverProcAddressQueryResult as Status;
 
-    // SAFETY: the caller's conditions.
-    let (symbol, function, status): (Option<&CStr>, Out<_>, Out<_>) =
-        unsafe { (FromRaw::from_raw(symbol), Out::from_raw(function), Out::from_raw(status)) };
+    // SAFETY: `symbol` is a C string that outlasts this call.
+    let symbol: Option<&CStr> = unsafe { FromRaw::from_raw(symbol) };
+    // SAFETY: `function` is null or writable throughout this call.
+    let function = unsafe { Out::from_raw(function) };
+    // SAFETY: `status` is null or writable throughout this call.
+    let status = unsafe { Out::from_raw(status) };
     let found = match symbol.and_then(|symbol| symbol.to_str().ok()) {
         Some("cuGetProcAddress") => Some(get_proc_address as *mut c_void),
         Some(name) => look_up(name)

@@ -113,10 +113,12 @@ impl Block {
         unsafe {
             self.saved_shared.copy_from_slice(&*self.shared_segment);
             // Static destructors count steps too, and have no fiber to suspend.
-            ((*machine).steps_left, (*machine).stack_limit) = (i64::MAX, 0);
+            (*machine).steps_left = i64::MAX;
+            (*machine).stack_limit = 0;
         }
         slice_end.map_err(|Fault { code, message }| {
-            let (kernel, index) = (self.inputs.kernel.short_name(), self.registers.index);
+            let kernel = self.inputs.kernel.short_name();
+            let index = self.registers.index;
             let child = if self.inputs.kernel.is_child { "a descendant of " } else { "" };
             Fault::new(code, format!("{child}`{kernel}`, block {index:?}: {message}"))
         })

@@ -40,7 +40,8 @@ impl Clock {
 
     /// Jumps to real time, which no wait can notice while the device is idle.
     pub(super) fn catch_up(&mut self, real_now: Instant) {
-        (self.now, self.advanced_at) = (real_now - self.epoch, real_now);
+        self.now = real_now - self.epoch;
+        self.advanced_at = real_now;
     }
 }
 
@@ -58,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_takes_the_lesser_of_real_and_modelled_time_in_whole_ticks() {
+    fn the_clock_takes_the_lesser_of_real_and_modelled_time_in_whole_ticks() {
         let epoch = Instant::now();
         let mut clock = Clock::new(epoch, 1000);
         clock.advance(epoch + Duration::from_nanos(2500), LONGEST_ROUND);

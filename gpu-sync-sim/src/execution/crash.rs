@@ -38,9 +38,12 @@ pub(super) fn catch_crashes() {
 
 unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     let Some(index) = SIGNALS.iter().position(|&(number, _)| number == signal) else { return };
-    // SAFETY: the system passes a valid record, which has an address for these signals.
-    let (was_sent, address) = unsafe { ((*info).si_code <= 0, (*info).si_addr().addr()) };
+    // SAFETY: the system passes an `SA_SIGINFO` handler a valid record.
+    let info = unsafe { &*info };
+    let was_sent = info.si_code <= 0;
     if !was_sent {
+        // SAFETY: the system raised the signal for a fault, so the record has an address.
+        let address = unsafe { info.si_addr() }.addr();
         let call =
             ThreadRequest { request: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
         // SAFETY: both requests are faults.

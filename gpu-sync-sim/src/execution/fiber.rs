@@ -36,8 +36,10 @@ pub(super) struct Fiber {
 
 impl Fiber {
     pub(super) fn new(inputs: &GridInputs, index: [u32; 3], stack: Stack) -> Self {
-        let (kernel, parameters) = (&inputs.kernel, inputs.parameters.as_ptr());
-        let (machine, entry) = (kernel.image.machine(), kernel.entry);
+        let kernel = &inputs.kernel;
+        let parameters = inputs.parameters.as_ptr();
+        let machine = kernel.image.machine();
+        let entry = kernel.entry;
         let stack_limit = stack.checked_limit();
         let coroutine =
             Coroutine::with_stack(stack, move |yielder: &Yielder<u64, ThreadRequest>, _| {

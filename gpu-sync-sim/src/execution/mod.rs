@@ -53,7 +53,9 @@ impl Shape {
 
     /// Whether no side of the grid or of a block is empty or too long.
     pub(crate) fn has_valid_dimensions(&self) -> bool {
-        let fits = |size: [u32; 3], max: [u32; 3]| (0..3).all(|i| (1..=max[i]).contains(&size[i]));
+        let fits = |size: [u32; 3], max: [u32; 3]| {
+            (0..3).all(|axis| (1..=max[axis]).contains(&size[axis]))
+        };
         fits(self.grid, MAX_GRID_SIZE) && fits(self.block, MAX_BLOCK_SIZE)
     }
 

@@ -94,8 +94,10 @@ impl<T: Copy> Scheduler<T> {
         }
         let min_steps = 1 << self.rng.u32(STEP_EXPONENTS);
         let now = self.clock.nanoseconds();
-        let (mut duration, mut only_polled) = (clock::LONGEST_ROUND, true);
-        let (mut progress, mut child_queue) = (Vec::new(), ChildQueue::new(capacity));
+        let mut duration = clock::LONGEST_ROUND;
+        let mut only_polled = true;
+        let mut progress = Vec::new();
+        let mut child_queue = ChildQueue::new(capacity);
 
         for index in (0..self.residents.len()).rev() {
             let Resident { block, tag, rounds_to_skip } = &mut self.residents[index];

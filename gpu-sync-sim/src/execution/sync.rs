@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::iter;
+use std::ops::{BitOr, BitXor};
 
 use super::fiber::ThreadRequest;
 use crate::base::UNWRITTEN;
@@ -71,7 +72,8 @@ impl BlockSync {
     }
 
     pub(super) fn arrive_in_warp(&mut self, thread: usize, call: ThreadRequest) {
-        let (warp, lane) = (&mut self.warps[thread / LANES], thread % LANES);
+        let warp = &mut self.warps[thread / LANES];
+        let lane = thread % LANES;
         warp.calls[lane] = call;
         warp.waiting |= 1 << lane;
         self.complete_if_all_arrived(thread / LANES, lane);
@@ -136,8 +138,8 @@ impl Warp {
             Request::Ballot => Some(self.select(members, |value| value != 0)),
             Request::ReduceAdd => values.reduce(u64::wrapping_add),
             Request::ReduceMax => values.max(),
-            Request::ReduceOr => values.reduce(|a, b| a | b),
-            Request::ReduceXor => values.reduce(|a, b| a ^ b),
+            Request::ReduceOr => values.reduce(u64::bitor),
+            Request::ReduceXor => values.reduce(u64::bitxor),
             _ => None,
         }
     }

@@ -230,7 +230,8 @@ mod tests {
 
     #[test]
     fn each_resource_can_be_the_limit() {
-        let (hopper, turing) = (Profile::hopper(), Profile::turing());
+        let hopper = Profile::hopper();
+        let turing = Profile::turing();
         assert_eq!(per_sm(&hopper, 32, 32, 0), 32);
         assert_eq!(per_sm(&hopper, 256, 32, 0), 8);
         assert_eq!(per_sm(&hopper, 256, 33, 0), 6);

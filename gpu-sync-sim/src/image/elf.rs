@@ -23,7 +23,8 @@ const SYSCALLS: [&str; 3] = ["printf", "malloc", "__assert_fail"];
 /// The length of the file that starts with `header`. Linkers put the section table last.
 pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
     let header = Header::parse(header)?;
-    let [count, size] = [header.e_shnum(NativeEndian), header.e_shentsize(NativeEndian)];
+    let count = header.e_shnum(NativeEndian);
+    let size = header.e_shentsize(NativeEndian);
     let table_bytes = usize::from(count) * usize::from(size);
     Ok((header.e_shoff(NativeEndian) as usize).saturating_add(table_bytes))
 }
@@ -201,7 +202,8 @@ fn defined<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Symbol> {
         SymbolKind::Tls => SymbolType::Shared,
         _ => return None,
     };
-    let (offset, size) = (symbol.address() as usize, symbol.size() as usize);
+    let offset = symbol.address() as usize;
+    let size = symbol.size() as usize;
     (!symbol.is_undefined() && size > 0).then_some(Symbol { offset, size, kind })
 }
 

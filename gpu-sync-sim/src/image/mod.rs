@@ -70,7 +70,8 @@ impl Image {
         };
         let elf = ElfSummary::read(bytes)?;
         let symbol = |name| elf.symbols.get(name).copied().ok_or(LoadError::NotAHostObject);
-        let (machine_symbol, shared_anchor) = (symbol(MACHINE)?, symbol(SHARED_ANCHOR)?);
+        let machine_symbol = symbol(MACHINE)?;
+        let shared_anchor = symbol(SHARED_ANCHOR)?;
 
         // The system shares an object that is loaded twice from one file, so each gets a new one.
         let mut file = tempfile::Builder::new().prefix("gpu-sync-").suffix(".so").tempfile()?;

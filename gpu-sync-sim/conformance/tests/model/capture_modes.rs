@@ -22,9 +22,11 @@ const FORBIDDEN: [u32; 3] = [900, 2, 901];
 
 #[test]
 fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
+    let fixture = Fixture::new();
+    let event = untimed_event();
     let pool = pool(&fixture);
-    let (pinned, unpooled) = (get!(cuMemHostAlloc(8, 0)), get!(cuMemAlloc(8)));
+    let pinned = get!(cuMemHostAlloc(8, 0));
+    let unpooled = get!(cuMemAlloc(8));
     let pooled = get!(cuMemAllocFromPoolAsync(8, pool, fixture.stream));
     let calls: [&dyn Fn() -> u32; 10] = [
         &|| code!(cuEventQuery(event)),
@@ -41,7 +43,8 @@ fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
     assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [FORBIDDEN; 10]);
     assert_eq!(fixture.simulator.live_objects().graphs, 0);
 
-    let (mut mode, before) = (RELAXED, fixture.simulator.total_calls());
+    let mut mode = RELAXED;
+    let before = fixture.simulator.total_calls();
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
     assert_eq!((mode, fixture.simulator.total_calls()), (GLOBAL, before));
     assert_eq!(calls.map(|call| beside_capture(GLOBAL, call)), [ALLOWED; 10]);
@@ -50,7 +53,8 @@ fn a_global_capture_forbids_unsafe_calls_unless_the_thread_is_relaxed() {
 
 #[test]
 fn records_launches_copies_and_loads_are_safe() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
+    let fixture = Fixture::new();
+    let event = untimed_event();
     let calls = || {
         load_module();
         cu!(cuEventRecord(event, fixture.stream));
@@ -63,7 +67,8 @@ fn records_launches_copies_and_loads_are_safe() {
 #[test]
 fn the_mode_of_a_capture_decides_which_threads_it_binds() {
     let fixture = Fixture::new();
-    let (simulator, here) = (fixture.simulator, || code!(cuMemAlloc(&mut 0, 8)));
+    let simulator = fixture.simulator;
+    let here = || code!(cuMemAlloc(&mut 0, 8));
     let on_another_thread = move || {
         make_current(simulator);
         here()

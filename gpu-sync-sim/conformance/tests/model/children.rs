@@ -78,7 +78,8 @@ fn a_bad_shape_is_refused() {
 #[test]
 fn a_replay_waits_for_descendants_only_if_work_follows_their_root() {
     let status = |follow: &dyn Fn(&Fixture, GraphBuilder, &[_])| {
-        let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+        let fixture = Fixture::new();
+        let graph = GraphBuilder::new();
         follow(&fixture, graph, &graph.kernel(ROOT, &fixture.parent("fork_waiter")));
         graph.start(&fixture);
         fixture.let_device_run();

@@ -16,7 +16,8 @@ fn setter(fixture: &Fixture, handle: u64, number: u32) -> Launch {
 
 /// The bodies that run, counting from 1, when a kernel has set the condition to `value`.
 fn chosen<const BODIES: usize>(kind: Type, value: u32) -> Vec<u32> {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let handle = graph.condition(1);
     let set = graph.kernel(ROOT, &setter(&fixture, handle, value));
     for (body, number) in graph.conditional::<BODIES>(&set, kind, handle).1.into_iter().zip(1..) {
@@ -37,7 +38,8 @@ fn the_value_chooses_a_body() {
 
 #[test]
 fn bodies_nest_and_each_launch_starts_from_the_defaults() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let [again, second_time] = [1, 0].map(|default| graph.condition(default));
     let (repeat, [body]) = graph.conditional(ROOT, WHILE, again);
     let (choice, [second, first]) = body.conditional(ROOT, IF, second_time);
@@ -61,7 +63,8 @@ fn bodies_nest_and_each_launch_starts_from_the_defaults() {
 
 #[test]
 fn the_nodes_of_a_body_run_together() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let (_, [body]) = graph.conditional(ROOT, IF, graph.condition(1));
     (0..64).for_each(|_| drop(body.kernel(ROOT, &fixture.kernel("wait_for_flag"))));
     graph.start(&fixture);
@@ -70,7 +73,8 @@ fn the_nodes_of_a_body_run_together() {
 
 #[test]
 fn a_loop_with_no_kernel_lets_the_device_run() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let again = graph.condition(1);
     let (_, [_]) = graph.conditional(ROOT, WHILE, again);
     graph

@@ -34,7 +34,8 @@ fn a_misspelt_function_and_a_device_with_no_sm_are_refused() {
 fn objects_are_counted_and_stale_handles_refused() {
     let fixture = Fixture::new();
     let before = fixture.simulator.live_objects();
-    let (stream, event) = (stream(), untimed_event());
+    let stream = stream();
+    let event = untimed_event();
     let during = fixture.simulator.live_objects();
     assert_eq!((during.streams, during.events), (before.streams + 1, before.events + 1));
     cu!(cuStreamDestroy(stream));
@@ -57,7 +58,9 @@ fn a_captured_launch_does_not_run_and_its_attributes_read_back() {
     let launch = fixture.kernel("count_launches").cooperative();
     cu!(cuStreamBeginCapture(fixture.stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
     launch.start();
-    let (mut graph, mut node, mut count) = (ptr::null_mut(), ptr::null_mut(), 1);
+    let mut graph = ptr::null_mut();
+    let mut node = ptr::null_mut();
+    let mut count = 1;
     cu!(cuStreamEndCapture(fixture.stream, &mut graph));
     cu!(cuGraphGetNodes(graph, &mut node, &mut count));
     let mut value = CUlaunchAttributeValue::default();

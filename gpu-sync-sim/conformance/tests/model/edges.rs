@@ -7,7 +7,8 @@ use crate::support::graph_builder::{GraphBuilder, RELAXED, ROOT, capture_info};
 
 #[test]
 fn parallel_nodes_are_resident_together_between_their_neighbours() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let first = graph.kernel(ROOT, &fixture.logger(1));
     let waiters: Vec<_> =
         (0..64).flat_map(|_| graph.kernel(&first, &fixture.kernel("wait_for_flag"))).collect();
@@ -23,8 +24,10 @@ fn parallel_nodes_are_resident_together_between_their_neighbours() {
 
 #[test]
 fn a_captured_stream_replays_its_fills_copies_and_launches_in_order() {
-    let (fixture, scratch) = (Fixture::new(), get!(cuMemAlloc(4)));
-    let (reader, value) = (fixture.kernel("read_value"), fixture.address(VALUE));
+    let fixture = Fixture::new();
+    let scratch = get!(cuMemAlloc(4));
+    let reader = fixture.kernel("read_value");
+    let value = fixture.address(VALUE);
     cu!(cuStreamBeginCapture(fixture.stream, RELAXED));
     cu!(cuMemsetD32Async(value, 0x0102_0304, 1, fixture.stream));
     cu!(cuMemsetD16Async(scratch, 0x0506, 2, fixture.stream));
@@ -45,7 +48,8 @@ fn a_captured_stream_replays_its_fills_copies_and_launches_in_order() {
 
 #[test]
 fn a_capture_of_nothing_ends_at_its_dependencies() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let both = [0, 1].map(|number| graph.kernel(ROOT, &fixture.logger(number))).concat();
     assert_eq!(graph.capture(fixture.stream, &both, || ()), both);
     assert_eq!(capture_info(fixture.stream), (0, Vec::new()));
@@ -53,10 +57,13 @@ fn a_capture_of_nothing_ends_at_its_dependencies() {
 
 #[test]
 fn dependencies_are_distinct_nodes_of_the_same_graph() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let own = graph.kernel(ROOT, &fixture.logger(0));
     for after in [own.repeat(2), GraphBuilder::new().kernel(ROOT, &fixture.logger(0))] {
-        let (stream, nodes, count) = (fixture.stream, after.as_ptr(), after.len());
+        let stream = fixture.stream;
+        let nodes = after.as_ptr();
+        let count = after.len();
         let code =
             code!(cuStreamBeginCaptureToGraph(stream, graph.0, nodes, ptr::null(), count, RELAXED));
         assert_eq!(code, 1);
@@ -65,7 +72,8 @@ fn dependencies_are_distinct_nodes_of_the_same_graph() {
 
 #[test]
 fn a_child_graph_is_a_copy_and_may_be_empty() {
-    let (fixture, [graph, child]) = (Fixture::new(), [(); 2].map(|()| GraphBuilder::new()));
+    let fixture = Fixture::new();
+    let [graph, child] = [(); 2].map(|()| GraphBuilder::new());
     child.capture(fixture.stream, ROOT, || {
         [2, 3].into_iter().for_each(|number| fixture.logger(number).start())
     });
@@ -82,7 +90,8 @@ fn a_child_graph_is_a_copy_and_may_be_empty() {
 
 #[test]
 fn a_value_wait_holds_back_only_its_successors() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let wait = || cu!(cuStreamWaitValue64(fixture.stream, fixture.address(0), 1, 0));
     graph.kernel(&graph.capture(fixture.stream, ROOT, wait), &fixture.logger(2));
     graph.kernel(ROOT, &fixture.logger(1));

@@ -5,7 +5,8 @@ use crate::support::fixture::{Fixture, Launch, STARTED, VALUE, eventually};
 #[track_caller]
 fn assert_fault(how: u32, code: u32, explanation: &str) {
     let fixture = Fixture::new();
-    let (faulty, follower) = (fixture.kernel("misbehave"), fixture.kernel("count_launches"));
+    let faulty = fixture.kernel("misbehave");
+    let follower = fixture.kernel("count_launches");
     // A harmless run first, since setting up `assert` would wait for the gate.
     Launch { number: u32::MAX, ..faulty.clone() }.start();
     fixture.kernel("wait_for_flag").start();

@@ -45,7 +45,9 @@ fn parameters_lie_at_their_natural_alignment() {
     let fixture = Fixture::new();
     let foreign = Foreign::load(&fixture);
     let info = |symbol, index| {
-        let (function, mut offset, mut size) = (foreign.kernel(symbol).function, 0, 0);
+        let function = foreign.kernel(symbol).function;
+        let mut offset = 0;
+        let mut size = 0;
         match code!(cuFuncGetParamInfo(function, index, &mut offset, &mut size)) {
             0 => Ok((offset, size)),
             code => Err(code),
@@ -62,8 +64,9 @@ fn a_launch_takes_a_pointer_of_any_alignment_for_each_parameter() {
     let gather = Foreign::load(&fixture).kernel(c"gather");
     let mut wide = [0; 64];
     wide[8..12].copy_from_slice(&3_u32.to_ne_bytes());
-    let (out, short, double) =
-        (fixture.address(LOG).to_ne_bytes(), 2_i16.to_ne_bytes(), 5_f64.to_ne_bytes());
+    let out = fixture.address(LOG).to_ne_bytes();
+    let short = 2_i16.to_ne_bytes();
+    let double = 5_f64.to_ne_bytes();
     let shifted =
         [&[9][..], &out, &short, &wide, &[1], &double].map(|bytes| [&[0], bytes].concat());
     let mut arguments = shifted.each_ref().map(|bytes| argument(&bytes[1..]));
@@ -77,9 +80,11 @@ fn a_launch_takes_a_pointer_of_any_alignment_for_each_parameter() {
 
 #[test]
 fn a_node_keeps_its_arguments_until_an_update() {
-    let (fixture, graph) = (Fixture::new(), GraphBuilder::new());
+    let fixture = Fixture::new();
+    let graph = GraphBuilder::new();
     let foreign = Foreign::load(&fixture);
-    let (store, word) = (foreign.kernel(STORE), fixture.address(VALUE));
+    let store = foreign.kernel(STORE);
+    let word = fixture.address(VALUE);
     let node =
         graph.capture(fixture.stream, ROOT, || store.start_with(&[argument(&word), argument(&5)]));
     graph.capture(fixture.stream, &node, || foreign.kernel(SCALE).start_with(&[argument(&word)]));
@@ -131,7 +136,10 @@ fn variables_are_found_by_symbol_and_take_copies_and_fills() {
     let [table, offset, factor, fixed] =
         [c"_ZN3ops5tableE", c"offset", c"factor", c"kFixed"].map(|symbol| foreign.variable(symbol));
     assert_eq!([table.1, offset.1, factor.1, fixed.1], [8, 4, 4, 4]);
-    let (table, offset, factor, fixed) = (table.0, offset.0, factor.0, fixed.0);
+    let table = table.0;
+    let offset = offset.0;
+    let factor = factor.0;
+    let fixed = fixed.0;
     cu!(cuMemsetD32Async(offset, 100, 1, fixture.stream));
     cu!(cuMemcpyAsync(factor, fixed, 4, fixture.stream));
     foreign.kernel(c"use_variables").start_with(&[]);
@@ -146,7 +154,8 @@ fn variables_are_found_by_symbol_and_take_copies_and_fills() {
 fn a_hundred_plain_spins_are_released_by_another_kernel() {
     let fixture = Fixture::new();
     let foreign = Foreign::load(&fixture);
-    let (spin, release) = (foreign.kernel(SPIN), foreign.kernel(STORE_ONE));
+    let spin = foreign.kernel(SPIN);
+    let release = foreign.kernel(STORE_ONE);
     let streams = [(); 100].map(|()| stream());
     for (round, flag) in (1..).zip([fixture.address(FLAG), allocate(&fixture, 4)]) {
         cu!(cuMemsetD32Async(flag, 0, 1, fixture.stream));
@@ -169,9 +178,10 @@ fn an_upload_stalls_in_place_of_the_first_launch() {
     {
         let simulator = Simulator::new(Profile::hopper());
         simulator.set_local_memory(symbol.to_str().unwrap(), local_bytes);
-        let (fixture, graph) = (Fixture::on(simulator), GraphBuilder::new());
-        let (waiter, kernel) =
-            (fixture.kernel("wait_for_flag"), Foreign::load(&fixture).kernel(symbol));
+        let fixture = Fixture::on(simulator);
+        let graph = GraphBuilder::new();
+        let waiter = fixture.kernel("wait_for_flag");
+        let kernel = Foreign::load(&fixture).kernel(symbol);
         let launch = || kernel.start_with(&[argument(&0_u32)]);
         graph.capture(fixture.stream, ROOT, launch);
         let upload = || cu!(cuGraphUpload(graph.instantiate(), stream()));
@@ -190,8 +200,9 @@ fn a_load_with_options_logs_as_much_of_its_error_as_fits() {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
-        let (image, options, array) =
-            (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+        let image = image.as_ptr().cast();
+        let options = options.as_mut_ptr();
+        let array = values.as_mut_ptr();
         let code = code!(cuModuleLoadDataEx(&mut ptr::null_mut(), image, 2, options, array));
         (code, log, values[1].addr())
     };

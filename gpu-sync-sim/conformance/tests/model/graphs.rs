@@ -75,7 +75,8 @@ fn an_update_reaches_only_its_node_and_only_later_launches() {
 #[test]
 fn an_update_needs_the_nodes_own_context() {
     let fixture = Fixture::new();
-    let (green, plain) = (GreenContext::of_pairs(&fixture, 1), fixture.kernel("log_number"));
+    let green = GreenContext::of_pairs(&fixture, 1);
+    let plain = fixture.kernel("log_number");
     let graph = Graph::of(&[plain.clone(), Launch { stream: green.stream(), ..plain.clone() }]);
     let updates = || [0, 1].map(|node| graph.try_update(node, &plain));
     assert_eq!(updates(), [0, 1]);
@@ -153,8 +154,8 @@ fn each_running_node_is_one_of_the_128_grids() {
 fn a_graph_holds_one_queue_and_only_with_work_behind_it() {
     for (graphs, has_work_behind, flag) in [(7, true, 1), (8, true, 0), (20, false, 1)] {
         let fixture = Fixture::new();
-        let (waiters, releaser) =
-            (vec![fixture.kernel("wait_for_flag"); 2], fixture.kernel("set_flag"));
+        let waiters = vec![fixture.kernel("wait_for_flag"); 2];
+        let releaser = fixture.kernel("set_flag");
         for stream in (0..graphs).map(|_| stream()) {
             Graph::of(&waiters).start(stream);
             if has_work_behind {
@@ -173,8 +174,10 @@ fn a_graph_holds_one_queue_and_only_with_work_behind_it() {
 
 #[test]
 fn a_free_on_another_thread_holds_up_a_graph() {
-    let (fixture, address) = (Fixture::new(), get!(cuMemAlloc(8)));
-    let (graph, other) = (Graph::of(&[fixture.kernel("set_flag")]), stream());
+    let fixture = Fixture::new();
+    let address = get!(cuMemAlloc(8));
+    let graph = Graph::of(&[fixture.kernel("set_flag")]);
+    let other = stream();
     fixture.kernel("wait_for_flag").start();
     let stalls = fixture.beside_stalled(|| cu!(cuMemFree(address)), || graph.start(other));
     assert_eq!(stalls, ["cuMemFree", "cuGraphLaunch"]);
@@ -183,10 +186,8 @@ fn a_free_on_another_thread_holds_up_a_graph() {
 #[test]
 fn frees_on_another_thread_never_come_between_nodes() {
     let fixture = Fixture::new();
-    let (simulator, graph) = (
-        fixture.simulator,
-        Graph::of(&[fixture.kernel("wait_for_flag"), fixture.kernel("set_flag")]),
-    );
+    let simulator = fixture.simulator;
+    let graph = Graph::of(&[fixture.kernel("wait_for_flag"), fixture.kernel("set_flag")]);
     // It ends when the rig kills the context.
     thread::spawn(move || {
         make_current(simulator);
@@ -222,7 +223,8 @@ fn a_blocking_launch_still_runs_the_nodes_together() {
 
 #[test]
 fn runs_of_one_graph_are_serialized_and_outlast_it() {
-    let (fixture, other) = (Fixture::new(), stream());
+    let fixture = Fixture::new();
+    let other = stream();
     let graph = Graph::of(&[fixture.kernel("wait_for_flag")]);
     graph.start(fixture.stream);
     graph.start(other);
@@ -240,9 +242,12 @@ fn runs_of_one_graph_are_serialized_and_outlast_it() {
 
 #[test]
 fn what_cannot_be_replayed_is_refused_with_an_explanation() {
-    let (fixture, address, pageable) = (Fixture::new(), get!(cuMemAlloc(8)), 0_u64);
+    let fixture = Fixture::new();
+    let address = get!(cuMemAlloc(8));
+    let pageable = 0_u64;
     let launch = fixture.kernel("log_number");
-    let (copying, source) = (GraphBuilder::new(), (&raw const pageable).expose_provenance());
+    let copying = GraphBuilder::new();
+    let source = (&raw const pageable).expose_provenance();
     copying.capture(fixture.stream, ROOT, || {
         cu!(cuMemcpyAsync(address, source as u64, 8, fixture.stream))
     });

@@ -24,7 +24,8 @@ fn wait(address: u64, value: u64) -> CUstreamBatchMemOpParams {
 fn a_batch_runs_in_order_in_a_stream_or_a_graph() {
     for is_captured in [false, true] {
         let fixture = Fixture::new();
-        let (flag, value) = (fixture.address(FLAG), fixture.address(VALUE));
+        let flag = fixture.address(FLAG);
+        let value = fixture.address(VALUE);
         let mut batch = [write(value, 1), wait(flag, 1), write(value, 2)];
         let mut queue = || cu!(cuStreamBatchMemOp(fixture.stream, 3, batch.as_mut_ptr(), 0));
         if is_captured {

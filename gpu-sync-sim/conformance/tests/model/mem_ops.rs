@@ -55,7 +55,8 @@ fn wait_for_dispatch() {
 
 #[test]
 fn a_write_waits_for_the_kernel_ahead() {
-    let (fixture, word) = (Fixture::new(), Word::new());
+    let fixture = Fixture::new();
+    let word = Word::new();
     fixture.kernel("wait_for_flag").start();
     word.queue_write(fixture.stream, 1 << 40);
     fixture.let_device_run();
@@ -68,7 +69,8 @@ fn a_write_waits_for_the_kernel_ahead() {
 #[test]
 fn a_plain_store_ends_a_wait_once_it_reaches_the_value() {
     for (short, awaited, enough) in [(4, 5, 5), (4, 5, 1 << 40), (u64::MAX - 1, u64::MAX, 2)] {
-        let (fixture, word) = (Fixture::new(), Word::new());
+        let fixture = Fixture::new();
+        let word = Word::new();
         let counter = fixture.kernel("count_launches");
         word.store(short);
         word.queue_wait(fixture.stream, awaited);
@@ -82,7 +84,8 @@ fn a_plain_store_ends_a_wait_once_it_reaches_the_value() {
 
 #[test]
 fn a_wait_ends_beside_a_running_kernel() {
-    let (fixture, word) = (Fixture::new(), Word::new());
+    let fixture = Fixture::new();
+    let word = Word::new();
     let releaser = Launch { stream: stream(), ..fixture.kernel("set_flag") };
     fixture.kernel("wait_for_flag").start();
     word.queue_wait(releaser.stream, 1);
@@ -95,7 +98,9 @@ fn a_wait_ends_beside_a_running_kernel() {
 
 #[test]
 fn one_stream_releases_another() {
-    let (fixture, request, answer) = (Fixture::new(), Word::new(), Word::new());
+    let fixture = Fixture::new();
+    let request = Word::new();
+    let answer = Word::new();
     request.queue_wait(fixture.stream, 1);
     answer.queue_write(fixture.stream, 7);
     request.queue_write(stream(), 1);
@@ -117,7 +122,8 @@ fn gets_past(fixture: &Fixture, streams: usize, queue_wait: impl Fn(CUstream)) -
 fn eight_value_waits_with_work_behind_them_block_every_queue() {
     for (streams, has_work_behind, passes) in [(7, true, true), (8, true, false), (20, false, true)]
     {
-        let (fixture, word) = (Fixture::new(), Word::new());
+        let fixture = Fixture::new();
+        let word = Word::new();
         let queue_wait = |stream| {
             word.queue_wait(stream, 1);
             if has_work_behind {
@@ -133,7 +139,9 @@ fn event_waits_with_work_behind_them_hold_queues_too() {
     // The record behind the value wait holds the first queue.
     for (streams, has_work_behind, passes) in [(6, true, true), (7, true, false), (20, false, true)]
     {
-        let (fixture, word, event) = (Fixture::new(), Word::new(), untimed_event());
+        let fixture = Fixture::new();
+        let word = Word::new();
+        let event = untimed_event();
         // Loading a kernel would stall behind the wait.
         fixture.kernel("wait_for_flag");
         word.queue_wait(fixture.stream, 1);
@@ -150,7 +158,8 @@ fn event_waits_with_work_behind_them_hold_queues_too() {
 
 #[test]
 fn a_draining_call_waits_for_a_value_wait() {
-    let (fixture, word) = (Fixture::new(), Word::new());
+    let fixture = Fixture::new();
+    let word = Word::new();
     let simulator = fixture.simulator;
     word.queue_wait(fixture.stream, 1);
     thread::spawn(move || {
@@ -163,7 +172,9 @@ fn a_draining_call_waits_for_a_value_wait() {
 
 #[test]
 fn bad_addresses_and_other_comparisons_are_refused() {
-    let (fixture, word, pageable) = (Fixture::new(), Word::new(), 0_u64);
+    let fixture = Fixture::new();
+    let word = Word::new();
+    let pageable = 0_u64;
     let equal = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_EQ.0;
     let codes = [
         code!(cuStreamWriteValue64(fixture.stream, word.address() + 4, 1, 0)),

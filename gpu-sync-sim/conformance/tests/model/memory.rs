@@ -49,7 +49,8 @@ fn memory_is_poisoned_when_its_stream_reaches_the_free() {
 
 #[test]
 fn a_fill_that_runs_after_a_free_on_another_stream_kills_the_context() {
-    let (fixture, other) = (Fixture::new(), stream());
+    let fixture = Fixture::new();
+    let other = stream();
     let address = allocate(&fixture, 4);
     fixture.kernel("wait_for_flag").start();
     cu!(cuMemsetD8Async(address, 0, 4, fixture.stream));
@@ -87,7 +88,8 @@ fn unpooled_memory_is_poisoned_counted_and_freed_after_the_work_that_uses_it() {
 
 #[test]
 fn each_module_has_its_own_variables() {
-    let (fixture, second) = (Fixture::new(), load_module());
+    let fixture = Fixture::new();
+    let second = load_module();
     let counter = fixture.kernel("count_launches");
     let other = Launch { function: function_of(second, "count_launches"), ..counter.clone() };
     [&counter, &counter, &other].into_iter().for_each(Launch::start);

@@ -28,8 +28,11 @@ fn status(stream: CUstream) -> u32 {
 
 #[test]
 fn an_uncapturable_call_on_the_stream_invalidates_its_capture_in_any_mode() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
-    let (stream, pool, pooled) = (fixture.stream, pool(&fixture), allocate(&fixture, 8));
+    let fixture = Fixture::new();
+    let event = untimed_event();
+    let stream = fixture.stream;
+    let pool = pool(&fixture);
+    let pooled = allocate(&fixture, 8);
     let calls: [&dyn Fn() -> u32; 6] = [
         &|| code!(cuStreamQuery(stream)),
         &|| code!(cuStreamSynchronize(stream)),
@@ -50,14 +53,16 @@ fn an_uncapturable_call_on_the_stream_invalidates_its_capture_in_any_mode() {
 
 #[test]
 fn a_child_built_by_nested_captures_joins_in_the_middle() {
-    let (fixture, private) = (Fixture::new(), stream());
+    let fixture = Fixture::new();
+    let private = stream();
     let green = GreenContext::of_pairs(&fixture, 1).stream();
     let outer = GraphBuilder::begin_capture(fixture.stream, GLOBAL);
     fixture.logger(1).start();
 
     let mut mode = RELAXED;
     cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
-    let (child, waiter) = (GraphBuilder::new(), fixture.kernel("wait_for_flag"));
+    let child = GraphBuilder::new();
+    let waiter = fixture.kernel("wait_for_flag");
     let fill = || cu!(cuMemsetD32Async(fixture.address(VALUE), 5, 1, private));
     let filled = child.capture(private, ROOT, fill);
     child.kernel(&filled, &Launch { stream: private, blocks: 2, ..waiter.clone() }.cooperative());
@@ -84,15 +89,16 @@ fn dependencies_are_set_or_added_to_from_the_graphs_own_nodes() {
     let graph = GraphBuilder::begin_capture(fixture.stream, RELAXED);
     let [a, b, unrelated] =
         [graph, graph, GraphBuilder::new()].map(|graph| graph.child(ROOT, GraphBuilder::new())[0]);
-    let update =
-        |nodes, flags| (try_update(fixture.stream, nodes, flags), capture_info(fixture.stream).1);
-    let [only_a, only_b, both, foreign] = [&[a][..], &[b], &[a, b], &[unrelated]];
-    assert_eq!(update(only_a, ADD), (0, vec![a]));
-    assert_eq!(update(only_b, ADD), (0, vec![a, b]));
-    assert_eq!(update(both, ADD), (0, vec![a, b]));
-    assert_eq!(update(only_b, SET), (0, vec![b]));
-    assert_eq!(update(foreign, SET), (1, vec![b]));
-    assert_eq!(update(only_a, 2), (1, vec![b]));
+    let update = |nodes: &[CUgraphNode], flags| {
+        (try_update(fixture.stream, nodes, flags), capture_info(fixture.stream).1)
+    };
+
+    assert_eq!(update(&[a], ADD), (0, vec![a]));
+    assert_eq!(update(&[b], ADD), (0, vec![a, b]));
+    assert_eq!(update(&[a, b], ADD), (0, vec![a, b]));
+    assert_eq!(update(&[b], SET), (0, vec![b]));
+    assert_eq!(update(&[unrelated], SET), (1, vec![b]));
+    assert_eq!(update(&[a], 2), (1, vec![b]));
     assert_eq!(update(ROOT, SET), (0, vec![]));
 }
 
@@ -101,8 +107,11 @@ fn the_edges_of_the_capture_dependencies_can_be_passed_on_and_no_others() {
     let fixture = Fixture::new();
     cu!(cuStreamBeginCapture(fixture.stream, RELAXED));
     fixture.logger(0).start();
-    let (mut status, mut graph) = (CUstreamCaptureStatus_enum(9), ptr::null_mut());
-    let (mut dependencies, mut edges, mut count) = (ptr::null(), ptr::null(), 0);
+    let mut status = CUstreamCaptureStatus_enum(9);
+    let mut graph = ptr::null_mut();
+    let mut dependencies = ptr::null();
+    let mut edges = ptr::null();
+    let mut count = 0;
     cu!(cuStreamGetCaptureInfo(
         fixture.stream,
         &mut status,

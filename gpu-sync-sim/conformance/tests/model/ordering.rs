@@ -33,7 +33,8 @@ fn turing_runs_a_dependent_launch_in_order() {
 
 #[test]
 fn a_programmatic_event_fires_only_at_the_kernels_end() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
+    let fixture = Fixture::new();
+    let event = untimed_event();
     let reader = Launch { stream: stream(), ..fixture.kernel("read_value") };
     Launch { number: 7, ..fixture.kernel("release_then_write") }
         .with(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, |value| {
@@ -49,7 +50,8 @@ fn a_programmatic_event_fires_only_at_the_kernels_end() {
 
 #[test]
 fn a_launch_completion_event_fires_while_the_kernel_runs() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
+    let fixture = Fixture::new();
+    let event = untimed_event();
     let id = Id::CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT;
     fixture
         .kernel("wait_for_flag")
@@ -61,7 +63,8 @@ fn a_launch_completion_event_fires_while_the_kernel_runs() {
 
 #[test]
 fn a_stream_waits_for_the_record_that_an_event_had_at_the_call() {
-    let (fixture, event) = (Fixture::new(), untimed_event());
+    let fixture = Fixture::new();
+    let event = untimed_event();
     let follower = Launch { stream: stream(), ..fixture.kernel("count_launches") };
     fixture.kernel("wait_for_flag").start();
     cu!(cuEventRecord(event, fixture.stream));

@@ -52,8 +52,8 @@ fn groups_that_are_not_asked_for_stay_in_the_remainder() {
 #[test]
 fn a_launch_uses_only_its_streams_sms_and_separate_splits_overlap() {
     let fixture = Fixture::new();
-    let ((eights, rest), (pairs, _)) =
-        (split(&fixture, 0, 1), split(&fixture, IGNORE_COSCHEDULING, 1));
+    let (eights, rest) = split(&fixture, 0, 1);
+    let (pairs, _) = split(&fixture, IGNORE_COSCHEDULING, 1);
     let used =
         |resources: &[_]| sms_used(&fixture, GreenContext::new(&fixture, resources).stream());
     assert_eq!(used(&eights), Vec::from_iter(0..8));
@@ -65,7 +65,8 @@ fn a_launch_uses_only_its_streams_sms_and_separate_splits_overlap() {
 #[test]
 fn only_the_results_of_one_split_combine_and_none_splits_again() {
     let fixture = Fixture::new();
-    let (mut mixed, mut count) = ([split(&fixture, 0, 1).0[0], split(&fixture, 0, 1).1], 0);
+    let mut mixed = [split(&fixture, 0, 1).0[0], split(&fixture, 0, 1).1];
+    let mut count = 0;
     let codes = [
         code!(cuDevResourceGenerateDesc(&mut ptr::null_mut(), mixed.as_mut_ptr(), 2)),
         code!(cuDevSmResourceSplitByCount(
@@ -115,8 +116,8 @@ fn ignoring_coscheduling_gives_up_clusters_above_two() {
 #[test]
 fn a_green_context_can_be_current_and_then_owns_new_streams() {
     let fixture = Fixture::new();
-    let (primary, green): (CUcontext, _) =
-        (get!(cuCtxGetCurrent()), GreenContext::of_pairs(&fixture, 1));
+    let primary: CUcontext = get!(cuCtxGetCurrent());
+    let green = GreenContext::of_pairs(&fixture, 1);
     cu!(cuCtxPushCurrent(green.context()));
     let stream = crate::support::fixture::stream();
     let seen: [CUcontext; 3] =
@@ -128,7 +129,8 @@ fn a_green_context_can_be_current_and_then_owns_new_streams() {
 #[test]
 fn the_primary_contexts_objects_work_on_a_green_stream() {
     let mut fixture = Fixture::new();
-    let (ordinary, event) = (fixture.stream, untimed_event());
+    let ordinary = fixture.stream;
+    let event = untimed_event();
     fixture.stream = GreenContext::of_pairs(&fixture, 1).stream();
     let address = get!(cuMemAlloc(16));
     cu!(cuMemsetD8Async(address, 0, 16, fixture.stream));
@@ -143,11 +145,9 @@ fn the_primary_contexts_objects_work_on_a_green_stream() {
 #[test]
 fn creating_and_destroying_stall_and_so_do_forty_streams() {
     let fixture = Fixture::new();
-    let (waiter, kept, spare) = (
-        fixture.kernel("wait_for_flag"),
-        GreenContext::of_pairs(&fixture, 1),
-        GreenContext::of_pairs(&fixture, 1),
-    );
+    let waiter = fixture.kernel("wait_for_flag");
+    let kept = GreenContext::of_pairs(&fixture, 1);
+    let spare = GreenContext::of_pairs(&fixture, 1);
     assert_eq!(
         fixture.stalls_of(&waiter, || _ = GreenContext::of_pairs(&fixture, 1)),
         ["cuGreenCtxCreate"]

@@ -73,7 +73,8 @@ fn a_grant_serves_one_device_until_it_is_revoked() {
     let owner = Fixture::new();
     let pool = pool(&owner);
     let remote = get!(cuMemAllocFromPoolAsync(8, pool, owner.stream));
-    let [other, user] = [Fixture::new(), Fixture::new()];
+    let other = Fixture::new();
+    let user = Fixture::new();
     let access = |fixture: &Fixture| {
         let mut flags = NONE;
         cu!(cuMemPoolGetAccess(&mut flags, pool, &mut location(fixture)));

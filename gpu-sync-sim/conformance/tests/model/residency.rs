@@ -6,7 +6,8 @@ use gpu_sync_sys::driver::CUfunction_attribute;
 use crate::support::fixture::{Fixture, Launch, SEEN, STARTED, TOO_LARGE, eventually, stream};
 
 fn blocks_per_sm(launch: &Launch) -> u32 {
-    let (threads, bytes) = (launch.threads.cast_signed(), launch.shared_bytes as usize);
+    let threads = launch.threads.cast_signed();
+    let bytes = launch.shared_bytes as usize;
     let blocks: i32 =
         get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(launch.function, threads, bytes));
     blocks.cast_unsigned()

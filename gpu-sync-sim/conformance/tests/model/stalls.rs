@@ -14,7 +14,8 @@ use crate::support::memory::pool;
 #[test]
 fn loading_freeing_and_setting_limits_stall() {
     let fixture = Fixture::new();
-    let (waiter, spare) = (fixture.kernel("wait_for_flag"), load_module());
+    let waiter = fixture.kernel("wait_for_flag");
+    let spare = load_module();
     let pinned = get!(cuMemHostAlloc(8, 0));
     let stack = CUlimit::CU_LIMIT_STACK_SIZE;
     assert_eq!(fixture.stalls_of(&waiter, || _ = load_module()), ["cuModuleLoadData"]);
@@ -116,7 +117,9 @@ fn a_call_that_stalls_on_another_thread_holds_up_launches() {
 
 #[test]
 fn a_free_on_another_thread_holds_up_launches_but_no_query() {
-    let (fixture, event, address) = (Fixture::new(), untimed_event(), get!(cuMemAlloc(8)));
+    let fixture = Fixture::new();
+    let event = untimed_event();
+    let address = get!(cuMemAlloc(8));
     let releaser = Launch { stream: stream(), ..fixture.kernel("set_flag") };
     fixture.kernel("wait_for_flag").start();
     cu!(cuEventRecord(event, fixture.stream));
@@ -150,7 +153,8 @@ fn start_waiters_and_releaser(
     each_has_work_behind: bool,
 ) -> Fixture {
     let streams: Vec<_> = (0..waiters).map(|_| stream()).collect();
-    let (waiter, releaser) = (fixture.kernel("wait_for_flag"), fixture.kernel("set_flag"));
+    let waiter = fixture.kernel("wait_for_flag");
+    let releaser = fixture.kernel("set_flag");
     for &stream in &streams {
         Launch { stream, ..waiter.clone() }.start();
         if each_has_work_behind {

@@ -39,10 +39,14 @@ fn the_null_stream_is_one_queue_for_each_device_by_either_name() {
 #[test]
 fn every_call_takes_the_null_stream_but_needs_a_current_context() {
     for null in [NULL, LEGACY] {
-        let (fixture, event, graph) = (Fixture::new(), untimed_event(), GraphBuilder::new());
-        let (launch, pool) = (Launch { stream: null, ..fixture.logger(7) }, pool(&fixture));
+        let fixture = Fixture::new();
+        let event = untimed_event();
+        let graph = GraphBuilder::new();
+        let launch = Launch { stream: null, ..fixture.logger(7) };
+        let pool = pool(&fixture);
         graph.kernel(ROOT, &fixture.logger(8));
-        let (executable, word) = (graph.instantiate(), fixture.address(LOG + 3));
+        let executable = graph.instantiate();
+        let word = fixture.address(LOG + 3);
         let pooled = get!(cuMemAllocFromPoolAsync(8, pool, null));
         let calls: [&dyn Fn() -> u32; 16] = [
             &|| launch.try_start(),
@@ -84,7 +88,8 @@ fn the_null_stream_and_blocking_streams_wait_for_each_other() {
         (|| [stream(), NULL], 1),
     ];
     for (make, logged) in pairs {
-        let (fixture, [busy, other]) = (Fixture::new(), make());
+        let fixture = Fixture::new();
+        let [busy, other] = make();
         let logger = Launch { stream: other, ..fixture.logger(0) };
         Launch { stream: busy, ..fixture.kernel("wait_for_flag") }.start();
         let null_waits = other == NULL && logged == 0;
@@ -100,7 +105,8 @@ fn the_null_stream_and_blocking_streams_wait_for_each_other() {
 
 #[test]
 fn work_on_the_null_stream_invalidates_the_capture_of_a_blocking_stream() {
-    let (fixture, blocking) = (Fixture::new(), blocking_stream());
+    let fixture = Fixture::new();
+    let blocking = blocking_stream();
     let launch = Launch { stream: NULL, ..fixture.logger(0) };
     for (stream, code, end) in [(fixture.stream, 0, 0), (blocking, 906, 901)] {
         cu!(cuStreamBeginCapture(stream, RELAXED));
@@ -113,7 +119,8 @@ fn work_on_the_null_stream_invalidates_the_capture_of_a_blocking_stream() {
 #[test]
 fn a_stream_knows_its_context_and_the_null_stream_has_the_current_one() {
     let fixture = Fixture::new();
-    let (primary, green) = (get!(cuCtxGetCurrent()), GreenContext::of_pairs(&fixture, 1));
+    let primary = get!(cuCtxGetCurrent());
+    let green = GreenContext::of_pairs(&fixture, 1);
     let contexts = || [fixture.stream, green.stream(), NULL].map(context_of);
     assert_eq!(contexts(), [primary, green.context(), primary]);
     cu!(cuCtxPushCurrent(green.context()));

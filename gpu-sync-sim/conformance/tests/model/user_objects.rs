@@ -36,7 +36,8 @@ struct Object {
 
 impl Object {
     fn new(fixture: &Fixture, references: u32) -> Self {
-        let (simulator, (sender, destroyed)) = (fixture.simulator, mpsc::channel());
+        let simulator = fixture.simulator;
+        let (sender, destroyed) = mpsc::channel();
         let payload = Box::into_raw(Box::<Payload>::new((simulator, sender))).cast();
         let handle = get!(cuUserObjectCreate(payload, Some(destroy), references, NO_SYNC));
         Self { handle, simulator, destroyed }
@@ -69,7 +70,8 @@ fn the_callers_last_release_destroys_it() {
 fn a_graph_takes_the_callers_reference_only_if_it_is_moved() {
     let fixture = Fixture::new();
     for (flags, release) in [(0, 0), (MOVE, 1)] {
-        let (object, graph) = (Object::new(&fixture, 1), GraphBuilder::new());
+        let object = Object::new(&fixture, 1);
+        let graph = GraphBuilder::new();
         cu!(cuGraphRetainUserObject(graph.0, object.handle, 1, flags));
         assert_eq!(code!(cuUserObjectRelease(object.handle, 1)), release);
         object.assert_alive();
@@ -81,8 +83,9 @@ fn a_graph_takes_the_callers_reference_only_if_it_is_moved() {
 #[test]
 fn a_clone_an_executable_and_a_queued_launch_each_keep_it() {
     let fixture = Fixture::new();
-    let (object, child, parent) =
-        (Object::new(&fixture, 1), GraphBuilder::new(), GraphBuilder::new());
+    let object = Object::new(&fixture, 1);
+    let child = GraphBuilder::new();
+    let parent = GraphBuilder::new();
     child.kernel(ROOT, &fixture.kernel("wait_for_flag"));
     cu!(cuGraphRetainUserObject(child.0, object.handle, 1, MOVE));
     parent.child(ROOT, child);

@@ -85,7 +85,8 @@ impl Allocator {
 
     pub(crate) fn add_variable(&self, variable: Variable, module: Handle) {
         let Variable { image, addresses, is_read_only } = variable;
-        let (start, length) = (addresses.start, addresses.len());
+        let start = addresses.start;
+        let length = addresses.len();
         let kind = MemoryKind::Module { module, is_read_only };
         self.register(start, length, kind, image);
     }

@@ -117,7 +117,8 @@ impl SharedState {
     ) -> Result<NodeState, Fault> {
         Ok(match operation {
             ExecOperation::Kernel { node, is_leaf } => {
-                let (launch, conditions) = (self.launches[node].clone(), self.conditions.clone());
+                let launch = self.launches[node].clone();
+                let conditions = self.conditions.clone();
                 let grid = Grid::new(launch, self.rng.u64(..), Latch::fired(), Some(conditions));
                 let grid_done = grid.ended.latch.clone();
                 let descendants_done = engines.launch(grid)?;

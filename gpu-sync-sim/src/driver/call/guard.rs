@@ -107,7 +107,8 @@ impl DeviceGuard {
         }
         let done = self.device.submit(&mut self.state, handle, after, command)?;
         let stream = self.streams.get(handle)?;
-        (stream.work_done, stream.released) = (done.clone(), None);
+        stream.work_done = done.clone();
+        stream.released = None;
         Ok(done)
     }
 
@@ -129,7 +130,8 @@ impl DeviceGuard {
             if capture.mode == GLOBAL
                 || capture.mode == THREAD_LOCAL && capture.thread == thread::current().id()
             {
-                (capture.is_invalid, is_forbidden) = (true, true);
+                capture.is_invalid = true;
+                is_forbidden = true;
             }
         }
         if is_forbidden {

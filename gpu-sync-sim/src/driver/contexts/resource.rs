@@ -111,7 +111,8 @@ pub(crate) unsafe fn describe(
 /// The caller's form of a resource, with our handle in its private bytes. No SMs make no resource.
 fn to_raw(guard: &mut DeviceGuard, resource: SmResource) -> CUdevResource {
     let mut raw = CUdevResource::default();
-    let (sms, granularity) = (resource.partition.sm_count(), resource.partition.granularity());
+    let sms = resource.partition.sm_count();
+    let granularity = resource.partition.granularity();
     if sms > 0 {
         let handle = guard.add(|state| &mut state.resources, resource).to_bytes();
         raw.type_ = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;

@@ -99,7 +99,8 @@ impl<'a> LaunchConfig<'a> {
     }
 
     pub(super) fn footprint(&self, profile: &Profile, function: &Function) -> Option<Footprint> {
-        let (threads, shared_bytes) = (self.shape.threads(), self.shape.dynamic_shared_bytes);
+        let threads = self.shape.threads();
+        let shared_bytes = self.shape.dynamic_shared_bytes;
         function.footprint(profile, threads, shared_bytes, self.carveout_percent)
     }
 

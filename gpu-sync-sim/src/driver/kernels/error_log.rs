@@ -34,10 +34,10 @@ impl ErrorLog<'_> {
         }
         require(!options.is_null() && !values.is_null())?;
         let count = count as usize;
-        // SAFETY: the caller's condition.
-        let (options, values) = unsafe {
-            (slice::from_raw_parts(options, count), slice::from_raw_parts_mut(values, count))
-        };
+        // SAFETY: `options` is not null, so it has `count` elements.
+        let options = unsafe { slice::from_raw_parts(options, count) };
+        // SAFETY: `values` is not null, so it has `count` elements, which the driver may overwrite.
+        let values = unsafe { slice::from_raw_parts_mut(values, count) };
         for (&option, value) in options.iter().zip(values) {
             match option {
                 CUjit_option::CU_JIT_ERROR_LOG_BUFFER if !value.is_null() => {

@@ -138,7 +138,8 @@ fn submit(guard: &mut DeviceGuard, config: &LaunchConfig, grid: Grid) -> DriverR
     let stream = guard.streams.get(config.stream)?;
     let early = stream.released.clone().filter(|_| config.is_dependent);
     let after = early.unwrap_or_else(|| stream.work_done.clone());
-    let (started, released) = (grid.started.latch.clone(), grid.released.latch.clone());
+    let started = grid.started.latch.clone();
+    let released = grid.released.latch.clone();
     let end = guard.enqueue_after(config.stream, after, Command::Launch(Some(grid)))?;
     guard.streams.get(config.stream)?.released = can_overlap.then_some(released);
 

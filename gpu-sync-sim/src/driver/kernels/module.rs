@@ -36,14 +36,16 @@ pub(crate) unsafe fn load_with_options(
 ) -> DriverResult {
     let mut guard = call.in_current_context()?;
     require(!image.is_null())?;
-    // SAFETY: the caller's conditions.
-    let (log, image) =
-        unsafe { (ErrorLog::find(count, options, values)?, Image::load(image.cast())) };
+    // SAFETY: the option arrays and the log buffer stay valid until this call returns.
+    let log = unsafe { ErrorLog::find(count, options, values) }?;
+    // SAFETY: `image` is not null, so it is a string or a whole binary that is sound to run.
+    let image = unsafe { Image::load(image.cast()) };
     log.write(&image.as_ref().err().map(ToString::to_string).unwrap_or_default());
     let image = image.map_err(|error| guard.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
     guard.drain()?;
     out.set_with(|| {
-        let (module, is_loaded) = (guard.new_handle(), guard.device.settings.loads_eagerly);
+        let module = guard.new_handle();
+        let is_loaded = guard.device.settings.loads_eagerly;
         let add = |kernel: Kernel| {
             let overrides = guard.overrides.get(kernel.short_name()).copied().unwrap_or_default();
             let function = Function::new(kernel, module, overrides, is_loaded);

@@ -116,7 +116,8 @@ pub(crate) fn allocate(
 }
 
 pub(crate) fn free(call: Call, address: u64, stream: Handle) -> DriverResult {
-    let (mut guard, address) = (call.in_context_of(stream)?.if_captures_allow()?, address as usize);
+    let mut guard = call.in_context_of(stream)?.if_captures_allow()?;
+    let address = address as usize;
     if address == 0 {
         return Ok(());
     }

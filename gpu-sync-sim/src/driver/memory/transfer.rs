@@ -24,7 +24,8 @@ pub(crate) unsafe fn copy(
     stream: Handle,
 ) -> DriverResult {
     let mut guard = call.in_current_context()?;
-    let (target, source) = (target as usize, source as usize);
+    let target = target as usize;
+    let source = source as usize;
     if length == 0 {
         return Ok(());
     }
@@ -46,7 +47,8 @@ pub(crate) fn fill<T: Into<u32>>(
     count: usize,
     stream: Handle,
 ) -> DriverResult {
-    let (mut guard, target) = (call.in_current_context()?, target as usize);
+    let mut guard = call.in_current_context()?;
+    let target = target as usize;
     let length = count.checked_mul(size_of::<T>()).ok_or(INVALID_VALUE)?;
     if length == 0 {
         return Ok(());

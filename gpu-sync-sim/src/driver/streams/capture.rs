@@ -24,7 +24,8 @@ pub(crate) fn append(
     operation: Operation,
 ) -> DriverResult {
     let capture = active(guard, stream)?;
-    let (graph, dependencies) = (capture.graph, capture.dependencies.clone());
+    let graph = capture.graph;
+    let dependencies = capture.dependencies.clone();
     let indices = guard.node_indices(graph, &dependencies)?;
     let node = guard.add_node(graph, indices, operation)?;
     active(guard, stream)?.dependencies = vec![node];

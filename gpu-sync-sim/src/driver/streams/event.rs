@@ -58,7 +58,8 @@ pub(crate) fn elapsed(call: Call, out: Out<f32>, start: Handle, end: Handle) -> 
         let time = if event.is_timed { time_of(event)? } else { None };
         time.ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     };
-    let (start, end) = (time(start)?, time(end)?);
+    let start = time(start)?;
+    let end = time(end)?;
     // One of the two differences saturates at zero.
     out.set(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0)
 }

@@ -220,7 +220,8 @@ impl Fixture {
 
     /// Makes `call`, and opens the gate as soon as it stalls or returns.
     pub(crate) fn release_on_stall(&self, call: impl FnOnce()) {
-        let (simulator, flag) = (self.simulator, self.flag());
+        let simulator = self.simulator;
+        let flag = self.flag();
         let before = simulator.stalled_calls().len();
         thread::scope(|scope| {
             scope.spawn(|| {

@@ -37,7 +37,8 @@ impl<'a> Foreign<'a> {
 
     /// The address and the size of a variable.
     pub(crate) fn variable(&self, symbol: &CStr) -> (u64, usize) {
-        let (mut address, mut size) = (0, 0);
+        let mut address = 0;
+        let mut size = 0;
         cu!(cuModuleGetGlobal(&mut address, &mut size, self.module, symbol.as_ptr()));
         (address, size)
     }

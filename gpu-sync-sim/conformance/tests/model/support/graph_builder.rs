@@ -15,8 +15,12 @@ pub(crate) type Nodes = Vec<CUgraphNode>;
 
 /// The status of a stream's capture, and the nodes that its next one would follow.
 pub(crate) fn capture_info(stream: CUstream) -> (u32, Nodes) {
-    let (mut status, mut dependencies, mut count) = (CUstreamCaptureStatus_enum(9), ptr::null(), 0);
-    let (id, graph, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    let mut status = CUstreamCaptureStatus_enum(9);
+    let mut dependencies = ptr::null();
+    let mut count = 0;
+    let id = ptr::null_mut();
+    let graph = ptr::null_mut();
+    let edges = ptr::null_mut();
     cu!(cuStreamGetCaptureInfo(
         stream,
         &mut status,
@@ -49,8 +53,11 @@ impl GraphBuilder {
     /// Begins a capture into a new graph, and returns that graph.
     pub(crate) fn begin_capture(stream: CUstream, mode: CUstreamCaptureMode) -> Self {
         cu!(cuStreamBeginCapture(stream, mode));
-        let (mut status, mut graph) = (CUstreamCaptureStatus_enum(9), ptr::null_mut());
-        let (id, dependencies, edges) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        let mut status = CUstreamCaptureStatus_enum(9);
+        let mut graph = ptr::null_mut();
+        let id = ptr::null_mut();
+        let dependencies = ptr::null_mut();
+        let edges = ptr::null_mut();
         cu!(cuStreamGetCaptureInfo(
             stream,
             &mut status,
@@ -70,7 +77,8 @@ impl GraphBuilder {
         after: &[CUgraphNode],
         queue: impl FnOnce(),
     ) -> Nodes {
-        let (nodes, count) = (after.as_ptr(), after.len());
+        let nodes = after.as_ptr();
+        let count = after.len();
         cu!(cuStreamBeginCaptureToGraph(stream, self.0, nodes, ptr::null(), count, RELAXED));
         queue();
         let (status, dependencies) = capture_info(stream);
@@ -97,7 +105,8 @@ impl GraphBuilder {
     }
 
     pub(crate) fn condition(self, default: u32) -> u64 {
-        let (context, flags) = (get!(cuCtxGetCurrent()), CU_GRAPH_COND_ASSIGN_DEFAULT);
+        let context = get!(cuCtxGetCurrent());
+        let flags = CU_GRAPH_COND_ASSIGN_DEFAULT;
         get!(cuGraphConditionalHandleCreate(self.0, context, default, flags))
     }
 
@@ -107,7 +116,8 @@ impl GraphBuilder {
         type_: CUgraphConditionalNodeType,
         handle: u64,
     ) -> (Nodes, [Self; BODIES]) {
-        let (size, ctx) = (BODIES as u32, get!(cuCtxGetCurrent()));
+        let size = BODIES as u32;
+        let ctx = get!(cuCtxGetCurrent());
         let mut parameters = CUgraphNodeParams {
             type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,
             ..Default::default()

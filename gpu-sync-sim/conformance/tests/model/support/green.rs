@@ -25,7 +25,9 @@ pub(crate) fn split(
     flags: u32,
     least_sms: u32,
 ) -> (Vec<CUdevResource>, CUdevResource) {
-    let (all, mut count, mut rest) = (all_sms(fixture), 0, CUdevResource::default());
+    let all = all_sms(fixture);
+    let mut count = 0;
+    let mut rest = CUdevResource::default();
     let mut split_into = |groups, count: &mut u32| {
         cu!(cuDevSmResourceSplitByCount(groups, count, &all, &mut rest, flags, least_sms));
     };
@@ -41,7 +43,8 @@ pub(crate) struct GreenContext(pub(crate) CUgreenCtx);
 
 impl GreenContext {
     pub(crate) fn new(fixture: &Fixture, resources: &[CUdevResource]) -> Self {
-        let (array, count) = (resources.as_ptr().cast_mut(), resources.len() as u32);
+        let array = resources.as_ptr().cast_mut();
+        let count = resources.len() as u32;
         let descriptor = get!(cuDevResourceGenerateDesc(array, count));
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
         Self(get!(cuGreenCtxCreate(descriptor, fixture.simulator.ordinal().cast_signed(), flags)))
