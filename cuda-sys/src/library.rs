@@ -16,7 +16,7 @@ impl Library {
     ///
     /// The libraries' initialisers must be safe to run.
     pub(crate) unsafe fn open(preferred: &'static str, others: &[&str]) -> Result<Self, Error> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: loading runs only the library's initialisers, which `open` requires to be safe.
         let open = |name: &str| unsafe { libloading::Library::new(name) };
         open(preferred)
             .or_else(|error| others.iter().find_map(|name| open(name).ok()).ok_or(error))

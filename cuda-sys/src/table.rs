@@ -1,6 +1,6 @@
-//! The shape that both function tables share.
+//! The macro that defines the function tables of the driver and the runtime.
 
-/// Names the function type inside bindgen's `Option<unsafe extern "C" fn(..)>`.
+/// Gives the function type inside bindgen's `Option<unsafe extern "C" fn(..)>`.
 pub trait Nullable {
     /// The pointer that is never null.
     type Function;
@@ -34,7 +34,8 @@ macro_rules! function_table {
                         .map_or(core::ptr::null_mut(), |name| resolve(name, version))
                 };
                 Self {
-                    // SAFETY: the caller vouches for the signature, and null becomes `None`.
+                    // SAFETY: `resolve` returns a function of this signature, or null, which
+                    // is the representation of `None`.
                     $($name: unsafe {
                         core::mem::transmute::<*mut core::ffi::c_void, $pointer>(
                             address(concat!(stringify!($name), "\0"), $version),

@@ -36,7 +36,7 @@ let address = unsafe { &mut *address };
 }
 
 fn driver() -> Driver {
-    // SAFETY: the one function that it resolves has the right signature.
+    // SAFETY: `sparse_driver` resolves only `cuInit`, and `init` has that signature.
     unsafe { Driver::from_get_proc_address(sparse_driver) }
 }
 

@@ -10,14 +10,14 @@ use gpu_sync::Result;
 
 use crate::hardware::profile::Profile;
 
-/// Where programs are to run.
+/// The values of `GPU_SYNC_DEVICE`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum DeviceChoice {
     Gpu,
     Simulator,
 }
 
-/// Empty counts as unset.
+/// Reads a variable. An empty one counts as unset.
 fn read(variable: &str) -> Option<String> {
     env::var_os(variable)
         .map(|value| value.to_string_lossy().into_owned())
@@ -47,7 +47,8 @@ fn select<T>(
     }
 }
 
-/// The seed of this process. Once it has been used, every panic's message is followed by it.
+/// The process's seed. The first call installs a hook that prints the seed after every panic
+/// message.
 pub(crate) fn seed() -> u64 {
     static SEED: LazyLock<u64> = LazyLock::new(|| {
         let hash = |text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
@@ -68,10 +69,10 @@ pub(crate) fn seed() -> u64 {
     *SEED
 }
 
-/// What the real driver would take from the environment.
+/// The settings that the real driver reads from `CUDA_*` variables.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DriverSettings {
-    /// The hardware queues, at least one.
+    /// The number of hardware queues, at least one.
     pub(crate) connections: usize,
     pub(crate) launches_block: bool,
     pub(crate) loads_eagerly: bool,

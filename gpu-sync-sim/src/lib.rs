@@ -1,6 +1,6 @@
 //! Runs `gpu-sync` programs, and their real `.cu` kernels, on the CPU.
 //!
-//! It is an instrument for tests on machines with no GPU, and says nothing about speed. Depending
+//! It is for tests on machines with no GPU, and says nothing about speed. Depending
 //! on this crate makes `gpu-sync-build` compile kernels for it too; then one line gives a device:
 //!
 //! ```
@@ -9,7 +9,7 @@
 //! # Ok::<(), gpu_sync::Error>(())
 //! ```
 //!
-//! A test that needs a device to itself, or wants things to go wrong, makes a [`Simulator`]:
+//! A test that needs a device to itself, or injects failures, makes a [`Simulator`]:
 //!
 //! ```
 //! use gpu_sync_sim::{Profile, Simulator};
@@ -23,13 +23,13 @@
 //!
 //! # Design rules
 //!
-//! - **One seam.** It stands in at the driver's function table and under one device header. All
-//!   other code, on either side, is the code that ships.
-//! - **No kinder than a GPU.** Blocks that are not resident do not run, the driver calls that
-//!   deadlock beside a waiting kernel do so here, and new and freed memory is poisoned.
-//! - **Nothing is faked.** What it lacks fails the build, or fails the call with a message.
-//! - **Chance comes from a seed**, which decides where blocks are interrupted and which runs next.
-//! - **A slow host causes no stall.** The device's clock follows the work that is done.
+//! - **It replaces only the driver's function table and one device header.** All other code, on
+//!   the host and in kernels, is the code that ships.
+//! - **What hangs on a GPU hangs here.** Blocks that are not resident do not run, and the driver
+//!   calls that deadlock beside a waiting kernel do so too. New and freed memory is poisoned.
+//! - **Nothing is faked.** An unsupported feature fails the build, or fails the call with a message.
+//! - **Randomness comes from a seed**, which decides where blocks are preempted and which runs next.
+//! - **A slow host causes no timeout.** The device's clock follows the work that is done.
 //!
 //! # Environment
 //!
@@ -42,15 +42,25 @@
 
 #![allow(unsafe_code, reason = "standing in for a C library and running C++ is this crate's job")]
 
+// Each module uses only those above it. A driver call enters at `driver`, which queues work on a
+// `device`, whose thread has `execution` run the kernels of an `image`.
 mod base;
-mod device;
-mod driver;
-mod environment;
-mod execution;
+
 mod hardware;
+
+mod environment;
+
 mod image;
-mod open;
+
+mod execution;
+
+mod device;
+
+mod driver;
+
 mod simulator;
+
+mod open;
 
 pub use hardware::profile::Profile;
 pub use open::open;

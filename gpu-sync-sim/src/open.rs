@@ -10,13 +10,23 @@ use crate::simulator::Simulator;
 /// Opens the device that `GPU_SYNC_DEVICE` selects: `gpu` for the first GPU, or `sim` for a
 /// simulator. If it is unset, that is the GPU if there is one, and else the simulator.
 ///
-/// Every call gives the same device, but within [`Simulator::stand_in`]. The simulator's profile
-/// is `GPU_SYNC_SIM_PROFILE`.
+/// Every call gives the same device, except within [`Simulator::stand_in`]. `GPU_SYNC_SIM_PROFILE`
+/// selects the simulator's profile.
 ///
 /// # Errors
 ///
 /// Fails if a variable has an unknown value, if `gpu` is selected and there is none, or if there
 /// is a GPU and it cannot be opened.
+///
+/// # Examples
+///
+/// ```
+/// let gpu = gpu_sync_sim::open()?;
+/// let stream = gpu.stream()?;
+/// let buffer = stream.upload(&[1_u32, 2, 3])?;
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub fn open() -> Result<Gpu> {
     if let Some(simulator) = Simulator::current_stand_in() {
         return simulator.gpu();

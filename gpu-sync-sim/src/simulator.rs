@@ -14,13 +14,29 @@ use crate::hardware::profile::Profile;
 use crate::{driver, environment};
 
 thread_local! {
+    /// The simulator within whose [`Simulator::stand_in`] this thread is running.
     static STAND_IN: Cell<Option<Simulator>> = const { Cell::new(None) };
 }
 
 /// A simulated device, with the controls that a real one lacks.
 ///
-/// Like a real device it lasts as long as the process, but it holds a thread only while it works.
+/// Like a real device it lasts as long as the process, but it has a thread only while it has work.
 /// Failures are given as the numbers of CUDA's result codes, such as 2 for "out of memory".
+///
+/// # Examples
+///
+/// ```
+/// use gpu_sync_sim::{Profile, Simulator};
+///
+/// let simulator = Simulator::new(Profile::hopper());
+/// let stream = simulator.gpu()?.stream()?;
+/// let buffer = stream.upload(&[7_u32; 4])?;
+/// assert_eq!(stream.download(&buffer)?, [7; 4]);
+///
+/// simulator.poison(700); // CUDA_ERROR_ILLEGAL_ADDRESS
+/// assert!(stream.download(&buffer).is_err());
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Simulator {
     device: &'static Device,
@@ -29,18 +45,50 @@ pub struct Simulator {
 impl Simulator {
     /// Makes a new device, which shares nothing with any other. Its seed is `GPU_SYNC_SEED`, or
     /// else one drawn for this process.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use gpu_sync_sim::{Profile, Simulator};
+    ///
+    /// let first = Simulator::new(Profile::hopper());
+    /// let second = Simulator::new(Profile::hopper());
+    /// assert_ne!(first.gpu()?, second.gpu()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn new(profile: Profile) -> Self {
         Self::with_seed(profile, environment::seed())
     }
 
     /// Makes a new device whose schedule follows `seed`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use gpu_sync_sim::{Profile, Simulator};
+    ///
+    /// let simulator = Simulator::with_seed(Profile::hopper(), 42);
+    /// assert!(simulator.gpu()?.name().contains("seed 42"));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn with_seed(profile: Profile, seed: u64) -> Self {
         Self { device: Device::create(profile, seed) }
     }
 
     /// The simulator behind `gpu`, or `None` if that is a real one.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let gpu = gpu_sync_sim::open()?;
+    /// match gpu_sync_sim::Simulator::of(gpu) {
+    ///     Some(simulator) => println!("simulated, with seed {}", simulator.seed()),
+    ///     None => println!("a real GPU"),
+    /// }
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn of(gpu: Gpu) -> Option<Self> {
         let device = Device::get(gpu.ordinal()).filter(|_| gpu.is_simulated())?;
@@ -52,15 +100,37 @@ impl Simulator {
     /// # Errors
     ///
     /// Fails if the profile has no SM, a call was made to fail, or the context is poisoned.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let gpu = simulator.gpu()?;
+    /// assert!(gpu.is_simulated());
+    /// assert_eq!(gpu, simulator.gpu()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn gpu(&self) -> gpu_sync::Result<Gpu> {
         if self.device.profile.sms() == 0 {
             return Err(invalid("profile", "it has no SM".into()));
         }
-        // SAFETY: it behaves as `cuGetProcAddress` does, and returns this program's functions.
+        // SAFETY: `get_proc_address` returns each function only at its binding's signature, and
+        // those functions are linked into this program, so they stay loaded.
         unsafe { Gpu::open_stand_in(driver::get_proc_address, self.device.ordinal) }
     }
 
     /// Runs `program`, in which [`open()`](crate::open()) gives this device on this thread.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let opened = simulator.stand_in(gpu_sync_sim::open)?;
+    /// assert_eq!(opened, simulator.gpu()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn stand_in<T>(&self, program: impl FnOnce() -> T) -> T {
         struct Restore(Option<Simulator>);
 
@@ -78,13 +148,13 @@ impl Simulator {
         STAND_IN.get()
     }
 
-    /// What kind of device it is.
+    /// The profile that the device was made with.
     #[must_use]
     pub fn profile(&self) -> Profile {
         self.device.profile.clone()
     }
 
-    /// The seed from which the order and the length of the blocks' turns are drawn.
+    /// The seed that decides the order in which blocks run, and where they are preempted.
     #[must_use]
     pub fn seed(&self) -> u64 {
         self.device.seed
@@ -94,13 +164,14 @@ impl Simulator {
     #[must_use]
     pub fn driver() -> &'static Driver {
         static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
-            // SAFETY: it behaves as `cuGetProcAddress` does, and returns this program's functions.
+            // SAFETY: `get_proc_address` returns each function only at its binding's signature,
+            // and those functions are linked into this program, so they stay loaded.
             unsafe { Driver::from_get_proc_address(driver::get_proc_address) }
         });
         &DRIVER
     }
 
-    /// This device's number in [`driver`](Self::driver).
+    /// This device's ordinal in [`driver`](Self::driver).
     #[must_use]
     pub fn ordinal(&self) -> u32 {
         self.device.ordinal
@@ -112,6 +183,18 @@ impl Simulator {
     /// # Errors
     ///
     /// Fails if the simulator has no function of that name.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let stream = simulator.gpu()?.stream()?;
+    /// simulator.fail_call("cuMemcpyAsync", 0, 2)?; // CUDA_ERROR_OUT_OF_MEMORY
+    /// assert!(stream.upload(&[1_u32]).is_err());
+    /// assert!(stream.upload(&[1_u32]).is_ok());
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn fail_call(&self, function: &str, n: u64, code: u32) -> gpu_sync::Result<()> {
         if !driver::implements(function) {
             let reason = format!("the simulator has no function named `{function}`");
@@ -125,12 +208,31 @@ impl Simulator {
         Ok(())
     }
 
-    /// Calls off the failures that have not happened yet, and returns how many those were.
+    /// Cancels the injected failures that have not happened yet, and returns how many those were.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// simulator.fail_any_call(0, 2);
+    /// assert_eq!(simulator.call_off_failures(), 1);
+    /// assert!(simulator.gpu().is_ok());
+    /// ```
     pub fn call_off_failures(&self) -> usize {
         self.device.state.lock().call_log.injected_failures.drain(..).count()
     }
 
-    /// Lets `n` more calls through, and makes the one after them fail with `code`.
+    /// Lets `n` more calls of any function through, and makes the one after them fail with `code`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// simulator.fail_any_call(0, 999); // CUDA_ERROR_UNKNOWN
+    /// assert!(simulator.gpu().is_err());
+    /// ```
     pub fn fail_any_call(&self, n: u64, code: u32) {
         let call_log = &mut self.device.state.lock().call_log;
         let number = self.total_calls().saturating_add(n).saturating_add(1);
@@ -138,21 +240,32 @@ impl Simulator {
     }
 
     /// Kills the context, as a fault in a kernel does. Kernels stop where they are, queued work
-    /// never happens, and every later call that needs the context fails with `code`.
+    /// never runs, and every later call that needs the context fails with `code`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let gpu = simulator.gpu()?;
+    /// simulator.poison(719); // CUDA_ERROR_LAUNCH_FAILED
+    /// assert!(gpu.stream().is_err());
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn poison(&self, code: u32) {
         self.device.poison(CUresult(code));
     }
 
     /// Sets the registers of each thread of the kernel declared as `kernel`, in modules loaded
     /// from now on. Otherwise a kernel has 32, or, if its launch bounds ask for a number of blocks,
-    /// as many as that leaves. A foreign kernel goes by its symbol.
+    /// as many as that leaves. Name a foreign kernel by its symbol.
     pub fn set_registers(&self, kernel: &str, registers: u8) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
     }
 
     /// Sets the named barriers of each block of the kernel declared as `kernel`, in modules loaded
-    /// from now on. Otherwise a kernel has one. A foreign kernel goes by its symbol.
+    /// from now on. Otherwise a kernel has one. Name a foreign kernel by its symbol.
     ///
     /// # Errors
     ///
@@ -168,13 +281,25 @@ impl Simulator {
     }
 
     /// Sets the stack size that the kernel declared as `kernel` reports, in modules loaded from
-    /// now on. Otherwise it reports none. A foreign kernel goes by its symbol.
+    /// now on. Otherwise it reports none. Name a foreign kernel by its symbol.
     pub fn set_local_memory(&self, kernel: &str, bytes: u32) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().local_bytes = bytes;
     }
 
     /// How often `function`, such as `"cuLaunchKernelEx"`, has been called on this device.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let stream = simulator.gpu()?.stream()?;
+    /// let before = simulator.calls("cuMemcpyAsync");
+    /// stream.upload(&[1_u32, 2, 3])?;
+    /// assert_eq!(simulator.calls("cuMemcpyAsync"), before + 1);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn calls(&self, function: &str) -> u64 {
         self.device.state.lock().call_log.calls.get(function).copied().unwrap_or(0)
@@ -194,9 +319,9 @@ impl Simulator {
         self.device.total_calls.load(Ordering::Relaxed)
     }
 
-    /// The calls that have had to wait for a kernel or a value wait without being asked to, in
-    /// order. Beside one that waits for the host, each would be a deadlock. A call is listed while
-    /// it still blocks, but not if that work ends within a few hundred turns.
+    /// The calls that have blocked implicitly behind a kernel or a value wait, such as `cuMemFree`,
+    /// in order. Each would deadlock if that work were waiting for the calling thread. A call is
+    /// listed while it still blocks, but not if the work ends within a few hundred time slices.
     #[must_use]
     pub fn stalled_calls(&self) -> Vec<&'static str> {
         self.device.state.lock().call_log.stalled_calls.clone()
@@ -209,6 +334,18 @@ impl Simulator {
     }
 
     /// What has been created and not yet destroyed.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// let stream = simulator.gpu()?.stream()?;
+    /// let before = simulator.live_objects().device_bytes;
+    /// let _buffer = stream.upload(&[0_u8; 4096])?;
+    /// assert!(simulator.live_objects().device_bytes >= before + 4096);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn live_objects(&self) -> LiveObjects {
         let state = self.device.state.lock();

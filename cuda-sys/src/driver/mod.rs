@@ -41,7 +41,7 @@ impl Driver {
     /// stay loaded for the rest of the process.
     pub unsafe fn from_get_proc_address(get_proc_address: GetProcAddress) -> Self {
         let resolve = |name: &core::ffi::CStr, version| {
-            // A missing symbol is a success that leaves this null.
+            // For a missing symbol, the driver returns success and leaves the address null.
             let mut address = ptr::null_mut();
             // SAFETY: the name is a C string, `address` is writable, and the status is optional.
             let result = unsafe {
@@ -57,10 +57,10 @@ impl Driver {
         // SAFETY: NVIDIA's driver library is meant to be loaded at run time.
         let library = unsafe { Library::open(LIBRARY, &[]) }?;
         let address = library.address(c"cuGetProcAddress_v2");
-        // SAFETY: this is the exported name of that typedef's function, and null becomes `None`.
+        // SAFETY: `cuGetProcAddress_v2` has this signature, and null becomes `None`.
         let entry = unsafe { core::mem::transmute::<*mut c_void, Option<GetProcAddress>>(address) };
         let entry = entry.ok_or(Error::MissingSymbol("cuGetProcAddress_v2"))?;
-        // SAFETY: it is the real function, and the library is never closed.
+        // SAFETY: `entry` is the driver's own `cuGetProcAddress`, and the library is never closed.
         Ok(unsafe { Self::from_get_proc_address(entry) })
     }
 }

@@ -8,7 +8,7 @@ __device__ void indices(Report report) {
   CHECK(blockDim.x == 5 && blockDim.y == 6 && blockDim.z == 7);
   auto& of_block = visits[blockIdx.z][blockIdx.y][blockIdx.x];
   CHECK(atomicAdd(&of_block[threadIdx.z][threadIdx.y][threadIdx.x], 1) == 0);
-  // Warps are cut from the threads in the order of x, y and z.
+  // Threads are grouped into warps with x varying fastest, then y, then z.
   const unsigned rank = gpu_sync::thread_rank();
   CHECK(__shfl_sync(rank < 192 ? 0xffffffff : 0x3ffff, rank, 0) == rank / 32 * 32);
 }

@@ -1,4 +1,4 @@
-// Kernels that launch kernels. They take what those of model.cu take.
+// Kernels that launch kernels. They have the same parameters as those of model.cu.
 #include "words.cuh"
 
 using gpu_sync::platform::launch_child;

@@ -85,7 +85,7 @@ __device__ void misbehave(Words words, unsigned how) {
 }
 GPU_SYNC_KERNEL(misbehave);
 
-// It takes a conditional handle in place of the address.
+// Takes a conditional handle in place of the address.
 __device__ void set_condition(uint64_t handle, unsigned value) {
   gpu_sync::platform::set_condition(handle, value);
 }

@@ -46,7 +46,7 @@ __device__ void floats(Report report) {
 }
 GPU_SYNC_KERNEL(floats);
 
-// Each thread takes one 16-bit pattern. Between it and the next, a tie goes to the even one.
+// Each thread checks one 16-bit pattern. A value halfway to the next must round to the even one.
 template <class FromBits, class ToBits>
 __device__ void check_rounding(Report report, FromBits from_bits, ToBits to_bits) {
   const unsigned short bits = blockIdx.x * blockDim.x + threadIdx.x;

@@ -20,7 +20,7 @@ __device__ void shuffles(Report report) {
   CHECK(__shfl_down_sync(kAll, lane, 3) == (lane > 28 ? lane : lane + 3));
   CHECK(__shfl_down_sync(kAll, lane, 3, 8) == (lane % 8 > 4 ? lane : lane + 3));
   CHECK(__shfl_xor_sync(kAll, lane, 5) == (lane ^ 5));
-  CHECK(__shfl_xor_sync(kAll, lane, 8, 8) == (lane & ~8));  // It can read only earlier groups.
+  CHECK(__shfl_xor_sync(kAll, lane, 8, 8) == (lane & ~8));  // Only earlier groups can be read.
   CHECK(__shfl_xor_sync(kAll, lane + 0.1, 1) == (lane ^ 1) + 0.1);
   CHECK(__shfl_sync(kAll, -1ll - lane, 31) == -32);
 }

@@ -3,8 +3,15 @@
 
 #include <gpu_sync.cuh>
 
-// tests/model/support/fixture.rs has the same.
-enum Word { kFlag, kStarted, kValue, kSeen, kPolls, kLog };
+// tests/model/support/fixture.rs has the same indices.
+enum Word {
+  kFlag,     // Waiting kernels spin until this is not zero.
+  kStarted,  // The number of threads that have begun to wait.
+  kValue,    // A result, whose meaning depends on the kernel.
+  kSeen,     // The length of the log, or the value that `read_value` read.
+  kPolls,    // The number of times that waiting kernels have read the flag.
+  kLog,      // The first word of the log.
+};
 
 struct Words {
   __device__ unsigned* at(unsigned word) const {

@@ -3,7 +3,8 @@
 use gpu_sync::{Blocks, Buffer, Cluster, Completion, Gpu, Result, Stream};
 
 gpu_sync::kernels! {
-    // SAFETY: given the shape that it requires, each kernel touches only its span and variables.
+    // SAFETY: given the shape that it requires, each kernel touches only its span and its own
+    // variables.
     unsafe mod block {
         /// # Safety
         ///
@@ -18,14 +19,14 @@ gpu_sync::kernels! {
         fn clusters(report: &mut [u32], has_clusters: u32);
     }
 
-    // SAFETY: as above.
+    // SAFETY: each kernel touches only its span and its own variables, whatever the shape.
     unsafe mod memory {
         fn atomic_results(report: &mut [u32]);
         fn contended_atomics(report: &mut [u32]);
         fn variables(report: &mut [u32]);
     }
 
-    // SAFETY: as above.
+    // SAFETY: each kernel only computes, and writes its span.
     unsafe mod numbers {
         fn integers(report: &mut [u32]);
         fn floats(report: &mut [u32]);
@@ -34,7 +35,7 @@ gpu_sync::kernels! {
         fn narrow_arithmetic(report: &mut [u32]);
     }
 
-    // SAFETY: as above.
+    // SAFETY: each kernel only exchanges values between lanes, and writes its span.
     unsafe mod warp {
         fn shuffles(report: &mut [u32]);
         fn votes(report: &mut [u32]);
@@ -92,7 +93,7 @@ fn indices() {
     run_checks("block", |gpu, stream, report| {
         let config = Blocks::new([2, 3, 4]).threads([5, 6, 7]);
         let plan = block::load(gpu)?.indices.plan(stream, config)?;
-        // SAFETY: that is the grid it needs.
+        // SAFETY: `config` has the 2×3×4 grid that the kernel requires.
         unsafe { plan.launch(report) }
     });
 }

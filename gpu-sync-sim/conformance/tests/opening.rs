@@ -1,4 +1,5 @@
-//! Which device the environment selects. Each case is a run of this program, with one test in it.
+//! Which device the environment selects. Each case runs this test binary again, with only the test
+//! `PROBE` selected.
 
 use std::env;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! The driver's opaque pointers. Ours are numbers that are never reused, so a stale one is caught.
+//! Handles such as `CUstream`. The simulator's are numbers that are never reused, so a stale handle
+//! is always caught.
 
 use std::collections::BTreeMap;
 use std::ptr;
@@ -7,7 +8,8 @@ use gpu_sync_sys::driver::CUresult;
 
 use super::DriverResult;
 
-/// A device's ordinal plus one, above a serial number. An array of them reads as one of pointers.
+/// The high bits hold the device's ordinal plus one, and the low bits a serial number. A handle has
+/// the layout of a pointer, so a slice of them can be passed out as an array of `CUgraphNode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub(crate) struct Handle(usize);
@@ -55,7 +57,7 @@ impl Handle {
     }
 }
 
-/// The live objects of one kind.
+/// The live objects of one kind, by handle.
 #[derive(Debug)]
 pub(crate) struct HandleTable<T>(BTreeMap<Handle, T>);
 

@@ -1,9 +1,9 @@
-//! The one way in which work waits for other work.
+//! The primitive with which all work in the simulator waits for other work.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-/// Something that happens once. Clones share it.
+/// A flag that fires once, stays fired, and records when. Clones share the flag.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Latch(Arc<OnceLock<Instant>>);
 

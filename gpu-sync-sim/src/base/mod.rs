@@ -1,4 +1,4 @@
-//! Small types that every other module uses.
+//! Small types that the other modules build on: raw memory, handles and latches.
 
 mod bytes;
 mod handle;
@@ -8,5 +8,5 @@ pub(crate) use self::bytes::{FREED, RawBytes, UNWRITTEN};
 pub(crate) use self::handle::{Handle, HandleTable};
 pub(crate) use self::latch::Latch;
 
-/// What a driver call gives, or the code with which it fails.
+/// The result of a driver call, or its error code.
 pub(crate) type DriverResult<T = ()> = Result<T, gpu_sync_sys::driver::CUresult>;

@@ -1,4 +1,4 @@
-//! The record of a device's driver calls, and the failures that a test has planned for them.
+//! The log of a device's driver calls, and the failures that a test has injected into them.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -7,12 +7,12 @@ use gpu_sync_sys::driver::CUresult;
 
 use crate::base::DriverResult;
 
-/// Which call is to fail.
+/// Selects the call that is to fail.
 #[derive(Debug)]
 pub(crate) enum FailureTrigger {
-    /// The one that brings the total to this.
+    /// The call with this number, counting all functions from 1.
     AnyCall(u64),
-    /// The first of this name once there have been so many.
+    /// The first call of this function whose own count reaches the number.
     Function(String, u64),
 }
 
@@ -25,7 +25,8 @@ pub(crate) struct CallLog {
 }
 
 impl CallLog {
-    /// Counts a call, which brings all to `total`, and fails it if that was planned.
+    /// Counts a call of `function`, which is the device's `total`th call. Returns the failure that
+    /// was injected for it, if any.
     pub(crate) fn record(&mut self, function: &'static str, total: u64) -> DriverResult {
         let count = self.calls.entry(function).or_default();
         *count += 1;
@@ -36,7 +37,7 @@ impl CallLog {
         due.map_or(Ok(()), |index| Err(self.injected_failures.remove(index).1))
     }
 
-    /// Says what an error code alone cannot.
+    /// Prints and stores an explanation, for errors whose code alone says too little.
     pub(crate) fn diagnose(&mut self, message: String) {
         // Not `eprintln!`: the test harness would credit the worker's output to whichever test
         // started that thread, and hide it if that test passed.

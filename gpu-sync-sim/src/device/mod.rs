@@ -1,5 +1,19 @@
-//! A simulated device with its primary context: the objects, the queued work and the thread that
-//! does it.
+//! A simulated device: its state, and the worker thread that runs its work.
+//!
+//! Each module uses only those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`call_log`] | Call counts, injected failures and diagnostics |
+//! | [`memory`] | Allocations, copies, fills and stream memory operations |
+//! | [`objects`] | What handles refer to: streams, events, functions and graphs |
+//! | [`work`] | Stream queues, graph replays and grids |
+//! | [`state`] | All of the above, under one lock |
+//! | [`worker`] | The thread that does the work |
+//!
+//! A driver call locks the [`State`], changes objects in it, and may [submit](Device::submit) a
+//! command. The worker advances the queues, places blocks on SMs and runs them. When a command
+//! ends, the worker fires its latch and wakes the calls that wait on [`Device::progressed`].
 
 mod call_log;
 pub(crate) mod memory;
@@ -22,7 +36,7 @@ use crate::base::{DriverResult, Handle, Latch};
 use crate::environment::DriverSettings;
 use crate::hardware::profile::Profile;
 
-/// Every device there has been, by ordinal. Like real ones, they last as long as the process.
+/// Every device ever created, by ordinal. Like real ones, they last as long as the process.
 static DEVICES: RwLock<Vec<&'static Device>> = RwLock::new(Vec::new());
 
 pub(crate) struct Device {
@@ -31,11 +45,12 @@ pub(crate) struct Device {
     pub(crate) seed: u64,
     pub(crate) settings: DriverSettings,
     pub(crate) state: Mutex<State>,
-    /// It rises under that lock. It can be read without, as a forked child must.
+    /// Incremented under the `state` lock, but readable without it, which a forked child needs.
     pub(crate) total_calls: AtomicU64,
-    /// Wakes callers: work has ended, a stalled call has returned, or the context has died.
+    /// Wakes blocked driver calls when work ends, a draining call returns, or the context is
+    /// killed.
     pub(crate) progressed: Condvar,
-    /// Wakes the worker.
+    /// Wakes the worker when there is new work.
     submitted: Condvar,
     epoch: Instant,
 }
@@ -71,7 +86,8 @@ impl Device {
         Handle::context(self.ordinal)
     }
 
-    /// The seed for a stream's `launch`th launch, so that a test run alone repeats its schedule.
+    /// The scheduler's seed for a stream's `launch`th launch. It depends on nothing else, so a test
+    /// repeats its schedule when it is run alone.
     pub(crate) fn schedule_seed(&self, launch: u64) -> u64 {
         self.seed ^ launch.rotate_left(32)
     }
@@ -89,7 +105,8 @@ impl Device {
         self.progressed.wait_while(&mut state, |state| state.has_worker);
     }
 
-    /// Queues work that may begin once `after` has fired, and returns the signal of its end.
+    /// Queues a command that may begin once `after` has fired, and starts the worker if there is
+    /// none. Returns a latch that fires when the command ends.
     pub(crate) fn submit(
         &'static self,
         state: &mut State,

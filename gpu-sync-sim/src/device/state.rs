@@ -1,4 +1,4 @@
-//! All that driver calls and the worker share, under the device's one lock.
+//! The state that driver calls and the worker share, under the device's one lock.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,17 +26,17 @@ const DEFAULT_LIMITS: [(CUlimit, usize); 6] = [
 ];
 
 pub(crate) struct State {
-    /// The error that killed the context.
+    /// The error that killed the context. Every later call that needs the context returns it.
     pub(crate) sticky_error: Option<CUresult>,
     pub(crate) call_log: CallLog,
     last_handle: Handle,
 
     /// The SMs of the primary context, and of each green one.
     pub(crate) contexts: HandleTable<Arc<Partition>>,
-    /// The driver has no call that destroys these, or their descriptors.
+    /// Never shrinks, and nor does `descriptors`: the driver API cannot destroy either kind.
     pub(crate) resources: HandleTable<SmResource>,
     pub(crate) descriptors: HandleTable<Partition>,
-    /// Those that were created, and the null stream under the null handle.
+    /// Includes the null stream, under [`Handle::NULL`].
     pub(crate) streams: HandleTable<Stream>,
     pub(crate) events: HandleTable<Event>,
     pub(crate) modules: HandleTable<Module>,
@@ -53,15 +53,17 @@ pub(crate) struct State {
     pub(crate) overrides: BTreeMap<String, Overrides>,
 
     pub(crate) context_retains: usize,
-    /// Whether `printf`, `malloc` and `assert` have been set up.
+    /// Whether the device-side system calls `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_syscalls: bool,
     /// The most streams there have been at once.
     pub(crate) peak_streams: usize,
-    /// The calls that wait for the device to drain. They hold a lock that launches need.
+    /// The number of calls that are waiting for all work to end. In the real driver they hold a
+    /// lock that launches need, so launches block while this is not zero.
     pub(crate) draining_calls: usize,
 
     pub(crate) queues: Queues,
-    /// Rises, and wakes callers, once in many rounds of running blocks or of polling words.
+    /// The worker increments this, and wakes blocked calls, at a fixed interval of rounds. Those
+    /// calls measure their wait in it, so a slow host does not make them look stalled.
     pub(crate) heartbeats: u64,
     pub(super) has_worker: bool,
     pub(super) has_new_work: bool,
@@ -128,7 +130,7 @@ impl State {
         self.contexts.len() - 1
     }
 
-    /// The SMs of a context that something still refers to.
+    /// The SMs of a context. Fails if it is a green context that has been destroyed.
     pub(crate) fn partition(&mut self, context: Handle) -> DriverResult<Arc<Partition>> {
         self.contexts.get(context).cloned().map_err(|_| CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED)
     }
@@ -137,7 +139,7 @@ impl State {
         Ok(self.streams.get(stream)?.capture.is_some())
     }
 
-    /// Kills the context. Queued work never happens.
+    /// Kills the context, and discards all queued work.
     pub(super) fn kill(&mut self, code: CUresult) {
         self.sticky_error.get_or_insert(code);
         self.queues = Queues::default();
@@ -147,7 +149,7 @@ impl State {
         self.add(|state| &mut state.graphs, Graph { is_nested, ..Graph::default() })
     }
 
-    /// The places of `nodes` in `graph`. Fails unless they are distinct nodes of it.
+    /// The indices of `nodes` in `graph`. Fails unless they are distinct nodes of that graph.
     pub(crate) fn node_indices(
         &mut self,
         graph: Handle,
@@ -203,7 +205,8 @@ impl State {
         Ok(())
     }
 
-    /// Ends a capture whose graph nobody will be given.
+    /// Ends a capture without returning its graph, and destroys the graph if the capture created
+    /// it.
     pub(crate) fn abandon(&mut self, capture: Capture) -> DriverResult {
         if capture.owns_graph { self.destroy_graph(capture.graph) } else { Ok(()) }
     }

@@ -1,4 +1,4 @@
-//! The thread that is the device: it moves the queues on, places blocks and runs them.
+//! The device's thread. It advances the queues, places blocks on SMs and runs them.
 
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,11 @@ use crate::hardware::occupancy::{SmAllocation, SmAllocator};
 const ROUNDS_PER_HEARTBEAT: u64 = 128;
 /// The thread ends, and frees its stacks, after this long without work.
 const IDLE_LIFETIME: Duration = Duration::from_millis(500);
-/// While blocks only poll, the thread naps now and then: the host thread that they wait for may
-/// need this core.
+/// While blocks only poll, the worker sleeps at this interval, because the host thread that they
+/// wait for may need its core.
 const POLLING_ROUNDS_PER_SLEEP: u32 = 64;
 const MIN_SLEEP: Duration = Duration::from_micros(50);
-/// While streams only wait for values, each nap is this fraction of the wait so far.
+/// While streams only wait for values, each sleep lasts the wait so far divided by this.
 const WAIT_PER_SLEEP: u32 = 8;
 const MAX_SLEEP: Duration = Duration::from_millis(1);
 
@@ -50,7 +50,7 @@ impl Worker {
         }
     }
 
-    /// Works until the context dies or has long been idle.
+    /// Runs until the context is killed, or has been idle for [`IDLE_LIFETIME`].
     fn run(mut self, state: &mut MutexGuard<State>) -> Result<(), Fault> {
         let mut rounds = 0_u64;
         while state.sticky_error.is_none() {
@@ -60,7 +60,7 @@ impl Worker {
             if !self.scheduler.is_idle() {
                 self.run_blocks(state)?;
             } else if state.queues.is_polling() {
-                // A plain store can end the wait, and nothing announces one.
+                // A plain store by the host can end a value wait, and wakes nobody.
                 let sleep =
                     (self.advanced_at.elapsed() / WAIT_PER_SLEEP).clamp(MIN_SLEEP, MAX_SLEEP);
                 self.device.submitted.wait_for(state, sleep);
@@ -107,7 +107,7 @@ impl Worker {
         state.has_new_work = true;
     }
 
-    /// Does all that can be done without running a block.
+    /// Advances commands and places blocks until nothing more can happen without running a block.
     fn advance(&mut self, state: &mut State) -> Result<(), Fault> {
         let connections = self.device.settings.connections;
         loop {

@@ -11,7 +11,7 @@ use crate::base::DriverResult;
 
 macro_rules! results {
     ($($code:ident: $description:literal,)*) => {
-        /// It ends in a NUL.
+        /// The text ends in a NUL.
         fn describe(code: CUresult) -> Option<&'static str> {
             match code {
                 $(CUresult::$code => Some(concat!($description, "\0")),)*

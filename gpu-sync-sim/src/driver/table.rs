@@ -1,7 +1,7 @@
-//! The driver API, as `cuGetProcAddress` serves it.
+//! The driver's function table, as `cuGetProcAddress` returns it.
 //!
-//! To add a function, write it in the module of its kind and give it a row in the table below. The
-//! row is checked against the binding's type, and turns raw arguments into safe ones.
+//! To add a function, write its body in the folder of its topic and give it a row in the table
+//! below. The row is checked against the binding's type, and converts raw arguments to safe ones.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -17,11 +17,11 @@ use super::kernels::{function, launch, module};
 use super::memory::{allocation, peer, pool, transfer};
 use super::streams::{capture, event, mem_op, stream};
 
-/// Each row is a function's name, its type, and the body that serves it, with one letter for each
-/// of its parameters.
+/// Defines the `extern "C"` entry points. Each row has a function's name, its `PFN_*` type, and its
+/// body, with one letter for each parameter.
 macro_rules! entry_points {
     ($($name:ident: $type:ident => $body:path [$($parameter:ident),*];)*) => {
-        /// The function called `name`, and the name of its type.
+        /// The address of the function called `name`, and the name of its `PFN_*` type.
         fn look_up(name: &str) -> Option<(*mut c_void, &'static str)> {
             $(
                 #[allow(non_snake_case)]
@@ -29,10 +29,11 @@ macro_rules! entry_points {
                     $($parameter: <$type as Signature>::$parameter),*
                 ) -> CUresult {
                     let call = Call::new(stringify!($name));
-                    // SAFETY: the caller keeps to the driver's rules for this function, on which
-                    // alone the conversions and any unsafe body rely.
-                    let outcome = unsafe { $body(call, $(FromRaw::from_raw($parameter)),*) };
-                    outcome.err().unwrap_or(CUresult::CUDA_SUCCESS)
+                    // SAFETY: CUDA documents that each pointer is null or valid for the call, with
+                    // the length and type that the other arguments state. The conversions and the
+                    // unsafe bodies require nothing more.
+                    let result = unsafe { $body(call, $(FromRaw::from_raw($parameter)),*) };
+                    result.err().unwrap_or(CUresult::CUDA_SUCCESS)
                 }
                 const _: $type = Some($name);
                 if name == stringify!($name) {
@@ -177,11 +178,11 @@ pub(crate) fn implements(function: &str) -> bool {
     look_up(function).is_some()
 }
 
-/// `cuGetProcAddress`. It serves each function only at the version of its binding.
+/// `cuGetProcAddress`. It finds each function only at the version of its binding.
 ///
 /// # Safety
 ///
-/// `symbol` is a string. `function` and `status` are writable or null.
+/// `symbol` is a C string. `function` and `status` are writable or null.
 pub(crate) unsafe extern "C" fn get_proc_address(
     symbol: *const c_char,
     function: *mut *mut c_void,

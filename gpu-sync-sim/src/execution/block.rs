@@ -1,4 +1,4 @@
-//! A resident block, and one turn of it.
+//! A resident block, and running it for one time slice.
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
@@ -15,18 +15,19 @@ use crate::base::{RawBytes, UNWRITTEN};
 use crate::hardware::profile::WARP_SIZE;
 use crate::image::abi::{BlockRegisters, ChildLaunch, Request};
 
-/// How a turn ended.
+/// Why a block's time slice ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SliceEnd {
-    /// Its steps ran out, with this many threads still at work.
+    /// The slice's steps ran out, with this many threads still runnable.
     Preempted {
         threads: usize,
     },
-    /// It waits for memory or the clock. `synchronized` tells whether any threads met or exited first.
+    /// The block is polling memory or the clock. `synchronized` tells whether any thread did more
+    /// than poll, such as reach a barrier or exit.
     Waiting {
         synchronized: bool,
     },
-    /// For the first time, it let dependent launches start.
+    /// The block triggered programmatic dependent launch for the first time.
     Released,
     Ended,
 }
@@ -35,10 +36,11 @@ pub(super) struct Block {
     /// A thread has a fiber, and so a stack, only from its first step to its last.
     fibers: Vec<Option<Fiber>>,
     sync: BlockSync,
-    /// The threads that have polled in this turn, and wait for the next.
+    /// The threads that have polled in this slice, and resume in the next.
     polling: Vec<usize>,
     registers: BlockRegisters,
-    /// Where kernels find the `__shared__` variables, which hold this block's during its turn.
+    /// The memory of the image's `__shared__` variables. All blocks use it, so `saved_shared` is
+    /// copied in for each slice, and out again afterwards.
     shared_segment: *mut [u8],
     saved_shared: Box<[u8]>,
     _dynamic_shared: RawBytes,
@@ -101,18 +103,20 @@ impl Block {
         let predecessor_runs = !self.inputs.predecessor.has_fired();
         let predecessor_runs = predecessor_runs.into();
         let machine = self.inputs.kernel.image.machine();
-        // SAFETY: the invocation keeps the image loaded, and only the device's thread runs it. A
-        // block cannot leave that thread, so the segment is still this thread's.
+        // SAFETY: `inputs` keeps the image loaded, and only the device's thread runs the image. The
+        // segment is thread-local, and `Block` is not `Send`, so it is still this thread's.
         unsafe {
             (*machine).block = BlockRegisters { nanoseconds, predecessor_runs, ..self.registers };
             (*machine).steps_left = steps.into();
             (*self.shared_segment).copy_from_slice(&self.saved_shared);
         }
         let slice_end = self.run_threads(stacks, child_queue);
-        // SAFETY: as above, and no kernel code is running.
+        // SAFETY: the image is still loaded, and every fiber is suspended, so nothing else uses the
+        // machine or the segment.
         unsafe {
             self.saved_shared.copy_from_slice(&*self.shared_segment);
-            // Static destructors count steps too, and have no fiber to suspend.
+            // The image's static destructors count steps too, but run on no fiber, so they must
+            // never be preempted.
             (*machine).steps_left = i64::MAX;
             (*machine).stack_limit = 0;
         }
@@ -132,13 +136,13 @@ impl Block {
         self.sync.ready.extend(self.polling.drain(..).map(ReadyThread::new));
         let mut synchronized = false;
         while let Some(ReadyThread { thread, reply }) = self.sync.ready.pop_front() {
-            let Some(call) = self.resume(thread, reply, stacks)? else {
+            let Some(request) = self.resume(thread, reply, stacks)? else {
                 self.sync.exit(thread);
                 synchronized = true;
                 continue;
             };
-            synchronized |= call.request != Request::Poll;
-            if let Some(slice_end) = self.entry_points(thread, call, child_queue)? {
+            synchronized |= request.kind != Request::Poll;
+            if let Some(slice_end) = self.handle_request(thread, request, child_queue)? {
                 return Ok(slice_end);
             }
         }
@@ -152,7 +156,7 @@ impl Block {
         }
     }
 
-    /// Runs a thread until its next call, or returns `None` if it exits first.
+    /// Runs a thread until its next request, or returns `None` if it exits first.
     fn resume(
         &mut self,
         thread: usize,
@@ -167,26 +171,26 @@ impl Block {
                 unstarted.insert(Fiber::new(&self.inputs, index, stack))
             }
         };
-        // SAFETY: we hold the invocation, and `run_slice` has set up the machine.
-        let call = unsafe { fiber.resume(reply) };
-        if call.is_none()
+        // SAFETY: `self.inputs` is alive, and `run_slice` has set up the machine for this block.
+        let request = unsafe { fiber.resume(reply) };
+        if request.is_none()
             && let Some(stack) = fiber.take_stack()
         {
             stacks.give_back(stack);
         }
-        Ok(call)
+        Ok(request)
     }
 
-    /// Acts on a thread's call, which may end the turn.
-    fn entry_points(
+    /// Handles a thread's request. Returns `Some` if that ends the time slice.
+    fn handle_request(
         &mut self,
         thread: usize,
-        call: ThreadRequest,
+        request: ThreadRequest,
         child_queue: &mut ChildQueue,
     ) -> Result<Option<SliceEnd>, Fault> {
         let fault = |code, what: &str| Err(Fault::new(code, format!("thread {thread} {what}")));
         let ready = &mut self.sync.ready;
-        match call.request {
+        match request.kind {
             Request::Poll => self.polling.push(thread),
             Request::Preempt => {
                 ready.push_back(ReadyThread::new(thread));
@@ -199,27 +203,30 @@ impl Block {
             }
             Request::SetCondition => {
                 let conditions = self.inputs.conditions.as_ref();
-                if !conditions.is_some_and(|values| values.set(call.value, call.mask)) {
-                    let what = format!("set the condition {:#x} outside its graph", call.value);
+                if !conditions.is_some_and(|values| values.set(request.value, request.mask)) {
+                    let what = format!("set the condition {:#x} outside its graph", request.value);
                     return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
                 }
                 ready.push_front(ReadyThread::new(thread));
             }
             Request::LaunchChild => {
                 // SAFETY: `launch_child` passes a record that lies on the suspended thread's stack.
-                let launch =
-                    unsafe { &*ptr::with_exposed_provenance::<ChildLaunch>(call.value as usize) };
-                // SAFETY: it has filled that in with parameters of the type that the entry takes.
+                let launch = unsafe {
+                    &*ptr::with_exposed_provenance::<ChildLaunch>(request.value as usize)
+                };
+                // SAFETY: `launch_child` fills the record with parameters of the type that the
+                // entry takes.
                 match unsafe { child_queue.push(&self.inputs.kernel, launch) }? {
-                    // The thread waits a turn, so that the child can overtake it.
+                    // The parent thread waits for the next slice, so that the child can overtake
+                    // it.
                     LaunchStatus::Launched if launch.is_tail == 0 => self.polling.push(thread),
                     status => ready.push_front(ReadyThread { thread, reply: status as u64 }),
                 }
             }
-            Request::Barrier => self.sync.arrive_at_barrier(thread, call.value),
+            Request::Barrier => self.sync.arrive_at_barrier(thread, request.value),
             Request::Trap => return fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, "trapped"),
             Request::Assert => {
-                let text = ptr::with_exposed_provenance::<c_char>(call.value as usize);
+                let text = ptr::with_exposed_provenance::<c_char>(request.value as usize);
                 // SAFETY: the runtime passes a string that lies on the suspended thread's stack.
                 let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
                 return fault(CUresult::CUDA_ERROR_ASSERT, &format!("failed the assertion {text}"));
@@ -229,18 +236,18 @@ impl Block {
                 return fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, &what);
             }
             Request::BadAddress => {
-                let what = format!("used the bad address {:#x}", call.value);
+                let what = format!("used the bad address {:#x}", request.value);
                 return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
             }
             Request::BadInstruction => {
                 let what = "divided an integer by zero, or did something else that is undefined";
                 return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, what);
             }
-            _ if call.mask >> (thread as u32 % WARP_SIZE) & 1 == 0 => {
-                let what = format!("is not in the mask {:#010x} that it passed", call.mask);
+            _ if request.mask >> (thread as u32 % WARP_SIZE) & 1 == 0 => {
+                let what = format!("is not in the mask {:#010x} that it passed", request.mask);
                 return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, &what);
             }
-            _ => self.sync.arrive_in_warp(thread, call),
+            _ => self.sync.arrive_in_warp(thread, request),
         }
         Ok(None)
     }

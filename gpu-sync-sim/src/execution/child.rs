@@ -1,4 +1,4 @@
-//! The launches that kernels make.
+//! Dynamic parallelism: the launches that kernels make.
 
 use super::{Fault, Shape};
 use crate::base::RawBytes;
@@ -6,7 +6,7 @@ use crate::hardware::profile::{DEFAULT_SHARED_BYTES, MAX_THREADS_PER_BLOCK};
 use crate::image::Kernel;
 use crate::image::abi::ChildLaunch;
 
-/// A kernel's launch that has passed its checks.
+/// A device-side launch that has passed its checks.
 #[derive(Debug)]
 pub(crate) struct ChildGrid {
     pub(crate) kernel: Kernel,
@@ -23,10 +23,10 @@ pub(super) enum LaunchStatus {
     TooManyPending = 69,
 }
 
-/// Collects the launches of one round.
+/// Collects the device-side launches of one round.
 #[derive(Debug)]
 pub(super) struct ChildQueue {
-    /// How many more may be pending.
+    /// How many more launches the limit on pending launches allows.
     capacity: usize,
     pub(super) children: Vec<ChildGrid>,
 }
@@ -60,7 +60,7 @@ impl ChildQueue {
         let Some(capacity) = self.capacity.checked_sub(1) else {
             return Ok(LaunchStatus::TooManyPending);
         };
-        // SAFETY: the caller's condition.
+        // SAFETY: `launch.parameters` is readable for `launch.parameter_bytes`.
         let copy = unsafe { RawBytes::copy_of(launch.parameters, launch.parameter_bytes as usize) };
         let parameters = copy.ok_or_else(Fault::out_of_host_memory)?;
         self.children.push(ChildGrid { kernel, shape, parameters, is_tail: launch.is_tail != 0 });

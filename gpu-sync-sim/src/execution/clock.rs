@@ -1,18 +1,19 @@
 //! The time that kernels see.
 //!
-//! A GPU runs its threads at once and the simulator runs them one by one, so real time would make
-//! a block that waits for a busy one miss its deadline. The clock instead keeps the pace of the
-//! slowest block, and follows real time only while every block waits. It never runs ahead.
+//! A GPU runs its threads at once and the simulator runs them one by one, so in real time a block
+//! that waits for a busy one would time out. The clock instead advances at the pace of the slowest
+//! block, and follows real time only while every block waits. It never runs ahead of real time.
 
 use std::time::{Duration, Instant};
 
 use super::block::SliceEnd;
 
-/// About what a GPU's thread takes for a basic block.
+/// Roughly the time that a GPU thread takes for one step, which is one basic block of code.
 const STEP: Duration = Duration::from_nanos(20);
-/// About what a GPU takes to pass a word between blocks, or to replace a block.
+/// Roughly the time that a GPU takes to pass a word between blocks, or to replace a block.
 pub(super) const BLOCK_LATENCY: Duration = Duration::from_micros(1);
-/// A round that takes longer was descheduled, and perhaps so was the host thread it waits for.
+/// The most that one round can add to the clock. A round that takes longer was descheduled by the
+/// OS, and so perhaps was the host thread that the blocks wait for.
 pub(super) const LONGEST_ROUND: Duration = Duration::from_micros(250);
 
 #[derive(Debug)]
@@ -38,14 +39,14 @@ impl Clock {
         self.advanced_at = real_now;
     }
 
-    /// Jumps to real time, which no wait can notice while the device is idle.
+    /// Jumps to real time. The device must be idle, so that no kernel sees the jump.
     pub(super) fn catch_up(&mut self, real_now: Instant) {
         self.now = real_now - self.epoch;
         self.advanced_at = real_now;
     }
 }
 
-/// The most time that a GPU would have needed for a turn of at most `steps`.
+/// The most time that a GPU would have needed for a slice of at most `steps`.
 pub(super) fn duration_of(slice_end: SliceEnd, steps: u32) -> Duration {
     match slice_end {
         SliceEnd::Preempted { threads } => STEP * steps / threads as u32,

@@ -1,4 +1,4 @@
-//! The values by which a graph's conditional nodes choose, which its kernels set.
+//! The values of a graph's conditional handles, which kernels set and conditional nodes read.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,12 +12,12 @@ impl ConditionValues {
         Self(values.iter().map(|&(handle, value)| (handle, value.into())).collect())
     }
 
-    /// `handle` is one of the graph's, as instantiation has checked.
+    /// `handle` must belong to the graph, which instantiation has checked.
     pub(crate) fn get(&self, handle: u64) -> u32 {
         self.0[&handle].load(Ordering::Relaxed)
     }
 
-    /// Tells whether the handle is one of the graph's.
+    /// Returns false if the handle does not belong to the graph.
     pub(super) fn set(&self, handle: u64, value: u32) -> bool {
         self.0.get(&handle).inspect(|word| word.store(value, Ordering::Relaxed)).is_some()
     }

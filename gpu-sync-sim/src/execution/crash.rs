@@ -1,4 +1,5 @@
-//! Turns a kernel's bad address into a fault of its context, where it would end the process.
+//! Signal handlers that turn a crash in a kernel into a fault of its context, so that the process
+//! survives.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -14,7 +15,7 @@ const SIGNALS: [(c_int, Request); 4] = [
     (libc::SIGILL, Request::BadInstruction),
 ];
 
-/// What handled each signal before, and still handles it outside kernels.
+/// The earlier handler of each signal, which still gets the signals that no kernel caused.
 static PREVIOUS: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
 
 /// Installs the handler, once for the process.
@@ -26,8 +27,8 @@ pub(super) fn catch_crashes() {
             unsafe {
                 let [mut ours, mut previous] = mem::zeroed::<[libc::sigaction; 2]>();
                 ours.sa_sigaction = handle as *const () as usize;
-                // For a kernel the handler never returns, so it must not block the signal. The
-                // standard library's report of a stack overflow needs the alternate stack.
+                // The handler never returns to a kernel, so it must not leave the signal blocked.
+                // The standard library needs the alternate stack to report a stack overflow.
                 ours.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK;
                 libc::sigaction(signal, &ours, &mut previous);
                 previous
@@ -44,14 +45,16 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context:
     if !was_sent {
         // SAFETY: the system raised the signal for a fault, so the record has an address.
         let address = unsafe { info.si_addr() }.addr();
-        let call =
-            ThreadRequest { request: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
-        // SAFETY: both requests are faults.
-        unsafe { fiber::abandon_running(call) };
+        let request =
+            ThreadRequest { kind: SIGNALS[index].1, value: address as u64, mask: 0, source: 0 };
+        // SAFETY: `BadAddress` and `BadInstruction` are faults, so the fiber is never resumed.
+        unsafe { fiber::abandon_running(request) };
     }
-    // No kernel did it. Step aside, so that the instruction's retry meets the earlier handler.
+    // No kernel caused the signal. Restore the earlier handler, which then runs when the faulting
+    // instruction is retried.
     if let Some(previous) = PREVIOUS.get() {
-        // SAFETY: that action was installed before, and both calls are safe in a handler.
+        // SAFETY: `previous` is an action that `sigaction` returned, and both calls are
+        // async-signal-safe.
         unsafe {
             libc::sigaction(signal, &previous[index], ptr::null_mut());
             if was_sent {

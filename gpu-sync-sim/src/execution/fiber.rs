@@ -1,4 +1,4 @@
-//! One CUDA thread, and the switch between it and the simulator.
+//! The fiber that runs one CUDA thread, and the switch between it and the scheduler.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -11,14 +11,14 @@ use super::stack::Stack;
 use crate::image::abi::{Machine, Request};
 
 thread_local! {
-    /// The machine of the fiber that this OS thread is in, or null.
+    /// The machine of the fiber that this OS thread is running, or null.
     static RUNNING: Cell<*const Machine> = const { Cell::new(ptr::null()) };
 }
 
-/// A request with its operands.
+/// What a CUDA thread asks of the simulator when it suspends itself.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ThreadRequest {
-    pub(super) request: Request,
+    pub(super) kind: Request,
     pub(super) value: u64,
     /// The lanes that take part in a warp operation.
     pub(super) mask: u32,
@@ -43,8 +43,9 @@ impl Fiber {
         let stack_limit = stack.checked_limit();
         let coroutine =
             Coroutine::with_stack(stack, move |yielder: &Yielder<u64, ThreadRequest>, _| {
-                // SAFETY: this runs inside `resume`, whose caller keeps the invocation alive and the
-                // machine to itself. Whoever launched the kernel vouched for its parameters.
+                // SAFETY: this runs inside `resume`, whose caller keeps `inputs` alive and has
+                // exclusive use of the machine. The launch requires parameters with which the entry
+                // is sound.
                 unsafe {
                     (*machine).fiber = ptr::from_ref(yielder).cast();
                     (*machine).suspend = Some(suspend);
@@ -54,15 +55,17 @@ impl Fiber {
         Self { coroutine: Some(coroutine), machine, index, stack_limit }
     }
 
-    /// Gives the thread the reply to its last call, and runs it until its next call or its end.
+    /// Gives the thread the reply to its last request, and runs it until its next request or its
+    /// end.
     ///
     /// # Safety
     ///
-    /// The invocation is alive, its image's machine describes this thread's block, and no other
-    /// OS thread uses that machine.
+    /// The `GridInputs` that the fiber was made with are alive, the image's machine describes this
+    /// thread's block, and no other OS thread uses that machine.
     #[inline]
     pub(super) unsafe fn resume(&mut self, reply: u64) -> Option<ThreadRequest> {
-        // SAFETY: the caller's conditions.
+        // SAFETY: the inputs keep the image and its machine loaded, and no other OS thread uses the
+        // machine.
         unsafe {
             (*self.machine).thread = self.index;
             (*self.machine).stack_limit = self.stack_limit;
@@ -72,12 +75,12 @@ impl Fiber {
         let result = coroutine.resume(reply);
         RUNNING.set(ptr::null());
         match result {
-            CoroutineResult::Yield(call) => Some(call),
+            CoroutineResult::Yield(request) => Some(request),
             CoroutineResult::Return(()) => None,
         }
     }
 
-    /// Ends the thread wherever it is.
+    /// Ends the thread without unwinding, and returns its stack.
     pub(super) fn take_stack(&mut self) -> Option<Stack> {
         let mut coroutine = self.coroutine.take()?;
         // SAFETY: the Rust frames on its stack own nothing, and a GPU runs no destructors either.
@@ -93,19 +96,18 @@ impl Drop for Fiber {
     }
 }
 
-/// Leaves the running fiber for good, with `call` as its last. Returns only if no fiber runs.
+/// Leaves the running fiber for good, with the given request as its last. Returns only if no fiber
+/// is running.
 ///
 /// # Safety
 ///
-/// `call` is a fault, so that the fiber is never resumed.
+/// The request is a fault, so that the fiber is never resumed.
 #[cfg(target_os = "linux")]
-pub(super) unsafe fn abandon_running(
-    ThreadRequest { request, value, mask, source }: ThreadRequest,
-) {
+pub(super) unsafe fn abandon_running(ThreadRequest { kind, value, mask, source }: ThreadRequest) {
     let machine = RUNNING.get();
     if !machine.is_null() {
         // SAFETY: while a kernel's code runs, its machine holds its yielder.
-        unsafe { suspend((*machine).fiber, request, value, mask, source) };
+        unsafe { suspend((*machine).fiber, kind, value, mask, source) };
     }
 }
 
@@ -114,12 +116,12 @@ pub(super) unsafe fn abandon_running(
 /// `fiber` is the yielder of the coroutine that calls this.
 unsafe extern "C" fn suspend(
     fiber: *const c_void,
-    request: Request,
+    kind: Request,
     value: u64,
     mask: u32,
     source: u32,
 ) -> u64 {
     // SAFETY: a yielder lives as long as its coroutine runs.
     let yielder = unsafe { &*fiber.cast::<Yielder<u64, ThreadRequest>>() };
-    yielder.suspend(ThreadRequest { request, value, mask, source })
+    yielder.suspend(ThreadRequest { kind, value, mask, source })
 }

@@ -1,7 +1,10 @@
-//! Running resident blocks. This knows nothing of streams or of the driver's API.
+//! Runs the blocks that are resident on SMs. This module knows nothing of streams or of the driver
+//! API.
 //!
-//! One OS thread runs a whole device. Each CUDA thread is a fiber; the threads of a block run in
-//! that block's *turn*; and in a *round* the resident blocks each have a turn.
+//! One OS thread runs a whole device, and each CUDA thread is a [`fiber`]. In each *round*, the
+//! [`scheduler`] gives every resident [`block`] one *time slice*, which is measured in *steps*:
+//! basic blocks of the kernel's code. A fiber suspends itself with a request when it polls, reaches
+//! a barrier or warp operation ([`sync`]), launches a [`child`], or runs out of steps.
 
 mod block;
 mod child;
@@ -51,7 +54,7 @@ impl Shape {
         self.block.into_iter().fold(1, u32::saturating_mul)
     }
 
-    /// Whether no side of the grid or of a block is empty or too long.
+    /// Whether every dimension of the grid and of the block is at least 1 and within its limit.
     pub(crate) fn has_valid_dimensions(&self) -> bool {
         let fits = |size: [u32; 3], max: [u32; 3]| {
             (0..3).all(|axis| (1..=max[axis]).contains(&size[axis]))
@@ -59,7 +62,8 @@ impl Shape {
         fits(self.grid, MAX_GRID_SIZE) && fits(self.block, MAX_BLOCK_SIZE)
     }
 
-    /// The index of the `rank`th block to be placed. A cluster's blocks come together.
+    /// The `blockIdx` of the `rank`th block to be placed. The blocks of a cluster have consecutive
+    /// ranks.
     fn block_index(&self, rank: u64) -> [u32; 3] {
         let clusters = [0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis]);
         let cluster = coordinates(rank / u64::from(self.cluster_blocks()), clusters);
@@ -68,26 +72,27 @@ impl Shape {
     }
 }
 
-/// Where `rank` lies in a box of `size`, with x varying fastest.
+/// Converts a linear index to coordinates within `size`, with x varying fastest.
 fn coordinates(rank: u64, size: [u32; 3]) -> [u32; 3] {
     let [x, y, _] = size.map(u64::from);
     [rank % x, rank / x % y, rank / x / y].map(|coordinate| coordinate as u32)
 }
 
-/// All that the blocks of one launch need in order to run.
+/// What the blocks of one grid need in order to run.
 #[derive(Debug)]
 pub(crate) struct GridInputs {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) shape: Shape,
     pub(crate) parameters: Arc<RawBytes>,
-    /// The end of the work just ahead, which a dependent launch may overlap.
+    /// Fires when the previous work in the stream ends. A programmatic dependent launch can start
+    /// before that.
     pub(crate) predecessor: Latch,
-    /// Those of the graph that it is part of.
+    /// The conditional handles of the graph that launched the grid, if one did.
     pub(crate) conditions: Option<Arc<ConditionValues>>,
     pub(crate) has_host_atomics: bool,
 }
 
-/// Something that a kernel did, which kills the context.
+/// An error in a kernel or other queued work, which kills the context.
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) code: CUresult,

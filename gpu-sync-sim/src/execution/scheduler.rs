@@ -1,4 +1,4 @@
-//! Which block runs when. All chance in that comes from the seed.
+//! Decides which block runs when. Every random choice comes from the seed.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,19 +12,22 @@ use super::clock::{self, Clock};
 use super::stack::Stacks;
 use super::{Fault, GridInputs};
 
-/// Turns differ in length by powers of two, so that blocks are interrupted at all kinds of places.
+/// A round's slices have about 2^n steps, for a random n in this range, so that blocks are
+/// preempted at many different points.
 const STEP_EXPONENTS: RangeInclusive<u32> = 6..=16;
-/// Once in this many rounds, a block sits out for a while.
+/// On average once in this many rounds, one block is delayed by up to [`LONGEST_DELAY`] rounds.
 const ROUNDS_PER_DELAY: u32 = 64;
 const LONGEST_DELAY: u32 = 16;
-/// The rounds that a block sits out after releasing its dependents, so that they do overtake it.
+/// The rounds that a block skips after it triggers dependent launch, so that the dependent grid
+/// does overtake it.
 const DELAY_AFTER_RELEASE: u32 = 64;
 
-/// What a block has done that matters beyond it. `T` is the caller's name for the block.
+/// What a block did in a round that the device must act on. `T` identifies the block.
 #[derive(Debug)]
 pub(crate) enum BlockProgress<T> {
     Launched(T, ChildGrid),
-    /// It has let dependent launches start. Every block does so once, at the latest as it ends.
+    /// The block has triggered programmatic dependent launch. Every block does so once, at the
+    /// latest when it ends.
     Released(T),
     Ended(T),
 }
@@ -60,12 +63,12 @@ impl<T: Copy> Scheduler<T> {
         self.residents.is_empty()
     }
 
-    /// How many rounds in a row have held nothing but polls.
+    /// The number of consecutive rounds in which every block only polled.
     pub(crate) fn polling_rounds(&self) -> u32 {
         self.polling_rounds
     }
 
-    /// Begins a spell of work on an idle device.
+    /// Reseeds the scheduler and catches the clock up, when an idle device gets a grid.
     pub(crate) fn restart(&mut self, seed: u64) {
         self.rng.seed(seed);
         self.clock.catch_up(Instant::now());
@@ -83,7 +86,7 @@ impl<T: Copy> Scheduler<T> {
         Ok(())
     }
 
-    /// Gives the resident blocks a turn each, in which they may launch `capacity` children in all.
+    /// Gives each resident block one time slice. Together they may launch `capacity` child grids.
     /// After a fault, the scheduler must only be dropped.
     pub(crate) fn run_round(&mut self, capacity: usize) -> Result<Vec<BlockProgress<T>>, Fault> {
         self.rng.shuffle(&mut self.residents);

@@ -10,14 +10,16 @@ use std::rc::Rc;
 use corosensei::stack::StackPointer;
 use memmap2::{MmapMut, MmapOptions};
 
-/// What a kernel's thread may use.
+/// The stack that a CUDA thread may use.
 pub(super) const USABLE_BYTES: usize = 96 << 10;
-/// For what does not check the stack pointer: the C library, and the switch to the scheduler.
+/// Extra stack for code that does not check the stack pointer: the C library, and the switch to the
+/// scheduler.
 const HEADROOM_BYTES: usize = 32 << 10;
 /// Not a multiple of the page size, so that the tops of stacks fall in different cache sets.
 const STRIDE: usize = USABLE_BYTES + HEADROOM_BYTES + 320;
 const STACKS_PER_SLAB: usize = 256;
-/// Below a slab's lowest stack. A frame is checked once it is made, and CUDA allows 512 KiB.
+/// Padding below a slab's lowest stack. The stack pointer is checked only after a frame is pushed,
+/// and CUDA allows frames of 512 KiB.
 const OVERSHOOT_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -33,9 +35,9 @@ impl Stack {
     }
 }
 
-// SAFETY: the range is aligned, mapped and this stack's alone. In place of a guard page, a kernel
-// reports its own overflow. That can only have spoilt other stacks of the slab, and it ends the
-// context, so none of their fibers is resumed.
+// SAFETY: the range is aligned, mapped and used by this stack alone. In place of a guard page, a
+// kernel reports its own overflow. An overflow can only have corrupted other stacks of the slab,
+// and it kills the context, so none of their fibers is resumed.
 unsafe impl corosensei::stack::Stack for Stack {
     fn base(&self) -> StackPointer {
         self.bottom.saturating_add(STRIDE)
@@ -78,7 +80,8 @@ impl Stacks {
     fn add_slab(&mut self) -> io::Result<()> {
         let length = OVERSHOOT_BYTES + STACKS_PER_SLAB * STRIDE;
         let mut slab = MmapOptions::new().len(length).stack().no_reserve_swap().map_anon()?;
-        // Most stacks touch one page. This fails only where there are no huge pages anyway.
+        // Most stacks touch one page, so huge pages would waste memory. The call fails only where
+        // there are none anyway.
         #[cfg(target_os = "linux")]
         let _ = slab.advise(memmap2::Advice::NoHugePage);
         let first = slab.as_mut_ptr().expose_provenance() + OVERSHOOT_BYTES;

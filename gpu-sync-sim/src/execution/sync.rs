@@ -1,6 +1,6 @@
-//! Which threads of a block can run, and how they meet at barriers and in warps.
+//! Synchronisation within a block: `__syncthreads` and the warp operations.
 //!
-//! As on a GPU, nobody waits for a thread that has exited.
+//! As on a GPU, no thread waits for one that has exited.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -13,7 +13,7 @@ use crate::image::abi::Request;
 
 const LANES: usize = WARP_SIZE as usize;
 
-/// A thread that can run, with the reply to its last call.
+/// A runnable thread, with the reply to its last request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ReadyThread {
     pub(super) thread: usize,
@@ -31,7 +31,7 @@ pub(super) struct BlockSync {
     pub(super) ready: VecDeque<ReadyThread>,
     live: usize,
     at_barrier: Vec<usize>,
-    /// The threads at the barrier whose value is not zero.
+    /// The number of threads at the barrier whose predicate is not zero, for `__syncthreads_count`.
     predicate_count: u64,
     warps: Vec<Warp>,
 }
@@ -41,7 +41,7 @@ struct Warp {
     live: u32,
     waiting: u32,
     /// Valid for the lanes that wait.
-    calls: [ThreadRequest; LANES],
+    requests: [ThreadRequest; LANES],
 }
 
 impl BlockSync {
@@ -49,7 +49,7 @@ impl BlockSync {
         let warp = |first| Warp {
             live: u32::MAX >> LANES.saturating_sub(threads - first),
             waiting: 0,
-            calls: [ThreadRequest { request: Request::SyncWarp, value: 0, mask: 0, source: 0 };
+            requests: [ThreadRequest { kind: Request::SyncWarp, value: 0, mask: 0, source: 0 };
                 LANES],
         };
         Self {
@@ -71,10 +71,10 @@ impl BlockSync {
         self.release_barrier_if_full();
     }
 
-    pub(super) fn arrive_in_warp(&mut self, thread: usize, call: ThreadRequest) {
+    pub(super) fn arrive_in_warp(&mut self, thread: usize, request: ThreadRequest) {
         let warp = &mut self.warps[thread / LANES];
         let lane = thread % LANES;
-        warp.calls[lane] = call;
+        warp.requests[lane] = request;
         warp.waiting |= 1 << lane;
         self.complete_if_all_arrived(thread / LANES, lane);
     }
@@ -89,17 +89,17 @@ impl BlockSync {
         self.release_barrier_if_full();
     }
 
-    /// Says where the threads stand, when none of them can run.
+    /// Says what the threads are waiting for, when none of them can run.
     pub(super) fn describe_deadlock(&self) -> String {
         let in_warps = self.warps.iter().enumerate().filter_map(|(index, warp)| {
-            let ThreadRequest { request, mask, .. } = warp.calls[lanes(warp.waiting).next()?];
-            Some(format!("warp {index} waits in a {request:?} for the lanes {mask:#010x}"))
+            let ThreadRequest { kind, mask, .. } = warp.requests[lanes(warp.waiting).next()?];
+            Some(format!("warp {index} waits in a {kind:?} for the lanes {mask:#010x}"))
         });
         let at_barrier = format!("{} threads wait in __syncthreads", self.at_barrier.len());
         in_warps.take(1).chain([at_barrier]).collect::<Vec<_>>().join(", and ")
     }
 
-    /// The last to arrive leaves first, so code that counts on an order of threads goes wrong.
+    /// The last thread to arrive leaves first, which exposes code that assumes an order of threads.
     fn release_barrier_if_full(&mut self) {
         if self.at_barrier.len() == self.live {
             let reply = std::mem::take(&mut self.predicate_count);
@@ -109,31 +109,33 @@ impl BlockSync {
         }
     }
 
-    /// Completes `lane`'s operation if all the lanes of its mask have made the same call.
+    /// Completes `lane`'s operation if all the lanes of its mask have made the same request.
     fn complete_if_all_arrived(&mut self, index: usize, lane: usize) {
         let warp = &mut self.warps[index];
-        let ThreadRequest { request, mask, .. } = warp.calls[lane];
+        let ThreadRequest { kind, mask, .. } = warp.requests[lane];
         let members = mask & warp.live;
         let agrees =
-            |lane: usize| (warp.calls[lane].request, warp.calls[lane].mask) == (request, mask);
+            |lane: usize| (warp.requests[lane].kind, warp.requests[lane].mask) == (kind, mask);
         if members & !warp.waiting != 0 || !lanes(members).all(agrees) {
             return;
         }
         warp.waiting &= !members;
-        let common = warp.combine(request, members);
+        let common = warp.combine(kind, members);
         for lane in lanes(members) {
             let reply = common.unwrap_or_else(|| warp.reply_for(lane, members));
-            // In front: a warp's next operation usually follows soon, and its stacks are in cache.
+            // Run these lanes next: a warp's next operation usually follows soon, and its stacks
+            // are in cache.
             self.ready.push_front(ReadyThread { thread: index * LANES + lane, reply });
         }
     }
 }
 
 impl Warp {
-    /// The reply to an operation that gives all its lanes the same one.
-    fn combine(&self, request: Request, members: u32) -> Option<u64> {
-        let values = lanes(members).map(|lane| self.calls[lane].value);
-        match request {
+    /// The result of an operation that gives every lane the same one, or `None` for a match or a
+    /// shuffle.
+    fn combine(&self, kind: Request, members: u32) -> Option<u64> {
+        let values = lanes(members).map(|lane| self.requests[lane].value);
+        match kind {
             Request::SyncWarp => Some(0),
             Request::Ballot => Some(self.select(members, |value| value != 0)),
             Request::ReduceAdd => values.reduce(u64::wrapping_add),
@@ -146,18 +148,18 @@ impl Warp {
 
     /// The reply to a match or a shuffle.
     fn reply_for(&self, lane: usize, members: u32) -> u64 {
-        let ThreadRequest { request, value: own, source, .. } = self.calls[lane];
-        if request == Request::Match {
+        let ThreadRequest { kind, value: own, source, .. } = self.requests[lane];
+        if kind == Request::Match {
             self.select(members, |value| value == own)
         } else if members.checked_shr(source).is_some_and(|rest| rest & 1 == 1) {
-            self.calls[source as usize].value
+            self.requests[source as usize].value
         } else {
             u64::from_ne_bytes([UNWRITTEN; 8])
         }
     }
 
     fn select(&self, members: u32, test: impl Fn(u64) -> bool) -> u64 {
-        lanes(members).map(|lane| u64::from(test(self.calls[lane].value)) << lane).sum()
+        lanes(members).map(|lane| u64::from(test(self.requests[lane].value)) << lane).sum()
     }
 }
 
@@ -180,7 +182,7 @@ mod tests {
     }
 
     fn sum(mask: u32, value: u64) -> ThreadRequest {
-        ThreadRequest { request: Request::ReduceAdd, value, mask, source: 0 }
+        ThreadRequest { kind: Request::ReduceAdd, value, mask, source: 0 }
     }
 
     #[test]

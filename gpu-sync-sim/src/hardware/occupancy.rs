@@ -1,9 +1,9 @@
-//! What a block takes from an SM, and where blocks go. Pure arithmetic.
+//! Occupancy: the resources that a block takes from an SM, and the choice of an SM for each block.
 
 use crate::hardware::partition::Partition;
 use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile, REGISTERS_PER_SM, WARP_SIZE};
 
-/// A warp's registers all come from one quarter of an SM.
+/// An SM has four sub-partitions, and all of a warp's registers come from one of them.
 const SUBPARTITIONS: usize = 4;
 const REGISTERS_PER_SUBPARTITION: u32 = REGISTERS_PER_SM / SUBPARTITIONS as u32;
 const REGISTER_UNIT: u32 = 256;
@@ -16,7 +16,7 @@ fn warps_that_fit(registers_per_warp: u32) -> u32 {
     REGISTERS_PER_SUBPARTITION / registers_per_warp * SUBPARTITIONS as u32
 }
 
-/// The largest block whose threads can each have this many registers.
+/// The most threads that a block can have, if each uses `registers` registers.
 pub(crate) fn max_threads(registers: u32) -> u32 {
     (warps_that_fit(registers_per_warp(registers)) * WARP_SIZE).min(MAX_THREADS_PER_BLOCK)
 }
@@ -28,19 +28,20 @@ pub(crate) fn max_registers(threads: u32, blocks: u32) -> u32 {
     (per_warp / REGISTER_UNIT * REGISTER_UNIT / WARP_SIZE).clamp(1, 255)
 }
 
-/// What one block of a launch takes, rounded as the hardware allocates it.
+/// The resources that one block of a launch takes, rounded up as the hardware allocates them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Footprint {
     warps: u32,
     registers_per_warp: u32,
     shared_bytes: u32,
     barriers: u32,
-    /// The shared memory that the block gives an SM if it finds it idle.
+    /// The shared-memory carve-out that an idle SM adopts when this block arrives.
     carveout: u32,
 }
 
 impl Footprint {
-    /// `threads` is not zero. With no preference, the carve-out is the least that costs no blocks.
+    /// `threads` must not be zero. With no `preferred_percent`, the carve-out is the smallest that
+    /// does not lower occupancy.
     pub(crate) fn new(
         profile: &Profile,
         threads: u32,
@@ -64,7 +65,7 @@ impl Footprint {
         Self { carveout: profile.carveout_for(wanted.max(shared_bytes)), ..with_max_carveout }
     }
 
-    /// A block takes one named barrier unless this says otherwise.
+    /// Sets the block's number of named barriers. The default is one.
     pub(crate) fn with_barriers(self, barriers: u32) -> Self {
         Self { barriers, ..self }
     }
@@ -102,12 +103,13 @@ struct Sm {
     registers: [u32; SUBPARTITIONS],
     shared_bytes: u32,
     barriers: u32,
-    /// Only an idle SM can change it.
+    /// The shared-memory carve-out, which can change only while the SM is idle.
     carveout: u32,
 }
 
 impl Sm {
-    /// The registers that the block would take from each quarter, if it fits.
+    /// The registers that the block would take from each sub-partition, or `None` if it does not
+    /// fit.
     fn fit(&self, profile: &Profile, block: &Footprint) -> Option<[u32; SUBPARTITIONS]> {
         let carveout = if self.blocks == 0 { block.carveout } else { self.carveout };
         if self.blocks == profile.blocks_per_sm
@@ -131,7 +133,7 @@ impl Sm {
     }
 }
 
-/// The SMs of a device, and the blocks on them.
+/// Assigns blocks to a device's SMs, and tracks what is in use on each.
 #[derive(Debug)]
 pub(crate) struct SmAllocator<'a> {
     profile: &'a Profile,
@@ -196,7 +198,7 @@ impl<'a> SmAllocator<'a> {
         })
     }
 
-    /// Blocks spread out: each takes the emptiest SM that has room.
+    /// Places a block on the least loaded SM where it fits, so that blocks spread out.
     fn place_block(
         &mut self,
         block: &Footprint,

@@ -1,20 +1,21 @@
-//! Sets of SMs, and how the driver splits them. Pure arithmetic.
+//! Sets of SMs, and how the driver splits them for green contexts.
 
 use std::collections::BTreeSet;
 
 use crate::hardware::profile::Profile;
 
-/// The SMs of a TPC, which no split separates.
+/// The SMs in a texture processing cluster (TPC), which a split never separates.
 const SMS_PER_TPC: u32 = 2;
-/// The SMs that a group must have in one GPC to run the largest portable cluster.
+/// The SMs that a group must have in one graphics processing cluster (GPC) to run the largest
+/// portable thread block cluster.
 const COSCHEDULED_SMS: u32 = 8;
 
 /// The SMs on which a context's blocks may run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {
-    /// The numbers of its SMs, for each of the device's GPCs.
+    /// The partition's SM ids in each of the device's GPCs.
     gpcs: Vec<BTreeSet<usize>>,
-    /// Whether it keeps to the rules that large clusters need.
+    /// Whether splits keep [`COSCHEDULED_SMS`] together, as clusters of more than two blocks need.
     is_coscheduled: bool,
 }
 
@@ -37,7 +38,7 @@ impl Partition {
         self.sms().count() as u32
     }
 
-    /// The size of every group that is split from it is a multiple of this.
+    /// Every group that is split from this partition has a multiple of this many SMs.
     pub(crate) fn granularity(&self) -> u32 {
         if self.is_coscheduled { COSCHEDULED_SMS } else { SMS_PER_TPC }
     }
@@ -50,7 +51,7 @@ impl Partition {
         Self { is_coscheduled: false, ..self }
     }
 
-    /// Up to `max_groups` equal groups of at least `min_sms`, and what they leave.
+    /// Returns up to `max_groups` equal groups of at least `min_sms` SMs, and the remainder.
     pub(crate) fn split(mut self, min_sms: u32, max_groups: usize) -> (Vec<Self>, Self) {
         let units = min_sms.div_ceil(self.granularity()).max(1);
         let groups = (0..max_groups).map_while(|_| self.take_group(units)).collect();
@@ -61,7 +62,8 @@ impl Partition {
         self.gpcs.iter_mut().zip(&other.gpcs).for_each(|(own, other)| own.extend(other));
     }
 
-    /// Removes `units` times the granularity, each unit from within one GPC: all of them, or none.
+    /// Removes `units` sets of [`Self::granularity`] SMs, each set from a single GPC. Removes
+    /// nothing if there are too few.
     fn take_group(&mut self, units: u32) -> Option<Self> {
         let unit = self.granularity() as usize;
         let mut left = self.gpcs.clone();

@@ -5,10 +5,22 @@ pub(crate) const MAX_THREADS_PER_BLOCK: u32 = 1024;
 pub(crate) const MAX_BLOCK_SIZE: [u32; 3] = [1024, 1024, 64];
 pub(crate) const MAX_GRID_SIZE: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 pub(crate) const REGISTERS_PER_SM: u32 = 65_536;
-/// What a block may use unless its kernel opts in to more.
+/// The shared memory that a block may use unless its kernel opts in to more.
 pub(crate) const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
 /// A kind of GPU. Each SM is like the real one, but there are few of them.
+///
+/// # Examples
+///
+/// ```
+/// use gpu_sync_sim::{Profile, Simulator};
+///
+/// let hopper = Simulator::new(Profile::hopper()).gpu()?;
+/// let turing = Simulator::new(Profile::turing()).gpu()?;
+/// assert!(hopper.limits().has_clusters());
+/// assert!(!turing.limits().has_clusters());
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub(crate) name: &'static str,
@@ -19,7 +31,7 @@ pub struct Profile {
     pub(crate) blocks_per_sm: u32,
     /// The named barriers that an SM's blocks share, or `u32::MAX` if they never run out.
     pub(crate) barriers_per_sm: u32,
-    /// The amounts of shared memory that an SM can be set to, in KiB and ascending.
+    /// The shared-memory sizes that an SM can be configured with, in KiB and ascending.
     carveouts: &'static [u32],
     pub(crate) reserved_shared_bytes: u32,
     pub(crate) shared_unit: u32,
@@ -79,45 +91,69 @@ impl Profile {
         }
     }
 
-    /// Replaces the SMs with GPCs of these sizes.
+    /// Sets the number of SMs in each graphics processing cluster (GPC), and so the total. A thread
+    /// block cluster must fit within one GPC.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use gpu_sync_sim::{Profile, Simulator};
+    ///
+    /// let gpu = Simulator::new(Profile::hopper().gpcs([16, 18])).gpu()?;
+    /// assert_eq!(gpu.stream()?.sms(), 34);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn gpcs(self, sms_in_each: impl IntoIterator<Item = u8>) -> Self {
         Self { gpcs: sms_in_each.into_iter().map(u32::from).collect(), ..self }
     }
 
-    /// Sets how much device memory there is, and as much again can be pinned. The default is 2 GiB.
+    /// Sets the size of device memory. The same amount of host memory can be pinned. The default is
+    /// 2 GiB.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use gpu_sync_sim::{Profile, Simulator};
+    ///
+    /// let small = Simulator::new(Profile::hopper().memory(1 << 20));
+    /// let stream = small.gpu()?.stream()?;
+    /// assert!(stream.upload(&vec![0_u8; 2 << 20]).is_err());
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[must_use]
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory_bytes: bytes, ..self }
     }
 
-    /// Whether `_system` atomics are atomic against the host's too, as over NVLink-C2C. Otherwise
-    /// they can lose the host's updates, as over PCIe.
+    /// Sets whether `_system` atomics are atomic against the host's too, as over NVLink-C2C. By
+    /// default they can lose the host's updates, as over PCIe.
     #[must_use]
     pub fn host_atomics(self, has_host_atomics: bool) -> Self {
         Self { has_host_atomics, ..self }
     }
 
-    /// Whether it has memory pools, as it does by default. Some virtual GPUs have none.
+    /// Sets whether the device has memory pools, as it does by default. Some virtual GPUs have
+    /// none.
     #[must_use]
     pub fn memory_pools(self, has_memory_pools: bool) -> Self {
         Self { has_memory_pools, ..self }
     }
 
-    /// Whether its streams can write 64-bit words and wait for them, as they can by default.
+    /// Sets whether streams can write 64-bit words and wait for them, as they can by default.
     #[must_use]
     pub fn stream_memory_operations(self, has_stream_memory_operations: bool) -> Self {
         Self { has_stream_memory_operations, ..self }
     }
 
-    /// Whether it can be another device's peer, as it can by default.
+    /// Sets whether the device can be another's peer, as it can by default.
     #[must_use]
     pub fn peer_path(self, has_peer_path: bool) -> Self {
         Self { has_peer_path, ..self }
     }
 
-    /// Whether the process is a client of the Multi-Process Service. It then has 2 hardware queues
-    /// and not 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` is set.
+    /// Sets whether the process is a client of the Multi-Process Service (MPS). A client has 2
+    /// hardware queues and not 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` is set.
     #[must_use]
     pub fn mps(self, is_under_mps: bool) -> Self {
         Self { is_under_mps, ..self }
@@ -127,7 +163,7 @@ impl Profile {
         self.gpcs.iter().sum()
     }
 
-    /// Whether it has clusters, dependent launches and memory sync domains.
+    /// Whether the device has clusters, programmatic dependent launch and memory sync domains.
     pub(crate) fn has_hopper_features(&self) -> bool {
         self.compute_capability >= (9, 0)
     }

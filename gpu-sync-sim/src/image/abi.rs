@@ -1,4 +1,5 @@
-//! What a kernel and the simulator share. This mirrors gpu-sync's `gpu_sync_sim/machine.hpp`.
+//! The layouts that kernels and the simulator share. They mirror gpu-sync's
+//! `gpu_sync_sim/machine.hpp`.
 
 use std::ffi::c_void;
 
@@ -33,6 +34,7 @@ pub(crate) enum Request {
     BadInstruction,
 }
 
+/// The special registers that all threads of a block share, such as `blockIdx`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct BlockRegisters {
@@ -50,6 +52,7 @@ pub(crate) struct BlockRegisters {
 
 pub(crate) type Suspend = unsafe extern "C" fn(*const c_void, Request, u64, u32, u32) -> u64;
 
+/// An image's one global, through which its kernels read special registers and suspend themselves.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Machine {
@@ -62,21 +65,22 @@ pub(crate) struct Machine {
     pub(crate) block: BlockRegisters,
 }
 
+/// Describes a kernel that `GPU_SYNC_KERNEL` declares.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct KernelRecord {
     pub(crate) parameter_bytes: u32,
-    /// The launch bounds, of which 0 is no bound.
+    /// This and `min_blocks` are the launch bounds. 0 means no bound.
     pub(crate) max_threads: u32,
     pub(crate) min_blocks: u32,
-    /// The compute capability that it was compiled for, without its dot.
+    /// The compute capability that the kernel was compiled for, such as 90 for 9.0.
     pub(crate) architecture: u32,
 }
 
 /// A kernel's entry, which takes the address of its parameters.
 pub(crate) type Entry = unsafe extern "C" fn(*const u8);
 
-/// Where a parameter lies among a kernel's.
+/// The position of one parameter in a kernel's parameter buffer.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct ParameterRecord {
@@ -84,6 +88,7 @@ pub(crate) struct ParameterRecord {
     pub(crate) size: u32,
 }
 
+/// Describes a foreign kernel: a plain `__global__` function that `foreign_file` lists.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct ForeignRecord {

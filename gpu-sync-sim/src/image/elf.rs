@@ -1,4 +1,4 @@
-//! Reading a host object: its symbols, and what each kernel uses.
+//! Reads a host object's ELF symbols, and follows its relocations to find what each kernel uses.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -17,10 +17,11 @@ pub(super) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 /// How the mangled name of each instance of `gpu_sync::sim::child_entry` starts.
 const CHILD_ENTRY: &str = "_ZN8gpu_sync3sim11child_entryI";
-/// What `printf`, `malloc` and `assert` call.
+/// The symbols behind the device-side system calls `printf`, `malloc` and `assert`.
 const SYSCALLS: [&str; 3] = ["printf", "malloc", "__assert_fail"];
 
-/// The length of the file that starts with `header`. Linkers put the section table last.
+/// The length of the ELF file that starts with `header`. `cuModuleLoadData` is given no length, but
+/// linkers put the section table last.
 pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
     let header = Header::parse(header)?;
     let count = header.e_shnum(NativeEndian);
@@ -29,7 +30,8 @@ pub(super) fn file_length(header: &[u8]) -> object::Result<usize> {
     Ok((header.e_shoff(NativeEndian) as usize).saturating_add(table_bytes))
 }
 
-/// A function or variable, relative to the start of the loaded object or of its shared variables.
+/// A function or variable. Its offset is from the start of the loaded object or, for a `__shared__`
+/// variable, from the start of the thread-local segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Symbol {
     pub(super) offset: usize,
@@ -44,11 +46,12 @@ pub(super) enum SymbolType {
     Shared,
 }
 
-/// What a kernel needs, counting all that it can call.
+/// What a kernel uses, including through every function that it can call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct KernelUsage {
     pub(crate) shared_bytes: u32,
-    /// `printf`, `malloc` or `assert`, which the driver sets up at the first launch that uses one.
+    /// The kernel calls `printf`, `malloc` or `assert`, which the driver sets up at the first such
+    /// launch.
     pub(crate) makes_syscalls: bool,
     pub(crate) launches_children: bool,
 }
@@ -59,6 +62,7 @@ enum Reference {
     Syscall,
 }
 
+/// What the simulator keeps of a host object's ELF file.
 #[derive(Debug)]
 pub(super) struct ElfSummary {
     pub(super) symbols: HashMap<String, Symbol>,
@@ -94,7 +98,8 @@ impl ElfSummary {
                 }
             }
         }
-        // A name with a dot is that of a part that the compiler has split off.
+        // A name with a dot, such as `f.cold`, is a fragment that the compiler split off a
+        // function.
         let functions = named
             .iter()
             .filter(|(name, symbol)| symbol.kind == SymbolType::Function && !name.contains('.'));
@@ -119,7 +124,8 @@ impl ElfSummary {
 
     pub(super) fn usage(&self, entry: Symbol) -> KernelUsage {
         let is_child = |symbol: &Symbol| self.child_at(symbol.offset) == Some(*symbol);
-        // A child has shared memory of its own, but the services are set up for a whole family.
+        // A child kernel has its own shared memory, but its system calls are set up when the root
+        // kernel is launched.
         let makes_syscalls = self.reachable_from(entry, |_| true).contains(&Reference::Syscall);
         let mut usage = KernelUsage { makes_syscalls, ..KernelUsage::default() };
         for reference in self.reachable_from(entry, |symbol| !is_child(symbol)) {
@@ -142,7 +148,7 @@ impl ElfSummary {
         self.writable.iter().any(|offsets| offsets.contains(&(variable.offset as u64)))
     }
 
-    /// The entry of a kernel that kernels launch, if one starts at `offset`.
+    /// The entry of a child kernel, if one starts at `offset`.
     fn child_at(&self, offset: usize) -> Option<Symbol> {
         let (name, symbol) = self.functions.get(&offset)?;
         name.starts_with(CHILD_ENTRY).then_some(*symbol)
@@ -189,7 +195,8 @@ impl AddressMap {
         if symbol.kind() != SymbolKind::Section {
             return defined(&symbol).map(Reference::To);
         }
-        // A static function is named by its section and an addend, which on x86 falls 4 short.
+        // A relocation refers to a static function by its section and an addend. On x86 the addend
+        // is 4 too low, being relative to the end of the operand.
         let offset = symbol.address().wrapping_add_signed(relocation.addend() + 4);
         self.symbol_at(offset as usize).map(Reference::To)
     }

@@ -18,10 +18,11 @@ pub(crate) struct Kernel {
     pub(crate) name: CString,
     pub(crate) entry: Entry,
     pub(crate) record: KernelRecord,
-    /// Those that the host passes. Each lies within the record's `parameter_bytes`.
+    /// The parameters that the host passes. Each lies within the record's `parameter_bytes`.
     pub(crate) parameters: Vec<ParameterRecord>,
     pub(crate) usage: KernelUsage,
-    /// A kernel launched it, and it has the name of the one that the host launched.
+    /// The kernel was launched from the device. Its `name` is that of the ancestor that the host
+    /// launched.
     pub(crate) is_child: bool,
 }
 
@@ -32,7 +33,7 @@ impl Kernel {
         name.strip_prefix("gpu_sync_kernel_").unwrap_or(name)
     }
 
-    /// The kernel that this one launches.
+    /// The child kernel that this one starts with `launch`.
     pub(crate) fn child(&self, launch: &ChildLaunch) -> Self {
         let ChildLaunch { entry, parameter_bytes, .. } = *launch;
         Self {
@@ -64,7 +65,8 @@ impl Image {
 
     fn native_kernel(self: &Arc<Self>, name: &str, record: Symbol) -> Option<Kernel> {
         let entry = self.symbol(name, SymbolType::Function)?;
-        // SAFETY: the symbol is a constant of this type, in the loaded object.
+        // SAFETY: `GPU_SYNC_KERNEL` defines each symbol with this prefix as a constant
+        // `KernelRecord`, and the object is loaded.
         let record = unsafe { self.address::<KernelRecord>(record).read() };
         Some(Kernel {
             image: Arc::clone(self),
@@ -79,7 +81,8 @@ impl Image {
     }
 
     fn foreign_kernel(self: &Arc<Self>, record: Symbol) -> Option<Kernel> {
-        // SAFETY: the symbol is a constant of this type, in the loaded object.
+        // SAFETY: `foreign_file` defines each symbol with this prefix as a constant
+        // `ForeignRecord`, and the object is loaded.
         let ForeignRecord { kernel, entry, parameters, parameter_count, architecture } =
             unsafe { self.address::<ForeignRecord>(record).read() };
         let parameters = match parameter_count {

@@ -1,4 +1,5 @@
-//! Where the host compiler's symbols differ from nvcc's: only it marks internal linkage, by an `L`.
+//! Converts between nvcc's mangled names and the host compiler's. Only the host compiler marks
+//! internal linkage, with an `L`.
 
 /// nvcc's symbol for the function that the host compiler calls `symbol`.
 pub(super) fn device_function(symbol: &str) -> String {
@@ -14,7 +15,7 @@ pub(super) fn internal_variable(name: &str) -> String {
     format!("_ZL{}{name}", name.len())
 }
 
-/// Skips identifiers, each of which follows its length.
+/// Skips leading identifiers, each of which is mangled as its length and then its text.
 fn skip_namespaces(mut text: &str) -> &str {
     let skip = |text: &'_ str| {
         let digits = text.find(|character: char| !character.is_ascii_digit())?;

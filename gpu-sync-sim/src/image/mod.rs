@@ -1,4 +1,9 @@
-//! Loading the host object that `gpu-sync-build` makes from an image's `.cu` files.
+//! Loads host objects: the shared libraries that `gpu-sync-build` makes by compiling `.cu` files as
+//! host C++.
+//!
+//! `cuModuleLoadData` comes to [`Image::load`], which reads the object's symbols ([`elf`]) and
+//! opens it with the system's loader. Each [`kernel`] is then found through a record of the layout
+//! in [`abi`].
 
 pub(crate) mod abi;
 mod elf;
@@ -49,7 +54,7 @@ pub(crate) struct Image {
 pub(crate) struct Variable {
     pub(crate) image: Arc<Image>,
     pub(crate) addresses: Range<usize>,
-    /// It is `const`, so the host's memory that holds it cannot be written.
+    /// The variable is `const`, so the host maps it read-only.
     pub(crate) is_read_only: bool,
 }
 
@@ -59,11 +64,13 @@ impl Image {
     /// `start` points to a string, or to a whole binary file. If that is a shared object, its code
     /// is sound to run.
     pub(crate) unsafe fn load(start: *const u8) -> Result<Arc<Self>, LoadError> {
-        // SAFETY: the comparison stops at a string's terminator, and a binary's header is longer.
+        // SAFETY: the comparison stops at the first mismatch, so it never passes a string's NUL,
+        // and a binary's header is longer than the magic number.
         if !elf::MAGIC.iter().zip(0..).all(|(&byte, index)| unsafe { *start.add(index) } == byte) {
             return Err(LoadError::NotAHostObject);
         }
-        // SAFETY: it is a whole ELF file, which is as long as its header says.
+        // SAFETY: the magic number matched, so `start` is a whole ELF file, which has a header and
+        // is as long as that says.
         let bytes = unsafe {
             let length = elf::file_length(slice::from_raw_parts(start, elf::HEADER_BYTES))?;
             slice::from_raw_parts(start, length)
@@ -73,15 +80,17 @@ impl Image {
         let machine_symbol = symbol(MACHINE)?;
         let shared_anchor = symbol(SHARED_ANCHOR)?;
 
-        // The system shares an object that is loaded twice from one file, so each gets a new one.
+        // The system's loader would share one copy between two loads of a file, so each load gets a
+        // new file.
         let mut file = tempfile::Builder::new().prefix("gpu-sync-").suffix(".so").tempfile()?;
         file.write_all(bytes)?;
-        // SAFETY: the caller vouches for the code.
+        // SAFETY: `load` requires that the object's code, including its initialisers, is sound to
+        // run.
         let library = unsafe { Library::new(file.path()) }?;
-        // SAFETY: the runtime defines it with this type.
+        // SAFETY: `gpu_sync_sim/runtime.cpp` defines the function with this signature.
         let find_machine = *unsafe { library.get::<extern "C" fn() -> *mut Machine>(MACHINE) }?;
         let machine = find_machine();
-        // SAFETY: every version of the layout starts with its number.
+        // SAFETY: every version of `Machine` starts with its version, as a `u32`.
         if unsafe { machine.cast::<u32>().read() } != abi::VERSION {
             return Err(LoadError::WrongVersion);
         }

@@ -41,8 +41,8 @@ fn graph_of(fixture: &Fixture, branches: usize, add: AddNode) -> GraphBuilder {
     graph
 }
 
-/// Runs `wait_for_flag` on a stream of its own, then `queue`, and then a kernel that opens the gate. Tells
-/// whether that kernel ran.
+/// Runs `wait_for_flag` on a stream of its own, then `queue`, and then a kernel that sets the flag.
+/// Returns whether that last kernel ran.
 fn later_work_runs(fixture: &Fixture, queue: impl FnOnce(CUstream)) -> bool {
     let waiter = Launch { stream: stream(), ..fixture.kernel("wait_for_flag") };
     let releaser = Launch { stream: stream(), ..fixture.kernel("set_flag") };
@@ -79,7 +79,7 @@ fn eight_branches_behind_a_value_wait_fill_every_queue() {
         let fixture = Fixture::new();
         let graph = graph_of(&fixture, branches, kernel);
         let has_run = later_work_runs(&fixture, |_| {
-            // The gate is the low half of the word, and the count of started kernels the high.
+            // `FLAG` is the low half of the 64-bit word, and `STARTED` the high half.
             cu!(cuStreamWaitValue64(fixture.stream, fixture.address(FLAG), (1 << 32) | 1, 0));
             graph.start(&fixture);
         });

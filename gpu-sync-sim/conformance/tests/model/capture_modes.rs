@@ -8,7 +8,8 @@ use crate::support::fixture::{Fixture, VALUE, load_module, make_current, stream,
 use crate::support::graph_builder::{GLOBAL, RELAXED, THREAD_LOCAL, capture_info, try_end_capture};
 use crate::support::memory::pool;
 
-/// The result of `call` beside a capture, the capture's status then, and the result of its end.
+/// Returns the result of `call` during another stream's capture, the capture's status afterwards,
+/// and the result of ending it.
 fn beside_capture(mode: CUstreamCaptureMode, call: impl FnOnce() -> u32) -> [u32; 3] {
     let captured = stream();
     cu!(cuStreamBeginCapture(captured, mode));

@@ -67,7 +67,7 @@ fn a_captured_launch_does_not_run_and_its_attributes_read_back() {
     let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
     cu!(cuGraphKernelNodeGetAttribute(node, id, &mut value));
     fixture.synchronize();
-    // SAFETY: that is the field of this attribute.
+    // SAFETY: `cooperative` is the union member of the attribute that was read.
     assert_eq!((count, unsafe { value.cooperative }, fixture.word(VALUE)), (1, 1, 0));
 }
 

@@ -7,7 +7,7 @@ fn assert_fault(how: u32, code: u32, explanation: &str) {
     let fixture = Fixture::new();
     let faulty = fixture.kernel("misbehave");
     let follower = fixture.kernel("count_launches");
-    // A harmless run first, since setting up `assert` would wait for the gate.
+    // Run it harmlessly first: setting up `assert` later would block behind `wait_for_flag`.
     Launch { number: u32::MAX, ..faulty.clone() }.start();
     fixture.kernel("wait_for_flag").start();
     Launch { threads: 64, number: how, ..faulty }.start();

@@ -188,7 +188,7 @@ fn frees_on_another_thread_never_come_between_nodes() {
     let fixture = Fixture::new();
     let simulator = fixture.simulator;
     let graph = Graph::of(&[fixture.kernel("wait_for_flag"), fixture.kernel("set_flag")]);
-    // It ends when the rig kills the context.
+    // The thread ends when the fixture kills the context.
     thread::spawn(move || {
         make_current(simulator);
         let mut address = 0;

@@ -1,7 +1,7 @@
 //! The simulator's device model, through raw driver calls.
 //!
-//! These tests walk into the hazards from which `gpu-sync` protects its users, to show that the
-//! hazards are there. Each has a simulator to itself, and none uses a GPU.
+//! These tests trigger the hazards from which `gpu-sync` protects its users, to show that the
+//! simulator has them. Each has a simulator to itself, and none uses a GPU.
 
 #![allow(unsafe_code, reason = "the driver's functions are unsafe")]
 

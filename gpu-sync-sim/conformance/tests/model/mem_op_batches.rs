@@ -1,4 +1,4 @@
-//! Batches of value operations.
+//! Batches of stream memory operations.
 
 use gpu_sync_sys::driver::*;
 
@@ -13,7 +13,7 @@ fn write(address: u64, value: u64) -> CUstreamBatchMemOpParams {
     operation
 }
 
-/// The two kinds have one layout.
+/// A wait has the same layout as a write.
 fn wait(address: u64, value: u64) -> CUstreamBatchMemOpParams {
     let mut operation = write(address, value);
     operation.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;

@@ -1,4 +1,4 @@
-//! Streams write words and wait for them.
+//! Stream memory operations: writing a word, and waiting for one.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -46,7 +46,7 @@ impl Word {
     }
 }
 
-/// Returns once the device has looked at all that is queued, as it has if later work has run.
+/// Returns once the device has seen everything that is queued, by waiting for a later event.
 fn wait_for_dispatch() {
     let probe = stream();
     cu!(cuEventRecord(untimed_event(), probe));

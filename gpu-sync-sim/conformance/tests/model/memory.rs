@@ -35,7 +35,8 @@ fn each_block_finds_its_shared_memory_poisoned() {
 fn memory_is_poisoned_when_its_stream_reaches_the_free() {
     let fixture = Fixture::new();
     let address = allocate(&fixture, 4);
-    // SAFETY: freed memory stays mapped, and the device writes to it only while we do not read.
+    // SAFETY: freed memory stays mapped, and the device writes to it only between this test's
+    // reads.
     let peek = || unsafe { ptr::with_exposed_provenance::<u32>(address as usize).read_volatile() };
     fixture.kernel("wait_for_flag").start();
     cu!(cuMemFreeAsync(address, fixture.stream));

@@ -7,7 +7,8 @@ use crate::support::fixture::{
     Fixture, Launch, NOT_READY, SEEN, VALUE, eventually, stream, untimed_event,
 };
 
-/// What a dependent launch reads, of a value that its predecessor writes after releasing it.
+/// Returns what a programmatic dependent launch reads from a word that its predecessor writes after
+/// the trigger.
 fn dependent_reads(profile: Profile, waits: bool) -> u32 {
     let fixture = Fixture::on(Simulator::new(profile));
     let id = Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -93,7 +94,7 @@ fn the_seed_decides_the_order_of_blocks() {
 #[test]
 fn a_blocks_threads_take_no_more_device_time_than_one_does() {
     let fixture = Fixture::new();
-    // Each thread's loop is charged about 0.4 ms. All of them in turn take far longer than 5 ms.
+    // Each thread's loop takes about 0.4 ms of device time. Added up, they would far exceed 5 ms.
     Launch { blocks: 2, threads: 1024, number: 20_000, ..fixture.kernel("time_busy_block") }
         .start();
     fixture.synchronize();

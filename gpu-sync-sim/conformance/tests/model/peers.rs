@@ -37,7 +37,7 @@ fn share() -> (Fixture, Fixture, u64) {
 /// Queues work that uses an address.
 type Queue = fn(&Fixture, u64);
 
-/// Each comes with what a fault calls it.
+/// The ways to use an address, each with its name in the fault's message.
 const USES: [(Queue, &str); 6] = [
     (|user, address| cu!(cuMemsetD32Async(address, 0, 1, user.stream)), "a fill"),
     (|user, address| cu!(cuMemcpyAsync(address, user.address(0), 4, user.stream)), "a copy"),

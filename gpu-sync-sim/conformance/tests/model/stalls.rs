@@ -80,7 +80,7 @@ fn frees_and_the_events_behind_them_never_fill_a_queue() {
     let allocate = |_| get!(cuMemAllocFromPoolAsync(4, pool, fixture.stream));
     let addresses: Vec<u64> = (0..10_000).map(allocate).collect();
     let stalls = fixture.stalls_of(&fixture.kernel("wait_for_flag"), || {
-        // With `wait_for_flag`, these leave room for one more launch.
+        // With `wait_for_flag`, these leave one slot free in the queue.
         (0..1022).for_each(|_| filler.start());
         addresses[1..].iter().for_each(|&address| cu!(cuMemFreeAsync(address, fixture.stream)));
         (0..10_000).for_each(|_| cu!(cuEventRecord(event, fixture.stream)));
@@ -146,7 +146,8 @@ fn launches_block_if_the_environment_says_so() {
     });
 }
 
-/// Parks waiters on streams of their own, and then launches a kernel that would release them.
+/// Starts waiting kernels on streams of their own, and then launches a kernel that would release
+/// them.
 fn start_waiters_and_releaser(
     fixture: Fixture,
     waiters: u32,

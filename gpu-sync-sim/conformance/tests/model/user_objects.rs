@@ -21,9 +21,9 @@ type Payload = (Simulator, Sender<ThreadId>);
 ///
 /// `payload` is a boxed [`Payload`], which this takes.
 unsafe extern "C" fn destroy(payload: *mut c_void) {
-    // SAFETY: the caller's condition.
+    // SAFETY: `Object::new` made `payload` with `Box::into_raw`, and a destructor runs once.
     let (simulator, destroyed) = *unsafe { Box::from_raw(payload.cast::<Payload>()) };
-    // That would never return under the device's lock.
+    // This would deadlock if the destructor ran under the device's lock.
     let _ = simulator.live_objects();
     let _ = destroyed.send(thread::current().id());
 }

@@ -11,9 +11,11 @@ use super::peer_access::Grant;
 use crate::base::{DriverResult, Handle};
 use crate::execution::Fault;
 
-/// By start. No other lock is taken under this one, so devices can reach each other in any order.
+/// Every region, by start address. No other lock is taken under this one, so devices can use each
+/// other's memory without a lock order.
 static REGIONS: RwLock<BTreeMap<usize, Region>> = RwLock::new(BTreeMap::new());
 
+/// Where a region came from, or how far its free has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MemoryKind {
     Pool(Handle),
@@ -30,15 +32,17 @@ pub(crate) enum MemoryKind {
     Freed,
 }
 
-/// An allocation or a variable. Its memory stays mapped as long as any copy of this lives.
+/// An allocation or a module's variable. Its memory stays mapped while any clone of the region
+/// lives.
 #[derive(Clone)]
 pub(crate) struct Region {
     pub(crate) start: usize,
     pub(crate) length: usize,
-    /// The ordinal of the device that made it.
+    /// The ordinal of the device that owns the memory.
     pub(crate) device: u32,
     pub(crate) kind: MemoryKind,
-    /// What a peer must be [granted](super::Grant) to use it, if anything.
+    /// The scope of the [`Grant`] that another device needs to use the region, or `None` if it
+    /// needs none.
     pub(crate) access_scope: Option<Handle>,
     pub(crate) _backing: Arc<dyn Send + Sync>,
 }
@@ -62,7 +66,7 @@ impl Region {
         REGIONS.read().get(&start).cloned()
     }
 
-    /// Enters the region, in place of any with the same start.
+    /// Adds the region to the address space, replacing any with the same start.
     pub(crate) fn register(self) {
         REGIONS.write().insert(self.start, self);
     }
@@ -100,7 +104,8 @@ impl Region {
         Err(Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, message))
     }
 
-    /// The result keeps the memory mapped, even if it is another device's and that frees it.
+    /// The region that queued work is about to use, or a fault if it has been freed. Holding the
+    /// result keeps the memory mapped, even if another device owns and frees it meanwhile.
     pub(crate) fn live(address: usize, length: usize) -> Result<Self, Fault> {
         match Self::containing(address, length) {
             Ok(Some(region)) => Ok(region),
@@ -113,12 +118,14 @@ impl Region {
 }
 
 impl MemoryKind {
-    /// Who owns `length` bytes at `address`, as [`Region::containing`] finds them.
+    /// The kind of the `length` bytes at `address`. `None` and errors are as for
+    /// [`Region::containing`].
     pub(crate) fn at(address: usize, length: usize) -> DriverResult<Option<Self>> {
         Ok(Region::containing(address, length)?.map(|region| region.kind))
     }
 
-    /// What a peer must be granted to use new memory of `device`. Pinned memory needs nothing.
+    /// The scope of the [`Grant`] that a peer needs for memory of this kind on `device`. Pinned
+    /// memory needs none.
     pub(crate) fn access_scope(self, device: u32) -> Option<Handle> {
         match self {
             Self::Pinned => None,

@@ -1,5 +1,5 @@
-//! A device's accounts of device and pinned memory. Both are the host's, at the same address on
-//! either side.
+//! Allocates and frees a device's memory. Device and pinned memory both come from the host's heap,
+//! so host and kernels see the same addresses.
 
 use std::collections::VecDeque;
 use std::ptr;
@@ -34,7 +34,7 @@ impl Allocator {
         Self { ordinal, ..Self::default() }
     }
 
-    /// Allocates device or pinned memory, of which there may be `limit` bytes.
+    /// Allocates device or pinned memory. Fails if the total of that sort would exceed `limit`.
     pub(crate) fn allocate(
         &mut self,
         length: usize,
@@ -52,12 +52,12 @@ impl Allocator {
         Ok(start)
     }
 
-    /// The owner and length of this device's allocation that starts at `address`.
+    /// The kind and length of this device's allocation that starts at `address`.
     pub(crate) fn allocation(&self, address: usize) -> Option<(MemoryKind, usize)> {
         self.own_region(address).map(|region| (region.kind, region.length))
     }
 
-    /// Takes an allocation off the books. Its contents last until [`Self::finish_free`].
+    /// Stops counting an allocation as in use. Its contents last until [`Self::finish_free`].
     pub(crate) fn begin_free(&mut self, address: usize) {
         let Some(region) = self.own_region(address) else { return };
         let usage = self.usage(region.kind);
@@ -74,7 +74,7 @@ impl Allocator {
         }
         let freeing = self.own_region(address).filter(|region| region.kind == MemoryKind::Freeing);
         let Some(region) = freeing else { return };
-        // SAFETY: that is exactly an allocation, which `region` keeps mapped.
+        // SAFETY: `address` and `region.length` span one allocation, which `region` keeps mapped.
         unsafe {
             ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(FREED, region.length)
         };

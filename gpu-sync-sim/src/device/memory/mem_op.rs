@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::address_space::Region;
 use crate::execution::Fault;
 
-/// Writes and waits that happen in order, and how far they have come.
+/// Writes and waits that run in order, and how many of them are done.
 #[derive(Clone, Debug)]
 pub(crate) struct MemOpBatch {
     operations: Arc<[MemOp]>,
@@ -26,7 +26,8 @@ impl MemOpBatch {
         Self { operations: operations.into(), done: 0 }
     }
 
-    /// Goes as far as it can, and returns the wait that stopped it, if one did.
+    /// Runs operations until one must wait, and returns that wait. Returns `None` when all are
+    /// done.
     pub(crate) fn run(&mut self, accessor: u32) -> Result<Option<MemOpOperands>, Fault> {
         for operation in &self.operations[self.done..] {
             let (MemOp::Write(word) | MemOp::Wait(word)) = operation;
@@ -43,7 +44,7 @@ impl MemOpBatch {
     }
 }
 
-/// The operands of a stream's write or wait.
+/// The address and value of a write or a wait.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MemOpOperands {
     address: usize,
@@ -60,7 +61,7 @@ impl MemOpOperands {
         self.with_word(|word| word.store(self.value, Ordering::Release))
     }
 
-    /// As the hardware's does, the comparison wraps around.
+    /// Whether the word is at least the value. The comparison wraps around, as the hardware's does.
     pub(crate) fn is_reached(&self) -> Result<bool, Fault> {
         let found = self.with_word(|word| word.load(Ordering::Acquire))?;
         Ok(found.wrapping_sub(self.value).cast_signed() >= 0)
@@ -68,7 +69,7 @@ impl MemOpOperands {
 
     fn with_word<T>(&self, access: impl FnOnce(&AtomicU64) -> T) -> Result<T, Fault> {
         let _region = Region::live(self.address, size_of::<AtomicU64>())?;
-        // SAFETY: it is aligned, and the region keeps it mapped.
+        // SAFETY: `new` checked the alignment, and `_region` keeps the word mapped.
         Ok(access(unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address)) }))
     }
 }

@@ -1,4 +1,8 @@
-//! Memory.
+//! Memory, and the operations on it that run no kernel.
+//!
+//! [`allocator`] takes memory from the host's heap and registers it in the [`address_space`], which
+//! all devices share. A [`transfer`] or a [`mem_op`] looks its addresses up there when it runs, and
+//! faults if they are freed or lack [`peer_access`]. A [`pool`] only counts bytes.
 
 mod address_space;
 mod allocator;

@@ -12,14 +12,15 @@ static GRANTS: RwLock<BTreeSet<Grant>> = RwLock::new(BTreeSet::new());
 /// Lets one device use some of another's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Grant {
-    /// A pool, or a primary context for all of its device memory that is in no pool.
+    /// The memory that is granted: a pool, or a primary context for all of its unpooled device
+    /// memory.
     pub(crate) scope: Handle,
-    /// The ordinal of the device that may use it.
+    /// The ordinal of the device that gets access.
     pub(crate) accessor: u32,
 }
 
 impl Grant {
-    /// Returns false if it was in force already.
+    /// Returns false if the grant existed already.
     pub(crate) fn insert(self) -> bool {
         GRANTS.write().insert(self)
     }

@@ -1,18 +1,18 @@
-//! A memory pool's accounts.
+//! The byte counts of a memory pool.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use crate::base::Handle;
 
-/// In bytes. Its memory is never reused, so that freed memory stays poisoned.
+/// All sizes are in bytes. A pool never reuses memory, so that freed memory stays poisoned.
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     pub(crate) release_threshold: u64,
     pub(crate) used: u64,
     pub(crate) reserved: u64,
-    /// Each stream's frees, in order, that no synchronisation has covered. The driver may keep
-    /// such memory, and so we do.
+    /// The time and size of each stream's frees that the host has not yet synchronised with, oldest
+    /// first. The real driver may keep such memory reserved, so the simulator does.
     unsynchronized_frees: BTreeMap<Handle, VecDeque<(Instant, u64)>>,
     unsynchronized_bytes: u64,
 }
@@ -24,7 +24,7 @@ impl Pool {
         self.unsynchronized_frees.entry(stream).or_default().push_back((Instant::now(), bytes));
     }
 
-    /// The host has waited for all that was queued in `stream` by `time`.
+    /// Notes that the host has waited for everything that was queued in `stream` up to `time`.
     pub(crate) fn synchronize_frees(&mut self, stream: Handle, time: Instant) {
         if let Some(frees) = self.unsynchronized_frees.get_mut(&stream) {
             let seen = frees.partition_point(|&(queued, _)| queued <= time);

@@ -1,4 +1,4 @@
-//! The work in a stream that touches memory but needs no SM.
+//! Copies and fills.
 
 use std::ptr;
 
@@ -12,16 +12,17 @@ pub(crate) struct Transfer {
     pub(crate) target: usize,
     pub(crate) length: usize,
     pub(crate) source: TransferSource,
-    /// The target is ordinary host memory, which the caller keeps valid by waiting.
+    /// The target is pageable host memory. The driver call waits for the copy, which keeps the
+    /// target valid.
     pub(crate) target_is_pageable: bool,
 }
 
 #[derive(Debug)]
 pub(crate) enum TransferSource {
     Allocation(usize),
-    /// A copy of ordinary host memory, made during the call.
+    /// A copy of pageable host memory, taken during the driver call.
     Staged(RawBytes),
-    /// Repeated, a whole number of times.
+    /// The bytes of a fill. Their number divides the transfer's length.
     Pattern(Vec<u8>),
 }
 
@@ -30,7 +31,8 @@ impl Transfer {
         self.target_is_pageable || matches!(self.source, TransferSource::Staged(_))
     }
 
-    /// Whether the driver makes it with a kernel: it is a large fill, or a copy within the device.
+    /// Whether the real driver would use a kernel, as it does for a large fill or a copy within the
+    /// device.
     pub(crate) fn runs_on_sms(&self) -> bool {
         const LARGE_FILL: usize = 1 << 20;
         let is_on_device = |address| {
@@ -43,7 +45,7 @@ impl Transfer {
         }
     }
 
-    /// Runs it on the device of ordinal `accessor`.
+    /// Runs the transfer on the device whose ordinal is `accessor`.
     pub(crate) fn run(&self, accessor: u32) -> Result<(), Fault> {
         let what =
             if matches!(self.source, TransferSource::Pattern(_)) { "a fill" } else { "a copy" };
@@ -60,7 +62,8 @@ impl Transfer {
             TransferSource::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length, None),
             TransferSource::Pattern(pattern) => (pattern.as_ptr(), pattern.len(), None),
         };
-        // SAFETY: the source has `chunk` bytes, and the target is live for `length`, no fewer.
+        // SAFETY: the source has `chunk` bytes and the target has `length`, which is no fewer. The
+        // regions keep both mapped, and the caller of a pageable copy is still waiting.
         unsafe { target.copy_from(source, chunk) };
         let mut filled = chunk;
         while filled < self.length {

@@ -10,12 +10,13 @@ pub(crate) struct Event {
     pub(crate) record: EventState,
 }
 
-/// What an event stands for.
+/// The point in a stream that an event was last recorded at.
 #[derive(Clone, Debug)]
 pub(crate) enum EventState {
     Unrecorded,
-    /// If `cuEventRecord` made it, it has the stream and the time of that call.
+    /// The latch fires when the event occurs. After `cuEventRecord`, but not after a launch
+    /// attribute, the second field holds the stream and the time of that call.
     Recorded(Latch, Option<(Handle, Instant)>),
-    /// A moment of a captured launch.
+    /// Recorded by an attribute of a launch that was captured into a graph.
     Captured,
 }

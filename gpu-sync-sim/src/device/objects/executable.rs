@@ -1,4 +1,4 @@
-//! Instantiated graphs. They need nothing of the graphs from which they were made.
+//! Executable graphs. Each is a copy, and outlives the graph from which it was instantiated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,25 +9,28 @@ use super::user_object::UserObject;
 use crate::base::{Handle, Latch};
 use crate::device::memory::{MemOpBatch, Transfer};
 
+/// A `CUgraphExec`.
 #[derive(Debug)]
 pub(crate) struct Executable {
     pub(crate) graph: Arc<ExecGraph>,
-    /// By the node from which each was copied. Queued replays share them until an update.
+    /// Each kernel node's launch, by the node's handle in the original graph. An update copies the
+    /// map, so replays that are already queued keep the old parameters.
     pub(crate) launches: Arc<BTreeMap<Handle, Launch>>,
     /// Each conditional handle, with its value at the start of a replay.
     pub(crate) conditions: Vec<(u64, u32)>,
-    /// The stream and the end of its latest run, which the next one must follow.
+    /// The stream and the completion latch of the latest replay, which the next one must wait for.
     pub(crate) last_run: Option<(Handle, Latch)>,
 }
 
-/// The nodes of one graph or body.
+/// The instantiated nodes of a graph, a child graph or a conditional node's body.
 #[derive(Debug)]
 pub(crate) struct ExecGraph {
-    /// Each comes after all that it follows.
+    /// In topological order.
     pub(crate) nodes: Vec<ExecNode>,
-    /// The most nodes that wait in hardware queues side by side, at one distance from the start.
+    /// The hardware queues that the graph takes while it waits behind other work: the most nodes of
+    /// one depth that each need a queue, plus one if there is a conditional node.
     pub(crate) branches: usize,
-    /// Held here, since a replay keeps its plan until it ends.
+    /// Kept here because a replay holds its `ExecGraph` until it ends.
     _user_objects: Vec<Arc<UserObject>>,
 }
 
@@ -35,7 +38,8 @@ impl ExecGraph {
     pub(crate) fn new(nodes: Vec<ExecNode>, user_objects: Vec<Arc<UserObject>>) -> Self {
         let mut levels = vec![0; nodes.len()];
         let mut widths = vec![0; nodes.len()];
-        // The device itself follows the edges between nodes that run on its SMs.
+        // The device itself follows an edge between two nodes that run on SMs, so such a successor
+        // needs no queue.
         let mut needs_queue: Vec<_> = nodes.iter().map(|node| node.dependencies == 0).collect();
         for (index, node) in nodes.iter().enumerate() {
             let level = levels[index];
@@ -62,7 +66,7 @@ impl ExecGraph {
 #[derive(Debug)]
 pub(crate) struct ExecNode {
     pub(crate) operation: ExecOperation,
-    /// How many steps it follows.
+    /// The number of nodes that must end before this one begins.
     pub(crate) dependencies: usize,
     pub(crate) successors: Vec<usize>,
 }
@@ -71,7 +75,7 @@ pub(crate) struct ExecNode {
 pub(crate) enum ExecOperation {
     Kernel {
         node: Handle,
-        /// No work follows it, at any level of the graph.
+        /// No work depends on the node, in its own graph or in any that encloses it.
         is_leaf: bool,
     },
     Transfer(Arc<Transfer>),
@@ -92,7 +96,8 @@ impl ExecOperation {
     fn branches(&self) -> usize {
         match self {
             Self::Child(graph) => graph.branches,
-            // The device starts the nodes of a conditional's body.
+            // A conditional node counts once, because the device itself starts the nodes of its
+            // body.
             _ => 1,
         }
     }

@@ -1,4 +1,5 @@
-//! Modules, and their kernels as the driver presents them.
+//! Modules and functions: loaded images and their kernels, with the attributes that the driver
+//! keeps.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use crate::hardware::profile::{DEFAULT_SHARED_BYTES, Profile};
 use crate::image::abi::KernelRecord;
 use crate::image::{Image, Kernel};
 
-/// Few enough never to limit occupancy.
+/// Registers per thread. This many never limit occupancy.
 pub(crate) const DEFAULT_REGISTERS: u32 = 32;
 
 #[derive(Debug)]
@@ -17,7 +18,7 @@ pub(crate) struct Module {
     pub(crate) functions: Vec<Handle>,
 }
 
-/// What only nvcc could know about a kernel, as a test has stated it.
+/// A kernel's resource use as a test has set it. Only nvcc knows the real figures.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Overrides {
     pub(crate) registers: Option<u32>,
@@ -45,7 +46,8 @@ impl Function {
         overrides: Overrides,
         is_loaded: bool,
     ) -> Self {
-        // A kernel that asks for a number of blocks takes all the registers that this leaves it.
+        // A kernel whose launch bounds ask for a number of blocks per SM takes all the registers
+        // that this allows.
         let registers = match kernel.record {
             KernelRecord { min_blocks: 0, .. } => DEFAULT_REGISTERS,
             bounds => occupancy::max_registers(bounds.max_threads, bounds.min_blocks),
@@ -76,7 +78,7 @@ impl Function {
         if self.allows_large_clusters { 16 } else { 8 }
     }
 
-    /// What a block takes, or `None` if the kernel does not allow such a block.
+    /// The resources that a block takes, or `None` if the block exceeds the kernel's limits.
     pub(crate) fn footprint(
         &self,
         profile: &Profile,

@@ -1,4 +1,4 @@
-//! Graphs as they are built, and the captures that build them.
+//! Graphs and their nodes, before instantiation.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,25 +12,27 @@ use crate::device::memory::{MemOpBatch, Transfer};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
-    /// In order of creation, so each comes after all that it depends on.
+    /// In order of creation, which is also a topological order.
     pub(crate) nodes: Vec<Handle>,
-    /// The conditional handles that were created on it, with the value that a launch gives each.
+    /// The graph's conditional handles, each with its value at the start of a replay.
     pub(crate) conditions: Vec<(u64, u32)>,
     pub(crate) user_objects: Vec<Arc<UserObject>>,
-    /// It is part of a node, and is destroyed with that.
+    /// The graph is a child graph or a conditional's body, and is destroyed with the node that
+    /// holds it.
     pub(crate) is_nested: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) graph: Handle,
-    /// Its place among that graph's nodes.
+    /// The node's index in [`Graph::nodes`].
     pub(crate) index: usize,
-    /// The places of the nodes that it follows.
+    /// The indices of the nodes that this one depends on.
     pub(crate) dependencies: Vec<usize>,
     pub(crate) operation: Operation,
 }
 
+/// What a node does.
 #[derive(Clone)]
 pub(crate) enum Operation {
     Kernel(KernelNode),
@@ -47,14 +49,14 @@ pub(crate) struct KernelNode {
     pub(crate) records_events: bool,
 }
 
-/// A launch attribute, kept to be handed back.
+/// A launch attribute, stored only so that `cuGraphKernelNodeGetAttribute` can return it.
 #[derive(Clone)]
 pub(crate) struct AttributeValue(pub(crate) CUlaunchAttributeValue);
 
-// SAFETY: the pointers that it may hold are never followed.
+// SAFETY: the union may hold pointers, but the simulator never dereferences them.
 unsafe impl Send for AttributeValue {}
 
-/// How a conditional node chooses a body.
+/// The kind of a conditional node, and the handle whose value selects its body.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Condition {
     pub(crate) kind: ConditionalKind,

@@ -1,4 +1,7 @@
-//! The objects behind handles.
+//! The objects behind the driver's handles: streams, events, functions, graphs and the rest.
+//!
+//! They are plain data. The device's state keeps a table of each kind, in which driver calls create
+//! and change them. Queued work takes its own copy of what it needs, such as a [`Launch`].
 
 mod event;
 mod executable;

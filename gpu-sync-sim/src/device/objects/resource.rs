@@ -3,10 +3,11 @@
 use crate::base::Handle;
 use crate::hardware::partition::Partition;
 
-/// Some SMs, as a query or a split has named them.
+/// A `CUdevResource`: the SMs of a context, or one result of splitting them.
 #[derive(Clone, Debug)]
 pub(crate) struct SmResource {
     pub(crate) partition: Partition,
-    /// The split that gave it, if one did.
+    /// Identifies the split that produced the resource, if any. Only results of one split can be
+    /// combined.
     pub(crate) split: Option<Handle>,
 }

@@ -9,11 +9,11 @@ use crate::base::{Handle, Latch};
 pub(crate) struct Stream {
     pub(crate) context: Handle,
     pub(crate) priority: i32,
-    /// Its work and the null stream's wait for each other.
+    /// The stream synchronises implicitly with the null stream.
     pub(crate) is_blocking: bool,
-    /// The end of its last work.
+    /// Fires when the last command in the stream has ended.
     pub(crate) work_done: Latch,
-    /// If that work is a launch, the point at which a dependent launch may start.
+    /// If the last command is a launch, this fires when a programmatic dependent launch may start.
     pub(crate) released: Option<Latch>,
     pub(crate) launches: u64,
     pub(crate) capture: Option<Capture>,
@@ -37,11 +37,12 @@ impl Stream {
 pub(crate) struct Capture {
     pub(crate) id: Handle,
     pub(crate) graph: Handle,
-    /// The graph was made for this capture, and is not yet the caller's.
+    /// The capture created the graph, and has not yet returned it to the caller.
     pub(crate) owns_graph: bool,
-    /// The nodes that the next one will follow.
+    /// The nodes that the next captured node will depend on.
     pub(crate) dependencies: Vec<Handle>,
-    /// The ordinary edges from the leaves, kept for a caller that has asked for them.
+    /// Default edge data for `dependencies`, stored so that `cuStreamGetCaptureInfo` can point to
+    /// it.
     pub(crate) edges: Vec<CUgraphEdgeData>,
     pub(crate) mode: CUstreamCaptureMode,
     pub(crate) thread: ThreadId,

@@ -1,4 +1,4 @@
-//! Something of the caller's that graphs keep alive.
+//! User objects: resources of the caller that graphs keep alive.
 
 use std::sync::{Arc, Weak};
 use std::{fmt, thread};
@@ -35,7 +35,8 @@ impl fmt::Debug for UserObject {
     }
 }
 
-/// The caller's own references to an object. Its handle outlasts them, while a graph has any.
+/// The references to a user object that the caller itself owns. The handle stays valid after they
+/// are released, for as long as a graph holds the object.
 #[derive(Debug)]
 pub(crate) struct CallerReferences {
     count: u32,
@@ -55,7 +56,7 @@ impl CallerReferences {
         self.object.upgrade().ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
-    /// Tells whether the caller had that many to give up.
+    /// Returns false, and releases nothing, if the caller owns fewer than `count` references.
     pub(crate) fn release(&mut self, count: u32) -> bool {
         let Some(left) = self.count.checked_sub(count) else { return false };
         self.count = left;

@@ -9,20 +9,21 @@ use crate::execution::Fault;
 
 #[derive(Debug)]
 pub(crate) enum Command {
-    /// The grid is here until it goes to the device.
+    /// The grid is taken out when it is handed to the SMs.
     Launch(Option<Grid>),
     Graph(Replay),
     Transfer(Transfer),
     Free(usize),
     MemOps(MemOpBatch),
-    /// Ends when the signal has fired.
+    /// Ends when the latch has fired.
     Await(Latch),
-    /// Does nothing, but its end can be awaited.
+    /// Does nothing. An event is recorded as the end of a marker.
     Marker,
 }
 
 impl Command {
-    /// Does whatever needs no SM, and tells whether the work is over.
+    /// Advances the command as far as possible without running a block. Returns whether it has
+    /// ended.
     pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
         match self {
             Self::Launch(grid) => {

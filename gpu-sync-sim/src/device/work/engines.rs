@@ -6,14 +6,14 @@ use crate::base::Latch;
 use crate::device::memory::{Allocator, MemOpBatch, MemOpOperands, Transfer};
 use crate::execution::Fault;
 
-/// Something that work waits for, and that nothing will announce.
+/// A wait that the worker must keep checking, because nothing wakes it when the wait is over.
 #[derive(Debug)]
 pub(super) enum Poll {
     Word(MemOpOperands),
     NextRound,
 }
 
-/// The parts of the device that one piece of work uses.
+/// The parts of the device that a command uses while it advances.
 pub(super) struct Engines<'a> {
     pub(super) memory: &'a mut Allocator,
     pub(super) grids: &'a mut GridTable,
@@ -22,7 +22,8 @@ pub(super) struct Engines<'a> {
 }
 
 impl Engines<'_> {
-    /// Returns the signal that the grid and all its descendants are complete.
+    /// Hands a grid to the SMs. The returned latch fires when the grid and all its descendants are
+    /// complete.
     pub(super) fn launch(&mut self, grid: Grid) -> Result<Latch, Fault> {
         grid.launch.check_pointers(self.memory.ordinal)?;
         Ok(self.grids.add_root(grid, self.sequence))
@@ -32,14 +33,14 @@ impl Engines<'_> {
         transfer.run(self.memory.ordinal)
     }
 
-    /// Tells whether the batch is over.
+    /// Returns whether the batch has ended.
     pub(super) fn run_batch(&mut self, batch: &mut MemOpBatch) -> Result<bool, Fault> {
         let awaited = batch.run(self.memory.ordinal)?;
         self.polls.extend(awaited.map(Poll::Word));
         Ok(awaited.is_none())
     }
 
-    /// Asks for the work to be advanced again after the next round.
+    /// Asks the worker to advance the command again after the next round.
     pub(super) fn poll_next_round(&mut self) {
         self.polls.push(Poll::NextRound);
     }

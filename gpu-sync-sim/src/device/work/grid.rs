@@ -1,4 +1,4 @@
-//! Launches, and how far each has come.
+//! Grids, and the progress of their blocks.
 
 use std::sync::Arc;
 
@@ -8,14 +8,16 @@ use crate::execution::{ChildGrid, ConditionValues, GridInputs};
 use crate::hardware::occupancy::Footprint;
 use crate::hardware::profile::Profile;
 
-/// One run of a launch.
+/// One run of a [`Launch`].
 #[derive(Debug)]
 pub(crate) struct Grid {
     pub(crate) launch: Launch,
     pub(crate) inputs: Arc<GridInputs>,
-    /// It varies the schedule from launch to launch.
+    /// Mixed into the scheduler's seed, so that the schedule varies from launch to launch.
     pub(crate) number: u64,
+    /// The blocks that have been placed on an SM.
     pub(crate) started: BlockCounter,
+    /// The blocks that have triggered programmatic dependent launch.
     pub(crate) released: BlockCounter,
     pub(crate) ended: BlockCounter,
 }
@@ -45,7 +47,7 @@ impl Grid {
         }
     }
 
-    /// A grid that this one has launched, with its partition and priority.
+    /// The grid of a device-side launch by this grid, whose partition and priority it inherits.
     pub(crate) fn child(&self, child: ChildGrid, profile: &Profile) -> Self {
         let ChildGrid { kernel, shape, parameters, .. } = child;
         let shared_bytes = kernel.usage.shared_bytes + shape.dynamic_shared_bytes;
@@ -68,7 +70,7 @@ impl Grid {
     }
 }
 
-/// Counts a grid's blocks, and fires when all have been counted.
+/// Counts the blocks of a grid that have reached some stage, and fires a latch when all have.
 #[derive(Debug, Default)]
 pub(crate) struct BlockCounter {
     pub(crate) blocks: u64,

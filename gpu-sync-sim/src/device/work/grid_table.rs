@@ -1,4 +1,4 @@
-//! The grids that have reached the device, from streams, graphs and other grids.
+//! The grids that wait for SMs or run on them, and the parent-child links of dynamic parallelism.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,18 +8,19 @@ use crate::base::Latch;
 use crate::execution::{ChildGrid, Fault};
 use crate::hardware::profile::Profile;
 
+/// The hardware's limit on concurrent grids.
 const MAX_RUNNING_GRIDS: usize = 128;
 
-/// Names a grid. The most urgent sorts first.
+/// Identifies a grid. Keys sort in scheduling order: by priority, and then oldest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct GridKey {
     priority: i32,
-    /// That of the stream's work from which it stems.
+    /// The sequence number of the command that launched the grid or its root ancestor.
     sequence: u64,
     serial: u64,
 }
 
-/// Who waits for a grid and its tail launches.
+/// Who is told when a grid and its tail launches are complete.
 #[derive(Debug)]
 enum Launcher {
     Host(Latch),
@@ -29,13 +30,15 @@ enum Launcher {
 #[derive(Debug)]
 struct GridEntry {
     grid: Grid,
-    /// A kernel launched it, so it counts as pending.
+    /// A kernel launched the grid, so it counts against the limit on pending launches.
     is_child: bool,
-    /// Those that are not complete, or whose tail launches are not.
+    /// The number of child grids that are not complete, counting each one's tail launches as part
+    /// of it.
     children: usize,
+    /// The grid's own tail launches, which start once it and its children are complete.
     tails: Vec<Grid>,
-    /// The tail launches of earlier grids that wait for this one, the next one last. A tail launch
-    /// takes over its launcher's place, so an endless chain of them takes no memory.
+    /// Tail launches of earlier grids that run after this one, in reverse order. A tail launch
+    /// replaces its launcher's entry, so an endless chain of them takes constant memory.
     queued_tails: Vec<Grid>,
     launcher: Launcher,
 }
@@ -43,9 +46,9 @@ struct GridEntry {
 #[derive(Debug, Default)]
 pub(crate) struct GridTable {
     entries: BTreeMap<GridKey, GridEntry>,
-    /// Those of which no block has been placed.
+    /// Grids with no block placed yet.
     unstarted: BTreeSet<GridKey>,
-    /// Those of which some have, but not all.
+    /// Grids with some of their blocks placed, but not all.
     starting: BTreeSet<GridKey>,
     running: usize,
     pending_children: usize,
@@ -61,7 +64,8 @@ impl GridTable {
         self.pending_children
     }
 
-    /// Returns the signal that the grid and all its descendants are complete.
+    /// Adds a grid that the host launched. The returned latch fires when the grid and all its
+    /// descendants are complete.
     pub(crate) fn add_root(&mut self, grid: Grid, sequence: u64) -> Latch {
         let end = Latch::default();
         self.insert(grid, sequence, false, Vec::new(), Launcher::Host(end.clone()));
@@ -81,13 +85,14 @@ impl GridTable {
         }
     }
 
-    /// Offers `place` the grids that have blocks to place, the most urgent first, and tells whether
-    /// any placed its first or its last.
+    /// Calls `place` on the grids that have unplaced blocks, in scheduling order. Returns whether
+    /// any grid placed its first or its last block.
     pub(crate) fn place(
         &mut self,
         mut place: impl FnMut(GridKey, &mut Grid) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
-        // Children can wait in their hundreds of thousands, which is too many to try each round.
+        // Hundreds of thousands of child grids can be pending, which is too many to try in each
+        // round.
         let unstarted = self.unstarted.iter().take(MAX_RUNNING_GRIDS);
         let mut keys: Vec<_> = self.starting.iter().chain(unstarted).copied().collect();
         keys.sort_unstable();

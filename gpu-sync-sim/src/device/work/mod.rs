@@ -1,4 +1,9 @@
-//! Queued work.
+//! Work that has been submitted and has not yet ended.
+//!
+//! A [`Command`] waits in its [`stream_queue`] until the one before it ends and a hardware queue is
+//! free, which [`Queues`] decides. It then runs on the [`engines`]. A copy ends at once. A launch
+//! puts its [`Grid`] in the [`grid_table`], from which the worker places blocks on SMs. A graph
+//! launch is a [`Replay`], which does the same for each node.
 
 mod command;
 mod engines;

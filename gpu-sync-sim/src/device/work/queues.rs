@@ -1,4 +1,4 @@
-//! The work that waits in streams.
+//! The queues of all streams, and the few hardware queues that they share.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,19 @@ use crate::base::{Handle, Latch};
 use crate::device::memory::Allocator;
 use crate::execution::Fault;
 
-/// The unfinished work of every stream that has any. It outlasts a stream's destruction.
+/// The unfinished work of every stream. A stream's queue outlasts the stream until its work has
+/// ended.
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
     streams: BTreeMap<Handle, StreamQueue>,
     last_sequence: u64,
     pub(crate) grids: GridTable,
-    /// As the last [`Self::retire`] found them.
+    /// The waits that the last [`Self::retire`] left unfinished.
     polls: Vec<Poll>,
 }
 
 impl Queues {
-    /// Returns the signal of the work's end.
+    /// Returns a latch that fires when the command ends.
     pub(crate) fn push(&mut self, stream: Handle, after: Latch, command: Command) -> Latch {
         let done = Latch::default();
         self.last_sequence += 1;
@@ -57,7 +58,8 @@ impl Queues {
         Ok(false)
     }
 
-    /// Advances all the work that has begun, removes what is over, and tells whether any was.
+    /// Advances every command that may begin, and removes those that have ended. Returns whether
+    /// any had.
     pub(crate) fn retire(
         &mut self,
         memory: &mut Allocator,
@@ -86,8 +88,9 @@ impl Queues {
         Ok(has_retired)
     }
 
-    /// The last ticket that can reach the device. Work that waits behind other work holds one of
-    /// the hardware's few queues, and when all are held, nothing submitted later gets through.
+    /// The highest sequence number that can reach the device. A command that waits behind another
+    /// holds one of the `connections` hardware queues. Once all are held, nothing that was
+    /// submitted later gets through, whatever its stream.
     fn last_dispatchable(&self, connections: usize) -> u64 {
         let mut users = Vec::new();
         self.streams.values().for_each(|queue| queue.list_hardware_queues(&mut users));

@@ -1,4 +1,4 @@
-//! One launch of an executable graph, and how far it has come.
+//! A replay: one launch of an executable graph, and its progress.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -21,7 +21,7 @@ pub(crate) struct Replay {
     shared: SharedState,
 }
 
-/// What all the passes of a replay share.
+/// The state that a replay's root graph shares with its child graphs and bodies.
 #[derive(Debug)]
 struct SharedState {
     launches: Arc<BTreeMap<Handle, Launch>>,
@@ -29,17 +29,17 @@ struct SharedState {
     rng: Rng,
 }
 
-/// One time through a plan.
+/// One run of the root graph, a child graph or a body.
 #[derive(Debug)]
 struct GraphRun {
     graph: Arc<ExecGraph>,
-    /// For each step, how many of those that it follows have yet to end.
+    /// For each node, how many of its dependencies have yet to end.
     unmet_dependencies: Vec<usize>,
     ready: Vec<usize>,
     active: Vec<(usize, NodeState)>,
 }
 
-/// What is left of a step that has begun.
+/// What a node that has begun is waiting for.
 #[derive(Debug)]
 enum NodeState {
     Done,
@@ -63,7 +63,7 @@ impl Replay {
         self.root.graph.branches
     }
 
-    /// Begins every node that can begin, and tells whether all have ended.
+    /// Begins every node that can begin. Returns whether all nodes have ended.
     pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
         self.root.advance(&mut self.shared, engines)
     }
@@ -90,6 +90,7 @@ impl GraphRun {
         Ok(self.active.is_empty())
     }
 
+    /// Advances a node that has begun. If it ends, its successors may become ready.
     fn advance_node(
         &mut self,
         node: usize,
@@ -122,7 +123,7 @@ impl SharedState {
                 let grid = Grid::new(launch, self.rng.u64(..), Latch::fired(), Some(conditions));
                 let grid_done = grid.ended.latch.clone();
                 let descendants_done = engines.launch(grid)?;
-                // Driver 580 forgets the descendants of a kernel that nothing follows.
+                // With driver 580, a graph does not wait for the child grids of a leaf kernel.
                 NodeState::Await(if *is_leaf { grid_done } else { descendants_done })
             }
             ExecOperation::Transfer(transfer) => {
@@ -149,7 +150,7 @@ impl SharedState {
 }
 
 impl NodeState {
-    /// Tells whether the step has ended.
+    /// Returns whether the node has ended.
     fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
         match self {
             Self::Done => Ok(true),
@@ -157,7 +158,8 @@ impl NodeState {
             Self::MemOps(batch) => engines.run_batch(batch),
             Self::Once(run) => run.advance(shared, engines),
             Self::Loop { handle, body } => {
-                // A body with no kernel ends at once, and looping on it would hold up the device.
+                // A body with no kernel ends at once. Bound the iterations here, or such a loop
+                // would keep the worker from running blocks.
                 for _ in 0..2 {
                     if !body.advance(shared, engines)? {
                         return Ok(false);

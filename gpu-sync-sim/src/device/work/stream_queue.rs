@@ -1,4 +1,4 @@
-//! One stream's unfinished work, and how much of the driver's queues that takes.
+//! One stream's unfinished commands, and the queue slots and hardware queues that they take.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -6,11 +6,12 @@ use std::iter;
 use super::command::Command;
 use crate::base::Latch;
 
+/// A queued command.
 #[derive(Debug)]
 pub(super) struct WorkItem {
-    /// Its place in the order of submission to the device.
+    /// The position in the order of submission, across all of the device's streams.
     pub(super) sequence: u64,
-    /// It may begin when this has fired.
+    /// The command may begin once this has fired.
     pub(super) after: Latch,
     pub(super) command: Command,
     pub(super) done: Latch,
@@ -25,10 +26,10 @@ struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct StreamQueue {
     entries: VecDeque<Entry>,
-    /// The entries that take room.
+    /// The number of entries that take a slot.
     depth: usize,
-    /// The branches of each graph that has several, by ticket. They are listed apart so that
-    /// counting hardware queues does not walk all the entries.
+    /// The sequence number and branch count of each graph launch with several branches. They are
+    /// listed apart so that counting hardware queues does not walk all the entries.
     wide_graphs: VecDeque<(u64, usize)>,
 }
 
@@ -75,8 +76,9 @@ impl StreamQueue {
         self.depth
     }
 
-    /// Adds, for each hardware queue that the stream holds, the ticket of the work that took it.
-    /// Work that waits behind other work takes one queue, and a graph takes one for each branch.
+    /// For each hardware queue that the stream holds, appends the sequence number of the command
+    /// that took it. Commands that wait behind another take one queue in all, and a waiting graph
+    /// takes one for each branch.
     pub(super) fn list_hardware_queues(&self, users: &mut Vec<u64>) {
         let mut items = self.entries.iter().map(|entry| &entry.work);
         let Some(first) = items.find(|work| !work.after.has_fired()) else { return };

@@ -14,7 +14,7 @@ pub(crate) fn require(condition: bool) -> DriverResult {
     condition.then_some(()).ok_or(INVALID_VALUE)
 }
 
-/// Names the parameter types of a binding's function pointer.
+/// Gives the parameter types of a `PFN_*` function pointer, in order. The unused ones are `()`.
 pub(crate) trait Signature {
     type A;
     type B;
@@ -43,9 +43,11 @@ signature!(A, B, C, D, E, F; G);
 signature!(A, B, C, D, E, F, G;);
 
 pub(crate) trait FromRaw<Raw> {
+    /// Converts a C argument to the type that a function's body takes.
+    ///
     /// # Safety
     ///
-    /// A pointer that is not a handle is null, or valid for as long as the result is used.
+    /// Unless `raw` is a handle, a pointer is null, or valid for as long as the result is used.
     unsafe fn from_raw(raw: Raw) -> Self;
 }
 
@@ -63,31 +65,31 @@ impl<T> FromRaw<*mut T> for Handle {
 
 impl<T> FromRaw<*const T> for Option<&T> {
     unsafe fn from_raw(raw: *const T) -> Self {
-        // SAFETY: the caller's condition.
+        // SAFETY: `raw` is null, or readable for as long as the reference is used.
         unsafe { raw.as_ref() }
     }
 }
 
 impl<T> FromRaw<*mut T> for Option<&mut T> {
     unsafe fn from_raw(raw: *mut T) -> Self {
-        // SAFETY: the caller's condition.
+        // SAFETY: `raw` is null, or writable for as long as the reference is used.
         unsafe { raw.as_mut() }
     }
 }
 
 impl FromRaw<*const c_char> for Option<&CStr> {
     unsafe fn from_raw(raw: *const c_char) -> Self {
-        // SAFETY: the caller's condition.
+        // SAFETY: `raw` is not null, so it is a C string that outlasts the reference.
         (!raw.is_null()).then(|| unsafe { CStr::from_ptr(raw) })
     }
 }
 
-/// Where a result goes. It may be null.
+/// An output parameter, which may be null or uninitialised.
 pub(crate) struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);
 
 impl<T> FromRaw<*mut T> for Out<'_, T> {
     unsafe fn from_raw(raw: *mut T) -> Self {
-        // SAFETY: the caller's condition.
+        // SAFETY: `raw` is null or writable, and `MaybeUninit` assumes nothing about its contents.
         Self(unsafe { raw.cast::<MaybeUninit<T>>().as_mut() })
     }
 }
@@ -97,7 +99,7 @@ impl<T> Out<'_, T> {
         self.set_with(|| Ok(value))
     }
 
-    /// Makes the value only if it has somewhere to go, so that nothing leaks.
+    /// Calls `make` only if the pointer is not null, so that a failed call leaks no object.
     pub(crate) fn set_with(self, make: impl FnOnce() -> DriverResult<T>) -> DriverResult {
         let slot = self.0.ok_or(INVALID_VALUE)?;
         slot.write(make()?);
@@ -128,7 +130,7 @@ pub(crate) unsafe fn write_array<T>(
     require(!array.is_null())?;
     let mut written = 0;
     for value in values.into_iter().take(capacity) {
-        // SAFETY: the caller's condition, and `written` is below `capacity`.
+        // SAFETY: `array` is not null, so it has `capacity` elements, and `written` is below that.
         unsafe { array.add(written).write(value) };
         written += 1;
     }

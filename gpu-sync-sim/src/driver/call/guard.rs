@@ -1,5 +1,4 @@
-//! What every driver call goes through: finding its device, being counted, and blocking as the
-//! real driver would.
+//! The lock that a driver call holds on its device, and the ways in which the call can block.
 
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
@@ -18,7 +17,8 @@ use crate::device::{Device, State};
 /// A call that would make a stream's queue longer than this blocks.
 const MAX_QUEUE_DEPTH: usize = 1024;
 
-/// A call that holds its device's lock. Each wait lets go of it, so handles can go stale.
+/// A driver call's lock on its device's [`State`]. Every wait releases the lock, so a handle must
+/// be looked up again afterwards.
 pub(crate) struct DeviceGuard {
     name: &'static str,
     pub(crate) device: &'static Device,
@@ -33,6 +33,7 @@ impl DeviceGuard {
         Ok(Self { name, device, state })
     }
 
+    /// Fails with the sticky error if the context has been killed.
     pub(crate) fn if_alive(self) -> DriverResult<Self> {
         self.sticky_error.map_or(Ok(self), Err)
     }
@@ -48,13 +49,14 @@ impl DeviceGuard {
         self.refuse(CUresult::CUDA_ERROR_NOT_SUPPORTED, why)
     }
 
-    /// Waits for something that the caller asked to wait for.
+    /// Waits for `latch`, in a call that is meant to block, such as `cuStreamSynchronize`.
     pub(crate) fn wait_for(&mut self, latch: &Latch) -> DriverResult {
         self.wait_while(|_| !latch.has_fired())
     }
 
-    /// Waits for something that the caller did not ask to wait for. Unless that is over within a
-    /// few beats, as the tail of a kernel is, the call is recorded as stalled.
+    /// Waits in a call that the program does not expect to block, such as `cuMemFree`. If the wait
+    /// outlasts two heartbeats, which gives a kernel that is about to end time to do so, the call
+    /// is logged as stalled.
     pub(crate) fn stall_while(&mut self, is_blocked: impl Fn(&State) -> bool) -> DriverResult {
         let deadline = self.heartbeats + 2;
         self.wait_while(|state| is_blocked(state) && state.heartbeats < deadline)?;
@@ -64,29 +66,30 @@ impl DeviceGuard {
         self.wait_while(is_blocked)
     }
 
-    /// Waits until all queued work has ended, and holds back launches meanwhile.
+    /// Waits until all of the device's work has ended, and blocks launches meanwhile.
     pub(crate) fn drain(&mut self) -> DriverResult {
         self.draining_calls += 1;
-        let outcome = self.stall_while(|state| !state.queues.is_empty());
+        let result = self.stall_while(|state| !state.queues.is_empty());
         self.draining_calls -= 1;
         self.device.progressed.notify_all();
-        outcome
+        result
     }
 
-    /// Waits until the stream can take more work, and for a launch, until no call is draining.
+    /// Waits until the stream's queue has a free slot. A launch also waits until no call is in
+    /// [`Self::drain`].
     pub(crate) fn wait_for_slot(&mut self, stream: Handle, is_launch: bool) -> DriverResult {
         self.stall_while(|state| {
             state.queues.depth(stream) >= MAX_QUEUE_DEPTH || is_launch && state.draining_calls > 0
         })
     }
 
-    /// Waits for a launch's `end`, if the environment makes launches block.
+    /// Under `CUDA_LAUNCH_BLOCKING`, waits for the launch's `end`.
     pub(crate) fn finish_launch(&mut self, end: &Latch) -> DriverResult {
         let launches_block = self.device.settings.launches_block;
         self.stall_while(|_| launches_block && !end.has_fired())
     }
 
-    /// Queues work behind all that is in the stream, and returns the signal of its end.
+    /// Queues a command at the end of the stream. Returns a latch that fires when the command ends.
     pub(crate) fn enqueue(&mut self, stream: Handle, command: Command) -> DriverResult<Latch> {
         if self.queues.takes_slot(stream, &command) {
             self.wait_for_slot(stream, false)?;
@@ -95,6 +98,7 @@ impl DeviceGuard {
         self.enqueue_after(stream, after, command)
     }
 
+    /// Like [`Self::enqueue`], but the command waits for `after`, and the call never blocks.
     pub(crate) fn enqueue_after(
         &mut self,
         handle: Handle,
@@ -112,7 +116,7 @@ impl DeviceGuard {
         Ok(done)
     }
 
-    /// Fails, and spoils the capture, if the stream is being captured.
+    /// Fails, and invalidates the capture, if the stream is being captured.
     pub(crate) fn forbid_capture(&mut self, stream: Handle) -> DriverResult {
         let Some(capture) = &mut self.streams.get(stream)?.capture else { return Ok(()) };
         capture.is_invalid = true;
@@ -120,7 +124,8 @@ impl DeviceGuard {
         Err(self.refuse(code, "the stream is being captured"))
     }
 
-    /// For a call that is unsafe during captures. It fails, and spoils each one that forbids it.
+    /// Guards a call that CUDA deems unsafe during any stream's capture. If the capture modes
+    /// forbid the call, it fails, and each capture that forbids it is invalidated.
     pub(crate) fn if_captures_allow(mut self) -> DriverResult<Self> {
         if CAPTURE_MODE.get() == RELAXED {
             return Ok(self);
@@ -141,7 +146,7 @@ impl DeviceGuard {
         Ok(self)
     }
 
-    /// The context in which a stream's work runs. The null stream is the current context's.
+    /// The context in which a stream's work runs. For the null stream, that is the current context.
     pub(crate) fn context_of(&mut self, stream: Handle) -> DriverResult<Handle> {
         let own = self.streams.get(stream)?.context;
         if stream != Handle::NULL {
@@ -152,8 +157,9 @@ impl DeviceGuard {
         is_this_device.then_some(current).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
-    /// The unfinished work of other streams that new work on `stream` must follow. Fails, and
-    /// spoils the capture, if one of those is being captured.
+    /// The unfinished work that a new command in `stream` must wait for, because the null stream
+    /// and blocking streams synchronise with each other. Fails, and invalidates the capture, if one
+    /// of those blocking streams is being captured.
     pub(crate) fn implicit_predecessors(&mut self, stream: Handle) -> DriverResult<Vec<Latch>> {
         let mut ends = Vec::new();
         if stream == Handle::NULL {

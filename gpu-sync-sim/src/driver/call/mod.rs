@@ -1,4 +1,8 @@
 //! What every driver call goes through.
+//!
+//! The call's [`argument`]s are converted to safe types. Its body gets a [`Call`], which finds the
+//! device from an ordinal, a handle or the [`thread_state`], and locks it. The resulting
+//! [`DeviceGuard`] gives access to the device's state, and blocks where the real driver would.
 
 pub(crate) mod argument;
 mod guard;
@@ -14,7 +18,7 @@ use crate::base::{DriverResult, Handle};
 use crate::device::Device;
 use crate::device::objects::Stream;
 
-/// A call that has not yet found its device.
+/// A driver call that has not yet locked its device.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     name: &'static str,
@@ -25,7 +29,7 @@ impl Call {
         Self { name }
     }
 
-    /// For a call that works even when the context is dead.
+    /// Locks `device`, even if its context has been killed.
     pub(crate) fn on_device(self, device: &'static Device) -> DriverResult<DeviceGuard> {
         DeviceGuard::lock(self.name, device)
     }
@@ -34,12 +38,13 @@ impl Call {
         self.on_device(Device::get(ordinal).ok_or(CUresult::CUDA_ERROR_INVALID_DEVICE)?)
     }
 
-    /// For a call on a context, which works even when that is dead.
+    /// Locks the device of `context`, even if the context has been killed.
     pub(crate) fn on_device_of(self, context: Handle) -> DriverResult<DeviceGuard> {
         let device = context.ordinal().and_then(Device::get);
         self.on_device(device.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?)
     }
 
+    /// Locks the device of the current context, which must be alive.
     pub(crate) fn in_current_context(self) -> DriverResult<DeviceGuard> {
         let context = current_context()?.ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
         let mut guard = self.on_device_of(context)?.if_alive()?;
@@ -47,12 +52,13 @@ impl Call {
         Ok(guard)
     }
 
-    /// For a call that needs no current context, because its object knows its own.
+    /// Locks the device that owns `object`, which needs no current context. A null handle means the
+    /// current context.
     pub(crate) fn in_context_of(self, object: Handle) -> DriverResult<DeviceGuard> {
         let Some(ordinal) = object.ordinal() else { return self.in_current_context() };
         let device = Device::get(ordinal).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
         let mut guard = self.on_device(device)?.if_alive()?;
-        // A stream that outlives its green context is of no more use.
+        // A stream cannot be used after its green context is destroyed.
         if let Ok(&mut Stream { context, .. }) = guard.streams.get(object) {
             guard.partition(context)?;
         }

@@ -16,7 +16,8 @@ thread_local! {
     pub(crate) static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(GLOBAL) };
 }
 
-/// Uses the calling thread's stack of current contexts. That fails while the thread ends.
+/// Applies a function to the calling thread's stack of contexts. Fails during thread exit, once
+/// that stack is gone.
 pub(crate) fn with_contexts<T>(apply: impl FnOnce(&mut Vec<Handle>) -> T) -> DriverResult<T> {
     let result = CONTEXTS.try_with(|contexts| apply(&mut contexts.borrow_mut()));
     result.map_err(|_| CUresult::CUDA_ERROR_INVALID_CONTEXT)

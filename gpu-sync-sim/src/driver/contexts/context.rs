@@ -11,7 +11,7 @@ use crate::driver::call::thread_state::{current_context, with_contexts};
 
 const INVALID_CONTEXT: CUresult = CUresult::CUDA_ERROR_INVALID_CONTEXT;
 const UNSUPPORTED_LIMIT: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
-/// The driver lowers a greater limit to this, and says nothing.
+/// The real driver silently lowers a greater limit on pending launches to this.
 const MAX_PENDING_LAUNCHES: usize = 599_186;
 
 pub(crate) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> DriverResult {
@@ -21,7 +21,7 @@ pub(crate) fn retain(call: Call, out: Out<CUcontext>, device: c_int) -> DriverRe
     Ok(())
 }
 
-/// The last release does not reset the context: what is still live then shows as leaked.
+/// The last release does not reset the context, so objects that are still live show as leaked.
 pub(crate) fn release(call: Call, device: c_int) -> DriverResult {
     let mut guard = call.on_ordinal(device)?;
     guard.context_retains = guard.context_retains.checked_sub(1).ok_or(INVALID_CONTEXT)?;
@@ -37,7 +37,7 @@ pub(crate) fn push(call: Call, context: Handle) -> DriverResult {
     with_contexts(|contexts| contexts.push(context))
 }
 
-/// A planned failure still pops, or it would affect whatever the thread does next.
+/// Pops even when a failure is injected, which would otherwise affect the thread's later calls.
 pub(crate) fn pop(call: Call, out: Out<CUcontext>) -> DriverResult {
     let context = with_contexts(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
     out.set_if_wanted(context.pointer());

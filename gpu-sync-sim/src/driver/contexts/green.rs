@@ -34,7 +34,7 @@ pub(crate) fn destroy(call: Call, green: Handle) -> DriverResult {
     guard.contexts.remove(green).map(drop)
 }
 
-/// One handle serves as both.
+/// A green context and its `CUcontext` have the same handle.
 pub(crate) fn as_context(call: Call, out: Out<CUcontext>, green: Handle) -> DriverResult {
     lock_green(call, green)?;
     out.set(green.pointer())

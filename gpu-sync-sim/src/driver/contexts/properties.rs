@@ -1,4 +1,4 @@
-//! What the driver and its devices say about themselves.
+//! Queries about the driver and its devices.
 
 use std::ffi::{c_char, c_int, c_uint};
 
@@ -41,7 +41,7 @@ pub(crate) unsafe fn name(
     let name = call.on_ordinal(device)?.device.name();
     let capacity = usize::try_from(length.saturating_sub(1)).map_err(|_| INVALID_VALUE)?;
     let text = name.bytes().take(capacity).chain([0]);
-    // SAFETY: the caller's condition.
+    // SAFETY: `buffer` is writable for `length` bytes, which is `capacity + 1`.
     unsafe { write_array(buffer.cast(), capacity + 1, text) }.map(drop)
 }
 

@@ -1,4 +1,4 @@
-//! SM resources: naming, splitting and combining the SMs from which green contexts are made.
+//! SM resources: querying, splitting and combining the SMs from which green contexts are made.
 
 use std::ffi::{c_int, c_uint};
 use std::{array, slice};
@@ -54,7 +54,7 @@ pub(crate) unsafe fn split(
 ) -> DriverResult {
     let input = handle_of(input.ok_or(INVALID_VALUE)?)?;
     let mut guard = call.in_context_of(input)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `count` is null, or readable and writable throughout this call.
     let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
     let SmResource { partition, split: None } = guard.resources.get(input)?.clone() else {
         return Err(guard.refuse(BAD_CONFIGURATION, "a split's result cannot be split again"));
@@ -73,7 +73,7 @@ pub(crate) unsafe fn split(
     let split = Some(guard.new_handle());
     let mut to_raw = |partition| to_raw(&mut guard, SmResource { partition, split });
     remainder.set_if_wanted(to_raw(rest));
-    // SAFETY: the caller's condition.
+    // SAFETY: `array` is writable for the number of elements that `count` held on entry.
     *count =
         unsafe { write_array(array, *count as usize, groups.into_iter().map(to_raw)) }? as c_uint;
     Ok(())
@@ -89,7 +89,7 @@ pub(crate) unsafe fn describe(
     count: c_uint,
 ) -> DriverResult {
     require(!array.is_null())?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `array` is not null, so it is readable for `count` elements.
     let resources = unsafe { slice::from_raw_parts(array, count as usize) };
     let (first, others) = resources.split_first().ok_or(INVALID_VALUE)?;
     let first = handle_of(first)?;
@@ -108,7 +108,8 @@ pub(crate) unsafe fn describe(
     out.set_with(|| Ok(guard.add(|state| &mut state.descriptors, partition).pointer()))
 }
 
-/// The caller's form of a resource, with our handle in its private bytes. No SMs make no resource.
+/// Registers a resource, and returns a `CUdevResource` with its handle in the private bytes. An
+/// empty set of SMs gives an invalid resource.
 fn to_raw(guard: &mut DeviceGuard, resource: SmResource) -> CUdevResource {
     let mut raw = CUdevResource::default();
     let sms = resource.partition.sm_count();

@@ -13,7 +13,7 @@ use crate::driver::call::thread_state::current_context;
 use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::kernels::launch::{copy_parameters, prepare_context};
 
-/// Runs that are already queued go on.
+/// Replays that are already queued still run.
 pub(crate) fn destroy(call: Call, executable: Handle) -> DriverResult {
     call.in_context_of(executable)?.executables.remove(executable).map(drop)
 }
@@ -37,7 +37,8 @@ pub(crate) unsafe fn set_parameters(
     if !keeps_function_and_shape(new, &old) {
         return Err(guard.unsupported("changing a node's function or shape"));
     }
-    // SAFETY: the caller's condition.
+    // SAFETY: `kernelParams` is null, or points to a value for each parameter of `new.func`, which
+    // was just checked to be `old.function`.
     let parameters =
         unsafe { copy_parameters(&mut guard, old.function, new.kernelParams, new.extra) }?;
     let launches = Arc::make_mut(&mut guard.executables.get(executable)?.launches);
@@ -52,7 +53,7 @@ fn keeps_function_and_shape(new: &CUDA_KERNEL_NODE_PARAMS_v2, old: &Launch) -> b
         && new.sharedMemBytes == old.shape.dynamic_shared_bytes
 }
 
-/// It does ahead of time all that would make the first launch block.
+/// Does the set-up that would otherwise make the first launch block.
 pub(crate) fn upload(call: Call, executable: Handle, stream: Handle) -> DriverResult {
     let mut guard = call.in_context_of(stream)?;
     prepare(&mut guard, executable, stream).map(drop)
@@ -78,7 +79,7 @@ pub(crate) fn launch(call: Call, executable: Handle, stream: Handle) -> DriverRe
     let launches = prepare(&mut guard, executable, stream)?;
     guard.wait_for_slot(stream, true)?;
 
-    // Nothing lets go of the lock from here until the replay is queued.
+    // The lock is held from here until the replay is queued, so these checks stay true.
     for launch in launches.values() {
         guard.partition(launch.context)?;
         guard.functions.get(launch.function)?;

@@ -34,7 +34,7 @@ pub(crate) unsafe fn nodes(
 ) -> DriverResult {
     let mut guard = call.in_context_of(graph)?;
     let nodes = guard.graphs.get(graph)?.nodes.clone();
-    // SAFETY: `array` and `count` are as `list` needs them.
+    // SAFETY: `count` is null or valid, and `array` is null or has that many elements.
     unsafe { list(&nodes, array, count) }
 }
 
@@ -50,20 +50,22 @@ pub(crate) unsafe fn roots(
     let mut guard = call.in_context_of(graph)?;
     let mut nodes = guard.graphs.get(graph)?.nodes.clone();
     nodes.retain(|&node| guard.nodes.get(node).is_ok_and(|node| node.dependencies.is_empty()));
-    // SAFETY: `array` and `count` are as `list` needs them.
+    // SAFETY: `count` is null or valid, and `array` is null or has that many elements.
     unsafe { list(&nodes, array, count) }
 }
 
+/// Writes `nodes` to `array` and their number to `count`. A null `array` asks for the number alone.
+///
 /// # Safety
 ///
 /// As for [`nodes`].
 unsafe fn list(nodes: &[Handle], array: *mut CUgraphNode, count: *mut usize) -> DriverResult {
     let nodes = nodes.iter().map(|node| node.pointer());
-    // SAFETY: the caller's condition.
+    // SAFETY: `count` is null, or readable and writable throughout this call.
     let count = unsafe { count.as_mut() }.ok_or(INVALID_VALUE)?;
     *count = match array.is_null() {
         true => nodes.len(),
-        // SAFETY: the caller's condition.
+        // SAFETY: `array` is writable for the number of elements that `count` held on entry.
         false => unsafe { write_array(array, *count, nodes) }?,
     };
     Ok(())

@@ -1,4 +1,4 @@
-//! Checking a graph, and making an executable one of it.
+//! Checking a graph and instantiating it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,11 +37,11 @@ pub(crate) fn instantiate(
     out.set_with(|| Ok(guard.add(|state| &mut state.executables, executable).pointer()))
 }
 
-/// Where a node or a nested graph stands in the whole.
+/// The position of a node or a nested graph within the root graph.
 #[derive(Clone, Copy)]
 struct Position {
     is_in_body: bool,
-    /// No work follows it.
+    /// No work depends on it, at any level of nesting.
     is_last: bool,
 }
 
@@ -58,7 +58,7 @@ impl Instantiator<'_> {
         self.conditions.extend(conditions);
         let mut unvisited = vec![(Vec::new(), outer); nodes.len()];
         let mut exec_nodes = Vec::new();
-        // Backwards, so that all that follows a node is known when its turn comes.
+        // Visit the nodes in reverse order, so that each one's successors are already known.
         while let Some((successors, position)) = unvisited.pop() {
             let index = unvisited.len();
             let Node { dependencies, operation, .. } = self.guard.nodes.get(nodes[index])?.clone();

@@ -1,4 +1,4 @@
-//! The nodes that hold graphs: children and conditionals. All others come from capture.
+//! Adding child-graph and conditional nodes. All other kinds of node come from stream capture.
 
 use std::ffi::c_uint;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use crate::driver::streams::capture::read_dependencies;
 
 /// # Safety
 ///
-/// As for [`read_dependencies`], and `parameters` holds what its type names.
+/// `dependencies` and `edges` are each null, or readable for `count` elements. The union in
+/// `parameters` holds the member that its `type_` selects.
 pub(crate) unsafe fn add(
     call: Call,
     out: Out<CUgraphNode>,
@@ -30,17 +31,17 @@ pub(crate) unsafe fn add(
     let mut guard = call.in_context_of(graph)?;
     let CUgraphNodeParams { type_, __bindgen_anon_1: details, .. } =
         parameters.ok_or(INVALID_VALUE)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `dependencies` and `edges` are each null, or readable for `count` elements.
     let dependencies = unsafe { read_dependencies(&mut guard, dependencies, edges, count) }?;
     let dependencies = guard.node_indices(graph, &dependencies)?;
     out.set_with(|| {
         let operation = match *type_ {
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH => {
-                // SAFETY: the type names this field.
+                // SAFETY: this node type selects the union's `graph` member.
                 child(&mut guard, unsafe { &details.graph })?
             }
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL => {
-                // SAFETY: the type names this field.
+                // SAFETY: this node type selects the union's `conditional` member.
                 conditional(&mut guard, unsafe { &mut details.conditional })?
             }
             other => {
@@ -87,7 +88,7 @@ fn conditional(
     Ok(Operation::Conditional { condition: Condition { kind, handle: parameters.handle }, bodies })
 }
 
-/// With no default, a condition is poisoned at the start of each launch.
+/// A handle with no default value starts each launch with a poison value.
 pub(crate) fn create_condition(
     call: Call,
     out: Out<u64>,

@@ -46,7 +46,7 @@ pub(crate) fn release(call: Call, object: Handle, count: c_uint) -> DriverResult
     release_references(&mut guard, object, count)
 }
 
-/// A graph lets go of all its references at once, so it need not count them.
+/// A graph releases all its references at once, so one `Arc` stands for all `count` of them.
 pub(crate) fn retain_in_graph(
     call: Call,
     graph: Handle,

@@ -16,7 +16,7 @@ use crate::hardware::occupancy::Footprint;
 use crate::hardware::partition::Partition;
 use crate::hardware::profile::Profile;
 
-/// The moment in a launch at which an event fires.
+/// The point in a launch at which an event that is attached to it fires.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum LaunchPhase {
     Started,
@@ -29,9 +29,10 @@ pub(super) struct LaunchEvent {
     pub(super) phase: LaunchPhase,
 }
 
+/// A `CUlaunchConfig`, with its attributes decoded.
 pub(super) struct LaunchConfig<'a> {
     pub(super) stream: Handle,
-    /// The stream's context, and its SMs.
+    /// The stream's context. `partition` holds that context's SMs.
     pub(super) context: Handle,
     pub(super) partition: Arc<Partition>,
     pub(super) shape: Shape,
@@ -43,7 +44,7 @@ pub(super) struct LaunchConfig<'a> {
     pub(super) attributes: &'a [CUlaunchAttribute],
 }
 
-/// A preferred carve-out, of which -1 is no preference.
+/// Checks a preferred shared-memory carve-out. -1 means no preference.
 pub(super) fn carveout_percent(value: c_int) -> DriverResult<Option<u32>> {
     require((-1..=100).contains(&value))?;
     Ok(value.try_into().ok())
@@ -52,7 +53,8 @@ pub(super) fn carveout_percent(value: c_int) -> DriverResult<Option<u32>> {
 impl<'a> LaunchConfig<'a> {
     /// # Safety
     ///
-    /// `raw` points to as many attributes as it says, each holding the value that its id names.
+    /// `raw.attrs` is null, or points to `raw.numAttrs` attributes. Each holds the union member
+    /// that its id selects.
     pub(super) unsafe fn read(
         guard: &mut DeviceGuard,
         raw: Option<&'a CUlaunchConfig>,
@@ -61,7 +63,7 @@ impl<'a> LaunchConfig<'a> {
         let attributes = match raw.numAttrs {
             0 => &[],
             _ if raw.attrs.is_null() => return Err(INVALID_VALUE),
-            // SAFETY: the caller's condition.
+            // SAFETY: `attrs` is not null, so it points to `numAttrs` attributes.
             count => unsafe { slice::from_raw_parts(raw.attrs, count as usize) },
         };
         let stream = Handle::from_pointer(raw.hStream);
@@ -84,7 +86,7 @@ impl<'a> LaunchConfig<'a> {
             attributes,
         };
         for attribute in attributes {
-            // SAFETY: the caller's condition.
+            // SAFETY: each of a launch's attributes holds the union member that its id selects.
             unsafe { config.apply(guard, attribute) }?;
         }
         require(config.shape.has_valid_dimensions())?;
@@ -106,7 +108,7 @@ impl<'a> LaunchConfig<'a> {
 
     /// # Safety
     ///
-    /// The attribute holds the value that its id names.
+    /// The attribute holds the union member that its id selects.
     unsafe fn apply(
         &mut self,
         guard: &mut DeviceGuard,
@@ -117,7 +119,7 @@ impl<'a> LaunchConfig<'a> {
         let profile = &guard.device.profile;
         macro_rules! value {
             ($field:ident) => {
-                // SAFETY: each arm reads the field that its id names.
+                // SAFETY: each match arm reads only the member that its id selects.
                 unsafe { attribute.value.$field }
             };
         }
@@ -142,7 +144,8 @@ impl<'a> LaunchConfig<'a> {
                 self.is_dependent = value!(programmaticStreamSerializationAllowed) != 0;
             }
             Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT => {
-                // It may fire at its trigger, but outside a graph driver 580 waits for the end.
+                // CUDA lets the event fire at the kernel's trigger, but outside a graph driver 580
+                // fires it when the kernel ends.
                 let event = Handle::from_pointer(value!(programmaticEvent).event);
                 self.add_event(guard, event, LaunchPhase::Ended)?;
             }
@@ -151,7 +154,7 @@ impl<'a> LaunchConfig<'a> {
                 self.add_event(guard, event, LaunchPhase::Started)?;
             }
 
-            // These affect only speed, so they are checked and can be read back, and no more.
+            // These affect only speed. They are checked and can be read back, but do nothing.
             Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
                 require(value!(clusterSchedulingPolicyPreference).0 <= 2)?;
             }

@@ -1,4 +1,4 @@
-//! The buffer in which a caller asks to be told why a module does not load.
+//! The JIT error log, in which `cuModuleLoadDataEx` says why a module does not load.
 
 use std::ffi::{c_uint, c_void};
 use std::{ptr, slice};
@@ -11,7 +11,7 @@ use crate::driver::call::argument::require;
 #[derive(Default)]
 pub(super) struct ErrorLog<'a> {
     buffer: Option<*mut u8>,
-    /// The option that comes in as the buffer's size, and goes out as the length of the text.
+    /// An option that holds the buffer's size on entry, and the length of the text on return.
     size: Option<&'a mut *mut c_void>,
 }
 
@@ -55,7 +55,7 @@ impl ErrorLog<'_> {
         let Self { buffer: Some(buffer), size: Some(size) } = self else { return };
         let Some(capacity) = (size.addr() as c_uint).checked_sub(1) else { return };
         let length = text.len().min(capacity as usize);
-        // SAFETY: `find`'s caller vouched for the buffer, which is longer than `length`.
+        // SAFETY: the buffer is as long as its size option says, which is more than `length`.
         unsafe {
             buffer.copy_from(text.as_ptr(), length);
             buffer.add(length).write(0);

@@ -11,7 +11,8 @@ use crate::device::objects::Function;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 use crate::driver::call::{Call, DeviceGuard};
 
-/// The function, once it is loaded. Any use of a function loads it, and loading drains the device.
+/// Returns the function, after loading it if this is its first use. As with the real driver's lazy
+/// loading, that waits for all of the device's work to end.
 pub(crate) fn loaded(guard: &mut DeviceGuard, handle: Handle) -> DriverResult<&mut Function> {
     if !guard.functions.get(handle)?.is_loaded {
         guard.drain()?;
@@ -136,12 +137,12 @@ pub(crate) unsafe fn clusters(
 ) -> DriverResult {
     let mut guard = call.in_context_of(function)?;
     let profile = &guard.device.profile;
-    // SAFETY: the caller's condition.
+    // SAFETY: the attributes in `config` are as many, and of the types, that it declares.
     let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
     let function = loaded(&mut guard, function)?;
     config.check_cluster(function)?;
     let size = config.shape.cluster_blocks();
-    // As the driver's does, the query ignores the launch's carve-out.
+    // The real driver ignores the launch's carve-out in this query.
     let config = LaunchConfig { carveout_percent: None, ..config };
     let block = config.footprint(profile, function);
     out.set(block.map_or(0, |block| block.clusters(profile, &config.partition, size)) as c_int)

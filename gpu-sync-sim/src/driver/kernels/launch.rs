@@ -32,7 +32,7 @@ pub(crate) unsafe fn launch(
     extra: *mut *mut c_void,
 ) -> DriverResult {
     let mut guard = call.in_context_of(handle)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: the attributes in `config` are as many, and of the types, that it declares.
     let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
     let function = function::loaded(&mut guard, handle)?.clone();
     let launch = Launch {
@@ -42,7 +42,7 @@ pub(crate) unsafe fn launch(
         context: config.context,
         partition: Arc::clone(&config.partition),
         shape: config.shape,
-        // SAFETY: the caller's condition.
+        // SAFETY: `parameters` is null, or points to a value for each parameter of `handle`.
         parameters: unsafe { copy_parameters(&mut guard, handle, parameters, extra) }?,
         footprint: check_fits(&guard.device.profile, &function, &config)?,
         is_cooperative: config.is_cooperative,
@@ -80,16 +80,18 @@ pub(crate) unsafe fn copy_parameters(
     let length = kernel.record.parameter_bytes as usize;
     let copy = RawBytes::new(length).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
     for (index, &ParameterRecord { offset, size }) in kernel.parameters.iter().enumerate() {
-        // SAFETY: the caller's condition.
+        // SAFETY: `parameters` is not null, so it has an element for each of the kernel's
+        // parameters.
         let value = unsafe { parameters.add(index).read_unaligned() };
         require(!value.is_null())?;
-        // SAFETY: the caller vouches for the value, and each parameter lies within `length`.
+        // SAFETY: `value` points to a parameter of `size` bytes, and `offset + size` lies within
+        // `copy`.
         unsafe { copy.as_ptr().add(offset as usize).copy_from(value.cast(), size as usize) };
     }
     Ok(Arc::new(copy))
 }
 
-/// Checks that the launch can run, and returns what each of its blocks takes.
+/// Checks that the launch fits its partition, and returns the resources of one block.
 fn check_fits(
     profile: &Profile,
     function: &Function,
@@ -110,14 +112,16 @@ fn check_fits(
         }
         false => (1, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE),
     };
-    // The driver checks a launch without its carve-out, so it admits grids that never start.
+    // The real driver checks a launch without its preferred carve-out, and so accepts some grids
+    // that can never start.
     let unhinted = function.footprint(profile, shape.threads(), shape.dynamic_shared_bytes, None);
     let fits = unhinted
         .is_some_and(|block| clusters <= block.clusters(profile, &config.partition, size).into());
     if fits { Ok(preferred) } else { Err(refusal) }
 }
 
-/// Sets up what the kernel is the first to need, which only an idle device allows.
+/// Sets up device-side system calls and grows the stack limit, if the kernel is the first to need
+/// that. Either waits for all of the device's work to end.
 pub(crate) fn prepare_context(guard: &mut DeviceGuard, function: &Function) -> DriverResult {
     const STACK: CUlimit = CUlimit::CU_LIMIT_STACK_SIZE;
 

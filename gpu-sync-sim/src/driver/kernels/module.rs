@@ -1,4 +1,4 @@
-//! Modules.
+//! Loading modules, and looking up their kernels and variables.
 
 use std::ffi::{CStr, c_uint, c_void};
 use std::ptr;
@@ -17,9 +17,9 @@ const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 
 /// # Safety
 ///
-/// `image` is null, or as [`Image::load`] needs it.
+/// `image` is null, or points to a string or a whole binary that is sound to run.
 pub(crate) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> DriverResult {
-    // SAFETY: the caller's condition, and there are no options.
+    // SAFETY: `image` is null or a valid image, and with a count of 0 no option is read.
     unsafe { load_with_options(call, out, image, 0, ptr::null_mut(), ptr::null_mut()) }
 }
 
@@ -104,7 +104,7 @@ pub(crate) unsafe fn functions(
 ) -> DriverResult {
     let mut guard = call.in_context_of(module)?;
     let functions = guard.modules.get(module)?.functions.iter().map(|handle| handle.pointer());
-    // SAFETY: the caller's condition.
+    // SAFETY: `array` is null, or writable for `capacity` elements.
     unsafe { write_array(array, capacity as usize, functions) }.map(drop)
 }
 

@@ -1,4 +1,4 @@
-//! Allocations, pools, copies and fills.
+//! Synchronous allocation of device and pinned memory.
 
 use std::ffi::{c_uint, c_void};
 use std::ptr;

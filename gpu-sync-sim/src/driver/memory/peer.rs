@@ -36,7 +36,7 @@ pub(crate) fn can_access(
     out.set(are_peers(guard.device, Device::get(owner).ok_or(INVALID_DEVICE)?).into())
 }
 
-/// Opens to the current context all of `context`'s device memory that is in no pool.
+/// Gives the current context access to all of `context`'s unpooled device memory.
 pub(crate) fn enable(call: Call, context: Handle, flags: c_uint) -> DriverResult {
     let guard = call.in_current_context()?;
     require(flags == 0)?;
@@ -60,7 +60,7 @@ pub(crate) unsafe fn pool_access(
 ) -> DriverResult {
     let mut guard = call.in_context_of(pool)?;
     guard.pools.get(pool)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `location` is null or readable throughout this call.
     let accessor = device_at(unsafe { location.as_ref() }.ok_or(INVALID_VALUE)?)?.ordinal;
     let has_access = accessor == guard.device.ordinal || Grant { scope: pool, accessor }.exists();
     out.set(if has_access { READ_WRITE } else { NONE })
@@ -78,7 +78,7 @@ pub(crate) unsafe fn set_pool_access(
     let mut guard = call.in_context_of(pool)?;
     guard.pools.get(pool)?;
     require(!array.is_null())?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `array` is not null, so it holds `count` descriptions.
     for description in unsafe { slice::from_raw_parts(array, count) } {
         let accessor = device_at(&description.location)?;
         let grant = Grant { scope: pool, accessor: accessor.ordinal };

@@ -56,7 +56,7 @@ pub(crate) unsafe fn attribute(
             return Err(guard.unsupported(format_args!("reading pool attribute {}", attribute.0)));
         }
     };
-    // SAFETY: each of those attributes is a `u64`.
+    // SAFETY: `out` is null or points to the attribute's type, which is `u64` for all three.
     unsafe { Out::from_raw(out.cast::<u64>()) }.set(bytes)
 }
 
@@ -74,10 +74,10 @@ pub(crate) unsafe fn set_attribute(
     require(!value.is_null())?;
     match attribute {
         CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
-            // SAFETY: this attribute is a `u64`.
+            // SAFETY: `value` is not null, so it points to this attribute's type, which is `u64`.
             pool.release_threshold = unsafe { value.cast::<u64>().read() };
         }
-        // These only permit reuse, and our pools never reuse.
+        // These only permit reuse, and the simulator's pools never reuse memory.
         CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
         | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC
         | CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {}

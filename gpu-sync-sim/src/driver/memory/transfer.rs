@@ -15,7 +15,8 @@ use crate::driver::streams::capture;
 
 /// # Safety
 ///
-/// An address that is not the simulator's is valid host memory for `length` bytes.
+/// If `target` or `source` is not in a simulated allocation, it is valid host memory for `length`
+/// bytes.
 pub(crate) unsafe fn copy(
     call: Call,
     target: u64,
@@ -31,7 +32,8 @@ pub(crate) unsafe fn copy(
     }
     let target_is_pageable = is_pageable(&mut guard, target, length)?;
     let source = if is_pageable(&mut guard, source, length)? {
-        // SAFETY: the caller's condition.
+        // SAFETY: `source` is in no simulated allocation, so it is `length` bytes of the caller's
+        // memory.
         let staged = unsafe { RawBytes::copy_of(ptr::with_exposed_provenance(source), length) };
         TransferSource::Staged(staged.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?)
     } else {

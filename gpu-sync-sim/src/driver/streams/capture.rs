@@ -17,7 +17,7 @@ use crate::driver::call::{Call, DeviceGuard};
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
 const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
-/// Adds a node to the stream's capture, after all that was captured before.
+/// Adds a node to the stream's capture, and makes it the only dependency of the next one.
 pub(crate) fn append(
     guard: &mut DeviceGuard,
     stream: Handle,
@@ -54,7 +54,7 @@ pub(crate) unsafe fn begin_into(
     mode: CUstreamCaptureMode,
 ) -> DriverResult {
     let mut guard = call.in_context_of(stream)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `nodes` and `edges` are each null, or readable for `count` elements.
     let dependencies = unsafe { read_dependencies(&mut guard, nodes, edges, count) }?;
     guard.node_indices(graph, &dependencies)?;
     start(guard, stream, Some(graph), dependencies, mode)
@@ -103,7 +103,7 @@ pub(crate) unsafe fn update_dependencies(
 
     let mut guard = call.in_context_of(stream)?;
     let graph = active(&mut guard, stream)?.graph;
-    // SAFETY: the caller's condition.
+    // SAFETY: `nodes` is null or readable for `count` elements, and no edges are passed.
     let mut nodes = unsafe { read_dependencies(&mut guard, nodes, ptr::null(), count) }?;
     guard.node_indices(graph, &nodes)?;
     let dependencies = &mut active(&mut guard, stream)?.dependencies;
@@ -139,7 +139,7 @@ fn status_of(guard: &mut DeviceGuard, stream: Handle) -> DriverResult<CUstreamCa
     })
 }
 
-/// The arrays last until the next call on the stream.
+/// The returned arrays stay valid until the next call on the stream.
 #[allow(clippy::too_many_arguments, reason = "the driver's signature")]
 pub(crate) fn info(
     call: Call,
@@ -191,6 +191,8 @@ pub(crate) fn exchange_mode(_: Call, mode: Option<&mut CUstreamCaptureMode>) -> 
     Ok(())
 }
 
+/// Reads the dependency arrays that graph calls take. Only default edges are supported.
+///
 /// # Safety
 ///
 /// Each of `nodes` and `edges` is null, or readable for `count` elements.
@@ -204,12 +206,12 @@ pub(crate) unsafe fn read_dependencies(
         return Ok(Vec::new());
     }
     let is_ordinary = |edge: &CUgraphEdgeData| [edge.from_port, edge.to_port, edge.type_] == [0; 3];
-    // SAFETY: the caller's condition.
+    // SAFETY: the slice is made only if `edges` is not null, and then it has `count` elements.
     if !edges.is_null() && !unsafe { slice::from_raw_parts(edges, count) }.iter().all(is_ordinary) {
         return Err(guard.unsupported("edges other than ordinary ones"));
     }
     require(!nodes.is_null())?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `nodes` is not null, so it has `count` elements.
     let nodes = unsafe { slice::from_raw_parts(nodes, count) };
     Ok(nodes.iter().copied().map(Handle::from_pointer).collect())
 }

@@ -1,4 +1,4 @@
-//! Events. They measure real time.
+//! Events. Their timestamps are the host's real time.
 
 use std::ffi::c_uint;
 use std::time::Instant;
@@ -60,7 +60,7 @@ pub(crate) fn elapsed(call: Call, out: Out<f32>, start: Handle, end: Handle) -> 
     };
     let start = time(start)?;
     let end = time(end)?;
-    // One of the two differences saturates at zero.
+    // Subtracting instants saturates at zero, so this gives a signed difference.
     out.set(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0)
 }
 
@@ -93,8 +93,9 @@ fn time_of(event: &Event) -> DriverResult<Option<Instant>> {
     }
 }
 
-/// Kernels print into the C library's buffer, and a GPU's driver empties that when it synchronises.
+/// Kernels print into the C library's buffer. Flush it when the host synchronises, as the real
+/// driver flushes device `printf`.
 fn flush_printf() {
-    // SAFETY: a null pointer means every stream, and the C library locks each.
+    // SAFETY: `fflush` accepts null to mean every open file, and locks each one itself.
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }

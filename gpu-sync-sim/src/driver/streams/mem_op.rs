@@ -1,4 +1,4 @@
-//! Streams that write words, or wait for them.
+//! Stream memory operations: `cuStreamWriteValue64`, `cuStreamWaitValue64` and batches of them.
 
 use std::ffi::c_uint;
 use std::slice;
@@ -43,7 +43,8 @@ pub(crate) fn wait(
 
 /// # Safety
 ///
-/// `array` is null, or holds `count` operations, each with the fields that its type names.
+/// `array` is null, or holds `count` operations. Each holds the union member that its `operation`
+/// selects.
 pub(crate) unsafe fn batch(
     call: Call,
     stream: Handle,
@@ -53,9 +54,9 @@ pub(crate) unsafe fn batch(
 ) -> DriverResult {
     let mut guard = call.in_context_of(stream)?;
     require((1..=MAX_BATCH).contains(&count) && !array.is_null() && flags == 0)?;
-    // SAFETY: the caller's condition.
+    // SAFETY: `array` is not null, so it holds `count` operations.
     let array = unsafe { slice::from_raw_parts(array, count as usize) };
-    // SAFETY: the caller's condition.
+    // SAFETY: each operation of a batch holds the union member that its `operation` selects.
     let operations = array.iter().map(|raw| unsafe { read(&mut guard, raw) });
     let operations = operations.collect::<DriverResult<_>>()?;
     submit(guard, stream, operations)
@@ -63,9 +64,10 @@ pub(crate) unsafe fn batch(
 
 /// # Safety
 ///
-/// `raw` has the fields that its type names.
+/// `raw` holds the union member that its `operation` selects.
 unsafe fn read(guard: &mut DeviceGuard, raw: &CUstreamBatchMemOpParams) -> DriverResult<MemOp> {
-    // SAFETY: every member starts with the type, and each arm reads the member that this names.
+    // SAFETY: every member of the union starts with `operation`, and each arm reads the member that
+    // this selects.
     unsafe {
         match raw.operation {
             CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64 => {

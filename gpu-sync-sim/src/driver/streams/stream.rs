@@ -1,4 +1,4 @@
-//! Streams.
+//! Creating, querying and synchronising streams.
 
 use std::ffi::{c_int, c_uint};
 use std::time::Instant;
@@ -12,7 +12,8 @@ use crate::driver::call::{Call, DeviceGuard};
 
 const LEAST_PRIORITY: c_int = 0;
 const GREATEST_PRIORITY: c_int = -5;
-/// The driver makes room for streams in batches, and only on an idle device.
+/// The real driver allocates streams in batches of this size, and each new batch waits for all of
+/// the device's work to end.
 const STREAMS_PER_BATCH: usize = 32;
 
 pub(crate) fn clamp_priority(priority: c_int) -> c_int {
@@ -88,7 +89,8 @@ pub(crate) fn synchronize(call: Call, stream: Handle) -> DriverResult {
     Ok(())
 }
 
-/// What must fire for the stream to count as idle. The null stream answers for the blocking ones.
+/// The latches that must fire for the stream to be idle. The null stream is idle only when the
+/// blocking streams are too.
 fn completion_latches(guard: &mut DeviceGuard, stream: Handle) -> DriverResult<Vec<Latch>> {
     guard.forbid_capture(stream)?;
     let mut ends = vec![guard.streams.get(stream)?.work_done.clone()];

@@ -1,4 +1,4 @@
-//! A simulator with `model.cu` loaded, and the least that makes raw calls readable.
+//! A simulator with `model.cu` loaded, and helpers that keep raw driver calls short.
 
 use std::ffi::{CString, c_void};
 use std::process::Command;
@@ -9,7 +9,7 @@ use std::{env, ptr, thread};
 use gpu_sync_sim::{Profile, Simulator};
 use gpu_sync_sys::driver::*;
 
-/// Makes a driver call, and gives its result's number.
+/// Makes a driver call, and returns its result code as a number.
 macro_rules! code {
     ($function:ident($($argument:expr),*)) => {{
         let function = gpu_sync_sim::Simulator::driver().$function().unwrap();
@@ -25,7 +25,7 @@ macro_rules! cu {
     };
 }
 
-/// Makes a driver call whose first parameter is its result.
+/// Makes a driver call whose first parameter is an output, and returns that output.
 macro_rules! get {
     ($function:ident($($argument:expr),*)) => {{
         let mut result = Default::default();
@@ -37,7 +37,7 @@ macro_rules! get {
 pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const TOO_LARGE: u32 = 720;
 
-/// The pinned words that `words.cuh` names.
+/// Indices of the pinned words that tests share with kernels. `words.cuh` describes them.
 pub(crate) const FLAG: usize = 0;
 pub(crate) const STARTED: usize = 1;
 pub(crate) const VALUE: usize = 2;
@@ -71,7 +71,7 @@ pub(crate) fn untimed_event() -> CUevent {
     get!(cuEventCreate(CUevent_flags::CU_EVENT_DISABLE_TIMING.0))
 }
 
-/// Waits for what is bound to happen. The limit only turns a hang into a failure.
+/// Waits until `condition` holds. The timeout only turns a hang into a failure.
 #[track_caller]
 pub(crate) fn eventually(condition: impl Fn() -> bool) {
     let start = Instant::now();
@@ -93,7 +93,8 @@ pub(crate) fn with_blocking_launches(body: impl FnOnce()) {
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
 }
 
-/// Its context is current on the thread that made it.
+/// A simulator, a module, a stream and the pinned words. The simulator's context is current on the
+/// thread that made the fixture.
 pub(crate) struct Fixture {
     pub(crate) simulator: Simulator,
     pub(crate) module: CUmodule,
@@ -136,7 +137,8 @@ impl Fixture {
         self.shared_word(FLAG)
     }
 
-    /// Checks that there has been one diagnostic for each of `parts`, which holds it.
+    /// Checks that there is exactly one diagnostic for each of `parts`, and that it contains that
+    /// text.
     #[track_caller]
     pub(crate) fn assert_diagnostics(&self, parts: &[&str]) {
         let messages = self.simulator.diagnostics();
@@ -148,7 +150,7 @@ impl Fixture {
         self.flag().store(1, Ordering::Release);
     }
 
-    /// A launch of one thread on the rig's stream.
+    /// A launch of one thread on the fixture's stream.
     pub(crate) fn kernel(&self, name: &str) -> Launch {
         Launch {
             function: function_of(self.module, name),
@@ -176,20 +178,22 @@ impl Fixture {
         cu!(cuStreamSynchronize(self.stream));
     }
 
-    /// Gives the running `wait_for_flag` many turns, so that whatever else can run beside it has done so.
+    /// Lets a running `wait_for_flag` poll for many time slices, so that whatever can run beside it
+    /// has done so.
     pub(crate) fn let_device_run(&self) {
         self.let_device_run_until(|| false);
     }
 
-    /// The same, but returns early once `is_over`.
+    /// Like [`Self::let_device_run`], but returns early once `is_over`.
     pub(crate) fn let_device_run_until(&self, is_over: impl Fn() -> bool) {
-        // One turn makes thousands of pulses, though never 2^17, so seeing it move proves nothing.
+        // One time slice makes thousands of polls, though never 2^17, so wait for many more than
+        // that.
         let start = self.word(POLLS);
         eventually(|| is_over() || self.word(POLLS).wrapping_sub(start) > 1 << 20);
     }
 
-    /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile.
-    /// The gate opens once that returns or stalls too. Returns the calls that stalled.
+    /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile. The
+    /// flag is set once `beside` returns or stalls too. Returns the calls that stalled.
     pub(crate) fn beside_stalled(
         &self,
         call: impl FnOnce() + Send,
@@ -218,7 +222,7 @@ impl Fixture {
         self.simulator.stalled_calls().split_off(before)
     }
 
-    /// Makes `call`, and opens the gate as soon as it stalls or returns.
+    /// Makes `call`, and sets the flag as soon as it stalls or returns.
     pub(crate) fn release_on_stall(&self, call: impl FnOnce()) {
         let simulator = self.simulator;
         let flag = self.flag();

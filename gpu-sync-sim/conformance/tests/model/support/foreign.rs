@@ -29,7 +29,7 @@ impl<'a> Foreign<'a> {
         Self { fixture, module: get!(cuModuleLoadData(host_object().as_ptr().cast())) }
     }
 
-    /// A launch of one thread on the rig's stream.
+    /// A launch of one thread on the fixture's stream.
     pub(crate) fn kernel(&self, symbol: &CStr) -> Launch {
         let function = get!(cuModuleGetFunction(self.module, symbol.as_ptr()));
         Launch { function, ..self.fixture.logger(0) }

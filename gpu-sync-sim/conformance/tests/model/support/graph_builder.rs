@@ -13,27 +13,18 @@ pub(crate) const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_C
 
 pub(crate) type Nodes = Vec<CUgraphNode>;
 
-/// The status of a stream's capture, and the nodes that its next one would follow.
+/// The status of a stream's capture, and the nodes that its next node would depend on.
 pub(crate) fn capture_info(stream: CUstream) -> (u32, Nodes) {
     let mut status = CUstreamCaptureStatus_enum(9);
-    let mut dependencies = ptr::null();
+    let mut nodes = ptr::null();
     let mut count = 0;
     let id = ptr::null_mut();
     let graph = ptr::null_mut();
     let edges = ptr::null_mut();
-    cu!(cuStreamGetCaptureInfo(
-        stream,
-        &mut status,
-        id,
-        graph,
-        &mut dependencies,
-        edges,
-        &mut count
-    ));
+    cu!(cuStreamGetCaptureInfo(stream, &mut status, id, graph, &mut nodes, edges, &mut count));
     // SAFETY: the array lasts until the next call on the stream.
-    let dependencies =
-        if count == 0 { &[] } else { unsafe { slice::from_raw_parts(dependencies, count) } };
-    (status.0, dependencies.to_vec())
+    let nodes = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(nodes, count) } };
+    (status.0, nodes.to_vec())
 }
 
 /// The result of ending a stream's capture.
@@ -41,7 +32,7 @@ pub(crate) fn try_end_capture(stream: CUstream) -> u32 {
     code!(cuStreamEndCapture(stream, &mut ptr::null_mut()))
 }
 
-/// A graph or a body.
+/// Adds nodes to a graph or to a conditional node's body.
 #[derive(Clone, Copy)]
 pub(crate) struct GraphBuilder(pub(crate) CUgraph);
 

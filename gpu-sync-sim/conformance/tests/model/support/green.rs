@@ -1,4 +1,4 @@
-//! The least that makes raw calls on SM resources and green contexts readable.
+//! Helpers for raw calls on SM resources and green contexts.
 
 use gpu_sync_sys::driver::*;
 
