@@ -27,8 +27,8 @@
 //!   the host and in kernels, is the code that ships.
 //! - **What hangs on a GPU hangs here.** Blocks that are not resident do not run, and the driver
 //!   calls that deadlock beside a waiting kernel do so too. New and freed memory is poisoned.
-//! - **Nothing is faked.** An unsupported feature fails the build, or fails the call with a message.
-//! - **Randomness comes from a seed**, which decides where blocks are preempted and which runs next.
+//! - **Nothing is faked.** An unsupported feature fails the build, or the call with a message.
+//! - **Randomness comes from a seed**, which decides where blocks are preempted and which is next.
 //! - **A slow host causes no timeout.** The device's clock follows the work that is done.
 //!
 //! # Environment

@@ -33,9 +33,9 @@ extern "C" __global__ void gather(char a, unsigned* __restrict__ out, short b,
 __global__ void store(unsigned* word) { *word = 1; }
 __global__ void store(unsigned* word, unsigned value) { *word = value; }
 
-static __global__ void spin(volatile int* gate, unsigned* started) {
+static __global__ void spin(volatile int* flag, unsigned* started) {
   atomicAdd_system(started, 1);
-  while (*gate == 0) {
+  while (*flag == 0) {
   }
 }
 

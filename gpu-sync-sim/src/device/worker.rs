@@ -98,7 +98,7 @@ impl Worker {
             BlockProgress::Launched((key, _), child) => {
                 grids.add_child(key, child, &self.device.profile)
             }
-            BlockProgress::Released((key, _)) => grids.release_block(key),
+            BlockProgress::Triggered((key, _)) => grids.trigger_block(key),
             BlockProgress::Ended((key, allocation)) => {
                 grids.end_block(key);
                 self.sms.release(&allocation);

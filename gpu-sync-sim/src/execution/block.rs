@@ -28,7 +28,7 @@ pub(super) enum SliceEnd {
         synchronized: bool,
     },
     /// The block triggered programmatic dependent launch for the first time.
-    Released,
+    Triggered,
     Ended,
 }
 
@@ -44,7 +44,7 @@ pub(super) struct Block {
     shared_segment: *mut [u8],
     saved_shared: Box<[u8]>,
     _dynamic_shared: RawBytes,
-    has_released: bool,
+    has_triggered: bool,
     inputs: Arc<GridInputs>,
 }
 
@@ -83,13 +83,13 @@ impl Block {
             shared_segment,
             saved_shared: vec![UNWRITTEN; shared_segment.len()].into(),
             _dynamic_shared: dynamic_shared,
-            has_released: false,
+            has_triggered: false,
             inputs,
         })
     }
 
-    pub(super) fn has_released(&self) -> bool {
-        self.has_released
+    pub(super) fn has_triggered(&self) -> bool {
+        self.has_triggered
     }
 
     /// Runs threads until all of them wait or have exited, or they have taken `steps` in all.
@@ -198,8 +198,8 @@ impl Block {
             }
             Request::ReleaseDependents => {
                 ready.push_front(ReadyThread::new(thread));
-                let is_first = !std::mem::replace(&mut self.has_released, true);
-                return Ok(is_first.then_some(SliceEnd::Released));
+                let is_first = !std::mem::replace(&mut self.has_triggered, true);
+                return Ok(is_first.then_some(SliceEnd::Triggered));
             }
             Request::SetCondition => {
                 let conditions = self.inputs.conditions.as_ref();

@@ -50,7 +50,7 @@ impl Clock {
 pub(super) fn duration_of(slice_end: SliceEnd, steps: u32) -> Duration {
     match slice_end {
         SliceEnd::Preempted { threads } => STEP * steps / threads as u32,
-        SliceEnd::Released | SliceEnd::Ended => BLOCK_LATENCY,
+        SliceEnd::Triggered | SliceEnd::Ended => BLOCK_LATENCY,
         SliceEnd::Waiting { .. } => LONGEST_ROUND,
     }
 }

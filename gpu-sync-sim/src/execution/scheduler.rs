@@ -20,7 +20,7 @@ const ROUNDS_PER_DELAY: u32 = 64;
 const LONGEST_DELAY: u32 = 16;
 /// The rounds that a block skips after it triggers dependent launch, so that the dependent grid
 /// does overtake it.
-const DELAY_AFTER_RELEASE: u32 = 64;
+const DELAY_AFTER_TRIGGER: u32 = 64;
 
 /// What a block did in a round that the device must act on. `T` identifies the block.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub(crate) enum BlockProgress<T> {
     Launched(T, ChildGrid),
     /// The block has triggered programmatic dependent launch. Every block does so once, at the
     /// latest when it ends.
-    Released(T),
+    Triggered(T),
     Ended(T),
 }
 
@@ -117,13 +117,13 @@ impl<T: Copy> Scheduler<T> {
             duration = duration.min(clock::duration_of(slice_end, steps));
             only_polled &= slice_end == SliceEnd::Waiting { synchronized: false };
             match slice_end {
-                SliceEnd::Released => {
-                    *rounds_to_skip = DELAY_AFTER_RELEASE;
-                    progress.push(BlockProgress::Released(*tag));
+                SliceEnd::Triggered => {
+                    *rounds_to_skip = DELAY_AFTER_TRIGGER;
+                    progress.push(BlockProgress::Triggered(*tag));
                 }
                 SliceEnd::Ended => {
                     progress
-                        .extend((!block.has_released()).then_some(BlockProgress::Released(*tag)));
+                        .extend((!block.has_triggered()).then_some(BlockProgress::Triggered(*tag)));
                     progress.push(BlockProgress::Ended(*tag));
                     self.residents.swap_remove(index);
                 }

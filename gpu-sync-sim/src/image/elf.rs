@@ -63,7 +63,7 @@ enum Reference {
 }
 
 /// What the simulator keeps of a host object's ELF file.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct ElfSummary {
     pub(super) symbols: HashMap<String, Symbol>,
     /// By offset, with their names.
@@ -78,48 +78,36 @@ pub(super) struct ElfSummary {
 impl ElfSummary {
     pub(super) fn read(bytes: &[u8]) -> object::Result<Self> {
         let file = File::parse(bytes)?;
-        let named: Vec<_> = file
-            .symbols()
-            .filter_map(|symbol| Some((symbol.name().ok()?, defined(&symbol)?)))
-            .collect();
-        let (shared, global): (Vec<_>, _) = named
-            .iter()
-            .map(|&(_, symbol)| symbol)
-            .partition(|symbol| symbol.kind == SymbolType::Shared);
-        let addresses =
-            AddressMap(global.into_iter().map(|symbol| (symbol.offset, symbol)).collect());
-
-        let mut references = BTreeMap::<_, BTreeSet<_>>::new();
-        for section in file.sections().filter(|section| is_loaded(section.kind())) {
+        let mut summary = Self::default();
+        let mut addresses = AddressMap::default();
+        for raw in file.symbols() {
+            let Some((name, symbol)) = raw.name().ok().zip(defined(&raw)) else { continue };
+            summary.symbols.insert(name.to_owned(), symbol);
+            if symbol.kind == SymbolType::Shared {
+                summary.shared_bytes = summary.shared_bytes.max(symbol.offset + symbol.size);
+            } else {
+                addresses.0.insert(symbol.offset, symbol);
+            }
+            // A name with a dot, such as `f.cold`, is a fragment that the compiler split off.
+            if symbol.kind == SymbolType::Function && !name.contains('.') {
+                summary.functions.insert(symbol.offset, (name.to_owned(), symbol));
+            }
+        }
+        for section in file.sections() {
+            if matches!(section.name(), Ok(".data" | ".bss")) {
+                summary.writable.push(section.address()..section.address() + section.size());
+            }
+            if !is_loaded(section.kind()) {
+                continue;
+            }
             for (offset, relocation) in section.relocations() {
                 let from = addresses.symbol_at(offset as usize);
                 if let Some((from, to)) = from.zip(addresses.target(&file, &relocation)) {
-                    references.entry(from).or_default().insert(to);
+                    summary.references.entry(from).or_default().insert(to);
                 }
             }
         }
-        // A name with a dot, such as `f.cold`, is a fragment that the compiler split off a
-        // function.
-        let functions = named
-            .iter()
-            .filter(|(name, symbol)| symbol.kind == SymbolType::Function && !name.contains('.'));
-        let writable =
-            file.sections().filter(|section| matches!(section.name(), Ok(".data" | ".bss")));
-        Ok(Self {
-            functions: functions
-                .map(|&(name, symbol)| (symbol.offset, (name.to_owned(), symbol)))
-                .collect(),
-            writable: writable
-                .map(|section| section.address()..section.address() + section.size())
-                .collect(),
-            symbols: named.into_iter().map(|(name, symbol)| (name.to_owned(), symbol)).collect(),
-            shared_bytes: shared
-                .iter()
-                .map(|symbol| symbol.offset + symbol.size)
-                .max()
-                .unwrap_or(0),
-            references,
-        })
+        Ok(summary)
     }
 
     pub(super) fn usage(&self, entry: Symbol) -> KernelUsage {
@@ -177,6 +165,7 @@ impl ElfSummary {
 }
 
 /// The functions and global variables, by offset.
+#[derive(Default)]
 struct AddressMap(BTreeMap<usize, Symbol>);
 
 impl AddressMap {

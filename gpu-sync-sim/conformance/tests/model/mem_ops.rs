@@ -107,7 +107,7 @@ fn one_stream_releases_another() {
     eventually(|| answer.load() == 7);
 }
 
-/// Whether a later write gets through, after `queue_wait` has put a wait in each of `streams` streams.
+/// Whether a later write runs, after `queue_wait` has put a wait in each of `streams` streams.
 fn gets_past(fixture: &Fixture, streams: usize, queue_wait: impl Fn(CUstream)) -> bool {
     let word = Word::new();
     Launch { stream: stream(), ..fixture.kernel("wait_for_flag") }.start();

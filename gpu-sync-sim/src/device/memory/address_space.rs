@@ -81,7 +81,7 @@ impl Region {
         REGIONS.write().retain(|_, region| !is_variable(region.kind));
     }
 
-    /// Faults unless device `accessor` may use the region. `what` names the work that uses `address`.
+    /// Faults unless device `accessor` may use the region. `what` names the work, for the message.
     pub(crate) fn check_access(
         &self,
         accessor: u32,
@@ -97,8 +97,8 @@ impl Region {
             "Call `Gpu::grant_peer_access` first, or `cuMemPoolSetAccess` for another library's pool"
         };
         let message = format!(
-            "{what} on device {accessor} uses {address:#x}, which is memory of device {} that it has \
-             no access to. {remedy}",
+            "{what} on device {accessor} uses {address:#x}, which is memory of device {} that it \
+             has no access to. {remedy}",
             self.device
         );
         Err(Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, message))

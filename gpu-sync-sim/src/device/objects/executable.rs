@@ -43,12 +43,9 @@ impl ExecGraph {
         let mut needs_queue: Vec<_> = nodes.iter().map(|node| node.dependencies == 0).collect();
         for (index, node) in nodes.iter().enumerate() {
             let level = levels[index];
-            if needs_queue[index]
-                || !matches!(
-                    node.operation,
-                    ExecOperation::Kernel { .. } | ExecOperation::Transfer(_)
-                )
-            {
+            let is_kernel_or_transfer =
+                matches!(node.operation, ExecOperation::Kernel { .. } | ExecOperation::Transfer(_));
+            if needs_queue[index] || !is_kernel_or_transfer {
                 widths[level] += node.operation.branches();
             }
             for &successor in &node.successors {
@@ -103,6 +100,7 @@ impl ExecOperation {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        matches!(self, Self::Child(graph) if graph.nodes.iter().all(|node| node.operation.is_empty()))
+        let Self::Child(graph) = self else { return false };
+        graph.nodes.iter().all(|node| node.operation.is_empty())
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Stream {
     /// Fires when the last command in the stream has ended.
     pub(crate) work_done: Latch,
     /// If the last command is a launch, this fires when a programmatic dependent launch may start.
-    pub(crate) released: Option<Latch>,
+    pub(crate) triggered: Option<Latch>,
     pub(crate) launches: u64,
     pub(crate) capture: Option<Capture>,
 }
@@ -26,7 +26,7 @@ impl Stream {
             priority,
             is_blocking: false,
             work_done: Latch::fired(),
-            released: None,
+            triggered: None,
             launches: 0,
             capture: None,
         }

@@ -18,7 +18,7 @@ pub(crate) struct Grid {
     /// The blocks that have been placed on an SM.
     pub(crate) started: BlockCounter,
     /// The blocks that have triggered programmatic dependent launch.
-    pub(crate) released: BlockCounter,
+    pub(crate) triggered: BlockCounter,
     pub(crate) ended: BlockCounter,
 }
 
@@ -42,7 +42,7 @@ impl Grid {
             inputs: Arc::new(inputs),
             number,
             started: BlockCounter::default(),
-            released: BlockCounter::default(),
+            triggered: BlockCounter::default(),
             ended: BlockCounter::default(),
         }
     }

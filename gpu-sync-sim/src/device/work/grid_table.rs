@@ -113,9 +113,9 @@ impl GridTable {
         Ok(has_moved)
     }
 
-    pub(crate) fn release_block(&mut self, key: GridKey) {
+    pub(crate) fn trigger_block(&mut self, key: GridKey) {
         if let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) {
-            grid.released.count(grid.launch.shape.blocks());
+            grid.triggered.count(grid.launch.shape.blocks());
         }
     }
 

@@ -18,14 +18,14 @@ pub(super) struct WorkItem {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct QueueEntry {
     work: WorkItem,
     takes_slot: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct StreamQueue {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<QueueEntry>,
     /// The number of entries that take a slot.
     depth: usize,
     /// The sequence number and branch count of each graph launch with several branches. They are
@@ -52,7 +52,7 @@ impl StreamQueue {
         }
         let takes_slot = self.takes_slot(&work.command);
         self.depth += usize::from(takes_slot);
-        self.entries.push_back(Entry { work, takes_slot });
+        self.entries.push_back(QueueEntry { work, takes_slot });
     }
 
     pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut WorkItem> {
@@ -60,7 +60,7 @@ impl StreamQueue {
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        let Some(Entry { work, takes_slot }) = self.entries.remove(index) else { return };
+        let Some(QueueEntry { work, takes_slot }) = self.entries.remove(index) else { return };
         self.depth -= usize::from(takes_slot);
         // A graph ends after all earlier work of its stream has begun, and so after earlier graphs.
         if self.wide_graphs.front().is_some_and(|&(sequence, _)| sequence == work.sequence) {

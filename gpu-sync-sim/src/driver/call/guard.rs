@@ -112,7 +112,7 @@ impl DeviceGuard {
         let done = self.device.submit(&mut self.state, handle, after, command)?;
         let stream = self.streams.get(handle)?;
         stream.work_done = done.clone();
-        stream.released = None;
+        stream.triggered = None;
         Ok(done)
     }
 

@@ -22,8 +22,8 @@ use crate::image::abi::ParameterRecord;
 
 /// # Safety
 ///
-/// `config` is as [`LaunchConfig::read`] needs it, and `parameters` holds the addresses of values with
-/// which the kernel is sound to run.
+/// `config` is as [`LaunchConfig::read`] needs it, and `parameters` holds the addresses of values
+/// with which the kernel is sound to run.
 pub(crate) unsafe fn launch(
     call: Call,
     config: Option<&CUlaunchConfig>,
@@ -140,12 +140,12 @@ pub(crate) fn prepare_context(guard: &mut DeviceGuard, function: &Function) -> D
 fn submit(guard: &mut DeviceGuard, config: &LaunchConfig, grid: Grid) -> DriverResult {
     let can_overlap = guard.device.profile.has_hopper_features();
     let stream = guard.streams.get(config.stream)?;
-    let early = stream.released.clone().filter(|_| config.is_dependent);
+    let early = stream.triggered.clone().filter(|_| config.is_dependent);
     let after = early.unwrap_or_else(|| stream.work_done.clone());
     let started = grid.started.latch.clone();
-    let released = grid.released.latch.clone();
+    let triggered = grid.triggered.latch.clone();
     let end = guard.enqueue_after(config.stream, after, Command::Launch(Some(grid)))?;
-    guard.streams.get(config.stream)?.released = can_overlap.then_some(released);
+    guard.streams.get(config.stream)?.triggered = can_overlap.then_some(triggered);
 
     for &LaunchEvent { event, phase } in &config.events {
         let latch = match phase {
