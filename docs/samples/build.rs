@@ -1,6 +1,6 @@
 //! Takes each Rust and C++ sample out of the manual, into a file named after its page and section,
 //! as `graphs/conditionals.rs`. A section's later ones are `-2`, `-3` and so on. It does the same
-//! for the samples that rustdoc must `ignore`, since they need kernels.
+//! for the API reference's `ignore` blocks, and for its C++ unless that quotes `docs/fixtures`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -17,25 +17,25 @@ struct Sample {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (root, output) = (Path::new("../.."), PathBuf::from(env::var("OUT_DIR")?).join("samples"));
+    let root = Path::new("../..");
+    let output = PathBuf::from(env::var("OUT_DIR")?).join("samples");
     let mut samples = Vec::new();
     for page in
         watch(&root.join("docs"), "md")?.into_iter().chain(watch(&root.join("README.md"), "md")?)
     {
         samples.extend(samples_in(&page, &fs::read_to_string(&page)?, "rust"));
     }
+    let fixtures = bare_code(&read_all(&root.join("docs/fixtures/kernels"), "cu")?);
     for name in PUBLISHED {
         for source in watch(&root.join(name).join("src"), "rs")? {
-            samples.extend(samples_in(
-                &source,
-                &doc_comments(&fs::read_to_string(&source)?),
-                "ignore",
-            ));
+            let mut found =
+                samples_in(&source, &doc_comments(&fs::read_to_string(&source)?), "ignore");
+            found.retain(|sample| !fixtures.contains(&bare_code(&sample.code)));
+            samples.extend(found);
         }
     }
 
-    let contexts = [watch(Path::new("tests"), "rs")?, watch(Path::new("kernels"), "cu")?].concat();
-    let contexts: String = contexts.iter().map(fs::read_to_string).collect::<Result<_, _>>()?;
+    let contexts = read_all(Path::new("tests"), "rs")? + &read_all(Path::new("kernels"), "cu")?;
     for Sample { name, code } in samples {
         if !contexts.contains(&format!("\"{name}\"")) {
             return Err(format!("nothing in docs/samples includes the sample `{name}`").into());
@@ -57,19 +57,28 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn watch(path: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     println!("cargo::rerun-if-changed={}", path.display());
     if !path.is_dir() {
-        return Ok(Vec::from_iter(
-            path.extension().filter(|it| *it == extension).map(|_| path.into()),
-        ));
+        let is_wanted = path.extension().is_some_and(|found| found == extension);
+        return Ok(Vec::from_iter(is_wanted.then(|| path.into())));
     }
     let within = fs::read_dir(path)?.map(|entry| watch(&entry?.path(), extension));
     Ok(within.collect::<io::Result<Vec<_>>>()?.concat())
+}
+
+fn read_all(folder: &Path, extension: &str) -> io::Result<String> {
+    watch(folder, extension)?.iter().map(fs::read_to_string).collect()
+}
+
+/// The code without its comments and spacing.
+fn bare_code(code: &str) -> String {
+    let lines = code.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
+    lines.flat_map(str::split_whitespace).collect()
 }
 
 /// Each begins in a section named `top`.
 fn doc_comments(source: &str) -> String {
     let text = |line: &str| {
         let comment = ["///", "//!"].iter().find_map(|mark| line.trim_start().strip_prefix(mark));
-        format!("{}\n", comment.map_or("# top", |it| it.strip_prefix(' ').unwrap_or(it)))
+        format!("{}\n", comment.map_or("# top", |text| text.strip_prefix(' ').unwrap_or(text)))
     };
     source.lines().map(text).collect()
 }
@@ -77,8 +86,9 @@ fn doc_comments(source: &str) -> String {
 /// `rust` is what the fence of a Rust sample says.
 fn samples_in(file: &Path, markdown: &str, rust: &str) -> Vec<Sample> {
     let page = file.file_stem().unwrap_or_default().to_string_lossy();
-    let (mut samples, mut section, mut text) =
-        (Vec::<Sample>::new(), "top".to_owned(), String::new());
+    let mut samples = Vec::<Sample>::new();
+    let mut section = "top".to_owned();
+    let mut text = String::new();
     let mut extension = None;
     for event in Parser::new(markdown) {
         match event {
@@ -94,9 +104,9 @@ fn samples_in(file: &Path, markdown: &str, rust: &str) -> Vec<Sample> {
             }
             Event::End(TagEnd::CodeBlock) => {
                 let Some(extension) = extension.take() else { continue };
-                let is_twin = |it: &&Sample| {
-                    it.name.starts_with(&format!("{page}/{section}"))
-                        && it.name.ends_with(extension)
+                let is_twin = |other: &&Sample| {
+                    other.name.starts_with(&format!("{page}/{section}"))
+                        && other.name.ends_with(extension)
                 };
                 let name = match samples.iter().filter(is_twin).count() {
                     0 => format!("{page}/{section}.{extension}"),
