@@ -43,7 +43,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         write_if_changed(&output.join(name), &code)?;
     }
 
-    for name in ["vectors", "network", "manual", "nesting"] {
+    for name in ["vectors", "network", "manual", "nesting", "ring"] {
         let mut kernels = Kernels::new(name);
         kernels.file(format!("kernels/{name}.cu")).include(&output);
         kernels.device_link(name == "nesting").compile();

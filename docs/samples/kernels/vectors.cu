@@ -1,1 +1,1 @@
-#include "README/gpu-sync.cuh"
+#include "README/example.cuh"

@@ -13,7 +13,7 @@ fn root() -> PathBuf {
 
 fn pages() -> Vec<PathBuf> {
     let files = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
 }
 
 fn links_of(page: &Path) -> Vec<String> {
@@ -26,18 +26,19 @@ fn links_of(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap();
     Parser::new_ext(&text, Options::ENABLE_TABLES)
         .filter_map(target)
-        .filter(|it| !it.contains("://"))
+        .filter(|link| !link.contains("://"))
         .collect()
 }
 
 fn anchors_of(page: &Path) -> Vec<String> {
-    let (mut anchors, mut heading) = (Vec::new(), String::new());
+    let mut anchors = Vec::new();
+    let mut heading = String::new();
     for event in Parser::new(&fs::read_to_string(page).unwrap()) {
         match event {
             Event::Start(Tag::Heading { .. }) => heading.clear(),
             Event::Text(part) | Event::Code(part) => heading.push_str(&part),
             Event::End(TagEnd::Heading(_)) => {
-                heading.retain(|it| it.is_alphanumeric() || " -_".contains(it));
+                heading.retain(|letter| letter.is_alphanumeric() || " -_".contains(letter));
                 anchors.push(heading.to_lowercase().replace(' ', "-"));
             }
             _ => {}
@@ -55,7 +56,7 @@ fn each_link_leads_to_a_file_and_a_heading() -> Test {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let is_there = target.try_exists()?
-                && (anchor.is_empty() || anchors_of(&target).iter().any(|it| it == anchor));
+                && (anchor.is_empty() || anchors_of(&target).iter().any(|found| found == anchor));
             assert!(is_there, "{link} in {}", page.display());
         }
     }
@@ -65,7 +66,7 @@ fn each_link_leads_to_a_file_and_a_heading() -> Test {
 #[test]
 fn the_readme_lists_every_page() {
     let listed: Vec<_> =
-        links_of(&root().join("README.md")).iter().map(|it| root().join(it)).collect();
+        links_of(&root().join("README.md")).iter().map(|link| root().join(link)).collect();
     let missing: Vec<_> = pages().into_iter().filter(|page| !listed.contains(page)).collect();
     assert!(missing.is_empty() && !listed.is_empty(), "{missing:?}");
 }

@@ -13,5 +13,6 @@ macro_rules! sample {
 mod kernels;
 mod links;
 mod samples;
+mod tutorial;
 
 type Test = Result<(), Box<dyn std::error::Error>>;

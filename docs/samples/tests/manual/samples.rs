@@ -21,7 +21,7 @@ use crate::kernels::{Point, Tile, imagined, manual, vectors};
 type Floats = Buffer<f32>;
 
 mod readme {
-    sample!("README/gpu-sync-2.rs");
+    sample!("README/example-2.rs");
 
     #[test]
     fn its_example_runs() -> crate::Test {
@@ -30,7 +30,7 @@ mod readme {
 }
 
 mod readme_script {
-    sample!("README/gpu-sync.rs");
+    sample!("README/example.rs");
 }
 
 mod build_script {
@@ -49,7 +49,8 @@ fn making_things_go_wrong() -> Test {
 fn a_foreign_kernel_is_launched() -> Test {
     let gpu = gpu_sync_sim::open()?;
     let stream = gpu.stream()?;
-    let (x, mut y) = (stream.upload(&[3.0; 4096])?, stream.zeroed(4096)?);
+    let x = stream.upload(&[3.0; 4096])?;
+    let mut y = stream.zeroed(4096)?;
     sample!("foreign-kernels/foreign-kernels-2.rs");
     assert_eq!(stream.download(&y)?, [6.0; 4096]);
     Ok(())
@@ -57,10 +58,12 @@ fn a_foreign_kernel_is_launched() -> Test {
 
 #[test]
 fn a_plan_is_bound() -> Test {
-    let (gpu, config) = (gpu_sync_sim::open()?, Blocks::new(1).threads(32));
+    let gpu = gpu_sync_sim::open()?;
+    let config = Blocks::new(1).threads(32);
     let stream = gpu.stream()?;
-    let (weights, bias, mut x) =
-        (stream.upload(&[2.0])?, stream.upload(&[1.0])?, stream.upload(&[1.0])?);
+    let weights = stream.upload(&[2.0])?;
+    let bias = stream.upload(&[1.0])?;
+    let mut x = stream.upload(&[1.0])?;
     sample!("foreign-kernels/binding.rs");
     sample!("declare/binding.rs");
     assert_eq!(stream.download(&x)?, [7.0]);
