@@ -85,7 +85,8 @@ fn doc_comments(source: &str) -> String {
 
 /// `rust` is what the fence of a Rust sample says.
 fn samples_in(file: &Path, markdown: &str, rust: &str) -> Vec<Sample> {
-    let page = file.file_stem().unwrap_or_default().to_string_lossy();
+    let module = file.parent().filter(|_| file.ends_with("mod.rs")).unwrap_or(file);
+    let page = module.file_stem().unwrap_or_default().to_string_lossy();
     let mut samples = Vec::<Sample>::new();
     let mut section = "top".to_owned();
     let mut text = String::new();

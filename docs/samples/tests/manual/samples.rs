@@ -65,7 +65,7 @@ fn a_plan_is_bound() -> Test {
     let bias = stream.upload(&[1.0])?;
     let mut x = stream.upload(&[1.0])?;
     sample!("foreign-kernels/binding.rs");
-    sample!("declare/binding.rs");
+    sample!("macros/binding.rs");
     assert_eq!(stream.download(&x)?, [7.0]);
     Ok(())
 }
@@ -78,9 +78,9 @@ fn building() -> Test {
 }
 
 fn declaring(gpu: Gpu, stream: Stream, mut x: Floats, path: &Path) -> Test {
-    sample!("declare/top.rs");
+    sample!("macros/top.rs");
     sample!("device-header/structs.rs");
-    sample!("declare/foreign-kernels.rs");
+    sample!("macros/foreign-kernels.rs");
     sample!("foreign-kernels/variables.rs");
     sample!("foreign-kernels/images-at-run-time.rs");
     sample!("foreign-kernels/arguments.rs");
