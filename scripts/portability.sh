@@ -34,7 +34,7 @@ compile_each() {
 # Compiles, in FOLDER, a file for each header that includes nothing else.
 compile_headers() {
   local header unit architecture
-  for header in gpu-sync/include/{gpu_sync.cuh,gpu_sync/*.cuh}; do
+  for header in gpu-sync/include/{gpu_sync.cuh,gpu_sync/{,detail/}*.cuh}; do
     unit=$1/$(basename "$header" .cuh)
     echo "#include <${header#gpu-sync/include/}>" >"$unit.cu"
     for architecture in "${header_architectures[@]}"; do
@@ -50,7 +50,7 @@ compile_primitives() {
     echo "-arch=sm_120 -lineinfo $kernel -o $1/${kernel##*/}bin"
   done | compile_each || return
   # Line tables name the files that code came from.
-  for header in gpu-sync/include/gpu_sync/*.cuh; do
+  for header in gpu-sync/include/gpu_sync/{,detail/}*.cuh; do
     if grep -q GPU_SYNC_INLINE "$header" && ! grep -qF "${header##*/}" "$1"/*.cubin; then
       unused+=("${header##*/}")
     fi

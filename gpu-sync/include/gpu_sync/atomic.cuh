@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "end.cuh"
+#include "detail/endpoint.cuh"
 
 namespace gpu_sync {
 

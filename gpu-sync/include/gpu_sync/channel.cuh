@@ -6,7 +6,7 @@
 // reference.
 #pragma once
 
-#include "ring.cuh"
+#include "detail/ring.cuh"
 
 namespace gpu_sync {
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "report.cuh"
+#include "detail/report.cuh"
 
 namespace gpu_sync {
 namespace detail {

@@ -1,7 +1,7 @@
 // Fences that the library's waits do not make by themselves.
 #pragma once
 
-#include "platform.cuh"
+#include "detail/platform.cuh"
 
 namespace gpu_sync {
 

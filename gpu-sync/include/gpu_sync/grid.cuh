@@ -1,8 +1,8 @@
 // A cooperative grid: blocks that are all resident, and so may wait for each other.
 #pragma once
 
-#include "all_reduce.cuh"
-#include "barrier.cuh"
+#include "detail/all_reduce.cuh"
+#include "detail/barrier.cuh"
 
 namespace gpu_sync {
 

@@ -1,7 +1,7 @@
 // Kernels that are launched together: their barrier, and the count of their blocks.
 #pragma once
 
-#include "end.cuh"
+#include "detail/endpoint.cuh"
 
 namespace gpu_sync {
 

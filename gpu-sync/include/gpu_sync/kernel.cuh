@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "parameter.cuh"
+#include "detail/parameter.cuh"
 
 // GPU_SYNC_KERNEL(function);
 // GPU_SYNC_KERNEL(function, max_threads);

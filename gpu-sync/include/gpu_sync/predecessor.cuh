@@ -1,7 +1,7 @@
 // Programmatic dependent launch: a kernel starts while the one before it is finishing.
 #pragma once
 
-#include "platform.cuh"
+#include "detail/platform.cuh"
 
 namespace gpu_sync {
 namespace detail {

@@ -3,9 +3,9 @@
 
 #include <type_traits>
 
-#include "parking.cuh"
-#include "repeat.cuh"
-#include "wave.cuh"
+#include "detail/checkpoint_table.cuh"
+#include "detail/persistent_loop.cuh"
+#include "detail/generation.cuh"
 
 namespace gpu_sync {
 

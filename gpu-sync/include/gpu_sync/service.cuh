@@ -5,8 +5,8 @@
 // next one, and passes that on to the rest. src/service/ring.rs is the host's side.
 #pragma once
 
-#include "attendance.cuh"
-#include "repeat.cuh"
+#include "detail/attendance.cuh"
+#include "detail/persistent_loop.cuh"
 
 namespace gpu_sync {
 namespace detail {

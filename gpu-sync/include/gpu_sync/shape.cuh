@@ -1,7 +1,7 @@
 // Where a thread is in a launch of any shape, and what the launch gave its block.
 #pragma once
 
-#include "platform.cuh"
+#include "detail/platform.cuh"
 
 namespace gpu_sync {
 

@@ -1,7 +1,7 @@
 // Arrays of counters that only rise. A flag is a counter that is awaited at 1.
 #pragma once
 
-#include "end.cuh"
+#include "detail/endpoint.cuh"
 
 namespace gpu_sync {
 namespace detail {

@@ -1,7 +1,7 @@
 // Waits that end: at their condition, at a deadline, or when the stream is stopped.
 #pragma once
 
-#include "report.cuh"
+#include "detail/report.cuh"
 
 namespace gpu_sync {
 

@@ -1,4 +1,4 @@
-// The simulator's side of gpu_sync/platform.cuh, which documents each of these.
+// The simulator's side of gpu_sync/detail/platform.cuh, which documents each of these.
 #pragma once
 
 #include "prelude.hpp"

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "abi.cuh"
-#include "shape.cuh"
+#include "../shape.cuh"
 
 namespace gpu_sync::detail {
 

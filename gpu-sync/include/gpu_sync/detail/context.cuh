@@ -1,9 +1,9 @@
 // What the generated entry does before and after a kernel's body.
 #pragma once
 
-#include "grid.cuh"
-#include "group.cuh"
-#include "watch.cuh"
+#include "../grid.cuh"
+#include "../group.cuh"
+#include "../watch.cuh"
 
 namespace gpu_sync::detail {
 

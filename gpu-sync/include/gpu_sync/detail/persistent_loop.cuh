@@ -1,7 +1,7 @@
 // What the blocks of a preemptible grid and of a service share: they call one body many times.
 #pragma once
 
-#include "end.cuh"
+#include "endpoint.cuh"
 
 namespace gpu_sync::detail {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attendance.cuh"
-#include "watch.cuh"
+#include "../watch.cuh"
 
 namespace gpu_sync::detail {
 

@@ -9,7 +9,7 @@
 // then read `promised`. So either the send is refused, or the receivers wait for its message.
 #pragma once
 
-#include "end.cuh"
+#include "endpoint.cuh"
 
 namespace gpu_sync::detail {
 

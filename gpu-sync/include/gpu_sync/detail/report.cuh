@@ -3,7 +3,7 @@
 
 #include "abi.cuh"
 #include "platform.cuh"
-#include "shape.cuh"
+#include "../shape.cuh"
 
 namespace gpu_sync {
 

@@ -4,16 +4,16 @@
 #include <cstring>
 #include <type_traits>
 
-#include "atomic.cuh"
-#include "channel.cuh"
-#include "condition.cuh"
+#include "../atomic.cuh"
+#include "../channel.cuh"
+#include "../condition.cuh"
 #include "context.cuh"
-#include "mapped.cuh"
-#include "predecessor.cuh"
-#include "preempt.cuh"
-#include "service.cuh"
-#include "signal.cuh"
-#include "span.cuh"
+#include "../mapped.cuh"
+#include "../predecessor.cuh"
+#include "../preempt.cuh"
+#include "../service.cuh"
+#include "../signal.cuh"
+#include "../span.cuh"
 
 // Their headers are slow to compile, and most kernels need neither.
 struct __half;

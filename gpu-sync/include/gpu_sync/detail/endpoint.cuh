@@ -1,7 +1,7 @@
 // What the primitives that wait are built from.
 #pragma once
 
-#include "watch.cuh"
+#include "../watch.cuh"
 
 namespace gpu_sync::detail {
 
