@@ -16,5 +16,6 @@
 #include "gpu_sync/service.cuh"
 #include "gpu_sync/shape.cuh"
 #include "gpu_sync/signal.cuh"
+#include "gpu_sync/site.cuh"
 #include "gpu_sync/span.cuh"
 #include "gpu_sync/watch.cuh"

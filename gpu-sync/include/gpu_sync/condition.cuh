@@ -6,12 +6,6 @@
 #include "detail/report.cuh"
 
 namespace gpu_sync {
-namespace detail {
-
-template <class T>
-struct Parameter;
-
-}  // namespace detail
 
 // `Condition<bool>` steers an `if` or a `while`, and `Condition<uint32_t>` a `switch`. A kernel
 // that takes one can run only in a graph.

@@ -42,38 +42,4 @@ class Group : detail::End {
   uint32_t rounds_ = 0;
 };
 
-namespace detail {
-
-// Called by the last thread out of a member. The last of those leaves the state as the next launch
-// expects to find it, and gets true.
-GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
-  // Members may be in different memory sync domains.
-  __threadfence_system();
-  if (atomicAdd_system(&group.members_out, 1u) != group.member_count - 1) return false;
-  __threadfence_system();
-  group.arrivals = group.origin;
-  group.members_out = 0;
-#pragma unroll 1
-  for (uint32_t member = 0; member < group.member_count; ++member) {
-    group.members[member].blocks_in = 0;
-  }
-  return true;
-}
-
-// Lists the members with blocks that had not started when the stream stopped.
-GPU_SYNC_INLINE void find_late_members(const abi::GroupState& group, abi::Report& report) {
-  uint32_t late = 0;
-#pragma unroll 1
-  for (uint32_t index = 0; index < group.member_count; ++index) {
-    const abi::MemberState& member = group.members[index];
-    const uint64_t started = platform::load(&member.blocks_in);
-    if (started == member.blocks) continue;
-    if (late < abi::kMaxLateMembers)
-      report.late[late] = {member.kernel, index, started, member.blocks};
-    ++late;
-  }
-  report.late_count = late;
-}
-
-}  // namespace detail
 }  // namespace gpu_sync

@@ -1,13 +1,9 @@
 // Programmatic dependent launch: a kernel starts while the one before it is finishing.
 #pragma once
 
-#include "detail/platform.cuh"
+#include "detail/common.cuh"
 
 namespace gpu_sync {
-namespace detail {
-template <class T>
-struct Parameter;
-}  // namespace detail
 
 // A kernel that takes this parameter may start before the previous kernel on its stream has ended.
 // It never finishes first, even if it does not call `wait`. Where the device or the image cannot

@@ -54,6 +54,12 @@ struct StrideRange {
   size_t count;
 };
 
+// A cooperative grid is small, so 32-bit arithmetic will do.
+GPU_SYNC_INLINE uint32_t grid_blocks() { return gridDim.x * gridDim.y * gridDim.z; }
+GPU_SYNC_INLINE uint32_t grid_block() {
+  return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+}
+
 constexpr uint32_t kWarpSize = 32;
 constexpr uint32_t kAllLanes = 0xffffffff;
 

@@ -8,14 +8,6 @@
 namespace gpu_sync {
 namespace detail {
 
-template <class T>
-struct Parameter;
-
-template <size_t kSize, size_t kAlignment>
-struct alignas(kAlignment) Bytes {
-  unsigned char bytes[kSize];
-};
-
 // Where an access that is out of bounds lands.
 template <size_t kSize, size_t kAlignment>
 static __device__ Bytes<kSize, kAlignment> stray;

@@ -5,12 +5,6 @@
 
 namespace gpu_sync::detail {
 
-// A cooperative grid is small, so 32-bit arithmetic will do.
-GPU_SYNC_INLINE uint32_t grid_blocks() { return gridDim.x * gridDim.y * gridDim.z; }
-GPU_SYNC_INLINE uint32_t grid_block() {
-  return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-}
-
 GPU_SYNC_INLINE abi::BlockRecord& block_record(const abi::Launch& launch, uint32_t block) {
   return reinterpret_cast<abi::BlockRecord*>(launch.grid + 1)[block];
 }
@@ -75,6 +69,21 @@ GPU_SYNC_INLINE void take_attendance(const abi::Launch& launch, abi::Report& rep
   }
   report.blocks = grid_blocks();
   report.arrived = grid_blocks() - absent;
+}
+
+// Lists the members with blocks that had not started when the stream stopped.
+GPU_SYNC_INLINE void find_late_members(const abi::GroupState& group, abi::Report& report) {
+  uint32_t late = 0;
+#pragma unroll 1
+  for (uint32_t index = 0; index < group.member_count; ++index) {
+    const abi::MemberState& member = group.members[index];
+    const uint64_t started = platform::load(&member.blocks_in);
+    if (started == member.blocks) continue;
+    if (late < abi::kMaxLateMembers)
+      report.late[late] = {member.kernel, index, started, member.blocks};
+    ++late;
+  }
+  report.late_count = late;
 }
 
 }  // namespace gpu_sync::detail

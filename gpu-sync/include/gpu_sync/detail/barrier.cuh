@@ -1,8 +1,8 @@
 // How the blocks of a cooperative grid meet.
 #pragma once
 
-#include "attendance.cuh"
 #include "../watch.cuh"
+#include "attendance.cuh"
 
 namespace gpu_sync::detail {
 

@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "abi.cuh"
 #include "../shape.cuh"
+#include "abi.cuh"
 
 namespace gpu_sync::detail {
 

@@ -4,8 +4,25 @@
 #include "../grid.cuh"
 #include "../group.cuh"
 #include "../watch.cuh"
+#include "attendance.cuh"
 
 namespace gpu_sync::detail {
+
+// Called by the last thread out of a member. The last of those leaves the state as the next launch
+// expects to find it, and gets true.
+GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
+  // Members may be in different memory sync domains.
+  __threadfence_system();
+  if (atomicAdd_system(&group.members_out, 1u) != group.member_count - 1) return false;
+  __threadfence_system();
+  group.arrivals = group.origin;
+  group.members_out = 0;
+#pragma unroll 1
+  for (uint32_t member = 0; member < group.member_count; ++member) {
+    group.members[member].blocks_in = 0;
+  }
+  return true;
+}
 
 // One thread's library state. What a kernel does not use, the compiler drops.
 struct Context {

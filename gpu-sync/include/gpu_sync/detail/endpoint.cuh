@@ -5,9 +5,6 @@
 
 namespace gpu_sync::detail {
 
-template <class T>
-struct Parameter;
-
 class End : DeviceOnly {
  protected:
   GPU_SYNC_INLINE explicit End(Watch& watch) : watch_(&watch) {}

@@ -7,13 +7,13 @@
 #include "../atomic.cuh"
 #include "../channel.cuh"
 #include "../condition.cuh"
-#include "context.cuh"
 #include "../mapped.cuh"
 #include "../predecessor.cuh"
 #include "../preempt.cuh"
 #include "../service.cuh"
 #include "../signal.cuh"
 #include "../span.cuh"
+#include "context.cuh"
 
 // Their headers are slow to compile, and most kernels need neither.
 struct __half;

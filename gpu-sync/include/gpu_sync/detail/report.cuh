@@ -1,44 +1,11 @@
 // How the first fault on a stream reaches the host, and how a stop reaches every wait.
 #pragma once
 
-#include "abi.cuh"
-#include "platform.cuh"
 #include "../shape.cuh"
+#include "abi.cuh"
+#include "common.cuh"
 
-namespace gpu_sync {
-
-// A place in the source. A helper that waits can take `Site site = Site::here()` and pass it on,
-// so that reports name its caller.
-struct Site {
-  GPU_SYNC_INLINE static constexpr Site here(const char* file = __builtin_FILE(),
-                                             uint32_t line = __builtin_LINE()) {
-    return {file, line};
-  }
-
-  const char* file;
-  uint32_t line;
-};
-
-namespace detail {
-
-using platform::Order;
-using platform::Scope;
-
-// A base of each type that only the entry can make. Its assignment keeps a struct that holds one
-// from passing for plain bytes, which the host could send. Copies still travel in registers.
-struct DeviceOnly {
-  DeviceOnly() = default;
-  DeviceOnly(const DeviceOnly&) = default;
-  GPU_SYNC_INLINE DeviceOnly& operator=(const DeviceOnly&) { return *this; }
-};
-
-// An index that knows where it was written: `operator[]` can have no default argument.
-struct Index {
-  GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}
-
-  size_t value;
-  Site site;
-};
+namespace gpu_sync::detail {
 
 // How often a slow wait looks for a stop, and how often anyone reads the host's cancel word.
 constexpr uint32_t kCheckIntervalNs = 20'000;
@@ -173,5 +140,4 @@ class Reporter {
   bool owns_report_ = false;
 };
 
-}  // namespace detail
-}  // namespace gpu_sync
+}  // namespace gpu_sync::detail

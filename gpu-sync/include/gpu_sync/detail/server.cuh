@@ -1,0 +1,254 @@
+// The loop that a service runs.
+//
+// Every word on the way holds four bytes of a message and a tag that says which message, so no
+// fence comes between the two. The last block to finish a request sends its answer, listens for the
+// next one, and passes that on to the rest. src/service/ring.rs is the host's side.
+#pragma once
+
+#include "persistent_loop.cuh"
+
+namespace gpu_sync::detail {
+
+// The time from an answer until the first read for the next request, which is never 0.
+//
+// A read of host memory takes over a microsecond, and a second one queues behind it. So one that
+// just misses the request of a caller who waited for the answer delays it by that much. The lull
+// grows after such a miss, and creeps back while there is none.
+struct Lull {
+  static constexpr uint32_t kShortestNs = 1;
+
+  GPU_SYNC_INLINE static void wait(uint32_t ns) {
+    const uint32_t start = platform::nanoseconds();
+    while (platform::nanoseconds() - start < ns - kShortestNs) platform::relax();
+  }
+
+  GPU_SYNC_INLINE static uint32_t next(uint32_t ns, uint32_t misses) {
+    constexpr uint32_t kCreepNs = 8, kLeapNs = 128, kLongestNs = 1280;
+    if (misses == 0) return ns > kCreepNs ? ns - kCreepNs : ns;
+    return misses > 1 ? ns : ns + kLeapNs < kLongestNs ? ns + kLeapNs : kShortestNs;
+  }
+};
+
+// Its first warp does all of a block's dealings with the host and other blocks. Votes name all 32
+// lanes even in a smaller block: a mask that is not a constant costs 40 ns each time.
+template <class In, class Out>
+class Server : Repeater {
+ public:
+  GPU_SYNC_INLINE Server(Watch& watch, const abi::RawService& raw) : Repeater(watch), raw_(raw) {}
+
+  // System fences are slow, and are needed only if the body can see the host's memory change.
+  template <bool kSharesWithHost, class Body>
+  GPU_SYNC_INLINE void run(Body body) const {
+    if (thread_rank() == 0) enter();
+    const auto prepare = [&](bool is_first) {
+      if (thread_rank() >= kWarpSize) return;
+      arrive() ? lead<kSharesWithHost>(is_first) : follow();
+    };
+    repeat(desk().words[kGoesOn], prepare, body);
+  }
+
+  GPU_SYNC_INLINE static const In& message() { return *reinterpret_cast<const In*>(desk().words); }
+
+  GPU_SYNC_INLINE Out& answer() const {
+    return *platform::assume_global(reinterpret_cast<Out*>(raw_.answer));
+  }
+
+ private:
+  static constexpr uint32_t kInWords = (sizeof(In) + 3) / 4;
+  static constexpr uint32_t kOutWords = (sizeof(Out) + 3) / 4;
+  // Between blocks, a word after the message is 0 if there is none, and otherwise the lull.
+  static constexpr uint32_t kGoesOn = kInWords;
+  // Between two looks at the clock.
+  static constexpr uint32_t kPollsAtOnce = 16;
+  static constexpr uint32_t kPollsPerTick = 1 << 16;
+
+  struct Desk {
+    alignas(In) alignas(uint32_t) uint32_t words[kInWords + 1];
+    uint32_t ticket;  // The request that is being handled.
+    uint32_t round;   // The next message that the blocks will pass.
+    uint32_t clock;
+    uint32_t recall_read_at;
+    uint64_t resident_ns;
+  };
+
+  GPU_SYNC_INLINE static Desk& desk() {
+    __shared__ Desk desk;
+    return desk;
+  }
+
+  GPU_SYNC_INLINE static bool is_alone() { return grid_blocks() == 1; }
+
+  GPU_SYNC_INLINE void enter() const {
+    Desk& ours = desk();
+    ours.ticket = raw_.state->ticket + abi::kTicketOrigin;
+    ours.round = raw_.state->round + abi::kTicketOrigin + 1;
+    ours.clock = platform::nanoseconds();
+    ours.recall_read_at = ours.clock - kCheckIntervalNs;
+    ours.resident_ns = 0;
+  }
+
+  // Returns whether this block is the last, and has then acquired from all the others.
+  GPU_SYNC_INLINE bool arrive() const {
+    bool is_last = is_alone();
+    if (thread_rank() == 0 && !is_last) {
+      // The offset is zero, as in `Barrier::counter`.
+      uint32_t* arrivals = &raw_.state->arrivals + threadIdx.x;
+      is_last = platform::add_and_poll<true>(arrivals, 1u) == grid_blocks() - 1;
+      platform::acquire_polled();
+    }
+    __syncwarp(kAllLanes);  // A vote orders no memory. This passes the acquire on to each lane.
+    return __any_sync(kAllLanes, is_last);
+  }
+
+  template <bool kSharesWithHost>
+  GPU_SYNC_INLINE void lead(bool is_first) const {
+    const uint32_t ticket = desk().ticket, round = desk().round;
+    const bool is_sound = is_first || send_answer<kSharesWithHost>(ticket);
+    if (!is_alone()) {
+      if (thread_rank() == 0) platform::store(&raw_.state->arrivals, 0u);
+      __syncwarp(kAllLanes);  // Each lane's release is to cover that, and the zeroed answer.
+      platform::release();    // Now, while the host is busy, and not once it waits for us.
+    }
+    uint64_t first = 0;
+    const uint32_t goes_on = is_sound ? listen(ticket + 1, is_first, first) : 0;
+    if (kSharesWithHost) __threadfence_system();  // Acquires what came before the request.
+    advance(ticket, round);
+    for_each_word(kGoesOn + 1, [&](uint32_t i, bool is_first_of_lane) {
+      const uint32_t word = i == kGoesOn       ? goes_on
+                            : is_first_of_lane ? static_cast<uint32_t>(first)
+                                               : desk().words[i];
+      if (!is_alone()) platform::store(&raw_.mailbox[i], uint64_t{round} << 32 | word);
+      desk().words[i] = word;
+    });
+    if (thread_rank() == 0 && !goes_on) {
+      raw_.state->ticket = ticket - abi::kTicketOrigin;
+      raw_.state->round = round - abi::kTicketOrigin;
+    }
+  }
+
+  // The last block is sure to speak, so this wait lasts no longer than a request and the idle time.
+  // After a failure it may not: it can be at a cluster barrier that waits for this block to exit.
+  GPU_SYNC_INLINE void follow() const {
+    const uint32_t round = desk().round;
+    advance(desk().ticket, round);
+    const auto load = [&](uint32_t i) { return platform::poll<true>(&raw_.mailbox[i]); };
+    uint64_t first;
+    uint32_t polls = 0;
+    do {
+      if (polls++ % kPollsPerTick == 0) {
+        if (thread_rank() == 0) tick();
+        if (polls > 1 && __any_sync(kAllLanes, is_stream_stopped())) {
+          if (thread_rank() == 0) desk().words[kGoesOn] = 0;
+          return;
+        }
+      }
+      platform::relax();
+      first = load_first(kGoesOn + 1, load);
+    } while (!is_whole(kGoesOn + 1, round, first, load));
+    platform::acquire_polled();  // From the leader, and through it from every block.
+    if (thread_rank() <= kGoesOn) desk().words[thread_rank()] = static_cast<uint32_t>(first);
+  }
+
+  // Called once each lane has read the desk.
+  GPU_SYNC_INLINE static void advance(uint32_t ticket, uint32_t round) {
+    __syncwarp(kAllLanes);
+    if (thread_rank() == 0) desk().ticket = ticket + 1, desk().round = round + 1;
+  }
+
+  // Sends nothing, and returns false, if anything has failed.
+  template <bool kSharesWithHost>
+  GPU_SYNC_INLINE bool send_answer(uint32_t ticket) const {
+    uint64_t* words = slot(raw_.answers, kOutWords, ticket);
+    const bool is_stopped = is_stream_stopped();
+    if (kSharesWithHost) __threadfence_system();  // Releases every block's writes to the host.
+    for_each_word(kOutWords, [&](uint32_t i, bool) {
+      const uint64_t word = uint64_t{ticket} << 32 | platform::load(&raw_.answer[i]);
+      if (!is_stopped) platform::store<Order::kRelaxed, Scope::kSystem>(&words[i], word);
+      platform::store(&raw_.answer[i], 0u);
+    });
+    return !is_stopped;
+  }
+
+  // Returns the next lull, or 0 if it is time to leave. Each lane gets its `first` word of the
+  // request. One that is there at the start is always handled, unless the kernel has been recalled.
+  GPU_SYNC_INLINE uint32_t listen(uint32_t ticket, bool is_first, uint64_t& first) const {
+    const uint64_t* words = slot(raw_.requests, kInWords, ticket);
+    const auto load = [&](uint32_t i) {
+      return platform::load<Order::kRelaxed, Scope::kSystem>(&words[i]);
+    };
+    const uint32_t lull = is_first ? Lull::kShortestNs : desk().words[kGoesOn];
+    Lull::wait(lull);
+    uint64_t idle_since = 0;
+    for (bool is_idle = false;; is_idle = true) {
+      first = load_first(kInWords, load);
+      bool leaves = false;
+      if (thread_rank() == 0) {
+        const uint64_t now = tick();
+        if (!is_idle) idle_since = now;
+        leaves = is_recalled() || ((is_idle || !is_first) && now >= raw_.residency_ns) ||
+                 (is_idle && now - idle_since >= raw_.idle_ns);
+      }
+      if (__any_sync(kAllLanes, leaves)) return 0;
+#pragma unroll 1
+      for (uint32_t misses = 0;;) {
+        if (is_whole(kInWords, ticket, first, load))
+          return is_idle ? lull : Lull::next(lull, misses);
+        if (++misses == kPollsAtOnce) break;
+        platform::relax();
+        first = load_first(kInWords, load);
+      }
+    }
+  }
+
+  GPU_SYNC_INLINE bool is_recalled() const {
+    Desk& ours = desk();
+    if (ours.clock - ours.recall_read_at < kCheckIntervalNs) return false;
+    ours.recall_read_at = ours.clock;
+    return platform::load<Order::kRelaxed, Scope::kSystem>(raw_.recall);
+  }
+
+  // The time since this block started. The clock wraps, so it must be read every few seconds.
+  GPU_SYNC_INLINE static uint64_t tick() {
+    Desk& ours = desk();
+    const uint32_t gap = platform::nanoseconds() - ours.clock;
+    ours.clock += gap;
+    return ours.resident_ns += gap;
+  }
+
+  // Visits this lane's share of `count` words, and says which is its first.
+  template <class Visit>
+  GPU_SYNC_INLINE static void for_each_word(uint32_t count, Visit visit) {
+    if (thread_rank() < count) visit(thread_rank(), true);
+    if (__builtin_expect(count <= lane_count(), true)) return;
+    for (uint32_t i = thread_rank() + lane_count(); i < count; i += lane_count()) visit(i, false);
+  }
+
+  // Lanes beyond the message read its last word, which is quicker than a branch.
+  template <class Load>
+  GPU_SYNC_INLINE static uint64_t load_first(uint32_t count, Load load) {
+    return load(thread_rank() < count ? thread_rank() : count - 1);
+  }
+
+  // Whether all the words of a message have the tag. It reads each lane's later ones to the desk.
+  template <class Load>
+  GPU_SYNC_INLINE static bool is_whole(uint32_t count, uint32_t tag, uint64_t first, Load load) {
+    if (!__all_sync(kAllLanes, first >> 32 == tag)) return false;
+    if (__builtin_expect(count <= lane_count(), true)) return true;
+    bool have_tag = true;
+    for (uint32_t i = thread_rank() + lane_count(); i < count; i += lane_count()) {
+      const uint64_t word = load(i);
+      desk().words[i] = static_cast<uint32_t>(word);
+      have_tag &= word >> 32 == tag;
+    }
+    return __all_sync(kAllLanes, have_tag);
+  }
+
+  GPU_SYNC_INLINE static uint64_t* slot(uint64_t* ring, uint32_t words, uint32_t ticket) {
+    const uint32_t lines = (words + abi::kWordsPerLine - 1) / abi::kWordsPerLine;
+    return ring + ticket % abi::kServiceDepth * lines * abi::kWordsPerLine;
+  }
+
+  const abi::RawService& raw_;
+};
+
+}  // namespace gpu_sync::detail
