@@ -125,34 +125,34 @@ template <class T>
 class Counter : detail::DeviceOnly {
  public:
   GPU_SYNC_INLINE void add(T amount, Ordering ordering = Ordering::kSeqCst) const {
-    DeviceWord<T>(shares_->by_device).fetch_add(amount, ordering);
+    DeviceWord<T>(parts_->by_device).fetch_add(amount, ordering);
   }
 
   GPU_SYNC_INLINE void sub(T amount, Ordering ordering = Ordering::kSeqCst) const {
-    DeviceWord<T>(shares_->by_device).fetch_sub(amount, ordering);
+    DeviceWord<T>(parts_->by_device).fetch_sub(amount, ordering);
   }
 
   GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
     if (ordering != Ordering::kRelaxed && ordering != Ordering::kAcquire) __threadfence_system();
-    const ulonglong2 shares = platform::load_pair(&shares_->by_device);
+    const ulonglong2 parts = platform::load_pair(&parts_->by_device);
     if (ordering != Ordering::kRelaxed) __threadfence_system();
-    return static_cast<T>(shares.x + shares.y);
+    return static_cast<T>(parts.x + parts.y);
   }
 
  private:
   friend struct detail::Parameter<Counter>;
 
-  GPU_SYNC_INLINE explicit Counter(const abi::RawAtomic& raw) : shares_(&raw.record->counter) {}
+  GPU_SYNC_INLINE explicit Counter(const abi::RawAtomic& raw) : parts_(&raw.record->counter) {}
 
-  abi::CounterShares* shares_;
+  abi::CounterParts* parts_;
 };
 
 // Both sides do anything to it. Unless it `is_native`, each call but `load` takes a lock, and its
 // wait for that ends as a `Watch`'s does. A call that fails has changed nothing.
 template <class T>
-class Atomic : detail::End {
+class Atomic : detail::Endpoint {
  public:
-  GPU_SYNC_INLINE bool is_native() const { return !raw_.turns; }
+  GPU_SYNC_INLINE bool is_native() const { return !raw_.device_lock; }
 
   GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
     return word().load(ordering);
@@ -167,7 +167,7 @@ class Atomic : detail::End {
                                               Ordering ordering = Ordering::kSeqCst,
                                               Deadline deadline = {},
                                               Site site = Site::here()) const {
-    return exclusively(ordering, deadline, site, [&](Ordering needed) {
+    return with_lock(ordering, deadline, site, [&](Ordering needed) {
       return word().compare_exchange(expected, value, needed);
     });
   }
@@ -175,8 +175,8 @@ class Atomic : detail::End {
 #define GPU_SYNC_DETAIL_UPDATE(name)                                                        \
   GPU_SYNC_INLINE Fetched<T> name(T value, Ordering ordering = Ordering::kSeqCst,           \
                                   Deadline deadline = {}, Site site = Site::here()) const { \
-    return exclusively(ordering, deadline, site,                                            \
-                       [&](Ordering needed) { return word().name(value, needed); });        \
+    return with_lock(ordering, deadline, site,                                              \
+                     [&](Ordering needed) { return word().name(value, needed); });          \
   }
 
   GPU_SYNC_DETAIL_UPDATE(swap)
@@ -193,59 +193,60 @@ class Atomic : detail::End {
  private:
   friend struct detail::Parameter<Atomic>;
 
-  GPU_SYNC_INLINE Atomic(Watch& watch, const abi::RawAtomic& raw) : End(watch), raw_(raw) {}
+  GPU_SYNC_INLINE Atomic(Watch& watch, const abi::RawAtomic& raw) : Endpoint(watch), raw_(raw) {}
 
   GPU_SYNC_INLINE DeviceWord<T> word() const { return DeviceWord<T>(raw_); }
 
   // Nothing between taking the lock and giving it back can wait or fail, so a holder always
   // finishes. src/atomic/lock.rs is the other side.
   template <class Update>
-  GPU_SYNC_INLINE Fetched<T> exclusively(Ordering ordering, Deadline deadline, Site site,
-                                         Update update) const {
+  GPU_SYNC_INLINE Fetched<T> with_lock(Ordering ordering, Deadline deadline, Site site,
+                                       Update update) const {
     using namespace detail;
     if (is_native()) return failed() ? Fetched<T>() : Fetched<T>(update(ordering));
-    uint32_t turn;
-    if (!take_turn(turn, deadline, site)) return {};
+    uint32_t version;
+    if (!lock_device(version, deadline, site)) return {};
     Fetched<T> old;
     if (exclude_host(deadline, site)) old = Fetched<T>(update(Ordering::kSeqCst));
     // The update's closing fence has released to the host. The next thread's raised flag must land
     // after our lowered one.
     platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->wants[abi::kByDevice],
                                                      uint64_t{0});
-    platform::store<Order::kRelease, Scope::kSystem>(raw_.turns, turn + 2);
+    platform::store<Order::kRelease, Scope::kSystem>(raw_.device_lock, version + 2);
     return old;
   }
 
   // The device's threads go one at a time: the count is odd during a turn. Queueing is no stall, so
   // each turn that passes starts the deadline again.
-  GPU_SYNC_INLINE bool take_turn(uint32_t& turn, Deadline deadline, Site site) const {
+  GPU_SYNC_INLINE bool lock_device(uint32_t& version, Deadline deadline, Site site) const {
     using namespace detail;
-    turn = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.turns);
-    bool is_ours = false;
-    while (!is_ours && !failed()) {
-      const uint32_t last = turn;
+    version = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.device_lock);
+    bool is_locked = false;
+    while (!is_locked && !failed()) {
+      const uint32_t last = version;
       spin(abi::Fault::kLock, deadline, site, [&] {
-        turn = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.turns);
+        version = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.device_lock);
         // Relaxed: the first fence in `exclude_host` acquires the turn.
-        is_ours = turn % 2 == 0 && atomicCAS_system(raw_.turns, turn, turn + 1) == turn;
-        return is_ours || turn != last;
+        is_locked =
+            version % 2 == 0 && atomicCAS_system(raw_.device_lock, version, version + 1) == version;
+        return is_locked || version != last;
       });
     }
-    return is_ours;
+    return is_locked;
   }
 
   // Peterson's lock, which needs only loads, stores and fences.
   GPU_SYNC_INLINE bool exclude_host(Deadline deadline, Site site) const {
     abi::AtomicRecord& record = *raw_.record;
     DeviceWord<uint64_t>(record.wants[abi::kByDevice]).store(1);
-    DeviceWord<uint64_t>(record.gives_way).store(abi::kByDevice);
+    DeviceWord<uint64_t>(record.victim).store(abi::kByDevice);
     __threadfence_system();  // Both must be visible before the host's words are read.
     spin(abi::Fault::kLock, deadline, site, [&] {
       // Both are read at once, in one trip across the bus.
       const uint64_t host_wants =
           DeviceWord<uint64_t>(record.wants[abi::kByHost]).load(Ordering::kRelaxed);
-      const uint64_t gives_way = DeviceWord<uint64_t>(record.gives_way).load(Ordering::kRelaxed);
-      return !host_wants || gives_way == abi::kByHost;
+      const uint64_t victim = DeviceWord<uint64_t>(record.victim).load(Ordering::kRelaxed);
+      return !host_wants || victim == abi::kByHost;
     });
     return !failed();
   }

@@ -25,13 +25,13 @@ class Sender : detail::Ring<true> {
   template <class Fill>
   [[nodiscard]] GPU_SYNC_INLINE bool send_with(Fill fill, Deadline deadline = {},
                                                Site site = Site::here()) {
-    return as_block<T>(fill, deadline, site);
+    return transfer_as_block<T>(fill, deadline, site);
   }
 
   // Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_send(const T& message, Deadline deadline = {},
                                                  Site site = Site::here()) {
-    return as_thread<T>([&](T& slot) { slot = message; }, deadline, site);
+    return transfer_as_thread<T>([&](T& slot) { slot = message; }, deadline, site);
   }
 
  private:
@@ -53,13 +53,13 @@ class Receiver : detail::Ring<false> {
   template <class Read>
   [[nodiscard]] GPU_SYNC_INLINE bool receive_with(Read read, Deadline deadline = {},
                                                   Site site = Site::here()) {
-    return as_block<const T>(read, deadline, site);
+    return transfer_as_block<const T>(read, deadline, site);
   }
 
   // Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_receive(T& message, Deadline deadline = {},
                                                     Site site = Site::here()) {
-    return as_thread<const T>([&](const T& slot) { message = slot; }, deadline, site);
+    return transfer_as_thread<const T>([&](const T& slot) { message = slot; }, deadline, site);
   }
 
  private:

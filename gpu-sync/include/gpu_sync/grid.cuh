@@ -23,22 +23,23 @@ class Grid {
 
   // Waits for every block. What any thread wrote before it, every thread can read after it.
   [[nodiscard]] GPU_SYNC_INLINE bool sync(Deadline deadline = {}, Site site = Site::here()) {
-    const detail::Meeting meeting{abi::Fault::kBarrier, deadline, site};
-    return begin_round(meeting) && barrier().sync(meeting);
+    const detail::CollectiveCall call{abi::Fault::kBarrier, deadline, site};
+    return begin_round(call) && barrier().sync(call);
   }
 
   // The first half of `sync`: publishes this block's writes, and returns without waiting.
   GPU_SYNC_INLINE void arrive(Site site = Site::here()) {
     if (!begin_round({abi::Fault::kBarrier, {}, site})) return;
     barrier().arrive();
-    if (thread_rank() == 0) platform::store(&barrier().record().split_arrival, barrier().round());
-    owes_wait_ = true;
+    if (thread_rank() == 0)
+      platform::store(&barrier().own_state().split_arrival, barrier().round());
+    is_wait_pending_ = true;
   }
 
   // The second half: waits until every block has arrived. If it is left out, the grid's next call
   // makes it first.
   [[nodiscard]] GPU_SYNC_INLINE bool wait(Deadline deadline = {}, Site site = Site::here()) {
-    owes_wait_ = false;
+    is_wait_pending_ = false;
     return barrier().wait({abi::Fault::kBarrier, deadline, site});
   }
 
@@ -65,44 +66,44 @@ class Grid {
 
   GPU_SYNC_INLINE detail::Barrier& barrier() { return all_reduce_.barrier(); }
 
-  GPU_SYNC_INLINE bool begin_round(const detail::Meeting& meeting) {
+  GPU_SYNC_INLINE bool begin_round(const detail::CollectiveCall& call) {
     // A failure here is sticky, so the round that follows reports it.
-    if (owes_wait_) (void)wait(meeting.deadline, meeting.site);
+    if (is_wait_pending_) (void)wait(call.deadline, call.site);
     barrier().next_round();
-    return barrier().can_begin(meeting);
+    return barrier().can_begin(call);
   }
 
   template <class Op, bool kOrdered, class T>
-  GPU_SYNC_INLINE bool reduce(T& value, const detail::Meeting& meeting) {
-    return reduce_batch<Op, kOrdered, 1>(&value, meeting);
+  GPU_SYNC_INLINE bool reduce(T& value, const detail::CollectiveCall& call) {
+    return reduce_batch<Op, kOrdered, 1>(&value, call);
   }
 
   template <class Op, bool kOrdered, uint32_t kDone = 0, class T, size_t kCount>
-  GPU_SYNC_INLINE bool reduce(T (&values)[kCount], const detail::Meeting& meeting) {
-    if constexpr (kCount - kDone <= abi::kBatch) {
-      return reduce_batch<Op, kOrdered, kCount - kDone>(values + kDone, meeting);
+  GPU_SYNC_INLINE bool reduce(T (&values)[kCount], const detail::CollectiveCall& call) {
+    if constexpr (kCount - kDone <= abi::kMaxReduceValues) {
+      return reduce_batch<Op, kOrdered, kCount - kDone>(values + kDone, call);
     } else {
-      return reduce_batch<Op, kOrdered, abi::kBatch>(values + kDone, meeting) &&
-             reduce<Op, kOrdered, kDone + abi::kBatch>(values, meeting);
+      return reduce_batch<Op, kOrdered, abi::kMaxReduceValues>(values + kDone, call) &&
+             reduce<Op, kOrdered, kDone + abi::kMaxReduceValues>(values, call);
     }
   }
 
   template <class Op, bool kOrdered, uint32_t kCount, class T>
-  GPU_SYNC_INLINE bool reduce_batch(T* values, const detail::Meeting& meeting) {
+  GPU_SYNC_INLINE bool reduce_batch(T* values, const detail::CollectiveCall& call) {
     static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
                   "all_reduce takes 32- and 64-bit integers and floats");
-    if (!begin_round(meeting)) return false;
+    if (!begin_round(call)) return false;
     T(&batch)[kCount] = *reinterpret_cast<T(*)[kCount]>(values);
     if constexpr (std::is_same_v<Op, Sum>) {
-      return all_reduce_.sum<kOrdered>(batch, meeting);
+      return all_reduce_.sum<kOrdered>(batch, call);
     } else {
       static_assert(std::is_same_v<Op, Min> || std::is_same_v<Op, Max>, "use Sum, Min or Max");
-      return all_reduce_.extreme<std::is_same_v<Op, Min>>(batch, meeting);
+      return all_reduce_.min_max<std::is_same_v<Op, Min>>(batch, call);
     }
   }
 
   detail::AllReduce all_reduce_;
-  bool owes_wait_ = false;
+  bool is_wait_pending_ = false;
 };
 
 }  // namespace gpu_sync

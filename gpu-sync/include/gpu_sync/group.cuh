@@ -6,7 +6,7 @@
 namespace gpu_sync {
 
 // Take it as a `Group&` parameter; the kernel can then be launched only in a group.
-class Group : detail::End {
+class Group : detail::Endpoint {
  public:
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -18,7 +18,7 @@ class Group : detail::End {
     if (thread_rank() == 0 && !failed()) {
       abi::GroupState& group = *launch().group;
       uint32_t seen = platform::add_and_poll<true>(&group.arrivals, 1u) + 1;
-      const uint32_t blocks = group.meeting_blocks;
+      const uint32_t blocks = group.barrier_blocks;
       const uint32_t target = group.origin + rounds_ * blocks;
       // A signed difference stays right when the counter wraps.
       const auto missing = [&] { return static_cast<int32_t>(target - seen); };
@@ -28,16 +28,16 @@ class Group : detail::End {
             if (missing() > 0) seen = platform::poll<true>(&group.arrivals);
             return missing() <= 0;
           },
-          [] {}, [&] { return abi::Count{rounds_, blocks, blocks - missing()}; });
+          [] {}, [&] { return abi::WaitProgress{rounds_, blocks, blocks - missing()}; });
       platform::acquire_polled();
     }
-    return agree(site);
+    return sync_block(site);
   }
 
  private:
   friend struct detail::Context;
 
-  GPU_SYNC_INLINE explicit Group(Watch& watch) : End(watch) {}
+  GPU_SYNC_INLINE explicit Group(Watch& watch) : Endpoint(watch) {}
 
   uint32_t rounds_ = 0;
 };

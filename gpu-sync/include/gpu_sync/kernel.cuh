@@ -79,19 +79,19 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   using Kind = abi::ParameterKind;
 
   template <Kind kKind>
-  static constexpr size_t kTaken = (size_t{Ps::kKind == kKind} + ... + 0);
+  static constexpr size_t kCountOf = (size_t{Ps::kKind == kKind} + ... + 0);
   template <Kind... kKinds>
-  static constexpr size_t kCount = (kTaken<kKinds> + ...);
+  static constexpr size_t kCount = (kCountOf<kKinds> + ...);
 
   static constexpr bool kHasGrid = kCount<Kind::kGrid>;
   static constexpr bool kDependent = kCount<Kind::kPredecessor>;
   static constexpr bool kRepeats = kCount<Kind::kItem, Kind::kRequest>;
-  static constexpr bool kHasEnd =
+  static constexpr bool kHasEndpoint =
       kCount<Kind::kNotifier, Kind::kListener, Kind::kSender, Kind::kReceiver>;
-  static constexpr bool kIsAnnounced =
-      kHasGrid || kRepeats || kHasEnd || kCount<Kind::kWatch, Kind::kGroup, Kind::kAtomic>;
+  static constexpr bool kHasKernelReporting =
+      kHasGrid || kRepeats || kHasEndpoint || kCount<Kind::kWatch, Kind::kGroup, Kind::kAtomic>;
   static constexpr bool kSharesWithHost =
-      kHasEnd ||
+      kHasEndpoint ||
       kCount<Kind::kMapped, Kind::kHostWord, Kind::kDeviceWord, Kind::kCounter, Kind::kAtomic>;
 
   static_assert(!(kHasGrid && kDependent), "a cooperative grid cannot be a dependent launch");
@@ -99,7 +99,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
                     kCount<Kind::kItem, Kind::kRequest, Kind::kGroup, Kind::kPredecessor> == 1,
                 "a kernel with an Item or a Request takes no other, and no Group or Predecessor");
   static_assert(!(kHasGrid && kCount<Kind::kItem>), "items cannot wait for each other in a Grid");
-  static_assert(!kCount<Kind::kLauncher> || !(kIsAnnounced || kDependent),
+  static_assert(!kCount<Kind::kLauncher> || !(kHasKernelReporting || kDependent),
                 "a kernel with a Launcher ends before its children do, so it takes nothing that "
                 "waits or signals");
 
@@ -118,14 +118,14 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   template <auto kFunction>
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
-    if (launch.kernel == abi::kRehearsal) return;
-    Context::run<kIsAnnounced, kHasGrid>(
+    if (launch.kernel == abi::kWarmUp) return;
+    Context::run<kHasKernelReporting, kHasGrid>(
         launch, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
           const auto body = [&]() GPU_SYNC_INLINE_LAMBDA {
             kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
           };
           if constexpr (kRepeats) {
-            (offer<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
+            (repeat_if_persistent<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
           } else {
             body();
           }
@@ -136,8 +136,9 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
 
   // Lets the parameter run the body, if it is the one that repeats it.
   template <class P, class Body>
-  GPU_SYNC_INLINE static void offer([[maybe_unused]] Context& context,
-                                    [[maybe_unused]] const void* wire, [[maybe_unused]] Body body) {
+  GPU_SYNC_INLINE static void repeat_if_persistent([[maybe_unused]] Context& context,
+                                                   [[maybe_unused]] const void* wire,
+                                                   [[maybe_unused]] Body body) {
     if constexpr (P::kKind == Kind::kItem || P::kKind == Kind::kRequest) {
       P::template repeat<kSharesWithHost>(context, wire, body);
     }

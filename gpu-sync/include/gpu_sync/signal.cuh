@@ -17,13 +17,13 @@ GPU_SYNC_INLINE bool is_on_device(const abi::RawSignals& signals, Index index) {
 //
 // It raises nothing once its stream has stopped: after a stall, a bad index, or a cancel that a
 // wait has noticed.
-class Notifier : detail::End {
+class Notifier : detail::Endpoint {
  public:
   GPU_SYNC_INLINE size_t size() const { return raw_.size; }
 
   // Called by the whole block. It adds `count` once, and publishes every thread's writes.
   GPU_SYNC_INLINE void notify(detail::Index index, uint64_t count = 1) const {
-    if (agree(index.site) && thread_rank() == 0) thread_notify(index, count);
+    if (sync_block(index.site) && thread_rank() == 0) thread_notify(index, count);
   }
 
   // Called by one thread. It publishes that thread's writes.
@@ -44,13 +44,13 @@ class Notifier : detail::End {
  private:
   friend struct detail::Parameter<Notifier>;
 
-  GPU_SYNC_INLINE Notifier(Watch& watch, const abi::RawSignals& raw) : End(watch), raw_(raw) {}
+  GPU_SYNC_INLINE Notifier(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
 
   abi::RawSignals raw_;
 };
 
 // The end that waits until a signal is at least `count`. Its waits end as a `Watch`'s do.
-class Listener : detail::End {
+class Listener : detail::Endpoint {
  public:
   GPU_SYNC_INLINE size_t size() const { return raw_.size; }
 
@@ -58,14 +58,14 @@ class Listener : detail::End {
   [[nodiscard]] GPU_SYNC_INLINE bool wait(detail::Index index, uint64_t count = 1,
                                           Deadline deadline = {}) const {
     if (thread_rank() == 0) (void)thread_wait(index, count, deadline);
-    return agree(index.site);
+    return sync_block(index.site);
   }
 
   // Called by a whole warp, which gets one result.
   [[nodiscard]] GPU_SYNC_INLINE bool warp_wait(detail::Index index, uint64_t count = 1,
                                                Deadline deadline = {}) const {
     if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait(index, count, deadline);
-    return agree_in_warp(index.site);
+    return sync_warp(index.site);
   }
 
   // Called by one thread, for itself.
@@ -77,16 +77,16 @@ class Listener : detail::End {
     };
     const bool check_is_due = count_wait();
     if (__builtin_expect(detail::is_on_device(raw_, index) & !failed() & !check_is_due, true) &&
-        poll_briefly(is_raised)) {
+        spin_fast(is_raised)) {
       platform::acquire_polled();
       return true;
     }
 
     if (!check_signal(index, size())) return false;
-    persist(
+    spin_slow(
         check_is_due, abi::Fault::kSignal, deadline, index.site,
         [&] { return (seen = poll(index.value, count)) >= count; }, [] {},
-        [&] { return abi::Count{index.value, count, seen}; });
+        [&] { return abi::WaitProgress{index.value, count, seen}; });
     platform::acquire_polled();
     return !failed();
   }
@@ -94,7 +94,7 @@ class Listener : detail::End {
  private:
   friend struct detail::Parameter<Listener>;
 
-  GPU_SYNC_INLINE Listener(Watch& watch, const abi::RawSignals& raw) : End(watch), raw_(raw) {}
+  GPU_SYNC_INLINE Listener(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
 
   // For a signal in host memory, the cell mirrors the most that any thread has seen there.
   GPU_SYNC_INLINE uint64_t poll(size_t index, uint64_t wanted) const {
@@ -104,7 +104,7 @@ class Listener : detail::End {
 
     uint64_t seen = platform::load<Order::kAcquire, Scope::kSystem>(&cell.count);
     if (seen >= wanted) return seen;
-    in_turn(cell.turn, [&] {
+    try_with_lock(cell.poll_lock, [&] {
       const abi::HostSignal& words = raw_.host[index];
       const uint64_t now = platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_device) +
                            platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_host);

@@ -10,7 +10,7 @@ namespace detail {
 
 // Where an access that is out of bounds lands.
 template <size_t kSize, size_t kAlignment>
-static __device__ Bytes<kSize, kAlignment> stray;
+static __device__ Bytes<kSize, kAlignment> out_of_bounds_sink;
 
 }  // namespace detail
 
@@ -31,7 +31,7 @@ class Span : detail::DeviceOnly {
     T* element = data_ + index.value;
     if (__builtin_expect(index.value >= size_, false)) {
       reporter_->fault(abi::Fault::kOutOfBounds, index.site, index.value, size_);
-      element = reinterpret_cast<T*>(&detail::stray<sizeof(T), alignof(T)>);
+      element = reinterpret_cast<T*>(&detail::out_of_bounds_sink<sizeof(T), alignof(T)>);
     }
     return *platform::assume_global(element);
   }

@@ -39,7 +39,7 @@ class Deadline {
 
 namespace detail {
 class Barrier;
-class End;
+class Endpoint;
 struct Context;
 }  // namespace detail
 
@@ -58,7 +58,7 @@ class Watch {
   [[nodiscard]] GPU_SYNC_INLINE bool wait_until(Predicate predicate, Deadline deadline = {},
                                                 Site site = Site::here()) {
     if (thread_rank() == 0) (void)thread_wait_until(predicate, deadline, site);
-    return agree(site);
+    return sync_block(site);
   }
 
   // Called by a whole warp, which gets one result. Lane 0 polls `predicate`.
@@ -66,7 +66,7 @@ class Watch {
   [[nodiscard]] GPU_SYNC_INLINE bool warp_wait_until(Predicate predicate, Deadline deadline = {},
                                                      Site site = Site::here()) {
     if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait_until(predicate, deadline, site);
-    return agree_in_warp(site);
+    return sync_warp(site);
   }
 
   // Called by one thread, for itself. Threads may get different results, so take care with any
@@ -81,12 +81,12 @@ class Watch {
   // Called by the whole block, which gets one result. For long stretches with no wait in them.
   [[nodiscard]] GPU_SYNC_INLINE bool is_stopped(Site site = Site::here()) {
     if (thread_rank() == 0 && !failed_) failed_ = detail::stop_requested(reporter_.launch);
-    return !agree(site);
+    return !sync_block(site);
   }
 
  private:
   friend class detail::Barrier;
-  friend class detail::End;
+  friend class detail::Endpoint;
   friend struct detail::Context;
 
   // Polls made before the clock is first read.
@@ -97,19 +97,19 @@ class Watch {
   static constexpr uint32_t kPeriodNs = 1 << 20;
   // One gap between polls is charged at most this fraction of the deadline: a long gap means that
   // we were descheduled, and so was whoever we wait for.
-  static constexpr uint32_t kLeastChecks = 8;
+  static constexpr uint32_t kMinChecks = 8;
 
   GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
 
   // A block barrier that spreads any thread's failure to all. It also fails if a thread has
   // returned, since that one may have been the poller, or owed a value.
-  GPU_SYNC_INLINE bool agree(Site site) {
+  GPU_SYNC_INLINE bool sync_block(Site site) {
     const uint32_t present = count_votes(!failed_);
     if (is_unanimous(present)) return true;
-    return disagree(site, present);
+    return fail_vote(site, present);
   }
 
-  GPU_SYNC_INLINE bool disagree(Site site, uint32_t present) {
+  GPU_SYNC_INLINE bool fail_vote(Site site, uint32_t present) {
     // A thread that failed has stopped the stream, and then this reports nothing.
     if (!failed_) reporter_.fault(abi::Fault::kPartialBlock, site, present, thread_count());
     failed_ = true;
@@ -117,12 +117,12 @@ class Watch {
   }
 
   // A block barrier that gives true if every thread is there, has not failed and `is_done`.
-  GPU_SYNC_INLINE bool are_all(bool is_done) {
+  GPU_SYNC_INLINE bool all_done(bool is_done) {
     return is_unanimous(count_votes(is_done && !failed_));
   }
 
   GPU_SYNC_INLINE uint32_t count_votes(bool vote) const {
-    return is_repeating_ ? platform::count_votes_anywhere(vote) : __syncthreads_count(vote);
+    return is_repeating_ ? platform::syncthreads_count_unaligned(vote) : __syncthreads_count(vote);
   }
 
   GPU_SYNC_INLINE bool is_unanimous(uint32_t votes) {
@@ -131,20 +131,20 @@ class Watch {
     return true;
   }
 
-  // As `agree`, for a warp.
-  GPU_SYNC_INLINE bool agree_in_warp(Site site) {
+  // As `sync_block`, for a warp.
+  GPU_SYNC_INLINE bool sync_warp(Site site) {
     __syncwarp(detail::lane_mask());  // A vote alone would not order memory.
     const uint32_t present = __ballot_sync(detail::lane_mask(), !failed_);
     if (__builtin_expect(present == detail::lane_mask(), true)) return true;
-    return disagree(site, thread_count() - detail::lane_count() + __popc(present));
+    return fail_vote(site, thread_count() - detail::lane_count() + __popc(present));
   }
 
   // Whether this wait must look for a stop even if it need not wait.
   GPU_SYNC_INLINE bool count_wait() {
-    if (__builtin_expect(++pace_ % kWaitsPerClock != 0, true)) return false;
-    const uint32_t last_period = pace_ - kWaitsPerClock;
-    pace_ = platform::nanoseconds() & -kPeriodNs;
-    return last_period != 0 && last_period != pace_;
+    if (__builtin_expect(++period_and_waits_ % kWaitsPerClock != 0, true)) return false;
+    const uint32_t last_period = period_and_waits_ - kWaitsPerClock;
+    period_and_waits_ = platform::nanoseconds() & -kPeriodNs;
+    return last_period != 0 && last_period != period_and_waits_;
   }
 
   // The one spin loop. It calls `on_long_wait` now and then, and reports as `fault` in `round`.
@@ -154,13 +154,13 @@ class Watch {
                             uint32_t round, OnLongWait on_long_wait) {
     if (failed_) return false;
     const bool check_is_due = count_wait();
-    if (__builtin_expect(!check_is_due && poll_briefly(ready), true)) return false;
-    return persist(ready, check_is_due, deadline, site, fault, round, on_long_wait);
+    if (__builtin_expect(!check_is_due && spin_fast(ready), true)) return false;
+    return spin_slow(ready, check_is_due, deadline, site, fault, round, on_long_wait);
   }
 
   // Its first part, which reads no clock.
   template <class Ready>
-  GPU_SYNC_INLINE static bool poll_briefly(Ready& ready) {
+  GPU_SYNC_INLINE static bool spin_fast(Ready& ready) {
 #pragma unroll 1
     for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
       if (__builtin_expect(ready(), true)) return true;
@@ -171,9 +171,9 @@ class Watch {
 
   // Its second part, for a thread that has not failed.
   template <class Ready, class OnLongWait>
-  GPU_SYNC_INLINE bool persist(Ready& ready, bool check_is_due, Deadline deadline, Site site,
-                               abi::Fault fault, uint32_t round, OnLongWait on_long_wait) {
-    const uint64_t limit = deadline.resolve(reporter_.launch);
+  GPU_SYNC_INLINE bool spin_slow(Ready& ready, bool check_is_due, Deadline deadline, Site site,
+                                 abi::Fault fault, uint32_t round, OnLongWait on_long_wait) {
+    const uint64_t timeout_ns = deadline.resolve(reporter_.launch);
     uint64_t waited = 0;
     uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);
     do {
@@ -183,23 +183,23 @@ class Watch {
         if (failed_) return false;
         on_long_wait();
         checked_at += gap;
-        const uint64_t most = limit / kLeastChecks + 1;
+        const uint64_t max_gap = timeout_ns / kMinChecks + 1;
         // A process that has been stopped can release nobody.
-        if (!platform::load(&reporter_.launch.state->is_host_away))
-          waited += gap < most ? gap : most;
+        if (!platform::load(&reporter_.launch.state->is_host_paused))
+          waited += gap < max_gap ? gap : max_gap;
       }
       if (ready()) return false;
       platform::relax();
-    } while (waited <= limit);
+    } while (waited <= timeout_ns);
     failed_ = true;
-    return reporter_.stall(fault, site, limit, round);
+    return reporter_.stall(fault, site, timeout_ns, round);
   }
 
   detail::Reporter& reporter_;
   bool failed_ = false;
   // A thread that returns from a body that is repeated does not exit, but stays at a block barrier.
   bool is_repeating_ = false;
-  uint32_t pace_ = 0;  // The period of the last clock read, plus the waits since.
+  uint32_t period_and_waits_ = 0;  // The period of the last clock read, plus the waits since.
 };
 
 }  // namespace gpu_sync

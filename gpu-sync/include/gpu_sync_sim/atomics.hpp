@@ -7,7 +7,7 @@ namespace gpu_sync::sim {
 
 // Keeps an operand out of deduction, so that it converts to the word's type as in CUDA.
 template <class T>
-struct Same {
+struct TypeIdentity {
   using Type = T;
 };
 
@@ -30,7 +30,7 @@ T update(T* word, Change change) {
 
 #define GPU_SYNC_SIM_ATOMIC(name, is_system, changed)                                              \
   template <class T>                                                                               \
-  T name(T* word, typename gpu_sync::sim::Same<T>::Type value) {                                   \
+  T name(T* word, typename gpu_sync::sim::TypeIdentity<T>::Type value) {                           \
     return gpu_sync::sim::update<is_system>(word,                                                  \
                                             [&]([[maybe_unused]] T old) -> T { return changed; }); \
   }
@@ -47,8 +47,8 @@ T update(T* word, Change change) {
   GPU_SYNC_SIM_ATOMIC(atomicInc##scope, is_system, old >= value ? 0 : old + 1)                     \
   GPU_SYNC_SIM_ATOMIC(atomicDec##scope, is_system, old == 0 || old > value ? value : old - 1)      \
   template <class T>                                                                               \
-  T atomicCAS##scope(T* word, typename gpu_sync::sim::Same<T>::Type expected,                      \
-                     typename gpu_sync::sim::Same<T>::Type value) {                                \
+  T atomicCAS##scope(T* word, typename gpu_sync::sim::TypeIdentity<T>::Type expected,              \
+                     typename gpu_sync::sim::TypeIdentity<T>::Type value) {                        \
     return gpu_sync::sim::update<is_system>(word,                                                  \
                                             [&](T old) { return old == expected ? value : old; }); \
   }
@@ -68,11 +68,11 @@ inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
     __threadfence();            \
     return *address;            \
   }
-#define GPU_SYNC_SIM_STORE(name)                                       \
-  template <class T>                                                   \
-  void name(T* address, typename gpu_sync::sim::Same<T>::Type value) { \
-    *address = value;                                                  \
-    __threadfence();                                                   \
+#define GPU_SYNC_SIM_STORE(name)                                               \
+  template <class T>                                                           \
+  void name(T* address, typename gpu_sync::sim::TypeIdentity<T>::Type value) { \
+    *address = value;                                                          \
+    __threadfence();                                                           \
   }
 
 GPU_SYNC_SIM_LOAD(__ldg)

@@ -55,7 +55,9 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
   return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
 
-GPU_SYNC_INLINE uint32_t count_votes_anywhere(bool vote) { return __syncthreads_count(vote); }
+GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
+  return __syncthreads_count(vote);
+}
 
 GPU_SYNC_INLINE float ieee_add(float a, float b) { return a + b; }
 GPU_SYNC_INLINE double ieee_widen(float value) { return value; }

@@ -84,7 +84,7 @@ struct AbsentBlock {
 };
 
 // What a wait on a signal, a channel or a group's barrier was short of.
-struct Count {
+struct WaitProgress {
   uint64_t index;  // The signal's, the barrier's round, or the channel's capacity.
   uint64_t expected;
   uint64_t seen;
@@ -120,29 +120,29 @@ struct Report {
   uint32_t arrived;
   AbsentBlock absent[kMaxAbsentBlocks];
   char file[kMaxFileName];
-  Count count;
+  WaitProgress progress;
   uint64_t late_count;
   LateMember late[kMaxLateMembers];
   // Rises until the launch has ended.
   unsigned long long lost_launches;
   // Valid from kClaimed: the stream's `replayed_blocks` plus one, if the launch adds to that.
   uint64_t replayed_blocks;
-  // Valid from kComplete: the launch's `blocks_in` at a stall, its blocks, and how many fit.
-  uint64_t blocks_in;
+  // Valid from kComplete: the launch's `blocks_started` at a stall, its blocks, and how many fit.
+  uint64_t blocks_started;
   uint64_t grid_blocks;
   uint64_t capacity;
 };
 
 // In host memory, so that the host needs no driver call, and no live context, to use it.
-struct WatchRecord {
+struct StatusRecord {
   uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
   uint64_t opened;       // The host's: the last stream wait that may end.
-  uint64_t verdict;      // The host's: whether the stream had failed by the end of such a wait.
+  uint64_t host_failed;  // The host's: whether the stream had failed by the end of such a wait.
   // The last graph to have been given a sequence number. A stream cannot write to pooled memory.
   uint64_t replay;
-  uint64_t reached;  // The stream's: the last work whose end the host has asked to be told of.
-  uint64_t pulse;    // The host's: it keeps changing while the process runs, unless it is 0.
-  uint64_t arrived;  // The stream's: the last work to have asked whether its input is whole.
+  uint64_t reached;    // The stream's: the last work whose end the host has asked to be told of.
+  uint64_t heartbeat;  // The host's: it keeps changing while the process runs, unless it is 0.
+  uint64_t arrived;    // The stream's: the last work to have asked whether its input is whole.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
@@ -150,33 +150,33 @@ struct WatchRecord {
 };
 
 // In device memory, where polling is cheap. Starts zeroed.
-struct WatchState {
+struct StatusState {
   // Whoever sets it for a fault writes the report. Its second byte is a copy of the host's verdict.
   uint32_t stopped;
   uint32_t host_polled_at;
-  uint32_t pulse;  // The record's, and when it was last seen to change.
-  uint32_t pulse_changed_at;
-  uint32_t is_host_away;
-  unsigned long long blocks_out;
-  unsigned long long blocks_in;        // For the launch that is running, if it counts them.
+  uint32_t heartbeat;  // The record's, and when it was last seen to change.
+  uint32_t heartbeat_changed_at;
+  uint32_t is_host_paused;
+  unsigned long long blocks_exited;
+  unsigned long long blocks_started;   // For the launch that is running, if it counts them.
   unsigned long long replayed_blocks;  // See kCountedReplay.
 };
 
 // How a cooperative grid's blocks meet.
 
 constexpr uint32_t kSumWords = 32;
-constexpr uint32_t kBatch = 4;       // The values that one exchange reduces.
-constexpr uint32_t kCountBits = 13;  // A grid has fewer than 2^13 blocks.
+constexpr uint32_t kMaxReduceValues = 4;  // The values that one exchange reduces.
+constexpr uint32_t kCountBits = 13;       // A grid has fewer than 2^13 blocks.
 
 // Written off the fast path, so that a report can say where each block is.
-struct BlockRecord {
+struct BlockState {
   uint32_t round;          // The last round at which it had to wait long.
   uint32_t split_arrival;  // The last round at which it called `arrive`.
   uint32_t exited;         // Before the stream stopped.
   uint32_t line;
   uint64_t file;
   uint32_t fault;
-  uint32_t place;
+  uint32_t wait_point;
   uint64_t partial[2];  // Its share of a float sum that fixed point cannot hold.
 };
 
@@ -185,9 +185,9 @@ struct BlockRecord {
 struct GridState {
   alignas(256) uint32_t arrivals;
   alignas(256) uint64_t sums[2][kSumWords];
-  unsigned long long maxima[3][kBatch];
+  unsigned long long maxima[3][kMaxReduceValues];
   alignas(128) uint64_t origin;
-  unsigned long long blocks_out;
+  unsigned long long blocks_exited;
 };
 
 // How a group's members end together. Between launches `arrivals` is `origin`, and the other counts
@@ -196,18 +196,18 @@ struct GridState {
 constexpr uint32_t kMaxMembers = 64;
 
 struct MemberState {
-  unsigned long long blocks_in;  // Before the stream stopped.
-  unsigned long long blocks_out;
+  unsigned long long blocks_started;  // Before the stream stopped.
+  unsigned long long blocks_exited;
   uint64_t blocks;
   uint32_t kernel;
 };
 
 struct GroupState {
   alignas(128) uint32_t arrivals;
-  alignas(128) uint32_t meeting_blocks;  // Of the members that take a `Group`.
+  alignas(128) uint32_t barrier_blocks;  // Of the members that take a `Group`.
   uint32_t member_count;
   uint32_t origin;
-  uint32_t members_out;
+  uint32_t members_exited;
   alignas(128) MemberState members[kMaxMembers];
 };
 
@@ -215,7 +215,7 @@ struct GroupState {
 
 struct SignalCell {
   unsigned long long count;
-  uint32_t turn;  // Taken to read the host's words.
+  uint32_t poll_lock;  // Taken to read the host's words.
 };
 
 // The count is the sum of the two.
@@ -236,21 +236,21 @@ constexpr uint64_t kClosed = uint64_t{1} << 63;
 
 // A slot's turn is the lap times kTurnsPerLap, plus one of these once it has been filled.
 constexpr int64_t kFull = 1;
-constexpr int64_t kSpoilt = 2;
+constexpr int64_t kPoisoned = 2;
 constexpr int64_t kTurnsPerLap = 4;
 
 struct ChannelState {
   alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and kClosed.
   alignas(128) unsigned long long head;  // Their next to receive.
-  alignas(128) uint32_t turn;            // Taken to read a turn in host memory.
-  uint32_t asking_turn;                  // Taken to read the record.
-  uint32_t is_gone[2];                   // Mirrors the record's.
+  alignas(128) uint32_t poll_lock;       // Taken to read a turn in host memory.
+  uint32_t record_lock;                  // Taken to read the record.
+  uint32_t is_disconnected[2];           // Mirrors the record's.
 };
 
 // In host memory.
 struct ChannelRecord {
-  uint64_t is_gone[2];          // The host's: nothing receives, or sends, any more.
-  uint64_t promised;            // The host's: the messages that it has sent, or is about to.
+  uint64_t is_disconnected[2];  // The host's: nothing receives, or sends, any more.
+  uint64_t host_reserved;       // The host's: the messages that it has sent, or is about to.
   alignas(64) uint64_t closed;  // The tail, once a kernel has closed it.
   uint64_t is_closing;          // Set before that, so that the host promises no more.
 };
@@ -269,22 +269,22 @@ struct RawChannel {
 enum Side : uint32_t { kByHost, kByDevice };
 
 // A counter is the sum of the two, which are read in one access.
-struct alignas(16) CounterShares {
+struct alignas(16) CounterParts {
   uint64_t by_device;
   uint64_t by_host;
 };
 
 // In host memory. A 32-bit value is in the low half of its word.
 struct AtomicRecord {
-  CounterShares counter;
+  CounterParts counter;
   uint64_t value;
   uint64_t wants[2];  // The lock's.
-  uint64_t gives_way;
+  uint64_t victim;
 };
 
 struct RawAtomic {
   AtomicRecord* record;
-  uint32_t* turns;  // In device memory. Null if there is no lock.
+  uint32_t* device_lock;  // In device memory. Null if there is no lock.
 };
 
 // Preemptible grids. All memory but the saved states starts zeroed.
@@ -293,7 +293,7 @@ constexpr uint32_t kMaxSlots = 1 << 13;
 constexpr uint32_t kMaxSmIds = 1024;
 
 // Items that one block has drawn and not yet completed.
-struct Run {
+struct ItemRange {
   uint64_t next;
   uint64_t end;
   uint64_t has_state;  // `next` has yielded.
@@ -303,17 +303,17 @@ struct JobState {
   alignas(128) unsigned long long next_item;
   alignas(128) unsigned long long items_done;
   alignas(128) uint32_t is_abandoned;
-  alignas(128) uint32_t parked_count;
-  alignas(128) unsigned long long taken[kMaxSlots / 64];
-  unsigned long long parked[kMaxSlots / 64];
+  alignas(128) uint32_t suspended_count;
+  alignas(128) unsigned long long reserved[kMaxSlots / 64];
+  unsigned long long suspended[kMaxSlots / 64];
 };
 
 // Zeroed for each wave.
-struct WaveState {
-  unsigned long long order;  // Mirrors the record's.
-  uint32_t heard_at;
-  alignas(128) uint32_t blocks_in;
-  uint32_t blocks_out;
+struct GenerationState {
+  unsigned long long budget;  // Mirrors the record's.
+  uint32_t budget_read_at;
+  alignas(128) uint32_t blocks_started;
+  uint32_t blocks_exited;
   uint32_t sms;
   alignas(128) uint32_t sm_ranks[kMaxSmIds];
 };
@@ -321,23 +321,23 @@ struct WaveState {
 // In host memory, for all the waves of one stream. A seat for each block follows it: the wave's
 // number in 32 bits, and then the block's SM id and that SM's rank plus one in 16 each, or zeroes
 // once it has left.
-struct WaveRecord {
+struct MailboxRecord {
   // The host's, and it only rises: the number of the wave that may stay in 32 bits, and then the
   // complements of the blocks and the SMs that it may keep in 16 each.
-  uint64_t order;
+  uint64_t budget;
   alignas(64) uint64_t items_done;
 };
 
 struct RawJob {
   JobState* state;
-  Run* runs;    // One for each slot.
-  void* saved;  // For each slot, a state for each thread.
-  WaveState* wave;
-  WaveRecord* record;
+  ItemRange* ranges;  // One for each slot.
+  void* saved;        // For each slot, a state for each thread.
+  GenerationState* generation;
+  MailboxRecord* mailbox;
   uint64_t extent[3];
   uint64_t items;
   uint32_t slots;
-  uint32_t wave_number;
+  uint32_t generation_number;
   uint64_t is_picking_sms;  // It has a block for every place, and only some SMs are to keep theirs.
 };
 
@@ -357,9 +357,9 @@ struct ServiceState {
 
 struct RawService {
   ServiceState* state;
-  uint64_t* mailbox;
+  uint64_t* broadcast;
   uint32_t* answer;
-  uint64_t* recall;  // This and the two rings are in host memory.
+  uint64_t* exit_request;  // This and the two rings are in host memory.
   uint64_t* requests;
   uint64_t* answers;
   uint64_t idle_ns;
@@ -368,13 +368,13 @@ struct RawService {
 
 // The start of every entry's parameter.
 struct Launch {
-  WatchState* state;
-  WatchRecord* record;
+  StatusState* state;
+  StatusRecord* record;
   union {
     GridState* grid;  // If the kernel takes a `Grid`.
     // Otherwise null, or where each block adds 1 as it starts. Between launches that is a multiple
     // of the grid's blocks.
-    unsigned long long* blocks_in;
+    unsigned long long* blocks_started;
   };
   uint64_t sequence;     // This launch's place in its stream. It names a launch; it counts nothing.
   uint64_t deadline_ns;  // The plan's, already scaled.
@@ -386,7 +386,7 @@ struct Launch {
 };
 
 // In place of a kernel's number, it makes the entry return at once.
-constexpr uint32_t kRehearsal = ~uint32_t{0};
+constexpr uint32_t kWarmUp = ~uint32_t{0};
 // In place of a sequence number, it says that the kernel is in a graph.
 constexpr uint64_t kReplayed = 0;
 // The same for a kernel that takes only values and spans. Telling it which replay is running would
@@ -399,20 +399,20 @@ constexpr uint64_t kNoDeadline = ~uint64_t{0};
 static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1040 && sizeof(RawSpan) == 16);
 static_assert(sizeof(Report) == 424 && offsetof(Report, line) == 40);
 static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
-static_assert(sizeof(WatchRecord) == 512 && offsetof(WatchRecord, started) == 64);
-static_assert(offsetof(WatchRecord, report) == 88);
-static_assert(sizeof(WatchState) == 48 && offsetof(WatchState, blocks_in) == 32 &&
-              sizeof(BlockRecord) == 48);
+static_assert(sizeof(StatusRecord) == 512 && offsetof(StatusRecord, started) == 64);
+static_assert(offsetof(StatusRecord, report) == 88);
+static_assert(sizeof(StatusState) == 48 && offsetof(StatusState, blocks_started) == 32 &&
+              sizeof(BlockState) == 48);
 static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
 static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
-static_assert(offsetof(Report, count) == 256 && offsetof(Report, late) == 288);
+static_assert(offsetof(Report, progress) == 256 && offsetof(Report, late) == 288);
 static_assert(sizeof(GroupState) == 2304 && offsetof(GroupState, members) == 256);
 static_assert(sizeof(SignalCell) == 16 && sizeof(HostSignal) == 16 && sizeof(RawSignals) == 24);
 static_assert(sizeof(ChannelState) == 384 && sizeof(RawChannel) == 40);
 static_assert(sizeof(ChannelRecord) == 128 && offsetof(ChannelRecord, closed) == 64);
-static_assert(sizeof(AtomicRecord) == 48 && sizeof(RawAtomic) == 16 && sizeof(Run) == 24);
-static_assert(sizeof(JobState) == 2560 && sizeof(WaveState) == 4352 && sizeof(RawJob) == 88);
-static_assert(sizeof(WaveRecord) == 128 && offsetof(WaveRecord, items_done) == 64);
+static_assert(sizeof(AtomicRecord) == 48 && sizeof(RawAtomic) == 16 && sizeof(ItemRange) == 24);
+static_assert(sizeof(JobState) == 2560 && sizeof(GenerationState) == 4352 && sizeof(RawJob) == 88);
+static_assert(sizeof(MailboxRecord) == 128 && offsetof(MailboxRecord, items_done) == 64);
 static_assert(sizeof(ServiceState) == 128 && sizeof(RawService) == 64);
 static_assert(sizeof(Launch) == 64 && offsetof(Launch, sequence) == 24);
 

@@ -12,22 +12,23 @@ class AllReduce {
   GPU_SYNC_INLINE Barrier& barrier() { return barrier_; }
 
   template <bool kOrdered, class T, uint32_t kCount>
-  GPU_SYNC_INLINE bool sum(T (&values)[kCount], const Meeting& meeting) {
+  GPU_SYNC_INLINE bool sum(T (&values)[kCount], const CollectiveCall& call) {
     using Exchange = SumExchange<kOrdered, T, kCount>;
-    typename Exchange::Share shares[kCount];
+    typename Exchange::Partial partials[kCount];
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) shares[i] = values[i];
-    Desk& ours = desk();
-    reduce_warps<Add>(shares, ours.rows);
+    for (uint32_t i = 0; i < kCount; ++i) partials[i] = values[i];
+    ReduceScratch& shared = scratch();
+    reduce_warps<Add>(partials, shared.rows);
 
     sum_set_ ^= 1;
-    Exchange exchange(barrier_, ours, sum_set_);
-    if (!exchange.try_briefly()) {
-      if (!exchange.persist(meeting)) return false;
+    Exchange exchange(barrier_, shared, sum_set_);
+    if (!exchange.try_fast()) {
+      if (!exchange.wait_slow(call)) return false;
       if constexpr (std::is_floating_point_v<T>) {
 #pragma unroll 1
         for (uint32_t i = 0; i < kCount; ++i) {
-          if (is_nan(exchange.total(i)) && !gather<T>(ours.rows[i], exchange.total(i), meeting))
+          if (is_nan(exchange.total(i)) &&
+              !sum_fallback<T>(shared.rows[i], exchange.total(i), call))
             return false;
         }
       }
@@ -39,24 +40,25 @@ class AllReduce {
 
   // Three sets of cells rotate: while one is in use, block 0 clears the one used before it.
   template <bool kMinimum, class T, uint32_t kCount>
-  GPU_SYNC_INLINE bool extreme(T (&values)[kCount], const Meeting& meeting) {
-    using Encoding = ExtremeKey<T, kMinimum>;
+  GPU_SYNC_INLINE bool min_max(T (&values)[kCount], const CollectiveCall& call) {
+    using Encoding = MinMaxKey<T, kMinimum>;
     using Key = typename Encoding::Key;
     Key keys[kCount];
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) keys[i] = Encoding::from(values[i]);
-    OfWarps* rows = desk().rows;
-    reduce_warps<Larger>(keys, rows);
+    WarpPartials* rows = scratch().rows;
+    reduce_warps<Maximum>(keys, rows);
 
-    auto* spent = barrier_.state().maxima[maxima_set_];
+    auto* previous = barrier_.state().maxima[maxima_set_];
     maxima_set_ = maxima_set_ == 2 ? 0 : maxima_set_ + 1;
     auto* cells = barrier_.state().maxima[maxima_set_];
     for_each_in_first_warp<kCount>(
-        [&](uint32_t i) { atomicMax(&cells[i], 0ull + reduce_row<Larger, Key>(rows[i])); });
-    if (!barrier_.sync(meeting)) return false;
+        [&](uint32_t i) { atomicMax(&cells[i], 0ull + reduce_row<Maximum, Key>(rows[i])); });
+    if (!barrier_.sync(call)) return false;
 
     if (grid_block() == 0) {
-      for_each_in_first_warp<abi::kBatch>([&](uint32_t i) { platform::store(&spent[i], 0ull); });
+      for_each_in_first_warp<abi::kMaxReduceValues>(
+          [&](uint32_t i) { platform::store(&previous[i], 0ull); });
     }
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
@@ -67,34 +69,34 @@ class AllReduce {
 
  private:
   // Set up on first use, so that kernels with no reduction need no shared memory for one.
-  GPU_SYNC_INLINE Desk& desk() {
-    __shared__ Desk desk;
+  GPU_SYNC_INLINE ReduceScratch& scratch() {
+    __shared__ ReduceScratch scratch;
     if (__builtin_expect(sum_set_ == kNoSet, false)) {
       sum_set_ = 0;
       for_each_in_first_warp<abi::kSumWords>([&](uint32_t word) {
-        desk.seen[0][word] = desk.seen[1][word] = barrier_.state().origin;
+        scratch.seen[0][word] = scratch.seen[1][word] = barrier_.state().origin;
       });
     }
-    return desk;
+    return scratch;
   }
 
   // The float sum for values beyond fixed point: every block reads all the shares, and adds them in
   // the same order. `total` is in shared memory.
   template <class T>
-  GPU_SYNC_INLINE bool gather(OfWarps& row, double& total, const Meeting& meeting) {
-    gather_set_ ^= 1;
+  GPU_SYNC_INLINE bool sum_fallback(WarpPartials& row, double& total, const CollectiveCall& call) {
+    fallback_set_ ^= 1;
     if (thread_rank() == 0) {
-      const double share = convert<double>(reduce_row<Add, T>(row));
-      platform::store(&barrier_.record().partial[gather_set_], bit_cast<uint64_t>(share));
+      const double partial = convert<double>(reduce_row<Add, T>(row));
+      platform::store(&barrier_.own_state().partial[fallback_set_], bit_cast<uint64_t>(partial));
     }
-    if (!barrier_.sync(meeting)) return false;
+    if (!barrier_.sync(call)) return false;
 
     // Compensated, so that a block of few threads is as accurate as a tree.
     double sum[1] = {Add::identity<double>()};
     double error = 0;
 #pragma unroll 1
     for (uint32_t block = thread_rank(); block < grid_blocks(); block += thread_count()) {
-      const uint64_t* cell = &block_record(barrier_.launch(), block).partial[gather_set_];
+      const uint64_t* cell = &block_state(barrier_.launch(), block).partial[fallback_set_];
       const double term = bit_cast<double>(platform::load(cell));
       const double rounded = sum[0] + term;
       error += fabs(sum[0]) >= fabs(term) ? sum[0] - rounded + term : term - rounded + sum[0];
@@ -114,7 +116,7 @@ class AllReduce {
   Barrier barrier_;
   uint32_t sum_set_ = kNoSet;
   uint32_t maxima_set_ = 0;
-  uint32_t gather_set_ = 0;
+  uint32_t fallback_set_ = 0;
 };
 
 }  // namespace gpu_sync::detail

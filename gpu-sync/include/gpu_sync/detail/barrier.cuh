@@ -7,7 +7,7 @@
 namespace gpu_sync::detail {
 
 // One collective call on a grid, as a report describes it.
-struct Meeting {
+struct CollectiveCall {
   abi::Fault fault;
   Deadline deadline;
   Site site;
@@ -20,22 +20,24 @@ class Barrier {
 
   GPU_SYNC_INLINE const abi::Launch& launch() const { return watch_.reporter_.launch; }
   GPU_SYNC_INLINE abi::GridState& state() const { return *platform::assume_global(launch().grid); }
-  GPU_SYNC_INLINE abi::BlockRecord& record() const { return block_record(launch(), grid_block()); }
+  GPU_SYNC_INLINE abi::BlockState& own_state() const { return block_state(launch(), grid_block()); }
   GPU_SYNC_INLINE bool failed() const { return watch_.failed_; }
-  GPU_SYNC_INLINE bool agree(const Meeting& meeting) { return watch_.agree(meeting.site); }
+  GPU_SYNC_INLINE bool sync_block(const CollectiveCall& call) {
+    return watch_.sync_block(call.site);
+  }
 
   // Whether a round may use plain barriers and shuffles, which would hang on a thread that has
   // returned but not exited.
-  GPU_SYNC_INLINE bool can_begin(const Meeting& meeting) {
-    return !watch_.is_repeating_ || agree(meeting);
+  GPU_SYNC_INLINE bool can_begin(const CollectiveCall& call) {
+    return !watch_.is_repeating_ || sync_block(call);
   }
 
   GPU_SYNC_INLINE void enter() {
     target_ = static_cast<uint32_t>(state().origin);
     if (thread_rank() != 0) return;
-    platform::store(&record().round, 0u);
-    platform::store(&record().split_arrival, 0u);
-    platform::store(&record().exited, 0u);
+    platform::store(&own_state().round, 0u);
+    platform::store(&own_state().split_arrival, 0u);
+    platform::store(&own_state().exited, 0u);
   }
 
   // Called by the last thread of the grid. It leaves the state as a launch expects to find it,
@@ -56,7 +58,7 @@ class Barrier {
   GPU_SYNC_INLINE void next_round() { ++round_; }
 
   // In each of these, the block barrier puts every thread's writes before the release, and the one
-  // in `agree` puts every thread's reads after the acquire.
+  // in `sync_block` puts every thread's reads after the acquire.
 
   GPU_SYNC_INLINE void arrive() {
     target_ += grid_blocks();
@@ -64,20 +66,21 @@ class Barrier {
     if (thread_rank() == 0 && !failed()) platform::add<Order::kRelease>(counter(), 1u);
   }
 
-  GPU_SYNC_INLINE bool wait(const Meeting& meeting) {
-    return await_all(meeting, [&] { return platform::poll<true>(counter()); });
+  GPU_SYNC_INLINE bool wait(const CollectiveCall& call) {
+    return await_all(call, [&] { return platform::poll<true>(counter()); });
   }
 
   // Waiting for the add's result keeps polls from delaying other blocks' adds, and the last block
   // to arrive needs none.
-  GPU_SYNC_INLINE bool sync(const Meeting& meeting) {
+  GPU_SYNC_INLINE bool sync(const CollectiveCall& call) {
     target_ += grid_blocks();
     __syncthreads();
-    return await_all(meeting, [&] { return platform::add_and_poll<true>(counter(), 1u) + 1; });
+    return await_all(call, [&] { return platform::add_and_poll<true>(counter(), 1u) + 1; });
   }
 
-  // A wait is first tried briefly, and the block votes with `are_all`. Only if that fails does it
-  // `persist`, and then `agree`. So the usual path has few branches, each of which costs 10 ns.
+  // A wait is first tried briefly, and the block votes with `all_done`. Only if that fails does it
+  // `wait_slow`, and then `sync_block`. So the usual path has few branches, each of which costs 10
+  // ns.
 
   GPU_SYNC_INLINE void begin_wait() { check_is_due_ = false; }
 
@@ -85,19 +88,20 @@ class Barrier {
 
   // `is_met` looks at what has been read, and `poll` reads again.
   template <class IsMet, class Poll>
-  GPU_SYNC_INLINE bool try_briefly(IsMet is_met, Poll poll) {
+  GPU_SYNC_INLINE bool try_fast(IsMet is_met, Poll poll) {
     count_wait();
     const auto ready = [&] { return poll(), is_met(); };
-    return (is_met() || Watch::poll_briefly(ready)) && !check_is_due_;
+    return (is_met() || Watch::spin_fast(ready)) && !check_is_due_;
   }
 
-  GPU_SYNC_INLINE bool are_all(bool is_done) { return watch_.are_all(is_done); }
+  GPU_SYNC_INLINE bool all_done(bool is_done) { return watch_.all_done(is_done); }
 
   template <class Ready>
-  GPU_SYNC_INLINE void persist(Place place, const Meeting& meeting, Ready ready) {
+  GPU_SYNC_INLINE void wait_slow(WaitPoint wait_point, const CollectiveCall& call, Ready ready) {
     if (failed()) return;
-    watch_.persist(ready, check_is_due_, meeting.deadline, meeting.site, meeting.fault, round_,
-                   [&] { record_long_wait(record(), round_, place, meeting.fault, meeting.site); });
+    watch_.spin_slow(ready, check_is_due_, call.deadline, call.site, call.fault, round_, [&] {
+      record_long_wait(own_state(), round_, wait_point, call.fault, call.site);
+    });
   }
 
  private:
@@ -105,8 +109,8 @@ class Barrier {
   // would spend 50 ns on merging the lanes' adds.
   GPU_SYNC_INLINE uint32_t* counter() const { return &state().arrivals + threadIdx.x; }
 
-  template <class FirstLook>
-  GPU_SYNC_INLINE bool await_all(const Meeting& meeting, FirstLook first_look) {
+  template <class FirstRead>
+  GPU_SYNC_INLINE bool await_all(const CollectiveCall& call, FirstRead first_read) {
     uint32_t seen;
     // A signed difference stays right when the counter wraps.
     const auto is_full = [&] { return static_cast<int32_t>(seen - target_) >= 0; };
@@ -114,17 +118,17 @@ class Barrier {
     bool is_done = true;
     begin_wait();
     if (thread_rank() == 0 && !failed()) {
-      seen = first_look();
-      is_done = try_briefly(is_full, poll);
+      seen = first_read();
+      is_done = try_fast(is_full, poll);
       platform::acquire_polled();
     }
-    if (are_all(is_done)) return true;
+    if (all_done(is_done)) return true;
 
     if (thread_rank() == 0) {
-      persist(Place::kCounter, meeting, [&] { return poll(), is_full(); });
+      wait_slow(WaitPoint::kCounter, call, [&] { return poll(), is_full(); });
       platform::acquire_polled();
     }
-    return agree(meeting);
+    return sync_block(call);
   }
 
   Watch& watch_;

@@ -22,7 +22,7 @@ struct Add {
 };
 
 // For unsigned keys.
-struct Larger {
+struct Maximum {
   template <class T>
   GPU_SYNC_INLINE static T identity() {
     return 0;
@@ -45,7 +45,7 @@ GPU_SYNC_INLINE T reduce_full_warp(T value) {
 #endif
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, uint32_t>) {
-    if constexpr (std::is_same_v<Op, Larger>) return __reduce_max_sync(kAllLanes, value);
+    if constexpr (std::is_same_v<Op, Maximum>) return __reduce_max_sync(kAllLanes, value);
     return __reduce_add_sync(kAllLanes, value);
   } else
 #endif
@@ -82,7 +82,7 @@ GPU_SYNC_INLINE T reduce_short_warp(T value) {
 }
 
 // One value's reduction by each warp of a block.
-struct alignas(16) OfWarps {
+struct alignas(16) WarpPartials {
   template <class T>
   GPU_SYNC_INLINE T* as() {
     return reinterpret_cast<T*>(words);
@@ -94,12 +94,12 @@ struct alignas(16) OfWarps {
 // Called by the whole block, with a row of `rows` for each value. It ends with a block barrier, and
 // another must come before the next call.
 template <class Op, class T, uint32_t kCount>
-GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], OfWarps* rows) {
+GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows) {
   const auto reduce_with = [&](auto reduce) {
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
-      const T of_warp = reduce(values[i]);
-      if (thread_rank() % kWarpSize == 0) rows[i].as<T>()[thread_rank() / kWarpSize] = of_warp;
+      const T partial = reduce(values[i]);
+      if (thread_rank() % kWarpSize == 0) rows[i].as<T>()[thread_rank() / kWarpSize] = partial;
     }
   };
   if (__builtin_expect(thread_count() % kWarpSize == 0, true)) {
@@ -113,7 +113,7 @@ GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], OfWarps* rows) {
 // Gives any thread the block's reduction, after `reduce_warps`. A few loads are quicker than a
 // shuffle for each level.
 template <class Op, class T>
-GPU_SYNC_INLINE T reduce_row(OfWarps& row) {
+GPU_SYNC_INLINE T reduce_row(WarpPartials& row) {
   constexpr uint32_t kAtOnce = 8;
   const uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize;
   T result = reduce_shared<Op, kAtOnce>(row.as<T>(), 0, warps);

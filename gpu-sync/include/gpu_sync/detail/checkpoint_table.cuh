@@ -7,34 +7,34 @@ namespace gpu_sync::detail {
 
 // A slot is *taken* from when a block reserves it until its items are done, and *parked* while no
 // block has them. All calls are made by one thread, and block barriers bring in the rest.
-class Parking {
+class CheckpointTable {
  public:
   static constexpr uint32_t kNoSlot = ~uint32_t{0};
 
-  GPU_SYNC_INLINE explicit Parking(const abi::RawJob& job) : job_(job) {}
+  GPU_SYNC_INLINE explicit CheckpointTable(const abi::RawJob& job) : job_(job) {}
 
   // There is a slot for each block that fits, and blocks resume work before they draw more. So this
   // seldom fails, and the caller then just works on.
-  GPU_SYNC_INLINE uint32_t reserve() const { return claim(job_.state->taken, true); }
+  GPU_SYNC_INLINE uint32_t reserve() const { return claim(job_.state->reserved, true); }
 
   GPU_SYNC_INLINE void free(uint32_t slot) const {
     __threadfence();  // Our use of the slot ends before its next owner's begins.
-    atomicAnd(&job_.state->taken[slot / kBits], ~bit(slot));
+    atomicAnd(&job_.state->reserved[slot / kBits], ~bit(slot));
   }
 
-  GPU_SYNC_INLINE void park(uint32_t slot, const abi::Run& run) const {
-    job_.runs[slot] = run;
-    atomicAdd(&job_.state->parked_count, 1u);  // First, so that it never falls below 0.
-    __threadfence();                           // Publishes the run and the saved states.
-    atomicOr(&job_.state->parked[slot / kBits], bit(slot));
+  GPU_SYNC_INLINE void suspend(uint32_t slot, const abi::ItemRange& range) const {
+    job_.ranges[slot] = range;
+    atomicAdd(&job_.state->suspended_count, 1u);  // First, so that it never falls below 0.
+    __threadfence();                              // Publishes the run and the saved states.
+    atomicOr(&job_.state->suspended[slot / kBits], bit(slot));
   }
 
-  GPU_SYNC_INLINE uint32_t unpark(abi::Run& run) const {
-    if (platform::load(&job_.state->parked_count) == 0) return kNoSlot;
-    const uint32_t slot = claim(job_.state->parked, false);
+  GPU_SYNC_INLINE uint32_t resume(abi::ItemRange& range) const {
+    if (platform::load(&job_.state->suspended_count) == 0) return kNoSlot;
+    const uint32_t slot = claim(job_.state->suspended, false);
     if (slot == kNoSlot) return slot;
-    atomicSub(&job_.state->parked_count, 1u);
-    run = job_.runs[slot];
+    atomicSub(&job_.state->suspended_count, 1u);
+    range = job_.ranges[slot];
     return slot;
   }
 
@@ -49,12 +49,12 @@ class Parking {
 #pragma unroll 1
     for (uint32_t step = 0; step < words; ++step) {
       const uint32_t word = (blockIdx.x / kBits + step) % words;
-      const uint32_t beyond = job_.slots - word * kBits;
-      const unsigned long long valid = beyond < kBits ? bit(beyond) - 1 : ~0ull;
+      const uint32_t remaining = job_.slots - word * kBits;
+      const unsigned long long valid = remaining < kBits ? bit(remaining) - 1 : ~0ull;
       unsigned long long seen = platform::load(&map[word]);
       while (const unsigned long long open = (wanted ? ~seen : seen) & valid) {
-        const unsigned long long from_ours = open & ~(bit(blockIdx.x) - 1);
-        const uint32_t index = __ffsll(from_ours ? from_ours : open) - 1;
+        const unsigned long long from_own_bit = open & ~(bit(blockIdx.x) - 1);
+        const uint32_t index = __ffsll(from_own_bit ? from_own_bit : open) - 1;
         seen = wanted ? atomicOr(&map[word], bit(index)) : atomicAnd(&map[word], ~bit(index));
         if (static_cast<bool>(seen & bit(index)) == wanted) continue;
         __threadfence();

@@ -13,29 +13,29 @@ namespace gpu_sync::detail {
 GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   // Members may be in different memory sync domains.
   __threadfence_system();
-  if (atomicAdd_system(&group.members_out, 1u) != group.member_count - 1) return false;
+  if (atomicAdd_system(&group.members_exited, 1u) != group.member_count - 1) return false;
   __threadfence_system();
   group.arrivals = group.origin;
-  group.members_out = 0;
+  group.members_exited = 0;
 #pragma unroll 1
   for (uint32_t member = 0; member < group.member_count; ++member) {
-    group.members[member].blocks_in = 0;
+    group.members[member].blocks_started = 0;
   }
   return true;
 }
 
 // One thread's library state. What a kernel does not use, the compiler drops.
 struct Context {
-  template <bool kIsAnnounced, bool kHasGrid, class Body>
+  template <bool kHasKernelReporting, bool kHasGrid, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
     // Separate variables: an object that points into itself would be kept in local memory.
-    Reporter reporter(launch, kIsAnnounced, kHasGrid);
+    Reporter reporter(launch, kHasKernelReporting, kHasGrid);
     Watch watch(reporter);
     Grid grid(watch);
     Group group(watch);
     Context context{reporter, watch, grid, group};
 
-    if constexpr (kIsAnnounced) {
+    if constexpr (kHasKernelReporting) {
       context.enter<kHasGrid>();
     } else if (launch.sequence == abi::kCountedReplay && block_rank() < abi::kCountingBlocks &&
                thread_rank() == 0) {
@@ -43,11 +43,11 @@ struct Context {
     }
     body(context);
     if (reporter.owns_report()) {
-      if constexpr (kHasGrid) take_attendance(launch, reporter.report());
-      if (kIsAnnounced && launch.group) find_late_members(*launch.group, reporter.report());
+      if constexpr (kHasGrid) find_absent_blocks(launch, reporter.report());
+      if (kHasKernelReporting && launch.group) find_late_members(*launch.group, reporter.report());
       reporter.complete();
     }
-    if constexpr (kIsAnnounced) context.leave<kHasGrid>();
+    if constexpr (kHasKernelReporting) context.leave<kHasGrid>();
   }
 
   Reporter& reporter;
@@ -58,7 +58,7 @@ struct Context {
  private:
   // The low half counts the block's threads that have left the body, and the high half the
   // cluster's blocks.
-  static constexpr uint32_t kOneBlockOut = 1 << 16;
+  static constexpr uint32_t kOneBlockExited = 1 << 16;
   GPU_SYNC_INLINE static uint32_t& exits() {
     __shared__ uint32_t count;
     return count;
@@ -71,9 +71,10 @@ struct Context {
     if constexpr (kHasGrid) grid.barrier().enter();
     if (thread_rank() == 0) {
       exits() = 0;
-      if (reporter.blocks_in()) platform::add<Order::kRelaxed>(reporter.blocks_in(), 1ull);
+      if (reporter.blocks_started())
+        platform::add<Order::kRelaxed>(reporter.blocks_started(), 1ull);
       if (launch.group && !watch.failed_)
-        atomicAdd(&launch.group->members[launch.member].blocks_in, 1ull);
+        atomicAdd(&launch.group->members[launch.member].blocks_started, 1ull);
       if (block_rank() == 0 && launch.sequence != abi::kReplayed) {
         platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->started, launch.sequence);
       }
@@ -92,7 +93,7 @@ struct Context {
     const bool is_in_cluster = platform::cluster_size() > 1;
     if (!counts_blocks && !is_in_cluster) return;
     __threadfence_block();
-    if (atomicAdd(&exits(), 1u) % kOneBlockOut != thread_count() - 1) return;
+    if (atomicAdd(&exits(), 1u) % kOneBlockExited != thread_count() - 1) return;
     if (counts_blocks) leave_grid<kHasGrid>();
     if (is_in_cluster) await_cluster();
   }
@@ -105,9 +106,9 @@ struct Context {
     platform::sync_cluster();  // After this, every block has zeroed its count.
 #pragma unroll 1
     for (uint32_t rank = 0; rank < blocks; ++rank) {
-      platform::add_in_cluster(&exits(), rank, kOneBlockOut);
+      platform::add_in_cluster(&exits(), rank, kOneBlockExited);
     }
-    while (*static_cast<volatile uint32_t*>(&exits()) / kOneBlockOut != blocks) {
+    while (*static_cast<volatile uint32_t*>(&exits()) / kOneBlockExited != blocks) {
       platform::sync_cluster();
     }
   }
@@ -116,18 +117,19 @@ struct Context {
   template <bool kHasGrid>
   GPU_SYNC_INLINE void leave_grid() {
     const abi::Launch& launch = reporter.launch;
-    abi::WatchState* state = platform::assume_global(launch.state);
+    abi::StatusState* state = platform::assume_global(launch.state);
     if constexpr (kHasGrid) {
-      platform::store(&grid.barrier().record().exited, uint32_t{!platform::load(&state->stopped)});
+      platform::store(&grid.barrier().own_state().exited,
+                      uint32_t{!platform::load(&state->stopped)});
     }
     __threadfence();
-    auto& blocks_out = launch.group ? launch.group->members[launch.member].blocks_out
-                       : kHasGrid   ? launch.grid->blocks_out
-                                    : state->blocks_out;
-    if (atomicAdd(&blocks_out, 1ull) != block_count() - 1) return;
+    auto& blocks_exited = launch.group ? launch.group->members[launch.member].blocks_exited
+                          : kHasGrid   ? launch.grid->blocks_exited
+                                       : state->blocks_exited;
+    if (atomicAdd(&blocks_exited, 1ull) != block_count() - 1) return;
     __threadfence();
-    blocks_out = 0;
-    if (reporter.blocks_in()) *reporter.blocks_in() = 0;
+    blocks_exited = 0;
+    if (reporter.blocks_started()) *reporter.blocks_started() = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
     if (launch.group && !leave_group(*launch.group)) return;
     if (launch.sequence == abi::kReplayed) return;

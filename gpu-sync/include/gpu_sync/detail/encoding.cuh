@@ -34,8 +34,8 @@ GPU_SYNC_INLINE To convert(From value) {
 }
 
 // A sum's encoding splits a value into `kLimbs` signed integers, small enough that a limb of every
-// block can be added above a word's arrival count. `weigh` prepares the total of one limb, and
-// `join` makes a `Total` of them all.
+// block can be added above a word's arrival count. `scale` prepares the total of one limb, and
+// `combine` makes a `Total` of them all.
 
 template <class T>
 struct IntegerSum {
@@ -46,11 +46,11 @@ struct IntegerSum {
     return static_cast<uint32_t>(uint64_t{value} >> (32 * limb));
   }
 
-  GPU_SYNC_INLINE static Total weigh(int64_t total, uint32_t limb) {
+  GPU_SYNC_INLINE static Total scale(int64_t total, uint32_t limb) {
     return static_cast<Total>(static_cast<uint64_t>(total) << (32 * limb));
   }
 
-  GPU_SYNC_INLINE static Total join(const Total* limbs) {
+  GPU_SYNC_INLINE static Total combine(const Total* limbs) {
     return kLimbs == 1 ? limbs[0] : limbs[0] + limbs[kLimbs - 1];
   }
 };
@@ -73,14 +73,14 @@ struct FloatSum {
 
     // Infinities and NaN are too large. -0.0 counts as cut off, so that its sign is not lost.
     const bool too_large = position + 53 > kLimbBits * static_cast<int>(kFlags);
-    const bool cut_off = position < 0 && bits != 0;
-    const int64_t flags = int64_t{too_large} << abi::kCountBits | int64_t{cut_off};
+    const bool truncated = position < 0 && bits != 0;
+    const int64_t flags = int64_t{too_large} << abi::kCountBits | int64_t{truncated};
     return limb == kFlags ? flags : bits >> 63 ? -magnitude : magnitude;
   }
 
   // Exact: a limb's total has at most 50 bits. Adding it to a mantissa is quicker than converting
   // it.
-  GPU_SYNC_INLINE static double weigh(int64_t total, uint32_t limb) {
+  GPU_SYNC_INLINE static double scale(int64_t total, uint32_t limb) {
     const int exponent = limb == kFlags ? 0 : kLowestExponent + kLimbBits * static_cast<int>(limb);
     const uint64_t bias = uint64_t(exponent + 52 + 1023) << 52 | kOne << 51;
     return bit_cast<double>(bias + total) - bit_cast<double>(bias);
@@ -88,7 +88,7 @@ struct FloatSum {
 
   // The sum, or NaN if it must be found another way. Every block reads the same limbs, so every
   // block decides alike.
-  GPU_SYNC_INLINE static double join(const double* limbs) {
+  GPU_SYNC_INLINE static double combine(const double* limbs) {
     // From the top down, each addition's rounding error is exact, and is added back at the end.
     double sum = limbs[kFlags - 1];
     double error = 0;
@@ -100,8 +100,10 @@ struct FloatSum {
     }
 
     const double flags = limbs[kFlags], nan = bit_cast<double>(~uint64_t{0});
-    const double least = flags == 0 ? 0 : flags < (1 << abi::kCountBits) ? kDwarfsCutOff : nan;
-    return fabs(sum) >= least ? sum + error : nan;
+    const double min_sum = flags == 0                       ? 0
+                           : flags < (1 << abi::kCountBits) ? kMinSumIfTruncated
+                                                            : nan;
+    return fabs(sum) >= min_sum ? sum + error : nan;
   }
 
  private:
@@ -110,13 +112,13 @@ struct FloatSum {
   static constexpr int kLimbBits = 63 - 2 * abi::kCountBits;
   static constexpr int kLowestExponent = -150;
   // 2^64 times the most that all blocks together can lose below the window.
-  static constexpr double kDwarfsCutOff = 0x1p-73;
+  static constexpr double kMinSumIfTruncated = 0x1p-73;
 };
 
 // Maps a value to an unsigned key whose maximum is the value's maximum or minimum. NaN wins either
 // way, and -0.0 is below 0.0. Being integer work, it is exact under fast math too.
 template <class T, bool kMinimum>
-struct ExtremeKey {
+struct MinMaxKey {
   using Key = Bits<T>;
 
   GPU_SYNC_INLINE static Key from(T value) {

@@ -5,14 +5,14 @@
 
 namespace gpu_sync::detail {
 
-class End : DeviceOnly {
+class Endpoint : DeviceOnly {
  protected:
-  GPU_SYNC_INLINE explicit End(Watch& watch) : watch_(&watch) {}
+  GPU_SYNC_INLINE explicit Endpoint(Watch& watch) : watch_(&watch) {}
 
   GPU_SYNC_INLINE const abi::Launch& launch() const { return watch_->reporter_.launch; }
   GPU_SYNC_INLINE bool failed() const { return watch_->failed_; }
-  GPU_SYNC_INLINE bool agree(Site site) const { return watch_->agree(site); }
-  GPU_SYNC_INLINE bool agree_in_warp(Site site) const { return watch_->agree_in_warp(site); }
+  GPU_SYNC_INLINE bool sync_block(Site site) const { return watch_->sync_block(site); }
+  GPU_SYNC_INLINE bool sync_warp(Site site) const { return watch_->sync_warp(site); }
   GPU_SYNC_INLINE void begin_repeating() const { watch_->is_repeating_ = true; }
 
   GPU_SYNC_INLINE bool is_stream_stopped() const {
@@ -36,12 +36,13 @@ class End : DeviceOnly {
     return false;
   }
 
-  // Waits as one thread. If that is the stream's first stall, `count` gives the report's numbers.
-  template <class Ready, class OnLongWait, class GetCount>
+  // Waits as one thread. If that is the stream's first stall, `progress` gives the report's
+  // numbers.
+  template <class Ready, class OnLongWait, class GetProgress>
   GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready,
-                            OnLongWait on_long_wait, GetCount count) const {
+                            OnLongWait on_long_wait, GetProgress progress) const {
     if (watch_->spin(ready, deadline, site, fault, 0, on_long_wait)) {
-      watch_->reporter_.report().count = count();
+      watch_->reporter_.report().progress = progress();
     }
   }
 
@@ -49,15 +50,16 @@ class End : DeviceOnly {
   GPU_SYNC_INLINE bool count_wait() const { return watch_->count_wait(); }
 
   template <class Ready>
-  GPU_SYNC_INLINE static bool poll_briefly(Ready ready) {
-    return Watch::poll_briefly(ready);
+  GPU_SYNC_INLINE static bool spin_fast(Ready ready) {
+    return Watch::spin_fast(ready);
   }
 
-  template <class Ready, class OnLongWait, class GetCount>
-  GPU_SYNC_INLINE void persist(bool check_is_due, abi::Fault fault, Deadline deadline, Site site,
-                               Ready ready, OnLongWait on_long_wait, GetCount count) const {
-    if (!failed() && watch_->persist(ready, check_is_due, deadline, site, fault, 0, on_long_wait)) {
-      watch_->reporter_.report().count = count();
+  template <class Ready, class OnLongWait, class GetProgress>
+  GPU_SYNC_INLINE void spin_slow(bool check_is_due, abi::Fault fault, Deadline deadline, Site site,
+                                 Ready ready, OnLongWait on_long_wait, GetProgress progress) const {
+    if (!failed() &&
+        watch_->spin_slow(ready, check_is_due, deadline, site, fault, 0, on_long_wait)) {
+      watch_->reporter_.report().progress = progress();
     }
   }
 
@@ -73,11 +75,11 @@ class End : DeviceOnly {
 
 // Reads of host memory queue up, so threads take turns. Calls `read` unless another has the turn.
 template <class Read>
-GPU_SYNC_INLINE void in_turn(uint32_t& turn, Read read) {
+GPU_SYNC_INLINE void try_with_lock(uint32_t& lock, Read read) {
   // Relaxed, since the turn only limits traffic, and guards no data.
-  if (platform::load(&turn) || atomicExch(&turn, 1u)) return;
+  if (platform::load(&lock) || atomicExch(&lock, 1u)) return;
   read();
-  platform::store(&turn, 0u);
+  platform::store(&lock, 0u);
 }
 
 }  // namespace gpu_sync::detail

@@ -22,12 +22,12 @@ struct __nv_bfloat16;
 namespace gpu_sync::detail {
 
 template <class T>
-using Sized = std::conditional_t<std::is_void_v<T>, char, T>;
+using VoidAsChar = std::conditional_t<std::is_void_v<T>, char, T>;
 
 // A type that the host and the device both read, or void.
 template <class T>
-struct Plain {
-  static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(Sized<T>);
+struct TypeInfo {
+  static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(VoidAsChar<T>);
   static constexpr abi::TypeClass kClass =
       std::is_floating_point_v<T> || std::is_same_v<T, __half> ? abi::TypeClass::kFloat
       : std::is_same_v<T, __nv_bfloat16>                       ? abi::TypeClass::kBrainFloat
@@ -37,7 +37,7 @@ struct Plain {
                                 : abi::TypeClass::kOther;
 
   static_assert(
-      std::is_trivially_copyable_v<Sized<T>>,
+      std::is_trivially_copyable_v<VoidAsChar<T>>,
       "the host sends plain bytes, so this type cannot hold a Span or any other of "
       "gpu_sync's types, or have a copy constructor. Make each Span a parameter of its own");
   static_assert(!std::is_pointer_v<T>, "take a gpu_sync::Span, not a pointer");
@@ -48,11 +48,11 @@ struct Plain {
 // void where there is none.
 template <abi::ParameterKind kKindOf, class Wire, class ElementType, class AnswerType = void>
 struct Description {
-  using Element = Plain<ElementType>;
-  using Answer = Plain<AnswerType>;
+  using Element = TypeInfo<ElementType>;
+  using Answer = TypeInfo<AnswerType>;
   static constexpr abi::ParameterKind kKind = kKindOf;
-  static constexpr uint32_t kWireSize = Plain<Wire>::kSize;
-  static constexpr uint32_t kWireAlignment = alignof(Sized<Wire>);
+  static constexpr uint32_t kWireSize = TypeInfo<Wire>::kSize;
+  static constexpr uint32_t kWireAlignment = alignof(VoidAsChar<Wire>);
 };
 
 template <class T>
@@ -186,10 +186,11 @@ struct Parameter<Condition<T>>
 
 template <class State>
 struct Parameter<Item<State>>
-    : Description<abi::ParameterKind::kItem, abi::RawJob,
-                  std::conditional_t<std::is_void_v<State>, void, Bytes<sizeof(Sized<State>), 1>>> {
-  static_assert(std::is_trivially_copyable_v<Sized<State>>, "a state is saved as plain bytes");
-  static_assert(alignof(Sized<State>) <= 256, "saved states are aligned to 256 bytes");
+    : Description<
+          abi::ParameterKind::kItem, abi::RawJob,
+          std::conditional_t<std::is_void_v<State>, void, Bytes<sizeof(VoidAsChar<State>), 1>>> {
+  static_assert(std::is_trivially_copyable_v<VoidAsChar<State>>, "a state is saved as plain bytes");
+  static_assert(alignof(VoidAsChar<State>) <= 256, "saved states are aligned to 256 bytes");
 
   GPU_SYNC_INLINE static Item<State> make(Context& context, const void* wire) {
     return Item<State>({context.watch, *static_cast<const abi::RawJob*>(wire)});

@@ -169,7 +169,7 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
 #undef GPU_SYNC_SIZED
 
 // As `__syncthreads_count`, but threads may meet from different calls, even those of one warp.
-GPU_SYNC_INLINE uint32_t count_votes_anywhere(bool vote) {
+GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
   uint32_t votes;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.popc.u32 %0, 0, p; }"
                : "=r"(votes)

@@ -19,23 +19,23 @@ GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
 }
 
 // A process whose pulse stands still for this long has been stopped.
-constexpr uint32_t kHostAwayNs = 100'000'000;
+constexpr uint32_t kHostPausedNs = 100'000'000;
 
 // Called by the thread whose turn it is to read the host's words. None of this guards any data.
-GPU_SYNC_INLINE void take_pulse(abi::WatchState& state, uint32_t pulse, uint32_t now) {
-  if (pulse == 0 || pulse != platform::load(&state.pulse)) {
-    platform::store(&state.pulse, pulse);
-    platform::store(&state.pulse_changed_at, now);
-    platform::store(&state.is_host_away, 0u);
-  } else if (static_cast<int32_t>(now - platform::load(&state.pulse_changed_at) - kHostAwayNs) >
-             0) {
-    platform::store(&state.is_host_away, 1u);
+GPU_SYNC_INLINE void track_heartbeat(abi::StatusState& state, uint32_t heartbeat, uint32_t now) {
+  if (heartbeat == 0 || heartbeat != platform::load(&state.heartbeat)) {
+    platform::store(&state.heartbeat, heartbeat);
+    platform::store(&state.heartbeat_changed_at, now);
+    platform::store(&state.is_host_paused, 0u);
+  } else if (static_cast<int32_t>(now - platform::load(&state.heartbeat_changed_at) -
+                                  kHostPausedNs) > 0) {
+    platform::store(&state.is_host_paused, 1u);
   }
 }
 
 // Whether the stream has failed or this launch is cancelled.
 GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
-  abi::WatchState* state = platform::assume_global(launch.state);
+  abi::StatusState* state = platform::assume_global(launch.state);
   if (platform::load(&state->stopped)) return true;
 
   // Reads of host memory queue up, so one thread an interval reads it for everyone.
@@ -46,7 +46,8 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 
   const uint64_t from =
       platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->cancel_from);
-  take_pulse(*state, platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->pulse), now);
+  track_heartbeat(*state,
+                  platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->heartbeat), now);
   if (from == 0 || from > sequence_of(launch)) return false;
   platform::wait_for_predecessor();  // It shares `state`, and may not be cancelled.
   platform::store(&state->stopped, 1u);
@@ -60,20 +61,20 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 // to an out-of-line function would cost every kernel about 20 registers.
 class Reporter {
  public:
-  GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool is_announced, bool has_grid)
-      : launch(launch), is_announced_(is_announced), has_grid_(has_grid) {}
+  GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool has_kernel_reporting, bool has_grid)
+      : launch(launch), has_kernel_reporting_(has_kernel_reporting), has_grid_(has_grid) {}
 
   // Where the launch counts the blocks that have started, or null.
-  GPU_SYNC_INLINE unsigned long long* blocks_in() const {
-    return has_grid_ ? nullptr : launch.blocks_in;
+  GPU_SYNC_INLINE unsigned long long* blocks_started() const {
+    return has_grid_ ? nullptr : launch.blocks_started;
   }
 
   // As `fault`, for a wait that has passed its deadline.
   GPU_SYNC_INLINE bool stall(abi::Fault kind, Site site, uint64_t deadline_ns, uint32_t round) {
     // Read first: the stop makes blocks leave, and others then take their places.
-    const uint64_t started = blocks_in() ? platform::load(blocks_in()) : 0;
+    const uint64_t started = blocks_started() ? platform::load(blocks_started()) : 0;
     if (!fault(kind, site, deadline_ns, round)) return false;
-    report().blocks_in = started;
+    report().blocks_started = started;
     return true;
   }
 
@@ -84,19 +85,19 @@ class Reporter {
     platform::wait_for_predecessor();
     if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return false;
     owns_report_ = true;
-    abi::Report& first = report();
-    first.sequence = sequence_of(launch);
-    first.kernel = launch.kernel;
-    first.fault = fault;
-    first.file_address = reinterpret_cast<uint64_t>(site.file);
-    first.value = value;
-    first.bound = bound;
-    first.line = site.line;
-    if (!is_announced_ && launch.sequence == abi::kCountedReplay) {
+    abi::Report& record = report();
+    record.sequence = sequence_of(launch);
+    record.kernel = launch.kernel;
+    record.fault = fault;
+    record.file_address = reinterpret_cast<uint64_t>(site.file);
+    record.value = value;
+    record.bound = bound;
+    record.line = site.line;
+    if (!has_kernel_reporting_ && launch.sequence == abi::kCountedReplay) {
       // The first blocks were dispatched before this one, and by then one of them has counted. If
       // none has, the replay before is blamed too, so no failure passes for a result.
       __nanosleep(kCountingNs);
-      first.replayed_blocks = platform::load(&launch.state->replayed_blocks) + 1;
+      record.replayed_blocks = platform::load(&launch.state->replayed_blocks) + 1;
     }
     publish(abi::kClaimed);
     return true;
@@ -109,18 +110,18 @@ class Reporter {
 
   // The second stage, for the thread that owns the report.
   GPU_SYNC_INLINE void complete() const {
-    abi::Report& whole = report();
-    whole.block = block_rank();
-    whole.thread = thread_rank();
-    whole.grid_blocks = block_count();
-    whole.capacity = launch.capacity;
-    const char* name = reinterpret_cast<const char*>(whole.file_address);
+    abi::Report& record = report();
+    record.block = block_rank();
+    record.thread = thread_rank();
+    record.grid_blocks = block_count();
+    record.capacity = launch.capacity;
+    const char* name = reinterpret_cast<const char*>(record.file_address);
 #pragma unroll 1
-    for (const char* c = name; *c; ++c) {
-      if (*c == '/' || *c == '\\') name = c + 1;
+    for (const char* letter = name; *letter; ++letter) {
+      if (*letter == '/' || *letter == '\\') name = letter + 1;
     }
 #pragma unroll 1
-    for (uint32_t i = 0; i < abi::kMaxFileName && name[i]; ++i) whole.file[i] = name[i];
+    for (uint32_t i = 0; i < abi::kMaxFileName && name[i]; ++i) record.file[i] = name[i];
     publish(abi::kComplete);
   }
 
@@ -135,7 +136,7 @@ class Reporter {
   }
 
   // Known to the compiler, so a kernel spends no registers on the paths that it cannot take.
-  const bool is_announced_;
+  const bool has_kernel_reporting_;
   const bool has_grid_;
   bool owns_report_ = false;
 };

@@ -5,8 +5,9 @@
 // that fails leaves nothing behind, and the channel works again afterwards.
 //
 // The host cannot use compare-and-swap on the tail, so its send and a kernel's close meet as in
-// Dekker's algorithm. The host raises `promised` and then reads `is_closing`; kernels set that and
-// then read `promised`. So either the send is refused, or the receivers wait for its message.
+// Dekker's algorithm. The host raises `host_reserved` and then reads `is_closing`; kernels set that
+// and then read `host_reserved`. So either the send is refused, or the receivers wait for its
+// message.
 #pragma once
 
 #include "endpoint.cuh"
@@ -14,7 +15,7 @@
 namespace gpu_sync::detail {
 
 template <bool kSends>
-class Ring : protected End {
+class Ring : protected Endpoint {
  public:
   // A copy would not learn that the channel is closed. Pass an end on by reference.
   Ring(const Ring&) = delete;
@@ -32,35 +33,35 @@ class Ring : protected End {
   }
 
  protected:
-  GPU_SYNC_INLINE Ring(Watch& watch, const abi::RawChannel& raw) : End(watch), raw_(raw) {}
+  GPU_SYNC_INLINE Ring(Watch& watch, const abi::RawChannel& raw) : Endpoint(watch), raw_(raw) {}
 
   // Called by one thread: waits for a slot, and lets `use` have it.
   template <class T, class Use>
-  GPU_SYNC_INLINE bool as_thread(Use use, Deadline deadline, Site site) {
+  GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
     const uint64_t ticket = claim(deadline, site);
     if (ticket == kNone) return false;
     use(slot<T>(ticket));
-    hand_over(ticket);
+    advance_turn(ticket);
     return !failed();
   }
 
   // The same for a whole block. The barriers carry thread 0's acquire and release to the rest.
   template <class T, class Use>
-  GPU_SYNC_INLINE bool as_block(Use use, Deadline deadline, Site site) {
-    __shared__ uint64_t announced;
+  GPU_SYNC_INLINE bool transfer_as_block(Use use, Deadline deadline, Site site) {
+    __shared__ uint64_t shared_ticket;
     uint64_t ticket = kNone;
-    if (thread_rank() == 0) announced = ticket = claim(deadline, site);
-    bool is_whole = agree(site);
-    if (is_whole) {
-      ticket = announced;
+    if (thread_rank() == 0) shared_ticket = ticket = claim(deadline, site);
+    bool succeeded = sync_block(site);
+    if (succeeded) {
+      ticket = shared_ticket;
       is_closed_ = ticket == kNone;
-      __syncthreads();  // `use` may make another such call, which writes `announced` again.
+      __syncthreads();  // `use` may make another such call, which writes `shared_ticket` again.
       if (is_closed_) return false;
       use(slot<T>(ticket));
-      is_whole = agree(site);
+      succeeded = sync_block(site);
     }
-    if (thread_rank() == 0 && ticket != kNone) hand_over(ticket);
-    return is_whole;
+    if (thread_rank() == 0 && ticket != kNone) advance_turn(ticket);
+    return succeeded;
   }
 
  private:
@@ -77,9 +78,9 @@ class Ring : protected End {
     return ticket / capacity() * abi::kTurnsPerLap;
   }
 
-  GPU_SYNC_INLINE void hand_over(uint64_t ticket) const {
-    const bool is_whole = release(raw_.is_in_host_memory);
-    const uint64_t step = !kSends ? abi::kTurnsPerLap : is_whole ? abi::kFull : abi::kSpoilt;
+  GPU_SYNC_INLINE void advance_turn(uint64_t ticket) const {
+    const bool succeeded = release(raw_.is_in_host_memory);
+    const uint64_t step = !kSends ? abi::kTurnsPerLap : succeeded ? abi::kFull : abi::kPoisoned;
     if (raw_.is_in_host_memory) {
       platform::store<Order::kRelaxed, Scope::kSystem>(turn(ticket), lap_start(ticket) + step);
     } else {
@@ -91,29 +92,29 @@ class Ring : protected End {
   GPU_SYNC_INLINE uint64_t claim(Deadline deadline, Site site) {
     uint64_t ticket = 0;
     bool is_claimed = false;
-    bool peers_are_gone = false;
-    const auto attempt = [&] { is_claimed = try_claim(ticket, peers_are_gone); };
-    const auto is_over = [&] {
+    bool is_disconnected = false;
+    const auto attempt = [&] { is_claimed = try_claim(ticket, is_disconnected); };
+    const auto is_done = [&] {
       if (is_closed_) return true;
-      raw_.is_in_host_memory ? in_turn(raw_.state->turn, attempt) : attempt();
+      raw_.is_in_host_memory ? try_with_lock(raw_.state->poll_lock, attempt) : attempt();
       return is_claimed || is_closed_;
     };
     // Queueing is no stall, so the deadline starts again when others get their turn.
     uint32_t last_cursor = 0;
     for (bool has_moved = true; has_moved && !is_claimed && !is_closed_;) {
       has_moved = false;
-      const auto look_around = [&] {
-        peers_are_gone = ask_if_peers_are_gone();
+      const auto check_progress = [&] {
+        is_disconnected = poll_disconnected();
         const uint32_t now = platform::load(cursor());
         has_moved = now != last_cursor;
         last_cursor = now;
       };
       spin(
           kSends ? abi::Fault::kSend : abi::Fault::kReceive, deadline, site,
-          [&] { return has_moved || is_over(); }, look_around,
+          [&] { return has_moved || is_done(); }, check_progress,
           [&] {
             const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
-            return abi::Count{capacity(), passed + 1, passed};
+            return abi::WaitProgress{capacity(), passed + 1, passed};
           });
     }
     return is_claimed ? ticket : kNone;
@@ -123,10 +124,10 @@ class Ring : protected End {
     return kSends ? &raw_.state->tail : &raw_.state->head;
   }
 
-  // `peers_are_gone` was learnt before this call, so all that they did is visible to it.
-  GPU_SYNC_INLINE bool try_claim(uint64_t& ticket, bool peers_are_gone) {
+  // `is_disconnected` was learnt before this call, so all that they did is visible to it.
+  GPU_SYNC_INLINE bool try_claim(uint64_t& ticket, bool is_disconnected) {
     ticket = platform::load(cursor());
-    if (kSends && (peers_are_gone || ticket & abi::kClosed)) {
+    if (kSends && (is_disconnected || ticket & abi::kClosed)) {
       is_closed_ = true;
       return false;
     }
@@ -137,28 +138,28 @@ class Ring : protected End {
     if (!kSends && step < abi::kFull) {
       const uint64_t tail = platform::load(&raw_.state->tail);
       const bool is_drained = tail & abi::kClosed && ticket >= (tail & ~abi::kClosed);
-      is_closed_ = peers_are_gone || (is_drained && !is_promised(ticket));
+      is_closed_ = is_disconnected || (is_drained && !is_reserved_by_host(ticket));
       return false;
     }
     const bool is_ready = kSends ? step == 0 : step < abi::kTurnsPerLap;
     // Relaxed: the slot's turn, acquired above, orders the message.
     if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
-    if (step == abi::kSpoilt) hand_over(ticket);
-    return step != abi::kSpoilt;
+    if (step == abi::kPoisoned) advance_turn(ticket);
+    return step != abi::kPoisoned;
   }
 
   // Whether the host is still sending this message, on a channel that has been seen to be closed.
-  GPU_SYNC_INLINE bool is_promised(uint64_t ticket) const {
+  GPU_SYNC_INLINE bool is_reserved_by_host(uint64_t ticket) const {
     if (!raw_.is_in_host_memory) return false;
     __threadfence_system();
-    return platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->promised) > ticket;
+    return platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->host_reserved) > ticket;
   }
 
   // Whether the host has seen the last use of the other end. The mirror passes its release on.
-  GPU_SYNC_INLINE bool ask_if_peers_are_gone() const {
-    uint32_t* mirror = &raw_.state->is_gone[!kSends];
-    in_turn(raw_.state->asking_turn, [&] {
-      if (platform::load<Order::kAcquire, Scope::kSystem>(&raw_.record->is_gone[!kSends])) {
+  GPU_SYNC_INLINE bool poll_disconnected() const {
+    uint32_t* mirror = &raw_.state->is_disconnected[!kSends];
+    try_with_lock(raw_.state->record_lock, [&] {
+      if (platform::load<Order::kAcquire, Scope::kSystem>(&raw_.record->is_disconnected[!kSends])) {
         platform::store<Order::kRelease, Scope::kSystem>(mirror, 1u);
       }
     });

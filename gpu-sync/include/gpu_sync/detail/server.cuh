@@ -14,27 +14,28 @@ namespace gpu_sync::detail {
 // A read of host memory takes over a microsecond, and a second one queues behind it. So one that
 // just misses the request of a caller who waited for the answer delays it by that much. The lull
 // grows after such a miss, and creeps back while there is none.
-struct Lull {
-  static constexpr uint32_t kShortestNs = 1;
+struct PollDelay {
+  static constexpr uint32_t kMinNs = 1;
 
   GPU_SYNC_INLINE static void wait(uint32_t ns) {
     const uint32_t start = platform::nanoseconds();
-    while (platform::nanoseconds() - start < ns - kShortestNs) platform::relax();
+    while (platform::nanoseconds() - start < ns - kMinNs) platform::relax();
   }
 
   GPU_SYNC_INLINE static uint32_t next(uint32_t ns, uint32_t misses) {
-    constexpr uint32_t kCreepNs = 8, kLeapNs = 128, kLongestNs = 1280;
-    if (misses == 0) return ns > kCreepNs ? ns - kCreepNs : ns;
-    return misses > 1 ? ns : ns + kLeapNs < kLongestNs ? ns + kLeapNs : kShortestNs;
+    constexpr uint32_t kDecreaseNs = 8, kIncreaseNs = 128, kMaxNs = 1280;
+    if (misses == 0) return ns > kDecreaseNs ? ns - kDecreaseNs : ns;
+    return misses > 1 ? ns : ns + kIncreaseNs < kMaxNs ? ns + kIncreaseNs : kMinNs;
   }
 };
 
 // Its first warp does all of a block's dealings with the host and other blocks. Votes name all 32
 // lanes even in a smaller block: a mask that is not a constant costs 40 ns each time.
 template <class In, class Out>
-class Server : Repeater {
+class Server : PersistentLoop {
  public:
-  GPU_SYNC_INLINE Server(Watch& watch, const abi::RawService& raw) : Repeater(watch), raw_(raw) {}
+  GPU_SYNC_INLINE Server(Watch& watch, const abi::RawService& raw)
+      : PersistentLoop(watch), raw_(raw) {}
 
   // System fences are slow, and are needed only if the body can see the host's memory change.
   template <bool kSharesWithHost, class Body>
@@ -44,10 +45,12 @@ class Server : Repeater {
       if (thread_rank() >= kWarpSize) return;
       arrive() ? lead<kSharesWithHost>(is_first) : follow();
     };
-    repeat(desk().words[kGoesOn], prepare, body);
+    repeat(shared().words[kControlWord], prepare, body);
   }
 
-  GPU_SYNC_INLINE static const In& message() { return *reinterpret_cast<const In*>(desk().words); }
+  GPU_SYNC_INLINE static const In& message() {
+    return *reinterpret_cast<const In*>(shared().words);
+  }
 
   GPU_SYNC_INLINE Out& answer() const {
     return *platform::assume_global(reinterpret_cast<Out*>(raw_.answer));
@@ -57,39 +60,39 @@ class Server : Repeater {
   static constexpr uint32_t kInWords = (sizeof(In) + 3) / 4;
   static constexpr uint32_t kOutWords = (sizeof(Out) + 3) / 4;
   // Between blocks, a word after the message is 0 if there is none, and otherwise the lull.
-  static constexpr uint32_t kGoesOn = kInWords;
+  static constexpr uint32_t kControlWord = kInWords;
   // Between two looks at the clock.
-  static constexpr uint32_t kPollsAtOnce = 16;
-  static constexpr uint32_t kPollsPerTick = 1 << 16;
+  static constexpr uint32_t kLeaderPollsPerCheck = 16;
+  static constexpr uint32_t kFollowerPollsPerCheck = 1 << 16;
 
-  struct Desk {
+  struct SharedState {
     alignas(In) alignas(uint32_t) uint32_t words[kInWords + 1];
     uint32_t ticket;  // The request that is being handled.
     uint32_t round;   // The next message that the blocks will pass.
     uint32_t clock;
-    uint32_t recall_read_at;
+    uint32_t exit_request_read_at;
     uint64_t resident_ns;
   };
 
-  GPU_SYNC_INLINE static Desk& desk() {
-    __shared__ Desk desk;
-    return desk;
+  GPU_SYNC_INLINE static SharedState& shared() {
+    __shared__ SharedState shared;
+    return shared;
   }
 
-  GPU_SYNC_INLINE static bool is_alone() { return grid_blocks() == 1; }
+  GPU_SYNC_INLINE static bool is_single_block() { return grid_blocks() == 1; }
 
   GPU_SYNC_INLINE void enter() const {
-    Desk& ours = desk();
-    ours.ticket = raw_.state->ticket + abi::kTicketOrigin;
-    ours.round = raw_.state->round + abi::kTicketOrigin + 1;
-    ours.clock = platform::nanoseconds();
-    ours.recall_read_at = ours.clock - kCheckIntervalNs;
-    ours.resident_ns = 0;
+    SharedState& state = shared();
+    state.ticket = raw_.state->ticket + abi::kTicketOrigin;
+    state.round = raw_.state->round + abi::kTicketOrigin + 1;
+    state.clock = platform::nanoseconds();
+    state.exit_request_read_at = state.clock - kCheckIntervalNs;
+    state.resident_ns = 0;
   }
 
   // Returns whether this block is the last, and has then acquired from all the others.
   GPU_SYNC_INLINE bool arrive() const {
-    bool is_last = is_alone();
+    bool is_last = is_single_block();
     if (thread_rank() == 0 && !is_last) {
       // The offset is zero, as in `Barrier::counter`.
       uint32_t* arrivals = &raw_.state->arrivals + threadIdx.x;
@@ -102,25 +105,25 @@ class Server : Repeater {
 
   template <bool kSharesWithHost>
   GPU_SYNC_INLINE void lead(bool is_first) const {
-    const uint32_t ticket = desk().ticket, round = desk().round;
-    const bool is_sound = is_first || send_answer<kSharesWithHost>(ticket);
-    if (!is_alone()) {
+    const uint32_t ticket = shared().ticket, round = shared().round;
+    const bool succeeded = is_first || send_answer<kSharesWithHost>(ticket);
+    if (!is_single_block()) {
       if (thread_rank() == 0) platform::store(&raw_.state->arrivals, 0u);
       __syncwarp(kAllLanes);  // Each lane's release is to cover that, and the zeroed answer.
       platform::release();    // Now, while the host is busy, and not once it waits for us.
     }
     uint64_t first = 0;
-    const uint32_t goes_on = is_sound ? listen(ticket + 1, is_first, first) : 0;
+    const uint32_t control = succeeded ? await_request(ticket + 1, is_first, first) : 0;
     if (kSharesWithHost) __threadfence_system();  // Acquires what came before the request.
     advance(ticket, round);
-    for_each_word(kGoesOn + 1, [&](uint32_t i, bool is_first_of_lane) {
-      const uint32_t word = i == kGoesOn       ? goes_on
+    for_each_word(kControlWord + 1, [&](uint32_t i, bool is_first_of_lane) {
+      const uint32_t word = i == kControlWord  ? control
                             : is_first_of_lane ? static_cast<uint32_t>(first)
-                                               : desk().words[i];
-      if (!is_alone()) platform::store(&raw_.mailbox[i], uint64_t{round} << 32 | word);
-      desk().words[i] = word;
+                                               : shared().words[i];
+      if (!is_single_block()) platform::store(&raw_.broadcast[i], uint64_t{round} << 32 | word);
+      shared().words[i] = word;
     });
-    if (thread_rank() == 0 && !goes_on) {
+    if (thread_rank() == 0 && !control) {
       raw_.state->ticket = ticket - abi::kTicketOrigin;
       raw_.state->round = round - abi::kTicketOrigin;
     }
@@ -129,30 +132,30 @@ class Server : Repeater {
   // The last block is sure to speak, so this wait lasts no longer than a request and the idle time.
   // After a failure it may not: it can be at a cluster barrier that waits for this block to exit.
   GPU_SYNC_INLINE void follow() const {
-    const uint32_t round = desk().round;
-    advance(desk().ticket, round);
-    const auto load = [&](uint32_t i) { return platform::poll<true>(&raw_.mailbox[i]); };
+    const uint32_t round = shared().round;
+    advance(shared().ticket, round);
+    const auto load = [&](uint32_t i) { return platform::poll<true>(&raw_.broadcast[i]); };
     uint64_t first;
     uint32_t polls = 0;
     do {
-      if (polls++ % kPollsPerTick == 0) {
-        if (thread_rank() == 0) tick();
+      if (polls++ % kFollowerPollsPerCheck == 0) {
+        if (thread_rank() == 0) update_clock();
         if (polls > 1 && __any_sync(kAllLanes, is_stream_stopped())) {
-          if (thread_rank() == 0) desk().words[kGoesOn] = 0;
+          if (thread_rank() == 0) shared().words[kControlWord] = 0;
           return;
         }
       }
       platform::relax();
-      first = load_first(kGoesOn + 1, load);
-    } while (!is_whole(kGoesOn + 1, round, first, load));
+      first = load_first(kControlWord + 1, load);
+    } while (!is_complete(kControlWord + 1, round, first, load));
     platform::acquire_polled();  // From the leader, and through it from every block.
-    if (thread_rank() <= kGoesOn) desk().words[thread_rank()] = static_cast<uint32_t>(first);
+    if (thread_rank() <= kControlWord) shared().words[thread_rank()] = static_cast<uint32_t>(first);
   }
 
   // Called once each lane has read the desk.
   GPU_SYNC_INLINE static void advance(uint32_t ticket, uint32_t round) {
     __syncwarp(kAllLanes);
-    if (thread_rank() == 0) desk().ticket = ticket + 1, desk().round = round + 1;
+    if (thread_rank() == 0) shared().ticket = ticket + 1, shared().round = round + 1;
   }
 
   // Sends nothing, and returns false, if anything has failed.
@@ -171,48 +174,48 @@ class Server : Repeater {
 
   // Returns the next lull, or 0 if it is time to leave. Each lane gets its `first` word of the
   // request. One that is there at the start is always handled, unless the kernel has been recalled.
-  GPU_SYNC_INLINE uint32_t listen(uint32_t ticket, bool is_first, uint64_t& first) const {
+  GPU_SYNC_INLINE uint32_t await_request(uint32_t ticket, bool is_first, uint64_t& first) const {
     const uint64_t* words = slot(raw_.requests, kInWords, ticket);
     const auto load = [&](uint32_t i) {
       return platform::load<Order::kRelaxed, Scope::kSystem>(&words[i]);
     };
-    const uint32_t lull = is_first ? Lull::kShortestNs : desk().words[kGoesOn];
-    Lull::wait(lull);
+    const uint32_t delay = is_first ? PollDelay::kMinNs : shared().words[kControlWord];
+    PollDelay::wait(delay);
     uint64_t idle_since = 0;
     for (bool is_idle = false;; is_idle = true) {
       first = load_first(kInWords, load);
-      bool leaves = false;
+      bool exits = false;
       if (thread_rank() == 0) {
-        const uint64_t now = tick();
+        const uint64_t now = update_clock();
         if (!is_idle) idle_since = now;
-        leaves = is_recalled() || ((is_idle || !is_first) && now >= raw_.residency_ns) ||
-                 (is_idle && now - idle_since >= raw_.idle_ns);
+        exits = is_exit_requested() || ((is_idle || !is_first) && now >= raw_.residency_ns) ||
+                (is_idle && now - idle_since >= raw_.idle_ns);
       }
-      if (__any_sync(kAllLanes, leaves)) return 0;
+      if (__any_sync(kAllLanes, exits)) return 0;
 #pragma unroll 1
       for (uint32_t misses = 0;;) {
-        if (is_whole(kInWords, ticket, first, load))
-          return is_idle ? lull : Lull::next(lull, misses);
-        if (++misses == kPollsAtOnce) break;
+        if (is_complete(kInWords, ticket, first, load))
+          return is_idle ? delay : PollDelay::next(delay, misses);
+        if (++misses == kLeaderPollsPerCheck) break;
         platform::relax();
         first = load_first(kInWords, load);
       }
     }
   }
 
-  GPU_SYNC_INLINE bool is_recalled() const {
-    Desk& ours = desk();
-    if (ours.clock - ours.recall_read_at < kCheckIntervalNs) return false;
-    ours.recall_read_at = ours.clock;
-    return platform::load<Order::kRelaxed, Scope::kSystem>(raw_.recall);
+  GPU_SYNC_INLINE bool is_exit_requested() const {
+    SharedState& state = shared();
+    if (state.clock - state.exit_request_read_at < kCheckIntervalNs) return false;
+    state.exit_request_read_at = state.clock;
+    return platform::load<Order::kRelaxed, Scope::kSystem>(raw_.exit_request);
   }
 
   // The time since this block started. The clock wraps, so it must be read every few seconds.
-  GPU_SYNC_INLINE static uint64_t tick() {
-    Desk& ours = desk();
-    const uint32_t gap = platform::nanoseconds() - ours.clock;
-    ours.clock += gap;
-    return ours.resident_ns += gap;
+  GPU_SYNC_INLINE static uint64_t update_clock() {
+    SharedState& state = shared();
+    const uint32_t gap = platform::nanoseconds() - state.clock;
+    state.clock += gap;
+    return state.resident_ns += gap;
   }
 
   // Visits this lane's share of `count` words, and says which is its first.
@@ -231,13 +234,13 @@ class Server : Repeater {
 
   // Whether all the words of a message have the tag. It reads each lane's later ones to the desk.
   template <class Load>
-  GPU_SYNC_INLINE static bool is_whole(uint32_t count, uint32_t tag, uint64_t first, Load load) {
+  GPU_SYNC_INLINE static bool is_complete(uint32_t count, uint32_t tag, uint64_t first, Load load) {
     if (!__all_sync(kAllLanes, first >> 32 == tag)) return false;
     if (__builtin_expect(count <= lane_count(), true)) return true;
     bool have_tag = true;
     for (uint32_t i = thread_rank() + lane_count(); i < count; i += lane_count()) {
       const uint64_t word = load(i);
-      desk().words[i] = static_cast<uint32_t>(word);
+      shared().words[i] = static_cast<uint32_t>(word);
       have_tag &= word >> 32 == tag;
     }
     return __all_sync(kAllLanes, have_tag);

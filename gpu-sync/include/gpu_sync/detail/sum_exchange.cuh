@@ -25,11 +25,11 @@ GPU_SYNC_INLINE void for_each_in_first_warp(Visit visit) {
 }
 
 // A block's shared memory for reductions.
-struct Desk {
-  OfWarps rows[abi::kBatch];
+struct ReduceScratch {
+  WarpPartials rows[abi::kMaxReduceValues];
   uint64_t seen[2][abi::kSumWords];  // What the block last read from each word.
   alignas(16) uint64_t limbs[abi::kSumWords];
-  uint64_t totals[abi::kBatch];
+  uint64_t totals[abi::kMaxReduceValues];
 };
 
 // One sum of `kCount` values, whose warps' shares are on the desk. Each word has a lane of the
@@ -42,18 +42,18 @@ class SumExchange {
 
  public:
   // Unsigned, so that integer sums wrap.
-  using Share = std::conditional_t<kIsFloat, T, Total>;
+  using Partial = std::conditional_t<kIsFloat, T, Total>;
 
-  GPU_SYNC_INLINE SumExchange(Barrier& barrier, Desk& desk, uint32_t set)
-      : barrier_(barrier), desk_(desk), set_(set) {}
+  GPU_SYNC_INLINE SumExchange(Barrier& barrier, ReduceScratch& scratch, uint32_t set)
+      : barrier_(barrier), scratch_(scratch), set_(set) {}
 
   // NaN if a float's must be found another way.
   GPU_SYNC_INLINE Total& total(uint32_t value) const {
-    return reinterpret_cast<Total*>(desk_.totals)[value];
+    return reinterpret_cast<Total*>(scratch_.totals)[value];
   }
 
   // Called by the whole block, which gets one result: whether it has every total, and none is NaN.
-  GPU_SYNC_INLINE bool try_briefly() {
+  GPU_SYNC_INLINE bool try_fast() {
     const uint32_t word = thread_rank();
     const bool has_word = word < (has_lane_for_each_word() ? kWords : 0);
     uint64_t now;
@@ -61,37 +61,37 @@ class SumExchange {
     barrier_.begin_wait();
     if (has_word) {
       const uint64_t before = seen(word);
-      now = add_share(word);
-      is_done =
-          barrier_.try_briefly([&] { return is_full(now, before); }, [&] { now = poll(word); });
-      take(word, now - before);
+      now = add_partial(word);
+      is_done = barrier_.try_fast([&] { return is_full(now, before); }, [&] { now = poll(word); });
+      store_limb(word, now - before);
       if constexpr (kLimbs > 1) {
         __syncwarp(kAllLanes >> (kWarpSize - kWords));
-        is_done &= !is_nan(join(word / kLimbs, word % kLimbs == 0));
+        is_done &= !is_nan(combine(word / kLimbs, word % kLimbs == 0));
       }
     }
-    if (!barrier_.are_all(is_done)) return false;
+    if (!barrier_.all_done(is_done)) return false;
     if (has_word) seen(word) = now;
     return true;
   }
 
   // Called by the whole block if that gave false. It gives false if the wait fails.
-  GPU_SYNC_INLINE bool persist(const Meeting& meeting) {
+  GPU_SYNC_INLINE bool wait_slow(const CollectiveCall& call) {
     if (thread_rank() < kWarpSize) {
       for_each_in_first_warp<kWords>([&](uint32_t word) {
         const uint64_t before = seen(word);
         uint64_t now = before;
-        if (!has_lane_for_each_word()) add_share(word), barrier_.count_wait();
-        barrier_.persist(Place::kSums, meeting, [&] { return is_full(now = poll(word), before); });
-        take(word, now - before);
+        if (!has_lane_for_each_word()) add_partial(word), barrier_.count_wait();
+        barrier_.wait_slow(WaitPoint::kSums, call,
+                           [&] { return is_full(now = poll(word), before); });
+        store_limb(word, now - before);
         seen(word) = now;
       });
       if constexpr (kLimbs > 1) {
         __syncwarp(lane_mask());
-        for_each_in_first_warp<kCount>([&](uint32_t value) { join(value, true); });
+        for_each_in_first_warp<kCount>([&](uint32_t value) { combine(value, true); });
       }
     }
-    return barrier_.agree(meeting);
+    return barrier_.sync_block(call);
   }
 
  private:
@@ -108,38 +108,38 @@ class SumExchange {
   }
 
   GPU_SYNC_INLINE uint64_t* cell(uint32_t word) const { return &barrier_.state().sums[set_][word]; }
-  GPU_SYNC_INLINE uint64_t& seen(uint32_t word) const { return desk_.seen[set_][word]; }
-  GPU_SYNC_INLINE Total* limbs() const { return reinterpret_cast<Total*>(desk_.limbs); }
+  GPU_SYNC_INLINE uint64_t& seen(uint32_t word) const { return scratch_.seen[set_][word]; }
+  GPU_SYNC_INLINE Total* limbs() const { return reinterpret_cast<Total*>(scratch_.limbs); }
   GPU_SYNC_INLINE uint64_t poll(uint32_t word) const {
     return platform::poll<kOrdered>(cell(word));
   }
 
   // Returns what the word then holds. A block that has failed adds nothing, so no other has a
   // total.
-  GPU_SYNC_INLINE uint64_t add_share(uint32_t word) const {
-    const Total share = convert<Total>(reduce_row<Add, Share>(desk_.rows[word / kLimbs]));
-    const uint64_t limb = Encoding::split(share, word % kLimbs);
+  GPU_SYNC_INLINE uint64_t add_partial(uint32_t word) const {
+    const Total partial = convert<Total>(reduce_row<Add, Partial>(scratch_.rows[word / kLimbs]));
+    const uint64_t limb = Encoding::split(partial, word % kLimbs);
     const uint64_t term = barrier_.failed() ? 0 : limb << abi::kCountBits | 1;
     return platform::add_and_poll<kOrdered>(cell(word), term) + term;
   }
 
-  // `rise` is what all blocks have added to the word.
-  GPU_SYNC_INLINE void take(uint32_t word, uint64_t rise) const {
+  // `delta` is what all blocks have added to the word.
+  GPU_SYNC_INLINE void store_limb(uint32_t word, uint64_t delta) const {
     if constexpr (kOrdered) platform::acquire_polled();
-    const Total weighed =
-        Encoding::weigh(static_cast<int64_t>(rise) >> abi::kCountBits, word % kLimbs);
-    (kLimbs == 1 ? total(word) : limbs()[word]) = weighed;
+    const Total scaled =
+        Encoding::scale(static_cast<int64_t>(delta) >> abi::kCountBits, word % kLimbs);
+    (kLimbs == 1 ? total(word) : limbs()[word]) = scaled;
   }
 
   // Gives NaN if that is the total.
-  GPU_SYNC_INLINE double join(uint32_t value, bool is_kept) const {
-    const Total joined = Encoding::join(&limbs()[value * kLimbs]);
-    if (is_kept) total(value) = joined;
-    return kIsFloat ? joined : 0;
+  GPU_SYNC_INLINE double combine(uint32_t value, bool stores_total) const {
+    const Total combined = Encoding::combine(&limbs()[value * kLimbs]);
+    if (stores_total) total(value) = combined;
+    return kIsFloat ? combined : 0;
   }
 
   Barrier& barrier_;
-  Desk& desk_;
+  ReduceScratch& scratch_;
   const uint32_t set_;
 };
 

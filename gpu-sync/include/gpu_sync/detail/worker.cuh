@@ -8,19 +8,19 @@
 namespace gpu_sync::detail {
 
 // A resident block. One thread at a time deals with other blocks.
-class Worker : Repeater {
+class Worker : PersistentLoop {
  public:
-  GPU_SYNC_INLINE Worker(Watch& watch, const abi::RawJob& job) : Repeater(watch), job(job) {}
+  GPU_SYNC_INLINE Worker(Watch& watch, const abi::RawJob& job) : PersistentLoop(watch), job(job) {}
 
   template <class Body>
   GPU_SYNC_INLINE void run(Body body) const {
     const auto prepare = [&](bool is_first) {
       if (thread_rank() != 0) return;
-      is_first ? enter() : move_on();
-      if (!desk().has_item) desk().has_item = find_run();
+      is_first ? enter() : finish_item();
+      if (!shared().has_item) shared().has_item = find_range();
     };
-    repeat(desk().has_item, prepare, body);
-    if (thread_rank() == 0) Wave(job).leave();
+    repeat(shared().has_item, prepare, body);
+    if (thread_rank() == 0) Generation(job).leave();
   }
 
   // Called by the whole block. If the body must return, it gives true and may call `save`.
@@ -29,152 +29,152 @@ class Worker : Repeater {
     // One thread listens after the vote, while the others work on, and the next vote acts on that.
     // If the block cannot wait so long, that thread spoils the vote, listens, and they vote again.
     // The last warp makes up lost time soonest.
-    const bool is_listener = thread_rank() == thread_count() - 1;
+    const bool is_poller = thread_rank() == thread_count() - 1;
 #pragma unroll 1
-    for (bool has_listened = false;; has_listened = true) {
-      const bool objects =
-          is_listener && (desk().is_leaving || (!has_listened && is_out_of_touch()));
-      const bool goes_on = platform::count_votes_anywhere(!failed() && !objects) == thread_count();
-      if (is_listener && !has_listened) desk().is_leaving = must_leave();
-      if (__builtin_expect(goes_on, true)) {
+    for (bool has_polled = false;; has_polled = true) {
+      const bool vetoes = is_poller && (shared().is_exiting || (!has_polled && is_budget_stale()));
+      const bool keeps_running =
+          platform::syncthreads_count_unaligned(!failed() && !vetoes) == thread_count();
+      if (is_poller && !has_polled) shared().is_exiting = must_exit();
+      if (__builtin_expect(keeps_running, true)) {
         __syncwarp();  // Or the listener would take the next stretch apart from its warp.
         return false;
       }
-      if (has_listened) break;
+      if (has_polled) break;
     }
-    if (!agree(site)) return true;
-    if (thread_rank() == 0) desk().has_yielded = true;
-    if (slot() != Parking::kNoSlot) save();
+    if (!sync_block(site)) return true;
+    if (thread_rank() == 0) shared().has_yielded = true;
+    if (slot() != CheckpointTable::kNoSlot) save();
     return true;
   }
 
-  GPU_SYNC_INLINE static uint64_t item() { return desk().run.next; }
-  GPU_SYNC_INLINE static bool is_resumed() { return desk().run.has_state; }
-  GPU_SYNC_INLINE static uint32_t slot() { return desk().slot; }
+  GPU_SYNC_INLINE static uint64_t item() { return shared().range.next; }
+  GPU_SYNC_INLINE static bool is_resumed() { return shared().range.has_state; }
+  GPU_SYNC_INLINE static uint32_t slot() { return shared().slot; }
 
   const abi::RawJob& job;
 
  private:
   // A block looks at the host's order at most this often.
-  static constexpr uint32_t kListenNs = 2'000;
+  static constexpr uint32_t kPollNs = 2'000;
   // It acts on an order that it heard at most this long before.
-  static constexpr uint32_t kOldestOrderNs = 30'000;
+  static constexpr uint32_t kMaxBudgetAgeNs = 30'000;
   // Short items are drawn several at a time, so that a run lasts about this long.
-  static constexpr uint32_t kRunNs = 20'000;
-  static constexpr uint32_t kLongestRun = 64;
+  static constexpr uint32_t kRangeNs = 20'000;
+  static constexpr uint32_t kMaxRangeLength = 64;
   static constexpr uint32_t kIdleNs = 1'000;
 
   // In shared memory, which leaves the registers to the body.
-  struct Desk {
-    abi::Run run;
+  struct SharedState {
+    abi::ItemRange range;
     uint32_t slot;
     uint32_t has_item;
     uint32_t sm_rank;
     uint32_t items_done;  // Of this run.
-    uint32_t run_length;
-    uint32_t drawn_at;
-    uint32_t listened_at;
-    bool is_leaving;
+    uint32_t range_length;
+    uint32_t claimed_at;
+    uint32_t polled_at;
+    bool is_exiting;
     bool has_yielded;
-    bool is_dismissed;
-    bool are_all_drawn;
+    bool is_preempted;
+    bool are_all_claimed;
   };
 
-  GPU_SYNC_INLINE static Desk& desk() {
-    __shared__ Desk desk;
-    return desk;
+  GPU_SYNC_INLINE static SharedState& shared() {
+    __shared__ SharedState shared;
+    return shared;
   }
 
   GPU_SYNC_INLINE void enter() const {
-    Desk& ours = desk() = {};
-    ours.slot = Parking::kNoSlot;
-    ours.sm_rank = Wave(job).enter();
-    ours.listened_at = platform::nanoseconds() - kOldestOrderNs;
+    SharedState& state = shared() = {};
+    state.slot = CheckpointTable::kNoSlot;
+    state.sm_rank = Generation(job).enter();
+    state.polled_at = platform::nanoseconds() - kMaxBudgetAgeNs;
   }
 
   // Follows a return from the body: goes to the run's next item, or else puts the run down.
-  GPU_SYNC_INLINE void move_on() const {
-    Desk& ours = desk();
-    abi::Run& run = ours.run;
-    run.has_state = ours.has_yielded;
-    if (!ours.has_yielded) ++run.next, ++ours.items_done;
-    ours.has_item = run.next < run.end && !ours.has_yielded && !must_leave();
-    if (ours.has_item) return;
+  GPU_SYNC_INLINE void finish_item() const {
+    SharedState& state = shared();
+    abi::ItemRange& range = state.range;
+    range.has_state = state.has_yielded;
+    if (!state.has_yielded) ++range.next, ++state.items_done;
+    state.has_item = range.next < range.end && !state.has_yielded && !must_exit();
+    if (state.has_item) return;
 
     // The items of a run in which anything failed do not count.
     if (has_failed()) {
-      ours.is_dismissed = true;
+      state.is_preempted = true;
       return;
     }
     // Relaxed: the kernel's end publishes the items, and not this count.
-    platform::add<Order::kRelaxed>(&job.state->items_done, 0ull + ours.items_done);
-    ours.items_done = 0;
-    if (run.next < run.end) {
-      Parking(job).park(ours.slot, run);
-    } else if (ours.slot != Parking::kNoSlot) {
-      Parking(job).free(ours.slot);
+    platform::add<Order::kRelaxed>(&job.state->items_done, 0ull + state.items_done);
+    state.items_done = 0;
+    if (range.next < range.end) {
+      CheckpointTable(job).suspend(state.slot, range);
+    } else if (state.slot != CheckpointTable::kNoSlot) {
+      CheckpointTable(job).free(state.slot);
     }
-    ours.slot = Parking::kNoSlot;
+    state.slot = CheckpointTable::kNoSlot;
   }
 
   // A block with nothing to do stays until the job is done: those that still work may be the ones
   // to be dismissed. They are resident, so this wait lasts no longer than their items do.
-  GPU_SYNC_INLINE bool find_run() const {
-    Desk& ours = desk();
+  GPU_SYNC_INLINE bool find_range() const {
+    SharedState& state = shared();
     for (bool is_idle = false;; is_idle = true) {
-      if (is_idle || is_out_of_touch() ? is_dismissed() : ours.is_dismissed) break;
-      ours.slot = Parking(job).unpark(ours.run);
-      if (ours.slot != Parking::kNoSlot || draw()) return true;
+      if (is_idle || is_budget_stale() ? is_preempted() : state.is_preempted) break;
+      state.slot = CheckpointTable(job).resume(state.range);
+      if (state.slot != CheckpointTable::kNoSlot || claim_range()) return true;
       if (platform::load(&job.state->items_done) == job.items) break;
       __nanosleep(kIdleNs);
     }
     return false;
   }
 
-  GPU_SYNC_INLINE bool draw() const {
-    Desk& ours = desk();
-    if (ours.are_all_drawn) return false;
+  GPU_SYNC_INLINE bool claim_range() const {
+    SharedState& state = shared();
+    if (state.are_all_claimed) return false;
     const uint32_t now = platform::nanoseconds();
-    const uint32_t last_took = now - ours.drawn_at;
-    uint32_t length = last_took < kRunNs       ? 2 * ours.run_length
-                      : last_took < 4 * kRunNs ? ours.run_length
-                                               : 1;
+    const uint32_t last_took = now - state.claimed_at;
+    uint32_t length = last_took < kRangeNs       ? 2 * state.range_length
+                      : last_took < 4 * kRangeNs ? state.range_length
+                                                 : 1;
     // Runs are short near the end, so that the blocks finish together.
-    const bool is_ending = job.items - ours.run.end < 4ull * length * job.slots;
-    length = length == 0 || is_ending ? 1 : length < kLongestRun ? length : kLongestRun;
-    ours.run_length = length;
-    ours.drawn_at = now;
+    const bool is_ending = job.items - state.range.end < 4ull * length * job.slots;
+    length = length == 0 || is_ending ? 1 : length < kMaxRangeLength ? length : kMaxRangeLength;
+    state.range_length = length;
+    state.claimed_at = now;
 
     const uint64_t first = atomicAdd(&job.state->next_item, 0ull + length);
-    ours.are_all_drawn = first + length >= job.items;
-    ours.run = {first, ours.are_all_drawn ? job.items : first + length, false};
+    state.are_all_claimed = first + length >= job.items;
+    state.range = {first, state.are_all_claimed ? job.items : first + length, false};
     return first < job.items;
   }
 
   // Whether the block is to leave in the middle of a run, and has somewhere to put the rest.
-  GPU_SYNC_INLINE bool must_leave() const {
-    if (!is_dismissed()) return false;
-    if (desk().slot == Parking::kNoSlot) desk().slot = Parking(job).reserve();
-    return desk().slot != Parking::kNoSlot || has_failed();
+  GPU_SYNC_INLINE bool must_exit() const {
+    if (!is_preempted()) return false;
+    if (shared().slot == CheckpointTable::kNoSlot) shared().slot = CheckpointTable(job).reserve();
+    return shared().slot != CheckpointTable::kNoSlot || has_failed();
   }
 
-  GPU_SYNC_INLINE static bool is_out_of_touch() {
-    const uint32_t oldest = Wave::is_first_to_go() ? kListenNs : kOldestOrderNs;
-    return platform::nanoseconds() - desk().listened_at >= oldest;
+  GPU_SYNC_INLINE static bool is_budget_stale() {
+    const uint32_t max_age = Generation::is_first_to_exit() ? kPollNs : kMaxBudgetAgeNs;
+    return platform::nanoseconds() - shared().polled_at >= max_age;
   }
 
-  GPU_SYNC_INLINE bool is_dismissed() const {
-    Desk& ours = desk();
+  GPU_SYNC_INLINE bool is_preempted() const {
+    SharedState& state = shared();
     const uint32_t now = platform::nanoseconds();
-    if (!ours.is_dismissed && now - ours.listened_at >= kListenNs) {
-      ours.listened_at = now;
+    if (!state.is_preempted && now - state.polled_at >= kPollNs) {
+      state.polled_at = now;
       // Asked first and used last, so that all the loads are under way together.
       const bool is_stopped = is_stream_stopped();
       const bool is_abandoned = platform::load(&job.state->is_abandoned);
-      ours.is_dismissed =
-          !Wave(job).allows(ours.sm_rank) || is_abandoned || (is_stopped && has_failed());
+      state.is_preempted =
+          !Generation(job).allows(state.sm_rank) || is_abandoned || (is_stopped && has_failed());
     }
-    return ours.is_dismissed;
+    return state.is_preempted;
   }
 
   // Each wave has a stream of its own, so one that has failed tells the rest.
