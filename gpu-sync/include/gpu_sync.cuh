@@ -1,4 +1,23 @@
-// The device half of gpu-sync. Include this one header.
+// The device half of gpu-sync. Include this one header, write a `__device__` function whose
+// parameters are the types below, and name it in GPU_SYNC_KERNEL (kernel.cuh).
+//
+//   To                                         Take                    From
+//   use a buffer, with checked indices         Span                    span.cuh
+//   spin on a condition of your own            Watch                   watch.cuh
+//   synchronise or reduce across a grid        Grid                    grid.cuh
+//   synchronise several kernels                Group                   group.cuh
+//   wait for an event, or signal one           Listener, Notifier      signal.cuh
+//   pass messages                              Sender, Receiver        channel.cuh
+//   share words with the host                  Mapped                  mapped.cuh
+//   update a word that the host shares         Atomic, Counter, ...    atomic.cuh
+//   run a grid that can give up SMs            Item                    preempt.cuh
+//   answer requests in a persistent kernel     Request                 service.cuh
+//   steer a graph's conditional node           Condition               condition.cuh
+//   launch kernels from a kernel               Launcher                nested.cuh
+//   overlap with the previous kernel           Predecessor             predecessor.cuh
+//
+// Every wait can fail, and then returns false: watch.cuh says when. Nothing in gpu_sync/detail/, or
+// in the namespaces `detail`, `abi` and `platform`, is public.
 #pragma once
 
 #include "gpu_sync/atomic.cuh"

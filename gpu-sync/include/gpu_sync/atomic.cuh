@@ -1,8 +1,14 @@
 // Words that the host and running kernels update atomically. Each call is made by one thread.
 //
-// Over PCIe, a read-modify-write by one side can lose the other side's update. So each of these
-// types either has one writing side, gives each side words of its own, or takes a lock. Every call
-// crosses the bus, and calls queue up: let one thread of a grid poll.
+// Over PCIe, a read-modify-write by one side can lose the other side's update. Each type here
+// avoids that in its own way:
+//
+//   HostWord     Only the host writes it.
+//   DeviceWord   Only kernels write it.
+//   Counter      Each side adds to a word of its own, and a load sums the two.
+//   Atomic       Both sides may do anything, under a lock where the hardware needs one.
+//
+// Every call crosses the bus, and calls queue up there, so let only one thread of a grid poll.
 #pragma once
 
 #include <type_traits>
@@ -11,10 +17,11 @@
 
 namespace gpu_sync {
 
-// As in C++ and Rust, at system scope. One that does not apply to a call counts as `kSeqCst`.
+// Memory orderings, as in C++ and Rust, at system scope. One that does not apply to a call, such as
+// `kRelease` for a load, counts as `kSeqCst`.
 enum class Ordering { kRelaxed, kAcquire, kRelease, kAcqRel, kSeqCst };
 
-// What a call on an `Atomic` found in the word, unless its wait for the lock failed.
+// The old value that a call on an `Atomic` found. It converts to false if the call failed.
 template <class T>
 class [[nodiscard]] Fetched {
  public:
@@ -30,7 +37,8 @@ class [[nodiscard]] Fetched {
   bool has_value_ = false;
 };
 
-// Only kernels write it, and the host reads it. The `fetch` calls return the old value.
+// A word that only kernels write, and the host reads. `swap` and the `fetch_` calls return the old
+// value. No call waits or fails.
 template <class T>
 class DeviceWord : detail::DeviceOnly {
   static_assert(std::is_integral_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
@@ -104,7 +112,7 @@ class DeviceWord : detail::DeviceOnly {
   void* word_;
 };
 
-// Only the host writes it, and kernels read it.
+// A word that only the host writes, and kernels read.
 template <class T>
 class HostWord {
  public:
@@ -120,7 +128,8 @@ class HostWord {
   DeviceWord<T> word_;
 };
 
-// Both sides add to it and subtract from it, with no lock and no update lost. It wraps.
+// A word that the host and kernels both add to and subtract from, with no lock and no update lost.
+// It wraps. No call waits or fails.
 template <class T>
 class Counter : detail::DeviceOnly {
  public:
@@ -147,11 +156,15 @@ class Counter : detail::DeviceOnly {
   abi::CounterParts* parts_;
 };
 
-// Both sides do anything to it. Unless it `is_native`, each call but `load` takes a lock, and its
-// wait for that ends as a `Watch`'s does. A call that fails has changed nothing.
+// A word on which the host and kernels may both use every operation. Unless it `is_native`, each
+// call but `load` waits for a lock.
+//
+// A call fails if that wait stalls or the stream has stopped. It has then changed nothing, and
+// returns false or an empty `Fetched`. The kernel should return.
 template <class T>
 class Atomic : detail::Endpoint {
  public:
+  // Whether the hardware makes the two sides' updates atomic, so that no call takes a lock.
   GPU_SYNC_INLINE bool is_native() const { return !raw_.device_lock; }
 
   GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
@@ -197,8 +210,9 @@ class Atomic : detail::Endpoint {
 
   GPU_SYNC_INLINE DeviceWord<T> word() const { return DeviceWord<T>(raw_); }
 
-  // Nothing between taking the lock and giving it back can wait or fail, so a holder always
-  // finishes. src/atomic/lock.rs is the other side.
+  // Runs `update` under two locks: one among the device's threads, and then one between the device
+  // and the host, whose side is the Rust `Atomic`. Nothing that a holder of both does can wait or
+  // fail, so it always releases them.
   template <class Update>
   GPU_SYNC_INLINE Fetched<T> with_lock(Ordering ordering, Deadline deadline, Site site,
                                        Update update) const {
@@ -208,16 +222,17 @@ class Atomic : detail::Endpoint {
     if (!lock_device(version, deadline, site)) return {};
     Fetched<T> old;
     if (exclude_host(deadline, site)) old = Fetched<T>(update(Ordering::kSeqCst));
-    // The update's closing fence has released to the host. The next thread's raised flag must land
-    // after our lowered one.
+    // The fence that ends `update` has released to the host, so this store can be relaxed.
+    // Unlocking is a release so that the next thread's `wants = 1` lands after this `wants = 0`.
     platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->wants[abi::kByDevice],
                                                      uint64_t{0});
     platform::store<Order::kRelease, Scope::kSystem>(raw_.device_lock, version + 2);
     return old;
   }
 
-  // The device's threads go one at a time: the count is odd during a turn. Queueing is no stall, so
-  // each turn that passes starts the deadline again.
+  // Takes the lock among the device's threads. Its word is odd while it is held, and rises by 2
+  // with each holder. A queue that moves is no stall, so each change of holder restarts the
+  // timeout.
   GPU_SYNC_INLINE bool lock_device(uint32_t& version, Deadline deadline, Site site) const {
     using namespace detail;
     version = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.device_lock);
@@ -226,7 +241,7 @@ class Atomic : detail::Endpoint {
       const uint32_t last = version;
       spin(abi::Fault::kLock, deadline, site, [&] {
         version = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.device_lock);
-        // Relaxed: the first fence in `exclude_host` acquires the turn.
+        // Relaxed: the first fence in `exclude_host` acquires from the last holder.
         is_locked =
             version % 2 == 0 && atomicCAS_system(raw_.device_lock, version, version + 1) == version;
         return is_locked || version != last;
@@ -235,14 +250,15 @@ class Atomic : detail::Endpoint {
     return is_locked;
   }
 
-  // Peterson's lock, which needs only loads, stores and fences.
+  // Takes the lock against the host. It is Peterson's lock, which needs only loads, stores and
+  // fences.
   GPU_SYNC_INLINE bool exclude_host(Deadline deadline, Site site) const {
     abi::AtomicRecord& record = *raw_.record;
     DeviceWord<uint64_t>(record.wants[abi::kByDevice]).store(1);
     DeviceWord<uint64_t>(record.victim).store(abi::kByDevice);
-    __threadfence_system();  // Both must be visible before the host's words are read.
+    __threadfence_system();  // Both stores must be visible before the loads below.
     spin(abi::Fault::kLock, deadline, site, [&] {
-      // Both are read at once, in one trip across the bus.
+      // Both loads are issued before either is tested, so they share one trip across the bus.
       const uint64_t host_wants =
           DeviceWord<uint64_t>(record.wants[abi::kByHost]).load(Ordering::kRelaxed);
       const uint64_t victim = DeviceWord<uint64_t>(record.victim).load(Ordering::kRelaxed);

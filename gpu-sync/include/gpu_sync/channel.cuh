@@ -1,9 +1,12 @@
-// Bounded queues of messages, with any number of senders and receivers.
+// Channels: bounded queues of messages, with any number of senders and receivers, in kernels or on
+// the host.
 //
-// Each message arrives once, and one thread's or block's messages are taken in the order sent. What
-// was written before a message is visible to its receiver. A call returns false if its wait fails,
-// as a `Watch`'s does, or if the channel is closed. An end cannot be copied: pass it on by
-// reference.
+// Each message arrives once, and one thread's or block's messages are received in the order sent.
+// What was written before a message was sent is visible to its receiver.
+//
+// A send or a receive returns false if its wait stalls, if the stream has stopped, or if the
+// channel is closed. `is_closed` tells the last case from the others. A `Sender` or a `Receiver`
+// cannot be copied: pass it to other functions by reference.
 #pragma once
 
 #include "detail/ring.cuh"
@@ -13,22 +16,24 @@ namespace gpu_sync {
 template <class T>
 class Sender : detail::Ring<true> {
  public:
-  // The messages that it holds.
+  // How many messages the channel can hold.
   using Ring::capacity;
-  // Called by any one thread. No message can be sent afterwards, but those before still arrive.
+  // Closes the channel. Called by any one thread. No message can be sent afterwards, but those
+  // already sent still arrive.
   using Ring::close;
   // Whether a call returned false because the channel is closed, and not because a wait failed.
   using Ring::is_closed;
 
-  // Called by the whole block, which gets one result. Waits for a free slot, calls `fill(T&)` in
-  // every thread, and sends the slot. If the stream stops meanwhile, nothing is sent.
+  // Waits for a free slot, calls `fill(T&)` in every thread, and sends the slot as one message.
+  // Called by the whole block, which gets one result. If the stream stops meanwhile, nothing is
+  // sent.
   template <class Fill>
   [[nodiscard]] GPU_SYNC_INLINE bool send_with(Fill fill, Deadline deadline = {},
                                                Site site = Site::here()) {
     return transfer_as_block<T>(fill, deadline, site);
   }
 
-  // Called by one thread, for itself.
+  // Waits for a free slot, and sends a copy of `message`. Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_send(const T& message, Deadline deadline = {},
                                                  Site site = Site::here()) {
     return transfer_as_thread<T>([&](T& slot) { slot = message; }, deadline, site);
@@ -48,15 +53,15 @@ class Receiver : detail::Ring<false> {
   using Ring::close;
   using Ring::is_closed;
 
-  // Called by the whole block, which gets one result. Waits for a message, calls `read(const T&)`
-  // in every thread, and frees the slot.
+  // Waits for a message, calls `read(const T&)` in every thread, and frees the slot. Called by the
+  // whole block, which gets one result.
   template <class Read>
   [[nodiscard]] GPU_SYNC_INLINE bool receive_with(Read read, Deadline deadline = {},
                                                   Site site = Site::here()) {
     return transfer_as_block<const T>(read, deadline, site);
   }
 
-  // Called by one thread, for itself.
+  // Waits for a message, and copies it to `message`. Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_receive(T& message, Deadline deadline = {},
                                                     Site site = Site::here()) {
     return transfer_as_thread<const T>([&](const T& slot) { message = slot; }, deadline, site);

@@ -1,4 +1,4 @@
-// What decides whether a part of a graph runs.
+// `Condition`: lets a kernel decide whether a conditional node of its graph runs.
 #pragma once
 
 #include <type_traits>
@@ -15,7 +15,8 @@ class Condition : detail::DeviceOnly {
                 "a condition is a bool or a uint32_t");
 
  public:
-  // Called by one thread of the grid. Once the stream has stopped, it sets false, or no case.
+  // Sets the value by which the node chooses. Called by one thread of the grid. Once the stream has
+  // stopped, it sets false, or a value that matches no case, whatever `value` is.
   GPU_SYNC_INLINE void set(T value) const {
     const bool is_stopped = platform::load(&launch_->state->stopped);
     platform::set_condition(handle_, is_stopped ? kNothing : value);
@@ -26,7 +27,8 @@ class Condition : detail::DeviceOnly {
 
   static constexpr uint32_t kNothing = std::is_same_v<T, bool> ? 0 : ~uint32_t{0};
 
-  // A kernel that has failed may never call `set`, and its loop must end all the same.
+  // Clears the condition if the stream has stopped. A kernel that has failed may never call `set`,
+  // and the graph's loop must end all the same.
   GPU_SYNC_INLINE Condition(const abi::Launch& launch, uint64_t handle)
       : launch_(&launch), handle_(handle) {
     if (block_rank() == 0 && thread_rank() == 0 && detail::stop_requested(launch)) {

@@ -1,4 +1,5 @@
-// A cooperative grid: blocks that are all resident, and so may wait for each other.
+// `Grid`: barriers and all-reduces across a cooperative grid, whose blocks are all resident and so
+// may wait for each other. It takes the place of cooperative groups' `grid.sync()`.
 #pragma once
 
 #include "detail/all_reduce.cuh"
@@ -36,23 +37,24 @@ class Grid {
     is_wait_pending_ = true;
   }
 
-  // The second half: waits until every block has arrived. If it is left out, the grid's next call
-  // makes it first.
+  // The second half of `sync`: waits until every block has arrived. If the kernel leaves it out,
+  // the grid's next call waits first.
   [[nodiscard]] GPU_SYNC_INLINE bool wait(Deadline deadline = {}, Site site = Site::here()) {
     is_wait_pending_ = false;
     return barrier().wait({abi::Fault::kBarrier, deadline, site});
   }
 
-  // Replaces each thread's value with the reduction of all threads', and orders memory as `sync`
-  // does. `values` is a 32- or 64-bit integer or float, or an array of them: up to four cost one
-  // exchange. After a false result it holds nothing useful.
+  // Replaces each thread's value with the reduction of all threads' values, and orders memory as
+  // `sync` does. `values` is a 32- or 64-bit integer or float, or an array of them, which is
+  // reduced element by element. Up to four elements take one round trip. After a false result,
+  // `values` holds nothing useful.
   template <class Op = Sum, class Values>
   [[nodiscard]] GPU_SYNC_INLINE bool all_reduce(Values& values, Deadline deadline = {},
                                                 Site site = Site::here()) {
     return reduce<Op, true>(values, {abi::Fault::kAllReduce, deadline, site});
   }
 
-  // The same values, but it orders no other memory, which makes a sum faster.
+  // As `all_reduce`, but it orders no other memory, which makes a sum faster.
   template <class Op = Sum, class Values>
   [[nodiscard]] GPU_SYNC_INLINE bool all_reduce_relaxed(Values& values, Deadline deadline = {},
                                                         Site site = Site::here()) {
@@ -67,7 +69,7 @@ class Grid {
   GPU_SYNC_INLINE detail::Barrier& barrier() { return all_reduce_.barrier(); }
 
   GPU_SYNC_INLINE bool begin_round(const detail::CollectiveCall& call) {
-    // A failure here is sticky, so the round that follows reports it.
+    // If this wait fails, so does the round that follows, which returns false for both.
     if (is_wait_pending_) (void)wait(call.deadline, call.site);
     barrier().next_round();
     return barrier().can_begin(call);

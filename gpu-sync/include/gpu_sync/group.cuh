@@ -1,4 +1,5 @@
-// Kernels that are launched together: their barrier, and the count of their blocks.
+// `Group`: a barrier across different kernels that the host launches together, so that all their
+// blocks are resident at once.
 #pragma once
 
 #include "detail/endpoint.cuh"
@@ -11,9 +12,15 @@ class Group : detail::Endpoint {
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
 
-  // As `Grid::sync`, for every block of every member that takes a `Group`.
+  // Waits for every block of every member that takes a `Group`. What any of their threads wrote
+  // before it, all can read after it.
+  //
+  // Every thread of those blocks calls it, and each block gets one result. False means that the
+  // wait has stalled or the stream has stopped, and the kernel should return.
   [[nodiscard]] GPU_SYNC_INLINE bool sync(Deadline deadline = {}, Site site = Site::here()) {
     ++rounds_;
+    // This barrier puts the block's writes before thread 0's release. The one in `sync_block` puts
+    // its reads after thread 0's acquire.
     __syncthreads();
     if (thread_rank() == 0 && !failed()) {
       abi::GroupState& group = *launch().group;

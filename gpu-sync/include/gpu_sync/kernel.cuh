@@ -1,4 +1,5 @@
-// Makes a `__global__` entry, and a record of its parameters, from a `__device__` function.
+// GPU_SYNC_KERNEL makes a kernel of a `__device__` function. It defines the `__global__` entry that
+// calls the function, and a signature that the host checks against the kernel's Rust declaration.
 #pragma once
 
 #include <initializer_list>
@@ -35,7 +36,8 @@
 
 namespace gpu_sync::detail {
 
-// Parameters follow the launch header, each at its natural alignment.
+// Builds a kernel's signature. Its parameters follow the `abi::Launch`, each at its natural
+// alignment.
 template <class... Ps>
 constexpr abi::Signature describe() {
   abi::Signature signature{abi::kVersion, 0, abi::TypeClass::kOther, 0, {}};
@@ -54,6 +56,8 @@ constexpr abi::Signature describe() {
   return signature;
 }
 
+// All that follows from a kernel's parameter types, where each of `Ps` is a `Parameter<T>`: the
+// signature, the rules on which types go together, and the entry's code.
 template <class Indices, class... Ps>
 struct Layout;
 
@@ -78,6 +82,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
 
   using Kind = abi::ParameterKind;
 
+  // How many of the parameters are of a kind, and of any of several kinds.
   template <Kind kKind>
   static constexpr size_t kCountOf = (size_t{Ps::kKind == kKind} + ... + 0);
   template <Kind... kKinds>
@@ -88,8 +93,11 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   static constexpr bool kRepeats = kCount<Kind::kItem, Kind::kRequest>;
   static constexpr bool kHasEndpoint =
       kCount<Kind::kNotifier, Kind::kListener, Kind::kSender, Kind::kReceiver>;
+  // Whether the kernel itself tells the host when it starts and finishes (`Reporting::Kernel` in
+  // Rust). Otherwise the stream does (`Reporting::Stream`). The host must derive the same answer.
   static constexpr bool kHasKernelReporting =
       kHasGrid || kRepeats || kHasEndpoint || kCount<Kind::kWatch, Kind::kGroup, Kind::kAtomic>;
+  // Whether the kernel may see the host's memory change while it runs.
   static constexpr bool kSharesWithHost =
       kHasEndpoint ||
       kCount<Kind::kMapped, Kind::kHostWord, Kind::kDeviceWord, Kind::kCounter, Kind::kAtomic>;
@@ -103,7 +111,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
                 "a kernel with a Launcher ends before its children do, so it takes nothing that "
                 "waits or signals");
 
-  // The parameter of a child grid.
+  // Builds the entry's parameter on the device, for a child grid.
   template <class... Args>
   GPU_SYNC_INLINE static Parameters pack(const abi::Launch& launch, const Args&... args) {
     static_assert(
@@ -134,7 +142,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
         });
   }
 
-  // Lets the parameter run the body, if it is the one that repeats it.
+  // If `P` is an `Item` or a `Request`, runs its loop, which calls `body` many times.
   template <class P, class Body>
   GPU_SYNC_INLINE static void repeat_if_persistent([[maybe_unused]] Context& context,
                                                    [[maybe_unused]] const void* wire,
@@ -148,6 +156,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
 template <class T>
 constexpr bool kMustBeReference = std::is_same_v<T, Grid> || std::is_same_v<T, Watch>;
 
+// The `Layout` of a kernel, found from the type of its function.
 template <class Function>
 struct Entry {
   static_assert(sizeof(Function) == 0, "a kernel is a __device__ function that returns void");

@@ -1,15 +1,16 @@
-// Words in host memory that the host and running kernels share.
+// `Mapped`: an array of words in host memory, which the host and running kernels both load and
+// store.
 #pragma once
 
 #include "span.cuh"
 
 namespace gpu_sync {
 
-// Takes Rust's `Mapped<T>`. Indices are checked as a `Span`'s are.
+// The parameter for Rust's `Mapped<T>`. Any thread may make any call. Indices are checked as a
+// `Span`'s are.
 //
-// There is no read-modify-write: over PCIe it would lose the host's updates, which the types
-// of atomic.cuh do not. Each load crosses the
-// bus, and loads queue up, so let one thread poll.
+// It has no read-modify-write, which over PCIe could lose the host's updates. For that, see
+// atomic.cuh. Each load crosses the bus, and loads queue up there, so let only one thread poll.
 template <class T>
 class Mapped {
   static_assert(std::is_integral_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
@@ -18,12 +19,12 @@ class Mapped {
  public:
   GPU_SYNC_INLINE size_t size() const { return words_.size(); }
 
-  // Acquires at system scope.
+  // Reads a word, and acquires at system scope.
   GPU_SYNC_INLINE T load(detail::Index index) const {
     return platform::load<detail::Order::kAcquire, detail::Scope::kSystem>(&words_[index]);
   }
 
-  // Releases at system scope.
+  // Writes a word, and releases at system scope.
   GPU_SYNC_INLINE void store(detail::Index index, T value) const {
     platform::store<detail::Order::kRelease, detail::Scope::kSystem>(&words_[index], value);
   }

@@ -1,4 +1,4 @@
-// Kernels that launch kernels.
+// `Launcher`: dynamic parallelism, in which a kernel launches child grids and continuations.
 #pragma once
 
 #include "kernel.cuh"
@@ -6,8 +6,8 @@
 namespace gpu_sync {
 namespace detail {
 
-// The device runtime loses a parameter that is aligned to more than 16 bytes. So such a one travels
-// as plain bytes, and the child makes an aligned copy.
+// The entry of a child grid. CUDA's device runtime loses a parameter that is aligned to more than
+// 16 bytes. So such a parameter travels as plain bytes, and the child makes an aligned copy.
 template <auto kFunction>
 struct Child {
   using Body = Entry<decltype(kFunction)>;
@@ -43,21 +43,22 @@ struct ChildGrid {
 };
 
 // Launches `__device__` functions as grids. They take values, spans and a `Launcher`, and need no
-// GPU_SYNC_KERNEL. The image is built with `device_link(true)`.
+// GPU_SYNC_KERNEL. Build the image with `device_link(true)`.
 //
-// Each call is made by one thread. The new grid sees what that thread could see. A launch that
-// fails stops the stream, with a report, and after a stop or a cancel nothing more is launched. A
-// call returns whether it has launched, which the caller need not look at.
+// Each call is made by one thread, and the new grid sees what that thread could see. A call returns
+// false if it has launched nothing: either the launch failed, which stops the stream, or the stream
+// had already stopped. The host gets an error either way, so the caller may ignore the result.
 class Launcher : detail::DeviceOnly {
  public:
-  // The child may start at once. The caller's launch lasts until the child's has ended.
+  // Launches a child, which may start at once. The caller's launch is not complete until the child
+  // has ended.
   template <auto kFunction, class... Args>
   GPU_SYNC_INLINE bool launch(const ChildGrid& grid, const Args&... args) const {
     return start<kFunction>(grid, false, args...);
   }
 
-  // The continuation starts once the caller's whole grid has ended, with all its children and
-  // theirs, and sees what they wrote. A grid's continuations run one after another.
+  // Launches a continuation (a tail launch). It starts once the caller's whole grid has ended, with
+  // all its descendants, and sees what they wrote. A grid's continuations run one after another.
   template <auto kFunction, class... Args>
   GPU_SYNC_INLINE bool then(const ChildGrid& grid, const Args&... args) const {
     return start<kFunction>(grid, true, args...);

@@ -1,4 +1,5 @@
-// Programmatic dependent launch: a kernel starts while the one before it is finishing.
+// `Predecessor`: programmatic dependent launch, in which a kernel starts while the one before it is
+// finishing.
 #pragma once
 
 #include "detail/common.cuh"
@@ -10,8 +11,8 @@ namespace gpu_sync {
 // overlap kernels, it is ordered as usual.
 class Predecessor {
  public:
-  // Called by each thread before it touches any buffer that earlier work uses. Returns when that
-  // work has ended and its writes are visible.
+  // Returns when the stream's earlier work has ended and its writes are visible. Each thread calls
+  // it before it touches any buffer that the earlier work uses.
   GPU_SYNC_INLINE void wait() const { platform::wait_for_predecessor(); }
 
  private:

@@ -1,4 +1,6 @@
-// Preemptible grids: resident blocks draw the items of a logical grid, and leave when told to.
+// `Item`: a preemptible grid, which gives up SMs while it runs. A few resident blocks work through
+// the blocks of a larger, logical grid, which are called items. They exit when the host tells them
+// to, and others take over their work.
 #pragma once
 
 #include <type_traits>
@@ -7,22 +9,23 @@
 
 namespace gpu_sync {
 
-// A place in a logical grid, or its size.
+// A position in a logical grid, or the grid's size.
 struct Coordinates {
   uint64_t x, y, z;
 };
 
-// One block of a logical grid. A kernel that takes it is called by a whole block for each item, and
-// every item is completed exactly once. `blockIdx`, `gridDim` and `grid_stride` mean nothing in it.
+// One block of a logical grid. The library calls a kernel that takes it in a whole block for each
+// item, and every item is completed exactly once. Use `index` and `extents`: `blockIdx`, `gridDim`
+// and `grid_stride` describe the resident blocks, not the items.
 //
-// A thread that returns early does not exit. So its block must make no later barrier, wait or
-// yield, and its warp no later shuffle or vote that names it.
+// A thread that returns early does not exit, but waits for the next item. So after that, its block
+// must make no barrier, wait or yield in this call, and its warp no shuffle or vote that names it.
 //
-// `State` is what each thread keeps at a yield point. Shared memory is not kept.
+// `State` is what each thread saves at a yield point. Shared memory is not saved.
 template <class State = void>
 class Item {
  public:
-  // Its number, with x varying fastest, and the number of items.
+  // The item's number, with x varying fastest, and the number of items.
   GPU_SYNC_INLINE uint64_t rank() const { return detail::Worker::item(); }
   GPU_SYNC_INLINE uint64_t count() const { return worker_.job.items; }
 
@@ -44,8 +47,9 @@ class Item {
     return detail::Worker::is_resumed();
   }
 
-  // Called by the whole block, which gets one result. If that is true, `state` has been saved and
-  // the kernel must return at once. Some block then calls it for this item again.
+  // A yield point, at which a long item can be preempted. Called by the whole block, which gets one
+  // result. False means carry on. True means that the kernel must return at once: `state` has been
+  // saved, and some block will call the kernel for this item again, unless the job has failed.
   template <class S = State>
   [[nodiscard]] GPU_SYNC_INLINE bool yield(const std::enable_if_t<true, S>& state,
                                            Site site = Site::here()) const {

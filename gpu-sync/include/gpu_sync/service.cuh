@@ -1,15 +1,17 @@
-// A kernel that stays on the device and answers the host's requests.
+// `Request`: a service, which is a persistent kernel that answers the host's requests with no
+// launch for each.
 #pragma once
 
 #include "detail/server.cuh"
 
 namespace gpu_sync {
 
-// One request to a service. A kernel that takes it is called by every thread of its grid for each
-// request, one request at a time. What a call writes, all threads of later calls can read.
+// One request to a service. Write the kernel as the handler of one request: the library calls it in
+// every thread of the grid for each request, one request at a time. What a call writes, all threads
+// of later calls can read.
 //
-// A thread that returns early does not exit. So its block must make no later barrier or wait, and
-// its warp no later shuffle or vote that names it.
+// A thread that returns early does not exit, but waits for the next request. So after that, its
+// block must make no barrier or wait in this call, and its warp no shuffle or vote that names it.
 template <class In, class Out>
 class Request {
   static_assert(sizeof(In) <= abi::kMaxMessageBytes && sizeof(Out) <= abi::kMaxMessageBytes,
@@ -18,9 +20,11 @@ class Request {
   static_assert(alignof(Out) <= 256, "an answer is aligned to at most 256 bytes");
 
  public:
+  // What the host sent. Any thread may read it.
   GPU_SYNC_INLINE const In& message() const { return server_.message(); }
 
-  // One object for the whole grid. It starts zeroed, and is sent once every thread has returned.
+  // The answer, which is one object for the whole grid. It starts zeroed, and is sent once every
+  // thread has returned.
   GPU_SYNC_INLINE Out& answer() const { return server_.answer(); }
 
  private:

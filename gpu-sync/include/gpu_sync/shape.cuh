@@ -1,4 +1,5 @@
-// Where a thread is in a launch of any shape, and what the launch gave its block.
+// A thread's position in a launch of any shape, and its block's dynamic shared memory. Any thread
+// may call these, and they need no kernel parameter.
 #pragma once
 
 #include "detail/platform.cuh"
@@ -31,11 +32,13 @@ GPU_SYNC_INLINE T* dynamic_shared() {
   return reinterpret_cast<T*>(platform::dynamic_shared());
 }
 
-// Its size: at least what the plan asked for, and more when the plan pads it.
+// The size of the block's dynamic shared memory: at least what the plan asked for, and more when
+// the plan pads it.
 GPU_SYNC_INLINE uint32_t dynamic_shared_bytes() { return platform::dynamic_shared_bytes(); }
 
 namespace detail {
 
+// The range that `grid_stride` returns.
 struct StrideRange {
   struct Iterator {
     GPU_SYNC_INLINE size_t operator*() const { return index; }
@@ -54,7 +57,8 @@ struct StrideRange {
   size_t count;
 };
 
-// A cooperative grid is small, so 32-bit arithmetic will do.
+// `block_count` and `block_rank` for a grid whose blocks are all resident. Such a grid is small, so
+// 32-bit arithmetic is enough.
 GPU_SYNC_INLINE uint32_t grid_blocks() { return gridDim.x * gridDim.y * gridDim.z; }
 GPU_SYNC_INLINE uint32_t grid_block() {
   return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
@@ -73,7 +77,7 @@ GPU_SYNC_INLINE uint32_t lane_mask() { return kAllLanes >> (kWarpSize - lane_cou
 
 }  // namespace detail
 
-// This thread's share of the indices below `count`: `for (size_t i : grid_stride(n))`.
+// This thread's indices below `count`, for a grid-stride loop: `for (size_t i : grid_stride(n))`.
 GPU_SYNC_INLINE detail::StrideRange grid_stride(size_t count) { return {count}; }
 
 }  // namespace gpu_sync

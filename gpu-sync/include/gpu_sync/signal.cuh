@@ -1,4 +1,6 @@
-// Arrays of counters that only rise. A flag is a counter that is awaited at 1.
+// Signals: arrays of counters that only rise, like timeline semaphores. A `Notifier` adds to one,
+// and a `Listener` waits until it has reached a count. The two may be in different kernels, and the
+// host may be either. For a flag, add 1 and wait for 1.
 #pragma once
 
 #include "detail/endpoint.cuh"
@@ -6,17 +8,18 @@
 namespace gpu_sync {
 namespace detail {
 
-// The usual case, which one branch tells from all the others.
+// Whether the index is in bounds and the signal is in device memory. That is the usual case, and
+// this tests for it with one branch.
 GPU_SYNC_INLINE bool is_on_device(const abi::RawSignals& signals, Index index) {
   return index.value < (signals.host ? 0 : signals.size);
 }
 
 }  // namespace detail
 
-// The end that raises signals. What was written before a call is visible to whoever waits for it.
+// Adds to signals. What was written before a call is visible to whoever waits for that call.
 //
-// It raises nothing once its stream has stopped: after a stall, a bad index, or a cancel that a
-// wait has noticed.
+// It adds nothing once its stream has stopped: after a stall, a bad index, or a cancel that a wait
+// has noticed. So no listener takes a failed kernel's output for a result.
 class Notifier : detail::Endpoint {
  public:
   GPU_SYNC_INLINE size_t size() const { return raw_.size; }
@@ -26,17 +29,18 @@ class Notifier : detail::Endpoint {
     if (sync_block(index.site) && thread_rank() == 0) thread_notify(index, count);
   }
 
-  // Called by one thread. It publishes that thread's writes.
+  // Called by one thread. It adds `count`, and publishes that thread's writes.
   GPU_SYNC_INLINE void thread_notify(detail::Index index, uint64_t count = 1) const {
     if (__builtin_expect(detail::is_on_device(raw_, index), true)) {
-      // Adding nothing is quicker than a branch.
+      // After a stop, adding 0 is quicker than a branch.
       const unsigned long long addend = release(false) ? count : 0;
-      // Zero, but were the address known to be the same in every lane, the compiler would merge
-      // their adds, at 30 ns a round trip.
+      // Always 0. If the compiler knew that every lane has the same address, it would merge their
+      // adds, which costs 30 ns a round trip.
       const uint32_t offset = threadIdx.x >= blockDim.x;
       platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count + offset, addend);
     } else if (check_signal(index, size()) && release(true)) {
-      // The host adds to a word of its own, since over PCIe the two would lose updates.
+      // The host and the device each add to a word of their own, since over PCIe they could lose
+      // each other's updates.
       atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
     }
   }
@@ -49,7 +53,10 @@ class Notifier : detail::Endpoint {
   abi::RawSignals raw_;
 };
 
-// The end that waits until a signal is at least `count`. Its waits end as a `Watch`'s do.
+// Waits until a signal is at least `count`, and acquires what its notifiers wrote.
+//
+// A wait returns false if it stalls, if the stream has stopped, or if the index is out of bounds.
+// The kernel should then return.
 class Listener : detail::Endpoint {
  public:
   GPU_SYNC_INLINE size_t size() const { return raw_.size; }
@@ -96,7 +103,8 @@ class Listener : detail::Endpoint {
 
   GPU_SYNC_INLINE Listener(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
 
-  // For a signal in host memory, the cell mirrors the most that any thread has seen there.
+  // Reads the signal's count. For a signal in host memory, the cell caches the highest count that
+  // any thread has read there.
   GPU_SYNC_INLINE uint64_t poll(size_t index, uint64_t wanted) const {
     using namespace detail;
     abi::SignalCell& cell = raw_.cells[index];
@@ -109,7 +117,7 @@ class Listener : detail::Endpoint {
       const uint64_t now = platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_device) +
                            platform::load<Order::kRelaxed, Scope::kSystem>(&words.by_host);
       if (now <= seen) return;
-      // It acquires from the notifier, and releases to those that read the mirror.
+      // Acquires from the notifier, and releases to the threads that read the cached count.
       __threadfence_system();
       atomicMax_system(&cell.count, 0ull + now);
       seen = now;

@@ -5,8 +5,8 @@
 
 namespace gpu_sync {
 
-// A place in the source. A helper that waits can take `Site site = Site::here()` and pass it on,
-// so that reports name its caller.
+// A file and a line. A helper function that waits can take `Site site = Site::here()` and pass it
+// on, so that a report names the helper's caller.
 struct Site {
   GPU_SYNC_INLINE static constexpr Site here(const char* file = __builtin_FILE(),
                                              uint32_t line = __builtin_LINE()) {

@@ -1,4 +1,4 @@
-// A buffer as a kernel sees it.
+// `Span`: a buffer as a kernel sees it, with checked indices.
 #pragma once
 
 #include <type_traits>
@@ -8,16 +8,16 @@
 namespace gpu_sync {
 namespace detail {
 
-// Where an access that is out of bounds lands.
+// An access that is out of bounds reads or writes this instead.
 template <size_t kSize, size_t kAlignment>
 static __device__ Bytes<kSize, kAlignment> out_of_bounds_sink;
 
 }  // namespace detail
 
-// `Span<const T>` takes Rust's `&[T]`, and `Span<T>` its `&mut [T]`.
+// `Span<const T>` is the parameter for Rust's `&[T]`, and `Span<T>` for its `&mut [T]`.
 //
-// An index out of bounds touches none of the program's memory: it fails the launch, with a report,
-// as a stall does. `unchecked` and `data` opt out.
+// An index that is out of bounds touches none of the program's memory. It stops the stream, as a
+// stalled wait does, and the host gets a report with the source line.
 template <class T>
 class Span : detail::DeviceOnly {
  public:
@@ -36,17 +36,20 @@ class Span : detail::DeviceOnly {
     return *platform::assume_global(element);
   }
 
-  // `count` elements from `offset`. Out of bounds, it reports the last index and is empty.
+  // The `count` elements that start at `offset`. If they are out of bounds, it reports the last
+  // index and returns an empty span.
   GPU_SYNC_INLINE Span subspan(size_t offset, size_t count, Site site = Site::here()) const {
     if (offset > size_ || count > size_ - offset) {
       const size_t last = offset + (count ? count - 1 : 0);
       reporter_->fault(abi::Fault::kOutOfBounds, site, last < offset ? SIZE_MAX : last, size_);
       offset = count = 0;
     }
-    // With a second return, the compiler moves the reporter to local memory.
+    // A second `return`, in the branch above, would make the compiler keep the reporter in local
+    // memory.
     return {data_ + offset, count, *reporter_};
   }
 
+  // Accesses through these four are not checked.
   GPU_SYNC_INLINE T& unchecked(size_t index) const { return data()[index]; }
   GPU_SYNC_INLINE T* data() const { return platform::assume_global(data_); }
   GPU_SYNC_INLINE T* begin() const { return data(); }

@@ -1,11 +1,15 @@
-// Waits that end: at their condition, at a deadline, or when the stream is stopped.
+// `Watch`: spin waits that cannot hang. The other primitives wait in the same way.
+//
+// A wait that passes its deadline has *stalled*. A stall, a bad index or a cancel by the host
+// *stops the stream*: every wait on that stream then fails soon, and the host gets an error. A wait
+// that has failed returns false, and the kernel should then return.
 #pragma once
 
 #include "detail/report.cuh"
 
 namespace gpu_sync {
 
-// How long one wait may last. `Deadline{}` is the plan's.
+// How long one wait may last. `Deadline{}` means the deadline of the kernel's plan.
 class Deadline {
  public:
   constexpr Deadline() = default;
@@ -26,6 +30,7 @@ class Deadline {
 
   GPU_SYNC_INLINE explicit constexpr Deadline(uint64_t ns) : ns_(ns) {}
 
+  // The timeout in nanoseconds, scaled by GPU_SYNC_DEADLINE.
   GPU_SYNC_INLINE uint64_t resolve(const abi::Launch& launch) const {
     if (ns_ == kPlan) return launch.deadline_ns;
     if (ns_ == abi::kNoDeadline || launch.deadline_scale == 1) return ns_;
@@ -43,11 +48,12 @@ class Endpoint;
 struct Context;
 }  // namespace detail
 
-// Bounds a kernel's own spins. Take it as a `Watch&` parameter.
+// Gives a kernel's own spin loops a deadline. Take it as a `Watch&` parameter.
 //
-// A wait returns false at its deadline, or soon after the host has cancelled or anything on the
-// stream has failed. The kernel should then return. A predicate brings its own memory
-// ordering, and must not synchronise with other threads.
+// Each wait calls a predicate until that returns true. The wait returns false at its deadline, or
+// soon after the host has cancelled or anything on the stream has failed. It adds no acquire, so
+// the predicate must bring its own memory ordering. The predicate must not synchronise with other
+// threads.
 class Watch {
  public:
   Watch(const Watch&) = delete;
@@ -78,7 +84,8 @@ class Watch {
     return !failed_;
   }
 
-  // Called by the whole block, which gets one result. For long stretches with no wait in them.
+  // Whether the stream has stopped, so that the kernel should return. Called by the whole block,
+  // which gets one result. Use it in long stretches of work that have no wait in them.
   [[nodiscard]] GPU_SYNC_INLINE bool is_stopped(Site site = Site::here()) {
     if (thread_rank() == 0 && !failed_) failed_ = detail::stop_requested(reporter_.launch);
     return !sync_block(site);
@@ -91,32 +98,37 @@ class Watch {
 
   // Polls made before the clock is first read.
   static constexpr uint32_t kFastPolls = 16;
-  // Waits that always succeed quickly read the clock once in this many, and look for a stop when it
-  // has entered a new period of about a millisecond.
+  // A kernel whose waits all succeed at once must still notice a stop. So one wait in
+  // kWaitsPerClock reads the clock, and checks for a stop if a new period, of about a millisecond,
+  // has begun.
   static constexpr uint32_t kWaitsPerClock = 8;
   static constexpr uint32_t kPeriodNs = 1 << 20;
-  // One gap between polls is charged at most this fraction of the deadline: a long gap means that
-  // we were descheduled, and so was whoever we wait for.
+  // One gap between polls counts for at most 1/kMinChecks of the timeout. A long gap means that
+  // this thread was descheduled, and so was the thread that it waits for.
   static constexpr uint32_t kMinChecks = 8;
 
   GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
 
-  // A block barrier that spreads any thread's failure to all. It also fails if a thread has
-  // returned, since that one may have been the poller, or owed a value.
+  // A block barrier that returns false in every thread if any has failed. It also fails if a thread
+  // has returned from the kernel, since that thread may have been the one to poll, or to supply a
+  // value.
   GPU_SYNC_INLINE bool sync_block(Site site) {
     const uint32_t present = count_votes(!failed_);
     if (is_unanimous(present)) return true;
     return fail_vote(site, present);
   }
 
+  // Called when only `present` threads of the block have voted that they are there and have not
+  // failed.
   GPU_SYNC_INLINE bool fail_vote(Site site, uint32_t present) {
-    // A thread that failed has stopped the stream, and then this reports nothing.
+    // If the missing threads had failed, they have already stopped the stream, and this reports
+    // nothing.
     if (!failed_) reporter_.fault(abi::Fault::kPartialBlock, site, present, thread_count());
     failed_ = true;
     return false;
   }
 
-  // A block barrier that gives true if every thread is there, has not failed and `is_done`.
+  // A block barrier that returns true if every thread is there, has not failed, and passes true.
   GPU_SYNC_INLINE bool all_done(bool is_done) {
     return is_unanimous(count_votes(is_done && !failed_));
   }
@@ -127,7 +139,7 @@ class Watch {
 
   GPU_SYNC_INLINE bool is_unanimous(uint32_t votes) {
     if (__builtin_expect(votes != thread_count(), false)) return false;
-    failed_ = false;  // It was already, which the compiler cannot know.
+    failed_ = false;  // It is false already. Saying so lets the compiler drop later tests.
     return true;
   }
 
@@ -139,7 +151,8 @@ class Watch {
     return fail_vote(site, thread_count() - detail::lane_count() + __popc(present));
   }
 
-  // Whether this wait must look for a stop even if it need not wait.
+  // Counts a wait, and returns whether it must check for a stop even if its condition already
+  // holds.
   GPU_SYNC_INLINE bool count_wait() {
     if (__builtin_expect(++period_and_waits_ % kWaitsPerClock != 0, true)) return false;
     const uint32_t last_period = period_and_waits_ - kWaitsPerClock;
@@ -147,8 +160,9 @@ class Watch {
     return last_period != 0 && last_period != period_and_waits_;
   }
 
-  // The one spin loop. It calls `on_long_wait` now and then, and reports as `fault` in `round`.
-  // It returns whether it has started the report.
+  // The library's spin loop, for one thread. It polls `ready`, and sets `failed_` if the wait
+  // fails. During a long wait it calls `on_long_wait` now and then. A stall is reported as `fault`
+  // in the grid's `round`. It returns whether this thread has claimed the stream's report.
   template <class Ready, class OnLongWait>
   GPU_SYNC_INLINE bool spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
                             uint32_t round, OnLongWait on_long_wait) {
@@ -158,7 +172,7 @@ class Watch {
     return spin_slow(ready, check_is_due, deadline, site, fault, round, on_long_wait);
   }
 
-  // Its first part, which reads no clock.
+  // The fast path of `spin`: a few polls, with no look at the clock. Returns whether `ready` held.
   template <class Ready>
   GPU_SYNC_INLINE static bool spin_fast(Ready& ready) {
 #pragma unroll 1
@@ -169,7 +183,8 @@ class Watch {
     return false;
   }
 
-  // Its second part, for a thread that has not failed.
+  // The slow path of `spin`, which keeps time and checks for a stop. The thread must not have
+  // failed.
   template <class Ready, class OnLongWait>
   GPU_SYNC_INLINE bool spin_slow(Ready& ready, bool check_is_due, Deadline deadline, Site site,
                                  abi::Fault fault, uint32_t round, OnLongWait on_long_wait) {
@@ -184,7 +199,8 @@ class Watch {
         on_long_wait();
         checked_at += gap;
         const uint64_t max_gap = timeout_ns / kMinChecks + 1;
-        // A process that has been stopped can release nobody.
+        // Time does not count while the host process is paused, as by a debugger: the wait may be
+        // for the host.
         if (!platform::load(&reporter_.launch.state->is_host_paused))
           waited += gap < max_gap ? gap : max_gap;
       }
@@ -197,9 +213,11 @@ class Watch {
 
   detail::Reporter& reporter_;
   bool failed_ = false;
-  // A thread that returns from a body that is repeated does not exit, but stays at a block barrier.
+  // Whether a `PersistentLoop` calls the kernel's body. A thread that returns from the body then
+  // does not exit, but votes at another block barrier, which `__syncthreads_count` does not allow.
   bool is_repeating_ = false;
-  uint32_t period_and_waits_ = 0;  // The period of the last clock read, plus the waits since.
+  // The start of the period in which the clock was last read, plus the number of waits since.
+  uint32_t period_and_waits_ = 0;
 };
 
 }  // namespace gpu_sync

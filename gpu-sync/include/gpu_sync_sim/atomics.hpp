@@ -1,4 +1,5 @@
-// Atomics, fences and cache-hinted accesses. The atomics are real ones: the host runs meanwhile.
+// CUDA's atomics, fences and cache-hinted accesses, for the simulator. The atomics are the CPU's
+// own, because the program's host threads run at the same time as its kernels.
 #pragma once
 
 #include "machine.hpp"

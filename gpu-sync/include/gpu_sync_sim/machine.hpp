@@ -7,13 +7,14 @@
 
 namespace gpu_sync::sim {
 
-// Raised with every change to this file. The simulator refuses an image of another version.
+// Raise it when a layout here, or its meaning, changes. The simulator refuses an image of another
+// version.
 constexpr uint32_t kVersion = 3;
 
 // Why a thread hands control to the simulator.
 enum class Request : uint32_t {
-  kPoll,     // It waits for memory or the clock to change.
-  kPreempt,  // Its block has used up its steps.
+  kPoll,     // The thread waits for memory or the clock to change.
+  kPreempt,  // The thread's block has used up its time slice, `steps_left`.
   kBarrier,  // Replies with the number of threads whose value is not zero.
   kReleaseDependents,
   kSetCondition,  // The value is the handle, and the mask is what it is set to.
@@ -21,7 +22,7 @@ enum class Request : uint32_t {
   kTrap,
   kAssert,  // The value is the address of a message.
   kStackOverflow,
-  // The rest wait for the lanes of a mask.
+  // The rest are warp collectives, which wait for every lane of the mask.
   kSyncWarp,
   kShuffle,
   kBallot,
@@ -57,7 +58,7 @@ struct Machine {
   BlockRegisters block;
 };
 
-// Each entry has one, named by `gpu_sync_sim_record_` and the entry's name.
+// Describes a kernel's entry. Its symbol is `gpu_sync_sim_record_` and the entry's name.
 struct KernelRecord {
   uint32_t parameter_bytes;
   uint32_t max_threads;
@@ -70,7 +71,7 @@ struct ParameterRecord {
   uint32_t size;
 };
 
-// Each foreign kernel has one, whose name starts with `gpu_sync_sim_foreign_`.
+// Describes a plain `__global__` kernel. Its symbol starts with `gpu_sync_sim_foreign_`.
 template <class FunctionPointer>
 struct ForeignRecord {
   FunctionPointer kernel;
@@ -90,7 +91,8 @@ struct ChildLaunch {
   uint32_t is_tail;
 };
 
-// The simulator knows these by name, to tell what a child needs from what its parent does.
+// The entry of a child grid. The simulator finds its instances by their mangled names, so that it
+// can tell the resources that a child uses from those that its parent does.
 template <class Body, class Parameters>
 void child_entry(const void* parameters) {
   Body::run(*static_cast<const Parameters*>(parameters));

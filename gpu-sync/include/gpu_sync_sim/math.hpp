@@ -23,7 +23,7 @@ Integer saturate(double whole) {
 
 }  // namespace gpu_sync::sim
 
-// A NaN loses to a number.
+// If one argument is NaN, these return the other.
 template <class A, class B, class T = gpu_sync::sim::Promoted<A, B>>
 T min(A a, B b) {
   return a != a || T(b) < T(a) ? T(b) : T(a);

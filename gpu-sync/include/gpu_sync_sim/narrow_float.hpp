@@ -5,7 +5,8 @@
 
 namespace gpu_sync::sim {
 
-// `Self` derives from it, so as to have the toolkit's name in a kernel's symbol.
+// `Self` is `__half` or `__nv_bfloat16`. They derive from this, and are not aliases of it, so that
+// a kernel's mangled name is the same as with the toolkit's types.
 template <class Self, int kExponentBits>
 class NarrowFloat {
  public:

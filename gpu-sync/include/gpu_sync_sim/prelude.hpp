@@ -17,7 +17,7 @@
 #define __device__
 #define __global__
 #define __constant__ \
-  __attribute__((used))  // Or a static one, which no code writes, is folded away.
+  __attribute__((used))  // `used`, or the compiler folds away a static one that no code writes.
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
@@ -28,5 +28,6 @@
 #define __builtin_assume(condition) ((void)0)
 #endif
 
-// That gathers a module's shared variables in one segment, of which each block gets a copy.
+// `thread_local` gathers a module's shared variables in one segment, and the simulator gives each
+// block a copy of it.
 #define __shared__ thread_local

@@ -1,4 +1,5 @@
-// Linked into every host object. Unlike the kernels, it is compiled without step counting.
+// The simulator's runtime, which is linked into every image that is built for the host. Unlike the
+// kernels, it is compiled without the instrumentation that counts steps.
 #include <cstdio>
 #include <cstring>
 
@@ -44,7 +45,8 @@ extern "C" {
 [[gnu::visibility("default")]] Machine* gpu_sync_sim_machine() { return &machine; }
 [[gnu::visibility("default")]] thread_local char gpu_sync_sim_shared_anchor;
 
-// The compiler calls this in every basic block of a kernel, so no loop can keep the device.
+// `-fsanitize-coverage=trace-pc` calls this in every basic block of a kernel, so the simulator can
+// preempt any loop.
 void __sanitizer_cov_trace_pc() {
   char on_stack;
   if (reinterpret_cast<uintptr_t>(&on_stack) < machine.stack_limit) {

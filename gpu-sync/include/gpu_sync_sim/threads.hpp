@@ -1,4 +1,4 @@
-// A thread's place in the launch, block barriers, clocks and traps.
+// CUDA's built-in variables, block barriers, cluster queries, clocks and traps, for the simulator.
 #pragma once
 
 #include <time.h>
@@ -23,7 +23,7 @@ inline int count_at_barrier(bool counted) {
   return static_cast<int>(request(Request::kBarrier, counted));
 }
 
-// Time passes only between turns, so a reader gives up its turn.
+// The clock advances only while the simulator has control, so a thread that reads it yields first.
 inline uint64_t read_clock() {
   poll();
   return machine.block.nanoseconds;

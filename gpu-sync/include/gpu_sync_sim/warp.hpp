@@ -32,7 +32,7 @@ inline unsigned across_lanes(Request what, unsigned mask, uint64_t value) {
   return static_cast<unsigned>(request(what, value, mask));
 }
 
-// Every comparison is an unsigned maximum once the right bits are flipped.
+// A signed or unsigned minimum or maximum is an unsigned maximum once the right bits are flipped.
 inline unsigned reduce_flipped(unsigned mask, unsigned value, unsigned flip) {
   return across_lanes(Request::kReduceMax, mask, value ^ flip) ^ flip;
 }
@@ -43,7 +43,7 @@ inline void __syncwarp(unsigned mask = ~0u) {
   gpu_sync::sim::across_lanes(gpu_sync::sim::Request::kSyncWarp, mask, 0);
 }
 
-// Lanes never run in step here, which CUDA allows.
+// The simulator never runs lanes in lockstep, which CUDA allows.
 inline unsigned __activemask() { return 1u << gpu_sync::sim::lane(); }
 
 template <class T>

@@ -1,4 +1,11 @@
-// Layouts shared with the host. src/abi.rs mirrors them and pins the same sizes and offsets.
+// The layouts and constants that kernels share with the host.
+//
+// `./dev bindings` generates the Rust side, src/base/abi/generated.rs, from this file. It
+// translates unsigned constants, scoped enums and structs.
+//
+// A `...State` is in device memory, where polling is cheap. A `...Record` that both sides change is
+// in mapped host memory, so the host needs no driver call to use it. A `Raw...` is what the host
+// sends for one kernel parameter.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +13,11 @@
 
 namespace gpu_sync::abi {
 
-// Raised with every change to this file. Loading refuses an image of another version.
+// Raise it when a released layout or its meaning changes. Loading refuses an image of another
+// version.
 constexpr uint32_t kVersion = 2;
 
-// What a kernel's parameters are, as loading reads it from the image.
+// ---- Signatures: what a kernel's parameters are, as loading reads it from the image ----
 
 enum class ParameterKind : uint32_t {
   kValue = 1,
@@ -38,9 +46,9 @@ enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat, kBrainFloa
 
 struct ParameterRecord {
   ParameterKind kind;
-  TypeClass type_class;  // Of the value, or of an element.
+  TypeClass type_class;  // Of the value, or of one element.
   uint32_t type_size;
-  uint32_t offset;  // In the entry's one parameter.
+  uint32_t offset;  // Within the entry's single parameter, which starts with a `Launch`.
 };
 
 constexpr size_t kMaxParameters = 64;
@@ -49,7 +57,8 @@ constexpr size_t kMaxParameterBytes = 4096;
 struct Signature {
   uint32_t version;
   uint32_t parameter_count;
-  TypeClass answer_class;  // Of a service. Its `Request` has the type of the message.
+  // The type of a service's answer. The type of its message is in the `Request`'s record.
+  TypeClass answer_class;
   uint32_t answer_size;
   ParameterRecord parameters[kMaxParameters];
 };
@@ -59,22 +68,24 @@ struct RawSpan {
   uint64_t size;
 };
 
-// How a stream's launches fail.
+// ---- Streams: progress, cancellation, and the report of the first fault ----
 
 enum class Fault : uint32_t {
   kWait = 1,
   kBarrier,
   kAllReduce,
   kOutOfBounds,
-  kPartialBlock,
+  kPartialBlock,  // Some threads of a block or warp missed a call that they must all make.
   kSignal,
   kSend,
   kReceive,
   kGroupBarrier,
   kLock,
-  kLaunch,
+  kLaunch,  // The launch of a child grid failed.
   kNoSuchSignal,
 };
+
+// Why a block did not arrive at a grid's barrier or all-reduce.
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
 struct AbsentBlock {
@@ -83,13 +94,14 @@ struct AbsentBlock {
   uint32_t line;  // Where it waits instead.
 };
 
-// What a wait on a signal, a channel or a group's barrier was short of.
+// How far a stalled wait on a signal, a channel or a group's barrier had got.
 struct WaitProgress {
-  uint64_t index;  // The signal's, the barrier's round, or the channel's capacity.
+  uint64_t index;  // The signal's index, the barrier's round, or the channel's capacity.
   uint64_t expected;
   uint64_t seen;
 };
 
+// A member of a group, some of whose blocks had not started when the stream stopped.
 struct LateMember {
   uint32_t kernel;
   uint32_t index;
@@ -101,19 +113,23 @@ constexpr uint32_t kMaxLateMembers = 4;
 constexpr uint32_t kMaxAbsentBlocks = 8;
 constexpr uint32_t kMaxFileName = 96;
 
-enum ReportStage : uint64_t { kUnreported, kClaimed, kComplete };
+// The values of `StatusRecord::report_stage`, which is 0 while there is no report. The faulting
+// thread claims the report at once, and completes it as it leaves the kernel.
+constexpr uint64_t kReportClaimed = 1;
+constexpr uint64_t kReportComplete = 2;
 
 struct Report {
-  // Valid from kClaimed.
+  // These are valid from kReportClaimed.
   uint64_t sequence;
   uint32_t kernel;
   Fault fault;
   uint64_t file_address;
-  uint64_t value;  // The deadline in nanoseconds, the bad index, the threads that came, or
-                   // a launch's error.
+  // The timeout in nanoseconds, the bad index, the threads that made the call, or a `cudaError`.
+  uint64_t value;
   uint64_t bound;  // The grid's round, the span's length, or the block's threads.
   uint32_t line;
-  // Valid from kComplete.
+
+  // These are valid from kReportComplete.
   uint32_t thread;
   uint64_t block;
   uint32_t blocks;
@@ -123,65 +139,85 @@ struct Report {
   WaitProgress progress;
   uint64_t late_count;
   LateMember late[kMaxLateMembers];
-  // Rises until the launch has ended.
+
+  // The child grids that were not launched. It rises until the launch has ended.
   unsigned long long lost_launches;
-  // Valid from kClaimed: the stream's `replayed_blocks` plus one, if the launch adds to that.
+  // Valid from kReportClaimed: for a kCountedReplay, the stream's `replayed_blocks` plus one.
   uint64_t replayed_blocks;
-  // Valid from kComplete: the launch's `blocks_started` at a stall, its blocks, and how many fit.
+
+  // Valid from kReportComplete: how many blocks had started at a stall, how many the grid has, and
+  // how many fit at once.
   uint64_t blocks_started;
   uint64_t grid_blocks;
   uint64_t capacity;
 };
 
-// In host memory, so that the host needs no driver call, and no live context, to use it.
+// A stream's status page. The host can read it while the driver is blocked, and after the context
+// has died. Most words hold a sequence number (see `Launch::sequence`). "The stream" writes a word
+// through a stream memory operation, with no kernel.
 struct StatusRecord {
-  uint64_t cancel_from;  // The host's: the first cancelled launch, or 0.
-  uint64_t opened;       // The host's: the last stream wait that may end.
-  uint64_t host_failed;  // The host's: whether the stream had failed by the end of such a wait.
-  // The last graph to have been given a sequence number. A stream cannot write to pooled memory.
+  // The host writes the first cancelled launch here. It is 0 if there is none.
+  uint64_t cancel_from;
+  // A stream that waits for the host goes on once the host writes that work's number here.
+  uint64_t opened;
+  // The host sets it, before it ends such a wait, if the stream has failed.
+  uint64_t host_failed;
+  // The stream writes the number of the graph replay that is running, for its kernels to read. It
+  // is not in `StatusState` because a stream cannot write to memory from a pool.
   uint64_t replay;
-  uint64_t reached;    // The stream's: the last work whose end the host has asked to be told of.
-  uint64_t heartbeat;  // The host's: it keeps changing while the process runs, unless it is 0.
-  uint64_t arrived;    // The stream's: the last work to have asked whether its input is whole.
+  // The stream writes the last work to have ended, of that which a host thread has asked about.
+  uint64_t reached;
+  // The host keeps changing it while the process runs. It is 0 if there is no heartbeat.
+  uint64_t heartbeat;
+  // The stream writes the last work that waits for the host to say whether its inputs have failed.
+  uint64_t arrived;
+
+  // The last work to have started, and to have finished.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
   Report report;
 };
 
-// In device memory, where polling is cheap. Starts zeroed.
+// The stream copies `host_failed` to this byte of `StatusState::stopped`.
+constexpr uint64_t kHostFailedByte = 1;
+
+// What a stream's kernels share with each other. It starts zeroed.
 struct StatusState {
-  // Whoever sets it for a fault writes the report. Its second byte is a copy of the host's verdict.
+  // The stop flag. While it is not 0, waits on the stream fail. A faulting thread that is the first
+  // to set it writes the report.
   uint32_t stopped;
-  uint32_t host_polled_at;
-  uint32_t heartbeat;  // The record's, and when it was last seen to change.
+  uint32_t host_polled_at;  // When a thread last read the `StatusRecord`.
+  uint32_t heartbeat;       // As last read.
   uint32_t heartbeat_changed_at;
   uint32_t is_host_paused;
+  // These two count the blocks of the running launch, if it needs that.
   unsigned long long blocks_exited;
-  unsigned long long blocks_started;   // For the launch that is running, if it counts them.
+  unsigned long long blocks_started;
   unsigned long long replayed_blocks;  // See kCountedReplay.
 };
 
-// How a cooperative grid's blocks meet.
+// ---- Cooperative grids. A round is one barrier or all-reduce, numbered from 1 in each launch ----
 
 constexpr uint32_t kSumWords = 32;
-constexpr uint32_t kMaxReduceValues = 4;  // The values that one exchange reduces.
+constexpr uint32_t kMaxReduceValues = 4;  // In one round.
 constexpr uint32_t kCountBits = 13;       // A grid has fewer than 2^13 blocks.
 
 // Written off the fast path, so that a report can say where each block is.
 struct BlockState {
-  uint32_t round;          // The last round at which it had to wait long.
-  uint32_t split_arrival;  // The last round at which it called `arrive`.
-  uint32_t exited;         // Before the stream stopped.
+  uint32_t round;          // The last round in which the block had to wait long.
+  uint32_t split_arrival;  // The last round in which it called `Grid::arrive`.
+  uint32_t exited;         // Whether it exited before the stream stopped.
+  // These four describe that long wait.
   uint32_t line;
   uint64_t file;
   uint32_t fault;
   uint32_t wait_point;
-  uint64_t partial[2];  // Its share of a float sum that fixed point cannot hold.
+  uint64_t partial[2];  // The block's part of a float sum that fixed point cannot hold.
 };
 
-// Followed by one BlockRecord for each block. Between launches the counter and every sum word hold
-// `origin`, and `maxima` is zero: the last block out sees to that.
+// A `BlockState` for each block follows it. Between launches `arrivals` and every word of `sums`
+// hold `origin`, and `maxima` is zero: the last block to exit restores that.
 struct GridState {
   alignas(256) uint32_t arrivals;
   alignas(256) uint64_t sums[2][kSumWords];
@@ -190,10 +226,9 @@ struct GridState {
   unsigned long long blocks_exited;
 };
 
-// How a group's members end together. Between launches `arrivals` is `origin`, and the other counts
-// are zero.
+// ---- Groups ----
 
-constexpr uint32_t kMaxMembers = 64;
+constexpr size_t kMaxMembers = 64;
 
 struct MemberState {
   unsigned long long blocks_started;  // Before the stream stopped.
@@ -202,23 +237,25 @@ struct MemberState {
   uint32_t kernel;
 };
 
+// Between launches `arrivals` is `origin`, and the counts of what has started or exited are zero.
 struct GroupState {
   alignas(128) uint32_t arrivals;
-  alignas(128) uint32_t barrier_blocks;  // Of the members that take a `Group`.
+  alignas(128) uint32_t barrier_blocks;  // The blocks of all members that take a `Group`.
   uint32_t member_count;
   uint32_t origin;
   uint32_t members_exited;
   alignas(128) MemberState members[kMaxMembers];
 };
 
-// Signals. All memory starts zeroed.
+// ---- Signals. All memory starts zeroed ----
 
+// In device memory. For a signal that the host uses too, `count` caches the `HostSignal`.
 struct SignalCell {
   unsigned long long count;
-  uint32_t poll_lock;  // Taken to read the host's words.
+  uint32_t poll_lock;  // Held while a thread reads the `HostSignal`.
 };
 
-// The count is the sum of the two.
+// In host memory. The signal's count is the sum of the two.
 struct HostSignal {
   unsigned long long by_device;
   unsigned long long by_host;
@@ -226,33 +263,33 @@ struct HostSignal {
 
 struct RawSignals {
   SignalCell* cells;
-  HostSignal* host;  // Null if only kernels use them.
+  HostSignal* host;  // Null if only kernels use the signals.
   uint64_t size;
 };
 
-// Channels. All memory starts zeroed.
+// ---- Channels. All memory starts zeroed. ring.cuh explains the protocol ----
 
 constexpr uint64_t kClosed = uint64_t{1} << 63;
 
-// A slot's turn is the lap times kTurnsPerLap, plus one of these once it has been filled.
-constexpr int64_t kFull = 1;
-constexpr int64_t kPoisoned = 2;
-constexpr int64_t kTurnsPerLap = 4;
+// A slot's turn is its lap times kTurnsPerLap, plus one of these two once it has been filled.
+constexpr uint64_t kFull = 1;
+constexpr uint64_t kPoisoned = 2;  // The sender's stream has stopped, so receivers skip the slot.
+constexpr uint64_t kTurnsPerLap = 4;
 
 struct ChannelState {
-  alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and kClosed.
-  alignas(128) unsigned long long head;  // Their next to receive.
-  alignas(128) uint32_t poll_lock;       // Taken to read a turn in host memory.
-  uint32_t record_lock;                  // Taken to read the record.
-  uint32_t is_disconnected[2];           // Mirrors the record's.
+  alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and the kClosed bit.
+  alignas(128) unsigned long long head;  // Their next ticket to receive.
+  alignas(128) uint32_t poll_lock;       // Held while a thread reads a turn in host memory.
+  uint32_t record_lock;                  // Held while a thread reads the `ChannelRecord`.
+  uint32_t is_disconnected[2];           // Caches the `ChannelRecord`'s.
 };
 
-// In host memory.
 struct ChannelRecord {
-  uint64_t is_disconnected[2];  // The host's: nothing receives, or sends, any more.
-  uint64_t host_reserved;       // The host's: the messages that it has sent, or is about to.
-  alignas(64) uint64_t closed;  // The tail, once a kernel has closed it.
-  uint64_t is_closing;          // Set before that, so that the host promises no more.
+  // The host sets [0] once nothing can receive any more, and [1] once nothing can send.
+  uint64_t is_disconnected[2];
+  uint64_t host_reserved;       // The messages that the host has sent, or is about to send.
+  alignas(64) uint64_t closed;  // The final `tail`, once a kernel has closed the channel.
+  uint64_t is_closing;          // Set before `closed`, so that the host reserves no more.
 };
 
 struct RawChannel {
@@ -261,69 +298,76 @@ struct RawChannel {
   uint64_t* turns;
   void* slots;
   uint32_t capacity;
-  uint32_t is_in_host_memory;  // The turns and the slots.
+  uint32_t is_in_host_memory;  // Whether `turns` and `slots` are.
 };
 
-// Atomics.
+// ---- Atomics ----
 
-enum Side : uint32_t { kByHost, kByDevice };
+// The two sides of Peterson's lock.
+constexpr size_t kByHost = 0;
+constexpr size_t kByDevice = 1;
 
-// A counter is the sum of the two, which are read in one access.
+// A counter's value is the sum of the two, which are read in one access.
 struct alignas(16) CounterParts {
   uint64_t by_device;
   uint64_t by_host;
 };
 
-// In host memory. A 32-bit value is in the low half of its word.
+// A 32-bit value is in the low half of its word.
 struct AtomicRecord {
   CounterParts counter;
   uint64_t value;
-  uint64_t wants[2];  // The lock's.
-  uint64_t victim;
+  uint64_t wants[2];  // Whether each side wants the lock, or holds it.
+  uint64_t victim;    // The side that waits if both want it.
 };
 
 struct RawAtomic {
   AtomicRecord* record;
-  uint32_t* device_lock;  // In device memory. Null if there is no lock.
+  uint32_t* device_lock;  // In device memory. Null if the atomic needs no lock.
 };
 
-// Preemptible grids. All memory but the saved states starts zeroed.
+// ---- Jobs, which run preemptible grids. All memory but the saved states starts zeroed ----
 
 constexpr uint32_t kMaxSlots = 1 << 13;
 constexpr uint32_t kMaxSmIds = 1024;
 
-// Items that one block has drawn and not yet completed.
+// Items that one block has claimed and not yet completed.
 struct ItemRange {
   uint64_t next;
   uint64_t end;
-  uint64_t has_state;  // `next` has yielded.
+  uint64_t has_state;  // Whether item `next` has yielded, and so has a saved state.
 };
 
+// checkpoint_table.cuh explains the slots.
 struct JobState {
   alignas(128) unsigned long long next_item;
   alignas(128) unsigned long long items_done;
-  alignas(128) uint32_t is_abandoned;
+  alignas(128) uint32_t is_abandoned;  // Set once any generation has failed.
   alignas(128) uint32_t suspended_count;
+  // These two have a bit for each slot.
   alignas(128) unsigned long long reserved[kMaxSlots / 64];
   unsigned long long suspended[kMaxSlots / 64];
 };
 
-// Zeroed for each wave.
+// A generation is one launch of a job's blocks. This is zeroed for each.
 struct GenerationState {
-  unsigned long long budget;  // Mirrors the record's.
+  unsigned long long budget;  // Caches the `MailboxRecord`'s.
   uint32_t budget_read_at;
   alignas(128) uint32_t blocks_started;
   uint32_t blocks_exited;
-  uint32_t sms;
-  alignas(128) uint32_t sm_ranks[kMaxSmIds];
+  uint32_t sms;                               // How many SMs its blocks have started on.
+  alignas(128) uint32_t sm_ranks[kMaxSmIds];  // By SM id: the SM's rank among those, plus one.
 };
 
-// In host memory, for all the waves of one stream. A seat for each block follows it: the wave's
-// number in 32 bits, and then the block's SM id and that SM's rank plus one in 16 each, or zeroes
-// once it has left.
+// Shared by all the generations that run on one stream.
+//
+// A 64-bit word for each block follows it. From the top, that holds the generation's number (32
+// bits), the block's SM id (16), and that SM's rank plus one (16). The last two are zero once the
+// block has exited.
 struct MailboxRecord {
-  // The host's, and it only rises: the number of the wave that may stay in 32 bits, and then the
-  // complements of the blocks and the SMs that it may keep in 16 each.
+  // Written by the host. From the top: the number of the generation that may run (32 bits), and how
+  // many blocks (16) and SMs (16) it may keep. The two counts are stored complemented, so the word
+  // only rises.
   uint64_t budget;
   alignas(64) uint64_t items_done;
 };
@@ -338,33 +382,39 @@ struct RawJob {
   uint64_t items;
   uint32_t slots;
   uint32_t generation_number;
-  uint64_t is_picking_sms;  // It has a block for every place, and only some SMs are to keep theirs.
+  // Whether the generation fills the device, so that the blocks on only some SMs can then stay.
+  uint64_t is_picking_sms;
 };
 
-// Services. All memory starts zeroed.
+// ---- Services. All memory starts zeroed. server.cuh explains the protocol ----
 
-constexpr uint32_t kServiceDepth = 64;
-// Tags wrap early in every service's life, once each slot has been used, and not after hours.
+constexpr uint32_t kServiceDepth = 64;  // The slots in each ring.
+// Tickets start just below 2^32. So every service wraps them early, once each slot has been used,
+// and a mistake in the wrapping cannot hide for hours.
 constexpr uint32_t kTicketOrigin = 0u - 2 * kServiceDepth;
 constexpr uint32_t kMaxMessageBytes = 4096;
-constexpr uint32_t kWordsPerLine = 16;  // Each slot of a ring is whole lines.
+constexpr size_t kWordsPerLine = 16;  // Each slot of a ring is a whole number of cache lines.
 
 struct ServiceState {
   alignas(128) uint32_t arrivals;
-  uint32_t ticket;  // These two pass from one residency to the next, less the origin.
+  // These two pass from one launch of the kernel to the next, less kTicketOrigin.
+  uint32_t ticket;
   uint32_t round;
 };
 
 struct RawService {
   ServiceState* state;
-  uint64_t* broadcast;
+  uint64_t* broadcast;  // Where one block passes each request on to the others.
   uint32_t* answer;
-  uint64_t* exit_request;  // This and the two rings are in host memory.
+  // These three are in host memory.
+  uint64_t* exit_request;  // The kernel exits while this is not 0.
   uint64_t* requests;
   uint64_t* answers;
-  uint64_t idle_ns;
-  uint64_t residency_ns;
+  uint64_t idle_ns;       // The kernel exits after this long with no request,
+  uint64_t residency_ns;  // or after this long in all.
 };
+
+// ---- Launches ----
 
 // The start of every entry's parameter.
 struct Launch {
@@ -372,48 +422,29 @@ struct Launch {
   StatusRecord* record;
   union {
     GridState* grid;  // If the kernel takes a `Grid`.
-    // Otherwise null, or where each block adds 1 as it starts. Between launches that is a multiple
-    // of the grid's blocks.
+    // Otherwise null, or a word to which each block adds 1 as it starts. Between launches that word
+    // is a multiple of the grid's blocks.
     unsigned long long* blocks_started;
-  };
-  uint64_t sequence;     // This launch's place in its stream. It names a launch; it counts nothing.
+  } counters;
+  // Identifies this launch, and orders it among its stream's work. It is not a count of launches.
+  uint64_t sequence;
   uint64_t deadline_ns;  // The plan's, already scaled.
   float deadline_scale;  // For a deadline given to one wait. Infinity turns it off.
-  uint32_t kernel;
-  GroupState* group;  // Null outside a group.
+  uint32_t kernel;       // The number by which a report names the kernel.
+  GroupState* group;     // Null outside a group.
   uint32_t member;
   uint32_t capacity;  // The blocks that fit on the device, or in the partition.
 };
 
-// In place of a kernel's number, it makes the entry return at once.
+// As `Launch::kernel`, it makes the entry return at once.
 constexpr uint32_t kWarmUp = ~uint32_t{0};
-// In place of a sequence number, it says that the kernel is in a graph.
+// As `Launch::sequence`, it says that the kernel is in a graph: see `StatusRecord::replay`.
 constexpr uint64_t kReplayed = 0;
-// The same for a kernel that takes only values and spans. Telling it which replay is running would
+// The same, for a kernel that takes only values and spans. Telling it which replay is running would
 // take another driver call. So each of its first kCountingBlocks blocks adds 1 to the stream's
-// `replayed_blocks`, and the host knows from that sum which replay a report is of.
+// `replayed_blocks`, and from that sum the host works out which replay a report belongs to.
 constexpr uint64_t kCountedReplay = ~uint64_t{0};
-constexpr uint32_t kCountingBlocks = 32;
+constexpr uint64_t kCountingBlocks = 32;
 constexpr uint64_t kNoDeadline = ~uint64_t{0};
-
-static_assert(sizeof(ParameterRecord) == 16 && sizeof(Signature) == 1040 && sizeof(RawSpan) == 16);
-static_assert(sizeof(Report) == 424 && offsetof(Report, line) == 40);
-static_assert(offsetof(Report, absent) == 64 && offsetof(Report, file) == 160);
-static_assert(sizeof(StatusRecord) == 512 && offsetof(StatusRecord, started) == 64);
-static_assert(offsetof(StatusRecord, report) == 88);
-static_assert(sizeof(StatusState) == 48 && offsetof(StatusState, blocks_started) == 32 &&
-              sizeof(BlockState) == 48);
-static_assert(sizeof(GridState) == 1024 && offsetof(GridState, sums) == 256);
-static_assert(offsetof(GridState, maxima) == 768 && offsetof(GridState, origin) == 896);
-static_assert(offsetof(Report, progress) == 256 && offsetof(Report, late) == 288);
-static_assert(sizeof(GroupState) == 2304 && offsetof(GroupState, members) == 256);
-static_assert(sizeof(SignalCell) == 16 && sizeof(HostSignal) == 16 && sizeof(RawSignals) == 24);
-static_assert(sizeof(ChannelState) == 384 && sizeof(RawChannel) == 40);
-static_assert(sizeof(ChannelRecord) == 128 && offsetof(ChannelRecord, closed) == 64);
-static_assert(sizeof(AtomicRecord) == 48 && sizeof(RawAtomic) == 16 && sizeof(ItemRange) == 24);
-static_assert(sizeof(JobState) == 2560 && sizeof(GenerationState) == 4352 && sizeof(RawJob) == 88);
-static_assert(sizeof(MailboxRecord) == 128 && offsetof(MailboxRecord, items_done) == 64);
-static_assert(sizeof(ServiceState) == 128 && sizeof(RawService) == 64);
-static_assert(sizeof(Launch) == 64 && offsetof(Launch, sequence) == 24);
 
 }  // namespace gpu_sync::abi

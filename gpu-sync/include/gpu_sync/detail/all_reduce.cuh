@@ -5,6 +5,8 @@
 
 namespace gpu_sync::detail {
 
+// One thread's state for the grid's reductions. The whole block makes each call, and false means
+// that a wait has failed.
 class AllReduce {
  public:
   GPU_SYNC_INLINE explicit AllReduce(Watch& watch) : barrier_(watch) {}
@@ -38,7 +40,9 @@ class AllReduce {
     return true;
   }
 
-  // Three sets of cells rotate: while one is in use, block 0 clears the one used before it.
+  // Each block does an `atomicMax` on a cell for each value, and reads the cells after a grid
+  // barrier. Three sets of cells rotate. After the barrier no block still reads the previous set,
+  // so block 0 clears it, while fast blocks may already write to the next.
   template <bool kMinimum, class T, uint32_t kCount>
   GPU_SYNC_INLINE bool min_max(T (&values)[kCount], const CollectiveCall& call) {
     using Encoding = MinMaxKey<T, kMinimum>;
@@ -80,8 +84,9 @@ class AllReduce {
     return scratch;
   }
 
-  // The float sum for values beyond fixed point: every block reads all the shares, and adds them in
-  // the same order. `total` is in shared memory.
+  // The float sum for values that fixed point cannot hold. Each block publishes its partial sum.
+  // After a grid barrier, every block reads them all and adds them in the same order. `total` is in
+  // shared memory.
   template <class T>
   GPU_SYNC_INLINE bool sum_fallback(WarpPartials& row, double& total, const CollectiveCall& call) {
     fallback_set_ ^= 1;
@@ -91,7 +96,7 @@ class AllReduce {
     }
     if (!barrier_.sync(call)) return false;
 
-    // Compensated, so that a block of few threads is as accurate as a tree.
+    // Compensated summation, so that a block with few threads is as accurate as a tree would be.
     double sum[1] = {Add::identity<double>()};
     double error = 0;
 #pragma unroll 1

@@ -1,4 +1,5 @@
-// Works out which blocks of a cooperative grid failed to arrive, for a stall report.
+// Works out, for a stall report, which blocks of a cooperative grid did not arrive, and which
+// members of a group did not start.
 #pragma once
 
 #include "report.cuh"
@@ -6,12 +7,13 @@
 namespace gpu_sync::detail {
 
 GPU_SYNC_INLINE abi::BlockState& block_state(const abi::Launch& launch, uint32_t block) {
-  return reinterpret_cast<abi::BlockState*>(launch.grid + 1)[block];
+  return reinterpret_cast<abi::BlockState*>(launch.counters.grid + 1)[block];
 }
 
-// Where a block stands in a round: at the arrival counter, at the sum words, or at neither.
+// What a block waits on in a round: the arrival counter, the words of a sum, or neither.
 enum class WaitPoint : uint32_t { kNone, kCounter, kSums };
 
+// Notes where a block waits. The release of `round` publishes the other fields to `waits_in`.
 GPU_SYNC_INLINE void record_long_wait(abi::BlockState& state, uint32_t round, WaitPoint wait_point,
                                       abi::Fault fault, Site site) {
   if (platform::load(&state.round) == round &&
@@ -33,8 +35,8 @@ GPU_SYNC_INLINE WaitPoint wait_point_in(const abi::BlockState& state, uint32_t r
   return platform::load(&state.split_arrival) == round ? WaitPoint::kCounter : WaitPoint::kNone;
 }
 
-// Makes the report describe the place where most blocks stand, so that it is the same whichever
-// block's deadline passed first.
+// Lists the blocks that are not at the wait point where most blocks are, and makes the report name
+// that majority's call. So the report is the same whichever block's deadline passed first.
 GPU_SYNC_INLINE void find_absent_blocks(const abi::Launch& launch, abi::Report& report) {
   if (report.fault != abi::Fault::kBarrier && report.fault != abi::Fault::kAllReduce) return;
   const uint32_t round = static_cast<uint32_t>(report.bound);

@@ -1,4 +1,5 @@
-// How the blocks of a cooperative grid meet.
+// The barrier of a cooperative grid. Thread 0 of each block adds 1 to a counter, and polls it until
+// it has risen by the number of blocks. The counter is reset only between launches.
 #pragma once
 
 #include "../watch.cuh"
@@ -6,7 +7,7 @@
 
 namespace gpu_sync::detail {
 
-// One collective call on a grid, as a report describes it.
+// One call that the whole grid makes, with what is needed to time it and to report its stall.
 struct CollectiveCall {
   abi::Fault fault;
   Deadline deadline;
@@ -19,15 +20,18 @@ class Barrier {
   GPU_SYNC_INLINE explicit Barrier(Watch& watch) : watch_(watch) {}
 
   GPU_SYNC_INLINE const abi::Launch& launch() const { return watch_.reporter_.launch; }
-  GPU_SYNC_INLINE abi::GridState& state() const { return *platform::assume_global(launch().grid); }
+  GPU_SYNC_INLINE abi::GridState& state() const {
+    return *platform::assume_global(launch().counters.grid);
+  }
   GPU_SYNC_INLINE abi::BlockState& own_state() const { return block_state(launch(), grid_block()); }
   GPU_SYNC_INLINE bool failed() const { return watch_.failed_; }
   GPU_SYNC_INLINE bool sync_block(const CollectiveCall& call) {
     return watch_.sync_block(call.site);
   }
 
-  // Whether a round may use plain barriers and shuffles, which would hang on a thread that has
-  // returned but not exited.
+  // Whether a round may use plain block barriers and shuffles. In a `PersistentLoop` they would
+  // hang on a thread that has returned from the body, since it has not exited. So there the block
+  // votes first.
   GPU_SYNC_INLINE bool can_begin(const CollectiveCall& call) {
     return !watch_.is_repeating_ || sync_block(call);
   }
@@ -40,8 +44,8 @@ class Barrier {
     platform::store(&own_state().exited, 0u);
   }
 
-  // Called by the last thread of the grid. It leaves the state as a launch expects to find it,
-  // however this one ended.
+  // Called by the last thread to leave the grid. It restores the state that a launch expects,
+  // however this one has ended.
   GPU_SYNC_INLINE void reset() {
     abi::GridState& grid = state();
     const uint64_t origin = grid.origin;
@@ -57,8 +61,9 @@ class Barrier {
   GPU_SYNC_INLINE uint32_t round() const { return round_; }
   GPU_SYNC_INLINE void next_round() { ++round_; }
 
-  // In each of these, the block barrier puts every thread's writes before the release, and the one
-  // in `sync_block` puts every thread's reads after the acquire.
+  // In `arrive`, `wait` and `sync`, only thread 0 releases and acquires. The `__syncthreads` puts
+  // every thread's writes before its release, and the vote that ends the wait puts every thread's
+  // reads after its acquire.
 
   GPU_SYNC_INLINE void arrive() {
     target_ += grid_blocks();
@@ -70,23 +75,24 @@ class Barrier {
     return await_all(call, [&] { return platform::poll<true>(counter()); });
   }
 
-  // Waiting for the add's result keeps polls from delaying other blocks' adds, and the last block
-  // to arrive needs none.
+  // Unlike `arrive`, this waits for the add's result before it polls. That keeps its polls from
+  // delaying other blocks' adds, and the last block to arrive need not poll at all.
   GPU_SYNC_INLINE bool sync(const CollectiveCall& call) {
     target_ += grid_blocks();
     __syncthreads();
     return await_all(call, [&] { return platform::add_and_poll<true>(counter(), 1u) + 1; });
   }
 
-  // A wait is first tried briefly, and the block votes with `all_done`. Only if that fails does it
-  // `wait_slow`, and then `sync_block`. So the usual path has few branches, each of which costs 10
-  // ns.
+  // The steps of a wait, which `SumExchange` uses too. The polling threads call `try_fast`, and the
+  // block votes with `all_done`. Only if that fails do they call `wait_slow`, and the block
+  // `sync_block`. So the usual path has few branches, each of which costs 10 ns.
 
   GPU_SYNC_INLINE void begin_wait() { check_is_due_ = false; }
 
   GPU_SYNC_INLINE void count_wait() { check_is_due_ = watch_.count_wait(); }
 
-  // `is_met` looks at what has been read, and `poll` reads again.
+  // `is_met` tests the value last read, and `poll` reads again. Returns false if the slow path is
+  // needed.
   template <class IsMet, class Poll>
   GPU_SYNC_INLINE bool try_fast(IsMet is_met, Poll poll) {
     count_wait();
@@ -105,8 +111,8 @@ class Barrier {
   }
 
  private:
-  // For thread 0, whose offset is zero. Were the address the same for every lane, the compiler
-  // would spend 50 ns on merging the lanes' adds.
+  // Only thread 0 calls this, so the offset is 0. If the compiler knew that every lane has the same
+  // address, it would spend 50 ns on merging the lanes' adds.
   GPU_SYNC_INLINE uint32_t* counter() const { return &state().arrivals + threadIdx.x; }
 
   template <class FirstRead>

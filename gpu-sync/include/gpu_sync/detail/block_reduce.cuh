@@ -1,4 +1,5 @@
-// Reductions within one block of any shape, always in the same order.
+// Reductions within one block of any shape. They always combine values in the same order, so a
+// float sum is reproducible.
 #pragma once
 
 #include <type_traits>
@@ -21,7 +22,7 @@ struct Add {
   GPU_SYNC_INLINE static float apply(float a, float b) { return platform::ieee_add(a, b); }
 };
 
-// For unsigned keys.
+// For the unsigned keys of `MinMaxKey`.
 struct Maximum {
   template <class T>
   GPU_SYNC_INLINE static T identity() {
@@ -38,7 +39,8 @@ template <class Op, class T>
 GPU_SYNC_INLINE T reduce_full_warp(T value) {
 #ifdef GPU_SYNC_PLATFORM_HAS_WARP_SUM
   if constexpr (std::is_same_v<T, double>) {
-    // A lane that has returned is to be reported, and tensor cores need them all.
+    // Tensor cores need every lane. If one has returned, use shuffles, so that the block gets as
+    // far as reporting it.
     if (__builtin_expect(__ballot_sync(kAllLanes, true) == kAllLanes, true))
       return platform::warp_sum(value);
   }
@@ -58,11 +60,12 @@ GPU_SYNC_INLINE T reduce_full_warp(T value) {
   }
 }
 
-// Reduces as a tree those of `kWidth` values from `first` that lie below `count`.
+// Reduces `kWidth` values from index `first`, as a tree. Those at or beyond `count` are left out.
 template <class Op, uint32_t kWidth, class T>
 GPU_SYNC_INLINE T reduce_shared(const T* values, uint32_t first, uint32_t count) {
   if constexpr (kWidth == 1) {
-    const T value = values[first];  // Whether or not it is used, so that the loads can be merged.
+    // Loaded even if it is not used, so that the compiler can merge the loads.
+    const T value = values[first];
     return first < count ? value : Op::template identity<T>();
   } else {
     return Op::apply(reduce_shared<Op, kWidth / 2>(values, first, count),
@@ -81,7 +84,7 @@ GPU_SYNC_INLINE T reduce_short_warp(T value) {
   return value;
 }
 
-// One value's reduction by each warp of a block.
+// A row in shared memory, with each warp's partial result for one value.
 struct alignas(16) WarpPartials {
   template <class T>
   GPU_SYNC_INLINE T* as() {
@@ -91,8 +94,8 @@ struct alignas(16) WarpPartials {
   uint64_t words[kWarpSize];
 };
 
-// Called by the whole block, with a row of `rows` for each value. It ends with a block barrier, and
-// another must come before the next call.
+// Reduces each of `values` within each warp, into that value's row. Called by the whole block. It
+// ends with a block barrier, and another must come before the next call.
 template <class Op, class T, uint32_t kCount>
 GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows) {
   const auto reduce_with = [&](auto reduce) {

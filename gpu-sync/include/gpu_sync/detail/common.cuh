@@ -9,15 +9,17 @@ namespace gpu_sync::detail {
 using platform::Order;
 using platform::Scope;
 
-// A base of each type that only the entry can make. Its assignment keeps a struct that holds one
-// from passing for plain bytes, which the host could send. Copies still travel in registers.
+// A base of the types that only a kernel's entry can construct. Its assignment operator makes any
+// struct that holds one not trivially copyable, so that such a struct cannot be a parameter that
+// the host fills with bytes. The copy constructor is trivial, so copies still travel in registers.
 struct DeviceOnly {
   DeviceOnly() = default;
   DeviceOnly(const DeviceOnly&) = default;
   GPU_SYNC_INLINE DeviceOnly& operator=(const DeviceOnly&) { return *this; }
 };
 
-// An index that knows where it was written: `operator[]` can have no default argument.
+// An index with its source location. `operator[]` cannot take a `Site` as a default argument, so
+// the conversion to this type does.
 struct Index {
   GPU_SYNC_INLINE Index(size_t value, Site site = Site::here()) : value(value), site(site) {}
 
@@ -25,6 +27,7 @@ struct Index {
   Site site;
 };
 
+// Defined in parameter.cuh. Each primitive makes it a friend, so that it alone can construct one.
 template <class T>
 struct Parameter;
 

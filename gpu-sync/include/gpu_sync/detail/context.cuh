@@ -8,10 +8,10 @@
 
 namespace gpu_sync::detail {
 
-// Called by the last thread out of a member. The last of those leaves the state as the next launch
-// expects to find it, and gets true.
+// Called by the last thread to exit from each member of a group. For the last member, it resets the
+// state for the next launch and returns true.
 GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
-  // Members may be in different memory sync domains.
+  // System scope, because members may be in different memory synchronization domains.
   __threadfence_system();
   if (atomicAdd_system(&group.members_exited, 1u) != group.member_count - 1) return false;
   __threadfence_system();
@@ -24,11 +24,14 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   return true;
 }
 
-// One thread's library state. What a kernel does not use, the compiler drops.
+// One thread's library state. The compiler drops the parts that a kernel does not use.
 struct Context {
+  // Calls `body(context)`. Around that it completes any report and, with kHasKernelReporting, tells
+  // the host when the launch starts and finishes.
   template <bool kHasKernelReporting, bool kHasGrid, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
-    // Separate variables: an object that points into itself would be kept in local memory.
+    // These are separate variables because an object that points into itself would be kept in local
+    // memory.
     Reporter reporter(launch, kHasKernelReporting, kHasGrid);
     Watch watch(reporter);
     Grid grid(watch);
@@ -56,8 +59,8 @@ struct Context {
   Group& group;
 
  private:
-  // The low half counts the block's threads that have left the body, and the high half the
-  // cluster's blocks.
+  // The low 16 bits of `exits()` count the block's threads that have left the body. The high 16
+  // count the cluster's blocks whose threads all have.
   static constexpr uint32_t kOneBlockExited = 1 << 16;
   GPU_SYNC_INLINE static uint32_t& exits() {
     __shared__ uint32_t count;
@@ -82,13 +85,14 @@ struct Context {
     __syncthreads();
   }
 
-  // Threads are counted, not gathered at a barrier, which would pair with a `__syncthreads` that
-  // others are still to call in the body. The fences on both sides of each count chain every
-  // thread's writes to the final release.
+  // Called by each thread after the body. Threads are counted, because a barrier here would pair
+  // with a `__syncthreads` that other threads have yet to call in the body. The fences around each
+  // count order every thread's writes before the final release to the host.
   template <bool kHasGrid>
   GPU_SYNC_INLINE void leave() {
     const abi::Launch& launch = reporter.launch;
-    // A graph's nodes may run together, and its stream says when they have all ended.
+    // In a graph, kernels may run at the same time, so the stream tells the host when they have all
+    // ended. Blocks are then counted only if there is state to reset.
     const bool counts_blocks = launch.sequence != abi::kReplayed || kHasGrid || launch.group;
     const bool is_in_cluster = platform::cluster_size() > 1;
     if (!counts_blocks && !is_in_cluster) return;
@@ -98,9 +102,10 @@ struct Context {
     if (is_in_cluster) await_cluster();
   }
 
-  // A block that returns after a failed wait must not take its shared memory from peers that still
-  // use it, which would kill the context. So its last thread stays until they have all returned.
-  // Meanwhile it arrives at each of their cluster barriers, as a thread that had exited would.
+  // Keeps the block's last thread here until every block of the cluster has left the body. A block
+  // that exited after a failed wait would take its shared memory from peers that still use it,
+  // which kills the context. Meanwhile the thread arrives at each of the peers' cluster barriers,
+  // so that they pass as if it had exited.
   GPU_SYNC_INLINE static void await_cluster() {
     const uint32_t blocks = platform::cluster_size();
     platform::sync_cluster();  // After this, every block has zeroed its count.
@@ -113,7 +118,8 @@ struct Context {
     }
   }
 
-  // Called by the last thread out of a block. The last block out tells the host.
+  // Called by the last thread to leave each block. In the last block, it resets the launch's state
+  // and tells the host that the launch has finished.
   template <bool kHasGrid>
   GPU_SYNC_INLINE void leave_grid() {
     const abi::Launch& launch = reporter.launch;
@@ -124,7 +130,7 @@ struct Context {
     }
     __threadfence();
     auto& blocks_exited = launch.group ? launch.group->members[launch.member].blocks_exited
-                          : kHasGrid   ? launch.grid->blocks_exited
+                          : kHasGrid   ? launch.counters.grid->blocks_exited
                                        : state->blocks_exited;
     if (atomicAdd(&blocks_exited, 1ull) != block_count() - 1) return;
     __threadfence();

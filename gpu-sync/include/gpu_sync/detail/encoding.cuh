@@ -1,4 +1,5 @@
-// Numbers as integers that can be added, or compared, in any order with the same result.
+// Encodes numbers as integers, so that atomics can add or compare them in any order with the same
+// result.
 #pragma once
 
 #include <cstring>
@@ -22,6 +23,7 @@ using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
 GPU_SYNC_INLINE bool is_nan(double value) { return value != value; }
 
+// A `static_cast` that keeps subnormal floats under fast math.
 template <class To, class From>
 GPU_SYNC_INLINE To convert(From value) {
   if constexpr (std::is_same_v<From, float> && std::is_same_v<To, double>) {
@@ -33,9 +35,10 @@ GPU_SYNC_INLINE To convert(From value) {
   }
 }
 
-// A sum's encoding splits a value into `kLimbs` signed integers, small enough that a limb of every
-// block can be added above a word's arrival count. `scale` prepares the total of one limb, and
-// `combine` makes a `Total` of them all.
+// `IntegerSum` and `FloatSum` are the encodings of a sum. `split` cuts a value into `kLimbs` signed
+// integers, or limbs. A limb is small enough that its total over all blocks fits in a 64-bit word,
+// above the word's kCountBits of arrival count. `scale` gives such a total its place value, and
+// `combine` adds the scaled limbs.
 
 template <class T>
 struct IntegerSum {
@@ -55,15 +58,15 @@ struct IntegerSum {
   }
 };
 
-// Fixed point from 2^-150 to 2^109 in seven limbs, with an eighth that counts the values that did
-// not fit. Together they fill one 64-byte line.
+// Fixed point from 2^-150 to 2^109, in seven limbs. An eighth, kFlags, counts the values that were
+// too large or were truncated. Together they fill one 64-byte line.
 struct FloatSum {
   using Total = double;
   static constexpr uint32_t kLimbs = 8;
 
   GPU_SYNC_INLINE static int64_t split(double value, uint32_t limb) {
     const uint64_t bits = bit_cast<uint64_t>(value);
-    // The weight of the mantissa's last bit, above the window's last.
+    // Where the mantissa's lowest bit falls, counted from the lowest bit of the fixed-point number.
     const int position = static_cast<int>(bits >> 52 & 0x7ff) - 1075 - kLowestExponent;
     const uint64_t mantissa = (bits & (kOne << 52) - 1) | kOne << 52;
     const int shift = position - kLimbBits * static_cast<int>(limb);
@@ -71,23 +74,24 @@ struct FloatSum {
     const uint64_t aligned = mantissa << clamp(shift) >> clamp(-shift);
     const int64_t magnitude = aligned & (kOne << kLimbBits) - 1;
 
-    // Infinities and NaN are too large. -0.0 counts as cut off, so that its sign is not lost.
+    // Infinities and NaN count as too large. -0.0 counts as truncated, so that its sign is not
+    // lost.
     const bool too_large = position + 53 > kLimbBits * static_cast<int>(kFlags);
     const bool truncated = position < 0 && bits != 0;
     const int64_t flags = int64_t{too_large} << abi::kCountBits | int64_t{truncated};
     return limb == kFlags ? flags : bits >> 63 ? -magnitude : magnitude;
   }
 
-  // Exact: a limb's total has at most 50 bits. Adding it to a mantissa is quicker than converting
-  // it.
+  // This is exact, since a limb's total has at most 50 bits. Adding the total to the mantissa of a
+  // constant, and subtracting the constant, is quicker than a conversion.
   GPU_SYNC_INLINE static double scale(int64_t total, uint32_t limb) {
     const int exponent = limb == kFlags ? 0 : kLowestExponent + kLimbBits * static_cast<int>(limb);
     const uint64_t bias = uint64_t(exponent + 52 + 1023) << 52 | kOne << 51;
     return bit_cast<double>(bias + total) - bit_cast<double>(bias);
   }
 
-  // The sum, or NaN if it must be found another way. Every block reads the same limbs, so every
-  // block decides alike.
+  // Returns the sum, or NaN if `AllReduce::sum_fallback` must compute it. Every block reads the
+  // same limbs, so all decide alike.
   GPU_SYNC_INLINE static double combine(const double* limbs) {
     // From the top down, each addition's rounding error is exact, and is added back at the end.
     double sum = limbs[kFlags - 1];
@@ -111,12 +115,14 @@ struct FloatSum {
   static constexpr uint32_t kFlags = kLimbs - 1;
   static constexpr int kLimbBits = 63 - 2 * abi::kCountBits;
   static constexpr int kLowestExponent = -150;
-  // 2^64 times the most that all blocks together can lose below the window.
+  // A sum this large can ignore truncation: it is 2^64 times the most that all blocks together can
+  // lose.
   static constexpr double kMinSumIfTruncated = 0x1p-73;
 };
 
-// Maps a value to an unsigned key whose maximum is the value's maximum or minimum. NaN wins either
-// way, and -0.0 is below 0.0. Being integer work, it is exact under fast math too.
+// Maps a value to an unsigned key, so that the largest key belongs to the largest value or, with
+// kMinimum, the smallest. NaN wins either way, and -0.0 is below 0.0. It uses only integer
+// operations, so it is exact under fast math too.
 template <class T, bool kMinimum>
 struct MinMaxKey {
   using Key = Bits<T>;

@@ -1,4 +1,5 @@
-// What the primitives that wait are built from.
+// The base class of the primitives that wait or signal. It gives them the private parts of the
+// thread's `Watch`, which watch.cuh documents.
 #pragma once
 
 #include "../watch.cuh"
@@ -19,9 +20,10 @@ class Endpoint : DeviceOnly {
     return platform::load(&launch().state->stopped);
   }
 
-  // Releases earlier accesses, and says whether they can be trusted: half-written output must not
-  // pass for a result on another stream. Whatever has failed has stopped this one, and the load of
-  // that overlaps the fence.
+  // A release fence, at system or device scope. Returns false if the stream has stopped. The caller
+  // must then publish nothing, or half-written output could pass for a result on another stream.
+  // Any failure that matters here has already set the stop flag, which is loaded before the fence
+  // so that the two overlap.
   GPU_SYNC_INLINE bool release(bool to_system) const {
     const bool is_stopped = is_stream_stopped();
     to_system ? __threadfence_system() : platform::release();
@@ -36,8 +38,8 @@ class Endpoint : DeviceOnly {
     return false;
   }
 
-  // Waits as one thread. If that is the stream's first stall, `progress` gives the report's
-  // numbers.
+  // Waits, in one thread, until `ready()`. Check `failed()` afterwards. If the wait is the stream's
+  // first to stall, `progress()` gives the numbers for the report.
   template <class Ready, class OnLongWait, class GetProgress>
   GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready,
                             OnLongWait on_long_wait, GetProgress progress) const {
@@ -46,7 +48,7 @@ class Endpoint : DeviceOnly {
     }
   }
 
-  // The parts of that, for a wait whose usual case has a simpler poll.
+  // The steps of `spin`, for a wait whose fast path has a simpler poll than its slow path.
   GPU_SYNC_INLINE bool count_wait() const { return watch_->count_wait(); }
 
   template <class Ready>
@@ -63,7 +65,7 @@ class Endpoint : DeviceOnly {
     }
   }
 
-  // A whole wait that has no numbers.
+  // As the first `spin`, for a wait whose report has no numbers.
   template <class Ready>
   GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready) const {
     watch_->spin(ready, deadline, site, fault, 0, [] {});
@@ -73,10 +75,11 @@ class Endpoint : DeviceOnly {
   Watch* watch_;
 };
 
-// Reads of host memory queue up, so threads take turns. Calls `read` unless another has the turn.
+// Calls `read` unless another thread holds `lock`. Reads of host memory queue up on the bus, so
+// this lets one thread at a time poll it.
 template <class Read>
 GPU_SYNC_INLINE void try_with_lock(uint32_t& lock, Read read) {
-  // Relaxed, since the turn only limits traffic, and guards no data.
+  // Relaxed, since the lock only limits traffic, and guards no data.
   if (platform::load(&lock) || atomicExch(&lock, 1u)) return;
   read();
   platform::store(&lock, 0u);

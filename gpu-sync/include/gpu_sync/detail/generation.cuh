@@ -1,7 +1,9 @@
-// One launch of a preemptible grid's blocks, and how they hear which of them may stay.
+// A *generation* is one launch of a preemptible grid's resident blocks. The host gives it a
+// *budget*: how many blocks, on how many SMs, may keep running. This header is how its blocks learn
+// the budget, and tell the host where they are.
 //
-// The host's order only ever tightens, so a block that is dismissed need not look again. To grow a
-// job, the host launches another wave.
+// A budget only ever shrinks, so a block that is over it need not look again. To grow a job, the
+// host launches another generation.
 #pragma once
 
 #include "report.cuh"
@@ -13,20 +15,25 @@ class Generation {
  public:
   GPU_SYNC_INLINE explicit Generation(const abi::RawJob& job) : job_(job) {}
 
-  // When the job is to have fewer blocks.
+  // Whether this is the first block to be over the budget when the host lowers the number of
+  // blocks.
   GPU_SYNC_INLINE static bool is_first_to_exit() { return blockIdx.x == gridDim.x - 1; }
 
-  // Returns the rank of this block's SM among those that the wave has reached.
+  // Registers the block. Returns its SM's rank: SMs are numbered in the order in which the
+  // generation reached them.
   GPU_SYNC_INLINE uint32_t enter() const {
     const uint32_t sm = sm_id();
     const uint32_t sm_rank = rank_sm(state().sm_ranks[sm % abi::kMaxSmIds]);
     publish_location(sm << 16 | (sm_rank + 1));
-    // The wave may have been dismissed while it was queued.
+    // Wait for the first reading of the budget, which the host may have cut while the launch was
+    // queued.
     while (read_budget() == 0) platform::relax();
 
     atomicAdd(&state().blocks_started, 1u);
     if (job_.is_picking_sms && !allows(sm_rank)) {
-      // If it left at once, the blocks that are still to come would follow it through this SM.
+      // Hold this SM until all blocks have started. If this block exited at once, the blocks still
+      // to come would start here too and exit in turn, and the SMs that are to be kept would not
+      // fill.
       const uint32_t start = platform::nanoseconds();
       while (platform::load(&state().blocks_started) < gridDim.x &&
              platform::nanoseconds() - start < kPlacementNs) {
@@ -36,6 +43,7 @@ class Generation {
     return sm_rank;
   }
 
+  // Whether this block is within the budget. `abi::MailboxRecord` gives the format.
   GPU_SYNC_INLINE bool allows(uint32_t sm_rank) const {
     const uint64_t budget = read_budget();
     const uint32_t limits = ~static_cast<uint32_t>(budget);
@@ -43,7 +51,8 @@ class Generation {
            sm_rank < (limits & 0xffff);
   }
 
-  // The last block out sees every count, and the host has its report before it sees it gone.
+  // The fences let the last block to exit see every block's count of items, and let the host see
+  // that total before it sees the block gone.
   GPU_SYNC_INLINE void leave() const {
     __threadfence();
     if (atomicAdd(&state().blocks_exited, 1u) == gridDim.x - 1) {
@@ -55,9 +64,10 @@ class Generation {
   }
 
  private:
-  // Reads of host memory queue up, so blocks take turns to relay the order to the rest. No block
-  // owns that role: it falls to the first one to find the last reading old. Most leave it for
-  // longer, so that they do not all compete. The block that is first to go always reads for itself.
+  // Reads of host memory queue up on the bus, so the budget is cached in device memory. No block
+  // owns the job of refreshing it: the first to find it old does so. One block in
+  // kEagerReaderStride finds it old sooner than the rest, so that they do not all compete. The
+  // block that is first to exit always reads the host's word itself.
   static constexpr uint32_t kEagerReaderStride = 16;
   static constexpr uint32_t kEagerRefreshNs = 2'000;
   static constexpr uint32_t kLazyRefreshNs = 30'000;
@@ -70,14 +80,15 @@ class Generation {
   GPU_SYNC_INLINE uint64_t read_budget() const {
     const uint32_t now = platform::nanoseconds();
     if (!is_first_to_exit()) {
-      const uint64_t mirrored = platform::load(&state().budget);
+      const uint64_t cached = platform::load(&state().budget);
       const uint32_t budget_read_at = platform::load(&state().budget_read_at);
       const uint32_t interval =
           blockIdx.x % kEagerReaderStride == 0 ? kEagerRefreshNs : kLazyRefreshNs;
-      // Another block may have read the clock a little later than we did.
+      // Another block may have read the clock a little later than this one, so the age may be
+      // negative.
       const bool is_fresh = now - budget_read_at + interval < 2 * interval;
       if (is_fresh || atomicCAS(&state().budget_read_at, budget_read_at, now) != budget_read_at)
-        return mirrored;
+        return cached;
     }
     platform::store(&state().budget_read_at, now);
     const uint64_t budget = platform::load<Order::kRelaxed, Scope::kSystem>(&job_.mailbox->budget);
@@ -91,14 +102,16 @@ class Generation {
     platform::store<Order::kRelaxed, Scope::kSystem>(&job_.mailbox->items_done, done);
   }
 
-  // Each block has a word of its own, since atomics on host memory would queue up.
+  // Tells the host where this block runs. Each block has a word of its own, since atomics on host
+  // memory would queue up.
   GPU_SYNC_INLINE void publish_location(uint32_t location) const {
     uint64_t* word = reinterpret_cast<uint64_t*>(job_.mailbox + 1) + blockIdx.x;
     platform::store<Order::kRelaxed, Scope::kSystem>(
         word, uint64_t{job_.generation_number} << 32 | location);
   }
 
-  // `entry` holds the rank plus one, once the first block to come has drawn that.
+  // Returns an SM's rank. The first block to start on the SM assigns it, and stores it, plus one,
+  // in `entry`.
   GPU_SYNC_INLINE uint32_t rank_sm(uint32_t& entry) const {
     constexpr uint32_t kBeingRanked = ~uint32_t{0};
     uint32_t seen = atomicCAS(&entry, 0u, kBeingRanked);

@@ -1,4 +1,5 @@
-// The types that a kernel can take: how each is described to the host, and made from its bytes.
+// `Parameter<T>`, for each type `T` that a kernel can take. It describes the type to the host, and
+// its `make` builds the kernel's argument from the bytes that the host has sent.
 #pragma once
 
 #include <cstring>
@@ -15,16 +16,18 @@
 #include "../span.cuh"
 #include "context.cuh"
 
-// Their headers are slow to compile, and most kernels need neither.
+// Declared here because cuda_fp16.h and cuda_bf16.h are slow to compile, and most kernels need
+// neither.
 struct __half;
 struct __nv_bfloat16;
 
 namespace gpu_sync::detail {
 
+// Lets `sizeof` and `alignof` be applied to a type that may be void.
 template <class T>
 using VoidAsChar = std::conditional_t<std::is_void_v<T>, char, T>;
 
-// A type that the host and the device both read, or void.
+// The size and class of a type that the host and the device both read. `T` may be void.
 template <class T>
 struct TypeInfo {
   static constexpr uint32_t kSize = std::is_void_v<T> ? 0 : sizeof(VoidAsChar<T>);
@@ -44,8 +47,9 @@ struct TypeInfo {
   static_assert(!std::is_same_v<T, bool>, "take an integer: not every byte is a bool");
 };
 
-// `Wire` is what the host sends, and `Element` the type that its declaration must name. Either is
-// void where there is none.
+// The base of each `Parameter`. `Wire` is what the host sends, `ElementType` is the type that the
+// Rust declaration must name, and `AnswerType` is a service's answer. Each is void where there is
+// none.
 template <abi::ParameterKind kKindOf, class Wire, class ElementType, class AnswerType = void>
 struct Description {
   using Element = TypeInfo<ElementType>;
@@ -63,7 +67,7 @@ struct Parameter : Description<abi::ParameterKind::kValue, T, T> {
     return *static_cast<const T*>(wire);
   }
 
-  // The parameters that a child grid can take have this inverse of `make`.
+  // The inverse of `make`. Only the types that a child grid can take have it.
   GPU_SYNC_INLINE static void pack(void* wire, const T& value) {
     memcpy(wire, &value, sizeof value);
   }
@@ -182,7 +186,8 @@ struct Parameter<Condition<T>>
   }
 };
 
-// These two also have `repeat`, which calls the kernel's body in place of the entry.
+// `Item` and `Request` also have `repeat`, which the entry calls to run the kernel's body in a
+// loop.
 
 template <class State>
 struct Parameter<Item<State>>

@@ -1,5 +1,6 @@
-// Everything that the other headers need beyond CUDA C++. The simulator replaces this header's
-// contents, and nothing else.
+// All that the other headers need beyond CUDA C++: inline PTX, and launches from the device. The
+// simulator replaces these functions with those of gpu_sync_sim/platform.hpp, and runs every other
+// header unchanged.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +36,8 @@ constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(
 #error "gpu-sync needs nvcc 12.0 or later"
 #endif
 
-// Opens the definition of an entry point. Its body sees `parameters`. A bound of 0 is no bound.
+// Opens the definition of a kernel's entry, whose body can use `parameters`. A launch bound of 0
+// means none.
 #define GPU_SYNC_PLATFORM_ENTRY(symbol, Parameters, max_threads, min_blocks) \
   extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)      \
       symbol(const __grid_constant__ Parameters parameters)
@@ -135,8 +137,9 @@ GPU_SYNC_INLINE void release() {
 #endif
 }
 
-// A spin that must acquire reads with `poll` or `add_and_poll`, and then calls `acquire_polled`.
-// Where there is a fence for that, the reads are relaxed, which saves 0.1 µs a barrier.
+// A spin loop that must acquire reads with `poll` or `add_and_poll`, and calls `acquire_polled`
+// once it is done. Where PTX has an acquire fence, the reads are relaxed and `acquire_polled` is
+// that fence, which saves 0.1 µs a barrier. Elsewhere each read acquires.
 #if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
 constexpr bool kPollsAcquire = false;
 GPU_SYNC_INLINE void acquire_polled() { asm volatile("fence.acquire.gpu;" : : : "memory"); }
@@ -150,7 +153,7 @@ GPU_SYNC_INLINE T poll(const T* word) {
   return load<(kOrdered && kPollsAcquire) ? Order::kAcquire : Order::kRelaxed>(word);
 }
 
-// Returns the old value. If ordered, it releases.
+// Adds, and returns the old value. With kOrdered it releases, and counts as a `poll`.
 template <bool kOrdered, class T>
 GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
   if constexpr (!kOrdered) {
@@ -168,7 +171,8 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
 #undef GPU_SYNC_EXCHANGE
 #undef GPU_SYNC_SIZED
 
-// As `__syncthreads_count`, but threads may meet from different calls, even those of one warp.
+// As `__syncthreads_count`, but without PTX's `.aligned`: threads may reach the barrier from
+// different places in the code, even threads of one warp.
 GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
   uint32_t votes;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.popc.u32 %0, 0, p; }"
@@ -197,8 +201,8 @@ GPU_SYNC_INLINE float ieee_narrow(double value) {
   return narrow;
 }
 
-// Gives every lane of a full warp the sum of their values. Tensor cores do that in two steps, and
-// shuffles in five. Only these architectures are sure to have fast ones for doubles.
+// Gives every lane of a full warp the sum of their values. Tensor cores do that in two steps, where
+// shuffles take five. Only sm_80 and sm_90 are sure to have fast tensor cores for doubles.
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
 #define GPU_SYNC_PLATFORM_HAS_WARP_SUM
 GPU_SYNC_INLINE double warp_sum(double value) {
@@ -209,20 +213,23 @@ GPU_SYNC_INLINE double warp_sum(double value) {
                  : "d"(a), "d"(b), "d"(-0.0));
     return product;
   };
-  // Each lane gets two of the eight sums of four lanes, and each four lanes get them all.
+  // The first product sums the lanes in eight groups of four. Each lane gets two of those sums, and
+  // each group of four lanes has all eight between them, which the second product adds.
   const double2 fours = multiply(1, value);
   return multiply(fours.x + fours.y, 1).x;
 }
 #endif
 
-// Wraps every 4.3 s. Ticks every 32 ns on Hopper and about every microsecond on older GPUs.
+// The device's clock. It wraps every 4.3 s, and ticks every 32 ns on Hopper and about every
+// microsecond on older GPUs.
 GPU_SYNC_INLINE uint32_t nanoseconds() {
   uint32_t now;
   asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
   return now;
 }
 
-// Called once in each turn of a spin. A GPU needs no help to run other threads meanwhile.
+// Called in each iteration of a spin loop, so that the simulator can run other threads. A GPU needs
+// no such help.
 GPU_SYNC_INLINE void relax() {}
 
 GPU_SYNC_INLINE uint32_t sm_id() {
@@ -249,7 +256,8 @@ GPU_SYNC_INLINE T* assume_global(T* pointer) {
   return pointer;
 }
 
-// Returns at once unless this is a dependent launch. The clobber keeps loads below it.
+// Waits for the previous kernel, if this is a programmatic dependent launch. The memory clobber
+// keeps later loads from moving above it.
 GPU_SYNC_INLINE void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" : : : "memory");
@@ -284,7 +292,7 @@ GPU_SYNC_INLINE void sync_cluster() {
 #endif
 }
 
-// Adds to the copy of a shared word that the cluster's block of that rank has.
+// Adds to a `__shared__` word in the cluster's block of that rank.
 GPU_SYNC_INLINE void add_in_cluster([[maybe_unused]] uint32_t* word, [[maybe_unused]] uint32_t rank,
                                     [[maybe_unused]] uint32_t value) {
 #if __CUDA_ARCH__ >= 900
@@ -297,8 +305,8 @@ GPU_SYNC_INLINE void add_in_cluster([[maybe_unused]] uint32_t* word, [[maybe_unu
 #endif
 }
 
-// Sets the value by which a conditional node of the running graph chooses. It is a template so
-// that an older nvcc objects only to the kernels that call it.
+// Sets the value by which a conditional node of the running graph chooses. It is a template so that
+// an older nvcc refuses only the kernels that call it.
 template <class Handle>
 GPU_SYNC_INLINE void set_condition([[maybe_unused]] Handle handle,
                                    [[maybe_unused]] uint32_t value) {

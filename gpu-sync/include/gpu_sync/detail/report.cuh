@@ -1,4 +1,5 @@
-// How the first fault on a stream reaches the host, and how a stop reaches every wait.
+// The stream's stop flag and its report: how the first fault reaches the host, and how a fault or a
+// cancel reaches every wait.
 #pragma once
 
 #include "../shape.cuh"
@@ -7,10 +8,13 @@
 
 namespace gpu_sync::detail {
 
-// How often a slow wait looks for a stop, and how often anyone reads the host's cancel word.
+// How often a slow wait checks the stop flag, and how often any thread reads the host's cancel
+// word.
 constexpr uint32_t kCheckIntervalNs = 20'000;
 
-// A graph whose kernels look for no stop is given no number, so its reports bear an older one.
+// The launch's sequence number. A kernel in a graph reads it from the status page. If none of a
+// graph's kernels checks for a stop, the host writes no number for its replays, so this returns an
+// older one.
 GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
   if (launch.sequence != abi::kReplayed && launch.sequence != abi::kCountedReplay) {
     return launch.sequence;
@@ -18,10 +22,11 @@ GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
   return platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->replay);
 }
 
-// A process whose pulse stands still for this long has been stopped.
+// A process whose heartbeat has not changed for this long is paused, as by a debugger or SIGSTOP.
 constexpr uint32_t kHostPausedNs = 100'000'000;
 
-// Called by the thread whose turn it is to read the host's words. None of this guards any data.
+// Updates `is_host_paused`. Called by the thread that has just read the status page. The accesses
+// are relaxed because none of these words guards any data.
 GPU_SYNC_INLINE void track_heartbeat(abi::StatusState& state, uint32_t heartbeat, uint32_t now) {
   if (heartbeat == 0 || heartbeat != platform::load(&state.heartbeat)) {
     platform::store(&state.heartbeat, heartbeat);
@@ -38,7 +43,8 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
   abi::StatusState* state = platform::assume_global(launch.state);
   if (platform::load(&state->stopped)) return true;
 
-  // Reads of host memory queue up, so one thread an interval reads it for everyone.
+  // Reads of host memory queue up on the bus, so in each interval one thread reads for all the
+  // others.
   const uint32_t polled_at = platform::load(&state->host_polled_at);
   const uint32_t now = platform::nanoseconds();
   if (now - polled_at < kCheckIntervalNs) return false;
@@ -49,16 +55,18 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
   track_heartbeat(*state,
                   platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->heartbeat), now);
   if (from == 0 || from > sequence_of(launch)) return false;
-  platform::wait_for_predecessor();  // It shares `state`, and may not be cancelled.
+  // An overlapping predecessor shares the stop flag, and may not be cancelled itself. Let it end
+  // first.
+  platform::wait_for_predecessor();
   platform::store(&state->stopped, 1u);
   return true;
 }
 
-// One thread's part in the stream's report.
+// Lets a thread stop the stream and write the stream's report. Each thread has its own.
 //
-// A report is written in two stages. The fault itself stores only what is at hand, and the loops
-// run when the thread leaves the kernel, where they compete with no register of the body's. A call
-// to an out-of-line function would cost every kernel about 20 registers.
+// A report is written in two stages. At the fault, the thread stores only the values that it has at
+// hand. The loops run as it leaves the kernel, where they compete with the body for no register.
+// Calling an out-of-line function instead would cost every kernel about 20 registers.
 class Reporter {
  public:
   GPU_SYNC_INLINE Reporter(const abi::Launch& launch, bool has_kernel_reporting, bool has_grid)
@@ -66,22 +74,23 @@ class Reporter {
 
   // Where the launch counts the blocks that have started, or null.
   GPU_SYNC_INLINE unsigned long long* blocks_started() const {
-    return has_grid_ ? nullptr : launch.blocks_started;
+    return has_grid_ ? nullptr : launch.counters.blocks_started;
   }
 
   // As `fault`, for a wait that has passed its deadline.
   GPU_SYNC_INLINE bool stall(abi::Fault kind, Site site, uint64_t deadline_ns, uint32_t round) {
-    // Read first: the stop makes blocks leave, and others then take their places.
+    // Read it first: the stop makes blocks exit, and queued blocks then start.
     const uint64_t started = blocks_started() ? platform::load(blocks_started()) : 0;
     if (!fault(kind, site, deadline_ns, round)) return false;
     report().blocks_started = started;
     return true;
   }
 
-  // Makes every wait on the stream fail and, if this is the first fault, starts the report and
+  // Stops the stream. If this is its first fault, claims the report, writes the first stage and
   // returns true.
   GPU_SYNC_INLINE bool fault(abi::Fault fault, Site site, uint64_t value, uint64_t bound) {
-    // Overlapping launches must fail in stream order: the host trusts all before the first failure.
+    // Overlapping launches must fail in stream order, because the host trusts all the work that
+    // comes before the first failure.
     platform::wait_for_predecessor();
     if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return false;
     owns_report_ = true;
@@ -94,12 +103,13 @@ class Reporter {
     record.bound = bound;
     record.line = site.line;
     if (!has_kernel_reporting_ && launch.sequence == abi::kCountedReplay) {
-      // The first blocks were dispatched before this one, and by then one of them has counted. If
-      // none has, the replay before is blamed too, so no failure passes for a result.
+      // The blocks that add to `replayed_blocks` were dispatched before this one, so after this
+      // sleep at least one has added. If none has, the host blames the previous replay too, so a
+      // failure still never passes for a result.
       __nanosleep(kCountingNs);
       record.replayed_blocks = platform::load(&launch.state->replayed_blocks) + 1;
     }
-    publish(abi::kClaimed);
+    publish(abi::kReportClaimed);
     return true;
   }
 
@@ -108,7 +118,7 @@ class Reporter {
     return platform::assume_global(launch.record)->report;
   }
 
-  // The second stage, for the thread that owns the report.
+  // Writes the second stage. Called by the thread that owns the report, as it leaves the kernel.
   GPU_SYNC_INLINE void complete() const {
     abi::Report& record = report();
     record.block = block_rank();
@@ -122,7 +132,7 @@ class Reporter {
     }
 #pragma unroll 1
     for (uint32_t i = 0; i < abi::kMaxFileName && name[i]; ++i) record.file[i] = name[i];
-    publish(abi::kComplete);
+    publish(abi::kReportComplete);
   }
 
   const abi::Launch& launch;
@@ -135,7 +145,8 @@ class Reporter {
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->report_stage, stage);
   }
 
-  // Known to the compiler, so a kernel spends no registers on the paths that it cannot take.
+  // These two are compile-time constants once inlined, so a kernel spends no registers on paths
+  // that it cannot take.
   const bool has_kernel_reporting_;
   const bool has_grid_;
   bool owns_report_ = false;

@@ -1,13 +1,14 @@
-// The ring of slots under a channel. src/channel/host.rs follows the same protocol.
+// The ring buffer under a channel. The host's senders and receivers follow the same protocol.
 //
-// Message number n, its *ticket*, uses slot n mod capacity. Each slot has a word that says whose
-// turn it is. A ticket is taken by compare-and-swap, and only once its slot is ready, so a wait
-// that fails leaves nothing behind, and the channel works again afterwards.
+// Each message has a number, its *ticket*. Ticket n uses slot n % capacity, in lap n / capacity.
+// Each slot has a word, its *turn*, that says which lap it is in and whether it is full. A thread
+// claims a ticket by compare-and-swap on the tail or the head, and only once the slot is ready. So
+// a wait that fails leaves nothing half done, and the channel still works afterwards.
 //
-// The host cannot use compare-and-swap on the tail, so its send and a kernel's close meet as in
-// Dekker's algorithm. The host raises `host_reserved` and then reads `is_closing`; kernels set that
-// and then read `host_reserved`. So either the send is refused, or the receivers wait for its
-// message.
+// The host cannot use compare-and-swap on the tail, so a race between its send and a kernel's close
+// is settled as in Dekker's algorithm. The host raises `host_reserved` and then reads `is_closing`.
+// Kernels set `is_closing` and then read `host_reserved`. So either the send is refused, or the
+// receivers wait for its message.
 #pragma once
 
 #include "endpoint.cuh"
@@ -17,7 +18,8 @@ namespace gpu_sync::detail {
 template <bool kSends>
 class Ring : protected Endpoint {
  public:
-  // A copy would not learn that the channel is closed. Pass an end on by reference.
+  // The original would not learn that a copy has found the channel closed. Pass an endpoint by
+  // reference.
   Ring(const Ring&) = delete;
 
   GPU_SYNC_INLINE uint32_t capacity() const { return raw_.capacity; }
@@ -35,7 +37,7 @@ class Ring : protected Endpoint {
  protected:
   GPU_SYNC_INLINE Ring(Watch& watch, const abi::RawChannel& raw) : Endpoint(watch), raw_(raw) {}
 
-  // Called by one thread: waits for a slot, and lets `use` have it.
+  // Called by one thread. Waits for a slot, calls `use` on it, and passes it on to the other side.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
     const uint64_t ticket = claim(deadline, site);
@@ -45,7 +47,8 @@ class Ring : protected Endpoint {
     return !failed();
   }
 
-  // The same for a whole block. The barriers carry thread 0's acquire and release to the rest.
+  // The same for a whole block. Thread 0 acquires and releases the slot, and the block barriers
+  // extend that ordering to the other threads.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_block(Use use, Deadline deadline, Site site) {
     __shared__ uint64_t shared_ticket;
@@ -78,6 +81,7 @@ class Ring : protected Endpoint {
     return ticket / capacity() * abi::kTurnsPerLap;
   }
 
+  // Releases the slot to the other side. A sender whose stream has stopped marks it poisoned.
   GPU_SYNC_INLINE void advance_turn(uint64_t ticket) const {
     const bool succeeded = release(raw_.is_in_host_memory);
     const uint64_t step = !kSends ? abi::kTurnsPerLap : succeeded ? abi::kFull : abi::kPoisoned;
@@ -88,7 +92,8 @@ class Ring : protected Endpoint {
     }
   }
 
-  // Gives a ticket, or kNone if the channel is closed or the wait has failed.
+  // Waits for a slot, and returns its ticket, or kNone if the channel is closed or the wait has
+  // failed.
   GPU_SYNC_INLINE uint64_t claim(Deadline deadline, Site site) {
     uint64_t ticket = 0;
     bool is_claimed = false;
@@ -99,7 +104,8 @@ class Ring : protected Endpoint {
       raw_.is_in_host_memory ? try_with_lock(raw_.state->poll_lock, attempt) : attempt();
       return is_claimed || is_closed_;
     };
-    // Queueing is no stall, so the deadline starts again when others get their turn.
+    // A queue that moves is no stall, so the timeout restarts whenever another thread claims a
+    // ticket.
     uint32_t last_cursor = 0;
     for (bool has_moved = true; has_moved && !is_claimed && !is_closed_;) {
       has_moved = false;
@@ -124,7 +130,8 @@ class Ring : protected Endpoint {
     return kSends ? &raw_.state->tail : &raw_.state->head;
   }
 
-  // `is_disconnected` was learnt before this call, so all that they did is visible to it.
+  // One attempt to claim the next ticket. `is_disconnected` was acquired before this call, so if it
+  // is true, all that the other side ever did is visible here.
   GPU_SYNC_INLINE bool try_claim(uint64_t& ticket, bool is_disconnected) {
     ticket = platform::load(cursor());
     if (kSends && (is_disconnected || ticket & abi::kClosed)) {
@@ -134,36 +141,39 @@ class Ring : protected Endpoint {
     const uint64_t now = raw_.is_in_host_memory
                              ? platform::load<Order::kAcquire, Scope::kSystem>(turn(ticket))
                              : platform::load<Order::kAcquire>(turn(ticket));
+    // Negative while the slot is still on an earlier lap.
     const int64_t step = now - lap_start(ticket);
-    if (!kSends && step < abi::kFull) {
+    if (!kSends && step < int64_t{abi::kFull}) {
       const uint64_t tail = platform::load(&raw_.state->tail);
       const bool is_drained = tail & abi::kClosed && ticket >= (tail & ~abi::kClosed);
       is_closed_ = is_disconnected || (is_drained && !is_reserved_by_host(ticket));
       return false;
     }
-    const bool is_ready = kSends ? step == 0 : step < abi::kTurnsPerLap;
+    const bool is_ready = kSends ? step == 0 : step < int64_t{abi::kTurnsPerLap};
     // Relaxed: the slot's turn, acquired above, orders the message.
     if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
-    if (step == abi::kPoisoned) advance_turn(ticket);
-    return step != abi::kPoisoned;
+    if (step == int64_t{abi::kPoisoned}) advance_turn(ticket);
+    return step != int64_t{abi::kPoisoned};
   }
 
-  // Whether the host is still sending this message, on a channel that has been seen to be closed.
+  // Whether the host has yet to finish sending this message. Called once the channel is seen to be
+  // closed.
   GPU_SYNC_INLINE bool is_reserved_by_host(uint64_t ticket) const {
     if (!raw_.is_in_host_memory) return false;
     __threadfence_system();
     return platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->host_reserved) > ticket;
   }
 
-  // Whether the host has seen the last use of the other end. The mirror passes its release on.
+  // Whether the host has said that the other side of the channel will never be used again. The copy
+  // in device memory is stored with a release, which passes on what the host released.
   GPU_SYNC_INLINE bool poll_disconnected() const {
-    uint32_t* mirror = &raw_.state->is_disconnected[!kSends];
+    uint32_t* cached = &raw_.state->is_disconnected[!kSends];
     try_with_lock(raw_.state->record_lock, [&] {
       if (platform::load<Order::kAcquire, Scope::kSystem>(&raw_.record->is_disconnected[!kSends])) {
-        platform::store<Order::kRelease, Scope::kSystem>(mirror, 1u);
+        platform::store<Order::kRelease, Scope::kSystem>(cached, 1u);
       }
     });
-    return platform::load<Order::kAcquire, Scope::kSystem>(mirror);
+    return platform::load<Order::kAcquire, Scope::kSystem>(cached);
   }
 
   abi::RawChannel raw_;

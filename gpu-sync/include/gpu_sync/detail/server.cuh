@@ -1,19 +1,23 @@
-// The loop that a service runs.
+// The loop that a service's kernel runs. The Rust `Service` is the host's side.
 //
-// Every word on the way holds four bytes of a message and a tag that says which message, so no
-// fence comes between the two. The last block to finish a request sends its answer, listens for the
-// next one, and passes that on to the rest. src/service/ring.rs is the host's side.
+// Requests and answers pass through two rings in host memory, and each has a number, its *ticket*.
+// Every 64-bit word holds four bytes of a message, and a tag that says which message. So a word
+// shows by itself that it is ready, and no fence is needed between data and flag.
+//
+// The last block to finish a request is the *leader*. It sends the answer, waits for the next
+// request, and broadcasts that through device memory to the other blocks, the *followers*.
 #pragma once
 
 #include "persistent_loop.cuh"
 
 namespace gpu_sync::detail {
 
-// The time from an answer until the first read for the next request, which is never 0.
+// How long the leader waits, after an answer, before it first polls for the next request. It is
+// never 0.
 //
-// A read of host memory takes over a microsecond, and a second one queues behind it. So one that
-// just misses the request of a caller who waited for the answer delays it by that much. The lull
-// grows after such a miss, and creeps back while there is none.
+// A read of host memory takes over a microsecond, and a second read queues behind the first. So if
+// the host sends a request as soon as it has the answer, a poll that just misses it delays it by
+// that much. The delay jumps up after such a miss, and falls slowly while there is none.
 struct PollDelay {
   static constexpr uint32_t kMinNs = 1;
 
@@ -29,8 +33,8 @@ struct PollDelay {
   }
 };
 
-// Its first warp does all of a block's dealings with the host and other blocks. Votes name all 32
-// lanes even in a smaller block: a mask that is not a constant costs 40 ns each time.
+// One block of a service. Only its first warp talks to the host and to other blocks. Votes name all
+// 32 lanes even in a smaller block, because a mask that is not a constant costs 40 ns each time.
 template <class In, class Out>
 class Server : PersistentLoop {
  public:
@@ -59,16 +63,17 @@ class Server : PersistentLoop {
  private:
   static constexpr uint32_t kInWords = (sizeof(In) + 3) / 4;
   static constexpr uint32_t kOutWords = (sizeof(Out) + 3) / 4;
-  // Between blocks, a word after the message is 0 if there is none, and otherwise the lull.
+  // The index of a word that is broadcast after the message. It is 0 if the blocks are to exit, and
+  // otherwise the next `PollDelay`.
   static constexpr uint32_t kControlWord = kInWords;
-  // Between two looks at the clock.
+  // How many polls a block makes between two readings of the clock.
   static constexpr uint32_t kLeaderPollsPerCheck = 16;
   static constexpr uint32_t kFollowerPollsPerCheck = 1 << 16;
 
   struct SharedState {
     alignas(In) alignas(uint32_t) uint32_t words[kInWords + 1];
     uint32_t ticket;  // The request that is being handled.
-    uint32_t round;   // The next message that the blocks will pass.
+    uint32_t round;   // The tag of the next broadcast.
     uint32_t clock;
     uint32_t exit_request_read_at;
     uint64_t resident_ns;
@@ -90,7 +95,8 @@ class Server : PersistentLoop {
     state.resident_ns = 0;
   }
 
-  // Returns whether this block is the last, and has then acquired from all the others.
+  // Returns whether this block is the last to arrive, and so the leader. It has then acquired from
+  // all the others.
   GPU_SYNC_INLINE bool arrive() const {
     bool is_last = is_single_block();
     if (thread_rank() == 0 && !is_last) {
@@ -99,7 +105,8 @@ class Server : PersistentLoop {
       is_last = platform::add_and_poll<true>(arrivals, 1u) == grid_blocks() - 1;
       platform::acquire_polled();
     }
-    __syncwarp(kAllLanes);  // A vote orders no memory. This passes the acquire on to each lane.
+    // A vote orders no memory, so this passes thread 0's acquire on to the other lanes.
+    __syncwarp(kAllLanes);
     return __any_sync(kAllLanes, is_last);
   }
 
@@ -109,12 +116,16 @@ class Server : PersistentLoop {
     const bool succeeded = is_first || send_answer<kSharesWithHost>(ticket);
     if (!is_single_block()) {
       if (thread_rank() == 0) platform::store(&raw_.state->arrivals, 0u);
-      __syncwarp(kAllLanes);  // Each lane's release is to cover that, and the zeroed answer.
-      platform::release();    // Now, while the host is busy, and not once it waits for us.
+      // Each lane's release must cover that store, and the zeroing of the answer.
+      __syncwarp(kAllLanes);
+      // Releases to the followers. Done here, while the host is busy, it does not delay the next
+      // request.
+      platform::release();
     }
     uint64_t first = 0;
     const uint32_t control = succeeded ? await_request(ticket + 1, is_first, first) : 0;
-    if (kSharesWithHost) __threadfence_system();  // Acquires what came before the request.
+    // Acquires what the host wrote before the request.
+    if (kSharesWithHost) __threadfence_system();
     advance(ticket, round);
     for_each_word(kControlWord + 1, [&](uint32_t i, bool is_first_of_lane) {
       const uint32_t word = i == kControlWord  ? control
@@ -129,8 +140,9 @@ class Server : PersistentLoop {
     }
   }
 
-  // The last block is sure to speak, so this wait lasts no longer than a request and the idle time.
-  // After a failure it may not: it can be at a cluster barrier that waits for this block to exit.
+  // Waits for the leader's broadcast. This needs no deadline: it comes within one request and the
+  // idle time. After a failure it may not come, because the would-be leader can be at a cluster
+  // barrier that waits for this block to exit. So a follower also checks the stop flag.
   GPU_SYNC_INLINE void follow() const {
     const uint32_t round = shared().round;
     advance(shared().ticket, round);
@@ -152,7 +164,7 @@ class Server : PersistentLoop {
     if (thread_rank() <= kControlWord) shared().words[thread_rank()] = static_cast<uint32_t>(first);
   }
 
-  // Called once each lane has read the desk.
+  // Moves on to the next ticket and round, once every lane has read the current ones.
   GPU_SYNC_INLINE static void advance(uint32_t ticket, uint32_t round) {
     __syncwarp(kAllLanes);
     if (thread_rank() == 0) shared().ticket = ticket + 1, shared().round = round + 1;
@@ -172,8 +184,9 @@ class Server : PersistentLoop {
     return !is_stopped;
   }
 
-  // Returns the next lull, or 0 if it is time to leave. Each lane gets its `first` word of the
-  // request. One that is there at the start is always handled, unless the kernel has been recalled.
+  // Polls for the request with this ticket. Returns the next `PollDelay`, or 0 if the kernel is to
+  // exit. Each lane gets its first word of the request in `first`. A request that is already there
+  // when the kernel starts is always handled, unless the host has asked the kernel to exit.
   GPU_SYNC_INLINE uint32_t await_request(uint32_t ticket, bool is_first, uint64_t& first) const {
     const uint64_t* words = slot(raw_.requests, kInWords, ticket);
     const auto load = [&](uint32_t i) {
@@ -210,7 +223,8 @@ class Server : PersistentLoop {
     return platform::load<Order::kRelaxed, Scope::kSystem>(raw_.exit_request);
   }
 
-  // The time since this block started. The clock wraps, so it must be read every few seconds.
+  // Returns the time since this block started. The clock wraps, so this must be called every few
+  // seconds.
   GPU_SYNC_INLINE static uint64_t update_clock() {
     SharedState& state = shared();
     const uint32_t gap = platform::nanoseconds() - state.clock;
@@ -218,7 +232,7 @@ class Server : PersistentLoop {
     return state.resident_ns += gap;
   }
 
-  // Visits this lane's share of `count` words, and says which is its first.
+  // Calls `visit(index, is_first)` for this lane's words among `count`.
   template <class Visit>
   GPU_SYNC_INLINE static void for_each_word(uint32_t count, Visit visit) {
     if (thread_rank() < count) visit(thread_rank(), true);
@@ -226,13 +240,15 @@ class Server : PersistentLoop {
     for (uint32_t i = thread_rank() + lane_count(); i < count; i += lane_count()) visit(i, false);
   }
 
-  // Lanes beyond the message read its last word, which is quicker than a branch.
+  // Loads this lane's first word. Lanes beyond the message load its last word, which is quicker
+  // than a branch.
   template <class Load>
   GPU_SYNC_INLINE static uint64_t load_first(uint32_t count, Load load) {
     return load(thread_rank() < count ? thread_rank() : count - 1);
   }
 
-  // Whether all the words of a message have the tag. It reads each lane's later ones to the desk.
+  // Whether every word of a message has the tag. It copies each lane's words after its `first` to
+  // shared memory.
   template <class Load>
   GPU_SYNC_INLINE static bool is_complete(uint32_t count, uint32_t tag, uint64_t first, Load load) {
     if (!__all_sync(kAllLanes, first >> 32 == tag)) return false;
@@ -247,8 +263,9 @@ class Server : PersistentLoop {
   }
 
   GPU_SYNC_INLINE static uint64_t* slot(uint64_t* ring, uint32_t words, uint32_t ticket) {
-    const uint32_t lines = (words + abi::kWordsPerLine - 1) / abi::kWordsPerLine;
-    return ring + ticket % abi::kServiceDepth * lines * abi::kWordsPerLine;
+    constexpr uint32_t kLine = abi::kWordsPerLine;
+    const uint32_t lines = (words + kLine - 1) / kLine;
+    return ring + ticket % abi::kServiceDepth * lines * kLine;
   }
 
   const abi::RawService& raw_;

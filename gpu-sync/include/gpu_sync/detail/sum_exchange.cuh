@@ -1,9 +1,11 @@
-// How the blocks of a cooperative grid add up their shares.
+// How the blocks of a cooperative grid add up their partial sums.
 //
-// A sum needs no separate barrier. Each block adds its share and a count of one to the same 64-bit
-// words, and polls them until the count is full: one trip to L2 carries both data and arrival. The
-// words only ever grow, and a block subtracts what it saw last. Two sets alternate, because a fast
-// block may add to the next sum while a slow one still reads this one.
+// A sum needs no separate barrier. Every block adds to the same 64-bit words: its partial sum to
+// the high bits, and 1 to an arrival count in the low bits. It then polls until the count has risen
+// by the number of blocks. So one trip to L2 carries both the data and the arrival.
+//
+// The words are not cleared between sums: a block subtracts what it last read. Two sets of words
+// alternate, because a fast block may add to the next sum while a slow one still reads this one.
 #pragma once
 
 #include "barrier.cuh"
@@ -13,7 +15,8 @@
 namespace gpu_sync::detail {
 
 // Calls `visit` with each index below `kCount`, spread over the first warp's lanes. An index always
-// falls to the same lane. All lanes take the same turns, which is quicker than a loop for each.
+// goes to the same lane. All lanes run the same number of iterations, which is quicker than a loop
+// whose count differs by lane.
 template <uint32_t kCount, class Visit>
 GPU_SYNC_INLINE void for_each_in_first_warp(Visit visit) {
   uint32_t first = 0;
@@ -32,8 +35,8 @@ struct ReduceScratch {
   uint64_t totals[abi::kMaxReduceValues];
 };
 
-// One sum of `kCount` values, whose warps' shares are on the desk. Each word has a lane of the
-// first warp.
+// One grid-wide sum of `kCount` values, whose warps' partial sums are in the scratch's `rows`. Each
+// word is handled by one lane of the first warp.
 template <bool kOrdered, class T, uint32_t kCount>
 class SumExchange {
   static constexpr bool kIsFloat = std::is_floating_point_v<T>;
@@ -47,12 +50,13 @@ class SumExchange {
   GPU_SYNC_INLINE SumExchange(Barrier& barrier, ReduceScratch& scratch, uint32_t set)
       : barrier_(barrier), scratch_(scratch), set_(set) {}
 
-  // NaN if a float's must be found another way.
+  // The grid's sum of one value. For floats, NaN means that the fallback must compute it.
   GPU_SYNC_INLINE Total& total(uint32_t value) const {
     return reinterpret_cast<Total*>(scratch_.totals)[value];
   }
 
-  // Called by the whole block, which gets one result: whether it has every total, and none is NaN.
+  // The fast path. Called by the whole block, which gets one result: whether it has every total,
+  // and none is NaN.
   GPU_SYNC_INLINE bool try_fast() {
     const uint32_t word = thread_rank();
     const bool has_word = word < (has_lane_for_each_word() ? kWords : 0);
@@ -74,7 +78,8 @@ class SumExchange {
     return true;
   }
 
-  // Called by the whole block if that gave false. It gives false if the wait fails.
+  // The slow path. Called by the whole block if `try_fast` returned false. Returns false if the
+  // wait fails.
   GPU_SYNC_INLINE bool wait_slow(const CollectiveCall& call) {
     if (thread_rank() < kWarpSize) {
       for_each_in_first_warp<kWords>([&](uint32_t word) {
@@ -114,8 +119,8 @@ class SumExchange {
     return platform::poll<kOrdered>(cell(word));
   }
 
-  // Returns what the word then holds. A block that has failed adds nothing, so no other has a
-  // total.
+  // Adds the block's limb and its arrival to a word, and returns the word's new value. A block that
+  // has failed adds nothing, so no other block gets a total.
   GPU_SYNC_INLINE uint64_t add_partial(uint32_t word) const {
     const Total partial = convert<Total>(reduce_row<Add, Partial>(scratch_.rows[word / kLimbs]));
     const uint64_t limb = Encoding::split(partial, word % kLimbs);
@@ -123,7 +128,7 @@ class SumExchange {
     return platform::add_and_poll<kOrdered>(cell(word), term) + term;
   }
 
-  // `delta` is what all blocks have added to the word.
+  // Acquires, and stores the word's scaled limb. `delta` is what all blocks have added to the word.
   GPU_SYNC_INLINE void store_limb(uint32_t word, uint64_t delta) const {
     if constexpr (kOrdered) platform::acquire_polled();
     const Total scaled =
@@ -131,7 +136,7 @@ class SumExchange {
     (kLimbs == 1 ? total(word) : limbs()[word]) = scaled;
   }
 
-  // Gives NaN if that is the total.
+  // Combines one value's limbs. The result is only for testing whether the total is NaN.
   GPU_SYNC_INLINE double combine(uint32_t value, bool stores_total) const {
     const Total combined = Encoding::combine(&limbs()[value * kLimbs]);
     if (stores_total) total(value) = combined;

@@ -1,4 +1,6 @@
-// The loop that each block of a preemptible grid runs.
+// The loop that each resident block of a preemptible grid runs. The block claims a range of items,
+// and calls the kernel's body for each. When the host's budget (generation.cuh) excludes the block,
+// it saves the rest of its range (checkpoint_table.cuh) and exits.
 #pragma once
 
 #include "checkpoint_table.cuh"
@@ -7,7 +9,7 @@
 
 namespace gpu_sync::detail {
 
-// A resident block. One thread at a time deals with other blocks.
+// One resident block. Only one of its threads at a time talks to other blocks or the host.
 class Worker : PersistentLoop {
  public:
   GPU_SYNC_INLINE Worker(Watch& watch, const abi::RawJob& job) : PersistentLoop(watch), job(job) {}
@@ -23,12 +25,14 @@ class Worker : PersistentLoop {
     if (thread_rank() == 0) Generation(job).leave();
   }
 
-  // Called by the whole block. If the body must return, it gives true and may call `save`.
+  // Called by the whole block. Returns true if the body must return, after calling `save` if there
+  // is a slot to save to.
   template <class Save>
   GPU_SYNC_INLINE bool yield(Save save, Site site) const {
-    // One thread listens after the vote, while the others work on, and the next vote acts on that.
-    // If the block cannot wait so long, that thread spoils the vote, listens, and they vote again.
-    // The last warp makes up lost time soonest.
+    // One thread polls the budget after the vote, while the others work on, and the next yield's
+    // vote acts on the result. If the last poll is too old for that, the thread vetoes this vote
+    // and polls, and the block votes again. The poller is in the last warp, which makes up lost
+    // time soonest.
     const bool is_poller = thread_rank() == thread_count() - 1;
 #pragma unroll 1
     for (bool has_polled = false;; has_polled = true) {
@@ -37,7 +41,8 @@ class Worker : PersistentLoop {
           platform::syncthreads_count_unaligned(!failed() && !vetoes) == thread_count();
       if (is_poller && !has_polled) shared().is_exiting = must_exit();
       if (__builtin_expect(keeps_running, true)) {
-        __syncwarp();  // Or the listener would take the next stretch apart from its warp.
+        // Without this, the poller would run the next stretch of the body apart from its warp.
+        __syncwarp();
         return false;
       }
       if (has_polled) break;
@@ -55,11 +60,11 @@ class Worker : PersistentLoop {
   const abi::RawJob& job;
 
  private:
-  // A block looks at the host's order at most this often.
+  // A block polls the budget at most this often.
   static constexpr uint32_t kPollNs = 2'000;
-  // It acts on an order that it heard at most this long before.
+  // A block relies on a poll for at most this long.
   static constexpr uint32_t kMaxBudgetAgeNs = 30'000;
-  // Short items are drawn several at a time, so that a run lasts about this long.
+  // Short items are claimed several at a time, so that a range lasts about this long.
   static constexpr uint32_t kRangeNs = 20'000;
   static constexpr uint32_t kMaxRangeLength = 64;
   static constexpr uint32_t kIdleNs = 1'000;
@@ -70,7 +75,7 @@ class Worker : PersistentLoop {
     uint32_t slot;
     uint32_t has_item;
     uint32_t sm_rank;
-    uint32_t items_done;  // Of this run.
+    uint32_t items_done;  // In this range.
     uint32_t range_length;
     uint32_t claimed_at;
     uint32_t polled_at;
@@ -92,7 +97,8 @@ class Worker : PersistentLoop {
     state.polled_at = platform::nanoseconds() - kMaxBudgetAgeNs;
   }
 
-  // Follows a return from the body: goes to the run's next item, or else puts the run down.
+  // Called after each return from the body. Moves to the range's next item, or else counts the
+  // items done and suspends any that remain.
   GPU_SYNC_INLINE void finish_item() const {
     SharedState& state = shared();
     abi::ItemRange& range = state.range;
@@ -101,7 +107,7 @@ class Worker : PersistentLoop {
     state.has_item = range.next < range.end && !state.has_yielded && !must_exit();
     if (state.has_item) return;
 
-    // The items of a run in which anything failed do not count.
+    // If anything has failed, none of this range's items counts as done.
     if (has_failed()) {
       state.is_preempted = true;
       return;
@@ -117,8 +123,10 @@ class Worker : PersistentLoop {
     state.slot = CheckpointTable::kNoSlot;
   }
 
-  // A block with nothing to do stays until the job is done: those that still work may be the ones
-  // to be dismissed. They are resident, so this wait lasts no longer than their items do.
+  // Resumes a suspended range, or claims a new one. Returns false if the block is to exit.
+  //
+  // A block with nothing to do stays until the job is done, because the blocks that still work may
+  // be preempted. They are resident, so this wait lasts no longer than their items do.
   GPU_SYNC_INLINE bool find_range() const {
     SharedState& state = shared();
     for (bool is_idle = false;; is_idle = true) {
@@ -139,7 +147,7 @@ class Worker : PersistentLoop {
     uint32_t length = last_took < kRangeNs       ? 2 * state.range_length
                       : last_took < 4 * kRangeNs ? state.range_length
                                                  : 1;
-    // Runs are short near the end, so that the blocks finish together.
+    // Ranges are short near the end, so that the blocks finish together.
     const bool is_ending = job.items - state.range.end < 4ull * length * job.slots;
     length = length == 0 || is_ending ? 1 : length < kMaxRangeLength ? length : kMaxRangeLength;
     state.range_length = length;
@@ -151,7 +159,8 @@ class Worker : PersistentLoop {
     return first < job.items;
   }
 
-  // Whether the block is to leave in the middle of a run, and has somewhere to put the rest.
+  // Whether the block must exit in the middle of a range: it is preempted, and either has a slot
+  // for the rest of the range or need not save it because the job has failed.
   GPU_SYNC_INLINE bool must_exit() const {
     if (!is_preempted()) return false;
     if (shared().slot == CheckpointTable::kNoSlot) shared().slot = CheckpointTable(job).reserve();
@@ -168,7 +177,7 @@ class Worker : PersistentLoop {
     const uint32_t now = platform::nanoseconds();
     if (!state.is_preempted && now - state.polled_at >= kPollNs) {
       state.polled_at = now;
-      // Asked first and used last, so that all the loads are under way together.
+      // Loaded here and tested last, so that all the loads are in flight together.
       const bool is_stopped = is_stream_stopped();
       const bool is_abandoned = platform::load(&job.state->is_abandoned);
       state.is_preempted =
@@ -177,7 +186,8 @@ class Worker : PersistentLoop {
     return state.is_preempted;
   }
 
-  // Each wave has a stream of its own, so one that has failed tells the rest.
+  // Whether any generation has failed. Each runs on a stream of its own, with its own stop flag, so
+  // one that has failed tells the others through `is_abandoned`.
   GPU_SYNC_INLINE bool has_failed() const {
     const bool is_abandoned = platform::load(&job.state->is_abandoned);
     if (!is_stream_stopped()) return is_abandoned;
