@@ -5,6 +5,10 @@
 #include <cstring>
 #include <type_traits>
 
+// nvcc lays out `__shared__` variables in the order in which they are defined. With the context's
+// word first, a kernel that takes an `Item` needs no padding between them.
+#include "context.cuh"
+
 #include "../atomic.cuh"
 #include "../channel.cuh"
 #include "../condition.cuh"
@@ -14,7 +18,6 @@
 #include "../service.cuh"
 #include "../signal.cuh"
 #include "../span.cuh"
-#include "context.cuh"
 
 // Declared here because cuda_fp16.h and cuda_bf16.h are slow to compile, and most kernels need
 // neither.
