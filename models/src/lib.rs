@@ -20,7 +20,7 @@ macro_rules! modules {
 }
 
 modules! {
-    shipped_abi = "../../gpu-sync/src/base/abi.rs";
+    shipped_abi = "../../gpu-sync/src/base/abi/mod.rs";
     ordered_tasks = "../../gpu-sync/src/runtime/threads/ordered_tasks.rs";
     lock = "../../gpu-sync/src/primitives/atomic/lock.rs";
     rank = "../../gpu-sync/src/base/sync/rank.rs";

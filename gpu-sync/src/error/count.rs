@@ -122,7 +122,7 @@ impl UnstartedBlocks {
     pub(super) fn from_report(report: &abi::Report) -> Option<Self> {
         let blocks = report.grid_blocks;
         // In a graph the count goes on from one replay to the next.
-        let started = report.blocks_in.checked_sub(1)?.checked_rem(blocks)? + 1;
+        let started = report.blocks_started.checked_sub(1)?.checked_rem(blocks)? + 1;
         (started < blocks).then_some(Self {
             count: blocks - started,
             blocks,

@@ -317,7 +317,7 @@ impl Error {
             Some(abi::Fault::Wait) | None => WaitKind::Predicate,
         };
         let is_grid_wide = matches!(kind, WaitKind::Barrier | WaitKind::AllReduce);
-        let abi::Count { index, expected, seen } = raw.count;
+        let abi::WaitProgress { index, expected, seen } = raw.progress;
         let has_count =
             is_complete && !is_grid_wide && !matches!(kind, WaitKind::Predicate | WaitKind::Lock);
         let group_round = (has_count && kind == WaitKind::GroupBarrier).then_some(index);

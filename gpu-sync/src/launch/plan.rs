@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::mem::offset_of;
 
 use smallvec::SmallVec;
 
@@ -52,7 +53,7 @@ impl Plan {
         stream.gpu().collect()?;
         let (mut header, grid_state) = spec.header_on(stream, Ready::InStreamOrder)?;
         if spec.counts_blocks_in() {
-            header.counters = header.state + abi::BLOCKS_IN;
+            header.counters = header.state + offset_of!(abi::StatusState, blocks_started) as u64;
         }
         Ok(Self { stream: stream.clone(), spec, header, grid_state, binding: None })
     }

@@ -200,11 +200,11 @@ fn initial_state(members: &[&Plan]) -> abi::GroupState {
         (member.blocks, member.kernel) = (plan.grid().count(), plan.spec().function.name.id);
         // Planning has made sure that such a grid is resident, and so small.
         if plan.spec().layout().has_group {
-            state.meeting_blocks += member.blocks as u32;
+            state.barrier_blocks += member.blocks as u32;
             state.origin = plan.spec().counter_origin() as u32;
         }
     }
-    state.arrivals[0] = state.origin;
+    state.arrivals = state.origin;
     state
 }
 

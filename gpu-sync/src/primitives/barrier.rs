@@ -42,7 +42,7 @@ impl GridState {
         header.sums.as_flattened_mut().fill(origin);
         header.arrivals = origin as u32;
         let mut bytes = bytemuck::bytes_of(&header).to_vec();
-        bytes.resize(bytes.len() + blocks as usize * abi::BLOCK_RECORD_BYTES, 0);
+        bytes.resize(bytes.len() + blocks as usize * size_of::<abi::BlockState>(), 0);
         stream.upload_state(&bytes, ready).map(Self)
     }
 

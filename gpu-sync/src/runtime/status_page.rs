@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
-use crate::base::abi::{self, WatchRecord};
+use crate::base::abi::{self, StatusRecord};
 use crate::base::sync::{AtomicU64, Mutex, Ordering, rank};
 use crate::driver::pool::{PinnedBlock, PinnedPool};
 use crate::driver::{Address, Current};
@@ -163,28 +163,28 @@ pub(crate) struct StatusPage {
     ended: AtomicU64,
 }
 
-const CANCEL_FROM: usize = offset_of!(WatchRecord, cancel_from) / 8;
-const OPENED: usize = offset_of!(WatchRecord, opened) / 8;
-const VERDICT: usize = offset_of!(WatchRecord, verdict) / 8;
-const REPLAY: usize = offset_of!(WatchRecord, replay) / 8;
-const REACHED: usize = offset_of!(WatchRecord, reached) / 8;
-const PULSE: usize = offset_of!(WatchRecord, pulse) / 8;
-const ARRIVED: usize = offset_of!(WatchRecord, arrived) / 8;
-const STARTED: usize = offset_of!(WatchRecord, started) / 8;
-const FINISHED: usize = offset_of!(WatchRecord, finished) / 8;
-const REPORT_STAGE: usize = offset_of!(WatchRecord, report_stage) / 8;
-const REPORT: usize = offset_of!(WatchRecord, report) / 8;
+const CANCEL_FROM: usize = offset_of!(StatusRecord, cancel_from) / 8;
+const OPENED: usize = offset_of!(StatusRecord, opened) / 8;
+const HOST_FAILED: usize = offset_of!(StatusRecord, host_failed) / 8;
+const REPLAY: usize = offset_of!(StatusRecord, replay) / 8;
+const REACHED: usize = offset_of!(StatusRecord, reached) / 8;
+const HEARTBEAT: usize = offset_of!(StatusRecord, heartbeat) / 8;
+const ARRIVED: usize = offset_of!(StatusRecord, arrived) / 8;
+const STARTED: usize = offset_of!(StatusRecord, started) / 8;
+const FINISHED: usize = offset_of!(StatusRecord, finished) / 8;
+const REPORT_STAGE: usize = offset_of!(StatusRecord, report_stage) / 8;
+const REPORT: usize = offset_of!(StatusRecord, report) / 8;
 const KERNEL_AND_FAULT: usize = REPORT + offset_of!(abi::Report, kernel) / 8;
 const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 
 impl StatusPage {
     pub(crate) fn new(pool: &'static PinnedPool, current: &Current<'_>) -> Result<Self> {
-        let record = pool.take_zeroed(current, size_of::<WatchRecord>())?;
+        let record = pool.take_zeroed(current, size_of::<StatusRecord>())?;
         Ok(Self { record, ended: AtomicU64::new(0) })
     }
 
     #[inline]
-    fn words(&self) -> &[AtomicU64; size_of::<WatchRecord>() / 8] {
+    fn words(&self) -> &[AtomicU64; size_of::<StatusRecord>() / 8] {
         // SAFETY: the block is that large, aligned and initialised. Atomics allow the device's
         // writes, and the host uses it in no other way.
         unsafe { self.record.start().cast().as_ref() }
@@ -208,12 +208,12 @@ impl StatusPage {
 
     /// Of a byte that says whether the stream had failed by the end of some wait for the host.
     pub(crate) fn host_failed_address(&self) -> Address {
-        self.address() + 8 * VERDICT as Address
+        self.address() + 8 * HOST_FAILED as Address
     }
 
     /// Sets that byte. The release that then ends the wait publishes it.
     pub(crate) fn set_host_failed(&self) {
-        self.words()[VERDICT].store(1, Ordering::Relaxed);
+        self.words()[HOST_FAILED].store(1, Ordering::Relaxed);
     }
 
     /// Ends the stream wait that has started. The work behind it sees all that the caller has.
@@ -224,7 +224,7 @@ impl StatusPage {
     /// A number that changes while the process runs, or 0 if nobody is changing it. It carries no
     /// data.
     pub(crate) fn set_heartbeat(&self, beats: u32) {
-        self.words()[PULSE].store(beats.into(), Ordering::Relaxed);
+        self.words()[HEARTBEAT].store(beats.into(), Ordering::Relaxed);
     }
 
     /// The last work to have reached [`Milestone::Arrived`].
@@ -305,7 +305,7 @@ impl StatusPage {
         let words = self.words();
         for word in words[REPORT_STAGE..REPORT + REPORT_WORDS]
             .iter()
-            .chain([&words[CANCEL_FROM], &words[VERDICT]])
+            .chain([&words[CANCEL_FROM], &words[HOST_FAILED]])
         {
             word.store(0, Ordering::Relaxed);
         }

@@ -8,7 +8,7 @@ use loom::sync::Notify;
 use loom::thread;
 
 use super::{Plain, spin_until};
-use crate::abi::{self, Report, WatchRecord};
+use crate::abi::{self, Report, StatusRecord};
 use crate::device::Gpu;
 use crate::error::{Error, Unmet};
 use crate::host_wait::{Pending, Readiness};
@@ -51,16 +51,16 @@ pub fn a_report_is_read_whole_or_not_at_all() {
     let stream = Stream::new();
     let timeline = Arc::clone(stream.timeline());
     let kernel = thread::spawn(move || {
-        let field = |offset| timeline.word(offset_of!(WatchRecord, report) + offset);
+        let field = |offset| timeline.word(offset_of!(StatusRecord, report) + offset);
         field(offset_of!(Report, sequence)).store(2, Relaxed);
         field(offset_of!(Report, bound)).store(7, Relaxed);
         field(offset_of!(Report, kernel)).store((abi::Fault::PartialBlock as u64) << 32, Relaxed);
-        timeline.word(offset_of!(WatchRecord, report_stage)).store(abi::REPORT_CLAIMED, Release);
+        timeline.word(offset_of!(StatusRecord, report_stage)).store(abi::REPORT_CLAIMED, Release);
     });
     assert!(stream.timeline().status_page.report_through(1).is_none());
     let is_reported = stream.timeline().status_page.report_through(2).is_some();
     if is_reported {
-        let field = offset_of!(WatchRecord, report) + offset_of!(Report, bound);
+        let field = offset_of!(StatusRecord, report) + offset_of!(Report, bound);
         assert_eq!(stream.timeline().word(field).load(Relaxed), 7);
     }
     kernel.join().unwrap();

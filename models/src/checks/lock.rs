@@ -18,18 +18,16 @@ fn shared() -> Shared {
     Arc::new((Allocation::pinned(size_of::<AtomicRecord>()), Plain::default()))
 }
 
-/// `Atomic::exclusively` in `atomic.cuh`.
+/// `Atomic::with_lock` in `atomic.cuh`.
 fn add_on_device((record, value): &(Arc<Allocation>, Plain)) {
     let wants = |side: usize| record.host_word(offset_of!(AtomicRecord, wants) + 8 * side);
-    let gives_way = record.host_word(offset_of!(AtomicRecord, gives_way));
-    for (word, value) in [(wants(BY_DEVICE), 1), (gives_way, BY_DEVICE as u64)] {
+    let victim = record.host_word(offset_of!(AtomicRecord, victim));
+    for (word, value) in [(wants(BY_DEVICE), 1), (victim, BY_DEVICE as u64)] {
         fence(SeqCst);
         word.store(value, Relaxed);
     }
     fence(SeqCst);
-    spin_until(|| {
-        (wants(BY_HOST).load(Relaxed) == 0) | (gives_way.load(Relaxed) == BY_HOST as u64)
-    });
+    spin_until(|| (wants(BY_HOST).load(Relaxed) == 0) | (victim.load(Relaxed) == BY_HOST as u64));
     fence(SeqCst);
     value.add_one();
     fence(SeqCst);

@@ -12,7 +12,7 @@ use crate::status_page::Deadline;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicU64};
 
-/// `Server` in `service.cuh`, with no idle time. It answers with the message plus the number of
+/// `Server` in `server.cuh`, with no idle time. It answers with the message plus the number of
 /// earlier requests, which it keeps in device memory.
 fn serve(Launch { raw, memory, point }: Launch, handled: &Plain) {
     let word = |address: u64| memory.host_word((address - memory.host_address()) as usize);
@@ -20,7 +20,7 @@ fn serve(Launch { raw, memory, point }: Launch, handled: &Plain) {
         let ticket = TICKET_ORIGIN + 1 + handled.read();
         let slot = 8 * u64::from(ticket % SERVICE_DEPTH);
         let request = word(raw.requests + slot).load(Relaxed);
-        if word(raw.recall).load(Relaxed) != 0 || request >> 32 != ticket.into() {
+        if word(raw.exit_request).load(Relaxed) != 0 || request >> 32 != ticket.into() {
             return point.epoch.timeline.finish(point.sequence);
         }
         word(raw.answers + slot).store(request + u64::from(handled.read()), Relaxed);

@@ -24,17 +24,17 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// A word of its `WatchRecord`, as a kernel finds it.
+    /// A word of its `StatusRecord`, as a kernel finds it.
     #[allow(unsafe_code)]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset < size_of::<crate::abi::WatchRecord>());
+        assert!(offset < size_of::<crate::abi::StatusRecord>());
         // SAFETY: the watch keeps a block of that size.
         unsafe { memory::word_at(self.status_page.address(), offset) }
     }
 
     /// What a kernel's last block does.
     pub(crate) fn finish(&self, sequence: u64) {
-        self.word(std::mem::offset_of!(crate::abi::WatchRecord, finished))
+        self.word(std::mem::offset_of!(crate::abi::StatusRecord, finished))
             .store(sequence, Ordering::Release);
     }
 

@@ -31,7 +31,7 @@ impl Loaded {
     /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
     /// large stack. So each is launched once now, in such a way that it returns at once.
     pub(super) fn warm_up(&self, current: &Current<'_>) -> Result<()> {
-        let (stream, parameter) = (self.gpu.utility_stream(), abi::rehearsal());
+        let (stream, parameter) = (self.gpu.utility_stream(), abi::warm_up_parameter());
         let (grid, threads) = (1.into(), 1.into());
         let config =
             LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes: &[], stream };

@@ -28,7 +28,7 @@ impl Generation {
         self.sms != ANY_SM
     }
 
-    /// As in `abi::WaveRecord`.
+    /// As in `abi::MailboxRecord`.
     pub(super) fn order(self) -> u64 {
         u64::from(self.number) << 32 | u64::from(!(self.blocks << 16 | self.sms))
     }

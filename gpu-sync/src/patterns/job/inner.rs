@@ -65,7 +65,8 @@ impl JobInner {
             (0..STREAMS).map(|_| LaunchStream::new(plan)).collect::<Result<_>>()?;
         let mailboxes = streams.iter().map(|lane| JobMailbox::new(lane.stream(), capacity));
         let mailboxes = mailboxes.collect::<Result<_>>()?;
-        let state_bytes = abi::JOB_STATE_BYTES + capacity as usize * abi::RUN_BYTES;
+        let state_bytes =
+            size_of::<abi::JobState>() + capacity as usize * size_of::<abi::ItemRange>();
         let state = Allocation::on_device(stream, state_bytes, Initialization::Zeroed)?;
         let threads = capacity as usize * plan.threads().count() as usize;
         let saved_bytes = threads.saturating_mul(spec.layout().state_bytes);
@@ -73,7 +74,7 @@ impl JobInner {
 
         let raw = RawJob {
             state: state.address(),
-            runs: state.address() + abi::JOB_STATE_BYTES as u64,
+            ranges: state.address() + size_of::<abi::JobState>() as u64,
             saved: saved.address(),
             extent,
             items,
@@ -159,9 +160,9 @@ impl JobInner {
     fn launch(&self, index: usize, wave: Generation) -> Result<()> {
         let (lane, mailbox) = (&self.call.streams()[index], &self.mailboxes[index].memory);
         let raw = RawJob {
-            wave: mailbox.address(),
-            record: mailbox.host_address(),
-            wave_number: wave.number,
+            generation: mailbox.address(),
+            mailbox: mailbox.host_address(),
+            generation_number: wave.number,
             is_picking_sms: wave.is_picking_sms().into(),
             ..self.raw
         };
@@ -173,7 +174,7 @@ impl JobInner {
         // Another thread may have dismissed the wave since, and launched a later one on its lane.
         let prepare = || match self.generations()[index] {
             now if now.number != wave.number || !now.is_staying() => Ok(false),
-            _ => mailbox.zero(lane.stream(), abi::WAVE_STATE_BYTES).map(|_| true),
+            _ => mailbox.zero(lane.stream(), size_of::<abi::GenerationState>()).map(|_| true),
         };
         // SAFETY: the memory has a slot and a seat for each block that fits, which is the most that
         // a wave has. The wave's state is zeroed just ahead of it, and the job's before the start.

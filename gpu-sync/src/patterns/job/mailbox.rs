@@ -1,16 +1,16 @@
 //! The memory through which the host and one lane's waves tell each other things. Using it takes no
-//! driver call. The device's side is `wave.cuh`.
+//! driver call. The device's side is `generation.cuh`.
 
 use std::mem::offset_of;
 
 use super::budget::Generation;
-use crate::base::abi::{self, WaveRecord};
+use crate::base::abi::{self, MailboxRecord};
 use crate::base::sync::{Arc, Ordering};
 use crate::error::Result;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::Stream;
 
-const FIRST_SEAT: usize = size_of::<WaveRecord>() / 8;
+const FIRST_SEAT: usize = size_of::<MailboxRecord>() / 8;
 
 #[derive(Debug)]
 pub(super) struct JobMailbox {
@@ -40,20 +40,25 @@ impl BlockStatus {
 impl JobMailbox {
     pub(super) fn new(lane: &Stream, capacity: u32) -> Result<Self> {
         let seats = capacity as usize;
-        let memory =
-            Allocation::with_companion(lane, abi::WAVE_STATE_BYTES, 8 * (FIRST_SEAT + seats))?;
+        let memory = Allocation::with_companion(
+            lane,
+            size_of::<abi::GenerationState>(),
+            8 * (FIRST_SEAT + seats),
+        )?;
         Ok(Self { memory, seats })
     }
 
     /// A wave that is launched afterwards sees it.
     pub(super) fn post(&self, wave: Generation) {
-        self.memory.host_word(offset_of!(WaveRecord, order)).store(wave.order(), Ordering::SeqCst);
+        self.memory
+            .host_word(offset_of!(MailboxRecord, budget))
+            .store(wave.order(), Ordering::SeqCst);
     }
 
     /// Of the whole job, when a block of this lane last looked. It acquires, so that a failure is
     /// looked for only afterwards.
     pub(super) fn items_done(&self) -> u64 {
-        self.memory.host_word(offset_of!(WaveRecord, items_done)).load(Ordering::Acquire)
+        self.memory.host_word(offset_of!(MailboxRecord, items_done)).load(Ordering::Acquire)
     }
 
     /// The SM of each live block.

@@ -1,4 +1,4 @@
-//! The host's side of the protocol in `service.cuh`: requests going out, and answers coming back.
+//! The host's side of the protocol in `server.cuh`: requests going out, and answers coming back.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -39,8 +39,8 @@ const fn slot_words<T>() -> usize {
 }
 
 impl<In, Out> Ring<In, Out> {
-    const MAILBOX: usize = abi::SERVICE_STATE_BYTES;
-    const ANSWER: usize = (Self::MAILBOX + 8 * (words::<In>() + 1)).next_multiple_of(256);
+    const BROADCAST: usize = size_of::<abi::ServiceState>();
+    const ANSWER: usize = (Self::BROADCAST + 8 * (words::<In>() + 1)).next_multiple_of(256);
     const REQUESTS: usize = WORDS_PER_LINE;
     const ANSWERS: usize = Self::REQUESTS + SERVICE_DEPTH as usize * slot_words::<In>();
     const END: usize = Self::ANSWERS + SERVICE_DEPTH as usize * slot_words::<Out>();
@@ -58,9 +58,9 @@ impl<In, Out> Ring<In, Out> {
         let (device, host) = (self.memory.address(), self.memory.host_address());
         RawService {
             state: device,
-            mailbox: device + Self::MAILBOX as u64,
+            broadcast: device + Self::BROADCAST as u64,
             answer: device + Self::ANSWER as u64,
-            recall: host,
+            exit_request: host,
             requests: host + 8 * Self::REQUESTS as u64,
             answers: host + 8 * Self::ANSWERS as u64,
             idle_ns,

@@ -11,7 +11,7 @@ use crate::runtime::memory::Allocation;
 pub(super) struct Bid<'a> {
     host_wants: &'a AtomicU64,
     device_wants: &'a AtomicU64,
-    gives_way: &'a AtomicU64,
+    victim: &'a AtomicU64,
     is_placed: bool,
 }
 
@@ -21,7 +21,7 @@ impl<'a> Bid<'a> {
         Self {
             host_wants: wants(BY_HOST),
             device_wants: wants(BY_DEVICE),
-            gives_way: record.host_word(offset_of!(AtomicRecord, gives_way)),
+            victim: record.host_word(offset_of!(AtomicRecord, victim)),
             is_placed: false,
         }
     }
@@ -34,10 +34,10 @@ impl<'a> Bid<'a> {
         // turns.
         if !self.is_placed && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
             self.is_placed = true;
-            self.gives_way.store(BY_HOST as u64, ORDER);
+            self.victim.store(BY_HOST as u64, ORDER);
         }
         self.is_placed
-            && (self.device_wants.load(ORDER) == 0 || self.gives_way.load(ORDER) != BY_HOST as u64)
+            && (self.device_wants.load(ORDER) == 0 || self.victim.load(ORDER) != BY_HOST as u64)
     }
 }
 

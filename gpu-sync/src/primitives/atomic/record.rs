@@ -72,8 +72,8 @@ impl<T: Word> Record<T> {
 
     #[inline]
     pub(crate) fn raw(&self) -> RawAtomic {
-        let turns = if self.has_turns() { self.memory.address() } else { 0 };
-        RawAtomic { record: self.memory.host_address(), turns }
+        let device_lock = if self.has_turns() { self.memory.address() } else { 0 };
+        RawAtomic { record: self.memory.host_address(), device_lock }
     }
 
     #[inline]

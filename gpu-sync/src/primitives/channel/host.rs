@@ -108,7 +108,7 @@ impl<T: Pod> HostReceiver<T> {
             let mut ticket = ring.host_ticket.lock();
             loop {
                 let slot = ring.slot::<T>(*ticket);
-                let Some(step @ (abi::FULL | abi::SPOILT)) = slot.step() else { break };
+                let Some(step @ (abi::FULL | abi::POISONED)) = slot.step() else { break };
                 // SAFETY: the turn that was acquired keeps senders out until `hand_over`, and the
                 // lock keeps out the host's other threads. Any bytes are a `T`.
                 let message = unsafe { slot.message.read_unaligned() };

@@ -44,7 +44,7 @@ impl Ring {
         if capacity == 0 {
             return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
         }
-        let mut sizes = [abi::CHANNEL_STATE_BYTES, size_of::<ChannelRecord>()];
+        let mut sizes = [size_of::<abi::ChannelState>(), size_of::<ChannelRecord>()];
         let size = &mut sizes[usize::from(is_in_host_memory)];
         let turns_offset = *size;
         let slots_offset = (turns_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
@@ -90,8 +90,9 @@ impl Ring {
     }
 
     pub(super) fn is_gone(&self, role: Role) -> &AtomicU64 {
-        self.memory
-            .host_word(offset_of!(ChannelRecord, is_gone) + 8 * usize::from(role == Role::Sender))
+        self.memory.host_word(
+            offset_of!(ChannelRecord, is_disconnected) + 8 * usize::from(role == Role::Sender),
+        )
     }
 
     /// Whether a kernel has begun to close the channel.
@@ -102,7 +103,7 @@ impl Ring {
     /// Makes the receivers wait for the host's message with this ticket even if the channel is
     /// closed meanwhile. Fails if that has happened first.
     pub(super) fn promise(&self, ticket: u64) -> Result<()> {
-        let promised = self.memory.host_word(offset_of!(ChannelRecord, promised));
+        let promised = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
         promised.store(ticket + 1, Ordering::SeqCst);
         if self.is_closing() {
             promised.store(ticket, Ordering::Relaxed);

@@ -30,7 +30,7 @@ impl Signals {
     }
 
     pub(crate) fn cells(&self) -> Region<'_> {
-        self.memory.region(0, self.len * abi::SIGNAL_CELL_BYTES)
+        self.memory.region(0, self.len * size_of::<abi::SignalCell>())
     }
 
     #[inline]
@@ -140,7 +140,7 @@ impl Stream {
         len: usize,
         host_bytes: usize,
     ) -> Result<(Notifier<Location>, Listener<Location>)> {
-        let bytes = bytes_for::<[u8; abi::SIGNAL_CELL_BYTES]>(len, MemoryKind::Device)?;
+        let bytes = bytes_for::<abi::SignalCell>(len, MemoryKind::Device)?;
         let signals =
             Arc::new(Signals { memory: Allocation::with_companion(self, bytes, host_bytes)?, len });
         Ok((Notifier::new(&signals), Listener::new(&signals)))

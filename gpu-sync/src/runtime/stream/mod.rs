@@ -259,7 +259,9 @@ impl Stream {
 fn zero_status_state(submission: &Submission<'_>) -> Result<()> {
     let (state, zero) = (submission.timeline.status_state(), Pattern::Byte(0));
     // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
-    unsafe { submission.enter()?.fill(state, abi::WATCH_STATE_BYTES, zero, submission.stream()) }
+    unsafe {
+        submission.enter()?.fill(state, size_of::<abi::StatusState>(), zero, submission.stream())
+    }
 }
 
 impl fmt::Debug for Stream {

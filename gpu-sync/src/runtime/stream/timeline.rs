@@ -78,7 +78,7 @@ impl Timeline {
         Ok(Self {
             gpu,
             status_page: Arc::new(StatusPage::new(gpu.pinned_pool(), &current)?),
-            status_state: DeviceBlock::new(gpu, &current, abi::WATCH_STATE_BYTES, &raw)?,
+            status_state: DeviceBlock::new(gpu, &current, size_of::<abi::StatusState>(), &raw)?,
             raw,
             ownership,
             stream_pool: Arc::clone(stream_pool),
@@ -111,7 +111,7 @@ impl Timeline {
     #[allow(unsafe_code)]
     pub(crate) fn copy_host_failed(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
         let (verdict, stopped) =
-            (self.status_page.host_failed_address(), self.status_state() + abi::VERDICT_BYTE);
+            (self.status_page.host_failed_address(), self.status_state() + abi::HOST_FAILED_BYTE);
         // SAFETY: the timeline keeps both bytes until its work has ended.
         unsafe { current.copy(verdict, stopped, 1, stream) }
     }
