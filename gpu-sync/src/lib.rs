@@ -132,13 +132,15 @@ pub use self::runtime::stream::{Priority, Stream};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::{bad_variable, invalid};
-    pub use crate::kernel::Argument;
-    pub use crate::kernel::module::{Foreign, Image, Parameter};
-    pub use crate::kernel::pointer::{CLayout, Field, PackedArguments, Pointers};
+    pub use crate::kernel::module::{Declared, Foreign, Image};
+    pub use crate::kernel::pointer::VolatilePointer;
     pub use crate::launch::{
         Accepts, AnyLaunch, Requirements, TakesGrid, TakesItem, TakesLauncher, TakesPredecessor,
         TakesRequest,
     };
+    pub use crate::primitives::parameter::Argument;
+    pub use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
+    pub use crate::primitives::span::Span;
 }
 
 static_assertions::assert_impl_all!(Gpu: Send, Sync);

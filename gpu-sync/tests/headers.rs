@@ -20,6 +20,8 @@ enum Layer {
     Waits,
     /// The protocols behind the primitives.
     Protocols,
+    /// What every kernel's entry sets up, and how a type becomes a parameter.
+    Context,
     /// One public header for each primitive.
     Primitives,
     /// What makes a kernel's entry from its parameters.
@@ -31,7 +33,8 @@ fn layer_of(header: &str) -> Layer {
     match header.trim_end_matches(".cuh") {
         "detail/abi" | "detail/common" | "detail/platform" | "shape" | "site" => Layer::Base,
         "detail/report" | "watch" => Layer::Waits,
-        "detail/context" | "detail/parameter" | "kernel" | "nested" => Layer::Entry,
+        "grid" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
+        "kernel" | "nested" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,
         _ => Layer::Primitives,
     }

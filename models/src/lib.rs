@@ -67,11 +67,7 @@ mod runtime {
 }
 
 mod primitives {
-    pub(crate) use crate::launch as endpoint;
-}
-
-mod kernel {
-    pub(crate) use crate::launch::Argument;
+    pub(crate) use crate::{launch as endpoint, launch as parameter};
 }
 
 /// With smaller rings, since each word is an object that loom must track.

@@ -14,6 +14,7 @@
 #include <type_traits>
 
 #include "detail/endpoint.cuh"
+#include "detail/parameter.cuh"
 
 namespace gpu_sync {
 
@@ -270,4 +271,44 @@ class Atomic : detail::Endpoint {
   abi::RawAtomic raw_;
 };
 
+namespace detail {
+
+template <class T>
+struct Parameter<HostWord<T>> : Description<abi::RawAtomic, T, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "HostWord<{}>";
+
+  GPU_SYNC_INLINE static HostWord<T> make(Context&, const void* wire) {
+    return HostWord<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<DeviceWord<T>> : Description<abi::RawAtomic, T, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "DeviceWord<{}>";
+
+  GPU_SYNC_INLINE static DeviceWord<T> make(Context&, const void* wire) {
+    return DeviceWord<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<Counter<T>> : Description<abi::RawAtomic, T, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Counter<{}>";
+
+  GPU_SYNC_INLINE static Counter<T> make(Context&, const void* wire) {
+    return Counter<T>(*static_cast<const abi::RawAtomic*>(wire));
+  }
+};
+
+template <class T>
+struct Parameter<Atomic<T>>
+    : Description<abi::RawAtomic, T, Flag::kSharesWithHost, Flag::kReportsProgress> {
+  static constexpr const char* kKind = "Atomic<{}>";
+
+  GPU_SYNC_INLINE static Atomic<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawAtomic*>(wire)};
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

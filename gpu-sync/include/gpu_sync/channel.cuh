@@ -9,6 +9,7 @@
 // cannot be copied: pass it to other functions by reference.
 #pragma once
 
+#include "detail/parameter.cuh"
 #include "detail/ring.cuh"
 
 namespace gpu_sync {
@@ -73,4 +74,31 @@ class Receiver : detail::Ring<false> {
   GPU_SYNC_INLINE Receiver(Watch& watch, const abi::RawChannel& raw) : Ring(watch, raw) {}
 };
 
+namespace detail {
+
+template <class T>
+struct Parameter<Sender<T>>
+    : Description<abi::RawChannel, T, Flag::kWaits, Flag::kHasPartners, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Sender<{}>";
+
+  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Sender<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
+  }
+};
+
+template <class T>
+struct Parameter<Receiver<T>>
+    : Description<abi::RawChannel, T, Flag::kWaits, Flag::kHasPartners, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Receiver<{}>";
+
+  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Receiver<T> make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "detail/report.cuh"
+#include "detail/parameter.cuh"
 
 namespace gpu_sync {
 
@@ -40,4 +40,17 @@ class Condition : detail::DeviceOnly {
   uint64_t handle_;
 };
 
+namespace detail {
+
+template <class T>
+struct Parameter<Condition<T>> : Description<uint64_t, void, Flag::kCondition> {
+  static constexpr const char* kKind =
+      std::is_same_v<T, bool> ? "Condition<bool>" : "Condition<u32>";
+
+  GPU_SYNC_INLINE static Condition<T> make(Context& context, const void* wire) {
+    return {context.reporter.launch, *static_cast<const uint64_t*>(wire)};
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

@@ -36,19 +36,37 @@
 
 namespace gpu_sync::detail {
 
+// Adds to the flags of a kernel's parameters those that follow from them.
+constexpr uint32_t with_implied(uint32_t flags) {
+  if (flags & kFlagSet<Flag::kWaits> && flags & kFlagSet<Flag::kRaisesSignals>) {
+    flags |= kFlagSet<Flag::kWaitsForItself>;
+  }
+  if (flags &
+      kFlagSet<Flag::kWaits, Flag::kHasPartners, Flag::kGrid, Flag::kItem, Flag::kRequest>) {
+    flags |= kFlagSet<Flag::kReportsProgress>;
+  }
+  if (flags & kFlagSet<Flag::kWaits, Flag::kHasPartners, Flag::kSharesWithHost, Flag::kItem,
+                       Flag::kCondition>) {
+    flags |= kFlagSet<Flag::kNeedsAdmission>;
+  }
+  return flags;
+}
+
 // Builds a kernel's signature. Its parameters follow the `abi::Launch`, each at its natural
 // alignment.
 template <class... Ps>
 constexpr abi::Signature describe() {
-  abi::Signature signature{abi::kVersion, 0, abi::TypeClass::kOther, 0, {}};
+  abi::Signature signature{
+      abi::kVersion, with_implied((Ps::kFlags | ... | 0)), 0, abi::TypeClass::kOther, 0, {}};
   uint32_t offset = sizeof(abi::Launch);
   [[maybe_unused]] const auto add = [&](auto parameter) {
     using P = decltype(parameter);
     offset = (offset + P::kWireAlignment - 1) / P::kWireAlignment * P::kWireAlignment;
-    signature.parameters[signature.parameter_count++] = {P::kKind, P::Element::kClass,
-                                                         P::Element::kSize, offset};
+    abi::ParameterRecord& record = signature.parameters[signature.parameter_count++];
+    record = {{}, P::Element::kClass, P::Element::kSize, offset};
+    for (size_t at = 0; P::kKind[at]; ++at) record.kind[at] = P::kKind[at];
     offset += P::kWireSize;
-    if (P::kKind != abi::ParameterKind::kRequest) return;
+    if (P::Answer::kSize == 0) return;
     signature.answer_class = P::Answer::kClass;
     signature.answer_size = P::Answer::kSize;
   };
@@ -80,43 +98,30 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
                            largest({alignof(abi::Launch), Ps::kWireAlignment...})>;
   static_assert(sizeof(Parameters) <= abi::kMaxParameterBytes, "parameters take at most 4 KiB");
 
-  using Kind = abi::ParameterKind;
+  // Whether the kernel has any of the flags, and how many of its parameters do.
+  template <Flag... kFlags>
+  static constexpr bool kHas = (kSignature.flags & kFlagSet<kFlags...>) != 0;
+  template <uint32_t kFlags>
+  static constexpr size_t kCount = (size_t{(Ps::kFlags & kFlags) != 0} + ... + 0);
 
-  // How many of the parameters are of a kind, and of any of several kinds.
-  template <Kind kKind>
-  static constexpr size_t kCountOf = (size_t{Ps::kKind == kKind} + ... + 0);
-  template <Kind... kKinds>
-  static constexpr size_t kCount = (kCountOf<kKinds> + ...);
-
-  static constexpr bool kHasGrid = kCount<Kind::kGrid>;
-  static constexpr bool kDependent = kCount<Kind::kPredecessor>;
-  static constexpr bool kRepeats = kCount<Kind::kItem, Kind::kRequest>;
-  static constexpr bool kHasEndpoint =
-      kCount<Kind::kNotifier, Kind::kListener, Kind::kSender, Kind::kReceiver>;
-  // Whether the kernel itself tells the host when it starts and finishes (`Reporting::Kernel` in
-  // Rust). Otherwise the stream does (`Reporting::Stream`). The host must derive the same answer.
-  static constexpr bool kHasKernelReporting =
-      kHasGrid || kRepeats || kHasEndpoint || kCount<Kind::kWatch, Kind::kGroup, Kind::kAtomic>;
-  // Whether the kernel may see the host's memory change while it runs.
-  static constexpr bool kSharesWithHost =
-      kHasEndpoint ||
-      kCount<Kind::kMapped, Kind::kHostWord, Kind::kDeviceWord, Kind::kCounter, Kind::kAtomic>;
+  static constexpr uint32_t kRepeating = kFlagSet<Flag::kItem, Flag::kRequest>;
+  static constexpr bool kRepeats = kCount<kRepeating>;
+  static constexpr bool kHasGrid = kHas<Flag::kGrid>;
+  static constexpr bool kDependent = kHas<Flag::kPredecessor>;
+  static constexpr bool kHasKernelReporting = kHas<Flag::kReportsProgress>;
 
   static_assert(!(kHasGrid && kDependent), "a cooperative grid cannot be a dependent launch");
-  static_assert(!kRepeats ||
-                    kCount<Kind::kItem, Kind::kRequest, Kind::kGroup, Kind::kPredecessor> == 1,
+  static_assert(!kRepeats || kCount<kRepeating | kFlagSet<Flag::kGroup, Flag::kPredecessor>> == 1,
                 "a kernel with an Item or a Request takes no other, and no Group or Predecessor");
-  static_assert(!(kHasGrid && kCount<Kind::kItem>), "items cannot wait for each other in a Grid");
-  static_assert(!kCount<Kind::kLauncher> || !(kHasKernelReporting || kDependent),
+  static_assert(!(kHasGrid && kHas<Flag::kItem>), "items cannot wait for each other in a Grid");
+  static_assert(!kHas<Flag::kLauncher> || !(kHasKernelReporting || kDependent),
                 "a kernel with a Launcher ends before its children do, so it takes nothing that "
                 "waits or signals");
 
   // Builds the entry's parameter on the device, for a child grid.
   template <class... Args>
   GPU_SYNC_INLINE static Parameters pack(const abi::Launch& launch, const Args&... args) {
-    static_assert(
-        kCount<Kind::kValue, Kind::kSpan, Kind::kMutableSpan, Kind::kLauncher> == sizeof...(Ps),
-        "a child grid takes values, spans and a Launcher");
+    static_assert((Ps::kCanBePacked && ...), "a child grid takes values, spans and a Launcher");
     Parameters parameters{};
     Parameter<abi::Launch>::pack(parameters.bytes, launch);
     (Ps::pack(parameters.bytes + kOffset<kIndices>, args), ...);
@@ -147,8 +152,8 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   GPU_SYNC_INLINE static void repeat_if_persistent([[maybe_unused]] Context& context,
                                                    [[maybe_unused]] const void* wire,
                                                    [[maybe_unused]] Body body) {
-    if constexpr (P::kKind == Kind::kItem || P::kKind == Kind::kRequest) {
-      P::template repeat<kSharesWithHost>(context, wire, body);
+    if constexpr ((P::kFlags & kRepeating) != 0) {
+      P::template repeat<kHas<Flag::kSharesWithHost>>(context, wire, body);
     }
   }
 };

@@ -38,4 +38,16 @@ class Mapped {
   Span<T> words_;
 };
 
+namespace detail {
+
+template <class T>
+struct Parameter<Mapped<T>> : Description<abi::RawSpan, T, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Mapped<{}>";
+
+  GPU_SYNC_INLINE static Mapped<T> make(Context& context, const void* wire) {
+    return Mapped<T>(Parameter<Span<T>>::make(context, wire));
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

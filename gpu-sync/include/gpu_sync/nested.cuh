@@ -89,7 +89,10 @@ class Launcher : detail::DeviceOnly {
 namespace detail {
 
 template <>
-struct Parameter<Launcher> : Description<abi::ParameterKind::kLauncher, void, void> {
+struct Parameter<Launcher> : Description<void, void, Flag::kLauncher> {
+  static constexpr const char* kKind = "Launcher";
+  static constexpr bool kCanBePacked = true;
+
   GPU_SYNC_INLINE static Launcher make(Context& context, const void*) {
     return Launcher(context.reporter);
   }

@@ -2,7 +2,7 @@
 // finishing.
 #pragma once
 
-#include "detail/common.cuh"
+#include "detail/parameter.cuh"
 
 namespace gpu_sync {
 
@@ -26,4 +26,14 @@ class Predecessor {
 // may fire. It publishes no data.
 GPU_SYNC_INLINE void release_dependents() { platform::release_dependents(); }
 
+namespace detail {
+
+template <>
+struct Parameter<Predecessor> : Description<void, void, Flag::kPredecessor> {
+  static constexpr const char* kKind = "Predecessor";
+
+  GPU_SYNC_INLINE static Predecessor make(Context&, const void*) { return {}; }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

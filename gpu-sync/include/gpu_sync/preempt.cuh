@@ -5,6 +5,9 @@
 
 #include <type_traits>
 
+// nvcc lays out `__shared__` variables in the order in which they are defined. With the context's
+// word before the worker's, there is no padding between them.
+#include "detail/parameter.cuh"
 #include "detail/worker.cuh"
 
 namespace gpu_sync {
@@ -70,4 +73,29 @@ class Item {
   detail::Worker worker_;
 };
 
+namespace detail {
+
+template <class State>
+struct Parameter<Item<State>>
+    : Description<
+          abi::RawJob,
+          std::conditional_t<std::is_void_v<State>, void, Bytes<sizeof(VoidAsChar<State>), 1>>,
+          Flag::kItem> {
+  static constexpr const char* kKind = "Item";
+
+  static_assert(std::is_trivially_copyable_v<VoidAsChar<State>>, "a state is saved as plain bytes");
+  static_assert(alignof(VoidAsChar<State>) <= 256, "saved states are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Item<State> make(Context& context, const void* wire) {
+    return Item<State>({context.watch, *static_cast<const abi::RawJob*>(wire)});
+  }
+
+  // The entry calls this, to run the kernel's body in a loop.
+  template <bool kSharesWithHost, class Body>
+  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
+    make(context, wire).worker_.run(body);
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

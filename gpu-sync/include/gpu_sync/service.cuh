@@ -2,6 +2,7 @@
 // launch for each.
 #pragma once
 
+#include "detail/parameter.cuh"
 #include "detail/server.cuh"
 
 namespace gpu_sync {
@@ -35,4 +36,23 @@ class Request {
   detail::Server<In, Out> server_;
 };
 
+namespace detail {
+
+template <class In, class Out>
+struct Parameter<Request<In, Out>> : Description<abi::RawService, In, Flag::kRequest> {
+  static constexpr const char* kKind = "Request<{}, _>";
+  using Answer = TypeInfo<Out>;
+
+  GPU_SYNC_INLINE static Request<In, Out> make(Context& context, const void* wire) {
+    return Request<In, Out>({context.watch, *static_cast<const abi::RawService*>(wire)});
+  }
+
+  // The entry calls this, to run the kernel's body in a loop.
+  template <bool kSharesWithHost, class Body>
+  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
+    make(context, wire).server_.template run<kSharesWithHost>(body);
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "detail/endpoint.cuh"
+#include "detail/parameter.cuh"
 
 namespace gpu_sync {
 namespace detail {
@@ -128,4 +129,27 @@ class Listener : detail::Endpoint {
   abi::RawSignals raw_;
 };
 
+namespace detail {
+
+template <>
+struct Parameter<Notifier> : Description<abi::RawSignals, void, Flag::kRaisesSignals,
+                                         Flag::kHasPartners, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Notifier";
+
+  GPU_SYNC_INLINE static Notifier make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
+  }
+};
+
+template <>
+struct Parameter<Listener>
+    : Description<abi::RawSignals, void, Flag::kWaits, Flag::kHasPartners, Flag::kSharesWithHost> {
+  static constexpr const char* kKind = "Listener";
+
+  GPU_SYNC_INLINE static Listener make(Context& context, const void* wire) {
+    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

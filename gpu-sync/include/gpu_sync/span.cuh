@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "detail/report.cuh"
+#include "detail/parameter.cuh"
 
 namespace gpu_sync {
 namespace detail {
@@ -69,4 +69,25 @@ class Span : detail::DeviceOnly {
   detail::Reporter* reporter_;
 };
 
+namespace detail {
+
+template <class T>
+struct Parameter<Span<T>> : Description<abi::RawSpan, std::remove_const_t<T>> {
+  static constexpr const char* kKind = std::is_const_v<T> ? "&[{}]" : "&mut [{}]";
+  static constexpr bool kCanBePacked = true;
+
+  static_assert(alignof(T) <= 256, "buffers are aligned to 256 bytes");
+
+  GPU_SYNC_INLINE static Span<T> make(Context& context, const void* wire) {
+    const auto& raw = *static_cast<const abi::RawSpan*>(wire);
+    return {static_cast<T*>(raw.data), raw.size, context.reporter};
+  }
+
+  GPU_SYNC_INLINE static void pack(void* wire, const Span<T>& span) {
+    Parameter<abi::RawSpan>::pack(wire,
+                                  {const_cast<std::remove_const_t<T>*>(span.data_), span.size_});
+  }
+};
+
+}  // namespace detail
 }  // namespace gpu_sync

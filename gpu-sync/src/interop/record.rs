@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use crate::base::abi::Flag;
 use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
 use crate::error::{Error, Result};
 use crate::launch::{Call, KernelNode, OwnedGraph};
@@ -111,7 +112,7 @@ unsafe fn record(
         nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
     }
     // With driver 580, a replay whose last node is a parent ends before its descendants do.
-    let has_parent = members.iter().any(|it| it.spec.layout().has_launcher);
+    let has_parent = members.iter().any(|it| it.spec.layout().has(Flag::Launcher));
     let scratch = has_parent.then(|| Allocation::filled_now(gpu, &[0; 4])).transpose()?;
     if let Some(scratch) = &scratch {
         let (private, position) = (home.lease_for_capture()?, Position { body: 0, after: &nodes });

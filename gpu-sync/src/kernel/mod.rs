@@ -2,9 +2,5 @@
 
 pub(crate) mod pointer;
 
-mod argument;
-pub(crate) mod module;
-
 mod macros;
-
-pub use self::argument::Argument;
+pub(crate) mod module;

@@ -5,8 +5,8 @@
 use super::Plan;
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::kernel::Argument;
-use crate::kernel::pointer::PackedArguments;
+use crate::primitives::parameter::Argument;
+use crate::primitives::parameter::PackedArguments;
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Access;
 
@@ -41,7 +41,7 @@ impl Plan {
         arguments.iter().zip(&layout.bound_offsets).for_each(|(it, &at)| it.pack(at, &mut packed));
         if !packed.endpoints.is_empty()
             || packed.uses.iter().any(|&(_, access)| access != Access::Read)
-            || arguments.iter().any(|it| it.condition_id().is_some())
+            || !packed.conditions.is_empty()
         {
             let reason = "only values, and memory that it only reads, can be `#[bound]`";
             return self.spec().refuse(reason);

@@ -8,9 +8,8 @@ use super::{LaunchSpec, Plan};
 use crate::base::sync::Arc;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
-use crate::kernel::Argument;
-use crate::kernel::pointer::PackedArguments;
-use crate::primitives::condition::ConditionId;
+use crate::primitives::parameter::Argument;
+use crate::primitives::parameter::PackedArguments;
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
 use crate::runtime::stream::{Access, AccessTracker, SyncPoint};
@@ -31,7 +30,6 @@ pub enum Trigger {
 pub struct Call<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) packed: PackedArguments<'a>,
-    pub(crate) conditions: Vec<ConditionId>,
     programmatic: Option<(&'a mut LaunchEvent, Trigger)>,
     launch_completion: Option<&'a mut LaunchEvent>,
 }
@@ -44,8 +42,7 @@ impl<'a> Call<'a> {
     pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
         let (mut packed, offsets) = (plan.start_packing(), &plan.spec().layout().offsets);
         arguments.iter().zip(offsets).for_each(|(argument, &at)| argument.pack(at, &mut packed));
-        let conditions = arguments.iter().filter_map(Argument::condition_id).collect();
-        Self { plan, packed, conditions, programmatic: None, launch_completion: None }
+        Self { plan, packed, programmatic: None, launch_completion: None }
     }
 
     pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a AccessTracker, Access)> + Clone {
@@ -121,7 +118,7 @@ impl<'a> Call<'a> {
             attributes.push(Attribute::LaunchCompletionEvent(&event.raw).into());
         }
 
-        let PackedArguments { bytes, uses, endpoints } = &self.packed;
+        let PackedArguments { bytes, uses, endpoints, .. } = &self.packed;
         // SAFETY: `new` was promised the arguments, and the events are still borrowed.
         let completion = unsafe {
             self.plan.submit(

@@ -6,7 +6,7 @@ use super::config::Settings;
 use super::{Blocks, Cooperative, Items, Plan, Resident};
 use crate::base::shape::Shape;
 use crate::error::Bytes;
-use crate::kernel::module::{Foreign, Parameter};
+use crate::kernel::module::{Declared, Foreign};
 use crate::occupancy::Violation;
 
 /// A type that [`kernels!`](crate::kernels) generates: one kernel's plan.
@@ -24,7 +24,7 @@ pub unsafe trait Declaration: Sized {
     #[doc(hidden)]
     fn foreign() -> Option<Foreign>;
     #[doc(hidden)]
-    fn parameters() -> Vec<Parameter>;
+    fn parameters() -> Vec<Declared>;
     #[doc(hidden)]
     fn requirements() -> Requirements;
     /// # Safety

@@ -2,7 +2,7 @@
 
 use super::config::{GridSize, Settings};
 use super::{Requirements, SyncDomain};
-use crate::base::abi;
+use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
@@ -35,7 +35,7 @@ impl Planner<'_> {
         self.valid(self.requirements.check(self.settings))?;
         self.valid(self.settings.repetition.check())?;
         self.valid(self.check_compiled_shapes())?;
-        if self.function.layout.has_item && self.settings.cluster.is_some() {
+        if self.function.layout.has(Flag::Item) && self.settings.cluster.is_some() {
             return self
                 .valid(Err("its blocks leave one by one, so they cannot be clusters".into()));
         }
@@ -47,7 +47,7 @@ impl Planner<'_> {
 
         let grid = self.grid(&capacity);
         self.valid(occupancy::check_grid(self.limits(), grid, self.cluster()))?;
-        if self.settings.size.is_cooperative() || self.function.layout.has_group {
+        if self.settings.size.is_cooperative() || self.function.layout.has(Flag::Group) {
             capacity.admit(self.function.name.name, grid.count()).map_err(Error::DoesNotFit)?;
         } else if capacity.blocks() == 0 {
             let reason = format!("the device cannot hold {} such blocks at once", self.cluster());
@@ -66,8 +66,8 @@ impl Planner<'_> {
     fn grid_demand(&self, block: Block, blocks: u64, capacity: u32) -> GridDemand {
         let (layout, stream_pool) = (&self.function.layout, &self.stream.timeline().stream_pool);
         let cluster_blocks = self.cluster().count();
-        let needs_all =
-            self.settings.size.is_cooperative() || (layout.waits_for_itself && !layout.has_item);
+        let needs_all = self.settings.size.is_cooperative()
+            || (layout.has(Flag::WaitsForItself) && !layout.has(Flag::Item));
         GridDemand {
             kernel: self.function.name.name,
             block,
@@ -77,15 +77,15 @@ impl Planner<'_> {
             cluster_blocks: cluster_blocks as u32,
             sms: self.limits().sms,
             partition: stream_pool.green().map(|_| Arc::as_ptr(stream_pool).addr()),
-            lingers: layout.waits,
-            yields: layout.has_item,
+            lingers: layout.has(Flag::Waits),
+            yields: layout.has(Flag::Item),
             node: 0,
         }
     }
 
     /// Kernels that deal with each other can share an SM only if they agree on its carve-out.
     fn carve_out(&self) -> Option<u8> {
-        self.settings.carve_out.or(self.function.layout.has_partners.then_some(100))
+        self.settings.carve_out.or(self.function.layout.has(Flag::HasPartners).then_some(100))
     }
 
     fn limits(&self) -> &Limits {
@@ -200,7 +200,7 @@ impl Planner<'_> {
                 self.stream.gpu().enter()?.resident_clusters(&self.function.raw, &one_cluster)?;
             capacity = capacity.within_clusters(blocks, clusters);
         }
-        if self.function.layout.has_grid || self.function.layout.has_item {
+        if self.function.layout.has(Flag::Grid) || self.function.layout.has(Flag::Item) {
             capacity = capacity.at_most(abi::MAX_GRID_BLOCKS, Resource::GridCounter);
         }
         Ok(capacity)
@@ -244,7 +244,8 @@ impl Planner<'_> {
         let others = [
             self.carve_out().map(|percent| Attribute::CarveOut { percent }),
             settings.size.is_cooperative().then_some(Attribute::Cooperative),
-            (self.function.layout.has_predecessor && can_overlap).then_some(Attribute::Dependent),
+            (self.function.layout.has(Flag::Predecessor) && can_overlap)
+                .then_some(Attribute::Dependent),
             settings.priority.map(|it| Attribute::Priority { level: it.level(limits) }),
             is_remote.then_some(Attribute::RemoteSyncDomain),
             settings.access_window.map(|window| window.attribute()).transpose()?,

@@ -7,11 +7,12 @@ use std::marker::PhantomData;
 
 use super::geometry::Planner;
 use super::{Accepts, Cluster, Config, Declaration, LaunchSpec, Plan};
+use crate::base::abi::Flag;
 use crate::base::sync::Arc;
 use crate::driver::CUfunction;
 use crate::driver::trace;
 use crate::error::{Caller, Result};
-use crate::kernel::module::{ForeignDeclaration, Function, Module, Parameter};
+use crate::kernel::module::{Declared, ForeignDeclaration, Function, Module};
 use crate::runtime::device::{Gpu, LaunchReservation, Owner};
 use crate::runtime::stream::Stream;
 
@@ -52,7 +53,7 @@ impl<D: Declaration> Kernel<D> {
     #[doc(hidden)]
     pub fn launches_children() -> bool {
         D::foreign().is_some_and(|it| it.launches_children)
-            || D::parameters().iter().any(Parameter::is_launcher)
+            || D::parameters().iter().any(Declared::is_launcher)
     }
 
     /// Uses a function that another library has loaded, such as one from `cudaGetFuncBySymbol`. A
@@ -98,7 +99,7 @@ impl<D: Declaration> Kernel<D> {
         let (function, geometry) =
             (Arc::clone(function), planner.geometry().map_err(trace::refused)?);
         let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
-        let _reservation = function.layout.has_launcher.then(reserve).transpose()?;
+        let _reservation = function.layout.has(Flag::Launcher).then(reserve).transpose()?;
         let spec =
             LaunchSpec { function, geometry, settings, planned_by: Caller::get(), _reservation };
         let plan = Plan::new(stream, Arc::new(spec))?;

@@ -9,15 +9,15 @@ use smallvec::SmallVec;
 
 use super::binding::Binding;
 use super::{Call, LaunchSpec};
-use crate::base::abi;
+use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
 use crate::driver::trace;
 use crate::driver::{LaunchConfig, RawAttribute};
 use crate::error::Result;
-use crate::kernel::Argument;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::parameter::Argument;
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
@@ -122,9 +122,9 @@ impl Plan {
         };
         let uses = arguments
             .iter()
-            .filter_map(Argument::memory)
+            .filter_map(|argument| argument.memory)
             .chain(self.binding.iter().map(Binding::memory));
-        let endpoints = arguments.iter().filter_map(Argument::endpoint);
+        let endpoints = arguments.iter().filter_map(|argument| argument.endpoint.as_ref());
         // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
         unsafe { self.submit(pack, uses, endpoints, self.grid(), self.attributes()) }
     }
@@ -168,13 +168,13 @@ impl Plan {
     ) -> Result<Completion> {
         let gpu = self.stream.gpu();
         let layout = self.spec.layout();
-        let reporting = layout.reporting();
+        let reporting = layout.reporting;
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
 
         // A cooperative grid that does not fit beside a waiter would hold up its stream, and so
         // whatever was to release that waiter.
-        let needs_admission =
-            layout.is_party || (reporting != Reporting::None && gpu.admission().may_have_waiter());
+        let needs_admission = layout.has(Flag::NeedsAdmission)
+            || (reporting != Reporting::None && gpu.admission().may_have_waiter());
         let mut waits;
         let work = Work {
             reporting,
@@ -214,7 +214,7 @@ impl Plan {
     fn waits(&self, endpoints: SmallVec<[&EndpointArg; 4]>, grid: Shape) -> Result<Waits> {
         self.spec.check_alone().and(self.spec.check_outside_graph())?;
         let mut waits = self.spec.waits(endpoints)?;
-        if self.spec.layout().has_item {
+        if self.spec.layout().has(Flag::Item) {
             // A job counts as a waiter. A call that waited for it would keep its own thread from
             // ever making the job yield.
             waits.set.waits = true;

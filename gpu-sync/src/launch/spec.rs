@@ -4,7 +4,7 @@ use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
 use super::repeating::Repetition;
-use crate::base::abi;
+use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::trace;
 use crate::driver::{LaunchConfig, RawFunction, RawStream};
@@ -48,8 +48,8 @@ impl LaunchSpec {
     /// that have, for the report.
     pub(crate) fn counts_blocks_in(&self) -> bool {
         let layout = self.layout();
-        let may_start_in_part = !layout.has_grid && self.geometry.grid.count() > 1;
-        layout.waits && !layout.is_foreign && may_start_in_part
+        let may_start_in_part = !layout.has(Flag::Grid) && self.geometry.grid.count() > 1;
+        layout.has(Flag::Waits) && !layout.is_foreign && may_start_in_part
     }
 
     /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
@@ -62,7 +62,7 @@ impl LaunchSpec {
         let new_state = || {
             GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin, ready)
         };
-        let grid_state = self.layout().has_grid.then(new_state).transpose()?;
+        let grid_state = self.layout().has(Flag::Grid).then(new_state).transpose()?;
         let scale = stream.gpu().deadline_scale();
         let header = abi::Launch {
             state: stream.timeline().status_state(),
@@ -94,7 +94,7 @@ impl LaunchSpec {
     /// Fails if it can run only in a group.
     pub(crate) fn check_alone(&self) -> Result<()> {
         self.refuse_if(
-            self.layout().has_group,
+            self.layout().has(Flag::Group),
             "it takes a `Group`, so it can be launched only in one",
         )
     }
@@ -102,7 +102,7 @@ impl LaunchSpec {
     /// Fails if it can run only in a graph.
     pub(crate) fn check_outside_graph(&self) -> Result<()> {
         self.refuse_if(
-            self.layout().has_condition,
+            self.layout().has(Flag::Condition),
             "it takes a `Condition`, so it can run only in a graph",
         )
     }
@@ -121,7 +121,8 @@ impl LaunchSpec {
         &self,
         endpoints: impl IntoIterator<Item = &'a EndpointArg>,
     ) -> Result<Waits> {
-        let &Layout { waits, is_foreign, has_group, .. } = self.layout();
+        let waits = self.layout().has(Flag::Waits);
+        let is_foreign = self.layout().is_foreign;
         let Self { planned_by, .. } = *self;
         let name = self.name();
         let deadline = self.settings.deadline;
@@ -138,7 +139,7 @@ impl LaunchSpec {
             grids: [self.geometry.grid_demand.clone()].into(),
             ..WaitSet::default()
         });
-        let mut has_device_scope = has_group;
+        let mut has_device_scope = self.layout().has(Flag::Group);
         for endpoint in endpoints {
             has_device_scope |= !endpoint.is_system_scope;
             endpoint.add_to(&mut all);

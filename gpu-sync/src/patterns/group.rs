@@ -6,7 +6,7 @@ use std::fmt;
 
 use bytemuck::Zeroable;
 
-use crate::base::abi;
+use crate::base::abi::{self, Flag};
 use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::Position;
 use crate::driver::trace;
@@ -179,8 +179,12 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
     for plan in members {
         gpu.check_owns("plan", plan.stream().gpu())?;
         let layout = plan.spec().layout();
-        let can_join = layout.is_announced || layout.is_foreign;
-        if !can_join || layout.has_predecessor || layout.has_launcher || layout.repeats {
+        let can_join = layout.reporting == Reporting::Kernel || layout.is_foreign;
+        if !can_join
+            || layout.has(Flag::Predecessor)
+            || layout.has(Flag::Launcher)
+            || layout.repeats()
+        {
             let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and \
                           no `Predecessor`, `Item` or `Request`; or is foreign, and neither is \
                           `dependent` nor `launches_children`";
@@ -199,7 +203,7 @@ fn initial_state(members: &[&Plan]) -> abi::GroupState {
     for (member, plan) in state.members.iter_mut().zip(members) {
         (member.blocks, member.kernel) = (plan.grid().count(), plan.spec().function.name.id);
         // Planning has made sure that such a grid is resident, and so small.
-        if plan.spec().layout().has_group {
+        if plan.spec().layout().has(Flag::Group) {
             state.barrier_blocks += member.blocks as u32;
             state.origin = plan.spec().counter_origin() as u32;
         }

@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use crate::primitives::parameter::{Argument, ConditionId, Parameter, ParameterType};
+
 /// What a [`Condition`] holds: `bool` for an `if` or a `while`, and `u32` for a `switch`.
 pub trait Choice: sealed::Choice {}
 
@@ -10,16 +12,16 @@ impl Choice for u32 {}
 
 mod sealed {
     pub trait Choice: Copy + Into<u32> {
-        /// What the image records of it.
-        type Recorded: bytemuck::Pod;
+        /// How a condition of this type is declared.
+        const KIND: &str;
     }
 
     impl Choice for bool {
-        type Recorded = u8;
+        const KIND: &str = "Condition<bool>";
     }
 
     impl Choice for u32 {
-        type Recorded = u32;
+        const KIND: &str = "Condition<u32>";
     }
 }
 
@@ -32,14 +34,23 @@ pub struct Condition<T> {
     holds: PhantomData<fn() -> T>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ConditionId {
-    pub(crate) graph: u64,
-    pub(crate) handle: u64,
-}
-
 impl<T> Condition<T> {
     pub(crate) fn new(id: ConditionId) -> Self {
         Self { id, holds: PhantomData }
+    }
+}
+
+// SAFETY: it sends the driver's handle, which names no memory.
+#[allow(unsafe_code)]
+unsafe impl<'a, T: Choice> Parameter<'a> for &'a Condition<T> {
+    fn describe() -> ParameterType {
+        ParameterType::new::<u64, ()>(T::KIND)
+    }
+
+    #[inline]
+    fn argument(&self) -> Argument<'a, '_> {
+        let mut argument = Argument::sending(self.id.handle);
+        argument.condition = Some(self.id);
+        argument
     }
 }

@@ -4,8 +4,11 @@
 
 pub(crate) mod endpoint;
 
+pub(crate) mod parameter;
+
 pub(crate) mod atomic;
 pub(crate) mod barrier;
 pub(crate) mod channel;
 pub(crate) mod condition;
 pub(crate) mod signal;
+pub(crate) mod span;

@@ -19,33 +19,32 @@ constexpr uint32_t kVersion = 2;
 
 // ---- Signatures: what a kernel's parameters are, as loading reads it from the image ----
 
-enum class ParameterKind : uint32_t {
-  kValue = 1,
-  kSpan,
-  kMutableSpan,
-  kMapped,
-  kGrid,
-  kWatch,
-  kPredecessor,
-  kNotifier,
-  kListener,
-  kSender,
-  kReceiver,
-  kGroup,
-  kHostWord,
-  kDeviceWord,
-  kCounter,
-  kAtomic,
-  kItem,
-  kRequest,
-  kCondition,
-  kLauncher,
+// What a parameter's type means for how its kernel is launched. A kernel has the flags of all its
+// parameters, and those that follow from them (see `with_implied` in kernel.cuh).
+enum class Flag : uint32_t {
+  kWaits = 1 << 0,           // It may wait for something outside its own grid.
+  kWaitsForItself = 1 << 1,  // Its blocks may wait for each other, other than through a `Grid`.
+  kRaisesSignals = 1 << 2,
+  kHasPartners = 1 << 3,      // It is meant to run beside other kernels.
+  kSharesWithHost = 1 << 4,   // It may see the host's memory change while it runs.
+  kReportsProgress = 1 << 5,  // It tells the host when it starts and ends.
+  kNeedsAdmission = 1 << 6,   // The host checks each launch against the work that is live.
+
+  // It takes the type of this name, which the entry or the host treats in a way of its own.
+  kGrid = 1 << 7,
+  kGroup = 1 << 8,
+  kPredecessor = 1 << 9,
+  kLauncher = 1 << 10,
+  kCondition = 1 << 11,
+  kItem = 1 << 12,
+  kRequest = 1 << 13,
 };
 
 enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat, kBrainFloat };
 
 struct ParameterRecord {
-  ParameterKind kind;
+  // How Rust declares it, with `{}` for the element's type, as in "Sender<{}>". NULs pad it.
+  char kind[20];
   TypeClass type_class;  // Of the value, or of one element.
   uint32_t type_size;
   uint32_t offset;  // Within the entry's single parameter, which starts with a `Launch`.
@@ -56,6 +55,7 @@ constexpr size_t kMaxParameterBytes = 4096;
 
 struct Signature {
   uint32_t version;
+  uint32_t flags;  // A set of `Flag`s.
   uint32_t parameter_count;
   // The type of a service's answer. The type of its message is in the `Request`'s record.
   TypeClass answer_class;

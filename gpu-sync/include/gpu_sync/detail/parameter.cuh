@@ -1,23 +1,12 @@
-// `Parameter<T>`, for each type `T` that a kernel can take. It describes the type to the host, and
-// its `make` builds the kernel's argument from the bytes that the host has sent.
+// `Parameter<T>` describes a type that a kernel can take, and builds the kernel's argument from the
+// bytes that the host has sent. Each primitive's header specialises it, and its Rust module
+// implements the trait of the same name. Plain values, and the parts of the `Context`, are here.
 #pragma once
 
 #include <cstring>
 #include <type_traits>
 
-// nvcc lays out `__shared__` variables in the order in which they are defined. With the context's
-// word first, a kernel that takes an `Item` needs no padding between them.
 #include "context.cuh"
-
-#include "../atomic.cuh"
-#include "../channel.cuh"
-#include "../condition.cuh"
-#include "../mapped.cuh"
-#include "../predecessor.cuh"
-#include "../preempt.cuh"
-#include "../service.cuh"
-#include "../signal.cuh"
-#include "../span.cuh"
 
 // Declared here because cuda_fp16.h and cuda_bf16.h are slow to compile, and most kernels need
 // neither.
@@ -50,177 +39,61 @@ struct TypeInfo {
   static_assert(!std::is_same_v<T, bool>, "take an integer: not every byte is a bool");
 };
 
-// The base of each `Parameter`. `Wire` is what the host sends, `ElementType` is the type that the
-// Rust declaration must name, and `AnswerType` is a service's answer. Each is void where there is
-// none.
-template <abi::ParameterKind kKindOf, class Wire, class ElementType, class AnswerType = void>
+using abi::Flag;
+
+template <Flag... kFlags>
+constexpr uint32_t kFlagSet = (static_cast<uint32_t>(kFlags) | ... | 0);
+
+// The base of each `Parameter`, which adds `kKind` (see `abi::ParameterRecord`) and `make`. `Wire`
+// is what the host sends, and `ElementType` is the type that the Rust declaration must name. Each
+// is void where there is none.
+template <class Wire, class ElementType, Flag... kOwnFlags>
 struct Description {
   using Element = TypeInfo<ElementType>;
-  using Answer = TypeInfo<AnswerType>;
-  static constexpr abi::ParameterKind kKind = kKindOf;
+  using Answer = TypeInfo<void>;  // Only a service has one.
+  static constexpr uint32_t kFlags = kFlagSet<kOwnFlags...>;
   static constexpr uint32_t kWireSize = TypeInfo<Wire>::kSize;
   static constexpr uint32_t kWireAlignment = alignof(VoidAsChar<Wire>);
+  // Whether it has `pack`, the inverse of `make`, so that a child grid can take it.
+  static constexpr bool kCanBePacked = false;
 };
 
 template <class T>
-struct Parameter : Description<abi::ParameterKind::kValue, T, T> {
+struct Parameter : Description<T, T> {
+  static constexpr const char* kKind = "{}";
+  static constexpr bool kCanBePacked = true;
+
   static_assert(alignof(T) <= 256, "the device aligns a parameter to at most 256 bytes");
 
   GPU_SYNC_INLINE static const T& make(Context&, const void* wire) {
     return *static_cast<const T*>(wire);
   }
 
-  // The inverse of `make`. Only the types that a child grid can take have it.
   GPU_SYNC_INLINE static void pack(void* wire, const T& value) {
     memcpy(wire, &value, sizeof value);
   }
 };
 
-template <class T>
-struct Parameter<Span<T>>
-    : Description<std::is_const_v<T> ? abi::ParameterKind::kSpan : abi::ParameterKind::kMutableSpan,
-                  abi::RawSpan, std::remove_const_t<T>> {
-  static_assert(alignof(T) <= 256, "buffers are aligned to 256 bytes");
-
-  GPU_SYNC_INLINE static Span<T> make(Context& context, const void* wire) {
-    const auto& raw = *static_cast<const abi::RawSpan*>(wire);
-    return {static_cast<T*>(raw.data), raw.size, context.reporter};
-  }
-
-  GPU_SYNC_INLINE static void pack(void* wire, const Span<T>& span) {
-    Parameter<abi::RawSpan>::pack(wire,
-                                  {const_cast<std::remove_const_t<T>*>(span.data_), span.size_});
-  }
-};
-
-template <class T>
-struct Parameter<Mapped<T>> : Description<abi::ParameterKind::kMapped, abi::RawSpan, T> {
-  GPU_SYNC_INLINE static Mapped<T> make(Context& context, const void* wire) {
-    return Mapped<T>(Parameter<Span<T>>::make(context, wire));
-  }
-};
-
 template <>
-struct Parameter<Grid> : Description<abi::ParameterKind::kGrid, void, void> {
+struct Parameter<Grid> : Description<void, void, Flag::kGrid> {
+  static constexpr const char* kKind = "Grid";
+
   GPU_SYNC_INLINE static Grid& make(Context& context, const void*) { return context.grid; }
 };
 
 template <>
-struct Parameter<Watch> : Description<abi::ParameterKind::kWatch, void, void> {
+struct Parameter<Watch> : Description<void, void, Flag::kWaits, Flag::kWaitsForItself> {
+  static constexpr const char* kKind = "Watch";
+
   GPU_SYNC_INLINE static Watch& make(Context& context, const void*) { return context.watch; }
 };
 
 template <>
-struct Parameter<Predecessor> : Description<abi::ParameterKind::kPredecessor, void, void> {
-  GPU_SYNC_INLINE static Predecessor make(Context&, const void*) { return {}; }
-};
+struct Parameter<Group> : Description<void, void, Flag::kGroup, Flag::kWaits, Flag::kWaitsForItself,
+                                      Flag::kHasPartners> {
+  static constexpr const char* kKind = "Group";
 
-template <>
-struct Parameter<Group> : Description<abi::ParameterKind::kGroup, void, void> {
   GPU_SYNC_INLINE static Group& make(Context& context, const void*) { return context.group; }
-};
-
-template <>
-struct Parameter<Notifier> : Description<abi::ParameterKind::kNotifier, abi::RawSignals, void> {
-  GPU_SYNC_INLINE static Notifier make(Context& context, const void* wire) {
-    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
-  }
-};
-
-template <>
-struct Parameter<Listener> : Description<abi::ParameterKind::kListener, abi::RawSignals, void> {
-  GPU_SYNC_INLINE static Listener make(Context& context, const void* wire) {
-    return {context.watch, *static_cast<const abi::RawSignals*>(wire)};
-  }
-};
-
-template <class T>
-struct Parameter<Sender<T>> : Description<abi::ParameterKind::kSender, abi::RawChannel, T> {
-  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
-
-  GPU_SYNC_INLINE static Sender<T> make(Context& context, const void* wire) {
-    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
-  }
-};
-
-template <class T>
-struct Parameter<Receiver<T>> : Description<abi::ParameterKind::kReceiver, abi::RawChannel, T> {
-  static_assert(alignof(T) <= 256, "slots are aligned to 256 bytes");
-
-  GPU_SYNC_INLINE static Receiver<T> make(Context& context, const void* wire) {
-    return {context.watch, *static_cast<const abi::RawChannel*>(wire)};
-  }
-};
-
-template <class T>
-struct Parameter<HostWord<T>> : Description<abi::ParameterKind::kHostWord, abi::RawAtomic, T> {
-  GPU_SYNC_INLINE static HostWord<T> make(Context&, const void* wire) {
-    return HostWord<T>(*static_cast<const abi::RawAtomic*>(wire));
-  }
-};
-
-template <class T>
-struct Parameter<DeviceWord<T>> : Description<abi::ParameterKind::kDeviceWord, abi::RawAtomic, T> {
-  GPU_SYNC_INLINE static DeviceWord<T> make(Context&, const void* wire) {
-    return DeviceWord<T>(*static_cast<const abi::RawAtomic*>(wire));
-  }
-};
-
-template <class T>
-struct Parameter<Counter<T>> : Description<abi::ParameterKind::kCounter, abi::RawAtomic, T> {
-  GPU_SYNC_INLINE static Counter<T> make(Context&, const void* wire) {
-    return Counter<T>(*static_cast<const abi::RawAtomic*>(wire));
-  }
-};
-
-template <class T>
-struct Parameter<Atomic<T>> : Description<abi::ParameterKind::kAtomic, abi::RawAtomic, T> {
-  GPU_SYNC_INLINE static Atomic<T> make(Context& context, const void* wire) {
-    return {context.watch, *static_cast<const abi::RawAtomic*>(wire)};
-  }
-};
-
-template <class T>
-struct Parameter<Condition<T>>
-    : Description<abi::ParameterKind::kCondition, uint64_t,
-                  std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> {
-  GPU_SYNC_INLINE static Condition<T> make(Context& context, const void* wire) {
-    return {context.reporter.launch, *static_cast<const uint64_t*>(wire)};
-  }
-};
-
-// `Item` and `Request` also have `repeat`, which the entry calls to run the kernel's body in a
-// loop.
-
-template <class State>
-struct Parameter<Item<State>>
-    : Description<
-          abi::ParameterKind::kItem, abi::RawJob,
-          std::conditional_t<std::is_void_v<State>, void, Bytes<sizeof(VoidAsChar<State>), 1>>> {
-  static_assert(std::is_trivially_copyable_v<VoidAsChar<State>>, "a state is saved as plain bytes");
-  static_assert(alignof(VoidAsChar<State>) <= 256, "saved states are aligned to 256 bytes");
-
-  GPU_SYNC_INLINE static Item<State> make(Context& context, const void* wire) {
-    return Item<State>({context.watch, *static_cast<const abi::RawJob*>(wire)});
-  }
-
-  template <bool kSharesWithHost, class Body>
-  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
-    make(context, wire).worker_.run(body);
-  }
-};
-
-template <class In, class Out>
-struct Parameter<Request<In, Out>>
-    : Description<abi::ParameterKind::kRequest, abi::RawService, In, Out> {
-  GPU_SYNC_INLINE static Request<In, Out> make(Context& context, const void* wire) {
-    return Request<In, Out>({context.watch, *static_cast<const abi::RawService*>(wire)});
-  }
-
-  template <bool kSharesWithHost, class Body>
-  GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
-    make(context, wire).server_.template run<kSharesWithHost>(body);
-  }
 };
 
 }  // namespace gpu_sync::detail

@@ -8,52 +8,40 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) const VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ParameterKind {
-    Value = 1,
-    Span = 2,
-    MutableSpan = 3,
-    Mapped = 4,
-    Grid = 5,
-    Watch = 6,
-    Predecessor = 7,
-    Notifier = 8,
-    Listener = 9,
-    Sender = 10,
-    Receiver = 11,
-    Group = 12,
-    HostWord = 13,
-    DeviceWord = 14,
-    Counter = 15,
-    Atomic = 16,
-    Item = 17,
-    Request = 18,
-    Condition = 19,
-    Launcher = 20,
+pub(crate) enum Flag {
+    Waits = 1,
+    WaitsForItself = 2,
+    RaisesSignals = 4,
+    HasPartners = 8,
+    SharesWithHost = 16,
+    ReportsProgress = 32,
+    NeedsAdmission = 64,
+    Grid = 128,
+    Group = 256,
+    Predecessor = 512,
+    Launcher = 1024,
+    Condition = 2048,
+    Item = 4096,
+    Request = 8192,
 }
 
-impl ParameterKind {
+impl Flag {
     pub(crate) fn from_raw(raw: u32) -> Option<Self> {
         match raw {
-            1 => Some(Self::Value),
-            2 => Some(Self::Span),
-            3 => Some(Self::MutableSpan),
-            4 => Some(Self::Mapped),
-            5 => Some(Self::Grid),
-            6 => Some(Self::Watch),
-            7 => Some(Self::Predecessor),
-            8 => Some(Self::Notifier),
-            9 => Some(Self::Listener),
-            10 => Some(Self::Sender),
-            11 => Some(Self::Receiver),
-            12 => Some(Self::Group),
-            13 => Some(Self::HostWord),
-            14 => Some(Self::DeviceWord),
-            15 => Some(Self::Counter),
-            16 => Some(Self::Atomic),
-            17 => Some(Self::Item),
-            18 => Some(Self::Request),
-            19 => Some(Self::Condition),
-            20 => Some(Self::Launcher),
+            1 => Some(Self::Waits),
+            2 => Some(Self::WaitsForItself),
+            4 => Some(Self::RaisesSignals),
+            8 => Some(Self::HasPartners),
+            16 => Some(Self::SharesWithHost),
+            32 => Some(Self::ReportsProgress),
+            64 => Some(Self::NeedsAdmission),
+            128 => Some(Self::Grid),
+            256 => Some(Self::Group),
+            512 => Some(Self::Predecessor),
+            1024 => Some(Self::Launcher),
+            2048 => Some(Self::Condition),
+            4096 => Some(Self::Item),
+            8192 => Some(Self::Request),
             _ => None,
         }
     }
@@ -84,12 +72,12 @@ impl TypeClass {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct ParameterRecord {
-    pub(crate) kind: u32,
+    pub(crate) kind: [u8; 20],
     pub(crate) type_class: u32,
     pub(crate) type_size: u32,
     pub(crate) offset: u32,
 }
-const _: () = assert!(size_of::<ParameterRecord>() == 16);
+const _: () = assert!(size_of::<ParameterRecord>() == 32);
 
 pub(crate) const MAX_PARAMETERS: usize = 64;
 
@@ -99,12 +87,13 @@ pub(crate) const MAX_PARAMETER_BYTES: usize = 4096;
 #[repr(C)]
 pub(crate) struct Signature {
     pub(crate) version: u32,
+    pub(crate) flags: u32,
     pub(crate) parameter_count: u32,
     pub(crate) answer_class: u32,
     pub(crate) answer_size: u32,
     pub(crate) parameters: [ParameterRecord; 64],
 }
-const _: () = assert!(size_of::<Signature>() == 1040);
+const _: () = assert!(size_of::<Signature>() == 2068);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -40,10 +40,24 @@ impl TypeClass {
     }
 }
 
+/// A set of [`Flag`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Flags(u32);
+
+impl Flags {
+    #[inline]
+    pub(crate) fn has(self, flag: Flag) -> bool {
+        self.0 & flag as u32 != 0
+    }
+
+    pub(crate) fn add_if(&mut self, condition: bool, flags: &[Flag]) {
+        flags.iter().filter(|_| condition).for_each(|&flag| self.0 |= flag as u32);
+    }
+}
+
 impl Signature {
-    pub(crate) fn takes(&self, kind: ParameterKind) -> bool {
-        let mut parameters = self.parameters.iter().take(self.parameter_count as usize);
-        parameters.any(|parameter| parameter.kind == kind as u32)
+    pub(crate) fn flags(&self) -> Flags {
+        Flags(self.flags)
     }
 }
 

@@ -146,183 +146,157 @@ macro_rules! __needs {
 
 /// Takes a kernel's parameters one at a time, and then makes its plan type.
 ///
-/// It gathers what the kernel needs of a launch and, for each parameter, its record. One that is
-/// passed to `launch` also has its argument and its type there. For one that is bound, those move
-/// to the head.
+/// It gathers what the kernel needs of a launch and, for each parameter, the call of `Declared` that
+/// describes it. One that is passed to `launch` also has `= (its value as a Parameter) its type;`.
+/// For one that is bound, those move to the head.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_kernel {
     // A bound parameter has been taken, with the head and the earlier ones put aside.
     (
         { { $name:ident $safety:tt $docs:tt $requirements:tt $foreign:tt [$($bound:tt)*] } [$($done:tt)*] }
-        $needs:tt [$parameter:ident $kind:ident $(<$($type:ty),+>)? = $source:tt $passed:ty;] $($rest:tt)*
+        $needs:tt [$parameter:ident passed<$type:ty, _>[] = $source:tt $passed:ty;] $($rest:tt)*
     ) => {
         $crate::__declare_kernel! {
-            { $name $safety $docs $requirements $foreign [$($bound)* $parameter $kind $source $passed;] }
-            $needs [$($done)* $parameter $kind $(<$($type),+>)? .bound;] $($rest)*
+            { $name $safety $docs $requirements $foreign [$($bound)* $parameter $source $passed;] }
+            $needs [$($done)* $parameter passed<$type, _>[] .bound;] $($rest)*
         }
     };
     ($head:tt $needs:tt $done:tt #[bound] $($rest:tt)+) => {
         $crate::__declare_kernel!({ $head $done } $needs [] $($rest)+);
     };
+
+    // These are not passed to `launch`.
     ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name grid;] $($($rest)*)?);
+        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name made_by_entry["Grid"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name grid;] $($($rest)*)?);
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Grid"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name group;] $($($rest)*)?);
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Group"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name watch;] $($($rest)*)?);
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Watch"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesPredecessor] [$($done)* $name predecessor;] $($($rest)*)?);
+        $crate::__declare_kernel!($head [TakesPredecessor] [$($done)* $name made_by_entry["Predecessor"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name launcher;] $($($rest)*)?);
+        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name made_by_entry["Launcher"];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item;] $($($rest)*)?);
+        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item[];] $($($rest)*)?);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>;] $($($rest)*)?);
+        $crate::__declare_kernel!($head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>[];] $($($rest)*)?);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
+
+    // `launch` takes any of several types for each of these.
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name condition<$type> = ($name) &'a $crate::Condition<$type>;]
+            $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, true, false>, _>[]
+                = ($crate::__private::Span::<$type, true, false>::new($name)) impl $crate::Input<'a, $type>;]
             $($($rest)*)?
         }
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name mutable_span<$type> = ($name) impl $crate::Output<'a, $type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name span<$type> = ($name) impl $crate::Input<'a, $type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name notifier = ($name) &'a $crate::Notifier<impl Sized>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Listener $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name listener = ($name) &'a $crate::Listener<impl Sized>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name mapped<$type> = ($name) &'a $crate::Mapped<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name sender<$type> = ($name) &'a $crate::Sender<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name receiver<$type> = ($name) &'a $crate::Receiver<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name host_word<$type> = ($name) &'a $crate::HostWord<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name device_word<$type> = ($name) &'a $crate::DeviceWord<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name counter<$type> = ($name) &'a $crate::Counter<$type>;]
-            $($($rest)*)?
-        }
-    };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name atomic<$type> = ($name) &'a $crate::Atomic<$type>;]
+            $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, true, true>, _>[]
+                = ($crate::__private::Span::<$type, true, true>::new($name)) impl $crate::Output<'a, $type>;]
             $($($rest)*)?
         }
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: *const $type:ty $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name pointer<$type> = ($name) impl $crate::Input<'a, $type>;]
+            $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, false, false>, _>[]
+                = ($crate::__private::Span::<$type, false, false>::new($name)) impl $crate::Input<'a, $type>;]
             $($($rest)*)?
         }
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: *mut $type:ty $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name mutable_pointer<$type> = ($name) impl $crate::Output<'a, $type>;]
+            $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, false, true>, _>[]
+                = ($crate::__private::Span::<$type, false, true>::new($name)) impl $crate::Output<'a, $type>;]
             $($($rest)*)?
         }
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Volatile<$type:ty> $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name volatile<$type> = ($name) impl ::core::convert::Into<$crate::Volatile<'a, $type>>;]
+            $head $needs [$($done)* $name passed<$crate::__private::VolatilePointer<'a, $type>, _>[]
+                = ($crate::__private::VolatilePointer($name.into())) impl ::core::convert::Into<$crate::Volatile<'a, $type>>;]
             $($($rest)*)?
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*const $type:ty> $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<::core::option::Option<$crate::Slice<'a, $type>>, _> = (&$name) ::core::option::Option<$crate::Slice<'a, $type>>;]
+            $head $needs [$($done)* $name passed<&'a $crate::Notifier, _>[]
+                = ($name) &'a $crate::Notifier<impl Sized>;]
             $($($rest)*)?
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*mut $type:ty> $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Listener $(, $($rest:tt)*)?) => {
         $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<::core::option::Option<$crate::SliceMut<'a, $type>>, _> = (&$name) ::core::option::Option<$crate::SliceMut<'a, $type>>;]
+            $head $needs [$($done)* $name passed<&'a $crate::Listener, _>[]
+                = ($name) &'a $crate::Listener<impl Sized>;]
             $($($rest)*)?
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &PointerTable<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<&'a $crate::PointerTable<$type>, _> = (&$name) &'a $crate::PointerTable<$type>;]
-            $($($rest)*)?
-        }
+
+    // Short forms of the last rule. A new primitive needs no rule: it is declared `&Name<T>`.
+    ($head:tt $needs:tt $done:tt $name:ident: &$kind:ident<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::$kind<$type>, $($($rest)*)?);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &TensorMap<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<&'a $crate::TensorMap<$type>, _> = (&$name) &'a $crate::TensorMap<$type>;]
-            $($($rest)*)?
-        }
+    ($head:tt $needs:tt $done:tt $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Mapped<$type>, $($($rest)*)?);
     };
+    ($head:tt $needs:tt $done:tt $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Sender<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Receiver<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::HostWord<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::DeviceWord<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Counter<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Atomic<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Condition<$type>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Option<*const $type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::Slice<'a, $type>>, $($($rest)*)?);
+    };
+    ($head:tt $needs:tt $done:tt $name:ident: Option<*mut $type:ty> $(, $($rest:tt)*)?) => {
+        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::SliceMut<'a, $type>>, $($($rest)*)?);
+    };
+
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel! {
-            $head $needs [$($done)* $name value<$type, _> = (&$name) $type;]
-            $($($rest)*)?
-        }
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<$type, _>[] = ($name) $type;] $($($rest)*)?);
     };
+
+    // No parameter is left.
     (
         {
             $name:ident $safety:tt $docs:tt [$($key:ident = $value:expr),* $(,)?]
             [$(foreign $(($($trait:ident $(= $setting:expr)?),* $(,)?))?)?] $bound:tt
         }
         [$needs:ident $($messages:tt)*]
-        [$($parameter:ident $kind:ident $(<$($type:ty),+>)? $(.$mark:ident)? $(= ($source:expr) $passed:ty)?;)*]
+        [$($parameter:ident $kind:ident $(<$($type:ty),+>)?[$($clue:expr)?] $(.$mark:ident)? $(= ($source:expr) $passed:ty)?;)*]
     ) => {
         $crate::__declare_plan!($name $bound);
 
         impl $name {
             $crate::__declare_methods! {
                 [$needs $($messages)*] $safety $docs [$($($parameter: $passed,)?)*]
-                [$($($crate::__private::Argument::$kind($source),)?)*]
+                [$($($crate::__private::Argument::of(&$source),)?)*]
             }
         }
 
@@ -336,9 +310,9 @@ macro_rules! __declare_kernel {
                 [$($crate::__private::Foreign::default()$($(.$trait($($setting)?))*)?)?].into_iter().next()
             }
 
-            fn parameters<'a>() -> ::std::vec::Vec<$crate::__private::Parameter> {
+            fn parameters<'a>() -> ::std::vec::Vec<$crate::__private::Declared> {
                 ::std::vec![$(
-                    $crate::__private::Parameter::$kind$(::<$($type),+>)?(::core::stringify!($parameter))$(.$mark())?
+                    $crate::__private::Declared::$kind$(::<$($type),+>)?(::core::stringify!($parameter) $(, $clue)?)$(.$mark())?
                 ),*]
             }
 
@@ -368,7 +342,7 @@ macro_rules! __declare_plan {
 
         $crate::__declare_plan!(@deref $name);
     };
-    ($name:ident [$($parameter:ident $kind:ident ($source:expr) $passed:ty;)+]) => {
+    ($name:ident [$($parameter:ident ($source:expr) $passed:ty;)+]) => {
         #[doc = ::core::concat!("A plan for the kernel `", ::core::stringify!($name), "`.")]
         /// It can be launched once it has been bound.
         #[derive(Debug)]
@@ -381,9 +355,9 @@ macro_rules! __declare_plan {
         impl $name<false> {
             /// Gives the arguments that every launch is to have.
             pub fn bind<'a>(self, $($parameter: $passed),+) -> $crate::Result<$name> {
-                let arguments = [$($crate::__private::Argument::$kind($source)),+];
                 // SAFETY: these are the declared arguments, which loading has checked.
-                unsafe { self.plan.bind_unchecked(&arguments) }.map(|plan| $name { plan })
+                unsafe { self.plan.bind_unchecked(&[$($crate::__private::Argument::of(&$source)),+]) }
+                    .map(|plan| $name { plan })
             }
         }
     };
@@ -421,9 +395,8 @@ macro_rules! __declare_methods {
         ///
         $(#[doc = $doc])*
         pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
-            let arguments = $arguments;
             // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { self.plan.call_unchecked(&arguments) }
+            unsafe { self.plan.call_unchecked(&$arguments) }
         }
     };
     (
@@ -435,9 +408,8 @@ macro_rules! __declare_methods {
         $(#[doc = $doc])*
         #[inline]
         pub $($safety)? fn launch<'a>(&'a self, $($signature)*) -> $crate::Result<$launched> {
-            let arguments = $arguments;
             // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { <$launcher>::launch_unchecked(&self.plan, &arguments) }
+            unsafe { <$launcher>::launch_unchecked(&self.plan, &$arguments) }
         }
     };
 }

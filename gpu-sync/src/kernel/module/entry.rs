@@ -4,7 +4,7 @@
 
 use std::ffi::CString;
 
-use super::{Function, Layout, Loaded, Module, Parameter};
+use super::{Declared, Function, Layout, Loaded, Module};
 use crate::base::abi;
 use crate::driver::{Current, FunctionTraits, LaunchConfig, RawFunction};
 use crate::error::{Error, Result};
@@ -74,7 +74,7 @@ impl Loaded {
 
 impl Module {
     /// Finds an entry, and checks its declaration.
-    pub(crate) fn entry(&self, kernel: &'static str, parameters: &[Parameter]) -> Result<Function> {
+    pub(crate) fn entry(&self, kernel: &'static str, parameters: &[Declared]) -> Result<Function> {
         let wrong = |reason| Error::Declaration { kernel, reason };
         let Entry { raw, traits, signature } =
             self.0.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss(kernel)))?;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::name::{self, Name};
-use super::{Function, Layout, Module, Parameter};
+use super::{Declared, Function, Layout, Module};
 use crate::base::abi;
 use crate::base::shape::Shape;
 use crate::driver::{
@@ -57,7 +57,7 @@ impl Foreign {
 pub(crate) struct ForeignDeclaration {
     pub(crate) kernel: &'static str,
     pub(crate) foreign: Foreign,
-    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) parameters: Vec<Declared>,
     /// The only shape of block that it can have.
     pub(crate) threads: Option<Shape>,
 }

@@ -1,9 +1,16 @@
 //! The part of [`crate::fuzzing`] that reads images.
 
 use super::name::{self, Name};
-use super::signature::Type;
-use super::{CheckedImage, Foreign, Layout, Parameter, Printers};
+use super::signature::Source;
+use super::{CheckedImage, Declared, Foreign, Layout, Printers};
 use crate::base::abi;
+use crate::kernel::pointer::VolatilePointer;
+use crate::primitives::atomic::Atomic;
+use crate::primitives::channel::{Receiver, Sender};
+use crate::primitives::condition::Condition;
+use crate::primitives::signal::Listener;
+use crate::primitives::span::Span;
+use crate::runtime::memory::Mapped;
 
 /// The bytes that the driver would be given, unless they are refused.
 pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
@@ -11,25 +18,25 @@ pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
     CheckedImage::new(bytes).ok().map(|it| it.bytes().to_vec())
 }
 
-fn parameter(choice: u8) -> Parameter {
-    const CHOICES: &[fn(&'static str) -> Parameter] = &[
-        Parameter::value::<u32, _>,
-        Parameter::value::<f64, _>,
-        Parameter::value::<[u8; 4000], _>,
-        Parameter::pointer::<f32>,
-        Parameter::volatile::<u32>,
-        Parameter::span::<f32>,
-        Parameter::mutable_span::<u8>,
-        Parameter::mapped::<u32>,
-        Parameter::sender::<u64>,
-        Parameter::receiver::<[u32; 4]>,
-        Parameter::atomic::<u32>,
-        Parameter::condition::<bool>,
-        Parameter::request::<u32, f32>,
-        Parameter::item,
-        Parameter::listener,
-        Parameter::grid,
-        Parameter::launcher,
+fn parameter(choice: u8) -> Declared {
+    const CHOICES: &[fn(&'static str) -> Declared] = &[
+        |name| Declared::passed::<u32, _>(name),
+        |name| Declared::passed::<f64, _>(name),
+        |name| Declared::passed::<[u8; 4000], _>(name),
+        |name| Declared::passed::<Span<f32, false, false>, _>(name),
+        |name| Declared::passed::<VolatilePointer<u32>, _>(name),
+        |name| Declared::passed::<Span<f32, true, false>, _>(name),
+        |name| Declared::passed::<Span<u8, true, true>, _>(name),
+        |name| Declared::passed::<&Mapped<u32>, _>(name),
+        |name| Declared::passed::<&Sender<u64>, _>(name),
+        |name| Declared::passed::<&Receiver<[u32; 4]>, _>(name),
+        |name| Declared::passed::<&Atomic<u32>, _>(name),
+        |name| Declared::passed::<&Condition<bool>, _>(name),
+        Declared::request::<u32, f32>,
+        Declared::item,
+        |name| Declared::passed::<&Listener, _>(name),
+        |name| Declared::made_by_entry(name, "Grid"),
+        |name| Declared::made_by_entry(name, "Launcher"),
     ];
     CHOICES[usize::from(choice) % CHOICES.len()]("p")
 }
@@ -40,10 +47,11 @@ pub fn signature(declaration: &[u8], record: &[u8], parameter_bytes: usize) {
     let signature: abi::Signature = abi::padded(record);
     let Ok(layout) = Layout::of_entry(&declared, &signature, parameter_bytes) else { return };
     let mut end = size_of::<abi::Launch>();
-    for record in &signature.parameters[..declared.len()] {
-        let Some(size) = Type::from_record(record).and_then(Type::wire_size) else { continue };
-        assert!(record.offset as usize >= end);
-        end = record.offset as usize + size;
+    for (parameter, record) in declared.iter().zip(&signature.parameters) {
+        if parameter.source != Source::Entry {
+            assert!(record.offset as usize >= end);
+            end = record.offset as usize + parameter.of_type.wire.size;
+        }
     }
     assert!(end <= layout.bytes && layout.bytes <= abi::MAX_PARAMETER_BYTES);
     assert!(layout.offsets.iter().chain([&layout.control_offset]).all(|&offset| offset < end));

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::signature::{Type, compare};
-use super::{Foreign, Parameter};
-use crate::base::abi::{self, ParameterKind, TypeClass};
+use super::signature::{Compiled, Source, compare};
+use super::{Declared, Foreign};
+use crate::base::abi::{self, Flag, Flags};
 use crate::error::Bytes;
+use crate::primitives::parameter::Element;
 use crate::runtime::stream::Reporting;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,79 +17,55 @@ pub(crate) struct Layout {
     pub(crate) offsets: Vec<usize>,
     /// The same for those that are bound to a plan.
     pub(crate) bound_offsets: Vec<usize>,
-    pub(crate) is_foreign: bool,
-    /// Where its `Item` or its `Request` goes, if it `repeats`.
+    /// Where its `Item` or its `Request` goes, if it takes one.
     pub(crate) control_offset: usize,
-    /// What each thread keeps at a yield point.
+    /// What each thread of a job keeps at a yield point.
     pub(crate) state_bytes: usize,
-    /// It takes an `Item` or a `Request`.
-    pub(crate) repeats: bool,
-    pub(crate) has_item: bool,
-    pub(crate) has_condition: bool,
-    pub(crate) has_launcher: bool,
-    pub(crate) has_grid: bool,
-    pub(crate) has_group: bool,
-    pub(crate) has_predecessor: bool,
-    /// It takes an end of a primitive, a `Group` or a `Volatile`, or is a foreign waiter.
-    pub(crate) has_partners: bool,
-    /// It may wait for something outside its own grid.
-    pub(crate) waits: bool,
-    /// Its blocks may wait for each other, through something other than a `Grid`.
-    pub(crate) waits_for_itself: bool,
-    /// It tells the host when it starts and ends.
-    pub(crate) is_announced: bool,
-    /// It is foreign, and waits or is cooperative, so its stream must do that for it.
-    pub(crate) is_silent: bool,
-    /// It waits, or takes an end, an atomic, mapped words, a `Volatile`, an `Item` or a
-    /// `Condition`.
-    pub(crate) is_party: bool,
+    pub(crate) is_foreign: bool,
+    pub(crate) reporting: Reporting,
+    /// From the image's signature, or from a foreign kernel's declaration.
+    flags: Flags,
 }
 
 impl Layout {
     /// Fails with the difference between the two, or with what is wrong with the record.
     pub(super) fn of_entry(
-        declared: &[Parameter],
+        declared: &[Declared],
         signature: &abi::Signature,
         bytes: usize,
     ) -> Result<Self, String> {
         let corrupt = || "the image's record of its parameters is corrupt".to_string();
         let records = signature.parameters.get(..signature.parameter_count as usize);
-        let records = records.ok_or_else(corrupt)?;
-        let types: Option<Vec<_>> = records.iter().map(Type::from_record).collect();
-        let types = types.ok_or_else(corrupt)?;
-        let class = TypeClass::from_raw(signature.answer_class).ok_or_else(corrupt)?;
-        let answer =
-            Type { kind: ParameterKind::Value, class, size: signature.answer_size as usize };
-        compare(declared, &types, answer)?;
+        let compiled = records.ok_or_else(corrupt)?.iter().map(Compiled::from_record);
+        let compiled = compiled.collect::<Option<Vec<_>>>().ok_or_else(corrupt)?;
+        let answer = Element::recorded(signature.answer_class, signature.answer_size);
+        compare(declared, &compiled, answer.ok_or_else(corrupt)?)?;
 
-        let mut layout = Self::of_kinds(|kind| types.iter().any(|it| it.kind == kind));
+        let flags = signature.flags();
+        let reporting =
+            if flags.has(Flag::ReportsProgress) { Reporting::Kernel } else { Reporting::None };
+        let mut layout = Self { bytes, reporting, flags, ..Self::default() };
         let mut end = size_of::<abi::Launch>();
-        for ((record, of_type), parameter) in records.iter().zip(types).zip(declared) {
-            let (offset, Some(size)) = (record.offset as usize, of_type.wire_size()) else {
+        for (parameter, Compiled { offset, element, .. }) in declared.iter().zip(compiled) {
+            if parameter.source == Source::Entry {
                 continue;
-            };
+            }
             if offset < end {
                 return Err(corrupt());
             }
-            match of_type.kind {
-                ParameterKind::Item => {
-                    (layout.control_offset, layout.state_bytes) = (offset, of_type.size)
-                }
-                ParameterKind::Request => layout.control_offset = offset,
-                _ => layout.place(parameter, offset),
+            if parameter.source == Source::Control && flags.has(Flag::Item) {
+                layout.state_bytes = element.size;
             }
-            end = offset + size;
+            layout.place(parameter, offset);
+            end = offset + parameter.of_type.wire.size;
         }
-        if !(end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) {
-            return Err(corrupt());
-        }
-        Ok(Self { bytes, ..layout })
+        if (end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) { Ok(layout) } else { Err(corrupt()) }
     }
 
     /// `compiled` is where the driver puts each parameter, and `spelt` their types, if those are
     /// known.
     pub(super) fn of_foreign(
-        declared: &[Parameter],
+        declared: &[Declared],
         foreign: &Foreign,
         compiled: &[Range<usize>],
         spelt: &[Vec<&str>],
@@ -109,15 +86,16 @@ impl Layout {
         let mut layout = Self {
             bytes: compiled.iter().map(|it| it.end).max().unwrap_or(0),
             is_foreign: true,
-            has_launcher: launches_children,
-            has_predecessor: is_dependent,
-            has_partners: waits,
-            waits,
-            waits_for_itself: waits,
-            is_silent: waits || is_cooperative,
-            is_party: waits,
+            reporting: if waits || is_cooperative { Reporting::Deferred } else { Reporting::None },
             ..Self::default()
         };
+        // There is no telling what a foreign kernel waits for.
+        layout.flags.add_if(
+            waits,
+            &[Flag::Waits, Flag::WaitsForItself, Flag::HasPartners, Flag::NeedsAdmission],
+        );
+        layout.flags.add_if(is_dependent, &[Flag::Predecessor]);
+        layout.flags.add_if(launches_children, &[Flag::Launcher]);
         // The gate's limit on the depth of a queue was measured with no more.
         if layout.bytes > abi::MAX_PARAMETER_BYTES {
             let [bytes, most] = [layout.bytes, abi::MAX_PARAMETER_BYTES].map(|it| Bytes(it as u64));
@@ -133,50 +111,32 @@ impl Layout {
     }
 
     #[inline]
-    pub(crate) fn reporting(&self) -> Reporting {
-        match (self.is_announced, self.is_silent) {
-            (true, _) => Reporting::Kernel,
-            (_, true) => Reporting::Deferred,
-            _ => Reporting::None,
-        }
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        self.flags.has(flag)
     }
 
-    /// Whether it is one of our entries, and takes only values, spans and a `Predecessor`.
+    /// Whether it is a job's or a service's kernel, whose body is called many times.
+    pub(crate) fn repeats(&self) -> bool {
+        self.has(Flag::Item) || self.has(Flag::Request)
+    }
+
+    /// Whether its launches need nothing but their memory: no reports, admission or children.
     pub(crate) fn is_plain(&self) -> bool {
-        !(self.is_foreign || self.is_announced || self.is_party || self.has_launcher)
+        self.reporting == Reporting::None
+            && !self.has(Flag::NeedsAdmission)
+            && !self.has(Flag::Launcher)
     }
 
-    fn place(&mut self, parameter: &Parameter, offset: usize) {
-        if parameter.is_bound { &mut self.bound_offsets } else { &mut self.offsets }.push(offset);
-        self.has_partners |= parameter.is_volatile;
-        self.is_party |= parameter.is_volatile;
-    }
-
-    /// `Layout` in `kernel.cuh` must agree on which kernels are announced.
-    fn of_kinds(has: impl Fn(ParameterKind) -> bool) -> Self {
-        use ParameterKind::{
-            Atomic, Condition, Counter, DeviceWord, Grid, Group, HostWord, Item, Launcher,
-            Listener, Mapped, Notifier, Predecessor, Receiver, Request, Sender, Watch,
-        };
-        let has_blocking_end = [Listener, Sender, Receiver, Group].into_iter().any(&has);
-        let (waits, has_end) = (has_blocking_end || has(Watch), has_blocking_end || has(Notifier));
-        let has_host_words = [Mapped, HostWord, DeviceWord, Counter, Atomic].into_iter().any(&has);
-        let repeats = has(Item) || has(Request);
-        Self {
-            repeats,
-            has_item: has(Item),
-            has_condition: has(Condition),
-            has_launcher: has(Launcher),
-            has_grid: has(Grid),
-            has_group: has(Group),
-            has_predecessor: has(Predecessor),
-            has_partners: has_end,
-            waits,
-            waits_for_itself: has(Watch) || has(Group) || (waits && has(Notifier)),
-            is_announced: waits || has_end || repeats || has(Grid) || has(Atomic),
-            is_party: waits || has_end || has_host_words || has(Item) || has(Condition),
-            ..Self::default()
+    fn place(&mut self, parameter: &Declared, offset: usize) {
+        match parameter.source {
+            Source::Launch => self.offsets.push(offset),
+            Source::Binding => self.bound_offsets.push(offset),
+            Source::Control => self.control_offset = offset,
+            Source::Entry => {}
         }
+        // To C++ a `Volatile` is only a pointer, so no signature shows this.
+        self.flags
+            .add_if(parameter.of_type.wire.is_volatile, &[Flag::HasPartners, Flag::NeedsAdmission]);
     }
 }
 
@@ -186,26 +146,35 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::base::abi::TypeClass;
+    use crate::primitives::span::Span;
 
     /// Of `void f(Grid&, Span<float>, uint32_t)`.
     fn signature() -> abi::Signature {
-        let record = |kind: ParameterKind, class: TypeClass, type_size, offset| {
-            abi::ParameterRecord { kind: kind as u32, type_class: class as u32, type_size, offset }
+        let record = |name: &str, class: TypeClass, type_size, offset| {
+            let mut kind = [0; 20];
+            kind[..name.len()].copy_from_slice(name.as_bytes());
+            abi::ParameterRecord { kind, type_class: class as u32, type_size, offset }
         };
-        let mut signature = abi::Signature { parameter_count: 3, ..Zeroable::zeroed() };
+        let flags = Flag::Grid as u32 | Flag::ReportsProgress as u32;
+        let mut signature = abi::Signature { flags, parameter_count: 3, ..Zeroable::zeroed() };
         signature.parameters[..3].copy_from_slice(&[
-            record(ParameterKind::Grid, TypeClass::Other, 0, 64),
-            record(ParameterKind::MutableSpan, TypeClass::Float, 4, 64),
-            record(ParameterKind::Value, TypeClass::Unsigned, 4, 80),
+            record("Grid", TypeClass::Other, 0, 64),
+            record("&mut [{}]", TypeClass::Float, 4, 64),
+            record("{}", TypeClass::Unsigned, 4, 80),
         ]);
         signature
     }
 
-    fn declaration() -> [Parameter; 3] {
+    fn span<T: bytemuck::Pod, const WRITES: bool>() -> Declared {
+        Declared::passed::<Span<T, true, WRITES>, _>("x")
+    }
+
+    fn declaration() -> [Declared; 3] {
         [
-            Parameter::grid("grid"),
-            Parameter::mutable_span::<f32>("x"),
-            Parameter::value::<u32, _>("n"),
+            Declared::made_by_entry("grid", "Grid"),
+            span::<f32, true>(),
+            Declared::passed::<u32, _>("n"),
         ]
     }
 
@@ -214,8 +183,8 @@ mod tests {
         let expected = Layout {
             bytes: 88,
             offsets: vec![64, 80],
-            has_grid: true,
-            is_announced: true,
+            reporting: Reporting::Kernel,
+            flags: signature().flags(),
             ..Layout::default()
         };
         assert_eq!(Layout::of_entry(&declaration(), &signature(), 88), Ok(expected));
@@ -224,12 +193,12 @@ mod tests {
     #[test]
     fn a_mismatch_shows_both_types() {
         for (x, message) in [
-            (Parameter::span::<f32>("x"), "`x` is &[f32], but the kernel takes &mut [f32]"),
+            (span::<f32, false>(), "`x` is &[f32], but the kernel takes &mut [f32]"),
+            (span::<u32, true>(), "`x` is &mut [u32], but the kernel takes &mut [f32]"),
             (
-                Parameter::mutable_span::<u32>("x"),
-                "`x` is &mut [u32], but the kernel takes &mut [f32]",
+                Declared::made_by_entry("x", "Watch"),
+                "`x` is Watch, but the kernel takes &mut [f32]",
             ),
-            (Parameter::watch("x"), "`x` is Watch, but the kernel takes &mut [f32]"),
         ] {
             let [grid, _, n] = declaration();
             assert_eq!(Layout::of_entry(&[grid, x, n], &signature(), 88).unwrap_err(), message);
@@ -242,9 +211,8 @@ mod tests {
         signature.parameters[1].type_class = TypeClass::BrainFloat as u32;
         signature.parameters[1].type_size = 2;
         let [grid, _, n] = declaration();
-        let ours =
-            Layout::of_entry(&[grid, Parameter::mutable_span::<u16>("x"), n], &signature, 88);
-        let declared = [Parameter::value::<u16, _>("x")];
+        let ours = Layout::of_entry(&[grid, span::<u16, true>(), n], &signature, 88);
+        let declared = [Declared::passed::<u16, _>("x")];
         let places = [Range { start: 0, end: 2 }];
         let foreign =
             Layout::of_foreign(&declared, &Foreign::default(), &places, &[vec!["__half"]]);
@@ -255,7 +223,7 @@ mod tests {
 
     #[test]
     fn foreign_parameters_take_at_most_4_kib() {
-        let (declared, places) = ([Parameter::value::<u32, _>("n"); 2], [0..4, 4096..4100]);
+        let (declared, places) = ([Declared::passed::<u32, _>("n"); 2], [0..4, 4096..4100]);
         let refusal = Layout::of_foreign(&declared, &Foreign::default(), &places, &[]).unwrap_err();
         assert!(refusal.ends_with("the library allows 4 KiB"), "{refusal}");
     }
@@ -263,7 +231,7 @@ mod tests {
     proptest! {
         #[test]
         fn an_accepted_record_keeps_arguments_apart_and_in_bounds(
-            word in 1..16usize,
+            word in 1..29usize,
             value in prop_oneof![0..100u32, any::<u32>()],
             bytes in 0..5000usize,
         ) {

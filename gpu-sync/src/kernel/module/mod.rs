@@ -26,8 +26,8 @@ pub use self::image::Image;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::name::{Name, choose};
 use self::printers::Printers;
-pub use self::signature::Parameter;
-use crate::base::abi::{self, ParameterKind};
+pub use self::signature::Declared;
+use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::{CUfunction, CUmodule, Current, FunctionTraits, RawFunction, RawModule};
 use crate::error::{Error, Result};
@@ -211,8 +211,7 @@ impl Loaded {
     fn has_parent(&self, current: &Current<'_>) -> Result<bool> {
         // The linker takes this in with the device runtime, and only if that is called.
         let has_runtime = current.global(self.raw(), c"__CNPRT_VERSION_NUMBER__")?.is_some();
-        Ok(has_runtime
-            || self.entries.values().any(|it| it.signature.takes(ParameterKind::Launcher)))
+        Ok(has_runtime || self.entries.values().any(|it| it.signature.flags().has(Flag::Launcher)))
     }
 
     /// Both permissions cost nothing. Granted once, no two launches race over them.
@@ -264,7 +263,7 @@ impl Function {
         (raw, traits): (RawFunction, FunctionTraits),
         layout: Layout,
     ) -> Result<Self> {
-        if layout.waits || layout.repeats {
+        if layout.has(Flag::Waits) || layout.repeats() {
             module.gpu().reserve_streams()?;
         }
         let symbol = match &foreign_name {
@@ -272,7 +271,7 @@ impl Function {
             None => [abi::KERNEL_PREFIX, kernel].concat(),
         };
         Ok(Self {
-            prints: module.0.printers.include(&symbol, layout.has_launcher),
+            prints: module.0.printers.include(&symbol, layout.has(Flag::Launcher)),
             name: KernelName::register(kernel),
             foreign_name,
             layout,

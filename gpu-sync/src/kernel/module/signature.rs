@@ -1,33 +1,16 @@
-//! What a kernel takes, as Rust declares it and as the image records it.
+//! Comparing what Rust declares of a kernel's parameters with what the image records.
 
 use std::any::type_name;
 use std::fmt;
 
 use bytemuck::Pod;
 
-use crate::base::abi::{self, ParameterKind, TypeClass};
-use crate::kernel::pointer::Field;
-use crate::primitives::condition::Choice;
-use crate::runtime::memory::Word;
+use crate::base::abi::{self, TypeClass};
+use crate::primitives::parameter::{Element, Parameter, ParameterType};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Type {
-    pub(super) kind: ParameterKind,
-    pub(super) class: TypeClass,
-    pub(super) size: usize,
-}
-
-impl Type {
-    pub(super) fn from_record(record: &abi::ParameterRecord) -> Option<Self> {
-        Some(Self {
-            kind: ParameterKind::from_raw(record.kind)?,
-            class: TypeClass::from_raw(record.type_class)?,
-            size: record.type_size as usize,
-        })
-    }
-
-    fn value(class: TypeClass, size: usize) -> Self {
-        Self { kind: ParameterKind::Value, class, size }
+impl Element {
+    pub(super) fn recorded(class: u32, size: u32) -> Option<Self> {
+        Some(Self { class: TypeClass::from_raw(class)?, size: size as usize })
     }
 
     /// Of a C++ type that is a number, in the words of a symbol.
@@ -45,40 +28,14 @@ impl Type {
             }
             _ => return None,
         };
-        Some(Self::value(class, size))
+        Some(Self { class, size })
     }
 
     /// A struct, an enum or a vector type on either side is compared by size alone.
     fn matches(self, other: Self) -> bool {
         let classes = [self.class, other.class];
-        // The host never reads an item's state, so it need not declare that.
-        self.kind == other.kind
-            && (self.size == other.size || self.kind == ParameterKind::Item)
+        self.size == other.size
             && (self.class == other.class || classes.contains(&TypeClass::Other))
-    }
-
-    /// The bytes that the host sends, if it sends any.
-    pub(super) fn wire_size(self) -> Option<usize> {
-        match self.kind {
-            ParameterKind::Value => Some(self.size),
-            ParameterKind::Span | ParameterKind::MutableSpan | ParameterKind::Mapped => {
-                Some(size_of::<abi::RawSpan>())
-            }
-            ParameterKind::Notifier | ParameterKind::Listener => Some(size_of::<abi::RawSignals>()),
-            ParameterKind::Sender | ParameterKind::Receiver => Some(size_of::<abi::RawChannel>()),
-            ParameterKind::HostWord
-            | ParameterKind::DeviceWord
-            | ParameterKind::Counter
-            | ParameterKind::Atomic => Some(size_of::<abi::RawAtomic>()),
-            ParameterKind::Condition => Some(size_of::<u64>()),
-            ParameterKind::Item => Some(size_of::<abi::RawJob>()),
-            ParameterKind::Request => Some(size_of::<abi::RawService>()),
-            ParameterKind::Grid
-            | ParameterKind::Group
-            | ParameterKind::Watch
-            | ParameterKind::Launcher
-            | ParameterKind::Predecessor => None,
-        }
     }
 
     /// What to add to a mismatch, if Rust has no type of its own for this one.
@@ -89,180 +46,132 @@ impl Type {
         }
     }
 
-    fn spell(self, element: &str) -> String {
-        match self.kind {
-            ParameterKind::Value => element.into(),
-            ParameterKind::Span => format!("&[{element}]"),
-            ParameterKind::MutableSpan => format!("&mut [{element}]"),
-            kind @ (ParameterKind::Mapped
-            | ParameterKind::Sender
-            | ParameterKind::Receiver
-            | ParameterKind::HostWord
-            | ParameterKind::DeviceWord
-            | ParameterKind::Counter
-            | ParameterKind::Atomic) => {
-                format!("{kind:?}<{element}>")
-            }
-            ParameterKind::Condition if self.size == 1 => "Condition<bool>".into(),
-            ParameterKind::Condition => format!("Condition<{element}>"),
-            ParameterKind::Request => format!("Request<{element}, _>"),
-            plain => format!("{plain:?}"),
+    /// For a message. `name` is Rust's name of the type.
+    fn describe(self, name: &str) -> String {
+        match self.class {
+            TypeClass::Other => format!("{name} of {} bytes", self.size),
+            _ => name.into(),
         }
     }
 }
 
 /// As Rust would declare it.
-impl fmt::Display for Type {
+impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bits = self.size * 8;
-        f.write_str(&self.spell(&match self.class {
-            TypeClass::Unsigned => format!("u{bits}"),
-            TypeClass::Signed => format!("i{bits}"),
-            TypeClass::Float => format!("f{bits}"),
-            TypeClass::BrainFloat => format!("bf{bits}"),
-            TypeClass::Other => format!("a {}-byte type", self.size),
-        }))
+        match self.class {
+            TypeClass::Unsigned => write!(f, "u{bits}"),
+            TypeClass::Signed => write!(f, "i{bits}"),
+            TypeClass::Float => write!(f, "f{bits}"),
+            TypeClass::BrainFloat => write!(f, "bf{bits}"),
+            TypeClass::Other => write!(f, "a {}-byte type", self.size),
+        }
     }
 }
 
-/// One parameter of a declaration.
+fn spell(kind: &str, element: impl fmt::Display) -> String {
+    kind.replace("{}", &element.to_string())
+}
+
+/// One parameter, as the image records it.
 #[derive(Clone, Copy, Debug)]
-pub struct Parameter {
+pub(super) struct Compiled<'a> {
+    kind: &'a str,
+    pub(super) element: Element,
+    pub(super) offset: usize,
+}
+
+impl<'a> Compiled<'a> {
+    pub(super) fn from_record(record: &'a abi::ParameterRecord) -> Option<Self> {
+        Some(Self {
+            kind: str::from_utf8(&record.kind).ok()?.trim_end_matches('\0'),
+            element: Element::recorded(record.type_class, record.type_size)?,
+            offset: record.offset as usize,
+        })
+    }
+}
+
+impl fmt::Display for Compiled<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&spell(self.kind, self.element))
+    }
+}
+
+/// Where a parameter's bytes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    /// An argument of each launch.
+    Launch,
+    /// An argument of the plan's `bind`.
+    Binding,
+    /// The job or the service that launches the kernel.
+    Control,
+    /// It has none: the kernel's entry makes it.
+    Entry,
+}
+
+/// One parameter, as [`kernels!`](crate::kernels) declares it.
+#[derive(Clone, Copy, Debug)]
+pub struct Declared {
     name: &'static str,
-    element: &'static str,
-    declared: Type,
-    /// Of a `Request`.
-    answer: Option<(&'static str, Type)>,
-    /// Of a bare pointer.
-    pointee: Option<Type>,
-    /// It is, or holds, a `Volatile`.
-    pub(super) is_volatile: bool,
-    pub(super) is_bound: bool,
+    pub(super) of_type: ParameterType,
+    pub(super) source: Source,
+    /// The type of a `Request`'s answer, with its name.
+    answer: Option<(Element, &'static str)>,
 }
 
 #[allow(missing_docs)]
-impl Parameter {
-    pub fn value<'a, T: Field<'a, Kind>, Kind>(name: &'static str) -> Self {
-        let (declared, is_volatile) =
-            (Type::value(T::class().0, T::form().size), T::form().is_volatile);
-        Self {
-            element: type_name::<T>(),
-            declared,
-            is_volatile,
-            ..Self::new::<()>(name, ParameterKind::Value)
-        }
+impl Declared {
+    const ITEM: &str = "Item";
+
+    pub fn passed<'a, T: Parameter<'a, Kind>, Kind>(name: &'static str) -> Self {
+        Self::new(name, T::describe(), Source::Launch)
     }
 
-    pub fn pointer<T: Pod>(name: &'static str) -> Self {
-        let pointee = Some(Type::value(TypeClass::of::<T>(), size_of::<T>()));
-        let declared = Type::value(TypeClass::Other, size_of::<u64>());
-        Self { declared, pointee, ..Self::new::<*const T>(name, ParameterKind::Value) }
+    pub fn made_by_entry(name: &'static str, kind: &'static str) -> Self {
+        Self::new(name, ParameterType::new::<(), ()>(kind), Source::Entry)
     }
 
-    pub fn mutable_pointer<T: Pod>(name: &'static str) -> Self {
-        Self { element: type_name::<*mut T>(), ..Self::pointer::<T>(name) }
+    pub fn item(name: &'static str) -> Self {
+        Self::new(name, ParameterType::new::<abi::RawJob, ()>(Self::ITEM), Source::Control)
     }
 
-    pub fn volatile<T: Pod>(name: &'static str) -> Self {
-        Self { is_volatile: true, ..Self::mutable_pointer::<T>(name) }
+    pub fn request<In: Pod, Out: Pod>(name: &'static str) -> Self {
+        let of_type = ParameterType::new::<abi::RawService, In>("Request<{}, _>");
+        let answer = Some((Element::of::<Out>(), type_name::<Out>()));
+        Self { answer, ..Self::new(name, of_type, Source::Control) }
     }
 
     #[must_use]
     pub fn bound(self) -> Self {
-        Self { is_bound: true, ..self }
+        Self { source: Source::Binding, ..self }
     }
 
-    pub fn span<T: Pod>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Span)
-    }
-
-    pub fn mutable_span<T: Pod>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::MutableSpan)
-    }
-
-    pub fn mapped<T: Word>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Mapped)
-    }
-
-    pub fn sender<T: Pod>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Sender)
-    }
-
-    pub fn receiver<T: Pod>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Receiver)
-    }
-
-    pub fn host_word<T: Word>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::HostWord)
-    }
-
-    pub fn device_word<T: Word>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::DeviceWord)
-    }
-
-    pub fn counter<T: Word>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Counter)
-    }
-
-    pub fn atomic<T: Word>(name: &'static str) -> Self {
-        Self::new::<T>(name, ParameterKind::Atomic)
-    }
-
-    pub fn condition<T: Choice>(name: &'static str) -> Self {
-        Self::new::<T::Recorded>(name, ParameterKind::Condition)
-    }
-
-    pub fn launcher(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Launcher)
+    fn new(name: &'static str, of_type: ParameterType, source: Source) -> Self {
+        Self { name, of_type, source, answer: None }
     }
 
     pub(crate) fn is_launcher(&self) -> bool {
-        self.declared.kind == ParameterKind::Launcher
+        self.of_type.kind == "Launcher"
     }
 
-    pub fn item(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Item)
-    }
-
-    pub fn request<In: Pod, Out: Pod>(name: &'static str) -> Self {
-        let Self { element, declared, .. } = Self::new::<Out>(name, ParameterKind::Value);
-        Self { answer: Some((element, declared)), ..Self::new::<In>(name, ParameterKind::Request) }
-    }
-
-    pub fn notifier(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Notifier)
-    }
-
-    pub fn listener(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Listener)
-    }
-
-    pub fn group(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Group)
-    }
-
-    pub fn grid(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Grid)
-    }
-
-    pub fn watch(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Watch)
-    }
-
-    pub fn predecessor(name: &'static str) -> Self {
-        Self::new::<()>(name, ParameterKind::Predecessor)
-    }
-
-    fn new<T: 'static>(name: &'static str, kind: ParameterKind) -> Self {
-        let declared = Type { kind, class: TypeClass::of::<T>(), size: size_of::<T>() };
-        Self {
-            name,
-            element: type_name::<T>(),
-            declared,
-            answer: None,
-            pointee: None,
-            is_volatile: false,
-            is_bound: false,
+    /// `answer` is the type that the kernel answers with, if it is a service.
+    fn compare(&self, compiled: Compiled<'_>, answer: Element) -> Result<(), String> {
+        let name = self.name;
+        let ParameterType { kind, element, element_name, .. } = self.of_type;
+        // The host never reads an item's state, so it need not declare that.
+        if kind != compiled.kind || !(kind == Self::ITEM || element.matches(compiled.element)) {
+            let declared = spell(kind, element.describe(element_name));
+            let remedy = compiled.element.remedy();
+            return Err(format!("`{name}` is {declared}, but the kernel takes {compiled}{remedy}"));
+        }
+        match self.answer {
+            Some((expected, type_name)) if !expected.matches(answer) => {
+                let expected = expected.describe(type_name);
+                let remedy = answer.remedy();
+                Err(format!("`{name}` expects {expected}, but the kernel answers {answer}{remedy}"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -272,9 +181,11 @@ impl Parameter {
     /// to integers may point at anything, so that one declaration can cover variants for several
     /// types.
     pub(super) fn compare_foreign(&self, size: usize, words: &[&str]) -> Result<(), String> {
-        let Self { name, element, declared, pointee, .. } = *self;
-        if declared.kind != ParameterKind::Value {
-            let declared = declared.spell(element);
+        let name = self.name;
+        let ParameterType { kind, element: declared, element_name: element, pointee, .. } =
+            self.of_type;
+        if kind != ParameterType::VALUE {
+            let declared = spell(kind, element);
             return Err(format!(
                 "`{name}` is {declared}, but a foreign kernel takes only values and bare pointers"
             ));
@@ -287,11 +198,11 @@ impl Parameter {
         }
         let is_wrong = match (pointee, words) {
             (Some(ours), [target @ .., "*"]) => {
-                Type::from_words(target).is_some_and(|its| ours.class.is_float() && ours != its)
+                Element::from_words(target).is_some_and(|its| ours.class.is_float() && ours != its)
             }
-            (Some(_), _) => Type::from_words(words).is_some_and(|its| its.class.is_float()),
+            (Some(_), _) => Element::from_words(words).is_some_and(|its| its.class.is_float()),
             (None, [.., "*"]) => declared.class.is_float(),
-            (None, _) => Type::from_words(words).is_some_and(|its| {
+            (None, _) => Element::from_words(words).is_some_and(|its| {
                 declared.class != TypeClass::Other
                     && (declared.class.is_float() || its.class.is_float())
                     && declared != its
@@ -300,7 +211,7 @@ impl Parameter {
         match is_wrong {
             true => {
                 let target = words.strip_suffix(&["*"]).unwrap_or(words);
-                let remedy = Type::from_words(target).map_or("", Type::remedy);
+                let remedy = Element::from_words(target).map_or("", Element::remedy);
                 Err(format!(
                     "`{name}` is {element}, but the kernel takes {}{remedy}",
                     words.join(" ")
@@ -312,38 +223,17 @@ impl Parameter {
 }
 
 pub(super) fn compare(
-    declared: &[Parameter],
-    compiled: &[Type],
-    answer: Type,
+    declared: &[Declared],
+    compiled: &[Compiled<'_>],
+    answer: Element,
 ) -> Result<(), String> {
     if declared.len() != compiled.len() {
-        let list = compiled.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
-        let (declared, compiled) = (declared.len(), compiled.len());
+        let list = compiled.iter().map(Compiled::to_string).collect::<Vec<_>>().join(", ");
         return Err(format!(
-            "it has {declared} parameters, but the kernel takes {compiled}: ({list})"
+            "it has {} parameters, but the kernel takes {}: ({list})",
+            declared.len(),
+            compiled.len()
         ));
     }
-    let spell = |element: &str, declared: Type| match declared.class {
-        TypeClass::Other => declared.spell(&format!("{element} of {} bytes", declared.size)),
-        _ => declared.spell(element),
-    };
-    for (&Parameter { name, element, declared, answer: expected, .. }, &compiled) in
-        declared.iter().zip(compiled)
-    {
-        if !declared.matches(compiled) {
-            let declared = spell(element, declared);
-            return Err(format!(
-                "`{name}` is {declared}, but the kernel takes {compiled}{}",
-                compiled.remedy()
-            ));
-        }
-        if let Some((element, expected)) = expected.filter(|(_, it)| !it.matches(answer)) {
-            let expected = spell(element, expected);
-            return Err(format!(
-                "`{name}` expects {expected}, but the kernel answers {answer}{}",
-                answer.remedy()
-            ));
-        }
-    }
-    Ok(())
+    declared.iter().zip(compiled).try_for_each(|(ours, &theirs)| ours.compare(theirs, answer))
 }

@@ -2,105 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use bytemuck::{NoUninit, Pod};
+use bytemuck::Pod;
 
-use super::{CLayout, PackedArguments};
-use crate::base::abi::TypeClass;
+use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
 use crate::runtime::memory::{Shared, Slice, SliceMut};
 use crate::runtime::stream::Access;
-
-/// A type whose values hold device pointers.
-///
-/// # Safety
-///
-/// `pack` writes a value of that form, and lists all the memory that it names.
-pub unsafe trait Pointers<'a> {
-    #[doc(hidden)]
-    fn form() -> CLayout
-    where
-        Self: Sized;
-
-    /// The bytes from `at` on are zero so far.
-    #[doc(hidden)]
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>);
-}
-
-/// A parameter or a field of either kind. `Kind` is inferred, and only keeps the two apart.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be passed to a kernel",
-    note = "use a `Pod` type, or one that the documentation of `gpu_sync::c_struct!` lists"
-)]
-pub trait Field<'a, Kind> {
-    #[doc(hidden)]
-    fn form() -> CLayout;
-    #[doc(hidden)]
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>);
-    #[doc(hidden)]
-    fn representation(&self) -> Representation<'a, '_>;
-    #[doc(hidden)]
-    fn class() -> Class {
-        Class(TypeClass::Other)
-    }
-}
-
-#[allow(missing_debug_implementations, reason = "it is taken apart at once")]
-pub enum Representation<'a, 'value> {
-    Bytes(&'value [u8]),
-    Pointers(&'value dyn Pointers<'a>),
-}
-
-#[derive(Debug)]
-pub struct Class(pub(crate) TypeClass);
-
-#[derive(Debug)]
-pub enum IsPlain {}
-
-#[derive(Debug)]
-pub enum HasPointers {}
-
-impl<'a, T: NoUninit> Field<'a, IsPlain> for T {
-    #[inline]
-    fn form() -> CLayout {
-        CLayout::new(size_of::<T>(), align_of::<T>())
-    }
-
-    #[inline]
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        packed.write(at, bytemuck::bytes_of(self));
-    }
-
-    #[inline]
-    fn representation(&self) -> Representation<'a, '_> {
-        Representation::Bytes(bytemuck::bytes_of(self))
-    }
-
-    fn class() -> Class {
-        Class(TypeClass::of::<T>())
-    }
-}
-
-impl<'a, T: Pointers<'a>> Field<'a, HasPointers> for T {
-    #[inline]
-    fn form() -> CLayout {
-        <T as Pointers>::form()
-    }
-
-    #[inline]
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        Pointers::pack(self, at, packed);
-    }
-
-    #[inline]
-    fn representation(&self) -> Representation<'a, '_> {
-        Representation::Pointers(self)
-    }
-}
 
 macro_rules! pointers {
     ($($type:ident: $access:ident, |$it:ident| $slice:expr;)*) => {$(
         // SAFETY: it writes one pointer, and lists that memory.
         unsafe impl<'a, T: Pod> Pointers<'a> for $type<'a, T> {
-            fn form() -> CLayout {
+            fn layout() -> CLayout {
                 CLayout::POINTER
             }
 
@@ -120,8 +32,8 @@ pointers! {
 
 // SAFETY: `None` leaves zeroes, which name no memory.
 unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
-    fn form() -> CLayout {
-        <P as Pointers>::form()
+    fn layout() -> CLayout {
+        P::layout()
     }
 
     fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
@@ -133,15 +45,15 @@ unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
 
 // SAFETY: each element is packed in its own place.
 unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
-    fn form() -> CLayout {
-        let mut form = <P as Pointers>::form();
-        form.size *= N;
-        form
+    fn layout() -> CLayout {
+        let mut layout = P::layout();
+        layout.size *= N;
+        layout
     }
 
     fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
         for (index, element) in self.iter().enumerate() {
-            Pointers::pack(element, at + index * <P as Pointers>::form().size, packed);
+            Pointers::pack(element, at + index * P::layout().size, packed);
         }
     }
 }
@@ -189,22 +101,22 @@ macro_rules! c_struct {
         }
 
         #[allow(unsafe_code)]
-        // SAFETY: each field is packed in the place that `form` gives it.
+        // SAFETY: each field is packed in the place that `layout` gives it.
         unsafe impl<$a $(, $generic: $crate::bytemuck::Pod)*> $crate::__private::Pointers<$a>
             for $name<$a $(, $generic)*>
         {
             #[inline]
-            fn form() -> $crate::__private::CLayout {
-                let mut form = $crate::__private::CLayout::start(::core::mem::align_of::<Self>());
-                $(form.place(<$type as $crate::__private::Field<$a, _>>::form());)*
-                form.padded()
+            fn layout() -> $crate::__private::CLayout {
+                let mut layout = $crate::__private::CLayout::start(::core::mem::align_of::<Self>());
+                $(layout.place($crate::__private::CLayout::of_field::<$type, _>());)*
+                layout.padded()
             }
 
             fn pack(&self, at: usize, packed: &mut $crate::__private::PackedArguments<$a>) {
-                let mut form = $crate::__private::CLayout::start(1);
+                let mut layout = $crate::__private::CLayout::start(1);
                 $(
-                    let offset = form.place(<$type as $crate::__private::Field<$a, _>>::form());
-                    $crate::__private::Field::pack(&self.$field, at + offset, packed);
+                    let offset = layout.place($crate::__private::CLayout::of_field::<$type, _>());
+                    $crate::__private::Argument::of(&self.$field).pack(at + offset, packed);
                 )*
             }
         }

@@ -1,45 +1,19 @@
 //! Arguments that are, or hold, bare device pointers, laid out as C++ has them.
 
 mod aggregate;
-mod form;
 mod table;
 mod tensor_map;
 mod tiling;
 mod volatile;
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
-pub(crate) use self::aggregate::Representation;
-pub use self::aggregate::{Field, Pointers};
-pub use self::form::CLayout;
 pub use self::table::PointerTable;
 pub use self::tensor_map::TensorMap;
 pub use self::tiling::Tiling;
-pub use self::volatile::Volatile;
-use crate::base::sync::Arc;
-use crate::primitives::endpoint::EndpointArg;
-use crate::runtime::memory::{Allocation, Buffer, Region, Slice, SliceMut};
+pub use self::volatile::{Volatile, VolatilePointer};
+use crate::runtime::memory::{Buffer, Slice, SliceMut};
 use crate::runtime::stream::Access;
-
-/// A launch's parameters, and all that they name. Most fit with no heap allocation.
-#[derive(Debug, Default)]
-pub struct PackedArguments<'a> {
-    pub(crate) bytes: SmallVec<[u8; 512]>,
-    pub(crate) uses: SmallVec<[(&'a Arc<Allocation>, Access); 16]>,
-    pub(crate) endpoints: SmallVec<[EndpointArg; 2]>,
-}
-
-impl<'a> PackedArguments<'a> {
-    fn write(&mut self, at: usize, bytes: &[u8]) {
-        self.bytes[at..][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    fn point_to(&mut self, at: usize, region: Region<'a>, access: Access) {
-        self.write(at, &region.address().to_ne_bytes());
-        self.uses.push((region.allocation, access));
-    }
-}
 
 /// What a [`PointerTable`] or a [`TensorMap`] can point at. `&buffer` and a [`Slice`] give a
 /// `*const T`, and `&mut buffer` and a [`SliceMut`] a `*mut T`.

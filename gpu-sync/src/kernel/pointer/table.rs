@@ -5,8 +5,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{CLayout, PackedArguments, Pointers, Target, access_to, sealed};
+use super::{Target, access_to, sealed};
 use crate::error::Result;
+use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
 use crate::runtime::memory::{self, Buffer, Hold, Slice};
 use crate::runtime::stream::{Access, Stream};
 
@@ -57,7 +58,7 @@ impl<P> PointerTable<P> {
 
 // SAFETY: it writes one pointer, and lists the table with all its targets.
 unsafe impl<'a, P> Pointers<'a> for &'a PointerTable<P> {
-    fn form() -> CLayout {
+    fn layout() -> CLayout {
         CLayout::POINTER
     }
 

@@ -5,10 +5,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{CLayout, PackedArguments, Pointers, Target, Tiling, access_to, sealed};
+use super::{Target, Tiling, access_to, sealed};
 use crate::base::abi::TypeClass;
 use crate::driver::TENSOR_MAP_BYTES;
 use crate::error::{Error, Result};
+use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
 use crate::runtime::memory::Hold;
 
 /// A `CUtensorMap`, which keeps its buffer alive. `P` is `*const T` if kernels only load tiles
@@ -68,7 +69,7 @@ impl<P> TensorMap<P> {
 
 // SAFETY: it writes one map, and lists the memory that that was checked to stay within.
 unsafe impl<'a, P> Pointers<'a> for &'a TensorMap<P> {
-    fn form() -> CLayout {
+    fn layout() -> CLayout {
         CLayout::new(TENSOR_MAP_BYTES, 64)
     }
 

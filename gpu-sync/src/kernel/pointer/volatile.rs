@@ -6,11 +6,12 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{CLayout, PackedArguments, Pointers};
 use crate::error::Result;
 use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::parameter::{
+    Argument, CLayout, Element, PackedArguments, Parameter, ParameterType, Pointers,
+};
 use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word};
-use crate::runtime::stream::Access;
 
 /// A bare pointer to words that kernels spin on, set or update while they run, such as a
 /// `volatile int*`. `&mapped` converts to one, and so does `&buffer` if it is on the device.
@@ -35,11 +36,6 @@ impl<'a, T: Pod> Volatile<'a, T> {
         let region = self.region.part(elements * size_of::<T>(), rest.len() * size_of::<T>());
         Ok(Self { region, ..self })
     }
-
-    pub(crate) fn parts(self) -> (Region<'a>, EndpointArg) {
-        // The kernel brings its own fences, so there is no scope of ours to check.
-        (self.region, EndpointArg::shared_words(self.region.allocation.address()))
-    }
 }
 
 impl<'a, T: Word> From<&'a Mapped<T>> for Volatile<'a, T> {
@@ -57,15 +53,33 @@ impl<'a, T: Pod> From<&'a Buffer<T>> for Volatile<'a, T> {
 
 // SAFETY: it writes one pointer, and lists that memory.
 unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
-    fn form() -> CLayout {
-        let mut form = CLayout::POINTER;
-        form.is_volatile = true;
-        form
+    fn layout() -> CLayout {
+        let mut layout = CLayout::POINTER;
+        layout.is_volatile = true;
+        layout
     }
 
     fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        let (region, endpoint) = self.parts();
-        packed.point_to(at, region, Access::Read);
-        packed.endpoints.push(endpoint);
+        VolatilePointer(*self).argument().pack(at, packed);
+    }
+}
+
+/// A [`Volatile`] that is a parameter of its own, so that loading can check what it points at.
+#[derive(Debug)]
+pub struct VolatilePointer<'a, T>(pub Volatile<'a, T>);
+
+// SAFETY: it sends one pointer, and lists that memory.
+unsafe impl<'a, T: Pod> Parameter<'a> for VolatilePointer<'a, T> {
+    fn describe() -> ParameterType {
+        let pointer = ParameterType::opaque::<*mut T>(Volatile::<T>::layout());
+        ParameterType { pointee: Some(Element::of::<T>()), ..pointer }
+    }
+
+    #[inline]
+    fn argument(&self) -> Argument<'a, '_> {
+        let region = self.0.region;
+        // The kernel brings its own fences, so there is no scope of ours to check.
+        let endpoint = EndpointArg::shared_words(region.allocation.address());
+        Argument::sending(region.address()).sharing(region.allocation, endpoint)
     }
 }

@@ -10,7 +10,7 @@ use crate::base::sync::{AtomicU64, Ordering};
 use crate::driver::{Current, Position, RawGraph, RawStream};
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
-use crate::primitives::condition::ConditionId;
+use crate::primitives::parameter::ConditionId;
 use crate::runtime::admission::Queues;
 use crate::runtime::memory::Hold;
 use crate::runtime::stream::Stream;

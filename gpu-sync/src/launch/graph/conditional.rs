@@ -7,7 +7,8 @@ use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
 use crate::driver::Branching;
 use crate::error::Result;
-use crate::primitives::condition::{Choice, Condition, ConditionId};
+use crate::primitives::condition::{Choice, Condition};
+use crate::primitives::parameter::ConditionId;
 
 const MOST_CASES: u32 = 1 << 16;
 

@@ -8,7 +8,7 @@ use super::builder::{Needs, invalid};
 use super::node::{self, Kernel, NodeInfo};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
-use crate::base::abi;
+use crate::base::abi::{self, Flag};
 use crate::driver::Pattern;
 #[cfg(doc)]
 use crate::error::Error;
@@ -19,7 +19,7 @@ use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, Hold};
-use crate::runtime::stream::Stream;
+use crate::runtime::stream::{Reporting, Stream};
 
 impl GraphBuilder {
     /// Adds a launch. It has the partition and the priority of the stream that it was planned on,
@@ -36,7 +36,7 @@ impl GraphBuilder {
         call.plan.spec().check_alone()?;
         let mut member = KernelNode::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
         // The host must know how often it runs, which it does not in a conditional's body.
-        if self.body == 0 && member.spec.layout().is_plain() {
+        if self.body == 0 && member.spec.layout().is_plain() && !member.spec.layout().is_foreign {
             member.header.sequence = abi::COUNTED_REPLAY;
         }
         self.add_kernels(vec![member], vec![call], None)
@@ -57,15 +57,18 @@ impl GraphBuilder {
         members.iter().try_for_each(|member| self.check_placing(member))?;
         let names: Vec<_> = members.iter().map(|it| it.spec.name()).collect();
         let layouts = || members.iter().map(|it| it.spec.layout());
-        let needs =
-            if layouts().any(|it| it.is_announced) { Needs::Verdict } else { Needs::ItsBuffers };
+        let needs = if layouts().any(|layout| layout.reporting == Reporting::Kernel) {
+            Needs::Verdict
+        } else {
+            Needs::ItsBuffers
+        };
         let new_word = || Allocation::on_device(&self.stream, 4, memory::Initialization::Unset);
-        let scratch = layouts().any(|it| it.has_launcher).then(new_word).transpose()?;
+        let scratch = layouts().any(|it| it.has(Flag::Launcher)).then(new_word).transpose()?;
 
         let info = NodeInfo {
             label: names.join(" + "),
             holds: holds_of(&calls),
-            conditions: calls.iter().flat_map(|call| call.conditions.clone()).collect(),
+            conditions: calls.iter().flat_map(|call| call.packed.conditions.clone()).collect(),
             queues: Queues::compute(members.len()),
             // A parent is followed by a small fill.
             runs_on_sms: scratch.is_none() && !members.iter().any(KernelNode::is_in_partition),
@@ -85,7 +88,7 @@ impl GraphBuilder {
                         member,
                         node,
                         endpoints,
-                        conditions: call.conditions,
+                        conditions: call.packed.conditions,
                     });
                 }
                 Ok(info.kernels.iter().map(|it| it.node).collect())
@@ -103,8 +106,8 @@ impl GraphBuilder {
 
     fn check_placing(&self, member: &KernelNode) -> Result<()> {
         let layout = member.spec.layout();
-        let reason = match layout.has_launcher {
-            _ if layout.has_condition && member.is_in_partition() => {
+        let reason = match layout.has(Flag::Launcher) {
+            _ if layout.has(Flag::Condition) && member.is_in_partition() => {
                 "a condition cannot be set from a partition"
             }
             _ if self.body == 0 => return Ok(()),
@@ -139,7 +142,7 @@ impl Graph {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
         let mut endpoints = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
-        if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.conditions) {
+        if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
         holds.iter().try_for_each(|it| it.memory.check_keepable(self.stream.gpu()))?;
@@ -194,12 +197,13 @@ fn check_calls<'a>(
     calls: &[Call<'_>],
 ) -> Result<Vec<Vec<EndpointArg>>> {
     Call::check_all(members.clone().map(|it| &it.spec), calls, "graph")?;
-    if calls.iter().flat_map(|call| &call.conditions).any(|it| it.graph != graph) {
+    if calls.iter().flat_map(|call| &call.packed.conditions).any(|it| it.graph != graph) {
         return Err(invalid("a kernel was given another graph's condition"));
     }
     for (index, call) in calls.iter().enumerate() {
-        let shares =
-            |other: &&Call<'_>| other.conditions.iter().any(|id| call.conditions.contains(id));
+        let shares = |other: &&Call<'_>| {
+            other.packed.conditions.iter().any(|id| call.packed.conditions.contains(id))
+        };
         if let Some(other) = calls[..index].iter().find(shares) {
             let [first, second] = [other, call].map(|call| call.plan.spec().name());
             return Err(invalid(format!(

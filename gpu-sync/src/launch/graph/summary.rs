@@ -77,7 +77,7 @@ impl Summary {
         let mut layouts = members().map(|member| member.spec.layout());
         let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
-            || layouts.any(|it| it.is_announced || it.is_silent || it.is_party || it.has_launcher);
+            || layouts.any(|layout| !layout.is_plain());
         // A replay holds locks, and so cannot wait for a thread to start.
         is_numbered.then(admission::heartbeat_thread).transpose()?;
         let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;

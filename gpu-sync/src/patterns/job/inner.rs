@@ -10,8 +10,8 @@ use crate::base::abi::{self, RawJob};
 use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Result, Unmet};
-use crate::kernel::Argument;
 use crate::launch::{Footprint, LaunchStream, PersistentLaunch, Plan, Relaunch};
+use crate::primitives::parameter::Argument;
 use crate::runtime::host_wait::Readiness;
 use crate::runtime::memory::{Allocation, Initialization};
 

@@ -13,8 +13,8 @@ use crate::base::abi::RawService;
 use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, OnceLock, Ordering};
 use crate::error::{Error, Result, Unmet};
-use crate::kernel::Argument;
 use crate::launch::{LaunchStream, PersistentLaunch, Plan, Relaunch};
+use crate::primitives::parameter::Argument;
 use crate::runtime::host_wait::Readiness;
 use crate::runtime::threads::PollThread;
 

@@ -11,8 +11,8 @@ use self::inner::ServiceInner;
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
 use crate::error::{Error, Result, Unmet};
-use crate::kernel::Argument;
 use crate::launch::Plan;
+use crate::primitives::parameter::Argument;
 use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::status_page::Deadline;
 

@@ -87,11 +87,41 @@ mod record;
 pub use self::counter::Counter;
 pub use self::full::Atomic;
 pub use self::one_way::{DeviceWord, HostWord};
-pub(crate) use self::record::Record;
+use self::record::Record;
+use crate::base::abi::RawAtomic;
 use crate::base::sync::Ordering;
 use crate::error::Result;
+use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Word;
+
+macro_rules! parameters {
+    ($($name:ident: is_written = $is_written:literal),*) => {$(
+        // SAFETY: it sends a `RawAtomic`, and lists the record's memory.
+        #[allow(unsafe_code)]
+        unsafe impl<'a, T: Word> Parameter<'a> for &'a $name<T> {
+            fn describe() -> ParameterType {
+                ParameterType::new::<RawAtomic, T>(concat!(stringify!($name), "<{}>"))
+            }
+
+            #[inline]
+            fn argument(&self) -> Argument<'a, '_> {
+                let raw = self.record.raw();
+                let mut endpoint = EndpointArg::shared_words(raw.record);
+                endpoint.notifies.take_if(|_| !$is_written);
+                Argument::sending(raw).sharing(&self.record.memory, endpoint)
+            }
+        }
+    )*};
+}
+
+parameters! {
+    HostWord: is_written = false,
+    DeviceWord: is_written = true,
+    Counter: is_written = true,
+    Atomic: is_written = true
+}
 
 impl Gpu {
     /// Makes a word that only the host writes.

@@ -8,17 +8,18 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-pub(crate) use self::ring::Endpoint;
-use self::ring::Ring;
+use self::ring::{Endpoint, Ring};
+use crate::base::abi::RawChannel;
 use crate::base::sync::Arc;
 use crate::error::Result;
+use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::stream::Stream;
 
 macro_rules! end {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         pub struct $name<T> {
-            pub(crate) end: Arc<Endpoint>,
+            end: Arc<Endpoint>,
             carries: PhantomData<fn() -> T>,
         }
 
@@ -76,6 +77,26 @@ end! {
     /// a sender that has to wait finds the channel closed.
     HostReceiver
 }
+
+macro_rules! parameters {
+    ($($name:ident),*) => {$(
+        // SAFETY: it sends a `RawChannel`, and lists the ring's memory.
+        #[allow(unsafe_code)]
+        unsafe impl<'a, T: Pod> Parameter<'a> for &'a $name<T> {
+            fn describe() -> ParameterType {
+                ParameterType::new::<RawChannel, T>(concat!(stringify!($name), "<{}>"))
+            }
+
+            #[inline]
+            fn argument(&self) -> Argument<'a, '_> {
+                let ring = &*self.end.ring;
+                Argument::sending(ring.raw()).sharing(&ring.memory, self.end.endpoint())
+            }
+        }
+    )*};
+}
+
+parameters!(Sender, Receiver);
 
 /// Each of these holds `capacity` messages, and any stream can use it.
 impl Stream {

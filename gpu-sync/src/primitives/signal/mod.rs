@@ -10,6 +10,7 @@ use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
 use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::admission::WaitKey;
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
@@ -51,7 +52,7 @@ impl Signals {
 }
 
 macro_rules! end {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident, $endpoint:ident) => {
         $(#[$doc])*
         pub struct $name<Location = OnDevice> {
             pub(crate) signals: Arc<Signals>,
@@ -71,6 +72,20 @@ macro_rules! end {
             /// Whether there are none.
             pub fn is_empty(&self) -> bool {
                 self.signals.len == 0
+            }
+        }
+
+        // SAFETY: it sends a `RawSignals`, and lists the signals' memory.
+        #[allow(unsafe_code)]
+        unsafe impl<'a, Location> Parameter<'a> for &'a $name<Location> {
+            fn describe() -> ParameterType {
+                ParameterType::new::<RawSignals, ()>(stringify!($name))
+            }
+
+            #[inline]
+            fn argument(&self) -> Argument<'a, '_> {
+                let signals = &*self.signals;
+                Argument::sending(signals.raw()).sharing(&signals.memory, signals.$endpoint())
             }
         }
 
@@ -94,13 +109,13 @@ end! {
     /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
     /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
     /// no streams in order. Work that has failed, or whose input has, raises none.
-    Notifier
+    Notifier, raising
 }
 
 end! {
     /// The end that waits until a signal has reached a count. Clones are handles to the same
     /// signals. A kernel that takes it is a *waiter*.
-    Listener
+    Listener, awaiting
 }
 
 impl Stream {

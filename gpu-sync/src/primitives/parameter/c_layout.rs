@@ -1,11 +1,13 @@
 //! The size and alignment that C++ gives a type.
 
+use super::{FieldKind, Parameter};
+
 /// What loading and packing need to know of a parameter or a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CLayout {
     pub(crate) size: usize,
     alignment: usize,
-    /// It holds a [`Volatile`](super::Volatile).
+    /// It holds a [`Volatile`](crate::Volatile).
     pub(crate) is_volatile: bool,
 }
 
@@ -13,8 +15,14 @@ pub struct CLayout {
 impl CLayout {
     pub(crate) const POINTER: Self = Self::new(8, 8);
 
-    pub(super) const fn new(size: usize, alignment: usize) -> Self {
+    pub(crate) const fn new(size: usize, alignment: usize) -> Self {
         Self { size, alignment, is_volatile: false }
+    }
+
+    /// Of a struct's field.
+    #[inline]
+    pub fn of_field<'a, T: Parameter<'a, Kind>, Kind: FieldKind>() -> Self {
+        T::describe().wire
     }
 
     /// Of a struct that has no field yet.
@@ -50,16 +58,17 @@ mod tests {
     use super::*;
 
     proptest! {
-        #[test]
-        fn fields_lie_where_c_puts_them(fields in prop::collection::vec((0..5usize, 0..8u32), 0..9)) {
-            let (mut form, mut layout) = (CLayout::start(1), Layout::new::<()>());
-            for (count, power) in fields {
-                let (size, alignment) = (count << power, 1 << power);
-                let (longer, offset) = layout.extend(Layout::from_size_align(size, alignment)?)?;
-                prop_assert_eq!(form.place(CLayout::new(size, alignment)), offset);
-                layout = longer;
+            #[test]
+            fn fields_lie_where_c_puts_them(fields in prop::collection::vec((0..5usize, 0..8u32), 0..9)) {
+                let mut ours = CLayout::start(1);
+    let mut layout = Layout::new::<()>();
+                for (count, power) in fields {
+                    let (size, alignment) = (count << power, 1 << power);
+                    let (longer, offset) = layout.extend(Layout::from_size_align(size, alignment)?)?;
+                    prop_assert_eq!(ours.place(CLayout::new(size, alignment)), offset);
+                    layout = longer;
+                }
+                prop_assert_eq!(ours.padded().size, layout.pad_to_align().size());
             }
-            prop_assert_eq!(form.padded().size, layout.pad_to_align().size());
         }
-    }
 }
