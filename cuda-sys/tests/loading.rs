@@ -21,9 +21,9 @@ unsafe extern "C" fn sparse_driver(
     _status: *mut CUdriverProcAddressQueryResult,
 ) -> CUresult {
     // SAFETY: the loader passes the name as a C string.
-let name = unsafe { CStr::from_ptr(name) };
-// SAFETY: the loader passes the address of one of its locals.
-let address = unsafe { &mut *address };
+    let name = unsafe { CStr::from_ptr(name) };
+    // SAFETY: the loader passes the address of one of its locals.
+    let address = unsafe { &mut *address };
     match (name.to_bytes(), version) {
         (b"cuInit", 2000) => *address = init as *mut c_void,
         (b"cuDeviceGet", _) => {

@@ -10,8 +10,9 @@ use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 use crate::device::{Device, FailureTrigger};
+use crate::driver;
+use crate::environment;
 use crate::hardware::profile::Profile;
-use crate::{driver, environment};
 
 thread_local! {
     /// The simulator within whose [`Simulator::stand_in`] this thread is running.

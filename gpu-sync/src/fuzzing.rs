@@ -27,7 +27,8 @@ pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
     grids.chunks(1).for_each(|alone| assert_fit(&limits, alone));
     let has_room = |(index, ours): (usize, &GridDemand)| {
         let others = grids.iter().enumerate().filter(|&(other, _)| other != index);
-        ours.room_left(others.map(|(_, it)| ours.displaced_by(&limits, it)).sum()) >= ours.needed
+        ours.blocks_that_fit(others.map(|(_, it)| ours.displaced_by(&limits, it)).sum())
+            >= ours.needed
     };
     if grids.iter().enumerate().all(has_room) {
         assert_fit(&limits, &grids);
@@ -71,7 +72,7 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<GridDemand> {
         cluster_blocks,
         sms: limits.sms,
         partition: None,
-        lingers: true,
+        may_wait: true,
         yields: false,
         node: 0,
     })

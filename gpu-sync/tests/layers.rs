@@ -7,12 +7,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The files that declare layers, from the workspace's root.
-const ROOTS: [&str; 5] = [
+const ROOTS: [&str; 6] = [
     "gpu-sync/src/lib.rs",
     "gpu-sync/src/runtime/mod.rs",
     "gpu-sync/src/primitives/mod.rs",
     "gpu-sync/src/kernel/mod.rs",
     "gpu-sync/src/patterns/mod.rs",
+    "gpu-sync-sim/src/lib.rs",
 ];
 
 fn workspace() -> &'static Path {

@@ -64,11 +64,11 @@ impl Context {
 
     /// Makes the context current until the result is dropped.
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
-        self.enter_part(None)
+        self.enter_green(None)
     }
 
     /// The same for one of its green contexts, if one is given.
-    pub(crate) fn enter_part<'a>(&'a self, green: Option<&'a RawGreen>) -> Result<Current<'a>> {
+    pub(crate) fn enter_green<'a>(&'a self, green: Option<&'a RawGreen>) -> Result<Current<'a>> {
         fork::check()?;
         let wanted = green.map_or(self.raw, |green| green.context);
         if let Some(error) = self.loss() {

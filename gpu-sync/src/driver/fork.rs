@@ -33,7 +33,7 @@ pub(crate) fn forget_pinned(start: usize) {
 }
 
 /// Called before the driver is first used.
-pub(crate) fn watch() -> Result<()> {
+pub(crate) fn install_handlers() -> Result<()> {
     #[cfg(unix)]
     handlers::install()?;
     check()

@@ -69,14 +69,14 @@ impl Api {
     /// # Safety
     ///
     /// As for [`Driver::from_get_proc_address`].
-    pub(crate) unsafe fn stand_in(get_proc_address: GetProcAddress) -> Result<Self> {
+    pub(crate) unsafe fn from_proc_address(get_proc_address: GetProcAddress) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
         let table = unsafe { Driver::from_get_proc_address(get_proc_address) };
         Self(Box::leak(Box::new(table))).initialised()
     }
 
     fn initialised(self) -> Result<Self> {
-        fork::watch()?;
+        fork::install_handlers()?;
         // SAFETY: the flags must be 0.
         unsafe { call!(self, cuInit(0)) }
             .map_err(|error| Error::NoDevice { reason: error.to_string() })?;

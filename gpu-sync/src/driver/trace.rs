@@ -30,7 +30,7 @@ pub(crate) fn start_tracer() -> std::io::Result<()> {
 }
 
 /// Called by each thread of the library's as it starts.
-pub(crate) fn hand_off_from_this_thread() {
+pub(crate) fn mark_background_thread() {
     #[cfg(feature = "tracing")]
     delivery::IS_OUR_THREAD.set(true);
 }

@@ -7,7 +7,7 @@ use crate::interop::loan::Loan;
 use crate::launch::OwnedGraph;
 use crate::launch::graph::{GraphBuilder, Node};
 use crate::runtime::admission::{Direction, Queues};
-use crate::runtime::memory::Hold;
+use crate::runtime::memory::SharedUse;
 use crate::runtime::stream::Access;
 
 impl GraphBuilder {
@@ -41,7 +41,7 @@ impl GraphBuilder {
             _ => Queues::of_copy(Some(Direction::FromHost)),
         });
         let roots = Queues::compute(gpu.enter()?.count_roots(&child)?);
-        let holds = loan.uses.iter().map(|&(memory, access)| Hold::new(memory, access));
-        Ok(self.add_child(&mut child, holds.collect(), copies.fold(roots, Queues::max))?)
+        let shared_uses = loan.uses.iter().map(|&(memory, access)| SharedUse::new(memory, access));
+        Ok(self.add_child(&mut child, shared_uses.collect(), copies.fold(roots, Queues::max))?)
     }
 }

@@ -116,7 +116,7 @@ impl Stream {
         let current = gpu.enter()?;
         let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
         drop(current);
-        let work = self.note_others_work(loan.uses.iter().map(|&(it, access)| (&it.uses, access)));
+        let work = self.note_foreign_work(loan.uses.iter().map(|&(it, access)| (&it.uses, access)));
         loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
         queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
     }

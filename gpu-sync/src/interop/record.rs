@@ -45,7 +45,7 @@ impl Call<'_> {
     #[doc(alias("cuUserObjectCreate", "cudaStreamBeginCapture"))]
     pub unsafe fn record(self, stream: CUstream) -> Result<()> {
         let (plan, calls) = (self.plan, vec![self]);
-        plan.spec().check_alone().and(plan.spec().check_outside_graph())?;
+        plan.spec().check_outside_group().and(plan.spec().check_outside_graph())?;
         Call::check_all([plan.spec()].into_iter(), &calls, "recording")?;
         let members = vec![KernelNode::alone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller's promise is the same.
@@ -72,7 +72,7 @@ impl Group {
         let calls = Vec::from_iter(calls);
         self.check_calls(&calls)?;
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
-        let (members, state) = group::enlist(self.stream(), &plans, Ready::AtOnce)?;
+        let (members, state) = group::plan_members(self.stream(), &plans, Ready::AtOnce)?;
         // SAFETY: the caller's promise is the same.
         unsafe { record(self.stream(), stream, members, calls, state) }
     }
@@ -96,7 +96,7 @@ unsafe fn record(
     }
     // A program that only records would otherwise never release what its old graphs have let go of.
     home.gpu().collect()?;
-    calls.iter().try_for_each(Call::check_keepable)?;
+    calls.iter().try_for_each(Call::check_retainable)?;
     group::waits_of_calls(&calls)?;
     // SAFETY: the caller vouches for the stream, which is not kept.
     let (gpu, captured) = (home.gpu(), unsafe { RawStream::borrow(captured) });
@@ -113,7 +113,7 @@ unsafe fn record(
     }
     // With driver 580, a replay whose last node is a parent ends before its descendants do.
     let has_parent = members.iter().any(|it| it.spec.layout().has(Flag::Launcher));
-    let scratch = has_parent.then(|| Allocation::filled_now(gpu, &[0; 4])).transpose()?;
+    let scratch = has_parent.then(|| Allocation::upload_sync(gpu, &[0; 4])).transpose()?;
     if let Some(scratch) = &scratch {
         let (private, position) = (home.lease_for_capture()?, Position { body: 0, after: &nodes });
         // SAFETY: it is that large, and is kept for each replay.

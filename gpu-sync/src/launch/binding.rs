@@ -46,7 +46,7 @@ impl Plan {
             let reason = "only values, and memory that it only reads, can be `#[bound]`";
             return self.spec().refuse(reason);
         }
-        packed.uses.iter().try_for_each(|(it, _)| it.check_keepable(self.stream().gpu()))?;
+        packed.uses.iter().try_for_each(|(it, _)| it.check_retainable(self.stream().gpu()))?;
         let members = memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(it, _)| it);
         let bundle = Allocation::bundle(self.stream(), kernel, members.collect())?;
         self.binding = Some(Binding { bytes: packed.bytes.into_vec(), bundle });

@@ -50,8 +50,11 @@ impl<'a> Call<'a> {
     }
 
     /// Fails unless its memory can be kept for later work on its plan's device.
-    pub(crate) fn check_keepable(&self) -> Result<()> {
-        self.packed.uses.iter().try_for_each(|(it, _)| it.check_keepable(self.plan.stream().gpu()))
+    pub(crate) fn check_retainable(&self) -> Result<()> {
+        self.packed
+            .uses
+            .iter()
+            .try_for_each(|(it, _)| it.check_retainable(self.plan.stream().gpu()))
     }
 
     /// Fails unless there is one call of each plan, in order, with no events. They are for a

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::repeating::Repetition;
+use super::persistent_config::PersistentConfig;
 use super::{AccessWindow, Cluster, SyncDomain};
 use crate::base::shape::Shape;
 use crate::runtime::status_page::Deadline;
@@ -99,7 +99,7 @@ pub(super) struct Settings {
     pub(super) access_window: Option<AccessWindow>,
     pub(super) deadline: Deadline,
     pub(super) counter_origin: u64,
-    pub(super) repetition: Repetition,
+    pub(super) persistent_config: PersistentConfig,
     pub(super) pending_launches: u32,
 }
 
@@ -138,7 +138,7 @@ impl<Mode> Config<Mode> {
             deadline: Deadline::default(),
             counter_origin: 0,
             pending_launches: 0,
-            repetition: Repetition::default(),
+            persistent_config: PersistentConfig::default(),
         };
         Self { settings, mode: PhantomData }
     }

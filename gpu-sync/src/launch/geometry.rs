@@ -33,7 +33,7 @@ impl Planner<'_> {
     pub(super) fn geometry(&self) -> Result<Geometry> {
         self.check_features()?;
         self.valid(self.requirements.check(self.settings))?;
-        self.valid(self.settings.repetition.check())?;
+        self.valid(self.settings.persistent_config.check())?;
         self.valid(self.check_compiled_shapes())?;
         if self.function.layout.has(Flag::Item) && self.settings.cluster.is_some() {
             return self
@@ -77,7 +77,7 @@ impl Planner<'_> {
             cluster_blocks: cluster_blocks as u32,
             sms: self.limits().sms,
             partition: stream_pool.green().map(|_| Arc::as_ptr(stream_pool).addr()),
-            lingers: layout.has(Flag::Waits),
+            may_wait: layout.has(Flag::Waits),
             yields: layout.has(Flag::Item),
             node: 0,
         }

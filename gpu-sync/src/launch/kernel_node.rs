@@ -43,7 +43,7 @@ impl KernelNode {
     /// The same for a kernel that is in no group. A group counts its members' blocks itself.
     pub(crate) fn alone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         let mut member = Self::new(plan, stream, ready)?;
-        if member.spec.counts_blocks_in() {
+        if member.spec.counts_started_blocks() {
             // Nodes may run together, so they cannot share the stream's counter.
             let counter = member.blocks_in.insert(stream.upload_state(&[0; 8], ready)?);
             member.header.counters = counter.as_raw();
@@ -105,7 +105,7 @@ impl KernelNode {
         parameter: &[u8],
     ) -> Result<()> {
         let timeline = self.stream.timeline();
-        let current = timeline.gpu.context().enter_part(timeline.stream_pool.green())?;
+        let current = timeline.gpu.context().enter_green(timeline.stream_pool.green())?;
         // SAFETY: the caller's promise is the same.
         unsafe { current.set_parameter(graph, node, self.spec.launch_on(&timeline.raw), parameter) }
     }

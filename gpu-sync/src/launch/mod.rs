@@ -11,8 +11,8 @@ pub(crate) mod host_step;
 mod kernel;
 mod kernel_node;
 mod persistent;
+mod persistent_config;
 mod plan;
-mod repeating;
 mod spec;
 mod variants;
 
@@ -26,7 +26,7 @@ pub use self::declaration::{
 pub use self::kernel::Kernel;
 pub(crate) use self::kernel_node::{KernelNode, OwnedGraph};
 pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
+pub use self::persistent_config::{Footprint, Items, Resident};
 pub use self::plan::Plan;
-pub use self::repeating::{Footprint, Items, Resident};
 pub(crate) use self::spec::{LaunchSpec, waits_of};
 pub use self::variants::Variants;

@@ -91,7 +91,7 @@ impl PersistentLaunch {
     /// There is a lane, and all were made from the call's plan.
     pub(crate) unsafe fn new(call: Call<'_>, streams: Vec<LaunchStream>) -> Result<Self> {
         let (plan, stream) = (call.plan, call.plan.stream().clone());
-        call.check_keepable()?;
+        call.check_retainable()?;
         let memory = memory::merge_uses(call.packed.uses.iter().copied());
         let endpoints = call.packed.endpoints.to_vec();
         let held = Held { parameter: call.packed.bytes.to_vec(), memory, endpoints };
@@ -184,12 +184,12 @@ impl PersistentLaunch {
 
     /// Whether nothing is running, queued or being launched. If this misses a launch, that launch's
     /// `prepare` sees the caller's earlier `SeqCst` stores.
-    pub(crate) fn is_away(&self) -> bool {
+    pub(crate) fn is_off_device(&self) -> bool {
         !self.is_launching.load(Ordering::SeqCst) && self.streams.iter().all(LaunchStream::is_idle)
     }
 
     /// Whether every lane has ended or has a report, and the first failure among those that have.
-    pub(crate) fn survey(&self) -> (bool, Option<Error>) {
+    pub(crate) fn poll_streams(&self) -> (bool, Option<Error>) {
         self.streams.iter().map(LaunchStream::outcome).fold(
             (true, None),
             |(all, failure), outcome| {
@@ -212,7 +212,7 @@ impl PersistentLaunch {
         &self.start
     }
 
-    pub(crate) fn has_ends(&self) -> bool {
+    pub(crate) fn has_tracked_endpoints(&self) -> bool {
         self.held
             .lock()
             .as_ref()
@@ -228,7 +228,7 @@ impl PersistentLaunch {
     /// under way.
     pub(crate) fn conclude(&self, outcome: Result<()>) -> Result<()> {
         // A report says more than the cancel that came after it.
-        let own = outcome.map_err(|it| self.survey().1.unwrap_or(it));
+        let own = outcome.map_err(|it| self.poll_streams().1.unwrap_or(it));
         let outcome = self.outcome.get_or_init(|| own);
         if let Err(error) = outcome {
             self.streams.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));

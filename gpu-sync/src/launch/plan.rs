@@ -52,7 +52,7 @@ impl Plan {
         // A program that only plans and launches would otherwise never release its dropped plans.
         stream.gpu().collect()?;
         let (mut header, grid_state) = spec.header_on(stream, Ready::InStreamOrder)?;
-        if spec.counts_blocks_in() {
+        if spec.counts_started_blocks() {
             header.counters = header.state + offset_of!(abi::StatusState, blocks_started) as u64;
         }
         Ok(Self { stream: stream.clone(), spec, header, grid_state, binding: None })
@@ -212,7 +212,7 @@ impl Plan {
 
     #[inline(never)]
     fn waits(&self, endpoints: SmallVec<[&EndpointArg; 4]>, grid: Shape) -> Result<Waits> {
-        self.spec.check_alone().and(self.spec.check_outside_graph())?;
+        self.spec.check_outside_group().and(self.spec.check_outside_graph())?;
         let mut waits = self.spec.waits(endpoints)?;
         if self.spec.layout().has(Flag::Item) {
             // A job counts as a waiter. A call that waited for it would keep its own thread from

@@ -3,7 +3,7 @@
 use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
-use super::repeating::Repetition;
+use super::persistent_config::PersistentConfig;
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::trace;
@@ -40,13 +40,13 @@ impl LaunchSpec {
         self.settings.counter_origin
     }
 
-    pub(crate) fn repetition(&self) -> &Repetition {
-        &self.settings.repetition
+    pub(crate) fn persistent_config(&self) -> &PersistentConfig {
+        &self.settings.persistent_config
     }
 
     /// Whether one of its blocks can stall while others have not started. It then counts those
     /// that have, for the report.
-    pub(crate) fn counts_blocks_in(&self) -> bool {
+    pub(crate) fn counts_started_blocks(&self) -> bool {
         let layout = self.layout();
         let may_start_in_part = !layout.has(Flag::Grid) && self.geometry.grid.count() > 1;
         layout.has(Flag::Waits) && !layout.is_foreign && may_start_in_part
@@ -92,7 +92,7 @@ impl LaunchSpec {
     }
 
     /// Fails if it can run only in a group.
-    pub(crate) fn check_alone(&self) -> Result<()> {
+    pub(crate) fn check_outside_group(&self) -> Result<()> {
         self.refuse_if(
             self.layout().has(Flag::Group),
             "it takes a `Group`, so it can be launched only in one",

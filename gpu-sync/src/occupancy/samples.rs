@@ -76,7 +76,7 @@ pub(crate) fn grid_demand(blocks: u64, block: Block) -> GridDemand {
         cluster_blocks: 1,
         sms,
         partition,
-        lingers: true,
+        may_wait: true,
         yields: false,
         node: 0,
     }

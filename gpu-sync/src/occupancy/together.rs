@@ -18,7 +18,7 @@ pub(crate) struct GridDemand {
     /// Which SMs those are, unless they are all. Different partitions share none.
     pub(crate) partition: Option<usize>,
     /// Its blocks may keep their places until another kernel acts.
-    pub(crate) lingers: bool,
+    pub(crate) may_wait: bool,
     /// It is a wave of a job, whose waves make room for each other.
     pub(crate) yields: bool,
     /// Grids of one graph that are in different nodes need not be resident together.
@@ -30,7 +30,7 @@ impl GridDemand {
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
         let is_apart = self.partition.zip(other.partition).is_some_and(|(ours, its)| ours != its);
         let is_same_job = self.yields && other.yields && self.kernel == other.kernel;
-        if is_apart || is_same_job || !other.lingers {
+        if is_apart || is_same_job || !other.may_wait {
             return 0;
         }
         let resident = other.blocks.min(other.capacity.into());
@@ -41,7 +41,7 @@ impl GridDemand {
     }
 
     /// The blocks that are sure to fit when so many are displaced.
-    pub(crate) fn room_left(&self, displaced: u64) -> u64 {
+    pub(crate) fn blocks_that_fit(&self, displaced: u64) -> u64 {
         u64::from(self.capacity).saturating_sub(displaced)
     }
 }
@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     fn room(ours: &GridDemand, other: &GridDemand) -> u64 {
-        ours.room_left(ours.displaced_by(&hopper(), other))
+        ours.blocks_that_fit(ours.displaced_by(&hopper(), other))
     }
 
     #[test]
@@ -66,7 +66,7 @@ mod tests {
         assert_eq!(
             room(
                 &grid_demand(112, large),
-                &GridDemand { lingers: false, ..grid_demand(80, small) }
+                &GridDemand { may_wait: false, ..grid_demand(80, small) }
             ),
             132
         );

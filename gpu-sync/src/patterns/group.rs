@@ -63,7 +63,7 @@ impl Group {
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
         members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;
-        let (members, state) = enlist(stream, members, Ready::InStreamOrder)?;
+        let (members, state) = plan_members(stream, members, Ready::InStreamOrder)?;
         let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
         Ok(Self {
             stream: stream.clone(),
@@ -144,13 +144,13 @@ impl GraphBuilder {
     pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
         let calls = Vec::from_iter(calls);
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
-        let (members, state) = enlist(self.stream(), &plans, Ready::InStreamOrder)?;
+        let (members, state) = plan_members(self.stream(), &plans, Ready::InStreamOrder)?;
         self.add_kernels(members, calls, Some(Box::new(state)))
     }
 }
 
 /// Checks that the plans can run together on `stream`, and gives them the state that they share.
-pub(crate) fn enlist(
+pub(crate) fn plan_members(
     stream: &Stream,
     plans: &[&Plan],
     ready: Ready,
@@ -193,7 +193,7 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
         wait_set.absorb(plan.spec().waits([])?.set);
     }
     wait_set
-        .check_room(gpu.limits(), &[])
+        .check_fit(gpu.limits(), &[])
         .map_err(|hazard| trace::refused(Error::WouldStall { work: None, hazard }))
 }
 

@@ -23,7 +23,7 @@ impl Stream {
     pub(crate) fn upload_state(&self, bytes: &[u8], ready: Ready) -> Result<Buffer<u8>> {
         // A borrowed stream may be being captured.
         match ready == Ready::AtOnce || self.timeline().is_borrowed() {
-            true => Ok(Buffer::new(Allocation::filled_now(self.gpu(), bytes)?, bytes.len())),
+            true => Ok(Buffer::new(Allocation::upload_sync(self.gpu(), bytes)?, bytes.len())),
             false => self.upload(bytes),
         }
     }

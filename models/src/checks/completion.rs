@@ -91,8 +91,8 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// Whether the result comes before the first poll, between two, or after the last.
 pub fn a_promised_future_is_woken() {
-    let (pending, promise) = Pending::<()>::promised();
-    thread::spawn(move || promise.keep(Err(Error::Cancelled)));
+    let (pending, promise) = Pending::<()>::with_promise();
+    thread::spawn(move || promise.fulfil(Err(Error::Cancelled)));
     assert_eq!(block_on(pending), Err(Error::Cancelled));
 }
 

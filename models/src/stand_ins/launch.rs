@@ -45,7 +45,7 @@ impl LaunchSpec {
         self
     }
 
-    pub(crate) fn repetition(&self) -> &Self {
+    pub(crate) fn persistent_config(&self) -> &Self {
         self
     }
 }
@@ -135,7 +135,7 @@ struct PackedArguments<'a> {
 }
 
 impl Call<'_> {
-    fn check_keepable(&self) -> Result<()> {
+    fn check_retainable(&self) -> Result<()> {
         Ok(())
     }
 

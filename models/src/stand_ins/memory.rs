@@ -63,7 +63,7 @@ impl Allocation {
         Ok(Self::pinned(0))
     }
 
-    pub(crate) fn with_companion(_: &Stream, _: usize, host_bytes: usize) -> Result<Arc<Self>> {
+    pub(crate) fn with_host_part(_: &Stream, _: usize, host_bytes: usize) -> Result<Arc<Self>> {
         Ok(Self::pinned(host_bytes))
     }
 

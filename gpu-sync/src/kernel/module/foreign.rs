@@ -83,7 +83,7 @@ impl Module {
             .map(check)
             .collect::<Result<Vec<_>>>()?;
         if foreign.launches_children {
-            gpu.splits().admit_nesting(&self.0.name, true)?;
+            gpu.splits().admit_dynamic_parallelism(&self.0.name, true)?;
         }
 
         let (current, stream) = (gpu.enter()?, gpu.whole_device().lease_stream(gpu, 0)?);

@@ -2,7 +2,7 @@
 
 use super::name::{self, Name};
 use super::signature::Source;
-use super::{CheckedImage, Declared, Foreign, Layout, Printers};
+use super::{CheckedImage, Declared, Foreign, Layout, PrintfCallers};
 use crate::base::abi;
 use crate::kernel::pointer::VolatilePointer;
 use crate::primitives::atomic::Atomic;
@@ -14,7 +14,7 @@ use crate::runtime::memory::Mapped;
 
 /// The bytes that the driver would be given, unless they are refused.
 pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
-    Printers::of(bytes);
+    PrintfCallers::of(bytes);
     CheckedImage::new(bytes).ok().map(|it| it.bytes().to_vec())
 }
 

@@ -11,7 +11,7 @@ mod global;
 mod image;
 mod layout;
 mod name;
-mod printers;
+mod printf_callers;
 mod signature;
 
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ pub use self::global::Global;
 pub use self::image::Image;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::name::{Name, choose};
-use self::printers::Printers;
+use self::printf_callers::PrintfCallers;
 pub use self::signature::Declared;
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
@@ -52,7 +52,7 @@ struct Loaded {
     owner: Option<Owner>,
     entries: BTreeMap<String, Entry>,
     foreign: Vec<(Name, RawFunction)>,
-    printers: Printers,
+    printf_callers: PrintfCallers,
     /// Only the function that was borrowed has been looked at, and it needs no name.
     is_of_one_function: bool,
 }
@@ -68,13 +68,19 @@ impl Module {
     pub unsafe fn embedded(gpu: Gpu, image: Image, launches_children: bool) -> Result<Self> {
         let code = image.code_for(gpu)?;
         let (fatbin, _) = image.parts;
-        Self::open(gpu, image.name, None, fatbin.map_or(Printers::NONE, Printers::of), |current| {
-            if launches_children {
-                gpu.splits().admit_nesting(image.name, false)?;
-            }
-            // SAFETY: the build helper embeds whole images.
-            Ok((unsafe { current.load_module(image.name, code) }?, None))
-        })
+        Self::open(
+            gpu,
+            image.name,
+            None,
+            fatbin.map_or(PrintfCallers::NONE, PrintfCallers::of),
+            |current| {
+                if launches_children {
+                    gpu.splits().admit_dynamic_parallelism(image.name, false)?;
+                }
+                // SAFETY: the build helper embeds whole images.
+                Ok((unsafe { current.load_module(image.name, code) }?, None))
+            },
+        )
     }
 
     /// Loads a fatbin, a cubin or PTX. `name` is for messages.
@@ -93,7 +99,7 @@ impl Module {
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
         let image = CheckedImage::new(bytes)
             .map_err(|reason| Error::Image { image: name.into(), reason })?;
-        Self::open(gpu, name, None, Printers::of(image.bytes()), |current| {
+        Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), |current| {
             // SAFETY: its headers have been checked, and the caller vouches for the rest.
             Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
         })
@@ -119,7 +125,7 @@ impl Module {
         raw: CUmodule,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(Owner::new(gpu, owner)), Printers::Any, |_| {
+        Self::open(gpu, name, Some(Owner::new(gpu, owner)), PrintfCallers::Any, |_| {
             // SAFETY: the result keeps the owner.
             Ok((unsafe { RawModule::borrow(raw) }, None))
         })
@@ -134,7 +140,7 @@ impl Module {
         raw: CUfunction,
         owner: Owner,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(owner), Printers::Any, |current| {
+        Self::open(gpu, name, Some(owner), PrintfCallers::Any, |current| {
             // SAFETY: the result keeps the owner.
             let function = unsafe { current.load_function(raw) }?;
             Ok((current.module_of(&function.1)?, Some(function)))
@@ -145,10 +151,10 @@ impl Module {
         gpu: Gpu,
         name: &str,
         owner: Option<Owner>,
-        printers: Printers,
+        printf_callers: PrintfCallers,
         open: impl FnOnce(&Current<'_>) -> Result<Opened>,
     ) -> Result<Self> {
-        gpu.collect_thoroughly()?;
+        gpu.collect_all()?;
         if owner.is_some() {
             gpu.collect_with_owners()?;
         }
@@ -163,7 +169,7 @@ impl Module {
                 owner,
                 entries: BTreeMap::new(),
                 foreign: Vec::new(),
-                printers,
+                printf_callers,
                 is_of_one_function: only.is_some(),
             };
             let functions =
@@ -178,7 +184,7 @@ impl Module {
             }
             module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
             if module.has_parent(&current)? {
-                gpu.splits().admit_nesting(name, true)?;
+                gpu.splits().admit_dynamic_parallelism(name, true)?;
             }
             module.warm_up(&current)?;
             Ok(Self(Arc::new(module)))
@@ -271,7 +277,7 @@ impl Function {
             None => [abi::KERNEL_PREFIX, kernel].concat(),
         };
         Ok(Self {
-            prints: module.0.printers.include(&symbol, layout.has(Flag::Launcher)),
+            prints: module.0.printf_callers.include(&symbol, layout.has(Flag::Launcher)),
             name: KernelName::register(kernel),
             foreign_name,
             layout,

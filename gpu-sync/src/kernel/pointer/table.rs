@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use super::{Target, access_to, sealed};
 use crate::error::Result;
 use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
-use crate::runtime::memory::{self, Buffer, Hold, Slice};
+use crate::runtime::memory::{self, Buffer, SharedUse, Slice};
 use crate::runtime::stream::{Access, Stream};
 
 /// Pointers in device memory, which keep their targets alive. `P` is `*const T` or `*mut T`.
@@ -18,7 +18,7 @@ use crate::runtime::stream::{Access, Stream};
 /// [Bind](crate::kernels#binding) a table of `*const T` to save that work.
 pub struct PointerTable<P> {
     pointers: Buffer<u64>,
-    targets: Vec<Hold>,
+    targets: Vec<SharedUse>,
     points_to: PhantomData<fn() -> P>,
 }
 
@@ -34,11 +34,14 @@ impl Stream {
     ) -> Result<PointerTable<T::Pointer>> {
         let regions: Vec<_> =
             targets.into_iter().map(|it| sealed::Target::elements(it).region()).collect();
-        regions.iter().try_for_each(|it| it.allocation.check_keepable(self.gpu()))?;
+        regions.iter().try_for_each(|it| it.allocation.check_retainable(self.gpu()))?;
         let merged = memory::merge_uses(regions.iter().map(|it| (it.allocation, access_to::<T>())));
         Ok(PointerTable {
             pointers: self.upload(&Vec::from_iter(regions.iter().map(|it| it.address())))?,
-            targets: merged.iter().map(|(memory, access)| Hold::new(memory, *access)).collect(),
+            targets: merged
+                .iter()
+                .map(|(memory, access)| SharedUse::new(memory, *access))
+                .collect(),
             points_to: PhantomData,
         })
     }

@@ -10,7 +10,7 @@ use crate::base::abi::TypeClass;
 use crate::driver::TENSOR_MAP_BYTES;
 use crate::error::{Error, Result};
 use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
-use crate::runtime::memory::Hold;
+use crate::runtime::memory::SharedUse;
 
 /// A `CUtensorMap`, which keeps its buffer alive. `P` is `*const T` if kernels only load tiles
 /// through it, and `*mut T` if they may store them. It needs compute capability 9.0.
@@ -23,7 +23,7 @@ use crate::runtime::memory::Hold;
 #[doc(alias("CUtensorMap", "TMA"))]
 pub struct TensorMap<P> {
     encoded: [u8; TENSOR_MAP_BYTES],
-    target: Hold,
+    target: SharedUse,
     points_to: PhantomData<fn() -> P>,
 }
 
@@ -44,7 +44,7 @@ impl<P> TensorMap<P> {
     ) -> Result<Self> {
         let region = sealed::Target::elements(target).region();
         let gpu = region.allocation.gpu;
-        region.allocation.check_keepable(gpu)?;
+        region.allocation.check_retainable(gpu)?;
         let element = (TypeClass::of::<T::Element>(), size_of::<T::Element>());
         // A store writes whole units of 16 bytes, even where the tensor ends within one.
         let bytes = if T::IS_WRITTEN { region.bytes / 16 * 16 } else { region.bytes };
@@ -61,7 +61,7 @@ impl<P> TensorMap<P> {
                 element,
                 &strides,
             ))?,
-            target: Hold::new(region.allocation, access_to::<T>()),
+            target: SharedUse::new(region.allocation, access_to::<T>()),
             points_to: PhantomData,
         })
     }

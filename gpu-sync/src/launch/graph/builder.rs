@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::primitives::parameter::ConditionId;
 use crate::runtime::admission::Queues;
-use crate::runtime::memory::Hold;
+use crate::runtime::memory::SharedUse;
 use crate::runtime::stream::Stream;
 
 /// A [`Graph`] that is being built. [`Stream::graph`] makes one.
@@ -146,11 +146,11 @@ impl GraphBuilder {
     pub(crate) fn add_child(
         &mut self,
         child: &mut RawGraph,
-        holds: Vec<Hold>,
+        shared_uses: Vec<SharedUse>,
         queues: Queues,
     ) -> Result<Node> {
         let label = "captured calls".into();
-        let info = NodeInfo { label, holds, queues, prints: true, ..NodeInfo::default() };
+        let info = NodeInfo { label, shared_uses, queues, prints: true, ..NodeInfo::default() };
         self.add(info, Needs::ItsBuffers, |cursor, _| {
             cursor.add(|current, graph, position| {
                 Ok(vec![current.add_child(graph, position, child)?])
@@ -174,7 +174,7 @@ impl GraphBuilder {
     ) -> Result<Node> {
         self.check_sound()?;
         let gpu = self.stream.gpu();
-        info.holds.iter().try_for_each(|it| it.memory.check_keepable(gpu))?;
+        info.shared_uses.iter().try_for_each(|it| it.memory.check_retainable(gpu))?;
         let ancestry = self
             .order
             .next(|other| needs == Needs::Everything || self.nodes[other].conflicts_with(&info));

@@ -18,7 +18,7 @@ use crate::primitives::barrier::Ready;
 use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
-use crate::runtime::memory::{self, Allocation, Hold};
+use crate::runtime::memory::{self, Allocation, SharedUse};
 use crate::runtime::stream::{Reporting, Stream};
 
 impl GraphBuilder {
@@ -33,7 +33,7 @@ impl GraphBuilder {
     /// - [`Error::Invalid`] for a call with a launch event, or with another graph's condition.
     /// - [`Error::WrongDevice`] for another device's plan or memory.
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
-        call.plan.spec().check_alone()?;
+        call.plan.spec().check_outside_group()?;
         let mut member = KernelNode::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
         // The host must know how often it runs, which it does not in a conditional's body.
         if self.body == 0 && member.spec.layout().is_plain() && !member.spec.layout().is_foreign {
@@ -67,7 +67,7 @@ impl GraphBuilder {
 
         let info = NodeInfo {
             label: names.join(" + "),
-            holds: holds_of(&calls),
+            shared_uses: shared_uses_of(&calls),
             conditions: calls.iter().flat_map(|call| call.packed.conditions.clone()).collect(),
             queues: Queues::compute(members.len()),
             // A parent is followed by a small fill.
@@ -137,7 +137,7 @@ impl Graph {
         calls: impl IntoIterator<Item = Call<'a>>,
     ) -> Result<()> {
         let (index, calls) = (node.index_in(self.id)?, Vec::from_iter(calls));
-        let (kernels, mut holds) = (&self.nodes[index].kernels, holds_of(&calls));
+        let (kernels, mut shared_uses) = (&self.nodes[index].kernels, shared_uses_of(&calls));
         if kernels.is_empty() {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
@@ -145,9 +145,9 @@ impl Graph {
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
-        holds.iter().try_for_each(|it| it.memory.check_keepable(self.stream.gpu()))?;
+        shared_uses.iter().try_for_each(|it| it.memory.check_retainable(self.stream.gpu()))?;
         let is_racing = |(other, its): &(usize, &NodeInfo)| {
-            !self.order.are_ordered(index, *other) && node::conflict(&its.holds, &holds)
+            !self.order.are_ordered(index, *other) && node::conflict(&its.shared_uses, &shared_uses)
         };
         if let Some((_, other)) = self.nodes.iter().enumerate().find(is_racing) {
             let (ours, its) = (&self.nodes[index].label, &other.label);
@@ -157,7 +157,7 @@ impl Graph {
         }
 
         let mut exchange = |info: &mut NodeInfo| {
-            mem::swap(&mut info.holds, &mut holds);
+            mem::swap(&mut info.shared_uses, &mut shared_uses);
             info.kernels
                 .iter_mut()
                 .zip(&mut endpoints)
@@ -183,11 +183,11 @@ impl Graph {
     }
 }
 
-fn holds_of(calls: &[Call<'_>]) -> Vec<Hold> {
+fn shared_uses_of(calls: &[Call<'_>]) -> Vec<SharedUse> {
     calls
         .iter()
         .flat_map(|call| &call.packed.uses)
-        .map(|&(memory, access)| Hold::new(memory, access))
+        .map(|&(memory, access)| SharedUse::new(memory, access))
         .collect()
 }
 

@@ -8,11 +8,11 @@ use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::ConditionId;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
-use crate::runtime::memory::{Allocation, Hold};
+use crate::runtime::memory::{Allocation, SharedUse};
 use crate::runtime::stream::{Access, Waits};
 
-pub(super) fn conflict(ours: &[Hold], theirs: &[Hold]) -> bool {
-    let clash = |a: &Hold, b: &Hold| {
+pub(super) fn conflict(ours: &[SharedUse], theirs: &[SharedUse]) -> bool {
+    let clash = |a: &SharedUse, b: &SharedUse| {
         Arc::ptr_eq(&a.memory, &b.memory) && [a.access, b.access].contains(&Access::Write)
     };
     ours.iter().any(|a| theirs.iter().any(|b| clash(a, b)))
@@ -25,7 +25,7 @@ pub(super) struct NodeInfo {
     pub(super) body: usize,
     /// The driver's nodes that later ones must follow.
     pub(super) leaves: Vec<usize>,
-    pub(super) holds: Vec<Hold>,
+    pub(super) shared_uses: Vec<SharedUse>,
     pub(super) kernels: Vec<Kernel>,
     /// Those that its kernels may set.
     pub(super) conditions: Vec<ConditionId>,
@@ -58,14 +58,14 @@ pub(super) struct Kernel {
 impl NodeInfo {
     /// Whether the two must not run at once. CUDA leaves racing sets of a condition undefined.
     pub(super) fn conflicts_with(&self, other: &Self) -> bool {
-        conflict(&self.holds, &other.holds)
+        conflict(&self.shared_uses, &other.shared_uses)
             || self.conditions.iter().any(|condition| other.conditions.contains(condition))
     }
 
     /// Drops what queued replays keep for themselves, so that channels close and closures end as
     /// soon as those have, and not at some later collection.
     pub(super) fn let_go(&mut self) {
-        self.holds.clear();
+        self.shared_uses.clear();
         self.kernels.iter_mut().for_each(|kernel| kernel.endpoints.clear());
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));

@@ -11,8 +11,8 @@ use super::{GraphBuilder, Node};
 use crate::base::sync::{Arc, AtomicBool, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
-use crate::launch::host_step::{self, HostData, HostView, Lent, Run, Step};
-use crate::runtime::memory::{self, Allocation, Hold};
+use crate::launch::host_step::{self, HostData, HostView, Lent, Step, StepMonitor};
+use crate::runtime::memory::{self, Allocation, SharedUse};
 use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Poll;
@@ -45,7 +45,10 @@ impl GraphBuilder {
         let [arrived, opened] = [ARRIVED, OPENED].map(|word| words.address() + word as u64);
         let info = NodeInfo {
             label: "host step".into(),
-            holds: lent.iter().map(|Lent(memory, access)| Hold::new(memory, *access)).collect(),
+            shared_uses: lent
+                .iter()
+                .map(|Lent(memory, access)| SharedUse::new(memory, *access))
+                .collect(),
             step: Some((Step::new(data, deadline.into(), closure)?, words)),
             host_may_have_failed: true,
             ..NodeInfo::default()
@@ -64,7 +67,7 @@ pub(super) fn release_task(
     replay: SyncPoint,
     was_refused: Arc<AtomicBool>,
 ) -> impl FnMut() -> Poll {
-    let mut runs: Vec<Option<Run>> = steps.iter().map(|_| None).collect();
+    let mut runs: Vec<Option<StepMonitor>> = steps.iter().map(|_| None).collect();
     move || {
         let (mut are_all_over, mut poll) = (true, Poll::Pending);
         for ((step, words), run) in steps.iter().zip(&mut runs) {
@@ -82,7 +85,7 @@ pub(super) fn release_task(
                 *run = Some(Arc::clone(step).begin(replay.clone(), release));
                 poll = Poll::Progress;
             }
-            are_all_over &= run.as_mut().is_some_and(Run::is_over);
+            are_all_over &= run.as_mut().is_some_and(StepMonitor::is_over);
         }
         if are_all_over { Poll::Ready } else { poll }
     }

@@ -83,7 +83,7 @@ impl Summary {
         let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;
         Ok(Self {
             memory: memory::merge_uses(
-                nodes.iter().flat_map(|it| &it.holds).map(|it| (&it.memory, it.access)),
+                nodes.iter().flat_map(|it| &it.shared_uses).map(|it| (&it.memory, it.access)),
             ),
             is_numbered,
             prints: nodes.iter().any(|node| node.prints),

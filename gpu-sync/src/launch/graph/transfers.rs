@@ -11,7 +11,7 @@ use crate::driver::Pattern;
 use crate::error::{Bytes, Result};
 use crate::primitives::signal::Notifier;
 use crate::runtime::admission::{Direction, Queues};
-use crate::runtime::memory::{self, Hold, Region, Slice, SliceMut};
+use crate::runtime::memory::{self, Region, SharedUse, Slice, SliceMut};
 use crate::runtime::stream::Access;
 
 /// The driver makes a fill of this size with a kernel, and one of 4 KiB without.
@@ -81,7 +81,7 @@ impl GraphBuilder {
     /// Copies `source` to the start of `target`, and then doubles that until it is full.
     fn add_copies(&mut self, name: &str, source: Region<'_>, target: Region<'_>) -> Result<Node> {
         let mut info = writing(name, target);
-        info.holds.push(Hold::new(source.allocation, Access::Read));
+        info.shared_uses.push(SharedUse::new(source.allocation, Access::Read));
         let crossing = Direction::between(source.host_start(), target.host_start());
         info.queues = Queues::of_copy(crossing);
         // With no bytes it adds nothing, and later nodes follow what it would have.
@@ -110,7 +110,7 @@ fn writing(name: &str, target: Region<'_>) -> NodeInfo {
     let label = format!("{name} {}", Bytes(target.bytes as u64));
     NodeInfo {
         label,
-        holds: vec![Hold::new(target.allocation, Access::Write)],
+        shared_uses: vec![SharedUse::new(target.allocation, Access::Write)],
         ..NodeInfo::default()
     }
 }

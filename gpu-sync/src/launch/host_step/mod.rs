@@ -1,12 +1,12 @@
 //! Closures in stream order.
 
 mod data;
-mod turn;
+mod step;
 
 pub(crate) use self::data::Lent;
 use self::data::sealed::Staged;
 pub use self::data::{HostData, HostView};
-pub(crate) use self::turn::{Run, Step};
+pub(crate) use self::step::{Step, StepMonitor};
 use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::runtime::admission::WaitSet;
@@ -52,7 +52,7 @@ impl Stream {
         let step = Step::once(data, deadline.into(), closure)?;
         let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
         let point =
-            self.submit_wait(uses, WaitSet::holding(NAME), |point| release_task(point, step))?;
+            self.submit_wait(uses, WaitSet::stream_wait(NAME), |point| release_task(point, step))?;
         Ok(Completion::of_launch(point, NAME, Reporting::StreamWait))
     }
 }
@@ -60,7 +60,7 @@ impl Stream {
 /// Starts the step once its stream has reached it, and then watches its deadline.
 fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
     let mut step = Some(step);
-    let mut run = None::<Run>;
+    let mut run = None::<StepMonitor>;
     move || {
         let status_page = &point.epoch.timeline.status_page;
         let sequence = point.sequence;

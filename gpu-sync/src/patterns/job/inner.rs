@@ -57,9 +57,9 @@ impl JobInner {
     /// preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
         let (stream, spec, capacity) = (plan.stream(), plan.spec(), plan.capacity());
-        let repetition = spec.repetition();
+        let persistent_config = spec.persistent_config();
         let (extent, items, footprint) =
-            (repetition.extent, repetition.items(), repetition.footprint);
+            (persistent_config.extent, persistent_config.items(), persistent_config.footprint);
 
         let streams: Vec<_> =
             (0..STREAMS).map(|_| LaunchStream::new(plan)).collect::<Result<_>>()?;
@@ -98,7 +98,7 @@ impl JobInner {
     /// Changes the wishes, and then the blocks. Only a job that needs a new wave calls the driver.
     pub(super) fn steer(&self, change: impl FnOnce(&mut Constraints)) -> Result<()> {
         fork::check()?;
-        self.hire(self.order(change))
+        self.launch_generation(self.order(change))
     }
 
     /// The first half of that: it dismisses blocks, and returns the wave that must be launched.
@@ -116,7 +116,10 @@ impl JobInner {
         })
     }
 
-    pub(super) fn hire(&self, new_generation: Option<(usize, Generation)>) -> Result<()> {
+    pub(super) fn launch_generation(
+        &self,
+        new_generation: Option<(usize, Generation)>,
+    ) -> Result<()> {
         let Some((lane, wave)) = new_generation else { return Ok(()) };
         let forget = |_: &_| self.with_budget(|_, budget| budget.dismiss(wave.number));
         self.launch(lane, wave).inspect_err(forget)
@@ -134,7 +137,7 @@ impl JobInner {
         let is_complete = self.is_complete();
         // Its first items may loop for good on input that is half written.
         let has_begun = self.items_done() > 0 || self.call.has_started();
-        let (has_ended, failure) = self.call.survey();
+        let (has_ended, failure) = self.call.poll_streams();
         let failure = failure.or_else(|| has_begun.then(|| self.call.inherited())?.err());
         let outcome = match self.call.outcome().cloned().or(failure.map(Err)) {
             None if has_ended && is_complete => Some(Ok(())),

@@ -40,7 +40,7 @@ impl BlockStatus {
 impl JobMailbox {
     pub(super) fn new(lane: &Stream, capacity: u32) -> Result<Self> {
         let seats = capacity as usize;
-        let memory = Allocation::with_companion(
+        let memory = Allocation::with_host_part(
             lane,
             size_of::<abi::GenerationState>(),
             8 * (FIRST_SEAT + seats),

@@ -58,7 +58,7 @@ impl Job {
         // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
         let launcher = inner
             .call
-            .has_ends()
+            .has_tracked_endpoints()
             .then(PollThread::for_launches)
             .transpose()
             .inspect_err(give_up)?;
@@ -115,7 +115,7 @@ impl Job {
         let new_generation = self.0.order(|constraints| constraints.interrupts.push(footprint));
         let launched = panic::catch_unwind(AssertUnwindSafe(launch));
         // If this fails, the job has only made more room than it had to.
-        let _ = self.0.hire(new_generation);
+        let _ = self.0.launch_generation(new_generation);
         let outcome = launched.map(|urgent| urgent?.wait());
         let restored = self.0.steer(|Constraints { interrupts, .. }| {
             interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));

@@ -39,7 +39,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
         let (launcher, lane) = (PollThread::for_launches()?, LaunchStream::new(plan)?);
         let ring = Ring::new(lane.stream())?;
-        let stay = plan.spec().repetition();
+        let stay = plan.spec().persistent_config();
         let [idle_ns, residency_ns] = [stay.idle_time, stay.longest_residency]
             .map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
         Ok(Self {
@@ -60,7 +60,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         let control = bytemuck::bytes_of(&self.raw);
         let relaunch = Relaunch { grid: self.grid, control, memory: &[&self.ring.memory] };
         let is_wanted =
-            || Ok(!self.is_quiesced() && lane.is_idle() && self.call.survey().1.is_none());
+            || Ok(!self.is_quiesced() && lane.is_idle() && self.call.poll_streams().1.is_none());
         // SAFETY: the ring was laid out for these types, and the grid is the plan's.
         unsafe { self.call.launch(lane, &relaunch, is_wanted) }
     }
@@ -83,14 +83,14 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     }
 
     #[inline]
-    pub(super) fn look(
+    pub(super) fn poll(
         &self,
         answer: &OnceLock<Out>,
         if_away: impl FnOnce() -> Result<()>,
     ) -> Result<Readiness<Out>> {
         // Learnt first, so that every answer from before a failure or a departure is seen below.
-        let outcome = self.call.outcome().cloned().or_else(|| self.call.survey().1.map(Err));
-        let is_away = self.call.is_away();
+        let outcome = self.call.outcome().cloned().or_else(|| self.call.poll_streams().1.map(Err));
+        let is_off_device = self.call.is_off_device();
         self.ring.pump();
         if let Some(&answer) = answer.get() {
             return self.check_input().map(|()| Readiness::Ready(answer));
@@ -102,7 +102,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
             self.check_input()?;
         }
         let is_quiesced = self.is_quiesced();
-        if is_away && !is_quiesced {
+        if is_off_device && !is_quiesced {
             if_away()?;
         }
         Ok(Readiness::Unmet(Unmet::Answer { kernel: self.call.spec().name(), is_quiesced }))

@@ -65,7 +65,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     pub fn request(&self, request: &In, deadline: impl Into<Deadline>) -> Result<Out> {
         fork::check()?;
         let answer = self.0.ring.submit(request);
-        let look = || self.0.look(&answer, || self.0.bring_back());
+        let look = || self.0.poll(&answer, || self.0.bring_back());
         host_wait::wait(self.0.call.gpu(), deadline.into(), look)
     }
 
@@ -80,7 +80,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         }
         let (inner, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
         let look = move || {
-            inner.look(&answer, || {
+            inner.poll(&answer, || {
                 inner.send_for();
                 Ok(())
             })
@@ -99,10 +99,10 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     #[track_caller]
     pub fn quiesce(&self, deadline: impl Into<Deadline>) -> Result<Quiesced<'_>> {
         let (call, recall) = (&self.0.call, self.0.ring.recall());
-        // Either a launch that is under way sees this, or `is_away` sees that launch.
+        // Either a launch that is under way sees this, or `is_off_device` sees that launch.
         recall.fetch_add(1, Ordering::SeqCst);
         let quiesced = Quiesced(recall);
-        host_wait::wait(call.gpu(), deadline.into(), || match call.is_away() {
+        host_wait::wait(call.gpu(), deadline.into(), || match call.is_off_device() {
             true => Ok(Readiness::Ready(())),
             false => Ok(Readiness::Unmet(Unmet::End { kernel: call.spec().name() })),
         })?;
@@ -111,7 +111,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
 
     /// Whether the kernel is on the device, or on its way there.
     pub fn is_resident(&self) -> bool {
-        !self.0.call.is_away()
+        !self.0.call.is_off_device()
     }
 }
 

@@ -48,7 +48,7 @@ impl<In, Out> Ring<In, Out> {
     pub(super) fn new(lane: &Stream) -> Result<Self> {
         let device_bytes = Self::ANSWER + 4 * words::<Out>();
         Ok(Self {
-            memory: Allocation::with_companion(lane, device_bytes, 8 * Self::END)?,
+            memory: Allocation::with_host_part(lane, device_bytes, 8 * Self::END)?,
             queue: Mutex::new(Queue { sent: VecDeque::new(), unsent: VecDeque::new() }),
             awaited: AtomicU32::new(abi::TICKET_ORIGIN + 1),
         })

@@ -35,7 +35,7 @@ impl<T: Word> Record<T> {
 
     /// With the word in device memory by which a kernel's threads take turns at the lock.
     pub(super) fn with_turns(stream: &Stream) -> Result<Self> {
-        let memory = Allocation::with_companion(stream, size_of::<u32>(), BYTES)?;
+        let memory = Allocation::with_host_part(stream, size_of::<u32>(), BYTES)?;
         Ok(Self { memory, is_written_by_kernels: false, holds: PhantomData })
     }
 

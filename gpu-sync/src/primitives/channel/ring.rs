@@ -52,7 +52,7 @@ impl Ring {
 
         let release_threads = ReleaseThreads::get()?;
         let ring = Arc::new(Self {
-            memory: Allocation::with_companion(stream, sizes[0], sizes[1])?,
+            memory: Allocation::with_host_part(stream, sizes[0], sizes[1])?,
             capacity,
             is_in_host_memory,
             turns_offset,

@@ -157,7 +157,7 @@ impl Stream {
     ) -> Result<(Notifier<Location>, Listener<Location>)> {
         let bytes = bytes_for::<abi::SignalCell>(len, MemoryKind::Device)?;
         let signals =
-            Arc::new(Signals { memory: Allocation::with_companion(self, bytes, host_bytes)?, len });
+            Arc::new(Signals { memory: Allocation::with_host_part(self, bytes, host_bytes)?, len });
         Ok((Notifier::new(&signals), Listener::new(&signals)))
     }
 }

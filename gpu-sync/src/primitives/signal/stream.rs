@@ -73,7 +73,7 @@ impl Stream {
         self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
         let deadline: Deadline = deadline.into();
         let mut waits =
-            Waits::from(WaitSet { deadline: deadline.duration(), ..WaitSet::holding(NAME) });
+            Waits::from(WaitSet { deadline: deadline.duration(), ..WaitSet::stream_wait(NAME) });
         signal.signals.awaiting().add_to(&mut waits);
         let caller = waits.set.caller;
         let task = |point| release_task(point, signal, count, deadline, caller);
@@ -100,7 +100,7 @@ fn release_task(
         let clock =
             clock.get_or_insert_with(|| TimeoutClock::start(gpu, deadline, Side::Stream, caller));
         let has_failed = || epoch.outcome_so_far(sequence).is_err();
-        match clock.look(|| Ok(signal.look_for(count))) {
+        match clock.poll(|| Ok(signal.look_for(count))) {
             Ok(Some(())) => {}
             _ if has_failed() => {}
             Ok(None) => return false,

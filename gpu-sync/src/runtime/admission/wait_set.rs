@@ -57,7 +57,7 @@ pub(crate) struct WaitSet {
 impl WaitSet {
     /// A stream's wait for the host.
     #[track_caller]
-    pub(crate) fn holding(name: &'static str) -> Self {
+    pub(crate) fn stream_wait(name: &'static str) -> Self {
         Self { name, caller: Caller::get(), waits: true, queues: Queues::ONE, ..Self::default() }
     }
 
@@ -99,7 +99,7 @@ impl WaitSet {
 
     /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
     /// `streams`.
-    pub(crate) fn check_room(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
+    pub(crate) fn check_fit(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
         let mut placed =
             self.co_resident_sets().flat_map(|set| set.iter().map(move |it| (it, set)));
         placed.try_for_each(|(grid_demand, own_set)| {
@@ -116,7 +116,7 @@ impl WaitSet {
                 .iter()
                 .filter_map(|it| it.iter().flat_map(|it| it.co_resident_sets()).map(take).max());
             let taken: Vec<_> = of_streams.chain([take(own_set)]).collect();
-            let room = grid_demand.room_left(taken.iter().map(|&(blocks, _)| blocks).sum());
+            let room = grid_demand.blocks_that_fit(taken.iter().map(|&(blocks, _)| blocks).sum());
             match taken.into_iter().max() {
                 Some((1.., beside)) if room < grid_demand.needed => Err(Hazard::Room {
                     kernel: grid_demand.kernel,
@@ -139,7 +139,7 @@ pub(super) fn check_partners<'a>(
     mut streams: Vec<Vec<&'a WaitSet>>,
 ) -> Result<(), Hazard> {
     if streams.iter().flatten().any(|other| other.may_wait_for(wait_set)) {
-        forerunners.iter().chain([&wait_set]).try_for_each(|it| it.check_room(limits, &streams))?;
+        forerunners.iter().chain([&wait_set]).try_for_each(|it| it.check_fit(limits, &streams))?;
     }
     // Streams that are alike get the same answer, so a crowd of one kernel costs one check.
     let are_alike = |a: &[&'a WaitSet], b: &[&'a WaitSet]| {
@@ -151,7 +151,7 @@ pub(super) fn check_partners<'a>(
         if streams[index].iter().any(|other| wait_set.may_wait_for(other)) && is_new() {
             let stream = std::mem::replace(&mut streams[index], vec![wait_set]);
             let mut partners = stream.iter().filter(|other| wait_set.may_wait_for(other));
-            partners.try_for_each(|partner| partner.check_room(limits, &streams))?;
+            partners.try_for_each(|partner| partner.check_fit(limits, &streams))?;
             streams[index] = stream;
         }
     }
@@ -188,7 +188,7 @@ mod tests {
                 let mut beside = streams.clone();
                 beside[index] = vec![&wait_set];
                 let mut partners = streams[index].iter().filter(|it| wait_set.may_wait_for(it));
-                partners.try_for_each(|it| it.check_room(&hopper(), &beside))
+                partners.try_for_each(|it| it.check_fit(&hopper(), &beside))
             };
             let expected = (0..streams.len()).try_for_each(check_stream);
             prop_assert_eq!(check_partners(&hopper(), &wait_set, &[], streams.clone()), expected);

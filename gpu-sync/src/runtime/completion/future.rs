@@ -31,10 +31,10 @@ impl Completion {
     ) -> Result<Pending<T>> {
         let (workers, poller) = (Workers::get()?, PollThread::for_queries()?);
         let serial_queue = Arc::clone(&self.point.epoch.timeline.callbacks);
-        let (pending, promise) = Pending::promised();
+        let (pending, promise) = Pending::with_promise();
         self.on_poller(poller, move |outcome| {
             serial_queue
-                .run(workers, || promise.keep(unwind::catch("a callback", || callback(outcome))));
+                .run(workers, || promise.fulfil(unwind::catch("a callback", || callback(outcome))));
         });
         Ok(pending)
     }
@@ -43,12 +43,12 @@ impl Completion {
         let SyncPoint { ref epoch, sequence } = self.point;
         if !self.is_reported {
             // The poller meets the same failure, if it lasts.
-            let _ = epoch.timeline.mark_exactly(sequence);
+            let _ = epoch.timeline.mark_unless_behind_waiter(sequence);
         }
         let (work, mut completion_poll, mut tell) =
             (self.clone(), CompletionPoll::default(), Some(tell));
         epoch.timeline.completions.add(poller, sequence, move || {
-            let outcome = match completion_poll.look(&work, false) {
+            let outcome = match completion_poll.poll(&work, false) {
                 Ok(false) => return false,
                 over => over.map(drop),
             };
@@ -74,15 +74,15 @@ impl IntoFuture for &Completion {
 
     fn into_future(self) -> Pending<()> {
         let (SyncPoint { epoch, sequence }, (pending, promise)) =
-            (&self.point, Pending::promised());
+            (&self.point, Pending::with_promise());
         if !fork::is_child() && epoch.timeline.has_ended(*sequence) {
             epoch.timeline.gpu.flush_printf();
-            promise.keep(epoch.outcome(*sequence));
+            promise.fulfil(epoch.outcome(*sequence));
             return pending;
         }
         match PollThread::for_queries() {
-            Ok(poller) => self.on_poller(poller, |outcome| promise.keep(outcome)),
-            Err(error) => promise.keep(Err(error)),
+            Ok(poller) => self.on_poller(poller, |outcome| promise.fulfil(outcome)),
+            Err(error) => promise.fulfil(Err(error)),
         }
         pending
     }

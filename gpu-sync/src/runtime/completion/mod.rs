@@ -39,7 +39,7 @@ impl From<SyncPoint> for Completion {
 impl Completion {
     #[inline]
     pub(crate) fn of_launch(point: SyncPoint, kernel: &'static str, reporting: Reporting) -> Self {
-        Self { point, kernel: Some(kernel), is_reported: reporting.is_prompt() }
+        Self { point, kernel: Some(kernel), is_reported: reporting.is_immediate() }
     }
 
     pub(crate) fn point(&self) -> &SyncPoint {
@@ -74,7 +74,7 @@ impl Completion {
     fn block(&self, mut poll: CompletionPoll, timeout: Duration) -> Result<()> {
         backoff::wait(timeout, |waited| {
             let is_last = waited >= timeout;
-            match poll.look(self, is_last)? {
+            match poll.poll(self, is_last)? {
                 true => Ok(Some(())),
                 false if is_last => self.time_out(timeout),
                 false => Ok(None),
@@ -138,7 +138,7 @@ impl Stream {
     /// As for [`Completion::wait`].
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.take_in_owners_work()?;
+        self.include_foreign_work()?;
         self.completion().wait()?;
         self.gpu().collect_with_owners()
     }
@@ -181,15 +181,15 @@ impl Stream {
     /// [`Error::ContextLost`], from which nothing recovers.
     pub fn acknowledge(&self) -> Result<Option<Error>> {
         // The stream stays open during each wait: what another thread queues may be what ends it.
-        self.take_in_owners_work()?;
+        self.include_foreign_work()?;
         loop {
             let last = self.tail();
             wait_until_ended(&last)?;
             let SyncPoint { epoch, sequence } = last;
-            if epoch.standing(sequence).is_ok() {
+            if epoch.outcome_with_recorded(sequence).is_ok() {
                 return Ok(None);
             }
-            epoch.stragglers().iter().try_for_each(wait_until_ended)?;
+            epoch.private_launches().iter().try_for_each(wait_until_ended)?;
             if let Some(failure) = self.restart(&epoch)? {
                 return Ok(Some(failure));
             }

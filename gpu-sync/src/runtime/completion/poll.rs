@@ -27,7 +27,7 @@ impl CompletionPoll {
     /// For a thread that has nothing else to do until the work ends.
     pub(super) fn devoted(work: &Completion) -> Self {
         let SyncPoint { ref epoch, sequence } = work.point;
-        let is_told = !work.is_reported && epoch.timeline.ask_to_be_told(sequence);
+        let is_told = !work.is_reported && epoch.timeline.request_end_report(sequence);
         Self { is_told, ..Self::default() }
     }
 
@@ -37,7 +37,7 @@ impl CompletionPoll {
     }
 
     /// Whether the work has succeeded. It fails as soon as the work is known to.
-    pub(super) fn look(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+    pub(super) fn poll(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
         let outcome = self.look_for_end(work, must_query);
         if !matches!(outcome, Ok(false)) {
             work.point.epoch.timeline.gpu.flush_printf();

@@ -43,6 +43,6 @@ impl Watchdog {
         self.running.take_if(|(known, _)| !Arc::ptr_eq(known, &wait_set));
         let start = || (wait_set, TimeoutClock::start(gpu, deadline, Side::Host, planned_by));
         let (_, clock) = self.running.get_or_insert_with(start);
-        clock.look::<()>(|| Ok(Readiness::Unmet(Unmet::End { kernel }))).map(drop)
+        clock.poll::<()>(|| Ok(Readiness::Unmet(Unmet::End { kernel }))).map(drop)
     }
 }

@@ -54,7 +54,7 @@ impl Gpu {
     pub unsafe fn open_stand_in(get_proc_address: GetProcAddress, ordinal: u32) -> Result<Self> {
         let source = Source { stand_in: Some(get_proc_address as usize), ordinal };
         // SAFETY: the caller's promise is the same.
-        Self::open_once(source, || unsafe { Api::stand_in(get_proc_address) })
+        Self::open_once(source, || unsafe { Api::from_proc_address(get_proc_address) })
     }
 
     fn open_once(source: Source, api: impl FnOnce() -> Result<Api>) -> Result<Self> {

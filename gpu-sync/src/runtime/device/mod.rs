@@ -2,7 +2,7 @@
 
 mod block;
 mod gpu;
-mod nesting;
+mod launch_reservation;
 mod owner;
 mod peer;
 mod printf;
@@ -13,7 +13,7 @@ mod stream_pool;
 
 pub(crate) use self::block::DeviceBlock;
 pub use self::gpu::Gpu;
-pub(crate) use self::nesting::LaunchReservation;
+pub(crate) use self::launch_reservation::LaunchReservation;
 pub(crate) use self::owner::Owner;
 use self::printf::PrintfOutput;
 pub use self::reclaim::MemoryUse;

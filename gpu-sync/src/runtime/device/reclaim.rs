@@ -55,13 +55,13 @@ impl Gpu {
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
         let (device, current) = (self.0, self.enter()?);
-        self.collect_thoroughly()?;
+        self.collect_all()?;
         self.collect_with_owners()?;
         self.admission().sync_call("giving memory back to the driver", || {
             // A waiter may have kept the earlier collections from queueing their frees.
-            self.collect_thoroughly()?;
+            self.collect_all()?;
             device.retired.await_frees(&current)?;
-            self.collect_thoroughly()?;
+            self.collect_all()?;
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
             for events in [&device.plain_events, &device.timed_events] {
@@ -101,7 +101,7 @@ impl Gpu {
     }
 
     /// The same, however lately it was done.
-    pub(crate) fn collect_thoroughly(self) -> Result<()> {
+    pub(crate) fn collect_all(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, true)
     }
 

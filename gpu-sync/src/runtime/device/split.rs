@@ -43,7 +43,7 @@ impl State {
 impl Splits {
     /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even
     /// if this fails.
-    pub(crate) fn admit_nesting(&self, image: &str, is_loaded: bool) -> Result<()> {
+    pub(crate) fn admit_dynamic_parallelism(&self, image: &str, is_loaded: bool) -> Result<()> {
         let mut splits = self.0.lock();
         if is_loaded {
             splits.nesting_image.get_or_insert_with(|| image.into());
@@ -66,7 +66,7 @@ impl Splits {
         sizes: &[u32],
     ) -> Result<(Arc<SplitGuard>, Vec<Arc<StreamPool>>)> {
         let current = gpu.enter()?;
-        gpu.collect_thoroughly()?;
+        gpu.collect_all()?;
         gpu.admission().sync_call("making partitions", || {
             let mut splits = self.0.lock();
             if splits.current.strong_count() > 0 {

@@ -48,7 +48,7 @@ impl TimeoutClock {
 
     /// Looks once, and fails if that was after the deadline and in vain. As on the device, one gap
     /// counts for at most an eighth: the whole process may have been stopped.
-    pub(crate) fn look<T>(
+    pub(crate) fn poll<T>(
         &mut self,
         look: impl FnOnce() -> Result<Readiness<T>>,
     ) -> Result<Option<T>> {
@@ -74,11 +74,11 @@ impl TimeoutClock {
     }
 
     /// The same for the host, which now and then asks the driver whether the context is dead.
-    fn look_as_host<T>(
+    fn poll_as_host<T>(
         &mut self,
         look: impl FnOnce() -> Result<Readiness<T>>,
     ) -> Result<Option<T>> {
-        match self.look(look) {
+        match self.poll(look) {
             Ok(None) if self.charged >= self.next_query => {
                 self.next_query = self.charged + QUERY_INTERVAL;
                 self.gpu.check_alive().map(|()| None)
@@ -89,7 +89,7 @@ impl TimeoutClock {
 
     fn block<T>(&mut self, mut look: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
         let left = self.deadline.saturating_sub(self.charged);
-        backoff::wait(left, |_| self.look_as_host(&mut look))
+        backoff::wait(left, |_| self.poll_as_host(&mut look))
     }
 }
 

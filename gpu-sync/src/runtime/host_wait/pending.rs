@@ -32,7 +32,7 @@ enum State<T> {
 pub(crate) struct Promise<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 impl<T> Promise<T> {
-    pub(crate) fn keep(self, result: Result<T>) {
+    pub(crate) fn fulfil(self, result: Result<T>) {
         let before = mem::replace(&mut *self.0.lock(), State::Over(Ok(result)));
         before.wake();
     }
@@ -63,7 +63,7 @@ impl<T> Pending<T> {
         Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
     }
 
-    pub(crate) fn promised() -> (Self, Promise<T>) {
+    pub(crate) fn with_promise() -> (Self, Promise<T>) {
         let state = Arc::new(Mutex::new(State::Promised(None)));
         (Self(Arc::clone(&state)), Promise(state))
     }
@@ -99,7 +99,7 @@ impl<T> State<T> {
     /// Looks once. If that ends the wait, it returns what is left of it.
     fn advance(&mut self) -> Option<Self> {
         let Self::Waiting(Wait { clock, look }, _) = self else { return None };
-        let found = panic::catch_unwind(AssertUnwindSafe(|| clock.look_as_host(look)));
+        let found = panic::catch_unwind(AssertUnwindSafe(|| clock.poll_as_host(look)));
         let outcome = found.map(Result::transpose).transpose()?;
         clock.gpu.flush_printf();
         Some(mem::replace(self, Self::Over(outcome)))

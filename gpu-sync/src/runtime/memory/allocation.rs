@@ -116,7 +116,7 @@ impl Allocation {
 
     /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the
     /// user's, and collects nothing, so it can be done while any of them is being captured.
-    pub(crate) fn filled_now(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
+    pub(crate) fn upload_sync(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
         let (current, stream) = (gpu.enter()?, gpu.utility_stream());
         let staging = gpu.pinned_pool().take(&current, bytes.len())?;
         let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
@@ -136,7 +136,7 @@ impl Allocation {
     }
 
     /// Fails unless it can be kept for later work on `gpu`, with no borrow.
-    pub(crate) fn check_keepable(&self, gpu: Gpu) -> Result<()> {
+    pub(crate) fn check_retainable(&self, gpu: Gpu) -> Result<()> {
         if let Storage::Adopted(_, None) = self.storage {
             let reason = "it is lent only for this call, so no graph, job, service, bound plan, \
                           pointer table or tensor map can keep it. Use `Stream::adopt_cudarc`";
@@ -146,7 +146,7 @@ impl Allocation {
     }
 
     /// Zeroed memory on the device, and on the host too unless `host_bytes` is 0.
-    pub(crate) fn with_companion(
+    pub(crate) fn with_host_part(
         stream: &Stream,
         bytes: usize,
         host_bytes: usize,

@@ -191,7 +191,7 @@ impl AccessTracker {
     /// not been acknowledged. It does not wait.
     pub(crate) fn check_users(&self) -> Result<()> {
         let users = self.conflicts(Access::Write);
-        users.iter().try_for_each(|user| user.epoch.foreseen_outcome(user.sequence))
+        users.iter().try_for_each(|user| user.epoch.outcome_with_inputs(user.sequence))
     }
 
     /// Tells it from every other that exists.
@@ -219,15 +219,15 @@ impl AccessTracker {
 
     /// Whether the use has nothing to follow, and cannot be refused.
     #[inline]
-    pub(super) fn is_unopposed(&self, submission: &Submission<'_>, access: Access) -> bool {
-        self.unopposed(submission, access).is_some()
+    pub(super) fn is_uncontended(&self, submission: &Submission<'_>, access: Access) -> bool {
+        self.uncontended(submission, access).is_some()
     }
 
     /// Orders `submission` after the uses that conflict with it, and adds it. Unless it follows
     /// nothing, work calls this through `Submission::add_uses`.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
-        match self.unopposed(submission, access) {
+        match self.uncontended(submission, access) {
             Some(own) => own.stamp(submission.sequence, access),
             None => self.add_after_others(submission, access)?,
         }
@@ -237,7 +237,7 @@ impl AccessTracker {
     /// The stream's own place, if it has one and nothing new to follow. Each launch runs this with
     /// a cold instruction cache, so it is kept short.
     #[inline]
-    fn unopposed(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
+    fn uncontended(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
         let is_alone = match self.company.load(Ordering::Acquire) {
             0 => true,
             company => company == IN_GRAPH && submission.replay_lock.is_some(),

@@ -75,9 +75,9 @@ impl Stream {
     }
 
     /// Makes all that a borrowed stream's owner has queued so far count as work of ours.
-    pub(crate) fn take_in_owners_work(&self) -> Result<()> {
+    pub(crate) fn include_foreign_work(&self) -> Result<()> {
         if self.timeline().is_borrowed() {
-            self.begin().map(|work| work.note_printer(true))
+            self.begin().map(|work| work.note_printf(true))
         } else {
             Ok(())
         }

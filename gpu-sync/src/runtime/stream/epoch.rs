@@ -48,7 +48,7 @@ struct State {
     /// The stream's watch now speaks for a later epoch.
     is_closed: bool,
     /// A failed job's or service's last launches, which acknowledging waits for.
-    stragglers: Vec<SyncPoint>,
+    private_launches: Vec<SyncPoint>,
     /// Enough of the last failure that was traced to know it again.
     traced: Option<(Discriminant<Error>, Option<Site>)>,
 }
@@ -62,12 +62,12 @@ impl Epoch {
         self.state.lock().dependencies.push_back(dependency);
     }
 
-    pub(super) fn add_stragglers(&self, stragglers: impl Iterator<Item = SyncPoint>) {
-        self.state.lock().stragglers.extend(stragglers);
+    pub(super) fn add_private_launches(&self, private_launches: impl Iterator<Item = SyncPoint>) {
+        self.state.lock().private_launches.extend(private_launches);
     }
 
-    pub(crate) fn stragglers(&self) -> Vec<SyncPoint> {
-        self.state.lock().stragglers.clone()
+    pub(crate) fn private_launches(&self) -> Vec<SyncPoint> {
+        self.state.lock().private_launches.clone()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -103,7 +103,7 @@ impl Epoch {
     }
 
     /// The same for the last work, but with any failure since in a graph that is someone else's.
-    pub(crate) fn standing(&self, last: u64) -> Result<()> {
+    pub(crate) fn outcome_with_recorded(&self, last: u64) -> Result<()> {
         self.outcome(last).and_then(|()| self.known_outcome(u64::MAX))
     }
 
@@ -126,7 +126,7 @@ impl Epoch {
 
     /// The same, but it also looks at the work whose output this uses, however far back, and
     /// whether or not that is known to have ended.
-    pub(super) fn foreseen_outcome(self: &Arc<Self>, sequence: u64) -> Result<()> {
+    pub(super) fn outcome_with_inputs(self: &Arc<Self>, sequence: u64) -> Result<()> {
         let mut unseen = vec![(Arc::clone(self), sequence)];
         let mut seen: Vec<(Arc<Self>, u64)> = Vec::new();
         while let Some((epoch, sequence)) = unseen.pop() {
@@ -205,7 +205,7 @@ impl Epoch {
 
     /// Whether it is known already that the work from `from` on inherits no failure, and that the
     /// host has found none.
-    pub(super) fn is_input_whole(&self, from: u64) -> bool {
+    pub(super) fn has_input_succeeded(&self, from: u64) -> bool {
         let state = self.state.lock();
         let has_failed = state.failure.is_some();
         let first = state.dependencies.partition_point(|dependency| dependency.from < from);
@@ -274,12 +274,12 @@ impl Epoch {
         let mut state = self.state.lock();
         state.failure = self.first_failure(&state);
         state.is_closed = true;
-        let stragglers = mem::take(&mut state.stragglers);
+        let private_launches = mem::take(&mut state.private_launches);
         state.replays = ReplayLog::default();
         self.timeline.status_page.clear_failure();
         drop(state);
         // Their failure was this one's, so it has been acknowledged too.
-        stragglers.iter().for_each(|straggler| straggler.epoch.close());
+        private_launches.iter().for_each(|straggler| straggler.epoch.close());
     }
 }
 

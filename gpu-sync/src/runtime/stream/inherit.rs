@@ -30,7 +30,7 @@ impl Submission<'_> {
     /// Called once this work follows all that it must.
     pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
         if let Some(from) = self.queue.unchecked_from {
-            if !self.queue.epoch.is_input_whole(from) {
+            if !self.queue.epoch.has_input_succeeded(from) {
                 self.await_input_check()?;
             }
             self.queue.unchecked_from = None;

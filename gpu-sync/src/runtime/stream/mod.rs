@@ -187,12 +187,12 @@ impl Stream {
     }
 
     /// Makes work that others have queued on the stream count as a use of each resource.
-    pub(crate) fn note_others_work<'u>(
+    pub(crate) fn note_foreign_work<'u>(
         &self,
         uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
     ) -> SyncPoint {
         let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
-        submission.note_printer(true);
+        submission.note_printf(true);
         for (uses, access) in uses {
             // It follows nothing, so it cannot be refused.
             let _ = uses.add(&mut submission, access.unordered());
@@ -217,16 +217,16 @@ impl Stream {
     }
 
     /// Fails the stream from here on, as if failed work had written `outputs`. That work is
-    /// `stragglers`, on other streams. It makes no driver call.
+    /// `private_launches`, on other streams. It makes no driver call.
     pub(crate) fn fail<'a>(
         &self,
         error: Error,
         outputs: impl Iterator<Item = &'a AccessTracker>,
-        stragglers: impl Iterator<Item = SyncPoint>,
+        private_launches: impl Iterator<Item = SyncPoint>,
     ) {
         let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
         submission.fail(error);
-        submission.queue.epoch.add_stragglers(stragglers);
+        submission.queue.epoch.add_private_launches(private_launches);
         for uses in outputs {
             // A mark follows nothing, so it cannot be refused.
             let _ = uses.add(&mut submission, Access::UnorderedWrite);
@@ -247,7 +247,7 @@ impl Stream {
         if !is_current || !self.timeline().poll(&submission.enter()?, last)? {
             return Ok(None);
         }
-        let failure = failed.standing(last).err();
+        let failure = failed.outcome_with_recorded(last).err();
         zero_status_state(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));

@@ -18,8 +18,8 @@ impl Submission<'_> {
         uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
         demand: Demand,
     ) -> Result<()> {
-        let is_simple = (!self.may_be_held() || demand == Demand::default())
-            && uses.clone().all(|(uses, access)| uses.is_unopposed(self, access));
+        let is_simple = (!self.may_be_blocked() || demand == Demand::default())
+            && uses.clone().all(|(uses, access)| uses.is_uncontended(self, access));
         if is_simple {
             return uses.into_iter().try_for_each(|(uses, access)| uses.add(self, access));
         }
@@ -35,7 +35,7 @@ impl Submission<'_> {
     ) -> Result<()> {
         self.precheck(uses, demand, wait_set)?;
         uses.iter().try_for_each(|&(uses, access)| uses.add(self, access))?;
-        if self.may_be_held() && demand != Demand::default() {
+        if self.may_be_blocked() && demand != Demand::default() {
             self.timeline
                 .gpu
                 .admission()
@@ -54,12 +54,12 @@ impl Submission<'_> {
     ) -> Result<bool> {
         let gpu = self.timeline.gpu;
         let mut others: SmallVec<[SyncPoint; 4]> = SmallVec::new();
-        let mut is_opposed = false;
+        let mut is_contended = false;
         for &(uses, access) in uses {
-            if uses.is_unopposed(self, access) {
+            if uses.is_uncontended(self, access) {
                 continue;
             }
-            is_opposed = true;
+            is_contended = true;
             uses.check(self, access)?;
             if wait_set.is_none() && !gpu.admission().may_have_waiter() {
                 continue;
@@ -85,10 +85,10 @@ impl Submission<'_> {
             .map(|other| (&other.epoch.timeline.status_page, other.sequence))
             .collect();
         // Even work that has ended can pass on a failure, which a refused party must not inherit.
-        if let Some(wait_set) = wait_set.filter(|_| is_opposed || self.may_be_held()) {
+        if let Some(wait_set) = wait_set.filter(|_| is_contended || self.may_be_blocked()) {
             gpu.admission().precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
         }
-        if follows.is_empty() && !self.may_be_held() {
+        if follows.is_empty() && !self.may_be_blocked() {
             return Ok(false);
         }
         gpu.admission().precheck_demand(

@@ -33,7 +33,7 @@ pub(crate) enum Reporting {
 impl Reporting {
     /// Whether the host can count on both writes.
     #[inline]
-    pub(crate) fn is_prompt(self) -> bool {
+    pub(crate) fn is_immediate(self) -> bool {
         matches!(self, Self::Kernel | Self::Stream | Self::StreamWait)
     }
 }

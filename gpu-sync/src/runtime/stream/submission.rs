@@ -22,7 +22,7 @@ pub(super) struct Queue {
     /// The calls under way that will queue another library's event behind whatever is launched.
     pub(super) followers: u32,
     /// A waiter may be ahead, so the gate must hear of all work.
-    pub(super) may_be_held: bool,
+    pub(super) may_be_blocked: bool,
     /// A foreign waiter that is the last work so far, or 0.
     pub(super) unreported_waiter: u64,
     /// The host may have failed the stream in a wait, and the device has not been told.
@@ -51,7 +51,7 @@ impl Queue {
             last_reported: 0,
             next_marker: MARKER_INTERVAL,
             followers: 0,
-            may_be_held: false,
+            may_be_blocked: false,
             unreported_waiter: 0,
             host_may_have_failed: false,
             unchecked_from: None,
@@ -67,8 +67,8 @@ impl Queue {
                 reason: reason.into(),
             });
         }
-        if self.may_be_held {
-            self.may_be_held = gpu.admission().admit_work((&timeline.status_page, sequence))?;
+        if self.may_be_blocked {
+            self.may_be_blocked = gpu.admission().admit_work((&timeline.status_page, sequence))?;
             self.report_deferred_end(timeline)?;
         }
         Ok(())
@@ -114,7 +114,7 @@ impl<'a> Submission<'a> {
     #[inline]
     pub(super) fn begin(timeline: &'a Timeline, mut queue: MutexGuard<'a, Queue>) -> Result<Self> {
         let sequence = timeline.submitted() + 1;
-        if queue.may_be_held || timeline.is_borrowed() {
+        if queue.may_be_blocked || timeline.is_borrowed() {
             queue.admit(timeline, sequence)?;
         }
         let mut submission = Self { timeline, sequence, queue, replay_lock: None, is_empty: false };
@@ -203,7 +203,7 @@ impl<'a> Submission<'a> {
 
     /// Notes that this work may call `printf`, before it is queued.
     #[inline]
-    pub(crate) fn note_printer(&self, prints: bool) {
+    pub(crate) fn note_printf(&self, prints: bool) {
         if prints {
             self.timeline.gpu.printf().note_work(&self.timeline.status_page, self.sequence);
         }
@@ -211,14 +211,14 @@ impl<'a> Submission<'a> {
 
     /// Whether a waiter may be ahead of this work.
     #[inline]
-    pub(super) fn may_be_held(&self) -> bool {
-        self.queue.may_be_held
+    pub(super) fn may_be_blocked(&self) -> bool {
+        self.queue.may_be_blocked
     }
 
     /// Tells the gate that this work is about to wait for another stream's.
     pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
         let place = (&self.timeline.status_page, self.sequence);
-        self.queue.may_be_held |=
+        self.queue.may_be_blocked |=
             self.timeline.gpu.admission().admit_order(place, (&other.status_page, awaited))?;
         self.mark_earlier_work()
     }

@@ -98,10 +98,10 @@ impl Stream {
 
         // The driver may block, so hold no lock but the stream's.
         submission.unlock_replays();
-        submission.note_printer(prints);
+        submission.note_printf(prints);
         enqueue(&mut submission)?;
 
-        if reporting.is_prompt() {
+        if reporting.is_immediate() {
             submission.queue.last_reported = submission.sequence;
         }
         if let (Some(admitted), Some(waits)) = (admitted, waits) {
@@ -140,7 +140,7 @@ impl<'a> Submission<'a> {
         self.unlock_replays();
         let position = (&timeline.status_page, self.sequence);
         let admitted = admission.admit_waits(position, wait_set, stream_to_query)?;
-        self.queue.may_be_held |= waits;
+        self.queue.may_be_blocked |= waits;
 
         if publishes {
             self.stop_if_input_fails()?;

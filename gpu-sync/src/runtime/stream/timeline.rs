@@ -172,7 +172,7 @@ impl Timeline {
 
     /// Lets submitted work be seen to end without waiting for later work, unless a marker would
     /// stand behind a waiter.
-    pub(crate) fn mark_exactly(&self, sequence: u64) -> Result<()> {
+    pub(crate) fn mark_unless_behind_waiter(&self, sequence: u64) -> Result<()> {
         if self.has_ended(sequence) || !self.has_ended(self.last_waiter.load(Ordering::Relaxed)) {
             return Ok(());
         }
@@ -199,7 +199,7 @@ impl Timeline {
 
     /// Has the stream tell the host when its last work ends, which is sooner than a query can.
     /// Returns false if `sequence` is not that work, or if the write might stand behind a waiter.
-    pub(crate) fn ask_to_be_told(&self, sequence: u64) -> bool {
+    pub(crate) fn request_end_report(&self, sequence: u64) -> bool {
         let admission = self.gpu.admission();
         if self.has_ended(sequence)
             || (admission.may_have_waiter() && admission.live_waiter().is_some())

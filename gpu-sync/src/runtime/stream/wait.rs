@@ -101,7 +101,7 @@ fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool
 impl Stream {
     /// Queues a wait that lasts until the task from `release_task` calls
     /// [`StatusPage::open`](crate::runtime::status_page::StatusPage::open). `wait_set` comes from
-    /// [`WaitSet::holding`].
+    /// [`WaitSet::stream_wait`].
     pub(crate) fn submit_wait<'a, Task: FnMut() -> P + Send + 'static, P: Into<Poll>>(
         &self,
         uses: impl Iterator<Item = (&'a AccessTracker, Access)> + Clone,

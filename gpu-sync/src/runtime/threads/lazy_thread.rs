@@ -108,7 +108,7 @@ impl<T> Inbox<T> {
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread> {
     let spawned = trace::start_tracer().and_then(|()| {
         thread::Builder::new().name(name.into()).spawn(|| {
-            trace::hand_off_from_this_thread();
+            trace::mark_background_thread();
             body();
         })
     });

@@ -51,7 +51,7 @@ impl Workers {
         if !HAS_WORKER.load(Ordering::Relaxed) {
             // Callers that race get one each, and the spare ones end when idle.
             POOL.lock().coming += 1;
-            hire()?;
+            launch_generation()?;
             HAS_WORKER.store(true, Ordering::Relaxed);
         }
         Ok(Self { spawner })
@@ -76,12 +76,12 @@ fn spawn_on_request(inbox: &Inbox<()>) -> ! {
     loop {
         inbox.refill(&mut vacancies);
         // With no thread to be had, the chore waits for a worker that is busy.
-        vacancies.drain(..).for_each(|()| drop(hire()));
+        vacancies.drain(..).for_each(|()| drop(launch_generation()));
     }
 }
 
 /// For a thread that is counted as coming.
-fn hire() -> Result<()> {
+fn launch_generation() -> Result<()> {
     threads::spawn("gpusync-worker", work).map(drop).inspect_err(|_| POOL.lock().coming -= 1)
 }
 

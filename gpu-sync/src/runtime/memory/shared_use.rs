@@ -7,12 +7,12 @@ use crate::runtime::stream::Access;
 
 /// While it exists, each use of the memory takes the graph turn in place of relying on a borrow.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct SharedUse {
     pub(crate) memory: Arc<Allocation>,
     pub(crate) access: Access,
 }
 
-impl Hold {
+impl SharedUse {
     /// The caller has the borrow that allows that access, or another hold.
     pub(crate) fn new(memory: &Arc<Allocation>, access: Access) -> Self {
         memory.uses.enter_graph();
@@ -20,7 +20,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for SharedUse {
     fn drop(&mut self) {
         if fork::is_child() {
             return;

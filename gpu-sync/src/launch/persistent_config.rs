@@ -30,7 +30,7 @@ impl Items {
     /// The shape of the block that runs each item.
     pub fn threads(self, threads: impl Into<Shape>) -> Config<Self> {
         let mut config = Config::new(GridSize::Filling, threads.into());
-        config.settings.repetition.extent = self.0;
+        config.settings.persistent_config.extent = self.0;
         config
     }
 }
@@ -38,7 +38,7 @@ impl Items {
 impl Config<Items> {
     /// How much of the device each job uses until it is resized. The default is all.
     pub fn footprint(mut self, footprint: Footprint) -> Self {
-        self.settings.repetition.footprint = footprint;
+        self.settings.persistent_config.footprint = footprint;
         self
     }
 }
@@ -81,28 +81,28 @@ impl Resident {
 impl Config<Resident> {
     /// The kernel leaves the device after this long with no request. The default is 10 ms.
     pub fn idle_time(mut self, time: Duration) -> Self {
-        self.settings.repetition.idle_time = time;
+        self.settings.persistent_config.idle_time = time;
         self
     }
 
     /// The kernel leaves between two requests after this long, however busy it is. That bounds how
     /// long another library's `cuMemFree` waits for it. The default is 100 ms.
     pub fn longest_residency(mut self, time: Duration) -> Self {
-        self.settings.repetition.longest_residency = time;
+        self.settings.persistent_config.longest_residency = time;
         self
     }
 }
 
 /// The settings that only these two modes have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Repetition {
+pub(crate) struct PersistentConfig {
     pub(crate) extent: [u64; 3],
     pub(crate) footprint: Footprint,
     pub(crate) idle_time: Duration,
     pub(crate) longest_residency: Duration,
 }
 
-impl Default for Repetition {
+impl Default for PersistentConfig {
     fn default() -> Self {
         Self {
             extent: [1; 3],
@@ -113,7 +113,7 @@ impl Default for Repetition {
     }
 }
 
-impl Repetition {
+impl PersistentConfig {
     pub(crate) fn items(&self) -> u64 {
         self.extent.into_iter().fold(1, u64::saturating_mul)
     }

@@ -8,14 +8,14 @@ const PRINTF: &[u8] = b"vprintf";
 
 /// The kernels that may print. Waiting for any other needs no flush.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Printers {
+pub(super) enum PrintfCallers {
     /// By their symbols.
     Only(BTreeSet<Vec<u8>>),
     /// Some kernel prints and there is no telling which, or the image cannot be read.
     Any,
 }
 
-impl Printers {
+impl PrintfCallers {
     pub(super) const NONE: Self = Self::Only(BTreeSet::new());
 
     /// Of a fatbin, a cubin or PTX.
@@ -34,20 +34,20 @@ impl Printers {
 
     fn find(image: &[u8]) -> Option<BTreeSet<Vec<u8>>> {
         let all = format::code_in(image)?;
-        let mut printers = BTreeSet::new();
+        let mut printf_callers = BTreeSet::new();
         for &(architecture, code) in &all {
             // PTX is usually compressed, but says nothing that its own cubin does not.
             let has_cubin = all
                 .iter()
                 .any(|&(other, code)| other == architecture && matches!(code, Code::Cubin(_)));
             match code {
-                Code::Cubin(cubin) => printers.extend(callers_in(cubin)?),
+                Code::Cubin(cubin) => printf_callers.extend(callers_in(cubin)?),
                 _ if has_cubin => {}
                 Code::Ptx(text) if !text.windows(PRINTF.len()).any(|word| word == PRINTF) => {}
                 Code::Ptx(_) | Code::Compressed => return None,
             }
         }
-        Some(printers)
+        Some(printf_callers)
     }
 }
 

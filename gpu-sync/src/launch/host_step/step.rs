@@ -19,7 +19,7 @@ use crate::runtime::threads::Workers;
 /// itself.
 const LOOK_INTERVAL: Duration = Duration::from_micros(20);
 
-type Work = Box<dyn FnMut(&Turn) + Send>;
+type Work = Box<dyn FnMut(&StepRun) + Send>;
 
 /// A closure with its buffers.
 pub(crate) struct Step {
@@ -31,7 +31,7 @@ pub(crate) struct Step {
     workers: Workers,
 }
 
-struct Turn {
+struct StepRun {
     point: SyncPoint,
     /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here,
     /// and the lock is held to copy them.
@@ -40,8 +40,8 @@ struct Turn {
 }
 
 /// The keeper's side of a turn.
-pub(crate) struct Run {
-    turn: Arc<Turn>,
+pub(crate) struct StepMonitor {
+    turn: Arc<StepRun>,
     clock: TimeoutClock,
     looked_at: Option<Instant>,
 }
@@ -53,7 +53,7 @@ impl Step {
         deadline: Deadline,
         mut closure: impl FnMut(S::View<'_>) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let work = move |turn: &Turn| {
+        let work = move |turn: &StepRun| {
             // SAFETY: `release` is there and locked, so the stream stands at this step, which has
             // been added to its buffers' uses.
             if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
@@ -83,32 +83,32 @@ impl Step {
         self: Arc<Self>,
         point: SyncPoint,
         release: impl FnOnce() + Send + 'static,
-    ) -> Run {
+    ) -> StepMonitor {
         let (gpu, &Self { deadline, caller, workers, .. }) = (point.epoch.timeline.gpu, &*self);
         let has_failed = point.epoch.outcome_so_far(point.sequence).is_err();
-        let turn = Arc::new(Turn {
+        let turn = Arc::new(StepRun {
             point,
             release: Mutex::new(Some(Box::new(release))),
             is_over: AtomicBool::new(false),
         });
         if !has_failed {
             let turn = Arc::clone(&turn);
-            workers.run(move || self.take_turn(&turn));
+            workers.run(move || self.run_closure(&turn));
         }
-        Run {
+        StepMonitor {
             turn,
             clock: TimeoutClock::start(gpu, deadline, Side::Stream, caller),
             looked_at: (!has_failed).then(Instant::now),
         }
     }
 
-    fn take_turn(self: Arc<Self>, turn: &Turn) {
+    fn run_closure(self: Arc<Self>, turn: &StepRun) {
         self.work.lock().iter_mut().for_each(|work| work(turn));
         drop(Arc::into_inner(self).and_then(|mut step| step.work.get_mut().take()));
     }
 }
 
-impl Turn {
+impl StepRun {
     /// Unless the stream has been released, does that with the outcome of `finish`.
     fn end(
         &self,
@@ -127,7 +127,7 @@ impl Turn {
     }
 }
 
-impl Run {
+impl StepMonitor {
     /// Releases the stream if the deadline has passed, or the stream has failed or been cancelled.
     pub(crate) fn is_over(&mut self) -> bool {
         if self.turn.is_over.load(Ordering::Acquire) {
@@ -143,7 +143,7 @@ impl Run {
         let look =
             || epoch.known_outcome(sequence).map(|()| Readiness::<()>::Unmet(Unmet::HostStep));
         if release.is_some()
-            && let Err(error) = self.clock.look(look)
+            && let Err(error) = self.clock.poll(look)
         {
             self.turn.end(&mut release, || Err(error));
         }

@@ -19,7 +19,7 @@ impl LaunchReservation {
     pub(crate) fn new(gpu: Gpu, launches: u32) -> Result<Self> {
         let (current, launches) = (gpu.enter()?, u64::from(launches));
         // Plans that have been dropped give their shares back.
-        gpu.collect_thoroughly()?;
+        gpu.collect_all()?;
         let needed = gpu.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;
         let reservation = Self { gpu, launches };
         let too_many = |most| Error::Unsupported {
