@@ -11,6 +11,7 @@ use crate::ccbin::Ccbin;
 use crate::compile::Fatbin;
 use crate::host::HostObject;
 use crate::nvcc::Nvcc;
+use crate::slots::JobSlot;
 use crate::source::Source;
 use crate::{Error, embed, foreign};
 
@@ -189,6 +190,7 @@ impl Kernels {
     }
 
     fn build(&self) -> Result<(), Error> {
+        let _slot = JobSlot::acquire();
         let package = Package::current()?;
         let mut source = self.source.clone();
         let headers = cargo::device_headers()?;

@@ -7,7 +7,7 @@ use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
 use crate::job::Job;
 use crate::nvcc::{self, Nvcc};
-use crate::slots::Slots;
+use crate::slots::JobSlot;
 use crate::source::{File, Source};
 use crate::{Error, cargo, escape, program};
 
@@ -81,8 +81,9 @@ impl Fatbin<'_> {
         if nvcc::origin_of_option(self.flags, ["-t", "--threads"]).is_some() {
             return program::output(command);
         }
-        let slots = Slots::take(self.architectures.compilations());
-        program::output(command.arg(format!("--threads={}", slots.count())))
+        // The first thread runs in the slot that the whole image holds.
+        let extra_slots = JobSlot::acquire_idle(self.architectures.compilations() - 1);
+        program::output(command.arg(format!("--threads={}", 1 + extra_slots.len())))
     }
 
     /// Links, and returns the warnings. nvcc knows Tegra chips that only their own toolkits have a

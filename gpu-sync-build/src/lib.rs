@@ -27,6 +27,11 @@
 //! When `gpu-sync-sim` is in the build, each image is also compiled as host C++, by the compiler
 //! that `CXX` names or else the system's. A missing nvcc is then only a warning.
 //!
+//! # Parallel builds
+//!
+//! A build script may compile several images at once, each on a thread of its own. Together they
+//! keep within Cargo's `--jobs`, and so do nvcc's threads unless you pass `--threads` yourself.
+//!
 //! # Rebuilds
 //!
 //! An image is compiled again only when its options, a source, a header that it includes, a

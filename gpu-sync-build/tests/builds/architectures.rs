@@ -136,3 +136,34 @@ fn threads_keep_within_cargos_limit_and_cause_no_rebuild() {
     package.env("NVCC_APPEND_FLAGS", "-t2").run();
     assert!(!package.calls("nvcc").contains("--threads"));
 }
+
+#[test]
+#[ignore = "needs nvcc"]
+fn images_built_on_many_threads_share_cargos_limit() {
+    let script = r#"std::thread::scope(|scope| {
+        for name in ["first", "second", "third", "fourth"] {
+            scope.spawn(move || Kernels::new(name).file("a.cu").compile());
+        }
+    });"#;
+    let mut package = Package::new("many-images", script);
+    package.env("GPU_SYNC_ARCHITECTURES", "sm_75,sm_80");
+    // Each compilation logs its thread count when it starts, and the negative when it ends.
+    package.wrap_nvcc(
+        r#"for last; do :; done
+        case $last in --threads=*) ;; *) exec "$real" "$@" ;; esac
+        echo "${last#*=}" >>"$0.threads.calls"
+        "$real" "$@" || exit
+        echo "-${last#*=}" >>"$0.threads.calls""#,
+    );
+    for jobs in [1, 3] {
+        package.write("a.cu", &kernel(&format!("with_{jobs}")));
+        package.env("CARGO_BUILD_JOBS", &jobs.to_string()).run();
+        let mut running = 0;
+        let mut peak = 0;
+        for change in package.calls("nvcc.threads").lines() {
+            running += change.parse::<i32>().unwrap();
+            peak = peak.max(running);
+        }
+        assert_eq!(peak, jobs);
+    }
+}
