@@ -1,5 +1,6 @@
 //! The kernels of the examples and the benchmark, built as any dependant's would be.
 
+#[cfg(feature = "bench")]
 pub mod bench;
 
 use bytemuck::{Pod, Zeroable};
@@ -149,8 +150,11 @@ gpu_sync::kernels! {
         /// Scales `x` to unit length. Block `absent[0]`, if there is one, stalls the rest.
         fn normalize(grid: Grid, absent: &[u32], x: &mut [f32]);
     }
+}
 
-    /// A small kernel of every kind, for the soak and the fuzzer.
+#[cfg(feature = "medley")]
+gpu_sync::kernels! {
+    /// A small kernel of every kind, for `doctor`, `soak`, the fuzzer and the suite.
     // SAFETY: each touches only its arguments, and every index is checked.
     pub unsafe mod medley {
         /// Adds `amount` to each word.
