@@ -95,7 +95,11 @@ impl Request {
     ) -> Result<Self, Error> {
         let mut named = BTreeSet::new();
         let mut groups = BTreeSet::new();
-        for name in names {
+        let mut names = names.into_iter().peekable();
+        if names.peek().is_none() {
+            return Err(Error::NoArchitectures { origin });
+        }
+        for name in names.filter(|&name| name != "none") {
             let invalid = || Error::InvalidArchitecture { name: name.to_owned(), origin };
             match name {
                 "all" => groups.insert(Group::All),
@@ -103,10 +107,12 @@ impl Request {
                 _ => named.insert(Architecture::parse(name).ok_or_else(invalid)?),
             };
         }
-        if named.is_empty() && groups.is_empty() {
-            return Err(Error::NoArchitectures { origin });
-        }
         Ok(Self { named, groups, origin })
+    }
+
+    /// Whether the list is just `none`.
+    pub(crate) fn is_none(&self) -> bool {
+        self.named.is_empty() && self.groups.is_empty()
     }
 
     /// Fails if nothing would survive device linking, which yields only machine code.

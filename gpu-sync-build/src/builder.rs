@@ -134,6 +134,7 @@ impl Kernels {
     /// | `compute_90` | PTX, which the driver compiles when it loads the image |
     /// | `native` | As `sm_…`, for each GPU of the machine that builds |
     /// | `all` | As `sm_…`, for each GPU from Turing on that nvcc knows |
+    /// | `none` | No code, and nvcc is not needed. Only the simulator can run the image |
     ///
     /// Without this call the list comes from the variable `GPU_SYNC_ARCHITECTURES`, separated by
     /// commas. The default is the shortest list that runs well on every GPU from Turing on that
@@ -223,6 +224,9 @@ impl Kernels {
     ) -> Result<String, Error> {
         let device_link = self.device_link || source.files.len() > 1;
         let request = Request::choose(self.architectures.as_deref())?;
+        if request.is_none() {
+            return Ok(embed::ABSENT.to_owned());
+        }
         if device_link {
             request.check_linkable()?;
         }

@@ -33,7 +33,7 @@ pub enum Error {
     /// An architecture's name is malformed.
     #[error(
         "`{name}` in {origin} is not a GPU architecture; write `sm_90` or `sm_90a` for machine \
-         code, `compute_90` for PTX, `native` or `all`"
+         code, `compute_90` for PTX, `native`, `all` or `none`"
     )]
     #[non_exhaustive]
     InvalidArchitecture {

@@ -65,6 +65,16 @@ fn a_foreign_file_reaches_the_host_object_unless_it_opts_out() {
 }
 
 #[test]
+fn the_architecture_none_builds_for_the_simulator_alone_without_a_warning() {
+    let script = r#"Kernels::new("first").file("a.cu").device_link(true).compile();"#;
+    let mut package = simulated("no-architecture", script);
+    package.write("a.cu", "__global__ void kernel() {}");
+    let program = package.env("GPU_SYNC_ARCHITECTURES", "none").env("NVCC", "missing/nvcc").run();
+    assert_contains(&program.host_object, "_Z6kernelv");
+    assert!(!program.has_fatbin && !program.log.contains("warning"), "{}", program.log);
+}
+
+#[test]
 fn a_wrong_toolkit_is_still_an_error() {
     let mut package =
         simulated("wrong-toolkit", r#"Kernels::new("first").file("a.cu").compile();"#);
