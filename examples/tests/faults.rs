@@ -16,6 +16,8 @@ mod serve;
 mod signal;
 #[path = "../src/bin/solve.rs"]
 mod solve;
+#[path = "../src/bin/stall.rs"]
+mod stall;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -135,6 +137,7 @@ sweeps! {
     serve: "--queries" "1";
     signal: "2";
     solve: "--side" "2";
+    stall: "--milliseconds" "5";
 }
 
 #[test]

@@ -144,7 +144,7 @@ gpu_sync::kernels! {
         );
     }
 
-    /// The cooperative kernel of the `embed` example.
+    /// The cooperative kernel of the `stall` and `embed` examples.
     // SAFETY: it touches only its spans, and every index is checked.
     pub unsafe mod normalize {
         /// Scales `x` to unit length. Block `absent[0]`, if there is one, stalls the rest.

@@ -1,7 +1,7 @@
-// The cooperative kernel of the `embed` example.
+// The cooperative kernel of the `stall` and `embed` examples.
 #include <gpu_sync.cuh>
 
-// Scales `x` to unit length. Block `absent[0]`, if there is one, leaves without a word.
+// Scales `x` to unit length. Block `absent[0]`, if there is one, returns before the sum.
 __device__ void normalize(gpu_sync::Grid& grid, gpu_sync::Span<const uint32_t> absent,
                           gpu_sync::Span<float> x) {
   if (gpu_sync::block_rank() == absent[0]) return;

@@ -6,7 +6,7 @@ macro_rules! built {
     ($($name:literal),*) => { [$(($name, env!(concat!("CARGO_BIN_EXE_", $name)))),*] };
 }
 
-const EXAMPLES: [(&str, &str); 11] = built![
+const EXAMPLES: [(&str, &str); 12] = built![
     "bench",
     "callbacks",
     "doctor",
@@ -17,7 +17,8 @@ const EXAMPLES: [(&str, &str); 11] = built![
     "serve",
     "signal",
     "soak",
-    "solve"
+    "solve",
+    "stall"
 ];
 
 #[test]

@@ -24,3 +24,11 @@ fn overlap_gives_each_block_an_sm_of_its_own() {
         "{output}"
     );
 }
+
+#[test]
+fn stall_names_the_source_line_and_the_missing_block_and_goes_on() {
+    let output = output_of(&mut program(env!("CARGO_BIN_EXE_stall")));
+    for part in ["stalled for 200 ms", "normalize.cu:", "block 2 had exited", "[0.6, 0.8]"] {
+        assert!(output.contains(part), "{output}");
+    }
+}
