@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# `./dev demo`: a tour of the examples, built for this machine's device alone.
+
+readonly demo_seconds=120
+readonly tour=(
+  'stall:A block misses a grid-wide sum. Plain CUDA would hang; gpu-sync reports it'
+  'solve:Conjugate gradient in one cooperative kernel'
+  'signal:Kernels wait on a flag, and a kernel that has never been launched releases them'
+  'overlap:A transfer kernel feeds a compute kernel through a channel, each on its own SMs'
+  'serve:A persistent kernel answers queries, beside a launch for each'
+  'preempt:Urgent kernels interrupt a long render, beside stream priority alone'
+  'callbacks:One stream keeps running while a host function holds another'
+  'nested:Kernels launch kernels inside a CUDA graph'
+)
+
+# Runs an example, without the lines that the tour prints only once.
+run_tour_stop() {
+  timeout --foreground --verbose --kill-after=10 "$demo_seconds" "$1" |
+    sed -e '/^device /d' -e "/simulator's times mean nothing/d" -e 's/^/    /'
+}
+
+dev_demo() {
+  local programs folder stop device
+  if uses_gpu; then
+    use_toolkit
+    export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-native}
+    device="the GPU"
+  else
+    # The simulator runs what the C++ compiler builds, so it needs no nvcc.
+    export GPU_SYNC_ARCHITECTURES=none
+    device="the CPU simulator, whose times say nothing about a GPU"
+  fi
+
+  say "building the examples; the first build takes a minute or two"
+  programs=$(built program build --quiet --profile=demo --package=gpu-sync-examples \
+    --no-default-features --bins)
+  folder=$(dirname "${programs%%$'\n'*}")
+
+  say "running them on $device"
+  for stop in "${tour[@]}"; do
+    printf '\n%s: %s\n' "${stop%%:*}" "${stop#*:}"
+    run_tour_stop "$folder/${stop%%:*}" || failures+=("${stop%%:*}")
+  done
+  cat <<'END'
+
+Each is one file in examples/src/bin/. For its options, and for times from a fully optimised build:
+    ./dev cargo run --release --bin NAME -- --help
+END
+}

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # ./dev sets gpu_packages.
+# `./dev test`: runs all the tests, or those that match a filter.
+
+readonly test_binary_seconds=1200
+# Always selected together. Another selection would change their dependencies' features, and Cargo
+# would then compile every kernel again.
+readonly kernel_packages=("${gpu_packages[@]}" gpu-sync-kernels gpu-sync-fuzz gpu-sync-samples)
+
+# A test binary that hangs is ended and named, and the rest still run.
+cargo_test() {
+  local runner="timeout --foreground --verbose --kill-after=10 $test_binary_seconds"
+  cargo test --no-fail-fast --config="target.'cfg(all())'.runner = '$runner'" "$@"
+}
+
+test_all() {
+  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --features=gpu-sync-sys/runtime)
+  local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
+  if uses_gpu; then
+    gpu_tests=(--include-ignored)
+  else
+    say "not using a GPU: tests that need one will show as ignored"
+  fi
+  # Doc tests run apart, since --include-ignored would also compile blocks marked `ignore`.
+  attempt "library tests" cargo_test "${libraries[@]}" --tests -- --include-ignored
+  attempt "library doc tests" cargo_test "${libraries[@]}" --doc
+  attempt "kernel tests" cargo_test "${kernels[@]}" --tests -- "${gpu_tests[@]}"
+  GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
+    attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
+  attempt "kernel doc tests" cargo_test "${kernels[@]}" --doc
+}
+
+# test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
+test_matching() {
+  local package=$1 selection arguments=("${@:2}") names
+  case $package in
+    gpu-sync-suite) selection=("${kernel_packages[@]/#/--package=}" --test=suite) ;;
+    gpu-sync-sys) selection=(--package="$package" --features=runtime --tests) ;;
+    *) selection=(--package="$package" --tests) ;;
+  esac
+  if uses_gpu || [[ " ${gpu_packages[*]} " != *" $package "* ]]; then
+    arguments+=(--include-ignored)
+  fi
+
+  # To Cargo, a filter that matches nothing is a success.
+  names=$(cargo_test "${selection[@]}" -- --list "${arguments[@]}")
+  [[ $names == *": test"* ]] ||
+    die "no test of $package matches \`${*:2}\`; to try another package, put \`-p PACKAGE\` first"
+  attempt "tests of $package" cargo_test "${selection[@]}" -- "${arguments[@]}"
+}
+
+# dev_test [-p PACKAGE] [FILTERS AND LIBTEST OPTIONS...]
+dev_test() {
+  use_toolkit
+  use_cuda_runtime
+  use_cuobjdump
+  if (($# == 0)); then
+    test_all
+  elif [[ $1 == -p ]]; then
+    (($# > 1)) || die "expected: ./dev test -p PACKAGE [FILTER]"
+    test_matching "${@:2}"
+  else
+    test_matching gpu-sync-suite "$@"
+  fi
+}
