@@ -42,10 +42,12 @@ def path(points: list[tuple[float, float]], colour: str, width: int) -> str:
 
 def ratios(rows: list[Row], top: int) -> Iterator[str]:
     """A bar for each row, from a ratio of 1, on a logarithmic scale."""
-    origin, per_doubling = 240, 105
+    origin = 240
+    per_doubling = 105
     yield text(10, top, "The baseline's time over ours")
     for index, row in enumerate(rows, start=1):
-        y, end = top + index * LINE, origin + per_doubling * math.log2(row["ratio"])
+        y = top + index * LINE
+        end = origin + per_doubling * math.log2(row["ratio"])
         yield text(180, y + 4, row["name"], "end")
         yield path([(origin, y), (end, y)], OURS if end >= origin else LOSS, 12)
         yield text(max(origin, end) + 6, y + 4, f"{row['ratio']:.2f}")
@@ -54,7 +56,8 @@ def ratios(rows: list[Row], top: int) -> Iterator[str]:
 
 def scaling(points: list[Point], left: int, top: int) -> Iterator[str]:
     """One collective's time against its blocks, which are on a logarithmic scale."""
-    width, height = WIDTH // 2 - 90, PANEL_HEIGHT - 60
+    width = WIDTH // 2 - 90
+    height = PANEL_HEIGHT - 60
     most_blocks = max(2, *(point["blocks"] for point in points))
     longest = math.ceil(max(max(point["ours_us"], point["baseline_us"]) for point in points))
 

@@ -17,7 +17,7 @@ describe_api() (
   local flags='-Zunstable-options --output-format=json --cap-lints=allow'
   flags+=' --document-private-items --document-hidden-items'
   features=$(cargo metadata --no-deps --format-version=1 | python3 "$root/scripts/docs_features.py") &&
-    # Cargo would take one checkout's crates for the other's.
+    # Both checkouts share a target folder, and Cargo would reuse one's crates for the other.
     cargo clean --quiet --locked "${packages[@]}" &&
     RUSTDOCFLAGS=$flags cargo doc --quiet --locked --lib --no-deps "${packages[@]}" \
       --features="$features" &&

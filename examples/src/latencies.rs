@@ -1,9 +1,9 @@
-//! Many times for one thing, and their percentiles.
+//! Repeated timings of one operation, and their percentiles.
 
 use std::fmt;
 use std::time::Duration;
 
-/// Times, in order of length.
+/// Timings, from shortest to longest.
 #[derive(Clone, Debug)]
 pub struct Latencies(Vec<Duration>);
 
@@ -13,10 +13,11 @@ impl Latencies {
         self.0.len()
     }
 
-    /// The time that so many in a thousand are shorter than, in microseconds. NaN if there are
-    /// none.
+    /// A quantile in microseconds: 500 `thousandths` give the median. NaN if there are no timings.
     pub fn microseconds_at(&self, thousandths: usize) -> f64 {
-        self.0.get(self.0.len() * thousandths / 1000).map_or(f64::NAN, |it| it.as_secs_f64() * 1e6)
+        self.0
+            .get(self.0.len() * thousandths / 1000)
+            .map_or(f64::NAN, |time| time.as_secs_f64() * 1e6)
     }
 }
 
@@ -30,7 +31,8 @@ impl FromIterator<Duration> for Latencies {
 
 impl fmt::Display for Latencies {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [median, p90, p99] = [500, 900, 990].map(|it| self.microseconds_at(it));
+        let [median, p90, p99] =
+            [500, 900, 990].map(|thousandths| self.microseconds_at(thousandths));
         write!(f, "{median:.1} µs (median), {p90:.1} (90%), {p99:.1} (99%)")
     }
 }

@@ -27,7 +27,7 @@ pub fn run(program: impl FnOnce(&mut dyn Write) -> Result<(), Failure>) -> ExitC
     }
 }
 
-/// Follows times with a warning, if they are a simulator's.
+/// Prints a note that the times above mean nothing, if `gpu` is the simulator.
 pub fn disclaim_times(gpu: Gpu, out: &mut dyn Write) -> Result<(), Failure> {
     if gpu.is_simulated() {
         writeln!(out, "          a simulator's times mean nothing")?;

@@ -29,17 +29,21 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Gives about 20 SMs in 132 to the transfer, and makes so many tiles for each SM.
+    /// Gives about 20 SMs in 132 to the transfer, and makes `tiles_per_sm` tiles for each SM.
     pub fn new(gpu: Gpu, tiles_per_sm: u32) -> Result<Self, Failure> {
-        let (kernels, stream, sms) = (overlap::load(gpu)?, gpu.stream()?, gpu.limits().sms());
+        let kernels = overlap::load(gpu)?;
+        let stream = gpu.stream()?;
+        let sms = gpu.limits().sms();
         let ([transfer], rest) = gpu.partition([(sms * 20).div_ceil(132)])?;
         let config = Cooperative::one_block_per_sm().threads(THREADS);
         let pull = kernels.pull.plan(&transfer.stream()?, config)?;
         let compute = kernels.compute.plan(&rest.stream()?, config)?;
         let everywhere = Cooperative::largest().threads(THREADS);
 
-        let (tiles, quads) = ((sms * tiles_per_sm) as usize, TILE_WORDS / 4);
-        let (mut input, mut input_sums) = (gpu.pinned(tiles * quads)?, Vec::new());
+        let tiles = (sms * tiles_per_sm) as usize;
+        let quads = TILE_WORDS / 4;
+        let mut input = gpu.pinned(tiles * quads)?;
+        let mut input_sums = Vec::new();
         for first in (0..tiles).map(|tile| tile * quads) {
             let quad = |at: usize| [0, 1, 2, 3].map(|i| (at as u32).wrapping_pow(2).rotate_left(i));
             let tile: Vec<_> = (first..first + quads).map(quad).collect();
@@ -62,8 +66,9 @@ impl Pipeline {
         })
     }
 
-    /// Sets the rounds so that the stages take about as long as each other: computing is as much
-    /// shorter than the transfer on the whole device as it is longer in its partition.
+    /// Sets the rounds so that the stages take about as long as each other. On the whole device,
+    /// computing is then faster than the transfer by some factor. In its partition it is slower by
+    /// the same factor.
     ///
     /// The bus may be shared with other devices, so that takes the median of several runs.
     pub fn balance(&mut self) -> Result<(), Failure> {
@@ -111,7 +116,7 @@ impl Pipeline {
         self.input.len() * size_of::<[u32; 4]>()
     }
 
-    /// All the rounds together are one multiplication and one addition.
+    /// Each round is `x * FACTOR + 1`, so all of them fold into one multiplication and one addition.
     fn check(&self) -> Result<(), Failure> {
         let factor = FACTOR.wrapping_pow(self.rounds);
         let addend =
@@ -120,7 +125,13 @@ impl Pipeline {
             sum.wrapping_mul(factor).wrapping_add(addend.wrapping_mul(TILE_WORDS as u32))
         };
         let sums = self.stream.download(&self.sums)?;
-        match self.input_sums.iter().map(expected).zip(sums).position(|(a, b)| a != b) {
+        match self
+            .input_sums
+            .iter()
+            .map(expected)
+            .zip(sums)
+            .position(|(expected, sum)| expected != sum)
+        {
             Some(tile) => Err(format!("tile {tile} has the wrong sum").into()),
             None => Ok(()),
         }

@@ -62,11 +62,13 @@ enum Plan {
 impl Plan {
     fn new(stream: &Stream, matrix: &Matrix) -> gpu_sync::Result<Self> {
         let kernels = solver::load(stream.gpu())?;
-        let (blocks, sms) = (matrix.rows().div_ceil(ROWS_PER_BLOCK), stream.sms() as usize);
+        let blocks = matrix.rows().div_ceil(ROWS_PER_BLOCK);
+        let sms = stream.sms() as usize;
         let config =
             |threads: usize| Cooperative::blocks(blocks.min(sms) as u32).threads(threads as u32);
-        let are_short = matrix.row_starts().windows(2).all(|it| it[1] - it[0] <= ENTRIES_ON_CHIP);
-        match blocks <= sms && are_short {
+        let rows_are_short =
+            matrix.row_starts().windows(2).all(|ends| ends[1] - ends[0] <= ENTRIES_ON_CHIP);
+        match blocks <= sms && rows_are_short {
             true => kernels
                 .on_chip
                 .plan(stream, config(ROWS_PER_BLOCK / ROWS_ON_CHIP))
@@ -143,7 +145,8 @@ impl<'a> Solver<'a> {
         let Self { stream, row_starts, columns, values, diagonal, .. } = self;
         let b_scale = scale_of(b);
         let b = stream.upload(&divided(b, b_scale))?;
-        let (mut x, mut work) = (stream.zeroed(b.len())?, stream.zeroed(3 * b.len())?);
+        let mut x = stream.zeroed(b.len())?;
+        let mut work = stream.zeroed(3 * b.len())?;
         let mut outcome = stream.zeroed(1)?;
         // The host rounds the residual differently, and must find it within the tolerance too.
         let tolerance = 0.99 * goal.tolerance;

@@ -32,7 +32,8 @@ const OUT_OF_MEMORY: u32 = 2;
 const ILLEGAL_ADDRESS: u32 = 700;
 const UNKNOWN: u32 = 999;
 
-/// Waits poll, and streams are made by the hundred. Of such calls, only so many are failed.
+/// Waits poll, and streams are made by the hundred. So at most this many calls of one function
+/// are failed, evenly spaced.
 const MOST_OF_ONE_FUNCTION: u64 = 48;
 const ALLOCATORS: [&str; 2] = ["cuMemAllocFromPoolAsync", "cuMemHostAlloc"];
 
@@ -58,13 +59,15 @@ fn library_error(failure: &Failure) -> Option<&Error> {
 /// safely be freed once `failed` has.
 fn leaked(simulator: Simulator, failed: &str) -> LiveObjects {
     let mut live = simulator.live_objects();
-    (live.streams, live.pools) = (live.streams.saturating_sub(177), live.pools - 1);
+    live.streams = live.streams.saturating_sub(177);
+    live.pools = live.pools - 1;
     match failed {
         // The driver may have freed the graph.
         "cuStreamEndCapture" => live.graphs = live.graphs.saturating_sub(1),
         // A copy into one staging block may still be under way.
         "cuStreamSynchronize" if live.pinned_allocations == 1 => {
-            (live.pinned_allocations, live.pinned_bytes) = (0, 0)
+            live.pinned_allocations = 0;
+            live.pinned_bytes = 0;
         }
         _ => {}
     }
@@ -72,9 +75,11 @@ fn leaked(simulator: Simulator, failed: &str) -> LiveObjects {
 }
 
 fn assert_all_comes_back(simulator: Simulator, failed: &str, case: &str) {
-    let (gpu, start) = (simulator.gpu().unwrap(), Instant::now());
+    let gpu = simulator.gpu().unwrap();
+    let start = Instant::now();
     loop {
-        let (reclaimed, live) = (gpu.reclaim(), leaked(simulator, failed));
+        let reclaimed = gpu.reclaim();
+        let live = leaked(simulator, failed);
         if reclaimed.is_ok() && live == LiveObjects::default() {
             return;
         }
@@ -83,11 +88,12 @@ fn assert_all_comes_back(simulator: Simulator, failed: &str, case: &str) {
     }
 }
 
-/// The flow may get by without the call. If it fails, that is for the reason that was planned.
+/// Fails call `n` of `function`. The example may succeed all the same, but if it fails, its error
+/// must name that failure. Nothing may leak.
 fn assert_survives(flow: Flow<'_>, function: &str, n: u64, code: u32, times: usize) {
     let case = format!("call {n} of {function} failed with {code}");
-    let plan = |it: &Simulator| {
-        iter::repeat_n(n, times).for_each(|n| it.fail_call(function, n, code).unwrap())
+    let plan = |simulator: &Simulator| {
+        iter::repeat_n(n, times).for_each(|n| simulator.fail_call(function, n, code).unwrap())
     };
     let (simulator, outcome) = run(flow, plan);
     if let Err(failure) = outcome {
@@ -106,8 +112,9 @@ fn assert_survives(flow: Flow<'_>, function: &str, n: u64, code: u32, times: usi
 fn sweep(flow: Flow<'_>) {
     let (whole, outcome) = run(flow, |_| {});
     outcome.unwrap();
-    let calls =
-        Vec::from_iter(whole.called_functions().into_iter().map(|it| (it, whole.calls(it))));
+    let calls = Vec::from_iter(
+        whole.called_functions().into_iter().map(|function| (function, whole.calls(function))),
+    );
     assert_all_comes_back(whole, "", "with no failure");
     for (function, count) in calls {
         for n in (0..count).step_by(count.div_ceil(MOST_OF_ONE_FUNCTION) as usize) {

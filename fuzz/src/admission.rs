@@ -18,7 +18,7 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
         cluster: shape(input, 2)?,
         registers: input.arbitrary()?,
         static_shared_memory: input.arbitrary()?,
-        dynamic_shared_memory: match is_wild(input)? {
+        dynamic_shared_memory: match is_unconstrained(input)? {
             true => input.arbitrary()?,
             false => input.int_in_range(0..=1 << 18)?,
         },
@@ -28,11 +28,15 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
     })
 }
 
-/// Usually a row of at most `usual`, since few other shapes pass the first check.
+/// Usually one-dimensional and at most `usual`, since few other shapes pass the first check.
 fn shape(input: &mut Unstructured<'_>, usual: u32) -> Result<[u32; 3]> {
-    if is_wild(input)? { input.arbitrary() } else { Ok([input.int_in_range(1..=usual)?, 1, 1]) }
+    if is_unconstrained(input)? {
+        input.arbitrary()
+    } else {
+        Ok([input.int_in_range(1..=usual)?, 1, 1])
+    }
 }
 
-fn is_wild(input: &mut Unstructured<'_>) -> Result<bool> {
+fn is_unconstrained(input: &mut Unstructured<'_>) -> Result<bool> {
     Ok(input.arbitrary::<u8>()? >= 0xe0)
 }

@@ -24,7 +24,8 @@ fn number(bytes: &[u8], start: usize, len: usize) -> usize {
     usize::from_le_bytes(all)
 }
 
-/// It trusts each number, as the driver does, and so panics where that would read too far.
+/// Trusts each offset and size, as the driver does, and so panics where the driver would read out
+/// of bounds.
 fn read_fatbin(bytes: &[u8]) {
     let mut rest = &bytes[number(bytes, 6, 2)..][..number(bytes, 8, 8)];
     while !rest.is_empty() {
@@ -40,7 +41,7 @@ fn read_fatbin(bytes: &[u8]) {
 fn read_cubin(bytes: &[u8]) {
     let (header, _) = object::from_bytes::<FileHeader64<Le>>(bytes).expect("a header");
     let segments = table::<elf::ProgramHeader64<Le>>(bytes, header.e_phoff(Le), header.e_phnum(Le));
-    segments.iter().for_each(|it| assert!(it.data(Le, bytes).is_ok()));
+    segments.iter().for_each(|segment| assert!(segment.data(Le, bytes).is_ok()));
 
     let sections = table::<elf::SectionHeader64<Le>>(bytes, header.e_shoff(Le), header.e_shnum(Le));
     let contents = |index: usize| sections[index].data(Le, bytes).expect("a whole section");
@@ -55,13 +56,13 @@ fn read_cubin(bytes: &[u8]) {
             elf::SHT_PROGBITS => drop(contents(index)),
             elf::SHT_SYMTAB => all::<elf::Sym64<Le>>(contents(index))
                 .iter()
-                .for_each(|it| assert_named(link, it.st_name.get(Le))),
+                .for_each(|symbol| assert_named(link, symbol.st_name.get(Le))),
             elf::SHT_REL => all::<elf::Rel64<Le>>(contents(index))
                 .iter()
-                .for_each(|it| assert_symbol(it.r_sym(Le))),
+                .for_each(|relocation| assert_symbol(relocation.r_sym(Le))),
             elf::SHT_RELA => all::<elf::Rela64<Le>>(contents(index))
                 .iter()
-                .for_each(|it| assert_symbol(it.r_sym(Le, false))),
+                .for_each(|relocation| assert_symbol(relocation.r_sym(Le, false))),
             _ => {}
         }
     }

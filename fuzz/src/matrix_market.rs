@@ -5,7 +5,7 @@ use std::io::Write;
 
 use gpu_sync_examples::sparse::{Matrix, read_vector};
 
-/// A file gives an error of one line, or what the solver's kernels take for granted.
+/// Any file gives either a one-line error or a matrix that meets the kernels' preconditions.
 pub fn matrix_market(bytes: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
     file.write_all(bytes).expect("room for the file");
@@ -15,7 +15,7 @@ pub fn matrix_market(bytes: &[u8]) {
         Err(error) => assert_one_line(error.to_string()),
     }
     match read_vector(file.path(), 3) {
-        Ok(vector) => assert!(vector.len() == 3 && vector.iter().all(|it| it.is_finite())),
+        Ok(vector) => assert!(vector.len() == 3 && vector.iter().all(|value| value.is_finite())),
         Err(error) => assert_one_line(error.to_string()),
     }
 }

@@ -9,10 +9,11 @@ const HANG: Duration = Duration::from_secs(60);
 
 fn replay(name: &str, target: fn(&[u8])) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
-    let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+    let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!paths.is_empty());
     for path in paths {
-        let (bytes, (done, is_done)) = (fs::read(&path).unwrap(), mpsc::channel());
+        let bytes = fs::read(&path).unwrap();
+        let (done, is_done) = mpsc::channel();
         thread::spawn(move || {
             target(&bytes);
             done.send(())

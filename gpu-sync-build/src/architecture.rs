@@ -59,7 +59,7 @@ impl Architecture {
     }
 }
 
-/// Architectures that only nvcc can list.
+/// A name for a set of architectures that only nvcc can list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
     Default,
@@ -129,7 +129,7 @@ impl Request {
         self.named.last().filter(|_| self.groups.is_empty()).map(|architecture| architecture.number)
     }
 
-    /// Asks nvcc for the members of each group.
+    /// Asks nvcc for the members of each alias.
     pub(crate) fn resolve(self, nvcc: &Nvcc, ccbin: &Ccbin) -> Result<Architectures, Error> {
         let Self { mut named, groups, origin } = self;
         let is_named = |&gpu: &u16| named.contains(&Architecture::machine_code(gpu));
@@ -166,7 +166,7 @@ impl Architectures {
         // PTX lets later GPUs run the image. A suffixed target gets none: its source may use
         // instructions that generic PTX lacks.
         let newest_portable =
-            all.iter().rfind(|each| each.code == Code::Machine && each.suffix.is_empty());
+            all.iter().rfind(|target| target.code == Code::Machine && target.suffix.is_empty());
         if let Some(&newest) = newest_portable {
             all.insert(Architecture { code: Code::Ptx, ..newest });
         }

@@ -171,7 +171,7 @@ impl Kernels {
     /// Fails if an option is invalid, if nvcc or gpu-sync's headers cannot be found, or if the
     /// source does not compile. [`Error`] lists the cases.
     pub fn try_compile(&self) -> Result<(), Error> {
-        /// Lets one image be caught before it overwrites another.
+        /// A second image of the same name would overwrite the first one's files.
         static NAMES_IN_USE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let names_in_use = || NAMES_IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
 
@@ -271,7 +271,7 @@ impl Kernels {
 fn is_identifier(name: &str) -> bool {
     name != "_"
         && name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
 #[cfg(test)]

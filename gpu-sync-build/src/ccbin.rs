@@ -11,7 +11,7 @@ const VARIABLE: &str = "NVCC_CCBIN";
 /// nvcc's host compiler.
 #[derive(Debug)]
 pub(crate) struct Ccbin {
-    /// What tells nvcc of it. Empty if nvcc needs no telling.
+    /// The nvcc arguments that select it. Empty for nvcc's own choice.
     pub(crate) arguments: Vec<String>,
     /// Its file, if known.
     pub(crate) path: Option<PathBuf>,
@@ -25,11 +25,11 @@ impl Ccbin {
         if let Some(origin) = nvcc::origin_of_option(flags, ["-ccbin", "--compiler-bindir"]) {
             return Ok(Self::left_to_nvcc(format!("`-ccbin` in {origin}")));
         }
-        // It becomes a flag, since older releases of nvcc do not read it.
+        // The variable is passed as a flag, since older releases of nvcc do not read it.
         if let Some(name) = cargo::watch_variable(VARIABLE) {
             return Self::named(name.as_ref(), VARIABLE);
         }
-        // There nvcc takes only `cl.exe`, which is on `PATH` only in a developer prompt.
+        // On Windows nvcc takes only `cl.exe`, which is on `PATH` only in a developer prompt.
         if cfg!(windows) {
             return match cc::windows_registry::find_tool(env::consts::ARCH, "cl.exe") {
                 Some(cl) => Self::named(cl.path(), VARIABLE),
@@ -40,7 +40,8 @@ impl Ccbin {
         let Some(variable) = Cxx::variable() else {
             return Ok(Self::left_to_nvcc("`CXX`".to_owned()));
         };
-        // nvcc cannot take a wrapper, and a cache could keep none of what it asks for.
+        // A wrapper such as ccache is left out: nvcc cannot take one, and none of nvcc's calls could
+        // be cached.
         let cxx = Cxx::find()?;
         let mut ccbin = Self::named(&cxx.path, &variable)?;
         for argument in &cxx.arguments {

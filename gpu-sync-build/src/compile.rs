@@ -86,8 +86,8 @@ impl Fatbin<'_> {
         program::output(command.arg(format!("--threads={}", 1 + extra_slots.len())))
     }
 
-    /// Links, and returns the warnings. nvcc knows Tegra chips that only their own toolkits have a
-    /// device runtime for, so an image that calls it goes without those.
+    /// Links, and returns the warnings. nvcc compiles for Tegra chips, but only a Tegra toolkit has
+    /// their device runtime. An image that calls that runtime is linked again without those chips.
     fn link(&self, root: &Path, objects: &[PathBuf], product: &Path) -> Result<String, Error> {
         let mut architectures = self.architectures.clone();
         let mut warnings = String::new();
@@ -144,7 +144,8 @@ impl Fatbin<'_> {
     }
 }
 
-/// As in `Undefined reference to '__cudaCDP2LaunchDeviceV2' in '0.o' (target: sm_87)`.
+/// The GPU named in a linker error such as
+/// `Undefined reference to '__cudaCDP2LaunchDeviceV2' in '0.o' (target: sm_87)`.
 fn gpu_without_runtime(error: &Error) -> Option<u16> {
     let Error::Compiler { output, .. } = error else { return None };
     output.lines().find_map(|line| {
@@ -160,7 +161,7 @@ fn default_flags(flags: &[String]) -> impl Iterator<Item = &'static str> {
     let is_given = |prefix: &&str| flags.iter().any(|flag| flag.starts_with(prefix));
     DEFAULT_FLAGS
         .into_iter()
-        .filter_map(move |(default, rivals)| (!rivals.iter().any(is_given)).then_some(default))
+        .filter_map(move |(default, prefixes)| (!prefixes.iter().any(is_given)).then_some(default))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub(crate) struct Cxx {
     pub(crate) path: PathBuf,
     /// The words after the compiler's name.
     pub(crate) arguments: Vec<OsString>,
-    /// Those that the target needs, and `CXXFLAGS`.
+    /// The flags that the target needs, and `CXXFLAGS`.
     pub(crate) flags: Vec<OsString>,
 }
 

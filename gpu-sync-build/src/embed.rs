@@ -24,7 +24,7 @@ pub(crate) fn forget_earlier_runs(package: &Package) {
     ONCE.call_once(|| {
         let paths =
             fs::read_dir(&package.output).into_iter().flatten().flatten().map(|entry| entry.path());
-        // One that stays does no more harm than that.
+        // A failed removal is ignored: at worst it leads to that linker error.
         paths
             .filter(|path| path.extension() == Some("rs".as_ref()))
             .for_each(|path| _ = fs::remove_file(path));
@@ -161,7 +161,8 @@ mod tests {
             ("a-b", "1.0.0", "y"),
         ];
         let names = identities.map(|(name, version, image)| {
-            let (name, version) = (name.into(), version.into());
+            let name = name.into();
+            let version = version.into();
             library_name(&Package { name, version, root: "".into(), output: "".into() }, image)
         });
         assert_eq!(HashSet::from(names).len(), identities.len());

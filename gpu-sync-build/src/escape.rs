@@ -16,7 +16,9 @@ const LIST_SPECIAL: &[char] = &['\\', ',', '"'];
 pub(crate) fn path(path: &Path) -> Result<&str, Error> {
     let refuse = |character| Error::UnsupportedPath { path: path.to_owned(), character };
     let text = path.to_str().ok_or_else(|| refuse(char::REPLACEMENT_CHARACTER))?;
-    match text.chars().find(|c| matches!(c, '"' | '\n') || SHELL_SPECIAL.contains(c)) {
+    let is_special =
+        |character: &char| matches!(character, '"' | '\n') || SHELL_SPECIAL.contains(character);
+    match text.chars().find(is_special) {
         Some(character) => Err(refuse(character)),
         None => Ok(text),
     }
@@ -30,7 +32,7 @@ pub(crate) fn include(folder: &Path) -> Result<String, Error> {
     Ok(format!("-Xcompiler={}", backslash(&format!("-I\"{folder}\""), LIST_SPECIAL)))
 }
 
-/// The argument that hands `argument` on to the host compiler. It is held to a path's rules.
+/// The argument that hands `argument` on to the host compiler. It is refused as a [`path`] is.
 pub(crate) fn host_argument(argument: &Path) -> Result<String, Error> {
     Ok(format!("-Xcompiler={}", backslash(&format!("\"{}\"", path(argument)?), LIST_SPECIAL)))
 }
@@ -41,7 +43,9 @@ pub(crate) fn define(definition: &str) -> String {
 }
 
 fn backslash(text: &str, special: &[char]) -> String {
-    text.chars().flat_map(|c| special.contains(&c).then_some('\\').into_iter().chain([c])).collect()
+    let escape =
+        |character| special.contains(&character).then_some('\\').into_iter().chain([character]);
+    text.chars().flat_map(escape).collect()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ const OLDEST: u16 = 75;
 /// their own machine code, and no other GPU runs theirs.
 pub(crate) const TEGRA: [u16; 4] = [87, 88, 101, 110];
 
-/// The A100. Its code sums on `f64` tensor cores, which the later 8.x GPUs have only slow ones of.
+/// The A100. Code for it sums on the `f64` tensor cores, which are slow on later 8.x GPUs.
 const DATA_CENTRE_AMPERE: u16 = 80;
 
 /// Those of `known` that gpu-sync supports, in order.

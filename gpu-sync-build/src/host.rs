@@ -11,7 +11,7 @@ use crate::{Error, cargo};
 
 const COMPILE_FLAGS: [&str; 14] = [
     "-DGPU_SYNC_SIMULATOR",
-    "-w", // nvcc is the judge of the source.
+    "-w", // Only nvcc's warnings are shown.
     "-Wno-psabi",
     "-fvisibility=hidden",
     "-fno-exceptions",
@@ -29,7 +29,7 @@ const COMPILE_FLAGS: [&str; 14] = [
     "-U_FORTIFY_SOURCE",
 ];
 
-/// The starts of the inherited flags that the simulator cannot bear.
+/// Prefixes of the flags, from `CXXFLAGS` or the target, that would break the simulator.
 const DROPPED_FLAGS: [&str; 9] = [
     // These hide the symbols by which the simulator finds kernels.
     "-flto",
@@ -50,10 +50,10 @@ const DROPPED_FLAGS: [&str; 9] = [
 /// Makes every basic block call the simulator's runtime, which can then preempt any loop.
 const COUNT_STEPS: &str = "-fsanitize-coverage=trace-pc";
 
-/// One host object serves every profile, so it takes the paths of the newest one.
+/// One host object serves every profile, so its `__CUDA_ARCH__` is that of the newest one.
 const NEWEST_PROFILE: u16 = 90;
 
-/// With `defs`, what the simulator lacks fails the build instead of the load.
+/// With `-z defs`, a call of a function that the simulator lacks fails the build, not the load.
 const LINK_FLAGS: [&str; 3] = ["-shared", "-Wl,--emit-relocs", "-Wl,-z,defs"];
 
 /// How to build a host object.
@@ -131,7 +131,7 @@ impl HostObject<'_> {
     }
 }
 
-/// The flags that the target and the user ask for, as far as the simulator can bear them.
+/// The flags that the target and the user ask for, without those that would break the simulator.
 fn inherited_flags(compiler: &Cxx) -> impl Iterator<Item = &OsString> {
     compiler.flags.iter().filter(|flag| {
         let flag = flag.to_string_lossy();

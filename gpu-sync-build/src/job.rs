@@ -17,13 +17,13 @@ pub(crate) struct Job {
     /// Where the commands run, and so where relative paths start.
     pub(crate) root: PathBuf,
     pub(crate) commands: Vec<Command>,
-    /// The compiler that they run in turn, if any.
+    /// The compiler behind the commands, if any: nvcc's host compiler, or the one behind ccache.
     pub(crate) inner_compiler: Option<PathBuf>,
     /// Whatever else decides the product.
     pub(crate) settings: String,
     /// The Makefile rules in which the commands list what they read.
     pub(crate) dependency_files: Vec<PathBuf>,
-    /// The file that they make. The job's own records go beside it.
+    /// The file that they make. The stamp and the saved warnings go beside it.
     pub(crate) product: PathBuf,
 }
 

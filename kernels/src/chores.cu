@@ -1,4 +1,4 @@
-// Stands for work that takes a while.
+// A kernel that takes a given time.
 #include <gpu_sync.cuh>
 
 __device__ void double_slowly(uint32_t milliseconds, gpu_sync::Span<uint32_t> numbers) {

@@ -177,7 +177,7 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
     for (double rz = sums[kRz];;) {
       if (iterations == max_iterations) return Outcome::kExhausted;
       rows.fetch_p();
-      // Divided here, where the loads hide it.
+      // Computed here, so that the division overlaps the loads' latency.
       const double inverse_rz = 1 / rz;
       double curvature = 0;
       rows.for_each([&](auto& row) { curvature += row.p() * (row.ap() = row.times_p()); });
@@ -197,7 +197,7 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
       rows.for_each([&](auto& row) { row.set_p(row.precondition(row.r()) + beta * row.p()); });
       ++iterations;
 
-      // r·r is at least this product, and is not worth a sum until that is small enough.
+      // r·r is at least rz × least_diagonal, so its sum is skipped while that exceeds the target.
       if (__builtin_expect(rz * system.least_diagonal > target, true)) {
         if (!grid.sync()) return Outcome::kStopped;
         continue;

@@ -76,12 +76,12 @@ gpu_sync::kernels! {
         fn render(tile: Item, side: u32, most_iterations: u32, image: &mut [u32]);
         /// Renders a tile for each block.
         fn render_plainly(side: u32, most_iterations: u32, image: &mut [u32]);
-        /// Adds 1 for each block.
+        /// Adds 1 for each block, as it starts.
         fn ring(bell: DeviceWord<u32>);
     }
 
-    /// The nearest of a table's points. An answer is the complement of the squared distance, in 32
-    /// bits, and then the index.
+    /// The nearest of a table's points. An answer has the complement of the squared distance in
+    /// its high 32 bits, and the index in its low 32.
     // SAFETY: with whole warps, each touches only its arguments.
     pub unsafe mod lookup {
         /// Answers each request.
@@ -175,7 +175,7 @@ gpu_sync::kernels! {
         fn add_in_steps(item: Item, amount: u32, words: &mut [u32]);
         /// Answers with the message plus the first word, times its blocks.
         fn answer(request: Request<u32, u32>, words: &[u32]);
-        /// Adds 1 to `launches`, and stalls for want of its last block.
+        /// Adds 1 to `launches`, and stalls, because its last block skips the barrier.
         fn desert(grid: Grid, launches: DeviceWord<u32>, words: &mut [u32]);
     }
 }

@@ -7,7 +7,8 @@ struct alignas(16) Point {
   int32_t axes[4];
 };
 
-// The complement of the squared distance, and then the index. So the greatest is the nearest.
+// The complement of the squared distance in the high 32 bits, and the index in the low 32. So
+// `atomicMax` keeps the nearest entry.
 using Match = unsigned long long;
 
 __device__ void search(const Point& query, Span<const Point> table, Match& best) {

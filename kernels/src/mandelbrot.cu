@@ -6,8 +6,7 @@ using namespace gpu_sync;
 // Iterations between two yield points.
 constexpr uint32_t kStretch = 256;
 
-// Both kernels fill an SM alike. Only these two architectures are sure to hold 2,048 threads on
-// one.
+// Gives both kernels the same occupancy. Only sm_80 and sm_90 are sure to hold 2,048 threads an SM.
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
 constexpr uint32_t kBlocksPerSm = 8;
 #else
@@ -26,11 +25,11 @@ __device__ void render_tile(uint64_t tile_x, uint64_t tile_y, uint32_t side, uin
   const size_t x = tile_x * blockDim.x + threadIdx.x, y = tile_y * blockDim.y + threadIdx.y;
   const float scale = 2.5f / side;
   const float c_re = fmaf(x, scale, -2.0f), c_im = fmaf(y, scale, -1.25f);
-  const auto is_bound = [&] {
+  const auto is_bounded = [&] {
     return orbit.iterations < most && fmaf(orbit.re, orbit.re, orbit.im * orbit.im) <= 4;
   };
-  while (__syncthreads_or(is_bound())) {
-    for (uint32_t step = 0; step < kStretch && is_bound(); ++step) {
+  while (__syncthreads_or(is_bounded())) {
+    for (uint32_t step = 0; step < kStretch && is_bounded(); ++step) {
       orbit = {fmaf(orbit.re, orbit.re, fmaf(-orbit.im, orbit.im, c_re)),
                fmaf(2 * orbit.re, orbit.im, c_im), orbit.iterations + 1};
     }
@@ -53,7 +52,7 @@ __device__ void render_plainly(uint32_t side, uint32_t most, Span<uint32_t> imag
 }
 GPU_SYNC_KERNEL(render_plainly, 256, kBlocksPerSm);
 
-// Stands for short, urgent work.
+// The urgent kernel. It counts its blocks as they start, so that the host can time that.
 __device__ void ring(DeviceWord<uint32_t> bell) {
   if (thread_rank() == 0) bell.fetch_add(1, Ordering::kRelaxed);
 }

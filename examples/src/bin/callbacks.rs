@@ -1,4 +1,4 @@
-//! Keeps one stream going while another stands at a slow host step, and awaits both on tokio.
+//! Keeps one stream going while another waits at a slow host step, and awaits both on tokio.
 //!
 //! With `cudaLaunchHostFunc` this would hang: one slow host function holds up every stream's.
 
@@ -39,22 +39,26 @@ pub(crate) async fn callbacks(
 ) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
-    let (kernels, slow, quick) = (chores::load(gpu)?, gpu.stream()?, gpu.stream()?);
+    let kernels = chores::load(gpu)?;
+    let slow = gpu.stream()?;
+    let quick = gpu.stream()?;
     let plan = |stream| kernels.double_slowly.plan(stream, Blocks::new(1).threads(1));
-    let (on_slow, on_quick) = (plan(&slow)?, plan(&quick)?);
-    let (mut held, mut chained) = (gpu.pinned(1)?, gpu.pinned(1)?);
+    let on_slow = plan(&slow)?;
+    let on_quick = plan(&quick)?;
+    let mut held = gpu.pinned(1)?;
+    let mut chained = gpu.pinned(1)?;
 
     // This step lasts until it is sent a number.
     let (sender, receiver) = mpsc::channel();
-    slow.host_step(&mut held, Deadline::CancelOnly, move |it| {
-        it[0] = receiver.recv().unwrap_or(0)
+    slow.host_step(&mut held, Deadline::CancelOnly, move |words| {
+        words[0] = receiver.recv().unwrap_or(0)
     })?;
     let behind_the_step = on_slow.launch(0, &mut held)?;
 
     let start = Instant::now();
     for _ in 0..steps {
         on_quick.launch(0, &mut chained)?;
-        quick.host_step(&mut chained, Deadline::default(), |it| it[0] = it[0] / 2 + 1)?;
+        quick.host_step(&mut chained, Deadline::default(), |words| words[0] = words[0] / 2 + 1)?;
     }
     let callback = quick.completion().then(move |outcome| outcome.map(|()| sender.send(21)))?;
     callback.await???;
@@ -69,9 +73,11 @@ pub(crate) async fn callbacks(
     )?;
     writeln!(out, "          {each:.1?} for each pair")?;
 
-    let (start, used) = (Instant::now(), ProcessTime::now());
+    let start = Instant::now();
+    let cpu_start = ProcessTime::now();
     on_slow.launch(milliseconds, &mut held)?.await?;
-    let (took, share) = (start.elapsed(), 100.0 * used.elapsed().div_duration_f64(start.elapsed()));
+    let took = start.elapsed();
+    let share = 100.0 * cpu_start.elapsed().div_duration_f64(start.elapsed());
     writeln!(out, "awaiting  a kernel of {took:.0?} took {share:.1}% of a core")?;
     gpu_sync_examples::disclaim_times(gpu, out)
 }

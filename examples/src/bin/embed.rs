@@ -15,9 +15,9 @@ use gpu_sync::{Cooperative, Error, Gpu, Stream};
 use gpu_sync_examples::Failure;
 use gpu_sync_kernels::normalize;
 
-/// Its square root is exact.
+/// A perfect square, so that each element of the unit vector is exact.
 const LEN: usize = 1 << 16;
-const NOBODY: u32 = u32::MAX;
+const NO_BLOCK: u32 = u32::MAX;
 
 /// Replays a cudarc graph that holds a gpu-sync kernel, and catches a stall in it. Needs a GPU.
 #[derive(Parser)]
@@ -37,15 +37,17 @@ fn embed(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = Gpu::open(0)?;
     writeln!(out, "device    {}", gpu.name())?;
     let context = CudaContext::new(0)?;
-    // SAFETY: there is only one stream. cudarc cannot capture while it tracks events.
+    // cudarc cannot capture a graph while it tracks events.
+    // SAFETY: the events only order uses on different streams, and this program has one stream.
     unsafe { context.disable_event_tracking() };
     let theirs = context.new_stream()?;
-    let (input, mut x) = (theirs.clone_htod(&vec![3.0f32; LEN])?, theirs.alloc_zeros::<f32>(LEN)?);
+    let input = theirs.clone_htod(&vec![3.0f32; LEN])?;
+    let mut x = theirs.alloc_zeros::<f32>(LEN)?;
 
     let stream = Stream::from_cudarc(&theirs)?;
     let config = Cooperative::one_block_per_sm().threads(256).deadline(Duration::from_millis(200));
     let plan = normalize::load(gpu)?.normalize.plan(&stream, config)?;
-    let mut absent = stream.upload(&[NOBODY])?;
+    let mut absent = stream.upload(&[NO_BLOCK])?;
     // SAFETY: `x` outlives all the work, which is on its own stream.
     let mut our_x = unsafe { gpu.adopt(x.device_ptr(&theirs).0, LEN, ()) }?;
 
@@ -62,7 +64,7 @@ fn embed(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
         let values = theirs.clone_dtoh(&x)?;
         theirs.synchronize()?;
         stream.status()?;
-        if values.iter().any(|&it| it != 1.0 / 256.0) {
+        if values.iter().any(|&value| value != 1.0 / 256.0) {
             return Err("the vector does not have unit length".into());
         }
         Ok(writeln!(out, "replayed  {} times", options.replays)?)
@@ -78,6 +80,6 @@ fn embed(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     }
 
     stream.acknowledge()?;
-    stream.fill(&mut absent, NOBODY)?;
+    stream.fill(&mut absent, NO_BLOCK)?;
     replay_and_check(out)
 }

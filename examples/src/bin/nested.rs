@@ -1,4 +1,5 @@
-//! Sorts with kernels that launch kernels, in a graph that is replayed on new keys.
+//! Sorts with kernels that launch kernels (dynamic parallelism), in a graph that is replayed on
+//! new keys.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -31,11 +32,15 @@ fn main() -> ExitCode {
 pub(crate) fn nested(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     let count = options.keys.unwrap_or(if gpu.is_simulated() { 2000 } else { 1_000_000 });
-    let (kernels, stream, len) = (quicksort::load(gpu)?, gpu.stream()?, count as usize);
-    let (mut on_host, mut misplaced) = (gpu.pinned(len)?, stream.zeroed(1)?);
-    let (mut keys, mut spare) = (stream.zeroed(len)?, stream.zeroed(len)?);
-    // Random keys make about one launch for each 75, and a launch is pending until its parts are
-    // done.
+    let kernels = quicksort::load(gpu)?;
+    let stream = gpu.stream()?;
+    let len = count as usize;
+    let mut on_host = gpu.pinned(len)?;
+    let mut misplaced = stream.zeroed(1)?;
+    let mut keys = stream.zeroed(len)?;
+    let mut spare = stream.zeroed(len)?;
+    // Sorting takes about one launch for every 75 random keys, and a launch counts as pending until
+    // its children are done.
     let config = Blocks::new(1).threads(256).pending_launches(count / 50 + 64);
     let sort = kernels.sort.plan(&stream, config)?;
 
@@ -48,7 +53,8 @@ pub(crate) fn nested(options: &Options, out: &mut dyn Write) -> Result<(), Failu
         return Ok(write!(out, "{}", graph.to_dot())?);
     }
 
-    let (mut random, mut took) = (fastrand::Rng::with_seed(1), Duration::ZERO);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut took = Duration::ZERO;
     for _ in 0..options.replays {
         let mut expected: Vec<_> = (0..count).map(|_| random.u32(..)).collect();
         on_host.write_at(0, &expected)?;

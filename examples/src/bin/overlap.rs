@@ -37,7 +37,7 @@ pub(crate) fn overlap(options: &Options, out: &mut dyn Write) -> Result<(), Fail
         (transfer + compute).div_duration_f64(together)
     };
     let mut times = (0..runs).map(run).collect::<Result<Vec<_>, Failure>>()?;
-    times.sort_by(|a, b| gain(*a).total_cmp(&gain(*b)));
+    times.sort_by(|left, right| gain(*left).total_cmp(&gain(*right)));
     let median @ ([transfer, compute], together) = times[runs / 2];
 
     let [pulling, computing] = pipeline.sms()?;

@@ -36,14 +36,19 @@ fn main() -> ExitCode {
 pub(crate) fn preempt(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
-    let (tiles, iterations) = if gpu.is_simulated() { (4, 600) } else { (512, 50_000) };
-    let (tiles, most) = (options.tiles.unwrap_or(tiles), options.iterations.unwrap_or(iterations));
-    let (side, kernels) = (tiles * TILE, mandelbrot::load(gpu)?);
-    let (stream, urgent) = (gpu.stream()?, gpu.stream_with_priority(Priority::HIGHEST)?);
+    let (default_tiles, default_iterations) =
+        if gpu.is_simulated() { (4, 600) } else { (512, 50_000) };
+    let tiles = options.tiles.unwrap_or(default_tiles);
+    let iterations = options.iterations.unwrap_or(default_iterations);
+    let side = tiles * TILE;
+    let kernels = mandelbrot::load(gpu)?;
+    let stream = gpu.stream()?;
+    let urgent = gpu.stream_with_priority(Priority::HIGHEST)?;
     let pixels = (side as usize).pow(2);
-    let (mut image, mut plain_image) = (stream.zeroed(pixels)?, stream.zeroed(pixels)?);
+    let mut image = stream.zeroed(pixels)?;
+    let mut plain_image = stream.zeroed(pixels)?;
 
-    // The urgent kernel rings a bell as it starts.
+    // The urgent kernel increments a counter as it starts, which the host polls.
     let ring = kernels.ring.plan(&urgent, Blocks::new(1).threads(URGENT_THREADS))?;
     let bell = gpu.device_word(0)?;
     let ring_timed = |start: Instant, times: &mut Vec<Duration>| -> gpu_sync::Result<Completion> {
@@ -55,8 +60,9 @@ pub(crate) fn preempt(options: &Options, out: &mut dyn Write) -> Result<(), Fail
     };
 
     let render = kernels.render.plan(&stream, Items::grid([tiles.into(); 2]).threads([TILE; 2]))?;
-    let (began, mut times) = (Instant::now(), Vec::new());
-    let job = render.launch(side, most, &mut image)?;
+    let began = Instant::now();
+    let mut times = Vec::new();
+    let job = render.launch(side, iterations, &mut image)?;
     let bar = ProgressBar::new(job.items());
     while times.is_empty() || !job.is_done()? {
         thread::sleep(GAP);
@@ -69,8 +75,9 @@ pub(crate) fn preempt(options: &Options, out: &mut dyn Write) -> Result<(), Fail
 
     let render =
         kernels.render_plainly.plan(&stream, Blocks::new([tiles; 2]).threads([TILE; 2]))?;
-    let (began, mut times) = (Instant::now(), Vec::new());
-    let grid = render.launch(side, most, &mut plain_image)?;
+    let began = Instant::now();
+    let mut times = Vec::new();
+    let grid = render.launch(side, iterations, &mut plain_image)?;
     while times.is_empty() || !grid.is_done()? {
         thread::sleep(GAP);
         ring_timed(Instant::now(), &mut times)?.wait()?;

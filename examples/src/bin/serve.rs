@@ -1,4 +1,4 @@
-//! Answers queries from a kernel that stays on the GPU, and compares that with a launch for each.
+//! Answers queries from a persistent kernel, and compares that with a launch for each.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -28,14 +28,16 @@ pub(crate) fn serve(options: &Options, out: &mut dyn Write) -> Result<(), Failur
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
     let queries = options.queries.unwrap_or(if gpu.is_simulated() { 50 } else { 50_000 });
-    let (kernels, stream) = (lookup::load(gpu)?, gpu.stream()?);
+    let kernels = lookup::load(gpu)?;
+    let stream = gpu.stream()?;
     let points: Vec<_> = (0..ENTRIES).map(point).collect();
     let table = stream.upload(&points)?;
 
     let time = |ask: &mut dyn FnMut([i32; 4]) -> gpu_sync::Result<u64>| {
         let timed = (ENTRIES..ENTRIES + queries).map(point).map(|query| {
             let start = Instant::now();
-            let (answer, took) = (ask(query)?, start.elapsed());
+            let answer = ask(query)?;
+            let took = start.elapsed();
             match answer == nearest(&points, query) {
                 true => Ok(took),
                 false => Err(Failure::from(format!("the answer for {query:?} is wrong"))),
@@ -50,7 +52,8 @@ pub(crate) fn serve(options: &Options, out: &mut dyn Write) -> Result<(), Failur
     drop(service);
 
     let plan = kernels.nearest_once.plan(&stream, Blocks::new(1).threads(ENTRIES))?;
-    let (mut pinned, mut answer) = (gpu.pinned(1)?, [0]);
+    let mut pinned = gpu.pinned(1)?;
+    let mut answer = [0];
     let launched = time(&mut |query| {
         plan.launch(query, &table, &mut pinned)?.wait()?;
         pinned.read_at(0, &mut answer).map(|()| answer[0])
@@ -68,10 +71,13 @@ fn point(seed: u32) -> [i32; 4] {
     [24, 34, 44, 54].map(|shift| (bits >> shift) as i32 & 1023)
 }
 
-/// As `search` in `lookup.cu` gives it.
+/// The expected answer, in the format of `Match` in `lookup.cu`.
 fn nearest(points: &[[i32; 4]], query: [i32; 4]) -> u64 {
     let distance = |point: &[i32; 4]| -> u32 {
-        point.iter().zip(query).map(|(a, b)| a.abs_diff(b).pow(2)).sum()
+        point.iter().zip(query).map(|(own, wanted)| own.abs_diff(wanted).pow(2)).sum()
     };
-    (0..).zip(points).map(|(index, it)| u64::from(!distance(it)) << 32 | index).fold(0, u64::max)
+    (0..)
+        .zip(points)
+        .map(|(index, point)| u64::from(!distance(point)) << 32 | index)
+        .fold(0, u64::max)
 }

@@ -1,6 +1,7 @@
 //! Parks kernels on a flag, and releases them with a kernel that has never been launched.
 //!
-//! In plain CUDA this hangs: that first launch loads the kernel, and loading waits for the others.
+//! In plain CUDA this hangs: that first launch loads the kernel lazily, and loading waits for the
+//! parked kernels to end.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -29,7 +30,8 @@ pub(crate) fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failu
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
     let waiters = options.waiters.map_or(gpu.limits().sms().min(127), u32::from);
-    let (kernels, stream) = (parking::load(gpu)?, gpu.stream()?);
+    let kernels = parking::load(gpu)?;
+    let stream = gpu.stream()?;
     let (notifier, listener) = stream.signals(1)?;
     let gifts = gpu.mapped(waiters as usize)?;
 
@@ -45,7 +47,7 @@ pub(crate) fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failu
     (0..waiters)
         .try_for_each(|number| park(number).map(|kernel| parked.push(kernel)))
         .and_then(|()| release())
-        // So that those already parked need not wait for their deadline.
+        // After a failure, the kernels already parked need not wait for their deadline.
         .inspect_err(|_| parked.iter().for_each(Completion::cancel))?;
     parked.iter().try_for_each(Completion::wait)?;
 

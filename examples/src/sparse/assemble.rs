@@ -90,7 +90,8 @@ fn check_diagonal(diagonal: &[Entry], rows: u32) -> Result<(), Cause> {
 /// Refuses a negative 2×2 principal minor.
 fn check_minors(lower: &[Entry], diagonal: &[Entry]) -> Result<(), Cause> {
     for &entry in lower.iter().filter(|entry| entry.row != entry.column) {
-        let (first, second) = (diagonal[entry.column as usize], diagonal[entry.row as usize]);
+        let first = diagonal[entry.column as usize];
+        let second = diagonal[entry.row as usize];
         // Square roots cannot overflow as the products would; the margin covers their rounding.
         let bound = first.value.sqrt() * second.value.sqrt() * (1.0 + 4.0 * f64::EPSILON);
         if entry.value.abs() > bound {

@@ -50,7 +50,8 @@ impl Header {
             }
             Format::Array => {
                 let [rows, columns] = line.fields("the size `ROWS COLUMNS`")?;
-                let (rows, columns) = (number::count(rows)?, number::count(columns)?);
+                let rows = number::count(rows)?;
+                let columns = number::count(columns)?;
                 (rows, columns, array_entries(rows, columns, storage)?)
             }
         };

@@ -25,7 +25,8 @@ pub fn read_vector(path: &Path, rows: usize) -> Result<Vec<f64>, Error> {
 
 fn read_market(mut lines: Lines, expected: usize) -> Result<Vec<f64>, Error> {
     let header = Header::read(&mut lines)?;
-    let (rows, columns) = (header.rows as usize, header.columns as usize);
+    let rows = header.rows as usize;
+    let columns = header.columns as usize;
     if ![(expected, 1), (1, expected)].contains(&(rows, columns)) {
         return Err(lines.error(Cause::VectorShape { expected, rows, columns }));
     }

@@ -31,5 +31,8 @@ fn no_primitive_makes_a_small_kernel_spill() {
     let report = json_of(bench().args(["barrier", "--survey", "registers"]));
     assert_eq!(report["rows"].as_array().unwrap().len(), 1);
     let kernels = report["registers"].as_array().unwrap();
-    assert!(kernels.len() > 1 && kernels.iter().all(|it| it["spilled_bytes"] == 0), "{kernels:?}");
+    assert!(
+        kernels.len() > 1 && kernels.iter().all(|kernel| kernel["spilled_bytes"] == 0),
+        "{kernels:?}"
+    );
 }

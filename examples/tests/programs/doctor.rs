@@ -37,10 +37,12 @@ fn report_of(command: &mut Command) -> Value {
 #[track_caller]
 fn assert_finds(report: &Value, [severity, cause, remedy]: [&str; 3]) {
     let has = |text: &Value, part| text.as_str().unwrap().contains(part);
-    let is_it = |it: &Value| {
-        it["severity"] == severity && has(&it["cause"], cause) && has(&it["remedy"], remedy)
+    let matches = |finding: &Value| {
+        finding["severity"] == severity
+            && has(&finding["cause"], cause)
+            && has(&finding["remedy"], remedy)
     };
-    assert!(report["findings"].as_array().unwrap().iter().any(is_it), "{report:#}");
+    assert!(report["findings"].as_array().unwrap().iter().any(matches), "{report:#}");
     assert!(severity != "problem" || report["ok"] == false, "{report:#}");
 }
 
@@ -48,7 +50,11 @@ fn assert_finds(report: &Value, [severity, cause, remedy]: [&str; 3]) {
 fn failed_checks(device: &Value) -> Vec<&str> {
     let checks = device["self_test"].as_object().unwrap();
     assert_eq!(checks.len(), 8, "{device:#}");
-    checks.iter().filter(|(_, it)| *it != "passed").map(|(name, _)| name.as_str()).collect()
+    checks
+        .iter()
+        .filter(|(_, outcome)| *outcome != "passed")
+        .map(|(name, _)| name.as_str())
+        .collect()
 }
 
 /// A folder with a driver that has only a version, and a `cuInit` of that body.
@@ -100,7 +106,8 @@ fn it_describes_the_simulator_and_tests_it() {
 #[ignore = "needs a GPU"]
 fn it_describes_a_gpu_and_tests_it() {
     let report = json_of(&mut doctor());
-    let (device, gpu) = (&report["devices"][0], gpu_sync::Gpu::open(0).unwrap());
+    let device = &report["devices"][0];
+    let gpu = gpu_sync::Gpu::open(0).unwrap();
     assert_eq!((&device["name"], &device["simulated"]), (&json!(gpu.name()), &json!(false)));
     assert_eq!(device["limits"]["sms"], gpu.limits().sms());
     assert!(failed_checks(device).is_empty() && report["driver"]["cuda_version"].is_string());

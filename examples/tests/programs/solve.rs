@@ -21,14 +21,16 @@ impl Files {
     }
 
     fn solve(&self, matrix: &str) -> Command {
-        let (mut command, path) = (solve(), self.0.path().join("a matrix.mtx"));
+        let mut command = solve();
+        let path = self.0.path().join("a matrix.mtx");
         fs::write(&path, matrix).unwrap();
         command.arg(path);
         command
     }
 
     fn solve_for(&self, matrix: &str, rhs: &str) -> Command {
-        let (mut command, path) = (self.solve(matrix), self.0.path().join("b.txt"));
+        let mut command = self.solve(matrix);
+        let path = self.0.path().join("b.txt");
         fs::write(&path, rhs).unwrap();
         command.arg("--rhs").arg(path);
         command
@@ -100,7 +102,8 @@ fn json_is_one_object_with_five_keys() {
 
 #[test]
 fn every_spelling_of_a_file_gives_the_same_result() {
-    let (files, plain) = (Files::new(), tridiagonal(30, "2.0", "-1.0"));
+    let files = Files::new();
+    let plain = tridiagonal(30, "2.0", "-1.0");
     let expected = result_of(&mut files.solve(&plain));
     // The right-hand side is symmetric, so it lies in half of the eigenvectors.
     assert_eq!(expected.0, 15);
@@ -124,7 +127,8 @@ fn the_scale_of_the_values_does_not_matter() {
 
 #[test]
 fn the_right_hand_side_can_be_given() {
-    let (files, matrix) = (Files::new(), tridiagonal(4, "2", "-1"));
+    let files = Files::new();
+    let matrix = tridiagonal(4, "2", "-1");
     assert_eq!(result_of(&mut files.solve_for(&matrix, "1\n0\n0\n0\n")).0, 4);
     assert_eq!(result_of(&mut files.solve_for(&matrix, "0\n0\n0\n0\n")), (0, 0.0));
     assert_refuses(&mut files.solve_for(&matrix, "1\n2\n3\n"), "expected a vector of 4 values");
@@ -132,7 +136,8 @@ fn the_right_hand_side_can_be_given() {
 
 #[test]
 fn bad_input_is_refused_with_its_cause() {
-    let (files, good) = (Files::new(), tridiagonal(30, "2", "-1"));
+    let files = Files::new();
+    let good = tridiagonal(30, "2", "-1");
     let general = "%%MatrixMarket matrix coordinate real general\n";
     for (matrix, cause) in [
         (good.split_inclusive('\n').take(20).collect(), "truncated"),

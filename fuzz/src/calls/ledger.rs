@@ -8,12 +8,13 @@ pub(super) enum Effect {
     Copy { from: usize, into: usize },
 }
 
-/// By the number of the buffer, which lasts while a graph may still use it. `None` is unknown.
+/// Each buffer's expected value, or `None` if unknown. An entry outlives its buffer's handle, since
+/// a graph may still use the buffer.
 #[derive(Debug, Default)]
 pub(super) struct Ledger(Vec<Option<u32>>);
 
 impl Ledger {
-    pub(super) fn open(&mut self, value: u32) -> usize {
+    pub(super) fn add_buffer(&mut self, value: u32) -> usize {
         self.0.push(Some(value));
         self.0.len() - 1
     }
@@ -27,14 +28,15 @@ impl Ledger {
             match effect {
                 Effect::Set(buffer, value) => self.0[buffer] = Some(value),
                 Effect::Add(buffer, amount) => {
-                    self.0[buffer] = self.0[buffer].map(|it| it + amount)
+                    self.0[buffer] = self.0[buffer].map(|value| value + amount)
                 }
                 Effect::Copy { from, into } => self.0[into] = self.0[from],
             }
         }
     }
 
-    /// Once a failure has been acknowledged, half-written output can be read.
+    /// Marks every value unknown. Once a failure has been acknowledged, half-written output can be
+    /// read.
     pub(super) fn forget(&mut self) {
         self.0.fill(None);
     }

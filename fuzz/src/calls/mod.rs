@@ -21,7 +21,7 @@ use self::stock::Skip;
 use self::world::World;
 
 const MOST_CALLS: usize = 48;
-/// For dropped work to end, and for the library's threads to let go of it.
+/// How long dropped work may take to end, and the library's threads to free it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A device lasts as long as the process, and so all sequences share one.
@@ -37,7 +37,8 @@ static DEVICE: LazyLock<Mutex<(Simulator, medley::Kernels, LiveObjects)>> = Lazy
 /// Once all is dropped, the device is as it was.
 pub fn calls(bytes: &[u8]) {
     let (simulator, kernels, at_start) = &*DEVICE.lock().expect("no earlier fault");
-    let (gpu, token) = (simulator.gpu().expect("a simulator"), Arc::new(()));
+    let gpu = simulator.gpu().expect("a simulator");
+    let token = Arc::new(());
     let mut input = Unstructured::new(bytes);
     let next = |_| if input.is_empty() { None } else { Call::arbitrary(&mut input).ok() };
     let calls: Vec<_> = (0..MOST_CALLS).map_while(next).collect();
@@ -53,7 +54,8 @@ pub fn calls(bytes: &[u8]) {
         || simulator.live_objects() != *at_start
         || Arc::strong_count(&token) > 1
     {
-        let (reclaimed, now) = (gpu.reclaim(), simulator.live_objects());
+        let reclaimed = gpu.reclaim();
+        let now = simulator.live_objects();
         assert!(
             start.elapsed() < PATIENCE,
             "{calls:#?} left {reclaimed:?}, {now:?}, not {at_start:?}"

@@ -49,7 +49,7 @@ pub(super) enum Memory {
 }
 
 pub(super) struct Words {
-    /// Its place in the ledger.
+    /// Its index in the model.
     pub(super) number: usize,
     pub(super) memory: Memory,
 }

@@ -54,7 +54,8 @@ impl World {
                 vec![Effect::Copy { from: from.number, into: into.number }]
             }
             Work::Add { buffer, amount } => {
-                let (plan, words) = (kernels.add.plan(stream, block)?, buffers.pick(buffer)?);
+                let plan = kernels.add.plan(stream, block)?;
+                let words = buffers.pick(buffer)?;
                 target.launch(plan.call(amount.into(), words.all_mut()))?;
                 vec![Effect::Add(words.number, amount.into())]
             }
@@ -65,8 +66,8 @@ impl World {
                 vec![Effect::Add(words.number, 2)]
             }
             Work::AddAfterSignal { buffer, count } => {
-                let (plan, words) =
-                    (kernels.add_after_signal.plan(stream, block)?, buffers.pick(buffer)?);
+                let plan = kernels.add_after_signal.plan(stream, block)?;
+                let words = buffers.pick(buffer)?;
                 target.launch(plan.call(
                     &self.listener,
                     u64::from(count) % 4,
@@ -88,7 +89,8 @@ impl World {
                 vec![Effect::Add(first.number, 4), Effect::Add(second.number, 5)]
             }
             Work::HostStep { buffer, overruns } => {
-                let (words, token) = (buffers.pick(buffer)?, Arc::clone(&self.token));
+                let words = buffers.pick(buffer)?;
+                let token = Arc::clone(&self.token);
                 let deadline = if overruns { DEADLINE.into() } else { Deadline::default() };
                 let step = move |words: &mut [u32]| {
                     let _held = &token;
@@ -113,9 +115,10 @@ impl World {
                 vec![]
             }
             Work::Stall { buffer } => {
-                let (plan, words) = (kernels.desert.plan(stream, grid(2))?, buffers.pick(buffer)?);
+                let plan = kernels.desert.plan(stream, grid(2))?;
+                let words = buffers.pick(buffer)?;
                 target.launch(plan.call(&self.launches, words.all_mut()))?;
-                // It never gets as far as that, so no read may succeed.
+                // The kernel stalls before it adds, so a read that succeeds fails the check.
                 vec![Effect::Add(words.number, 1)]
             }
         })

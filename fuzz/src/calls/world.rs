@@ -15,7 +15,7 @@ use super::ledger::{Effect, Ledger};
 use super::stock::{Memory, Stock, Tried, Words};
 use super::work::Target;
 
-/// Many waits are in vain, so it is short.
+/// Short, since many random sequences wait for something that never comes.
 pub(super) const DEADLINE: Duration = Duration::from_micros(500);
 const WORDS: usize = 5;
 
@@ -27,7 +27,7 @@ struct Answering {
 
 pub(super) struct World {
     gpu: Gpu,
-    /// Each closure that the library is given holds a clone.
+    /// Each closure that the library is given holds a clone, so the count shows a leaked closure.
     pub(super) token: Arc<()>,
     pub(super) kernels: medley::Kernels,
     pub(super) notifier: Notifier<Pinned>,
@@ -49,8 +49,8 @@ impl World {
     /// With two streams, a buffer on the device and a pinned one.
     pub(super) fn new(gpu: Gpu, kernels: medley::Kernels, token: Arc<()>) -> Tried<Self> {
         let stream = gpu.stream()?;
-        let ((notifier, listener), (sender, receiver)) =
-            (stream.host_signals(1)?, stream.channel(2)?);
+        let (notifier, listener) = stream.host_signals(1)?;
+        let (sender, receiver) = stream.channel(2)?;
         let mut world = Self {
             gpu,
             token,
@@ -77,7 +77,8 @@ impl World {
         let Self { gpu, streams, buffers, completions, ledger, .. } = self;
         match call {
             Call::Queue { stream, work } => {
-                let (stream, mut queued) = (streams.pick(stream)?.clone(), Vec::new());
+                let stream = streams.pick(stream)?.clone();
+                let mut queued = Vec::new();
                 let effects = self.submit(work, Target::Stream(&stream, &mut queued))?;
                 self.ledger.apply(&effects);
                 self.completions.0.append(&mut queued);
@@ -99,11 +100,11 @@ impl World {
             Call::Upload { stream, value } => {
                 let memory =
                     Memory::OnDevice(streams.pick(stream)?.upload(&[value.into(); WORDS])?);
-                buffers.0.push(Words { number: ledger.open(value.into()), memory });
+                buffers.0.push(Words { number: ledger.add_buffer(value.into()), memory });
             }
             Call::Pinned => {
                 let memory = Memory::Pinned(gpu.pinned(WORDS)?);
-                buffers.0.push(Words { number: ledger.open(0), memory });
+                buffers.0.push(Words { number: ledger.add_buffer(0), memory });
             }
             Call::Download { stream, buffer } => {
                 let words = buffers.pick(buffer)?;
@@ -143,7 +144,7 @@ impl World {
             Call::Acknowledge { stream } => {
                 if streams.pick(stream)?.acknowledge()?.is_some() {
                     ledger.forget();
-                    self.services.0.iter_mut().for_each(|it| it.first_word = None);
+                    self.services.0.iter_mut().for_each(|service| service.first_word = None);
                 }
             }
             Call::Job { stream, buffer, amount } => {
@@ -158,11 +159,10 @@ impl World {
                 let blocks = 1 + u32::from(has_two_blocks);
                 let config =
                     Resident::grid(Cooperative::blocks(blocks)).threads(2).idle_time(DEADLINE / 4);
-                let (plan, words) = (
-                    self.kernels.answer.plan(streams.pick(stream)?, config)?,
-                    buffers.pick(buffer)?,
-                );
-                let (service, first_word) = (plan.launch(words.all())?, ledger.value(words.number));
+                let plan = self.kernels.answer.plan(streams.pick(stream)?, config)?;
+                let words = buffers.pick(buffer)?;
+                let service = plan.launch(words.all())?;
+                let first_word = ledger.value(words.number);
                 self.services.0.push(Answering { service, blocks, first_word });
             }
             Call::Ask { service, message, waits } => self.ask(service, message.into(), waits)?,
@@ -171,7 +171,8 @@ impl World {
             }
             Call::NewChannel { stream, capacity } => {
                 let (sender, receiver) = streams.pick(stream)?.channel(u32::from(capacity) % 8)?;
-                (self.sender, self.receiver) = (Some(sender), Some(receiver));
+                self.sender = Some(sender);
+                self.receiver = Some(receiver);
             }
             Call::Reload => self.kernels = medley::load(*gpu)?,
             Call::Reclaim => gpu.reclaim()?,
@@ -182,7 +183,8 @@ impl World {
 
     fn build_graph(&mut self, stream: u8) -> Tried {
         let stream = self.streams.pick(stream)?.clone();
-        let (mut graph, mut effects) = (stream.graph()?, Vec::new());
+        let mut graph = stream.graph()?;
+        let mut effects = Vec::new();
         for work in mem::take(&mut self.noted) {
             effects
                 .extend(self.submit(work, Target::Graph(&stream, &mut graph)).unwrap_or_default());

@@ -44,7 +44,7 @@ gpu_sync::kernels! {
         fn weigh(request: Request<[u32; 4], [u32; 4]>);
         /// Has each thread work on four numbers from its rank on, and sums each item's results.
         fn toil(item: Item, work: Toil, sums: &mut [u32]);
-        /// Stores `value` as it starts.
+        /// Stores `value` as it starts, so that the host can time that.
         fn ring(bell: DeviceWord<u32>, value: u32);
         /// Has each thread send the numbers below `count`, each in every word of a message.
         fn send_quads(outgoing: Sender<[u32; 4]>, count: u32);
@@ -75,7 +75,7 @@ gpu_sync::kernels! {
     }
 
     /// A baseline's kernel, as the library launches it.
-    // SAFETY: the caller vouches for the lengths, and it touches nothing else.
+    // SAFETY: the kernel touches only its arguments, within the lengths that `# Safety` demands.
     pub unsafe mod stock {
         /// Adds forty buffers to `sum`, with one block.
         ///

@@ -35,7 +35,7 @@ GPU_SYNC_KERNEL_AS(sums_f64, (sums<double, true>));
 GPU_SYNC_KERNEL_AS(relaxed_sums_f64, (sums<double, false>));
 GPU_SYNC_KERNEL_AS(relaxed_sums_u32, (sums<uint32_t, false>));
 
-// The side that serves has a `lead` of 1.
+// The kernel that signals first has a `lead` of 1.
 __device__ void rally(Listener in, Notifier out, uint32_t lead, uint32_t rounds,
                       Span<uint32_t> hits) {
   uint32_t round = 0;

@@ -53,7 +53,7 @@ extern "C" __global__ void accumulate_forty(Forty forty, float* sum) {
 
 extern "C" __global__ void increment(uint32_t* word) { ++*word; }
 
-// It takes cells only to have the parameters of the sums.
+// The unused third parameter gives it the same signature as `sums_u32`.
 extern "C" __global__ void barriers(uint32_t rounds, uint32_t* passed, uint32_t*) {
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   uint32_t round = 0;

@@ -16,9 +16,9 @@ use crate::stock::argument;
 /// Enough to make the launch's own time negligible.
 const ROUNDS: u32 = 2000;
 const THREADS: u32 = 256;
-/// For each placement.
+/// The samples for each side of each placement.
 const TURNS: usize = 4;
-/// A page, of which a stock sum uses the start.
+/// A page of scratch memory. The stock sums accumulate in its first cells.
 const CELLS: usize = 512;
 
 /// What every block of a grid does in each round.
@@ -43,7 +43,8 @@ impl Collective {
     }
 
     pub(crate) fn measure(self, rig: &Rig, blocks: u32) -> Result<Comparison, Failure> {
-        let (threads, rounds) = (u64::from(blocks * THREADS), u64::from(ROUNDS));
+        let threads = u64::from(blocks * THREADS);
+        let rounds = u64::from(ROUNDS);
         let sum = threads * rounds * (threads + rounds - 2) / 2;
         macro_rules! against {
             ($ours:ident, $stock:expr, $expected:expr) => {{
@@ -51,7 +52,7 @@ impl Collective {
                     let plan = rig.kernels.$ours.plan(stream, config)?;
                     Ok(move |results: &mut Buffer<_>| plan.launch(ROUNDS, results))
                 };
-                // SAFETY: each stock kernel below has those parameters.
+                // SAFETY: each stock kernel below takes the rounds, its results and its cells.
                 unsafe { rounds_of(rig, blocks, plan, $stock, $expected) }
             }};
         }
@@ -64,7 +65,7 @@ impl Collective {
     }
 }
 
-/// Compares two kernels that leave `expected` for each block.
+/// Compares two kernels whose result for each block must be `expected`.
 ///
 /// # Safety
 ///
@@ -97,8 +98,8 @@ unsafe fn rounds_of<
             let [raw_results, cells] = addresses.each_ref().map(argument);
             samples.time_on_device(ROUNDS, stream, || match side {
                 Side::Ours => Ok(ours(results).map(drop)?),
-                // SAFETY: the caller vouches for the parameters, and the timing waits for the
-                // kernel.
+                // SAFETY: the caller guarantees that the kernel takes these three parameters, and
+                // the timing waits for it, so the buffers outlast it.
                 Side::Stock => unsafe {
                     stock.launch_cooperative(&mut [argument(&ROUNDS), raw_results, cells])
                 },

@@ -20,14 +20,15 @@ fn completion(
     wait: impl Fn() -> Result<(), Failure>,
 ) -> Result<Comparison, Failure> {
     let ours = kernels.increment.plan(stream, Blocks::new(1).threads(1))?;
-    let (raw, mut count) = (stock.kernel(c"increment", stream, [1, 1])?, stream.zeroed(1)?);
+    let raw = stock.kernel(c"increment", stream, [1, 1])?;
+    let mut count = stream.zeroed(1)?;
     compare(TURNS, |side, samples| {
         stream.fill(&mut count, 0)?.wait()?;
         for _ in 0..LAUNCHES {
             samples.time(1, || match side {
                 Side::Ours => Ok(ours.launch(&mut count)?.wait()?),
                 Side::Stock => {
-                    // SAFETY: it takes one word, and is waited for.
+                    // SAFETY: `increment` takes a pointer to one word, and `wait` outlasts the kernel.
                     unsafe { raw.launch(&mut [argument(&count.as_raw())]) }.and_then(|()| wait())
                 }
             })?;
@@ -53,9 +54,10 @@ pub(crate) fn completion_against_an_event(rig: &Rig) -> Result<Comparison, Failu
 /// A kernel and then the host add 1 to the same word, in a chain of such steps.
 pub(crate) fn step(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparison, Failure> {
     const STEPS: u32 = 100;
-    let (ours, mut word) =
-        (kernels.increment.plan(stream, Blocks::new(1).threads(1))?, gpu.pinned(1)?);
-    let (raw, [raw_word]) = (stock.kernel(c"increment", stream, [1, 1])?, stock.host_words()?);
+    let ours = kernels.increment.plan(stream, Blocks::new(1).threads(1))?;
+    let mut word = gpu.pinned(1)?;
+    let raw = stock.kernel(c"increment", stream, [1, 1])?;
+    let [raw_word] = stock.host_words()?;
     compare(TURNS, |side, samples| {
         word.write_at(0, &[0])?;
         raw_word.store(0, Ordering::Release);
@@ -69,7 +71,7 @@ pub(crate) fn step(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparis
             }
             Side::Stock => {
                 for _ in 0..STEPS {
-                    // SAFETY: it takes one word, which is never freed.
+                    // SAFETY: `increment` takes a pointer to one word, and this one is never freed.
                     unsafe { raw.launch(&mut [argument(&raw_word)]) }?;
                     stock.increment_on_host(stream, raw_word)?;
                 }

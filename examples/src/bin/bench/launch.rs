@@ -10,7 +10,8 @@ use crate::measure::{Comparison, Samples, Side, check_all, compare};
 use crate::rig::Rig;
 use crate::stock::{StockKernel, argument};
 
-/// Enough to take in the library's periodic marker, and too few to fill the driver's queue.
+/// Enough to include the event that the library records every so many launches, and too few to fill
+/// the driver's queue.
 pub(crate) const LAUNCHES: u32 = 512;
 pub(crate) const THREADS: u32 = 32;
 pub(crate) const A: [f32; THREADS as usize] = [1.0; THREADS as usize];
@@ -30,7 +31,8 @@ pub(crate) struct Accumulator {
 impl Accumulator {
     pub(crate) fn new(Rig { gpu, stream, kernels, .. }: &Rig) -> Result<Self, Failure> {
         let other = gpu.stream()?;
-        let (a, b) = (other.upload(&A)?, other.upload(&B)?);
+        let a = other.upload(&A)?;
+        let b = other.upload(&B)?;
         other.synchronize()?;
         let plan = kernels.accumulate.plan(stream, Blocks::new(1).threads(THREADS))?;
         Ok(Self { plan, a, b, sum: stream.zeroed(A.len())?, _other_stream: other })
@@ -45,7 +47,7 @@ impl Accumulator {
         })
     }
 
-    /// Clears the sum, and afterwards checks that the kernel has run so often.
+    /// Clears the sum, and afterwards checks that the kernel has run `launches` times.
     fn checked(
         &mut self,
         side: Side,
@@ -63,7 +65,8 @@ impl Accumulator {
     unsafe fn launch_raw(&self, raw: &StockKernel, count: u32) -> Result<(), Failure> {
         let addresses = [&self.a, &self.b, &self.sum].map(Buffer::as_raw);
         let [a, b, sum] = addresses.each_ref().map(argument);
-        // SAFETY: each buffer has `THREADS` floats, and the caller vouches for the rest.
+        // SAFETY: these are `accumulate`'s arguments, and each buffer has `THREADS` floats. The
+        // caller keeps the buffers alive until the kernels end.
         (0..count).try_for_each(|_| unsafe { raw.launch(&mut [a, b, sum, argument(&THREADS)]) })
     }
 }
@@ -87,9 +90,9 @@ pub(crate) fn compare_with(
 pub(crate) fn kernel(rig: &Rig) -> Result<Comparison, Failure> {
     let raw = rig.stock.kernel(c"accumulate", &rig.stream, [1, THREADS])?;
     compare_with(rig, |buffers, samples| {
-        let launch = |it: &mut Accumulator| {
-            // SAFETY: that is the kernel, and the check waits for it.
-            samples.time(LAUNCHES, || unsafe { it.launch_raw(&raw, LAUNCHES) })
+        let launch = |buffers: &mut Accumulator| {
+            // SAFETY: `raw` is the stock `accumulate`, and `checked` waits for it.
+            samples.time(LAUNCHES, || unsafe { buffers.launch_raw(&raw, LAUNCHES) })
         };
         buffers.checked(Side::Stock, LAUNCHES, launch)
     })
@@ -122,22 +125,23 @@ pub(crate) fn forty_bound_buffers(
 pub(crate) fn graph(rig: &Rig) -> Result<Comparison, Failure> {
     const NODES: u32 = 3;
     const REPLAYS: u32 = 128;
-    let (mut it, mut ours) = (Accumulator::new(rig)?, rig.stream.graph()?);
+    let mut buffers = Accumulator::new(rig)?;
+    let mut ours = rig.stream.graph()?;
     for _ in 0..NODES {
-        ours.launch(it.plan.call(&it.a, &it.b, &mut it.sum))?;
+        ours.launch(buffers.plan.call(&buffers.a, &buffers.b, &mut buffers.sum))?;
     }
     let ours = ours.finish()?;
     let kernel = rig.stock.kernel(c"accumulate", &rig.stream, [1, THREADS])?;
-    // SAFETY: that is the kernel, and a capture runs nothing.
-    let raw = rig.stock.capture(&rig.stream, || unsafe { it.launch_raw(&kernel, NODES) })?;
+    // SAFETY: `kernel` is the stock `accumulate`, and a capture runs nothing.
+    let raw = rig.stock.capture(&rig.stream, || unsafe { buffers.launch_raw(&kernel, NODES) })?;
 
     compare(2 * TURNS, |side, samples| {
         let replay = |_| match side {
             Side::Ours => Ok(ours.replay().map(drop)?),
-            // SAFETY: the check waits for it.
+            // SAFETY: `checked` waits for the replays, so the buffers outlast them.
             Side::Stock => unsafe { raw.launch() },
         };
-        it.checked(side, NODES * REPLAYS, |_| {
+        buffers.checked(side, NODES * REPLAYS, |_| {
             samples.time(REPLAYS, || (0..REPLAYS).try_for_each(replay))
         })
     })

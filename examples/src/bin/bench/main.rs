@@ -35,7 +35,7 @@ struct Options {
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
     /// Other figures to measure, with commas between them
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SURVEYS.iter().map(|it| it.0)))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SURVEYS.iter().map(|(name, _)| name)))]
     survey: Vec<String>,
     /// Print only a JSON object
     #[arg(long)]
@@ -48,11 +48,11 @@ fn main() -> ExitCode {
 
 fn bench(Options { rows, survey, json }: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let rig = Rig::open()?;
-    let names = |list: &[String], name| list.iter().any(|it| it == name);
-    let rows = ROWS.iter().filter(|row| rows.is_empty() || names(rows, row.name));
+    let contains = |list: &[String], name| list.iter().any(|listed| listed == name);
+    let rows = ROWS.iter().filter(|row| rows.is_empty() || contains(rows, row.name));
     let mut tables =
         vec![("rows", rows.map(|row| measure(&rig, row)).collect::<Result<Table, _>>()?)];
-    for &(name, measure) in SURVEYS.iter().filter(|it| names(survey, it.0)) {
+    for &(name, measure) in SURVEYS.iter().filter(|(name, _)| contains(survey, name)) {
         tables.push((name, measure(&rig).map_err(|error| format!("{name}: {error}"))?));
     }
 

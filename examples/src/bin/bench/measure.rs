@@ -68,14 +68,15 @@ impl Samples {
     }
 }
 
-/// Gives each side so many turns to add samples, after a tenth as many to warm up. They alternate
+/// Gives each side `turns` turns to add samples, after a tenth as many to warm up. They alternate
 /// in going first, so that neither always finds the caches and clocks as the other left them.
 pub(crate) fn compare(
     turns: usize,
     mut take_turn: impl FnMut(Side, &mut Samples) -> Result<(), Failure>,
 ) -> Result<Comparison, Failure> {
     let mut take_turns = |turns| {
-        let (mut ours, mut stock) = (Samples::default(), Samples::default());
+        let mut ours = Samples::default();
+        let mut stock = Samples::default();
         for index in 0..turns {
             let mut sides = [(Side::Ours, &mut ours), (Side::Stock, &mut stock)];
             sides.rotate_left(index % 2);
@@ -105,7 +106,7 @@ pub(crate) fn spin_until(mut is_met: impl FnMut() -> Result<bool, Failure>) -> R
     Ok(())
 }
 
-/// A fast wrong answer counts for nothing.
+/// Fails unless every result is `expected`, so that a wrong answer is never timed as a win.
 pub(crate) fn check_all<T: PartialEq + Debug>(
     side: Side,
     results: &[T],

@@ -17,10 +17,12 @@ const BLOCK: (u32, u32, u32) = (THREADS, 1, 1);
 
 pub(crate) fn cudarc(rig: &Rig) -> Result<Comparison, Failure> {
     let context = cudarc::driver::CudaContext::new(rig.gpu.ordinal() as usize)?;
-    let (stream, other) = (context.new_stream()?, context.new_stream()?);
+    let stream = context.new_stream()?;
+    let other = context.new_stream()?;
     let module = context.load_module(Ptx::from_binary(fatbins()?[0].to_vec()))?;
     let kernel = module.load_function("accumulate")?;
-    let (a, b) = (other.clone_htod(&A)?, other.clone_htod(&B)?);
+    let a = other.clone_htod(&A)?;
+    let b = other.clone_htod(&B)?;
     let mut sum = stream.alloc_zeros::<f32>(A.len())?;
     let config = LaunchConfig { grid_dim: GRID, block_dim: BLOCK, shared_mem_bytes: 0 };
 
@@ -40,9 +42,11 @@ pub(crate) fn cudarc(rig: &Rig) -> Result<Comparison, Failure> {
 
 pub(crate) fn cuda_core(rig: &Rig) -> Result<Comparison, Failure> {
     let context = cuda_core::CudaContext::new(rig.gpu.ordinal() as usize)?;
-    let (stream, other) = (context.new_stream()?, context.new_stream()?);
+    let stream = context.new_stream()?;
+    let other = context.new_stream()?;
     let kernel = context.load_module_from_image(fatbins()?[0])?.load_function("accumulate")?;
-    let (a, b) = (DeviceBuffer::from_host(&other, &A)?, DeviceBuffer::from_host(&other, &B)?);
+    let a = DeviceBuffer::from_host(&other, &A)?;
+    let b = DeviceBuffer::from_host(&other, &B)?;
     other.synchronize()?;
 
     compare_with(rig, |_, samples| {
@@ -52,7 +56,8 @@ pub(crate) fn cuda_core(rig: &Rig) -> Result<Comparison, Failure> {
             let addresses = [&a, &b, &sum].map(DeviceBuffer::cu_deviceptr);
             let [a, b, sum] = addresses.each_ref().map(argument);
             let mut arguments = [a, b, sum, argument(&THREADS)];
-            // SAFETY: as for cudarc, and the download below waits for the kernels.
+            // SAFETY: those are the kernel's arguments, each buffer has `THREADS` floats, and the
+            // download below waits for the kernels.
             unsafe {
                 cuda_core::launch_kernel_on_stream(&kernel, GRID, BLOCK, 0, &stream, &mut arguments)
             }

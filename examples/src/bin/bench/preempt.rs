@@ -18,7 +18,7 @@ const THREADS: u32 = 1024;
 const ITEM: Duration = Duration::from_micros(500);
 const STEPS: u32 = 50;
 
-/// Too much for two blocks on an SM.
+/// Enough shared memory that only one block fits on an SM.
 fn shared_memory(rig: &Rig) -> usize {
     rig.gpu.limits().shared_memory_per_sm() * 3 / 5
 }
@@ -33,9 +33,10 @@ struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    /// Enough items to fill the device so many times, the last time by half.
+    /// Enough items to fill the device `waves` times, the last time by half.
     fn new(rig @ Rig { stream, kernels, stock, .. }: &'a Rig, waves: u32) -> Result<Self, Failure> {
-        let (items, shared) = (waves * rig.sms() - rig.sms() / 2, shared_memory(rig));
+        let items = waves * rig.sms() - rig.sms() / 2;
+        let shared = shared_memory(rig);
         let config = Items::new(items.into()).threads(THREADS).shared_memory(shared);
         let mut work = Self {
             rig,
@@ -64,7 +65,7 @@ impl<'a> Work<'a> {
     ) -> Result<(), Failure> {
         self.rig.stream.fill(&mut self.sums, 0)?.wait()?;
         run(self)?;
-        // All the steps together are one multiplication and one addition.
+        // The steps repeat `x * factor + 1`, so they fold into one multiplication and one addition.
         let Toil { steps, length, factor } = self.toil;
         let addend =
             (0..steps * length).fold(0, |sum: u32, _| sum.wrapping_mul(factor).wrapping_add(1));
@@ -93,13 +94,16 @@ pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
 
 /// From a random moment until the host sees that an urgent kernel, of one such block, has started.
 pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Comparison, Failure> {
-    let (mut work, urgent) = (Work::new(rig, 6)?, gpu.stream_with_priority(Priority::HIGHEST)?);
+    let mut work = Work::new(rig, 6)?;
+    let urgent = gpu.stream_with_priority(Priority::HIGHEST)?;
     let config = Blocks::new(1).threads(THREADS).shared_memory(shared_memory(rig));
-    let (ring, bell) = (kernels.ring.plan(&urgent, config)?, gpu.device_word(0)?);
+    let ring = kernels.ring.plan(&urgent, config)?;
+    let bell = gpu.device_word(0)?;
     let raw_ring =
         stock.kernel(c"ring", &urgent, [1, THREADS])?.with_shared_memory(shared_memory(rig))?;
     let [raw_bell] = stock.host_words()?;
-    let (mut random, mut rung) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut rung = 0;
     let mut dawdle = || {
         let until = Instant::now() + ITEM.mul_f64(1.0 + 3.0 * random.f64());
         spin_until(|| Ok(Instant::now() >= until)).map(|()| until)
@@ -121,7 +125,7 @@ pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Com
             }
             Side::Stock => {
                 let start = work.launch_grid().and_then(|()| dawdle())?;
-                // SAFETY: those are its arguments, and the bell is never freed.
+                // SAFETY: the kernel takes a pointer to a word, which is never freed, and a value.
                 unsafe { raw_ring.launch(&mut [argument(&raw_bell), argument(&rung)]) }?;
                 spin_until(|| Ok(raw_bell.load(Ordering::Relaxed) == rung))?;
                 samples.add(start.elapsed(), 1);

@@ -6,8 +6,8 @@ use gpu_sync_kernels::bench::speed;
 
 use crate::stock::Stock;
 
-/// The time of a trip to L2 moves by about 7% with the address. So the rows that consist of such
-/// trips give each side this many sets of memory, which take turns.
+/// L2 latency varies by about 7% with the address. So the rows that L2 latency dominates give each
+/// side this many separate allocations ("placements"), and use each in turn.
 pub(crate) const PLACEMENTS: usize = 16;
 
 pub(crate) struct Rig {
@@ -23,7 +23,8 @@ impl Rig {
             return Err("the simulator says nothing about speed; unset GPU_SYNC_DEVICE".into());
         }
         let gpu = Gpu::open(0)?;
-        let (kernels, stock) = (speed::load(gpu)?, Stock::load(gpu)?);
+        let kernels = speed::load(gpu)?;
+        let stock = Stock::load(gpu)?;
         Ok(Self { gpu, stream: gpu.stream()?, kernels, stock })
     }
 

@@ -27,8 +27,8 @@ struct Baseline {
 
 impl Baseline {
     fn new(rig @ Rig { stream, stock, .. }: &Rig) -> Result<Self, Failure> {
-        let (kernel, tally) =
-            (stock.kernel(c"weigh", stream, [rig.sms(), THREADS])?, stream.zeroed(5)?);
+        let kernel = stock.kernel(c"weigh", stream, [rig.sms(), THREADS])?;
+        let tally = stream.zeroed(5)?;
         Ok(Self { kernel, answer: stock.host_words()?, tally: tally.as_raw(), _tally: tally })
     }
 
@@ -44,7 +44,8 @@ impl Baseline {
     ) -> Result<Comparison, Failure> {
         let config = Resident::grid(Cooperative::blocks(rig.sms())).threads(THREADS);
         let service = kernels.weigh.plan(stream, config)?.launch()?;
-        let (weight, mut random) = (rig.sms() * (rig.sms() + 1) / 2, fastrand::Rng::with_seed(1));
+        let weight = rig.sms() * (rig.sms() + 1) / 2;
+        let mut random = fastrand::Rng::with_seed(1);
         let mut ask = |side, samples: &mut Samples| {
             let request: Quad = [(); 4].map(|()| random.u32(..));
             let answer = samples.time(1, || match side {
@@ -58,7 +59,7 @@ impl Baseline {
         };
         compare(100, |side, samples| {
             // The baseline has the device to itself, and the first request brings the service back.
-            let _away =
+            let _quiesced =
                 (side == Side::Stock).then(|| service.quiesce(Deadline::default())).transpose()?;
             ask(side, &mut Samples::default())?;
             (0..REQUESTS).try_for_each(|_| ask(side, samples))
@@ -67,19 +68,20 @@ impl Baseline {
 }
 
 pub(crate) fn against_a_launch(rig: &Rig) -> Result<Comparison, Failure> {
-    let it = Baseline::new(rig)?;
-    // SAFETY: those are its arguments, and each launch is waited for.
-    it.compare(rig, |request| unsafe { it.kernel.launch(&mut it.arguments(request)) })
+    let baseline = Baseline::new(rig)?;
+    // SAFETY: `arguments` gives the kernel's parameters, and `compare` waits for each launch.
+    baseline
+        .compare(rig, |request| unsafe { baseline.kernel.launch(&mut baseline.arguments(request)) })
 }
 
 pub(crate) fn against_a_graph(rig: &Rig) -> Result<Comparison, Failure> {
-    let it = Baseline::new(rig)?;
-    // SAFETY: those are its arguments.
-    let launch = || unsafe { it.kernel.launch(&mut it.arguments(&[0; 4])) };
+    let baseline = Baseline::new(rig)?;
+    // SAFETY: `arguments` gives the kernel's parameters, and a capture runs nothing.
+    let launch = || unsafe { baseline.kernel.launch(&mut baseline.arguments(&[0; 4])) };
     let graph = rig.stock.capture(&rig.stream, launch)?;
-    // SAFETY: that is the only node, and each replay is waited for.
-    it.compare(rig, |request| unsafe {
-        graph.update(&it.kernel, &mut it.arguments(request))?;
+    // SAFETY: the kernel is the graph's only node, and `compare` waits for each replay.
+    baseline.compare(rig, |request| unsafe {
+        graph.update(&baseline.kernel, &mut baseline.arguments(request))?;
         graph.launch()
     })
 }

@@ -33,13 +33,14 @@ impl Problem {
         let matrix = Matrix::poisson(SIDE)?;
         let b = matrix.multiply(&vec![1.0; matrix.rows()]);
         let indices = [stream.upload(matrix.row_starts())?, stream.upload(matrix.columns())?];
-        let vectors =
-            [matrix.values(), &matrix.diagonal(), &b, &b, &b, &b].map(|it| stream.upload(it));
+        let vectors = [matrix.values(), &matrix.diagonal(), &b, &b, &b, &b]
+            .map(|vector| stream.upload(vector));
         let vectors = vectors.into_iter().collect::<Result<Vec<_>, _>>()?;
         let x = stream.zeroed(b.len())?;
         let [row_starts, columns] = indices.each_ref().map(Buffer::as_raw);
         let [values, diagonal, raw_b, r, p, ap] = std::array::from_fn(|i| vectors[i].as_raw());
-        let (rows, least) = (ROWS.into(), matrix.least_diagonal().to_bits());
+        let rows = ROWS.into();
+        let least = matrix.least_diagonal().to_bits();
         let raw = [rows, least, row_starts, columns, values, diagonal, raw_b, x.as_raw(), r, p, ap];
         Ok(Self { matrix, b, raw, x, _indices: indices, _vectors: vectors })
     }
@@ -74,7 +75,8 @@ pub(crate) fn against_one_kernel(
     let problem = Problem::new(stream)?;
     let kernel =
         stock.kernel(c"on_chip", stream, [ROWS / THREADS / ROWS_ON_CHIP as u32, THREADS])?;
-    let (mut cells, outcome) = (stream.zeroed::<f64>(6)?, stream.zeroed::<Outcome>(1)?);
+    let mut cells = stream.zeroed::<f64>(6)?;
+    let outcome = stream.zeroed::<Outcome>(1)?;
     let addresses = [cells.as_raw(), outcome.as_raw()];
     let [raw_cells, raw_outcome] = addresses.each_ref().map(argument);
     let Goal { tolerance, max_iterations } = &GOAL;
@@ -88,8 +90,8 @@ pub(crate) fn against_one_kernel(
 
     problem.compare(rig, |samples| {
         let start = stream.fill(&mut cells, 0.0).and_then(|_| stream.record_event())?;
-        // SAFETY: those are its arguments, each row has a thread and five entries at most, and the
-        // timing waits for it.
+        // SAFETY: those are the kernel's arguments, each row has a thread and five entries at
+        // most, and the timing waits for the kernel.
         unsafe { kernel.launch_cooperative(&mut arguments) }?;
         let time = stream.record_event()?.elapsed_since(&start)?;
         samples.add(time, stream.download(&outcome)?[0].iterations);
@@ -107,21 +109,21 @@ pub(crate) fn against_a_graph(
     let iterations = Solver::new(rig.gpu, &problem.matrix)?.solve(&problem.b, GOAL)?.iterations;
     let mut sums = stream.zeroed::<f64>((SUMS_PER_ITERATION * iterations + 1) as usize)?;
     let kernel = |name| stock.kernel(name, stream, [ROWS / THREADS, THREADS]);
-    let (begin, steps) =
-        (kernel(c"begin")?, [kernel(c"multiply")?, kernel(c"advance")?, kernel(c"turn")?]);
+    let begin = kernel(c"begin")?;
+    let steps = [kernel(c"multiply")?, kernel(c"advance")?, kernel(c"turn")?];
     let iterating =
-        (0..iterations).flat_map(|iteration| steps.iter().map(move |it| (it, iteration)));
+        (0..iterations).flat_map(|iteration| steps.iter().map(move |step| (step, iteration)));
     let graph = stock.capture(stream, || {
         [(&begin, 0)].into_iter().chain(iterating).try_for_each(|(kernel, iteration)| {
             let own_sums = sums.as_raw() + u64::from(SUMS_PER_ITERATION * iteration) * 8;
-            // SAFETY: those are its arguments, and there is exactly a thread for each row.
+            // SAFETY: those are the kernel's arguments, and there is exactly a thread for each row.
             unsafe { kernel.launch(&mut [argument(&problem.raw), argument(&own_sums)]) }
         })
     })?;
 
     problem.compare(rig, |samples| {
         stream.fill(&mut sums, 0.0)?;
-        // SAFETY: the timing waits for it.
+        // SAFETY: the timing waits for the graph, so `problem` and `sums` outlast it.
         samples.time_on_device(iterations, stream, || unsafe { graph.launch() })
     })
 }

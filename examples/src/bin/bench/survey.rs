@@ -71,14 +71,17 @@ fn scaling(rig: &Rig) -> Result<Table, Failure> {
 /// Blocks on half of the SMs send, and as many receive.
 fn channels(rig @ Rig { stream, kernels, .. }: &Rig) -> Result<Table, Failure> {
     const COUNT: u32 = 200;
-    let (blocks, mut sum) = (rig.sms() / 2, stream.zeroed::<u32>(1)?);
+    let blocks = rig.sms() / 2;
+    let mut sum = stream.zeroed::<u32>(1)?;
     macro_rules! throughput {
         ($message:ty, $send:ident, $receive:ident, $threads:expr, $senders:expr) => {{
             let config = Blocks::new(blocks).threads($threads);
-            let (send, receive) = (kernels.$send.plan(stream, config)?, kernels.$receive.plan(stream, config)?);
+            let send = kernels.$send.plan(stream, config)?;
+            let receive = kernels.$receive.plan(stream, config)?;
             let group = Group::new(stream, &[&send, &receive])?;
             let (sender, receiver) = stream.channel::<$message>(4 * $senders)?;
-            let (mut samples, bytes) = (Samples::default(), size_of::<$message>() as u32);
+            let mut samples = Samples::default();
+            let bytes = size_of::<$message>() as u32;
             for _ in 0..21 {
                 stream.fill(&mut sum, 0)?;
                 let calls = [send.call(&sender, COUNT), receive.call(&receiver, COUNT, &mut sum)];

@@ -1,4 +1,4 @@
-//! Kernels that run at the same time, and deal with each other.
+//! Kernels that run at the same time, and communicate.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,8 @@ pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compar
     let streams = [&gpu.stream()?, stream];
     let plan = |side: usize| kernels.rally.plan(streams[side], Blocks::new(1).threads(1));
     let raw = |side: usize| stock.kernel(c"rally", streams[side], [1, 1]);
-    let (ours, raw) = ([plan(0)?, plan(1)?], [raw(0)?, raw(1)?]);
+    let ours = [plan(0)?, plan(1)?];
+    let raw = [raw(0)?, raw(1)?];
     let mut hits = [streams[0].zeroed(1)?, streams[1].zeroed(1)?];
     let place = |_| {
         let words = [stream.zeroed::<u32>(PAGE)?, stream.zeroed(PAGE)?];
@@ -35,7 +36,8 @@ pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compar
             }
             let mut launch = |own: usize| match side {
                 Side::Ours => {
-                    let (incoming, outgoing) = (&signals[own].1, &signals[1 - own].0);
+                    let incoming = &signals[own].1;
+                    let outgoing = &signals[1 - own].0;
                     Ok(ours[own]
                         .launch(incoming, outgoing, LEADS[own], ROUNDS, &mut hits[own])
                         .map(drop)?)
@@ -43,8 +45,9 @@ pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compar
                 Side::Stock => {
                     let addresses = [&words[own], &words[1 - own], &hits[own]].map(Buffer::as_raw);
                     let [incoming, outgoing, hits] = addresses.each_ref().map(argument);
-                    let (lead, rounds) = (argument(&LEADS[own]), argument(&ROUNDS));
-                    // SAFETY: those are its arguments, and the downloads below wait for it.
+                    let lead = argument(&LEADS[own]);
+                    let rounds = argument(&ROUNDS);
+                    // SAFETY: those are the kernel's arguments, and the downloads below wait for it.
                     unsafe { raw[own].launch(&mut [incoming, outgoing, lead, rounds, hits]) }
                 }
             };
@@ -58,21 +61,24 @@ pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compar
     })
 }
 
-/// Two grids that meet once, from their launch until the host knows that both have ended.
+/// Two grids that share one barrier, from their launch until the host knows that both have ended.
 pub(crate) fn group(
     rig @ Rig { gpu, stream, kernels, stock }: &Rig,
 ) -> Result<Comparison, Failure> {
     const THREADS: u32 = 256;
     let small = (rig.sms() * 20).div_ceil(132);
-    let (blocks, streams) = ([rig.sms() - small, small], [stream, &gpu.stream()?]);
+    let blocks = [rig.sms() - small, small];
+    let streams = [stream, &gpu.stream()?];
     let plan =
         |i: usize| kernels.meet.plan(stream, Cooperative::blocks(blocks[i]).threads(THREADS));
     let raw = |i: usize| stock.kernel(c"meet", streams[i], [blocks[i], THREADS]);
-    let (plans, raw) = ([plan(0)?, plan(1)?], [raw(0)?, raw(1)?]);
+    let plans = [plan(0)?, plan(1)?];
+    let raw = [raw(0)?, raw(1)?];
     let ours = Group::new(stream, &[&plans[0], &plans[1]])?;
     let mut met = [stream.zeroed(blocks[0] as usize)?, stream.zeroed(blocks[1] as usize)?];
     let arrivals = stream.zeroed::<u32>(1)?;
-    let (mut round, mut target) = (0u32, 0u32);
+    let mut round = 0u32;
+    let mut target = 0u32;
     stream.synchronize()?;
 
     compare(100, |side, samples| {
@@ -89,7 +95,7 @@ pub(crate) fn group(
                 for (kernel, met) in raw.iter().zip(&met) {
                     let addresses = [arrivals.as_raw(), met.as_raw()];
                     let [arrivals, met] = addresses.each_ref().map(argument);
-                    // SAFETY: those are its arguments, and it is waited for below.
+                    // SAFETY: those are the kernel's arguments, and its stream is synchronised below.
                     unsafe {
                         kernel.launch(&mut [arrivals, argument(&target), argument(&round), met])
                     }?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::report::{Entry, Examiner};
 use crate::{driver, self_test};
 
-/// If it cannot be opened, this gives the cause and the remedy.
+/// Describes and tests a device. If it cannot be opened, returns the cause and the remedy.
 pub(crate) fn examine(
     examiner: &Examiner,
     name: &str,
@@ -29,7 +29,8 @@ pub(crate) fn examine(
 }
 
 fn describe(gpu: Gpu, has_watchdog: bool) -> Value {
-    let (limits, granularity) = (gpu.limits(), gpu.partition_granularity().ok());
+    let limits = gpu.limits();
+    let granularity = gpu.partition_granularity().ok();
     let (major, minor) = limits.compute_capability();
     json!({
         "name": gpu.name(),
@@ -47,8 +48,8 @@ fn describe(gpu: Gpu, has_watchdog: bool) -> Value {
             "shared_bytes_per_block": limits.shared_memory_per_block(),
             "priority_levels": limits.priority_levels(),
         },
-        "partition_granularity": granularity.map(|it| {
-            json!({"sms": it.sms(), "sms_with_clusters": it.sms_with_clusters()})
+        "partition_granularity": granularity.map(|step| {
+            json!({"sms": step.sms(), "sms_with_clusters": step.sms_with_clusters()})
         }),
         "host_atomics": limits.has_host_atomics(),
         "clusters": limits.has_clusters(),

@@ -1,4 +1,4 @@
-//! The NVIDIA driver, asked directly: it has much to say even when it will not start.
+//! The NVIDIA driver, called directly, since its error codes tell why it does not start.
 
 #![allow(unsafe_code)]
 
@@ -25,18 +25,20 @@ impl fmt::Display for Version {
 
 pub(crate) struct Found {
     pub(crate) version: Option<Version>,
-    /// Those that are to be examined.
+    /// The number of GPUs to examine.
     pub(crate) gpus: u32,
 }
 
-/// Unless it `wants_gpu`, the driver is not started, and its absence is no problem.
+/// Without `wants_gpu`, the driver is not started, and its absence is no problem.
 pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
     examiner.begin("loading the driver");
-    let (driver, module) = (Driver::get(), fs::read_to_string("/sys/module/nvidia/version").ok());
-    let (version, on_bus) = (driver.as_ref().ok().and_then(|it| version_of(it)), gpus_on_the_bus());
+    let driver = Driver::get();
+    let module = fs::read_to_string("/sys/module/nvidia/version").ok();
+    let version = driver.as_ref().ok().and_then(|driver| version_of(driver));
+    let on_bus = gpus_on_the_bus();
     let facts = json!({
         "library_loads": driver.is_ok(),
-        "cuda_version": version.map(|it| it.to_string()),
+        "cuda_version": version.map(|version| version.to_string()),
         "kernel_module": module.as_deref().map(str::trim),
         "gpus_on_the_bus": on_bus,
     });
@@ -69,9 +71,11 @@ pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
     Found { version, gpus }
 }
 
-/// Of a GPU, once the driver has started.
+/// Reads one of a GPU's attributes. The driver must have started.
 pub(crate) fn attribute(ordinal: u32, key: CUdevice_attribute) -> Option<i32> {
-    let (driver, mut device, mut value) = (Driver::get().ok()?, 0, 0);
+    let driver = Driver::get().ok()?;
+    let mut device = 0;
+    let mut value = 0;
     // SAFETY: both results are writable, and the driver checks the rest.
     let results = unsafe {
         [
@@ -91,7 +95,7 @@ fn version_of(driver: &Driver) -> Option<Version> {
 }
 
 fn remedy_for_start(driver: &Driver) -> &'static str {
-    // SAFETY: the flags must be 0.
+    // SAFETY: `cuInit` takes no pointer, and 0 is its only valid flag.
     let result = driver.cuInit().map(|start| unsafe { start(0) });
     match result {
         Ok(CUresult::CUDA_SUCCESS) => UPGRADE,
@@ -119,14 +123,14 @@ fn remedy_for_start(driver: &Driver) -> &'static str {
     }
 }
 
-/// NVIDIA's display controllers. Its audio devices and switches are in other classes.
+/// Counts NVIDIA's PCI devices of the display class. Its audio devices and switches are in other classes.
 fn gpus_on_the_bus() -> usize {
     let has = |device: &Path, file, start| {
         fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(start))
     };
     let devices = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
     devices
-        .map(|it| it.path())
-        .filter(|it| has(it, "vendor", "0x10de") && has(it, "class", "0x03"))
+        .map(|entry| entry.path())
+        .filter(|device| has(device, "vendor", "0x10de") && has(device, "class", "0x03"))
         .count()
 }

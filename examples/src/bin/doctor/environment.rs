@@ -9,12 +9,12 @@ use crate::report::{Entry, Examiner};
 
 /// A value's effect, and the remedy, if it is risky.
 type Risk = Option<(&'static str, &'static str)>;
-type Judge = fn(&str) -> Risk;
+type RiskOf = fn(&str) -> Risk;
 
 const UNSET: &str = "Unset it";
 
 /// Each is shown if it is set, even if no value of it is risky.
-const VARIABLES: [(&str, Judge); 16] = [
+const VARIABLES: [(&str, RiskOf); 16] = [
     ("CUDA_VISIBLE_DEVICES", |value| {
         (value.is_empty() || value.starts_with('-')).then_some((
             "hides every GPU",

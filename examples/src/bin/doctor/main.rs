@@ -20,8 +20,8 @@ use self::report::{Examiner, LAST_STEP};
 /// Examines the driver, the toolkit, the environment and each GPU, and runs a short self-test.
 ///
 /// Each problem and each warning comes with a remedy. The exit status is 1 if there is a problem.
-/// With no usable GPU, which is one, it tests the simulator. GPU_SYNC_DEVICE=sim asks for only
-/// that.
+/// Having no usable GPU is a problem, and the simulator is then tested instead. GPU_SYNC_DEVICE=sim
+/// tests only the simulator.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
@@ -31,7 +31,7 @@ struct Options {
     /// How long any one step may take, before it is reported as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=3600))]
     timeout: u64,
-    /// Be the process that examines, for the one that reports
+    /// Run as the child process that does the checks
     #[arg(long, hide = true)]
     examiner: bool,
 }
@@ -60,7 +60,8 @@ fn examine(examiner: &Examiner) {
 
     let examine_gpu =
         |ordinal| device::examine(examiner, &format!("device {ordinal}"), || Gpu::open(ordinal));
-    let unopened: Vec<_> = (0..driver.gpus).filter_map(|it| examine_gpu(it).err()).collect();
+    let unopened: Vec<_> =
+        (0..driver.gpus).filter_map(|ordinal| examine_gpu(ordinal).err()).collect();
     let has_gpu = unopened.len() < driver.gpus as usize;
     for (cause, remedy) in unopened {
         // An old GPU that drives the display is no problem beside a good one.

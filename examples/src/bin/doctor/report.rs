@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// A report that has not come so far is not whole.
+/// A report is complete only if it has reached this step.
 pub(crate) const LAST_STEP: &str = "shutting down";
 
 /// Something wrong, or risky.
@@ -38,7 +38,7 @@ impl Examiner {
         // The driver may have left a line unfinished.
         let line = format!("\n{}\n", json!(entry));
         if io::stdout().write_all(line.as_bytes()).is_err() {
-            process::exit(1); // Nobody listens.
+            process::exit(1); // The parent process is gone.
         }
     }
 
@@ -46,12 +46,12 @@ impl Examiner {
         self.add(Entry::Step(step.into()));
     }
 
-    /// Programs will not work as they should.
+    /// Records something that keeps programs from working.
     pub(crate) fn problem(&self, cause: impl Into<String>, remedy: impl Into<String>) {
         self.add(Entry::Finding(Finding::new(true, cause, remedy)));
     }
 
-    /// Some programs may not.
+    /// Records something that may keep some programs from working.
     pub(crate) fn warning(&self, cause: impl Into<String>, remedy: impl Into<String>) {
         self.add(Entry::Finding(Finding::new(false, cause, remedy)));
     }
@@ -123,11 +123,14 @@ impl Report {
     }
 
     pub(crate) fn first_problem(&self) -> Option<&str> {
-        self.findings.iter().find(|it| it.is_problem).map(|it| it.cause.as_str())
+        self.findings
+            .iter()
+            .find(|finding| finding.is_problem)
+            .map(|finding| finding.cause.as_str())
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let finding = |it: &Finding| json!({"severity": it.severity(), "cause": it.cause, "remedy": it.remedy});
+        let finding = |finding @ Finding { cause, remedy, .. }: &Finding| json!({"severity": finding.severity(), "cause": cause, "remedy": remedy});
         let section = |name| self.sections.get(name);
         json!({
             "ok": self.first_problem().is_none(),

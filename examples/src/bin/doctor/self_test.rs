@@ -9,9 +9,9 @@ use crate::device::remedy_for;
 use crate::environment;
 use crate::report::{Entry, Examiner};
 
-/// For work that takes microseconds. It holds even if deadlines are off.
+/// The host's timeout for each check's microseconds of work. It holds even if deadlines are off.
 const LIMIT: Duration = Duration::from_secs(5);
-/// Of the stall that is made on purpose.
+/// The deadline of the kernel that stalls on purpose.
 const DEADLINE: Duration = Duration::from_millis(10);
 const LEN: usize = 1000;
 
@@ -43,7 +43,7 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
     for (name, check) in CHECKS {
         let step = format!("the {} check on {device}", name.replace('_', " "));
         examiner.begin(&step);
-        // If launches block, not even a cancel could end that kernel.
+        // That kernel needs its deadline. Under CUDA_LAUNCH_BLOCKING the host could not cancel it.
         if name == "stall_report" && !environment::reports_stall_within(DEADLINE, LIMIT / 2) {
             examiner.add(Entry::Check(name.into(), false));
             fail(
@@ -87,7 +87,8 @@ fn all_reduce(kernels: &Kernels, stream: &Stream) -> Result<bool> {
 }
 
 fn group(kernels: &Kernels, stream: &Stream) -> Result<bool> {
-    let (mut first, mut second) = (stream.zeroed(LEN)?, stream.zeroed(LEN)?);
+    let mut first = stream.zeroed(LEN)?;
+    let mut second = stream.zeroed(LEN)?;
     let meet = kernels.add_after_meeting.plan(stream, one_warp())?;
     let pair = Group::new(stream, &[&meet, &meet])?;
     pair.launch([meet.call(1, &mut first), meet.call(2, &mut second)])?;
@@ -97,14 +98,16 @@ fn group(kernels: &Kernels, stream: &Stream) -> Result<bool> {
 /// A kernel is released by the first launch of another.
 fn signal(kernels: &Kernels, stream: &Stream) -> Result<bool> {
     let other = stream.gpu().stream()?;
-    let ((notifier, listener), mut words) = (other.signals(1)?, stream.zeroed(LEN)?);
+    let (notifier, listener) = other.signals(1)?;
+    let mut words = stream.zeroed(LEN)?;
     kernels.add_after_signal.plan(stream, one_warp())?.launch(&listener, 1, 4, &mut words)?;
     kernels.notify.plan(&other, one_warp())?.launch(&notifier)?;
     are_all(stream, &words, 4)
 }
 
 fn host_step(kernels: &Kernels, stream: &Stream) -> Result<bool> {
-    let (add, mut word) = (kernels.add.plan(stream, one_warp())?, stream.gpu().pinned(1)?);
+    let add = kernels.add.plan(stream, one_warp())?;
+    let mut word = stream.gpu().pinned(1)?;
     add.launch(2, &mut word)?;
     stream.host_step(&mut word, LIMIT, |word| word[0] *= 10)?;
     add.launch(3, &mut word)?.wait_for(LIMIT)?;
@@ -125,13 +128,17 @@ fn partition(kernels: &Kernels, stream: &Stream) -> Result<bool> {
 /// A block misses a barrier and is named, and then the stream works again.
 fn stall_report(kernels: &Kernels, stream: &Stream) -> Result<bool> {
     let pair = Cooperative::blocks(2).threads(32).deadline(DEADLINE);
-    let (launches, mut words) = (stream.gpu().device_word(0)?, stream.zeroed(LEN)?);
+    let launches = stream.gpu().device_word(0)?;
+    let mut words = stream.zeroed(LEN)?;
     let stall =
         match kernels.desert.plan(stream, pair)?.launch(&launches, &mut words)?.wait_for(LIMIT) {
             Err(Error::Stalled(stall)) => stall,
             other => return other.map(|()| false),
         };
-    let absent = stall.attendance().and_then(|it| it.absent().first()).map(|it| it.block());
+    let absent = stall
+        .attendance()
+        .and_then(|attendance| attendance.absent().first())
+        .map(|absent| absent.block());
     stream.acknowledge()?;
     Ok(absent == Some(1) && all_reduce(kernels, stream)?)
 }

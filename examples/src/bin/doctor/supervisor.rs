@@ -1,5 +1,5 @@
-//! Has another process do the examination. A driver in a bad state can crash, or block a call while
-//! it holds the loader's lock, and then no thread of its process is sure to run.
+//! Runs the checks in a child process, the examiner. A driver in a bad state can crash, or block a
+//! call while it holds the dynamic loader's lock, and then no thread of its process is sure to run.
 
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,17 +9,18 @@ use std::{env, thread};
 
 use crate::report::{Entry, Report};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
-/// We put this behind the examiner's output, since a process that it started may keep the pipe open.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Marks the end of the examiner's output. The pipe may not close, since a process that the examiner
+/// started can keep it open.
 const LAST_LINE: &str = "the examiner has ended";
 
-/// Each step gets so long.
+/// Runs the examiner, and gives each of its steps up to `limit`.
 pub(crate) fn examine_within(limit: Duration) -> Report {
     let mut report = Report::new();
     let ending = io::pipe().and_then(|pipe| {
         let mut examiner = start(&pipe.1)?;
         let ending = follow(&mut examiner, pipe, limit, &mut report);
-        // One that is stuck in the kernel may outlast this, so it is not waited for.
+        // A process stuck in a system call may outlast the kill, so it is not waited for.
         let _ = examiner.kill();
         ending
     });
@@ -31,7 +32,7 @@ pub(crate) fn examine_within(limit: Duration) -> Report {
     }
 }
 
-/// Called in a child, which would otherwise hang on once its parent is killed.
+/// Has Linux kill the calling process when its parent ends, so that a hung child does not linger.
 #[allow(unsafe_code)]
 pub(crate) fn end_with_parent() {
     // SAFETY: this option takes a number, and touches no memory.
@@ -41,10 +42,11 @@ pub(crate) fn end_with_parent() {
     };
 }
 
-/// It shares none of our streams, so that one that is stuck keeps no reader of ours waiting.
+/// Starts the examiner. It inherits none of our standard streams, so if it gets stuck, a program
+/// that reads our output still sees the end of it.
 #[allow(unsafe_code)]
 fn start(output: &PipeWriter) -> io::Result<Child> {
-    // Whoever started us may have had this ignored, and then no child's status is kept.
+    // If SIGCHLD was inherited as ignored, the system would discard the child's exit status.
     // SAFETY: the default action runs no code of ours.
     #[cfg(unix)]
     unsafe {
@@ -55,7 +57,7 @@ fn start(output: &PipeWriter) -> io::Result<Child> {
     command.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()
 }
 
-/// Gives `None` if a step takes too long.
+/// Adds the examiner's entries to `report`, and returns its status, or `None` if a step timed out.
 fn follow(
     examiner: &mut Child,
     (output, mut writer): (PipeReader, PipeWriter),
@@ -64,9 +66,10 @@ fn follow(
 ) -> io::Result<Option<ExitStatus>> {
     let (sender, entries) = mpsc::channel();
     thread::Builder::new().spawn(move || relay(output, &sender))?;
-    let (mut last_entry, mut status) = (Instant::now(), None);
+    let mut last_entry = Instant::now();
+    let mut status = None;
     loop {
-        match entries.recv_timeout(BETWEEN_LOOKS) {
+        match entries.recv_timeout(POLL_INTERVAL) {
             Ok(entry) => {
                 report.add(entry);
                 last_entry = Instant::now();
@@ -84,7 +87,7 @@ fn follow(
     }
 }
 
-/// Any other line, such as a profiler's or a panic's, goes to standard error.
+/// Forwards each entry. Any other line, such as a profiler's or a panic's, goes to standard error.
 fn relay(output: PipeReader, entries: &Sender<Entry>) {
     let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
     for line in lines.take_while(|line| line != LAST_LINE.as_bytes()) {

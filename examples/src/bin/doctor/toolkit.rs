@@ -16,13 +16,14 @@ pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
     let nvcc = gpu_sync_build::find_nvcc();
     let version =
         nvcc.as_ref().ok().and_then(|nvcc| release_in(&banner_of(&mut Command::new(nvcc))?));
-    let host_compiler = env::var("CXX").ok().filter(|it| !it.is_empty()).unwrap_or("c++".into());
+    let host_compiler =
+        env::var("CXX").ok().filter(|name| !name.is_empty()).unwrap_or("c++".into());
     let mut words = host_compiler.split_whitespace();
     let host_banner = words.next().and_then(|first| banner_of(Command::new(first).args(words)));
     let facts = json!({
         "nvcc": nvcc.as_ref().ok().map(|path| path.display().to_string()),
-        "cuda_version": version.map(|it| it.to_string()),
-        "host_compiler": host_banner.as_ref().and_then(|it| it.lines().next()),
+        "cuda_version": version.map(|version| version.to_string()),
+        "host_compiler": host_banner.as_ref().and_then(|banner| banner.lines().next()),
     });
     examiner.add(Entry::Section("toolkit".into(), facts));
 
@@ -54,10 +55,8 @@ fn compare(examiner: &Examiner, nvcc: Version, driver: Option<Version>) {
         );
     }
     let Some(driver) = driver.filter(|driver| *driver < nvcc) else { return };
-    let (cause, remedy) = (
-        format!("the driver offers CUDA {driver}, and so cannot load"),
-        format!("Upgrade the driver, or build with CUDA {driver}"),
-    );
+    let cause = format!("the driver offers CUDA {driver}, and so cannot load");
+    let remedy = format!("Upgrade the driver, or build with CUDA {driver}");
     match driver.0 < nvcc.0 {
         true => examiner.problem(format!("{cause} what nvcc {nvcc} builds"), remedy),
         false => examiner.warning(

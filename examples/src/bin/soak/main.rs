@@ -45,7 +45,7 @@ fn main() -> ExitCode {
 #[derive(Default)]
 struct Tally {
     passed: [u64; TRIALS.len()],
-    /// The gate turns down work that could block the last hardware queue.
+    /// Admission refuses work that could block the last free hardware queue.
     refused: [u64; TRIALS.len()],
     slowest_report: Duration,
 }
@@ -87,7 +87,8 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     gpu_sync_examples::disclaim_times(gpu, out)
 }
 
-/// Groups and graphs cannot be made beside a waiter, so all are made before any thread starts.
+/// Groups and graphs cannot be created while a kernel waits, so every worker creates its own before
+/// any thread starts.
 fn hire(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
     let kernels = medley::load(gpu)?;
     (0..THREADS)
@@ -131,7 +132,7 @@ fn run(workers: Vec<Worker>, end: Instant) -> Result<Tally, Failure> {
     }
 }
 
-/// The library's threads let go of the last work a moment after it has ended.
+/// Polls, since the library's threads free the last work's memory a moment after it has ended.
 fn await_memory(gpu: Gpu, at_start: MemoryUse) -> Result<(), Failure> {
     let start = Instant::now();
     loop {

@@ -31,7 +31,7 @@ pub(crate) const TRIALS: [(&str, Trial); 8] = [
 ];
 
 pub(crate) struct Worker {
-    /// From when a kernel was seen to run until its stall was reported.
+    /// The longest time from seeing a kernel start until its stall was reported.
     pub(crate) slowest_report: Duration,
     random: Rng,
     kernels: medley::Kernels,
@@ -55,13 +55,14 @@ fn few_blocks() -> Cooperative {
 
 impl Worker {
     pub(crate) fn new(gpu: Gpu, kernels: &medley::Kernels, seed: u64) -> gpu_sync::Result<Self> {
-        let (stream, mut replayed) = (gpu.stream()?, gpu.pinned(WORDS)?);
+        let stream = gpu.stream()?;
+        let mut replayed = gpu.pinned(WORDS)?;
         let member = kernels.add_after_meeting.plan(&stream, Blocks::new(2).threads(THREADS))?;
         let mut graph = stream.graph()?;
         let sum = kernels.add_after_sum.plan(&stream, few_blocks().threads(THREADS))?;
         graph.launch(sum.call(1, &mut replayed))?;
         graph.host_step(&mut replayed, Deadline::default(), |words| {
-            words.iter_mut().for_each(|it| *it *= 2)
+            words.iter_mut().for_each(|word| *word *= 2)
         })?;
         Ok(Self {
             slowest_report: Duration::ZERO,
@@ -77,8 +78,8 @@ impl Worker {
         })
     }
 
-    /// Picks one of `TRIALS`. The last holds the other library up for long, and so comes less
-    /// often.
+    /// Picks one of `TRIALS`. The last one, the stall, blocks the other library's frees until its
+    /// deadline, so it is picked less often.
     pub(crate) fn draw(&mut self) -> usize {
         let is_rare = self.random.u8(..8) == 0;
         self.random.usize(..TRIALS.len() - usize::from(!is_rare))
@@ -107,14 +108,16 @@ impl Worker {
     }
 
     fn group(&mut self) -> Result<(), Failure> {
-        let ((a, mut first), (b, mut second)) = (self.new_words()?, self.new_words()?);
+        let (first_value, mut first) = self.new_words()?;
+        let (second_value, mut second) = self.new_words()?;
         self.group.launch([self.member.call(1, &mut first), self.member.call(2, &mut second)])?;
-        self.expect_words(&first, a + 1).and(self.expect_words(&second, b + 2))
+        self.expect_words(&first, first_value + 1).and(self.expect_words(&second, second_value + 2))
     }
 
     fn job(&mut self) -> Result<(), Failure> {
-        let ((value, mut words), (other, mut urgent)) = (self.new_words()?, self.new_words()?);
-        let ring = self.kernels.add.plan(&self.urgent, Blocks::new(1).threads(THREADS))?;
+        let (value, mut words) = self.new_words()?;
+        let (other, mut urgent) = self.new_words()?;
+        let add = self.kernels.add.plan(&self.urgent, Blocks::new(1).threads(THREADS))?;
         let plan = self
             .kernels
             .add_in_steps
@@ -124,11 +127,11 @@ impl Worker {
         self.dawdle();
         job.pause();
         self.dawdle();
-        let steered = job.resume().and_then(|()| {
-            job.interrupt(Footprint::Blocks(self.random.u32(..4)), || ring.launch(1, &mut urgent))
+        let interrupted = job.resume().and_then(|()| {
+            job.interrupt(Footprint::Blocks(self.random.u32(..4)), || add.launch(1, &mut urgent))
         });
         // A launch that is refused here fails the job, and so the stream.
-        steered.and(job.wait()).or_else(|error| self.stream.acknowledge().and(Err(error)))?;
+        interrupted.and(job.wait()).or_else(|error| self.stream.acknowledge().and(Err(error)))?;
         self.expect_words(&words, value + steps).and(self.expect_words(&urgent, other + 1))
     }
 
@@ -153,8 +156,8 @@ impl Worker {
 
     /// The host releases a kernel from a step on another stream.
     fn step(&mut self) -> Result<(), Failure> {
-        let ((value, mut words), (notifier, listener)) =
-            (self.new_words()?, self.stream.host_signals(1)?);
+        let (value, mut words) = self.new_words()?;
+        let (notifier, listener) = self.stream.host_signals(1)?;
         let config = Blocks::new(1).threads(THREADS);
         self.urgent.host_step((), Deadline::default(), move |()| drop(notifier.notify(0, 1)))?;
         self.kernels
@@ -165,7 +168,8 @@ impl Worker {
     }
 
     fn cancel(&mut self) -> Result<(), Failure> {
-        let ((value, mut words), (_, never)) = (self.new_words()?, self.stream.signals(1)?);
+        let (value, mut words) = self.new_words()?;
+        let (_, never) = self.stream.signals(1)?;
         let config = Blocks::new(2).threads(THREADS).deadline(Deadline::CancelOnly);
         let waiting = self
             .kernels
@@ -180,18 +184,25 @@ impl Worker {
     }
 
     fn stall(&mut self) -> Result<(), Failure> {
-        let ((value, mut words), before) =
-            (self.new_words()?, self.launches.load(Ordering::Relaxed));
+        let (value, mut words) = self.new_words()?;
+        let before = self.launches.load(Ordering::Relaxed);
         let config = few_blocks().threads(THREADS).deadline(STALL_DEADLINE);
         let launched =
             self.kernels.desert.plan(&self.stream, config)?.launch(&self.launches, &mut words)?;
         self.launches.wait_until(|now| now != before, Deadline::CancelOnly)?;
-        let (start, outcome) = (Instant::now(), launched.wait());
+        let start = Instant::now();
+        let outcome = launched.wait();
         self.slowest_report = self.slowest_report.max(start.elapsed());
         let Err(Error::Stalled(stall)) = &outcome else {
             return Err(format!("got {outcome:?}, not a stall").into());
         };
-        expect(stall.attendance().and_then(|it| it.absent().last()).map(|it| it.block()), Some(2))?;
+        expect(
+            stall
+                .attendance()
+                .and_then(|attendance| attendance.absent().last())
+                .map(|absent| absent.block()),
+            Some(2),
+        )?;
         expect(self.stream.acknowledge()?, outcome.err())?;
         self.expect_words(&words, value)
     }

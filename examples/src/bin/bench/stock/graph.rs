@@ -24,14 +24,17 @@ impl Stock {
         stream: &Stream,
         record: impl FnOnce() -> Result<(), Failure>,
     ) -> Result<StockGraph, Failure> {
-        let (driver, mode) =
-            (self.driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-        let (mut template, mut executable) = (ptr::null_mut(), ptr::null_mut());
-        let (mut first_node, mut nodes) = (ptr::null_mut(), 1);
+        let driver = self.driver;
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let mut template = ptr::null_mut();
+        let mut executable = ptr::null_mut();
+        let mut first_node = ptr::null_mut();
+        let mut nodes = 1;
         // SAFETY: the stream is alive. Each result is writable, and is used only after success.
         unsafe { call!(driver, cuStreamBeginCapture(stream.as_raw(), mode)) }?;
         let recorded = record();
-        // SAFETY: as above, and there is room for the one node that is asked for.
+        // SAFETY: the stream is capturing, each result is writable and is used only after success,
+        // and there is room for the one node that is asked for.
         unsafe {
             recorded.and(call!(driver, cuStreamEndCapture(stream.as_raw(), &mut template)))?;
             call!(driver, cuGraphGetNodes(template, &mut first_node, &mut nodes))?;
@@ -47,7 +50,7 @@ impl StockGraph {
     /// The memory that its kernels name outlasts them.
     #[inline]
     pub(crate) unsafe fn launch(&self) -> Result<(), Failure> {
-        // SAFETY: the graph and the stream are alive, and the caller vouches for the rest.
+        // SAFETY: the graph and the stream are alive, and the caller keeps the kernels' memory alive.
         unsafe { call!(self.driver, cuGraphLaunch(self.executable, self.stream.as_raw())) }
     }
 
@@ -59,8 +62,10 @@ impl StockGraph {
         kernel: &StockKernel,
         arguments: &mut [*mut c_void],
     ) -> Result<(), Failure> {
-        let (node, launch) = (self.first_node, kernel.as_node(arguments));
-        // SAFETY: the caller's promise is the same.
+        let node = self.first_node;
+        let launch = kernel.as_node(arguments);
+        // SAFETY: the graph is alive. The caller guarantees that its only node runs `kernel` and that
+        // the arguments match it, and the driver copies them during the call.
         unsafe {
             call!(self.driver, cuGraphExecKernelNodeSetParams(self.executable, node, &launch))
         }

@@ -59,7 +59,8 @@ impl StockKernel {
     /// The arguments are the kernel's, and the memory that they name outlasts it.
     #[inline]
     pub(crate) unsafe fn launch(&self, arguments: &mut [*mut c_void]) -> Result<(), Failure> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: `self.config` has no attributes, and the caller guarantees that the arguments
+        // match the kernel and that their memory outlasts it.
         unsafe { self.launch_as(&self.config, arguments) }
     }
 
@@ -74,18 +75,24 @@ impl StockKernel {
         let mut cooperative = CUlaunchAttribute { id, ..Default::default() };
         cooperative.value.cooperative = 1;
         let config = CUlaunchConfig { attrs: &mut cooperative, numAttrs: 1, ..self.config };
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: `config` points at `cooperative`, which outlives the call. The caller guarantees
+        // that the arguments match the kernel and that their memory outlasts it.
         unsafe { self.launch_as(&config, arguments) }
     }
 
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), and the attributes that `config` points at are alive.
     #[inline]
     unsafe fn launch_as(
         &self,
         config: &CUlaunchConfig,
         arguments: &mut [*mut c_void],
     ) -> Result<(), Failure> {
-        let (function, arguments) = (self.function, arguments.as_mut_ptr());
-        // SAFETY: the function and the stream are alive, and the caller vouches for the arguments.
+        let function = self.function;
+        let arguments = arguments.as_mut_ptr();
+        // SAFETY: the function and the stream are alive, and the caller guarantees that `config`
+        // is valid and that the arguments are the kernel's.
         unsafe {
             call!(self.driver, cuLaunchKernelEx(config, function, arguments, ptr::null_mut()))
         }

@@ -36,7 +36,7 @@ pub(crate) fn fatbins() -> Result<[&'static [u8]; 2], Failure> {
     Ok(gpu_sync_kernels::bench::stock_fatbins().ok_or("this program was built with no nvcc")?)
 }
 
-/// Those images stay loaded, and their context current, until the process ends.
+/// The baselines' images. They stay loaded, and their context current, until the process ends.
 pub(crate) struct Stock {
     driver: &'static Driver,
     modules: [CUmodule; 2],
@@ -44,8 +44,11 @@ pub(crate) struct Stock {
 
 impl Stock {
     pub(crate) fn load(gpu: Gpu) -> Result<Self, Failure> {
-        let (driver, images) = (Driver::get()?, fatbins()?);
-        let (mut device, mut context, mut modules) = (0, ptr::null_mut(), [ptr::null_mut(); 2]);
+        let driver = Driver::get()?;
+        let images = fatbins()?;
+        let mut device = 0;
+        let mut context = ptr::null_mut();
+        let mut modules = [ptr::null_mut(); 2];
         // SAFETY: each result is writable and is used only after success. The images are whole.
         unsafe {
             call!(driver, cuDeviceGet(&mut device, gpu.ordinal().cast_signed()))?;
@@ -58,7 +61,7 @@ impl Stock {
         Ok(Self { driver, modules })
     }
 
-    /// It is loaded now, so that its first launch does not wait for other kernels.
+    /// Finds a kernel and loads it at once, so that its first launch does not wait for other kernels.
     pub(crate) fn kernel(
         &self,
         name: &CStr,

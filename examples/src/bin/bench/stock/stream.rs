@@ -28,16 +28,18 @@ impl Stock {
         word: &'static AtomicU32,
     ) -> Result<(), Failure> {
         unsafe extern "C" fn increment(word: *mut c_void) {
-            // SAFETY: it is the word above.
+            // SAFETY: the pointer is that of the `&'static AtomicU32` that was queued below.
             unsafe { AtomicU32::from_ptr(word.cast()) }.fetch_add(1, Ordering::AcqRel);
         }
-        let (stream, word) = (stream.as_raw(), word.as_ptr().cast());
-        // SAFETY: the stream is alive, and the word always is.
+        let stream = stream.as_raw();
+        let word = word.as_ptr().cast();
+        // SAFETY: the stream is alive, and the word is `'static`.
         unsafe { call!(self.driver, cuLaunchHostFunc(stream, Some(increment), word)) }
     }
 
     pub(crate) fn event(&self) -> Result<StockEvent, Failure> {
-        let (mut raw, flags) = (ptr::null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING.0);
+        let mut raw = ptr::null_mut();
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
         // SAFETY: `raw` is writable.
         unsafe { call!(self.driver, cuEventCreate(&mut raw, flags)) }?;
         Ok(StockEvent { driver: self.driver, raw })
@@ -46,7 +48,7 @@ impl Stock {
 
 impl StockEvent {
     pub(crate) fn record(&self, stream: &Stream) -> Result<(), Failure> {
-        // SAFETY: both are alive.
+        // SAFETY: the event and the stream are alive.
         unsafe { call!(self.driver, cuEventRecord(self.raw, stream.as_raw())) }
     }
 
