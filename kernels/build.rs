@@ -30,7 +30,7 @@ fn main() {
         images.push(image("src", "medley"));
     }
     if cfg!(feature = "bench") {
-        images.extend(["footprints", "speed"].map(|name| image("src/bench", name)));
+        images.extend(["register_use", "speed"].map(|name| image("src/bench", name)));
         images.extend(["stock", "stock_solver"].map(baseline));
     }
 

@@ -116,7 +116,8 @@ impl Pipeline {
         self.input.len() * size_of::<[u32; 4]>()
     }
 
-    /// Each round is `x * FACTOR + 1`, so all of them fold into one multiplication and one addition.
+    /// Each round is `x * FACTOR + 1`, so all of them fold into one multiplication and one
+    /// addition.
     fn check(&self) -> Result<(), Failure> {
         let factor = FACTOR.wrapping_pow(self.rounds);
         let addend =

@@ -60,7 +60,7 @@ fn library_error(failure: &Failure) -> Option<&Error> {
 fn leaked(simulator: Simulator, failed: &str) -> LiveObjects {
     let mut live = simulator.live_objects();
     live.streams = live.streams.saturating_sub(177);
-    live.pools = live.pools - 1;
+    live.pools -= 1;
     match failed {
         // The driver may have freed the graph.
         "cuStreamEndCapture" => live.graphs = live.graphs.saturating_sub(1),

@@ -61,7 +61,7 @@ impl Architecture {
 
 /// A name for a set of architectures that only nvcc can list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
+enum Alias {
     Default,
     All,
     Native,
@@ -69,13 +69,13 @@ enum Group {
 
 /// The architectures as the user names them.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct Selection {
     named: BTreeSet<Architecture>,
-    groups: BTreeSet<Group>,
+    aliases: BTreeSet<Alias>,
     origin: &'static str,
 }
 
-impl Request {
+impl Selection {
     /// Takes the build script's list if it gave one, else the environment's, else the default.
     pub(crate) fn choose(explicit: Option<&[String]>) -> Result<Self, Error> {
         if let Some(names) = explicit {
@@ -83,7 +83,7 @@ impl Request {
         }
         let Some(list) = cargo::watch_variable(VARIABLE) else {
             let origin = "nvcc's `--list-gpu-code`";
-            return Ok(Self { named: [].into(), groups: [Group::Default].into(), origin });
+            return Ok(Self { named: [].into(), aliases: [Alias::Default].into(), origin });
         };
         let list = list.to_string_lossy();
         Self::parse(list.split(',').map(str::trim).filter(|name| !name.is_empty()), VARIABLE)
@@ -94,7 +94,7 @@ impl Request {
         origin: &'static str,
     ) -> Result<Self, Error> {
         let mut named = BTreeSet::new();
-        let mut groups = BTreeSet::new();
+        let mut aliases = BTreeSet::new();
         let mut names = names.into_iter().peekable();
         if names.peek().is_none() {
             return Err(Error::NoArchitectures { origin });
@@ -102,23 +102,23 @@ impl Request {
         for name in names.filter(|&name| name != "none") {
             let invalid = || Error::InvalidArchitecture { name: name.to_owned(), origin };
             match name {
-                "all" => groups.insert(Group::All),
-                "native" => groups.insert(Group::Native),
+                "all" => aliases.insert(Alias::All),
+                "native" => aliases.insert(Alias::Native),
                 _ => named.insert(Architecture::parse(name).ok_or_else(invalid)?),
             };
         }
-        Ok(Self { named, groups, origin })
+        Ok(Self { named, aliases, origin })
     }
 
     /// Whether the list is just `none`.
     pub(crate) fn is_none(&self) -> bool {
-        self.named.is_empty() && self.groups.is_empty()
+        self.named.is_empty() && self.aliases.is_empty()
     }
 
     /// Fails if nothing would survive device linking, which yields only machine code.
     pub(crate) fn check_linkable(&self) -> Result<(), Error> {
         let is_ptx = |architecture: &Architecture| architecture.code == Code::Ptx;
-        if self.groups.is_empty() && self.named.iter().all(is_ptx) {
+        if self.aliases.is_empty() && self.named.iter().all(is_ptx) {
             return Err(Error::LinkedWithoutMachineCode);
         }
         Ok(())
@@ -126,25 +126,28 @@ impl Request {
 
     /// The highest compute capability, without its dot, unless it takes nvcc to tell.
     pub(crate) fn newest(&self) -> Option<u16> {
-        self.named.last().filter(|_| self.groups.is_empty()).map(|architecture| architecture.number)
+        self.named
+            .last()
+            .filter(|_| self.aliases.is_empty())
+            .map(|architecture| architecture.number)
     }
 
     /// Asks nvcc for the members of each alias.
     pub(crate) fn resolve(self, nvcc: &Nvcc, ccbin: &Ccbin) -> Result<Architectures, Error> {
-        let Self { mut named, groups, origin } = self;
+        let Self { mut named, aliases, origin } = self;
         let is_named = |&gpu: &u16| named.contains(&Architecture::machine_code(gpu));
-        let may_be_dropped = |gpu: &u16| !is_named(gpu) && !groups.contains(&Group::Native);
+        let may_be_dropped = |gpu: &u16| !is_named(gpu) && !aliases.contains(&Alias::Native);
         let optional = gpus::TEGRA.into_iter().filter(may_be_dropped).collect();
-        for group in groups {
-            let members = match group {
-                Group::Default => gpus::covering(query::known_gpus(nvcc)?, cargo::target_is_arm()),
-                Group::All => gpus::supported(query::known_gpus(nvcc)?),
-                Group::Native => query::native_gpus(nvcc, ccbin)?,
+        for alias in aliases {
+            let members = match alias {
+                Alias::Default => gpus::covering(query::known_gpus(nvcc)?, cargo::target_is_arm()),
+                Alias::All => gpus::supported(query::known_gpus(nvcc)?),
+                Alias::Native => query::native_gpus(nvcc, ccbin)?,
             };
             if members.is_empty() {
-                return Err(match group {
-                    Group::Native => Error::NoNativeGpu { origin },
-                    Group::Default | Group::All => Error::NoArchitectures { origin },
+                return Err(match alias {
+                    Alias::Native => Error::NoNativeGpu { origin },
+                    Alias::Default | Alias::All => Error::NoArchitectures { origin },
                 });
             }
             named.extend(members.into_iter().map(Architecture::machine_code));
@@ -200,12 +203,12 @@ impl Architectures {
 mod tests {
     use super::*;
 
-    fn request(names: &[&str]) -> Result<Request, Error> {
-        Request::parse(names.iter().copied(), "the test")
+    fn selection(names: &[&str]) -> Result<Selection, Error> {
+        Selection::parse(names.iter().copied(), "the test")
     }
 
     fn parse(names: &[&str]) -> Result<Architectures, Error> {
-        request(names).map(|request| Architectures::with_ptx(request.named))
+        selection(names).map(|selection| Architectures::with_ptx(selection.named))
     }
 
     #[test]
@@ -231,9 +234,9 @@ mod tests {
     fn linking_keeps_machine_code_and_needs_some() {
         let linked = parse(&["sm_90", "compute_80"]).unwrap().for_linking();
         assert_eq!(linked.gencodes().collect::<Vec<_>>(), ["-gencode=arch=compute_90,code=sm_90"]);
-        let only_ptx = request(&["compute_80"]).unwrap().check_linkable();
+        let only_ptx = selection(&["compute_80"]).unwrap().check_linkable();
         assert!(matches!(only_ptx, Err(Error::LinkedWithoutMachineCode)));
-        request(&["compute_80", "all"]).unwrap().check_linkable().unwrap();
+        selection(&["compute_80", "all"]).unwrap().check_linkable().unwrap();
     }
 
     #[test]

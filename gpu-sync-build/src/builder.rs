@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::{fs, process};
 
-use crate::architecture::Request;
+use crate::architecture::Selection;
 use crate::cargo::{self, Package};
 use crate::ccbin::Ccbin;
 use crate::compile::Fatbin;
@@ -205,7 +205,7 @@ impl Kernels {
         let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
         {
             let support = headers.join("gpu_sync_sim");
-            let named = self.architectures.as_deref().map(|names| Request::choose(Some(names)));
+            let named = self.architectures.as_deref().map(|names| Selection::choose(Some(names)));
             let architecture = named.transpose()?.and_then(|named| named.newest());
             let object = HostObject { source: &source, support, flags: &self.flags, architecture };
             embed::host_object(&object.build(&package.root, &folder)?)
@@ -223,12 +223,12 @@ impl Kernels {
         folder: &Path,
     ) -> Result<String, Error> {
         let device_link = self.device_link || source.files.len() > 1;
-        let request = Request::choose(self.architectures.as_deref())?;
-        if request.is_none() {
+        let selection = Selection::choose(self.architectures.as_deref())?;
+        if selection.is_none() {
             return Ok(embed::ABSENT.to_owned());
         }
         if device_link {
-            request.check_linkable()?;
+            selection.check_linkable()?;
         }
         let nvcc = match Nvcc::find() {
             // docs.rs has no toolkit, and documentation needs no device code.
@@ -241,7 +241,7 @@ impl Kernels {
             found => found?,
         };
         let ccbin = Ccbin::choose(&self.flags)?;
-        let mut architectures = match request.resolve(&nvcc, &ccbin) {
+        let mut architectures = match selection.resolve(&nvcc, &ccbin) {
             Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
                 return Ok(self.simulate_only("no GPU was found for the architecture `native`"));
             }

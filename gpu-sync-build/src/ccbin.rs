@@ -40,8 +40,8 @@ impl Ccbin {
         let Some(variable) = Cxx::variable() else {
             return Ok(Self::left_to_nvcc("`CXX`".to_owned()));
         };
-        // A wrapper such as ccache is left out: nvcc cannot take one, and none of nvcc's calls could
-        // be cached.
+        // A wrapper such as ccache is left out: nvcc cannot take one, and none of nvcc's calls
+        // could be cached.
         let cxx = Cxx::find()?;
         let mut ccbin = Self::named(&cxx.path, &variable)?;
         for argument in &cxx.arguments {

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
-use crate::job::Job;
 use crate::nvcc::{self, Nvcc};
 use crate::slots::JobSlot;
 use crate::source::{File, Source};
+use crate::step::BuildStep;
 use crate::{Error, cargo, escape, program};
 
 /// Each default flag, with the prefixes of the flags that replace it. nvcc warns if it gets both.
@@ -32,7 +32,7 @@ pub(crate) struct Fatbin<'a> {
 impl Fatbin<'_> {
     /// Builds in `folder`, with relative paths starting at `root`, and returns the fatbin's path.
     pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<PathBuf, Error> {
-        let product = folder.join("image.fatbin");
+        let artifact = folder.join("image.fatbin");
         let mut commands = Vec::new();
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
@@ -47,33 +47,33 @@ impl Fatbin<'_> {
                 command.args(["-rdc=true", "-c", "-o", escape::path(&object)?]);
                 objects.push(object);
             } else {
-                command.args(["-fatbin", "-o", escape::path(&product)?]);
+                command.args(["-fatbin", "-o", escape::path(&artifact)?]);
             }
             commands.push(command);
             dependency_files.push(dependency_file);
         }
         if self.device_link {
-            commands.push(self.link_command(self.architectures, &objects, &product)?);
+            commands.push(self.link_command(self.architectures, &objects, &artifact)?);
         }
 
         let inner_compiler = self.ccbin.path.clone();
-        let mut job = Job {
+        let mut step = BuildStep {
             root: root.to_owned(),
             commands,
             inner_compiler,
             settings: format!("{:?}", self.architectures),
             dependency_files,
-            product: product.clone(),
+            artifact: artifact.clone(),
         };
         let execute = |command: &mut Command| {
             if command.get_args().any(|argument| argument == "-dlink") {
-                self.link(root, &objects, &product)
+                self.link(root, &objects, &artifact)
             } else {
                 self.compile(command)
             }
         };
-        job.run_with(execute).map_err(|error| self.ccbin.explain(error))?;
-        Ok(product)
+        step.run_with(execute).map_err(|error| self.ccbin.explain(error))?;
+        Ok(artifact)
     }
 
     /// Runs nvcc, with a thread for each architecture as far as Cargo has idle job slots.
@@ -88,11 +88,11 @@ impl Fatbin<'_> {
 
     /// Links, and returns the warnings. nvcc compiles for Tegra chips, but only a Tegra toolkit has
     /// their device runtime. An image that calls that runtime is linked again without those chips.
-    fn link(&self, root: &Path, objects: &[PathBuf], product: &Path) -> Result<String, Error> {
+    fn link(&self, root: &Path, objects: &[PathBuf], artifact: &Path) -> Result<String, Error> {
         let mut architectures = self.architectures.clone();
         let mut warnings = String::new();
         loop {
-            let mut command = self.link_command(&architectures, objects, product)?;
+            let mut command = self.link_command(&architectures, objects, artifact)?;
             let error = match program::output(command.current_dir(root)) {
                 Ok(output) => return Ok(warnings + &output),
                 Err(error) => error,
@@ -122,10 +122,10 @@ impl Fatbin<'_> {
         &self,
         architectures: &Architectures,
         objects: &[PathBuf],
-        product: &Path,
+        artifact: &Path,
     ) -> Result<Command, Error> {
         let mut command = self.common_command(architectures);
-        command.args(["-dlink", "-fatbin", "-o", escape::path(product)?]);
+        command.args(["-dlink", "-fatbin", "-o", escape::path(artifact)?]);
         for object in objects {
             command.arg(escape::path(object)?);
         }

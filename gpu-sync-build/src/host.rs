@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::cxx::Cxx;
-use crate::job::Job;
 use crate::source::Source;
+use crate::step::BuildStep;
 use crate::{Error, cargo};
 
 const COMPILE_FLAGS: [&str; 14] = [
@@ -72,7 +72,7 @@ impl HostObject<'_> {
     /// Builds in `folder`, with relative paths starting at `root`, and returns the object's path.
     pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<PathBuf, Error> {
         let compiler = Cxx::find()?;
-        let product = folder.join("host.so");
+        let artifact = folder.join("host.so");
         let mut runtime = compiler.command();
         self.add_compile_flags(&mut runtime, &compiler);
         runtime.arg(self.support.join("runtime.cpp"));
@@ -91,23 +91,23 @@ impl HostObject<'_> {
             link.arg(object);
             dependency_files.push(rule);
         }
-        link.args(LINK_FLAGS).arg("-o").arg(&product);
+        link.args(LINK_FLAGS).arg("-o").arg(&artifact);
         commands.push(link);
 
         let inner_compiler = Some(compiler.path);
-        let mut job = Job {
+        let mut step = BuildStep {
             root: root.to_owned(),
             commands,
             inner_compiler,
             settings: String::new(),
             dependency_files,
-            product,
+            artifact,
         };
-        job.run().map_err(|error| match error {
+        step.run().map_err(|error| match error {
             Error::Compiler { .. } => Error::NotSimulated { cause: Box::new(error) },
             other => other,
         })?;
-        Ok(job.product)
+        Ok(step.artifact)
     }
 
     fn kernel_command(&self, compiler: &Cxx, file: &Path) -> Command {

@@ -51,12 +51,12 @@ mod escape;
 mod foreign;
 mod gpus;
 mod host;
-mod job;
 mod nvcc;
 mod program;
 mod query;
 mod slots;
 mod source;
+mod step;
 
 pub use builder::Kernels;
 pub use error::Error;

@@ -46,10 +46,10 @@ gpu_sync::kernels! {
     /// Kernels that are parked on a flag, and one that releases them.
     // SAFETY: each touches only its arguments, and every index is checked.
     pub unsafe mod parking {
-        /// Waits for `flag`, and then adds `number` to the gift left for it.
-        fn park(flag: Listener, gifts: Mapped<u32>, number: u32);
-        /// Leaves `gift` for everyone, and sets `flag`.
-        fn release(flag: Notifier, gifts: Mapped<u32>, gift: u32);
+        /// Waits for `flag`, and then adds `number` to the value left for it.
+        fn park(flag: Listener, results: Mapped<u32>, number: u32);
+        /// Leaves `value` for everyone, and sets `flag`.
+        fn release(flag: Notifier, results: Mapped<u32>, value: u32);
     }
 
     /// Two stages: pulling tiles from the host, and summing each after `rounds` of arithmetic.
@@ -75,9 +75,9 @@ gpu_sync::kernels! {
         /// Renders a tile for each item, with yield points.
         fn render(tile: Item, side: u32, most_iterations: u32, image: &mut [u32]);
         /// Renders a tile for each block.
-        fn render_plainly(side: u32, most_iterations: u32, image: &mut [u32]);
+        fn render_as_grid(side: u32, most_iterations: u32, image: &mut [u32]);
         /// Adds 1 for each block, as it starts.
-        fn ring(bell: DeviceWord<u32>);
+        fn mark_start(started: DeviceWord<u32>);
     }
 
     /// The nearest of a table's points. An answer has the complement of the squared distance in

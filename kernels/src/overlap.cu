@@ -13,7 +13,7 @@ struct Tile {
 };
 
 // One thread's part of a tile. All its loads are in flight at once, which keeps the bus busy.
-struct Share {
+struct Fragment {
   template <class Quads>
   __device__ void load(const Quads& tile, size_t first = 0) {
     for (uint32_t i = 0; i < kQuadsPerThread; ++i)
@@ -26,7 +26,7 @@ struct Share {
       tile[first + i * kThreads + threadIdx.x] = quads[i];
   }
 
-  __device__ void stir_into(uint32_t& sum, uint32_t factor, uint32_t rounds) {
+  __device__ void compute_and_add(uint32_t& sum, uint32_t factor, uint32_t rounds) {
     for (uint32_t round = 0; round < rounds; ++round) {
       for (uint4& q : quads)
         q = {q.x * factor + 1, q.y * factor + 1, q.z * factor + 1, q.w * factor + 1};
@@ -42,10 +42,10 @@ struct Share {
 __device__ void pull(Grid& grid, Span<const uint4> input, Sender<Tile> tiles, Span<uint32_t> sms) {
   sms[blockIdx.x] = sm_id();
   for (size_t index = blockIdx.x; index < input.size() / kQuadsPerTile; index += gridDim.x) {
-    Share share;
-    share.load(input, index * kQuadsPerTile);
+    Fragment fragment;
+    fragment.load(input, index * kQuadsPerTile);
     const auto fill = [&](Tile& tile) {
-      share.store(tile.quads);
+      fragment.store(tile.quads);
       if (threadIdx.x == 0) tile.index = index;
     };
     if (!tiles.send_with(fill)) return;
@@ -57,21 +57,21 @@ GPU_SYNC_KERNEL(pull, kThreads);
 __device__ void compute(Receiver<Tile> tiles, uint32_t factor, uint32_t rounds, Span<uint32_t> sums,
                         Span<uint32_t> sms) {
   sms[blockIdx.x] = sm_id();
-  Share share;
+  Fragment fragment;
   uint32_t index;
   const auto take = [&](const Tile& tile) {
-    share.load(tile.quads);
+    fragment.load(tile.quads);
     index = tile.index;
   };
-  while (tiles.receive_with(take)) share.stir_into(sums[index], factor, rounds);
+  while (tiles.receive_with(take)) fragment.compute_and_add(sums[index], factor, rounds);
 }
 GPU_SYNC_KERNEL(compute, kThreads);
 
 __device__ void pull_all(Span<const uint4> input, Span<uint4> copy) {
   for (size_t index = blockIdx.x; index < input.size() / kQuadsPerTile; index += gridDim.x) {
-    Share share;
-    share.load(input, index * kQuadsPerTile);
-    share.store(copy, index * kQuadsPerTile);
+    Fragment fragment;
+    fragment.load(input, index * kQuadsPerTile);
+    fragment.store(copy, index * kQuadsPerTile);
   }
 }
 GPU_SYNC_KERNEL(pull_all, kThreads);
@@ -79,9 +79,9 @@ GPU_SYNC_KERNEL(pull_all, kThreads);
 __device__ void compute_all(Span<const uint4> copy, uint32_t factor, uint32_t rounds,
                             Span<uint32_t> sums) {
   for (size_t index = blockIdx.x; index < copy.size() / kQuadsPerTile; index += gridDim.x) {
-    Share share;
-    share.load(copy, index * kQuadsPerTile);
-    share.stir_into(sums[index], factor, rounds);
+    Fragment fragment;
+    fragment.load(copy, index * kQuadsPerTile);
+    fragment.compute_and_add(sums[index], factor, rounds);
   }
 }
 GPU_SYNC_KERNEL(compute_all, kThreads);

@@ -3,14 +3,14 @@
 
 using namespace gpu_sync;
 
-__device__ void park(Listener flag, Mapped<uint32_t> gifts, uint32_t number) {
+__device__ void park(Listener flag, Mapped<uint32_t> results, uint32_t number) {
   if (!flag.thread_wait(0)) return;
-  gifts.store(number, gifts.load(number) + number);
+  results.store(number, results.load(number) + number);
 }
 GPU_SYNC_KERNEL(park);
 
-__device__ void release(Notifier flag, Mapped<uint32_t> gifts, uint32_t gift) {
-  for (size_t i = thread_rank(); i < gifts.size(); i += thread_count()) gifts.store(i, gift);
+__device__ void release(Notifier flag, Mapped<uint32_t> results, uint32_t value) {
+  for (size_t i = thread_rank(); i < results.size(); i += thread_count()) results.store(i, value);
   flag.notify(0);
 }
 GPU_SYNC_KERNEL(release);

@@ -49,15 +49,16 @@ pub(crate) fn preempt(options: &Options, out: &mut dyn Write) -> Result<(), Fail
     let mut plain_image = stream.zeroed(pixels)?;
 
     // The urgent kernel increments a counter as it starts, which the host polls.
-    let ring = kernels.ring.plan(&urgent, Blocks::new(1).threads(URGENT_THREADS))?;
-    let bell = gpu.device_word(0)?;
-    let ring_timed = |start: Instant, times: &mut Vec<Duration>| -> gpu_sync::Result<Completion> {
-        let rung = bell.load(Ordering::Relaxed);
-        let launched = ring.launch(&bell)?;
-        bell.wait_until(|now| now != rung, Deadline::CancelOnly)?;
-        times.push(start.elapsed());
-        Ok(launched)
-    };
+    let mark_start = kernels.mark_start.plan(&urgent, Blocks::new(1).threads(URGENT_THREADS))?;
+    let started = gpu.device_word(0)?;
+    let time_urgent_launch =
+        |start: Instant, times: &mut Vec<Duration>| -> gpu_sync::Result<Completion> {
+            let before = started.load(Ordering::Relaxed);
+            let launched = mark_start.launch(&started)?;
+            started.wait_until(|now| now != before, Deadline::CancelOnly)?;
+            times.push(start.elapsed());
+            Ok(launched)
+        };
 
     let render = kernels.render.plan(&stream, Items::grid([tiles.into(); 2]).threads([TILE; 2]))?;
     let began = Instant::now();
@@ -68,19 +69,19 @@ pub(crate) fn preempt(options: &Options, out: &mut dyn Write) -> Result<(), Fail
         thread::sleep(GAP);
         bar.set_position(job.items_done());
         let start = Instant::now();
-        job.interrupt(Footprint::Sms(stream.sms() - 1), || ring_timed(start, &mut times))?;
+        job.interrupt(Footprint::Sms(stream.sms() - 1), || time_urgent_launch(start, &mut times))?;
     }
     bar.finish_and_clear();
     let preempted = (began.elapsed(), Latencies::from_iter(times));
 
     let render =
-        kernels.render_plainly.plan(&stream, Blocks::new([tiles; 2]).threads([TILE; 2]))?;
+        kernels.render_as_grid.plan(&stream, Blocks::new([tiles; 2]).threads([TILE; 2]))?;
     let began = Instant::now();
     let mut times = Vec::new();
     let grid = render.launch(side, iterations, &mut plain_image)?;
     while times.is_empty() || !grid.is_done()? {
         thread::sleep(GAP);
-        ring_timed(Instant::now(), &mut times)?.wait()?;
+        time_urgent_launch(Instant::now(), &mut times)?.wait()?;
     }
     let prioritised = (began.elapsed(), Latencies::from_iter(times));
 

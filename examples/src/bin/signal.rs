@@ -11,7 +11,7 @@ use gpu_sync::{Blocks, Completion};
 use gpu_sync_examples::Failure;
 use gpu_sync_kernels::parking;
 
-const GIFT: u32 = 1000;
+const VALUE: u32 = 1000;
 
 /// Parks N kernels on N streams until another kernel sets a flag.
 #[derive(Parser)]
@@ -33,15 +33,15 @@ pub(crate) fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failu
     let kernels = parking::load(gpu)?;
     let stream = gpu.stream()?;
     let (notifier, listener) = stream.signals(1)?;
-    let gifts = gpu.mapped(waiters as usize)?;
+    let results = gpu.mapped(waiters as usize)?;
 
     let park = |number| {
         let plan = kernels.park.plan(&gpu.stream()?, Blocks::new(1).threads(1))?;
-        plan.launch(&listener, &gifts, number)
+        plan.launch(&listener, &results, number)
     };
     let release = || {
         let plan = kernels.release.plan(&stream, Blocks::new(1).threads(32))?;
-        plan.launch(&notifier, &gifts, GIFT)?.wait()
+        plan.launch(&notifier, &results, VALUE)?.wait()
     };
     let mut parked = Vec::new();
     (0..waiters)
@@ -51,7 +51,7 @@ pub(crate) fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failu
         .inspect_err(|_| parked.iter().for_each(Completion::cancel))?;
     parked.iter().try_for_each(Completion::wait)?;
 
-    if !gifts.to_vec()?.into_iter().eq(GIFT..GIFT + waiters) {
+    if !results.to_vec()?.into_iter().eq(VALUE..VALUE + waiters) {
         return Err("a kernel did not see what was written before the flag was set".into());
     }
     Ok(writeln!(out, "released  {waiters} kernels on {waiters} streams")?)

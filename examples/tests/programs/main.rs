@@ -3,9 +3,9 @@
 mod bench;
 mod doctor;
 mod embed;
+mod long_running;
 mod ordering;
 mod solve;
-mod steering;
 mod usage;
 mod waiting;
 

@@ -10,7 +10,7 @@ pub(super) enum Call {
         work: Work,
     },
     /// Keeps work for the next graph.
-    Note(Work),
+    AddToNextGraph(Work),
     Graph {
         stream: u8,
     },
@@ -72,7 +72,7 @@ pub(super) enum Call {
         buffer: u8,
         amount: u8,
     },
-    Steer {
+    ControlJob {
         job: u8,
         command: Command,
     },
@@ -81,7 +81,7 @@ pub(super) enum Call {
         buffer: u8,
         has_two_blocks: bool,
     },
-    Ask {
+    Request {
         service: u8,
         message: u8,
         waits: bool,

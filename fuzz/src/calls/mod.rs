@@ -3,10 +3,10 @@
 //! The simulator poisons memory that is freed, so a use after free shows as a wrong value.
 
 mod call;
-mod ledger;
-mod stock;
+mod interpreter;
+mod model;
+mod pool;
 mod work;
-mod world;
 
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -17,12 +17,12 @@ use gpu_sync_kernels::medley;
 use gpu_sync_sim::{LiveObjects, Profile, Simulator};
 
 use self::call::Call;
-use self::stock::Skip;
-use self::world::World;
+use self::interpreter::Interpreter;
+use self::pool::Skip;
 
 const MOST_CALLS: usize = 48;
 /// How long dropped work may take to end, and the library's threads to free it.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A device lasts as long as the process, and so all sequences share one.
 static DEVICE: LazyLock<Mutex<(Simulator, medley::Kernels, LiveObjects)>> = LazyLock::new(|| {
@@ -43,11 +43,11 @@ pub fn calls(bytes: &[u8]) {
     let next = |_| if input.is_empty() { None } else { Call::arbitrary(&mut input).ok() };
     let calls: Vec<_> = (0..MOST_CALLS).map_while(next).collect();
 
-    let mut world =
-        World::new(gpu, kernels.clone(), Arc::clone(&token)).ok().expect("an idle device");
-    calls.iter().for_each(|&call| make(&mut world, call));
-    world.last_calls().for_each(|call| make(&mut world, call));
-    drop(world);
+    let mut interpreter =
+        Interpreter::new(gpu, kernels.clone(), Arc::clone(&token)).ok().expect("an idle device");
+    calls.iter().for_each(|&call| execute(&mut interpreter, call));
+    interpreter.last_calls().for_each(|call| execute(&mut interpreter, call));
+    drop(interpreter);
 
     let start = Instant::now();
     while gpu.reclaim().is_err()
@@ -57,7 +57,7 @@ pub fn calls(bytes: &[u8]) {
         let reclaimed = gpu.reclaim();
         let now = simulator.live_objects();
         assert!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < CLEANUP_TIMEOUT,
             "{calls:#?} left {reclaimed:?}, {now:?}, not {at_start:?}"
         );
         std::thread::sleep(Duration::from_micros(100));
@@ -65,12 +65,12 @@ pub fn calls(bytes: &[u8]) {
     assert_eq!(simulator.diagnostics(), [""; 0], "{calls:#?}");
 }
 
-fn make(world: &mut World, call: Call) {
+fn execute(interpreter: &mut Interpreter, call: Call) {
     let is_traced = std::env::var_os("GPU_SYNC_FUZZ_TRACE").is_some();
     if is_traced {
         eprintln!("{call:?}");
     }
-    if let Err(Skip::Failed(error)) = world.make(call) {
+    if let Err(Skip::Failed(error)) = interpreter.execute(call) {
         assert!(!matches!(error, Error::Driver(_) | Error::ContextLost(_)), "{call:?}: {error}");
         if is_traced {
             eprintln!("    {error}");

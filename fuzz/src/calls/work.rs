@@ -6,9 +6,9 @@ use std::thread;
 use gpu_sync::{Blocks, Call, Completion, Cooperative, Deadline, GraphBuilder, Group, Stream};
 
 use super::call::Work;
-use super::ledger::Effect;
-use super::stock::{Skip, Tried};
-use super::world::{DEADLINE, World};
+use super::interpreter::{DEADLINE, Interpreter};
+use super::model::Effect;
+use super::pool::{CallResult, Skip};
 
 pub(super) enum Target<'a> {
     Stream(&'a Stream, &'a mut Vec<Completion>),
@@ -26,7 +26,7 @@ macro_rules! submit {
 }
 
 impl Target<'_> {
-    fn launch(self, call: Call<'_>) -> Tried {
+    fn launch(self, call: Call<'_>) -> CallResult {
         match self {
             Self::Stream(_, queued) => queued.push(call.launch()?),
             Self::Graph(_, graph) => drop(graph.launch(call)?),
@@ -35,9 +35,9 @@ impl Target<'_> {
     }
 }
 
-impl World {
+impl Interpreter {
     /// Returns what the work does, if it succeeds.
-    pub(super) fn submit(&mut self, work: Work, target: Target<'_>) -> Tried<Vec<Effect>> {
+    pub(super) fn submit(&mut self, work: Work, target: Target<'_>) -> CallResult<Vec<Effect>> {
         let (Target::Stream(stream, _) | Target::Graph(stream, _)) = target;
         let Self { kernels, buffers, .. } = self;
         let block = Blocks::new(1).threads(2).deadline(DEADLINE);
@@ -46,24 +46,24 @@ impl World {
             Work::Fill { buffer, value } => {
                 let words = buffers.pick(buffer)?;
                 submit!(target, fill(words.all_mut(), value.into()));
-                vec![Effect::Set(words.number, value.into())]
+                vec![Effect::Set(words.index, value.into())]
             }
             Work::Copy { from, into } => {
                 let [from, into] = buffers.pick_two(from, into)?;
                 submit!(target, copy(from.all(), into.all_mut()));
-                vec![Effect::Copy { from: from.number, into: into.number }]
+                vec![Effect::Copy { from: from.index, into: into.index }]
             }
             Work::Add { buffer, amount } => {
                 let plan = kernels.add.plan(stream, block)?;
                 let words = buffers.pick(buffer)?;
                 target.launch(plan.call(amount.into(), words.all_mut()))?;
-                vec![Effect::Add(words.number, amount.into())]
+                vec![Effect::Add(words.index, amount.into())]
             }
             Work::AddAfterSum { buffer, blocks } => {
                 let plan = kernels.add_after_sum.plan(stream, grid(u32::from(blocks) % 20))?;
                 let words = buffers.pick(buffer)?;
                 target.launch(plan.call(2, words.all_mut()))?;
-                vec![Effect::Add(words.number, 2)]
+                vec![Effect::Add(words.index, 2)]
             }
             Work::AddAfterSignal { buffer, count } => {
                 let plan = kernels.add_after_signal.plan(stream, block)?;
@@ -74,7 +74,7 @@ impl World {
                     3,
                     words.all_mut(),
                 ))?;
-                vec![Effect::Add(words.number, 3)]
+                vec![Effect::Add(words.index, 3)]
             }
             Work::AddInGroup { first, second } => {
                 let plan = kernels.add_after_meeting.plan(stream, block)?;
@@ -86,7 +86,7 @@ impl World {
                     }
                     Target::Graph(_, graph) => drop(graph.group(calls)?),
                 }
-                vec![Effect::Add(first.number, 4), Effect::Add(second.number, 5)]
+                vec![Effect::Add(first.index, 4), Effect::Add(second.index, 5)]
             }
             Work::HostStep { buffer, overruns } => {
                 let words = buffers.pick(buffer)?;
@@ -98,7 +98,7 @@ impl World {
                     words.iter_mut().for_each(|word| *word += 6);
                 };
                 submit!(target, host_step(words.pinned()?, deadline, step));
-                vec![Effect::Add(words.number, 6)]
+                vec![Effect::Add(words.index, 6)]
             }
             Work::Notify => {
                 target.launch(kernels.notify.plan(stream, block)?.call(&self.notifier))?;
@@ -119,7 +119,7 @@ impl World {
                 let words = buffers.pick(buffer)?;
                 target.launch(plan.call(&self.launches, words.all_mut()))?;
                 // The kernel stalls before it adds, so a read that succeeds fails the check.
-                vec![Effect::Add(words.number, 1)]
+                vec![Effect::Add(words.index, 1)]
             }
         })
     }

@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use gpu_sync::Slice;
 
-/// One item's work. It mirrors `Toil` in `toil.cuh`.
+/// One item's work. It mirrors `Workload` in `workload.cuh`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Toil {
+pub struct Workload {
     /// The steps, with a yield point between each two.
     pub steps: u32,
     /// How often a step multiplies by `factor` and adds 1, in multiples of 16.
@@ -15,10 +15,10 @@ pub struct Toil {
     pub factor: u32,
 }
 
-/// A message of 64 KiB. It mirrors `Slab` in `speed.cu`.
+/// A message of 64 KiB. It mirrors `LargeMessage` in `speed.cu`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Slab([u32; 16 << 10]);
+pub struct LargeMessage([u32; 16 << 10]);
 
 gpu_sync::kernels! {
     /// The library's side of each row.
@@ -37,31 +37,31 @@ gpu_sync::kernels! {
         /// The same for integers, which wrap.
         fn relaxed_sums_u32(grid: Grid, rounds: u32, totals: &mut [u32]);
         /// Answers each signal with one, `rounds` times, and counts them. A `lead` of 1 goes first.
-        fn rally(incoming: Listener, outgoing: Notifier, lead: u32, rounds: u32, hits: &mut [u32]);
+        fn ping_pong(incoming: Listener, outgoing: Notifier, lead: u32, rounds: u32, completed: &mut [u32]);
         /// Waits for the whole group, and then has each block note `round`.
-        fn meet(group: Group, round: u32, met: &mut [u32]);
+        fn sync_group(group: Group, round: u32, passed: &mut [u32]);
         /// Sums each word times the number of each block, from 1.
-        fn weigh(request: Request<[u32; 4], [u32; 4]>);
+        fn weighted_sum(request: Request<[u32; 4], [u32; 4]>);
         /// Has each thread work on four numbers from its rank on, and sums each item's results.
-        fn toil(item: Item, work: Toil, sums: &mut [u32]);
+        fn run_workload(item: Item, work: Workload, sums: &mut [u32]);
         /// Stores `value` as it starts, so that the host can time that.
-        fn ring(bell: DeviceWord<u32>, value: u32);
+        fn mark_start(started: DeviceWord<u32>, value: u32);
         /// Has each thread send the numbers below `count`, each in every word of a message.
         fn send_quads(outgoing: Sender<[u32; 4]>, count: u32);
         /// Has each thread add the words of `count` messages to the sum.
         fn receive_quads(incoming: Receiver<[u32; 4]>, count: u32, sum: &mut [u32]);
         /// As `send_quads`, for each block.
         #[requires(threads = 1024)]
-        fn send_slabs(outgoing: Sender<Slab>, count: u32);
+        fn send_large(outgoing: Sender<LargeMessage>, count: u32);
         /// As `receive_quads`, for each block.
         #[requires(threads = 1024)]
-        fn receive_slabs(incoming: Receiver<Slab>, count: u32, sum: &mut [u32]);
+        fn receive_large(incoming: Receiver<LargeMessage>, count: u32, sum: &mut [u32]);
     }
 
     /// One small kernel, alone and with each primitive. Only their registers are of interest.
     // SAFETY: each touches only its arguments, and every index is checked.
     #[allow(missing_docs)]
-    pub unsafe mod footprints {
+    pub unsafe mod register_use {
         fn alone(x: &mut [u32]);
         fn wait_until(watch: Watch, x: &mut [u32]);
         fn barrier(grid: Grid, x: &mut [u32]);

@@ -1,7 +1,7 @@
 // The library's side of each benchmark row. stock.cu has the baselines.
 #include <gpu_sync.cuh>
 
-#include "toil.cuh"
+#include "workload.cuh"
 
 using namespace gpu_sync;
 
@@ -36,51 +36,51 @@ GPU_SYNC_KERNEL_AS(relaxed_sums_f64, (sums<double, false>));
 GPU_SYNC_KERNEL_AS(relaxed_sums_u32, (sums<uint32_t, false>));
 
 // The kernel that signals first has a `lead` of 1.
-__device__ void rally(Listener in, Notifier out, uint32_t lead, uint32_t rounds,
-                      Span<uint32_t> hits) {
+__device__ void ping_pong(Listener in, Notifier out, uint32_t lead, uint32_t rounds,
+                          Span<uint32_t> completed) {
   uint32_t round = 0;
   while (round < rounds && in.thread_wait(0, round + 1 - lead)) out.thread_notify(0), ++round;
-  hits[0] = round;
+  completed[0] = round;
 }
-GPU_SYNC_KERNEL(rally);
+GPU_SYNC_KERNEL(ping_pong);
 
-__device__ void meet(Group& group, uint32_t round, Span<uint32_t> met) {
-  if (group.sync() && threadIdx.x == 0) met[blockIdx.x] = round;
+__device__ void sync_group(Group& group, uint32_t round, Span<uint32_t> passed) {
+  if (group.sync() && threadIdx.x == 0) passed[blockIdx.x] = round;
 }
-GPU_SYNC_KERNEL(meet);
+GPU_SYNC_KERNEL(sync_group);
 
 struct Quad {
   uint32_t words[4];
 };
 
-__device__ void weigh(Request<Quad, Quad> request) {
+__device__ void weighted_sum(Request<Quad, Quad> request) {
   if (threadIdx.x >= 4) return;
   const uint32_t word = request.message().words[threadIdx.x];
   atomicAdd(&request.answer().words[threadIdx.x], word * (blockIdx.x + 1));
 }
-GPU_SYNC_KERNEL(weigh);
+GPU_SYNC_KERNEL(weighted_sum);
 
 struct Progress {
   uint4 value;
   uint32_t steps;
 };
 
-__device__ void toil(Item<Progress> item, Toil work, Span<uint32_t> sums) {
-  Progress now{Toil::start(), 0};
+__device__ void run_workload(Item<Progress> item, Workload work, Span<uint32_t> sums) {
+  Progress now{Workload::start(), 0};
   item.resume(now);
   while (true) {
     now = {work.step(now.value), now.steps + 1};
     if (now.steps >= work.steps) break;
     if (item.yield(now)) return;
   }
-  atomicAdd(&sums[item.rank()], Toil::finish(now.value));
+  atomicAdd(&sums[item.rank()], Workload::finish(now.value));
 }
-GPU_SYNC_KERNEL(toil, kToilThreads, 1);
+GPU_SYNC_KERNEL(run_workload, kWorkloadThreads, 1);
 
-__device__ void ring(DeviceWord<uint32_t> bell, uint32_t value) {
-  if (threadIdx.x == 0) bell.store(value, Ordering::kRelaxed);
+__device__ void mark_start(DeviceWord<uint32_t> started, uint32_t value) {
+  if (threadIdx.x == 0) started.store(value, Ordering::kRelaxed);
 }
-GPU_SYNC_KERNEL(ring);
+GPU_SYNC_KERNEL(mark_start);
 
 // Each thread sends or receives `count` messages.
 
@@ -101,26 +101,26 @@ GPU_SYNC_KERNEL(receive_quads);
 
 // Each block sends or receives `count` messages.
 
-constexpr uint32_t kSlabThreads = 1024;
+constexpr uint32_t kLargeMessageThreads = 1024;
 
-struct Slab {
-  uint4 rows[4][kSlabThreads];
+struct LargeMessage {
+  uint4 rows[4][kLargeMessageThreads];
 };
 
-__device__ void send_slabs(Sender<Slab> out, uint32_t count) {
+__device__ void send_large(Sender<LargeMessage> out, uint32_t count) {
   for (uint32_t i = 0; i < count; ++i) {
-    const auto fill = [&](Slab& slab) {
-      for (auto& row : slab.rows) row[threadIdx.x] = {i, i, i, i};
+    const auto fill = [&](LargeMessage& message) {
+      for (auto& row : message.rows) row[threadIdx.x] = {i, i, i, i};
     };
     if (!out.send_with(fill)) return;
   }
 }
-GPU_SYNC_KERNEL(send_slabs, kSlabThreads);
+GPU_SYNC_KERNEL(send_large, kLargeMessageThreads);
 
-__device__ void receive_slabs(Receiver<Slab> in, uint32_t count, Span<uint32_t> sum) {
+__device__ void receive_large(Receiver<LargeMessage> in, uint32_t count, Span<uint32_t> sum) {
   uint32_t ours = 0;
-  const auto add_up = [&](const Slab& slab) {
-    for (const auto& row : slab.rows) {
+  const auto add_up = [&](const LargeMessage& message) {
+    for (const auto& row : message.rows) {
       const uint4 quad = row[threadIdx.x];
       ours += quad.x + quad.y + quad.z + quad.w;
     }
@@ -128,4 +128,4 @@ __device__ void receive_slabs(Receiver<Slab> in, uint32_t count, Span<uint32_t> 
   for (uint32_t i = 0; i < count && in.receive_with(add_up);) ++i;
   atomicAdd(&sum[0], ours);
 }
-GPU_SYNC_KERNEL(receive_slabs, kSlabThreads);
+GPU_SYNC_KERNEL(receive_large, kLargeMessageThreads);

@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "stock_grid.cuh"
-#include "toil.cuh"
+#include "workload.cuh"
 
 namespace {
 
@@ -69,21 +69,21 @@ extern "C" __global__ void sums_u32(uint32_t rounds, uint32_t* totals, uint32_t*
   sums(rounds, totals, cells);
 }
 
-extern "C" __global__ void rally(const uint32_t* in, uint32_t* out, uint32_t lead, uint32_t rounds,
-                                 uint32_t* hits) {
+extern "C" __global__ void ping_pong(const uint32_t* in, uint32_t* out, uint32_t lead,
+                                     uint32_t rounds, uint32_t* completed) {
   uint32_t round = 0;
   while (round < rounds && spin_until(in, round + 1 - lead)) {
     asm volatile("st.release.gpu.global.u32 [%0], %1;" : : "l"(out), "r"(++round) : "memory");
   }
-  *hits = round;
+  *completed = round;
 }
 
-extern "C" __global__ void meet(uint32_t* arrivals, uint32_t target, uint32_t round,
-                                uint32_t* met) {
+extern "C" __global__ void sync_group(uint32_t* arrivals, uint32_t target, uint32_t round,
+                                      uint32_t* passed) {
   __syncthreads();
   if (threadIdx.x == 0) {
     add_releasing(arrivals);
-    if (spin_until(arrivals, target)) met[blockIdx.x] = round;
+    if (spin_until(arrivals, target)) passed[blockIdx.x] = round;
   }
   __syncthreads();
 }
@@ -92,24 +92,25 @@ struct Quad {
   uint32_t words[4];
 };
 
-// `tally` has the four sums and a count of blocks, which are zero between launches. The last block
-// gives the sums to the host.
-extern "C" __global__ void weigh(const __grid_constant__ Quad request, uint32_t* tally,
-                                 uint32_t* answer) {
+// `scratch` has the four sums and a count of blocks, which are zero between launches. The last
+// block gives the sums to the host.
+extern "C" __global__ void weighted_sum(const __grid_constant__ Quad request, uint32_t* scratch,
+                                        uint32_t* answer) {
   if (threadIdx.x >= 4) return;
-  atomicAdd(&tally[threadIdx.x], request.words[threadIdx.x] * (blockIdx.x + 1));
+  atomicAdd(&scratch[threadIdx.x], request.words[threadIdx.x] * (blockIdx.x + 1));
   __threadfence();
   __syncwarp(0xf);
-  const bool is_last = threadIdx.x == 0 && atomicInc(&tally[4], gridDim.x - 1) == gridDim.x - 1;
-  if (__any_sync(0xf, is_last)) answer[threadIdx.x] = atomicExch(&tally[threadIdx.x], 0);
+  const bool is_last = threadIdx.x == 0 && atomicInc(&scratch[4], gridDim.x - 1) == gridDim.x - 1;
+  if (__any_sync(0xf, is_last)) answer[threadIdx.x] = atomicExch(&scratch[threadIdx.x], 0);
 }
 
-extern "C" __global__ void __launch_bounds__(kToilThreads, 1) toil(Toil work, uint32_t* sums) {
-  uint4 value = Toil::start();
+extern "C" __global__ void __launch_bounds__(kWorkloadThreads, 1)
+    run_workload(Workload work, uint32_t* sums) {
+  uint4 value = Workload::start();
   for (uint32_t step = 0; step < work.steps; ++step) value = work.step(value);
-  atomicAdd(&sums[blockIdx.x], Toil::finish(value));
+  atomicAdd(&sums[blockIdx.x], Workload::finish(value));
 }
 
-extern "C" __global__ void ring(volatile uint32_t* bell, uint32_t value) {
-  if (threadIdx.x == 0) *bell = value;
+extern "C" __global__ void mark_start(volatile uint32_t* started, uint32_t value) {
+  if (threadIdx.x == 0) *started = value;
 }

@@ -44,7 +44,7 @@ extern "C" __global__ void advance(const __grid_constant__ System s, double* sum
   add_up(residual * (residual / diagonal), &sums[kNextRz]);
 }
 
-extern "C" __global__ void turn(const __grid_constant__ System s, double* sums) {
+extern "C" __global__ void update_direction(const __grid_constant__ System s, double* sums) {
   const size_t i = own_row();
   s.p[i] = s.r[i] / s.diagonal[i] + sums[kNextRz] / sums[kRz] * s.p[i];
 }

@@ -28,7 +28,8 @@ fn completion(
             samples.time(1, || match side {
                 Side::Ours => Ok(ours.launch(&mut count)?.wait()?),
                 Side::Stock => {
-                    // SAFETY: `increment` takes a pointer to one word, and `wait` outlasts the kernel.
+                    // SAFETY: `increment` takes a pointer to one word, and `wait` outlasts the
+                    // kernel.
                     unsafe { raw.launch(&mut [argument(&count.as_raw())]) }.and_then(|()| wait())
                 }
             })?;

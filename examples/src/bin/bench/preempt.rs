@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpu_sync::{Blocks, Buffer, Deadline, Footprint, Items, Priority};
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::bench::{Toil, speed};
+use gpu_sync_kernels::bench::{Workload, speed};
 
 use crate::measure::{Comparison, Samples, Side, check_all, compare, spin_until};
 use crate::rig::Rig;
@@ -26,9 +26,9 @@ fn shared_memory(rig: &Rig) -> usize {
 /// The same items as a job and as a plain grid.
 struct Work<'a> {
     rig: &'a Rig,
-    job: speed::toil,
+    job: speed::run_workload,
     grid: StockKernel,
-    toil: Toil,
+    workload: Workload,
     sums: Buffer<u32>,
 }
 
@@ -40,21 +40,23 @@ impl<'a> Work<'a> {
         let config = Items::new(items.into()).threads(THREADS).shared_memory(shared);
         let mut work = Self {
             rig,
-            job: kernels.toil.plan(stream, config)?,
-            grid: stock.kernel(c"toil", stream, [items, THREADS])?.with_shared_memory(shared)?,
-            toil: Toil { steps: STEPS, length: 256, factor: 0x9e37_79b1 },
+            job: kernels.run_workload.plan(stream, config)?,
+            grid: stock
+                .kernel(c"run_workload", stream, [items, THREADS])?
+                .with_shared_memory(shared)?,
+            workload: Workload { steps: STEPS, length: 256, factor: 0x9e37_79b1 },
             sums: stream.zeroed(items as usize)?,
         };
         let mut wave = Samples::default();
         (0..9).try_for_each(|_| wave.time_on_device(waves, stream, || work.launch_grid()))?;
         let stretch = ITEM.as_secs_f64() * 1e6 / wave.percentile(50);
-        work.toil.length = (f64::from(work.toil.length / 16) * stretch).round() as u32 * 16;
+        work.workload.length = (f64::from(work.workload.length / 16) * stretch).round() as u32 * 16;
         Ok(work)
     }
 
     fn launch_grid(&self) -> Result<(), Failure> {
         // SAFETY: there is a sum for each block, and they are freed in stream order.
-        unsafe { self.grid.launch(&mut [argument(&self.toil), argument(&self.sums.as_raw())]) }
+        unsafe { self.grid.launch(&mut [argument(&self.workload), argument(&self.sums.as_raw())]) }
     }
 
     /// Clears the sums, and afterwards checks that every item was done once.
@@ -66,7 +68,7 @@ impl<'a> Work<'a> {
         self.rig.stream.fill(&mut self.sums, 0)?.wait()?;
         run(self)?;
         // The steps repeat `x * factor + 1`, so they fold into one multiplication and one addition.
-        let Toil { steps, length, factor } = self.toil;
+        let Workload { steps, length, factor } = self.workload;
         let addend =
             (0..steps * length).fold(0, |sum: u32, _| sum.wrapping_mul(factor).wrapping_add(1));
         let ranks = factor.wrapping_pow(steps * length).wrapping_mul(2 * THREADS * (THREADS + 2));
@@ -82,7 +84,7 @@ pub(crate) fn overhead(rig: &Rig) -> Result<Comparison, Failure> {
         work.checked(side, |work| {
             samples.time(1, || match side {
                 Side::Ours => {
-                    let job = work.job.launch(work.toil, &mut work.sums)?;
+                    let job = work.job.launch(work.workload, &mut work.sums)?;
                     spin_until(|| Ok(job.is_done()?))?;
                     Ok(job.wait()?)
                 }
@@ -97,37 +99,40 @@ pub(crate) fn latency(rig @ Rig { gpu, kernels, stock, .. }: &Rig) -> Result<Com
     let mut work = Work::new(rig, 6)?;
     let urgent = gpu.stream_with_priority(Priority::HIGHEST)?;
     let config = Blocks::new(1).threads(THREADS).shared_memory(shared_memory(rig));
-    let ring = kernels.ring.plan(&urgent, config)?;
-    let bell = gpu.device_word(0)?;
-    let raw_ring =
-        stock.kernel(c"ring", &urgent, [1, THREADS])?.with_shared_memory(shared_memory(rig))?;
-    let [raw_bell] = stock.host_words()?;
+    let mark_start = kernels.mark_start.plan(&urgent, config)?;
+    let started = gpu.device_word(0)?;
+    let raw_mark_start = stock
+        .kernel(c"mark_start", &urgent, [1, THREADS])?
+        .with_shared_memory(shared_memory(rig))?;
+    let [raw_started] = stock.host_words()?;
     let mut random = fastrand::Rng::with_seed(1);
-    let mut rung = 0;
-    let mut dawdle = || {
+    let mut sequence = 0;
+    let mut wait_at_random = || {
         let until = Instant::now() + ITEM.mul_f64(1.0 + 3.0 * random.f64());
         spin_until(|| Ok(Instant::now() >= until)).map(|()| until)
     };
 
     compare(300, |side, samples| {
-        rung += 1;
+        sequence += 1;
         work.checked(side, |work| match side {
             Side::Ours => {
-                let job = work.job.launch(work.toil, &mut work.sums)?;
-                let start = dawdle()?;
+                let job = work.job.launch(work.workload, &mut work.sums)?;
+                let start = wait_at_random()?;
                 job.interrupt(Footprint::Blocks(work.job.capacity() - 1), || {
-                    let launched = ring.launch(&bell, rung)?;
-                    bell.wait_until(|now| now == rung, Deadline::default())?;
+                    let launched = mark_start.launch(&started, sequence)?;
+                    started.wait_until(|now| now == sequence, Deadline::default())?;
                     samples.add(start.elapsed(), 1);
                     Ok(launched)
                 })?;
                 Ok(job.wait()?)
             }
             Side::Stock => {
-                let start = work.launch_grid().and_then(|()| dawdle())?;
+                let start = work.launch_grid().and_then(|()| wait_at_random())?;
                 // SAFETY: the kernel takes a pointer to a word, which is never freed, and a value.
-                unsafe { raw_ring.launch(&mut [argument(&raw_bell), argument(&rung)]) }?;
-                spin_until(|| Ok(raw_bell.load(Ordering::Relaxed) == rung))?;
+                unsafe {
+                    raw_mark_start.launch(&mut [argument(&raw_started), argument(&sequence)])
+                }?;
+                spin_until(|| Ok(raw_started.load(Ordering::Relaxed) == sequence))?;
                 samples.add(start.elapsed(), 1);
                 stock.synchronize(&urgent)
             }

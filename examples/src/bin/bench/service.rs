@@ -21,19 +21,24 @@ type Quad = [u32; 4];
 struct Baseline {
     kernel: StockKernel,
     answer: &'static [AtomicU32; 4],
-    tally: u64,
-    _tally: Buffer<u32>,
+    scratch: u64,
+    _scratch: Buffer<u32>,
 }
 
 impl Baseline {
     fn new(rig @ Rig { stream, stock, .. }: &Rig) -> Result<Self, Failure> {
-        let kernel = stock.kernel(c"weigh", stream, [rig.sms(), THREADS])?;
-        let tally = stream.zeroed(5)?;
-        Ok(Self { kernel, answer: stock.host_words()?, tally: tally.as_raw(), _tally: tally })
+        let kernel = stock.kernel(c"weighted_sum", stream, [rig.sms(), THREADS])?;
+        let scratch = stream.zeroed(5)?;
+        Ok(Self {
+            kernel,
+            answer: stock.host_words()?,
+            scratch: scratch.as_raw(),
+            _scratch: scratch,
+        })
     }
 
     fn arguments(&self, request: &Quad) -> [*mut c_void; 3] {
-        [argument(request), argument(&self.tally), argument(&self.answer)]
+        [argument(request), argument(&self.scratch), argument(&self.answer)]
     }
 
     /// Compares our service with `submit` and a stream sync.
@@ -43,7 +48,7 @@ impl Baseline {
         submit: impl Fn(&Quad) -> Result<(), Failure>,
     ) -> Result<Comparison, Failure> {
         let config = Resident::grid(Cooperative::blocks(rig.sms())).threads(THREADS);
-        let service = kernels.weigh.plan(stream, config)?.launch()?;
+        let service = kernels.weighted_sum.plan(stream, config)?.launch()?;
         let weight = rig.sms() * (rig.sms() + 1) / 2;
         let mut random = fastrand::Rng::with_seed(1);
         let mut ask = |side, samples: &mut Samples| {

@@ -110,7 +110,7 @@ pub(crate) fn against_a_graph(
     let mut sums = stream.zeroed::<f64>((SUMS_PER_ITERATION * iterations + 1) as usize)?;
     let kernel = |name| stock.kernel(name, stream, [ROWS / THREADS, THREADS]);
     let begin = kernel(c"begin")?;
-    let steps = [kernel(c"multiply")?, kernel(c"advance")?, kernel(c"turn")?];
+    let steps = [kernel(c"multiply")?, kernel(c"advance")?, kernel(c"update_direction")?];
     let iterating =
         (0..iterations).flat_map(|iteration| steps.iter().map(move |step| (step, iteration)));
     let graph = stock.capture(stream, || {

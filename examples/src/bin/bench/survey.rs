@@ -4,7 +4,7 @@ use std::{fs, iter};
 
 use gpu_sync::{Blocks, Group};
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::bench::{Slab, footprints};
+use gpu_sync_kernels::bench::{LargeMessage, register_use};
 use serde_json::{Value, json};
 
 use crate::grid::Collective;
@@ -20,7 +20,7 @@ pub(crate) const SURVEYS: &[(&str, Measure)] =
     &[("registers", registers), ("scaling", scaling), ("channels", channels), ("memory", memory)];
 
 fn registers(rig: &Rig) -> Result<Table, Failure> {
-    let kernels = footprints::load(rig.gpu)?;
+    let kernels = register_use::load(rig.gpu)?;
     macro_rules! describe {
         ($($kernel:ident),*) => {
             vec![$(json!({
@@ -101,7 +101,7 @@ fn channels(rig @ Rig { stream, kernels, .. }: &Rig) -> Result<Table, Failure> {
     Ok(vec![
         throughput!([u32; 4], send_quads, receive_quads, 1, blocks),
         throughput!([u32; 4], send_quads, receive_quads, 32, 32 * blocks),
-        throughput!(Slab, send_slabs, receive_slabs, 1024, blocks),
+        throughput!(LargeMessage, send_large, receive_large, 1024, blocks),
     ])
 }
 

@@ -4,27 +4,27 @@ use gpu_sync::{Error, Gpu};
 use gpu_sync_sys::driver::CUdevice_attribute;
 use serde_json::{Value, json};
 
-use crate::report::{Entry, Examiner};
+use crate::report::{Entry, Log};
 use crate::{driver, self_test};
 
 /// Describes and tests a device. If it cannot be opened, returns the cause and the remedy.
 pub(crate) fn examine(
-    examiner: &Examiner,
+    log: &Log,
     name: &str,
     open: impl FnOnce() -> Result<Gpu, Error>,
 ) -> Result<(), (String, String)> {
-    examiner.begin(format!("opening {name}"));
+    log.begin(format!("opening {name}"));
     let gpu = open().map_err(|error| (format!("{name}: {error}"), remedy_for(&error)))?;
     let key = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT;
     let has_watchdog = !gpu.is_simulated() && driver::attribute(gpu.ordinal(), key) == Some(1);
-    examiner.add(Entry::Device(describe(gpu, has_watchdog)));
+    log.add(Entry::Device(describe(gpu, has_watchdog)));
     if has_watchdog {
-        examiner.warning(
+        log.warning(
             format!("{name} has a display's watchdog, which may end a long kernel and its context"),
             "Keep deadlines short, or use a GPU that drives no display",
         );
     }
-    self_test::run(examiner, gpu, name);
+    self_test::run(log, gpu, name);
     Ok(())
 }
 

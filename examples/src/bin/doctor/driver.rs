@@ -9,7 +9,7 @@ use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUdevice_attribute, CUresult, Driver};
 use serde_json::json;
 
-use crate::report::{Entry, Examiner};
+use crate::report::{Entry, Log};
 
 const UPGRADE: &str = "Install a driver for CUDA 12.5 or later, which is release 555";
 
@@ -30,8 +30,8 @@ pub(crate) struct Found {
 }
 
 /// Without `wants_gpu`, the driver is not started, and its absence is no problem.
-pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
-    examiner.begin("loading the driver");
+pub(crate) fn examine(log: &Log, wants_gpu: bool) -> Found {
+    log.begin("loading the driver");
     let driver = Driver::get();
     let module = fs::read_to_string("/sys/module/nvidia/version").ok();
     let version = driver.as_ref().ok().and_then(|driver| version_of(driver));
@@ -42,12 +42,12 @@ pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
         "kernel_module": module.as_deref().map(str::trim),
         "gpus_on_the_bus": on_bus,
     });
-    examiner.add(Entry::Section("driver".into(), facts));
+    log.add(Entry::Section("driver".into(), facts));
     if !wants_gpu {
         return Found { version, gpus: 0 };
     }
 
-    examiner.begin("starting the driver");
+    log.begin("starting the driver");
     let gpus = Gpu::count().unwrap_or_else(|error| {
         let remedy = match driver {
             Ok(driver) => remedy_for_start(driver),
@@ -65,7 +65,7 @@ pub(crate) fn examine(examiner: &Examiner, wants_gpu: bool) -> Found {
                  docs/testing-without-a-gpu.md"
             }
         };
-        examiner.problem(error.to_string(), remedy);
+        log.problem(error.to_string(), remedy);
         0
     });
     Found { version, gpus }
@@ -123,7 +123,8 @@ fn remedy_for_start(driver: &Driver) -> &'static str {
     }
 }
 
-/// Counts NVIDIA's PCI devices of the display class. Its audio devices and switches are in other classes.
+/// Counts NVIDIA's PCI devices of the display class. Its audio devices and switches are in other
+/// classes.
 fn gpus_on_the_bus() -> usize {
     let has = |device: &Path, file, start| {
         fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(start))

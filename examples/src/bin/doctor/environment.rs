@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::report::{Entry, Examiner};
+use crate::report::{Entry, Log};
 
 /// A value's effect, and the remedy, if it is risky.
 type Risk = Option<(&'static str, &'static str)>;
@@ -81,16 +81,16 @@ const VARIABLES: [(&str, RiskOf); 16] = [
     ("GPU_SYNC_SIM_PROFILE", |_| None),
 ];
 
-pub(crate) fn examine(examiner: &Examiner) {
+pub(crate) fn examine(log: &Log) {
     let mut set = Map::new();
     for (name, risk_of) in VARIABLES {
         let Some(value) = read(name) else { continue };
         if let Some((effect, remedy)) = risk_of(value.trim()) {
-            examiner.warning(format!("{name}={value:?} {effect}"), remedy);
+            log.warning(format!("{name}={value:?} {effect}"), remedy);
         }
         set.insert(name.into(), value.into());
     }
-    examiner.add(Entry::Section("environment".into(), Value::Object(set)));
+    log.add(Entry::Section("environment".into(), Value::Object(set)));
 }
 
 pub(crate) fn chooses_simulator() -> bool {

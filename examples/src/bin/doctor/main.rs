@@ -15,7 +15,7 @@ use clap::Parser;
 use gpu_sync::Gpu;
 use gpu_sync_sim::{Profile, Simulator};
 
-use self::report::{Examiner, LAST_STEP};
+use self::report::{LAST_STEP, Log};
 
 /// Examines the driver, the toolkit, the environment and each GPU, and runs a short self-test.
 ///
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
     let Options { json, timeout, examiner } = Options::parse();
     if examiner {
         supervisor::end_with_parent();
-        examine(&Examiner);
+        examine(&Log);
         return ExitCode::SUCCESS;
     }
     let report = supervisor::examine_within(Duration::from_secs(timeout));
@@ -53,24 +53,23 @@ fn main() -> ExitCode {
     })
 }
 
-fn examine(examiner: &Examiner) {
-    environment::examine(examiner);
-    let driver = driver::examine(examiner, !environment::chooses_simulator());
-    toolkit::examine(examiner, driver.version);
+fn examine(log: &Log) {
+    environment::examine(log);
+    let driver = driver::examine(log, !environment::chooses_simulator());
+    toolkit::examine(log, driver.version);
 
     let examine_gpu =
-        |ordinal| device::examine(examiner, &format!("device {ordinal}"), || Gpu::open(ordinal));
+        |ordinal| device::examine(log, &format!("device {ordinal}"), || Gpu::open(ordinal));
     let unopened: Vec<_> =
         (0..driver.gpus).filter_map(|ordinal| examine_gpu(ordinal).err()).collect();
     let has_gpu = unopened.len() < driver.gpus as usize;
     for (cause, remedy) in unopened {
         // An old GPU that drives the display is no problem beside a good one.
-        if has_gpu { examiner.warning(cause, remedy) } else { examiner.problem(cause, remedy) }
+        if has_gpu { log.warning(cause, remedy) } else { log.problem(cause, remedy) }
     }
     let simulator = || Simulator::new(Profile::hopper()).gpu();
-    if !has_gpu && let Err((cause, remedy)) = device::examine(examiner, "the simulator", simulator)
-    {
-        examiner.problem(cause, remedy);
+    if !has_gpu && let Err((cause, remedy)) = device::examine(log, "the simulator", simulator) {
+        log.problem(cause, remedy);
     }
-    examiner.begin(LAST_STEP);
+    log.begin(LAST_STEP);
 }

@@ -31,9 +31,9 @@ pub(crate) enum Entry {
 }
 
 /// Prints each entry at once, as a line of JSON, so that a step that hangs or crashes loses none.
-pub(crate) struct Examiner;
+pub(crate) struct Log;
 
-impl Examiner {
+impl Log {
     pub(crate) fn add(&self, entry: Entry) {
         // The driver may have left a line unfinished.
         let line = format!("\n{}\n", json!(entry));
@@ -95,7 +95,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn is_whole(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.step == LAST_STEP
     }
 

@@ -7,7 +7,7 @@ use gpu_sync_kernels::medley::{self, Kernels};
 
 use crate::device::remedy_for;
 use crate::environment;
-use crate::report::{Entry, Examiner};
+use crate::report::{Entry, Log};
 
 /// The host's timeout for each check's microseconds of work. It holds even if deadlines are off.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -28,13 +28,12 @@ const CHECKS: [(&str, Check); 7] = [
     ("stall_report", stall_report),
 ];
 
-pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
-    let fail =
-        |step, cause: &str, remedy| examiner.problem(format!("{step} failed: {cause}"), remedy);
+pub(crate) fn run(log: &Log, gpu: Gpu, device: &str) {
+    let fail = |step, cause: &str, remedy| log.problem(format!("{step} failed: {cause}"), remedy);
     let step = format!("loading kernels on {device}");
-    examiner.begin(&step);
+    log.begin(&step);
     let loaded = medley::load(gpu);
-    examiner.add(Entry::Check("loading".into(), loaded.is_ok()));
+    log.add(Entry::Check("loading".into(), loaded.is_ok()));
     let kernels = match loaded {
         Ok(kernels) => kernels,
         Err(error) => return fail(step, &error.to_string(), remedy_for(&error)),
@@ -42,10 +41,10 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
 
     for (name, check) in CHECKS {
         let step = format!("the {} check on {device}", name.replace('_', " "));
-        examiner.begin(&step);
+        log.begin(&step);
         // That kernel needs its deadline. Under CUDA_LAUNCH_BLOCKING the host could not cancel it.
         if name == "stall_report" && !environment::reports_stall_within(DEADLINE, LIMIT / 2) {
-            examiner.add(Entry::Check(name.into(), false));
+            log.add(Entry::Check(name.into(), false));
             fail(
                 step,
                 "deadlines are off, or too long to wait for",
@@ -59,7 +58,7 @@ pub(crate) fn run(examiner: &Examiner, gpu: Gpu, device: &str) {
             stream.completion().cancel();
             stream.acknowledge().and(outcome)
         });
-        examiner.add(Entry::Check(name.into(), outcome == Ok(true)));
+        log.add(Entry::Check(name.into(), outcome == Ok(true)));
         match outcome {
             Ok(true) => {}
             Ok(false) => {
@@ -121,8 +120,8 @@ fn service(kernels: &Kernels, stream: &Stream) -> Result<bool> {
 
 fn partition(kernels: &Kernels, stream: &Stream) -> Result<bool> {
     let ([small], rest) = stream.gpu().partition([1])?;
-    let is_whole = small.sms() + rest.sms() == stream.sms();
-    Ok(is_whole && all_reduce(kernels, &small.stream()?)?)
+    let adds_up = small.sms() + rest.sms() == stream.sms();
+    Ok(adds_up && all_reduce(kernels, &small.stream()?)?)
 }
 
 /// A block misses a barrier and is named, and then the stream works again.

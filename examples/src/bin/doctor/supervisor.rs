@@ -10,8 +10,8 @@ use std::{env, thread};
 use crate::report::{Entry, Report};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// Marks the end of the examiner's output. The pipe may not close, since a process that the examiner
-/// started can keep it open.
+/// Marks the end of the examiner's output. The pipe may not close, since a process that the
+/// examiner started can keep it open.
 const LAST_LINE: &str = "the examiner has ended";
 
 /// Runs the examiner, and gives each of its steps up to `limit`.
@@ -25,7 +25,7 @@ pub(crate) fn examine_within(limit: Duration) -> Report {
         ending
     });
     match ending {
-        Ok(Some(status)) if status.success() && report.is_whole() => report,
+        Ok(Some(status)) if status.success() && report.is_complete() => report,
         Ok(Some(status)) => report.broken_off(status),
         Ok(None) => report.timed_out(limit),
         Err(error) => report.unsupervised(&error),

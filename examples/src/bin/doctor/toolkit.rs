@@ -7,12 +7,12 @@ use gpu_sync_build::Error;
 use serde_json::json;
 
 use crate::driver::Version;
-use crate::report::{Entry, Examiner};
+use crate::report::{Entry, Log};
 
 const OLDEST: Version = Version(12, 0);
 
-pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
-    examiner.begin("asking the compilers for their versions");
+pub(crate) fn examine(log: &Log, driver: Option<Version>) {
+    log.begin("asking the compilers for their versions");
     let nvcc = gpu_sync_build::find_nvcc();
     let version =
         nvcc.as_ref().ok().and_then(|nvcc| release_in(&banner_of(&mut Command::new(nvcc))?));
@@ -25,31 +25,31 @@ pub(crate) fn examine(examiner: &Examiner, driver: Option<Version>) {
         "cuda_version": version.map(|version| version.to_string()),
         "host_compiler": host_banner.as_ref().and_then(|banner| banner.lines().next()),
     });
-    examiner.add(Entry::Section("toolkit".into(), facts));
+    log.add(Entry::Section("toolkit".into(), facts));
 
     match (nvcc, version) {
-        (Err(Error::NvccNotFound { .. }), _) => examiner.warning(
+        (Err(Error::NvccNotFound { .. }), _) => log.warning(
             "nvcc was not found, so kernels can be built here only for the simulator",
             "Install the CUDA toolkit, or set NVCC. Running a program needs neither",
         ),
-        (Err(error), _) => examiner.problem(error.to_string(), "See docs/building-kernels.md"),
-        (Ok(nvcc), None) => examiner.problem(
+        (Err(error), _) => log.problem(error.to_string(), "See docs/building-kernels.md"),
+        (Ok(nvcc), None) => log.problem(
             format!("`{} --version` gives no CUDA release", nvcc.display()),
             "Install the CUDA toolkit again, or set NVCC to one that works",
         ),
-        (Ok(_), Some(version)) => compare(examiner, version, driver),
+        (Ok(_), Some(version)) => compare(log, version, driver),
     }
     if host_banner.is_none() {
-        examiner.warning(
+        log.warning(
             format!("`{host_compiler}` does not run, and a build needs a C++ compiler"),
             "Install g++, or set CXX",
         );
     }
 }
 
-fn compare(examiner: &Examiner, nvcc: Version, driver: Option<Version>) {
+fn compare(log: &Log, nvcc: Version, driver: Option<Version>) {
     if nvcc < OLDEST {
-        examiner.warning(
+        log.warning(
             format!("kernels cannot be built with CUDA {nvcc}"),
             format!("Install CUDA {OLDEST} or later"),
         );
@@ -58,8 +58,8 @@ fn compare(examiner: &Examiner, nvcc: Version, driver: Option<Version>) {
     let cause = format!("the driver offers CUDA {driver}, and so cannot load");
     let remedy = format!("Upgrade the driver, or build with CUDA {driver}");
     match driver.0 < nvcc.0 {
-        true => examiner.problem(format!("{cause} what nvcc {nvcc} builds"), remedy),
-        false => examiner.warning(
+        true => log.problem(format!("{cause} what nvcc {nvcc} builds"), remedy),
+        false => log.warning(
             format!("{cause} the PTX of nvcc {nvcc}"),
             format!("{remedy}, or name each GPU in GPU_SYNC_ARCHITECTURES"),
         ),

@@ -1,7 +1,7 @@
 //! Mixes every kind of work from many threads, beside one that allocates and frees as another
 //! library would. In plain CUDA, that thread alone deadlocks kernels that wait for each other.
 
-mod intruder;
+mod other_library;
 mod trials;
 
 use std::io::Write;
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     passed: [u64; TRIALS.len()],
     /// Admission refuses work that could block the last free hardware queue.
     refused: [u64; TRIALS.len()],
@@ -55,15 +55,15 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     writeln!(out, "device    {}", gpu.name())?;
     let at_start = gpu.memory_use()?;
     let is_over = Arc::new(AtomicBool::new(false));
-    let workers = hire(gpu, options.seed)?;
-    let intruder = thread::spawn({
+    let workers = create_workers(gpu, options.seed)?;
+    let other_library = thread::spawn({
         let is_over = Arc::clone(&is_over);
-        move || intruder::allocate_and_free(gpu, &is_over)
+        move || other_library::allocate_and_free(gpu, &is_over)
     });
-    let tally = run(workers, Instant::now() + Duration::from_secs(options.seconds.into()));
+    let totals = run(workers, Instant::now() + Duration::from_secs(options.seconds.into()));
     is_over.store(true, Ordering::Relaxed);
-    let Tally { passed, refused, slowest_report } = tally?;
-    let frees = intruder.join().map_err(|_| "the other library's thread panicked")??;
+    let Totals { passed, refused, slowest_report } = totals?;
+    let frees = other_library.join().map_err(|_| "the other library's thread panicked")??;
 
     for (index, (name, _)) in TRIALS.iter().enumerate() {
         writeln!(out, "{name:9} {} passed, {} refused", passed[index], refused[index])?;
@@ -89,7 +89,7 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
 
 /// Groups and graphs cannot be created while a kernel waits, so every worker creates its own before
 /// any thread starts.
-fn hire(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
+fn create_workers(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
     let kernels = medley::load(gpu)?;
     (0..THREADS)
         .map(|index| {
@@ -98,34 +98,37 @@ fn hire(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
         .collect()
 }
 
-fn run(workers: Vec<Worker>, end: Instant) -> Result<Tally, Failure> {
+fn run(workers: Vec<Worker>, end: Instant) -> Result<Totals, Failure> {
     let (outcomes, inbox) = mpsc::channel();
     for (index, mut worker) in workers.into_iter().enumerate() {
         let outcomes = outcomes.clone();
         thread::spawn(move || {
             for turn in (0..).take_while(|&turn| turn < TRIALS.len() || Instant::now() < end) {
-                let trial =
-                    if turn < TRIALS.len() { (index + turn) % TRIALS.len() } else { worker.draw() };
+                let trial = if turn < TRIALS.len() {
+                    (index + turn) % TRIALS.len()
+                } else {
+                    worker.pick_trial()
+                };
                 outcomes.send((trial, TRIALS[trial].1(&mut worker), worker.slowest_report))?;
             }
             Ok::<_, mpsc::SendError<_>>(())
         });
     }
     drop(outcomes);
-    let mut tally = Tally::default();
+    let mut totals = Totals::default();
     loop {
         let (trial, outcome, slowest_report) = match inbox.recv_timeout(HANG) {
             Ok(message) => message,
-            Err(RecvTimeoutError::Disconnected) => return Ok(tally),
+            Err(RecvTimeoutError::Disconnected) => return Ok(totals),
             Err(RecvTimeoutError::Timeout) => {
                 return Err(format!("a trial has hung for {HANG:?}").into());
             }
         };
-        tally.slowest_report = tally.slowest_report.max(slowest_report);
+        totals.slowest_report = totals.slowest_report.max(slowest_report);
         match outcome {
-            Ok(()) => tally.passed[trial] += 1,
+            Ok(()) => totals.passed[trial] += 1,
             Err(failure) if matches!(failure.downcast_ref(), Some(Error::WouldStall { .. })) => {
-                tally.refused[trial] += 1
+                totals.refused[trial] += 1
             }
             Err(failure) => return Err(format!("{}: {failure}", TRIALS[trial].0).into()),
         }

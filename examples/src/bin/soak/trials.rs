@@ -80,7 +80,7 @@ impl Worker {
 
     /// Picks one of `TRIALS`. The last one, the stall, blocks the other library's frees until its
     /// deadline, so it is picked less often.
-    pub(crate) fn draw(&mut self) -> usize {
+    pub(crate) fn pick_trial(&mut self) -> usize {
         let is_rare = self.random.u8(..8) == 0;
         self.random.usize(..TRIALS.len() - usize::from(!is_rare))
     }
@@ -94,7 +94,7 @@ impl Worker {
         expect(self.stream.download(words)?, vec![value; WORDS])
     }
 
-    fn dawdle(&mut self) {
+    fn sleep_briefly(&mut self) {
         thread::sleep(Duration::from_micros(self.random.u64(..300)));
     }
 
@@ -124,9 +124,9 @@ impl Worker {
             .plan(&self.stream, Items::new(WORDS as u64).threads(THREADS))?;
         let steps = self.random.u32(..400);
         let job = plan.launch(steps, &mut words)?;
-        self.dawdle();
+        self.sleep_briefly();
         job.pause();
-        self.dawdle();
+        self.sleep_briefly();
         let interrupted = job.resume().and_then(|()| {
             job.interrupt(Footprint::Blocks(self.random.u32(..4)), || add.launch(1, &mut urgent))
         });
@@ -142,7 +142,7 @@ impl Worker {
         let service = self.kernels.answer.plan(&self.stream, config)?.launch(&words)?;
         for message in 0..self.random.u32(1..20) {
             expect(service.request(&message, Deadline::CancelOnly)?, 3 * (message + value))?;
-            self.dawdle();
+            self.sleep_briefly();
         }
         Ok(())
     }
@@ -176,7 +176,7 @@ impl Worker {
             .add_after_signal
             .plan(&self.stream, config)?
             .launch(&never, 1, 9, &mut words)?;
-        self.dawdle();
+        self.sleep_briefly();
         waiting.cancel();
         expect(self.stream.download(&words), Err(Error::Cancelled))?;
         expect(self.stream.acknowledge()?, Some(Error::Cancelled))?;

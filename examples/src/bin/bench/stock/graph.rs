@@ -50,7 +50,8 @@ impl StockGraph {
     /// The memory that its kernels name outlasts them.
     #[inline]
     pub(crate) unsafe fn launch(&self) -> Result<(), Failure> {
-        // SAFETY: the graph and the stream are alive, and the caller keeps the kernels' memory alive.
+        // SAFETY: the graph and the stream are alive, and the caller keeps the kernels' memory
+        // alive.
         unsafe { call!(self.driver, cuGraphLaunch(self.executable, self.stream.as_raw())) }
     }
 
@@ -64,8 +65,8 @@ impl StockGraph {
     ) -> Result<(), Failure> {
         let node = self.first_node;
         let launch = kernel.as_node(arguments);
-        // SAFETY: the graph is alive. The caller guarantees that its only node runs `kernel` and that
-        // the arguments match it, and the driver copies them during the call.
+        // SAFETY: the graph is alive. The caller guarantees that its only node runs `kernel` and
+        // that the arguments match it, and the driver copies them during the call.
         unsafe {
             call!(self.driver, cuGraphExecKernelNodeSetParams(self.executable, node, &launch))
         }

@@ -61,7 +61,8 @@ impl Stock {
         Ok(Self { driver, modules })
     }
 
-    /// Finds a kernel and loads it at once, so that its first launch does not wait for other kernels.
+    /// Finds a kernel and loads it at once, so that its first launch does not wait for other
+    /// kernels.
     pub(crate) fn kernel(
         &self,
         name: &CStr,

@@ -14,31 +14,31 @@ impl From<gpu_sync::Error> for Skip {
     }
 }
 
-pub(super) type Tried<T = ()> = Result<T, Skip>;
+pub(super) type CallResult<T = ()> = Result<T, Skip>;
 
-pub(super) struct Stock<T>(pub(super) Vec<T>);
+pub(super) struct Pool<T>(pub(super) Vec<T>);
 
-impl<T> Default for Stock<T> {
+impl<T> Default for Pool<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Stock<T> {
-    fn index(&self, choice: u8) -> Tried<usize> {
+impl<T> Pool<T> {
+    fn index(&self, choice: u8) -> CallResult<usize> {
         usize::from(choice).checked_rem(self.0.len()).ok_or(Skip::NothingToPick)
     }
 
-    pub(super) fn pick(&mut self, choice: u8) -> Tried<&mut T> {
+    pub(super) fn pick(&mut self, choice: u8) -> CallResult<&mut T> {
         self.index(choice).map(|index| &mut self.0[index])
     }
 
-    pub(super) fn pick_two(&mut self, first: u8, second: u8) -> Tried<[&mut T; 2]> {
+    pub(super) fn pick_two(&mut self, first: u8, second: u8) -> CallResult<[&mut T; 2]> {
         let indices = [self.index(first)?, self.index(second)?];
         self.0.get_disjoint_mut(indices).map_err(|_| Skip::NothingToPick)
     }
 
-    pub(super) fn take(&mut self, choice: u8) -> Tried<T> {
+    pub(super) fn take(&mut self, choice: u8) -> CallResult<T> {
         self.index(choice).map(|index| self.0.remove(index))
     }
 }
@@ -50,7 +50,7 @@ pub(super) enum Memory {
 
 pub(super) struct Words {
     /// Its index in the model.
-    pub(super) number: usize,
+    pub(super) index: usize,
     pub(super) memory: Memory,
 }
 
@@ -69,7 +69,7 @@ impl Words {
         }
     }
 
-    pub(super) fn pinned(&mut self) -> Tried<&mut Buffer<u32, Pinned>> {
+    pub(super) fn pinned(&mut self) -> CallResult<&mut Buffer<u32, Pinned>> {
         match &mut self.memory {
             Memory::Pinned(buffer) => Ok(buffer),
             Memory::OnDevice(_) => Err(Skip::NothingToPick),

@@ -11,21 +11,21 @@ use gpu_sync::{
 use gpu_sync_kernels::medley;
 
 use super::call::{Call, Command, Kind, Work};
-use super::ledger::{Effect, Ledger};
-use super::stock::{Memory, Stock, Tried, Words};
+use super::model::{Effect, Model};
+use super::pool::{CallResult, Memory, Pool, Words};
 use super::work::Target;
 
 /// Short, since many random sequences wait for something that never comes.
 pub(super) const DEADLINE: Duration = Duration::from_micros(500);
 const WORDS: usize = 5;
 
-struct Answering {
+struct RunningService {
     service: Service<u32, u32>,
     blocks: u32,
     first_word: Option<u32>,
 }
 
-pub(super) struct World {
+pub(super) struct Interpreter {
     gpu: Gpu,
     /// Each closure that the library is given holds a clone, so the count shows a leaked closure.
     pub(super) token: Arc<()>,
@@ -35,23 +35,23 @@ pub(super) struct World {
     pub(super) sender: Option<Sender<u32>>,
     pub(super) receiver: Option<Receiver<u32>>,
     pub(super) launches: DeviceWord<u32>,
-    pub(super) buffers: Stock<Words>,
-    ledger: Ledger,
-    noted: Vec<Work>,
-    streams: Stock<Stream>,
-    completions: Stock<Completion>,
-    graphs: Stock<(Graph, Vec<Effect>)>,
-    jobs: Stock<Job>,
-    services: Stock<Answering>,
+    pub(super) buffers: Pool<Words>,
+    model: Model,
+    next_graph: Vec<Work>,
+    streams: Pool<Stream>,
+    completions: Pool<Completion>,
+    graphs: Pool<(Graph, Vec<Effect>)>,
+    jobs: Pool<Job>,
+    services: Pool<RunningService>,
 }
 
-impl World {
+impl Interpreter {
     /// With two streams, a buffer on the device and a pinned one.
-    pub(super) fn new(gpu: Gpu, kernels: medley::Kernels, token: Arc<()>) -> Tried<Self> {
+    pub(super) fn new(gpu: Gpu, kernels: medley::Kernels, token: Arc<()>) -> CallResult<Self> {
         let stream = gpu.stream()?;
         let (notifier, listener) = stream.host_signals(1)?;
         let (sender, receiver) = stream.channel(2)?;
-        let mut world = Self {
+        let mut interpreter = Self {
             gpu,
             token,
             kernels,
@@ -60,35 +60,37 @@ impl World {
             sender: Some(sender),
             receiver: Some(receiver),
             launches: gpu.device_word(0)?,
-            buffers: Stock::default(),
-            ledger: Ledger::default(),
-            noted: Vec::new(),
-            streams: Stock(vec![stream, gpu.stream()?]),
-            completions: Stock::default(),
-            graphs: Stock::default(),
-            jobs: Stock::default(),
-            services: Stock::default(),
+            buffers: Pool::default(),
+            model: Model::default(),
+            next_graph: Vec::new(),
+            streams: Pool(vec![stream, gpu.stream()?]),
+            completions: Pool::default(),
+            graphs: Pool::default(),
+            jobs: Pool::default(),
+            services: Pool::default(),
         };
-        world.make(Call::Upload { stream: 0, value: 1 }).and(world.make(Call::Pinned))?;
-        Ok(world)
+        interpreter
+            .execute(Call::Upload { stream: 0, value: 1 })
+            .and(interpreter.execute(Call::Pinned))?;
+        Ok(interpreter)
     }
 
-    pub(super) fn make(&mut self, call: Call) -> Tried {
-        let Self { gpu, streams, buffers, completions, ledger, .. } = self;
+    pub(super) fn execute(&mut self, call: Call) -> CallResult {
+        let Self { gpu, streams, buffers, completions, model, .. } = self;
         match call {
             Call::Queue { stream, work } => {
                 let stream = streams.pick(stream)?.clone();
                 let mut queued = Vec::new();
                 let effects = self.submit(work, Target::Stream(&stream, &mut queued))?;
-                self.ledger.apply(&effects);
+                self.model.apply(&effects);
                 self.completions.0.append(&mut queued);
             }
-            Call::Note(work) => self.noted.push(work),
+            Call::AddToNextGraph(work) => self.next_graph.push(work),
             Call::Graph { stream } => self.build_graph(stream)?,
             Call::Replay { graph } => {
                 let (graph, effects) = self.graphs.pick(graph)?;
                 completions.0.push(graph.replay()?);
-                ledger.apply(effects);
+                model.apply(effects);
             }
             Call::Stream { is_urgent } => {
                 streams.0.push(gpu.stream_with_priority(Priority::raised_by(is_urgent.into()))?)
@@ -100,24 +102,24 @@ impl World {
             Call::Upload { stream, value } => {
                 let memory =
                     Memory::OnDevice(streams.pick(stream)?.upload(&[value.into(); WORDS])?);
-                buffers.0.push(Words { number: ledger.add_buffer(value.into()), memory });
+                buffers.0.push(Words { index: model.add_buffer(value.into()), memory });
             }
             Call::Pinned => {
                 let memory = Memory::Pinned(gpu.pinned(WORDS)?);
-                buffers.0.push(Words { number: ledger.add_buffer(0), memory });
+                buffers.0.push(Words { index: model.add_buffer(0), memory });
             }
             Call::Download { stream, buffer } => {
                 let words = buffers.pick(buffer)?;
-                ledger.check(words.number, &streams.pick(stream)?.download(words.all())?);
+                model.check(words.index, &streams.pick(stream)?.download(words.all())?);
             }
             Call::ReadPinned { buffer } => {
                 let words = buffers.pick(buffer)?;
-                ledger.check(words.number, &words.pinned()?.to_vec()?);
+                model.check(words.index, &words.pinned()?.to_vec()?);
             }
             Call::WritePinned { buffer, value } => {
                 let words = buffers.pick(buffer)?;
                 words.pinned()?.write_at(0, &[value.into(); WORDS])?;
-                ledger.apply(&[Effect::Set(words.number, value.into())]);
+                model.apply(&[Effect::Set(words.index, value.into())]);
             }
             Call::RaiseOnHost => self.notifier.notify(0, 1)?,
             Call::NotifyInOrder { stream } => streams.pick(stream)?.notify(&self.notifier, 0, 1)?,
@@ -143,7 +145,7 @@ impl World {
             Call::Synchronize { stream } => streams.pick(stream)?.synchronize()?,
             Call::Acknowledge { stream } => {
                 if streams.pick(stream)?.acknowledge()?.is_some() {
-                    ledger.forget();
+                    model.forget();
                     self.services.0.iter_mut().for_each(|service| service.first_word = None);
                 }
             }
@@ -152,9 +154,9 @@ impl World {
                 let plan = self.kernels.add_in_steps.plan(streams.pick(stream)?, config)?;
                 let words = buffers.pick(buffer)?;
                 self.jobs.0.push(plan.launch(amount.into(), words.all_mut())?);
-                ledger.apply(&[Effect::Add(words.number, amount.into())]);
+                model.apply(&[Effect::Add(words.index, amount.into())]);
             }
-            Call::Steer { job, command } => self.steer(job, command)?,
+            Call::ControlJob { job, command } => self.control_job(job, command)?,
             Call::Service { stream, buffer, has_two_blocks } => {
                 let blocks = 1 + u32::from(has_two_blocks);
                 let config =
@@ -162,10 +164,12 @@ impl World {
                 let plan = self.kernels.answer.plan(streams.pick(stream)?, config)?;
                 let words = buffers.pick(buffer)?;
                 let service = plan.launch(words.all())?;
-                let first_word = ledger.value(words.number);
-                self.services.0.push(Answering { service, blocks, first_word });
+                let first_word = model.value(words.index);
+                self.services.0.push(RunningService { service, blocks, first_word });
             }
-            Call::Ask { service, message, waits } => self.ask(service, message.into(), waits)?,
+            Call::Request { service, message, waits } => {
+                self.request(service, message.into(), waits)?
+            }
             Call::Quiesce { service } => {
                 drop(self.services.pick(service)?.service.quiesce(Deadline::CancelOnly)?)
             }
@@ -181,11 +185,11 @@ impl World {
         Ok(())
     }
 
-    fn build_graph(&mut self, stream: u8) -> Tried {
+    fn build_graph(&mut self, stream: u8) -> CallResult {
         let stream = self.streams.pick(stream)?.clone();
         let mut graph = stream.graph()?;
         let mut effects = Vec::new();
-        for work in mem::take(&mut self.noted) {
+        for work in mem::take(&mut self.next_graph) {
             effects
                 .extend(self.submit(work, Target::Graph(&stream, &mut graph)).unwrap_or_default());
         }
@@ -193,7 +197,7 @@ impl World {
         Ok(())
     }
 
-    fn steer(&mut self, index: u8, command: Command) -> Tried {
+    fn control_job(&mut self, index: u8, command: Command) -> CallResult {
         let job = self.jobs.pick(index)?;
         match command {
             Command::Pause => job.pause(),
@@ -207,8 +211,8 @@ impl World {
         Ok(())
     }
 
-    fn ask(&mut self, index: u8, message: u32, waits: bool) -> Tried {
-        let Answering { service, blocks, first_word } = self.services.pick(index)?;
+    fn request(&mut self, index: u8, message: u32, waits: bool) -> CallResult {
+        let RunningService { service, blocks, first_word } = self.services.pick(index)?;
         if !waits {
             drop(service.request_async(&message, DEADLINE));
             return Ok(());
@@ -218,7 +222,7 @@ impl World {
         Ok(())
     }
 
-    fn drop_one(&mut self, kind: Kind, index: u8) -> Tried {
+    fn drop_one(&mut self, kind: Kind, index: u8) -> CallResult {
         match kind {
             Kind::Stream => drop(self.streams.take(index)?),
             Kind::Buffer => drop(self.buffers.take(index)?),

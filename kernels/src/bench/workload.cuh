@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-constexpr uint32_t kToilThreads = 1024;
+constexpr uint32_t kWorkloadThreads = 1024;
 
 // An item is `steps` steps, and a step is `length` multiplications and additions of each of four
 // words. A block has an SM to itself, so that its steps take the same time throughout.
-struct Toil {
+struct Workload {
   __device__ static uint4 start() {
     return {threadIdx.x, threadIdx.x + 1, threadIdx.x + 2, threadIdx.x + 3};
   }

@@ -13,28 +13,28 @@ use crate::{Error, cargo, dependency_file, embed, program};
 
 /// The commands that make one file.
 #[derive(Debug)]
-pub(crate) struct Job {
+pub(crate) struct BuildStep {
     /// Where the commands run, and so where relative paths start.
     pub(crate) root: PathBuf,
     pub(crate) commands: Vec<Command>,
     /// The compiler behind the commands, if any: nvcc's host compiler, or the one behind ccache.
     pub(crate) inner_compiler: Option<PathBuf>,
-    /// Whatever else decides the product.
+    /// Whatever else decides the artifact.
     pub(crate) settings: String,
     /// The Makefile rules in which the commands list what they read.
     pub(crate) dependency_files: Vec<PathBuf>,
     /// The file that they make. The stamp and the saved warnings go beside it.
-    pub(crate) product: PathBuf,
+    pub(crate) artifact: PathBuf,
 }
 
-impl Job {
-    /// Brings the product up to date, and tells Cargo its inputs and the compiler's warnings.
+impl BuildStep {
+    /// Brings the artifact up to date, and tells Cargo its inputs and the compiler's warnings.
     pub(crate) fn run(&mut self) -> Result<(), Error> {
         self.run_with(program::output)
     }
 
     /// As [`run`](Self::run), but `execute` runs each command, and returns what it printed. It may
-    /// change a command in ways that `settings` describes or that do not affect the product.
+    /// change a command in ways that `settings` describes or that do not affect the artifact.
     pub(crate) fn run_with(
         &mut self,
         execute: impl FnMut(&mut Command) -> Result<String, Error>,
@@ -48,7 +48,7 @@ impl Job {
     }
 
     fn is_up_to_date(&self) -> bool {
-        self.product.is_file()
+        self.artifact.is_file()
             && read(&self.stamp_file()).is_ok_and(|recorded| {
                 self.stamp(self.recipe(), SystemTime::now()) == Some(recorded)
             })
@@ -109,11 +109,11 @@ impl Job {
     }
 
     fn stamp_file(&self) -> PathBuf {
-        self.product.with_extension("stamp")
+        self.artifact.with_extension("stamp")
     }
 
     fn warnings_file(&self) -> PathBuf {
-        self.product.with_extension("warnings")
+        self.artifact.with_extension("warnings")
     }
 }
 

@@ -11,9 +11,9 @@ pub(super) enum Effect {
 /// Each buffer's expected value, or `None` if unknown. An entry outlives its buffer's handle, since
 /// a graph may still use the buffer.
 #[derive(Debug, Default)]
-pub(super) struct Ledger(Vec<Option<u32>>);
+pub(super) struct Model(Vec<Option<u32>>);
 
-impl Ledger {
+impl Model {
     pub(super) fn add_buffer(&mut self, value: u32) -> usize {
         self.0.push(Some(value));
         self.0.len() - 1
