@@ -7,20 +7,18 @@ readonly tour=(
   'solve:Conjugate gradient in one cooperative kernel'
   'signal:Kernels wait on a flag, and a kernel that has never been launched releases them'
   'overlap:A transfer kernel feeds a compute kernel through a channel, each on its own SMs'
-  'serve:A persistent kernel answers queries, beside a launch for each'
-  'preempt:Urgent kernels interrupt a long render, beside stream priority alone'
-  'callbacks:One stream keeps running while a host function holds another'
+  'serve:A persistent kernel answers queries, compared with a launch for each'
+  'preempt:Urgent kernels interrupt a long render, compared with stream priority alone'
+  'callbacks:One stream keeps running while a host step holds another'
   'nested:Kernels launch kernels inside a CUDA graph'
 )
 
-# Runs an example, without the lines that the tour prints only once.
-run_tour_stop() {
-  timeout --foreground --verbose --kill-after=10 "$demo_seconds" "$1" |
-    sed -e '/^device /d' -e "/simulator's times mean nothing/d" -e 's/^/    /'
-}
+# sed scripts for the examples' output. The simulator's times would only mislead.
+readonly drop_device='/^device /d'
+readonly drop_times='/^caught /!{/[0-9] ?(ns|µs|ms|s)\b|times mean nothing/d}'
 
 dev_demo() {
-  local programs folder stop device
+  local programs folder stop name device filter=$drop_device
   if uses_gpu; then
     use_toolkit
     export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-native}
@@ -28,7 +26,8 @@ dev_demo() {
   else
     # The simulator runs what the C++ compiler builds, so it needs no nvcc.
     export GPU_SYNC_ARCHITECTURES=none
-    device="the CPU simulator, whose times say nothing about a GPU"
+    device="the CPU simulator; times are shown only on a GPU"
+    filter+=";$drop_times"
   fi
 
   say "building the examples; the first build takes a minute or two"
@@ -38,8 +37,10 @@ dev_demo() {
 
   say "running them on $device"
   for stop in "${tour[@]}"; do
-    printf '\n%s: %s\n' "${stop%%:*}" "${stop#*:}"
-    run_tour_stop "$folder/${stop%%:*}" || failures+=("${stop%%:*}")
+    name=${stop%%:*}
+    printf '\n%s: %s\n' "$name" "${stop#*:}"
+    timeout --foreground --verbose --kill-after=10 "$demo_seconds" "$folder/$name" |
+      sed --regexp-extended "$filter;s/^/    /" || failures+=("$name")
   done
   cat <<'END'
 
