@@ -17,11 +17,18 @@ __device__ __forceinline__ void press_registers(Span<uint32_t> words, Middle mid
   if (hash == 0xdeadbeef) words[0] = hash;
 }
 
+// ptxas warns about launch bounds that ask for more threads than an SM holds.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+constexpr int kFullBlocksPerSm = 2;
+#else
+constexpr int kFullBlocksPerSm = 1;
+#endif
+
 // It passes its barrier only if every block is resident.
 __device__ void light(Grid& grid, Span<uint32_t> sms) {
   if (grid.sync() && thread_rank() == 0) sms[block_rank()] = sm_id();
 }
-GPU_SYNC_KERNEL(light, 1024, 2);
+GPU_SYNC_KERNEL(light, 1024, kFullBlocksPerSm);
 
 __device__ void heavy(Grid& grid, Span<uint32_t> sms) {
   if (!sms.empty()) press_registers(sms, [&] { light(grid, sms); });
