@@ -18,7 +18,7 @@ fn baseline(name: &str) -> Kernels {
 }
 
 fn main() {
-    let examples = ["solver", "chores", "lookup", "mandelbrot", "normalize", "overlap", "parking"];
+    let examples = ["solver", "delay", "lookup", "mandelbrot", "normalize", "overlap", "parking"];
     let mut images = Vec::from(examples.map(|name| image("src", name)));
 
     // The device runtime is linked in, and makes the image large.
@@ -26,8 +26,8 @@ fn main() {
     quicksort.device_link(true).flag("-Xfatbin=-compress-all");
     images.push(quicksort);
 
-    if cfg!(feature = "medley") {
-        images.push(image("src", "medley"));
+    if cfg!(feature = "assorted") {
+        images.push(image("src", "assorted"));
     }
     if cfg!(feature = "bench") {
         images.extend(["register_use", "speed"].map(|name| image("src/bench", name)));

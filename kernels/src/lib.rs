@@ -94,7 +94,7 @@ gpu_sync::kernels! {
 
     /// Work that takes a given time.
     // SAFETY: it touches only its span, and every index is checked.
-    pub unsafe mod chores {
+    pub unsafe mod delay {
         /// Keeps busy, and then doubles each number.
         fn double_slowly(milliseconds: u32, numbers: &mut [u32]);
     }
@@ -152,17 +152,17 @@ gpu_sync::kernels! {
     }
 }
 
-#[cfg(feature = "medley")]
+#[cfg(feature = "assorted")]
 gpu_sync::kernels! {
     /// A small kernel of every kind, for `doctor`, `soak`, the fuzzer and the suite.
     // SAFETY: each touches only its arguments, and every index is checked.
-    pub unsafe mod medley {
+    pub unsafe mod assorted {
         /// Adds `amount` to each word.
         fn add(amount: u32, words: &mut [u32]);
         /// The same, after an all-reduce.
         fn add_after_sum(grid: Grid, amount: u32, words: &mut [u32]);
         /// The same, after its group's barrier.
-        fn add_after_meeting(group: Group, amount: u32, words: &mut [u32]);
+        fn add_after_group_sync(group: Group, amount: u32, words: &mut [u32]);
         /// The same, once the first signal is at least `count`.
         fn add_after_signal(signals: Listener, count: u64, amount: u32, words: &mut [u32]);
         /// Raises the first signal by 1 for each block.
@@ -176,6 +176,6 @@ gpu_sync::kernels! {
         /// Answers with the message plus the first word, times its blocks.
         fn answer(request: Request<u32, u32>, words: &[u32]);
         /// Adds 1 to `launches`, and stalls, because its last block skips the barrier.
-        fn desert(grid: Grid, launches: DeviceWord<u32>, words: &mut [u32]);
+        fn skip_barrier(grid: Grid, launches: DeviceWord<u32>, words: &mut [u32]);
     }
 }

@@ -11,7 +11,7 @@ use clap::Parser;
 use cpu_time::ProcessTime;
 use gpu_sync::{Blocks, Deadline};
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::chores;
+use gpu_sync_kernels::delay;
 
 /// Holds one stream at a host step until another has run a chain of kernels and host steps.
 #[derive(Parser)]
@@ -39,7 +39,7 @@ pub(crate) async fn callbacks(
 ) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
-    let kernels = chores::load(gpu)?;
+    let kernels = delay::load(gpu)?;
     let slow = gpu.stream()?;
     let quick = gpu.stream()?;
     let plan = |stream| kernels.double_slowly.plan(stream, Blocks::new(1).threads(1));

@@ -8,7 +8,7 @@ use gpu_sync::{
     Completion, Cooperative, Deadline, DeviceWord, Footprint, Gpu, Graph, Items, Job, Listener,
     Notifier, Pinned, Priority, Receiver, Resident, Sender, Service, Stream,
 };
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 
 use super::call::{Call, Command, Kind, Work};
 use super::model::{Effect, Model};
@@ -29,7 +29,7 @@ pub(super) struct Interpreter {
     gpu: Gpu,
     /// Each closure that the library is given holds a clone, so the count shows a leaked closure.
     pub(super) token: Arc<()>,
-    pub(super) kernels: medley::Kernels,
+    pub(super) kernels: assorted::Kernels,
     pub(super) notifier: Notifier<Pinned>,
     pub(super) listener: Listener<Pinned>,
     pub(super) sender: Option<Sender<u32>>,
@@ -47,7 +47,7 @@ pub(super) struct Interpreter {
 
 impl Interpreter {
     /// With two streams, a buffer on the device and a pinned one.
-    pub(super) fn new(gpu: Gpu, kernels: medley::Kernels, token: Arc<()>) -> CallResult<Self> {
+    pub(super) fn new(gpu: Gpu, kernels: assorted::Kernels, token: Arc<()>) -> CallResult<Self> {
         let stream = gpu.stream()?;
         let (notifier, listener) = stream.host_signals(1)?;
         let (sender, receiver) = stream.channel(2)?;
@@ -178,7 +178,7 @@ impl Interpreter {
                 self.sender = Some(sender);
                 self.receiver = Some(receiver);
             }
-            Call::Reload => self.kernels = medley::load(*gpu)?,
+            Call::Reload => self.kernels = assorted::load(*gpu)?,
             Call::Reclaim => gpu.reclaim()?,
             Call::Drop { kind, index } => self.drop_one(kind, index)?,
         }

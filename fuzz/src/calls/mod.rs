@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use arbitrary::{Arbitrary, Unstructured};
 use gpu_sync::Error;
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use gpu_sync_sim::{LiveObjects, Profile, Simulator};
 
 use self::call::Call;
@@ -25,10 +25,10 @@ const MOST_CALLS: usize = 48;
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A device lasts as long as the process, and so all sequences share one.
-static DEVICE: LazyLock<Mutex<(Simulator, medley::Kernels, LiveObjects)>> = LazyLock::new(|| {
+static DEVICE: LazyLock<Mutex<(Simulator, assorted::Kernels, LiveObjects)>> = LazyLock::new(|| {
     let simulator = Simulator::new(Profile::hopper());
     let gpu = simulator.gpu().expect("a simulator");
-    let kernels = medley::load(gpu).expect("the kernels");
+    let kernels = assorted::load(gpu).expect("the kernels");
     gpu.reclaim().expect("no waiter");
     Mutex::new((simulator, kernels, simulator.live_objects()))
 });

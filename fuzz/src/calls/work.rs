@@ -77,7 +77,7 @@ impl Interpreter {
                 vec![Effect::Add(words.index, 3)]
             }
             Work::AddInGroup { first, second } => {
-                let plan = kernels.add_after_meeting.plan(stream, block)?;
+                let plan = kernels.add_after_group_sync.plan(stream, block)?;
                 let [first, second] = buffers.pick_two(first, second)?;
                 let calls = [plan.call(4, first.all_mut()), plan.call(5, second.all_mut())];
                 match target {
@@ -115,7 +115,7 @@ impl Interpreter {
                 vec![]
             }
             Work::Stall { buffer } => {
-                let plan = kernels.desert.plan(stream, grid(2))?;
+                let plan = kernels.skip_barrier.plan(stream, grid(2))?;
                 let words = buffers.pick(buffer)?;
                 target.launch(plan.call(&self.launches, words.all_mut()))?;
                 // The kernel stalls before it adds, so a read that succeeds fails the check.

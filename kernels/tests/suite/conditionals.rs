@@ -1,7 +1,7 @@
 //! Parts of a graph that its own kernels choose.
 
 use gpu_sync::{Cooperative, Error, GraphBuilder, Group, Items, Result};
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 
 use crate::graphs::graphs;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says};
@@ -83,7 +83,7 @@ fn a_loop_ends_at_a_stall_a_bad_index_a_cancel_or_failed_input() -> Test {
         (kernels.exceeds.plan(stream, one_thread())?, kernels.poke.plan(stream, one_thread())?);
     let stall = kernels.stall_before_setting.plan(stream, one_thread().deadline(SHORT))?;
     let (mut one, other) = (stream.upload(&[1])?, rig.gpu.stream()?);
-    let job = medley::load(rig.gpu)?.add_in_steps.plan(stream, Items::new(1).threads(1))?;
+    let job = assorted::load(rig.gpu)?.add_in_steps.plan(stream, Items::new(1).threads(1))?;
     let failed_input = (3..9).map(|mistake| (mistake, "used index 9"));
     for (mistake, cause) in [(0, "stalled for 20 ms"), (1, "used index 1"), (2, "was cancelled")]
         .into_iter()

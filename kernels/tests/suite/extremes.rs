@@ -8,7 +8,7 @@ use gpu_sync::{
     AccessWindow, Blocks, Caching, Cluster, Cooperative, Error, Footprint, Group, Items, Priority,
     Resident,
 };
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use gpu_sync_sim::Profile;
 
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on};
@@ -44,7 +44,7 @@ fn sizes_that_overflow_are_errors() -> Test {
 #[test]
 fn empty_and_enormous_launches_are_refused() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     for shape in [[0, 1, 1], [1, 1, 0], [u32::MAX, 1, 1], [u32::MAX; 3], [1 << 16; 3]] {
         for result in [
             kernels.add.plan(stream, Blocks::new(shape).threads(1)).map(drop),
@@ -76,7 +76,7 @@ fn empty_and_enormous_launches_are_refused() -> Test {
 #[test]
 fn empty_buffers_and_graphs_work_everywhere() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let (mut empty, mut pinned) = (stream.upload::<u32>(&[])?, rig.gpu.pinned::<u32>(0)?);
     let add = kernels.add.plan(stream, Blocks::covering(0).threads(32))?;
     add.launch(1, &mut empty)?;
@@ -116,7 +116,7 @@ fn elements_of_no_size_are_counted() -> Test {
 #[test]
 fn a_wait_that_need_not_wait_passes_with_any_deadline() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     notifier.notify(0, u64::MAX)?;
     let deadlines = [
@@ -140,7 +140,7 @@ fn a_wait_that_need_not_wait_passes_with_any_deadline() -> Test {
 #[test]
 fn a_wait_in_vain_ends_at_a_zero_deadline_and_outlasts_a_huge_one() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     let wait = |deadline| kernels.add_after_signal.plan(stream, one_thread().deadline(deadline));
     assert_fails!(
@@ -168,7 +168,7 @@ fn a_wait_in_vain_ends_at_a_zero_deadline_and_outlasts_a_huge_one() -> Test {
 #[test]
 fn services_and_jobs_take_any_stay_and_any_footprint() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let mut words = stream.zeroed(3)?;
     for stay in [Duration::ZERO, Duration::MAX] {
         let config = Resident::grid(Cooperative::blocks(2))
@@ -192,7 +192,7 @@ fn services_and_jobs_take_any_stay_and_any_footprint() -> Test {
 #[test]
 fn forgotten_guards_and_futures_free_nothing_in_use() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let (table, (_, listener)) = (stream.upload(&[1])?, stream.host_signals(1)?);
     let service = kernels.answer.plan(stream, Resident::one_block().threads(1))?.launch(&table)?;
     mem::forget((service.request_async(&1, LONG), listener.wait_async(0, 1, SHORT)));
@@ -211,7 +211,7 @@ fn forgotten_guards_and_futures_free_nothing_in_use() -> Test {
 fn sixteen_threads_share_a_device_a_stream_and_a_plan() -> Test {
     const THREADS: u32 = 16;
     let rig = Rig::new()?;
-    let (gpu, kernels, rounds) = (rig.gpu, medley::load(rig.gpu)?, rig.scaled(200, 6));
+    let (gpu, kernels, rounds) = (rig.gpu, assorted::load(rig.gpu)?, rig.scaled(200, 6));
     let config = Cooperative::blocks(2).threads(32);
     let (shared_plan, table) =
         (kernels.add_after_sum.plan(&rig.stream, config)?, rig.stream.upload(&[100; 9])?);
@@ -243,7 +243,7 @@ fn sizes_beyond_the_device_never_reach_the_driver() -> Test {
     let window =
         AccessWindow::new(&rig.stream.zeroed::<u8>(limits.access_window() + 1)?, Caching::Normal);
     assert_says(
-        medley::load(rig.gpu)?.add.plan(&rig.stream, one_thread().access_window(window)),
+        assorted::load(rig.gpu)?.add.plan(&rig.stream, one_thread().access_window(window)),
         "access window covers",
     );
     Ok(())

@@ -3,7 +3,7 @@
 use std::thread;
 
 use gpu_sync::{Blocks, Cooperative, Error, Group};
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use gpu_sync_sim::{Profile, Simulator};
 
 use crate::groups::{groups, squat};
@@ -87,8 +87,9 @@ fn modules_graphs_groups_and_partitions_that_are_dropped_beside_a_waiter_are_des
     let (simulator, mut holder) = (rig.simulator()?, Holder::new(&rig.stream, LONG)?);
     rig.gpu.reclaim()?;
     let before = simulator.live_objects();
-    let meet =
-        medley::load(rig.gpu)?.add_after_meeting.plan(&rig.stream, Blocks::new(1).threads(1))?;
+    let meet = assorted::load(rig.gpu)?
+        .add_after_group_sync
+        .plan(&rig.stream, Blocks::new(1).threads(1))?;
     let things = (
         Group::new(&rig.stream, &[&meet])?,
         rig.stream.graph()?.finish()?,
@@ -119,7 +120,7 @@ fn nothing_that_a_held_stream_has_queued_is_freed_and_no_free_is_queued_there() 
     let rig = Rig::simulated(Profile::hopper())?;
     let (simulator, stream, other) = (rig.simulator()?, &rig.stream, rig.gpu.stream()?);
     let sum =
-        medley::load(rig.gpu)?.add_after_sum.plan(stream, Cooperative::blocks(2).threads(1))?;
+        assorted::load(rig.gpu)?.add_after_sum.plan(stream, Cooperative::blocks(2).threads(1))?;
     let (mut words, mut graph) = (stream.zeroed(1)?, stream.graph()?);
     graph.fill(&mut words, 1)?;
     let graph = graph.finish()?;

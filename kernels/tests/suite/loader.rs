@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use gpu_sync::{Error, Gpu, Resident, Stream, Unmet};
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use parking_lot::{Condvar, Mutex};
 
 use crate::processes::PULSE_ASLEEP;
@@ -87,7 +87,7 @@ fn stall_in_a_host_step(stream: &Stream) -> Test {
 
 own_process_tests!(
     fn a_first_waiter_is_refused_until_the_loading_ends(rig: Rig) {
-        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
         let wait = kernels.add_after_signal.plan(stream, one_thread())?;
         let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
         notifier.notify(0, 1)?;
@@ -121,7 +121,7 @@ own_process_tests!(
     }
 
     fn a_first_service_or_graph_with_a_host_step_is_refused_before_it_takes_work(rig: Rig) {
-        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
         let answer = kernels.answer.plan(stream, Resident::one_block().threads(1))?;
         let (table, mut graph) = (stream.upload(&[1])?, stream.graph()?);
         graph.host_step((), LONG, |()| {})?;
@@ -140,7 +140,7 @@ own_process_tests!(
 
     #[ignore = "needs a GPU"]
     fn a_kernels_wait_ends_at_its_deadline(rig: Rig) {
-        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
         // Longer than the time after which a process with no pulse counts as stopped.
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(SHORT * 20))?;
         let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);

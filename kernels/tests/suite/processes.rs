@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use gpu_sync::{Blocks, Cooperative, Deadline, Error, Gpu, Group, Items, Resident};
-use gpu_sync_kernels::{chores, medley};
+use gpu_sync_kernels::{assorted, delay};
 use gpu_sync_sim::Simulator;
 
 use crate::rig::{LONG, Rig, SHORT, Test, block_on, is_own_process, own_process, until};
@@ -47,10 +47,10 @@ impl Drop for FailsInChild {
 
 own_process_tests!(
     fn a_forked_child_is_told_so_and_its_drops_leave_the_parent_alone(rig: Rig) {
-        let (gpu, stream, kernels) = (rig.gpu, rig.stream.clone(), medley::load(rig.gpu)?);
+        let (gpu, stream, kernels) = (rig.gpu, rig.stream.clone(), assorted::load(rig.gpu)?);
         let (add, meet) = (
             kernels.add.plan(&stream, one_thread())?,
-            kernels.add_after_meeting.plan(&stream, one_thread())?,
+            kernels.add_after_group_sync.plan(&stream, one_thread())?,
         );
         let group = Group::new(&stream, &[&meet, &meet])?;
         let (mut words, mut pinned, mapped) =
@@ -80,7 +80,7 @@ own_process_tests!(
                 Gpu::open(0).map(drop),
                 gpu.stream().map(drop),
                 gpu.reclaim(),
-                medley::load(gpu).map(drop),
+                assorted::load(gpu).map(drop),
                 stream.download(&words).map(drop),
                 stream.status(),
                 stream.synchronize(),
@@ -194,7 +194,7 @@ const DEADLINE: Duration = Duration::from_millis(400);
 /// Each block waits for another, a kernel for the host, a stream for the host, and the host for a
 /// kernel.
 fn keep_waiting(rig: &Rig) -> Test {
-    let (kernels, stream, other) = (medley::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let (kernels, stream, other) = (assorted::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
     let grid = Cooperative::one_block_per_sm().threads(32).deadline(DEADLINE);
     let plod = stalls::load(rig.gpu)?.plod.plan(stream, grid)?;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
@@ -250,7 +250,7 @@ fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test 
         }
         return ours.finish();
     }
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     Other::say_ready();
@@ -268,7 +268,7 @@ fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test 
 #[test]
 fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
     let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     for idle in [Duration::ZERO, PULSE_ASLEEP] {
@@ -288,7 +288,7 @@ fn a_rival_that_fills_the_device_causes_no_stall() -> Test {
         Ok("ours") => keep_waiting(&rig),
         Ok(_) => {
             let everywhere = Blocks::new(4 * rig.sms()).threads(1024);
-            let busy = chores::load(rig.gpu)?.double_slowly.plan(&rig.stream, everywhere)?;
+            let busy = delay::load(rig.gpu)?.double_slowly.plan(&rig.stream, everywhere)?;
             let mut none = rig.stream.zeroed(0)?;
             Other::serve(|| Ok(busy.launch(500, &mut none)?.wait()?))
         }
@@ -303,8 +303,8 @@ fn a_rival_that_fills_the_device_causes_no_stall() -> Test {
 #[test]
 fn time_in_a_long_queue_is_no_stall() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
-    let slow = chores::load(rig.gpu)?.double_slowly.plan(stream, one_thread())?;
+    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let slow = delay::load(rig.gpu)?.double_slowly.plan(stream, one_thread())?;
     let sum =
         kernels.add_after_sum.plan(stream, Cooperative::blocks(3).threads(32).deadline(SHORT))?;
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.upload(&[1])?);

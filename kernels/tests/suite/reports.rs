@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use gpu_sync::{Cooperative, Deadline, Error, Gpu, Group, LiveWaiter, MemoryKind, Resident, Side};
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use gpu_sync_sim::Profile;
 
 use crate::controls::free_memory;
@@ -38,7 +38,7 @@ fn listed(gpu: Gpu) -> Vec<(&'static str, u32, bool)> {
 #[test]
 fn live_waiters_are_listed_oldest_first_until_they_end() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, first) = (rig.gpu, medley::load(rig.gpu)?, &rig.stream);
+    let (gpu, kernels, first) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
     let (second, config) = (gpu.stream()?, one_thread().deadline(LONG));
     let ((notifier, listener), mut words) = (first.host_signals(1)?, first.zeroed(1)?);
     let (wait, planned) = with_line!(kernels.add_after_signal.plan(first, config)?);
@@ -67,7 +67,7 @@ fn live_waiters_are_listed_oldest_first_until_they_end() -> Test {
 #[test]
 fn a_group_or_a_graph_is_listed_by_what_waits_in_it() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, stream) = (rig.gpu, medley::load(rig.gpu)?, &rig.stream);
+    let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     let add = kernels.add_after_sum.plan(stream, Cooperative::blocks(1).threads(1))?;
     let config = one_thread().deadline(LONG);
@@ -87,7 +87,7 @@ fn a_group_or_a_graph_is_listed_by_what_waits_in_it() -> Test {
 #[test]
 fn waiters_are_listed_while_the_driver_is_blocked() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, stream) = (rig.gpu, medley::load(rig.gpu)?, &rig.stream);
+    let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
     let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(LONG))?;
     let (other, mut others) = (gpu.stream()?, stream.zeroed(1)?);
@@ -130,7 +130,7 @@ fn a_wait_of_the_hosts_that_expires_names_its_call() -> Test {
     let ((_notifier, listener), table) = (stream.host_signals(1)?, stream.zeroed(1)?);
     let (to_host, from_host) = (stream.channel_to_host::<u8>(1)?, stream.channel_from_host(1)?);
     from_host.0.send(&0u8, SHORT)?;
-    let plan = medley::load(gpu)?.answer.plan(stream, Resident::one_block().threads(1))?;
+    let plan = assorted::load(gpu)?.answer.plan(stream, Resident::one_block().threads(1))?;
     let service = plan.launch(&table)?;
     let _away = service.quiesce(LONG)?;
     for outcome in [
@@ -190,7 +190,7 @@ fn a_failed_allocation_says_which_memory_was_short() -> Test {
 
 own_process_tests!(
     fn a_report_and_the_list_of_waiters_survive_a_dead_context(rig: Rig) {
-        let (gpu, kernels, stream) = (rig.gpu, medley::load(rig.gpu)?, &rig.stream);
+        let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
         let (parked, fatal) = (gpu.stream()?, gpu.stream()?);
         let trap = stalls::load(gpu)?.trap.plan(&fatal, Cooperative::blocks(2).threads(1))?;
         let ((_notifier, listener), mut words) = (parked.host_signals(1)?, parked.zeroed(1)?);
@@ -200,16 +200,16 @@ own_process_tests!(
         // Nobody looks at this stall until the context has died.
         let pair = Cooperative::blocks(2).threads(32).deadline(SHORT);
         let (launches, mut none) = (gpu.device_word(0)?, stream.zeroed(0)?);
-        let desert = kernels.desert.plan(stream, pair)?;
-        let stalled = desert.launch(&launches, &mut none)?;
-        desert.launch(&launches, &mut none)?;
+        let skip_barrier = kernels.skip_barrier.plan(stream, pair)?;
+        let stalled = skip_barrier.launch(&launches, &mut none)?;
+        skip_barrier.launch(&launches, &mut none)?;
         until(|| Ok(launches.load(SeqCst) == 2))?;
         assert_fails!(trap.launch().and_then(|it| it.wait()), Error::ContextLost(_));
 
-        let line = line_of(include_str!("../../src/medley.cu"), "else if (grid.sync())");
+        let line = line_of(include_str!("../../src/assorted.cu"), "else if (grid.sync())");
         for outcome in [stream.status(), stalled.wait()] {
             let stall = assert_fails!(outcome, Error::Stalled(stall) => stall);
-            assert_eq!((stall.site().file(), stall.site().line()), (Some("medley.cu"), line));
+            assert_eq!((stall.site().file(), stall.site().line()), (Some("assorted.cu"), line));
             assert_eq!(stall.attendance().map(|it| it.absent()[0].block()), Some(1));
         }
         assert!(matches!(listed(gpu)[..], [("add_after_signal", ..)]));

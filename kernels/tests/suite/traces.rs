@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use gpu_sync::{Cooperative, Error, Group, Items};
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 use tracing::Level;
 
 use crate::loader::while_reading;
@@ -53,7 +53,7 @@ fn warning<T>(result: gpu_sync::Result<T>) -> Test<String> {
 
 own_process_tests!(
     fn each_launch_is_traced(rig: Rig) {
-        let (kernels, stream, log) = (medley::load(rig.gpu)?, &rig.stream, Log::subscribe());
+        let (kernels, stream, log) = (assorted::load(rig.gpu)?, &rig.stream, Log::subscribe());
         let add = kernels.add_after_sum.plan(stream, Cooperative::blocks([2, 3]).threads(32))?;
         let (group, mut graph) = (Group::new(stream, &[&add])?, stream.graph()?);
         let mut words = stream.zeroed(1)?;
@@ -72,7 +72,7 @@ own_process_tests!(
 
     fn refusals_are_traced_and_chores_that_are_put_off_are_not(rig: Rig) {
         let (gpu, stream, log) = (rig.gpu, &rig.stream, Log::subscribe());
-        let (kernels, mut words) = (medley::load(gpu)?, stream.zeroed(1)?);
+        let (kernels, mut words) = (assorted::load(gpu)?, stream.zeroed(1)?);
         let ((notifier, listener), other) = (stream.host_signals(1)?, gpu.stream()?);
         // SAFETY: it is empty.
         drop(unsafe { gpu.adopt::<u8>(0, 0, ()) }?);
@@ -96,18 +96,21 @@ own_process_tests!(
     }
 
     fn a_stall_is_traced_once_with_its_file_and_line(rig: Rig) {
-        let (kernels, stream, log) = (medley::load(rig.gpu)?, &rig.stream, Log::subscribe());
-        let desert =
-            kernels.desert.plan(stream, Cooperative::blocks(2).threads(32).deadline(SHORT))?;
-        let stall =
-            desert.launch(&rig.gpu.device_word(0)?, &mut stream.zeroed(0)?)?.wait().unwrap_err();
+        let (kernels, stream, log) = (assorted::load(rig.gpu)?, &rig.stream, Log::subscribe());
+        let skip_barrier = kernels
+            .skip_barrier
+            .plan(stream, Cooperative::blocks(2).threads(32).deadline(SHORT))?;
+        let stall = skip_barrier
+            .launch(&rig.gpu.device_word(0)?, &mut stream.zeroed(0)?)?
+            .wait()
+            .unwrap_err();
         assert_fails!(stream.status(), Error::Stalled(_));
         stream.acknowledge()?;
-        let line = line_of(include_str!("../../src/medley.cu"), "else if (grid.sync())");
+        let line = line_of(include_str!("../../src/assorted.cu"), "else if (grid.sync())");
         let id = stream.as_raw().addr();
         assert_eq!(
             log.take("stall"),
-            [format!(r#"ERROR {stall} file="medley.cu" line={line} stream={id}"#)]
+            [format!(r#"ERROR {stall} file="assorted.cu" line={line} stream={id}"#)]
         );
 
         let (_notifier, listener) = stream.host_signals(1)?;
@@ -126,7 +129,7 @@ own_process_tests!(
     }
 
     fn a_free_is_traced_when_it_is_deferred_and_when_it_is_done(rig: Rig) {
-        let (gpu, stream, kernels) = (rig.gpu, &rig.stream, medley::load(rig.gpu)?);
+        let (gpu, stream, kernels) = (rig.gpu, &rig.stream, assorted::load(rig.gpu)?);
         let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(25)?);
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(LONG))?;
         let (other, log) = (gpu.stream()?, Log::subscribe());
@@ -177,7 +180,7 @@ own_process_tests!(
     }
 
     fn a_subscriber_that_blocks_one_thread_holds_up_no_future(rig: Rig) {
-        let (kernels, stream) = (medley::load(rig.gpu)?, &rig.stream);
+        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
         let ((_notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
         let plan = kernels.add_in_steps.plan(stream, Items::new(1).threads(1))?;
         let (job, log) = (plan.launch(u32::MAX, &mut words)?, Log::subscribe());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_sync::{Blocks, Buffer, Config, Cooperative, Error, Gpu, Group, Resident, Result, Stream};
-use gpu_sync_kernels::medley::{self, Kernels};
+use gpu_sync_kernels::assorted::{self, Kernels};
 
 use crate::device::remedy_for;
 use crate::environment;
@@ -32,7 +32,7 @@ pub(crate) fn run(log: &Log, gpu: Gpu, device: &str) {
     let fail = |step, cause: &str, remedy| log.problem(format!("{step} failed: {cause}"), remedy);
     let step = format!("loading kernels on {device}");
     log.begin(&step);
-    let loaded = medley::load(gpu);
+    let loaded = assorted::load(gpu);
     log.add(Entry::Check("loading".into(), loaded.is_ok()));
     let kernels = match loaded {
         Ok(kernels) => kernels,
@@ -88,9 +88,9 @@ fn all_reduce(kernels: &Kernels, stream: &Stream) -> Result<bool> {
 fn group(kernels: &Kernels, stream: &Stream) -> Result<bool> {
     let mut first = stream.zeroed(LEN)?;
     let mut second = stream.zeroed(LEN)?;
-    let meet = kernels.add_after_meeting.plan(stream, one_warp())?;
-    let pair = Group::new(stream, &[&meet, &meet])?;
-    pair.launch([meet.call(1, &mut first), meet.call(2, &mut second)])?;
+    let member = kernels.add_after_group_sync.plan(stream, one_warp())?;
+    let pair = Group::new(stream, &[&member, &member])?;
+    pair.launch([member.call(1, &mut first), member.call(2, &mut second)])?;
     Ok(are_all(stream, &first, 1)? && are_all(stream, &second, 2)?)
 }
 
@@ -129,11 +129,15 @@ fn stall_report(kernels: &Kernels, stream: &Stream) -> Result<bool> {
     let pair = Cooperative::blocks(2).threads(32).deadline(DEADLINE);
     let launches = stream.gpu().device_word(0)?;
     let mut words = stream.zeroed(LEN)?;
-    let stall =
-        match kernels.desert.plan(stream, pair)?.launch(&launches, &mut words)?.wait_for(LIMIT) {
-            Err(Error::Stalled(stall)) => stall,
-            other => return other.map(|()| false),
-        };
+    let stall = match kernels
+        .skip_barrier
+        .plan(stream, pair)?
+        .launch(&launches, &mut words)?
+        .wait_for(LIMIT)
+    {
+        Err(Error::Stalled(stall)) => stall,
+        other => return other.map(|()| false),
+    };
     let absent = stall
         .attendance()
         .and_then(|attendance| attendance.absent().first())

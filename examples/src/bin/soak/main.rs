@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use gpu_sync::{Error, Gpu, MemoryUse};
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 
 use self::trials::{STALL_DEADLINE, TRIALS, Worker};
 
@@ -90,7 +90,7 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
 /// Groups and graphs cannot be created while a kernel waits, so every worker creates its own before
 /// any thread starts.
 fn create_workers(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
-    let kernels = medley::load(gpu)?;
+    let kernels = assorted::load(gpu)?;
     (0..THREADS)
         .map(|index| {
             Ok(Worker::new(gpu, &kernels, seed.wrapping_mul(THREADS).wrapping_add(index))?)

@@ -11,7 +11,7 @@ use gpu_sync::{
     Pinned, Priority, Resident, Stream,
 };
 use gpu_sync_examples::Failure;
-use gpu_sync_kernels::medley;
+use gpu_sync_kernels::assorted;
 
 pub(crate) const STALL_DEADLINE: Duration = Duration::from_millis(10);
 const WORDS: usize = 24;
@@ -34,10 +34,10 @@ pub(crate) struct Worker {
     /// The longest time from seeing a kernel start until its stall was reported.
     pub(crate) slowest_report: Duration,
     random: Rng,
-    kernels: medley::Kernels,
+    kernels: assorted::Kernels,
     stream: Stream,
     urgent: Stream,
-    member: medley::add_after_meeting,
+    member: assorted::add_after_group_sync,
     group: Group,
     /// It adds 1 to `replayed` in a grid, and then doubles that in a host step.
     graph: Graph,
@@ -54,10 +54,10 @@ fn few_blocks() -> Cooperative {
 }
 
 impl Worker {
-    pub(crate) fn new(gpu: Gpu, kernels: &medley::Kernels, seed: u64) -> gpu_sync::Result<Self> {
+    pub(crate) fn new(gpu: Gpu, kernels: &assorted::Kernels, seed: u64) -> gpu_sync::Result<Self> {
         let stream = gpu.stream()?;
         let mut replayed = gpu.pinned(WORDS)?;
-        let member = kernels.add_after_meeting.plan(&stream, Blocks::new(2).threads(THREADS))?;
+        let member = kernels.add_after_group_sync.plan(&stream, Blocks::new(2).threads(THREADS))?;
         let mut graph = stream.graph()?;
         let sum = kernels.add_after_sum.plan(&stream, few_blocks().threads(THREADS))?;
         graph.launch(sum.call(1, &mut replayed))?;
@@ -187,8 +187,11 @@ impl Worker {
         let (value, mut words) = self.new_words()?;
         let before = self.launches.load(Ordering::Relaxed);
         let config = few_blocks().threads(THREADS).deadline(STALL_DEADLINE);
-        let launched =
-            self.kernels.desert.plan(&self.stream, config)?.launch(&self.launches, &mut words)?;
+        let launched = self
+            .kernels
+            .skip_barrier
+            .plan(&self.stream, config)?
+            .launch(&self.launches, &mut words)?;
         self.launches.wait_until(|now| now != before, Deadline::CancelOnly)?;
         let start = Instant::now();
         let outcome = launched.wait();

@@ -1,5 +1,5 @@
-// A small kernel of every kind, for the soak and the fuzzer. Most add to each word, and only once
-// their waits have succeeded.
+// A small kernel of every kind, for `doctor`, `soak`, the fuzzer and the suite. Most add to each
+// word, and only once their waits have succeeded.
 #include <gpu_sync.cuh>
 
 using namespace gpu_sync;
@@ -15,10 +15,10 @@ __device__ void add_after_sum(Grid& grid, uint32_t amount, Span<uint32_t> words)
 }
 GPU_SYNC_KERNEL(add_after_sum);
 
-__device__ void add_after_meeting(Group& group, uint32_t amount, Span<uint32_t> words) {
+__device__ void add_after_group_sync(Group& group, uint32_t amount, Span<uint32_t> words) {
   if (group.sync()) add(amount, words);
 }
-GPU_SYNC_KERNEL(add_after_meeting);
+GPU_SYNC_KERNEL(add_after_group_sync);
 
 __device__ void add_after_signal(Listener signals, uint64_t count, uint32_t amount,
                                  Span<uint32_t> words) {
@@ -60,11 +60,11 @@ __device__ void answer(Request<uint32_t, uint32_t> request, Span<const uint32_t>
 GPU_SYNC_KERNEL(answer);
 
 // The last block counts the launch, and leaves the others at a barrier.
-__device__ void desert(Grid& grid, DeviceWord<uint32_t> launches, Span<uint32_t> words) {
+__device__ void skip_barrier(Grid& grid, DeviceWord<uint32_t> launches, Span<uint32_t> words) {
   if (block_rank() == block_count() - 1) {
     if (thread_rank() == 0) launches.fetch_add(1);
   } else if (grid.sync()) {
     add(1, words);
   }
 }
-GPU_SYNC_KERNEL(desert);
+GPU_SYNC_KERNEL(skip_barrier);
