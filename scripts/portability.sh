@@ -11,8 +11,7 @@ readonly covering_kernels=(
   kernels/src/overlap.cu
   kernels/tests/suite/hopper.cu
   '-rdc=true kernels/src/quicksort.cu'
-  # Its launch bounds ask for 2,048 threads an SM, which sm_120 does not have.
-  '-Xptxas=--disable-warnings kernels/tests/suite/capacity.cu'
+  kernels/tests/suite/capacity.cu
 )
 
 # Runs nvcc, on all cores, with the arguments on each line of standard input:

@@ -14,7 +14,10 @@ cargo_test() {
 }
 
 test_all() {
-  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --features=gpu-sync-sys/runtime)
+  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --exclude=gpu-sync-fixtures
+    --features=gpu-sync-sys/runtime)
+  # The examples in gpu-sync's API reference launch the kernels of gpu-sync-fixtures.
+  local reference=(--package=gpu-sync --package=gpu-sync-fixtures --doc)
   local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
   if uses_gpu; then
     gpu_tests=(--include-ignored)
@@ -23,7 +26,11 @@ test_all() {
   fi
   # Doc tests run apart, since --include-ignored would also compile blocks marked `ignore`.
   attempt "library tests" cargo_test "${libraries[@]}" --tests -- --include-ignored
-  attempt "library doc tests" cargo_test "${libraries[@]}" --doc
+  attempt "library doc tests" cargo_test "${libraries[@]}" --exclude=gpu-sync \
+    --exclude=gpu-sync-models --doc
+  attempt "API reference" cargo_test "${reference[@]}"
+  GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
+    attempt "API reference on the Turing-like simulator" cargo_test "${reference[@]}"
   attempt "kernel tests" cargo_test "${kernels[@]}" --tests -- "${gpu_tests[@]}"
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
     attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests

@@ -1,22 +1,65 @@
 //! Safe Rust for CUDA kernels that wait on each other or on the host.
 //!
-//! - Work that cannot make progress is **refused before it starts**, with the numbers and the
-//!   remedy.
-//! - A wait that stalls all the same **ends at a deadline**, with a report of who waited for what.
-//!   The device stays usable.
+//! - Work that would deadlock is **refused before it starts**, with the numbers and the remedy.
+//! - A wait that hangs all the same **ends at a deadline**, with its source line and what it was
+//!   waiting for. The device stays usable.
 //!
-//! Write kernels against `<gpu_sync.cuh>`, compile them in `build.rs` with `gpu-sync-build`, and
-//! declare them with [`kernels!`]. Then open a [`Gpu`], make a [`Stream`] and [`Buffer`]s,
-//! [plan](Kernel::plan) a launch, and wait for its [`Completion`].
+//! # Example
 //!
-//! ```no_run
-//! let gpu = gpu_sync::Gpu::open(0)?;
-//! let stream = gpu.stream()?;
-//! let mut x = stream.upload(&[1.0, 2.0, 3.0f32])?;
-//! stream.fill(x.slice_mut(1..)?, 0.5)?;
-//! assert_eq!(stream.download(&x)?, [1.0, 0.5, 0.5]);
+//! This kernel waits for a signal before it touches its data:
+//!
+//! ```cpp
+//! __device__ void double_when_ready(Listener ready, Span<float> x) {
+//!   if (!ready.wait(0)) return;  // The deadline has passed, or the host has cancelled.
+//!   for (size_t i : grid_stride(x.size())) x[i] *= 2;
+//! }
+//! GPU_SYNC_KERNEL(double_when_ready);
+//! ```
+//!
+//! It is written against `<gpu_sync.cuh>`, compiled in `build.rs` by `gpu-sync-build`, and declared
+//! with [`kernels!`]. The host opens a [`Gpu`], makes a [`Stream`] and a [`Buffer`],
+//! [plans](Kernel::plan) the launch, and raises the signal:
+//!
+//! ```
+//! # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+//! use std::time::Duration;
+//!
+//! use gpu_sync::{Blocks, Error};
+//!
+//! let (notifier, ready) = stream.host_signals(1)?;
+//! let mut x = stream.upload(&[1.0, 2.0])?;
+//! let config = Blocks::new(1).threads(32);
+//! kernels.double_when_ready.plan(&stream, config)?.launch(&ready, &mut x)?;
+//! notifier.notify(0, 1)?;
+//! assert_eq!(stream.download(&x)?, [2.0, 4.0]);
+//!
+//! // If nobody raises the signal, the kernel does not hang. The host gets a report.
+//! let (_notifier, never) = stream.host_signals(1)?;
+//! let plan = kernels.double_when_ready.plan(&stream, config.deadline(Duration::from_millis(10)))?;
+//! let error = plan.launch(&never, &mut x)?.wait().unwrap_err();
+//! assert!(matches!(&error, Error::Stalled(stall) if stall.kernel() == "double_when_ready"));
+//! println!("{error}");
+//!
+//! // The failure is sticky until it is acknowledged. Then the stream works again.
+//! stream.acknowledge()?;
+//! assert_eq!(stream.download(&x)?, [2.0, 4.0]);
 //! # Ok::<(), gpu_sync::Error>(())
 //! ```
+//!
+//! # What to use
+//!
+//! | To | Use |
+//! |---|---|
+//! | Synchronise or reduce across one grid, as with `grid.sync()` | A [`Cooperative`] plan |
+//! | Tell another kernel, a stream or the host that data is ready | [`Notifier`] and [`Listener`] |
+//! | Pass messages between running kernels, or to and from the host | [`Sender`] and [`Receiver`] |
+//! | Share a flag or a counter with a running kernel | [`HostWord`], [`DeviceWord`], [`Counter`], [`Atomic`] or [`Mapped`] |
+//! | Be sure that kernels which wait for each other run together | [`Group`] |
+//! | Keep SMs for some kernels, as with a green context | [`Partition`] |
+//! | Make a long kernel give way to urgent work | [`Job`] |
+//! | Answer requests from a persistent kernel | [`Service`] |
+//! | Run a closure in stream order | [`Stream::host_step`] |
+//! | Record work once and replay it | [`Graph`] |
 //!
 //! Kernels that you already have can be declared as they are, and run on another library's streams
 //! and memory, or in its graphs: see [`kernels!`], [`Gpu::borrow_stream`], [`Gpu::adopt`],
@@ -40,26 +83,25 @@
 //! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
 //!    the first. Signals, channels, atomics and mapped words order no streams.
 //! 5. **The library never stalls its own [waiters](#waiters).** `Drop` makes no driver call. While
-//!    a waiter is live, a call that makes the driver wait for running kernels is refused by name,
-//!    and so is [work that could keep it waiting](Error::WouldStall).
+//!    a waiter is live, the library refuses any call that makes the driver wait for running
+//!    kernels, and any [work that could keep the waiter waiting](Error::WouldStall).
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
 //!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
 //! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
 //!    current context as it was, disturbs no other library's capture, and sets no environment
-//!    variable. Its threads start on first
-//!    need, and sleep when idle.
+//!    variable. Its threads start on first need, and sleep when idle.
 //!
 //! # Waiters
 //!
-//! A *waiter* is work that may wait for something outside itself: a kernel that takes a `Watch`, a
-//! `Group`, a [`Listener`] or an end of a channel; a foreign kernel that `waits`; a job; a host
-//! step; a stream's wait for a signal; or a graph with any of those. It is *live* from when it is
-//! queued until it ends. [`Gpu::live_waiters`] lists them.
+//! A *waiter* is queued work that may wait for something outside itself, such as the kernel above.
+//! [`Gpu::live_waiters`] lists those that have not ended. The manual's glossary says exactly which
+//! work counts, and why it matters.
 //!
 //! # Errors
 //!
-//! Any call that enters the driver can also fail with [`Error::Driver`] or
-//! [`Error::ContextLost`]. In the child of a `fork`, calls fail with [`Error::Forked`].
+//! The [`error`] module says what can go wrong. Besides the errors that it lists, any call that
+//! enters the driver can fail with [`Error::Driver`] or [`Error::ContextLost`]. In the child of a
+//! `fork`, calls fail with [`Error::Forked`].
 
 #![warn(clippy::missing_errors_doc)]
 

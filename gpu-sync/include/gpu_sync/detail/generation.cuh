@@ -2,6 +2,9 @@
 // *budget*: how many blocks, on how many SMs, may keep running. This header is how its blocks learn
 // the budget, and tell the host where they are.
 //
+// The job's own blocks read the budget from the host. A separate kernel that only relayed it would
+// slow the job more.
+//
 // A budget only ever shrinks, so a block that is over it need not look again. To grow a job, the
 // host launches another generation.
 #pragma once

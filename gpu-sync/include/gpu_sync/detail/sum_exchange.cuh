@@ -4,6 +4,9 @@
 // the high bits, and 1 to an arrival count in the low bits. It then polls until the count has risen
 // by the number of blocks. So one trip to L2 carries both the data and the arrival.
 //
+// A floating-point sum is split into integer limbs (encoding.cuh). That gives the same bits in any
+// order, and is quicker than splitting it with floating-point arithmetic and shuffles.
+//
 // The words are not cleared between sums: a block subtracts what it last read. Two sets of words
 // alternate, because a fast block may add to the next sum while a slow one still reads this one.
 #pragma once
