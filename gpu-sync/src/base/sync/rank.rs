@@ -40,14 +40,14 @@ ranks! {
     HostStepRelease,
     /// The list of open devices.
     OpenDevices,
-    /// The list of borrowed streams.
-    BorrowedStreams,
     /// A job's or a service's arguments, for the whole of a launch.
     PersistentLaunch,
     /// A stream, while work is queued on it.
     StreamQueue,
     /// Keeps graph replays out while a use of their memory is added.
     Replays,
+    /// The list of borrowed streams.
+    BorrowedStreams,
     /// A group's graph, from setting its arguments until it is launched.
     GroupGraph,
     /// A driver call that waits for running kernels.

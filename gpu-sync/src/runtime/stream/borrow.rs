@@ -60,7 +60,8 @@ impl Stream {
                     Lease::unpooled(raw),
                     Ownership::Borrowed,
                 )?;
-                let Stream(shared, _) = Stream::open(timeline, level, None)?;
+                // Opening locks the new stream, which no other thread can have yet.
+                let Stream(shared, _) = rank::unchecked(|| Stream::open(timeline, level, None))?;
                 borrowed.push(Borrowed {
                     gpu,
                     identity,
