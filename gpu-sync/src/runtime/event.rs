@@ -102,8 +102,7 @@ impl Stream {
         let submission = self.begin()?;
         let raw = self.gpu().lease_event(&submission.enter()?, true)?;
         submission.enter()?.record(&raw, submission.stream())?;
-        let point = submission.finish_marked()?;
-        Ok(Event { gpu: self.gpu(), raw, completion: point.into() })
+        Ok(Event { gpu: self.gpu(), raw, completion: submission.mark()?.into() })
     }
 
     /// Makes later work on this stream wait until `event` fires for its last launch.
@@ -115,7 +114,7 @@ impl Stream {
         self.gpu().check_owns("launch event", event.gpu)?;
         let Some(after) = &event.after else { return Ok(()) };
         let mut submission = self.begin()?;
-        submission.admit_order(&after.epoch.timeline, after.sequence)?;
+        submission.admit_order(after.timeline(), after.sequence)?;
         submission.enter()?.wait_for_event(submission.stream(), &event.raw)
     }
 }

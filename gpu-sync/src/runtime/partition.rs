@@ -16,7 +16,7 @@ use crate::runtime::stream::{Priority, Stream};
 pub struct Partition {
     gpu: Gpu,
     stream_pool: Arc<StreamPool>,
-    claim: Arc<SplitGuard>,
+    split_guard: Arc<SplitGuard>,
 }
 
 /// The steps in which a device's SMs can be [partitioned](Gpu::partition).
@@ -45,11 +45,11 @@ impl Granularity {
 
 impl Partition {
     pub(super) fn split<const N: usize>(gpu: Gpu, sizes: [u32; N]) -> Result<([Self; N], Self)> {
-        let (claim, stream_pools) = gpu.splits().split(gpu, &sizes)?;
+        let (split_guard, stream_pools) = gpu.splits().split(gpu, &sizes)?;
         let partition = |index: usize| Self {
             gpu,
             stream_pool: Arc::clone(&stream_pools[index]),
-            claim: Arc::clone(&claim),
+            split_guard: Arc::clone(&split_guard),
         };
         Ok((std::array::from_fn(partition), partition(N)))
     }
@@ -80,7 +80,7 @@ impl Partition {
     ///
     /// As for [`Gpu::stream`].
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Stream::new(self.gpu, &self.stream_pool, Some(Arc::clone(&self.claim)), priority)
+        Stream::new(self.gpu, &self.stream_pool, Some(Arc::clone(&self.split_guard)), priority)
     }
 }
 

@@ -137,44 +137,39 @@ pub(crate) enum ReportStage {
     Complete,
 }
 
-/// A word that holds the sequence number of the last work to have got that far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A word of the status page that holds the sequence number of the last work to have got that far.
+/// Its value is the word's offset.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
 pub(crate) enum Milestone {
-    Started,
-    /// Of a graph, whose kernels read it.
-    Replaying,
-    /// Of work that waits for the host to say whether its input is whole.
-    Arrived,
-    /// Of a stream wait, which the host lets end.
-    Opened,
-    Finished,
-    /// As `Finished`, but asked for by a thread that waits. That need not have the stream to
-    /// itself, so its write could land behind later work's and turn a shared word back.
-    Reached,
+    Started = offset_of!(StatusRecord, started),
+    /// A graph has started. Its kernels read their sequence number here.
+    Replaying = offset_of!(StatusRecord, replay),
+    /// The stream has stopped ahead of the work, for the host to check that its input succeeded.
+    Arrived = offset_of!(StatusRecord, arrived),
+    /// The host has let the stream go on. Only the host writes this.
+    Opened = offset_of!(StatusRecord, opened),
+    Finished = offset_of!(StatusRecord, finished),
+    /// The work has ended, and a waiting thread asked the stream to say so. That thread does not
+    /// hold the stream's lock, so its write may land behind later work's. In `Finished`, that would
+    /// lower the number.
+    Reached = offset_of!(StatusRecord, reached),
 }
 
 /// The words through which one stream's kernels and the host tell each other things. Using them
 /// takes no driver call, so it works while the driver is blocked and after the context has died.
 #[derive(Debug)]
-#[repr(align(64))] // Keepers spin on it, while other threads change its `Arc`'s count.
+#[repr(align(64))] // Release tasks spin on it, while other threads change its `Arc`'s count.
 pub(crate) struct StatusPage {
     record: PinnedBlock,
     /// The last work that the driver has said to have ended.
     ended: AtomicU64,
 }
 
-const CANCEL_FROM: usize = offset_of!(StatusRecord, cancel_from) / 8;
-const OPENED: usize = offset_of!(StatusRecord, opened) / 8;
-const HOST_FAILED: usize = offset_of!(StatusRecord, host_failed) / 8;
-const REPLAY: usize = offset_of!(StatusRecord, replay) / 8;
-const REACHED: usize = offset_of!(StatusRecord, reached) / 8;
-const HEARTBEAT: usize = offset_of!(StatusRecord, heartbeat) / 8;
-const ARRIVED: usize = offset_of!(StatusRecord, arrived) / 8;
-const STARTED: usize = offset_of!(StatusRecord, started) / 8;
-const FINISHED: usize = offset_of!(StatusRecord, finished) / 8;
-const REPORT_STAGE: usize = offset_of!(StatusRecord, report_stage) / 8;
-const REPORT: usize = offset_of!(StatusRecord, report) / 8;
-const KERNEL_AND_FAULT: usize = REPORT + offset_of!(abi::Report, kernel) / 8;
+const CANCEL_FROM: usize = offset_of!(StatusRecord, cancel_from);
+const HOST_FAILED: usize = offset_of!(StatusRecord, host_failed);
+const REPORT_STAGE: usize = offset_of!(StatusRecord, report_stage);
+const REPORT: usize = offset_of!(StatusRecord, report);
 const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 
 impl StatusPage {
@@ -183,11 +178,19 @@ impl StatusPage {
         Ok(Self { record, ended: AtomicU64::new(0) })
     }
 
+    /// The word at `offset` bytes.
     #[inline]
-    fn words(&self) -> &[AtomicU64; size_of::<StatusRecord>() / 8] {
+    fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the block is that large, aligned and initialised. Atomics allow the device's
         // writes, and the host uses it in no other way.
-        unsafe { self.record.start().cast().as_ref() }
+        let words: &[_; size_of::<StatusRecord>() / 8] =
+            unsafe { self.record.start().cast().as_ref() };
+        &words[offset / 8]
+    }
+
+    #[inline]
+    fn last_at(&self, milestone: Milestone) -> u64 {
+        self.word(milestone as usize).load(Ordering::Acquire)
     }
 
     pub(crate) fn address(&self) -> Address {
@@ -195,46 +198,38 @@ impl StatusPage {
     }
 
     pub(crate) fn address_of(&self, milestone: Milestone) -> Address {
-        let word = match milestone {
-            Milestone::Started => STARTED,
-            Milestone::Replaying => REPLAY,
-            Milestone::Arrived => ARRIVED,
-            Milestone::Opened => OPENED,
-            Milestone::Finished => FINISHED,
-            Milestone::Reached => REACHED,
-        };
-        self.address() + 8 * word as Address
+        self.address() + milestone as Address
     }
 
     /// Of a byte that says whether the stream had failed by the end of some wait for the host.
     pub(crate) fn host_failed_address(&self) -> Address {
-        self.address() + 8 * HOST_FAILED as Address
+        self.address() + HOST_FAILED as Address
     }
 
     /// Sets that byte. The release that then ends the wait publishes it.
     pub(crate) fn set_host_failed(&self) {
-        self.words()[HOST_FAILED].store(1, Ordering::Relaxed);
+        self.word(HOST_FAILED).store(1, Ordering::Relaxed);
     }
 
     /// Ends the stream wait that has started. The work behind it sees all that the caller has.
     pub(crate) fn open(&self, sequence: u64) {
-        self.words()[OPENED].store(sequence, Ordering::Release);
+        self.word(Milestone::Opened as usize).store(sequence, Ordering::Release);
     }
 
     /// A number that changes while the process runs, or 0 if nobody is changing it. It carries no
     /// data.
     pub(crate) fn set_heartbeat(&self, beats: u32) {
-        self.words()[HEARTBEAT].store(beats.into(), Ordering::Relaxed);
+        self.word(offset_of!(StatusRecord, heartbeat)).store(beats.into(), Ordering::Relaxed);
     }
 
     /// The last work to have reached [`Milestone::Arrived`].
     pub(crate) fn arrived(&self) -> u64 {
-        self.words()[ARRIVED].load(Ordering::Acquire)
+        self.last_at(Milestone::Arrived)
     }
 
     /// The last work that announces itself to have started.
     pub(crate) fn started(&self) -> u64 {
-        self.words()[STARTED].load(Ordering::Acquire)
+        self.last_at(Milestone::Started)
     }
 
     /// Whether the work is known to have ended. If so, its writes and all earlier work's are
@@ -242,8 +237,8 @@ impl StatusPage {
     #[inline]
     pub(crate) fn has_ended(&self, sequence: u64) -> bool {
         self.ended.load(Ordering::Acquire) >= sequence
-            || self.words()[FINISHED].load(Ordering::Acquire) >= sequence
-            || self.words()[REACHED].load(Ordering::Acquire) >= sequence
+            || self.last_at(Milestone::Finished) >= sequence
+            || self.last_at(Milestone::Reached) >= sequence
     }
 
     pub(crate) fn note_ended(&self, sequence: u64) {
@@ -254,30 +249,30 @@ impl StatusPage {
     /// by the epoch's lock.
     pub(crate) fn cancel_from(&self, sequence: u64) {
         if self.first_cancelled().is_none_or(|first| sequence < first) {
-            self.words()[CANCEL_FROM].store(sequence, Ordering::Relaxed);
+            self.word(CANCEL_FROM).store(sequence, Ordering::Relaxed);
         }
     }
 
     fn first_cancelled(&self) -> Option<u64> {
-        Some(self.words()[CANCEL_FROM].load(Ordering::Relaxed)).filter(|&sequence| sequence != 0)
+        Some(self.word(CANCEL_FROM).load(Ordering::Relaxed)).filter(|&sequence| sequence != 0)
     }
 
     /// The stage of a report on `sequence` or earlier work. Reading that acquires the rest of the
     /// report.
     #[inline]
     pub(crate) fn report_through(&self, sequence: u64) -> Option<ReportStage> {
-        let stage = match self.words()[REPORT_STAGE].load(Ordering::Acquire) {
+        let stage = match self.word(REPORT_STAGE).load(Ordering::Acquire) {
             abi::REPORT_CLAIMED => ReportStage::Begun,
             abi::REPORT_COMPLETE if self.is_of_lost_launch() => ReportStage::Counting,
             abi::REPORT_COMPLETE => ReportStage::Complete,
             _ => return None,
         };
-        (self.words()[REPORT].load(Ordering::Relaxed) <= sequence).then_some(stage)
+        (self.word(REPORT).load(Ordering::Relaxed) <= sequence).then_some(stage)
     }
 
     fn is_of_lost_launch(&self) -> bool {
-        let [_, fault]: [u32; 2] =
-            bytemuck::cast(self.words()[KERNEL_AND_FAULT].load(Ordering::Relaxed));
+        let kernel_and_fault = self.word(REPORT + offset_of!(abi::Report, kernel));
+        let [_, fault]: [u32; 2] = bytemuck::cast(kernel_and_fault.load(Ordering::Relaxed));
         fault == abi::Fault::Launch as u32
     }
 
@@ -285,16 +280,16 @@ impl StatusPage {
     pub(crate) fn report(&self) -> Option<(abi::Report, ReportStage)> {
         let stage = self.report_through(u64::MAX)?;
         let words: [u64; REPORT_WORDS] =
-            std::array::from_fn(|i| self.words()[REPORT + i].load(Ordering::Relaxed));
+            std::array::from_fn(|index| self.word(REPORT + 8 * index).load(Ordering::Relaxed));
         Some((bytemuck::cast(words), stage))
     }
 
     /// `date` gives the sequence number of the work that a report is of.
-    pub(crate) fn failure(&self, date: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
+    pub(crate) fn failure(&self, sequence_of: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
         let reported = self.report().map(|(report, stage)| {
             let error =
                 Error::from_report(&report, stage != ReportStage::Begun, KernelName::look_up);
-            Failure { sequence: date(&report), error }
+            Failure { sequence: sequence_of(&report), error }
         });
         let cancelled = |sequence| Failure { sequence, error: Error::Cancelled };
         Failure::earliest(reported, self.first_cancelled().map(cancelled))
@@ -302,12 +297,9 @@ impl StatusPage {
 
     /// Forgets the failure of a stream that runs no kernel. The next launch publishes these stores.
     pub(crate) fn clear_failure(&self) {
-        let words = self.words();
-        for word in words[REPORT_STAGE..REPORT + REPORT_WORDS]
-            .iter()
-            .chain([&words[CANCEL_FROM], &words[HOST_FAILED]])
-        {
-            word.store(0, Ordering::Relaxed);
+        let report = (REPORT_STAGE..REPORT + 8 * REPORT_WORDS).step_by(8);
+        for offset in report.chain([CANCEL_FROM, HOST_FAILED]) {
+            self.word(offset).store(0, Ordering::Relaxed);
         }
     }
 }

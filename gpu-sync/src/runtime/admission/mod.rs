@@ -17,14 +17,12 @@ use std::{env, mem};
 pub(crate) use self::demand::{Demand, Direction, Queues};
 pub(crate) use self::heartbeat::heartbeat_thread;
 pub use self::live_waiter::LiveWaiter;
-pub(crate) use self::wait_graph::{MAX_WAITING_GRIDS, QueryStream};
-use self::wait_graph::{StreamPosition, WaitGraph};
+use self::wait_graph::WaitGraph;
+pub(crate) use self::wait_graph::{MAX_WAITING_GRIDS, QueryStream, StreamPosition};
 pub(crate) use self::wait_set::{ForeignWaiter, WaitKey, WaitSet};
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
-use crate::driver::fork;
-use crate::driver::trace;
-use crate::driver::{Context, RawStream};
+use crate::driver::{Context, RawStream, fork, trace};
 use crate::error::{Error, Hazard, Result};
 use crate::occupancy::Limits;
 use crate::runtime::status_page::{DeadlineScale, StatusPage};
@@ -113,8 +111,8 @@ impl Admission {
         position: StreamPosition<'_>,
     ) -> Result<Option<Arc<WaitSet>>> {
         let running = self.with_wait_graph(|graph| graph.running_foreign_waiter(position).cloned());
-        let Some(queued) = running else { return Ok(None) };
-        Ok((!queued.ask_if_ended()?).then_some(queued.wait_set))
+        let Some(work) = running else { return Ok(None) };
+        Ok((!work.query_end()?).then_some(work.wait_set))
     }
 
     /// Makes a synchronising driver call, or refuses it if a waiter is live. `name` is what the
@@ -284,7 +282,7 @@ impl Admission {
     /// anything.
     fn query_unreported_work(&self) -> Result<()> {
         let unreported = self.with_wait_graph(|graph| graph.unreported());
-        unreported.iter().try_for_each(|queued| queued.ask_if_ended().map(drop))
+        unreported.iter().try_for_each(|work| work.query_end().map(drop))
     }
 
     fn with_wait_graph<T>(&self, visit: impl FnOnce(&mut WaitGraph) -> T) -> T {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::heartbeat::Heartbeat;
-use super::wait_set::{WaitKey, WaitSet, check_partners};
+use super::wait_set::{ForeignWaiter, WaitKey, WaitSet, check_co_residency};
 use super::{Demand, LiveWaiter, Queues};
 use crate::base::sync::{Arc, Weak};
 use crate::error::{Hazard, Result};
@@ -24,16 +24,16 @@ pub(crate) trait QueryStream: Send + Sync {
 
 /// A party that has been queued. It is live until its stream's watch says that it has ended.
 #[derive(Clone, Debug)]
-pub(super) struct Queued {
+pub(super) struct LiveWork {
     pub(super) wait_set: Arc<WaitSet>,
     status_page: Arc<StatusPage>,
     sequence: u64,
     stream_to_query: Option<Weak<dyn QueryStream>>,
-    at: Instant,
+    queued_at: Instant,
 }
 
-impl Queued {
-    pub(super) fn ask_if_ended(&self) -> Result<bool> {
+impl LiveWork {
+    pub(super) fn query_end(&self) -> Result<bool> {
         if let Some(stream) = self.stream_to_query.as_ref().and_then(Weak::upgrade) {
             stream.query(self.sequence)?;
         }
@@ -41,11 +41,23 @@ impl Queued {
     }
 
     fn is(&self, other: &Self) -> bool {
-        self.is_at((&other.status_page, other.sequence))
+        self.is_at(other.position())
     }
 
     fn is_at(&self, (status_page, sequence): StreamPosition<'_>) -> bool {
-        self.sequence == sequence && Arc::ptr_eq(&self.status_page, status_page)
+        self.sequence == sequence && self.is_on(status_page)
+    }
+
+    fn is_on(&self, stream: &Arc<StatusPage>) -> bool {
+        Arc::ptr_eq(&self.status_page, stream)
+    }
+
+    fn position(&self) -> StreamPosition<'_> {
+        (&self.status_page, self.sequence)
+    }
+
+    fn has_started(&self) -> bool {
+        self.status_page.started() >= self.sequence
     }
 }
 
@@ -54,7 +66,7 @@ impl Queued {
 struct StreamWaits {
     status_page: Arc<StatusPage>,
     /// Its own and other streams', each with the first of its work to be or to follow that party.
-    ahead: Vec<(u64, Queued)>,
+    ahead: Vec<(u64, LiveWork)>,
     /// The last work that stands behind anything.
     tail: u64,
     /// Of the work behind a waiter that takes more than a launch, each with its sequence number.
@@ -62,43 +74,44 @@ struct StreamWaits {
 }
 
 impl StreamWaits {
-    fn own(&self) -> impl Iterator<Item = &Queued> {
-        self.ahead
-            .iter()
-            .map(|(_, it)| it)
-            .filter(|it| Arc::ptr_eq(&it.status_page, &self.status_page))
+    fn own(&self) -> impl Iterator<Item = &LiveWork> {
+        self.ahead.iter().map(|(_, work)| work).filter(|work| work.is_on(&self.status_page))
     }
 
-    fn first_waiter(&self) -> Option<(u64, &Queued)> {
-        self.ahead.iter().find(|(_, it)| it.wait_set.waits).map(|(since, it)| (*since, it))
+    fn first_waiter(&self) -> Option<(u64, &LiveWork)> {
+        self.ahead.iter().find(|(_, work)| work.wait_set.waits).map(|(since, work)| (*since, work))
     }
 
     /// How many of the hardware's queues it holds.
     fn queues(&self) -> Queues {
-        let is_blocked = self.first_waiter().is_some_and(|(since, waiter)| {
-            since < self.tail || !Arc::ptr_eq(&waiter.status_page, &self.status_page)
-        });
+        let is_blocked = self
+            .first_waiter()
+            .is_some_and(|(since, waiter)| since < self.tail || !waiter.is_on(&self.status_page));
         let least = if is_blocked { Queues::ONE } else { Queues::default() };
-        let of_parties = self.own().map(|queued| queued.wait_set.queues);
-        of_parties
-            .chain(self.demands.iter().map(|(_, demand)| demand.queues))
-            .fold(least, Queues::max)
+        self.all_demands().map(|demand| demand.queues).fold(least, Queues::max)
+    }
+
+    /// The demands of its own live work, and of the work behind that.
+    fn all_demands(&self) -> impl Iterator<Item = Demand> {
+        let of_live_work = self.own().map(|LiveWork { wait_set, .. }| Demand {
+            queues: wait_set.queues,
+            operations: wait_set.operations,
+        });
+        of_live_work.chain(self.demands.iter().map(|&(_, demand)| demand))
     }
 
     /// Checks that its queue has room for work that takes so many places beyond the first.
     fn check_depth(&self, sequence: u64, operations: u64) -> Result<(), Hazard> {
         let Some((since, waiter)) = self.first_waiter() else { return Ok(()) };
-        let of_parties = self.own().map(|queued| queued.wait_set.operations);
-        let extra: u64 =
-            of_parties.chain(self.demands.iter().map(|(_, demand)| demand.operations)).sum();
+        let extra: u64 = self.all_demands().map(|demand| demand.operations).sum();
         if sequence - since + extra + operations > MAX_DEPTH.into() {
             return Err(Hazard::QueueDepth { waiter: waiter.wait_set.name, limit: MAX_DEPTH });
         }
         Ok(())
     }
 
-    fn follows(&self, queued: &Queued) -> bool {
-        self.ahead.iter().rev().any(|(_, it)| it.is(queued))
+    fn follows(&self, work: &LiveWork) -> bool {
+        self.ahead.iter().rev().any(|(_, known)| known.is(work))
     }
 }
 
@@ -127,16 +140,17 @@ impl WaitGraph {
         self.streams.retain_mut(|stream| {
             // The device writes those words, so each read may miss the cache. All that follows a
             // live party of the lane's own is live too, unless it is another stream's.
-            let mut is_held = false;
-            stream.ahead.retain(|(_, it)| {
-                let is_own = Arc::ptr_eq(&it.status_page, &stream.status_page);
-                let is_live = (is_own && is_held) || !it.status_page.has_ended(it.sequence);
-                is_held |= is_own && is_live;
+            let mut has_live_work = false;
+            stream.ahead.retain(|(_, work)| {
+                let is_own = work.is_on(&stream.status_page);
+                let is_live =
+                    (is_own && has_live_work) || !work.status_page.has_ended(work.sequence);
+                has_live_work |= is_own && is_live;
                 is_live
             });
             if !stream.demands.is_empty() {
-                let held_from = stream.first_waiter().map_or(u64::MAX, |(since, _)| since);
-                stream.demands.retain(|&(sequence, _)| sequence >= held_from);
+                let blocked_from = stream.first_waiter().map_or(u64::MAX, |(since, _)| since);
+                stream.demands.retain(|&(sequence, _)| sequence >= blocked_from);
             }
             if stream.ahead.is_empty() {
                 stream.status_page.set_heartbeat(0);
@@ -146,54 +160,49 @@ impl WaitGraph {
     }
 
     pub(super) fn any_waiter(&self) -> Option<&'static str> {
-        self.streams
-            .iter()
-            .find_map(StreamWaits::first_waiter)
-            .map(|(_, waiter)| waiter.wait_set.name)
+        let (_, waiter) = self.streams.iter().find_map(StreamWaits::first_waiter)?;
+        Some(waiter.wait_set.name)
+    }
+
+    /// Each piece of live work, once.
+    fn live(&self) -> impl Iterator<Item = &LiveWork> {
+        self.streams.iter().flat_map(StreamWaits::own)
     }
 
     /// The shortest deadline of a running waiter that the host has yet to release, by itself or by
     /// queueing more work.
     pub(super) fn shortest_deadline(&self) -> Option<Duration> {
-        let live = || self.streams.iter().flat_map(StreamWaits::own);
-        let is_supplied = |key| live().any(|queued| queued.wait_set.notified.contains(key));
-        live()
-            .filter(|queued| queued.status_page.started() >= queued.sequence)
-            .filter(|queued| {
-                queued.wait_set.polls_host || !queued.wait_set.needs().all(is_supplied)
-            })
-            .filter_map(|queued| queued.wait_set.deadline)
+        let has_notifier = |key| self.live().any(|work| work.wait_set.notified.contains(key));
+        self.live()
+            .filter(|work| work.has_started())
+            .filter(|work| work.wait_set.polls_host || !work.wait_set.needs().all(has_notifier))
+            .filter_map(|work| work.wait_set.deadline)
             .min()
     }
 
     pub(super) fn list_waiters(&self) -> Vec<LiveWaiter> {
-        let (now, own) = (Instant::now(), self.streams.iter().flat_map(StreamWaits::own));
-        let describe = |Queued { wait_set, status_page, sequence, at, .. }: &Queued| LiveWaiter {
-            name: wait_set.name,
-            site: wait_set.caller.site(),
-            age: now - *at,
-            has_started: status_page.started() >= *sequence,
+        let now = Instant::now();
+        let describe = |work: &LiveWork| LiveWaiter {
+            name: work.wait_set.name,
+            site: work.wait_set.caller.site(),
+            age: now - work.queued_at,
+            has_started: work.has_started(),
         };
-        let mut waiters: Vec<_> = own.filter(|it| it.wait_set.waits).map(describe).collect();
-        waiters.sort_by_key(|it| Reverse(it.age));
+        let mut waiters: Vec<_> =
+            self.live().filter(|work| work.wait_set.waits).map(describe).collect();
+        waiters.sort_by_key(|waiter| Reverse(waiter.age));
         waiters
     }
 
-    pub(super) fn unreported(&self) -> Vec<Queued> {
-        self.streams
-            .iter()
-            .flat_map(StreamWaits::own)
-            .filter(|it| it.stream_to_query.is_some())
-            .cloned()
-            .collect()
+    pub(super) fn unreported(&self) -> Vec<LiveWork> {
+        self.live().filter(|work| work.stream_to_query.is_some()).cloned().collect()
     }
 
     /// One with a deadline, if any.
-    pub(super) fn running_foreign_waiter(&self, position: StreamPosition<'_>) -> Option<&Queued> {
-        let is_bounded = |it: &Queued| {
-            it.wait_set.foreign_waiter.is_some_and(|it| it.deadline != Deadline::CancelOnly)
-        };
-        self.through(position).find(|it| is_bounded(it) && it.status_page.started() >= it.sequence)
+    pub(super) fn running_foreign_waiter(&self, position: StreamPosition<'_>) -> Option<&LiveWork> {
+        let is_bounded = |waiter: ForeignWaiter| waiter.deadline != Deadline::CancelOnly;
+        self.through(position)
+            .find(|work| work.wait_set.foreign_waiter.is_some_and(is_bounded) && work.has_started())
     }
 
     pub(super) fn check_overwrite(
@@ -201,8 +210,8 @@ impl WaitGraph {
         user: StreamPosition<'_>,
         resource: usize,
     ) -> Result<(), Hazard> {
-        let queued = self.through(user).find(|it| it.wait_set.spun_on.contains(&resource));
-        match queued.and_then(|it| it.wait_set.foreign_waiter) {
+        let work = self.through(user).find(|work| work.wait_set.spun_on.contains(&resource));
+        match work.and_then(|work| work.wait_set.foreign_waiter) {
             Some(foreign) => Err(Hazard::HiddenWait { waiter: foreign.kernel }),
             None => Ok(()),
         }
@@ -213,11 +222,8 @@ impl WaitGraph {
         &mut self,
         (status_page, sequence): StreamPosition<'_>,
     ) -> Result<bool, Hazard> {
-        let Some(stream) =
-            self.stream(status_page).filter(|stream| stream.first_waiter().is_some())
-        else {
-            return Ok(false);
-        };
+        let stream = self.stream(status_page).filter(|stream| stream.first_waiter().is_some());
+        let Some(stream) = stream else { return Ok(false) };
         stream.check_depth(sequence, 0)?;
         self.check_queues(&[(status_page, Queues::ONE)])?;
         self.stream_mut(status_page).tail = sequence;
@@ -232,20 +238,15 @@ impl WaitGraph {
         follows: &[StreamPosition<'_>],
         demand: Demand,
     ) -> Result<bool, Hazard> {
-        let is_held = |position: StreamPosition<'_>| {
-            self.through(position).any(|queued| queued.wait_set.waits)
-        };
+        let is_blocked =
+            |position: StreamPosition<'_>| self.through(position).any(|work| work.wait_set.waits);
         let mut wanted = vec![(status_page, demand.queues.max(Queues::ONE))];
         // The event that orders two streams stands behind the waiter too.
-        let held = follows.iter().filter(|&&position| is_held(position));
-        wanted.extend(held.map(|&(other, _)| (other, Queues::ONE)));
-        let waiter = follows
-            .iter()
-            .copied()
-            .chain([(status_page, sequence)])
-            .flat_map(|position| self.through(position))
-            .find(|queued| queued.wait_set.waits);
-        let Some(waiter) = waiter else { return Ok(false) };
+        let blocked_streams = follows.iter().filter(|&&position| is_blocked(position));
+        wanted.extend(blocked_streams.map(|&(other, _)| (other, Queues::ONE)));
+        let positions = follows.iter().copied().chain([(status_page, sequence)]);
+        let mut ahead = positions.flat_map(|position| self.through(position));
+        let Some(waiter) = ahead.find(|work| work.wait_set.waits) else { return Ok(false) };
         if demand.operations >= MAX_DEPTH.into() {
             return Err(Hazard::QueueDepth { waiter: waiter.wait_set.name, limit: MAX_DEPTH });
         }
@@ -273,20 +274,20 @@ impl WaitGraph {
         (other, awaited): StreamPosition<'_>,
     ) -> Result<bool, Hazard> {
         let followed: Vec<_> = self.through((other, awaited)).cloned().collect();
-        let is_held = followed.iter().any(|it| it.wait_set.waits);
-        if is_held {
+        let is_blocked = followed.iter().any(|work| work.wait_set.waits);
+        if is_blocked {
             // The event that orders the two stands behind the waiter too.
             self.check_queues(&[(status_page, Queues::ONE), (other, Queues::ONE)])?;
             let tail = &mut self.stream_mut(other).tail;
             *tail = (awaited + 1).max(*tail);
         }
-        for queued in followed {
+        for work in followed {
             let stream = self.stream_mut(status_page);
-            if !stream.follows(&queued) {
-                stream.ahead.push((sequence, queued));
+            if !stream.follows(&work) {
+                stream.ahead.push((sequence, work));
             }
         }
-        Ok(is_held)
+        Ok(is_blocked)
     }
 
     /// Checks that a party can make progress, and keeps no other from it. It will come after all
@@ -299,43 +300,47 @@ impl WaitGraph {
         wait_set: &WaitSet,
     ) -> Result<(), Hazard> {
         let positions = follows.iter().copied().chain([(status_page, u64::MAX)]);
-        let ahead: Vec<&Queued> = positions.flat_map(|position| self.through(position)).collect();
+        let ahead: Vec<&LiveWork> = positions.flat_map(|position| self.through(position)).collect();
         self.check_hidden_waits(&ahead, wait_set)?;
 
         // One party of a stream runs at a time, and none that ours follows runs beside it.
-        let is_beside = |queued: &&Queued| !ahead.iter().rev().any(|it| it.is(queued));
+        let is_beside = |work: &&LiveWork| !ahead.iter().rev().any(|earlier| earlier.is(work));
         let others =
             self.streams.iter().filter(|stream| !Arc::ptr_eq(&stream.status_page, status_page));
         let mut streams: Vec<Vec<&WaitSet>> = others
-            .map(|stream| stream.own().filter(is_beside).map(|it| &*it.wait_set).collect())
+            .map(|stream| stream.own().filter(is_beside).map(|work| &*work.wait_set).collect())
             .collect();
         streams.iter_mut().for_each(Vec::dedup);
         if wait_set.waits {
             let grids = |wait_set: &&WaitSet| if wait_set.waits { wait_set.grids() } else { 0 };
-            let waiting: usize = streams.iter().filter_map(|it| it.iter().map(grids).max()).sum();
+            let waiting: usize =
+                streams.iter().filter_map(|stream| stream.iter().map(grids).max()).sum();
             if waiting + wait_set.grids() > MAX_WAITING_GRIDS as usize {
                 return Err(Hazard::ResidentGrids { limit: MAX_WAITING_GRIDS });
             }
             self.check_queues(&[(status_page, wait_set.queues)])?;
         }
-        let mut forerunners: Vec<&WaitSet> =
-            ahead.iter().map(|it| &*it.wait_set).filter(|it| !it.grids.is_empty()).collect();
-        forerunners.dedup();
-        check_partners(limits, wait_set, &forerunners, streams)
+        let mut predecessors: Vec<&WaitSet> = ahead
+            .iter()
+            .map(|work| &*work.wait_set)
+            .filter(|earlier| !earlier.grids.is_empty())
+            .collect();
+        predecessors.dedup();
+        check_co_residency(limits, wait_set, &predecessors, streams)
     }
 
     /// Looks for a waiter ahead of `wait_set` that needs it, directly or through other live parties.
-    fn check_hidden_waits(&self, ahead: &[&Queued], wait_set: &WaitSet) -> Result<(), Hazard> {
+    fn check_hidden_waits(&self, ahead: &[&LiveWork], wait_set: &WaitSet) -> Result<(), Hazard> {
         let mut needed: Vec<(WaitKey, &'static str)> = Vec::new();
-        let need = |needed: &mut Vec<(WaitKey, _)>, needy: &WaitSet, waiter| {
-            for key in needy.needs().filter(|it| matches!(it, WaitKey::Value(_))) {
-                let is_supplied = || ahead.iter().any(|it| it.wait_set.notified.contains(key));
-                if !needed.iter().any(|(known, _)| known == key) && !is_supplied() {
+        let need = |needed: &mut Vec<(WaitKey, _)>, waiting: &WaitSet, waiter| {
+            for key in waiting.needs().filter(|key| matches!(key, WaitKey::Value(_))) {
+                let has_notifier = || ahead.iter().any(|work| work.wait_set.notified.contains(key));
+                if !needed.iter().any(|(known, _)| known == key) && !has_notifier() {
                     needed.push((*key, waiter));
                 }
             }
         };
-        ahead.iter().for_each(|it| need(&mut needed, &it.wait_set, it.wait_set.name));
+        ahead.iter().for_each(|work| need(&mut needed, &work.wait_set, work.wait_set.name));
         for next in 0.. {
             let Some(&(key, waiter)) = needed.get(next) else { break };
             if wait_set.notified.contains(&key) {
@@ -343,12 +348,11 @@ impl WaitGraph {
             }
             // A party that notifies it is held up by whichever waiter is running at or ahead of it.
             // One that is still queued may never block: its count is not known here.
-            let notifiers = self
-                .streams
-                .iter()
-                .filter_map(|stream| stream.own().find(|it| it.wait_set.notified.contains(&key)));
-            let holders = notifiers.flat_map(|it| self.through((&it.status_page, it.sequence)));
-            for running in holders.filter(|it| it.status_page.started() >= it.sequence) {
+            let notifiers = self.streams.iter().filter_map(|stream| {
+                stream.own().find(|work| work.wait_set.notified.contains(&key))
+            });
+            let blockers = notifiers.flat_map(|notifier| self.through(notifier.position()));
+            for running in blockers.filter(|work| work.has_started()) {
                 need(&mut needed, &running.wait_set, waiter);
             }
         }
@@ -359,9 +363,9 @@ impl WaitGraph {
     fn through<'a>(
         &'a self,
         (status_page, sequence): StreamPosition<'_>,
-    ) -> impl Iterator<Item = &'a Queued> + use<'a> {
+    ) -> impl Iterator<Item = &'a LiveWork> + use<'a> {
         let ahead = self.stream(status_page).into_iter().flat_map(|stream| &stream.ahead);
-        ahead.filter(move |(since, _)| *since <= sequence).map(|(_, it)| it)
+        ahead.filter(move |(since, _)| *since <= sequence).map(|(_, work)| work)
     }
 
     pub(super) fn add(
@@ -370,19 +374,19 @@ impl WaitGraph {
         wait_set: Arc<WaitSet>,
         stream_to_query: Option<Weak<dyn QueryStream>>,
     ) {
-        let queued = Queued {
+        let work = LiveWork {
             wait_set,
             status_page: Arc::clone(status_page),
             sequence,
             stream_to_query,
-            at: Instant::now(),
+            queued_at: Instant::now(),
         };
-        self.stream_mut(status_page).ahead.push((sequence, queued));
+        self.stream_mut(status_page).ahead.push((sequence, work));
     }
 
     /// For a party that could not be queued after all.
-    pub(super) fn remove(&mut self, (status_page, sequence): StreamPosition<'_>) {
-        self.stream_mut(status_page).ahead.retain(|(_, it)| !it.is_at((status_page, sequence)));
+    pub(super) fn remove(&mut self, position: StreamPosition<'_>) {
+        self.stream_mut(position.0).ahead.retain(|(_, work)| !work.is_at(position));
     }
 
     /// Checks that a queue stays free, of each kind that is wanted, once these streams block so many.
@@ -395,16 +399,17 @@ impl WaitGraph {
             self.streams.iter().map(|stream| (&stream.status_page, stream.queues())).collect();
         for &(status_page, queues) in wanted {
             match streams.iter_mut().find(|(known, _)| Arc::ptr_eq(known, status_page)) {
-                Some((_, held)) => *held = held.max(queues),
+                Some((_, occupied)) => *occupied = occupied.max(queues),
                 None => streams.push((status_page, queues)),
             }
         }
-        let blocked = streams.iter().map(|&(_, held)| held).fold(Queues::default(), Queues::sum);
-        if asked.compute > 0 && blocked.compute >= self.hardware_queues as usize {
+        let occupied =
+            streams.iter().map(|&(_, queues)| queues).fold(Queues::default(), Queues::sum);
+        if asked.compute > 0 && occupied.compute >= self.hardware_queues as usize {
             return Err(Hazard::HardwareQueues { queues: self.hardware_queues });
         }
-        let is_full = |(asked, blocked)| asked > 0 && blocked >= self.copy_queues as usize;
-        if asked.copy.into_iter().zip(blocked.copy).any(is_full) {
+        let is_full = |(asked, occupied)| asked > 0 && occupied >= self.copy_queues as usize;
+        if asked.copy.into_iter().zip(occupied.copy).any(is_full) {
             return Err(Hazard::CopyQueues { queues: self.copy_queues });
         }
         Ok(())

@@ -64,15 +64,16 @@ impl WaitSet {
     /// Takes in another part of the same work. The first part that waits gives the name.
     pub(crate) fn absorb(&mut self, part: Self) {
         if self.name.is_empty() || (part.waits && !self.waits) {
-            (self.name, self.caller) = (part.name, part.caller);
+            self.name = part.name;
+            self.caller = part.caller;
         }
         self.waits |= part.waits;
         self.polls_host |= part.polls_host;
         self.deadline = self.deadline.into_iter().chain(part.deadline).min();
         self.publishes |= part.publishes;
-        let patience = |waiter: &ForeignWaiter| waiter.deadline.duration().unwrap_or(Duration::MAX);
+        let duration = |waiter: &ForeignWaiter| waiter.deadline.duration().unwrap_or(Duration::MAX);
         self.foreign_waiter =
-            self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(patience);
+            self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(duration);
         self.grids.extend(part.grids);
         self.awaited.extend(part.awaited);
         self.notified.extend(part.notified);
@@ -80,7 +81,7 @@ impl WaitSet {
 
     /// Each set of its grids that run together.
     fn co_resident_sets(&self) -> impl Iterator<Item = &[GridDemand]> {
-        self.grids.chunk_by(|a, b| a.node == b.node)
+        self.grids.chunk_by(|grid, next| grid.node == next.node)
     }
 
     /// The most grids that it has running at once.
@@ -100,54 +101,60 @@ impl WaitSet {
     /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
     /// `streams`.
     pub(crate) fn check_fit(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
-        let mut placed =
-            self.co_resident_sets().flat_map(|set| set.iter().map(move |it| (it, set)));
-        placed.try_for_each(|(grid_demand, own_set)| {
-            let take = |set: &[GridDemand]| {
-                let others = set.iter().filter(|&other| !std::ptr::eq(other, grid_demand));
-                let each =
-                    others.map(|other| (grid_demand.displaced_by(limits, other), other.kernel));
-                (
-                    each.clone().map(|(blocks, _)| blocks).sum::<u64>(),
-                    each.max().map_or("", |it| it.1),
-                )
-            };
-            let of_streams = streams
-                .iter()
-                .filter_map(|it| it.iter().flat_map(|it| it.co_resident_sets()).map(take).max());
-            let taken: Vec<_> = of_streams.chain([take(own_set)]).collect();
-            let room = grid_demand.blocks_that_fit(taken.iter().map(|&(blocks, _)| blocks).sum());
-            match taken.into_iter().max() {
-                Some((1.., beside)) if room < grid_demand.needed => Err(Hazard::Room {
-                    kernel: grid_demand.kernel,
-                    needed: grid_demand.needed,
-                    room,
-                    beside,
-                }),
-                _ => Ok(()),
-            }
-        })
+        for own_set in self.co_resident_sets() {
+            own_set.iter().try_for_each(|grid| check_grid_fit(limits, grid, own_set, streams))?;
+        }
+        Ok(())
     }
 }
 
-/// If another party may wait for this one, it needs room, and so do the `forerunners` that it comes
+fn check_grid_fit(
+    limits: &Limits,
+    grid: &GridDemand,
+    own_set: &[GridDemand],
+    streams: &[Vec<&WaitSet>],
+) -> Result<(), Hazard> {
+    // The blocks of `grid` that a set displaces, and the kernel that displaces the most.
+    let displaced_by = |set: &[GridDemand]| {
+        let others = set.iter().filter(|&other| !std::ptr::eq(other, grid));
+        let each = others.map(|other| (grid.displaced_by(limits, other), other.kernel));
+        let blocks: u64 = each.clone().map(|(blocks, _)| blocks).sum();
+        (blocks, each.max().map_or("", |(_, kernel)| kernel))
+    };
+    let by_streams = streams.iter().filter_map(|stream| {
+        stream.iter().flat_map(|other| other.co_resident_sets()).map(displaced_by).max()
+    });
+    let displaced: Vec<_> = by_streams.chain([displaced_by(own_set)]).collect();
+    let room = grid.blocks_that_fit(displaced.iter().map(|&(blocks, _)| blocks).sum());
+    match displaced.into_iter().max() {
+        Some((1.., beside)) if room < grid.needed => {
+            Err(Hazard::Room { kernel: grid.kernel, needed: grid.needed, room, beside })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// If another party may wait for this one, it needs room, and so do the `predecessors` that it comes
 /// after. So does each party that it may wait for. Work that shares no primitive can take its turn.
-pub(super) fn check_partners<'a>(
+pub(super) fn check_co_residency<'a>(
     limits: &Limits,
     wait_set: &'a WaitSet,
-    forerunners: &[&WaitSet],
+    predecessors: &[&WaitSet],
     mut streams: Vec<Vec<&'a WaitSet>>,
 ) -> Result<(), Hazard> {
     if streams.iter().flatten().any(|other| other.may_wait_for(wait_set)) {
-        forerunners.iter().chain([&wait_set]).try_for_each(|it| it.check_fit(limits, &streams))?;
+        predecessors
+            .iter()
+            .chain([&wait_set])
+            .try_for_each(|work| work.check_fit(limits, &streams))?;
     }
     // Streams that are alike get the same answer, so a crowd of one kernel costs one check.
-    let are_alike = |a: &[&'a WaitSet], b: &[&'a WaitSet]| {
-        let traits = |&it: &&'a WaitSet| (wait_set.may_wait_for(it), &it.grids);
-        a.iter().map(traits).eq(b.iter().map(traits))
+    let are_alike = |left: &[&'a WaitSet], right: &[&'a WaitSet]| {
+        let traits = |&other: &&'a WaitSet| (wait_set.may_wait_for(other), &other.grids);
+        left.iter().map(traits).eq(right.iter().map(traits))
     };
     for index in 0..streams.len() {
-        let is_new = || !streams[..index].iter().any(|it| are_alike(it, &streams[index]));
+        let is_new = || !streams[..index].iter().any(|earlier| are_alike(earlier, &streams[index]));
         if streams[index].iter().any(|other| wait_set.may_wait_for(other)) && is_new() {
             let stream = std::mem::replace(&mut streams[index], vec![wait_set]);
             let mut partners = stream.iter().filter(|other| wait_set.may_wait_for(other));
@@ -178,20 +185,20 @@ mod tests {
 
     proptest! {
         #[test]
-        fn every_partner_is_found_room_for(
+        fn all_work_that_is_waited_for_is_checked_to_fit(
             wait_set in any_wait_set(),
             wait_sets in vec(vec(any_wait_set(), 0..3), 0..5),
         ) {
             let wait_set = WaitSet { awaited: [WaitKey::Value(0)].into_iter().collect(), ..wait_set };
-            let streams: Vec<Vec<_>> = wait_sets.iter().map(|it| it.iter().collect()).collect();
+            let streams: Vec<Vec<_>> = wait_sets.iter().map(|stream| stream.iter().collect()).collect();
             let check_stream = |index: usize| {
                 let mut beside = streams.clone();
                 beside[index] = vec![&wait_set];
-                let mut partners = streams[index].iter().filter(|it| wait_set.may_wait_for(it));
-                partners.try_for_each(|it| it.check_fit(&hopper(), &beside))
+                let mut partners = streams[index].iter().filter(|partner| wait_set.may_wait_for(partner));
+                partners.try_for_each(|partner| partner.check_fit(&hopper(), &beside))
             };
             let expected = (0..streams.len()).try_for_each(check_stream);
-            prop_assert_eq!(check_partners(&hopper(), &wait_set, &[], streams.clone()), expected);
+            prop_assert_eq!(check_co_residency(&hopper(), &wait_set, &[], streams.clone()), expected);
         }
     }
 }

@@ -4,12 +4,9 @@ use super::Completion;
 use super::poll::CompletionPoll;
 use crate::base::sync::Arc;
 use crate::driver::fork;
-use crate::error::Result;
-use crate::error::unwind;
+use crate::error::{Result, unwind};
 use crate::runtime::host_wait::Pending;
-use crate::runtime::stream::SyncPoint;
-use crate::runtime::threads::PollThread;
-use crate::runtime::threads::Workers;
+use crate::runtime::threads::{PollThread, Workers};
 
 impl Completion {
     /// Calls `callback` once with the work's outcome, even if that is a dead context.
@@ -29,30 +26,32 @@ impl Completion {
         &self,
         callback: impl FnOnce(Result<()>) -> T + Send + 'static,
     ) -> Result<Pending<T>> {
-        let (workers, poller) = (Workers::get()?, PollThread::for_queries()?);
-        let serial_queue = Arc::clone(&self.point.epoch.timeline.callbacks);
+        let workers = Workers::get()?;
+        let query_thread = PollThread::for_queries()?;
+        let serial_queue = Arc::clone(&self.point.timeline().callbacks);
         let (pending, promise) = Pending::with_promise();
-        self.on_poller(poller, move |outcome| {
+        self.on_end(query_thread, move |outcome| {
             serial_queue
                 .run(workers, || promise.fulfil(unwind::catch("a callback", || callback(outcome))));
         });
         Ok(pending)
     }
 
-    fn on_poller(&self, poller: &PollThread, tell: impl FnOnce(Result<()>) + Send + 'static) {
-        let SyncPoint { ref epoch, sequence } = self.point;
+    fn on_end(&self, query_thread: &PollThread, deliver: impl FnOnce(Result<()>) + Send + 'static) {
+        let timeline = self.point.timeline();
         if !self.is_reported {
-            // The poller meets the same failure, if it lasts.
-            let _ = epoch.timeline.mark_unless_behind_waiter(sequence);
+            // If this failure lasts, the query thread meets it too.
+            let _ = timeline.mark_unless_behind_waiter(self.point.sequence);
         }
-        let (work, mut completion_poll, mut tell) =
-            (self.clone(), CompletionPoll::default(), Some(tell));
-        epoch.timeline.completions.add(poller, sequence, move || {
+        let work = self.clone();
+        let mut completion_poll = CompletionPoll::default();
+        let mut deliver = Some(deliver);
+        timeline.completions.add(query_thread, self.point.sequence, move || {
             let outcome = match completion_poll.poll(&work, false) {
                 Ok(false) => return false,
                 over => over.map(drop),
             };
-            tell.take().map(|tell| tell(outcome)).is_some()
+            deliver.take().map(|deliver| deliver(outcome)).is_some()
         });
     }
 }
@@ -73,15 +72,14 @@ impl IntoFuture for &Completion {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        let (SyncPoint { epoch, sequence }, (pending, promise)) =
-            (&self.point, Pending::with_promise());
-        if !fork::is_child() && epoch.timeline.has_ended(*sequence) {
-            epoch.timeline.gpu.flush_printf();
-            promise.fulfil(epoch.outcome(*sequence));
+        let (pending, promise) = Pending::with_promise();
+        if !fork::is_child() && self.point.has_ended() {
+            self.point.timeline().gpu.flush_printf();
+            promise.fulfil(self.point.epoch.outcome(self.point.sequence));
             return pending;
         }
         match PollThread::for_queries() {
-            Ok(poller) => self.on_poller(poller, |outcome| promise.fulfil(outcome)),
+            Ok(query_thread) => self.on_end(query_thread, |outcome| promise.fulfil(outcome)),
             Err(error) => promise.fulfil(Err(error)),
         }
         pending

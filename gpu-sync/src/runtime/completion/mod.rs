@@ -11,7 +11,7 @@ pub(crate) use self::watchdog::Watchdog;
 use crate::base::backoff;
 use crate::driver::fork;
 use crate::error::{Error, Progress, Result};
-use crate::runtime::stream::{Reporting, Stream, SyncPoint, Timeline};
+use crate::runtime::stream::{Reporting, Stream, SyncPoint};
 
 /// Queued work, and all that is ahead of it on its stream.
 ///
@@ -58,17 +58,17 @@ impl Completion {
     ///   deadline.
     pub fn wait(&self) -> Result<()> {
         fork::check()?;
-        self.block(CompletionPoll::devoted(self), Duration::MAX)
+        self.block(CompletionPoll::for_blocking_wait(self), Duration::MAX)
     }
 
-    /// Waits as [`wait`](Self::wait) does, for at most `limit`.
+    /// Waits as [`wait`](Self::wait) does, for at most `timeout`.
     ///
     /// # Errors
     ///
     /// Also [`Error::TimedOut`], which says how far the work has got.
-    pub fn wait_for(&self, limit: Duration) -> Result<()> {
+    pub fn wait_for(&self, timeout: Duration) -> Result<()> {
         fork::check()?;
-        self.block(CompletionPoll::default(), limit)
+        self.block(CompletionPoll::default(), timeout)
     }
 
     fn block(&self, mut poll: CompletionPoll, timeout: Duration) -> Result<()> {
@@ -85,7 +85,7 @@ impl Completion {
     fn time_out<T>(&self, waited: Duration) -> Result<T> {
         // A caller that polls with short timeouts never waits long enough for the watchdog to act.
         self.point.cancel_on_inherited_failure()?;
-        self.point.epoch.timeline.gpu.flush_printf();
+        self.point.timeline().gpu.flush_printf();
         Err(Error::TimedOut { kernel: self.kernel, waited, progress: self.progress()? })
     }
 
@@ -164,7 +164,7 @@ impl Stream {
     /// [`Error::WrongDevice`] if `other` is on another device.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn after(&self, other: &Completion) -> Result<()> {
-        self.gpu().check_owns("work to wait for", other.point.epoch.timeline.gpu)?;
+        self.gpu().check_owns("work to wait for", other.point.timeline().gpu)?;
         self.begin()?.follow(&other.point)
     }
 
@@ -207,19 +207,14 @@ pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
 
 /// Waits for work to end, whether or not it fails.
 pub(crate) fn wait_until_ended(work: &SyncPoint) -> Result<()> {
-    let (timeline, sequence) = (&work.epoch.timeline, work.sequence);
     fork::check()?;
-    let mut patience = Watchdog::default();
+    let mut watchdog = Watchdog::default();
     backoff::wait_until(|| {
-        if timeline.has_ended(sequence) || poll(timeline, sequence)? {
+        if work.has_ended() || work.query()? {
             return Ok(true);
         }
-        patience.check(work).map(|()| false)
+        watchdog.check(work).map(|()| false)
     })?;
-    timeline.gpu.flush_printf();
+    work.timeline().gpu.flush_printf();
     Ok(())
-}
-
-fn poll(timeline: &Timeline, sequence: u64) -> Result<bool> {
-    timeline.poll(&timeline.gpu.enter()?, sequence)
 }

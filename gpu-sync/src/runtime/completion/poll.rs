@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Completion, Watchdog, poll};
+use super::{Completion, Watchdog};
 use crate::error::Result;
 use crate::runtime::status_page::ReportStage;
 use crate::runtime::stream::SyncPoint;
@@ -16,19 +16,19 @@ const REPORT_GRACE: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(super) struct CompletionPoll {
     /// The stream will tell the host when the work ends.
-    is_told: bool,
+    is_report_requested: bool,
     start: Option<Instant>,
     last_query: Duration,
     report_begun: Option<Duration>,
-    patience: Watchdog,
+    watchdog: Watchdog,
 }
 
 impl CompletionPoll {
     /// For a thread that has nothing else to do until the work ends.
-    pub(super) fn devoted(work: &Completion) -> Self {
-        let SyncPoint { ref epoch, sequence } = work.point;
-        let is_told = !work.is_reported && epoch.timeline.request_end_report(sequence);
-        Self { is_told, ..Self::default() }
+    pub(super) fn for_blocking_wait(work: &Completion) -> Self {
+        let is_report_requested =
+            !work.is_reported && work.point.timeline().request_end_report(work.point.sequence);
+        Self { is_report_requested, ..Self::default() }
     }
 
     /// The time since the first look that was in vain.
@@ -38,19 +38,18 @@ impl CompletionPoll {
 
     /// Whether the work has succeeded. It fails as soon as the work is known to.
     pub(super) fn poll(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
-        let outcome = self.look_for_end(work, must_query);
+        let outcome = self.poll_without_flush(work, must_query);
         if !matches!(outcome, Ok(false)) {
-            work.point.epoch.timeline.gpu.flush_printf();
+            work.point.timeline().gpu.flush_printf();
         }
         outcome
     }
 
-    fn look_for_end(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
+    fn poll_without_flush(&mut self, work: &Completion, must_query: bool) -> Result<bool> {
         let SyncPoint { ref epoch, sequence } = work.point;
-        let timeline = &*epoch.timeline;
-        if !timeline.has_ended(sequence) {
+        if !work.point.has_ended() {
             let waited = self.waited();
-            let has_report = match timeline.status_page.report_through(sequence) {
+            let has_report = match epoch.timeline.status_page.report_through(sequence) {
                 Some(ReportStage::Complete) => true,
                 Some(ReportStage::Begun) => {
                     waited - *self.report_begun.get_or_insert(waited) >= REPORT_GRACE
@@ -60,15 +59,13 @@ impl CompletionPoll {
             if has_report {
                 epoch.known_outcome(sequence)?;
             }
-            if (work.is_reported || self.is_told)
-                && !must_query
-                && waited - self.last_query < QUERY_INTERVAL
-            {
+            let will_report = work.is_reported || self.is_report_requested;
+            if will_report && !must_query && waited - self.last_query < QUERY_INTERVAL {
                 return Ok(false);
             }
             self.last_query = waited;
-            if !poll(timeline, sequence)? {
-                return self.patience.check(&work.point).map(|()| false);
+            if !work.point.query()? {
+                return self.watchdog.check(&work.point).map(|()| false);
             }
         }
         epoch.outcome(sequence).map(|()| true)

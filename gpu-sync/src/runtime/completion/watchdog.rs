@@ -14,7 +14,7 @@ const INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Watchdog {
-    last_look: Option<Instant>,
+    last_check: Option<Instant>,
     /// The foreign waiter that has been seen to run, and the time that it has used since.
     running: Option<(Arc<WaitSet>, TimeoutClock)>,
 }
@@ -23,18 +23,16 @@ impl Watchdog {
     /// Cancels work ahead that is doomed, and fails once a foreign waiter ahead has been waited for
     /// too long.
     pub(crate) fn check(&mut self, work: &SyncPoint) -> Result<()> {
-        if self.last_look.get_or_insert_with(Instant::now).elapsed() < INTERVAL {
+        if self.last_check.get_or_insert_with(Instant::now).elapsed() < INTERVAL {
             return Ok(());
         }
-        self.last_look = Some(Instant::now());
+        self.last_check = Some(Instant::now());
         work.cancel_on_inherited_failure()?;
-        let (gpu, status_page) = (work.epoch.timeline.gpu, &work.epoch.timeline.status_page);
+        let gpu = work.timeline().gpu;
         if !gpu.admission().may_have_waiter() {
             return Ok(());
         }
-        let Some(wait_set) =
-            gpu.admission().foreign_waiter_through((status_page, work.sequence))?
-        else {
+        let Some(wait_set) = gpu.admission().foreign_waiter_through(work.position())? else {
             return Ok(());
         };
         let Some(ForeignWaiter { kernel, planned_by, deadline }) = wait_set.foreign_waiter else {

@@ -17,7 +17,8 @@ pub(crate) struct LaunchReservation {
 impl LaunchReservation {
     /// Raises the limit, if need be, so that every live plan can have all its launches at once.
     pub(crate) fn new(gpu: Gpu, launches: u32) -> Result<Self> {
-        let (current, launches) = (gpu.enter()?, u64::from(launches));
+        let current = gpu.enter()?;
+        let launches = u64::from(launches);
         // Plans that have been dropped give their shares back.
         gpu.collect_all()?;
         let needed = gpu.0.pending_launches.fetch_add(launches, Ordering::Relaxed) + launches;

@@ -43,8 +43,8 @@ struct Device {
     pinned: PinnedPool,
     plain_events: HandlePool<RawEvent>,
     timed_events: HandlePool<RawEvent>,
-    spent_modules: Mutex<rank::Retired, Vec<RawModule>>,
-    spent_owners: Mutex<rank::Retired, Vec<Box<dyn Send>>>,
+    retired_modules: Mutex<rank::Retired, Vec<RawModule>>,
+    retired_owners: Mutex<rank::Retired, Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
     admission: Admission,
     printf: PrintfOutput,
@@ -67,7 +67,8 @@ impl Device {
         let context = Context::retain_primary(api()?, source.ordinal)?;
         let parts = context.enter().and_then(|current| {
             current.check_supported()?;
-            let (name, limits) = (current.device_name()?, current.limits()?);
+            let name = current.device_name()?;
+            let limits = current.limits()?;
             let pool = current.create_pool()?;
             match current.create_stream(0) {
                 Ok(utility_stream) => Ok((name, limits, pool, utility_stream)),
@@ -92,8 +93,8 @@ impl Device {
             pinned: PinnedPool::default(),
             plain_events: HandlePool::default(),
             timed_events: HandlePool::default(),
-            spent_modules: Mutex::default(),
-            spent_owners: Mutex::default(),
+            retired_modules: Mutex::default(),
+            retired_owners: Mutex::default(),
             retired: RetiredQueue::default(),
             printf: PrintfOutput::new(context),
             admission: Admission::new(context, utility_stream, &limits, deadline_scale),

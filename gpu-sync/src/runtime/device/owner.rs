@@ -4,8 +4,7 @@ use std::{fmt, mem};
 
 use super::Gpu;
 use crate::base::sync::{Mutex, rank};
-use crate::driver::fork;
-use crate::driver::trace;
+use crate::driver::{fork, trace};
 
 /// Its value's `Drop` may make a call that stalls, so dropping this only queues that.
 pub(crate) struct Owner {
@@ -25,7 +24,7 @@ impl Drop for Owner {
         trace::free_deferred("owner", None);
         match fork::is_child() {
             true => mem::forget(value),
-            false => self.gpu.0.spent_owners.lock().extend(value),
+            false => self.gpu.0.retired_owners.lock().extend(value),
         }
     }
 }

@@ -27,8 +27,8 @@ pub(super) fn grant_access(owner: Gpu, peer: Gpu) -> Result<()> {
         return Ok(());
     }
     // In one order, so that grants in both directions cannot deadlock.
-    let [first, second] =
-        if owner.ordinal() < peer.ordinal() { [owner, peer] } else { [peer, owner] };
+    let (first, second) =
+        if owner.ordinal() < peer.ordinal() { (owner, peer) } else { (peer, owner) };
     let call = "granting peer access";
     let grant = || current.grant_pool_access(&owner.0.pool, peer.context());
     let with_second = || rank::unchecked(|| second.admission().sync_call(call, grant));

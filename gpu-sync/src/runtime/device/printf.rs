@@ -20,7 +20,7 @@ pub(crate) struct PrintfOutput {
 #[derive(Debug, Default)]
 struct State {
     /// The last work of each stream that may print, until a flush finds it ended.
-    printf_callers: Vec<(Weak<StatusPage>, u64)>,
+    printers: Vec<(Weak<StatusPage>, u64)>,
     never_recorded: Option<RawEvent>,
 }
 
@@ -38,13 +38,10 @@ impl PrintfOutput {
             state.never_recorded =
                 self.context.enter().and_then(|current| current.create_event(false)).ok();
         }
-        let printf_callers = &mut state.printf_callers;
-        match printf_callers
-            .iter_mut()
-            .find(|(known, _)| known.as_ptr() == Arc::as_ptr(status_page))
-        {
+        let printers = &mut state.printers;
+        match printers.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(status_page)) {
             Some((_, last)) => *last = sequence,
-            None => printf_callers.push((Arc::downgrade(status_page), sequence)),
+            None => printers.push((Arc::downgrade(status_page), sequence)),
         }
         self.is_pending.store(true, Ordering::Release);
     }
@@ -64,7 +61,7 @@ impl PrintfOutput {
         // Held throughout, so that no other wait returns while this output is still on its way.
         let mut state = self.state.lock();
         // Asked first: work that ends later may print after the flush.
-        state.printf_callers.retain(|(status_page, last)| {
+        state.printers.retain(|(status_page, last)| {
             status_page.upgrade().is_some_and(|status_page| !status_page.has_ended(*last))
         });
         let event = match &mut state.never_recorded {
@@ -72,7 +69,7 @@ impl PrintfOutput {
             none => none.insert(current.create_event(false)?),
         };
         current.synchronize_event(event)?;
-        self.is_pending.store(!state.printf_callers.is_empty(), Ordering::Release);
+        self.is_pending.store(!state.printers.is_empty(), Ordering::Release);
         Ok(())
     }
 
@@ -80,7 +77,7 @@ impl PrintfOutput {
     pub(super) fn trim(&self) -> Result<()> {
         self.flush();
         let mut state = self.state.lock();
-        let is_unused = state.printf_callers.is_empty();
+        let is_unused = state.printers.is_empty();
         let event = state.never_recorded.take_if(|_| is_unused);
         event.map_or(Ok(()), |event| self.context.enter()?.destroy_event(event))
     }

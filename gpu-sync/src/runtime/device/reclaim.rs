@@ -54,7 +54,8 @@ impl Gpu {
     /// [`Error::WaiterLive`] while a waiter is queued or running.
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
-        let (device, current) = (self.0, self.enter()?);
+        let device = self.0;
+        let current = self.enter()?;
         self.collect_all()?;
         self.collect_with_owners()?;
         self.admission().sync_call("giving memory back to the driver", || {
@@ -111,13 +112,13 @@ impl Gpu {
     /// few documented calls, and not by each that collects.
     pub(crate) fn collect_with_owners(self) -> Result<()> {
         self.collect()?;
-        if self.0.spent_owners.lock().is_empty() {
+        if self.0.retired_owners.lock().is_empty() {
             return Ok(());
         }
         // If this pushes our context, whichever one they make current is then undone.
         let _current = self.enter()?;
         let release = || {
-            let owners = mem::take(&mut *self.0.spent_owners.lock());
+            let owners = mem::take(&mut *self.0.retired_owners.lock());
             for owner in owners {
                 rank::unchecked(|| drop(owner));
                 trace::released("owner", None);
@@ -135,18 +136,18 @@ impl Gpu {
     pub(crate) unsafe fn retire_module(self, module: RawModule) {
         if !fork::is_child() {
             trace::free_deferred("module", None);
-            self.0.spent_modules.lock().push(module);
+            self.0.retired_modules.lock().push(module);
         }
     }
 
     /// May stall beside a waiting kernel.
     pub(crate) fn unload_spent_modules(self, current: &Current<'_>) -> Result<()> {
-        let pop = || self.0.spent_modules.lock().pop();
+        let pop = || self.0.retired_modules.lock().pop();
         while let Some(module) = pop() {
             // SAFETY: `retire_module` was promised that it is unused, and it is kept only if this
             // fails.
             let unloaded = unsafe { current.unload_module(&module) };
-            unloaded.inspect_err(|_| self.0.spent_modules.lock().push(module))?;
+            unloaded.inspect_err(|_| self.0.retired_modules.lock().push(module))?;
             trace::released("module", None);
         }
         Ok(())

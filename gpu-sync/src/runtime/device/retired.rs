@@ -11,8 +11,8 @@ pub(crate) trait Retired: Send + fmt::Debug {
     /// Whether it may be dropped now. It may wait only for room in a queue.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// If it has queued a free, and the work ahead of that has ended, waits for it up to `limit`.
-    fn await_free(&self, _current: &Current<'_>, _limit: Instant) -> Result<()> {
+    /// If it has queued a free, and the work ahead of that has ended, waits for it up to `until`.
+    fn await_free(&self, _current: &Current<'_>, _until: Instant) -> Result<()> {
         Ok(())
     }
 }
@@ -24,11 +24,11 @@ impl<T: Send + Sync + fmt::Debug> KeepAlive for T {}
 
 /// Items still in use are looked at again only after this many times the cost of the last look,
 /// so that a long backlog does not make every allocation slow.
-const REST_FACTOR: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 
 /// For all the frees that seem to be next in their streams. They may be behind work that the library
 /// has not counted, and nothing bounds that.
-const PATIENCE: Duration = Duration::from_secs(1);
+const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct RetiredQueue {
@@ -39,7 +39,7 @@ pub(super) struct RetiredQueue {
 #[derive(Debug, Default)]
 struct Backlog {
     items: Vec<Box<dyn Retired>>,
-    rests_until: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
 impl RetiredQueue {
@@ -49,12 +49,13 @@ impl RetiredQueue {
 
     /// See [`Retired::await_free`].
     pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
-        let (backlog, limit) = (self.backlog.lock(), Instant::now() + PATIENCE);
-        backlog.items.iter().try_for_each(|item| item.await_free(current, limit))
+        let backlog = self.backlog.lock();
+        let until = Instant::now() + FREE_TIMEOUT;
+        backlog.items.iter().try_for_each(|item| item.await_free(current, until))
     }
 
     /// Releases what is no longer in use. An item whose release fails stays queued.
-    pub(super) fn collect(&self, current: &Current<'_>, is_thorough: bool) -> Result<()> {
+    pub(super) fn collect(&self, current: &Current<'_>, skips_nothing: bool) -> Result<()> {
         let mut backlog = self.backlog.lock();
         let mut result = Ok(());
         let mut is_kept = |item: &mut Box<dyn Retired>| match item.release(current) {
@@ -67,9 +68,9 @@ impl RetiredQueue {
 
         if !backlog.items.is_empty() {
             let start = Instant::now();
-            if is_thorough || backlog.rests_until.is_none_or(|until| start >= until) {
+            if skips_nothing || backlog.paused_until.is_none_or(|until| start >= until) {
                 backlog.items.retain_mut(&mut is_kept);
-                backlog.rests_until = Some(start + start.elapsed() * (REST_FACTOR + 1));
+                backlog.paused_until = Some(start + start.elapsed() * (PAUSE_FACTOR + 1));
             }
         }
         // Dropping one item may retire others.

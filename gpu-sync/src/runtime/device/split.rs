@@ -4,8 +4,7 @@ use std::mem;
 
 use super::{Gpu, StreamPool};
 use crate::base::sync::{Arc, Mutex, Weak, rank};
-use crate::driver::trace;
-use crate::driver::{Current, SmSet};
+use crate::driver::{Current, SmSet, trace};
 use crate::error::{Error, Result};
 
 /// Held by all that can still launch in a split's partitions, and by their work until it ends.
@@ -23,7 +22,7 @@ struct State {
     stream_pools: Vec<Arc<StreamPool>>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
     /// the driver lets partitions share SMs.
-    nesting_image: Option<String>,
+    dynamic_parallelism_image: Option<String>,
 }
 
 impl State {
@@ -46,7 +45,7 @@ impl Splits {
     pub(crate) fn admit_dynamic_parallelism(&self, image: &str, is_loaded: bool) -> Result<()> {
         let mut splits = self.0.lock();
         if is_loaded {
-            splits.nesting_image.get_or_insert_with(|| image.into());
+            splits.dynamic_parallelism_image.get_or_insert_with(|| image.into());
         }
         if splits.current.strong_count() > 0 {
             let reason = "it has a kernel that launches kernels, which would make the device's \
@@ -70,29 +69,29 @@ impl Splits {
         gpu.admission().sync_call("making partitions", || {
             let mut splits = self.0.lock();
             if splits.current.strong_count() > 0 {
-                let reason = "it is already partitioned, and a second split could overlap the \
-                              first. Ask for all sizes in one call, or drop the earlier \
-                              partitions, with their streams and plans";
-                return refuse(reason);
+                return refuse(
+                    "it is already partitioned, and a second split could overlap the first. Ask for \
+                     all sizes in one call, or drop the earlier partitions, with their streams and \
+                     plans",
+                );
             }
-            if let Some(image) = &splits.nesting_image {
-                let reason = format!(
+            if let Some(image) = &splits.dynamic_parallelism_image {
+                return refuse(format!(
                     "the image `{image}` has a kernel that launches kernels, and partitions would \
                      share SMs in a process that has loaded such an image"
-                );
-                return refuse(reason);
+                ));
             }
             splits.destroy_unused(&current)?;
             let mut stream_pools = Vec::new();
-            for sets in share_out(&current, gpu.limits().sms, sizes)? {
+            for sets in divide_sms(&current, gpu.limits().sms, sizes)? {
                 let stream_pool = StreamPool::new(gpu.limits(), Some(current.create_green(&sets)?));
                 splits.stream_pools.push(Arc::clone(&stream_pool));
                 stream_pool.reserve_streams(&current)?;
                 stream_pools.push(stream_pool);
             }
-            let claim = Arc::new(SplitGuard);
-            splits.current = Arc::downgrade(&claim);
-            Ok((claim, stream_pools))
+            let split_guard = Arc::new(SplitGuard);
+            splits.current = Arc::downgrade(&split_guard);
+            Ok((split_guard, stream_pools))
         })
     }
 
@@ -117,7 +116,7 @@ fn unit_of(sets: &[SmSet], sms: u32) -> u32 {
 }
 
 /// Keeps large clusters possible if that gives exactly the sizes asked for.
-fn share_out(current: &Current<'_>, sms: u32, sizes: &[u32]) -> Result<Vec<Vec<SmSet>>> {
+fn divide_sms(current: &Current<'_>, sms: u32, sizes: &[u32]) -> Result<Vec<Vec<SmSet>>> {
     if sizes.contains(&0) {
         return refuse("a partition of 0 SMs was asked for");
     }
@@ -126,7 +125,8 @@ fn share_out(current: &Current<'_>, sms: u32, sizes: &[u32]) -> Result<Vec<Vec<S
         let (mut sets, rest) = current.split(keep_clusters)?;
         unit = unit_of(&sets, sms);
         let counts = sizes.iter().map(|size| size.div_ceil(unit) as usize);
-        let (wanted, has_rest) = (counts.clone().sum::<usize>(), rest.sms() > 0);
+        let wanted: usize = counts.clone().sum();
+        let has_rest = rest.sms() > 0;
         let is_exact = sizes.iter().all(|size| size % unit == 0);
         if wanted < sets.len() + usize::from(has_rest) && (is_exact || !keep_clusters) {
             sets.extend(has_rest.then_some(rest));

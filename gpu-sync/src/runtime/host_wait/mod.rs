@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 pub use self::pending::Pending;
 use crate::base::backoff;
-use crate::driver::fork;
-use crate::driver::trace;
+use crate::driver::{fork, trace};
 use crate::error::{Caller, Error, Result, Side, Unmet};
 use crate::runtime::device::Gpu;
 use crate::runtime::status_page::Deadline;
@@ -28,8 +27,8 @@ pub(crate) struct TimeoutClock {
     side: Side,
     caller: Caller,
     deadline: Duration,
-    charged: Duration,
-    last_look: Instant,
+    elapsed: Duration,
+    last_poll: Instant,
     next_query: Duration,
 }
 
@@ -40,8 +39,8 @@ impl TimeoutClock {
             side,
             caller,
             deadline: Duration::from_nanos(gpu.deadline_scale().nanoseconds(deadline)),
-            charged: Duration::ZERO,
-            last_look: Instant::now(),
+            elapsed: Duration::ZERO,
+            last_poll: Instant::now(),
             next_query: QUERY_INTERVAL,
         }
     }
@@ -50,14 +49,14 @@ impl TimeoutClock {
     /// counts for at most an eighth: the whole process may have been stopped.
     pub(crate) fn poll<T>(
         &mut self,
-        look: impl FnOnce() -> Result<Readiness<T>>,
+        check: impl FnOnce() -> Result<Readiness<T>>,
     ) -> Result<Option<T>> {
-        let (now, deadline) = (Instant::now(), self.deadline);
-        self.charged += (now - self.last_look).min(deadline / 8 + Duration::from_nanos(1));
-        self.last_look = now;
-        match look()? {
+        let now = Instant::now();
+        self.elapsed += (now - self.last_poll).min(self.deadline / 8 + Duration::from_nanos(1));
+        self.last_poll = now;
+        match check()? {
             Readiness::Ready(value) => Ok(Some(value)),
-            Readiness::Unmet(_) if self.charged < deadline => Ok(None),
+            Readiness::Unmet(_) if self.elapsed < self.deadline => Ok(None),
             Readiness::Unmet(unmet) => Err(self.expire(unmet)),
         }
     }
@@ -76,20 +75,20 @@ impl TimeoutClock {
     /// The same for the host, which now and then asks the driver whether the context is dead.
     fn poll_as_host<T>(
         &mut self,
-        look: impl FnOnce() -> Result<Readiness<T>>,
+        check: impl FnOnce() -> Result<Readiness<T>>,
     ) -> Result<Option<T>> {
-        match self.poll(look) {
-            Ok(None) if self.charged >= self.next_query => {
-                self.next_query = self.charged + QUERY_INTERVAL;
+        match self.poll(check) {
+            Ok(None) if self.elapsed >= self.next_query => {
+                self.next_query = self.elapsed + QUERY_INTERVAL;
                 self.gpu.check_alive().map(|()| None)
             }
             other => other,
         }
     }
 
-    fn block<T>(&mut self, mut look: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
-        let left = self.deadline.saturating_sub(self.charged);
-        backoff::wait(left, |_| self.poll_as_host(&mut look))
+    fn block<T>(&mut self, mut check: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
+        let left = self.deadline.saturating_sub(self.elapsed);
+        backoff::wait(left, |_| self.poll_as_host(&mut check))
     }
 }
 
@@ -97,9 +96,9 @@ impl TimeoutClock {
 pub(crate) fn wait<T>(
     gpu: Gpu,
     deadline: Deadline,
-    look: impl FnMut() -> Result<Readiness<T>>,
+    check: impl FnMut() -> Result<Readiness<T>>,
 ) -> Result<T> {
-    let outcome = wait_without_flush(gpu, deadline, look);
+    let outcome = wait_without_flush(gpu, deadline, check);
     gpu.flush_printf();
     outcome
 }
@@ -109,13 +108,13 @@ pub(crate) fn wait<T>(
 pub(crate) fn wait_without_flush<T>(
     gpu: Gpu,
     deadline: Deadline,
-    mut look: impl FnMut() -> Result<Readiness<T>>,
+    mut check: impl FnMut() -> Result<Readiness<T>>,
 ) -> Result<T> {
     fork::check()?;
-    match look()? {
+    match check()? {
         Readiness::Ready(value) => Ok(value),
         Readiness::Unmet(_) => {
-            TimeoutClock::start(gpu, deadline, Side::Host, Caller::get()).block(look)
+            TimeoutClock::start(gpu, deadline, Side::Host, Caller::get()).block(check)
         }
     }
 }

@@ -24,8 +24,8 @@ enum State<T> {
     /// Someone else brings the result.
     Promised(Option<Waker>),
     /// A condition is the caller's code, and its panic is passed on to whoever awaits it.
-    Over(thread::Result<Result<T>>),
-    Spent,
+    Ready(thread::Result<Result<T>>),
+    Taken,
 }
 
 /// The giving end of a [`Pending`].
@@ -33,7 +33,7 @@ pub(crate) struct Promise<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 impl<T> Promise<T> {
     pub(crate) fn fulfil(self, result: Result<T>) {
-        let before = mem::replace(&mut *self.0.lock(), State::Over(Ok(result)));
+        let before = mem::replace(&mut *self.0.lock(), State::Ready(Ok(result)));
         before.wake();
     }
 }
@@ -48,7 +48,7 @@ impl Wake for Unpark {
 
 struct Wait<T> {
     clock: TimeoutClock,
-    look: Box<dyn FnMut() -> Result<Readiness<T>> + Send>,
+    check: Box<dyn FnMut() -> Result<Readiness<T>> + Send>,
 }
 
 impl<T> Pending<T> {
@@ -56,10 +56,10 @@ impl<T> Pending<T> {
     pub(crate) fn new(
         gpu: Gpu,
         deadline: Deadline,
-        look: impl FnMut() -> Result<Readiness<T>> + Send + 'static,
+        check: impl FnMut() -> Result<Readiness<T>> + Send + 'static,
     ) -> Self {
         let clock = TimeoutClock::start(gpu, deadline, Side::Host, Caller::get());
-        let wait = Wait { clock, look: Box::new(look) };
+        let wait = Wait { clock, check: Box::new(check) };
         Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
     }
 
@@ -80,16 +80,16 @@ impl<T> Pending<T> {
             let is_promised = matches!(*state, State::Promised(_));
             let unpark = || State::Promised(Some(Arc::new(Unpark(thread::current())).into()));
             let before =
-                mem::replace(&mut *state, if is_promised { unpark() } else { State::Spent });
+                mem::replace(&mut *state, if is_promised { unpark() } else { State::Taken });
             drop(state);
             match before {
                 State::Waiting(mut wait, _) => {
-                    let outcome = wait.clock.block(wait.look);
+                    let outcome = wait.clock.block(wait.check);
                     wait.clock.gpu.flush_printf();
                     return outcome;
                 }
                 State::Promised(_) => thread::park(),
-                over => return over.into_result(),
+                ready => return ready.into_result(),
             }
         }
     }
@@ -98,11 +98,11 @@ impl<T> Pending<T> {
 impl<T> State<T> {
     /// Looks once. If that ends the wait, it returns what is left of it.
     fn advance(&mut self) -> Option<Self> {
-        let Self::Waiting(Wait { clock, look }, _) = self else { return None };
-        let found = panic::catch_unwind(AssertUnwindSafe(|| clock.poll_as_host(look)));
+        let Self::Waiting(Wait { clock, check }, _) = self else { return None };
+        let found = panic::catch_unwind(AssertUnwindSafe(|| clock.poll_as_host(check)));
         let outcome = found.map(Result::transpose).transpose()?;
         clock.gpu.flush_printf();
-        Some(mem::replace(self, Self::Over(outcome)))
+        Some(mem::replace(self, Self::Ready(outcome)))
     }
 
     fn wake(self) {
@@ -113,7 +113,7 @@ impl<T> State<T> {
 
     fn into_result(self) -> Result<T> {
         match self {
-            Self::Over(outcome) => outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            Self::Ready(outcome) => outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)),
             _ => Err(Error::Invalid { what: "future", reason: "it has given its result".into() }),
         }
     }
@@ -128,26 +128,27 @@ impl<T: Send + 'static> Future for Pending<T> {
         let mut waker = Some(context.waker().clone());
         let mut state = self.0.lock();
         let _ended = state.advance();
-        let must_look = matches!(*state, State::Waiting(_, None));
+        let needs_task = matches!(*state, State::Waiting(_, None));
         let (State::Waiting(_, registered) | State::Promised(registered)) = &mut *state else {
-            let over = mem::replace(&mut *state, State::Spent);
+            let ready = mem::replace(&mut *state, State::Taken);
             drop(state);
-            return Poll::Ready(over.into_result());
+            return Poll::Ready(ready.into_result());
         };
         mem::swap(registered, &mut waker);
         drop(state);
 
-        if must_look {
-            let (shared, poller) = (Arc::downgrade(&self.0), PollThread::for_queries());
-            // Nobody would wake a later poll. The wait is dropped outside the lock.
-            let give_up = || mem::replace(&mut *self.0.lock(), State::Spent);
-            poller.inspect_err(|_| drop(give_up()))?.add(move || {
+        if needs_task {
+            let shared = Arc::downgrade(&self.0);
+            // With no thread, nobody would wake a later poll. The wait is dropped outside the lock.
+            let give_up = || mem::replace(&mut *self.0.lock(), State::Taken);
+            PollThread::for_queries().inspect_err(|_| drop(give_up()))?.add(move || {
                 let Some(shared) = shared.upgrade() else { return true };
                 let mut state = shared.lock();
-                let (ended, is_over) = (state.advance(), !matches!(*state, State::Waiting(..)));
+                let ended = state.advance();
+                let is_ready = !matches!(*state, State::Waiting(..));
                 drop(state);
                 ended.into_iter().for_each(State::wake);
-                is_over
+                is_ready
             });
         }
         Poll::Pending

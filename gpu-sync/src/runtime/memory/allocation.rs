@@ -9,10 +9,8 @@ use std::ptr::NonNull;
 
 use super::freeing::free_in_order;
 use crate::base::sync::{Arc, AtomicU64};
-use crate::driver::fork;
 use crate::driver::pool::PinnedBlock;
-use crate::driver::trace;
-use crate::driver::{Address, Current, Pattern};
+use crate::driver::{Address, Current, Pattern, fork, trace};
 use crate::error::{Error, Result};
 use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
@@ -105,7 +103,7 @@ impl Allocation {
         kernel: &'static str,
         members: Vec<Arc<Self>>,
     ) -> Result<Arc<Self>> {
-        let reads = || members.iter().map(|it| (&it.uses, Access::Read));
+        let reads = || members.iter().map(|member| (&member.uses, Access::Read));
         let mut submission = stream.begin_with(reads())?;
         submission.add_uses(reads(), Demand::default())?;
         reads().for_each(|(uses, access)| uses.claim(kernel, access));
@@ -117,7 +115,8 @@ impl Allocation {
     /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the
     /// user's, and collects nothing, so it can be done while any of them is being captured.
     pub(crate) fn upload_sync(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
-        let (current, stream) = (gpu.enter()?, gpu.utility_stream());
+        let current = gpu.enter()?;
+        let stream = gpu.utility_stream();
         let staging = gpu.pinned_pool().take(&current, bytes.len())?;
         let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
         // SAFETY: both are that large, and new. They are kept until the copy has ended, or for good
@@ -155,9 +154,8 @@ impl Allocation {
             return Self::on_device(stream, bytes, Initialization::Zeroed);
         }
         let host = pinned_block(stream.gpu(), host_bytes, Initialization::Zeroed)?;
-        Self::on_device_as(stream, bytes, Initialization::Zeroed, |it| {
-            Storage::Both(it, host, host_bytes)
-        })
+        let store = |block| Storage::Both(block, host, host_bytes);
+        Self::on_device_as(stream, bytes, Initialization::Zeroed, store)
     }
 
     fn on_device_as(
@@ -176,9 +174,8 @@ impl Allocation {
             Ok((submission, block))
         })?;
         let allocation = Self::new(gpu, store(block));
-        allocation
-            .zero_in(&mut submission, if contents == Initialization::Zeroed { bytes } else { 0 })?;
-        Ok(allocation)
+        let zeroed_bytes = if contents == Initialization::Zeroed { bytes } else { 0 };
+        allocation.zero_in(&mut submission, zeroed_bytes).map(|()| allocation)
     }
 
     /// See [`AccessTracker::reserve`].
@@ -194,7 +191,7 @@ impl Allocation {
     }
 
     fn zero_in(&self, submission: &mut Submission<'_>, bytes: usize) -> Result<()> {
-        submission.add_uses([(&self.uses, Access::Write)].into_iter(), Demand::default())?;
+        submission.add_use(&self.uses, Access::Write)?;
         if bytes == 0 {
             return Ok(());
         }
@@ -232,7 +229,8 @@ impl Allocation {
     /// Zeroed words of its host memory that both sides use only atomically.
     #[inline]
     pub(crate) fn host_words(&self, words: Range<usize>) -> &[AtomicU64] {
-        let [start, _] = [words.start, words.end].map(|word| self.host_at(8 * word));
+        let start = self.host_at(8 * words.start);
+        self.host_at(8 * words.end); // Panics if the end is out of bounds.
         // SAFETY: both ends are within the block, which is aligned. Only primitives call this, and
         // their memory starts zeroed.
         unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
@@ -284,7 +282,8 @@ fn pinned_block(gpu: Gpu, bytes: usize, contents: Initialization) -> Result<Pinn
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let (storage, mut uses) = (mem::take(&mut self.storage), mem::take(&mut self.uses));
+        let storage = mem::take(&mut self.storage);
+        let mut uses = mem::take(&mut self.uses);
         match storage {
             Storage::Bundle(..) if fork::is_child() => {}
             Storage::Bundle(kernel, members) => members.iter().for_each(|member| {
@@ -346,14 +345,13 @@ impl Region<'_> {
 
     /// Buffers of one variable, or of memory that was adopted twice, can share bytes.
     pub(crate) fn check_apart(self, other: Self) -> Result<()> {
-        let ends_after_start = |a: Self, b: Self| a.address() + a.bytes as Address > b.address();
-        match ends_after_start(self, other) && ends_after_start(other, self) {
-            true => Err(Error::Invalid {
-                what: "copy",
-                reason: "its source and its target overlap".into(),
-            }),
-            false => Ok(()),
+        let ends_after_start =
+            |first: Self, second: Self| first.address() + first.bytes as Address > second.address();
+        if ends_after_start(self, other) && ends_after_start(other, self) {
+            let reason = "its source and its target overlap".into();
+            return Err(Error::Invalid { what: "copy", reason });
         }
+        Ok(())
     }
 
     /// Where the host finds it, if it is pinned.

@@ -6,8 +6,10 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::allocation::Initialization;
-use super::{Allocation, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for, span, zeroed_vec};
+use super::{
+    Allocation, Initialization, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for, span,
+    zeroed_vec,
+};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
 use crate::runtime::completion::{Completion, wait_until_ended};
@@ -31,12 +33,12 @@ pub enum Pinned {}
 pub struct Buffer<T, Location = OnDevice> {
     allocation: Arc<Allocation>,
     len: usize,
-    holds: PhantomData<fn() -> (T, Location)>,
+    element: PhantomData<fn() -> (T, Location)>,
 }
 
 impl<T: Pod, Location> Buffer<T, Location> {
     pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
-        Self { allocation, len, holds: PhantomData }
+        Self { allocation, len, element: PhantomData }
     }
 
     /// The number of elements.

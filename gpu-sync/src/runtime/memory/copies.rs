@@ -33,19 +33,15 @@ impl<'a> Copies<'a> {
     ///
     /// The uses of both regions have been added to the submission.
     unsafe fn queue(&mut self, (source, target): Pair<'_>) -> Result<()> {
-        if target.bytes > 0 {
-            let stream = self.submission.stream();
-            // SAFETY: the uses keep both allocations, and no reference ever covers one.
-            unsafe {
-                self.submission.enter()?.copy(
-                    source.address(),
-                    target.address(),
-                    target.bytes,
-                    stream,
-                )
-            }?;
-            self.has_begun = true;
+        if target.bytes == 0 {
+            return Ok(());
         }
+        let stream = self.submission.stream();
+        let current = self.submission.enter()?;
+        // SAFETY: the caller has added the uses, which keep both allocations until the copy has
+        // ended. No Rust reference ever covers an allocation.
+        unsafe { current.copy(source.address(), target.address(), target.bytes, stream) }?;
+        self.has_begun = true;
         Ok(())
     }
 
@@ -81,7 +77,7 @@ impl Stream {
 
     /// Device memory for so many bytes to pass through on their way from the host to `target`, if
     /// that is on the host too. The driver would make such a copy only by blocking.
-    pub(super) fn detour_to(
+    pub(super) fn bounce_buffer_for(
         &self,
         target: Region<'_>,
         bytes: usize,
@@ -97,22 +93,22 @@ impl Stream {
         target: Region<'_>,
     ) -> Result<Submission<'_>> {
         let size = bytes.len().min(CHUNK);
-        let detour = self.detour_to(target, size)?;
+        let bounce = self.bounce_buffer_for(target, size)?;
         let mut staging = Staging::starting_with(self, &bytes[..size])?;
 
         let chunks = bytes.len().div_ceil(CHUNK);
         let hops = [Some(Direction::FromHost), Some(Direction::ToHost)];
-        let hops = &hops[..1 + usize::from(detour.is_some())];
+        let hops = &hops[..1 + usize::from(bounce.is_some())];
         let demand = Demand::of_copies((0..chunks).flat_map(|_| hops.iter().copied()));
         let uses = [target.allocation]
             .into_iter()
-            .chain(&detour)
+            .chain(&bounce)
             .map(|memory| (&memory.uses, Access::Write));
         let mut submission = self.begin()?;
         // Behind a waiter no chunk comes free, so running out of them must be known beforehand.
-        let is_held =
+        let is_behind_waiter =
             chunks > 1 && submission.precheck(&Vec::from_iter(uses.clone()), demand, None)?;
-        if is_held {
+        if is_behind_waiter {
             staging.reserve(self, chunks - 1)?;
         }
         submission.add_uses(uses, demand)?;
@@ -130,14 +126,14 @@ impl Stream {
                 let target = target.part(index * CHUNK, chunk.len());
                 // SAFETY: the uses of the block, the detour and the target have all been added.
                 unsafe {
-                    match detour.as_ref().map(|detour| detour.region(0, chunk.len())) {
-                        Some(detour) => copies
-                            .queue((source, detour))
-                            .and_then(|()| copies.queue((detour, target))),
+                    match bounce.as_ref().map(|bounce| bounce.region(0, chunk.len())) {
+                        Some(bounce) => copies
+                            .queue((source, bounce))
+                            .and_then(|()| copies.queue((bounce, target))),
                         None => copies.queue((source, target)),
                     }
                 }?;
-                if !is_held && index + 1 < chunks {
+                if !is_behind_waiter && index + 1 < chunks {
                     staging.recycle(block, &copies.submission)?;
                 }
             }

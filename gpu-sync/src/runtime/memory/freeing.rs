@@ -31,26 +31,26 @@ pub(super) unsafe fn free_in_order(
     let free = || unsafe { block.free(current, &timeline.raw) };
     let is_freed = timeline.gpu.admission().ahead_of_waiters(free).transpose()?.is_some();
     if is_freed {
-        timeline.gpu.retire(Freeing { timeline: Arc::clone(timeline), end: None });
+        timeline.gpu.retire(PendingFree { timeline: Arc::clone(timeline), end: None });
     }
     Ok(is_freed)
 }
 
 #[derive(Debug)]
-struct Freeing {
+struct PendingFree {
     timeline: Arc<Timeline>,
-    end: Option<End>,
+    end: Option<FreeEvent>,
 }
 
 /// An event behind the free.
 #[derive(Debug)]
-struct End {
+struct FreeEvent {
     event: Lease<RawEvent>,
     /// The last work known to be ahead of it.
     follows: u64,
 }
 
-impl End {
+impl FreeEvent {
     fn record(timeline: &Timeline, current: &Current<'_>) -> Result<Self> {
         let event = timeline.gpu.lease_event(current, false)?;
         current.record(&event, &timeline.raw)?;
@@ -58,24 +58,24 @@ impl End {
     }
 }
 
-impl Retired for Freeing {
+impl Retired for PendingFree {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         if self.end.is_none() {
-            let record = || End::record(&self.timeline, current);
+            let record = || FreeEvent::record(&self.timeline, current);
             self.end = self.timeline.gpu.admission().ahead_of_waiters(record).transpose()?;
         }
         match &self.end {
-            Some(End { event, .. }) if current.has_fired(event)? => {
+            Some(FreeEvent { event, .. }) if current.has_fired(event)? => {
                 current.synchronize_event(event).map(|()| true)
             }
             _ => Ok(false),
         }
     }
 
-    fn await_free(&self, current: &Current<'_>, limit: Instant) -> Result<()> {
-        let Some(end) = self.end.as_ref().filter(|it| self.timeline.has_ended(it.follows)) else {
+    fn await_free(&self, current: &Current<'_>, until: Instant) -> Result<()> {
+        let Some(end) = self.end.as_ref().filter(|end| self.timeline.has_ended(end.follows)) else {
             return Ok(());
         };
-        backoff::wait_until(|| Ok(current.has_fired(&end.event)? || Instant::now() > limit))
+        backoff::wait_until(|| Ok(current.has_fired(&end.event)? || Instant::now() > until))
     }
 }

@@ -5,8 +5,9 @@
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use super::allocation::Initialization;
-use super::{Allocation, Region, Word, bytes_for, check_lengths, resolve, span, zeroed_vec};
+use super::{
+    Allocation, Initialization, Region, Word, bytes_for, check_lengths, resolve, span, zeroed_vec,
+};
 use crate::base::sync::{Arc, Ordering};
 use crate::driver::fork;
 use crate::error::{MemoryKind, Result};
@@ -26,17 +27,14 @@ pub struct Mapped<T> {
     allocation: Arc<Allocation>,
     start: usize,
     len: usize,
-    holds: PhantomData<fn() -> T>,
+    element: PhantomData<fn() -> T>,
 }
 
 impl<T: Word> Mapped<T> {
     pub(crate) fn new(gpu: Gpu, len: usize) -> Result<Self> {
-        let allocation = Allocation::pinned(
-            gpu,
-            bytes_for::<T>(len, MemoryKind::Pinned)?,
-            Initialization::Zeroed,
-        )?;
-        Ok(Self { allocation, start: 0, len, holds: PhantomData })
+        let bytes = bytes_for::<T>(len, MemoryKind::Pinned)?;
+        let allocation = Allocation::pinned(gpu, bytes, Initialization::Zeroed)?;
+        Ok(Self { allocation, start: 0, len, element: PhantomData })
     }
 
     /// The number of words.
@@ -85,10 +83,9 @@ impl<T: Word> Mapped<T> {
     pub fn to_vec(&self) -> Result<Vec<T>> {
         fork::check()?;
         let mut values = zeroed_vec(self.len)?;
-        values
-            .iter_mut()
-            .zip(self.words())
-            .for_each(|(value, word)| *value = T::load(word, Ordering::Acquire));
+        for (value, word) in values.iter_mut().zip(self.words()) {
+            *value = T::load(word, Ordering::Acquire);
+        }
         Ok(values)
     }
 
@@ -101,10 +98,9 @@ impl<T: Word> Mapped<T> {
     pub fn write(&self, values: &[T]) -> Result<()> {
         fork::check()?;
         check_lengths(values.len(), self.len)?;
-        values
-            .iter()
-            .zip(self.words())
-            .for_each(|(value, word)| value.store(word, Ordering::Release));
+        for (value, word) in values.iter().zip(self.words()) {
+            value.store(word, Ordering::Release);
+        }
         Ok(())
     }
 

@@ -71,10 +71,11 @@ pub(crate) fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Rang
     };
     match (start, end) {
         (Some(start), Some(end)) if start <= end && end <= len => Ok(start..end),
-        _ => {
-            let [start, end] = [start, end].map(|bound| bound.unwrap_or(usize::MAX));
-            Err(Error::OutOfRange { start, end, len })
-        }
+        _ => Err(Error::OutOfRange {
+            start: start.unwrap_or(usize::MAX),
+            end: end.unwrap_or(usize::MAX),
+            len,
+        }),
     }
 }
 

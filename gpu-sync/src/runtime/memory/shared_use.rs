@@ -22,9 +22,8 @@ impl SharedUse {
 
 impl Drop for SharedUse {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
+        if !fork::is_child() {
+            self.memory.uses.leave_graph();
         }
-        self.memory.uses.leave_graph();
     }
 }

@@ -17,13 +17,13 @@ pub struct Slice<'a, T> {
     allocation: &'a Arc<Allocation>,
     start: usize,
     len: usize,
-    holds: PhantomData<fn() -> T>,
+    element: PhantomData<fn() -> T>,
 }
 
 impl<'a, T: Pod> Slice<'a, T> {
     #[inline]
     pub(crate) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
-        Self { allocation, start: 0, len, holds: PhantomData }
+        Self { allocation, start: 0, len, element: PhantomData }
     }
 
     /// The number of elements.

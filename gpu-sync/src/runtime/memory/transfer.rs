@@ -8,14 +8,13 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::allocation::Initialization;
 use super::copies::CHUNK;
 use super::{
-    Allocation, Buffer, Region, Slice, SliceMut, as_bytes, as_bytes_mut, check_lengths, zeroed_vec,
+    Allocation, Buffer, Initialization, Region, Slice, SliceMut, as_bytes, as_bytes_mut,
+    check_lengths, zeroed_vec,
 };
 use crate::driver::Pattern;
 use crate::error::{Error, Result, Side};
-use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::stream::{Access, Stream};
 
@@ -55,7 +54,7 @@ impl Stream {
     ) -> Result<Completion> {
         let target = target.into().0;
         check_lengths(values.len(), target.len())?;
-        let target = self.own(target)?;
+        let target = self.checked_region(target)?;
         let _reserved = target.allocation.reserve(Access::Write)?;
         if target.bytes == 0 {
             return Ok(self.completion());
@@ -77,7 +76,8 @@ impl Stream {
     ) -> Result<()> {
         let source = source.into();
         check_lengths(source.len(), target.len())?;
-        let (source, target) = (self.own(source)?, as_bytes_mut(target));
+        let source = self.checked_region(source)?;
+        let target = as_bytes_mut(target);
         let _reserved = source.allocation.reserve(Access::Read)?;
         if self.gpu().admission().may_have_waiter() {
             // A copy behind a waiter would take one of the device's few queues, so wait here. A
@@ -95,8 +95,7 @@ impl Stream {
             return self.read_through_staging(source, target);
         }
         let mut submission = self.begin()?;
-        submission
-            .add_uses([(&source.allocation.uses, Access::Read)].into_iter(), Demand::default())?;
+        submission.add_use(&source.allocation.uses, Access::Read)?;
         Completion::from(submission.finish()).wait()?;
         // SAFETY: it is pinned or empty, and its writers have ended. The borrow and the reservation
         // keep out new ones.
@@ -117,16 +116,18 @@ impl Stream {
         source: impl Into<Slice<'a, T>>,
         target: impl Into<SliceMut<'a, T>>,
     ) -> Result<Completion> {
-        let (source, target) = (source.into(), target.into().0);
+        let source = source.into();
+        let target = target.into().0;
         check_lengths(source.len(), target.len())?;
-        let (source, target) = (self.own(source)?, self.own(target)?);
+        let source = self.checked_region(source)?;
+        let target = self.checked_region(target)?;
         source.check_apart(target)?;
-        let detour = match source.host_start() {
-            Some(_) => self.detour_to(target, target.bytes)?,
+        let bounce = match source.host_start() {
+            Some(_) => self.bounce_buffer_for(target, target.bytes)?,
             None => None,
         };
-        let submission = match detour.as_ref().map(|detour| detour.region(0, target.bytes)) {
-            Some(detour) => self.copy_all(&[(source, detour), (detour, target)]),
+        let submission = match bounce.as_ref().map(|bounce| bounce.region(0, target.bytes)) {
+            Some(bounce) => self.copy_all(&[(source, bounce), (bounce, target)]),
             None => self.copy_all(&[(source, target)]),
         };
         Ok(submission?.finish().into())
@@ -143,7 +144,8 @@ impl Stream {
         target: impl Into<SliceMut<'a, T>>,
         value: T,
     ) -> Result<Completion> {
-        let (target, value) = (self.own(target.into().0)?, bytemuck::bytes_of(&value));
+        let target = self.checked_region(target.into().0)?;
+        let value = bytemuck::bytes_of(&value);
         if target.bytes == 0 {
             return Ok(self.completion());
         }
@@ -151,15 +153,14 @@ impl Stream {
             return self.fill_by_copying(target, value);
         };
         let mut submission = self.begin()?;
-        submission
-            .add_uses([(&target.allocation.uses, Access::Write)].into_iter(), Demand::default())?;
+        submission.add_use(&target.allocation.uses, Access::Write)?;
         let stream = submission.stream();
         // SAFETY: the use has been added. The pattern suits the region.
         unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
         Ok(submission.finish().into())
     }
 
-    fn own<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
+    fn checked_region<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
         let region = slice.region();
         self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
     }
@@ -174,7 +175,7 @@ impl Stream {
             let staging = &blocks[index % 2];
             let part = source.part(index * CHUNK, chunk.len());
             let copy = self.copy_all(&[(part, staging.region(0, chunk.len()))])?;
-            let copied = if source.bytes > CHUNK { copy.finish_marked()? } else { copy.finish() };
+            let copied = if source.bytes > CHUNK { copy.mark()? } else { copy.point() };
             Ok((Completion::from(copied), staging, chunk))
         });
         let mut next: Option<Result<_>> = chunks.next();
@@ -196,12 +197,12 @@ impl Stream {
         // SAFETY: it is pinned, and new.
         unsafe { staged.write_on_host(&seed) };
 
-        let detour = self.detour_to(target, target.bytes)?;
-        let detour = detour.as_ref().map(|detour| detour.region(0, target.bytes));
-        let on_device = detour.unwrap_or(target);
+        let bounce = self.bounce_buffer_for(target, target.bytes)?;
+        let bounce = bounce.as_ref().map(|bounce| bounce.region(0, target.bytes));
+        let on_device = bounce.unwrap_or(target);
         let mut pairs = vec![(staged, on_device.part(0, seed.len()))];
         pairs.extend(doublings(on_device, seed.len()));
-        pairs.extend(detour.map(|detour| (detour, target)));
+        pairs.extend(bounce.map(|bounce| (bounce, target)));
         Ok(self.copy_all(&pairs)?.finish().into())
     }
 }
@@ -217,7 +218,7 @@ pub(crate) fn doublings(
     target: Region<'_>,
     filled: usize,
 ) -> impl Iterator<Item = (Region<'_>, Region<'_>)> {
-    let starts = std::iter::successors(Some(filled), |it| it.checked_mul(2));
+    let starts = std::iter::successors(Some(filled), |start| start.checked_mul(2));
     starts.take_while(move |&start| start < target.bytes).map(move |start| {
         let bytes = start.min(target.bytes - start);
         (target.part(0, bytes), target.part(start, bytes))

@@ -13,9 +13,7 @@ use smallvec::SmallVec;
 use super::{Epoch, Submission, SyncPoint, Timeline};
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicU8, AtomicU64, Mutex, OnceLock, Ordering, rank};
-use crate::driver::Current;
-use crate::driver::fork;
-use crate::driver::trace;
+use crate::driver::{Current, fork, trace};
 use crate::error::{Error, Result};
 use crate::runtime::device::Gpu;
 
@@ -53,14 +51,13 @@ struct Use {
 }
 
 impl Use {
-    fn new(submission: &Submission<'_>) -> Self {
-        let epoch = Arc::clone(&submission.queue.epoch);
-        Self { epoch, used: 0.into(), written: 0.into(), followed: 0.into() }
+    fn new(epoch: &Arc<Epoch>, used: u64, written: u64) -> Self {
+        let epoch = Arc::clone(epoch);
+        Self { epoch, used: used.into(), written: written.into(), followed: 0.into() }
     }
 
-    fn as_read(&self) -> Self {
-        let epoch = Arc::clone(&self.epoch);
-        Self { epoch, used: self.used().into(), written: 0.into(), followed: 0.into() }
+    fn is_pending(&self) -> bool {
+        !self.epoch.timeline.has_ended(self.used())
     }
 
     #[inline]
@@ -79,7 +76,7 @@ impl Use {
     }
 
     #[inline]
-    fn stamp(&self, sequence: u64, access: Access) {
+    fn record(&self, sequence: u64, access: Access) {
         self.used.store(sequence, Ordering::Relaxed);
         if matches!(access, Access::Write | Access::UnorderedWrite) {
             self.written.store(sequence, Ordering::Relaxed);
@@ -87,10 +84,10 @@ impl Use {
     }
 
     /// Whether no later work need wait for it or fail with it.
-    fn is_spent(&self, every_use_writes: bool) -> bool {
+    fn is_obsolete(&self, every_use_writes: bool) -> bool {
         let last_write = if every_use_writes { self.used() } else { self.written() };
-        let Use { epoch, .. } = self;
-        epoch.timeline.has_ended(self.used())
+        let epoch = &self.epoch;
+        !self.is_pending()
             && (last_write == 0
                 || !(epoch.passes_on_failure() || (every_use_writes && !epoch.is_closed()))
                 || epoch.outcome(last_write).is_ok())
@@ -106,7 +103,7 @@ impl Use {
     }
 
     /// Orders `submission` after this use if they conflict, and returns how much it has followed.
-    fn precede(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
+    fn order_before(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
             used if used == 0 || self.is_of(submission) => Ok(0),
             used => submission.follow_use(&self.epoch, used, self.written()),
@@ -116,75 +113,62 @@ impl Use {
 
 #[derive(Debug, Default)]
 pub(crate) struct AccessTracker {
-    /// The first two streams keep their places, so that they need no lock.
-    first: [OnceLock<Use>; 2],
-    others: Mutex<rank::Accesses, Others>,
-    /// Says without the lock whether `others` has anything, and whether that is only graphs.
-    company: AtomicU8,
+    /// The first two streams to use the resource each keep a slot, which needs no lock.
+    slots: [OnceLock<Use>; 2],
+    state: Mutex<rank::Accesses, State>,
+    /// Says without the lock whether `state` has anything, and whether that is only graphs.
+    flags: AtomicU8,
     /// The reservations to read, plus `ONE_WRITER` for each to write.
-    transfers: AtomicU64,
+    reservations: AtomicU64,
 }
 
 /// Keeps replays away from a resource until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Reservation<'a> {
-    transfers: &'a AtomicU64,
-    share: u64,
+    reservations: &'a AtomicU64,
+    amount: u64,
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.transfers.fetch_sub(self.share, Ordering::Release);
+        self.reservations.fetch_sub(self.amount, Ordering::Release);
     }
 }
 
 const ONE_WRITER: u64 = 1 << 32;
 const IN_GRAPH: u8 = 1;
-const HAS_LATER_OR_CLAIMS: u8 = 2;
+const HAS_OVERFLOW_OR_CLAIMS: u8 = 2;
 
 #[derive(Debug, Default)]
-struct Others {
+struct State {
     /// Streams that came later or are private, until their uses are spent.
-    later: Vec<Use>,
+    overflow: Vec<Use>,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
     /// The nodes of graphs, the pointer tables and the tensor maps that hold it.
     graphs: usize,
     /// The only stream that may use it, if it is lent to one.
-    home: Option<Arc<Timeline>>,
+    lent_to: Option<Arc<Timeline>>,
     /// It is an atomic that kernels update. They take it as a read, so as to order no streams.
     every_use_writes: bool,
 }
 
-impl Others {
-    fn check_free(&self, access: Access) -> Result<()> {
-        let conflicts =
-            |held| matches!((held, access), (Access::Write, Access::Read) | (_, Access::Write));
-        match self.claims.iter().find(|&&(_, held)| conflicts(held)) {
-            Some(&(kernel, _)) => Err(trace::refused(Error::InUse { kernel })),
-            None => Ok(()),
-        }
-    }
-}
-
 impl AccessTracker {
     #[cfg(feature = "cudarc")]
-    pub(crate) fn confine_to(&self, home: &Arc<Timeline>) {
-        self.others.lock().home = Some(Arc::clone(home));
+    pub(crate) fn confine_to(&self, lent_to: &Arc<Timeline>) {
+        self.state.lock().lent_to = Some(Arc::clone(lent_to));
     }
 
     /// Adds a write of the same memory that was made through another resource.
     #[cfg(feature = "cudarc")]
-    pub(crate) fn add_writer(&self, &SyncPoint { ref epoch, sequence }: &SyncPoint) {
-        let epoch = Arc::clone(epoch);
-        let write =
-            Use { epoch, used: sequence.into(), written: sequence.into(), followed: 0.into() };
-        self.change_others(|others| others.later.push(write));
+    pub(crate) fn add_writer(&self, writer: &SyncPoint) {
+        let write = Use::new(&writer.epoch, writer.sequence, writer.sequence);
+        self.change_state(|state| state.overflow.push(write));
     }
 
     /// Makes [`check_users`](Self::check_users) remember each user's failure.
     pub(crate) fn keep_failures(&self) {
-        self.others.lock().every_use_writes = true;
+        self.state.lock().every_use_writes = true;
     }
 
     /// Fails if work that uses the resource is known to have failed, or its input is, and that has
@@ -199,8 +183,8 @@ impl AccessTracker {
         ptr::from_ref(self).addr()
     }
 
-    fn check_home(&self, timeline: &Timeline) -> Result<()> {
-        if self.others.lock().home.as_deref().is_some_and(|home| !ptr::eq(home, timeline)) {
+    fn check_loan(&self, timeline: &Timeline) -> Result<()> {
+        if self.state.lock().lent_to.as_deref().is_some_and(|lent_to| !ptr::eq(lent_to, timeline)) {
             let reason = "it is lent to another stream".into();
             return Err(Error::Invalid { what: "use of cudarc's slice", reason });
         }
@@ -213,8 +197,8 @@ impl AccessTracker {
             submission.lock_replays();
             self.await_submission(access, Some(submission.timeline));
         }
-        self.check_free(access)?;
-        self.check_home(submission.timeline)
+        self.check_claims(access)?;
+        self.check_loan(submission.timeline)
     }
 
     /// Whether the use has nothing to follow, and cannot be refused.
@@ -228,7 +212,7 @@ impl AccessTracker {
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         match self.uncontended(submission, access) {
-            Some(own) => own.stamp(submission.sequence, access),
+            Some(own) => own.record(submission.sequence, access),
             None => self.add_after_others(submission, access)?,
         }
         Ok(())
@@ -238,12 +222,12 @@ impl AccessTracker {
     /// a cold instruction cache, so it is kept short.
     #[inline]
     fn uncontended(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
-        let is_alone = match self.company.load(Ordering::Acquire) {
+        let has_only_slots = match self.flags.load(Ordering::Acquire) {
             0 => true,
-            company => company == IN_GRAPH && submission.replay_lock.is_some(),
+            flags => flags == IN_GRAPH && submission.replay_lock.is_some(),
         };
-        let first = self.first[0].get().filter(|_| is_alone)?;
-        let Some(second) = self.first[1].get() else {
+        let first = self.slots[0].get().filter(|_| has_only_slots)?;
+        let Some(second) = self.slots[1].get() else {
             return first.is_of(submission).then_some(first);
         };
         let (own, other) = if first.is_of(submission) { (first, second) } else { (second, first) };
@@ -254,86 +238,91 @@ impl AccessTracker {
     #[cold]
     fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         self.check(submission, access)?;
-        let followed =
-            self.first().map(|it| it.precede(submission, access)).sum::<Result<u64>>()?;
-        let mut places = self.first.iter().map(|place| place.get_or_init(|| Use::new(submission)));
-        // A place keeps its stream for good, and a private one is soon done with.
-        let own = (!submission.timeline.is_private())
-            .then(|| places.find(|it| it.is_of(submission)))
-            .flatten();
-        self.add_among_later(submission, access, own.is_none())?;
+        let orders = self.in_slots().map(|other| other.order_before(submission, access));
+        let followed = orders.sum::<Result<u64>>()?;
+        let new_use = || Use::new(&submission.queue.epoch, 0, 0);
+        let mut slots = self.slots.iter().map(|slot| slot.get_or_init(new_use));
+        // A slot is never given up, so a short-lived private stream gets none.
+        let may_have_slot = !submission.timeline.is_private();
+        let own = may_have_slot.then(|| slots.find(|slot| slot.is_of(submission))).flatten();
+        self.add_to_overflow(submission, access, own.is_none())?;
         if let Some(own) = own {
             own.followed.fetch_max(followed, Ordering::Relaxed);
-            own.stamp(submission.sequence, access);
+            own.record(submission.sequence, access);
         }
         Ok(())
     }
 
-    fn add_among_later(
+    fn add_to_overflow(
         &self,
         submission: &mut Submission<'_>,
         access: Access,
-        needs_place: bool,
+        needs_entry: bool,
     ) -> Result<()> {
-        self.change_others(|Others { later, every_use_writes, .. }| {
-            later.retain(|it| {
-                (needs_place && it.is_of(submission)) || !it.is_spent(*every_use_writes)
+        self.change_state(|State { overflow, every_use_writes, .. }| {
+            overflow.retain(|entry| {
+                (needs_entry && entry.is_of(submission)) || !entry.is_obsolete(*every_use_writes)
             });
-            later.iter().try_for_each(|it| it.precede(submission, access).map(drop))?;
-            if needs_place {
-                let index = later.iter().position(|it| it.is_of(submission)).unwrap_or_else(|| {
-                    later.push(Use::new(submission));
-                    later.len() - 1
-                });
-                later[index].stamp(submission.sequence, access);
+            overflow
+                .iter()
+                .try_for_each(|entry| entry.order_before(submission, access).map(drop))?;
+            if needs_entry {
+                let index = overflow
+                    .iter()
+                    .position(|entry| entry.is_of(submission))
+                    .unwrap_or_else(|| {
+                        overflow.push(Use::new(&submission.queue.epoch, 0, 0));
+                        overflow.len() - 1
+                    });
+                overflow[index].record(submission.sequence, access);
             }
             Ok(())
         })
     }
 
-    fn change_others<T>(&self, change: impl FnOnce(&mut Others) -> T) -> T {
-        let mut others = self.others.lock();
-        let result = change(&mut others);
-        let has_others = !others.later.is_empty() || !others.claims.is_empty();
-        let company =
-            (u8::from(has_others) * HAS_LATER_OR_CLAIMS) | (u8::from(others.graphs > 0) * IN_GRAPH);
-        self.company.store(company, Ordering::Release);
+    fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let has_overflow_or_claims = !state.overflow.is_empty() || !state.claims.is_empty();
+        let flags = (u8::from(has_overflow_or_claims) * HAS_OVERFLOW_OR_CLAIMS)
+            | (u8::from(state.graphs > 0) * IN_GRAPH);
+        self.flags.store(flags, Ordering::Release);
         result
     }
 
     /// Until it leaves, every use takes the graph turn. The caller has a borrow of the resource.
     pub(crate) fn enter_graph(&self) {
-        self.change_others(|others| others.graphs += 1);
+        self.change_state(|state| state.graphs += 1);
     }
 
     pub(crate) fn leave_graph(&self) {
-        self.change_others(|others| others.graphs -= 1);
+        self.change_state(|state| state.graphs -= 1);
     }
 
     #[inline]
     pub(crate) fn is_in_graph(&self) -> bool {
-        self.company.load(Ordering::Acquire) & IN_GRAPH != 0
+        self.flags.load(Ordering::Acquire) & IN_GRAPH != 0
     }
 
     /// Begins a transfer that the host makes itself, or in several steps. The caller has the borrow
     /// that allows `access`. Replays that conflict with it have been queued, and no more will be.
     pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
         fork::check()?;
-        let share = if access == Access::Write { ONE_WRITER } else { 1 };
-        let turn = self.is_in_graph().then(|| gpu.lock_replays());
+        let amount = if access == Access::Write { ONE_WRITER } else { 1 };
+        let replay_lock = self.is_in_graph().then(|| gpu.lock_replays());
         // In that turn, since a table or a map lets a job claim the resource with no borrow.
-        self.check_free(access)?;
-        self.transfers.fetch_add(share, Ordering::Relaxed); // The graph turn publishes it.
-        if turn.map(drop).is_some() {
+        self.check_claims(access)?;
+        self.reservations.fetch_add(amount, Ordering::Relaxed); // The replay lock publishes it.
+        if replay_lock.map(drop).is_some() {
             self.await_submission(access, None);
         }
-        Ok(Reservation { transfers: &self.transfers, share })
+        Ok(Reservation { reservations: &self.reservations, amount })
     }
 
     /// The answer lasts for as long as the caller has the graph turn.
     #[inline]
     pub(super) fn admits_replay(&self, access: Access) -> bool {
-        self.transfers.load(Ordering::Acquire)
+        self.reservations.load(Ordering::Acquire)
             < if access == Access::Write { 1 } else { ONE_WRITER }
     }
 
@@ -350,52 +339,64 @@ impl AccessTracker {
     /// Refuses every later use that conflicts with `access`, until it is released. The caller still
     /// has the borrow that allows that access.
     pub(crate) fn claim(&self, kernel: &'static str, access: Access) {
-        self.change_others(|others| others.claims.push((kernel, access)));
+        self.change_state(|state| state.claims.push((kernel, access)));
     }
 
     pub(crate) fn release(&self, kernel: &'static str, access: Access) {
-        self.change_others(|Others { claims, .. }| {
-            claims.iter().position(|&it| it == (kernel, access)).map(|at| claims.swap_remove(at))
+        self.change_state(|State { claims, .. }| {
+            let index = claims.iter().position(|&claim| claim == (kernel, access));
+            index.map(|index| claims.swap_remove(index))
         });
     }
 
     /// Takes over the uses of a resource that stood for reads of this one, ahead of releasing its
     /// claim.
-    pub(crate) fn take_over_reads(&self, stand_in: &mut Self) {
-        let unended = stand_in.all().filter(|it| !it.epoch.timeline.has_ended(it.used()));
-        self.change_others(|others| others.later.extend(unended.map(Use::as_read)));
+    pub(crate) fn take_over_reads(&self, bundle: &mut Self) {
+        let pending = bundle.all().filter(|entry| entry.is_pending());
+        let reads = pending.map(|entry| Use::new(&entry.epoch, entry.used(), 0));
+        self.change_state(|state| state.overflow.extend(reads));
     }
 
     /// Fails if a claim conflicts with `access`. Otherwise, all the claimants' stamps are visible.
-    fn check_free(&self, access: Access) -> Result<()> {
-        self.others.lock().check_free(access)
+    fn check_claims(&self, access: Access) -> Result<()> {
+        let conflicts =
+            |held| matches!((held, access), (Access::Write, Access::Read) | (_, Access::Write));
+        match self.state.lock().claims.iter().find(|&&(_, held)| conflicts(held)) {
+            Some(&(kernel, _)) => Err(trace::refused(Error::InUse { kernel })),
+            None => Ok(()),
+        }
     }
 
-    fn first(&self) -> impl Iterator<Item = &Use> {
-        self.first.iter().filter_map(OnceLock::get)
+    fn in_slots(&self) -> impl Iterator<Item = &Use> {
+        self.slots.iter().filter_map(OnceLock::get)
     }
 
     fn all(&mut self) -> impl Iterator<Item = &Use> {
-        self.first.iter().filter_map(OnceLock::get).chain(&self.others.get_mut().later)
+        self.slots.iter().filter_map(OnceLock::get).chain(&self.state.get_mut().overflow)
     }
 
     /// The work that the host must wait for before it has that access itself.
     pub(crate) fn conflicts(&self, access: Access) -> SmallVec<[SyncPoint; 2]> {
-        let others = self.others.lock();
-        let point =
-            |it: &Use| SyncPoint { epoch: it.epoch.clone(), sequence: it.last_conflicting(access) };
+        let state = self.state.lock();
+        let point = |entry: &Use| SyncPoint {
+            epoch: entry.epoch.clone(),
+            sequence: entry.last_conflicting(access),
+        };
         let is_pending = |point: &SyncPoint| point.sequence != 0 && !point.epoch.is_closed();
-        self.first().chain(&others.later).map(point).filter(is_pending).collect()
+        self.in_slots().chain(&state.overflow).map(point).filter(is_pending).collect()
     }
 
     /// The only stream that may still be using the resource, as far as is known with no query.
     pub(crate) fn only_user(&mut self) -> Option<&Epoch> {
-        let mut users = self.all().filter(|it| !it.epoch.timeline.has_ended(it.used()));
-        let only = users.next().filter(|_| users.next().is_none());
-        only.map(|it| &*it.epoch)
+        let mut pending = self.all().filter(|entry| entry.is_pending());
+        let only = pending.next().filter(|_| pending.next().is_none());
+        only.map(|entry| &*entry.epoch)
     }
 
+    /// Asks the driver whether every use has ended.
     pub(crate) fn have_ended(&mut self, current: &Current<'_>) -> Result<bool> {
-        self.all().try_fold(true, |all, it| Ok(all && it.epoch.timeline.poll(current, it.used())?))
+        self.all().try_fold(true, |all, entry| {
+            Ok(all && entry.epoch.timeline.poll(current, entry.used())?)
+        })
     }
 }

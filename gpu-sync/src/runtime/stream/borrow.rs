@@ -33,12 +33,12 @@ pub(crate) fn borrowed_timelines(gpu: Gpu, raw: &RawStream) -> Vec<Arc<Timeline>
 }
 
 /// The owner that one call was given, for the handles that came of that call.
-pub(super) struct Lender {
+pub(super) struct OwnerGuard {
     timeline: Arc<Timeline>,
     owner: Option<Owner>,
 }
 
-impl Drop for Lender {
+impl Drop for OwnerGuard {
     fn drop(&mut self) {
         keep_alive(&self.timeline, self.owner.take());
     }
@@ -54,12 +54,8 @@ impl Stream {
             Some(shared) => shared,
             None => {
                 let identity = raw.identity();
-                let timeline = Timeline::new(
-                    gpu,
-                    gpu.whole_device(),
-                    Lease::unpooled(raw),
-                    Ownership::Borrowed,
-                )?;
+                let raw = Lease::unpooled(raw);
+                let timeline = Timeline::new(gpu, gpu.whole_device(), raw, Ownership::Borrowed)?;
                 // Opening locks the new stream, which no other thread can have yet.
                 let Stream(shared, _) = rank::unchecked(|| Stream::open(timeline, level, None))?;
                 borrowed.push(Borrowed {
@@ -71,16 +67,15 @@ impl Stream {
                 shared
             }
         };
-        let lender = Lender { timeline: Arc::clone(&shared.timeline), owner: Some(owner) };
-        Ok(Stream(shared, Some(Arc::new(lender))))
+        let owner_guard = OwnerGuard { timeline: Arc::clone(&shared.timeline), owner: Some(owner) };
+        Ok(Stream(shared, Some(Arc::new(owner_guard))))
     }
 
     /// Makes all that a borrowed stream's owner has queued so far count as work of ours.
     pub(crate) fn include_foreign_work(&self) -> Result<()> {
         if self.timeline().is_borrowed() {
-            self.begin().map(|work| work.note_printf(true))
-        } else {
-            Ok(())
+            self.begin()?.note_printf(true);
         }
+        Ok(())
     }
 }

@@ -12,8 +12,7 @@ use super::replays::ReplayLog;
 use super::{SyncPoint, Timeline};
 use crate::base::abi;
 use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
-use crate::driver::Current;
-use crate::driver::trace;
+use crate::driver::{Current, trace};
 use crate::error::{Error, Result, Site};
 use crate::runtime::status_page::Failure;
 
@@ -28,7 +27,7 @@ pub(super) struct Dependency {
     pub(super) inherited: u64,
 }
 
-#[repr(align(64))] // As for `Watch`.
+#[repr(align(64))] // Release tasks poll it, while other threads change its `Arc`'s count.
 pub(crate) struct Epoch {
     pub(crate) timeline: Arc<Timeline>,
     state: Mutex<rank::Epoch, State>,
@@ -39,7 +38,7 @@ pub(crate) struct Epoch {
 #[derive(Default)]
 struct State {
     /// In order of `from`. Two streams that use each other's output refer to each other here,
-    /// until [`Epoch::settle`] breaks the cycle.
+    /// until [`Epoch::resolve_dependencies`] breaks the cycle.
     dependencies: VecDeque<Dependency>,
     /// The first failure that is inherited or found by the host; once closed, the first of any
     /// kind.
@@ -88,11 +87,11 @@ impl Epoch {
 
     /// The result of work that has ended.
     pub(crate) fn outcome(&self, sequence: u64) -> Result<()> {
-        self.settle(|from| from <= sequence);
+        self.resolve_dependencies(|from| from <= sequence);
         let state = self.state.lock();
-        let vouch =
+        let note_success =
             |()| self.last_succeeded.store(self.last_succeeded().max(sequence), Ordering::Relaxed);
-        let outcome = self.judge(&state, sequence).map(vouch);
+        let outcome = self.outcome_in(&state, sequence).map(note_success);
         drop(state);
         outcome.inspect_err(|_| self.trace_failure())
     }
@@ -109,7 +108,7 @@ impl Epoch {
 
     /// The result so far of work that has started, and so is past all that it follows.
     pub(crate) fn outcome_so_far(&self, sequence: u64) -> Result<()> {
-        self.settle(|from| from <= sequence);
+        self.resolve_dependencies(|from| from <= sequence);
         self.known_outcome(sequence)
     }
 
@@ -120,16 +119,16 @@ impl Epoch {
 
     /// Fails if the work is already bound to.
     pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
-        let outcome = self.judge(&self.state.lock(), sequence);
+        let outcome = self.outcome_in(&self.state.lock(), sequence);
         outcome.inspect_err(|_| self.trace_failure())
     }
 
     /// The same, but it also looks at the work whose output this uses, however far back, and
     /// whether or not that is known to have ended.
     pub(super) fn outcome_with_inputs(self: &Arc<Self>, sequence: u64) -> Result<()> {
-        let mut unseen = vec![(Arc::clone(self), sequence)];
+        let mut to_visit = vec![(Arc::clone(self), sequence)];
         let mut seen: Vec<(Arc<Self>, u64)> = Vec::new();
-        while let Some((epoch, sequence)) = unseen.pop() {
+        while let Some((epoch, sequence)) = to_visit.pop() {
             if seen.iter().any(|(known, last)| Arc::ptr_eq(known, &epoch) && *last >= sequence) {
                 continue;
             }
@@ -137,7 +136,7 @@ impl Epoch {
             let state = epoch.state.lock();
             let ahead = state.dependencies.iter().take_while(|input| input.from <= sequence);
             let inputs = ahead.filter(|input| input.inherited != 0);
-            unseen.extend(inputs.map(|input| (Arc::clone(&input.epoch), input.inherited)));
+            to_visit.extend(inputs.map(|input| (Arc::clone(&input.epoch), input.inherited)));
             drop(state);
             epoch.known_outcome(sequence)?;
             seen.push((epoch, sequence));
@@ -145,7 +144,7 @@ impl Epoch {
         Ok(())
     }
 
-    fn judge(&self, state: &State, sequence: u64) -> Result<()> {
+    fn outcome_in(&self, state: &State, sequence: u64) -> Result<()> {
         match self.first_failure(state) {
             Some(failure) if failure.sequence <= sequence => Err(failure.error),
             _ => Ok(()),
@@ -154,12 +153,13 @@ impl Epoch {
 
     fn first_failure(&self, state: &State) -> Option<Failure> {
         // A kernel in a graph may report an older number than its own, but never a later one.
-        let date = |report: &abi::Report| {
+        let sequence_of = |report: &abi::Report| {
             let count = report.replayed_blocks.checked_sub(1);
             let replay = count.and_then(|blocks| state.replays.find(blocks, self.last_succeeded()));
             report.sequence.max(replay.unwrap_or(self.last_succeeded() + 1))
         };
-        let own = if state.is_closed { None } else { self.timeline.status_page.failure(date) };
+        let own =
+            if state.is_closed { None } else { self.timeline.status_page.failure(sequence_of) };
         Failure::earliest(state.failure.clone(), own)
     }
 
@@ -183,9 +183,10 @@ impl Epoch {
     ///
     /// The oldest goes first. All that it depends on in turn is older still, so the recursion
     /// visits a stream once.
-    pub(super) fn settle(&self, has_ended: impl Fn(u64) -> bool) {
-        let oldest =
-            |state: &State| state.dependencies.front().filter(|d| has_ended(d.from)).cloned();
+    pub(super) fn resolve_dependencies(&self, has_ended: impl Fn(u64) -> bool) {
+        let oldest = |state: &State| {
+            state.dependencies.front().filter(|dependency| has_ended(dependency.from)).cloned()
+        };
         loop {
             // No epoch's lock is held while another's is taken.
             let Some(dependency) = oldest(&self.state.lock()) else { return };
@@ -241,17 +242,17 @@ impl Epoch {
     /// kernels do not know that their input is half written, and may loop on it for good.
     pub(crate) fn cancel_on_inherited_failure(&self, sequence: u64) -> Result<()> {
         let running = self.timeline.status_page.started().min(sequence);
-        self.settle(|from| from <= running);
+        self.resolve_dependencies(|from| from <= running);
         let state = self.state.lock();
-        if let Some(failure) = state.failure.as_ref().filter(|it| it.sequence <= running)
+        if let Some(failure) = state.failure.as_ref().filter(|failure| failure.sequence <= running)
             && !self.timeline.has_ended(running)
         {
             self.timeline.status_page.cancel_from(failure.sequence);
         }
-        let is_ahead = |it: &&Dependency| it.from <= sequence;
+        let is_ahead = |dependency: &&Dependency| dependency.from <= sequence;
         let ahead: Vec<_> = state.dependencies.iter().take_while(is_ahead).cloned().collect();
         drop(state);
-        // As in `settle`, the oldest depends only on what is older still.
+        // As in `resolve_dependencies`, the oldest depends only on what is older still.
         for Dependency { epoch, awaited, .. } in ahead {
             if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
                 return epoch.cancel_on_inherited_failure(awaited);
@@ -279,7 +280,7 @@ impl Epoch {
         self.timeline.status_page.clear_failure();
         drop(state);
         // Their failure was this one's, so it has been acknowledged too.
-        private_launches.iter().for_each(|straggler| straggler.epoch.close());
+        private_launches.iter().for_each(|launch| launch.epoch.close());
     }
 }
 

@@ -12,7 +12,7 @@ use crate::runtime::status_page::{Milestone, StatusPage};
 pub(super) struct Marker {
     /// When it has fired, this work has ended.
     pub(super) sequence: u64,
-    pub(super) sign: MarkerKind,
+    pub(super) kind: MarkerKind,
 }
 
 #[derive(Debug)]
@@ -29,30 +29,29 @@ impl Marker {
         current: &Current<'_>,
         status_page: &StatusPage,
     ) -> Result<bool> {
-        match &self.sign {
+        match &self.kind {
             MarkerKind::Event(event) => current.has_fired(event),
             &MarkerKind::Started(next) => Ok(status_page.started() >= next),
         }
     }
 
+    ///
     /// # Safety
     ///
     /// The watch lasts until `follower` is past this wait.
-    pub(super) unsafe fn hold_back(
+    pub(super) unsafe fn make_wait(
         &self,
         current: &Current<'_>,
         status_page: &StatusPage,
         follower: &RawStream,
     ) -> Result<()> {
-        match &self.sign {
+        match &self.kind {
             MarkerKind::Event(event) => current.wait_for_event(follower, event),
-            // SAFETY: the caller's promise is the same.
-            &MarkerKind::Started(next) => unsafe {
-                current.operate_on_values(
-                    follower,
-                    [Await(status_page.address_of(Milestone::Started), next)],
-                )
-            },
+            &MarkerKind::Started(next) => {
+                let wait = Await(status_page.address_of(Milestone::Started), next);
+                // SAFETY: the word is in the status page, which the caller keeps until the wait is over.
+                unsafe { current.operate_on_values(follower, [wait]) }
+            }
         }
     }
 }

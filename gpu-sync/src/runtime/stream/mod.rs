@@ -16,7 +16,7 @@ mod wait;
 use std::fmt;
 
 pub(crate) use self::access::{Access, AccessTracker, Reservation};
-use self::borrow::Lender;
+use self::borrow::OwnerGuard;
 #[cfg(feature = "cudarc")]
 pub(crate) use self::borrow::borrowed_timelines;
 pub(crate) use self::epoch::Epoch;
@@ -30,9 +30,8 @@ pub(crate) use self::wait::ReleaseThreads;
 use crate::base::abi;
 use crate::base::backoff;
 use crate::base::sync::{Arc, Mutex, rank};
-use crate::driver::fork;
 use crate::driver::pool::Lease;
-use crate::driver::{CUstream, Current, Pattern, RawStream};
+use crate::driver::{CUstream, Current, Pattern, RawStream, fork};
 use crate::error::{Error, Result};
 use crate::occupancy::Limits;
 use crate::runtime::device::{Gpu, Retired, SplitGuard, StreamPool};
@@ -66,56 +65,52 @@ impl Priority {
 #[derive(Clone)]
 pub struct Stream(
     Arc<Shared>,
-    #[allow(dead_code, reason = "it is only dropped")] Option<Arc<Lender>>,
+    #[allow(dead_code, reason = "it is only dropped")] Option<Arc<OwnerGuard>>,
 );
 
 struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
     queue: Mutex<rank::StreamQueue, Queue>,
-    claim: Option<Arc<SplitGuard>>,
+    split_guard: Option<Arc<SplitGuard>>,
 }
 
 impl Stream {
     pub(crate) fn new(
         gpu: Gpu,
         stream_pool: &Arc<StreamPool>,
-        claim: Option<Arc<SplitGuard>>,
+        split_guard: Option<Arc<SplitGuard>>,
         priority: Priority,
     ) -> Result<Self> {
-        Self::lease(gpu, stream_pool, claim, priority, Ownership::Own)
+        Self::lease(gpu, stream_pool, split_guard, priority, Ownership::Own)
     }
 
     /// Another stream with this one's partition and priority. Work that uses what it wrote waits
     /// for it, but does not fail with it.
     pub(crate) fn private_sibling(&self) -> Result<Self> {
-        let Shared { timeline, priority, claim, .. } = &*self.0;
-        Self::lease(
-            timeline.gpu,
-            &timeline.stream_pool,
-            claim.clone(),
-            *priority,
-            Ownership::Private,
-        )
+        let Shared { timeline, priority, split_guard, .. } = &*self.0;
+        let Timeline { gpu, stream_pool, .. } = &**timeline;
+        Self::lease(*gpu, stream_pool, split_guard.clone(), *priority, Ownership::Private)
     }
 
     fn lease(
         gpu: Gpu,
         stream_pool: &Arc<StreamPool>,
-        claim: Option<Arc<SplitGuard>>,
+        split_guard: Option<Arc<SplitGuard>>,
         priority: Priority,
         ownership: Ownership,
     ) -> Result<Self> {
         let level = priority.level(gpu.limits());
         let new =
             || Timeline::new(gpu, stream_pool, stream_pool.lease_stream(gpu, level)?, ownership);
-        Self::open(gpu.allocating(new)?, level, claim)
+        Self::open(gpu.allocating(new)?, level, split_guard)
     }
 
-    fn open(timeline: Timeline, level: u32, claim: Option<Arc<SplitGuard>>) -> Result<Self> {
+    fn open(timeline: Timeline, level: u32, split_guard: Option<Arc<SplitGuard>>) -> Result<Self> {
         let timeline = Arc::new(timeline);
-        let (queue, priority) = (Mutex::new(Queue::new(Arc::clone(&timeline))), Priority(level));
-        let stream = Stream(Arc::new(Shared { timeline, priority, queue, claim }), None);
+        let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
+        let priority = Priority(level);
+        let stream = Stream(Arc::new(Shared { timeline, priority, queue, split_guard }), None);
         zero_status_state(&stream.begin()?)?;
         Ok(stream)
     }
@@ -163,10 +158,10 @@ impl Stream {
         &self,
         uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
     ) -> Result<Submission<'_>> {
-        if !uses.clone().any(|(uses, _)| uses.is_in_graph()) {
+        if !uses.clone().any(|(tracker, _)| tracker.is_in_graph()) {
             return self.begin();
         }
-        let is_clear = || uses.clone().all(|(uses, access)| uses.admits_replay(access));
+        let is_clear = || uses.clone().all(|(tracker, access)| tracker.admits_replay(access));
         loop {
             let mut submission = self.begin()?;
             submission.lock_replays();
@@ -193,9 +188,9 @@ impl Stream {
     ) -> SyncPoint {
         let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
         submission.note_printf(true);
-        for (uses, access) in uses {
-            // It follows nothing, so it cannot be refused.
-            let _ = uses.add(&mut submission, access.unordered());
+        for (tracker, access) in uses {
+            // An unordered use waits for nothing, so it cannot be refused.
+            let _ = tracker.add(&mut submission, access.unordered());
         }
         submission.finish()
     }
@@ -227,9 +222,9 @@ impl Stream {
         let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
         submission.fail(error);
         submission.queue.epoch.add_private_launches(private_launches);
-        for uses in outputs {
-            // A mark follows nothing, so it cannot be refused.
-            let _ = uses.add(&mut submission, Access::UnorderedWrite);
+        for tracker in outputs {
+            // An unordered use waits for nothing, so it cannot be refused.
+            let _ = tracker.add(&mut submission, Access::UnorderedWrite);
         }
     }
 
@@ -257,11 +252,10 @@ impl Stream {
 
 #[allow(unsafe_code)]
 fn zero_status_state(submission: &Submission<'_>) -> Result<()> {
-    let (state, zero) = (submission.timeline.status_state(), Pattern::Byte(0));
+    let state = submission.timeline.status_state();
+    let bytes = size_of::<abi::StatusState>();
     // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
-    unsafe {
-        submission.enter()?.fill(state, size_of::<abi::StatusState>(), zero, submission.stream())
-    }
+    unsafe { submission.enter()?.fill(state, bytes, Pattern::Byte(0), submission.stream()) }
 }
 
 impl fmt::Debug for Stream {
@@ -276,7 +270,7 @@ impl fmt::Debug for Stream {
 impl Drop for Shared {
     fn drop(&mut self) {
         let epoch = Arc::clone(&self.queue.get_mut().epoch);
-        self.timeline.gpu.retire(Draining { epoch, _claim: self.claim.take() });
+        self.timeline.gpu.retire(Draining { epoch, _split_guard: self.split_guard.take() });
     }
 }
 
@@ -284,20 +278,20 @@ impl Drop for Shared {
 #[derive(Debug)]
 struct Draining {
     epoch: Arc<Epoch>,
-    _claim: Option<Arc<SplitGuard>>,
+    _split_guard: Option<Arc<SplitGuard>>,
 }
 
 impl Retired for Draining {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         let has_ended = self.epoch.timeline.has_drained(current)?;
-        self.epoch.settle(|_| has_ended);
+        self.epoch.resolve_dependencies(|_| has_ended);
         Ok(has_ended)
     }
 }
 
 fn keep_alive(timeline: &Arc<Timeline>, value: impl Send + fmt::Debug + 'static) {
-    let (timeline, sequence) = (Arc::clone(timeline), timeline.submitted());
-    timeline.gpu.retire(KeptAlive { sequence, timeline, _value: value });
+    let sequence = timeline.submitted();
+    timeline.gpu.retire(KeptAlive { sequence, timeline: Arc::clone(timeline), _value: value });
 }
 
 #[derive(Debug)]

@@ -11,6 +11,10 @@ use crate::error::Result;
 use crate::runtime::admission::{Demand, WaitSet};
 
 impl Submission<'_> {
+    pub(crate) fn add_use(&mut self, tracker: &AccessTracker, access: Access) -> Result<()> {
+        self.add_uses([(tracker, access)].into_iter(), Demand::default())
+    }
+
     /// Orders this work after the uses that conflict with its own, and adds those.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(crate) fn add_uses<'u>(
@@ -19,9 +23,9 @@ impl Submission<'_> {
         demand: Demand,
     ) -> Result<()> {
         let is_simple = (!self.may_be_blocked() || demand == Demand::default())
-            && uses.clone().all(|(uses, access)| uses.is_uncontended(self, access));
+            && uses.clone().all(|(tracker, access)| tracker.is_uncontended(self, access));
         if is_simple {
-            return uses.into_iter().try_for_each(|(uses, access)| uses.add(self, access));
+            return uses.into_iter().try_for_each(|(tracker, access)| tracker.add(self, access));
         }
         self.check_and_add(&uses.collect::<SmallVec<[_; 16]>>(), demand, None)
     }
@@ -34,12 +38,9 @@ impl Submission<'_> {
         wait_set: Option<&WaitSet>,
     ) -> Result<()> {
         self.precheck(uses, demand, wait_set)?;
-        uses.iter().try_for_each(|&(uses, access)| uses.add(self, access))?;
+        uses.iter().try_for_each(|&(tracker, access)| tracker.add(self, access))?;
         if self.may_be_blocked() && demand != Demand::default() {
-            self.timeline
-                .gpu
-                .admission()
-                .admit_demand((&self.timeline.status_page, self.sequence), demand)?;
+            self.timeline.gpu.admission().admit_demand(self.position(), demand)?;
         }
         Ok(())
     }
@@ -52,49 +53,36 @@ impl Submission<'_> {
         demand: Demand,
         wait_set: Option<&WaitSet>,
     ) -> Result<bool> {
-        let gpu = self.timeline.gpu;
+        let admission = self.timeline.gpu.admission();
         let mut others: SmallVec<[SyncPoint; 4]> = SmallVec::new();
         let mut is_contended = false;
-        for &(uses, access) in uses {
-            if uses.is_uncontended(self, access) {
+        for &(tracker, access) in uses {
+            if tracker.is_uncontended(self, access) {
                 continue;
             }
             is_contended = true;
-            uses.check(self, access)?;
-            if wait_set.is_none() && !gpu.admission().may_have_waiter() {
+            tracker.check(self, access)?;
+            if wait_set.is_none() && !admission.may_have_waiter() {
                 continue;
             }
-            for other in uses.conflicts(access) {
-                let timeline = &other.epoch.timeline;
-                if Arc::ptr_eq(&other.epoch, &self.queue.epoch)
-                    || timeline.has_ended(other.sequence)
-                {
+            for other in tracker.conflicts(access) {
+                if Arc::ptr_eq(&other.epoch, &self.queue.epoch) || other.has_ended() {
                     continue;
                 }
                 if access == Access::Write {
-                    gpu.admission().precheck_overwrite(
-                        (&timeline.status_page, other.sequence),
-                        uses.identity(),
-                    )?;
+                    admission.precheck_overwrite(other.position(), tracker.identity())?;
                 }
                 others.push(other);
             }
         }
-        let follows: SmallVec<[_; 4]> = others
-            .iter()
-            .map(|other| (&other.epoch.timeline.status_page, other.sequence))
-            .collect();
-        // Even work that has ended can pass on a failure, which a refused party must not inherit.
+        let follows: SmallVec<[_; 4]> = others.iter().map(SyncPoint::position).collect();
+        // Even work that has ended can pass on a failure, which refused work must not inherit.
         if let Some(wait_set) = wait_set.filter(|_| is_contended || self.may_be_blocked()) {
-            gpu.admission().precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
+            admission.precheck_waits(&self.timeline.status_page, &follows, wait_set)?;
         }
         if follows.is_empty() && !self.may_be_blocked() {
             return Ok(false);
         }
-        gpu.admission().precheck_demand(
-            (&self.timeline.status_page, self.sequence),
-            &follows,
-            demand,
-        )
+        admission.precheck_demand(self.position(), &follows, demand)
     }
 }

@@ -6,6 +6,7 @@ use crate::base::abi;
 use crate::base::sync::{Arc, MutexGuard, Weak};
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
+use crate::runtime::admission::StreamPosition;
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
 /// even if nobody waits.
@@ -75,8 +76,8 @@ impl Queue {
     }
 
     fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
-        let is_it = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
-        let index = self.followed.iter().position(is_it).unwrap_or_else(|| {
+        let is_of_epoch = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
+        let index = self.followed.iter().position(is_of_epoch).unwrap_or_else(|| {
             self.followed.retain(|followed| followed.epoch.strong_count() > 0);
             self.followed.push(Followed { epoch: Arc::downgrade(epoch), awaited: 0, inherited: 0 });
             self.followed.len() - 1
@@ -93,6 +94,26 @@ pub(crate) struct SyncPoint {
 }
 
 impl SyncPoint {
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.epoch.timeline
+    }
+
+    /// Whether the work is known to have ended, with no driver call.
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.timeline().has_ended(self.sequence)
+    }
+
+    /// Asks the driver whether the work has ended.
+    pub(crate) fn query(&self) -> Result<bool> {
+        self.timeline().query(self.sequence)
+    }
+
+    pub(crate) fn position(&self) -> StreamPosition<'_> {
+        (&self.timeline().status_page, self.sequence)
+    }
+
     /// See [`Epoch::cancel_on_inherited_failure`].
     pub(crate) fn cancel_on_inherited_failure(&self) -> Result<()> {
         self.epoch.cancel_on_inherited_failure(self.sequence)
@@ -119,7 +140,7 @@ impl<'a> Submission<'a> {
         }
         let mut submission = Self { timeline, sequence, queue, replay_lock: None, is_empty: false };
         if sequence >= submission.queue.next_marker {
-            submission.keep_up()?;
+            submission.do_periodic_cleanup()?;
         }
         Ok(submission)
     }
@@ -127,13 +148,8 @@ impl<'a> Submission<'a> {
     /// For work that is only a place in the stream. Stamping a [mark](Access::UnorderedWrite) with it makes
     /// no driver call.
     pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
-        Self {
-            timeline,
-            sequence: timeline.submitted() + 1,
-            queue,
-            replay_lock: None,
-            is_empty: true,
-        }
+        let sequence = timeline.submitted() + 1;
+        Self { timeline, sequence, queue, replay_lock: None, is_empty: true }
     }
 
     /// For work that others have already queued, and that therefore cannot be refused.
@@ -144,10 +160,10 @@ impl<'a> Submission<'a> {
     }
 
     #[cold]
-    fn keep_up(&mut self) -> Result<()> {
+    fn do_periodic_cleanup(&mut self) -> Result<()> {
         self.queue.next_marker = self.sequence + MARKER_INTERVAL;
-        self.timeline.catch_up(&self.enter()?)?;
-        self.queue.epoch.settle(|from| self.timeline.has_ended(from));
+        self.timeline.pop_fired_markers(&self.enter()?)?;
+        self.queue.epoch.resolve_dependencies(|from| self.timeline.has_ended(from));
         self.queue.epoch.with_replays(|log| log.prune(&self.timeline.status_page));
         self.mark_earlier_work()
     }
@@ -159,6 +175,10 @@ impl<'a> Submission<'a> {
     #[inline]
     pub(crate) fn stream(&self) -> &'a RawStream {
         &self.timeline.raw
+    }
+
+    pub(super) fn position(&self) -> StreamPosition<'a> {
+        (&self.timeline.status_page, self.sequence)
     }
 
     #[inline]
@@ -217,9 +237,9 @@ impl<'a> Submission<'a> {
 
     /// Tells the gate that this work is about to wait for another stream's.
     pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
-        let place = (&self.timeline.status_page, self.sequence);
+        let admission = self.timeline.gpu.admission();
         self.queue.may_be_blocked |=
-            self.timeline.gpu.admission().admit_order(place, (&other.status_page, awaited))?;
+            admission.admit_order(self.position(), (&other.status_page, awaited))?;
         self.mark_earlier_work()
     }
 
@@ -258,15 +278,15 @@ impl<'a> Submission<'a> {
                 self.admit_order(&other.timeline, awaited)?;
                 // SAFETY: the dependency below keeps that timeline until this work has ended.
                 #[allow(unsafe_code)]
-                unsafe { other.timeline.hold_back(&self.enter()?, self.stream(), awaited) }?;
+                unsafe { other.timeline.make_wait(&self.enter()?, self.stream(), awaited) }?;
             }
             self.queue.followed(other).awaited = awaited;
         }
         if inherited != 0 {
             self.note_unchecked_input();
         }
-        let (from, epoch) = (self.sequence, Arc::clone(other));
-        self.queue.epoch.depend_on(Dependency { from, epoch, awaited, inherited });
+        let epoch = Arc::clone(other);
+        self.queue.epoch.depend_on(Dependency { from: self.sequence, epoch, awaited, inherited });
         Ok(())
     }
 
@@ -280,12 +300,7 @@ impl<'a> Submission<'a> {
         SyncPoint { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence }
     }
 
-    /// Finishes with a marker straight after this work.
-    pub(crate) fn finish_marked(self) -> Result<SyncPoint> {
-        self.mark()
-    }
-
-    /// The same, but keeps the stream until it is dropped. It must queue nothing more.
+    /// Puts a marker straight after this work, which must queue nothing more.
     pub(crate) fn mark(&self) -> Result<SyncPoint> {
         self.timeline.note_submitted(self.sequence);
         self.timeline.mark(&self.enter()?, self.sequence)?;
@@ -298,7 +313,7 @@ impl Drop for Submission<'_> {
     fn drop(&mut self) {
         if self.timeline.is_borrowed() {
             // Whoever next needs the marker tries again, and meets the failure if it lasts.
-            let _ = self.timeline.seal(self.sequence, self.is_empty);
+            let _ = self.timeline.mark_borrowed(self.sequence, self.is_empty);
         }
         self.timeline.note_submitted(self.sequence);
     }

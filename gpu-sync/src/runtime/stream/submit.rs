@@ -138,8 +138,7 @@ impl<'a> Submission<'a> {
         let stream_to_query = (reporting == Reporting::Deferred)
             .then(|| Arc::downgrade(&self.queue.epoch.timeline) as Weak<dyn QueryStream>);
         self.unlock_replays();
-        let position = (&timeline.status_page, self.sequence);
-        let admitted = admission.admit_waits(position, wait_set, stream_to_query)?;
+        let admitted = admission.admit_waits(self.position(), wait_set, stream_to_query)?;
         self.queue.may_be_blocked |= waits;
 
         if publishes {

@@ -20,8 +20,7 @@ use crate::error::Result;
 use crate::runtime::admission::QueryStream;
 use crate::runtime::device::{DeviceBlock, Gpu, StreamPool};
 use crate::runtime::status_page::{Milestone, StatusPage};
-use crate::runtime::threads::OrderedTasks;
-use crate::runtime::threads::SerialQueue;
+use crate::runtime::threads::{OrderedTasks, SerialQueue};
 
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
@@ -45,12 +44,12 @@ pub(crate) struct Timeline {
     /// After `raw`, so that it is dropped later.
     pub(crate) stream_pool: Arc<StreamPool>,
     pub(crate) status_page: Arc<StatusPage>,
-    pub(crate) ownership: Ownership,
+    ownership: Ownership,
     status_state: DeviceBlock,
     submitted: AtomicU64,
     last_waiter: AtomicU64,
     /// A write that belongs to no work has been queued. It changes under the markers' lock.
-    was_asked: AtomicBool,
+    was_report_requested: AtomicBool,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<rank::Markers, VecDeque<Marker>>,
     pub(super) release_tasks: Arc<OrderedTasks>,
@@ -84,7 +83,7 @@ impl Timeline {
             stream_pool: Arc::clone(stream_pool),
             last_waiter: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
-            was_asked: AtomicBool::new(false),
+            was_report_requested: AtomicBool::new(false),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
             release_tasks: Arc::default(),
             is_queried: AtomicBool::new(false),
@@ -110,10 +109,10 @@ impl Timeline {
     /// or is being captured for a graph that is to run on it.
     #[allow(unsafe_code)]
     pub(crate) fn copy_host_failed(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
-        let (verdict, stopped) =
-            (self.status_page.host_failed_address(), self.status_state() + abi::HOST_FAILED_BYTE);
+        let source = self.status_page.host_failed_address();
+        let target = self.status_state() + abi::HOST_FAILED_BYTE;
         // SAFETY: the timeline keeps both bytes until its work has ended.
-        unsafe { current.copy(verdict, stopped, 1, stream) }
+        unsafe { current.copy(source, target, 1, stream) }
     }
 
     /// The last work that the driver has been given.
@@ -138,13 +137,18 @@ impl Timeline {
         self.status_page.has_ended(sequence)
     }
 
+    /// Enters the device's context, and [polls](Self::poll).
+    pub(crate) fn query(&self, sequence: u64) -> Result<bool> {
+        self.poll(&self.gpu.enter()?, sequence)
+    }
+
     /// Asks the driver whether work has ended.
     pub(crate) fn poll(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
         if self.has_ended(sequence) {
             return Ok(true);
         }
-        // A marker behind a waiter would take a hardware queue, so do without one where we can.
-        let (submitted, waiter) = (self.submitted(), self.last_waiter.load(Ordering::Relaxed));
+        let submitted = self.submitted();
+        let waiter = self.last_waiter.load(Ordering::Relaxed);
         // Memory can be dropped while its work is still being queued. An idle stream proves nothing.
         if sequence > submitted {
             return Ok(false);
@@ -191,8 +195,8 @@ impl Timeline {
         self.forget_ended(&mut markers);
         enqueue()?;
         if markers.back().is_none_or(|last| last.sequence < sequence - 1) {
-            markers
-                .push_back(Marker { sequence: sequence - 1, sign: MarkerKind::Started(sequence) });
+            let kind = MarkerKind::Started(sequence);
+            markers.push_back(Marker { sequence: sequence - 1, kind });
         }
         Ok(())
     }
@@ -208,14 +212,14 @@ impl Timeline {
         }
         // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
         let markers = self.markers.lock();
-        let may_ask = !self.is_borrowed()
+        let may_request = !self.is_borrowed()
             && sequence == self.submitted()
             && markers.back().is_none_or(|last| last.sequence < sequence)
             && !self.has_ended(sequence);
-        if may_ask {
-            self.was_asked.store(true, Ordering::Relaxed);
+        if may_request {
+            self.was_report_requested.store(true, Ordering::Relaxed);
         }
-        may_ask && self.report([Milestone::Reached], sequence).is_ok()
+        may_request && self.report([Milestone::Reached], sequence).is_ok()
     }
 
     /// Whether a stream that gets no more work is done with the timeline's memory. A write that was
@@ -224,13 +228,13 @@ impl Timeline {
         if !self.poll(current, self.submitted())? {
             return Ok(false);
         }
-        let _no_more_asking = self.markers.lock();
-        Ok(!self.was_asked.load(Ordering::Relaxed) || current.is_idle(&self.raw)?)
+        let _no_more_requests = self.markers.lock();
+        Ok(!self.was_report_requested.load(Ordering::Relaxed) || current.is_idle(&self.raw)?)
     }
 
     /// Gives a borrowed stream's work its marker, before it counts as submitted. Work that
     /// `is_empty` shares the last one, with no driver call.
-    pub(super) fn seal(&self, sequence: u64, is_empty: bool) -> Result<()> {
+    pub(super) fn mark_borrowed(&self, sequence: u64, is_empty: bool) -> Result<()> {
         let mut markers = self.markers.lock();
         match markers.back_mut() {
             _ if is_empty && self.has_ended(sequence - 1) => self.status_page.note_ended(sequence),
@@ -250,7 +254,7 @@ impl Timeline {
     ///
     /// The timeline lasts until `follower` is past this wait.
     #[allow(unsafe_code)]
-    pub(super) unsafe fn hold_back(
+    pub(super) unsafe fn make_wait(
         &self,
         current: &Current<'_>,
         follower: &RawStream,
@@ -258,12 +262,12 @@ impl Timeline {
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
         let wait =
-            |marker: &Marker| unsafe { marker.hold_back(current, &self.status_page, follower) };
+            |marker: &Marker| unsafe { marker.make_wait(current, &self.status_page, follower) };
         self.with_marker(current, sequence, wait).map(drop)
     }
 
     /// Learns from the markers that have fired, which lets their events be used again.
-    pub(super) fn catch_up(&self, current: &Current<'_>) -> Result<()> {
+    pub(super) fn pop_fired_markers(&self, current: &Current<'_>) -> Result<()> {
         let mut markers = self.markers.lock();
         while let Some(marker) = markers.front() {
             if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.status_page)? {
@@ -305,14 +309,13 @@ impl Timeline {
 
     fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
         let event = self.gpu.lease_event(current, false)?;
-        current
-            .record(&event, &self.raw)
-            .map(|()| Marker { sequence, sign: MarkerKind::Event(event) })
+        current.record(&event, &self.raw)?;
+        Ok(Marker { sequence, kind: MarkerKind::Event(event) })
     }
 }
 
 impl QueryStream for Timeline {
     fn query(&self, sequence: u64) -> Result<()> {
-        self.poll(&self.gpu.enter()?, sequence).map(drop)
+        Timeline::query(self, sequence).map(drop)
     }
 }

@@ -23,29 +23,35 @@ const QUERY_INTERVAL: Duration = Duration::from_millis(1);
 /// Proof that the threads run, which must be had before anything is queued that needs them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReleaseThreads {
-    watcher: &'static PollThread,
-    poller: &'static PollThread,
+    release_thread: &'static PollThread,
+    query_thread: &'static PollThread,
 }
 
 impl ReleaseThreads {
     pub(crate) fn get() -> Result<Self> {
-        Ok(Self { watcher: PollThread::for_releases()?, poller: PollThread::for_queries()? })
+        Ok(Self {
+            release_thread: PollThread::for_releases()?,
+            query_thread: PollThread::for_queries()?,
+        })
     }
 
     /// Calls `release_task` until it is done, once those of earlier work are, unless the context dies.
-    pub(crate) fn add<H: Into<Poll>>(
+    pub(crate) fn add<Outcome: Into<Poll>>(
         &self,
         work: &SyncPoint,
-        mut release_task: impl FnMut() -> H + Send + 'static,
+        mut release_task: impl FnMut() -> Outcome + Send + 'static,
     ) {
-        let timeline = &work.epoch.timeline;
+        let timeline = work.timeline();
         let context = timeline.gpu.context();
-        timeline.release_tasks.add(self.watcher, work.sequence, move || match context.loss() {
-            Some(_) => Poll::Ready,
-            None => release_task().into(),
+        timeline.release_tasks.add(self.release_thread, work.sequence, move || {
+            match context.loss() {
+                Some(_) => Poll::Ready,
+                None => release_task().into(),
+            }
         });
         if !timeline.is_queried.swap(true, Ordering::AcqRel) {
-            self.poller.add(now_and_then(query_while_kept(Arc::clone(timeline), work.sequence)));
+            self.query_thread
+                .add(at_intervals(query_while_waiting(Arc::clone(timeline), work.sequence)));
         }
     }
 
@@ -56,20 +62,18 @@ impl ReleaseThreads {
         mut work: Vec<SyncPoint>,
         release_task: impl FnMut() -> bool + Send + 'static,
     ) {
-        self.watcher.add(release_task);
-        let is_unended = |&SyncPoint { ref epoch, sequence }: &SyncPoint| {
-            let Timeline { gpu, .. } = *epoch.timeline;
-            let polled = gpu.enter().and_then(|current| epoch.timeline.poll(&current, sequence));
-            polled != Ok(true) && gpu.context().loss().is_none()
+        self.release_thread.add(release_task);
+        let is_unended = |work: &SyncPoint| {
+            work.query() != Ok(true) && work.timeline().gpu.context().loss().is_none()
         };
-        self.poller.add(now_and_then(move || {
+        self.query_thread.add(at_intervals(move || {
             work.retain(is_unended);
             work.is_empty()
         }));
     }
 }
 
-fn now_and_then(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
+fn at_intervals(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
     let mut last_query = Instant::now();
     move || {
         if last_query.elapsed() < QUERY_INTERVAL {
@@ -82,7 +86,7 @@ fn now_and_then(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
 
 /// Keepers make no driver call. Someone must, to have the work submitted and to notice a dead
 /// context.
-fn query_while_kept(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool {
+fn query_while_waiting(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool {
     move || {
         // Under compute-sanitizer, a query that meets a launch blocks every thread's driver calls
         // until that kernel ends. So it stays clear of the launch that a keeper lets through.
@@ -102,7 +106,11 @@ impl Stream {
     /// Queues a wait that lasts until the task from `release_task` calls
     /// [`StatusPage::open`](crate::runtime::status_page::StatusPage::open). `wait_set` comes from
     /// [`WaitSet::stream_wait`].
-    pub(crate) fn submit_wait<'a, Task: FnMut() -> P + Send + 'static, P: Into<Poll>>(
+    pub(crate) fn submit_wait<
+        'a,
+        Task: FnMut() -> Outcome + Send + 'static,
+        Outcome: Into<Poll>,
+    >(
         &self,
         uses: impl Iterator<Item = (&'a AccessTracker, Access)> + Clone,
         wait_set: WaitSet,

@@ -12,12 +12,11 @@ use std::{fmt, mem};
 
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
-use crate::driver::fork;
-use crate::driver::trace;
+use crate::driver::{fork, trace};
 use crate::error::{Error, Result};
 
 /// A caller that is itself a library's constructor would wait for good.
-const LONGEST_START: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// In a longer gap between two looks the process was stopped, and so was the thread.
 const LONGEST_GAP: Duration = Duration::from_millis(100);
 
@@ -43,14 +42,14 @@ impl<T: Send + 'static> LazyThread<T> {
         let lazy_thread = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
         let mut counted = Duration::ZERO;
         let mut last_poll = Duration::ZERO;
-        backoff::wait(LONGEST_START, |waited| {
+        backoff::wait(START_TIMEOUT, |waited| {
             counted += (waited - mem::replace(&mut last_poll, waited)).min(LONGEST_GAP);
             match lazy_thread.has_started.load(Ordering::Relaxed) {
                 true => Ok(Some(lazy_thread)),
-                false if counted < LONGEST_START => Ok(None),
+                false if counted < START_TIMEOUT => Ok(None),
                 // The error is not traced, since that may need the dynamic loader too.
                 false => Err(no_thread(format!(
-                    "it had not started after {LONGEST_START:?}. None can while a library is \
+                    "it had not started after {START_TIMEOUT:?}. None can while a library is \
                      being loaded, so make this call before or after that"
                 ))),
             }
@@ -64,11 +63,12 @@ impl<T: Send + 'static> LazyThread<T> {
         run: fn(&Inbox<T>) -> !,
     ) -> Result<&'a Self> {
         static SPAWNING: Mutex<rank::Spawn, ()> = Mutex::new(());
-        let _turn = SPAWNING.lock();
+        let _spawning = SPAWNING.lock();
         if let Some(lazy_thread) = slot.get() {
             return Ok(lazy_thread);
         }
-        let ((tasks, inbox), has_started) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+        let (tasks, inbox) = mpsc::channel();
+        let has_started = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&has_started);
         let thread = spawn(name, move || {
             flag.store(true, Ordering::Relaxed);
@@ -86,7 +86,7 @@ impl<T: Send + 'static> LazyThread<T> {
 
 impl<T> fmt::Debug for LazyThread<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Standby").field(&self.thread.name()).finish()
+        f.debug_tuple("LazyThread").field(&self.thread.name()).finish()
     }
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
             body();
         })
     });
-    spawned.map(|it| it.thread().clone()).map_err(|error| no_thread(error.to_string()))
+    spawned.map(|handle| handle.thread().clone()).map_err(|error| no_thread(error.to_string()))
 }
 
 fn no_thread(reason: String) -> Error {

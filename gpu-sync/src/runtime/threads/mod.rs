@@ -41,13 +41,17 @@ impl PollThread {
         Self::start_once(&RUNNING, "gpusync-launch", run)
     }
 
-    pub(crate) fn add<H: Into<Poll>>(&self, mut task: impl FnMut() -> H + Send + 'static) {
+    pub(crate) fn add<Outcome: Into<Poll>>(
+        &self,
+        mut task: impl FnMut() -> Outcome + Send + 'static,
+    ) {
         self.give(Box::new(move || task().into()));
     }
 }
 
 fn run(inbox: &Inbox<PollTask>) -> ! {
-    let (mut tasks, mut last_change) = (Vec::new(), Instant::now());
+    let mut tasks = Vec::new();
+    let mut last_change = Instant::now();
     loop {
         let mut has_changed = inbox.refill(&mut tasks);
         tasks.retain_mut(|task| {

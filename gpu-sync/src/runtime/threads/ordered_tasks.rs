@@ -19,62 +19,64 @@ pub(crate) struct OrderedTasks {
 type Key = (u64, u64);
 
 #[derive(Default)]
-#[repr(align(64))] // Apart from the flag that the watcher spins on.
+#[repr(align(64))] // On another cache line than the flag, which the poll thread spins on.
 struct State {
     tasks: BTreeMap<Key, PollTask>,
     added: u64,
     /// The sequence number of the task that is out to be looked at.
-    at_hand: u64,
-    is_served: bool,
+    current: u64,
+    is_scheduled: bool,
 }
 
 impl OrderedTasks {
     /// All of an agenda's tasks name the same watcher.
-    pub(crate) fn add<H: Into<Poll>>(
+    pub(crate) fn add<Outcome: Into<Poll>>(
         self: &Arc<Self>,
         poll_thread: &PollThread,
         sequence: u64,
-        mut task: impl FnMut() -> H + Send + 'static,
+        mut task: impl FnMut() -> Outcome + Send + 'static,
     ) {
-        let (task, mut state) = (Box::new(move || task().into()), self.state.lock());
+        let task = Box::new(move || task().into());
+        let mut state = self.state.lock();
         let key = (sequence, state.added);
         state.added += 1;
         state.tasks.insert(key, task);
-        if sequence < state.at_hand {
+        if sequence < state.current {
             self.is_overtaken.store(true, Ordering::Relaxed);
         }
-        if !mem::replace(&mut state.is_served, true) {
-            let (ordered, mut at_hand) = (Arc::clone(self), None);
-            poll_thread.add(move || ordered.serve(&mut at_hand));
+        if !mem::replace(&mut state.is_scheduled, true) {
+            let tasks = Arc::clone(self);
+            let mut current = None;
+            poll_thread.add(move || tasks.poll(&mut current));
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        !self.state.lock().is_served
+        !self.state.lock().is_scheduled
     }
 
     /// A long run of tasks that are due is cut short, so that other streams get their turn.
-    fn serve(&self, at_hand: &mut Option<(Key, PollTask)>) -> Poll {
+    fn poll(&self, current: &mut Option<(Key, PollTask)>) -> Poll {
         const MOST_AT_ONCE: usize = 64;
         for done in 0..MOST_AT_ONCE {
-            if at_hand.is_none() || self.is_overtaken.load(Ordering::Relaxed) {
-                *at_hand = self.exchange_for_first(at_hand.take());
+            if current.is_none() || self.is_overtaken.load(Ordering::Relaxed) {
+                *current = self.swap_for_first(current.take());
             }
-            let Some((_, task)) = at_hand else { return Poll::Ready };
+            let Some((_, task)) = current else { return Poll::Ready };
             match threads::attempt(task) {
-                Poll::Ready => *at_hand = None,
+                Poll::Ready => *current = None,
                 poll => return if done > 0 { Poll::Progress } else { poll },
             }
         }
         Poll::Progress
     }
 
-    fn exchange_for_first(&self, unfinished: Option<(Key, PollTask)>) -> Option<(Key, PollTask)> {
+    fn swap_for_first(&self, unfinished: Option<(Key, PollTask)>) -> Option<(Key, PollTask)> {
         let mut state = self.state.lock();
         state.tasks.extend(unfinished);
         let first = state.tasks.pop_first();
-        state.at_hand = first.as_ref().map_or(0, |&((sequence, _), _)| sequence);
-        state.is_served = first.is_some();
+        state.current = first.as_ref().map_or(0, |&((sequence, _), _)| sequence);
+        state.is_scheduled = first.is_some();
         self.is_overtaken.store(false, Ordering::Relaxed);
         first
     }
@@ -82,6 +84,6 @@ impl OrderedTasks {
 
 impl fmt::Debug for OrderedTasks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agenda").finish_non_exhaustive()
+        f.debug_struct("OrderedTasks").finish_non_exhaustive()
     }
 }

@@ -15,7 +15,8 @@ use crate::base::sync::{Arc, AtomicU32, OnceLock, Ordering};
 /// Adds a job that counts down to 0, slowly enough for the thread to sleep between looks.
 fn add_task(poll_thread: &PollThread) -> Arc<AtomicU32> {
     let left = Arc::new(AtomicU32::new(3));
-    let (counted, mut last) = (Arc::clone(&left), Instant::now());
+    let counted = Arc::clone(&left);
+    let mut last = Instant::now();
     poll_thread.add(move || {
         let is_due = last.elapsed() > Duration::from_millis(10);
         if is_due {
@@ -42,11 +43,12 @@ fn load(pipe: &Path) {
 }
 
 #[test]
-fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
+fn a_new_thread_polls_its_tasks_while_a_library_is_being_loaded() {
     let pipe = env::temp_dir().join(format!("gpu-sync-loading-{}", process::id()));
     assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let is_served = |_| {
-        let (running, started) = (OnceLock::new(), Barrier::new(2));
+        let running = OnceLock::new();
+        let started = Barrier::new(2);
         thread::scope(|scope| {
             scope.spawn(|| {
                 started.wait();
@@ -65,10 +67,11 @@ fn a_new_watcher_serves_its_jobs_while_a_library_is_being_loaded() {
 }
 
 #[test]
-fn a_job_that_parks_loses_no_later_job() {
-    let (running, parking) = (OnceLock::new(), Arc::new(Barrier::new(2)));
-    let (poll_thread, in_task) =
-        (PollThread::start_once(&running, "test", run).unwrap(), Arc::clone(&parking));
+fn a_task_that_parks_loses_no_later_task() {
+    let running = OnceLock::new();
+    let poll_thread = PollThread::start_once(&running, "test", run).unwrap();
+    let parking = Arc::new(Barrier::new(2));
+    let in_task = Arc::clone(&parking);
     poll_thread.add(move || {
         in_task.wait();
         in_task.wait();

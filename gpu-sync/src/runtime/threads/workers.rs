@@ -11,12 +11,11 @@ use std::{fmt, mem};
 
 use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
-use crate::error::Result;
-use crate::error::unwind;
+use crate::error::{Result, unwind};
 use crate::runtime::threads::{self, Inbox, LazyThread};
 
 /// How long a worker stays awake for the next closure of a chain.
-const ALERT: Duration = Duration::from_micros(100);
+const SPIN_TIME: Duration = Duration::from_micros(100);
 /// How long any worker but the last sleeps before it ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 
@@ -25,15 +24,15 @@ type Task = Box<dyn FnOnce() + Send>;
 struct Pool {
     tasks: VecDeque<Task>,
     /// Threads that have been asked for, and do not run yet. They are in no other count.
-    coming: usize,
+    starting: usize,
     threads: usize,
     /// Those that are awake and have no chore.
-    alert: usize,
+    spinning: usize,
     asleep: usize,
 }
 
 static POOL: Mutex<rank::Workers, Pool> =
-    Mutex::new(Pool { tasks: VecDeque::new(), coming: 0, threads: 0, alert: 0, asleep: 0 });
+    Mutex::new(Pool { tasks: VecDeque::new(), starting: 0, threads: 0, spinning: 0, asleep: 0 });
 static HAS_TASKS: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
 
@@ -50,50 +49,51 @@ impl Workers {
         let spawner = LazyThread::start_once(&SPAWNER, "gpusync-spawner", spawn_on_request)?;
         if !HAS_WORKER.load(Ordering::Relaxed) {
             // Callers that race get one each, and the spare ones end when idle.
-            POOL.lock().coming += 1;
-            launch_generation()?;
+            POOL.lock().starting += 1;
+            spawn_worker()?;
             HAS_WORKER.store(true, Ordering::Relaxed);
         }
         Ok(Self { spawner })
     }
 
     pub(crate) fn run(self, task: impl FnOnce() + Send + 'static) {
-        let (task, mut pool) = (Box::new(task), POOL.lock());
+        let task = Box::new(task);
+        let mut pool = POOL.lock();
         pool.tasks.push_back(task);
         HAS_TASKS.store(true, Ordering::Relaxed);
-        if pool.tasks.len() > pool.alert {
+        if pool.tasks.len() > pool.spinning {
             WAKE.notify_one();
         }
-        if pool.tasks.len() > pool.alert + pool.asleep + pool.coming {
-            pool.coming += 1;
+        if pool.tasks.len() > pool.spinning + pool.asleep + pool.starting {
+            pool.starting += 1;
             self.spawner.give(());
         }
     }
 }
 
 fn spawn_on_request(inbox: &Inbox<()>) -> ! {
-    let mut vacancies = Vec::new();
+    let mut requests = Vec::new();
     loop {
-        inbox.refill(&mut vacancies);
+        inbox.refill(&mut requests);
         // With no thread to be had, the chore waits for a worker that is busy.
-        vacancies.drain(..).for_each(|()| drop(launch_generation()));
+        requests.drain(..).for_each(|()| drop(spawn_worker()));
     }
 }
 
 /// For a thread that is counted as coming.
-fn launch_generation() -> Result<()> {
-    threads::spawn("gpusync-worker", work).map(drop).inspect_err(|_| POOL.lock().coming -= 1)
+fn spawn_worker() -> Result<()> {
+    threads::spawn("gpusync-worker", work).map(drop).inspect_err(|_| POOL.lock().starting -= 1)
 }
 
 fn work() {
     let mut pool = POOL.lock();
-    pool.coming -= 1;
+    pool.starting -= 1;
     pool.threads += 1;
-    pool.alert += 1;
+    pool.spinning += 1;
     drop(pool);
     while let Some(task) = next_task() {
         shield(task);
-        POOL.lock().alert += 1;
+        POOL.lock().spinning += 1;
     }
 }
 
@@ -101,7 +101,7 @@ fn next_task() -> Option<Task> {
     let start = Instant::now();
     let mut pool = loop {
         let waited = start.elapsed();
-        if waited >= ALERT {
+        if waited >= SPIN_TIME {
             break POOL.lock();
         }
         // One that loses a chore to another stays awake: waking it would take longer than a step.
@@ -111,15 +111,15 @@ fn next_task() -> Option<Task> {
             None => backoff::pause(waited, std::thread::sleep),
         }
     };
-    pool.alert -= 1;
+    pool.spinning -= 1;
     while pool.tasks.is_empty() {
         if start.elapsed() >= IDLE_LIFETIME && pool.threads > 1 {
             pool.threads -= 1;
             return None;
         }
         pool.asleep += 1;
-        let limit = (pool.threads > 1).then_some(IDLE_LIFETIME);
-        pool = pool.sleep(&WAKE, limit);
+        let timeout = (pool.threads > 1).then_some(IDLE_LIFETIME);
+        pool = pool.sleep(&WAKE, timeout);
         pool.asleep -= 1;
     }
     HAS_TASKS.store(pool.tasks.len() > 1, Ordering::Relaxed);
@@ -154,6 +154,6 @@ impl SerialQueue {
 
 impl fmt::Debug for SerialQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Strand").finish_non_exhaustive()
+        f.debug_struct("SerialQueue").finish_non_exhaustive()
     }
 }
