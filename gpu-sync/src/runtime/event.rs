@@ -1,4 +1,4 @@
-//! Places in a stream that can be timed, and moments within a launch that can be waited for.
+//! Events: points in a stream that can be timed, and moments in a launch that can be waited for.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::runtime::host_wait::{Pending, Readiness};
 use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::{Stream, SyncPoint};
 
-/// An exact place in a stream, with the time at which the device reached it.
+/// An exact point in a stream, with the time at which the device reached it.
 #[derive(Debug)]
 pub struct Event {
     gpu: Gpu,
@@ -51,8 +51,8 @@ impl Event {
 pub struct LaunchEvent {
     pub(crate) gpu: Gpu,
     pub(crate) raw: Arc<Lease<RawEvent>>,
-    /// The work that may have to end before it fires. With none, it has not been given to a launch,
-    /// though as a pooled event it may still be pending.
+    /// The work that may have to end before the event fires. `None` until it is given to a launch;
+    /// being pooled, the raw event may still be pending from an earlier use.
     pub(crate) after: Option<SyncPoint>,
 }
 
@@ -77,8 +77,8 @@ impl LaunchEvent {
         self.wait_async(deadline).wait()
     }
 
-    /// As [`wait`](Self::wait), for `.await`. If the event is given to another launch meanwhile,
-    /// this waits for that one.
+    /// Waits for the event with `.await`. If the event is given to another launch meanwhile, this
+    /// waits for that one.
     #[must_use = "a future does nothing unless it is awaited"]
     #[track_caller]
     pub fn wait_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
@@ -91,12 +91,12 @@ impl LaunchEvent {
 }
 
 impl Stream {
-    /// Marks the place after all the work queued so far.
+    /// Records an [`Event`] after all the work queued so far.
     ///
     /// # Errors
     ///
-    /// [`Error::WouldStall`](crate::Error::WouldStall) if it would stand behind a waiter, and there
-    /// is no room for that.
+    /// [`Error::WouldStall`](crate::Error::WouldStall) if the event would be queued behind a
+    /// [waiter](crate#waiters), and the device's queues cannot take that.
     #[doc(alias = "cuEventRecord")]
     pub fn record_event(&self) -> Result<Event> {
         let submission = self.begin()?;

@@ -74,7 +74,7 @@ impl Partition {
         self.stream_with_priority(Priority::NORMAL)
     }
 
-    /// The same, with a priority.
+    /// Makes a stream of that priority, whose kernels run in this partition.
     ///
     /// # Errors
     ///

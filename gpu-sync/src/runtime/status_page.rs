@@ -1,5 +1,8 @@
-//! The host's side of bounded waits: deadlines going out, and progress and reports coming back.
-//! The device's side is `watch.cuh` and `report.cuh`.
+//! A stream's status page: pinned words through which its kernels and the host talk.
+//!
+//! The device writes the sequence number of the last work to have started or ended, and a report if
+//! a kernel fails. The host writes cancels, heartbeats and the end of a stream wait. The device's
+//! side is `watch.cuh` and `report.cuh`.
 
 #![allow(unsafe_code)]
 
@@ -89,7 +92,7 @@ impl DeadlineScale {
     }
 }
 
-/// A kernel's name, with the number by which a report gives it.
+/// A kernel's name, and the number that stands for it in a report.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct KernelName {
     pub(crate) name: &'static str,
@@ -121,7 +124,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    /// The earlier of two failures, or `first` if they are the same work's.
+    /// The earlier of two failures, or `first` if both are of the same work.
     pub(crate) fn earliest(first: Option<Self>, second: Option<Self>) -> Option<Self> {
         first.into_iter().chain(second).min_by_key(|failure| failure.sequence)
     }
@@ -162,7 +165,7 @@ pub(crate) enum Milestone {
 #[repr(align(64))] // Release tasks spin on it, while other threads change its `Arc`'s count.
 pub(crate) struct StatusPage {
     record: PinnedBlock,
-    /// The last work that the driver has said to have ended.
+    /// The last work that a query of the driver has shown to have ended.
     ended: AtomicU64,
 }
 
@@ -201,23 +204,24 @@ impl StatusPage {
         self.address() + milestone as Address
     }
 
-    /// Of a byte that says whether the stream had failed by the end of some wait for the host.
+    /// The address of the *host-failed byte*, which says that the stream had failed by the end of
+    /// some wait for the host.
     pub(crate) fn host_failed_address(&self) -> Address {
         self.address() + HOST_FAILED as Address
     }
 
-    /// Sets that byte. The release that then ends the wait publishes it.
+    /// Sets the host-failed byte. The following [`open`](Self::open) publishes it.
     pub(crate) fn set_host_failed(&self) {
         self.word(HOST_FAILED).store(1, Ordering::Relaxed);
     }
 
-    /// Ends the stream wait that has started. The work behind it sees all that the caller has.
+    /// Ends the stream wait that has started. The work behind it sees all the caller's writes.
     pub(crate) fn open(&self, sequence: u64) {
         self.word(Milestone::Opened as usize).store(sequence, Ordering::Release);
     }
 
-    /// A number that changes while the process runs, or 0 if nobody is changing it. It carries no
-    /// data.
+    /// Sets the heartbeat: a number that changes while the process runs, or 0 for none. It
+    /// publishes no other data.
     pub(crate) fn set_heartbeat(&self, beats: u32) {
         self.word(offset_of!(StatusRecord, heartbeat)).store(beats.into(), Ordering::Relaxed);
     }
@@ -227,7 +231,7 @@ impl StatusPage {
         self.last_at(Milestone::Arrived)
     }
 
-    /// The last work that announces itself to have started.
+    /// The last work to have reported that it has started.
     pub(crate) fn started(&self) -> u64 {
         self.last_at(Milestone::Started)
     }
@@ -245,8 +249,8 @@ impl StatusPage {
         self.ended.fetch_max(sequence, Ordering::Release);
     }
 
-    /// Cancels `sequence` and all that follows. The word carries no data, and callers take turns
-    /// by the epoch's lock.
+    /// Cancels `sequence` and all that follows. The word publishes no other data, and callers hold
+    /// the epoch's lock, so the load and the store do not race.
     pub(crate) fn cancel_from(&self, sequence: u64) {
         if self.first_cancelled().is_none_or(|first| sequence < first) {
             self.word(CANCEL_FROM).store(sequence, Ordering::Relaxed);
@@ -284,7 +288,8 @@ impl StatusPage {
         Some((bytemuck::cast(words), stage))
     }
 
-    /// `date` gives the sequence number of the work that a report is of.
+    /// The first failure that the page shows: a report or a cancel. `sequence_of` says which work a
+    /// report belongs to.
     pub(crate) fn failure(&self, sequence_of: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
         let reported = self.report().map(|(report, stage)| {
             let error =

@@ -10,7 +10,7 @@ pub(crate) enum Direction {
 impl Direction {
     const BOTH: [Self; 2] = [Self::FromHost, Self::ToHost];
 
-    /// Of a copy whose ends are on the host if they are `Some`.
+    /// The direction of a copy whose source and target are on the host if they are `Some`.
     pub(crate) fn between<T>(source: Option<T>, target: Option<T>) -> Option<Self> {
         source.map(|_| Self::FromHost).or(target.map(|_| Self::ToHost))
     }
@@ -27,7 +27,7 @@ pub(crate) struct Queues {
 impl Queues {
     pub(crate) const ONE: Self = Self { compute: 1, copy: [0; 2] };
 
-    /// Of one stream's copy, which crosses the bus if it has a direction.
+    /// The queues of one stream's copy, which crosses the bus if it has a direction.
     pub(crate) fn of_copy(direction: Option<Direction>) -> Self {
         Self { copy: Direction::BOTH.map(|each| usize::from(direction == Some(each))), ..Self::ONE }
     }
@@ -53,17 +53,18 @@ impl Queues {
     }
 }
 
-/// The default is that of a launch: one hardware queue, and one place in its stream's queue.
+/// What work takes while it is behind a waiter. The default is a launch's: one hardware queue, and
+/// one entry in its stream's launch queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Demand {
     /// Any work takes one compute queue, whatever this says.
     pub(crate) queues: Queues,
-    /// The places beyond the first.
+    /// The entries in the launch queue, beyond the first.
     pub(crate) operations: u64,
 }
 
 impl Demand {
-    /// Of copies in one stream, each with its direction if it crosses the bus.
+    /// The demand of copies in one stream, each with its direction if it crosses the bus.
     pub(crate) fn of_copies(copies: impl Iterator<Item = Option<Direction>>) -> Self {
         (0..).zip(copies).fold(Self::default(), |demand, (earlier, direction)| {
             // Any work takes a compute queue, so a copy within the device is the default.

@@ -13,18 +13,18 @@ use crate::runtime::threads::{Inbox, LazyThread};
 
 /// A fifth of `kHostAwayNs`.
 const INTERVAL: Duration = Duration::from_millis(20);
-/// A device keeps its pulse for so many intervals with no live party, since waking the thread
-/// would slow a launch.
+/// A device keeps its heartbeat for so many intervals after its wait graph empties, since waking
+/// the thread would slow a launch.
 const IDLE_INTERVALS: u32 = 50;
 
-/// The thread that beats for every device. It must run before a kernel sees a pulse: one that stood
-/// still would put off that kernel's deadlines.
+/// The thread that beats for every device. It must run before a kernel sees a heartbeat: one that
+/// stood still would put off that kernel's deadlines.
 pub(crate) fn heartbeat_thread() -> Result<&'static LazyThread<&'static Admission>> {
     static RUNNING: OnceLock<LazyThread<&'static Admission>> = OnceLock::new();
     LazyThread::start_once(&RUNNING, "gpusync-beat", run)
 }
 
-/// It is part of the registry, and so under that one's lock.
+/// One device's heartbeat. It is part of the wait graph, whose lock guards it.
 #[derive(Debug, Default)]
 pub(super) struct Heartbeat {
     beats: u32,
@@ -33,7 +33,7 @@ pub(super) struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// Called before a party is added.
+    /// Gives the device to the thread, unless that has it. Called before work joins the wait graph.
     pub(super) fn keep_going(
         &mut self,
         heartbeat_thread: &LazyThread<&'static Admission>,
@@ -49,7 +49,7 @@ impl Heartbeat {
         status_page.set_heartbeat(self.next_beat());
     }
 
-    /// Never 0, which tells a kernel that there is no pulse.
+    /// Never 0, which tells a kernel that there is no heartbeat.
     fn next_beat(&mut self) -> u32 {
         self.beats = self.beats.checked_add(1).unwrap_or(1);
         self.beats

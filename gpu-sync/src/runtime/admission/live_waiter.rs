@@ -1,11 +1,12 @@
-//! A look at the work that waits, for a program that seems stuck.
+//! A snapshot of a waiter, for a program that seems stuck.
 
 use std::fmt;
 use std::time::Duration;
 
 use crate::error::{Site, Time};
 
-/// A [waiter](crate#waiters) that was queued or running when [`Gpu::live_waiters`](crate::Gpu::live_waiters) looked.
+/// A [waiter](crate#waiters) that was queued or running when
+/// [`Gpu::live_waiters`](crate::Gpu::live_waiters) was called.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LiveWaiter {
     pub(super) name: &'static str,
@@ -31,8 +32,8 @@ impl LiveWaiter {
         self.age
     }
 
-    /// If not, it stands behind other work, or has found no room. A graph or a foreign kernel
-    /// counts as started once its stream has reached it.
+    /// Whether it has started. If not, it is behind other work, or does not fit on the device yet.
+    /// A graph or a foreign kernel counts as started once its stream has reached it.
     pub fn has_started(&self) -> bool {
         self.has_started
     }

@@ -1,4 +1,11 @@
-//! The live work that waits or is waited for, and whether more may join it.
+//! The wait graph: the live work that waits or is waited for, and whether more may join it.
+//!
+//! For each stream, it lists the work with a [`WaitSet`] that the stream's next work will come
+//! after, whether that is on the stream itself or on one that it has been ordered after.
+//!
+//! Say that kernel W on stream A waits for a signal, and a copy on stream B reads W's output. W is
+//! then in B's list too. A kernel that raises the signal is refused on A and on B, since it would
+//! start only after W has ended. On a third stream it is admitted, if it fits beside W.
 
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
@@ -18,11 +25,13 @@ const MAX_DEPTH: u32 = 256;
 
 /// A stream with work that does not tell the host when it ends.
 pub(crate) trait QueryStream: Send + Sync {
-    /// Asks the driver, and notes the answer in the stream's watch.
+    /// Asks the driver whether the work has ended, and notes the answer in the stream's status
+    /// page.
     fn query(&self, sequence: u64) -> Result<()>;
 }
 
-/// A party that has been queued. It is live until its stream's watch says that it has ended.
+/// Queued work that has a wait set. It is live until its stream's status page shows that it has
+/// ended.
 #[derive(Clone, Debug)]
 pub(super) struct LiveWork {
     pub(super) wait_set: Arc<WaitSet>,
@@ -61,15 +70,17 @@ impl LiveWork {
     }
 }
 
-/// A stream, and the live parties that its next work will follow.
+/// A stream, and the live work that its next work will come after.
 #[derive(Debug)]
 struct StreamWaits {
     status_page: Arc<StatusPage>,
-    /// Its own and other streams', each with the first of its work to be or to follow that party.
+    /// Live work on this stream and on others. With each is the sequence number, on this stream, of
+    /// the first work that is it or follows it.
     ahead: Vec<(u64, LiveWork)>,
-    /// The last work that stands behind anything.
+    /// The last work that has been queued behind a waiter.
     tail: u64,
-    /// Of the work behind a waiter that takes more than a launch, each with its sequence number.
+    /// The demands of the work behind a waiter that takes more than a launch, each with its
+    /// sequence number.
     demands: Vec<(u64, Demand)>,
 }
 
@@ -82,7 +93,7 @@ impl StreamWaits {
         self.ahead.iter().find(|(_, work)| work.wait_set.waits).map(|(since, work)| (*since, work))
     }
 
-    /// How many of the hardware's queues it holds.
+    /// How many hardware queues the stream occupies.
     fn queues(&self) -> Queues {
         let is_blocked = self
             .first_waiter()
@@ -100,7 +111,8 @@ impl StreamWaits {
         of_live_work.chain(self.demands.iter().map(|&(_, demand)| demand))
     }
 
-    /// Checks that its queue has room for work that takes so many places beyond the first.
+    /// Checks that the stream's launch queue can take work that needs so many entries beyond the
+    /// first.
     fn check_depth(&self, sequence: u64, operations: u64) -> Result<(), Hazard> {
         let Some((since, waiter)) = self.first_waiter() else { return Ok(()) };
         let extra: u64 = self.all_demands().map(|demand| demand.operations).sum();
@@ -115,7 +127,7 @@ impl StreamWaits {
     }
 }
 
-/// Work that is being queued: its stream's watch, and its sequence number.
+/// Identifies a piece of work by its stream's status page, and its sequence number.
 pub(crate) type StreamPosition<'a> = (&'a Arc<StatusPage>, u64);
 
 #[derive(Debug)]
@@ -138,8 +150,8 @@ impl WaitGraph {
 
     pub(super) fn forget_finished(&mut self) {
         self.streams.retain_mut(|stream| {
-            // The device writes those words, so each read may miss the cache. All that follows a
-            // live party of the lane's own is live too, unless it is another stream's.
+            // The device writes the status page, so each read may miss the cache. Once one piece of
+            // the stream's own work is found live, its later ones must be too, and are not read.
             let mut has_live_work = false;
             stream.ahead.retain(|(_, work)| {
                 let is_own = work.is_on(&stream.status_page);
@@ -194,11 +206,12 @@ impl WaitGraph {
         waiters
     }
 
+    /// The live work that does not report its own end.
     pub(super) fn unreported(&self) -> Vec<LiveWork> {
         self.live().filter(|work| work.stream_to_query.is_some()).cloned().collect()
     }
 
-    /// One with a deadline, if any.
+    /// A running foreign waiter with a deadline, which the work at `position` is or follows.
     pub(super) fn running_foreign_waiter(&self, position: StreamPosition<'_>) -> Option<&LiveWork> {
         let is_bounded = |waiter: ForeignWaiter| waiter.deadline != Deadline::CancelOnly;
         self.through(position)
@@ -290,8 +303,8 @@ impl WaitGraph {
         Ok(is_blocked)
     }
 
-    /// Checks that a party can make progress, and keeps no other from it. It will come after all
-    /// its stream's work, and after the work of `follows`.
+    /// Checks that work with this wait set can make progress, and keeps no other work from doing
+    /// so. It will come after all its stream's work, and after the work of `follows`.
     pub(super) fn check(
         &self,
         limits: &Limits,
@@ -303,7 +316,7 @@ impl WaitGraph {
         let ahead: Vec<&LiveWork> = positions.flat_map(|position| self.through(position)).collect();
         self.check_hidden_waits(&ahead, wait_set)?;
 
-        // One party of a stream runs at a time, and none that ours follows runs beside it.
+        // A stream runs one piece of work at a time, and no work that ours follows runs beside it.
         let is_beside = |work: &&LiveWork| !ahead.iter().rev().any(|earlier| earlier.is(work));
         let others =
             self.streams.iter().filter(|stream| !Arc::ptr_eq(&stream.status_page, status_page));
@@ -329,7 +342,8 @@ impl WaitGraph {
         check_co_residency(limits, wait_set, &predecessors, streams)
     }
 
-    /// Looks for a waiter ahead of `wait_set` that needs it, directly or through other live parties.
+    /// Fails if a waiter that is ahead of `wait_set` waits for it, directly or through other live
+    /// work.
     fn check_hidden_waits(&self, ahead: &[&LiveWork], wait_set: &WaitSet) -> Result<(), Hazard> {
         let mut needed: Vec<(WaitKey, &'static str)> = Vec::new();
         let need = |needed: &mut Vec<(WaitKey, _)>, waiting: &WaitSet, waiter| {
@@ -346,8 +360,9 @@ impl WaitGraph {
             if wait_set.notified.contains(&key) {
                 return Err(Hazard::HiddenWait { waiter });
             }
-            // A party that notifies it is held up by whichever waiter is running at or ahead of it.
-            // One that is still queued may never block: its count is not known here.
+            // Live work that notifies this key is itself held up by any waiter that is running at
+            // or ahead of it. A waiter that is still queued may never block, since the count that
+            // it waits for is not known here.
             let notifiers = self.streams.iter().filter_map(|stream| {
                 stream.own().find(|work| work.wait_set.notified.contains(&key))
             });
@@ -359,7 +374,7 @@ impl WaitGraph {
         Ok(())
     }
 
-    /// The live parties that some work is or follows.
+    /// The live work that the work at a position is or follows.
     fn through<'a>(
         &'a self,
         (status_page, sequence): StreamPosition<'_>,
@@ -384,12 +399,13 @@ impl WaitGraph {
         self.stream_mut(status_page).ahead.push((sequence, work));
     }
 
-    /// For a party that could not be queued after all.
+    /// Takes out work that could not be queued after all.
     pub(super) fn remove(&mut self, position: StreamPosition<'_>) {
         self.stream_mut(position.0).ahead.retain(|(_, work)| !work.is_at(position));
     }
 
-    /// Checks that a queue stays free, of each kind that is wanted, once these streams block so many.
+    /// Checks that one hardware queue of each wanted kind stays free, once each of these streams
+    /// occupies so many.
     fn check_queues(&self, wanted: &[(&Arc<StatusPage>, Queues)]) -> Result<(), Hazard> {
         let asked = wanted.iter().map(|&(_, queues)| queues).fold(Queues::default(), Queues::max);
         if asked == Queues::default() {

@@ -1,4 +1,4 @@
-//! Work that deals with other work while it runs, and whether such work fits together.
+//! What a piece of work waits for and notifies, and whether such work fits on the device together.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub(crate) enum WaitKey {
     FreeSlot(Address),
 }
 
-/// A kernel whose waits have no deadline.
+/// A foreign kernel that waits. Its own waits have no deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ForeignWaiter {
     pub(crate) kernel: &'static str,
@@ -28,7 +28,8 @@ pub(crate) struct ForeignWaiter {
     pub(crate) deadline: Deadline,
 }
 
-/// A launch, a group, a graph or a stream operation that deals with others while it runs.
+/// What admission knows of a launch, a group, a graph or a stream operation that waits for other
+/// work while it runs, or that other work may wait for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct WaitSet {
     pub(crate) name: &'static str,
@@ -43,11 +44,12 @@ pub(crate) struct WaitSet {
     /// Its kernels raise signals or use channels, which they must not do after a failure.
     pub(crate) publishes: bool,
     pub(crate) foreign_waiter: Option<ForeignWaiter>,
-    /// The identities of the resources that it has, if it has such a kernel.
+    /// If it has a foreign waiter, the identities of the resources that it uses, any of which that
+    /// kernel may spin on.
     pub(crate) spun_on: Vec<usize>,
     /// The hardware queues that it blocks while it waits, even with no work behind it.
     pub(crate) queues: Queues,
-    /// The places that it takes in its stream's queue, beyond the one that any work does.
+    /// The entries that it takes in its stream's launch queue, beyond the one that any work does.
     pub(crate) operations: u64,
     pub(crate) grids: SmallVec<[GridDemand; 1]>,
     pub(crate) awaited: SmallVec<[WaitKey; 4]>,
@@ -98,8 +100,8 @@ impl WaitSet {
         self.awaited.iter().filter(|key| !self.notified.contains(key))
     }
 
-    /// Checks that each of its grids fits beside the rest of them, and beside one party of each of
-    /// `streams`.
+    /// Checks that each of its grids fits beside those that run with it, and beside the largest
+    /// piece of work on each of `streams`.
     pub(crate) fn check_fit(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
         for own_set in self.co_resident_sets() {
             own_set.iter().try_for_each(|grid| check_grid_fit(limits, grid, own_set, streams))?;
@@ -134,8 +136,12 @@ fn check_grid_fit(
     }
 }
 
-/// If another party may wait for this one, it needs room, and so do the `predecessors` that it comes
-/// after. So does each party that it may wait for. Work that shares no primitive can take its turn.
+/// Checks that work which must run at the same time as `wait_set` can. `streams` holds the live
+/// work that may run beside it.
+///
+/// If any of that may wait for `wait_set`, then `wait_set` must fit, and so must the `predecessors`
+/// that it comes after. So must all work that it may wait for. Work that shares no primitive with
+/// it need not fit, since it can run later.
 pub(super) fn check_co_residency<'a>(
     limits: &Limits,
     wait_set: &'a WaitSet,
@@ -148,7 +154,7 @@ pub(super) fn check_co_residency<'a>(
             .chain([&wait_set])
             .try_for_each(|work| work.check_fit(limits, &streams))?;
     }
-    // Streams that are alike get the same answer, so a crowd of one kernel costs one check.
+    // Streams that are alike get the same answer, so many launches of one kernel cost one check.
     let are_alike = |left: &[&'a WaitSet], right: &[&'a WaitSet]| {
         let traits = |&other: &&'a WaitSet| (wait_set.may_wait_for(other), &other.grids);
         left.iter().map(traits).eq(right.iter().map(traits))

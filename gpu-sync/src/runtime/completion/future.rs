@@ -1,4 +1,4 @@
-//! Futures and callbacks. One poller serves them all.
+//! Futures and callbacks for the end of queued work. The query thread polls for them all.
 
 use super::Completion;
 use super::poll::CompletionPoll;
@@ -37,6 +37,7 @@ impl Completion {
         Ok(pending)
     }
 
+    /// Has the query thread call `deliver` with the work's outcome.
     fn on_end(&self, query_thread: &PollThread, deliver: impl FnOnce(Result<()>) + Send + 'static) {
         let timeline = self.point.timeline();
         if !self.is_reported {
@@ -56,7 +57,7 @@ impl Completion {
     }
 }
 
-/// As [`wait`](Completion::wait), on any executor.
+/// Gives the result of [`wait`](Completion::wait), on any executor.
 impl IntoFuture for Completion {
     type Output = Result<()>;
     type IntoFuture = Pending<()>;
@@ -66,7 +67,7 @@ impl IntoFuture for Completion {
     }
 }
 
-/// The same. The future borrows nothing.
+/// Gives the result of [`wait`](Completion::wait), on any executor. The future borrows nothing.
 impl IntoFuture for &Completion {
     type Output = Result<()>;
     type IntoFuture = Pending<()>;

@@ -19,14 +19,14 @@ use crate::runtime::stream::{Reporting, Stream, SyncPoint};
 /// borrows nothing, and may be dropped: the work goes on, and if it fails, so does whatever
 /// follows it.
 ///
-/// Queueing work records no event, so waiting for work that is not the last on its stream may
-/// also wait for some that follows it, though never for a waiter. Call
-/// [`Stream::record_event`] to mark an exact place.
+/// Queueing work records no event, so waiting for work that is not the last on its stream may also
+/// wait for some that follows it, though never for a [waiter](crate#waiters). Call
+/// [`Stream::record_event`] to mark an exact point.
 #[derive(Clone, Debug)]
 pub struct Completion {
     point: SyncPoint,
     kernel: Option<&'static str>,
-    /// It is a kernel that tells the host when it starts and ends.
+    /// The work reports its own start and end in the status page.
     is_reported: bool,
 }
 
@@ -46,7 +46,7 @@ impl Completion {
         &self.point
     }
 
-    /// Waits until the work has ended. It spins briefly, then sleeps between looks. What kernels
+    /// Waits until the work has ended. It spins briefly, then sleeps between polls. What kernels
     /// have given to `printf` has been printed when it returns.
     ///
     /// # Errors
@@ -100,9 +100,9 @@ impl Completion {
     }
 
     /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
-    /// Their kernels still run, until a wait notices and returns false. A wait that blocks looks
-    /// every 20 µs, and those that do not look about once a millisecond. Work already seen to have
-    /// ended is left as it is.
+    /// Their kernels still run, until a wait notices and returns false. A wait that blocks checks
+    /// every 20 µs, and waits that do not block check about once a millisecond. Work already seen
+    /// to have ended is left as it is.
     ///
     /// This is one store to memory, so it works even while the driver is blocked.
     pub fn cancel(&self) {
@@ -180,7 +180,8 @@ impl Stream {
     ///
     /// [`Error::ContextLost`], from which nothing recovers.
     pub fn acknowledge(&self) -> Result<Option<Error>> {
-        // The stream stays open during each wait: what another thread queues may be what ends it.
+        // The stream is not locked during each wait: what another thread queues may be what ends
+        // it.
         self.include_foreign_work()?;
         loop {
             let last = self.tail();
@@ -197,7 +198,7 @@ impl Stream {
     }
 }
 
-/// Turns the outcome of a wait with a limit into an answer: running out of time is no failure.
+/// Whether a wait with a timeout saw the work end. Timing out is no failure.
 pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
     match outcome {
         Err(Error::TimedOut { .. }) => Ok(false),

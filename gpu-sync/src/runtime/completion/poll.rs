@@ -1,4 +1,4 @@
-//! Looking for the end of queued work, whether a caller or the poller does it.
+//! Polling for the end of queued work, by a blocked caller or by the query thread.
 
 use std::time::{Duration, Instant};
 
@@ -7,15 +7,15 @@ use crate::error::Result;
 use crate::runtime::status_page::ReportStage;
 use crate::runtime::stream::SyncPoint;
 
-/// How often to ask the driver about work that tells the host itself when it ends. The question
-/// still matters: it has queued work submitted, and it is how a dead context is noticed.
+/// How often to ask the driver about work that reports its own end. The query still matters: it
+/// makes the driver submit queued work, and it is how a lost context is noticed.
 const QUERY_INTERVAL: Duration = Duration::from_micros(100);
 /// How long to wait for the rest of a report whose kernel neither ends nor completes it.
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct CompletionPoll {
-    /// The stream will tell the host when the work ends.
+    /// The stream has been asked to report when the work ends.
     is_report_requested: bool,
     start: Option<Instant>,
     last_query: Duration,
@@ -31,7 +31,7 @@ impl CompletionPoll {
         Self { is_report_requested, ..Self::default() }
     }
 
-    /// The time since the first look that was in vain.
+    /// The time since the first poll that found the work unfinished.
     fn waited(&mut self) -> Duration {
         self.start.get_or_insert_with(Instant::now).elapsed()
     }

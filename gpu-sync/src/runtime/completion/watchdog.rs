@@ -9,7 +9,7 @@ use crate::runtime::admission::{ForeignWaiter, WaitSet};
 use crate::runtime::host_wait::{Readiness, TimeoutClock};
 use crate::runtime::stream::SyncPoint;
 
-/// How often a wait looks for such work, which takes locks and driver calls.
+/// How often a wait checks for such work, which takes locks and driver calls.
 const INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default)]
@@ -20,8 +20,8 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    /// Cancels work ahead that is doomed, and fails once a foreign waiter ahead has been waited for
-    /// too long.
+    /// Cancels work ahead that has inherited a failure. Fails once a foreign waiter ahead has
+    /// outlasted its deadline.
     pub(crate) fn check(&mut self, work: &SyncPoint) -> Result<()> {
         if self.last_check.get_or_insert_with(Instant::now).elapsed() < INTERVAL {
             return Ok(());

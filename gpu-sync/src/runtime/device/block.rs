@@ -6,7 +6,8 @@ use super::{Gpu, Retired};
 use crate::driver::{Address, Current, RawStream};
 use crate::error::{Error, MemoryKind, Result};
 
-/// Device memory. Dropping it lets others use it, so its owner must outlast the device's use.
+/// Device memory. Dropping it allows its reuse, so it must be kept until the device is done with
+/// it.
 #[derive(Debug)]
 pub(crate) struct DeviceBlock {
     gpu: Gpu,
@@ -44,7 +45,8 @@ impl DeviceBlock {
     ///
     /// Its allocation and every use have ended, or are ahead in `stream`.
     pub(crate) unsafe fn free(&mut self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
-        // SAFETY: the caller's promise is the same, and zeroing the address prevents a second free.
+        // SAFETY: the caller guarantees that the allocation and every use have ended or are ahead
+        // in `stream`. Zeroing the address prevents a second free.
         unsafe { current.free(self.address, stream) }?;
         self.address = 0;
         Ok(())
@@ -59,6 +61,7 @@ impl Drop for DeviceBlock {
     }
 }
 
+/// A dropped block, which the next collection frees.
 #[derive(Debug)]
 struct Unused {
     gpu: Gpu,

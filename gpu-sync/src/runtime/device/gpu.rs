@@ -43,7 +43,7 @@ impl Gpu {
         Api::installed()?.device_count()
     }
 
-    /// Opens a device of a stand-in for the driver. This is the simulator's seam.
+    /// Opens a device of a replacement for the driver. The simulator calls this.
     ///
     /// # Safety
     ///
@@ -53,7 +53,8 @@ impl Gpu {
     #[allow(unsafe_code)]
     pub unsafe fn open_stand_in(get_proc_address: GetProcAddress, ordinal: u32) -> Result<Self> {
         let source = Source { stand_in: Some(get_proc_address as usize), ordinal };
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `get_proc_address` behaves as the driver's does and
+        // stays loaded.
         Self::open_once(source, || unsafe { Api::from_proc_address(get_proc_address) })
     }
 
@@ -95,7 +96,7 @@ impl Gpu {
     /// # Errors
     ///
     /// - [`Error::Unsupported`] beyond [`Limits::persisting_cache`].
-    /// - [`Error::WaiterLive`] while a waiter is queued or running.
+    /// - [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
     #[doc(alias = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE")]
     pub fn set_persisting_cache(self, bytes: usize) -> Result<usize> {
         match self.limits().persisting_cache {
@@ -151,7 +152,7 @@ impl Gpu {
         peer::grant_access(self, peer)
     }
 
-    /// Lists the waiters that are queued or running, oldest first.
+    /// Lists the [waiters](crate#waiters) that are queued or running, oldest first.
     ///
     /// It makes no driver call, and takes no lock that is held during one. So it answers while
     /// the driver is blocked, and after the context is lost, with the waiters that never ended.
@@ -194,7 +195,8 @@ impl Gpu {
         &self.0.admission
     }
 
-    /// Held to stamp memory that is in a graph, since no borrow keeps replays on other threads out.
+    /// Takes the *replay lock*. A graph replay borrows none of its memory, so another thread may
+    /// replay it at any time. This lock is held instead, to record any use of such memory.
     #[inline]
     pub(crate) fn lock_replays(self) -> MutexGuard<'static, ()> {
         self.0.replay_lock.lock()
@@ -221,8 +223,8 @@ impl Gpu {
         self.context().check_alive(self.utility_stream())
     }
 
-    /// Makes the streams that a program may ask for while its waiters are live. If one is live
-    /// already, that was done for it.
+    /// Creates the spare streams that a program may ask for while its waiters are live. If a waiter
+    /// is live already, this does nothing: they were created before it was queued.
     pub(crate) fn reserve_streams(self) -> Result<()> {
         let reserve = || self.whole_device().reserve_streams(&self.enter()?);
         self.admission().try_sync_call(reserve).map(drop)
@@ -236,7 +238,7 @@ impl Gpu {
         &self.0.printf
     }
 
-    /// Called at the end of each of the host's waits.
+    /// Prints what kernels have given to `printf`. Called at the end of each of the host's waits.
     #[inline]
     pub(crate) fn flush_printf(self) {
         self.printf().flush();

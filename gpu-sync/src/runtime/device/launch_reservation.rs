@@ -1,13 +1,13 @@
-//! What kernels that launch kernels need of the whole device.
+//! Raising the device's limit on pending launches, for kernels that use dynamic parallelism.
 
 use super::Gpu;
 use crate::base::sync::Ordering;
 use crate::error::{Error, Result};
 
-/// Each takes about 9 KiB of device memory, and driver 580 grants no more than 599,186.
+/// A pending launch takes about 9 KiB of device memory, and driver 580 grants at most 599,186.
 const MOST_PENDING: u64 = 1 << 19;
 
-/// One plan's share of the limit.
+/// One plan's share of the device's limit on pending launches.
 #[derive(Debug)]
 pub(crate) struct LaunchReservation {
     gpu: Gpu,

@@ -29,7 +29,7 @@ use crate::error::Result;
 use crate::runtime::admission::Admission;
 use crate::runtime::status_page::DeadlineScale;
 
-/// It is never dropped: a device stays open until the process ends.
+/// The state behind a [`Gpu`]. It is never dropped: a device stays open until the process ends.
 struct Device {
     source: Source,
     name: String,
@@ -43,17 +43,20 @@ struct Device {
     pinned: PinnedPool,
     plain_events: HandlePool<RawEvent>,
     timed_events: HandlePool<RawEvent>,
+    /// Modules to unload, which is a synchronising call.
     retired_modules: Mutex<rank::Retired, Vec<RawModule>>,
+    /// The values of dropped [`Owner`]s.
     retired_owners: Mutex<rank::Retired, Vec<Box<dyn Send>>>,
     retired: RetiredQueue,
     admission: Admission,
     printf: PrintfOutput,
-    /// The device-side launches that the live plans have declared. It is only a sum: the gate's
-    /// door orders changes to the driver's limit.
+    /// The device-side launches that the live plans have declared. It is only a sum: admission's
+    /// `sync_call_lock` orders changes to the driver's limit.
     pending_launches: AtomicU64,
     replay_lock: Mutex<rank::Replays, ()>,
 }
 
+/// Identifies a device: which driver it belongs to, and its number there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Source {
     /// The address of the stand-in's `cuGetProcAddress`.

@@ -6,7 +6,8 @@ use super::Gpu;
 use crate::base::sync::{Mutex, rank};
 use crate::driver::{fork, trace};
 
-/// Its value's `Drop` may make a call that stalls, so dropping this only queues that.
+/// Holds a value of the user's. That value's `Drop` may make a synchronising call, so dropping this
+/// only queues it for [`Gpu::collect_with_owners`].
 pub(crate) struct Owner {
     gpu: Gpu,
     value: Mutex<rank::Retired, Option<Box<dyn Send>>>,

@@ -26,7 +26,7 @@ pub(super) fn grant_access(owner: Gpu, peer: Gpu) -> Result<()> {
     if current.has_pool_access(&owner.0.pool, peer.context())? {
         return Ok(());
     }
-    // In one order, so that grants in both directions cannot deadlock.
+    // The two devices are always locked in one order, so that opposite grants cannot deadlock.
     let (first, second) =
         if owner.ordinal() < peer.ordinal() { (owner, peer) } else { (peer, owner) };
     let call = "granting peer access";

@@ -60,7 +60,7 @@ impl PrintfOutput {
         let current = self.context.enter()?;
         // Held throughout, so that no other wait returns while this output is still on its way.
         let mut state = self.state.lock();
-        // Asked first: work that ends later may print after the flush.
+        // Checked before the flush: work that ends later may print after it.
         state.printers.retain(|(status_page, last)| {
             status_page.upgrade().is_some_and(|status_page| !status_page.has_ended(*last))
         });

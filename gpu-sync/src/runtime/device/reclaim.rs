@@ -1,7 +1,12 @@
 //! Releasing what has been dropped, and giving memory back to the driver.
 //!
-//! `Drop` makes no driver call. It *retires* the resource to a queue, and a later call *collects*
-//! those that no queued work uses.
+//! Freeing a resource may block, or may pull it from under queued work. So `Drop` makes no driver
+//! call. It *retires* the resource to a queue, and a later call, such as an allocation, *collects*
+//! the retired resources that no queued work uses.
+//!
+//! Say that a buffer is dropped while kernels on streams A and B read it. Collections pass it over
+//! until one of the two, say A's, is known to have ended. The next collection then queues a free
+//! behind B's kernel, if no waiter is live.
 
 #![allow(unsafe_code)]
 
@@ -51,7 +56,7 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a waiter is queued or running.
+    /// [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
         let device = self.0;
@@ -81,7 +86,7 @@ impl Gpu {
         self.collect()?;
         match allocate() {
             Err(Error::OutOfMemory { .. }) => {
-                // Even a refused reclaim has released all that it could with no stall.
+                // Even a refused reclaim has released all that needs no synchronising call.
                 let _ = self.reclaim();
                 allocate()
             }
@@ -89,6 +94,7 @@ impl Gpu {
         }
     }
 
+    /// Queues `item` to be released by a later collection. A forked child leaks it instead.
     pub(crate) fn retire(self, item: impl Retired + 'static) {
         match fork::is_child() {
             true => mem::forget(item),
@@ -96,26 +102,28 @@ impl Gpu {
         }
     }
 
-    /// Releases what has been dropped and is no longer in use, with no call that can stall.
+    /// Releases what has been dropped and is no longer in use, with no synchronising call. Items
+    /// that a recent collection found in use are skipped.
     pub(crate) fn collect(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, false)
     }
 
-    /// The same, however lately it was done.
+    /// Releases what has been dropped and is no longer in use, skipping nothing.
     pub(crate) fn collect_all(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, true)
     }
 
-    /// Collects what has been dropped, and then drops the owners of that, unless a waiter is live.
+    /// Collects what has been dropped, and then drops the values of retired
+    /// [`Owner`](super::Owner)s, unless a waiter is live.
     ///
-    /// Their `Drop` may queue work on a stream that is being captured. So this is done only by a
-    /// few documented calls, and not by each that collects.
+    /// Their `Drop` may queue work on a stream that is being captured. So only a few documented
+    /// calls do this, and not every call that collects.
     pub(crate) fn collect_with_owners(self) -> Result<()> {
         self.collect()?;
         if self.0.retired_owners.lock().is_empty() {
             return Ok(());
         }
-        // If this pushes our context, whichever one they make current is then undone.
+        // If this pushes our context, popping it undoes any change of context that they make.
         let _current = self.enter()?;
         let release = || {
             let owners = mem::take(&mut *self.0.retired_owners.lock());
@@ -140,12 +148,12 @@ impl Gpu {
         }
     }
 
-    /// May stall beside a waiting kernel.
+    /// Unloads the retired modules. This is a synchronising call.
     pub(crate) fn unload_spent_modules(self, current: &Current<'_>) -> Result<()> {
         let pop = || self.0.retired_modules.lock().pop();
         while let Some(module) = pop() {
-            // SAFETY: `retire_module` was promised that it is unused, and it is kept only if this
-            // fails.
+            // SAFETY: the caller of `retire_module` guaranteed that the module is unused. It goes
+            // back on the list only if this fails, so it is not unloaded twice.
             let unloaded = unsafe { current.unload_module(&module) };
             unloaded.inspect_err(|_| self.0.retired_modules.lock().push(module))?;
             trace::released("module", None);

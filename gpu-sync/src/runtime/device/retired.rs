@@ -1,4 +1,4 @@
-//! What has been dropped but may still be in use. `Drop` only adds to this queue.
+//! The queue of resources that have been dropped, but that queued work may still use.
 
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
@@ -7,11 +7,14 @@ use crate::base::sync::{Mutex, rank};
 use crate::driver::Current;
 use crate::error::Result;
 
+/// A resource in the queue.
 pub(crate) trait Retired: Send + fmt::Debug {
-    /// Whether it may be dropped now. It may wait only for room in a queue.
+    /// Tries to release it, and says whether it may be dropped. This may block only on a full
+    /// launch queue.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// If it has queued a free, and the work ahead of that has ended, waits for it up to `until`.
+    /// If it has queued a free, and the work ahead of that has ended, waits for the free, but not
+    /// beyond `until`.
     fn await_free(&self, _current: &Current<'_>, _until: Instant) -> Result<()> {
         Ok(())
     }
@@ -22,20 +25,22 @@ pub(crate) trait KeepAlive: Send + Sync + fmt::Debug {}
 
 impl<T: Send + Sync + fmt::Debug> KeepAlive for T {}
 
-/// Items still in use are looked at again only after this many times the cost of the last look,
+/// After a scan of the backlog, the next is put off for this many times as long as the scan took,
 /// so that a long backlog does not make every allocation slow.
 const PAUSE_FACTOR: u32 = 10;
 
-/// For all the frees that seem to be next in their streams. They may be behind work that the library
-/// has not counted, and nothing bounds that.
+/// The timeout for all the frees that seem to be next in their streams. They may in fact be behind
+/// work that the library does not know of, which may never end.
 const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct RetiredQueue {
+    /// Retired since the last collection. `Drop` takes only this lock.
     fresh: Mutex<rank::Retired, Vec<Box<dyn Retired>>>,
     backlog: Mutex<rank::RetiredBacklog, Backlog>,
 }
 
+/// The items that a collection has found still in use.
 #[derive(Debug, Default)]
 struct Backlog {
     items: Vec<Box<dyn Retired>>,

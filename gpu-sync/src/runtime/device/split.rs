@@ -7,18 +7,19 @@ use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::{Current, SmSet, trace};
 use crate::error::{Error, Result};
 
-/// Held by all that can still launch in a split's partitions, and by their work until it ends.
+/// Keeps the device from being split again. All that can still launch in the split's partitions
+/// holds it, as does their work until it ends.
 #[derive(Debug)]
 pub(crate) struct SplitGuard;
 
-/// Separate splits may overlap, so a device has one at a time.
+/// A device's *splits*: its divisions into partitions. Two may overlap, so it has one at a time.
 #[derive(Debug, Default)]
 pub(crate) struct Splits(Mutex<rank::Splits, State>);
 
 #[derive(Debug, Default)]
 struct State {
     current: Weak<SplitGuard>,
-    /// Of this split and earlier ones, until nothing else refers to them.
+    /// The partitions of this split and of earlier ones, until nothing else refers to them.
     stream_pools: Vec<Arc<StreamPool>>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
     /// the driver lets partitions share SMs.
@@ -26,7 +27,7 @@ struct State {
 }
 
 impl State {
-    /// May stall beside a waiting kernel.
+    /// This is a synchronising call.
     fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
         let mut result = Ok(());
         for stream_pool in mem::take(&mut self.stream_pools) {
@@ -40,8 +41,8 @@ impl State {
 }
 
 impl Splits {
-    /// Called for an image whose kernels launch kernels. If it `is_loaded`, the harm is done even
-    /// if this fails.
+    /// Fails if the device is partitioned. Called for an image whose kernels launch kernels. If the
+    /// image `is_loaded` already, later splits are refused even if this fails.
     pub(crate) fn admit_dynamic_parallelism(&self, image: &str, is_loaded: bool) -> Result<()> {
         let mut splits = self.0.lock();
         if is_loaded {
@@ -58,7 +59,7 @@ impl Splits {
         Ok(())
     }
 
-    /// Makes a territory of at least each size, and then one of the SMs left.
+    /// Makes a stream pool with at least each number of SMs, and then one with the SMs left.
     pub(crate) fn split(
         &self,
         gpu: Gpu,
@@ -115,7 +116,8 @@ fn unit_of(sets: &[SmSet], sms: u32) -> u32 {
     sets.first().map_or(sms, SmSet::sms).max(1)
 }
 
-/// Keeps large clusters possible if that gives exactly the sizes asked for.
+/// The SM sets of each partition, and then the rest. It keeps large clusters possible if that gives
+/// exactly the sizes asked for.
 fn divide_sms(current: &Current<'_>, sms: u32, sizes: &[u32]) -> Result<Vec<Vec<SmSet>>> {
     if sizes.contains(&0) {
         return refuse("a partition of 0 SMs was asked for");

@@ -1,5 +1,5 @@
-//! The streams of a device or of one of its partitions. They are made early, since making one may
-//! stall beside a waiting kernel, and they are used again.
+//! The streams of a device or of one of its partitions. Creating a stream is a synchronising call,
+//! which is refused while a waiter is live. So streams are created early, and reused.
 
 #![allow(unsafe_code)]
 
@@ -11,17 +11,18 @@ use crate::error::Result;
 use crate::occupancy::Limits;
 use crate::runtime::admission::MAX_WAITING_GRIDS;
 
-/// Of normal priority on the whole device: one for each grid that can wait, and some to spare.
+/// Spare streams of normal priority on the whole device: one for each grid that can wait, and a few
+/// more.
 const RESERVE: usize = MAX_WAITING_GRIDS as usize + 9;
-/// Of normal priority in a partition.
+/// Spare streams of normal priority in a partition.
 const PARTITION_RESERVE: usize = 16;
-/// Of each other priority. A job takes four besides its plan's.
+/// Spare streams of each other priority. A job takes four besides its plan's.
 const SMALL_RESERVE: usize = 8;
 
-/// The SMs that a stream's kernels may use.
+/// A set of SMs, and the spare streams whose kernels run on them.
 #[derive(Debug)]
 pub(crate) struct StreamPool {
-    /// The device's, but for the count of SMs.
+    /// The device's limits, but with this pool's count of SMs.
     pub(crate) limits: Limits,
     /// `None` for the whole device.
     green: Option<RawGreen>,
@@ -40,15 +41,15 @@ impl StreamPool {
         self.green.as_ref()
     }
 
-    /// `level` is below the device's count of priority levels. The caller keeps the territory for
-    /// as long as the lease.
+    /// `level` is below the device's count of priority levels. The caller keeps this pool for as
+    /// long as the lease.
     pub(crate) fn lease_stream(&self, gpu: Gpu, level: u32) -> Result<Lease<RawStream>> {
         let create = || self.create_stream(&gpu.enter()?, level);
         self.streams[level as usize]
             .lease(|| gpu.admission().sync_call("creating a stream", create))
     }
 
-    /// May stall beside a waiting kernel.
+    /// Creates spare streams up to the reserve. This is a synchronising call.
     pub(crate) fn reserve_streams(&self, current: &Current<'_>) -> Result<()> {
         (0..).zip(&self.streams).try_for_each(|(level, spares)| {
             spares.grow_to(self.reserve(level), || self.create_stream(current, level))
@@ -62,11 +63,12 @@ impl StreamPool {
         })
     }
 
-    /// May stall beside a waiting kernel.
+    /// This is a synchronising call.
     pub(super) fn destroy(self, current: &Current<'_>) -> Result<()> {
         let destroy = |stream| current.destroy_stream(stream);
         self.streams.iter().try_for_each(|spares| spares.shrink_to(0, destroy))?;
-        // SAFETY: whoever leases a stream keeps the territory, so all had been given back.
+        // SAFETY: whoever leases a stream keeps this pool, and we own it. So every stream had been
+        // given back, and has just been destroyed.
         self.green.map_or(Ok(()), |green| unsafe { current.destroy_green(&green) })
     }
 

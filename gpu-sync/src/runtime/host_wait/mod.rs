@@ -14,13 +14,13 @@ use crate::runtime::status_page::Deadline;
 /// How often a wait asks the driver whether the context still lives.
 const QUERY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// What a look found.
+/// The result of checking a wait's condition once.
 pub(crate) enum Readiness<T> {
     Ready(T),
     Unmet(Unmet),
 }
 
-/// The time that a wait has used.
+/// Counts the time that a wait has used against its deadline.
 #[derive(Debug)]
 pub(crate) struct TimeoutClock {
     gpu: Gpu,
@@ -45,8 +45,9 @@ impl TimeoutClock {
         }
     }
 
-    /// Looks once, and fails if that was after the deadline and in vain. As on the device, one gap
-    /// counts for at most an eighth: the whole process may have been stopped.
+    /// Checks the condition once, and fails if it is still unmet after the deadline. As on the
+    /// device, the gap between two polls counts for at most an eighth of the deadline, since the
+    /// whole process may have been stopped.
     pub(crate) fn poll<T>(
         &mut self,
         check: impl FnOnce() -> Result<Readiness<T>>,
@@ -65,14 +66,15 @@ impl TimeoutClock {
     fn expire(&self, unmet: Unmet) -> Error {
         let Self { side, caller, deadline, .. } = *self;
         let error = Error::Expired { side, site: caller.site(), deadline, unmet };
-        // A stream's is traced as that stream's failure, and a deadline of zero is only a try.
+        // A stream wait's expiry is traced as that stream's failure. A deadline of zero only tests
+        // the condition, so its expiry is no failure.
         if side == Side::Host && !deadline.is_zero() {
             trace::failed(error.clone(), None);
         }
         error
     }
 
-    /// The same for the host, which now and then asks the driver whether the context is dead.
+    /// [Polls](Self::poll), and now and then asks the driver whether the context is lost.
     fn poll_as_host<T>(
         &mut self,
         check: impl FnOnce() -> Result<Readiness<T>>,
@@ -92,6 +94,7 @@ impl TimeoutClock {
     }
 }
 
+/// Blocks until `check` finds its condition met, or the deadline passes. Then it flushes `printf`.
 #[track_caller]
 pub(crate) fn wait<T>(
     gpu: Gpu,
@@ -103,7 +106,8 @@ pub(crate) fn wait<T>(
     outcome
 }
 
-/// For a lock, whose holder must not wait for the standard output.
+/// Waits without flushing `printf`. This is for taking a lock, whose holder must not block on the
+/// standard output.
 #[track_caller]
 pub(crate) fn wait_without_flush<T>(
     gpu: Gpu,

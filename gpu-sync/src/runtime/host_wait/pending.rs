@@ -19,16 +19,16 @@ use crate::runtime::threads::PollThread;
 pub struct Pending<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 enum State<T> {
-    /// It has a waker once the background thread looks for it.
+    /// A condition is being polled. There is a waker once the query thread has a task for it.
     Waiting(Wait<T>, Option<Waker>),
-    /// Someone else brings the result.
+    /// A [`Promise`] will bring the result.
     Promised(Option<Waker>),
-    /// A condition is the caller's code, and its panic is passed on to whoever awaits it.
+    /// The result, or the panic of the user's condition, which is passed on to whoever awaits it.
     Ready(thread::Result<Result<T>>),
     Taken,
 }
 
-/// The giving end of a [`Pending`].
+/// Supplies the result of a [`Pending`].
 pub(crate) struct Promise<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 impl<T> Promise<T> {
@@ -96,7 +96,8 @@ impl<T> Pending<T> {
 }
 
 impl<T> State<T> {
-    /// Looks once. If that ends the wait, it returns what is left of it.
+    /// Checks the condition once. If that ends the wait, it returns the old state, for the caller
+    /// to wake or drop outside the lock.
     fn advance(&mut self) -> Option<Self> {
         let Self::Waiting(Wait { clock, check }, _) = self else { return None };
         let found = panic::catch_unwind(AssertUnwindSafe(|| clock.poll_as_host(check)));

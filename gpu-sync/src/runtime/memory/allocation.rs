@@ -24,11 +24,13 @@ enum Storage {
     Device(DeviceBlock),
     /// With its size in bytes.
     Pinned(PinnedBlock, usize),
-    /// A primitive's: on the device, with a zeroed *companion* of so many bytes on the host.
+    /// A primitive's memory: a block on the device, and a zeroed one of so many bytes on the host.
     Both(DeviceBlock, PinnedBlock, usize),
-    /// Someone else's. With no owner it is ours only until the call that lent it returns.
+    /// Another library's memory. With no owner, it is ours only until the call that lent it
+    /// returns.
     Adopted(Address, Option<Box<dyn KeepAlive>>),
-    /// None: it stands for reads of these, which the kernel of that name has claimed.
+    /// No memory of its own: a use of it stands for reads of these, which the kernel of that name
+    /// has claimed. See [`Allocation::bundle`].
     Bundle(&'static str, Vec<Arc<Allocation>>),
 }
 
@@ -50,7 +52,8 @@ pub(crate) enum Initialization {
     Unset,
 }
 
-/// Work that touches it must be added to `uses`.
+/// Memory, and the work that uses it. All work that touches it must be added to `uses`, which is
+/// what keeps it from being freed too early.
 #[derive(Debug)]
 pub(crate) struct Allocation {
     pub(crate) gpu: Gpu,
@@ -96,8 +99,8 @@ impl Allocation {
         Self::new(gpu, Storage::Adopted(address, owner))
     }
 
-    /// One resource that stands for reads of all of `members`, so that a launch need stamp only it.
-    /// Until it is dropped, writes to them are refused in `kernel`'s name.
+    /// One resource that stands for reads of all of `members`, so that a launch records one use
+    /// instead of many. Until it is dropped, writes to them are refused in `kernel`'s name.
     pub(crate) fn bundle(
         stream: &Stream,
         kernel: &'static str,
@@ -108,19 +111,21 @@ impl Allocation {
         submission.add_uses(reads(), Demand::default())?;
         reads().for_each(|(uses, access)| uses.claim(kernel, access));
         let bundle = Self::new(stream.gpu(), Storage::Bundle(kernel, members));
-        // So its readers on other streams follow the members' writers, and fail with them.
+        // As a write, so that the bundle's readers on other streams follow the members' writers,
+        // and fail with them.
         bundle.uses.add(&mut submission, Access::Write).map(|()| bundle)
     }
 
-    /// Device memory that holds `bytes` already, which is not empty. It uses no stream of the
-    /// user's, and collects nothing, so it can be done while any of them is being captured.
+    /// Copies `bytes`, which is not empty, to new device memory, and waits for that. It uses no
+    /// stream of the user's, and collects nothing, so it can be done while any of them is being
+    /// captured.
     pub(crate) fn upload_sync(gpu: Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
         let current = gpu.enter()?;
         let stream = gpu.utility_stream();
         let staging = gpu.pinned_pool().take(&current, bytes.len())?;
         let block = DeviceBlock::new(gpu, &current, bytes.len(), stream)?;
-        // SAFETY: both are that large, and new. They are kept until the copy has ended, or for good
-        // if that is not known.
+        // SAFETY: both blocks are new, and hold `bytes.len()` bytes. They are kept until the copy
+        // has ended, or leaked if that is not known.
         unsafe {
             staging.start().as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             current.copy(staging.address(), block.address(), bytes.len(), stream)?;
@@ -183,7 +188,7 @@ impl Allocation {
         self.uses.reserve(self.gpu, access)
     }
 
-    /// Queues a write of zeroes to the first `bytes`, which it has, and which are on the device.
+    /// Queues a write of zeroes to the first `bytes`. The allocation has that many on the device.
     pub(crate) fn zero(&self, stream: &Stream, bytes: usize) -> Result<Completion> {
         let mut submission = stream.begin()?;
         self.zero_in(&mut submission, bytes)?;
@@ -216,7 +221,7 @@ impl Allocation {
         self.on_host().map_or(0, |(host, _)| host.address())
     }
 
-    /// A place in its host memory, or just past the end.
+    /// A pointer into its host memory, or just past the end.
     #[inline]
     pub(crate) fn host_at(&self, offset: usize) -> NonNull<u8> {
         match self.on_host() {
@@ -231,12 +236,12 @@ impl Allocation {
     pub(crate) fn host_words(&self, words: Range<usize>) -> &[AtomicU64] {
         let start = self.host_at(8 * words.start);
         self.host_at(8 * words.end); // Panics if the end is out of bounds.
-        // SAFETY: both ends are within the block, which is aligned. Only primitives call this, and
-        // their memory starts zeroed.
+        // SAFETY: `host_at` has checked that both ends are within the block, which is aligned. Only
+        // primitives call this, and their memory starts zeroed.
         unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
     }
 
-    /// One such word, by its offset in bytes.
+    /// One of the [`host_words`](Self::host_words), by its offset in bytes.
     #[inline]
     pub(crate) fn host_word(&self, offset: usize) -> &AtomicU64 {
         &self.host_words(offset / 8..offset / 8 + 1)[0]
@@ -300,6 +305,7 @@ impl Drop for Allocation {
     }
 }
 
+/// A dropped allocation, which is kept until the work that uses it has ended.
 #[derive(Debug)]
 struct Dropped {
     storage: Storage,
@@ -310,7 +316,8 @@ impl Retired for Dropped {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         let is_freed = match (&mut self.storage, self.uses.only_user()) {
             (Storage::Device(block), Some(user)) => {
-                // SAFETY: every use that has not ended is on that stream.
+                // SAFETY: `only_user` has found that every use that has not ended is on that
+                // stream.
                 unsafe { free_in_order(block, &user.timeline, current) }?
             }
             _ => false,
@@ -343,7 +350,8 @@ impl Region<'_> {
         Self { offset: self.offset + offset, bytes, ..self }
     }
 
-    /// Buffers of one variable, or of memory that was adopted twice, can share bytes.
+    /// Fails if the two overlap, as buffers of one variable, or of memory that was adopted twice,
+    /// can.
     pub(crate) fn check_apart(self, other: Self) -> Result<()> {
         let ends_after_start =
             |first: Self, second: Self| first.address() + first.bytes as Address > second.address();

@@ -1,4 +1,4 @@
-//! Typed memory that work takes turns with.
+//! Typed memory whose uses the library orders across streams.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -110,8 +110,8 @@ impl<T: Pod> Buffer<T, Pinned> {
                 false => Completion::from(writer).wait()?,
             }
         }
-        // SAFETY: it was zeroed, and its writers have ended. A new one needs `&mut self`, or is a
-        // replay, which the reservation keeps out.
+        // SAFETY: the buffer is pinned and was zeroed, and its writers have ended. A new writer
+        // needs `&mut self`, or is a graph replay, which the reservation keeps out.
         unsafe { source.region().read_on_host(as_bytes_mut(target)) };
         Ok(())
     }
@@ -137,7 +137,8 @@ impl<T: Pod> Buffer<T, Pinned> {
         for user in self.allocation.uses.conflicts(Access::Write) {
             wait_until_ended(&user)?;
         }
-        // SAFETY: its users have ended, we hold the only reference to it, and replays are kept out.
+        // SAFETY: the buffer is pinned, and its users have ended. `&mut self` keeps out new ones,
+        // and the reservation keeps out graph replays.
         unsafe { target.region().write_on_host(as_bytes(values)) };
         Ok(())
     }

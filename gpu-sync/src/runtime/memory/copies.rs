@@ -45,8 +45,8 @@ impl<'a> Copies<'a> {
         Ok(())
     }
 
-    /// Only the driver can fail once a copy has been queued. The target may then be half written,
-    /// so the stream fails too.
+    /// Calls `queue` to queue the copies. Once one has been queued, only the driver can fail. The
+    /// target may then be half written, so the stream fails too.
     fn run(
         submission: Submission<'a>,
         queue: impl FnOnce(&mut Self) -> Result<()>,
@@ -75,8 +75,8 @@ impl Stream {
         })
     }
 
-    /// Device memory for so many bytes to pass through on their way from the host to `target`, if
-    /// that is on the host too. The driver would make such a copy only by blocking.
+    /// A bounce buffer on the device, for `bytes` on their way from the host to `target`, if that
+    /// is on the host too. The driver would make a direct copy only by blocking.
     pub(super) fn bounce_buffer_for(
         &self,
         target: Region<'_>,
@@ -105,7 +105,8 @@ impl Stream {
             .chain(&bounce)
             .map(|memory| (&memory.uses, Access::Write));
         let mut submission = self.begin()?;
-        // Behind a waiter no chunk comes free, so running out of them must be known beforehand.
+        // Behind a waiter no copy ends, so no chunk can be reused. They are all allocated first,
+        // while running out of memory can still leave the target untouched.
         let is_behind_waiter =
             chunks > 1 && submission.precheck(&Vec::from_iter(uses.clone()), demand, None)?;
         if is_behind_waiter {
@@ -119,12 +120,14 @@ impl Stream {
                 let block = staging.take(self)?;
                 let source = block.region(0, chunk.len());
                 if index > 0 {
-                    // SAFETY: it is pinned, and is new or its last copy has ended.
+                    // SAFETY: the block is pinned, and `take` gives one that is new or whose last
+                    // copy has ended.
                     unsafe { source.write_on_host(chunk) };
                 }
                 block.uses.add(&mut copies.submission, Access::Read)?;
                 let target = target.part(index * CHUNK, chunk.len());
-                // SAFETY: the uses of the block, the detour and the target have all been added.
+                // SAFETY: the uses of the block, the bounce buffer and the target have all been
+                // added.
                 unsafe {
                     match bounce.as_ref().map(|bounce| bounce.region(0, chunk.len())) {
                         Some(bounce) => copies
@@ -150,10 +153,11 @@ struct Staging {
 }
 
 impl Staging {
-    /// The first to be taken holds `chunk` already, so a small write copies nothing under a lock.
+    /// The first block to be taken holds `chunk` already, so a small write copies nothing under the
+    /// stream's lock.
     fn starting_with(stream: &Stream, chunk: &[u8]) -> Result<Self> {
         let first = Allocation::pinned(stream.gpu(), chunk.len(), Initialization::Unset)?;
-        // SAFETY: it is pinned, and new.
+        // SAFETY: the block is pinned, and nothing else has it yet.
         unsafe { first.region(0, chunk.len()).write_on_host(chunk) };
         Ok(Self { free: vec![first], in_flight: VecDeque::new() })
     }

@@ -1,5 +1,5 @@
-//! Frees memory behind queued work, and follows that to its end. The driver may keep a pool's memory
-//! until the host has synchronised with its free, and the library's other waits do not do that.
+//! Frees device memory in stream order, and then synchronises with that free. The driver may keep a
+//! pool's memory until the host has done so, and the library's other waits only poll.
 
 #![allow(unsafe_code)]
 
@@ -23,11 +23,11 @@ pub(super) unsafe fn free_in_order(
     timeline: &Arc<Timeline>,
     current: &Current<'_>,
 ) -> Result<bool> {
-    // It could land in its owner's capture.
+    // On a borrowed stream, the free could land in a capture that the owner has begun.
     if timeline.is_borrowed() {
         return Ok(false);
     }
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that every use has ended or is ahead on this stream.
     let free = || unsafe { block.free(current, &timeline.raw) };
     let is_freed = timeline.gpu.admission().ahead_of_waiters(free).transpose()?.is_some();
     if is_freed {
@@ -36,6 +36,7 @@ pub(super) unsafe fn free_in_order(
     Ok(is_freed)
 }
 
+/// A free that has been queued, and that the host has yet to synchronise with.
 #[derive(Debug)]
 struct PendingFree {
     timeline: Arc<Timeline>,

@@ -5,7 +5,8 @@ use crate::base::sync::Arc;
 use crate::driver::fork;
 use crate::runtime::stream::Access;
 
-/// While it exists, each use of the memory takes the graph turn in place of relying on a borrow.
+/// While this exists, each use of the memory takes the replay lock, since a borrow does not keep
+/// other threads' uses out.
 #[derive(Debug)]
 pub(crate) struct SharedUse {
     pub(crate) memory: Arc<Allocation>,
@@ -13,7 +14,7 @@ pub(crate) struct SharedUse {
 }
 
 impl SharedUse {
-    /// The caller has the borrow that allows that access, or another hold.
+    /// The caller has the borrow that allows `access`, or another `SharedUse` of the memory.
     pub(crate) fn new(memory: &Arc<Allocation>, access: Access) -> Self {
         memory.uses.enter_graph();
         Self { memory: Arc::clone(memory), access }

@@ -11,7 +11,7 @@ use crate::error::Result;
 
 /// Part of a [`Buffer`](crate::Buffer), to be read. `&buffer` converts to one.
 ///
-/// Streams take turns with a whole buffer, even if they use different parts of it.
+/// Uses are ordered for the whole buffer, even if two streams use different parts of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a, T> {
     allocation: &'a Arc<Allocation>,

@@ -80,8 +80,8 @@ impl Stream {
         let target = as_bytes_mut(target);
         let _reserved = source.allocation.reserve(Access::Read)?;
         if self.gpu().admission().may_have_waiter() {
-            // A copy behind a waiter would take one of the device's few queues, so wait here. A
-            // writer's failure is inherited below.
+            // A copy behind a waiter would take one of the device's few hardware queues, so wait on
+            // the host first. A writer's failure is ignored here, since the copy inherits it.
             self.completion().wait()?;
             for writer in source.allocation.uses.conflicts(Access::Read) {
                 if let Err(expired @ Error::Expired { side: Side::Host, .. }) =
@@ -97,8 +97,8 @@ impl Stream {
         let mut submission = self.begin()?;
         submission.add_use(&source.allocation.uses, Access::Read)?;
         Completion::from(submission.finish()).wait()?;
-        // SAFETY: it is pinned or empty, and its writers have ended. The borrow and the reservation
-        // keep out new ones.
+        // SAFETY: the source is pinned or empty, and its writers have ended. The borrow and the
+        // reservation keep out new ones.
         unsafe { source.read_on_host(target) };
         Ok(())
     }
@@ -155,18 +155,21 @@ impl Stream {
         let mut submission = self.begin()?;
         submission.add_use(&target.allocation.uses, Access::Write)?;
         let stream = submission.stream();
-        // SAFETY: the use has been added. The pattern suits the region.
+        // SAFETY: the use keeps the memory until the fill has ended, and `pattern_for` has checked
+        // the region's alignment.
         unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
         Ok(submission.finish().into())
     }
 
+    /// The slice's bytes, if they belong to this stream's device.
     fn checked_region<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
         let region = slice.region();
         self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
     }
 
     fn read_through_staging(&self, source: Region<'_>, target: &mut [u8]) -> Result<()> {
-        // Both are had first, so that running out of memory leaves `target` as it was.
+        // Both staging blocks are allocated first, so that running out of memory leaves `target` as
+        // it was.
         let sizes = target.chunks(CHUNK).take(2).map(<[u8]>::len);
         let blocks =
             sizes.map(|bytes| Allocation::pinned(self.gpu(), bytes, Initialization::Unset));
@@ -182,7 +185,8 @@ impl Stream {
         while let Some((copied, staging, chunk)) = next.transpose()? {
             next = chunks.next();
             copied.wait()?;
-            // SAFETY: it is pinned, the copy has filled it, and its next copy is not yet queued.
+            // SAFETY: the block is pinned, the copy has filled it, and its next copy is not yet
+            // queued.
             unsafe { staging.region(0, chunk.len()).read_on_host(chunk) };
         }
         Ok(())
@@ -194,7 +198,7 @@ impl Stream {
         let seed = seed_for(target, value);
         let staging = Allocation::pinned(self.gpu(), seed.len(), Initialization::Unset)?;
         let staged = staging.region(0, seed.len());
-        // SAFETY: it is pinned, and new.
+        // SAFETY: the block is pinned, and nothing else has it yet.
         unsafe { staged.write_on_host(&seed) };
 
         let bounce = self.bounce_buffer_for(target, target.bytes)?;

@@ -1,9 +1,18 @@
-//! Which work uses a resource, so that streams take turns with it and it outlasts them all.
+//! The access tracker: which work uses a resource, so that conflicting uses run in order and the
+//! resource outlasts them all.
 //!
-//! Stamps are relaxed. Uses that conflict are ordered on the host by the borrow checker, so the
-//! later one sees the earlier one's stamp. Uses that race do not conflict, and need not. A *claim*
-//! stands in for a job's borrow or a bound plan's, and the *graph turn* for a replay's, a pointer
-//! table's or a tensor map's.
+//! For each stream, it records the sequence numbers of the last use and the last write. Say that
+//! stream A writes a buffer as its work 5, B reads it as its work 2, and then A writes it again.
+//! B's read is made to wait for A's 5, and A's second write for B's 2.
+//!
+//! Those numbers are relaxed atomics. The borrow checker orders the calls that queue conflicting
+//! uses, so the later call sees the earlier one's number. Calls that race do not conflict, and need
+//! not see each other's. Three things cover uses that have no borrow:
+//!
+//! - A job, a service or a bound plan holds a *claim*, which refuses conflicting uses.
+//! - A graph, a pointer table or a tensor map may be used by any thread at any time. So every use
+//!   of its memory is recorded under the device's *replay lock*.
+//! - A transfer that outlasts that lock holds a *reservation*, which makes replays wait.
 
 use std::convert::Infallible;
 use std::ptr;
@@ -23,14 +32,15 @@ pub(crate) enum Access {
     Read,
     /// Follows other streams' reads and writes.
     Write,
-    /// Follows nothing, but is remembered as a write is, for as long as its failure counts.
+    /// Waits for nothing, but is recorded as a write: later uses follow it, and inherit its
+    /// failure.
     UnorderedWrite,
-    /// Follows nothing, but is remembered as a read is.
+    /// Waits for nothing, but is recorded as a read.
     UnorderedRead,
 }
 
 impl Access {
-    /// The same, but following nothing.
+    /// The access that is recorded in the same way, but waits for nothing.
     pub(crate) fn unordered(self) -> Self {
         match self {
             Self::Write | Self::UnorderedWrite => Self::UnorderedWrite,
@@ -39,14 +49,17 @@ impl Access {
     }
 }
 
-/// The last use on one stream. Only the thread that has that stream to itself stamps it.
+/// The last use of a resource on one stream. Only the thread that holds that stream's lock updates
+/// it.
 #[derive(Debug)]
 struct Use {
     epoch: Arc<Epoch>,
+    /// The sequence number of the last read or write.
     used: AtomicU64,
-    /// 0 if the stream has only read.
+    /// The sequence number of the last write, or 0 if the stream has only read.
     written: AtomicU64,
-    /// For one of a resource's first two streams: how much of the other's use it has followed.
+    /// For a use in a slot: the last work of the other slot's stream that this stream has been
+    /// ordered after.
     followed: AtomicU64,
 }
 
@@ -102,7 +115,8 @@ impl Use {
         }
     }
 
-    /// Orders `submission` after this use if they conflict, and returns how much it has followed.
+    /// Orders `submission` after this use if they conflict. Returns the sequence number that it
+    /// follows, or 0.
     fn order_before(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
         match self.last_conflicting(access) {
             used if used == 0 || self.is_of(submission) => Ok(0),
@@ -116,13 +130,13 @@ pub(crate) struct AccessTracker {
     /// The first two streams to use the resource each keep a slot, which needs no lock.
     slots: [OnceLock<Use>; 2],
     state: Mutex<rank::Accesses, State>,
-    /// Says without the lock whether `state` has anything, and whether that is only graphs.
+    /// [`IN_GRAPH`] and [`HAS_OVERFLOW_OR_CLAIMS`]: a summary of `state` that needs no lock.
     flags: AtomicU8,
     /// The reservations to read, plus `ONE_WRITER` for each to write.
     reservations: AtomicU64,
 }
 
-/// Keeps replays away from a resource until it is dropped.
+/// Keeps conflicting graph replays from being queued until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Reservation<'a> {
     reservations: &'a AtomicU64,
@@ -141,7 +155,7 @@ const HAS_OVERFLOW_OR_CLAIMS: u8 = 2;
 
 #[derive(Debug, Default)]
 struct State {
-    /// Streams that came later or are private, until their uses are spent.
+    /// The uses of streams that have no slot, until they are [obsolete](Use::is_obsolete).
     overflow: Vec<Use>,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
@@ -149,7 +163,8 @@ struct State {
     graphs: usize,
     /// The only stream that may use it, if it is lent to one.
     lent_to: Option<Arc<Timeline>>,
-    /// It is an atomic that kernels update. They take it as a read, so as to order no streams.
+    /// The resource is an atomic that kernels update. They take it as a read, so that their streams
+    /// are not ordered, but the failure of any of them counts.
     every_use_writes: bool,
 }
 
@@ -178,7 +193,7 @@ impl AccessTracker {
         users.iter().try_for_each(|user| user.epoch.outcome_with_inputs(user.sequence))
     }
 
-    /// Tells it from every other that exists.
+    /// A number that no other live tracker has.
     pub(super) fn identity(&self) -> usize {
         ptr::from_ref(self).addr()
     }
@@ -191,7 +206,8 @@ impl AccessTracker {
         Ok(())
     }
 
-    /// Fails if [`add`](Self::add) would refuse the use, because of a claim or a loan.
+    /// Fails if [`add`](Self::add) would refuse the use, because of a claim or a loan. For memory
+    /// in a graph, it also takes the replay lock.
     pub(super) fn check(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         if self.is_in_graph() {
             submission.lock_replays();
@@ -207,8 +223,8 @@ impl AccessTracker {
         self.uncontended(submission, access).is_some()
     }
 
-    /// Orders `submission` after the uses that conflict with it, and adds it. Unless it follows
-    /// nothing, work calls this through `Submission::add_uses`.
+    /// Orders `submission` after the uses that conflict with it, and records it. Ordered uses go
+    /// through [`Submission::add_uses`], which checks them all first.
     #[inline]
     pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
         match self.uncontended(submission, access) {
@@ -218,8 +234,8 @@ impl AccessTracker {
         Ok(())
     }
 
-    /// The stream's own place, if it has one and nothing new to follow. Each launch runs this with
-    /// a cold instruction cache, so it is kept short.
+    /// The stream's own slot, if it has one and there is nothing new to follow. Each launch runs
+    /// this with a cold instruction cache, so it is kept short.
     #[inline]
     fn uncontended(&self, submission: &Submission<'_>, access: Access) -> Option<&Use> {
         let has_only_slots = match self.flags.load(Ordering::Acquire) {
@@ -290,7 +306,8 @@ impl AccessTracker {
         result
     }
 
-    /// Until it leaves, every use takes the graph turn. The caller has a borrow of the resource.
+    /// Makes every use take the replay lock, until [`leave_graph`](Self::leave_graph). The caller
+    /// has a borrow of the resource.
     pub(crate) fn enter_graph(&self) {
         self.change_state(|state| state.graphs += 1);
     }
@@ -305,12 +322,14 @@ impl AccessTracker {
     }
 
     /// Begins a transfer that the host makes itself, or in several steps. The caller has the borrow
-    /// that allows `access`. Replays that conflict with it have been queued, and no more will be.
+    /// that allows `access`. On return, every conflicting replay has reached the driver, and no
+    /// more will until the reservation is dropped.
     pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
         fork::check()?;
         let amount = if access == Access::Write { ONE_WRITER } else { 1 };
         let replay_lock = self.is_in_graph().then(|| gpu.lock_replays());
-        // In that turn, since a table or a map lets a job claim the resource with no borrow.
+        // Under the lock, since a pointer table or a tensor map lets a job claim the resource with
+        // no borrow.
         self.check_claims(access)?;
         self.reservations.fetch_add(amount, Ordering::Relaxed); // The replay lock publishes it.
         if replay_lock.map(drop).is_some() {
@@ -319,14 +338,16 @@ impl AccessTracker {
         Ok(Reservation { reservations: &self.reservations, amount })
     }
 
-    /// The answer lasts for as long as the caller has the graph turn.
+    /// Whether no reservation conflicts with a replay's `access`. A true answer holds for as long
+    /// as the caller has the replay lock.
     #[inline]
     pub(super) fn admits_replay(&self, access: Access) -> bool {
         self.reservations.load(Ordering::Acquire)
             < if access == Access::Write { 1 } else { ONE_WRITER }
     }
 
-    /// Work that has ended its graph turn may still be on its way to the driver.
+    /// Waits until other streams' conflicting uses have reached the driver. Work gives up the
+    /// replay lock once its uses are recorded, which is before its driver call.
     fn await_submission(&self, access: Access, own: Option<&Timeline>) {
         for SyncPoint { epoch, sequence } in self.conflicts(access) {
             if own.is_none_or(|own| !ptr::eq(own, &*epoch.timeline)) {
@@ -349,15 +370,16 @@ impl AccessTracker {
         });
     }
 
-    /// Takes over the uses of a resource that stood for reads of this one, ahead of releasing its
-    /// claim.
+    /// Takes over, as reads, the uses of a bundle that stood for this resource. Called before the
+    /// bundle's claim is released.
     pub(crate) fn take_over_reads(&self, bundle: &mut Self) {
         let pending = bundle.all().filter(|entry| entry.is_pending());
         let reads = pending.map(|entry| Use::new(&entry.epoch, entry.used(), 0));
         self.change_state(|state| state.overflow.extend(reads));
     }
 
-    /// Fails if a claim conflicts with `access`. Otherwise, all the claimants' stamps are visible.
+    /// Fails if a claim conflicts with `access`. Otherwise, the lock makes visible all the uses
+    /// that past claimants recorded.
     fn check_claims(&self, access: Access) -> Result<()> {
         let conflicts =
             |held| matches!((held, access), (Access::Write, Access::Read) | (_, Access::Write));

@@ -7,14 +7,15 @@ use crate::driver::pool::Lease;
 use crate::error::Result;
 use crate::runtime::device::{Gpu, Owner};
 
-/// Were one stream borrowed as two, the gate would think them independent.
+/// A raw stream that is borrowed twice gets the same [`Shared`]. With two, admission would take its
+/// work for that of two independent streams.
 static BORROWED: Mutex<rank::BorrowedStreams, Vec<Borrowed>> = Mutex::new(Vec::new());
 
 struct Borrowed {
     gpu: Gpu,
     identity: usize,
     shared: Weak<Shared>,
-    /// It outlasts the handles, until its work has ended.
+    /// This outlasts the handles, until the stream's work has ended.
     timeline: Weak<Timeline>,
 }
 
@@ -32,7 +33,8 @@ pub(crate) fn borrowed_timelines(gpu: Gpu, raw: &RawStream) -> Vec<Arc<Timeline>
     known.filter_map(|entry| entry.timeline.upgrade()).collect()
 }
 
-/// The owner that one call was given, for the handles that came of that call.
+/// Holds the owner that one borrowing call was given. Once that call's handles are all dropped, the
+/// owner is kept until the work queued so far has ended.
 pub(super) struct OwnerGuard {
     timeline: Arc<Timeline>,
     owner: Option<Owner>,

@@ -1,8 +1,13 @@
 //! Whether a stream's work succeeded.
 //!
 //! An *epoch* is a stream's work from one acknowledged failure to the next. Within it, all work
-//! from the first failure on fails. Work also inherits the failure of any other stream's work whose
-//! output it uses.
+//! from the first failure on fails. Work also *inherits* the failure of any other stream's work
+//! whose output it uses.
+//!
+//! Say that work 3 on stream A stalls, and work 7 on stream B reads its output. A's epoch fails
+//! from 3 on. B's epoch has a [`Dependency`] on A's 3, and fails from 7 on once that is resolved.
+//! Acknowledging A closes its epoch and starts a new one. The closed epoch keeps its failure, so B
+//! and A's old completions still see it, while A's new work succeeds.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -22,6 +27,7 @@ pub(super) struct Dependency {
     /// The first of our work to wait for it.
     pub(super) from: u64,
     pub(super) epoch: Arc<Epoch>,
+    /// The work in `epoch` that ours waits for.
     pub(super) awaited: u64,
     /// The work, no later than `awaited`, whose failure becomes ours; or 0.
     pub(super) inherited: u64,
@@ -31,24 +37,25 @@ pub(super) struct Dependency {
 pub(crate) struct Epoch {
     pub(crate) timeline: Arc<Timeline>,
     state: Mutex<rank::Epoch, State>,
-    /// The last work that has been said to have succeeded. It rises under the lock.
+    /// The last work that [`outcome`](Self::outcome) has reported as a success. It rises under the
+    /// lock.
     last_succeeded: AtomicU64,
 }
 
 #[derive(Default)]
 struct State {
-    /// In order of `from`. Two streams that use each other's output refer to each other here,
-    /// until [`Epoch::resolve_dependencies`] breaks the cycle.
+    /// In order of `from`. Two streams that use each other's output refer to each other here, until
+    /// [`Epoch::resolve_dependencies`] breaks the cycle.
     dependencies: VecDeque<Dependency>,
     /// The first failure that is inherited or found by the host; once closed, the first of any
     /// kind.
     failure: Option<Failure>,
     replays: ReplayLog,
-    /// The stream's watch now speaks for a later epoch.
+    /// The stream's status page belongs to a later epoch.
     is_closed: bool,
     /// A failed job's or service's last launches, which acknowledging waits for.
     private_launches: Vec<SyncPoint>,
-    /// Enough of the last failure that was traced to know it again.
+    /// The kind and site of the last failure that was traced, so that it is not traced twice.
     traced: Option<(Discriminant<Error>, Option<Site>)>,
 }
 
@@ -101,12 +108,13 @@ impl Epoch {
         self.last_succeeded.load(Ordering::Relaxed)
     }
 
-    /// The same for the last work, but with any failure since in a graph that is someone else's.
+    /// The result of the stream's `last` work, which has ended, or any later failure of a launch
+    /// that was recorded into someone else's graph.
     pub(crate) fn outcome_with_recorded(&self, last: u64) -> Result<()> {
         self.outcome(last).and_then(|()| self.known_outcome(u64::MAX))
     }
 
-    /// The result so far of work that has started, and so is past all that it follows.
+    /// The result so far of work that has started. All that it depends on has therefore ended.
     pub(crate) fn outcome_so_far(&self, sequence: u64) -> Result<()> {
         self.resolve_dependencies(|from| from <= sequence);
         self.known_outcome(sequence)
@@ -117,14 +125,14 @@ impl Epoch {
         change(&mut self.state.lock().replays);
     }
 
-    /// Fails if the work is already bound to.
+    /// Fails if the work is already known to fail. It resolves no dependency.
     pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
         let outcome = self.outcome_in(&self.state.lock(), sequence);
         outcome.inspect_err(|_| self.trace_failure())
     }
 
-    /// The same, but it also looks at the work whose output this uses, however far back, and
-    /// whether or not that is known to have ended.
+    /// Fails if the work is known to fail, or any work whose output it uses, however indirectly,
+    /// and whether or not that is known to have ended.
     pub(super) fn outcome_with_inputs(self: &Arc<Self>, sequence: u64) -> Result<()> {
         let mut to_visit = vec![(Arc::clone(self), sequence)];
         let mut seen: Vec<(Arc<Self>, u64)> = Vec::new();
@@ -132,7 +140,8 @@ impl Epoch {
             if seen.iter().any(|(known, last)| Arc::ptr_eq(known, &epoch) && *last >= sequence) {
                 continue;
             }
-            // Listed first: a dependency that is settled meanwhile leaves its failure in the epoch.
+            // Inputs are listed before the outcome is read: a dependency that is resolved in
+            // between leaves its failure in the epoch, so none is missed.
             let state = epoch.state.lock();
             let ahead = state.dependencies.iter().take_while(|input| input.from <= sequence);
             let inputs = ahead.filter(|input| input.inherited != 0);
@@ -152,7 +161,8 @@ impl Epoch {
     }
 
     fn first_failure(&self, state: &State) -> Option<Failure> {
-        // A kernel in a graph may report an older number than its own, but never a later one.
+        // A kernel in a graph may report an older sequence number than its own, but never a later
+        // one.
         let sequence_of = |report: &abi::Report| {
             let count = report.replayed_blocks.checked_sub(1);
             let replay = count.and_then(|blocks| state.replays.find(blocks, self.last_succeeded()));
@@ -163,10 +173,11 @@ impl Epoch {
         Failure::earliest(state.failure.clone(), own)
     }
 
-    /// Traces it once, however often it is looked at; and again if its report was incomplete.
+    /// Traces the epoch's failure once, however often it is read; and again if its report was
+    /// incomplete.
     #[cold]
     fn trace_failure(&self) {
-        // A job's or a service's is traced as that of its plan's stream.
+        // A private stream's failure is traced as that of its plan's stream.
         if !trace::IS_ON || self.timeline.is_private() {
             return;
         }
@@ -179,7 +190,7 @@ impl Epoch {
         }
     }
 
-    /// Takes in the results of the dependencies of work that has ended.
+    /// Removes the dependencies of work that has ended, and inherits their failures.
     ///
     /// The oldest goes first. All that it depends on in turn is older still, so the recursion
     /// visits a stream once.
@@ -197,7 +208,7 @@ impl Epoch {
             let mut state = self.state.lock();
             let failure = outcome.err().map(|error| Failure { sequence: from, error });
             state.failure = Failure::earliest(state.failure.take(), failure);
-            // Another thread may have settled it meanwhile.
+            // Another thread may have resolved it meanwhile.
             if state.dependencies.front().is_some_and(|front| front.is(&dependency)) {
                 state.dependencies.pop_front();
             }
@@ -229,6 +240,8 @@ impl Epoch {
         })
     }
 
+    /// Cancels the work and all that follows, unless it has ended.
+    ///
     /// The lock makes this and [`outcome`](Self::outcome) agree: work that has been seen to succeed
     /// is never cancelled, and a closed epoch never cancels a later one's work.
     pub(crate) fn cancel_from(&self, sequence: u64) {
@@ -238,8 +251,8 @@ impl Epoch {
         }
     }
 
-    /// Cancels running work that has inherited a failure, if `sequence` is or follows that. Its
-    /// kernels do not know that their input is half written, and may loop on it for good.
+    /// Cancels running work that has inherited a failure, if the work at `sequence` is or follows
+    /// it. Its kernels do not know that their input is half written, and may loop on it forever.
     pub(crate) fn cancel_on_inherited_failure(&self, sequence: u64) -> Result<()> {
         let running = self.timeline.status_page.started().min(sequence);
         self.resolve_dependencies(|from| from <= running);
@@ -252,7 +265,7 @@ impl Epoch {
         let is_ahead = |dependency: &&Dependency| dependency.from <= sequence;
         let ahead: Vec<_> = state.dependencies.iter().take_while(is_ahead).cloned().collect();
         drop(state);
-        // As in `resolve_dependencies`, the oldest depends only on what is older still.
+        // The oldest dependency depends only on what is older still, so the recursion ends.
         for Dependency { epoch, awaited, .. } in ahead {
             if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
                 return epoch.cancel_on_inherited_failure(awaited);
@@ -270,7 +283,8 @@ impl Epoch {
         self.trace_failure();
     }
 
-    /// Keeps the result of an epoch that has ended and settled, and clears the watch for the next.
+    /// Stores the result of an epoch whose work has ended and whose dependencies are resolved, and
+    /// clears the status page for the next.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state.failure = self.first_failure(&state);

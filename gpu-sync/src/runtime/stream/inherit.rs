@@ -1,11 +1,12 @@
 //! Telling a stream's kernels of a failure that only the host knows of.
 //!
 //! Say a kernel on stream A fails, and a kernel on stream B reads its output and sends that through
-//! a channel. B inherits the failure, but on the host: its kernel sees a healthy stream, and would
-//! send half-written data. So B waits just ahead of that kernel, until the host has looked at the
-//! outcome of A. If A has failed, the host stops B, and its kernels then send nothing.
+//! a channel. B inherits the failure, but only on the host: its kernel sees a healthy stream, and
+//! would send half-written data. So B waits just ahead of that kernel, until a release task has
+//! read the outcome of A. If A has failed, the task sets the host-failed byte, and B's kernels then
+//! send nothing.
 //!
-//! That wait needs only the watcher's thread, so it is no waiter.
+//! That wait needs only the release thread, so it does not count as a waiter.
 
 #![allow(unsafe_code)]
 
@@ -46,7 +47,8 @@ impl Submission<'_> {
             Write(status_page.address_of(Milestone::Arrived), sequence),
             Await(status_page.address_of(Milestone::Opened), sequence),
         ];
-        // SAFETY: the timeline keeps both words until its work has ended.
+        // SAFETY: both words are in the status page, which the timeline keeps until its stream has
+        // drained.
         unsafe { self.enter()?.operate_on_values(self.stream(), operations) }?;
         release_threads.add(&self.point(), move || {
             let status_page = &epoch.timeline.status_page;

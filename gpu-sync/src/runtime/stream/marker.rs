@@ -1,4 +1,4 @@
-//! A place in a stream that the host can ask about, and other streams can wait for.
+//! A point in a stream that the host can ask about, and other streams can wait for.
 
 #![allow(unsafe_code)]
 
@@ -18,11 +18,11 @@ pub(super) struct Marker {
 #[derive(Debug)]
 pub(super) enum MarkerKind {
     Event(Lease<RawEvent>),
-    /// The stream's own write that this later work has started, which saves recording an event.
+    /// No event: the marker fires when this later work reports its start. That saves recording one.
     Started(u64),
 }
 
-/// Each takes the watch of the marker's stream.
+/// Each method takes the status page of the marker's stream.
 impl Marker {
     pub(super) fn has_fired(
         &self,
@@ -35,10 +35,11 @@ impl Marker {
         }
     }
 
+    /// Makes `follower` wait until the marker has fired.
     ///
     /// # Safety
     ///
-    /// The watch lasts until `follower` is past this wait.
+    /// The status page lasts until `follower` is past this wait.
     pub(super) unsafe fn make_wait(
         &self,
         current: &Current<'_>,

@@ -1,4 +1,8 @@
 //! Streams: what is queued on each, how far each has got, and whether it succeeded.
+//!
+//! Start with `submit`, which takes a piece of work through every step. A [`Submission`] is the
+//! locked stream meanwhile. The [`Timeline`] knows how far the stream has got, the [`Epoch`]
+//! whether its work succeeded, and each resource's [`AccessTracker`] what new work must wait for.
 
 mod access;
 mod borrow;
@@ -36,7 +40,7 @@ use crate::error::{Error, Result};
 use crate::occupancy::Limits;
 use crate::runtime::device::{Gpu, Retired, SplitGuard, StreamPool};
 
-/// Which work gets an SM first when one has room. Blocks that are running are never displaced.
+/// Which work gets an SM first when there is space on one. Running blocks are never displaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Priority(u32);
 
@@ -68,6 +72,7 @@ pub struct Stream(
     #[allow(dead_code, reason = "it is only dropped")] Option<Arc<OwnerGuard>>,
 );
 
+/// What the handles to one stream share.
 struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
@@ -85,8 +90,8 @@ impl Stream {
         Self::lease(gpu, stream_pool, split_guard, priority, Ownership::Own)
     }
 
-    /// Another stream with this one's partition and priority. Work that uses what it wrote waits
-    /// for it, but does not fail with it.
+    /// Makes a *private stream*, for a job's or a service's launches, with this one's partition and
+    /// priority. Work that uses what it wrote waits for it, but does not fail with it.
     pub(crate) fn private_sibling(&self) -> Result<Self> {
         let Shared { timeline, priority, split_guard, .. } = &*self.0;
         let Timeline { gpu, stream_pool, .. } = &**timeline;
@@ -145,14 +150,15 @@ impl Stream {
         &self.0.timeline
     }
 
+    /// Locks the stream for one piece of work, which gets the next sequence number.
     #[inline]
     pub(crate) fn begin(&self) -> Result<Submission<'_>> {
         fork::check()?;
         Submission::begin(&self.0.timeline, self.0.queue.lock())
     }
 
-    /// As [`begin`](Self::begin), for work that may use memory with no borrow. If so, it has the
-    /// graph turn, at a time when the host is not transferring any of that memory.
+    /// Locks the stream for work that may use memory with no borrow. If any of `uses` is in a
+    /// graph, the submission also holds the replay lock, and no reservation conflicts with them.
     #[inline]
     pub(crate) fn begin_with<'u>(
         &self,
@@ -174,7 +180,8 @@ impl Stream {
         }
     }
 
-    /// Until this is undone, each waiter is admitted as if something stood behind it.
+    /// Says that another library will queue an event behind whatever is launched. Until this is
+    /// undone, each waiter is admitted as if that event were there.
     #[cfg(feature = "cudarc")]
     pub(crate) fn expect_follower(&self, is_expected: bool) {
         let followers = &mut self.0.queue.lock().followers;
@@ -195,8 +202,9 @@ impl Stream {
         submission.finish()
     }
 
-    /// A stream with this one's partition and priority. Any other use of a stream would spoil its
-    /// capture, so this one will not do. The caller keeps this one for as long as the lease.
+    /// Leases a stream to capture on, with this one's partition and priority. This stream will not
+    /// do, since any other use of it would spoil the capture. The caller keeps this one for as long
+    /// as the lease.
     pub(crate) fn lease_for_capture(&self) -> Result<Lease<RawStream>> {
         self.timeline().stream_pool.lease_stream(self.gpu(), self.priority().0)
     }
@@ -204,7 +212,8 @@ impl Stream {
     /// The last work queued.
     pub(crate) fn tail(&self) -> SyncPoint {
         if fork::is_child() {
-            // Every use of it fails.
+            // The lock may have been held at the fork. Any point will do, since every use of it
+            // fails.
             return SyncPoint { epoch: Epoch::new(Arc::clone(self.timeline())), sequence: 0 };
         }
         let queue = self.0.queue.lock();
@@ -274,7 +283,7 @@ impl Drop for Shared {
     }
 }
 
-/// The last epoch of a stream that has been dropped.
+/// The last epoch of a dropped stream, which is kept until the stream has drained.
 #[derive(Debug)]
 struct Draining {
     epoch: Arc<Epoch>,
@@ -294,6 +303,7 @@ fn keep_alive(timeline: &Arc<Timeline>, value: impl Send + fmt::Debug + 'static)
     timeline.gpu.retire(KeptAlive { sequence, timeline: Arc::clone(timeline), _value: value });
 }
 
+/// A value that is kept until the work at `sequence` has ended.
 #[derive(Debug)]
 struct KeptAlive<T> {
     timeline: Arc<Timeline>,

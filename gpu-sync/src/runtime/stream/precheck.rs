@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::runtime::admission::{Demand, WaitSet};
 
 impl Submission<'_> {
+    /// Adds one use, by work that takes no more of the device's queues than a launch does.
     pub(crate) fn add_use(&mut self, tracker: &AccessTracker, access: Access) -> Result<()> {
         self.add_uses([(tracker, access)].into_iter(), Demand::default())
     }

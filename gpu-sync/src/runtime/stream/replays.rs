@@ -1,4 +1,5 @@
-//! Which replay of a graph a report belongs to, when its kernels were not told.
+//! Finds which replay of a graph a report belongs to, when its kernels were not given a sequence
+//! number.
 
 use std::collections::VecDeque;
 
@@ -6,8 +7,9 @@ use crate::runtime::status_page::StatusPage;
 
 /// A stream's replays that may yet turn out to have failed.
 ///
-/// The first blocks of a graph's plain kernels add to one count on the device, and a report gives
-/// that count. So a report is of the first replay by whose end the count has got so far.
+/// The first few blocks of each of a graph's plain kernels add to one count on the device, and a
+/// report gives that count. The host knows what the count will be at the end of each replay. If
+/// those are 2, 4 and 6, a report that gives 3 belongs to the second replay.
 #[derive(Debug, Default)]
 pub(super) struct ReplayLog {
     replays: VecDeque<Replay>,
@@ -17,7 +19,7 @@ pub(super) struct ReplayLog {
 #[derive(Debug)]
 struct Replay {
     sequence: u64,
-    /// The count at its end.
+    /// The count at the end of this replay.
     blocks: u64,
 }
 
@@ -40,15 +42,15 @@ impl ReplayLog {
         self.replays.get(self.replays.partition_point(is_earlier)).map(|replay| replay.sequence)
     }
 
-    /// Forgets the replays that no report can be of.
+    /// Forgets the replays that no report can belong to.
     pub(super) fn prune(&mut self, status_page: &StatusPage) {
-        // Asked first, so that a report of any of these is seen below.
+        // Read before the report, so that a report from any of these replays is seen below.
         let ended = self.replays.partition_point(|replay| status_page.has_ended(replay.sequence));
         match status_page.report() {
             None => drop(self.replays.drain(..ended)),
             Some((report, _)) => {
-                // A stream has one report. It is of the first replay to reach its count, or of the
-                // next if that one had been seen to succeed.
+                // A stream has one report. It belongs to the first replay to reach its count, or to
+                // the next if that one had been seen to succeed.
                 let reached =
                     self.replays.partition_point(|replay| replay.blocks < report.replayed_blocks);
                 self.replays.truncate(reached + 1);

@@ -21,7 +21,7 @@ pub(crate) enum Reporting {
     Kernel,
     /// The stream, by writes that the work queues for itself.
     Stream,
-    /// As `Stream`, in one driver call with a wait between the two writes. The first write also
+    /// The stream, in one driver call with a wait between the two writes. The first write also
     /// shows that earlier work has ended, so that needs no marker.
     StreamWait,
     /// The stream, on behalf of a foreign kernel. Anything behind a waiter takes one of the

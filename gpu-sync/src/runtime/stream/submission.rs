@@ -12,7 +12,7 @@ use crate::runtime::admission::StreamPosition;
 /// even if nobody waits.
 const MARKER_INTERVAL: u64 = 512;
 
-/// What only the thread that is queueing work may touch.
+/// The state of a stream that its lock guards.
 #[derive(Debug)]
 pub(super) struct Queue {
     pub(super) epoch: Arc<Epoch>,
@@ -22,11 +22,12 @@ pub(super) struct Queue {
     next_marker: u64,
     /// The calls under way that will queue another library's event behind whatever is launched.
     pub(super) followers: u32,
-    /// A waiter may be ahead, so the gate must hear of all work.
+    /// A waiter may be ahead, so admission must check all work.
     pub(super) may_be_blocked: bool,
     /// A foreign waiter that is the last work so far, or 0.
     pub(super) unreported_waiter: u64,
-    /// The host may have failed the stream in a wait, and the device has not been told.
+    /// The host may have set the host-failed byte, and no copy of it to the device has been queued
+    /// since.
     pub(super) host_may_have_failed: bool,
     /// The first work that may have failed without the device being told, if there is any.
     pub(super) unchecked_from: Option<u64>,
@@ -34,7 +35,7 @@ pub(super) struct Queue {
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
 
-/// How much of another stream's work this one is already ordered after.
+/// How much of another stream's work this one is already ordered after, and inherits failures from.
 #[derive(Debug)]
 struct Followed {
     epoch: Weak<Epoch>,
@@ -59,6 +60,8 @@ impl Queue {
         }
     }
 
+    /// Fails if the stream can take no more work: it is being captured, or too much is behind a
+    /// waiter.
     fn admit(&mut self, timeline: &Timeline, sequence: u64) -> Result<()> {
         let gpu = timeline.gpu;
         if timeline.is_borrowed() && gpu.enter()?.is_captured(&timeline.raw)? {
@@ -86,7 +89,7 @@ impl Queue {
     }
 }
 
-/// One piece of work: where it stands in its stream, and through whom to learn its result.
+/// Identifies a piece of work: its sequence number, and the epoch that knows its result.
 #[derive(Clone, Debug)]
 pub(crate) struct SyncPoint {
     pub(crate) epoch: Arc<Epoch>,
@@ -120,14 +123,14 @@ impl SyncPoint {
     }
 }
 
-/// One piece of work being queued. It has the stream to itself until it is dropped, and uses up
-/// its sequence number even if it fails, since resources may already bear that number.
+/// One piece of work being queued. It holds the stream's lock until it is dropped. It uses up its
+/// sequence number even if it fails, since access trackers may already have recorded that number.
 pub(crate) struct Submission<'a> {
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
     pub(super) replay_lock: Option<MutexGuard<'static, ()>>,
-    /// Nothing is queued for it.
+    /// The work is only a sequence number: nothing is given to the driver for it.
     is_empty: bool,
 }
 
@@ -145,8 +148,8 @@ impl<'a> Submission<'a> {
         Ok(submission)
     }
 
-    /// For work that is only a place in the stream. Stamping a [mark](Access::UnorderedWrite) with it makes
-    /// no driver call.
+    /// Begins work that is only a sequence number. Recording an
+    /// [unordered](super::Access::UnorderedWrite) use with it makes no driver call.
     pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
         let sequence = timeline.submitted() + 1;
         Self { timeline, sequence, queue, replay_lock: None, is_empty: true }
@@ -159,6 +162,7 @@ impl<'a> Submission<'a> {
         submission
     }
 
+    /// Forgets the markers, dependencies and replays of work that has ended, and adds a marker.
     #[cold]
     fn do_periodic_cleanup(&mut self) -> Result<()> {
         self.queue.next_marker = self.sequence + MARKER_INTERVAL;
@@ -191,13 +195,15 @@ impl<'a> Submission<'a> {
         self.timeline.mark(&self.enter()?, self.sequence - 1)
     }
 
-    /// Keeps every other use of memory that is in a graph out, while this work adds its own.
+    /// Takes the replay lock, so that no other thread records a use of memory in a graph while this
+    /// work records its own.
     #[inline]
     pub(crate) fn lock_replays(&mut self) {
         self.replay_lock.get_or_insert_with(|| self.timeline.gpu.lock_replays());
     }
 
-    /// Called once its uses have been added, ahead of a call that may block.
+    /// Gives up the replay lock. Called once the uses have been added, ahead of a call that may
+    /// block.
     #[inline]
     pub(crate) fn unlock_replays(&mut self) {
         self.replay_lock = None;
@@ -235,7 +241,8 @@ impl<'a> Submission<'a> {
         self.queue.may_be_blocked
     }
 
-    /// Tells the gate that this work is about to wait for another stream's.
+    /// Tells admission that this work is about to wait for another stream's, and marks the work
+    /// ahead of that wait.
     pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
         let admission = self.timeline.gpu.admission();
         self.queue.may_be_blocked |=
@@ -259,8 +266,8 @@ impl<'a> Submission<'a> {
         used: u64,
         written: u64,
     ) -> Result<u64> {
-        // Another thread may be stamping later work. The borrow checker allows that only if it
-        // touches nothing that conflicts with ours.
+        // Another thread may be recording later work that is not yet submitted. The borrow checker
+        // allows that only if it does not conflict with ours, so it can be ignored.
         let used = used.min(other.timeline.submitted());
         let written = written.min(used);
         let Followed { awaited, inherited, .. } = *self.queue.followed(other);

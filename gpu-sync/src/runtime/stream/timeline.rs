@@ -1,13 +1,17 @@
 //! How far a stream has got.
 //!
-//! Each piece of work has a *sequence* number, from 1. Queueing it records no event. To learn that
+//! Each piece of work has a *sequence number*, from 1. Queueing it records no event. To learn that
 //! it has ended, or to make another stream wait for it, we use a *marker*: usually an event
 //! recorded later on the same stream. A marker is put ahead of anything that may block, so the
 //! first marker after some work never waits for more than kernels that end by themselves.
 //!
+//! Say that stream A has kernels 1 and 2, and then a waiter, 3. Stream B is to read the output of
+//! 1, and then release the waiter. An event recorded now would be behind 3, and B would deadlock.
+//! But queueing 3 put a marker after 2, so B waits for that.
+//!
 //! A borrowed stream's owner may begin to capture it at any time, and any call of ours on it would
-//! then ruin that. So each piece of work on it gets its marker at once, and only those are asked
-//! about.
+//! then ruin that capture. So each piece of work on it gets its marker at once, and only those
+//! markers are queried.
 
 use std::collections::VecDeque;
 
@@ -25,7 +29,7 @@ use crate::runtime::threads::{OrderedTasks, SerialQueue};
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
 
-/// Whose a stream is.
+/// Who owns a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ownership {
     /// Ours, for the user.
@@ -36,7 +40,7 @@ pub(crate) enum Ownership {
     Borrowed,
 }
 
-/// It is dropped only after its stream has [drained](Self::has_drained).
+/// One stream's progress. It is dropped only after the stream has [drained](Self::has_drained).
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
@@ -45,16 +49,19 @@ pub(crate) struct Timeline {
     pub(crate) stream_pool: Arc<StreamPool>,
     pub(crate) status_page: Arc<StatusPage>,
     ownership: Ownership,
+    /// The device's copy of the stream's state, where kernels look for a failure.
     status_state: DeviceBlock,
     submitted: AtomicU64,
     last_waiter: AtomicU64,
-    /// A write that belongs to no work has been queued. It changes under the markers' lock.
+    /// [`request_end_report`](Self::request_end_report) has queued a write, which belongs to no
+    /// work. It changes under the markers' lock.
     was_report_requested: AtomicBool,
     /// In order. The lock also keeps an event from being reused while it is waited for.
     markers: Mutex<rank::Markers, VecDeque<Marker>>,
     pub(super) release_tasks: Arc<OrderedTasks>,
-    /// The poller asks the driver about it now and then, for the keepers' sake.
+    /// The query thread has a task that queries this stream on behalf of its release tasks.
     pub(super) is_queried: AtomicBool,
+    /// The query thread's tasks for futures and callbacks.
     pub(crate) completions: Arc<OrderedTasks>,
     pub(crate) callbacks: Arc<SerialQueue>,
 }
@@ -66,7 +73,7 @@ impl Timeline {
         self.raw.handle().addr()
     }
 
-    /// The caller must zero the watch state.
+    /// The caller must zero the status state.
     pub(super) fn new(
         gpu: Gpu,
         stream_pool: &Arc<StreamPool>,
@@ -105,8 +112,8 @@ impl Timeline {
         self.status_state.address()
     }
 
-    /// Queues a copy of the host's verdict to where kernels look for a stop. `stream` is this one,
-    /// or is being captured for a graph that is to run on it.
+    /// Queues a copy of the host-failed byte to the status state, where kernels see it. `stream` is
+    /// this one, or is being captured for a graph that is to run on it.
     #[allow(unsafe_code)]
     pub(crate) fn copy_host_failed(&self, current: &Current<'_>, stream: &RawStream) -> Result<()> {
         let source = self.status_page.host_failed_address();
@@ -126,7 +133,7 @@ impl Timeline {
         self.submitted.store(sequence, Ordering::Release);
     }
 
-    /// `note_submitted` publishes it.
+    /// Notes the last waiter. The following [`note_submitted`](Self::note_submitted) publishes it.
     pub(super) fn note_waiter(&self, sequence: u64) {
         self.last_waiter.store(sequence, Ordering::Relaxed);
     }
@@ -153,6 +160,7 @@ impl Timeline {
         if sequence > submitted {
             return Ok(false);
         }
+        // A marker behind a waiter would take a hardware queue, so do without one where we can.
         let needs_no_marker =
             sequence == submitted || (waiter <= sequence && !self.has_ended(waiter));
         let reached = if needs_no_marker && !self.is_borrowed() {
@@ -210,7 +218,8 @@ impl Timeline {
         {
             return false;
         }
-        // As in `with_marker`, a waiter that is being queued has marked what is ahead of it.
+        // A waiter that another thread is queueing has by now either left a marker, which is seen
+        // below, or not reached the driver.
         let markers = self.markers.lock();
         let may_request = !self.is_borrowed()
             && sequence == self.submitted()
@@ -222,8 +231,8 @@ impl Timeline {
         may_request && self.report([Milestone::Reached], sequence).is_ok()
     }
 
-    /// Whether a stream that gets no more work is done with the timeline's memory. A write that was
-    /// asked for may still be queued when the work ahead of it has been seen to end.
+    /// Whether a stream that gets no more work is done with the timeline's memory. A requested end
+    /// report may still be queued when the work ahead of it has been seen to end.
     pub(super) fn has_drained(&self, current: &Current<'_>) -> Result<bool> {
         if !self.poll(current, self.submitted())? {
             return Ok(false);
@@ -260,13 +269,13 @@ impl Timeline {
         follower: &RawStream,
         sequence: u64,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the timeline, and so its status page, until the wait is over.
         let wait =
             |marker: &Marker| unsafe { marker.make_wait(current, &self.status_page, follower) };
         self.with_marker(current, sequence, wait).map(drop)
     }
 
-    /// Learns from the markers that have fired, which lets their events be used again.
+    /// Notes the work that fired markers show to have ended, and frees their events for reuse.
     pub(super) fn pop_fired_markers(&self, current: &Current<'_>) -> Result<()> {
         let mut markers = self.markers.lock();
         while let Some(marker) = markers.front() {
@@ -289,8 +298,8 @@ impl Timeline {
     ) -> Result<Option<T>> {
         let mut markers = self.markers.lock();
         self.forget_ended(&mut markers);
-        // Asked under the lock: work that blocks has by now either marked what is ahead of it,
-        // found that ended, or not been queued.
+        // Checked under the lock: work that blocks has by now either marked what is ahead of it,
+        // found that ended, or not been queued. So a new marker cannot land behind it.
         if self.has_ended(sequence) {
             return Ok(None);
         }

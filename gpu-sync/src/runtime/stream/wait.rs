@@ -1,7 +1,13 @@
 //! Holding a stream until the host lets it go on.
 //!
-//! The stream waits on a private word, which a *keeper* on the watcher's thread sets: when the wait
-//! is over, at its deadline, or when the stream has failed.
+//! The driver's own wait on a word has no deadline, and cannot be cancelled. So the stream waits on
+//! a word of its status page instead, which a *release task* on the release thread sets: when the
+//! wait is over, at its deadline, or when the stream has failed.
+//!
+//! Say that a stream is to wait for a signal. Its release task polls the signal, and sets the word
+//! once a kernel has raised it. If none does in time, the task fails the stream and sets the word
+//! all the same, so the stream drains. The task makes no driver call, so it runs even while the
+//! driver is blocked. The query thread makes those calls for it.
 
 #![allow(unsafe_code)]
 
@@ -17,10 +23,11 @@ use crate::runtime::admission::WaitSet;
 use crate::runtime::status_page::Milestone;
 use crate::runtime::threads::{Poll, PollThread};
 
-/// How often the driver is asked about a stream that has keepers.
+/// How often the driver is asked about a stream that has release tasks.
 const QUERY_INTERVAL: Duration = Duration::from_millis(1);
 
-/// Proof that the threads run, which must be had before anything is queued that needs them.
+/// The release thread and the query thread, both running. Starting them can fail, so get this
+/// before queueing anything that needs them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReleaseThreads {
     release_thread: &'static PollThread,
@@ -35,7 +42,8 @@ impl ReleaseThreads {
         })
     }
 
-    /// Calls `release_task` until it is done, once those of earlier work are, unless the context dies.
+    /// Polls `release_task` until it is ready or the context is lost. The tasks of earlier work on
+    /// the stream go first.
     pub(crate) fn add<Outcome: Into<Poll>>(
         &self,
         work: &SyncPoint,
@@ -55,8 +63,8 @@ impl ReleaseThreads {
         }
     }
 
-    /// Calls `release_task` until it is done. It waits for the end of `work`, which may not tell the host
-    /// of that.
+    /// Polls `release_task`, which waits for the end of `work`, until it is ready. That work may
+    /// not report its end, so the query thread asks the driver about it meanwhile.
     pub(crate) fn add_after(
         &self,
         mut work: Vec<SyncPoint>,
@@ -73,6 +81,7 @@ impl ReleaseThreads {
     }
 }
 
+/// Calls `query` at most once in each [`QUERY_INTERVAL`].
 fn at_intervals(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
     let mut last_query = Instant::now();
     move || {
@@ -84,19 +93,20 @@ fn at_intervals(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
     }
 }
 
-/// Keepers make no driver call. Someone must, to have the work submitted and to notice a dead
-/// context.
+/// A task that queries the stream while it has release tasks, from the work at `first` on. A query
+/// makes the driver submit queued work, and is how a lost context is noticed.
 fn query_while_waiting(timeline: Arc<Timeline>, first: u64) -> impl FnMut() -> bool {
     move || {
         // Under compute-sanitizer, a query that meets a launch blocks every thread's driver calls
-        // until that kernel ends. So it stays clear of the launch that a keeper lets through.
+        // until that kernel ends. So none is made until the work at `first` is submitted, or once
+        // the release tasks have let the stream go on.
         if timeline.submitted() >= first && !timeline.release_tasks.is_empty() {
             let _ = timeline.gpu.enter().and_then(|current| match timeline.is_borrowed() {
                 true => timeline.poll(&current, timeline.submitted()),
                 false => current.is_idle(&timeline.raw),
             });
         }
-        // A keeper that is added meanwhile is either seen here, or starts another such job.
+        // A release task that is added meanwhile is either seen here, or starts another query task.
         timeline.is_queried.swap(false, Ordering::AcqRel);
         timeline.release_tasks.is_empty() || timeline.is_queried.swap(true, Ordering::AcqRel)
     }
@@ -148,8 +158,9 @@ impl Submission<'_> {
         self.queue.host_may_have_failed = true;
     }
 
-    /// Kernels behind a wait that failed must find the stream stopped, so as to send nothing.
-    /// Telling them takes a copy, which is put off until there is such a kernel.
+    /// Queues a copy of the host-failed byte to the device, if that may have been set. Kernels
+    /// behind a wait that failed must find the stream stopped, so that they send nothing. The copy
+    /// is put off until there is such a kernel.
     #[inline]
     pub(crate) fn forward_host_failure(&mut self) -> Result<()> {
         if self.queue.host_may_have_failed {

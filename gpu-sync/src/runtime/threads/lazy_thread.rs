@@ -1,9 +1,10 @@
 //! A thread that starts once, and sleeps while it has no task.
 //!
 //! A thread takes the dynamic loader's lock as it starts, and when it first uses a thread-local
-//! that has a destructor, as a channel's `recv` does. A library that is being loaded holds that
-//! lock, and its constructor may wait behind a waiter that only this thread can end. So nothing
-//! relies on the thread before it runs, and it sleeps by parking.
+//! that has a destructor, as a channel's `recv` does. Another thread may hold that lock to load a
+//! library, whose constructor is blocked behind a waiter that only our thread can release. That
+//! would deadlock. So no work relies on the thread until it is seen to run, and it sleeps by
+//! parking.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
@@ -15,24 +16,25 @@ use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
 use crate::driver::{fork, trace};
 use crate::error::{Error, Result};
 
-/// A caller that is itself a library's constructor would wait for good.
+/// Without a timeout, a call from a library's constructor would wait forever.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
-/// In a longer gap between two looks the process was stopped, and so was the thread.
+/// A longer gap between two polls means that the process was stopped, and so was the thread.
 const LONGEST_GAP: Duration = Duration::from_millis(100);
 
-/// Proof that the thread runs.
+/// A handle to a thread that takes tasks of type `T`.
 pub(crate) struct LazyThread<T> {
     tasks: Sender<T>,
     thread: Thread,
-    /// It publishes nothing.
+    /// Relaxed, since it publishes no other data.
     has_started: Arc<AtomicBool>,
 }
 
-/// The thread's end.
+/// The receiving side of the thread's tasks.
 pub(crate) struct Inbox<T>(Receiver<T>);
 
 impl<T: Send + 'static> LazyThread<T> {
-    /// If the thread is slow to start, this fails, and a later call waits for the same one.
+    /// Returns the thread in `slot` once it runs, spawning it on the first call. If it is slow to
+    /// start, this fails, and a later call waits for the same thread.
     pub(crate) fn start_once<'a>(
         slot: &'a OnceLock<Self>,
         name: &str,
@@ -99,7 +101,7 @@ impl<T> Inbox<T> {
             if !tasks.is_empty() {
                 return tasks.len() != before;
             }
-            // No task runs between the look and this, so none can use up an `unpark`.
+            // No task runs between `try_iter` and here, so none can consume an `unpark`.
             thread::park();
         }
     }

@@ -18,24 +18,24 @@ use crate::base::backoff;
 use crate::base::sync::OnceLock;
 use crate::error::Result;
 
-/// A thread that calls each of its jobs again and again, until that is done.
+/// A thread that polls each of its tasks until that is ready.
 pub(crate) type PollThread = LazyThread<PollTask>;
 
 impl PollThread {
-    /// For tasks that only read and write host memory. They go on while the driver is blocked,
-    /// which may be just when a stream must be released from its wait.
+    /// The *release thread*, for tasks that only read and write host memory. They keep running
+    /// while the driver is blocked, which may be just when a stream must be released from its wait.
     pub(crate) fn for_releases() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
         Self::start_once(&RUNNING, "gpusync-release", run)
     }
 
-    /// For tasks that query the driver, and for those that call wakers.
+    /// The *query thread*, for tasks that query the driver or call wakers.
     pub(crate) fn for_queries() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
         Self::start_once(&RUNNING, "gpusync-query", run)
     }
 
-    /// For tasks that launch kernels, and so may block in the driver.
+    /// The *launch thread*, for tasks that launch kernels, and so may block in the driver.
     pub(crate) fn for_launches() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
         Self::start_once(&RUNNING, "gpusync-launch", run)

@@ -1,5 +1,5 @@
-//! A stream's tasks for a background thread. They fall due in the stream's order, so only the first
-//! is looked at, however many there are.
+//! One stream's tasks for a background thread. They become ready in the stream's order, so only the
+//! first is polled, however many there are.
 
 use std::collections::BTreeMap;
 use std::{fmt, mem};
@@ -10,12 +10,13 @@ use crate::runtime::threads::{self, Poll, PollTask, PollThread};
 #[derive(Default)]
 pub(crate) struct OrderedTasks {
     state: Mutex<rank::OrderedTasks, State>,
-    /// A task may be due before the one at hand. Until then, looking at that one takes no lock,
-    /// which would slow the thread that adds more. It is only a hint, and changes under the lock.
+    /// A task was added that comes before the current one. While this is false, polling the current
+    /// task takes no lock, which would slow the thread that adds more. It is only a hint, and
+    /// changes under the lock.
     is_overtaken: AtomicBool,
 }
 
-/// Its sequence number, and how many were added before it.
+/// A task's sequence number, and how many tasks were added before it.
 type Key = (u64, u64);
 
 #[derive(Default)]
@@ -23,13 +24,14 @@ type Key = (u64, u64);
 struct State {
     tasks: BTreeMap<Key, PollTask>,
     added: u64,
-    /// The sequence number of the task that is out to be looked at.
+    /// The sequence number of the task that has been taken out of `tasks` to be polled.
     current: u64,
+    /// The poll thread has a task that calls [`OrderedTasks::poll`].
     is_scheduled: bool,
 }
 
 impl OrderedTasks {
-    /// All of an agenda's tasks name the same watcher.
+    /// Adds a task for the work at `sequence`. Every call must give the same `poll_thread`.
     pub(crate) fn add<Outcome: Into<Poll>>(
         self: &Arc<Self>,
         poll_thread: &PollThread,
@@ -55,7 +57,8 @@ impl OrderedTasks {
         !self.state.lock().is_scheduled
     }
 
-    /// A long run of tasks that are due is cut short, so that other streams get their turn.
+    /// Runs the tasks that are ready. A long run is cut short, so that other streams are polled
+    /// too.
     fn poll(&self, current: &mut Option<(Key, PollTask)>) -> Poll {
         const MOST_AT_ONCE: usize = 64;
         for done in 0..MOST_AT_ONCE {

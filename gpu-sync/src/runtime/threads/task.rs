@@ -1,12 +1,12 @@
-//! What a background thread does again and again.
+//! A task that a background thread polls.
 
 use crate::error::unwind;
 
-/// What a look has achieved. A job that gives a `bool` says only whether it is done.
+/// The result of polling a task. A task may return a `bool` instead: whether it is ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Poll {
     Pending,
-    /// More may follow soon.
+    /// The task is not done, but has advanced, so the thread should not back off.
     Progress,
     Ready,
 }
@@ -17,10 +17,10 @@ impl From<bool> for Poll {
     }
 }
 
-/// Called again and again, until it is done.
+/// Polled until it returns [`Poll::Ready`].
 pub(crate) type PollTask = Box<dyn FnMut() -> Poll + Send>;
 
-/// A waker is the caller's code, and its panic must not end the other jobs.
+/// Polls `task` once. It may call the user's waker, whose panic must not end the other tasks.
 pub(crate) fn attempt(task: &mut PollTask) -> Poll {
     unwind::shield(task).unwrap_or(Poll::Ready)
 }

@@ -12,7 +12,7 @@ use std::{env, thread};
 use super::{PollThread, run};
 use crate::base::sync::{Arc, AtomicU32, OnceLock, Ordering};
 
-/// Adds a job that counts down to 0, slowly enough for the thread to sleep between looks.
+/// Adds a task that counts down to 0, slowly enough for the thread to sleep between polls.
 fn add_task(poll_thread: &PollThread) -> Arc<AtomicU32> {
     let left = Arc::new(AtomicU32::new(3));
     let counted = Arc::clone(&left);

@@ -1,8 +1,8 @@
 //! The threads that run the caller's closures. There is one for each closure that is running, so a
 //! slow one holds up no other.
 //!
-//! Asking for a thread can block for as long as a library takes to load, and the watcher must not.
-//! So a *recruiter* does that, with no lock held.
+//! Spawning a thread can block for as long as a library takes to load, and the release thread must
+//! never block. So a separate *spawner* thread does that, with no lock held.
 
 use std::collections::VecDeque;
 use std::sync::Condvar;
@@ -14,7 +14,7 @@ use crate::base::sync::{Arc, AtomicBool, Mutex, OnceLock, Ordering, rank};
 use crate::error::{Result, unwind};
 use crate::runtime::threads::{self, Inbox, LazyThread};
 
-/// How long a worker stays awake for the next closure of a chain.
+/// How long a worker spins for its next task, since closures often come in a chain.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 /// How long any worker but the last sleeps before it ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ struct Pool {
     /// Threads that have been asked for, and do not run yet. They are in no other count.
     starting: usize,
     threads: usize,
-    /// Those that are awake and have no chore.
+    /// Threads that are awake and have no task.
     spinning: usize,
     asleep: usize,
 }
@@ -36,7 +36,7 @@ static POOL: Mutex<rank::Workers, Pool> =
 static HAS_TASKS: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
 
-/// Proof that there is a worker.
+/// A handle to the pool. Having one means that at least one worker has been spawned.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Workers {
     spawner: &'static LazyThread<()>,
@@ -75,12 +75,12 @@ fn spawn_on_request(inbox: &Inbox<()>) -> ! {
     let mut requests = Vec::new();
     loop {
         inbox.refill(&mut requests);
-        // With no thread to be had, the chore waits for a worker that is busy.
+        // If no thread can be spawned, the task waits for a busy worker.
         requests.drain(..).for_each(|()| drop(spawn_worker()));
     }
 }
 
-/// For a thread that is counted as coming.
+/// The caller has counted the new thread as starting.
 fn spawn_worker() -> Result<()> {
     threads::spawn("gpusync-worker", work).map(drop).inspect_err(|_| POOL.lock().starting -= 1)
 }
@@ -104,7 +104,8 @@ fn next_task() -> Option<Task> {
         if waited >= SPIN_TIME {
             break POOL.lock();
         }
-        // One that loses a chore to another stays awake: waking it would take longer than a step.
+        // A worker that loses a task to another keeps spinning: waking it would take longer than a
+        // host step does.
         let pool = HAS_TASKS.load(Ordering::Relaxed).then(|| POOL.try_lock()).flatten();
         match pool.filter(|pool| !pool.tasks.is_empty()) {
             Some(pool) => break pool,
@@ -126,12 +127,12 @@ fn next_task() -> Option<Task> {
     pool.tasks.pop_front()
 }
 
-/// Chores report their closures' panics. This is for one in a value that is merely dropped.
+/// Tasks catch their closures' panics themselves. This catches a panic in a value's `Drop`.
 fn shield(task: Task) {
     unwind::shield(task);
 }
 
-/// Chores that run one at a time, in order.
+/// Tasks that run one at a time, in order. The flag says that a worker is running them.
 #[derive(Default)]
 pub(crate) struct SerialQueue(Mutex<rank::SerialQueue, (VecDeque<Task>, bool)>);
 
