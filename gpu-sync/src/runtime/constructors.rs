@@ -13,6 +13,15 @@ use crate::runtime::stream::{Priority, Stream};
 impl Gpu {
     /// Makes a stream of normal priority. It does not synchronise with the null stream.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let other = gpu.stream()?;
+    /// let x = stream.upload(&[1, 2, 3])?;
+    /// // The download waits for the upload, although that is on another stream.
+    /// assert_eq!(other.download(&x)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WaiterLive`](crate::Error::WaiterLive) if a [waiter](crate#waiters) is queued or
@@ -77,9 +86,11 @@ impl Gpu {
     ///
     /// Sizes are rounded up to [what the device can grant](Self::partition_granularity).
     ///
-    /// ```no_run
-    /// let ([transfer], compute) = gpu_sync::Gpu::open(0)?.partition([20])?;
-    /// assert_eq!((transfer.sms(), compute.sms()), (20, 112));
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let ([transfer], compute) = gpu.partition([2])?;
+    /// assert!(transfer.sms() >= 2);
+    /// assert_eq!(transfer.sms() + compute.sms(), gpu.limits().sms());
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     ///

@@ -13,6 +13,16 @@ use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::{Stream, SyncPoint};
 
 /// An exact point in a stream, with the time at which the device reached it.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let start = stream.record_event()?;
+/// stream.zeroed::<f32>(1 << 16)?;
+/// let end = stream.record_event()?;
+/// println!("zeroing took {:?}", end.elapsed_since(&start)?);
+/// assert!(end.completion().is_done()?);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Event {
     gpu: Gpu,
@@ -47,6 +57,19 @@ impl Event {
 /// It orders no memory and carries no failure, so it suits kernels that talk through
 /// [`Mapped`](crate::Mapped) words. Work that shares a buffer with the launch still waits for all
 /// of it. The driver may fire it late, as late as the kernel's end.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::{Blocks, Deadline};
+///
+/// let mut started = gpu.launch_event()?;
+/// let mut x = stream.upload(&[1.0])?;
+/// let plan = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+/// plan.call(2.0, &mut x).launch_completion_event(&mut started).launch()?;
+/// started.wait(Deadline::default())?;
+/// assert!(started.has_fired()?);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct LaunchEvent {
     pub(crate) gpu: Gpu,

@@ -11,6 +11,18 @@ use crate::runtime::stream::{Priority, Stream};
 ///
 /// Kernels on its streams run only there, and their plans are checked against it. Buffers, signals
 /// and channels work across partitions. Streams of the whole device may still use any SM.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let ([small], _rest) = gpu.partition([2])?;
+/// let stream = small.stream()?;
+/// assert_eq!(stream.sms(), small.sms());
+///
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// kernels.scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch(3.0, &mut x)?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias("green context", "CUgreenCtx"))]
 pub struct Partition {
@@ -20,6 +32,14 @@ pub struct Partition {
 }
 
 /// The steps in which a device's SMs can be [partitioned](Gpu::partition).
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let step = gpu.partition_granularity()?.sms();
+/// let ([smallest], _rest) = gpu.partition([1])?;
+/// assert_eq!(smallest.sms(), step);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Granularity {
     sms: u32,

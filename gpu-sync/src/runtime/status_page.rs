@@ -23,6 +23,19 @@ use crate::error::{Error, Result};
 ///
 /// A wait in the kernel can give its own instead. The environment variable `GPU_SYNC_DEADLINE`
 /// multiplies both kinds by a number, or turns them `off`.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use std::time::Duration;
+/// use gpu_sync::{Blocks, Deadline, Error};
+///
+/// let (_never_notified, listener) = stream.host_signals(1)?;
+/// let mut x = stream.upload(&[1.0])?;
+/// let config = Blocks::new(1).threads(32).deadline(Deadline::After(Duration::from_millis(10)));
+/// let launch = kernels.double_when_ready.plan(&stream, config)?.launch(&listener, &mut x)?;
+/// assert!(matches!(launch.wait(), Err(Error::Stalled(_))));
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Deadline {

@@ -18,6 +18,14 @@ impl Completion {
     /// The result may be dropped. It gives what the callback returns, or
     /// [`Error::Panicked`](crate::Error::Panicked).
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<u32>(1024)?;
+    /// let succeeded = stream.fill(&mut x, 1)?.then(|outcome| outcome.is_ok())?;
+    /// assert!(succeeded.wait()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Unsupported`](crate::Error::Unsupported) if no thread can be started.

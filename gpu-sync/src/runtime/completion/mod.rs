@@ -22,6 +22,16 @@ use crate::runtime::stream::{Reporting, Stream, SyncPoint};
 /// Queueing work records no event, so waiting for work that is not the last on its stream may also
 /// wait for some that follows it, though never for a [waiter](crate#waiters). Call
 /// [`Stream::record_event`] to mark an exact point.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.upload(&[1.0])?;
+/// let plan = kernels.scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+/// let launch = plan.launch(2.0, &mut x)?;
+/// launch.wait()?;
+/// assert!(launch.is_done()?);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Completion {
     point: SyncPoint,
@@ -62,6 +72,23 @@ impl Completion {
     }
 
     /// Waits as [`wait`](Self::wait) does, for at most `timeout`.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// use std::time::Duration;
+    /// use gpu_sync::{Blocks, Error};
+    ///
+    /// let (ready, listener) = stream.host_signals(1)?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let plan = kernels.double_when_ready.plan(&stream, Blocks::new(1).threads(32))?;
+    /// let launch = plan.launch(&listener, &mut x)?;
+    /// assert!(matches!(launch.wait_for(Duration::from_millis(1)), Err(Error::TimedOut { .. })));
+    ///
+    /// // Nothing has failed, and the kernel is still waiting.
+    /// ready.notify(0, 1)?;
+    /// launch.wait()?;
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -105,6 +132,17 @@ impl Completion {
     /// to have ended is left as it is.
     ///
     /// This is one store to memory, so it works even while the driver is blocked.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (_never_notified, listener) = stream.host_signals(1)?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let plan = kernels.double_when_ready.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+    /// let launch = plan.launch(&listener, &mut x)?;
+    /// launch.cancel();
+    /// assert_eq!(launch.wait(), Err(gpu_sync::Error::Cancelled));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn cancel(&self) {
         if !fork::is_child() {
             self.point.epoch.cancel_from(self.point.sequence);
@@ -133,6 +171,15 @@ impl Stream {
 
     /// Waits for all the work queued so far, a borrowed stream's owner's too.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<u32>(1024)?;
+    /// let fill = stream.fill(&mut x, 1)?;
+    /// stream.synchronize()?;
+    /// assert!(fill.is_done()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`Completion::wait`].
@@ -159,6 +206,17 @@ impl Stream {
     /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
     /// themselves; it is for work that shares none.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let other = gpu.stream()?;
+    /// let mut x = stream.zeroed::<u32>(1024)?;
+    /// let fill = stream.fill(&mut x, 1)?;
+    /// other.after(&fill)?;
+    /// other.synchronize()?;
+    /// assert!(fill.is_done()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WrongDevice`] if `other` is on another device.
@@ -175,6 +233,21 @@ impl Stream {
     /// a result: until this call, all later work on the stream fails too, and so does work on
     /// other streams that uses what it wrote. Each of those streams is acknowledged by itself,
     /// and can then use that output. Buffers keep whatever the failed work left in them.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// use gpu_sync::{Blocks, Error};
+    ///
+    /// let mut y = stream.zeroed(2)?;
+    /// let too_short = stream.zeroed(1)?;
+    /// kernels.axpy.plan(&stream, Blocks::new(1).threads(32))?.launch(1.0, &too_short, &mut y)?;
+    /// assert!(matches!(stream.download(&y), Err(Error::BadIndex(_))));
+    /// assert!(stream.status().is_err());
+    ///
+    /// assert!(matches!(stream.acknowledge()?, Some(Error::BadIndex(_))));
+    /// assert_eq!(stream.download(&y)?, [0.0, 0.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -17,6 +17,14 @@ use crate::runtime::status_page::DeadlineScale;
 /// It uses the primary context, which it shares with other CUDA libraries in the process, and it
 /// leaves each thread's current context as it finds it. A device stays open until the process
 /// ends, so this handle is `Copy`, and opening the same device again is cheap.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// println!("{} has {} SMs", gpu.name(), gpu.limits().sms());
+/// let stream = gpu.stream()?;
+/// assert_eq!(stream.gpu(), gpu);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Gpu(pub(super) &'static Device);
 
@@ -122,12 +130,8 @@ impl Gpu {
     ///
     /// This is tested only in the simulator, not on two GPUs.
     ///
-    /// ```no_run
-    /// # fn main() -> gpu_sync::Result<()> {
-    /// use gpu_sync::Gpu;
-    ///
-    /// let owner = Gpu::open(0)?;
-    /// let peer = Gpu::open(1)?;
+    /// ```
+    /// # let [owner, peer] = gpu_sync_fixtures::simulate_two()?;
     /// owner.grant_peer_access(peer)?;
     ///
     /// let stream = owner.stream()?;
@@ -136,8 +140,7 @@ impl Gpu {
     /// // SAFETY: the peer has access, the upload has ended, and the buffer is kept as the owner.
     /// let remote = unsafe { peer.adopt::<u32>(buffer.as_raw(), buffer.len(), buffer) }?;
     /// assert_eq!(peer.stream()?.download(&remote)?, [1, 2, 3]);
-    /// # Ok(())
-    /// # }
+    /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     ///
     /// # Errors
@@ -159,11 +162,17 @@ impl Gpu {
     /// Foreign kernels do not say when they end: one is listed until some call has seen that.
     ///
     /// ```
-    /// # fn watchdog(gpu: gpu_sync::Gpu) {
-    /// for waiter in gpu.live_waiters().iter().filter(|it| it.age().as_secs() >= 10) {
-    ///     eprintln!("{waiter}");
-    /// }
-    /// # }
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (ready, listener) = stream.host_signals(1)?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let plan = kernels.double_when_ready.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+    /// let launch = plan.launch(&listener, &mut x)?;
+    /// assert_eq!(gpu.live_waiters()[0].name(), "double_when_ready");
+    ///
+    /// ready.notify(0, 1)?;
+    /// launch.wait()?;
+    /// assert!(gpu.live_waiters().is_empty());
+    /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     pub fn live_waiters(self) -> Vec<LiveWaiter> {
         if fork::is_child() { Vec::new() } else { self.admission().list_waiters() }

@@ -18,6 +18,14 @@ use crate::driver::{Current, RawModule, fork, trace};
 use crate::error::{Error, Result};
 
 /// The memory that a [`Gpu`]'s pools hold, in use or kept for later.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let _x = stream.zeroed::<u8>(1 << 20)?;
+/// stream.synchronize()?;
+/// assert!(gpu.memory_use()?.device() >= 1 << 20);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MemoryUse {
     device: u64,
@@ -53,6 +61,16 @@ impl Gpu {
     /// to leave room for another library or process. A buffer that was dropped while in use counts
     /// as in use until the work queued so far on its stream has been waited for. This may wait for
     /// running kernels.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let pinned = gpu.pinned::<u8>(8 << 20)?;
+    /// let before = gpu.memory_use()?.pinned();
+    /// drop(pinned);
+    /// gpu.reclaim()?;
+    /// assert!(gpu.memory_use()?.pinned() < before);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -16,6 +16,14 @@ use crate::runtime::threads::PollThread;
 
 /// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
 /// from when it was made. It borrows nothing, and dropping it ends the wait.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let answer: gpu_sync::Pending<u32> = stream.completion().then(|_| 42)?;
+/// // In async code, write `answer.await?` instead.
+/// assert_eq!(answer.wait()?, 42);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub struct Pending<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 enum State<T> {

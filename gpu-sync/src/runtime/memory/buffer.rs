@@ -22,6 +22,16 @@ pub enum OnDevice {}
 
 /// Marks a [`Buffer`] in host memory that the device can reach. Copies to and from it need no
 /// staging, and kernels can use it directly, across the bus.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut staging = gpu.pinned::<u32>(3)?;
+/// staging.write_at(0, &[1, 2, 3])?;
+/// let mut on_device = stream.zeroed(3)?;
+/// stream.copy(&staging, &mut on_device)?;
+/// assert_eq!(stream.download(&on_device)?, staging.to_vec()?);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Debug)]
 pub enum Pinned {}
 
@@ -30,6 +40,14 @@ pub enum Pinned {}
 /// Work borrows it only while being queued, and the library keeps the order: on any streams, a
 /// write follows all earlier uses, and a read follows earlier writes. It may be dropped at any
 /// time, without waiting. Its memory is used again once that work has ended.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// kernels.scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch(3.0, &mut x)?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub struct Buffer<T, Location = OnDevice> {
     allocation: Arc<Allocation>,
     len: usize,
@@ -84,6 +102,15 @@ impl<T: Pod, Location> Buffer<T, Location> {
 
     /// The elements before `middle`, and the rest.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.upload(&[1, 2, 0, 0])?;
+    /// let (front, back) = x.split_at_mut(2)?;
+    /// stream.copy(front, back)?;
+    /// assert_eq!(stream.download(&x)?, [1, 2, 1, 2]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
@@ -97,6 +124,16 @@ impl<T: Pod, Location> Buffer<T, Location> {
 impl<T: Pod> Buffer<T, Pinned> {
     /// Waits for the work that writes the buffer, and copies the elements from `start` on into
     /// `target`.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut pinned = gpu.pinned::<u32>(4)?;
+    /// stream.fill(&mut pinned, 7)?;
+    /// let mut last = [0];
+    /// pinned.read_at(3, &mut last)?;
+    /// assert_eq!(last, [7]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -146,6 +183,13 @@ impl<T: Pod> Buffer<T, Pinned> {
 
 impl Stream {
     /// Allocates `len` zeroed elements on the device. Any stream can use them.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.zeroed::<u32>(3)?;
+    /// assert_eq!(stream.download(&x)?, [0; 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -21,6 +21,16 @@ use crate::runtime::device::Gpu;
 /// [`Atomic`](crate::Atomic).
 ///
 /// Clones are handles to the same words.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let words = gpu.mapped::<u32>(2)?;
+/// let echo = kernels.echo.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch(&words)?;
+/// words.store(0, 7)?; // The running kernel waits for this, and copies it to word 1.
+/// echo.wait()?;
+/// assert_eq!(words.load(1)?, 7);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "zero-copy")]
 pub struct Mapped<T> {
@@ -48,6 +58,14 @@ impl<T: Word> Mapped<T> {
     }
 
     /// A handle to some of the words.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let words = gpu.mapped::<u32>(4)?;
+    /// words.slice(2..)?.fill(9);
+    /// assert_eq!(words.to_vec()?, [0, 0, 9, 9]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

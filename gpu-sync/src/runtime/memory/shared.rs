@@ -11,6 +11,17 @@ use crate::error::Result;
 ///
 /// Within a [`Group`](crate::Group) it orders nothing, so the members must do that themselves, by
 /// signals, channels or their barrier. Other work is ordered before and after as usual.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut pair = stream.upload(&[1, 2])?;
+/// let shared = pair.share();
+/// let plan = kernels.swap_with_peer.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+/// let group = gpu_sync::Group::new(&stream, &[&plan, &plan])?;
+/// group.launch([plan.call(0, shared), plan.call(1, shared)])?;
+/// assert_eq!(stream.download(&pair)?, [2, 1]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Shared<'a, T>(pub(crate) Slice<'a, T>);
 

@@ -12,6 +12,13 @@ use crate::error::Result;
 /// Part of a [`Buffer`](crate::Buffer), to be read. `&buffer` converts to one.
 ///
 /// Uses are ordered for the whole buffer, even if two streams use different parts of it.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let x = stream.upload(&[1, 2, 3, 4])?;
+/// assert_eq!(stream.download(x.slice(1..3)?)?, [2, 3]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a, T> {
     allocation: &'a Arc<Allocation>,
@@ -55,6 +62,14 @@ impl<'a, T: Pod> Slice<'a, T> {
 
 /// Part of a [`Buffer`](crate::Buffer), to be written. `&mut buffer` converts to one, and so does
 /// `&mut slice`, which lets it be used again.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.zeroed::<u32>(4)?;
+/// stream.fill(x.slice_mut(2..)?, 9)?;
+/// assert_eq!(stream.download(&x)?, [0, 0, 9, 9]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
 

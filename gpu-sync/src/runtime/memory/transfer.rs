@@ -21,6 +21,13 @@ use crate::runtime::stream::{Access, Stream};
 impl Stream {
     /// Allocates a buffer on the device, and queues a copy of `values` into it.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.upload(&[1.0, 2.0])?;
+    /// assert_eq!(stream.download(&x)?, [1.0, 2.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfMemory`].
@@ -30,6 +37,14 @@ impl Stream {
     }
 
     /// Waits for the work queued so far, and returns the elements of `source`.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.upload(&[1.0, 2.0])?;
+    /// kernels.scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch(2.0, &mut x)?;
+    /// assert_eq!(stream.download(&x)?, [2.0, 4.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -42,6 +57,14 @@ impl Stream {
 
     /// Queues a copy of `values` into `target`, which has the same length. It waits only if the host
     /// runs out of pinned memory to pass them through. If it is refused, nothing has been written.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<u32>(3)?;
+    /// stream.write(&[4, 5], x.slice_mut(1..)?)?;
+    /// assert_eq!(stream.download(&x)?, [0, 4, 5]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -64,6 +87,15 @@ impl Stream {
 
     /// Waits for the work queued so far, and copies `source` into `target`, which has the same
     /// length.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.upload(&[1, 2, 3])?;
+    /// let mut values = [0; 3];
+    /// stream.read(&x, &mut values)?;
+    /// assert_eq!(values, [1, 2, 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -105,6 +137,15 @@ impl Stream {
 
     /// Queues a copy between buffers of the same length, on the device or pinned.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let source = stream.upload(&[1, 2, 3])?;
+    /// let mut target = stream.zeroed(3)?;
+    /// stream.copy(&source, &mut target)?;
+    /// assert_eq!(stream.download(&target)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::LengthMismatch`] unless the two are of one length.
@@ -134,6 +175,14 @@ impl Stream {
     }
 
     /// Queues a write of `value` to every element of `target`.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<f32>(3)?;
+    /// stream.fill(&mut x, 1.5)?;
+    /// assert_eq!(stream.download(&x)?, [1.5; 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -41,6 +41,16 @@ use crate::occupancy::Limits;
 use crate::runtime::device::{Gpu, Retired, SplitGuard, StreamPool};
 
 /// Which work gets an SM first when there is space on one. Running blocks are never displaced.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::Priority;
+///
+/// let urgent = gpu.stream_with_priority(Priority::HIGHEST)?;
+/// assert!(urgent.priority() > stream.priority());
+/// assert_eq!(stream.priority(), Priority::NORMAL);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Priority(u32);
 
@@ -66,6 +76,16 @@ impl Priority {
 /// for other streams' earlier uses, and a read for their earlier writes.
 ///
 /// Dropping a stream does not wait, and does not cancel its work.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let other = gpu.stream()?;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// // The kernel waits for the upload, and the download for the kernel.
+/// kernels.scale.plan(&other, gpu_sync::Blocks::new(1).threads(32))?.launch(2.0, &mut x)?;
+/// assert_eq!(stream.download(&x)?, [2.0, 4.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream(
     Arc<Shared>,
