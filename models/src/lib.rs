@@ -31,6 +31,8 @@ modules! {
     shape = "../../gpu-sync/src/base/shape.rs";
     trace = "../../gpu-sync/src/driver/trace.rs";
     status_page = "../../gpu-sync/src/runtime/status_page.rs";
+    deadline = "../../gpu-sync/src/runtime/deadline.rs";
+    kernel_name = "../../gpu-sync/src/runtime/kernel_name.rs";
 }
 
 // Outside the macro, where rustfmt finds them.
@@ -62,7 +64,8 @@ mod driver {
 
 mod runtime {
     pub(crate) use crate::{
-        device, device as admission, host_wait, memory, status_page, stream, threads,
+        deadline, device, device as admission, host_wait, kernel_name, memory, status_page, stream,
+        threads,
     };
 }
 

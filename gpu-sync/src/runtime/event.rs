@@ -7,9 +7,9 @@ use crate::driver::RawEvent;
 use crate::driver::pool::Lease;
 use crate::error::{Result, Unmet};
 use crate::runtime::completion::Completion;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::{Pending, Readiness};
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::{Stream, SyncPoint};
 
 /// An exact point in a stream, with the time at which the device reached it.

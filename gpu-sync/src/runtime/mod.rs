@@ -14,6 +14,9 @@
 //! - `event`, `memory`, `partition`: events, buffers and copies, and green contexts.
 //! - `constructors`: the methods of `Gpu` that make all of those.
 
+pub(crate) mod deadline;
+pub(crate) mod kernel_name;
+
 pub(crate) mod status_page;
 
 pub(crate) mod threads;

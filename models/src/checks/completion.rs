@@ -9,11 +9,11 @@ use loom::thread;
 
 use super::{Plain, spin_until};
 use crate::abi::{self, Report, StatusRecord};
+use crate::deadline::Deadline;
 use crate::device::Gpu;
 use crate::error::{Error, Unmet};
 use crate::host_wait::{Pending, Readiness};
 use crate::ordered_tasks::OrderedTasks;
-use crate::status_page::Deadline;
 use crate::stream::Stream;
 use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{Arc, AtomicU64};

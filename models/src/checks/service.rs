@@ -6,9 +6,9 @@ use loom::thread;
 
 use super::Plain;
 use crate::abi::{SERVICE_DEPTH, TICKET_ORIGIN};
+use crate::deadline::Deadline;
 use crate::launch::{Launch, Plan};
 use crate::service::Service;
-use crate::status_page::Deadline;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicU64};
 

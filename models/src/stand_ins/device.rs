@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::deadline::DeadlineScale;
 use crate::error::Result;
 pub(crate) use crate::retired::Retired;
-use crate::status_page::DeadlineScale;
 use crate::sync::MutexGuard;
 
 pub(crate) type Address = u64;

@@ -25,7 +25,8 @@ use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
 use crate::driver::{Context, RawStream, fork, trace};
 use crate::error::{Error, Hazard, Result};
 use crate::occupancy::Limits;
-use crate::runtime::status_page::{DeadlineScale, StatusPage};
+use crate::runtime::deadline::DeadlineScale;
+use crate::runtime::status_page::StatusPage;
 
 /// How long work waits for a hazard to pass before it is refused. Waiters that are merely busy end
 /// meanwhile, so a loop of launches is slowed down and not refused.

@@ -16,7 +16,8 @@ use super::{Demand, LiveWaiter, Queues};
 use crate::base::sync::{Arc, Weak};
 use crate::error::{Hazard, Result};
 use crate::occupancy::Limits;
-use crate::runtime::status_page::{Deadline, StatusPage};
+use crate::runtime::deadline::Deadline;
+use crate::runtime::status_page::StatusPage;
 
 /// A device runs 128 grids at once, and one must be left to release the rest.
 pub(crate) const MAX_WAITING_GRIDS: u32 = 127;

@@ -8,7 +8,7 @@ use super::Queues;
 use crate::driver::Address;
 use crate::error::{Caller, Hazard};
 use crate::occupancy::{GridDemand, Limits};
-use crate::runtime::status_page::Deadline;
+use crate::runtime::deadline::Deadline;
 
 /// What can be waited for, in the primitive at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

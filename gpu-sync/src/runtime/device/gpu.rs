@@ -10,7 +10,7 @@ use crate::driver::{Api, Context, Current, GetProcAddress, RawEvent, RawStream, 
 use crate::error::{Bytes, Error, Result};
 use crate::occupancy::Limits;
 use crate::runtime::admission::{Admission, LiveWaiter};
-use crate::runtime::status_page::DeadlineScale;
+use crate::runtime::deadline::DeadlineScale;
 
 /// An open device.
 ///

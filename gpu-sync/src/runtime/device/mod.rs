@@ -27,7 +27,7 @@ use crate::driver::pool::{HandlePool, PinnedPool};
 use crate::driver::{Api, Context, RawEvent, RawModule, RawPool, RawStream};
 use crate::error::Result;
 use crate::runtime::admission::Admission;
-use crate::runtime::status_page::DeadlineScale;
+use crate::runtime::deadline::DeadlineScale;
 
 /// The state behind a [`Gpu`]. It is never dropped: a device stays open until the process ends.
 struct Device {

@@ -8,8 +8,8 @@ pub use self::pending::Pending;
 use crate::base::backoff;
 use crate::driver::{fork, trace};
 use crate::error::{Caller, Error, Result, Side, Unmet};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
-use crate::runtime::status_page::Deadline;
 
 /// How often a wait asks the driver whether the context still lives.
 const QUERY_INTERVAL: Duration = Duration::from_millis(10);

@@ -10,8 +10,8 @@ use super::{Readiness, TimeoutClock};
 use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::fork;
 use crate::error::{Caller, Error, Result, Side};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
-use crate::runtime::status_page::Deadline;
 use crate::runtime::threads::PollThread;
 
 /// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs

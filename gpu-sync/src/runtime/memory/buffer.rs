@@ -6,15 +6,12 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::{
-    Allocation, Initialization, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for, span,
-    zeroed_vec,
-};
+use super::{Allocation, Slice, SliceMut, as_bytes, as_bytes_mut, span, zeroed_vec};
 use crate::base::sync::Arc;
-use crate::error::{MemoryKind, Result};
+use crate::error::Result;
 use crate::runtime::completion::{Completion, wait_until_ended};
 use crate::runtime::device::Gpu;
-use crate::runtime::stream::{Access, Stream};
+use crate::runtime::stream::Access;
 
 /// Marks a [`Buffer`] in the device's own memory.
 #[derive(Debug)]
@@ -76,7 +73,7 @@ impl<T: Pod, Location> Buffer<T, Location> {
 
     /// Its address on the device, or 0 if it is empty. The library does not know of work that is
     /// given this address, so it neither orders that work nor keeps the buffer alive for it:
-    /// [`Stream::lend`] does both.
+    /// [`Stream::lend`](crate::Stream::lend) does both.
     #[doc(alias = "CUdeviceptr")]
     pub fn as_raw(&self) -> u64 {
         Slice::from(self).region().address()
@@ -178,34 +175,6 @@ impl<T: Pod> Buffer<T, Pinned> {
         // and the reservation keeps out graph replays.
         unsafe { target.region().write_on_host(as_bytes(values)) };
         Ok(())
-    }
-}
-
-impl Stream {
-    /// Allocates `len` zeroed elements on the device. Any stream can use them.
-    ///
-    /// ```
-    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
-    /// let x = stream.zeroed::<u32>(3)?;
-    /// assert_eq!(stream.download(&x)?, [0; 3]);
-    /// # Ok::<(), gpu_sync::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
-    #[doc(alias("cuMemAlloc", "cuMemAllocAsync"))]
-    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        self.allocate(len, Initialization::Zeroed)
-    }
-
-    pub(super) fn allocate<T: Pod>(
-        &self,
-        len: usize,
-        contents: Initialization,
-    ) -> Result<Buffer<T>> {
-        let bytes = bytes_for::<T>(len, MemoryKind::Device)?;
-        Ok(Buffer::new(Allocation::on_device(self, bytes, contents)?, len))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Copies and fills.
+//! The methods of [`Stream`] that allocate, copy and fill buffers.
 //!
 //! The driver never sees a caller's slice. It would block on pageable memory, and a borrow cannot
 //! cover a copy that is still queued, so data passes through pinned memory of our own.
@@ -10,15 +10,32 @@ use smallvec::SmallVec;
 
 use super::copies::CHUNK;
 use super::{
-    Allocation, Buffer, Initialization, Region, Slice, SliceMut, as_bytes, as_bytes_mut,
+    Allocation, Buffer, Initialization, Region, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for,
     check_lengths, zeroed_vec,
 };
 use crate::driver::Pattern;
-use crate::error::{Error, Result, Side};
+use crate::error::{Error, MemoryKind, Result, Side};
 use crate::runtime::completion::Completion;
 use crate::runtime::stream::{Access, Stream};
 
 impl Stream {
+    /// Allocates `len` zeroed elements on the device. Any stream can use them.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.zeroed::<u32>(3)?;
+    /// assert_eq!(stream.download(&x)?, [0; 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`].
+    #[doc(alias("cuMemAlloc", "cuMemAllocAsync"))]
+    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.allocate(len, Initialization::Zeroed)
+    }
+
     /// Allocates a buffer on the device, and queues a copy of `values` into it.
     ///
     /// ```
@@ -208,6 +225,11 @@ impl Stream {
         // the region's alignment.
         unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
         Ok(submission.finish().into())
+    }
+
+    fn allocate<T: Pod>(&self, len: usize, contents: Initialization) -> Result<Buffer<T>> {
+        let bytes = bytes_for::<T>(len, MemoryKind::Device)?;
+        Ok(Buffer::new(Allocation::on_device(self, bytes, contents)?, len))
     }
 
     /// The slice's bytes, if they belong to this stream's device.

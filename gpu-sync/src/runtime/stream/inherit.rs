@@ -7,6 +7,8 @@
 //! send nothing.
 //!
 //! That wait needs only the release thread, so it does not count as a waiter.
+//!
+//! A stream wait or a host step that fails tells later kernels through the same byte.
 
 #![allow(unsafe_code)]
 
@@ -37,6 +39,23 @@ impl Submission<'_> {
             self.queue.unchecked_from = None;
         }
         self.forward_host_failure()
+    }
+
+    /// Notes that the host may fail the stream during this work.
+    pub(crate) fn note_host_may_fail(&mut self) {
+        self.queue.host_may_have_failed = true;
+    }
+
+    /// Queues a copy of the host-failed byte to the device, if that may have been set. Kernels
+    /// behind a wait that failed must find the stream stopped, so that they send nothing. The copy
+    /// is put off until there is such a kernel.
+    #[inline]
+    pub(crate) fn forward_host_failure(&mut self) -> Result<()> {
+        if self.queue.host_may_have_failed {
+            self.timeline.copy_host_failed(&self.enter()?, self.stream())?;
+            self.queue.host_may_have_failed = false;
+        }
+        Ok(())
     }
 
     fn await_input_check(&mut self) -> Result<()> {

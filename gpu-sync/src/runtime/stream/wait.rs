@@ -152,21 +152,4 @@ impl Submission<'_> {
         let enqueue = || unsafe { current.operate_on_values(self.stream(), operations) };
         self.timeline.mark_by_start(self.sequence, enqueue)
     }
-
-    /// Notes that the host may fail the stream during this work.
-    pub(crate) fn note_host_may_fail(&mut self) {
-        self.queue.host_may_have_failed = true;
-    }
-
-    /// Queues a copy of the host-failed byte to the device, if that may have been set. Kernels
-    /// behind a wait that failed must find the stream stopped, so that they send nothing. The copy
-    /// is put off until there is such a kernel.
-    #[inline]
-    pub(crate) fn forward_host_failure(&mut self) -> Result<()> {
-        if self.queue.host_may_have_failed {
-            self.timeline.copy_host_failed(&self.enter()?, self.stream())?;
-            self.queue.host_may_have_failed = false;
-        }
-        Ok(())
-    }
 }
