@@ -26,7 +26,7 @@ models! {
         a_report_is_read_whole_or_not_at_all: 4,
         a_promised_future_is_woken: 4,
         a_polled_future_is_woken: 4,
-        an_agendas_tasks_each_run_once_even_if_an_earlier_one_is_added_late: 3,
+        ordered_tasks_each_run_once_even_if_an_earlier_one_is_added_late: 3,
     }
     lock {
         the_host_and_the_device_take_turns: 3,

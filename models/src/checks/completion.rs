@@ -21,12 +21,14 @@ use crate::threads::PollThread;
 
 /// Whether a thread learns of the end from the kernel, or from one that has asked the driver.
 pub fn whoever_sees_the_end_sees_the_output() {
-    for is_announced in [false, true] {
-        let (stream, output) = (Stream::new(), Arc::new(Plain::default()));
-        let (timeline, written) = (Arc::clone(stream.timeline()), Arc::clone(&output));
+    for is_reported in [false, true] {
+        let stream = Stream::new();
+        let output = Arc::new(Plain::default());
+        let timeline = Arc::clone(stream.timeline());
+        let written = Arc::clone(&output);
         let other = thread::spawn(move || {
             written.add_one();
-            if is_announced { timeline.finish(1) } else { timeline.status_page.note_ended(1) }
+            if is_reported { timeline.finish(1) } else { timeline.status_page.note_ended(1) }
         });
         if stream.timeline().has_ended(1) {
             assert_eq!(output.read(), 1);
@@ -96,25 +98,26 @@ pub fn a_promised_future_is_woken() {
     assert_eq!(block_on(pending), Err(Error::Cancelled));
 }
 
-/// The poller and the executor both look, and either may be the one to find the result.
+/// The query thread and the executor both poll, and either may be the one to find the result.
 pub fn a_polled_future_is_woken() {
-    let mut looks = 0;
+    let mut checks = 0;
     let pending = Pending::new(Gpu, Deadline::CancelOnly, move || {
-        looks += 1;
-        Ok(if looks < 3 { Readiness::Unmet(Unmet::Lock) } else { Readiness::Ready(looks) })
+        checks += 1;
+        Ok(if checks < 3 { Readiness::Unmet(Unmet::Lock) } else { Readiness::Ready(checks) })
     });
     assert_eq!(block_on(pending), Ok(3));
 }
 
-/// The later task is due only once the earlier has run. The last is added as the agenda falls idle.
-pub fn an_agendas_tasks_each_run_once_even_if_an_earlier_one_is_added_late() {
-    let (ordered, runs) = (Arc::new(OrderedTasks::default()), Arc::new(AtomicU64::new(0)));
+/// The later task is ready only once the earlier has run. The last is added as the list empties.
+pub fn ordered_tasks_each_run_once_even_if_an_earlier_one_is_added_late() {
+    let ordered = Arc::new(OrderedTasks::default());
+    let runs = Arc::new(AtomicU64::new(0));
     let add = |sequence| {
         let runs = Arc::clone(&runs);
         ordered.add(&PollThread, sequence, move || {
-            let is_due = runs.load(Relaxed) + 1 >= sequence;
-            assert!(!is_due || runs.fetch_add(1, Relaxed) + 1 == sequence);
-            is_due
+            let is_ready = runs.load(Relaxed) + 1 >= sequence;
+            assert!(!is_ready || runs.fetch_add(1, Relaxed) + 1 == sequence);
+            is_ready
         });
     };
     [2, 1].into_iter().for_each(add);

@@ -45,8 +45,8 @@ pub fn the_host_and_the_device_take_turns() {
     let twice =
         |add: fn(&(Arc<Allocation>, Plain)), shared: &Shared| (0..2).for_each(|_| add(shared));
     let ours = shared();
-    let its = Arc::clone(&ours);
-    let device = thread::spawn(move || twice(add_on_device, &its));
+    let for_device = Arc::clone(&ours);
+    let device = thread::spawn(move || twice(add_on_device, &for_device));
     twice(add_on_host, &ours);
     device.join().unwrap();
     assert_eq!(ours.1.read(), 4);
@@ -55,7 +55,8 @@ pub fn the_host_and_the_device_take_turns() {
 /// A host thread whose deadline passes after one try leaves the lock to the others.
 pub fn a_bid_that_is_withdrawn_holds_nobody_up() {
     let ours = shared();
-    let [for_device, for_other] = [(); 2].map(|()| Arc::clone(&ours));
+    let for_device = Arc::clone(&ours);
+    let for_other = Arc::clone(&ours);
     let device = thread::spawn(move || add_on_device(&for_device));
     let try_once = |shared: &Shared| {
         let mut bid = Bid::new(&shared.0);

@@ -18,18 +18,18 @@ unsafe impl Sync for Plain {}
 #[allow(unsafe_code)]
 impl Plain {
     fn read(&self) -> u32 {
-        // SAFETY: as above.
+        // SAFETY: loom gives a valid pointer, and panics first if a write could race with this.
         self.0.with(|value| unsafe { *value })
     }
 
     fn add_one(&self) {
-        // SAFETY: as above.
+        // SAFETY: loom gives a valid pointer, and panics first if any access could race with this.
         self.0.with_mut(|value| unsafe { *value += 1 });
     }
 }
 
-fn spin_until(mut holds: impl FnMut() -> bool) {
-    while !holds() {
+fn spin_until(mut is_ready: impl FnMut() -> bool) {
+    while !is_ready() {
         loom::thread::yield_now();
     }
 }

@@ -35,22 +35,23 @@ impl Drop for Buffer {
 }
 
 /// Two threads each queue a read on a stream of their own, drop the buffer and collect, before
-/// their kernels run. One gets the place that takes no lock, and the other one in the list.
+/// their kernels run. One gets the tracker's free slot, and the other goes in its overflow list.
 pub fn memory_is_released_once_and_only_after_its_last_use() {
-    let (queue, contents, writer) =
-        (Arc::<RetiredQueue>::default(), Arc::<Plain>::default(), Stream::new());
+    let queue = Arc::<RetiredQueue>::default();
+    let contents = Arc::<Plain>::default();
+    let writer = Stream::new();
     let memory = Memory { uses: AccessTracker::default(), contents: Arc::clone(&contents) };
     memory.uses.add(&mut writer.begin().unwrap(), Access::Write).unwrap();
     writer.timeline().finish(1);
     let buffer = loom::sync::Arc::new(Buffer(Some(memory), Arc::clone(&queue)));
 
     let read = |buffer: loom::sync::Arc<Buffer>| {
-        let (stream, queue, contents) = (Stream::new(), Arc::clone(&queue), Arc::clone(&contents));
+        let stream = Stream::new();
+        let queue = Arc::clone(&queue);
+        let contents = Arc::clone(&contents);
         move || {
-            buffer
-                .0
-                .iter()
-                .for_each(|it| it.uses.add(&mut stream.begin().unwrap(), Access::Read).unwrap());
+            let uses = &buffer.0.as_ref().unwrap().uses;
+            uses.add(&mut stream.begin().unwrap(), Access::Read).unwrap();
             drop(buffer);
             queue.collect(&Current::default(), true).unwrap();
             assert_eq!(contents.read(), 0);

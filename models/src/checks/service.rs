@@ -40,7 +40,8 @@ pub fn no_request_is_lost_or_repeated_as_the_kernel_falls_idle() {
         let handled = Arc::clone(&handled);
         thread::spawn(move || serve(launch, &handled));
     });
-    assert_eq!([10, 20].map(|it| service.request(&it, Deadline::CancelOnly)), [Ok(10), Ok(21)]);
+    assert_eq!(service.request(&10, Deadline::CancelOnly), Ok(10));
+    assert_eq!(service.request(&20, Deadline::CancelOnly), Ok(21));
 }
 
 /// Either may find the kernel away, bring it back, or take the other's answer from the ring. Here
@@ -56,7 +57,8 @@ pub fn two_callers_each_get_their_own_answer() {
 
 /// A caller that finds the kernel away races with the quiesce to launch it.
 pub fn nothing_is_launched_while_it_is_quiesced() {
-    let (handled, launches) = (Plain::default(), Arc::new(AtomicU64::new(0)));
+    let handled = Plain::default();
+    let launches = Arc::new(AtomicU64::new(0));
     let counted = Arc::clone(&launches);
     let service = Arc::new(start(move |launch| {
         counted.fetch_add(1, Relaxed);

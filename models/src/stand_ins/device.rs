@@ -29,9 +29,9 @@ impl Gpu {
 
     pub(crate) fn lock_replays(self) -> MutexGuard<'static, ()> {
         loom::lazy_static! {
-            static ref TURN: crate::sync::Mutex<crate::rank::Replays, ()> = Default::default();
+            static ref REPLAY_LOCK: crate::sync::Mutex<crate::rank::Replays, ()> = Default::default();
         }
-        TURN.lock()
+        REPLAY_LOCK.lock()
     }
 }
 

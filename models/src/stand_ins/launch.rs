@@ -21,14 +21,14 @@ use crate::sync::Arc;
 
 pub struct Argument<'a, 'b>(PhantomData<(&'a (), &'b ())>);
 
-/// One launch: its service's memory, and its place in its stream.
+/// One launch: its service's memory, and its sync point.
 pub(crate) struct Launch {
     pub(crate) raw: RawService,
     pub(crate) memory: Arc<Allocation>,
     pub(crate) point: SyncPoint,
 }
 
-/// It is its own layout and repetition too.
+/// It also stands in for the spec's layout and its persistent configuration.
 pub(crate) struct LaunchSpec {
     kernel: Box<dyn Fn(Launch) + Send + Sync>,
     control_offset: usize,
@@ -54,12 +54,11 @@ pub struct Plan(Stream, Arc<LaunchSpec>);
 
 impl Plan {
     pub(crate) fn of(kernel: impl Fn(Launch) + Send + Sync + 'static) -> Self {
-        let [idle_time, longest_residency] = [Duration::ZERO; 2];
         let spec = LaunchSpec {
             kernel: Box::new(kernel),
             control_offset: 0,
-            idle_time,
-            longest_residency,
+            idle_time: Duration::ZERO,
+            longest_residency: Duration::ZERO,
         };
         Self(Stream::new(), Arc::new(spec))
     }
@@ -80,7 +79,9 @@ impl Plan {
         1.into()
     }
 
-    fn attributes(&self) {}
+    fn attributes(&self) -> &[()] {
+        &[]
+    }
 
     /// # Safety
     ///
@@ -98,7 +99,7 @@ impl Plan {
         mut uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)>,
         _: T,
         _: Shape,
-        _: (),
+        _: &[()],
     ) -> Result<Completion> {
         let point = self.0.begin()?.mark()?;
         let mut raw = RawService::zeroed();

@@ -40,7 +40,7 @@ impl PinnedBlock {
 /// The block lasts for `'a`, and has that offset.
 #[allow(unsafe_code)]
 pub(crate) unsafe fn word_at<'a>(address: Address, offset: usize) -> &'a AtomicU64 {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller guarantees that the block lasts for `'a`, and has a word at `offset`.
     unsafe { &*std::ptr::with_exposed_provenance::<AtomicU64>(address as usize).add(offset / 8) }
 }
 

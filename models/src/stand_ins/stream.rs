@@ -28,7 +28,7 @@ impl Timeline {
     #[allow(unsafe_code)]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < size_of::<crate::abi::StatusRecord>());
-        // SAFETY: the watch keeps a block of that size.
+        // SAFETY: the status page keeps a block of that size.
         unsafe { memory::word_at(self.status_page.address(), offset) }
     }
 
@@ -100,7 +100,8 @@ impl Stream {
     }
 
     pub(crate) fn begin(&self) -> Result<Submission<'_>> {
-        let (timeline, sequence) = (&**self.timeline(), self.timeline().submitted() + 1);
+        let timeline = &**self.timeline();
+        let sequence = timeline.submitted() + 1;
         Ok(Submission { timeline, sequence, queue: self, replay_lock: None })
     }
 
@@ -138,7 +139,7 @@ impl Submission<'_> {
         mut uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
         _: Demand,
     ) -> Result<()> {
-        uses.try_for_each(|(uses, access)| uses.add(self, access))
+        uses.try_for_each(|(tracker, access)| tracker.add(self, access))
     }
 
     pub(crate) fn follow(&mut self, _: &SyncPoint) -> Result<()> {

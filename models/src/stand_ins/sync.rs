@@ -66,13 +66,13 @@ atomics! {
 #[derive(Debug)]
 pub(crate) struct Mutex<R, T> {
     rank: PhantomData<R>,
-    turn: std::sync::OnceLock<loom::sync::Mutex<()>>,
+    loom_lock: std::sync::OnceLock<loom::sync::Mutex<()>>,
     value: std::sync::Mutex<T>,
 }
 
 pub(crate) struct MutexGuard<'a, T> {
     value: std::sync::MutexGuard<'a, T>,
-    _turn: loom::sync::MutexGuard<'a, ()>,
+    _loom_guard: loom::sync::MutexGuard<'a, ()>,
 }
 
 impl<R, T: Default> Default for Mutex<R, T> {
@@ -85,14 +85,14 @@ impl<R, T> Mutex<R, T> {
     pub(crate) const fn new(value: T) -> Self {
         Self {
             rank: PhantomData,
-            turn: std::sync::OnceLock::new(),
+            loom_lock: std::sync::OnceLock::new(),
             value: std::sync::Mutex::new(value),
         }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        let _turn = self.turn.get_or_init(Default::default).lock().unwrap();
-        MutexGuard { value: self.value.lock().unwrap(), _turn }
+        let _loom_guard = self.loom_lock.get_or_init(Default::default).lock().unwrap();
+        MutexGuard { value: self.value.lock().unwrap(), _loom_guard }
     }
 
     pub(crate) fn get_mut(&mut self) -> &mut T {
@@ -137,7 +137,7 @@ impl<T> OnceLock<T> {
     }
 
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        let _turn = self.setting.lock();
+        let _setting = self.setting.lock();
         let value = self.value.get_or_init(make);
         self.is_set.store(true, Ordering::Release);
         value

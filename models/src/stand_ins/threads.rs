@@ -1,4 +1,4 @@
-//! Each job has a loom thread of its own.
+//! Poll threads that give each task a loom thread of its own.
 
 #[path = "../../../gpu-sync/src/runtime/threads/task.rs"]
 mod task;
@@ -18,7 +18,10 @@ impl PollThread {
         Ok(&Self)
     }
 
-    pub(crate) fn add<H: Into<Poll>>(&self, mut task: impl FnMut() -> H + Send + 'static) {
+    pub(crate) fn add<Outcome: Into<Poll>>(
+        &self,
+        mut task: impl FnMut() -> Outcome + Send + 'static,
+    ) {
         loom::thread::spawn(move || {
             while task().into() != Poll::Ready {
                 loom::thread::yield_now();
