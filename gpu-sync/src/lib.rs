@@ -160,6 +160,7 @@ pub use self::primitives::condition::{Choice, Condition};
 pub use self::primitives::signal::{Listener, Notifier};
 pub use self::runtime::admission::LiveWaiter;
 pub use self::runtime::completion::Completion;
+pub use self::runtime::deadline::Deadline;
 pub use self::runtime::device::{Gpu, MemoryUse};
 pub use self::runtime::event::{Event, LaunchEvent};
 pub use self::runtime::host_wait::Pending;
@@ -167,7 +168,6 @@ pub use self::runtime::memory::{
     Buffer, Input, Mapped, OnDevice, Output, Pinned, Shared, Slice, SliceMut, Word,
 };
 pub use self::runtime::partition::{Granularity, Partition};
-pub use self::runtime::status_page::Deadline;
 pub use self::runtime::stream::{Priority, Stream};
 
 /// What [`kernels!`] expands to, and what the simulator needs. It is not part of the API.

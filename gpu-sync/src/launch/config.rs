@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::persistent_config::PersistentConfig;
 use super::{AccessWindow, Cluster, SyncDomain};
 use crate::base::shape::Shape;
-use crate::runtime::status_page::Deadline;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::stream::Priority;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,8 +13,7 @@ use crate::base::sync::{AtomicU64, Ordering};
 use crate::driver::pool::{PinnedBlock, PinnedPool};
 use crate::driver::{Address, Current};
 use crate::error::{Error, Result};
-pub use crate::runtime::deadline::Deadline;
-pub(crate) use crate::runtime::kernel_name::KernelName;
+use crate::runtime::kernel_name::KernelName;
 
 /// The first piece of a stream's work to fail. All that follows it fails too.
 #[derive(Clone, Debug)]

@@ -32,7 +32,7 @@ use crate::base::sync::Arc;
 use crate::driver::{CUfunction, CUmodule, Current, FunctionTraits, RawFunction, RawModule};
 use crate::error::{Error, Result};
 use crate::runtime::device::{Gpu, Owner};
-use crate::runtime::status_page::KernelName;
+use crate::runtime::kernel_name::KernelName;
 
 /// An image that is loaded on a device, with all of its functions. Clones are handles to the same
 /// one.

@@ -12,8 +12,8 @@ use crate::base::sync::{Arc, AtomicBool, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
 use crate::launch::host_step::{self, HostData, HostView, Lent, Step, StepMonitor};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::memory::{self, Allocation, SharedUse};
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Poll;
 

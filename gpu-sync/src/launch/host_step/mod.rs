@@ -11,8 +11,8 @@ use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::{Reporting, Stream, SyncPoint};
 use crate::runtime::threads::Poll;
 

@@ -10,8 +10,8 @@ use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::unwind;
 use crate::error::{Caller, Result, Side, Unmet};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{Readiness, TimeoutClock};
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Workers;
 

@@ -16,8 +16,8 @@ use crate::error::{Error, Progress, Result, Unmet};
 use crate::launch::{Footprint, Plan};
 use crate::primitives::parameter::Argument;
 use crate::runtime::completion::{Completion, Watchdog, ended_in_time};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
-use crate::runtime::status_page::Deadline;
 use crate::runtime::threads::PollThread;
 
 /// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what

@@ -13,8 +13,8 @@ use crate::driver::fork;
 use crate::error::{Error, Result, Unmet};
 use crate::launch::Plan;
 use crate::primitives::parameter::Argument;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
-use crate::runtime::status_page::Deadline;
 
 /// A [`Resident`](crate::Resident) kernel that answers requests, from any number of threads, in the
 /// order in which they were made. It is what `launch` returns for a kernel that takes a `Request`.

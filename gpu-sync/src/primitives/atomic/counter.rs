@@ -6,9 +6,9 @@ use std::fmt;
 use super::Record;
 use crate::base::sync::Ordering;
 use crate::error::Result;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending};
 use crate::runtime::memory::Word;
-use crate::runtime::status_page::Deadline;
 
 /// A number that the host and running kernels add to and subtract from. It takes no lock, loses no
 /// update, and wraps. Clones are handles to the same counter.

@@ -6,9 +6,9 @@ use super::Record;
 use super::lock::Bid;
 use crate::base::sync::Ordering;
 use crate::error::{Result, Unmet};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::memory::{Update, Word};
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::Stream;
 
 /// A word on which the host and running kernels have every atomic operation. Clones are handles to

@@ -5,9 +5,9 @@ use std::fmt;
 use super::Record;
 use crate::base::sync::Ordering;
 use crate::error::Result;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending};
 use crate::runtime::memory::{Update, Word};
-use crate::runtime::status_page::Deadline;
 
 /// A word that only the host writes, and that running kernels read. Clones are handles to the same
 /// word.

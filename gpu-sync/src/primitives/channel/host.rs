@@ -11,8 +11,8 @@ use super::{HostReceiver, HostSender};
 use crate::base::abi;
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Readiness};
-use crate::runtime::status_page::Deadline;
 
 /// The slot of one ticket.
 struct Slot<'a, T> {

@@ -4,9 +4,9 @@ use super::{Listener, Notifier, Signals};
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::memory::Pinned;
-use crate::runtime::status_page::Deadline;
 
 /// One signal in host memory.
 #[derive(Clone, Debug)]

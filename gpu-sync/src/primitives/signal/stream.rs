@@ -11,9 +11,9 @@ use crate::error::{Caller, Result, Side};
 use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
+use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::TimeoutClock;
 use crate::runtime::memory::Pinned;
-use crate::runtime::status_page::Deadline;
 use crate::runtime::stream::{ReleaseThreads, Reporting, Stream, SyncPoint, Waits, Work};
 
 impl Stream {
