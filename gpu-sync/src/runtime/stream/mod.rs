@@ -8,7 +8,6 @@ mod access;
 mod borrow;
 mod epoch;
 mod inherit;
-mod marker;
 mod precheck;
 mod replays;
 mod reporting;

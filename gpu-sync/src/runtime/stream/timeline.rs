@@ -15,11 +15,11 @@
 
 use std::collections::VecDeque;
 
-use super::marker::{Marker, MarkerKind};
 use crate::base::abi;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, rank};
+use crate::driver::ValueOperation::Await;
 use crate::driver::pool::Lease;
-use crate::driver::{Address, Current, RawStream};
+use crate::driver::{Address, Current, RawEvent, RawStream};
 use crate::error::Result;
 use crate::runtime::admission::QueryStream;
 use crate::runtime::device::{DeviceBlock, Gpu, StreamPool};
@@ -28,6 +28,21 @@ use crate::runtime::threads::{OrderedTasks, SerialQueue};
 
 /// Enough for a full launch queue, so that launches do not allocate.
 const USUAL_MARKERS: usize = 16;
+
+/// A point in a stream that the host can ask about, and other streams can wait for.
+#[derive(Debug)]
+struct Marker {
+    /// When it has fired, this work has ended.
+    sequence: u64,
+    kind: MarkerKind,
+}
+
+#[derive(Debug)]
+enum MarkerKind {
+    Event(Lease<RawEvent>),
+    /// No event: the marker fires when this later work reports its start. That saves recording one.
+    Started(u64),
+}
 
 /// Who owns a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,9 +181,8 @@ impl Timeline {
         let reached = if needs_no_marker && !self.is_borrowed() {
             current.is_idle(&self.raw)?.then_some(sequence)
         } else {
-            let ask = |marker: &Marker| {
-                Ok(marker.has_fired(current, &self.status_page)?.then_some(marker.sequence))
-            };
+            let ask =
+                |marker: &Marker| Ok(self.has_fired(current, marker)?.then_some(marker.sequence));
             self.with_marker(current, sequence, ask)?.flatten()
         };
         if let Some(reached) = reached {
@@ -269,9 +283,15 @@ impl Timeline {
         follower: &RawStream,
         sequence: u64,
     ) -> Result<()> {
-        // SAFETY: the caller keeps the timeline, and so its status page, until the wait is over.
-        let wait =
-            |marker: &Marker| unsafe { marker.make_wait(current, &self.status_page, follower) };
+        let wait = |marker: &Marker| match marker.kind {
+            MarkerKind::Event(ref event) => current.wait_for_event(follower, event),
+            MarkerKind::Started(next) => {
+                let started = self.status_page.address_of(Milestone::Started);
+                // SAFETY: the word is in this timeline's status page, which the caller keeps until
+                // the wait is over.
+                unsafe { current.operate_on_values(follower, [Await(started, next)]) }
+            }
+        };
         self.with_marker(current, sequence, wait).map(drop)
     }
 
@@ -279,7 +299,7 @@ impl Timeline {
     pub(super) fn pop_fired_markers(&self, current: &Current<'_>) -> Result<()> {
         let mut markers = self.markers.lock();
         while let Some(marker) = markers.front() {
-            if !self.has_ended(marker.sequence) && !marker.has_fired(current, &self.status_page)? {
+            if !self.has_ended(marker.sequence) && !self.has_fired(current, marker)? {
                 break;
             }
             self.status_page.note_ended(marker.sequence);
@@ -308,6 +328,13 @@ impl Timeline {
             markers.push_back(self.new_marker(current, self.submitted())?);
         }
         visit(&markers[index]).map(Some)
+    }
+
+    fn has_fired(&self, current: &Current<'_>, marker: &Marker) -> Result<bool> {
+        match marker.kind {
+            MarkerKind::Event(ref event) => current.has_fired(event),
+            MarkerKind::Started(next) => Ok(self.status_page.started() >= next),
+        }
     }
 
     fn forget_ended(&self, markers: &mut VecDeque<Marker>) {
