@@ -195,16 +195,19 @@ mod tests {
             wait_set in any_wait_set(),
             wait_sets in vec(vec(any_wait_set(), 0..3), 0..5),
         ) {
-            let wait_set = WaitSet { awaited: [WaitKey::Value(0)].into_iter().collect(), ..wait_set };
-            let streams: Vec<Vec<_>> = wait_sets.iter().map(|stream| stream.iter().collect()).collect();
+            let awaited = [WaitKey::Value(0)].into_iter().collect();
+            let wait_set = WaitSet { awaited, ..wait_set };
+            let streams: Vec<Vec<_>> = wait_sets.iter().map(Vec::from_iter).collect();
             let check_stream = |index: usize| {
                 let mut beside = streams.clone();
                 beside[index] = vec![&wait_set];
-                let mut partners = streams[index].iter().filter(|partner| wait_set.may_wait_for(partner));
+                let mut partners =
+                    streams[index].iter().filter(|partner| wait_set.may_wait_for(partner));
                 partners.try_for_each(|partner| partner.check_fit(&hopper(), &beside))
             };
             let expected = (0..streams.len()).try_for_each(check_stream);
-            prop_assert_eq!(check_co_residency(&hopper(), &wait_set, &[], streams.clone()), expected);
+            let checked = check_co_residency(&hopper(), &wait_set, &[], streams.clone());
+            prop_assert_eq!(checked, expected);
         }
     }
 }

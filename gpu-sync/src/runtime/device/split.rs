@@ -71,9 +71,9 @@ impl Splits {
             let mut splits = self.0.lock();
             if splits.current.strong_count() > 0 {
                 return refuse(
-                    "it is already partitioned, and a second split could overlap the first. Ask for \
-                     all sizes in one call, or drop the earlier partitions, with their streams and \
-                     plans",
+                    "it is already partitioned, and a second split could overlap the first. Ask \
+                     for all sizes in one call, or drop the earlier partitions, with their streams \
+                     and plans",
                 );
             }
             if let Some(image) = &splits.dynamic_parallelism_image {

@@ -72,8 +72,8 @@ impl Stream {
         self.read(source, &mut values).map(|()| values)
     }
 
-    /// Queues a copy of `values` into `target`, which has the same length. It waits only if the host
-    /// runs out of pinned memory to pass them through. If it is refused, nothing has been written.
+    /// Queues a copy of `values` into `target`, which has the same length. It waits only if the
+    /// host runs out of pinned memory to pass them through. If it is refused, nothing is written.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;

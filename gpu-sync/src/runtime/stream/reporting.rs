@@ -79,7 +79,7 @@ impl Submission<'_> {
 }
 
 impl Queue {
-    /// Queues the write that [`Reporting::Deferred`] has put off. Called once more work is admitted.
+    /// Queues the write that [`Reporting::Deferred`] has put off, when more work is admitted.
     pub(super) fn report_deferred_end(&mut self, timeline: &Timeline) -> Result<()> {
         if !timeline.has_ended(self.unreported_waiter) {
             timeline.report([Milestone::Finished], self.unreported_waiter)?;

@@ -171,7 +171,8 @@ impl Timeline {
         }
         let submitted = self.submitted();
         let waiter = self.last_waiter.load(Ordering::Relaxed);
-        // Memory can be dropped while its work is still being queued. An idle stream proves nothing.
+        // Memory can be dropped while its work is still being queued. An idle stream then says
+        // nothing about that work.
         if sequence > submitted {
             return Ok(false);
         }
