@@ -30,7 +30,7 @@ models! {
     }
     lock {
         the_host_and_the_device_take_turns: 3,
-        a_bid_that_is_withdrawn_holds_nobody_up: 2,
+        a_request_that_is_withdrawn_holds_nobody_up: 2,
     }
     reclamation {
         memory_is_released_once_and_only_after_its_last_use: 3,

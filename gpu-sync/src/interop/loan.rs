@@ -61,13 +61,15 @@ impl<'a> Loan<'a> {
         self.gpu.check_owns("buffer", region.allocation.gpu)?;
         let Allocation { uses, .. } = &**region.allocation;
         // Two halves of a buffer can be lent apart.
-        let is_ours =
-            |&(it, held): &(&AccessTracker, Access)| ptr::eq(it, uses) && held == Access::Write;
-        if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_ours)) {
+        let is_write_claim = |&(tracker, held): &(&AccessTracker, Access)| {
+            ptr::eq(tracker, uses) && held == Access::Write
+        };
+        if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_write_claim))
+        {
             let mut submission = stream.begin()?;
             // Our own claims to read the other half would refuse a write. The turn stands in for
             // them.
-            let reads = self.claims.iter().filter(|(it, _)| ptr::eq(*it, uses));
+            let reads = self.claims.iter().filter(|(tracker, _)| ptr::eq(*tracker, uses));
             if uses.is_in_graph() {
                 submission.lock_replays();
             }
@@ -116,7 +118,8 @@ impl Stream {
         let current = gpu.enter()?;
         let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
         drop(current);
-        let work = self.note_foreign_work(loan.uses.iter().map(|&(it, access)| (&it.uses, access)));
+        let work = self
+            .note_foreign_work(loan.uses.iter().map(|&(memory, access)| (&memory.uses, access)));
         loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
         queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
     }

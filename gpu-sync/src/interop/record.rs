@@ -47,7 +47,7 @@ impl Call<'_> {
         let (plan, calls) = (self.plan, vec![self]);
         plan.spec().check_outside_group().and(plan.spec().check_outside_graph())?;
         Call::check_all([plan.spec()].into_iter(), &calls, "recording")?;
-        let members = vec![KernelNode::alone(plan, plan.stream(), Ready::AtOnce)?];
+        let members = vec![KernelNode::standalone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller's promise is the same.
         unsafe { record(plan.stream(), stream, members, calls, ()) }
     }
@@ -82,24 +82,24 @@ impl Group {
 ///
 /// As for [`Call::record`]. There is one call of each member's plan, and they report to `home`.
 unsafe fn record(
-    home: &Stream,
+    stream: &Stream,
     captured: CUstream,
     members: Vec<KernelNode>,
     mut calls: Vec<Call<'_>>,
     state: impl KeepAlive + 'static,
 ) -> Result<()> {
     let invalid = |reason: &str| Error::Invalid { what: "recording", reason: reason.into() };
-    if captured == home.as_raw() && !home.timeline().is_borrowed() {
+    if captured == stream.as_raw() && !stream.timeline().is_borrowed() {
         return Err(invalid(
             "the library queries its own streams at any time, so capture a borrowed one",
         ));
     }
     // A program that only records would otherwise never release what its old graphs have let go of.
-    home.gpu().collect()?;
+    stream.gpu().collect()?;
     calls.iter().try_for_each(Call::check_retainable)?;
     group::waits_of_calls(&calls)?;
     // SAFETY: the caller vouches for the stream, which is not kept.
-    let (gpu, captured) = (home.gpu(), unsafe { RawStream::borrow(captured) });
+    let (gpu, captured) = (stream.gpu(), unsafe { RawStream::borrow(captured) });
     let current = gpu.enter()?;
     let capture = current.capture_of(&captured)?;
     let capture = capture
@@ -107,7 +107,7 @@ unsafe fn record(
 
     let (mut child, mut nodes) = (OwnedGraph::new(gpu, current.create_graph()?), Vec::new());
     for (member, call) in members.iter().zip(&mut calls) {
-        member.stamp(&mut call.packed.bytes, None);
+        member.write_header(&mut call.packed.bytes, None);
         // SAFETY: the call is of this member's plan, so its parameter has the right size.
         nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
     }
@@ -115,7 +115,8 @@ unsafe fn record(
     let has_parent = members.iter().any(|it| it.spec.layout().has(Flag::Launcher));
     let scratch = has_parent.then(|| Allocation::upload_sync(gpu, &[0; 4])).transpose()?;
     if let Some(scratch) = &scratch {
-        let (private, position) = (home.lease_for_capture()?, Position { body: 0, after: &nodes });
+        let (private, position) =
+            (stream.lease_for_capture()?, Position { body: 0, after: &nodes });
         // SAFETY: it is that large, and is kept for each replay.
         let fill = || unsafe { current.fill(scratch.address(), 4, Pattern::Word(0), &private) };
         current.add_chain(&mut child, position, &private, fill)?;
@@ -123,7 +124,7 @@ unsafe fn record(
 
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
     let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
-    let released = Released(Box::new((home.clone(), members, state, scratch, memory, endpoints)));
+    let released = Released(Box::new((stream.clone(), members, state, scratch, memory, endpoints)));
     // First, so that the graph never has the node without what that uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
     current.append(capture, &captured, &mut child)

@@ -38,7 +38,10 @@ impl Plan {
     pub unsafe fn bind_unchecked(mut self, arguments: &[Argument<'_, '_>]) -> Result<Self> {
         let (kernel, layout) = (self.spec().name(), self.spec().layout());
         let mut packed = self.blank();
-        arguments.iter().zip(&layout.bound_offsets).for_each(|(it, &at)| it.pack(at, &mut packed));
+        arguments
+            .iter()
+            .zip(&layout.bound_offsets)
+            .for_each(|(argument, &offset)| argument.pack(offset, &mut packed));
         if !packed.endpoints.is_empty()
             || packed.uses.iter().any(|&(_, access)| access != Access::Read)
             || !packed.conditions.is_empty()
@@ -46,9 +49,13 @@ impl Plan {
             let reason = "only values, and memory that it only reads, can be `#[bound]`";
             return self.spec().refuse(reason);
         }
-        packed.uses.iter().try_for_each(|(it, _)| it.check_retainable(self.stream().gpu()))?;
-        let members = memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(it, _)| it);
-        let bundle = Allocation::bundle(self.stream(), kernel, members.collect())?;
+        packed
+            .uses
+            .iter()
+            .try_for_each(|(memory, _)| memory.check_retainable(self.stream().gpu()))?;
+        let allocations =
+            memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(memory, _)| memory);
+        let bundle = Allocation::bundle(self.stream(), kernel, allocations.collect())?;
         self.binding = Some(Binding { bytes: packed.bytes.into_vec(), bundle });
         Ok(self)
     }

@@ -41,7 +41,10 @@ impl<'a> Call<'a> {
     /// preconditions.
     pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
         let (mut packed, offsets) = (plan.start_packing(), &plan.spec().layout().offsets);
-        arguments.iter().zip(offsets).for_each(|(argument, &at)| argument.pack(at, &mut packed));
+        arguments
+            .iter()
+            .zip(offsets)
+            .for_each(|(argument, &offset)| argument.pack(offset, &mut packed));
         Self { plan, packed, programmatic: None, launch_completion: None }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Geometry {
     pub(super) dynamic_shared_memory: u32,
     pub(super) attributes: Vec<RawAttribute>,
     pub(super) blocks_per_sm: u32,
-    pub(super) grid_demand: GridDemand,
+    pub(super) demand: GridDemand,
 }
 
 pub(super) struct Planner<'a> {
@@ -59,11 +59,11 @@ impl Planner<'_> {
             dynamic_shared_memory,
             attributes: self.valid(self.attributes())?,
             blocks_per_sm: capacity.blocks_per_sm(),
-            grid_demand: self.grid_demand(block, grid.count(), capacity.blocks()),
+            demand: self.demand(block, grid.count(), capacity.blocks()),
         })
     }
 
-    fn grid_demand(&self, block: Block, blocks: u64, capacity: u32) -> GridDemand {
+    fn demand(&self, block: Block, blocks: u64, capacity: u32) -> GridDemand {
         let (layout, stream_pool) = (&self.function.layout, &self.stream.timeline().stream_pool);
         let cluster_blocks = self.cluster().count();
         let needs_all = self.settings.size.is_cooperative()
@@ -119,8 +119,9 @@ impl Planner<'_> {
     }
 
     fn check_compiled_shapes(&self) -> Result<(), Violation> {
-        let (traits, given) = (self.function.traits, self.settings.cluster.map(|it| it.shape));
-        if let Some(only) = traits.only_threads.filter(|&it| it != self.settings.threads) {
+        let (traits, given) =
+            (self.function.traits, self.settings.cluster.map(|cluster| cluster.shape));
+        if let Some(only) = traits.only_threads.filter(|&only| only != self.settings.threads) {
             return Err(format!(
                 "it was compiled for blocks of {only}, not {}",
                 self.settings.threads
@@ -246,7 +247,7 @@ impl Planner<'_> {
             settings.size.is_cooperative().then_some(Attribute::Cooperative),
             (self.function.layout.has(Flag::Predecessor) && can_overlap)
                 .then_some(Attribute::Dependent),
-            settings.priority.map(|it| Attribute::Priority { level: it.level(limits) }),
+            settings.priority.map(|priority| Attribute::Priority { level: priority.level(limits) }),
             is_remote.then_some(Attribute::RemoteSyncDomain),
             settings.access_window.map(|window| window.attribute()).transpose()?,
         ];

@@ -52,7 +52,7 @@ impl<D: Declaration> Kernel<D> {
 
     #[doc(hidden)]
     pub fn launches_children() -> bool {
-        D::foreign().is_some_and(|it| it.launches_children)
+        D::foreign().is_some_and(|foreign| foreign.launches_children)
             || D::parameters().iter().any(Declared::is_launcher)
     }
 
@@ -116,7 +116,7 @@ impl<D> Kernel<D> {
 
     /// What C++ calls it, such as `ops::scale<float, 4>`, if it is foreign.
     pub fn foreign_name(&self) -> Option<&str> {
-        self.function.foreign_name.as_ref().map(|it| it.plain.as_str())
+        self.function.foreign_name.as_ref().map(|name| name.plain.as_str())
     }
 
     /// The module that it is in.

@@ -22,7 +22,7 @@ pub(crate) struct KernelNode {
     stream: Stream,
     pub(crate) header: abi::Launch,
     _grid_state: Option<GridState>,
-    blocks_in: Option<Buffer<u8>>,
+    blocks_started: Option<Buffer<u8>>,
 }
 
 impl KernelNode {
@@ -36,19 +36,19 @@ impl KernelNode {
             stream: plan.stream().clone(),
             header,
             _grid_state: grid_state,
-            blocks_in: None,
+            blocks_started: None,
         })
     }
 
     /// The same for a kernel that is in no group. A group counts its members' blocks itself.
-    pub(crate) fn alone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
-        let mut member = Self::new(plan, stream, ready)?;
-        if member.spec.counts_started_blocks() {
+    pub(crate) fn standalone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
+        let mut kernel = Self::new(plan, stream, ready)?;
+        if kernel.spec.counts_started_blocks() {
             // Nodes may run together, so they cannot share the stream's counter.
-            let counter = member.blocks_in.insert(stream.upload_state(&[0; 8], ready)?);
-            member.header.counters = counter.as_raw();
+            let counter = kernel.blocks_started.insert(stream.upload_state(&[0; 8], ready)?);
+            kernel.header.counters = counter.as_raw();
         }
-        Ok(member)
+        Ok(kernel)
     }
 
     /// What each of its replays adds to the stream's count. See [`abi::COUNTED_REPLAY`].
@@ -64,7 +64,7 @@ impl KernelNode {
     }
 
     /// Completes the parameter of a call of its plan. A replay has no sequence number.
-    pub(crate) fn stamp(&self, parameter: &mut [u8], sequence: Option<u64>) {
+    pub(crate) fn write_header(&self, parameter: &mut [u8], sequence: Option<u64>) {
         let sequence = sequence.unwrap_or(self.header.sequence);
         if !self.spec.layout().is_foreign {
             abi::Launch { sequence, ..self.header }.write(parameter);
@@ -85,8 +85,12 @@ impl KernelNode {
         let (gpu, private) = (self.stream.gpu(), self.stream.lease_for_capture()?);
         let (function, config) = self.spec.launch_on(&private);
         // An edge makes it wait for the whole of its predecessor.
-        let attributes: Vec<RawAttribute> =
-            config.attributes.iter().copied().filter(|it| !it.is_dependent()).collect();
+        let attributes: Vec<RawAttribute> = config
+            .attributes
+            .iter()
+            .copied()
+            .filter(|attribute| !attribute.is_dependent())
+            .collect();
         let config = LaunchConfig { attributes: &attributes, ..config };
         // SAFETY: the launch is only captured, and the caller vouches for the size.
         let launch = || unsafe { gpu.context().launch(function, &config, parameter) };

@@ -23,7 +23,7 @@ pub(crate) struct PersistentLaunch {
     start: SyncPoint,
     streams: Vec<LaunchStream>,
     /// Locked for the whole of a launch, and taken at the conclusion.
-    held: Mutex<rank::PersistentLaunch, Option<Held>>,
+    arguments: Mutex<rank::PersistentLaunch, Option<Arguments>>,
     is_launching: AtomicBool,
     outcome: OnceLock<Result<()>>,
 }
@@ -38,7 +38,7 @@ pub(crate) struct LaunchStream {
 }
 
 #[derive(Debug)]
-struct Held {
+struct Arguments {
     parameter: Vec<u8>,
     /// Each allocation once.
     memory: Vec<(Arc<Allocation>, Access)>,
@@ -55,9 +55,9 @@ pub(crate) struct Relaunch<'a> {
 }
 
 impl LaunchStream {
-    pub(crate) fn new(like: &Plan) -> Result<Self> {
-        let stream = like.stream().private_sibling()?;
-        let plan = Plan::new(&stream, Arc::clone(like.spec()))?;
+    pub(crate) fn new(original: &Plan) -> Result<Self> {
+        let stream = original.stream().private_sibling()?;
+        let plan = Plan::new(&stream, Arc::clone(original.spec()))?;
         Ok(Self { plan, epoch: stream.tail().epoch, last: AtomicU64::new(0) })
     }
 
@@ -94,12 +94,12 @@ impl PersistentLaunch {
         call.check_retainable()?;
         let memory = memory::merge_uses(call.packed.uses.iter().copied());
         let endpoints = call.packed.endpoints.to_vec();
-        let held = Held { parameter: call.packed.bytes.to_vec(), memory, endpoints };
+        let arguments = Arguments { parameter: call.packed.bytes.to_vec(), memory, endpoints };
         let mut submission = stream.begin_with(call.uses())?;
-        let uses = held.memory.iter().map(|(memory, access)| (&memory.uses, *access));
+        let uses = arguments.memory.iter().map(|(memory, access)| (&memory.uses, *access));
         submission.add_uses(uses, Demand::default())?;
         let start = submission.mark()?;
-        for (memory, access) in &held.memory {
+        for (memory, access) in &arguments.memory {
             memory.uses.claim(plan.spec().name(), *access);
         }
         drop(submission);
@@ -107,7 +107,7 @@ impl PersistentLaunch {
             stream,
             start,
             streams,
-            held: Mutex::new(Some(held)),
+            arguments: Mutex::new(Some(arguments)),
             is_launching: AtomicBool::new(false),
             outcome: OnceLock::new(),
         })
@@ -133,16 +133,18 @@ impl PersistentLaunch {
     /// The control bytes are valid for the kernel and the grid, which is no larger than the plan's.
     pub(crate) unsafe fn launch(
         &self,
-        lane: &LaunchStream,
+        private: &LaunchStream,
         relaunch: &Relaunch<'_>,
         prepare: impl FnOnce() -> Result<bool>,
     ) -> Result<()> {
-        let held = self.held.lock();
-        let Some(held) = held.as_ref().filter(|_| self.outcome().is_none()) else { return Ok(()) };
+        let arguments = self.arguments.lock();
+        let Some(arguments) = arguments.as_ref().filter(|_| self.outcome().is_none()) else {
+            return Ok(());
+        };
         self.is_launching.store(true, Ordering::SeqCst);
         let launched = prepare().and_then(|is_wanted| match is_wanted {
             // SAFETY: the caller's promise is the same.
-            true => unsafe { self.enqueue(held, lane, relaunch) },
+            true => unsafe { self.enqueue(arguments, private, relaunch) },
             false => Ok(()),
         });
         self.is_launching.store(false, Ordering::SeqCst);
@@ -154,31 +156,31 @@ impl PersistentLaunch {
     /// As for [`launch`](Self::launch).
     unsafe fn enqueue(
         &self,
-        held: &Held,
-        lane: &LaunchStream,
+        arguments: &Arguments,
+        private: &LaunchStream,
         relaunch: &Relaunch<'_>,
     ) -> Result<()> {
-        if lane.last.load(Ordering::Relaxed) == 0 {
-            let mut submission = lane.stream().begin()?;
+        if private.last.load(Ordering::Relaxed) == 0 {
+            let mut submission = private.stream().begin()?;
             submission.follow(&self.start)?;
             submission.stop_if_input_fails()?;
         }
         let pack = |parameter: &mut [u8]| {
-            parameter[..held.parameter.len()].copy_from_slice(&held.parameter);
+            parameter[..arguments.parameter.len()].copy_from_slice(&arguments.parameter);
             let control = &mut parameter[self.spec().layout().control_offset..];
             control[..relaunch.control.len()].copy_from_slice(relaunch.control);
         };
         // The start has followed all that they must, and no lane may follow another.
-        let lent = held.memory.iter().map(|(memory, access)| (memory, access.unordered()));
+        let lent = arguments.memory.iter().map(|(memory, access)| (memory, access.unordered()));
         let uses =
             lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::UnorderedWrite)));
-        let endpoints = held.endpoints.iter();
+        let endpoints = arguments.endpoints.iter();
         // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
         // vouches for the rest.
         let completion = unsafe {
-            lane.plan.submit(pack, uses, endpoints, relaunch.grid, lane.plan.attributes())
+            private.plan.submit(pack, uses, endpoints, relaunch.grid, private.plan.attributes())
         }?;
-        lane.last.store(completion.point().sequence, Ordering::Release);
+        private.last.store(completion.point().sequence, Ordering::Release);
         Ok(())
     }
 
@@ -200,11 +202,11 @@ impl PersistentLaunch {
 
     /// Whether a launch has told the host that it has started.
     pub(crate) fn has_started(&self) -> bool {
-        self.streams.iter().any(|it| it.epoch.timeline.status_page.started() > 0)
+        self.streams.iter().any(|private| private.epoch.timeline.status_page.started() > 0)
     }
 
     /// The outcome of the work that the call follows, once a launch has been seen to run.
-    pub(crate) fn inherited(&self) -> Result<()> {
+    pub(crate) fn input_outcome(&self) -> Result<()> {
         self.start.epoch.outcome(self.start.sequence)
     }
 
@@ -213,10 +215,9 @@ impl PersistentLaunch {
     }
 
     pub(crate) fn has_tracked_endpoints(&self) -> bool {
-        self.held
-            .lock()
-            .as_ref()
-            .is_some_and(|held| held.endpoints.iter().any(|endpoint| endpoint.tracked.is_some()))
+        self.arguments.lock().as_ref().is_some_and(|arguments| {
+            arguments.endpoints.iter().any(|endpoint| endpoint.tracked.is_some())
+        })
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<()>> {
@@ -226,21 +227,25 @@ impl PersistentLaunch {
     /// Gives the memory back, and returns the first outcome that anyone gave. The caller has
     /// already told the kernels to leave. It makes no driver call, but waits for a launch that is
     /// under way.
-    pub(crate) fn conclude(&self, outcome: Result<()>) -> Result<()> {
+    pub(crate) fn finish(&self, outcome: Result<()>) -> Result<()> {
         // A report says more than the cancel that came after it.
-        let own = outcome.map_err(|it| self.poll_streams().1.unwrap_or(it));
+        let own = outcome.map_err(|error| self.poll_streams().1.unwrap_or(error));
         let outcome = self.outcome.get_or_init(|| own);
         if let Err(error) = outcome {
-            self.streams.iter().for_each(|lane| lane.epoch.fail(1, error.clone()));
+            self.streams.iter().for_each(|private| private.epoch.fail(1, error.clone()));
         }
-        let mut held = self.held.lock();
-        let Some(Held { memory, endpoints, .. }) = held.take() else { return outcome.clone() };
+        let mut arguments = self.arguments.lock();
+        let Some(Arguments { memory, endpoints, .. }) = arguments.take() else {
+            return outcome.clone();
+        };
         if let Err(error) = outcome {
             let written = memory.iter().filter(|(_, access)| *access == Access::Write);
             let tracked = endpoints.iter().filter_map(|endpoint| endpoint.tracked.as_ref());
             self.stream.fail(
                 error.clone(),
-                written.map(|(it, _)| &it.uses).chain(tracked.map(|endpoint| endpoint.users())),
+                written
+                    .map(|(memory, _)| &memory.uses)
+                    .chain(tracked.map(|endpoint| endpoint.users())),
                 self.streams.iter().map(LaunchStream::last),
             );
         }

@@ -95,7 +95,7 @@ impl Plan {
 
     /// The most such blocks that the device, or the stream's partition, holds.
     pub fn capacity(&self) -> u32 {
-        self.spec.geometry.grid_demand.capacity
+        self.spec.geometry.demand.capacity
     }
 
     /// # Safety

@@ -74,7 +74,7 @@ impl LaunchSpec {
             kernel: self.function.name.id,
             group: 0,
             member: 0,
-            capacity: self.geometry.grid_demand.capacity,
+            capacity: self.geometry.demand.capacity,
         };
         Ok((header, grid_state))
     }
@@ -128,7 +128,7 @@ impl LaunchSpec {
         let deadline = self.settings.deadline;
         let foreign_waiter =
             (waits && is_foreign).then_some(ForeignWaiter { kernel: name, planned_by, deadline });
-        let mut all = Waits::from(WaitSet {
+        let mut combined = Waits::from(WaitSet {
             name,
             caller: planned_by,
             waits,
@@ -136,20 +136,20 @@ impl LaunchSpec {
             polls_host: waits && is_foreign,
             deadline: deadline.duration().filter(|_| waits && !is_foreign),
             foreign_waiter,
-            grids: [self.geometry.grid_demand.clone()].into(),
+            grids: [self.geometry.demand.clone()].into(),
             ..WaitSet::default()
         });
         let mut has_device_scope = self.layout().has(Flag::Group);
         for endpoint in endpoints {
             has_device_scope |= !endpoint.is_system_scope;
-            endpoint.add_to(&mut all);
+            endpoint.add_to(&mut combined);
         }
         self.refuse_if(
             has_device_scope && self.settings.sync_domain != SyncDomain::Default,
             "a group's barrier, and signals and channels in device memory, do not order memory \
              across sync domains. Use the default domain, or `host_signals`",
         )?;
-        Ok(all)
+        Ok(combined)
     }
 }
 
@@ -157,9 +157,9 @@ impl LaunchSpec {
 pub(crate) fn waits_of<'a>(
     kernels: impl Iterator<Item = (&'a LaunchSpec, &'a [EndpointArg])>,
 ) -> Result<Waits> {
-    let mut all = Waits::default();
+    let mut combined = Waits::default();
     for (spec, endpoints) in kernels {
-        all.absorb(spec.waits(endpoints)?);
+        combined.absorb(spec.waits(endpoints)?);
     }
-    Ok(all)
+    Ok(combined)
 }

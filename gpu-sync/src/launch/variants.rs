@@ -29,7 +29,7 @@ impl<D: Declaration> Variants<D> {
     ///
     /// [`Error::Declaration`], which lists the candidates, unless just one has that name.
     pub fn get(&self, name: &str) -> Result<&Kernel<D>> {
-        let names = self.0.iter().filter_map(|it| it.function.foreign_name.as_ref());
+        let names = self.0.iter().filter_map(|kernel| kernel.function.foreign_name.as_ref());
         let index = module::choose(names, name)
             .map_err(|reason| Error::Declaration { kernel: D::NAME, reason })?;
         Ok(&self.0[index])

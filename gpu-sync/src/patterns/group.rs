@@ -110,7 +110,7 @@ impl Group {
             for (index, (member, call)) in members.iter().zip(&calls).enumerate() {
                 let parameter = submission.parameter();
                 parameter[..call.packed.bytes.len()].copy_from_slice(&call.packed.bytes);
-                member.stamp(parameter, sequence);
+                member.write_header(parameter, sequence);
                 // SAFETY: no kernel's parameters are larger than the submission's buffer.
                 unsafe { member.update(&mut graph, index, parameter) }?;
             }
@@ -126,7 +126,11 @@ impl Group {
 
     /// Fails unless there is one call of each member's plan, in order, with no events.
     pub(crate) fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
-        Call::check_all(self.resources.members.iter().map(|it| &it.spec), calls, "group launch")
+        Call::check_all(
+            self.resources.members.iter().map(|member| &member.spec),
+            calls,
+            "group launch",
+        )
     }
 }
 
@@ -233,7 +237,8 @@ impl Drop for Group {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let members: Vec<_> = self.resources.members.iter().map(|it| it.spec.name()).collect();
+        let members: Vec<_> =
+            self.resources.members.iter().map(|member| member.spec.name()).collect();
         f.debug_struct("Group").field("members", &members).field("stream", &self.stream).finish()
     }
 }

@@ -31,12 +31,12 @@ mod sealed {
 #[doc(alias = "CUgraphConditionalHandle")]
 pub struct Condition<T> {
     pub(crate) id: ConditionId,
-    holds: PhantomData<fn() -> T>,
+    value_type: PhantomData<fn() -> T>,
 }
 
 impl<T> Condition<T> {
     pub(crate) fn new(id: ConditionId) -> Self {
-        Self { id, holds: PhantomData }
+        Self { id, value_type: PhantomData }
     }
 }
 

@@ -7,7 +7,7 @@ use loom::thread;
 
 use super::{Plain, spin_until};
 use crate::abi::{AtomicRecord, BY_DEVICE, BY_HOST};
-use crate::lock::Bid;
+use crate::lock::LockRequest;
 use crate::memory::Allocation;
 use crate::sync::Arc;
 use crate::sync::Ordering::{Relaxed, SeqCst};
@@ -35,8 +35,8 @@ fn add_on_device((record, value): &(Arc<Allocation>, Plain)) {
 }
 
 fn add_on_host((record, value): &(Arc<Allocation>, Plain)) {
-    let mut bid = Bid::new(record);
-    spin_until(|| bid.has_won());
+    let mut request = LockRequest::new(record);
+    spin_until(|| request.try_acquire());
     value.add_one();
 }
 
@@ -53,14 +53,14 @@ pub fn the_host_and_the_device_take_turns() {
 }
 
 /// A host thread whose deadline passes after one try leaves the lock to the others.
-pub fn a_bid_that_is_withdrawn_holds_nobody_up() {
+pub fn a_request_that_is_withdrawn_holds_nobody_up() {
     let ours = shared();
     let for_device = Arc::clone(&ours);
     let for_other = Arc::clone(&ours);
     let device = thread::spawn(move || add_on_device(&for_device));
     let try_once = |shared: &Shared| {
-        let mut bid = Bid::new(&shared.0);
-        u32::from(bid.has_won().then(|| shared.1.add_one()).is_some())
+        let mut request = LockRequest::new(&shared.0);
+        u32::from(request.try_acquire().then(|| shared.1.add_one()).is_some())
     };
     let other = thread::spawn(move || try_once(&for_other));
     let added = try_once(&ours) + other.join().unwrap();

@@ -54,8 +54,8 @@ pub(super) fn work_ahead_in(gpu: Gpu, stream: &RawStream) -> Vec<(Arc<Timeline>,
     let mut ahead: Vec<_> =
         borrowed_timelines(gpu, stream).into_iter().map(with_last_work).collect();
     let all = FOLLOWED.lock();
-    let its_own = all.iter().filter(|followed| followed.follower == stream.identity());
-    ahead.extend(its_own.filter_map(Followed::pending));
+    let followed_by_stream = all.iter().filter(|followed| followed.follower == stream.identity());
+    ahead.extend(followed_by_stream.filter_map(Followed::pending));
     drop(all);
     // Every device's null stream has the same identity.
     ahead.retain(|(timeline, sequence)| timeline.gpu == gpu && !timeline.has_ended(*sequence));

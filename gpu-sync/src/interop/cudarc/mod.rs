@@ -59,7 +59,7 @@ mod sealed {
         unsafe fn lend<'a>(
             self,
             gpu: Gpu,
-            on: &mut slice::Iter<'a, Arc<CudaStream>>,
+            wrappers: &mut slice::Iter<'a, Arc<CudaStream>>,
             lent: &mut Vec<Lent<'a>>,
         ) where
             Self: 'a;
@@ -112,19 +112,20 @@ impl Stream {
         slices: D,
         work: impl for<'view> FnOnce(CudarcView<'view, D>) -> Result<R, E>,
     ) -> Result<R, E> {
-        let mut homes = Vec::new();
-        slices.list_streams(&mut homes);
-        let (visit, mut lent) = (Visit::begin(self, homes)?, Vec::new());
+        let mut origins = Vec::new();
+        slices.list_streams(&mut origins);
+        let (join, mut lent) = (StreamJoin::begin(self, origins)?, Vec::new());
         // SAFETY: their devices have been checked, they are confined to this stream at once, and
         // the visit ends while they are still borrowed.
-        unsafe { slices.lend(self.gpu(), &mut visit.on.iter(), &mut lent) };
+        unsafe { slices.lend(self.gpu(), &mut join.wrappers.iter(), &mut lent) };
         for Lent { memory, bytes, .. } in &lent {
             memory.uses.confine_to(self.timeline());
-            writers::recall(self, memory, *bytes);
+            writers::follow_writers(self, memory, *bytes);
         }
-        visit.check()?;
+        join.check()?;
         let result = panic::catch_unwind(AssertUnwindSafe(|| work(D::view(&mut lent.iter()))));
-        lent.iter().for_each(|Lent { memory, bytes, .. }| writers::remember(self, memory, *bytes));
+        lent.iter()
+            .for_each(|Lent { memory, bytes, .. }| writers::record_writer(self, memory, *bytes));
         result.unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
@@ -135,13 +136,13 @@ impl Stream {
     ///
     /// As for [`with_cudarc`](Self::with_cudarc). The slice is dropped then.
     pub fn adopt_cudarc<T: Pod>(&self, mut slice: CudaSlice<T>) -> Result<Buffer<T>> {
-        let (visit, len) = (Visit::begin(self, vec![Arc::clone(slice.stream())])?, slice.len());
-        let (address, _) = slice.device_ptr_mut(&visit.on[0]);
-        visit.check()?;
+        let (join, len) = (StreamJoin::begin(self, vec![Arc::clone(slice.stream())])?, slice.len());
+        let (address, _) = slice.device_ptr_mut(&join.wrappers[0]);
+        join.check()?;
         // SAFETY: the slice owns the memory, and nobody else has it now.
         let mut buffer = unsafe { self.gpu().adopt(address, len, slice) }?;
         let region = Slice::from(&buffer).region();
-        writers::recall(self, region.allocation, region.bytes);
+        writers::follow_writers(self, region.allocation, region.bytes);
         // So other streams follow the waits that have just been queued on this one.
         self.lend(|loan| loan.writes(&mut buffer).map(drop))?;
         Ok(buffer)
@@ -155,34 +156,39 @@ impl Stream {
 /// At its end each home waits for ours. cudarc frees a slice at home, and its events do not always
 /// hold that back: it keeps only the last reader's, and ignores them all once it has but one stream
 /// left.
-struct Visit<'a> {
+struct StreamJoin<'a> {
     stream: &'a Stream,
-    homes: Vec<Arc<CudaStream>>,
+    origins: Vec<Arc<CudaStream>>,
     /// For each slice, our stream as cudarc needs it.
-    on: Vec<Arc<CudaStream>>,
+    wrappers: Vec<Arc<CudaStream>>,
     /// cudarc sets the thread's context, which dropping this undoes.
     _current: Current<'static>,
 }
 
-impl<'a> Visit<'a> {
-    fn begin(stream: &'a Stream, mut homes: Vec<Arc<CudaStream>>) -> Result<Self> {
+impl<'a> StreamJoin<'a> {
+    fn begin(stream: &'a Stream, mut origins: Vec<Arc<CudaStream>>) -> Result<Self> {
         let (gpu, raw) = (stream.gpu(), stream.as_raw().cast());
-        homes.iter().try_for_each(|it| gpu.check_owns("cudarc slice", gpu_of(it.context())?))?;
+        origins
+            .iter()
+            .try_for_each(|origin| gpu.check_owns("cudarc slice", gpu_of(origin.context())?))?;
         // SAFETY: the stream is of that context, and outlives the visit.
-        let on = homes.iter().map(|it| unsafe { it.context().wrap_borrowed_stream(raw) }).collect();
-        homes.sort_by_key(|home| raw_of(home).identity());
-        homes.dedup_by_key(|home| raw_of(home).identity());
+        let wrappers = origins
+            .iter()
+            .map(|origin| unsafe { origin.context().wrap_borrowed_stream(raw) })
+            .collect();
+        origins.sort_by_key(|origin| raw_of(origin).identity());
+        origins.dedup_by_key(|origin| raw_of(origin).identity());
 
         let current = gpu.enter()?;
         let mut submission = stream.begin()?;
-        for home in &homes {
-            if current.is_captured(&raw_of(home))? {
+        for origin in &origins {
+            if current.is_captured(&raw_of(origin))? {
                 let reason = "its own stream is being captured".into();
                 return Err(Error::Invalid { what: "use of cudarc's slice", reason });
             }
         }
         // All are admitted before any is followed, so that a refusal leaves the stream free to run.
-        let ahead = homes.iter().flat_map(|home| followed::work_ahead_in(gpu, &raw_of(home)));
+        let ahead = origins.iter().flat_map(|origin| followed::work_ahead_in(gpu, &raw_of(origin)));
         let ahead: Vec<_> =
             ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline())).collect();
         if !ahead.is_empty() {
@@ -199,13 +205,13 @@ impl<'a> Visit<'a> {
         for (timeline, sequence) in &ahead {
             submission.admit_order(timeline, *sequence)?;
         }
-        homes.retain(|home| raw_of(home).identity() != submission.stream().identity());
-        for home in &homes {
-            follow(gpu, &current, submission.stream(), &raw_of(home))?;
+        origins.retain(|origin| raw_of(origin).identity() != submission.stream().identity());
+        for origin in &origins {
+            follow(gpu, &current, submission.stream(), &raw_of(origin))?;
         }
         drop(submission);
         stream.expect_follower(true);
-        Ok(Self { stream, homes, on, _current: current })
+        Ok(Self { stream, origins, wrappers, _current: current })
     }
 
     /// While cudarc holds an error back, it skips its waits.
@@ -214,18 +220,18 @@ impl<'a> Visit<'a> {
             what: "cudarc context",
             reason: format!("it has recorded {error}"),
         };
-        self.on.iter().try_for_each(|it| it.context().check_err().map_err(failed))
+        self.wrappers.iter().try_for_each(|wrapper| wrapper.context().check_err().map_err(failed))
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for StreamJoin<'_> {
     fn drop(&mut self) {
         let (gpu, ours) = (self.stream.gpu(), &self.stream.timeline().raw);
-        for home in &self.homes {
+        for origin in &self.origins {
             // The closure may have made another context current. This fails only if ours is dead,
             // the host is out of memory, or the closure has begun a capture.
-            let _ = gpu.enter().and_then(|current| follow(gpu, &current, &raw_of(home), ours));
-            followed::note(&raw_of(home), self.stream.timeline());
+            let _ = gpu.enter().and_then(|current| follow(gpu, &current, &raw_of(origin), ours));
+            followed::note(&raw_of(origin), self.stream.timeline());
         }
         self.stream.expect_follower(false);
     }
@@ -258,12 +264,12 @@ macro_rules! slices {
                 streams.push(Arc::clone(DeviceSlice::stream(&**self)));
             }
 
-            unsafe fn lend<'a>(self, gpu: Gpu, on: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            unsafe fn lend<'a>(self, gpu: Gpu, wrappers: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
             where
                 Self: 'a,
             {
                 let len = self.len();
-                let (address, _event) = self.$pointer(on.next().expect("each slice has a stream"));
+                let (address, _event) = self.$pointer(wrappers.next().expect("each slice has a stream"));
                 // SAFETY: cudarc frees the memory on the slice's own stream, which the caller makes
                 // follow all uses.
                 let memory = unsafe { Allocation::adopted(gpu, address, None) };
@@ -294,12 +300,12 @@ macro_rules! tuples {
                 $(self.$index.list_streams(streams);)*
             }
 
-            unsafe fn lend<'a>(self, gpu: Gpu, on: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            unsafe fn lend<'a>(self, gpu: Gpu, wrappers: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
             where
                 Self: 'a,
             {
                 // SAFETY: the caller's promise is the same.
-                unsafe { $(self.$index.lend(gpu, on, lent);)* }
+                unsafe { $(self.$index.lend(gpu, wrappers, lent);)* }
             }
 
             fn view<'view>(lent: &mut slice::Iter<'view, Lent<'_>>) -> Self::View<'view> {

@@ -14,7 +14,7 @@ static WRITERS: Mutex<rank::CudarcWriters, Vec<(Range<Address>, SyncPoint)>> =
 
 /// Makes the uses of `memory` follow the work that has written any of its `bytes`, and fail with it.
 /// That stream's own work does so anyway.
-pub(super) fn recall(stream: &Stream, memory: &Allocation, bytes: usize) {
+pub(super) fn follow_writers(stream: &Stream, memory: &Allocation, bytes: usize) {
     let own = range_of(memory, bytes);
     for (written, writer) in WRITERS.lock().iter() {
         let timeline = &writer.epoch.timeline;
@@ -26,7 +26,7 @@ pub(super) fn recall(stream: &Stream, memory: &Allocation, bytes: usize) {
 }
 
 /// Notes the last write of `memory` on `stream`, if there was one.
-pub(super) fn remember(stream: &Stream, memory: &Allocation, bytes: usize) {
+pub(super) fn record_writer(stream: &Stream, memory: &Allocation, bytes: usize) {
     let is_own = |writer: &SyncPoint| Arc::ptr_eq(&writer.epoch.timeline, stream.timeline());
     let Some(last) = memory.uses.conflicts(Access::Read).into_iter().find(is_own) else { return };
     let own = range_of(memory, bytes);

@@ -36,7 +36,7 @@ pub struct GraphBuilder {
     pub(super) body: usize,
     pub(super) unused_conditions: Vec<ConditionId>,
     /// The driver's graph may hold a node that `nodes` lacks.
-    pub(super) is_spoilt: bool,
+    pub(super) is_poisoned: bool,
 }
 
 /// Adds to the driver's graph, behind the last thing that it added.
@@ -76,11 +76,11 @@ impl Cursor<'_> {
 /// What a node needs of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Needs {
-    ItsBuffers,
+    Buffers,
     /// Its kernels must find the stream stopped if a host step has failed.
-    Verdict,
+    HostFailure,
     /// That, and to follow every node.
-    Everything,
+    AllNodes,
 }
 
 impl Stream {
@@ -102,7 +102,7 @@ impl Stream {
             nodes: Vec::new(),
             body: 0,
             unused_conditions: Vec::new(),
-            is_spoilt: false,
+            is_poisoned: false,
         })
     }
 }
@@ -132,7 +132,7 @@ impl GraphBuilder {
     /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn finish(self) -> Result<Graph> {
-        self.check_sound()?;
+        self.check_not_poisoned()?;
         if self.body != 0 {
             return Err(invalid("it cannot be finished from within a body"));
         }
@@ -151,15 +151,15 @@ impl GraphBuilder {
     ) -> Result<Node> {
         let label = "captured calls".into();
         let info = NodeInfo { label, shared_uses, queues, prints: true, ..NodeInfo::default() };
-        self.add(info, Needs::ItsBuffers, |cursor, _| {
+        self.add(info, Needs::Buffers, |cursor, _| {
             cursor.add(|current, graph, position| {
                 Ok(vec![current.add_child(graph, position, child)?])
             })
         })
     }
 
-    pub(super) fn check_sound(&self) -> Result<()> {
-        match self.is_spoilt {
+    pub(super) fn check_not_poisoned(&self) -> Result<()> {
+        match self.is_poisoned {
             true => Err(invalid("an earlier call on its builder failed or panicked half way")),
             false => Ok(()),
         }
@@ -172,22 +172,23 @@ impl GraphBuilder {
         needs: Needs,
         record: impl FnOnce(&mut Cursor<'_>, &mut NodeInfo) -> Result<()>,
     ) -> Result<Node> {
-        self.check_sound()?;
+        self.check_not_poisoned()?;
         let gpu = self.stream.gpu();
-        info.shared_uses.iter().try_for_each(|it| it.memory.check_retainable(gpu))?;
+        info.shared_uses.iter().try_for_each(|shared| shared.memory.check_retainable(gpu))?;
         let ancestry = self
             .order
-            .next(|other| needs == Needs::Everything || self.nodes[other].conflicts_with(&info));
-        let ahead = || ancestry.after.iter().map(|&it| &self.nodes[it]);
+            .next(|other| needs == Needs::AllNodes || self.nodes[other].conflicts_with(&info));
+        let predecessors = || ancestry.after.iter().map(|&index| &self.nodes[index]);
         // A node that is empty passes on the leaves before it, so some may come twice.
-        let leaves: BTreeSet<_> = ahead().flat_map(|it| it.leaves.iter().copied()).collect();
+        let leaves: BTreeSet<_> =
+            predecessors().flat_map(|earlier| earlier.leaves.iter().copied()).collect();
         let leaves = Vec::from_iter(leaves);
         let (current, graph, stream) = (gpu.enter()?, &mut *self.raw, &self.stream);
         let mut cursor = Cursor { current, graph, stream, body: self.body, leaves };
 
-        self.is_spoilt = true;
-        match ahead().any(|it| it.host_may_have_failed) {
-            true if needs == Needs::ItsBuffers => info.host_may_have_failed = true,
+        self.is_poisoned = true;
+        match predecessors().any(|earlier| earlier.host_may_have_failed) {
+            true if needs == Needs::Buffers => info.host_may_have_failed = true,
             true => {
                 info.follows_failure_copy = true;
                 cursor.chain(|current, private| {
@@ -197,7 +198,7 @@ impl GraphBuilder {
             false => {}
         }
         record(&mut cursor, &mut info)?;
-        self.is_spoilt = false;
+        self.is_poisoned = false;
         self.nodes.push(NodeInfo { body: self.body, leaves: cursor.leaves, ..info });
         Ok(Node { graph: self.id, index: self.order.push(ancestry) })
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::primitives::condition::{Choice, Condition};
 use crate::primitives::parameter::ConditionId;
 
-const MOST_CASES: u32 = 1 << 16;
+const MAX_CASES: u32 = 1 << 16;
 
 /// A conditional follows every earlier node, and every later node follows it. A body is built by a
 /// closure, and may hold launches, groups, copies, fills, captured calls and other conditionals.
@@ -22,7 +22,7 @@ impl GraphBuilder {
     ///
     /// [`Error::Invalid`](crate::Error::Invalid) if an earlier failure has spoilt the graph.
     pub fn condition<T: Choice>(&mut self, initial: T) -> Result<Condition<T>> {
-        self.check_sound()?;
+        self.check_not_poisoned()?;
         let handle = self.stream.gpu().enter()?.create_condition(&mut self.raw, initial.into())?;
         let id = ConditionId { graph: self.id, handle };
         self.unused_conditions.push(id);
@@ -40,7 +40,7 @@ impl GraphBuilder {
         condition: &Condition<bool>,
         body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Node> {
-        let node = self.open(Branching::If, condition.id, vec!["then".into()])?;
+        let node = self.add_conditional(Branching::If, condition.id, vec!["then".into()])?;
         self.fill_body(node, 0, body)
     }
 
@@ -55,7 +55,8 @@ impl GraphBuilder {
         condition: &Condition<bool>,
         mut body: impl FnMut(&mut Self, bool) -> Result<()>,
     ) -> Result<Node> {
-        let node = self.open(Branching::If, condition.id, vec!["then".into(), "else".into()])?;
+        let node =
+            self.add_conditional(Branching::If, condition.id, vec!["then".into(), "else".into()])?;
         self.fill_body(node, 0, |graph| body(graph, true))?;
         self.fill_body(node, 1, |graph| body(graph, false))
     }
@@ -73,7 +74,7 @@ impl GraphBuilder {
         condition: &Condition<bool>,
         body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Node> {
-        let node = self.open(Branching::While, condition.id, vec!["body".into()])?;
+        let node = self.add_conditional(Branching::While, condition.id, vec!["body".into()])?;
         self.fill_body(node, 0, |graph| {
             body(graph)?;
             let mut nodes = graph.nodes.iter().filter(|node| node.body == graph.body);
@@ -98,21 +99,22 @@ impl GraphBuilder {
         cases: u32,
         mut body: impl FnMut(&mut Self, u32) -> Result<()>,
     ) -> Result<Node> {
-        if !(1..=MOST_CASES).contains(&cases) {
-            return Err(invalid(format!("a switch has {cases} cases, not 1 to {MOST_CASES}")));
+        if !(1..=MAX_CASES).contains(&cases) {
+            return Err(invalid(format!("a switch has {cases} cases, not 1 to {MAX_CASES}")));
         }
         let labels = (0..cases).map(|case| format!("case {case}")).collect();
-        let node = self.open(Branching::Switch, condition.id, labels)?;
+        let node = self.add_conditional(Branching::Switch, condition.id, labels)?;
         (0..cases).try_fold(node, |_, case| self.fill_body(node, case, |graph| body(graph, case)))
     }
 
-    fn open(
+    fn add_conditional(
         &mut self,
         branching: Branching,
         condition: ConditionId,
         labels: Vec<String>,
     ) -> Result<Node> {
-        let Some(unused) = self.unused_conditions.iter().position(|&it| it == condition) else {
+        let Some(unused) = self.unused_conditions.iter().position(|&unused| unused == condition)
+        else {
             return Err(invalid("a condition is another graph's, or steers a conditional already"));
         };
         let (label, size) = (format!("{branching:?}").to_lowercase(), labels.len() as u32);
@@ -121,7 +123,7 @@ impl GraphBuilder {
         }
         let node = self.add(
             NodeInfo { label, ..NodeInfo::default() },
-            Needs::Everything,
+            Needs::AllNodes,
             |cursor, info| {
                 cursor.add(|current, graph, position| {
                     let (node, first) = current.add_conditional(
@@ -144,15 +146,15 @@ impl GraphBuilder {
         case: u32,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Node> {
-        self.check_sound()?;
+        self.check_not_poisoned()?;
         let inner = self.nodes[node.index].bodies[case as usize].0;
         let outer = mem::replace(&mut self.body, inner);
         self.order.cut(None);
         // After a panic the builder stays in the body, where it cannot be finished.
-        fill(self).inspect_err(|_| self.is_spoilt = true)?;
+        fill(self).inspect_err(|_| self.is_poisoned = true)?;
         // The closure may have caught such a panic, or swapped the builder for another.
-        self.is_spoilt |= self.body != inner || self.id != node.graph;
-        self.check_sound()?;
+        self.is_poisoned |= self.body != inner || self.id != node.graph;
+        self.check_not_poisoned()?;
         self.body = outer;
         self.order.cut(Some(node.index));
         Ok(node)

@@ -17,7 +17,7 @@ impl Graph {
     /// Labels are identifiers and our own words, so they need no escaping.
     fn write_body(&self, text: &mut String, body: usize, depth: usize) -> fmt::Result {
         let (indent, nodes) = ("  ".repeat(depth), self.nodes.iter().enumerate());
-        for (index, node) in nodes.clone().filter(|(_, it)| it.body == body) {
+        for (index, node) in nodes.clone().filter(|(_, node)| node.body == body) {
             let shape = if node.bodies.is_empty() { "box" } else { "diamond" };
             writeln!(text, "{indent}n{index} [label=\"{}\", shape={shape}]", node.label)?;
             for earlier in self.order.of(index).after.iter().rev() {

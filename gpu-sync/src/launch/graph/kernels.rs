@@ -5,7 +5,7 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::{self, Kernel, NodeInfo};
+use super::node::{self, KernelLaunch, NodeInfo};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::base::abi::{self, Flag};
@@ -34,12 +34,12 @@ impl GraphBuilder {
     /// - [`Error::WrongDevice`] for another device's plan or memory.
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
         call.plan.spec().check_outside_group()?;
-        let mut member = KernelNode::alone(call.plan, &self.stream, Ready::InStreamOrder)?;
+        let mut kernel = KernelNode::standalone(call.plan, &self.stream, Ready::InStreamOrder)?;
         // The host must know how often it runs, which it does not in a conditional's body.
-        if self.body == 0 && member.spec.layout().is_plain() && !member.spec.layout().is_foreign {
-            member.header.sequence = abi::COUNTED_REPLAY;
+        if self.body == 0 && kernel.spec.layout().is_plain() && !kernel.spec.layout().is_foreign {
+            kernel.header.sequence = abi::COUNTED_REPLAY;
         }
-        self.add_kernels(vec![member], vec![call], None)
+        self.add_kernels(vec![kernel], vec![call], None)
     }
 
     pub(crate) fn stream(&self) -> &Stream {
@@ -49,43 +49,44 @@ impl GraphBuilder {
     /// Adds kernels that start together. There is one call of each member's plan.
     pub(crate) fn add_kernels(
         &mut self,
-        members: Vec<KernelNode>,
+        kernels: Vec<KernelNode>,
         calls: Vec<Call<'_>>,
         kept: Option<Box<dyn KeepAlive>>,
     ) -> Result<Node> {
-        let endpoints = check_calls(self.id, members.iter(), &calls)?;
-        members.iter().try_for_each(|member| self.check_placing(member))?;
-        let names: Vec<_> = members.iter().map(|it| it.spec.name()).collect();
-        let layouts = || members.iter().map(|it| it.spec.layout());
+        let endpoints = check_calls(self.id, kernels.iter(), &calls)?;
+        kernels.iter().try_for_each(|kernel| self.check_placement(kernel))?;
+        let names: Vec<_> = kernels.iter().map(|it| it.spec.name()).collect();
+        let layouts = || kernels.iter().map(|it| it.spec.layout());
         let needs = if layouts().any(|layout| layout.reporting == Reporting::Kernel) {
-            Needs::Verdict
+            Needs::HostFailure
         } else {
-            Needs::ItsBuffers
+            Needs::Buffers
         };
         let new_word = || Allocation::on_device(&self.stream, 4, memory::Initialization::Unset);
-        let scratch = layouts().any(|it| it.has(Flag::Launcher)).then(new_word).transpose()?;
+        let scratch =
+            layouts().any(|layout| layout.has(Flag::Launcher)).then(new_word).transpose()?;
 
         let info = NodeInfo {
             label: names.join(" + "),
             shared_uses: shared_uses_of(&calls),
             conditions: calls.iter().flat_map(|call| call.packed.conditions.clone()).collect(),
-            queues: Queues::compute(members.len()),
+            queues: Queues::compute(kernels.len()),
             // A parent is followed by a small fill.
-            runs_on_sms: scratch.is_none() && !members.iter().any(KernelNode::is_in_partition),
-            prints: members.iter().any(|member| member.spec.function.prints),
+            runs_on_sms: scratch.is_none() && !kernels.iter().any(KernelNode::is_in_partition),
+            prints: kernels.iter().any(|kernel| kernel.spec.function.prints),
             _kept: kept,
             ..NodeInfo::default()
         };
         self.add(info, needs, |cursor, info| {
             cursor.add(|_, graph, position| {
-                for ((member, mut call), endpoints) in members.into_iter().zip(calls).zip(endpoints)
+                for ((kernel, mut call), endpoints) in kernels.into_iter().zip(calls).zip(endpoints)
                 {
-                    member.stamp(&mut call.packed.bytes, None);
+                    kernel.write_header(&mut call.packed.bytes, None);
                     // SAFETY: the call is of this member's plan, so its parameter has the right
                     // size.
-                    let node = unsafe { member.add_to(graph, position, &call.packed.bytes) }?;
-                    info.kernels.push(Kernel {
-                        member,
+                    let node = unsafe { kernel.add_to(graph, position, &call.packed.bytes) }?;
+                    info.kernels.push(KernelLaunch {
+                        kernel,
                         node,
                         endpoints,
                         conditions: call.packed.conditions,
@@ -104,18 +105,18 @@ impl GraphBuilder {
         })
     }
 
-    fn check_placing(&self, member: &KernelNode) -> Result<()> {
-        let layout = member.spec.layout();
+    fn check_placement(&self, kernel: &KernelNode) -> Result<()> {
+        let layout = kernel.spec.layout();
         let reason = match layout.has(Flag::Launcher) {
-            _ if layout.has(Flag::Condition) && member.is_in_partition() => {
+            _ if layout.has(Flag::Condition) && kernel.is_in_partition() => {
                 "a condition cannot be set from a partition"
             }
             _ if self.body == 0 => return Ok(()),
             true => "a kernel that launches kernels cannot be in a conditional's body",
-            false if member.is_in_partition() => "a conditional's body cannot run in a partition",
+            false if kernel.is_in_partition() => "a conditional's body cannot run in a partition",
             false => return Ok(()),
         };
-        member.spec.refuse(reason)
+        kernel.spec.refuse(reason)
     }
 }
 
@@ -141,11 +142,14 @@ impl Graph {
         if kernels.is_empty() {
             return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
         }
-        let mut endpoints = check_calls(self.id, kernels.iter().map(|it| &it.member), &calls)?;
+        let mut endpoints =
+            check_calls(self.id, kernels.iter().map(|shared| &shared.kernel), &calls)?;
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
-        shared_uses.iter().try_for_each(|it| it.memory.check_retainable(self.stream.gpu()))?;
+        shared_uses
+            .iter()
+            .try_for_each(|shared| shared.memory.check_retainable(self.stream.gpu()))?;
         let is_racing = |(other, its): &(usize, &NodeInfo)| {
             !self.order.are_ordered(index, *other) && node::conflict(&its.shared_uses, &shared_uses)
         };
@@ -174,9 +178,9 @@ impl Graph {
         let raw = &mut self.raw;
         let updated =
             self.nodes[index].kernels.iter().zip(calls).try_for_each(|(kernel, mut call)| {
-                kernel.member.stamp(&mut call.packed.bytes, None);
+                kernel.kernel.write_header(&mut call.packed.bytes, None);
                 // SAFETY: the call is of this member's plan, so its parameter has the right size.
-                unsafe { kernel.member.update(raw, kernel.node, &call.packed.bytes) }
+                unsafe { kernel.kernel.update(raw, kernel.node, &call.packed.bytes) }
             });
         // The driver's node may still name the old buffers, which are no longer held.
         updated.inspect_err(|error| self.failure = Some(error.clone()))
@@ -193,11 +197,15 @@ fn shared_uses_of(calls: &[Call<'_>]) -> Vec<SharedUse> {
 
 fn check_calls<'a>(
     graph: u64,
-    members: impl ExactSizeIterator<Item = &'a KernelNode> + Clone,
+    kernels: impl ExactSizeIterator<Item = &'a KernelNode> + Clone,
     calls: &[Call<'_>],
 ) -> Result<Vec<Vec<EndpointArg>>> {
-    Call::check_all(members.clone().map(|it| &it.spec), calls, "graph")?;
-    if calls.iter().flat_map(|call| &call.packed.conditions).any(|it| it.graph != graph) {
+    Call::check_all(kernels.clone().map(|it| &it.spec), calls, "graph")?;
+    if calls
+        .iter()
+        .flat_map(|call| &call.packed.conditions)
+        .any(|condition| condition.graph != graph)
+    {
         return Err(invalid("a kernel was given another graph's condition"));
     }
     for (index, call) in calls.iter().enumerate() {
@@ -213,6 +221,6 @@ fn check_calls<'a>(
         }
     }
     let endpoints: Vec<_> = calls.iter().map(|call| call.packed.endpoints.to_vec()).collect();
-    waits_of(members.zip(&endpoints).map(|(member, endpoints)| (&*member.spec, &endpoints[..])))?;
+    waits_of(kernels.zip(&endpoints).map(|(kernel, endpoints)| (&*kernel.spec, &endpoints[..])))?;
     Ok(endpoints)
 }

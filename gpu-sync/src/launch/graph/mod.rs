@@ -149,14 +149,14 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         let mut nodes = mem::take(&mut self.nodes);
-        nodes.iter_mut().for_each(NodeInfo::let_go);
+        nodes.iter_mut().for_each(NodeInfo::release_uses);
         self.stream.keep_alive((self.raw.take(), nodes));
     }
 }
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes: Vec<_> = self.nodes.iter().map(|it| &it.label).collect();
+        let nodes: Vec<_> = self.nodes.iter().map(|node| &node.label).collect();
         f.debug_struct("Graph").field("nodes", &nodes).field("stream", &self.stream).finish()
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct NodeInfo {
     /// The driver's nodes that later ones must follow.
     pub(super) leaves: Vec<usize>,
     pub(super) shared_uses: Vec<SharedUse>,
-    pub(super) kernels: Vec<Kernel>,
+    pub(super) kernels: Vec<KernelLaunch>,
     /// Those that its kernels may set.
     pub(super) conditions: Vec<ConditionId>,
     /// With the words that its stream and the host tell each other things in.
@@ -47,8 +47,8 @@ pub(super) struct NodeInfo {
 }
 
 #[derive(Debug)]
-pub(super) struct Kernel {
-    pub(super) member: KernelNode,
+pub(super) struct KernelLaunch {
+    pub(super) kernel: KernelNode,
     /// In the driver's graph.
     pub(super) node: usize,
     pub(super) endpoints: Vec<EndpointArg>,
@@ -64,7 +64,7 @@ impl NodeInfo {
 
     /// Drops what queued replays keep for themselves, so that channels close and closures end as
     /// soon as those have, and not at some later collection.
-    pub(super) fn let_go(&mut self) {
+    pub(super) fn release_uses(&mut self) {
         self.shared_uses.clear();
         self.kernels.iter_mut().for_each(|kernel| kernel.endpoints.clear());
         if let Some((_, words)) = self.step.take() {
@@ -73,6 +73,6 @@ impl NodeInfo {
     }
 
     pub(super) fn waits(&self) -> Result<Waits> {
-        waits_of(self.kernels.iter().map(|kernel| (&*kernel.member.spec, &kernel.endpoints[..])))
+        waits_of(self.kernels.iter().map(|kernel| (&*kernel.kernel.spec, &kernel.endpoints[..])))
     }
 }

@@ -25,15 +25,19 @@ pub(super) struct Ancestry {
 
 impl Ancestry {
     pub(super) fn follows(&self, node: usize) -> bool {
-        let is_set =
-            |bit: usize| self.ancestors.get(bit / 64).is_some_and(|it| it >> (bit % 64) & 1 == 1);
+        let is_set = |bit: usize| {
+            self.ancestors.get(bit / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
+        };
         node.checked_sub(self.floor).is_none_or(is_set)
     }
 
-    fn follow(&mut self, node: usize, its: &Self) {
+    fn follow(&mut self, node: usize, ancestry: &Self) {
         let bit = node - self.floor;
         self.ancestors.resize(self.ancestors.len().max(bit / 64 + 1), 0);
-        self.ancestors.iter_mut().zip(&its.ancestors).for_each(|(ours, its)| *ours |= its);
+        self.ancestors
+            .iter_mut()
+            .zip(&ancestry.ancestors)
+            .for_each(|(ours, ancestry)| *ours |= ancestry);
         self.ancestors[bit / 64] |= 1 << (bit % 64);
         self.after.push(node);
     }
@@ -44,8 +48,8 @@ impl Order {
         &self.nodes[node]
     }
 
-    pub(super) fn are_ordered(&self, a: usize, b: usize) -> bool {
-        a == b || self.nodes[a.max(b)].follows(a.min(b))
+    pub(super) fn are_ordered(&self, first: usize, second: usize) -> bool {
+        first == second || self.nodes[first.max(second)].follows(first.min(second))
     }
 
     /// At least the greatest total weight that can run at once. `nodes` gives each with its weight,
@@ -121,16 +125,16 @@ mod tests {
         ) {
             let mut order = Order::default();
             for (index, &(buffer, after, barrier)) in nodes.iter().enumerate() {
-                order.set_frontier(after.and_then(|it| it.checked_rem(index)).into_iter().collect());
+                order.set_frontier(after.and_then(|node| node.checked_rem(index)).into_iter().collect());
                 let ancestry = order.next(|other| barrier == 0 || nodes[other].0 == buffer);
                 order.push(ancestry);
                 if barrier == 0 {
                     order.cut(Some(index));
                 }
-                for (other, &(its_buffer, ..)) in nodes[..index].iter().enumerate() {
+                for (other, &(other_buffer, ..)) in nodes[..index].iter().enumerate() {
                     let is_ordered = order.are_ordered(other, index);
                     prop_assert_eq!(is_ordered, is_reachable(&order, other, index));
-                    prop_assert!(is_ordered || its_buffer != buffer);
+                    prop_assert!(is_ordered || other_buffer != buffer);
                 }
             }
         }

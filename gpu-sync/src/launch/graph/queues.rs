@@ -10,23 +10,24 @@ use super::order::Order;
 use crate::runtime::admission::Queues;
 
 /// No process has more, so there is no need to count further.
-const MOST_QUEUES: usize = 32;
+const MAX_QUEUES: usize = 32;
 
 /// The queues of the nodes that `is_held` chooses, and of those that wait themselves. Both take a
 /// node's index.
 pub(super) fn blocked_by(
     nodes: &[NodeInfo],
     order: &Order,
-    is_held: impl Fn(usize) -> bool,
+    is_blocked: impl Fn(usize) -> bool,
     waits: impl Fn(usize) -> bool,
 ) -> Queues {
     let count = |queues_of: &dyn Fn(usize) -> usize, of_waiter: usize| {
         let weigh = |index: usize| {
             // The device starts the nodes of a conditional's body.
-            let held = if nodes[index].body == 0 && is_held(index) { queues_of(index) } else { 0 };
-            (index, if waits(index) { held.max(of_waiter) } else { held })
+            let blocked =
+                if nodes[index].body == 0 && is_blocked(index) { queues_of(index) } else { 0 };
+            (index, if waits(index) { blocked.max(of_waiter) } else { blocked })
         };
-        order.width((0..nodes.len()).map(weigh), MOST_QUEUES)
+        order.width((0..nodes.len()).map(weigh), MAX_QUEUES)
     };
     let compute = |index: usize| {
         let node = &nodes[index];

@@ -54,7 +54,7 @@ impl GraphBuilder {
             ..NodeInfo::default()
         };
         let operations = [Write(arrived, 1), Await(opened, 1), Write(opened, 0)];
-        self.add(info, Needs::ItsBuffers, |cursor, _| {
+        self.add(info, Needs::Buffers, |cursor, _| {
             // SAFETY: the graph keeps the words, and the host uses them only atomically.
             cursor.chain(|current, stream| unsafe { current.operate_on_values(stream, operations) })
         })
@@ -67,25 +67,25 @@ pub(super) fn release_task(
     replay: SyncPoint,
     was_refused: Arc<AtomicBool>,
 ) -> impl FnMut() -> Poll {
-    let mut runs: Vec<Option<StepMonitor>> = steps.iter().map(|_| None).collect();
+    let mut monitors: Vec<Option<StepMonitor>> = steps.iter().map(|_| None).collect();
     move || {
         let (mut are_all_over, mut poll) = (true, Poll::Pending);
-        for ((step, words), run) in steps.iter().zip(&mut runs) {
+        for ((step, words), monitor) in steps.iter().zip(&mut monitors) {
             let has_arrived = words.host_word(ARRIVED).load(Ordering::Acquire) == 1;
             // Asked second: an arrival after a launch that was refused is the next replay's.
             if was_refused.load(Ordering::Acquire) {
                 return Poll::Ready;
             }
-            if run.is_none() && has_arrived {
+            if monitor.is_none() && has_arrived {
                 let words = Arc::clone(words);
                 let release = move || {
                     words.host_word(ARRIVED).store(0, Ordering::Relaxed); // The next publishes it.
                     words.host_word(OPENED).store(1, Ordering::Release);
                 };
-                *run = Some(Arc::clone(step).begin(replay.clone(), release));
+                *monitor = Some(Arc::clone(step).begin(replay.clone(), release));
                 poll = Poll::Progress;
             }
-            are_all_over &= run.as_mut().is_some_and(StepMonitor::is_over);
+            are_all_over &= monitor.as_mut().is_some_and(StepMonitor::is_over);
         }
         if are_all_over { Poll::Ready } else { poll }
     }

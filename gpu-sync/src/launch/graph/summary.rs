@@ -13,7 +13,7 @@ use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Waits};
 
 /// A graph takes a place in its stream's queue for each node, or for about this many at most.
-const MOST_OPERATIONS: usize = 64;
+const MAX_OPERATIONS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Summary {
@@ -33,7 +33,7 @@ pub(super) struct Summary {
 
 impl Summary {
     pub(super) fn uses(&self) -> impl Iterator<Item = (&AccessTracker, Access)> + Clone {
-        self.memory.iter().map(|(it, access)| (&it.uses, *access))
+        self.memory.iter().map(|(memory, access)| (&memory.uses, *access))
     }
 
     pub(super) fn of(nodes: &[NodeInfo], order: &Order) -> Result<Self> {
@@ -41,14 +41,14 @@ impl Summary {
         let endpoints = node_waits.iter().flat_map(|waits| waits.endpoints.clone()).collect();
         let wait_sets: Vec<_> = node_waits.into_iter().map(|waits| waits.set).collect();
         check_waits(&wait_sets, order)?;
-        let steps: Steps = nodes.iter().filter_map(|it| it.step.clone()).collect();
+        let steps: Steps = nodes.iter().filter_map(|node| node.step.clone()).collect();
         let is_waiting = |&index: &usize| wait_sets[index].waits || nodes[index].step.is_some();
         let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
         let mut follows_waiter = vec![false; nodes.len()];
         for index in 0..nodes.len() {
-            let is_held = |earlier: &usize| follows_waiter[*earlier] || is_waiting(earlier);
+            let is_blocked = |earlier: &usize| follows_waiter[*earlier] || is_waiting(earlier);
             // No edge leaves a conditional's body, but all that comes after the body follows it.
-            follows_waiter[index] = order.of(index).after.iter().any(is_held)
+            follows_waiter[index] = order.of(index).after.iter().any(is_blocked)
                 || waiting.first().is_some_and(|&first| order.of(index).follows(first));
         }
         let queues = queues::blocked_by(
@@ -60,21 +60,21 @@ impl Summary {
         let mut wait_set = WaitSet { queues, ..WaitSet::default() };
         for (index, mut own) in wait_sets.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.
-            let has_company = waiting.iter().any(|&other| !order.are_ordered(index, other));
-            let node = if has_company { usize::MAX } else { index };
-            own.grids.iter_mut().for_each(|grid_demand| grid_demand.node = node);
+            let is_beside_waiter = waiting.iter().any(|&other| !order.are_ordered(index, other));
+            let node = if is_beside_waiter { usize::MAX } else { index };
+            own.grids.iter_mut().for_each(|demand| demand.node = node);
             wait_set.absorb(own);
         }
-        wait_set.grids.sort_by_key(|grid_demand| grid_demand.node);
+        wait_set.grids.sort_by_key(|demand| demand.node);
         if !wait_set.waits {
             wait_set.name = "Graph::replay";
             wait_set.caller = steps.first().map_or(wait_set.caller, |(step, _)| step.caller);
         }
         wait_set.waits |= !steps.is_empty();
-        wait_set.operations = nodes.len().min(MOST_OPERATIONS) as u64 + 2;
+        wait_set.operations = nodes.len().min(MAX_OPERATIONS) as u64 + 2;
 
-        let members = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.member);
-        let mut layouts = members().map(|member| member.spec.layout());
+        let kernels = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.kernel);
+        let mut layouts = kernels().map(|kernel| kernel.spec.layout());
         let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
             || layouts.any(|layout| !layout.is_plain());
@@ -87,7 +87,7 @@ impl Summary {
             ),
             is_numbered,
             prints: nodes.iter().any(|node| node.prints),
-            counting_blocks: members().map(KernelNode::counting_blocks).sum(),
+            counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
             demand: Demand {
                 queues: queues::blocked_by(nodes, order, |_| true, |_| false),
                 // A numbered replay is a party, which has its own count.
@@ -104,9 +104,9 @@ impl Summary {
 /// the graph, or from a node that it follows.
 fn check_waits(wait_sets: &[WaitSet], order: &Order) -> Result<()> {
     for (index, waiter) in wait_sets.iter().enumerate() {
-        for key in waiter.needs().filter(|it| matches!(it, WaitKey::Value(_))) {
+        for key in waiter.needs().filter(|key| matches!(key, WaitKey::Value(_))) {
             let notifiers =
-                || wait_sets.iter().enumerate().filter(|(_, it)| it.notified.contains(key));
+                || wait_sets.iter().enumerate().filter(|(_, set)| set.notified.contains(key));
             let is_supplied = notifiers().any(|(other, _)| order.of(index).follows(other));
             if let Some((_, notifier)) = notifiers().next().filter(|_| !is_supplied) {
                 let hazard = Hazard::HiddenWait { waiter: waiter.name };

@@ -67,7 +67,7 @@ impl GraphBuilder {
 
     fn add_fill(&mut self, name: &str, target: Region<'_>, pattern: Pattern) -> Result<Node> {
         let info = NodeInfo { runs_on_sms: target.bytes >= LARGE_FILL, ..writing(name, target) };
-        self.add(info, Needs::ItsBuffers, |cursor, _| {
+        self.add(info, Needs::Buffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
             }
@@ -86,7 +86,7 @@ impl GraphBuilder {
         info.queues = Queues::of_copy(crossing);
         // With no bytes it adds nothing, and later nodes follow what it would have.
         info.runs_on_sms = crossing.is_none() && target.bytes > 0;
-        self.add(info, Needs::ItsBuffers, |cursor, _| {
+        self.add(info, Needs::Buffers, |cursor, _| {
             if target.bytes == 0 {
                 return Ok(());
             }

@@ -60,17 +60,17 @@ impl Stream {
 /// Starts the step once its stream has reached it, and then watches its deadline.
 fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
     let mut step = Some(step);
-    let mut run = None::<StepMonitor>;
+    let mut monitor = None::<StepMonitor>;
     move || {
         let status_page = &point.epoch.timeline.status_page;
         let sequence = point.sequence;
-        match &mut run {
-            Some(run) => run.is_over().into(),
+        match &mut monitor {
+            Some(monitor) => monitor.is_over().into(),
             None if status_page.started() < sequence => Poll::Pending,
             None => {
                 let status_page = Arc::clone(status_page);
                 let release = move || status_page.open(sequence);
-                run = step.take().map(|step| step.begin(point.clone(), release));
+                monitor = step.take().map(|step| step.begin(point.clone(), release));
                 Poll::Progress
             }
         }
@@ -81,6 +81,6 @@ fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
 pub(crate) fn stage<D: HostData>(gpu: Gpu, buffers: D) -> Result<(D::Staged, Vec<Lent>)> {
     let (data, mut memory) = (buffers.stage()?, Vec::new());
     data.list(&mut memory);
-    memory.iter().try_for_each(|Lent(it, _)| gpu.check_owns("buffer", it.gpu))?;
+    memory.iter().try_for_each(|Lent(buffer, _)| gpu.check_owns("buffer", buffer.gpu))?;
     Ok((data, memory))
 }

@@ -17,7 +17,7 @@ use crate::runtime::threads::Workers;
 
 /// How often the keeper looks for a failure. That takes locks, which a short step should have to
 /// itself.
-const LOOK_INTERVAL: Duration = Duration::from_micros(20);
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 type Work = Box<dyn FnMut(&StepRun) + Send>;
 
@@ -41,9 +41,9 @@ struct StepRun {
 
 /// The keeper's side of a turn.
 pub(crate) struct StepMonitor {
-    turn: Arc<StepRun>,
+    run: Arc<StepRun>,
     clock: TimeoutClock,
-    looked_at: Option<Instant>,
+    polled_at: Option<Instant>,
 }
 
 impl Step {
@@ -53,15 +53,15 @@ impl Step {
         deadline: Deadline,
         mut closure: impl FnMut(S::View<'_>) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let work = move |turn: &StepRun| {
+        let work = move |run: &StepRun| {
             // SAFETY: `release` is there and locked, so the stream stands at this step, which has
             // been added to its buffers' uses.
-            if turn.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
+            if run.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
                 return;
             }
             let outcome = unwind::catch("a host step", || rank::unchecked(|| closure(data.view())));
             // SAFETY: as above: `end` calls this after taking `release`, and before calling that.
-            turn.end(&mut turn.release.lock(), || outcome.map(|()| unsafe { data.store() }));
+            run.end(&mut run.release.lock(), || outcome.map(|()| unsafe { data.store() }));
         };
         let work = Mutex::new(Some(Box::new(work) as Work));
         Ok(Arc::new(Self { work, deadline, caller: Caller::get(), workers: Workers::get()? }))
@@ -86,24 +86,24 @@ impl Step {
     ) -> StepMonitor {
         let (gpu, &Self { deadline, caller, workers, .. }) = (point.epoch.timeline.gpu, &*self);
         let has_failed = point.epoch.outcome_so_far(point.sequence).is_err();
-        let turn = Arc::new(StepRun {
+        let run = Arc::new(StepRun {
             point,
             release: Mutex::new(Some(Box::new(release))),
             is_over: AtomicBool::new(false),
         });
         if !has_failed {
-            let turn = Arc::clone(&turn);
-            workers.run(move || self.run_closure(&turn));
+            let run = Arc::clone(&run);
+            workers.run(move || self.run_closure(&run));
         }
         StepMonitor {
-            turn,
+            run,
             clock: TimeoutClock::start(gpu, deadline, Side::Stream, caller),
-            looked_at: (!has_failed).then(Instant::now),
+            polled_at: (!has_failed).then(Instant::now),
         }
     }
 
-    fn run_closure(self: Arc<Self>, turn: &StepRun) {
-        self.work.lock().iter_mut().for_each(|work| work(turn));
+    fn run_closure(self: Arc<Self>, run: &StepRun) {
+        self.work.lock().iter_mut().for_each(|work| work(run));
         drop(Arc::into_inner(self).and_then(|mut step| step.work.get_mut().take()));
     }
 }
@@ -130,22 +130,22 @@ impl StepRun {
 impl StepMonitor {
     /// Releases the stream if the deadline has passed, or the stream has failed or been cancelled.
     pub(crate) fn is_over(&mut self) -> bool {
-        if self.turn.is_over.load(Ordering::Acquire) {
+        if self.run.is_over.load(Ordering::Acquire) {
             return true;
         }
-        if self.looked_at.is_some_and(|it| it.elapsed() < LOOK_INTERVAL) {
+        if self.polled_at.is_some_and(|polled_at| polled_at.elapsed() < POLL_INTERVAL) {
             return false;
         }
-        self.looked_at = Some(Instant::now());
-        let SyncPoint { ref epoch, sequence } = self.turn.point;
+        self.polled_at = Some(Instant::now());
+        let SyncPoint { ref epoch, sequence } = self.run.point;
         // The watcher waits for nobody, not even for a copy.
-        let Some(mut release) = self.turn.release.try_lock() else { return false };
-        let look =
+        let Some(mut release) = self.run.release.try_lock() else { return false };
+        let poll =
             || epoch.known_outcome(sequence).map(|()| Readiness::<()>::Unmet(Unmet::HostStep));
         if release.is_some()
-            && let Err(error) = self.clock.poll(look)
+            && let Err(error) = self.clock.poll(poll)
         {
-            self.turn.end(&mut release, || Err(error));
+            self.run.end(&mut release, || Err(error));
         }
         release.is_none()
     }

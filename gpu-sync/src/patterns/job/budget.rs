@@ -20,7 +20,7 @@ pub(super) struct Generation {
 }
 
 impl Generation {
-    pub(super) fn is_staying(self) -> bool {
+    pub(super) fn is_active(self) -> bool {
         self.blocks > 0
     }
 
@@ -29,7 +29,7 @@ impl Generation {
     }
 
     /// As in `abi::MailboxRecord`.
-    pub(super) fn order(self) -> u64 {
+    pub(super) fn budget_word(self) -> u64 {
         u64::from(self.number) << 32 | u64::from(!(self.blocks << 16 | self.sms))
     }
 
@@ -72,18 +72,19 @@ impl BlockBudget {
             Footprint::All => (self.keep_blocks(self.bounds.useful_blocks), ANY_SM),
         };
         let free =
-            (0..STREAMS).filter(|&lane| launched > 0 && !self.generations[lane].is_staying());
-        let lane = free.min_by_key(|&lane| (!is_idle(lane), self.generations[lane].number))?;
-        let number = self.generations.iter().map(|wave| wave.number).max()? + 1;
-        self.generations[lane] = Generation { number, launched, blocks: launched, sms };
-        Some(lane)
+            (0..STREAMS).filter(|&stream| launched > 0 && !self.generations[stream].is_active());
+        let stream =
+            free.min_by_key(|&stream| (!is_idle(stream), self.generations[stream].number))?;
+        let number = self.generations.iter().map(|generation| generation.number).max()? + 1;
+        self.generations[stream] = Generation { number, launched, blocks: launched, sms };
+        Some(stream)
     }
 
-    pub(super) fn dismiss(&mut self, number: u32) {
+    pub(super) fn revoke(&mut self, number: u32) {
         self.generations
             .iter_mut()
-            .filter(|wave| wave.number == number)
-            .for_each(|wave| wave.blocks = 0);
+            .filter(|generation| generation.number == number)
+            .for_each(|generation| generation.blocks = 0);
     }
 
     fn tightest(&self, footprints: impl Iterator<Item = Footprint>) -> Footprint {
@@ -105,23 +106,26 @@ impl BlockBudget {
     }
 
     /// The waves that are to stay, oldest first.
-    fn staying(&mut self) -> Vec<&mut Generation> {
-        let mut staying: Vec<_> =
-            self.generations.iter_mut().filter(|wave| wave.is_staying()).collect();
-        staying.sort_by_key(|wave| wave.number);
-        staying
+    fn active(&mut self) -> Vec<&mut Generation> {
+        let mut active: Vec<_> =
+            self.generations.iter_mut().filter(|generation| generation.is_active()).collect();
+        active.sort_by_key(|generation| generation.number);
+        active
     }
 
     /// Returns the blocks to launch.
     fn keep_blocks(&mut self, wanted: u32) -> u32 {
         let mut missing = wanted;
-        for (index, wave) in self.staying().into_iter().enumerate() {
+        for (index, generation) in self.active().into_iter().enumerate() {
             // One lane is always kept free, so that a new wave need not queue behind a dismissed
             // one.
-            let makes_way = index + 2 == STREAMS && missing > wave.blocks;
-            wave.blocks =
-                if wave.is_picking_sms() || makes_way { 0 } else { wave.blocks.min(missing) };
-            missing -= wave.blocks;
+            let makes_way = index + 2 == STREAMS && missing > generation.blocks;
+            generation.blocks = if generation.is_picking_sms() || makes_way {
+                0
+            } else {
+                generation.blocks.min(missing)
+            };
+            missing -= generation.blocks;
         }
         missing
     }
@@ -129,13 +133,13 @@ impl BlockBudget {
     /// Returns the blocks to launch. Each wave ranks the SMs for itself, so only one can stay.
     fn keep_sms(&mut self, sms: u32) -> u32 {
         let Bounds { capacity, useful_blocks, .. } = self.bounds;
-        match &mut self.staying()[..] {
+        match &mut self.active()[..] {
             [only] if only.blocks >= useful_blocks && only.sms >= sms => {
                 only.sms = sms;
                 0
             }
             all => {
-                all.iter_mut().for_each(|wave| wave.blocks = 0);
+                all.iter_mut().for_each(|generation| generation.blocks = 0);
                 capacity
             }
         }
@@ -165,7 +169,7 @@ mod tests {
         let mut launched = |footprint| {
             budget
                 .fit([footprint].into_iter(), |_| true)
-                .map(|lane| budget.generations[lane].launched)
+                .map(|stream| budget.generations[stream].launched)
         };
         assert_eq!(launched(Footprint::All), Some(48));
         assert_eq!(launched(Footprint::Sms(5)), None);
@@ -182,19 +186,19 @@ mod tests {
             steps in prop::collection::vec(prop::collection::vec(any_footprint(), 1..3), 1..40),
         ) {
             let mut budget = BlockBudget::new(Bounds { useful_blocks, ..BOUNDS });
-            let mut orders = [0; STREAMS];
+            let mut words = [0; STREAMS];
             for footprints in steps {
-                budget.fit(footprints.iter().copied(), |lane| lane % 2 == 0);
-                for (last, wave) in orders.iter_mut().zip(budget.generations).filter(|it| it.1.number > 0) {
-                    prop_assert!(std::mem::replace(last, wave.order()) <= wave.order());
+                budget.fit(footprints.iter().copied(), |stream| stream % 2 == 0);
+                for (last, generation) in words.iter_mut().zip(budget.generations).filter(|pair| pair.1.number > 0) {
+                    prop_assert!(std::mem::replace(last, generation.budget_word()) <= generation.budget_word());
                 }
-                let staying = budget.staying();
-                let most_blocks = |it: &&mut Generation| it.blocks.min(it.sms * BOUNDS.blocks_per_sm);
-                let blocks: u32 = staying.iter().map(most_blocks).sum();
-                let sms = staying.iter().map(|it| it.blocks.min(it.sms)).sum::<u32>().min(BOUNDS.sms);
+                let active = budget.active();
+                let most_blocks = |generation: &&mut Generation| generation.blocks.min(generation.sms * BOUNDS.blocks_per_sm);
+                let blocks: u32 = active.iter().map(most_blocks).sum();
+                let sms = active.iter().map(|generation| generation.blocks.min(generation.sms)).sum::<u32>().min(BOUNDS.sms);
                 let is_paused =
-                    footprints.iter().any(|it| matches!(it, Footprint::Blocks(0) | Footprint::Sms(0)));
-                prop_assert!(staying.len() < STREAMS && (blocks == 0) == is_paused);
+                    footprints.iter().any(|footprint| matches!(footprint, Footprint::Blocks(0) | Footprint::Sms(0)));
+                prop_assert!(active.len() < STREAMS && (blocks == 0) == is_paused);
                 for &footprint in &footprints {
                     match footprint {
                         Footprint::Blocks(most) if footprints.len() == 1 => {

@@ -31,13 +31,14 @@ impl Constraints {
     }
 
     pub(super) fn allow_no_block(&self) -> bool {
-        self.footprints().any(|it| matches!(it, Footprint::Blocks(0) | Footprint::Sms(0)))
+        self.footprints()
+            .any(|footprint| matches!(footprint, Footprint::Blocks(0) | Footprint::Sms(0)))
     }
 }
 
 #[derive(Debug)]
 pub(super) struct JobInner {
-    pub(super) call: PersistentLaunch,
+    pub(super) persistent: PersistentLaunch,
     /// One for each lane.
     mailboxes: Vec<JobMailbox>,
     /// The job's state, and then its runs.
@@ -46,7 +47,7 @@ pub(super) struct JobInner {
     raw: RawJob,
     /// Never held across a driver call, so that blocks can be dismissed while the driver is
     /// blocked.
-    steering: Mutex<rank::JobBudget, (Constraints, BlockBudget)>,
+    budget: Mutex<rank::JobBudget, (Constraints, BlockBudget)>,
     items_done: AtomicU64,
 }
 
@@ -63,7 +64,7 @@ impl JobInner {
 
         let streams: Vec<_> =
             (0..STREAMS).map(|_| LaunchStream::new(plan)).collect::<Result<_>>()?;
-        let mailboxes = streams.iter().map(|lane| JobMailbox::new(lane.stream(), capacity));
+        let mailboxes = streams.iter().map(|stream| JobMailbox::new(stream.stream(), capacity));
         let mailboxes = mailboxes.collect::<Result<_>>()?;
         let state_bytes =
             size_of::<abi::JobState>() + capacity as usize * size_of::<abi::ItemRange>();
@@ -90,19 +91,19 @@ impl JobInner {
         let constraints =
             Constraints { footprint, is_paused: false, is_stopped: false, interrupts: vec![] };
         // SAFETY: the caller vouches for the arguments, and the lanes are the plan's.
-        let call = unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), streams) }?;
-        let steering = Mutex::new((constraints, budget));
-        Ok(Self { call, mailboxes, state, saved, raw, steering, items_done: AtomicU64::new(0) })
+        let persistent = unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), streams) }?;
+        let budget = Mutex::new((constraints, budget));
+        Ok(Self { persistent, mailboxes, state, saved, raw, budget, items_done: AtomicU64::new(0) })
     }
 
     /// Changes the wishes, and then the blocks. Only a job that needs a new wave calls the driver.
-    pub(super) fn steer(&self, change: impl FnOnce(&mut Constraints)) -> Result<()> {
+    pub(super) fn update(&self, change: impl FnOnce(&mut Constraints)) -> Result<()> {
         fork::check()?;
-        self.launch_generation(self.order(change))
+        self.launch_generation(self.set_budget(change))
     }
 
     /// The first half of that: it dismisses blocks, and returns the wave that must be launched.
-    pub(super) fn order(
+    pub(super) fn set_budget(
         &self,
         change: impl FnOnce(&mut Constraints),
     ) -> Option<(usize, Generation)> {
@@ -110,9 +111,10 @@ impl JobInner {
         self.with_budget(|constraints, budget| {
             change(constraints);
             constraints.is_stopped |= self.is_complete();
-            let lane =
-                budget.fit(constraints.footprints(), |lane| self.call.streams()[lane].is_idle())?;
-            Some((lane, budget.generations[lane]))
+            let stream = budget.fit(constraints.footprints(), |stream| {
+                self.persistent.streams()[stream].is_idle()
+            })?;
+            Some((stream, budget.generations[stream]))
         })
     }
 
@@ -120,76 +122,79 @@ impl JobInner {
         &self,
         new_generation: Option<(usize, Generation)>,
     ) -> Result<()> {
-        let Some((lane, wave)) = new_generation else { return Ok(()) };
-        let forget = |_: &_| self.with_budget(|_, budget| budget.dismiss(wave.number));
-        self.launch(lane, wave).inspect_err(forget)
+        let Some((stream, generation)) = new_generation else { return Ok(()) };
+        let forget = |_: &_| self.with_budget(|_, budget| budget.revoke(generation.number));
+        self.launch(stream, generation).inspect_err(forget)
     }
 
-    pub(super) fn conclude(&self, outcome: Result<()>) -> Result<()> {
+    pub(super) fn finish(&self, outcome: Result<()>) -> Result<()> {
         fork::check()?;
-        self.order(|constraints| constraints.is_stopped = true);
-        self.call.conclude(outcome)
+        self.set_budget(|constraints| constraints.is_stopped = true);
+        self.persistent.finish(outcome)
     }
 
     /// Concludes the job as soon as its outcome is known, and gives that once its blocks have left.
-    pub(super) fn look_for_end(&self) -> Result<Readiness<()>> {
+    pub(super) fn poll_end(&self) -> Result<Readiness<()>> {
         // Read first: a wave tells its progress before it ends, and fails before it is counted.
         let is_complete = self.is_complete();
         // Its first items may loop for good on input that is half written.
-        let has_begun = self.items_done() > 0 || self.call.has_started();
-        let (has_ended, failure) = self.call.poll_streams();
-        let failure = failure.or_else(|| has_begun.then(|| self.call.inherited())?.err());
-        let outcome = match self.call.outcome().cloned().or(failure.map(Err)) {
+        let has_begun = self.items_done() > 0 || self.persistent.has_started();
+        let (has_ended, failure) = self.persistent.poll_streams();
+        let failure = failure.or_else(|| has_begun.then(|| self.persistent.input_outcome())?.err());
+        let outcome = match self.persistent.outcome().cloned().or(failure.map(Err)) {
             None if has_ended && is_complete => Some(Ok(())),
             // A launch that failed may have left it with no wave.
-            None if has_ended => self.steer(|_| {}).err().map(Err),
+            None if has_ended => self.update(|_| {}).err().map(Err),
             known => known,
         };
-        match outcome.map(|outcome| self.conclude(outcome)).filter(|_| has_ended) {
+        match outcome.map(|outcome| self.finish(outcome)).filter(|_| has_ended) {
             Some(outcome) => outcome.map(Readiness::Ready),
-            None => Ok(Readiness::Unmet(Unmet::End { kernel: self.call.spec().name() })),
+            None => Ok(Readiness::Unmet(Unmet::End { kernel: self.persistent.spec().name() })),
         }
     }
 
     fn with_budget<T>(&self, change: impl FnOnce(&mut Constraints, &mut BlockBudget) -> T) -> T {
-        let (constraints, budget) = &mut *self.steering.lock();
+        let (constraints, budget) = &mut *self.budget.lock();
         let result = change(constraints, budget);
-        let used =
-            self.mailboxes.iter().zip(budget.generations).filter(|(_, wave)| wave.number > 0);
-        used.for_each(|(mailbox, wave)| mailbox.post(wave));
+        let used = self
+            .mailboxes
+            .iter()
+            .zip(budget.generations)
+            .filter(|(_, generation)| generation.number > 0);
+        used.for_each(|(mailbox, generation)| mailbox.post(generation));
         result
     }
 
-    fn launch(&self, index: usize, wave: Generation) -> Result<()> {
-        let (lane, mailbox) = (&self.call.streams()[index], &self.mailboxes[index].memory);
+    fn launch(&self, index: usize, generation: Generation) -> Result<()> {
+        let (stream, mailbox) = (&self.persistent.streams()[index], &self.mailboxes[index].memory);
         let raw = RawJob {
             generation: mailbox.address(),
             mailbox: mailbox.host_address(),
-            generation_number: wave.number,
-            is_picking_sms: wave.is_picking_sms().into(),
+            generation_number: generation.number,
+            is_picking_sms: generation.is_picking_sms().into(),
             ..self.raw
         };
         let relaunch = Relaunch {
-            grid: wave.launched.into(),
+            grid: generation.launched.into(),
             control: bytemuck::bytes_of(&raw),
             memory: &[mailbox, &self.state, &self.saved],
         };
         // Another thread may have dismissed the wave since, and launched a later one on its lane.
         let prepare = || match self.generations()[index] {
-            now if now.number != wave.number || !now.is_staying() => Ok(false),
-            _ => mailbox.zero(lane.stream(), size_of::<abi::GenerationState>()).map(|_| true),
+            now if now.number != generation.number || !now.is_active() => Ok(false),
+            _ => mailbox.zero(stream.stream(), size_of::<abi::GenerationState>()).map(|_| true),
         };
         // SAFETY: the memory has a slot and a seat for each block that fits, which is the most that
         // a wave has. The wave's state is zeroed just ahead of it, and the job's before the start.
-        unsafe { self.call.launch(lane, &relaunch, prepare) }
+        unsafe { self.persistent.launch(stream, &relaunch, prepare) }
     }
 
     fn generations(&self) -> [Generation; STREAMS] {
-        self.steering.lock().1.generations
+        self.budget.lock().1.generations
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        let (constraints, _) = &*self.steering.lock();
+        let (constraints, _) = &*self.budget.lock();
         !constraints.is_stopped && constraints.allow_no_block()
     }
 
@@ -203,8 +208,8 @@ impl JobInner {
 
     pub(super) fn items_done(&self) -> u64 {
         // A slow block can overwrite a board's number with an older one.
-        let told = self.mailboxes.iter().map(JobMailbox::items_done).fold(0, u64::max);
-        self.items_done.fetch_max(told, Ordering::AcqRel).max(told)
+        let reported = self.mailboxes.iter().map(JobMailbox::items_done).fold(0, u64::max);
+        self.items_done.fetch_max(reported, Ordering::AcqRel).max(reported)
     }
 
     /// The SM of each live block.
@@ -212,12 +217,12 @@ impl JobInner {
         self.mailboxes.iter().flat_map(JobMailbox::live_blocks)
     }
 
-    pub(super) fn has_made_room(&self) -> bool {
-        let streams = self.call.streams().iter().zip(&self.mailboxes);
-        self.generations().into_iter().zip(streams).all(|(wave, (lane, mailbox))| {
-            match wave.is_staying() {
-                true => mailbox.has_only(wave),
-                false => lane.is_idle(),
+    pub(super) fn has_shrunk(&self) -> bool {
+        let streams = self.persistent.streams().iter().zip(&self.mailboxes);
+        self.generations().into_iter().zip(streams).all(|(generation, (stream, mailbox))| {
+            match generation.is_active() {
+                true => mailbox.has_only(generation),
+                false => stream.is_idle(),
             }
         })
     }

@@ -10,12 +10,12 @@ use crate::error::Result;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::Stream;
 
-const FIRST_SEAT: usize = size_of::<MailboxRecord>() / 8;
+const FIRST_STATUS: usize = size_of::<MailboxRecord>() / 8;
 
 #[derive(Debug)]
 pub(super) struct JobMailbox {
     pub(super) memory: Arc<Allocation>,
-    seats: usize,
+    capacity: usize,
 }
 
 /// What the last block of some number to have started has said of itself.
@@ -23,7 +23,7 @@ pub(super) struct JobMailbox {
 struct BlockStatus(u64);
 
 impl BlockStatus {
-    fn wave(self) -> u32 {
+    fn generation(self) -> u32 {
         (self.0 >> 32) as u32
     }
 
@@ -38,21 +38,21 @@ impl BlockStatus {
 }
 
 impl JobMailbox {
-    pub(super) fn new(lane: &Stream, capacity: u32) -> Result<Self> {
-        let seats = capacity as usize;
+    pub(super) fn new(stream: &Stream, capacity: u32) -> Result<Self> {
+        let capacity = capacity as usize;
         let memory = Allocation::with_host_part(
-            lane,
+            stream,
             size_of::<abi::GenerationState>(),
-            8 * (FIRST_SEAT + seats),
+            8 * (FIRST_STATUS + capacity),
         )?;
-        Ok(Self { memory, seats })
+        Ok(Self { memory, capacity })
     }
 
     /// A wave that is launched afterwards sees it.
-    pub(super) fn post(&self, wave: Generation) {
+    pub(super) fn post(&self, generation: Generation) {
         self.memory
             .host_word(offset_of!(MailboxRecord, budget))
-            .store(wave.order(), Ordering::SeqCst);
+            .store(generation.budget_word(), Ordering::SeqCst);
     }
 
     /// Of the whole job, when a block of this lane last looked. It acquires, so that a failure is
@@ -63,21 +63,25 @@ impl JobMailbox {
 
     /// The SM of each live block.
     pub(super) fn live_blocks(&self) -> impl Iterator<Item = u16> {
-        self.seats().filter_map(BlockStatus::sm)
+        self.statuses().filter_map(BlockStatus::sm)
     }
 
     /// Whether every block that is not to stay has left, and none is still to come.
-    pub(super) fn has_only(&self, wave: Generation) -> bool {
-        (0..).zip(self.seats()).all(|(block, seat)| match seat.sm_rank() {
-            Some(rank) => seat.wave() == wave.number && wave.allows(block, Some(rank)),
+    pub(super) fn has_only(&self, generation: Generation) -> bool {
+        (0..).zip(self.statuses()).all(|(block, status)| match status.sm_rank() {
+            Some(rank) => {
+                status.generation() == generation.number && generation.allows(block, Some(rank))
+            }
             None => {
-                seat.wave() == wave.number || block >= wave.launched || wave.allows(block, None)
+                status.generation() == generation.number
+                    || block >= generation.launched
+                    || generation.allows(block, None)
             }
         })
     }
 
-    fn seats(&self) -> impl Iterator<Item = BlockStatus> {
-        let words = self.memory.host_words(FIRST_SEAT..FIRST_SEAT + self.seats);
+    fn statuses(&self) -> impl Iterator<Item = BlockStatus> {
+        let words = self.memory.host_words(FIRST_STATUS..FIRST_STATUS + self.capacity);
         // The last block to leave has told the wave's progress before.
         words.iter().map(|word| BlockStatus(word.load(Ordering::Acquire)))
     }

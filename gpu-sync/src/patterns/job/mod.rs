@@ -54,20 +54,20 @@ impl Job {
         let job = Self(Arc::new(unsafe { JobInner::new(plan, arguments) }?));
         let inner = &job.0;
         // A launch that is refused has written nothing.
-        let give_up = |_: &Error| drop(inner.conclude(Ok(())));
+        let give_up = |_: &Error| drop(inner.finish(Ok(())));
         // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
-        let launcher = inner
-            .call
+        let launch_thread = inner
+            .persistent
             .has_tracked_endpoints()
             .then(PollThread::for_launches)
             .transpose()
             .inspect_err(give_up)?;
-        inner.steer(|_| {}).inspect_err(give_up)?;
-        if let Some(launcher) = launcher {
+        inner.update(|_| {}).inspect_err(give_up)?;
+        if let Some(launch_thread) = launch_thread {
             let inner = Arc::clone(inner);
-            launcher.add(move || {
-                let _ = inner.look_for_end();
-                inner.call.outcome().is_some()
+            launch_thread.add(move || {
+                let _ = inner.poll_end();
+                inner.persistent.outcome().is_some()
             });
         }
         Ok(job)
@@ -80,13 +80,13 @@ impl Job {
     /// Those of a launch, if it needs more blocks.
     #[doc(alias("shrink", "grow"))]
     pub fn resize(&self, footprint: Footprint) -> Result<()> {
-        self.0.steer(|constraints| constraints.footprint = footprint)
+        self.0.update(|constraints| constraints.footprint = footprint)
     }
 
     /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
     /// for it.
     pub fn pause(&self) {
-        self.0.order(|constraints| constraints.is_paused = true);
+        self.0.set_budget(|constraints| constraints.is_paused = true);
     }
 
     /// Goes on after a pause, with the footprint that was last set.
@@ -95,7 +95,7 @@ impl Job {
     ///
     /// As for [`resize`](Self::resize).
     pub fn resume(&self) -> Result<()> {
-        self.0.steer(|constraints| constraints.is_paused = false)
+        self.0.update(|constraints| constraints.is_paused = false)
     }
 
     /// Keeps the job within `footprint` while the work of `launch` runs, and then gives it the room
@@ -112,13 +112,17 @@ impl Job {
         footprint: Footprint,
         launch: impl FnOnce() -> Result<Completion>,
     ) -> Result<()> {
-        let new_generation = self.0.order(|constraints| constraints.interrupts.push(footprint));
+        let new_generation =
+            self.0.set_budget(|constraints| constraints.interrupts.push(footprint));
         let launched = panic::catch_unwind(AssertUnwindSafe(launch));
         // If this fails, the job has only made more room than it had to.
         let _ = self.0.launch_generation(new_generation);
         let outcome = launched.map(|urgent| urgent?.wait());
-        let restored = self.0.steer(|Constraints { interrupts, .. }| {
-            interrupts.iter().position(|&it| it == footprint).map(|at| interrupts.swap_remove(at));
+        let restored = self.0.update(|Constraints { interrupts, .. }| {
+            interrupts
+                .iter()
+                .position(|&other| other == footprint)
+                .map(|index| interrupts.swap_remove(index));
         });
         outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)).and(restored)
     }
@@ -129,8 +133,8 @@ impl Job {
         if fork::is_child() {
             return;
         }
-        let _ = self.0.conclude(if self.0.is_complete() {
-            self.0.call.inherited()
+        let _ = self.0.finish(if self.0.is_complete() {
+            self.0.persistent.input_outcome()
         } else {
             Err(Error::Cancelled)
         });
@@ -165,7 +169,7 @@ impl Job {
     /// [`Error::Expired`] at the deadline, with the number of live blocks.
     #[track_caller]
     pub fn wait_for_room(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        host_wait::wait(self.0.call.gpu(), deadline.into(), || Ok(look_for_room(&self.0)))
+        host_wait::wait(self.0.persistent.gpu(), deadline.into(), || Ok(poll_shrunk(&self.0)))
     }
 
     /// As [`wait_for_room`](Self::wait_for_room), for `.await`.
@@ -173,7 +177,7 @@ impl Job {
     #[track_caller]
     pub fn wait_for_room_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
         let inner = Arc::clone(&self.0);
-        Pending::new(self.0.call.gpu(), deadline.into(), move || Ok(look_for_room(&inner)))
+        Pending::new(self.0.persistent.gpu(), deadline.into(), move || Ok(poll_shrunk(&inner)))
     }
 
     /// Waits for the last item. Nobody can resume the job after this, so if it is paused, or may
@@ -183,7 +187,7 @@ impl Job {
     ///
     /// As for [`Completion::wait`]. Soon after the first failure, no more items start.
     pub fn wait(self) -> Result<()> {
-        self.let_run();
+        self.resume_for_wait();
         self.wait_for(Duration::MAX)
     }
 
@@ -193,17 +197,19 @@ impl Job {
     ///
     /// Also [`Error::TimedOut`], which says whether it is paused.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
-        let (start, call, mut patience) = (Instant::now(), &self.0.call, Watchdog::default());
-        host_wait::wait(call.gpu(), Deadline::CancelOnly, || {
-            match look_for_end(&self.0, &mut patience)? {
+        let (start, persistent, mut watchdog) =
+            (Instant::now(), &self.0.persistent, Watchdog::default());
+        host_wait::wait(persistent.gpu(), Deadline::CancelOnly, || {
+            match poll_end(&self.0, &mut watchdog)? {
                 Readiness::Unmet(_) if start.elapsed() >= limit => {
-                    call.gpu()
+                    persistent
+                        .gpu()
                         .check_alive()
-                        .and_then(|()| call.start().cancel_on_inherited_failure())?;
-                    let kernel = Some(call.spec().name());
+                        .and_then(|()| persistent.start().cancel_on_inherited_failure())?;
+                    let kernel = Some(persistent.spec().name());
                     Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
                 }
-                look => Ok(look),
+                readiness => Ok(readiness),
             }
         })
     }
@@ -226,28 +232,28 @@ impl Job {
     }
 
     /// Makes sure that the job can end with no further command.
-    fn let_run(&self) {
-        let resumed = self.0.steer(|constraints| {
+    fn resume_for_wait(&self) {
+        let resumed = self.0.update(|constraints| {
             if constraints.allow_no_block() {
                 (constraints.is_paused, constraints.footprint) = (false, Footprint::All);
             }
         });
         // The wait that follows finds the failure.
-        let _ = resumed.or_else(|error| self.0.conclude(Err(error)));
+        let _ = resumed.or_else(|error| self.0.finish(Err(error)));
     }
 }
 
-fn look_for_end(inner: &JobInner, patience: &mut Watchdog) -> Result<Readiness<()>> {
-    let look = inner.look_for_end()?;
-    patience.check(inner.call.start()).map(|()| look)
+fn poll_end(inner: &JobInner, watchdog: &mut Watchdog) -> Result<Readiness<()>> {
+    let readiness = inner.poll_end()?;
+    watchdog.check(inner.persistent.start()).map(|()| readiness)
 }
 
-fn look_for_room(inner: &JobInner) -> Readiness<()> {
-    if inner.has_made_room() {
+fn poll_shrunk(inner: &JobInner) -> Readiness<()> {
+    if inner.has_shrunk() {
         return Readiness::Ready(());
     }
     let live_blocks = inner.live_blocks().count() as u32;
-    Readiness::Unmet(Unmet::Room { kernel: inner.call.spec().name(), live_blocks })
+    Readiness::Unmet(Unmet::Room { kernel: inner.persistent.spec().name(), live_blocks })
 }
 
 /// As [`wait`](Job::wait), for `.await`. Dropping the future cancels the job.
@@ -256,12 +262,12 @@ impl IntoFuture for Job {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        self.let_run();
-        let (gpu, mut patience) = (self.0.call.gpu(), Watchdog::default());
+        self.resume_for_wait();
+        let (gpu, mut watchdog) = (self.0.persistent.gpu(), Watchdog::default());
         Pending::new(gpu, Deadline::CancelOnly, move || {
             // The whole job is moved in here, so that dropping the future cancels it.
             let job = &self;
-            look_for_end(&job.0, &mut patience)
+            poll_end(&job.0, &mut watchdog)
         })
     }
 }
@@ -273,9 +279,9 @@ impl IntoFuture for &Job {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        let (inner, mut patience) = (Arc::clone(&self.0), Watchdog::default());
-        Pending::new(inner.call.gpu(), Deadline::CancelOnly, move || {
-            look_for_end(&inner, &mut patience)
+        let (inner, mut watchdog) = (Arc::clone(&self.0), Watchdog::default());
+        Pending::new(inner.persistent.gpu(), Deadline::CancelOnly, move || {
+            poll_end(&inner, &mut watchdog)
         })
     }
 }
@@ -289,7 +295,7 @@ impl Drop for Job {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job")
-            .field("kernel", &self.0.call.spec().name())
+            .field("kernel", &self.0.persistent.spec().name())
             .field("items", &self.items())
             .field("items_done", &self.items_done())
             .field("live_blocks", &self.live_blocks())

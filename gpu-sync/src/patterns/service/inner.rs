@@ -20,15 +20,15 @@ use crate::runtime::threads::PollThread;
 
 #[derive(Debug)]
 pub(super) struct ServiceInner<In, Out> {
-    pub(super) call: PersistentLaunch,
+    pub(super) persistent: PersistentLaunch,
     pub(super) ring: Ring<In, Out>,
     raw: RawService,
     grid: Shape,
     /// The work that the service follows has been seen to succeed.
-    has_sound_input: AtomicBool,
-    launcher: &'static PollThread,
+    has_input_succeeded: AtomicBool,
+    launch_thread: &'static PollThread,
     /// The launcher has been asked to launch it.
-    is_sent_for: AtomicBool,
+    is_relaunch_queued: AtomicBool,
 }
 
 impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
@@ -37,46 +37,51 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
     /// its preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let (launcher, lane) = (PollThread::for_launches()?, LaunchStream::new(plan)?);
-        let ring = Ring::new(lane.stream())?;
+        let (launch_thread, stream) = (PollThread::for_launches()?, LaunchStream::new(plan)?);
+        let ring = Ring::new(stream.stream())?;
         let stay = plan.spec().persistent_config();
         let [idle_ns, residency_ns] = [stay.idle_time, stay.longest_residency]
             .map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
         Ok(Self {
             // SAFETY: the caller vouches for the arguments, and the lane is the plan's.
-            call: unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), vec![lane]) }?,
+            persistent: unsafe {
+                PersistentLaunch::new(plan.call_unchecked(arguments), vec![stream])
+            }?,
             raw: ring.raw(idle_ns, residency_ns),
             ring,
             grid: plan.grid(),
-            has_sound_input: AtomicBool::new(false),
-            launcher,
-            is_sent_for: AtomicBool::new(false),
+            has_input_succeeded: AtomicBool::new(false),
+            launch_thread,
+            is_relaunch_queued: AtomicBool::new(false),
         })
     }
 
     /// Launches the kernel, unless it is there, is quiesced or has failed.
     pub(super) fn launch(&self) -> Result<()> {
-        let lane = &self.call.streams()[0];
+        let stream = &self.persistent.streams()[0];
         let control = bytemuck::bytes_of(&self.raw);
         let relaunch = Relaunch { grid: self.grid, control, memory: &[&self.ring.memory] };
-        let is_wanted =
-            || Ok(!self.is_quiesced() && lane.is_idle() && self.call.poll_streams().1.is_none());
+        let is_wanted = || {
+            Ok(!self.is_quiesced()
+                && stream.is_idle()
+                && self.persistent.poll_streams().1.is_none())
+        };
         // SAFETY: the ring was laid out for these types, and the grid is the plan's.
-        unsafe { self.call.launch(lane, &relaunch, is_wanted) }
+        unsafe { self.persistent.launch(stream, &relaunch, is_wanted) }
     }
 
-    pub(super) fn bring_back(&self) -> Result<()> {
-        self.launch().or_else(|error| self.conclude(Err(error)))
+    pub(super) fn relaunch(&self) -> Result<()> {
+        self.launch().or_else(|error| self.finish(Err(error)))
     }
 
     /// The same on another thread, since a launch can block behind another library's call.
-    pub(super) fn send_for(self: &Arc<Self>) {
-        if !self.is_sent_for.swap(true, Ordering::Relaxed) {
+    pub(super) fn relaunch_async(self: &Arc<Self>) {
+        if !self.is_relaunch_queued.swap(true, Ordering::Relaxed) {
             let inner = Arc::clone(self);
-            self.launcher.add(move || {
+            self.launch_thread.add(move || {
                 // Whoever waits finds a failure in the outcome.
-                let _ = inner.bring_back();
-                inner.is_sent_for.store(false, Ordering::Relaxed);
+                let _ = inner.relaunch();
+                inner.is_relaunch_queued.store(false, Ordering::Relaxed);
                 true
             });
         }
@@ -86,45 +91,49 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     pub(super) fn poll(
         &self,
         answer: &OnceLock<Out>,
-        if_away: impl FnOnce() -> Result<()>,
+        if_off_device: impl FnOnce() -> Result<()>,
     ) -> Result<Readiness<Out>> {
         // Learnt first, so that every answer from before a failure or a departure is seen below.
-        let outcome = self.call.outcome().cloned().or_else(|| self.call.poll_streams().1.map(Err));
-        let is_off_device = self.call.is_off_device();
-        self.ring.pump();
+        let outcome = self
+            .persistent
+            .outcome()
+            .cloned()
+            .or_else(|| self.persistent.poll_streams().1.map(Err));
+        let is_off_device = self.persistent.is_off_device();
+        self.ring.poll();
         if let Some(&answer) = answer.get() {
             return self.check_input().map(|()| Readiness::Ready(answer));
         }
         if let Some(outcome) = outcome {
-            return self.conclude(outcome).and(Err(Error::Cancelled));
+            return self.finish(outcome).and(Err(Error::Cancelled));
         }
-        if !self.has_sound_input.load(Ordering::Relaxed) && self.call.has_started() {
+        if !self.has_input_succeeded.load(Ordering::Relaxed) && self.persistent.has_started() {
             self.check_input()?;
         }
         let is_quiesced = self.is_quiesced();
         if is_off_device && !is_quiesced {
-            if_away()?;
+            if_off_device()?;
         }
-        Ok(Readiness::Unmet(Unmet::Answer { kernel: self.call.spec().name(), is_quiesced }))
+        Ok(Readiness::Unmet(Unmet::Answer { kernel: self.persistent.spec().name(), is_quiesced }))
     }
 
     /// The kernel does not know that the work before it failed, and answers or loops all the same.
     fn check_input(&self) -> Result<()> {
-        if !self.has_sound_input.load(Ordering::Relaxed) {
-            self.call.inherited().or_else(|error| self.conclude(Err(error)))?;
-            self.has_sound_input.store(true, Ordering::Relaxed);
+        if !self.has_input_succeeded.load(Ordering::Relaxed) {
+            self.persistent.input_outcome().or_else(|error| self.finish(Err(error)))?;
+            self.has_input_succeeded.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
     fn is_quiesced(&self) -> bool {
-        self.ring.recall().load(Ordering::SeqCst) != 0
+        self.ring.exit_request().load(Ordering::SeqCst) != 0
     }
 
-    pub(super) fn conclude(&self, outcome: Result<()>) -> Result<()> {
-        if self.call.outcome().is_none() {
-            self.ring.recall().fetch_add(1, Ordering::SeqCst);
+    pub(super) fn finish(&self, outcome: Result<()>) -> Result<()> {
+        if self.persistent.outcome().is_none() {
+            self.ring.exit_request().fetch_add(1, Ordering::SeqCst);
         }
-        self.call.conclude(outcome)
+        self.persistent.finish(outcome)
     }
 }

@@ -65,8 +65,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     pub fn request(&self, request: &In, deadline: impl Into<Deadline>) -> Result<Out> {
         fork::check()?;
         let answer = self.0.ring.submit(request);
-        let look = || self.0.poll(&answer, || self.0.bring_back());
-        host_wait::wait(self.0.call.gpu(), deadline.into(), look)
+        let poll = || self.0.poll(&answer, || self.0.relaunch());
+        host_wait::wait(self.0.persistent.gpu(), deadline.into(), poll)
     }
 
     /// Sends a request now, and returns its answer as a future, which fails as
@@ -76,18 +76,20 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     #[track_caller]
     pub fn request_async(&self, request: &In, deadline: impl Into<Deadline>) -> Pending<Out> {
         if let Err(forked) = fork::check() {
-            return Pending::new(self.0.call.gpu(), deadline.into(), move || Err(forked.clone()));
+            return Pending::new(self.0.persistent.gpu(), deadline.into(), move || {
+                Err(forked.clone())
+            });
         }
         let (inner, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
-        let look = move || {
+        let poll = move || {
             inner.poll(&answer, || {
-                inner.send_for();
+                inner.relaunch_async();
                 Ok(())
             })
         };
         // This starts the kernel if it is away. The next look finds any result again.
-        let _ = look();
-        Pending::new(self.0.call.gpu(), deadline.into(), look)
+        let _ = poll();
+        Pending::new(self.0.persistent.gpu(), deadline.into(), poll)
     }
 
     /// Makes the kernel leave the device between two requests, and waits for that. It stays away,
@@ -98,20 +100,20 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     /// [`Error::Expired`] if it has not left by the deadline.
     #[track_caller]
     pub fn quiesce(&self, deadline: impl Into<Deadline>) -> Result<Quiesced<'_>> {
-        let (call, recall) = (&self.0.call, self.0.ring.recall());
+        let (persistent, exit_request) = (&self.0.persistent, self.0.ring.exit_request());
         // Either a launch that is under way sees this, or `is_off_device` sees that launch.
-        recall.fetch_add(1, Ordering::SeqCst);
-        let quiesced = Quiesced(recall);
-        host_wait::wait(call.gpu(), deadline.into(), || match call.is_off_device() {
+        exit_request.fetch_add(1, Ordering::SeqCst);
+        let quiesced = Quiesced(exit_request);
+        host_wait::wait(persistent.gpu(), deadline.into(), || match persistent.is_off_device() {
             true => Ok(Readiness::Ready(())),
-            false => Ok(Readiness::Unmet(Unmet::End { kernel: call.spec().name() })),
+            false => Ok(Readiness::Unmet(Unmet::End { kernel: persistent.spec().name() })),
         })?;
         Ok(quiesced)
     }
 
     /// Whether the kernel is on the device, or on its way there.
     pub fn is_resident(&self) -> bool {
-        !self.0.call.is_off_device()
+        !self.0.persistent.is_off_device()
     }
 }
 
@@ -127,14 +129,14 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Drop for Service<In, Out> {
             return;
         }
         let is_cut_short = self.0.ring.has_unanswered();
-        let _ = self.0.conclude(if is_cut_short { Err(Error::Cancelled) } else { Ok(()) });
+        let _ = self.0.finish(if is_cut_short { Err(Error::Cancelled) } else { Ok(()) });
     }
 }
 
 impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> fmt::Debug for Service<In, Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Service")
-            .field("kernel", &self.0.call.spec().name())
+            .field("kernel", &self.0.persistent.spec().name())
             .field("is_resident", &self.is_resident())
             .finish()
     }

@@ -45,10 +45,10 @@ impl<In, Out> Ring<In, Out> {
     const ANSWERS: usize = Self::REQUESTS + SERVICE_DEPTH as usize * slot_words::<In>();
     const END: usize = Self::ANSWERS + SERVICE_DEPTH as usize * slot_words::<Out>();
 
-    pub(super) fn new(lane: &Stream) -> Result<Self> {
+    pub(super) fn new(stream: &Stream) -> Result<Self> {
         let device_bytes = Self::ANSWER + 4 * words::<Out>();
         Ok(Self {
-            memory: Allocation::with_host_part(lane, device_bytes, 8 * Self::END)?,
+            memory: Allocation::with_host_part(stream, device_bytes, 8 * Self::END)?,
             queue: Mutex::new(Queue { sent: VecDeque::new(), unsent: VecDeque::new() }),
             awaited: AtomicU32::new(abi::TICKET_ORIGIN + 1),
         })
@@ -69,7 +69,7 @@ impl<In, Out> Ring<In, Out> {
     }
 
     /// The kernel leaves while this is not 0.
-    pub(super) fn recall(&self) -> &AtomicU64 {
+    pub(super) fn exit_request(&self) -> &AtomicU64 {
         self.memory.host_word(0)
     }
 
@@ -91,7 +91,7 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
 
     /// Hands out the answers that have come, and sends the requests that this makes room for.
     #[inline]
-    pub(super) fn pump(&self) {
+    pub(super) fn poll(&self) {
         let ticket = self.awaited.load(Ordering::Acquire);
         let first = self.slot::<Out>(Self::ANSWERS, ticket)[0].load(Ordering::Relaxed);
         // If another thread has taken that answer, the slot may have been used again since.
@@ -143,8 +143,8 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
     fn read(&self, ticket: u32) -> Option<Out> {
         let (slot, mut answer) = (self.slot::<Out>(Self::ANSWERS, ticket), Out::zeroed());
         for (word, bytes) in slot.iter().zip(bytemuck::bytes_of_mut(&mut answer).chunks_mut(4)) {
-            let tagged =
-                Some(word.load(Ordering::Acquire)).filter(|it| it >> 32 == ticket.into())?;
+            let tagged = Some(word.load(Ordering::Acquire))
+                .filter(|tagged| tagged >> 32 == ticket.into())?;
             bytes.copy_from_slice(&(tagged as u32).to_ne_bytes()[..bytes.len()]);
         }
         Some(answer)

@@ -18,7 +18,7 @@ pub struct Counter<T> {
     pub(crate) record: Record<T>,
 }
 
-reading! {
+read_methods! {
     /// The value.
     Counter, total
 }
@@ -26,24 +26,24 @@ reading! {
 impl<T: Word> Counter<T> {
     /// Adds `amount`.
     pub fn add(&self, amount: T, ordering: Ordering) {
-        self.record.counter().fetch_add(host_share(amount), ordering);
+        self.record.counter().fetch_add(host_part(amount), ordering);
     }
 
     /// Subtracts `amount`.
     pub fn sub(&self, amount: T, ordering: Ordering) {
-        self.record.counter().fetch_sub(host_share(amount), ordering);
+        self.record.counter().fetch_sub(host_part(amount), ordering);
     }
 }
 
 /// The host has the upper half, so that its carries never reach the device's.
-fn host_share<T: Word>(amount: T) -> u128 {
+fn host_part<T: Word>(amount: T) -> u128 {
     amount.widen().cast_unsigned() << 64
 }
 
 fn total<T: Word>(record: &Record<T>, ordering: Ordering) -> T {
-    let shares = record.counter().load(match ordering {
+    let parts = record.counter().load(match ordering {
         Ordering::Relaxed | Ordering::Acquire => ordering,
         _ => Ordering::SeqCst,
     });
-    T::wrap(shares.wrapping_add(shares >> 64).cast_signed())
+    T::wrap(parts.wrapping_add(parts >> 64).cast_signed())
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Record;
-use super::lock::Bid;
+use super::lock::LockRequest;
 use crate::base::sync::Ordering;
 use crate::error::{Result, Unmet};
 use crate::runtime::deadline::Deadline;
@@ -39,7 +39,7 @@ impl Stream {
     pub fn atomic<T: Word>(&self, value: T) -> Result<Atomic<T>> {
         let record = match self.gpu().limits().has_host_atomics {
             true => Record::new(self.gpu()),
-            false => Record::with_turns(self),
+            false => Record::with_device_lock(self),
         };
         Ok(Atomic {
             record: record?.starting_at(value).written_by_kernels(),
@@ -48,7 +48,7 @@ impl Stream {
     }
 }
 
-reading! {
+read_methods! {
     /// The value. This takes no lock.
     Atomic, Record::load
 }
@@ -57,7 +57,7 @@ impl<T: Word> Atomic<T> {
     /// Whether the hardware makes the two sides atomic against each other, so that there is no
     /// lock.
     pub fn is_native(&self) -> bool {
-        !self.record.has_turns()
+        !self.record.has_device_lock()
     }
 
     /// Sets how long this handle's calls wait for the lock.
@@ -89,23 +89,27 @@ impl<T: Word> Atomic<T> {
         value: T,
         ordering: Ordering,
     ) -> Result<Result<T, T>> {
-        self.exclusively(|word| value.replace(word, expected, ordering))
+        self.with_lock(|word| value.replace(word, expected, ordering))
     }
 
-    updating!(Result<T>);
+    update_methods!(Result<T>);
 
     #[track_caller]
     fn update(&self, update: Update, value: T, ordering: Ordering) -> Result<T> {
-        self.exclusively(|word| value.update(word, update, ordering))
+        self.with_lock(|word| value.update(word, update, ordering))
     }
 
     #[track_caller]
-    fn exclusively<R>(&self, change: impl FnOnce(&T::Atomic) -> R) -> Result<R> {
+    fn with_lock<R>(&self, change: impl FnOnce(&T::Atomic) -> R) -> Result<R> {
         let memory = &self.record.memory;
-        let mut bid = Bid::new(memory);
+        let mut request = LockRequest::new(memory);
         if !self.is_native() {
             host_wait::wait_without_flush(memory.gpu, self.deadline, || {
-                Ok(if bid.has_won() { Readiness::Ready(()) } else { Readiness::Unmet(Unmet::Lock) })
+                Ok(if request.try_acquire() {
+                    Readiness::Ready(())
+                } else {
+                    Readiness::Unmet(Unmet::Lock)
+                })
             })?;
         }
         Ok(change(self.record.value()))

@@ -8,42 +8,42 @@ use crate::base::sync::{AtomicU64, Ordering};
 use crate::runtime::memory::Allocation;
 
 /// One thread's bid for the lock. Dropping it gives the lock back, or withdraws the bid.
-pub(super) struct Bid<'a> {
+pub(super) struct LockRequest<'a> {
     host_wants: &'a AtomicU64,
     device_wants: &'a AtomicU64,
     victim: &'a AtomicU64,
-    is_placed: bool,
+    is_announced: bool,
 }
 
-impl<'a> Bid<'a> {
+impl<'a> LockRequest<'a> {
     pub(super) fn new(record: &'a Allocation) -> Self {
         let wants = |side: usize| record.host_word(offset_of!(AtomicRecord, wants) + 8 * side);
         Self {
             host_wants: wants(BY_HOST),
             device_wants: wants(BY_DEVICE),
             victim: record.host_word(offset_of!(AtomicRecord, victim)),
-            is_placed: false,
+            is_announced: false,
         }
     }
 
     /// Whether this thread has the lock. It is called until that is so.
-    pub(super) fn has_won(&mut self) -> bool {
+    pub(super) fn try_acquire(&mut self) -> bool {
         // Our stores must come before our load of the device's flag.
         const ORDER: Ordering = Ordering::SeqCst;
         // The device never writes the host's flag, so that also makes the host's threads take
         // turns.
-        if !self.is_placed && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
-            self.is_placed = true;
+        if !self.is_announced && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
+            self.is_announced = true;
             self.victim.store(BY_HOST as u64, ORDER);
         }
-        self.is_placed
+        self.is_announced
             && (self.device_wants.load(ORDER) == 0 || self.victim.load(ORDER) != BY_HOST as u64)
     }
 }
 
-impl Drop for Bid<'_> {
+impl Drop for LockRequest<'_> {
     fn drop(&mut self) {
-        if self.is_placed {
+        if self.is_announced {
             self.host_wants.store(0, Ordering::Release);
         }
     }

@@ -4,7 +4,7 @@
 //! types either has one writing side, gives each side words of its own, or takes a lock.
 
 /// The methods of a type with a `record`, whose value `$read` gives.
-macro_rules! reading {
+macro_rules! read_methods {
     ($(#[$doc:meta])* $name:ident, $read:path) => {
         impl<T: Word> $name<T> {
             $(#[$doc])*
@@ -26,8 +26,8 @@ macro_rules! reading {
                 mut condition: impl FnMut(T) -> bool,
                 deadline: impl Into<Deadline>,
             ) -> Result<T> {
-                let look = || self.record.judge(self.load(Ordering::Acquire), &mut condition);
-                host_wait::wait(self.record.memory.gpu, deadline.into(), look)
+                let poll = || self.record.check(self.load(Ordering::Acquire), &mut condition);
+                host_wait::wait(self.record.memory.gpu, deadline.into(), poll)
             }
 
             /// As [`wait_until`](Self::wait_until), for `.await`. The condition is also called on
@@ -40,8 +40,8 @@ macro_rules! reading {
                 deadline: impl Into<Deadline>,
             ) -> Pending<T> {
                 let word = self.clone();
-                let look = move || word.record.judge(word.load(Ordering::Acquire), &mut condition);
-                Pending::new(self.record.memory.gpu, deadline.into(), look)
+                let poll = move || word.record.check(word.load(Ordering::Acquire), &mut condition);
+                Pending::new(self.record.memory.gpu, deadline.into(), poll)
             }
         }
 
@@ -54,9 +54,9 @@ macro_rules! reading {
 }
 
 /// The methods of a type with an `update`, which returns `$output`.
-macro_rules! updating {
+macro_rules! update_methods {
     ($output:ty) => {
-        updating! {
+        update_methods! {
             $output;
             swap Swap "Stores `value`",
             fetch_add Add "Adds `value`, wrapping",

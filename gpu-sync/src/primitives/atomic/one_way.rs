@@ -26,12 +26,12 @@ pub struct DeviceWord<T> {
     pub(crate) record: Record<T>,
 }
 
-reading! {
+read_methods! {
     /// The value.
     HostWord, Record::load
 }
 
-reading! {
+read_methods! {
     /// The value.
     DeviceWord, Record::load
 }
@@ -52,7 +52,7 @@ impl<T: Word> HostWord<T> {
         value.replace(self.record.value(), expected, ordering)
     }
 
-    updating!(T);
+    update_methods!(T);
 
     fn update(&self, update: Update, value: T, ordering: Ordering) -> T {
         value.update(self.record.value(), update, ordering)

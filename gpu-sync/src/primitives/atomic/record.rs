@@ -21,7 +21,7 @@ const BYTES: usize = size_of::<AtomicRecord>();
 pub(crate) struct Record<T> {
     pub(crate) memory: Arc<Allocation>,
     is_written_by_kernels: bool,
-    holds: PhantomData<fn() -> T>,
+    value_type: PhantomData<fn() -> T>,
 }
 
 impl<T: Word> Record<T> {
@@ -29,14 +29,14 @@ impl<T: Word> Record<T> {
         Ok(Self {
             memory: Allocation::pinned(gpu, BYTES, Initialization::Zeroed)?,
             is_written_by_kernels: false,
-            holds: PhantomData,
+            value_type: PhantomData,
         })
     }
 
     /// With the word in device memory by which a kernel's threads take turns at the lock.
-    pub(super) fn with_turns(stream: &Stream) -> Result<Self> {
+    pub(super) fn with_device_lock(stream: &Stream) -> Result<Self> {
         let memory = Allocation::with_host_part(stream, size_of::<u32>(), BYTES)?;
-        Ok(Self { memory, is_written_by_kernels: false, holds: PhantomData })
+        Ok(Self { memory, is_written_by_kernels: false, value_type: PhantomData })
     }
 
     pub(super) fn starting_at(self, value: T) -> Self {
@@ -52,7 +52,7 @@ impl<T: Word> Record<T> {
     }
 
     /// One look of a wait for `condition`, after `value` has been loaded with acquire ordering.
-    pub(super) fn judge(
+    pub(super) fn check(
         &self,
         value: T,
         condition: impl FnOnce(T) -> bool,
@@ -66,13 +66,13 @@ impl<T: Word> Record<T> {
         Ok(Readiness::Ready(value))
     }
 
-    pub(super) fn has_turns(&self) -> bool {
+    pub(super) fn has_device_lock(&self) -> bool {
         self.memory.address() != self.memory.host_address()
     }
 
     #[inline]
     pub(crate) fn raw(&self) -> RawAtomic {
-        let device_lock = if self.has_turns() { self.memory.address() } else { 0 };
+        let device_lock = if self.has_device_lock() { self.memory.address() } else { 0 };
         RawAtomic { record: self.memory.host_address(), device_lock }
     }
 

@@ -27,7 +27,7 @@ impl<T> Slot<'_, T> {
         self.turn.load(Ordering::Acquire).checked_sub(self.lap_start)
     }
 
-    fn hand_over(&self, step: u64) {
+    fn advance_turn(&self, step: u64) {
         self.turn.store(self.lap_start + step, Ordering::Release);
     }
 }
@@ -41,9 +41,9 @@ impl Ring {
     }
 
     /// The error for a wait that the other end can no longer end.
-    fn loss_of(&self, peers: Role) -> Option<Error> {
-        let is_gone = self.is_gone(peers).load(Ordering::Acquire) != 0;
-        is_gone.then_some(Error::Closed).or_else(|| self.failure.get().cloned())
+    fn disconnection(&self, peer: Role) -> Option<Error> {
+        let is_disconnected = self.is_disconnected(peer).load(Ordering::Acquire) != 0;
+        is_disconnected.then_some(Error::Closed).or_else(|| self.failure.get().cloned())
     }
 }
 
@@ -60,10 +60,12 @@ impl<T: Pod> HostSender<T> {
     /// - [`Error::Expired`] if the channel stays full.
     #[track_caller]
     pub fn send(&self, message: &T, deadline: impl Into<Deadline>) -> Result<()> {
-        let ring = &*self.end.ring;
+        let ring = &*self.endpoint.ring;
         host_wait::wait(ring.memory.gpu, deadline.into(), || {
-            let loss =
-                ring.is_closing().then_some(Error::Closed).or_else(|| ring.loss_of(Role::Receiver));
+            let loss = ring
+                .is_closing()
+                .then_some(Error::Closed)
+                .or_else(|| ring.disconnection(Role::Receiver));
             loss.map_or(Ok(()), Err)?;
             let mut ticket = ring.host_ticket.lock();
             let slot = ring.slot::<T>(*ticket);
@@ -76,7 +78,7 @@ impl<T: Pod> HostSender<T> {
                     seen,
                 })));
             }
-            ring.promise(*ticket)?;
+            ring.reserve(*ticket)?;
             // SAFETY: the slot is as large as a `T`, and it is the turn of this ticket, which the
             // lock makes ours. Copying bytes needs no alignment.
             unsafe {
@@ -84,7 +86,7 @@ impl<T: Pod> HostSender<T> {
                     .cast::<u8>()
                     .copy_from_nonoverlapping(NonNull::from(message).cast(), size_of::<T>())
             };
-            slot.hand_over(abi::FULL);
+            slot.advance_turn(abi::FULL);
             *ticket += 1;
             Ok(Readiness::Ready(()))
         })
@@ -101,10 +103,10 @@ impl<T: Pod> HostReceiver<T> {
     /// - [`Error::Expired`] if the channel stays empty.
     #[track_caller]
     pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {
-        let ring = &*self.end.ring;
+        let ring = &*self.endpoint.ring;
         host_wait::wait(ring.memory.gpu, deadline.into(), || {
             // Learnt first, so that every message of senders that are gone is seen below.
-            let loss = ring.loss_of(Role::Sender);
+            let loss = ring.disconnection(Role::Sender);
             let mut ticket = ring.host_ticket.lock();
             loop {
                 let slot = ring.slot::<T>(*ticket);
@@ -112,7 +114,7 @@ impl<T: Pod> HostReceiver<T> {
                 // SAFETY: the turn that was acquired keeps senders out until `hand_over`, and the
                 // lock keeps out the host's other threads. Any bytes are a `T`.
                 let message = unsafe { slot.message.read_unaligned() };
-                slot.hand_over(abi::TURNS_PER_LAP);
+                slot.advance_turn(abi::TURNS_PER_LAP);
                 *ticket += 1;
                 if step == abi::FULL {
                     return Ok(Readiness::Ready(message));

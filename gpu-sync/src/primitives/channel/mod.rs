@@ -19,24 +19,24 @@ macro_rules! end {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         pub struct $name<T> {
-            end: Arc<Endpoint>,
+            endpoint: Arc<Endpoint>,
             carries: PhantomData<fn() -> T>,
         }
 
         impl<T> $name<T> {
-            fn new(end: Arc<Endpoint>) -> Self {
-                Self { end, carries: PhantomData }
+            fn new(endpoint: Arc<Endpoint>) -> Self {
+                Self { endpoint, carries: PhantomData }
             }
 
             /// The messages that the channel holds.
             pub fn capacity(&self) -> u32 {
-                self.end.ring.capacity
+                self.endpoint.ring.capacity
             }
         }
 
         impl<T> Clone for $name<T> {
             fn clone(&self) -> Self {
-                Self::new(Arc::clone(&self.end))
+                Self::new(Arc::clone(&self.endpoint))
             }
         }
 
@@ -89,8 +89,8 @@ macro_rules! parameters {
 
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
-                let ring = &*self.end.ring;
-                Argument::sending(ring.raw()).sharing(&ring.memory, self.end.endpoint())
+                let ring = &*self.endpoint.ring;
+                Argument::sending(ring.raw()).sharing(&ring.memory, self.endpoint.endpoint())
             }
         }
     )*};

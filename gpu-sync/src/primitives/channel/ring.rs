@@ -89,7 +89,7 @@ impl Ring {
         self.memory.host_word(self.turns_offset + 8 * slot)
     }
 
-    pub(super) fn is_gone(&self, role: Role) -> &AtomicU64 {
+    pub(super) fn is_disconnected(&self, role: Role) -> &AtomicU64 {
         self.memory.host_word(
             offset_of!(ChannelRecord, is_disconnected) + 8 * usize::from(role == Role::Sender),
         )
@@ -102,11 +102,11 @@ impl Ring {
 
     /// Makes the receivers wait for the host's message with this ticket even if the channel is
     /// closed meanwhile. Fails if that has happened first.
-    pub(super) fn promise(&self, ticket: u64) -> Result<()> {
-        let promised = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
-        promised.store(ticket + 1, Ordering::SeqCst);
+    pub(super) fn reserve(&self, ticket: u64) -> Result<()> {
+        let reserved = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
+        reserved.store(ticket + 1, Ordering::SeqCst);
         if self.is_closing() {
-            promised.store(ticket, Ordering::Relaxed);
+            reserved.store(ticket, Ordering::Relaxed);
             return Err(Error::Closed);
         }
         Ok(())
@@ -164,19 +164,19 @@ impl Drop for Endpoint {
         let (ring, role, users) =
             (Arc::clone(&self.ring), self.role, self.uses.conflicts(Access::Write));
         let awaited = users.clone();
-        let job = move || {
-            if !users.iter().all(|it| it.epoch.timeline.has_ended(it.sequence)) {
+        let disconnect = move || {
+            if !users.iter().all(|user| user.epoch.timeline.has_ended(user.sequence)) {
                 return ring.memory.gpu.context().loss().is_some();
             }
             // Failed work must not pass for the end of the messages. Kernels wait on, and stall.
-            match users.iter().try_for_each(|it| it.epoch.outcome(it.sequence)) {
-                Ok(()) => ring.is_gone(role).store(1, Ordering::Release),
+            match users.iter().try_for_each(|user| user.epoch.outcome(user.sequence)) {
+                Ok(()) => ring.is_disconnected(role).store(1, Ordering::Release),
                 Err(failure) => drop(ring.failure.set(failure)),
             }
             true
         };
-        if !job() {
-            self.release_threads.add_after(awaited.into_vec(), job);
+        if !disconnect() {
+            self.release_threads.add_after(awaited.into_vec(), disconnect);
         }
     }
 }

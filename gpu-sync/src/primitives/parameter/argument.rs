@@ -100,11 +100,11 @@ impl<'a, 'value> Argument<'a, 'value> {
 
     /// Writes its bytes at that offset, and lists all that they name.
     #[inline]
-    pub fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
+    pub fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
         if let Wire::Aggregate(pointers) = self.wire {
-            pointers.pack(at, packed);
+            pointers.pack(offset, packed);
         }
-        self.write(&mut packed.bytes[at..]);
+        self.write(&mut packed.bytes[offset..]);
         packed.uses.extend(self.memory);
         packed.endpoints.extend(self.endpoint.clone());
         packed.conditions.extend(self.condition);
@@ -121,12 +121,12 @@ pub struct PackedArguments<'a> {
 }
 
 impl<'a> PackedArguments<'a> {
-    pub(crate) fn write(&mut self, at: usize, bytes: &[u8]) {
-        self.bytes[at..][..bytes.len()].copy_from_slice(bytes);
+    pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    pub(crate) fn point_to(&mut self, at: usize, region: Region<'a>, access: Access) {
-        self.write(at, &region.address().to_ne_bytes());
+    pub(crate) fn point_to(&mut self, offset: usize, region: Region<'a>, access: Access) {
+        self.write(offset, &region.address().to_ne_bytes());
         self.uses.push((region.allocation, access));
     }
 }

@@ -68,7 +68,7 @@ pub unsafe trait Pointers<'a> {
 
     /// The bytes from `at` on are zero so far.
     #[doc(hidden)]
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>);
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>);
 }
 
 /// The type of a value, or of a span's or a primitive's elements.

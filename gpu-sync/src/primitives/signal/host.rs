@@ -41,7 +41,7 @@ impl HostSignal {
         self.words().iter().map(|word| word.load(Ordering::Acquire)).fold(0, u64::wrapping_add)
     }
 
-    pub(super) fn look_for(&self, expected: u64) -> Readiness<()> {
+    pub(super) fn poll(&self, expected: u64) -> Readiness<()> {
         match self.load() {
             seen if seen >= expected => Readiness::Ready(()),
             seen => Readiness::Unmet(Unmet::Count(Count {
@@ -85,7 +85,7 @@ impl Listener<Pinned> {
     #[track_caller]
     pub fn wait(&self, index: usize, count: u64, deadline: impl Into<Deadline>) -> Result<()> {
         let signal = HostSignal::new(&self.signals, index)?;
-        host_wait::wait(self.signals.memory.gpu, deadline.into(), || Ok(signal.look_for(count)))
+        host_wait::wait(self.signals.memory.gpu, deadline.into(), || Ok(signal.poll(count)))
     }
 
     /// As [`wait`](Self::wait), for `.await`.
@@ -99,7 +99,7 @@ impl Listener<Pinned> {
     ) -> Pending<()> {
         let signal = HostSignal::new(&self.signals, index);
         Pending::new(self.signals.memory.gpu, deadline.into(), move || {
-            signal.as_ref().map(|signal| signal.look_for(count)).map_err(Error::clone)
+            signal.as_ref().map(|signal| signal.poll(count)).map_err(Error::clone)
         })
     }
 }

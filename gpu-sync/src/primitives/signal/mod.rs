@@ -35,12 +35,12 @@ impl Signals {
     }
 
     #[inline]
-    pub(crate) fn raising(&self) -> EndpointArg {
-        EndpointArg { awaits: None, notifies: self.key(), publishes: true, ..self.awaiting() }
+    pub(crate) fn notifier_arg(&self) -> EndpointArg {
+        EndpointArg { awaits: None, notifies: self.key(), publishes: true, ..self.listener_arg() }
     }
 
     #[inline]
-    pub(crate) fn awaiting(&self) -> EndpointArg {
+    pub(crate) fn listener_arg(&self) -> EndpointArg {
         let is_system_scope = self.memory.host_address() != 0;
         EndpointArg { awaits: self.key(), is_system_scope, ..EndpointArg::default() }
     }
@@ -109,13 +109,13 @@ end! {
     /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
     /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
     /// no streams in order. Work that has failed, or whose input has, raises none.
-    Notifier, raising
+    Notifier, notifier_arg
 }
 
 end! {
     /// The end that waits until a signal has reached a count. Clones are handles to the same
     /// signals. A kernel that takes it is a *waiter*.
-    Listener, awaiting
+    Listener, listener_arg
 }
 
 impl Stream {

@@ -30,7 +30,7 @@ impl Stream {
         let release_threads = ReleaseThreads::get()?;
         let mut waits = Waits::from(WaitSet { name: "Stream::notify", ..WaitSet::default() });
         // The host raises the signal, and looks for a failure itself.
-        EndpointArg { publishes: false, ..signal.signals.raising() }.add_to(&mut waits);
+        EndpointArg { publishes: false, ..signal.signals.notifier_arg() }.add_to(&mut waits);
         let work = Work {
             reporting: Reporting::Stream,
             waits: Some(&mut waits),
@@ -74,7 +74,7 @@ impl Stream {
         let deadline: Deadline = deadline.into();
         let mut waits =
             Waits::from(WaitSet { deadline: deadline.duration(), ..WaitSet::stream_wait(NAME) });
-        signal.signals.awaiting().add_to(&mut waits);
+        signal.signals.listener_arg().add_to(&mut waits);
         let caller = waits.set.caller;
         let task = |point| release_task(point, signal, count, deadline, caller);
         let point = self.submit_wait(iter::empty(), waits.set, task)?;
@@ -100,7 +100,7 @@ fn release_task(
         let clock =
             clock.get_or_insert_with(|| TimeoutClock::start(gpu, deadline, Side::Stream, caller));
         let has_failed = || epoch.outcome_so_far(sequence).is_err();
-        match clock.poll(|| Ok(signal.look_for(count))) {
+        match clock.poll(|| Ok(signal.poll(count))) {
             Ok(Some(())) => {}
             _ if has_failed() => {}
             Ok(None) => return false,
