@@ -95,9 +95,11 @@ impl Gpu {
 
 fn check_range<T>(address: u64, len: usize) -> Result<()> {
     let bytes = (len as u64).checked_mul(size_of::<T>() as u64);
-    let reason = match bytes.filter(|&it| it <= isize::MAX as u64).map(|it| address.checked_add(it))
-    {
-        None | Some(None) => format!("{len} elements do not fit after {address:#x}"),
+    let end = bytes
+        .filter(|&bytes| bytes <= isize::MAX as u64)
+        .and_then(|bytes| address.checked_add(bytes));
+    let reason = match end {
+        None => format!("{len} elements do not fit after {address:#x}"),
         _ if address == 0 && bytes != Some(0) => "its address is null".into(),
         _ if !address.is_multiple_of(align_of::<T>() as u64) => {
             format!("{address:#x} is not aligned to {} bytes", align_of::<T>())

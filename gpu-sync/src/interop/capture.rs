@@ -25,8 +25,9 @@ impl GraphBuilder {
         &mut self,
         record: impl FnOnce(&mut Loan<'a>) -> Result<(), E>,
     ) -> Result<Node, E> {
-        let (gpu, lent) = (self.stream().gpu(), self.stream().lease_for_capture()?);
-        let mut loan = Loan::for_capture(gpu, &lent);
+        let gpu = self.stream().gpu();
+        let lent = self.stream().lease_for_capture()?;
+        let mut loan = Loan::new(gpu, lent.handle(), None);
         // The stream goes back to its pool, so its capture must end whatever happens.
         let record = || panic::catch_unwind(AssertUnwindSafe(|| record(&mut loan)));
         let (recorded, child) = gpu.enter()?.capture(&lent, record)?;

@@ -6,7 +6,7 @@ use std::ptr;
 use bytemuck::Pod;
 
 use crate::base::sync::Arc;
-use crate::driver::{CUstream, RawStream};
+use crate::driver::CUstream;
 use crate::error::{Error, Result};
 use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
@@ -30,8 +30,8 @@ pub struct Loan<'a> {
 }
 
 impl<'a> Loan<'a> {
-    pub(crate) fn for_capture(gpu: Gpu, stream: &RawStream) -> Self {
-        Self { gpu, raw: stream.handle(), live: None, uses: Vec::new(), claims: Vec::new() }
+    pub(crate) fn new(gpu: Gpu, raw: CUstream, live: Option<Stream>) -> Self {
+        Self { gpu, raw, live, uses: Vec::new(), claims: Vec::new() }
     }
 
     /// The driver's handle, which is also a `cudaStream_t`.
@@ -113,13 +113,12 @@ impl Stream {
     ) -> Result<Completion, E> {
         // The work may wait, so what is ahead of it must be seen to end without it.
         self.begin()?.mark_earlier_work()?;
-        let (gpu, live) = (self.gpu(), Some(self.clone()));
-        let mut loan = Loan { gpu, raw: self.as_raw(), live, uses: Vec::new(), claims: Vec::new() };
-        let current = gpu.enter()?;
+        let mut loan = Loan::new(self.gpu(), self.as_raw(), Some(self.clone()));
+        let current = self.gpu().enter()?;
         let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
         drop(current);
-        let work = self
-            .note_foreign_work(loan.uses.iter().map(|&(memory, access)| (&memory.uses, access)));
+        let uses = loan.uses.iter().map(|&(memory, access)| (&memory.uses, access));
+        let work = self.note_foreign_work(uses);
         loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
         queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
     }

@@ -6,10 +6,9 @@
 
 #![allow(unsafe_code)]
 
-use crate::base::abi::Flag;
-use crate::driver::{CUstream, Current, Pattern, Position, RawStream};
+use crate::driver::{CUstream, Current, Position, RawStream};
 use crate::error::{Error, Result};
-use crate::launch::{Call, KernelNode, OwnedGraph};
+use crate::launch::{Call, KernelNode, OwnedGraph, add_fill_after_parents};
 use crate::patterns::group::{self, Group};
 use crate::primitives::barrier::Ready;
 use crate::runtime::device::{KeepAlive, Retired};
@@ -44,8 +43,9 @@ impl Call<'_> {
     /// - [`Error::InvalidPlan`] for a kernel that takes a `Group` or a `Condition`.
     #[doc(alias("cuUserObjectCreate", "cudaStreamBeginCapture"))]
     pub unsafe fn record(self, stream: CUstream) -> Result<()> {
-        let (plan, calls) = (self.plan, vec![self]);
-        plan.spec().check_outside_group().and(plan.spec().check_outside_graph())?;
+        let plan = self.plan;
+        let calls = vec![self];
+        plan.spec().check_standalone()?;
         Call::check_all([plan.spec()].into_iter(), &calls, "recording")?;
         let members = vec![KernelNode::standalone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller's promise is the same.
@@ -97,29 +97,25 @@ unsafe fn record(
     // A program that only records would otherwise never release what its old graphs have let go of.
     stream.gpu().collect()?;
     calls.iter().try_for_each(Call::check_retainable)?;
-    group::waits_of_calls(&calls)?;
-    // SAFETY: the caller vouches for the stream, which is not kept.
-    let (gpu, captured) = (stream.gpu(), unsafe { RawStream::borrow(captured) });
+    Call::waits_of_all(&calls)?;
+    let gpu = stream.gpu();
+    // SAFETY: the caller guarantees that the stream is valid during this call, and it is not kept.
+    let captured = unsafe { RawStream::borrow(captured) };
     let current = gpu.enter()?;
     let capture = current.capture_of(&captured)?;
     let capture = capture
         .ok_or_else(|| invalid("its stream is not being captured, or that capture has failed"))?;
 
-    let (mut child, mut nodes) = (OwnedGraph::new(gpu, current.create_graph()?), Vec::new());
-    for (member, call) in members.iter().zip(&mut calls) {
-        member.write_header(&mut call.packed.bytes, None);
-        // SAFETY: the call is of this member's plan, so its parameter has the right size.
-        nodes.push(unsafe { member.add_to(&mut child, Position::default(), &call.packed.bytes) }?);
-    }
-    // With driver 580, a replay whose last node is a parent ends before its descendants do.
-    let has_parent = members.iter().any(|it| it.spec.layout().has(Flag::Launcher));
+    let mut child = OwnedGraph::new(gpu, current.create_graph()?);
+    // SAFETY: the caller guarantees that each call is of its member's plan.
+    let nodes =
+        unsafe { KernelNode::add_all(&members, &mut calls, &mut child, Position::default()) }?;
+    let has_parent = members.iter().any(KernelNode::is_parent);
     let scratch = has_parent.then(|| Allocation::upload_sync(gpu, &[0; 4])).transpose()?;
     if let Some(scratch) = &scratch {
-        let (private, position) =
-            (stream.lease_for_capture()?, Position { body: 0, after: &nodes });
-        // SAFETY: it is that large, and is kept for each replay.
-        let fill = || unsafe { current.fill(scratch.address(), 4, Pattern::Word(0), &private) };
-        current.add_chain(&mut child, position, &private, fill)?;
+        let position = Position { body: 0, after: &nodes };
+        // SAFETY: `scratch` has 4 bytes, and the captured graph keeps it for every replay.
+        unsafe { add_fill_after_parents(&current, &mut child, position, stream, scratch) }?;
     }
 
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));

@@ -64,8 +64,8 @@ impl AccessWindow {
     /// A window over `memory`, of at most [`Limits::access_window`](crate::Limits::access_window).
     pub fn new<'a, T: Pod>(memory: impl Into<Slice<'a, T>>, caching: Caching) -> Self {
         let region = memory.into().region();
-        let (gpu, start) = (region.allocation.gpu, region.address());
-        Self { gpu, start, bytes: region.bytes, caching, fraction: 1.0 }
+        let gpu = region.allocation.gpu;
+        Self { gpu, start: region.address(), bytes: region.bytes, caching, fraction: 1.0 }
     }
 
     /// Treats only this fraction of the window that way, from 0 to 1, so that a window larger than
@@ -79,7 +79,8 @@ impl AccessWindow {
         let Self { start, bytes, caching: hit, fraction: ratio, .. } = self;
         let most = self.gpu.limits().access_window;
         if bytes > most {
-            let (bytes, most) = (Bytes(bytes as u64), Bytes(most as u64));
+            let bytes = Bytes(bytes as u64);
+            let most = Bytes(most as u64);
             return Err(format!("its access window covers {bytes}, but the device allows {most}"));
         }
         if !(0.0..=1.0).contains(&ratio) {

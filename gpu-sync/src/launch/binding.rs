@@ -5,12 +5,10 @@
 use super::Plan;
 use crate::base::sync::Arc;
 use crate::error::Result;
-use crate::primitives::parameter::Argument;
-use crate::primitives::parameter::PackedArguments;
+use crate::primitives::parameter::{Argument, PackedArguments};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Access;
 
-#[derive(Debug)]
 pub(super) struct Binding {
     /// The block of parameters, with only these filled in.
     bytes: Vec<u8>,
@@ -36,12 +34,10 @@ impl Plan {
     /// `arguments` are the declared ones that are `#[bound]`, in order.
     #[doc(hidden)]
     pub unsafe fn bind_unchecked(mut self, arguments: &[Argument<'_, '_>]) -> Result<Self> {
-        let (kernel, layout) = (self.spec().name(), self.spec().layout());
         let mut packed = self.blank();
-        arguments
-            .iter()
-            .zip(&layout.bound_offsets)
-            .for_each(|(argument, &offset)| argument.pack(offset, &mut packed));
+        for (argument, &offset) in arguments.iter().zip(&self.spec().layout().bound_offsets) {
+            argument.pack(offset, &mut packed);
+        }
         if !packed.endpoints.is_empty()
             || packed.uses.iter().any(|&(_, access)| access != Access::Read)
             || !packed.conditions.is_empty()
@@ -49,13 +45,11 @@ impl Plan {
             let reason = "only values, and memory that it only reads, can be `#[bound]`";
             return self.spec().refuse(reason);
         }
-        packed
-            .uses
-            .iter()
-            .try_for_each(|(memory, _)| memory.check_retainable(self.stream().gpu()))?;
-        let allocations =
-            memory::merge_uses(packed.uses.into_iter()).into_iter().map(|(memory, _)| memory);
-        let bundle = Allocation::bundle(self.stream(), kernel, allocations.collect())?;
+        let stream = self.stream();
+        packed.uses.iter().try_for_each(|(memory, _)| memory.check_retainable(stream.gpu()))?;
+        let uses = memory::merge_uses(packed.uses.into_iter());
+        let allocations = uses.into_iter().map(|(memory, _)| memory).collect();
+        let bundle = Allocation::bundle(stream, self.spec().name(), allocations)?;
         self.binding = Some(Binding { bytes: packed.bytes.into_vec(), bundle });
         Ok(self)
     }

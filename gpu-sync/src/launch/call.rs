@@ -4,15 +4,14 @@
 
 use smallvec::SmallVec;
 
-use super::{LaunchSpec, Plan};
+use super::{LaunchSpec, Plan, waits_of};
 use crate::base::sync::Arc;
 use crate::driver::Attribute;
 use crate::error::{Error, Result};
-use crate::primitives::parameter::Argument;
-use crate::primitives::parameter::PackedArguments;
+use crate::primitives::parameter::{Argument, PackedArguments};
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
-use crate::runtime::stream::{Access, AccessTracker, SyncPoint};
+use crate::runtime::stream::{Access, AccessTracker, SyncPoint, Waits};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,18 +33,25 @@ pub struct Call<'a> {
     launch_completion: Option<&'a mut LaunchEvent>,
 }
 
-impl<'a> Call<'a> {
+impl Plan {
     /// # Safety
     ///
     /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's
-    /// preconditions.
-    pub(crate) unsafe fn new(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Self {
-        let (mut packed, offsets) = (plan.start_packing(), &plan.spec().layout().offsets);
-        arguments
-            .iter()
-            .zip(offsets)
-            .for_each(|(argument, &offset)| argument.pack(offset, &mut packed));
-        Self { plan, packed, programmatic: None, launch_completion: None }
+    /// preconditions. The rest have been bound.
+    #[doc(hidden)]
+    pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
+        let mut packed = self.start_packing();
+        for (argument, &offset) in arguments.iter().zip(&self.spec().layout().offsets) {
+            argument.pack(offset, &mut packed);
+        }
+        Call { plan: self, packed, programmatic: None, launch_completion: None }
+    }
+}
+
+impl<'a> Call<'a> {
+    /// The waits of calls that start together.
+    pub(crate) fn waits_of_all(calls: &[Self]) -> Result<Waits> {
+        waits_of(calls.iter().map(|call| (&**call.plan.spec(), &call.packed.endpoints[..])))
     }
 
     pub(crate) fn uses(&self) -> impl Iterator<Item = (&'a AccessTracker, Access)> + Clone {
@@ -54,10 +60,8 @@ impl<'a> Call<'a> {
 
     /// Fails unless its memory can be kept for later work on its plan's device.
     pub(crate) fn check_retainable(&self) -> Result<()> {
-        self.packed
-            .uses
-            .iter()
-            .try_for_each(|(it, _)| it.check_retainable(self.plan.stream().gpu()))
+        let gpu = self.plan.stream().gpu();
+        self.packed.uses.iter().try_for_each(|(memory, _)| memory.check_retainable(gpu))
     }
 
     /// Fails unless there is one call of each plan, in order, with no events. They are for a
@@ -74,9 +78,8 @@ impl<'a> Call<'a> {
         for (index, (spec, call)) in plans.zip(calls).enumerate() {
             let kernel = spec.name();
             if !Arc::ptr_eq(spec, call.plan.spec()) {
-                return refuse(format!(
-                    "call {index} is not of that member's plan, for `{kernel}`"
-                ));
+                let reason = format!("call {index} is not of that member's plan, for `{kernel}`");
+                return refuse(reason);
             }
             if call.programmatic.is_some() || call.launch_completion.is_some() {
                 return refuse(format!("the call of `{kernel}` has a launch event"));
@@ -116,8 +119,8 @@ impl<'a> Call<'a> {
                 return Err(Error::Unsupported { feature: "a programmatic event", reason });
             }
             let at_block_start = *trigger == Trigger::BlockStart;
-            attributes
-                .push(Attribute::ProgrammaticEvent { event: &event.raw, at_block_start }.into());
+            let attribute = Attribute::ProgrammaticEvent { event: &event.raw, at_block_start };
+            attributes.push(attribute.into());
         }
         if let Some(event) = &self.launch_completion {
             gpu.check_owns("launch-completion event", event.gpu)?;
@@ -125,15 +128,12 @@ impl<'a> Call<'a> {
         }
 
         let PackedArguments { bytes, uses, endpoints, .. } = &self.packed;
-        // SAFETY: `new` was promised the arguments, and the events are still borrowed.
+        let pack = |target: &mut [u8]| target[..bytes.len()].copy_from_slice(bytes);
+        let grid = self.plan.grid();
+        // SAFETY: `call_unchecked` requires valid arguments, and `packed` lists all that they name.
+        // The grid is the plan's, and the events are still borrowed.
         let completion = unsafe {
-            self.plan.submit(
-                |target| target[..bytes.len()].copy_from_slice(bytes),
-                uses.iter().copied(),
-                endpoints.iter(),
-                self.plan.grid(),
-                &attributes,
-            )
+            self.plan.submit(pack, uses.iter().copied(), endpoints.iter(), grid, &attributes)
         }?;
         let point = completion.point();
         if let Some((event, _)) = self.programmatic {

@@ -101,8 +101,8 @@ impl Requirements {
             }
         }
         if settings.shared_memory < self.shared_memory {
-            let [least, given] =
-                [self.shared_memory, settings.shared_memory].map(|it| Bytes(it as u64));
+            let least = Bytes(self.shared_memory as u64);
+            let given = Bytes(settings.shared_memory as u64);
             return Err(format!(
                 "its declaration requires at least {least} of dynamic shared memory, not {given}"
             ));

@@ -1,7 +1,9 @@
 //! Checks a configuration, and works out the grid and the attributes that the driver is given.
 
+use std::iter;
+
 use super::config::{GridSize, Settings};
-use super::{Requirements, SyncDomain};
+use super::{Cluster, Requirements, SyncDomain};
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
@@ -35,9 +37,9 @@ impl Planner<'_> {
         self.valid(self.requirements.check(self.settings))?;
         self.valid(self.settings.persistent_config.check())?;
         self.valid(self.check_compiled_shapes())?;
-        if self.function.layout.has(Flag::Item) && self.settings.cluster.is_some() {
-            return self
-                .valid(Err("its blocks leave one by one, so they cannot be clusters".into()));
+        if self.has(Flag::Item) && self.settings.cluster.is_some() {
+            let reason = "its blocks leave one by one, so they cannot be clusters";
+            return self.valid(Err(reason.into()));
         }
         let block = self.valid(self.block())?;
         let dynamic_shared_memory = block.shared_memory - self.function.traits.static_shared_memory;
@@ -47,7 +49,7 @@ impl Planner<'_> {
 
         let grid = self.grid(&capacity);
         self.valid(occupancy::check_grid(self.limits(), grid, self.cluster()))?;
-        if self.settings.size.is_cooperative() || self.function.layout.has(Flag::Group) {
+        if self.settings.size.is_cooperative() || self.has(Flag::Group) {
             capacity.admit(self.function.name.name, grid.count()).map_err(Error::DoesNotFit)?;
         } else if capacity.blocks() == 0 {
             let reason = format!("the device cannot hold {} such blocks at once", self.cluster());
@@ -64,10 +66,10 @@ impl Planner<'_> {
     }
 
     fn demand(&self, block: Block, blocks: u64, capacity: u32) -> GridDemand {
-        let (layout, stream_pool) = (&self.function.layout, &self.stream.timeline().stream_pool);
+        let stream_pool = &self.stream.timeline().stream_pool;
         let cluster_blocks = self.cluster().count();
         let needs_all = self.settings.size.is_cooperative()
-            || (layout.has(Flag::WaitsForItself) && !layout.has(Flag::Item));
+            || (self.has(Flag::WaitsForItself) && !self.has(Flag::Item));
         GridDemand {
             kernel: self.function.name.name,
             block,
@@ -77,15 +79,20 @@ impl Planner<'_> {
             cluster_blocks: cluster_blocks as u32,
             sms: self.limits().sms,
             partition: stream_pool.green().map(|_| Arc::as_ptr(stream_pool).addr()),
-            may_wait: layout.has(Flag::Waits),
-            yields: layout.has(Flag::Item),
+            may_wait: self.has(Flag::Waits),
+            yields: self.has(Flag::Item),
             node: 0,
         }
     }
 
-    /// Kernels that deal with each other can share an SM only if they agree on its carve-out.
+    /// Kernels can share an SM only if they agree on its carve-out. So those that communicate with
+    /// others all get the same one by default.
     fn carve_out(&self) -> Option<u8> {
-        self.settings.carve_out.or(self.function.layout.has(Flag::HasPartners).then_some(100))
+        self.settings.carve_out.or(self.has(Flag::HasPartners).then_some(100))
+    }
+
+    fn has(&self, flag: Flag) -> bool {
+        self.function.layout.has(flag)
     }
 
     fn limits(&self) -> &Limits {
@@ -119,15 +126,12 @@ impl Planner<'_> {
     }
 
     fn check_compiled_shapes(&self) -> Result<(), Violation> {
-        let (traits, given) =
-            (self.function.traits, self.settings.cluster.map(|cluster| cluster.shape));
-        if let Some(only) = traits.only_threads.filter(|&only| only != self.settings.threads) {
-            return Err(format!(
-                "it was compiled for blocks of {only}, not {}",
-                self.settings.threads
-            ));
+        let traits = self.function.traits;
+        let threads = self.settings.threads;
+        if let Some(only) = traits.only_threads.filter(|&only| only != threads) {
+            return Err(format!("it was compiled for blocks of {only}, not {threads}"));
         }
-        match (traits.cluster, given) {
+        match (traits.cluster, self.settings.cluster.map(|cluster| cluster.shape)) {
             (Some(compiled), Some(given)) if compiled != given => {
                 Err(format!("it was compiled for clusters of {compiled}, not {given}"))
             }
@@ -139,20 +143,20 @@ impl Planner<'_> {
     }
 
     fn block(&self) -> Result<Block, Violation> {
-        let (limits, traits) = (self.limits(), self.function.traits);
-        let (Settings { threads, shared_memory, size, .. }, carve_out) =
-            (*self.settings, self.carve_out());
+        let limits = self.limits();
+        let traits = self.function.traits;
+        let Settings { threads, shared_memory, size, .. } = *self.settings;
+        let carve_out = self.carve_out();
         if let Some(percent @ 101..) = carve_out {
             return Err(format!("its carve-out is {percent}%, but the most is 100%"));
         }
+        let threads = occupancy::check_threads(limits, threads, traits.max_threads)?;
+        let shared_memory =
+            occupancy::check_shared_memory(limits, traits.static_shared_memory, shared_memory)?;
         let block = Block {
-            threads: occupancy::check_threads(limits, threads, traits.max_threads)?,
+            threads,
             registers_per_thread: traits.registers_per_thread,
-            shared_memory: occupancy::check_shared_memory(
-                limits,
-                traits.static_shared_memory,
-                shared_memory,
-            )?,
+            shared_memory,
             // The driver can be asked only once the rest has been checked.
             barriers: 0,
             carve_out,
@@ -201,7 +205,7 @@ impl Planner<'_> {
                 self.stream.gpu().enter()?.resident_clusters(&self.function.raw, &one_cluster)?;
             capacity = capacity.within_clusters(blocks, clusters);
         }
-        if self.function.layout.has(Flag::Grid) || self.function.layout.has(Flag::Item) {
+        if self.has(Flag::Grid) || self.has(Flag::Item) {
             capacity = capacity.at_most(abi::MAX_GRID_BLOCKS, Resource::GridCounter);
         }
         Ok(capacity)
@@ -228,25 +232,24 @@ impl Planner<'_> {
     }
 
     fn clustering(&self) -> impl Iterator<Item = Attribute<'static>> {
-        let cluster = self.settings.cluster;
-        let policy = cluster.map(|it| it.policy).filter(|&it| it != ClusterPolicy::Default);
-        let attributes = [
-            cluster.map(|cluster| Attribute::Cluster(cluster.shape)),
-            policy.map(Attribute::ClusterPolicy),
-        ];
-        attributes.into_iter().flatten()
+        let attributes_of = |Cluster { shape, policy }| {
+            let policy =
+                (policy != ClusterPolicy::Default).then_some(Attribute::ClusterPolicy(policy));
+            iter::once(Attribute::Cluster(shape)).chain(policy)
+        };
+        self.settings.cluster.into_iter().flat_map(attributes_of)
     }
 
     fn attributes(&self) -> Result<Vec<RawAttribute>, Violation> {
-        let (limits, settings) = (self.limits(), self.settings);
+        let limits = self.limits();
+        let settings = self.settings;
         // Code compiled for an older architecture has no instruction to wait with.
         let can_overlap = limits.has_dependent_launch && self.function.traits.architecture >= 90;
         let is_remote = settings.sync_domain == SyncDomain::Remote && limits.sync_domains > 1;
         let others = [
             self.carve_out().map(|percent| Attribute::CarveOut { percent }),
             settings.size.is_cooperative().then_some(Attribute::Cooperative),
-            (self.function.layout.has(Flag::Predecessor) && can_overlap)
-                .then_some(Attribute::Dependent),
+            (self.has(Flag::Predecessor) && can_overlap).then_some(Attribute::Dependent),
             settings.priority.map(|priority| Attribute::Priority { level: priority.level(limits) }),
             is_remote.then_some(Attribute::RemoteSyncDomain),
             settings.access_window.map(|window| window.attribute()).transpose()?,

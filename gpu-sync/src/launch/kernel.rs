@@ -9,8 +9,7 @@ use super::geometry::Planner;
 use super::{Accepts, Cluster, Config, Declaration, LaunchSpec, Plan};
 use crate::base::abi::Flag;
 use crate::base::sync::Arc;
-use crate::driver::CUfunction;
-use crate::driver::trace;
+use crate::driver::{CUfunction, trace};
 use crate::error::{Caller, Result};
 use crate::kernel::module::{Declared, ForeignDeclaration, Function, Module};
 use crate::runtime::device::{Gpu, LaunchReservation, Owner};
@@ -39,7 +38,9 @@ impl<D: Declaration> Kernel<D> {
     ///
     /// `D` vouches for every kernel that it names in `module`.
     pub(super) unsafe fn find_all(module: &Module) -> Result<Vec<Self>> {
-        let (kernel, parameters, threads) = (D::NAME, D::parameters(), D::requirements().threads);
+        let kernel = D::NAME;
+        let parameters = D::parameters();
+        let threads = D::requirements().threads;
         let functions = match D::foreign() {
             Some(foreign) => {
                 module.foreign(&ForeignDeclaration { kernel, foreign, parameters, threads })?
@@ -92,12 +93,12 @@ impl<D: Declaration> Kernel<D> {
     where
         D::Needs: Accepts<Mode>,
     {
-        let (function, mut settings) = (&self.function, config.settings);
+        let function = Arc::clone(&self.function);
+        let mut settings = config.settings;
         settings.cluster = settings.cluster.or(function.traits.cluster.map(Cluster::new));
-        let planner =
-            Planner { function, requirements: &D::requirements(), settings: &settings, stream };
-        let (function, geometry) =
-            (Arc::clone(function), planner.geometry().map_err(trace::refused)?);
+        let requirements = &D::requirements();
+        let planner = Planner { function: &function, requirements, settings: &settings, stream };
+        let geometry = planner.geometry().map_err(trace::refused)?;
         let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
         let _reservation = function.layout.has(Flag::Launcher).then(reserve).transpose()?;
         let spec =
@@ -158,9 +159,7 @@ impl<D> Clone for Kernel<D> {
 
 impl<D> fmt::Debug for Kernel<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Kernel")
-            .field(&self.foreign_name().unwrap_or(self.name()))
-            .field(&self.module().gpu())
-            .finish()
+        let name = self.foreign_name().unwrap_or(self.name());
+        f.debug_tuple("Kernel").field(&name).field(&self.module().gpu()).finish()
     }
 }

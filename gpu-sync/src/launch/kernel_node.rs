@@ -5,14 +5,14 @@
 use std::mem;
 use std::ops::{Deref, DerefMut};
 
-use super::{LaunchSpec, Plan};
-use crate::base::abi;
+use super::{Call, LaunchSpec, Plan};
+use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
-use crate::driver::{Current, LaunchConfig, Position, RawAttribute, RawGraph};
+use crate::driver::{Current, LaunchConfig, Pattern, Position, RawAttribute, RawGraph};
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::runtime::device::{Gpu, Retired};
-use crate::runtime::memory::Buffer;
+use crate::runtime::memory::{Allocation, Buffer};
 use crate::runtime::stream::Stream;
 
 #[derive(Debug)]
@@ -31,13 +31,8 @@ impl KernelNode {
         stream.gpu().check_owns("plan", plan.stream().gpu())?;
         let (header, grid_state) = plan.spec().header_on(stream, ready)?;
         let spec = Arc::clone(plan.spec());
-        Ok(Self {
-            spec,
-            stream: plan.stream().clone(),
-            header,
-            _grid_state: grid_state,
-            blocks_started: None,
-        })
+        let stream = plan.stream().clone();
+        Ok(Self { spec, stream, header, _grid_state: grid_state, blocks_started: None })
     }
 
     /// The same for a kernel that is in no group. A group counts its members' blocks itself.
@@ -71,18 +66,43 @@ impl KernelNode {
         }
     }
 
-    /// Adds it to a graph, and returns the node.
+    /// Whether it launches kernels itself.
+    pub(crate) fn is_parent(&self) -> bool {
+        self.spec.layout().has(Flag::Launcher)
+    }
+
+    /// Adds kernels to a graph side by side, and returns their nodes.
     ///
     /// # Safety
     ///
-    /// `parameter` has room for all of the kernel's.
+    /// Each call is of the plan of the kernel with the same index.
+    pub(crate) unsafe fn add_all(
+        kernels: &[Self],
+        calls: &mut [Call<'_>],
+        graph: &mut RawGraph,
+        position: Position<'_>,
+    ) -> Result<Vec<usize>> {
+        let add = |(kernel, call): (&Self, &mut Call<'_>)| {
+            kernel.write_header(&mut call.packed.bytes, None);
+            // SAFETY: the call is of this kernel's plan, so its bytes have the right size.
+            unsafe { kernel.add_to(graph, position, &call.packed.bytes) }
+        };
+        kernels.iter().zip(calls).map(add).collect()
+    }
+
+    /// Adds the kernel to a graph, and returns its node.
+    ///
+    /// # Safety
+    ///
+    /// `parameter` is at least as large as the kernel's parameters.
     pub(crate) unsafe fn add_to(
         &self,
         graph: &mut RawGraph,
         position: Position<'_>,
         parameter: &[u8],
     ) -> Result<usize> {
-        let (gpu, private) = (self.stream.gpu(), self.stream.lease_for_capture()?);
+        let gpu = self.stream.gpu();
+        let private = self.stream.lease_for_capture()?;
         let (function, config) = self.spec.launch_on(&private);
         // An edge makes it wait for the whole of its predecessor.
         let attributes: Vec<RawAttribute> = config
@@ -113,6 +133,25 @@ impl KernelNode {
         // SAFETY: the caller's promise is the same.
         unsafe { current.set_parameter(graph, node, self.spec.launch_on(&timeline.raw), parameter) }
     }
+}
+
+/// Adds a fill of `scratch` to follow parent kernels, and returns its node. With driver 580, a
+/// replay whose last node is a parent ends before the parent's descendants do.
+///
+/// # Safety
+///
+/// `scratch` has 4 bytes, and is kept until the graph's last replay has ended.
+pub(crate) unsafe fn add_fill_after_parents(
+    current: &Current<'_>,
+    graph: &mut RawGraph,
+    position: Position<'_>,
+    stream: &Stream,
+    scratch: &Allocation,
+) -> Result<usize> {
+    let private = stream.lease_for_capture()?;
+    // SAFETY: the caller guarantees that those 4 bytes outlast every replay.
+    let fill = || unsafe { current.fill(scratch.address(), 4, Pattern::Word(0), &private) };
+    current.add_chain(graph, position, &private, fill)
 }
 
 /// A driver's graph. It is dropped only when no launch of it is queued.

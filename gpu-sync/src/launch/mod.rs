@@ -24,7 +24,7 @@ pub use self::declaration::{
     TakesPredecessor, TakesRequest,
 };
 pub use self::kernel::Kernel;
-pub(crate) use self::kernel_node::{KernelNode, OwnedGraph};
+pub(crate) use self::kernel_node::{KernelNode, OwnedGraph, add_fill_after_parents};
 pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 pub use self::persistent_config::{Footprint, Items, Resident};
 pub use self::plan::Plan;

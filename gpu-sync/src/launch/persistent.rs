@@ -16,7 +16,6 @@ use crate::runtime::memory::{self, Allocation};
 use crate::runtime::status_page::ReportStage;
 use crate::runtime::stream::{Access, Epoch, Stream, SyncPoint};
 
-#[derive(Debug)]
 pub(crate) struct PersistentLaunch {
     stream: Stream,
     /// On that stream. Every launch follows it.
@@ -28,7 +27,6 @@ pub(crate) struct PersistentLaunch {
     outcome: OnceLock<Result<()>>,
 }
 
-#[derive(Debug)]
 pub(crate) struct LaunchStream {
     plan: Plan,
     /// Its only one, since nobody acknowledges a lane.
@@ -37,7 +35,6 @@ pub(crate) struct LaunchStream {
     last: AtomicU64,
 }
 
-#[derive(Debug)]
 struct Arguments {
     parameter: Vec<u8>,
     /// Each allocation once.
@@ -75,7 +72,8 @@ impl LaunchStream {
 
     /// The outcome of its launches, if they have ended or one has a whole report.
     fn outcome(&self) -> Option<Result<()>> {
-        let (sequence, timeline) = (self.last.load(Ordering::Acquire), &self.epoch.timeline);
+        let sequence = self.last.load(Ordering::Acquire);
+        let timeline = &self.epoch.timeline;
         let is_reported =
             || timeline.status_page.report_through(sequence) == Some(ReportStage::Complete);
         match timeline.has_ended(sequence) {
@@ -90,7 +88,8 @@ impl PersistentLaunch {
     ///
     /// There is a lane, and all were made from the call's plan.
     pub(crate) unsafe fn new(call: Call<'_>, streams: Vec<LaunchStream>) -> Result<Self> {
-        let (plan, stream) = (call.plan, call.plan.stream().clone());
+        let plan = call.plan;
+        let stream = plan.stream().clone();
         call.check_retainable()?;
         let memory = memory::merge_uses(call.packed.uses.iter().copied());
         let endpoints = call.packed.endpoints.to_vec();
@@ -141,47 +140,35 @@ impl PersistentLaunch {
         let Some(arguments) = arguments.as_ref().filter(|_| self.outcome().is_none()) else {
             return Ok(());
         };
-        self.is_launching.store(true, Ordering::SeqCst);
-        let launched = prepare().and_then(|is_wanted| match is_wanted {
-            // SAFETY: the caller's promise is the same.
-            true => unsafe { self.enqueue(arguments, private, relaunch) },
-            false => Ok(()),
-        });
-        self.is_launching.store(false, Ordering::SeqCst);
-        launched
-    }
-
-    /// # Safety
-    ///
-    /// As for [`launch`](Self::launch).
-    unsafe fn enqueue(
-        &self,
-        arguments: &Arguments,
-        private: &LaunchStream,
-        relaunch: &Relaunch<'_>,
-    ) -> Result<()> {
-        if private.last.load(Ordering::Relaxed) == 0 {
-            let mut submission = private.stream().begin()?;
-            submission.follow(&self.start)?;
-            submission.stop_if_input_fails()?;
-        }
         let pack = |parameter: &mut [u8]| {
             parameter[..arguments.parameter.len()].copy_from_slice(&arguments.parameter);
             let control = &mut parameter[self.spec().layout().control_offset..];
             control[..relaunch.control.len()].copy_from_slice(relaunch.control);
         };
-        // The start has followed all that they must, and no lane may follow another.
+        // `start` already follows the memory's earlier uses, and the private streams must not wait
+        // for each other. So these uses are unordered.
         let lent = arguments.memory.iter().map(|(memory, access)| (memory, access.unordered()));
-        let uses =
-            lent.chain(relaunch.memory.iter().map(|&memory| (memory, Access::UnorderedWrite)));
-        let endpoints = arguments.endpoints.iter();
-        // SAFETY: a call's arguments are valid, their memory is still claimed, and the caller
-        // vouches for the rest.
-        let completion = unsafe {
-            private.plan.submit(pack, uses, endpoints, relaunch.grid, private.plan.attributes())
-        }?;
-        private.last.store(completion.point().sequence, Ordering::Release);
-        Ok(())
+        let own = relaunch.memory.iter().map(|&memory| (memory, Access::UnorderedWrite));
+        let enqueue = || {
+            let LaunchStream { plan, last, .. } = private;
+            if last.load(Ordering::Relaxed) == 0 {
+                let mut submission = plan.stream().begin()?;
+                submission.follow(&self.start)?;
+                submission.stop_if_input_fails()?;
+            }
+            let endpoints = arguments.endpoints.iter();
+            // SAFETY: the arguments came from a `Call`, and their memory is still claimed. The
+            // caller guarantees that the control bytes and the grid are valid.
+            let completion = unsafe {
+                plan.submit(pack, lent.chain(own), endpoints, relaunch.grid, plan.attributes())
+            }?;
+            last.store(completion.point().sequence, Ordering::Release);
+            Ok(())
+        };
+        self.is_launching.store(true, Ordering::SeqCst);
+        let launched = prepare().and_then(|is_wanted| if is_wanted { enqueue() } else { Ok(()) });
+        self.is_launching.store(false, Ordering::SeqCst);
+        launched
     }
 
     /// Whether nothing is running, queued or being launched. If this misses a launch, that launch's
@@ -190,14 +177,15 @@ impl PersistentLaunch {
         !self.is_launching.load(Ordering::SeqCst) && self.streams.iter().all(LaunchStream::is_idle)
     }
 
-    /// Whether every lane has ended or has a report, and the first failure among those that have.
+    /// Whether every private stream has ended or has a report, and the first failure among those.
     pub(crate) fn poll_streams(&self) -> (bool, Option<Error>) {
-        self.streams.iter().map(LaunchStream::outcome).fold(
-            (true, None),
-            |(all, failure), outcome| {
-                (all && outcome.is_some(), failure.or(outcome.and_then(Result::err)))
-            },
-        )
+        let mut have_ended = true;
+        let mut failure = None;
+        for outcome in self.streams.iter().map(LaunchStream::outcome) {
+            have_ended &= outcome.is_some();
+            failure = failure.or(outcome.and_then(Result::err));
+        }
+        (have_ended, failure)
     }
 
     /// Whether a launch has told the host that it has started.
@@ -215,9 +203,9 @@ impl PersistentLaunch {
     }
 
     pub(crate) fn has_tracked_endpoints(&self) -> bool {
-        self.arguments.lock().as_ref().is_some_and(|arguments| {
-            arguments.endpoints.iter().any(|endpoint| endpoint.tracked.is_some())
-        })
+        let arguments = self.arguments.lock();
+        let mut endpoints = arguments.iter().flat_map(|arguments| &arguments.endpoints);
+        endpoints.any(|endpoint| endpoint.tracked.is_some())
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<()>> {
@@ -241,13 +229,9 @@ impl PersistentLaunch {
         if let Err(error) = outcome {
             let written = memory.iter().filter(|(_, access)| *access == Access::Write);
             let tracked = endpoints.iter().filter_map(|endpoint| endpoint.tracked.as_ref());
-            self.stream.fail(
-                error.clone(),
-                written
-                    .map(|(memory, _)| &memory.uses)
-                    .chain(tracked.map(|endpoint| endpoint.users())),
-                self.streams.iter().map(LaunchStream::last),
-            );
+            let trackers = written.map(|(memory, _)| &memory.uses);
+            let trackers = trackers.chain(tracked.map(|endpoint| endpoint.users()));
+            self.stream.fail(error.clone(), trackers, self.streams.iter().map(LaunchStream::last));
         }
         for (memory, access) in memory {
             memory.uses.release(self.spec().name(), access);

@@ -7,13 +7,12 @@ use std::mem::offset_of;
 
 use smallvec::SmallVec;
 
+use super::LaunchSpec;
 use super::binding::Binding;
-use super::{Call, LaunchSpec};
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
-use crate::driver::trace;
-use crate::driver::{LaunchConfig, RawAttribute};
+use crate::driver::{LaunchConfig, RawAttribute, trace};
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
@@ -134,17 +133,8 @@ impl Plan {
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     #[inline(never)]
     unsafe fn launch_as_call<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Result<Completion> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { Call::new(self, arguments) }.launch()
-    }
-
-    /// # Safety
-    ///
-    /// As for [`launch_unchecked`](Self::launch_unchecked).
-    #[doc(hidden)]
-    pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { Call::new(self, arguments) }
+        // SAFETY: the caller guarantees that these are the declared arguments, and valid.
+        unsafe { self.call_unchecked(arguments) }.launch()
     }
 
     #[inline]
@@ -212,7 +202,7 @@ impl Plan {
 
     #[inline(never)]
     fn waits(&self, endpoints: SmallVec<[&EndpointArg; 4]>, grid: Shape) -> Result<Waits> {
-        self.spec.check_outside_group().and(self.spec.check_outside_graph())?;
+        self.spec.check_standalone()?;
         let mut waits = self.spec.waits(endpoints)?;
         if self.spec.layout().has(Flag::Item) {
             // A job counts as a waiter. A call that waited for it would keep its own thread from

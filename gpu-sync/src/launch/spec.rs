@@ -6,8 +6,7 @@ use super::geometry::Geometry;
 use super::persistent_config::PersistentConfig;
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
-use crate::driver::trace;
-use crate::driver::{LaunchConfig, RawFunction, RawStream};
+use crate::driver::{LaunchConfig, RawFunction, RawStream, trace};
 use crate::error::{Caller, Error, Result};
 use crate::kernel::module::{Function, Layout};
 use crate::primitives::barrier::{GridState, Ready};
@@ -59,9 +58,8 @@ impl LaunchSpec {
         stream: &Stream,
         ready: Ready,
     ) -> Result<(abi::Launch, Option<GridState>)> {
-        let new_state = || {
-            GridState::new(stream, self.geometry.grid.count(), self.settings.counter_origin, ready)
-        };
+        let blocks = self.geometry.grid.count();
+        let new_state = || GridState::new(stream, blocks, self.settings.counter_origin, ready);
         let grid_state = self.layout().has(Flag::Grid).then(new_state).transpose()?;
         let scale = stream.gpu().deadline_scale();
         let header = abi::Launch {
@@ -85,26 +83,25 @@ impl LaunchSpec {
         stream: &'a RawStream,
     ) -> (&'a RawFunction, LaunchConfig<'a>) {
         let Geometry { grid, threads, dynamic_shared_memory, ref attributes, .. } = self.geometry;
-        (
-            &self.function.raw,
-            LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream },
-        )
+        let config = LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream };
+        (&self.function.raw, config)
+    }
+
+    /// Fails if it can run only in a group or only in a graph.
+    pub(crate) fn check_standalone(&self) -> Result<()> {
+        self.check_outside_group().and(self.check_outside_graph())
     }
 
     /// Fails if it can run only in a group.
     pub(crate) fn check_outside_group(&self) -> Result<()> {
-        self.refuse_if(
-            self.layout().has(Flag::Group),
-            "it takes a `Group`, so it can be launched only in one",
-        )
+        let reason = "it takes a `Group`, so it can be launched only in one";
+        self.refuse_if(self.layout().has(Flag::Group), reason)
     }
 
     /// Fails if it can run only in a graph.
     pub(crate) fn check_outside_graph(&self) -> Result<()> {
-        self.refuse_if(
-            self.layout().has(Flag::Condition),
-            "it takes a `Condition`, so it can run only in a graph",
-        )
+        let reason = "it takes a `Condition`, so it can run only in a graph";
+        self.refuse_if(self.layout().has(Flag::Condition), reason)
     }
 
     fn refuse_if(&self, is_wrong: bool, reason: &str) -> Result<()> {
@@ -123,7 +120,7 @@ impl LaunchSpec {
     ) -> Result<Waits> {
         let waits = self.layout().has(Flag::Waits);
         let is_foreign = self.layout().is_foreign;
-        let Self { planned_by, .. } = *self;
+        let planned_by = self.planned_by;
         let name = self.name();
         let deadline = self.settings.deadline;
         let foreign_waiter =

@@ -8,17 +8,16 @@ use bytemuck::Zeroable;
 
 use crate::base::abi::{self, Flag};
 use crate::base::sync::{Arc, Mutex, rank};
-use crate::driver::Position;
-use crate::driver::trace;
+use crate::driver::{Position, trace};
 use crate::error::{Error, Result};
 use crate::launch::graph::{GraphBuilder, Node};
-use crate::launch::{Call, KernelNode, LaunchSpec, OwnedGraph, Plan, waits_of};
+use crate::launch::{Call, KernelNode, OwnedGraph, Plan};
 use crate::primitives::barrier::Ready;
 use crate::runtime::admission::{Demand, Queues, WaitSet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Buffer;
-use crate::runtime::stream::{Reporting, Stream, Waits, Work};
+use crate::runtime::stream::{Reporting, Stream, Work};
 
 /// Proof that some kernels can be resident together, wherever the device places their blocks.
 ///
@@ -65,10 +64,8 @@ impl Group {
         members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;
         let (members, state) = plan_members(stream, members, Ready::InStreamOrder)?;
         let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
-        Ok(Self {
-            stream: stream.clone(),
-            resources: Arc::new(Resources { members, graph, _state: state }),
-        })
+        let resources = Arc::new(Resources { members, graph, _state: state });
+        Ok(Self { stream: stream.clone(), resources })
     }
 
     /// The stream that it launches on.
@@ -85,12 +82,13 @@ impl Group {
     /// - [`Error::WrongDevice`] for another device's memory.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
-        let (gpu, members) = (self.stream.gpu(), &self.resources.members);
+        let gpu = self.stream.gpu();
+        let members = &self.resources.members;
         let calls: Vec<_> = calls.into_iter().collect();
         self.check_calls(&calls)?;
-        let mut memory = calls.iter().flat_map(|call| &call.packed.uses);
-        memory.try_for_each(|(it, _)| gpu.check_owns("memory", it.gpu))?;
-        let mut waits = waits_of_calls(&calls)?;
+        let mut uses = calls.iter().flat_map(|call| &call.packed.uses);
+        uses.try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
+        let mut waits = Call::waits_of_all(&calls)?;
 
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let has_foreign = members.iter().any(|member| member.spec.layout().is_foreign);
@@ -126,16 +124,9 @@ impl Group {
 
     /// Fails unless there is one call of each member's plan, in order, with no events.
     pub(crate) fn check_calls(&self, calls: &[Call<'_>]) -> Result<()> {
-        Call::check_all(
-            self.resources.members.iter().map(|member| &member.spec),
-            calls,
-            "group launch",
-        )
+        let specs = self.resources.members.iter().map(|member| &member.spec);
+        Call::check_all(specs, calls, "group launch")
     }
-}
-
-pub(crate) fn waits_of_calls(calls: &[Call<'_>]) -> Result<Waits> {
-    waits_of(calls.iter().map(|call| (&**call.plan.spec(), &call.packed.endpoints[..])))
 }
 
 impl GraphBuilder {
@@ -160,16 +151,13 @@ pub(crate) fn plan_members(
     ready: Ready,
 ) -> Result<(Vec<KernelNode>, Buffer<u8>)> {
     check_members(stream.gpu(), plans)?;
-    // Foreign kernels know nothing of it.
-    let is_ours = |spec: &LaunchSpec| !spec.layout().is_foreign;
-    let ours: Vec<_> = plans.iter().copied().filter(|it| is_ours(it.spec())).collect();
-    let state = stream.upload_state(bytemuck::bytes_of(&initial_state(&ours)), ready)?;
-    let mut members = plans
-        .iter()
-        .map(|plan| KernelNode::new(plan, stream, ready))
-        .collect::<Result<Vec<_>>>()?;
-    for (index, member) in (0..).zip(members.iter_mut().filter(|it| is_ours(&it.spec))) {
-        (member.header.group, member.header.member) = (state.as_raw(), index);
+    let state = stream.upload_state(bytemuck::bytes_of(&initial_state(plans)), ready)?;
+    let members = plans.iter().map(|plan| KernelNode::new(plan, stream, ready));
+    let mut members = members.collect::<Result<Vec<_>>>()?;
+    let native = members.iter_mut().filter(|member| !member.spec.layout().is_foreign);
+    for (index, member) in (0..).zip(native) {
+        member.header.group = state.as_raw();
+        member.header.member = index;
     }
     Ok((members, state))
 }
@@ -184,11 +172,9 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
         gpu.check_owns("plan", plan.stream().gpu())?;
         let layout = plan.spec().layout();
         let can_join = layout.reporting == Reporting::Kernel || layout.is_foreign;
-        if !can_join
-            || layout.has(Flag::Predecessor)
-            || layout.has(Flag::Launcher)
-            || layout.repeats()
-        {
+        let needs_own_launch =
+            layout.has(Flag::Predecessor) || layout.has(Flag::Launcher) || layout.repeats();
+        if !can_join || needs_own_launch {
             let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and \
                           no `Predecessor`, `Item` or `Request`; or is foreign, and neither is \
                           `dependent` nor `launches_children`";
@@ -201,12 +187,15 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
         .map_err(|hazard| trace::refused(Error::WouldStall { work: None, hazard }))
 }
 
-fn initial_state(members: &[&Plan]) -> abi::GroupState {
+/// Foreign kernels know nothing of the state, so they have no entry in it.
+fn initial_state(plans: &[&Plan]) -> abi::GroupState {
     let mut state = abi::GroupState::zeroed();
-    state.member_count = members.len() as u32;
-    for (member, plan) in state.members.iter_mut().zip(members) {
-        (member.blocks, member.kernel) = (plan.grid().count(), plan.spec().function.name.id);
-        // Planning has made sure that such a grid is resident, and so small.
+    let native = plans.iter().filter(|plan| !plan.spec().layout().is_foreign);
+    for (member, plan) in state.members.iter_mut().zip(native) {
+        state.member_count += 1;
+        member.blocks = plan.grid().count();
+        member.kernel = plan.spec().function.name.id;
+        // Planning has checked that such a grid is resident, so its size fits in 32 bits.
         if plan.spec().layout().has(Flag::Group) {
             state.barrier_blocks += member.blocks as u32;
             state.origin = plan.spec().counter_origin() as u32;

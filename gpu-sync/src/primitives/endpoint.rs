@@ -5,6 +5,42 @@ use crate::driver::Address;
 use crate::runtime::admission::WaitKey;
 use crate::runtime::stream::{TrackedEndpoint, Waits};
 
+/// Defines a public endpoint: a typed handle to state that its clones share. `Debug` prints the
+/// result of the method `$size`.
+macro_rules! endpoint_type {
+    (
+        $(#[$doc:meta])*
+        $name:ident<$param:ident $(= $default:ty)?> { $field:ident: $shared:ty }, $size:ident
+    ) => {
+        $(#[$doc])*
+        pub struct $name<$param $(= $default)?> {
+            pub(crate) $field: Arc<$shared>,
+            marker: std::marker::PhantomData<fn() -> $param>,
+        }
+
+        impl<$param> $name<$param> {
+            fn new($field: Arc<$shared>) -> Self {
+                Self { $field, marker: std::marker::PhantomData }
+            }
+        }
+
+        impl<$param> Clone for $name<$param> {
+            fn clone(&self) -> Self {
+                Self::new(Arc::clone(&self.$field))
+            }
+        }
+
+        impl<$param> std::fmt::Debug for $name<$param> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let name = std::any::type_name::<Self>();
+                f.debug_struct(name).field(stringify!($size), &self.$size()).finish()
+            }
+        }
+    };
+}
+
+pub(crate) use endpoint_type;
+
 /// One endpoint of a primitive, as it is passed to a kernel. From these, admission learns who may
 /// wait for whom.
 #[derive(Clone, Debug, Default)]

@@ -35,27 +35,22 @@ unsafe impl<'a, T: Pod, const HAS_LEN: bool, const WRITES: bool> Parameter<'a>
     for Span<'a, T, HAS_LEN, WRITES>
 {
     fn describe() -> ParameterType {
-        let pointee = Some(Element::of::<T>());
-        match (HAS_LEN, WRITES) {
-            (true, false) => ParameterType::new::<RawSpan, T>("&[{}]"),
-            (true, true) => ParameterType::new::<RawSpan, T>("&mut [{}]"),
-            (false, false) => {
-                ParameterType { pointee, ..ParameterType::opaque::<*const T>(CLayout::POINTER) }
-            }
-            (false, true) => {
-                ParameterType { pointee, ..ParameterType::opaque::<*mut T>(CLayout::POINTER) }
-            }
-        }
+        let pointer = match (HAS_LEN, WRITES) {
+            (true, false) => return ParameterType::new::<RawSpan, T>("&[{}]"),
+            (true, true) => return ParameterType::new::<RawSpan, T>("&mut [{}]"),
+            (false, false) => ParameterType::opaque::<*const T>(CLayout::POINTER),
+            (false, true) => ParameterType::opaque::<*mut T>(CLayout::POINTER),
+        };
+        ParameterType { pointee: Some(Element::of::<T>()), ..pointer }
     }
 
     #[inline]
     fn argument(&self) -> Argument<'a, '_> {
         let region = self.0.region();
+        let data = region.address();
         let argument = match HAS_LEN {
-            true => {
-                Argument::sending(RawSpan { data: region.address(), size: self.0.len() as u64 })
-            }
-            false => Argument::sending(region.address()),
+            true => Argument::sending(RawSpan { data, size: self.0.len() as u64 }),
+            false => Argument::sending(data),
         };
         argument.using(region.allocation, if WRITES { Access::Write } else { Access::Read })
     }

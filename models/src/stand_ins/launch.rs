@@ -5,9 +5,9 @@
 #[path = "../../../gpu-sync/src/launch/persistent.rs"]
 mod persistent;
 
+use std::iter;
 use std::marker::PhantomData;
 use std::time::Duration;
-use std::{fmt, iter};
 
 use bytemuck::Zeroable;
 
@@ -107,12 +107,6 @@ impl Plan {
         let memory = Arc::clone(uses.next().expect("the ring").0);
         (self.1.kernel)(Launch { raw, memory, point: point.clone() });
         Ok(Completion(point))
-    }
-}
-
-impl fmt::Debug for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Plan")
     }
 }
 

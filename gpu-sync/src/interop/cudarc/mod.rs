@@ -114,9 +114,10 @@ impl Stream {
     ) -> Result<R, E> {
         let mut origins = Vec::new();
         slices.list_streams(&mut origins);
-        let (join, mut lent) = (StreamJoin::begin(self, origins)?, Vec::new());
-        // SAFETY: their devices have been checked, they are confined to this stream at once, and
-        // the visit ends while they are still borrowed.
+        let join = StreamJoin::begin(self, origins)?;
+        let mut lent = Vec::new();
+        // SAFETY: `begin` has checked the slices' devices, they are confined to this stream at
+        // once, and `join` is dropped while they are still borrowed.
         unsafe { slices.lend(self.gpu(), &mut join.wrappers.iter(), &mut lent) };
         for Lent { memory, bytes, .. } in &lent {
             memory.uses.confine_to(self.timeline());
@@ -136,7 +137,8 @@ impl Stream {
     ///
     /// As for [`with_cudarc`](Self::with_cudarc). The slice is dropped then.
     pub fn adopt_cudarc<T: Pod>(&self, mut slice: CudaSlice<T>) -> Result<Buffer<T>> {
-        let (join, len) = (StreamJoin::begin(self, vec![Arc::clone(slice.stream())])?, slice.len());
+        let join = StreamJoin::begin(self, vec![Arc::clone(slice.stream())])?;
+        let len = slice.len();
         let (address, _) = slice.device_ptr_mut(&join.wrappers[0]);
         join.check()?;
         // SAFETY: the slice owns the memory, and nobody else has it now.
@@ -167,15 +169,15 @@ struct StreamJoin<'a> {
 
 impl<'a> StreamJoin<'a> {
     fn begin(stream: &'a Stream, mut origins: Vec<Arc<CudaStream>>) -> Result<Self> {
-        let (gpu, raw) = (stream.gpu(), stream.as_raw().cast());
-        origins
-            .iter()
-            .try_for_each(|origin| gpu.check_owns("cudarc slice", gpu_of(origin.context())?))?;
-        // SAFETY: the stream is of that context, and outlives the visit.
-        let wrappers = origins
-            .iter()
-            .map(|origin| unsafe { origin.context().wrap_borrowed_stream(raw) })
-            .collect();
+        let gpu = stream.gpu();
+        for origin in &origins {
+            gpu.check_owns("cudarc slice", gpu_of(origin.context())?)?;
+        }
+        // SAFETY: our stream is of that context, as was just checked, and outlives the join.
+        let wrap = |origin: &Arc<CudaStream>| unsafe {
+            origin.context().wrap_borrowed_stream(stream.as_raw().cast())
+        };
+        let wrappers = origins.iter().map(wrap).collect();
         origins.sort_by_key(|origin| raw_of(origin).identity());
         origins.dedup_by_key(|origin| raw_of(origin).identity());
 
@@ -188,17 +190,17 @@ impl<'a> StreamJoin<'a> {
             }
         }
         // All are admitted before any is followed, so that a refusal leaves the stream free to run.
-        let ahead = origins.iter().flat_map(|origin| followed::work_ahead_in(gpu, &raw_of(origin)));
-        let ahead: Vec<_> =
-            ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline())).collect();
+        let mut ahead = Vec::new();
+        for origin in &origins {
+            ahead.extend(followed::work_ahead_in(gpu, &raw_of(origin)));
+        }
+        ahead.retain(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline()));
         if !ahead.is_empty() {
-            let follows: Vec<_> = ahead
-                .iter()
-                .map(|(timeline, sequence)| (&timeline.status_page, *sequence))
-                .collect();
+            let follows = ahead.iter().map(|(timeline, last)| (&timeline.status_page, *last));
+            let position = (&stream.timeline().status_page, submission.sequence);
             gpu.admission().precheck_demand(
-                (&stream.timeline().status_page, submission.sequence),
-                &follows,
+                position,
+                &Vec::from_iter(follows),
                 Demand::default(),
             )?;
         }
@@ -226,7 +228,8 @@ impl<'a> StreamJoin<'a> {
 
 impl Drop for StreamJoin<'_> {
     fn drop(&mut self) {
-        let (gpu, ours) = (self.stream.gpu(), &self.stream.timeline().raw);
+        let gpu = self.stream.gpu();
+        let ours = &self.stream.timeline().raw;
         for origin in &self.origins {
             // The closure may have made another context current. This fails only if ours is dead,
             // the host is out of memory, or the closure has begun a capture.
@@ -264,12 +267,18 @@ macro_rules! slices {
                 streams.push(Arc::clone(DeviceSlice::stream(&**self)));
             }
 
-            unsafe fn lend<'a>(self, gpu: Gpu, wrappers: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            unsafe fn lend<'a>(
+                self,
+                gpu: Gpu,
+                wrappers: &mut slice::Iter<'a, Arc<CudaStream>>,
+                lent: &mut Vec<Lent<'a>>,
+            )
             where
                 Self: 'a,
             {
                 let len = self.len();
-                let (address, _event) = self.$pointer(wrappers.next().expect("each slice has a stream"));
+                let wrapper = wrappers.next().expect("each slice has a stream");
+                let (address, _event) = self.$pointer(wrapper);
                 // SAFETY: cudarc frees the memory on the slice's own stream, which the caller makes
                 // follow all uses.
                 let memory = unsafe { Allocation::adopted(gpu, address, None) };
@@ -300,7 +309,12 @@ macro_rules! tuples {
                 $(self.$index.list_streams(streams);)*
             }
 
-            unsafe fn lend<'a>(self, gpu: Gpu, wrappers: &mut slice::Iter<'a, Arc<CudaStream>>, lent: &mut Vec<Lent<'a>>)
+            unsafe fn lend<'a>(
+                self,
+                gpu: Gpu,
+                wrappers: &mut slice::Iter<'a, Arc<CudaStream>>,
+                lent: &mut Vec<Lent<'a>>,
+            )
             where
                 Self: 'a,
             {

@@ -43,9 +43,9 @@ pub struct GraphBuilder {
 pub(super) struct Cursor<'a> {
     pub(super) current: Current<'static>,
     pub(super) graph: &'a mut RawGraph,
-    stream: &'a Stream,
+    pub(super) stream: &'a Stream,
     body: usize,
-    pub(super) leaves: Vec<usize>,
+    leaves: Vec<usize>,
 }
 
 impl Cursor<'_> {
@@ -56,9 +56,8 @@ impl Cursor<'_> {
     ) -> Result<()> {
         let private = self.stream.lease_for_capture()?;
         self.add(|current, graph, position| {
-            current
-                .add_chain(graph, position, &private, || record(current, &private))
-                .map(|it| vec![it])
+            let record = || record(current, &private);
+            Ok(vec![current.add_chain(graph, position, &private, record)?])
         })
     }
 
@@ -74,12 +73,13 @@ impl Cursor<'_> {
 }
 
 /// What a node needs of those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Needs {
+    /// It follows the conflicting uses of its buffers.
     Buffers,
-    /// Its kernels must find the stream stopped if a host step has failed.
+    /// It follows those, and its kernels must find the stream stopped if a host step has failed.
     HostFailure,
-    /// That, and to follow every node.
+    /// It follows every node, and must find the stream stopped if a host step has failed.
     AllNodes,
 }
 
@@ -175,27 +175,25 @@ impl GraphBuilder {
         self.check_not_poisoned()?;
         let gpu = self.stream.gpu();
         info.shared_uses.iter().try_for_each(|shared| shared.memory.check_retainable(gpu))?;
-        let ancestry = self
-            .order
-            .next(|other| needs == Needs::AllNodes || self.nodes[other].conflicts_with(&info));
+        let conflicts =
+            |other: usize| needs == Needs::AllNodes || self.nodes[other].conflicts_with(&info);
+        let ancestry = self.order.next(conflicts);
         let predecessors = || ancestry.after.iter().map(|&index| &self.nodes[index]);
         // A node that is empty passes on the leaves before it, so some may come twice.
         let leaves: BTreeSet<_> =
             predecessors().flat_map(|earlier| earlier.leaves.iter().copied()).collect();
         let leaves = Vec::from_iter(leaves);
-        let (current, graph, stream) = (gpu.enter()?, &mut *self.raw, &self.stream);
-        let mut cursor = Cursor { current, graph, stream, body: self.body, leaves };
+        let stream = &self.stream;
+        let current = gpu.enter()?;
+        let mut cursor = Cursor { current, graph: &mut self.raw, stream, body: self.body, leaves };
 
         self.is_poisoned = true;
-        match predecessors().any(|earlier| earlier.host_may_have_failed) {
-            true if needs == Needs::Buffers => info.host_may_have_failed = true,
-            true => {
-                info.follows_failure_copy = true;
-                cursor.chain(|current, private| {
-                    stream.timeline().copy_host_failed(current, private)
-                })?
-            }
-            false => {}
+        let follows_host_step = predecessors().any(|earlier| earlier.host_may_have_failed);
+        info.follows_failure_copy = follows_host_step && needs != Needs::Buffers;
+        info.host_may_have_failed |= follows_host_step && needs == Needs::Buffers;
+        if info.follows_failure_copy {
+            cursor
+                .chain(|current, private| stream.timeline().copy_host_failed(current, private))?;
         }
         record(&mut cursor, &mut info)?;
         self.is_poisoned = false;
@@ -210,9 +208,7 @@ pub(super) fn invalid(reason: impl Into<String>) -> Error {
 
 impl fmt::Debug for GraphBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GraphBuilder")
-            .field("nodes", &self.nodes.len())
-            .field("stream", &self.stream)
-            .finish()
+        let nodes = self.nodes.len();
+        f.debug_struct("GraphBuilder").field("nodes", &nodes).field("stream", &self.stream).finish()
     }
 }

@@ -117,25 +117,20 @@ impl GraphBuilder {
         else {
             return Err(invalid("a condition is another graph's, or steers a conditional already"));
         };
-        let (label, size) = (format!("{branching:?}").to_lowercase(), labels.len() as u32);
+        let label = format!("{branching:?}").to_lowercase();
+        let size = labels.len() as u32;
         if branching == Branching::Switch || size > 1 {
             self.stream.gpu().enter()?.require_driver(12080, "a graph's `if_else` or `switch`")?;
         }
-        let node = self.add(
-            NodeInfo { label, ..NodeInfo::default() },
-            Needs::AllNodes,
-            |cursor, info| {
-                cursor.add(|current, graph, position| {
-                    let (node, first) = current.add_conditional(
-                        graph,
-                        position,
-                        (branching, condition.handle, size),
-                    )?;
-                    info.bodies = (first..).zip(labels).collect();
-                    Ok(vec![node])
-                })
-            },
-        )?;
+        let conditional = (branching, condition.handle, size);
+        let info = NodeInfo { label, ..NodeInfo::default() };
+        let node = self.add(info, Needs::AllNodes, |cursor, info| {
+            cursor.add(|current, graph, position| {
+                let (node, first) = current.add_conditional(graph, position, conditional)?;
+                info.bodies = (first..).zip(labels).collect();
+                Ok(vec![node])
+            })
+        })?;
         self.unused_conditions.swap_remove(unused);
         Ok(node)
     }

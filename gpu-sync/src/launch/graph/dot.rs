@@ -16,7 +16,8 @@ impl Graph {
 
     /// Labels are identifiers and our own words, so they need no escaping.
     fn write_body(&self, text: &mut String, body: usize, depth: usize) -> fmt::Result {
-        let (indent, nodes) = ("  ".repeat(depth), self.nodes.iter().enumerate());
+        let indent = "  ".repeat(depth);
+        let nodes = self.nodes.iter().enumerate();
         for (index, node) in nodes.clone().filter(|(_, node)| node.body == body) {
             let shape = if node.bodies.is_empty() { "box" } else { "diamond" };
             writeln!(text, "{indent}n{index} [label=\"{}\", shape={shape}]", node.label)?;
@@ -27,11 +28,10 @@ impl Graph {
                 writeln!(text, "{indent}subgraph cluster_{inner} {{\n{indent}  label=\"{label}\"")?;
                 self.write_body(text, inner, depth + 1)?;
                 writeln!(text, "{indent}}}")?;
-                let is_first = |&(at, it): &(_, &super::NodeInfo)| {
-                    it.body == inner && self.order.of(at).after.is_empty()
-                };
-                for (first, _) in nodes.clone().filter(is_first) {
-                    writeln!(text, "{indent}n{index} -> n{first} [style=dashed]")?;
+                for (first, _) in nodes.clone().filter(|(_, node)| node.body == inner) {
+                    if self.order.of(first).after.is_empty() {
+                        writeln!(text, "{indent}n{index} -> n{first} [style=dashed]")?;
+                    }
                 }
             }
         }

@@ -5,17 +5,15 @@
 use std::mem;
 
 use super::builder::{Needs, invalid};
-use super::node::{self, KernelLaunch, NodeInfo};
+use super::node::{KernelLaunch, NodeInfo, conflict};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::base::abi::{self, Flag};
-use crate::driver::Pattern;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::launch::{Call, KernelNode, waits_of};
+use crate::launch::{Call, KernelNode, add_fill_after_parents};
 use crate::primitives::barrier::Ready;
-use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, SharedUse};
@@ -50,28 +48,23 @@ impl GraphBuilder {
     pub(crate) fn add_kernels(
         &mut self,
         kernels: Vec<KernelNode>,
-        calls: Vec<Call<'_>>,
+        mut calls: Vec<Call<'_>>,
         kept: Option<Box<dyn KeepAlive>>,
     ) -> Result<Node> {
-        let endpoints = check_calls(self.id, kernels.iter(), &calls)?;
+        check_calls(self.id, kernels.iter(), &calls)?;
         kernels.iter().try_for_each(|kernel| self.check_placement(kernel))?;
-        let names: Vec<_> = kernels.iter().map(|it| it.spec.name()).collect();
-        let layouts = || kernels.iter().map(|it| it.spec.layout());
-        let needs = if layouts().any(|layout| layout.reporting == Reporting::Kernel) {
-            Needs::HostFailure
-        } else {
-            Needs::Buffers
-        };
+        let names: Vec<_> = kernels.iter().map(|kernel| kernel.spec.name()).collect();
+        let reports = |kernel: &KernelNode| kernel.spec.layout().reporting == Reporting::Kernel;
+        let needs = if kernels.iter().any(reports) { Needs::HostFailure } else { Needs::Buffers };
         let new_word = || Allocation::on_device(&self.stream, 4, memory::Initialization::Unset);
-        let scratch =
-            layouts().any(|layout| layout.has(Flag::Launcher)).then(new_word).transpose()?;
+        let scratch = kernels.iter().any(KernelNode::is_parent).then(new_word).transpose()?;
 
         let info = NodeInfo {
             label: names.join(" + "),
             shared_uses: shared_uses_of(&calls),
             conditions: calls.iter().flat_map(|call| call.packed.conditions.clone()).collect(),
             queues: Queues::compute(kernels.len()),
-            // A parent is followed by a small fill.
+            // A parent is followed by a small fill, which does not run on the SMs.
             runs_on_sms: scratch.is_none() && !kernels.iter().any(KernelNode::is_in_partition),
             prints: kernels.iter().any(|kernel| kernel.spec.function.prints),
             _kept: kept,
@@ -79,26 +72,20 @@ impl GraphBuilder {
         };
         self.add(info, needs, |cursor, info| {
             cursor.add(|_, graph, position| {
-                for ((kernel, mut call), endpoints) in kernels.into_iter().zip(calls).zip(endpoints)
-                {
-                    kernel.write_header(&mut call.packed.bytes, None);
-                    // SAFETY: the call is of this member's plan, so its parameter has the right
-                    // size.
-                    let node = unsafe { kernel.add_to(graph, position, &call.packed.bytes) }?;
-                    info.kernels.push(KernelLaunch {
-                        kernel,
-                        node,
-                        endpoints,
-                        conditions: call.packed.conditions,
-                    });
+                // SAFETY: `check_calls` has matched each call with its kernel's plan.
+                let nodes = unsafe { KernelNode::add_all(&kernels, &mut calls, graph, position) }?;
+                for ((kernel, call), &node) in kernels.into_iter().zip(calls).zip(&nodes) {
+                    let endpoints = call.packed.endpoints.into_vec();
+                    let conditions = call.packed.conditions;
+                    info.kernels.push(KernelLaunch { kernel, node, endpoints, conditions });
                 }
-                Ok(info.kernels.iter().map(|it| it.node).collect())
+                Ok(nodes)
             })?;
-            // With driver 580, a replay whose last node is a parent ends before its descendants do.
             let Some(scratch) = scratch else { return Ok(()) };
-            // SAFETY: it is that large, and the graph keeps it for each replay.
-            cursor.chain(|current, stream| unsafe {
-                current.fill(scratch.address(), 4, Pattern::Word(0), stream)
+            let stream = cursor.stream;
+            // SAFETY: `scratch` has 4 bytes, and the node keeps it for every replay.
+            cursor.add(|current, graph, position| unsafe {
+                Ok(vec![add_fill_after_parents(current, graph, position, stream, &scratch)?])
             })?;
             info._kept = Some(Box::new(scratch));
             Ok(())
@@ -106,9 +93,8 @@ impl GraphBuilder {
     }
 
     fn check_placement(&self, kernel: &KernelNode) -> Result<()> {
-        let layout = kernel.spec.layout();
-        let reason = match layout.has(Flag::Launcher) {
-            _ if layout.has(Flag::Condition) && kernel.is_in_partition() => {
+        let reason = match kernel.is_parent() {
+            _ if kernel.spec.layout().has(Flag::Condition) && kernel.is_in_partition() => {
                 "a condition cannot be set from a partition"
             }
             _ if self.body == 0 => return Ok(()),
@@ -137,70 +123,61 @@ impl Graph {
         node: Node,
         calls: impl IntoIterator<Item = Call<'a>>,
     ) -> Result<()> {
-        let (index, calls) = (node.index_in(self.id)?, Vec::from_iter(calls));
-        let (kernels, mut shared_uses) = (&self.nodes[index].kernels, shared_uses_of(&calls));
+        let index = node.index_in(self.id)?;
+        let calls = Vec::from_iter(calls);
+        let NodeInfo { kernels, label, .. } = &self.nodes[index];
+        let mut shared_uses = shared_uses_of(&calls);
         if kernels.is_empty() {
-            return Err(invalid(format!("its node `{}` is no launch", self.nodes[index].label)));
+            return Err(invalid(format!("its node `{label}` is no launch")));
         }
-        let mut endpoints =
-            check_calls(self.id, kernels.iter().map(|shared| &shared.kernel), &calls)?;
+        check_calls(self.id, kernels.iter().map(|launch| &launch.kernel), &calls)?;
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
-        shared_uses
-            .iter()
-            .try_for_each(|shared| shared.memory.check_retainable(self.stream.gpu()))?;
-        let is_racing = |(other, its): &(usize, &NodeInfo)| {
-            !self.order.are_ordered(index, *other) && node::conflict(&its.shared_uses, &shared_uses)
-        };
-        if let Some((_, other)) = self.nodes.iter().enumerate().find(is_racing) {
-            let (ours, its) = (&self.nodes[index].label, &other.label);
-            return Err(invalid(format!(
-                "`{ours}` would share a buffer with `{its}`, which runs beside it"
-            )));
-        }
-
-        let mut exchange = |info: &mut NodeInfo| {
-            mem::swap(&mut info.shared_uses, &mut shared_uses);
-            info.kernels
-                .iter_mut()
-                .zip(&mut endpoints)
-                .for_each(|(it, endpoints)| mem::swap(&mut it.endpoints, endpoints));
-        };
-        exchange(&mut self.nodes[index]);
-        match Summary::of(&self.nodes, &self.order) {
-            Ok(summary) => self.summary = summary,
-            Err(refusal) => {
-                exchange(&mut self.nodes[index]);
-                return Err(refusal);
+        shared_uses.iter().try_for_each(|used| used.memory.check_retainable(self.stream.gpu()))?;
+        for (other, info) in self.nodes.iter().enumerate() {
+            if !self.order.are_ordered(index, other) && conflict(&info.shared_uses, &shared_uses) {
+                let rival = &info.label;
+                let reason =
+                    format!("`{label}` would share a buffer with `{rival}`, which runs beside it");
+                return Err(invalid(reason));
             }
         }
-        let raw = &mut self.raw;
-        let updated =
-            self.nodes[index].kernels.iter().zip(calls).try_for_each(|(kernel, mut call)| {
-                kernel.kernel.write_header(&mut call.packed.bytes, None);
-                // SAFETY: the call is of this member's plan, so its parameter has the right size.
-                unsafe { kernel.kernel.update(raw, kernel.node, &call.packed.bytes) }
-            });
-        // The driver's node may still name the old buffers, which are no longer held.
-        updated.inspect_err(|error| self.failure = Some(error.clone()))
+
+        let mut endpoints = Vec::from_iter(calls.iter().map(|call| call.packed.endpoints.to_vec()));
+        let mut exchange = |info: &mut NodeInfo| {
+            mem::swap(&mut info.shared_uses, &mut shared_uses);
+            for (launch, endpoints) in info.kernels.iter_mut().zip(&mut endpoints) {
+                mem::swap(&mut launch.endpoints, endpoints);
+            }
+        };
+        exchange(&mut self.nodes[index]);
+        let summary = Summary::of(&self.nodes, &self.order);
+        self.summary = summary.inspect_err(|_| exchange(&mut self.nodes[index]))?;
+
+        for (launch, mut call) in self.nodes[index].kernels.iter().zip(calls) {
+            launch.kernel.write_header(&mut call.packed.bytes, None);
+            // SAFETY: the call is of this kernel's plan, so its bytes have the right size.
+            let updated =
+                unsafe { launch.kernel.update(&mut self.raw, launch.node, &call.packed.bytes) };
+            // After a failure, the driver's node may name the old buffers, which nothing keeps.
+            updated.inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
+        Ok(())
     }
 }
 
 fn shared_uses_of(calls: &[Call<'_>]) -> Vec<SharedUse> {
-    calls
-        .iter()
-        .flat_map(|call| &call.packed.uses)
-        .map(|&(memory, access)| SharedUse::new(memory, access))
-        .collect()
+    let uses = calls.iter().flat_map(|call| &call.packed.uses);
+    uses.map(|&(memory, access)| SharedUse::new(memory, access)).collect()
 }
 
 fn check_calls<'a>(
     graph: u64,
-    kernels: impl ExactSizeIterator<Item = &'a KernelNode> + Clone,
+    kernels: impl ExactSizeIterator<Item = &'a KernelNode>,
     calls: &[Call<'_>],
-) -> Result<Vec<Vec<EndpointArg>>> {
-    Call::check_all(kernels.clone().map(|it| &it.spec), calls, "graph")?;
+) -> Result<()> {
+    Call::check_all(kernels.map(|kernel| &kernel.spec), calls, "graph")?;
     if calls
         .iter()
         .flat_map(|call| &call.packed.conditions)
@@ -213,14 +190,13 @@ fn check_calls<'a>(
             other.packed.conditions.iter().any(|id| call.packed.conditions.contains(id))
         };
         if let Some(other) = calls[..index].iter().find(shares) {
-            let [first, second] = [other, call].map(|call| call.plan.spec().name());
+            let first = other.plan.spec().name();
+            let second = call.plan.spec().name();
             return Err(invalid(format!(
                 "`{first}` and `{second}` run together in a group, so they could set their \
                  condition at the same time. Give it to only one of them"
             )));
         }
     }
-    let endpoints: Vec<_> = calls.iter().map(|call| call.packed.endpoints.to_vec()).collect();
-    waits_of(kernels.zip(&endpoints).map(|(kernel, endpoints)| (&*kernel.spec, &endpoints[..])))?;
-    Ok(endpoints)
+    Call::waits_of_all(calls).map(drop)
 }

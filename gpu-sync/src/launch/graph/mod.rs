@@ -63,7 +63,8 @@ pub struct Graph {
 impl Graph {
     fn new(builder: GraphBuilder) -> Result<Self> {
         let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
-        let (gpu, summary) = (stream.gpu(), Summary::of(&nodes, &order)?);
+        let gpu = stream.gpu();
+        let summary = Summary::of(&nodes, &order)?;
         let current = gpu.enter()?;
         gpu.admission().sync_call("finishing a graph", || {
             current.instantiate(&mut raw, gpu.utility_stream())
@@ -93,17 +94,12 @@ impl Graph {
         }
         let summary = &self.summary;
         let reporting = if summary.is_numbered { Reporting::Stream } else { Reporting::None };
-        let mut waits;
+        let mut waits = summary.is_numbered.then(|| summary.waits.clone());
         let work = Work {
             uses: summary.uses(),
             demand: summary.demand,
             reporting,
-            waits: if summary.is_numbered {
-                waits = summary.waits.clone();
-                Some(&mut waits)
-            } else {
-                None
-            },
+            waits: waits.as_mut(),
             checks_for_failure: summary.is_numbered,
             prints: summary.prints,
         };

@@ -12,10 +12,10 @@ use crate::runtime::memory::{Allocation, SharedUse};
 use crate::runtime::stream::{Access, Waits};
 
 pub(super) fn conflict(ours: &[SharedUse], theirs: &[SharedUse]) -> bool {
-    let clash = |a: &SharedUse, b: &SharedUse| {
-        Arc::ptr_eq(&a.memory, &b.memory) && [a.access, b.access].contains(&Access::Write)
-    };
-    ours.iter().any(|a| theirs.iter().any(|b| clash(a, b)))
+    ours.iter().any(|our| {
+        let mut same = theirs.iter().filter(|their| Arc::ptr_eq(&our.memory, &their.memory));
+        same.any(|their| our.access == Access::Write || their.access == Access::Write)
+    })
 }
 
 #[derive(Debug, Default)]
@@ -73,6 +73,6 @@ impl NodeInfo {
     }
 
     pub(super) fn waits(&self) -> Result<Waits> {
-        waits_of(self.kernels.iter().map(|kernel| (&*kernel.kernel.spec, &kernel.endpoints[..])))
+        waits_of(self.kernels.iter().map(|launch| (&*launch.kernel.spec, &launch.endpoints[..])))
     }
 }

@@ -3,7 +3,7 @@
 //! A conditional is a *barrier*: it follows every earlier node, and every later one follows it or
 //! is in it. So only the nodes since the last barrier can run side by side.
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Order {
     nodes: Vec<Ancestry>,
     /// The first node since the last barrier.
@@ -14,7 +14,7 @@ pub(super) struct Order {
     frontier: Vec<usize>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub(super) struct Ancestry {
     /// Its edges, all from nodes of its own body.
     pub(super) after: Vec<usize>,
@@ -37,7 +37,7 @@ impl Ancestry {
         self.ancestors
             .iter_mut()
             .zip(&ancestry.ancestors)
-            .for_each(|(ours, ancestry)| *ours |= ancestry);
+            .for_each(|(ours, theirs)| *ours |= theirs);
         self.ancestors[bit / 64] |= 1 << (bit % 64);
         self.after.push(node);
     }
@@ -95,7 +95,8 @@ impl Order {
 
     /// Later nodes follow all so far. `barrier` is the one that they need an edge from, if any.
     pub(super) fn cut(&mut self, barrier: Option<usize>) {
-        (self.floor, self.barrier) = (self.nodes.len(), barrier);
+        self.floor = self.nodes.len();
+        self.barrier = barrier;
     }
 }
 

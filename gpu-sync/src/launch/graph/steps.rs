@@ -13,7 +13,7 @@ use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
 use crate::launch::host_step::{self, HostData, HostView, Lent, Step, StepMonitor};
 use crate::runtime::deadline::Deadline;
-use crate::runtime::memory::{self, Allocation, SharedUse};
+use crate::runtime::memory::{Allocation, Initialization, SharedUse};
 use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Poll;
 
@@ -39,16 +39,15 @@ impl GraphBuilder {
         if self.body != 0 {
             return Err(invalid("a host step cannot be in a conditional's body"));
         }
-        let (data, lent) = host_step::stage(self.stream.gpu(), buffers)?;
-        let words =
-            Allocation::pinned(self.stream.gpu(), OPENED + 8, memory::Initialization::Zeroed)?;
-        let [arrived, opened] = [ARRIVED, OPENED].map(|word| words.address() + word as u64);
+        let gpu = self.stream.gpu();
+        let (data, lent) = host_step::stage(gpu, buffers)?;
+        let words = Allocation::pinned(gpu, OPENED + 8, Initialization::Zeroed)?;
+        let arrived = words.address() + ARRIVED as u64;
+        let opened = words.address() + OPENED as u64;
+        let shared_uses = lent.iter().map(|Lent(memory, access)| SharedUse::new(memory, *access));
         let info = NodeInfo {
             label: "host step".into(),
-            shared_uses: lent
-                .iter()
-                .map(|Lent(memory, access)| SharedUse::new(memory, *access))
-                .collect(),
+            shared_uses: shared_uses.collect(),
             step: Some((Step::new(data, deadline.into(), closure)?, words)),
             host_may_have_failed: true,
             ..NodeInfo::default()
@@ -69,7 +68,8 @@ pub(super) fn release_task(
 ) -> impl FnMut() -> Poll {
     let mut monitors: Vec<Option<StepMonitor>> = steps.iter().map(|_| None).collect();
     move || {
-        let (mut are_all_over, mut poll) = (true, Poll::Pending);
+        let mut are_all_over = true;
+        let mut poll = Poll::Pending;
         for ((step, words), monitor) in steps.iter().zip(&mut monitors) {
             let has_arrived = words.host_word(ARRIVED).load(Ordering::Acquire) == 1;
             // Asked second: an arrival after a launch that was refused is the next replay's.
@@ -79,7 +79,8 @@ pub(super) fn release_task(
             if monitor.is_none() && has_arrived {
                 let words = Arc::clone(words);
                 let release = move || {
-                    words.host_word(ARRIVED).store(0, Ordering::Relaxed); // The next publishes it.
+                    // The release store of `OPENED` publishes this one.
+                    words.host_word(ARRIVED).store(0, Ordering::Relaxed);
                     words.host_word(OPENED).store(1, Ordering::Release);
                 };
                 *monitor = Some(Arc::clone(step).begin(replay.clone(), release));

@@ -15,7 +15,6 @@ use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Waits};
 /// A graph takes a place in its stream's queue for each node, or for about this many at most.
 const MAX_OPERATIONS: usize = 64;
 
-#[derive(Debug)]
 pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
     pub(super) waits: Waits,
@@ -42,21 +41,16 @@ impl Summary {
         let wait_sets: Vec<_> = node_waits.into_iter().map(|waits| waits.set).collect();
         check_waits(&wait_sets, order)?;
         let steps: Steps = nodes.iter().filter_map(|node| node.step.clone()).collect();
-        let is_waiting = |&index: &usize| wait_sets[index].waits || nodes[index].step.is_some();
-        let waiting: Vec<_> = (0..nodes.len()).filter(is_waiting).collect();
+        let waits = |index: usize| wait_sets[index].waits || nodes[index].step.is_some();
+        let waiting: Vec<_> = (0..nodes.len()).filter(|&index| waits(index)).collect();
         let mut follows_waiter = vec![false; nodes.len()];
         for index in 0..nodes.len() {
-            let is_blocked = |earlier: &usize| follows_waiter[*earlier] || is_waiting(earlier);
+            let is_blocked = |&earlier: &usize| follows_waiter[earlier] || waits(earlier);
             // No edge leaves a conditional's body, but all that comes after the body follows it.
             follows_waiter[index] = order.of(index).after.iter().any(is_blocked)
                 || waiting.first().is_some_and(|&first| order.of(index).follows(first));
         }
-        let queues = queues::blocked_by(
-            nodes,
-            order,
-            |index| follows_waiter[index],
-            |index| is_waiting(&index),
-        );
+        let queues = queues::blocked_by(nodes, order, |index| follows_waiter[index], waits);
         let mut wait_set = WaitSet { queues, ..WaitSet::default() };
         for (index, mut own) in wait_sets.into_iter().enumerate() {
             // All that can run beside a node that waits count as one.
@@ -73,18 +67,16 @@ impl Summary {
         wait_set.waits |= !steps.is_empty();
         wait_set.operations = nodes.len().min(MAX_OPERATIONS) as u64 + 2;
 
-        let kernels = || nodes.iter().flat_map(|node| &node.kernels).map(|kernel| &kernel.kernel);
-        let mut layouts = kernels().map(|kernel| kernel.spec.layout());
+        let kernels = || nodes.iter().flat_map(|node| &node.kernels).map(|launch| &launch.kernel);
         let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
-            || layouts.any(|layout| !layout.is_plain());
+            || kernels().any(|kernel| !kernel.spec.layout().is_plain());
         // A replay holds locks, and so cannot wait for a thread to start.
         is_numbered.then(admission::heartbeat_thread).transpose()?;
         let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;
+        let uses = nodes.iter().flat_map(|node| &node.shared_uses);
         Ok(Self {
-            memory: memory::merge_uses(
-                nodes.iter().flat_map(|it| &it.shared_uses).map(|it| (&it.memory, it.access)),
-            ),
+            memory: memory::merge_uses(uses.map(|used| (&used.memory, used.access))),
             is_numbered,
             prints: nodes.iter().any(|node| node.prints),
             counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
@@ -110,10 +102,8 @@ fn check_waits(wait_sets: &[WaitSet], order: &Order) -> Result<()> {
             let is_supplied = notifiers().any(|(other, _)| order.of(index).follows(other));
             if let Some((_, notifier)) = notifiers().next().filter(|_| !is_supplied) {
                 let hazard = Hazard::HiddenWait { waiter: waiter.name };
-                return Err(trace::refused(Error::WouldStall {
-                    work: Some(notifier.name),
-                    hazard,
-                }));
+                let work = Some(notifier.name);
+                return Err(trace::refused(Error::WouldStall { work, hazard }));
             }
         }
     }

@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::iter;
+
 use bytemuck::Pod;
 
 use super::builder::Needs;
 use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
-use crate::driver::Pattern;
+use crate::driver::{Current, Pattern, RawStream};
 use crate::error::{Bytes, Result};
 use crate::primitives::signal::Notifier;
 use crate::runtime::admission::{Direction, Queues};
@@ -28,7 +30,8 @@ impl GraphBuilder {
         source: impl Into<Slice<'a, T>>,
         target: impl Into<SliceMut<'a, T>>,
     ) -> Result<Node> {
-        let (source, target) = (source.into(), target.into().0);
+        let source = source.into();
+        let target = target.into().0;
         memory::check_lengths(source.len(), target.len())?;
         source.region().check_apart(target.region())?;
         self.add_copies("copy", source.region(), target.region())
@@ -44,9 +47,10 @@ impl GraphBuilder {
         target: impl Into<SliceMut<'a, T>>,
         value: T,
     ) -> Result<Node> {
-        let (target, value) = (target.into().0.region(), bytemuck::bytes_of(&value));
-        match memory::pattern_for(target, value).or((target.bytes == 0).then_some(Pattern::Byte(0)))
-        {
+        let target = target.into().0.region();
+        let value = bytemuck::bytes_of(&value);
+        let if_empty = (target.bytes == 0).then_some(Pattern::Byte(0));
+        match memory::pattern_for(target, value).or(if_empty) {
             Some(pattern) => self.add_fill("fill", target, pattern),
             None => {
                 let seed = self.stream.upload(&memory::seed_for(target, value))?;
@@ -67,14 +71,9 @@ impl GraphBuilder {
 
     fn add_fill(&mut self, name: &str, target: Region<'_>, pattern: Pattern) -> Result<Node> {
         let info = NodeInfo { runs_on_sms: target.bytes >= LARGE_FILL, ..writing(name, target) };
-        self.add(info, Needs::Buffers, |cursor, _| {
-            if target.bytes == 0 {
-                return Ok(());
-            }
-            // SAFETY: the graph holds it. The pattern suits the region.
-            cursor.chain(|current, stream| unsafe {
-                current.fill(target.address(), target.bytes, pattern, stream)
-            })
+        // SAFETY: the node keeps the target alive, and the pattern was chosen to suit its size.
+        self.add_transfer(info, target, |current, stream| unsafe {
+            current.fill(target.address(), target.bytes, pattern, stream)
         })
     }
 
@@ -86,31 +85,33 @@ impl GraphBuilder {
         info.queues = Queues::of_copy(crossing);
         // With no bytes it adds nothing, and later nodes follow what it would have.
         info.runs_on_sms = crossing.is_none() && target.bytes > 0;
-        self.add(info, Needs::Buffers, |cursor, _| {
-            if target.bytes == 0 {
-                return Ok(());
-            }
-            cursor.chain(|current, stream| {
-                let first = (source, target.part(0, source.bytes));
-                // SAFETY: they are of one size, and apart. The graph holds both, and no reference
-                // ever covers a buffer.
-                let copy = |(from, into): (Region<'_>, Region<'_>)| unsafe {
-                    current.copy(from.address(), into.address(), into.bytes, stream)
-                };
-                [first]
-                    .into_iter()
-                    .chain(memory::doublings(target, source.bytes))
-                    .try_for_each(copy)
+        self.add_transfer(info, target, |current, stream| {
+            let first = (source, target.part(0, source.bytes));
+            let mut copies = iter::once(first).chain(memory::doublings(target, source.bytes));
+            // SAFETY: the two regions have one size, and do not overlap. The node keeps both
+            // alive, and no Rust reference ever covers a buffer.
+            copies.try_for_each(|(from, into)| unsafe {
+                current.copy(from.address(), into.address(), into.bytes, stream)
             })
+        })
+    }
+
+    /// Adds the calls that `record` makes, unless `target` is empty.
+    fn add_transfer(
+        &mut self,
+        info: NodeInfo,
+        target: Region<'_>,
+        record: impl FnOnce(&Current<'_>, &RawStream) -> Result<()>,
+    ) -> Result<Node> {
+        self.add(info, Needs::Buffers, |cursor, _| match target.bytes {
+            0 => Ok(()),
+            _ => cursor.chain(record),
         })
     }
 }
 
 fn writing(name: &str, target: Region<'_>) -> NodeInfo {
     let label = format!("{name} {}", Bytes(target.bytes as u64));
-    NodeInfo {
-        label,
-        shared_uses: vec![SharedUse::new(target.allocation, Access::Write)],
-        ..NodeInfo::default()
-    }
+    let shared_uses = vec![SharedUse::new(target.allocation, Access::Write)];
+    NodeInfo { label, shared_uses, ..NodeInfo::default() }
 }

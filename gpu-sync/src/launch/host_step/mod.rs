@@ -49,7 +49,10 @@ impl Stream {
         closure: impl FnOnce(HostView<'_, D>) + Send + 'static,
     ) -> Result<Completion> {
         let (data, memory) = stage(self.gpu(), buffers)?;
-        let step = Step::once(data, deadline.into(), closure)?;
+        let mut closure = Some(closure);
+        let call_once =
+            move |view: HostView<'_, D>| closure.take().map_or((), |closure| closure(view));
+        let step = Step::new(data, deadline.into(), call_once)?;
         let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
         let point =
             self.submit_wait(uses, WaitSet::stream_wait(NAME), |point| release_task(point, step))?;
@@ -79,7 +82,8 @@ fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
 
 /// Makes the copies, and lists the buffers.
 pub(crate) fn stage<D: HostData>(gpu: Gpu, buffers: D) -> Result<(D::Staged, Vec<Lent>)> {
-    let (data, mut memory) = (buffers.stage()?, Vec::new());
+    let data = buffers.stage()?;
+    let mut memory = Vec::new();
     data.list(&mut memory);
     memory.iter().try_for_each(|Lent(buffer, _)| gpu.check_owns("buffer", buffer.gpu))?;
     Ok((data, memory))

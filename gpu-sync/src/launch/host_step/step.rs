@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use super::data::sealed::Staged;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, rank};
 use crate::driver::fork;
-use crate::error::unwind;
-use crate::error::{Caller, Result, Side, Unmet};
+use crate::error::{Caller, Result, Side, Unmet, unwind};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{Readiness, TimeoutClock};
 use crate::runtime::stream::SyncPoint;
@@ -20,6 +19,7 @@ use crate::runtime::threads::Workers;
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 type Work = Box<dyn FnMut(&StepRun) + Send>;
+type Release = Box<dyn FnOnce() + Send>;
 
 /// A closure with its buffers.
 pub(crate) struct Step {
@@ -33,9 +33,9 @@ pub(crate) struct Step {
 
 struct StepRun {
     point: SyncPoint,
-    /// Lets the stream go on, and is taken to do so. The buffers are ours only while it is here,
-    /// and the lock is held to copy them.
-    release: Mutex<rank::HostStepRelease, Option<Box<dyn FnOnce() + Send>>>,
+    /// Releases the stream, and is taken to do so. The step may touch its buffers only while this
+    /// is `Some` and locked.
+    release: Mutex<rank::HostStepRelease, Option<Release>>,
     is_over: AtomicBool,
 }
 
@@ -67,39 +67,23 @@ impl Step {
         Ok(Arc::new(Self { work, deadline, caller: Caller::get(), workers: Workers::get()? }))
     }
 
-    /// For a step that has one turn.
-    #[track_caller]
-    pub(super) fn once<S: Staged>(
-        data: S,
-        deadline: Deadline,
-        closure: impl FnOnce(S::View<'_>) + Send + 'static,
-    ) -> Result<Arc<Self>> {
-        let mut closure = Some(closure);
-        Self::new(data, deadline, move |view| closure.take().map_or((), |closure| closure(view)))
-    }
-
     /// Called once the stream has arrived. If that has failed, the closure is not called.
     pub(crate) fn begin(
         self: Arc<Self>,
         point: SyncPoint,
         release: impl FnOnce() + Send + 'static,
     ) -> StepMonitor {
-        let (gpu, &Self { deadline, caller, workers, .. }) = (point.epoch.timeline.gpu, &*self);
+        let gpu = point.epoch.timeline.gpu;
+        let Self { deadline, caller, workers, .. } = *self;
         let has_failed = point.epoch.outcome_so_far(point.sequence).is_err();
-        let run = Arc::new(StepRun {
-            point,
-            release: Mutex::new(Some(Box::new(release))),
-            is_over: AtomicBool::new(false),
-        });
+        let release = Mutex::new(Some(Box::new(release) as Release));
+        let run = Arc::new(StepRun { point, release, is_over: AtomicBool::new(false) });
         if !has_failed {
             let run = Arc::clone(&run);
             workers.run(move || self.run_closure(&run));
         }
-        StepMonitor {
-            run,
-            clock: TimeoutClock::start(gpu, deadline, Side::Stream, caller),
-            polled_at: (!has_failed).then(Instant::now),
-        }
+        let clock = TimeoutClock::start(gpu, deadline, Side::Stream, caller);
+        StepMonitor { run, clock, polled_at: (!has_failed).then(Instant::now) }
     }
 
     fn run_closure(self: Arc<Self>, run: &StepRun) {
@@ -109,12 +93,8 @@ impl Step {
 }
 
 impl StepRun {
-    /// Unless the stream has been released, does that with the outcome of `finish`.
-    fn end(
-        &self,
-        release: &mut Option<Box<dyn FnOnce() + Send>>,
-        finish: impl FnOnce() -> Result<()>,
-    ) {
+    /// Releases the stream with the outcome of `finish`, unless it has been released already.
+    fn end(&self, release: &mut Option<Release>, finish: impl FnOnce() -> Result<()>) {
         let Some(release) = release.take() else { return };
         let SyncPoint { ref epoch, sequence } = self.point;
         if let Err(error) = epoch.known_outcome(sequence).and_then(|()| finish()) {

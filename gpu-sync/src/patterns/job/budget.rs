@@ -9,7 +9,7 @@ pub(super) const STREAMS: usize = 4;
 const ANY_SM: u32 = 0xffff;
 
 /// One launch of blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Generation {
     /// From 1.
     pub(super) number: u32,
@@ -39,7 +39,6 @@ impl Generation {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
 pub(super) struct Bounds {
     pub(super) sms: u32,
     pub(super) blocks_per_sm: u32,
@@ -48,7 +47,6 @@ pub(super) struct Bounds {
     pub(super) useful_blocks: u32,
 }
 
-#[derive(Debug)]
 pub(super) struct BlockBudget {
     bounds: Bounds,
     /// The last on each lane.
@@ -81,15 +79,17 @@ impl BlockBudget {
     }
 
     pub(super) fn revoke(&mut self, number: u32) {
-        self.generations
-            .iter_mut()
-            .filter(|generation| generation.number == number)
-            .for_each(|generation| generation.blocks = 0);
+        for generation in &mut self.generations {
+            if generation.number == number {
+                generation.blocks = 0;
+            }
+        }
     }
 
     fn tightest(&self, footprints: impl Iterator<Item = Footprint>) -> Footprint {
         let Bounds { sms: all_sms, blocks_per_sm, useful_blocks, .. } = self.bounds;
-        let (mut blocks, mut sms) = (u32::MAX, all_sms);
+        let mut blocks = u32::MAX;
+        let mut sms = all_sms;
         for footprint in footprints {
             match footprint {
                 Footprint::All => {}
@@ -117,14 +117,11 @@ impl BlockBudget {
     fn keep_blocks(&mut self, wanted: u32) -> u32 {
         let mut missing = wanted;
         for (index, generation) in self.active().into_iter().enumerate() {
-            // One lane is always kept free, so that a new wave need not queue behind a dismissed
-            // one.
+            // One stream is always kept free, so that a new generation need not queue behind one
+            // that is still exiting.
             let makes_way = index + 2 == STREAMS && missing > generation.blocks;
-            generation.blocks = if generation.is_picking_sms() || makes_way {
-                0
-            } else {
-                generation.blocks.min(missing)
-            };
+            let is_revoked = generation.is_picking_sms() || makes_way;
+            generation.blocks = if is_revoked { 0 } else { generation.blocks.min(missing) };
             missing -= generation.blocks;
         }
         missing
@@ -181,7 +178,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn every_limit_is_kept_and_orders_only_rise(
+        fn every_limit_is_kept_and_budget_words_only_rise(
             useful_blocks in prop_oneof![Just(48), 1..48u32],
             steps in prop::collection::vec(prop::collection::vec(any_footprint(), 1..3), 1..40),
         ) {
@@ -189,15 +186,20 @@ mod tests {
             let mut words = [0; STREAMS];
             for footprints in steps {
                 budget.fit(footprints.iter().copied(), |stream| stream % 2 == 0);
-                for (last, generation) in words.iter_mut().zip(budget.generations).filter(|pair| pair.1.number > 0) {
-                    prop_assert!(std::mem::replace(last, generation.budget_word()) <= generation.budget_word());
+                let generations = words.iter_mut().zip(budget.generations);
+                for (last, generation) in generations.filter(|(_, generation)| generation.number > 0) {
+                    let word = generation.budget_word();
+                    prop_assert!(std::mem::replace(last, word) <= word);
                 }
                 let active = budget.active();
-                let most_blocks = |generation: &&mut Generation| generation.blocks.min(generation.sms * BOUNDS.blocks_per_sm);
-                let blocks: u32 = active.iter().map(most_blocks).sum();
-                let sms = active.iter().map(|generation| generation.blocks.min(generation.sms)).sum::<u32>().min(BOUNDS.sms);
-                let is_paused =
-                    footprints.iter().any(|footprint| matches!(footprint, Footprint::Blocks(0) | Footprint::Sms(0)));
+                let mut blocks = 0;
+                let mut sms = 0;
+                for generation in &active {
+                    blocks += generation.blocks.min(generation.sms * BOUNDS.blocks_per_sm);
+                    sms = BOUNDS.sms.min(sms + generation.blocks.min(generation.sms));
+                }
+                let is_paused = footprints.contains(&Footprint::Blocks(0))
+                    || footprints.contains(&Footprint::Sms(0));
                 prop_assert!(active.len() < STREAMS && (blocks == 0) == is_paused);
                 for &footprint in &footprints {
                     match footprint {

@@ -16,7 +16,7 @@ use crate::runtime::host_wait::Readiness;
 use crate::runtime::memory::{Allocation, Initialization};
 
 /// All that the user has asked for. The job keeps within each.
-#[derive(Debug)]
+#[derive(Default)]
 pub(super) struct Constraints {
     pub(super) footprint: Footprint,
     pub(super) is_paused: bool,
@@ -36,7 +36,6 @@ impl Constraints {
     }
 }
 
-#[derive(Debug)]
 pub(super) struct JobInner {
     pub(super) persistent: PersistentLaunch,
     /// One for each lane.
@@ -57,27 +56,27 @@ impl JobInner {
     /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
     /// preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let (stream, spec, capacity) = (plan.stream(), plan.spec(), plan.capacity());
-        let persistent_config = spec.persistent_config();
-        let (extent, items, footprint) =
-            (persistent_config.extent, persistent_config.items(), persistent_config.footprint);
+        let stream = plan.stream();
+        let capacity = plan.capacity();
+        let config = plan.spec().persistent_config();
+        let items = config.items();
 
         let streams: Vec<_> =
             (0..STREAMS).map(|_| LaunchStream::new(plan)).collect::<Result<_>>()?;
-        let mailboxes = streams.iter().map(|stream| JobMailbox::new(stream.stream(), capacity));
+        let mailboxes = streams.iter().map(|private| JobMailbox::new(private.stream(), capacity));
         let mailboxes = mailboxes.collect::<Result<_>>()?;
         let state_bytes =
             size_of::<abi::JobState>() + capacity as usize * size_of::<abi::ItemRange>();
         let state = Allocation::on_device(stream, state_bytes, Initialization::Zeroed)?;
         let threads = capacity as usize * plan.threads().count() as usize;
-        let saved_bytes = threads.saturating_mul(spec.layout().state_bytes);
+        let saved_bytes = threads.saturating_mul(plan.spec().layout().state_bytes);
         let saved = Allocation::on_device(stream, saved_bytes, Initialization::Unset)?;
 
         let raw = RawJob {
             state: state.address(),
             ranges: state.address() + size_of::<abi::JobState>() as u64,
             saved: saved.address(),
-            extent,
+            extent: config.extent,
             items,
             slots: capacity,
             ..RawJob::zeroed()
@@ -88,9 +87,9 @@ impl JobInner {
             capacity,
             useful_blocks: items.min(capacity.into()) as u32,
         });
-        let constraints =
-            Constraints { footprint, is_paused: false, is_stopped: false, interrupts: vec![] };
-        // SAFETY: the caller vouches for the arguments, and the lanes are the plan's.
+        let constraints = Constraints { footprint: config.footprint, ..Constraints::default() };
+        // SAFETY: the caller guarantees that the arguments are valid, and the streams were made
+        // from this plan.
         let persistent = unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), streams) }?;
         let budget = Mutex::new((constraints, budget));
         Ok(Self { persistent, mailboxes, state, saved, raw, budget, items_done: AtomicU64::new(0) })
@@ -111,10 +110,9 @@ impl JobInner {
         self.with_budget(|constraints, budget| {
             change(constraints);
             constraints.is_stopped |= self.is_complete();
-            let stream = budget.fit(constraints.footprints(), |stream| {
-                self.persistent.streams()[stream].is_idle()
-            })?;
-            Some((stream, budget.generations[stream]))
+            let is_idle = |index: usize| self.persistent.streams()[index].is_idle();
+            let index = budget.fit(constraints.footprints(), is_idle)?;
+            Some((index, budget.generations[index]))
         })
     }
 
@@ -122,9 +120,9 @@ impl JobInner {
         &self,
         new_generation: Option<(usize, Generation)>,
     ) -> Result<()> {
-        let Some((stream, generation)) = new_generation else { return Ok(()) };
-        let forget = |_: &_| self.with_budget(|_, budget| budget.revoke(generation.number));
-        self.launch(stream, generation).inspect_err(forget)
+        let Some((index, generation)) = new_generation else { return Ok(()) };
+        let revoke = |_: &_| self.with_budget(|_, budget| budget.revoke(generation.number));
+        self.launch(index, generation).inspect_err(revoke)
     }
 
     pub(super) fn finish(&self, outcome: Result<()>) -> Result<()> {
@@ -156,17 +154,17 @@ impl JobInner {
     fn with_budget<T>(&self, change: impl FnOnce(&mut Constraints, &mut BlockBudget) -> T) -> T {
         let (constraints, budget) = &mut *self.budget.lock();
         let result = change(constraints, budget);
-        let used = self
-            .mailboxes
-            .iter()
-            .zip(budget.generations)
-            .filter(|(_, generation)| generation.number > 0);
-        used.for_each(|(mailbox, generation)| mailbox.post(generation));
+        for (mailbox, generation) in self.mailboxes.iter().zip(budget.generations) {
+            if generation.number > 0 {
+                mailbox.post(generation);
+            }
+        }
         result
     }
 
     fn launch(&self, index: usize, generation: Generation) -> Result<()> {
-        let (stream, mailbox) = (&self.persistent.streams()[index], &self.mailboxes[index].memory);
+        let private = &self.persistent.streams()[index];
+        let mailbox = &self.mailboxes[index].memory;
         let raw = RawJob {
             generation: mailbox.address(),
             mailbox: mailbox.host_address(),
@@ -182,11 +180,12 @@ impl JobInner {
         // Another thread may have dismissed the wave since, and launched a later one on its lane.
         let prepare = || match self.generations()[index] {
             now if now.number != generation.number || !now.is_active() => Ok(false),
-            _ => mailbox.zero(stream.stream(), size_of::<abi::GenerationState>()).map(|_| true),
+            _ => mailbox.zero(private.stream(), size_of::<abi::GenerationState>()).map(|_| true),
         };
-        // SAFETY: the memory has a slot and a seat for each block that fits, which is the most that
-        // a wave has. The wave's state is zeroed just ahead of it, and the job's before the start.
-        unsafe { self.persistent.launch(stream, &relaunch, prepare) }
+        // SAFETY: the memory has a slot and a status word for each block that fits, and no
+        // generation has more blocks. `prepare` zeroes the generation's state, and the job's was
+        // zeroed in `new`.
+        unsafe { self.persistent.launch(private, &relaunch, prepare) }
     }
 
     fn generations(&self) -> [Generation; STREAMS] {
@@ -218,11 +217,10 @@ impl JobInner {
     }
 
     pub(super) fn has_shrunk(&self) -> bool {
-        let streams = self.persistent.streams().iter().zip(&self.mailboxes);
-        self.generations().into_iter().zip(streams).all(|(generation, (stream, mailbox))| {
+        self.generations().into_iter().enumerate().all(|(index, generation)| {
             match generation.is_active() {
-                true => mailbox.has_only(generation),
-                false => stream.is_idle(),
+                true => self.mailboxes[index].has_only(generation),
+                false => self.persistent.streams()[index].is_idle(),
             }
         })
     }

@@ -12,14 +12,13 @@ use crate::runtime::stream::Stream;
 
 const FIRST_STATUS: usize = size_of::<MailboxRecord>() / 8;
 
-#[derive(Debug)]
 pub(super) struct JobMailbox {
     pub(super) memory: Arc<Allocation>,
     capacity: usize,
 }
 
 /// What the last block of some number to have started has said of itself.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 struct BlockStatus(u64);
 
 impl BlockStatus {
@@ -40,19 +39,15 @@ impl BlockStatus {
 impl JobMailbox {
     pub(super) fn new(stream: &Stream, capacity: u32) -> Result<Self> {
         let capacity = capacity as usize;
-        let memory = Allocation::with_host_part(
-            stream,
-            size_of::<abi::GenerationState>(),
-            8 * (FIRST_STATUS + capacity),
-        )?;
-        Ok(Self { memory, capacity })
+        let host_bytes = 8 * (FIRST_STATUS + capacity);
+        let state_bytes = size_of::<abi::GenerationState>();
+        Ok(Self { memory: Allocation::with_host_part(stream, state_bytes, host_bytes)?, capacity })
     }
 
-    /// A wave that is launched afterwards sees it.
+    /// Publishes a generation's budget. Blocks that are launched afterwards see it.
     pub(super) fn post(&self, generation: Generation) {
-        self.memory
-            .host_word(offset_of!(MailboxRecord, budget))
-            .store(generation.budget_word(), Ordering::SeqCst);
+        let budget = self.memory.host_word(offset_of!(MailboxRecord, budget));
+        budget.store(generation.budget_word(), Ordering::SeqCst);
     }
 
     /// Of the whole job, when a block of this lane last looked. It acquires, so that a failure is
@@ -68,21 +63,20 @@ impl JobMailbox {
 
     /// Whether every block that is not to stay has left, and none is still to come.
     pub(super) fn has_only(&self, generation: Generation) -> bool {
-        (0..).zip(self.statuses()).all(|(block, status)| match status.sm_rank() {
-            Some(rank) => {
-                status.generation() == generation.number && generation.allows(block, Some(rank))
-            }
-            None => {
-                status.generation() == generation.number
-                    || block >= generation.launched
-                    || generation.allows(block, None)
+        (0..).zip(self.statuses()).all(|(block, status)| {
+            let is_current = status.generation() == generation.number;
+            match status.sm_rank() {
+                Some(rank) => is_current && generation.allows(block, Some(rank)),
+                None => {
+                    is_current || block >= generation.launched || generation.allows(block, None)
+                }
             }
         })
     }
 
     fn statuses(&self) -> impl Iterator<Item = BlockStatus> {
         let words = self.memory.host_words(FIRST_STATUS..FIRST_STATUS + self.capacity);
-        // The last block to leave has told the wave's progress before.
+        // Acquire: the last block to exit publishes the generation's progress before its status.
         words.iter().map(|word| BlockStatus(word.load(Ordering::Acquire)))
     }
 }

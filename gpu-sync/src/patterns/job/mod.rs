@@ -55,13 +55,11 @@ impl Job {
         let inner = &job.0;
         // A launch that is refused has written nothing.
         let give_up = |_: &Error| drop(inner.finish(Ok(())));
-        // Its channels close only once it is concluded, and whoever drains them cannot wait for it.
-        let launch_thread = inner
-            .persistent
-            .has_tracked_endpoints()
-            .then(PollThread::for_launches)
-            .transpose()
-            .inspect_err(give_up)?;
+        // A job's channels close only once it is finished, and a thread that is draining them
+        // cannot also wait for the job. So the launch thread polls a job that has channels.
+        let has_channels = inner.persistent.has_tracked_endpoints();
+        let launch_thread =
+            has_channels.then(PollThread::for_launches).transpose().inspect_err(give_up)?;
         inner.update(|_| {}).inspect_err(give_up)?;
         if let Some(launch_thread) = launch_thread {
             let inner = Arc::clone(inner);
@@ -119,10 +117,8 @@ impl Job {
         let _ = self.0.launch_generation(new_generation);
         let outcome = launched.map(|urgent| urgent?.wait());
         let restored = self.0.update(|Constraints { interrupts, .. }| {
-            interrupts
-                .iter()
-                .position(|&other| other == footprint)
-                .map(|index| interrupts.swap_remove(index));
+            let index = interrupts.iter().position(|&other| other == footprint);
+            index.map(|index| interrupts.swap_remove(index));
         });
         outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)).and(restored)
     }
@@ -133,11 +129,10 @@ impl Job {
         if fork::is_child() {
             return;
         }
-        let _ = self.0.finish(if self.0.is_complete() {
-            self.0.persistent.input_outcome()
-        } else {
-            Err(Error::Cancelled)
-        });
+        let is_complete = self.0.is_complete();
+        let outcome =
+            if is_complete { self.0.persistent.input_outcome() } else { Err(Error::Cancelled) };
+        let _ = self.0.finish(outcome);
     }
 
     /// The items in its grid.
@@ -197,15 +192,14 @@ impl Job {
     ///
     /// Also [`Error::TimedOut`], which says whether it is paused.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
-        let (start, persistent, mut watchdog) =
-            (Instant::now(), &self.0.persistent, Watchdog::default());
+        let start = Instant::now();
+        let persistent = &self.0.persistent;
+        let mut watchdog = Watchdog::default();
         host_wait::wait(persistent.gpu(), Deadline::CancelOnly, || {
             match poll_end(&self.0, &mut watchdog)? {
                 Readiness::Unmet(_) if start.elapsed() >= limit => {
-                    persistent
-                        .gpu()
-                        .check_alive()
-                        .and_then(|()| persistent.start().cancel_on_inherited_failure())?;
+                    persistent.gpu().check_alive()?;
+                    persistent.start().cancel_on_inherited_failure()?;
                     let kernel = Some(persistent.spec().name());
                     Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
                 }
@@ -235,7 +229,8 @@ impl Job {
     fn resume_for_wait(&self) {
         let resumed = self.0.update(|constraints| {
             if constraints.allow_no_block() {
-                (constraints.is_paused, constraints.footprint) = (false, Footprint::All);
+                constraints.is_paused = false;
+                constraints.footprint = Footprint::All;
             }
         });
         // The wait that follows finds the failure.
@@ -263,8 +258,8 @@ impl IntoFuture for Job {
 
     fn into_future(self) -> Pending<()> {
         self.resume_for_wait();
-        let (gpu, mut watchdog) = (self.0.persistent.gpu(), Watchdog::default());
-        Pending::new(gpu, Deadline::CancelOnly, move || {
+        let mut watchdog = Watchdog::default();
+        Pending::new(self.0.persistent.gpu(), Deadline::CancelOnly, move || {
             // The whole job is moved in here, so that dropping the future cancels it.
             let job = &self;
             poll_end(&job.0, &mut watchdog)
@@ -279,10 +274,10 @@ impl IntoFuture for &Job {
     type IntoFuture = Pending<()>;
 
     fn into_future(self) -> Pending<()> {
-        let (inner, mut watchdog) = (Arc::clone(&self.0), Watchdog::default());
-        Pending::new(inner.persistent.gpu(), Deadline::CancelOnly, move || {
-            poll_end(&inner, &mut watchdog)
-        })
+        let inner = Arc::clone(&self.0);
+        let mut watchdog = Watchdog::default();
+        let poll = move || poll_end(&inner, &mut watchdog);
+        Pending::new(self.0.persistent.gpu(), Deadline::CancelOnly, poll)
     }
 }
 

@@ -6,6 +6,8 @@
 
 #![allow(unsafe_code)]
 
+use std::time::Duration;
+
 use bytemuck::Pod;
 
 use super::ring::Ring;
@@ -18,7 +20,6 @@ use crate::primitives::parameter::Argument;
 use crate::runtime::host_wait::Readiness;
 use crate::runtime::threads::PollThread;
 
-#[derive(Debug)]
 pub(super) struct ServiceInner<In, Out> {
     pub(super) persistent: PersistentLaunch,
     pub(super) ring: Ring<In, Out>,
@@ -37,17 +38,18 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
     /// its preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
-        let (launch_thread, stream) = (PollThread::for_launches()?, LaunchStream::new(plan)?);
-        let ring = Ring::new(stream.stream())?;
-        let stay = plan.spec().persistent_config();
-        let [idle_ns, residency_ns] = [stay.idle_time, stay.longest_residency]
-            .map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
+        let launch_thread = PollThread::for_launches()?;
+        let private = LaunchStream::new(plan)?;
+        let ring = Ring::new(private.stream())?;
+        let config = plan.spec().persistent_config();
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Self {
-            // SAFETY: the caller vouches for the arguments, and the lane is the plan's.
+            // SAFETY: the caller guarantees that the arguments are valid, and the stream was made
+            // from this plan.
             persistent: unsafe {
-                PersistentLaunch::new(plan.call_unchecked(arguments), vec![stream])
+                PersistentLaunch::new(plan.call_unchecked(arguments), vec![private])
             }?,
-            raw: ring.raw(idle_ns, residency_ns),
+            raw: ring.raw(nanoseconds(config.idle_time), nanoseconds(config.longest_residency)),
             ring,
             grid: plan.grid(),
             has_input_succeeded: AtomicBool::new(false),

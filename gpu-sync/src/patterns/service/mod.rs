@@ -80,14 +80,15 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
                 Err(forked.clone())
             });
         }
-        let (inner, answer) = (Arc::clone(&self.0), self.0.ring.submit(request));
+        let inner = Arc::clone(&self.0);
+        let answer = self.0.ring.submit(request);
         let poll = move || {
             inner.poll(&answer, || {
                 inner.relaunch_async();
                 Ok(())
             })
         };
-        // This starts the kernel if it is away. The next look finds any result again.
+        // This launches the kernel if it is off the device. The next poll finds any result again.
         let _ = poll();
         Pending::new(self.0.persistent.gpu(), deadline.into(), poll)
     }
@@ -100,7 +101,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     /// [`Error::Expired`] if it has not left by the deadline.
     #[track_caller]
     pub fn quiesce(&self, deadline: impl Into<Deadline>) -> Result<Quiesced<'_>> {
-        let (persistent, exit_request) = (&self.0.persistent, self.0.ring.exit_request());
+        let persistent = &self.0.persistent;
+        let exit_request = self.0.ring.exit_request();
         // Either a launch that is under way sees this, or `is_off_device` sees that launch.
         exit_request.fetch_add(1, Ordering::SeqCst);
         let quiesced = Quiesced(exit_request);

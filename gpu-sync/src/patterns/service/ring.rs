@@ -1,7 +1,6 @@
 //! The host's side of the protocol in `server.cuh`: requests going out, and answers coming back.
 
 use std::collections::VecDeque;
-use std::fmt;
 
 use bytemuck::Pod;
 
@@ -55,7 +54,8 @@ impl<In, Out> Ring<In, Out> {
     }
 
     pub(super) fn raw(&self, idle_ns: u64, residency_ns: u64) -> RawService {
-        let (device, host) = (self.memory.address(), self.memory.host_address());
+        let device = self.memory.address();
+        let host = self.memory.host_address();
         RawService {
             state: device,
             broadcast: device + Self::BROADCAST as u64,
@@ -83,7 +83,8 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
     /// Requests are sent in the order of these calls. One that still waits for room when its result
     /// is dropped is never sent.
     pub(super) fn submit(&self, request: &In) -> Arc<OnceLock<Out>> {
-        let (answer, mut queue) = (Arc::default(), self.queue.lock());
+        let answer = Arc::default();
+        let mut queue = self.queue.lock();
         queue.unsent.push_back((*request, Arc::downgrade(&answer)));
         self.exchange(&mut queue);
         answer
@@ -95,7 +96,7 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
         let ticket = self.awaited.load(Ordering::Acquire);
         let first = self.slot::<Out>(Self::ANSWERS, ticket)[0].load(Ordering::Relaxed);
         // If another thread has taken that answer, the slot may have been used again since.
-        if first >> 32 == ticket.into() || self.awaited.load(Ordering::Acquire) != ticket {
+        if first >> 32 == u64::from(ticket) || self.awaited.load(Ordering::Acquire) != ticket {
             self.exchange(&mut self.queue.lock());
         }
     }
@@ -141,18 +142,15 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
     }
 
     fn read(&self, ticket: u32) -> Option<Out> {
-        let (slot, mut answer) = (self.slot::<Out>(Self::ANSWERS, ticket), Out::zeroed());
+        let slot = self.slot::<Out>(Self::ANSWERS, ticket);
+        let mut answer = Out::zeroed();
         for (word, bytes) in slot.iter().zip(bytemuck::bytes_of_mut(&mut answer).chunks_mut(4)) {
-            let tagged = Some(word.load(Ordering::Acquire))
-                .filter(|tagged| tagged >> 32 == ticket.into())?;
+            let tagged = word.load(Ordering::Acquire);
+            if tagged >> 32 != u64::from(ticket) {
+                return None;
+            }
             bytes.copy_from_slice(&(tagged as u32).to_ne_bytes()[..bytes.len()]);
         }
         Some(answer)
-    }
-}
-
-impl<In, Out> fmt::Debug for Ring<In, Out> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ring").field("awaited", &self.awaited).finish_non_exhaustive()
     }
 }

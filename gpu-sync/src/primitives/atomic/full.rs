@@ -41,10 +41,8 @@ impl Stream {
             true => Record::new(self.gpu()),
             false => Record::with_device_lock(self),
         };
-        Ok(Atomic {
-            record: record?.starting_at(value).written_by_kernels(),
-            deadline: Deadline::default(),
-        })
+        let record = record?.starting_at(value).written_by_kernels();
+        Ok(Atomic { record, deadline: Deadline::default() })
     }
 }
 

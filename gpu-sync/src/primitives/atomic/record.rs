@@ -26,17 +26,16 @@ pub(crate) struct Record<T> {
 
 impl<T: Word> Record<T> {
     pub(super) fn new(gpu: Gpu) -> Result<Self> {
-        Ok(Self {
-            memory: Allocation::pinned(gpu, BYTES, Initialization::Zeroed)?,
-            is_written_by_kernels: false,
-            value_type: PhantomData,
-        })
+        Allocation::pinned(gpu, BYTES, Initialization::Zeroed).map(Self::in_memory)
     }
 
-    /// With the word in device memory by which a kernel's threads take turns at the lock.
+    /// Also allocates the lock among the device's threads, which is in device memory.
     pub(super) fn with_device_lock(stream: &Stream) -> Result<Self> {
-        let memory = Allocation::with_host_part(stream, size_of::<u32>(), BYTES)?;
-        Ok(Self { memory, is_written_by_kernels: false, value_type: PhantomData })
+        Allocation::with_host_part(stream, size_of::<u32>(), BYTES).map(Self::in_memory)
+    }
+
+    fn in_memory(memory: Arc<Allocation>) -> Self {
+        Self { memory, is_written_by_kernels: false, value_type: PhantomData }
     }
 
     pub(super) fn starting_at(self, value: T) -> Self {

@@ -34,16 +34,23 @@ impl<T> Slot<'_, T> {
 
 impl Ring {
     fn slot<T>(&self, ticket: u64) -> Slot<'_, T> {
-        let (lap, index) =
-            (ticket / u64::from(self.capacity), (ticket % u64::from(self.capacity)) as usize);
+        let lap = ticket / u64::from(self.capacity);
+        let index = (ticket % u64::from(self.capacity)) as usize;
         let message = self.memory.host_at(self.slots_offset + index * size_of::<T>()).cast();
         Slot { turn: self.turn(index), lap_start: lap * abi::TURNS_PER_LAP, message }
     }
 
-    /// The error for a wait that the other end can no longer end.
+    /// The error to return if the other endpoint has been dropped, and so can end no wait.
     fn disconnection(&self, peer: Role) -> Option<Error> {
-        let is_disconnected = self.is_disconnected(peer).load(Ordering::Acquire) != 0;
-        is_disconnected.then_some(Error::Closed).or_else(|| self.failure.get().cloned())
+        match self.is_disconnected(peer).load(Ordering::Acquire) {
+            0 => self.failure.get().cloned(),
+            _ => Some(Error::Closed),
+        }
+    }
+
+    fn unmet<T>(&self, kind: WaitKind, seen: u64) -> Readiness<T> {
+        let index = self.capacity.into();
+        Readiness::Unmet(Unmet::Count(Count { kind, index, expected: seen + 1, seen }))
     }
 }
 
@@ -61,31 +68,21 @@ impl<T: Pod> HostSender<T> {
     #[track_caller]
     pub fn send(&self, message: &T, deadline: impl Into<Deadline>) -> Result<()> {
         let ring = &*self.endpoint.ring;
+        let bytes = NonNull::from(message).cast();
         host_wait::wait(ring.memory.gpu, deadline.into(), || {
-            let loss = ring
-                .is_closing()
-                .then_some(Error::Closed)
-                .or_else(|| ring.disconnection(Role::Receiver));
-            loss.map_or(Ok(()), Err)?;
+            if ring.is_closing() {
+                return Err(Error::Closed);
+            }
+            ring.disconnection(Role::Receiver).map_or(Ok(()), Err)?;
             let mut ticket = ring.host_ticket.lock();
             let slot = ring.slot::<T>(*ticket);
             if slot.step() != Some(0) {
-                let seen = ticket.saturating_sub(ring.capacity.into());
-                return Ok(Readiness::Unmet(Unmet::Count(Count {
-                    kind: WaitKind::Send,
-                    index: ring.capacity.into(),
-                    expected: seen + 1,
-                    seen,
-                })));
+                return Ok(ring.unmet(WaitKind::Send, ticket.saturating_sub(ring.capacity.into())));
             }
             ring.reserve(*ticket)?;
-            // SAFETY: the slot is as large as a `T`, and it is the turn of this ticket, which the
-            // lock makes ours. Copying bytes needs no alignment.
-            unsafe {
-                slot.message
-                    .cast::<u8>()
-                    .copy_from_nonoverlapping(NonNull::from(message).cast(), size_of::<T>())
-            };
+            // SAFETY: the slot is as large as a `T`. Its turn says that it is free for this ticket,
+            // and the lock keeps out the host's other threads. Copying bytes needs no alignment.
+            unsafe { slot.message.cast::<u8>().copy_from_nonoverlapping(bytes, size_of::<T>()) };
             slot.advance_turn(abi::FULL);
             *ticket += 1;
             Ok(Readiness::Ready(()))
@@ -105,8 +102,8 @@ impl<T: Pod> HostReceiver<T> {
     pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {
         let ring = &*self.endpoint.ring;
         host_wait::wait(ring.memory.gpu, deadline.into(), || {
-            // Learnt first, so that every message of senders that are gone is seen below.
-            let loss = ring.disconnection(Role::Sender);
+            // Read before the slots, so that every message of a dropped sender is seen below.
+            let disconnection = ring.disconnection(Role::Sender);
             let mut ticket = ring.host_ticket.lock();
             loop {
                 let slot = ring.slot::<T>(*ticket);
@@ -120,17 +117,10 @@ impl<T: Pod> HostReceiver<T> {
                     return Ok(Readiness::Ready(message));
                 }
             }
-            let is_drained = ring.closed_at().is_some_and(|sent| *ticket >= sent);
-            let count = Count {
-                kind: WaitKind::Receive,
-                index: ring.capacity.into(),
-                expected: *ticket + 1,
-                seen: *ticket,
-            };
-            is_drained
-                .then_some(Error::Closed)
-                .or(loss)
-                .map_or(Ok(Readiness::Unmet(Unmet::Count(count))), Err)
+            if ring.closed_at().is_some_and(|sent| *ticket >= sent) {
+                return Err(Error::Closed);
+            }
+            disconnection.map_or(Ok(ring.unmet(WaitKind::Receive, *ticket)), Err)
         })
     }
 }

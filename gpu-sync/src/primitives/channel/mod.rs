@@ -3,80 +3,67 @@
 mod host;
 mod ring;
 
-use std::fmt;
-use std::marker::PhantomData;
-
 use bytemuck::Pod;
 
 use self::ring::{Endpoint, Ring};
 use crate::base::abi::RawChannel;
 use crate::base::sync::Arc;
 use crate::error::Result;
+use crate::primitives::endpoint::endpoint_type;
 use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::stream::Stream;
 
-macro_rules! end {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        pub struct $name<T> {
-            endpoint: Arc<Endpoint>,
-            carries: PhantomData<fn() -> T>,
-        }
+endpoint_type! {
+    /// The endpoint of a channel through which kernels send. A kernel that takes it is a
+    /// [waiter](crate#waiters).
+    ///
+    /// The channel closes once every clone has been dropped, and the work that took one has
+    /// succeeded. Messages already sent still arrive. A group ends as a whole, so a member that
+    /// sends to another must call `close` itself.
+    ///
+    /// [`Stream::channel_to_host`] has an example.
+    Sender<T> { endpoint: Endpoint }, capacity
+}
 
+endpoint_type! {
+    /// The endpoint of a channel through which kernels receive. A kernel that takes it is a
+    /// [waiter](crate#waiters).
+    ///
+    /// Once every clone has been dropped, and the work that took one has succeeded, a sender that
+    /// has to wait finds the channel closed.
+    ///
+    /// [`Stream::channel_from_host`] has an example.
+    Receiver<T> { endpoint: Endpoint }, capacity
+}
+
+endpoint_type! {
+    /// The endpoint of a channel through which host threads send. Dropping every clone closes the
+    /// channel. Messages already sent still arrive.
+    ///
+    /// [`Stream::channel_from_host`] has an example.
+    HostSender<T> { endpoint: Endpoint }, capacity
+}
+
+endpoint_type! {
+    /// The endpoint of a channel through which host threads receive. After every clone has been
+    /// dropped, a sender that has to wait finds the channel closed.
+    ///
+    /// [`Stream::channel_to_host`] has an example.
+    HostReceiver<T> { endpoint: Endpoint }, capacity
+}
+
+macro_rules! capacity {
+    ($($name:ident),*) => {$(
         impl<T> $name<T> {
-            fn new(endpoint: Arc<Endpoint>) -> Self {
-                Self { endpoint, carries: PhantomData }
-            }
-
-            /// The messages that the channel holds.
+            /// The most messages that the channel holds.
             pub fn capacity(&self) -> u32 {
                 self.endpoint.ring.capacity
             }
         }
-
-        impl<T> Clone for $name<T> {
-            fn clone(&self) -> Self {
-                Self::new(Arc::clone(&self.endpoint))
-            }
-        }
-
-        impl<T> fmt::Debug for $name<T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let name = std::any::type_name::<Self>();
-                f.debug_struct(name).field("capacity", &self.capacity()).finish()
-            }
-        }
-    };
+    )*};
 }
 
-end! {
-    /// The end of a channel through which kernels send. A kernel that takes it is a *waiter*.
-    ///
-    /// Once every clone has been dropped, and the work that took one has ended without failing, the
-    /// channel closes. Messages already sent still arrive. A group ends as a whole, so a member
-    /// that sends to another calls `close` itself.
-    Sender
-}
-
-end! {
-    /// The end of a channel through which kernels receive. A kernel that takes it is a *waiter*.
-    ///
-    /// Once every clone has been dropped, and the work that took one has ended without failing, a
-    /// sender that has to wait finds the channel closed.
-    Receiver
-}
-
-end! {
-    /// The end of a channel through which host threads send. Dropping every clone closes the
-    /// channel. Messages already sent still arrive.
-    HostSender
-}
-
-end! {
-    /// The end of a channel through which host threads receive. After every clone has been dropped,
-    /// a sender that has to wait finds the channel closed.
-    HostReceiver
-}
+capacity!(Sender, Receiver, HostSender, HostReceiver);
 
 macro_rules! parameters {
     ($($name:ident),*) => {$(
@@ -90,7 +77,7 @@ macro_rules! parameters {
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
                 let ring = &*self.endpoint.ring;
-                Argument::sending(ring.raw()).sharing(&ring.memory, self.endpoint.endpoint())
+                Argument::sending(ring.raw()).sharing(&ring.memory, self.endpoint.arg())
             }
         }
     )*};

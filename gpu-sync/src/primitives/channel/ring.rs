@@ -61,18 +61,15 @@ impl Ring {
             failure: OnceLock::new(),
         });
         Ok([Role::Sender, Role::Receiver].map(|role| {
-            Arc::new(Endpoint {
-                ring: Arc::clone(&ring),
-                role,
-                uses: AccessTracker::default(),
-                release_threads,
-            })
+            let ring = Arc::clone(&ring);
+            Arc::new(Endpoint { ring, role, uses: AccessTracker::default(), release_threads })
         }))
     }
 
     #[inline]
     pub(crate) fn raw(&self) -> RawChannel {
-        let (state, record) = (self.memory.address(), self.memory.host_address());
+        let state = self.memory.address();
+        let record = self.memory.host_address();
         let start = if self.is_in_host_memory { record } else { state };
         RawChannel {
             state,
@@ -89,10 +86,10 @@ impl Ring {
         self.memory.host_word(self.turns_offset + 8 * slot)
     }
 
+    /// The word that is set once nothing can use that endpoint any more.
     pub(super) fn is_disconnected(&self, role: Role) -> &AtomicU64 {
-        self.memory.host_word(
-            offset_of!(ChannelRecord, is_disconnected) + 8 * usize::from(role == Role::Sender),
-        )
+        let index = usize::from(role == Role::Sender);
+        self.memory.host_word(offset_of!(ChannelRecord, is_disconnected) + 8 * index)
     }
 
     /// Whether a kernel has begun to close the channel.
@@ -131,7 +128,7 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     #[inline]
-    pub(crate) fn endpoint(self: &Arc<Self>) -> EndpointArg {
+    pub(crate) fn arg(self: &Arc<Self>) -> EndpointArg {
         let address = self.ring.memory.address();
         let message = Some(WaitKey::Value(address));
         let free_slot = Some(WaitKey::FreeSlot(address));
@@ -140,13 +137,8 @@ impl Endpoint {
             Role::Receiver => (message, free_slot),
         };
         let is_system_scope = self.ring.is_in_host_memory;
-        EndpointArg {
-            awaits,
-            notifies,
-            publishes: true,
-            is_system_scope,
-            tracked: Some(self.clone()),
-        }
+        let tracked = Some(self.clone() as _);
+        EndpointArg { awaits, notifies, publishes: true, is_system_scope, tracked }
     }
 }
 
@@ -161,8 +153,9 @@ impl Drop for Endpoint {
         if fork::is_child() {
             return;
         }
-        let (ring, role, users) =
-            (Arc::clone(&self.ring), self.role, self.uses.conflicts(Access::Write));
+        let ring = Arc::clone(&self.ring);
+        let role = self.role;
+        let users = self.uses.conflicts(Access::Write);
         let awaited = users.clone();
         let disconnect = move || {
             if !users.iter().all(|user| user.epoch.timeline.has_ended(user.sequence)) {

@@ -58,17 +58,18 @@ mod tests {
     use super::*;
 
     proptest! {
-            #[test]
-            fn fields_lie_where_c_puts_them(fields in prop::collection::vec((0..5usize, 0..8u32), 0..9)) {
-                let mut ours = CLayout::start(1);
-    let mut layout = Layout::new::<()>();
-                for (count, power) in fields {
-                    let (size, alignment) = (count << power, 1 << power);
-                    let (longer, offset) = layout.extend(Layout::from_size_align(size, alignment)?)?;
-                    prop_assert_eq!(ours.place(CLayout::new(size, alignment)), offset);
-                    layout = longer;
-                }
-                prop_assert_eq!(ours.padded().size, layout.pad_to_align().size());
+        #[test]
+        fn fields_lie_where_c_puts_them(fields in prop::collection::vec((0..5usize, 0..8u32), 0..9)) {
+            let mut ours = CLayout::start(1);
+            let mut layout = Layout::new::<()>();
+            for (count, power) in fields {
+                let size = count << power;
+                let alignment = 1 << power;
+                let (longer, offset) = layout.extend(Layout::from_size_align(size, alignment)?)?;
+                prop_assert_eq!(ours.place(CLayout::new(size, alignment)), offset);
+                layout = longer;
             }
+            prop_assert_eq!(ours.padded().size, layout.pad_to_align().size());
         }
+    }
 }

@@ -18,12 +18,9 @@ pub(super) struct HostSignal {
 impl HostSignal {
     pub(super) fn new(signals: &Arc<Signals>, index: usize) -> Result<Self> {
         fork::check()?;
-        if index >= signals.len {
-            return Err(Error::OutOfRange {
-                start: index,
-                end: index.saturating_add(1),
-                len: signals.len,
-            });
+        let len = signals.len;
+        if index >= len {
+            return Err(Error::OutOfRange { start: index, end: index.saturating_add(1), len });
         }
         Ok(Self { signals: Arc::clone(signals), index })
     }
@@ -42,21 +39,17 @@ impl HostSignal {
     }
 
     pub(super) fn poll(&self, expected: u64) -> Readiness<()> {
-        match self.load() {
-            seen if seen >= expected => Readiness::Ready(()),
-            seen => Readiness::Unmet(Unmet::Count(Count {
-                kind: WaitKind::Signal,
-                index: self.index as u64,
-                expected,
-                seen,
-            })),
+        let seen = self.load();
+        if seen >= expected {
+            return Readiness::Ready(());
         }
+        let index = self.index as u64;
+        Readiness::Unmet(Unmet::Count(Count { kind: WaitKind::Signal, index, expected, seen }))
     }
 }
 
-/// These take no lock and make no driver call.
 impl Notifier<Pinned> {
-    /// Raises a signal by `count`.
+    /// Raises a signal by `count`. This takes no lock and makes no driver call.
     ///
     /// # Errors
     ///

@@ -3,13 +3,10 @@
 mod host;
 mod stream;
 
-use std::fmt;
-use std::marker::PhantomData;
-
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
-use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::endpoint::{EndpointArg, endpoint_type};
 use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::admission::WaitKey;
 use crate::runtime::completion::Completion;
@@ -26,8 +23,8 @@ pub(crate) struct Signals {
 impl Signals {
     #[inline]
     pub(crate) fn raw(&self) -> RawSignals {
-        let (cells, host) = (self.memory.address(), self.memory.host_address());
-        RawSignals { cells, host, size: self.len as u64 }
+        let cells = self.memory.address();
+        RawSignals { cells, host: self.memory.host_address(), size: self.len as u64 }
     }
 
     pub(crate) fn cells(&self) -> Region<'_> {
@@ -51,19 +48,14 @@ impl Signals {
     }
 }
 
-macro_rules! end {
-    ($(#[$doc:meta])* $name:ident, $endpoint:ident) => {
-        $(#[$doc])*
-        pub struct $name<Location = OnDevice> {
-            pub(crate) signals: Arc<Signals>,
-            location: PhantomData<fn() -> Location>,
+macro_rules! signal_endpoint {
+    ($(#[$doc:meta])* $name:ident, $arg:ident) => {
+        endpoint_type! {
+            $(#[$doc])*
+            $name<Location = OnDevice> { signals: Signals }, len
         }
 
         impl<Location> $name<Location> {
-            fn new(signals: &Arc<Signals>) -> Self {
-                Self { signals: Arc::clone(signals), location: PhantomData }
-            }
-
             /// The number of signals.
             pub fn len(&self) -> usize {
                 self.signals.len
@@ -85,36 +77,58 @@ macro_rules! end {
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
                 let signals = &*self.signals;
-                Argument::sending(signals.raw()).sharing(&signals.memory, signals.$endpoint())
-            }
-        }
-
-        impl<Location> Clone for $name<Location> {
-            fn clone(&self) -> Self {
-                Self::new(&self.signals)
-            }
-        }
-
-        impl<Location> fmt::Debug for $name<Location> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(std::any::type_name::<Self>()).field("len", &self.len()).finish()
+                Argument::sending(signals.raw()).sharing(&signals.memory, signals.$arg())
             }
         }
     };
 }
 
-end! {
-    /// The end that raises an array of signals. Clones are handles to the same signals.
+signal_endpoint! {
+    /// The endpoint that raises an array of signals. Clones are handles to the same signals.
     ///
-    /// A signal is a 64-bit counter that starts at 0 and only rises; a flag is one that is awaited
-    /// at 1. What was written before it was raised is visible to whoever waits for it. Signals put
-    /// no streams in order. Work that has failed, or whose input has, raises none.
+    /// A signal is a 64-bit counter that starts at 0 and only rises. To use one as a flag, wait for
+    /// it to reach 1. What was written before it was raised is visible to whoever waits for it.
+    /// Signals do not order streams. Work that has failed, or whose input has, raises no signal.
+    ///
+    /// ```cpp
+    /// __device__ void notify(Notifier done) { done.notify(0); }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::{Blocks, Deadline};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.host_signals(1)?;
+    /// kernels.notify.plan(&stream, Blocks::new(3).threads(32))?.launch(&notifier)?;
+    /// listener.wait(0, 3, Deadline::default())?; // Each block adds 1.
+    /// assert_eq!(listener.load(0)?, 3);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     Notifier, notifier_arg
 }
 
-end! {
-    /// The end that waits until a signal has reached a count. Clones are handles to the same
-    /// signals. A kernel that takes it is a *waiter*.
+signal_endpoint! {
+    /// The endpoint that waits until a signal has reached a count. Clones are handles to the same
+    /// signals. A kernel that takes it is a [waiter](crate#waiters).
+    ///
+    /// ```cpp
+    /// __device__ void double_when_ready(Listener ready, Span<float> x) {
+    ///   if (!ready.wait(0)) return;
+    ///   for (size_t i : grid_stride(x.size())) x[i] *= 2;
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.host_signals(1)?;
+    /// let mut x = stream.upload(&[1.0, 2.0])?;
+    /// let double = kernels.double_when_ready.plan(&stream, Blocks::new(1).threads(32))?;
+    /// let launched = double.launch(&listener, &mut x)?;
+    /// assert!(!launched.is_done()?);
+    /// notifier.notify(0, 1)?;
+    /// assert_eq!(stream.download(&x)?, [2.0, 4.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     Listener, listener_arg
 }
 
@@ -156,8 +170,8 @@ impl Stream {
         host_bytes: usize,
     ) -> Result<(Notifier<Location>, Listener<Location>)> {
         let bytes = bytes_for::<abi::SignalCell>(len, MemoryKind::Device)?;
-        let signals =
-            Arc::new(Signals { memory: Allocation::with_host_part(self, bytes, host_bytes)?, len });
-        Ok((Notifier::new(&signals), Listener::new(&signals)))
+        let memory = Allocation::with_host_part(self, bytes, host_bytes)?;
+        let signals = Arc::new(Signals { memory, len });
+        Ok((Notifier::new(Arc::clone(&signals)), Listener::new(signals)))
     }
 }

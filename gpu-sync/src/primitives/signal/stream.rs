@@ -31,11 +31,8 @@ impl Stream {
         let mut waits = Waits::from(WaitSet { name: "Stream::notify", ..WaitSet::default() });
         // The host raises the signal, and looks for a failure itself.
         EndpointArg { publishes: false, ..signal.signals.notifier_arg() }.add_to(&mut waits);
-        let work = Work {
-            reporting: Reporting::Stream,
-            waits: Some(&mut waits),
-            ..Work::using(iter::empty())
-        };
+        let waits = Some(&mut waits);
+        let work = Work { reporting: Reporting::Stream, waits, ..Work::using(iter::empty()) };
         self.submit(work, |submission| {
             submission.report_finished()?;
             let SyncPoint { epoch, sequence } = submission.point();
@@ -93,7 +90,8 @@ fn release_task(
     let SyncPoint { epoch, sequence } = point;
     let mut clock = None;
     move || {
-        let (gpu, status_page) = (epoch.timeline.gpu, &epoch.timeline.status_page);
+        let gpu = epoch.timeline.gpu;
+        let status_page = &epoch.timeline.status_page;
         if status_page.started() < sequence {
             return false;
         }
