@@ -15,13 +15,13 @@ impl Gpu {
     /// `cudaStream_t`.
     ///
     /// The owner may go on using it, and may capture it: see [`Call::record`](crate::Call::record).
-    /// For that, each piece of work also costs a query and an event. Borrowing it again gives
-    /// another handle to the same queue.
+    /// To allow for that, each piece of work also costs a query and an event. Borrowing the stream
+    /// again gives another handle to the same queue.
     ///
-    /// `owner` is kept until the result has been dropped and its work has ended. A later
-    /// [`synchronize`](Stream::synchronize), [`reclaim`](Self::reclaim), call that takes an owner
-    /// or allocation that finds memory short drops it, when no waiter is live. Its `Drop` may free
-    /// or unload, but must not call this library.
+    /// `owner` is kept until the result has been dropped and its work has ended. It is then
+    /// dropped, while no waiter is live, by the next [`synchronize`](Stream::synchronize),
+    /// [`reclaim`](Self::reclaim), call that takes an owner, or allocation that runs short of
+    /// memory. Its `Drop` may free or unload, but must not call this library.
     ///
     /// # Safety
     ///
@@ -88,7 +88,8 @@ impl Gpu {
         let owner = Owner::new(self, owner);
         check_range::<T>(address, len)?;
         self.collect_with_owners()?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the memory is usable while `owner` exists, and the
+        // allocation keeps `owner`.
         Ok(Buffer::new(unsafe { Allocation::adopted(self, address, Some(Box::new(owner))) }, len))
     }
 }

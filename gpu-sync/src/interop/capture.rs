@@ -1,4 +1,4 @@
-//! Another library's calls as a node.
+//! Capturing another library's calls as a node of our graph.
 
 use std::panic::{self, AssertUnwindSafe};
 
@@ -15,7 +15,7 @@ impl GraphBuilder {
     /// current meanwhile. The calls may launch, copy and fill, but not allocate.
     ///
     /// The graph keeps the buffers that the [`Loan`] is told of. Whoever makes the calls, which are
-    /// `unsafe`, sees to it that all else they use lasts until the last replay has ended.
+    /// `unsafe`, must keep all else that they use alive until the last replay has ended.
     ///
     /// # Errors
     ///
@@ -35,7 +35,7 @@ impl GraphBuilder {
         recorded.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
 
         let mut child = child?;
-        // The calls may well be copies of the pinned buffers that they were lent.
+        // The calls may be copies to or from the pinned buffers that they were lent.
         let pinned = loan.uses.iter().filter(|(memory, _)| memory.host_address() != 0);
         let copies = pinned.map(|&(_, access)| match access {
             Access::Write => Queues::of_copy(Some(Direction::ToHost)),

@@ -17,7 +17,8 @@ use crate::runtime::stream::{Access, AccessTracker, Stream};
 const CLAIMANT: &str = "Stream::lend";
 
 /// A stream, and buffers, that another library may use for the length of a closure. See
-/// [`Stream::lend`] and [`GraphBuilder::capture`](crate::GraphBuilder::capture).
+/// [`Stream::lend`] and [`GraphBuilder::capture`](crate::GraphBuilder::capture), which have
+/// examples.
 #[derive(Debug)]
 pub struct Loan<'a> {
     gpu: Gpu,
@@ -25,7 +26,8 @@ pub struct Loan<'a> {
     /// The stream that is lent, unless the calls are only being captured.
     live: Option<Stream>,
     pub(crate) uses: Vec<(&'a Arc<Allocation>, Access)>,
-    /// On memory that graphs or tables could use meanwhile, since they need no borrow.
+    /// Claims on memory that graphs or pointer tables could use meanwhile, since they need no
+    /// borrow.
     claims: Vec<(&'a AccessTracker, Access)>,
 }
 
@@ -39,7 +41,8 @@ impl<'a> Loan<'a> {
         self.raw
     }
 
-    /// The address of elements that later calls read. They follow the work that writes them.
+    /// Returns the address of elements that the other library will read. Its later calls follow the
+    /// work that writes them.
     ///
     /// # Errors
     ///
@@ -48,7 +51,8 @@ impl<'a> Loan<'a> {
         self.add(memory.into().region(), Access::Read)
     }
 
-    /// The same for elements that they write. They follow all the work that uses them.
+    /// Returns the address of elements that the other library will write. Its later calls follow
+    /// all the work that uses them.
     ///
     /// # Errors
     ///
@@ -60,15 +64,16 @@ impl<'a> Loan<'a> {
     fn add(&mut self, region: Region<'a>, access: Access) -> Result<u64> {
         self.gpu.check_owns("buffer", region.allocation.gpu)?;
         let Allocation { uses, .. } = &**region.allocation;
-        // Two halves of a buffer can be lent apart.
+        // The two halves of a buffer can be lent separately, so this loan may have claimed it
+        // already.
         let is_write_claim = |&(tracker, held): &(&AccessTracker, Access)| {
             ptr::eq(tracker, uses) && held == Access::Write
         };
         if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_write_claim))
         {
             let mut submission = stream.begin()?;
-            // Our own claims to read the other half would refuse a write. The turn stands in for
-            // them.
+            // This loan's own claims to read the other half would refuse a write. So they are
+            // released for a moment, while the replay lock keeps graphs out.
             let reads = self.claims.iter().filter(|(tracker, _)| ptr::eq(*tracker, uses));
             if uses.is_in_graph() {
                 submission.lock_replays();
@@ -111,7 +116,7 @@ impl Stream {
         &self,
         queue: impl FnOnce(&mut Loan<'a>) -> Result<(), E>,
     ) -> Result<Completion, E> {
-        // The work may wait, so what is ahead of it must be seen to end without it.
+        // The other library's work may wait, so the end of earlier work must be visible without it.
         self.begin()?.mark_earlier_work()?;
         let mut loan = Loan::new(self.gpu(), self.as_raw(), Some(self.clone()));
         let current = self.gpu().enter()?;

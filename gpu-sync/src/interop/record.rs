@@ -21,7 +21,7 @@ impl Call<'_> {
     ///
     /// That graph then owns all that the launch uses, until it and its executables have been
     /// destroyed and their last replay has ended. The plan and the buffers may be dropped. The
-    /// library lets go of it at its next call that allocates, plans, records or synchronises. Each
+    /// library releases it at its next call that allocates, plans, records or synchronises. Each
     /// recording has barrier state of its own.
     ///
     /// A stall or a bad index in a replay fails the plan's stream, as a launch's would: see
@@ -48,7 +48,8 @@ impl Call<'_> {
         plan.spec().check_standalone()?;
         Call::check_all([plan.spec()].into_iter(), &calls, "recording")?;
         let members = vec![KernelNode::standalone(plan, plan.stream(), Ready::AtOnce)?];
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees the stream and the order of replays. The one member was
+        // made from this call's plan.
         unsafe { record(plan.stream(), stream, members, calls, ()) }
     }
 }
@@ -73,14 +74,16 @@ impl Group {
         self.check_calls(&calls)?;
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
         let (members, state) = group::plan_members(self.stream(), &plans, Ready::AtOnce)?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees the stream and the order of replays. The members were made
+        // from these calls' plans.
         unsafe { record(self.stream(), stream, members, calls, state) }
     }
 }
 
 /// # Safety
 ///
-/// As for [`Call::record`]. There is one call of each member's plan, and they report to `home`.
+/// `captured` and the replays meet the conditions of [`Call::record`]. There is one call of each
+/// member's plan, and the members report to `stream`.
 unsafe fn record(
     stream: &Stream,
     captured: CUstream,
@@ -94,7 +97,7 @@ unsafe fn record(
             "the library queries its own streams at any time, so capture a borrowed one",
         ));
     }
-    // A program that only records would otherwise never release what its old graphs have let go of.
+    // A program that only records would otherwise never free what its old graphs have released.
     stream.gpu().collect()?;
     calls.iter().try_for_each(Call::check_retainable)?;
     Call::waits_of_all(&calls)?;
@@ -121,13 +124,13 @@ unsafe fn record(
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
     let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
     let released = Released(Box::new((stream.clone(), members, state, scratch, memory, endpoints)));
-    // First, so that the graph never has the node without what that uses.
+    // This comes first, so that the graph never has the node without what the node uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
     current.append(capture, &captured, &mut child)
 }
 
-/// What a graph has let go of. Dropping it takes locks that are held around driver calls, so that
-/// is not done on the driver's thread.
+/// What a captured graph has released. Dropping it takes locks that are held around driver calls,
+/// so it is retired rather than dropped on the driver's thread.
 #[derive(Debug)]
 struct Released(#[allow(dead_code, reason = "it is only dropped")] Box<dyn KeepAlive>);
 

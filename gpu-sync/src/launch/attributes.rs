@@ -31,7 +31,7 @@ impl Cluster {
     }
 }
 
-/// The writes that a kernel's fences wait for.
+/// A memory sync domain, which decides the writes that a kernel's fences wait for.
 ///
 /// A kernel that writes to slow, remote memory can be kept from delaying other kernels' fences by
 /// putting it in a domain of its own. Kernels in different domains that talk to each other need

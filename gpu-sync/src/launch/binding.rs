@@ -10,9 +10,9 @@ use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Access;
 
 pub(super) struct Binding {
-    /// The block of parameters, with only these filled in.
+    /// The kernel's parameter bytes, with only the bound ones filled in.
     bytes: Vec<u8>,
-    /// It stands for all the memory that they name.
+    /// One allocation that stands for all the memory that the bound arguments name.
     bundle: Arc<Allocation>,
 }
 
@@ -54,7 +54,7 @@ impl Plan {
         Ok(self)
     }
 
-    /// What a launch's own arguments are packed on top of.
+    /// The bound arguments, to which a call's own are added.
     pub(super) fn start_packing(&self) -> PackedArguments<'_> {
         let Some(binding) = &self.binding else { return self.blank() };
         let mut packed = PackedArguments::default();

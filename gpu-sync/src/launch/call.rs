@@ -23,7 +23,8 @@ pub enum Trigger {
     BlockStart,
 }
 
-/// A plan with its arguments, not yet queued. A plan's `call` method makes one.
+/// A plan with its arguments, not yet queued. A plan's `call` method makes one. Launch it, or give
+/// it to a [`Group`](crate::Group) or a [`GraphBuilder`](crate::GraphBuilder).
 #[derive(Debug)]
 #[must_use = "nothing runs until `launch` is called"]
 pub struct Call<'a> {
@@ -64,8 +65,8 @@ impl<'a> Call<'a> {
         self.packed.uses.iter().try_for_each(|(memory, _)| memory.check_retainable(gpu))
     }
 
-    /// Fails unless there is one call of each plan, in order, with no events. They are for a
-    /// `what`.
+    /// Fails unless there is one call of each plan, in order, with no events. `what` names their
+    /// use in the error.
     pub(crate) fn check_all<'b>(
         plans: impl ExactSizeIterator<Item = &'b Arc<LaunchSpec>>,
         calls: &[Self],

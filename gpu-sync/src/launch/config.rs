@@ -14,7 +14,7 @@ pub(super) enum GridSize {
     Covering {
         threads: usize,
     },
-    /// As many as fit, though they need not all be resident.
+    /// As many blocks as fit, though they need not all be resident.
     Filling,
     Cooperative(Shape),
     Largest,
@@ -29,8 +29,8 @@ impl GridSize {
     }
 }
 
-/// The size of an ordinary grid, whose blocks run as room becomes free. They must not wait for
-/// each other.
+/// The size of an ordinary grid, whose blocks start as SMs become free. They must not wait for each
+/// other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blocks(GridSize);
 
@@ -76,7 +76,8 @@ impl Cooperative {
         Self(GridSize::OnePerSm { sms: None })
     }
 
-    /// Exactly one block on each of so many SMs, padded in the same way. The device picks them.
+    /// Exactly one block on each of `sms` SMs, padded as for
+    /// [`one_block_per_sm`](Self::one_block_per_sm). The device picks the SMs.
     pub fn one_block_on_each_of(sms: u32) -> Self {
         Self(GridSize::OnePerSm { sms: Some(sms) })
     }
@@ -150,7 +151,7 @@ impl<Mode> Config<Mode> {
     }
 
     /// The percentage of an SM's shared memory to keep from its L1 cache. The device rounds it up,
-    /// and always leaves room for one block.
+    /// and always leaves enough for one block.
     pub fn carve_out(mut self, percent: u8) -> Self {
         self.settings.carve_out = Some(percent);
         self
@@ -202,8 +203,8 @@ impl Config<Blocks> {
     ///
     /// The device has one limit for all, which starts at 2,048. Planning raises it to the sum of
     /// what the live plans declare, at about 9 KiB of device memory each. A launch beyond the limit
-    /// fails with [`Error::LaunchLost`](crate::Error::LaunchLost), though only a foreign kernel
-    /// itself sees its own fail.
+    /// fails with [`Error::LaunchLost`](crate::Error::LaunchLost). In a foreign kernel, only the
+    /// kernel itself sees that its launch has failed.
     #[doc(alias = "CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT")]
     pub fn pending_launches(mut self, most: u32) -> Self {
         self.settings.pending_launches = most;

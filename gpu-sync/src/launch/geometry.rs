@@ -157,7 +157,7 @@ impl Planner<'_> {
             threads,
             registers_per_thread: traits.registers_per_thread,
             shared_memory,
-            // The driver can be asked only once the rest has been checked.
+            // `most_barriers` sets it. The driver can be asked only about a block that is valid.
             barriers: 0,
             carve_out,
         };
@@ -172,8 +172,9 @@ impl Planner<'_> {
         self.stream.gpu().enter()?.blocks_per_sm(&self.function.raw, threads, dynamic_shared_memory)
     }
 
-    /// The kernel's smallest block says most about its barriers, since the least else limits that.
-    /// `by_driver` is the occupancy of the planned block.
+    /// An upper bound on the kernel's named barriers, inferred from the driver's occupancy. The
+    /// smallest block gives the tightest bound, since other resources limit it least. `by_driver`
+    /// is the occupancy of the planned block.
     fn most_barriers(&self, by_driver: u32) -> Result<u32> {
         let threads = self.function.traits.only_threads.map_or(1, |only| only.count() as u32);
         let smallest = self.driver_occupancy(threads, 0)?;

@@ -25,18 +25,18 @@ pub struct Kernel<D> {
 impl<D: Declaration> Kernel<D> {
     /// # Safety
     ///
-    /// `D` vouches for the kernel that it names in `module`.
+    /// The declaration `D` is true of the kernel that it names in `module`.
     #[doc(hidden)]
     pub unsafe fn find(module: &Module) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: `D` names one kernel, and the caller guarantees that it is true of that one.
         unsafe { Self::find_all(module) }.map(|mut found| found.swap_remove(0))
     }
 
-    /// Gives at least one.
+    /// Returns at least one kernel.
     ///
     /// # Safety
     ///
-    /// `D` vouches for every kernel that it names in `module`.
+    /// The declaration `D` is true of every kernel that it names in `module`.
     pub(super) unsafe fn find_all(module: &Module) -> Result<Vec<Self>> {
         let kernel = D::NAME;
         let parameters = D::parameters();
@@ -63,7 +63,7 @@ impl<D: Declaration> Kernel<D> {
     /// # Safety
     ///
     /// The function is of this device's primary context, and stays loaded for as long as `owner`
-    /// exists. What the declaration vouches for holds of it.
+    /// exists. What the declaration says is true of it.
     ///
     /// # Errors
     ///
@@ -71,13 +71,14 @@ impl<D: Declaration> Kernel<D> {
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
     #[doc(alias = "CUfunction")]
     pub unsafe fn borrow(gpu: Gpu, raw: CUfunction, owner: impl Send + 'static) -> Result<Self> {
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: the caller guarantees that `raw` is of the primary context, stays loaded while
+        // `owner` exists, and meets the declaration. It is the module's only function.
         unsafe { Self::find(&Module::of_function(gpu, D::NAME, raw, Owner::new(gpu, owner))?) }
     }
 
-    /// Checks everything about a launch on `stream` but its arguments. The result has `launch`,
-    /// which takes those, and dereferences to a [`Plan`]. If some are `#[bound]`, it first has
-    /// `bind`.
+    /// Checks everything about a launch on `stream` but its arguments. The result dereferences to a
+    /// [`Plan`], and has a `launch` method that takes the arguments. If some are `#[bound]`, give
+    /// those to its `bind` method first.
     ///
     /// # Errors
     ///

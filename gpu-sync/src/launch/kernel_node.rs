@@ -18,7 +18,7 @@ use crate::runtime::stream::Stream;
 #[derive(Debug)]
 pub(crate) struct KernelNode {
     pub(crate) spec: Arc<LaunchSpec>,
-    /// The plan's, for its partition and its priority.
+    /// The plan's stream, which gives the kernel its partition and its priority.
     stream: Stream,
     pub(crate) header: abi::Launch,
     _grid_state: Option<GridState>,
@@ -26,7 +26,7 @@ pub(crate) struct KernelNode {
 }
 
 impl KernelNode {
-    /// The caller keeps it until its launches on `stream` have ended.
+    /// Makes a node that reports to `stream`. The caller keeps it until its launches have ended.
     pub(crate) fn new(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         stream.gpu().check_owns("plan", plan.stream().gpu())?;
         let (header, grid_state) = plan.spec().header_on(stream, ready)?;
@@ -35,7 +35,7 @@ impl KernelNode {
         Ok(Self { spec, stream, header, _grid_state: grid_state, blocks_started: None })
     }
 
-    /// The same for a kernel that is in no group. A group counts its members' blocks itself.
+    /// Makes a node for a kernel that is in no group, and so must count its own started blocks.
     pub(crate) fn standalone(plan: &Plan, stream: &Stream, ready: Ready) -> Result<Self> {
         let mut kernel = Self::new(plan, stream, ready)?;
         if kernel.spec.counts_started_blocks() {
@@ -58,7 +58,7 @@ impl KernelNode {
         self.stream.timeline().stream_pool.green().is_some()
     }
 
-    /// Completes the parameter of a call of its plan. A replay has no sequence number.
+    /// Writes the header into a call's parameter bytes. `sequence` is `None` for a replay.
     pub(crate) fn write_header(&self, parameter: &mut [u8], sequence: Option<u64>) {
         let sequence = sequence.unwrap_or(self.header.sequence);
         if !self.spec.layout().is_foreign {
@@ -104,7 +104,7 @@ impl KernelNode {
         let gpu = self.stream.gpu();
         let private = self.stream.lease_for_capture()?;
         let (function, config) = self.spec.launch_on(&private);
-        // An edge makes it wait for the whole of its predecessor.
+        // In a graph it follows the whole of its predecessor, so it is no dependent launch.
         let attributes: Vec<RawAttribute> = config
             .attributes
             .iter()
@@ -112,7 +112,7 @@ impl KernelNode {
             .filter(|attribute| !attribute.is_dependent())
             .collect();
         let config = LaunchConfig { attributes: &attributes, ..config };
-        // SAFETY: the launch is only captured, and the caller vouches for the size.
+        // SAFETY: the launch is only captured, and the caller guarantees the size of `parameter`.
         let launch = || unsafe { gpu.context().launch(function, &config, parameter) };
         gpu.enter()?.add_chain(graph, position, &private, launch)
     }
@@ -121,7 +121,7 @@ impl KernelNode {
     ///
     /// # Safety
     ///
-    /// As for [`add_to`](Self::add_to).
+    /// `parameter` is at least as large as the kernel's parameters.
     pub(crate) unsafe fn update(
         &self,
         graph: &mut RawGraph,
@@ -130,7 +130,7 @@ impl KernelNode {
     ) -> Result<()> {
         let timeline = self.stream.timeline();
         let current = timeline.gpu.context().enter_green(timeline.stream_pool.green())?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees the size of `parameter`, and the rest is as it was planned.
         unsafe { current.set_parameter(graph, node, self.spec.launch_on(&timeline.raw), parameter) }
     }
 }
@@ -154,7 +154,7 @@ pub(crate) unsafe fn add_fill_after_parents(
     current.add_chain(graph, position, &private, fill)
 }
 
-/// A driver's graph. It is dropped only when no launch of it is queued.
+/// Owns a driver's graph. Its owner drops it only when no launch of it is queued.
 #[derive(Debug)]
 pub(crate) struct OwnedGraph {
     gpu: Gpu,
@@ -166,7 +166,7 @@ impl OwnedGraph {
         Self { gpu, raw }
     }
 
-    /// Leaves no graph behind, for an owner that is being dropped.
+    /// Moves the graph out, for an owner that is being dropped.
     pub(crate) fn take(&mut self) -> Self {
         Self::new(self.gpu, mem::take(&mut self.raw))
     }

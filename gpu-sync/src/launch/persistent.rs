@@ -1,7 +1,8 @@
-//! A call that is launched again and again, long after its borrows have ended.
+//! What jobs and services share: a call that is launched again and again, long after its borrows
+//! have ended.
 //!
-//! Its launches go to private streams, its *lanes*. Until it is concluded, it claims the memory
-//! that it was lent. Its failure then becomes that of the plan's stream.
+//! Its launches go to private streams. Until it is finished, it claims the memory that it was
+//! given, which refuses conflicting uses. If it has failed by then, so does the plan's stream.
 
 #![allow(unsafe_code)]
 
@@ -18,10 +19,10 @@ use crate::runtime::stream::{Access, Epoch, Stream, SyncPoint};
 
 pub(crate) struct PersistentLaunch {
     stream: Stream,
-    /// On that stream. Every launch follows it.
+    /// A point on the plan's stream, which every launch follows.
     start: SyncPoint,
     streams: Vec<LaunchStream>,
-    /// Locked for the whole of a launch, and taken at the conclusion.
+    /// Locked for the whole of a launch. `finish` takes the value.
     arguments: Mutex<rank::PersistentLaunch, Option<Arguments>>,
     is_launching: AtomicBool,
     outcome: OnceLock<Result<()>>,
@@ -29,9 +30,9 @@ pub(crate) struct PersistentLaunch {
 
 pub(crate) struct LaunchStream {
     plan: Plan,
-    /// Its only one, since nobody acknowledges a lane.
+    /// The stream's only epoch, since nobody acknowledges a private stream's failure.
     epoch: Arc<Epoch>,
-    /// The last launch, or 0.
+    /// The sequence number of the last launch, or 0.
     last: AtomicU64,
 }
 
@@ -42,12 +43,12 @@ struct Arguments {
     endpoints: Vec<EndpointArg>,
 }
 
-/// One launch on a lane.
+/// What differs from one launch to the next.
 pub(crate) struct Relaunch<'a> {
     pub(crate) grid: Shape,
     /// The bytes of the kernel's `Item` or `Request`.
     pub(crate) control: &'a [u8],
-    /// All that those name.
+    /// All the memory that those bytes name.
     pub(crate) memory: &'a [&'a Arc<Allocation>],
 }
 
@@ -70,7 +71,7 @@ impl LaunchStream {
         SyncPoint { epoch: Arc::clone(&self.epoch), sequence: self.last.load(Ordering::Acquire) }
     }
 
-    /// The outcome of its launches, if they have ended or one has a whole report.
+    /// The outcome of its launches, if they have ended or one has written a complete report.
     fn outcome(&self) -> Option<Result<()>> {
         let sequence = self.last.load(Ordering::Acquire);
         let timeline = &self.epoch.timeline;
@@ -86,7 +87,7 @@ impl LaunchStream {
 impl PersistentLaunch {
     /// # Safety
     ///
-    /// There is a lane, and all were made from the call's plan.
+    /// `streams` is not empty, and each was made from the call's plan.
     pub(crate) unsafe fn new(call: Call<'_>, streams: Vec<LaunchStream>) -> Result<Self> {
         let plan = call.plan;
         let stream = plan.stream().clone();
@@ -124,8 +125,8 @@ impl PersistentLaunch {
         &self.streams
     }
 
-    /// Launches on a lane, unless the call has been concluded or `prepare` gives false. Launches
-    /// take turns, and that is called in this one's.
+    /// Launches on a private stream, unless the call has finished or `prepare` returns false.
+    /// `prepare` runs under the lock that serialises launches.
     ///
     /// # Safety
     ///
@@ -193,7 +194,7 @@ impl PersistentLaunch {
         self.streams.iter().any(|private| private.epoch.timeline.status_page.started() > 0)
     }
 
-    /// The outcome of the work that the call follows, once a launch has been seen to run.
+    /// The outcome of the work ahead of the call. It is valid once a launch has been seen to run.
     pub(crate) fn input_outcome(&self) -> Result<()> {
         self.start.epoch.outcome(self.start.sequence)
     }
@@ -212,8 +213,8 @@ impl PersistentLaunch {
         self.outcome.get()
     }
 
-    /// Gives the memory back, and returns the first outcome that anyone gave. The caller has
-    /// already told the kernels to leave. It makes no driver call, but waits for a launch that is
+    /// Releases the memory, and returns the outcome of the first call to this. The caller has
+    /// already told the kernels to exit. This makes no driver call, but waits for a launch that is
     /// under way.
     pub(crate) fn finish(&self, outcome: Result<()>) -> Result<()> {
         // A report says more than the cancel that came after it.

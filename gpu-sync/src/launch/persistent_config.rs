@@ -10,13 +10,13 @@ use crate::occupancy::Violation;
 const MAX_ITEMS: u64 = 1 << 40;
 
 /// The logical grid of a kernel that takes an `Item`, with at most 2⁴⁰ items. As many blocks as fit
-/// draw the items in order, and a [`Job`](crate::Job) steers them.
+/// take the items in order. Its launch returns a [`Job`](crate::Job), which has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "preemptible")]
 pub struct Items([u64; 3]);
 
 impl Items {
-    /// So many items in a row.
+    /// A one-dimensional grid of `count` items.
     pub fn new(count: u64) -> Self {
         Self::grid([count])
     }
@@ -50,14 +50,15 @@ pub enum Footprint {
     /// As many blocks as fit.
     #[default]
     All,
-    /// So many blocks, wherever they are. Other kernels may fit beside them.
+    /// At most this many blocks, on any SMs. Other kernels may fit beside them.
     Blocks(u32),
-    /// As many blocks as fit on so many SMs. The other SMs are wholly free, so they can take a
+    /// As many blocks as fit on this many SMs. The other SMs are wholly free, so they can take a
     /// kernel of any size or carve-out.
     Sms(u32),
 }
 
-/// The grid of a kernel that takes a `Request`, and so becomes a [`Service`](crate::Service).
+/// The grid of a kernel that takes a `Request`. Its launch returns a [`Service`](crate::Service),
+/// which has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resident(Cooperative);
 
@@ -93,7 +94,7 @@ impl Config<Resident> {
     }
 }
 
-/// The settings that only these two modes have.
+/// The settings that only jobs and services have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PersistentConfig {
     pub(crate) extent: [u64; 3],

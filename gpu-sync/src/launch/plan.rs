@@ -25,9 +25,9 @@ use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
-///   call, and no heap allocation unless it must follow another stream, takes an end or a
-///   `Volatile`, waits, or is a `Grid` beside a waiter. With structs or tables, that holds for up
-///   to 512 bytes and 16 buffers.
+///   call. It makes no heap allocation unless it must follow another stream, takes an endpoint or a
+///   `Volatile`, waits, or is a `Grid` beside a [waiter](crate#waiters). With structs or tables,
+///   that holds for up to 512 bytes and 16 buffers.
 /// - `call` returns a [`Call`], for a [`Group`](crate::Group) or a [`Graph`](crate::Graph), or to
 ///   add events to.
 ///
@@ -35,12 +35,12 @@ use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 /// [`Job`](crate::Job) or a [`Service`](crate::Service).
 ///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
-/// Launches from several threads take turns. A plan may be dropped while they are still queued.
+/// Launches from several threads are serialised. A plan may be dropped while they are queued.
 #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
 pub struct Plan {
     stream: Stream,
     spec: Arc<LaunchSpec>,
-    /// The start of the entry's parameter, less the sequence number.
+    /// The start of the kernel's parameter bytes. Each launch sets its sequence number.
     header: abi::Launch,
     grid_state: Option<GridState>,
     pub(super) binding: Option<Binding>,
@@ -108,7 +108,7 @@ impl Plan {
         arguments: &[Argument<'a, '_>],
     ) -> Result<Completion> {
         if arguments.iter().any(Argument::is_aggregate) {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller guarantees that these are the declared arguments, and valid.
             return unsafe { self.launch_as_call(arguments) };
         }
         let pack = |parameter: &mut [u8]| {
@@ -124,7 +124,8 @@ impl Plan {
             .filter_map(|argument| argument.memory)
             .chain(self.binding.iter().map(Binding::memory));
         let endpoints = arguments.iter().filter_map(|argument| argument.endpoint.as_ref());
-        // SAFETY: the caller's promise is the same, and all of the memory is borrowed.
+        // SAFETY: the caller guarantees that the arguments are valid. `uses` and `endpoints` list
+        // all that they and the binding name, and the grid and the attributes are the plan's.
         unsafe { self.submit(pack, uses, endpoints, self.grid(), self.attributes()) }
     }
 
@@ -189,8 +190,8 @@ impl Plan {
                 }
                 let (function, config) = self.spec.launch_on(submission.stream());
                 let config = LaunchConfig { grid, attributes, ..config };
-                // SAFETY: planning checked the shape against the declaration, which vouches for the
-                // kernel. The arguments are valid, their memory is kept until this work has ended, and
+                // SAFETY: planning checked the shape against the kernel's declaration. The caller
+                // guarantees valid arguments, their memory is kept until this work has ended, and
                 // `drop` keeps the plan's own resources.
                 unsafe { gpu.context().launch(function, &config, submission.parameter()) }
             },
@@ -205,8 +206,8 @@ impl Plan {
         self.spec.check_standalone()?;
         let mut waits = self.spec.waits(endpoints)?;
         if self.spec.layout().has(Flag::Item) {
-            // A job counts as a waiter. A call that waited for it would keep its own thread from
-            // ever making the job yield.
+            // A job counts as a waiter. A synchronising call would wait for it, and so keep the
+            // calling thread from ever making the job yield.
             waits.set.waits = true;
             waits.set.grids.iter_mut().for_each(|demand| demand.blocks = grid.count());
         }

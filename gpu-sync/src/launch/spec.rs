@@ -51,8 +51,8 @@ impl LaunchSpec {
         layout.has(Flag::Waits) && !layout.is_foreign && may_start_in_part
     }
 
-    /// The start of the entry's parameter, as it is in a graph, and the new barrier state that
-    /// it names. The caller keeps that until its launches on `stream` have ended.
+    /// Makes the header of the kernel's parameter bytes, as a replay sends it, and the barrier
+    /// state that it names. The caller keeps that state until its launches on `stream` have ended.
     pub(crate) fn header_on(
         &self,
         stream: &Stream,
@@ -108,7 +108,7 @@ impl LaunchSpec {
         if is_wrong { self.refuse(reason) } else { Ok(()) }
     }
 
-    /// For a use that the plan's kernel does not allow.
+    /// Returns the error for a use that the plan's kernel does not allow.
     pub(crate) fn refuse<T>(&self, reason: &str) -> Result<T> {
         Err(trace::refused(Error::InvalidPlan { kernel: self.name(), reason: reason.into() }))
     }

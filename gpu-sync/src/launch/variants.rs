@@ -15,19 +15,19 @@ pub struct Variants<D>(Vec<Kernel<D>>);
 impl<D: Declaration> Variants<D> {
     /// # Safety
     ///
-    /// `D` is foreign, and vouches for every kernel that it names in `module`.
+    /// The declaration `D` is foreign, and is true of every kernel that it names in `module`.
     #[doc(hidden)]
     pub unsafe fn find(module: &Module) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `D` is true of every kernel that it names.
         unsafe { Kernel::find_all(module) }.map(Self)
     }
 
     /// The one with that C++ name or mangled symbol. This makes no driver call, but it compares
-    /// text, so keep the result or its plan.
+    /// text, so keep the result or its plan rather than call it for each launch.
     ///
     /// # Errors
     ///
-    /// [`Error::Declaration`], which lists the candidates, unless just one has that name.
+    /// [`Error::Declaration`], which lists the candidates, unless exactly one has that name.
     pub fn get(&self, name: &str) -> Result<&Kernel<D>> {
         let names = self.0.iter().filter_map(|kernel| kernel.function.foreign_name.as_ref());
         let index = module::choose(names, name)

@@ -23,9 +23,9 @@ use crate::runtime::stream::{Reporting, Stream, Work};
 ///
 /// A launch submits them all in one step, which no other thread's driver call can split. They are
 /// one piece of work on the group's stream: one member's stall ends the others' waits, and its
-/// report names the members that had not started. Foreign members neither see that nor are named.
-/// Each member has the partition and the priority of the stream that it was planned on, and nothing
-/// else to do with that stream.
+/// report names the members that had not started. A foreign member's waits do not end, and it is
+/// not named. Each member has the partition and the priority of the stream that it was planned on,
+/// and nothing else to do with that stream.
 ///
 /// ```ignore
 /// let (sender, receiver) = stream.channel::<Tile>(8)?;
@@ -33,7 +33,7 @@ use crate::runtime::stream::{Reporting, Stream, Work};
 /// group.launch([pull.call(&input, &sender), compute.call(&receiver, &mut output)])?.wait()?;
 /// ```
 ///
-/// Launches from several threads take turns. A group may be dropped while they are still queued.
+/// Launches from several threads are serialised. A group may be dropped while they are queued.
 pub struct Group {
     stream: Stream,
     resources: Arc<Resources>,
@@ -53,10 +53,10 @@ impl Group {
     ///
     /// # Errors
     ///
-    /// - [`Error::WouldStall`] if some placement of the others would leave a member no room.
+    /// - [`Error::WouldStall`] if, for some placement of the others, a member would not fit.
     /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`, or that
-    ///   takes no `Grid`, `Group`, `Watch` or end, since that need not run beside anything. Any
-    ///   foreign kernel will do, unless it is `dependent` or `launches_children`.
+    ///   takes no `Grid`, `Group`, `Watch` or endpoint, since that need not run beside anything.
+    ///   Any foreign kernel will do, unless it is `dependent` or `launches_children`.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
@@ -205,12 +205,13 @@ fn initial_state(plans: &[&Plan]) -> abi::GroupState {
     state
 }
 
-/// A node for each member, with no edges.
+/// Builds the driver's graph that launches the members: a node for each, with no edges.
 fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
     let current = gpu.enter()?;
     let mut graph = OwnedGraph::new(gpu, current.create_graph()?);
     for member in members {
-        // SAFETY: no kernel's parameters are larger. Each launch sets them first.
+        // SAFETY: no kernel's parameters are larger. The zeros never run, since each launch sets
+        // the parameters first.
         unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
     }
     gpu.admission()

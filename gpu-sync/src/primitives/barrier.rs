@@ -1,5 +1,5 @@
-//! The device memory through which a cooperative grid's blocks meet. The device's side is
-//! `barrier.cuh` and `all_reduce.cuh`.
+//! The device memory behind a cooperative grid's barriers and all-reduces. The device's side is
+//! `detail/barrier.cuh` and `detail/all_reduce.cuh`.
 
 use bytemuck::Zeroable;
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::runtime::memory::{Allocation, Buffer};
 use crate::runtime::stream::Stream;
 
-/// When new state is to be ready.
+/// When newly uploaded barrier state must be ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ready {
     /// For the stream's next work.
@@ -21,7 +21,7 @@ pub(crate) enum Ready {
 impl Stream {
     /// Uploads the state of a grid or a group. The caller keeps it until their launches have ended.
     pub(crate) fn upload_state(&self, bytes: &[u8], ready: Ready) -> Result<Buffer<u8>> {
-        // A borrowed stream may be being captured.
+        // A borrowed stream may be being captured, so nothing is queued on one.
         match ready == Ready::AtOnce || self.timeline().is_borrowed() {
             true => Ok(Buffer::new(Allocation::upload_sync(self.gpu(), bytes)?, bytes.len())),
             false => self.upload(bytes),
@@ -29,7 +29,7 @@ impl Stream {
     }
 }
 
-/// One plan's. Each launch leaves it as it found it, however the launch ends.
+/// The barrier state of one plan. Each launch restores it, however the launch ends.
 #[derive(Debug)]
 pub(crate) struct GridState(Buffer<u8>);
 

@@ -25,8 +25,9 @@ mod sealed {
     }
 }
 
-/// A value that a graph's kernels set, and one of its conditionals reads. See
-/// [`GraphBuilder::condition`](crate::GraphBuilder::condition).
+/// A value that a graph's kernels set, and that one of its conditionals reads.
+/// [`GraphBuilder::condition`](crate::GraphBuilder::condition) makes one, and
+/// [`while_loop`](crate::GraphBuilder::while_loop) has an example.
 #[derive(Debug)]
 #[doc(alias = "CUgraphConditionalHandle")]
 pub struct Condition<T> {

@@ -1,4 +1,4 @@
-//! What an argument says of the other work that a kernel deals with while it runs.
+//! The endpoints of primitives, and what they tell admission when a kernel takes one.
 
 use crate::base::sync::Arc;
 use crate::driver::Address;
@@ -53,11 +53,12 @@ pub(crate) struct EndpointArg {
     pub(crate) publishes: bool,
     /// It orders memory at system scope, and so across memory sync domains.
     pub(crate) is_system_scope: bool,
+    /// Set if the endpoint must learn when the kernel has ended, as a channel's must.
     pub(crate) tracked: Option<Arc<dyn TrackedEndpoint>>,
 }
 
 impl EndpointArg {
-    /// Of words that a kernel may read, write or spin on.
+    /// The endpoint of words that a kernel may read, write or spin on.
     #[inline]
     pub(crate) fn shared_words(address: Address) -> Self {
         let key = Some(WaitKey::Value(address));

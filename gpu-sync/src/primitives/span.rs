@@ -10,7 +10,8 @@ use crate::primitives::parameter::{Argument, CLayout, Element, Parameter, Parame
 use crate::runtime::memory::{Input, Mapped, Output, Slice, Word};
 use crate::runtime::stream::Access;
 
-/// What is declared as `&[T]` or `&mut [T]`; or with no length, as `*const T` or `*mut T`.
+/// A parameter that is declared as `&[T]` or `&mut [T]`; or with no length, as `*const T` or `*mut
+/// T`.
 #[derive(Debug)]
 pub struct Span<'a, T, const HAS_LEN: bool, const WRITES: bool>(Slice<'a, T>);
 

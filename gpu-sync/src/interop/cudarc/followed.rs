@@ -1,5 +1,5 @@
-//! Which of our work stands ahead in cudarc's streams. Whoever follows such a stream follows that
-//! work too, and admission must know if it is a waiter.
+//! Which of our work is ahead in cudarc's streams. A stream that follows one of those follows that
+//! work too, and admission must know if the work is a waiter.
 
 use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::RawStream;
@@ -42,7 +42,7 @@ pub(super) fn note(follower: &RawStream, timeline: &Arc<Timeline>) {
 }
 
 /// The work of ours that has been queued on `stream`, or that `stream` waits for, and that is not
-/// known to have ended. It may leave out work that no waiter holds up.
+/// known to have ended. While no waiter is live it returns none, since nothing can then deadlock.
 pub(super) fn work_ahead_in(gpu: Gpu, stream: &RawStream) -> Vec<(Arc<Timeline>, u64)> {
     if !gpu.admission().may_have_waiter() {
         return Vec::new();

@@ -29,7 +29,8 @@ pub trait CudarcData: sealed::Data {}
 
 impl<D: sealed::Data> CudarcData for D {}
 
-/// The same, with a [`Slice`] for each `&` and a [`SliceMut`] for each `&mut`.
+/// What the closure of [`Stream::with_cudarc`] is given for `D`: a [`Slice`] for each `&`, and a
+/// [`SliceMut`] for each `&mut`.
 pub type CudarcView<'view, D> = <D as sealed::Data>::View<'view>;
 
 mod sealed {
@@ -50,7 +51,7 @@ mod sealed {
 
         fn list_streams(&self, streams: &mut Vec<Arc<CudaStream>>);
 
-        /// Makes a stream wait for each slice's events.
+        /// Makes our stream, as given in `wrappers`, wait for each slice's events.
         ///
         /// # Safety
         ///
@@ -76,7 +77,7 @@ impl Stream {
     /// As for [`Gpu::open`] and [`Gpu::borrow_stream`].
     pub fn from_cudarc(stream: &Arc<CudaStream>) -> Result<Self> {
         // SAFETY: the `Arc` keeps the stream. A capture that another thread begins during a call of
-        // ours is cudarc's to answer for, as it is during a launch of its own.
+        // ours is cudarc's responsibility, as it is during a launch of its own.
         unsafe {
             gpu_of(stream.context())?.borrow_stream(stream.cu_stream().cast(), Arc::clone(stream))
         }
@@ -90,12 +91,21 @@ impl Stream {
     /// their frees. Two calls whose slices share a stream therefore run one after the other, unless
     /// one is made within the other.
     ///
-    ///
     /// A failure follows the slices into later calls, on any stream. cudarc's own calls cannot see
     /// it, so wait for the work before you give its output to those.
     ///
-    /// ```ignore
-    /// stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(2.0, x, y))?;
+    /// ```no_run
+    /// # use gpu_sync::{Blocks, Stream};
+    /// # let (gpu, _, kernels) = gpu_sync_fixtures::open()?;
+    /// let their_stream = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+    /// let x = their_stream.clone_htod(&[1.0f32, 2.0])?;
+    /// let mut y = their_stream.alloc_zeros::<f32>(2)?;
+    ///
+    /// let stream = Stream::from_cudarc(&their_stream)?;
+    /// let axpy = kernels.axpy.plan(&stream, Blocks::new(1).threads(32))?;
+    /// stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(2.0, x, y))?.wait()?;
+    /// assert_eq!(their_stream.clone_dtoh(&y)?, [2.0, 4.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors
@@ -145,23 +155,25 @@ impl Stream {
         let mut buffer = unsafe { self.gpu().adopt(address, len, slice) }?;
         let region = Slice::from(&buffer).region();
         writers::follow_writers(self, region.allocation, region.bytes);
-        // So other streams follow the waits that have just been queued on this one.
+        // Recording a write makes other streams follow the waits that have just been queued here.
         self.lend(|loan| loan.writes(&mut buffer).map(drop))?;
         Ok(buffer)
     }
 }
 
-/// The time in which slices from cudarc's streams, their *homes*, are used on one of ours.
+/// Orders one of our streams with the *origins* of cudarc's slices: the streams that they belong
+/// to.
 ///
-/// At its start ours waits for each home, since no event of cudarc's follows a slice's allocation.
+/// When it is made, our stream waits for each origin, since none of cudarc's events follows a
+/// slice's allocation.
 ///
-/// At its end each home waits for ours. cudarc frees a slice at home, and its events do not always
-/// hold that back: it keeps only the last reader's, and ignores them all once it has but one stream
-/// left.
+/// When it is dropped, each origin waits for our stream. cudarc frees a slice on its origin, and
+/// its events do not always delay that: it keeps only the last reader's, and ignores them all once
+/// it has only one stream left.
 struct StreamJoin<'a> {
     stream: &'a Stream,
     origins: Vec<Arc<CudaStream>>,
-    /// For each slice, our stream as cudarc needs it.
+    /// For each slice, our stream as a `CudaStream` of that slice's context.
     wrappers: Vec<Arc<CudaStream>>,
     /// cudarc sets the thread's context, which dropping this undoes.
     _current: Current<'static>,
@@ -216,7 +228,7 @@ impl<'a> StreamJoin<'a> {
         Ok(Self { stream, origins, wrappers, _current: current })
     }
 
-    /// While cudarc holds an error back, it skips its waits.
+    /// Fails if cudarc has recorded an error, since it then skips its waits.
     fn check(&self) -> Result<()> {
         let failed = |error| Error::Invalid {
             what: "cudarc context",
@@ -318,7 +330,7 @@ macro_rules! tuples {
             where
                 Self: 'a,
             {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the caller guarantees the device and the ordering of every part's slices.
                 unsafe { $(self.$index.lend(gpu, wrappers, lent);)* }
             }
 

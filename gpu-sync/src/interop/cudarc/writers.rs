@@ -1,5 +1,5 @@
-//! Which of our work has written cudarc's slices. A slice is lent for one call at a time, and a
-//! failure must follow it from one call to the next.
+//! Which of our work has written cudarc's slices. A slice is lent for one call at a time, so this
+//! table is what carries a failure from one call to the next.
 
 use std::ops::Range;
 
@@ -8,12 +8,12 @@ use crate::driver::Address;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::{Access, Stream, SyncPoint};
 
-/// Each until it has been seen to succeed, or its failure has been acknowledged.
+/// Each write stays here until it has been seen to succeed, or its failure has been acknowledged.
 static WRITERS: Mutex<rank::CudarcWriters, Vec<(Range<Address>, SyncPoint)>> =
     Mutex::new(Vec::new());
 
-/// Makes the uses of `memory` follow the work that has written any of its `bytes`, and fail with it.
-/// That stream's own work does so anyway.
+/// Makes the uses of `memory` follow other streams' work that has written any of its `bytes`, and
+/// fail with that work. The work of `stream` itself is ahead of them already.
 pub(super) fn follow_writers(stream: &Stream, memory: &Allocation, bytes: usize) {
     let own = range_of(memory, bytes);
     for (written, writer) in WRITERS.lock().iter() {

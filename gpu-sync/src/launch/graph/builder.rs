@@ -32,14 +32,14 @@ pub struct GraphBuilder {
     pub(super) raw: OwnedGraph,
     pub(super) order: Order,
     pub(super) nodes: Vec<NodeInfo>,
-    /// The one that new nodes go in. 0 is the graph itself.
+    /// The conditional's body that new nodes go in. 0 is the graph itself.
     pub(super) body: usize,
     pub(super) unused_conditions: Vec<ConditionId>,
-    /// The driver's graph may hold a node that `nodes` lacks.
+    /// A call failed half way, so the driver's graph may hold a node that `nodes` lacks.
     pub(super) is_poisoned: bool,
 }
 
-/// Adds to the driver's graph, behind the last thing that it added.
+/// The place in the driver's graph where the next operation goes.
 pub(super) struct Cursor<'a> {
     pub(super) current: Current<'static>,
     pub(super) graph: &'a mut RawGraph,
@@ -61,7 +61,7 @@ impl Cursor<'_> {
         })
     }
 
-    /// Adds whatever `add` does, which returns the new leaves.
+    /// Adds whatever `add` does. That returns the nodes that the next operation must follow.
     pub(super) fn add(
         &mut self,
         add: impl FnOnce(&Current<'_>, &mut RawGraph, Position<'_>) -> Result<Vec<usize>>,
@@ -72,7 +72,7 @@ impl Cursor<'_> {
     }
 }
 
-/// What a node needs of those before it.
+/// What a node needs from the nodes before it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Needs {
     /// It follows the conflicting uses of its buffers.
@@ -127,7 +127,7 @@ impl GraphBuilder {
     /// # Errors
     ///
     /// - [`Error::WouldStall`] if a node waits for one that it does not follow.
-    /// - [`Error::Invalid`] if a condition steers nothing.
+    /// - [`Error::Invalid`] if no conditional uses one of its conditions.
     /// - [`Error::WaiterLive`] while a waiter is queued or running. Build graphs first.
     /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
     #[doc(alias = "cuGraphInstantiate")]
@@ -165,7 +165,7 @@ impl GraphBuilder {
         }
     }
 
-    /// Adds a node. `record` adds it to the driver's graph, and may add to its contents.
+    /// Adds a node. `record` adds it to the driver's graph, and may complete its `NodeInfo`.
     pub(super) fn add(
         &mut self,
         mut info: NodeInfo,

@@ -20,7 +20,8 @@ impl GraphBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`](crate::Error::Invalid) if an earlier failure has spoilt the graph.
+    /// [`Error::Invalid`](crate::Error::Invalid) if an earlier call on this builder failed half
+    /// way.
     pub fn condition<T: Choice>(&mut self, initial: T) -> Result<Condition<T>> {
         self.check_not_poisoned()?;
         let handle = self.stream.gpu().enter()?.create_condition(&mut self.raw, initial.into())?;
@@ -33,8 +34,8 @@ impl GraphBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`](crate::Error::Invalid) if the condition is another graph's, or steers a
-    /// conditional already. After an error of `body`'s own, the graph cannot be finished.
+    /// [`Error::Invalid`](crate::Error::Invalid) if the condition is another graph's, or another
+    /// conditional uses it already. After an error of `body`'s own, the graph cannot be finished.
     pub fn if_then(
         &mut self,
         condition: &Condition<bool>,
@@ -44,7 +45,8 @@ impl GraphBuilder {
         self.fill_body(node, 0, body)
     }
 
-    /// Runs `body` with true if the condition is true, or else with false. It is called for both.
+    /// Runs one of two bodies. `body` is called twice: with true to build the one that runs if the
+    /// condition is true, and with false to build the other.
     ///
     /// # Errors
     ///
@@ -62,8 +64,8 @@ impl GraphBuilder {
     }
 
     /// Runs `body` for as long as the condition is true. The body itself, and not a conditional
-    /// within it, must have a kernel that takes the condition. That ends the loop after a failure
-    /// or a cancel.
+    /// within it, must have a kernel that takes the condition. That kernel ends the loop after a
+    /// failure or a cancel.
     ///
     /// # Errors
     ///
@@ -87,7 +89,8 @@ impl GraphBuilder {
         })
     }
 
-    /// Runs the one of `cases` bodies that the condition names, if any. `body` is called for each.
+    /// Runs the body whose index the condition holds, if that is less than `cases`. `body` is
+    /// called with each index, to build that body.
     ///
     /// # Errors
     ///

@@ -21,8 +21,8 @@ use crate::runtime::stream::{Reporting, Stream};
 
 impl GraphBuilder {
     /// Adds a launch. It has the partition and the priority of the stream that it was planned on,
-    /// and barrier state of its own. A kernel that takes `Predecessor` starts only once that has
-    /// ended.
+    /// and barrier state of its own. A kernel that takes `Predecessor` starts only once its
+    /// predecessor has ended.
     ///
     /// # Errors
     ///
@@ -33,7 +33,8 @@ impl GraphBuilder {
     pub fn launch(&mut self, call: Call<'_>) -> Result<Node> {
         call.plan.spec().check_outside_group()?;
         let mut kernel = KernelNode::standalone(call.plan, &self.stream, Ready::InStreamOrder)?;
-        // The host must know how often it runs, which it does not in a conditional's body.
+        // Counting replays needs the host to know how often the kernel runs. In a conditional's
+        // body, it does not.
         if self.body == 0 && kernel.spec.layout().is_plain() && !kernel.spec.layout().is_foreign {
             kernel.header.sequence = abi::COUNTED_REPLAY;
         }
@@ -44,7 +45,8 @@ impl GraphBuilder {
         &self.stream
     }
 
-    /// Adds kernels that start together. There is one call of each member's plan.
+    /// Adds kernels that start together. There is one call of each kernel's plan. The graph keeps
+    /// `kept` alive.
     pub(crate) fn add_kernels(
         &mut self,
         kernels: Vec<KernelNode>,

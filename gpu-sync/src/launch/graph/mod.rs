@@ -26,7 +26,7 @@ use crate::launch::OwnedGraph;
 use crate::runtime::completion::Completion;
 use crate::runtime::stream::{Reporting, Stream, Submission, Work};
 
-/// A node of one graph, by which it can be followed or updated.
+/// A node of one graph. Give it to [`GraphBuilder::after`] or [`Graph::update`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     graph: u64,
@@ -46,7 +46,7 @@ impl Node {
 ///
 /// It keeps alive all that it uses, and may be dropped while replays are queued. Its buffers stay
 /// the caller's: each replay is ordered with their other uses, as a launch is, so they can be read
-/// and refilled between replays. Replays from several threads take turns, and one waits while
+/// and refilled between replays. Replays from several threads are serialised. A replay waits while
 /// another thread reads or writes one of its buffers from the host.
 #[doc(alias("CUgraph", "CUgraphExec"))]
 pub struct Graph {
@@ -56,7 +56,7 @@ pub struct Graph {
     nodes: Vec<NodeInfo>,
     order: Order,
     summary: Summary,
-    /// The driver failed in the middle of an update.
+    /// Set if the driver failed in the middle of an update. Every later replay returns it.
     failure: Option<Error>,
 }
 
@@ -115,7 +115,7 @@ impl Graph {
     #[inline(never)]
     fn launch_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
         submission.report_started()?;
-        // The launch may block until the host steps have run, so their task is added first.
+        // The launch may block until the host steps have run, so their release task comes first.
         let was_refused = Arc::new(AtomicBool::new(false));
         if let Some(release_threads) = self.summary.release_threads {
             submission.note_host_may_fail();

@@ -11,6 +11,7 @@ use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{Allocation, SharedUse};
 use crate::runtime::stream::{Access, Waits};
 
+/// Whether the two use the same memory, and at least one writes it.
 pub(super) fn conflict(ours: &[SharedUse], theirs: &[SharedUse]) -> bool {
     ours.iter().any(|our| {
         let mut same = theirs.iter().filter(|their| Arc::ptr_eq(&our.memory, &their.memory));
@@ -27,21 +28,23 @@ pub(super) struct NodeInfo {
     pub(super) leaves: Vec<usize>,
     pub(super) shared_uses: Vec<SharedUse>,
     pub(super) kernels: Vec<KernelLaunch>,
-    /// Those that its kernels may set.
+    /// The conditions that its kernels may set.
     pub(super) conditions: Vec<ConditionId>,
-    /// With the words that its stream and the host tell each other things in.
+    /// Its host step, and the words through which the stream and the host signal each other.
     pub(super) step: Option<(Arc<Step>, Arc<Allocation>)>,
     /// The most hardware queues that it waits in.
     pub(super) queues: Queues,
-    /// It is known to be only kernels of the whole device, large fills and copies within the device.
+    /// It is known to hold only work that runs on the SMs: kernels outside partitions, large fills,
+    /// and copies within the device.
     pub(super) runs_on_sms: bool,
     /// It may call `printf`.
     pub(super) prints: bool,
     /// A conditional's bodies, with their labels.
     pub(super) bodies: Vec<(usize, String)>,
-    /// A host step is at or ahead of it, and no copy of the verdict has come since.
+    /// It is or follows a host step, and the host-failed byte has not been copied to the device
+    /// since.
     pub(super) host_may_have_failed: bool,
-    /// Such a copy comes just before it.
+    /// A copy of the host-failed byte comes just before it.
     pub(super) follows_failure_copy: bool,
     pub(super) _kept: Option<Box<dyn KeepAlive>>,
 }
@@ -49,7 +52,7 @@ pub(super) struct NodeInfo {
 #[derive(Debug)]
 pub(super) struct KernelLaunch {
     pub(super) kernel: KernelNode,
-    /// In the driver's graph.
+    /// Its node in the driver's graph.
     pub(super) node: usize,
     pub(super) endpoints: Vec<EndpointArg>,
     pub(super) conditions: Vec<ConditionId>,
@@ -62,8 +65,9 @@ impl NodeInfo {
             || self.conditions.iter().any(|condition| other.conditions.contains(condition))
     }
 
-    /// Drops what queued replays keep for themselves, so that channels close and closures end as
-    /// soon as those have, and not at some later collection.
+    /// Drops the endpoints, buffers and closure, which queued replays keep alive themselves. So
+    /// channels close and closures are dropped as soon as those replays end, and not at a later
+    /// collection.
     pub(super) fn release_uses(&mut self) {
         self.shared_uses.clear();
         self.kernels.iter_mut().for_each(|kernel| kernel.endpoints.clear());

@@ -52,8 +52,9 @@ impl Order {
         first == second || self.nodes[first.max(second)].follows(first.min(second))
     }
 
-    /// At least the greatest total weight that can run at once. `nodes` gives each with its weight,
-    /// in ascending order. It stops counting beyond `most`, which keeps the time linear.
+    /// An upper bound on the total weight of the nodes that can run at once. `nodes` gives each
+    /// index with its weight, in order of index. Counting stops beyond `most`, to keep the time
+    /// linear.
     pub(super) fn width(&self, nodes: impl Iterator<Item = (usize, usize)>, most: usize) -> usize {
         // The last node of each chain, and the greatest weight in that chain.
         let mut chains: Vec<(usize, usize)> = Vec::new();
@@ -73,7 +74,8 @@ impl Order {
         self.frontier = nodes;
     }
 
-    /// The place of a node that follows the frontier, and each node that it `conflicts` with.
+    /// The ancestry of a new node that follows the frontier, and each node that it `conflicts`
+    /// with.
     pub(super) fn next(&self, conflicts: impl Fn(usize) -> bool) -> Ancestry {
         let mut ancestry = Ancestry { floor: self.floor, ..Ancestry::default() };
         for node in (self.floor..self.nodes.len()).rev() {
@@ -93,7 +95,7 @@ impl Order {
         self.nodes.len() - 1
     }
 
-    /// Later nodes follow all so far. `barrier` is the one that they need an edge from, if any.
+    /// Makes later nodes follow all nodes so far. They get an edge from `barrier`, if there is one.
     pub(super) fn cut(&mut self, barrier: Option<usize>) {
         self.floor = self.nodes.len();
         self.barrier = barrier;

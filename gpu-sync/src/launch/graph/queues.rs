@@ -1,4 +1,4 @@
-//! How many hardware queues a replay blocks while a waiter keeps it from going on.
+//! How many hardware queues a replay occupies while it is blocked behind a waiter.
 //!
 //! Measured with driver 580: the device itself follows an edge between two nodes that run on the
 //! SMs, which kernels, copies within the device and large fills do. Any other node waits in a queue,
@@ -9,11 +9,11 @@ use super::node::NodeInfo;
 use super::order::Order;
 use crate::runtime::admission::Queues;
 
-/// No process has more, so there is no need to count further.
+/// No process has more hardware queues, so there is no need to count further.
 const MAX_QUEUES: usize = 32;
 
-/// The queues of the nodes that `is_held` chooses, and of those that wait themselves. Both take a
-/// node's index.
+/// The queues that are occupied by the nodes that are blocked, and by those that wait themselves.
+/// Both closures take a node's index.
 pub(super) fn blocked_by(
     nodes: &[NodeInfo],
     order: &Order,

@@ -1,7 +1,8 @@
 //! Host steps in a graph.
 //!
-//! A node's values are fixed, so they cannot count replays. The stream sets `ARRIVED`, waits for
-//! `OPENED` and clears that again. The host clears `ARRIVED` before it sets `OPENED`.
+//! The values that a node writes and awaits are fixed, so they cannot count replays. Instead, the
+//! stream sets `ARRIVED`, waits for `OPENED` and clears that again. The host clears `ARRIVED`
+//! before it sets `OPENED`.
 
 #![allow(unsafe_code)]
 
@@ -60,7 +61,8 @@ impl GraphBuilder {
     }
 }
 
-/// Serves each step once. It is first called when the replay before has been served.
+/// Runs each step of one replay. The release thread first polls it once the previous replay's task
+/// is done.
 pub(super) fn release_task(
     steps: Steps,
     replay: SyncPoint,
@@ -72,7 +74,7 @@ pub(super) fn release_task(
         let mut poll = Poll::Pending;
         for ((step, words), monitor) in steps.iter().zip(&mut monitors) {
             let has_arrived = words.host_word(ARRIVED).load(Ordering::Acquire) == 1;
-            // Asked second: an arrival after a launch that was refused is the next replay's.
+            // Read after `ARRIVED`: if this launch was refused, an arrival is the next replay's.
             if was_refused.load(Ordering::Acquire) {
                 return Poll::Ready;
             }

@@ -12,20 +12,21 @@ use crate::runtime::admission::{self, Demand, WaitKey, WaitSet};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Waits};
 
-/// A graph takes a place in its stream's queue for each node, or for about this many at most.
+/// A replay takes an entry in its stream's queue for each node, up to about this many.
 const MAX_OPERATIONS: usize = 64;
 
 pub(super) struct Summary {
     memory: Vec<(Arc<Allocation>, Access)>,
     pub(super) waits: Waits,
     pub(super) steps: Steps,
-    /// If there are steps.
+    /// Present if there are host steps.
     pub(super) release_threads: Option<ReleaseThreads>,
     /// What a replay takes if it stands behind a waiter.
     pub(super) demand: Demand,
-    /// Its kernels or the gate must know which replay is running. That takes two more driver calls.
+    /// Its kernels or admission must know which replay is running. That takes two more driver
+    /// calls.
     pub(super) is_numbered: bool,
-    /// What each replay adds to the count by which its plain kernels' reports are dated.
+    /// What each replay adds to the count that tells which replay a plain kernel's report is from.
     pub(super) counting_blocks: u64,
     pub(super) prints: bool,
 }
@@ -53,7 +54,8 @@ impl Summary {
         let queues = queues::blocked_by(nodes, order, |index| follows_waiter[index], waits);
         let mut wait_set = WaitSet { queues, ..WaitSet::default() };
         for (index, mut own) in wait_sets.into_iter().enumerate() {
-            // All that can run beside a node that waits count as one.
+            // All nodes that can run beside a waiter count as one node, whose grids must fit
+            // together.
             let is_beside_waiter = waiting.iter().any(|&other| !order.are_ordered(index, other));
             let node = if is_beside_waiter { usize::MAX } else { index };
             own.grids.iter_mut().for_each(|demand| demand.node = node);
@@ -71,7 +73,7 @@ impl Summary {
         let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
             || kernels().any(|kernel| !kernel.spec.layout().is_plain());
-        // A replay holds locks, and so cannot wait for a thread to start.
+        // Threads start here, since a replay holds locks and so cannot wait for one to start.
         is_numbered.then(admission::heartbeat_thread).transpose()?;
         let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;
         let uses = nodes.iter().flat_map(|node| &node.shared_uses);
@@ -82,7 +84,7 @@ impl Summary {
             counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
             demand: Demand {
                 queues: queues::blocked_by(nodes, order, |_| true, |_| false),
-                // A numbered replay is a party, which has its own count.
+                // A numbered replay's wait set counts its operations.
                 operations: if is_numbered { 0 } else { wait_set.operations },
             },
             release_threads,

@@ -16,7 +16,7 @@ use crate::runtime::admission::{Direction, Queues};
 use crate::runtime::memory::{self, Region, SharedUse, Slice, SliceMut};
 use crate::runtime::stream::Access;
 
-/// The driver makes a fill of this size with a kernel, and one of 4 KiB without.
+/// The driver runs a fill of this size as a kernel. It runs one of 4 KiB without a kernel.
 const LARGE_FILL: usize = 1 << 20;
 
 impl GraphBuilder {
@@ -83,7 +83,7 @@ impl GraphBuilder {
         info.shared_uses.push(SharedUse::new(source.allocation, Access::Read));
         let crossing = Direction::between(source.host_start(), target.host_start());
         info.queues = Queues::of_copy(crossing);
-        // With no bytes it adds nothing, and later nodes follow what it would have.
+        // An empty copy adds no driver node, so later nodes follow its predecessors.
         info.runs_on_sms = crossing.is_none() && target.bytes > 0;
         self.add_transfer(info, target, |current, stream| {
             let first = (source, target.part(0, source.bytes));

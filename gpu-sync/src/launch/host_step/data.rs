@@ -29,7 +29,7 @@ pub struct Copied<T, const WRITES: bool> {
     values: Vec<T>,
 }
 
-/// Its memory, as only this crate can name it.
+/// A buffer's memory, and how a step uses it. The sealed trait needs a public type for that.
 #[derive(Debug)]
 pub struct Lent(pub(crate) Arc<Allocation>, pub(crate) Access);
 
@@ -80,14 +80,16 @@ macro_rules! buffers {
 
             unsafe fn load(&mut self) {
                 let copy = memory::as_bytes_mut(&mut self.values);
-                // SAFETY: it is a whole pinned buffer, and the caller vouches for the rest.
+                // SAFETY: the region is the whole of a pinned buffer, which the caller guarantees
+                // that nothing is writing.
                 unsafe { self.memory.region(0, copy.len()).read_on_host(copy) };
             }
 
             unsafe fn store(&self) {
                 let copy = memory::as_bytes(&self.values);
                 if $writes {
-                    // SAFETY: as above.
+                    // SAFETY: the region is the whole of a pinned buffer, which the caller
+                    // guarantees that nothing else is using.
                     unsafe { self.memory.region(0, copy.len()).write_on_host(copy) };
                 }
             }
@@ -121,12 +123,12 @@ macro_rules! tuples {
             }
 
             unsafe fn load(&mut self) {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the caller guarantees that nothing is writing to any part's buffers.
                 unsafe { $(self.$index.load();)* }
             }
 
             unsafe fn store(&self) {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the caller guarantees that nothing else is using any part's buffers.
                 unsafe { $(self.$index.store();)* }
             }
         }

@@ -1,4 +1,4 @@
-//! Closures in stream order.
+//! Host steps: closures that run in stream order.
 
 mod data;
 mod step;
@@ -21,7 +21,7 @@ const NAME: &str = "Stream::host_step";
 impl Stream {
     /// Queues a closure, which runs on a thread of the library's once the work ahead has ended.
     /// Later work on this stream waits for it, and no other stream does. Until it ends, it is a
-    /// *waiter*.
+    /// [waiter](crate#waiters).
     ///
     /// It is given copies of its [buffers](HostData), and those that it may write are copied back.
     /// It may block, and may use other streams. If the work ahead has failed, it is not called.
@@ -60,7 +60,7 @@ impl Stream {
     }
 }
 
-/// Starts the step once its stream has reached it, and then watches its deadline.
+/// Starts the step once its stream has reached it, and then polls it until it is over.
 fn release_task(point: SyncPoint, step: Arc<Step>) -> impl FnMut() -> Poll {
     let mut step = Some(step);
     let mut monitor = None::<StepMonitor>;

@@ -1,4 +1,4 @@
-//! One run of a host step: from when its stream arrives until that is released.
+//! One run of a host step: from when its stream reaches it until the stream is released.
 
 #![allow(unsafe_code)]
 
@@ -14,8 +14,8 @@ use crate::runtime::host_wait::{Readiness, TimeoutClock};
 use crate::runtime::stream::SyncPoint;
 use crate::runtime::threads::Workers;
 
-/// How often the keeper looks for a failure. That takes locks, which a short step should have to
-/// itself.
+/// How often the release task checks for a failure. That takes locks, for which a short step should
+/// not have to compete.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 type Work = Box<dyn FnMut(&StepRun) + Send>;
@@ -23,8 +23,8 @@ type Release = Box<dyn FnOnce() + Send>;
 
 /// A closure with its buffers.
 pub(crate) struct Step {
-    /// Locked while it runs, which may be for longer than its turn. A worker that has the
-    /// step to itself takes it, and drops it there.
+    /// Locked while the closure runs, which may be after its stream has been released. A worker
+    /// thread that holds the last reference to the step takes it, and drops it there.
     work: Mutex<rank::HostStep, Option<Work>>,
     deadline: Deadline,
     pub(crate) caller: Caller,
@@ -39,7 +39,7 @@ struct StepRun {
     is_over: AtomicBool,
 }
 
-/// The keeper's side of a turn.
+/// The release task's handle to a run.
 pub(crate) struct StepMonitor {
     run: Arc<StepRun>,
     clock: TimeoutClock,
@@ -54,20 +54,22 @@ impl Step {
         mut closure: impl FnMut(S::View<'_>) + Send + 'static,
     ) -> Result<Arc<Self>> {
         let work = move |run: &StepRun| {
-            // SAFETY: `release` is there and locked, so the stream stands at this step, which has
-            // been added to its buffers' uses.
+            // SAFETY: `release` is `Some` and locked, so the stream is waiting at this step. The
+            // step is among its buffers' uses, so no other work writes them.
             if run.release.lock().as_ref().map(|_| unsafe { data.load() }).is_none() {
                 return;
             }
             let outcome = unwind::catch("a host step", || rank::unchecked(|| closure(data.view())));
-            // SAFETY: as above: `end` calls this after taking `release`, and before calling that.
+            // SAFETY: `end` calls this under the lock, and before it releases the stream. So the
+            // stream is still waiting at this step, and no other work uses the buffers.
             run.end(&mut run.release.lock(), || outcome.map(|()| unsafe { data.store() }));
         };
         let work = Mutex::new(Some(Box::new(work) as Work));
         Ok(Arc::new(Self { work, deadline, caller: Caller::get(), workers: Workers::get()? }))
     }
 
-    /// Called once the stream has arrived. If that has failed, the closure is not called.
+    /// Starts a run, once the stream has reached the step. If the stream has failed, the closure is
+    /// not called.
     pub(crate) fn begin(
         self: Arc<Self>,
         point: SyncPoint,
@@ -102,13 +104,14 @@ impl StepRun {
             epoch.timeline.status_page.set_host_failed();
         }
         release();
-        // The keeper of the next replay must see all that the release did.
+        // The next replay's release task must see all that `release` did.
         self.is_over.store(true, Ordering::Release);
     }
 }
 
 impl StepMonitor {
-    /// Releases the stream if the deadline has passed, or the stream has failed or been cancelled.
+    /// Whether the stream has been released. This releases it if the deadline has passed, or if it
+    /// has failed or been cancelled.
     pub(crate) fn is_over(&mut self) -> bool {
         if self.run.is_over.load(Ordering::Acquire) {
             return true;
@@ -118,7 +121,7 @@ impl StepMonitor {
         }
         self.polled_at = Some(Instant::now());
         let SyncPoint { ref epoch, sequence } = self.run.point;
-        // The watcher waits for nobody, not even for a copy.
+        // The release thread must never block, not even while a worker copies the buffers.
         let Some(mut release) = self.run.release.try_lock() else { return false };
         let poll =
             || epoch.known_outcome(sequence).map(|()| Readiness::<()>::Unmet(Unmet::HostStep));
@@ -131,7 +134,7 @@ impl StepMonitor {
     }
 }
 
-/// The closure's own `Drop` is the caller's code too.
+/// The closure's `Drop` is user code too, so it runs on a worker thread.
 impl Drop for Step {
     fn drop(&mut self) {
         if fork::is_child() {

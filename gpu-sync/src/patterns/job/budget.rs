@@ -1,7 +1,8 @@
-//! Which waves of blocks a job should have. This is pure arithmetic.
+//! Which blocks a job should have. This is pure arithmetic.
 //!
-//! A wave's limits only fall. So a job shrinks by lowering them, and grows by another wave, on a
-//! stream, or *lane*, that holds no wave that is to stay.
+//! A *generation* is one launch of blocks. Its *budget* says how many of them, on how many SMs, may
+//! keep running, and it only ever falls. So a job shrinks by lowering budgets. It grows by
+//! launching another generation, on a stream with no *active* one: one whose budget is not zero.
 
 use crate::launch::Footprint;
 
@@ -11,10 +12,11 @@ const ANY_SM: u32 = 0xffff;
 /// One launch of blocks.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Generation {
-    /// From 1.
+    /// Generations are numbered from 1.
     pub(super) number: u32,
     pub(super) launched: u32,
-    /// The first so many blocks may stay, if they are on the first `sms` SMs that the wave reached.
+    /// The first `blocks` blocks may keep running, if they are on the first `sms` SMs that the
+    /// generation reached.
     blocks: u32,
     sms: u32,
 }
@@ -28,12 +30,12 @@ impl Generation {
         self.sms != ANY_SM
     }
 
-    /// As in `abi::MailboxRecord`.
+    /// The budget in the format of `abi::MailboxRecord`.
     pub(super) fn budget_word(self) -> u64 {
         u64::from(self.number) << 32 | u64::from(!(self.blocks << 16 | self.sms))
     }
 
-    /// Whether a block may stay. The rank of its SM is not known until it has started.
+    /// Whether a block is within the budget. The rank of its SM is not known until it has started.
     pub(super) fn allows(self, block: u32, sm_rank: Option<u32>) -> bool {
         block < self.blocks && sm_rank.map_or(!self.is_picking_sms(), |rank| rank < self.sms)
     }
@@ -49,7 +51,7 @@ pub(super) struct Bounds {
 
 pub(super) struct BlockBudget {
     bounds: Bounds,
-    /// The last on each lane.
+    /// The last generation on each stream.
     pub(super) generations: [Generation; STREAMS],
 }
 
@@ -58,7 +60,8 @@ impl BlockBudget {
         Self { bounds, generations: [Generation::default(); STREAMS] }
     }
 
-    /// Keeps within all of `footprints`. Returns the lane of a new wave, if one must be launched.
+    /// Changes the budgets to keep within all of `footprints`. If a new generation must be
+    /// launched, returns the index of its stream.
     pub(super) fn fit(
         &mut self,
         footprints: impl Iterator<Item = Footprint>,
@@ -97,7 +100,7 @@ impl BlockBudget {
                 Footprint::Sms(most) => sms = sms.min(most),
             }
         }
-        // A wave is limited in one way only, so a pair of limits becomes one that keeps both.
+        // A generation is limited in one way only, so a pair of limits becomes one that keeps both.
         match blocks.min(useful_blocks) {
             useful if sms == all_sms || useful <= sms => Footprint::Blocks(useful),
             _ if sms == 0 || blocks < blocks_per_sm => Footprint::Blocks(sms),
@@ -105,7 +108,7 @@ impl BlockBudget {
         }
     }
 
-    /// The waves that are to stay, oldest first.
+    /// The active generations, oldest first.
     fn active(&mut self) -> Vec<&mut Generation> {
         let mut active: Vec<_> =
             self.generations.iter_mut().filter(|generation| generation.is_active()).collect();
@@ -113,7 +116,7 @@ impl BlockBudget {
         active
     }
 
-    /// Returns the blocks to launch.
+    /// Keeps at most `wanted` blocks, and returns how many more must be launched.
     fn keep_blocks(&mut self, wanted: u32) -> u32 {
         let mut missing = wanted;
         for (index, generation) in self.active().into_iter().enumerate() {
@@ -127,7 +130,8 @@ impl BlockBudget {
         missing
     }
 
-    /// Returns the blocks to launch. Each wave ranks the SMs for itself, so only one can stay.
+    /// Keeps at most `sms` SMs, and returns how many blocks must be launched. Each generation ranks
+    /// the SMs for itself, so only one can stay active.
     fn keep_sms(&mut self, sms: u32) -> u32 {
         let Bounds { capacity, useful_blocks, .. } = self.bounds;
         match &mut self.active()[..] {

@@ -1,4 +1,5 @@
-//! A job's memory and its blocks: launching them, dismissing them, and seeing where they are.
+//! A job's memory and its blocks: launching them, lowering their budgets, and seeing where they
+//! are.
 
 #![allow(unsafe_code)]
 
@@ -38,14 +39,14 @@ impl Constraints {
 
 pub(super) struct JobInner {
     pub(super) persistent: PersistentLaunch,
-    /// One for each lane.
+    /// One for each private stream.
     mailboxes: Vec<JobMailbox>,
-    /// The job's state, and then its runs.
+    /// An `abi::JobState`, and then an `abi::ItemRange` for each block that fits.
     state: Arc<Allocation>,
+    /// The saved state of each thread of an item that has yielded.
     saved: Arc<Allocation>,
     raw: RawJob,
-    /// Never held across a driver call, so that blocks can be dismissed while the driver is
-    /// blocked.
+    /// Never locked across a driver call, so that the job can shrink while the driver is blocked.
     budget: Mutex<rank::JobBudget, (Constraints, BlockBudget)>,
     items_done: AtomicU64,
 }
@@ -95,13 +96,15 @@ impl JobInner {
         Ok(Self { persistent, mailboxes, state, saved, raw, budget, items_done: AtomicU64::new(0) })
     }
 
-    /// Changes the wishes, and then the blocks. Only a job that needs a new wave calls the driver.
+    /// Changes the constraints, and makes the blocks meet them. This calls the driver only if a new
+    /// generation is needed.
     pub(super) fn update(&self, change: impl FnOnce(&mut Constraints)) -> Result<()> {
         fork::check()?;
         self.launch_generation(self.set_budget(change))
     }
 
-    /// The first half of that: it dismisses blocks, and returns the wave that must be launched.
+    /// Changes the constraints, and lowers budgets to meet them. If a new generation must be
+    /// launched, returns it with the index of its stream.
     pub(super) fn set_budget(
         &self,
         change: impl FnOnce(&mut Constraints),
@@ -131,17 +134,20 @@ impl JobInner {
         self.persistent.finish(outcome)
     }
 
-    /// Concludes the job as soon as its outcome is known, and gives that once its blocks have left.
+    /// Finishes the job as soon as its outcome is known, and returns that once its blocks have
+    /// left.
     pub(super) fn poll_end(&self) -> Result<Readiness<()>> {
-        // Read first: a wave tells its progress before it ends, and fails before it is counted.
+        // Read first. A generation reports its progress before it ends, and a failure before it
+        // counts the item.
         let is_complete = self.is_complete();
-        // Its first items may loop for good on input that is half written.
+        // If the job's input has failed, its first items may loop forever on half-written data. So
+        // the input is checked as soon as the job has begun.
         let has_begun = self.items_done() > 0 || self.persistent.has_started();
         let (has_ended, failure) = self.persistent.poll_streams();
         let failure = failure.or_else(|| has_begun.then(|| self.persistent.input_outcome())?.err());
         let outcome = match self.persistent.outcome().cloned().or(failure.map(Err)) {
             None if has_ended && is_complete => Some(Ok(())),
-            // A launch that failed may have left it with no wave.
+            // A launch that failed may have left the job with no generation.
             None if has_ended => self.update(|_| {}).err().map(Err),
             known => known,
         };
@@ -177,7 +183,7 @@ impl JobInner {
             control: bytemuck::bytes_of(&raw),
             memory: &[mailbox, &self.state, &self.saved],
         };
-        // Another thread may have dismissed the wave since, and launched a later one on its lane.
+        // Another thread may have revoked this generation, and launched a later one on its stream.
         let prepare = || match self.generations()[index] {
             now if now.number != generation.number || !now.is_active() => Ok(false),
             _ => mailbox.zero(private.stream(), size_of::<abi::GenerationState>()).map(|_| true),
@@ -206,7 +212,8 @@ impl JobInner {
     }
 
     pub(super) fn items_done(&self) -> u64 {
-        // A slow block can overwrite a board's number with an older one.
+        // A slow block can overwrite a mailbox's count with an older one, so keep the greatest
+        // seen.
         let reported = self.mailboxes.iter().map(JobMailbox::items_done).fold(0, u64::max);
         self.items_done.fetch_max(reported, Ordering::AcqRel).max(reported)
     }

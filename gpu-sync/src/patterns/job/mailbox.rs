@@ -1,5 +1,5 @@
-//! The memory through which the host and one lane's waves tell each other things. Using it takes no
-//! driver call. The device's side is `generation.cuh`.
+//! The memory through which the host and a job's blocks communicate, with no driver call. Each of
+//! the job's streams has one. The device's side is `detail/generation.cuh`.
 
 use std::mem::offset_of;
 
@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::Stream;
 
+/// The index of the word that holds block 0's status.
 const FIRST_STATUS: usize = size_of::<MailboxRecord>() / 8;
 
 pub(super) struct JobMailbox {
@@ -17,7 +18,8 @@ pub(super) struct JobMailbox {
     capacity: usize,
 }
 
-/// What the last block of some number to have started has said of itself.
+/// The word in which a block tells the host where it runs. The next generation's block with the
+/// same index overwrites it. `abi::MailboxRecord` gives the format.
 #[derive(Clone, Copy)]
 struct BlockStatus(u64);
 
@@ -30,7 +32,7 @@ impl BlockStatus {
         self.sm_rank().map(|_| (self.0 >> 16) as u16)
     }
 
-    /// `None` once it has left.
+    /// `None` once the block has exited.
     fn sm_rank(self) -> Option<u32> {
         u32::from(self.0 as u16).checked_sub(1)
     }
@@ -50,8 +52,8 @@ impl JobMailbox {
         budget.store(generation.budget_word(), Ordering::SeqCst);
     }
 
-    /// Of the whole job, when a block of this lane last looked. It acquires, so that a failure is
-    /// looked for only afterwards.
+    /// The whole job's completed items, as a block on this stream last reported them. The load
+    /// acquires, so that a later check for a failure cannot move ahead of it.
     pub(super) fn items_done(&self) -> u64 {
         self.memory.host_word(offset_of!(MailboxRecord, items_done)).load(Ordering::Acquire)
     }
@@ -61,7 +63,7 @@ impl JobMailbox {
         self.statuses().filter_map(BlockStatus::sm)
     }
 
-    /// Whether every block that is not to stay has left, and none is still to come.
+    /// Whether every block that is over the budget has exited, and no such block is yet to start.
     pub(super) fn has_only(&self, generation: Generation) -> bool {
         (0..).zip(self.statuses()).all(|(block, status)| {
             let is_current = status.generation() == generation.number;

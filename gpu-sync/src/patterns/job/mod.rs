@@ -1,4 +1,4 @@
-//! Preemptible grids. The device's side is `preempt.cuh`.
+//! Jobs: grids that can be shrunk, paused and resumed. The device's side is `preempt.cuh`.
 
 mod budget;
 mod inner;
@@ -25,10 +25,10 @@ use crate::runtime::threads::PollThread;
 ///
 /// Every item is completed exactly once, whatever the commands, and from whichever threads they
 /// come. Blocks leave between items and at yield points. Pausing and cancelling are stores to
-/// memory, so they work even while the driver is blocked. So is shrinking, from all or within one
-/// kind of [`Footprint`]. Any other change may be a launch, and can fail as one does; the job then
-/// launches again when it is waited for. Commands to a job that is over do nothing. While it has
-/// blocks on the device, it is a *waiter*.
+/// memory, so they work even while the driver is blocked. So is shrinking, from [`Footprint::All`]
+/// or within one kind of footprint. Any other change may be a launch, and can fail as one does; the
+/// job then launches again when it is waited for. Commands to a job that is over do nothing. While
+/// it has blocks on the device, it is a [waiter](crate#waiters).
 ///
 /// It starts after the work that is queued on its plan's stream, and runs on streams of its own
 /// with that one's partition and priority. Until it has been waited for, any other use of a buffer
@@ -50,10 +50,10 @@ impl Job {
         plan: &'a Plan,
         arguments: &[Argument<'a, '_>],
     ) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the kernel takes an `Item`, and these valid arguments.
         let job = Self(Arc::new(unsafe { JobInner::new(plan, arguments) }?));
         let inner = &job.0;
-        // A launch that is refused has written nothing.
+        // A launch that is refused has written nothing, so it must not fail the plan's stream.
         let give_up = |_: &Error| drop(inner.finish(Ok(())));
         // A job's channels close only once it is finished, and a thread that is draining them
         // cannot also wait for the job. So the launch thread polls a job that has channels.
@@ -96,8 +96,8 @@ impl Job {
         self.0.update(|constraints| constraints.is_paused = false)
     }
 
-    /// Keeps the job within `footprint` while the work of `launch` runs, and then gives it the room
-    /// back, even if that fails. It returns that work's outcome once it has ended.
+    /// Keeps the job within `footprint` while the work of `launch` runs, and then lets it grow
+    /// back, even if that work fails. It waits for that work, and returns its outcome.
     ///
     /// The work is launched at once, and starts as blocks leave. Put it on a stream of higher
     /// priority, so that it comes before blocks of the job that have not started.
@@ -113,7 +113,7 @@ impl Job {
         let new_generation =
             self.0.set_budget(|constraints| constraints.interrupts.push(footprint));
         let launched = panic::catch_unwind(AssertUnwindSafe(launch));
-        // If this fails, the job has only made more room than it had to.
+        // If this fails, the job has only shrunk further than it had to.
         let _ = self.0.launch_generation(new_generation);
         let outcome = launched.map(|urgent| urgent?.wait());
         let restored = self.0.update(|Constraints { interrupts, .. }| {
@@ -140,8 +140,8 @@ impl Job {
         self.0.items()
     }
 
-    /// The items that have been completed. It never falls, and is exact once a paused job has made
-    /// room.
+    /// The items that have been completed. It never falls, and is exact once a paused job's blocks
+    /// have left.
     #[doc(alias = "progress")]
     pub fn items_done(&self) -> u64 {
         self.0.items_done()
@@ -175,8 +175,8 @@ impl Job {
         Pending::new(self.0.persistent.gpu(), deadline.into(), move || Ok(poll_shrunk(&inner)))
     }
 
-    /// Waits for the last item. Nobody can resume the job after this, so if it is paused, or may
-    /// have no blocks, it goes on with all that fit.
+    /// Waits for the last item. Nobody can resume the job after this call. So if it is paused, or
+    /// its footprint allows no block, it first goes on with all the blocks that fit.
     ///
     /// # Errors
     ///
@@ -190,7 +190,7 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// Also [`Error::TimedOut`], which says whether it is paused.
+    /// As for [`wait`](Self::wait), or [`Error::TimedOut`], which says whether the job is paused.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         let start = Instant::now();
         let persistent = &self.0.persistent;
@@ -267,7 +267,7 @@ impl IntoFuture for Job {
     }
 }
 
-/// As [`wait_for`](Job::wait_for) with no limit, for `.await`. Dropping the future leaves the job
+/// As [`wait_for`](Job::wait_for) with no timeout, for `.await`. Dropping the future leaves the job
 /// as it is.
 impl IntoFuture for &Job {
     type Output = Result<()>;

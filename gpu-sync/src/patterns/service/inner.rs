@@ -1,8 +1,8 @@
 //! Keeping a service's kernel on the device for as long as someone waits for it.
 //!
-//! The kernel leaves with no handshake. A request that it did not take stays in the ring, and the
-//! ticket of the next one stays in device memory. So whoever waits for an answer need only launch
-//! the kernel again on finding it gone, and nothing is lost or repeated.
+//! The kernel exits with no handshake. A request that it did not take stays in the ring, and the
+//! ticket of the next one stays in device memory. So a thread that waits for an answer, and finds
+//! the kernel gone, need only launch it again. Nothing is lost or repeated.
 
 #![allow(unsafe_code)]
 
@@ -25,10 +25,10 @@ pub(super) struct ServiceInner<In, Out> {
     pub(super) ring: Ring<In, Out>,
     raw: RawService,
     grid: Shape,
-    /// The work that the service follows has been seen to succeed.
+    /// The work ahead of the service has been seen to succeed.
     has_input_succeeded: AtomicBool,
     launch_thread: &'static PollThread,
-    /// The launcher has been asked to launch it.
+    /// The launch thread has been asked to launch the kernel.
     is_relaunch_queued: AtomicBool,
 }
 
@@ -58,7 +58,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         })
     }
 
-    /// Launches the kernel, unless it is there, is quiesced or has failed.
+    /// Launches the kernel, unless it is on the device, is quiesced or has failed.
     pub(super) fn launch(&self) -> Result<()> {
         let stream = &self.persistent.streams()[0];
         let control = bytemuck::bytes_of(&self.raw);
@@ -72,11 +72,12 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         unsafe { self.persistent.launch(stream, &relaunch, is_wanted) }
     }
 
+    /// Launches the kernel, and fails the service if that fails.
     pub(super) fn relaunch(&self) -> Result<()> {
         self.launch().or_else(|error| self.finish(Err(error)))
     }
 
-    /// The same on another thread, since a launch can block behind another library's call.
+    /// Relaunches on the launch thread, since a launch can block behind another library's call.
     pub(super) fn relaunch_async(self: &Arc<Self>) {
         if !self.is_relaunch_queued.swap(true, Ordering::Relaxed) {
             let inner = Arc::clone(self);
@@ -89,13 +90,15 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         }
     }
 
+    /// One poll of a wait for `answer`. It calls `if_off_device` if the kernel must be launched.
     #[inline]
     pub(super) fn poll(
         &self,
         answer: &OnceLock<Out>,
         if_off_device: impl FnOnce() -> Result<()>,
     ) -> Result<Readiness<Out>> {
-        // Learnt first, so that every answer from before a failure or a departure is seen below.
+        // Read before the ring, so that every answer from before a failure or an exit is seen
+        // below.
         let outcome = self
             .persistent
             .outcome()
@@ -119,7 +122,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         Ok(Readiness::Unmet(Unmet::Answer { kernel: self.persistent.spec().name(), is_quiesced }))
     }
 
-    /// The kernel does not know that the work before it failed, and answers or loops all the same.
+    /// Fails the service if the work ahead of it has failed. The kernel cannot see that failure,
+    /// and would answer or loop regardless.
     fn check_input(&self) -> Result<()> {
         if !self.has_input_succeeded.load(Ordering::Relaxed) {
             self.persistent.input_outcome().or_else(|error| self.finish(Err(error)))?;

@@ -1,4 +1,4 @@
-//! Kernels that stay on the device and answer requests. The device's side is `service.cuh`.
+//! Services: persistent kernels that answer requests. The device's side is `service.cuh`.
 
 mod inner;
 mod ring;
@@ -49,7 +49,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         plan: &'a Plan,
         arguments: &[Argument<'a, '_>],
     ) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the kernel takes this `Request`, and these valid
+        // arguments.
         let service = Self(Arc::new(unsafe { ServiceInner::new(plan, arguments) }?));
         service.0.launch().map(|()| service)
     }

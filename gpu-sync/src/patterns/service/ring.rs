@@ -1,4 +1,5 @@
-//! The host's side of the protocol in `server.cuh`: requests going out, and answers coming back.
+//! The host's side of the protocol in `detail/server.cuh`: requests going out, and answers coming
+//! back.
 
 use std::collections::VecDeque;
 
@@ -10,12 +11,12 @@ use crate::error::Result;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::Stream;
 
-/// The device's memory holds its state, the mailbox and the answer. The host's holds a line for the
-/// recall word, the requests and the answers.
+/// A service's memory. On the device, that is its state, the broadcast request and the answer. On
+/// the host, it is a cache line for the exit request, and then the rings of requests and answers.
 pub(super) struct Ring<In, Out> {
     pub(super) memory: Arc<Allocation>,
     queue: Mutex<rank::ServiceRing, Queue<In, Out>>,
-    /// The ticket of the next answer. It changes under the queue's lock, and saves taking that.
+    /// The ticket of the next answer. It changes under the queue's lock, but is read without it.
     awaited: AtomicU32,
 }
 
@@ -24,11 +25,11 @@ type Recipient<Out> = Weak<OnceLock<Out>>;
 
 struct Queue<In, Out> {
     sent: VecDeque<Recipient<Out>>,
-    /// Those for which the ring has no room yet.
+    /// The requests that wait for a free slot in the ring.
     unsent: VecDeque<(In, Recipient<Out>)>,
 }
 
-/// Each word carries four bytes.
+/// The words that a `T` takes. Each carries four bytes, and a ticket as its tag.
 const fn words<T>() -> usize {
     size_of::<T>().div_ceil(4)
 }
@@ -68,7 +69,7 @@ impl<In, Out> Ring<In, Out> {
         }
     }
 
-    /// The kernel leaves while this is not 0.
+    /// The kernel exits while this is not 0.
     pub(super) fn exit_request(&self) -> &AtomicU64 {
         self.memory.host_word(0)
     }
@@ -80,8 +81,8 @@ impl<In, Out> Ring<In, Out> {
 }
 
 impl<In: Pod, Out: Pod> Ring<In, Out> {
-    /// Requests are sent in the order of these calls. One that still waits for room when its result
-    /// is dropped is never sent.
+    /// Requests are sent in the order of these calls. A request is never sent if its result is
+    /// dropped while it still waits for a slot.
     pub(super) fn submit(&self, request: &In) -> Arc<OnceLock<Out>> {
         let answer = Arc::default();
         let mut queue = self.queue.lock();
@@ -90,7 +91,8 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
         answer
     }
 
-    /// Hands out the answers that have come, and sends the requests that this makes room for.
+    /// Delivers the answers that have come, and sends waiting requests into the slots that they
+    /// free.
     #[inline]
     pub(super) fn poll(&self) {
         let ticket = self.awaited.load(Ordering::Acquire);
@@ -130,7 +132,7 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
         }
     }
 
-    /// The first words come last, since they are the ones that the kernel polls.
+    /// The first words are written last, since they are the ones that the kernel polls.
     fn write(&self, ticket: u32, request: &In) {
         let slot = self.slot::<In>(Self::REQUESTS, ticket);
         for (word, bytes) in slot.iter().zip(bytemuck::bytes_of(request).chunks(4)).rev() {

@@ -1,5 +1,5 @@
-//! A number that both sides add to. Each side keeps its share in one half of a 16-byte word, so one
-//! load gives a value that the counter really held.
+//! A number that the host and kernels both add to. Each side keeps its part in one half of a
+//! 16-byte word, so one load gives a value that the counter really held.
 
 use std::fmt;
 

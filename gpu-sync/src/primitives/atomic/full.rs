@@ -1,4 +1,4 @@
-//! A word that both sides do anything to.
+//! `Atomic`: a word on which both the host and kernels have every operation.
 
 use std::fmt;
 
@@ -18,10 +18,10 @@ use crate::runtime::stream::Stream;
 /// the device, which costs a kernel several microseconds. A [`Counter`](crate::Counter), a
 /// [`HostWord`](crate::HostWord) and a [`DeviceWord`](crate::DeviceWord) need none.
 ///
-/// Whoever has the lock runs no code of yours and makes no wait, so a cancel cannot leave it taken.
-/// A call fails, and changes nothing, with [`Error::Expired`](crate::Error::Expired) if the holder
-/// is descheduled for the whole deadline, or [`Error::ContextLost`](crate::Error::ContextLost) if
-/// its kernel has trapped.
+/// The lock's holder runs no code of yours and never waits, so a cancel cannot leave it locked. A
+/// call fails, and changes nothing, with [`Error::Expired`](crate::Error::Expired) if the holder is
+/// descheduled for the whole deadline, or [`Error::ContextLost`](crate::Error::ContextLost) if the
+/// holder's kernel has trapped.
 ///
 /// An [`Ordering`] that does not apply to a call counts as `SeqCst`.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use crate::base::abi::{AtomicRecord, BY_DEVICE, BY_HOST};
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::runtime::memory::Allocation;
 
-/// One thread's bid for the lock. Dropping it gives the lock back, or withdraws the bid.
+/// One thread's request for the lock. Dropping it unlocks, or withdraws the request.
 pub(super) struct LockRequest<'a> {
     host_wants: &'a AtomicU64,
     device_wants: &'a AtomicU64,
@@ -26,12 +26,11 @@ impl<'a> LockRequest<'a> {
         }
     }
 
-    /// Whether this thread has the lock. It is called until that is so.
+    /// Returns whether this thread has the lock. Call it until it does.
     pub(super) fn try_acquire(&mut self) -> bool {
         // Our stores must come before our load of the device's flag.
         const ORDER: Ordering = Ordering::SeqCst;
-        // The device never writes the host's flag, so that also makes the host's threads take
-        // turns.
+        // The device never writes the host's flag, so the flag is also a lock among host threads.
         if !self.is_announced && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
             self.is_announced = true;
             self.victim.store(BY_HOST as u64, ORDER);

@@ -3,7 +3,7 @@
 //! Over PCIe, a read-modify-write by one side can lose the other side's update. So each of these
 //! types either has one writing side, gives each side words of its own, or takes a lock.
 
-/// The methods of a type with a `record`, whose value `$read` gives.
+/// Defines `load`, the waits and `Debug` for a type with a `record`, whose value `$read` loads.
 macro_rules! read_methods {
     ($(#[$doc:meta])* $name:ident, $read:path) => {
         impl<T: Word> $name<T> {
@@ -13,7 +13,7 @@ macro_rules! read_methods {
             }
 
             /// Waits until the value meets `condition`, and returns it, as an acquiring load does.
-            /// A value that comes and goes between two looks is missed.
+            /// A value that comes and goes between two polls is missed.
             ///
             /// # Errors
             ///
@@ -53,7 +53,7 @@ macro_rules! read_methods {
     };
 }
 
-/// The methods of a type with an `update`, which returns `$output`.
+/// Defines `swap` and the `fetch_` methods for a type whose `update` returns `$output`.
 macro_rules! update_methods {
     ($output:ty) => {
         update_methods! {

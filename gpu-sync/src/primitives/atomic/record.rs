@@ -1,4 +1,4 @@
-//! The host memory under every kind of atomic.
+//! The host memory that holds each kind of atomic: an `abi::AtomicRecord`.
 
 #![allow(unsafe_code)]
 
@@ -43,14 +43,14 @@ impl<T: Word> Record<T> {
         self
     }
 
-    /// For a word that kernels write, so that a wait for its value fails if they have.
+    /// Marks the word as one that kernels write. A wait for its value then fails if one has failed.
     pub(super) fn written_by_kernels(mut self) -> Self {
         self.memory.uses.keep_failures();
         self.is_written_by_kernels = true;
         self
     }
 
-    /// One look of a wait for `condition`, after `value` has been loaded with acquire ordering.
+    /// One poll of a wait for `condition`. The caller has loaded `value` with acquire ordering.
     pub(super) fn check(
         &self,
         value: T,
@@ -82,12 +82,12 @@ impl<T: Word> Record<T> {
 
     #[inline]
     pub(super) fn value(&self) -> &T::Atomic {
-        // SAFETY: it is aligned, was zeroed, and lives as long as `self`. Both sides use it only
-        // atomically, and only as a `T`.
+        // SAFETY: the field is aligned, was zeroed, and lives as long as `self`. The host and
+        // kernels access it only atomically, and only as a `T`.
         unsafe { self.memory.host_at(offset_of!(AtomicRecord, value)).cast().as_ref() }
     }
 
-    /// Both shares of a counter.
+    /// Both parts of a counter: the device's and the host's.
     #[inline]
     pub(super) fn counter(&self) -> &AtomicU128 {
         // SAFETY: it starts a zeroed block that is aligned to 256 bytes, and lives as long as

@@ -1,4 +1,5 @@
-//! The host's side of the protocol in `ring.cuh`.
+//! The host's side of a channel. `detail/ring.cuh` explains the protocol, with its tickets and
+//! turns.
 
 #![allow(unsafe_code)]
 
@@ -22,7 +23,7 @@ struct Slot<'a, T> {
 }
 
 impl<T> Slot<'_, T> {
-    /// How far the slot has got in this ticket's lap, if it has begun that.
+    /// The slot's turn relative to this ticket's lap, or `None` while it is on an earlier lap.
     fn step(&self) -> Option<u64> {
         self.turn.load(Ordering::Acquire).checked_sub(self.lap_start)
     }
@@ -57,8 +58,8 @@ impl Ring {
 impl<T: Pod> HostSender<T> {
     /// Waits for a free slot, and sends a copy of `message`. With a deadline of zero it only tries.
     ///
-    /// After `Ok` the message is in the channel, and no receiver finds that closed before the
-    /// message has been taken. After an error it was not sent.
+    /// After `Ok`, the message is in the channel, and no receiver finds the channel closed until
+    /// the message has been taken. After an error, it was not sent.
     ///
     /// # Errors
     ///
@@ -108,8 +109,9 @@ impl<T: Pod> HostReceiver<T> {
             loop {
                 let slot = ring.slot::<T>(*ticket);
                 let Some(step @ (abi::FULL | abi::POISONED)) = slot.step() else { break };
-                // SAFETY: the turn that was acquired keeps senders out until `hand_over`, and the
-                // lock keeps out the host's other threads. Any bytes are a `T`.
+                // SAFETY: the turn that `step` acquired keeps senders out until `advance_turn`, and
+                // the lock keeps out the host's other threads. `T` is `Pod`, so any bytes are
+                // valid.
                 let message = unsafe { slot.message.read_unaligned() };
                 slot.advance_turn(abi::TURNS_PER_LAP);
                 *ticket += 1;

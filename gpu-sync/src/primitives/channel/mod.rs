@@ -1,4 +1,5 @@
-//! Bounded queues of messages. The device's side is `channel.cuh`, and `ring.cuh` has the protocol.
+//! Bounded queues of messages. The device's side is `channel.cuh`, and `detail/ring.cuh` explains
+//! the protocol.
 
 mod host;
 mod ring;
@@ -85,9 +86,12 @@ macro_rules! parameters {
 
 parameters!(Sender, Receiver);
 
-/// Each of these holds `capacity` messages, and any stream can use it.
+/// Each kind of channel holds `capacity` messages, and work on any stream can use it.
 impl Stream {
     /// Makes a channel from kernels to kernels, in device memory.
+    ///
+    /// The kernels must run at the same time, so launch them as a [`Group`](crate::Group), which
+    /// has an example.
     ///
     /// # Errors
     ///

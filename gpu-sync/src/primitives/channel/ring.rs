@@ -1,4 +1,4 @@
-//! A channel's memory, and telling each end when the other is gone.
+//! A channel's memory, and how each endpoint learns that the other has been dropped.
 
 use std::mem::offset_of;
 
@@ -19,8 +19,8 @@ pub(super) enum Role {
     Receiver,
 }
 
-/// The device's memory starts with its state, and the host's with its record. The turns and then
-/// the slots follow in one of the two.
+/// A channel's ring buffer. Its device memory starts with a `ChannelState`, and its host memory
+/// with a `ChannelRecord`. The turns and then the slots follow one of the two.
 #[derive(Debug)]
 pub(crate) struct Ring {
     pub(crate) memory: Arc<Allocation>,
@@ -28,14 +28,14 @@ pub(crate) struct Ring {
     is_in_host_memory: bool,
     turns_offset: usize,
     pub(super) slots_offset: usize,
-    /// The host's next ticket, if it has an end. Its lock makes host threads take turns.
+    /// The next ticket of the host's endpoint, if it has one. The lock serialises host threads.
     pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
-    /// Why the work that had the other end failed.
+    /// The error of failed work that used the dropped endpoint.
     pub(super) failure: OnceLock<Error>,
 }
 
 impl Ring {
-    /// Returns the sending end and the receiving one.
+    /// Allocates a ring, and returns its sending endpoint and its receiving one.
     pub(super) fn open<T>(
         stream: &Stream,
         capacity: u32,
@@ -81,7 +81,7 @@ impl Ring {
         }
     }
 
-    /// Only for a ring in host memory.
+    /// A slot's turn. The ring must be in host memory.
     pub(super) fn turn(&self, slot: usize) -> &AtomicU64 {
         self.memory.host_word(self.turns_offset + 8 * slot)
     }
@@ -97,8 +97,8 @@ impl Ring {
         self.memory.host_word(offset_of!(ChannelRecord, is_closing)).load(Ordering::SeqCst) != 0
     }
 
-    /// Makes the receivers wait for the host's message with this ticket even if the channel is
-    /// closed meanwhile. Fails if that has happened first.
+    /// Makes the receivers wait for the host's message with this ticket, even if a kernel closes
+    /// the channel meanwhile. Fails if the close came first.
     pub(super) fn reserve(&self, ticket: u64) -> Result<()> {
         let reserved = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
         reserved.store(ticket + 1, Ordering::SeqCst);
@@ -109,7 +109,7 @@ impl Ring {
         Ok(())
     }
 
-    /// The messages that kernels had sent when one closed the channel.
+    /// If a kernel has closed the channel, the number of messages that kernels had sent by then.
     pub(super) fn closed_at(&self) -> Option<u64> {
         let closed =
             self.memory.host_word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
@@ -117,7 +117,8 @@ impl Ring {
     }
 }
 
-/// What all the clones of one end share.
+/// What all the clones of one endpoint share. Dropping it disconnects the endpoint, once the work
+/// that took it has ended.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub(crate) ring: Arc<Ring>,
@@ -161,7 +162,8 @@ impl Drop for Endpoint {
             if !users.iter().all(|user| user.epoch.timeline.has_ended(user.sequence)) {
                 return ring.memory.gpu.context().loss().is_some();
             }
-            // Failed work must not pass for the end of the messages. Kernels wait on, and stall.
+            // A failure must not look like the end of the messages, so the endpoint then stays
+            // connected. Kernels keep waiting, and stall.
             match users.iter().try_for_each(|user| user.epoch.outcome(user.sequence)) {
                 Ok(()) => ring.is_disconnected(role).store(1, Ordering::Release),
                 Err(failure) => drop(ring.failure.set(failure)),

@@ -25,7 +25,7 @@ pub struct Argument<'a, 'value> {
 enum Wire<'a, 'value> {
     Borrowed(&'value [u8]),
     Inline([u8; INLINE_BYTES], usize),
-    /// It may name any amount of memory, which only packing lists.
+    /// A value that holds any number of pointers. Only packing lists their memory.
     Aggregate(&'value dyn Pointers<'a>),
 }
 
@@ -74,8 +74,8 @@ impl<'a, 'value> Argument<'a, 'value> {
         self
     }
 
-    /// Makes it an endpoint of the primitive in `memory`. That counts as a read, so that it puts no
-    /// two of the primitive's users in order.
+    /// Marks the argument as an endpoint of the primitive in `memory`. That counts as a read, so
+    /// that the primitive's users are not ordered with each other.
     #[inline]
     pub(crate) fn sharing(mut self, memory: &'a Arc<Allocation>, endpoint: EndpointArg) -> Self {
         self.endpoint = Some(endpoint);
@@ -98,7 +98,7 @@ impl<'a, 'value> Argument<'a, 'value> {
         target[..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// Writes its bytes at that offset, and lists all that they name.
+    /// Writes its bytes at `offset`, and lists the memory, endpoints and conditions that they name.
     #[inline]
     pub fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
         if let Wire::Aggregate(pointers) = self.wire {

@@ -19,13 +19,13 @@ impl CLayout {
         Self { size, alignment, is_volatile: false }
     }
 
-    /// Of a struct's field.
+    /// The layout of a struct's field.
     #[inline]
     pub fn of_field<'a, T: Parameter<'a, Kind>, Kind: FieldKind>() -> Self {
         T::describe().wire
     }
 
-    /// Of a struct that has no field yet.
+    /// The layout of a struct that has no field yet.
     #[inline]
     pub const fn start(alignment: usize) -> Self {
         Self::new(0, alignment)
@@ -41,7 +41,7 @@ impl CLayout {
         offset
     }
 
-    /// Of the struct, once it has all its fields.
+    /// The layout of the struct, once it has all its fields.
     #[inline]
     #[must_use]
     pub const fn padded(self) -> Self {

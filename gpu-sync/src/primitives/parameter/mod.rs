@@ -1,4 +1,4 @@
-//! How a Rust type becomes a kernel's parameter. The device's side is `parameter.cuh`.
+//! How a Rust type becomes a kernel's parameter. The device's side is `detail/parameter.cuh`.
 
 #![allow(unsafe_code)]
 
@@ -66,7 +66,7 @@ pub unsafe trait Pointers<'a> {
     where
         Self: Sized;
 
-    /// The bytes from `at` on are zero so far.
+    /// The bytes from `offset` on are still zero.
     #[doc(hidden)]
     fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>);
 }
@@ -102,7 +102,7 @@ impl ParameterType {
     /// The kind of all that C++ takes by value.
     pub(crate) const VALUE: &str = "{}";
 
-    /// Of a type that is sent as a `Wire`, and has elements of type `T`.
+    /// Describes a type that is sent as a `Wire`, and has elements of type `T`.
     #[inline]
     pub(crate) fn new<Wire, T: 'static>(kind: &'static str) -> Self {
         Self {
@@ -114,7 +114,7 @@ impl ParameterType {
         }
     }
 
-    /// Of a value that is no number.
+    /// Describes a value that is not a number, such as a struct or a pointer.
     #[inline]
     pub(crate) fn opaque<T: ?Sized>(wire: CLayout) -> Self {
         let element = Element { class: TypeClass::Other, size: wire.size };
@@ -135,7 +135,7 @@ unsafe impl<'a, T: NoUninit> Parameter<'a, IsPlain> for T {
     }
 }
 
-// SAFETY: `Pointers` promises both.
+// SAFETY: `Pointers` requires that `pack` writes a value of `layout`, and lists its memory.
 unsafe impl<'a, T: Pointers<'a>> Parameter<'a, HasPointers> for T {
     #[inline]
     fn describe() -> ParameterType {

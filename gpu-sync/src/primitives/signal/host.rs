@@ -1,4 +1,4 @@
-//! The host's use of signals in its own memory.
+//! Raising, reading and awaiting signals from host threads.
 
 use super::{Listener, Notifier, Signals};
 use crate::base::sync::{Arc, AtomicU64, Ordering};
@@ -25,7 +25,7 @@ impl HostSignal {
         Ok(Self { signals: Arc::clone(signals), index })
     }
 
-    /// The device's word and the host's, as in `abi::HostSignal`.
+    /// The two words of an `abi::HostSignal`: what kernels have added, and what the host has.
     fn words(&self) -> &[AtomicU64] {
         self.signals.memory.host_words(2 * self.index..2 * self.index + 2)
     }

@@ -13,7 +13,7 @@ use crate::runtime::completion::Completion;
 use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
 use crate::runtime::stream::Stream;
 
-/// What both ends refer to.
+/// What both endpoints refer to.
 #[derive(Debug)]
 pub(crate) struct Signals {
     pub(crate) memory: Arc<Allocation>,

@@ -1,7 +1,7 @@
 //! Raising and awaiting signals in stream order.
 //!
-//! The stream only tells the watcher how far it has got. The watcher raises the signal, or opens a
-//! private word on which the stream waits; so it can do that at a deadline too.
+//! The stream only tells the release thread how far it has got. That thread raises the signal, or
+//! writes a private word that the stream waits on. So it can also release the stream at a deadline.
 
 use std::iter;
 
@@ -29,7 +29,7 @@ impl Stream {
         self.gpu().check_owns("signals", signal.signals.memory.gpu)?;
         let release_threads = ReleaseThreads::get()?;
         let mut waits = Waits::from(WaitSet { name: "Stream::notify", ..WaitSet::default() });
-        // The host raises the signal, and looks for a failure itself.
+        // The release task checks for a failure before it raises the signal, so admission need not.
         EndpointArg { publishes: false, ..signal.signals.notifier_arg() }.add_to(&mut waits);
         let waits = Some(&mut waits);
         let work = Work { reporting: Reporting::Stream, waits, ..Work::using(iter::empty()) };
@@ -49,8 +49,8 @@ impl Stream {
     }
 
     /// Makes later work on this stream wait until a signal is at least `count`. The deadline runs
-    /// from when the stream gets here, and passing it is sticky, as a stall is. Until it ends, this
-    /// is a *waiter*.
+    /// from when the stream gets here, and passing it fails the stream, as a stall does. Until it
+    /// ends, this is a [waiter](crate#waiters).
     ///
     /// # Errors
     ///
