@@ -23,6 +23,15 @@ impl Gpu {
     /// [`reclaim`](Self::reclaim), call that takes an owner, or allocation that runs short of
     /// memory. Its `Drop` may free or unload, but must not call this library.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// // SAFETY: the null stream is always valid, and cannot be captured.
+    /// let null_stream = unsafe { gpu.borrow_stream(std::ptr::null_mut(), ()) }?;
+    /// let x = null_stream.upload(&[1, 2, 3])?;
+    /// assert_eq!(null_stream.download(&x)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// The stream is valid for as long as `owner` exists. Nobody begins to capture it during a call
@@ -69,6 +78,16 @@ impl Gpu {
     ///
     /// The library orders its own uses of the buffer, but knows of nobody else's. Queue those on a
     /// borrowed stream that the library's go to as well, or within [`lend`](crate::Stream::lend).
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// # let address = Box::leak(Box::new(stream.upload(&[1u32, 2, 3])?)).as_raw();
+    /// # stream.synchronize()?;
+    /// // SAFETY: `address` holds 3 elements that are never freed, so they need no owner.
+    /// let adopted = unsafe { gpu.adopt::<u32>(address, 3, ()) }?;
+    /// assert_eq!(stream.download(&adopted)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Safety
     ///

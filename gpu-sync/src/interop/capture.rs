@@ -17,6 +17,28 @@ impl GraphBuilder {
     /// The graph keeps the buffers that the [`Loan`] is told of. Whoever makes the calls, which are
     /// `unsafe`, must keep all else that they use alive until the last replay has ended.
     ///
+    /// ```
+    /// # use gpu_sync_sys::driver::{CUresult, Driver};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// # let simulated = gpu.is_simulated().then(gpu_sync_fixtures::Simulator::driver);
+    /// # let driver = simulated.map_or_else(Driver::get, Ok)?;
+    /// let x = stream.upload(&[1.0f32, 2.0])?;
+    /// let mut y = stream.zeroed::<f32>(2)?;
+    /// let copy_async = driver.cuMemcpyAsync()?; // Stands for any other library's call.
+    /// let mut builder = stream.graph()?;
+    /// builder.capture(|loan| -> gpu_sync::Result<()> {
+    ///     let from = loan.reads(&x)?;
+    ///     let into = loan.writes(&mut y)?;
+    ///     // SAFETY: both buffers hold 8 bytes, and the graph keeps them.
+    ///     let result = unsafe { copy_async(into, from, 8, loan.raw_stream()) };
+    ///     assert_eq!(result, CUresult::CUDA_SUCCESS);
+    ///     Ok(())
+    /// })?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&y)?, [1.0, 2.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// `record`'s own, or the driver's if a call could not be captured. Nothing is added then.

@@ -100,12 +100,24 @@ impl Stream {
     /// [`Error::InUse`]. The device's context is current meanwhile. The library cannot see whether
     /// the work waits, so it is not counted as a waiter.
     ///
-    /// ```ignore
-    /// stream.lend(|loan| {
-    ///     let (from, into) = (loan.reads(&x)?, loan.writes(&mut sum)?);
-    ///     // SAFETY: both hold `len` floats.
-    ///     unsafe { nccl_all_reduce(from, into, len, communicator, loan.raw_stream()) }
+    /// ```
+    /// # use gpu_sync_sys::driver::{CUresult, Driver};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// # let simulated = gpu.is_simulated().then(gpu_sync_fixtures::Simulator::driver);
+    /// # let driver = simulated.map_or_else(Driver::get, Ok)?;
+    /// let x = stream.upload(&[1.0f32, 2.0])?;
+    /// let mut y = stream.zeroed::<f32>(2)?;
+    /// let copy_async = driver.cuMemcpyAsync()?; // Stands for any other library's call.
+    /// stream.lend(|loan| -> gpu_sync::Result<()> {
+    ///     let from = loan.reads(&x)?;
+    ///     let into = loan.writes(&mut y)?;
+    ///     // SAFETY: both buffers hold 8 bytes.
+    ///     let result = unsafe { copy_async(into, from, 8, loan.raw_stream()) };
+    ///     assert_eq!(result, CUresult::CUDA_SUCCESS);
+    ///     Ok(())
     /// })?;
+    /// assert_eq!(stream.download(&y)?, [1.0, 2.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors

@@ -11,6 +11,17 @@ use crate::runtime::memory::Slice;
 
 /// Blocks that are resident together on neighbouring SMs, and can reach each other's shared
 /// memory. It needs compute capability 9.0.
+///
+/// ```
+/// # use gpu_sync::{Blocks, Cluster, Error};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let config = Blocks::new(4).threads(32).cluster(Cluster::new(2));
+/// match kernels.scale.plan(&stream, config) {
+///     Ok(plan) => assert_eq!(plan.blocks(), 4),
+///     Err(error) => assert!(matches!(error, Error::Unsupported { .. })), // An older device.
+/// }
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cluster {
     pub(super) shape: Shape,

@@ -25,6 +25,17 @@ pub enum Trigger {
 
 /// A plan with its arguments, not yet queued. A plan's `call` method makes one. Launch it, or give
 /// it to a [`Group`](crate::Group) or a [`GraphBuilder`](crate::GraphBuilder).
+///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+/// let call = scale.call(3.0, &mut x);
+/// call.launch()?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing runs until `launch` is called"]
 pub struct Call<'a> {
@@ -99,6 +110,17 @@ impl<'a> Call<'a> {
     }
 
     /// Fires `event` once every block has been given an SM.
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let mut started = gpu.launch_event()?;
+    /// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+    /// scale.call(2.0, &mut x).launch_completion_event(&mut started).launch()?.wait()?;
+    /// assert!(started.has_fired()?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT")]
     pub fn launch_completion_event(self, event: &'a mut LaunchEvent) -> Self {
         Self { launch_completion: Some(event), ..self }

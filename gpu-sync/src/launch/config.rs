@@ -31,6 +31,14 @@ impl GridSize {
 
 /// The size of an ordinary grid, whose blocks start as SMs become free. They must not wait for each
 /// other.
+///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let plan = kernels.scale.plan(&stream, Blocks::covering(1000).threads(256))?;
+/// assert_eq!(plan.blocks(), 4);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blocks(GridSize);
 
@@ -53,6 +61,27 @@ impl Blocks {
 
 /// The size of a cooperative grid, whose blocks are all resident together and so may wait for each
 /// other. Planning refuses one that does not fit.
+///
+/// ```cpp
+/// __device__ void normalize(Grid& grid, Span<float> x) {
+///   float sum = 0;
+///   for (size_t i : grid_stride(x.size())) sum += x[i] * x[i];
+///   if (!grid.all_reduce(sum)) return;
+///   for (size_t i : grid_stride(x.size())) x[i] /= sqrtf(sum);
+/// }
+/// ```
+///
+/// ```
+/// # use gpu_sync::{Cooperative, Error};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.upload(&[2.0; 4])?;
+/// kernels.normalize.plan(&stream, Cooperative::blocks(2).threads(32))?.launch(&mut x)?;
+/// assert_eq!(stream.download(&x)?, [0.5; 4]);
+///
+/// let too_large = kernels.normalize.plan(&stream, Cooperative::blocks(1 << 20).threads(32));
+/// assert!(matches!(too_large, Err(Error::DoesNotFit(_))));
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "cuLaunchCooperativeKernel")]
 pub struct Cooperative(pub(super) GridSize);
@@ -64,6 +93,14 @@ impl Cooperative {
     }
 
     /// The most blocks that fit.
+    ///
+    /// ```
+    /// # use gpu_sync::Cooperative;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let plan = kernels.normalize.plan(&stream, Cooperative::largest().threads(128))?;
+    /// assert_eq!(plan.blocks(), plan.capacity() as usize);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn largest() -> Self {
         Self(GridSize::Largest)
     }
@@ -108,14 +145,17 @@ pub(super) struct Settings {
 /// or [`Resident`](crate::Resident), which is its `Mode`.
 ///
 /// ```
-/// use std::time::Duration;
-/// use gpu_sync::{Cluster, Cooperative};
-///
+/// # use std::time::Duration;
+/// # use gpu_sync::Cooperative;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
 /// let config = Cooperative::largest()
 ///     .threads([16, 16])
-///     .shared_memory(64 << 10)
-///     .cluster(Cluster::new(2))
+///     .shared_memory(16 << 10)
 ///     .deadline(Duration::from_millis(200));
+/// let plan = kernels.normalize.plan(&stream, config)?;
+/// assert_eq!(plan.threads().count(), 256);
+/// assert_eq!(plan.shared_memory(), 16 << 10);
+/// # Ok::<(), gpu_sync::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -184,6 +224,18 @@ impl<Mode> Config<Mode> {
     /// How long any one wait in the kernel may last: a `Duration`, or [`Deadline::CancelOnly`].
     ///
     /// For a foreign kernel that `waits`, it is how long the host waits for the running kernel.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use gpu_sync::{Blocks, Error};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (_notifier, listener) = stream.signals(1)?; // Nothing raises the signal.
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let config = Blocks::new(1).threads(32).deadline(Duration::from_millis(10));
+    /// let launched = kernels.double_when_ready.plan(&stream, config)?.launch(&listener, &mut x)?;
+    /// assert!(matches!(launched.wait(), Err(Error::Stalled(_))));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn deadline(mut self, deadline: impl Into<Deadline>) -> Self {
         self.settings.deadline = deadline.into();
         self

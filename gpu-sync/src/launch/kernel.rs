@@ -17,6 +17,13 @@ use crate::runtime::stream::Stream;
 
 /// A kernel that is loaded on a device, and matches its declaration in
 /// [`kernels!`](crate::kernels). Clones are cheap.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// assert_eq!(kernels.scale.name(), "scale");
+/// assert!(kernels.scale.max_threads() >= 32);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub struct Kernel<D> {
     pub(super) function: Arc<Function>,
     declaration: PhantomData<fn() -> D>,
@@ -79,6 +86,24 @@ impl<D: Declaration> Kernel<D> {
     /// Checks everything about a launch on `stream` but its arguments. The result dereferences to a
     /// [`Plan`], and has a `launch` method that takes the arguments. If some are `#[bound]`, give
     /// those to its `bind` method first.
+    ///
+    /// ```cpp
+    /// __device__ void axpy(float a, Span<const float> x, Span<float> y) {
+    ///   for (size_t i : grid_stride(y.size())) y[i] += a * x[i];
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.upload(&[1.0, 2.0])?;
+    /// let mut y = stream.zeroed(2)?;
+    /// let axpy = kernels.axpy.plan(&stream, Blocks::covering(2).threads(32))?;
+    /// axpy.launch(10.0, &x, &mut y)?;
+    /// axpy.launch(1.0, &x, &mut y)?;
+    /// assert_eq!(stream.download(&y)?, [11.0, 22.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -36,6 +36,19 @@ use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 ///
 /// Both fail with [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's memory.
 /// Launches from several threads are serialised. A plan may be dropped while they are queued.
+///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let bias = stream.upload(&[0.5, 1.5])?;
+/// let mut x = stream.zeroed(2)?;
+/// // `bias` is declared `#[bound]`, so it is given once.
+/// let add_bias = kernels.add_bias.plan(&stream, Blocks::new(1).threads(32))?.bind(&bias)?;
+/// add_bias.launch(&mut x)?;
+/// add_bias.launch(&mut x)?;
+/// assert_eq!(stream.download(&x)?, [1.0, 3.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
 pub struct Plan {
     stream: Stream,

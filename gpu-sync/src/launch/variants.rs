@@ -10,6 +10,18 @@ use crate::kernel::module::{self, Module};
 
 /// The foreign kernels that one declaration in [`kernels!`](crate::kernels) covers, to be chosen
 /// from at run time. All have been checked against it, and their plans have one type.
+///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+/// let mut x = stream.upload(&[1, 2])?;
+/// let kernel = kernels.scale_any.get("ops::scale<int>")?;
+/// let scale = kernel.plan(&stream, Blocks::new(1).threads(32))?;
+/// // SAFETY: `x` has 2 elements.
+/// unsafe { scale.launch(&mut x, 3, 2) }?;
+/// assert_eq!(stream.download(&x)?, [3, 6]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub struct Variants<D>(Vec<Kernel<D>>);
 
 impl<D: Declaration> Variants<D> {

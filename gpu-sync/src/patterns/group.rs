@@ -27,10 +27,21 @@ use crate::runtime::stream::{Reporting, Stream, Work};
 /// not named. Each member has the partition and the priority of the stream that it was planned on,
 /// and nothing else to do with that stream.
 ///
-/// ```ignore
-/// let (sender, receiver) = stream.channel::<Tile>(8)?;
-/// let group = Group::new(&stream, &[&pull, &compute])?;
-/// group.launch([pull.call(&input, &sender), compute.call(&receiver, &mut output)])?.wait()?;
+/// ```
+/// # use gpu_sync::{Blocks, Group};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let config = Blocks::new(1).threads(32);
+/// let produce = kernels.produce.plan(&stream, config)?;
+/// let consume = kernels.consume.plan(&stream, config)?;
+/// let group = Group::new(&stream, &[&produce, &consume])?;
+///
+/// // The channel holds only 2 of the 4 values, so the kernels must run at the same time.
+/// let (sender, receiver) = stream.channel::<u32>(2)?;
+/// let values = stream.upload(&[1, 2, 3, 4])?;
+/// let mut total = stream.zeroed(1)?;
+/// group.launch([produce.call(&values, &sender), consume.call(&receiver, &mut total)])?;
+/// assert_eq!(stream.download(&total)?, [10]);
+/// # Ok::<(), gpu_sync::Error>(())
 /// ```
 ///
 /// Launches from several threads are serialised. A group may be dropped while they are queued.
@@ -131,6 +142,22 @@ impl Group {
 
 impl GraphBuilder {
     /// Adds kernels that must run together, as a [`Group`] of their plans would.
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let config = Blocks::new(1).threads(32);
+    /// let produce = kernels.produce.plan(&stream, config)?;
+    /// let consume = kernels.consume.plan(&stream, config)?;
+    /// let (sender, receiver) = stream.channel::<u32>(2)?;
+    /// let values = stream.upload(&[1, 2, 3, 4])?;
+    /// let mut total = stream.zeroed(1)?;
+    /// let mut builder = stream.graph()?;
+    /// builder.group([produce.call(&values, &sender), consume.call(&receiver, &mut total)])?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&total)?, [10]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

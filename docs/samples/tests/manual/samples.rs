@@ -117,7 +117,6 @@ fn groups(
     mut output: Floats,
 ) -> Test {
     sample!("waiting-kernels/groups.rs");
-    sample!("group/top.rs");
     Ok(())
 }
 
@@ -192,7 +191,6 @@ fn lending(
     nccl_all_reduce: unsafe fn(u64, u64, usize, usize, CUstream) -> Result<()>,
 ) -> Test {
     sample!("interop/lending.rs");
-    sample!("loan/top.rs");
     Ok(())
 }
 
@@ -204,16 +202,6 @@ fn on_cudarc(
     mut y: CudaSlice<f32>,
 ) -> Test {
     sample!("interop/cudarc.rs");
-    Ok(())
-}
-
-fn lent_by_cudarc(
-    stream: Stream,
-    axpy: imagined::axpy,
-    x: CudaSlice<f32>,
-    mut y: CudaSlice<f32>,
-) -> Test {
-    sample!("cudarc/top.rs");
     Ok(())
 }
 

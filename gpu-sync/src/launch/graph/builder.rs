@@ -25,6 +25,21 @@ use crate::runtime::stream::Stream;
 /// A call that is refused adds nothing. After a failure of the driver, or of a conditional's body,
 /// every later call fails.
 ///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+/// let mut x = stream.zeroed(2)?;
+/// let mut y = stream.zeroed(2)?;
+/// let mut builder = stream.graph()?;
+/// builder.fill(&mut x, 1.5)?;
+/// builder.launch(scale.call(2.0, &mut x))?;
+/// builder.copy(&x, &mut y)?;
+/// builder.finish()?.replay()?;
+/// assert_eq!(stream.download(&y)?, [3.0, 3.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
+///
 /// [`Condition`]: crate::Condition
 pub struct GraphBuilder {
     pub(super) id: u64,
@@ -112,6 +127,21 @@ impl GraphBuilder {
     ///
     /// Branches may run at the same time, but need not: put kernels that wait for each other in a
     /// [group](Self::group).
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed(1)?;
+    /// let mut y = stream.zeroed(1)?;
+    /// let axpy = kernels.axpy.plan(&stream, Blocks::new(1).threads(32))?;
+    /// let mut builder = stream.graph()?;
+    /// let left = builder.fill(&mut x, 1.0)?;
+    /// let right = builder.after(&[])?.fill(&mut y, 2.0)?;
+    /// builder.after(&[left, right])?.launch(axpy.call(10.0, &x, &mut y))?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&y)?, [12.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -32,6 +32,21 @@ impl GraphBuilder {
 
     /// Runs `body` if the condition is true.
     ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let config = Blocks::new(1).threads(32);
+    /// let exceeds = kernels.exceeds.plan(&stream, config)?;
+    /// let mut x = stream.upload(&[12.0])?;
+    /// let mut builder = stream.graph()?;
+    /// let is_above = builder.condition(false)?;
+    /// builder.launch(exceeds.call(&x, 10.0, &is_above))?;
+    /// builder.if_then(&is_above, |body| body.fill(&mut x, 10.0).map(drop))?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&x)?, [10.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Invalid`](crate::Error::Invalid) if the condition is another graph's, or another
@@ -66,6 +81,31 @@ impl GraphBuilder {
     /// Runs `body` for as long as the condition is true. The body itself, and not a conditional
     /// within it, must have a kernel that takes the condition. That kernel ends the loop after a
     /// failure or a cancel.
+    ///
+    /// ```cpp
+    /// __device__ void exceeds(Span<const float> x, float bound, Condition<bool> is_above) {
+    ///   if (is_first_thread()) is_above.set(x[0] > bound);
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let config = Blocks::new(1).threads(32);
+    /// let scale = kernels.scale.plan(&stream, config)?;
+    /// let exceeds = kernels.exceeds.plan(&stream, config)?;
+    /// let mut x = stream.upload(&[40.0])?;
+    /// let mut builder = stream.graph()?;
+    /// let is_above = builder.condition(true)?;
+    /// builder.while_loop(&is_above, |body| {
+    ///     body.launch(scale.call(0.5, &mut x))?;
+    ///     body.launch(exceeds.call(&x, 6.0, &is_above))?;
+    ///     Ok(())
+    /// })?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&x)?, [5.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -6,6 +6,16 @@ use super::Graph;
 
 impl Graph {
     /// Its nodes and edges in the DOT language. Each body of a conditional is a cluster.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<u32>(1)?;
+    /// let mut builder = stream.graph()?;
+    /// builder.fill(&mut x, 1)?;
+    /// builder.fill(&mut x, 2)?;
+    /// assert!(builder.finish()?.to_dot().contains("n0 -> n1"));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> String {
         let mut text = String::from("digraph {\n");

@@ -112,6 +112,21 @@ impl Graph {
     /// Gives a launch new arguments for later replays. `calls` has one call of its plan, or one of
     /// each member's if it is a group. Replays that are queued keep the old ones.
     ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+    /// let mut builder = stream.graph()?;
+    /// let node = builder.launch(scale.call(2.0, &mut x))?;
+    /// let mut graph = builder.finish()?;
+    /// graph.replay()?;
+    /// graph.update(node, [scale.call(10.0, &mut x)])?;
+    /// graph.replay()?;
+    /// assert_eq!(stream.download(&x)?, [20.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::Invalid`] if the calls are not those, if they have other conditions, or if a new

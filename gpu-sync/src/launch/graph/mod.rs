@@ -48,6 +48,21 @@ impl Node {
 /// the caller's: each replay is ordered with their other uses, as a launch is, so they can be read
 /// and refilled between replays. Replays from several threads are serialised. A replay waits while
 /// another thread reads or writes one of its buffers from the host.
+///
+/// ```
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut x = stream.upload(&[1.0])?;
+/// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
+/// let mut builder = stream.graph()?;
+/// builder.launch(scale.call(2.0, &mut x))?;
+/// let graph = builder.finish()?;
+/// for _ in 0..3 {
+///     graph.replay()?;
+/// }
+/// assert_eq!(stream.download(&x)?, [8.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[doc(alias("CUgraph", "CUgraphExec"))]
 pub struct Graph {
     id: u64,

@@ -26,6 +26,19 @@ pub(super) type Steps = Arc<[(Arc<Step>, Arc<Allocation>)]>;
 impl GraphBuilder {
     /// Adds a [host step](crate::Stream::host_step), whose closure is called once in each replay.
     ///
+    /// ```
+    /// # use gpu_sync::Deadline;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut replays = gpu.pinned::<u32>(1)?;
+    /// let mut builder = stream.graph()?;
+    /// builder.host_step(&mut replays, Deadline::default(), |replays| replays[0] += 1)?;
+    /// let graph = builder.finish()?;
+    /// graph.replay()?;
+    /// graph.replay()?.wait()?;
+    /// assert_eq!(replays.to_vec()?, [2]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::Invalid`](crate::Error::Invalid) in a conditional's body.

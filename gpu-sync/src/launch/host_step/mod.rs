@@ -29,10 +29,13 @@ impl Stream {
     /// If it panics, is cancelled or passes its deadline, the stream fails and goes on at once. The
     /// closure keeps its copies until it returns, and they are then thrown away.
     ///
-    /// ```no_run
-    /// # let gpu = gpu_sync::Gpu::open(0)?;
-    /// # let (stream, mut totals) = (gpu.stream()?, gpu.pinned::<u32>(8)?);
-    /// stream.host_step(&mut totals, gpu_sync::Deadline::default(), |totals| totals.sort())?;
+    /// ```
+    /// # use gpu_sync::Deadline;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut values = gpu.pinned::<u32>(3)?;
+    /// stream.copy(&stream.upload(&[3, 1, 2])?, &mut values)?;
+    /// stream.host_step(&mut values, Deadline::default(), |values| values.sort())?.wait()?;
+    /// assert_eq!(values.to_vec()?, [1, 2, 3]);
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     ///

@@ -36,6 +36,22 @@ use crate::runtime::threads::PollThread;
 /// so does the plan's stream.
 ///
 /// Dropping it before its last item is done [cancels](Self::cancel) it.
+///
+/// ```cpp
+/// __device__ void square_ranks(Item<> item, Span<uint64_t> squares) {
+///   if (thread_rank() == 0) squares[item.rank()] = item.rank() * item.rank();
+/// }
+/// ```
+///
+/// ```
+/// # use gpu_sync::Items;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let mut squares = stream.zeroed(4)?;
+/// let plan = kernels.square_ranks.plan(&stream, Items::new(4).threads(32))?;
+/// plan.launch(&mut squares)?.wait()?;
+/// assert_eq!(stream.download(&squares)?, [0, 1, 4, 9]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[must_use = "dropping a job cancels it"]
 pub struct Job(Arc<JobInner>);
 
@@ -73,6 +89,19 @@ impl Job {
 
     /// Sets how much of the device it may use. This does not wait for blocks to come or go.
     ///
+    /// ```
+    /// # use gpu_sync::{Footprint, Items};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut squares = stream.zeroed(100)?;
+    /// let config = Items::new(100).threads(32).footprint(Footprint::Blocks(0));
+    /// let job = kernels.square_ranks.plan(&stream, config)?.launch(&mut squares)?;
+    /// assert_eq!(job.items_done(), 0);
+    /// job.resize(Footprint::Sms(2))?;
+    /// job.wait()?;
+    /// assert_eq!(stream.download(&squares)?[99], 99 * 99);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// Those of a launch, if it needs more blocks.
@@ -83,6 +112,20 @@ impl Job {
 
     /// Tells every block to leave. A paused job has nothing on the device, so no driver call waits
     /// for it.
+    ///
+    /// ```
+    /// # use gpu_sync::{Deadline, Items};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut squares = stream.zeroed(100)?;
+    /// let plan = kernels.square_ranks.plan(&stream, Items::new(100).threads(32))?;
+    /// let job = plan.launch(&mut squares)?;
+    /// job.pause();
+    /// job.wait_for_room(Deadline::default())?;
+    /// assert_eq!(job.live_blocks(), 0);
+    /// job.resume()?;
+    /// job.wait()?;
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn pause(&self) {
         self.0.set_budget(|constraints| constraints.is_paused = true);
     }
@@ -101,6 +144,22 @@ impl Job {
     ///
     /// The work is launched at once, and starts as blocks leave. Put it on a stream of higher
     /// priority, so that it comes before blocks of the job that have not started.
+    ///
+    /// ```
+    /// # use gpu_sync::{Blocks, Footprint, Items, Priority};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let urgent_stream = gpu.stream_with_priority(Priority::raised_by(1))?;
+    /// let urgent = kernels.scale.plan(&urgent_stream, Blocks::new(1).threads(32))?;
+    /// let mut x = urgent_stream.upload(&[1.0])?;
+    /// let mut squares = stream.zeroed(100)?;
+    /// let plan = kernels.square_ranks.plan(&stream, Items::new(100).threads(32))?;
+    ///
+    /// let job = plan.launch(&mut squares)?;
+    /// job.interrupt(Footprint::Blocks(0), || urgent.launch(2.0, &mut x))?;
+    /// job.wait()?;
+    /// assert_eq!(urgent_stream.download(&x)?, [2.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -29,6 +29,23 @@ use crate::runtime::host_wait::{self, Pending, Readiness};
 ///
 /// If a request fails, so do all later ones, and the plan's stream. Dropping it while a request is
 /// unanswered fails them in the same way, with [`Error::Cancelled`].
+///
+/// ```cpp
+/// __device__ void look_up(Request<uint32_t, float> request, Span<const float> table) {
+///   if (is_first_thread()) request.answer() = table[request.message()];
+/// }
+/// ```
+///
+/// ```
+/// # use gpu_sync::{Deadline, Resident};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let table = stream.upload(&[0.5, 1.5, 2.5])?;
+/// let plan = kernels.look_up.plan(&stream, Resident::one_block().threads(32))?;
+/// let service = plan.launch(&table)?;
+/// assert_eq!(service.request(&2, Deadline::default())?, 2.5);
+/// assert_eq!(service.request(&0, Deadline::default())?, 0.5);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[must_use = "dropping a service stops it"]
 #[doc(alias = "persistent kernel")]
 pub struct Service<In: Pod + Send + Sync, Out: Pod + Send + Sync>(Arc<ServiceInner<In, Out>>);
@@ -96,6 +113,19 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
 
     /// Makes the kernel leave the device between two requests, and waits for that. It stays away,
     /// and requests wait, for as long as the result is kept.
+    ///
+    /// ```
+    /// # use gpu_sync::{Deadline, Resident};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let table = stream.upload(&[0.5])?;
+    /// let plan = kernels.look_up.plan(&stream, Resident::one_block().threads(32))?;
+    /// let service = plan.launch(&table)?;
+    /// let quiesced = service.quiesce(Deadline::default())?;
+    /// assert!(!service.is_resident());
+    /// drop(quiesced);
+    /// assert_eq!(service.request(&0, Deadline::default())?, 0.5);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

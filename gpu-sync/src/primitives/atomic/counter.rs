@@ -12,6 +12,23 @@ use crate::runtime::memory::Word;
 
 /// A number that the host and running kernels add to and subtract from. It takes no lock, loses no
 /// update, and wraps. Clones are handles to the same counter.
+///
+/// ```cpp
+/// __device__ void count_blocks(Counter<uint64_t> blocks) {
+///   if (thread_rank() == 0) blocks.add(1);
+/// }
+/// ```
+///
+/// ```
+/// # use std::sync::atomic::Ordering;
+/// # use gpu_sync::{Blocks, Deadline};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let counter = gpu.counter(0u64)?;
+/// kernels.count_blocks.plan(&stream, Blocks::new(4).threads(32))?.launch(&counter)?;
+/// counter.add(100, Ordering::Relaxed);
+/// assert_eq!(counter.wait_until(|total| total >= 104, Deadline::default())?, 104);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "atomicAdd_system")]
 pub struct Counter<T> {

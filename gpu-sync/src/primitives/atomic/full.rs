@@ -24,6 +24,25 @@ use crate::runtime::stream::Stream;
 /// holder's kernel has trapped.
 ///
 /// An [`Ordering`] that does not apply to a call counts as `SeqCst`.
+///
+/// ```cpp
+/// __device__ void lower_to(int32_t value, Atomic<int32_t> least) {
+///   if (is_first_thread() && !least.fetch_min(value)) return;
+/// }
+/// ```
+///
+/// ```
+/// # use std::sync::atomic::Ordering;
+/// # use gpu_sync::Blocks;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let least = stream.atomic(100)?;
+/// let lower_to = kernels.lower_to.plan(&stream, Blocks::new(1).threads(32))?;
+/// let launched = lower_to.launch(7, &least)?;
+/// least.fetch_min(40, Ordering::SeqCst)?; // The kernel may be updating it too.
+/// launched.wait()?;
+/// assert_eq!(least.load(Ordering::SeqCst), 7);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Atomic<T> {
     pub(crate) record: Record<T>,
@@ -76,6 +95,15 @@ impl<T: Word> Atomic<T> {
 
     /// Stores `value` if the word holds `expected`. Gives the old value, as `Ok` if it did. A
     /// comparison that fails is a load, with as much of `ordering` as applies.
+    ///
+    /// ```
+    /// # use std::sync::atomic::Ordering;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let owner = stream.atomic(0u32)?;
+    /// assert_eq!(owner.compare_exchange(0, 1, Ordering::SeqCst)?, Ok(0));
+    /// assert_eq!(owner.compare_exchange(0, 2, Ordering::SeqCst)?, Err(1));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -14,6 +14,15 @@ use crate::runtime::memory::{Update, Word};
 ///
 /// Each call is one of std's atomic operations, at system scope. An [`Ordering`] that does not
 /// apply to a call counts as `SeqCst`.
+///
+/// ```
+/// # use std::sync::atomic::Ordering;
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let flags = gpu.host_word(0b01u32)?;
+/// assert_eq!(flags.fetch_or(0b10, Ordering::Release), 0b01);
+/// assert_eq!(flags.load(Ordering::Relaxed), 0b11);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct HostWord<T> {
     pub(crate) record: Record<T>,
@@ -21,6 +30,25 @@ pub struct HostWord<T> {
 
 /// A word that only kernels write, with any atomic operation, and that the host reads while they
 /// run. Clones are handles to the same word.
+///
+/// ```cpp
+/// __device__ void relay(Watch& watch, HostWord<uint32_t> in, DeviceWord<uint32_t> out) {
+///   if (!watch.wait_until([&] { return in.load() != 0; })) return;
+///   if (is_first_thread()) out.store(in.load());
+/// }
+/// ```
+///
+/// ```
+/// # use std::sync::atomic::Ordering;
+/// # use gpu_sync::{Blocks, Deadline};
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let input = gpu.host_word(0u32)?;
+/// let output = gpu.device_word(0u32)?;
+/// kernels.relay.plan(&stream, Blocks::new(1).threads(32))?.launch(&input, &output)?;
+/// input.store(42, Ordering::Release);
+/// assert_eq!(output.wait_until(|value| value != 0, Deadline::default())?, 42);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct DeviceWord<T> {
     pub(crate) record: Record<T>,

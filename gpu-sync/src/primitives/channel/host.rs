@@ -61,6 +61,17 @@ impl<T: Pod> HostSender<T> {
     /// After `Ok`, the message is in the channel, and no receiver finds the channel closed until
     /// the message has been taken. After an error, it was not sent.
     ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use gpu_sync::Error;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, _receiver) = stream.channel_from_host::<u32>(1)?;
+    /// sender.send(&1, Duration::ZERO)?;
+    /// let when_full = sender.send(&2, Duration::ZERO);
+    /// assert!(matches!(when_full, Err(Error::Expired { .. })));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::Closed`] if a kernel has closed the channel, or no receiver is left.

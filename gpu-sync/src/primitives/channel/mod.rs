@@ -104,6 +104,28 @@ impl Stream {
 
     /// Makes a channel from the host to kernels, in host memory.
     ///
+    /// ```cpp
+    /// __device__ void consume(Receiver<uint32_t> in, Span<uint32_t> total) {
+    ///   if (thread_rank() != 0) return;
+    ///   for (uint32_t value; in.thread_receive(value);) atomicAdd(&total[0], value);
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::{Blocks, Deadline};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, receiver) = stream.channel_from_host::<u32>(2)?;
+    /// let mut total = stream.zeroed::<u32>(1)?;
+    /// let consume = kernels.consume.plan(&stream, Blocks::new(1).threads(32))?;
+    /// consume.launch(&receiver, &mut total)?;
+    /// for value in 1..=4 {
+    ///     sender.send(&value, Deadline::default())?;
+    /// }
+    /// drop(sender); // Closes the channel, which ends the kernel's loop.
+    /// assert_eq!(stream.download(&total)?, [10]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`channel`](Self::channel).
@@ -113,6 +135,28 @@ impl Stream {
     }
 
     /// Makes a channel from kernels to the host, in host memory.
+    ///
+    /// ```cpp
+    /// __device__ void produce(Span<const uint32_t> values, Sender<uint32_t> out) {
+    ///   if (!is_first_thread()) return;
+    ///   for (uint32_t value : values) {
+    ///     if (!out.thread_send(value)) return;
+    ///   }
+    ///   out.close();
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// # use gpu_sync::{Blocks, Deadline, Error};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, receiver) = stream.channel_to_host::<u32>(2)?;
+    /// let values = stream.upload(&[7, 8])?;
+    /// kernels.produce.plan(&stream, Blocks::new(1).threads(32))?.launch(&values, &sender)?;
+    /// assert_eq!(receiver.receive(Deadline::default())?, 7);
+    /// assert_eq!(receiver.receive(Deadline::default())?, 8);
+    /// assert_eq!(receiver.receive(Deadline::default()), Err(Error::Closed));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -51,6 +51,14 @@ impl HostSignal {
 impl Notifier<Pinned> {
     /// Raises a signal by `count`. This takes no lock and makes no driver call.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.host_signals(2)?;
+    /// notifier.notify(1, 5)?;
+    /// assert_eq!([listener.load(0)?, listener.load(1)?], [0, 5]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfRange`] beyond the end.

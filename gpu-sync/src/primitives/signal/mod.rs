@@ -135,6 +135,20 @@ signal_endpoint! {
 impl Stream {
     /// Makes `len` signals in device memory, for kernels on any streams.
     ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.signals(1)?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let config = Blocks::new(1).threads(32);
+    /// let double = kernels.double_when_ready.plan(&stream, config)?;
+    /// let notify = kernels.notify.plan(&gpu.stream()?, config)?;
+    /// double.launch(&listener, &mut x)?;
+    /// notify.launch(&notifier)?;
+    /// assert_eq!(stream.download(&x)?, [2.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).

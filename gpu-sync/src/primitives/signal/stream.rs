@@ -19,6 +19,16 @@ use crate::runtime::stream::{ReleaseThreads, Reporting, Stream, SyncPoint, Waits
 impl Stream {
     /// Raises a signal by `count` soon after the work queued so far has ended, unless that fails.
     ///
+    /// ```
+    /// # use gpu_sync::Deadline;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.host_signals(1)?;
+    /// stream.notify(&notifier, 0, 2)?;
+    /// listener.wait(0, 2, Deadline::default())?;
+    /// assert_eq!(listener.load(0)?, 2);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::OutOfRange`](crate::Error::OutOfRange) for an index beyond the end.
@@ -51,6 +61,17 @@ impl Stream {
     /// Makes later work on this stream wait until a signal is at least `count`. The deadline runs
     /// from when the stream gets here, and passing it fails the stream, as a stall does. Until it
     /// ends, this is a [waiter](crate#waiters).
+    ///
+    /// ```
+    /// # use gpu_sync::Deadline;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, listener) = stream.host_signals(1)?;
+    /// let wait = stream.after_signal(&listener, 0, 1, Deadline::default())?;
+    /// assert!(!wait.is_done()?);
+    /// notifier.notify(0, 1)?;
+    /// wait.wait()?;
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
