@@ -28,8 +28,8 @@ use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 ///   call. It makes no heap allocation unless it must follow another stream, takes an endpoint or a
 ///   `Volatile`, waits, or is a `Grid` beside a [waiter](crate#waiters). With structs or tables,
 ///   that holds for up to 512 bytes and 16 buffers.
-/// - `call` returns a [`Call`], for a [`Group`](crate::Group) or a [`Graph`](crate::Graph), or to
-///   add events to.
+/// - `call` returns a [`Call`](crate::Call), for a [`Group`](crate::Group) or a
+///   [`Graph`](crate::Graph), or to add events to.
 ///
 /// For a kernel that takes an `Item` or a `Request` there is only `launch`, which returns a
 /// [`Job`](crate::Job) or a [`Service`](crate::Service).

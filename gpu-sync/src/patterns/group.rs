@@ -161,8 +161,8 @@ impl GraphBuilder {
     ///
     /// # Errors
     ///
-    /// As for [`Group::new`] and [`launch`](Self::launch), or [`Error::Invalid`] if two members take
-    /// the same [`Condition`](crate::Condition).
+    /// As for [`Group::new`] and [`launch`](Self::launch), or [`Error::Invalid`] if two members
+    /// take the same [`Condition`](crate::Condition).
     pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
         let calls = Vec::from_iter(calls);
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();

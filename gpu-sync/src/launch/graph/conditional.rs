@@ -132,6 +132,21 @@ impl GraphBuilder {
     /// Runs the body whose index the condition holds, if that is less than `cases`. `body` is
     /// called with each index, to build that body.
     ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let choose = kernels.choose.plan(&stream, Blocks::new(1).threads(32))?;
+    /// let index = stream.upload(&[2])?;
+    /// let mut taken = stream.zeroed(1)?;
+    /// let mut builder = stream.graph()?;
+    /// let branch = builder.condition(0)?;
+    /// builder.launch(choose.call(&index, &branch))?; // Sets `branch` to `index[0]`.
+    /// builder.switch(&branch, 3, |body, case| body.fill(&mut taken, 10 * case).map(drop))?;
+    /// builder.finish()?.replay()?;
+    /// assert_eq!(stream.download(&taken)?, [20]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`if_else`](Self::if_else), or [`Error::Invalid`](crate::Error::Invalid) for no cases

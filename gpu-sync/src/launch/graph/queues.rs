@@ -1,9 +1,9 @@
 //! How many hardware queues a replay occupies while it is blocked behind a waiter.
 //!
 //! Measured with driver 580: the device itself follows an edge between two nodes that run on the
-//! SMs, which kernels, copies within the device and large fills do. Any other node waits in a queue,
-//! as does one with no edge. Nodes that follow each other share a queue, and conditionals take one
-//! more between them.
+//! SMs, which kernels, copies within the device and large fills do. Any other node waits in a
+//! queue, as does one with no edge. Nodes that follow each other share a queue, and all of a
+//! graph's conditionals together take one more.
 
 use super::node::NodeInfo;
 use super::order::Order;

@@ -137,8 +137,8 @@ impl JobInner {
     /// Finishes the job as soon as its outcome is known, and returns that once its blocks have
     /// left.
     pub(super) fn poll_end(&self) -> Result<Readiness<()>> {
-        // Read first. A generation reports its progress before it ends, and a failure before it
-        // counts the item.
+        // Read first. A generation reports its progress before it ends, and an item's failure
+        // before that item is counted.
         let is_complete = self.is_complete();
         // If the job's input has failed, its first items may loop forever on half-written data. So
         // the input is checked as soon as the job has begun.

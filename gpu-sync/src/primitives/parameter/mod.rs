@@ -46,7 +46,7 @@ pub enum IsPlain {}
 #[derive(Debug)]
 pub enum HasPointers {}
 
-/// The kinds that a struct's field can have. The kernel's signature would not show a primitive there.
+/// The kinds that a struct's field can have. A kernel's signature would hide a primitive there.
 #[diagnostic::on_unimplemented(
     message = "a struct cannot hold this. Make it a parameter of its own"
 )]
