@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{self, Code};
+use super::format::{self, Code, Cubin};
 
 const PRINTF: &[u8] = b"vprintf";
 
@@ -57,14 +57,15 @@ impl PrintfCallers {
 /// number. The first lists callers with their callees, and the others are about function pointers.
 fn callers_in(cubin: &[u8]) -> Option<Vec<Vec<u8>>> {
     const DIRECT_CALLS: i32 = -1;
-    let symbols = format::symbols_in(cubin)?;
+    let cubin = Cubin::parse(cubin)?;
+    let symbols = cubin.symbol_names()?;
     let Some(printf) = symbols.iter().position(|&name| name == PRINTF) else {
         return Some(Vec::new());
     };
 
     let mut callers: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     let mut part = 0;
-    for pair in format::section_in(cubin, b".nv.callgraph")?.chunks_exact(8) {
+    for pair in cubin.section_named(b".nv.callgraph")?.chunks_exact(8) {
         match bytemuck::pod_read_unaligned::<[i32; 2]>(pair) {
             [0, opener @ ..0] => part = opener,
             [caller, callee] if part == DIRECT_CALLS => {
