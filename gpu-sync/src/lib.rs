@@ -133,7 +133,7 @@ pub mod fuzzing;
 pub use bytemuck;
 
 pub use self::base::shape::Shape;
-pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle};
+pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle, Tiling};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
     MemoryKind, Progress, Resource, Result, Shortfall, Side, Site, Stall, ThreadIndex, Unmet,
@@ -143,7 +143,7 @@ pub use self::error::{
 pub use self::interop::cudarc::{CudarcData, CudarcView};
 pub use self::interop::loan::Loan;
 pub use self::kernel::module::{Global, Module};
-pub use self::kernel::pointer::{PointerTable, Target, TensorMap, Tiling, Volatile};
+pub use self::kernel::pointer::{PointerTable, Target, TensorMap, Volatile};
 pub use self::launch::graph::{Graph, GraphBuilder, Node};
 pub use self::launch::host_step::{HostData, HostView};
 pub use self::launch::{

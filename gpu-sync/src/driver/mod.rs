@@ -28,6 +28,7 @@ mod peer;
 pub(crate) mod pool;
 mod stream;
 mod tensor_map;
+mod tiling;
 pub(crate) mod trace;
 
 use std::ffi::{CStr, c_char};
@@ -46,6 +47,7 @@ pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
 pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
 pub(crate) use self::tensor_map::{Encoding, TENSOR_MAP_BYTES};
 pub use self::tensor_map::{Promotion, Swizzle};
+pub use self::tiling::Tiling;
 use crate::error::{DriverError, Error, Result};
 
 /// CUDA 12.5.

@@ -3,14 +3,12 @@
 mod aggregate;
 mod table;
 mod tensor_map;
-mod tiling;
 mod volatile;
 
 use bytemuck::Pod;
 
 pub use self::table::PointerTable;
 pub use self::tensor_map::TensorMap;
-pub use self::tiling::Tiling;
 pub use self::volatile::{Volatile, VolatilePointer};
 use crate::runtime::memory::{Buffer, Slice, SliceMut};
 use crate::runtime::stream::Access;

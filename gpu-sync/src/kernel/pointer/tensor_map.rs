@@ -5,9 +5,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Target, Tiling, access_to, sealed};
+use super::{Target, access_to, sealed};
 use crate::base::abi::TypeClass;
-use crate::driver::TENSOR_MAP_BYTES;
+use crate::driver::{TENSOR_MAP_BYTES, Tiling};
 use crate::error::{Error, Result};
 use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
 use crate::runtime::memory::SharedUse;

@@ -1,10 +1,10 @@
 //! The shape of a tensor and of its tiles, and the hardware's rules for them.
 
+use super::{Address, Encoding, Promotion, Swizzle};
 use crate::base::abi::TypeClass;
-use crate::driver::{Address, Encoding, Promotion, Swizzle};
 use crate::occupancy::Violation;
 
-/// How a [`TensorMap`](super::TensorMap) sees its buffer. Each array starts with the innermost
+/// How a [`TensorMap`](crate::TensorMap) sees its buffer. Each array starts with the innermost
 /// dimension, whose elements are adjacent, and counts in elements.
 ///
 /// There are 1 to 5 dimensions, and elements have 1, 2, 4 or 8 bytes. The tensor's start, its outer
@@ -63,7 +63,7 @@ impl<const RANK: usize> Tiling<RANK> {
     }
 
     /// Checks a tensor in the `bytes` at `address`, and returns its strides in bytes.
-    pub(super) fn check(
+    pub(crate) fn check(
         &self,
         address: Address,
         bytes: usize,
@@ -120,7 +120,7 @@ impl<const RANK: usize> Tiling<RANK> {
     }
 
     /// `strides` are those that [`check`](Self::check) gave.
-    pub(super) fn encoding<'a>(
+    pub(crate) fn encoding<'a>(
         &'a self,
         address: Address,
         element: (TypeClass, usize),
