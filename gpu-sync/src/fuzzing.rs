@@ -36,11 +36,12 @@ pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
 }
 
 fn admit(limits: &Limits, launch: &Launch) -> Option<GridDemand> {
-    let (fixed, dynamic) = (launch.static_shared_memory.into(), launch.dynamic_shared_memory);
+    let static_bytes = launch.static_shared_memory.into();
+    let dynamic_bytes = launch.dynamic_shared_memory;
     let mut block = Block {
         threads: occupancy::check_threads(limits, launch.threads.into(), 1024).ok()?,
         registers_per_thread: launch.registers.into(),
-        shared_memory: occupancy::check_shared_memory(limits, fixed, dynamic).ok()?,
+        shared_memory: occupancy::check_shared_memory(limits, static_bytes, dynamic_bytes).ok()?,
         barriers: 1,
         carve_out: launch.carve_out.map(|percent| percent % 101),
     };
@@ -53,7 +54,8 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<GridDemand> {
     assert_eq!(plain.occupancy(limits).blocks, block.occupancy(limits).blocks);
     assert!((block.shared_memory..=limits.shared_memory_per_block).contains(&plain.shared_memory));
 
-    let (grid, cluster) = (launch.grid.into(), launch.cluster.into());
+    let grid = launch.grid.into();
+    let cluster = launch.cluster.into();
     let cluster_blocks = occupancy::check_cluster(limits, cluster).ok()?;
     occupancy::check_grid(limits, grid, cluster).ok()?;
     let capacity =
@@ -79,19 +81,16 @@ fn admit(limits: &Limits, launch: &Launch) -> Option<GridDemand> {
 }
 
 fn assert_fit(limits: &Limits, grids: &[GridDemand]) {
-    let fits = |per_sm: u32, usage: &dyn Fn(Block) -> u32| {
-        let total: u64 = grids.iter().map(|it| it.blocks * u64::from(usage(it.block))).sum();
-        total <= u64::from(per_sm) * u64::from(limits.sms)
+    let assert_within = |per_sm: u32, usage: &dyn Fn(Block) -> u32| {
+        let total: u64 = grids.iter().map(|grid| grid.blocks * u64::from(usage(grid.block))).sum();
+        assert!(total <= u64::from(per_sm) * u64::from(limits.sms), "{per_sm} an SM: {grids:?}");
     };
     let threads = |block: Block| block.threads.next_multiple_of(32);
-    let shared = |block: Block| block.shared_memory + limits.reserved_shared_memory_per_block;
-    assert!(fits(limits.blocks_per_sm, &|_| 1), "{grids:?}");
-    assert!(fits(limits.threads_per_sm, &threads), "{grids:?}");
-    assert!(
-        fits(limits.registers_per_sm, &|it| threads(it) * it.registers_per_thread),
-        "{grids:?}"
-    );
-    assert!(fits(limits.shared_memory_per_sm, &shared), "{grids:?}");
+    let reserved = limits.reserved_shared_memory_per_block;
+    assert_within(limits.blocks_per_sm, &|_| 1);
+    assert_within(limits.threads_per_sm, &threads);
+    assert_within(limits.registers_per_sm, &|block| threads(block) * block.registers_per_thread);
+    assert_within(limits.shared_memory_per_sm, &|block| block.shared_memory + reserved);
 }
 
 /// Any bytes read as a report, whose message is one line that names the kernel.

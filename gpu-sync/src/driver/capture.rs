@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUuserObject_flags, CUuserObjectRetain_flags,
 };
 
-use super::{Current, RawGraph, RawStream, is};
+use super::{Current, RawGraph, RawStream, none_on, output};
 use crate::error::Result;
 
 /// A capture that is under way. It is valid until the next call on its stream.
@@ -24,18 +24,20 @@ impl Current<'_> {
     pub(crate) fn is_captured(&self, stream: &RawStream) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the handle is valid, and `status` is writable.
-        match unsafe { call!(self, cuStreamIsCapturing(stream.0, &mut status)) } {
-            // The null stream, while a stream that synchronises with it is being captured.
-            Err(error) if is(&error, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => Ok(true),
-            other => other.map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
-        }
+        let asked = unsafe { call!(self, cuStreamIsCapturing(stream.0, &mut status)) };
+        // The null stream fails so, while a stream that synchronises with it is being captured.
+        let is_implicit = none_on(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, asked)?.is_none();
+        Ok(is_implicit || status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
     /// `None` if the stream is not being captured, or its capture has been ruined.
     pub(crate) fn capture_of(&self, stream: &RawStream) -> Result<Option<RawCapture>> {
-        let (mut status, mut graph) = (CUstreamCaptureStatus(0), ptr::null_mut());
+        let mut status = CUstreamCaptureStatus(0);
+        let mut graph = ptr::null_mut();
+        let mut leaves = ptr::null();
         // The driver fails unless we ask for the edges' kinds. Ours are always the strongest.
-        let (mut leaves, mut edges, mut count) = (ptr::null(), ptr::null(), 0);
+        let mut edges = ptr::null();
+        let mut count = 0;
         // SAFETY: the handle is valid, and each result is writable or may be null.
         unsafe {
             call!(
@@ -85,12 +87,14 @@ impl Current<'_> {
             release();
         }
 
-        let (boxed, mut object) = (Box::into_raw(Box::new(release)).cast(), ptr::null_mut());
+        let boxed = Box::into_raw(Box::new(release)).cast();
         let flags = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0;
         // SAFETY: `object` is writable, and `call` takes that box on any thread.
-        unsafe { call!(self, cuUserObjectCreate(&mut object, boxed, Some(call::<F>), 1, flags)) }
-            // SAFETY: the driver has not taken the box.
-            .inspect_err(|_| unsafe { call::<F>(boxed) })?;
+        let created = output(|object| unsafe {
+            call!(self, cuUserObjectCreate(object, boxed, Some(call::<F>), 1, flags))
+        });
+        // SAFETY: after a failure the driver has not taken the box.
+        let object = created.inspect_err(|_| unsafe { call::<F>(boxed) })?;
         let flags = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0;
         // SAFETY: the handles are valid. Our one reference is either moved or released.
         unsafe {

@@ -1,16 +1,14 @@
 //! A device's primary context, made current only for as long as a call needs it.
 
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::OnceLock;
 
 use gpu_sync_sys::driver::{
     CUcontext, CUdevice_v1, CUlimit, CUresult, CUstreamCaptureMode, Driver,
 };
 
-use super::{Api, RawGreen, RawStream, is};
+use super::{Api, RawGreen, RawStream, fork, none_on, output};
 use crate::base::sync::MutexGuard;
-use crate::driver::fork;
 use crate::error::{Error, Result};
 
 const PENDING_LAUNCHES: CUlimit = CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT;
@@ -30,18 +28,16 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub(crate) fn retain_primary(api: Api, ordinal: u32) -> Result<Self> {
-        let mut device = 0;
-        // SAFETY: `device` is writable, and the driver checks the ordinal.
-        let found = unsafe { call!(api, cuDeviceGet(&mut device, ordinal.cast_signed())) };
-        if found.as_ref().is_err_and(|error| is(error, CUresult::CUDA_ERROR_INVALID_DEVICE)) {
+        let index = ordinal.cast_signed();
+        // SAFETY: `device` is writable, and the driver checks the index.
+        let found = output(|device| unsafe { call!(api, cuDeviceGet(device, index)) });
+        let Some(device) = none_on(CUresult::CUDA_ERROR_INVALID_DEVICE, found)? else {
             let count = api.device_count()?;
             let reason = format!("there is no device {ordinal}; the driver sees {count}, from 0");
             return Err(Error::NoDevice { reason });
-        }
-        found?;
-        let mut raw = ptr::null_mut();
+        };
         // SAFETY: `raw` is writable.
-        unsafe { call!(api, cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
+        let raw = output(|raw| unsafe { call!(api, cuDevicePrimaryCtxRetain(raw, device)) })?;
         Ok(Self { api, device, raw, lost: OnceLock::new() })
     }
 
@@ -78,17 +74,15 @@ impl Context {
         let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the mode is valid and writable.
         unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut capture_mode)) }?;
-        let _turn = green.map(|it| it.turn.lock());
         let mut current = Current {
             context: self,
-            _turn,
+            _turn: green.map(|green| green.turn.lock()),
             pushed: false,
             capture_mode,
             on_this_thread: PhantomData,
         };
-        let mut found = ptr::null_mut();
         // SAFETY: `found` is writable.
-        unsafe { call!(current, cuCtxGetCurrent(&mut found)) }?;
+        let found = output(|found| unsafe { call!(current, cuCtxGetCurrent(found)) })?;
         if found != wanted {
             // SAFETY: we hold a retain on the context, and the green one is borrowed.
             unsafe { call!(current, cuCtxPushCurrent(wanted)) }?;
@@ -153,10 +147,8 @@ impl Current<'_> {
     }
 
     fn limit(&self, limit: CUlimit) -> Result<usize> {
-        let mut value = 0;
         // SAFETY: `value` is writable.
-        unsafe { call!(self, cuCtxGetLimit(&mut value, limit)) }?;
-        Ok(value)
+        output(|value| unsafe { call!(self, cuCtxGetLimit(value, limit)) })
     }
 }
 
@@ -166,12 +158,11 @@ impl Drop for Current<'_> {
         if fork::is_child() {
             return;
         }
+        // Nothing can be done about a failure of either call.
         if self.pushed {
-            let mut popped = ptr::null_mut();
             // SAFETY: `popped` is writable, and the top of this thread's stack is our push, or
             // whatever foreign code has set in its place.
-            // Nothing can be done about a failure.
-            let _ = unsafe { call!(self, cuCtxPopCurrent(&mut popped)) };
+            let _ = output(|popped| unsafe { call!(self, cuCtxPopCurrent(popped)) });
         }
         let mut mode = self.capture_mode;
         // SAFETY: the driver gave us the mode, and it is writable.

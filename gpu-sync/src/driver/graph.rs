@@ -8,7 +8,7 @@ use gpu_sync_sys::driver::{
     CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode,
 };
 
-use super::{Context, Current, LaunchConfig, RawFunction, RawStream, missing_function};
+use super::{Context, Current, LaunchConfig, RawFunction, RawStream, missing_function, output};
 use crate::error::Result;
 
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -45,6 +45,10 @@ pub(crate) enum Branching {
 }
 
 impl RawGraph {
+    fn new(graph: CUgraph) -> Self {
+        Self { bodies: vec![graph], ..Self::default() }
+    }
+
     pub(crate) fn exists(&self) -> bool {
         !self.bodies.is_empty()
     }
@@ -68,10 +72,8 @@ impl RawGraph {
 
 impl Current<'_> {
     pub(crate) fn create_graph(&self) -> Result<RawGraph> {
-        let mut graph = ptr::null_mut();
         // SAFETY: `graph` is writable.
-        unsafe { call!(self, cuGraphCreate(&mut graph, 0)) }?;
-        Ok(RawGraph { bodies: vec![graph], nodes: Vec::new(), executable: ptr::null_mut() })
+        output(|graph| unsafe { call!(self, cuGraphCreate(graph, 0)) }).map(RawGraph::new)
     }
 
     /// Adds a chain of the calls that `record` makes on `stream`, which nothing else is using, and
@@ -85,8 +87,8 @@ impl Current<'_> {
         record: impl FnOnce() -> Result<()>,
     ) -> Result<usize> {
         let (body, after) = graph.resolve(position);
-        // The driver takes an empty list only as a null pointer.
-        let (first, count) = (after.first().map_or(ptr::null(), |_| after.as_ptr()), after.len());
+        let first = start_of(&after);
+        let count = after.len();
         // SAFETY: the handles are valid, and there are `count` dependencies.
         unsafe {
             call!(
@@ -95,7 +97,7 @@ impl Current<'_> {
             )
         }?;
         let last = record().and_then(|()| self.capture_of(stream));
-        let last = last.map(|it| it.and_then(|it| it.leaves.first().copied()).unwrap_or_default());
+        let last = last.map(|capture| capture?.leaves.first().copied());
         // SAFETY: the stream is being captured, and the result is writable.
         let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut ptr::null_mut())) };
         if ended.is_err() {
@@ -103,7 +105,7 @@ impl Current<'_> {
             // freed the graph.
             *graph = RawGraph::default();
         }
-        last.and_then(|last| ended.map(|()| graph.number(last)))
+        last.and_then(|last| ended.map(|()| graph.number(last.unwrap_or_default())))
     }
 
     /// Makes a graph of whatever `record` does with `stream`, which nothing else is using.
@@ -114,20 +116,17 @@ impl Current<'_> {
     ) -> Result<(T, Result<RawGraph>)> {
         // SAFETY: the handle is valid.
         unsafe { call!(self, cuStreamBeginCapture(stream.0, RELAXED)) }?;
-        let (recorded, mut graph) = (record(), ptr::null_mut());
-        // SAFETY: the handle is valid, and the result is writable.
-        let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut graph)) };
-        let graph =
-            RawGraph { bodies: vec![graph], nodes: Vec::new(), executable: ptr::null_mut() };
-        Ok((recorded, ended.map(|()| graph)))
+        let recorded = record();
+        // SAFETY: the handle is valid, and `graph` is writable.
+        let graph = output(|graph| unsafe { call!(self, cuStreamEndCapture(stream.0, graph)) });
+        Ok((recorded, graph.map(RawGraph::new)))
     }
 
     /// The nodes that follow no other.
     pub(crate) fn count_roots(&self, graph: &RawGraph) -> Result<usize> {
-        let mut count = 0;
+        let graph = graph.bodies[0];
         // SAFETY: the handle is valid, and with no array the driver writes only `count`.
-        unsafe { call!(self, cuGraphGetRootNodes(graph.bodies[0], ptr::null_mut(), &mut count)) }?;
-        Ok(count)
+        output(|count| unsafe { call!(self, cuGraphGetRootNodes(graph, ptr::null_mut(), count)) })
     }
 
     /// Adds a copy of `child` as one node.
@@ -142,21 +141,13 @@ impl Current<'_> {
 
     /// Each launch of the graph starts by giving it `initial`.
     pub(crate) fn create_condition(&self, graph: &mut RawGraph, initial: u32) -> Result<u64> {
-        let (mut handle, context, flags) = (0, self.context.raw, CU_GRAPH_COND_ASSIGN_DEFAULT);
-        // SAFETY: the handles are valid, and the result is writable.
-        unsafe {
-            call!(
-                self,
-                cuGraphConditionalHandleCreate(
-                    &mut handle,
-                    graph.bodies[0],
-                    context,
-                    initial,
-                    flags
-                )
-            )
-        }?;
-        Ok(handle)
+        let graph = graph.bodies[0];
+        let context = self.context.raw;
+        let flags = CU_GRAPH_COND_ASSIGN_DEFAULT;
+        // SAFETY: the handles are valid, and `handle` is writable.
+        output(|handle| unsafe {
+            call!(self, cuGraphConditionalHandleCreate(handle, graph, context, initial, flags))
+        })
     }
 
     /// Returns the node, and the first of its new bodies.
@@ -171,11 +162,12 @@ impl Current<'_> {
             Branching::While => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE,
             Branching::Switch => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_SWITCH,
         };
-        let (ctx, mut node) =
-            (self.context.raw, node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL));
+        let ctx = self.context.raw;
+        let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL);
         node.__bindgen_anon_1.conditional =
             CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: ptr::null_mut(), ctx };
-        let (number, first) = (self.add_node(graph, position, &mut node)?, graph.bodies.len());
+        let number = self.add_node(graph, position, &mut node)?;
+        let first = graph.bodies.len();
         // SAFETY: the driver has pointed that field at `size` graphs, which the node owns.
         graph.bodies.extend(unsafe {
             slice::from_raw_parts(node.__bindgen_anon_1.conditional.phGraph_out, size as usize)
@@ -199,32 +191,25 @@ impl Current<'_> {
         after: &[CUgraphNode],
         parameters: &mut CUgraphNodeParams,
     ) -> Result<CUgraphNode> {
-        let (first, mut node) =
-            (after.first().map_or(ptr::null(), |_| after.as_ptr()), ptr::null_mut());
+        let first = start_of(after);
         // SAFETY: the handles are valid, there are that many dependencies, and `node` is writable.
-        unsafe {
-            call!(
-                self,
-                cuGraphAddNode(&mut node, body, first, ptr::null(), after.len(), parameters)
-            )
-        }?;
-        Ok(node)
+        output(|node| unsafe {
+            call!(self, cuGraphAddNode(node, body, first, ptr::null(), after.len(), parameters))
+        })
     }
 
     /// Makes it ready to launch, and waits on `stream` for all that a first launch would otherwise
     /// have to do. May stall beside a waiting kernel: the driver makes streams for the nodes, and
     /// memory for their kernels' stacks, `printf` and `malloc`.
     pub(crate) fn instantiate(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
-        let mut executable = ptr::null_mut();
         let flags =
             CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();
-        // SAFETY: the handle is valid, and the result is writable.
-        unsafe {
-            call!(self, cuGraphInstantiateWithFlags(&mut executable, graph.bodies[0], flags))
-        }?;
-        graph.executable = executable;
+        // SAFETY: the handle is valid, and `executable` is writable.
+        graph.executable = output(|executable| unsafe {
+            call!(self, cuGraphInstantiateWithFlags(executable, graph.bodies[0], flags))
+        })?;
         // SAFETY: the handles are valid.
-        unsafe { call!(self, cuGraphUpload(executable, stream.0)) }?;
+        unsafe { call!(self, cuGraphUpload(graph.executable, stream.0)) }?;
         self.synchronize(stream)
     }
 
@@ -240,7 +225,8 @@ impl Current<'_> {
         (function, config): (&RawFunction, LaunchConfig<'_>),
         parameter: &[u8],
     ) -> Result<()> {
-        let (grid, threads) = (config.grid.extents(), config.threads.extents());
+        let grid = config.grid.extents();
+        let threads = config.threads.extents();
         let launch = CUDA_KERNEL_NODE_PARAMS_v2 {
             func: function.handle(),
             gridDimX: grid[0],
@@ -276,6 +262,11 @@ impl Current<'_> {
     }
 }
 
+/// The driver takes an empty list of dependencies only as a null pointer.
+fn start_of(nodes: &[CUgraphNode]) -> *const CUgraphNode {
+    if nodes.is_empty() { ptr::null() } else { nodes.as_ptr() }
+}
+
 fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {
     CUgraphNodeParams { type_, ..Default::default() }
 }
@@ -287,7 +278,7 @@ impl Context {
     /// thread is launching the graph.
     #[inline]
     pub(crate) unsafe fn launch_graph(&self, graph: &RawGraph, stream: &RawStream) -> Result<()> {
-        let launch = self.api.table().cuGraphLaunch().map_err(|error| missing_function(&error))?;
+        let launch = self.api.table().cuGraphLaunch().map_err(missing_function)?;
         // SAFETY: the caller's promise is the same.
         self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.executable, stream.0) })
     }

@@ -1,20 +1,18 @@
 //! Green contexts: parts of a device's SMs.
 
-use std::ptr;
-
 use gpu_sync_sys::driver::{
     CUcontext, CUdevResource, CUdevResourceType, CUdevSmResourceSplit_flags, CUgreenCtx,
     CUgreenCtxCreate_flags, CUstream_flags,
 };
 
-use super::{Current, RawStream};
+use super::{Current, RawStream, output};
 use crate::base::sync::{Mutex, rank};
 use crate::error::Result;
 
 const SMS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
 
 /// Some SMs, from one split of the device.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub(crate) struct SmSet(CUdevResource);
 
@@ -43,11 +41,13 @@ impl Current<'_> {
     /// Splits the device into the smallest equal sets that it can, and what is left over. Sets that
     /// `keep_clusters` are larger; the others run clusters of at most two blocks.
     pub(crate) fn split(&self, keep_clusters: bool) -> Result<(Vec<SmSet>, SmSet)> {
-        let [mut all, mut rest] = [SmSet(CUdevResource::default()); 2];
-        // SAFETY: the result is writable.
+        let mut all = SmSet::default();
+        // SAFETY: `all` is writable.
         unsafe { call!(self, cuDeviceGetDevResource(self.context.device, &mut all.0, SMS)) }?;
         let finely = CUdevSmResourceSplit_flags::CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
-        let (flags, mut count) = (if keep_clusters { 0 } else { finely.0 }, all.sms());
+        let flags = if keep_clusters { 0 } else { finely.0 };
+        let mut count = all.sms();
+        let mut rest = SmSet::default();
         let mut sets = vec![rest; count as usize];
         let first = sets.as_mut_ptr().cast();
         // SAFETY: there is room for `count` sets, and the rest is writable.
@@ -63,23 +63,22 @@ impl Current<'_> {
 
     /// May stall beside a waiting kernel.
     pub(crate) fn create_green(&self, sets: &[SmSet]) -> Result<RawGreen> {
-        let (mut description, mut green, mut context) =
-            (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        let (first, count) = (sets.as_ptr().cast_mut().cast(), sets.len() as u32);
-        let (device, flags) =
-            (self.context.device, CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0);
-        let mut granted = SmSet(CUdevResource::default());
-        // SAFETY: the driver only reads the sets. Each result is writable, and used after success.
+        let first = sets.as_ptr().cast_mut().cast();
+        let count = sets.len() as u32;
+        let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+        // SAFETY: the driver only reads the `count` sets. Each result is writable, and is used only
+        // after its call has succeeded.
         unsafe {
-            call!(self, cuDevResourceGenerateDesc(&mut description, first, count))?;
-            call!(self, cuGreenCtxCreate(&mut green, description, device, flags))?;
-            let described = call!(self, cuCtxFromGreenCtx(&mut context, green))
-                .and_then(|()| call!(self, cuGreenCtxGetDevResource(green, &mut granted.0, SMS)));
-            if let Err(error) = described {
-                return call!(self, cuGreenCtxDestroy(green)).and(Err(error));
-            }
+            let sms = output(|sms| call!(self, cuDevResourceGenerateDesc(sms, first, count)))?;
+            let device = self.context.device;
+            let green = output(|green| call!(self, cuGreenCtxCreate(green, sms, device, flags)))?;
+            let describe = || {
+                let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
+                let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
+                Ok(RawGreen { green, context, sms: SmSet(granted).sms(), turn: Mutex::default() })
+            };
+            describe().or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
         }
-        Ok(RawGreen { green, context, sms: granted.sms(), turn: Mutex::default() })
     }
 
     /// May stall beside a waiting kernel.
@@ -94,18 +93,19 @@ impl Current<'_> {
 
     /// Whether the stream belongs to a green context.
     pub(crate) fn is_green(&self, stream: &RawStream) -> Result<bool> {
-        let mut green = ptr::null_mut();
         // SAFETY: the handle is valid, and `green` is writable.
-        unsafe { call!(self, cuStreamGetGreenCtx(stream.0, &mut green)) }?;
+        let green = output(|green| unsafe { call!(self, cuStreamGetGreenCtx(stream.0, green)) })?;
         Ok(!green.is_null())
     }
 
     /// As [`create_stream`](Self::create_stream).
     pub(crate) fn create_green_stream(&self, green: &RawGreen, level: u32) -> Result<RawStream> {
-        let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         let priority = -level.cast_signed();
         // SAFETY: the handle is valid, and `stream` is writable.
-        unsafe { call!(self, cuGreenCtxStreamCreate(&mut stream, green.green, flags, priority)) }?;
-        Ok(RawStream(stream))
+        output(|stream| unsafe {
+            call!(self, cuGreenCtxStreamCreate(stream, green.green, flags, priority))
+        })
+        .map(RawStream)
     }
 }

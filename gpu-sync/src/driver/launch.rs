@@ -7,7 +7,9 @@ use gpu_sync_sys::driver::{
     CUlaunchAttributeID as Id, CUlaunchConfig, CUlaunchMemSyncDomain, CUresult,
 };
 
-use super::{Address, Context, Current, RawEvent, RawFunction, RawStream, is, missing_function};
+use super::{
+    Address, Context, Current, RawEvent, RawFunction, RawStream, missing_function, none_on, output,
+};
 use crate::base::shape::Shape;
 use crate::error::Result;
 
@@ -158,7 +160,8 @@ pub(crate) struct LaunchConfig<'a> {
 impl LaunchConfig<'_> {
     #[inline]
     fn raw(&self) -> CUlaunchConfig {
-        let (grid, threads) = (self.grid.extents(), self.threads.extents());
+        let grid = self.grid.extents();
+        let threads = self.threads.extents();
         CUlaunchConfig {
             gridDimX: grid[0],
             gridDimY: grid[1],
@@ -182,21 +185,17 @@ impl Current<'_> {
         threads: u32,
         dynamic_shared_memory: u32,
     ) -> Result<u32> {
-        let (mut blocks, threads, bytes) =
-            (0, threads.cast_signed(), dynamic_shared_memory as usize);
+        let function = function.handle();
+        let threads = threads.cast_signed();
+        let bytes = dynamic_shared_memory as usize;
         // SAFETY: the handle is valid, and `blocks` is writable.
-        unsafe {
+        output(|blocks| unsafe {
             call!(
                 self,
-                cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                    &mut blocks,
-                    function.handle(),
-                    threads,
-                    bytes
-                )
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, bytes)
             )
-        }?;
-        Ok(blocks.unsigned_abs())
+        })
+        .map(i32::unsigned_abs)
     }
 
     /// The clusters that can be resident together: none if the device has none so large.
@@ -205,14 +204,12 @@ impl Current<'_> {
         function: &RawFunction,
         config: &LaunchConfig<'_>,
     ) -> Result<u32> {
-        let (mut clusters, config) = (0, config.raw());
         // SAFETY: the handles are valid, the attributes are borrowed, and `clusters` is writable.
-        match unsafe {
-            call!(self, cuOccupancyMaxActiveClusters(&mut clusters, function.handle(), &config))
-        } {
-            Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE) => Ok(0),
-            other => other.map(|()| clusters.unsigned_abs()),
-        }
+        let clusters = output(|clusters| unsafe {
+            call!(self, cuOccupancyMaxActiveClusters(clusters, function.handle(), &config.raw()))
+        });
+        Ok(none_on(CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE, clusters)?
+            .map_or(0, i32::unsigned_abs))
     }
 }
 
@@ -231,8 +228,7 @@ impl Context {
         parameter: &[u8],
     ) -> Result<()> {
         let raw = config.raw();
-        let launch_kernel =
-            self.api.table().cuLaunchKernelEx().map_err(|error| missing_function(&error))?;
+        let launch_kernel = self.api.table().cuLaunchKernelEx().map_err(missing_function)?;
         let launch = || {
             // SAFETY: the driver copies the parameter before it returns; the caller vouches for the
             // rest.

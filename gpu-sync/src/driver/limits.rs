@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use gpu_sync_sys::driver::CUdevice_attribute as Key;
 
-use super::Current;
+use super::{Current, output};
 use crate::error::{Error, Result};
 use crate::occupancy::{HardwareQueues, Limits};
 
@@ -112,24 +112,24 @@ impl Current<'_> {
     }
 
     fn attribute(&self, key: Key) -> Result<u32> {
-        let mut value = 0;
+        let device = self.context.device;
         // SAFETY: `value` is writable.
-        unsafe { call!(self, cuDeviceGetAttribute(&mut value, key, self.context.device)) }?;
+        let value =
+            output(|value| unsafe { call!(self, cuDeviceGetAttribute(value, key, device)) })?;
         Ok(value.try_into().unwrap_or(0))
     }
 
     fn total_memory(&self) -> Result<usize> {
-        let mut bytes = 0;
         // SAFETY: `bytes` is writable.
-        unsafe { call!(self, cuDeviceTotalMem(&mut bytes, self.context.device)) }?;
-        Ok(bytes)
+        output(|bytes| unsafe { call!(self, cuDeviceTotalMem(bytes, self.context.device)) })
     }
 
     /// The driver's priorities run down from the default, 0.
     fn priority_levels(&self) -> Result<u32> {
-        let (mut least, mut greatest) = (0, 0);
         // SAFETY: both are writable.
-        unsafe { call!(self, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        let greatest = output(|greatest| unsafe {
+            call!(self, cuCtxGetStreamPriorityRange(&mut 0, greatest))
+        })?;
         Ok(greatest.unsigned_abs() + 1)
     }
 }

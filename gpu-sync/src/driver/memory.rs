@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool, CUresult,
 };
 
-use super::{Context, Current, RawStream, is};
+use super::{Context, Current, RawStream, none_on, output};
 use crate::error::{Error, MemoryKind, Result};
 
 /// An address that the device can use. Pinned memory has the same one on the host.
@@ -29,12 +29,7 @@ pub(crate) enum Pattern {
     Word(u32),
 }
 
-fn name_exhaustion(error: Error, memory: MemoryKind, bytes: usize) -> Error {
-    match is(&error, CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
-        true => Error::OutOfMemory { memory, bytes: bytes as u64 },
-        false => error,
-    }
-}
+const OUT_OF_MEMORY: CUresult = CUresult::CUDA_ERROR_OUT_OF_MEMORY;
 
 pub(super) fn location_of(context: &Context) -> CUmemLocation {
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: context.device }
@@ -48,10 +43,9 @@ impl Current<'_> {
             location: location_of(self.context),
             ..Default::default()
         };
-        let mut pool = ptr::null_mut();
         // SAFETY: `pool` is writable.
-        unsafe { call!(self, cuMemPoolCreate(&mut pool, &properties)) }?;
-        let pool = RawPool(pool);
+        let pool =
+            RawPool(output(|pool| unsafe { call!(self, cuMemPoolCreate(pool, &properties)) })?);
         match self.configure(&pool) {
             Ok(()) => Ok(pool),
             Err(error) => self.destroy_pool(pool).and(Err(error)),
@@ -66,7 +60,8 @@ impl Current<'_> {
             call!(self, cuMemPoolSetAttribute(pool.0, key, ptr::from_mut(&mut 0i32).cast()))
         }?;
         // It would also give memory back at any synchronisation, when that may not be safe.
-        let (key, mut never) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        let key = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut never = u64::MAX;
         // SAFETY: this attribute is a `cuuint64_t`.
         unsafe { call!(self, cuMemPoolSetAttribute(pool.0, key, (&raw mut never).cast())) }
     }
@@ -78,7 +73,8 @@ impl Current<'_> {
 
     /// The bytes that the pool holds, in use or not.
     pub(crate) fn pool_size(&self, pool: &RawPool) -> Result<u64> {
-        let (key, mut bytes) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0u64);
+        let key = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+        let mut bytes = 0u64;
         // SAFETY: this attribute is a `cuuint64_t`.
         unsafe { call!(self, cuMemPoolGetAttribute(pool.0, key, (&raw mut bytes).cast())) }?;
         Ok(bytes)
@@ -97,11 +93,12 @@ impl Current<'_> {
         bytes: usize,
         stream: &RawStream,
     ) -> Result<Address> {
-        let mut address = 0;
         // SAFETY: the handles are valid, and `address` is writable.
-        unsafe { call!(self, cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, stream.0)) }
-            .map_err(|error| name_exhaustion(error, MemoryKind::Device, bytes))?;
-        Ok(address)
+        let address = output(|address| unsafe {
+            call!(self, cuMemAllocFromPoolAsync(address, bytes, pool.0, stream.0))
+        });
+        none_on(OUT_OF_MEMORY, address)?
+            .ok_or(Error::OutOfMemory { memory: MemoryKind::Device, bytes: bytes as u64 })
     }
 
     /// # Safety
@@ -115,11 +112,12 @@ impl Current<'_> {
 
     /// The memory is aligned to at least 256 bytes, and not initialised.
     pub(crate) fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let mut memory = ptr::null_mut();
         // SAFETY: `memory` is writable.
-        unsafe { call!(self, cuMemHostAlloc(&mut memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP)) }
-            .map_err(|error| name_exhaustion(error, MemoryKind::Pinned, bytes))?;
-        NonNull::new(memory.cast())
+        let memory = output(|memory| unsafe {
+            call!(self, cuMemHostAlloc(memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP))
+        });
+        none_on(OUT_OF_MEMORY, memory)?
+            .and_then(|memory| NonNull::new(memory.cast()))
             .ok_or(Error::OutOfMemory { memory: MemoryKind::Pinned, bytes: bytes as u64 })
     }
 

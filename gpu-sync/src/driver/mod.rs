@@ -10,7 +10,7 @@ macro_rules! call {
     ($on:expr, $function:ident($($argument:expr),* $(,)?)) => {
         match $on.table().$function() {
             Ok(function) => $on.check(stringify!($function), function($($argument),*)),
-            Err(error) => Err($crate::driver::missing_function(&error)),
+            Err(error) => Err($crate::driver::missing_function(error)),
         }
     };
 }
@@ -31,7 +31,7 @@ mod tensor_map;
 mod tiling;
 pub(crate) mod trace;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::ptr;
 
 pub(crate) use gpu_sync_sys::driver::{CUfunction, CUmodule, CUstream, GetProcAddress};
@@ -45,7 +45,7 @@ pub use self::launch::{Caching, ClusterPolicy};
 pub(crate) use self::memory::{Address, Pattern, RawPool};
 pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
 pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
-pub(crate) use self::tensor_map::{Encoding, TENSOR_MAP_BYTES};
+pub(crate) use self::tensor_map::TENSOR_MAP_BYTES;
 pub use self::tensor_map::{Promotion, Swizzle};
 pub use self::tiling::Tiling;
 use crate::error::{DriverError, Error, Result};
@@ -86,24 +86,23 @@ impl Api {
     }
 
     fn require_version(self, least: i32, feature: &'static str) -> Result<()> {
-        let mut version = 0;
         // SAFETY: `version` is writable.
-        unsafe { call!(self, cuDriverGetVersion(&mut version)) }?;
+        let version = output(|version| unsafe { call!(self, cuDriverGetVersion(version)) })?;
         if version < least {
-            let [offered, needed] =
-                [version, least].map(|it| format!("{}.{}", it / 1000, it % 1000 / 10));
-            let reason =
-                format!("the driver offers CUDA {offered}; install one with {needed} or later");
+            let dotted = |version| format!("{}.{}", version / 1000, version % 1000 / 10);
+            let reason = format!(
+                "the driver offers CUDA {}; install one with {} or later",
+                dotted(version),
+                dotted(least)
+            );
             return Err(Error::Unsupported { feature, reason });
         }
         Ok(())
     }
 
     pub(crate) fn device_count(self) -> Result<u32> {
-        let mut count = 0;
         // SAFETY: `count` is writable.
-        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
-        Ok(count.unsigned_abs())
+        output(|count| unsafe { call!(self, cuDeviceGetCount(count)) }).map(i32::unsigned_abs)
     }
 
     #[inline]
@@ -118,7 +117,7 @@ impl Api {
 
     #[cold]
     fn error(self, call: &'static str, result: CUresult) -> Error {
-        let mut text: *const c_char = ptr::null();
+        let mut text = ptr::null();
         if let Ok(describe) = self.0.cuGetErrorString() {
             // SAFETY: `text` is writable. For an unknown code it stays null.
             unsafe { describe(result, &mut text) };
@@ -132,15 +131,26 @@ impl Api {
 }
 
 #[cold]
-fn missing_function(error: &gpu_sync_sys::Error) -> Error {
+fn missing_function(error: gpu_sync_sys::Error) -> Error {
     Error::Unsupported { feature: "this NVIDIA driver", reason: error.to_string() }
 }
 
-pub(crate) fn is_invalid_value(error: &Error) -> bool {
-    is(error, CUresult::CUDA_ERROR_INVALID_VALUE)
+/// Lends `call` an out parameter, and returns what the driver has put there.
+#[inline]
+fn output<T: Default>(call: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
 }
 
-/// Whether `error` is the driver's `result`.
-fn is(error: &Error, result: CUresult) -> bool {
-    matches!(error, Error::Driver(error) if error.code == result.0)
+/// Turns a failure with `code` into `None`.
+fn none_on<T>(code: CUresult, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Driver(error)) if error.code == code.0 => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// `None` if the driver has refused one of the call's arguments.
+pub(crate) fn none_if_invalid<T>(result: Result<T>) -> Result<Option<T>> {
+    none_on(CUresult::CUDA_ERROR_INVALID_VALUE, result)
 }

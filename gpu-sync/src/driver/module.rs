@@ -9,7 +9,7 @@ use gpu_sync_sys::driver::{
 };
 use smallvec::SmallVec;
 
-use super::{Address, Current, is, is_invalid_value};
+use super::{Address, Current, none_if_invalid, none_on, output};
 use crate::base::shape::Shape;
 use crate::error::{Error, Result};
 
@@ -110,34 +110,36 @@ impl Current<'_> {
     ///
     /// `image` is a whole image: the driver takes its length from its contents.
     pub(crate) unsafe fn load_module(&self, name: &str, image: &[u8]) -> Result<RawModule> {
-        let (mut module, mut log) = (ptr::null_mut(), [0u8; 1024]);
+        let mut log = [0u8; 1024];
         let mut keys = [
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
-        let (image, keys, values) = (image.as_ptr().cast(), keys.as_mut_ptr(), values.as_mut_ptr());
+        let image = image.as_ptr().cast();
         // SAFETY: `module` and the log are writable, and the caller vouches for the image.
-        let result =
-            unsafe { call!(self, cuModuleLoadDataEx(&mut module, image, 2, keys, values)) };
+        let loaded = output(|module| unsafe {
+            call!(
+                self,
+                cuModuleLoadDataEx(module, image, 2, keys.as_mut_ptr(), values.as_mut_ptr())
+            )
+        });
+        let Err(Error::Driver(error)) = loaded else { return loaded.map(RawModule) };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let reason = match result {
-            Ok(()) => return Ok(RawModule(module)),
-            Err(error) if is(&error, CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
+        let reason = match CUresult(error.code) {
+            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => {
                 "it has no code for this GPU. Add the GPU's architecture to the build"
             }
-            Err(error) if is(&error, CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => {
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
                 "its PTX is newer than the driver. Add the GPU's architecture to the build, use \
                  an older nvcc, or update the driver"
             }
-            Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_PTX) => &format!(
+            CUresult::CUDA_ERROR_INVALID_PTX => &format!(
                 "its PTX does not compile: {}",
                 log.lines().next().unwrap_or("no reason given")
             ),
-            Err(error) if is(&error, CUresult::CUDA_ERROR_INVALID_IMAGE) => {
-                "the driver finds it corrupt"
-            }
-            Err(error) => return Err(error),
+            CUresult::CUDA_ERROR_INVALID_IMAGE => "the driver finds it corrupt",
+            _ => return Err(Error::Driver(error)),
         };
         Err(Error::Image { image: name.into(), reason: reason.into() })
     }
@@ -155,9 +157,9 @@ impl Current<'_> {
     /// Loads every function now, with its name, since loading one at its first launch would stall
     /// beside a waiting kernel.
     pub(crate) fn load_functions(&self, module: &RawModule) -> Result<Vec<(String, RawFunction)>> {
-        let mut count = 0;
         // SAFETY: the handle is valid, and `count` is writable.
-        unsafe { call!(self, cuModuleGetFunctionCount(&mut count, module.0)) }?;
+        let count =
+            output(|count| unsafe { call!(self, cuModuleGetFunctionCount(count, module.0)) })?;
         let mut functions = vec![ptr::null_mut(); count as usize];
         if count > 0 {
             // SAFETY: there is room for `count` handles.
@@ -173,34 +175,33 @@ impl Current<'_> {
     ///
     /// The handle is valid for as long as calls are made on the result.
     pub(crate) unsafe fn load_function(&self, handle: CUfunction) -> Result<(String, RawFunction)> {
-        let mut name = ptr::null();
         // SAFETY: the handle is valid, and `name` is writable. It becomes a C string of the
         // module's.
         let name = unsafe {
             call!(self, cuFuncLoad(handle))?;
-            call!(self, cuFuncGetName(&mut name, handle))?;
+            let name = output(|name| call!(self, cuFuncGetName(name, handle)))?;
             CStr::from_ptr(name).to_string_lossy().into()
         };
-        let mut parameters = SmallVec::new();
-        loop {
-            let (index, mut offset, mut size) = (parameters.len(), 0, 0);
+        let parameter = |index| {
+            let mut offset = 0;
             // SAFETY: the handle is valid, the driver checks the index, and the rest is writable.
-            match unsafe { call!(self, cuFuncGetParamInfo(handle, index, &mut offset, &mut size)) }
-            {
-                Ok(()) => parameters.push(offset..offset + size),
-                // The driver gives no count, but says this of the first that there is not.
-                Err(error) if is_invalid_value(&error) => break,
-                Err(error) => return Err(error),
-            }
+            let size = output(|size| unsafe {
+                call!(self, cuFuncGetParamInfo(handle, index, &mut offset, size))
+            })?;
+            Ok(offset..offset + size)
+        };
+        let mut parameters = SmallVec::new();
+        // The driver gives no count, but refuses the first index that is past the end.
+        while let Some(range) = none_if_invalid(parameter(parameters.len()))? {
+            parameters.push(range);
         }
         Ok((name, RawFunction { handle, parameters }))
     }
 
     pub(crate) fn module_of(&self, function: &RawFunction) -> Result<RawModule> {
-        let mut module = ptr::null_mut();
         // SAFETY: the handle is valid, and `module` is writable.
-        unsafe { call!(self, cuFuncGetModule(&mut module, function.handle)) }?;
-        Ok(RawModule(module))
+        output(|module| unsafe { call!(self, cuFuncGetModule(module, function.handle)) })
+            .map(RawModule)
     }
 
     /// The address and size of a `__device__` variable, if there is one.
@@ -209,15 +210,12 @@ impl Current<'_> {
         module: &RawModule,
         name: &CStr,
     ) -> Result<Option<(Address, usize)>> {
-        let (mut address, mut bytes) = (0, 0);
+        let mut bytes = 0;
         // SAFETY: the handle is valid, the name is a C string, and the rest is writable.
-        let found = unsafe {
-            call!(self, cuModuleGetGlobal(&mut address, &mut bytes, module.0, name.as_ptr()))
-        };
-        match found {
-            Err(error) if is(&error, CUresult::CUDA_ERROR_NOT_FOUND) => Ok(None),
-            other => other.map(|()| Some((address, bytes))),
-        }
+        let address = output(|address| unsafe {
+            call!(self, cuModuleGetGlobal(address, &mut bytes, module.0, name.as_ptr()))
+        });
+        Ok(none_on(CUresult::CUDA_ERROR_NOT_FOUND, address)?.zip(Some(bytes)))
     }
 
     pub(crate) fn function_traits(
@@ -226,10 +224,9 @@ impl Current<'_> {
         has_clusters: bool,
     ) -> Result<FunctionTraits> {
         let get = |key| {
-            let mut value = 0;
             // SAFETY: the handle is valid, and `value` is writable.
-            unsafe { call!(self, cuFuncGetAttribute(&mut value, key, function.handle)) }?;
-            Ok::<_, Error>(value.unsigned_abs())
+            output(|value| unsafe { call!(self, cuFuncGetAttribute(value, key, function.handle)) })
+                .map(i32::unsigned_abs)
         };
         let of_clusters = |key| if has_clusters { get(key) } else { Ok(0) };
         let cluster = [

@@ -1,6 +1,5 @@
 //! Streams and events.
 
-use std::ptr;
 use std::time::Duration;
 
 use gpu_sync_sys::driver::{
@@ -8,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUstreamBatchMemOpType, CUstreamWaitValue_flags,
 };
 
-use super::{Address, Current, missing_function};
+use super::{Address, Current, missing_function, output};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -73,11 +72,13 @@ impl ValueOperation {
         match self {
             Self::Write(word, value) => {
                 raw.writeValue.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64;
-                (raw.writeValue.address, raw.writeValue.__bindgen_anon_1.value64) = (word, value);
+                raw.writeValue.address = word;
+                raw.writeValue.__bindgen_anon_1.value64 = value;
             }
             Self::Await(word, value) => {
                 raw.waitValue.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
-                (raw.waitValue.address, raw.waitValue.__bindgen_anon_1.value64) = (word, value);
+                raw.waitValue.address = word;
+                raw.waitValue.__bindgen_anon_1.value64 = value;
                 raw.waitValue.flags = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0;
             }
         }
@@ -88,25 +89,24 @@ impl ValueOperation {
 impl Current<'_> {
     /// Makes a stream `level` priorities above the default. May stall beside a waiting kernel.
     pub(crate) fn create_stream(&self, level: u32) -> Result<RawStream> {
-        let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         let priority = -level.cast_signed();
         // SAFETY: `stream` is writable.
-        unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, priority)) }?;
-        Ok(RawStream(stream))
+        output(|stream| unsafe { call!(self, cuStreamCreateWithPriority(stream, flags, priority)) })
+            .map(RawStream)
     }
 
     /// Its priority level, or `None` if it is not of the primary context. It must not be
     /// [a green context's](Self::is_green), for which a CUDA 12.5 driver fails this.
     pub(crate) fn level_of(&self, stream: &RawStream) -> Result<Option<u32>> {
-        let (mut context, mut priority) = (ptr::null_mut(), 0);
         // SAFETY: the handle is valid, and `context` is writable.
-        unsafe { call!(self, cuStreamGetCtx(stream.0, &mut context)) }?;
+        let context = output(|context| unsafe { call!(self, cuStreamGetCtx(stream.0, context)) })?;
         if context != self.context.raw {
             return Ok(None);
         }
         // SAFETY: the handle is valid, and `priority` is writable.
-        unsafe { call!(self, cuStreamGetPriority(stream.0, &mut priority)) }?;
-        Ok(Some(priority.unsigned_abs()))
+        output(|priority| unsafe { call!(self, cuStreamGetPriority(stream.0, priority)) })
+            .map(|priority| Some(priority.unsigned_abs()))
     }
 
     pub(crate) fn destroy_stream(&self, stream: RawStream) -> Result<()> {
@@ -115,7 +115,7 @@ impl Current<'_> {
     }
 
     pub(crate) fn is_idle(&self, stream: &RawStream) -> Result<bool> {
-        let query = self.table().cuStreamQuery().map_err(|error| missing_function(&error))?;
+        let query = self.table().cuStreamQuery().map_err(missing_function)?;
         // SAFETY: the handle is valid.
         self.is_ready("cuStreamQuery", unsafe { query(stream.0) })
     }
@@ -152,10 +152,8 @@ impl Current<'_> {
             true => CUevent_flags::CU_EVENT_DEFAULT,
             false => CUevent_flags::CU_EVENT_DISABLE_TIMING,
         };
-        let mut event = ptr::null_mut();
         // SAFETY: `event` is writable.
-        unsafe { call!(self, cuEventCreate(&mut event, flags.0)) }?;
-        Ok(RawEvent(event))
+        output(|event| unsafe { call!(self, cuEventCreate(event, flags.0)) }).map(RawEvent)
     }
 
     pub(crate) fn destroy_event(&self, event: RawEvent) -> Result<()> {
@@ -170,7 +168,7 @@ impl Current<'_> {
     }
 
     pub(crate) fn has_fired(&self, event: &RawEvent) -> Result<bool> {
-        let query = self.table().cuEventQuery().map_err(|error| missing_function(&error))?;
+        let query = self.table().cuEventQuery().map_err(missing_function)?;
         // SAFETY: the handle is valid.
         self.is_ready("cuEventQuery", unsafe { query(event.0) })
     }
@@ -183,9 +181,9 @@ impl Current<'_> {
 
     /// The time between two timed events that have fired, or zero if `end` fired first.
     pub(crate) fn elapsed(&self, start: &RawEvent, end: &RawEvent) -> Result<Duration> {
-        let mut milliseconds = 0.0;
-        // SAFETY: both handles are valid, and `milliseconds` is writable.
-        unsafe { call!(self, cuEventElapsedTime(&mut milliseconds, start.0, end.0)) }?;
+        // SAFETY: both handles are valid, and `time` is writable.
+        let milliseconds =
+            output(|time| unsafe { call!(self, cuEventElapsedTime(time, start.0, end.0)) })?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 

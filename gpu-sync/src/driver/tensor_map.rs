@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUtensorMapL2promotion, CUtensorMapSwizzle,
 };
 
-use super::{Address, Current};
+use super::{Address, Current, Tiling};
 use crate::base::abi::TypeClass;
 use crate::error::Result;
 
@@ -37,60 +37,45 @@ pub enum Promotion {
     Bytes256,
 }
 
-/// A tiled tensor. Its slices have one length, and start with the innermost dimension.
-#[derive(Debug)]
-pub(crate) struct Encoding<'a> {
-    pub(crate) address: Address,
-    /// The class of an element, and its size: 1, 2, 4 or 8.
-    pub(crate) element: (TypeClass, usize),
-    pub(crate) extents: &'a [u64],
-    /// In bytes.
-    pub(crate) strides: &'a [u64],
-    pub(crate) tile: &'a [u32],
-    pub(crate) steps: &'a [u32],
-    pub(crate) swizzle: Option<Swizzle>,
-    pub(crate) promotion: Option<Promotion>,
-    pub(crate) pads_with_nan: bool,
-}
-
 impl Current<'_> {
-    pub(crate) fn encode_tensor_map(
+    /// `element` has a size of 1, 2, 4 or 8, and `strides` are in bytes: see [`Tiling::check`].
+    pub(crate) fn encode_tensor_map<const RANK: usize>(
         &self,
-        tensor: &Encoding<'_>,
+        tiling: &Tiling<RANK>,
+        address: Address,
+        element: (TypeClass, usize),
+        strides: [u64; RANK],
     ) -> Result<[u8; TENSOR_MAP_BYTES]> {
-        let Encoding { extents, strides, tile, steps, .. } = *tensor;
-        let rank = extents.len();
-        assert!(rank > 0 && [strides.len(), tile.len(), steps.len()] == [rank; 3], "of one rank");
-        let swizzle = match tensor.swizzle {
+        let swizzle = match tiling.swizzle {
             None => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
             Some(Swizzle::Bytes32) => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_32B,
             Some(Swizzle::Bytes64) => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_64B,
             Some(Swizzle::Bytes128) => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
         };
-        let promotion = match tensor.promotion {
+        let promotion = match tiling.promotion {
             None => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_NONE,
             Some(Promotion::Bytes64) => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_64B,
             Some(Promotion::Bytes128) => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             Some(Promotion::Bytes256) => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         };
-        let padding = match tensor.pads_with_nan {
+        let padding = match tiling.pads_with_nan {
             true => CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA,
             false => CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         };
         let mut map = CUtensorMap::default();
-        // SAFETY: each array has `rank` entries, less the innermost stride, and `map` is writable.
+        // SAFETY: each array has `RANK` entries, less the innermost stride, and `map` is writable.
         unsafe {
             call!(
                 self,
                 cuTensorMapEncodeTiled(
                     &mut map,
-                    raw_element(tensor.element),
-                    rank as u32,
-                    ptr::without_provenance_mut(tensor.address as usize),
-                    extents.as_ptr(),
+                    raw_element(element),
+                    RANK as u32,
+                    ptr::without_provenance_mut(address as usize),
+                    tiling.extents.as_ptr(),
                     strides[1..].as_ptr(),
-                    tile.as_ptr(),
-                    steps.as_ptr(),
+                    tiling.tile.as_ptr(),
+                    tiling.steps.as_ptr(),
                     CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
                     swizzle,
                     promotion,

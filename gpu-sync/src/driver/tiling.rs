@@ -1,6 +1,6 @@
 //! The shape of a tensor and of its tiles, and the hardware's rules for them.
 
-use super::{Address, Encoding, Promotion, Swizzle};
+use super::{Address, Promotion, Swizzle};
 use crate::base::abi::TypeClass;
 use crate::occupancy::Violation;
 
@@ -19,13 +19,13 @@ use crate::occupancy::Violation;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Tiling<const RANK: usize> {
-    extents: [u64; RANK],
+    pub(super) extents: [u64; RANK],
     strides: [u64; RANK],
-    tile: [u32; RANK],
-    steps: [u32; RANK],
-    swizzle: Option<Swizzle>,
-    promotion: Option<Promotion>,
-    pads_with_nan: bool,
+    pub(super) tile: [u32; RANK],
+    pub(super) steps: [u32; RANK],
+    pub(super) swizzle: Option<Swizzle>,
+    pub(super) promotion: Option<Promotion>,
+    pub(super) pads_with_nan: bool,
 }
 
 impl<const RANK: usize> Tiling<RANK> {
@@ -33,7 +33,8 @@ impl<const RANK: usize> Tiling<RANK> {
     pub fn new(extents: [u64; RANK], tile: [u32; RANK]) -> Self {
         const { assert!(matches!(RANK, 1..=5), "a tensor has one to five dimensions") };
         let stride = |axis| extents[..axis].iter().copied().fold(1, u64::saturating_mul);
-        let (strides, steps) = (std::array::from_fn(stride), [1; RANK]);
+        let strides = std::array::from_fn(stride);
+        let steps = [1; RANK];
         Self { extents, strides, tile, steps, swizzle: None, promotion: None, pads_with_nan: false }
     }
 
@@ -73,7 +74,8 @@ impl<const RANK: usize> Tiling<RANK> {
         let in_bytes = strides.map(|it| it.saturating_mul(size as u64));
         let reach = |axis: usize| extents[axis].saturating_sub(1).saturating_mul(strides[axis]);
         let needed = (0..RANK).map(reach).fold(1, u64::saturating_add);
-        let (len, width) = (bytes / size.max(1), (tile[0] as usize).saturating_mul(size));
+        let len = bytes / size.max(1);
+        let width = (tile[0] as usize).saturating_mul(size);
         Err(match self.swizzle {
             _ if !matches!(size, 1 | 2 | 4 | 8) => {
                 format!("its elements have {size} bytes, not 1, 2, 4 or 8")
@@ -117,28 +119,6 @@ impl<const RANK: usize> Tiling<RANK> {
             }
             _ => return Ok(in_bytes),
         })
-    }
-
-    /// `strides` are those that [`check`](Self::check) gave.
-    pub(crate) fn encoding<'a>(
-        &'a self,
-        address: Address,
-        element: (TypeClass, usize),
-        strides: &'a [u64; RANK],
-    ) -> Encoding<'a> {
-        let Self { ref extents, ref tile, ref steps, swizzle, promotion, pads_with_nan, .. } =
-            *self;
-        Encoding {
-            address,
-            element,
-            extents,
-            strides,
-            tile,
-            steps,
-            swizzle,
-            promotion,
-            pads_with_nan,
-        }
     }
 }
 

@@ -123,11 +123,8 @@ impl UnstartedBlocks {
         let blocks = report.grid_blocks;
         // In a graph the count goes on from one replay to the next.
         let started = report.blocks_started.checked_sub(1)?.checked_rem(blocks)? + 1;
-        (started < blocks).then_some(Self {
-            count: blocks - started,
-            blocks,
-            capacity: report.capacity,
-        })
+        let count = blocks - started;
+        (count > 0).then_some(Self { count, blocks, capacity: report.capacity })
     }
 
     /// How many had not started.

@@ -110,8 +110,8 @@ impl fmt::Display for Stall {
             WaitKind::Receive => "the receive",
             WaitKind::Lock => "the atomic",
         };
-        let (kernel, deadline, site) = (self.kernel, Time(self.deadline), &self.site);
-        write!(f, "`{kernel}` stalled for {deadline} at {wait} in {site}")?;
+        let Self { kernel, site, .. } = self;
+        write!(f, "`{kernel}` stalled for {} at {wait} in {site}", Time(self.deadline))?;
         if let Some(round) = self.round {
             write!(f, ", round {round}")?;
         }
@@ -256,10 +256,9 @@ impl std::error::Error for BadIndex {}
 impl fmt::Display for BadIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kernel, site, index, span_len, is_of_signal, thread } = self;
-        match is_of_signal {
-            true => write!(f, "`{kernel}` used signal {index} of an array of {span_len} in {site}"),
-            false => write!(f, "`{kernel}` used index {index} of a span of {span_len} in {site}"),
-        }?;
+        let (used, within) =
+            if *is_of_signal { ("signal", "an array") } else { ("index", "a span") };
+        write!(f, "`{kernel}` used {used} {index} of {within} of {span_len} in {site}")?;
         if let Some(thread) = thread {
             write!(f, " ({thread})")?;
         }
@@ -286,12 +285,11 @@ impl Error {
         let thread = is_complete.then_some(ThreadIndex { block: raw.block, thread: raw.thread });
         let kind = match abi::Fault::from_raw(raw.fault) {
             Some(fault @ (abi::Fault::OutOfBounds | abi::Fault::NoSuchSignal)) => {
-                let (index, span_len) = (raw.value, raw.bound);
                 return Self::BadIndex(Box::new(BadIndex {
                     kernel,
                     site,
-                    index,
-                    span_len,
+                    index: raw.value,
+                    span_len: raw.bound,
                     is_of_signal: fault == abi::Fault::NoSuchSignal,
                     thread,
                 }));
@@ -300,12 +298,8 @@ impl Error {
                 return Self::PartialBlock { kernel, site, present: raw.value, threads: raw.bound };
             }
             Some(abi::Fault::Launch) => {
-                return Self::LaunchLost {
-                    kernel,
-                    site,
-                    code: raw.value as u32,
-                    lost: raw.lost_launches,
-                };
+                let code = raw.value as u32;
+                return Self::LaunchLost { kernel, site, code, lost: raw.lost_launches };
             }
             Some(abi::Fault::Barrier) => WaitKind::Barrier,
             Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
@@ -363,10 +357,15 @@ mod tests {
     use super::*;
 
     fn barrier_report() -> abi::Report {
-        let mut report = abi::Report::zeroed();
-        report.fault = abi::Fault::Barrier as u32;
-        (report.value, report.bound, report.line) = (5_000_000_000, 41, 31);
-        (report.blocks, report.arrived) = (132, 131);
+        let mut report = abi::Report {
+            fault: abi::Fault::Barrier as u32,
+            value: 5_000_000_000,
+            bound: 41,
+            line: 31,
+            blocks: 132,
+            arrived: 131,
+            ..Zeroable::zeroed()
+        };
         report.absent[0] =
             abi::AbsentBlock { block: 17, why: abi::Absence::Exited as u32, line: 0 };
         report.file[..10].copy_from_slice(b"stencil.cu");

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::error::{Error, Result};
+use super::{Error, Result};
 
 /// Turns a panic into an error that calls the closure `what`.
 pub(crate) fn catch<T>(what: &'static str, closure: impl FnOnce() -> T) -> Result<T> {

@@ -63,24 +63,20 @@ impl Block {
         if carve_out(self).is_none() || carve_out(self) != carve_out(other) {
             return places;
         }
-        let [ours, its] = [self, other].map(|block| block.allocated_shared_memory(limits));
+        let our_bytes = self.allocated_shared_memory(limits);
         let warps_by_registers =
             other.warps() * other.warp_registers().div_ceil(self.warp_registers().max(1));
         let taken = [
             other.warps().div_ceil(self.warps()),
             warps_by_registers.div_ceil(self.warps()),
             // It may lie across two places.
-            its.div_ceil(ours.max(1)) + 1,
+            other.allocated_shared_memory(limits).div_ceil(our_bytes.max(1)) + 1,
             other.barriers,
         ];
         // Barriers are counted singly, since rounding to whole blocks would add to an estimate.
-        let [by_threads, by_registers, by_shared_memory, _] = self.bounds(limits);
-        let bounds = [
-            by_threads,
-            by_registers,
-            by_shared_memory,
-            barriers_per_sm(limits).unwrap_or(u32::MAX),
-        ];
+        let mut bounds = self.bounds(limits);
+        let [.., barriers] = &mut bounds;
+        *barriers = barriers_per_sm(limits).unwrap_or(u32::MAX);
         // A resource that allows more places than there are loses only its share of them.
         let share = |(taken, bound): (u32, u32)| {
             (u64::from(taken) * u64::from(places)).div_ceil(bound.max(1).into())
@@ -126,7 +122,8 @@ impl Block {
     /// A block of which an SM holds just as many with no carve-out. It is what the driver must be
     /// asked about: its cluster query ignores a launch's carve-out, though the device obeys it.
     pub(crate) fn without_carve_out(self, limits: &Limits) -> Self {
-        let (blocks, plain) = (self.occupancy(limits).blocks, Self { carve_out: None, ..self });
+        let blocks = self.occupancy(limits).blocks;
+        let plain = Self { carve_out: None, ..self };
         if plain.occupancy(limits).blocks == blocks {
             return plain;
         }

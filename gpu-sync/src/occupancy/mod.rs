@@ -27,13 +27,14 @@ fn check_shape(what: &str, shape: Shape, most: Shape) -> Result<(), Violation> {
     if shape.count() == 0 {
         return Err(format!("a {what} of {shape} is empty"));
     }
-    let axes = shape.extents().into_iter().zip(most.extents()).zip(["x", "y", "z"]);
-    match axes.into_iter().find(|((extent, most), _)| extent > most) {
-        Some(((_, most), axis)) => {
-            Err(format!("a {what} of {shape} is too large: the most along {axis} is {most}"))
+    for ((extent, most), axis) in shape.extents().into_iter().zip(most.extents()).zip('x'..='z') {
+        if extent > most {
+            return Err(format!(
+                "a {what} of {shape} is too large: the most along {axis} is {most}"
+            ));
         }
-        None => Ok(()),
     }
+    Ok(())
 }
 
 /// Checks a block's shape against the device, and against the most that its kernel can run.
@@ -133,7 +134,8 @@ impl<'a> Capacity<'a> {
     /// Lowers the capacity to the whole clusters in `blocks`, if that is less.
     pub(crate) fn at_most(mut self, blocks: u32, limit: Resource) -> Self {
         if blocks < self.blocks {
-            (self.blocks, self.limit) = (blocks - blocks % self.cluster_blocks, limit);
+            self.blocks = blocks - blocks % self.cluster_blocks;
+            self.limit = limit;
         }
         self
     }

@@ -14,9 +14,9 @@ pub(crate) struct HardwareQueues {
 
 impl HardwareQueues {
     pub(crate) fn from_environment(compute_capability: (u32, u32), is_mps_client: bool) -> Self {
-        let variables = ["CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_MAX_COPY_CONNECTIONS"];
-        let settings = variables.map(|name| env::var(name).unwrap_or_default());
-        Self::new(compute_capability, is_mps_client, &settings[0], &settings[1])
+        let setting = env::var("CUDA_DEVICE_MAX_CONNECTIONS").unwrap_or_default();
+        let copy_setting = env::var("CUDA_DEVICE_MAX_COPY_CONNECTIONS").unwrap_or_default();
+        Self::new(compute_capability, is_mps_client, &setting, &copy_setting)
     }
 
     fn new(

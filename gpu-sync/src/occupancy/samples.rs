@@ -65,17 +65,15 @@ pub(crate) fn block(threads: u32, registers_per_thread: u32, shared_memory: u32)
 /// A grid that waits, on the whole of [`hopper`].
 #[cfg(test)]
 pub(crate) fn grid_demand(blocks: u64, block: Block) -> GridDemand {
-    let (sms, capacity) = (132, 132 * block.occupancy(&hopper()).blocks);
-    let (kernel, needed, partition) = ("k", blocks, None);
     GridDemand {
-        kernel,
+        kernel: "k",
         block,
         blocks,
-        needed,
-        capacity,
+        needed: blocks,
+        capacity: 132 * block.occupancy(&hopper()).blocks,
         cluster_blocks: 1,
-        sms,
-        partition,
+        sms: 132,
+        partition: None,
         may_wait: true,
         yields: false,
         node: 0,

@@ -60,7 +60,8 @@ mod tests {
 
     #[test]
     fn each_small_block_can_cost_a_whole_sm() {
-        let (small, large) = (block(32, 32, 0), block(256, 32, 200 << 10));
+        let small = block(32, 32, 0);
+        let large = block(256, 32, 200 << 10);
         assert_eq!(room(&grid_demand(112, large), &grid_demand(20, small)), 112);
         assert_eq!(room(&grid_demand(112, large), &grid_demand(80, small)), 52);
         assert_eq!(
@@ -74,7 +75,8 @@ mod tests {
 
     #[test]
     fn blocks_share_an_sm_only_if_they_agree_on_its_carve_out() {
-        let [ours, its] = [block(64, 32, 0), block(32, 32, 0)];
+        let ours = block(64, 32, 0);
+        let its = block(32, 32, 0);
         let full = |block| Block { carve_out: Some(100), ..block };
         assert_eq!(room(&grid_demand(1, ours), &grid_demand(132, its)), 0);
         assert_eq!(room(&grid_demand(1, full(ours)), &grid_demand(132, its)), 0);

@@ -51,7 +51,9 @@ impl Flags {
     }
 
     pub(crate) fn add_if(&mut self, condition: bool, flags: &[Flag]) {
-        flags.iter().filter(|_| condition).for_each(|&flag| self.0 |= flag as u32);
+        if condition {
+            flags.iter().for_each(|&flag| self.0 |= flag as u32);
+        }
     }
 }
 

@@ -80,10 +80,9 @@ impl<T> Deref for Lease<T> {
 
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
+        if !fork::is_child() {
+            self.home.lock().extend(self.value.take());
         }
-        self.home.lock().extend(self.value.take());
     }
 }
 

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
 use crate::base::sync::{Mutex, rank};
-use crate::driver::fork;
-use crate::driver::{Address, Current};
+use crate::driver::{Address, Current, fork};
 use crate::error::{Error, MemoryKind, Result};
 
 /// The least size of a block, and the alignment of every one.
@@ -145,10 +144,9 @@ impl PinnedBlock {
 
 impl Drop for PinnedBlock {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
+        if !fork::is_child() {
+            self.pool.with_class(self.size, |class| class.free.push(self.start));
         }
-        self.pool.with_class(self.size, |class| class.free.push(self.start));
     }
 }
 

@@ -31,10 +31,16 @@ impl Loaded {
     /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
     /// large stack. So each is launched once now, in such a way that it returns at once.
     pub(super) fn warm_up(&self, current: &Current<'_>) -> Result<()> {
-        let (stream, parameter) = (self.gpu.utility_stream(), abi::warm_up_parameter());
-        let (grid, threads) = (1.into(), 1.into());
-        let config =
-            LaunchConfig { grid, threads, dynamic_shared_memory: 0, attributes: &[], stream };
+        let stream = self.gpu.utility_stream();
+        let parameter = abi::warm_up_parameter();
+        let one = 1.into();
+        let config = LaunchConfig {
+            grid: one,
+            threads: one,
+            dynamic_shared_memory: 0,
+            attributes: &[],
+            stream,
+        };
         let launched = self.entries.values().try_for_each(|entry| {
             // SAFETY: the entry is of this version of the header, so it takes at most that many
             // bytes, and touches nothing. The wait below keeps the module for it.
@@ -57,8 +63,8 @@ impl Loaded {
             return Err(other_version());
         };
 
-        let (staging, stream) =
-            (self.gpu.pinned_pool().take(current, BYTES)?, self.gpu.utility_stream());
+        let staging = self.gpu.pinned_pool().take(current, BYTES)?;
+        let stream = self.gpu.utility_stream();
         // SAFETY: both are that large. The staging block is kept until the copy has ended, or for
         // good if that is not known.
         unsafe { current.copy(address, staging.address(), BYTES, stream) }?;
@@ -80,7 +86,7 @@ impl Module {
             self.0.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss(kernel)))?;
         let bytes = raw.parameters().first().map_or(0, |only| only.end);
         let layout = Layout::of_entry(parameters, signature, bytes).map_err(wrong)?;
-        Function::new(self, kernel, None, (raw.clone(), *traits), layout)
+        Function::new(self, kernel, None, raw, *traits, layout)
     }
 
     fn describe_miss(&self, kernel: &str) -> String {

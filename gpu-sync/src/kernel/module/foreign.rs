@@ -7,7 +7,8 @@ use super::{Declared, Function, Layout, Module};
 use crate::base::abi;
 use crate::base::shape::Shape;
 use crate::driver::{
-    self, Attribute, Current, FunctionTraits, LaunchConfig, RawAttribute, RawFunction, RawStream,
+    Attribute, Current, FunctionTraits, LaunchConfig, RawAttribute, RawFunction, RawStream,
+    none_if_invalid,
 };
 use crate::error::{Error, Result};
 
@@ -67,56 +68,49 @@ impl Module {
     /// launches.
     pub(crate) fn foreign(&self, declaration: &ForeignDeclaration) -> Result<Vec<Function>> {
         let ForeignDeclaration { kernel, ref foreign, ref parameters, .. } = *declaration;
-        let (gpu, wrong) = (self.gpu(), |reason| Error::Declaration { kernel, reason });
-        let check = |&index: &usize| {
-            let (name, raw) = &self.0.foreign[index];
+        let gpu = self.gpu();
+        let wrong = |reason| Error::Declaration { kernel, reason };
+        let mut found = Vec::new();
+        for (name, raw) in self.choose(kernel, foreign).map_err(wrong)? {
             let layout =
-                Layout::of_foreign(parameters, foreign, raw.parameters(), &name.parameters());
-            layout
-                .map(|it| (name, raw, it))
-                .map_err(|it| wrong(format!("{it}, in `{}`", name.signature)))
-        };
-        let found = self
-            .choose(kernel, foreign)
-            .map_err(wrong)?
-            .iter()
-            .map(check)
-            .collect::<Result<Vec<_>>>()?;
+                Layout::of_foreign(parameters, foreign, raw.parameters(), &name.parameters())
+                    .map_err(|reason| wrong(format!("{reason}, in `{}`", name.signature)))?;
+            found.push((name, raw, layout));
+        }
         if foreign.launches_children {
             gpu.splits().admit_dynamic_parallelism(&self.0.name, true)?;
         }
 
-        let (current, stream) = (gpu.enter()?, gpu.whole_device().lease_stream(gpu, 0)?);
-        let functions = gpu.admission().sync_call("loading a foreign kernel", || {
-            let ready = |(_, raw, _): &(_, &RawFunction, _)| {
-                let mut traits = self.0.grant_permissions(&current, raw)?;
-                self.prime(&current, &stream, declaration, raw, &mut traits)?;
-                Ok(((*raw).clone(), traits))
-            };
-            found.iter().map(ready).collect::<Result<Vec<_>>>()
+        let current = gpu.enter()?;
+        let stream = gpu.whole_device().lease_stream(gpu, 0)?;
+        let traits: Vec<_> = gpu.admission().sync_call("loading a foreign kernel", || {
+            found
+                .iter()
+                .map(|(_, raw, _)| self.prime(&current, &stream, declaration, raw))
+                .collect()
         })?;
-        let new = |((name, _, layout), raw): ((&Name, _, _), _)| {
-            Function::new(self, kernel, Some(name.clone()), raw, layout)
-        };
-        found.into_iter().zip(functions).map(new).collect()
+        let functions = found.into_iter().zip(traits).map(|((name, raw, layout), traits)| {
+            Function::new(self, kernel, Some(name.clone()), raw, traits, layout)
+        });
+        functions.collect()
     }
 
-    fn choose(&self, kernel: &str, foreign: &Foreign) -> Result<Vec<usize>, String> {
-        let names = self.0.foreign.iter().map(|(name, _)| name);
-        if self.0.is_of_one_function && names.len() == 1 {
-            return Ok(vec![0]);
+    fn choose(&self, kernel: &str, foreign: &Foreign) -> Result<Vec<&(Name, RawFunction)>, String> {
+        let functions = &self.0.foreign;
+        let names = functions.iter().map(|(name, _)| name);
+        if self.0.is_of_one_function && functions.len() == 1 {
+            return Ok(vec![&functions[0]]);
         }
         if !foreign.has_variants {
-            return name::choose(names, foreign.names.first().unwrap_or(&kernel))
-                .map(|it| vec![it]);
+            let index = name::choose(names, foreign.names.first().unwrap_or(&kernel))?;
+            return Ok(vec![&functions[index]]);
         }
-        if let Some(missing) =
-            foreign.names.iter().find(|wanted| !names.clone().any(|it| it.matches(wanted)))
-        {
+        let is_missing = |wanted: &&&str| !names.clone().any(|name| name.matches(wanted));
+        if let Some(missing) = foreign.names.iter().find(is_missing) {
             return Err(name::describe_miss(names, missing));
         }
         let is_wanted = |name: &Name| foreign.names.iter().any(|wanted| name.matches(wanted));
-        Ok(names.enumerate().filter_map(|(index, name)| is_wanted(name).then_some(index)).collect())
+        Ok(functions.iter().filter(|(name, _)| is_wanted(name)).collect())
     }
 
     /// A kernel's first launch waits for all others if it needs memory for `printf`, `assert`,
@@ -132,16 +126,13 @@ impl Module {
         stream: &RawStream,
         declaration: &ForeignDeclaration,
         function: &RawFunction,
-        traits: &mut FunctionTraits,
-    ) -> Result<()> {
+    ) -> Result<FunctionTraits> {
+        let traits = self.0.grant_permissions(current, function)?;
         let grid = traits.cluster.unwrap_or(1.into());
         let cluster = traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
         let in_warps = (32..=traits.max_threads).step_by(32).map(Shape::from);
-        let shapes = declaration
-            .threads
-            .into_iter()
-            .chain([traits.max_threads.min(2).into()])
-            .chain(in_warps);
+        let small = traits.max_threads.min(2).into();
+        let shapes = declaration.threads.into_iter().chain([small]).chain(in_warps);
         for (refusals, threads) in shapes.enumerate() {
             let attributes = cluster.as_slice();
             let config =
@@ -155,10 +146,10 @@ impl Module {
                 let primed = current.instantiate(&mut graph, self.gpu().utility_stream());
                 primed.and(current.destroy_graph(&mut graph))
             });
-            if !launched.as_ref().is_err_and(driver::is_invalid_value) {
-                traits.only_threads =
-                    (refusals > usize::from(declaration.threads.is_some())).then_some(threads);
-                return launched.and(primed);
+            if none_if_invalid(launched)?.is_some() {
+                let is_only = refusals > usize::from(declaration.threads.is_some());
+                let only_threads = is_only.then_some(threads);
+                return primed.map(|()| FunctionTraits { only_threads, ..traits });
             }
         }
         let reason = "it allows only one shape of block. Give that with `#[requires(threads = …)]`";

@@ -33,14 +33,15 @@ impl<T: Pod> Global<T> {
     /// The module's kernels are sound whatever the variable holds.
     #[doc(hidden)]
     pub unsafe fn find(module: &Module, names: &[&'static str], is_array: bool) -> Result<Self> {
-        let [declared, name] =
-            [names.first(), names.last()].map(|it| it.copied().unwrap_or_default());
+        let declared = names.first().copied().unwrap_or_default();
+        let name = names.last().unwrap_or(&declared);
         let wrong = |reason| Err(Error::Declaration { kernel: declared, reason });
         let symbol = CString::new(name::mangle_variable(name)).unwrap_or_default();
         let Some((address, bytes)) = module.gpu().enter()?.global(module.0.raw(), &symbol)? else {
             return wrong(format!("the image `{}` has no variable named `{name}`", module.0.name));
         };
-        let (element, size) = (type_name::<T>(), size_of::<T>());
+        let element = type_name::<T>();
+        let size = size_of::<T>();
         if !bytes.is_multiple_of(size) || (!is_array && bytes != size) {
             let whole_device = if is_array { "a whole number of" } else { "one" };
             return wrong(format!(
@@ -59,7 +60,8 @@ impl<T: Pod> Global<T> {
     /// its own uses. So keep such work on one stream, or order it with
     /// [`Stream::after`](crate::Stream::after).
     pub fn buffer(&self) -> Buffer<T> {
-        let (gpu, owner) = (self.module.gpu(), Box::new(self.module.clone()));
+        let gpu = self.module.gpu();
+        let owner = Box::new(self.module.clone());
         // SAFETY: the module has the variable for as long as it is loaded.
         Buffer::new(unsafe { Allocation::adopted(gpu, self.address, Some(owner)) }, self.len)
     }

@@ -15,16 +15,17 @@ pub struct Image {
 impl Image {
     pub(super) fn code_for(self, gpu: Gpu) -> Result<&'static [u8]> {
         let (fatbin, host_object) = self.parts;
-        let (code, reason) = if gpu.is_simulated() {
+        let missing =
+            |reason: &str| Error::Image { image: self.name.into(), reason: reason.into() };
+        if gpu.is_simulated() {
             let reason = "it was built without code for the simulator. That takes Linux. Depend \
                           on gpu-sync-sim, and keep at least one of its files in the simulator's \
                           build";
-            (host_object, reason)
+            host_object.ok_or_else(|| missing(reason))
         } else {
             let reason = "it was built with no nvcc, so it runs only in the simulator. Install \
                           the CUDA toolkit, or set NVCC, and build again";
-            (fatbin, reason)
-        };
-        code.ok_or_else(|| Error::Image { image: self.name.into(), reason: reason.into() })
+            fatbin.ok_or_else(|| missing(reason))
+        }
     }
 }

@@ -71,7 +71,7 @@ impl Layout {
         spelt: &[Vec<&str>],
     ) -> Result<Self, String> {
         let Foreign { waits, is_cooperative, is_dependent, launches_children, .. } = *foreign;
-        if [is_cooperative, is_dependent, launches_children].iter().filter(|&&it| it).count() > 1 {
+        if u8::from(is_cooperative) + u8::from(is_dependent) + u8::from(launches_children) > 1 {
             return Err(
                 "it can be only one of `cooperative`, `dependent` and `launches_children`".into()
             );
@@ -98,7 +98,8 @@ impl Layout {
         layout.flags.add_if(launches_children, &[Flag::Launcher]);
         // The gate's limit on the depth of a queue was measured with no more.
         if layout.bytes > abi::MAX_PARAMETER_BYTES {
-            let [bytes, most] = [layout.bytes, abi::MAX_PARAMETER_BYTES].map(|it| Bytes(it as u64));
+            let bytes = Bytes(layout.bytes as u64);
+            let most = Bytes(abi::MAX_PARAMETER_BYTES as u64);
             return Err(format!("its parameters take {bytes}, but the library allows {most}"));
         }
         // A parameter pack may be spelt as one.
@@ -223,7 +224,8 @@ mod tests {
 
     #[test]
     fn foreign_parameters_take_at_most_4_kib() {
-        let (declared, places) = ([Declared::passed::<u32, _>("n"); 2], [0..4, 4096..4100]);
+        let declared = [Declared::passed::<u32, _>("n"); 2];
+        let places = [0..4, 4096..4100];
         let refusal = Layout::of_foreign(&declared, &Foreign::default(), &places, &[]).unwrap_err();
         assert!(refusal.ends_with("the library allows 4 KiB"), "{refusal}");
     }

@@ -68,19 +68,14 @@ impl Module {
     pub unsafe fn embedded(gpu: Gpu, image: Image, launches_children: bool) -> Result<Self> {
         let code = image.code_for(gpu)?;
         let (fatbin, _) = image.parts;
-        Self::open(
-            gpu,
-            image.name,
-            None,
-            fatbin.map_or(PrintfCallers::NONE, PrintfCallers::of),
-            |current| {
-                if launches_children {
-                    gpu.splits().admit_dynamic_parallelism(image.name, false)?;
-                }
-                // SAFETY: the build helper embeds whole images.
-                Ok((unsafe { current.load_module(image.name, code) }?, None))
-            },
-        )
+        let printf_callers = fatbin.map_or(PrintfCallers::NONE, PrintfCallers::of);
+        Self::open(gpu, image.name, None, printf_callers, |current| {
+            if launches_children {
+                gpu.splits().admit_dynamic_parallelism(image.name, false)?;
+            }
+            // SAFETY: the build helper embeds whole images.
+            Ok((unsafe { current.load_module(image.name, code) }?, None))
+        })
     }
 
     /// Loads a fatbin, a cubin or PTX. `name` is for messages.
@@ -172,14 +167,15 @@ impl Module {
                 printf_callers,
                 is_of_one_function: only.is_some(),
             };
-            let functions =
-                only.map_or_else(|| current.load_functions(module.raw()), |it| Ok(vec![it]))?;
+            let functions = match only {
+                Some(function) => vec![function],
+                None => current.load_functions(module.raw())?,
+            };
             for (symbol, raw) in functions {
-                match symbol.strip_prefix(abi::KERNEL_PREFIX) {
-                    Some(name) => drop(
-                        module.entries.insert(name.into(), module.load_entry(&current, name, raw)?),
-                    ),
-                    None => module.foreign.push((Name::of(symbol), raw)),
+                if let Some(name) = symbol.strip_prefix(abi::KERNEL_PREFIX) {
+                    module.entries.insert(name.into(), module.load_entry(&current, name, raw)?);
+                } else {
+                    module.foreign.push((Name::of(symbol), raw));
                 }
             }
             module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
@@ -266,7 +262,8 @@ impl Function {
         module: &Module,
         kernel: &'static str,
         foreign_name: Option<Name>,
-        (raw, traits): (RawFunction, FunctionTraits),
+        raw: &RawFunction,
+        traits: FunctionTraits,
         layout: Layout,
     ) -> Result<Self> {
         if layout.has(Flag::Waits) || layout.repeats() {
@@ -281,7 +278,7 @@ impl Function {
             name: KernelName::register(kernel),
             foreign_name,
             layout,
-            raw,
+            raw: raw.clone(),
             traits,
             module: module.clone(),
         })

@@ -37,15 +37,17 @@ impl Name {
         // When linking, nvcc puts a file's name and a hash before a kernel that is local to that
         // file.
         let is_prefixed = symbol.starts_with("__nv_static_");
-        let starts =
-            symbol.match_indices("_Z").map(|(at, _)| at).take_while(|&at| at == 0 || is_prefixed);
-        let parsed = starts.filter_map(|at| Symbol::new(&symbol[at..]).ok()).next();
+        let starts = symbol.match_indices("_Z").map(|(start, _)| start);
+        let parsed = starts
+            .take_while(|&start| start == 0 || is_prefixed)
+            .find_map(|start| Symbol::new(&symbol[start..]).ok());
+        let demangle = |options| {
+            let text =
+                parsed.as_ref().and_then(|parsed| parsed.demangle_with_options(&options).ok());
+            text.map_or_else(|| symbol.clone(), |text| text.replace("(anonymous namespace)::", ""))
+        };
         let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
-        let [plain, signature] = [options.no_params(), options].map(|options| {
-            let text = parsed.as_ref().and_then(|it| it.demangle_with_options(&options).ok());
-            text.map_or_else(|| symbol.clone(), |it| it.replace("(anonymous namespace)::", ""))
-        });
-        Self { symbol, plain, signature }
+        Self { plain: demangle(options.no_params()), signature: demangle(options), symbol }
     }
 
     /// Whether `wanted` is its symbol, name or signature. A `_` stands for any one template
@@ -74,15 +76,16 @@ pub(crate) fn choose<'a>(
     names: impl Iterator<Item = &'a Name> + Clone,
     wanted: &str,
 ) -> Result<usize, String> {
-    let matching = || names.clone().enumerate().filter(|(_, it)| it.matches(wanted));
-    let mut exact = matching().filter(|(_, it)| it.plain == wanted || it.signature == wanted);
-    match (matching().count(), exact.next(), exact.next()) {
-        (0, ..) => Err(describe_miss(names, wanted)),
-        (_, Some((index, _)), None) => Ok(index),
-        (1, ..) => Ok(matching().map(|(index, _)| index).sum()),
+    let matching: Vec<_> =
+        names.clone().enumerate().filter(|(_, name)| name.matches(wanted)).collect();
+    let mut exact = matching.clone();
+    exact.retain(|(_, name)| name.plain == wanted || name.signature == wanted);
+    match (&matching[..], &exact[..]) {
+        ([], _) => Err(describe_miss(names, wanted)),
+        ([(index, _)], _) | (_, [(index, _)]) => Ok(*index),
         _ => Err(format!(
             "`{wanted}` could be any of {}. Give its parameters too, or its symbol",
-            list(matching().map(|(_, it)| it))
+            list(matching.iter().map(|&(_, name)| name))
         )),
     }
 }
@@ -105,7 +108,7 @@ pub(super) fn describe_miss<'a>(
 /// The shortest come first, since the device runtime brings many long ones of its own.
 fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
     let mut all: Vec<_> = names.map(|it| format!("`{}`", it.signature)).collect();
-    all.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    all.sort_by_cached_key(|signature| (signature.len(), signature.clone()));
     match all.len() {
         0 => "none".into(),
         1..=MOST_LISTED => all.join(", "),
@@ -115,19 +118,19 @@ fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
 
 /// The symbol of a variable at namespace scope.
 pub(super) fn mangle_variable(name: &str) -> String {
-    match name.trim_start_matches("::") {
-        plain if !plain.contains("::") => plain.into(),
-        path => format!(
-            "_ZN{}E",
-            String::from_iter(path.split("::").map(|it| format!("{}{it}", it.len())))
-        ),
+    let name = name.trim_start_matches("::");
+    if !name.contains("::") {
+        return name.into();
     }
+    let parts: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
+    format!("_ZN{parts}E")
 }
 
 /// Splits C++ into words and punctuation, less what differs between two spellings of one thing.
 fn words(text: &str) -> Vec<&str> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let (mut rest, mut words) = (text.trim_start().trim_start_matches("::"), Vec::new());
+    let mut rest = text.trim_start().trim_start_matches("::");
+    let mut words = Vec::new();
     while let Some(first) = rest.chars().next() {
         let length = if is_word(first) {
             rest.find(|c| !is_word(c)).unwrap_or(rest.len())
@@ -142,16 +145,17 @@ fn words(text: &str) -> Vec<&str> {
             _ if first.is_ascii_digit() => {
                 // A cast, as in `(Mode)1`, and a suffix, as in `4u`, say only what the template
                 // does.
-                if let Some((open, ")")) =
-                    words.iter().rposition(|&it| it == "(").zip(words.last().copied())
+                if words.ends_with(&[")"])
+                    && let Some(open) = words.iter().rposition(|&word| word == "(")
                 {
                     words.truncate(open);
                 }
                 words.push(word.trim_end_matches(['u', 'U', 'l', 'L']));
             }
-            _ => words.extend(
-                ALIASES.iter().find(|(alias, _)| *alias == word).map_or(&[word][..], |it| it.1),
-            ),
+            _ => match ALIASES.iter().find(|(alias, _)| *alias == word) {
+                Some((_, spelling)) => words.extend(*spelling),
+                None => words.push(word),
+            },
         }
     }
     words

@@ -196,29 +196,26 @@ impl Declared {
                 declared.size
             ));
         }
-        let is_wrong = match (pointee, words) {
-            (Some(ours), [target @ .., "*"]) => {
-                Element::from_words(target).is_some_and(|its| ours.class.is_float() && ours != its)
-            }
-            (Some(_), _) => Element::from_words(words).is_some_and(|its| its.class.is_float()),
-            (None, [.., "*"]) => declared.class.is_float(),
-            (None, _) => Element::from_words(words).is_some_and(|its| {
+        let target = words.strip_suffix(&["*"]);
+        // The kernel's number, or the number that its pointer points at.
+        let number = Element::from_words(target.unwrap_or(words));
+        let is_wrong = match (pointee, target, number) {
+            (None, Some(_), _) => declared.class.is_float(),
+            (_, _, None) => false,
+            (Some(pointee), Some(_), Some(number)) => pointee.class.is_float() && pointee != number,
+            (Some(_), None, Some(number)) => number.class.is_float(),
+            (None, None, Some(number)) => {
                 declared.class != TypeClass::Other
-                    && (declared.class.is_float() || its.class.is_float())
-                    && declared != its
-            }),
-        };
-        match is_wrong {
-            true => {
-                let target = words.strip_suffix(&["*"]).unwrap_or(words);
-                let remedy = Element::from_words(target).map_or("", Element::remedy);
-                Err(format!(
-                    "`{name}` is {element}, but the kernel takes {}{remedy}",
-                    words.join(" ")
-                ))
+                    && (declared.class.is_float() || number.class.is_float())
+                    && declared != number
             }
-            false => Ok(()),
+        };
+        if is_wrong {
+            let compiled = words.join(" ");
+            let remedy = number.map_or("", Element::remedy);
+            return Err(format!("`{name}` is {element}, but the kernel takes {compiled}{remedy}"));
         }
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use crate::runtime::memory::{Shared, Slice, SliceMut};
 use crate::runtime::stream::Access;
 
 macro_rules! pointers {
-    ($($type:ident: $access:ident, |$it:ident| $slice:expr;)*) => {$(
+    ($($type:ident: $access:ident $(, .$field:tt)?;)*) => {$(
         // SAFETY: it writes one pointer, and lists that memory.
         unsafe impl<'a, T: Pod> Pointers<'a> for $type<'a, T> {
             fn layout() -> CLayout {
@@ -17,17 +17,16 @@ macro_rules! pointers {
             }
 
             fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-                let $it = self;
-                packed.point_to(at, $slice.region(), Access::$access);
+                packed.point_to(at, self$(.$field)?.region(), Access::$access);
             }
         }
     )*};
 }
 
 pointers! {
-    Slice: Read, |it| it;
-    SliceMut: Write, |it| it.0;
-    Shared: Write, |it| it.0;
+    Slice: Read;
+    SliceMut: Write, .0;
+    Shared: Write, .0;
 }
 
 // SAFETY: `None` leaves zeroes, which name no memory.

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Target, access_to, sealed};
+use super::{Target, access_to};
 use crate::error::Result;
 use crate::primitives::parameter::{CLayout, PackedArguments, Pointers};
 use crate::runtime::memory::{self, Buffer, SharedUse, Slice};
@@ -33,15 +33,14 @@ impl Stream {
         targets: impl IntoIterator<Item = T>,
     ) -> Result<PointerTable<T::Pointer>> {
         let regions: Vec<_> =
-            targets.into_iter().map(|it| sealed::Target::elements(it).region()).collect();
-        regions.iter().try_for_each(|it| it.allocation.check_retainable(self.gpu()))?;
-        let merged = memory::merge_uses(regions.iter().map(|it| (it.allocation, access_to::<T>())));
+            targets.into_iter().map(|target| target.elements().region()).collect();
+        regions.iter().try_for_each(|region| region.allocation.check_retainable(self.gpu()))?;
+        let uses =
+            memory::merge_uses(regions.iter().map(|region| (region.allocation, access_to::<T>())));
+        let addresses: Vec<_> = regions.iter().map(|region| region.address()).collect();
         Ok(PointerTable {
-            pointers: self.upload(&Vec::from_iter(regions.iter().map(|it| it.address())))?,
-            targets: merged
-                .iter()
-                .map(|(memory, access)| SharedUse::new(memory, *access))
-                .collect(),
+            pointers: self.upload(&addresses)?,
+            targets: uses.iter().map(|(memory, access)| SharedUse::new(memory, *access)).collect(),
             points_to: PhantomData,
         })
     }

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Target, access_to, sealed};
+use super::{Target, access_to};
 use crate::base::abi::TypeClass;
 use crate::driver::{TENSOR_MAP_BYTES, Tiling};
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ impl<P> TensorMap<P> {
         target: T,
         tiling: &Tiling<RANK>,
     ) -> Result<Self> {
-        let region = sealed::Target::elements(target).region();
+        let region = target.elements().region();
         let gpu = region.allocation.gpu;
         region.allocation.check_retainable(gpu)?;
         let element = (TypeClass::of::<T::Element>(), size_of::<T::Element>());
@@ -56,11 +56,7 @@ impl<P> TensorMap<P> {
             return Err(Error::Unsupported { feature: "a tensor map", reason });
         }
         Ok(Self {
-            encoded: gpu.enter()?.encode_tensor_map(&tiling.encoding(
-                region.address(),
-                element,
-                &strides,
-            ))?,
+            encoded: gpu.enter()?.encode_tensor_map(tiling, region.address(), element, strides)?,
             target: SharedUse::new(region.allocation, access_to::<T>()),
             points_to: PhantomData,
         })

@@ -11,7 +11,7 @@ use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::{
     Argument, CLayout, Element, PackedArguments, Parameter, ParameterType, Pointers,
 };
-use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word};
+use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word, resolve};
 
 /// A bare pointer to words that kernels spin on, set or update while they run, such as a
 /// `volatile int*`. `&mapped` converts to one, and so does `&buffer` if it is on the device.
@@ -32,7 +32,7 @@ impl<'a, T: Pod> Volatile<'a, T> {
     /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
     pub fn offset(self, elements: usize) -> Result<Self> {
         let len = self.region.bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
-        let rest = crate::runtime::memory::resolve(elements.., len)?;
+        let rest = resolve(elements.., len)?;
         let region = self.region.part(elements * size_of::<T>(), rest.len() * size_of::<T>());
         Ok(Self { region, ..self })
     }
