@@ -35,7 +35,7 @@ macro_rules! __declare_image {
     ) => {
         $crate::__declare_kernel! {
             { $name [] [$($doc)*] [$($($requirements)*)?] [$(foreign $($foreign)?)?] [] }
-            [AnyLaunch] [] $($parameters)*
+            [AnyLaunch] [] $($parameters)*,
         }
         $crate::__declare_image! {
             $embedded [$($kernels)* $name]
@@ -50,7 +50,7 @@ macro_rules! __declare_image {
     ) => {
         $crate::__declare_kernel! {
             { $name [unsafe] [$($doc)*] [$($($requirements)*)?] [$(foreign $($foreign)?)?] [] }
-            [AnyLaunch] [] $($parameters)*
+            [AnyLaunch] [] $($parameters)*,
         }
         $crate::__declare_image! {
             $embedded [$($kernels)* $name]
@@ -144,7 +144,7 @@ macro_rules! __needs {
     ($needs:ident $other:ident $($rest:ident)*) => { $crate::__needs!($needs $($rest)*) };
 }
 
-/// Takes a kernel's parameters one at a time, and then makes its plan type.
+/// Takes a kernel's parameters one at a time, each with a comma after it, and makes its plan type.
 ///
 /// It gathers what the kernel needs of a launch and, for each parameter, the call of `Declared` that
 /// describes it. One that is passed to `launch` also has `= (its value as a Parameter) its type;`.
@@ -167,119 +167,119 @@ macro_rules! __declare_kernel {
     };
 
     // These are not passed to `launch`.
-    ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name made_by_entry["Grid"];] $($($rest)*)?);
+    ($head:tt [AnyLaunch] [$($done:tt)*] $name:ident: Grid, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head [TakesGrid] [$($done)* $name made_by_entry["Grid"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Grid"];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Grid, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Grid"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Group"];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Group, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Group"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Watch"];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Watch, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name made_by_entry["Watch"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesPredecessor] [$($done)* $name made_by_entry["Predecessor"];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Predecessor, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head [TakesPredecessor] [$($done)* $name made_by_entry["Predecessor"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name made_by_entry["Launcher"];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Launcher, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head [TakesLauncher] [$($done)* $name made_by_entry["Launcher"];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item[];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Item, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head [TakesItem] [$($done)* $name item[];] $($rest)*);
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>[];] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Request<$in:ty, $out:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head [TakesRequest $in, $out] [$($done)* $name request<$in, $out>[];] $($rest)*);
     };
 
     // `launch` takes any of several types for each of these.
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty] $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &[$type:ty], $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, true, false>, _>[]
                 = ($crate::__private::Span::<$type, true, false>::new($name)) impl $crate::Input<'a, $type>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty] $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &mut [$type:ty], $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, true, true>, _>[]
                 = ($crate::__private::Span::<$type, true, true>::new($name)) impl $crate::Output<'a, $type>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *const $type:ty $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *const $type:ty, $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, false, false>, _>[]
                 = ($crate::__private::Span::<$type, false, false>::new($name)) impl $crate::Input<'a, $type>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *mut $type:ty $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: *mut $type:ty, $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<$crate::__private::Span<'a, $type, false, true>, _>[]
                 = ($crate::__private::Span::<$type, false, true>::new($name)) impl $crate::Output<'a, $type>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Volatile<$type:ty> $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Volatile<$type:ty>, $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<$crate::__private::VolatilePointer<'a, $type>, _>[]
                 = ($crate::__private::VolatilePointer($name.into())) impl ::core::convert::Into<$crate::Volatile<'a, $type>>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Notifier, $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<&'a $crate::Notifier, _>[]
                 = ($name) &'a $crate::Notifier<impl Sized>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Listener $(, $($rest:tt)*)?) => {
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Listener, $($rest:tt)*) => {
         $crate::__declare_kernel! {
             $head $needs [$($done)* $name passed<&'a $crate::Listener, _>[]
                 = ($name) &'a $crate::Listener<impl Sized>;]
-            $($($rest)*)?
+            $($rest)*
         }
     };
 
     // Short forms of the last rule. A new primitive needs no rule: it is declared `&Name<T>`.
-    ($head:tt $needs:tt $done:tt $name:ident: &$kind:ident<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::$kind<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: &$kind:ident<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::$kind<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Mapped<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Mapped<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Mapped<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Mapped<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Sender<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Sender<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Sender<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Sender<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Receiver<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Receiver<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Receiver<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Receiver<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: HostWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::HostWord<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: HostWord<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::HostWord<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: DeviceWord<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::DeviceWord<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: DeviceWord<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::DeviceWord<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Counter<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Counter<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Counter<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Counter<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Atomic<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Atomic<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Atomic<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Atomic<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Condition<$type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Condition<$type>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Condition<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Condition<$type>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Option<*const $type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::Slice<'a, $type>>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Option<*const $type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::Slice<'a, $type>>, $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Option<*mut $type:ty> $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::SliceMut<'a, $type>>, $($($rest)*)?);
+    ($head:tt $needs:tt $done:tt $name:ident: Option<*mut $type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::SliceMut<'a, $type>>, $($rest)*);
     };
 
-    ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty $(, $($rest:tt)*)?) => {
-        $crate::__declare_kernel!($head $needs [$($done)* $name passed<$type, _>[] = ($name) $type;] $($($rest)*)?);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<$type, _>[] = ($name) $type;] $($rest)*);
     };
 
     // No parameter is left.
@@ -290,6 +290,7 @@ macro_rules! __declare_kernel {
         }
         [$needs:ident $($messages:tt)*]
         [$($parameter:ident $kind:ident $(<$($type:ty),+>)?[$($clue:expr)?] $(.$mark:ident)? $(= ($source:expr) $passed:ty)?;)*]
+        $(,)?
     ) => {
         $crate::__declare_plan!($name $bound);
 
