@@ -23,14 +23,14 @@ pub struct Launch {
 pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
     let device = [samples::hopper, samples::ada, samples::turing][usize::from(device) % 3];
     let limits = Limits { sms: u32::from(sms) + 1, ..device() };
-    let grids: Vec<_> = launches.iter().filter_map(|it| admit(&limits, it)).collect();
+    let grids: Vec<_> = launches.iter().filter_map(|launch| admit(&limits, launch)).collect();
     grids.chunks(1).for_each(|alone| assert_fit(&limits, alone));
-    let has_room = |(index, ours): (usize, &GridDemand)| {
+    let fits_beside_others = |(index, ours): (usize, &GridDemand)| {
         let others = grids.iter().enumerate().filter(|&(other, _)| other != index);
-        ours.blocks_that_fit(others.map(|(_, it)| ours.displaced_by(&limits, it)).sum())
+        ours.blocks_that_fit(others.map(|(_, other)| ours.displaced_by(&limits, other)).sum())
             >= ours.needed
     };
-    if grids.iter().enumerate().all(has_room) {
+    if grids.iter().enumerate().all(fits_beside_others) {
         assert_fit(&limits, &grids);
     }
 }
@@ -99,8 +99,11 @@ pub fn report(bytes: &[u8], is_complete: bool) {
     let message = error.to_string();
     assert!(message.contains("`k`") && !message.contains(char::is_control), "{message:?}");
     if let Error::Stalled(stall) = error
-        && let Some(it) = stall.attendance()
+        && let Some(attendance) = stall.attendance()
     {
-        assert!(it.arrived() as usize + it.absent().len() <= it.blocks() as usize);
+        assert!(
+            attendance.arrived() as usize + attendance.absent().len()
+                <= attendance.blocks() as usize
+        );
     }
 }

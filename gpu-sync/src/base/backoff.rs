@@ -20,7 +20,7 @@ pub(crate) fn wait<T, E>(
         }
         let start = start.get_or_insert_with(Instant::now);
         let left = timeout.checked_sub(waited).unwrap_or(Duration::MAX);
-        pause(waited, |nap| thread::sleep(nap.min(left)));
+        pause(waited, |sleep| thread::sleep(sleep.min(left)));
         waited = start.elapsed();
     }
 }

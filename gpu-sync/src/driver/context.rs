@@ -76,7 +76,7 @@ impl Context {
         unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut capture_mode)) }?;
         let mut current = Current {
             context: self,
-            _turn: green.map(|green| green.turn.lock()),
+            _green_lock: green.map(|green| green.current_lock.lock()),
             pushed: false,
             capture_mode,
             on_this_thread: PhantomData,
@@ -97,7 +97,7 @@ impl Context {
 pub(crate) struct Current<'a> {
     pub(super) context: &'a Context,
     /// Of a green context.
-    _turn: Option<MutexGuard<'a, ()>>,
+    _green_lock: Option<MutexGuard<'a, ()>>,
     pushed: bool,
     /// The thread's, to be put back.
     capture_mode: CUstreamCaptureMode,
@@ -131,12 +131,12 @@ impl Current<'_> {
     }
 
     pub(crate) fn pending_launch_limit(&self) -> Result<u64> {
-        self.limit(PENDING_LAUNCHES).map(|it| it as u64)
+        self.limit(PENDING_LAUNCHES).map(|launches| launches as u64)
     }
 
     /// May stall beside a waiting kernel.
     pub(crate) fn set_pending_launch_limit(&self, launches: u64) -> Result<u64> {
-        self.set_limit(PENDING_LAUNCHES, launches as usize).map(|it| it as u64)
+        self.set_limit(PENDING_LAUNCHES, launches as usize).map(|launches| launches as u64)
     }
 
     /// Returns what the driver has granted.

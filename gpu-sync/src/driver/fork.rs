@@ -29,7 +29,7 @@ pub(crate) fn note_pinned(start: usize, bytes: usize) {
 
 /// Called before the memory is freed.
 pub(crate) fn forget_pinned(start: usize) {
-    PINNED.lock().retain(|it| it.start != start);
+    PINNED.lock().retain(|range| range.start != start);
 }
 
 /// Called before the driver is first used.

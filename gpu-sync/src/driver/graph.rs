@@ -54,7 +54,7 @@ impl RawGraph {
     }
 
     fn resolve(&self, position: Position<'_>) -> (CUgraph, Vec<CUgraphNode>) {
-        (self.bodies[position.body], position.after.iter().map(|&it| self.nodes[it]).collect())
+        (self.bodies[position.body], position.after.iter().map(|&node| self.nodes[node]).collect())
     }
 
     /// Describes a node that is a copy of this graph.
@@ -64,7 +64,7 @@ impl RawGraph {
         node
     }
 
-    fn number(&mut self, node: CUgraphNode) -> usize {
+    fn push(&mut self, node: CUgraphNode) -> usize {
         self.nodes.push(node);
         self.nodes.len() - 1
     }
@@ -105,7 +105,7 @@ impl Current<'_> {
             // freed the graph.
             *graph = RawGraph::default();
         }
-        last.and_then(|last| ended.map(|()| graph.number(last.unwrap_or_default())))
+        last.and_then(|last| ended.map(|()| graph.push(last.unwrap_or_default())))
     }
 
     /// Makes a graph of whatever `record` does with `stream`, which nothing else is using.
@@ -166,13 +166,13 @@ impl Current<'_> {
         let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL);
         node.__bindgen_anon_1.conditional =
             CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: ptr::null_mut(), ctx };
-        let number = self.add_node(graph, position, &mut node)?;
+        let index = self.add_node(graph, position, &mut node)?;
         let first = graph.bodies.len();
         // SAFETY: the driver has pointed that field at `size` graphs, which the node owns.
         graph.bodies.extend(unsafe {
             slice::from_raw_parts(node.__bindgen_anon_1.conditional.phGraph_out, size as usize)
         });
-        Ok((number, first))
+        Ok((index, first))
     }
 
     fn add_node(
@@ -182,7 +182,7 @@ impl Current<'_> {
         parameters: &mut CUgraphNodeParams,
     ) -> Result<usize> {
         let (body, after) = graph.resolve(position);
-        self.add_node_to(body, &after, parameters).map(|node| graph.number(node))
+        self.add_node_to(body, &after, parameters).map(|node| graph.push(node))
     }
 
     pub(super) fn add_node_to(

@@ -29,7 +29,7 @@ pub(crate) struct RawGreen {
     pub(super) context: CUcontext,
     pub(crate) sms: u32,
     /// It may be current to only one thread at a time.
-    pub(super) turn: Mutex<rank::GreenContext, ()>,
+    pub(super) current_lock: Mutex<rank::GreenContext, ()>,
 }
 
 // SAFETY: a green context belongs to no thread.
@@ -75,7 +75,12 @@ impl Current<'_> {
             let describe = || {
                 let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
                 let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
-                Ok(RawGreen { green, context, sms: SmSet(granted).sms(), turn: Mutex::default() })
+                Ok(RawGreen {
+                    green,
+                    context,
+                    sms: SmSet(granted).sms(),
+                    current_lock: Mutex::default(),
+                })
             };
             describe().or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
         }

@@ -162,9 +162,13 @@ impl Current<'_> {
         // SAFETY: the caller's promise is the same.
         unsafe {
             match pattern {
-                Pattern::Byte(x) => call!(self, cuMemsetD8Async(target, x, bytes, stream)),
-                Pattern::Half(x) => call!(self, cuMemsetD16Async(target, x, bytes / 2, stream)),
-                Pattern::Word(x) => call!(self, cuMemsetD32Async(target, x, bytes / 4, stream)),
+                Pattern::Byte(value) => call!(self, cuMemsetD8Async(target, value, bytes, stream)),
+                Pattern::Half(value) => {
+                    call!(self, cuMemsetD16Async(target, value, bytes / 2, stream))
+                }
+                Pattern::Word(value) => {
+                    call!(self, cuMemsetD32Async(target, value, bytes / 4, stream))
+                }
             }
         }
     }

@@ -73,7 +73,7 @@ impl RawFunction {
         block: &[u8],
         call: impl FnOnce(*mut *mut c_void) -> T,
     ) -> T {
-        let address = |place: &Range<usize>| block[place.clone()].as_ptr().cast_mut().cast();
+        let address = |range: &Range<usize>| block[range.clone()].as_ptr().cast_mut().cast();
         match &self.parameters[..] {
             // As all but foreign kernels have.
             [only] => call(&mut address(only)),

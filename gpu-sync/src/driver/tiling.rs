@@ -71,7 +71,7 @@ impl<const RANK: usize> Tiling<RANK> {
         (class, size): (TypeClass, usize),
     ) -> Result<[u64; RANK], Violation> {
         let Self { extents, strides, tile, steps, .. } = *self;
-        let in_bytes = strides.map(|it| it.saturating_mul(size as u64));
+        let in_bytes = strides.map(|stride| stride.saturating_mul(size as u64));
         let reach = |axis: usize| extents[axis].saturating_sub(1).saturating_mul(strides[axis]);
         let needed = (0..RANK).map(reach).fold(1, u64::saturating_add);
         let len = bytes / size.max(1);
@@ -80,13 +80,13 @@ impl<const RANK: usize> Tiling<RANK> {
             _ if !matches!(size, 1 | 2 | 4 | 8) => {
                 format!("its elements have {size} bytes, not 1, 2, 4 or 8")
             }
-            _ if extents.iter().any(|it| !(1..=1 << 32).contains(it)) => {
+            _ if extents.iter().any(|extent| !(1..=1 << 32).contains(extent)) => {
                 format!("its extents are {extents:?}, but each must be from 1 to 2^32")
             }
-            _ if tile.iter().any(|it| !(1..=256).contains(it)) => {
+            _ if tile.iter().any(|extent| !(1..=256).contains(extent)) => {
                 format!("its tile is {tile:?}, but each extent must be from 1 to 256")
             }
-            _ if steps[0] != 1 || steps.iter().any(|it| !(1..=8).contains(it)) => {
+            _ if steps[0] != 1 || steps.iter().any(|step| !(1..=8).contains(step)) => {
                 format!(
                     "its steps are {steps:?}, but the first must be 1, and the rest from 1 to 8"
                 )
@@ -98,7 +98,7 @@ impl<const RANK: usize> Tiling<RANK> {
                 "its target does not start at a multiple of 16 bytes".into()
             }
             _ if strides[0] != 1
-                || in_bytes[1..].iter().any(|it| it % 16 != 0 || *it >= 1 << 40) =>
+                || in_bytes[1..].iter().any(|stride| stride % 16 != 0 || *stride >= 1 << 40) =>
             {
                 format!(
                     "its strides are {in_bytes:?} bytes, but the first must be one element, and \
@@ -147,7 +147,10 @@ mod tests {
             (good.swizzle(Swizzle::Bytes32).check(256, 2560, F32), "its swizzle allows 32"),
             (good.pad_with_nan().check(256, 2560, (TypeClass::Signed, 4)), "only floats"),
         ] {
-            assert!(refusal.as_ref().is_err_and(|it| it.contains(text)), "{text}: {refusal:?}");
+            assert!(
+                refusal.as_ref().is_err_and(|reason| reason.contains(text)),
+                "{text}: {refusal:?}"
+            );
         }
     }
 
@@ -160,7 +163,7 @@ mod tests {
         ) {
             let strides = [1, 4 * outer[0], 4 * outer[1]];
             if Tiling::new(extents, [4, 1, 1]).strides(strides).check(256, bytes, F32).is_ok() {
-                let last: u128 = (0..3).map(|it| u128::from(extents[it] - 1) * u128::from(strides[it])).sum();
+                let last: u128 = (0..3).map(|axis| u128::from(extents[axis] - 1) * u128::from(strides[axis])).sum();
                 prop_assert!(4 * (last + 1) <= bytes as u128);
             }
         }

@@ -69,8 +69,8 @@ pub(crate) fn failed(error: Error, stream: Option<usize>) {
         emit!(
             "gpu_sync::stall",
             ERROR,
-            file = error.site().and_then(|it| it.file()),
-            line = error.site().map(|it| it.line()),
+            file = error.site().and_then(crate::error::Site::file),
+            line = error.site().map(crate::error::Site::line),
             stream,
             "{error}"
         );
@@ -122,7 +122,7 @@ mod delivery {
     pub(super) fn deliver(event: impl FnOnce() + Send + 'static) {
         match (fork::is_child(), IS_OUR_THREAD.get()) {
             (true, _) => {}
-            (false, true) => drop(TRACER.get().map(|it| it.try_send(Box::new(event)))),
+            (false, true) => drop(TRACER.get().map(|tracer| tracer.try_send(Box::new(event)))),
             (false, false) => unlocked::run(|| call(event)),
         }
     }

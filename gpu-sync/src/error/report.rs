@@ -39,7 +39,7 @@ pub struct Stall {
     thread: Option<ThreadIndex>,
     attendance: Option<Attendance>,
     count: Option<Count>,
-    late: Vec<LateMember>,
+    late_members: Vec<LateMember>,
     late_count: u64,
     unstarted: Option<UnstartedBlocks>,
 }
@@ -87,7 +87,7 @@ impl Stall {
 
     /// The first four members of its group that had not wholly started.
     pub fn late_members(&self) -> &[LateMember] {
-        &self.late
+        &self.late_members
     }
 
     /// The blocks of its own grid that had not started, if there were any.
@@ -128,8 +128,8 @@ impl fmt::Display for Stall {
         if let Some(unstarted) = self.unstarted {
             write!(f, "; {unstarted}")?;
         }
-        self.late.iter().try_for_each(|member| write!(f, "; {member}"))?;
-        match self.late_count - self.late.len() as u64 {
+        self.late_members.iter().try_for_each(|member| write!(f, "; {member}"))?;
+        match self.late_count - self.late_members.len() as u64 {
             0 => Ok(()),
             more => write!(f, "; and {more} more members were late"),
         }
@@ -220,7 +220,7 @@ pub struct BadIndex {
     site: Site,
     index: u64,
     span_len: u64,
-    is_of_signal: bool,
+    is_signal: bool,
     thread: Option<ThreadIndex>,
 }
 
@@ -255,14 +255,13 @@ impl std::error::Error for BadIndex {}
 
 impl fmt::Display for BadIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, site, index, span_len, is_of_signal, thread } = self;
-        let (used, within) =
-            if *is_of_signal { ("signal", "an array") } else { ("index", "a span") };
+        let Self { kernel, site, index, span_len, is_signal, thread } = self;
+        let (used, within) = if *is_signal { ("signal", "an array") } else { ("index", "a span") };
         write!(f, "`{kernel}` used {used} {index} of {within} of {span_len} in {site}")?;
         if let Some(thread) = thread {
             write!(f, " ({thread})")?;
         }
-        if *is_of_signal {
+        if *is_signal {
             f.write_str(". Keep the index below `size()`, or make more signals")?;
         }
         Ok(())
@@ -290,7 +289,7 @@ impl Error {
                     site,
                     index: raw.value,
                     span_len: raw.bound,
-                    is_of_signal: fault == abi::Fault::NoSuchSignal,
+                    is_signal: fault == abi::Fault::NoSuchSignal,
                     thread,
                 }));
             }
@@ -316,7 +315,7 @@ impl Error {
             is_complete && !is_grid_wide && !matches!(kind, WaitKind::Predicate | WaitKind::Lock);
         let group_round = (has_count && kind == WaitKind::GroupBarrier).then_some(index);
         let late_count = if is_complete { raw.late_count } else { 0 };
-        let late = raw.late.iter().zip(0..late_count).map(|(member, _)| {
+        let late_members = raw.late.iter().zip(0..late_count).map(|(member, _)| {
             let abi::LateMember { kernel, index, started, blocks } = *member;
             LateMember { kernel: name_of(kernel), index, started, blocks }
         });
@@ -328,7 +327,7 @@ impl Error {
             round: is_grid_wide.then_some(raw.bound).or(group_round),
             thread: thread.filter(|_| !is_grid_wide && kind != WaitKind::GroupBarrier),
             count: has_count.then_some(Count { kind, index, expected, seen }),
-            late: late.collect(),
+            late_members: late_members.collect(),
             late_count,
             unstarted: UnstartedBlocks::from_report(raw).filter(|_| is_complete),
             attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),

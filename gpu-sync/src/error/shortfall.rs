@@ -35,13 +35,13 @@ pub struct Shortfall {
     pub(crate) kernel: &'static str,
     pub(crate) needed: u64,
     pub(crate) capacity: u32,
-    pub(crate) limit: Resource,
+    pub(crate) resource: Resource,
     pub(crate) sms: u32,
     pub(crate) blocks_per_sm: u32,
     /// How much of the limiting resource one block, thread or cluster uses.
     pub(crate) usage: u32,
     /// The most of it with which the grid would fit.
-    pub(crate) affordable: Option<u32>,
+    pub(crate) most_that_fits: Option<u32>,
 }
 
 impl Shortfall {
@@ -62,34 +62,34 @@ impl Shortfall {
 
     /// What runs out first.
     pub fn resource(&self) -> Resource {
-        self.limit
+        self.resource
     }
 
     fn write_cause(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { sms, blocks_per_sm: each, usage, .. } = *self;
         let blocks = if each == 1 { "block" } else { "blocks" };
-        let spread = format_args!("{sms} SMs × {each}");
-        match self.limit {
-            Resource::Threads => write!(f, "{spread}; an SM runs {each} {usage}-thread {blocks}"),
+        let all_sms = format_args!("{sms} SMs × {each}");
+        match self.resource {
+            Resource::Threads => write!(f, "{all_sms}; an SM runs {each} {usage}-thread {blocks}"),
             Resource::Registers => {
-                write!(f, "{spread}; registers allow {each} {blocks} an SM at {usage} a thread")
+                write!(f, "{all_sms}; registers allow {each} {blocks} an SM at {usage} a thread")
             }
             Resource::SharedMemory => {
                 let size = Bytes(usage.into());
-                write!(f, "{spread}; shared memory allows {each} {blocks} of {size} an SM")
+                write!(f, "{all_sms}; shared memory allows {each} {blocks} of {size} an SM")
             }
             // The driver's answers give only a bound on the count.
             Resource::NamedBarriers => {
                 write!(
                     f,
-                    "{spread}; named barriers allow {each} {blocks} an SM at up to {usage} a block"
+                    "{all_sms}; named barriers allow {each} {blocks} an SM at up to {usage} a block"
                 )
             }
-            Resource::BlockSlots => write!(f, "{spread}; an SM holds no more blocks of any size"),
+            Resource::BlockSlots => write!(f, "{all_sms}; an SM holds no more blocks of any size"),
             Resource::Sms => write!(f, "one block on each of {sms} SMs"),
-            Resource::Clusters => write!(f, "clusters of {usage} cannot fill all of {spread}"),
+            Resource::Clusters => write!(f, "clusters of {usage} cannot fill all of {all_sms}"),
             Resource::GridCounter => f.write_str("a `Grid` counts no more"),
-            Resource::Driver => write!(f, "{spread}, by the driver's occupancy query"),
+            Resource::Driver => write!(f, "{all_sms}, by the driver's occupancy query"),
         }
     }
 }
@@ -105,7 +105,7 @@ impl fmt::Display for Shortfall {
             0 => f.write_str("). Use smaller blocks")?,
             _ => write!(f, "). Launch at most {capacity} blocks")?,
         }
-        match (self.limit, self.affordable) {
+        match (self.resource, self.most_that_fits) {
             (Resource::Threads, Some(most)) => write!(f, ", or use at most {most} threads a block"),
             (Resource::Registers, Some(most)) => {
                 write!(f, ", or use at most {most} registers a thread")

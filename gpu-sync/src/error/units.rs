@@ -37,7 +37,8 @@ mod tests {
 
     #[test]
     fn sizes_are_never_rounded() {
-        let shown = [0, 1023, 113 << 10, (113 << 10) + 1, 3 << 30].map(|n| Bytes(n).to_string());
+        let shown =
+            [0, 1023, 113 << 10, (113 << 10) + 1, 3 << 30].map(|bytes| Bytes(bytes).to_string());
         assert_eq!(shown, ["0 B", "1023 B", "113 KiB", "115713 B", "3 GiB"]);
     }
 

@@ -30,22 +30,22 @@ pub(crate) struct Block {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Occupancy {
     pub(crate) blocks: u32,
-    pub(crate) limit: Resource,
+    pub(crate) resource: Resource,
 }
 
 impl Block {
     pub(crate) fn occupancy(self, limits: &Limits) -> Occupancy {
         // Of equal bounds the first is named, since lifting a later one alone would not help.
-        let mut least = Occupancy { blocks: limits.blocks_per_sm, limit: Resource::BlockSlots };
+        let mut least = Occupancy { blocks: limits.blocks_per_sm, resource: Resource::BlockSlots };
         let resources = [
             Resource::Threads,
             Resource::Registers,
             Resource::SharedMemory,
             Resource::NamedBarriers,
         ];
-        for (blocks, limit) in self.bounds(limits).into_iter().zip(resources) {
+        for (blocks, resource) in self.bounds(limits).into_iter().zip(resources) {
             if blocks < least.blocks {
-                least = Occupancy { blocks, limit };
+                least = Occupancy { blocks, resource };
             }
         }
         least
@@ -53,15 +53,15 @@ impl Block {
 
     /// The most places for this block that one `other` can take from an SM. Such numbers add up.
     pub(super) fn displaced_by(self, limits: &Limits, other: Self) -> u32 {
-        let places = self.occupancy(limits).blocks;
+        let slots = self.occupancy(limits).blocks;
         if self == other {
-            return places.min(1);
+            return slots.min(1);
         }
         // A busy SM cannot change its carve-out, and we do not know the one that the driver picks.
         let carve_out =
             |block: Self| block.carve_out.map(|_| block.available_shared_memory(limits));
         if carve_out(self).is_none() || carve_out(self) != carve_out(other) {
-            return places;
+            return slots;
         }
         let our_bytes = self.allocated_shared_memory(limits);
         let warps_by_registers =
@@ -79,10 +79,10 @@ impl Block {
         *barriers = barriers_per_sm(limits).unwrap_or(u32::MAX);
         // A resource that allows more places than there are loses only its share of them.
         let share = |(taken, bound): (u32, u32)| {
-            (u64::from(taken) * u64::from(places)).div_ceil(bound.max(1).into())
+            (u64::from(taken) * u64::from(slots)).div_ceil(bound.max(1).into())
         };
         let most = taken.into_iter().zip(bounds).map(share).fold(1, u64::max);
-        most.min(places.into()) as u32
+        most.min(slots.into()) as u32
     }
 
     /// The blocks that an SM's threads, registers, shared memory and barriers each allow.
@@ -115,7 +115,8 @@ impl Block {
         if (Self { carve_out: None, ..self }).occupancy(limits).blocks <= 1 {
             return self;
         }
-        let over_half = (limits.shared_memory_per_sm / 2 + 1).next_multiple_of(unit(limits));
+        let over_half =
+            (limits.shared_memory_per_sm / 2 + 1).next_multiple_of(shared_memory_unit(limits));
         Self { shared_memory: over_half - limits.reserved_shared_memory_per_block, ..self }
     }
 
@@ -127,7 +128,8 @@ impl Block {
         if plain.occupancy(limits).blocks == blocks {
             return plain;
         }
-        let share = limits.shared_memory_per_sm / blocks / unit(limits) * unit(limits);
+        let share = limits.shared_memory_per_sm / blocks / shared_memory_unit(limits)
+            * shared_memory_unit(limits);
         Self { shared_memory: share - limits.reserved_shared_memory_per_block, ..plain }
     }
 
@@ -137,13 +139,13 @@ impl Block {
     }
 
     /// The most of `resource` that the block could use and still be `wanted` to an SM.
-    pub(super) fn most_affordable(
+    pub(super) fn most_that_fits(
         self,
         limits: &Limits,
         resource: Resource,
         wanted: u32,
     ) -> Option<u32> {
-        let step = if resource == Resource::SharedMemory { unit(limits) } else { 1 };
+        let step = if resource == Resource::SharedMemory { shared_memory_unit(limits) } else { 1 };
         (1..=self.usage(resource)? / step)
             .rev()
             .map(|steps| steps * step)
@@ -169,7 +171,7 @@ impl Block {
 
     fn allocated_shared_memory(self, limits: &Limits) -> u32 {
         (self.shared_memory + limits.reserved_shared_memory_per_block)
-            .next_multiple_of(unit(limits))
+            .next_multiple_of(shared_memory_unit(limits))
     }
 
     /// The driver rounds a carve-out up to a size that the SM has and that holds one block.
@@ -199,6 +201,6 @@ pub(crate) fn most_barriers(limits: &Limits, blocks_per_sm: u32) -> u32 {
 }
 
 /// Shared memory is allocated in multiples of this.
-fn unit(limits: &Limits) -> u32 {
+fn shared_memory_unit(limits: &Limits) -> u32 {
     if limits.compute_capability.0 >= 8 { 128 } else { 256 }
 }

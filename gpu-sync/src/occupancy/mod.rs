@@ -99,7 +99,7 @@ pub(crate) struct Capacity<'a> {
     block: Block,
     per_sm: Occupancy,
     blocks: u32,
-    limit: Resource,
+    resource: Resource,
     cluster_blocks: u32,
 }
 
@@ -107,7 +107,7 @@ impl<'a> Capacity<'a> {
     pub(crate) fn new(limits: &'a Limits, block: Block) -> Self {
         let per_sm = block.occupancy(limits);
         let blocks = per_sm.blocks.saturating_mul(limits.sms);
-        Self { limits, block, per_sm, blocks, limit: per_sm.limit, cluster_blocks: 1 }
+        Self { limits, block, per_sm, blocks, resource: per_sm.resource, cluster_blocks: 1 }
     }
 
     pub(crate) fn blocks(&self) -> u32 {
@@ -132,10 +132,10 @@ impl<'a> Capacity<'a> {
     }
 
     /// Lowers the capacity to the whole clusters in `blocks`, if that is less.
-    pub(crate) fn at_most(mut self, blocks: u32, limit: Resource) -> Self {
+    pub(crate) fn at_most(mut self, blocks: u32, resource: Resource) -> Self {
         if blocks < self.blocks {
             self.blocks = blocks - blocks % self.cluster_blocks;
-            self.limit = limit;
+            self.resource = resource;
         }
         self
     }
@@ -143,7 +143,7 @@ impl<'a> Capacity<'a> {
     /// Says that the plan, not the kernel's own needs, keeps each SM to one block.
     pub(crate) fn with_one_block_per_sm(mut self) -> Self {
         if self.blocks == self.limits.sms {
-            self.limit = Resource::Sms;
+            self.resource = Resource::Sms;
         }
         self
     }
@@ -152,17 +152,17 @@ impl<'a> Capacity<'a> {
         if needed <= self.blocks.into() {
             return Ok(());
         }
-        let Self { limits, block, limit, .. } = *self;
+        let Self { limits, block, resource, .. } = *self;
         let wanted_per_sm = u32::try_from(needed.div_ceil(limits.sms.into())).unwrap_or(u32::MAX);
         Err(Box::new(Shortfall {
             kernel,
             needed,
             capacity: self.blocks,
-            limit,
+            resource,
             sms: limits.sms,
             blocks_per_sm: self.per_sm.blocks,
-            usage: block.usage(limit).unwrap_or(self.cluster_blocks),
-            affordable: block.most_affordable(limits, limit, wanted_per_sm),
+            usage: block.usage(resource).unwrap_or(self.cluster_blocks),
+            most_that_fits: block.most_that_fits(limits, resource, wanted_per_sm),
         }))
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn any_launch() -> impl Strategy<Value = (Limits, Block)> {
 
 #[test]
 fn each_resource_can_be_the_limit() {
-    for (block, blocks, limit) in [
+    for (block, blocks, resource) in [
         (block(32, 16, 0), 32, Resource::BlockSlots),
         (block(256, 32, 0), 8, Resource::Threads),
         (block(256, 33, 0), 6, Resource::Registers),
@@ -29,7 +29,7 @@ fn each_resource_can_be_the_limit() {
         (Block { barriers: 16, ..block(32, 16, 0) }, 4, Resource::NamedBarriers),
         (Block { carve_out: Some(25), ..block(64, 32, 15 * KIB) }, 4, Resource::SharedMemory),
     ] {
-        assert_eq!(block.occupancy(&hopper()), Occupancy { blocks, limit }, "{block:?}");
+        assert_eq!(block.occupancy(&hopper()), Occupancy { blocks, resource }, "{block:?}");
     }
 }
 
@@ -134,7 +134,7 @@ proptest! {
     }
 
     #[test]
-    fn padding_leaves_room_for_exactly_one_block((limits, block) in any_launch()) {
+    fn padding_lets_exactly_one_block_fit((limits, block) in any_launch()) {
         prop_assume!(block.occupancy(&limits).blocks > 0);
         let padded = block.padded_to_own_an_sm(&limits);
         prop_assert!((block.shared_memory..=limits.shared_memory_per_block)
@@ -172,9 +172,9 @@ proptest! {
     ) {
         if let Err(refusal) = Capacity::new(&limits, block).admit("k", needed) {
             prop_assert!(refusal.needed() > refusal.capacity().into());
-            if let Some(usage) = refusal.affordable {
-                let mended = Capacity::new(&limits, block.using(refusal.resource(), usage));
-                prop_assert!(mended.admit("k", needed).is_ok());
+            if let Some(usage) = refusal.most_that_fits {
+                let smaller = Capacity::new(&limits, block.using(refusal.resource(), usage));
+                prop_assert!(smaller.admit("k", needed).is_ok());
             }
         }
     }

@@ -28,16 +28,17 @@ pub(crate) struct GridDemand {
 impl GridDemand {
     /// The most of our blocks that `other`'s can keep out. Such numbers add up.
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
-        let is_apart = self.partition.zip(other.partition).is_some_and(|(ours, its)| ours != its);
+        let is_apart =
+            self.partition.zip(other.partition).is_some_and(|(ours, theirs)| ours != theirs);
         let is_same_job = self.yields && other.yields && self.kernel == other.kernel;
         if is_apart || is_same_job || !other.may_wait {
             return 0;
         }
         let resident = other.blocks.min(other.capacity.into());
-        let places = resident * u64::from(self.block.displaced_by(limits, other.block));
-        let on_its_sms = u64::from(other.sms) * u64::from(self.block.occupancy(limits).blocks);
+        let slots = resident * u64::from(self.block.displaced_by(limits, other.block));
+        let on_their_sms = u64::from(other.sms) * u64::from(self.block.occupancy(limits).blocks);
         // One place that is taken can spoil a whole cluster.
-        places.min(on_its_sms) * u64::from(self.cluster_blocks)
+        slots.min(on_their_sms) * u64::from(self.cluster_blocks)
     }
 
     /// The blocks that are sure to fit when so many are displaced.
@@ -54,7 +55,7 @@ mod tests {
     use super::super::tests::any_launch;
     use super::*;
 
-    fn room(ours: &GridDemand, other: &GridDemand) -> u64 {
+    fn fit_beside(ours: &GridDemand, other: &GridDemand) -> u64 {
         ours.blocks_that_fit(ours.displaced_by(&hopper(), other))
     }
 
@@ -62,10 +63,10 @@ mod tests {
     fn each_small_block_can_cost_a_whole_sm() {
         let small = block(32, 32, 0);
         let large = block(256, 32, 200 << 10);
-        assert_eq!(room(&grid_demand(112, large), &grid_demand(20, small)), 112);
-        assert_eq!(room(&grid_demand(112, large), &grid_demand(80, small)), 52);
+        assert_eq!(fit_beside(&grid_demand(112, large), &grid_demand(20, small)), 112);
+        assert_eq!(fit_beside(&grid_demand(112, large), &grid_demand(80, small)), 52);
         assert_eq!(
-            room(
+            fit_beside(
                 &grid_demand(112, large),
                 &GridDemand { may_wait: false, ..grid_demand(80, small) }
             ),
@@ -76,28 +77,31 @@ mod tests {
     #[test]
     fn blocks_share_an_sm_only_if_they_agree_on_its_carve_out() {
         let ours = block(64, 32, 0);
-        let its = block(32, 32, 0);
+        let theirs = block(32, 32, 0);
         let full = |block| Block { carve_out: Some(100), ..block };
-        assert_eq!(room(&grid_demand(1, ours), &grid_demand(132, its)), 0);
-        assert_eq!(room(&grid_demand(1, full(ours)), &grid_demand(132, its)), 0);
-        assert_eq!(room(&grid_demand(1, full(ours)), &grid_demand(132, full(its))), 132 * 31);
+        assert_eq!(fit_beside(&grid_demand(1, ours), &grid_demand(132, theirs)), 0);
+        assert_eq!(fit_beside(&grid_demand(1, full(ours)), &grid_demand(132, theirs)), 0);
+        assert_eq!(
+            fit_beside(&grid_demand(1, full(ours)), &grid_demand(132, full(theirs))),
+            132 * 31
+        );
     }
 
     #[test]
     fn a_block_takes_its_named_barriers_from_other_kernels() {
         let light = Block { carve_out: Some(100), ..block(32, 32, 0) };
         let heavy = Block { barriers: 16, ..light };
-        assert_eq!(room(&grid_demand(1, light), &grid_demand(132, heavy)), 132 * 24);
-        assert_eq!(room(&grid_demand(1, light), &grid_demand(132 * 4, heavy)), 0);
-        assert_eq!(room(&grid_demand(1, heavy), &grid_demand(132, light)), 132 * 3);
+        assert_eq!(fit_beside(&grid_demand(1, light), &grid_demand(132, heavy)), 132 * 24);
+        assert_eq!(fit_beside(&grid_demand(1, light), &grid_demand(132 * 4, heavy)), 0);
+        assert_eq!(fit_beside(&grid_demand(1, heavy), &grid_demand(132, light)), 132 * 3);
     }
 
     #[test]
     fn a_partition_keeps_its_blocks_to_its_own_sms() {
         let small = GridDemand { sms: 20, partition: Some(1), ..grid_demand(80, block(32, 32, 0)) };
         let large = grid_demand(112, block(256, 32, 200 << 10));
-        assert_eq!(room(&large, &small), 112);
-        assert_eq!(room(&GridDemand { partition: Some(2), ..large }, &small), 132);
+        assert_eq!(fit_beside(&large, &small), 112);
+        assert_eq!(fit_beside(&GridDemand { partition: Some(2), ..large }, &small), 132);
     }
 
     proptest! {
@@ -112,7 +116,7 @@ mod tests {
                 Block { barriers, ..full(block(threads, registers, shared)) }
             };
             let others: Vec<_> = others.into_iter().map(other).collect();
-            let displaced: u32 = others.iter().map(|&it| ours.displaced_by(&limits, it)).sum();
+            let displaced: u32 = others.iter().map(|&other| ours.displaced_by(&limits, other)).sum();
             let fit = ours.occupancy(&limits).blocks.saturating_sub(displaced);
             let all = || others.iter().chain(std::iter::repeat_n(&ours, fit as usize));
             let total = |usage: &dyn Fn(&Block) -> u32| all().map(usage).sum::<u32>();
@@ -124,8 +128,8 @@ mod tests {
                     prop_assert!(total(&|block| block.barriers) <= 64);
                 }
                 prop_assert!(total(&threads) <= limits.threads_per_sm);
-                prop_assert!(total(&|it| threads(it) * it.registers_per_thread) <= limits.registers_per_sm);
-                prop_assert!(total(&|it| it.shared_memory + reserved) <= limits.shared_memory_per_sm);
+                prop_assert!(total(&|block| threads(block) * block.registers_per_thread) <= limits.registers_per_sm);
+                prop_assert!(total(&|block| block.shared_memory + reserved) <= limits.shared_memory_per_sm);
             }
         }
     }

@@ -72,9 +72,11 @@ impl<'a, T> MutexGuard<'a, T> {
     }
 
     /// Frees the lock until `wake` is notified, or `limit` has passed, or for no reason.
-    pub(crate) fn sleep(mut self, wake: &Condvar, limit: Option<Duration>) -> Self {
-        self.guard = match limit {
-            Some(it) => wake.wait_timeout(self.guard, it).unwrap_or_else(PoisonError::into_inner).0,
+    pub(crate) fn sleep(mut self, wake: &Condvar, timeout: Option<Duration>) -> Self {
+        self.guard = match timeout {
+            Some(timeout) => {
+                wake.wait_timeout(self.guard, timeout).unwrap_or_else(PoisonError::into_inner).0
+            }
             None => wake.wait(self.guard).unwrap_or_else(PoisonError::into_inner),
         };
         self

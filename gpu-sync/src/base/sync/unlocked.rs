@@ -35,13 +35,13 @@ impl Drop for Held {
     fn drop(&mut self) {
         LOCKS.set(LOCKS.get() - 1);
         if HAS_TASKS.get() && LOCKS.get() == 0 {
-            catch_up();
+            run_deferred();
         }
     }
 }
 
 #[cold]
-fn catch_up() {
+fn run_deferred() {
     HAS_TASKS.set(false);
     TASKS.try_with(RefCell::take).into_iter().flatten().for_each(|task| task());
 }

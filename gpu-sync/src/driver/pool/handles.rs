@@ -23,7 +23,7 @@ impl<T> HandlePool<T> {
     pub(crate) fn lease(&self, create: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
         let spare = self.spare.lock().pop();
         let value = spare.map_or_else(|| self.count(create()), Ok)?;
-        Ok(Lease { value: Some(value), home: Arc::clone(&self.spare) })
+        Ok(Lease { value: Some(value), pool: Arc::clone(&self.spare) })
     }
 
     /// Makes handles until there are `total`, leased or not.
@@ -59,13 +59,13 @@ impl<T> HandlePool<T> {
 #[derive(Debug)]
 pub(crate) struct Lease<T> {
     value: Option<T>,
-    home: Arc<Mutex<rank::HandlePool, Vec<T>>>,
+    pool: Arc<Mutex<rank::HandlePool, Vec<T>>>,
 }
 
 impl<T> Lease<T> {
     /// Of a handle that is someone else's, and so goes back to no pool.
     pub(crate) fn unpooled(value: T) -> Self {
-        Self { value: Some(value), home: Arc::default() }
+        Self { value: Some(value), pool: Arc::default() }
     }
 }
 
@@ -81,7 +81,7 @@ impl<T> Deref for Lease<T> {
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
         if !fork::is_child() {
-            self.home.lock().extend(self.value.take());
+            self.pool.lock().extend(self.value.take());
         }
     }
 }

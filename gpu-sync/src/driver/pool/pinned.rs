@@ -24,17 +24,17 @@ unsafe impl Sync for Start {}
 
 #[derive(Debug, Default)]
 pub(crate) struct PinnedPool {
-    by_size: Mutex<rank::PinnedPool, BTreeMap<usize, Class>>,
+    by_size: Mutex<rank::PinnedPool, BTreeMap<usize, SizeClass>>,
 }
 
 /// The blocks of one size.
 #[derive(Debug, Default)]
-struct Class {
+struct SizeClass {
     allocations: Vec<Start>,
     free: Vec<Start>,
 }
 
-impl Class {
+impl SizeClass {
     fn add(&mut self, allocation: Start, size: usize) {
         // SAFETY: each offset is within the allocation.
         let block = |offset| Start(unsafe { allocation.0.add(offset) });
@@ -49,8 +49,8 @@ impl Class {
         free.sort_unstable();
         let is_unused = |first: &mut Start| {
             let end = first.0.addr().get() + allocation_size(size);
-            let own = free.partition_point(|it| it < first)
-                ..free.partition_point(|it| it.0.addr().get() < end);
+            let own = free.partition_point(|block| block < first)
+                ..free.partition_point(|block| block.0.addr().get() < end);
             (own.len() * size == allocation_size(size)).then(|| free.drain(own)).is_some()
         };
         allocations.extract_if(.., is_unused).collect()
@@ -96,7 +96,8 @@ impl PinnedPool {
 
     /// The bytes that the pool holds, in use or not.
     pub(crate) fn size(&self) -> u64 {
-        let bytes = |(&size, class): (_, &Class)| class.allocations.len() * allocation_size(size);
+        let bytes =
+            |(&size, class): (_, &SizeClass)| class.allocations.len() * allocation_size(size);
         self.by_size.lock().iter().map(bytes).sum::<usize>() as u64
     }
 
@@ -104,7 +105,7 @@ impl PinnedPool {
     pub(crate) fn trim(&self, current: &Current<'_>) -> Result<()> {
         let unused: Vec<_> = (self.by_size.lock().iter_mut())
             .flat_map(|(&size, class)| {
-                class.take_unused(size).into_iter().map(move |it| (it, size))
+                class.take_unused(size).into_iter().map(move |allocation| (allocation, size))
             })
             .collect();
         let free = |(allocation, size): (Start, _)| {
@@ -117,7 +118,7 @@ impl PinnedPool {
         unused.into_iter().map(free).fold(Ok(()), Result::and)
     }
 
-    fn with_class<T>(&self, size: usize, change: impl FnOnce(&mut Class) -> T) -> T {
+    fn with_class<T>(&self, size: usize, change: impl FnOnce(&mut SizeClass) -> T) -> T {
         change(self.by_size.lock().entry(size).or_default())
     }
 }

@@ -94,12 +94,12 @@ macro_rules! __declare_image {
                     ".rs",
                 )),
             };
-            let has_parent = [$($crate::Kernel::<$kernel>::launches_children()),*].contains(&true);
+            let launches_children = [$($crate::Kernel::<$kernel>::launches_children()),*].contains(&true);
             // SAFETY: the build helper made the image, and `unsafe mod` vouches for its kernels.
-            unsafe { from_module(&$crate::Module::embedded(gpu, image, has_parent)?) }
+            unsafe { from_module(&$crate::Module::embedded(gpu, image, launches_children)?) }
         }
     };
-    ([] $kernels:tt [$($name:ident [$($doc:expr)*] $type:ty, ($($clue:expr),*);)*]) => {
+    ([] $kernels:tt [$($name:ident [$($doc:expr)*] $type:ty, ($($argument:expr),*);)*]) => {
         /// The image's kernels and variables, loaded on one device.
         #[derive(Clone, Debug)]
         #[non_exhaustive]
@@ -118,7 +118,7 @@ macro_rules! __declare_image {
         #[allow(unused_variables, unused_unsafe, reason = "for an image with no declaration")]
         pub unsafe fn from_module(module: &$crate::Module) -> $crate::Result<Kernels> {
             // SAFETY: the caller's promise is the same.
-            ::core::result::Result::Ok(unsafe { Kernels { $($name: <$type>::find(module $(, $clue)*)?,)* } })
+            ::core::result::Result::Ok(unsafe { Kernels { $($name: <$type>::find(module $(, $argument)*)?,)* } })
         }
     };
 }
@@ -289,7 +289,7 @@ macro_rules! __declare_kernel {
             [$(foreign $(($($trait:ident $(= $setting:expr)?),* $(,)?))?)?] $bound:tt
         }
         [$needs:ident $($messages:tt)*]
-        [$($parameter:ident $kind:ident $(<$($type:ty),+>)?[$($clue:expr)?] $(.$mark:ident)? $(= ($source:expr) $passed:ty)?;)*]
+        [$($parameter:ident $kind:ident $(<$($type:ty),+>)?[$($argument:expr)?] $(.$modifier:ident)? $(= ($source:expr) $passed:ty)?;)*]
         $(,)?
     ) => {
         $crate::__declare_plan!($name $bound);
@@ -313,7 +313,7 @@ macro_rules! __declare_kernel {
 
             fn parameters<'a>() -> ::std::vec::Vec<$crate::__private::Declared> {
                 ::std::vec![$(
-                    $crate::__private::Declared::$kind$(::<$($type),+>)?(::core::stringify!($parameter) $(, $clue)?)$(.$mark())?
+                    $crate::__private::Declared::$kind$(::<$($type),+>)?(::core::stringify!($parameter) $(, $argument)?)$(.$modifier())?
                 ),*]
             }
 

@@ -86,7 +86,7 @@ impl Module {
         let traits: Vec<_> = gpu.admission().sync_call("loading a foreign kernel", || {
             found
                 .iter()
-                .map(|(_, raw, _)| self.prime(&current, &stream, declaration, raw))
+                .map(|(_, raw, _)| self.warm_up(&current, &stream, declaration, raw))
                 .collect()
         })?;
         let functions = found.into_iter().zip(traits).map(|((name, raw, layout), traits)| {
@@ -98,7 +98,7 @@ impl Module {
     fn choose(&self, kernel: &str, foreign: &Foreign) -> Result<Vec<&(Name, RawFunction)>, String> {
         let functions = &self.0.foreign;
         let names = functions.iter().map(|(name, _)| name);
-        if self.0.is_of_one_function && functions.len() == 1 {
+        if self.0.is_single_function && functions.len() == 1 {
             return Ok(vec![&functions[0]]);
         }
         if !foreign.has_variants {
@@ -120,7 +120,7 @@ impl Module {
     /// A kernel may allow just one size of block, which the driver reveals only by refusing the
     /// others. It takes a block of one thread to mean that size, so the first that is tried has
     /// two.
-    fn prime(
+    fn warm_up(
         &self,
         current: &Current<'_>,
         stream: &RawStream,
@@ -142,14 +142,14 @@ impl Module {
                 self.gpu().context().launch(function, &config, &[0; abi::MAX_PARAMETER_BYTES])
             };
             let (launched, graph) = current.capture(stream, launch)?;
-            let primed = graph.and_then(|mut graph| {
-                let primed = current.instantiate(&mut graph, self.gpu().utility_stream());
-                primed.and(current.destroy_graph(&mut graph))
+            let uploaded = graph.and_then(|mut graph| {
+                let uploaded = current.instantiate(&mut graph, self.gpu().utility_stream());
+                uploaded.and(current.destroy_graph(&mut graph))
             });
             if none_if_invalid(launched)?.is_some() {
                 let is_only = refusals > usize::from(declaration.threads.is_some());
                 let only_threads = is_only.then_some(threads);
-                return primed.map(|()| FunctionTraits { only_threads, ..traits });
+                return uploaded.map(|()| FunctionTraits { only_threads, ..traits });
             }
         }
         let reason = "it allows only one shape of block. Give that with `#[requires(threads = …)]`";

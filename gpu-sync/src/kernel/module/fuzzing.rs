@@ -15,7 +15,7 @@ use crate::runtime::memory::Mapped;
 /// The bytes that the driver would be given, unless they are refused.
 pub fn image(bytes: &[u8]) -> Option<Vec<u8>> {
     PrintfCallers::of(bytes);
-    CheckedImage::new(bytes).ok().map(|it| it.bytes().to_vec())
+    CheckedImage::new(bytes).ok().map(|image| image.bytes().to_vec())
 }
 
 fn parameter(choice: u8) -> Declared {
@@ -63,7 +63,7 @@ pub fn symbol(symbol: &str, wanted: &str, declaration: &[u8]) {
     assert_eq!(name::choose([&name].into_iter(), symbol), Ok(0));
     assert_eq!(name::choose([&name].into_iter(), wanted).is_ok(), name.matches(wanted));
     let declared: Vec<_> = declaration.iter().copied().map(parameter).collect();
-    let places: Vec<_> = (0..declared.len()).map(|index| 8 * index..8 * index + 8).collect();
-    let layout = Layout::of_foreign(&declared, &Foreign::default(), &places, &name.parameters());
-    assert!(layout.ok().is_none_or(|it| it.offsets.len() == declared.len()));
+    let ranges: Vec<_> = (0..declared.len()).map(|index| 8 * index..8 * index + 8).collect();
+    let layout = Layout::of_foreign(&declared, &Foreign::default(), &ranges, &name.parameters());
+    assert!(layout.ok().is_none_or(|layout| layout.offsets.len() == declared.len()));
 }

@@ -22,7 +22,7 @@ pub struct Global<T> {
     module: Module,
     address: Address,
     len: usize,
-    holds: PhantomData<fn() -> T>,
+    element_type: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> Global<T> {
@@ -43,15 +43,20 @@ impl<T: Pod> Global<T> {
         let element = type_name::<T>();
         let size = size_of::<T>();
         if !bytes.is_multiple_of(size) || (!is_array && bytes != size) {
-            let whole_device = if is_array { "a whole number of" } else { "one" };
+            let count = if is_array { "a whole number of" } else { "one" };
             return wrong(format!(
-                "`{name}` has {bytes} bytes, which is not {whole_device} {element} of {size}"
+                "`{name}` has {bytes} bytes, which is not {count} {element} of {size}"
             ));
         }
         if !address.is_multiple_of(align_of::<T>() as u64) {
             return wrong(format!("`{name}` is not aligned for {element}"));
         }
-        Ok(Self { module: module.clone(), address, len: bytes / size.max(1), holds: PhantomData })
+        Ok(Self {
+            module: module.clone(),
+            address,
+            len: bytes / size.max(1),
+            element_type: PhantomData,
+        })
     }
 
     /// The variable itself, to copy, fill or pass to kernels. One that is no array has one element.

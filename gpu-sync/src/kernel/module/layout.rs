@@ -68,7 +68,7 @@ impl Layout {
         declared: &[Declared],
         foreign: &Foreign,
         compiled: &[Range<usize>],
-        spelt: &[Vec<&str>],
+        type_names: &[Vec<&str>],
     ) -> Result<Self, String> {
         let Foreign { waits, is_cooperative, is_dependent, launches_children, .. } = *foreign;
         if u8::from(is_cooperative) + u8::from(is_dependent) + u8::from(launches_children) > 1 {
@@ -84,7 +84,7 @@ impl Layout {
             ));
         }
         let mut layout = Self {
-            bytes: compiled.iter().map(|it| it.end).max().unwrap_or(0),
+            bytes: compiled.iter().map(|range| range.end).max().unwrap_or(0),
             is_foreign: true,
             reporting: if waits || is_cooperative { Reporting::Deferred } else { Reporting::None },
             ..Self::default()
@@ -103,10 +103,11 @@ impl Layout {
             return Err(format!("its parameters take {bytes}, but the library allows {most}"));
         }
         // A parameter pack may be spelt as one.
-        let spelt = if spelt.len() == declared.len() { spelt } else { &[] };
-        for (index, (parameter, place)) in declared.iter().zip(compiled).enumerate() {
-            parameter.compare_foreign(place.len(), spelt.get(index).map_or(&[], Vec::as_slice))?;
-            layout.place(parameter, place.start);
+        let type_names = if type_names.len() == declared.len() { type_names } else { &[] };
+        for (index, (parameter, range)) in declared.iter().zip(compiled).enumerate() {
+            parameter
+                .compare_foreign(range.len(), type_names.get(index).map_or(&[], Vec::as_slice))?;
+            layout.place(parameter, range.start);
         }
         Ok(layout)
     }
@@ -214,9 +215,9 @@ mod tests {
         let [grid, _, n] = declaration();
         let ours = Layout::of_entry(&[grid, span::<u16, true>(), n], &signature, 88);
         let declared = [Declared::passed::<u16, _>("x")];
-        let places = [Range { start: 0, end: 2 }];
+        let ranges = [Range { start: 0, end: 2 }];
         let foreign =
-            Layout::of_foreign(&declared, &Foreign::default(), &places, &[vec!["__half"]]);
+            Layout::of_foreign(&declared, &Foreign::default(), &ranges, &[vec!["__half"]]);
         for refusal in [ours.unwrap_err(), foreign.unwrap_err()] {
             assert!(refusal.contains("`half` feature"), "{refusal}");
         }
@@ -225,8 +226,8 @@ mod tests {
     #[test]
     fn foreign_parameters_take_at_most_4_kib() {
         let declared = [Declared::passed::<u32, _>("n"); 2];
-        let places = [0..4, 4096..4100];
-        let refusal = Layout::of_foreign(&declared, &Foreign::default(), &places, &[]).unwrap_err();
+        let ranges = [0..4, 4096..4100];
+        let refusal = Layout::of_foreign(&declared, &Foreign::default(), &ranges, &[]).unwrap_err();
         assert!(refusal.ends_with("the library allows 4 KiB"), "{refusal}");
     }
 

@@ -54,7 +54,7 @@ struct Loaded {
     foreign: Vec<(Name, RawFunction)>,
     printf_callers: PrintfCallers,
     /// Only the function that was borrowed has been looked at, and it needs no name.
-    is_of_one_function: bool,
+    is_single_function: bool,
 }
 
 /// A module, and the functions to take from it. With none, it is all.
@@ -165,7 +165,7 @@ impl Module {
                 entries: BTreeMap::new(),
                 foreign: Vec::new(),
                 printf_callers,
-                is_of_one_function: only.is_some(),
+                is_single_function: only.is_some(),
             };
             let functions = match only {
                 Some(function) => vec![function],
@@ -178,7 +178,7 @@ impl Module {
                     module.foreign.push((Name::of(symbol), raw));
                 }
             }
-            module.foreign.sort_by(|(a, _), (b, _)| a.signature.cmp(&b.signature));
+            module.foreign.sort_by(|(left, _), (right, _)| left.signature.cmp(&right.signature));
             if module.has_parent(&current)? {
                 gpu.splits().admit_dynamic_parallelism(name, true)?;
             }
@@ -213,7 +213,8 @@ impl Loaded {
     fn has_parent(&self, current: &Current<'_>) -> Result<bool> {
         // The linker takes this in with the device runtime, and only if that is called.
         let has_runtime = current.global(self.raw(), c"__CNPRT_VERSION_NUMBER__")?.is_some();
-        Ok(has_runtime || self.entries.values().any(|it| it.signature.flags().has(Flag::Launcher)))
+        Ok(has_runtime
+            || self.entries.values().any(|entry| entry.signature.flags().has(Flag::Launcher)))
     }
 
     /// Both permissions cost nothing. Granted once, no two launches race over them.

@@ -55,7 +55,9 @@ impl Name {
     pub(super) fn matches(&self, wanted: &str) -> bool {
         let pattern = words(wanted);
         self.symbol == wanted
-            || [&self.plain, &self.signature].iter().any(|it| fits(&pattern, &words(it)))
+            || [&self.plain, &self.signature]
+                .iter()
+                .any(|spelling| matches_pattern(&pattern, &words(spelling)))
     }
 
     /// The C++ type of each parameter, in words, if the symbol gives them.
@@ -96,18 +98,22 @@ pub(super) fn describe_miss<'a>(
     wanted: &str,
 ) -> String {
     fn unqualified(name: &str) -> &str {
-        name.split(['<', '(']).next().and_then(|it| it.rsplit("::").next()).unwrap_or(name).trim()
+        name.split(['<', '('])
+            .next()
+            .and_then(|path| path.rsplit("::").next())
+            .unwrap_or(name)
+            .trim()
     }
-    let declaration = Name::of(wanted.into());
-    let is_akin = |it: &&Name| unqualified(&it.plain) == unqualified(&declaration.plain);
-    let has_kin = names.clone().any(|it| is_akin(&it));
-    let candidates = list(names.filter(|it| !has_kin || is_akin(it)));
+    let wanted_name = Name::of(wanted.into());
+    let is_similar = |name: &&Name| unqualified(&name.plain) == unqualified(&wanted_name.plain);
+    let has_similar = names.clone().any(|name| is_similar(&name));
+    let candidates = list(names.filter(|name| !has_similar || is_similar(name)));
     format!("no `__global__` function is named `{wanted}`. The candidates are {candidates}")
 }
 
 /// The shortest come first, since the device runtime brings many long ones of its own.
 fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
-    let mut all: Vec<_> = names.map(|it| format!("`{}`", it.signature)).collect();
+    let mut all: Vec<_> = names.map(|name| format!("`{}`", name.signature)).collect();
     all.sort_by_cached_key(|signature| (signature.len(), signature.clone()));
     match all.len() {
         0 => "none".into(),
@@ -128,12 +134,12 @@ pub(super) fn mangle_variable(name: &str) -> String {
 
 /// Splits C++ into words and punctuation, less what differs between two spellings of one thing.
 fn words(text: &str) -> Vec<&str> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
     let mut rest = text.trim_start().trim_start_matches("::");
     let mut words = Vec::new();
     while let Some(first) = rest.chars().next() {
         let length = if is_word(first) {
-            rest.find(|c| !is_word(c)).unwrap_or(rest.len())
+            rest.find(|letter| !is_word(letter)).unwrap_or(rest.len())
         } else {
             first.len_utf8()
         };
@@ -171,7 +177,7 @@ fn argument_length(words: &[&str]) -> usize {
     words.iter().position(is_end).unwrap_or(words.len())
 }
 
-fn fits(pattern: &[&str], mut words: &[&str]) -> bool {
+fn matches_pattern(pattern: &[&str], mut words: &[&str]) -> bool {
     for wanted in pattern {
         words = match words {
             _ if *wanted == "_" => &words[argument_length(words)..],
@@ -192,7 +198,7 @@ mod tests {
 
     fn names() -> Vec<Name> {
         let others = ["_ZN3ops5scaleI6__halfLj8ELb0EEEvPKT_PS2_i", "_Z3addPf", "_Z3addPi", "f"];
-        [SCALE].into_iter().chain(others).map(|it| Name::of(it.into())).collect()
+        [SCALE].into_iter().chain(others).map(|symbol| Name::of(symbol.into())).collect()
     }
 
     #[test]

@@ -64,11 +64,11 @@ fn callers_in(cubin: &[u8]) -> Option<Vec<Vec<u8>>> {
     };
 
     let mut callers: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-    let mut part = 0;
+    let mut list = 0;
     for pair in cubin.section_named(b".nv.callgraph")?.chunks_exact(8) {
         match bytemuck::pod_read_unaligned::<[i32; 2]>(pair) {
-            [0, opener @ ..0] => part = opener,
-            [caller, callee] if part == DIRECT_CALLS => {
+            [0, kind @ ..0] => list = kind,
+            [caller, callee] if list == DIRECT_CALLS => {
                 callers.entry(callee.try_into().ok()?).or_default().push(caller.try_into().ok()?);
             }
             _ => return None,

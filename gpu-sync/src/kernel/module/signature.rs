@@ -22,7 +22,7 @@ impl Element {
             ["__nv_bfloat16"] => (TypeClass::BrainFloat, 2),
             // These are never compared with other integers, so their signs and sizes do not matter.
             ["int" | "long" | "short" | "unsigned", ..]
-                if words.iter().all(|it| !["*", "char"].contains(it)) =>
+                if words.iter().all(|word| !["*", "char"].contains(word)) =>
             {
                 (TypeClass::Signed, 0)
             }

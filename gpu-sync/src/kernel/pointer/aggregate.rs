@@ -16,8 +16,8 @@ macro_rules! pointers {
                 CLayout::POINTER
             }
 
-            fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-                packed.point_to(at, self$(.$field)?.region(), Access::$access);
+            fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
+                packed.point_to(offset, self$(.$field)?.region(), Access::$access);
             }
         }
     )*};
@@ -35,9 +35,9 @@ unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
         P::layout()
     }
 
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
         if let Some(pointers) = self {
-            Pointers::pack(pointers, at, packed);
+            Pointers::pack(pointers, offset, packed);
         }
     }
 }
@@ -50,9 +50,9 @@ unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
         layout
     }
 
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
         for (index, element) in self.iter().enumerate() {
-            Pointers::pack(element, at + index * P::layout().size, packed);
+            Pointers::pack(element, offset + index * P::layout().size, packed);
         }
     }
 }
@@ -111,11 +111,11 @@ macro_rules! c_struct {
                 layout.padded()
             }
 
-            fn pack(&self, at: usize, packed: &mut $crate::__private::PackedArguments<$a>) {
+            fn pack(&self, offset: usize, packed: &mut $crate::__private::PackedArguments<$a>) {
                 let mut layout = $crate::__private::CLayout::start(1);
                 $(
-                    let offset = layout.place($crate::__private::CLayout::of_field::<$type, _>());
-                    $crate::__private::Argument::of(&self.$field).pack(at + offset, packed);
+                    let field = layout.place($crate::__private::CLayout::of_field::<$type, _>());
+                    $crate::__private::Argument::of(&self.$field).pack(offset + field, packed);
                 )*
             }
         }

@@ -35,12 +35,12 @@ fn access_to<'a, T: Target<'a>>() -> Access {
 }
 
 macro_rules! targets {
-    ($([$($place:ident)?] $target:ty => $pointer:ty, $is_written:literal;)*) => {$(
-        impl<'a, T: Pod, $($place)?> Target<'a> for $target {
+    ($([$($location:ident)?] $target:ty => $pointer:ty, $is_written:literal;)*) => {$(
+        impl<'a, T: Pod, $($location)?> Target<'a> for $target {
             type Pointer = $pointer;
         }
 
-        impl<'a, T: Pod, $($place)?> sealed::Target<'a> for $target {
+        impl<'a, T: Pod, $($location)?> sealed::Target<'a> for $target {
             type Element = T;
             const IS_WRITTEN: bool = $is_written;
 

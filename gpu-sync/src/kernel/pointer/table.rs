@@ -64,9 +64,9 @@ unsafe impl<'a, P> Pointers<'a> for &'a PointerTable<P> {
         CLayout::POINTER
     }
 
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        packed.point_to(at, Slice::from(&self.pointers).region(), Access::Read);
-        packed.uses.extend(self.targets.iter().map(|it| (&it.memory, it.access)));
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
+        packed.point_to(offset, Slice::from(&self.pointers).region(), Access::Read);
+        packed.uses.extend(self.targets.iter().map(|target| (&target.memory, target.access)));
     }
 }
 

@@ -69,8 +69,8 @@ unsafe impl<'a, P> Pointers<'a> for &'a TensorMap<P> {
         CLayout::new(TENSOR_MAP_BYTES, 64)
     }
 
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        packed.write(at, &self.encoded);
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
+        packed.write(offset, &self.encoded);
         packed.uses.push((&self.target.memory, self.target.access));
     }
 }

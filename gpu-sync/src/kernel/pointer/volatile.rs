@@ -21,7 +21,7 @@ use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word, resolve};
 #[derive(Clone, Copy, Debug)]
 pub struct Volatile<'a, T> {
     region: Region<'a>,
-    holds: PhantomData<fn() -> T>,
+    element_type: PhantomData<fn() -> T>,
 }
 
 impl<'a, T: Pod> Volatile<'a, T> {
@@ -40,14 +40,14 @@ impl<'a, T: Pod> Volatile<'a, T> {
 
 impl<'a, T: Word> From<&'a Mapped<T>> for Volatile<'a, T> {
     fn from(words: &'a Mapped<T>) -> Self {
-        Self { region: words.region(), holds: PhantomData }
+        Self { region: words.region(), element_type: PhantomData }
     }
 }
 
 /// Not of a pinned buffer, which the host could be reading with plain loads.
 impl<'a, T: Pod> From<&'a Buffer<T>> for Volatile<'a, T> {
     fn from(buffer: &'a Buffer<T>) -> Self {
-        Self { region: Slice::from(buffer).region(), holds: PhantomData }
+        Self { region: Slice::from(buffer).region(), element_type: PhantomData }
     }
 }
 
@@ -59,8 +59,8 @@ unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
         layout
     }
 
-    fn pack(&self, at: usize, packed: &mut PackedArguments<'a>) {
-        VolatilePointer(*self).argument().pack(at, packed);
+    fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>) {
+        VolatilePointer(*self).argument().pack(offset, packed);
     }
 }
 
