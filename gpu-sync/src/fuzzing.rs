@@ -1,4 +1,4 @@
-//! What the fuzz targets check of the crate's private parts. Each function panics at a fault.
+//! The fuzz targets' checks of the crate's private parts. Each function panics if it finds a bug.
 
 use crate::base::abi;
 use crate::error::Error;
@@ -19,7 +19,7 @@ pub struct Launch {
     pub clusters_by_driver: u32,
 }
 
-/// Whatever is admitted, alone or beside the others, fits in the device's totals.
+/// Checks that whatever is admitted, alone or beside the others, fits in the device's totals.
 pub fn admission(device: u8, sms: u8, launches: &[Launch]) {
     let device = [samples::hopper, samples::ada, samples::turing][usize::from(device) % 3];
     let limits = Limits { sms: u32::from(sms) + 1, ..device() };
@@ -93,7 +93,7 @@ fn assert_fit(limits: &Limits, grids: &[GridDemand]) {
     assert_within(limits.shared_memory_per_sm, &|block| block.shared_memory + reserved);
 }
 
-/// Any bytes read as a report, whose message is one line that names the kernel.
+/// Checks that any bytes read as a report, whose message is one line that names the kernel.
 pub fn report(bytes: &[u8], is_complete: bool) {
     let error = Error::from_report(&abi::padded(bytes), is_complete, |_| "k");
     let message = error.to_string();

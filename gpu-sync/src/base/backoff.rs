@@ -5,7 +5,7 @@ use std::{hint, thread};
 
 /// Calls `poll` until it gives a value or fails. `poll` is told how long the wait has lasted.
 ///
-/// It is for `poll` to give up. `timeout` only cuts a sleep short, so that one call comes on time.
+/// Only `poll` can give up. `timeout` just shortens a sleep, so that `poll` is called on time.
 #[inline]
 pub(crate) fn wait<T, E>(
     timeout: Duration,

@@ -1,4 +1,4 @@
-//! What every other layer builds on. Nothing here knows of the driver or of errors.
+//! What every other layer builds on. Nothing here depends on the driver or on `Error`.
 
 pub(crate) mod abi;
 pub(crate) mod backoff;

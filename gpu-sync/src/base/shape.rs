@@ -13,7 +13,7 @@ impl Shape {
         self.0
     }
 
-    /// The product of the extents, or `u64::MAX` if that is less.
+    /// The product of the extents. It saturates at `u64::MAX`.
     pub const fn count(self) -> u64 {
         let [x, y, z] = self.0;
         (x as u64 * y as u64).saturating_mul(z as u64)

@@ -1,4 +1,4 @@
-//! Adding to a capture that someone else has begun.
+//! Adding nodes to a stream capture that another library has begun.
 
 use std::ffi::c_void;
 use std::{ptr, slice};
@@ -15,27 +15,28 @@ use crate::error::Result;
 #[derive(Debug)]
 pub(crate) struct RawCapture {
     graph: CUgraph,
-    /// What the next node is to follow.
+    /// The nodes on which the next one will depend.
     pub(super) leaves: Vec<CUgraphNode>,
 }
 
 impl Current<'_> {
-    /// Whether work on the stream would go into a capture, or ruin one.
+    /// Whether work on the stream would go into a capture, or invalidate one.
     pub(crate) fn is_captured(&self, stream: &RawStream) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the handle is valid, and `status` is writable.
         let asked = unsafe { call!(self, cuStreamIsCapturing(stream.0, &mut status)) };
-        // The null stream fails so, while a stream that synchronises with it is being captured.
+        // The null stream gives this error while a stream that synchronises with it is captured.
         let is_implicit = none_on(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, asked)?.is_none();
         Ok(is_implicit || status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
-    /// `None` if the stream is not being captured, or its capture has been ruined.
+    /// `None` if the stream is not being captured, or its capture has been invalidated.
     pub(crate) fn capture_of(&self, stream: &RawStream) -> Result<Option<RawCapture>> {
         let mut status = CUstreamCaptureStatus(0);
         let mut graph = ptr::null_mut();
         let mut leaves = ptr::null();
-        // The driver fails unless we ask for the edges' kinds. Ours are always the strongest.
+        // The call fails unless we take the edge data. We ignore it, and add only full
+        // dependencies.
         let mut edges = ptr::null();
         let mut count = 0;
         // SAFETY: the handle is valid, and each result is writable or may be null.

@@ -23,7 +23,7 @@ pub(crate) struct Context {
 
 // SAFETY: a context can be current to any number of threads at once.
 unsafe impl Send for Context {}
-// SAFETY: as above.
+// SAFETY: the driver allows concurrent calls on a context, and `lost` is a `OnceLock`.
 unsafe impl Sync for Context {}
 
 impl Context {
@@ -41,7 +41,7 @@ impl Context {
         Ok(Self { api, device, raw, lost: OnceLock::new() })
     }
 
-    /// Gives up a context in which nothing of ours is left.
+    /// Releases the context, which must hold none of our resources.
     pub(crate) fn release(self) -> Result<()> {
         // SAFETY: this undoes our own retain, once.
         unsafe { call!(self.api, cuDevicePrimaryCtxRelease(self.device)) }
@@ -52,8 +52,8 @@ impl Context {
         self.lost.get()
     }
 
-    /// Fails if the context is dead. `stream` holds no work that waits. This works even while
-    /// another thread blocks the driver.
+    /// Fails if the context has been lost. `stream` must hold no work that waits. This works even
+    /// while another thread blocks the driver.
     pub(crate) fn check_alive(&self, stream: &RawStream) -> Result<()> {
         self.enter()?.is_idle(stream).map(drop)
     }
@@ -63,14 +63,15 @@ impl Context {
         self.enter_green(None)
     }
 
-    /// The same for one of its green contexts, if one is given.
+    /// Makes `green`, or else the primary context, current until the result is dropped.
     pub(crate) fn enter_green<'a>(&'a self, green: Option<&'a RawGreen>) -> Result<Current<'a>> {
         fork::check()?;
         let wanted = green.map_or(self.raw, |green| green.context);
         if let Some(error) = self.loss() {
             return Err(error.clone());
         }
-        // Otherwise a query or an allocation would ruin any other library's capture in global mode.
+        // In any other mode, a query or an allocation would invalidate another library's global
+        // capture.
         let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the mode is valid and writable.
         unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut capture_mode)) }?;
@@ -96,10 +97,10 @@ impl Context {
 #[derive(Debug)]
 pub(crate) struct Current<'a> {
     pub(super) context: &'a Context,
-    /// Of a green context.
+    /// Held if the context is a green one.
     _green_lock: Option<MutexGuard<'a, ()>>,
     pushed: bool,
-    /// The thread's, to be put back.
+    /// The thread's earlier capture mode, which `drop` restores.
     capture_mode: CUstreamCaptureMode,
     on_this_thread: PhantomData<*const ()>,
 }
@@ -125,7 +126,7 @@ impl Current<'_> {
         self.context.api.require_version(least, feature)
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call. It returns the bytes granted.
     pub(crate) fn set_persisting_cache(&self, bytes: usize) -> Result<usize> {
         self.set_limit(CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE, bytes)
     }
@@ -134,7 +135,7 @@ impl Current<'_> {
         self.limit(PENDING_LAUNCHES).map(|launches| launches as u64)
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call. It returns the limit granted.
     pub(crate) fn set_pending_launch_limit(&self, launches: u64) -> Result<u64> {
         self.set_limit(PENDING_LAUNCHES, launches as usize).map(|launches| launches as u64)
     }

@@ -1,7 +1,7 @@
-//! A process that is forked after a device has been opened. The driver's state is of no use in the
-//! child, our threads are not there, and their locks may be taken for good.
+//! Keeps a forked child safe, if a device was open at the fork. The driver's state is of no use in
+//! the child, our threads are not there, and the locks that they held are never released.
 //!
-//! So calls fail there, and what is dropped is leaked.
+//! So calls fail in the child, and what it drops is leaked.
 
 use std::ops::Range;
 
@@ -49,7 +49,7 @@ mod handlers {
     use crate::base::sync::{MutexGuard, OnceLock};
 
     thread_local! {
-        /// Keeps the list whole across the fork.
+        /// Locks `PINNED` across the fork, so that the child sees no half-made change.
         static HELD: Cell<Option<MutexGuard<'static, Vec<Range<usize>>>>> = const { Cell::new(None) };
     }
 
@@ -75,8 +75,8 @@ mod handlers {
         let _ = HELD.try_with(Cell::take);
     }
 
-    /// Pinned memory is either missing here, or shared with the parent's kernels. Some calls that
-    /// use it cannot fail, so they get zeros of their own.
+    /// In the child, pinned memory is either unmapped or shared with the parent's kernels. Some
+    /// calls that use it cannot return an error, so it is replaced with private pages of zeros.
     extern "C" fn in_child() {
         IS_CHILD.store(true, Ordering::Relaxed);
         let Ok(Some(pinned)) = HELD.try_with(Cell::take) else { return };

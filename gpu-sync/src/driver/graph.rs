@@ -13,8 +13,8 @@ use crate::error::Result;
 
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
-/// Its nodes and its bodies are numbered in the order in which they were added. The default
-/// is no graph.
+/// A graph, whose nodes and bodies are numbered in the order in which they were added. The default
+/// value holds no graph.
 #[derive(Debug, Default)]
 pub(crate) struct RawGraph {
     /// The graph itself, and then the bodies of its conditionals, which it owns.
@@ -26,8 +26,7 @@ pub(crate) struct RawGraph {
 
 // SAFETY: a graph belongs to no thread.
 unsafe impl Send for RawGraph {}
-// SAFETY: calls on one must not overlap. Each takes `&mut` but the launch, whose caller sees to
-// that.
+// SAFETY: calls that change a graph take `&mut`, and `launch_graph`'s caller keeps launches apart.
 unsafe impl Sync for RawGraph {}
 
 /// Where a new node goes: in which body, and after which of that body's nodes.
@@ -76,9 +75,9 @@ impl Current<'_> {
         output(|graph| unsafe { call!(self, cuGraphCreate(graph, 0)) }).map(RawGraph::new)
     }
 
-    /// Adds a chain of the calls that `record` makes on `stream`, which nothing else is using, and
-    /// returns the last. There is at least one. A kernel keeps that stream's partition and
-    /// priority. After a failure there may be no graph left.
+    /// Captures the calls that `record` makes on `stream` as a chain of nodes, and returns the
+    /// last. `record` makes at least one, and nothing else uses the stream. A kernel keeps that
+    /// stream's partition and priority. After a failure there may be no graph left.
     pub(crate) fn add_chain(
         &self,
         graph: &mut RawGraph,
@@ -101,8 +100,8 @@ impl Current<'_> {
         // SAFETY: the stream is being captured, and the result is writable.
         let ended = unsafe { call!(self, cuStreamEndCapture(stream.0, &mut ptr::null_mut())) };
         if ended.is_err() {
-            // Another thread's `cuCtxSynchronize` spoils any capture, and the driver may then have
-            // freed the graph.
+            // Another thread's `cuCtxSynchronize` invalidates any capture, and the driver may then
+            // have freed the graph.
             *graph = RawGraph::default();
         }
         last.and_then(|last| ended.map(|()| graph.push(last.unwrap_or_default())))
@@ -122,7 +121,7 @@ impl Current<'_> {
         Ok((recorded, graph.map(RawGraph::new)))
     }
 
-    /// The nodes that follow no other.
+    /// Counts the nodes that depend on no other.
     pub(crate) fn count_roots(&self, graph: &RawGraph) -> Result<usize> {
         let graph = graph.bodies[0];
         // SAFETY: the handle is valid, and with no array the driver writes only `count`.
@@ -139,7 +138,7 @@ impl Current<'_> {
         self.add_node(graph, position, &mut child.as_node())
     }
 
-    /// Each launch of the graph starts by giving it `initial`.
+    /// Makes a conditional handle, which each launch of the graph resets to `initial`.
     pub(crate) fn create_condition(&self, graph: &mut RawGraph, initial: u32) -> Result<u64> {
         let graph = graph.bodies[0];
         let context = self.context.raw;
@@ -198,9 +197,9 @@ impl Current<'_> {
         })
     }
 
-    /// Makes it ready to launch, and waits on `stream` for all that a first launch would otherwise
-    /// have to do. May stall beside a waiting kernel: the driver makes streams for the nodes, and
-    /// memory for their kernels' stacks, `printf` and `malloc`.
+    /// Instantiates and uploads the graph, so that its first launch has no setup to do. It is a
+    /// synchronising call: the driver makes streams for the nodes, and memory for their kernels'
+    /// stacks, `printf` and `malloc`.
     pub(crate) fn instantiate(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
         let flags =
             CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();
@@ -217,7 +216,7 @@ impl Current<'_> {
     ///
     /// # Safety
     ///
-    /// `parameter` has room for all of the function's.
+    /// `parameter` holds all of the function's parameters.
     pub(crate) unsafe fn set_parameter(
         &self,
         graph: &mut RawGraph,
@@ -246,7 +245,7 @@ impl Current<'_> {
         })
     }
 
-    /// It leaves no graph. It may be repeated if it fails itself.
+    /// Leaves `graph` empty. After a failure, it can be called again.
     pub(crate) fn destroy_graph(&self, graph: &mut RawGraph) -> Result<()> {
         if !graph.executable.is_null() {
             // SAFETY: the handle is valid, and is forgotten once destroyed.
@@ -254,7 +253,7 @@ impl Current<'_> {
             graph.executable = ptr::null_mut();
         }
         if let Some(&raw) = graph.bodies.first() {
-            // SAFETY: as above.
+            // SAFETY: the handle is valid, and is forgotten below once destroyed.
             unsafe { call!(self, cuGraphDestroy(raw)) }?;
         }
         *graph = RawGraph::default();
@@ -279,7 +278,8 @@ impl Context {
     #[inline]
     pub(crate) unsafe fn launch_graph(&self, graph: &RawGraph, stream: &RawStream) -> Result<()> {
         let launch = self.api.table().cuGraphLaunch().map_err(missing_function)?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the handles are valid. The caller vouches for the nodes, and keeps launches
+        // apart.
         self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.executable, stream.0) })
     }
 }

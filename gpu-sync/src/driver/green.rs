@@ -28,18 +28,18 @@ pub(crate) struct RawGreen {
     green: CUgreenCtx,
     pub(super) context: CUcontext,
     pub(crate) sms: u32,
-    /// It may be current to only one thread at a time.
+    /// Held while the context is current, which it may be to only one thread at a time.
     pub(super) current_lock: Mutex<rank::GreenContext, ()>,
 }
 
 // SAFETY: a green context belongs to no thread.
 unsafe impl Send for RawGreen {}
-// SAFETY: its handle is used only behind the gate's door, and is made current only in its `turn`.
+// SAFETY: `green` is used only under `sync_call_lock`, and `context` only under `current_lock`.
 unsafe impl Sync for RawGreen {}
 
 impl Current<'_> {
-    /// Splits the device into the smallest equal sets that it can, and what is left over. Sets that
-    /// `keep_clusters` are larger; the others run clusters of at most two blocks.
+    /// Splits the device into the smallest equal sets that it can, and what is left over. With
+    /// `keep_clusters` the sets are larger. Without it they run clusters of at most two blocks.
     pub(crate) fn split(&self, keep_clusters: bool) -> Result<(Vec<SmSet>, SmSet)> {
         let mut all = SmSet::default();
         // SAFETY: `all` is writable.
@@ -50,7 +50,7 @@ impl Current<'_> {
         let mut rest = SmSet::default();
         let mut sets = vec![rest; count as usize];
         let first = sets.as_mut_ptr().cast();
-        // SAFETY: there is room for `count` sets, and the rest is writable.
+        // SAFETY: `sets` holds `count` elements, and `count` and `rest` are writable.
         unsafe {
             call!(
                 self,
@@ -61,7 +61,7 @@ impl Current<'_> {
         Ok((sets, rest))
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call.
     pub(crate) fn create_green(&self, sets: &[SmSet]) -> Result<RawGreen> {
         let first = sets.as_ptr().cast_mut().cast();
         let count = sets.len() as u32;
@@ -86,13 +86,13 @@ impl Current<'_> {
         }
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call.
     ///
     /// # Safety
     ///
     /// All of its streams have been destroyed, and it is not used again.
     pub(crate) unsafe fn destroy_green(&self, green: &RawGreen) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the handle is valid, and the caller guarantees that nothing uses it again.
         unsafe { call!(self, cuGreenCtxDestroy(green.green)) }
     }
 
@@ -103,7 +103,7 @@ impl Current<'_> {
         Ok(!green.is_null())
     }
 
-    /// As [`create_stream`](Self::create_stream).
+    /// Makes a stream `level` priorities above the default. A synchronising call.
     pub(crate) fn create_green_stream(&self, green: &RawGreen, level: u32) -> Result<RawStream> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         let priority = -level.cast_signed();

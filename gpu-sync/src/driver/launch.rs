@@ -59,7 +59,7 @@ pub(crate) struct RawAttribute(CUlaunchAttribute);
 
 // SAFETY: its pointers are a device address and event handles, which we never follow.
 unsafe impl Send for RawAttribute {}
-// SAFETY: as above.
+// SAFETY: it is plain data that no shared reference can change.
 unsafe impl Sync for RawAttribute {}
 
 impl RawAttribute {
@@ -218,7 +218,7 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// `parameter` has room for them all. With it and this shape the kernel is sound, and all
+    /// `parameter` holds them all. The kernel is sound with those arguments and this shape, and all
     /// that it uses, its module too, lasts until it has ended.
     #[inline]
     pub(crate) unsafe fn launch(
@@ -239,9 +239,10 @@ impl Context {
         self.launch_on(config.stream, "cuLaunchKernelEx", launch)
     }
 
-    /// The driver finds the context from the stream, which saves three calls. That is not promised
-    /// for every launch, so a refusal is tried again with the context current. The null stream
-    /// belongs to whichever context is current, so it starts there.
+    /// Launches with no context current: the driver finds it from the stream, which saves three
+    /// calls. CUDA does not promise that for every launch, so a refusal is tried again with the
+    /// context current. The null stream belongs to whichever context is current, so it always takes
+    /// the second path.
     #[inline]
     pub(super) fn launch_on(
         &self,

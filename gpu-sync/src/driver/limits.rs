@@ -1,4 +1,4 @@
-//! Asking a device what it is.
+//! Queries a device's name, limits and features.
 
 use std::ffi::CStr;
 
@@ -45,8 +45,8 @@ impl Current<'_> {
         Ok(())
     }
 
-    /// Names the cause of a failed stream memory operation, if the device has none. Such a device
-    /// is not refused when it is opened, since most launches need none.
+    /// Explains a failed stream memory operation, if the device does not support them. Such a
+    /// device is not refused when it is opened, since most launches need none.
     #[cold]
     pub(super) fn name_missing_memory_operations(&self, error: Error) -> Error {
         let key = Key::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS;

@@ -18,7 +18,7 @@ pub(crate) struct RawPool(pub(super) CUmemoryPool);
 
 // SAFETY: the driver locks a pool for each call on it, from whichever thread.
 unsafe impl Send for RawPool {}
-// SAFETY: as above.
+// SAFETY: that lock also serialises calls that threads make through a shared reference.
 unsafe impl Sync for RawPool {}
 
 /// What the driver can fill memory with.
@@ -59,7 +59,7 @@ impl Current<'_> {
         unsafe {
             call!(self, cuMemPoolSetAttribute(pool.0, key, ptr::from_mut(&mut 0i32).cast()))
         }?;
-        // It would also give memory back at any synchronisation, when that may not be safe.
+        // By default a pool frees memory at any synchronisation, which could stall a waiter.
         let key = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         let mut never = u64::MAX;
         // SAFETY: this attribute is a `cuuint64_t`.
@@ -80,7 +80,7 @@ impl Current<'_> {
         Ok(bytes)
     }
 
-    /// Gives the pool's unused memory back. May stall beside a waiting kernel.
+    /// Gives the pool's unused memory back. A synchronising call.
     pub(crate) fn trim(&self, pool: &RawPool) -> Result<()> {
         // SAFETY: the handle is valid.
         unsafe { call!(self, cuMemPoolTrimTo(pool.0, 0)) }
@@ -106,7 +106,8 @@ impl Current<'_> {
     /// `address` came from [`allocate`](Self::allocate). That call and every use have ended, or
     /// are ahead in `stream`.
     pub(crate) unsafe fn free(&self, address: Address, stream: &RawStream) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that the address is allocated, and that each use precedes
+        // this.
         unsafe { call!(self, cuMemFreeAsync(address, stream.0)) }
     }
 
@@ -121,13 +122,13 @@ impl Current<'_> {
             .ok_or(Error::OutOfMemory { memory: MemoryKind::Pinned, bytes: bytes as u64 })
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call.
     ///
     /// # Safety
     ///
     /// `memory` came from [`allocate_pinned`](Self::allocate_pinned), and nothing uses it.
     pub(crate) unsafe fn free_pinned(&self, memory: NonNull<u8>) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that this is a pinned allocation which nothing uses.
         unsafe { call!(self, cuMemFreeHost(memory.as_ptr().cast())) }
     }
 
@@ -144,13 +145,14 @@ impl Current<'_> {
         bytes: usize,
         stream: &RawStream,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps both ranges allocated, and the target unborrowed, for the copy.
         unsafe { call!(self, cuMemcpyAsync(target, source, bytes, stream.0)) }
     }
 
     /// # Safety
     ///
-    /// As for the target of [`copy`](Self::copy). The range is aligned for the pattern.
+    /// The range is device or pinned memory, is aligned for the pattern, and stays allocated until
+    /// the fill has ended. No Rust reference covers it meanwhile.
     pub(crate) unsafe fn fill(
         &self,
         target: Address,
@@ -159,7 +161,8 @@ impl Current<'_> {
         stream: &RawStream,
     ) -> Result<()> {
         let stream = stream.0;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the aligned range allocated and unborrowed, and no count exceeds
+        // it.
         unsafe {
             match pattern {
                 Pattern::Byte(value) => call!(self, cuMemsetD8Async(target, value, bytes, stream)),

@@ -1,7 +1,10 @@
 //! The only caller of the sys crate: thin wrappers that add a current context and typed errors.
 //!
-//! A handle is valid for as long as its value exists, which is what makes most calls safe. None
-//! has a `Drop`, since destroying one may stall the driver: owners decide when.
+//! A handle is valid for as long as its `Raw…` value exists, which is what makes most calls safe.
+//! None has a `Drop`, since destroying one may be a *synchronising call*: a call in which the
+//! driver waits for all running kernels, and which so deadlocks if one of them is waiting for the
+//! caller. The functions that make such a call say so, and their callers go through admission's
+//! `sync_call`.
 
 #![allow(unsafe_code)]
 
@@ -53,7 +56,7 @@ use crate::error::{DriverError, Error, Result};
 /// CUDA 12.5.
 const OLDEST_DRIVER: i32 = 12050;
 
-/// The results after which a context runs nothing more.
+/// The `CUresult`s after which a context runs nothing more: CUDA's sticky errors.
 const FATAL: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
 /// An initialised driver, real or simulated.
@@ -66,13 +69,13 @@ impl Api {
         Self(Driver::get().map_err(no_driver)?).initialised()
     }
 
-    /// Leaks a function table.
+    /// Uses a stand-in for the driver, such as the simulator. It leaks one function table.
     ///
     /// # Safety
     ///
     /// As for [`Driver::from_get_proc_address`].
     pub(crate) unsafe fn from_proc_address(get_proc_address: GetProcAddress) -> Result<Self> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees that `get_proc_address` behaves as `cuGetProcAddress` does.
         let table = unsafe { Driver::from_get_proc_address(get_proc_address) };
         Self(Box::leak(Box::new(table))).initialised()
     }

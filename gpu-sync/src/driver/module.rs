@@ -18,7 +18,7 @@ pub(crate) struct RawModule(CUmodule);
 
 // SAFETY: a module belongs to its context, not to a thread.
 unsafe impl Send for RawModule {}
-// SAFETY: as above.
+// SAFETY: the driver allows concurrent calls on a module, and unloading one is `unsafe`.
 unsafe impl Sync for RawModule {}
 
 impl RawModule {
@@ -44,7 +44,7 @@ pub(crate) struct RawFunction {
 
 // SAFETY: a function belongs to its module, not to a thread.
 unsafe impl Send for RawFunction {}
-// SAFETY: its attributes are set in turns, and only ever to the same values.
+// SAFETY: its attributes are set only under `sync_call_lock`, and always to the same values.
 unsafe impl Sync for RawFunction {}
 
 impl RawFunction {
@@ -57,8 +57,8 @@ impl RawFunction {
         &self.parameters
     }
 
-    /// Makes its only parameter start the block. The driver reports one that is aligned to more
-    /// than 16 bytes at an offset, which says only where it lies on the device.
+    /// Moves its only parameter to offset 0. The driver gives one that is aligned to more than 16
+    /// bytes an offset, which matters only on the device.
     pub(crate) fn without_leading_padding(mut self) -> Self {
         if let [only] = &mut self.parameters[..] {
             *only = 0..only.len();
@@ -75,7 +75,7 @@ impl RawFunction {
     ) -> T {
         let address = |range: &Range<usize>| block[range.clone()].as_ptr().cast_mut().cast();
         match &self.parameters[..] {
-            // As all but foreign kernels have.
+            // Every `GPU_SYNC_KERNEL` has just one.
             [only] => call(&mut address(only)),
             several => {
                 let mut addresses = SmallVec::<[_; 64]>::new();
@@ -86,11 +86,11 @@ impl RawFunction {
     }
 }
 
-/// What the compiler made of a kernel.
+/// A kernel's attributes, as `cuFuncGetAttribute` gives them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FunctionTraits {
     pub(crate) max_threads: u32,
-    /// Its `.reqntid`, once that has been found out.
+    /// The only block shape that it allows (`.reqntid`), once the warm-up has found that.
     pub(crate) only_threads: Option<Shape>,
     pub(crate) registers_per_thread: u32,
     pub(crate) static_shared_memory: u32,
@@ -104,7 +104,7 @@ pub(crate) struct FunctionTraits {
 }
 
 impl Current<'_> {
-    /// May stall beside a waiting kernel.
+    /// A synchronising call.
     ///
     /// # Safety
     ///
@@ -144,25 +144,25 @@ impl Current<'_> {
         Err(Error::Image { image: name.into(), reason: reason.into() })
     }
 
-    /// May stall beside a waiting kernel.
+    /// A synchronising call.
     ///
     /// # Safety
     ///
     /// None of its functions is queued or running, or is used again.
     pub(crate) unsafe fn unload_module(&self, module: &RawModule) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the handle is valid, and the caller guarantees that its functions are not in use.
         unsafe { call!(self, cuModuleUnload(module.0)) }
     }
 
-    /// Loads every function now, with its name, since loading one at its first launch would stall
-    /// beside a waiting kernel.
+    /// Loads every function, with its name. Left to its first launch, that would be a synchronising
+    /// call.
     pub(crate) fn load_functions(&self, module: &RawModule) -> Result<Vec<(String, RawFunction)>> {
         // SAFETY: the handle is valid, and `count` is writable.
         let count =
             output(|count| unsafe { call!(self, cuModuleGetFunctionCount(count, module.0)) })?;
         let mut functions = vec![ptr::null_mut(); count as usize];
         if count > 0 {
-            // SAFETY: there is room for `count` handles.
+            // SAFETY: the handle is valid, and `functions` holds `count` elements.
             unsafe {
                 call!(self, cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, module.0))
             }?;
@@ -175,8 +175,8 @@ impl Current<'_> {
     ///
     /// The handle is valid for as long as calls are made on the result.
     pub(crate) unsafe fn load_function(&self, handle: CUfunction) -> Result<(String, RawFunction)> {
-        // SAFETY: the handle is valid, and `name` is writable. It becomes a C string of the
-        // module's.
+        // SAFETY: the caller keeps the handle valid, and `name` is writable. The driver points it
+        // at a C string that the module owns.
         let name = unsafe {
             call!(self, cuFuncLoad(handle))?;
             let name = output(|name| call!(self, cuFuncGetName(name, handle)))?;

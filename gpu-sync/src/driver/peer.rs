@@ -25,7 +25,7 @@ impl Current<'_> {
         Ok(flags == READ_WRITE)
     }
 
-    /// May stall beside a waiting kernel of either device.
+    /// A synchronising call, on both devices.
     pub(crate) fn grant_pool_access(&self, pool: &RawPool, peer: &Context) -> Result<()> {
         let access = CUmemAccessDesc_v1 { location: location_of(peer), flags: READ_WRITE };
         // SAFETY: the handle is valid, and there is one description.

@@ -15,7 +15,7 @@ pub(crate) struct RawStream(pub(super) CUstream);
 
 // SAFETY: the driver locks a stream for each call on it, from whichever thread.
 unsafe impl Send for RawStream {}
-// SAFETY: as above.
+// SAFETY: that lock also serialises calls that threads make through a shared reference.
 unsafe impl Sync for RawStream {}
 
 /// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
@@ -30,7 +30,7 @@ impl RawStream {
         Self(handle)
     }
 
-    /// The same for both names of the null stream.
+    /// A number that identifies the stream. Both handles of the null stream give the same one.
     pub(crate) fn identity(&self) -> usize {
         self.0.addr().max(LEGACY)
     }
@@ -54,15 +54,15 @@ pub(crate) struct RawEvent(pub(super) CUevent);
 
 // SAFETY: the driver locks an event for each call on it, from whichever thread.
 unsafe impl Send for RawEvent {}
-// SAFETY: as above.
+// SAFETY: that lock also serialises calls that threads make through a shared reference.
 unsafe impl Sync for RawEvent {}
 
 /// What a stream can do with a 64-bit word.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ValueOperation {
-    /// It makes all earlier work's writes visible first.
+    /// Stores the value, after making all earlier work's writes visible.
     Write(Address, u64),
-    /// Holds the stream until the word is at least that.
+    /// Holds the stream until the word is at least the value.
     Await(Address, u64),
 }
 
@@ -87,7 +87,7 @@ impl ValueOperation {
 }
 
 impl Current<'_> {
-    /// Makes a stream `level` priorities above the default. May stall beside a waiting kernel.
+    /// Makes a stream `level` priorities above the default. A synchronising call.
     pub(crate) fn create_stream(&self, level: u32) -> Result<RawStream> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         let priority = -level.cast_signed();
@@ -96,7 +96,7 @@ impl Current<'_> {
             .map(RawStream)
     }
 
-    /// Its priority level, or `None` if it is not of the primary context. It must not be
+    /// The stream's priority level, or `None` if it is not of the primary context. It must not be
     /// [a green context's](Self::is_green), for which a CUDA 12.5 driver fails this.
     pub(crate) fn level_of(&self, stream: &RawStream) -> Result<Option<u32>> {
         // SAFETY: the handle is valid, and `context` is writable.
@@ -142,7 +142,7 @@ impl Current<'_> {
         operations: [ValueOperation; COUNT],
     ) -> Result<()> {
         let mut raw = operations.map(ValueOperation::raw);
-        // SAFETY: there are that many, and the caller vouches for the words.
+        // SAFETY: `raw` holds `COUNT` operations, and the caller keeps each word alive and atomic.
         unsafe { call!(self, cuStreamBatchMemOp(stream.0, COUNT as u32, raw.as_mut_ptr(), 0)) }
             .map_err(|error| self.name_missing_memory_operations(error))
     }

@@ -43,7 +43,7 @@ impl<const RANK: usize> Tiling<RANK> {
         Self { strides, ..self }
     }
 
-    /// Copies only each so-manieth element of each dimension, from 1 to 8. The first is 1.
+    /// Copies only every nth element of each dimension, where n is from 1 to 8. The first is 1.
     pub fn steps(self, steps: [u32; RANK]) -> Self {
         Self { steps, ..self }
     }

@@ -22,14 +22,15 @@ macro_rules! emit {
     };
 }
 
-/// Called before a thread of the library's is started, which could block if it did this itself.
+/// Starts the thread that delivers our background threads' events. It is called before one of those
+/// is spawned, since that could block if it did this itself.
 pub(crate) fn start_tracer() -> std::io::Result<()> {
     #[cfg(feature = "tracing")]
     delivery::start()?;
     Ok(())
 }
 
-/// Called by each thread of the library's as it starts.
+/// Each of the library's threads calls this as it starts, so that it never calls a subscriber.
 pub(crate) fn mark_background_thread() {
     #[cfg(feature = "tracing")]
     delivery::IS_OUR_THREAD.set(true);
@@ -52,7 +53,7 @@ pub(crate) fn graph_replayed(nodes: usize, stream: usize) {
     emit!("gpu_sync::launch", TRACE, nodes, stream, "graph");
 }
 
-/// Gives the error back, for the caller to return.
+/// Traces a refusal, and gives the error back for the caller to return.
 #[cold]
 pub(crate) fn refused(error: Error) -> Error {
     let refusal = error.clone();
@@ -60,7 +61,7 @@ pub(crate) fn refused(error: Error) -> Error {
     error
 }
 
-/// A stream's failure, or with no stream, a wait of the host's that has passed its deadline.
+/// Traces a stream's failure or, with no stream, a host wait that has passed its deadline.
 #[cold]
 pub(crate) fn failed(error: Error, stream: Option<usize>) {
     if error == Error::Cancelled {
@@ -77,7 +78,7 @@ pub(crate) fn failed(error: Error, stream: Option<usize>) {
     }
 }
 
-/// `what` has been dropped, and is kept until nothing can use it or be stalled by its release.
+/// `what` has been dropped, but is kept until nothing uses it and freeing it can stall no waiter.
 pub(crate) fn free_deferred(what: &'static str, bytes: Option<usize>) {
     emit!("gpu_sync::free", DEBUG, what, bytes, "deferred");
 }
@@ -117,7 +118,7 @@ mod delivery {
         Ok(())
     }
 
-    /// In a forked child, the subscriber's locks may be taken for good.
+    /// A forked child emits nothing, since the subscriber's locks may never be released there.
     #[inline(never)]
     pub(super) fn deliver(event: impl FnOnce() + Send + 'static) {
         match (fork::is_child(), IS_OUR_THREAD.get()) {

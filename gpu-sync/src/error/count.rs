@@ -16,14 +16,14 @@ use crate::base::abi;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub(crate) kind: WaitKind,
-    /// The signal's, the barrier's round, or the channel's capacity.
+    /// The signal's index, the barrier's round, or the channel's capacity.
     pub(crate) index: u64,
     pub(crate) expected: u64,
     pub(crate) seen: u64,
 }
 
 impl Count {
-    /// What was waited in.
+    /// The kind of wait.
     pub fn kind(&self) -> WaitKind {
         self.kind
     }
@@ -81,7 +81,7 @@ impl LateMember {
         self.kernel
     }
 
-    /// Its place in the group.
+    /// Its index in the group.
     pub fn index(&self) -> u32 {
         self.index
     }
@@ -109,8 +109,8 @@ impl fmt::Display for LateMember {
 
 /// The blocks of a grid that had not started when one of its other blocks stalled.
 ///
-/// A block starts only when there is room for it. So blocks that wait for a later block of their
-/// own grid can keep it out for good.
+/// A block starts only when it fits on an SM. So blocks that wait for a later block of their own
+/// grid can keep it from ever starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnstartedBlocks {
     count: u64,
@@ -121,7 +121,7 @@ pub struct UnstartedBlocks {
 impl UnstartedBlocks {
     pub(super) fn from_report(report: &abi::Report) -> Option<Self> {
         let blocks = report.grid_blocks;
-        // In a graph the count goes on from one replay to the next.
+        // In a graph, `blocks_started` is not reset between replays.
         let started = report.blocks_started.checked_sub(1)?.checked_rem(blocks)? + 1;
         let count = blocks - started;
         (count > 0).then_some(Self { count, blocks, capacity: report.capacity })

@@ -1,27 +1,28 @@
-//! Why work is refused beside kernels that wait.
+//! Why admission refuses work while kernels wait.
 
 use std::fmt;
 
-/// A way in which work could leave a waiter waiting for good.
+/// A way in which new work could leave a [waiter](crate#waiters) waiting forever. It is the cause
+/// of an [`Error::WouldStall`](super::Error::WouldStall).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Hazard {
     /// Kernels that depend on each other may not all be resident together.
     #[non_exhaustive]
     Room {
-        /// The kernel that could be left out.
+        /// The kernel whose blocks might not all become resident.
         kernel: &'static str,
         /// The blocks that it needs at once.
         needed: u64,
         /// The blocks that are sure to fit, wherever the others are placed.
         room: u64,
-        /// The kernel that can take the most of its room.
+        /// The other kernel that can displace the most of its blocks.
         beside: &'static str,
     },
     /// The device could not start one more grid, to release those that wait.
     #[non_exhaustive]
     ResidentGrids {
-        /// The most waiting grids.
+        /// The most grids that may wait at once.
         limit: u32,
     },
     /// Every hardware queue would hold work that stands behind a waiter.
@@ -36,12 +37,12 @@ pub enum Hazard {
         /// The queues that there are, for each direction.
         queues: u32,
     },
-    /// The stream's queue would fill up, and the call would block.
+    /// The stream's queue would fill up behind a waiter, and the call would block.
     #[non_exhaustive]
     QueueDepth {
-        /// The waiter at its head.
+        /// The waiter at the head of the queue.
         waiter: &'static str,
-        /// The most operations behind that.
+        /// The most operations that may be queued behind it.
         limit: u32,
     },
     /// The work is ordered after a waiter that may be waiting for it.

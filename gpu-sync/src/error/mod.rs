@@ -44,7 +44,7 @@ pub enum Error {
     Unsupported {
         /// What was asked for.
         feature: &'static str,
-        /// What it takes.
+        /// What it requires.
         reason: String,
     },
 
@@ -80,9 +80,9 @@ pub enum Error {
     #[error("cannot allocate {} of {memory} memory", Bytes(*bytes))]
     #[non_exhaustive]
     OutOfMemory {
-        /// Where it was to be.
+        /// The kind of memory.
         memory: MemoryKind,
-        /// The size asked for, or `u64::MAX` if that is less.
+        /// The size asked for. It saturates at `u64::MAX`.
         bytes: u64,
     },
 
@@ -94,7 +94,7 @@ pub enum Error {
         start: usize,
         /// One past the last.
         end: usize,
-        /// The elements that there are.
+        /// The buffer's length.
         len: usize,
     },
 
@@ -172,8 +172,8 @@ pub enum Error {
     #[error("{0}")]
     DoesNotFit(Box<Shortfall>),
 
-    /// The call makes the driver wait for running kernels, and one of those may be waiting for
-    /// the caller.
+    /// The call would make the driver wait for all running kernels, and one of those is a
+    /// [waiter](crate#waiters), which may be waiting for the caller.
     #[error(
         "{call} is refused while `{waiter}` is queued or running, since each could wait for the \
          other. Do it before that launch, or after it ends"
@@ -182,24 +182,25 @@ pub enum Error {
     WaiterLive {
         /// What was refused.
         call: &'static str,
-        /// A kernel that waits.
+        /// A live waiter.
         waiter: &'static str,
     },
 
-    /// The work could leave a waiter waiting for good, so it was not queued. Any call that queues
-    /// work can fail this way while a waiter is live, after up to a quarter of a second in which the
-    /// hazard did not pass.
+    /// The work could leave a [waiter](crate#waiters) waiting forever, so it was not queued. Any
+    /// call that queues work can fail this way while a waiter is live. It first waits up to a
+    /// quarter of a second for the hazard to pass.
     #[error("{} is refused: {hazard}", Work(*work))]
     #[non_exhaustive]
     WouldStall {
         /// The kernel, if the hazard is in what it waits for or notifies.
         work: Option<&'static str>,
-        /// How it could, with the numbers.
+        /// The rule that the work broke, with the numbers.
         hazard: Hazard,
     },
 
-    /// The host's or a stream's wait for a running kernel passed its deadline. A stream's is
-    /// sticky, as a stall is. A foreign waiter goes on after this, and can be waited for again.
+    /// The host or a stream waited for a running kernel, and the deadline passed. A stream's
+    /// failure is sticky, as a stall is. A foreign kernel keeps running, and can be waited for
+    /// again.
     #[error("{side} waited for {} in {site}: {unmet}", Time(*deadline))]
     #[non_exhaustive]
     Expired {
@@ -209,7 +210,7 @@ pub enum Error {
         site: Site,
         /// The deadline, as scaled by `GPU_SYNC_DEADLINE`.
         deadline: Duration,
-        /// What it was short of.
+        /// What it was still waiting for.
         unmet: Unmet,
     },
 
@@ -289,13 +290,13 @@ pub enum Error {
     #[error("the work was cancelled")]
     Cancelled,
 
-    /// A wait on the host reached its time limit. The work itself goes on.
+    /// A wait on the host reached its timeout. The work itself goes on.
     #[error("{} {progress} after {}", Work(*kernel), Time(*waited))]
     #[non_exhaustive]
     TimedOut {
         /// The kernel waited for, if it was a launch.
         kernel: Option<&'static str>,
-        /// The time limit.
+        /// The timeout.
         waited: Duration,
         /// How far the work had got.
         progress: Progress,
@@ -308,18 +309,20 @@ impl fmt::Debug for Error {
     }
 }
 
-/// For the simulator, which reads variables of its own.
+/// Lets the simulator report its own environment variables. It is not part of the API.
+#[doc(hidden)]
 pub fn bad_variable(variable: &'static str, value: String, remedy: &'static str) -> Error {
     Error::Environment { variable, value, remedy }
 }
 
-/// For the simulator, which checks arguments of its own.
+/// Lets the simulator report its own invalid arguments. It is not part of the API.
+#[doc(hidden)]
 pub fn invalid(what: &'static str, reason: String) -> Error {
     Error::Invalid { what, reason }
 }
 
 impl Error {
-    /// The file and line of a report: of a wait that passed its deadline, or of a kernel's mistake.
+    /// The file and line of the wait that passed its deadline, or of the kernel's mistake.
     pub fn site(&self) -> Option<&Site> {
         match self {
             Self::Stalled(stall) => Some(stall.site()),
@@ -332,7 +335,7 @@ impl Error {
     }
 }
 
-/// The memory that an allocation was short of.
+/// The kind of memory that could not be allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
@@ -360,13 +363,14 @@ impl fmt::Display for MemoryKind {
 pub enum Progress {
     /// Work that it must follow has not ended.
     Queued,
-    /// Nothing is ahead of it, yet it has not started: other kernels hold the room it needs.
+    /// Nothing is ahead of it, yet it has not started: it does not fit beside other kernels.
     NeverStarted,
     /// It has started.
     Running,
-    /// It is a [`Job`](crate::Job) that may have no blocks.
+    /// It is a [`Job`](crate::Job) that is allowed no blocks at present.
     Paused,
-    /// Only kernels that take a `Grid`, a `Watch` or an end say when they start.
+    /// The work does not report when it starts. Only kernels that take a `Grid`, a `Watch` or an
+    /// endpoint do.
     Unknown,
 }
 
@@ -382,6 +386,7 @@ impl fmt::Display for Progress {
     }
 }
 
+/// Explains the `cudaError_t` of a device-side launch.
 struct LaunchCause(u32);
 
 impl fmt::Display for LaunchCause {
@@ -394,6 +399,7 @@ impl fmt::Display for LaunchCause {
     }
 }
 
+/// Names a kernel in a message, or else says "the work".
 struct Work(Option<&'static str>);
 
 impl fmt::Display for Work {

@@ -1,4 +1,4 @@
-//! What a kernel tells the host about the first fault on its stream.
+//! The report that a kernel writes about the first failure on its stream: a stall or a mistake.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Count, Error, LateMember, Site, ThreadIndex, Time, UnstartedBlocks};
 use crate::base::abi;
 
-/// What a kernel was waiting in.
+/// The kind of wait at which a kernel stalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WaitKind {
@@ -20,7 +20,7 @@ pub enum WaitKind {
     GroupBarrier,
     /// A wait for a signal.
     Signal,
-    /// A wait for room in a channel.
+    /// A wait for a free slot in a channel.
     Send,
     /// A wait for a message.
     Receive,
@@ -50,7 +50,7 @@ impl Stall {
         self.kernel
     }
 
-    /// What it waited in.
+    /// The kind of wait.
     pub fn kind(&self) -> WaitKind {
         self.kind
     }
@@ -80,12 +80,12 @@ impl Stall {
         self.attendance.as_ref()
     }
 
-    /// What a wait on a signal, a channel or a group's barrier was short of.
+    /// The count needed and the count seen, for a signal, a channel or a group's barrier.
     pub fn count(&self) -> Option<Count> {
         self.count
     }
 
-    /// The first four members of its group that had not wholly started.
+    /// The first four members of its group that had blocks which had not started.
     pub fn late_members(&self) -> &[LateMember] {
         &self.late_members
     }
@@ -155,7 +155,7 @@ impl Attendance {
         self.arrived
     }
 
-    /// The first eight that did not.
+    /// The first eight blocks that did not arrive.
     pub fn absent(&self) -> &[AbsentBlock] {
         &self.absent
     }
@@ -178,7 +178,7 @@ impl fmt::Display for Attendance {
     }
 }
 
-/// A block that others waited for in vain.
+/// A block that did not reach a grid-wide wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AbsentBlock {
     block: u32,
@@ -245,7 +245,7 @@ impl BadIndex {
         self.span_len
     }
 
-    /// The thread that did it. It is missing if that has not returned.
+    /// The thread that used the index. It is missing if that thread had not finished its report.
     pub fn thread(&self) -> Option<ThreadIndex> {
         self.thread
     }
@@ -269,8 +269,9 @@ impl fmt::Display for BadIndex {
 }
 
 impl Error {
-    /// Reads a report, whose second half is valid only if it `is_complete`. A kernel with a wild
-    /// pointer can write anything here, so no value is trusted.
+    /// Reads a kernel's report. The file, the thread and the details of the wait are written last,
+    /// and are valid only if it `is_complete`. A kernel with a wild pointer can write anything
+    /// here, so no value is trusted.
     pub(crate) fn from_report(
         raw: &abi::Report,
         is_complete: bool,

@@ -22,7 +22,7 @@ pub enum Resource {
     Clusters,
     /// The blocks that a `Grid` can count.
     GridCounter,
-    /// The driver admits fewer blocks than the published limits allow.
+    /// The driver allows fewer blocks than the published limits do.
     Driver,
     /// An SM's named barriers, from compute capability 9.0. A block takes every barrier up to the
     /// highest that its kernel names.
@@ -40,7 +40,7 @@ pub struct Shortfall {
     pub(crate) blocks_per_sm: u32,
     /// How much of the limiting resource one block, thread or cluster uses.
     pub(crate) usage: u32,
-    /// The most of it with which the grid would fit.
+    /// The highest `usage` with which the grid would fit.
     pub(crate) most_that_fits: Option<u32>,
 }
 
@@ -78,7 +78,7 @@ impl Shortfall {
                 let size = Bytes(usage.into());
                 write!(f, "{all_sms}; shared memory allows {each} {blocks} of {size} an SM")
             }
-            // The driver's answers give only a bound on the count.
+            // The driver does not report a kernel's barriers, so `usage` is an upper bound.
             Resource::NamedBarriers => {
                 write!(
                     f,

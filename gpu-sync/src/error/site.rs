@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 
-/// A Rust call that asked for something. It is smaller than a [`Site`].
+/// The source location of a call into this crate. It is smaller than a [`Site`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Caller(&'static Location<'static>);
 
@@ -73,7 +73,7 @@ impl ThreadIndex {
         self.block
     }
 
-    /// Its number in that block, in the same order.
+    /// Its number in that block, with x varying fastest.
     pub fn thread(&self) -> u32 {
         self.thread
     }

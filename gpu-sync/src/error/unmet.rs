@@ -1,10 +1,10 @@
-//! What the host was still waiting for at its deadline.
+//! What the host or a stream was still waiting for at its deadline.
 
 use std::fmt;
 
 use super::Count;
 
-/// Who made a wait that was not a kernel's.
+/// Who was waiting, in an [`Error::Expired`](super::Error::Expired).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Side {
@@ -23,11 +23,12 @@ impl fmt::Display for Side {
     }
 }
 
-/// Why a wait by the host or by a stream had not ended.
+/// What the host or a stream was still waiting for, in an
+/// [`Error::Expired`](super::Error::Expired).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unmet {
-    /// A signal or a channel fell short.
+    /// A signal or a channel had not reached the count.
     Count(Count),
     /// An atomic's value did not meet the condition.
     #[non_exhaustive]
@@ -57,7 +58,7 @@ pub enum Unmet {
     Answer {
         /// The kernel's name.
         kernel: &'static str,
-        /// Whether it was being kept off the device.
+        /// Whether it was [quiesced](crate::Quiesced), and so kept off the device.
         is_quiesced: bool,
     },
     /// A kernel had not left the device.

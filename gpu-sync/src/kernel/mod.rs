@@ -1,4 +1,4 @@
-//! Declaring kernels, loading them, and checking the one against the other.
+//! Declaring kernels, loading them, and checking each declaration against the compiled kernel.
 
 pub(crate) mod pointer;
 

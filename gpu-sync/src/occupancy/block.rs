@@ -8,7 +8,7 @@ const WARP: u32 = 32;
 const SCHEDULERS: u32 = 4;
 /// A warp's registers are allocated in multiples of this.
 const REGISTER_UNIT: u32 = 256;
-/// The sizes, in KiB, that an SM can give to shared memory, as far as it has that much.
+/// The carve-outs, in KiB. An SM offers those that do not exceed its shared memory.
 const CARVE_OUTS: &[u32] = &[8, 16, 32, 64, 100, 132, 164, 196, 228];
 const TURING_CARVE_OUTS: &[u32] = &[32, 64];
 const MAX_BARRIERS_PER_BLOCK: u32 = 16;
@@ -27,6 +27,7 @@ pub(crate) struct Block {
     pub(crate) carve_out: Option<u8>,
 }
 
+/// The blocks that one SM holds, and the resource that runs out first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Occupancy {
     pub(crate) blocks: u32,
@@ -51,7 +52,8 @@ impl Block {
         least
     }
 
-    /// The most places for this block that one `other` can take from an SM. Such numbers add up.
+    /// The most blocks like this one that one `other` block can keep off an SM. The results for
+    /// several other blocks can be summed.
     pub(super) fn displaced_by(self, limits: &Limits, other: Self) -> u32 {
         let slots = self.occupancy(limits).blocks;
         if self == other {
@@ -69,7 +71,7 @@ impl Block {
         let taken = [
             other.warps().div_ceil(self.warps()),
             warps_by_registers.div_ceil(self.warps()),
-            // It may lie across two places.
+            // The other block's shared memory may straddle two of our slots.
             other.allocated_shared_memory(limits).div_ceil(our_bytes.max(1)) + 1,
             other.barriers,
         ];
@@ -77,7 +79,7 @@ impl Block {
         let mut bounds = self.bounds(limits);
         let [.., barriers] = &mut bounds;
         *barriers = barriers_per_sm(limits).unwrap_or(u32::MAX);
-        // A resource that allows more places than there are loses only its share of them.
+        // A resource with capacity to spare costs slots only in proportion to the part taken.
         let share = |(taken, bound): (u32, u32)| {
             (u64::from(taken) * u64::from(slots)).div_ceil(bound.max(1).into())
         };
@@ -109,7 +111,7 @@ impl Block {
         (self.registers_per_thread * WARP).next_multiple_of(REGISTER_UNIT)
     }
 
-    /// The same block with the least shared memory at which no SM can hold two.
+    /// This block, padded to the least shared memory at which no SM can hold two.
     pub(crate) fn padded_to_own_an_sm(self, limits: &Limits) -> Self {
         // A carve-out is only a preference, so it cannot be what keeps a second block out.
         if (Self { carve_out: None, ..self }).occupancy(limits).blocks <= 1 {
@@ -120,8 +122,9 @@ impl Block {
         Self { shared_memory: over_half - limits.reserved_shared_memory_per_block, ..self }
     }
 
-    /// A block of which an SM holds just as many with no carve-out. It is what the driver must be
-    /// asked about: its cluster query ignores a launch's carve-out, though the device obeys it.
+    /// This block with no carve-out, padded so that an SM holds just as many. The driver must be
+    /// asked about this one: its cluster query ignores a launch's carve-out, though the device
+    /// obeys it.
     pub(crate) fn without_carve_out(self, limits: &Limits) -> Self {
         let blocks = self.occupancy(limits).blocks;
         let plain = Self { carve_out: None, ..self };
@@ -138,7 +141,7 @@ impl Block {
         self.usage_mut(resource).copied()
     }
 
-    /// The most of `resource` that the block could use and still be `wanted` to an SM.
+    /// The most of `resource` that the block could use, if `wanted` blocks are to fit on an SM.
     pub(super) fn most_that_fits(
         self,
         limits: &Limits,

@@ -5,7 +5,7 @@ use crate::base::shape::Shape;
 macro_rules! limits {
     (
         $($(#[$doc:meta])* $name:ident: $type:ty,)*
-        // Admission counts these in 32 bits, but callers size memory in `usize`.
+        // Occupancy is computed in `u32`, but callers size memory in `usize`.
         [$($(#[$bytes_doc:meta])* $bytes:ident,)*]
     ) => {
         /// A device's size and features. See [`Gpu::limits`](crate::Gpu::limits).

@@ -1,5 +1,5 @@
 //! Whether a launch can run, and how many of its blocks can be resident together. This is pure
-//! arithmetic: what only the driver knows comes in as a number.
+//! arithmetic: whatever only the driver knows is passed in as a number.
 
 mod block;
 mod limits;
@@ -37,7 +37,8 @@ fn check_shape(what: &str, shape: Shape, most: Shape) -> Result<(), Violation> {
     Ok(())
 }
 
-/// Checks a block's shape against the device, and against the most that its kernel can run.
+/// Checks a block's shape against the device and its kernel's thread limit, and returns its
+/// threads.
 pub(crate) fn check_threads(
     limits: &Limits,
     threads: Shape,
@@ -56,7 +57,7 @@ pub(crate) fn check_threads(
         .ok_or_else(|| format!("a block has {count} threads, but {whose} {most}"))
 }
 
-/// Checks a block's shared memory, and returns all of it.
+/// Checks a block's shared memory, and returns the total, static and dynamic.
 pub(crate) fn check_shared_memory(
     limits: &Limits,
     static_bytes: u32,
@@ -118,13 +119,13 @@ impl<'a> Capacity<'a> {
         self.per_sm.blocks
     }
 
-    /// Defers to the driver, should it know a limit that the arithmetic does not.
+    /// Lowers the capacity to the driver's own figure, in case it knows a limit that we do not.
     pub(crate) fn within_driver_occupancy(mut self, blocks_per_sm: u32) -> Self {
         self.per_sm.blocks = self.per_sm.blocks.min(blocks_per_sm);
         self.at_most(blocks_per_sm.saturating_mul(self.limits.sms), Resource::Driver)
     }
 
-    /// Keeps to whole clusters, of which the driver says that `clusters` fit.
+    /// Rounds the capacity down to whole clusters, of which the driver says that `clusters` fit.
     pub(crate) fn within_clusters(mut self, cluster_blocks: u32, clusters: u32) -> Self {
         self.cluster_blocks = cluster_blocks;
         let whole = clusters.min(self.blocks / cluster_blocks);
@@ -140,7 +141,7 @@ impl<'a> Capacity<'a> {
         self
     }
 
-    /// Says that the plan, not the kernel's own needs, keeps each SM to one block.
+    /// Makes a refusal blame the plan, which asked for one block on each SM, and not the kernel.
     pub(crate) fn with_one_block_per_sm(mut self) -> Self {
         if self.blocks == self.limits.sms {
             self.resource = Resource::Sms;
@@ -148,6 +149,7 @@ impl<'a> Capacity<'a> {
         self
     }
 
+    /// Refuses a grid that needs more resident blocks than fit.
     pub(crate) fn admit(&self, kernel: &'static str, needed: u64) -> Result<(), Box<Shortfall>> {
         if needed <= self.blocks.into() {
             return Ok(());

@@ -4,7 +4,7 @@ use std::env;
 
 const MAX_CONNECTIONS: u32 = 32;
 
-/// Streams share these queues. Work that waits in one holds up all later work there.
+/// The queues that a process's streams share. Work that waits in one holds up all later work there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HardwareQueues {
     pub(crate) compute: u32,
@@ -34,8 +34,8 @@ impl HardwareQueues {
     }
 }
 
-/// NVIDIA documents only 1 to 32. Counting too many queues can deadlock, so a number with other
-/// text behind it counts only if it is below the default.
+/// Parses a number of connections. NVIDIA documents only 1 to 32. Assuming too many queues can
+/// deadlock, so a number with text after it, such as `16x`, cannot raise the default.
 fn connections(setting: &str, default: u32) -> u32 {
     let setting = setting.trim().trim_start_matches('+');
     let rest = setting.trim_start_matches(|character: char| character.is_ascii_digit());

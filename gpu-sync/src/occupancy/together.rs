@@ -2,7 +2,7 @@
 
 use super::{Block, Limits};
 
-/// A planned grid, as other grids see it.
+/// What a planned grid needs of the device, and can take from other grids.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GridDemand {
     pub(crate) kernel: &'static str,
@@ -15,18 +15,19 @@ pub(crate) struct GridDemand {
     pub(crate) cluster_blocks: u32,
     /// The SMs that it may use.
     pub(crate) sms: u32,
-    /// Which SMs those are, unless they are all. Different partitions share none.
+    /// Its partition, or `None` for the whole device. Different partitions share no SM.
     pub(crate) partition: Option<usize>,
-    /// Its blocks may keep their places until another kernel acts.
+    /// Its blocks may stay resident until another kernel acts.
     pub(crate) may_wait: bool,
-    /// It is a wave of a job, whose waves make room for each other.
+    /// It is one generation of a job. Its blocks exit to let the job's later generations in.
     pub(crate) yields: bool,
-    /// Grids of one graph that are in different nodes need not be resident together.
+    /// Its node in a graph. Grids in different nodes need not be resident together.
     pub(crate) node: usize,
 }
 
 impl GridDemand {
-    /// The most of our blocks that `other`'s can keep out. Such numbers add up.
+    /// The most of our blocks that `other` can keep off the device. The results for several other
+    /// grids can be summed.
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
         let is_apart =
             self.partition.zip(other.partition).is_some_and(|(ours, theirs)| ours != theirs);
@@ -37,7 +38,7 @@ impl GridDemand {
         let resident = other.blocks.min(other.capacity.into());
         let slots = resident * u64::from(self.block.displaced_by(limits, other.block));
         let on_their_sms = u64::from(other.sms) * u64::from(self.block.occupancy(limits).blocks);
-        // One place that is taken can spoil a whole cluster.
+        // Losing one slot can keep a whole cluster out.
         slots.min(on_their_sms) * u64::from(self.cluster_blocks)
     }
 

@@ -71,7 +71,7 @@ impl Launch {
     }
 }
 
-/// A parameter with which any entry returns at once.
+/// A parameter that makes any `GPU_SYNC_KERNEL` return at once, for a warm-up launch.
 pub(crate) fn warm_up_parameter() -> [u8; MAX_PARAMETER_BYTES] {
     let mut parameter = [0; MAX_PARAMETER_BYTES];
     Launch { kernel: WARM_UP, ..Launch::zeroed() }.write(&mut parameter);

@@ -1,4 +1,4 @@
-//! The synchronisation types that the crate uses.
+//! The synchronisation types that the crate uses: std's, and a mutex that checks the lock order.
 
 pub(crate) mod rank;
 #[cfg(feature = "tracing")]
@@ -71,7 +71,7 @@ impl<'a, T> MutexGuard<'a, T> {
         }
     }
 
-    /// Frees the lock until `wake` is notified, or `limit` has passed, or for no reason.
+    /// Releases the lock until `wake` is notified or `timeout` has passed. It may wake spuriously.
     pub(crate) fn sleep(mut self, wake: &Condvar, timeout: Option<Duration>) -> Self {
         self.guard = match timeout {
             Some(timeout) => {

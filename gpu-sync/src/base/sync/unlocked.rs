@@ -1,10 +1,11 @@
-//! Puts off code that may block until its thread holds none of the crate's locks.
+//! Defers code that may block, such as a `tracing` subscriber, until its thread holds none of the
+//! crate's locks.
 
 use std::cell::{Cell, RefCell};
 
 thread_local! {
     static LOCKS: Cell<u32> = const { Cell::new(0) };
-    /// Spares each unlock a look at `TASKS`, whose destructor makes that slower.
+    /// Saves each unlock from reading `TASKS`, which is slower because it has a destructor.
     static HAS_TASKS: Cell<bool> = const { Cell::new(false) };
     static TASKS: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
 }
@@ -18,7 +19,7 @@ pub(crate) fn run(task: impl FnOnce() + 'static) {
     HAS_TASKS.set(TASKS.try_with(|tasks| tasks.borrow_mut().push(Box::new(task))).is_ok());
 }
 
-/// Counts one lock. Its guard keeps it on one thread.
+/// Counts one lock as held. It lives in a `MutexGuard`, so it never leaves its thread.
 #[derive(Debug)]
 pub(super) struct Held(());
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 #[derive(Debug)]
 pub(crate) struct HandlePool<T> {
     spare: Arc<Mutex<rank::HandlePool, Vec<T>>>,
-    /// Those that exist, leased or not. It guards no data.
+    /// The handles that exist, leased or not. It guards no data.
     total: AtomicU64,
 }
 
@@ -56,6 +56,7 @@ impl<T> HandlePool<T> {
     }
 }
 
+/// A handle that returns to its pool when dropped.
 #[derive(Debug)]
 pub(crate) struct Lease<T> {
     value: Option<T>,
@@ -63,7 +64,7 @@ pub(crate) struct Lease<T> {
 }
 
 impl<T> Lease<T> {
-    /// Of a handle that is someone else's, and so goes back to no pool.
+    /// Wraps a borrowed handle, which returns to no pool.
     pub(crate) fn unpooled(value: T) -> Self {
         Self { value: Some(value), pool: Arc::default() }
     }

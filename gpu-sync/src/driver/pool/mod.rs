@@ -1,5 +1,5 @@
-//! Driver resources that are used again rather than freed, since making or freeing one can stall.
-//! Each returns to its pool when dropped, with no driver call.
+//! Driver resources that are reused, since making or freeing one can be a synchronising call. Each
+//! returns to its pool when dropped, with no driver call.
 
 mod handles;
 mod pinned;

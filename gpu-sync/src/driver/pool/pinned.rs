@@ -1,4 +1,4 @@
-//! Host memory that the device can reach.
+//! A pool of pinned memory: host memory that the device can reach.
 
 #![allow(unsafe_code)]
 
@@ -101,7 +101,7 @@ impl PinnedPool {
         self.by_size.lock().iter().map(bytes).sum::<usize>() as u64
     }
 
-    /// Frees the allocations that have no block in use. May stall beside a waiting kernel.
+    /// Frees the allocations that have no block in use. A synchronising call.
     pub(crate) fn trim(&self, current: &Current<'_>) -> Result<()> {
         let unused: Vec<_> = (self.by_size.lock().iter_mut())
             .flat_map(|(&size, class)| {
@@ -123,7 +123,8 @@ impl PinnedPool {
     }
 }
 
-/// Dropping it lets others use the memory at once, so its owner must outlast the device's use.
+/// Memory from the pool. Dropping it lets others use the memory at once, so keep it until the
+/// device has finished with it.
 #[derive(Debug)]
 pub(crate) struct PinnedBlock {
     start: Start,

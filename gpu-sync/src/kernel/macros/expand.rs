@@ -117,7 +117,8 @@ macro_rules! __declare_image {
         /// What the declarations vouch for holds of that module's kernels.
         #[allow(unused_variables, unused_unsafe, reason = "for an image with no declaration")]
         pub unsafe fn from_module(module: &$crate::Module) -> $crate::Result<Kernels> {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: `find` needs the declarations to hold of this module, which the caller
+            // guarantees.
             ::core::result::Result::Ok(unsafe { Kernels { $($name: <$type>::find(module $(, $argument)*)?,)* } })
         }
     };
@@ -146,13 +147,14 @@ macro_rules! __needs {
 
 /// Takes a kernel's parameters one at a time, each with a comma after it, and makes its plan type.
 ///
-/// It gathers what the kernel needs of a launch and, for each parameter, the call of `Declared` that
-/// describes it. One that is passed to `launch` also has `= (its value as a Parameter) its type;`.
-/// For one that is bound, those move to the head.
+/// It gathers what the kernel needs of a launch and, for each parameter, the call of `Declared`
+/// that describes it. One that is passed to `launch` also has `= (its value as a Parameter) its
+/// type;`. For a bound one, that value and type move to the head, which is the first argument.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_kernel {
-    // A bound parameter has been taken, with the head and the earlier ones put aside.
+    // The second step for a `#[bound]` parameter. The next rule has put the head and the earlier
+    // parameters aside, and another has described this one.
     (
         { { $name:ident $safety:tt $docs:tt $requirements:tt $foreign:tt [$($bound:tt)*] } [$($done:tt)*] }
         $needs:tt [$parameter:ident passed<$type:ty, _>[] = $source:tt $passed:ty;] $($rest:tt)*
@@ -301,7 +303,8 @@ macro_rules! __declare_kernel {
             }
         }
 
-        // SAFETY: this is the macro.
+        // SAFETY: `parameters` and the methods above come from one declaration, so their types
+        // agree.
         unsafe impl $crate::Declaration for $name {
             const NAME: &'static str = ::core::stringify!($name);
             type Needs = $crate::__needs!($needs $($($($trait)*)?)?);

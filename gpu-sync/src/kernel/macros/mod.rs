@@ -30,7 +30,7 @@ mod expand;
 /// The module has the image's name, and sees the items of the module around it. It holds:
 ///
 /// - `load(gpu)`, which loads every function in the image and checks each declaration against it.
-///   It is refused while a waiter is queued or running, so load first.
+///   It is refused while a [waiter](crate#waiters) is queued or running, so load first.
 /// - `from_module(&module)`, which is unsafe, and finds the declarations in any
 ///   [`Module`](crate::Module). An `unsafe extern mod` has no image of its own, and so only this.
 /// - `Kernels`, their result, with a [`Kernel`](crate::Kernel) field for each declaration.
@@ -90,7 +90,7 @@ mod expand;
 /// |---|---|
 /// | `name = "…"` | Its C++ name with any template arguments, that with its parameters, or its mangled symbol. The default is the declared name |
 /// | `variants = ["…", …]` | Several kernels of one signature, where `_` is any template argument. The field is a [`Variants`](crate::Variants) |
-/// | `waits` | It may spin on another kernel, the host or its own blocks, so it is a waiter |
+/// | `waits` | It may spin on another kernel, the host or its own blocks, so it is a [waiter](crate#waiters) |
 /// | `cooperative` | It calls `grid.sync()`. The plan must be [`Cooperative`](crate::Cooperative) |
 /// | `dependent` | It is a programmatic dependent launch |
 /// | `launches_children` | It has `<<<…>>>` launches |

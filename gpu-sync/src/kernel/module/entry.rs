@@ -1,4 +1,5 @@
-//! The entries that `GPU_SYNC_KERNEL` generates.
+//! Entries: the `__global__` functions that `GPU_SYNC_KERNEL` generates, each with a record of its
+//! signature.
 
 #![allow(unsafe_code)]
 
@@ -28,8 +29,9 @@ impl Loaded {
         Ok(Entry { traits: self.grant_permissions(current, &raw)?, raw, signature })
     }
 
-    /// A kernel's first launch waits for all others if it needs memory for `printf`, `malloc` or a
-    /// large stack. So each is launched once now, in such a way that it returns at once.
+    /// A kernel's first launch waits for all running kernels if it needs memory for `printf`,
+    /// `malloc` or a large stack. So each entry is launched once now, with a parameter that makes
+    /// it return.
     pub(super) fn warm_up(&self, current: &Current<'_>) -> Result<()> {
         let stream = self.gpu.utility_stream();
         let parameter = abi::warm_up_parameter();
@@ -42,8 +44,8 @@ impl Loaded {
             stream,
         };
         let launched = self.entries.values().try_for_each(|entry| {
-            // SAFETY: the entry is of this version of the header, so it takes at most that many
-            // bytes, and touches nothing. The wait below keeps the module for it.
+            // SAFETY: the entry's version has been checked, so its parameter is no larger than this
+            // one, which makes it touch nothing. The module is kept until the wait below has ended.
             unsafe { self.gpu.context().launch(&entry.raw, &config, &parameter) }
         });
         launched.and(current.synchronize(stream))
@@ -65,8 +67,8 @@ impl Loaded {
 
         let staging = self.gpu.pinned_pool().take(current, BYTES)?;
         let stream = self.gpu.utility_stream();
-        // SAFETY: both are that large. The staging block is kept until the copy has ended, or for
-        // good if that is not known.
+        // SAFETY: both ranges have `BYTES` bytes. The staging block is kept until the copy has
+        // ended, and is leaked if that is not known.
         unsafe { current.copy(address, staging.address(), BYTES, stream) }?;
         if let Err(error) = current.synchronize(stream) {
             std::mem::forget(staging);

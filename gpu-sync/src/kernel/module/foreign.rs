@@ -1,4 +1,4 @@
-//! Unchanged `__global__` functions.
+//! Finding and warming up foreign kernels, which are unchanged `__global__` functions.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Foreign {
-    /// With none, the kernel has its declared name.
+    /// The C++ names to look for. If there are none, the declared name is used.
     names: Vec<&'static str>,
     has_variants: bool,
     pub(super) waits: bool,
@@ -59,7 +59,7 @@ pub(crate) struct ForeignDeclaration {
     pub(crate) kernel: &'static str,
     pub(crate) foreign: Foreign,
     pub(crate) parameters: Vec<Declared>,
-    /// The only shape of block that it can have.
+    /// The block shape from `#[requires(threads = …)]`.
     pub(crate) threads: Option<Shape>,
 }
 
@@ -113,13 +113,13 @@ impl Module {
         Ok(functions.iter().filter(|(name, _)| is_wanted(name)).collect())
     }
 
-    /// A kernel's first launch waits for all others if it needs memory for `printf`, `assert`,
-    /// `malloc` or a large stack. No launch of a foreign one is known to be harmless, but uploading
-    /// a graph that holds it does the same work, and runs nothing.
+    /// A kernel's first launch waits for all running kernels if it needs memory for `printf`,
+    /// `assert`, `malloc` or a large stack. No launch of a foreign kernel is known to be harmless,
+    /// but uploading a graph that holds it does the same setup, and runs nothing.
     ///
-    /// A kernel may allow just one size of block, which the driver reveals only by refusing the
-    /// others. It takes a block of one thread to mean that size, so the first that is tried has
-    /// two.
+    /// A kernel may allow just one block size (`.reqntid`), which the driver reveals only by
+    /// refusing the others. The driver reads a block of one thread as that size, so the search
+    /// starts with two.
     fn warm_up(
         &self,
         current: &Current<'_>,

@@ -41,7 +41,8 @@ fn parameter(choice: u8) -> Declared {
     CHOICES[usize::from(choice) % CHOICES.len()]("p")
 }
 
-/// A record that is accepted puts the arguments after the header, apart, and within the parameter.
+/// Checks that an accepted signature puts the arguments after the header, apart, and within the
+/// parameter.
 pub fn signature(declaration: &[u8], record: &[u8], parameter_bytes: usize) {
     let declared: Vec<_> = declaration.iter().copied().map(parameter).collect();
     let signature: abi::Signature = abi::padded(record);
@@ -57,7 +58,7 @@ pub fn signature(declaration: &[u8], record: &[u8], parameter_bytes: usize) {
     assert!(layout.offsets.iter().chain([&layout.control_offset]).all(|&offset| offset < end));
 }
 
-/// Any symbol finds itself, and can be compared with any name and any declaration.
+/// Checks that any symbol finds itself, and can be compared with any name and any declaration.
 pub fn symbol(symbol: &str, wanted: &str, declaration: &[u8]) {
     let name = Name::of(symbol.into());
     assert_eq!(name::choose([&name].into_iter(), symbol), Ok(0));

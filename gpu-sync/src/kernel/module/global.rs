@@ -59,7 +59,7 @@ impl<T: Pod> Global<T> {
         })
     }
 
-    /// The variable itself, to copy, fill or pass to kernels. One that is no array has one element.
+    /// The variable itself, to copy, fill or pass to kernels. A scalar is a buffer of one element.
     ///
     /// The library cannot see which kernels name the variable, and each buffer is ordered only with
     /// its own uses. So keep such work on one stream, or order it with

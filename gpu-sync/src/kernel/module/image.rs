@@ -8,7 +8,7 @@ use crate::runtime::device::Gpu;
 pub struct Image {
     /// The name given to the build helper.
     pub name: &'static str,
-    /// The fatbin, and the shared object that the simulator runs.
+    /// The fatbin, and the shared object that the simulator runs, if each was built.
     pub parts: (Option<&'static [u8]>, Option<&'static [u8]>),
 }
 

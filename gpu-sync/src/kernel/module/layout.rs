@@ -1,4 +1,4 @@
-//! How to call a kernel whose declaration is right.
+//! Checks a declaration against the compiled kernel, and works out where each argument goes.
 
 use std::ops::Range;
 
@@ -9,13 +9,14 @@ use crate::error::Bytes;
 use crate::primitives::parameter::Element;
 use crate::runtime::stream::Reporting;
 
+/// Where a kernel's arguments go, and what its launches need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     /// The size of the block of parameters. An entry's starts with the launch header.
     pub(crate) bytes: usize,
-    /// Where in it each argument of a launch goes. Each fits.
+    /// The offset of each argument that `launch` takes. Each lies within the block.
     pub(crate) offsets: Vec<usize>,
-    /// The same for those that are bound to a plan.
+    /// The offset of each argument that is bound to a plan.
     pub(crate) bound_offsets: Vec<usize>,
     /// Where its `Item` or its `Request` goes, if it takes one.
     pub(crate) control_offset: usize,
@@ -28,7 +29,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Fails with the difference between the two, or with what is wrong with the record.
+    /// Lays out a `GPU_SYNC_KERNEL` whose parameter has `bytes` bytes. It fails if the declaration
+    /// differs from the signature, or if the signature is corrupt.
     pub(super) fn of_entry(
         declared: &[Declared],
         signature: &abi::Signature,
@@ -62,8 +64,8 @@ impl Layout {
         if (end..=abi::MAX_PARAMETER_BYTES).contains(&bytes) { Ok(layout) } else { Err(corrupt()) }
     }
 
-    /// `compiled` is where the driver puts each parameter, and `spelt` their types, if those are
-    /// known.
+    /// Lays out a foreign kernel. `compiled` is where the driver puts each parameter, and
+    /// `type_names` has the words of each one's C++ type, if the symbol gives them.
     pub(super) fn of_foreign(
         declared: &[Declared],
         foreign: &Foreign,
@@ -96,13 +98,14 @@ impl Layout {
         );
         layout.flags.add_if(is_dependent, &[Flag::Predecessor]);
         layout.flags.add_if(launches_children, &[Flag::Launcher]);
-        // The gate's limit on the depth of a queue was measured with no more.
+        // Admission's limit on the depth of a queue was measured with parameters of at most this
+        // size.
         if layout.bytes > abi::MAX_PARAMETER_BYTES {
             let bytes = Bytes(layout.bytes as u64);
             let most = Bytes(abi::MAX_PARAMETER_BYTES as u64);
             return Err(format!("its parameters take {bytes}, but the library allows {most}"));
         }
-        // A parameter pack may be spelt as one.
+        // A symbol may show a parameter pack as one parameter, and its types are then of no use.
         let type_names = if type_names.len() == declared.len() { type_names } else { &[] };
         for (index, (parameter, range)) in declared.iter().zip(compiled).enumerate() {
             parameter

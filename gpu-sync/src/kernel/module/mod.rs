@@ -1,4 +1,4 @@
-//! Images, loaded whole.
+//! Modules: images that are loaded on a device, with no function left to load lazily.
 
 #![allow(unsafe_code)]
 
@@ -48,16 +48,16 @@ struct Loaded {
     gpu: Gpu,
     name: String,
     raw: Option<RawModule>,
-    /// Of a module that is not ours to unload.
+    /// Keeps a borrowed module loaded. We unload only a module that has no owner.
     owner: Option<Owner>,
     entries: BTreeMap<String, Entry>,
     foreign: Vec<(Name, RawFunction)>,
     printf_callers: PrintfCallers,
-    /// Only the function that was borrowed has been looked at, and it needs no name.
+    /// Just one function was borrowed, so a declaration matches it whatever its name.
     is_single_function: bool,
 }
 
-/// A module, and the functions to take from it. With none, it is all.
+/// A module, and the one function to take from it, or `None` to take them all.
 type Opened = (RawModule, Option<(String, RawFunction)>);
 
 impl Module {
@@ -89,7 +89,7 @@ impl Module {
     ///
     /// - [`Error::Image`] if they are none of those, are cut short, do not compile, or have no code
     ///   for this GPU.
-    /// - [`Error::WaiterLive`] while a waiter is queued or running.
+    /// - [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
         let image = CheckedImage::new(bytes)
@@ -113,7 +113,7 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a waiter is queued or running.
+    /// [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
     pub unsafe fn borrow(
         gpu: Gpu,
         name: &str,
@@ -121,14 +121,16 @@ impl Module {
         owner: impl Send + 'static,
     ) -> Result<Self> {
         Self::open(gpu, name, Some(Owner::new(gpu, owner)), PrintfCallers::Any, |_| {
-            // SAFETY: the result keeps the owner.
+            // SAFETY: the caller keeps the module loaded while `owner` exists, and the result keeps
+            // that.
             Ok((unsafe { RawModule::borrow(raw) }, None))
         })
     }
 
     /// # Safety
     ///
-    /// As for [`borrow`](Self::borrow), of the function's module.
+    /// The function's module is of this device's primary context, and stays loaded for as long as
+    /// `owner` exists.
     pub(crate) unsafe fn of_function(
         gpu: Gpu,
         name: &str,
@@ -136,7 +138,8 @@ impl Module {
         owner: Owner,
     ) -> Result<Self> {
         Self::open(gpu, name, Some(owner), PrintfCallers::Any, |current| {
-            // SAFETY: the result keeps the owner.
+            // SAFETY: the caller keeps the function valid while `owner` exists, and the result
+            // keeps that.
             let function = unsafe { current.load_function(raw) }?;
             Ok((current.module_of(&function.1)?, Some(function)))
         })
@@ -211,13 +214,14 @@ impl Loaded {
 
     /// Whether any kernel launches kernels, declared or not.
     fn has_parent(&self, current: &Current<'_>) -> Result<bool> {
-        // The linker takes this in with the device runtime, and only if that is called.
+        // This symbol comes with the device runtime, which is linked only if a kernel calls it.
         let has_runtime = current.global(self.raw(), c"__CNPRT_VERSION_NUMBER__")?.is_some();
         Ok(has_runtime
             || self.entries.values().any(|entry| entry.signature.flags().has(Flag::Launcher)))
     }
 
-    /// Both permissions cost nothing. Granted once, no two launches race over them.
+    /// Allows the most dynamic shared memory and the largest clusters. Neither costs anything, and
+    /// setting them once keeps launches from racing to set them.
     fn grant_permissions(
         &self,
         current: &Current<'_>,
@@ -248,7 +252,7 @@ impl Drop for Loaded {
 #[derive(Debug)]
 pub(crate) struct Function {
     pub(crate) name: KernelName,
-    /// What C++ calls it, if it is foreign.
+    /// Its C++ name, if it is foreign.
     pub(crate) foreign_name: Option<Name>,
     pub(crate) layout: Layout,
     pub(crate) raw: RawFunction,

@@ -1,11 +1,11 @@
-//! C++ names, as a symbol holds them and as people write them.
+//! Matches the C++ names that people write against mangled symbols.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// The most kernels that a message lists.
 const MOST_LISTED: usize = 16;
 
-/// Words that the source has, and a symbol spells out.
+/// Names that source code uses, and the words that a demangled symbol has in their place.
 const ALIASES: [(&str, &[&str]); 13] = [
     ("true", &["1"]),
     ("false", &["0"]),
@@ -22,13 +22,13 @@ const ALIASES: [(&str, &[&str]); 13] = [
     ("size_t", &["unsigned", "long"]),
 ];
 
-/// A foreign kernel's.
+/// The names of a foreign kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Name {
     pub(super) symbol: String,
     /// With its namespaces and template arguments: `ops::scale<float, 4>`.
     pub(crate) plain: String,
-    /// That, and its parameters unless it is `extern "C"`.
+    /// `plain`, and then its parameters unless it is `extern "C"`.
     pub(super) signature: String,
 }
 
@@ -73,7 +73,7 @@ impl Name {
     }
 }
 
-/// Finds the one name that is `wanted`, or says what there is.
+/// The index of the one name that matches `wanted`, or else a message that lists the candidates.
 pub(crate) fn choose<'a>(
     names: impl Iterator<Item = &'a Name> + Clone,
     wanted: &str,
@@ -149,8 +149,8 @@ fn words(text: &str) -> Vec<&str> {
             ("const" | "volatile" | "restrict" | "__restrict" | "__restrict__", _) => {}
             ("int", Some(&("unsigned" | "long" | "short"))) => {}
             _ if first.is_ascii_digit() => {
-                // A cast, as in `(Mode)1`, and a suffix, as in `4u`, say only what the template
-                // does.
+                // Drop a cast, as in `(Mode)1`, and a suffix, as in `4u`: the template's parameter
+                // already gives the type.
                 if words.ends_with(&[")"])
                     && let Some(open) = words.iter().rposition(|&word| word == "(")
                 {
@@ -167,7 +167,7 @@ fn words(text: &str) -> Vec<&str> {
     words
 }
 
-/// The words before the comma or the bracket that ends the first argument.
+/// Counts the words before the comma or the bracket that ends the first argument.
 fn argument_length(words: &[&str]) -> usize {
     let mut depth = 0;
     let is_end = |word: &&str| {

@@ -6,10 +6,10 @@ use super::format::{self, Code, Cubin};
 
 const PRINTF: &[u8] = b"vprintf";
 
-/// The kernels that may print. Waiting for any other needs no flush.
+/// The kernels that may print. Only a wait for one of these has to flush the `printf` buffer.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum PrintfCallers {
-    /// By their symbols.
+    /// The symbols of those that do.
     Only(BTreeSet<Vec<u8>>),
     /// Some kernel prints and there is no telling which, or the image cannot be read.
     Any,
@@ -18,7 +18,7 @@ pub(super) enum PrintfCallers {
 impl PrintfCallers {
     pub(super) const NONE: Self = Self::Only(BTreeSet::new());
 
-    /// Of a fatbin, a cubin or PTX.
+    /// Reads a fatbin, a cubin or PTX.
     pub(super) fn of(image: &[u8]) -> Self {
         Self::find(image).map_or(Self::Any, Self::Only)
     }
@@ -53,8 +53,9 @@ impl PrintfCallers {
 
 /// The functions from which `printf` can be reached, or `None` if that cannot be told.
 ///
-/// A cubin's call graph is pairs of symbols' numbers. It has parts, each opened by 0 and a negative
-/// number. The first lists callers with their callees, and the others are about function pointers.
+/// A cubin's call graph is several lists of pairs of symbol indices. Each list starts with the pair
+/// of 0 and a negative kind. The first has callers with their callees, and the others are about
+/// function pointers.
 fn callers_in(cubin: &[u8]) -> Option<Vec<Vec<u8>>> {
     const DIRECT_CALLS: i32 = -1;
     let cubin = Cubin::parse(cubin)?;

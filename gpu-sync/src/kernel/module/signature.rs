@@ -13,7 +13,7 @@ impl Element {
         Some(Self { class: TypeClass::from_raw(class)?, size: size as usize })
     }
 
-    /// Of a C++ type that is a number, in the words of a symbol.
+    /// The number that a demangled C++ type names, such as `["unsigned", "long"]`.
     fn from_words(words: &[&str]) -> Option<Self> {
         let (class, size) = match words {
             ["double"] => (TypeClass::Float, 8),
@@ -38,7 +38,7 @@ impl Element {
             && (self.class == other.class || classes.contains(&TypeClass::Other))
     }
 
-    /// What to add to a mismatch, if Rust has no type of its own for this one.
+    /// Advice to add to a mismatch with a 16-bit float, for which Rust has no built-in type.
     fn remedy(self) -> &'static str {
         match self.class.is_float() && self.size == 2 {
             true => ". Turn on gpu-sync's `half` feature, and declare `half::f16` or `half::bf16`",
@@ -46,7 +46,7 @@ impl Element {
         }
     }
 
-    /// For a message. `name` is Rust's name of the type.
+    /// Names the type in a message. `name` is Rust's name for it.
     fn describe(self, name: &str) -> String {
         match self.class {
             TypeClass::Other => format!("{name} of {} bytes", self.size),
@@ -69,6 +69,7 @@ impl fmt::Display for Element {
     }
 }
 
+/// Fills in a kind such as `&[{}]` with its element type.
 fn spell(kind: &str, element: impl fmt::Display) -> String {
     kind.replace("{}", &element.to_string())
 }
@@ -106,7 +107,7 @@ pub(super) enum Source {
     Binding,
     /// The job or the service that launches the kernel.
     Control,
-    /// It has none: the kernel's entry makes it.
+    /// The host sends no bytes: the kernel's entry makes the value on the device.
     Entry,
 }
 
@@ -175,7 +176,8 @@ impl Declared {
         }
     }
 
-    /// Compares it with a foreign kernel's, whose C++ type is in `words` if the symbol gives that.
+    /// Compares it with a foreign kernel's parameter of `size` bytes. `words` is that parameter's
+    /// C++ type, or is empty if the symbol does not give it.
     ///
     /// A declared float must be the kernel's float, and an integer value must not be one. A pointer
     /// to integers may point at anything, so that one declaration can cover variants for several

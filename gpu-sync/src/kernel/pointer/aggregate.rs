@@ -10,7 +10,7 @@ use crate::runtime::stream::Access;
 
 macro_rules! pointers {
     ($($type:ident: $access:ident $(, .$field:tt)?;)*) => {$(
-        // SAFETY: it writes one pointer, and lists that memory.
+        // SAFETY: `pack` writes one pointer, as `layout` says, and records the use of its memory.
         unsafe impl<'a, T: Pod> Pointers<'a> for $type<'a, T> {
             fn layout() -> CLayout {
                 CLayout::POINTER
@@ -29,7 +29,7 @@ pointers! {
     Shared: Write, .0;
 }
 
-// SAFETY: `None` leaves zeroes, which name no memory.
+// SAFETY: `Some` is packed as `P` is, and `None` leaves zeros, which point at no memory.
 unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
     fn layout() -> CLayout {
         P::layout()
@@ -42,7 +42,7 @@ unsafe impl<'a, P: Pointers<'a>> Pointers<'a> for Option<P> {
     }
 }
 
-// SAFETY: each element is packed in its own place.
+// SAFETY: each element is packed as `P` is, at its own offset within the array.
 unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
     fn layout() -> CLayout {
         let mut layout = P::layout();

@@ -52,13 +52,13 @@ impl<P> PointerTable<P> {
         self.pointers.len()
     }
 
-    /// Whether it has none.
+    /// Whether it has no pointers.
     pub fn is_empty(&self) -> bool {
         self.pointers.is_empty()
     }
 }
 
-// SAFETY: it writes one pointer, and lists the table with all its targets.
+// SAFETY: `pack` writes one pointer, and records the use of the table and of all its targets.
 unsafe impl<'a, P> Pointers<'a> for &'a PointerTable<P> {
     fn layout() -> CLayout {
         CLayout::POINTER

@@ -30,8 +30,8 @@ pub struct TensorMap<P> {
 impl<P> TensorMap<P> {
     /// Describes the tensor that starts at `target`.
     ///
-    /// Stores may overwrite the padding after each row, up to a multiple of 16 bytes. So of a
-    /// target that is written, only whole units of 16 bytes count.
+    /// Stores may overwrite the padding after each row, up to a multiple of 16 bytes. So if the
+    /// target is written, its length is rounded down to such a multiple.
     ///
     /// # Errors
     ///
@@ -63,7 +63,8 @@ impl<P> TensorMap<P> {
     }
 }
 
-// SAFETY: it writes one map, and lists the memory that that was checked to stay within.
+// SAFETY: `pack` writes one map, and records the use of its buffer, which `new` has checked the
+// tensor to lie within.
 unsafe impl<'a, P> Pointers<'a> for &'a TensorMap<P> {
     fn layout() -> CLayout {
         CLayout::new(TENSOR_MAP_BYTES, 64)

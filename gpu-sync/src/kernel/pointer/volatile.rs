@@ -1,4 +1,4 @@
-//! Memory through which foreign kernels deal with each other, or with the host, while they run.
+//! Memory through which running foreign kernels communicate with each other, or with the host.
 
 #![allow(unsafe_code)]
 
@@ -25,7 +25,7 @@ pub struct Volatile<'a, T> {
 }
 
 impl<'a, T: Pod> Volatile<'a, T> {
-    /// A pointer so many elements further on.
+    /// The pointer that is `elements` further on.
     ///
     /// # Errors
     ///
@@ -44,14 +44,14 @@ impl<'a, T: Word> From<&'a Mapped<T>> for Volatile<'a, T> {
     }
 }
 
-/// Not of a pinned buffer, which the host could be reading with plain loads.
+/// A pinned buffer does not convert, since the host could be reading it with plain loads.
 impl<'a, T: Pod> From<&'a Buffer<T>> for Volatile<'a, T> {
     fn from(buffer: &'a Buffer<T>) -> Self {
         Self { region: Slice::from(buffer).region(), element_type: PhantomData }
     }
 }
 
-// SAFETY: it writes one pointer, and lists that memory.
+// SAFETY: `pack` writes one pointer, as `layout` says, and records the use of its memory.
 unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
     fn layout() -> CLayout {
         let mut layout = CLayout::POINTER;
@@ -68,7 +68,7 @@ unsafe impl<'a, T: Pod> Pointers<'a> for Volatile<'a, T> {
 #[derive(Debug)]
 pub struct VolatilePointer<'a, T>(pub Volatile<'a, T>);
 
-// SAFETY: it sends one pointer, and lists that memory.
+// SAFETY: `argument` sends one pointer, as `describe` says, and records the use of its memory.
 unsafe impl<'a, T: Pod> Parameter<'a> for VolatilePointer<'a, T> {
     fn describe() -> ParameterType {
         let pointer = ParameterType::opaque::<*mut T>(Volatile::<T>::layout());
