@@ -3,6 +3,12 @@
 use std::fmt;
 
 /// An extent in one to three dimensions: `256`, `[16, 16]` or `[8, 8, 4]`.
+///
+/// ```
+/// let tile = gpu_sync::Shape::from([16, 8]);
+/// assert_eq!(tile.extents(), [16, 8, 1]);
+/// assert_eq!(tile.count(), 128);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "dim3")]
 pub struct Shape([u32; 3]);

@@ -15,6 +15,7 @@ use crate::occupancy::Violation;
 ///
 /// // 1,000 rows of 512 elements, copied 8 rows of 64 at a time.
 /// let tiling = Tiling::new([512, 1000], [64, 8]).swizzle(Swizzle::Bytes128);
+/// assert_eq!(tiling, tiling.strides([1, 512])); // By default the rows have no padding.
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

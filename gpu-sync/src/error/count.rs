@@ -13,6 +13,21 @@ use crate::base::abi;
 /// | `Receive` | The messages sent |
 /// | `Send` | The messages received |
 /// | `GroupBarrier` | The blocks that arrived |
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use std::time::Duration;
+///
+/// use gpu_sync::{Error, Unmet};
+///
+/// let (notifier, listener) = stream.host_signals(1)?;
+/// notifier.notify(0, 2)?;
+/// let outcome = listener.wait(0, 3, Duration::from_millis(10));
+/// let Err(Error::Expired { unmet: Unmet::Count(count), .. }) = outcome else { panic!() };
+/// assert_eq!(count.expected(), 3);
+/// assert_eq!(count.seen(), 2);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub(crate) kind: WaitKind,

@@ -4,6 +4,25 @@ use std::fmt;
 
 /// A way in which new work could leave a [waiter](crate#waiters) waiting forever. It is the cause
 /// of an [`Error::WouldStall`](super::Error::WouldStall).
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::{Blocks, Error, Hazard};
+///
+/// let config = Blocks::new(1).threads(32);
+/// let (ready, listener) = stream.host_signals(1)?;
+/// let mut x = stream.upload(&[1.0])?;
+/// let notify = kernels.notify.plan(&stream, config)?;
+/// kernels.double_when_ready.plan(&stream, config)?.launch(&listener, &mut x)?;
+///
+/// // On the same stream, the notifier could start only after the kernel that waits for it.
+/// let refusal = notify.launch(&ready);
+/// assert!(matches!(refusal, Err(Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. })));
+///
+/// ready.notify(0, 1)?;
+/// assert_eq!(stream.download(&x)?, [2.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Hazard {

@@ -1,4 +1,64 @@
-//! Everything that can go wrong, and how it reads.
+//! Everything that can go wrong. Each fallible call returns an [`Error`], whose message names the
+//! cause and the remedy. The other types here give its details, for programs that act on them.
+//!
+//! ```
+//! # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+//! use gpu_sync::{Cooperative, Error};
+//!
+//! let config = Cooperative::blocks(2).threads(32).deadline(std::time::Duration::from_millis(200));
+//! let outcome = kernels.skip_barrier.plan(&stream, config)?.launch(1)?.wait();
+//! let Err(Error::Stalled(stall)) = outcome else { panic!("block 1 skips the barrier") };
+//! assert_eq!(stall.kernel(), "skip_barrier");
+//!
+//! // The failure is sticky until it is acknowledged. The device is still usable.
+//! assert!(stream.synchronize().is_err());
+//! stream.acknowledge()?;
+//! stream.synchronize()?;
+//! # Ok::<(), gpu_sync::Error>(())
+//! ```
+//!
+//! # Work was refused
+//!
+//! The call has queued nothing, and no stream has failed.
+//!
+//! | Error | Meaning | Details |
+//! |---|---|---|
+//! | [`Error::DoesNotFit`] | A cooperative grid's blocks cannot all be resident | [`Shortfall`] |
+//! | [`Error::WouldStall`] | The work could keep a [waiter](crate#waiters) from being released | [`Hazard`] |
+//! | [`Error::WaiterLive`] | The call would make the driver wait for a live waiter | |
+//! | [`Error::InUse`] | A job, a service, a bound plan or a loan holds the memory | |
+//!
+//! # Queued work failed
+//!
+//! These are sticky: later work on the stream fails too, until you call
+//! [`Stream::acknowledge`](crate::Stream::acknowledge). For a stall or a kernel's mistake,
+//! [`Error::site`] gives the source line.
+//!
+//! | Error | Meaning | Details |
+//! |---|---|---|
+//! | [`Error::Stalled`] | A wait in a kernel passed its deadline | [`Stall`] |
+//! | [`Error::BadIndex`] | A kernel indexed a span out of bounds | [`BadIndex`] |
+//! | [`Error::PartialBlock`] | Only some of a block's threads made a call that needs them all | |
+//! | [`Error::LaunchLost`] | A kernel could not launch a child | |
+//! | [`Error::Panicked`] | A host step panicked. A callback's panic is not sticky | |
+//! | [`Error::Cancelled`] | The work was cancelled | |
+//!
+//! # A wait outside a kernel gave up
+//!
+//! | Error | Meaning | Details |
+//! |---|---|---|
+//! | [`Error::TimedOut`] | Your timeout passed. The work goes on | [`Progress`] |
+//! | [`Error::Expired`] | The host's or a stream's wait passed its deadline. A stream's is sticky | [`Side`], [`Unmet`] |
+//! | [`Error::Closed`] | The channel has been closed | |
+//!
+//! # An argument or the machine is at fault
+//!
+//! | To do with | Errors |
+//! |---|---|
+//! | Loading and planning | [`Error::Image`], [`Error::Declaration`], [`Error::InvalidPlan`], [`Error::Partition`] |
+//! | Other arguments | [`Error::OutOfRange`], [`Error::LengthMismatch`], [`Error::WrongDevice`], [`Error::Invalid`] |
+//! | The machine | [`Error::NoDevice`], [`Error::Unsupported`], [`Error::Environment`], [`Error::OutOfMemory`], [`Error::Driver`] |
+//! | A process that can never use the GPU again | [`Error::ContextLost`], [`Error::Forked`] |
 
 mod count;
 mod hazard;
@@ -27,6 +87,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call was refused, or why queued work failed. Each message is one line that names the
 /// cause and, where there is one, the remedy. `Debug` gives it too, since that is what `unwrap` and
 /// a `main` that fails show.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let buffer = stream.upload(&[1, 2, 3])?;
+/// let error = buffer.slice(2..5).unwrap_err();
+/// assert!(matches!(error, gpu_sync::Error::OutOfRange { len: 3, .. }));
+/// assert_eq!(error.to_string(), "elements 2..5 are not within a buffer of 3");
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -323,6 +392,16 @@ pub fn invalid(what: &'static str, reason: String) -> Error {
 
 impl Error {
     /// The file and line of the wait that passed its deadline, or of the kernel's mistake.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let x = stream.upload(&[1.0, 2.0])?;
+    /// let mut y = stream.zeroed(3)?;
+    /// let axpy = kernels.axpy.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+    /// let error = axpy.launch(2.0, &x, &mut y)?.wait().unwrap_err(); // `x` is too short.
+    /// assert_eq!(error.site().and_then(|site| site.file()), Some("native.cu"));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     pub fn site(&self) -> Option<&Site> {
         match self {
             Self::Stalled(stall) => Some(stall.site()),

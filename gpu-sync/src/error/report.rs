@@ -29,6 +29,21 @@ pub enum WaitKind {
 }
 
 /// A wait that passed its deadline: who waited, where, and for whom.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use std::time::Duration;
+///
+/// use gpu_sync::{Cooperative, Error, WaitKind};
+///
+/// let config = Cooperative::blocks(2).threads(32).deadline(Duration::from_millis(200));
+/// let outcome = kernels.skip_barrier.plan(&stream, config)?.launch(1)?.wait();
+/// let Err(Error::Stalled(stall)) = outcome else { panic!("block 1 skips the barrier") };
+/// assert_eq!(stall.kind(), WaitKind::Barrier);
+/// assert_eq!(stall.site().file(), Some("native.cu"));
+/// assert_eq!(stall.attendance().unwrap().absent()[0].block(), 1);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stall {
     kernel: &'static str,
@@ -214,6 +229,18 @@ pub enum Absence {
 }
 
 /// An index beyond the end of a span, or of an array of signals.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// let x = stream.upload(&[1.0, 2.0])?;
+/// let mut y = stream.zeroed(3)?;
+/// let axpy = kernels.axpy.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+/// let outcome = axpy.launch(2.0, &x, &mut y)?.wait();
+/// let Err(gpu_sync::Error::BadIndex(bad)) = outcome else { panic!("`x` is too short") };
+/// assert_eq!(bad.index(), 2);
+/// assert_eq!(bad.span_len(), 2);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadIndex {
     kernel: &'static str,

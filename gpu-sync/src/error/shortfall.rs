@@ -30,6 +30,17 @@ pub enum Resource {
 }
 
 /// A cooperative grid that is larger than the device can hold.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::{Cooperative, Error};
+///
+/// let refusal = kernels.normalize.plan(&stream, Cooperative::blocks(10_000).threads(256));
+/// let Err(Error::DoesNotFit(shortfall)) = refusal else { panic!("no GPU holds that many") };
+/// let config = Cooperative::blocks(shortfall.capacity()).threads(256);
+/// assert!(kernels.normalize.plan(&stream, config).is_ok());
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortfall {
     pub(crate) kernel: &'static str,

@@ -9,6 +9,14 @@ macro_rules! limits {
         [$($(#[$bytes_doc:meta])* $bytes:ident,)*]
     ) => {
         /// A device's size and features. See [`Gpu::limits`](crate::Gpu::limits).
+        ///
+        /// ```
+        /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+        /// let one_per_sm = gpu_sync::Cooperative::one_block_per_sm().threads(32);
+        /// let plan = kernels.normalize.plan(&stream, one_per_sm)?;
+        /// assert_eq!(plan.blocks(), gpu.limits().sms() as usize);
+        /// # Ok::<(), gpu_sync::Error>(())
+        /// ```
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[doc(alias = "cuDeviceGetAttribute")]
         pub struct Limits {

@@ -65,8 +65,7 @@ fn a_plan_is_bound() -> Test {
     let bias = stream.upload(&[1.0])?;
     let mut x = stream.upload(&[1.0])?;
     sample!("foreign-kernels/binding.rs");
-    sample!("macros/binding.rs");
-    assert_eq!(stream.download(&x)?, [7.0]);
+    assert_eq!(stream.download(&x)?, [3.0]);
     Ok(())
 }
 
@@ -80,7 +79,6 @@ fn building() -> Test {
 fn declaring(gpu: Gpu, stream: Stream, mut x: Floats, path: &Path) -> Test {
     sample!("macros/top.rs");
     sample!("device-header/structs.rs");
-    sample!("macros/foreign-kernels.rs");
     sample!("foreign-kernels/variables.rs");
     sample!("foreign-kernels/images-at-run-time.rs");
     sample!("foreign-kernels/arguments.rs");

@@ -67,23 +67,36 @@ mod expand;
 /// `#[foreign]`, between the doc comment and any `#[requires]`, declares an unchanged `__global__`
 /// function.
 ///
-/// ```ignore
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
 /// gpu_sync::kernels! {
-///     // SAFETY: each touches only its arguments, given what its documentation asks.
-///     pub unsafe mod legacy {
+///     // SAFETY: each touches only `hits` or its arguments, given what its documentation asks.
+///     pub unsafe extern mod legacy {
 ///         /// # Safety
 ///         ///
 ///         /// `x` has `n` elements.
-///         #[foreign(name = "ops::scale<float, 4>")]
-///         unsafe fn scale(x: *mut f32, bias: Option<*const f32>, n: i32);
+///         #[foreign(name = "ops::scale<float>")]
+///         unsafe fn scale(x: *mut f32, factor: i32, n: i32);
 ///
-///         #[foreign(variants = ["ops::spin<_>"], waits)]
+///         /// # Safety
+///         ///
+///         /// `flag` is not empty.
+///         #[foreign(waits)]
 ///         unsafe fn spin(flag: Volatile<i32>);
 ///
-///         #[foreign(name = "ops::table")]
-///         static table: [f32];
+///         #[foreign(name = "hits")]
+///         static counter: u32;
 ///     }
 /// }
+/// # let module = kernels.scale.module();
+/// // SAFETY: the module's kernels are those declared.
+/// let kernels = unsafe { legacy::from_module(module) }?;
+/// let scale = kernels.scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// // SAFETY: `x` has two elements.
+/// unsafe { scale.launch(&mut x, 3, 2) }?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), gpu_sync::Error>(())
 /// ```
 ///
 /// | Key | Meaning |
@@ -111,13 +124,21 @@ mod expand;
 /// Parameters that are marked `#[bound]` are given once, to the `bind` of what planning returns,
 /// and not to `launch`. However many there are, a launch pays for one buffer.
 ///
-/// ```ignore
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
 /// gpu_sync::kernels! {
 ///     // SAFETY: it touches only its spans.
-///     unsafe mod network { fn layer(#[bound] weights: &[f32], #[bound] bias: &[f32], x: &mut [f32]); }
+///     unsafe extern mod network { fn add_bias(#[bound] bias: &[f32], x: &mut [f32]); }
 /// }
-/// let layer = network::load(gpu)?.layer.plan(&stream, config)?.bind(&weights, &bias)?;
-/// layer.launch(&mut x)?;
+/// # // SAFETY: the module has that kernel.
+/// # let kernels = unsafe { network::from_module(kernels.add_bias.module()) }?;
+/// # let config = gpu_sync::Blocks::new(1).threads(32);
+/// let bias = stream.upload(&[10.0, 20.0])?;
+/// let add_bias = kernels.add_bias.plan(&stream, config)?.bind(&bias)?;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// add_bias.launch(&mut x)?;
+/// assert_eq!(stream.download(&x)?, [11.0, 22.0]);
+/// # Ok::<(), gpu_sync::Error>(())
 /// ```
 ///
 /// They can be values, and memory that the kernel only reads. The plan keeps that alive. Writes to

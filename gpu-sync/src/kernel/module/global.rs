@@ -16,6 +16,15 @@ use crate::runtime::memory::{Allocation, Buffer};
 
 /// A `__device__` or `__constant__` variable that [`kernels!`](crate::kernels) declares as a
 /// `static`.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+/// let mut hits = kernels.hits.buffer(); // Declared as `static hits: u32;`.
+/// stream.fill(&mut hits, 100)?;
+/// kernels.count_hits.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch()?;
+/// assert_eq!(stream.download(&hits)?, [132]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias("cuModuleGetGlobal", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol"))]
 pub struct Global<T> {

@@ -39,6 +39,21 @@ use crate::runtime::kernel_name::KernelName;
 ///
 /// [`kernels!`](crate::kernels) makes a `from_module` that finds its declarations in one. Whatever
 /// queues a kernel keeps its module until that has ended.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// gpu_sync::kernels! {
+///     // SAFETY: it touches only its span.
+///     unsafe extern mod vectors { fn scale(factor: f32, x: &mut [f32]); }
+/// }
+/// let module: &gpu_sync::Module = kernels.axpy.module();
+/// // SAFETY: the module's `scale` is the kernel declared.
+/// let scale = unsafe { vectors::from_module(module) }?.scale;
+/// let mut x = stream.upload(&[1.0, 2.0])?;
+/// scale.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?.launch(3.0, &mut x)?;
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "CUmodule")]
 pub struct Module(Arc<Loaded>);
@@ -80,6 +95,15 @@ impl Module {
 
     /// Loads a fatbin, a cubin or PTX. `name` is for messages.
     ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let truncated = b"\x7fELF\x02\x01\x01";
+    /// // SAFETY: the bytes are the start of a cubin.
+    /// let error = unsafe { gpu_sync::Module::from_bytes(gpu, "attention", truncated) }.unwrap_err();
+    /// assert!(error.to_string().ends_with("it is a cubin that is cut short or corrupt"));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// The bytes are what a compiler made. Their headers are checked, but the driver trusts the
@@ -105,6 +129,16 @@ impl Module {
     /// `owner` is kept until the module's kernels have been dropped and their work has ended, and
     /// is then dropped as a [stream's](Gpu::borrow_stream) is. Kernels that are found in it are
     /// allowed the most dynamic shared memory and the largest clusters.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+    /// # let owner = kernels.scale.module().clone();
+    /// let raw = owner.as_raw(); // Another library's `CUmodule`.
+    /// // SAFETY: `owner` keeps the module loaded, in the primary context.
+    /// let module = unsafe { gpu_sync::Module::borrow(gpu, "theirs", raw, owner) }?;
+    /// assert_eq!(module.as_raw(), raw);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
     ///
     /// # Safety
     ///

@@ -59,18 +59,58 @@ unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
 
 /// Defines structs that hold buffers, and that a kernel receives as C++ structs of pointers.
 ///
+/// ```cpp
+/// struct Sum {
+///   const float* terms[2];
+///   const float* bias;
+///   float* out;
+///   int n;
+/// };
+///
+/// __global__ void add(Sum sum) {
+///   for (int i = threadIdx.x; i < sum.n; i += blockDim.x) {
+///     sum.out[i] = sum.terms[0][i] + sum.terms[1][i] + (sum.bias ? *sum.bias : 0);
+///   }
+/// }
 /// ```
-/// use gpu_sync::{Slice, SliceMut};
+///
+/// ```
+/// use gpu_sync::{Blocks, Slice, SliceMut};
 ///
 /// gpu_sync::c_struct! {
-///     /// `struct Layer { const float* weights[4]; const float* bias; float* out; int width; };`
-///     pub struct Layer<'a> {
-///         pub weights: [Slice<'a, f32>; 4],
-///         pub bias: Option<Slice<'a, f32>>,
-///         pub out: SliceMut<'a, f32>,
-///         pub width: i32,
+///     pub struct Sum<'a> {
+///         terms: [Slice<'a, f32>; 2],
+///         bias: Option<Slice<'a, f32>>,
+///         out: SliceMut<'a, f32>,
+///         n: i32,
 ///     }
 /// }
+///
+/// gpu_sync::kernels! {
+///     // SAFETY: it touches only its arguments, given what its documentation asks.
+///     unsafe extern mod sums {
+///         /// # Safety
+///         ///
+///         /// Each term and `out` have `n` elements, and any bias has one.
+///         #[foreign]
+///         unsafe fn add(sum: Sum<'a>);
+///     }
+/// }
+///
+/// # fn main() -> gpu_sync::Result<()> {
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+/// # // SAFETY: the module has that kernel.
+/// # let kernels = unsafe { sums::from_module(kernels.scale.module()) }?;
+/// let x = stream.upload(&[1.0, 2.0, 3.0])?;
+/// let mut out = stream.zeroed(2)?;
+/// let terms = [x.slice(..2)?, x.slice(1..)?];
+/// let sum = Sum { terms, bias: None, out: out.slice_mut(..)?, n: 2 };
+/// let add = kernels.add.plan(&stream, Blocks::new(1).threads(32))?;
+/// // SAFETY: each slice has two elements.
+/// unsafe { add.launch(sum) }?;
+/// assert_eq!(stream.download(&out)?, [3.0, 5.0]);
+/// # Ok(())
+/// # }
 /// ```
 ///
 /// | Field | In C++ |

@@ -16,6 +16,31 @@ use crate::runtime::stream::{Access, Stream};
 /// A kernel takes it as `&PointerTable<P>`, and receives a `P const*`. The targets stay the
 /// caller's: each launch is ordered with their other uses as if it took them all.
 /// [Bind](crate::kernels#binding) a table of `*const T` to save that work.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+/// gpu_sync::kernels! {
+///     // SAFETY: it touches only its arguments, given what its documentation asks.
+///     unsafe extern mod rows {
+///         /// # Safety
+///         ///
+///         /// Each thread has a row that is not empty, and an element of `firsts`.
+///         #[foreign]
+///         unsafe fn gather_firsts(rows: &PointerTable<*const f32>, firsts: *mut f32);
+///     }
+/// }
+/// # // SAFETY: the module has that kernel.
+/// # let kernels = unsafe { rows::from_module(kernels.scale.module()) }?;
+/// let upper = stream.upload(&[1.0f32, 2.0])?;
+/// let lower = stream.upload(&[3.0f32, 4.0])?;
+/// let table = stream.pointer_table([&upper, &lower])?;
+/// let mut firsts = stream.zeroed(2)?;
+/// let gather = kernels.gather_firsts.plan(&stream, gpu_sync::Blocks::new(1).threads(2))?;
+/// // SAFETY: there are two threads, two rows and two results.
+/// unsafe { gather.launch(&table, &mut firsts) }?;
+/// assert_eq!(stream.download(&firsts)?, [1.0, 3.0]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 pub struct PointerTable<P> {
     pointers: Buffer<u64>,
     targets: Vec<SharedUse>,

@@ -20,6 +20,19 @@ use crate::runtime::memory::SharedUse;
 ///
 /// In a [struct](crate::c_struct) it is aligned to 64 bytes, as CUDA 12 has it. CUDA 13 aligns it
 /// to 128: give the struct `#[repr(align(128))]`, and put its maps first or pad them to that.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::{Error, TensorMap, Tiling};
+///
+/// let matrix = stream.zeroed::<f32>(100 * 512)?;
+/// let map = TensorMap::new(&matrix, &Tiling::new([512, 100], [64, 8]));
+/// assert_eq!(map.is_ok(), gpu.limits().compute_capability() >= (9, 0) && !gpu.is_simulated());
+///
+/// let one_row_too_many = TensorMap::new(&matrix, &Tiling::new([512, 101], [64, 8]));
+/// assert!(matches!(one_row_too_many, Err(Error::Invalid { .. })));
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[doc(alias("CUtensorMap", "TMA"))]
 pub struct TensorMap<P> {
     encoded: [u8; TENSOR_MAP_BYTES],

@@ -18,6 +18,17 @@ use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word, resolve};
 ///
 /// Kernels that take it follow the buffer's earlier writes, and later writes follow them. But they
 /// are not ordered with each other, or with reads, so one can wait while another sets a flag.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+/// let flags = stream.zeroed::<i32>(2)?;
+/// let second = gpu_sync::Volatile::from(&flags).offset(1)?;
+/// let release = kernels.release.plan(&stream, gpu_sync::Blocks::new(1).threads(1))?;
+/// // SAFETY: `second` points at an element.
+/// unsafe { release.launch(second) }?.wait()?;
+/// assert_eq!(stream.download(&flags)?, [0, 1]);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Volatile<'a, T> {
     region: Region<'a>,
