@@ -278,8 +278,7 @@ impl Context {
     #[inline]
     pub(crate) unsafe fn launch_graph(&self, graph: &RawGraph, stream: &RawStream) -> Result<()> {
         let launch = self.api.table().cuGraphLaunch().map_err(missing_function)?;
-        // SAFETY: the handles are valid. The caller vouches for the nodes, and keeps launches
-        // apart.
+        // SAFETY: the handles are valid, and the caller vouches for the nodes and for exclusion.
         self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.executable, stream.0) })
     }
 }

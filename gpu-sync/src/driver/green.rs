@@ -75,12 +75,8 @@ impl Current<'_> {
             let describe = || {
                 let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
                 let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
-                Ok(RawGreen {
-                    green,
-                    context,
-                    sms: SmSet(granted).sms(),
-                    current_lock: Mutex::default(),
-                })
+                let sms = SmSet(granted).sms();
+                Ok(RawGreen { green, context, sms, current_lock: Mutex::default() })
             };
             describe().or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
         }

@@ -164,7 +164,8 @@ mod tests {
         ) {
             let strides = [1, 4 * outer[0], 4 * outer[1]];
             if Tiling::new(extents, [4, 1, 1]).strides(strides).check(256, bytes, F32).is_ok() {
-                let last: u128 = (0..3).map(|axis| u128::from(extents[axis] - 1) * u128::from(strides[axis])).sum();
+                let reach = |axis: usize| u128::from(extents[axis] - 1) * u128::from(strides[axis]);
+                let last: u128 = (0..3).map(reach).sum();
                 prop_assert!(4 * (last + 1) <= bytes as u128);
             }
         }

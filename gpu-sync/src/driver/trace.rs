@@ -39,7 +39,8 @@ pub(crate) fn mark_background_thread() {
 /// `stream` is the driver's handle.
 #[inline]
 pub(crate) fn kernel_launched(kernel: &'static str, grid: Shape, threads: Shape, stream: usize) {
-    let (blocks, threads) = (grid.count(), threads.count());
+    let blocks = grid.count();
+    let threads = threads.count();
     emit!("gpu_sync::launch", TRACE, kernel, blocks, threads, stream, "kernel");
 }
 

@@ -117,7 +117,8 @@ mod tests {
                 Block { barriers, ..full(block(threads, registers, shared)) }
             };
             let others: Vec<_> = others.into_iter().map(other).collect();
-            let displaced: u32 = others.iter().map(|&other| ours.displaced_by(&limits, other)).sum();
+            let displaced_by = |&other| ours.displaced_by(&limits, other);
+            let displaced: u32 = others.iter().map(displaced_by).sum();
             let fit = ours.occupancy(&limits).blocks.saturating_sub(displaced);
             let all = || others.iter().chain(std::iter::repeat_n(&ours, fit as usize));
             let total = |usage: &dyn Fn(&Block) -> u32| all().map(usage).sum::<u32>();
@@ -129,8 +130,10 @@ mod tests {
                     prop_assert!(total(&|block| block.barriers) <= 64);
                 }
                 prop_assert!(total(&threads) <= limits.threads_per_sm);
-                prop_assert!(total(&|block| threads(block) * block.registers_per_thread) <= limits.registers_per_sm);
-                prop_assert!(total(&|block| block.shared_memory + reserved) <= limits.shared_memory_per_sm);
+                let registers = total(&|block| threads(block) * block.registers_per_thread);
+                prop_assert!(registers <= limits.registers_per_sm);
+                let shared_memory = total(&|block| block.shared_memory + reserved);
+                prop_assert!(shared_memory <= limits.shared_memory_per_sm);
             }
         }
     }

@@ -99,8 +99,8 @@ impl Module {
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
     /// let truncated = b"\x7fELF\x02\x01\x01";
     /// // SAFETY: the bytes are the start of a cubin.
-    /// let error = unsafe { gpu_sync::Module::from_bytes(gpu, "attention", truncated) }.unwrap_err();
-    /// assert!(error.to_string().ends_with("it is a cubin that is cut short or corrupt"));
+    /// let module = unsafe { gpu_sync::Module::from_bytes(gpu, "attention", truncated) };
+    /// assert!(module.unwrap_err().to_string().ends_with("a cubin that is cut short or corrupt"));
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     ///

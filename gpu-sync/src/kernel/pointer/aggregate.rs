@@ -122,10 +122,10 @@ unsafe impl<'a, P: Pointers<'a>, const N: usize> Pointers<'a> for [P; N] {
 /// | [`&'a TensorMap<*const T>`](crate::TensorMap), or of `*mut T` | `CUtensorMap` |
 /// | Another such struct, or an array of any of these | The same |
 /// | An `Option` of any of these | Null, or all zeroes, for `None` |
-/// | A [`Pod`](bytemuck::Pod) type, or `bool` | The same layout |
+/// | A [`Pod`] type, or `bool` | The same layout |
 ///
 /// Each of those can also be a kernel's parameter. Fields lie in order, each at its alignment, as
-/// in C. Give the struct `#[repr(align(N))]` for `alignas(N)`. It may have [`Pod`](bytemuck::Pod)
+/// in C. Give the struct `#[repr(align(N))]` for `alignas(N)`. It may have [`Pod`]
 /// type parameters after its lifetime. Loading checks only its whole size.
 #[macro_export]
 macro_rules! c_struct {

@@ -24,7 +24,8 @@ impl<'a> Cubin<'a> {
         let header = FileHeader64::parse(bytes).ok().filter(|header| header.is_little_endian())?;
         let segments = header.program_headers(Le, bytes).ok()?;
         let sections = header.sections(Le, bytes).ok()?;
-        // `object` skips a table at offset 0, and follows ELF's extended counts. The driver may not.
+        // `object` skips a table at offset 0, and follows ELF's extended counts. The driver might
+        // do neither, and so read tables that were never checked.
         require(segments.len() == header.e_phnum(Le).into())?;
         require(sections.len() == header.e_shnum(Le).into())?;
         subslice(bytes, header.e_phoff(Le), 0)?;
@@ -64,7 +65,8 @@ impl<'a> Cubin<'a> {
         }
     }
 
-    /// Checks its extent and its link, and that each symbol has a name and each relocation a symbol.
+    /// Checks a section's extent and link, and that each symbol has a name and each relocation a
+    /// symbol.
     fn check_section(&self, section: &Section) -> Option<()> {
         self.contents(section)?;
         let linked = self.section(section.sh_link(Le))?;
