@@ -7,7 +7,7 @@ use gpu_sync_sys::driver::{
     CUcontext, CUdevice_v1, CUlimit, CUresult, CUstreamCaptureMode, Driver,
 };
 
-use super::{Api, RawGreen, RawStream, fork, none_on, output};
+use super::{Api, RawGreenContext, RawStream, fork, none_on, output};
 use crate::base::sync::MutexGuard;
 use crate::error::{Error, Result};
 
@@ -64,7 +64,10 @@ impl Context {
     }
 
     /// Makes `green`, or else the primary context, current until the result is dropped.
-    pub(crate) fn enter_green<'a>(&'a self, green: Option<&'a RawGreen>) -> Result<Current<'a>> {
+    pub(crate) fn enter_green<'a>(
+        &'a self,
+        green: Option<&'a RawGreenContext>,
+    ) -> Result<Current<'a>> {
         fork::check()?;
         let wanted = green.map_or(self.raw, |green| green.context);
         if let Some(error) = self.loss() {

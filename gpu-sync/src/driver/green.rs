@@ -24,7 +24,7 @@ impl SmSet {
 }
 
 #[derive(Debug)]
-pub(crate) struct RawGreen {
+pub(crate) struct RawGreenContext {
     green: CUgreenCtx,
     pub(super) context: CUcontext,
     pub(crate) sms: u32,
@@ -33,9 +33,9 @@ pub(crate) struct RawGreen {
 }
 
 // SAFETY: a green context belongs to no thread.
-unsafe impl Send for RawGreen {}
+unsafe impl Send for RawGreenContext {}
 // SAFETY: `green` is used only under `sync_call_lock`, and `context` only under `current_lock`.
-unsafe impl Sync for RawGreen {}
+unsafe impl Sync for RawGreenContext {}
 
 impl Current<'_> {
     /// Splits the device into the smallest equal sets that it can, and what is left over. With
@@ -62,7 +62,7 @@ impl Current<'_> {
     }
 
     /// A synchronising call.
-    pub(crate) fn create_green(&self, sets: &[SmSet]) -> Result<RawGreen> {
+    pub(crate) fn create_green(&self, sets: &[SmSet]) -> Result<RawGreenContext> {
         let first = sets.as_ptr().cast_mut().cast();
         let count = sets.len() as u32;
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
@@ -76,7 +76,7 @@ impl Current<'_> {
                 let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
                 let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
                 let sms = SmSet(granted).sms();
-                Ok(RawGreen { green, context, sms, current_lock: Mutex::default() })
+                Ok(RawGreenContext { green, context, sms, current_lock: Mutex::default() })
             };
             describe().or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
         }
@@ -87,7 +87,7 @@ impl Current<'_> {
     /// # Safety
     ///
     /// All of its streams have been destroyed, and it is not used again.
-    pub(crate) unsafe fn destroy_green(&self, green: &RawGreen) -> Result<()> {
+    pub(crate) unsafe fn destroy_green(&self, green: &RawGreenContext) -> Result<()> {
         // SAFETY: the handle is valid, and the caller guarantees that nothing uses it again.
         unsafe { call!(self, cuGreenCtxDestroy(green.green)) }
     }
@@ -100,7 +100,11 @@ impl Current<'_> {
     }
 
     /// Makes a stream `level` priorities above the default. A synchronising call.
-    pub(crate) fn create_green_stream(&self, green: &RawGreen, level: u32) -> Result<RawStream> {
+    pub(crate) fn create_green_stream(
+        &self,
+        green: &RawGreenContext,
+        level: u32,
+    ) -> Result<RawStream> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         let priority = -level.cast_signed();
         // SAFETY: the handle is valid, and `stream` is writable.

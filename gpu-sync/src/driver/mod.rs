@@ -42,11 +42,11 @@ use gpu_sync_sys::driver::{CUresult, Driver};
 
 pub(crate) use self::context::{Context, Current};
 pub(crate) use self::graph::{Branching, Position, RawGraph};
-pub(crate) use self::green::{RawGreen, SmSet};
+pub(crate) use self::green::{RawGreenContext, SmSet};
 pub(crate) use self::launch::{Attribute, LaunchConfig, RawAttribute};
 pub use self::launch::{Caching, ClusterPolicy};
 pub(crate) use self::memory::{Address, Pattern, RawPool};
-pub(crate) use self::module::{FunctionTraits, RawFunction, RawModule};
+pub(crate) use self::module::{FunctionAttributes, RawFunction, RawModule};
 pub(crate) use self::stream::{RawEvent, RawStream, ValueOperation};
 pub(crate) use self::tensor_map::TENSOR_MAP_BYTES;
 pub use self::tensor_map::{Promotion, Swizzle};

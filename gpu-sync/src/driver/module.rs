@@ -88,7 +88,7 @@ impl RawFunction {
 
 /// A kernel's attributes, as `cuFuncGetAttribute` gives them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct FunctionTraits {
+pub(crate) struct FunctionAttributes {
     pub(crate) max_threads: u32,
     /// The only block shape that it allows (`.reqntid`), once the warm-up has found that.
     pub(crate) only_threads: Option<Shape>,
@@ -218,11 +218,11 @@ impl Current<'_> {
         Ok(none_on(CUresult::CUDA_ERROR_NOT_FOUND, address)?.zip(Some(bytes)))
     }
 
-    pub(crate) fn function_traits(
+    pub(crate) fn function_attributes(
         &self,
         function: &RawFunction,
         has_clusters: bool,
-    ) -> Result<FunctionTraits> {
+    ) -> Result<FunctionAttributes> {
         let get = |key| {
             // SAFETY: the handle is valid, and `value` is writable.
             output(|value| unsafe { call!(self, cuFuncGetAttribute(value, key, function.handle)) })
@@ -234,7 +234,7 @@ impl Current<'_> {
             of_clusters(Key::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
             of_clusters(Key::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
         ];
-        Ok(FunctionTraits {
+        Ok(FunctionAttributes {
             cluster: (!cluster.contains(&0)).then_some(cluster.into()),
             needs_cluster: of_clusters(Key::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)? != 0,
             max_threads: get(Key::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,

@@ -16,18 +16,6 @@ pub(super) struct Binding {
     bundle: Arc<Allocation>,
 }
 
-impl Binding {
-    #[inline]
-    pub(super) fn write(&self, parameter: &mut [u8]) {
-        parameter[..self.bytes.len()].copy_from_slice(&self.bytes);
-    }
-
-    #[inline]
-    pub(super) fn memory(&self) -> (&Arc<Allocation>, Access) {
-        (&self.bundle, Access::Read)
-    }
-}
-
 impl Plan {
     /// # Safety
     ///
@@ -54,16 +42,17 @@ impl Plan {
         Ok(self)
     }
 
-    /// The bound arguments, to which a call's own are added.
-    pub(super) fn start_packing(&self) -> PackedArguments<'_> {
-        let Some(binding) = &self.binding else { return self.blank() };
-        let mut packed = PackedArguments::default();
-        packed.bytes.extend_from_slice(&binding.bytes);
-        packed.uses.push(binding.memory());
-        packed
+    /// All the bound arguments as one, which starts each launch's list and is packed at offset 0.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bound_argument(&self) -> Argument<'_, '_> {
+        match &self.binding {
+            Some(Binding { bytes, bundle }) => Argument::bytes(bytes).using(bundle, Access::Read),
+            None => Argument::bytes(&[]),
+        }
     }
 
-    fn blank<'a>(&self) -> PackedArguments<'a> {
+    pub(super) fn blank<'a>(&self) -> PackedArguments<'a> {
         let mut packed = PackedArguments::default();
         packed.bytes.resize(self.spec().layout().bytes, 0);
         packed

@@ -48,12 +48,13 @@ pub struct Call<'a> {
 impl Plan {
     /// # Safety
     ///
-    /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's
-    /// preconditions. The rest have been bound.
+    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared ones in
+    /// order. They meet the kernel's preconditions.
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
-        let mut packed = self.start_packing();
-        for (argument, &offset) in arguments.iter().zip(&self.spec().layout().offsets) {
+        let mut packed = self.blank();
+        let offsets = [0].iter().chain(&self.spec().layout().offsets);
+        for (argument, &offset) in arguments.iter().zip(offsets) {
             argument.pack(offset, &mut packed);
         }
         Call { plan: self, packed, programmatic: None, launch_completion: None }
@@ -155,9 +156,8 @@ impl<'a> Call<'a> {
         let grid = self.plan.grid();
         // SAFETY: `call_unchecked` requires valid arguments, and `packed` lists all that they name.
         // The grid is the plan's, and the events are still borrowed.
-        let completion = unsafe {
-            self.plan.submit(pack, uses.iter().copied(), endpoints.iter(), grid, &attributes)
-        }?;
+        let completion =
+            unsafe { self.plan.submit(pack, uses.iter().copied(), endpoints, grid, &attributes) }?;
         let point = completion.point();
         if let Some((event, _)) = self.programmatic {
             event.after = Some(point.clone());

@@ -157,7 +157,7 @@ impl PersistentLaunch {
                 submission.follow(&self.start)?;
                 submission.stop_if_input_fails()?;
             }
-            let endpoints = arguments.endpoints.iter();
+            let endpoints = &arguments.endpoints;
             // SAFETY: the arguments came from a `Call`, and their memory is still claimed. The
             // caller guarantees that the control bytes and the grid are valid.
             let completion = unsafe {

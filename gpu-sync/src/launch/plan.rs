@@ -5,8 +5,6 @@
 use std::fmt;
 use std::mem::offset_of;
 
-use smallvec::SmallVec;
-
 use super::LaunchSpec;
 use super::binding::Binding;
 use crate::base::abi::{self, Flag};
@@ -26,8 +24,8 @@ use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
 ///
 /// - `launch` queues the kernel and returns its [`Completion`]. It makes one enqueueing driver
 ///   call. It makes no heap allocation unless it must follow another stream, takes an endpoint or a
-///   `Volatile`, waits, or is a `Grid` beside a [waiter](crate#waiters). With structs or tables,
-///   that holds for up to 512 bytes and 16 buffers.
+///   `Volatile`, waits, or is a `Grid` beside a [waiter](crate#waiters). Unless the kernel takes
+///   only values and spans, that holds for up to 512 bytes and 16 buffers.
 /// - `call` returns a [`Call`](crate::Call), for a [`Group`](crate::Group) or a
 ///   [`Graph`](crate::Graph), or to add events to.
 ///
@@ -112,34 +110,34 @@ impl Plan {
 
     /// # Safety
     ///
-    /// `arguments` are the declared ones that are not bound, in order, and meet the kernel's
-    /// preconditions. The rest have been bound.
+    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared ones in
+    /// order. They meet the kernel's preconditions.
     #[doc(hidden)]
     #[inline(always)]
-    pub unsafe fn launch_unchecked<'a>(
+    pub unsafe fn launch_unchecked<'a, const N: usize>(
         &'a self,
-        arguments: &[Argument<'a, '_>],
+        arguments: &[Argument<'a, '_>; N],
     ) -> Result<Completion> {
-        if arguments.iter().any(Argument::is_aggregate) {
+        let layout = self.spec.layout();
+        if !(arguments.iter().all(Argument::is_plain) && layout.is_plain()) {
+            // A copy, so that the plain path need not keep the arguments in memory.
+            let arguments = *arguments;
             // SAFETY: the caller guarantees that these are the declared arguments, and valid.
-            return unsafe { self.launch_as_call(arguments) };
+            return unsafe { self.launch_as_call(&arguments) };
         }
         let pack = |parameter: &mut [u8]| {
-            if let Some(binding) = &self.binding {
-                binding.write(parameter);
-            }
-            for (argument, &offset) in arguments.iter().zip(&self.spec.layout().offsets) {
-                argument.write(&mut parameter[offset..]);
+            arguments[0].write(parameter);
+            // Of a known length, so that the loop unrolls into plain stores.
+            let offsets = &layout.offsets[..N - 1];
+            for index in 1..N {
+                arguments[index].write(&mut parameter[offsets[index - 1]..]);
             }
         };
-        let uses = arguments
-            .iter()
-            .filter_map(|argument| argument.memory)
-            .chain(self.binding.iter().map(Binding::memory));
-        let endpoints = arguments.iter().filter_map(|argument| argument.endpoint.as_ref());
-        // SAFETY: the caller guarantees that the arguments are valid. `uses` and `endpoints` list
-        // all that they and the binding name, and the grid and the attributes are the plan's.
-        unsafe { self.submit(pack, uses, endpoints, self.grid(), self.attributes()) }
+        let memory = arguments.map(|argument| argument.memory);
+        let uses = memory.iter().filter_map(|&memory| memory);
+        // SAFETY: the caller guarantees that the arguments are valid. `uses` lists all the memory
+        // that they name, a plain kernel needs nothing more, and the rest is the plan's.
+        unsafe { self.enqueue(pack, uses, Reporting::None, None, self.grid(), self.attributes()) }
     }
 
     /// # Safety
@@ -161,33 +159,44 @@ impl Plan {
     /// `pack` writes valid arguments into the parameter. `uses` is all the memory that they name,
     /// and `endpoints` are their endpoints. The kernel can run as `grid`. `attributes` are the
     /// plan's, and perhaps events that are still alive.
-    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
-    pub(super) unsafe fn submit<'a, 'b>(
+    pub(super) unsafe fn submit<'a>(
         &self,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
-        endpoints: impl Iterator<Item = &'b EndpointArg>,
+        endpoints: &[EndpointArg],
+        grid: Shape,
+        attributes: &[RawAttribute],
+    ) -> Result<Completion> {
+        let layout = self.spec.layout();
+        let reporting = layout.reporting;
+        // A cooperative grid that does not fit beside a waiter would hold up its stream, and so
+        // whatever was to release that waiter.
+        let needs_admission = layout.has(Flag::NeedsAdmission)
+            || (reporting != Reporting::None && self.stream.gpu().admission().may_have_waiter());
+        let mut waits = needs_admission.then(|| self.waits(endpoints, grid)).transpose()?;
+        // SAFETY: the caller guarantees the arguments, their memory, the grid and the attributes.
+        unsafe { self.enqueue(pack, uses, reporting, waits.as_mut(), grid, attributes) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit). `reporting` and `waits` are the kernel's.
+    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
+    unsafe fn enqueue<'a>(
+        &self,
+        pack: impl FnOnce(&mut [u8]),
+        uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
+        reporting: Reporting,
+        waits: Option<&mut Waits>,
         grid: Shape,
         attributes: &[RawAttribute],
     ) -> Result<Completion> {
         let gpu = self.stream.gpu();
         let layout = self.spec.layout();
-        let reporting = layout.reporting;
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-
-        // A cooperative grid that does not fit beside a waiter would hold up its stream, and so
-        // whatever was to release that waiter.
-        let needs_admission = layout.has(Flag::NeedsAdmission)
-            || (reporting != Reporting::None && gpu.admission().may_have_waiter());
-        let mut waits;
         let work = Work {
             reporting,
-            waits: if needs_admission {
-                waits = self.waits(endpoints.collect(), grid)?;
-                Some(&mut waits)
-            } else {
-                None
-            },
+            waits,
             checks_for_failure: reporting == Reporting::Kernel,
             prints: self.spec.function.prints,
             ..Work::using(uses.map(|(memory, access)| (&memory.uses, access)))
@@ -214,8 +223,7 @@ impl Plan {
         Ok(Completion::of_launch(point, name, reporting))
     }
 
-    #[inline(never)]
-    fn waits(&self, endpoints: SmallVec<[&EndpointArg; 4]>, grid: Shape) -> Result<Waits> {
+    fn waits(&self, endpoints: &[EndpointArg], grid: Shape) -> Result<Waits> {
         self.spec.check_standalone()?;
         let mut waits = self.spec.waits(endpoints)?;
         if self.spec.layout().has(Flag::Item) {

@@ -41,6 +41,11 @@ macro_rules! endpoint_type {
 
 pub(crate) use endpoint_type;
 
+/// A handle through which a running kernel deals with other work.
+pub(crate) trait Endpoint {
+    fn arg(&self) -> EndpointArg;
+}
+
 /// One endpoint of a primitive, as it is passed to a kernel. From these, admission learns who may
 /// wait for whom.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +64,6 @@ pub(crate) struct EndpointArg {
 
 impl EndpointArg {
     /// The endpoint of words that a kernel may read, write or spin on.
-    #[inline]
     pub(crate) fn shared_words(address: Address) -> Self {
         let key = Some(WaitKey::Value(address));
         Self { awaits: key, notifies: key, is_system_scope: true, ..Self::default() }

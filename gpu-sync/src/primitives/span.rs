@@ -5,9 +5,10 @@
 use bytemuck::Pod;
 
 use crate::base::abi::RawSpan;
-use crate::primitives::endpoint::EndpointArg;
+use crate::base::sync::Arc;
+use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::primitives::parameter::{Argument, CLayout, Element, Parameter, ParameterType};
-use crate::runtime::memory::{Input, Mapped, Output, Slice, Word};
+use crate::runtime::memory::{Allocation, Input, Mapped, Output, Slice, Word};
 use crate::runtime::stream::Access;
 
 /// A parameter that is declared as `&[T]` or `&mut [T]`; or with no length, as `*const T` or `*mut
@@ -66,8 +67,14 @@ unsafe impl<'a, T: Word> Parameter<'a> for &'a Mapped<T> {
     #[inline]
     fn argument(&self) -> Argument<'a, '_> {
         let region = self.region();
-        let endpoint = EndpointArg::shared_words(region.allocation.address());
         Argument::sending(RawSpan { data: region.address(), size: self.len() as u64 })
-            .sharing(region.allocation, endpoint)
+            .sharing(region.allocation, region.allocation)
+    }
+}
+
+/// Memory whose words kernels share as they please.
+impl Endpoint for Arc<Allocation> {
+    fn arg(&self) -> EndpointArg {
+        EndpointArg::shared_words(self.address())
     }
 }

@@ -389,10 +389,10 @@ macro_rules! __declare_methods {
             $($rest)*
         }
     };
-    ([$needs:ident] [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt) => {
+    ([$needs:ident] [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] [$($arguments:tt)*]) => {
         $crate::__declare_methods! {
             @launch $crate::Plan, $crate::Completion, "Queues the kernel on the plan's stream."
-            [$($safety)?] [$($doc)*] [$($signature)*] $arguments
+            [$($safety)?] [$($doc)*] [$($signature)*] [$($arguments)*]
         }
 
         /// Takes the arguments, for a group, a graph or a launch with events.
@@ -400,12 +400,12 @@ macro_rules! __declare_methods {
         $(#[doc = $doc])*
         pub $($safety)? fn call<'a>(&'a self, $($signature)*) -> $crate::Call<'a> {
             // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { self.plan.call_unchecked(&$arguments) }
+            unsafe { self.plan.call_unchecked(&[self.plan.bound_argument(), $($arguments)*]) }
         }
     };
     (
         @launch $launcher:ty, $launched:ty, $summary:literal
-        [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] $arguments:tt
+        [$($safety:tt)?] [$($doc:expr)*] [$($signature:tt)*] [$($arguments:tt)*]
     ) => {
         #[doc = $summary]
         ///
@@ -413,7 +413,7 @@ macro_rules! __declare_methods {
         #[inline]
         pub $($safety)? fn launch<'a>(&'a self, $($signature)*) -> $crate::Result<$launched> {
             // SAFETY: these are the declared arguments, which loading has checked.
-            unsafe { <$launcher>::launch_unchecked(&self.plan, &$arguments) }
+            unsafe { <$launcher>::launch_unchecked(&self.plan, &[self.plan.bound_argument(), $($arguments)*]) }
         }
     };
 }

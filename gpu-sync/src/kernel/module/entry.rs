@@ -7,13 +7,13 @@ use std::ffi::CString;
 
 use super::{Declared, Function, Layout, Loaded, Module};
 use crate::base::abi;
-use crate::driver::{Current, FunctionTraits, LaunchConfig, RawFunction};
+use crate::driver::{Current, FunctionAttributes, LaunchConfig, RawFunction};
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Entry {
     raw: RawFunction,
-    traits: FunctionTraits,
+    traits: FunctionAttributes,
     pub(super) signature: abi::Signature,
 }
 

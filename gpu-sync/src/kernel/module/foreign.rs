@@ -7,7 +7,7 @@ use super::{Declared, Function, Layout, Module};
 use crate::base::abi;
 use crate::base::shape::Shape;
 use crate::driver::{
-    Attribute, Current, FunctionTraits, LaunchConfig, RawAttribute, RawFunction, RawStream,
+    Attribute, Current, FunctionAttributes, LaunchConfig, RawAttribute, RawFunction, RawStream,
     none_if_invalid,
 };
 use crate::error::{Error, Result};
@@ -126,7 +126,7 @@ impl Module {
         stream: &RawStream,
         declaration: &ForeignDeclaration,
         function: &RawFunction,
-    ) -> Result<FunctionTraits> {
+    ) -> Result<FunctionAttributes> {
         let traits = self.0.grant_permissions(current, function)?;
         let grid = traits.cluster.unwrap_or(1.into());
         let cluster = traits.needs_cluster.then(|| RawAttribute::from(Attribute::Cluster(grid)));
@@ -149,7 +149,7 @@ impl Module {
             if none_if_invalid(launched)?.is_some() {
                 let is_only = refusals > usize::from(declaration.threads.is_some());
                 let only_threads = is_only.then_some(threads);
-                return uploaded.map(|()| FunctionTraits { only_threads, ..traits });
+                return uploaded.map(|()| FunctionAttributes { only_threads, ..traits });
             }
         }
         let reason = "it allows only one shape of block. Give that with `#[requires(threads = …)]`";

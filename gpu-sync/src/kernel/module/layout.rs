@@ -126,6 +126,7 @@ impl Layout {
     }
 
     /// Whether its launches need nothing but their memory: no reports, admission or children.
+    #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.reporting == Reporting::None
             && !self.has(Flag::NeedsAdmission)

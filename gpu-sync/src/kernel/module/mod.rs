@@ -29,7 +29,7 @@ use self::printf_callers::PrintfCallers;
 pub use self::signature::Declared;
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
-use crate::driver::{CUfunction, CUmodule, Current, FunctionTraits, RawFunction, RawModule};
+use crate::driver::{CUfunction, CUmodule, Current, FunctionAttributes, RawFunction, RawModule};
 use crate::error::{Error, Result};
 use crate::runtime::device::{Gpu, Owner};
 use crate::runtime::kernel_name::KernelName;
@@ -260,9 +260,9 @@ impl Loaded {
         &self,
         current: &Current<'_>,
         function: &RawFunction,
-    ) -> Result<FunctionTraits> {
+    ) -> Result<FunctionAttributes> {
         let limits = self.gpu.limits();
-        let traits = current.function_traits(function, limits.has_clusters)?;
+        let traits = current.function_attributes(function, limits.has_clusters)?;
         let most = limits.shared_memory_per_block.saturating_sub(traits.static_shared_memory);
         current.allow_dynamic_shared_memory(function, most)?;
         if limits.has_clusters {
@@ -290,7 +290,7 @@ pub(crate) struct Function {
     pub(crate) foreign_name: Option<Name>,
     pub(crate) layout: Layout,
     pub(crate) raw: RawFunction,
-    pub(crate) traits: FunctionTraits,
+    pub(crate) traits: FunctionAttributes,
     pub(crate) module: Module,
     /// It may call `printf`.
     pub(crate) prints: bool,
@@ -302,7 +302,7 @@ impl Function {
         kernel: &'static str,
         foreign_name: Option<Name>,
         raw: &RawFunction,
-        traits: FunctionTraits,
+        traits: FunctionAttributes,
         layout: Layout,
     ) -> Result<Self> {
         if layout.has(Flag::Waits) || layout.repeats() {

@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::error::Result;
-use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::{
     Argument, CLayout, Element, PackedArguments, Parameter, ParameterType, Pointers,
 };
@@ -90,7 +89,6 @@ unsafe impl<'a, T: Pod> Parameter<'a> for VolatilePointer<'a, T> {
     fn argument(&self) -> Argument<'a, '_> {
         let region = self.0.region;
         // The kernel brings its own fences, so there is no scope of ours to check.
-        let endpoint = EndpointArg::shared_words(region.allocation.address());
-        Argument::sending(region.address()).sharing(region.allocation, endpoint)
+        Argument::sending(region.address()).sharing(region.allocation, region.allocation)
     }
 }

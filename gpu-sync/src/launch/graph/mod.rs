@@ -24,7 +24,9 @@ use crate::driver::trace;
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::runtime::completion::Completion;
-use crate::runtime::stream::{Reporting, Stream, Submission, Work};
+use crate::runtime::stream::{
+    Access, AccessTracker, Reporting, Stream, Submission, SyncPoint, Work,
+};
 
 /// A node of one graph. Give it to [`GraphBuilder::after`] or [`Graph::update`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,26 +110,33 @@ impl Graph {
             return Err(failure.clone());
         }
         let summary = &self.summary;
-        let reporting = if summary.is_numbered { Reporting::Stream } else { Reporting::None };
-        let mut waits = summary.is_numbered.then(|| summary.waits.clone());
-        let work = Work {
-            uses: summary.uses(),
-            demand: summary.demand,
-            reporting,
-            waits: waits.as_mut(),
-            checks_for_failure: summary.is_numbered,
-            prints: summary.prints,
+        let work =
+            Work { demand: summary.demand, prints: summary.prints, ..Work::using(summary.uses()) };
+        let (point, reporting) = if summary.is_numbered {
+            (self.submit_numbered(work)?, Reporting::Stream)
+        } else {
+            (self.stream.submit(work, |submission| self.launch(submission))?, Reporting::None)
         };
-        let point = self.stream.submit(work, |submission| match summary.is_numbered {
-            true => self.launch_numbered(submission),
-            false => self.launch(submission),
-        })?;
         trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, summary.waits.set.name, reporting))
     }
 
-    /// Launches between two writes of the replay's sequence number.
     #[inline(never)]
+    fn submit_numbered<'a>(
+        &self,
+        work: Work<'_, impl Iterator<Item = (&'a AccessTracker, Access)> + Clone>,
+    ) -> Result<SyncPoint> {
+        let mut waits = self.summary.waits.clone();
+        let work = Work {
+            reporting: Reporting::Stream,
+            waits: Some(&mut waits),
+            checks_for_failure: true,
+            ..work
+        };
+        self.stream.submit(work, |submission| self.launch_numbered(submission))
+    }
+
+    /// Launches between two writes of the replay's sequence number.
     fn launch_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
         submission.report_started()?;
         // The launch may block until the host steps have run, so their release task comes first.
@@ -145,7 +154,7 @@ impl Graph {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch(&self, submission: &Submission<'_>) -> Result<()> {
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
         // memory have been added, and `drop` keeps the rest. The submission has the graph's stream

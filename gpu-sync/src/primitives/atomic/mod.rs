@@ -91,13 +91,12 @@ use self::record::Record;
 use crate::base::abi::RawAtomic;
 use crate::base::sync::Ordering;
 use crate::error::Result;
-use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Word;
 
 macro_rules! parameters {
-    ($($name:ident: is_written = $is_written:literal),*) => {$(
+    ($($name:ident),*) => {$(
         // SAFETY: it sends a `RawAtomic`, and lists the record's memory.
         #[allow(unsafe_code)]
         unsafe impl<'a, T: Word> Parameter<'a> for &'a $name<T> {
@@ -107,21 +106,13 @@ macro_rules! parameters {
 
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
-                let raw = self.record.raw();
-                let mut endpoint = EndpointArg::shared_words(raw.record);
-                endpoint.notifies.take_if(|_| !$is_written);
-                Argument::sending(raw).sharing(&self.record.memory, endpoint)
+                Argument::sending(self.record.raw()).sharing(&self.record.memory, &self.record)
             }
         }
     )*};
 }
 
-parameters! {
-    HostWord: is_written = false,
-    DeviceWord: is_written = true,
-    Counter: is_written = true,
-    Atomic: is_written = true
-}
+parameters!(HostWord, DeviceWord, Counter, Atomic);
 
 impl Gpu {
     /// Makes a word that only the host writes.

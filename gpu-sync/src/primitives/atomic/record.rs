@@ -10,6 +10,7 @@ use portable_atomic::AtomicU128;
 use crate::base::abi::{AtomicRecord, RawAtomic};
 use crate::base::sync::{Arc, Ordering, rank};
 use crate::error::{Result, Unmet};
+use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::Readiness;
 use crate::runtime::memory::{Allocation, Initialization, Word};
@@ -93,5 +94,12 @@ impl<T: Word> Record<T> {
         // SAFETY: it starts a zeroed block that is aligned to 256 bytes, and lives as long as
         // `self`. The host uses it only whole, and kernels update their half atomically.
         unsafe { self.memory.host_at(offset_of!(AtomicRecord, counter)).cast().as_ref() }
+    }
+}
+
+impl<T> Endpoint for Record<T> {
+    fn arg(&self) -> EndpointArg {
+        let words = EndpointArg::shared_words(self.memory.host_address());
+        EndpointArg { notifies: words.notifies.filter(|_| self.is_written_by_kernels), ..words }
     }
 }

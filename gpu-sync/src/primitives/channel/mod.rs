@@ -6,7 +6,7 @@ mod ring;
 
 use bytemuck::Pod;
 
-use self::ring::{Endpoint, Ring};
+use self::ring::{EndpointState, Ring};
 use crate::base::abi::RawChannel;
 use crate::base::sync::Arc;
 use crate::error::Result;
@@ -23,7 +23,7 @@ endpoint_type! {
     /// sends to another must call `close` itself.
     ///
     /// [`Stream::channel_to_host`] has an example.
-    Sender<T> { endpoint: Endpoint }, capacity
+    Sender<T> { endpoint: EndpointState }, capacity
 }
 
 endpoint_type! {
@@ -34,7 +34,7 @@ endpoint_type! {
     /// has to wait finds the channel closed.
     ///
     /// [`Stream::channel_from_host`] has an example.
-    Receiver<T> { endpoint: Endpoint }, capacity
+    Receiver<T> { endpoint: EndpointState }, capacity
 }
 
 endpoint_type! {
@@ -42,7 +42,7 @@ endpoint_type! {
     /// channel. Messages already sent still arrive.
     ///
     /// [`Stream::channel_from_host`] has an example.
-    HostSender<T> { endpoint: Endpoint }, capacity
+    HostSender<T> { endpoint: EndpointState }, capacity
 }
 
 endpoint_type! {
@@ -50,7 +50,7 @@ endpoint_type! {
     /// dropped, a sender that has to wait finds the channel closed.
     ///
     /// [`Stream::channel_to_host`] has an example.
-    HostReceiver<T> { endpoint: Endpoint }, capacity
+    HostReceiver<T> { endpoint: EndpointState }, capacity
 }
 
 macro_rules! capacity {
@@ -78,7 +78,7 @@ macro_rules! parameters {
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
                 let ring = &*self.endpoint.ring;
-                Argument::sending(ring.raw()).sharing(&ring.memory, self.endpoint.arg())
+                Argument::sending(ring.raw()).sharing(&ring.memory, &self.endpoint)
             }
         }
     )*};

@@ -6,7 +6,7 @@ use crate::base::abi::{self, ChannelRecord, RawChannel};
 use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Error, Result};
-use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::runtime::admission::WaitKey;
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream, TrackedEndpoint};
@@ -40,7 +40,7 @@ impl Ring {
         stream: &Stream,
         capacity: u32,
         is_in_host_memory: bool,
-    ) -> Result<[Arc<Endpoint>; 2]> {
+    ) -> Result<[Arc<EndpointState>; 2]> {
         if capacity == 0 {
             return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
         }
@@ -62,7 +62,7 @@ impl Ring {
         });
         Ok([Role::Sender, Role::Receiver].map(|role| {
             let ring = Arc::clone(&ring);
-            Arc::new(Endpoint { ring, role, uses: AccessTracker::default(), release_threads })
+            Arc::new(EndpointState { ring, role, uses: AccessTracker::default(), release_threads })
         }))
     }
 
@@ -120,16 +120,15 @@ impl Ring {
 /// What all the clones of one endpoint share. Dropping it disconnects the endpoint, once the work
 /// that took it has ended.
 #[derive(Debug)]
-pub(crate) struct Endpoint {
+pub(crate) struct EndpointState {
     pub(crate) ring: Arc<Ring>,
     role: Role,
     uses: AccessTracker,
     release_threads: ReleaseThreads,
 }
 
-impl Endpoint {
-    #[inline]
-    pub(crate) fn arg(self: &Arc<Self>) -> EndpointArg {
+impl Endpoint for Arc<EndpointState> {
+    fn arg(&self) -> EndpointArg {
         let address = self.ring.memory.address();
         let message = Some(WaitKey::Value(address));
         let free_slot = Some(WaitKey::FreeSlot(address));
@@ -143,13 +142,13 @@ impl Endpoint {
     }
 }
 
-impl TrackedEndpoint for Endpoint {
+impl TrackedEndpoint for EndpointState {
     fn users(&self) -> &AccessTracker {
         &self.uses
     }
 }
 
-impl Drop for Endpoint {
+impl Drop for EndpointState {
     fn drop(&mut self) {
         if fork::is_child() {
             return;

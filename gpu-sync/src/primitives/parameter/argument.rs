@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Parameter, Pointers};
 use crate::base::sync::Arc;
-use crate::primitives::endpoint::EndpointArg;
+use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::runtime::memory::{Allocation, Region};
 use crate::runtime::stream::Access;
 
@@ -13,15 +13,19 @@ use crate::runtime::stream::Access;
 const INLINE_BYTES: usize = 48;
 
 /// One argument. It borrows memory for `'a`, and a value only until it is packed.
+///
+/// It is `Copy`, which lets the compiler keep a launch's arguments in registers.
+#[derive(Clone, Copy)]
 #[allow(missing_debug_implementations, reason = "it is packed at once")]
 pub struct Argument<'a, 'value> {
     wire: Wire<'a, 'value>,
     pub(crate) memory: Option<(&'a Arc<Allocation>, Access)>,
-    pub(crate) endpoint: Option<EndpointArg>,
+    endpoint: Option<&'value dyn Endpoint>,
     pub(crate) condition: Option<ConditionId>,
 }
 
 /// What the kernel is sent.
+#[derive(Clone, Copy)]
 enum Wire<'a, 'value> {
     Borrowed(&'value [u8]),
     Inline([u8; INLINE_BYTES], usize),
@@ -49,7 +53,7 @@ impl<'a, 'value> Argument<'a, 'value> {
     }
 
     #[inline]
-    pub(super) fn bytes(bytes: &'value [u8]) -> Self {
+    pub(crate) fn bytes(bytes: &'value [u8]) -> Self {
         Self::new(Wire::Borrowed(bytes))
     }
 
@@ -77,25 +81,32 @@ impl<'a, 'value> Argument<'a, 'value> {
     /// Marks the argument as an endpoint of the primitive in `memory`. That counts as a read, so
     /// that the primitive's users are not ordered with each other.
     #[inline]
-    pub(crate) fn sharing(mut self, memory: &'a Arc<Allocation>, endpoint: EndpointArg) -> Self {
+    pub(crate) fn sharing(
+        mut self,
+        memory: &'a Arc<Allocation>,
+        endpoint: &'value dyn Endpoint,
+    ) -> Self {
         self.endpoint = Some(endpoint);
         self.using(memory, Access::Read)
     }
 
+    /// Whether `write` and `memory` give all that `pack` would.
     #[inline]
-    pub(crate) fn is_aggregate(&self) -> bool {
-        matches!(self.wire, Wire::Aggregate(_))
+    pub(crate) fn is_plain(&self) -> bool {
+        !matches!(self.wire, Wire::Aggregate(_)) && self.endpoint.is_none()
     }
 
     /// Writes its bytes to the start of `target`, unless it is an aggregate.
     #[inline(always)]
     pub(crate) fn write(&self, target: &mut [u8]) {
         let bytes = match &self.wire {
-            Wire::Borrowed(bytes) => bytes,
+            Wire::Borrowed(bytes) => *bytes,
             Wire::Inline(bytes, len) => &bytes[..*len],
-            Wire::Aggregate(_) => return,
+            Wire::Aggregate(_) => &[],
         };
-        target[..bytes.len()].copy_from_slice(bytes);
+        if !bytes.is_empty() {
+            target[..bytes.len()].copy_from_slice(bytes);
+        }
     }
 
     /// Writes its bytes at `offset`, and lists the memory, endpoints and conditions that they name.
@@ -106,7 +117,7 @@ impl<'a, 'value> Argument<'a, 'value> {
         }
         self.write(&mut packed.bytes[offset..]);
         packed.uses.extend(self.memory);
-        packed.endpoints.extend(self.endpoint.clone());
+        packed.endpoints.extend(self.endpoint.map(Endpoint::arg));
         packed.conditions.extend(self.condition);
     }
 }

@@ -6,7 +6,7 @@ mod stream;
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
-use crate::primitives::endpoint::{EndpointArg, endpoint_type};
+use crate::primitives::endpoint::{Endpoint, EndpointArg, endpoint_type};
 use crate::primitives::parameter::{Argument, Parameter, ParameterType};
 use crate::runtime::admission::WaitKey;
 use crate::runtime::completion::Completion;
@@ -76,8 +76,13 @@ macro_rules! signal_endpoint {
 
             #[inline]
             fn argument(&self) -> Argument<'a, '_> {
-                let signals = &*self.signals;
-                Argument::sending(signals.raw()).sharing(&signals.memory, signals.$arg())
+                Argument::sending(self.signals.raw()).sharing(&self.signals.memory, *self)
+            }
+        }
+
+        impl<Location> Endpoint for $name<Location> {
+            fn arg(&self) -> EndpointArg {
+                self.signals.$arg()
             }
         }
     };

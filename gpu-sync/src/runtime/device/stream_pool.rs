@@ -6,7 +6,7 @@
 use super::Gpu;
 use crate::base::sync::Arc;
 use crate::driver::pool::{HandlePool, Lease};
-use crate::driver::{Current, RawGreen, RawStream};
+use crate::driver::{Current, RawGreenContext, RawStream};
 use crate::error::Result;
 use crate::occupancy::Limits;
 use crate::runtime::admission::MAX_WAITING_GRIDS;
@@ -25,19 +25,19 @@ pub(crate) struct StreamPool {
     /// The device's limits, but with this pool's count of SMs.
     pub(crate) limits: Limits,
     /// `None` for the whole device.
-    green: Option<RawGreen>,
+    green: Option<RawGreenContext>,
     /// By priority level.
     streams: Vec<HandlePool<RawStream>>,
 }
 
 impl StreamPool {
-    pub(crate) fn new(limits: &Limits, green: Option<RawGreen>) -> Arc<Self> {
+    pub(crate) fn new(limits: &Limits, green: Option<RawGreenContext>) -> Arc<Self> {
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
         let streams = (0..limits.priority_levels).map(|_| HandlePool::default()).collect();
         Arc::new(Self { limits: Limits { sms, ..limits.clone() }, green, streams })
     }
 
-    pub(crate) fn green(&self) -> Option<&RawGreen> {
+    pub(crate) fn green(&self) -> Option<&RawGreenContext> {
         self.green.as_ref()
     }
 

@@ -234,6 +234,14 @@ impl AccessTracker {
         Ok(())
     }
 
+    /// Records a use that [`is_uncontended`](Self::is_uncontended), so whose stream has a slot.
+    #[inline]
+    pub(super) fn add_uncontended(&self, submission: &Submission<'_>, access: Access) {
+        if let Some(own) = self.in_slots().find(|slot| slot.is_of(submission)) {
+            own.record(submission.sequence, access);
+        }
+    }
+
     /// The stream's own slot, if it has one and there is nothing new to follow. Each launch runs
     /// this with a cold instruction cache, so it is kept short.
     #[inline]
@@ -389,6 +397,7 @@ impl AccessTracker {
         }
     }
 
+    #[inline]
     fn in_slots(&self) -> impl Iterator<Item = &Use> {
         self.slots.iter().filter_map(OnceLock::get)
     }

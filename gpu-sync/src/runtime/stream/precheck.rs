@@ -26,7 +26,8 @@ impl Submission<'_> {
         let is_simple = (!self.may_be_blocked() || demand == Demand::default())
             && uses.clone().all(|(tracker, access)| tracker.is_uncontended(self, access));
         if is_simple {
-            return uses.into_iter().try_for_each(|(tracker, access)| tracker.add(self, access));
+            uses.for_each(|(tracker, access)| tracker.add_uncontended(self, access));
+            return Ok(());
         }
         self.check_and_add(&uses.collect::<SmallVec<[_; 16]>>(), demand, None)
     }
