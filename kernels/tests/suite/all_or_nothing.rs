@@ -10,17 +10,17 @@ use crate::signals::{one_thread, signals};
 
 const CHUNK: usize = 4 << 20;
 
-/// Holds a stream until it is dropped.
-pub(crate) struct Held(Notifier<Pinned>, pub(crate) Completion);
+/// Makes a stream wait for a signal, which is raised when this is dropped.
+pub(crate) struct BlockedStream(Notifier<Pinned>, pub(crate) Completion);
 
-impl Held {
+impl BlockedStream {
     pub(crate) fn new(stream: &Stream) -> Test<Self> {
         let (notifier, listener) = stream.host_signals(1)?;
         Ok(Self(notifier, stream.after_signal(&listener, 0, 1, LONG)?))
     }
 }
 
-impl Drop for Held {
+impl Drop for BlockedStream {
     fn drop(&mut self) {
         self.0.notify(0, 1).unwrap();
     }
@@ -45,13 +45,13 @@ fn a_write_or_a_fill_that_would_overfill_the_queue_behind_a_waiter_writes_nothin
     let mut on_device = stream.zeroed(ones.len())?;
     let mut pinned = rig.gpu.pinned(ones.len())?;
 
-    let held = Held::new(stream)?;
+    let held = BlockedStream::new(stream)?;
     fill_queue(stream, 248)?;
     assert_too_deep(stream.write(&ones, &mut on_device));
     assert_too_deep(stream.write(&ones, &mut pinned));
     assert_too_deep(stream.fill(&mut on_device, [1, 2, 3]));
     assert_too_deep(stream.fill(&mut pinned, [1, 2, 3]));
-    // Nor do other streams now have to wait for that one.
+    // The refused calls must not make other streams wait for this one either.
     let other = rig.gpu.stream()?;
     assert!(
         other.download(&on_device)?.iter().chain(&pinned.to_vec()?).all(|&bytes| bytes == [0; 3])
@@ -73,7 +73,7 @@ fn a_write_of_many_chunks_arrives_whole_behind_a_waiter_or_not() -> Test {
     for is_held in [false, true] {
         let mut on_device = rig.stream.zeroed(words.len())?;
         let mut pinned = rig.gpu.pinned(words.len())?;
-        let held = is_held.then(|| Held::new(&rig.stream)).transpose()?;
+        let held = is_held.then(|| BlockedStream::new(&rig.stream)).transpose()?;
         rig.stream.write(&words, &mut on_device)?;
         rig.stream.write(&words, &mut pinned)?;
         drop(held);
@@ -89,7 +89,7 @@ fn a_write_that_runs_out_of_pinned_memory_ends_whole_or_not_at_all() -> Test {
     for is_held in [false, true] {
         let rig = Rig::simulated(Profile::hopper())?;
         let mut x = rig.stream.zeroed(ones.len())?;
-        let held = is_held.then(|| Held::new(&rig.stream)).transpose()?;
+        let held = is_held.then(|| BlockedStream::new(&rig.stream)).transpose()?;
         rig.simulator()?.fail_call("cuMemHostAlloc", 1, OUT_OF_MEMORY)?;
         let written = rig.stream.write(&ones, &mut x);
         rig.simulator()?.call_off_failures();
@@ -122,7 +122,7 @@ fn work_that_is_refused_for_its_last_buffer_does_not_follow_the_writer_of_its_fi
     let mut last = other.zeroed::<u32>(1)?;
     let _job = job.launch(&rig.gpu.host_word(2)?, &mut last)?;
 
-    let held = Held::new(&rig.stream)?;
+    let held = BlockedStream::new(&rig.stream)?;
     rig.stream.fill(&mut first, 1)?;
     assert_fails!(add_into.launch(&first, &mut last), Error::InUse { .. });
     assert_fails!(other.copy(&first, &mut last), Error::InUse { .. });
@@ -132,10 +132,11 @@ fn work_that_is_refused_for_its_last_buffer_does_not_follow_the_writer_of_its_fi
 }
 
 #[test]
-fn a_launch_that_is_refused_for_room_does_not_inherit_the_failure_of_its_input() -> Test {
+fn a_launch_that_does_not_fit_does_not_inherit_the_failure_of_its_input() -> Test {
     let rig = Rig::new()?;
     let kernels = signals::load(rig.gpu)?;
-    let [failing, waiting] = [rig.gpu.stream()?, rig.gpu.stream()?];
+    let failing = rig.gpu.stream()?;
+    let waiting = rig.gpu.stream()?;
     let mut words = failing.zeroed(1)?;
     let poke = graphs::load(rig.gpu)?.poke.plan(&failing, one_thread())?;
     assert_fails!(poke.launch(&failing.upload(&[1])?, &mut words)?.wait(), Error::BadIndex(_));

@@ -38,7 +38,8 @@ gpu_sync::kernels! {
 fn a_span_is_a_range_and_a_path_is_no_reserved_name() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     let move_all = arguments::load(*gpu)?.move_all.plan(stream, Blocks::new(1).threads(1))?;
-    let (by, still) = (Particle { position: [2.0, 0.0, 0.0], id: 0 }, Particle::zeroed());
+    let by = Particle { position: [2.0, 0.0, 0.0], id: 0 };
+    let still = Particle::zeroed();
     let mut particles = stream.zeroed(4)?;
     move_all.launch(by, &mut particles)?;
     assert_eq!(stream.download(&particles)?, [still, by, by, still]);
@@ -50,7 +51,8 @@ fn scalars_structs_and_spans_arrive_as_they_were_given() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     let echo = arguments::load(*gpu)?.echo.plan(stream, Blocks::new(1).threads(1))?;
     let particle = Particle { position: [0.5, -2.0, 1e30], id: 77 };
-    let (mut numbers, mut particles) = (stream.zeroed(5)?, stream.zeroed(2)?);
+    let mut numbers = stream.zeroed(5)?;
+    let mut particles = stream.zeroed(2)?;
     echo.launch(200, 0.1, -300, particle, &mut numbers, -4, particles.slice_mut(1..)?, 1 << 40)?;
     assert_eq!(stream.download(&numbers)?, [200.0, 0.1, -300.0, -4.0, 40f64.exp2()]);
     assert_eq!(stream.download(&particles)?, [Particle::zeroed(), particle]);
@@ -70,7 +72,8 @@ fn a_whole_grid_normalizes_a_vector() -> Test {
 #[test]
 fn planning_enforces_what_a_declaration_requires() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
-    let (triple, blocks) = (arguments::load(*gpu)?.triple, Blocks::new(2));
+    let triple = arguments::load(*gpu)?.triple;
+    let blocks = Blocks::new(2);
     assert_says(
         triple.plan(stream, blocks.threads(64).shared_memory(256)),
         "requires blocks of 16×4, not 64",
@@ -100,7 +103,7 @@ macro_rules! wrong_declarations {
         #[test]
         fn $test() -> Test {
             gpu_sync::kernels! {
-                // SAFETY: it does not load.
+                // SAFETY: loading refuses the declaration, so the kernel is never launched.
                 unsafe mod arguments { $($declaration)*; }
             }
             assert_says(arguments::load(Rig::new()?.gpu), $message);

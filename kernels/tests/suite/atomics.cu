@@ -94,7 +94,8 @@ __device__ void contend(Atomic<uint64_t> word, uint32_t times, DeviceWord<uint64
 }
 GPU_SYNC_KERNEL(contend);
 
-// The other blocks count their waits in such a way that the simulator stops them at any of those.
+// One block traps while the others contend for the lock. The simulator can stop them at any wait,
+// so one of them may die holding it.
 __device__ void trap_beside_a_holder(Watch& watch, Atomic<uint64_t> word) {
   for (uint32_t time = 0; block_rank() > 0 && time < 100'000; ++time) {
     if (!word.fetch_add(1) || !watch.thread_wait_until([] { return true; })) return;
@@ -140,10 +141,10 @@ __device__ void echo_by_atomic(Watch& watch, Atomic<uint32_t> flag, HostWord<uin
 GPU_SYNC_KERNEL(echo_by_atomic);
 
 // Makes the counter 1 and 0 again and again.
-__device__ void flicker(Counter<int64_t> counter, uint32_t times) {
+__device__ void toggle(Counter<int64_t> counter, uint32_t times) {
   for (uint32_t time = 0; time < times; ++time) counter.add(1), counter.sub(1);
 }
-GPU_SYNC_KERNEL(flicker);
+GPU_SYNC_KERNEL(toggle);
 
 // Notes the least and the greatest value that it sees.
 __device__ void note_range(Counter<int64_t> counter, uint32_t times, Span<int64_t> range) {

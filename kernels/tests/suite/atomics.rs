@@ -19,7 +19,7 @@ gpu_sync::kernels! {
         fn on_word_u64(word: DeviceWord<u64>, operation: u32, ordering: u32, expected: u64, value: u64, old: &mut [u64]);
         fn count_up(counter: Counter<u32>, own: DeviceWord<u64>, times: u32);
         fn drain(watch: Watch, counter: Counter<i64>, times: u32, least: &mut [i64]);
-        fn flicker(counter: Counter<i64>, times: u32);
+        fn toggle(counter: Counter<i64>, times: u32);
         fn note_range(counter: Counter<i64>, times: u32, range: &mut [i64]);
         fn contend(word: Atomic<u64>, times: u32, added: DeviceWord<u64>);
         fn trap_beside_a_holder(watch: Watch, word: Atomic<u64>);
@@ -29,11 +29,11 @@ gpu_sync::kernels! {
     }
 }
 
-/// In the order of the header's.
+/// In the order of `gpu_sync::Ordering` in the device header.
 const ORDERINGS: [Ordering; 5] = [Relaxed, Acquire, Release, AcqRel, SeqCst];
 const OPERATIONS: u32 = 10;
 
-/// The chosen device, and a simulator with the path that no PCIe device has.
+/// The chosen device, and a simulator with native host atomics, which no PCIe device has.
 pub(crate) fn with_and_without_host_atomics() -> Test<[Rig; 2]> {
     Ok([Rig::new()?, Rig::simulated(Profile::hopper().host_atomics(true))?])
 }
@@ -43,14 +43,19 @@ macro_rules! check_operations {
     ($type:ty, $word:ident, |$operation:ident, $ordering:ident, $expected:ident, $value:ident| $apply:expr) => {
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..200 {
-            let ($operation, $ordering) = (step % OPERATIONS, step / OPERATIONS % 5);
-            let (old, $value) =
-                ($word.load(ORDERINGS[$ordering as usize]), random.u64(..) as $type);
+            let $operation = step % OPERATIONS;
+            let $ordering = step / OPERATIONS % 5;
+            let old = $word.load(ORDERINGS[$ordering as usize]);
+            let $value = random.u64(..) as $type;
             let $expected = if random.bool() { old } else { !old };
             let swapped = if $expected == old { $value } else { old };
-            let (sum, difference) = (old.wrapping_add($value), old.wrapping_sub($value));
-            let (least, most) = (old.min($value), old.max($value));
-            let [and, or, xor] = [old & $value, old | $value, old ^ $value];
+            let sum = old.wrapping_add($value);
+            let difference = old.wrapping_sub($value);
+            let least = old.min($value);
+            let most = old.max($value);
+            let and = old & $value;
+            let or = old | $value;
+            let xor = old ^ $value;
             let new = [$value, sum, difference, least, most, and, or, xor, swapped, $value];
             assert_eq!(
                 ($apply, $word.load(SeqCst)),
@@ -67,7 +72,8 @@ fn every_operation_of_a_kernel_gives_what_rusts_does() -> Test {
         let kernels = atomics::load(*gpu)?;
         macro_rules! check {
             ($type:ty, $kernel:ident, $word:expr) => {
-                let (word, mut old) = ($word, gpu.pinned(1)?);
+                let word = $word;
+                let mut old = gpu.pinned(1)?;
                 let plan = kernels.$kernel.plan(stream, one_thread())?;
                 check_operations!($type, word, |operation, ordering, expected, value| {
                     plan.launch(&word, operation, ordering, expected, value, &mut old)?;
@@ -122,8 +128,9 @@ fn every_operation_of_the_host_takes_every_ordering() -> Test {
 fn a_million_updates_from_each_side_leave_a_counter_at_two_million() -> Test {
     let rig = Rig::new()?;
     let plan = atomics::load(rig.gpu)?.count_up.plan(&rig.stream, Blocks::new(10).threads(100))?;
-    // The words of each side wrap on the way.
-    let (start, own) = (u32::MAX - 1000, rig.gpu.device_word(0)?);
+    // A counter has one word for the host and one for the device. Both wrap during this test.
+    let start = u32::MAX - 1000;
+    let own = rig.gpu.device_word(0)?;
     let counter = rig.gpu.counter(start)?;
     let launched = plan.launch(&counter, &own, 1000)?;
     own.wait_until(|added| added > 0, LONG)?;
@@ -142,8 +149,9 @@ fn a_million_updates_from_each_side_leave_a_counter_at_two_million() -> Test {
 fn a_counter_never_shows_a_subtraction_without_its_addition() -> Test {
     let rig = Rig::new()?;
     let plan = atomics::load(rig.gpu)?.drain.plan(&rig.stream, one_thread().deadline(LONG))?;
-    let (counter, times, mut least) =
-        (rig.gpu.counter(0)?, rig.scaled(20_000, 500), rig.stream.zeroed(1)?);
+    let counter = rig.gpu.counter(0)?;
+    let times = rig.scaled(20_000, 500);
+    let mut least = rig.stream.zeroed(1)?;
     plan.launch(&counter, times, &mut least)?;
     for _ in 0..times {
         counter.add(1, Release);
@@ -153,14 +161,15 @@ fn a_counter_never_shows_a_subtraction_without_its_addition() -> Test {
     Ok(())
 }
 
-/// Plays the host's part against `echo`. `flag` raises one, and waits for the kernel's.
-fn rally(
+/// Plays the host's part against `echo`. `flag` sets the host's flag, and waits for the kernel's.
+fn ping_pong(
     rig: &Rig,
     rounds: u32,
     launch: impl FnOnce(&HostWord<u64>, &DeviceWord<u64>, u32) -> gpu_sync::Result<Completion>,
     flag: impl Fn(u32) -> gpu_sync::Result<u32>,
 ) -> Test {
-    let (payload, reply) = (rig.gpu.host_word(0)?, rig.gpu.device_word(0)?);
+    let payload = rig.gpu.host_word(0)?;
+    let reply = rig.gpu.device_word(0)?;
     let launched = launch(&payload, &reply, rounds)?;
     for round in 1..=rounds {
         let sent = u64::from(round).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -174,21 +183,30 @@ fn rally(
 #[test]
 fn no_payload_is_stale_in_either_direction() -> Test {
     for rig in &with_and_without_host_atomics()? {
-        let (kernels, config) = (atomics::load(rig.gpu)?, one_thread().deadline(LONG));
-        let (ping, pong) = (rig.gpu.host_word(0)?, rig.gpu.device_word(0)?);
+        let kernels = atomics::load(rig.gpu)?;
+        let config = one_thread().deadline(LONG);
+        let ping = rig.gpu.host_word(0)?;
+        let pong = rig.gpu.device_word(0)?;
         let plan = kernels.echo_by_words.plan(&rig.stream, config)?;
-        let flag = |round| (ping.store(round, Release), pong.wait_until(|it| it == round, LONG)).1;
-        rally(rig, rig.scaled(1_000_000, 300), |a, b, n| plan.launch(&ping, &pong, a, b, n), flag)?;
+        let flag =
+            |round| (ping.store(round, Release), pong.wait_until(|value| value == round, LONG)).1;
+        ping_pong(
+            rig,
+            rig.scaled(1_000_000, 300),
+            |a, b, n| plan.launch(&ping, &pong, a, b, n),
+            flag,
+        )?;
 
-        let (counter, plan) =
-            (rig.gpu.counter(0)?, kernels.echo_by_counter.plan(&rig.stream, config)?);
-        let flag = |_| (counter.add(1, Release), counter.wait_until(|it| it == 0, LONG)).1;
-        rally(rig, rig.scaled(100_000, 300), |a, b, n| plan.launch(&counter, a, b, n), flag)?;
+        let counter = rig.gpu.counter(0)?;
+        let plan = kernels.echo_by_counter.plan(&rig.stream, config)?;
+        let flag = |_| (counter.add(1, Release), counter.wait_until(|value| value == 0, LONG)).1;
+        ping_pong(rig, rig.scaled(100_000, 300), |a, b, n| plan.launch(&counter, a, b, n), flag)?;
 
-        let (word, plan) =
-            (rig.stream.atomic(0)?, kernels.echo_by_atomic.plan(&rig.stream, config)?);
-        let flag = |_| word.store(1, Release).and_then(|()| word.wait_until(|it| it == 0, LONG));
-        rally(rig, rig.scaled(100_000, 300), |a, b, n| plan.launch(&word, a, b, n), flag)?;
+        let word = rig.stream.atomic(0)?;
+        let plan = kernels.echo_by_atomic.plan(&rig.stream, config)?;
+        let flag =
+            |_| word.store(1, Release).and_then(|()| word.wait_until(|value| value == 0, LONG));
+        ping_pong(rig, rig.scaled(100_000, 300), |a, b, n| plan.launch(&word, a, b, n), flag)?;
     }
     Ok(())
 }
@@ -198,13 +216,14 @@ fn a_handshake_needs_no_call_but_its_launch() -> Test {
     let rig = Rig::new()?;
     let plan =
         atomics::load(rig.gpu)?.echo_by_counter.plan(&rig.stream, one_thread().deadline(LONG))?;
-    let (flag, payload, reply) =
-        (rig.gpu.counter(0)?, rig.gpu.host_word(0)?, rig.gpu.device_word(0)?);
+    let flag = rig.gpu.counter(0)?;
+    let payload = rig.gpu.host_word(0)?;
+    let reply = rig.gpu.device_word(0)?;
     for round in 0..1000 {
         plan.launch(&flag, &payload, &reply, 1)?;
         payload.store(round, Relaxed);
         flag.add(1, Release);
-        flag.wait_until(|it| it == 0, LONG)?;
+        flag.wait_until(|value| value == 0, LONG)?;
         assert_eq!(reply.load(Relaxed), !round);
     }
     Ok(())
@@ -218,15 +237,15 @@ fn each_kind_can_be_awaited_and_says_what_it_last_held() -> Test {
         ($word:ident = $new:expr, $raise:expr) => {
             let $word = $new;
             let message = "the condition never held, and the last value was -7";
-            assert_says($word.wait_until(|it| it > 0, SHORT), message);
-            let unmet = assert_fails!(block_on($word.wait_until_async(|it| it > 0, SHORT)), Error::Expired { unmet, .. } => unmet);
+            assert_says($word.wait_until(|value| value > 0, SHORT), message);
+            let unmet = assert_fails!(block_on($word.wait_until_async(|value| value > 0, SHORT)), Error::Expired { unmet, .. } => unmet);
             assert!(matches!(unmet, Unmet::Predicate { value: -7, .. }));
-            let raised = $word.wait_until_async(|it| it > 0, LONG);
+            let raised = $word.wait_until_async(|value| value > 0, LONG);
             let awaiting = thread::spawn(move || block_on(raised));
             thread::sleep(SHORT);
             $raise;
             assert_eq!(awaiting.join().unwrap()?, 3);
-            assert_eq!($word.wait_until_async(|it| it > 0, LONG).wait()?, 3);
+            assert_eq!($word.wait_until_async(|value| value > 0, LONG).wait()?, 3);
         };
     }
     let add = kernels.on_word_i32.plan(&rig.stream, one_thread())?;
@@ -259,8 +278,8 @@ fn either_side_reads_only_values_that_a_counter_really_held() -> Test {
     let counter = rig.gpu.counter(0i64)?;
     let times = rig.scaled(50_000, 20_000);
 
-    let flickering = kernels.flicker.plan(&rig.stream, one_thread())?.launch(&counter, times)?;
-    while !flickering.is_done()? {
+    let toggling = kernels.toggle.plan(&rig.stream, one_thread())?.launch(&counter, times)?;
+    while !toggling.is_done()? {
         (0..10_000).for_each(|_| assert!(matches!(counter.load(SeqCst), 0 | 1)));
     }
 

@@ -149,7 +149,8 @@ fn priorities_of_plans_and_streams_reach_the_driver() -> Test {
             read_back!(rig, plain().priority(priority), CU_LAUNCH_ATTRIBUTE_PRIORITY.priority),
             expected
         );
-        let (stream, mut of_stream) = (rig.gpu.stream_with_priority(priority)?, 1);
+        let stream = rig.gpu.stream_with_priority(priority)?;
+        let mut of_stream = 1;
         // SAFETY: the stream is alive, and the result is writable.
         unsafe {
             call!(Raw::enter(rig.gpu)?, cuStreamGetPriority(stream.as_raw(), &mut of_stream))
@@ -214,7 +215,8 @@ fn every_attribute_works_in_one_launch() -> Test {
         .sync_domain(SyncDomain::Remote)
         .access_window(AccessWindow::new(&extents, Caching::Streaming));
     let plan = attributes::load(rig.gpu)?.measure_cluster.plan(&rig.stream, config)?;
-    let (mut released, mut placed) = (rig.gpu.launch_event()?, rig.gpu.launch_event()?);
+    let mut released = rig.gpu.launch_event()?;
+    let mut placed = rig.gpu.launch_event()?;
     let call = plan.call(&mut extents).programmatic_event(&mut released, Trigger::Release);
     call.launch_completion_event(&mut placed).launch()?;
     assert_eq!(rig.stream.download(&extents)?, [2, 1, 1]);
@@ -237,8 +239,10 @@ fn assert_fires(
     attach: for<'a> fn(Call<'a>, &'a mut LaunchEvent) -> Call<'a>,
 ) -> Test {
     let rig = recent()?;
-    let (kernels, other) = (attributes::load(rig.gpu)?, rig.gpu.stream()?);
-    let (ahead, flags) = (rig.gpu.mapped(FLAGS)?, rig.gpu.mapped(FLAGS)?);
+    let kernels = attributes::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
+    let ahead = rig.gpu.mapped(FLAGS)?;
+    let flags = rig.gpu.mapped(FLAGS)?;
     let lead = kernels.lead.plan(&rig.stream, Blocks::new(1).threads(32))?;
     let follow = kernels.follow.plan(&other, Blocks::new(1).threads(1))?;
     let mut event = rig.gpu.launch_event()?;
@@ -289,7 +293,8 @@ fn a_launch_completion_event_fires_as_the_kernel_starts() -> Test {
 fn what_an_older_device_lacks_is_refused_by_name() -> Test {
     let rig = Rig::simulated(Profile::turing())?;
     let nothing = attributes::load(rig.gpu)?.nothing;
-    let (buffer, mut event) = (rig.stream.zeroed::<u8>(1)?, rig.gpu.launch_event()?);
+    let buffer = rig.stream.zeroed::<u8>(1)?;
+    let mut event = rig.gpu.launch_event()?;
     let window = AccessWindow::new(&buffer, Caching::Streaming);
     let plan = |config| nothing.plan(&rig.stream, config);
     assert_says(plan(plain().cluster(Cluster::new(2))), "a cluster launch is not supported");

@@ -10,17 +10,17 @@ use crate::rig::{Rig, SHORT, Test, line_of};
 gpu_sync::kernels! {
     // SAFETY: each touches only its spans.
     unsafe mod barrier {
-        fn lockstep(grid: Grid, meeting: u32, rounds: u32, straggler: Straggler, cells: &mut [u32], right_rounds: &mut [u32]);
+        fn lockstep(grid: Grid, collective: u32, rounds: u32, straggler: Straggler, cells: &mut [u32], right_rounds: &mut [u32]);
         fn work_between_halves(grid: Grid, watch: Watch, word: &mut [u32]);
-        fn desert(grid: Grid, watch: Watch, first: u32, count: u32, how: u32, finished: &mut [u32]);
-        fn desert_sum(grid: Grid, deserter: u32);
+        fn miss_barrier(grid: Grid, watch: Watch, first: u32, count: u32, how: u32, finished: &mut [u32]);
+        fn miss_sum(grid: Grid, absent_block: u32);
     }
 }
 
 const SOURCE: &str = include_str!("barrier.cu");
 
-/// `Meeting` in the source: three kinds of barrier, and four of all-reduce.
-const MEETINGS: std::ops::Range<u32> = 0..7;
+/// `Collective` in the source: three kinds of barrier, and four of all-reduce.
+const COLLECTIVES: std::ops::Range<u32> = 0..7;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -34,15 +34,17 @@ const NOBODY: Straggler = Straggler { block: u32::MAX, step: 0, point: 0 };
 
 fn assert_lockstep(
     plan: &barrier::lockstep,
-    meeting: u32,
+    collective: u32,
     rounds: u32,
     straggler: Straggler,
 ) -> Test {
-    let (stream, threads) = (plan.stream(), plan.blocks() * plan.threads().count() as usize);
-    let (mut cells, mut right_rounds) = (stream.zeroed(threads)?, stream.zeroed(threads)?);
-    plan.launch(meeting, rounds, straggler, &mut cells, &mut right_rounds)?;
+    let stream = plan.stream();
+    let threads = plan.blocks() * plan.threads().count() as usize;
+    let mut cells = stream.zeroed(threads)?;
+    let mut right_rounds = stream.zeroed(threads)?;
+    plan.launch(collective, rounds, straggler, &mut cells, &mut right_rounds)?;
     let wrong = stream.download(&right_rounds)?.into_iter().position(|right| right != rounds);
-    assert_eq!(wrong, None, "meeting {meeting}, {straggler:?}, {plan:?}");
+    assert_eq!(wrong, None, "collective {collective}, {straggler:?}, {plan:?}");
     Ok(())
 }
 
@@ -53,11 +55,11 @@ fn any_block_may_be_slow_at_any_point_of_any_round() -> Test {
     let plan = barrier::load(rig.gpu)?
         .lockstep
         .plan(&rig.stream, Cooperative::blocks(blocks).threads(40))?;
-    for meeting in MEETINGS {
+    for collective in COLLECTIVES {
         for block in 0..blocks {
             for step in 0..2 * rounds {
                 for point in 0..3 {
-                    assert_lockstep(&plan, meeting, rounds, Straggler { block, step, point })?;
+                    assert_lockstep(&plan, collective, rounds, Straggler { block, step, point })?;
                 }
             }
         }
@@ -66,7 +68,7 @@ fn any_block_may_be_slow_at_any_point_of_any_round() -> Test {
 }
 
 #[test]
-fn no_block_reads_stale_data_after_any_kind_of_meeting() -> Test {
+fn no_block_reads_stale_data_after_any_collective_call() -> Test {
     let rig = Rig::new()?;
     let lockstep = barrier::load(rig.gpu)?.lockstep;
     for config in [
@@ -75,8 +77,8 @@ fn no_block_reads_stale_data_after_any_kind_of_meeting() -> Test {
         Cooperative::largest().threads(rig.scaled(32, 1)),
     ] {
         let plan = lockstep.plan(&rig.stream, config)?;
-        for meeting in MEETINGS {
-            assert_lockstep(&plan, meeting, rig.scaled(1000, 2), NOBODY)?;
+        for collective in COLLECTIVES {
+            assert_lockstep(&plan, collective, rig.scaled(1000, 2), NOBODY)?;
         }
     }
     Ok(())
@@ -98,9 +100,9 @@ fn any_shape_of_block_or_grid_works() -> Test {
     for threads in blocks {
         for grid in [Shape::from(1), [2, 1, 3].into()] {
             let plan = lockstep.plan(&rig.stream, Cooperative::blocks(grid).threads(threads))?;
-            MEETINGS
+            COLLECTIVES
                 .into_iter()
-                .try_for_each(|meeting| assert_lockstep(&plan, meeting, 4, NOBODY))?;
+                .try_for_each(|collective| assert_lockstep(&plan, collective, 4, NOBODY))?;
         }
     }
     Ok(())
@@ -116,9 +118,9 @@ fn counters_stay_right_when_they_wrap() -> Test {
             let config =
                 Cooperative::blocks(7).threads(32).counter_origin(edge.wrapping_sub(below));
             let plan = lockstep.plan(&rig.stream, config)?;
-            MEETINGS
+            COLLECTIVES
                 .into_iter()
-                .try_for_each(|meeting| assert_lockstep(&plan, meeting, 4, always_slow))?;
+                .try_for_each(|collective| assert_lockstep(&plan, collective, 4, always_slow))?;
         }
     }
     Ok(())
@@ -130,20 +132,30 @@ fn threads_that_share_a_plan_take_turns() -> Test {
     let plan =
         barrier::load(rig.gpu)?.lockstep.plan(&rig.stream, Cooperative::blocks(5).threads(32))?;
     let work = || {
-        MEETINGS.cycle().take(28).try_for_each(|meeting| assert_lockstep(&plan, meeting, 5, NOBODY))
+        COLLECTIVES
+            .cycle()
+            .take(28)
+            .try_for_each(|collective| assert_lockstep(&plan, collective, 5, NOBODY))
     };
     thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(work)).into_iter().try_for_each(|it| it.join().unwrap())
+        [(); 4]
+            .map(|()| scope.spawn(work))
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap())
     })
 }
 
 #[test]
 fn plans_on_different_streams_have_barriers_of_their_own() -> Test {
     let rig = Rig::new()?;
-    let (gpu, lockstep, rounds) = (rig.gpu, barrier::load(rig.gpu)?.lockstep, rig.scaled(500, 10));
+    let gpu = rig.gpu;
+    let lockstep = barrier::load(rig.gpu)?.lockstep;
+    let rounds = rig.scaled(500, 10);
     let work = |blocks: u32| -> Test {
         let plan = lockstep.plan(&gpu.stream()?, Cooperative::blocks(blocks).threads(32))?;
-        MEETINGS.into_iter().try_for_each(|meeting| assert_lockstep(&plan, meeting, rounds, NOBODY))
+        COLLECTIVES
+            .into_iter()
+            .try_for_each(|collective| assert_lockstep(&plan, collective, rounds, NOBODY))
     };
     thread::scope(|scope| {
         let other = scope.spawn(|| work(3));
@@ -166,15 +178,15 @@ const SKIP: u32 = 1;
 const LINGER: u32 = 2;
 const STRAY: u32 = 3;
 
-/// The stall when `count` blocks from `first` desert. The same plan must work afterwards.
-fn desertion(
+/// The stall when `count` blocks from `first` miss a barrier. The plan must work afterwards.
+fn stall_with_absent_blocks(
     rig: &Rig,
     config: Config<Cooperative>,
     first: u32,
     count: u32,
     how: u32,
 ) -> Test<Stall> {
-    let plan = barrier::load(rig.gpu)?.desert.plan(&rig.stream, config.deadline(SHORT))?;
+    let plan = barrier::load(rig.gpu)?.miss_barrier.plan(&rig.stream, config.deadline(SHORT))?;
     let mut finished = rig.stream.zeroed(plan.blocks())?;
     let result = plan.launch(first, count, how, &mut finished)?.wait();
     assert_eq!(rig.stream.acknowledge()?, result.clone().err());
@@ -186,23 +198,24 @@ fn desertion(
 }
 
 #[test]
-fn the_report_names_a_deserter_and_the_next_launch_works() -> Test {
+fn the_report_names_an_absent_block_and_the_next_launch_works() -> Test {
     let rig = Rig::new()?;
-    let line = line_of(SOURCE, "The deserted barrier");
+    let line = line_of(SOURCE, "The missed barrier");
     let elsewhere = format!("waited at line {}", line_of(SOURCE, "The stray wait"));
     for (how, round, whereabouts) in [
         (RETURN, 3, "had exited"),
-        // Its later barriers pair with the others' earlier ones, until it runs out.
+        // A block that skips round 3 stays one barrier behind, so it exits before round 5.
         (SKIP, 5, "had exited"),
         (LINGER, 3, "was still running"),
         (STRAY, 3, &elsewhere),
     ] {
         for block in [0, 4, 6] {
             assert_eq!(
-                desertion(&rig, Cooperative::blocks(7).threads(64), block, 1, how)?.to_string(),
+                stall_with_absent_blocks(&rig, Cooperative::blocks(7).threads(64), block, 1, how)?
+                    .to_string(),
                 format!(
-                    "`desert` stalled for 20 ms at the grid barrier in barrier.cu:{line}, round \
-                     {round}: 6 of 7 blocks arrived; block {block} {whereabouts}"
+                    "`miss_barrier` stalled for 20 ms at the grid barrier in barrier.cu:{line}, \
+                     round {round}: 6 of 7 blocks arrived; block {block} {whereabouts}"
                 )
             );
         }
@@ -211,27 +224,33 @@ fn the_report_names_a_deserter_and_the_next_launch_works() -> Test {
 }
 
 #[test]
-fn a_report_on_the_largest_grid_counts_every_deserter_and_lists_eight() -> Test {
+fn a_report_on_the_largest_grid_counts_every_absent_block_and_lists_eight() -> Test {
     let rig = Rig::new()?;
-    let stall = desertion(&rig, Cooperative::largest().threads(rig.scaled(32, 1)), 17, 11, RETURN)?;
+    let stall = stall_with_absent_blocks(
+        &rig,
+        Cooperative::largest().threads(rig.scaled(32, 1)),
+        17,
+        11,
+        RETURN,
+    )?;
     let attendance = stall.attendance().ok_or("no attendance")?;
     assert_eq!(attendance.blocks() - attendance.arrived(), 11);
-    let absent = attendance.absent().iter().map(|it| (it.block(), it.why()));
+    let absent = attendance.absent().iter().map(|absentee| (absentee.block(), absentee.why()));
     assert!(absent.eq((17..25).map(|block| (block, Absence::Exited))), "{stall}");
     assert!(stall.to_string().ends_with("; and 3 more did not arrive"));
     Ok(())
 }
 
 #[test]
-fn a_deserted_sum_is_reported_at_its_own_deadline() -> Test {
+fn a_sum_that_a_block_misses_is_reported_at_its_own_deadline() -> Test {
     let rig = Rig::new()?;
     let plan =
-        barrier::load(rig.gpu)?.desert_sum.plan(&rig.stream, Cooperative::blocks(5).threads(48))?;
+        barrier::load(rig.gpu)?.miss_sum.plan(&rig.stream, Cooperative::blocks(5).threads(48))?;
     let stall = assert_fails!(plan.launch(2)?.wait(), Error::Stalled(stall) => stall);
     assert_eq!((stall.kind(), stall.round()), (WaitKind::AllReduce, Some(2)));
     assert_eq!(
         (stall.site().line(), stall.deadline().as_millis()),
-        (line_of(SOURCE, "The deserted sum"), 30)
+        (line_of(SOURCE, "The missed sum"), 30)
     );
     assert!(stall.to_string().ends_with("4 of 5 blocks arrived; block 2 had exited"), "{stall}");
     rig.stream.acknowledge()?;

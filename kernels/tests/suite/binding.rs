@@ -17,7 +17,7 @@ gpu_sync::kernels! {
 
 /// They add up to 820.
 pub(crate) fn forty_buffers(stream: &Stream) -> Test<Vec<Buffer<i32>>> {
-    Ok((1..=40).map(|it| stream.upload(&[it])).collect::<Result<_, _>>()?)
+    Ok((1..=40).map(|weight| stream.upload(&[weight])).collect::<Result<_, _>>()?)
 }
 
 pub(crate) fn slices(buffers: &[Buffer<i32>]) -> [Slice<'_, i32>; 40] {
@@ -27,8 +27,11 @@ pub(crate) fn slices(buffers: &[Buffer<i32>]) -> [Slice<'_, i32>; 40] {
 #[test]
 fn forty_buffers_are_bound_once_and_kept() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (legacy::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
-    let (weights, mut out) = (forty_buffers(&other)?, stream.zeroed(2)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let weights = forty_buffers(&other)?;
+    let mut out = stream.zeroed(2)?;
     kernels.sum_forty.plan(stream, one_thread())?.launch(slices(&weights), 0, &mut out)?;
     let bound = kernels.bound_forty.plan(stream, one_thread())?.bind(slices(&weights))?;
     drop(weights);
@@ -42,8 +45,10 @@ fn forty_buffers_are_bound_once_and_kept() -> Test {
 #[test]
 fn bound_memory_can_be_read_and_is_written_only_after_the_last_launch() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
-    let (mut row, mut out) = (other.upload(&[7])?, stream.zeroed(1)?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let mut row = other.upload(&[7])?;
+    let mut out = stream.zeroed(1)?;
     let plan = legacy::load(rig.gpu)?
         .bound_rows
         .plan(stream, one_thread())?
@@ -60,8 +65,11 @@ fn bound_memory_can_be_read_and_is_written_only_after_the_last_launch() -> Test 
 #[test]
 fn a_graph_keeps_what_its_plan_was_bound_to() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
-    let (mut x, mut y, mut graph) = (stream.upload(&[2.0])?, stream.zeroed(1)?, other.graph()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let mut x = stream.upload(&[2.0])?;
+    let mut y = stream.zeroed(1)?;
+    let mut graph = other.graph()?;
     graph.launch(
         interop::load(rig.gpu)?
             .axpy
@@ -82,9 +90,12 @@ fn a_graph_keeps_what_its_plan_was_bound_to() -> Test {
 #[test]
 fn a_launch_fails_with_the_work_that_wrote_its_bound_memory() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
-    let (bound_rows, greet) = (legacy::load(rig.gpu)?.bound_rows, interop::load(rig.gpu)?.greet);
-    let (mut row, mut out) = (other.zeroed(1)?, stream.zeroed(1)?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let bound_rows = legacy::load(rig.gpu)?.bound_rows;
+    let greet = interop::load(rig.gpu)?.greet;
+    let mut row = other.zeroed(1)?;
+    let mut out = stream.zeroed(1)?;
     greet.plan(&other, one_thread().deadline(SHORT))?.launch(&rig.gpu.mapped(2)?, &mut row)?;
     let plan = bound_rows.plan(stream, one_thread())?.bind(&stream.pointer_table([&row])?, 1)?;
     assert_says(plan.launch(0, &mut out)?.wait(), "`greet` stalled");

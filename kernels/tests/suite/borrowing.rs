@@ -9,24 +9,24 @@ use gpu_sync_sys::driver::{CUipcMem_flags, CUipcMemHandle_v1, CUmodule};
 use crate::images::{assert_counts, at_run_time, image};
 use crate::legacy::{interop, legacy};
 use crate::raw::Raw;
-use crate::recording::Owned;
+use crate::recording::ForeignStream;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, is_own_process, own_process, until};
 use crate::signals::one_thread;
 
-/// Whether every clone that was given away has been dropped, once the library has had its chance.
+/// Reclaims, and says whether the library has dropped every clone of `token`.
 pub(crate) fn is_released(gpu: Gpu, token: &Arc<()>) -> Test<bool> {
     gpu.reclaim()?;
     Ok(Arc::strong_count(token) == 1)
 }
 
 /// Memory from `cuMemAlloc`, which is freed by a call that waits for the device.
-pub(crate) struct Plain {
+pub(crate) struct ForeignMemory {
     gpu: Gpu,
     pub(crate) address: u64,
     _token: Arc<()>,
 }
 
-impl Plain {
+impl ForeignMemory {
     pub(crate) fn new(gpu: Gpu, bytes: usize, token: &Arc<()>) -> Test<Self> {
         let mut address = 0;
         // SAFETY: the result is writable.
@@ -35,10 +35,10 @@ impl Plain {
     }
 }
 
-impl Drop for Plain {
+impl Drop for ForeignMemory {
     fn drop(&mut self) {
         let free = || -> Test {
-            // SAFETY: it is freed once.
+            // SAFETY: the address came from `cuMemAlloc`, and only this frees it.
             unsafe { call!(Raw::enter(self.gpu)?, cuMemFree(self.address)) };
             Ok(())
         };
@@ -49,14 +49,16 @@ impl Drop for Plain {
 #[test]
 fn work_on_a_borrowed_or_the_null_stream_is_ordered_with_its_owners_and_with_ours() -> Test {
     let rig = Rig::new()?;
-    let (axpy, owned) = (interop::load(rig.gpu)?.axpy, Owned::new(rig.gpu)?);
+    let axpy = interop::load(rig.gpu)?.axpy;
+    let owned = ForeignStream::new(rig.gpu)?;
     // SAFETY: the null stream is always there.
     let null = unsafe { rig.gpu.borrow_stream(ptr::null_mut(), ()) }?;
     for stream in [&owned.stream, &null] {
-        let (x, mut y, plan) =
-            (rig.stream.upload(&[1.0])?, stream.zeroed(1)?, axpy.plan(stream, one_thread())?);
+        let x = rig.stream.upload(&[1.0])?;
+        let mut y = stream.zeroed(1)?;
+        let plan = axpy.plan(stream, one_thread())?;
         plan.launch(10_000, 1.0, &x, &mut y)?;
-        // SAFETY: it has one element, and outlives the wait below.
+        // SAFETY: `y` has one element, and outlives the wait below.
         unsafe {
             call!(
                 Raw::enter(rig.gpu)?,
@@ -76,10 +78,12 @@ fn work_on_a_borrowed_or_the_null_stream_is_ordered_with_its_owners_and_with_our
 #[test]
 fn a_completion_waits_for_none_of_the_owners_later_work_but_synchronize_does() -> Test {
     let rig = Rig::new()?;
-    let (nothing, owned, gate) =
-        (legacy::load(rig.gpu)?.nothing, Owned::new(rig.gpu)?, rig.gpu.pinned::<u64>(1)?);
+    let nothing = legacy::load(rig.gpu)?.nothing;
+    let owned = ForeignStream::new(rig.gpu)?;
+    let flag = rig.gpu.pinned::<u64>(1)?;
     let ours = nothing.plan(&owned.stream, one_thread())?.launch()?;
-    let (raw, address) = (Raw::enter(rig.gpu)?, gate.as_raw());
+    let raw = Raw::enter(rig.gpu)?;
+    let address = flag.as_raw();
     // SAFETY: the word outlives the wait, which is ended below.
     unsafe { call!(raw, cuStreamWaitValue64(owned.stream.as_raw(), address, 1, 0)) };
     let ended = ours.wait_for(LONG);
@@ -87,7 +91,7 @@ fn a_completion_waits_for_none_of_the_owners_later_work_but_synchronize_does() -
         let all = scope.spawn(|| owned.stream.synchronize());
         std::thread::sleep(SHORT);
         let has_waited = !all.is_finished();
-        // SAFETY: as above.
+        // SAFETY: `flag` outlives the write, which the join below waits for.
         unsafe { call!(raw, cuStreamWriteValue64(rig.stream.as_raw(), address, 1, 0)) };
         assert!(has_waited);
         Ok(ended.and(all.join().unwrap())?)
@@ -97,20 +101,24 @@ fn a_completion_waits_for_none_of_the_owners_later_work_but_synchronize_does() -
 #[test]
 fn waiters_on_borrowed_streams_each_take_a_hardware_queue() -> Test {
     let rig = Rig::new()?;
-    let (spin, words) = (legacy::load(rig.gpu)?.spin, rig.gpu.mapped(2)?);
-    let owned = (0..8).map(|_| Owned::new(rig.gpu)).collect::<Test<Vec<_>>>()?;
-    let park =
-        |it: &Owned| spin.plan(&it.stream, one_thread())?.launch(&words, &mut it.stream.zeroed(1)?);
+    let spin = legacy::load(rig.gpu)?.spin;
+    let words = rig.gpu.mapped(2)?;
+    let owned = (0..8).map(|_| ForeignStream::new(rig.gpu)).collect::<Test<Vec<_>>>()?;
+    let park = |owner: &ForeignStream| {
+        spin.plan(&owner.stream, one_thread())?.launch(&words, &mut owner.stream.zeroed(1)?)
+    };
     let parked = owned[..7].iter().map(park).collect::<Result<Vec<_>, _>>()?;
     assert_fails!(park(&owned[7]), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
     words.store(0, 1)?;
-    Ok(parked.iter().try_for_each(|it| it.wait())?)
+    Ok(parked.iter().try_for_each(|waiter| waiter.wait())?)
 }
 
 #[test]
 fn a_stream_that_cannot_be_borrowed_is_refused_and_its_owner_released() -> Test {
-    let (rig, token) = (Rig::new()?, Arc::new(()));
-    let (green, owned) = (rig.gpu.partition([4])?.1.stream()?, Owned::new(rig.gpu)?);
+    let rig = Rig::new()?;
+    let token = Arc::new(());
+    let green = rig.gpu.partition([4])?.1.stream()?;
+    let owned = ForeignStream::new(rig.gpu)?;
     // SAFETY: each handle is valid during the call.
     let borrow = |raw| unsafe { rig.gpu.borrow_stream(raw, Arc::clone(&token)) };
     assert_says(borrow(ptr::without_provenance_mut(2)), "the per-thread stream");
@@ -125,10 +133,13 @@ fn a_stream_that_cannot_be_borrowed_is_refused_and_its_owner_released() -> Test 
 
 #[test]
 fn owners_outlast_the_work_and_are_never_dropped_beside_a_waiter() -> Test {
-    let (rig, tokens) = (Rig::new()?, [Arc::new(()), Arc::new(())]);
-    let (kernels, words, mut out) =
-        (legacy::load(rig.gpu)?, rig.gpu.mapped(2)?, rig.stream.zeroed(1)?);
-    let (owned, memory) = (Owned::new(rig.gpu)?, Plain::new(rig.gpu, 8, &tokens[0])?);
+    let rig = Rig::new()?;
+    let tokens = [Arc::new(()), Arc::new(())];
+    let kernels = legacy::load(rig.gpu)?;
+    let words = rig.gpu.mapped(2)?;
+    let mut out = rig.stream.zeroed(1)?;
+    let owned = ForeignStream::new(rig.gpu)?;
+    let memory = ForeignMemory::new(rig.gpu, 8, &tokens[0])?;
     // SAFETY: `owned` outlives the first, and `memory` has the two elements.
     let (stream, mut adopted) = unsafe {
         (
@@ -148,7 +159,10 @@ fn owners_outlast_the_work_and_are_never_dropped_beside_a_waiter() -> Test {
     words.store(0, 1)?;
     waiter.wait()?;
     until(|| {
-        Ok(rig.stream.synchronize().map(|()| tokens.iter().all(|it| Arc::strong_count(it) == 1))?)
+        Ok(rig
+            .stream
+            .synchronize()
+            .map(|()| tokens.iter().all(|token| Arc::strong_count(token) == 1))?)
     })
 }
 
@@ -173,9 +187,11 @@ fn adopted_memory_may_start_anywhere_that_its_type_allows() -> Test {
 fn another_processs_memory_is_adopted() -> Test {
     const VARIABLE: &str = "GPU_SYNC_TEST_HANDLE";
     let rig = Rig::new()?;
-    let (raw, mut handle) = (Raw::enter(rig.gpu)?, CUipcMemHandle_v1::default());
+    let raw = Raw::enter(rig.gpu)?;
+    let mut handle = CUipcMemHandle_v1::default();
     if is_own_process() {
-        let (text, mut address) = (env::var(VARIABLE)?, 0);
+        let text = env::var(VARIABLE)?;
+        let mut address = 0;
         handle
             .reserved
             .iter_mut()
@@ -203,7 +219,7 @@ fn another_processs_memory_is_adopted() -> Test {
         unsafe { call!(raw, cuIpcCloseMemHandle(address)) };
         return Ok(());
     }
-    let memory = Plain::new(rig.gpu, 8, &Arc::default())?;
+    let memory = ForeignMemory::new(rig.gpu, 8, &Arc::default())?;
     // SAFETY: the handle is writable, and `memory` has the two elements.
     let mut ours = unsafe {
         call!(raw, cuIpcGetMemHandle(&mut handle, memory.address));
@@ -212,16 +228,18 @@ fn another_processs_memory_is_adopted() -> Test {
     rig.stream.fill(&mut ours, 0.5f32)?.wait()?;
     let mut child = own_process("borrowing::another_processs_memory_is_adopted")?;
     let output =
-        child.env(VARIABLE, handle.reserved.map(|it| it.to_string()).join(",")).output()?;
+        child.env(VARIABLE, handle.reserved.map(|byte| byte.to_string()).join(",")).output()?;
     assert_eq!(rig.stream.download(&ours)?, [10.5, 20.5], "{output:?}");
     Ok(())
 }
 
 #[test]
 fn a_borrowed_module_or_function_runs_and_is_left_loaded() -> Test {
-    let (rig, token) = (Rig::new()?, Arc::new(()));
-    let (raw, mut module, mut function): (_, CUmodule, _) =
-        (Raw::enter(rig.gpu)?, ptr::null_mut(), ptr::null_mut());
+    let rig = Rig::new()?;
+    let token = Arc::new(());
+    let raw = Raw::enter(rig.gpu)?;
+    let mut module: CUmodule = ptr::null_mut();
+    let mut function = ptr::null_mut();
     // SAFETY: the image is whole and holds `iota`, and the module is unloaded only at the end.
     unsafe {
         call!(raw, cuModuleLoadData(&mut module, image(&rig)?.as_ptr().cast()));
@@ -252,8 +270,9 @@ fn a_borrowed_module_or_function_runs_and_is_left_loaded() -> Test {
 #[test]
 fn our_module_and_function_can_be_lent() -> Test {
     let rig = Rig::new()?;
-    let (raw, hidden, mut out) =
-        (Raw::enter(rig.gpu)?, legacy::load(rig.gpu)?.hidden, rig.stream.zeroed::<i32>(1)?);
+    let raw = Raw::enter(rig.gpu)?;
+    let hidden = legacy::load(rig.gpu)?.hidden;
+    let mut out = rig.stream.zeroed::<i32>(1)?;
     let ours = interop::load(rig.gpu)?.axpy;
     rig.stream.lend(|loan| -> Test {
         let mut address = loan.writes(&mut out)?;
@@ -298,17 +317,18 @@ fn our_module_and_function_can_be_lent() -> Test {
 #[test]
 fn a_stream_that_is_borrowed_twice_is_one_queue() -> Test {
     let rig = Rig::new()?;
-    let (kernels, (notifier, listener)) =
-        (gpu_sync_kernels::parking::load(rig.gpu)?, rig.stream.signals(1)?);
-    // SAFETY: both are names of the null stream.
-    let [first, second] =
-        [0, 1].map(|it| unsafe { rig.gpu.borrow_stream(ptr::without_provenance_mut(it), ()) });
-    let (gifts, release) = (rig.gpu.mapped(1)?, kernels.release.plan(&second?, one_thread())?);
-    let parked = kernels.park.plan(&first?, one_thread())?.launch(&listener, &gifts, 0)?;
+    let kernels = gpu_sync_kernels::parking::load(rig.gpu)?;
+    let (notifier, listener) = rig.stream.signals(1)?;
+    // SAFETY: handles 0 and 1 both name the null stream, which is always valid.
+    let [first, second] = [0, 1]
+        .map(|handle| unsafe { rig.gpu.borrow_stream(ptr::without_provenance_mut(handle), ()) });
+    let payloads = rig.gpu.mapped(1)?;
+    let release = kernels.release.plan(&second?, one_thread())?;
+    let parked = kernels.park.plan(&first?, one_thread())?.launch(&listener, &payloads, 0)?;
     assert_fails!(
-        release.launch(&notifier, &gifts, 1),
+        release.launch(&notifier, &payloads, 1),
         Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. }
     );
-    kernels.release.plan(&rig.stream, one_thread())?.launch(&notifier, &gifts, 1)?;
+    kernels.release.plan(&rig.stream, one_thread())?.launch(&notifier, &payloads, 1)?;
     Ok(parked.wait()?)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpu_sync::{Buffer, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, Result};
 
-use crate::all_or_nothing::Held;
+use crate::all_or_nothing::BlockedStream;
 use crate::graphs::graphs;
 use crate::raw::Raw;
 use crate::rig::{LONG, Rig, Test};
@@ -21,17 +21,18 @@ enum Kind {
     CopyFromHost,
 }
 
-struct Bench {
+struct Fixture {
     rig: Rig,
     kernels: graphs::Kernels,
     signals: signals::Kernels,
     pinned: Buffer<u32, Pinned>,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Test<Self> {
         let rig = Rig::new()?;
-        let (kernels, signals) = (graphs::load(rig.gpu)?, signals::load(rig.gpu)?);
+        let kernels = graphs::load(rig.gpu)?;
+        let signals = signals::load(rig.gpu)?;
         Ok(Self { pinned: rig.gpu.pinned(WORDS)?, rig, kernels, signals })
     }
 
@@ -58,8 +59,8 @@ impl Bench {
         graph.finish()
     }
 
-    /// Queues work behind a waiter, and gives the hazard if that is refused. Either way, a kernel on
-    /// another stream must be able to release the waiter.
+    /// Queues work behind a waiter, and gives the hazard if that is refused. Either way, a kernel
+    /// on another stream must be able to release the waiter.
     fn behind_waiter<T>(&self, queue: impl FnOnce() -> Result<T>) -> Test<Option<Hazard>> {
         let stream = &self.rig.stream;
         let other = self.rig.gpu.stream()?;
@@ -80,12 +81,12 @@ impl Bench {
 
 #[test]
 fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> Test {
-    let bench = Bench::new()?;
+    let fixture = Fixture::new()?;
     for kind in [Kind::Kernel, Kind::Fill, Kind::DeviceCopy] {
-        let narrow = bench.fork(None, kind, 7)?;
-        assert_eq!(bench.behind_waiter(|| narrow.replay())?, None, "{kind:?}");
-        let wide = bench.fork(None, kind, 8)?;
-        let hazard = bench.behind_waiter(|| wide.replay())?;
+        let narrow = fixture.fork(None, kind, 7)?;
+        assert_eq!(fixture.behind_waiter(|| narrow.replay())?, None, "{kind:?}");
+        let wide = fixture.fork(None, kind, 8)?;
+        let hazard = fixture.behind_waiter(|| wide.replay())?;
         assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{kind:?}");
         wide.replay()?.wait()?;
     }
@@ -94,12 +95,12 @@ fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> T
 
 #[test]
 fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_host_copy_or_a_small_fill_does() -> Test {
-    let bench = Bench::new()?;
-    let after_kernel = bench.fork(Some(Kind::Kernel), Kind::Kernel, 32)?;
-    assert_eq!(bench.behind_waiter(|| after_kernel.replay())?, None);
+    let fixture = Fixture::new()?;
+    let after_kernel = fixture.fork(Some(Kind::Kernel), Kind::Kernel, 32)?;
+    assert_eq!(fixture.behind_waiter(|| after_kernel.replay())?, None);
     for first in [Kind::CopyFromHost, Kind::Fill] {
-        let graph = bench.fork(Some(first), Kind::Kernel, 8)?;
-        let hazard = bench.behind_waiter(|| graph.replay())?;
+        let graph = fixture.fork(Some(first), Kind::Kernel, 8)?;
+        let hazard = fixture.behind_waiter(|| graph.replay())?;
         assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{first:?}");
     }
     Ok(())
@@ -107,17 +108,17 @@ fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_host_copy_or_a_small_fil
 
 #[test]
 fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
-    let bench = Bench::new()?;
+    let fixture = Fixture::new()?;
     for (roots, is_refused) in [(6, false), (7, true)] {
-        let mut graph = bench.rig.stream.graph()?;
+        let mut graph = fixture.rig.stream.graph()?;
         let fork = |graph: &mut GraphBuilder, branches| {
-            (0..branches).try_for_each(|_| bench.add(graph.after(&[])?, Kind::Kernel).map(drop))
+            (0..branches).try_for_each(|_| fixture.add(graph.after(&[])?, Kind::Kernel).map(drop))
         };
         fork(&mut graph, roots)?;
         let condition = graph.condition(true)?;
         graph.if_then(&condition, |body| fork(body, 16))?;
         let graph = graph.finish()?;
-        assert_eq!(bench.behind_waiter(|| graph.replay())?.is_some(), is_refused);
+        assert_eq!(fixture.behind_waiter(|| graph.replay())?.is_some(), is_refused);
     }
     Ok(())
 }
@@ -126,10 +127,10 @@ fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
 fn a_refusal_comes_in_time_to_release_a_waiter_with_a_short_deadline() -> Test {
     // Shorter than a call otherwise waits for a hazard to pass.
     const DEADLINE: Duration = Duration::from_millis(240);
-    let bench = Bench::new()?;
-    let stream = &bench.rig.stream;
-    let wide = bench.fork(None, Kind::Kernel, 8)?;
-    let wait_for = bench.signals.wait_for.plan(stream, one_thread().deadline(DEADLINE))?;
+    let fixture = Fixture::new()?;
+    let stream = &fixture.rig.stream;
+    let wide = fixture.fork(None, Kind::Kernel, 8)?;
+    let wait_for = fixture.signals.wait_for.plan(stream, one_thread().deadline(DEADLINE))?;
     let mut done = stream.zeroed(1)?;
     let mut is_released = |is_kernel: bool| -> Test<bool> {
         let (go, ready) = stream.host_signals(1)?;
@@ -151,69 +152,69 @@ fn a_refusal_comes_in_time_to_release_a_waiter_with_a_short_deadline() -> Test {
 
 #[test]
 fn parallel_copies_across_the_bus_each_take_a_copy_queue() -> Test {
-    let bench = Bench::new()?;
-    let narrow = bench.fork(Some(Kind::Kernel), Kind::CopyFromHost, 3)?;
-    assert_eq!(bench.behind_waiter(|| narrow.replay())?, None);
-    let wide = bench.fork(Some(Kind::Kernel), Kind::CopyFromHost, 4)?;
-    assert!(matches!(bench.behind_waiter(|| wide.replay())?, Some(Hazard::CopyQueues { .. })));
+    let fixture = Fixture::new()?;
+    let narrow = fixture.fork(Some(Kind::Kernel), Kind::CopyFromHost, 3)?;
+    assert_eq!(fixture.behind_waiter(|| narrow.replay())?, None);
+    let wide = fixture.fork(Some(Kind::Kernel), Kind::CopyFromHost, 4)?;
+    assert!(matches!(fixture.behind_waiter(|| wide.replay())?, Some(Hazard::CopyQueues { .. })));
     Ok(())
 }
 
 #[test]
 fn each_member_of_a_group_takes_a_queue() -> Test {
-    let bench = Bench::new()?;
-    let stream = &bench.rig.stream;
-    let plan = bench.signals.raise_each.plan(stream, one_thread())?;
+    let fixture = Fixture::new()?;
+    let stream = &fixture.rig.stream;
+    let plan = fixture.signals.raise_each.plan(stream, one_thread())?;
     let (notifier, _) = stream.signals(1)?;
     for (members, is_refused) in [(7, false), (8, true)] {
         let group = Group::new(stream, &vec![&*plan; members])?;
         let launch = || group.launch((0..members).map(|_| plan.call(&notifier, 0, 1)));
-        assert_eq!(bench.behind_waiter(launch)?.is_some(), is_refused);
+        assert_eq!(fixture.behind_waiter(launch)?.is_some(), is_refused);
     }
     Ok(())
 }
 
 #[test]
 fn a_wide_graph_is_refused_too_if_only_a_buffer_puts_it_behind_a_waiter() -> Test {
-    let bench = Bench::new()?;
-    let other = bench.rig.gpu.stream()?;
+    let fixture = Fixture::new()?;
+    let other = fixture.rig.gpu.stream()?;
     let mut x = other.zeroed::<u32>(1)?;
-    let mut graph = bench.rig.stream.graph()?;
+    let mut graph = fixture.rig.stream.graph()?;
     graph.fill(&mut x, 1)?;
     for _ in 0..7 {
-        bench.add(graph.after(&[])?, Kind::Kernel)?;
+        fixture.add(graph.after(&[])?, Kind::Kernel)?;
     }
     let graph = graph.finish()?;
 
-    let _held = Held::new(&other)?;
+    let _held = BlockedStream::new(&other)?;
     other.fill(&mut x, 2)?;
     assert_fails!(graph.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
-    Ok(bench.rig.stream.record_event()?.completion().wait_for(LONG / 4)?)
+    Ok(fixture.rig.stream.record_event()?.completion().wait_for(LONG / 4)?)
 }
 
 #[test]
 fn branches_behind_a_graphs_own_host_step_take_queues() -> Test {
-    let bench = Bench::new()?;
+    let fixture = Fixture::new()?;
     for (branches, is_refused) in [(7, false), (8, true)] {
-        let mut graph = bench.rig.stream.graph()?;
+        let mut graph = fixture.rig.stream.graph()?;
         let step = graph.host_step((), LONG, |()| {})?;
         for _ in 0..branches {
-            bench.add(graph.after(&[step])?, Kind::Kernel)?;
+            fixture.add(graph.after(&[step])?, Kind::Kernel)?;
         }
         let replayed = graph.finish()?.replay().and_then(|replay| replay.wait());
         assert_eq!(matches!(replayed, Err(Error::WouldStall { .. })), is_refused);
     }
-    Ok(bench.rig.stream.synchronize()?)
+    Ok(fixture.rig.stream.synchronize()?)
 }
 
 #[test]
 fn host_steps_and_the_branches_behind_another_step_add_up() -> Test {
-    let bench = Bench::new()?;
-    let mut graph = bench.rig.stream.graph()?;
+    let fixture = Fixture::new()?;
+    let mut graph = fixture.rig.stream.graph()?;
     let steps = (0..3).map(|_| graph.after(&[])?.host_step((), LONG, |()| {}));
     let steps = steps.collect::<Result<Vec<_>>>()?;
     for _ in 0..6 {
-        bench.add(graph.after(&steps[..1])?, Kind::Kernel)?;
+        fixture.add(graph.after(&steps[..1])?, Kind::Kernel)?;
     }
     assert_fails!(
         graph.finish()?.replay(),
@@ -224,19 +225,20 @@ fn host_steps_and_the_branches_behind_another_step_add_up() -> Test {
 
 #[test]
 fn captured_copies_of_pinned_buffers_take_copy_queues() -> Test {
-    let bench = Bench::new()?;
-    let raw = Raw::enter(bench.rig.gpu)?;
-    let mut graph = bench.rig.stream.graph()?;
+    let fixture = Fixture::new()?;
+    let raw = Raw::enter(fixture.rig.gpu)?;
+    let mut graph = fixture.rig.stream.graph()?;
     for _ in 0..4 {
-        let mut x = bench.rig.stream.zeroed::<u32>(WORDS)?;
+        let mut x = fixture.rig.stream.zeroed::<u32>(WORDS)?;
         graph.after(&[])?.capture(|loan| -> Test {
-            let (from, into) = (loan.reads(&bench.pinned)?, loan.writes(&mut x)?);
+            let from = loan.reads(&fixture.pinned)?;
+            let into = loan.writes(&mut x)?;
             // SAFETY: both are that large, and the graph keeps them.
             unsafe { call!(raw, cuMemcpyAsync(into, from, 4 * WORDS, loan.raw_stream())) };
             Ok(())
         })?;
     }
     let graph = graph.finish()?;
-    assert!(matches!(bench.behind_waiter(|| graph.replay())?, Some(Hazard::CopyQueues { .. })));
+    assert!(matches!(fixture.behind_waiter(|| graph.replay())?, Some(Hazard::CopyQueues { .. })));
     Ok(())
 }

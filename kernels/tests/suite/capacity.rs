@@ -69,7 +69,7 @@ fn each_variant_runs_at_its_capacity_and_is_refused_one_block_over() -> Test {
             &format!("needs {needed} resident blocks, but {capacity} fit"),
         );
         assert_says(refusal.clone(), word);
-        let shortfall = assert_fails!(refusal, Error::DoesNotFit(it) => it);
+        let shortfall = assert_fails!(refusal, Error::DoesNotFit(shortfall) => shortfall);
         assert_eq!((shortfall.needed(), shortfall.capacity()), (needed, capacity));
         assert_eq!(shortfall.resource(), limit);
     }
@@ -103,7 +103,8 @@ fn clustered(config: Config<Cooperative>, cluster: Option<u32>) -> Config<Cooper
 #[test]
 fn admission_agrees_with_the_driver_at_the_limit_and_one_over() -> Test {
     let rig = Rig::new()?;
-    let (kernels, raw) = (capacity::load(rig.gpu)?, Raw::enter(rig.gpu)?);
+    let kernels = capacity::load(rig.gpu)?;
+    let raw = Raw::enter(rig.gpu)?;
     let limits = rig.gpu.limits();
     let half = limits.shared_memory_per_sm() / 2 - limits.reserved_shared_memory_per_block();
     let sizes = [0, 7000, 20 << 10, half, half + 1, limits.shared_memory_per_block()];
@@ -183,7 +184,8 @@ fn clusters_leave_sms_unused_and_are_named_for_it() -> Test {
         assert_eq!(distinct(&sms_used_by!(plan)), capacity);
     }
     let refusal = light.plan(&rig.stream, config(Cooperative::blocks(12), 4));
-    assert_fails!(refusal, Error::DoesNotFit(it) if (it.capacity(), it.resource()) == (8, Resource::Clusters));
+    let shortfall = assert_fails!(refusal, Error::DoesNotFit(shortfall) => shortfall);
+    assert_eq!((shortfall.capacity(), shortfall.resource()), (8, Resource::Clusters));
     Ok(())
 }
 
@@ -205,14 +207,16 @@ fn one_block_per_sm_gives_each_block_an_sm_of_its_own() -> Test {
         }
     }
     let too_many = Cooperative::one_block_on_each_of(rig.sms() + 1).threads(32);
-    assert_fails!(kernels.light.plan(&rig.stream, too_many), Error::DoesNotFit(it) if it.resource() == Resource::Sms);
+    let refusal = kernels.light.plan(&rig.stream, too_many);
+    assert_fails!(refusal, Error::DoesNotFit(shortfall) if shortfall.resource() == Resource::Sms);
     Ok(())
 }
 
 #[test]
 fn two_threads_launch_one_kernel_with_little_and_much_shared_memory() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernel) = (rig.gpu, capacity::load(rig.gpu)?.count_shared);
+    let gpu = rig.gpu;
+    let kernel = capacity::load(rig.gpu)?.count_shared;
     let launches = rig.scaled(500, 20);
     let work = |bytes: usize| -> Test {
         let stream = gpu.stream()?;
@@ -227,7 +231,8 @@ fn two_threads_launch_one_kernel_with_little_and_much_shared_memory() -> Test {
     };
     let much = gpu.limits().shared_memory_per_block().min(100 << 10);
     let plan = |bytes| kernel.plan(&rig.stream, Blocks::new(1).threads(64).shared_memory(bytes));
-    let (earlier, _later) = (plan(much)?, plan(4 << 10)?);
+    let earlier = plan(much)?;
+    let _later = plan(4 << 10)?;
     earlier.launch(&mut rig.stream.zeroed(1)?)?.wait()?;
     thread::scope(|scope| {
         let other = scope.spawn(|| work(much));

@@ -2,7 +2,8 @@
 
 using namespace gpu_sync;
 
-// Each thread sends `count` messages: its number, from `first`, above the message's.
+// Each thread sends `count` messages. The high half of each is `first` plus the thread's rank, and
+// the low half counts that thread's messages.
 __device__ void send_numbers(Sender<uint64_t> channel, uint32_t first, uint32_t count,
                              uint32_t closes, Span<uint32_t> sent) {
   const uint64_t rank = block_rank() * thread_count() + thread_rank();

@@ -50,7 +50,8 @@ fn entries(stream: &Stream, log: &Buffer<u64>) -> Test<Vec<[u64; 2]>> {
 fn send_from_threads(sender: HostSender<u64>, threads: u32, each: u32) {
     let sender = &sender;
     let send = |thread: u64| {
-        (0..each.into()).for_each(|it: u64| sender.send(&(thread << 32 | it), LONG).unwrap())
+        (0..each.into())
+            .for_each(|number: u64| sender.send(&(thread << 32 | number), LONG).unwrap())
     };
     thread::scope(|scope| {
         (0..threads.into()).for_each(|thread| drop(scope.spawn(move || send(thread))))
@@ -62,13 +63,15 @@ fn receive_on_threads(receiver: &HostReceiver<u64>, threads: u32) -> Vec<[u64; 2
     let drain = |thread| {
         let messages = std::iter::repeat_with(|| receiver.receive(LONG));
         Vec::from_iter(
-            messages.take_while(|it| *it != Err(Error::Closed)).map(|it| [thread, it.unwrap()]),
+            messages
+                .take_while(|message| *message != Err(Error::Closed))
+                .map(|message| [thread, message.unwrap()]),
         )
     };
     thread::scope(|scope| {
         let threads: Vec<_> =
-            (0..threads.into()).map(|it| scope.spawn(move || drain(it))).collect();
-        threads.into_iter().flat_map(|it| it.join().unwrap()).collect()
+            (0..threads.into()).map(|thread| scope.spawn(move || drain(thread))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     })
 }
 
@@ -84,14 +87,15 @@ fn assert_each_arrived_once_and_in_order(entries: &[[u64; 2]], senders: u32, eac
     let mut messages: Vec<_> = entries.iter().map(|[_, message]| *message).collect();
     messages.sort_unstable();
     let sent = (0..senders.into())
-        .flat_map(|sender: u64| (0..each.into()).map(move |it: u64| sender << 32 | it));
+        .flat_map(|sender: u64| (0..each.into()).map(move |number: u64| sender << 32 | number));
     assert!(messages.into_iter().eq(sent));
 }
 
 #[test]
 fn many_kernels_send_to_many_until_the_last_sender_is_gone() -> Test {
     let rig = Rig::new()?;
-    let (kernels, each) = (channels::load(rig.gpu)?, rig.scaled(100, 8));
+    let kernels = channels::load(rig.gpu)?;
+    let each = rig.scaled(100, 8);
     let streams = [(); 4].map(|()| rig.gpu.stream().unwrap());
     let config = Blocks::new(3).threads(4).deadline(LONG);
     for capacity in [1, 7, 64] {
@@ -114,8 +118,9 @@ fn many_kernels_send_to_many_until_the_last_sender_is_gone() -> Test {
 #[test]
 fn any_channel_delivers_each_message_once_and_in_each_senders_order() -> Test {
     let rig = Rig::new()?;
-    let (kernels, streams) = (channels::load(rig.gpu)?, [rig.gpu.stream()?, rig.gpu.stream()?]);
-    // No blocks stand for the host's threads.
+    let kernels = channels::load(rig.gpu)?;
+    let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
+    // A side is a number of blocks and of threads. With 0 blocks, the threads are the host's.
     let side = || (0..4u32, 1..5u32);
     check(32, (side(), side(), 1..9u32, 0..12u32), |(sending, receiving, capacity, each)| {
         let config =
@@ -170,11 +175,13 @@ fn queueing_for_a_busy_channel_is_no_stall() -> Test {
 #[test]
 fn host_threads_send_to_many_blocks() -> Test {
     let rig = Rig::new()?;
-    let (stream, each) = (&rig.stream, rig.scaled(1000, 20));
+    let stream = &rig.stream;
+    let each = rig.scaled(1000, 20);
     let plan = channels::load(rig.gpu)?
         .log_numbers
         .plan(stream, Blocks::new(rig.sms()).threads(2).deadline(LONG))?;
-    let ((sender, receiver), mut log) = (stream.channel_from_host(5)?, new_log(stream, 3 * each)?);
+    let (sender, receiver) = stream.channel_from_host(5)?;
+    let mut log = new_log(stream, 3 * each)?;
     plan.launch(&receiver, 0, ALL, 0, &mut log)?;
     send_from_threads(sender, 3, each);
     assert_each_arrived_once_and_in_order(&entries(stream, &log)?, 3, each);
@@ -184,7 +191,8 @@ fn host_threads_send_to_many_blocks() -> Test {
 #[test]
 fn many_blocks_send_to_host_threads() -> Test {
     let rig = Rig::new()?;
-    let (stream, each) = (&rig.stream, rig.scaled(100, 5));
+    let stream = &rig.stream;
+    let each = rig.scaled(100, 5);
     let plan = channels::load(rig.gpu)?
         .send_numbers
         .plan(stream, Blocks::new(10).threads(3).deadline(LONG))?;
@@ -197,13 +205,16 @@ fn many_blocks_send_to_host_threads() -> Test {
 #[test]
 fn blocks_fill_and_read_large_messages_in_place() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, pages) = (channels::load(rig.gpu)?, &rig.stream, rig.scaled(5000, 40));
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let pages = rig.scaled(5000, 40);
     let send = kernels.send_pages.plan(stream, Cooperative::blocks(3).threads(100))?;
     let forward = kernels.forward_pages.plan(stream, Cooperative::blocks(2).threads([8, 8]))?;
     let check = kernels.check_pages.plan(stream, Blocks::new(3).threads(33))?;
     let group = Group::new(stream, &[&send, &forward, &check])?;
     for capacity in [1, 6] {
-        let [(first, from), (into, last)] = [stream.channel(capacity)?, stream.channel(capacity)?];
+        let (first, from) = stream.channel(capacity)?;
+        let (into, last) = stream.channel(capacity)?;
         let mut right_words = stream.zeroed(pages as usize)?;
         group.launch([
             send.call(&first, pages, ALL),
@@ -218,7 +229,8 @@ fn blocks_fill_and_read_large_messages_in_place() -> Test {
 #[test]
 fn a_half_written_message_is_never_delivered_and_the_failure_is() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
     let send = kernels.send_pages.plan(stream, Cooperative::blocks(1).threads(64))?;
     let (sender, receiver) = stream.channel_to_host(4)?;
     send.launch(&{ sender }, 3, 1)?;
@@ -226,7 +238,8 @@ fn a_half_written_message_is_never_delivered_and_the_failure_is() -> Test {
     assert_fails!(receiver.receive(LONG), Error::Stalled(_));
     stream.acknowledge()?;
 
-    let ((sender, receiver), mut right_words) = (stream.channel(8)?, stream.zeroed(3)?);
+    let (sender, receiver) = stream.channel(8)?;
+    let mut right_words = stream.zeroed(3)?;
     send.launch(&sender, 3, 1)?;
     stream.acknowledge()?;
     send.launch(&sender, 3, ALL)?;
@@ -262,10 +275,12 @@ fn a_failure_on_any_of_many_sending_streams_reaches_the_receiver() -> Test {
 #[test]
 fn a_receiver_may_follow_on_its_stream_a_sender_whose_messages_fit() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
-    let ((sender, receiver), (open, gate)) = (stream.channel(4)?, stream.host_signals(1)?);
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (sender, receiver) = stream.channel(4)?;
+    let (open, flag) = stream.host_signals(1)?;
     let mut log = new_log(stream, 4)?;
-    stream.after_signal(&gate, 0, 1, LONG)?;
+    stream.after_signal(&flag, 0, 1, LONG)?;
     kernels.send_numbers.plan(stream, one_thread())?.launch(
         &sender,
         0,
@@ -282,11 +297,13 @@ fn a_receiver_may_follow_on_its_stream_a_sender_whose_messages_fit() -> Test {
 #[test]
 fn a_full_or_empty_channel_is_reported_with_its_counts_and_then_works_on() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (channels::load(rig.gpu)?, &rig.stream);
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
     let send = kernels.send_numbers.plan(stream, one_thread().deadline(SHORT))?;
     let log = kernels.log_numbers.plan(stream, one_thread().deadline(SHORT))?;
     let (sender, receiver) = stream.channel(3)?;
-    let (mut sent, mut logged) = (stream.zeroed(1)?, new_log(stream, 6)?);
+    let mut sent = stream.zeroed(1)?;
+    let mut logged = new_log(stream, 6)?;
     let at = |wait, comment| {
         format!("at the {wait} in channels.cu:{} (block 0, thread 0)", line_of(SOURCE, comment))
     };
@@ -312,7 +329,9 @@ fn a_full_or_empty_channel_is_reported_with_its_counts_and_then_works_on() -> Te
 #[test]
 fn senders_find_the_channel_closed_when_its_receivers_close_it_or_are_gone() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (channels::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let send = kernels.send_numbers.plan(stream, one_thread())?;
     let log = kernels.log_numbers.plan(&other, one_thread())?;
     let mut sent = stream.zeroed(1)?;
@@ -326,8 +345,9 @@ fn senders_find_the_channel_closed_when_its_receivers_close_it_or_are_gone() -> 
         let (sender, receiver) = stream.channel_from_host(2)?;
         log.launch(&receiver, 0, 5, closes, &mut new_log(&other, 5)?)?;
         let _kept = (closes == 1).then_some(receiver);
-        let refused =
-            (0..).map(|number| (number, sender.send(&number, LONG))).find(|(_, it)| it.is_err());
+        let refused = (0..)
+            .map(|number| (number, sender.send(&number, LONG)))
+            .find(|(_, sent)| sent.is_err());
         assert!(matches!(refused, Some((5..=7, Err(Error::Closed)))), "{refused:?}");
     }
     send.launch(&stream.channel_to_host(2)?.0.clone(), 0, ALL, 0, &mut sent)?;
@@ -336,7 +356,7 @@ fn senders_find_the_channel_closed_when_its_receivers_close_it_or_are_gone() -> 
 }
 
 #[test]
-fn the_hosts_ends_have_deadlines() -> Test {
+fn the_hosts_endpoints_have_deadlines() -> Test {
     let Rig { stream, .. } = &Rig::new()?;
     let (sender, _receiver) = stream.channel_from_host(1)?;
     sender.send(&1u8, Duration::ZERO)?;
@@ -351,7 +371,8 @@ fn the_hosts_ends_have_deadlines() -> Test {
 
 macro_rules! assert_bits_survive {
     ($rig:expr, $kernel:expr, $float:ident) => {{
-        let (stream, other) = (&$rig.stream, $rig.gpu.stream()?);
+        let stream = &$rig.stream;
+        let other = $rig.gpu.stream()?;
         let (sender, from) = stream.channel_from_host(8)?;
         let (into, middle) = stream.channel(1)?;
         let (onward, receiver) = stream.channel_to_host(8)?;
@@ -386,8 +407,8 @@ fn a_channel_that_cannot_work_is_refused() -> Test {
     assert_says(stream.channel::<u8>(0), "the channel is not valid: its capacity is 0");
     assert_fails!(stream.channel::<Page>(u32::MAX), Error::OutOfMemory { .. });
     let remote = one_thread().sync_domain(SyncDomain::Remote);
-    let (send, mut sent) =
-        (channels::load(rig.gpu)?.send_numbers.plan(stream, remote)?, stream.zeroed(1)?);
+    let send = channels::load(rig.gpu)?.send_numbers.plan(stream, remote)?;
+    let mut sent = stream.zeroed(1)?;
     assert_says(send.launch(&stream.channel(1)?.0, 0, 1, 0, &mut sent), "across sync domains");
     let (sender, receiver) = stream.channel_to_host(1)?;
     send.launch(&sender, 2, 1, 1, &mut sent)?;

@@ -10,16 +10,20 @@ use crate::signals::one_thread;
 #[test]
 fn a_loop_around_a_branch_counts_the_steps_of_a_collatz_sequence() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
-    let (scale_add, halve) =
-        (kernels.scale_add.plan(stream, one_thread())?, kernels.halve.plan(stream, one_thread())?);
-    let (is_odd, exceeds) =
-        (kernels.is_odd.plan(stream, one_thread())?, kernels.exceeds.plan(stream, one_thread())?);
-    let census = kernels.census.plan(stream, Cooperative::blocks(2).threads(1))?;
-    let (mut x, mut steps, nobody) = (stream.zeroed(1)?, stream.zeroed(1)?, stream.upload(&[9])?);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let scale_add = kernels.scale_add.plan(stream, one_thread())?;
+    let halve = kernels.halve.plan(stream, one_thread())?;
+    let is_odd = kernels.is_odd.plan(stream, one_thread())?;
+    let exceeds = kernels.exceeds.plan(stream, one_thread())?;
+    let count_threads = kernels.count_threads.plan(stream, Cooperative::blocks(2).threads(1))?;
+    let mut x = stream.zeroed(1)?;
+    let mut steps = stream.zeroed(1)?;
+    let nobody = stream.upload(&[9])?;
 
     let mut graph = stream.graph()?;
-    let (goes_on, odd) = (graph.condition(false)?, graph.condition(false)?);
+    let goes_on = graph.condition(false)?;
+    let odd = graph.condition(false)?;
     graph.launch(exceeds.call(&x, 1, &goes_on))?;
     graph.after(&[])?.fill(&mut steps, 0)?;
     let mut bound = None;
@@ -30,7 +34,7 @@ fn a_loop_around_a_branch_counts_the_steps_of_a_collatz_sequence() -> Test {
                 .launch(if is_odd { scale_add.call(3, 1, &mut x) } else { halve.call(&mut x) })
                 .map(drop)
         })?;
-        body.launch(census.call(&nobody, &mut steps))?;
+        body.launch(count_threads.call(&nobody, &mut steps))?;
         bound = Some(body.after(&[])?.launch(exceeds.call(&x, 1, &goes_on))?);
         Ok(())
     })?;
@@ -56,10 +60,13 @@ fn a_loop_around_a_branch_counts_the_steps_of_a_collatz_sequence() -> Test {
 #[test]
 fn a_switch_runs_the_case_that_is_named_or_none() -> Test {
     let rig = Rig::new()?;
-    let (stream, choose) =
-        (&rig.stream, graphs::load(rig.gpu)?.choose.plan(&rig.stream, one_thread())?);
-    let (mut choice, mut x, mut graph) = (stream.zeroed(1)?, stream.zeroed(1)?, stream.graph()?);
-    let (condition, never) = (graph.condition(0)?, graph.condition(false)?);
+    let stream = &rig.stream;
+    let choose = graphs::load(rig.gpu)?.choose.plan(&rig.stream, one_thread())?;
+    let mut choice = stream.zeroed(1)?;
+    let mut x = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
+    let condition = graph.condition(0)?;
+    let never = graph.condition(false)?;
     graph.fill(&mut x, 99)?;
     graph.launch(choose.call(&choice, &condition))?;
     graph.switch(&condition, 3, |body, case| {
@@ -78,18 +85,21 @@ fn a_switch_runs_the_case_that_is_named_or_none() -> Test {
 #[test]
 fn a_loop_ends_at_a_stall_a_bad_index_a_cancel_or_failed_input() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
-    let (exceeds, poke) =
-        (kernels.exceeds.plan(stream, one_thread())?, kernels.poke.plan(stream, one_thread())?);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let exceeds = kernels.exceeds.plan(stream, one_thread())?;
+    let poke = kernels.poke.plan(stream, one_thread())?;
     let stall = kernels.stall_before_setting.plan(stream, one_thread().deadline(SHORT))?;
-    let (mut one, other) = (stream.upload(&[1])?, rig.gpu.stream()?);
+    let mut one = stream.upload(&[1])?;
+    let other = rig.gpu.stream()?;
     let job = assorted::load(rig.gpu)?.add_in_steps.plan(stream, Items::new(1).threads(1))?;
     let failed_input = (3..9).map(|mistake| (mistake, "used index 9"));
     for (mistake, cause) in [(0, "stalled for 20 ms"), (1, "used index 1"), (2, "was cancelled")]
         .into_iter()
         .chain(failed_input)
     {
-        let (mut graph, mut words) = (stream.graph()?, rig.gpu.stream()?.zeroed(1)?);
+        let mut graph = stream.graph()?;
+        let mut words = rig.gpu.stream()?.zeroed(1)?;
         let goes_on = graph.condition(true)?;
         graph.while_loop(&goes_on, |body| {
             // Always of one size: in a loop's body, memcheck goes by the size that an address had.
@@ -122,7 +132,7 @@ fn a_loop_ends_at_a_stall_a_bad_index_a_cancel_or_failed_input() -> Test {
             }
             7 => job.launch(1, &mut words)?.wait(),
             8 => std::iter::repeat_with(|| replay.is_done())
-                .find(|it| *it != Ok(false))
+                .find(|is_done| *is_done != Ok(false))
                 .unwrap()
                 .map(drop),
             _ => replay.wait_for(LONG),
@@ -137,11 +147,15 @@ fn a_loop_ends_at_a_stall_a_bad_index_a_cancel_or_failed_input() -> Test {
 #[test]
 fn a_conditional_that_cannot_work_is_refused_while_building() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
-    let (is_odd, mut x) = (kernels.is_odd.plan(stream, one_thread())?, stream.zeroed(1)?);
-    let (mut graph, mut other) = (stream.graph()?, stream.graph()?);
-    let (condition, foreign, number) =
-        (graph.condition(true)?, other.condition(true)?, other.condition(0)?);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let is_odd = kernels.is_odd.plan(stream, one_thread())?;
+    let mut x = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
+    let mut other = stream.graph()?;
+    let condition = graph.condition(true)?;
+    let foreign = other.condition(true)?;
+    let number = other.condition(0)?;
     let nothing = |_: &mut GraphBuilder| Ok::<_, Error>(());
 
     assert_says(

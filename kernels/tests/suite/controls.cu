@@ -22,7 +22,7 @@ __device__ void release_printing(uint64_t address) {
 }
 GPU_SYNC_KERNEL(release_printing);
 
-// The usual advice. It goes on until the flag is set.
+// Adds to a host word with a system-scope atomic, again and again until the flag is set.
 __device__ void add_at_system_scope(uint64_t address) {
   uint32_t* words = reinterpret_cast<uint32_t*>(address);
   uint32_t added = 0;

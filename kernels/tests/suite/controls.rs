@@ -1,4 +1,5 @@
-//! The stalls that the library avoids, shown in raw driver calls beside a spin that gives up.
+//! The stalls that the library avoids, reproduced with raw driver calls. A kernel spins on a flag,
+//! and gives up if the kernel that sets the flag is held up.
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,7 +16,7 @@ const FLAG: usize = 0;
 const STARTED: usize = 1;
 const GAVE_UP: usize = 2;
 
-/// What it makes lasts until the process ends.
+/// A module, host words and streams for raw launches. The first two are never freed.
 struct Control {
     gpu: Gpu,
     raw: Raw,
@@ -27,7 +28,8 @@ struct Control {
 impl Control {
     fn new(rig: &Rig) -> Test<Self> {
         let raw = Raw::enter(rig.gpu)?;
-        let (module, mut words) = (load(rig.gpu, &raw)?, ptr::null_mut());
+        let module = load(rig.gpu, &raw)?;
+        let mut words = ptr::null_mut();
         // SAFETY: the result is writable. The memory is never freed, and is zeroed before its use.
         let words = unsafe {
             call!(raw, cuMemHostAlloc(&mut words, 12, 0));
@@ -41,8 +43,8 @@ impl Control {
     }
 
     fn function(&self, name: &str) -> Test<CUfunction> {
-        let (name, mut function) =
-            (CString::new(format!("gpu_sync_kernel_{name}"))?, ptr::null_mut());
+        let name = CString::new(format!("gpu_sync_kernel_{name}"))?;
+        let mut function = ptr::null_mut();
         // SAFETY: the module is loaded, and the result is writable.
         unsafe { call!(self.raw, cuModuleGetFunction(&mut function, self.module, name.as_ptr())) };
         Ok(function)
@@ -59,7 +61,7 @@ impl Control {
             hStream: stream.as_raw(),
             ..Default::default()
         };
-        // A header of zeroes, and then the address, wherever that starts.
+        // A header of zeroes. The address fills the rest, so that its offset does not matter.
         let mut parameter = [self.words.as_ptr().expose_provenance(); 512];
         parameter[..6].fill(0);
         let mut parameters = [parameter.as_mut_ptr().cast()];
@@ -119,12 +121,12 @@ fn allocate_and_free(raw: &Raw) -> Test {
     Ok(())
 }
 
-/// What another library's thread may do at any time.
+/// Calls `cuMemFree`, which waits for running kernels, as another library may at any time.
 pub(crate) fn free_memory(gpu: Gpu) -> Test {
     allocate_and_free(&Raw::enter(gpu)?)
 }
 
-/// The same.
+/// Loads a module, which also waits for running kernels.
 pub(crate) fn load_a_module(gpu: Gpu) -> Test {
     load(gpu, &Raw::enter(gpu)?).map(drop)
 }
@@ -194,7 +196,7 @@ fn a_system_scope_add_loses_the_hosts_updates_unless_the_device_has_host_atomics
         control.words[FLAG].store(1, Ordering::SeqCst);
         control.synchronize()?;
         let [sum, added] =
-            [SUM, ADDED_BY_DEVICE].map(|it| control.words[it].load(Ordering::SeqCst));
+            [SUM, ADDED_BY_DEVICE].map(|word| control.words[word].load(Ordering::SeqCst));
         Ok(sum != added + 1_000_000)
     };
     for rig in [Rig::new()?, Rig::simulated(Profile::hopper().host_atomics(true))?] {

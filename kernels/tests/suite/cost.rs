@@ -22,13 +22,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: `GlobalAlloc::alloc` requires a layout that is not empty, as `System` does.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         FREES.set(FREES.get() + 1);
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: `alloc` got this pointer from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -42,7 +42,8 @@ fn over_a_thousand_launches<const N: usize>(
     count: impl Fn() -> [u64; N],
 ) -> Test<[u64; N]> {
     let copy = memory::load(rig.gpu)?.slow_copy.plan(&rig.stream, Blocks::new(1).threads(1))?;
-    let (from, mut into) = (rig.gpu.stream()?.upload(&[1])?, rig.stream.zeroed(1)?);
+    let from = rig.gpu.stream()?.upload(&[1])?;
+    let mut into = rig.stream.zeroed(1)?;
     let mut rise = [0; N];
     for _ in 0..2 {
         let before = count();
@@ -66,7 +67,8 @@ fn a_launch_makes_no_heap_allocation() -> Test {
 fn a_program_that_only_plans_and_launches_does_not_grow() -> Test {
     let rig = Rig::new()?;
     let copy = memory::load(rig.gpu)?.slow_copy;
-    let (from, mut into) = (rig.stream.zeroed(1)?, rig.stream.zeroed(1)?);
+    let from = rig.stream.zeroed(1)?;
+    let mut into = rig.stream.zeroed(1)?;
     let live = || ALLOCATIONS.get().cast_signed() - FREES.get().cast_signed();
     let before = live();
     for _ in 0..1000 {
@@ -80,8 +82,10 @@ fn a_program_that_only_plans_and_launches_does_not_grow() -> Test {
 fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
     let simulator = rig.simulator()?;
-    let calls =
-        || ["cuLaunchKernelEx", "cuStreamWaitEvent", "cuEventRecord"].map(|it| simulator.calls(it));
+    let calls = || {
+        ["cuLaunchKernelEx", "cuStreamWaitEvent", "cuEventRecord"]
+            .map(|function| simulator.calls(function))
+    };
     let [launches, waits, markers] = over_a_thousand_launches(&rig, calls)?;
     assert_eq!([launches, waits], [1000, 0]);
     assert!(markers <= 2, "{markers}");
@@ -92,11 +96,16 @@ fn a_launch_makes_one_enqueueing_call_and_seldom_a_marker() -> Test {
 #[ignore = "needs a GPU: the simulator's own allocations would be counted"]
 fn a_launch_with_forty_bound_buffers_or_an_option_makes_no_heap_allocation() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, one) = (legacy::load(rig.gpu)?, &rig.stream, Blocks::new(1).threads(1));
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let one = Blocks::new(1).threads(1);
     let forty =
         kernels.bound_forty.plan(stream, one)?.bind(slices(&forty_buffers(&rig.gpu.stream()?)?))?;
-    let (scale, x) = (kernels.scale.plan(stream, one)?, stream.zeroed(1)?);
-    let (mut sum, mut y, mut rise) = (stream.zeroed(1)?, stream.zeroed(1)?, 0);
+    let scale = kernels.scale.plan(stream, one)?;
+    let x = stream.zeroed(1)?;
+    let mut sum = stream.zeroed(1)?;
+    let mut y = stream.zeroed(1)?;
+    let mut rise = 0;
     for _ in 0..2 {
         let before = ALLOCATIONS.get();
         for extra in 0..1000 {
@@ -114,7 +123,8 @@ fn a_launch_with_forty_bound_buffers_or_an_option_makes_no_heap_allocation() -> 
 fn a_host_step_behind_a_kernel_records_no_event() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
     let copy = memory::load(rig.gpu)?.slow_copy.plan(&rig.stream, Blocks::new(1).threads(1))?;
-    let (from, mut into) = (rig.stream.zeroed(1)?, rig.stream.zeroed(1)?);
+    let from = rig.stream.zeroed(1)?;
+    let mut into = rig.stream.zeroed(1)?;
     let before = rig.simulator()?.calls("cuEventRecord");
     for _ in 0..10 {
         copy.launch(0, &from, &mut into)?;

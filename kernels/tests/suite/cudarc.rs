@@ -19,11 +19,10 @@ fn slices_and_views_are_used_in_place_on_the_default_stream() -> Test {
     let rig = Rig::new()?;
     let theirs = CudaContext::new(0)?.default_stream();
     let stream = Stream::from_cudarc(&theirs)?;
-    let (axpy, scale) = (
-        interop::load(rig.gpu)?.axpy.plan(&stream, one_thread())?,
-        legacy::load(rig.gpu)?.scale.plan(&stream, one_thread())?,
-    );
-    let (x, mut y) = (theirs.clone_htod(&[1.0, 2.0, 3.0f32])?, theirs.alloc_zeros::<f32>(3)?);
+    let axpy = interop::load(rig.gpu)?.axpy.plan(&stream, one_thread())?;
+    let scale = legacy::load(rig.gpu)?.scale.plan(&stream, one_thread())?;
+    let x = theirs.clone_htod(&[1.0, 2.0, 3.0f32])?;
+    let mut y = theirs.alloc_zeros::<f32>(3)?;
     stream.with_cudarc((&x, &mut y), |(x, y)| axpy.launch(SLOW, 2.0, x, y))?;
     stream.with_cudarc((&x.slice(2..), &mut y.slice_mut(..1)), |(x, y)| {
         scale.launch(x, y, None, 10.0, 1)
@@ -31,8 +30,9 @@ fn slices_and_views_are_used_in_place_on_the_default_stream() -> Test {
     assert_eq!(theirs.clone_dtoh(&y)?, [30.0, 4.0, 6.0]);
 
     let address = x.device_ptr(&theirs).0;
-    stream
-        .with_cudarc(&x, |x| stream.lend(|loan| loan.reads(x).map(|it| assert_eq!(it, address))))?;
+    stream.with_cudarc(&x, |x| {
+        stream.lend(|loan| loan.reads(x).map(|lent| assert_eq!(lent, address)))
+    })?;
 
     // With only that stream, cudarc tracks no events.
     let on_ours = interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?;
@@ -45,14 +45,18 @@ fn slices_and_views_are_used_in_place_on_the_default_stream() -> Test {
 #[test]
 #[ignore = "needs a GPU"]
 fn its_events_order_our_work_with_its_other_streams_and_its_frees() -> Test {
-    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
-    let (first, second, third) =
-        (context.new_stream()?, context.new_stream()?, context.new_stream()?);
-    let (axpy, borrowed) = (interop::load(rig.gpu)?.axpy, Stream::from_cudarc(&second)?);
-    let (on_borrowed, on_ours) =
-        (axpy.plan(&borrowed, one_thread())?, axpy.plan(&rig.stream, one_thread())?);
-    let (mut x, mut y, mut z) =
-        (first.clone_htod(&[1.0f32])?, first.alloc_zeros::<f32>(1)?, first.alloc_zeros::<f32>(1)?);
+    let rig = Rig::new()?;
+    let context = CudaContext::new(0)?;
+    let first = context.new_stream()?;
+    let second = context.new_stream()?;
+    let third = context.new_stream()?;
+    let axpy = interop::load(rig.gpu)?.axpy;
+    let borrowed = Stream::from_cudarc(&second)?;
+    let on_borrowed = axpy.plan(&borrowed, one_thread())?;
+    let on_ours = axpy.plan(&rig.stream, one_thread())?;
+    let mut x = first.clone_htod(&[1.0f32])?;
+    let mut y = first.alloc_zeros::<f32>(1)?;
+    let mut z = first.alloc_zeros::<f32>(1)?;
     borrowed.with_cudarc((&x, &mut y), |(x, y)| on_borrowed.launch(SLOW, 2.0, x, y))?;
     third.memset_zeros(&mut x)?;
     rig.stream.with_cudarc((&y, &mut z), |(y, z)| on_ours.launch(SLOW, 3.0, y, z))?;
@@ -65,19 +69,23 @@ fn its_events_order_our_work_with_its_other_streams_and_its_frees() -> Test {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_lent_slice_cannot_be_kept_but_an_adopted_one_can() -> Test {
-    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
+    let rig = Rig::new()?;
+    let context = CudaContext::new(0)?;
     let theirs = context.new_stream()?;
-    let (stream, other) = (Stream::from_cudarc(&theirs)?, &rig.stream);
+    let stream = Stream::from_cudarc(&theirs)?;
+    let other = &rig.stream;
     let axpy = interop::load(rig.gpu)?.axpy.plan(&stream, one_thread())?;
-    let (x, mut y, mut graph) =
-        (theirs.clone_htod(&[2.0f32])?, theirs.alloc_zeros::<f32>(1)?, other.graph()?);
+    let x = theirs.clone_htod(&[2.0f32])?;
+    let mut y = theirs.alloc_zeros::<f32>(1)?;
+    let mut graph = other.graph()?;
     stream.with_cudarc((&x, &mut y), |(x, mut y)| {
         assert_says(graph.launch(axpy.call(0, 1.0, x, &mut y)), "it is lent only for this call");
         assert_says(stream.pointer_table([x]), "it is lent only for this call");
         assert_says(other.download(x), "it is lent to another stream");
         axpy.launch(SLOW, 1.0, x, y)
     })?;
-    let (x, mut y) = (stream.adopt_cudarc(x)?, stream.adopt_cudarc(y)?);
+    let x = stream.adopt_cudarc(x)?;
+    let mut y = stream.adopt_cudarc(y)?;
     graph.launch(axpy.call(0, 10.0, &x, &mut y))?;
     drop(x);
     graph.finish()?.replay()?;
@@ -91,10 +99,12 @@ fn a_lent_slice_cannot_be_kept_but_an_adopted_one_can() -> Test {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_free_follows_our_read_even_where_cudarcs_events_would_not_hold_it_back() -> Test {
-    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
-    let (home, extra) = (context.default_stream(), context.new_stream()?);
-    let (axpy, mut y) =
-        (interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?, rig.stream.zeroed(1)?);
+    let rig = Rig::new()?;
+    let context = CudaContext::new(0)?;
+    let home = context.default_stream();
+    let extra = context.new_stream()?;
+    let axpy = interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?;
+    let mut y = rig.stream.zeroed(1)?;
     let x = home.clone_htod(&[1.0f32])?;
     rig.stream.with_cudarc(&x, |x| axpy.launch(5 * SLOW, 2.0, x, &mut y))?;
     extra.clone_dtoh(&x)?;
@@ -111,8 +121,10 @@ fn a_free_follows_our_read_even_where_cudarcs_events_would_not_hold_it_back() ->
 #[test]
 #[ignore = "needs a GPU"]
 fn a_waiter_with_cudarcs_event_behind_it_takes_a_hardware_queue() -> Test {
-    let (rig, context) = (Rig::new()?, CudaContext::new(0)?);
-    let (spin, words) = (legacy::load(rig.gpu)?.spin, rig.gpu.mapped(2)?);
+    let rig = Rig::new()?;
+    let context = CudaContext::new(0)?;
+    let spin = legacy::load(rig.gpu)?.spin;
+    let words = rig.gpu.mapped(2)?;
     let new = |_| -> Test<_> {
         Ok((
             spin.plan(&rig.gpu.stream()?, one_thread())?,
@@ -134,10 +146,11 @@ fn a_waiter_with_cudarcs_event_behind_it_takes_a_hardware_queue() -> Test {
 #[ignore = "needs a GPU"]
 fn a_slice_stays_ordered_if_the_closure_makes_another_context_current() -> Test {
     let rig = Rig::new()?;
-    let (other, theirs) =
-        (CudaContext::new_non_primary(0, 0)?, CudaContext::new(0)?.default_stream());
+    let other = CudaContext::new_non_primary(0, 0)?;
+    let theirs = CudaContext::new(0)?.default_stream();
     let axpy = interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?;
-    let (x, mut y) = (theirs.clone_htod(&[1.0f32])?, theirs.alloc_zeros::<f32>(1)?);
+    let x = theirs.clone_htod(&[1.0f32])?;
+    let mut y = theirs.alloc_zeros::<f32>(1)?;
     rig.stream.with_cudarc((&x, &mut y), |(x, y)| -> Test {
         axpy.launch(SLOW, 2.0, x, y)?;
         Ok(other.bind_to_thread()?)
@@ -194,18 +207,19 @@ fn a_releaser_is_refused_if_its_slices_own_stream_is_behind_the_waiter() -> Test
         let rig = Rig::new()?;
         let kernels = parking::load(rig.gpu)?;
         let home = CudaContext::new(0)?.new_stream()?;
-        let [x, y] = [home.alloc_zeros::<f32>(1)?, home.alloc_zeros::<f32>(1)?];
+        let x = home.alloc_zeros::<f32>(1)?;
+        let y = home.alloc_zeros::<f32>(1)?;
         let (go, ready) = rig.stream.signals(1)?;
-        let gifts = rig.gpu.mapped(1)?;
+        let payloads = rig.gpu.mapped(1)?;
         let held = kernels.release.plan(&rig.gpu.stream()?, one_thread())?;
         let free = kernels.release.plan(&rig.stream, one_thread())?;
         let waiting = if waits_at_home { Stream::from_cudarc(&home)? } else { rig.gpu.stream()? };
         let park = kernels.park.plan(&waiting, one_thread())?;
-        let parked = waiting.with_cudarc(&x, |_| park.launch(&ready, &gifts, 0))?;
+        let parked = waiting.with_cudarc(&x, |_| park.launch(&ready, &payloads, 0))?;
         // The waiter must be seen even when no handle to its stream is left.
         drop((park, waiting));
-        let refusal = held.stream().with_cudarc(&y, |_| held.launch(&go, &gifts, 1));
-        free.launch(&go, &gifts, 1)?;
+        let refusal = held.stream().with_cudarc(&y, |_| held.launch(&go, &payloads, 1));
+        free.launch(&go, &payloads, 1)?;
         parked.wait_for(LONG)?;
         assert_fails!(refusal, Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. });
     }
@@ -218,19 +232,20 @@ fn nested_calls_let_a_waiter_and_its_releaser_use_slices_of_one_stream() -> Test
     let rig = Rig::new()?;
     let kernels = parking::load(rig.gpu)?;
     let home = CudaContext::new(0)?.new_stream()?;
-    let [x, y] = [home.alloc_zeros::<f32>(1)?, home.alloc_zeros::<f32>(1)?];
+    let x = home.alloc_zeros::<f32>(1)?;
+    let y = home.alloc_zeros::<f32>(1)?;
     let (go, ready) = rig.stream.signals(1)?;
-    let gifts = rig.gpu.mapped(1)?;
+    let payloads = rig.gpu.mapped(1)?;
     let park = kernels.park.plan(&rig.gpu.stream()?, one_thread())?;
     let release = kernels.release.plan(&rig.stream, one_thread())?;
     let parked = park.stream().with_cudarc(&x, |_| {
         release.stream().with_cudarc(&y, |_| {
-            let parked = park.launch(&ready, &gifts, 0)?;
-            release.launch(&go, &gifts, 7).map(|_| parked)
+            let parked = park.launch(&ready, &payloads, 0)?;
+            release.launch(&go, &payloads, 7).map(|_| parked)
         })
     })?;
     parked.wait_for(LONG)?;
-    assert_eq!(gifts.load(0)?, 7);
+    assert_eq!(payloads.load(0)?, 7);
     Ok(())
 }
 

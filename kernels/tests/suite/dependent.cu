@@ -4,12 +4,12 @@ using namespace gpu_sync;
 
 enum Flag { kConsumerStarted, kOverlapped };
 
-// Releases its dependents first and writes last, after giving one `patience` microseconds to start.
-__device__ void produce(Mapped<uint32_t> flags, uint32_t patience, uint32_t value,
+// Releases its dependents, waits up to `timeout_us` for one of them to start, and only then writes.
+__device__ void produce(Mapped<uint32_t> flags, uint32_t timeout_us, uint32_t value,
                         Span<uint32_t> product) {
   release_dependents();
   if (thread_rank() == 0) {
-    const bool overlapped = holds_within(patience, [&] { return flags.load(kConsumerStarted); });
+    const bool overlapped = holds_within(timeout_us, [&] { return flags.load(kConsumerStarted); });
     if (block_rank() == 0) flags.store(kOverlapped, overlapped);
     delay(50);
   }
@@ -35,9 +35,9 @@ __device__ void never_wait(Predecessor, Mapped<uint32_t> flags) {
 GPU_SYNC_KERNEL(never_wait);
 
 // Sets `kOverlapped` at its end, unless something has stopped it by then.
-__device__ void outlast(Watch& watch, Mapped<uint32_t> flags, uint32_t patience) {
+__device__ void outlast(Watch& watch, Mapped<uint32_t> flags, uint32_t timeout_us) {
   release_dependents();
-  holds_within(patience, [&] { return flags.load(kConsumerStarted); });
+  holds_within(timeout_us, [&] { return flags.load(kConsumerStarted); });
   delay(2000);
   if (!watch.is_stopped()) flags.store(kOverlapped, 1);
 }

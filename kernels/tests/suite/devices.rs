@@ -18,10 +18,8 @@ fn two() -> Test<[Rig; 2]> {
 
 fn normalize_with(stream: &gpu_sync::Stream, absent: u32) -> Test<gpu_sync::Result<Vec<f32>>> {
     let config = Cooperative::one_block_per_sm().threads(32).deadline(SHORT);
-    let (plan, mut x) = (
-        normalize::load(stream.gpu())?.normalize.plan(stream, config)?,
-        stream.upload(&[3.0, 4.0])?,
-    );
+    let plan = normalize::load(stream.gpu())?.normalize.plan(stream, config)?;
+    let mut x = stream.upload(&[3.0, 4.0])?;
     plan.launch(&stream.upload(&[absent])?, &mut x)?;
     Ok(stream.download(&x))
 }
@@ -29,12 +27,15 @@ fn normalize_with(stream: &gpu_sync::Stream, absent: u32) -> Test<gpu_sync::Resu
 #[test]
 fn each_runs_its_own_work_from_any_thread_and_a_stall_stays_on_one() -> Test {
     let [a, b] = two()?;
-    let (streams, raw, mut contexts) =
-        ([&a.stream, &b.stream], Raw::enter(b.gpu)?, [ptr::null_mut(); 2]);
+    let streams = [&a.stream, &b.stream];
+    let raw = Raw::enter(b.gpu)?;
+    let mut contexts = [ptr::null_mut(); 2];
     // SAFETY: the result is writable.
     unsafe { call!(raw, cuCtxGetCurrent(&mut contexts[0])) };
     for thread in thread::scope(|scope| {
-        streams.map(|it| scope.spawn(|| normalize_with(it, u32::MAX))).map(|it| it.join())
+        streams
+            .map(|stream| scope.spawn(|| normalize_with(stream, u32::MAX)))
+            .map(|thread| thread.join())
     }) {
         assert_eq!(thread.unwrap()??, [0.6, 0.8]);
     }
@@ -53,7 +54,8 @@ fn each_runs_its_own_work_from_any_thread_and_a_stall_stays_on_one() -> Test {
 fn a_waiter_binds_only_its_own_device_and_a_peer_can_release_it() -> Test {
     let [a, b] = two()?;
     a.gpu.grant_peer_access(b.gpu)?;
-    let (words, mut out) = (Arc::new(a.stream.zeroed::<i32>(2)?), a.stream.zeroed(1)?);
+    let words = Arc::new(a.stream.zeroed::<i32>(2)?);
+    let mut out = a.stream.zeroed(1)?;
     a.stream.synchronize()?;
     legacy::load(a.gpu)?.spin.plan(&a.stream, one_thread())?.launch(&*words, &mut out)?;
     assert_fails!(legacy::load(a.gpu), Error::WaiterLive { .. });
@@ -71,7 +73,7 @@ fn a_waiter_binds_only_its_own_device_and_a_peer_can_release_it() -> Test {
 fn adopt_from(owner: &Rig, user: &Rig) -> Test<Buffer<f32>> {
     let buffer = owner.stream.upload(&[1.0f32])?;
     owner.stream.synchronize()?;
-    // SAFETY: the buffer is kept. A simulator that has no access faults, and touches nothing.
+    // SAFETY: the buffer is kept. Without access, the simulator faults and touches nothing.
     Ok(unsafe { user.gpu.adopt(buffer.as_raw(), 1, buffer) }?)
 }
 

@@ -31,7 +31,8 @@ fn sizes_that_overflow_are_errors() -> Test {
     }
     assert_fails!(stream.channel::<[u8; 1 << 33]>(u32::MAX), Error::OutOfMemory { .. });
     assert_fails!(stream.channel_to_host::<[u8; 1 << 20]>(u32::MAX), Error::OutOfMemory { .. });
-    let (mut pinned, (notifier, _)) = (gpu.pinned::<u32>(2)?, stream.host_signals(1)?);
+    let mut pinned = gpu.pinned::<u32>(2)?;
+    let (notifier, _) = stream.host_signals(1)?;
     assert_fails!(pinned.write_at(usize::MAX, &[1, 2]), Error::OutOfRange { .. });
     assert_fails!(pinned.slice(..=usize::MAX), Error::OutOfRange { .. });
     assert_fails!(notifier.notify(usize::MAX, 1), Error::OutOfRange { .. });
@@ -44,7 +45,8 @@ fn sizes_that_overflow_are_errors() -> Test {
 #[test]
 fn empty_and_enormous_launches_are_refused() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
     for shape in [[0, 1, 1], [1, 1, 0], [u32::MAX, 1, 1], [u32::MAX; 3], [1 << 16; 3]] {
         for result in [
             kernels.add.plan(stream, Blocks::new(shape).threads(1)).map(drop),
@@ -76,8 +78,10 @@ fn empty_and_enormous_launches_are_refused() -> Test {
 #[test]
 fn empty_buffers_and_graphs_work_everywhere() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-    let (mut empty, mut pinned) = (stream.upload::<u32>(&[])?, rig.gpu.pinned::<u32>(0)?);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let mut empty = stream.upload::<u32>(&[])?;
+    let mut pinned = rig.gpu.pinned::<u32>(0)?;
     let add = kernels.add.plan(stream, Blocks::covering(0).threads(32))?;
     add.launch(1, &mut empty)?;
     stream.fill(&mut empty, 1)?;
@@ -101,7 +105,8 @@ fn empty_buffers_and_graphs_work_everywhere() -> Test {
 #[test]
 fn elements_of_no_size_are_counted() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
-    let (mut units, mut pinned) = (stream.upload(&[(); 7])?, gpu.pinned::<[u64; 0]>(usize::MAX)?);
+    let mut units = stream.upload(&[(); 7])?;
+    let mut pinned = gpu.pinned::<[u64; 0]>(usize::MAX)?;
     stream.fill(units.slice_mut(2..)?, ())?;
     stream.fill(&mut pinned, [])?;
     assert_eq!(stream.download(&units)?, [(); 7]);
@@ -116,8 +121,10 @@ fn elements_of_no_size_are_counted() -> Test {
 #[test]
 fn a_wait_that_need_not_wait_passes_with_any_deadline() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
     notifier.notify(0, u64::MAX)?;
     let deadlines = [
         Duration::ZERO,
@@ -140,8 +147,10 @@ fn a_wait_that_need_not_wait_passes_with_any_deadline() -> Test {
 #[test]
 fn a_wait_in_vain_ends_at_a_zero_deadline_and_outlasts_a_huge_one() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
     let wait = |deadline| kernels.add_after_signal.plan(stream, one_thread().deadline(deadline));
     assert_fails!(
         wait(Duration::ZERO)?.launch(&listener, 1, 1, &mut words)?.wait(),
@@ -157,7 +166,8 @@ fn a_wait_in_vain_ends_at_a_zero_deadline_and_outlasts_a_huge_one() -> Test {
 
     wait(Duration::MAX)?.launch(&listener, 1, 1, &mut words)?;
     stream.host_step((), Duration::MAX, |()| ())?;
-    let (last, future) = (stream.completion(), listener.wait_async(0, 1, Duration::MAX));
+    let last = stream.completion();
+    let future = listener.wait_async(0, 1, Duration::MAX);
     assert_fails!(last.wait_for(SHORT), Error::TimedOut { .. });
     notifier.notify(0, 1)?;
     block_on(future)?;
@@ -168,7 +178,8 @@ fn a_wait_in_vain_ends_at_a_zero_deadline_and_outlasts_a_huge_one() -> Test {
 #[test]
 fn services_and_jobs_take_any_stay_and_any_footprint() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
     let mut words = stream.zeroed(3)?;
     for stay in [Duration::ZERO, Duration::MAX] {
         let config = Resident::grid(Cooperative::blocks(2))
@@ -176,10 +187,11 @@ fn services_and_jobs_take_any_stay_and_any_footprint() -> Test {
             .idle_time(stay)
             .longest_residency(stay);
         let service = kernels.answer.plan(stream, config)?.launch(&words)?;
-        assert_eq!([1, 2].map(|it| service.request(&it, Duration::MAX)), [Ok(2), Ok(4)]);
+        assert_eq!([1, 2].map(|request| service.request(&request, Duration::MAX)), [Ok(2), Ok(4)]);
     }
-    for footprint in
-        [0, u32::MAX].into_iter().flat_map(|it| [Footprint::Blocks(it), Footprint::Sms(it)])
+    for footprint in [0, u32::MAX]
+        .into_iter()
+        .flat_map(|count| [Footprint::Blocks(count), Footprint::Sms(count)])
     {
         let plan =
             kernels.add_in_steps.plan(stream, Items::new(3).threads(1).footprint(footprint))?;
@@ -192,8 +204,10 @@ fn services_and_jobs_take_any_stay_and_any_footprint() -> Test {
 #[test]
 fn forgotten_guards_and_futures_free_nothing_in_use() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-    let (table, (_, listener)) = (stream.upload(&[1])?, stream.host_signals(1)?);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let table = stream.upload(&[1])?;
+    let (_, listener) = stream.host_signals(1)?;
     let service = kernels.answer.plan(stream, Resident::one_block().threads(1))?.launch(&table)?;
     mem::forget((service.request_async(&1, LONG), listener.wait_async(0, 1, SHORT)));
     assert_eq!(service.request(&2, LONG)?, 3);
@@ -211,10 +225,12 @@ fn forgotten_guards_and_futures_free_nothing_in_use() -> Test {
 fn sixteen_threads_share_a_device_a_stream_and_a_plan() -> Test {
     const THREADS: u32 = 16;
     let rig = Rig::new()?;
-    let (gpu, kernels, rounds) = (rig.gpu, assorted::load(rig.gpu)?, rig.scaled(200, 6));
+    let gpu = rig.gpu;
+    let kernels = assorted::load(rig.gpu)?;
+    let rounds = rig.scaled(200, 6);
     let config = Cooperative::blocks(2).threads(32);
-    let (shared_plan, table) =
-        (kernels.add_after_sum.plan(&rig.stream, config)?, rig.stream.upload(&[100; 9])?);
+    let shared_plan = kernels.add_after_sum.plan(&rig.stream, config)?;
+    let table = rig.stream.upload(&[100; 9])?;
     let work = |amount: u32| -> Test {
         for _ in 0..rounds {
             let own = gpu.stream()?;
@@ -230,14 +246,15 @@ fn sixteen_threads_share_a_device_a_stream_and_a_plan() -> Test {
     thread::scope(|scope| {
         let threads: Vec<_> =
             (0..THREADS).map(|amount| scope.spawn(move || work(amount))).collect();
-        threads.into_iter().try_for_each(|it| it.join().unwrap())
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
     })
 }
 
 #[test]
 fn sizes_beyond_the_device_never_reach_the_driver() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (limits, before) = (rig.gpu.limits(), rig.simulator()?.calls("cuMemAllocFromPoolAsync"));
+    let limits = rig.gpu.limits();
+    let before = rig.simulator()?.calls("cuMemAllocFromPoolAsync");
     assert_fails!(rig.stream.zeroed::<u8>(limits.memory() + 1), Error::OutOfMemory { .. });
     assert_eq!(rig.simulator()?.calls("cuMemAllocFromPoolAsync"), before);
     let window =

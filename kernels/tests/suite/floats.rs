@@ -20,15 +20,17 @@ declare!(floats, fast_floats);
 /// The sum, minimum and maximum, which every block must get to the bit, in every order of arrival.
 macro_rules! summary {
     ($plan:expr, $values:expr) => {{
-        let (values, stream) = ($plan.stream().upload($values)?, $plan.stream());
+        let values = $plan.stream().upload($values)?;
+        let stream = $plan.stream();
         let mut results = stream.zeroed(3 * 3 * $plan.blocks())?;
         for slow in 0..3 {
             let part = slow * 3 * $plan.blocks()..(slow + 1) * 3 * $plan.blocks();
             $plan.launch(&values, slow as u32, results.slice_mut(part)?)?;
         }
         let results = stream.download(&results)?;
-        let differs =
-            |(i, it): (usize, &_)| bytemuck::bytes_of(it) != bytemuck::bytes_of(&results[i % 3]);
+        let differs = |(i, result): (usize, &_)| {
+            bytemuck::bytes_of(result) != bytemuck::bytes_of(&results[i % 3])
+        };
         assert_eq!(results.iter().enumerate().position(differs), None);
         [results[0], results[1], results[2]]
     }};
@@ -111,7 +113,8 @@ fn sums_of_the_largest_values_cancel_without_overflow() -> Test {
         ($kernel:ident, $float:ident) => {
             let plan = kernels.$kernel.plan(&rig.stream, largest(&rig))?;
             let mut values = vec![0.0; plan.blocks() * plan.threads().count() as usize];
-            let (last, below) = (values.len() - 1, $float::MAX.next_down());
+            let last = values.len() - 1;
+            let below = $float::MAX.next_down();
             // In one block, and in two.
             for other in [1, last] {
                 values.fill(0.0);
@@ -139,7 +142,9 @@ fn blocks_that_cancel_lose_nothing_of_a_small_one() -> Test {
 macro_rules! assert_follows_ieee {
     ($rig:expr, $kernel:expr, $float:ident) => {{
         let plan = $kernel.plan(&$rig.stream, Cooperative::blocks(3).threads(35))?;
-        let (infinity, nan, ones) = ($float::INFINITY, $float::NAN, $float::from_bits(!0));
+        let infinity = $float::INFINITY;
+        let nan = $float::NAN;
+        let ones = $float::from_bits(!0);
         let tiny = $float::from_bits(1);
         // Two of the values, all the others, and the expected sum, minimum and maximum.
         for ([a, b], rest, expected) in [

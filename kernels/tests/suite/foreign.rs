@@ -11,8 +11,10 @@ use crate::signals::one_thread;
 #[test]
 fn an_instantiation_or_a_symbol_names_a_kernel() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy::load(rig.gpu)?, &rig.stream);
-    let (from, mut into) = (stream.upload(&[1.0; 9])?, stream.zeroed(9)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let from = stream.upload(&[1.0; 9])?;
+    let mut into = stream.zeroed(9)?;
     kernels.by_symbol.plan(stream, one_thread())?.launch(&from, &mut into, None, 3.0, 9)?;
     kernels.scale.plan(stream, one_thread())?.launch(&from, &mut into, None, 2.0, 9)?;
     assert_eq!(stream.download(&into)?, [2.0, 2.0, 2.0, 2.0, 3.0, 3.0, 3.0, 3.0, 0.0]);
@@ -23,8 +25,10 @@ fn an_instantiation_or_a_symbol_names_a_kernel() -> Test {
 #[test]
 fn overloaded_anonymous_and_static_kernels_are_found() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy::load(rig.gpu)?, &rig.stream);
-    let (mut ints, mut float) = (stream.zeroed(3)?, stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let mut ints = stream.zeroed(3)?;
+    let mut float = stream.zeroed(1)?;
     kernels.of_int.plan(stream, one_thread())?.launch(&mut ints)?;
     kernels.of_float.plan(stream, one_thread())?.launch(&mut float)?;
     kernels.hidden.plan(stream, one_thread())?.launch(ints.slice_mut(1..)?)?;
@@ -37,10 +41,12 @@ fn overloaded_anonymous_and_static_kernels_are_found() -> Test {
 #[test]
 fn one_declaration_covers_variants_that_are_chosen_at_run_time() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy::load(rig.gpu)?, &rig.stream);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
     let from = stream.upload(&[1.0; 9])?;
     for unrolling in [4, 8] {
-        let (name, mut into) = (format!("ops::scale<float, {unrolling}>"), stream.zeroed(9)?);
+        let name = format!("ops::scale<float, {unrolling}>");
+        let mut into = stream.zeroed(9)?;
         kernels
             .unrolled
             .get(&name)?
@@ -54,7 +60,8 @@ fn one_declaration_covers_variants_that_are_chosen_at_run_time() -> Test {
         "The candidates are `ops::scale<float, 4>(float const*, float*, float const*, float, int)`, `ops::scale<float, 8>(",
     );
 
-    let (from, mut into) = (stream.upload(&[0x4000])?, stream.zeroed(1)?);
+    let from = stream.upload(&[0x4000])?;
+    let mut into = stream.zeroed(1)?;
     for (element, six) in
         [("half", f16::from_f32(6.0).to_bits()), ("nv_bfloat16", bf16::from_f32(6.0).to_bits())]
     {
@@ -68,10 +75,13 @@ fn one_declaration_covers_variants_that_are_chosen_at_run_time() -> Test {
 #[test]
 fn both_kinds_of_kernel_take_16_bit_floats() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, block) = (legacy::load(rig.gpu)?, &rig.stream, Blocks::new(1).threads(2));
-    let (from, mut doubled) =
-        (stream.upload(&[1.5, -2.0, 100.0].map(f16::from_f32))?, stream.zeroed(3)?);
-    let (mut narrowed, mut large) = (stream.zeroed(3)?, stream.zeroed(3)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let block = Blocks::new(1).threads(2);
+    let from = stream.upload(&[1.5, -2.0, 100.0].map(f16::from_f32))?;
+    let mut doubled = stream.zeroed(3)?;
+    let mut narrowed = stream.zeroed(3)?;
+    let mut large = stream.zeroed(3)?;
     kernels.of_f16.plan(stream, block)?.launch(&from, &mut doubled, None, 2.0, 3)?;
     interop::load(rig.gpu)?.narrow.plan(stream, block)?.launch(
         f16::from_f32(0.25),
@@ -86,9 +96,11 @@ fn both_kinds_of_kernel_take_16_bit_floats() -> Test {
 #[test]
 fn variables_are_read_and_written_by_type_and_keep_their_module() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy::load(rig.gpu)?, &rig.stream);
-    let (mut table, hits, mut out) =
-        (kernels.table.buffer(), kernels.hits.buffer(), stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let mut table = kernels.table.buffer();
+    let hits = kernels.hits.buffer();
+    let mut out = stream.zeroed(1)?;
     stream.write(&[7], table.slice_mut(2..3)?)?;
     stream.fill(&mut kernels.gain.buffer(), 1.5)?;
     let again = kernels.table.buffer();
@@ -116,7 +128,7 @@ fn a_variable_is_refused_unless_it_is_aligned_for_its_declared_type() -> Test {
         unsafe extern mod as_bytes { static scratch: [u8]; }
     }
     gpu_sync::kernels! {
-        // SAFETY: as above.
+        // SAFETY: no kernel reads the variable.
         unsafe extern mod as_page { static scratch: Page; }
     }
     let rig = Rig::new()?;
@@ -135,14 +147,15 @@ fn a_variable_is_refused_unless_it_is_aligned_for_its_declared_type() -> Test {
 #[test]
 fn a_wrong_declaration_is_refused_with_the_difference() -> Test {
     let rig = Rig::new()?;
-    let (theirs, ours) = (legacy::load(rig.gpu)?.nothing, interop::load(rig.gpu)?.axpy);
+    let theirs = legacy::load(rig.gpu)?.nothing;
+    let ours = interop::load(rig.gpu)?.axpy;
     macro_rules! assert_refused {
         ($in:ident: $({ $($declaration:tt)* } $text:literal)*) => {$({
             gpu_sync::kernels! {
                 // SAFETY: it is never launched.
                 unsafe extern mod wrong { $($declaration)* }
             }
-            // SAFETY: as above.
+            // SAFETY: nothing that it loads is launched or read.
             let found = unsafe { wrong::from_module($in.module()) };
             assert_fails!(&found, Error::Declaration { .. });
             assert_says(found, $text);

@@ -11,14 +11,15 @@ use gpu_sync_sys::driver::{CUlaunchAttributeID as Id, CUlaunchMemSyncDomain};
 use crate::attributes::recent;
 use crate::legacy::{interop, legacy, legacy_grids, legacy_hopper, legacy_parent};
 use crate::raw::Raw;
-use crate::recording::Owned;
+use crate::recording::ForeignStream;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says};
 use crate::signals::one_thread;
 
 #[test]
 fn every_attribute_reaches_the_driver() -> Test {
     let rig = recent()?;
-    let (cached, mut event) = (rig.stream.zeroed::<u32>(256)?, rig.gpu.launch_event()?);
+    let cached = rig.stream.zeroed::<u32>(256)?;
+    let mut event = rig.gpu.launch_event()?;
     let config = Cooperative::blocks(4)
         .threads(32)
         .shared_memory(100 << 10)
@@ -27,8 +28,8 @@ fn every_attribute_reaches_the_driver() -> Test {
         .priority(Priority::raised_by(1))
         .sync_domain(SyncDomain::Remote)
         .access_window(AccessWindow::new(&cached, Caching::Streaming));
-    let (plan, raw) =
-        (legacy::load(rig.gpu)?.nothing.plan(&rig.stream, config)?, Raw::enter(rig.gpu)?);
+    let plan = legacy::load(rig.gpu)?.nothing.plan(&rig.stream, config)?;
+    let raw = Raw::enter(rig.gpu)?;
     plan.call().launch_completion_event(&mut event).launch()?.wait()?;
     event.wait(LONG)?;
     let read = |id| raw.read_back(&plan, id, || plan.launch());
@@ -56,10 +57,11 @@ fn every_attribute_reaches_the_driver() -> Test {
 /// Runs `grid.sync()` with a block on each of the stream's SMs, twice directly and twice in a
 /// graph, and returns those SMs.
 fn rotate_on_every_sm(stream: &Stream) -> Test<BTreeSet<u32>> {
-    let (rotate, blocks) = (legacy_grids::load(stream.gpu())?.rotate, stream.sms());
+    let rotate = legacy_grids::load(stream.gpu())?.rotate;
+    let blocks = stream.sms();
     let plan = rotate.plan(stream, Cooperative::one_block_per_sm().threads(64).shared_memory(4))?;
-    let (mut cells, mut sms) =
-        (stream.upload(&Vec::from_iter(0..blocks))?, stream.zeroed(blocks as usize)?);
+    let mut cells = stream.upload(&Vec::from_iter(0..blocks))?;
+    let mut sms = stream.zeroed(blocks as usize)?;
     let mut graph = stream.graph()?;
     graph.launch(plan.call(&mut cells, &mut sms, 500))?;
     let graph = graph.finish()?;
@@ -94,7 +96,8 @@ fn grid_sync_works_with_one_block_on_each_sm_of_the_device_or_a_partition() -> T
 #[ignore = "needs a GPU of compute capability 9.0"]
 fn a_compiled_cluster_shape_is_taken_up_and_held_to() -> Test {
     let rig = Rig::new()?;
-    let (in_pairs, mut out) = (legacy_hopper::load(rig.gpu)?.in_pairs, rig.stream.zeroed(1)?);
+    let in_pairs = legacy_hopper::load(rig.gpu)?.in_pairs;
+    let mut out = rig.stream.zeroed(1)?;
     in_pairs.plan(&rig.stream, Cooperative::largest().threads(128))?.launch(&mut out)?;
     assert_eq!(rig.stream.download(&out)?, [2]);
     assert_fails!(
@@ -110,10 +113,12 @@ fn a_compiled_cluster_shape_is_taken_up_and_held_to() -> Test {
 #[ignore = "needs a GPU of compute capability 9.0"]
 fn a_dependent_launch_starts_early_and_reads_late() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy_hopper::load(rig.gpu)?, &rig.stream);
-    let (lead, follow) =
-        (kernels.lead.plan(stream, one_thread())?, kernels.follow.plan(stream, one_thread())?);
-    let (has_followed, mut value) = (rig.gpu.mapped(1)?, stream.zeroed(1)?);
+    let kernels = legacy_hopper::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let lead = kernels.lead.plan(stream, one_thread())?;
+    let follow = kernels.follow.plan(stream, one_thread())?;
+    let has_followed = rig.gpu.mapped(1)?;
+    let mut value = stream.zeroed(1)?;
     lead.launch(&has_followed, 21, &mut value)?;
     follow.launch(&has_followed, &mut value)?;
     assert_eq!(stream.download(&value)?, [42]);
@@ -123,18 +128,22 @@ fn a_dependent_launch_starts_early_and_reads_late() -> Test {
 #[test]
 fn foreign_waiters_meet_in_a_group_across_partitions_and_in_a_graph() -> Test {
     let rig = Rig::new()?;
-    let (shake_hands, stream) = (legacy::load(rig.gpu)?.shake_hands, &rig.stream);
+    let shake_hands = legacy::load(rig.gpu)?.shake_hands;
+    let stream = &rig.stream;
     let ([small], rest) = rig.gpu.partition([2])?;
-    let (left, right) = (
-        shake_hands.plan(&small.stream()?, one_thread())?,
-        shake_hands.plan(&rest.stream()?, one_thread())?,
-    );
-    let (flags, mut counts) = (stream.zeroed(2)?, stream.zeroed(2)?);
-    let (first, counts_shared) = (Volatile::from(&flags), counts.share());
-    let (second, [mine, theirs]) = (first.offset(1)?, [counts_shared, counts_shared.slice(1..)?]);
+    let left = shake_hands.plan(&small.stream()?, one_thread())?;
+    let right = shake_hands.plan(&rest.stream()?, one_thread())?;
+    let flags = stream.zeroed(2)?;
+    let mut counts = stream.zeroed(2)?;
+    let first = Volatile::from(&flags);
+    let counts_shared = counts.share();
+    let second = first.offset(1)?;
+    let mine = counts_shared;
+    let theirs = counts_shared.slice(1..)?;
     let calls = || [left.call(first, second, mine), right.call(second, first, theirs)];
 
-    let (group, mut graph) = (Group::new(stream, &[&left, &right])?, stream.graph()?);
+    let group = Group::new(stream, &[&left, &right])?;
+    let mut graph = stream.graph()?;
     graph.group(calls())?;
     let graph = graph.finish()?;
     for _ in 0..rig.scaled(500, 10) {
@@ -149,24 +158,28 @@ fn foreign_waiters_meet_in_a_group_across_partitions_and_in_a_graph() -> Test {
 #[test]
 fn a_group_of_both_kinds_ends_only_with_its_foreign_member_and_reports_our_stall() -> Test {
     let rig = Rig::new()?;
-    let (theirs, stream) = (legacy::load(rig.gpu)?, &rig.stream);
-    let (spin, greet) = (theirs.spin.plan(stream, one_thread())?, interop::load(rig.gpu)?.greet);
-    let (hasty, greet) =
-        (greet.plan(stream, one_thread().deadline(SHORT))?, greet.plan(stream, one_thread())?);
-    let (group, stalling) =
-        (Group::new(stream, &[&spin, &greet])?, Group::new(stream, &[&spin, &hasty])?);
-    let (words, flags) = (rig.gpu.mapped(2)?, rig.gpu.mapped(2)?);
-    let (mut gift, mut greeted) = (stream.zeroed(1)?, stream.zeroed(1)?);
+    let theirs = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let spin = theirs.spin.plan(stream, one_thread())?;
+    let greet = interop::load(rig.gpu)?.greet;
+    let short_greet = greet.plan(stream, one_thread().deadline(SHORT))?;
+    let greet = greet.plan(stream, one_thread())?;
+    let group = Group::new(stream, &[&spin, &greet])?;
+    let stalling = Group::new(stream, &[&spin, &short_greet])?;
+    let words = rig.gpu.mapped(2)?;
+    let flags = rig.gpu.mapped(2)?;
+    let mut payload = stream.zeroed(1)?;
+    let mut greeted = stream.zeroed(1)?;
 
     flags.store(1, 1)?;
-    let both = group.launch([spin.call(&words, &mut gift), greet.call(&flags, &mut greeted)])?;
+    let both = group.launch([spin.call(&words, &mut payload), greet.call(&flags, &mut greeted)])?;
     crate::rig::until(|| Ok(flags.load(1)? == 0))?;
     assert_fails!(both.wait_for(SHORT), Error::TimedOut { .. });
     words.store(1, 7).and(words.store(0, 1))?;
-    assert_eq!((stream.download(&gift)?, stream.download(&greeted)?), (vec![7], vec![1]));
+    assert_eq!((stream.download(&payload)?, stream.download(&greeted)?), (vec![7], vec![1]));
 
-    let stalled =
-        stalling.launch([spin.call(&words, &mut gift), hasty.call(&flags, &mut greeted)])?;
+    let stalled = stalling
+        .launch([spin.call(&words, &mut payload), short_greet.call(&flags, &mut greeted)])?;
     assert_says(stalled.wait(), "`greet` stalled");
     both.wait()?;
     assert!(stream.acknowledge()?.is_some());
@@ -186,9 +199,10 @@ fn a_group_of_foreign_kernels_must_fit() -> Test {
 #[test]
 fn a_graph_replays_and_updates_a_foreign_kernel() -> Test {
     let rig = Rig::new()?;
-    let (stream, scale) =
-        (&rig.stream, legacy::load(rig.gpu)?.scale.plan(&rig.stream, one_thread())?);
-    let (mut into, mut graph) = (stream.zeroed(2)?, stream.graph()?);
+    let stream = &rig.stream;
+    let scale = legacy::load(rig.gpu)?.scale.plan(&rig.stream, one_thread())?;
+    let mut into = stream.zeroed(2)?;
+    let mut graph = stream.graph()?;
     let node = graph.launch(scale.call(&stream.upload(&[1.0, 2.0])?, &mut into, None, 3.0, 2))?;
     let mut graph = graph.finish()?;
     graph.replay()?;
@@ -203,7 +217,7 @@ own_process_tests!(
     #[ignore = "needs a GPU: the simulator has no `<<<…>>>`"]
     fn a_foreign_parent_that_is_not_declared_still_rules_out_partitions(rig: Rig) {
         gpu_sync::kernels! {
-            // SAFETY: it declares nothing.
+            // SAFETY: the module declares no kernel, so none can be launched.
             unsafe mod legacy_parent {}
         }
         legacy_parent::load(rig.gpu)?;
@@ -212,10 +226,12 @@ own_process_tests!(
 
     #[ignore = "needs a GPU: the simulator has no `<<<…>>>`"]
     fn plain_child_launches_end_before_later_work_in_a_stream_or_any_graph(rig: Rig) {
-        let (owned, partitions) = (Owned::new(rig.gpu)?, rig.gpu.partition([8])?);
+        let owned = ForeignStream::new(rig.gpu)?;
+        let partitions = rig.gpu.partition([8])?;
         assert_says(legacy_parent::load(rig.gpu), "would make the device's partitions share SMs");
         drop(partitions);
-        let (stream, config) = (&owned.stream, one_thread().pending_launches(5100));
+        let stream = &owned.stream;
+        let config = one_thread().pending_launches(5100);
         let plan = legacy_parent::load(rig.gpu)?.parent.plan(stream, config)?;
         let mut count = stream.zeroed(1)?;
         plan.launch(&mut count, 5000, 1)?;

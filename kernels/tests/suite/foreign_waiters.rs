@@ -10,10 +10,10 @@ use crate::legacy::legacy;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on, in_own_process, until};
 use crate::signals::one_thread;
 
-const GIFT: i32 = 1234;
+const PAYLOAD: i32 = 1234;
 
 fn set(words: &Mapped<i32>) -> Test {
-    Ok(words.store(1, GIFT).and(words.store(0, 1))?)
+    Ok(words.store(1, PAYLOAD).and(words.store(0, 1))?)
 }
 
 /// Parks `count` kernels on as many streams, and releases them with a variant's first launch.
@@ -32,10 +32,10 @@ fn park_and_release(
     let parked = (0..count).map(park).collect::<Test<Vec<_>>>()?;
     assert_fails!(parked[count - 1].0.wait_for(SHORT), Error::TimedOut { .. });
     let release = kernels.release.get(&format!("release<{variant}>"))?;
-    release.plan(&rig.stream, one_thread())?.launch(words, GIFT)?.wait()?;
+    release.plan(&rig.stream, one_thread())?.launch(words, PAYLOAD)?.wait()?;
     for (kernel, out) in parked {
         kernel.wait()?;
-        assert_eq!(rig.stream.download(&out)?, [GIFT], "released by {release:?}");
+        assert_eq!(rig.stream.download(&out)?, [PAYLOAD], "released by {release:?}");
     }
     Ok(())
 }
@@ -55,7 +55,7 @@ fn release_with_every_variant(rig: &Rig, count: usize) -> Test {
     Ok(())
 }
 
-// What a first launch sets up lasts for the process.
+// The driver sets things up only at a process's first such launch, so each test has its own.
 own_process_tests!(
     fn four_are_released_by_a_foreign_kernel_that_was_never_launched(rig: Rig) {
         release_with_every_variant(&rig, 4)?;
@@ -76,8 +76,9 @@ struct Parked {
 
 impl Parked {
     fn on(stream: &Stream, deadline: impl Into<Deadline>) -> Test<Self> {
-        let (kernels, words, mut out) =
-            (legacy::load(stream.gpu())?, stream.gpu().mapped(2)?, stream.zeroed(1)?);
+        let kernels = legacy::load(stream.gpu())?;
+        let words = stream.gpu().mapped(2)?;
+        let mut out = stream.zeroed(1)?;
         let kernel =
             kernels.spin.plan(stream, one_thread().deadline(deadline))?.launch(&words, &mut out)?;
         Ok(Self { kernels, words, out, kernel })
@@ -101,7 +102,8 @@ fn stalling_calls_are_refused_until_it_has_ended_though_nobody_waits() -> Test {
 #[test]
 fn every_host_wait_for_it_ends_at_its_deadline_and_can_be_made_again() -> Test {
     let rig = Rig::new()?;
-    let (other, mut pinned) = (rig.gpu.stream()?, rig.gpu.pinned(1)?);
+    let other = rig.gpu.stream()?;
+    let mut pinned = rig.gpu.pinned(1)?;
     let parked = Parked::on(&rig.stream, SHORT)?;
     let assert_expired = |result: gpu_sync::Result<()>| {
         assert_fails!(
@@ -120,15 +122,18 @@ fn every_host_wait_for_it_ends_at_its_deadline_and_can_be_made_again() -> Test {
     assert_expired(rig.stream.download(&parked.out).map(drop));
     set(&parked.words)?;
     until(|| Ok(parked.kernel.is_done()?))?;
-    assert_eq!(pinned.to_vec()?, [GIFT]);
+    assert_eq!(pinned.to_vec()?, [PAYLOAD]);
     Ok(())
 }
 
 #[test]
 fn only_the_time_that_it_runs_counts_against_its_deadline() -> Test {
     let rig = Rig::new()?;
-    let (stream, (notifier, listener)) = (&rig.stream, rig.stream.host_signals(1)?);
-    let (kernels, words, mut out) = (legacy::load(rig.gpu)?, rig.gpu.mapped(2)?, stream.zeroed(1)?);
+    let stream = &rig.stream;
+    let (notifier, listener) = rig.stream.host_signals(1)?;
+    let kernels = legacy::load(rig.gpu)?;
+    let words = rig.gpu.mapped(2)?;
+    let mut out = stream.zeroed(1)?;
     let spin = kernels.spin.plan(stream, one_thread().deadline(10 * SHORT))?;
     set(&words)?;
     stream.after_signal(&listener, 0, 1, LONG)?;
@@ -144,8 +149,10 @@ fn only_the_time_that_it_runs_counts_against_its_deadline() -> Test {
 #[test]
 fn a_write_that_would_have_to_wait_for_it_is_refused() -> Test {
     let rig = Rig::new()?;
-    let (kernels, other) = (legacy::load(rig.gpu)?, rig.gpu.stream()?);
-    let (mut words, mut out) = (rig.stream.zeroed(2)?, rig.stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
+    let mut words = rig.stream.zeroed(2)?;
+    let mut out = rig.stream.zeroed(1)?;
     kernels.spin.plan(&rig.stream, one_thread())?.launch(&words, &mut out)?;
     rig.stream.copy(&words, &mut rig.stream.zeroed(2)?)?;
     let refusal = kernels.of_int.plan(&other, one_thread())?.launch(&mut words);
@@ -153,16 +160,17 @@ fn a_write_that_would_have_to_wait_for_it_is_refused() -> Test {
         refusal,
         Error::WouldStall { hazard: Hazard::HiddenWait { waiter: "spin", .. }, .. }
     );
-    kernels.release.all()[0].plan(&other, one_thread())?.launch(&words, GIFT)?;
-    assert_eq!(other.download(&out)?, [GIFT]);
+    kernels.release.all()[0].plan(&other, one_thread())?.launch(&words, PAYLOAD)?;
+    assert_eq!(other.download(&out)?, [PAYLOAD]);
     Ok(())
 }
 
 #[test]
-fn a_releaser_that_would_find_no_room_is_refused() -> Test {
+fn a_releaser_that_would_not_fit_is_refused() -> Test {
     let rig = Rig::new()?;
-    let (kernels, words, mut out) =
-        (legacy::load(rig.gpu)?, rig.gpu.mapped(2)?, rig.stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let words = rig.gpu.mapped(2)?;
+    let mut out = rig.stream.zeroed(1)?;
     let whole = Cooperative::one_block_per_sm().threads(1);
     let release = kernels.release.all()[0].plan(&rig.gpu.stream()?, whole)?;
     let kernel = kernels
@@ -170,7 +178,7 @@ fn a_releaser_that_would_find_no_room_is_refused() -> Test {
         .plan(&rig.stream, Cooperative::one_block_on_each_of(1).threads(1))?
         .launch(&words, &mut out)?;
     assert_fails!(
-        release.launch(&words, GIFT),
+        release.launch(&words, PAYLOAD),
         Error::WouldStall { hazard: Hazard::Room { .. }, .. }
     );
     set(&words)?;
@@ -196,8 +204,9 @@ fn work_behind_it_is_bounded_only_while_it_runs() -> Test {
 fn its_end_is_seen_while_later_work_still_runs() -> Test {
     let rig = Rig::new()?;
     let axpy = crate::legacy::interop::load(rig.gpu)?.axpy.plan(&rig.stream, one_thread())?;
-    let (x, mut y, parked) =
-        (rig.stream.zeroed(1)?, rig.stream.zeroed(1)?, Parked::on(&rig.stream, LONG)?);
+    let x = rig.stream.zeroed(1)?;
+    let mut y = rig.stream.zeroed(1)?;
+    let parked = Parked::on(&rig.stream, LONG)?;
     let later = axpy.launch(500_000, 1.0, &x, &mut y)?;
     set(&parked.words)?;
     parked.kernel.wait()?;
@@ -208,18 +217,22 @@ fn its_end_is_seen_while_later_work_still_runs() -> Test {
 #[test]
 fn a_thousand_in_a_row_from_two_threads_are_never_refused() -> Test {
     let rig = Rig::new()?;
-    let (spin, words) = (legacy::load(rig.gpu)?.spin, rig.gpu.mapped(2)?);
+    let spin = legacy::load(rig.gpu)?.spin;
+    let words = rig.gpu.mapped(2)?;
     set(&words)?;
-    let (gpu, launches) = (rig.gpu, rig.scaled(1000, 300));
+    let gpu = rig.gpu;
+    let launches = rig.scaled(1000, 300);
     let run = || -> Test {
         let plan = spin.plan(&gpu.stream()?, one_thread())?;
         let mut out = plan.stream().zeroed(1)?;
         (0..launches).try_for_each(|_| plan.launch(&words, &mut out).map(drop))?;
-        assert_eq!(plan.stream().download(&out)?, [GIFT]);
+        assert_eq!(plan.stream().download(&out)?, [PAYLOAD]);
         Ok(())
     };
     thread::scope(|scope| {
-        [scope.spawn(run), scope.spawn(run)].into_iter().try_for_each(|it| it.join().unwrap())
+        [scope.spawn(run), scope.spawn(run)]
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap())
     })
 }
 

@@ -14,13 +14,13 @@ __device__ void add_into(Span<const uint32_t> from, Span<uint32_t> into) {
 }
 GPU_SYNC_KERNEL(add_into);
 
-// An ordinary kernel that lasts until the gate reaches `count`, and at most 20 s.
-__device__ void linger(HostWord<uint32_t> gate, uint32_t count) {
-  for (int wait = 0; wait < 10 && !holds_within(2'000'000, [&] { return gate.load() >= count; });) {
+// An ordinary kernel that lasts until `flag` reaches `count`, and at most 20 s.
+__device__ void run_until(HostWord<uint32_t> flag, uint32_t count) {
+  for (int wait = 0; wait < 10 && !holds_within(2'000'000, [&] { return flag.load() >= count; });) {
     ++wait;
   }
 }
-GPU_SYNC_KERNEL(linger);
+GPU_SYNC_KERNEL(run_until);
 
 __device__ void trap() { __trap(); }
 GPU_SYNC_KERNEL(trap);
@@ -29,12 +29,12 @@ __device__ void poke(Span<const uint32_t> index, Span<uint32_t> x) { x[index[0]]
 GPU_SYNC_KERNEL(poke);
 
 // Counts the grid's threads, unless `absent` names a block.
-__device__ void census(Grid& grid, Span<const uint32_t> absent, Span<uint32_t> total) {
+__device__ void count_threads(Grid& grid, Span<const uint32_t> absent, Span<uint32_t> total) {
   uint32_t count = 1;
-  if (block_rank() == absent[0] || !grid.all_reduce(count)) return;  // the census
+  if (block_rank() == absent[0] || !grid.all_reduce(count)) return;  // the sum
   if (block_rank() + thread_rank() == 0) total[0] += count;
 }
-GPU_SYNC_KERNEL(census);
+GPU_SYNC_KERNEL(count_threads);
 
 __device__ void note_place(Span<uint32_t> sms, Span<uint32_t> cluster_blocks) {
   sms[block_rank()] = sm_id();

@@ -15,11 +15,11 @@ gpu_sync::kernels! {
     pub(crate) unsafe mod graphs {
         fn scale_add(factor: u32, term: u32, x: &mut [u32]);
         fn add_into(from: &[u32], into: &mut [u32]);
-        fn linger(gate: HostWord<u32>, count: u32);
+        fn run_until(flag: HostWord<u32>, count: u32);
         fn trap();
         fn poke(index: &[u32], x: &mut [u32]);
         fn poke_last(index: &[u32], x: &mut [u32]);
-        fn census(grid: Grid, absent: &[u32], total: &mut [u32]);
+        fn count_threads(grid: Grid, absent: &[u32], total: &mut [u32]);
         fn note_place(sms: &mut [u32], cluster_blocks: &mut [u32]);
         fn follow(predecessor: Predecessor, x: &mut [u32]);
         fn produce(input: &[u32], passed: &mut [u32], ready: Notifier, sender: Sender<u32>);
@@ -35,12 +35,15 @@ gpu_sync::kernels! {
 #[test]
 fn nodes_of_each_kind_run_in_order_on_buffers_that_are_refilled() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
     let scale_add = kernels.scale_add.plan(stream, Blocks::new(2).threads(2))?;
     let follow = kernels.follow.plan(stream, one_thread())?;
-    let (mut input, mut output, mut x) =
-        (rig.gpu.pinned(3)?, rig.gpu.pinned(5)?, stream.zeroed(5)?);
-    let (mut triples, mut none) = (stream.zeroed(20_000)?, stream.zeroed::<u64>(0)?);
+    let mut input = rig.gpu.pinned(3)?;
+    let mut output = rig.gpu.pinned(5)?;
+    let mut x = stream.zeroed(5)?;
+    let mut triples = stream.zeroed(20_000)?;
+    let mut none = stream.zeroed::<u64>(0)?;
 
     let mut graph = stream.graph()?;
     let first = graph.fill(&mut x, 7)?;
@@ -96,9 +99,11 @@ fn branches_are_joined_by_their_buffers_and_drawn() -> Test {
 #[test]
 fn nodes_keep_their_clusters_and_partitions() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
     let ([part], rest) = rig.gpu.partition([4])?;
-    let (mut cluster_blocks, mut graph) = (stream.zeroed(1)?, stream.graph()?);
+    let mut cluster_blocks = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
     let mut noted = Vec::new();
     for part in [&part, &rest] {
         let plan =
@@ -125,22 +130,22 @@ fn nodes_keep_their_clusters_and_partitions() -> Test {
 #[test]
 fn arguments_are_updated_for_later_replays_only() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, gate) = (graphs::load(rig.gpu)?, &rig.stream, rig.gpu.host_word(0)?);
-    let (plan, other) = (
-        kernels.scale_add.plan(stream, one_thread())?,
-        kernels.scale_add.plan(stream, one_thread())?,
-    );
-    let [mut x, mut y, mut beside] = [1; 3].map(|it| stream.upload(&[it]).unwrap());
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let flag = rig.gpu.host_word(0)?;
+    let plan = kernels.scale_add.plan(stream, one_thread())?;
+    let other = kernels.scale_add.plan(stream, one_thread())?;
+    let [mut x, mut y, mut beside] = [1; 3].map(|value| stream.upload(&[value]).unwrap());
     let mut graph = stream.graph()?;
     let node = graph.launch(plan.call(2, 0, &mut x))?;
     let fill = graph.after(&[])?.fill(&mut beside, 4)?;
     let mut graph = graph.finish()?;
 
-    kernels.linger.plan(stream, one_thread())?.launch(&gate, 1)?;
+    kernels.run_until.plan(stream, one_thread())?.launch(&flag, 1)?;
     graph.replay()?;
     graph.update(node, [plan.call(5, 1, &mut y)])?;
     graph.replay()?;
-    gate.store(1, std::sync::atomic::Ordering::SeqCst);
+    flag.store(1, std::sync::atomic::Ordering::SeqCst);
     assert_says(
         graph.update(node, [plan.call(1, 1, &mut beside)]),
         "would share a buffer with `fill 4 B`",
@@ -161,12 +166,14 @@ fn arguments_are_updated_for_later_replays_only() -> Test {
 #[test]
 fn a_graph_outlives_its_buffers_its_host_data_and_its_module() -> Test {
     let rig = Rig::new()?;
-    let (stream, mut total) = (&rig.stream, rig.stream.zeroed(1000)?);
+    let stream = &rig.stream;
+    let mut total = rig.stream.zeroed(1000)?;
     let graph = {
         let add_into =
             graphs::load(rig.gpu)?.add_into.plan(&rig.gpu.stream()?, Blocks::new(4).threads(8))?;
-        let (mut staged, mut terms, own) =
-            (rig.gpu.pinned(1000)?, stream.zeroed(1000)?, vec![3; 1000]);
+        let mut staged = rig.gpu.pinned(1000)?;
+        let mut terms = stream.zeroed(1000)?;
+        let own = vec![3; 1000];
         let mut graph = stream.graph()?;
         graph.host_step(&mut staged, LONG, move |staged| staged.copy_from_slice(&own))?;
         graph.copy(&staged, &mut terms)?;
@@ -187,15 +194,19 @@ fn a_graph_outlives_its_buffers_its_host_data_and_its_module() -> Test {
 #[test]
 fn a_dropped_graph_or_builder_leaves_nothing_behind() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (kernels, stream) = (graphs::load(rig.gpu)?, &rig.stream);
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
     let round = |finishes: bool| -> Test<_> {
-        let (mut graph, census) =
-            (stream.graph()?, kernels.census.plan(stream, Cooperative::blocks(2).threads(2))?);
+        let mut graph = stream.graph()?;
+        let count_threads =
+            kernels.count_threads.plan(stream, Cooperative::blocks(2).threads(2))?;
         let condition = graph.condition(true)?;
-        let (absent, mut total) = (stream.upload(&[9])?, stream.zeroed(1)?);
+        let absent = stream.upload(&[9])?;
+        let mut total = stream.zeroed(1)?;
         graph.host_step((), LONG, |()| {})?;
-        graph
-            .if_then(&condition, |body| body.launch(census.call(&absent, &mut total)).map(drop))?;
+        graph.if_then(&condition, |body| {
+            body.launch(count_threads.call(&absent, &mut total)).map(drop)
+        })?;
         if finishes {
             graph.finish()?.replay()?.wait()?;
         }
@@ -220,9 +231,10 @@ fn a_dropped_graph_or_builder_leaves_nothing_behind() -> Test {
 #[test]
 fn forgetting_or_panicking_half_way_frees_nothing_in_use() -> Test {
     let rig = Rig::new()?;
-    let (stream, add_into) =
-        (&rig.stream, graphs::load(rig.gpu)?.add_into.plan(&rig.stream, one_thread())?);
-    let (mut total, mut graph) = (stream.zeroed(1)?, stream.graph()?);
+    let stream = &rig.stream;
+    let add_into = graphs::load(rig.gpu)?.add_into.plan(&rig.stream, one_thread())?;
+    let mut total = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
     graph.launch(add_into.call(&stream.upload(&[4])?, &mut total))?;
     let in_capture = AssertUnwindSafe(|| graph.capture(|_| -> Test { panic!("in a capture") }));
     assert!(panic::catch_unwind(in_capture).is_err());
@@ -237,7 +249,8 @@ fn forgetting_or_panicking_half_way_frees_nothing_in_use() -> Test {
     assert_says(spoilt.finish(), "it cannot be finished from within a body");
 
     let mut spoilt = stream.graph()?;
-    let [outer, inner] = [spoilt.condition(true)?, spoilt.condition(true)?];
+    let outer = spoilt.condition(true)?;
+    let inner = spoilt.condition(true)?;
     let caught = spoilt.if_then(&outer, |body| {
         let in_loop = AssertUnwindSafe(|| body.while_loop(&inner, |_| panic!("in a loop")));
         assert!(panic::catch_unwind(in_loop).is_err());
@@ -254,12 +267,16 @@ fn forgetting_or_panicking_half_way_frees_nothing_in_use() -> Test {
 #[test]
 fn another_librarys_calls_are_one_node_with_the_buffers_that_it_names() -> Test {
     let rig = Rig::new()?;
-    let (stream, raw) = (&rig.stream, Raw::enter(rig.gpu)?);
+    let stream = &rig.stream;
+    let raw = Raw::enter(rig.gpu)?;
     let add_into = graphs::load(rig.gpu)?.add_into.plan(stream, one_thread())?;
-    let (mut x, mut y, mut graph) = (stream.zeroed(2)?, stream.zeroed::<u32>(2)?, stream.graph()?);
+    let mut x = stream.zeroed(2)?;
+    let mut y = stream.zeroed::<u32>(2)?;
+    let mut graph = stream.graph()?;
     graph.launch(add_into.call(&stream.upload(&[1, 2])?, &mut x))?;
     graph.after(&[])?.capture(|capture| -> Test {
-        let (from, into) = (capture.reads(&x)?, capture.writes(&mut y)?);
+        let from = capture.reads(&x)?;
+        let into = capture.writes(&mut y)?;
         // SAFETY: both have 8 bytes, and the graph keeps them.
         unsafe {
             call!(raw, cuMemsetD32Async(into, 9, 2, capture.raw_stream()));
@@ -280,10 +297,12 @@ fn another_librarys_calls_are_one_node_with_the_buffers_that_it_names() -> Test 
 #[test]
 fn a_node_may_wait_only_for_its_group_an_earlier_node_or_other_work() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (signals::load(rig.gpu)?, &rig.stream);
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
     let wait = kernels.wait_for.plan(stream, one_thread().deadline(LONG))?;
     let raise = kernels.raise_each.plan(&rig.gpu.stream()?, one_thread())?;
-    let ((notifier, listener), mut done) = (stream.signals(1)?, stream.zeroed(1)?);
+    let (notifier, listener) = stream.signals(1)?;
+    let mut done = stream.zeroed(1)?;
     let mut build = |raises_first: bool, raises_last: Option<bool>| {
         let mut graph = stream.graph()?;
         if raises_first {
@@ -301,7 +320,8 @@ fn a_node_may_wait_only_for_its_group_an_earlier_node_or_other_work() -> Test {
             Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. }
         );
     }
-    let (whole, waiting) = (build(true, Some(true))?, build(false, None)?);
+    let whole = build(true, Some(true))?;
+    let waiting = build(false, None)?;
     let replay = waiting.replay()?;
     assert_fails!(
         build(true, None),
@@ -315,7 +335,8 @@ fn a_node_may_wait_only_for_its_group_an_earlier_node_or_other_work() -> Test {
 #[test]
 fn replays_launches_and_the_host_take_turns_with_a_buffer_from_any_thread() -> Test {
     let rig = Rig::new()?;
-    let (kernels, rounds) = (graphs::load(rig.gpu)?, rig.scaled(2000, 100));
+    let kernels = graphs::load(rig.gpu)?;
+    let rounds = rig.scaled(2000, 100);
     let mut counts = rig.gpu.pinned(64)?;
     let plan = kernels.scale_add.plan(&rig.stream, one_thread())?;
     let mut build = || {
@@ -343,7 +364,8 @@ fn replays_launches_and_the_host_take_turns_with_a_buffer_from_any_thread() -> T
 fn a_graph_whose_capture_was_spoilt_is_not_used_or_destroyed() -> Test {
     const CAPTURE_INVALIDATED: u32 = 901;
     let rig = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
-    let (simulator, mut graph) = (rig.simulator()?, rig.stream.graph()?);
+    let simulator = rig.simulator()?;
+    let mut graph = rig.stream.graph()?;
     simulator.fail_call("cuStreamEndCapture", 0, CAPTURE_INVALIDATED)?;
     assert_fails!(graph.fill(&mut rig.stream.zeroed(1)?, 1u32), Error::Driver(_));
     assert_says(graph.condition(true), "an earlier call on its builder failed");

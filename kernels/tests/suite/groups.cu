@@ -26,19 +26,19 @@ __device__ void exchange(Group& group, uint32_t first, uint32_t rounds, uint32_t
 GPU_SYNC_KERNEL(exchange);
 
 // Counts the grid's threads in each round.
-__device__ void census(Grid& grid, uint32_t rounds, Span<uint32_t> total) {
+__device__ void count_threads(Grid& grid, uint32_t rounds, Span<uint32_t> total) {
   for (uint32_t round = 0; round < rounds; ++round) {
     uint32_t threads = 1;
     if (!grid.all_reduce(threads)) return;
     if (block_rank() + thread_rank() == 0) total[0] += threads;
   }
 }
-GPU_SYNC_KERNEL(census);
+GPU_SYNC_KERNEL(count_threads);
 
 // Holds its SMs as another library's kernel would: the library does not know that it waits.
-__device__ void squat(Mapped<uint32_t> flags) {
+__device__ void occupy_sms(Mapped<uint32_t> flags) {
   if (thread_rank() != 0) return;
   flags.store(1 + block_rank(), 1);
   holds_within(3'900'000, [&] { return flags.load(0); });
 }
-GPU_SYNC_KERNEL(squat);
+GPU_SYNC_KERNEL(occupy_sms);

@@ -29,5 +29,7 @@ struct Ballast {
   uint32_t words[990];
 };
 
-__device__ void laden(Ballast ballast, Span<uint32_t> sum) { sum[0] += ballast.words[989]; }
-GPU_SYNC_KERNEL(laden);
+__device__ void large_parameter(Ballast padding, Span<uint32_t> sum) {
+  sum[0] += padding.words[989];
+}
+GPU_SYNC_KERNEL(large_parameter);

@@ -6,21 +6,21 @@ use gpu_sync::{Blocks, Cooperative, Error, Group};
 use gpu_sync_kernels::assorted;
 use gpu_sync_sim::{Profile, Simulator};
 
-use crate::groups::{groups, squat};
+use crate::groups::{groups, occupy_sms};
 use crate::memory::memory;
 use crate::raw::Raw;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
-use crate::stalls::{Holder, THREADS, stalls};
+use crate::stalls::{HostWaiter, THREADS, stalls};
 
-/// Runs `calls` beside a kernel that waits for them to return. If one waits for the kernel in turn,
-/// that passes its deadline.
+/// Runs `calls` beside a kernel that waits for them to return. If a call waits for that kernel,
+/// the kernel stalls and the test fails.
 fn beside_a_waiter(rig: &Rig, calls: impl FnOnce() -> Test) -> Test {
-    let mut holder = Holder::new(&rig.stream, gpu_sync::Deadline::default())?;
-    holder.launch()?;
-    holder.until_started()?;
+    let mut waiter = HostWaiter::new(&rig.stream, gpu_sync::Deadline::default())?;
+    waiter.launch()?;
+    waiter.until_started()?;
     calls()?;
-    holder.open()?;
-    assert_eq!(rig.stream.download(&holder.output)?, [2; THREADS]);
+    waiter.open()?;
+    assert_eq!(rig.stream.download(&waiter.output)?, [2; THREADS]);
     Ok(())
 }
 
@@ -44,7 +44,8 @@ fn calls_that_wait_for_the_device_are_refused_by_name_and_work_afterwards() -> T
 #[test]
 fn a_kernels_first_launch_does_not_stall() -> Test {
     let rig = Rig::new()?;
-    let (kernels, other) = (memory::load(rig.gpu)?, rig.gpu.stream()?);
+    let kernels = memory::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
     beside_a_waiter(&rig, || {
         let copy = kernels.slow_copy.plan(&other, Blocks::new(1).threads(1))?;
         let mut into = other.zeroed(1)?;
@@ -84,23 +85,25 @@ fn dropping_things_does_not_stall_and_their_memory_comes_back() -> Test {
 fn modules_graphs_groups_and_partitions_that_are_dropped_beside_a_waiter_are_destroyed_later()
 -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (simulator, mut holder) = (rig.simulator()?, Holder::new(&rig.stream, LONG)?);
+    let simulator = rig.simulator()?;
+    let mut waiter = HostWaiter::new(&rig.stream, LONG)?;
     rig.gpu.reclaim()?;
     let before = simulator.live_objects();
-    let meet = assorted::load(rig.gpu)?
+    let rendezvous = assorted::load(rig.gpu)?
         .add_after_group_sync
         .plan(&rig.stream, Blocks::new(1).threads(1))?;
     let things = (
-        Group::new(&rig.stream, &[&meet])?,
+        Group::new(&rig.stream, &[&rendezvous])?,
         rig.stream.graph()?.finish()?,
         rig.gpu.partition([2])?,
-        meet,
+        rendezvous,
     );
-    let (other, held) = (rig.gpu.stream()?, holder.launch()?);
+    let other = rig.gpu.stream()?;
+    let held = waiter.launch()?;
     drop(things);
     other.synchronize()?;
     assert_eq!(simulator.live_objects().modules, before.modules + 1);
-    holder.open().and(held.wait())?;
+    waiter.open().and(held.wait())?;
     drop(other);
     rig.stream.synchronize().and(rig.gpu.reclaim())?;
     assert_eq!((simulator.live_objects(), simulator.stalled_calls()), (before, vec![]));
@@ -116,12 +119,15 @@ fn loading_a_waiter_makes_streams_for_while_it_waits() -> Test {
 }
 
 #[test]
-fn nothing_that_a_held_stream_has_queued_is_freed_and_no_free_is_queued_there() -> Test {
+fn nothing_that_is_queued_behind_a_waiter_is_freed_and_no_free_is_queued_there() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (simulator, stream, other) = (rig.simulator()?, &rig.stream, rig.gpu.stream()?);
+    let simulator = rig.simulator()?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let sum =
         assorted::load(rig.gpu)?.add_after_sum.plan(stream, Cooperative::blocks(2).threads(1))?;
-    let (mut words, mut graph) = (stream.zeroed(1)?, stream.graph()?);
+    let mut words = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
     graph.fill(&mut words, 1)?;
     let graph = graph.finish()?;
     beside_a_waiter(&rig, || {
@@ -138,13 +144,15 @@ fn nothing_that_a_held_stream_has_queued_is_freed_and_no_free_is_queued_there() 
 #[test]
 fn a_copy_between_pinned_buffers_is_not_left_to_the_driver_which_would_block() -> Test {
     let rig = Rig::new()?;
-    let (mut from, mut into) = (rig.gpu.pinned(1)?, rig.gpu.pinned(1)?);
+    let mut from = rig.gpu.pinned(1)?;
+    let mut into = rig.gpu.pinned(1)?;
     from.write_at(0, &[7])?;
-    let allocations = || Simulator::of(rig.gpu).map(|it| it.calls("cuMemAllocFromPoolAsync"));
+    let allocations =
+        || Simulator::of(rig.gpu).map(|simulator| simulator.calls("cuMemAllocFromPoolAsync"));
     beside_a_waiter(&rig, || {
         let before = allocations();
         rig.stream.copy(&from, &mut into)?;
-        assert_eq!(allocations(), before.map(|it| it + 1));
+        assert_eq!(allocations(), before.map(|calls| calls + 1));
         Ok(())
     })?;
     assert_eq!(into.to_vec()?, [7]);
@@ -154,9 +162,10 @@ fn a_copy_between_pinned_buffers_is_not_left_to_the_driver_which_would_block() -
 #[test]
 fn no_waiter_is_queued_during_a_call_that_waits_for_the_device() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (gpu, simulator, (notifier, listener)) =
-        (rig.gpu, rig.simulator()?, rig.stream.host_signals(1)?);
-    let busy = squat(&rig, &groups::load(gpu)?, 1)?;
+    let gpu = rig.gpu;
+    let simulator = rig.simulator()?;
+    let (notifier, listener) = rig.stream.host_signals(1)?;
+    let busy = occupy_sms(&rig, &groups::load(gpu)?, 1)?;
     thread::scope(|scope| {
         let loading = scope.spawn(|| memory::load(gpu));
         until(|| Ok(!simulator.stalled_calls().is_empty()))?;
@@ -171,15 +180,20 @@ fn no_waiter_is_queued_during_a_call_that_waits_for_the_device() -> Test {
 }
 
 #[test]
-fn a_stream_keeps_its_memory_until_it_has_told_of_work_that_was_waited_for() -> Test {
+fn a_dropped_stream_keeps_its_status_page_until_its_last_write_to_it() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (simulator, stream, raw) = (rig.simulator()?, rig.gpu.stream()?, Raw::enter(rig.gpu)?);
-    let (gate, opener) = (rig.gpu.pinned::<u64>(1)?, rig.gpu.stream()?);
-    let slow = stalls::load(rig.gpu)?.plod.plan(&stream, Cooperative::blocks(1).threads(1))?;
+    let simulator = rig.simulator()?;
+    let stream = rig.gpu.stream()?;
+    let raw = Raw::enter(rig.gpu)?;
+    let flag = rig.gpu.pinned::<u64>(1)?;
+    let setter = rig.gpu.stream()?;
+    let slow =
+        stalls::load(rig.gpu)?.slow_barriers.plan(&stream, Cooperative::blocks(1).threads(1))?;
     slow.launch(50)?;
     // SAFETY: the word outlasts the wait.
-    unsafe { call!(raw, cuStreamWaitValue64(stream.as_raw(), gate.as_raw(), 1, 0)) };
-    // The kernel tells of its own end, and the stream's word of it is held up.
+    unsafe { call!(raw, cuStreamWaitValue64(stream.as_raw(), flag.as_raw(), 1, 0)) };
+    // This wait queues a write to the stream's status page, behind the raw wait above. It returns
+    // all the same, because the kernel reports its own end.
     stream.completion().wait()?;
     drop(slow);
     rig.stream.synchronize()?;
@@ -187,5 +201,5 @@ fn a_stream_keeps_its_memory_until_it_has_told_of_work_that_was_waited_for() -> 
     drop(stream);
     rig.stream.synchronize()?;
     assert_eq!(simulator.live_objects(), before);
-    Ok(opener.fill(&mut { gate }, 1)?.wait()?)
+    Ok(setter.fill(&mut { flag }, 1)?.wait()?)
 }

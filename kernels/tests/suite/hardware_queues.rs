@@ -13,7 +13,7 @@ fn assert_queues_under_mps(expected: u32) -> Test {
     let rig = Rig::simulated(Profile::hopper().mps(true))?;
     let kernels = parking::load(rig.gpu)?;
     let (go, ready) = rig.stream.signals(1)?;
-    let gifts = rig.gpu.mapped(1)?;
+    let payloads = rig.gpu.mapped(1)?;
     let mut parked = Vec::new();
     let mut followers = Vec::new();
     rig.stream.synchronize()?;
@@ -21,10 +21,10 @@ fn assert_queues_under_mps(expected: u32) -> Test {
         let stream = rig.gpu.stream()?;
         let mut buffer = stream.zeroed::<u32>(1)?;
         stream.synchronize()?;
-        parked.push(kernels.park.plan(&stream, one_thread())?.launch(&ready, &gifts, 0)?);
+        parked.push(kernels.park.plan(&stream, one_thread())?.launch(&ready, &payloads, 0)?);
         followers.push(stream.fill(&mut buffer, 1));
     }
-    kernels.release.plan(&rig.stream, one_thread())?.launch(&go, &gifts, 1)?;
+    kernels.release.plan(&rig.stream, one_thread())?.launch(&go, &payloads, 1)?;
     parked.iter().try_for_each(|waiter| waiter.wait_for(LONG))?;
     assert_fails!(
         followers.pop().ok_or("nothing was queued")?,

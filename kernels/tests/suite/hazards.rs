@@ -1,4 +1,5 @@
-//! Waiters launched one by one: each way to leave them waiting works, or is refused with its limit.
+//! Waiters launched one by one: whatever could keep them from being released either works or is
+//! refused.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -20,19 +21,19 @@ gpu_sync::kernels! {
         fn printing(flag: Notifier, number: u32);
         fn allocating(flag: Notifier, number: u32);
         fn deep(flag: Notifier, number: u32);
-        fn laden(ballast: [u32; 990], sum: &mut [u32]);
+        fn large_parameter(padding: [u32; 990], sum: &mut [u32]);
     }
 }
 
 /// A flag, with kernels that wait for it and set it.
-struct Lot {
+struct Fixture {
     rig: Rig,
     kernels: signals::Kernels,
     notifier: Notifier<Pinned>,
     listener: Listener<Pinned>,
 }
 
-impl Lot {
+impl Fixture {
     fn new() -> Test<Self> {
         let rig = Rig::new()?;
         let (notifier, listener) = rig.stream.host_signals(1)?;
@@ -53,10 +54,10 @@ impl Lot {
         self.kernels.raise_each.plan(stream, one_thread())?.launch(&self.notifier, 0, 1)
     }
 
-    /// Releases by a kernel, which needs a hardware queue and room to run.
+    /// Releases by a kernel, which needs a hardware queue and must fit on an SM.
     fn release(&self, parked: &[Completion]) -> Test {
         self.release_on(&self.rig.stream)?;
-        Ok(parked.iter().try_for_each(|it| it.wait_for(LONG))?)
+        Ok(parked.iter().try_for_each(|waiter| waiter.wait_for(LONG))?)
     }
 }
 
@@ -68,12 +69,13 @@ fn hazard_of<T>(result: gpu_sync::Result<T>) -> Hazard {
 #[test]
 fn up_to_127_waiters_on_new_streams_are_released_by_a_first_launch() -> Test {
     for waiters in [1, 4, 31, 127, 128, 1000] {
-        let lot = Lot::new()?;
-        let parked = (0..waiters.min(127)).map(|_| lot.park(1)).collect::<Result<Vec<_>, _>>()?;
+        let fixture = Fixture::new()?;
+        let parked =
+            (0..waiters.min(127)).map(|_| fixture.park(1)).collect::<Result<Vec<_>, _>>()?;
         if waiters > 127 {
-            assert!(matches!(hazard_of(lot.park(1)), Hazard::ResidentGrids { limit: 127, .. }));
+            assert!(matches!(hazard_of(fixture.park(1)), Hazard::ResidentGrids { limit: 127, .. }));
         }
-        lot.release(&parked)?;
+        fixture.release(&parked)?;
     }
     Ok(())
 }
@@ -84,16 +86,17 @@ fn a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall() -> Test {
         "hazards::a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall",
         &[],
         || {
-            let lot = Lot::new()?;
-            let Lot { rig: Rig { gpu, stream, .. }, notifier, .. } = &lot;
-            Simulator::of(*gpu).inspect(|it| it.set_local_memory("deep", 16 << 10));
-            let (kernels, partition) = (guards::load(*gpu)?, gpu.partition([2])?.1);
+            let fixture = Fixture::new()?;
+            let Fixture { rig: Rig { gpu, stream, .. }, notifier, .. } = &fixture;
+            Simulator::of(*gpu).inspect(|simulator| simulator.set_local_memory("deep", 16 << 10));
+            let kernels = guards::load(*gpu)?;
+            let partition = gpu.partition([2])?.1;
             assert!(kernels.deep.local_memory() >= 16 << 10);
             let config = Cooperative::blocks(1).threads(1);
             let streams = [stream.clone(), partition.stream()?];
             let deep = kernels.deep.plan(&streams[1], config)?;
             let group = Group::new(stream, &[&deep])?;
-            let parked = lot.park(7)?;
+            let parked = fixture.park(7)?;
             for stream in &streams {
                 kernels.printing.plan(stream, config)?.launch(notifier, 1)?;
                 kernels.allocating.plan(stream, config)?.launch(notifier, 1)?;
@@ -107,92 +110,100 @@ fn a_first_use_of_printf_malloc_or_a_large_stack_does_not_stall() -> Test {
 
 #[test]
 fn the_queue_behind_a_waiter_is_bounded() -> Test {
-    let lot = Lot::new()?;
-    let stream = lot.rig.gpu.stream()?;
-    let (laden, mut sum) =
-        (guards::load(lot.rig.gpu)?.laden.plan(&stream, one_thread())?, stream.zeroed(1)?);
-    let parked = lot.park_on(&stream, 1)?;
-    (0..256).try_for_each(|_| laden.launch([1; 990], &mut sum).map(drop))?;
-    assert_says(laden.launch([1; 990], &mut sum), "256 operations would stand behind `wait_for`");
-    lot.release(&[parked])?;
+    let fixture = Fixture::new()?;
+    let stream = fixture.rig.gpu.stream()?;
+    let large_parameter =
+        guards::load(fixture.rig.gpu)?.large_parameter.plan(&stream, one_thread())?;
+    let mut sum = stream.zeroed(1)?;
+    let parked = fixture.park_on(&stream, 1)?;
+    (0..256).try_for_each(|_| large_parameter.launch([1; 990], &mut sum).map(drop))?;
+    assert_says(
+        large_parameter.launch([1; 990], &mut sum),
+        "256 operations would stand behind `wait_for`",
+    );
+    fixture.release(&[parked])?;
     assert_eq!(stream.download(&sum)?, [256]);
     Ok(())
 }
 
 #[test]
 fn a_long_run_of_waiters_that_end_by_themselves_is_not_refused() -> Test {
-    let lot = Lot::new()?;
-    let streams = [(); 12].map(|()| lot.rig.gpu.stream().unwrap());
-    for launch in 0..lot.rig.scaled(6000, 900) {
-        lot.park_on(&streams[if launch < 600 { 0 } else { launch % 12 }], 0)?;
+    let fixture = Fixture::new()?;
+    let streams = [(); 12].map(|()| fixture.rig.gpu.stream().unwrap());
+    for launch in 0..fixture.rig.scaled(6000, 900) {
+        fixture.park_on(&streams[if launch < 600 { 0 } else { launch % 12 }], 0)?;
     }
     Ok(streams.iter().try_for_each(Stream::synchronize)?)
 }
 
 #[test]
 fn one_hardware_queue_is_kept_free() -> Test {
-    let lot = Lot::new()?;
-    let streams = [(); 8].map(|()| lot.rig.gpu.stream().unwrap());
+    let fixture = Fixture::new()?;
+    let streams = [(); 8].map(|()| fixture.rig.gpu.stream().unwrap());
     let mut words = streams.each_ref().map(|stream| stream.zeroed(1).unwrap());
     let mut behind = |index: usize| streams[index].fill(&mut words[index], 1u32);
     let is_full = |result| matches!(hazard_of(result), Hazard::HardwareQueues { queues: 8, .. });
 
-    let mut parked = streams.iter().map(|it| lot.park_on(it, 1)).collect::<Result<Vec<_>, _>>()?;
+    let mut parked =
+        streams.iter().map(|stream| fixture.park_on(stream, 1)).collect::<Result<Vec<_>, _>>()?;
     parked.extend((0..7).map(&mut behind).collect::<Result<Vec<_>, _>>()?);
     assert!(is_full(behind(7)));
     assert_fails!(parked[7].wait_for(SHORT), Error::TimedOut { .. });
-    lot.release(&parked)?;
+    fixture.release(&parked)?;
 
-    let hold = |stream: &Stream| stream.after_signal(&lot.listener, 0, 2, LONG);
+    let hold = |stream: &Stream| stream.after_signal(&fixture.listener, 0, 2, LONG);
     let parked = streams[..7].iter().map(hold).collect::<Result<Vec<_>, _>>()?;
     assert!(is_full(hold(&streams[7])));
-    lot.release(&parked)?;
+    fixture.release(&parked)?;
 
     // The waiter's own stream holds the event that the others wait for.
-    let first = lot.park_on(&streams[0], 3)?;
+    let first = fixture.park_on(&streams[0], 3)?;
     let follow = |index: usize| streams[index].after(&first).and_then(|()| behind(index));
     let mut followers = (1..8).map(follow);
     let parked = followers.by_ref().take(6).collect::<Result<Vec<_>, _>>()?;
     assert!(followers.all(is_full));
-    lot.release(&parked)
+    fixture.release(&parked)
 }
 
 #[test]
 fn a_releaser_that_would_follow_its_waiter_is_refused() -> Test {
-    let lot = Lot::new()?;
-    let (stream, other) = (lot.rig.gpu.stream()?, lot.rig.gpu.stream()?);
-    let (mut done, mut copy) = (stream.zeroed(1)?, other.zeroed(1)?);
-    let wait = lot.kernels.wait_for.plan(&stream, one_thread().deadline(LONG))?;
-    let parked = wait.launch(&lot.listener, 0, 1, 0, &mut done)?;
+    let fixture = Fixture::new()?;
+    let stream = fixture.rig.gpu.stream()?;
+    let other = fixture.rig.gpu.stream()?;
+    let mut done = stream.zeroed(1)?;
+    let mut copy = other.zeroed(1)?;
+    let wait = fixture.kernels.wait_for.plan(&stream, one_thread().deadline(LONG))?;
+    let parked = wait.launch(&fixture.listener, 0, 1, 0, &mut done)?;
     other.copy(&done, &mut copy)?;
     for stream in [&stream, &other] {
         assert_says(
-            lot.release_on(stream),
+            fixture.release_on(stream),
             "`raise_each` is refused: it may run only after `wait_for`",
         );
     }
-    assert!(matches!(hazard_of(other.notify(&lot.notifier, 0, 1)), Hazard::HiddenWait { .. }));
-    lot.release(&[parked])?;
+    assert!(matches!(hazard_of(other.notify(&fixture.notifier, 0, 1)), Hazard::HiddenWait { .. }));
+    fixture.release(&[parked])?;
     assert_eq!(other.download(&copy)?, [1]);
     Ok(())
 }
 
 #[test]
 fn a_wait_hidden_behind_a_relay_is_refused_and_holds_nothing_up() -> Test {
-    let lot = Lot::new()?;
-    let [sink, middle, head] = [(); 3].map(|()| lot.rig.gpu.stream().unwrap());
-    let ((start, started), mut shared) = (head.signals(1)?, sink.zeroed(1)?);
-    let wait = lot.kernels.wait_for.plan(&sink, one_thread().deadline(LONG))?;
-    let parked = wait.launch(&lot.listener, 0, 1, 0, &mut shared)?;
-    let relay = lot.kernels.relay.plan(&middle, one_thread().deadline(LONG))?;
-    let relaying = relay.launch(&started, &lot.notifier)?;
+    let fixture = Fixture::new()?;
+    let [sink, middle, head] = [(); 3].map(|()| fixture.rig.gpu.stream().unwrap());
+    let (start, started) = head.signals(1)?;
+    let mut shared = sink.zeroed(1)?;
+    let wait = fixture.kernels.wait_for.plan(&sink, one_thread().deadline(LONG))?;
+    let parked = wait.launch(&fixture.listener, 0, 1, 0, &mut shared)?;
+    let relay = fixture.kernels.relay.plan(&middle, one_thread().deadline(LONG))?;
+    let relaying = relay.launch(&started, &fixture.notifier)?;
     until(|| {
         Ok(matches!(
             relaying.wait_for(SHORT),
             Err(Error::TimedOut { progress: Progress::Running, .. })
         ))
     })?;
-    let publish = lot.kernels.publish.plan(&head, one_thread())?;
+    let publish = fixture.kernels.publish.plan(&head, one_thread())?;
     assert_says(publish.launch(&mut shared, 0, &start), "it may run only after `wait_for`");
     publish.launch(&mut head.zeroed(1)?, 0, &start)?;
     Ok(parked.wait()?)
@@ -200,53 +211,61 @@ fn a_wait_hidden_behind_a_relay_is_refused_and_holds_nothing_up() -> Test {
 
 #[test]
 fn kernels_that_take_turns_can_be_queued_far_ahead() -> Test {
-    let lot = Lot::new()?;
-    let streams = [lot.rig.gpu.stream()?, lot.rig.gpu.stream()?];
-    let ends = [streams[0].signals(1)?, streams[0].signals(1)?];
+    let fixture = Fixture::new()?;
+    let streams = [fixture.rig.gpu.stream()?, fixture.rig.gpu.stream()?];
+    let endpoints = [streams[0].signals(1)?, streams[0].signals(1)?];
     let [wait, raise] = [0, 1].map(|side| {
         (
-            lot.kernels.wait_for.plan(&streams[side], one_thread()).unwrap(),
-            lot.kernels.raise_each.plan(&streams[side], one_thread()).unwrap(),
+            fixture.kernels.wait_for.plan(&streams[side], one_thread()).unwrap(),
+            fixture.kernels.raise_each.plan(&streams[side], one_thread()).unwrap(),
         )
     });
-    let (plans, mut done) = ([wait, raise], [streams[0].zeroed(1)?, streams[1].zeroed(1)?]);
+    let plans = [wait, raise];
+    let mut done = [streams[0].zeroed(1)?, streams[1].zeroed(1)?];
     streams[0].synchronize()?;
-    let held = lot.park_on(&streams[0], 1)?;
+    let held = fixture.park_on(&streams[0], 1)?;
     for (round, side) in (0..20).flat_map(|round| [(round, 0), (round, 1)]) {
-        plans[side].0.launch(&ends[side].1, 0, round + side as u64, 0, &mut done[side])?;
-        plans[side].1.launch(&ends[1 - side].0, 0, 1)?;
+        plans[side].0.launch(&endpoints[side].1, 0, round + side as u64, 0, &mut done[side])?;
+        plans[side].1.launch(&endpoints[1 - side].0, 0, 1)?;
     }
-    lot.release(&[held, streams[0].completion(), streams[1].completion()])
+    fixture.release(&[held, streams[0].completion(), streams[1].completion()])
 }
 
 #[test]
-fn a_releaser_behind_a_grid_that_has_no_room_is_refused() -> Test {
-    let lot = Lot::new()?;
-    let (kernels, stream, other) =
-        (groups::load(lot.rig.gpu)?, lot.rig.gpu.stream()?, lot.rig.gpu.stream()?);
+fn a_releaser_behind_a_grid_that_does_not_fit_is_refused() -> Test {
+    let fixture = Fixture::new()?;
+    let kernels = groups::load(fixture.rig.gpu)?;
+    let stream = fixture.rig.gpu.stream()?;
+    let other = fixture.rig.gpu.stream()?;
     // Each block takes all of an SM's shared memory, so not even the smallest can be beside it.
-    let all =
-        lot.rig.gpu.limits().shared_memory_per_block() - kernels.census.static_shared_memory();
+    let all = fixture.rig.gpu.limits().shared_memory_per_block()
+        - kernels.count_threads.static_shared_memory();
     let config = Cooperative::largest().threads(1024).shared_memory(all);
-    let census = kernels.census.plan(&other, config)?;
-    let parked = lot.park_on(&stream, 1)?;
-    let counted = census.launch(1, &mut other.zeroed(1)?)?;
-    assert!(matches!(hazard_of(lot.release_on(&other)), Hazard::Room { kernel: "census", .. }));
-    lot.notifier.notify(0, 1)?;
+    let count_threads = kernels.count_threads.plan(&other, config)?;
+    let parked = fixture.park_on(&stream, 1)?;
+    let counted = count_threads.launch(1, &mut other.zeroed(1)?)?;
+    assert!(matches!(
+        hazard_of(fixture.release_on(&other)),
+        Hazard::Room { kernel: "count_threads", .. }
+    ));
+    fixture.notifier.notify(0, 1)?;
     Ok(parked.wait().and(counted.wait())?)
 }
 
 #[test]
 fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
     const BYTES: usize = 1 << 20;
-    let lot = Lot::new()?;
-    let (gpu, stream, mut parked) = (lot.rig.gpu, &lot.rig.stream, Vec::new());
+    let fixture = Fixture::new()?;
+    let gpu = fixture.rig.gpu;
+    let stream = &fixture.rig.stream;
+    let mut parked = Vec::new();
     for index in 0..5 {
-        let (held, mut pinned) = (gpu.stream()?, gpu.pinned::<u8>(BYTES)?);
+        let held = gpu.stream()?;
+        let mut pinned = gpu.pinned::<u8>(BYTES)?;
         let mut on_device = held.zeroed(BYTES)?;
         parked.push(match index % 2 {
-            0 => lot.park_on(&held, 1)?,
-            _ => held.after_signal(&lot.listener, 0, 1, LONG)?,
+            0 => fixture.park_on(&held, 1)?,
+            _ => held.after_signal(&fixture.listener, 0, 1, LONG)?,
         });
         for copy in [held.copy(&pinned, &mut on_device), held.copy(&on_device, &mut pinned)] {
             match index {
@@ -256,13 +275,15 @@ fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
         }
     }
     assert!(stream.download(&stream.upload(&vec![2u8; BYTES])?)? == vec![2; BYTES]);
-    lot.release(&parked)
+    fixture.release(&parked)
 }
 
 #[test]
 fn any_number_of_threads_can_wait_to_download_a_waiters_output() -> Test {
-    let lot = Lot::new()?;
-    let (gpu, kernel, listener) = (lot.rig.gpu, &lot.kernels.wait_for, &lot.listener);
+    let fixture = Fixture::new()?;
+    let gpu = fixture.rig.gpu;
+    let kernel = &fixture.kernels.wait_for;
+    let listener = &fixture.listener;
     let download = || {
         let stream = gpu.stream()?;
         let mut done = stream.zeroed(1)?;
@@ -272,36 +293,36 @@ fn any_number_of_threads_can_wait_to_download_a_waiters_output() -> Test {
     thread::scope(|scope| {
         let threads = [(); 12].map(|()| scope.spawn(download));
         thread::sleep(20 * SHORT);
-        lot.release(&[])?;
-        threads.into_iter().for_each(|it| assert_eq!(it.join().unwrap(), Ok(vec![1])));
+        fixture.release(&[])?;
+        threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap(), Ok(vec![1])));
         Ok(())
     })
 }
 
 #[test]
 fn a_releaser_can_use_a_buffer_that_was_used_ahead_of_the_waiter() -> Test {
-    let lot = Lot::new()?;
-    let stream = lot.rig.gpu.stream()?;
-    let laden = guards::load(lot.rig.gpu)?.laden;
+    let fixture = Fixture::new()?;
+    let stream = fixture.rig.gpu.stream()?;
+    let large_parameter = guards::load(fixture.rig.gpu)?.large_parameter;
     let mut sum = stream.zeroed(1)?;
-    laden.plan(&stream, one_thread())?.launch([2; 990], &mut sum)?;
-    let parked = lot.park_on(&stream, 1)?;
-    laden.plan(&lot.rig.stream, one_thread())?.launch([3; 990], &mut sum)?;
-    lot.release(&[parked])?;
+    large_parameter.plan(&stream, one_thread())?.launch([2; 990], &mut sum)?;
+    let parked = fixture.park_on(&stream, 1)?;
+    large_parameter.plan(&fixture.rig.stream, one_thread())?.launch([3; 990], &mut sum)?;
+    fixture.release(&[parked])?;
     assert_eq!(stream.download(&sum)?, [5]);
     Ok(())
 }
 
 #[test]
 fn partitions_are_not_made_beside_a_waiter() -> Test {
-    let lot = Lot::new()?;
-    let held = lot.rig.gpu.stream()?.after_signal(&lot.listener, 0, 1, LONG)?;
+    let fixture = Fixture::new()?;
+    let held = fixture.rig.gpu.stream()?.after_signal(&fixture.listener, 0, 1, LONG)?;
     assert_says(
-        lot.rig.gpu.partition([2]),
+        fixture.rig.gpu.partition([2]),
         "making partitions is refused while `Stream::after_signal`",
     );
-    lot.release(&[held])?;
-    Ok(lot.rig.gpu.partition([2]).map(drop)?)
+    fixture.release(&[held])?;
+    Ok(fixture.rig.gpu.partition([2]).map(drop)?)
 }
 
 #[test]
@@ -311,11 +332,14 @@ fn a_group_is_not_split_by_a_thread_that_frees_or_loads() -> Test {
 
 fn assert_group_runs_beside(call: fn(Gpu) -> Test, launches: u64) -> Test {
     let rig = Rig::new()?;
-    let (gpu, gather, is_done) = (rig.gpu, groups::load(rig.gpu)?.gather, AtomicBool::new(false));
+    let gpu = rig.gpu;
+    let gather = groups::load(rig.gpu)?.gather;
+    let is_done = AtomicBool::new(false);
     let [small, large] =
         [2, rig.scaled(100, 3)].map(|sms| gather.plan(&rig.stream, whole_sms(sms)).unwrap());
     let group = Group::new(&rig.stream, &[&small, &large])?;
-    let ((arrive, arrived), mut sms) = (rig.stream.signals(1)?, rig.stream.zeroed(large.blocks())?);
+    let (arrive, arrived) = rig.stream.signals(1)?;
+    let mut sms = rig.stream.zeroed(large.blocks())?;
     let sms = sms.share();
     thread::scope(|scope| {
         let foreign = scope.spawn(|| {
@@ -325,7 +349,9 @@ fn assert_group_runs_beside(call: fn(Gpu) -> Test, launches: u64) -> Test {
         let launched = (1..=rig.scaled(launches, launches / 20)).try_for_each(|round| {
             let everyone = round * (small.blocks() + large.blocks()) as u64;
             group
-                .launch([&small, &large].map(|it| it.call(&arrive, &arrived, everyone, sms)))?
+                .launch(
+                    [&small, &large].map(|member| member.call(&arrive, &arrived, everyone, sms)),
+                )?
                 .wait()
         });
         let with_new_memory =
@@ -343,10 +369,11 @@ fn a_cancel_ends_a_waiter_while_another_thread_blocks_the_driver() -> Test {
 }
 
 fn assert_cancel_works_beside(call: fn(Gpu) -> Test) -> Test {
-    let lot = Lot::new()?;
-    let (gpu, stream) = (lot.rig.gpu, lot.rig.gpu.stream()?);
-    let held = stream.after_signal(&lot.listener, 0, 1, Deadline::CancelOnly)?;
-    let parked = lot.park(1)?;
+    let fixture = Fixture::new()?;
+    let gpu = fixture.rig.gpu;
+    let stream = fixture.rig.gpu.stream()?;
+    let held = stream.after_signal(&fixture.listener, 0, 1, Deadline::CancelOnly)?;
+    let parked = fixture.park(1)?;
     thread::scope(|scope| {
         let foreign = scope.spawn(move || call(gpu));
         thread::sleep(5 * SHORT);
@@ -360,9 +387,10 @@ fn assert_cancel_works_beside(call: fn(Gpu) -> Test) -> Test {
 }
 
 fn assert_grids_and_groups_run(rig: &Rig) -> Test {
-    let (kernels, stream) = (groups::load(rig.gpu)?, &rig.stream);
+    let kernels = groups::load(rig.gpu)?;
+    let stream = &rig.stream;
     let mut total = stream.zeroed(1)?;
-    kernels.census.plan(stream, whole_sms(2))?.launch(3, &mut total)?;
+    kernels.count_threads.plan(stream, whole_sms(2))?.launch(3, &mut total)?;
     assert_eq!(stream.download(&total)?, [3 * 512]);
     let gather = kernels.gather.plan(stream, whole_sms(2))?;
     gather_in(&Group::new(stream, &[&gather, &gather])?, &[&gather, &gather]).map(drop)
@@ -374,13 +402,13 @@ fn blocking_launches_refuse_a_lone_waiter_by_name() -> Test {
         "hazards::blocking_launches_refuse_a_lone_waiter_by_name",
         &[("CUDA_LAUNCH_BLOCKING", "1")],
         || {
-            let lot = Lot::new()?;
-            assert_says(lot.park(1), "CUDA_LAUNCH_BLOCKING=\"1\" cannot be used");
+            let fixture = Fixture::new()?;
+            assert_says(fixture.park(1), "CUDA_LAUNCH_BLOCKING=\"1\" cannot be used");
             assert_says(
-                lot.rig.stream.after_signal(&lot.listener, 0, 1, LONG),
+                fixture.rig.stream.after_signal(&fixture.listener, 0, 1, LONG),
                 "CUDA_LAUNCH_BLOCKING",
             );
-            assert_grids_and_groups_run(&lot.rig)
+            assert_grids_and_groups_run(&fixture.rig)
         },
     )
 }
@@ -392,12 +420,12 @@ fn a_single_hardware_queue_takes_waiters_but_nothing_behind_them() -> Test {
         "hazards::a_single_hardware_queue_takes_waiters_but_nothing_behind_them",
         &variables,
         || {
-            let lot = Lot::new()?;
-            let stream = lot.rig.gpu.stream()?;
-            let parked = [lot.park_on(&stream, 1)?, lot.park(1)?];
+            let fixture = Fixture::new()?;
+            let stream = fixture.rig.gpu.stream()?;
+            let parked = [fixture.park_on(&stream, 1)?, fixture.park(1)?];
             assert_says(stream.upload(&[1]), "raise CUDA_DEVICE_MAX_CONNECTIONS");
-            lot.release(&parked)?;
-            assert_grids_and_groups_run(&lot.rig)
+            fixture.release(&parked)?;
+            assert_grids_and_groups_run(&fixture.rig)
         },
     )
 }
@@ -410,11 +438,12 @@ fn more_hardware_queues_hold_more_streams_up_to_31() -> Test {
             "hazards::more_hardware_queues_hold_more_streams_up_to_31",
             &variables,
             || {
-                let lot = Lot::new()?;
-                let hold = |_| lot.rig.gpu.stream()?.after_signal(&lot.listener, 0, 1, LONG);
+                let fixture = Fixture::new()?;
+                let hold =
+                    |_| fixture.rig.gpu.stream()?.after_signal(&fixture.listener, 0, 1, LONG);
                 let held = (0..31).map(hold).collect::<Result<Vec<_>, _>>()?;
                 assert!(matches!(hazard_of(hold(31)), Hazard::HardwareQueues { queues: 32, .. }));
-                lot.release(&held)
+                fixture.release(&held)
             },
         )
     })
@@ -427,9 +456,9 @@ fn either_mode_of_module_loading_works() -> Test {
             "hazards::either_mode_of_module_loading_works",
             &[("CUDA_MODULE_LOADING", mode)],
             || {
-                let lot = Lot::new()?;
-                lot.release(&[lot.park(1)?, lot.park(1)?])?;
-                assert_grids_and_groups_run(&lot.rig)
+                let fixture = Fixture::new()?;
+                fixture.release(&[fixture.park(1)?, fixture.park(1)?])?;
+                assert_grids_and_groups_run(&fixture.rig)
             },
         )
     })

@@ -12,9 +12,12 @@ use crate::signals::{one_thread, signals};
 #[test]
 fn steps_kernels_and_other_streams_take_turns_with_a_buffer() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let scale_add = graphs::load(rig.gpu)?.scale_add.plan(stream, one_thread())?;
-    let (mut x, mut term, rounds) = (rig.gpu.pinned(2)?, rig.gpu.pinned(1)?, rig.scaled(3000, 300));
+    let mut x = rig.gpu.pinned(2)?;
+    let mut term = rig.gpu.pinned(1)?;
+    let rounds = rig.scaled(3000, 300);
     term.write_at(0, &[4u8])?;
     for round in 0..rounds {
         scale_add.launch(3, 1, &mut x)?;
@@ -30,8 +33,11 @@ fn steps_kernels_and_other_streams_take_turns_with_a_buffer() -> Test {
 #[test]
 fn a_slow_step_delays_only_its_own_stream_and_may_use_the_others() -> Test {
     let rig = Rig::new()?;
-    let (stream, other, (release, released)) = (&rig.stream, rig.gpu.stream()?, mpsc::channel());
-    let (mut x, theirs) = (rig.gpu.pinned(1)?, other.clone());
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let (release, released) = mpsc::channel();
+    let mut x = rig.gpu.pinned(1)?;
+    let theirs = other.clone();
     let slow = stream.host_step(&mut x, LONG, move |x| {
         let sent = theirs.upload(&[released.recv().unwrap()]).unwrap();
         x[0] = theirs.download(&sent).unwrap()[0];
@@ -48,10 +54,11 @@ fn a_slow_step_delays_only_its_own_stream_and_may_use_the_others() -> Test {
 #[test]
 fn a_panic_fails_the_stream_and_nothing_behind_it_is_called_or_signalled() -> Test {
     let rig = Rig::new()?;
-    let (stream, raise) =
-        (&rig.stream, signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?);
-    let ((notifier, listener), mut x, (calls, called)) =
-        (stream.host_signals(1)?, rig.gpu.pinned(1)?, mpsc::channel());
+    let stream = &rig.stream;
+    let raise = signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut x = rig.gpu.pinned(1)?;
+    let (calls, called) = mpsc::channel();
     stream.host_step(&mut x, LONG, |x| {
         x[0] = 1u32;
         panic!("half way")
@@ -79,8 +86,9 @@ fn a_deadline_or_a_cancel_releases_the_stream_while_the_closure_keeps_its_data()
     let rig = Rig::new()?;
     let stream = &rig.stream;
     for deadline in [Deadline::After(5 * SHORT), Deadline::CancelOnly] {
-        let (mut x, (release, released), (tell, told)) =
-            (rig.gpu.pinned(1)?, mpsc::channel(), mpsc::channel());
+        let mut x = rig.gpu.pinned(1)?;
+        let (release, released) = mpsc::channel();
+        let (tell, told) = mpsc::channel();
         x.write_at(0, &[1u32])?;
         let step = stream.host_step(&mut x, deadline, move |x| {
             tell.send(0).unwrap();
@@ -103,7 +111,8 @@ fn a_deadline_or_a_cancel_releases_the_stream_while_the_closure_keeps_its_data()
 /// Holds up to so many streams, each with a kernel behind its wait, until another stream has run
 /// kernels of its own. Returns how many it was allowed.
 fn hold_and_release(rig: &Rig, streams: usize, by_steps: bool) -> Test<usize> {
-    let (kernels, free) = (graphs::load(rig.gpu)?, &rig.stream);
+    let kernels = graphs::load(rig.gpu)?;
+    let free = &rig.stream;
     let (notifier, listener) = free.host_signals(1)?;
     let mut buffers = (0..streams).map(|_| free.upload(&[8])).collect::<Result<Vec<_>, _>>()?;
     free.synchronize()?;
@@ -126,7 +135,8 @@ fn hold_and_release(rig: &Rig, streams: usize, by_steps: bool) -> Test<usize> {
         kernels.halve.plan(&stream, one_thread())?.launch(buffer)?;
         held += 1;
     }
-    let (halve, mut own) = (kernels.halve.plan(free, one_thread())?, free.upload(&[64])?);
+    let halve = kernels.halve.plan(free, one_thread())?;
+    let mut own = free.upload(&[64])?;
     (0..3).try_for_each(|_| halve.launch(&mut own).map(drop))?;
     free.notify(&notifier, 0, 1)?;
     assert_eq!(free.download(&own)?, [8]);
@@ -155,8 +165,8 @@ fn steps_work_when_launches_block() -> Test {
         &[("CUDA_LAUNCH_BLOCKING", "1")],
         || {
             let rig = Rig::new()?;
-            let (halve, mut x) =
-                (graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?, rig.gpu.pinned(1)?);
+            let halve = graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?;
+            let mut x = rig.gpu.pinned(1)?;
             let mut graph = rig.stream.graph()?;
             graph.host_step(&mut x, LONG, |x| x[0] += 1)?;
             let graph = graph.finish()?;
@@ -172,19 +182,23 @@ fn steps_work_when_launches_block() -> Test {
 #[test]
 fn another_stream_follows_the_work_ahead_of_a_step_without_following_the_step() -> Test {
     let rig = Rig::new()?;
-    let (stream, other, (release, released)) = (&rig.stream, rig.gpu.stream()?, mpsc::channel());
-    let (kernels, gate) = (graphs::load(rig.gpu)?, rig.gpu.host_word(0)?);
-    let (linger, write) =
-        (kernels.linger.plan(stream, one_thread())?, kernels.scale_add.plan(stream, one_thread())?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let (release, released) = mpsc::channel();
+    let kernels = graphs::load(rig.gpu)?;
+    let flag = rig.gpu.host_word(0)?;
+    let run_until = kernels.run_until.plan(stream, one_thread())?;
+    let write = kernels.scale_add.plan(stream, one_thread())?;
     let read = kernels.add_into.plan(&other, one_thread())?;
-    let (mut x, mut seen) = (stream.zeroed(1)?, other.zeroed(1)?);
+    let mut x = stream.zeroed(1)?;
+    let mut seen = other.zeroed(1)?;
 
-    linger.launch(&gate, 1)?;
+    run_until.launch(&flag, 1)?;
     write.launch(0, 7, &mut x)?;
     let step = stream.host_step((), LONG, move |()| released.recv().unwrap())?;
     let follower = read.launch(&x, &mut seen)?;
     assert_fails!(follower.wait_for(SHORT), Error::TimedOut { .. });
-    gate.store(1, Ordering::Release);
+    flag.store(1, Ordering::Release);
     follower.wait_for(LONG)?;
     assert!(!step.is_done()?);
     release.send(())?;

@@ -43,7 +43,8 @@ fn load(rig: &Rig, bytes: &[u8]) -> gpu_sync::Result<at_run_time::Kernels> {
 fn entries(fatbin: &[u8]) -> Vec<&[u8]> {
     let word =
         |bytes: &[u8], at: usize| u32::from_le_bytes(bytes[at..][..4].try_into().unwrap()) as usize;
-    let (mut rest, mut entries) = (&fatbin[16..], Vec::new());
+    let mut rest = &fatbin[16..];
+    let mut entries = Vec::new();
     while !rest.is_empty() {
         let (code, later) = rest[word(rest, 4)..].split_at(word(rest, 8));
         entries.push(code);
@@ -69,7 +70,7 @@ fn a_whole_image_runs_and_any_part_of_it_is_refused() -> Test {
 fn a_cubin_and_ptx_run_too() -> Test {
     let rig = Rig::new()?;
     let (cubins, ptx): (Vec<_>, Vec<_>) =
-        entries(image(&rig)?).into_iter().partition(|it| it.starts_with(b"\x7fELF"));
+        entries(image(&rig)?).into_iter().partition(|entry| entry.starts_with(b"\x7fELF"));
     let loaded =
         cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
     assert_counts(&rig, &loaded?.iota)?;

@@ -26,7 +26,7 @@ gpu_sync::kernels! {
 }
 
 const LEN: usize = 8;
-/// The orders that `write_halves` takes.
+/// The commands that `write_halves` takes in `order`.
 const FAIL: u32 = 1;
 const FINISH: u32 = 2;
 
@@ -40,7 +40,7 @@ enum Forwarder {
 }
 
 /// What a forwarding kernel passes its input into.
-struct Outlets {
+struct Outputs {
     sender: Sender<u32>,
     receiver: HostReceiver<u32>,
     words: Mapped<u32>,
@@ -48,7 +48,7 @@ struct Outlets {
     listener: Listener<Pinned>,
 }
 
-impl Outlets {
+impl Outputs {
     fn new(stream: &Stream) -> Test<Self> {
         let (sender, receiver) = stream.channel_to_host(LEN as u32)?;
         let (notifier, listener) = stream.host_signals(1)?;
@@ -94,7 +94,7 @@ impl Outlets {
     }
 
     #[track_caller]
-    fn assert_silent(&self, how: Forwarder) -> Test {
+    fn assert_nothing_sent(&self, how: Forwarder) -> Test {
         assert_eq!(self.listener.load(0)?, 0, "{how:?}");
         assert!(
             self.receiver.receive(Duration::ZERO).is_err_and(|error| error != Error::Closed),
@@ -125,13 +125,13 @@ fn no_kind_of_work_passes_on_input_that_has_already_failed() -> Test {
     assert_fails!(rig.stream.synchronize(), Error::BadIndex(_));
     for how in KINDS {
         let stream = rig.gpu.stream()?;
-        let outlets = Outlets::new(&stream)?;
-        assert_fails!(outlets.forward(&kernels, how, &stream, &x, || Ok(()))?, Error::BadIndex(_));
+        let outputs = Outputs::new(&stream)?;
+        assert_fails!(outputs.forward(&kernels, how, &stream, &x, || Ok(()))?, Error::BadIndex(_));
         assert_fails!(
             stream.acknowledge().map(|failure| failure.map_or(Ok(()), Err))?,
             Error::BadIndex(_)
         );
-        outlets.assert_silent(how)?;
+        outputs.assert_nothing_sent(how)?;
     }
     Ok(())
 }
@@ -140,12 +140,12 @@ fn no_kind_of_work_passes_on_input_that_has_already_failed() -> Test {
 fn input_that_fails_after_its_user_was_queued_goes_no_further_over_any_number_of_streams() -> Test {
     let rig = Rig::new()?;
     let kernels = inheritance::load(rig.gpu)?;
-    // Making a graph or a group waits for running kernels, so those have a test of their own.
+    // Making a graph or a group waits for running kernels, so those two have a test of their own.
     for how in [Forwarder::Launch, Forwarder::Job, Forwarder::Service] {
         for (hops, outcome) in [(0, FAIL), (3, FAIL), (3, FINISH)] {
             let order = rig.gpu.host_word(0)?;
             let stream = rig.gpu.stream()?;
-            let outlets = Outlets::new(&stream)?;
+            let outputs = Outputs::new(&stream)?;
             let mut x = start_writing(&kernels, &rig.gpu.stream()?, &order)?;
             for _ in 0..hops {
                 let hop = rig.gpu.stream()?;
@@ -157,16 +157,16 @@ fn input_that_fails_after_its_user_was_queued_goes_no_further_over_any_number_of
                 order.store(outcome, SeqCst);
                 Ok(())
             };
-            let forwarded = outlets.forward(&kernels, how, &stream, &x, decide)?;
+            let forwarded = outputs.forward(&kernels, how, &stream, &x, decide)?;
             stream.acknowledge()?;
             if outcome == FAIL {
                 assert_fails!(forwarded, Error::BadIndex(_));
-                outlets.assert_silent(how)?;
+                outputs.assert_nothing_sent(how)?;
             } else {
                 forwarded?;
-                outlets.listener.wait(0, 1, LONG)?;
-                assert_eq!(outlets.words.to_vec()?, [7; LEN]);
-                (0..LEN).for_each(|_| assert_eq!(outlets.receiver.receive(LONG), Ok(7)));
+                outputs.listener.wait(0, 1, LONG)?;
+                assert_eq!(outputs.words.to_vec()?, [7; LEN]);
+                (0..LEN).for_each(|_| assert_eq!(outputs.receiver.receive(LONG), Ok(7)));
             }
         }
     }
@@ -179,8 +179,8 @@ fn a_graph_and_a_group_that_are_queued_before_their_input_fails_pass_nothing_on(
     let kernels = inheritance::load(rig.gpu)?;
     let order = rig.gpu.host_word(0)?;
     let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
-    let outlets = Outlets::new(&streams[0])?;
-    let Outlets { sender, words, notifier, .. } = &outlets;
+    let outputs = Outputs::new(&streams[0])?;
+    let Outputs { sender, words, notifier, .. } = &outputs;
     let mut x = rig.stream.zeroed(LEN)?;
     let plan = kernels.forward.plan(&streams[0], one_thread())?;
     let mut graph = streams[0].graph()?;
@@ -196,20 +196,20 @@ fn a_graph_and_a_group_that_are_queued_before_their_input_fails_pass_nothing_on(
     for work in forwarded {
         assert_fails!(work.wait(), Error::BadIndex(_));
     }
-    outlets.assert_silent(Forwarder::Graph)
+    outputs.assert_nothing_sent(Forwarder::Graph)
 }
 
 #[test]
 fn the_output_of_a_failed_job_is_not_passed_on_by_its_own_stream() -> Test {
     let rig = Rig::new()?;
     let kernels = inheritance::load(rig.gpu)?;
-    let outlets = Outlets::new(&rig.stream)?;
+    let outputs = Outputs::new(&rig.stream)?;
     let mut x = rig.stream.zeroed(LEN)?;
     let plan = kernels.write_halves_as_job.plan(&rig.stream, Items::new(1).threads(1))?;
     assert_fails!(plan.launch(&rig.gpu.host_word(FAIL)?, &mut x)?.wait(), Error::BadIndex(_));
-    let forwarded = outlets.forward(&kernels, Forwarder::Launch, &rig.stream, &x, || Ok(()))?;
+    let forwarded = outputs.forward(&kernels, Forwarder::Launch, &rig.stream, &x, || Ok(()))?;
     assert_fails!(forwarded, Error::BadIndex(_));
-    outlets.assert_silent(Forwarder::Launch)
+    outputs.assert_nothing_sent(Forwarder::Launch)
 }
 
 #[test]
@@ -217,21 +217,22 @@ fn the_output_of_a_failed_host_step_is_not_passed_on_by_another_stream() -> Test
     let rig = Rig::new()?;
     let kernels = inheritance::load(rig.gpu)?;
     let other = rig.gpu.stream()?;
-    let outlets = Outlets::new(&other)?;
+    let outputs = Outputs::new(&other)?;
     let mut x = rig.gpu.pinned::<u32>(LEN)?;
     let plan = kernels.forward.plan(&other, one_thread())?;
     rig.stream.host_step(&mut x, LONG, |_| panic!("on purpose"))?;
-    let forwarded = plan.launch(&x, &outlets.sender, &outlets.words, &outlets.notifier)?;
+    let forwarded = plan.launch(&x, &outputs.sender, &outputs.words, &outputs.notifier)?;
     assert_fails!(forwarded.wait(), Error::Panicked { .. });
-    outlets.assert_silent(Forwarder::Launch)
+    outputs.assert_nothing_sent(Forwarder::Launch)
 }
 
 #[test]
 fn a_receiving_kernel_fails_and_both_streams_work_again_once_acknowledged() -> Test {
     let rig = Rig::new()?;
     let kernels = inheritance::load(rig.gpu)?;
-    let [forwarding, adding] = [rig.gpu.stream()?, rig.gpu.stream()?];
-    let Outlets { words, notifier, .. } = Outlets::new(&forwarding)?;
+    let forwarding = rig.gpu.stream()?;
+    let adding = rig.gpu.stream()?;
+    let Outputs { words, notifier, .. } = Outputs::new(&forwarding)?;
     let (sender, receiver) = adding.channel(LEN as u32)?;
     let mut sum = adding.zeroed(1)?;
     let x = start_writing(&kernels, &rig.stream, &rig.gpu.host_word(FAIL)?)?;

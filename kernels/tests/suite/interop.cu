@@ -26,9 +26,10 @@ __device__ void greet(gpu_sync::Watch& watch, gpu_sync::Mapped<int32_t> flags, S
 }
 GPU_SYNC_KERNEL(greet);
 
-// Counts in `sms` the meetings on each SM, unless `is_absent[0]`.
-__device__ void meet(gpu_sync::Group& group, Span<const uint32_t> is_absent, Span<uint32_t> sms) {
+// Passes the group's barrier unless `is_absent[0]`, and counts the passes on each SM in `sms`.
+__device__ void rendezvous(gpu_sync::Group& group, Span<const uint32_t> is_absent,
+                           Span<uint32_t> sms) {
   if (is_absent[0] || !group.sync()) return;
   atomicAdd(&sms[gpu_sync::sm_id()], 1u);
 }
-GPU_SYNC_KERNEL(meet);
+GPU_SYNC_KERNEL(rendezvous);

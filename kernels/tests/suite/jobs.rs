@@ -9,8 +9,8 @@ use gpu_sync::{
 };
 
 use crate::legacy::legacy;
-use crate::preempt::{Held, few_to_an_sm, preempt};
-use crate::processes::Other;
+use crate::preempt::{RunningJob, few_to_an_sm, preempt};
+use crate::processes::ChildProcess;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, block_on, is_own_process, line_of, until};
 use crate::service::service;
 use crate::signals::one_thread;
@@ -18,12 +18,12 @@ use crate::signals::one_thread;
 #[test]
 fn each_item_of_a_grid_knows_its_place() -> Test {
     let rig = Rig::new()?;
-    let survey = preempt::load(rig.gpu)?.survey;
+    let count_items = preempt::load(rig.gpu)?.count_items;
     for (items, count) in
         [(Items::new(1), 1), (Items::grid([7, 5]), 35), (Items::grid([3, 50, 11]), 1650)]
     {
         let mut counts = rig.stream.zeroed(count)?;
-        let job = survey.plan(&rig.stream, items.threads([5, 7]))?.launch(0, &mut counts)?;
+        let job = count_items.plan(&rig.stream, items.threads([5, 7]))?.launch(0, &mut counts)?;
         until(|| Ok(job.is_done()?))?;
         assert_eq!(
             (job.items(), job.items_done(), job.live_blocks()),
@@ -37,14 +37,15 @@ fn each_item_of_a_grid_knows_its_place() -> Test {
 #[test]
 fn the_largest_grid_runs_until_it_is_cancelled_and_no_larger_one_is_planned() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
-    let plan = kernels.survey.plan(stream, Items::grid([1 << 34, 8, 8]).threads(1))?;
+    let kernels = preempt::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let plan = kernels.count_items.plan(stream, Items::grid([1 << 34, 8, 8]).threads(1))?;
     let job = plan.launch(20, &mut stream.zeroed(1 << 20)?)?;
     until(|| Ok(job.items_done() > 1000))?;
     job.cancel();
     assert_fails!(job.wait(), Error::Cancelled);
 
-    let refusal = |items: Items| kernels.survey.plan(stream, items.threads(1));
+    let refusal = |items: Items| kernels.count_items.plan(stream, items.threads(1));
     assert_says(
         refusal(Items::new((1 << 40) + 1)),
         "it has 1099511627777×1×1 items, not 1 to 2^40",
@@ -52,7 +53,10 @@ fn the_largest_grid_runs_until_it_is_cancelled_and_no_larger_one_is_planned() ->
     assert_says(refusal(Items::grid([u64::MAX; 3])), "not 1 to 2^40");
     assert_says(refusal(Items::grid([4, 0])), "it has 4×0×1 items");
     assert!(
-        kernels.survey.plan(stream, Items::new(8).threads(1).cluster(Cluster::new(2))).is_err()
+        kernels
+            .count_items
+            .plan(stream, Items::new(8).threads(1).cluster(Cluster::new(2)))
+            .is_err()
     );
     assert_says(Group::new(stream, &[&plan]), "no `Predecessor`, `Item` or `Request`");
     Ok(())
@@ -65,26 +69,27 @@ fn items_are_counted_past_32_bits() -> Test {
     let plan = preempt::load(rig.gpu)?.sample.plan(&rig.stream, Items::new(5 << 30).threads(1))?;
     let mut sum = rig.stream.zeroed(1)?;
     plan.launch(&mut sum)?.wait()?;
-    assert_eq!(rig.stream.download(&sum)?, [(0..5 << 10).map(|it: u64| it << 20).sum()]);
+    assert_eq!(rig.stream.download(&sum)?, [(0..5 << 10).map(|sample: u64| sample << 20).sum()]);
     Ok(())
 }
 
 #[test]
 fn a_job_owns_its_buffers_until_it_has_been_waited_for() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
-    let mut held = Held::start(&rig, &kernels)?;
-    held.job.pause();
-    held.job.wait_for_room(LONG)?;
-    assert_says(stream.download(&held.visits), "the memory is in use by `hold`");
-    assert_fails!(rig.gpu.stream()?.fill(&mut held.visits, 9), Error::InUse { .. });
-    let survey = kernels.survey.plan(stream, Items::new(4).threads(1))?;
-    assert_fails!(survey.launch(0, &mut held.visits), Error::InUse { kernel: "hold", .. });
-    held.finish()?;
+    let kernels = preempt::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let mut running = RunningJob::start(&rig, &kernels)?;
+    running.job.pause();
+    running.job.wait_for_room(LONG)?;
+    assert_says(stream.download(&running.visits), "the memory is in use by `hold`");
+    assert_fails!(rig.gpu.stream()?.fill(&mut running.visits, 9), Error::InUse { .. });
+    let count_items = kernels.count_items.plan(stream, Items::new(4).threads(1))?;
+    assert_fails!(count_items.launch(0, &mut running.visits), Error::InUse { kernel: "hold", .. });
+    running.finish()?;
 
-    // Forgetting the job forgets no claim.
+    // A job that is leaked keeps its buffers for good.
     let mut counts = rig.gpu.pinned(4)?;
-    mem::forget(survey.launch(0, &mut counts)?);
+    mem::forget(count_items.launch(0, &mut counts)?);
     assert_fails!(counts.to_vec(), Error::InUse { .. });
     assert_fails!(counts.write_at(0, &[1]), Error::InUse { .. });
     Ok(())
@@ -93,12 +98,12 @@ fn a_job_owns_its_buffers_until_it_has_been_waited_for() -> Test {
 #[test]
 fn a_job_outlives_its_buffers_its_plan_and_its_module() -> Test {
     let rig = Rig::new()?;
-    let Held { job, .. } = {
-        let held = Held::start(&rig, &preempt::load(rig.gpu)?)?;
-        held.job.pause();
-        held.job.wait_for_room(LONG)?;
-        held.open();
-        held
+    let RunningJob { job, .. } = {
+        let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+        running.job.pause();
+        running.job.wait_for_room(LONG)?;
+        running.open();
+        running
     };
     rig.gpu.reclaim()?;
     let reused = rig.stream.zeroed::<u32>(job.items() as usize)?;
@@ -112,7 +117,7 @@ fn a_dropped_job_fails_its_stream_and_its_output_until_acknowledged() -> Test {
     let rig = Rig::new()?;
     let kernels = preempt::load(rig.gpu)?;
     for is_paused in [false, true] {
-        let Held { job, mut visits, .. } = Held::start(&rig, &kernels)?;
+        let RunningJob { job, mut visits, .. } = RunningJob::start(&rig, &kernels)?;
         if is_paused {
             job.pause();
             job.wait_for_room(LONG)?;
@@ -120,7 +125,8 @@ fn a_dropped_job_fails_its_stream_and_its_output_until_acknowledged() -> Test {
         drop(job);
         assert_fails!(rig.gpu.stream()?.download(&visits), Error::Cancelled);
         assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
-        let plan = kernels.survey.plan(&rig.stream, Items::new(visits.len() as u64).threads(1))?;
+        let plan =
+            kernels.count_items.plan(&rig.stream, Items::new(visits.len() as u64).threads(1))?;
         plan.launch(0, &mut visits)?.wait()?;
         assert_eq!(rig.stream.download(&visits)?, vec![1; visits.len()]);
     }
@@ -128,11 +134,11 @@ fn a_dropped_job_fails_its_stream_and_its_output_until_acknowledged() -> Test {
 }
 
 #[test]
-fn one_items_failure_ends_every_wave() -> Test {
+fn one_items_failure_ends_every_launch_of_its_job() -> Test {
     let rig = Rig::new()?;
     let config = Items::new(6).threads(64).deadline(SHORT).footprint(Footprint::Blocks(3));
-    let (plan, mut words) =
-        (preempt::load(rig.gpu)?.blunder.plan(&rig.stream, config)?, rig.stream.zeroed(1)?);
+    let plan = preempt::load(rig.gpu)?.make_mistake.plan(&rig.stream, config)?;
+    let mut words = rig.stream.zeroed(1)?;
     for mistake in 0..3 {
         let job = plan.launch(mistake, &mut words)?;
         job.resize(Footprint::All)?;
@@ -155,7 +161,7 @@ fn one_items_failure_ends_every_wave() -> Test {
 #[test]
 fn a_job_fails_with_the_work_that_it_follows() -> Test {
     let rig = Rig::new()?;
-    let plan = preempt::load(rig.gpu)?.survey.plan(&rig.stream, Items::new(4).threads(1))?;
+    let plan = preempt::load(rig.gpu)?.count_items.plan(&rig.stream, Items::new(4).threads(1))?;
     let mut counts = rig.stream.zeroed(3)?;
     let first = plan.launch(0, &mut counts)?.wait();
     assert_fails!(&first, Error::BadIndex(_));
@@ -187,10 +193,11 @@ fn the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live() -
         "jobs::the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live";
     if is_own_process() {
         // A shell's background jobs, and their children, start with it ignored.
-        // SAFETY: it installs no handler.
+        // SAFETY: `SIG_DFL` installs no handler.
         unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let rig = Rig::new()?;
-        let (kernels, services) = (preempt::load(rig.gpu)?, service::load(rig.gpu)?);
+        let kernels = preempt::load(rig.gpu)?;
+        let services = service::load(rig.gpu)?;
         let forever =
             Resident::one_block().threads(32).idle_time(LONG * 100).longest_residency(LONG * 100);
         let service =
@@ -199,12 +206,12 @@ fn the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live() -
         let plan = kernels.sample.plan(&rig.stream, Items::new(1 << 40).threads(1))?;
         let job = plan.launch(&mut rig.stream.zeroed(1)?)?;
         until(|| Ok(job.items_done() > 0))?;
-        Other::say_ready();
+        ChildProcess::say_ready();
         mem::forget((service, job));
         return Ok(std::io::stdin().read_line(&mut String::new()).map(drop)?);
     }
-    Other::start(NAME, "")?.finish()?;
-    let interrupted = Other::start(NAME, "")?;
+    ChildProcess::start(NAME, "")?.finish()?;
+    let interrupted = ChildProcess::start(NAME, "")?;
     interrupted.signal(libc::SIGINT);
     assert_eq!(interrupted.wait()?.signal(), Some(libc::SIGINT));
     Ok(())
@@ -213,12 +220,12 @@ fn the_process_ends_at_the_end_of_main_or_at_ctrl_c_with_resident_grids_live() -
 #[test]
 fn a_cancel_is_heard_after_most_blocks_have_left() -> Test {
     let rig = Rig::new()?;
-    let held = Held::start(&rig, &preempt::load(rig.gpu)?)?;
-    until(|| Ok(held.job.live_blocks() > 2))?;
-    held.job.resize(Footprint::Blocks(2)).and(held.job.wait_for_room(LONG))?;
-    held.job.cancel();
-    assert_fails!(held.job.wait_for(LONG / 4), Error::Cancelled);
-    assert_eq!(held.job.live_blocks(), 0);
+    let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+    until(|| Ok(running.job.live_blocks() > 2))?;
+    running.job.resize(Footprint::Blocks(2)).and(running.job.wait_for_room(LONG))?;
+    running.job.cancel();
+    assert_fails!(running.job.wait_for(LONG / 4), Error::Cancelled);
+    assert_eq!(running.job.live_blocks(), 0);
     Ok(())
 }
 
@@ -238,9 +245,12 @@ fn whoever_drains_a_cancelled_jobs_channel_learns_of_that() -> Test {
 #[test]
 fn a_wait_for_a_job_ends_at_the_deadline_of_a_foreign_waiter_ahead() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (legacy::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
-    let plan = preempt::load(rig.gpu)?.survey.plan(stream, Items::new(1).threads(1))?;
-    let (words, mut counts) = (other.zeroed::<i32>(2)?, stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let plan = preempt::load(rig.gpu)?.count_items.plan(stream, Items::new(1).threads(1))?;
+    let words = other.zeroed::<i32>(2)?;
+    let mut counts = stream.zeroed(1)?;
     let release = kernels.release.all()[0].plan(&other, one_thread())?;
     kernels
         .spin
@@ -268,10 +278,14 @@ fn a_job_can_be_drained_until_its_channel_closes_and_then_awaited() -> Test {
 #[test]
 fn a_job_behind_failed_work_sends_nothing() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (preempt::load(rig.gpu)?, &rig.stream);
+    let kernels = preempt::load(rig.gpu)?;
+    let stream = &rig.stream;
     let plan = kernels.report_each.plan(stream, Items::new(1 << 40).threads(1).deadline(LONG))?;
     let (sender, receiver) = stream.channel_to_host(4)?;
-    kernels.meet.plan(stream, Cooperative::blocks(1).threads(1))?.launch(&mut stream.zeroed(0)?)?;
+    kernels
+        .rendezvous
+        .plan(stream, Cooperative::blocks(1).threads(1))?
+        .launch(&mut stream.zeroed(0)?)?;
     assert_fails!(plan.launch(&sender)?.wait(), Error::BadIndex(_));
     assert_fails!(receiver.receive(SHORT), Error::Expired { .. });
     Ok(())
@@ -280,7 +294,8 @@ fn a_job_behind_failed_work_sends_nothing() -> Test {
 #[test]
 fn a_failure_that_its_stream_has_acknowledged_does_not_reach_a_service() -> Test {
     let rig = Rig::new()?;
-    let (kernels, other) = (service::load(rig.gpu)?, rig.gpu.stream()?);
+    let kernels = service::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
     let mut x = other.upload(&[1.0])?;
     other.after_signal(&other.host_signals(1)?.1, 0, 1, SHORT)?;
     other.fill(&mut x, 2.0)?;
@@ -295,17 +310,17 @@ fn a_failure_that_its_stream_has_acknowledged_does_not_reach_a_service() -> Test
 fn a_running_job_is_a_waiter_until_its_failure_is_acknowledged() -> Test {
     let rig = Rig::new()?;
     let kernels = preempt::load(rig.gpu)?;
-    let held = Held::start(&rig, &kernels)?;
+    let running = RunningJob::start(&rig, &kernels)?;
     assert_fails!(service::load(rig.gpu), Error::WaiterLive { waiter: "hold", .. });
     // Its streams were made beforehand, at any priority.
     let urgent = rig.gpu.stream_with_priority(Priority::HIGHEST)?;
     let second = kernels
-        .survey
+        .count_items
         .plan(&urgent, Items::new(4).threads(1))?
         .launch(0, &mut urgent.zeroed(4)?)?;
-    held.job.cancel();
+    running.job.cancel();
     rig.stream.acknowledge()?;
-    assert_eq!(held.job.live_blocks(), 0);
+    assert_eq!(running.job.live_blocks(), 0);
     second.wait()?;
     Ok(service::load(rig.gpu).map(drop)?)
 }
@@ -327,17 +342,19 @@ fn a_job_that_waits_and_shares_a_word_grows_beside_its_own_blocks() -> Test {
 #[test]
 fn work_that_loops_on_the_output_of_failed_work_is_ended() -> Test {
     let rig = Rig::new()?;
-    let (stream, other, gate) = (&rig.stream, rig.gpu.stream()?, rig.gpu.host_word(0)?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let flag = rig.gpu.host_word(0)?;
     let job = preempt::load(rig.gpu)?.hold.plan(stream, Items::new(1).threads(32))?;
     let service =
-        service::load(rig.gpu)?.blunder.plan(stream, Resident::one_block().threads(32))?;
+        service::load(rig.gpu)?.make_mistake.plan(stream, Resident::one_block().threads(32))?;
     let (_notifier, never) = other.host_signals(1)?;
     for is_job in [true, false] {
         let mut words = other.zeroed(1)?;
         other.after_signal(&never, 0, 1, SHORT)?;
         other.fill(&mut words, 0)?;
         let outcome = match is_job {
-            true => job.launch(&gate, 0, 0, &mut words)?.wait_for(LONG / 4),
+            true => job.launch(&flag, 0, 0, &mut words)?.wait_for(LONG / 4),
             false => service.launch(&mut words)?.request(&4, LONG / 4).map(drop),
         };
         assert_fails!(outcome, Error::Expired { side: Side::Stream, .. });
@@ -350,12 +367,13 @@ fn work_that_loops_on_the_output_of_failed_work_is_ended() -> Test {
 #[test]
 fn a_shared_job_can_be_awaited_and_that_future_dropped() -> Test {
     let rig = Rig::new()?;
-    let (gate, mut visits) = (rig.gpu.host_word(0)?, rig.stream.zeroed(3)?);
+    let flag = rig.gpu.host_word(0)?;
+    let mut visits = rig.stream.zeroed(3)?;
     let plan = preempt::load(rig.gpu)?.hold.plan(&rig.stream, Items::new(3).threads(32))?;
-    let job = plan.launch(&gate, 0, 0, &mut visits)?;
+    let job = plan.launch(&flag, 0, 0, &mut visits)?;
     drop((&job).into_future());
     assert!(!job.is_done()?);
-    gate.store(1, Ordering::Relaxed);
+    flag.store(1, Ordering::Relaxed);
     block_on((&job).into_future())?;
     assert_eq!(rig.stream.download(&visits)?, [1; 3]);
     Ok(())

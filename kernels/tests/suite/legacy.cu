@@ -50,7 +50,7 @@ __device__ bool spin_on(volatile int* flag) {
   return true;
 }
 
-// `words` is a flag, and then a gift.
+// `words` is a flag, and then a payload.
 extern "C" __global__ void spin(volatile int* words, int* out) {
   *out = spin_on(words) ? words[1] : -1;
 }
@@ -59,20 +59,20 @@ extern "C" __global__ void spin(volatile int* words, int* out) {
 enum class Needs { kPlain, kPrinting, kAsserting, kAllocating, kDeep };
 
 template <Needs kNeeds>
-__global__ void release(volatile int* words, int gift) {
-  if (kNeeds == Needs::kPrinting && gift < 0) printf("%d\n", gift);
-  if (kNeeds == Needs::kAsserting) assert(gift >= 0);
+__global__ void release(volatile int* words, int payload) {
+  if (kNeeds == Needs::kPrinting && payload < 0) printf("%d\n", payload);
+  if (kNeeds == Needs::kAsserting) assert(payload >= 0);
   if (kNeeds == Needs::kAllocating) {
     int* volatile cell = static_cast<int*>(malloc(sizeof(int)));
-    gift = cell ? gift : -1;
+    payload = cell ? payload : -1;
     free(cell);
   }
   if constexpr (kNeeds == Needs::kDeep) {
     volatile int stack[4096];
-    for (int i = 0; i < 4096; ++i) stack[i] = gift;
-    gift = stack[gift & 4095];
+    for (int i = 0; i < 4096; ++i) stack[i] = payload;
+    payload = stack[payload & 4095];
   }
-  words[1] = gift;
+  words[1] = payload;
   __threadfence_system();
   words[0] = 1;
 }

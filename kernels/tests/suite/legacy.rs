@@ -25,8 +25,8 @@ gpu_sync::c_struct! {
     }
 }
 
-// These are not sound for every argument, as their declarations would have it. Making each an
-// `unsafe fn` would bury the tests, which pass only buffers that are large enough.
+// These are declared safe, although a buffer that is too small would make them unsound. The tests
+// pass only buffers that are large enough, and `unsafe fn` would need a block around every launch.
 gpu_sync::kernels! {
     // SAFETY: as the tests call them, each touches only its arguments and the image's variables.
     pub(crate) unsafe mod legacy {
@@ -64,7 +64,7 @@ gpu_sync::kernels! {
         #[foreign(waits)]
         fn spin(words: Volatile<i32>, out: *mut i32);
         #[foreign(variants = ["release<_>"])]
-        fn release(words: Volatile<i32>, gift: i32);
+        fn release(words: Volatile<i32>, payload: i32);
         #[foreign(waits)]
         fn shake_hands(mine: Volatile<i32>, theirs: Volatile<i32>, out: *mut i32);
 
@@ -87,14 +87,14 @@ gpu_sync::kernels! {
         fn bound_output(#[bound] out: *mut i32);
     }
 
-    // SAFETY: as above.
+    // SAFETY: as the tests call them, each touches only its arguments.
     pub(crate) unsafe mod legacy_grids {
         #[foreign(name = "rotate<uint32_t>", cooperative)]
         #[requires(shared_memory = 4)]
         fn rotate(cells: *mut u32, sms: *mut u32, rounds: i32);
     }
 
-    // SAFETY: as above.
+    // SAFETY: as the tests call them, each touches only its arguments.
     pub(crate) unsafe mod legacy_hopper {
         #[foreign]
         fn add_tiles(addend: f32, from: &TensorMap<*const f32>, into: &TensorMap<*mut f32>);
@@ -109,7 +109,7 @@ gpu_sync::kernels! {
         fn follow(has_followed: Volatile<i32>, in_and_out: *mut i32);
     }
 
-    // SAFETY: as above.
+    // SAFETY: as the tests call them, each touches only its arguments.
     pub(crate) unsafe mod legacy_parent {
         #[foreign(launches_children)]
         fn parent(count: *mut u32, children: i32, doublings: i32);
@@ -120,6 +120,6 @@ gpu_sync::kernels! {
         fn axpy(microseconds: u32, a: f32, x: &[f32], y: &mut [f32]);
         fn narrow(factor: f16, from: &[f16], into: &mut [bf16]);
         fn greet(watch: Watch, flags: Mapped<i32>, out: &mut [i32]);
-        fn meet(group: Group, is_absent: &[u32], sms: &mut [u32]);
+        fn rendezvous(group: Group, is_absent: &[u32], sms: &mut [u32]);
     }
 }

@@ -10,25 +10,29 @@ use libloading::Library;
 
 use crate::legacy::interop;
 use crate::raw::Raw;
-use crate::recording::Owned;
+use crate::recording::ForeignStream;
 use crate::rig::{Rig, Test};
 use crate::signals::one_thread;
 
 #[test]
 fn lent_work_is_ordered_with_every_stream_even_if_it_ends_in_an_error_or_a_panic() -> Test {
     let rig = Rig::new()?;
-    let (raw, owned, other) = (Raw::enter(rig.gpu)?, Owned::new(rig.gpu)?, rig.gpu.stream()?);
+    let raw = Raw::enter(rig.gpu)?;
+    let owned = ForeignStream::new(rig.gpu)?;
+    let other = rig.gpu.stream()?;
     let slow_axpy = interop::load(rig.gpu)?.axpy.plan(&other, one_thread())?;
     for (stream, ending) in [&rig.stream, &owned.stream]
         .into_iter()
-        .flat_map(|it| (0..3).map(move |ending| (it, ending)))
+        .flat_map(|stream| (0..3).map(move |ending| (stream, ending)))
     {
-        let (ones, mut x, mut y) =
-            (other.upload(&[1.0])?, other.zeroed(1)?, other.zeroed::<f32>(1)?);
+        let ones = other.upload(&[1.0])?;
+        let mut x = other.zeroed(1)?;
+        let mut y = other.zeroed::<f32>(1)?;
         slow_axpy.launch(10_000, 5.0, &ones, &mut x)?;
         let lend = || {
             stream.lend(|loan| -> Test {
-                let (into, from) = (loan.writes(&mut y)?, loan.reads(&x)?);
+                let into = loan.writes(&mut y)?;
+                let from = loan.reads(&x)?;
                 // SAFETY: both have 4 bytes.
                 unsafe { call!(raw, cuMemcpyAsync(into, from, 4, loan.raw_stream())) };
                 assert!(ending != 2, "it is meant to panic");
@@ -36,7 +40,7 @@ fn lent_work_is_ordered_with_every_stream_even_if_it_ends_in_an_error_or_a_panic
             })
         };
         let outcome = panic::catch_unwind(AssertUnwindSafe(lend));
-        assert_eq!(outcome.map_or(2, |it| i32::from(it.is_err())), ending);
+        assert_eq!(outcome.map_or(2, |lent| i32::from(lent.is_err())), ending);
         rig.gpu.stream()?.fill(&mut x, 0.0)?;
         assert_eq!(rig.gpu.stream()?.download(&y)?, [5.0]);
     }
@@ -45,7 +49,8 @@ fn lent_work_is_ordered_with_every_stream_even_if_it_ends_in_an_error_or_a_panic
 
 #[test]
 fn the_library_can_be_called_during_a_loan() -> Test {
-    let (rig, elsewhere) = (Rig::new()?, Rig::simulated(gpu_sync_sim::Profile::hopper())?);
+    let rig = Rig::new()?;
+    let elsewhere = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
     let theirs = elsewhere.stream.zeroed::<u32>(1)?;
     let lend = |loan: &mut Loan<'_>| {
         assert_eq!(loan.raw_stream(), rig.stream.as_raw());
@@ -59,9 +64,11 @@ fn the_library_can_be_called_during_a_loan() -> Test {
 #[test]
 fn a_graph_cannot_use_what_is_lent_until_the_loan_ends() -> Test {
     let rig = Rig::new()?;
-    let (mut x, mut graph) = (rig.stream.zeroed(2)?, rig.gpu.stream()?.graph()?);
+    let mut x = rig.stream.zeroed(2)?;
+    let mut graph = rig.gpu.stream()?.graph()?;
     graph.fill(&mut x, 7u32)?;
-    let (graph, (left, right)) = (graph.finish()?, x.split_at_mut(1)?);
+    let graph = graph.finish()?;
+    let (left, right) = x.split_at_mut(1)?;
     rig.stream.lend(|loan| -> Test {
         assert_eq!(loan.writes(left)? + 4, loan.writes(right)?);
         assert_fails!(graph.replay(), Error::InUse { kernel: "Stream::lend", .. });
@@ -78,7 +85,8 @@ fn a_graph_cannot_use_what_is_lent_until_the_loan_ends() -> Test {
 fn loans_that_nobody_waits_for_take_a_bounded_number_of_events() -> Test {
     for offset in 0..4 {
         let rig = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
-        let (x, mut y) = (rig.stream.zeroed::<u8>(1)?, rig.stream.zeroed::<u8>(1)?);
+        let x = rig.stream.zeroed::<u8>(1)?;
+        let mut y = rig.stream.zeroed::<u8>(1)?;
         (0..offset).try_for_each(|_| rig.stream.fill(&mut y, 0).map(drop))?;
         for _ in 0..5000 {
             rig.stream.lend(|loan| loan.reads(&x).and(loan.writes(&mut y)).map(drop))?;
@@ -95,25 +103,29 @@ fn pointer(address: u64) -> *mut c_void {
 #[test]
 #[ignore = "needs a GPU and libcudart"]
 fn the_runtime_api_uses_our_streams_and_we_use_its() -> Test {
-    let (rig, runtime) = (Rig::new()?, Runtime::get()?);
-    let (axpy, mut x) = (interop::load(rig.gpu)?.axpy, rig.stream.zeroed(1)?);
+    let rig = Rig::new()?;
+    let runtime = Runtime::get()?;
+    let axpy = interop::load(rig.gpu)?.axpy;
+    let mut x = rig.stream.zeroed(1)?;
     axpy.plan(&rig.stream, one_thread())?.launch(
         10_000,
         4.0,
         &rig.stream.upload(&[1.0])?,
         &mut x,
     )?;
-    let (mut memory, mut theirs) = (ptr::null_mut(), ptr::null_mut());
+    let mut memory = ptr::null_mut();
+    let mut theirs = ptr::null_mut();
     // SAFETY: each result is writable, each range has 4 bytes, and nothing is destroyed while in
     // use.
     unsafe {
         assert_eq!(runtime.cudaMalloc()?(&mut memory, 4).0, 0);
         assert_eq!(runtime.cudaStreamCreateWithFlags()?(&mut theirs, 0).0, 0);
-        let (mut y, stream) =
-            (rig.gpu.adopt(memory as u64, 1, ())?, rig.gpu.borrow_stream(theirs.cast(), ())?);
+        let mut y = rig.gpu.adopt(memory as u64, 1, ())?;
+        let stream = rig.gpu.borrow_stream(theirs.cast(), ())?;
         rig.gpu.stream()?.lend(|loan| -> Test {
-            let (into, from, kind) =
-                (loan.writes(&mut y)?, loan.reads(&x)?, cudaMemcpyKind::cudaMemcpyDeviceToDevice);
+            let into = loan.writes(&mut y)?;
+            let from = loan.reads(&x)?;
+            let kind = cudaMemcpyKind::cudaMemcpyDeviceToDevice;
             assert_eq!(
                 runtime.cudaMemcpyAsync()?(
                     pointer(into),
@@ -145,13 +157,14 @@ own_process_tests!(
         const LEN: usize = 1 << 20;
         const FLOAT_32: c_int = 7;
         const HOST_IMMEDIATE: c_int = 1;
-        let (axpy, ([transfer], compute)) =
-            (interop::load(rig.gpu)?.axpy, rig.gpu.partition([16])?);
-        let (stream, axpy) =
-            (transfer.stream()?, axpy.plan(&compute.stream()?, Blocks::new(64).threads(256))?);
+        let axpy = interop::load(rig.gpu)?.axpy;
+        let ([transfer], compute) = rig.gpu.partition([16])?;
+        let stream = transfer.stream()?;
+        let axpy = axpy.plan(&compute.stream()?, Blocks::new(64).threads(256))?;
         let ones = stream.upload(&vec![1.0; LEN])?;
-        let (mut x, mut reduced, mut y) =
-            (stream.zeroed(LEN)?, stream.zeroed(LEN)?, stream.zeroed(LEN)?);
+        let mut x = stream.zeroed(LEN)?;
+        let mut reduced = stream.zeroed(LEN)?;
+        let mut y = stream.zeroed(LEN)?;
         // SAFETY: these are the signatures in nccl.h, and each buffer has `LEN` floats.
         unsafe {
             let nccl = Box::leak(Box::new(Library::new("libnccl.so.2")?));
@@ -176,7 +189,8 @@ own_process_tests!(
                 Handle,
             ) -> c_int>("ncclAllReduce")?;
             let destroy = nccl.get::<unsafe extern "C" fn(Handle) -> c_int>("ncclCommDestroy")?;
-            let (mut communicator, mut operation) = (ptr::null_mut(), 0);
+            let mut communicator = ptr::null_mut();
+            let mut operation = 0;
             assert_eq!(init(&mut communicator, 1, &0), 0);
             assert_eq!(
                 scaled_sum(&mut operation, &mut 3.0, FLOAT_32, HOST_IMMEDIATE, communicator),
@@ -185,8 +199,8 @@ own_process_tests!(
             for _ in 0..10 {
                 axpy.launch(2000, 1.0, &ones, &mut x)?;
                 stream.lend(|loan| -> Test {
-                    let (from, into) =
-                        (pointer(loan.reads(&x)?), pointer(loan.writes(&mut reduced)?));
+                    let from = pointer(loan.reads(&x)?);
+                    let into = pointer(loan.writes(&mut reduced)?);
                     assert_eq!(
                         all_reduce(
                             from,
@@ -203,7 +217,7 @@ own_process_tests!(
                 })?;
                 axpy.launch(0, 1.0, &reduced, &mut y)?;
             }
-            assert!(stream.download(&y)?.iter().all(|&it| it == 3.0 * 55.0));
+            assert!(stream.download(&y)?.iter().all(|&sum| sum == 3.0 * 55.0));
             assert_eq!(destroy(communicator), 0);
         }
     }

@@ -16,7 +16,7 @@ use gpu_sync::{Error, Gpu, Resident, Stream, Unmet};
 use gpu_sync_kernels::assorted;
 use parking_lot::{Condvar, Mutex};
 
-use crate::processes::PULSE_ASLEEP;
+use crate::processes::HEARTBEAT_ASLEEP;
 use crate::rig::{LONG, SHORT, Test, assert_says};
 use crate::signals::one_thread;
 
@@ -37,7 +37,8 @@ fn park_once() {
 
 fn while_loading(body: impl FnOnce() -> Test) -> Test {
     park_once();
-    let (folder, (mut ours, its)) = (tempfile::tempdir()?, UnixStream::pair()?);
+    let folder = tempfile::tempdir()?;
+    let (mut ours, its) = UnixStream::pair()?;
     fs::write(folder.path().join("slow.c"), LIBRARY)?;
     let socket = format!("-DSOCKET={}", its.as_raw_fd());
     let arguments = ["-shared", "-fPIC", &socket, "slow.c", "-o", "slow.so"];
@@ -64,7 +65,8 @@ pub(crate) fn while_reading(gpu: Gpu, body: impl FnOnce() -> Test) -> Test {
     let held = busy.after_signal(&held, 0, 1, LONG * 3)?;
 
     let folder = tempfile::tempdir()?;
-    let (path, its_path) = (folder.path().join("slow.so"), folder.path().join("slow.so"));
+    let path = folder.path().join("slow.so");
+    let its_path = folder.path().join("slow.so");
     assert!(Command::new("mkfifo").arg(&path).status()?.success());
     // SAFETY: the pipe gives no library whose code could run.
     let loading = thread::spawn(move || unsafe { libloading::Library::new(its_path) }.is_err());
@@ -87,9 +89,11 @@ fn stall_in_a_host_step(stream: &Stream) -> Test {
 
 own_process_tests!(
     fn a_first_waiter_is_refused_until_the_loading_ends(rig: Rig) {
-        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
         let wait = kernels.add_after_signal.plan(stream, one_thread())?;
-        let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+        let (notifier, listener) = stream.host_signals(1)?;
+        let mut words = stream.zeroed(1)?;
         notifier.notify(0, 1)?;
         let mut graph = stream.graph()?;
         graph.launch(wait.call(&listener, 1, 1, &mut words))?;
@@ -104,8 +108,8 @@ own_process_tests!(
 
     fn a_first_future_or_stream_wait_fails_until_the_loading_ends(rig: Rig) {
         let (_silent, listener) = rig.stream.host_signals(1)?;
-        let (mut future, mut context) =
-            (listener.wait_async(0, 1, LONG), Context::from_waker(Waker::noop()));
+        let mut future = listener.wait_async(0, 1, LONG);
+        let mut context = Context::from_waker(Waker::noop());
         while_loading(|| {
             for cause in [NO_THREAD, "it has given its result"] {
                 let Poll::Ready(outcome) = Pin::new(&mut future).poll(&mut context) else {
@@ -121,9 +125,11 @@ own_process_tests!(
     }
 
     fn a_first_service_or_graph_with_a_host_step_is_refused_before_it_takes_work(rig: Rig) {
-        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
         let answer = kernels.answer.plan(stream, Resident::one_block().threads(1))?;
-        let (table, mut graph) = (stream.upload(&[1])?, stream.graph()?);
+        let table = stream.upload(&[1])?;
+        let mut graph = stream.graph()?;
         graph.host_step((), LONG, |()| {})?;
         // This starts the thread that every waiter needs, and no other.
         let wait = kernels.add_after_signal.plan(stream, one_thread())?;
@@ -140,17 +146,19 @@ own_process_tests!(
 
     #[ignore = "needs a GPU"]
     fn a_kernels_wait_ends_at_its_deadline(rig: Rig) {
-        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-        // Longer than the time after which a process with no pulse counts as stopped.
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
+        // Longer than the time after which a process with no heartbeat counts as stopped.
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(SHORT * 20))?;
-        let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+        let (_silent, listener) = stream.host_signals(1)?;
+        let mut words = stream.zeroed(1)?;
         let mut stall = || -> Test {
             let outcome = wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG);
             assert_fails!(outcome, Error::Stalled(_));
             Ok(stream.acknowledge().map(drop)?)
         };
         stall()?;
-        thread::sleep(PULSE_ASLEEP);
+        thread::sleep(HEARTBEAT_ASLEEP);
         while_loading(stall)?;
     }
 

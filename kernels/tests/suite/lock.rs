@@ -16,7 +16,8 @@ use crate::rig::{LONG, Rig, SHORT, Test, in_own_process, until};
 /// Adds 1 until the kernel has ended, and returns how often it did and how often the lock was
 /// taken.
 fn add_beside(word: &Atomic<u64>, kernel: &Completion) -> gpu_sync::Result<(u64, u64)> {
-    let (mut added, mut refused) = (0, 0);
+    let mut added = 0;
+    let mut refused = 0;
     while kernel.is_done() == Ok(false) {
         for _ in 0..50 {
             match word.fetch_add(1, SeqCst) {
@@ -34,12 +35,12 @@ fn host_threads_and_blocks_lose_no_update() -> Test {
     for rig in &with_and_without_host_atomics()? {
         let config = Blocks::new(4).threads(rig.scaled(50, 5)).deadline(LONG);
         let plan = atomics::load(rig.gpu)?.contend.plan(&rig.stream, config)?;
-        let (word, by_device) =
-            (rig.stream.atomic(0)?.with_deadline(LONG), rig.gpu.device_word(0)?);
+        let word = rig.stream.atomic(0)?.with_deadline(LONG);
+        let by_device = rig.gpu.device_word(0)?;
         let kernel = plan.launch(&word, rig.scaled(500, 50), &by_device)?;
         let add = || add_beside(&word, &kernel);
         let [one, two] = thread::scope(|scope| {
-            [scope.spawn(add), scope.spawn(add)].map(|it| it.join().unwrap())
+            [scope.spawn(add), scope.spawn(add)].map(|thread| thread.join().unwrap())
         });
         kernel.wait()?;
         assert_eq!(by_device.load(SeqCst), rig.scaled(100_000, 1000));
@@ -54,7 +55,8 @@ fn a_cancel_leaves_the_lock_free_and_the_value_exact() -> Test {
     let plan = atomics::load(rig.gpu)?
         .contend
         .plan(&rig.stream, Blocks::new(3).threads(4).deadline(LONG))?;
-    let (word, by_device) = (rig.stream.atomic(0)?.with_deadline(LONG), rig.gpu.device_word(0)?);
+    let word = rig.stream.atomic(0)?.with_deadline(LONG);
+    let by_device = rig.gpu.device_word(0)?;
     let mut by_host = 0;
     for round in 0..rig.scaled(200, 20) {
         let before = word.load(SeqCst);
@@ -74,8 +76,8 @@ fn a_host_that_gives_up_changes_nothing() -> Test {
     let plan = atomics::load(rig.gpu)?
         .contend
         .plan(&rig.stream, Blocks::new(1).threads(2).deadline(LONG))?;
-    let (word, by_device) =
-        (rig.stream.atomic(0)?.with_deadline(Duration::ZERO), rig.gpu.device_word(0)?);
+    let word = rig.stream.atomic(0)?.with_deadline(Duration::ZERO);
+    let by_device = rig.gpu.device_word(0)?;
     let mut by_host = 0;
     until(|| {
         let (added, refused) = add_beside(&word, &plan.launch(&word, 1000, &by_device)?)?;
@@ -102,10 +104,12 @@ fn a_descheduled_holder_stalls_the_kernel_and_then_finishes_its_turn() -> Test {
     let plan = atomics::load(rig.gpu)?
         .contend
         .plan(&rig.stream, Blocks::new(1).threads(1).deadline(SHORT))?;
-    let (word, by_device) = (rig.stream.atomic(0)?.with_deadline(LONG), rig.gpu.device_word(0)?);
+    let word = rig.stream.atomic(0)?.with_deadline(LONG);
+    let by_device = rig.gpu.device_word(0)?;
     let is_over = Arc::new(AtomicBool::new(false));
     let holder = thread::spawn({
-        let (word, is_over) = (word.clone(), Arc::clone(&is_over));
+        let word = word.clone();
+        let is_over = Arc::clone(&is_over);
         move || {
             (0..)
                 .take_while(|_| !is_over.load(Relaxed))

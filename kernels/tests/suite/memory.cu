@@ -2,13 +2,13 @@
 
 using namespace gpu_sync;
 
-// Copies once the host has set `gate`.
-__device__ void gated_copy(Watch& watch, Mapped<uint32_t> gate, Span<const uint32_t> from,
-                           Span<uint32_t> into) {
-  if (!watch.wait_until([&] { return gate.load(0); })) return;
+// Copies once the host has set `flag`.
+__device__ void copy_after_flag(Watch& watch, Mapped<uint32_t> flag, Span<const uint32_t> from,
+                                Span<uint32_t> into) {
+  if (!watch.wait_until([&] { return flag.load(0); })) return;
   for (size_t i : grid_stride(from.size())) into[i] = from[i];
 }
-GPU_SYNC_KERNEL(gated_copy);
+GPU_SYNC_KERNEL(copy_after_flag);
 
 __device__ void slow_copy(uint32_t microseconds, Span<const uint32_t> from, Span<uint32_t> into) {
   if (thread_rank() == 0) delay(microseconds);

@@ -13,7 +13,7 @@ use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
     pub(crate) unsafe mod memory {
-        fn gated_copy(watch: Watch, gate: Mapped<u32>, from: &[u32], into: &mut [u32]);
+        fn copy_after_flag(watch: Watch, flag: Mapped<u32>, from: &[u32], into: &mut [u32]);
         fn slow_copy(microseconds: u32, from: &[u32], into: &mut [u32]);
         fn hold(grid: Grid, words: &[u32]);
         fn square(watch: Watch, words: Mapped<i64>, last: i64);
@@ -25,8 +25,10 @@ fn copies_of_any_size_arrive_whole() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     for len in [0, 1, 1000, (4 << 20) + 1, (9 << 20) + 5] {
         let values: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
-        let (uploaded, mut on_device) = (stream.upload(&values)?, stream.zeroed(len)?);
-        let (mut first, mut second) = (gpu.pinned(len)?, gpu.pinned(len)?);
+        let uploaded = stream.upload(&values)?;
+        let mut on_device = stream.zeroed(len)?;
+        let mut first = gpu.pinned(len)?;
+        let mut second = gpu.pinned(len)?;
         stream.copy(&uploaded, &mut first)?;
         stream.copy(&first, &mut second)?;
         stream.copy(&second, &mut on_device)?;
@@ -45,7 +47,8 @@ fn sub_ranges_touch_only_their_elements() -> Test {
     stream.copy(front.slice(1..3)?, back.slice(2..)?)?;
     assert_eq!(stream.download(&words)?, [0, 1, 2, 0, 0, 0, 1, 2]);
 
-    let (mut pinned, mut middle) = (gpu.pinned::<u16>(4)?, [0; 3]);
+    let mut pinned = gpu.pinned::<u16>(4)?;
+    let mut middle = [0; 3];
     pinned.write_at(2, &[7, 8])?;
     stream.copy(words.slice(2..=2)?, pinned.slice_mut(1..2)?)?;
     pinned.read_at(1, &mut middle)?;
@@ -56,7 +59,8 @@ fn sub_ranges_touch_only_their_elements() -> Test {
 fn assert_fills<T: Pod + PartialEq + Debug>(rig: &Rig, value: T) -> Test {
     for len in [0, 1, 50_001] {
         let expected = [vec![T::zeroed()], vec![value; len], vec![T::zeroed()]].concat();
-        let (mut on_device, mut pinned) = (rig.stream.zeroed(len + 2)?, rig.gpu.pinned(len + 2)?);
+        let mut on_device = rig.stream.zeroed(len + 2)?;
+        let mut pinned = rig.gpu.pinned(len + 2)?;
         rig.stream.fill(on_device.slice_mut(1..=len)?, value)?;
         rig.stream.fill(pinned.slice_mut(1..=len)?, value)?;
         assert!(rig.stream.download(&on_device)? == expected, "{len} of {value:?}");
@@ -81,8 +85,9 @@ fn any_value_can_fill_any_range() -> Test {
 fn memory_is_zeroed_even_when_it_is_used_again() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     for _ in 0..3 {
-        let (mut on_device, mut pinned, mapped) =
-            (stream.zeroed(99)?, gpu.pinned(99)?, gpu.mapped(99)?);
+        let mut on_device = stream.zeroed(99)?;
+        let mut pinned = gpu.pinned(99)?;
+        let mapped = gpu.mapped(99)?;
         for contents in [stream.download(&on_device)?, pinned.to_vec()?, mapped.to_vec()?] {
             assert_eq!(contents, [0u32; 99]);
         }
@@ -96,7 +101,8 @@ fn memory_is_zeroed_even_when_it_is_used_again() -> Test {
 #[test]
 fn bad_ranges_lengths_and_sizes_are_errors_that_lose_nothing() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
-    let (mut words, mapped) = (stream.upload(&[1, 2, 3])?, gpu.mapped::<u32>(2)?);
+    let mut words = stream.upload(&[1, 2, 3])?;
+    let mapped = gpu.mapped::<u32>(2)?;
     assert_says(words.slice(2..5), "elements 2..5 are not within a buffer of 3");
     assert_says(stream.write(&[9, 9], &mut words), "cannot copy 2 elements into 3");
     assert_fails!(stream.read(&words, &mut [0; 4]), Error::LengthMismatch { .. });
@@ -132,9 +138,11 @@ fn the_host_and_a_running_kernel_share_mapped_words() -> Test {
 #[test]
 fn streams_take_turns_with_a_buffer() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let slow_copy = memory::load(rig.gpu)?.slow_copy.plan(stream, Blocks::new(1).threads(32))?;
-    let (mut from, mut into) = (other.zeroed(64)?, rig.gpu.pinned(64)?);
+    let mut from = other.zeroed(64)?;
+    let mut into = rig.gpu.pinned(64)?;
     for value in 1..=20 {
         other.fill(&mut from, value)?;
         slow_copy.launch(500, &from, &mut into)?;
@@ -147,13 +155,15 @@ fn streams_take_turns_with_a_buffer() -> Test {
 #[test]
 fn any_number_of_streams_take_turns_with_a_buffer() -> Test {
     let rig = Rig::new()?;
-    let (slow_copy, mut random) = (memory::load(rig.gpu)?.slow_copy, fastrand::Rng::with_seed(5));
+    let slow_copy = memory::load(rig.gpu)?.slow_copy;
+    let mut random = fastrand::Rng::with_seed(5);
     let plan = |_| slow_copy.plan(&rig.gpu.stream()?, Blocks::new(1).threads(32));
     let plans = (0..5).map(plan).collect::<Result<Vec<_>, _>>()?;
     let mut buffers = [0, 1, 2].map(|value| rig.stream.upload(&[value; 32]).unwrap());
     let mut expected = [0, 1, 2];
     for value in 3..300 {
-        let (plan, from) = (&plans[random.usize(..5)], random.usize(..3));
+        let plan = &plans[random.usize(..5)];
+        let from = random.usize(..3);
         let into = (from + random.usize(1..3)) % 3;
         let [source, target] = buffers.get_disjoint_mut([from, into])?;
         match random.u8(..8) {
@@ -171,12 +181,16 @@ fn any_number_of_streams_take_turns_with_a_buffer() -> Test {
 #[test]
 fn streams_that_only_read_a_buffer_do_not_wait_for_each_other() -> Test {
     let rig = Rig::new()?;
-    let (stream, other, gate) = (&rig.stream, rig.gpu.stream()?, rig.gpu.mapped(1)?);
-    let gated_copy = memory::load(rig.gpu)?.gated_copy.plan(stream, Blocks::new(1).threads(32))?;
-    let (from, mut into) = (stream.upload(&[6; 8])?, stream.zeroed(8)?);
-    let copying = gated_copy.launch(&gate, &from, &mut into)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let flag = rig.gpu.mapped(1)?;
+    let copy_after_flag =
+        memory::load(rig.gpu)?.copy_after_flag.plan(stream, Blocks::new(1).threads(32))?;
+    let from = stream.upload(&[6; 8])?;
+    let mut into = stream.zeroed(8)?;
+    let copying = copy_after_flag.launch(&flag, &from, &mut into)?;
     assert_eq!(other.download(&from)?, [6; 8]);
-    gate.fill(1);
+    flag.fill(1);
     Ok(copying.wait()?)
 }
 
@@ -184,27 +198,31 @@ fn streams_that_only_read_a_buffer_do_not_wait_for_each_other() -> Test {
 fn queued_work_keeps_all_that_it_uses_while_new_memory_is_overwritten() -> Test {
     const WORDS: usize = 1 << 16;
     let rig = Rig::new()?;
-    let (stream, gate) = (&rig.stream, rig.gpu.mapped(1)?);
+    let stream = &rig.stream;
+    let flag = rig.gpu.mapped(1)?;
     let mut copies = [(); 4].map(|()| stream.zeroed(WORDS).unwrap());
     {
-        let (kernels, other) = (memory::load(rig.gpu)?, rig.gpu.stream()?);
+        let kernels = memory::load(rig.gpu)?;
+        let other = rig.gpu.stream()?;
         let config = Blocks::new(1).threads(32).deadline(LONG);
-        let (gated, slow) =
-            (kernels.gated_copy.plan(&other, config)?, kernels.slow_copy.plan(&other, config)?);
-        let (on_device, mut pinned) = (stream.upload(&[1; WORDS])?, rig.gpu.pinned(WORDS)?);
+        let waiting_copy = kernels.copy_after_flag.plan(&other, config)?;
+        let slow = kernels.slow_copy.plan(&other, config)?;
+        let on_device = stream.upload(&[1; WORDS])?;
+        let mut pinned = rig.gpu.pinned(WORDS)?;
         pinned.write_at(0, &[1; WORDS])?;
         let [first, second, third, fourth] = &mut copies;
-        gated.launch(&gate, &on_device, first)?;
+        waiting_copy.launch(&flag, &on_device, first)?;
         slow.launch(0, &pinned, second)?;
         other.write(&[1; WORDS], third)?;
         mem::forget(other.copy(&on_device, fourth)?);
     }
     for _ in 0..20 {
-        let (mut on_device, mut pinned) = (stream.zeroed(WORDS)?, rig.gpu.pinned(WORDS)?);
+        let mut on_device = stream.zeroed(WORDS)?;
+        let mut pinned = rig.gpu.pinned(WORDS)?;
         pinned.write_at(0, &[2u32; WORDS])?;
         stream.copy(&pinned, &mut on_device)?.wait()?;
     }
-    gate.fill(1);
+    flag.fill(1);
     for copy in &copies {
         assert!(stream.download(copy)? == [1; WORDS]);
     }
@@ -214,7 +232,8 @@ fn queued_work_keeps_all_that_it_uses_while_new_memory_is_overwritten() -> Test 
 #[test]
 fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let slow_copy = memory::load(rig.gpu)?.slow_copy.plan(&other, Blocks::new(1).threads(32))?;
     let mut copy = other.zeroed(4096)?;
     for value in 1..=20 {
@@ -228,17 +247,20 @@ fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
 #[test]
 fn events_time_the_work_between_them() -> Test {
     let rig = Rig::new()?;
-    let (stream, gate) = (&rig.stream, rig.gpu.mapped(1)?);
-    let gated =
-        memory::load(rig.gpu)?.gated_copy.plan(stream, Blocks::new(1).threads(1).deadline(LONG))?;
-    let (from, mut into) = (stream.zeroed(0)?, stream.zeroed(0)?);
+    let stream = &rig.stream;
+    let flag = rig.gpu.mapped(1)?;
+    let waiting_copy = memory::load(rig.gpu)?
+        .copy_after_flag
+        .plan(stream, Blocks::new(1).threads(1).deadline(LONG))?;
+    let from = stream.zeroed(0)?;
+    let mut into = stream.zeroed(0)?;
     let start = stream.record_event()?;
-    gated.launch(&gate, &from, &mut into)?;
+    waiting_copy.launch(&flag, &from, &mut into)?;
     let end = stream.record_event()?;
     start.completion().wait()?;
     thread::sleep(2 * SHORT);
     assert!(!end.completion().is_done()?);
-    gate.fill(1);
+    flag.fill(1);
     assert!(end.elapsed_since(&start)? >= SHORT);
     assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
     Ok(())
@@ -246,18 +268,22 @@ fn events_time_the_work_between_them() -> Test {
 
 #[test]
 fn what_belongs_to_another_device_is_refused() -> Test {
-    let (rig, foreign) = (Rig::new()?, Rig::simulated(Profile::hopper())?);
-    let (stream, config) = (&rig.stream, Blocks::new(1).threads(1));
-    let kernel = memory::load(rig.gpu)?.gated_copy;
+    let rig = Rig::new()?;
+    let foreign = Rig::simulated(Profile::hopper())?;
+    let stream = &rig.stream;
+    let config = Blocks::new(1).threads(1);
+    let kernel = memory::load(rig.gpu)?.copy_after_flag;
     let plan = kernel.plan(stream, config)?;
-    let (mut ours, mut theirs) = (stream.upload(&[1])?, foreign.stream.upload(&[2])?);
-    let (gate, empty, mut event) =
-        (rig.gpu.mapped(1)?, stream.zeroed(0)?, foreign.gpu.launch_event()?);
+    let mut ours = stream.upload(&[1])?;
+    let mut theirs = foreign.stream.upload(&[2])?;
+    let flag = rig.gpu.mapped(1)?;
+    let empty = stream.zeroed(0)?;
+    let mut event = foreign.gpu.launch_event()?;
     for refusal in [
-        plan.launch(&gate, &theirs, &mut ours).map(drop),
-        plan.launch(&gate, &empty, &mut foreign.gpu.pinned(1)?).map(drop),
+        plan.launch(&flag, &theirs, &mut ours).map(drop),
+        plan.launch(&flag, &empty, &mut foreign.gpu.pinned(1)?).map(drop),
         plan.launch(&foreign.gpu.mapped(1)?, &empty, &mut ours).map(drop),
-        plan.call(&gate, &empty, &mut ours).launch_completion_event(&mut event).launch().map(drop),
+        plan.call(&flag, &empty, &mut ours).launch_completion_event(&mut event).launch().map(drop),
         kernel.plan(&foreign.stream, config).map(drop),
         stream.copy(&theirs, &mut ours).map(drop),
         stream.write(&[3], &mut theirs).map(drop),
@@ -266,7 +292,7 @@ fn what_belongs_to_another_device_is_refused() -> Test {
         stream.after(&foreign.stream.completion()),
         stream.after_launch_event(&event),
         stream.graph()?.fill(&mut theirs, 3).map(drop),
-        stream.graph()?.launch(plan.call(&gate, &theirs, &mut ours)).map(drop),
+        stream.graph()?.launch(plan.call(&flag, &theirs, &mut ours)).map(drop),
         stream.host_step(&mut foreign.gpu.pinned::<u32>(1)?, LONG, |_| ()).map(drop),
         stream.after_signal(&foreign.stream.host_signals(1)?.1, 0, 1, LONG).map(drop),
         stream.record_event()?.elapsed_since(&foreign.stream.record_event()?).map(drop),

@@ -1,5 +1,5 @@
-//! Kernels that use all 16 named barriers. From compute capability 9.0 an SM has only a few for each
-//! of its block slots.
+//! Kernels that use all 16 named barriers. From compute capability 9.0 an SM has only a few for
+//! each of its block slots.
 
 use std::time::Duration;
 

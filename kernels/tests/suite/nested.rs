@@ -22,17 +22,19 @@ gpu_sync::kernels! {
 /// work.
 fn fan_out(rig: &Rig, width: u32, threads: u32, replays: u32) -> Test {
     let plan = nested::load(rig.gpu)?.fan_out.plan(&rig.stream, one_thread())?;
-    let (mut stamps, mut tallies) =
-        (rig.stream.zeroed(10 * width as usize)?, rig.stream.zeroed(2)?);
+    let mut stamps = rig.stream.zeroed(10 * width as usize)?;
+    let mut tallies = rig.stream.zeroed(2)?;
     let mut graph = rig.stream.graph()?;
     graph.launch(plan.call(width, threads, &mut stamps, &mut tallies))?;
-    let (graph, mut memory) = (graph.finish()?, Vec::new());
+    let graph = graph.finish()?;
+    let mut memory = Vec::new();
     for tenth in 1..=10 {
         (0..replays / 10).try_for_each(|_| graph.replay().map(drop))?;
         assert_eq!(rig.stream.download(&tallies)?, [replays / 10 * tenth, 0]);
         memory.push((rig.gpu.memory_use()?, resident_pages()?));
     }
-    let ((pools, pages), (pools_after, pages_after)) = (memory[1], memory[9]);
+    let (pools, pages) = memory[1];
+    let (pools_after, pages_after) = memory[9];
     assert!(pools_after == pools && pages_after < pages + 256, "{memory:?}");
     Ok(())
 }
@@ -43,10 +45,11 @@ fn resident_pages() -> Test<u64> {
 
 own_process_tests!(
     fn continuations_follow_all_descendants_in_a_launch_and_in_a_replay(rig: Rig) {
-        let (stream, plan) =
-            (&rig.stream, nested::load(rig.gpu)?.descend.plan(&rig.stream, one_thread())?);
+        let stream = &rig.stream;
+        let plan = nested::load(rig.gpu)?.descend.plan(&rig.stream, one_thread())?;
         let expected: Vec<_> = [62].into_iter().chain((0..=30).rev()).chain(0..=30).collect();
-        let (mut trail, mut graph) = (rig.gpu.pinned(63)?, stream.graph()?);
+        let mut trail = rig.gpu.pinned(63)?;
+        let mut graph = stream.graph()?;
         plan.launch(30, &mut trail)?;
         assert_eq!(trail.to_vec()?, expected);
 
@@ -66,9 +69,11 @@ own_process_tests!(
     }
 
     fn five_thousand_launches_all_run_or_are_counted(rig: Rig) {
-        let (stream, spawn) = (&rig.stream, nested::load(rig.gpu)?.spawn);
-        let (undeclared, mut ran, mut graph) =
-            (spawn.plan(stream, one_thread())?, stream.zeroed(1)?, stream.graph()?);
+        let stream = &rig.stream;
+        let spawn = nested::load(rig.gpu)?.spawn;
+        let undeclared = spawn.plan(stream, one_thread())?;
+        let mut ran = stream.zeroed(1)?;
+        let mut graph = stream.graph()?;
         graph.launch(undeclared.call(0, 5000, &mut ran))?;
         let graph = graph.finish()?;
         for round in 1..=2 {
@@ -93,9 +98,11 @@ own_process_tests!(
     }
 
     fn a_childs_bad_shape_or_index_and_a_cancel_reach_the_host(rig: Rig) {
-        let (stream, kernels) = (&rig.stream, nested::load(rig.gpu)?);
-        let (plan, mut stamps, mut tallies) =
-            (kernels.fan_out.plan(stream, one_thread())?, stream.zeroed(19)?, stream.zeroed(2)?);
+        let stream = &rig.stream;
+        let kernels = nested::load(rig.gpu)?;
+        let plan = kernels.fan_out.plan(stream, one_thread())?;
+        let mut stamps = stream.zeroed(19)?;
+        let mut tallies = stream.zeroed(2)?;
         for (width, threads, cause) in [
             (1, 2000, "is empty or too large"),
             (0, 1, "lost 2 of"),
@@ -111,16 +118,19 @@ own_process_tests!(
     }
 
     fn a_parent_is_refused_in_a_body_or_a_group_and_a_limit_beside_a_waiter(rig: Rig) {
-        let (stream, spawn) = (&rig.stream, nested::load(rig.gpu)?.spawn);
-        let (plan, mut ran, mut graph) =
-            (spawn.plan(stream, one_thread())?, stream.zeroed(1)?, stream.graph()?);
+        let stream = &rig.stream;
+        let spawn = nested::load(rig.gpu)?.spawn;
+        let plan = spawn.plan(stream, one_thread())?;
+        let mut ran = stream.zeroed(1)?;
+        let mut graph = stream.graph()?;
         assert_fails!(Group::new(stream, &[&plan]), Error::InvalidPlan { kernel: "spawn", .. });
         let condition = graph.condition(true)?;
         let in_body =
             graph.if_then(&condition, |body| body.launch(plan.call(1, 1, &mut ran)).map(drop));
         assert_says(in_body, "a kernel that launches kernels cannot be in a conditional's body");
 
-        let (other, (notifier, listener)) = (rig.gpu.stream()?, stream.host_signals(1)?);
+        let other = rig.gpu.stream()?;
+        let (notifier, listener) = stream.host_signals(1)?;
         other.after_signal(&listener, 0, 1, LONG)?;
         assert_says(
             spawn.plan(stream, one_thread().pending_launches(3000)),
@@ -157,7 +167,7 @@ own_process_tests!(
 #[test]
 fn a_parent_that_is_not_declared_still_rules_out_partitions() -> Test {
     gpu_sync::kernels! {
-        // SAFETY: it declares nothing.
+        // SAFETY: the module declares no kernel, so none can be launched.
         unsafe mod nested {}
     }
     let rig = Rig::simulated(Profile::hopper())?;

@@ -40,7 +40,7 @@ fn partitions_have_the_sizes_granted_and_share_no_sm() -> Test {
             gather.plan(&part.stream_with_priority(Priority::HIGHEST).unwrap(), everywhere).unwrap()
         });
         let sms = gather_in(&Group::new(&rig.stream, &[&a, &b, &c])?, &[&a, &b, &c])?;
-        assert!(sms.iter().map(|it| it.len() as u32).eq(granted));
+        assert!(sms.iter().map(|used| used.len() as u32).eq(granted));
         assert!(
             sms[0].is_disjoint(&sms[1])
                 && sms[0].is_disjoint(&sms[2])
@@ -65,10 +65,10 @@ fn partitions_let_many_small_blocks_and_whole_sm_blocks_wait_for_each_other() ->
             assert!(sms[0].is_disjoint(&sms[1]));
 
             let (arrive, arrived) = rig.stream.signals(1)?;
-            let launch = |it: &groups::gather| {
-                it.launch(&arrive, &arrived, 192, &mut it.stream().zeroed(it.blocks())?)
+            let launch = |member: &groups::gather| {
+                member.launch(&arrive, &arrived, 192, &mut member.stream().zeroed(member.blocks())?)
             };
-            [launch(members[0])?, launch(members[1])?].iter().try_for_each(|it| it.wait())?;
+            [launch(members[0])?, launch(members[1])?].iter().try_for_each(|work| work.wait())?;
         }
     }
     Ok(())
@@ -89,9 +89,12 @@ fn a_plan_is_checked_against_its_partition_and_its_clusters() -> Test {
                     if cluster == 1 { config } else { config.cluster(Cluster::new(cluster)) },
                 )
             };
-            assert_fails!(plan(Cooperative::blocks(capacity + cluster)), Error::DoesNotFit(it) if it.capacity() == capacity);
+            let refusal = plan(Cooperative::blocks(capacity + cluster));
+            let shortfall = assert_fails!(refusal, Error::DoesNotFit(shortfall) => shortfall);
+            assert_eq!(shortfall.capacity(), capacity);
             if capacity > 0 {
-                let (plan, (arrive, arrived)) = (plan(Cooperative::largest())?, stream.signals(1)?);
+                let plan = plan(Cooperative::largest())?;
+                let (arrive, arrived) = stream.signals(1)?;
                 plan.launch(
                     &arrive,
                     &arrived,
@@ -143,7 +146,8 @@ fn sizes_that_leave_nothing_are_refused() -> Test {
 #[test]
 fn partitions_and_groups_are_given_back() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (simulator, gather) = (rig.simulator()?, groups::load(rig.gpu)?.gather);
+    let simulator = rig.simulator()?;
+    let gather = groups::load(rig.gpu)?.gather;
     let before = simulator.live_objects();
     {
         let plan = gather.plan(&rig.gpu.partition([2])?.1.stream()?, whole_sms(2))?;

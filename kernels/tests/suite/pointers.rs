@@ -9,7 +9,7 @@ use crate::signals::one_thread;
 /// About 20 ms on a GPU.
 pub(crate) const SLOW: i32 = 40_000_000;
 
-/// Takes up any memory that has been freed too early.
+/// Allocates and overwrites memory, to corrupt any buffer that has been freed too early.
 pub(crate) fn scribble(stream: &Stream) -> Test<Vec<Buffer<i32>>> {
     Ok((0..64).map(|_| stream.upload(&[-1000; 2])).collect::<Result<_, _>>()?)
 }
@@ -17,9 +17,10 @@ pub(crate) fn scribble(stream: &Stream) -> Test<Vec<Buffer<i32>>> {
 #[test]
 fn none_is_a_null_pointer() -> Test {
     let rig = Rig::new()?;
-    let (stream, scale) =
-        (&rig.stream, legacy::load(rig.gpu)?.scale.plan(&rig.stream, one_thread())?);
-    let (from, mut into) = (stream.upload(&[1.0, 2.0])?, rig.gpu.pinned(2)?);
+    let stream = &rig.stream;
+    let scale = legacy::load(rig.gpu)?.scale.plan(&rig.stream, one_thread())?;
+    let from = stream.upload(&[1.0, 2.0])?;
+    let mut into = rig.gpu.pinned(2)?;
     for (bias, expected) in [(Some(stream.upload(&[0.5, 0.25])?), [2.5, 4.25]), (None, [2.0, 4.0])]
     {
         scale.launch(&from, &mut into, bias.as_ref().map(Slice::from), 2.0, 2)?;
@@ -31,11 +32,13 @@ fn none_is_a_null_pointer() -> Test {
 #[test]
 fn a_struct_is_laid_out_as_in_c_and_orders_its_buffers() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let run_layer = legacy::load(rig.gpu)?.run_layer.plan(stream, Blocks::new(1).threads(4))?;
     let slow_axpy = interop::load(rig.gpu)?.axpy.plan(&other, one_thread())?;
-    let (ones, mut rows, mut out) =
-        (stream.upload(&[1.0; 5])?, stream.upload(&[0.0, 1.0, 2.0, 3.0, 4.0])?, stream.zeroed(3)?);
+    let ones = stream.upload(&[1.0; 5])?;
+    let mut rows = stream.upload(&[0.0, 1.0, 2.0, 3.0, 4.0])?;
+    let mut out = stream.zeroed(3)?;
     slow_axpy.launch(20_000, 10.0, &ones, &mut rows)?;
     let window = Window { first: 1, rows: [rows.slice(..)?, rows.slice(2..)?, (&ones).into()] };
     run_layer
@@ -47,22 +50,23 @@ fn a_struct_is_laid_out_as_in_c_and_orders_its_buffers() -> Test {
 #[test]
 fn an_over_aligned_parameter_and_its_neighbours_arrive_whole() -> Test {
     let rig = Rig::new()?;
-    let (plan, mut out) = (
-        legacy::load(rig.gpu)?.read_aligned.plan(&rig.stream, Blocks::new(1).threads(32))?,
-        rig.stream.zeroed(32)?,
-    );
-    plan.launch(1, std::array::from_fn(|it| 100 * it as u32), 20, &mut out)?;
-    assert_eq!(rig.stream.download(&out)?, Vec::from_iter((0..32).map(|it| 100 * it + 21)));
+    let plan = legacy::load(rig.gpu)?.read_aligned.plan(&rig.stream, Blocks::new(1).threads(32))?;
+    let mut out = rig.stream.zeroed(32)?;
+    plan.launch(1, std::array::from_fn(|lane| 100 * lane as u32), 20, &mut out)?;
+    assert_eq!(rig.stream.download(&out)?, Vec::from_iter((0..32).map(|lane| 100 * lane + 21)));
     Ok(())
 }
 
 #[test]
 fn a_table_keeps_its_targets_and_queued_work_keeps_the_table() -> Test {
     let rig = Rig::new()?;
-    let (stream, other) = (&rig.stream, rig.gpu.stream()?);
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let sum_rows = legacy::load(rig.gpu)?.sum_rows.plan(stream, Blocks::new(1).threads(2))?;
-    let rows = (1..=20).map(|it| other.upload(&[it, 100 * it])).collect::<Result<Vec<_>, _>>()?;
-    let (table, mut out) = (other.pointer_table(&rows)?, stream.zeroed(2)?);
+    let rows =
+        (1..=20).map(|row| other.upload(&[row, 100 * row])).collect::<Result<Vec<_>, _>>()?;
+    let table = other.pointer_table(&rows)?;
+    let mut out = stream.zeroed(2)?;
     drop(rows);
     let _first = scribble(&other)?;
     sum_rows.launch(&table, table.len() as i32, SLOW, &mut out)?;
@@ -75,12 +79,13 @@ fn a_table_keeps_its_targets_and_queued_work_keeps_the_table() -> Test {
 #[test]
 fn a_launch_with_a_table_is_ordered_with_every_use_of_its_targets() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (legacy::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
-    let (sum_rows, fill_rows) = (
-        kernels.sum_rows.plan(stream, one_thread())?,
-        kernels.fill_rows.plan(&other, Blocks::new(2).threads(1))?,
-    );
-    let (mut rows, mut out) = (stream.upload(&[1, 2])?, stream.zeroed(1)?);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let sum_rows = kernels.sum_rows.plan(stream, one_thread())?;
+    let fill_rows = kernels.fill_rows.plan(&other, Blocks::new(2).threads(1))?;
+    let mut rows = stream.upload(&[1, 2])?;
+    let mut out = stream.zeroed(1)?;
     let read = stream.pointer_table([rows.slice(..1)?, rows.slice(1..)?])?;
     let written = stream.pointer_table(<[_; 2]>::from(rows.split_at_mut(1)?))?;
     sum_rows.launch(&read, 2, SLOW, &mut out)?;
@@ -95,13 +100,14 @@ fn a_launch_with_a_table_is_ordered_with_every_use_of_its_targets() -> Test {
 #[test]
 fn the_host_never_reads_a_pinned_target_while_a_table_lets_a_kernel_write_it() -> Test {
     let rig = Rig::new()?;
-    let (width, stream) = (rig.scaled(1024, 64), &rig.stream);
+    let width = rig.scaled(1024, 64);
+    let stream = &rig.stream;
     let fill_rows = legacy::load(rig.gpu)?.fill_rows.plan(stream, Blocks::new(1).threads(width))?;
     let mut row = rig.gpu.pinned(width as usize)?;
     let table = stream.pointer_table([&mut row])?;
     let read = || {
         let values = row.to_vec()?;
-        assert!(values.iter().all(|&it| it == values[0]), "it was half written");
+        assert!(values.iter().all(|&value| value == values[0]), "it was half written");
         Ok(())
     };
     beside(read, || {
@@ -112,7 +118,8 @@ fn the_host_never_reads_a_pinned_target_while_a_table_lets_a_kernel_write_it() -
 
 #[test]
 fn another_devices_target_is_refused() -> Test {
-    let (rig, other) = (Rig::new()?, Rig::simulated(gpu_sync_sim::Profile::hopper())?);
+    let rig = Rig::new()?;
+    let other = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
     assert_fails!(
         rig.stream.pointer_table([&other.stream.zeroed::<i32>(1)?]),
         Error::WrongDevice { .. }

@@ -18,13 +18,13 @@ gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
     pub(crate) unsafe mod preempt {
         fn walk(item: Item, steps: u32, microseconds: u32, words: &mut [u32]);
-        fn hold(item: Item, gate: HostWord<u32>, deaf: u32, quick: u32, visits: &mut [u32]);
-        fn survey(item: Item, part_bits: u32, counts: &mut [u32]);
+        fn hold(item: Item, flag: HostWord<u32>, unyielding: u32, quick: u32, visits: &mut [u32]);
+        fn count_items(item: Item, part_bits: u32, counts: &mut [u32]);
         fn sample(item: Item, sum: &mut [u64]);
-        fn blunder(item: Item, watch: Watch, mistake: u32, words: &mut [u32]);
+        fn make_mistake(item: Item, watch: Watch, mistake: u32, words: &mut [u32]);
         fn report_each(item: Item, ranks: Sender<u64>);
         fn await_word(item: Item, watch: Watch, word: Counter<u32>);
-        fn meet(grid: Grid, met: &mut [u32]);
+        fn rendezvous(grid: Grid, met: &mut [u32]);
     }
 }
 
@@ -37,14 +37,14 @@ pub(crate) fn few_to_an_sm(rig: &Rig, items: u32) -> Config<Items> {
 }
 
 /// A job whose items last until it is finished.
-pub(crate) struct Held {
+pub(crate) struct RunningJob {
     pub(crate) job: Job,
     pub(crate) visits: Buffer<u32>,
-    gate: HostWord<u32>,
+    flag: HostWord<u32>,
     stream: Stream,
 }
 
-impl Held {
+impl RunningJob {
     pub(crate) fn start(rig: &Rig, kernels: &preempt::Kernels) -> Test<Self> {
         Self::with(&rig.stream, kernels, few_to_an_sm(rig, 2 * PER_SM * rig.sms()), [0, 0])
     }
@@ -53,12 +53,13 @@ impl Held {
         stream: &Stream,
         kernels: &preempt::Kernels,
         config: Config<Items>,
-        [deaf, quick]: [u32; 2],
+        [unyielding, quick]: [u32; 2],
     ) -> Test<Self> {
         let plan = kernels.hold.plan(stream, config)?;
-        let (gate, mut visits) = (stream.gpu().host_word(0)?, stream.zeroed(2 * plan.blocks())?);
-        let job = plan.launch(&gate, deaf, quick, &mut visits)?;
-        Ok(Self { job, visits, gate, stream: stream.clone() })
+        let flag = stream.gpu().host_word(0)?;
+        let mut visits = stream.zeroed(2 * plan.blocks())?;
+        let job = plan.launch(&flag, unyielding, quick, &mut visits)?;
+        Ok(Self { job, visits, flag, stream: stream.clone() })
     }
 
     pub(crate) fn until_live(&self, blocks: u32) -> Test {
@@ -67,7 +68,7 @@ impl Held {
     }
 
     pub(crate) fn open(&self) {
-        self.gate.store(1, std::sync::atomic::Ordering::SeqCst);
+        self.flag.store(1, std::sync::atomic::Ordering::SeqCst);
     }
 
     pub(crate) fn finish(self) -> Test {
@@ -82,9 +83,10 @@ impl Held {
 #[test]
 fn the_live_count_follows_each_command_while_the_job_runs() -> Test {
     let rig = Rig::new()?;
-    let (held, all) = (Held::start(&rig, &preempt::load(rig.gpu)?)?, PER_SM * rig.sms());
-    let job = &held.job;
-    held.until_live(all)?;
+    let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+    let all = PER_SM * rig.sms();
+    let job = &running.job;
+    running.until_live(all)?;
     assert_eq!(job.live_sms(), rig.sms());
 
     for blocks in [all - 1, 7, 1] {
@@ -96,26 +98,26 @@ fn the_live_count_follows_each_command_while_the_job_runs() -> Test {
     for blocks in 2..12 {
         job.resize(Footprint::Blocks(blocks))?;
         block_on(job.wait_for_room_async(LONG))?;
-        held.until_live(blocks)?;
+        running.until_live(blocks)?;
     }
     job.pause();
     job.wait_for_room(LONG)?;
     assert_eq!((job.live_blocks(), job.live_sms(), job.items_done()), (0, 0, 0));
     assert_fails!(job.wait_for(SHORT), Error::TimedOut { progress: Progress::Paused, .. });
     job.resume()?;
-    held.until_live(11)?;
+    running.until_live(11)?;
     job.resize(Footprint::All)?;
-    held.until_live(all)?;
+    running.until_live(all)?;
     assert_says(job.wait_for(SHORT), "`hold` was still running after 20 ms");
-    held.finish()
+    running.finish()
 }
 
 #[test]
 fn a_job_keeps_to_whole_sms() -> Test {
     let rig = Rig::new()?;
-    let held = Held::start(&rig, &preempt::load(rig.gpu)?)?;
-    let job = &held.job;
-    held.until_live(PER_SM * rig.sms())?;
+    let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+    let job = &running.job;
+    running.until_live(PER_SM * rig.sms())?;
     for (sms, after_a_pause) in [(rig.sms() - 1, false), (2, false), (5, true), (1, true)] {
         if after_a_pause {
             job.pause();
@@ -129,68 +131,74 @@ fn a_job_keeps_to_whole_sms() -> Test {
     job.resize(Footprint::Sms(6))?;
     job.wait_for_room(LONG)?;
     assert_eq!(job.live_sms(), 6);
-    held.finish()
+    running.finish()
 }
 
 #[test]
-fn an_urgent_grid_of_whole_sms_runs_in_the_room_made() -> Test {
-    let rig = Rig::new()?;
-    let (kernels, urgent) =
-        (preempt::load(rig.gpu)?, rig.gpu.stream_with_priority(Priority::HIGHEST)?);
-    let (needed, mut met) = (rig.sms() - 2, urgent.zeroed(1)?);
-    let meet = kernels.meet.plan(&urgent, Cooperative::one_block_on_each_of(needed).threads(32))?;
-    let held = Held::start(&rig, &kernels)?;
-    for footprint in [Footprint::Sms(2), Footprint::Blocks(2), Footprint::Sms(2), Footprint::Sms(0)]
-    {
-        held.until_live(PER_SM * rig.sms())?;
-        held.job.interrupt(footprint, || meet.launch(&mut met))?;
-    }
-    assert_eq!((urgent.download(&met)?, held.job.items_done()), (vec![4 * needed], 0));
-
-    let refused = held.job.interrupt(Footprint::Sms(1), || meet.launch(&mut urgent.zeroed(0)?));
-    assert_fails!(refused, Error::BadIndex(_));
-    held.until_live(PER_SM * rig.sms())?;
-    held.finish()
-}
-
-#[test]
-fn room_waits_for_blocks_with_no_yield_point_and_growth_does_not() -> Test {
-    let rig = Rig::new()?;
-    let config = few_to_an_sm(&rig, 40).footprint(Footprint::Blocks(4));
-    let held = Held::with(&rig.stream, &preempt::load(rig.gpu)?, config, [u32::MAX, 0])?;
-    held.until_live(4)?;
-    held.job.resize(Footprint::Blocks(9))?;
-    held.until_live(9)?;
-    thread::sleep(SHORT);
-    held.job.resize(Footprint::Blocks(1))?;
-    let unmet = assert_fails!(held.job.wait_for_room(SHORT), Error::Expired { unmet, .. } => unmet);
-    assert!(matches!(unmet, Unmet::Room { kernel: "hold", live_blocks: 2.., .. }), "{unmet}");
-    held.finish()
-}
-
-#[test]
-fn the_hosts_word_is_heard_whichever_block_is_deaf_idle_or_gone() -> Test {
+fn an_urgent_grid_runs_on_the_sms_that_a_job_gives_up() -> Test {
     let rig = Rig::new()?;
     let kernels = preempt::load(rig.gpu)?;
-    // With so few blocks, the first is the only one that is eager to relay.
-    for (deaf, quick) in [(1, 0), (0, 1), (0, 7)] {
-        let held = Held::with(&rig.stream, &kernels, few_to_an_sm(&rig, 8), [deaf, quick])?;
-        held.until_live(8)?;
-        until(|| Ok(held.job.items_done() == quick.into()))?;
-        held.job.pause();
-        until(|| Ok(held.job.live_blocks() <= deaf))?;
-        held.job.resume()?;
-        until(|| Ok(held.job.live_blocks() >= 8))?;
-        // The one block that stays must take over the items of all that leave.
-        held.job.resize(Footprint::Blocks(1))?;
-        held.finish()?;
+    let urgent = rig.gpu.stream_with_priority(Priority::HIGHEST)?;
+    let needed = rig.sms() - 2;
+    let mut met = urgent.zeroed(1)?;
+    let rendezvous =
+        kernels.rendezvous.plan(&urgent, Cooperative::one_block_on_each_of(needed).threads(32))?;
+    let running = RunningJob::start(&rig, &kernels)?;
+    for footprint in [Footprint::Sms(2), Footprint::Blocks(2), Footprint::Sms(2), Footprint::Sms(0)]
+    {
+        running.until_live(PER_SM * rig.sms())?;
+        running.job.interrupt(footprint, || rendezvous.launch(&mut met))?;
+    }
+    assert_eq!((urgent.download(&met)?, running.job.items_done()), (vec![4 * needed], 0));
 
-        let held = Held::with(&rig.stream, &kernels, few_to_an_sm(&rig, 8), [deaf, quick])?;
-        held.until_live(8)?;
-        held.job.cancel();
-        until(|| Ok(held.job.live_blocks() <= deaf))?;
-        held.open();
-        assert_fails!(held.job.wait(), Error::Cancelled);
+    let refused =
+        running.job.interrupt(Footprint::Sms(1), || rendezvous.launch(&mut urgent.zeroed(0)?));
+    assert_fails!(refused, Error::BadIndex(_));
+    running.until_live(PER_SM * rig.sms())?;
+    running.finish()
+}
+
+#[test]
+fn shrinking_waits_for_blocks_with_no_yield_point_and_growing_does_not() -> Test {
+    let rig = Rig::new()?;
+    let config = few_to_an_sm(&rig, 40).footprint(Footprint::Blocks(4));
+    let running = RunningJob::with(&rig.stream, &preempt::load(rig.gpu)?, config, [u32::MAX, 0])?;
+    running.until_live(4)?;
+    running.job.resize(Footprint::Blocks(9))?;
+    running.until_live(9)?;
+    thread::sleep(SHORT);
+    running.job.resize(Footprint::Blocks(1))?;
+    let unmet =
+        assert_fails!(running.job.wait_for_room(SHORT), Error::Expired { unmet, .. } => unmet);
+    assert!(matches!(unmet, Unmet::Room { kernel: "hold", live_blocks: 2.., .. }), "{unmet}");
+    running.finish()
+}
+
+#[test]
+fn a_command_reaches_the_job_whichever_block_is_unyielding_idle_or_gone() -> Test {
+    let rig = Rig::new()?;
+    let kernels = preempt::load(rig.gpu)?;
+    // With so few blocks, only the first polls the host often: see `kEagerReaderStride`.
+    for (unyielding, quick) in [(1, 0), (0, 1), (0, 7)] {
+        let running =
+            RunningJob::with(&rig.stream, &kernels, few_to_an_sm(&rig, 8), [unyielding, quick])?;
+        running.until_live(8)?;
+        until(|| Ok(running.job.items_done() == quick.into()))?;
+        running.job.pause();
+        until(|| Ok(running.job.live_blocks() <= unyielding))?;
+        running.job.resume()?;
+        until(|| Ok(running.job.live_blocks() >= 8))?;
+        // The one block that stays must take over the items of all that leave.
+        running.job.resize(Footprint::Blocks(1))?;
+        running.finish()?;
+
+        let running =
+            RunningJob::with(&rig.stream, &kernels, few_to_an_sm(&rig, 8), [unyielding, quick])?;
+        running.until_live(8)?;
+        running.job.cancel();
+        until(|| Ok(running.job.live_blocks() <= unyielding))?;
+        running.open();
+        assert_fails!(running.job.wait(), Error::Cancelled);
         rig.stream.acknowledge()?;
     }
     Ok(())
@@ -209,8 +217,8 @@ impl Command {
     fn any(sms: u32) -> impl Strategy<Value = Self> {
         prop_oneof![
             Just(Self::Resize(Footprint::All)),
-            (0..=PER_SM * sms).prop_map(|it| Self::Resize(Footprint::Blocks(it))),
-            (0..=sms).prop_map(|it| Self::Resize(Footprint::Sms(it))),
+            (0..=PER_SM * sms).prop_map(|blocks| Self::Resize(Footprint::Blocks(blocks))),
+            (0..=sms).prop_map(|count| Self::Resize(Footprint::Sms(count))),
             Just(Self::Pause),
             Just(Self::Resume),
             Just(Self::Resume),
@@ -273,7 +281,9 @@ fn each_item_is_done_once_under_any_commands_from_two_threads() -> Test {
         &(0..3usize, commands(), commands()),
         |(shape, ours, theirs)| {
             let steer = |job: &Job| {
-                let give = |commands: &[Command]| commands.iter().try_for_each(|it| it.give(job));
+                let give = |commands: &[Command]| {
+                    commands.iter().try_for_each(|command| command.give(job))
+                };
                 thread::scope(|scope| {
                     let other = scope.spawn(|| give(&theirs));
                     give(&ours).and(other.join().unwrap())
@@ -290,7 +300,7 @@ fn each_item_is_done_once_under_any_commands_from_two_threads() -> Test {
 fn progress_is_exact_at_every_pause() -> Test {
     let rig = Rig::new()?;
     let items = rig.scaled(1 << 26, 20_000);
-    let plan = preempt::load(rig.gpu)?.survey.plan(&rig.stream, few_to_an_sm(&rig, items))?;
+    let plan = preempt::load(rig.gpu)?.count_items.plan(&rig.stream, few_to_an_sm(&rig, items))?;
     let mut counts = rig.stream.zeroed(1 << 16)?;
     let job = plan.launch(10, &mut counts)?;
     until(|| Ok(job.items_done() > 0))?;
@@ -306,7 +316,8 @@ fn progress_is_exact_at_every_pause() -> Test {
 #[test]
 fn another_library_frees_and_loads_while_a_job_pauses_and_grows() -> Test {
     let rig = Rig::new()?;
-    let (kernels, gpu) = (preempt::load(rig.gpu)?, rig.gpu);
+    let kernels = preempt::load(rig.gpu)?;
+    let gpu = rig.gpu;
     let steer = |job: &Job| {
         for blocks in 1..10 {
             job.resize(Footprint::Blocks(blocks * rig.sms() / 4))?;
@@ -325,58 +336,64 @@ fn another_library_frees_and_loads_while_a_job_pauses_and_grows() -> Test {
 #[test]
 fn a_pause_frees_a_grow_that_another_librarys_call_holds_up() -> Test {
     let rig = Rig::new()?;
-    let (held, gpu) = (Held::start(&rig, &preempt::load(rig.gpu)?)?, rig.gpu);
-    held.job.resize(Footprint::Blocks(2))?;
-    held.job.wait_for_room(LONG)?;
+    let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+    let gpu = rig.gpu;
+    running.job.resize(Footprint::Blocks(2))?;
+    running.job.wait_for_room(LONG)?;
     thread::scope(|scope| -> Test {
         let freeing = scope.spawn(move || free_memory(gpu));
         thread::sleep(5 * SHORT);
-        let growing = scope.spawn(|| held.job.resize(Footprint::All));
+        let growing = scope.spawn(|| running.job.resize(Footprint::All));
         thread::sleep(5 * SHORT);
         assert!(!freeing.is_finished());
-        held.job.pause();
+        running.job.pause();
         freeing.join().unwrap()?;
         Ok(growing.join().unwrap()?)
     })?;
-    assert_eq!(held.job.items_done(), 0);
-    held.finish()
+    assert_eq!(running.job.items_done(), 0);
+    running.finish()
 }
 
 #[test]
 fn growing_makes_no_stream_and_a_failed_launch_loses_nothing() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (held, simulator) = (Held::start(&rig, &preempt::load(rig.gpu)?)?, rig.simulator()?);
-    let made =
-        || ["cuStreamCreateWithPriority", "cuMemAllocFromPoolAsync"].map(|it| simulator.calls(it));
-    let (before, calls) = (made(), simulator.total_calls());
-    held.job.resize(Footprint::Sms(3))?;
-    held.job.pause();
+    let running = RunningJob::start(&rig, &preempt::load(rig.gpu)?)?;
+    let simulator = rig.simulator()?;
+    let made = || {
+        ["cuStreamCreateWithPriority", "cuMemAllocFromPoolAsync"]
+            .map(|function| simulator.calls(function))
+    };
+    let before = made();
+    let calls = simulator.total_calls();
+    running.job.resize(Footprint::Sms(3))?;
+    running.job.pause();
     assert_eq!(simulator.total_calls(), calls);
 
     for call in ["cuMemsetD8Async", "cuLaunchKernelEx"] {
         simulator.fail_call(call, 0, 999)?;
-        assert_says(held.job.resume(), call);
+        assert_says(running.job.resume(), call);
     }
-    until(|| Ok(!held.job.is_done()? && held.job.live_sms() == 3))?;
+    until(|| Ok(!running.job.is_done()? && running.job.live_sms() == 3))?;
     for blocks in 1..9 {
-        held.job.resize(Footprint::Blocks(blocks))?;
+        running.job.resize(Footprint::Blocks(blocks))?;
     }
-    held.until_live(8)?;
+    running.until_live(8)?;
     assert_eq!(made(), before);
-    held.finish()
+    running.finish()
 }
 
 #[test]
 fn a_job_in_a_partition_keeps_to_it() -> Test {
     let rig = Rig::new()?;
-    let (kernels, ([part], _)) = (preempt::load(rig.gpu)?, rig.gpu.partition([4])?);
+    let kernels = preempt::load(rig.gpu)?;
+    let ([part], _) = rig.gpu.partition([4])?;
     let config = few_to_an_sm(&rig, 2 * PER_SM * part.sms());
-    let held = Held::with(&part.stream()?, &kernels, config, [0, 0])?;
+    let running = RunningJob::with(&part.stream()?, &kernels, config, [0, 0])?;
     for (footprint, sms) in [(Footprint::Sms(1), 1), (Footprint::All, part.sms())] {
-        held.job.resize(footprint)?;
-        held.job.wait_for_room(LONG)?;
-        held.until_live(PER_SM * sms)?;
-        assert_eq!(held.job.live_sms(), sms);
+        running.job.resize(footprint)?;
+        running.job.wait_for_room(LONG)?;
+        running.until_live(PER_SM * sms)?;
+        assert_eq!(running.job.live_sms(), sms);
     }
-    held.finish()
+    running.finish()
 }

@@ -24,13 +24,13 @@ fn fork<F: FnOnce() -> Test>(in_child: F) -> Test<F> {
     assert_ne!(child, -1, "cannot fork: {}", io::Error::last_os_error());
     if child == 0 {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| in_child().unwrap()));
-        // SAFETY: this has no precondition.
+        // SAFETY: `_exit` runs no destructor, and touches no memory.
         unsafe { libc::_exit(outcome.is_err().into()) };
     }
     let mut status = 0;
     // SAFETY: it is our own child, and the status is writable.
     let ended = until(|| Ok(unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) } == child));
-    // SAFETY: it has not been waited for.
+    // SAFETY: the child has not been reaped, so the id is still its own.
     ended.inspect_err(|_| _ = unsafe { libc::kill(child, libc::SIGKILL) })?;
     assert_eq!(status, 0);
     Ok(in_child)
@@ -47,19 +47,22 @@ impl Drop for FailsInChild {
 
 own_process_tests!(
     fn a_forked_child_is_told_so_and_its_drops_leave_the_parent_alone(rig: Rig) {
-        let (gpu, stream, kernels) = (rig.gpu, rig.stream.clone(), assorted::load(rig.gpu)?);
-        let (add, meet) = (
-            kernels.add.plan(&stream, one_thread())?,
-            kernels.add_after_group_sync.plan(&stream, one_thread())?,
-        );
-        let group = Group::new(&stream, &[&meet, &meet])?;
-        let (mut words, mut pinned, mapped) =
-            (stream.upload(&[5])?, gpu.pinned::<u32>(1)?, gpu.mapped::<u32>(1)?);
+        let gpu = rig.gpu;
+        let stream = rig.stream.clone();
+        let kernels = assorted::load(rig.gpu)?;
+        let add = kernels.add.plan(&stream, one_thread())?;
+        let rendezvous = kernels.add_after_group_sync.plan(&stream, one_thread())?;
+        let group = Group::new(&stream, &[&rendezvous, &rendezvous])?;
+        let mut words = stream.upload(&[5])?;
+        let mut pinned = gpu.pinned::<u32>(1)?;
+        let mapped = gpu.mapped::<u32>(1)?;
         let mut graph = stream.graph()?;
-        graph.host_step(&mut pinned, LONG, |it| it[0] += 1)?;
-        let (graph, word, channel) =
-            (graph.finish()?, gpu.host_word(7u32)?, stream.channel_from_host::<u32>(1)?);
-        let (table, mut by_job) = (stream.upload(&[1])?, stream.zeroed(1)?);
+        graph.host_step(&mut pinned, LONG, |counts| counts[0] += 1)?;
+        let graph = graph.finish()?;
+        let word = gpu.host_word(7u32)?;
+        let channel = stream.channel_from_host::<u32>(1)?;
+        let table = stream.upload(&[1])?;
+        let mut by_job = stream.zeroed(1)?;
         // SAFETY: the owner keeps the memory.
         let adopted = unsafe {
             gpu.adopt::<u32>(table.as_raw(), 1, (FailsInChild(std::process::id()), table))
@@ -70,12 +73,15 @@ own_process_tests!(
             .add_in_steps
             .plan(&stream, Items::new(1).threads(1))?
             .launch(50_000, &mut by_job)?;
-        let ((notifier, listener), held) = (stream.host_signals(1)?, gpu.stream()?);
-        let (waiting, released) = (held.after_signal(&listener, 0, 1, LONG)?, notifier.clone());
-        let (outcome, simulator) = (waiting.clone(), Simulator::of(gpu));
+        let (notifier, listener) = stream.host_signals(1)?;
+        let held = gpu.stream()?;
+        let waiting = held.after_signal(&listener, 0, 1, LONG)?;
+        let released = notifier.clone();
+        let outcome = waiting.clone();
+        let simulator = Simulator::of(gpu);
 
         let in_child = fork(move || {
-            let calls = simulator.map(|it| (it, it.total_calls()));
+            let calls = simulator.map(|simulator| (simulator, simulator.total_calls()));
             for result in [
                 Gpu::open(0).map(drop),
                 gpu.stream().map(drop),
@@ -103,8 +109,8 @@ own_process_tests!(
             waiting.cancel();
             word.store(9, SeqCst);
             drop((
-                add, meet, group, graph, channel, service, job, adopted, kernels, held, words,
-                pinned, stream,
+                add, rendezvous, group, graph, channel, service, job, adopted, kernels, held,
+                words, pinned, stream,
             ));
             assert!(calls.is_none_or(|(simulator, before)| simulator.total_calls() == before));
             Ok(())
@@ -117,9 +123,9 @@ own_process_tests!(
 );
 
 /// Another process that runs `test`, from when it says that it is ready until its input ends.
-pub(crate) struct Other(Child);
+pub(crate) struct ChildProcess(Child);
 
-impl Other {
+impl ChildProcess {
     const ROLE: &str = "GPU_SYNC_TEST_ROLE";
 
     pub(crate) fn start(test: &str, role: &str) -> Test<Self> {
@@ -181,7 +187,7 @@ impl Other {
     }
 }
 
-impl Drop for Other {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
@@ -194,18 +200,22 @@ const DEADLINE: Duration = Duration::from_millis(400);
 /// Each block waits for another, a kernel for the host, a stream for the host, and the host for a
 /// kernel.
 fn keep_waiting(rig: &Rig) -> Test {
-    let (kernels, stream, other) = (assorted::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let grid = Cooperative::one_block_per_sm().threads(32).deadline(DEADLINE);
-    let plod = stalls::load(rig.gpu)?.plod.plan(stream, grid)?;
+    let slow_barriers = stalls::load(rig.gpu)?.slow_barriers.plan(stream, grid)?;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
     let notify = kernels.notify.plan(stream, one_thread())?;
-    let ((start, started), (end, ended)) = (stream.host_signals(1)?, stream.host_signals(1)?);
-    let (mut rounds, mut done) = (0, stream.zeroed(1)?);
-    Other::serve(|| {
+    let (start, started) = stream.host_signals(1)?;
+    let (end, ended) = stream.host_signals(1)?;
+    let mut rounds = 0;
+    let mut done = stream.zeroed(1)?;
+    ChildProcess::serve(|| {
         rounds += 1;
         other.after_signal(&ended, 0, rounds, DEADLINE)?;
         wait.launch(&started, rounds, 1, &mut done)?;
-        plod.launch(2)?;
+        slow_barriers.launch(2)?;
         notify.launch(&end)?;
         thread::sleep(SHORT);
         start.notify(0, 1)?;
@@ -222,8 +232,10 @@ fn a_process_that_is_stopped_and_continued_reports_no_stall() -> Test {
     if is_own_process() {
         return keep_waiting(&rig);
     }
-    let ours =
-        Other::start("processes::a_process_that_is_stopped_and_continued_reports_no_stall", "")?;
+    let ours = ChildProcess::start(
+        "processes::a_process_that_is_stopped_and_continued_reports_no_stall",
+        "",
+    )?;
     for _ in 0..3 {
         thread::sleep(SHORT * 2);
         ours.signal(libc::SIGSTOP);
@@ -233,8 +245,8 @@ fn a_process_that_is_stopped_and_continued_reports_no_stall() -> Test {
     ours.finish()
 }
 
-/// After so long with no waiter, the thread that shows kernels a pulse sleeps.
-pub(crate) const PULSE_ASLEEP: Duration = Duration::from_millis(1500);
+/// After so long with no waiter, the heartbeat thread sleeps.
+pub(crate) const HEARTBEAT_ASLEEP: Duration = Duration::from_millis(1500);
 
 #[test]
 fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test {
@@ -242,7 +254,7 @@ fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test 
         "processes::a_process_that_is_stopped_straight_after_a_launch_reports_no_stall";
     let rig = Rig::new()?;
     if !is_own_process() {
-        let ours = Other::start(NAME, "")?;
+        let ours = ChildProcess::start(NAME, "")?;
         for _ in 0..2 {
             until(|| ours.is_stopped())?;
             thread::sleep(DEADLINE * 2);
@@ -250,14 +262,16 @@ fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test 
         }
         return ours.finish();
     }
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
-    Other::say_ready();
-    for (round, idle) in [(1, Duration::ZERO), (2, PULSE_ASLEEP)] {
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
+    ChildProcess::say_ready();
+    for (round, idle) in [(1, Duration::ZERO), (2, HEARTBEAT_ASLEEP)] {
         thread::sleep(idle);
         wait.launch(&listener, round, 1, &mut words)?;
-        // SAFETY: this has no precondition.
+        // SAFETY: `SIGSTOP` runs no handler, and touches no memory.
         unsafe { libc::raise(libc::SIGSTOP) };
         notifier.notify(0, 1)?;
         assert_eq!(stream.download(&words)?, [round as u32]);
@@ -268,10 +282,12 @@ fn a_process_that_is_stopped_straight_after_a_launch_reports_no_stall() -> Test 
 #[test]
 fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
-    let ((_silent, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
-    for idle in [Duration::ZERO, PULSE_ASLEEP] {
+    let (_silent, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
+    for idle in [Duration::ZERO, HEARTBEAT_ASLEEP] {
         thread::sleep(idle);
         assert_fails!(wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG), Error::Stalled(_));
         stream.acknowledge()?;
@@ -284,16 +300,17 @@ fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
 fn a_rival_that_fills_the_device_causes_no_stall() -> Test {
     const NAME: &str = "processes::a_rival_that_fills_the_device_causes_no_stall";
     let rig = Rig::new()?;
-    match env::var(Other::ROLE).as_deref() {
+    match env::var(ChildProcess::ROLE).as_deref() {
         Ok("ours") => keep_waiting(&rig),
         Ok(_) => {
             let everywhere = Blocks::new(4 * rig.sms()).threads(1024);
             let busy = delay::load(rig.gpu)?.double_slowly.plan(&rig.stream, everywhere)?;
             let mut none = rig.stream.zeroed(0)?;
-            Other::serve(|| Ok(busy.launch(500, &mut none)?.wait()?))
+            ChildProcess::serve(|| Ok(busy.launch(500, &mut none)?.wait()?))
         }
         Err(_) => {
-            let (rival, ours) = (Other::start(NAME, "rival")?, Other::start(NAME, "ours")?);
+            let rival = ChildProcess::start(NAME, "rival")?;
+            let ours = ChildProcess::start(NAME, "ours")?;
             thread::sleep(DEADLINE * 5);
             ours.finish().and(rival.finish())
         }
@@ -303,11 +320,13 @@ fn a_rival_that_fills_the_device_causes_no_stall() -> Test {
 #[test]
 fn time_in_a_long_queue_is_no_stall() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
     let slow = delay::load(rig.gpu)?.double_slowly.plan(stream, one_thread())?;
     let sum =
         kernels.add_after_sum.plan(stream, Cooperative::blocks(3).threads(32).deadline(SHORT))?;
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.upload(&[1])?);
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.upload(&[1])?;
     notifier.notify(0, 1)?;
     (0..10).try_for_each(|_| slow.launch(SHORT.as_millis() as u32, &mut words).map(drop))?;
     sum.launch(1, &mut words)?;

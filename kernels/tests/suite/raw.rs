@@ -28,7 +28,8 @@ impl Raw {
     pub(crate) fn enter(gpu: Gpu) -> Test<Self> {
         let driver = if gpu.is_simulated() { Simulator::driver() } else { Driver::get()? };
         let raw = Self { driver };
-        let (mut device, mut context) = (0, ptr::null_mut());
+        let mut device = 0;
+        let mut context = ptr::null_mut();
         // SAFETY: each result is writable, and is used only after success.
         unsafe {
             call!(raw, cuDeviceGet(&mut device, gpu.ordinal().cast_signed()));
@@ -88,9 +89,11 @@ impl Raw {
         id: CUlaunchAttributeID,
         launch: impl FnOnce() -> gpu_sync::Result<gpu_sync::Completion>,
     ) -> Test<CUlaunchAttributeValue> {
-        let (stream, mode) =
-            (plan.stream().as_raw(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
-        let (mut graph, mut node, mut nodes) = (ptr::null_mut(), ptr::null_mut(), 1);
+        let stream = plan.stream().as_raw();
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut graph = ptr::null_mut();
+        let mut node = ptr::null_mut();
+        let mut nodes = 1;
         let mut value = CUlaunchAttributeValue::default();
         // SAFETY: each result is writable, and the graph is destroyed without having run.
         unsafe {

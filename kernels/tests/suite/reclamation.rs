@@ -14,7 +14,8 @@ use crate::rig::{LONG, Rig, Test};
 /// More than the driver reserves at once.
 const WORDS: usize = 16 << 20;
 
-/// Gives back the pinned memory that planning uploads through, whose free would wait for kernels.
+/// Reclaims the pinned memory that planning has used, and gives what remains. Freeing that memory
+/// later would wait for the test's kernel.
 fn settle(rig: &Rig) -> Test<MemoryUse> {
     rig.stream.synchronize()?;
     rig.gpu.reclaim()?;
@@ -51,8 +52,9 @@ fn memory_that_is_freed_behind_queued_work_can_be_given_back() -> Test {
     Ok(())
 }
 
-/// A simulator, and a way to drop a large buffer under a kernel that runs until it is cancelled.
-fn holder() -> Test<(Rig, impl Fn(&Rig) -> Test<Completion>)> {
+/// A simulator, and a function that launches a kernel on a large buffer and drops the buffer. The
+/// kernel is no waiter, and runs until it is cancelled.
+fn rig_with_launcher() -> Test<(Rig, impl Fn(&Rig) -> Test<Completion>)> {
     let rig = Rig::simulated(Profile::hopper())?;
     let hold = memory::load(rig.gpu)?.hold.plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
     settle(&rig)?;
@@ -67,8 +69,8 @@ fn cancel(work: &Completion) {
 
 #[test]
 fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
-    let (rig, drop_held) = holder()?;
-    let work = drop_held(&rig)?;
+    let (rig, launch_and_drop) = rig_with_launcher()?;
+    let work = launch_and_drop(&rig)?;
     rig.gpu.reclaim()?;
     cancel(&work);
     Ok(())
@@ -76,27 +78,29 @@ fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
 
 #[test]
 fn reclaiming_gives_up_on_all_the_frees_behind_work_that_it_cannot_see() -> Test {
-    let (rig, drop_held) = holder()?;
-    let (mut gate, opener) = (rig.gpu.pinned::<u64>(1)?, rig.gpu.stream()?);
+    let (rig, launch_and_drop) = rig_with_launcher()?;
+    let mut flag = rig.gpu.pinned::<u64>(1)?;
+    let setter = rig.gpu.stream()?;
     let buffers: Vec<_> = (0..200).map(|_| rig.stream.zeroed::<u8>(1)).collect::<Result<_>>()?;
-    let (work, raw) = (drop_held(&rig)?, Raw::enter(rig.gpu)?);
+    let work = launch_and_drop(&rig)?;
+    let raw = Raw::enter(rig.gpu)?;
     // SAFETY: the word outlasts the wait.
-    unsafe { call!(raw, cuStreamWaitValue64(rig.stream.as_raw(), gate.as_raw(), 1, 0)) };
+    unsafe { call!(raw, cuStreamWaitValue64(rig.stream.as_raw(), flag.as_raw(), 1, 0)) };
     drop(buffers);
     rig.gpu.reclaim()?;
     cancel(&work);
     let start = Instant::now();
     rig.gpu.reclaim()?;
     assert!(start.elapsed() < LONG, "it waited for each free in turn");
-    Ok(opener.fill(&mut gate, 1)?.wait()?)
+    Ok(setter.fill(&mut flag, 1)?.wait()?)
 }
 
 #[test]
 fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test {
     for call in ["cuMemFreeAsync", "cuEventRecord", "cuEventSynchronize"] {
-        let (rig, drop_held) = holder()?;
+        let (rig, launch_and_drop) = rig_with_launcher()?;
         let before = rig.gpu.memory_use()?;
-        let work = drop_held(&rig)?;
+        let work = launch_and_drop(&rig)?;
         rig.simulator()?.fail_call(call, 0, 999)?;
         let while_running = rig.gpu.reclaim();
         cancel(&work);
@@ -109,28 +113,29 @@ fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test
 }
 
 #[test]
-fn memory_is_used_again_while_another_thread_keeps_waiters_out() -> Test {
-    /// An owner, and so dropped while no waiter can be submitted.
-    struct Lingering(Arc<Barrier>);
+fn memory_is_used_again_while_another_thread_holds_the_sync_call_lock() -> Test {
+    /// An owner of adopted memory, which the library drops with that lock held.
+    struct SlowDrop(Arc<Barrier>);
 
-    impl Drop for Lingering {
+    impl Drop for SlowDrop {
         fn drop(&mut self) {
             self.0.wait();
             self.0.wait();
         }
     }
 
-    let ((rig, drop_held), meeting) = (holder()?, Arc::new(Barrier::new(2)));
+    let (rig, launch_and_drop) = rig_with_launcher()?;
+    let rendezvous = Arc::new(Barrier::new(2));
     let other = rig.gpu.stream()?;
-    // SAFETY: it is empty.
-    drop(unsafe { rig.gpu.adopt::<u32>(0, 0, Lingering(Arc::clone(&meeting))) }?);
+    // SAFETY: the buffer has no elements, so its address is never used.
+    drop(unsafe { rig.gpu.adopt::<u32>(0, 0, SlowDrop(Arc::clone(&rendezvous))) }?);
     let dropper = thread::spawn(move || other.synchronize());
-    meeting.wait();
-    let work = drop_held(&rig)?;
+    rendezvous.wait();
+    let work = launch_and_drop(&rig)?;
     let with_one = rig.gpu.memory_use()?;
     let _another = rig.stream.zeroed::<u32>(WORDS)?;
     assert_eq!(rig.gpu.memory_use()?, with_one);
-    meeting.wait();
+    rendezvous.wait();
     cancel(&work);
     Ok(dropper.join().unwrap()?)
 }

@@ -8,24 +8,24 @@ use gpu_sync_kernels::normalize;
 use gpu_sync_sim::Profile;
 use gpu_sync_sys::driver::{CUgraphExec, CUstream, CUstreamCaptureMode};
 
-use crate::borrowing::{Plain, is_released};
+use crate::borrowing::{ForeignMemory, is_released};
 use crate::legacy::{interop, legacy};
 use crate::raw::Raw;
 use crate::rig::{Rig, SHORT, Test, assert_says, beside, until};
 use crate::signals::one_thread;
 
 /// A stream as a server would own it, which we have borrowed. It is never destroyed.
-pub(crate) struct Owned {
+pub(crate) struct ForeignStream {
     pub(crate) stream: Stream,
 }
 
 /// A graph of the server's.
-pub(crate) struct Theirs {
+pub(crate) struct ForeignGraph {
     stream: Stream,
     executable: CUgraphExec,
 }
 
-impl Owned {
+impl ForeignStream {
     pub(crate) fn new(gpu: Gpu) -> Test<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the result is writable, and lasts for good.
@@ -36,9 +36,11 @@ impl Owned {
     }
 
     /// Captures in the strictest mode, where any illegal call on any thread fails the test.
-    pub(crate) fn capture(&self, record: impl FnOnce(CUstream) -> Test) -> Test<Theirs> {
-        let (raw, stream) = (Raw::enter(self.stream.gpu())?, self.stream.as_raw());
-        let (mut graph, mut executable) = (ptr::null_mut(), ptr::null_mut());
+    pub(crate) fn capture(&self, record: impl FnOnce(CUstream) -> Test) -> Test<ForeignGraph> {
+        let raw = Raw::enter(self.stream.gpu())?;
+        let stream = self.stream.as_raw();
+        let mut graph = ptr::null_mut();
+        let mut executable = ptr::null_mut();
         // SAFETY: the stream is valid, and each result is writable.
         unsafe {
             call!(
@@ -51,11 +53,11 @@ impl Owned {
             call!(raw, cuGraphInstantiateWithFlags(&mut executable, graph, 0));
             call!(raw, cuGraphDestroy(graph));
         }
-        Ok(Theirs { stream: self.stream.clone(), executable })
+        Ok(ForeignGraph { stream: self.stream.clone(), executable })
     }
 }
 
-impl Theirs {
+impl ForeignGraph {
     pub(crate) fn replay(&self) -> Test {
         // SAFETY: both handles are valid.
         unsafe {
@@ -75,10 +77,10 @@ impl Theirs {
     }
 }
 
-impl Drop for Theirs {
+impl Drop for ForeignGraph {
     fn drop(&mut self) {
         let destroy = || -> Test {
-            // SAFETY: it is destroyed once.
+            // SAFETY: only this destroys the executable, which the driver keeps for queued replays.
             unsafe { call!(Raw::enter(self.stream.gpu())?, cuGraphExecDestroy(self.executable)) };
             Ok(())
         };
@@ -93,11 +95,14 @@ fn grid() -> gpu_sync::Config<Cooperative> {
 #[test]
 fn launches_take_their_places_among_the_owners_calls() -> Test {
     let rig = Rig::new()?;
-    let (owned, raw) = (Owned::new(rig.gpu)?, Raw::enter(rig.gpu)?);
-    let (stream, normalize) = (&owned.stream, normalize::load(rig.gpu)?.normalize);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let raw = Raw::enter(rig.gpu)?;
+    let stream = &owned.stream;
+    let normalize = normalize::load(rig.gpu)?.normalize;
     let scale = legacy::load(rig.gpu)?.scale.plan(stream, one_thread())?;
-    let (nobody, mut x, mut y) =
-        (stream.upload(&[u32::MAX])?, stream.zeroed(4)?, stream.zeroed(4)?);
+    let nobody = stream.upload(&[u32::MAX])?;
+    let mut x = stream.zeroed(4)?;
+    let mut y = stream.zeroed(4)?;
     // SAFETY: each range has four floats. The graph is replayed on the plans' stream.
     let graph = owned.capture(|captured| unsafe {
         call!(raw, cuMemsetD32Async(x.as_raw(), 3f32.to_bits(), 4, captured));
@@ -115,9 +120,13 @@ fn launches_take_their_places_among_the_owners_calls() -> Test {
 #[test]
 fn nothing_that_the_library_does_meanwhile_ruins_the_capture() -> Test {
     let rig = Rig::new()?;
-    let (owned, other) = (Owned::new(rig.gpu)?, &rig.stream);
-    let (stream, axpy) = (&owned.stream, interop::load(rig.gpu)?.axpy);
-    let (x, mut y, mut dropped) = (stream.upload(&[1.0])?, stream.zeroed(1)?, stream.zeroed(1)?);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let other = &rig.stream;
+    let stream = &owned.stream;
+    let axpy = interop::load(rig.gpu)?.axpy;
+    let x = stream.upload(&[1.0])?;
+    let mut y = stream.zeroed(1)?;
+    let mut dropped = stream.zeroed(1)?;
     let plan = axpy.plan(stream, one_thread())?;
     plan.launch(0, 1.0, &x, &mut dropped)?;
     let earlier = plan.launch(100_000, 1.0, &x, &mut y)?;
@@ -141,9 +150,11 @@ fn nothing_that_the_library_does_meanwhile_ruins_the_capture() -> Test {
 
 #[test]
 fn the_graph_owns_all_that_it_uses_until_its_last_replay_has_ended() -> Test {
-    let (rig, token) = (Rig::new()?, Arc::new(()));
-    let (owned, memory, mut y) =
-        (Owned::new(rig.gpu)?, Plain::new(rig.gpu, 4, &token)?, rig.gpu.pinned(1)?);
+    let rig = Rig::new()?;
+    let token = Arc::new(());
+    let owned = ForeignStream::new(rig.gpu)?;
+    let memory = ForeignMemory::new(rig.gpu, 4, &token)?;
+    let mut y = rig.gpu.pinned(1)?;
     // SAFETY: `memory` has the element.
     let mut x = unsafe { rig.gpu.adopt(memory.address, 1, memory) }?;
     let plan = interop::load(rig.gpu)?.axpy.plan(&rig.gpu.stream()?, one_thread())?;
@@ -164,11 +175,13 @@ fn the_graph_owns_all_that_it_uses_until_its_last_replay_has_ended() -> Test {
 #[test]
 fn a_stall_in_a_replay_is_sticky_until_it_is_acknowledged() -> Test {
     let rig = Rig::new()?;
-    let (owned, normalize) = (Owned::new(rig.gpu)?, normalize::load(rig.gpu)?.normalize);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let normalize = normalize::load(rig.gpu)?.normalize;
     // The plan's stream may be the one that replays, or an idle one of ours.
     for stream in [&owned.stream, &rig.stream] {
-        let (plan, mut absent, mut x) =
-            (normalize.plan(stream, grid())?, rig.gpu.pinned(1)?, rig.gpu.pinned(2)?);
+        let plan = normalize.plan(stream, grid())?;
+        let mut absent = rig.gpu.pinned(1)?;
+        let mut x = rig.gpu.pinned(2)?;
         stream.synchronize()?;
         // SAFETY: the buffers are used only between replays.
         let graph = owned
@@ -193,10 +206,12 @@ fn a_stall_in_a_replay_is_sticky_until_it_is_acknowledged() -> Test {
 #[test]
 fn the_status_takes_no_driver_call_and_a_stalled_replays_output_is_withheld() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (owned, simulator) = (Owned::new(rig.gpu)?, rig.simulator()?);
-    let (stream, plan) =
-        (&owned.stream, normalize::load(rig.gpu)?.normalize.plan(&owned.stream, grid())?);
-    let (absent, mut x) = (stream.upload(&[0])?, stream.zeroed(1)?);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let simulator = rig.simulator()?;
+    let stream = &owned.stream;
+    let plan = normalize::load(rig.gpu)?.normalize.plan(&owned.stream, grid())?;
+    let absent = stream.upload(&[0])?;
+    let mut x = stream.zeroed(1)?;
     // SAFETY: the graph is replayed on the plan's stream.
     let graph =
         owned.capture(|captured| Ok(unsafe { plan.call(&absent, &mut x).record(captured) }?))?;
@@ -211,14 +226,18 @@ fn the_status_takes_no_driver_call_and_a_stalled_replays_output_is_withheld() ->
 #[test]
 fn a_group_runs_together_in_its_partitions_and_reports_a_stall() -> Test {
     let rig = Rig::new()?;
-    let (owned, meet, ([small], rest)) =
-        (Owned::new(rig.gpu)?, interop::load(rig.gpu)?.meet, rig.gpu.partition([4])?);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let rendezvous = interop::load(rig.gpu)?.rendezvous;
+    let ([small], rest) = rig.gpu.partition([4])?;
     let config = Cooperative::one_block_per_sm().threads(1).deadline(10 * SHORT);
-    let (stream, few, many) =
-        (&owned.stream, meet.plan(&small.stream()?, config)?, meet.plan(&rest.stream()?, config)?);
-    let (group, present, mut absent) =
-        (Group::new(stream, &[&few, &many])?, stream.zeroed(1)?, stream.zeroed(1)?);
-    let (mut of_few, mut of_many) = (stream.zeroed(256)?, stream.zeroed(256)?);
+    let stream = &owned.stream;
+    let few = rendezvous.plan(&small.stream()?, config)?;
+    let many = rendezvous.plan(&rest.stream()?, config)?;
+    let group = Group::new(stream, &[&few, &many])?;
+    let present = stream.zeroed(1)?;
+    let mut absent = stream.zeroed(1)?;
+    let mut of_few = stream.zeroed(256)?;
+    let mut of_many = stream.zeroed(256)?;
     let calls = [few.call(&absent, &mut of_few), many.call(&present, &mut of_many)];
     // SAFETY: the graph is replayed on the group's stream.
     let graph = owned.capture(|captured| Ok(unsafe { group.record(calls, captured) }?))?;
@@ -228,13 +247,13 @@ fn a_group_runs_together_in_its_partitions_and_reports_a_stall() -> Test {
     // Only its partition could keep the small grid to the same SMs every time.
     for (counts, sms) in [(&of_few, small.sms()), (&of_many, rest.sms())] {
         assert_eq!(
-            stream.download(counts)?.iter().filter(|&&it| it == replays).count(),
+            stream.download(counts)?.iter().filter(|&&count| count == replays).count(),
             sms as usize
         );
     }
     stream.fill(&mut absent, 1)?;
     graph.replay().and(graph.wait())?;
-    assert_says(stream.status(), "`meet` stalled");
+    assert_says(stream.status(), "`rendezvous` stalled");
     // The next test may want to split the device.
     drop((graph, small, rest));
     until(|| Ok(rig.gpu.partition([4]).is_ok()))
@@ -243,15 +262,16 @@ fn a_group_runs_together_in_its_partitions_and_reports_a_stall() -> Test {
 #[test]
 fn a_recording_that_is_refused_adds_nothing() -> Test {
     let rig = Rig::new()?;
-    let (owned, kernels) = (Owned::new(rig.gpu)?, interop::load(rig.gpu)?);
-    let (axpy, meet) = (
-        kernels.axpy.plan(&rig.stream, one_thread())?,
-        kernels.meet.plan(&rig.stream, one_thread())?,
-    );
-    let (x, mut y, mut words) =
-        (rig.stream.upload(&[1.0])?, rig.stream.zeroed(1)?, rig.stream.zeroed(1)?);
-    let (group, mut event) = (Group::new(&rig.stream, &[&meet])?, rig.gpu.launch_event()?);
-    // SAFETY: each is refused.
+    let owned = ForeignStream::new(rig.gpu)?;
+    let kernels = interop::load(rig.gpu)?;
+    let axpy = kernels.axpy.plan(&rig.stream, one_thread())?;
+    let rendezvous = kernels.rendezvous.plan(&rig.stream, one_thread())?;
+    let x = rig.stream.upload(&[1.0])?;
+    let mut y = rig.stream.zeroed(1)?;
+    let mut words = rig.stream.zeroed(1)?;
+    let group = Group::new(&rig.stream, &[&rendezvous])?;
+    let mut event = rig.gpu.launch_event()?;
+    // SAFETY: the streams are valid, and each recording is refused, so no kernel ever runs.
     unsafe {
         assert_says(
             axpy.call(0, 1.0, &x, &mut y).record(owned.stream.as_raw()),
@@ -263,7 +283,7 @@ fn a_recording_that_is_refused_adds_nothing() -> Test {
         );
         let graph = owned.capture(|captured| {
             let shared = words.share();
-            assert_says(meet.call(shared, shared).record(captured), "it takes a `Group`");
+            assert_says(rendezvous.call(shared, shared).record(captured), "it takes a `Group`");
             assert_says(
                 group.record([axpy.call(0, 1.0, &x, &mut y)], captured),
                 "is not of that member's plan",
@@ -283,7 +303,8 @@ fn a_recording_that_is_refused_adds_nothing() -> Test {
 #[test]
 fn a_program_that_only_records_does_not_grow() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (owned, simulator) = (Owned::new(rig.gpu)?, rig.simulator()?);
+    let owned = ForeignStream::new(rig.gpu)?;
+    let simulator = rig.simulator()?;
     let nothing = legacy::load(rig.gpu)?.nothing.plan(&owned.stream, one_thread())?;
     for _ in 0..100 {
         // SAFETY: it is never replayed.

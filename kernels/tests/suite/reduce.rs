@@ -37,7 +37,8 @@ fn assert_reduces<T: Pod + PartialOrd + Debug>(
     mut draw: impl FnMut() -> T,
     add: fn(T, T) -> T,
 ) -> Test {
-    let (stream, threads) = (plan.stream(), plan.blocks() * plan.threads().count() as usize);
+    let stream = plan.stream();
+    let threads = plan.blocks() * plan.threads().count() as usize;
     let values: Vec<T> = (0..5 * threads).map(|_| draw()).collect();
     let fold = |with: fn(T, T) -> T| {
         [0, 1, 2, 3, 4].map(|i| values[i..].iter().copied().step_by(5).reduce(with).unwrap())
@@ -61,7 +62,8 @@ macro_rules! tests {
         #[test]
         fn $test() -> Test {
             let rig = Rig::new()?;
-            let (kernel, mut $random) = (reduce::load(rig.gpu)?.$kernel, fastrand::Rng::with_seed(1));
+            let kernel = reduce::load(rig.gpu)?.$kernel;
+            let mut $random = fastrand::Rng::with_seed(1);
             shapes(&rig).into_iter().try_for_each(|config| {
                 let plan = kernel.plan(&rig.stream, config)?;
                 assert_reduces(&plan, |values, results| plan.launch(values, results), || $draw, $add)

@@ -15,14 +15,18 @@ use crate::signals::{one_thread, signals};
 #[test]
 fn a_consumer_never_reads_an_earlier_replays_input_from_a_slow_producer() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, config) =
-        (graphs::load(rig.gpu)?, &rig.stream, one_thread().deadline(LONG));
-    let (produce, consume) =
-        (kernels.produce.plan(stream, config)?, kernels.consume.plan(stream, config)?);
-    let ((ready, is_ready), (sender, receiver)) = (stream.signals(1)?, stream.channel(1)?);
-    let (mut input, mut passed, mut output) =
-        (stream.zeroed(2)?, stream.zeroed(1)?, rig.gpu.pinned(2)?);
-    let (mut graph, passed) = (stream.graph()?, passed.share());
+    let kernels = graphs::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let config = one_thread().deadline(LONG);
+    let produce = kernels.produce.plan(stream, config)?;
+    let consume = kernels.consume.plan(stream, config)?;
+    let (ready, is_ready) = stream.signals(1)?;
+    let (sender, receiver) = stream.channel(1)?;
+    let mut input = stream.zeroed(2)?;
+    let mut passed = stream.zeroed(1)?;
+    let mut output = rig.gpu.pinned(2)?;
+    let mut graph = stream.graph()?;
+    let passed = passed.share();
     graph.reset(&ready)?;
     graph.group([
         consume.call(passed, &is_ready, &receiver, &mut output),
@@ -41,28 +45,30 @@ fn a_consumer_never_reads_an_earlier_replays_input_from_a_slow_producer() -> Tes
 fn a_stall_in_one_replay_is_reported_and_spares_those_before_it() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
-    let census = graphs::load(rig.gpu)?
-        .census
+    let count_threads = graphs::load(rig.gpu)?
+        .count_threads
         .plan(stream, Cooperative::blocks(4).threads(8).deadline(SHORT))?;
-    let [mut absent, mut total, mut second] = [9, 0, 0].map(|it| stream.upload(&[it]).unwrap());
+    let [mut absent, mut total, mut second] =
+        [9, 0, 0].map(|value| stream.upload(&[value]).unwrap());
     // One plan, as two nodes that may run at once.
     let mut graph = stream.graph()?;
-    graph.launch(census.call(&absent, &mut total))?;
-    graph.after(&[])?.launch(census.call(&stream.upload(&[9])?, &mut second))?;
+    graph.launch(count_threads.call(&absent, &mut total))?;
+    graph.after(&[])?.launch(count_threads.call(&stream.upload(&[9])?, &mut second))?;
     let graph = graph.finish()?;
 
     let before = [graph.replay()?, graph.replay()?];
     stream.fill(&mut absent, 2)?;
-    let [failing, after] = [graph.replay()?, graph.replay()?];
+    let failing = graph.replay()?;
+    let after = graph.replay()?;
     let stall = assert_fails!(after.wait(), Error::Stalled(stall) => stall);
-    assert_eq!(stall.site().line(), line_of(include_str!("graphs.cu"), "the census"));
+    assert_eq!(stall.site().line(), line_of(include_str!("graphs.cu"), "// the sum"));
     assert_says(failing.wait(), "3 of 4 blocks arrived; block 2 had exited");
     before.iter().try_for_each(|replay| replay.wait())?;
 
     stream.acknowledge()?;
     stream.fill(&mut absent, 9)?;
     graph.replay()?;
-    census.launch(&absent, &mut total)?;
+    count_threads.launch(&absent, &mut total)?;
     assert_eq!(stream.download(&total)?, [4 * 32]);
     Ok(())
 }
@@ -102,12 +108,14 @@ fn a_bad_index_in_a_plain_graph_fails_its_own_replay_and_none_before() -> Test {
 #[test]
 fn a_plain_replay_is_one_enqueueing_call() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (stream, simulator) = (&rig.stream, rig.simulator()?);
+    let stream = &rig.stream;
+    let simulator = rig.simulator()?;
     let mut graph = stream.graph()?;
     graph.launch(
         graphs::load(rig.gpu)?.halve.plan(stream, one_thread())?.call(&mut stream.zeroed(1)?),
     )?;
-    let (graph, _current) = (graph.finish()?, Raw::enter(rig.gpu)?);
+    let graph = graph.finish()?;
+    let _current = Raw::enter(rig.gpu)?;
     let before = simulator.total_calls();
     (0..100).try_for_each(|_| graph.replay().map(drop))?;
     assert_eq!(simulator.total_calls() - before, 100);
@@ -119,7 +127,8 @@ fn cancelling_a_replay_spares_the_one_that_is_running() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
     let wait = signals::load(rig.gpu)?.wait_for.plan(stream, one_thread().deadline(LONG))?;
-    let ((notifier, listener), mut graph) = (stream.host_signals(1)?, stream.graph()?);
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut graph = stream.graph()?;
     let node = graph.launch(wait.call(&listener, 0, 1, 0, &mut stream.zeroed(1)?))?;
     let mut graph = graph.finish()?;
     let running = graph.replay()?;
@@ -136,11 +145,12 @@ fn cancelling_a_replay_spares_the_one_that_is_running() -> Test {
 #[test]
 fn replays_behind_a_waiter_are_refused_before_the_driver_would_block() -> Test {
     let rig = Rig::new()?;
-    let (stream, halve) =
-        (&rig.stream, graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?);
+    let stream = &rig.stream;
+    let halve = graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?;
     for nodes in [1, 30, 500] {
-        let ((notifier, listener), mut x, mut graph) =
-            (stream.host_signals(1)?, stream.zeroed(1)?, stream.graph()?);
+        let (notifier, listener) = stream.host_signals(1)?;
+        let mut x = stream.zeroed(1)?;
+        let mut graph = stream.graph()?;
         (0..nodes).try_for_each(|_| graph.launch(halve.call(&mut x)).map(drop))?;
         let graph = graph.finish()?;
         stream.after_signal(&listener, 0, 1, LONG / 4)?;
@@ -155,9 +165,11 @@ fn replays_behind_a_waiter_are_refused_before_the_driver_would_block() -> Test {
 #[test]
 fn every_replay_waits_for_its_slow_host_step() -> Test {
     let rig = Rig::new()?;
-    let (stream, scale_add) =
-        (&rig.stream, graphs::load(rig.gpu)?.scale_add.plan(&rig.stream, one_thread())?);
-    let (mut x, calls, mut graph) = (rig.gpu.pinned(1)?, rig.gpu.host_word(0)?, stream.graph()?);
+    let stream = &rig.stream;
+    let scale_add = graphs::load(rig.gpu)?.scale_add.plan(&rig.stream, one_thread())?;
+    let mut x = rig.gpu.pinned(1)?;
+    let calls = rig.gpu.host_word(0)?;
+    let mut graph = stream.graph()?;
     graph.launch(scale_add.call(3, 0, &mut x))?;
     graph.host_step(&mut x, LONG, |x| {
         thread::sleep(SHORT / 100);
@@ -174,12 +186,13 @@ fn every_replay_waits_for_its_slow_host_step() -> Test {
 }
 
 #[test]
-fn a_step_that_fails_in_one_replay_silences_the_kernels_after_it_until_acknowledged() -> Test {
+fn a_step_that_fails_in_one_replay_stops_the_kernels_after_it_until_acknowledged() -> Test {
     let rig = Rig::new()?;
-    let (stream, raise) =
-        (&rig.stream, signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?);
-    let ((notifier, listener), mut graph, mut calls) =
-        (stream.host_signals(1)?, stream.graph()?, 0);
+    let stream = &rig.stream;
+    let raise = signals::load(rig.gpu)?.raise_each.plan(&rig.stream, one_thread())?;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut graph = stream.graph()?;
+    let mut calls = 0;
     graph.host_step((), 10 * SHORT, move |()| {
         calls += 1;
         if calls == 2 {
@@ -191,7 +204,9 @@ fn a_step_that_fails_in_one_replay_silences_the_kernels_after_it_until_acknowled
     graph.launch(raise.call(&notifier, 0, 1))?;
     let graph = graph.finish()?;
     for (raised, cause) in [(1, "a host step panicked"), (2, "its host step had not returned")] {
-        let [sound, _, after] = [graph.replay()?, graph.replay()?, graph.replay()?];
+        let sound = graph.replay()?;
+        let _ = graph.replay()?;
+        let after = graph.replay()?;
         assert_says(after.wait(), cause);
         sound.wait()?;
         assert!(stream.acknowledge()?.is_some());
@@ -203,7 +218,8 @@ fn a_step_that_fails_in_one_replay_silences_the_kernels_after_it_until_acknowled
 #[test]
 fn a_replay_that_the_driver_refuses_leaves_the_next_one_its_step() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (mut x, mut graph) = (rig.gpu.pinned::<u32>(1)?, rig.stream.graph()?);
+    let mut x = rig.gpu.pinned::<u32>(1)?;
+    let mut graph = rig.stream.graph()?;
     graph.host_step(&mut x, LONG, |x| x[0] += 1)?;
     let graph = graph.finish()?;
     for call in ["cuStreamBatchMemOp", "cuGraphLaunch"] {
@@ -218,7 +234,8 @@ fn a_replay_that_the_driver_refuses_leaves_the_next_one_its_step() -> Test {
 #[test]
 fn each_branch_that_waits_takes_a_hardware_queue() -> Test {
     let rig = Rig::new()?;
-    let ((notifier, listener), other) = (rig.stream.host_signals(1)?, rig.gpu.stream()?);
+    let (notifier, listener) = rig.stream.host_signals(1)?;
+    let other = rig.gpu.stream()?;
     let build = |branches| -> Test<_> {
         let mut graph = rig.stream.graph()?;
         for listener in vec![listener.clone(); branches] {
@@ -227,7 +244,8 @@ fn each_branch_that_waits_takes_a_hardware_queue() -> Test {
         }
         Ok(graph.finish()?)
     };
-    let (seven, eight) = (build(7)?, build(8)?);
+    let seven = build(7)?;
+    let eight = build(8)?;
     assert_fails!(eight.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
     let replay = seven.replay()?;
     assert_fails!(other.host_step((), LONG, drop), Error::WouldStall { .. });
@@ -239,8 +257,10 @@ fn each_branch_that_waits_takes_a_hardware_queue() -> Test {
 fn a_long_transfer_sees_one_replay_while_another_thread_keeps_replaying() -> Test {
     const WORDS: usize = 3 << 20;
     let rig = Rig::new()?;
-    let (stream, mut graph) = (&rig.stream, rig.gpu.stream()?.graph()?);
-    let (mut on_device, mut pinned) = (stream.zeroed::<u32>(WORDS)?, rig.gpu.pinned(4)?);
+    let stream = &rig.stream;
+    let mut graph = rig.gpu.stream()?.graph()?;
+    let mut on_device = stream.zeroed::<u32>(WORDS)?;
+    let mut pinned = rig.gpu.pinned(4)?;
     graph.fill(&mut on_device, 7)?;
     graph.fill(&mut pinned, 7u32)?;
     let graph = graph.finish()?;
@@ -261,7 +281,8 @@ fn a_long_transfer_sees_one_replay_while_another_thread_keeps_replaying() -> Tes
 #[test]
 fn a_graphs_closures_end_with_its_last_replay() -> Test {
     let rig = Rig::new()?;
-    let ((sender, receiver), mut graph) = (mpsc::channel(), rig.stream.graph()?);
+    let (sender, receiver) = mpsc::channel();
+    let mut graph = rig.stream.graph()?;
     graph.host_step((), LONG, move |()| sender.send(()).unwrap())?;
     let graph = graph.finish()?;
     (0..5).try_for_each(|_| graph.replay().map(drop))?;
@@ -273,8 +294,10 @@ fn a_graphs_closures_end_with_its_last_replay() -> Test {
 #[test]
 fn a_replay_waits_while_the_host_reads_one_of_its_buffers() -> Test {
     let rig = Rig::new()?;
-    let (stream, mut words) = (&rig.stream, rig.gpu.pinned(1)?);
-    let ((notifier, listener), mut graph) = (stream.host_signals(1)?, stream.graph()?);
+    let stream = &rig.stream;
+    let mut words = rig.gpu.pinned(1)?;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut graph = stream.graph()?;
     graph.fill(&mut words, 2u32)?;
     let graph = graph.finish()?;
     stream.after_signal(&listener, 0, 1, LONG).and(stream.fill(&mut words, 1))?;

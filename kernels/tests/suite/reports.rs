@@ -25,22 +25,26 @@ macro_rules! with_line {
 fn assert_expired<T>((result, line): (gpu_sync::Result<T>, u32), expected: Side) {
     let error =
         assert_fails!(result, error @ Error::Expired { side, .. } if side == expected => error);
-    assert_eq!(error.site().map(|it| (it.file(), it.line())), Some((Some(file!()), line)));
+    assert_eq!(error.site().map(|site| (site.file(), site.line())), Some((Some(file!()), line)));
     let start = format!("{expected} waited for 20 ms in {}:{line}: ", file!());
     assert!(error.to_string().starts_with(&start), "{error}");
 }
 
 fn listed(gpu: Gpu) -> Vec<(&'static str, u32, bool)> {
-    let summary = |it: &LiveWaiter| (it.name(), it.site().line(), it.has_started());
+    let summary = |waiter: &LiveWaiter| (waiter.name(), waiter.site().line(), waiter.has_started());
     gpu.live_waiters().iter().map(summary).collect()
 }
 
 #[test]
 fn live_waiters_are_listed_oldest_first_until_they_end() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, first) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
-    let (second, config) = (gpu.stream()?, one_thread().deadline(LONG));
-    let ((notifier, listener), mut words) = (first.host_signals(1)?, first.zeroed(1)?);
+    let gpu = rig.gpu;
+    let kernels = assorted::load(rig.gpu)?;
+    let first = &rig.stream;
+    let second = gpu.stream()?;
+    let config = one_thread().deadline(LONG);
+    let (notifier, listener) = first.host_signals(1)?;
+    let mut words = first.zeroed(1)?;
     let (wait, planned) = with_line!(kernels.add_after_signal.plan(first, config)?);
     kernels.add.plan(first, config)?.launch(1, &mut words)?;
     assert_eq!(gpu.live_waiters(), []);
@@ -67,14 +71,19 @@ fn live_waiters_are_listed_oldest_first_until_they_end() -> Test {
 #[test]
 fn a_group_or_a_graph_is_listed_by_what_waits_in_it() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    let gpu = rig.gpu;
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
     let add = kernels.add_after_sum.plan(stream, Cooperative::blocks(1).threads(1))?;
     let config = one_thread().deadline(LONG);
     let (wait, planned) = with_line!(kernels.add_after_signal.plan(stream, config)?);
-    let (group, mut graph) = (Group::new(stream, &[&add, &wait])?, stream.graph()?);
+    let group = Group::new(stream, &[&add, &wait])?;
+    let mut graph = stream.graph()?;
     let (_, stepped) = with_line!(graph.host_step(&gpu.pinned::<u8>(1)?, LONG, |_| {})?);
-    let (graph, words) = (graph.finish()?, words.share());
+    let graph = graph.finish()?;
+    let words = words.share();
 
     group.launch([add.call(1, words), wait.call(&listener, 1, 1, words)])?;
     graph.replay()?;
@@ -87,10 +96,14 @@ fn a_group_or_a_graph_is_listed_by_what_waits_in_it() -> Test {
 #[test]
 fn waiters_are_listed_while_the_driver_is_blocked() -> Test {
     let rig = Rig::new()?;
-    let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
-    let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+    let gpu = rig.gpu;
+    let kernels = assorted::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(1)?;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(LONG))?;
-    let (other, mut others) = (gpu.stream()?, stream.zeroed(1)?);
+    let other = gpu.stream()?;
+    let mut others = stream.zeroed(1)?;
     let add = kernels.add.plan(&other, one_thread())?;
     stream.synchronize()?;
     wait.launch(&listener, 1, 1, &mut words)?;
@@ -111,8 +124,10 @@ fn waiters_are_listed_while_the_driver_is_blocked() -> Test {
 #[test]
 fn listing_waiters_calls_no_driver_function() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
-    let (stream, simulator) = (&rig.stream, rig.simulator()?);
-    let (words, mut out) = (rig.gpu.mapped(2)?, stream.zeroed(1)?);
+    let stream = &rig.stream;
+    let simulator = rig.simulator()?;
+    let words = rig.gpu.mapped(2)?;
+    let mut out = stream.zeroed(1)?;
     let spin = legacy::load(rig.gpu)?.spin.plan(stream, one_thread())?.launch(&words, &mut out)?;
     let before = simulator.total_calls();
     assert!(matches!(listed(rig.gpu)[..], [("spin", ..)]));
@@ -126,9 +141,13 @@ fn listing_waiters_calls_no_driver_function() -> Test {
 #[test]
 fn a_wait_of_the_hosts_that_expires_names_its_call() -> Test {
     let rig = Rig::new()?;
-    let (gpu, stream, word) = (rig.gpu, &rig.stream, rig.gpu.device_word(0u32)?);
-    let ((_notifier, listener), table) = (stream.host_signals(1)?, stream.zeroed(1)?);
-    let (to_host, from_host) = (stream.channel_to_host::<u8>(1)?, stream.channel_from_host(1)?);
+    let gpu = rig.gpu;
+    let stream = &rig.stream;
+    let word = rig.gpu.device_word(0u32)?;
+    let (_notifier, listener) = stream.host_signals(1)?;
+    let table = stream.zeroed(1)?;
+    let to_host = stream.channel_to_host::<u8>(1)?;
+    let from_host = stream.channel_from_host(1)?;
     from_host.0.send(&0u8, SHORT)?;
     let plan = assorted::load(gpu)?.answer.plan(stream, Resident::one_block().threads(1))?;
     let service = plan.launch(&table)?;
@@ -136,8 +155,8 @@ fn a_wait_of_the_hosts_that_expires_names_its_call() -> Test {
     for outcome in [
         with_line!(listener.wait(0, 1, SHORT)),
         with_line!(block_on(listener.wait_async(0, 1, SHORT))),
-        with_line!(word.wait_until(|it| it == 1, SHORT).map(drop)),
-        with_line!(word.wait_until_async(|it| it == 1, SHORT).wait().map(drop)),
+        with_line!(word.wait_until(|value| value == 1, SHORT).map(drop)),
+        with_line!(word.wait_until_async(|value| value == 1, SHORT).wait().map(drop)),
         with_line!(to_host.1.receive(SHORT).map(drop)),
         with_line!(from_host.0.send(&0, SHORT)),
         with_line!(service.request(&0, SHORT).map(drop)),
@@ -151,7 +170,8 @@ fn a_wait_of_the_hosts_that_expires_names_its_call() -> Test {
 #[test]
 fn a_foreign_kernel_that_outlasts_its_deadline_is_named_by_its_plan() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (legacy::load(rig.gpu)?, &rig.stream);
+    let kernels = legacy::load(rig.gpu)?;
+    let stream = &rig.stream;
     let (spin, planned) = with_line!(kernels.spin.plan(stream, one_thread().deadline(SHORT))?);
     let words = rig.gpu.mapped(2)?;
     let outcome = spin.launch(&words, &mut stream.zeroed(1)?)?.wait();
@@ -163,7 +183,8 @@ fn a_foreign_kernel_that_outlasts_its_deadline_is_named_by_its_plan() -> Test {
 #[test]
 fn a_wait_of_a_streams_that_expires_names_the_call_that_queued_it() -> Test {
     let rig = Rig::new()?;
-    let (stream, pinned) = (&rig.stream, rig.gpu.pinned::<u8>(1)?);
+    let stream = &rig.stream;
+    let pinned = rig.gpu.pinned::<u8>(1)?;
     let (_notifier, listener) = stream.host_signals(1)?;
     let [(_a, first), (_b, second)] = [(); 2].map(|()| mpsc::channel::<()>());
     let mut graph = stream.graph()?;
@@ -190,27 +211,35 @@ fn a_failed_allocation_says_which_memory_was_short() -> Test {
 
 own_process_tests!(
     fn a_report_and_the_list_of_waiters_survive_a_dead_context(rig: Rig) {
-        let (gpu, kernels, stream) = (rig.gpu, assorted::load(rig.gpu)?, &rig.stream);
-        let (parked, fatal) = (gpu.stream()?, gpu.stream()?);
+        let gpu = rig.gpu;
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
+        let parked = gpu.stream()?;
+        let fatal = gpu.stream()?;
         let trap = stalls::load(gpu)?.trap.plan(&fatal, Cooperative::blocks(2).threads(1))?;
-        let ((_notifier, listener), mut words) = (parked.host_signals(1)?, parked.zeroed(1)?);
+        let (_notifier, listener) = parked.host_signals(1)?;
+        let mut words = parked.zeroed(1)?;
         let forever = one_thread().deadline(Deadline::CancelOnly);
         kernels.add_after_signal.plan(&parked, forever)?.launch(&listener, 1, 1, &mut words)?;
 
         // Nobody looks at this stall until the context has died.
         let pair = Cooperative::blocks(2).threads(32).deadline(SHORT);
-        let (launches, mut none) = (gpu.device_word(0)?, stream.zeroed(0)?);
+        let launches = gpu.device_word(0)?;
+        let mut none = stream.zeroed(0)?;
         let skip_barrier = kernels.skip_barrier.plan(stream, pair)?;
         let stalled = skip_barrier.launch(&launches, &mut none)?;
         skip_barrier.launch(&launches, &mut none)?;
         until(|| Ok(launches.load(SeqCst) == 2))?;
-        assert_fails!(trap.launch().and_then(|it| it.wait()), Error::ContextLost(_));
+        assert_fails!(trap.launch().and_then(|work| work.wait()), Error::ContextLost(_));
 
         let line = line_of(include_str!("../../src/assorted.cu"), "else if (grid.sync())");
         for outcome in [stream.status(), stalled.wait()] {
             let stall = assert_fails!(outcome, Error::Stalled(stall) => stall);
             assert_eq!((stall.site().file(), stall.site().line()), (Some("assorted.cu"), line));
-            assert_eq!(stall.attendance().map(|it| it.absent()[0].block()), Some(1));
+            assert_eq!(
+                stall.attendance().map(|attendance| attendance.absent()[0].block()),
+                Some(1)
+            );
         }
         assert!(matches!(listed(gpu)[..], [("add_after_signal", ..)]));
     }

@@ -20,8 +20,8 @@ impl Member {
         let threads = prop_oneof![3 => 1..=128u32, 1 => 1..=1024u32];
         // Few blocks fit, so that the simulator is quick.
         let shared_memory = prop_oneof![3 => 12_000..66_000usize, 1 => 0..240_000usize];
-        let (carve_out, cluster) =
-            (prop::option::weighted(0.3, 0..=100u8), prop_oneof![3 => Just(1), 1 => 2..=8u32]);
+        let carve_out = prop::option::weighted(0.3, 0..=100u8);
+        let cluster = prop_oneof![3 => Just(1), 1 => 2..=8u32];
         (threads, shared_memory, carve_out, cluster).prop_map(
             |(threads, shared_memory, carve_out, cluster)| Self {
                 threads,
@@ -97,7 +97,7 @@ fn the_largest_group_that_is_admitted_is_resident() {
                 plans.reverse();
             }
             let Some(group) =
-                admitted(Group::new(&stream, &Vec::from_iter(plans.iter().map(|it| &**it))))?
+                admitted(Group::new(&stream, &Vec::from_iter(plans.iter().map(|plan| &**plan))))?
             else {
                 break;
             };

@@ -55,7 +55,7 @@ impl Rig {
         Ok(Simulator::of(self.gpu).ok_or("it is not simulated")?)
     }
 
-    /// The first on a GPU, and the second in the slower simulator, or under a sanitizer.
+    /// Chooses a test's size: a smaller one in the simulator or under a sanitizer, which are slow.
     pub(crate) fn scaled<T>(&self, on_gpu: T, simulated: T) -> T {
         if self.gpu.is_simulated() || env::var_os("GPU_SYNC_TEST_SMALL").is_some() {
             simulated
@@ -82,9 +82,9 @@ pub(crate) fn until_set(flags: &Mapped<u32>, index: usize) -> Test {
 }
 
 /// A payload for a panic. Dropping it panics again.
-pub(crate) struct Bomb;
+pub(crate) struct PanicsOnDrop;
 
-impl Drop for Bomb {
+impl Drop for PanicsOnDrop {
     fn drop(&mut self) {
         panic!("again");
     }
@@ -98,9 +98,10 @@ impl Wake for Unpark {
     }
 }
 
-/// The least that an executor can be.
+/// A minimal executor.
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    let mut future = pin!(future);
+    let waker = Arc::new(Unpark(thread::current())).into();
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
@@ -109,15 +110,15 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-/// Runs `body` while another thread does `chore` again and again, at least once.
-pub(crate) fn beside(chore: impl Fn() -> Test + Sync, body: impl FnOnce() -> Test) -> Test {
+/// Runs `body` while another thread does `task` again and again, at least once.
+pub(crate) fn beside(task: impl Fn() -> Test + Sync, body: impl FnOnce() -> Test) -> Test {
     let (is_running, is_over) = mpsc::channel::<()>();
     thread::scope(|scope| {
-        let chore = &chore;
+        let task = &task;
         let other = scope.spawn(move || {
-            chore()?;
+            task()?;
             while is_over.try_recv() == Err(TryRecvError::Empty) {
-                chore()?;
+                task()?;
             }
             Ok(())
         });
@@ -129,11 +130,12 @@ pub(crate) fn beside(chore: impl Fn() -> Test + Sync, body: impl FnOnce() -> Tes
     })
 }
 
-/// Checks a property for so many cases, which are the same in every run. It gives false for a case
-/// that shows nothing, and another is then drawn.
+/// Checks a property for `cases` cases, which are the same in every run. `holds` returns false for
+/// a case to which the property does not apply, and another is then drawn.
 #[track_caller]
 pub(crate) fn check<S: Strategy>(cases: u32, strategy: S, holds: impl Fn(S::Value) -> Test<bool>) {
-    let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
+    let rng_seed = RngSeed::Fixed(1);
+    let failure_persistence = None;
     let config = ProptestConfig {
         cases,
         rng_seed,
@@ -173,8 +175,9 @@ pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() 
     if is_own_process() {
         return body();
     }
-    let (_turn, test) = (Rig::new()?, own_process(test)?);
-    // One that hangs is ended, even if this process has been.
+    let _turn = Rig::new()?;
+    let test = own_process(test)?;
+    // `timeout` ends a child that hangs, even if this process has been killed.
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--verbose", "--kill-after=10", "600"]);
     command.arg(test.get_program()).args(test.get_args()).env(OWN_PROCESS, "1");
@@ -192,7 +195,8 @@ macro_rules! own_process_tests {
         $(#[$attribute])*
         fn $name() -> $crate::rig::Test {
             let path = concat!(module_path!(), "::", stringify!($name));
-            $crate::rig::in_own_process(path.split_once("::").map_or(path, |it| it.1), &[], || {
+            let test = path.split_once("::").map_or(path, |(_crate, test)| test);
+            $crate::rig::in_own_process(test, &[], || {
                 let $rig = $crate::rig::Rig::new()?;
                 $body
                 Ok(())

@@ -47,8 +47,8 @@ __device__ void echo(Request<uint32_t, uint32_t> request, HostWord<uint64_t> pay
 GPU_SYNC_KERNEL(echo);
 
 // Request 0 is answered with 7, and each other makes a mistake.
-__device__ void blunder(Request<uint32_t, uint32_t> request, Grid& grid, Watch& watch,
-                        Span<uint32_t> words) {
+__device__ void make_mistake(Request<uint32_t, uint32_t> request, Grid& grid, Watch& watch,
+                             Span<uint32_t> words) {
   const uint32_t mistake = request.message();
   const bool is_last = block_rank() == block_count() - 1;
   float term = request.answer() = 7;
@@ -59,4 +59,4 @@ __device__ void blunder(Request<uint32_t, uint32_t> request, Grid& grid, Watch& 
   if (mistake == 6 && thread_rank() < 32) (void)grid.sync();
   if (mistake == 4) (void)watch.wait_until([] { return false; }, Deadline::cancel_only());
 }
-GPU_SYNC_KERNEL(blunder);
+GPU_SYNC_KERNEL(make_mistake);

@@ -18,7 +18,7 @@ gpu_sync::kernels! {
         fn reverse(request: Request<[u8; 1001], [u8; 1003]>);
         fn dot(request: Request<f64, f64>, grid: Grid, x: &[f64]);
         fn echo(request: Request<u32, u32>, payload: HostWord<u64>, reply: DeviceWord<u64>);
-        fn blunder(request: Request<u32, u32>, grid: Grid, watch: Watch, words: &mut [u32]);
+        fn make_mistake(request: Request<u32, u32>, grid: Grid, watch: Watch, words: &mut [u32]);
     }
 }
 
@@ -70,8 +70,8 @@ fn requests_from_many_threads_are_each_answered_once() -> Test {
             };
             let of_threads = thread::scope(|scope| {
                 [0, 1, 2, 3]
-                    .map(|it| scope.spawn(move || ask_many(it << 24)))
-                    .map(|it| it.join().unwrap())
+                    .map(|thread| scope.spawn(move || ask_many(thread << 24)))
+                    .map(|thread| thread.join().unwrap())
             });
             let mut places = of_threads.into_iter().collect::<Test<Vec<_>>>()?.concat();
             places.sort_unstable();
@@ -87,8 +87,9 @@ fn more_futures_than_the_ring_holds_are_answered_in_order() -> Test {
     let rig = Rig::new()?;
     for config in one_block_and_whole_grid() {
         with_tally(&rig, config.longest_residency(Duration::from_micros(200)), |service| {
-            let futures: Vec<_> =
-                (0..300).map(|it| (it, service.request_async(&[it; 4], LONG))).collect();
+            let futures: Vec<_> = (0..300)
+                .map(|number| (number, service.request_async(&[number; 4], LONG)))
+                .collect();
             for (number, future) in futures.into_iter().rev() {
                 let answer = if number % 2 == 1 { block_on(future) } else { future.wait() };
                 assert_eq!(answer?[..2], [number, number]);
@@ -102,18 +103,21 @@ fn more_futures_than_the_ring_holds_are_answered_in_order() -> Test {
 #[test]
 fn requests_that_race_the_idle_exit_are_each_answered_once() -> Test {
     let rig = Rig::new()?;
-    let (idle, mut random) =
-        (Duration::from_micros(rig.scaled(20, 200)), fastrand::Rng::with_seed(1));
+    let idle = Duration::from_micros(rig.scaled(20, 200));
+    let mut random = fastrand::Rng::with_seed(1);
     for config in one_block_and_whole_grid() {
         with_tally(&rig, config.idle_time(idle), |service| {
-            // The gap is steered to where the kernel is found gone half of the time.
-            let (mut gap, mut found) = (idle, [0; 2]);
+            // The gap between requests is adjusted until they race the kernel's idle exit.
+            let mut gap = idle;
+            let mut found = [0; 2];
             until(|| {
-                let (start, jittered) = (Instant::now(), gap.mul_f64(0.7 + 0.4 * random.f64()));
+                let start = Instant::now();
+                let jittered = gap.mul_f64(0.7 + 0.4 * random.f64());
                 while start.elapsed() < jittered {
                     hint::spin_loop();
                 }
-                let (is_resident, number) = (service.is_resident(), found[0] + found[1]);
+                let is_resident = service.is_resident();
+                let number = found[0] + found[1];
                 gap = gap.mul_f64(if is_resident { 1.01 } else { 0.9 });
                 found[usize::from(is_resident)] += 1;
                 match number % 4 {
@@ -159,7 +163,8 @@ fn a_quiesced_service_stays_away_and_loses_no_request() -> Test {
         with_tally(&rig, config, |service| {
             ask(service, 0)?;
             assert!(service.is_resident());
-            let (first, second) = (service.quiesce(LONG)?, service.quiesce(LONG)?);
+            let first = service.quiesce(LONG)?;
+            let second = service.quiesce(LONG)?;
             free_memory(rig.gpu)?;
             let held = service.request_async(&[1; 4], LONG);
             drop(first);
@@ -171,7 +176,7 @@ fn a_quiesced_service_stays_away_and_loses_no_request() -> Test {
             assert_eq!(block_on(held)?[..2], [1, 1]);
             beside(
                 || Ok(service.quiesce(LONG).map(drop).map(|()| thread::sleep(SHORT / 20))?),
-                || (3..100).try_for_each(|it| ask(service, it)),
+                || (3..100).try_for_each(|number| ask(service, number)),
             )?;
             Ok(100)
         })?;
@@ -232,12 +237,15 @@ fn another_library_frees_and_loads_under_continuous_requests() -> Test {
 fn buffers_come_and_go_in_bounded_memory_beside_a_busy_service_and_waiters() -> Test {
     const WORDS: usize = 1 << 18;
     let rig = Rig::new()?;
-    let (gpu, stream, rounds) = (rig.gpu, rig.gpu.stream()?, rig.scaled(2000, 100));
+    let gpu = rig.gpu;
+    let stream = rig.gpu.stream()?;
+    let rounds = rig.scaled(2000, 100);
     let wait = signals::load(gpu)?.wait_for.plan(&gpu.stream()?, one_thread().deadline(LONG))?;
     with_tally(&rig, staying(Resident::one_block().threads(32)), |service| {
         let before = gpu.memory_use()?;
         let churn = || {
-            let (mut device, pinned) = (stream.zeroed::<u32>(WORDS)?, gpu.pinned::<u32>(WORDS)?);
+            let mut device = stream.zeroed::<u32>(WORDS)?;
+            let pinned = gpu.pinned::<u32>(WORDS)?;
             Ok(stream.copy(&pinned, &mut device)?.wait()?)
         };
         beside(churn, || {
@@ -298,7 +306,8 @@ fn a_whole_grid_reduces_over_a_buffer_that_others_may_only_read() -> Test {
 #[test]
 fn a_request_and_its_answer_order_other_memory() -> Test {
     let rig = Rig::new()?;
-    let (payload, reply) = (rig.gpu.host_word(0)?, rig.gpu.device_word(0)?);
+    let payload = rig.gpu.host_word(0)?;
+    let reply = rig.gpu.device_word(0)?;
     for config in one_block_and_whole_grid() {
         let service =
             service::load(rig.gpu)?.echo.plan(&rig.stream, config)?.launch(&payload, &reply)?;
@@ -315,11 +324,12 @@ fn a_request_and_its_answer_order_other_memory() -> Test {
 fn a_request_that_fails_gets_no_answer_and_nor_do_later_ones() -> Test {
     let rig = Rig::new()?;
     let config = Resident::grid(Cooperative::blocks(3)).threads(64).deadline(SHORT);
-    let (plan, mut words) =
-        (service::load(rig.gpu)?.blunder.plan(&rig.stream, config)?, rig.stream.zeroed(1)?);
+    let plan = service::load(rig.gpu)?.make_mistake.plan(&rig.stream, config)?;
+    let mut words = rig.stream.zeroed(1)?;
     for mistake in [1, 2, 3, 5, 6] {
         let service = plan.launch(&mut words)?;
-        let [before, failing, after] = [0, mistake, 0].map(|it| service.request_async(&it, LONG));
+        let [before, failing, after] =
+            [0, mistake, 0].map(|request| service.request_async(&request, LONG));
         let failure = block_on(after).unwrap_err();
         match (mistake, &failure) {
             (1, Error::BadIndex(_))
@@ -342,13 +352,13 @@ fn a_request_that_fails_gets_no_answer_and_nor_do_later_ones() -> Test {
 fn dropping_it_cancels_a_request_that_would_never_end() -> Test {
     let rig = Rig::new()?;
     let plan = service::load(rig.gpu)?
-        .blunder
+        .make_mistake
         .plan(&rig.stream, staying(Resident::one_block().threads(32)))?;
     let mut words = rig.stream.zeroed(1)?;
     let service = plan.launch(&mut words)?;
     service.request(&0, LONG)?;
-    assert_says(service.request(&4, SHORT), "`blunder` had not answered");
-    assert_says(service.quiesce(SHORT), "`blunder` had not left the device");
+    assert_says(service.request(&4, SHORT), "`make_mistake` had not answered");
+    assert_says(service.quiesce(SHORT), "`make_mistake` had not left the device");
     let behind = service.request_async(&0, LONG);
     drop(service);
     assert_fails!(block_on(behind), Error::Cancelled);
@@ -359,7 +369,8 @@ fn dropping_it_cancels_a_request_that_would_never_end() -> Test {
 #[test]
 fn no_answer_comes_from_the_output_of_failed_work() -> Test {
     let rig = Rig::new()?;
-    let (kernels, other) = (service::load(rig.gpu)?, rig.gpu.stream()?);
+    let kernels = service::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
     let mut x = other.zeroed(10)?;
     let held = other.after_signal(&other.host_signals(1)?.1, 0, 1, SHORT)?;
     other.fill(&mut x, 1.0)?;

@@ -34,8 +34,8 @@ __device__ void publish(Span<uint32_t> words, uint32_t index, Notifier written) 
 GPU_SYNC_KERNEL(publish);
 
 // Two kernels take turns: each checks the other's words with plain loads, and rewrites them.
-__device__ void rally(Listener theirs, Notifier ours, uint32_t side, uint32_t rounds,
-                      Span<uint32_t> words, Span<uint32_t> right_rounds) {
+__device__ void ping_pong(Listener theirs, Notifier ours, uint32_t side, uint32_t rounds,
+                          Span<uint32_t> words, Span<uint32_t> right_rounds) {
   uint32_t right = 0;
   for (uint32_t round = 0; round < rounds; ++round) {
     if (!theirs.wait(0, round + side)) return;
@@ -46,7 +46,7 @@ __device__ void rally(Listener theirs, Notifier ours, uint32_t side, uint32_t ro
   }
   right_rounds[thread_rank()] = right;
 }
-GPU_SYNC_KERNEL(rally);
+GPU_SYNC_KERNEL(ping_pong);
 
 // Pascal's triangle, as a grid of tiles that each depend on the one above and the one to the left.
 __device__ void wavefront(Listener ready, Notifier done, uint32_t side, Span<uint32_t> tiles) {
@@ -97,7 +97,7 @@ __device__ void pipeline(Watch& watch, Listener input, Span<uint32_t> done) {
 }
 GPU_SYNC_KERNEL(pipeline);
 
-// Each block waits for the next, which may have no room to start.
+// Each block waits for the next, which may not fit on the device until this one exits.
 __device__ void chain_backwards(Listener ready, Notifier done) {
   if (block_rank() + 1 < block_count() && !ready.wait(block_rank() + 1)) return;
   done.notify(block_rank());

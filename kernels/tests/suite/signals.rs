@@ -15,7 +15,7 @@ gpu_sync::kernels! {
         fn raise_each(signals: Notifier, index: u64, count: u64);
         fn relay(from: Listener, onward: Notifier);
         fn publish(words: &mut [u32], index: u32, written: Notifier);
-        fn rally(theirs: Listener, ours: Notifier, side: u32, rounds: u32, words: &mut [u32], right_rounds: &mut [u32]);
+        fn ping_pong(theirs: Listener, ours: Notifier, side: u32, rounds: u32, words: &mut [u32], right_rounds: &mut [u32]);
         fn wavefront(ready: Listener, done: Notifier, side: u32, tiles: &mut [u32]);
         fn chain_backwards(ready: Listener, done: Notifier);
         fn pipeline(watch: Watch, input: Listener, done: &mut [u32]);
@@ -43,12 +43,15 @@ macro_rules! on_both_kinds {
 #[test]
 fn each_form_of_wait_ends_at_the_count_and_no_sooner() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let wait = kernels.wait_for.plan(stream, Blocks::new(3).threads(40).deadline(LONG))?;
     let raise = kernels.raise_each.plan(&other, Blocks::new(2).threads(5))?;
     on_both_kinds!(|new| {
         for form in 0..3 {
-            let ((notifier, listener), mut done) = (new(stream, 3)?, stream.zeroed(120)?);
+            let (notifier, listener) = new(stream, 3)?;
+            let mut done = stream.zeroed(120)?;
             let waiting = wait.launch(&listener, 1, 20 << 32, form, &mut done)?;
             for (index, count) in [(0, 9 << 32), (2, 9 << 32), (1, 1 << 32)] {
                 raise.launch(&notifier, index, count)?.wait()?;
@@ -64,16 +67,21 @@ fn each_form_of_wait_ends_at_the_count_and_no_sooner() -> Test {
 #[test]
 fn what_was_written_before_a_signal_is_seen_after_it() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, rounds) = (signals::load(rig.gpu)?, &rig.stream, rig.scaled(5000, 30));
-    let rally = kernels.rally.plan(stream, Blocks::new(1).threads(96))?;
-    let group = Group::new(stream, &[&rally, &rally])?;
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let rounds = rig.scaled(5000, 30);
+    let ping_pong = kernels.ping_pong.plan(stream, Blocks::new(1).threads(96))?;
+    let group = Group::new(stream, &[&ping_pong, &ping_pong])?;
     on_both_kinds!(|new| {
-        let [(ping, pinged), (pong, ponged)] = [new(stream, 1)?, new(stream, 1)?];
-        let (mut words, mut right) = (stream.zeroed(96)?, stream.zeroed(192)?);
-        let (words, (first, second)) = (words.share(), right.split_at_mut(96)?);
+        let (ping, pinged) = new(stream, 1)?;
+        let (pong, ponged) = new(stream, 1)?;
+        let mut words = stream.zeroed(96)?;
+        let mut right = stream.zeroed(192)?;
+        let words = words.share();
+        let (first, second) = right.split_at_mut(96)?;
         group.launch([
-            rally.call(&ponged, &ping, 0, rounds, words, first),
-            rally.call(&pinged, &pong, 1, rounds, words, second),
+            ping_pong.call(&ponged, &ping, 0, rounds, words, first),
+            ping_pong.call(&pinged, &pong, 1, rounds, words, second),
         ])?;
         assert_eq!(stream.download(&right)?, [rounds; 192]);
     });
@@ -83,13 +91,18 @@ fn what_was_written_before_a_signal_is_seen_after_it() -> Test {
 #[test]
 fn only_signals_in_host_memory_cross_sync_domains() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, rounds) = (signals::load(rig.gpu)?, &rig.stream, rig.scaled(2000, 10));
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let rounds = rig.scaled(2000, 10);
     let config = Blocks::new(1).threads(96);
-    let near = kernels.rally.plan(stream, config)?;
-    let far = kernels.rally.plan(stream, config.sync_domain(SyncDomain::Remote))?;
-    let [(ping, pinged), (pong, ponged)] = [stream.host_signals(1)?, stream.host_signals(1)?];
-    let (mut words, mut right) = (stream.zeroed(96)?, stream.zeroed(192)?);
-    let (words, (first, second)) = (words.share(), right.split_at_mut(96)?);
+    let near = kernels.ping_pong.plan(stream, config)?;
+    let far = kernels.ping_pong.plan(stream, config.sync_domain(SyncDomain::Remote))?;
+    let (ping, pinged) = stream.host_signals(1)?;
+    let (pong, ponged) = stream.host_signals(1)?;
+    let mut words = stream.zeroed(96)?;
+    let mut right = stream.zeroed(192)?;
+    let words = words.share();
+    let (first, second) = right.split_at_mut(96)?;
     Group::new(stream, &[&near, &far])?.launch([
         near.call(&ponged, &ping, 0, rounds, words, first),
         far.call(&pinged, &pong, 1, rounds, words, second),
@@ -103,7 +116,8 @@ fn only_signals_in_host_memory_cross_sync_domains() -> Test {
 #[test]
 fn an_array_of_flags_orders_the_tiles_of_a_persistent_kernel_and_can_be_reset() -> Test {
     let rig = Rig::new()?;
-    let (stream, side) = (&rig.stream, rig.scaled(100, 12));
+    let stream = &rig.stream;
+    let side = rig.scaled(100, 12);
     let plan = signals::load(rig.gpu)?
         .wavefront
         .plan(stream, Cooperative::one_block_per_sm().threads(33))?;
@@ -124,10 +138,13 @@ fn an_array_of_flags_orders_the_tiles_of_a_persistent_kernel_and_can_be_reset() 
 #[test]
 fn a_signal_that_never_comes_is_reported_with_both_counts() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let wait = kernels.wait_for.plan(stream, Blocks::new(1).threads(8).deadline(SHORT))?;
     let raise = kernels.raise_each.plan(&other, one_thread())?;
-    let (mut done, line) = (stream.zeroed(8)?, line_of(SOURCE, "The block's wait"));
+    let mut done = stream.zeroed(8)?;
+    let line = line_of(SOURCE, "The block's wait");
     on_both_kinds!(|new| {
         let (notifier, listener) = new(&other, 4)?;
         raise.launch(&notifier, 3, 2)?.wait()?;
@@ -156,7 +173,8 @@ fn a_stalled_producer_warp_ends_the_warps_that_wait_on_its_mbarrier() -> Test {
     let plan = signals::load(rig.gpu)?
         .pipeline
         .plan(stream, Blocks::new(4).threads(128).deadline(SHORT))?;
-    let ((notifier, listener), mut done) = (stream.host_signals(1)?, stream.zeroed(512)?);
+    let (notifier, listener) = stream.host_signals(1)?;
+    let mut done = stream.zeroed(512)?;
     plan.launch(&listener, &mut done)?;
     let Some(Error::Stalled(stall)) = stream.acknowledge()? else { panic!("it did not stall") };
     assert_eq!(
@@ -173,7 +191,8 @@ fn a_stalled_producer_warp_ends_the_warps_that_wait_on_its_mbarrier() -> Test {
 #[test]
 fn the_host_and_kernels_add_to_one_signal_and_lose_nothing() -> Test {
     let rig = Rig::new()?;
-    let (launches, config) = (rig.scaled(200, 5), Blocks::new(4).threads(64));
+    let launches = rig.scaled(200, 5);
+    let config = Blocks::new(4).threads(64);
     let raise = signals::load(rig.gpu)?.raise_each.plan(&rig.stream, config)?;
     let (notifier, listener) = rig.stream.host_signals(1)?;
     for _ in 0..launches {
@@ -207,11 +226,14 @@ fn a_wait_on_the_host_ends_at_its_deadline_with_both_counts() -> Test {
 #[test]
 fn a_chain_runs_from_the_host_through_streams_and_kernels_to_a_future() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (signals::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let wait = kernels.wait_for.plan(&other, one_thread().deadline(LONG))?;
     let [(start, started), (relay, relayed), (finish, finished)] =
         [(); 3].map(|()| stream.host_signals(1).unwrap());
-    let (mut first, mut second) = (rig.gpu.pinned(1)?, other.zeroed(1)?);
+    let mut first = rig.gpu.pinned(1)?;
+    let mut second = other.zeroed(1)?;
     stream.synchronize()?;
 
     let held = stream.after_signal(&started, 0, 2, LONG)?;
@@ -234,8 +256,8 @@ fn a_chain_runs_from_the_host_through_streams_and_kernels_to_a_future() -> Test 
 #[test]
 fn a_streams_wait_fails_at_its_deadline_or_a_cancel_and_passes_nothing_on() -> Test {
     let Rig { stream, .. } = &Rig::new()?;
-    let [(notifier, listener), (onward, later)] =
-        [stream.host_signals(1)?, stream.host_signals(1)?];
+    let (notifier, listener) = stream.host_signals(1)?;
+    let (onward, later) = stream.host_signals(1)?;
     let words = stream.upload(&[1])?;
     stream.after_signal(&listener, 0, 1, SHORT)?;
     stream.after_signal(&listener, 0, 1, Deadline::CancelOnly)?;
@@ -259,11 +281,13 @@ fn a_streams_wait_fails_at_its_deadline_or_a_cancel_and_passes_nothing_on() -> T
 #[test]
 fn a_kernel_that_fails_or_follows_a_failure_raises_nothing() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream) = (signals::load(rig.gpu)?, &rig.stream);
-    let [(_, never), (notifier, listener)] = [stream.host_signals(1)?, stream.host_signals(1)?];
+    let kernels = signals::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (_, never) = stream.host_signals(1)?;
+    let (notifier, listener) = stream.host_signals(1)?;
     let stall = kernels.wait_for.plan(stream, one_thread().deadline(SHORT))?;
-    let (publish, mut word) =
-        (kernels.publish.plan(stream, Blocks::new(1).threads(64))?, stream.zeroed(1)?);
+    let publish = kernels.publish.plan(stream, Blocks::new(1).threads(64))?;
+    let mut word = stream.zeroed(1)?;
     for way in 0..3 {
         match way {
             0 => drop(stall.launch(&never, 0, 1, 0, &mut word)?),

@@ -18,8 +18,8 @@ __device__ void hold(Watch& watch, Form form, Mapped<uint32_t> flags, Span<uint3
 }
 GPU_SYNC_KERNEL(hold);
 
-// Meets in every way, with block barriers after each, until something fails.
-__device__ void churn(Grid& grid, Watch& watch, Mapped<uint32_t> flags, uint32_t rounds) {
+// Makes every kind of collective call, each followed by a block barrier, until something fails.
+__device__ void mix_collectives(Grid& grid, Watch& watch, Mapped<uint32_t> flags, uint32_t rounds) {
   if (block_rank() + thread_rank() == 0) flags.store(kStarted, 1);
   for (uint32_t round = 0; round < rounds; ++round) {
     float value = 1;
@@ -37,47 +37,48 @@ __device__ void churn(Grid& grid, Watch& watch, Mapped<uint32_t> flags, uint32_t
     if (value != block_count() * thread_count()) __trap();
   }
 }
-GPU_SYNC_KERNEL(churn);
+GPU_SYNC_KERNEL(mix_collectives);
 
 // Has no wait, and would run for ten seconds.
-__device__ void toil(Watch& watch, Mapped<uint32_t> flags, Span<uint32_t> steps) {
+__device__ void poll_for_cancel(Watch& watch, Mapped<uint32_t> flags, Span<uint32_t> steps) {
   flags.store(kStarted, 1);
   while (steps[0] < 100'000 && !watch.is_stopped()) {
     delay(100);
     ++steps[0];
   }
 }
-GPU_SYNC_KERNEL(toil);
+GPU_SYNC_KERNEL(poll_for_cancel);
 
 // Every block waits 2 ms at each barrier.
-__device__ void plod(Grid& grid, uint32_t rounds) {
+__device__ void slow_barriers(Grid& grid, uint32_t rounds) {
   for (uint32_t round = 0; round < rounds; ++round) {
     if (block_rank() == round % block_count() && thread_rank() == 0) delay(2000);
     if (!grid.sync()) return;
   }
 }
-GPU_SYNC_KERNEL(plod);
+GPU_SYNC_KERNEL(slow_barriers);
 
 // The threads from `first` on, `count` of them, return early. They may first pass a deadline.
-__device__ void thin_out(Grid& grid, Watch& watch, uint32_t first, uint32_t count, uint32_t stall) {
+__device__ void return_early(Grid& grid, Watch& watch, uint32_t first, uint32_t count,
+                             uint32_t stall) {
   if (block_rank() == 1 && thread_rank() - first < count) {
     if (stall) (void)watch.thread_wait_until([] { return false; }, Deadline::milliseconds(1));
     return;
   }
-  while (grid.sync()) {  // The thinned barrier.
+  while (grid.sync()) {  // The barrier that they miss.
   }
 }
-GPU_SYNC_KERNEL(thin_out);
+GPU_SYNC_KERNEL(return_early);
 
 // One poll takes far longer than the deadline, as if the kernel had been descheduled then.
-__device__ void doze(Watch& watch, uint32_t microseconds) {
+__device__ void slow_poll(Watch& watch, uint32_t microseconds) {
   uint32_t polls = 0;
   (void)watch.wait_until([&] {
     if (++polls == 20) delay(microseconds);
     return polls == 24;
   });
 }
-GPU_SYNC_KERNEL(doze);
+GPU_SYNC_KERNEL(slow_poll);
 
 __device__ void wait_without_first_lane(Watch& watch, Span<uint32_t> passed) {
   if (thread_rank() != 32 && watch.warp_wait_until([] { return true; })) passed[thread_rank()] = 1;

@@ -13,11 +13,11 @@ gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
     pub(crate) unsafe mod stalls {
         fn hold(watch: Watch, form: u32, flags: Mapped<u32>, output: &mut [u32]);
-        fn churn(grid: Grid, watch: Watch, flags: Mapped<u32>, rounds: u32);
-        fn toil(watch: Watch, flags: Mapped<u32>, steps: &mut [u32]);
-        fn plod(grid: Grid, rounds: u32);
-        fn thin_out(grid: Grid, watch: Watch, first: u32, count: u32, stall: u32);
-        fn doze(watch: Watch, microseconds: u32);
+        fn mix_collectives(grid: Grid, watch: Watch, flags: Mapped<u32>, rounds: u32);
+        fn poll_for_cancel(watch: Watch, flags: Mapped<u32>, steps: &mut [u32]);
+        fn slow_barriers(grid: Grid, rounds: u32);
+        fn return_early(grid: Grid, watch: Watch, first: u32, count: u32, stall: u32);
+        fn slow_poll(watch: Watch, microseconds: u32);
         fn wait_without_first_lane(watch: Watch, passed: &mut [u32]);
         fn sum_without_tail(grid: Grid, words: &mut [u32]);
         fn sum_doubles_without_tail(grid: Grid, words: &mut [f64]);
@@ -35,13 +35,13 @@ const WITH_OWN_DEADLINE: u32 = 3;
 pub(crate) const THREADS: usize = 40;
 
 /// A kernel that waits for the host. Its output is all 1 while it waits, and all 2 afterwards.
-pub(crate) struct Holder {
+pub(crate) struct HostWaiter {
     plan: stalls::hold,
     flags: Mapped<u32>,
     pub(crate) output: Buffer<u32>,
 }
 
-impl Holder {
+impl HostWaiter {
     pub(crate) fn new(stream: &Stream, deadline: impl Into<Deadline>) -> Test<Self> {
         let config = Blocks::new(1).threads(THREADS as u32).deadline(deadline);
         let plan = stalls::load(stream.gpu())?.hold.plan(stream, config)?;
@@ -69,12 +69,12 @@ impl Holder {
 fn each_form_of_wait_returns_when_its_condition_holds() -> Test {
     let rig = Rig::new()?;
     for form in 0..3 {
-        let mut holder = Holder::new(&rig.stream, LONG)?;
-        let held = holder.launch_as(form)?;
-        holder.until_started()?;
+        let mut waiter = HostWaiter::new(&rig.stream, LONG)?;
+        let held = waiter.launch_as(form)?;
+        waiter.until_started()?;
         assert!(!held.is_done()?);
-        holder.open()?;
-        assert_eq!(rig.stream.download(&holder.output)?, [2; THREADS]);
+        waiter.open()?;
+        assert_eq!(rig.stream.download(&waiter.output)?, [2; THREADS]);
         assert!(held.is_done()?);
     }
     Ok(())
@@ -83,23 +83,23 @@ fn each_form_of_wait_returns_when_its_condition_holds() -> Test {
 #[test]
 fn each_form_of_wait_reports_its_line_and_its_waiter() -> Test {
     let rig = Rig::new()?;
-    let mut holder = Holder::new(&rig.stream, SHORT)?;
+    let mut waiter = HostWaiter::new(&rig.stream, SHORT)?;
     for (form, comment, threads_that_poll) in
         [(0, "block's", 64), (1, "warp's", 32), (2, "thread's", 1)]
     {
-        let stall = assert_fails!(holder.launch_as(form)?.wait(), Error::Stalled(stall) => stall);
+        let stall = assert_fails!(waiter.launch_as(form)?.wait(), Error::Stalled(stall) => stall);
         assert_eq!(
             (stall.kernel(), stall.kind(), stall.deadline()),
             ("hold", WaitKind::Predicate, SHORT)
         );
         assert_eq!(stall.site().to_string(), format!("stalls.cu:{}", line_of(SOURCE, comment)));
         assert!(
-            stall
-                .thread()
-                .is_some_and(|it| it.block() == 0 && it.thread() % threads_that_poll == 0)
+            stall.thread().is_some_and(
+                |waiter| waiter.block() == 0 && waiter.thread() % threads_that_poll == 0
+            )
         );
         rig.stream.acknowledge()?;
-        assert_eq!(rig.stream.download(&holder.output)?, [1; THREADS]);
+        assert_eq!(rig.stream.download(&waiter.output)?, [1; THREADS]);
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ fn each_form_of_wait_reports_its_line_and_its_waiter() -> Test {
 #[test]
 fn a_waits_own_deadline_overrides_the_plans() -> Test {
     let rig = Rig::new()?;
-    let held = Holder::new(&rig.stream, Deadline::CancelOnly)?.launch_as(WITH_OWN_DEADLINE)?;
+    let held = HostWaiter::new(&rig.stream, Deadline::CancelOnly)?.launch_as(WITH_OWN_DEADLINE)?;
     assert_says(held.wait_for(LONG), "`hold` stalled for 8 ms at the wait in stalls.cu:");
     Ok(())
 }
@@ -116,13 +116,13 @@ fn a_waits_own_deadline_overrides_the_plans() -> Test {
 fn a_deadline_is_for_one_wait_and_time_in_the_queue_is_free() -> Test {
     let rig = Rig::new()?;
     let config = Cooperative::blocks(3).threads(32).deadline(SHORT);
-    let plod = stalls::load(rig.gpu)?.plod.plan(&rig.stream, config)?;
-    let mut ahead = Holder::new(&rig.stream, LONG)?;
+    let slow_barriers = stalls::load(rig.gpu)?.slow_barriers.plan(&rig.stream, config)?;
+    let mut ahead = HostWaiter::new(&rig.stream, LONG)?;
     ahead.launch()?;
-    let plodding = plod.launch(30)?;
+    let queued = slow_barriers.launch(30)?;
     thread::sleep(3 * SHORT);
     ahead.open()?;
-    Ok(plodding.wait()?)
+    Ok(queued.wait()?)
 }
 
 #[test]
@@ -132,10 +132,10 @@ fn the_environment_scales_every_deadline() -> Test {
         &[("GPU_SYNC_DEADLINE", "0.25")],
         || {
             let rig = Rig::new()?;
-            let mut holder = Holder::new(&rig.stream, SHORT)?;
-            assert_says(holder.launch()?.wait(), "stalled for 5 ms");
+            let mut waiter = HostWaiter::new(&rig.stream, SHORT)?;
+            assert_says(waiter.launch()?.wait(), "stalled for 5 ms");
             rig.stream.acknowledge()?;
-            assert_says(holder.launch_as(WITH_OWN_DEADLINE)?.wait(), "stalled for 2 ms");
+            assert_says(waiter.launch_as(WITH_OWN_DEADLINE)?.wait(), "stalled for 2 ms");
             Ok(())
         },
     )
@@ -149,11 +149,11 @@ fn the_environment_turns_deadlines_off() -> Test {
         || {
             let rig = Rig::new()?;
             for form in [BY_BLOCK, WITH_OWN_DEADLINE] {
-                let mut holder = Holder::new(&rig.stream, Duration::ZERO)?;
-                let held = holder.launch_as(form)?;
-                holder.until_started()?;
+                let mut waiter = HostWaiter::new(&rig.stream, Duration::ZERO)?;
+                let held = waiter.launch_as(form)?;
+                waiter.until_started()?;
                 thread::sleep(5 * SHORT);
-                holder.open()?;
+                waiter.open()?;
                 held.wait()?;
             }
             Ok(())
@@ -166,19 +166,20 @@ fn a_cancel_at_any_point_ends_a_kernel_that_uses_block_barriers() -> Test {
     let rig = Rig::new()?;
     let config =
         Cooperative::one_block_per_sm().threads(rig.scaled(200, 33)).deadline(Deadline::CancelOnly);
-    let churn = stalls::load(rig.gpu)?.churn.plan(&rig.stream, config)?;
-    let (flags, mut random) = (rig.gpu.mapped(1)?, fastrand::Rng::with_seed(4));
+    let mix_collectives = stalls::load(rig.gpu)?.mix_collectives.plan(&rig.stream, config)?;
+    let flags = rig.gpu.mapped(1)?;
+    let mut random = fastrand::Rng::with_seed(4);
     for attempt in 0..rig.scaled(1000, 12) {
         flags.fill(0);
-        let churning = churn.launch(&flags, u32::MAX)?;
+        let running = mix_collectives.launch(&flags, u32::MAX)?;
         if attempt % 4 != 0 {
             until_set(&flags, STARTED)?;
             thread::sleep(Duration::from_micros(random.u64(..300)));
         }
-        churning.cancel();
-        assert_fails!(churning.wait_for(LONG), Error::Cancelled);
+        running.cancel();
+        assert_fails!(running.wait_for(LONG), Error::Cancelled);
         assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
-        churn.launch(&flags, 3)?.wait()?;
+        mix_collectives.launch(&flags, 3)?.wait()?;
     }
     Ok(())
 }
@@ -186,11 +187,13 @@ fn a_cancel_at_any_point_ends_a_kernel_that_uses_block_barriers() -> Test {
 #[test]
 fn a_kernel_with_no_wait_can_notice_a_cancel() -> Test {
     let rig = Rig::new()?;
-    let toil = stalls::load(rig.gpu)?.toil.plan(&rig.stream, Blocks::new(1).threads(1))?;
-    let (flags, mut steps) = (rig.gpu.mapped(1)?, rig.stream.zeroed(1)?);
-    let toiling = toil.launch(&flags, &mut steps)?;
+    let poll_for_cancel =
+        stalls::load(rig.gpu)?.poll_for_cancel.plan(&rig.stream, Blocks::new(1).threads(1))?;
+    let flags = rig.gpu.mapped(1)?;
+    let mut steps = rig.stream.zeroed(1)?;
+    let running = poll_for_cancel.launch(&flags, &mut steps)?;
     until_set(&flags, STARTED)?;
-    toiling.cancel();
+    running.cancel();
     assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
     assert!(rig.stream.download(&steps)?[0] < 100_000);
     Ok(())
@@ -199,9 +202,10 @@ fn a_kernel_with_no_wait_can_notice_a_cancel() -> Test {
 #[test]
 fn a_cancel_spares_earlier_work_and_work_that_has_ended() -> Test {
     let rig = Rig::new()?;
-    let [mut first, mut second] =
-        [Holder::new(&rig.stream, LONG)?, Holder::new(&rig.stream, LONG)?];
-    let (earlier, later) = (first.launch()?, second.launch()?);
+    let mut first = HostWaiter::new(&rig.stream, LONG)?;
+    let mut second = HostWaiter::new(&rig.stream, LONG)?;
+    let earlier = first.launch()?;
+    let later = second.launch()?;
     later.cancel();
     first.until_started()?;
     thread::sleep(SHORT);
@@ -220,18 +224,18 @@ fn a_cancel_spares_earlier_work_and_work_that_has_ended() -> Test {
 #[test]
 fn a_host_wait_says_how_far_the_work_has_got() -> Test {
     let rig = Rig::new()?;
-    let (kernels, other) = (stalls::load(rig.gpu)?, rig.gpu.stream()?);
+    let kernels = stalls::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
     let whole_sm = rig.gpu.limits().shared_memory_per_block() - 1024;
     let everywhere = Cooperative::largest().threads(THREADS as u32).shared_memory(whole_sm);
-    let (hog, crowded_out) = (
-        kernels.hold.plan(&rig.stream, everywhere.deadline(LONG))?,
-        kernels.plod.plan(&other, everywhere)?,
-    );
-    let (flags, mut output) = (rig.gpu.mapped(2)?, rig.stream.zeroed(THREADS)?);
+    let occupier = kernels.hold.plan(&rig.stream, everywhere.deadline(LONG))?;
+    let crowded_out = kernels.slow_barriers.plan(&other, everywhere)?;
+    let flags = rig.gpu.mapped(2)?;
+    let mut output = rig.stream.zeroed(THREADS)?;
     other.synchronize()?;
 
-    let running = hog.launch(BY_BLOCK, &flags, &mut output)?;
-    let queued = hog.launch(BY_BLOCK, &flags, &mut output)?;
+    let running = occupier.launch(BY_BLOCK, &flags, &mut output)?;
+    let queued = occupier.launch(BY_BLOCK, &flags, &mut output)?;
     until_set(&flags, STARTED)?;
     let unplaced = crowded_out.launch(0)?;
     assert_says(running.wait_for(SHORT), "`hold` was still running after 20 ms");
@@ -247,14 +251,15 @@ fn a_host_wait_says_how_far_the_work_has_got() -> Test {
 #[test]
 fn a_block_whose_threads_returned_early_fails_its_next_collective_call() -> Test {
     let rig = Rig::new()?;
-    let (kernels, config) = (stalls::load(rig.gpu)?, Cooperative::blocks(2).threads(64));
-    let thin_out = kernels.thin_out.plan(&rig.stream, config)?;
-    let line = line_of(SOURCE, "The thinned barrier");
+    let kernels = stalls::load(rig.gpu)?;
+    let config = Cooperative::blocks(2).threads(64);
+    let return_early = kernels.return_early.plan(&rig.stream, config)?;
+    let line = line_of(SOURCE, "The barrier that they miss");
     for (first, count) in [(0, 1), (0, 32), (40, 24)] {
         let message = format!("stalls.cu:{line} with {} of a block's 64 threads", 64 - count);
-        assert_says(thin_out.launch(first, count, 0)?.wait_for(LONG), &message);
+        assert_says(return_early.launch(first, count, 0)?.wait_for(LONG), &message);
         rig.stream.acknowledge()?;
-        assert_fails!(thin_out.launch(first, count, 1)?.wait_for(LONG), Error::Stalled(_));
+        assert_fails!(return_early.launch(first, count, 1)?.wait_for(LONG), Error::Stalled(_));
         rig.stream.acknowledge()?;
     }
     let mut words = rig.stream.upload(&[1; 96])?;
@@ -270,8 +275,10 @@ fn a_block_whose_threads_returned_early_fails_its_next_collective_call() -> Test
 #[test]
 fn a_cancel_reaches_a_kernel_whose_waits_never_block() -> Test {
     let rig = Rig::new()?;
-    let plod = stalls::load(rig.gpu)?.plod.plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
-    plod.launch(u32::MAX)?.cancel();
+    let slow_barriers = stalls::load(rig.gpu)?
+        .slow_barriers
+        .plan(&rig.stream, Cooperative::blocks(1).threads(1))?;
+    slow_barriers.launch(u32::MAX)?.cancel();
     assert_fails!(rig.stream.completion().wait_for(LONG), Error::Cancelled);
     Ok(())
 }
@@ -280,7 +287,8 @@ fn a_cancel_reaches_a_kernel_whose_waits_never_block() -> Test {
 fn a_bad_index_is_reported_and_touches_nothing() -> Test {
     let rig = Rig::new()?;
     let poke = stalls::load(rig.gpu)?.poke.plan(&rig.stream, Blocks::new(2).threads(8))?;
-    let (mut words, line) = (rig.stream.zeroed(8)?, line_of(SOURCE, "The poke"));
+    let mut words = rig.stream.zeroed(8)?;
+    let line = line_of(SOURCE, "The poke");
     for index in [4, 1 << 40, u64::MAX] {
         assert_says(
             poke.launch(words.slice_mut(2..6)?, index)?.wait(),
@@ -301,7 +309,7 @@ fn a_bad_subspan_is_reported_and_is_empty() -> Test {
     let poke = stalls::load(rig.gpu)?.poke_part.plan(&rig.stream, Blocks::new(2).threads(8))?;
     let mut words = rig.stream.zeroed(4)?;
     for (offset, count, last) in [(2, 3, 4), (5, 0, 5), (2, u64::MAX, u64::MAX)] {
-        assert_fails!(poke.launch(&mut words, offset, count)?.wait(), Error::BadIndex(it) if it.index() == last);
+        assert_fails!(poke.launch(&mut words, offset, count)?.wait(), Error::BadIndex(bad) if bad.index() == last);
         rig.stream.acknowledge()?;
     }
     poke.launch(&mut words, 4, 0)?;
@@ -316,7 +324,7 @@ fn a_trap_is_noticed_by_every_wait_and_every_later_call() -> Test {
         let rig = Rig::new()?;
         let config = Cooperative::blocks(2).threads(32).deadline(Deadline::CancelOnly);
         let trap = stalls::load(rig.gpu)?.trap.plan(&rig.stream, config)?;
-        let mut bystander = Holder::new(&rig.gpu.stream()?, Deadline::CancelOnly)?;
+        let mut bystander = HostWaiter::new(&rig.gpu.stream()?, Deadline::CancelOnly)?;
         let standing_by = bystander.launch()?;
         assert_fails!(trap.launch()?.wait_for(LONG), Error::ContextLost(_));
         assert_fails!(standing_by.wait_for(LONG), Error::ContextLost(_));
@@ -343,7 +351,7 @@ fn a_warp_whose_first_lane_has_returned_does_not_pass_its_wait() -> Test {
 fn a_long_gap_between_two_polls_is_no_stall() -> Test {
     let rig = Rig::new()?;
     let plan = stalls::load(rig.gpu)?
-        .doze
+        .slow_poll
         .plan(&rig.stream, Blocks::new(1).threads(1).deadline(SHORT / 10))?;
     Ok(plan.launch(SHORT.as_micros() as u32)?.wait()?)
 }
@@ -351,11 +359,11 @@ fn a_long_gap_between_two_polls_is_no_stall() -> Test {
 #[test]
 fn behind_a_failure_even_a_wait_that_need_not_wait_fails() -> Test {
     let rig = Rig::new()?;
-    let mut holder = Holder::new(&rig.stream, SHORT)?;
+    let mut waiter = HostWaiter::new(&rig.stream, SHORT)?;
     let poke = stalls::load(rig.gpu)?.poke.plan(&rig.stream, Blocks::new(2).threads(4))?;
-    holder.open()?;
-    poke.launch(&mut rig.stream.zeroed(1)?, 1).and(holder.launch())?;
+    waiter.open()?;
+    poke.launch(&mut rig.stream.zeroed(1)?, 1).and(waiter.launch())?;
     assert_fails!(rig.stream.acknowledge()?.map_or(Ok(()), Err), Error::BadIndex(_));
-    assert_eq!(rig.stream.download(&holder.output)?, [1; THREADS]);
+    assert_eq!(rig.stream.download(&waiter.output)?, [1; THREADS]);
     Ok(())
 }

@@ -5,13 +5,13 @@ use std::thread;
 use gpu_sync::{Deadline, Error};
 
 use crate::rig::{Rig, SHORT, Test};
-use crate::stalls::{Holder, THREADS};
+use crate::stalls::{HostWaiter, THREADS};
 
 #[test]
 fn all_that_follows_a_stall_fails_until_it_is_acknowledged() -> Test {
     let rig = Rig::new()?;
-    let [mut stalling, mut healthy] =
-        [Holder::new(&rig.stream, SHORT)?, Holder::new(&rig.stream, SHORT)?];
+    let mut stalling = HostWaiter::new(&rig.stream, SHORT)?;
+    let mut healthy = HostWaiter::new(&rig.stream, SHORT)?;
     healthy.open()?;
     let before = healthy.launch()?;
     drop(stalling.launch()?);
@@ -38,8 +38,9 @@ fn all_that_follows_a_stall_fails_until_it_is_acknowledged() -> Test {
 fn a_failure_reaches_the_streams_that_use_its_output_and_no_other() -> Test {
     let rig = Rig::new()?;
     let [second, third, follower, unrelated] = [(); 4].map(|()| rig.gpu.stream().unwrap());
-    let mut stalling = Holder::new(&rig.stream, SHORT)?;
-    let (mut copy, own) = (second.zeroed(THREADS)?, unrelated.upload(&[5])?);
+    let mut stalling = HostWaiter::new(&rig.stream, SHORT)?;
+    let mut copy = second.zeroed(THREADS)?;
+    let own = unrelated.upload(&[5])?;
     let stalled = stalling.launch()?;
     second.copy(&stalling.output, &mut copy)?;
     follower.after(&stalled)?;
@@ -57,8 +58,9 @@ fn a_failure_reaches_the_streams_that_use_its_output_and_no_other() -> Test {
 #[test]
 fn output_that_failed_long_ago_still_fails_on_another_stream() -> Test {
     let rig = Rig::new()?;
-    let (other, failing) = (rig.gpu.stream()?, rig.gpu.stream()?);
-    let mut stalling = Holder::new(&failing, SHORT)?;
+    let other = rig.gpu.stream()?;
+    let failing = rig.gpu.stream()?;
+    let mut stalling = HostWaiter::new(&failing, SHORT)?;
     let mut pinned = rig.gpu.pinned(THREADS)?;
     stalling.launch()?;
     assert_fails!(failing.copy(&stalling.output, &mut pinned)?.wait(), Error::Stalled(_));
@@ -76,7 +78,8 @@ fn output_that_failed_long_ago_still_fails_on_another_stream() -> Test {
 #[test]
 fn following_failed_work_fails_even_after_it_was_acknowledged() -> Test {
     let rig = Rig::new()?;
-    let (other, mut stalling) = (rig.gpu.stream()?, Holder::new(&rig.stream, SHORT)?);
+    let other = rig.gpu.stream()?;
+    let mut stalling = HostWaiter::new(&rig.stream, SHORT)?;
     let stalled = stalling.launch()?;
     rig.stream.acknowledge()?;
     assert_eq!(other.download(&stalling.output)?, [1; THREADS]);
@@ -91,8 +94,8 @@ fn following_failed_work_fails_even_after_it_was_acknowledged() -> Test {
 fn acknowledging_leaves_the_stream_open_to_other_threads() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
-    let [mut first, mut second] =
-        [Holder::new(stream, Deadline::default())?, Holder::new(stream, Deadline::default())?];
+    let mut first = HostWaiter::new(stream, Deadline::default())?;
+    let mut second = HostWaiter::new(stream, Deadline::default())?;
     first.launch()?;
     thread::scope(|scope| {
         let acknowledging = scope.spawn(|| stream.acknowledge());
@@ -111,8 +114,8 @@ fn acknowledging_leaves_the_stream_open_to_other_threads() -> Test {
 fn reading_a_buffer_in_failed_work_does_not_spoil_it() -> Test {
     let rig = Rig::new()?;
     let other = rig.gpu.stream()?;
-    let (mut stalling, mut input) =
-        (Holder::new(&rig.stream, SHORT)?, other.upload(&[3; THREADS])?);
+    let mut stalling = HostWaiter::new(&rig.stream, SHORT)?;
+    let mut input = other.upload(&[3; THREADS])?;
     stalling.launch()?;
     rig.stream.copy(&input, &mut stalling.output)?;
     other.fill(input.slice_mut(1..)?, 4)?;

@@ -13,23 +13,26 @@ const TILE: [u32; 2] = [16, 4];
 #[ignore = "needs a GPU of compute capability 9.0"]
 fn a_map_keeps_its_buffer_alone_or_in_a_struct() -> Test {
     let rig = Rig::new()?;
-    let (kernels, stream, other) = (legacy_hopper::load(rig.gpu)?, &rig.stream, rig.gpu.stream()?);
-    let (tiling, grid) =
-        (Tiling::new([64, 8], TILE).swizzle(Swizzle::Bytes64), Blocks::new([4, 2]).threads(1));
-    let (values, mut output) = (Vec::from_iter((0..512).map(|it| it as f32)), stream.zeroed(512)?);
+    let kernels = legacy_hopper::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let tiling = Tiling::new([64, 8], TILE).swizzle(Swizzle::Bytes64);
+    let grid = Blocks::new([4, 2]).threads(1);
+    let values = Vec::from_iter((0..512).map(|index| index as f32));
+    let mut output = stream.zeroed(512)?;
     let from = TensorMap::new(&other.upload(&values)?, &tiling.promotion(Promotion::Bytes128))?;
     let into = TensorMap::new(&mut output, &tiling)?;
     other.synchronize()?;
     let _scribbled = other.upload(&[f32::NAN; 512])?;
 
     kernels.add_tiles.plan(stream, grid)?.launch(0.5, &from, &into)?;
-    assert_eq!(other.download(&output)?, Vec::from_iter(values.iter().map(|it| it + 0.5)));
+    assert_eq!(other.download(&output)?, Vec::from_iter(values.iter().map(|value| value + 0.5)));
     kernels.add_tiles_of.plan(stream, grid)?.launch(Tiles {
         from: &from,
         into: &into,
         addend: 2.0,
     })?;
-    assert_eq!(other.download(&output)?, Vec::from_iter(values.iter().map(|it| it + 2.0)));
+    assert_eq!(other.download(&output)?, Vec::from_iter(values.iter().map(|value| value + 2.0)));
     Ok(())
 }
 
@@ -37,15 +40,14 @@ fn a_map_keeps_its_buffer_alone_or_in_a_struct() -> Test {
 #[ignore = "needs a GPU of compute capability 9.0"]
 fn strides_steps_and_padding_reach_the_hardware() -> Test {
     let rig = Rig::new()?;
-    let (stream, add_tiles) = (&rig.stream, legacy_hopper::load(rig.gpu)?.add_tiles);
-    let (input, mut output) =
-        (stream.upload(&Vec::from_iter((0..160).map(|it| it as f32)))?, stream.zeroed(64)?);
+    let stream = &rig.stream;
+    let add_tiles = legacy_hopper::load(rig.gpu)?.add_tiles;
+    let input = stream.upload(&Vec::from_iter((0..160).map(|index| index as f32)))?;
+    let mut output = stream.zeroed(64)?;
     let every_other_row =
         Tiling::new([15, 8], [16, 8]).strides([1, 20]).steps([1, 2]).pad_with_nan();
-    let (from, into) = (
-        TensorMap::new(&input, &every_other_row)?,
-        TensorMap::new(&mut output, &Tiling::new([16, 4], TILE))?,
-    );
+    let from = TensorMap::new(&input, &every_other_row)?;
+    let into = TensorMap::new(&mut output, &Tiling::new([16, 4], TILE))?;
     add_tiles.plan(stream, Blocks::new(1).threads(1))?.launch(0.0, &from, &into)?;
     for (index, value) in stream.download(&output)?.into_iter().enumerate() {
         let expected = (index % 16 < 15).then_some((index / 16 * 40 + index % 16) as f32);
@@ -57,12 +59,14 @@ fn strides_steps_and_padding_reach_the_hardware() -> Test {
 #[test]
 fn a_tensor_beyond_its_buffer_or_a_device_with_no_tile_copies_is_refused() -> Test {
     let rig = Rig::simulated(Profile::turing())?;
-    let (buffer, tiling) = (rig.stream.zeroed::<f32>(128)?, Tiling::new([16, 8], TILE));
+    let buffer = rig.stream.zeroed::<f32>(128)?;
+    let tiling = Tiling::new([16, 8], TILE);
     assert_says(
         TensorMap::new(buffer.slice(4..)?, &tiling),
         "it spans 128 elements, but its target has 124",
     );
-    let (mut ragged, row) = (rig.stream.zeroed::<u8>(466)?, Tiling::new([466], [256]));
+    let mut ragged = rig.stream.zeroed::<u8>(466)?;
+    let row = Tiling::new([466], [256]);
     assert_says(TensorMap::new(&mut ragged, &row), "it spans 466 elements, but its target has 464");
     assert_fails!(TensorMap::new(&ragged, &row), Error::Unsupported { .. });
     assert_fails!(

@@ -12,7 +12,7 @@ use gpu_sync_kernels::assorted;
 use tracing::Level;
 
 use crate::loader::while_reading;
-use crate::rig::{Bomb, LONG, SHORT, Test, block_on, line_of, until};
+use crate::rig::{LONG, PanicsOnDrop, SHORT, Test, block_on, line_of, until};
 use crate::signals::one_thread;
 
 /// The lines that a subscriber has written.
@@ -32,7 +32,11 @@ impl Log {
     fn take(&self, target: &str) -> Vec<String> {
         let prefix = format!(" gpu_sync::{target}:");
         let lines = std::mem::take(&mut *self.0.lock().unwrap());
-        lines.iter().filter(|it| it.contains(&prefix)).map(|it| it.replace(&prefix, "")).collect()
+        lines
+            .iter()
+            .filter(|line| line.contains(&prefix))
+            .map(|line| line.replace(&prefix, ""))
+            .collect()
     }
 }
 
@@ -53,9 +57,12 @@ fn warning<T>(result: gpu_sync::Result<T>) -> Test<String> {
 
 own_process_tests!(
     fn each_launch_is_traced(rig: Rig) {
-        let (kernels, stream, log) = (assorted::load(rig.gpu)?, &rig.stream, Log::subscribe());
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
+        let log = Log::subscribe();
         let add = kernels.add_after_sum.plan(stream, Cooperative::blocks([2, 3]).threads(32))?;
-        let (group, mut graph) = (Group::new(stream, &[&add])?, stream.graph()?);
+        let group = Group::new(stream, &[&add])?;
+        let mut graph = stream.graph()?;
         let mut words = stream.zeroed(1)?;
         graph.launch(add.call(1, &mut words))?;
         add.launch(1, &mut words)?;
@@ -67,14 +74,21 @@ own_process_tests!(
             "graph nodes=1",
         ];
         let stream = stream.as_raw().addr();
-        assert_eq!(log.take("launch"), expected.map(|it| format!("TRACE {it} stream={stream}")));
+        assert_eq!(
+            log.take("launch"),
+            expected.map(|event| format!("TRACE {event} stream={stream}"))
+        );
     }
 
-    fn refusals_are_traced_and_chores_that_are_put_off_are_not(rig: Rig) {
-        let (gpu, stream, log) = (rig.gpu, &rig.stream, Log::subscribe());
-        let (kernels, mut words) = (assorted::load(gpu)?, stream.zeroed(1)?);
-        let ((notifier, listener), other) = (stream.host_signals(1)?, gpu.stream()?);
-        // SAFETY: it is empty.
+    fn refusals_are_traced_and_deferred_cleanup_is_not(rig: Rig) {
+        let gpu = rig.gpu;
+        let stream = &rig.stream;
+        let log = Log::subscribe();
+        let kernels = assorted::load(gpu)?;
+        let mut words = stream.zeroed(1)?;
+        let (notifier, listener) = stream.host_signals(1)?;
+        let other = gpu.stream()?;
+        // SAFETY: the buffer has no elements, so its address is never used.
         drop(unsafe { gpu.adopt::<u8>(0, 0, ()) }?);
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(LONG))?;
         let parked = wait.launch(&listener, 1, 1, &mut words)?;
@@ -96,7 +110,9 @@ own_process_tests!(
     }
 
     fn a_stall_is_traced_once_with_its_file_and_line(rig: Rig) {
-        let (kernels, stream, log) = (assorted::load(rig.gpu)?, &rig.stream, Log::subscribe());
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
+        let log = Log::subscribe();
         let skip_barrier = kernels
             .skip_barrier
             .plan(stream, Cooperative::blocks(2).threads(32).deadline(SHORT))?;
@@ -114,12 +130,15 @@ own_process_tests!(
         );
 
         let (_notifier, listener) = stream.host_signals(1)?;
-        let (expired, line) = (listener.wait(0, 1, SHORT).unwrap_err(), line!());
+        let line = line!() + 1;
+        let expired = listener.wait(0, 1, SHORT).unwrap_err();
         assert_eq!(log.take("stall"), [format!("ERROR {expired} file={:?} line={line}", file!())]);
 
         // Nobody waits for this one.
         stream.after_signal(&listener, 0, 1, SHORT)?;
-        until(|| Ok(log.take("stall").iter().any(|it| it.starts_with("ERROR a stream waited"))))?;
+        until(|| {
+            Ok(log.take("stall").iter().any(|line| line.starts_with("ERROR a stream waited")))
+        })?;
         stream.acknowledge()?;
         stream.after_signal(&listener, 0, 1, LONG)?.cancel();
         stream.acknowledge()?;
@@ -129,10 +148,14 @@ own_process_tests!(
     }
 
     fn a_free_is_traced_when_it_is_deferred_and_when_it_is_done(rig: Rig) {
-        let (gpu, stream, kernels) = (rig.gpu, &rig.stream, assorted::load(rig.gpu)?);
-        let ((notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(25)?);
+        let gpu = rig.gpu;
+        let stream = &rig.stream;
+        let kernels = assorted::load(rig.gpu)?;
+        let (notifier, listener) = stream.host_signals(1)?;
+        let mut words = stream.zeroed(25)?;
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(LONG))?;
-        let (other, log) = (gpu.stream()?, Log::subscribe());
+        let other = gpu.stream()?;
+        let log = Log::subscribe();
         wait.launch(&listener, 1, 1, &mut words)?;
         drop(words);
         other.synchronize()?;
@@ -146,14 +169,15 @@ own_process_tests!(
         gpu.reclaim()?;
         assert_eq!(
             log.take("free"),
-            ["deferred", "released"].map(|it| format!(r#"DEBUG {it} what="module""#))
+            ["deferred", "released"].map(|event| format!(r#"DEBUG {event} what="module""#))
         );
     }
 
     fn a_subscriber_that_blocks_holds_up_no_deadline(rig: Rig) {
-        let ((_notifier, listener), pinned) =
-            (rig.stream.host_signals(1)?, rig.gpu.pinned::<u8>(1)?);
-        let ((_sender, never), log) = (mpsc::channel::<()>(), Log::subscribe());
+        let (_notifier, listener) = rig.stream.host_signals(1)?;
+        let pinned = rig.gpu.pinned::<u8>(1)?;
+        let (_sender, never) = mpsc::channel::<()>();
+        let log = Log::subscribe();
         let streams = [rig.gpu.stream()?, rig.gpu.stream()?, rig.gpu.stream()?];
         let blocked = log.0.lock().unwrap();
         streams[0].after_signal(&listener, 0, 1, SHORT)?;
@@ -162,7 +186,7 @@ own_process_tests!(
         until(|| Ok(rig.gpu.live_waiters().is_empty()))?;
         drop(blocked);
         until(|| {
-            Ok(log.0.lock().unwrap().iter().filter(|it| it.starts_with("ERROR")).count() == 3)
+            Ok(log.0.lock().unwrap().iter().filter(|line| line.starts_with("ERROR")).count() == 3)
         })?;
     }
 
@@ -176,14 +200,17 @@ own_process_tests!(
         stall()?;
         let log = Log::subscribe();
         while_reading(rig.gpu, || stall().and_then(|()| stall()))?;
-        until(|| Ok(log.take("stall").iter().any(|it| it.starts_with("ERROR"))))?;
+        until(|| Ok(log.take("stall").iter().any(|line| line.starts_with("ERROR"))))?;
     }
 
     fn a_subscriber_that_blocks_one_thread_holds_up_no_future(rig: Rig) {
-        let (kernels, stream) = (assorted::load(rig.gpu)?, &rig.stream);
-        let ((_notifier, listener), mut words) = (stream.host_signals(1)?, stream.zeroed(1)?);
+        let kernels = assorted::load(rig.gpu)?;
+        let stream = &rig.stream;
+        let (_notifier, listener) = stream.host_signals(1)?;
+        let mut words = stream.zeroed(1)?;
         let plan = kernels.add_in_steps.plan(stream, Items::new(1).threads(1))?;
-        let (job, log) = (plan.launch(u32::MAX, &mut words)?, Log::subscribe());
+        let job = plan.launch(u32::MAX, &mut words)?;
+        let log = Log::subscribe();
         let mut context = Context::from_waker(Waker::noop());
         let mut parked = pin!((&job).into_future());
         assert!(parked.as_mut().poll(&mut context).is_pending());
@@ -202,7 +229,9 @@ own_process_tests!(
     }
 
     fn a_subscriber_that_panics_cuts_no_work_short(rig: Rig) {
-        tracing_subscriber::fmt().with_writer(|| -> io::Sink { panic::panic_any(Bomb) }).init();
+        tracing_subscriber::fmt()
+            .with_writer(|| -> io::Sink { panic::panic_any(PanicsOnDrop) })
+            .init();
         let (_notifier, listener) = rig.stream.host_signals(1)?;
         for _ in 0..2 {
             rig.stream.after_signal(&listener, 0, 1, SHORT)?;
