@@ -70,14 +70,16 @@ fn a_write_or_a_fill_that_would_overfill_the_queue_behind_a_waiter_writes_nothin
 fn a_write_of_many_chunks_arrives_whole_behind_a_waiter_or_not() -> Test {
     let rig = Rig::new()?;
     let words = Vec::from_iter(0..(5 * CHUNK / 4 + 3) as u32);
+    // The two writes differ, to show if the second reuses a staging buffer too early.
+    let inverted = Vec::from_iter(words.iter().map(|word| !word));
     for is_held in [false, true] {
         let mut on_device = rig.stream.zeroed(words.len())?;
         let mut pinned = rig.gpu.pinned(words.len())?;
         let held = is_held.then(|| BlockedStream::new(&rig.stream)).transpose()?;
         rig.stream.write(&words, &mut on_device)?;
-        rig.stream.write(&words, &mut pinned)?;
+        rig.stream.write(&inverted, &mut pinned)?;
         drop(held);
-        assert!(rig.stream.download(&on_device)? == words && pinned.to_vec()? == words);
+        assert!(rig.stream.download(&on_device)? == words && pinned.to_vec()? == inverted);
     }
     Ok(())
 }

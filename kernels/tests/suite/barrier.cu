@@ -73,17 +73,18 @@ __device__ void work_between_halves(Grid& grid, Watch& watch, Span<uint32_t> wor
 }
 GPU_SYNC_KERNEL(work_between_halves);
 
-enum Absence : uint32_t { kReturn, kSkip, kLinger, kStray };
+enum Absence : uint32_t { kReturn, kSkip, kWaitForever, kOtherCall };
 
 // From round 3 of 5, the `count` blocks from `first` fail to take part.
-__device__ void miss_barrier(Grid& grid, Watch& watch, uint32_t first, uint32_t count,
-                             Absence how, Span<uint32_t> finished) {
+__device__ void miss_barrier(Grid& grid, Watch& watch, uint32_t first, uint32_t count, Absence how,
+                             Span<uint32_t> finished) {
   for (uint32_t round = 1; round <= 5; ++round) {
     if (round == 3 && block_rank() - first < count) {
       uint32_t value = 0;
       if (how == kSkip) continue;
-      if (how == kLinger) (void)watch.wait_until([] { return false; }, Deadline::cancel_only());
-      if (how == kStray) (void)grid.all_reduce(value);  // The stray wait.
+      if (how == kWaitForever)
+        (void)watch.wait_until([] { return false; }, Deadline::cancel_only());
+      if (how == kOtherCall) (void)grid.all_reduce(value);  // The other call.
       return;
     }
     if (!grid.sync()) return;  // The missed barrier.

@@ -175,8 +175,8 @@ fn arriving_does_not_wait() -> Test {
 
 const RETURN: u32 = 0;
 const SKIP: u32 = 1;
-const LINGER: u32 = 2;
-const STRAY: u32 = 3;
+const WAIT_FOREVER: u32 = 2;
+const OTHER_CALL: u32 = 3;
 
 /// The stall when `count` blocks from `first` miss a barrier. The plan must work afterwards.
 fn stall_with_absent_blocks(
@@ -201,13 +201,13 @@ fn stall_with_absent_blocks(
 fn the_report_names_an_absent_block_and_the_next_launch_works() -> Test {
     let rig = Rig::new()?;
     let line = line_of(SOURCE, "The missed barrier");
-    let elsewhere = format!("waited at line {}", line_of(SOURCE, "The stray wait"));
+    let elsewhere = format!("waited at line {}", line_of(SOURCE, "The other call"));
     for (how, round, whereabouts) in [
         (RETURN, 3, "had exited"),
         // A block that skips round 3 stays one barrier behind, so it exits before round 5.
         (SKIP, 5, "had exited"),
-        (LINGER, 3, "was still running"),
-        (STRAY, 3, &elsewhere),
+        (WAIT_FOREVER, 3, "was still running"),
+        (OTHER_CALL, 3, &elsewhere),
     ] {
         for block in [0, 4, 6] {
             assert_eq!(

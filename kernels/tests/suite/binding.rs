@@ -103,6 +103,25 @@ fn a_launch_fails_with_the_work_that_wrote_its_bound_memory() -> Test {
 }
 
 #[test]
+fn a_graph_on_another_stream_fails_with_the_work_that_wrote_its_bound_memory() -> Test {
+    let rig = Rig::new()?;
+    let writing = rig.gpu.stream()?;
+    let bound_rows = legacy::load(rig.gpu)?.bound_rows;
+    let greet = interop::load(rig.gpu)?.greet.plan(&writing, one_thread().deadline(SHORT))?;
+    let mut row = writing.zeroed(1)?;
+    let rows = rig.stream.pointer_table([&row])?;
+    let replaying = rig.gpu.stream()?;
+    let mut graph = replaying.graph()?;
+    let mut out = replaying.zeroed(1)?;
+    assert_fails!(greet.launch(&rig.gpu.mapped(2)?, &mut row)?.wait(), Error::Stalled(_));
+
+    let plan = bound_rows.plan(&rig.stream, one_thread())?.bind(&rows, 1)?;
+    graph.launch(plan.call(0, &mut out))?;
+    assert_says(graph.finish()?.replay()?.wait(), "`greet` stalled");
+    Ok(())
+}
+
+#[test]
 fn memory_that_is_written_cannot_be_bound() -> Test {
     let rig = Rig::new()?;
     let unbound = legacy::load(rig.gpu)?.bound_output.plan(&rig.stream, one_thread())?;

@@ -1,11 +1,13 @@
 //! Other libraries' streams, memory, modules and functions.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{env, ptr};
 
 use gpu_sync::{Error, Gpu, Hazard, Kernel, Module, Priority};
 use gpu_sync_sys::driver::{CUipcMem_flags, CUipcMemHandle_v1, CUmodule};
 
+use crate::graphs::graphs;
 use crate::images::{assert_counts, at_run_time, image};
 use crate::legacy::{interop, legacy};
 use crate::raw::Raw;
@@ -164,6 +166,26 @@ fn owners_outlast_the_work_and_are_never_dropped_beside_a_waiter() -> Test {
             .synchronize()
             .map(|()| tokens.iter().all(|token| Arc::strong_count(token) == 1))?)
     })
+}
+
+#[test]
+fn a_streams_owner_outlasts_a_kernel_that_is_no_waiter() -> Test {
+    let rig = Rig::new()?;
+    let token = Arc::new(());
+    let run_until = graphs::load(rig.gpu)?.run_until;
+    let flag = rig.gpu.host_word(0)?;
+    let theirs = ForeignStream::new(rig.gpu)?;
+    // SAFETY: a `ForeignStream` is never destroyed.
+    let stream = unsafe { rig.gpu.borrow_stream(theirs.stream.as_raw(), Arc::clone(&token)) }?;
+    let running = run_until.plan(&stream, one_thread())?.launch(&flag, 1)?;
+    drop(stream);
+    // Synchronising drops the owners that are done with.
+    let is_kept = || rig.stream.synchronize().map(|()| Arc::strong_count(&token) == 2);
+    let was_kept = is_kept()?;
+    flag.store(1, SeqCst);
+    assert!(was_kept);
+    running.wait()?;
+    until(|| Ok(!is_kept()?))
 }
 
 #[test]

@@ -164,6 +164,48 @@ fn arguments_are_updated_for_later_replays_only() -> Test {
 }
 
 #[test]
+fn an_update_that_is_refused_changes_nothing() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let kernels = signals::load(rig.gpu)?;
+    let wait = kernels.wait_for.plan(stream, one_thread())?;
+    let raise = kernels.raise_each.plan(stream, one_thread())?;
+    let (start, started) = stream.host_signals(1)?;
+    let (end, ended) = stream.host_signals(1)?;
+    let mut done = stream.zeroed(1)?;
+    let mut graph = stream.graph()?;
+    let first = graph.launch(wait.call(&started, 0, 1, 0, &mut done))?;
+    let second = graph.launch(raise.call(&end, 0, 1))?;
+    let mut graph = graph.finish()?;
+
+    assert_fails!(
+        graph.update(first, [wait.call(&ended, 0, 1, 0, &mut done)]),
+        Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. }
+    );
+    // This checks the whole graph again, and would be refused if the first node had changed.
+    graph.update(second, [raise.call(&end, 0, 2)])?;
+    start.notify(0, 1)?;
+    graph.replay()?.wait()?;
+    assert_eq!(ended.load(0)?, 2);
+    Ok(())
+}
+
+#[test]
+fn a_graph_is_not_replayed_after_the_driver_has_failed_an_update() -> Test {
+    const CALL: &str = "cuGraphExecKernelNodeSetParams";
+    let rig = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
+    let halve = graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?;
+    let mut graph = rig.stream.graph()?;
+    let node = graph.launch(halve.call(&mut rig.stream.zeroed(1)?))?;
+    let mut graph = graph.finish()?;
+    rig.simulator()?.fail_call(CALL, 0, 999)?;
+    assert_says(graph.update(node, [halve.call(&mut rig.stream.zeroed(1)?)]), CALL);
+    // The driver's node still names the first buffer, which the graph has let go of.
+    assert_says(graph.replay(), CALL);
+    Ok(())
+}
+
+#[test]
 fn a_graph_outlives_its_buffers_its_host_data_and_its_module() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;

@@ -246,6 +246,26 @@ fn a_plan_in_two_groups_in_a_graph_and_on_its_own_has_a_barrier_in_each() -> Tes
 }
 
 #[test]
+fn a_graph_keeps_the_barrier_state_of_its_group() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let exchange = groups::load(rig.gpu)?.exchange.plan(stream, one_thread())?;
+    let mut cells = stream.zeroed(2)?;
+    let mut right_rounds = stream.zeroed(2)?;
+    let cells = cells.share();
+    let right = right_rounds.share();
+    let mut graph = stream.graph()?;
+    graph.group([0, 1].map(|first| exchange.call(first, 5, 0, cells, right)))?;
+    let graph = graph.finish()?;
+    // Whatever the graph has not kept is freed here.
+    stream.synchronize()?;
+    rig.gpu.reclaim()?;
+    graph.replay()?;
+    assert_eq!(stream.download(&right_rounds)?, [5; 2]);
+    Ok(())
+}
+
+#[test]
 fn one_members_stall_releases_the_rest_and_the_group_works_again() -> Test {
     let rig = Rig::new()?;
     let exchange = groups::load(rig.gpu)?.exchange;

@@ -130,11 +130,13 @@ fn nothing_that_is_queued_behind_a_waiter_is_freed_and_no_free_is_queued_there()
     let mut graph = stream.graph()?;
     graph.fill(&mut words, 1)?;
     let graph = graph.finish()?;
+    let group = Group::new(stream, &[&sum])?;
     beside_a_waiter(&rig, || {
         graph.replay().and(sum.launch(1, &mut words))?;
+        group.launch([sum.call(1, &mut words)])?;
         other.synchronize()?;
         let before = simulator.live_objects();
-        drop((graph, sum, words));
+        drop((graph, group, sum, words));
         other.synchronize()?;
         assert_eq!(simulator.live_objects(), before);
         Ok(())

@@ -11,6 +11,7 @@ use gpu_sync::{
 use gpu_sync_sim::Simulator;
 
 use crate::controls::{free_memory, load_a_module};
+use crate::graphs::graphs;
 use crate::groups::{gather_in, groups, whole_sms};
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, until};
 use crate::signals::{one_thread, signals};
@@ -188,6 +189,24 @@ fn a_releaser_that_would_follow_its_waiter_is_refused() -> Test {
 }
 
 #[test]
+fn a_releaser_that_would_follow_its_waiter_through_a_launch_event_is_refused() -> Test {
+    let fixture = Fixture::new()?;
+    let gpu = fixture.rig.gpu;
+    let stream = gpu.stream()?;
+    let other = gpu.stream()?;
+    let halve = graphs::load(gpu)?.halve.plan(&stream, one_thread())?;
+    let mut word = stream.zeroed(1)?;
+    let mut event = gpu.launch_event()?;
+    let parked = fixture.park_on(&stream, 1)?;
+    halve.call(&mut word).launch_completion_event(&mut event).launch()?;
+    other.after_launch_event(&event)?;
+    let refusal = fixture.release_on(&other);
+    fixture.notifier.notify(0, 1)?;
+    assert!(matches!(hazard_of(refusal), Hazard::HiddenWait { .. }));
+    Ok(parked.wait().and(other.synchronize())?)
+}
+
+#[test]
 fn a_wait_hidden_behind_a_relay_is_refused_and_holds_nothing_up() -> Test {
     let fixture = Fixture::new()?;
     let [sink, middle, head] = [(); 3].map(|()| fixture.rig.gpu.stream().unwrap());
@@ -301,15 +320,28 @@ fn any_number_of_threads_can_wait_to_download_a_waiters_output() -> Test {
 
 #[test]
 fn a_releaser_can_use_a_buffer_that_was_used_ahead_of_the_waiter() -> Test {
-    let fixture = Fixture::new()?;
-    let stream = fixture.rig.gpu.stream()?;
-    let large_parameter = guards::load(fixture.rig.gpu)?.large_parameter;
-    let mut sum = stream.zeroed(1)?;
-    large_parameter.plan(&stream, one_thread())?.launch([2; 990], &mut sum)?;
-    let parked = fixture.park_on(&stream, 1)?;
-    large_parameter.plan(&fixture.rig.stream, one_thread())?.launch([3; 990], &mut sum)?;
-    fixture.release(&[parked])?;
-    assert_eq!(stream.download(&sum)?, [5]);
+    // The buffer's stream either runs the waiter, or waits for another stream that does.
+    for runs_waiter in [true, false] {
+        let fixture = Fixture::new()?;
+        let Fixture { rig: Rig { gpu, stream: releasing, .. }, listener, .. } = &fixture;
+        let stream = gpu.stream()?;
+        let waiting = if runs_waiter { stream.clone() } else { gpu.stream()? };
+        // All is planned and allocated first. Either call asks the driver which work has ended,
+        // after which the buffer's next user would have nothing to wait for.
+        let add = guards::load(*gpu)?.large_parameter;
+        let add_first = add.plan(&stream, one_thread())?;
+        let add_second = add.plan(releasing, one_thread())?;
+        let wait = fixture.kernels.wait_for.plan(&waiting, one_thread().deadline(LONG))?;
+        let mut done = waiting.zeroed(1)?;
+        let mut sum = stream.zeroed(1)?;
+
+        add_first.launch([2; 990], &mut sum)?;
+        let parked = wait.launch(listener, 0, 1, 0, &mut done)?;
+        stream.after(&parked)?;
+        add_second.launch([3; 990], &mut sum)?;
+        fixture.release(&[parked])?;
+        assert_eq!(stream.download(&sum)?, [5]);
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use gpu_sync::{
     Cluster, Cooperative, Error, Footprint, Group, Items, Priority, Resident, Side, WaitKind,
 };
+use gpu_sync_sim::Profile;
 
 use crate::legacy::legacy;
 use crate::preempt::{RunningJob, few_to_an_sm, preempt};
@@ -166,6 +167,21 @@ fn a_job_fails_with_the_work_that_it_follows() -> Test {
     let first = plan.launch(0, &mut counts)?.wait();
     assert_fails!(&first, Error::BadIndex(_));
     assert_eq!(plan.launch(2, &mut rig.stream.zeroed(1)?)?.wait(), first);
+    Ok(())
+}
+
+#[test]
+fn a_job_behind_failed_work_starts_no_item() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let plan = preempt::load(rig.gpu)?.count_items.plan(&rig.stream, Items::new(4).threads(1))?;
+    let mut counts = rig.stream.zeroed(4)?;
+    assert_fails!(plan.launch(0, &mut rig.stream.zeroed(0)?)?.wait(), Error::BadIndex(_));
+    let job = plan.launch(0, &mut counts)?;
+    // Waiting for the job would cancel it, so let it leave the device by itself.
+    until(|| Ok(rig.gpu.live_waiters().is_empty()))?;
+    assert_fails!(job.wait(), Error::BadIndex(_));
+    rig.stream.acknowledge()?;
+    assert_eq!(rig.stream.download(&counts)?, [0; 4]);
     Ok(())
 }
 

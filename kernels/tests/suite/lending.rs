@@ -5,13 +5,14 @@ use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use gpu_sync::{Blocks, Error, Loan};
+use gpu_sync_sim::Profile;
 use gpu_sync_sys::runtime::{Runtime, cudaMemcpyKind};
 use libloading::Library;
 
 use crate::legacy::interop;
 use crate::raw::Raw;
 use crate::recording::ForeignStream;
-use crate::rig::{Rig, Test};
+use crate::rig::{LONG, Rig, SHORT, Test};
 use crate::signals::one_thread;
 
 #[test]
@@ -50,7 +51,7 @@ fn lent_work_is_ordered_with_every_stream_even_if_it_ends_in_an_error_or_a_panic
 #[test]
 fn the_library_can_be_called_during_a_loan() -> Test {
     let rig = Rig::new()?;
-    let elsewhere = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
+    let elsewhere = Rig::simulated(Profile::hopper())?;
     let theirs = elsewhere.stream.zeroed::<u32>(1)?;
     let lend = |loan: &mut Loan<'_>| {
         assert_eq!(loan.raw_stream(), rig.stream.as_raw());
@@ -58,6 +59,39 @@ fn the_library_can_be_called_during_a_loan() -> Test {
     };
     rig.stream.lend(lend)?.wait()?;
     assert_fails!(rig.stream.lend(|loan| loan.reads(&theirs).map(drop)), Error::WrongDevice { .. });
+    Ok(())
+}
+
+#[test]
+fn a_lent_call_that_waits_holds_up_the_users_of_its_buffers_but_no_earlier_work() -> Test {
+    for synchronizes in [false, true] {
+        let rig = Rig::simulated(Profile::hopper())?;
+        let raw = Raw::enter(rig.gpu)?;
+        let other = rig.gpu.stream()?;
+        let mut flag = rig.gpu.pinned::<u64>(1)?;
+        let mut copy = other.zeroed(1)?;
+        let mut word = rig.stream.zeroed(1)?;
+        let earlier = rig.stream.fill(&mut word, 1u32)?;
+        rig.stream.lend(|loan| -> Test {
+            let address = loan.writes(&mut word)?;
+            if synchronizes {
+                // The library then knows that all the word's uses so far have ended.
+                rig.stream.synchronize()?;
+            }
+            // SAFETY: the loan keeps the word, and `flag` outlives the wait.
+            unsafe {
+                call!(raw, cuStreamWaitValue64(loan.raw_stream(), flag.as_raw(), 1, 0));
+                call!(raw, cuMemsetD32Async(address, 2, 1, loan.raw_stream()));
+            }
+            Ok(())
+        })?;
+        let earlier = earlier.wait_for(LONG / 4);
+        let later = other.copy(&word, &mut copy)?.wait_for(SHORT);
+        rig.gpu.stream()?.fill(&mut flag, 1)?;
+        assert_eq!(other.download(&copy)?, [2]);
+        assert_fails!(later, Error::TimedOut { .. });
+        earlier?;
+    }
     Ok(())
 }
 
@@ -84,7 +118,7 @@ fn a_graph_cannot_use_what_is_lent_until_the_loan_ends() -> Test {
 #[test]
 fn loans_that_nobody_waits_for_take_a_bounded_number_of_events() -> Test {
     for offset in 0..4 {
-        let rig = Rig::simulated(gpu_sync_sim::Profile::hopper())?;
+        let rig = Rig::simulated(Profile::hopper())?;
         let x = rig.stream.zeroed::<u8>(1)?;
         let mut y = rig.stream.zeroed::<u8>(1)?;
         (0..offset).try_for_each(|_| rig.stream.fill(&mut y, 0).map(drop))?;

@@ -1,6 +1,7 @@
 //! Buffers: their contents, their order across streams, and their lifetimes.
 
 use std::fmt::Debug;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -8,7 +9,9 @@ use bytemuck::Pod;
 use gpu_sync::{AccessWindow, Blocks, Caching, Error};
 use gpu_sync_sim::Profile;
 
+use crate::graphs::graphs;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
+use crate::signals::one_thread;
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
@@ -240,6 +243,29 @@ fn a_buffer_dropped_under_an_ordinary_kernel_is_not_reused_early() -> Test {
         slow_copy.launch(1000, &stream.upload(&[value; 4096])?, &mut copy)?;
         let _scribbles = [stream.upload(&[0u32; 4096])?, other.upload(&[0; 4096])?];
         assert!(other.download(&copy)? == [value; 4096]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_buffer_dropped_under_two_streams_outlasts_both() -> Test {
+    // The simulator overwrites memory as it frees it.
+    let rig = Rig::simulated(Profile::hopper())?;
+    let run_until = graphs::load(rig.gpu)?.run_until;
+    let flag = rig.gpu.host_word(0)?;
+    let source = rig.stream.upload(&[7u32])?;
+    let mut copies = Vec::new();
+    for (stream, count) in [(rig.stream.clone(), 1), (rig.gpu.stream()?, 2)] {
+        let mut copy = stream.zeroed(1)?;
+        run_until.plan(&stream, one_thread())?.launch(&flag, count)?;
+        stream.copy(&source, &mut copy)?;
+        copies.push((stream, copy, count));
+    }
+    drop(source);
+    rig.gpu.stream()?.synchronize()?;
+    for (stream, copy, count) in copies {
+        flag.store(count, SeqCst);
+        assert_eq!(stream.download(&copy)?, [7]);
     }
     Ok(())
 }

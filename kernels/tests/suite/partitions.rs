@@ -1,10 +1,14 @@
 //! Disjoint sets of SMs.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use gpu_sync::{Blocks, Cluster, Cooperative, Error, Group, Priority};
 use gpu_sync_sim::Profile;
 
+use crate::graphs::graphs;
 use crate::groups::{gather_in, groups, whole_sms};
-use crate::rig::{Rig, Test, assert_says};
+use crate::rig::{Rig, Test, assert_says, until};
+use crate::signals::one_thread;
 
 /// The device at hand if it has as many SMs as an H100, and else a simulated one that has.
 fn large() -> Test<Rig> {
@@ -128,6 +132,22 @@ fn a_second_split_is_refused_while_anything_can_launch_in_the_first() -> Test {
     assert_eq!(rig.stream.download(&buffer)?, [5]);
     assert_eq!(rig.gpu.partition([4])?.0[0].sms(), 4);
     Ok(())
+}
+
+#[test]
+fn a_second_split_is_refused_while_work_is_queued_on_a_dropped_stream_of_the_first() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let run_until = graphs::load(rig.gpu)?.run_until.plan(&rig.stream, one_thread())?;
+    let flag = rig.gpu.host_word(0)?;
+    let stream = rig.gpu.partition([2])?.1.stream()?;
+    let mut word = stream.zeroed(1)?;
+    stream.after(&run_until.launch(&flag, 1)?)?;
+    let queued = stream.fill(&mut word, 1u32)?;
+    drop(stream);
+    assert_says(rig.gpu.partition([4]), "it is already partitioned");
+    flag.store(1, SeqCst);
+    queued.wait()?;
+    until(|| Ok(rig.gpu.partition([4]).is_ok()))
 }
 
 #[test]

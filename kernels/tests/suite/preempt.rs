@@ -175,6 +175,27 @@ fn shrinking_waits_for_blocks_with_no_yield_point_and_growing_does_not() -> Test
 }
 
 #[test]
+fn a_dropped_job_keeps_its_own_memory_until_its_blocks_have_left() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let simulator = rig.simulator()?;
+    let other = rig.gpu.stream()?;
+    let config = Items::new(2).threads(256);
+    let running = RunningJob::with(&rig.stream, &preempt::load(rig.gpu)?, config, [u32::MAX, 0])?;
+    running.until_live(2)?;
+    let bytes = || other.synchronize().map(|()| simulator.live_objects().device_bytes);
+    let before = bytes()?;
+    let capacity = running.visits.len() / 2;
+    drop(running.job);
+    let freed = before - bytes()?;
+    running.flag.store(1, std::sync::atomic::Ordering::SeqCst);
+    // Each thread that fits has a word in which to save its state. The little that may be freed
+    // belongs to streams that the job never launched on.
+    assert!(freed < 4 * 256 * capacity, "{freed} bytes were freed");
+    assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
+    Ok(())
+}
+
+#[test]
 fn a_command_reaches_the_job_whichever_block_is_unyielding_idle_or_gone() -> Test {
     let rig = Rig::new()?;
     let kernels = preempt::load(rig.gpu)?;

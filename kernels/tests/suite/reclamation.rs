@@ -9,7 +9,7 @@ use gpu_sync_sim::Profile;
 
 use crate::memory::memory;
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, Test};
+use crate::rig::{LONG, Rig, SHORT, Test};
 
 /// More than the driver reserves at once.
 const WORDS: usize = 16 << 20;
@@ -70,8 +70,13 @@ fn cancel(work: &Completion) {
 #[test]
 fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
     let (rig, launch_and_drop) = rig_with_launcher()?;
+    let simulator = rig.simulator()?;
     let work = launch_and_drop(&rig)?;
+    let before = simulator.calls("cuEventQuery");
     rig.gpu.reclaim()?;
+    // A wait would give up after a while and succeed too, so only its polling would show it.
+    let queries = simulator.calls("cuEventQuery") - before;
+    assert!(queries < 10, "it polled {queries} times");
     cancel(&work);
     Ok(())
 }
@@ -91,7 +96,12 @@ fn reclaiming_gives_up_on_all_the_frees_behind_work_that_it_cannot_see() -> Test
     cancel(&work);
     let start = Instant::now();
     rig.gpu.reclaim()?;
-    assert!(start.elapsed() < LONG, "it waited for each free in turn");
+    let waited = start.elapsed();
+    assert!(
+        waited > 25 * SHORT,
+        "it did not wait for the frees, which seem to be next in the stream"
+    );
+    assert!(waited < LONG, "it waited for each free in turn");
     Ok(setter.fill(&mut flag, 1)?.wait()?)
 }
 
@@ -138,4 +148,32 @@ fn memory_is_used_again_while_another_thread_holds_the_sync_call_lock() -> Test 
     rendezvous.wait();
     cancel(&work);
     Ok(dropper.join().unwrap()?)
+}
+
+#[test]
+fn a_dropped_module_stays_loaded_until_its_kernel_has_ended() -> Test {
+    let (rig, launch_and_drop) = rig_with_launcher()?;
+    let simulator = rig.simulator()?;
+    let loaded = simulator.live_objects().modules;
+    let work = launch_and_drop(&rig)?;
+    // It owns the plan, which is the module's last handle.
+    drop(launch_and_drop);
+    rig.gpu.reclaim()?;
+    assert_eq!(simulator.live_objects().modules, loaded);
+    cancel(&work);
+    rig.gpu.reclaim()?;
+    assert_eq!(simulator.live_objects().modules, loaded - 1);
+    Ok(())
+}
+
+#[test]
+fn an_allocation_that_finds_memory_short_reclaims_and_tries_again() -> Test {
+    const OUT_OF_MEMORY: u32 = 2;
+    let rig = Rig::simulated(Profile::hopper())?;
+    let before = settle(&rig)?;
+    drop(rig.gpu.pinned::<u8>(8 << 20)?);
+    rig.simulator()?.fail_call("cuMemAllocFromPoolAsync", 0, OUT_OF_MEMORY)?;
+    rig.stream.zeroed::<u8>(1)?;
+    assert_eq!(rig.gpu.memory_use()?.pinned(), before.pinned());
+    Ok(())
 }

@@ -4,12 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, mpsc};
 use std::{mem, thread};
 
-use gpu_sync::{Blocks, Cooperative, Error, Hazard};
-use gpu_sync_sim::Profile;
+use gpu_sync::{Blocks, Buffer, Cooperative, Error, Hazard, Pinned};
+use gpu_sync_sim::{Profile, Simulator};
 
+use crate::all_or_nothing::BlockedStream;
+use crate::controls::free_memory;
 use crate::graphs::graphs;
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, beside, line_of};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, beside, line_of, until};
 use crate::signals::{one_thread, signals};
 
 #[test]
@@ -295,20 +297,119 @@ fn a_graphs_closures_end_with_its_last_replay() -> Test {
 fn a_replay_waits_while_the_host_reads_one_of_its_buffers() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
     let mut words = rig.gpu.pinned(1)?;
-    let (notifier, listener) = stream.host_signals(1)?;
     let mut graph = stream.graph()?;
     graph.fill(&mut words, 2u32)?;
     let graph = graph.finish()?;
-    stream.after_signal(&listener, 0, 1, LONG).and(stream.fill(&mut words, 1))?;
-    thread::scope(|scope| {
-        let reading = scope.spawn(|| words.to_vec());
-        thread::sleep(SHORT * 10);
+    for is_download in [false, true] {
+        let blocked = BlockedStream::new(stream)?;
+        stream.fill(&mut words, 1)?;
+        thread::scope(|scope| -> Test {
+            let reading =
+                scope.spawn(|| if is_download { other.download(&words) } else { words.to_vec() });
+            thread::sleep(SHORT * 10);
+            let replaying = scope.spawn(|| graph.replay());
+            thread::sleep(SHORT * 2);
+            let has_waited = !replaying.is_finished();
+            drop(blocked);
+            assert!(has_waited, "download: {is_download}");
+            assert_eq!(reading.join().unwrap()?, [1]);
+            Ok(replaying.join().unwrap()?.wait()?)
+        })?;
+    }
+    Ok(())
+}
+
+/// Waits until so many calls are blocked in the simulator's driver.
+fn until_blocked(simulator: Simulator, calls: usize) -> Test {
+    until(|| Ok(simulator.stalled_calls().len() >= calls))
+}
+
+#[test]
+fn a_replay_that_is_blocked_in_the_driver_holds_up_the_users_of_its_buffers_and_no_others() -> Test
+{
+    let rig = Rig::simulated(Profile::hopper())?;
+    let gpu = rig.gpu;
+    let simulator = rig.simulator()?;
+    let run_until = graphs::load(gpu)?.run_until.plan(&gpu.stream()?, one_thread())?;
+    let flag = gpu.host_word(0)?;
+    let other = gpu.stream()?;
+    let mut copy = other.zeroed(1)?;
+    let mut words = gpu.pinned(1)?;
+    let mut unrelated = gpu.pinned(1)?;
+    let graph_that_fills = |words: &mut Buffer<u32, Pinned>| {
+        let mut graph = rig.stream.graph()?;
+        graph.fill(words, 2)?;
+        graph.finish()
+    };
+    let graph = graph_that_fills(&mut words)?;
+    let _unrelated_graph = graph_that_fills(&mut unrelated)?;
+
+    // `cuMemFree` waits for this kernel, and blocks every launch meanwhile.
+    let running = run_until.launch(&flag, 1)?;
+    thread::scope(|scope| -> Test {
+        let freeing = scope.spawn(|| free_memory(gpu));
+        until_blocked(simulator, 1)?;
         let replaying = scope.spawn(|| graph.replay());
-        thread::sleep(SHORT * 2);
-        assert!(!replaying.is_finished());
-        notifier.notify(0, 1)?;
-        assert_eq!(reading.join().unwrap()?, [1]);
-        Ok(replaying.join().unwrap()?.wait()?)
-    })
+        until_blocked(simulator, 2)?;
+        assert_eq!(unrelated.to_vec()?, [0]);
+        assert!(!running.is_done()?);
+
+        let reading = scope.spawn(|| words.to_vec());
+        let copying = scope.spawn(|| other.copy(&words, &mut copy));
+        thread::sleep(SHORT * 5);
+        flag.store(1, SeqCst);
+        assert_eq!(reading.join().unwrap()?, [2]);
+        copying.join().unwrap()?;
+        replaying.join().unwrap()?;
+        freeing.join().unwrap()
+    })?;
+    assert_eq!(other.download(&copy)?, [2]);
+    Ok(())
+}
+
+#[test]
+fn a_replay_waits_while_another_thread_orders_a_use_of_one_of_its_buffers() -> Test {
+    /// More than a stream's queue holds.
+    const OPERATIONS: usize = 1100;
+    let rig = Rig::simulated(Profile::hopper())?;
+    let gpu = rig.gpu;
+    let simulator = rig.simulator()?;
+    let full = gpu.stream()?;
+    let run_until = graphs::load(gpu)?.run_until.plan(&full, one_thread())?;
+    let flag = gpu.host_word(0)?;
+    let scratch = full.zeroed::<u32>(1)?;
+    let mut copy = full.zeroed(1)?;
+    let mut words = rig.stream.zeroed(1)?;
+    let mut graph = rig.stream.graph()?;
+    graph.fill(&mut words, 2u32)?;
+    let graph = graph.finish()?;
+    rig.stream.fill(&mut words, 1)?;
+    run_until.launch(&flag, 1)?;
+    let overfill = || -> Test {
+        let raw = Raw::enter(gpu)?;
+        for _ in 0..OPERATIONS {
+            // SAFETY: `scratch` has one word, and outlives the download at the test's end.
+            unsafe { call!(raw, cuMemsetD32Async(scratch.as_raw(), 0, 1, full.as_raw())) };
+        }
+        Ok(())
+    };
+
+    thread::scope(|scope| -> Test {
+        let overfilling = scope.spawn(overfill);
+        until_blocked(simulator, 1)?;
+        // This blocks as it makes `full` wait for the fill, before its read has been recorded. A
+        // replay that was queued now would not know of the read.
+        let copying = scope.spawn(|| full.copy(&words, &mut copy));
+        until_blocked(simulator, 2)?;
+        let replaying = scope.spawn(|| graph.replay());
+        thread::sleep(SHORT * 5);
+        flag.store(1, SeqCst);
+        copying.join().unwrap()?;
+        replaying.join().unwrap()?;
+        overfilling.join().unwrap()
+    })?;
+    assert_eq!([full.download(&copy)?, full.download(&words)?], [[1], [2]]);
+    Ok(())
 }

@@ -367,3 +367,18 @@ fn behind_a_failure_even_a_wait_that_need_not_wait_fails() -> Test {
     assert_eq!(rig.stream.download(&waiter.output)?, [1; THREADS]);
     Ok(())
 }
+
+#[test]
+fn behind_a_streams_expired_wait_even_a_wait_that_need_not_wait_fails() -> Test {
+    let rig = Rig::new()?;
+    let mut waiter = HostWaiter::new(&rig.stream, SHORT)?;
+    let (_notifier, listener) = rig.stream.host_signals(1)?;
+    waiter.open()?;
+    rig.stream.after_signal(&listener, 0, 1, SHORT)?;
+    waiter.launch()?;
+    // Waiting for the stream would cancel the kernel, so give it time to run first.
+    thread::sleep(5 * SHORT);
+    assert!(matches!(rig.stream.acknowledge()?, Some(Error::Expired { .. })));
+    assert_eq!(rig.stream.download(&waiter.output)?, [1; THREADS]);
+    Ok(())
+}
