@@ -23,8 +23,9 @@ impl Image {
                           build";
             host_object.ok_or_else(|| missing(reason))
         } else {
-            let reason = "it was built with no nvcc, so it runs only in the simulator. Install \
-                          the CUDA toolkit, or set NVCC, and build again";
+            let reason = "it was built with no nvcc, or for the architecture `none`, so it runs \
+                          only in the simulator. Install the CUDA toolkit or set NVCC, choose an \
+                          architecture, and build again";
             fatbin.ok_or_else(|| missing(reason))
         }
     }

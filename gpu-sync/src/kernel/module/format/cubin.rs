@@ -34,7 +34,13 @@ impl<'a> Cubin<'a> {
         }
         let cubin = Self { bytes, sections };
         let names = cubin.section(header.e_shstrndx(Le).0.into())?;
+        // Tables that overlapped could make the checks below take quadratic time.
+        let tables = [elf::SHT_SYMTAB, elf::SHT_DYNSYM, elf::SHT_REL, elf::SHT_RELA];
+        let mut unclaimed = bytes.len() as u64;
         for section in sections.iter() {
+            if tables.contains(&section.sh_type(Le)) {
+                unclaimed = unclaimed.checked_sub(section.sh_size(Le))?;
+            }
             cubin.check_name(names, section.sh_name(Le))?;
             cubin.check_section(section)?;
         }
@@ -46,11 +52,18 @@ impl<'a> Cubin<'a> {
         self.contents(self.sections.section_by_name(Le, name)?.1)
     }
 
-    /// The name of each symbol, by its index. It is `None` if there is no symbol table.
+    /// The name of each symbol, by its index. It is `None` if there is no symbol table, or if so
+    /// many symbols share a long name that reading them all would take quadratic time.
     pub(crate) fn symbol_names(&self) -> Option<Vec<&'a [u8]>> {
         let symbols = self.sections.symbols(Le, self.bytes, elf::SHT_SYMTAB).ok()?;
         require(!symbols.is_empty())?;
-        symbols.iter().map(|symbol| symbols.symbol_name(Le, symbol).ok()).collect()
+        let mut budget = self.bytes.len();
+        let name_of = |symbol| {
+            let name = symbols.symbol_name(Le, symbol).ok()?;
+            budget = budget.checked_sub(name.len())?;
+            Some(name)
+        };
+        symbols.iter().map(name_of).collect()
     }
 
     /// Index 0 is allowed: a section that links to no other has that link.

@@ -112,6 +112,26 @@ fn only_sections_of_variables_may_be_larger_than_the_file() {
 }
 
 #[test]
+fn tables_that_together_exceed_the_file_are_refused() {
+    let table = |header| section(header, 4, CUBIN_LEN, 24 * 50, 2);
+    let padded = [cubin(), vec![0; 24 * 50]].concat();
+    assert!(Cubin::parse(&with_fields(padded.clone(), &table(RELA))).is_some());
+    assert!(Cubin::parse(&with_fields(padded, &[table(REL), table(RELA)].concat())).is_none());
+}
+
+#[test]
+fn symbols_that_share_one_long_name_are_not_all_read() {
+    let with_symbols = |count: u64| {
+        let bytes = [cubin(), vec![b'x'; 999], vec![0; 1 + 24 * 10]].concat();
+        let strings = section(STRINGS, 3, CUBIN_LEN, 1000, 0);
+        let symbols = section(SYMBOLS, 2, CUBIN_LEN + 1000, 24 * count, 1);
+        let bytes = with_fields(bytes, &[strings, symbols].concat());
+        Cubin::parse(&bytes).unwrap().symbol_names().map(|names| names.len())
+    };
+    assert_eq!([with_symbols(1), with_symbols(10)], [Some(1), None]);
+}
+
+#[test]
 fn ptx_ends_in_a_nul_however_it_came() {
     for text in [".version", "\u{feff}.version", ".version\0\0"] {
         assert_eq!(CheckedImage::new(text.as_bytes()).unwrap().bytes()[..9], *b".version\0");
