@@ -155,13 +155,13 @@ impl Graph {
     }
 
     #[inline(always)]
-    fn launch(&self, submission: &Submission<'_>) -> Result<()> {
+    fn launch(&self, submission: &mut Submission<'_>) -> Result<()> {
+        let context = submission.timeline.gpu.context();
+        let stream = submission.stream();
         // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
         // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
         // to itself.
-        let launch = || unsafe {
-            submission.timeline.gpu.context().launch_graph(&self.raw, submission.stream())
-        };
+        let launch = || unsafe { context.launch_graph(&self.raw, stream) };
         submission.log_replay(self.summary.counting_blocks, launch)
     }
 }

@@ -120,7 +120,6 @@ impl Epoch {
         self.known_outcome(sequence)
     }
 
-    #[inline]
     pub(super) fn with_replays(&self, change: impl FnOnce(&mut ReplayLog)) {
         change(&mut self.state.lock().replays);
     }

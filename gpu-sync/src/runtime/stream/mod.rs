@@ -178,7 +178,7 @@ impl Stream {
 
     /// Locks the stream for work that may use memory with no borrow. If any of `uses` is in a
     /// graph, the submission also holds the replay lock, and no reservation conflicts with them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_with<'u>(
         &self,
         uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
@@ -274,6 +274,7 @@ impl Stream {
         zero_status_state(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
+        submission.queue.next_replay = Default::default();
         Ok(failure)
     }
 }

@@ -1,6 +1,7 @@
 //! A locked stream, and the piece of work that is being queued on it.
 
 use super::epoch::Dependency;
+use super::replays::Run;
 use super::{Epoch, Timeline};
 use crate::base::abi;
 use crate::base::sync::{Arc, MutexGuard, Weak};
@@ -31,6 +32,8 @@ pub(super) struct Queue {
     pub(super) host_may_have_failed: bool,
     /// The first work that may have failed without the device being told, if there is any.
     pub(super) unchecked_from: Option<u64>,
+    /// The replay that would continue the epoch's last run.
+    pub(super) next_replay: Run,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
@@ -57,6 +60,7 @@ impl Queue {
             unreported_waiter: 0,
             host_may_have_failed: false,
             unchecked_from: None,
+            next_replay: Run::default(),
         }
     }
 
@@ -214,17 +218,19 @@ impl<'a> Submission<'a> {
     /// [`ReplayLog`]: super::replays::ReplayLog
     #[inline]
     pub(crate) fn log_replay(
-        &self,
+        &mut self,
         blocks: u64,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if blocks == 0 {
-            return launch();
-        }
+        let queue = &mut *self.queue;
+        let run = Run { first: self.sequence, blocks_each: blocks, ..queue.next_replay };
         // Logged first, since another thread may read its report before the launch returns.
-        let epoch = &self.queue.epoch;
-        epoch.with_replays(|log| log.push(self.sequence, blocks));
-        launch().inspect_err(|_| epoch.with_replays(|log| log.pop(blocks)))
+        if blocks > 0 && run != queue.next_replay {
+            queue.epoch.with_replays(|log| log.push(run));
+        }
+        launch()?;
+        queue.next_replay = Run { first: run.first + 1, start: run.start + blocks, ..run };
+        Ok(())
     }
 
     /// Notes that this work may call `printf`, before it is queued.
