@@ -160,16 +160,18 @@ struct StatusRecord {
   uint64_t cancel_from;
   // A stream that waits for the host goes on once the host writes that work's number here.
   uint64_t opened;
-  // The host sets it, before it ends such a wait, if the stream has failed.
+  // The host sets this before it writes `opened`, if the stream has failed.
   uint64_t host_failed;
   // The stream writes the number of the graph replay that is running, for its kernels to read. It
   // is not in `StatusState` because a stream cannot write to memory from a pool.
   uint64_t replay;
-  // The stream writes the last work to have ended, of that which a host thread has asked about.
+  // When a host thread waits for work that does not write `finished`, it may have the stream write
+  // that work's number here once it has ended.
   uint64_t reached;
   // The host keeps changing it while the process runs. It is 0 if there is no heartbeat.
   uint64_t heartbeat;
-  // The stream writes the last work that waits for the host to say whether its inputs have failed.
+  // The stream writes a launch's number here when it stops ahead of that launch, for the host to
+  // check whether the launch's inputs have failed.
   uint64_t arrived;
 
   // The last work to have started, and to have finished.
@@ -271,15 +273,15 @@ struct RawSignals {
 
 constexpr uint64_t kClosed = uint64_t{1} << 63;
 
-// A slot's turn is its lap times kTurnsPerLap, plus one of these two once it has been filled.
+// A slot's stamp is its lap times kStampsPerLap, plus one of these two once it has been filled.
 constexpr uint64_t kFull = 1;
 constexpr uint64_t kPoisoned = 2;  // The sender's stream has stopped, so receivers skip the slot.
-constexpr uint64_t kTurnsPerLap = 4;
+constexpr uint64_t kStampsPerLap = 4;
 
 struct ChannelState {
   alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and the kClosed bit.
   alignas(128) unsigned long long head;  // Their next ticket to receive.
-  alignas(128) uint32_t poll_lock;       // Held while a thread reads a turn in host memory.
+  alignas(128) uint32_t poll_lock;       // Held while a thread reads a stamp in host memory.
   uint32_t record_lock;                  // Held while a thread reads the `ChannelRecord`.
   uint32_t is_disconnected[2];           // Caches the `ChannelRecord`'s.
 };
@@ -295,10 +297,10 @@ struct ChannelRecord {
 struct RawChannel {
   ChannelState* state;
   ChannelRecord* record;
-  uint64_t* turns;
+  uint64_t* stamps;
   void* slots;
   uint32_t capacity;
-  uint32_t is_in_host_memory;  // Whether `turns` and `slots` are.
+  uint32_t is_in_host_memory;  // Whether `stamps` and `slots` are.
 };
 
 // ---- Atomics ----

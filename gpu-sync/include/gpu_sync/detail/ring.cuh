@@ -1,7 +1,7 @@
 // The ring buffer under a channel. The host's senders and receivers follow the same protocol.
 //
 // Each message has a number, its *ticket*. Ticket n uses slot n % capacity, in lap n / capacity.
-// Each slot has a word, its *turn*, that says which lap it is in and whether it is full. A thread
+// Each slot has a word, its *stamp*, that says which lap it is in and whether it is full. A thread
 // claims a ticket by compare-and-swap on the tail or the head, and only once the slot is ready. So
 // a wait that fails leaves nothing half done, and the channel still works afterwards.
 //
@@ -43,7 +43,7 @@ class Ring : protected Endpoint {
     const uint64_t ticket = claim(deadline, site);
     if (ticket == kNone) return false;
     use(slot<T>(ticket));
-    advance_turn(ticket);
+    advance_stamp(ticket);
     return !failed();
   }
 
@@ -63,7 +63,7 @@ class Ring : protected Endpoint {
       use(slot<T>(ticket));
       succeeded = sync_block(site);
     }
-    if (thread_rank() == 0 && ticket != kNone) advance_turn(ticket);
+    if (thread_rank() == 0 && ticket != kNone) advance_stamp(ticket);
     return succeeded;
   }
 
@@ -75,20 +75,22 @@ class Ring : protected Endpoint {
     return platform::assume_global(static_cast<T*>(raw_.slots))[ticket % capacity()];
   }
 
-  GPU_SYNC_INLINE uint64_t* turn(uint64_t ticket) const { return &raw_.turns[ticket % capacity()]; }
+  GPU_SYNC_INLINE uint64_t* stamp(uint64_t ticket) const {
+    return &raw_.stamps[ticket % capacity()];
+  }
 
   GPU_SYNC_INLINE uint64_t lap_start(uint64_t ticket) const {
-    return ticket / capacity() * abi::kTurnsPerLap;
+    return ticket / capacity() * abi::kStampsPerLap;
   }
 
   // Releases the slot to the other side. A sender whose stream has stopped marks it poisoned.
-  GPU_SYNC_INLINE void advance_turn(uint64_t ticket) const {
+  GPU_SYNC_INLINE void advance_stamp(uint64_t ticket) const {
     const bool succeeded = release(raw_.is_in_host_memory);
-    const uint64_t step = !kSends ? abi::kTurnsPerLap : succeeded ? abi::kFull : abi::kPoisoned;
+    const uint64_t step = !kSends ? abi::kStampsPerLap : succeeded ? abi::kFull : abi::kPoisoned;
     if (raw_.is_in_host_memory) {
-      platform::store<Order::kRelaxed, Scope::kSystem>(turn(ticket), lap_start(ticket) + step);
+      platform::store<Order::kRelaxed, Scope::kSystem>(stamp(ticket), lap_start(ticket) + step);
     } else {
-      platform::store(turn(ticket), lap_start(ticket) + step);
+      platform::store(stamp(ticket), lap_start(ticket) + step);
     }
   }
 
@@ -139,8 +141,8 @@ class Ring : protected Endpoint {
       return false;
     }
     const uint64_t now = raw_.is_in_host_memory
-                             ? platform::load<Order::kAcquire, Scope::kSystem>(turn(ticket))
-                             : platform::load<Order::kAcquire>(turn(ticket));
+                             ? platform::load<Order::kAcquire, Scope::kSystem>(stamp(ticket))
+                             : platform::load<Order::kAcquire>(stamp(ticket));
     // Negative while the slot is still on an earlier lap.
     const int64_t step = now - lap_start(ticket);
     if (!kSends && step < int64_t{abi::kFull}) {
@@ -149,10 +151,10 @@ class Ring : protected Endpoint {
       is_closed_ = is_disconnected || (is_drained && !is_reserved_by_host(ticket));
       return false;
     }
-    const bool is_ready = kSends ? step == 0 : step < int64_t{abi::kTurnsPerLap};
-    // Relaxed: the slot's turn, acquired above, orders the message.
+    const bool is_ready = kSends ? step == 0 : step < int64_t{abi::kStampsPerLap};
+    // Relaxed: the slot's stamp, acquired above, orders the message.
     if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
-    if (step == int64_t{abi::kPoisoned}) advance_turn(ticket);
+    if (step == int64_t{abi::kPoisoned}) advance_stamp(ticket);
     return step != int64_t{abi::kPoisoned};
   }
 

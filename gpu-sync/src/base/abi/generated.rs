@@ -350,7 +350,7 @@ pub(crate) const FULL: u64 = 1;
 
 pub(crate) const POISONED: u64 = 2;
 
-pub(crate) const TURNS_PER_LAP: u64 = 4;
+pub(crate) const STAMPS_PER_LAP: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -383,7 +383,7 @@ const _: () = assert!(size_of::<ChannelRecord>() == 128);
 pub(crate) struct RawChannel {
     pub(crate) state: u64,
     pub(crate) record: u64,
-    pub(crate) turns: u64,
+    pub(crate) stamps: u64,
     pub(crate) slots: u64,
     pub(crate) capacity: u32,
     pub(crate) is_in_host_memory: u32,

@@ -1,5 +1,5 @@
 //! The host's side of a channel. `detail/ring.cuh` explains the protocol, with its tickets and
-//! turns.
+//! stamps.
 
 #![allow(unsafe_code)]
 
@@ -17,19 +17,19 @@ use crate::runtime::host_wait::{self, Readiness};
 
 /// The slot of one ticket.
 struct Slot<'a, T> {
-    turn: &'a AtomicU64,
+    stamp: &'a AtomicU64,
     lap_start: u64,
     message: NonNull<T>,
 }
 
 impl<T> Slot<'_, T> {
-    /// The slot's turn relative to this ticket's lap, or `None` while it is on an earlier lap.
+    /// The slot's stamp relative to this ticket's lap, or `None` while it is on an earlier lap.
     fn step(&self) -> Option<u64> {
-        self.turn.load(Ordering::Acquire).checked_sub(self.lap_start)
+        self.stamp.load(Ordering::Acquire).checked_sub(self.lap_start)
     }
 
-    fn advance_turn(&self, step: u64) {
-        self.turn.store(self.lap_start + step, Ordering::Release);
+    fn advance_stamp(&self, step: u64) {
+        self.stamp.store(self.lap_start + step, Ordering::Release);
     }
 }
 
@@ -38,7 +38,7 @@ impl Ring {
         let lap = ticket / u64::from(self.capacity);
         let index = (ticket % u64::from(self.capacity)) as usize;
         let message = self.memory.host_at(self.slots_offset + index * size_of::<T>()).cast();
-        Slot { turn: self.turn(index), lap_start: lap * abi::TURNS_PER_LAP, message }
+        Slot { stamp: self.stamp(index), lap_start: lap * abi::STAMPS_PER_LAP, message }
     }
 
     /// The error to return if the other endpoint has been dropped, and so can end no wait.
@@ -92,10 +92,11 @@ impl<T: Pod> HostSender<T> {
                 return Ok(ring.unmet(WaitKind::Send, ticket.saturating_sub(ring.capacity.into())));
             }
             ring.reserve(*ticket)?;
-            // SAFETY: the slot is as large as a `T`. Its turn says that it is free for this ticket,
-            // and the lock keeps out the host's other threads. Copying bytes needs no alignment.
+            // SAFETY: the slot is as large as a `T`. Its stamp says that it is free for this
+            // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
+            // alignment.
             unsafe { slot.message.cast::<u8>().copy_from_nonoverlapping(bytes, size_of::<T>()) };
-            slot.advance_turn(abi::FULL);
+            slot.advance_stamp(abi::FULL);
             *ticket += 1;
             Ok(Readiness::Ready(()))
         })
@@ -120,11 +121,11 @@ impl<T: Pod> HostReceiver<T> {
             loop {
                 let slot = ring.slot::<T>(*ticket);
                 let Some(step @ (abi::FULL | abi::POISONED)) = slot.step() else { break };
-                // SAFETY: the turn that `step` acquired keeps senders out until `advance_turn`, and
-                // the lock keeps out the host's other threads. `T` is `Pod`, so any bytes are
+                // SAFETY: the stamp that `step` acquired keeps senders out until `advance_stamp`,
+                // and the lock keeps out the host's other threads. `T` is `Pod`, so any bytes are
                 // valid.
                 let message = unsafe { slot.message.read_unaligned() };
-                slot.advance_turn(abi::TURNS_PER_LAP);
+                slot.advance_stamp(abi::STAMPS_PER_LAP);
                 *ticket += 1;
                 if step == abi::FULL {
                     return Ok(Readiness::Ready(message));

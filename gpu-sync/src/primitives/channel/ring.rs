@@ -20,13 +20,13 @@ pub(super) enum Role {
 }
 
 /// A channel's ring buffer. Its device memory starts with a `ChannelState`, and its host memory
-/// with a `ChannelRecord`. The turns and then the slots follow one of the two.
+/// with a `ChannelRecord`. The stamps and then the slots follow one of the two.
 #[derive(Debug)]
 pub(crate) struct Ring {
     pub(crate) memory: Arc<Allocation>,
     pub(super) capacity: u32,
     is_in_host_memory: bool,
-    turns_offset: usize,
+    stamps_offset: usize,
     pub(super) slots_offset: usize,
     /// The next ticket of the host's endpoint, if it has one. The lock serialises host threads.
     pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
@@ -46,8 +46,8 @@ impl Ring {
         }
         let mut sizes = [size_of::<abi::ChannelState>(), size_of::<ChannelRecord>()];
         let size = &mut sizes[usize::from(is_in_host_memory)];
-        let turns_offset = *size;
-        let slots_offset = (turns_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
+        let stamps_offset = *size;
+        let slots_offset = (stamps_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
         *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
 
         let release_threads = ReleaseThreads::get()?;
@@ -55,7 +55,7 @@ impl Ring {
             memory: Allocation::with_host_part(stream, sizes[0], sizes[1])?,
             capacity,
             is_in_host_memory,
-            turns_offset,
+            stamps_offset,
             slots_offset,
             host_ticket: Mutex::new(0),
             failure: OnceLock::new(),
@@ -74,16 +74,16 @@ impl Ring {
         RawChannel {
             state,
             record,
-            turns: start + self.turns_offset as u64,
+            stamps: start + self.stamps_offset as u64,
             slots: start + self.slots_offset as u64,
             capacity: self.capacity,
             is_in_host_memory: self.is_in_host_memory.into(),
         }
     }
 
-    /// A slot's turn. The ring must be in host memory.
-    pub(super) fn turn(&self, slot: usize) -> &AtomicU64 {
-        self.memory.host_word(self.turns_offset + 8 * slot)
+    /// A slot's stamp. The ring must be in host memory.
+    pub(super) fn stamp(&self, slot: usize) -> &AtomicU64 {
+        self.memory.host_word(self.stamps_offset + 8 * slot)
     }
 
     /// The word that is set once nothing can use that endpoint any more.
