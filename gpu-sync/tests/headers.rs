@@ -111,8 +111,8 @@ fn refusal_of(source: &str) -> Option<String> {
 fn each_mistake_is_refused_by_name() {
     let helper = "template <class T> struct Holding { T field; }; \
                   struct alignas(512) Wide { char bytes[512]; }; \
-                  __device__ void help(Sender<int>& end) { end.close(); }";
-    let sound = format!("{helper} __device__ void k(Grid&, Sender<int> end) {{ help(end); }}");
+                  __device__ void help(Sender<int>& out) { out.close(); }";
+    let sound = format!("{helper} __device__ void k(Grid&, Sender<int> out) {{ help(out); }}");
     let sound = format!("{sound} GPU_SYNC_KERNEL(k, 256, 4);");
     assert_eq!(refusal_of(&sound), None);
     for (right, wrong, message) in [

@@ -80,7 +80,7 @@ mod handlers {
     extern "C" fn in_child() {
         IS_CHILD.store(true, Ordering::Relaxed);
         let Ok(Some(pinned)) = HELD.try_with(Cell::take) else { return };
-        // SAFETY: this has no precondition.
+        // SAFETY: `sysconf` takes no pointer, and only reads a setting.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         for Range { start, end } in pinned.iter().cloned() {
             let start = start / page * page;

@@ -202,9 +202,9 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
         let needs_own_launch =
             layout.has(Flag::Predecessor) || layout.has(Flag::Launcher) || layout.repeats();
         if !can_join || needs_own_launch {
-            let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an end, and \
-                          no `Predecessor`, `Item` or `Request`; or is foreign, and neither is \
-                          `dependent` nor `launches_children`";
+            let reason = "a member of a group takes a `Grid`, a `Group`, a `Watch` or an endpoint, \
+                          and no `Predecessor`, `Item` or `Request`; or is foreign, and neither \
+                          is `dependent` nor `launches_children`";
             return plan.spec().refuse(reason);
         }
         wait_set.absorb(plan.spec().waits([])?.set);

@@ -1,6 +1,7 @@
 //! The objects through which running kernels wait for each other and for the host.
 //!
-//! Each primitive is one module here, and one header of the same name in `include/gpu_sync/`.
+//! Each primitive is one module here, and one header of the same name in `include/gpu_sync/`. The
+//! barrier's header is `grid.cuh`.
 
 pub(crate) mod endpoint;
 

@@ -34,7 +34,7 @@ impl Failure {
 pub(crate) enum ReportStage {
     /// The faulting thread has not yet left its kernel.
     Begun,
-    /// Lost launches are counted until the work has ended.
+    /// A child grid failed to launch. The report counts such grids until the work has ended.
     Counting,
     Complete,
 }

@@ -107,7 +107,7 @@ own_process_tests!(
     }
 
     fn a_first_future_or_stream_wait_fails_until_the_loading_ends(rig: Rig) {
-        let (_silent, listener) = rig.stream.host_signals(1)?;
+        let (_never_notified, listener) = rig.stream.host_signals(1)?;
         let mut future = listener.wait_async(0, 1, LONG);
         let mut context = Context::from_waker(Waker::noop());
         while_loading(|| {
@@ -150,7 +150,7 @@ own_process_tests!(
         let stream = &rig.stream;
         // Longer than the time after which a process with no heartbeat counts as stopped.
         let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(SHORT * 20))?;
-        let (_silent, listener) = stream.host_signals(1)?;
+        let (_never_notified, listener) = stream.host_signals(1)?;
         let mut words = stream.zeroed(1)?;
         let mut stall = || -> Test {
             let outcome = wait.launch(&listener, 1, 1, &mut words)?.wait_for(LONG);

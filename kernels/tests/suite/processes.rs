@@ -193,7 +193,7 @@ impl Drop for ChildProcess {
     }
 }
 
-/// Far longer than any of `keep_waiting`'s waits and than `kHostAwayNs`, and shorter than the
+/// Far longer than any of `keep_waiting`'s waits and than `kHostPausedNs`, and shorter than the
 /// interruptions.
 const DEADLINE: Duration = Duration::from_millis(400);
 
@@ -285,7 +285,7 @@ fn a_process_that_runs_is_not_taken_for_a_stopped_one() -> Test {
     let kernels = assorted::load(rig.gpu)?;
     let stream = &rig.stream;
     let wait = kernels.add_after_signal.plan(stream, one_thread().deadline(DEADLINE))?;
-    let (_silent, listener) = stream.host_signals(1)?;
+    let (_never_notified, listener) = stream.host_signals(1)?;
     let mut words = stream.zeroed(1)?;
     for idle in [Duration::ZERO, HEARTBEAT_ASLEEP] {
         thread::sleep(idle);

@@ -25,7 +25,7 @@ pub(crate) const LONG: Duration = Duration::from_secs(20);
 pub(crate) struct Rig {
     pub(crate) gpu: Gpu,
     pub(crate) stream: Stream,
-    _turn: Option<MutexGuard<'static, ()>>,
+    _gpu_lock: Option<MutexGuard<'static, ()>>,
 }
 
 impl Rig {
@@ -35,16 +35,16 @@ impl Rig {
         if let Some(simulator) = Simulator::of(chosen) {
             return Self::simulated(simulator.profile());
         }
-        let turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
+        let gpu_lock = GPU.lock().unwrap_or_else(PoisonError::into_inner);
         // The last test may have left a kernel that waits, and its deadline must pass first.
         until(|| Ok(chosen.reclaim().is_ok()))?;
-        Ok(Self { gpu: chosen, stream: chosen.stream()?, _turn: Some(turn) })
+        Ok(Self { gpu: chosen, stream: chosen.stream()?, _gpu_lock: Some(gpu_lock) })
     }
 
     /// For what only the simulator can show.
     pub(crate) fn simulated(profile: Profile) -> Test<Self> {
         let gpu = Simulator::new(profile).gpu()?;
-        Ok(Self { gpu, stream: gpu.stream()?, _turn: None })
+        Ok(Self { gpu, stream: gpu.stream()?, _gpu_lock: None })
     }
 
     pub(crate) fn sms(&self) -> u32 {
@@ -175,7 +175,7 @@ pub(crate) fn in_own_process(test: &str, variables: &[(&str, &str)], body: fn() 
     if is_own_process() {
         return body();
     }
-    let _turn = Rig::new()?;
+    let _rig = Rig::new()?;
     let test = own_process(test)?;
     // `timeout` ends a child that hangs, even if this process has been killed.
     let mut command = Command::new("timeout");

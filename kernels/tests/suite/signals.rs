@@ -354,8 +354,8 @@ fn a_stall_says_how_many_blocks_fit_and_how_many_never_started() -> Test {
     // An earlier launch's blocks do not count, and a grid that has wholly started says nothing.
     chain.plan(stream, config(3).deadline(LONG))?.launch(&ready, &done)?;
     let (unheard, _) = stream.signals(2)?;
-    let (_, silent) = stream.signals(2)?;
-    let stalled = chain.plan(stream, config(2))?.launch(&silent, &unheard)?.wait();
+    let (_, never_notified) = stream.signals(2)?;
+    let stalled = chain.plan(stream, config(2))?.launch(&never_notified, &unheard)?.wait();
     assert_fails!(stalled, Error::Stalled(stall) => assert_eq!(stall.unstarted_blocks(), None));
     Ok(())
 }

@@ -31,7 +31,7 @@ gpu_sync::kernels! {
     // SAFETY: it touches only its span.
     pub(crate) unsafe mod vectors { fn normalize(grid: Grid, x: &mut [f32]); }
 
-    // SAFETY: as above.
+    // SAFETY: it and its child grids touch only its span.
     unsafe mod nesting { fn parent(launcher: Launcher, x: &mut [f32]); }
 
     // SAFETY: these are never loaded.

@@ -103,9 +103,9 @@ fn run(workers: Vec<Worker>, end: Instant) -> Result<Totals, Failure> {
     for (index, mut worker) in workers.into_iter().enumerate() {
         let outcomes = outcomes.clone();
         thread::spawn(move || {
-            for turn in (0..).take_while(|&turn| turn < TRIALS.len() || Instant::now() < end) {
-                let trial = if turn < TRIALS.len() {
-                    (index + turn) % TRIALS.len()
+            for round in (0..).take_while(|&round| round < TRIALS.len() || Instant::now() < end) {
+                let trial = if round < TRIALS.len() {
+                    (index + round) % TRIALS.len()
                 } else {
                     worker.pick_trial()
                 };

@@ -12,7 +12,7 @@ pub(super) struct LockRequest<'a> {
     host_wants: &'a AtomicU64,
     device_wants: &'a AtomicU64,
     victim: &'a AtomicU64,
-    is_announced: bool,
+    has_set_flag: bool,
 }
 
 impl<'a> LockRequest<'a> {
@@ -22,7 +22,7 @@ impl<'a> LockRequest<'a> {
             host_wants: wants(BY_HOST),
             device_wants: wants(BY_DEVICE),
             victim: record.host_word(offset_of!(AtomicRecord, victim)),
-            is_announced: false,
+            has_set_flag: false,
         }
     }
 
@@ -31,18 +31,18 @@ impl<'a> LockRequest<'a> {
         // Our stores must come before our load of the device's flag.
         const ORDER: Ordering = Ordering::SeqCst;
         // The device never writes the host's flag, so the flag is also a lock among host threads.
-        if !self.is_announced && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
-            self.is_announced = true;
+        if !self.has_set_flag && self.host_wants.compare_exchange(0, 1, ORDER, ORDER).is_ok() {
+            self.has_set_flag = true;
             self.victim.store(BY_HOST as u64, ORDER);
         }
-        self.is_announced
+        self.has_set_flag
             && (self.device_wants.load(ORDER) == 0 || self.victim.load(ORDER) != BY_HOST as u64)
     }
 }
 
 impl Drop for LockRequest<'_> {
     fn drop(&mut self) {
-        if self.is_announced {
+        if self.has_set_flag {
             self.host_wants.store(0, Ordering::Release);
         }
     }

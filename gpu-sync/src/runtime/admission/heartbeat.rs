@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::runtime::status_page::StatusPage;
 use crate::runtime::threads::{Inbox, LazyThread};
 
-/// A fifth of `kHostAwayNs`.
+/// A fifth of `kHostPausedNs` in `report.cuh`.
 const INTERVAL: Duration = Duration::from_millis(20);
 /// A device keeps its heartbeat for so many intervals after its wait graph empties, since waking
 /// the thread would slow a launch.
@@ -28,12 +28,12 @@ pub(crate) fn heartbeat_thread() -> Result<&'static LazyThread<&'static Admissio
 #[derive(Debug, Default)]
 pub(super) struct Heartbeat {
     beats: u32,
-    /// 0 if the thread does not have this device.
+    /// How many more intervals the thread is to beat for this device. At 0 it has stopped.
     intervals_left: u32,
 }
 
 impl Heartbeat {
-    /// Gives the device to the thread, unless that has it. Called before work joins the wait graph.
+    /// Has the thread beat for this device, from now on. Called before work joins the wait graph.
     pub(super) fn keep_going(
         &mut self,
         heartbeat_thread: &LazyThread<&'static Admission>,

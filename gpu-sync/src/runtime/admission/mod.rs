@@ -32,7 +32,8 @@ use crate::runtime::status_page::StatusPage;
 /// meanwhile, so a loop of launches is slowed down and not refused.
 const HAZARD_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// One device's. A caller that gives a [`StreamPosition`] holds that stream's lock.
+/// One device's admission control. A caller that gives a [`StreamPosition`] holds that stream's
+/// lock.
 #[derive(Debug)]
 pub(crate) struct Admission {
     context: &'static Context,
@@ -270,7 +271,8 @@ impl Admission {
         })
     }
 
-    /// The caller may be the thread that is to release a waiter, and must be left time to do that.
+    /// At most half of the shortest live deadline. The caller may be the thread that is to release
+    /// that waiter, and must be left time to do so.
     fn hazard_timeout(&self) -> Duration {
         let shortest = self.with_wait_graph(|graph| graph.shortest_deadline());
         shortest.map_or(HAZARD_TIMEOUT, |deadline| {

@@ -15,10 +15,11 @@ const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct CompletionPoll {
-    /// The stream has been asked to report when the work ends.
+    /// The stream has been asked to write to the status page when the work ends.
     is_report_requested: bool,
     start: Option<Instant>,
     last_query: Duration,
+    /// How long the wait had lasted when it first saw an incomplete report of a fault.
     report_begun: Option<Duration>,
     watchdog: Watchdog,
 }

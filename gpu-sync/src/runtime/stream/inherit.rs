@@ -3,8 +3,8 @@
 //! Say a kernel on stream A fails, and a kernel on stream B reads its output and sends that through
 //! a channel. B inherits the failure, but only on the host: its kernel sees a healthy stream, and
 //! would send half-written data. So B waits just ahead of that kernel, until a release task has
-//! read the outcome of A. If A has failed, the task sets the host-failed byte, and B's kernels then
-//! send nothing.
+//! read the outcome of A. If A has failed, the task sets the *host-failed byte* in B's status page.
+//! B copies that into its stop flag on the device, so its kernels then send nothing.
 //!
 //! That wait needs only the release thread, so it does not count as a waiter.
 //!

@@ -176,8 +176,9 @@ impl Stream {
         Submission::begin(&self.0.timeline, self.0.queue.lock())
     }
 
-    /// Locks the stream for work that may use memory with no borrow. If any of `uses` is in a
-    /// graph, the submission also holds the replay lock, and no reservation conflicts with them.
+    /// As [`begin`](Self::begin), for work whose memory a graph may hold too. Any thread can replay
+    /// that graph without borrowing the memory. So if any of `uses` is in a graph, this also takes
+    /// the replay lock, and waits until no transfer's [`Reservation`] conflicts with them.
     #[inline(always)]
     pub(crate) fn begin_with<'u>(
         &self,

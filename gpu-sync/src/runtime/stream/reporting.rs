@@ -17,7 +17,7 @@ pub(crate) enum Reporting {
     /// Nobody does, and the host asks the driver.
     #[default]
     None,
-    /// The kernel's first block to start, and its last to end.
+    /// The kernel: block 0 writes the start, and the last block to end writes the end.
     Kernel,
     /// The stream, by writes that the work queues for itself.
     Stream,

@@ -17,7 +17,7 @@ pub(crate) struct Work<'a, Uses> {
     /// What it takes of the device's queues if it stands behind a waiter.
     pub(crate) demand: Demand,
     pub(crate) reporting: Reporting,
-    /// `None` for work that has nothing to do with other work while it runs.
+    /// `None` for work that neither waits for other work while it runs, nor is waited for then.
     pub(crate) waits: Option<&'a mut Waits>,
     /// It has kernels that look for the stream's failure as they start.
     pub(crate) checks_for_failure: bool,
@@ -45,7 +45,7 @@ pub(crate) trait TrackedEndpoint: KeepAlive {
     fn users(&self) -> &AccessTracker;
 }
 
-/// What work waits for, and what waits for it, while it runs.
+/// What a piece of work awaits and notifies while it runs, and its endpoints that track their use.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Waits {
     pub(crate) set: WaitSet,
@@ -67,8 +67,8 @@ impl From<WaitSet> for Waits {
 }
 
 impl Stream {
-    /// Queues `work`, whose driver calls `enqueue` makes. If the work is refused, `enqueue` is not
-    /// called, and the stream has not been made to wait for any other.
+    /// Queues `work`, and calls `enqueue` to make its driver calls. If the work is refused,
+    /// `enqueue` is not called, and the stream has not been made to wait for any other.
     #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
     pub(crate) fn submit<'a>(
         &self,
