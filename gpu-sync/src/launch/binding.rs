@@ -23,21 +23,24 @@ impl Plan {
     #[doc(hidden)]
     pub unsafe fn bind_unchecked(mut self, arguments: &[Argument<'_, '_>]) -> Result<Self> {
         let mut packed = self.blank();
-        for (argument, &offset) in arguments.iter().zip(&self.spec().layout().bound_offsets) {
+        let offsets = &self.spec().layout().bound_offsets;
+        for (position, (argument, &offset)) in (1..).zip(arguments.iter().zip(offsets)) {
             argument.pack(offset, &mut packed);
+            if !packed.endpoints.is_empty()
+                || packed.uses.iter().any(|&(_, access)| access != Access::Read)
+                || !packed.conditions.is_empty()
+            {
+                return self.spec().refuse(&format!(
+                    "argument {position} of `bind` is neither a value nor memory that the kernel \
+                     only reads, so it cannot be `#[bound]`"
+                ));
+            }
         }
-        if !packed.endpoints.is_empty()
-            || packed.uses.iter().any(|&(_, access)| access != Access::Read)
-            || !packed.conditions.is_empty()
-        {
-            let reason = "only values, and memory that it only reads, can be `#[bound]`";
-            return self.spec().refuse(reason);
-        }
-        let stream = self.stream();
-        packed.uses.iter().try_for_each(|(memory, _)| memory.check_retainable(stream.gpu()))?;
+        let gpu = self.stream().gpu();
+        packed.uses.iter().try_for_each(|(memory, _)| memory.check_retainable(gpu))?;
         let uses = memory::merge_uses(packed.uses.into_iter());
         let allocations = uses.into_iter().map(|(memory, _)| memory).collect();
-        let bundle = Allocation::bundle(stream, self.spec().name(), allocations)?;
+        let bundle = Allocation::bundle(gpu, self.spec().name(), allocations)?;
         self.binding = Some(Binding { bytes: packed.bytes.into_vec(), bundle });
         Ok(self)
     }

@@ -48,8 +48,8 @@ pub struct Call<'a> {
 impl Plan {
     /// # Safety
     ///
-    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared ones in
-    /// order. They meet the kernel's preconditions.
+    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared
+    /// ones in order. They meet the kernel's preconditions.
     #[doc(hidden)]
     pub unsafe fn call_unchecked<'a>(&'a self, arguments: &[Argument<'a, '_>]) -> Call<'a> {
         let mut packed = self.blank();
@@ -86,12 +86,12 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         let refuse = |reason| Err(Error::Invalid { what, reason });
         if calls.len() != plans.len() {
-            return refuse(format!("it has {} calls for {} members", calls.len(), plans.len()));
+            return refuse(format!("the number of calls is {}, not {}", calls.len(), plans.len()));
         }
         for (index, (spec, call)) in plans.zip(calls).enumerate() {
             let kernel = spec.name();
             if !Arc::ptr_eq(spec, call.plan.spec()) {
-                let reason = format!("call {index} is not of that member's plan, for `{kernel}`");
+                let reason = format!("call {index} must be of the original plan of `{kernel}`");
                 return refuse(reason);
             }
             if call.programmatic.is_some() || call.launch_completion.is_some() {

@@ -108,10 +108,12 @@ impl Plan {
         self.spec.geometry.demand.capacity
     }
 
+    /// Queues the kernel.
+    ///
     /// # Safety
     ///
-    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared ones in
-    /// order. They meet the kernel's preconditions.
+    /// `arguments` are the [bound argument](Self::bound_argument), and then the other declared
+    /// ones in order. They meet the kernel's preconditions.
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn launch_unchecked<'a, const N: usize>(
@@ -154,6 +156,8 @@ impl Plan {
         &self.spec.geometry.attributes
     }
 
+    /// Queues a kernel that may wait, or be waited for.
+    ///
     /// # Safety
     ///
     /// `pack` writes valid arguments into the parameter. `uses` is all the memory that they name,
@@ -178,6 +182,8 @@ impl Plan {
         unsafe { self.enqueue(pack, uses, reporting, waits.as_mut(), grid, attributes) }
     }
 
+    /// Describes the launch to [`Stream::submit`], and makes its driver call.
+    ///
     /// # Safety
     ///
     /// As for [`submit`](Self::submit). `reporting` and `waits` are the kernel's.

@@ -127,7 +127,27 @@ fn memory_that_is_written_cannot_be_bound() -> Test {
     let unbound = legacy::load(rig.gpu)?.bound_output.plan(&rig.stream, one_thread())?;
     assert_says(
         unbound.bind(&mut rig.stream.zeroed(1)?),
-        "memory that it only reads, can be `#[bound]`",
+        "argument 1 of `bind` is neither a value nor memory that the kernel only reads",
     );
+    Ok(())
+}
+
+#[test]
+fn binding_does_not_make_the_stream_wait_for_the_writer_of_the_memory() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let other = rig.gpu.stream()?;
+    let bound_rows = legacy::load(rig.gpu)?.bound_rows.plan(stream, one_thread())?;
+    let greet = interop::load(rig.gpu)?.greet.plan(&other, one_thread())?;
+    let flags = rig.gpu.mapped(2)?;
+    let mut row = other.zeroed(1)?;
+    let mut out = stream.zeroed(1)?;
+    let rows = stream.pointer_table([&row])?;
+    greet.launch(&flags, &mut row)?;
+    let plan = bound_rows.bind(&rows, 1)?;
+    stream.synchronize()?;
+    plan.launch(0, &mut out)?;
+    flags.store(1, 1)?;
+    assert_eq!(stream.download(&out)?, [1]);
     Ok(())
 }

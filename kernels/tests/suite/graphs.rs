@@ -152,9 +152,9 @@ fn arguments_are_updated_for_later_replays_only() -> Test {
     );
     assert_says(
         graph.update(node, [other.call(1, 1, &mut y)]),
-        "call 0 is not of that member's plan",
+        "call 0 must be of the original plan",
     );
-    assert_says(graph.update(node, []), "it has 0 calls for 1 members");
+    assert_says(graph.update(node, []), "the number of calls is 0, not 1");
     assert_says(graph.update(fill, []), "is no launch");
     let foreign = stream.graph()?.fill(&mut x, 0)?;
     assert_says(graph.update(foreign, []), "another graph's node");

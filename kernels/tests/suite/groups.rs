@@ -387,8 +387,8 @@ fn a_malformed_group_or_launch_is_refused() -> Test {
     let group = of(stream, &count_threads)?;
     let mut total = stream.zeroed(1)?;
     let mut event = rig.gpu.launch_event()?;
-    assert_says(group.launch([]), "it has 0 calls for 1 members");
-    assert_says(group.launch([twin.call(1, &mut total)]), "call 0 is not of that member's plan");
+    assert_says(group.launch([]), "the number of calls is 0, not 1");
+    assert_says(group.launch([twin.call(1, &mut total)]), "call 0 must be of the original plan");
     assert_says(
         group.launch([count_threads.call(1, &mut total).launch_completion_event(&mut event)]),
         "has a launch event",

@@ -286,7 +286,7 @@ fn a_recording_that_is_refused_adds_nothing() -> Test {
             assert_says(rendezvous.call(shared, shared).record(captured), "it takes a `Group`");
             assert_says(
                 group.record([axpy.call(0, 1.0, &x, &mut y)], captured),
-                "is not of that member's plan",
+                "must be of the original plan",
             );
             assert_says(
                 axpy.call(0, 1.0, &x, &mut y).launch_completion_event(&mut event).record(captured),

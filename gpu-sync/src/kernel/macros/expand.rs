@@ -164,6 +164,11 @@ macro_rules! __declare_kernel {
             $needs [$($done)* $parameter passed<$type, _>[] .bound;] $($rest)*
         }
     };
+    ({ { $($head:tt)* } $done:tt } $needs:tt [$parameter:ident $($other:tt)*] $($rest:tt)*) => {
+        ::core::compile_error!(::core::concat!(
+            "`", ::core::stringify!($parameter), "` is not passed to `launch`, so it cannot be `#[bound]`"
+        ));
+    };
     ($head:tt $needs:tt $done:tt #[bound] $($rest:tt)+) => {
         $crate::__declare_kernel!({ $head $done } $needs [] $($rest)+);
     };
@@ -245,39 +250,51 @@ macro_rules! __declare_kernel {
         }
     };
 
-    // Short forms of the last rule. A new primitive needs no rule: it is declared `&Name<T>`.
-    ($head:tt $needs:tt $done:tt $name:ident: &$kind:ident<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::$kind<$type>, $($rest)*);
+    // Short forms of the last rule, which do not call it: each call counts against the recursion
+    // limit. A new primitive needs no rule, since it is declared `&Name<T>`.
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &$kind:ident<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::$kind<$type>, _>[]
+            = ($name) &'a $crate::$kind<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Mapped<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Mapped<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Mapped<$type>, _>[]
+            = ($name) &'a $crate::Mapped<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Sender<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Sender<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Sender<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Sender<$type>, _>[]
+            = ($name) &'a $crate::Sender<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Receiver<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Receiver<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Receiver<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Receiver<$type>, _>[]
+            = ($name) &'a $crate::Receiver<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: HostWord<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::HostWord<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: HostWord<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::HostWord<$type>, _>[]
+            = ($name) &'a $crate::HostWord<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: DeviceWord<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::DeviceWord<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: DeviceWord<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::DeviceWord<$type>, _>[]
+            = ($name) &'a $crate::DeviceWord<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Counter<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Counter<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Counter<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Counter<$type>, _>[]
+            = ($name) &'a $crate::Counter<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Atomic<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Atomic<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Atomic<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Atomic<$type>, _>[]
+            = ($name) &'a $crate::Atomic<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Condition<$type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: &'a $crate::Condition<$type>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Condition<$type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Condition<$type>, _>[]
+            = ($name) &'a $crate::Condition<$type>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Option<*const $type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::Slice<'a, $type>>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*const $type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<::core::option::Option<$crate::Slice<'a, $type>>, _>[]
+            = ($name) ::core::option::Option<$crate::Slice<'a, $type>>;] $($rest)*);
     };
-    ($head:tt $needs:tt $done:tt $name:ident: Option<*mut $type:ty>, $($rest:tt)*) => {
-        $crate::__declare_kernel!($head $needs $done $name: ::core::option::Option<$crate::SliceMut<'a, $type>>, $($rest)*);
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: Option<*mut $type:ty>, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<::core::option::Option<$crate::SliceMut<'a, $type>>, _>[]
+            = ($name) ::core::option::Option<$crate::SliceMut<'a, $type>>;] $($rest)*);
     };
 
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: $type:ty, $($rest:tt)*) => {

@@ -56,8 +56,8 @@ mod expand;
 ///
 /// Within the macro, those bare names and `Kernels` always mean the library's, and need no import.
 /// Write a type of your own that has such a name as a path, such as `super::Item`. Types that are
-/// declared in a function are not seen. An image of more than about 100 kernels needs a higher
-/// `recursion_limit`.
+/// declared in a function are not seen. An image of more than about 100 kernels, or a kernel with
+/// more than about 30 [bound](#binding) parameters, needs a higher `recursion_limit`.
 ///
 /// `#[requires]` follows the doc comment. It can fix `threads` and `cluster` to one shape each,
 /// and set the least dynamic `shared_memory`. Planning refuses anything else.

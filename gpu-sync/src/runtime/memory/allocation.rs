@@ -12,7 +12,6 @@ use crate::base::sync::{Arc, AtomicU64};
 use crate::driver::pool::PinnedBlock;
 use crate::driver::{Address, Current, Pattern, fork, trace};
 use crate::error::{Error, Result};
-use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::device::{DeviceBlock, Gpu, KeepAlive, Retired};
 use crate::runtime::stream::{Access, AccessTracker, Reservation, Stream, Submission};
@@ -102,18 +101,19 @@ impl Allocation {
     /// One resource that stands for reads of all of `members`, so that a launch records one use
     /// instead of many. Until it is dropped, writes to them are refused in `kernel`'s name.
     pub(crate) fn bundle(
-        stream: &Stream,
+        gpu: Gpu,
         kernel: &'static str,
         members: Vec<Arc<Self>>,
     ) -> Result<Arc<Self>> {
-        let reads = || members.iter().map(|member| (&member.uses, Access::Read));
-        let mut submission = stream.begin_with(reads())?;
-        submission.add_uses(reads(), Demand::default())?;
-        reads().for_each(|(uses, access)| uses.claim(kernel, access));
-        let bundle = Self::new(stream.gpu(), Storage::Bundle(kernel, members));
-        // As a write, so that the bundle's readers on other streams follow the members' writers,
-        // and fail with them.
-        bundle.uses.add(&mut submission, Access::Write).map(|()| bundle)
+        let reserved = members.iter().map(|member| member.reserve(Access::Read));
+        let reserved = reserved.collect::<Result<Vec<_>>>()?;
+        members.iter().for_each(|member| member.uses.claim(kernel, Access::Read));
+        drop(reserved);
+        // So that the bundle's readers follow the members' writers, and fail with them.
+        let uses = AccessTracker::default();
+        let writers = members.iter().flat_map(|member| member.uses.conflicts(Access::Read));
+        writers.for_each(|writer| uses.add_writer(&writer));
+        Ok(Arc::new(Self { gpu, uses, storage: Storage::Bundle(kernel, members) }))
     }
 
     /// Copies `bytes`, which is not empty, to new device memory, and waits for that. It uses no

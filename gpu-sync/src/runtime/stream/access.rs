@@ -175,10 +175,16 @@ impl AccessTracker {
     }
 
     /// Adds a write of the same memory that was made through another resource.
-    #[cfg(feature = "cudarc")]
-    pub(crate) fn add_writer(&self, writer: &SyncPoint) {
-        let write = Use::new(&writer.epoch, writer.sequence, writer.sequence);
-        self.change_state(|state| state.overflow.push(write));
+    pub(crate) fn add_writer(&self, SyncPoint { epoch, sequence }: &SyncPoint) {
+        self.change_state(|State { overflow, .. }| {
+            match overflow.iter().find(|entry| Arc::ptr_eq(&entry.epoch, epoch)) {
+                Some(entry) => {
+                    entry.used.fetch_max(*sequence, Ordering::Relaxed);
+                    entry.written.fetch_max(*sequence, Ordering::Relaxed);
+                }
+                None => overflow.push(Use::new(epoch, *sequence, *sequence)),
+            }
+        });
     }
 
     /// Makes [`check_users`](Self::check_users) remember each user's failure.
