@@ -13,11 +13,17 @@ cargo_test() {
   cargo test --no-fail-fast --config="target.'cfg(all())'.runner = '$runner'" "$@"
 }
 
+# Under a runner, rustdoc would run all the examples in one process, where they share one device.
+doc_test() {
+  timeout --foreground --verbose --kill-after=10 "$test_binary_seconds" \
+    cargo test --no-fail-fast --doc "$@"
+}
+
 test_all() {
   local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --exclude=gpu-sync-fixtures
     --features=gpu-sync-sys/runtime)
   # The examples in gpu-sync's API reference launch the kernels of gpu-sync-fixtures.
-  local reference=(--package=gpu-sync --package=gpu-sync-fixtures --doc)
+  local reference=(--package=gpu-sync --package=gpu-sync-fixtures)
   local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
   if uses_gpu; then
     gpu_tests=(--include-ignored)
@@ -26,15 +32,15 @@ test_all() {
   fi
   # Doc tests run apart, since --include-ignored would also compile blocks marked `ignore`.
   attempt "library tests" cargo_test "${libraries[@]}" --tests -- --include-ignored
-  attempt "library doc tests" cargo_test "${libraries[@]}" --exclude=gpu-sync \
-    --exclude=gpu-sync-models --doc
-  attempt "API reference" cargo_test "${reference[@]}"
+  attempt "library doc tests" doc_test "${libraries[@]}" --exclude=gpu-sync \
+    --exclude=gpu-sync-models
+  attempt "API reference" doc_test "${reference[@]}"
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
-    attempt "API reference on the Turing-like simulator" cargo_test "${reference[@]}"
+    attempt "API reference on the Turing-like simulator" doc_test "${reference[@]}"
   attempt "kernel tests" cargo_test "${kernels[@]}" --tests -- "${gpu_tests[@]}"
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
     attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
-  attempt "kernel doc tests" cargo_test "${kernels[@]}" --doc
+  attempt "kernel doc tests" doc_test "${kernels[@]}"
 }
 
 # test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
