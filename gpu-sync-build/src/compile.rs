@@ -126,6 +126,8 @@ impl Fatbin<'_> {
     ) -> Result<Command, Error> {
         let mut command = self.common_command(architectures);
         command.args(["-dlink", "-fatbin", "-o", escape::path(artifact)?]);
+        // Once host code refers to any kernel, nvlink would drop all those that it does not.
+        command.args(["-Xnvlink", "--ignore-host-info"]);
         for object in objects {
             command.arg(escape::path(object)?);
         }

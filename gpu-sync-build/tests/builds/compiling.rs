@@ -110,3 +110,15 @@ fn a_library_and_a_binary_can_each_embed_an_image() {
     program.assert_has_kernel("alpha");
     program.assert_has_kernel("beta");
 }
+
+#[test]
+#[ignore = "needs nvcc"]
+fn linking_keeps_the_kernels_that_no_host_code_launches() {
+    let script = r#"Kernels::new("first").files(["a.cu", "b.cu"]).compile();"#;
+    let mut package = Package::new("host-references", script);
+    package.write("a.cu", &kernel("alpha"));
+    package.write("b.cu", &(kernel("beta") + "auto* taken = beta;"));
+    let program = package.run();
+    program.assert_has_kernel("alpha");
+    program.assert_has_kernel("beta");
+}
