@@ -32,7 +32,7 @@ enum Layer {
 fn layer_of(header: &str) -> Layer {
     match header.trim_end_matches(".cuh") {
         "detail/abi" | "detail/common" | "detail/platform" | "shape" | "site" => Layer::Base,
-        "detail/report" | "watch" => Layer::Waits,
+        "detail/report" | "detail/census" | "detail/diagnosis" | "watch" => Layer::Waits,
         "grid" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
         "kernel" | "nested" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,

@@ -31,6 +31,7 @@ fn plain_images() -> Vec<Kernels> {
         "capacity",
         "channels",
         "controls",
+        "deadlocks",
         "dependent",
         "floats",
         "groups",

@@ -240,7 +240,7 @@ class Atomic : detail::Endpoint {
     bool is_locked = false;
     while (!is_locked && !failed()) {
       const uint32_t last = version;
-      spin(abi::Fault::kLock, deadline, site, [&] {
+      spin({abi::Fault::kLock, site}, deadline, [&] {
         version = platform::load<Order::kRelaxed, Scope::kSystem>(raw_.device_lock);
         // Relaxed: the first fence in `exclude_host` acquires from the last holder.
         is_locked =
@@ -258,7 +258,7 @@ class Atomic : detail::Endpoint {
     DeviceWord<uint64_t>(record.wants[abi::kByDevice]).store(1);
     DeviceWord<uint64_t>(record.victim).store(abi::kByDevice);
     __threadfence_system();  // Both stores must be visible before the loads below.
-    spin(abi::Fault::kLock, deadline, site, [&] {
+    spin({abi::Fault::kLock, site}, deadline, [&] {
       // Both loads are issued before either is tested, so they share one trip across the bus.
       const uint64_t host_wants =
           DeviceWord<uint64_t>(record.wants[abi::kByHost]).load(Ordering::kRelaxed);

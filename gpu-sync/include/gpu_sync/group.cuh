@@ -29,13 +29,15 @@ class Group : detail::Endpoint {
       const uint32_t target = group.origin + rounds_ * blocks;
       // A signed difference stays right when the counter wraps.
       const auto missing = [&] { return static_cast<int32_t>(target - seen); };
-      spin(
-          abi::Fault::kGroupBarrier, deadline, site,
-          [&] {
-            if (missing() > 0) seen = platform::poll<true>(&group.arrivals);
-            return missing() <= 0;
-          },
-          [] {}, [&] { return abi::WaitProgress{rounds_, blocks, blocks - missing()}; });
+      const auto is_full = [&] {
+        if (missing() > 0) seen = platform::poll<true>(&group.arrivals);
+        return missing() <= 0;
+      };
+      // A block that has passed this barrier and exited has filled the counter too.
+      const auto has_lost_block = [&] { return platform::load(&group.has_barrier_block_exited); };
+      const auto progress = [&] { return abi::WaitProgress{rounds_, blocks, blocks - missing()}; };
+      spin({abi::Fault::kGroupBarrier, site, 0, thread_count()}, deadline, is_full,
+           detail::hooks_of(detail::Nothing<>{}, has_lost_block, progress));
       platform::acquire_polled();
     }
     return sync_block(site);

@@ -132,7 +132,7 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
     if (launch.kernel == abi::kWarmUp) return;
-    Context::run<kHasKernelReporting, kHasGrid>(
+    Context::run<kHasKernelReporting, kHasGrid, kHas<Flag::kGroup>>(
         launch, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
           const auto body = [&]() GPU_SYNC_INLINE_LAMBDA {
             kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);

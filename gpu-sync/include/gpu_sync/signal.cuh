@@ -65,37 +65,30 @@ class Listener : detail::Endpoint {
   // Called by the whole block, which gets one result.
   [[nodiscard]] GPU_SYNC_INLINE bool wait(detail::Index index, uint64_t count = 1,
                                           Deadline deadline = {}) const {
-    if (thread_rank() == 0) (void)thread_wait(index, count, deadline);
+    bool check_is_due = false;
+    if (all_done(thread_rank() != 0 || wait_fast(index, count, check_is_due))) return true;
+    // After that vote, no thread of the block can be about to notify anyone.
+    if (thread_rank() == 0) wait_slow(index, count, deadline, check_is_due, thread_count());
     return sync_block(index.site);
   }
 
   // Called by a whole warp, which gets one result.
   [[nodiscard]] GPU_SYNC_INLINE bool warp_wait(detail::Index index, uint64_t count = 1,
                                                Deadline deadline = {}) const {
-    if (thread_rank() % detail::kWarpSize == 0) (void)thread_wait(index, count, deadline);
+    __syncwarp(detail::lane_mask());
+    bool check_is_due = false;
+    if (thread_rank() % detail::kWarpSize == 0 && !wait_fast(index, count, check_is_due)) {
+      wait_slow(index, count, deadline, check_is_due, detail::lane_count());
+    }
     return sync_warp(index.site);
   }
 
   // Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_wait(detail::Index index, uint64_t count = 1,
                                                  Deadline deadline = {}) const {
-    uint64_t seen = 0;
-    const auto is_raised = [&] {
-      return platform::poll<true>(&raw_.cells[index.value].count) >= count;
-    };
-    const bool check_is_due = count_wait();
-    if (__builtin_expect(detail::is_on_device(raw_, index) & !failed() & !check_is_due, true) &&
-        spin_fast(is_raised)) {
-      platform::acquire_polled();
-      return true;
-    }
-
-    if (!check_signal(index, size())) return false;
-    spin_slow(
-        check_is_due, abi::Fault::kSignal, deadline, index.site,
-        [&] { return (seen = poll(index.value, count)) >= count; }, [] {},
-        [&] { return abi::WaitProgress{index.value, count, seen}; });
-    platform::acquire_polled();
+    bool check_is_due = false;
+    if (__builtin_expect(wait_fast(index, count, check_is_due), true)) return true;
+    wait_slow(index, count, deadline, check_is_due, 1);
     return !failed();
   }
 
@@ -103,6 +96,35 @@ class Listener : detail::Endpoint {
   friend struct detail::Parameter<Listener>;
 
   GPU_SYNC_INLINE Listener(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
+
+  // A few polls of a signal in device memory. Returns false if `wait_slow` is needed.
+  GPU_SYNC_INLINE bool wait_fast(detail::Index index, uint64_t count, bool& check_is_due) const {
+    const auto is_raised = [&] {
+      return platform::poll<true>(&raw_.cells[index.value].count) >= count;
+    };
+    check_is_due = count_wait();
+    if (__builtin_expect(detail::is_on_device(raw_, index) & !failed() & !check_is_due, true) &&
+        spin_fast(is_raised)) {
+      platform::acquire_polled();
+      return true;
+    }
+    return false;
+  }
+
+  // `threads` can do nothing until it returns.
+  GPU_SYNC_INLINE void wait_slow(detail::Index index, uint64_t count, Deadline deadline,
+                                 bool check_is_due, uint32_t threads) const {
+    using namespace detail;
+    if (!check_signal(index, size())) return;
+    uint64_t seen = 0;
+    const auto key = reinterpret_cast<uint64_t>(raw_.cells);
+    const auto progress = [&] { return abi::WaitProgress{index.value, count, seen}; };
+    spin_slow(
+        check_is_due, {abi::Fault::kSignal, index.site, 0, threads, key}, deadline,
+        [&] { return (seen = poll(index.value, count)) >= count; },
+        hooks_of(Nothing<>{}, Nothing<bool>{}, progress));
+    platform::acquire_polled();
+  }
 
   // Reads the signal's count. For a signal in host memory, the cell caches the highest count that
   // any thread has read there.

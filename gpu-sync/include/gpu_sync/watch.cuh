@@ -5,7 +5,7 @@
 // that has failed returns false, and the kernel should then return.
 #pragma once
 
-#include "detail/report.cuh"
+#include "detail/diagnosis.cuh"
 
 namespace gpu_sync {
 
@@ -80,7 +80,7 @@ class Watch {
   template <class Predicate>
   [[nodiscard]] GPU_SYNC_INLINE bool thread_wait_until(Predicate predicate, Deadline deadline = {},
                                                        Site site = Site::here()) {
-    spin(predicate, deadline, site, abi::Fault::kWait, 0, [] {});
+    spin(predicate, deadline, {abi::Fault::kWait, site}, detail::NoHooks{});
     return !failed_;
   }
 
@@ -103,9 +103,10 @@ class Watch {
   // has begun.
   static constexpr uint32_t kWaitsPerClock = 8;
   static constexpr uint32_t kPeriodNs = 1 << 20;
-  // One gap between polls counts for at most 1/kMinChecks of the timeout. A long gap means that
-  // this thread was descheduled, and so was the thread that it waits for.
+  // One gap between polls counts for at most 1/kMinChecks of the timeout, and at most kMaxGapNs. A
+  // long gap means that this thread was descheduled, and so was the thread that it waits for.
   static constexpr uint32_t kMinChecks = 8;
+  static constexpr uint32_t kMaxGapNs = 100'000'000;
 
   GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
 
@@ -161,15 +162,14 @@ class Watch {
   }
 
   // The library's spin loop, for one thread. It polls `ready`, and sets `failed_` if the wait
-  // fails. During a long wait it calls `on_long_wait` now and then. A stall is reported as `fault`
-  // in the grid's `round`. It returns whether this thread has claimed the stream's report.
-  template <class Ready, class OnLongWait>
-  GPU_SYNC_INLINE bool spin(Ready& ready, Deadline deadline, Site site, abi::Fault fault,
-                            uint32_t round, OnLongWait on_long_wait) {
-    if (failed_) return false;
+  // fails. `hooks` is a `detail::Hooks`.
+  template <class Ready, class WaitHooks>
+  GPU_SYNC_INLINE void spin(Ready& ready, Deadline deadline, const detail::Wait& wait,
+                            const WaitHooks& hooks) {
+    if (failed_) return;
     const bool check_is_due = count_wait();
-    if (__builtin_expect(!check_is_due && spin_fast(ready), true)) return false;
-    return spin_slow(ready, check_is_due, deadline, site, fault, round, on_long_wait);
+    if (__builtin_expect(!check_is_due && spin_fast(ready), true)) return;
+    spin_slow(ready, check_is_due, deadline, wait, hooks);
   }
 
   // The fast path of `spin`: a few polls, with no look at the clock. Returns whether `ready` held.
@@ -185,30 +185,41 @@ class Watch {
 
   // The slow path of `spin`, which keeps time and checks for a stop. The thread must not have
   // failed.
-  template <class Ready, class OnLongWait>
-  GPU_SYNC_INLINE bool spin_slow(Ready& ready, bool check_is_due, Deadline deadline, Site site,
-                                 abi::Fault fault, uint32_t round, OnLongWait on_long_wait) {
-    const uint64_t timeout_ns = deadline.resolve(reporter_.launch);
-    uint64_t waited = 0;
+  template <class Ready, class WaitHooks>
+  GPU_SYNC_INLINE void spin_slow(Ready& ready, bool check_is_due, Deadline deadline,
+                                 const detail::Wait& wait, const WaitHooks& hooks) {
+    const abi::Launch& launch = reporter_.launch;
+    const uint64_t timeout_ns = deadline.resolve(launch);
     uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);
-    do {
+    detail::Diagnosis diagnosis;
+    for (;; platform::relax()) {
       const uint32_t gap = platform::nanoseconds() - checked_at;
       if (gap >= detail::kCheckIntervalNs) {
-        failed_ = detail::stop_requested(reporter_.launch);
-        if (failed_) return false;
-        on_long_wait();
+        failed_ = detail::stop_requested(launch);
+        if (failed_) break;
+        hooks.on_check();
         checked_at += gap;
-        const uint64_t max_gap = timeout_ns / kMinChecks + 1;
+        const uint32_t max_gap = timeout_ns / kMinChecks < kMaxGapNs
+                                     ? static_cast<uint32_t>(timeout_ns) / kMinChecks + 1
+                                     : kMaxGapNs;
         // Time does not count while the host process is paused, as by a debugger: the wait may be
         // for the host.
-        if (!platform::load(&reporter_.launch.state->is_host_paused))
-          waited += gap < max_gap ? gap : max_gap;
+        if (!platform::load(&launch.state->is_host_paused))
+          diagnosis.add_time(gap < max_gap ? gap : max_gap);
+        if (__builtin_expect(diagnosis.has_lasted(abi::kSuspectNs), false)) {
+          diagnosis.check(reporter_, wait, timeout_ns, hooks);
+        }
       }
-      if (ready()) return false;
-      platform::relax();
-    } while (waited <= timeout_ns);
-    failed_ = true;
-    return reporter_.stall(fault, site, timeout_ns, round);
+      if (ready()) break;
+      if (!diagnosis.is_past(timeout_ns)) continue;
+      failed_ = true;
+      if (reporter_.stall(wait.fault, wait.site, timeout_ns, wait.round)) {
+        reporter_.report().progress = hooks.progress();
+        reporter_.report().deadlock = diagnosis.deadlock();
+      }
+      break;
+    }
+    diagnosis.end(launch, wait);
   }
 
   detail::Reporter& reporter_;

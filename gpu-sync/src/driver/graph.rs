@@ -29,6 +29,19 @@ unsafe impl Send for RawGraph {}
 // SAFETY: calls that change a graph take `&mut`, and `launch_graph`'s caller keeps launches apart.
 unsafe impl Sync for RawGraph {}
 
+/// A handle to an instantiated graph, for work that may be submitted later.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Executable(CUgraphExec);
+
+/// A handle to one node of an instantiated graph.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ExecutableNode(CUgraphExec, CUgraphNode);
+
+// SAFETY: a graph belongs to no thread, and every call that takes one of these is unsafe.
+unsafe impl Send for Executable {}
+// SAFETY: as for `Executable`.
+unsafe impl Send for ExecutableNode {}
+
 /// Where a new node goes: in which body, and after which of that body's nodes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Position<'a> {
@@ -46,6 +59,20 @@ pub(crate) enum Branching {
 impl RawGraph {
     fn new(graph: CUgraph) -> Self {
         Self { bodies: vec![graph], ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn executable(&self) -> Executable {
+        Executable(self.executable)
+    }
+
+    pub(crate) fn executable_node(&self, node: usize) -> ExecutableNode {
+        ExecutableNode(self.executable, self.nodes[node])
+    }
+
+    /// The nodes that have been added, where a chain counts as one.
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     pub(crate) fn exists(&self) -> bool {
@@ -216,11 +243,11 @@ impl Current<'_> {
     ///
     /// # Safety
     ///
-    /// `parameter` holds all of the function's parameters.
+    /// `parameter` holds all of the function's parameters. The graph still exists, and no other
+    /// thread is changing or launching it.
     pub(crate) unsafe fn set_parameter(
         &self,
-        graph: &mut RawGraph,
-        node: usize,
+        ExecutableNode(executable, node): ExecutableNode,
         (function, config): (&RawFunction, LaunchConfig<'_>),
         parameter: &[u8],
     ) -> Result<()> {
@@ -237,11 +264,10 @@ impl Current<'_> {
             sharedMemBytes: config.dynamic_shared_memory,
             ..Default::default()
         };
-        let node = graph.nodes[node];
         function.with_addresses_in(parameter, |parameters| {
             let launch = CUDA_KERNEL_NODE_PARAMS_v2 { kernelParams: parameters, ..launch };
             // SAFETY: the driver checks the handles, and copies the parameter before it returns.
-            unsafe { call!(self, cuGraphExecKernelNodeSetParams(graph.executable, node, &launch)) }
+            unsafe { call!(self, cuGraphExecKernelNodeSetParams(executable, node, &launch)) }
         })
     }
 
@@ -273,12 +299,12 @@ fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {
 impl Context {
     /// # Safety
     ///
-    /// Each node, with the parameter that it now has, meets the conditions of a launch. No other
-    /// thread is launching the graph.
+    /// The graph still exists, and no other thread is launching it. Each node, with the parameter
+    /// that it now has, meets the conditions of a launch.
     #[inline]
-    pub(crate) unsafe fn launch_graph(&self, graph: &RawGraph, stream: &RawStream) -> Result<()> {
+    pub(crate) unsafe fn launch_graph(&self, graph: Executable, stream: &RawStream) -> Result<()> {
         let launch = self.api.table().cuGraphLaunch().map_err(missing_function)?;
         // SAFETY: the handles are valid, and the caller vouches for the nodes and for exclusion.
-        self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.executable, stream.0) })
+        self.launch_on(stream, "cuGraphLaunch", || unsafe { launch(graph.0, stream.0) })
     }
 }

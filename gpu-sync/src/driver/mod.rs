@@ -41,7 +41,7 @@ pub(crate) use gpu_sync_sys::driver::{CUfunction, CUmodule, CUstream, GetProcAdd
 use gpu_sync_sys::driver::{CUresult, Driver};
 
 pub(crate) use self::context::{Context, Current};
-pub(crate) use self::graph::{Branching, Position, RawGraph};
+pub(crate) use self::graph::{Branching, Executable, ExecutableNode, Position, RawGraph};
 pub(crate) use self::green::{RawGreenContext, SmSet};
 pub(crate) use self::launch::{Attribute, LaunchConfig, RawAttribute};
 pub use self::launch::{Caching, ClusterPolicy};

@@ -7,7 +7,7 @@
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
 use crate::base::shape::Shape;
-use crate::error::Error;
+use crate::error::{Error, Hazard, LongWait};
 
 pub(crate) const IS_ON: bool = cfg!(feature = "tracing");
 
@@ -54,6 +54,24 @@ pub(crate) fn graph_replayed(nodes: usize, stream: usize) {
     emit!("gpu_sync::launch", TRACE, nodes, stream, "graph");
 }
 
+/// Work is held, and not just because work ahead of it is. `reason` is `None` if that is for a gap.
+#[cold]
+pub(crate) fn held(reason: Option<Hazard>, stream: usize) {
+    match reason {
+        Some(hazard) => {
+            emit!("gpu_sync::hold", DEBUG, stream, "work is held: {hazard}");
+        }
+        None => {
+            emit!(
+                "gpu_sync::hold",
+                DEBUG,
+                stream,
+                "a waiter is held until a set-up call has ended"
+            );
+        }
+    }
+}
+
 /// Traces a refusal, and gives the error back for the caller to return.
 #[cold]
 pub(crate) fn refused(error: Error) -> Error {
@@ -77,6 +95,11 @@ pub(crate) fn failed(error: Error, stream: Option<usize>) {
             "{error}"
         );
     }
+}
+
+#[cold]
+pub(crate) fn long_wait(wait: LongWait) {
+    emit!("gpu_sync::stall", WARN, file = wait.site().file(), line = wait.site().line(), "{wait}");
 }
 
 /// `what` has been dropped, but is kept until nothing uses it and freeing it can stall no waiter.

@@ -64,6 +64,15 @@ pub enum Hazard {
         /// The most operations that may be queued behind it.
         limit: u32,
     },
+    /// The work would have to be [held](crate#held-work), and its stream cannot hold it.
+    #[non_exhaustive]
+    Backlog {
+        /// A live waiter.
+        waiter: &'static str,
+        /// Whether the stream holds as much as it can. If not, it is borrowed or lent, and so can
+        /// hold nothing.
+        is_full: bool,
+    },
     /// The work is ordered after a waiter that may be waiting for it.
     #[non_exhaustive]
     HiddenWait {
@@ -101,10 +110,22 @@ impl fmt::Display for Hazard {
                 "more than {limit} operations would stand behind `{waiter}`, which could block \
                  this thread. Release it first"
             ),
+            Self::Backlog { waiter, is_full: true } => write!(
+                f,
+                "its stream already holds all the work that it can until a waiter such as \
+                 `{waiter}` has ended. Release that first"
+            ),
+            Self::Backlog { waiter, .. } => write!(
+                f,
+                "it must follow work that is held on the host until a waiter such as `{waiter}` \
+                 has ended, and a stream that another library uses cannot hold it. Release that \
+                 waiter first"
+            ),
             Self::HiddenWait { waiter } => write!(
                 f,
                 "it may run only after `{waiter}`, which may be waiting for it. Put them in a \
-                 group, or on different streams with no buffer between them"
+                 group, or on different streams with no buffer between them. To copy into the \
+                 waiter's buffer while it runs, use `write_volatile` or `copy_volatile`"
             ),
         }
     }

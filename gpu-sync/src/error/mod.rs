@@ -25,7 +25,7 @@
 //! |---|---|---|
 //! | [`Error::DoesNotFit`] | A cooperative grid's blocks cannot all be resident | [`Shortfall`] |
 //! | [`Error::WouldStall`] | The work could keep a [waiter](crate#waiters) from being released | [`Hazard`] |
-//! | [`Error::WaiterLive`] | The call would make the driver wait for a live waiter | |
+//! | [`Error::WaiterLive`] | The call needs a time with no live waiter, and none came | |
 //! | [`Error::InUse`] | A job, a service, a bound plan or a loan holds the memory | |
 //!
 //! # Queued work failed
@@ -36,7 +36,7 @@
 //!
 //! | Error | Meaning | Details |
 //! |---|---|---|
-//! | [`Error::Stalled`] | A wait in a kernel passed its deadline | [`Stall`] |
+//! | [`Error::Stalled`] | A wait in a kernel passed its deadline, or can never end | [`Stall`], [`Deadlock`] |
 //! | [`Error::BadIndex`] | A kernel indexed a span out of bounds | [`BadIndex`] |
 //! | [`Error::PartialBlock`] | Only some of a block's threads made a call that needs them all | |
 //! | [`Error::LaunchLost`] | A kernel could not launch a child | |
@@ -47,7 +47,7 @@
 //!
 //! | Error | Meaning | Details |
 //! |---|---|---|
-//! | [`Error::TimedOut`] | Your timeout passed. The work goes on | [`Progress`] |
+//! | [`Error::TimedOut`] | Your timeout passed. The work goes on | [`Progress`], [`LongWait`] |
 //! | [`Error::Expired`] | The host's or a stream's wait passed its deadline. A stream's is sticky | [`Side`], [`Unmet`] |
 //! | [`Error::Closed`] | The channel has been closed | |
 //!
@@ -62,6 +62,7 @@
 
 mod count;
 mod hazard;
+mod long_wait;
 mod report;
 mod shortfall;
 mod site;
@@ -74,6 +75,7 @@ use std::time::Duration;
 
 pub use self::count::{Count, LateMember, UnstartedBlocks};
 pub use self::hazard::Hazard;
+pub use self::long_wait::{Deadlock, LongWait};
 pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};
 pub(crate) use self::site::Caller;
@@ -241,11 +243,12 @@ pub enum Error {
     #[error("{0}")]
     DoesNotFit(Box<Shortfall>),
 
-    /// The call would make the driver wait for all running kernels, and one of those is a
-    /// [waiter](crate#waiters), which may be waiting for the caller.
+    /// The call would make the driver wait for all running kernels, and a [waiter](crate#waiters)
+    /// did not end in time. The call first holds back new waiters, and waits up to 5 seconds for the
+    /// live ones.
     #[error(
         "{call} is refused while `{waiter}` is queued or running, since each could wait for the \
-         other. Do it before that launch, or after it ends"
+         other, and it did not end in time. Do it before that launch, or after it ends"
     )]
     #[non_exhaustive]
     WaiterLive {
@@ -255,9 +258,9 @@ pub enum Error {
         waiter: &'static str,
     },
 
-    /// The work could leave a [waiter](crate#waiters) waiting forever, so it was not queued. Any
-    /// call that queues work can fail this way while a waiter is live. It first waits up to a
-    /// quarter of a second for the hazard to pass.
+    /// The work could leave a [waiter](crate#waiters) waiting forever, and could not be
+    /// [held](crate#held-work) until it was safe. So it was not queued. Any call that queues work can
+    /// fail this way while a waiter is live. It first waits for the hazard to pass.
     #[error("{} is refused: {hazard}", Work(*work))]
     #[non_exhaustive]
     WouldStall {
@@ -270,7 +273,11 @@ pub enum Error {
     /// The host or a stream waited for a running kernel, and the deadline passed. A stream's
     /// failure is sticky, as a stall is. A foreign kernel keeps running, and can be waited for
     /// again.
-    #[error("{side} waited for {} in {site}: {unmet}", Time(*deadline))]
+    #[error(
+        "{side} waited {} in {site}: {unmet}{}",
+        HowLong(*deadline, deadlock.is_some()),
+        Addendum(deadlock)
+    )]
     #[non_exhaustive]
     Expired {
         /// Who waited.
@@ -281,6 +288,8 @@ pub enum Error {
         deadline: Duration,
         /// What it was still waiting for.
         unmet: Unmet,
+        /// Why the wait could never end, if that was found before its deadline.
+        deadlock: Option<Deadlock>,
     },
 
     /// A [`Job`](crate::Job) or a [`Service`](crate::Service) has the memory, a plan is bound to
@@ -299,7 +308,7 @@ pub enum Error {
     #[error("the channel is closed")]
     Closed,
 
-    /// A wait in a kernel passed its deadline.
+    /// A wait in a kernel passed its deadline, or can never end.
     ///
     /// This error is sticky: see [`Stream::acknowledge`](crate::Stream::acknowledge).
     #[error("{0}")]
@@ -360,7 +369,7 @@ pub enum Error {
     Cancelled,
 
     /// A wait on the host reached its timeout. The work itself goes on.
-    #[error("{} {progress} after {}", Work(*kernel), Time(*waited))]
+    #[error("{} {progress} after {}{}", Work(*kernel), Time(*waited), Addendum(long_wait))]
     #[non_exhaustive]
     TimedOut {
         /// The kernel waited for, if it was a launch.
@@ -369,6 +378,8 @@ pub enum Error {
         waited: Duration,
         /// How far the work had got.
         progress: Progress,
+        /// A wait that has lasted 5 seconds, in the work or in work that it must follow.
+        long_wait: Option<Box<LongWait>>,
     },
 }
 
@@ -442,6 +453,8 @@ impl fmt::Display for MemoryKind {
 pub enum Progress {
     /// Work that it must follow has not ended.
     Queued,
+    /// It is [held](crate#held-work) on the host, and the driver has not been given it.
+    Held,
     /// Nothing is ahead of it, yet it has not started: it does not fit beside other kernels.
     NeverStarted,
     /// It has started.
@@ -457,6 +470,7 @@ impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Queued => "was still queued behind other work",
+            Self::Held => "was still held back on the host",
             Self::NeverStarted => "had never started, with nothing queued ahead of it,",
             Self::Running => "was still running",
             Self::Paused => "was paused",
@@ -475,6 +489,24 @@ impl fmt::Display for LaunchCause {
             69 => f.write_str("too many were pending. Raise the plan's `pending_launches`"),
             code => write!(f, "it failed with error {code}"),
         }
+    }
+}
+
+/// Says how long a wait lasted: until its deadline, or else until it was known to be in vain.
+struct HowLong(Duration, bool);
+
+impl fmt::Display for HowLong {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.1 { f.write_str("in vain") } else { write!(f, "for {}", Time(self.0)) }
+    }
+}
+
+/// Adds a clause to a message, if there is one.
+pub(crate) struct Addendum<'a, T>(pub(crate) &'a Option<T>);
+
+impl<T: fmt::Display> fmt::Display for Addendum<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|clause| write!(f, "; {clause}"))
     }
 }
 

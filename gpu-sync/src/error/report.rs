@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Count, Error, LateMember, Site, ThreadIndex, Time, UnstartedBlocks};
+use super::{
+    Count, Deadlock, Error, LateMember, LongWait, Site, ThreadIndex, Time, UnstartedBlocks,
+};
 use crate::base::abi;
 
 /// The kind of wait at which a kernel stalled.
@@ -28,7 +30,7 @@ pub enum WaitKind {
     Lock,
 }
 
-/// A wait that passed its deadline: who waited, where, and for whom.
+/// A wait that passed its deadline, or that can never end: who waited, where, and for whom.
 ///
 /// ```
 /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -57,6 +59,9 @@ pub struct Stall {
     late_members: Vec<LateMember>,
     late_count: u64,
     unstarted: Option<UnstartedBlocks>,
+    deadlock: Option<Deadlock>,
+    /// It describes a [`LongWait`], which has not failed.
+    is_ongoing: bool,
 }
 
 impl Stall {
@@ -75,9 +80,14 @@ impl Stall {
         &self.site
     }
 
-    /// The deadline that passed, as scaled by `GPU_SYNC_DEADLINE`.
+    /// Its deadline, as scaled by `GPU_SYNC_DEADLINE`. For a [`LongWait`], it is the 5 seconds.
     pub fn deadline(&self) -> Duration {
         self.deadline
+    }
+
+    /// Why it could never end, if that was found before its deadline.
+    pub fn deadlock(&self) -> Option<Deadlock> {
+        self.deadlock
     }
 
     /// Which of the launch's barriers and all-reduces this was, from 1.
@@ -126,7 +136,12 @@ impl fmt::Display for Stall {
             WaitKind::Lock => "the atomic",
         };
         let Self { kernel, site, .. } = self;
-        write!(f, "`{kernel}` stalled for {} at {wait} in {site}", Time(self.deadline))?;
+        let time = Time(self.deadline);
+        match (self.is_ongoing, self.deadlock) {
+            (true, _) => write!(f, "`{kernel}` has waited for over {time} at {wait} in {site}")?,
+            (_, Some(_)) => write!(f, "`{kernel}` stalled for good at {wait} in {site}")?,
+            _ => write!(f, "`{kernel}` stalled for {time} at {wait} in {site}")?,
+        }
         if let Some(round) = self.round {
             write!(f, ", round {round}")?;
         }
@@ -139,6 +154,10 @@ impl fmt::Display for Stall {
             (_, Some(count), _) => write!(f, ": {count}")?,
             (.., Some(attendance)) => write!(f, ": {attendance}")?,
             _ => {}
+        }
+        // The attendance says more of an absent block.
+        if let Some(deadlock) = self.deadlock.filter(|_| self.attendance.is_none()) {
+            write!(f, "; {deadlock}")?;
         }
         if let Some(unstarted) = self.unstarted {
             write!(f, "; {unstarted}")?;
@@ -357,9 +376,25 @@ impl Error {
             count: has_count.then_some(Count { kind, index, expected, seen }),
             late_members: late_members.collect(),
             late_count,
+            deadlock: Deadlock::from_raw(raw.deadlock).filter(|_| is_complete),
+            is_ongoing: false,
             unstarted: UnstartedBlocks::from_report(raw).filter(|_| is_complete),
             attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),
         }))
+    }
+}
+
+impl LongWait {
+    /// Reads a kernel's description of its wait, which has only some of a report's fields.
+    pub(crate) fn from_report(
+        raw: &abi::Report,
+        name_of: impl Fn(u32) -> &'static str,
+    ) -> Option<Self> {
+        let Error::Stalled(mut wait) = Error::from_report(raw, true, name_of) else { return None };
+        wait.deadline = Self::AFTER;
+        wait.attendance = None;
+        wait.is_ongoing = true;
+        Some(Self::in_kernel(wait))
     }
 }
 

@@ -61,6 +61,12 @@ pub enum Unmet {
         /// Whether it was [quiesced](crate::Quiesced), and so kept off the device.
         is_quiesced: bool,
     },
+    /// A kernel stood first in its stream, and had not started. It is still queued.
+    #[non_exhaustive]
+    Start {
+        /// The kernel's name.
+        kernel: &'static str,
+    },
     /// A kernel had not left the device.
     #[non_exhaustive]
     End {
@@ -88,6 +94,11 @@ impl fmt::Display for Unmet {
                 write!(f, "`{kernel}` had not answered, since it is quiesced")
             }
             Self::Answer { kernel, .. } => write!(f, "`{kernel}` had not answered"),
+            Self::Start { kernel } => write!(
+                f,
+                "`{kernel}` had not started, with nothing queued ahead of it. Other kernels hold \
+                 the SMs or the queues that it needs: see `Gpu::live_waiters`"
+            ),
             Self::End { kernel } => write!(f, "`{kernel}` had not left the device"),
         }
     }

@@ -1,20 +1,16 @@
 //! Lending a stream and buffers to another library.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::ptr;
 
 use bytemuck::Pod;
 
 use crate::base::sync::Arc;
 use crate::driver::CUstream;
 use crate::error::{Error, Result};
-use crate::runtime::admission::Demand;
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{Allocation, Region, Slice, SliceMut};
-use crate::runtime::stream::{Access, AccessTracker, Stream};
-
-const CLAIMANT: &str = "Stream::lend";
+use crate::runtime::stream::{Access, AccessTracker, LOAN, Stream, Work, WorkKind};
 
 /// A stream, and buffers, that another library may use for the length of a closure. See
 /// [`Stream::lend`] and [`GraphBuilder::capture`](crate::GraphBuilder::capture), which have
@@ -64,26 +60,11 @@ impl<'a> Loan<'a> {
     fn add(&mut self, region: Region<'a>, access: Access) -> Result<u64> {
         self.gpu.check_owns("buffer", region.allocation.gpu)?;
         let Allocation { uses, .. } = &**region.allocation;
-        // The two halves of a buffer can be lent separately, so this loan may have claimed it
-        // already.
-        let is_write_claim = |&(tracker, held): &(&AccessTracker, Access)| {
-            ptr::eq(tracker, uses) && held == Access::Write
-        };
-        if let Some(stream) = self.live.as_ref().filter(|_| !self.claims.iter().any(is_write_claim))
-        {
-            let mut submission = stream.begin()?;
-            // This loan's own claims to read the other half would refuse a write. So they are
-            // released for a moment, while the replay lock keeps graphs out.
-            let reads = self.claims.iter().filter(|(tracker, _)| ptr::eq(*tracker, uses));
+        if let Some(stream) = &self.live {
+            // The submission has the replay lock, which keeps graphs out until the claim does.
+            let _submission = stream.accept(Work::new(WorkKind::Loan, [(uses, access)]))?;
             if uses.is_in_graph() {
-                submission.lock_replays();
-            }
-            reads.clone().for_each(|&(_, held)| uses.release(CLAIMANT, held));
-            let added = submission.add_uses([(uses, access)].into_iter(), Demand::default());
-            reads.for_each(|&(_, held)| uses.claim(CLAIMANT, held));
-            added?;
-            if uses.is_in_graph() {
-                uses.claim(CLAIMANT, access);
+                uses.claim(LOAN, access);
                 self.claims.push((uses, access));
             }
         }
@@ -128,15 +109,16 @@ impl Stream {
         &self,
         queue: impl FnOnce(&mut Loan<'a>) -> Result<(), E>,
     ) -> Result<Completion, E> {
+        let _lent = self.begin_loan()?;
         // The other library's work may wait, so the end of earlier work must be visible without it.
-        self.begin()?.mark_earlier_work()?;
-        let mut loan = Loan::new(self.gpu(), self.as_raw(), Some(self.clone()));
+        self.accept(Work { kind: WorkKind::Loan, ..Work::bare() })?.mark_earlier_work()?;
+        let mut loan = Loan::new(self.gpu(), self.timeline().raw.handle(), Some(self.clone()));
         let current = self.gpu().enter()?;
         let queued = panic::catch_unwind(AssertUnwindSafe(|| queue(&mut loan)));
         drop(current);
         let uses = loan.uses.iter().map(|&(memory, access)| (&memory.uses, access));
         let work = self.note_foreign_work(uses);
-        loan.claims.iter().for_each(|&(uses, access)| uses.release(CLAIMANT, access));
+        loan.claims.iter().for_each(|&(uses, access)| uses.release(LOAN, access));
         queued.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| work.into())
     }
 }

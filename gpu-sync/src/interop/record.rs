@@ -6,11 +6,13 @@
 
 #![allow(unsafe_code)]
 
+use crate::base::sync::Arc;
 use crate::driver::{CUstream, Current, Position, RawStream};
 use crate::error::{Error, Result};
 use crate::launch::{Call, KernelNode, OwnedGraph, add_fill_after_parents};
 use crate::patterns::group::{self, Group};
 use crate::primitives::barrier::Ready;
+use crate::runtime::admission::{Recording, WaitSet};
 use crate::runtime::device::{KeepAlive, Retired};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Stream;
@@ -26,8 +28,9 @@ impl Call<'_> {
     ///
     /// A stall or a bad index in a replay fails the plan's stream, as a launch's would: see
     /// [`Stream::status`]. Later replays then fail at once, until it is
-    /// [acknowledged](Stream::acknowledge). The library does not see replays, so it does not count
-    /// them as waiters, and cannot cancel them.
+    /// [acknowledged](Stream::acknowledge). While a replay's kernel is running, it counts as a
+    /// [waiter](crate#waiters), and cancelling any work of the plan's stream cancels it too. The
+    /// library sees neither a replay that is still queued, nor a foreign kernel's.
     ///
     /// # Safety
     ///
@@ -50,7 +53,7 @@ impl Call<'_> {
         let members = vec![KernelNode::standalone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller guarantees the stream and the order of replays. The one member was
         // made from this call's plan.
-        unsafe { record(plan.stream(), stream, members, calls, ()) }
+        unsafe { record(plan.stream(), stream, members, calls, false) }
     }
 }
 
@@ -73,10 +76,10 @@ impl Group {
         let calls = Vec::from_iter(calls);
         self.check_calls(&calls)?;
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
-        let (members, state) = group::plan_members(self.stream(), &plans, Ready::AtOnce)?;
+        let members = group::members_of(self.stream(), &plans, Ready::AtOnce)?;
         // SAFETY: the caller guarantees the stream and the order of replays. The members were made
         // from these calls' plans.
-        unsafe { record(self.stream(), stream, members, calls, state) }
+        unsafe { record(self.stream(), stream, members, calls, true) }
     }
 }
 
@@ -87,12 +90,12 @@ impl Group {
 unsafe fn record(
     stream: &Stream,
     captured: CUstream,
-    members: Vec<KernelNode>,
+    mut members: Vec<KernelNode>,
     mut calls: Vec<Call<'_>>,
-    state: impl KeepAlive + 'static,
+    is_group: bool,
 ) -> Result<()> {
     let invalid = |reason: &str| Error::Invalid { what: "recording", reason: reason.into() };
-    if captured == stream.as_raw() && !stream.timeline().is_borrowed() {
+    if captured == stream.timeline().raw.handle() && !stream.timeline().is_borrowed() {
         return Err(invalid(
             "the library queries its own streams at any time, so capture a borrowed one",
         ));
@@ -100,7 +103,14 @@ unsafe fn record(
     // A program that only records would otherwise never free what its old graphs have released.
     stream.gpu().collect()?;
     calls.iter().try_for_each(Call::check_retainable)?;
-    Call::waits_of_all(&calls)?;
+    // Only a group's state can tell kernels to show that they are running, so a waiter gets one too.
+    let wait_set = Call::waits_of_all(&calls)?.set;
+    let can_show = members.iter().any(|member| !member.spec.layout().is_foreign);
+    let recording =
+        (wait_set.waits && can_show).then(|| add_recording(stream, wait_set)).transpose()?;
+    let is_running = recording.as_ref().map_or(0, |recording| recording.address());
+    let join = || group::join(stream, &mut members, Ready::AtOnce, is_running);
+    let state = ((is_group || is_running != 0).then(join).transpose()?, recording);
     let gpu = stream.gpu();
     // SAFETY: the caller guarantees that the stream is valid during this call, and it is not kept.
     let captured = unsafe { RawStream::borrow(captured) };
@@ -127,6 +137,12 @@ unsafe fn record(
     // This comes first, so that the graph never has the node without what the node uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
     current.append(capture, &captured, &mut child)
+}
+
+fn add_recording(stream: &Stream, wait_set: WaitSet) -> Result<Arc<Recording>> {
+    let gpu = stream.gpu();
+    let is_running = gpu.pinned_pool().take_zeroed(&gpu.enter()?, size_of::<u64>())?;
+    Ok(gpu.admission().recordings.add(wait_set, &stream.timeline().status_page, is_running))
 }
 
 /// What a captured graph has released. Dropping it takes locks that are held around driver calls,

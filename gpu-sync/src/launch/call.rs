@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::primitives::parameter::{Argument, PackedArguments};
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
-use crate::runtime::stream::{Access, AccessTracker, SyncPoint, Waits};
+use crate::runtime::stream::{Access, AccessTracker, Order, Waits};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,37 +133,44 @@ impl<'a> Call<'a> {
     ///
     /// - [`Error::WrongDevice`] for another device's memory or event.
     /// - [`Error::Unsupported`] for a programmatic event before compute capability 9.0.
-    pub fn launch(self) -> Result<Completion> {
+    pub fn launch(mut self) -> Result<Completion> {
         let gpu = self.plan.stream().gpu();
         let mut attributes = SmallVec::<[_; 8]>::from_slice(self.plan.attributes());
-        if let Some((event, trigger)) = &self.programmatic {
+        if let Some((event, trigger)) = &mut self.programmatic {
             gpu.check_owns("programmatic event", event.gpu)?;
             if !gpu.limits().has_dependent_launch {
                 let reason = format!("it needs compute capability 9.0, which {gpu} lacks");
                 return Err(Error::Unsupported { feature: "a programmatic event", reason });
             }
+            event.renew()?;
             let at_block_start = *trigger == Trigger::BlockStart;
             let attribute = Attribute::ProgrammaticEvent { event: &event.raw, at_block_start };
             attributes.push(attribute.into());
         }
-        if let Some(event) = &self.launch_completion {
+        if let Some(event) = &mut self.launch_completion {
             gpu.check_owns("launch-completion event", event.gpu)?;
+            event.renew()?;
             attributes.push(Attribute::LaunchCompletionEvent(&event.raw).into());
         }
 
         let PackedArguments { bytes, uses, endpoints, .. } = &self.packed;
         let pack = |target: &mut [u8]| target[..bytes.len()].copy_from_slice(bytes);
         let grid = self.plan.grid();
+        let programmatic = self.programmatic.as_ref().map(|(event, _)| &**event);
+        let events: SmallVec<[_; 2]> =
+            programmatic.into_iter().chain(self.launch_completion.as_deref()).collect();
         // SAFETY: `call_unchecked` requires valid arguments, and `packed` lists all that they name.
         // The grid is the plan's, and the events are still borrowed.
-        let completion =
-            unsafe { self.plan.submit(pack, uses.iter().copied(), endpoints, grid, &attributes) }?;
-        let point = completion.point();
+        let completion = unsafe {
+            self.plan.submit(pack, uses.iter().copied(), endpoints, grid, (&attributes, &events))
+        }?;
+        drop(events);
+        let launch = || Order::after(completion.point().timeline(), completion.point().sequence);
         if let Some((event, _)) = self.programmatic {
-            event.after = Some(point.clone());
+            event.after = Some(launch());
         }
         if let Some(event) = self.launch_completion {
-            event.after = Some(SyncPoint { sequence: point.sequence - 1, ..point.clone() });
+            event.after = Some(Order { awaited: completion.point().sequence - 1, ..launch() });
         }
         Ok(completion)
     }

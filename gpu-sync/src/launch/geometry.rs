@@ -6,7 +6,6 @@ use super::config::{GridSize, Settings};
 use super::{Cluster, Requirements, SyncDomain};
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
-use crate::base::sync::Arc;
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
 use crate::error::{Error, Resource, Result};
 use crate::kernel::module::Function;
@@ -22,6 +21,8 @@ pub(super) struct Geometry {
     pub(super) attributes: Vec<RawAttribute>,
     pub(super) blocks_per_sm: u32,
     pub(super) demand: GridDemand,
+    /// The plan's, or else its stream's.
+    pub(super) priority_level: u32,
 }
 
 pub(super) struct Planner<'a> {
@@ -62,6 +63,11 @@ impl Planner<'_> {
             attributes: self.valid(self.attributes())?,
             blocks_per_sm: capacity.blocks_per_sm(),
             demand: self.demand(block, grid.count(), capacity.blocks()),
+            priority_level: self
+                .settings
+                .priority
+                .unwrap_or(self.stream.priority())
+                .level(self.limits()),
         })
     }
 
@@ -78,7 +84,7 @@ impl Planner<'_> {
             capacity,
             cluster_blocks: cluster_blocks as u32,
             sms: self.limits().sms,
-            partition: stream_pool.green().map(|_| Arc::as_ptr(stream_pool).addr()),
+            partition: stream_pool.partition,
             may_wait: self.has(Flag::Waits),
             yields: self.has(Flag::Item),
             node: 0,

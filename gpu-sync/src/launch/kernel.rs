@@ -12,6 +12,7 @@ use crate::base::sync::Arc;
 use crate::driver::{CUfunction, trace};
 use crate::error::{Caller, Result};
 use crate::kernel::module::{Declared, ForeignDeclaration, Function, Module};
+use crate::runtime::admission::Urgency;
 use crate::runtime::device::{Gpu, LaunchReservation, Owner};
 use crate::runtime::stream::Stream;
 
@@ -127,8 +128,11 @@ impl<D: Declaration> Kernel<D> {
         let geometry = planner.geometry().map_err(trace::refused)?;
         let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
         let _reservation = function.layout.has(Flag::Launcher).then(reserve).transpose()?;
-        let spec =
-            LaunchSpec { function, geometry, settings, planned_by: Caller::get(), _reservation };
+        // A job can be shrunk after its launch, so its grid says little of the room that it needs.
+        let grids = [(geometry.priority_level, &geometry.demand)].into_iter();
+        let urgency = Urgency::of([grids]).filter(|_| !function.layout.has(Flag::Item));
+        let planned_by = Caller::get();
+        let spec = LaunchSpec { function, geometry, settings, planned_by, urgency, _reservation };
         let plan = Plan::new(stream, Arc::new(spec))?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })

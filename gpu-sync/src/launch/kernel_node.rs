@@ -8,7 +8,9 @@ use std::ops::{Deref, DerefMut};
 use super::{Call, LaunchSpec, Plan};
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
-use crate::driver::{Current, LaunchConfig, Pattern, Position, RawAttribute, RawGraph};
+use crate::driver::{
+    Current, ExecutableNode, LaunchConfig, Pattern, Position, RawAttribute, RawGraph,
+};
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::runtime::device::{Gpu, Retired};
@@ -121,17 +123,14 @@ impl KernelNode {
     ///
     /// # Safety
     ///
+    /// `node` is its own, in a graph that still exists and that no other thread is using.
     /// `parameter` is at least as large as the kernel's parameters.
-    pub(crate) unsafe fn update(
-        &self,
-        graph: &mut RawGraph,
-        node: usize,
-        parameter: &[u8],
-    ) -> Result<()> {
+    pub(crate) unsafe fn update(&self, node: ExecutableNode, parameter: &[u8]) -> Result<()> {
         let timeline = self.stream.timeline();
         let current = timeline.gpu.context().enter_green(timeline.stream_pool.green())?;
-        // SAFETY: the caller guarantees the size of `parameter`, and the rest is as it was planned.
-        unsafe { current.set_parameter(graph, node, self.spec.launch_on(&timeline.raw), parameter) }
+        // SAFETY: the caller guarantees the node and the size of `parameter`, and the rest is as it
+        // was planned.
+        unsafe { current.set_parameter(node, self.spec.launch_on(&timeline.raw), parameter) }
     }
 }
 

@@ -9,13 +9,12 @@
 use super::{Call, LaunchSpec, Plan};
 use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, OnceLock, Ordering, rank};
-use crate::error::{Error, Result};
+use crate::error::{Error, LongWait, Result};
 use crate::primitives::endpoint::EndpointArg;
-use crate::runtime::admission::Demand;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::status_page::ReportStage;
-use crate::runtime::stream::{Access, Epoch, Stream, SyncPoint};
+use crate::runtime::stream::{Access, Epoch, Stream, SyncPoint, Work, WorkKind};
 
 pub(crate) struct PersistentLaunch {
     stream: Stream,
@@ -95,14 +94,14 @@ impl PersistentLaunch {
         let memory = memory::merge_uses(call.packed.uses.iter().copied());
         let endpoints = call.packed.endpoints.to_vec();
         let arguments = Arguments { parameter: call.packed.bytes.to_vec(), memory, endpoints };
-        let mut submission = stream.begin_with(call.uses())?;
         let uses = arguments.memory.iter().map(|(memory, access)| (&memory.uses, *access));
-        submission.add_uses(uses, Demand::default())?;
-        let start = submission.mark()?;
-        for (memory, access) in &arguments.memory {
-            memory.uses.claim(plan.spec().name(), *access);
-        }
-        drop(submission);
+        let submission = stream.accept(Work::new(WorkKind::Launch, uses.clone()))?;
+        // Claimed while the submission still has the replay lock.
+        let name = plan.spec().name();
+        uses.clone().for_each(|(tracker, access)| tracker.claim(name, access));
+        let release =
+            |_: &Error| uses.clone().for_each(|(tracker, access)| tracker.release(name, access));
+        let start = submission.enqueue(|submission| submission.mark()).inspect_err(release)?;
         Ok(Self {
             stream,
             start,
@@ -153,15 +152,20 @@ impl PersistentLaunch {
         let enqueue = || {
             let LaunchStream { plan, last, .. } = private;
             if last.load(Ordering::Relaxed) == 0 {
-                let mut submission = plan.stream().begin()?;
-                submission.follow(&self.start)?;
-                submission.stop_if_input_fails()?;
+                let work = Work { after: Some(&self.start), ..Work::bare() };
+                plan.stream().submit(work, |submission| submission.stop_if_input_fails())?;
             }
             let endpoints = &arguments.endpoints;
             // SAFETY: the arguments came from a `Call`, and their memory is still claimed. The
             // caller guarantees that the control bytes and the grid are valid.
             let completion = unsafe {
-                plan.submit(pack, lent.chain(own), endpoints, relaunch.grid, plan.attributes())
+                plan.submit(
+                    pack,
+                    lent.chain(own),
+                    endpoints,
+                    relaunch.grid,
+                    (plan.attributes(), &[]),
+                )
             }?;
             last.store(completion.point().sequence, Ordering::Release);
             Ok(())
@@ -201,6 +205,19 @@ impl PersistentLaunch {
 
     pub(crate) fn start(&self) -> &SyncPoint {
         &self.start
+    }
+
+    /// Until a launch has started: one that is queued, which follows the work ahead of the call.
+    /// Later launches may well have to wait for earlier ones to leave.
+    pub(crate) fn first_launch(&self) -> SyncPoint {
+        let queued = self.streams.iter().find(|private| !private.is_idle() && !self.has_started());
+        queued.map_or_else(|| self.start.clone(), LaunchStream::last)
+    }
+
+    /// A wait that has lasted long, in a launch or in the work ahead of the call.
+    pub(crate) fn long_wait(&self) -> Result<Option<Box<LongWait>>> {
+        let mut all = self.streams.iter().map(LaunchStream::last).chain([self.start.clone()]);
+        all.find_map(|work| work.long_wait().transpose()).transpose()
     }
 
     pub(crate) fn has_tracked_endpoints(&self) -> bool {

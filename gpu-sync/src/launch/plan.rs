@@ -10,14 +10,20 @@ use super::binding::Binding;
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
-use crate::driver::{LaunchConfig, RawAttribute, trace};
+use crate::driver::{RawAttribute, trace};
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::Argument;
 use crate::runtime::completion::Completion;
+use crate::runtime::event::LaunchEvent;
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, Reporting, Stream, Waits, Work};
+use crate::runtime::stream::{
+    Access, Reporting, Setup, Stream, Submission, SyncPoint, Waits, Work, WorkKind,
+};
+
+/// A launch's attributes, and the events that they name.
+type Attributes<'a> = (&'a [RawAttribute], &'a [&'a LaunchEvent]);
 
 /// Proof that a kernel can run in one shape on one stream. [`Kernel::plan`](crate::Kernel::plan)
 /// returns it inside the kernel's own type, which adds two methods that take its arguments:
@@ -139,7 +145,9 @@ impl Plan {
         let uses = memory.iter().filter_map(|&memory| memory);
         // SAFETY: the caller guarantees that the arguments are valid. `uses` lists all the memory
         // that they name, a plain kernel needs nothing more, and the rest is the plan's.
-        unsafe { self.enqueue(pack, uses, Reporting::None, None, self.grid(), self.attributes()) }
+        unsafe {
+            self.enqueue(pack, uses, Reporting::None, None, self.grid(), (self.attributes(), &[]))
+        }
     }
 
     /// # Safety
@@ -162,14 +170,14 @@ impl Plan {
     ///
     /// `pack` writes valid arguments into the parameter. `uses` is all the memory that they name,
     /// and `endpoints` are their endpoints. The kernel can run as `grid`. `attributes` are the
-    /// plan's, and perhaps events that are still alive.
+    /// plan's, and those of their events.
     pub(super) unsafe fn submit<'a>(
         &self,
         pack: impl FnOnce(&mut [u8]),
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
         endpoints: &[EndpointArg],
         grid: Shape,
-        attributes: &[RawAttribute],
+        attributes: Attributes<'_>,
     ) -> Result<Completion> {
         let layout = self.spec.layout();
         let reporting = layout.reporting;
@@ -195,38 +203,65 @@ impl Plan {
         reporting: Reporting,
         waits: Option<&mut Waits>,
         grid: Shape,
-        attributes: &[RawAttribute],
+        (attributes, events): Attributes<'_>,
     ) -> Result<Completion> {
         let gpu = self.stream.gpu();
         let layout = self.spec.layout();
         uses.clone().try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-        let work = Work {
+        let setup = Setup {
             reporting,
-            waits,
             checks_for_failure: reporting == Reporting::Kernel,
             prints: self.spec.function.prints,
-            ..Work::using(uses.map(|(memory, access)| (&memory.uses, access)))
+            urgency: self.spec.urgency.as_ref(),
         };
-        let point = self.stream.submit(
-            work,
-            #[inline(always)]
-            |submission| {
-                pack(submission.parameter());
-                if !layout.is_foreign {
-                    abi::Launch { sequence: submission.sequence, ..self.header }
-                        .write(submission.parameter());
-                }
-                let (function, config) = self.spec.launch_on(submission.stream());
-                let config = LaunchConfig { grid, attributes, ..config };
-                // SAFETY: planning checked the shape against the kernel's declaration. The caller
-                // guarantees valid arguments, their memory is kept until this work has ended, and
-                // `drop` keeps the plan's own resources.
-                unsafe { gpu.context().launch(function, &config, submission.parameter()) }
-            },
-        )?;
+        let start_limit = (reporting == Reporting::Kernel).then(|| self.spec.start_limit());
+        let uses = uses.map(|(memory, access)| (&memory.uses, access));
+        let work = Work { setup, waits, start_limit, ..Work::new(WorkKind::Launch, uses) };
+        let mut submission = self.stream.accept(work)?;
+        pack(submission.parameter());
+        if !layout.is_foreign {
+            abi::Launch { sequence: submission.sequence, ..self.header }
+                .write(submission.parameter());
+        }
+        let point = if submission.is_held() {
+            // SAFETY: as for the launch below.
+            unsafe { self.launch_later(submission, grid, attributes, events) }?
+        } else {
+            submission.enqueue_now(
+                #[inline(always)]
+                // SAFETY: the caller guarantees valid arguments and attributes. The arguments' memory
+                // is kept until this work has ended, and `drop` keeps the plan's own resources.
+                |submission| unsafe { self.spec.launch(submission, grid, attributes) },
+            )?
+        };
         let name = self.spec.name();
         trace::kernel_launched(name, grid, self.threads(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, name, reporting))
+    }
+
+    /// Keeps a copy of the submission's parameter, and launches it once the work may go.
+    ///
+    /// # Safety
+    ///
+    /// As for [`LaunchSpec::launch`]. The attributes name no events but `events`.
+    #[cold]
+    unsafe fn launch_later(
+        &self,
+        mut submission: Submission<'_>,
+        grid: Shape,
+        attributes: &[RawAttribute],
+        events: &[&LaunchEvent],
+    ) -> Result<SyncPoint> {
+        let spec = Arc::clone(&self.spec);
+        let parameter = submission.parameter()[..spec.layout().bytes].to_vec();
+        let attributes = attributes.to_vec();
+        let events = Vec::from_iter(events.iter().map(|event| event.handles()));
+        submission.enqueue(move |submission| {
+            let _until_submitted = events;
+            submission.parameter()[..parameter.len()].copy_from_slice(&parameter);
+            // SAFETY: the parameter is as the caller left it, and the events are still alive.
+            unsafe { spec.launch(submission, grid, &attributes) }
+        })
     }
 
     fn waits(&self, endpoints: &[EndpointArg], grid: Shape) -> Result<Waits> {

@@ -1,19 +1,23 @@
 //! What planning has worked out about a launch, whichever stream or group it goes to.
 
+#![allow(unsafe_code)]
+
 use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
 use super::persistent_config::PersistentConfig;
 use crate::base::abi::{self, Flag};
+use crate::base::shape::Shape;
 use crate::base::sync::Arc;
-use crate::driver::{LaunchConfig, RawFunction, RawStream, trace};
+use crate::driver::{LaunchConfig, RawAttribute, RawFunction, RawStream, trace};
 use crate::error::{Caller, Error, Result};
 use crate::kernel::module::{Function, Layout};
+use crate::occupancy::GridDemand;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
-use crate::runtime::admission::{ForeignWaiter, WaitSet};
+use crate::runtime::admission::{ForeignWaiter, Urgency, WaitSet};
 use crate::runtime::device::LaunchReservation;
-use crate::runtime::stream::{Stream, Waits};
+use crate::runtime::stream::{StartLimit, Stream, Submission, Waits};
 
 #[derive(Debug)]
 pub(crate) struct LaunchSpec {
@@ -21,6 +25,8 @@ pub(crate) struct LaunchSpec {
     pub(super) geometry: Geometry,
     pub(super) settings: Settings,
     pub(super) planned_by: Caller,
+    /// Set if jobs of a lower priority are to make room for it.
+    pub(super) urgency: Option<Arc<Urgency>>,
     pub(super) _reservation: Option<LaunchReservation>,
 }
 
@@ -85,6 +91,39 @@ impl LaunchSpec {
         let Geometry { grid, threads, dynamic_shared_memory, ref attributes, .. } = self.geometry;
         let config = LaunchConfig { grid, threads, dynamic_shared_memory, attributes, stream };
         (&self.function.raw, config)
+    }
+
+    /// Launches it with the submission's parameter.
+    ///
+    /// # Safety
+    ///
+    /// The parameter holds valid arguments, whose memory lasts until the launch has ended. The
+    /// kernel can run as `grid`, and the attributes are valid.
+    #[inline(always)]
+    pub(super) unsafe fn launch(
+        &self,
+        submission: &mut Submission<'_>,
+        grid: Shape,
+        attributes: &[RawAttribute],
+    ) -> Result<()> {
+        let (function, config) = self.launch_on(submission.stream());
+        let config = LaunchConfig { grid, attributes, ..config };
+        // SAFETY: planning checked the shape against the kernel's declaration, and the caller
+        // guarantees the rest.
+        unsafe {
+            submission.timeline.gpu.context().launch(function, &config, submission.parameter())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn start_limit(&self) -> StartLimit {
+        let Self { planned_by, .. } = *self;
+        StartLimit { kernel: self.name(), planned_by, deadline: self.settings.deadline }
+    }
+
+    /// Its priority level, and its grid.
+    pub(crate) fn demand(&self) -> (u32, &GridDemand) {
+        (self.geometry.priority_level, &self.geometry.demand)
     }
 
     /// Fails if it can run only in a group or only in a graph.

@@ -13,7 +13,7 @@ mod together;
 pub(crate) use self::block::{Block, Occupancy, most_barriers};
 pub use self::limits::Limits;
 pub(crate) use self::queues::HardwareQueues;
-pub(crate) use self::together::GridDemand;
+pub(crate) use self::together::{GridDemand, PartitionId};
 use crate::base::shape::Shape;
 use crate::error::{Bytes, Resource, Shortfall};
 

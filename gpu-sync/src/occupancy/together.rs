@@ -2,6 +2,13 @@
 
 use super::{Block, Limits};
 
+/// Identifies a partition. Those of one split share no SM, while those of two splits may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PartitionId {
+    pub(crate) split: u64,
+    pub(crate) index: usize,
+}
+
 /// What a planned grid needs of the device, and can take from other grids.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GridDemand {
@@ -15,8 +22,8 @@ pub(crate) struct GridDemand {
     pub(crate) cluster_blocks: u32,
     /// The SMs that it may use.
     pub(crate) sms: u32,
-    /// Its partition, or `None` for the whole device. Different partitions share no SM.
-    pub(crate) partition: Option<usize>,
+    /// Its partition, or `None` for the whole device.
+    pub(crate) partition: Option<PartitionId>,
     /// Its blocks may stay resident until another kernel acts.
     pub(crate) may_wait: bool,
     /// It is one generation of a job. Its blocks exit to let the job's later generations in.
@@ -29,10 +36,8 @@ impl GridDemand {
     /// The most of our blocks that `other` can keep off the device. The results for several other
     /// grids can be summed.
     pub(crate) fn displaced_by(&self, limits: &Limits, other: &Self) -> u64 {
-        let is_apart =
-            self.partition.zip(other.partition).is_some_and(|(ours, theirs)| ours != theirs);
         let is_same_job = self.yields && other.yields && self.kernel == other.kernel;
-        if is_apart || is_same_job || !other.may_wait {
+        if self.is_apart_from(other) || is_same_job || !other.may_wait {
             return 0;
         }
         let resident = other.blocks.min(other.capacity.into());
@@ -40,6 +45,32 @@ impl GridDemand {
         let on_their_sms = u64::from(other.sms) * u64::from(self.block.occupancy(limits).blocks);
         // Losing one slot can keep a whole cluster out.
         slots.min(on_their_sms) * u64::from(self.cluster_blocks)
+    }
+
+    /// How many of its SMs `job` must leave for this grid to run as it would alone.
+    pub(crate) fn sms_needed_from(&self, limits: &Limits, job: &Self) -> u32 {
+        let blocks = self.blocks.min(self.capacity.into());
+        let resident_job = Self { may_wait: true, ..job.clone() };
+        if self.blocks_that_fit(self.displaced_by(limits, &resident_job)) >= blocks {
+            return 0;
+        }
+        // A job cannot choose which SMs it leaves, and these need particular ones.
+        if self.cluster_blocks > 1
+            || self.partition.is_some_and(|_| self.partition != job.partition)
+        {
+            return job.sms;
+        }
+        (blocks * u64::from(self.sms)).div_ceil(self.capacity.into()) as u32
+    }
+
+    /// Whether the two can never share an SM.
+    pub(crate) fn is_apart_from(&self, other: &Self) -> bool {
+        let both = self.partition.zip(other.partition);
+        both.is_some_and(|(ours, theirs)| ours.split == theirs.split && ours.index != theirs.index)
+    }
+
+    pub(crate) fn is_in_other_split(&self, other: &Self) -> bool {
+        self.partition.zip(other.partition).is_some_and(|(ours, theirs)| ours.split != theirs.split)
     }
 
     /// The blocks that are sure to fit when so many are displaced.

@@ -8,16 +8,16 @@ use bytemuck::Zeroable;
 
 use crate::base::abi::{self, Flag};
 use crate::base::sync::{Arc, Mutex, rank};
-use crate::driver::{Position, trace};
+use crate::driver::{Address, Position, trace};
 use crate::error::{Error, Result};
 use crate::launch::graph::{GraphBuilder, Node};
 use crate::launch::{Call, KernelNode, OwnedGraph, Plan};
 use crate::primitives::barrier::Ready;
-use crate::runtime::admission::{Demand, Queues, WaitSet};
+use crate::runtime::admission::{Demand, Queues, Urgency, WaitSet};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::Buffer;
-use crate::runtime::stream::{Reporting, Stream, Work};
+use crate::runtime::stream::{Reporting, Setup, Stream, Submission, Work, WorkKind};
 
 /// Proof that some kernels can be resident together, wherever the device places their blocks.
 ///
@@ -48,6 +48,7 @@ use crate::runtime::stream::{Reporting, Stream, Work};
 pub struct Group {
     stream: Stream,
     resources: Arc<Resources>,
+    urgency: Option<Arc<Urgency>>,
 }
 
 /// What a launch needs until it has ended, besides its arguments.
@@ -59,6 +60,33 @@ struct Resources {
     _state: Buffer<u8>,
 }
 
+impl Resources {
+    /// # Safety
+    ///
+    /// `parameters` hold valid arguments of each member, whose memory lasts until the work has ended.
+    unsafe fn launch<'a>(
+        &self,
+        submission: &mut Submission<'_>,
+        parameters: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<()> {
+        let has_foreign = self.members.iter().any(|member| member.spec.layout().is_foreign);
+        let sequence = (!has_foreign).then_some(submission.sequence);
+        let graph = self.graph.lock();
+        for (index, (member, bytes)) in self.members.iter().zip(parameters).enumerate() {
+            let parameter = submission.parameter();
+            parameter[..bytes.len()].copy_from_slice(bytes);
+            member.write_header(parameter, sequence);
+            // SAFETY: no kernel's parameters are larger than the submission's buffer.
+            unsafe { member.update(graph.executable_node(index), parameter) }?;
+        }
+        // SAFETY: each member has a checked shape, and the caller guarantees its arguments. The
+        // group's `drop` keeps the rest, and the graph's lock keeps other launches out.
+        unsafe {
+            submission.timeline.gpu.context().launch_graph(graph.executable(), submission.stream())
+        }
+    }
+}
+
 impl Group {
     /// Plans 1 to 64 kernels as one piece of work on `stream`. The plans stay usable by themselves.
     ///
@@ -68,15 +96,15 @@ impl Group {
     /// - [`Error::InvalidPlan`] for a member that takes `Predecessor`, `Item` or `Request`, or that
     ///   takes no `Grid`, `Group`, `Watch` or endpoint, since that need not run beside anything.
     ///   Any foreign kernel will do, unless it is `dependent` or `launches_children`.
-    /// - [`Error::WaiterLive`] while a waiter is queued or running. Plan groups first.
     /// - [`Error::WrongDevice`] for another device's plan.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
         members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;
-        let (members, state) = plan_members(stream, members, Ready::InStreamOrder)?;
+        let (members, state) = plan_members(stream, members)?;
         let graph = Mutex::new(graph_of(stream.gpu(), &members)?);
+        let urgency = Urgency::of([members.iter().map(|member| member.spec.demand())]);
         let resources = Arc::new(Resources { members, graph, _state: state });
-        Ok(Self { stream: stream.clone(), resources })
+        Ok(Self { stream: stream.clone(), resources, urgency })
     }
 
     /// The stream that it launches on.
@@ -104,30 +132,35 @@ impl Group {
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let has_foreign = members.iter().any(|member| member.spec.layout().is_foreign);
         let reporting = if has_foreign { Reporting::Deferred } else { Reporting::Kernel };
-        let work = Work {
-            uses: calls.iter().flat_map(Call::uses),
-            // Each member is a root of the driver's graph.
-            demand: Demand { queues: Queues::compute(members.len()), operations: 0 },
+        let setup = Setup {
             reporting,
-            waits: Some(&mut waits),
             checks_for_failure: true,
             prints: members.iter().any(|member| member.spec.function.prints),
+            urgency: self.urgency.as_ref(),
         };
-        let point = self.stream.submit(work, |submission| {
-            let sequence = (!has_foreign).then_some(submission.sequence);
-            let mut graph = self.resources.graph.lock();
-            for (index, (member, call)) in members.iter().zip(&calls).enumerate() {
-                let parameter = submission.parameter();
-                parameter[..call.packed.bytes.len()].copy_from_slice(&call.packed.bytes);
-                member.write_header(parameter, sequence);
-                // SAFETY: no kernel's parameters are larger than the submission's buffer.
-                unsafe { member.update(&mut graph, index, parameter) }?;
-            }
-            // SAFETY: each member has a checked shape and its declared arguments, whose memory is
-            // kept until this work has ended. `drop` keeps the rest, and the graph's lock keeps
-            // other launches out.
-            unsafe { gpu.context().launch_graph(&graph, submission.stream()) }
+        let submission = self.stream.accept(Work {
+            // Each member is a root of the driver's graph.
+            demand: Demand { queues: Queues::compute(members.len()), operations: 0 },
+            setup,
+            waits: Some(&mut waits),
+            start_limit: (!has_foreign).then(|| members[0].spec.start_limit()),
+            ..Work::new(WorkKind::Launch, calls.iter().flat_map(Call::uses))
         })?;
+        let parameters = calls.iter().map(|call| &call.packed.bytes[..]);
+        let point = if submission.is_held() {
+            let resources = Arc::clone(&self.resources);
+            let parameters = Vec::from_iter(parameters.map(<[u8]>::to_vec));
+            // SAFETY: `check_calls` has matched each call with its member, and the work uses all
+            // their memory.
+            submission.enqueue(move |submission| unsafe {
+                resources.launch(submission, parameters.iter().map(Vec::as_slice))
+            })?
+        } else {
+            // SAFETY: as above.
+            submission.enqueue_now(|submission| unsafe {
+                self.resources.launch(submission, parameters)
+            })?
+        };
         let name = members[0].spec.name();
         trace::group_launched(name, members.len(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, name, reporting))
@@ -166,27 +199,43 @@ impl GraphBuilder {
     pub fn group<'a>(&mut self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Node> {
         let calls = Vec::from_iter(calls);
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
-        let (members, state) = plan_members(self.stream(), &plans, Ready::InStreamOrder)?;
+        let (members, state) = plan_members(self.stream(), &plans)?;
         self.add_kernels(members, calls, Some(Box::new(state)))
     }
 }
 
-/// Checks that the plans can run together on `stream`, and gives them the state that they share.
-pub(crate) fn plan_members(
+/// Checks that the plans can run together on `stream`, and makes a node of each.
+pub(crate) fn members_of(
     stream: &Stream,
     plans: &[&Plan],
     ready: Ready,
-) -> Result<(Vec<KernelNode>, Buffer<u8>)> {
+) -> Result<Vec<KernelNode>> {
     check_members(stream.gpu(), plans)?;
-    let state = stream.upload_state(bytemuck::bytes_of(&initial_state(plans)), ready)?;
-    let members = plans.iter().map(|plan| KernelNode::new(plan, stream, ready));
-    let mut members = members.collect::<Result<Vec<_>>>()?;
+    plans.iter().map(|plan| KernelNode::new(plan, stream, ready)).collect()
+}
+
+fn plan_members(stream: &Stream, plans: &[&Plan]) -> Result<(Vec<KernelNode>, Buffer<u8>)> {
+    let mut members = members_of(stream, plans, Ready::InStreamOrder)?;
+    join(stream, &mut members, Ready::InStreamOrder, 0).map(|state| (members, state))
+}
+
+/// Gives kernels the state that they share as a group. `is_running` is 0, or the address of a word
+/// that they are to set while they run.
+pub(crate) fn join(
+    stream: &Stream,
+    members: &mut [KernelNode],
+    ready: Ready,
+    is_running: Address,
+) -> Result<Buffer<u8>> {
+    let mut state = initial_state(members);
+    state.is_running = is_running;
+    let state = stream.upload_state(bytemuck::bytes_of(&state), ready)?;
     let native = members.iter_mut().filter(|member| !member.spec.layout().is_foreign);
     for (index, member) in (0..).zip(native) {
         member.header.group = state.as_raw();
         member.header.member = index;
     }
-    Ok((members, state))
+    Ok(state)
 }
 
 fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
@@ -215,17 +264,17 @@ fn check_members(gpu: Gpu, members: &[&Plan]) -> Result<()> {
 }
 
 /// Foreign kernels know nothing of the state, so they have no entry in it.
-fn initial_state(plans: &[&Plan]) -> abi::GroupState {
+fn initial_state(members: &[KernelNode]) -> abi::GroupState {
     let mut state = abi::GroupState::zeroed();
-    let native = plans.iter().filter(|plan| !plan.spec().layout().is_foreign);
-    for (member, plan) in state.members.iter_mut().zip(native) {
+    let native = members.iter().map(|member| &member.spec).filter(|spec| !spec.layout().is_foreign);
+    for (member, spec) in state.members.iter_mut().zip(native) {
         state.member_count += 1;
-        member.blocks = plan.grid().count();
-        member.kernel = plan.spec().function.name.id;
+        member.blocks = spec.demand().1.blocks;
+        member.kernel = spec.function.name.id;
         // Planning has checked that such a grid is resident, so its size fits in 32 bits.
-        if plan.spec().layout().has(Flag::Group) {
+        if spec.layout().has(Flag::Group) {
             state.barrier_blocks += member.blocks as u32;
-            state.origin = plan.spec().counter_origin() as u32;
+            state.origin = spec.counter_origin() as u32;
         }
     }
     state.arrivals = state.origin;
@@ -241,8 +290,8 @@ fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
         // the parameters first.
         unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
     }
-    gpu.admission()
-        .sync_call("planning a group", || current.instantiate(&mut graph, gpu.utility_stream()))?;
+    // So small a graph of kernels that have been loaded needs no gap.
+    current.instantiate(&mut graph, gpu.utility_stream())?;
     Ok(graph)
 }
 

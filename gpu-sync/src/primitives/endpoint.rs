@@ -2,7 +2,7 @@
 
 use crate::base::sync::Arc;
 use crate::driver::Address;
-use crate::runtime::admission::WaitKey;
+use crate::runtime::admission::{Holder, Peer, WaitKey};
 use crate::runtime::stream::{TrackedEndpoint, Waits};
 
 /// Defines a public endpoint: a typed handle to state that its clones share. `Debug` prints the
@@ -54,6 +54,10 @@ pub(crate) struct EndpointArg {
     pub(crate) awaits: Option<WaitKey>,
     /// What other work may be waiting for, and the kernel may supply through it.
     pub(crate) notifies: Option<WaitKey>,
+    /// Who can end that wait, if the library knows.
+    pub(crate) peer: Option<Peer>,
+    /// Shows those whom it may notify that it still can.
+    pub(crate) holder: Option<Holder>,
     /// Whoever is notified takes that as proof of success, so a failed kernel must not use it.
     pub(crate) publishes: bool,
     /// It orders memory at system scope, and so across memory sync domains.
@@ -75,6 +79,8 @@ impl EndpointArg {
         set.publishes |= self.publishes;
         set.awaited.extend(awaits);
         set.notified.extend(self.notifies);
+        set.partners.peers.extend(self.peer.clone());
+        set.partners.held.extend(self.holder.clone());
         endpoints.extend(self.tracked.clone());
     }
 }

@@ -69,7 +69,7 @@ impl Gpu {
     /// Only if the driver fails.
     pub fn launch_event(self) -> Result<LaunchEvent> {
         let raw = Arc::new(self.lease_event(&self.enter()?, false)?);
-        Ok(LaunchEvent { gpu: self, raw, after: None })
+        Ok(LaunchEvent { gpu: self, raw, in_held_work: Arc::default(), after: None })
     }
 
     /// Asks the driver what sizes of partition it grants. It makes none.

@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::base::abi;
 use crate::error::{Error, Result};
 
-/// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 5
-/// seconds.
+/// How long any one wait in a kernel, or on a signal or a channel, may last. The default is 60
+/// seconds. A wait that [can never end](crate::error::Deadlock) fails sooner, and one that has lasted
+/// 5 seconds [is shown](crate::error::LongWait).
 ///
 /// For a foreign kernel that waits, it bounds the host's wait for that kernel, or for the whole
 /// group or graph that it is in.
@@ -29,7 +30,8 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Deadline {
-    /// The wait stalls after this long. Time queued before the kernel starts does not count.
+    /// The wait stalls after this long. Time queued before the kernel starts does not count,
+    /// but a kernel that is first in its stream gets as long, and at least a second, to start.
     After(Duration),
     /// Only a [cancel](crate::Completion::cancel), or another wait's stall, ends the wait.
     CancelOnly,
@@ -46,7 +48,7 @@ impl Deadline {
 
 impl Default for Deadline {
     fn default() -> Self {
-        Self::After(Duration::from_secs(5))
+        Self::After(Duration::from_secs(60))
     }
 }
 
@@ -82,6 +84,10 @@ impl DeadlineScale {
 
     pub(crate) fn factor(self) -> f32 {
         self.0
+    }
+
+    pub(crate) fn scale(self, deadline: Deadline) -> Duration {
+        Duration::from_nanos(self.nanoseconds(deadline))
     }
 
     pub(crate) fn nanoseconds(self, deadline: Deadline) -> u64 {

@@ -1,5 +1,6 @@
 //! Events: points in a stream that can be timed, and moments in a launch that can be waited for.
 
+use std::slice;
 use std::time::Duration;
 
 use crate::base::sync::Arc;
@@ -10,7 +11,7 @@ use crate::runtime::completion::Completion;
 use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
 use crate::runtime::host_wait::{Pending, Readiness};
-use crate::runtime::stream::{Stream, SyncPoint};
+use crate::runtime::stream::{Order, Stream, Work};
 
 /// An exact point in a stream, with the time at which the device reached it.
 ///
@@ -26,7 +27,7 @@ use crate::runtime::stream::{Stream, SyncPoint};
 #[derive(Debug)]
 pub struct Event {
     gpu: Gpu,
-    raw: Lease<RawEvent>,
+    raw: Arc<Lease<RawEvent>>,
     completion: Completion,
 }
 
@@ -74,9 +75,11 @@ impl Event {
 pub struct LaunchEvent {
     pub(crate) gpu: Gpu,
     pub(crate) raw: Arc<Lease<RawEvent>>,
-    /// The work that may have to end before the event fires. `None` until it is given to a launch;
+    /// Work that names the event has a clone of this until the driver has been given that work.
+    pub(crate) in_held_work: Arc<()>,
+    /// The work that may have to end before the event fires, and its launch. `None` until it is given to a launch;
     /// being pooled, the raw event may still be pending from an earlier use.
-    pub(crate) after: Option<SyncPoint>,
+    pub(crate) after: Option<Order>,
 }
 
 impl LaunchEvent {
@@ -87,7 +90,24 @@ impl LaunchEvent {
     ///
     /// Only if the driver fails.
     pub fn has_fired(&self) -> Result<bool> {
-        Ok(self.after.is_none() || self.gpu.enter()?.has_fired(&self.raw)?)
+        let Some(after) = &self.after else { return Ok(true) };
+        Ok(after.is_submitted() && self.gpu.enter()?.has_fired(&self.raw)?)
+    }
+
+    /// What work that names the event keeps until it has been submitted.
+    pub(crate) fn handles(&self) -> (Arc<Lease<RawEvent>>, Arc<()>) {
+        (Arc::clone(&self.raw), Arc::clone(&self.in_held_work))
+    }
+
+    /// Readies it for another launch. Held work that names the driver's event keeps that to itself,
+    /// since it would record or await the event out of turn.
+    pub(crate) fn renew(&mut self) -> Result<()> {
+        if Arc::strong_count(&self.in_held_work) > 1 {
+            self.raw = Arc::new(self.gpu.lease_event(&self.gpu.enter()?, false)?);
+            self.in_held_work = Arc::default();
+            self.after = None;
+        }
+        Ok(())
     }
 
     /// Waits until it [has fired](Self::has_fired).
@@ -105,7 +125,8 @@ impl LaunchEvent {
     #[must_use = "a future does nothing unless it is awaited"]
     #[track_caller]
     pub fn wait_async(&self, deadline: impl Into<Deadline>) -> Pending<()> {
-        let event = Self { raw: Arc::clone(&self.raw), after: self.after.clone(), ..*self };
+        let raw = Arc::clone(&self.raw);
+        let event = Self { raw, after: self.after.clone(), in_held_work: Arc::default(), ..*self };
         Pending::new(self.gpu, deadline.into(), move || match event.has_fired()? {
             true => Ok(Readiness::Ready(())),
             false => Ok(Readiness::Unmet(Unmet::LaunchEvent)),
@@ -118,14 +139,17 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldStall`](crate::Error::WouldStall) if the event would be queued behind a
-    /// [waiter](crate#waiters), and the device's queues cannot take that.
+    /// Only as for any call that queues work.
     #[doc(alias = "cuEventRecord")]
     pub fn record_event(&self) -> Result<Event> {
-        let submission = self.begin()?;
-        let raw = self.gpu().lease_event(&submission.enter()?, true)?;
-        submission.enter()?.record(&raw, submission.stream())?;
-        Ok(Event { gpu: self.gpu(), raw, completion: submission.mark()?.into() })
+        let gpu = self.gpu();
+        let raw = Arc::new(gpu.lease_event(&gpu.enter()?, true)?);
+        let event = Arc::clone(&raw);
+        let point = self.submit(Work::bare(), move |submission| {
+            submission.enter()?.record(&event, submission.stream())?;
+            submission.mark()
+        })?;
+        Ok(Event { gpu, raw, completion: point.into() })
     }
 
     /// Makes later work on this stream wait until `event` fires for its last launch.
@@ -136,8 +160,12 @@ impl Stream {
     pub fn after_launch_event(&self, event: &LaunchEvent) -> Result<()> {
         self.gpu().check_owns("launch event", event.gpu)?;
         let Some(after) = &event.after else { return Ok(()) };
-        let mut submission = self.begin()?;
-        submission.admit_order(after.timeline(), after.sequence)?;
-        submission.enter()?.wait_for_event(submission.stream(), &event.raw)
+        let (raw, in_held_work) = event.handles();
+        let work = Work { orders: slice::from_ref(after), ..Work::bare() };
+        let wait = self.submit(work, move |submission| {
+            let _until_submitted = in_held_work;
+            submission.enter()?.wait_for_event(submission.stream(), &raw)
+        });
+        wait.map(drop)
     }
 }

@@ -6,7 +6,7 @@
 //! - `kernel_name`: the numbers by which kernels name themselves in a report.
 //! - `status_page`: the pinned words through which a stream's kernels and the host talk.
 //! - `threads`: the background threads.
-//! - `admission`: refuses work and driver calls that could deadlock a waiter.
+//! - `admission`: delays or refuses work and driver calls that could deadlock a waiter.
 //! - `device`: an open GPU, its pools, and the release of dropped resources.
 //! - `host_wait`: the host's waits for words that kernels write.
 //! - `stream`: queues work, orders it against other streams, and tracks its progress and failure.

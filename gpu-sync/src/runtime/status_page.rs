@@ -9,10 +9,10 @@
 use std::mem::offset_of;
 
 use crate::base::abi::{self, StatusRecord};
-use crate::base::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Mutex, Ordering, rank};
 use crate::driver::pool::{PinnedBlock, PinnedPool};
-use crate::driver::{Address, Current};
-use crate::error::{Error, Result};
+use crate::driver::{Address, Current, trace};
+use crate::error::{Error, LongWait, Result};
 use crate::runtime::kernel_name::KernelName;
 
 /// The first piece of a stream's work to fail. All that follows it fails too.
@@ -66,6 +66,10 @@ pub(crate) struct StatusPage {
     record: PinnedBlock,
     /// The last work that a query of the driver has shown to have ended.
     ended: AtomicU64,
+    /// The stamp of the last long wait of a kernel's that was traced.
+    traced_stamp: AtomicU64,
+    /// A long wait of the stream's own: for a signal, or at a host step.
+    stream_wait: Mutex<rank::StreamWait, Option<LongWait>>,
 }
 
 const CANCEL_FROM: usize = offset_of!(StatusRecord, cancel_from);
@@ -77,7 +81,15 @@ const REPORT_WORDS: usize = size_of::<abi::Report>() / 8;
 impl StatusPage {
     pub(crate) fn new(pool: &'static PinnedPool, current: &Current<'_>) -> Result<Self> {
         let record = pool.take_zeroed(current, size_of::<StatusRecord>())?;
-        Ok(Self { record, ended: AtomicU64::new(0) })
+        let status_page = Self {
+            record,
+            ended: AtomicU64::new(0),
+            traced_stamp: AtomicU64::new(0),
+            stream_wait: Mutex::default(),
+        };
+        // Kernels that have no sequence number read this one, so cancelling from 1 reaches them.
+        status_page.word(Milestone::Replaying as usize).store(1, Ordering::Relaxed);
+        Ok(status_page)
     }
 
     /// The word at `offset` bytes.
@@ -130,6 +142,11 @@ impl StatusPage {
         self.last_at(Milestone::Arrived)
     }
 
+    /// The last work whose wait the host has ended.
+    pub(crate) fn opened(&self) -> u64 {
+        self.last_at(Milestone::Opened)
+    }
+
     /// The last work to have reported that it has started.
     pub(crate) fn started(&self) -> u64 {
         self.last_at(Milestone::Started)
@@ -156,7 +173,7 @@ impl StatusPage {
         }
     }
 
-    fn first_cancelled(&self) -> Option<u64> {
+    pub(crate) fn first_cancelled(&self) -> Option<u64> {
         Some(self.word(CANCEL_FROM).load(Ordering::Relaxed)).filter(|&sequence| sequence != 0)
     }
 
@@ -182,9 +199,46 @@ impl StatusPage {
     /// The report so far, if there is one.
     pub(crate) fn report(&self) -> Option<(abi::Report, ReportStage)> {
         let stage = self.report_through(u64::MAX)?;
-        let words: [u64; REPORT_WORDS] =
-            std::array::from_fn(|index| self.word(REPORT + 8 * index).load(Ordering::Relaxed));
-        Some((bytemuck::cast(words), stage))
+        Some((self.report_at(REPORT), stage))
+    }
+
+    /// The loads acquire, so that a later one cannot move ahead of them.
+    fn report_at(&self, offset: usize) -> abi::Report {
+        let word = |index: usize| self.word(offset + 8 * index).load(Ordering::Acquire);
+        bytemuck::cast::<[u64; REPORT_WORDS], _>(std::array::from_fn(word))
+    }
+
+    /// A wait on the stream that has lasted long, and goes on. The first call to see it traces it.
+    pub(crate) fn long_wait(&self) -> Option<LongWait> {
+        let read_stamp =
+            || self.word(offset_of!(StatusRecord, long_wait_stamp)).load(Ordering::Acquire);
+        let stamp = read_stamp();
+        if stamp == 0 {
+            return self.stream_wait.lock().clone();
+        }
+        let raw = self.report_at(offset_of!(StatusRecord, long_wait));
+        // Another wait may have been writing over it.
+        let wait =
+            LongWait::from_report(&raw, KernelName::look_up).filter(|_| read_stamp() == stamp)?;
+        if self.traced_stamp.swap(stamp, Ordering::Relaxed) != stamp {
+            trace::long_wait(wait.clone());
+        }
+        Some(wait)
+    }
+
+    /// Notes that a wait of the stream's own has lasted long; or with `None`, that it is over.
+    pub(crate) fn set_stream_wait(&self, wait: Option<LongWait>) {
+        *self.stream_wait.lock() = wait;
+    }
+
+    /// The heartbeat at which every thread of the running work was last seen to be blocked, or 0.
+    pub(crate) fn blocked_at(&self) -> u32 {
+        self.word(offset_of!(StatusRecord, blocked_at)).load(Ordering::Relaxed) as u32
+    }
+
+    /// Tells kernels which of their waits can never end. See `abi::StatusRecord::deadlocked`.
+    pub(crate) fn set_deadlocked(&self, key: u64) {
+        self.word(offset_of!(StatusRecord, deadlocked)).store(key, Ordering::Relaxed);
     }
 
     /// The first failure that the page shows: a report or a cancel. `sequence_of` says which work a

@@ -1,11 +1,13 @@
 //! A call that fails has queued nothing, written nothing and ordered nothing.
 
+use std::time::Duration;
+
 use gpu_sync::{Completion, Cooperative, Error, Hazard, Items, Notifier, Pinned, Stream};
 use gpu_sync_sim::Profile;
 
 use crate::graphs::graphs;
 use crate::inheritance::inheritance;
-use crate::rig::{LONG, Rig, Test};
+use crate::rig::{LONG, MEDIUM, Rig, Test};
 use crate::signals::{one_thread, signals};
 
 const CHUNK: usize = 4 << 20;
@@ -15,8 +17,12 @@ pub(crate) struct BlockedStream(Notifier<Pinned>, pub(crate) Completion);
 
 impl BlockedStream {
     pub(crate) fn new(stream: &Stream) -> Test<Self> {
+        Self::with_deadline(stream, LONG)
+    }
+
+    pub(crate) fn with_deadline(stream: &Stream, deadline: Duration) -> Test<Self> {
         let (notifier, listener) = stream.host_signals(1)?;
-        Ok(Self(notifier, stream.after_signal(&listener, 0, 1, LONG)?))
+        Ok(Self(notifier, stream.after_signal(&listener, 0, 1, deadline)?))
     }
 }
 
@@ -38,14 +44,16 @@ fn assert_too_deep<T>(result: gpu_sync::Result<T>) {
 }
 
 #[test]
-fn a_write_or_a_fill_that_would_overfill_the_queue_behind_a_waiter_writes_nothing() -> Test {
+fn a_write_or_a_fill_that_is_refused_behind_a_waiter_writes_nothing() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
+    // From now on the stream holds no work, so what would overfill its queue is refused.
+    stream.as_raw();
     let ones = vec![[1u8; 3]; 3 * CHUNK];
     let mut on_device = stream.zeroed(ones.len())?;
     let mut pinned = rig.gpu.pinned(ones.len())?;
 
-    let held = BlockedStream::new(stream)?;
+    let held = BlockedStream::with_deadline(stream, 2 * MEDIUM)?;
     fill_queue(stream, 248)?;
     assert_too_deep(stream.write(&ones, &mut on_device));
     assert_too_deep(stream.write(&ones, &mut pinned));
@@ -85,7 +93,7 @@ fn a_write_of_many_chunks_arrives_whole_behind_a_waiter_or_not() -> Test {
 }
 
 #[test]
-fn a_write_that_runs_out_of_pinned_memory_ends_whole_or_not_at_all() -> Test {
+fn a_write_that_runs_out_of_pinned_memory_waits_for_its_earlier_chunks() -> Test {
     const OUT_OF_MEMORY: u32 = 2;
     let ones = vec![1u8; 4 * CHUNK];
     for is_held in [false, true] {
@@ -96,8 +104,8 @@ fn a_write_that_runs_out_of_pinned_memory_ends_whole_or_not_at_all() -> Test {
         let written = rig.stream.write(&ones, &mut x);
         rig.simulator()?.call_off_failures();
         drop(held);
-        assert_eq!(written.is_err(), is_held);
-        assert!(rig.stream.download(&x)?.iter().all(|&byte| byte == u8::from(!is_held)));
+        written?;
+        assert!(rig.stream.download(&x)? == ones);
     }
     Ok(())
 }

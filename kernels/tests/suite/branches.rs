@@ -1,13 +1,13 @@
 //! The hardware queues that a graph's branches, and a group's members, block behind a waiter.
 
-use std::time::Duration;
-
-use gpu_sync::{Buffer, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, Result};
+use gpu_sync::{
+    Buffer, Completion, Error, Graph, GraphBuilder, Group, Hazard, Node, Pinned, Result,
+};
 
 use crate::all_or_nothing::BlockedStream;
 use crate::graphs::graphs;
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, Test};
+use crate::rig::{LONG, Rig, Test, is_held};
 use crate::signals::{one_thread, signals};
 
 /// Large enough for a copy across the bus to take a copy queue.
@@ -59,23 +59,20 @@ impl Fixture {
         graph.finish()
     }
 
-    /// Queues work behind a waiter, and gives the hazard if that is refused. Either way, a kernel
-    /// on another stream must be able to release the waiter.
-    fn behind_waiter<T>(&self, queue: impl FnOnce() -> Result<T>) -> Test<Option<Hazard>> {
+    /// Queues work behind a waiter, and says whether it is held back. Either way, a kernel on another
+    /// stream must be able to release the waiter, and the work must then run.
+    fn is_held_behind_waiter(&self, queue: impl FnOnce() -> Result<Completion>) -> Test<bool> {
         let stream = &self.rig.stream;
         let other = self.rig.gpu.stream()?;
         let (go, ready) = stream.signals(1)?;
         let mut done = stream.zeroed(1)?;
         stream.synchronize()?;
         self.signals.wait_for.plan(stream, one_thread())?.launch(&ready, 0, 1, 0, &mut done)?;
-        let queued = queue();
+        let was_held = is_held(&queue()?);
         other.write(&[1; WORDS], &mut other.zeroed(WORDS)?)?;
         self.signals.raise_each.plan(&other, one_thread())?.launch(&go, 0, 1)?;
         stream.synchronize()?;
-        match queued {
-            Err(Error::WouldStall { hazard, .. }) => Ok(Some(hazard)),
-            other => Ok(other.map(|_| None)?),
-        }
+        Ok(was_held)
     }
 }
 
@@ -84,10 +81,9 @@ fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> T
     let fixture = Fixture::new()?;
     for kind in [Kind::Kernel, Kind::Fill, Kind::DeviceCopy] {
         let narrow = fixture.fork(None, kind, 7)?;
-        assert_eq!(fixture.behind_waiter(|| narrow.replay())?, None, "{kind:?}");
+        assert!(!fixture.is_held_behind_waiter(|| narrow.replay())?, "{kind:?}");
         let wide = fixture.fork(None, kind, 8)?;
-        let hazard = fixture.behind_waiter(|| wide.replay())?;
-        assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{kind:?}");
+        assert!(fixture.is_held_behind_waiter(|| wide.replay())?, "{kind:?}");
         wide.replay()?.wait()?;
     }
     Ok(())
@@ -97,11 +93,10 @@ fn each_root_of_a_graph_takes_a_queue_whether_it_launches_fills_or_copies() -> T
 fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_host_copy_or_a_small_fill_does() -> Test {
     let fixture = Fixture::new()?;
     let after_kernel = fixture.fork(Some(Kind::Kernel), Kind::Kernel, 32)?;
-    assert_eq!(fixture.behind_waiter(|| after_kernel.replay())?, None);
+    assert!(!fixture.is_held_behind_waiter(|| after_kernel.replay())?);
     for first in [Kind::CopyFromHost, Kind::Fill] {
         let graph = fixture.fork(Some(first), Kind::Kernel, 8)?;
-        let hazard = fixture.behind_waiter(|| graph.replay())?;
-        assert!(matches!(hazard, Some(Hazard::HardwareQueues { .. })), "{first:?}");
+        assert!(fixture.is_held_behind_waiter(|| graph.replay())?, "{first:?}");
     }
     Ok(())
 }
@@ -109,7 +104,7 @@ fn a_fork_after_a_kernel_takes_no_queue_but_one_after_a_host_copy_or_a_small_fil
 #[test]
 fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
     let fixture = Fixture::new()?;
-    for (roots, is_refused) in [(6, false), (7, true)] {
+    for (roots, is_too_wide) in [(6, false), (7, true)] {
         let mut graph = fixture.rig.stream.graph()?;
         let fork = |graph: &mut GraphBuilder, branches| {
             (0..branches).try_for_each(|_| fixture.add(graph.after(&[])?, Kind::Kernel).map(drop))
@@ -118,34 +113,7 @@ fn a_conditional_takes_one_more_queue_however_wide_its_body_is() -> Test {
         let condition = graph.condition(true)?;
         graph.if_then(&condition, |body| fork(body, 16))?;
         let graph = graph.finish()?;
-        assert_eq!(fixture.behind_waiter(|| graph.replay())?.is_some(), is_refused);
-    }
-    Ok(())
-}
-
-#[test]
-fn a_refusal_comes_in_time_to_release_a_waiter_with_a_short_deadline() -> Test {
-    // Shorter than a call otherwise waits for a hazard to pass.
-    const DEADLINE: Duration = Duration::from_millis(240);
-    let fixture = Fixture::new()?;
-    let stream = &fixture.rig.stream;
-    let wide = fixture.fork(None, Kind::Kernel, 8)?;
-    let wait_for = fixture.signals.wait_for.plan(stream, one_thread().deadline(DEADLINE))?;
-    let mut done = stream.zeroed(1)?;
-    let mut is_released = |is_kernel: bool| -> Test<bool> {
-        let (go, ready) = stream.host_signals(1)?;
-        stream.synchronize()?;
-        match is_kernel {
-            true => wait_for.launch(&ready, 0, 1, 0, &mut done)?,
-            false => stream.after_signal(&ready, 0, 1, DEADLINE)?,
-        };
-        let is_refused = matches!(wide.replay(), Err(Error::WouldStall { .. }));
-        go.notify(0, 1)?;
-        Ok(stream.acknowledge()?.is_none() && is_refused)
-    };
-    for is_kernel in [true, false] {
-        // A busy machine can make this thread miss the deadline, but not every time.
-        assert!(is_released(is_kernel)? || is_released(is_kernel)? || is_released(is_kernel)?);
+        assert_eq!(fixture.is_held_behind_waiter(|| graph.replay())?, is_too_wide);
     }
     Ok(())
 }
@@ -154,9 +122,9 @@ fn a_refusal_comes_in_time_to_release_a_waiter_with_a_short_deadline() -> Test {
 fn parallel_copies_across_the_bus_each_take_a_copy_queue() -> Test {
     let fixture = Fixture::new()?;
     let narrow = fixture.fork(Some(Kind::Kernel), Kind::CopyFromHost, 3)?;
-    assert_eq!(fixture.behind_waiter(|| narrow.replay())?, None);
+    assert!(!fixture.is_held_behind_waiter(|| narrow.replay())?);
     let wide = fixture.fork(Some(Kind::Kernel), Kind::CopyFromHost, 4)?;
-    assert!(matches!(fixture.behind_waiter(|| wide.replay())?, Some(Hazard::CopyQueues { .. })));
+    assert!(fixture.is_held_behind_waiter(|| wide.replay())?);
     Ok(())
 }
 
@@ -166,16 +134,16 @@ fn each_member_of_a_group_takes_a_queue() -> Test {
     let stream = &fixture.rig.stream;
     let plan = fixture.signals.raise_each.plan(stream, one_thread())?;
     let (notifier, _) = stream.signals(1)?;
-    for (members, is_refused) in [(7, false), (8, true)] {
+    for (members, is_too_wide) in [(7, false), (8, true)] {
         let group = Group::new(stream, &vec![&*plan; members])?;
         let launch = || group.launch((0..members).map(|_| plan.call(&notifier, 0, 1)));
-        assert_eq!(fixture.behind_waiter(launch)?.is_some(), is_refused);
+        assert_eq!(fixture.is_held_behind_waiter(launch)?, is_too_wide);
     }
     Ok(())
 }
 
 #[test]
-fn a_wide_graph_is_refused_too_if_only_a_buffer_puts_it_behind_a_waiter() -> Test {
+fn a_wide_graph_is_held_too_if_only_a_buffer_puts_it_behind_a_waiter() -> Test {
     let fixture = Fixture::new()?;
     let other = fixture.rig.gpu.stream()?;
     let mut x = other.zeroed::<u32>(1)?;
@@ -186,10 +154,12 @@ fn a_wide_graph_is_refused_too_if_only_a_buffer_puts_it_behind_a_waiter() -> Tes
     }
     let graph = graph.finish()?;
 
-    let _held = BlockedStream::new(&other)?;
+    let blocked = BlockedStream::new(&other)?;
     other.fill(&mut x, 2)?;
-    assert_fails!(graph.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
-    Ok(fixture.rig.stream.record_event()?.completion().wait_for(LONG / 4)?)
+    assert!(is_held(&graph.replay()?));
+    drop(blocked);
+    assert_eq!(other.download(&x)?, [1]);
+    Ok(())
 }
 
 #[test]
@@ -239,6 +209,6 @@ fn captured_copies_of_pinned_buffers_take_copy_queues() -> Test {
         })?;
     }
     let graph = graph.finish()?;
-    assert!(matches!(fixture.behind_waiter(|| graph.replay())?, Some(Hazard::CopyQueues { .. })));
+    assert!(fixture.is_held_behind_waiter(|| graph.replay())?);
     Ok(())
 }

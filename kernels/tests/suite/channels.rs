@@ -17,7 +17,7 @@ type Slab = [u64; 8192];
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
-    unsafe mod channels {
+    pub(crate) unsafe mod channels {
         fn send_numbers(channel: Sender<u64>, first: u32, count: u32, closes: u32, sent: &mut [u32]);
         fn log_numbers(channel: Receiver<u64>, first: u32, most: u32, closes: u32, log: &mut [u64]);
         fn trickle(out: Sender<u64>, from: Receiver<u64>, microseconds: u32);

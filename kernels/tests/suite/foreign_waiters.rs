@@ -186,17 +186,16 @@ fn a_releaser_that_would_not_fit_is_refused() -> Test {
 }
 
 #[test]
-fn work_behind_it_is_bounded_only_while_it_runs() -> Test {
+fn work_behind_it_is_held_only_while_it_runs() -> Test {
     let rig = Rig::new()?;
     let parked = Parked::on(&rig.stream, LONG)?;
     let nothing = parked.kernels.nothing.plan(&rig.stream, one_thread())?;
-    let refusal = (0..2000).try_for_each(|_| nothing.launch().map(drop));
-    assert_fails!(
-        refusal,
-        Error::WouldStall { hazard: Hazard::QueueDepth { waiter: "spin", .. }, .. }
-    );
-    set(&parked.words)?;
     (0..2000).try_for_each(|_| nothing.launch().map(drop))?;
+    assert!(crate::rig::is_held(&rig.stream.completion()));
+    set(&parked.words)?;
+    rig.stream.synchronize()?;
+    (0..2000).try_for_each(|_| nothing.launch().map(drop))?;
+    assert!(!crate::rig::is_held(&rig.stream.completion()));
     Ok(rig.stream.synchronize()?)
 }
 

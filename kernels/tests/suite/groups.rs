@@ -132,7 +132,7 @@ fn blocks_of_different_kernels_share_sms_unless_their_carve_outs_differ() -> Tes
 }
 
 #[test]
-fn a_group_of_the_most_members_is_planned_before_a_waiter_and_runs_beside_it() -> Test {
+fn a_group_of_the_most_members_is_planned_and_runs_beside_a_waiter() -> Test {
     let rig = Rig::new()?;
     let gather = groups::load(rig.gpu)?.gather;
     let other = rig.gpu.stream()?;
@@ -148,8 +148,7 @@ fn a_group_of_the_most_members_is_planned_before_a_waiter_and_runs_beside_it() -
         2,
         &mut third.zeroed(1)?,
     )?;
-    assert_says(Group::new(&rig.stream, &[&member]), "planning a group is refused while `gather`");
-    assert_eq!(gather_in(&groups[0], &[&member; 64])?.len(), 64);
+    assert_eq!(gather_in(&Group::new(&rig.stream, &[&*member; 64])?, &[&member; 64])?.len(), 64);
 
     // With that waiter, two such groups are more than may wait at once.
     let mut sms = other.zeroed(1)?;
@@ -158,12 +157,14 @@ fn a_group_of_the_most_members_is_planned_before_a_waiter_and_runs_beside_it() -
     let launch =
         |group: &Group| group.launch((0..64).map(|_| member.call(&arrive, &arrived, 65, sms)));
     let first = launch(&groups[0])?;
-    assert_says(
-        gather_in(&groups[1], &[&member; 64]).map_err(|error| *error.downcast().unwrap()),
-        "at most 127 grids",
-    );
+    let (notifier_of_second, listener_of_second) = other.signals(1)?;
+    let mut more_sms = other.zeroed(1)?;
+    let more_sms = more_sms.share();
+    let call = |_| member.call(&notifier_of_second, &listener_of_second, 64, more_sms);
+    let second = groups[1].launch((0..64).map(call))?;
+    assert!(crate::rig::is_held(&second));
     arrive.notify(0, 1).and(notifier.notify(0, 1))?;
-    Ok(first.wait().and(waiting.wait())?)
+    Ok(first.wait().and(waiting.wait()).and(second.wait())?)
 }
 
 fn assert_exchange(group: &Group, plans: &[groups::exchange; 2], rounds: u32, seed: u32) -> Test {

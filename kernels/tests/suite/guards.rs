@@ -2,14 +2,15 @@
 
 use std::thread;
 
-use gpu_sync::{Blocks, Cooperative, Error, Group};
+use gpu_sync::{Blocks, Cooperative, Group};
 use gpu_sync_kernels::assorted;
 use gpu_sync_sim::{Profile, Simulator};
 
 use crate::groups::{groups, occupy_sms};
 use crate::memory::memory;
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, until};
+use crate::rig::{LONG, Rig, Test, is_held, until};
+use crate::signals::{one_thread, signals};
 use crate::stalls::{HostWaiter, THREADS, stalls};
 
 /// Runs `calls` beside a kernel that waits for them to return. If a call waits for that kernel,
@@ -22,23 +23,6 @@ fn beside_a_waiter(rig: &Rig, calls: impl FnOnce() -> Test) -> Test {
     waiter.open()?;
     assert_eq!(rig.stream.download(&waiter.output)?, [2; THREADS]);
     Ok(())
-}
-
-#[test]
-fn calls_that_wait_for_the_device_are_refused_by_name_and_work_afterwards() -> Test {
-    let rig = Rig::new()?;
-    let streams = || (0..200).map(|_| rig.gpu.stream()).collect::<Result<Vec<_>, _>>();
-    beside_a_waiter(&rig, || {
-        assert_says(memory::load(rig.gpu), "loading a module is refused while `hold` is queued");
-        assert_says(rig.gpu.reclaim(), "giving memory back to the driver is refused");
-        assert_says(streams(), "creating a stream is refused");
-        assert_fails!(
-            rig.gpu.set_persisting_cache(1),
-            Error::WaiterLive { .. } | Error::Unsupported { .. }
-        );
-        Ok(())
-    })?;
-    Ok(memory::load(rig.gpu).and(streams()).and(rig.gpu.reclaim())?)
 }
 
 #[test]
@@ -167,17 +151,18 @@ fn no_waiter_is_queued_during_a_call_that_waits_for_the_device() -> Test {
     let gpu = rig.gpu;
     let simulator = rig.simulator()?;
     let (notifier, listener) = rig.stream.host_signals(1)?;
+    let wait_for = signals::load(gpu)?.wait_for.plan(&rig.stream, one_thread())?;
+    let mut done = rig.stream.zeroed(1)?;
     let busy = occupy_sms(&rig, &groups::load(gpu)?, 1)?;
     thread::scope(|scope| {
         let loading = scope.spawn(|| memory::load(gpu));
         until(|| Ok(!simulator.stalled_calls().is_empty()))?;
-        let holding = scope.spawn(|| rig.stream.after_signal(&listener, 0, 1, LONG));
-        thread::sleep(SHORT * 2);
-        assert!(!holding.is_finished());
+        let waiter = wait_for.launch(&listener, 0, 1, 0, &mut done)?;
+        assert!(is_held(&waiter));
         busy.fill(1);
         loading.join().unwrap()?;
         notifier.notify(0, 1)?;
-        Ok(holding.join().unwrap()?.wait()?)
+        Ok(waiter.wait()?)
     })
 }
 

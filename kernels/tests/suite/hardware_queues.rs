@@ -1,14 +1,13 @@
 //! Admission counts the hardware queues that the process really has.
 
-use gpu_sync::{Error, Hazard};
 use gpu_sync_kernels::parking;
 use gpu_sync_sim::Profile;
 
-use crate::rig::{LONG, Rig, Test, in_own_process};
+use crate::rig::{LONG, Rig, Test, in_own_process, is_held};
 use crate::signals::one_thread;
 
-/// Queues work behind one waiter after another, up to a refusal that counts `expected` queues.
-/// A kernel must still be able to release them.
+/// Queues work behind `expected` waiters, of which only the last is held back. A kernel must still
+/// be able to release them.
 fn assert_queues_under_mps(expected: u32) -> Test {
     let rig = Rig::simulated(Profile::hopper().mps(true))?;
     let kernels = parking::load(rig.gpu)?;
@@ -22,15 +21,12 @@ fn assert_queues_under_mps(expected: u32) -> Test {
         let mut buffer = stream.zeroed::<u32>(1)?;
         stream.synchronize()?;
         parked.push(kernels.park.plan(&stream, one_thread())?.launch(&ready, &payloads, 0)?);
-        followers.push(stream.fill(&mut buffer, 1));
+        followers.push(stream.fill(&mut buffer, 1)?);
     }
+    assert_eq!(followers.iter().position(is_held), Some(expected as usize - 1));
     kernels.release.plan(&rig.stream, one_thread())?.launch(&go, &payloads, 1)?;
     parked.iter().try_for_each(|waiter| waiter.wait_for(LONG))?;
-    assert_fails!(
-        followers.pop().ok_or("nothing was queued")?,
-        Error::WouldStall { hazard: Hazard::HardwareQueues { queues, .. }, .. } if queues == expected
-    );
-    followers.into_iter().try_for_each(|follower| Ok(follower?.wait()?))
+    Ok(followers.iter().try_for_each(|follower| follower.wait_for(LONG))?)
 }
 
 #[test]

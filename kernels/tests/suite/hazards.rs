@@ -13,7 +13,7 @@ use gpu_sync_sim::Simulator;
 use crate::controls::{free_memory, load_a_module};
 use crate::graphs::graphs;
 use crate::groups::{gather_in, groups, whole_sms};
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, until};
+use crate::rig::{LONG, MEDIUM, Rig, SHORT, Test, assert_says, in_own_process, is_held, until};
 use crate::signals::{one_thread, signals};
 
 gpu_sync::kernels! {
@@ -68,14 +68,15 @@ fn hazard_of<T>(result: gpu_sync::Result<T>) -> Hazard {
 }
 
 #[test]
-fn up_to_127_waiters_on_new_streams_are_released_by_a_first_launch() -> Test {
-    for waiters in [1, 4, 31, 127, 128, 1000] {
+fn any_number_of_waiters_on_new_streams_are_released_by_a_first_launch() -> Test {
+    for waiters in [1, 4, 31, 127, 128, 300] {
         let fixture = Fixture::new()?;
-        let parked =
-            (0..waiters.min(127)).map(|_| fixture.park(1)).collect::<Result<Vec<_>, _>>()?;
-        if waiters > 127 {
-            assert!(matches!(hazard_of(fixture.park(1)), Hazard::ResidentGrids { limit: 127, .. }));
-        }
+        let streams =
+            (0..waiters).map(|_| fixture.rig.gpu.stream()).collect::<Result<Vec<_>, _>>()?;
+        let parked = streams.iter().map(|stream| fixture.park_on(stream, 1));
+        let parked = parked.collect::<Result<Vec<_>, _>>()?;
+        assert_eq!(parked.iter().position(is_held), (waiters > 127).then_some(127));
+        assert_eq!(fixture.rig.gpu.live_waiters().len(), waiters);
         fixture.release(&parked)?;
     }
     Ok(())
@@ -118,12 +119,11 @@ fn the_queue_behind_a_waiter_is_bounded() -> Test {
     let mut sum = stream.zeroed(1)?;
     let parked = fixture.park_on(&stream, 1)?;
     (0..256).try_for_each(|_| large_parameter.launch([1; 990], &mut sum).map(drop))?;
-    assert_says(
-        large_parameter.launch([1; 990], &mut sum),
-        "256 operations would stand behind `wait_for`",
-    );
+    assert!(!is_held(&stream.completion()));
+    (0..2000).try_for_each(|_| large_parameter.launch([1; 990], &mut sum).map(drop))?;
+    assert!(is_held(&stream.completion()));
     fixture.release(&[parked])?;
-    assert_eq!(stream.download(&sum)?, [256]);
+    assert_eq!(stream.download(&sum)?, [2256]);
     Ok(())
 }
 
@@ -143,26 +143,23 @@ fn one_hardware_queue_is_kept_free() -> Test {
     let streams = [(); 8].map(|()| fixture.rig.gpu.stream().unwrap());
     let mut words = streams.each_ref().map(|stream| stream.zeroed(1).unwrap());
     let mut behind = |index: usize| streams[index].fill(&mut words[index], 1u32);
-    let is_full = |result| matches!(hazard_of(result), Hazard::HardwareQueues { queues: 8, .. });
 
     let mut parked =
         streams.iter().map(|stream| fixture.park_on(stream, 1)).collect::<Result<Vec<_>, _>>()?;
-    parked.extend((0..7).map(&mut behind).collect::<Result<Vec<_>, _>>()?);
-    assert!(is_full(behind(7)));
+    parked.extend((0..8).map(&mut behind).collect::<Result<Vec<_>, _>>()?);
+    assert_eq!(parked.iter().position(is_held), Some(15));
     assert_fails!(parked[7].wait_for(SHORT), Error::TimedOut { .. });
     fixture.release(&parked)?;
 
     let hold = |stream: &Stream| stream.after_signal(&fixture.listener, 0, 2, LONG);
-    let parked = streams[..7].iter().map(hold).collect::<Result<Vec<_>, _>>()?;
-    assert!(is_full(hold(&streams[7])));
+    let parked = streams.iter().map(hold).collect::<Result<Vec<_>, _>>()?;
     fixture.release(&parked)?;
 
     // The waiter's own stream holds the event that the others wait for.
     let first = fixture.park_on(&streams[0], 3)?;
     let follow = |index: usize| streams[index].after(&first).and_then(|()| behind(index));
-    let mut followers = (1..8).map(follow);
-    let parked = followers.by_ref().take(6).collect::<Result<Vec<_>, _>>()?;
-    assert!(followers.all(is_full));
+    let parked = (1..8).map(follow).collect::<Result<Vec<_>, _>>()?;
+    assert_eq!(parked.iter().position(is_held), Some(6));
     fixture.release(&parked)
 }
 
@@ -287,10 +284,8 @@ fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
             _ => held.after_signal(&fixture.listener, 0, 1, LONG)?,
         });
         for copy in [held.copy(&pinned, &mut on_device), held.copy(&on_device, &mut pinned)] {
-            match index {
-                0..3 => parked.push(copy?),
-                _ => assert!(matches!(hazard_of(copy), Hazard::CopyQueues { queues: 4, .. })),
-            }
+            assert_eq!(is_held(copy.as_ref().map_err(Error::clone)?), index >= 3);
+            parked.push(copy?);
         }
     }
     assert!(stream.download(&stream.upload(&vec![2u8; BYTES])?)? == vec![2; BYTES]);
@@ -346,9 +341,9 @@ fn a_releaser_can_use_a_buffer_that_was_used_ahead_of_the_waiter() -> Test {
 }
 
 #[test]
-fn partitions_are_not_made_beside_a_waiter() -> Test {
+fn partitions_are_not_made_beside_a_waiter_that_stays() -> Test {
     let fixture = Fixture::new()?;
-    let held = fixture.rig.gpu.stream()?.after_signal(&fixture.listener, 0, 1, LONG)?;
+    let held = fixture.rig.gpu.stream()?.after_signal(&fixture.listener, 0, 1, MEDIUM)?;
     assert_says(
         fixture.rig.gpu.partition([2]),
         "making partitions is refused while `Stream::after_signal`",
@@ -446,17 +441,20 @@ fn blocking_launches_refuse_a_lone_waiter_by_name() -> Test {
 }
 
 #[test]
-fn a_single_hardware_queue_takes_waiters_but_nothing_behind_them() -> Test {
+fn a_single_hardware_queue_takes_waiters_and_holds_what_is_behind_them() -> Test {
     let variables = [("CUDA_DEVICE_MAX_CONNECTIONS", "1")];
     in_own_process(
-        "hazards::a_single_hardware_queue_takes_waiters_but_nothing_behind_them",
+        "hazards::a_single_hardware_queue_takes_waiters_and_holds_what_is_behind_them",
         &variables,
         || {
             let fixture = Fixture::new()?;
             let stream = fixture.rig.gpu.stream()?;
             let parked = [fixture.park_on(&stream, 1)?, fixture.park(1)?];
-            assert_says(stream.upload(&[1]), "raise CUDA_DEVICE_MAX_CONNECTIONS");
+            let uploaded = stream.upload(&[1])?;
+            assert!(is_held(&stream.completion()));
+            fixture.rig.gpu.stream()?.host_step((), LONG, drop)?.wait()?;
             fixture.release(&parked)?;
+            assert_eq!(stream.download(&uploaded)?, [1]);
             assert_grids_and_groups_run(&fixture.rig)
         },
     )
@@ -471,11 +469,14 @@ fn more_hardware_queues_hold_more_streams_up_to_31() -> Test {
             &variables,
             || {
                 let fixture = Fixture::new()?;
-                let hold =
-                    |_| fixture.rig.gpu.stream()?.after_signal(&fixture.listener, 0, 1, LONG);
-                let held = (0..31).map(hold).collect::<Result<Vec<_>, _>>()?;
-                assert!(matches!(hazard_of(hold(31)), Hazard::HardwareQueues { queues: 32, .. }));
-                fixture.release(&held)
+                let behind_waiter = |_| {
+                    let stream = fixture.rig.gpu.stream()?;
+                    fixture.park_on(&stream, 1)?;
+                    Ok(stream.record_event()?.completion().clone())
+                };
+                let events = (0..33).map(behind_waiter).collect::<Test<Vec<_>>>()?;
+                assert_eq!(events.iter().position(is_held), Some(31));
+                fixture.release(&events)
             },
         )
     })

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
-use gpu_sync::{Deadline, Error, Hazard, Stream, Unmet};
+use gpu_sync::{Deadline, Error, Stream, Unmet};
 
 use crate::graphs::graphs;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process};
@@ -109,8 +109,8 @@ fn a_deadline_or_a_cancel_releases_the_stream_while_the_closure_keeps_its_data()
 }
 
 /// Holds up to so many streams, each with a kernel behind its wait, until another stream has run
-/// kernels of its own. Returns how many it was allowed.
-fn hold_and_release(rig: &Rig, streams: usize, by_steps: bool) -> Test<usize> {
+/// kernels of its own.
+fn hold_and_release(rig: &Rig, streams: usize, by_steps: bool) -> Test {
     let kernels = graphs::load(rig.gpu)?;
     let free = &rig.stream;
     let (notifier, listener) = free.host_signals(1)?;
@@ -123,37 +123,27 @@ fn hold_and_release(rig: &Rig, streams: usize, by_steps: bool) -> Test<usize> {
             false => stream.after_signal(&listener, 0, 1, LONG),
         }
     };
-    let mut held = 0;
     for buffer in &mut buffers {
         let stream = rig.gpu.stream()?;
-        match hold(&stream) {
-            Err(Error::WouldStall { hazard: Hazard::HardwareQueues { queues: 8, .. }, .. }) => {
-                break;
-            }
-            other => other?,
-        };
+        hold(&stream)?;
         kernels.halve.plan(&stream, one_thread())?.launch(buffer)?;
-        held += 1;
     }
     let halve = kernels.halve.plan(free, one_thread())?;
     let mut own = free.upload(&[64])?;
     (0..3).try_for_each(|_| halve.launch(&mut own).map(drop))?;
     free.notify(&notifier, 0, 1)?;
     assert_eq!(free.download(&own)?, [8]);
-    for buffer in &buffers[..held] {
+    for buffer in &buffers {
         assert_eq!(free.download(buffer)?, [4]);
     }
-    Ok(held)
+    Ok(())
 }
 
 #[test]
 fn held_streams_leave_a_hardware_queue_to_the_one_that_releases_them() -> Test {
     let rig = Rig::new()?;
     for by_steps in [true, false] {
-        assert_eq!(
-            [hold_and_release(&rig, 1, by_steps)?, hold_and_release(&rig, 9, by_steps)?],
-            [1, 7]
-        );
+        hold_and_release(&rig, 1, by_steps).and(hold_and_release(&rig, 20, by_steps))?;
     }
     Ok(())
 }

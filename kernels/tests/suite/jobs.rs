@@ -323,11 +323,11 @@ fn a_failure_that_its_stream_has_acknowledged_does_not_reach_a_service() -> Test
 }
 
 #[test]
-fn a_running_job_is_a_waiter_until_its_failure_is_acknowledged() -> Test {
+fn a_cancelled_job_has_left_once_its_failure_is_acknowledged() -> Test {
     let rig = Rig::new()?;
     let kernels = preempt::load(rig.gpu)?;
     let running = RunningJob::start(&rig, &kernels)?;
-    assert_fails!(service::load(rig.gpu), Error::WaiterLive { waiter: "hold", .. });
+    assert_eq!(rig.gpu.live_waiters()[0].name(), "hold");
     // Its streams were made beforehand, at any priority.
     let urgent = rig.gpu.stream_with_priority(Priority::HIGHEST)?;
     let second = kernels

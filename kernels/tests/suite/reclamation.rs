@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Instant;
 
-use gpu_sync::{Blocks, Completion, Cooperative, Error, MemoryUse, Result};
+use gpu_sync::{Blocks, Completion, Cooperative, Error, MemoryUse};
 use gpu_sync_sim::Profile;
 
 use crate::memory::memory;
@@ -82,26 +82,22 @@ fn reclaiming_does_not_wait_for_the_work_ahead_of_a_free() -> Test {
 }
 
 #[test]
-fn reclaiming_gives_up_on_all_the_frees_behind_work_that_it_cannot_see() -> Test {
+fn reclaiming_gives_up_on_a_free_behind_work_that_it_cannot_see() -> Test {
     let (rig, launch_and_drop) = rig_with_launcher()?;
     let mut flag = rig.gpu.pinned::<u64>(1)?;
     let setter = rig.gpu.stream()?;
-    let buffers: Vec<_> = (0..200).map(|_| rig.stream.zeroed::<u8>(1)).collect::<Result<_>>()?;
     let work = launch_and_drop(&rig)?;
     let raw = Raw::enter(rig.gpu)?;
     // SAFETY: the word outlasts the wait.
     unsafe { call!(raw, cuStreamWaitValue64(rig.stream.as_raw(), flag.as_raw(), 1, 0)) };
-    drop(buffers);
-    rig.gpu.reclaim()?;
+    // An allocation of another size frees the dropped buffer in stream order.
+    let _small = rig.stream.zeroed::<u8>(1)?;
     cancel(&work);
     let start = Instant::now();
     rig.gpu.reclaim()?;
     let waited = start.elapsed();
-    assert!(
-        waited > 25 * SHORT,
-        "it did not wait for the frees, which seem to be next in the stream"
-    );
-    assert!(waited < LONG, "it waited for each free in turn");
+    assert!(waited > 25 * SHORT, "it did not wait for the free, which seems to be next");
+    assert!(waited < LONG);
     Ok(setter.fill(&mut flag, 1)?.wait()?)
 }
 
@@ -112,8 +108,9 @@ fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test
         let before = rig.gpu.memory_use()?;
         let work = launch_and_drop(&rig)?;
         rig.simulator()?.fail_call(call, 0, 999)?;
-        let while_running = rig.gpu.reclaim();
+        let while_running = rig.stream.zeroed::<u8>(1).map(drop);
         cancel(&work);
+        rig.stream.acknowledge()?;
         assert_fails!(while_running.and_then(|()| rig.gpu.reclaim()), Error::Driver(_));
         rig.gpu.reclaim()?;
         assert_eq!(rig.gpu.memory_use()?, before, "{call}");
@@ -172,7 +169,10 @@ fn an_allocation_that_finds_memory_short_reclaims_and_tries_again() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
     let before = settle(&rig)?;
     drop(rig.gpu.pinned::<u8>(8 << 20)?);
-    rig.simulator()?.fail_call("cuMemAllocFromPoolAsync", 0, OUT_OF_MEMORY)?;
+    // It first tries again without waiting for a gap.
+    for call in 0..2 {
+        rig.simulator()?.fail_call("cuMemAllocFromPoolAsync", call, OUT_OF_MEMORY)?;
+    }
     rig.stream.zeroed::<u8>(1)?;
     assert_eq!(rig.gpu.memory_use()?.pinned(), before.pinned());
     Ok(())

@@ -145,7 +145,7 @@ fn cancelling_a_replay_spares_the_one_that_is_running() -> Test {
 }
 
 #[test]
-fn replays_behind_a_waiter_are_refused_before_the_driver_would_block() -> Test {
+fn replays_behind_a_waiter_are_held_before_the_driver_would_block() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
     let halve = graphs::load(rig.gpu)?.halve.plan(&rig.stream, one_thread())?;
@@ -156,8 +156,8 @@ fn replays_behind_a_waiter_are_refused_before_the_driver_would_block() -> Test {
         (0..nodes).try_for_each(|_| graph.launch(halve.call(&mut x)).map(drop))?;
         let graph = graph.finish()?;
         stream.after_signal(&listener, 0, 1, LONG / 4)?;
-        let refusal = (0..1000).try_for_each(|_| graph.replay().map(drop));
-        assert_fails!(refusal, Error::WouldStall { hazard: Hazard::QueueDepth { .. }, .. });
+        (0..(100 + 900 / nodes)).try_for_each(|_| graph.replay().map(drop))?;
+        assert!(crate::rig::is_held(&stream.completion()));
         notifier.notify(0, 1)?;
         stream.synchronize()?;
     }
@@ -250,7 +250,8 @@ fn each_branch_that_waits_takes_a_hardware_queue() -> Test {
     let eight = build(8)?;
     assert_fails!(eight.replay(), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
     let replay = seven.replay()?;
-    assert_fails!(other.host_step((), LONG, drop), Error::WouldStall { .. });
+    // The host does this step's waiting, so it takes no queue.
+    other.host_step((), LONG, drop)?;
     other.notify(&notifier, 0, 1)?;
     Ok(replay.wait()?)
 }

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use gpu_sync::{Gpu, Mapped, Stream};
+use gpu_sync::{Completion, Error, Gpu, Mapped, Progress, Stream};
 use gpu_sync_sim::{Profile, Simulator};
 use proptest::prelude::{ProptestConfig, Strategy, TestCaseError};
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -18,6 +18,8 @@ pub(crate) type Test<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync
 
 /// For a wait that is meant to stall.
 pub(crate) const SHORT: Duration = Duration::from_millis(20);
+/// For a waiter beside which a call is meant to be refused. That takes half of its deadline.
+pub(crate) const MEDIUM: Duration = Duration::from_secs(2);
 /// For a wait on the host that is meant to succeed.
 pub(crate) const LONG: Duration = Duration::from_secs(20);
 
@@ -75,6 +77,11 @@ pub(crate) fn until(mut holds: impl FnMut() -> Test<bool>) -> Test {
         thread::yield_now();
     }
     Ok(())
+}
+
+/// Whether the work is held back on the host.
+pub(crate) fn is_held(work: &Completion) -> bool {
+    matches!(work.wait_for(Duration::ZERO), Err(Error::TimedOut { progress: Progress::Held, .. }))
 }
 
 pub(crate) fn until_set(flags: &Mapped<u32>, index: usize) -> Test {

@@ -157,11 +157,15 @@ own_process_tests!(
         let other = gpu.stream()?;
         let log = Log::subscribe();
         wait.launch(&listener, 1, 1, &mut words)?;
+        // With only one stream left that uses it, that stream could have it again at once.
+        let follower = gpu.stream()?;
+        let mut copies = [gpu.pinned(25)?, gpu.pinned(25)?];
+        stream.copy(&words, &mut copies[0]).and(follower.copy(&words, &mut copies[1]))?;
         drop(words);
         other.synchronize()?;
         assert_eq!(log.take("free"), [r#"DEBUG deferred what="device memory" bytes=100"#]);
         notifier.notify(0, 1)?;
-        stream.synchronize()?;
+        stream.synchronize().and(follower.synchronize())?;
         gpu.reclaim()?;
         assert_eq!(log.take("free"), [r#"DEBUG released what="device memory" bytes=100"#]);
 
@@ -171,6 +175,32 @@ own_process_tests!(
             log.take("free"),
             ["deferred", "released"].map(|event| format!(r#"DEBUG {event} what="module""#))
         );
+    }
+
+    fn held_work_and_long_waits_are_traced_once(rig: Rig) {
+        let stream = &rig.stream;
+        let wait = assorted::load(rig.gpu)?.add_after_signal.plan(stream, one_thread())?;
+        let (notifier, listener) = stream.host_signals(1)?;
+        let mut words = stream.zeroed(1)?;
+        let log = Log::subscribe();
+        wait.launch(&listener, 1, 1, &mut words)?;
+        (0..300).try_for_each(|_| stream.fill(&mut words, 0).map(drop))?;
+        let held = log.take("hold");
+        assert!(
+            matches!(&held[..], [only] if only.starts_with("DEBUG work is held: more than 256"))
+        );
+
+        let mut long_waits = Vec::new();
+        until(|| {
+            long_waits = log.take("stall");
+            Ok(!long_waits.is_empty())
+        })?;
+        thread::sleep(5 * SHORT);
+        long_waits.extend(log.take("stall"));
+        let expected =
+            "WARN `add_after_signal` has waited for over 5 s at the signal in assorted.cu";
+        assert!(matches!(&long_waits[..], [only] if only.starts_with(expected)), "{long_waits:?}");
+        notifier.notify(0, 1).and(stream.synchronize())?;
     }
 
     fn a_subscriber_that_blocks_holds_up_no_deadline(rig: Rig) {

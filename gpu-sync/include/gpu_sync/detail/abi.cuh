@@ -88,6 +88,9 @@ enum class Fault : uint32_t {
 // Why a block did not arrive at a grid's barrier or all-reduce.
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
+// Why a wait could never have ended.
+enum class Deadlock : uint32_t { kNone, kBlockAbsent, kPeerGone, kCycle };
+
 struct AbsentBlock {
   uint32_t block;
   Absence why;
@@ -150,7 +153,15 @@ struct Report {
   uint64_t blocks_started;
   uint64_t grid_blocks;
   uint64_t capacity;
+  uint64_t deadlock;  // Valid from kReportComplete: a `Deadlock`.
 };
+
+// How long a wait lasts before the host is told of it.
+constexpr uint64_t kLongWaitNs = 5'000'000'000;
+// How long a wait lasts before it is checked for a deadlock.
+constexpr uint64_t kSuspectNs = 300'000'000;
+// The value of `StatusRecord::deadlocked` that stands for every key.
+constexpr uint64_t kEveryKey = ~uint64_t{0};
 
 // A stream's status page. The host can read it while the driver is blocked, and after the context
 // has died. Most words hold a sequence number (see `Launch::sequence`). "The stream" writes a word
@@ -173,12 +184,22 @@ struct StatusRecord {
   // The stream writes a launch's number here when it stops ahead of that launch, for the host to
   // check whether the launch's inputs have failed.
   uint64_t arrived;
+  // The host writes the key of a wait that can never end here, or else 0. A wait's key is the
+  // address of its signals or its channel, plus 1 for a sender's.
+  uint64_t deadlocked;
 
   // The last work to have started, and to have finished.
   alignas(64) uint64_t started;
   uint64_t finished;
   uint64_t report_stage;
   Report report;
+
+  // The heartbeat at which every thread of the running work was last seen to be blocked.
+  uint64_t blocked_at;
+  // While a wait has lasted kLongWaitNs, `long_wait` describes it, and this is a number that is not
+  // 0 and that differs for each such wait.
+  uint64_t long_wait_stamp;
+  Report long_wait;
 };
 
 // The stream copies `host_failed` to this byte of `StatusState::stopped`.
@@ -193,6 +214,10 @@ struct StatusState {
   uint32_t heartbeat;       // As last read.
   uint32_t heartbeat_changed_at;
   uint32_t is_host_paused;
+  uint32_t has_long_wait;   // A thread has claimed `StatusRecord::long_wait`.
+  uint64_t deadlocked;      // As last read.
+  uint32_t blocked_blocks;  // The blocks that have no thread left but blocked ones.
+  uint32_t blocked_at;      // As last written.
   // These two count the blocks of the running launch, if it needs that.
   unsigned long long blocks_exited;
   unsigned long long blocks_started;
@@ -246,6 +271,10 @@ struct GroupState {
   uint32_t member_count;
   uint32_t origin;
   uint32_t members_exited;
+  uint32_t has_barrier_block_exited;
+  // Null, or a word in host memory that is 1 while a launch runs. It is for launches that were
+  // recorded into another library's graph, whose replays the host does not see.
+  uint64_t* is_running;
   alignas(128) MemberState members[kMaxMembers];
 };
 

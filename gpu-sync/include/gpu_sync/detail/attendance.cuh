@@ -35,6 +35,18 @@ GPU_SYNC_INLINE WaitPoint wait_point_in(const abi::BlockState& state, uint32_t r
   return platform::load(&state.split_arrival) == round ? WaitPoint::kCounter : WaitPoint::kNone;
 }
 
+// Looks at one block, chosen by the clock, and says whether it will never come to this wait point.
+// A wait that has lasted kSuspectNs calls this, by when every block has cleared its state from the
+// last launch. A block that has exited may have passed this round, so the caller must poll again.
+GPU_SYNC_INLINE bool samples_absent_block(const abi::Launch& launch, uint32_t round,
+                                          WaitPoint wait_point) {
+  const uint32_t hash = platform::nanoseconds() * 2654435769u;
+  const abi::BlockState& state = block_state(launch, uint64_t{hash} * grid_blocks() >> 32);
+  const bool has_exited = platform::load<Order::kAcquire>(&state.exited);
+  const WaitPoint theirs = wait_point_in(state, round);
+  return theirs == WaitPoint::kNone ? has_exited : theirs != wait_point;
+}
+
 // Lists the blocks that are not at the wait point where most blocks are, and makes the report name
 // that majority's call. So the report is the same whichever block's deadline passed first.
 GPU_SYNC_INLINE void find_absent_blocks(const abi::Launch& launch, abi::Report& report) {

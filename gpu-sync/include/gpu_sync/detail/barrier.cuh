@@ -105,9 +105,14 @@ class Barrier {
   template <class Ready>
   GPU_SYNC_INLINE void wait_slow(WaitPoint wait_point, const CollectiveCall& call, Ready ready) {
     if (failed()) return;
-    watch_.spin_slow(ready, check_is_due_, call.deadline, call.site, call.fault, round_, [&] {
+    const auto record = [&] {
       record_long_wait(own_state(), round_, wait_point, call.fault, call.site);
-    });
+    };
+    const auto is_block_absent = [&] { return samples_absent_block(launch(), round_, wait_point); };
+    // Every thread of the block has been through a barrier since it last did anything else.
+    const uint32_t threads = thread_rank() == 0 ? thread_count() : 0;
+    watch_.spin_slow(ready, check_is_due_, call.deadline, {call.fault, call.site, round_, threads},
+                     hooks_of(record, is_block_absent, Nothing<abi::WaitProgress>{}));
   }
 
  private:

@@ -8,6 +8,11 @@
 
 namespace gpu_sync::detail {
 
+GPU_SYNC_INLINE void show_running(const abi::GroupState& group, uint64_t is_running) {
+  if (!group.is_running) return;
+  platform::store<Order::kRelaxed, Scope::kSystem>(group.is_running, is_running);
+}
+
 // Called by the last thread to exit from each member of a group. For the last member, it resets the
 // state for the next launch and returns true.
 GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
@@ -17,9 +22,11 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   __threadfence_system();
   group.arrivals = group.origin;
   group.members_exited = 0;
+  group.has_barrier_block_exited = 0;
 #pragma unroll 1
   for (uint32_t member = 0; member < group.member_count; ++member) {
     group.members[member].blocks_started = 0;
+    group.members[member].blocks_exited = 0;
   }
   return true;
 }
@@ -28,7 +35,7 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
 struct Context {
   // Calls `body(context)`. Around that it completes any report and, with kHasKernelReporting, tells
   // the host when the launch starts and finishes.
-  template <bool kHasKernelReporting, bool kHasGrid, class Body>
+  template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class Body>
   GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
     // These are separate variables because an object that points into itself would be kept in local
     // memory.
@@ -50,7 +57,7 @@ struct Context {
       if (kHasKernelReporting && launch.group) find_late_members(*launch.group, reporter.report());
       reporter.complete();
     }
-    if constexpr (kHasKernelReporting) context.leave<kHasGrid>();
+    if constexpr (kHasKernelReporting) context.leave<kHasGrid, kHasGroup>();
   }
 
   Reporter& reporter;
@@ -59,27 +66,21 @@ struct Context {
   Group& group;
 
  private:
-  // The low 16 bits of `exits()` count the block's threads that have left the body. The high 16
-  // count the cluster's blocks whose threads all have.
-  static constexpr uint32_t kOneBlockExited = 1 << 16;
-  GPU_SYNC_INLINE static uint32_t& exits() {
-    __shared__ uint32_t count;
-    return count;
-  }
-
   template <bool kHasGrid>
   GPU_SYNC_INLINE void enter() {
     const abi::Launch& launch = reporter.launch;
     watch.failed_ = platform::load(&launch.state->stopped);
     if constexpr (kHasGrid) grid.barrier().enter();
     if (thread_rank() == 0) {
-      exits() = 0;
+      census::of_block() = 0;
       if (reporter.blocks_started())
         platform::add<Order::kRelaxed>(reporter.blocks_started(), 1ull);
       if (launch.group && !watch.failed_)
         atomicAdd(&launch.group->members[launch.member].blocks_started, 1ull);
       if (block_rank() == 0 && launch.sequence != abi::kReplayed) {
         platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->started, launch.sequence);
+      } else if (block_rank() == 0 && launch.group) {
+        show_running(*launch.group, 1);
       }
     }
     __syncthreads();
@@ -88,7 +89,7 @@ struct Context {
   // Called by each thread after the body. Threads are counted, because a barrier here would pair
   // with a `__syncthreads` that other threads have yet to call in the body. The fences around each
   // count order every thread's writes before the final release to the host.
-  template <bool kHasGrid>
+  template <bool kHasGrid, bool kHasGroup>
   GPU_SYNC_INLINE void leave() {
     const abi::Launch& launch = reporter.launch;
     // In a graph, kernels may run at the same time, so the stream tells the host when they have all
@@ -97,7 +98,9 @@ struct Context {
     const bool is_in_cluster = platform::cluster_size() > 1;
     if (!counts_blocks && !is_in_cluster) return;
     __threadfence_block();
-    if (atomicAdd(&exits(), 1u) % kOneBlockExited != thread_count() - 1) return;
+    const uint32_t before = atomicAdd(&census::of_block(), census::kOneExited);
+    if (before % census::kOneBlocked != thread_count() - 1) return;
+    if constexpr (kHasGroup) platform::store(&launch.group->has_barrier_block_exited, 1u);
     if (counts_blocks) leave_grid<kHasGrid>();
     if (is_in_cluster) await_cluster();
   }
@@ -111,9 +114,9 @@ struct Context {
     platform::sync_cluster();  // After this, every block has zeroed its count.
 #pragma unroll 1
     for (uint32_t rank = 0; rank < blocks; ++rank) {
-      platform::add_in_cluster(&exits(), rank, kOneBlockExited);
+      platform::add_in_cluster(&census::of_block(), rank, census::kOneBlockExited);
     }
-    while (*static_cast<volatile uint32_t*>(&exits()) / kOneBlockExited != blocks) {
+    while (census::read_block() / census::kOneBlockExited != blocks) {
       platform::sync_cluster();
     }
   }
@@ -124,21 +127,22 @@ struct Context {
   GPU_SYNC_INLINE void leave_grid() {
     const abi::Launch& launch = reporter.launch;
     abi::StatusState* state = platform::assume_global(launch.state);
-    if constexpr (kHasGrid) {
-      platform::store(&grid.barrier().own_state().exited,
-                      uint32_t{!platform::load(&state->stopped)});
-    }
+    const bool is_stopped = kHasGrid && platform::load(&state->stopped);
     __threadfence();
-    auto& blocks_exited = launch.group ? launch.group->members[launch.member].blocks_exited
-                          : kHasGrid   ? launch.counters.grid->blocks_exited
-                                       : state->blocks_exited;
+    // After the fence, so that whoever sees this also sees the block's last arrival.
+    if constexpr (kHasGrid)
+      platform::store(&grid.barrier().own_state().exited, uint32_t{!is_stopped});
+    unsigned long long& blocks_exited = census::blocks_exited(launch, kHasGrid);
     if (atomicAdd(&blocks_exited, 1ull) != block_count() - 1) return;
     __threadfence();
-    blocks_exited = 0;
+    if (!launch.group) blocks_exited = 0;
     if (reporter.blocks_started()) *reporter.blocks_started() = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
     if (launch.group && !leave_group(*launch.group)) return;
-    if (launch.sequence == abi::kReplayed) return;
+    if (launch.sequence == abi::kReplayed) {
+      if (launch.group) show_running(*launch.group, 0);
+      return;
+    }
     platform::store<Order::kRelease, Scope::kSystem>(&launch.record->finished, launch.sequence);
   }
 };

@@ -13,6 +13,7 @@ class Endpoint : DeviceOnly {
   GPU_SYNC_INLINE const abi::Launch& launch() const { return watch_->reporter_.launch; }
   GPU_SYNC_INLINE bool failed() const { return watch_->failed_; }
   GPU_SYNC_INLINE bool sync_block(Site site) const { return watch_->sync_block(site); }
+  GPU_SYNC_INLINE bool all_done(bool is_done) const { return watch_->all_done(is_done); }
   GPU_SYNC_INLINE bool sync_warp(Site site) const { return watch_->sync_warp(site); }
   GPU_SYNC_INLINE void begin_repeating() const { watch_->is_repeating_ = true; }
 
@@ -38,14 +39,11 @@ class Endpoint : DeviceOnly {
     return false;
   }
 
-  // Waits, in one thread, until `ready()`. Check `failed()` afterwards. If the wait is the stream's
-  // first to stall, `progress()` gives the numbers for the report.
-  template <class Ready, class OnLongWait, class GetProgress>
-  GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready,
-                            OnLongWait on_long_wait, GetProgress progress) const {
-    if (watch_->spin(ready, deadline, site, fault, 0, on_long_wait)) {
-      watch_->reporter_.report().progress = progress();
-    }
+  // Waits, in one thread, until `ready()`. Check `failed()` afterwards.
+  template <class Ready, class WaitHooks = NoHooks>
+  GPU_SYNC_INLINE void spin(const Wait& wait, Deadline deadline, Ready ready,
+                            const WaitHooks& hooks = {}) const {
+    watch_->spin(ready, deadline, wait, hooks);
   }
 
   // The steps of `spin`, for a wait whose fast path has a simpler poll than its slow path.
@@ -56,19 +54,10 @@ class Endpoint : DeviceOnly {
     return Watch::spin_fast(ready);
   }
 
-  template <class Ready, class OnLongWait, class GetProgress>
-  GPU_SYNC_INLINE void spin_slow(bool check_is_due, abi::Fault fault, Deadline deadline, Site site,
-                                 Ready ready, OnLongWait on_long_wait, GetProgress progress) const {
-    if (!failed() &&
-        watch_->spin_slow(ready, check_is_due, deadline, site, fault, 0, on_long_wait)) {
-      watch_->reporter_.report().progress = progress();
-    }
-  }
-
-  // As the first `spin`, for a wait whose report has no numbers.
-  template <class Ready>
-  GPU_SYNC_INLINE void spin(abi::Fault fault, Deadline deadline, Site site, Ready ready) const {
-    watch_->spin(ready, deadline, site, fault, 0, [] {});
+  template <class Ready, class WaitHooks>
+  GPU_SYNC_INLINE void spin_slow(bool check_is_due, const Wait& wait, Deadline deadline,
+                                 Ready ready, const WaitHooks& hooks) const {
+    if (!failed()) watch_->spin_slow(ready, check_is_due, deadline, wait, hooks);
   }
 
  private:

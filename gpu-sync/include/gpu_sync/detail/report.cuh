@@ -25,13 +25,16 @@ GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
 // A process whose heartbeat has not changed for this long is paused, as by a debugger or SIGSTOP.
 constexpr uint32_t kHostPausedNs = 100'000'000;
 
-// Updates `is_host_paused`. Called by the thread that has just read the status page. The accesses
-// are relaxed because none of these words guards any data.
-GPU_SYNC_INLINE void track_heartbeat(abi::StatusState& state, uint32_t heartbeat, uint32_t now) {
+// Updates `is_host_paused`, and at each beat `deadlocked`. Called by the thread that has just read
+// the status page. The accesses are relaxed because none of these words guards any data.
+GPU_SYNC_INLINE void track_heartbeat(const abi::Launch& launch, uint32_t heartbeat, uint32_t now) {
+  abi::StatusState& state = *platform::assume_global(launch.state);
   if (heartbeat == 0 || heartbeat != platform::load(&state.heartbeat)) {
     platform::store(&state.heartbeat, heartbeat);
     platform::store(&state.heartbeat_changed_at, now);
     platform::store(&state.is_host_paused, 0u);
+    platform::store(&state.deadlocked,
+                    platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->deadlocked));
   } else if (static_cast<int32_t>(now - platform::load(&state.heartbeat_changed_at) -
                                   kHostPausedNs) > 0) {
     platform::store(&state.is_host_paused, 1u);
@@ -52,7 +55,7 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
 
   const uint64_t from =
       platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->cancel_from);
-  track_heartbeat(*state,
+  track_heartbeat(launch,
                   platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->heartbeat), now);
   if (from == 0 || from > sequence_of(launch)) return false;
   // An overlapping predecessor shares the stop flag, and may not be cancelled itself. Let it end
@@ -60,6 +63,17 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
   platform::wait_for_predecessor();
   platform::store(&state->stopped, 1u);
   return true;
+}
+
+// Copies the last part of a path.
+GPU_SYNC_INLINE void write_file_name(abi::Report& record, const char* name) {
+#pragma unroll 1
+  for (const char* letter = name; *letter; ++letter) {
+    if (*letter == '/' || *letter == '\\') name = letter + 1;
+  }
+#pragma unroll 1
+  for (uint32_t i = 0; i < abi::kMaxFileName && (record.file[i] = name[i]); ++i) {
+  }
 }
 
 // Lets a thread stop the stream and write the stream's report. Each thread has its own.
@@ -113,6 +127,7 @@ class Reporter {
     return true;
   }
 
+  GPU_SYNC_INLINE bool has_grid() const { return has_grid_; }
   GPU_SYNC_INLINE bool owns_report() const { return owns_report_; }
   GPU_SYNC_INLINE abi::Report& report() const {
     return platform::assume_global(launch.record)->report;
@@ -125,13 +140,7 @@ class Reporter {
     record.thread = thread_rank();
     record.grid_blocks = block_count();
     record.capacity = launch.capacity;
-    const char* name = reinterpret_cast<const char*>(record.file_address);
-#pragma unroll 1
-    for (const char* letter = name; *letter; ++letter) {
-      if (*letter == '/' || *letter == '\\') name = letter + 1;
-    }
-#pragma unroll 1
-    for (uint32_t i = 0; i < abi::kMaxFileName && name[i]; ++i) record.file[i] = name[i];
+    write_file_name(record, reinterpret_cast<const char*>(record.file_address));
     publish(abi::kReportComplete);
   }
 

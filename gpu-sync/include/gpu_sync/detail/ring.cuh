@@ -40,7 +40,7 @@ class Ring : protected Endpoint {
   // Called by one thread. Waits for a slot, calls `use` on it, and passes it on to the other side.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
-    const uint64_t ticket = claim(deadline, site);
+    const uint64_t ticket = claim(deadline, site, 1);
     if (ticket == kNone) return false;
     use(slot<T>(ticket));
     advance_stamp(ticket);
@@ -53,7 +53,9 @@ class Ring : protected Endpoint {
   GPU_SYNC_INLINE bool transfer_as_block(Use use, Deadline deadline, Site site) {
     __shared__ uint64_t shared_ticket;
     uint64_t ticket = kNone;
-    if (thread_rank() == 0) shared_ticket = ticket = claim(deadline, site);
+    // After this barrier, no thread of the block can be about to notify anyone.
+    if (!sync_block(site)) return false;
+    if (thread_rank() == 0) shared_ticket = ticket = claim(deadline, site, thread_count());
     bool succeeded = sync_block(site);
     if (succeeded) {
       ticket = shared_ticket;
@@ -95,8 +97,8 @@ class Ring : protected Endpoint {
   }
 
   // Waits for a slot, and returns its ticket, or kNone if the channel is closed or the wait has
-  // failed.
-  GPU_SYNC_INLINE uint64_t claim(Deadline deadline, Site site) {
+  // failed. `threads` can do nothing until it returns.
+  GPU_SYNC_INLINE uint64_t claim(Deadline deadline, Site site, uint32_t threads) {
     uint64_t ticket = 0;
     bool is_claimed = false;
     bool is_disconnected = false;
@@ -117,13 +119,15 @@ class Ring : protected Endpoint {
         has_moved = now != last_cursor;
         last_cursor = now;
       };
+      const auto progress = [&] {
+        const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
+        return abi::WaitProgress{capacity(), passed + 1, passed};
+      };
+      const uint64_t key = reinterpret_cast<uint64_t>(raw_.state) + kSends;
       spin(
-          kSends ? abi::Fault::kSend : abi::Fault::kReceive, deadline, site,
-          [&] { return has_moved || is_done(); }, check_progress,
-          [&] {
-            const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
-            return abi::WaitProgress{capacity(), passed + 1, passed};
-          });
+          {kSends ? abi::Fault::kSend : abi::Fault::kReceive, site, 0, threads, key}, deadline,
+          [&] { return has_moved || is_done(); },
+          hooks_of(check_progress, Nothing<bool>{}, progress));
     }
     return is_claimed ? ticket : kNone;
   }

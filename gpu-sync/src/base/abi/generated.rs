@@ -157,6 +157,26 @@ impl Absence {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Deadlock {
+    None = 0,
+    BlockAbsent = 1,
+    PeerGone = 2,
+    Cycle = 3,
+}
+
+impl Deadlock {
+    pub(crate) fn from_raw(raw: u32) -> Option<Self> {
+        match raw {
+            0 => Some(Self::None),
+            1 => Some(Self::BlockAbsent),
+            2 => Some(Self::PeerGone),
+            3 => Some(Self::Cycle),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct AbsentBlock {
@@ -219,8 +239,15 @@ pub(crate) struct Report {
     pub(crate) blocks_started: u64,
     pub(crate) grid_blocks: u64,
     pub(crate) capacity: u64,
+    pub(crate) deadlock: u64,
 }
-const _: () = assert!(size_of::<Report>() == 424);
+const _: () = assert!(size_of::<Report>() == 432);
+
+pub(crate) const LONG_WAIT_NS: u64 = 0x12a05f200;
+
+pub(crate) const SUSPECT_NS: u64 = 0x11e1a300;
+
+pub(crate) const EVERY_KEY: u64 = 0xffffffffffffffff;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -232,13 +259,17 @@ pub(crate) struct StatusRecord {
     pub(crate) reached: u64,
     pub(crate) heartbeat: u64,
     pub(crate) arrived: u64,
-    padding_at_56: [u8; 8],
+    pub(crate) deadlocked: u64,
     pub(crate) started: u64,
     pub(crate) finished: u64,
     pub(crate) report_stage: u64,
     pub(crate) report: Report,
+    pub(crate) blocked_at: u64,
+    pub(crate) long_wait_stamp: u64,
+    pub(crate) long_wait: Report,
+    padding_at_968: [u8; 56],
 }
-const _: () = assert!(size_of::<StatusRecord>() == 512);
+const _: () = assert!(size_of::<StatusRecord>() == 1024);
 
 pub(crate) const HOST_FAILED_BYTE: u64 = 1;
 
@@ -250,12 +281,15 @@ pub(crate) struct StatusState {
     pub(crate) heartbeat: u32,
     pub(crate) heartbeat_changed_at: u32,
     pub(crate) is_host_paused: u32,
-    padding_at_20: [u8; 4],
+    pub(crate) has_long_wait: u32,
+    pub(crate) deadlocked: u64,
+    pub(crate) blocked_blocks: u32,
+    pub(crate) blocked_at: u32,
     pub(crate) blocks_exited: u64,
     pub(crate) blocks_started: u64,
     pub(crate) replayed_blocks: u64,
 }
-const _: () = assert!(size_of::<StatusState>() == 48);
+const _: () = assert!(size_of::<StatusState>() == 64);
 
 pub(crate) const SUM_WORDS: u32 = 32;
 
@@ -313,7 +347,10 @@ pub(crate) struct GroupState {
     pub(crate) member_count: u32,
     pub(crate) origin: u32,
     pub(crate) members_exited: u32,
-    padding_at_144: [u8; 112],
+    pub(crate) has_barrier_block_exited: u32,
+    padding_at_148: [u8; 4],
+    pub(crate) is_running: u64,
+    padding_at_160: [u8; 96],
     pub(crate) members: [MemberState; 64],
 }
 const _: () = assert!(size_of::<GroupState>() == 2304);

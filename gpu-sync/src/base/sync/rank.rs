@@ -62,14 +62,22 @@ ranks! {
     CudarcFollowers,
     /// One resource's users.
     Accesses,
-    /// Keeps new waiters out while work is queued ahead of them.
-    Enqueue,
+    /// A stream's spare device memory.
+    Spares,
+    /// A device's jobs, and the urgent work that they yield to.
+    Preemption,
     /// A device's live waiters.
     WaitGraph,
+    /// The waiters that are in other libraries' graphs.
+    Recordings,
+    /// The status pages of a device's streams.
+    StatusPages,
     /// The work that may still print.
     Printf,
     /// A stream's markers.
     Markers,
+    /// A stream's launches that have yet to start.
+    Starts,
     /// A stream's failure and dependencies.
     Epoch,
     /// Makes a green context current to one thread at a time.
@@ -88,6 +96,8 @@ ranks! {
     Workers,
     /// Starting a background thread.
     Spawn,
+    /// A stream's own long wait.
+    StreamWait,
     /// The names by which reports give kernels.
     KernelNames,
     /// The lists that `Drop` adds to.

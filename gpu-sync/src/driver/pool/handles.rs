@@ -51,7 +51,7 @@ impl<T> HandlePool<T> {
         created.inspect(|_| _ = self.total.fetch_add(1, Ordering::Relaxed))
     }
 
-    fn total(&self) -> usize {
+    pub(crate) fn total(&self) -> usize {
         self.total.load(Ordering::Relaxed) as usize
     }
 }

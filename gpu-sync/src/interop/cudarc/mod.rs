@@ -18,10 +18,9 @@ use self::sealed::Lent;
 use crate::base::sync::Arc;
 use crate::driver::{Current, RawStream};
 use crate::error::{Error, Result};
-use crate::runtime::admission::Demand;
 use crate::runtime::device::Gpu;
 use crate::runtime::memory::{Allocation, Buffer, Slice, SliceMut};
-use crate::runtime::stream::Stream;
+use crate::runtime::stream::{LoanGuard, Order, Stream, Work, WorkKind};
 
 /// What [`Stream::with_cudarc`] lends: `&slice`, `&mut slice`, `&view` or `&mut view`, or a tuple
 /// of up to eight of those, or of such tuples.
@@ -177,6 +176,7 @@ struct StreamJoin<'a> {
     wrappers: Vec<Arc<CudaStream>>,
     /// cudarc sets the thread's context, which dropping this undoes.
     _current: Current<'static>,
+    _lent: LoanGuard<'a>,
 }
 
 impl<'a> StreamJoin<'a> {
@@ -187,45 +187,31 @@ impl<'a> StreamJoin<'a> {
         }
         // SAFETY: our stream is of that context, as was just checked, and outlives the join.
         let wrap = |origin: &Arc<CudaStream>| unsafe {
-            origin.context().wrap_borrowed_stream(stream.as_raw().cast())
+            origin.context().wrap_borrowed_stream(stream.timeline().raw.handle().cast())
         };
         let wrappers = origins.iter().map(wrap).collect();
         origins.sort_by_key(|origin| raw_of(origin).identity());
         origins.dedup_by_key(|origin| raw_of(origin).identity());
 
         let current = gpu.enter()?;
-        let mut submission = stream.begin()?;
         for origin in &origins {
             if current.is_captured(&raw_of(origin))? {
                 let reason = "its own stream is being captured".into();
                 return Err(Error::Invalid { what: "use of cudarc's slice", reason });
             }
         }
-        // All are admitted before any is followed, so that a refusal leaves the stream free to run.
-        let mut ahead = Vec::new();
-        for origin in &origins {
-            ahead.extend(followed::work_ahead_in(gpu, &raw_of(origin)));
-        }
-        ahead.retain(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline()));
-        if !ahead.is_empty() {
-            let follows = ahead.iter().map(|(timeline, last)| (&timeline.status_page, *last));
-            let position = (&stream.timeline().status_page, submission.sequence);
-            gpu.admission().precheck_demand(
-                position,
-                &Vec::from_iter(follows),
-                Demand::default(),
-            )?;
-        }
-        for (timeline, sequence) in &ahead {
-            submission.admit_order(timeline, *sequence)?;
-        }
-        origins.retain(|origin| raw_of(origin).identity() != submission.stream().identity());
-        for origin in &origins {
-            follow(gpu, &current, submission.stream(), &raw_of(origin))?;
-        }
-        drop(submission);
-        stream.expect_follower(true);
-        Ok(Self { stream, origins, wrappers, _current: current })
+        let ahead = origins.iter().flat_map(|origin| followed::work_ahead_in(gpu, &raw_of(origin)));
+        let others = ahead.filter(|(timeline, _)| !Arc::ptr_eq(timeline, stream.timeline()));
+        let orders = Vec::from_iter(others.map(|(timeline, last)| Order::after(&timeline, last)));
+        let ours = &stream.timeline().raw;
+        origins.retain(|origin| raw_of(origin).identity() != ours.identity());
+
+        let _lent = stream.begin_loan()?;
+        let work = Work { kind: WorkKind::Loan, orders: &orders, ..Work::bare() };
+        stream.accept(work)?.enqueue_now(|_| {
+            origins.iter().try_for_each(|origin| follow(gpu, &current, ours, &raw_of(origin)))
+        })?;
+        Ok(Self { stream, origins, wrappers, _current: current, _lent })
     }
 
     /// Fails if cudarc has recorded an error, since it then skips its waits.
@@ -248,7 +234,6 @@ impl Drop for StreamJoin<'_> {
             let _ = gpu.enter().and_then(|current| follow(gpu, &current, &raw_of(origin), ours));
             followed::note(&raw_of(origin), self.stream.timeline());
         }
-        self.stream.expect_follower(false);
     }
 }
 

@@ -6,11 +6,13 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::primitives::parameter::{
     Argument, CLayout, Element, PackedArguments, Parameter, ParameterType, Pointers,
 };
-use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word, resolve};
+use crate::runtime::completion::Completion;
+use crate::runtime::memory::{Buffer, Mapped, Region, Slice, Word, as_bytes, resolve};
+use crate::runtime::stream::{Access, Stream};
 
 /// A bare pointer to words that kernels spin on, set or update while they run, such as a
 /// `volatile int*`. `&mapped` converts to one, and so does `&buffer` if it is on the device.
@@ -41,10 +43,80 @@ impl<'a, T: Pod> Volatile<'a, T> {
     ///
     /// [`Error::OutOfRange`](crate::Error::OutOfRange) beyond the end.
     pub fn offset(self, elements: usize) -> Result<Self> {
-        let len = self.region.bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
-        let rest = resolve(elements.., len)?;
+        let rest = resolve(elements.., self.len())?;
         let region = self.region.part(elements * size_of::<T>(), rest.len() * size_of::<T>());
         Ok(Self { region, ..self })
+    }
+
+    /// The elements from here to the end of the memory.
+    fn len(self) -> usize {
+        self.region.bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
+    }
+
+    /// The first elements, if `stream` can copy into them.
+    fn first(self, stream: &Stream, elements: usize) -> Result<Region<'a>> {
+        stream.gpu().check_owns("buffer", self.region.allocation.gpu)?;
+        if self.region.host_start().is_some() {
+            let reason =
+                "its target is mapped words, which the host may be reading. Store to them directly";
+            return Err(Error::Invalid { what: "copy", reason: reason.into() });
+        }
+        resolve(..elements, self.len()).map(|_| self.region.part(0, elements * size_of::<T>()))
+    }
+}
+
+/// Copies into the buffer of a running kernel. An ordinary copy would wait for that kernel to end.
+impl Stream {
+    /// Queues a copy of `values` to where `target` points, which does not wait for the kernels that
+    /// read the buffer: those that take it as `&[T]` or as a [`Volatile`], jobs and services too.
+    ///
+    /// It follows earlier writes, and all later uses follow it. So launch the kernel first. To tell
+    /// the kernel that the values have arrived, raise a signal behind the copy.
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (notifier, ready) = stream.host_signals(1)?;
+    /// let input = stream.zeroed::<f32>(2)?;
+    /// let mut output = stream.zeroed(2)?;
+    /// let copy_when_ready = kernels.copy_when_ready.plan(&stream, Blocks::new(1).threads(32))?;
+    /// copy_when_ready.launch(&ready, &input, &mut output)?;
+    ///
+    /// let copies = gpu.stream()?;
+    /// copies.write_volatile(&[1.0, 2.0], &input)?;
+    /// copies.notify(&notifier, 0, 1)?;
+    /// assert_eq!(stream.download(&output)?, [1.0, 2.0]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::OutOfRange`] if the values do not fit after `target`.
+    /// - [`Error::Invalid`] for [`Mapped`] words, which the host can store to directly.
+    /// - [`Error::InUse`] if a job or a service writes the buffer.
+    /// - [`Error::WrongDevice`] for another device's memory.
+    pub fn write_volatile<'a, T: Pod>(
+        &self,
+        values: &[T],
+        target: impl Into<Volatile<'a, T>>,
+    ) -> Result<Completion> {
+        let target = target.into().first(self, values.len())?;
+        self.write_region(as_bytes(values), target, Access::VolatileWrite)
+    }
+
+    /// As [`write_volatile`](Self::write_volatile), from a buffer that is on the device or pinned.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write_volatile`](Self::write_volatile), or [`Error::Invalid`] if the two overlap.
+    pub fn copy_volatile<'a, T: Pod>(
+        &self,
+        source: impl Into<Slice<'a, T>>,
+        target: impl Into<Volatile<'a, T>>,
+    ) -> Result<Completion> {
+        let source = source.into();
+        let target = target.into().first(self, source.len())?;
+        self.copy_region(self.checked_region(source)?, target, Access::VolatileWrite)
     }
 }
 

@@ -180,7 +180,14 @@ impl GraphBuilder {
         queues: Queues,
     ) -> Result<Node> {
         let label = "captured calls".into();
-        let info = NodeInfo { label, shared_uses, queues, prints: true, ..NodeInfo::default() };
+        let info = NodeInfo {
+            label,
+            shared_uses,
+            queues,
+            is_captured: true,
+            prints: true,
+            ..NodeInfo::default()
+        };
         self.add(info, Needs::Buffers, |cursor, _| {
             cursor.add(|current, graph, position| {
                 Ok(vec![current.add_child(graph, position, child)?])

@@ -9,6 +9,8 @@ use super::node::{KernelLaunch, NodeInfo, conflict};
 use super::summary::Summary;
 use super::{Graph, GraphBuilder, Node};
 use crate::base::abi::{self, Flag};
+use crate::base::sync::Arc;
+use crate::driver::ExecutableNode;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
@@ -17,7 +19,7 @@ use crate::primitives::barrier::Ready;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, SharedUse};
-use crate::runtime::stream::{Reporting, Stream};
+use crate::runtime::stream::{Reporting, Stream, Work};
 
 impl GraphBuilder {
     /// Adds a launch. It has the partition and the priority of the stream that it was planned on,
@@ -79,6 +81,7 @@ impl GraphBuilder {
                 for ((kernel, call), &node) in kernels.into_iter().zip(calls).zip(&nodes) {
                     let endpoints = call.packed.endpoints.into_vec();
                     let conditions = call.packed.conditions;
+                    let kernel = Arc::new(kernel);
                     info.kernels.push(KernelLaunch { kernel, node, endpoints, conditions });
                 }
                 Ok(nodes)
@@ -147,7 +150,7 @@ impl Graph {
         if kernels.is_empty() {
             return Err(invalid(format!("its node `{label}` is no launch")));
         }
-        check_calls(self.id, kernels.iter().map(|launch| &launch.kernel), &calls)?;
+        check_calls(self.id, kernels.iter().map(|launch| &*launch.kernel), &calls)?;
         if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
@@ -174,13 +177,37 @@ impl Graph {
 
         for (launch, mut call) in self.nodes[index].kernels.iter().zip(calls) {
             launch.kernel.write_header(&mut call.packed.bytes, None);
-            // SAFETY: the call is of this kernel's plan, so its bytes have the right size.
-            let updated =
-                unsafe { launch.kernel.update(&mut self.raw, launch.node, &call.packed.bytes) };
+            let node = self.raw.executable_node(launch.node);
+            let updated = self.update_after_held_replays(&launch.kernel, node, &call.packed.bytes);
             // After a failure, the driver's node may name the old buffers, which nothing keeps.
-            updated.inspect_err(|error| self.failure = Some(error.clone()))?;
+            updated.inspect_err(|error| drop(self.failure.set(error.clone())))?;
         }
         Ok(())
+    }
+
+    /// Replays that are held back must keep the old parameter, so the change is held behind them.
+    fn update_after_held_replays(
+        &self,
+        kernel: &Arc<KernelNode>,
+        node: ExecutableNode,
+        parameter: &[u8],
+    ) -> Result<()> {
+        let timeline = self.stream.timeline();
+        if timeline.accepted() <= timeline.submitted() || timeline.is_borrowed() {
+            // SAFETY: the parameter is from a call of the kernel's plan. No replay is held, and the
+            // caller's `&mut` keeps out new ones.
+            return unsafe { kernel.update(node, parameter) };
+        }
+        let kernel = Arc::clone(kernel);
+        let parameter = parameter.to_vec();
+        let failure = Arc::clone(&self.failure);
+        let update = self.stream.submit(Work::bare(), move |_| {
+            // SAFETY: as above, but the stream's lock keeps out replays. The graph is kept until
+            // this work has ended.
+            let updated = unsafe { kernel.update(node, &parameter) };
+            updated.inspect_err(|error| drop(failure.set(error.clone())))
+        });
+        update.map(drop)
     }
 }
 

@@ -18,15 +18,21 @@ use std::{fmt, mem};
 pub use self::builder::GraphBuilder;
 use self::node::NodeInfo;
 use self::order::Order;
+use self::steps::Steps;
 use self::summary::Summary;
-use crate::base::sync::{Arc, AtomicBool, Ordering};
-use crate::driver::trace;
+use crate::base::sync::{Arc, AtomicBool, OnceLock, Ordering};
+use crate::driver::{Executable, trace};
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::runtime::completion::Completion;
 use crate::runtime::stream::{
-    Access, AccessTracker, Reporting, Stream, Submission, SyncPoint, Work,
+    Access, AccessTracker, ReleaseThreads, Reporting, Setup, Stream, Submission, SyncPoint, Work,
+    WorkKind,
 };
+
+/// Uploading a graph of 1,600 nodes does not wait for running kernels, and one of 5,000 does. One of
+/// our nodes can be a few of the driver's.
+const MAX_NODES_WITHOUT_GAP: usize = 512;
 
 /// A node of one graph. Give it to [`GraphBuilder::after`] or [`Graph::update`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,7 +80,7 @@ pub struct Graph {
     order: Order,
     summary: Summary,
     /// Set if the driver failed in the middle of an update. Every later replay returns it.
-    failure: Option<Error>,
+    failure: Arc<OnceLock<Error>>,
 }
 
 impl Graph {
@@ -83,10 +89,13 @@ impl Graph {
         let gpu = stream.gpu();
         let summary = Summary::of(&nodes, &order)?;
         let current = gpu.enter()?;
-        gpu.admission().sync_call("finishing a graph", || {
-            current.instantiate(&mut raw, gpu.utility_stream())
-        })?;
-        Ok(Self { id, stream, raw, nodes, order, summary, failure: None })
+        let needs_gap = raw.len() > MAX_NODES_WITHOUT_GAP || nodes.iter().any(NodeInfo::needs_gap);
+        let mut instantiate = || current.instantiate(&mut raw, gpu.utility_stream());
+        match needs_gap {
+            true => gpu.admission().sync_call("finishing a graph", instantiate)?,
+            false => instantiate()?,
+        }
+        Ok(Self { id, stream, raw, nodes, order, summary, failure: Arc::default() })
     }
 
     /// The stream that it is replayed on.
@@ -106,16 +115,18 @@ impl Graph {
     /// - [`Error::InUse`] if a job or a service has one of its buffers.
     #[doc(alias("cuGraphLaunch", "launch"))]
     pub fn replay(&self) -> Result<Completion> {
-        if let Some(failure) = &self.failure {
+        if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
         let summary = &self.summary;
+        let setup =
+            Setup { prints: summary.prints, urgency: summary.urgency.as_ref(), ..Setup::default() };
         let work =
-            Work { demand: summary.demand, prints: summary.prints, ..Work::using(summary.uses()) };
+            Work { demand: summary.demand, setup, ..Work::new(WorkKind::Launch, summary.uses()) };
         let (point, reporting) = if summary.is_numbered {
             (self.submit_numbered(work)?, Reporting::Stream)
         } else {
-            (self.stream.submit(work, |submission| self.launch(submission))?, Reporting::None)
+            (self.enqueue(self.stream.accept(work)?, Replay::launch)?, Reporting::None)
         };
         trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
         Ok(Completion::of_launch(point, summary.waits.set.name, reporting))
@@ -127,23 +138,63 @@ impl Graph {
         work: Work<'_, impl Iterator<Item = (&'a AccessTracker, Access)> + Clone>,
     ) -> Result<SyncPoint> {
         let mut waits = self.summary.waits.clone();
-        let work = Work {
-            reporting: Reporting::Stream,
-            waits: Some(&mut waits),
-            checks_for_failure: true,
-            ..work
-        };
-        self.stream.submit(work, |submission| self.launch_numbered(submission))
+        let setup = Setup { reporting: Reporting::Stream, checks_for_failure: true, ..work.setup };
+        let submission = self.stream.accept(Work { setup, waits: Some(&mut waits), ..work })?;
+        let steps =
+            self.summary.release_threads.map(|threads| (threads, Arc::clone(&self.summary.steps)));
+        self.enqueue(submission, |replay, submission| replay.launch_numbered(submission, steps))
+    }
+
+    #[inline(always)]
+    fn enqueue(
+        &self,
+        submission: Submission<'_>,
+        launch: impl FnOnce(Replay, &mut Submission<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<SyncPoint> {
+        let replay =
+            Replay { graph: self.raw.executable(), counting_blocks: self.summary.counting_blocks };
+        if !submission.is_held() {
+            return submission.enqueue_now(|submission| launch(replay, submission));
+        }
+        // An update that is held ahead of this may yet fail.
+        let failure = Arc::clone(&self.failure);
+        submission.enqueue(move |submission| match failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => launch(replay, submission),
+        })
+    }
+}
+
+/// What the driver needs to launch a graph. It is made for work that uses all the graph's memory.
+#[derive(Clone, Copy)]
+struct Replay {
+    graph: Executable,
+    counting_blocks: u64,
+}
+
+impl Replay {
+    #[inline(always)]
+    fn launch(self, submission: &mut Submission<'_>) -> Result<()> {
+        let context = submission.timeline.gpu.context();
+        let stream = submission.stream();
+        // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
+        // memory have been added, and the graph's `drop` keeps the rest until this work has ended.
+        // The submission has the graph's stream to itself.
+        let launch = || unsafe { context.launch_graph(self.graph, stream) };
+        submission.log_replay(self.counting_blocks, launch)
     }
 
     /// Launches between two writes of the replay's sequence number.
-    fn launch_numbered(&self, submission: &mut Submission<'_>) -> Result<()> {
+    fn launch_numbered(
+        self,
+        submission: &mut Submission<'_>,
+        steps: Option<(ReleaseThreads, Steps)>,
+    ) -> Result<()> {
         submission.report_started()?;
         // The launch may block until the host steps have run, so their release task comes first.
         let was_refused = Arc::new(AtomicBool::new(false));
-        if let Some(release_threads) = self.summary.release_threads {
+        if let Some((release_threads, steps)) = steps {
             submission.note_host_may_fail();
-            let steps = Arc::clone(&self.summary.steps);
             let task = steps::release_task(steps, submission.point(), Arc::clone(&was_refused));
             release_threads.add(&submission.point(), task);
         }
@@ -152,17 +203,6 @@ impl Graph {
         // driver finds its end.
         let _ = submission.report_finished();
         Ok(())
-    }
-
-    #[inline(always)]
-    fn launch(&self, submission: &mut Submission<'_>) -> Result<()> {
-        let context = submission.timeline.gpu.context();
-        let stream = submission.stream();
-        // SAFETY: each kernel has a checked shape and its declared arguments. The uses of all
-        // memory have been added, and `drop` keeps the rest. The submission has the graph's stream
-        // to itself.
-        let launch = || unsafe { context.launch_graph(&self.raw, stream) };
-        submission.log_replay(self.summary.counting_blocks, launch)
     }
 }
 

@@ -37,6 +37,8 @@ pub(super) struct NodeInfo {
     /// It is known to hold only work that runs on the SMs: kernels outside partitions, large fills,
     /// and copies within the device.
     pub(super) runs_on_sms: bool,
+    /// It holds another library's calls.
+    pub(super) is_captured: bool,
     /// It may call `printf`.
     pub(super) prints: bool,
     /// A conditional's bodies, with their labels.
@@ -51,7 +53,7 @@ pub(super) struct NodeInfo {
 
 #[derive(Debug)]
 pub(super) struct KernelLaunch {
-    pub(super) kernel: KernelNode,
+    pub(super) kernel: Arc<KernelNode>,
     /// Its node in the driver's graph.
     pub(super) node: usize,
     pub(super) endpoints: Vec<EndpointArg>,
@@ -74,6 +76,12 @@ impl NodeInfo {
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));
         }
+    }
+
+    /// Whether uploading it may wait for running kernels. Other libraries' kernels may need their
+    /// first-launch setup, and so may those that the driver adds for a conditional.
+    pub(super) fn needs_gap(&self) -> bool {
+        self.is_captured || !self.bodies.is_empty()
     }
 
     pub(super) fn waits(&self) -> Result<Waits> {

@@ -8,7 +8,7 @@ use crate::base::sync::Arc;
 use crate::driver::trace;
 use crate::error::{Error, Hazard, Result};
 use crate::launch::KernelNode;
-use crate::runtime::admission::{self, Demand, WaitKey, WaitSet};
+use crate::runtime::admission::{self, Demand, Urgency, WaitKey, WaitSet};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Waits};
 
@@ -29,6 +29,7 @@ pub(super) struct Summary {
     /// What each replay adds to the count that tells which replay a plain kernel's report is from.
     pub(super) counting_blocks: u64,
     pub(super) prints: bool,
+    pub(super) urgency: Option<Arc<Urgency>>,
 }
 
 impl Summary {
@@ -69,17 +70,22 @@ impl Summary {
         wait_set.waits |= !steps.is_empty();
         wait_set.operations = nodes.len().min(MAX_OPERATIONS) as u64 + 2;
 
-        let kernels = || nodes.iter().flat_map(|node| &node.kernels).map(|launch| &launch.kernel);
+        let kernels = || nodes.iter().flat_map(|node| &node.kernels).map(|launch| &*launch.kernel);
         let is_numbered = wait_set.waits
             || nodes.iter().any(|node| !node.bodies.is_empty())
             || kernels().any(|kernel| !kernel.spec.layout().is_plain());
         // Threads start here, since a replay holds locks and so cannot wait for one to start.
-        is_numbered.then(admission::heartbeat_thread).transpose()?;
+        is_numbered.then(admission::monitor_thread).transpose()?;
         let release_threads = (!steps.is_empty()).then(ReleaseThreads::get).transpose()?;
         let uses = nodes.iter().flat_map(|node| &node.shared_uses);
         Ok(Self {
             memory: memory::merge_uses(uses.map(|used| (&used.memory, used.access))),
             is_numbered,
+            urgency: Urgency::of(
+                nodes
+                    .iter()
+                    .map(|node| node.kernels.iter().map(|launch| launch.kernel.spec.demand())),
+            ),
             prints: nodes.iter().any(|node| node.prints),
             counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
             demand: Demand {

@@ -55,10 +55,11 @@ impl Stream {
         let mut closure = Some(closure);
         let call_once =
             move |view: HostView<'_, D>| closure.take().map_or((), |closure| closure(view));
-        let step = Step::new(data, deadline.into(), call_once)?;
+        let deadline: Deadline = deadline.into();
+        let step = Step::new(data, deadline, call_once)?;
+        let wait_set = WaitSet { deadline: deadline.duration(), ..WaitSet::stream_wait(NAME) };
         let uses = memory.iter().map(|Lent(memory, access)| (&memory.uses, *access));
-        let point =
-            self.submit_wait(uses, WaitSet::stream_wait(NAME), |point| release_task(point, step))?;
+        let point = self.submit_wait(uses, wait_set, |point| release_task(point, step))?;
         Ok(Completion::of_launch(point, NAME, Reporting::StreamWait))
     }
 }

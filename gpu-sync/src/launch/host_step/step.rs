@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::data::sealed::Staged;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, rank};
 use crate::driver::fork;
-use crate::error::{Caller, Result, Side, Unmet, unwind};
+use crate::error::{Caller, Result, Unmet, unwind};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{Readiness, TimeoutClock};
 use crate::runtime::stream::SyncPoint;
@@ -84,7 +84,8 @@ impl Step {
             let run = Arc::clone(&run);
             workers.run(move || self.run_closure(&run));
         }
-        let clock = TimeoutClock::start(gpu, deadline, Side::Stream, caller);
+        let clock =
+            TimeoutClock::for_stream(gpu, &run.point.timeline().status_page, deadline, caller);
         StepMonitor { run, clock, polled_at: (!has_failed).then(Instant::now) }
     }
 

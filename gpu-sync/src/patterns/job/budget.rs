@@ -81,6 +81,16 @@ impl BlockBudget {
         Some(stream)
     }
 
+    /// The most blocks that the job has within `footprints`, and the most SMs that they are on.
+    pub(super) fn extent(&self, footprints: impl Iterator<Item = Footprint>) -> (u32, u32) {
+        let Bounds { sms: all_sms, blocks_per_sm, useful_blocks, .. } = self.bounds;
+        match self.tightest(footprints) {
+            Footprint::Sms(sms) => (useful_blocks.min(sms * blocks_per_sm), sms),
+            Footprint::Blocks(blocks) => (blocks, all_sms),
+            Footprint::All => (useful_blocks, all_sms),
+        }
+    }
+
     pub(super) fn revoke(&mut self, number: u32) {
         for generation in &mut self.generations {
             if generation.number == number {

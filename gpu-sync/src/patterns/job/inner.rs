@@ -12,27 +12,36 @@ use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Result, Unmet};
 use crate::launch::{Footprint, LaunchStream, PersistentLaunch, Plan, Relaunch};
+use crate::occupancy::GridDemand;
 use crate::primitives::parameter::Argument;
+use crate::runtime::admission::Preemptible;
 use crate::runtime::host_wait::Readiness;
 use crate::runtime::memory::{Allocation, Initialization};
+use crate::runtime::threads::PollThread;
 
-/// All that the user has asked for. The job keeps within each.
+/// All that the user and other work have asked for. The job keeps within each.
 #[derive(Default)]
 pub(super) struct Constraints {
     pub(super) footprint: Footprint,
     pub(super) is_paused: bool,
     pub(super) is_stopped: bool,
     pub(super) interrupts: Vec<Footprint>,
+    /// The SMs that urgent work or a synchronising call leaves it, if they take any.
+    pub(super) sms_left: Option<u32>,
 }
 
 impl Constraints {
-    pub(super) fn footprints(&self) -> impl Iterator<Item = Footprint> {
+    fn footprints(&self) -> impl Iterator<Item = Footprint> {
+        self.users_footprints().chain(self.sms_left.map(Footprint::Sms))
+    }
+
+    fn users_footprints(&self) -> impl Iterator<Item = Footprint> {
         let none = (self.is_paused || self.is_stopped).then_some(Footprint::Blocks(0));
         self.interrupts.iter().copied().chain(none).chain([self.footprint])
     }
 
     pub(super) fn allow_no_block(&self) -> bool {
-        self.footprints()
+        self.users_footprints()
             .any(|footprint| matches!(footprint, Footprint::Blocks(0) | Footprint::Sms(0)))
     }
 }
@@ -49,6 +58,7 @@ pub(super) struct JobInner {
     /// Never locked across a driver call, so that the job can shrink while the driver is blocked.
     budget: Mutex<rank::JobBudget, (Constraints, BlockBudget)>,
     items_done: AtomicU64,
+    pub(super) launch_thread: &'static PollThread,
 }
 
 impl JobInner {
@@ -57,6 +67,7 @@ impl JobInner {
     /// The kernel takes an `Item`. `arguments` are the declared ones, in order, and meet its
     /// preconditions.
     pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
+        let launch_thread = PollThread::for_launches()?;
         let stream = plan.stream();
         let capacity = plan.capacity();
         let config = plan.spec().persistent_config();
@@ -93,7 +104,16 @@ impl JobInner {
         // from this plan.
         let persistent = unsafe { PersistentLaunch::new(plan.call_unchecked(arguments), streams) }?;
         let budget = Mutex::new((constraints, budget));
-        Ok(Self { persistent, mailboxes, state, saved, raw, budget, items_done: AtomicU64::new(0) })
+        Ok(Self {
+            persistent,
+            mailboxes,
+            state,
+            saved,
+            raw,
+            budget,
+            items_done: AtomicU64::new(0),
+            launch_thread,
+        })
     }
 
     /// Changes the constraints, and makes the blocks meet them. This calls the driver only if a new
@@ -230,5 +250,28 @@ impl JobInner {
                 false => self.persistent.streams()[index].is_idle(),
             }
         })
+    }
+}
+
+impl Preemptible for JobInner {
+    fn demand(&self) -> Option<(u32, GridDemand)> {
+        let (level, grid) = self.persistent.spec().demand();
+        let (constraints, budget) = &*self.budget.lock();
+        let (blocks, sms) = budget.extent(constraints.users_footprints());
+        let grid = GridDemand { blocks: blocks.into(), sms, ..grid.clone() };
+        (blocks > 0 && constraints.interrupts.is_empty()).then_some((level, grid))
+    }
+
+    fn keep_within(self: Arc<Self>, sms: Option<u32>) {
+        if self.budget.lock().0.sms_left == sms {
+            return;
+        }
+        if let Some(generation) = self.set_budget(|constraints| constraints.sms_left = sms) {
+            self.launch_thread.add(move || {
+                // After a failure, the job launches again when it is waited for.
+                let _ = self.launch_generation(Some(generation));
+                true
+            });
+        }
     }
 }

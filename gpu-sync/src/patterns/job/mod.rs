@@ -18,7 +18,6 @@ use crate::primitives::parameter::Argument;
 use crate::runtime::completion::{Completion, Watchdog, ended_in_time};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
-use crate::runtime::threads::PollThread;
 
 /// A running grid of [`Items`](crate::Items) that can give up SMs and take them back. It is what
 /// `launch` returns for a kernel that takes an `Item`.
@@ -71,13 +70,13 @@ impl Job {
         let inner = &job.0;
         // A launch that is refused has written nothing, so it must not fail the plan's stream.
         let give_up = |_: &Error| drop(inner.finish(Ok(())));
+        let admission = plan.stream().gpu().admission();
+        admission.add_job(Arc::downgrade(inner) as _).inspect_err(give_up)?;
+        inner.update(|_| {}).inspect_err(give_up)?;
         // A job's channels close only once it is finished, and a thread that is draining them
         // cannot also wait for the job. So the launch thread polls a job that has channels.
-        let has_channels = inner.persistent.has_tracked_endpoints();
-        let launch_thread =
-            has_channels.then(PollThread::for_launches).transpose().inspect_err(give_up)?;
-        inner.update(|_| {}).inspect_err(give_up)?;
-        if let Some(launch_thread) = launch_thread {
+        if inner.persistent.has_tracked_endpoints() {
+            let launch_thread = inner.launch_thread;
             let inner = Arc::clone(inner);
             launch_thread.add(move || {
                 let _ = inner.poll_end();
@@ -260,7 +259,13 @@ impl Job {
                     persistent.gpu().check_alive()?;
                     persistent.start().cancel_on_inherited_failure()?;
                     let kernel = Some(persistent.spec().name());
-                    Err(Error::TimedOut { kernel, waited: limit, progress: self.progress() })
+                    let long_wait = persistent.long_wait()?;
+                    Err(Error::TimedOut {
+                        kernel,
+                        waited: limit,
+                        progress: self.progress(),
+                        long_wait,
+                    })
                 }
                 readiness => Ok(readiness),
             }
@@ -299,7 +304,7 @@ impl Job {
 
 fn poll_end(inner: &JobInner, watchdog: &mut Watchdog) -> Result<Readiness<()>> {
     let readiness = inner.poll_end()?;
-    watchdog.check(inner.persistent.start()).map(|()| readiness)
+    watchdog.check(&inner.persistent.first_launch()).map(|()| readiness)
 }
 
 fn poll_shrunk(inner: &JobInner) -> Readiness<()> {

@@ -72,31 +72,23 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         unsafe { self.persistent.launch(stream, &relaunch, is_wanted) }
     }
 
-    /// Launches the kernel, and fails the service if that fails.
-    pub(super) fn relaunch(&self) -> Result<()> {
-        self.launch().or_else(|error| self.finish(Err(error)))
-    }
-
-    /// Relaunches on the launch thread, since a launch can block behind another library's call.
-    pub(super) fn relaunch_async(self: &Arc<Self>) {
+    /// Launches on the launch thread. A launch can block behind another library's call, and a
+    /// request must keep its deadline even then.
+    fn relaunch(self: &Arc<Self>) {
         if !self.is_relaunch_queued.swap(true, Ordering::Relaxed) {
             let inner = Arc::clone(self);
             self.launch_thread.add(move || {
                 // Whoever waits finds a failure in the outcome.
-                let _ = inner.relaunch();
+                let _ = inner.launch().or_else(|error| inner.finish(Err(error)));
                 inner.is_relaunch_queued.store(false, Ordering::Relaxed);
                 true
             });
         }
     }
 
-    /// One poll of a wait for `answer`. It calls `if_off_device` if the kernel must be launched.
+    /// One poll of a wait for `answer`. It has the kernel launched if that is off the device.
     #[inline]
-    pub(super) fn poll(
-        &self,
-        answer: &OnceLock<Out>,
-        if_off_device: impl FnOnce() -> Result<()>,
-    ) -> Result<Readiness<Out>> {
+    pub(super) fn poll(self: &Arc<Self>, answer: &OnceLock<Out>) -> Result<Readiness<Out>> {
         // Read before the ring, so that every answer from before a failure or an exit is seen
         // below.
         let outcome = self
@@ -117,7 +109,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         }
         let is_quiesced = self.is_quiesced();
         if is_off_device && !is_quiesced {
-            if_off_device()?;
+            self.relaunch();
         }
         Ok(Readiness::Unmet(Unmet::Answer { kernel: self.persistent.spec().name(), is_quiesced }))
     }

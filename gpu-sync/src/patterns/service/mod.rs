@@ -83,7 +83,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     pub fn request(&self, request: &In, deadline: impl Into<Deadline>) -> Result<Out> {
         fork::check()?;
         let answer = self.0.ring.submit(request);
-        let poll = || self.0.poll(&answer, || self.0.relaunch());
+        let poll = || self.0.poll(&answer);
         host_wait::wait(self.0.persistent.gpu(), deadline.into(), poll)
     }
 
@@ -100,12 +100,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         }
         let inner = Arc::clone(&self.0);
         let answer = self.0.ring.submit(request);
-        let poll = move || {
-            inner.poll(&answer, || {
-                inner.relaunch_async();
-                Ok(())
-            })
-        };
+        let poll = move || inner.poll(&answer);
         // This launches the kernel if it is off the device. The next poll finds any result again.
         let _ = poll();
         Pending::new(self.0.persistent.gpu(), deadline.into(), poll)

@@ -41,10 +41,10 @@ impl Ring {
         Slot { stamp: self.stamp(index), lap_start: lap * abi::STAMPS_PER_LAP, message }
     }
 
-    /// The error to return if the other endpoint has been dropped, and so can end no wait.
+    /// The error to return if the other endpoint has been dropped, or its work has failed.
     fn disconnection(&self, peer: Role) -> Option<Error> {
         match self.is_disconnected(peer).load(Ordering::Acquire) {
-            0 => self.failure.get().cloned(),
+            0 => self.failure.get().cloned().or_else(|| self.failure_of(peer)),
             _ => Some(Error::Closed),
         }
     }
@@ -75,7 +75,7 @@ impl<T: Pod> HostSender<T> {
     /// # Errors
     ///
     /// - [`Error::Closed`] if a kernel has closed the channel, or no receiver is left.
-    /// - The failure of the last receivers' work, if it failed.
+    /// - The failure of the receivers' work, if that has failed and no other is queued.
     /// - [`Error::Expired`] if the channel stays full.
     #[track_caller]
     pub fn send(&self, message: &T, deadline: impl Into<Deadline>) -> Result<()> {
@@ -109,7 +109,8 @@ impl<T: Pod> HostReceiver<T> {
     /// # Errors
     ///
     /// - [`Error::Closed`] once the channel is closed and empty.
-    /// - In place of that, the failure of the last senders' work, if it failed.
+    /// - In place of that, the failure of the senders' work, if that has failed and no other is
+    ///   queued.
     /// - [`Error::Expired`] if the channel stays empty.
     #[track_caller]
     pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {

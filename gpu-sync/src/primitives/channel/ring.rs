@@ -7,7 +7,7 @@ use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering, rank};
 use crate::driver::fork;
 use crate::error::{Error, Result};
 use crate::primitives::endpoint::{Endpoint, EndpointArg};
-use crate::runtime::admission::WaitKey;
+use crate::runtime::admission::{Holder, HolderCount, Peer, WaitKey};
 use crate::runtime::memory::Allocation;
 use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream, TrackedEndpoint};
 
@@ -32,6 +32,9 @@ pub(crate) struct Ring {
     pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
     /// The error of failed work that used the dropped endpoint.
     pub(super) failure: OnceLock<Error>,
+    /// By [`Role`]: the work that has taken that endpoint, and the counts of its two [`Holder`]s.
+    users: [AccessTracker; 2],
+    holders: [[HolderCount; 2]; 2],
 }
 
 impl Ring {
@@ -51,7 +54,10 @@ impl Ring {
         *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
 
         let release_threads = ReleaseThreads::get()?;
+        let holders: [[Holder; 2]; 2] = Default::default();
         let ring = Arc::new(Self {
+            users: Default::default(),
+            holders: holders.each_ref().map(|pair| pair.each_ref().map(Holder::count)),
             memory: Allocation::with_host_part(stream, sizes[0], sizes[1])?,
             capacity,
             is_in_host_memory,
@@ -60,10 +66,12 @@ impl Ring {
             host_ticket: Mutex::new(0),
             failure: OnceLock::new(),
         });
-        Ok([Role::Sender, Role::Receiver].map(|role| {
+        let endpoint = |role, [holder, closer]: [Holder; 2]| {
             let ring = Arc::clone(&ring);
-            Arc::new(EndpointState { ring, role, uses: AccessTracker::default(), release_threads })
-        }))
+            Arc::new(EndpointState { ring, role, holder, closer: Some(closer), release_threads })
+        };
+        let [sender, receiver] = holders;
+        Ok([endpoint(Role::Sender, sender), endpoint(Role::Receiver, receiver)])
     }
 
     #[inline]
@@ -90,6 +98,19 @@ impl Ring {
     pub(super) fn is_disconnected(&self, role: Role) -> &AtomicU64 {
         let index = usize::from(role == Role::Sender);
         self.memory.host_word(offset_of!(ChannelRecord, is_disconnected) + 8 * index)
+    }
+
+    /// The failure of the work that has taken an endpoint, unless other such work is still queued or
+    /// running, or it has been acknowledged.
+    pub(super) fn failure_of(&self, role: Role) -> Option<Error> {
+        let mut failure = None;
+        for user in self.users[role as usize].conflicts(Access::Write) {
+            match user.epoch.known_outcome(user.sequence) {
+                Ok(()) if !user.has_ended() => return None,
+                outcome => failure = failure.or(outcome.err()),
+            }
+        }
+        failure
     }
 
     /// Whether a kernel has begun to close the channel.
@@ -123,28 +144,37 @@ impl Ring {
 pub(crate) struct EndpointState {
     pub(crate) ring: Arc<Ring>,
     role: Role,
-    uses: AccessTracker,
+    holder: Holder,
+    /// Kept until the other endpoint has been told of the disconnection, or will never be.
+    closer: Option<Holder>,
     release_threads: ReleaseThreads,
 }
 
 impl Endpoint for Arc<EndpointState> {
     fn arg(&self) -> EndpointArg {
         let address = self.ring.memory.address();
-        let message = Some(WaitKey::Value(address));
-        let free_slot = Some(WaitKey::FreeSlot(address));
-        let (awaits, notifies) = match self.role {
-            Role::Sender => (free_slot, message),
-            Role::Receiver => (message, free_slot),
+        let message = WaitKey::Value(address);
+        let free_slot = WaitKey::FreeSlot(address);
+        let (key, notifies, other) = match self.role {
+            Role::Sender => (free_slot, message, Role::Receiver),
+            Role::Receiver => (message, free_slot, Role::Sender),
         };
-        let is_system_scope = self.ring.is_in_host_memory;
-        let tracked = Some(self.clone() as _);
-        EndpointArg { awaits, notifies, publishes: true, is_system_scope, tracked }
+        let [holders, closers] = self.ring.holders[other as usize].clone();
+        EndpointArg {
+            awaits: Some(key),
+            notifies: Some(notifies),
+            peer: Some(Peer { key, holders, closers }),
+            holder: Some(self.holder.clone()),
+            publishes: true,
+            is_system_scope: self.ring.is_in_host_memory,
+            tracked: Some(self.clone() as _),
+        }
     }
 }
 
 impl TrackedEndpoint for EndpointState {
     fn users(&self) -> &AccessTracker {
-        &self.uses
+        &self.ring.users[self.role as usize]
     }
 }
 
@@ -155,14 +185,16 @@ impl Drop for EndpointState {
         }
         let ring = Arc::clone(&self.ring);
         let role = self.role;
-        let users = self.uses.conflicts(Access::Write);
+        let users = self.users().conflicts(Access::Write);
+        let closer = self.closer.take();
         let awaited = users.clone();
         let disconnect = move || {
+            let _until_done = &closer;
             if !users.iter().all(|user| user.epoch.timeline.has_ended(user.sequence)) {
                 return ring.memory.gpu.context().loss().is_some();
             }
             // A failure must not look like the end of the messages, so the endpoint then stays
-            // connected. Kernels keep waiting, and stall.
+            // connected. Kernels that wait on it stall.
             match users.iter().try_for_each(|user| user.epoch.outcome(user.sequence)) {
                 Ok(()) => ring.is_disconnected(role).store(1, Ordering::Release),
                 Err(failure) => drop(ring.failure.set(failure)),

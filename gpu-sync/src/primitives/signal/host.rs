@@ -1,5 +1,7 @@
 //! Raising, reading and awaiting signals from host threads.
 
+use std::sync::atomic;
+
 use super::{Listener, Notifier, Signals};
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
@@ -39,12 +41,16 @@ impl HostSignal {
     }
 
     pub(super) fn poll(&self, expected: u64) -> Readiness<()> {
+        // Read before the count, so that all that the last notifier added is seen below.
+        let is_notifier_gone = self.signals.notifiers.get() == 0;
+        atomic::fence(Ordering::Acquire);
         let seen = self.load();
         if seen >= expected {
             return Readiness::Ready(());
         }
         let index = self.index as u64;
-        Readiness::Unmet(Unmet::Count(Count { kind: WaitKind::Signal, index, expected, seen }))
+        let unmet = Unmet::Count(Count { kind: WaitKind::Signal, index, expected, seen });
+        if is_notifier_gone { Readiness::PeerGone(unmet) } else { Readiness::Unmet(unmet) }
     }
 }
 

@@ -3,12 +3,14 @@
 mod host;
 mod stream;
 
+use std::ops::Deref;
+
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
 use crate::primitives::endpoint::{Endpoint, EndpointArg, endpoint_type};
 use crate::primitives::parameter::{Argument, Parameter, ParameterType};
-use crate::runtime::admission::WaitKey;
+use crate::runtime::admission::{Holder, HolderCount, Peer, WaitKey};
 use crate::runtime::completion::Completion;
 use crate::runtime::memory::{Allocation, OnDevice, Pinned, Region, bytes_for};
 use crate::runtime::stream::Stream;
@@ -18,6 +20,47 @@ use crate::runtime::stream::Stream;
 pub(crate) struct Signals {
     pub(crate) memory: Arc<Allocation>,
     len: usize,
+    notifiers: HolderCount,
+}
+
+/// What the clones of one endpoint share.
+#[derive(Debug)]
+pub(crate) struct SignalEndpoint {
+    signals: Arc<Signals>,
+    /// Set for the notifier.
+    holder: Option<Holder>,
+}
+
+impl Deref for SignalEndpoint {
+    type Target = Arc<Signals>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Signals> {
+        &self.signals
+    }
+}
+
+impl Endpoint for SignalEndpoint {
+    fn arg(&self) -> EndpointArg {
+        let key = WaitKey::Value(self.memory.address());
+        let shared = EndpointArg {
+            is_system_scope: self.memory.host_address() != 0,
+            ..EndpointArg::default()
+        };
+        match &self.holder {
+            Some(holder) => EndpointArg {
+                notifies: Some(key),
+                holder: Some(holder.clone()),
+                publishes: true,
+                ..shared
+            },
+            None => {
+                let peer =
+                    Peer { key, holders: self.notifiers.clone(), closers: HolderCount::default() };
+                EndpointArg { awaits: Some(key), peer: Some(peer), ..shared }
+            }
+        }
+    }
 }
 
 impl Signals {
@@ -30,29 +73,13 @@ impl Signals {
     pub(crate) fn cells(&self) -> Region<'_> {
         self.memory.region(0, self.len * size_of::<abi::SignalCell>())
     }
-
-    #[inline]
-    pub(crate) fn notifier_arg(&self) -> EndpointArg {
-        EndpointArg { awaits: None, notifies: self.key(), publishes: true, ..self.listener_arg() }
-    }
-
-    #[inline]
-    pub(crate) fn listener_arg(&self) -> EndpointArg {
-        let is_system_scope = self.memory.host_address() != 0;
-        EndpointArg { awaits: self.key(), is_system_scope, ..EndpointArg::default() }
-    }
-
-    #[inline]
-    fn key(&self) -> Option<WaitKey> {
-        Some(WaitKey::Value(self.memory.address()))
-    }
 }
 
 macro_rules! signal_endpoint {
-    ($(#[$doc:meta])* $name:ident, $arg:ident) => {
+    ($(#[$doc:meta])* $name:ident) => {
         endpoint_type! {
             $(#[$doc])*
-            $name<Location = OnDevice> { signals: Signals }, len
+            $name<Location = OnDevice> { signals: SignalEndpoint }, len
         }
 
         impl<Location> $name<Location> {
@@ -82,7 +109,7 @@ macro_rules! signal_endpoint {
 
         impl<Location> Endpoint for $name<Location> {
             fn arg(&self) -> EndpointArg {
-                self.signals.$arg()
+                self.signals.arg()
             }
         }
     };
@@ -108,7 +135,7 @@ signal_endpoint! {
     /// assert_eq!(listener.load(0)?, 3);
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
-    Notifier, notifier_arg
+    Notifier
 }
 
 signal_endpoint! {
@@ -134,7 +161,7 @@ signal_endpoint! {
     /// assert_eq!(stream.download(&x)?, [2.0, 4.0]);
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
-    Listener, listener_arg
+    Listener
 }
 
 impl Stream {
@@ -190,7 +217,9 @@ impl Stream {
     ) -> Result<(Notifier<Location>, Listener<Location>)> {
         let bytes = bytes_for::<abi::SignalCell>(len, MemoryKind::Device)?;
         let memory = Allocation::with_host_part(self, bytes, host_bytes)?;
-        let signals = Arc::new(Signals { memory, len });
-        Ok((Notifier::new(Arc::clone(&signals)), Listener::new(signals)))
+        let holder = Holder::default();
+        let signals = Arc::new(Signals { memory, len, notifiers: holder.count() });
+        let endpoint = |holder| Arc::new(SignalEndpoint { signals: Arc::clone(&signals), holder });
+        Ok((Notifier::new(endpoint(Some(holder))), Listener::new(endpoint(None))))
     }
 }

@@ -7,14 +7,14 @@ use std::iter;
 
 use super::host::HostSignal;
 use super::{Listener, Notifier};
-use crate::error::{Caller, Result, Side};
-use crate::primitives::endpoint::EndpointArg;
+use crate::error::{Caller, Result};
+use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::runtime::admission::WaitSet;
 use crate::runtime::completion::Completion;
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::TimeoutClock;
 use crate::runtime::memory::Pinned;
-use crate::runtime::stream::{ReleaseThreads, Reporting, Stream, SyncPoint, Waits, Work};
+use crate::runtime::stream::{ReleaseThreads, Reporting, Setup, Stream, SyncPoint, Waits, Work};
 
 impl Stream {
     /// Raises a signal by `count` soon after the work queued so far has ended, unless that fails.
@@ -40,15 +40,18 @@ impl Stream {
         let release_threads = ReleaseThreads::get()?;
         let mut waits = Waits::from(WaitSet { name: "Stream::notify", ..WaitSet::default() });
         // The release task checks for a failure before it raises the signal, so admission need not.
-        EndpointArg { publishes: false, ..signal.signals.notifier_arg() }.add_to(&mut waits);
+        EndpointArg { publishes: false, ..notifier.arg() }.add_to(&mut waits);
+        // Until the signal has been raised, its listeners must not find the notifier gone.
+        let notifier = notifier.clone();
         let waits = Some(&mut waits);
-        let work = Work { reporting: Reporting::Stream, waits, ..Work::using(iter::empty()) };
-        self.submit(work, |submission| {
+        let setup = Setup { reporting: Reporting::Stream, ..Setup::default() };
+        self.submit(Work { setup, waits, ..Work::bare() }, move |submission| {
             submission.report_finished()?;
             let SyncPoint { epoch, sequence } = submission.point();
             release_threads.add(&submission.point(), move || {
                 let has_ended = epoch.timeline.has_ended(sequence);
                 if has_ended && epoch.outcome(sequence).is_ok() {
+                    let _kept = &notifier;
                     signal.add(count);
                 }
                 has_ended
@@ -92,9 +95,9 @@ impl Stream {
         let deadline: Deadline = deadline.into();
         let mut waits =
             Waits::from(WaitSet { deadline: deadline.duration(), ..WaitSet::stream_wait(NAME) });
-        signal.signals.listener_arg().add_to(&mut waits);
+        listener.arg().add_to(&mut waits);
         let caller = waits.set.caller;
-        let task = |point| release_task(point, signal, count, deadline, caller);
+        let task = move |point| release_task(point, signal, count, deadline, caller);
         let point = self.submit_wait(iter::empty(), waits.set, task)?;
         Ok(Completion::of_launch(point, NAME, Reporting::StreamWait))
     }
@@ -116,8 +119,8 @@ fn release_task(
         if status_page.started() < sequence {
             return false;
         }
-        let clock =
-            clock.get_or_insert_with(|| TimeoutClock::start(gpu, deadline, Side::Stream, caller));
+        let clock = clock
+            .get_or_insert_with(|| TimeoutClock::for_stream(gpu, status_page, deadline, caller));
         let has_failed = || epoch.outcome_so_far(sequence).is_err();
         match clock.poll(|| Ok(signal.poll(count))) {
             Ok(Some(())) => {}

@@ -3,37 +3,46 @@
 //! There are two ways to stall one. Some driver calls, such as loading a module, *synchronise*:
 //! they wait for running kernels, and block every launch meanwhile, so the kernel that would
 //! release a waiter cannot start. And queued work can take the last hardware queue, or the SMs,
-//! that such a kernel needs. [`Admission`] refuses both.
+//! that such a kernel needs. [`Admission`] delays both until they are safe, and refuses work that
+//! no delay would help.
 
+mod checks;
+mod deadlock;
 mod demand;
-mod heartbeat;
+mod gap;
 mod live_waiter;
+mod live_work;
+mod monitor;
+mod patience;
+mod preemption;
+mod recordings;
+mod stream_waits;
 mod wait_graph;
 mod wait_set;
 
-use std::time::Duration;
-use std::{env, mem};
+use std::env;
 
+pub(crate) use self::checks::MAX_WAITING_GRIDS;
+pub(crate) use self::deadlock::{Holder, HolderCount, Peer};
 pub(crate) use self::demand::{Demand, Direction, Queues};
-pub(crate) use self::heartbeat::heartbeat_thread;
+pub(crate) use self::gap::GAP_TIMEOUT;
 pub use self::live_waiter::LiveWaiter;
+pub(crate) use self::live_work::{LiveWork, QueryStream, StreamPosition};
+pub(crate) use self::monitor::monitor_thread;
+use self::preemption::Preemption;
+pub(crate) use self::preemption::{Preemptible, Urgency};
+pub(crate) use self::recordings::Recording;
+use self::recordings::Recordings;
 use self::wait_graph::WaitGraph;
-pub(crate) use self::wait_graph::{MAX_WAITING_GRIDS, QueryStream, StreamPosition};
 pub(crate) use self::wait_set::{ForeignWaiter, WaitKey, WaitSet};
-use crate::base::backoff;
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
-use crate::driver::{Context, RawStream, fork, trace};
+use crate::driver::{Address, Context, RawStream, trace};
 use crate::error::{Error, Hazard, Result};
 use crate::occupancy::Limits;
 use crate::runtime::deadline::DeadlineScale;
 use crate::runtime::status_page::StatusPage;
 
-/// How long work waits for a hazard to pass before it is refused. Waiters that are merely busy end
-/// meanwhile, so a loop of launches is slowed down and not refused.
-const HAZARD_TIMEOUT: Duration = Duration::from_millis(250);
-
-/// One device's admission control. A caller that gives a [`StreamPosition`] holds that stream's
-/// lock.
+/// One device's admission control.
 #[derive(Debug)]
 pub(crate) struct Admission {
     context: &'static Context,
@@ -41,34 +50,51 @@ pub(crate) struct Admission {
     utility_stream: &'static RawStream,
     limits: Limits,
     deadline_scale: DeadlineScale,
-    /// Held for the whole of a synchronising call, and briefly to add a waiter.
+    /// Held for the whole of a synchronising call, and of its wait for a gap.
     sync_call_lock: Mutex<rank::SyncCall, ()>,
-    /// Held to add a waiter, and to queue work that must not land behind one.
-    enqueue_lock: Mutex<rank::Enqueue, ()>,
     wait_graph: Mutex<rank::WaitGraph, WaitGraph>,
-    /// Whether a waiter was live when the wait graph was last used.
+    /// Whether a waiter was live when the wait graph was last used, and whether any work was.
     had_waiter: AtomicBool,
+    had_live_work: AtomicBool,
+    preemption: Preemption,
+    pub(crate) recordings: Recordings,
+    /// Every stream's, since a grid can wait long without being a waiter.
+    status_pages: Mutex<rank::StatusPages, Vec<Weak<StatusPage>>>,
     /// The value of `CUDA_LAUNCH_BLOCKING`, if that makes every launch wait for its kernel.
     blocking_launches: Option<String>,
 }
 
-/// Work that is in the wait graph, and is yet to be queued. Dropping this takes it out again.
-pub(crate) struct Admitted<'a> {
-    admission: &'a Admission,
-    position: StreamPosition<'a>,
+/// A piece of work, as admission sees it. Whoever makes one holds its stream's lock.
+pub(crate) struct Request<'a> {
+    pub(crate) position: StreamPosition<'a>,
+    /// The work on other streams that it will come after.
+    pub(crate) follows: &'a [StreamPosition<'a>],
+    /// The identities of the resources that it writes. A foreign waiter may spin on one.
+    pub(crate) overwrites: &'a [usize],
+    pub(crate) demand: Demand,
+    pub(crate) wait_set: Option<&'a Arc<WaitSet>>,
+    /// The host will learn of its end. Other work is only checked against the wait graph, since
+    /// nothing would ever take it out.
+    pub(crate) reports_end: bool,
+    /// For work whose end only the driver knows of.
+    pub(crate) stream_to_query: Option<Weak<dyn QueryStream>>,
+    /// It is a stream's wait, which needs no hardware queue if the host does the waiting.
+    pub(crate) can_wait_on_host: bool,
+    /// The [round](Admission::note_held) in which it was accepted, or `None` if it must not be held
+    /// for a gap.
+    pub(crate) accepted_in: Option<u64>,
 }
 
-impl Admitted<'_> {
-    /// Leaves the work in the wait graph until it ends.
-    pub(crate) fn confirm(self) {
-        mem::forget(self);
-    }
-}
-
-impl Drop for Admitted<'_> {
-    fn drop(&mut self) {
-        self.admission.wait_graph.lock().remove(self.position);
-    }
+/// Why work cannot go to the driver now.
+#[derive(Debug)]
+pub(crate) enum Denial {
+    /// No delay is sure to help.
+    Refusal(Hazard),
+    /// It can go once live work has ended. With the hazard is the first waiter that the work would
+    /// stand behind, if there is one. It could not start before that ends anyway.
+    Full(Hazard, Option<LiveWork>),
+    /// A synchronising call needs a gap.
+    Gap,
 }
 
 impl Admission {
@@ -85,149 +111,117 @@ impl Admission {
             limits: limits.clone(),
             deadline_scale,
             sync_call_lock: Mutex::default(),
-            enqueue_lock: Mutex::default(),
-            wait_graph: Mutex::new(WaitGraph::new(limits.hardware_queues, limits.copy_queues)),
+            wait_graph: Mutex::default(),
             had_waiter: AtomicBool::new(false),
+            had_live_work: AtomicBool::new(false),
+            preemption: Preemption::default(),
+            recordings: Recordings::default(),
+            status_pages: Mutex::default(),
             blocking_launches: env::var("CUDA_LAUNCH_BLOCKING").ok().filter(is_on),
         }
     }
 
     /// The name of some live waiter.
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
-        self.with_wait_graph(|graph| graph.any_waiter())
+        self.may_have_waiter().then(|| self.with_wait_graph(|graph| graph.any_waiter()))?
     }
 
-    pub(crate) fn list_waiters(&self) -> Vec<LiveWaiter> {
-        self.with_wait_graph(|graph| graph.list_waiters())
-    }
-
-    /// A hint that takes no lock. It stays true for a while after the last waiter has ended.
+    /// Takes no lock. It is true if the caller has seen a waiter submitted that has not ended, and
+    /// stays true for a while after that.
     #[inline]
     pub(crate) fn may_have_waiter(&self) -> bool {
         self.had_waiter.load(Ordering::Relaxed)
     }
 
-    /// The wait set of a running foreign waiter that the work at `position` is, or follows.
+    /// As [`may_have_waiter`](Self::may_have_waiter), for any work in the wait graph.
+    pub(crate) fn may_have_live_work(&self) -> bool {
+        self.had_live_work.load(Ordering::Relaxed)
+    }
+
+    /// A running foreign waiter that the work at `position` is, or follows. With it is a pair of
+    /// numbers that no other live work has.
     pub(crate) fn foreign_waiter_through(
         &self,
         position: StreamPosition<'_>,
-    ) -> Result<Option<Arc<WaitSet>>> {
-        let running = self.with_wait_graph(|graph| graph.running_foreign_waiter(position).cloned());
-        let Some(work) = running else { return Ok(None) };
-        Ok((!work.query_end()?).then_some(work.wait_set))
+    ) -> Result<Option<((usize, u64), ForeignWaiter)>> {
+        let find = |graph: &mut WaitGraph| graph.running_foreign_waiter(position).cloned();
+        let Some(work) = self.may_have_waiter().then(|| self.with_wait_graph(find)).flatten()
+        else {
+            return Ok(None);
+        };
+        let id = (Arc::as_ptr(&work.status_page).addr(), work.sequence);
+        let is_running = !work.query_end()?;
+        Ok(work.wait_set.foreign_waiter.filter(|_| is_running).map(|waiter| (id, waiter)))
     }
 
-    /// Makes a synchronising driver call, or refuses it if a waiter is live. `name` is what the
-    /// refusal calls it.
-    pub(crate) fn sync_call<T>(
-        &self,
-        name: &'static str,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        self.try_sync_call(call)?
-            .map_err(|waiter| trace::refused(Error::WaiterLive { call: name, waiter }))
-    }
-
-    /// Makes a synchronising call that can be left out. If it is, this gives a live waiter's name.
-    pub(crate) fn try_sync_call<T>(
-        &self,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<Result<T, &'static str>> {
-        fork::check()?;
-        let _sync_call = self.sync_call_lock.lock();
-        self.query_unreported_work()?;
-        match self.live_waiter() {
-            Some(waiter) => Ok(Err(waiter)),
-            None => call().map(Ok),
-        }
-    }
-
-    /// Runs `enqueue` only if its work is sure not to land behind a waiter, where it would take a
-    /// hardware queue that nobody has counted.
-    pub(crate) fn ahead_of_waiters<T>(&self, enqueue: impl FnOnce() -> T) -> Option<T> {
-        let _enqueue = self.enqueue_lock.lock();
-        self.live_waiter().is_none().then(enqueue)
-    }
-
-    /// Admits work of any kind, and says whether a waiter is ahead of it.
-    pub(crate) fn admit_work(&self, position: StreamPosition<'_>) -> Result<bool> {
-        self.retry(None, |graph| graph.add_work(position))
-    }
-
-    /// Checks, without admitting it, the demand of work that is to come after `follows`. Says
-    /// whether the work would stand behind a waiter.
-    pub(crate) fn precheck_demand(
-        &self,
-        position: StreamPosition<'_>,
-        follows: &[StreamPosition<'_>],
-        demand: Demand,
-    ) -> Result<bool> {
-        self.retry(None, |graph| graph.check_demand(position, follows, demand))
-    }
-
-    /// Admits the demand of work that already follows all that it must.
-    pub(crate) fn admit_demand(&self, position: StreamPosition<'_>, demand: Demand) -> Result<()> {
-        self.retry(None, |graph| graph.add_demand(position, demand))
-    }
-
-    /// Admits a wait for another stream's work, and says whether a waiter is ahead of that work.
-    pub(crate) fn admit_order(
-        &self,
-        position: StreamPosition<'_>,
-        awaited: StreamPosition<'_>,
-    ) -> Result<bool> {
-        self.retry(None, |graph| graph.add_order(position, awaited))
-    }
-
-    /// Checks a write that must follow `user`, which may be a foreign waiter that spins on the same
-    /// memory, and so would wait for that very write.
-    pub(crate) fn precheck_overwrite(&self, user: StreamPosition<'_>, memory: usize) -> Result<()> {
-        self.retry(None, |graph| graph.check_overwrite(user, memory))
-    }
-
-    /// Checks a wait set without admitting it. This comes before its stream is made to wait for the
-    /// work that it `follows`, since a refusal would not undo that.
-    pub(crate) fn precheck_waits(
-        &self,
-        stream: &Arc<StatusPage>,
-        follows: &[StreamPosition<'_>],
-        wait_set: &WaitSet,
-    ) -> Result<()> {
-        self.check_launch_mode(wait_set)?;
-        self.retry(Some(wait_set.name), |graph| {
-            graph.check(&self.limits, stream, follows, wait_set)
+    /// Checks new work that must be held anyway. Says whether a live waiter needs it.
+    pub(crate) fn check_held(&self, request: &Request<'_>) -> Result<bool, Hazard> {
+        self.with_wait_graph(|graph| {
+            graph.check_possible(&self.limits, request)?;
+            Ok(request.wait_set.is_some_and(|wait_set| graph.needs_any(&wait_set.notified)))
         })
     }
 
-    /// Adds a wait set to the wait graph. If it is a waiter's, no synchronising call is under way,
-    /// and none starts until it has ended. `stream_to_query` is for work that does not report its
-    /// own end.
+    /// Adds the work to the wait graph if it can go now, and says whether it stands behind a waiter.
+    /// Only work that `is_new` can be refused. If it is a waiter, no synchronising call is under
+    /// way, and none starts until it has ended.
     ///
-    /// The caller queues the work afterwards, with none of these locks held: a launch can block,
-    /// and the work that would unblock it must still be admitted.
-    pub(crate) fn admit_waits<'a>(
+    /// The caller then gives it to the driver, or [withdraws](Self::withdraw) it.
+    pub(crate) fn admit(
         &'static self,
-        position: StreamPosition<'a>,
-        wait_set: WaitSet,
-        stream_to_query: Option<Weak<dyn QueryStream>>,
-    ) -> Result<Admitted<'a>> {
-        self.check_launch_mode(&wait_set)?;
-        let wait_set = Arc::new(wait_set);
-        let thread = heartbeat_thread()?;
-        self.wait_out_hazards(Some(wait_set.name), || {
-            let _locks =
-                wait_set.waits.then(|| (self.sync_call_lock.lock(), self.enqueue_lock.lock()));
-            self.with_wait_graph(|graph| {
-                graph.check(&self.limits, position.0, &[], &wait_set)?;
-                graph.heartbeat.keep_going(thread, self);
-                graph.add(position, Arc::clone(&wait_set), stream_to_query.clone());
-                Ok(())
-            })
-        })?;
-        Ok(Admitted { admission: self, position })
+        request: &Request<'_>,
+        is_new: bool,
+    ) -> Result<bool, Denial> {
+        let limits = &self.limits;
+        self.with_wait_graph(|graph| {
+            if is_new {
+                graph.check_possible(limits, request).map_err(Denial::Refusal)?;
+            }
+            if let Err(hazard) = graph.check_capacity(limits, request) {
+                if is_new {
+                    graph.check_fit_with_partners(limits, request).map_err(Denial::Refusal)?;
+                }
+                let waiter = graph.ahead_of(request).find(|work| work.wait_set.waits);
+                return Err(Denial::Full(hazard, waiter.cloned()));
+            }
+            if graph.is_held_for_gap(request) {
+                return Err(Denial::Gap);
+            }
+            let is_blocked = graph.add(request);
+            if !graph.streams.is_empty() {
+                graph.monitor.keep_going(self);
+            }
+            Ok(is_blocked)
+        })
     }
 
-    fn check_launch_mode(&self, wait_set: &WaitSet) -> Result<()> {
+    /// Takes out admitted work that could not be queued after all.
+    pub(crate) fn withdraw(&self, position: StreamPosition<'_>) {
+        self.with_wait_graph(|graph| graph.remove(position));
+    }
+
+    /// Lists a waiter that is held back on the host, until [`forget_held`](Self::forget_held).
+    /// Returns the round of the gap in which it counts as new.
+    pub(crate) fn note_held(&self, position: StreamPosition<'_>, wait_set: &Arc<WaitSet>) -> u64 {
+        let mut graph = self.wait_graph.lock();
+        graph.held.insert(key_of(position), LiveWork::new(position, wait_set, None));
+        graph.gap.round
+    }
+
+    pub(crate) fn forget_held(&self, position: StreamPosition<'_>) {
+        self.wait_graph.lock().held.remove(&key_of(position));
+    }
+
+    /// Whether a live waiter is ahead of the work at `position`.
+    pub(crate) fn is_behind_waiter(&self, position: StreamPosition<'_>) -> bool {
+        let is_ahead = |work: &LiveWork| work.wait_set.waits && !work.is_at(position);
+        self.may_have_waiter()
+            && self.with_wait_graph(|graph| graph.through(position).any(is_ahead))
+    }
+
+    /// Fails if the process cannot run work with this wait set. The monitor thread is running
+    /// afterwards, as [`admit`](Self::admit) needs it to be.
+    pub(crate) fn prepare_for(&self, wait_set: &WaitSet) -> Result<()> {
         match &self.blocking_launches {
             Some(value) if wait_set.polls_host || wait_set.needs().next().is_some() => {
                 Err(trace::refused(Error::Environment {
@@ -238,52 +232,17 @@ impl Admission {
                              a group",
                 }))
             }
-            _ => Ok(()),
+            _ => monitor_thread().map(drop),
         }
     }
 
-    fn retry<T>(
-        &self,
-        work: Option<&'static str>,
-        mut attempt: impl FnMut(&mut WaitGraph) -> Result<T, Hazard>,
-    ) -> Result<T> {
-        self.wait_out_hazards(work, || self.with_wait_graph(&mut attempt))
-    }
-
-    /// Repeats `attempt` for as long as its hazard may yet pass. `work` is for the refusal.
-    fn wait_out_hazards<T>(
-        &self,
-        work: Option<&'static str>,
-        mut attempt: impl FnMut() -> Result<T, Hazard>,
-    ) -> Result<T> {
-        backoff::wait(HAZARD_TIMEOUT, |waited| {
-            let hazard = match attempt() {
-                Ok(value) => return Ok(Some(value)),
-                Err(hazard) => hazard,
-            };
-            // In a dead context nothing ends, and that is the error to give.
-            self.context.check_alive(self.utility_stream)?;
-            self.query_unreported_work()?;
-            match waited < self.hazard_timeout() {
-                true => Ok(None),
-                false => Err(trace::refused(Error::WouldStall { work, hazard })),
-            }
-        })
-    }
-
-    /// At most half of the shortest live deadline. The caller may be the thread that is to release
-    /// that waiter, and must be left time to do so.
-    fn hazard_timeout(&self) -> Duration {
-        let shortest = self.with_wait_graph(|graph| graph.shortest_deadline());
-        shortest.map_or(HAZARD_TIMEOUT, |deadline| {
-            let nanoseconds = self.deadline_scale.nanoseconds(deadline.into());
-            HAZARD_TIMEOUT.min(Duration::from_nanos(nanoseconds / 2))
-        })
+    pub(crate) fn check_alive(&self) -> Result<()> {
+        self.context.check_alive(self.utility_stream)
     }
 
     /// Foreign kernels do not report their end, so the driver is asked before they count against
     /// anything.
-    fn query_unreported_work(&self) -> Result<()> {
+    pub(crate) fn query_unreported_work(&self) -> Result<()> {
         let unreported = self.with_wait_graph(|graph| graph.unreported());
         unreported.iter().try_for_each(|work| work.query_end().map(drop))
     }
@@ -293,6 +252,11 @@ impl Admission {
         graph.forget_finished();
         let result = visit(&mut graph);
         self.had_waiter.store(graph.any_waiter().is_some(), Ordering::Relaxed);
+        self.had_live_work.store(!graph.streams.is_empty(), Ordering::Relaxed);
         result
     }
+}
+
+fn key_of((status_page, sequence): StreamPosition<'_>) -> (Address, u64) {
+    (status_page.address(), sequence)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Queues;
+use super::deadlock::Partners;
 use crate::driver::Address;
 use crate::error::{Caller, Hazard};
 use crate::occupancy::{GridDemand, Limits};
@@ -17,6 +18,16 @@ pub(crate) enum WaitKey {
     Value(Address),
     /// A free slot. A sender whose messages fit never waits for one.
     FreeSlot(Address),
+}
+
+impl WaitKey {
+    /// What kernels call it. See `abi::StatusRecord::deadlocked`.
+    pub(super) fn raw(self) -> u64 {
+        match self {
+            Self::Value(address) => address,
+            Self::FreeSlot(address) => address + 1,
+        }
+    }
 }
 
 /// A foreign kernel that waits. Its own waits have no deadline.
@@ -54,6 +65,7 @@ pub(crate) struct WaitSet {
     pub(crate) grids: SmallVec<[GridDemand; 1]>,
     pub(crate) awaited: SmallVec<[WaitKey; 4]>,
     pub(crate) notified: SmallVec<[WaitKey; 4]>,
+    pub(crate) partners: Partners,
 }
 
 impl WaitSet {
@@ -79,6 +91,8 @@ impl WaitSet {
         self.grids.extend(part.grids);
         self.awaited.extend(part.awaited);
         self.notified.extend(part.notified);
+        self.partners.peers.extend(part.partners.peers);
+        self.partners.held.extend(part.partners.held);
     }
 
     /// Each set of its grids that run together.
@@ -86,18 +100,38 @@ impl WaitSet {
         self.grids.chunk_by(|grid, next| grid.node == next.node)
     }
 
+    pub(super) fn is_job(&self) -> bool {
+        self.grids.iter().any(|grid| grid.yields)
+    }
+
     /// The most grids that it has running at once.
     pub(super) fn grids(&self) -> usize {
         self.co_resident_sets().map(<[GridDemand]>::len).max().unwrap_or(0)
     }
 
-    fn may_wait_for(&self, other: &Self) -> bool {
+    pub(super) fn may_wait_for(&self, other: &Self) -> bool {
         self.awaited.iter().any(|key| other.notified.contains(key))
     }
 
     /// What it waits for and does not notify itself.
     pub(crate) fn needs(&self) -> impl Iterator<Item = &WaitKey> {
         self.awaited.iter().filter(|key| !self.notified.contains(key))
+    }
+
+    /// Checks that it and the waiters in the partitions of other splits fit beside each other. Two
+    /// splits overlap, so two groups could otherwise each get only some of their members started.
+    pub(super) fn check_fit_across_splits(
+        &self,
+        limits: &Limits,
+        streams: &[Vec<&Self>],
+    ) -> Result<(), Hazard> {
+        let is_in_other_split = |other: &&&Self| {
+            let overlaps = |ours| other.grids.iter().any(|theirs| theirs.is_in_other_split(ours));
+            other.waits && self.grids.iter().any(overlaps)
+        };
+        streams.iter().flatten().filter(is_in_other_split).try_for_each(|other| {
+            self.check_fit(limits, &[vec![other]]).and(other.check_fit(limits, &[vec![self]]))
+        })
     }
 
     /// Checks that each of its grids fits beside those that run with it, and beside the largest

@@ -11,7 +11,7 @@ pub(crate) use self::watchdog::Watchdog;
 use crate::base::backoff;
 use crate::driver::fork;
 use crate::error::{Error, Progress, Result};
-use crate::runtime::stream::{Reporting, Stream, SyncPoint};
+use crate::runtime::stream::{Reporting, Stream, SyncPoint, Work};
 
 /// Queued work, and all that is ahead of it on its stream.
 ///
@@ -65,7 +65,7 @@ impl Completion {
     ///   if this work failed, or work ahead of it, or work whose output it uses.
     /// - [`Error::ContextLost`] if a kernel faulted.
     /// - [`Error::Expired`] if it is, or follows, a foreign waiter that outlasts its plan's
-    ///   deadline.
+    ///   deadline, or a kernel that cannot start within that.
     pub fn wait(&self) -> Result<()> {
         fork::check()?;
         self.block(CompletionPoll::for_blocking_wait(self), Duration::MAX)
@@ -113,7 +113,8 @@ impl Completion {
         // A caller that polls with short timeouts never waits long enough for the watchdog to act.
         self.point.cancel_on_inherited_failure()?;
         self.point.timeline().gpu.flush_printf();
-        Err(Error::TimedOut { kernel: self.kernel, waited, progress: self.progress()? })
+        let long_wait = self.point.long_wait()?;
+        Err(Error::TimedOut { kernel: self.kernel, waited, progress: self.progress()?, long_wait })
     }
 
     /// Whether the work has ended.
@@ -144,18 +145,27 @@ impl Completion {
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     pub fn cancel(&self) {
-        if !fork::is_child() {
-            self.point.epoch.cancel_from(self.point.sequence);
+        if fork::is_child() {
+            return;
+        }
+        let timeline = self.point.timeline();
+        match timeline.gpu.admission().recordings.is_running_on(&timeline.status_page) {
+            true => self.point.epoch.cancel_all(),
+            false => self.point.epoch.cancel_from(self.point.sequence),
         }
     }
 
     fn progress(&self) -> Result<Progress> {
         let SyncPoint { ref epoch, sequence } = self.point;
+        let has_started = || epoch.timeline.status_page.started() >= sequence;
+        if sequence > epoch.timeline.submitted() && !has_started() {
+            return Ok(Progress::Held);
+        }
         if !self.is_reported {
             return Ok(Progress::Unknown);
         }
         let is_unblocked = epoch.is_unblocked(&epoch.timeline.gpu.enter()?, sequence)?;
-        Ok(match (epoch.timeline.status_page.started() >= sequence, is_unblocked) {
+        Ok(match (has_started(), is_unblocked) {
             (true, _) => Progress::Running,
             (false, true) => Progress::NeverStarted,
             (false, false) => Progress::Queued,
@@ -223,7 +233,7 @@ impl Stream {
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn after(&self, other: &Completion) -> Result<()> {
         self.gpu().check_owns("work to wait for", other.point.timeline().gpu)?;
-        self.begin()?.follow(&other.point)
+        self.accept(Work { after: Some(&other.point), ..Work::bare() }).map(drop)
     }
 
     /// Waits for the queued work to end, and returns its failure, if any. After that the stream

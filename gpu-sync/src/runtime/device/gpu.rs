@@ -1,10 +1,11 @@
 //! The handle to an open device.
 
 use std::hash::{Hash, Hasher};
+use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::{Device, PrintfOutput, Source, Splits, StreamPool, peer};
-use crate::base::sync::{Arc, Mutex, MutexGuard, rank};
+use crate::base::sync::{Arc, Mutex, MutexGuard, Ordering, rank};
 use crate::driver::pool::{Lease, PinnedPool};
 use crate::driver::{Api, Context, Current, GetProcAddress, RawEvent, RawStream, fork};
 use crate::error::{Bytes, Error, Result};
@@ -232,11 +233,22 @@ impl Gpu {
         self.context().check_alive(self.utility_stream())
     }
 
+    /// As [`check_alive`](Self::check_alive), for polls. However many there are, the driver is asked
+    /// once in 10 ms.
+    pub(crate) fn check_alive_now_and_then(self) -> Result<()> {
+        let now = self.0.opened_at.elapsed().as_millis() as u64;
+        if now < self.0.checked_alive_at.load(Ordering::Relaxed) + 10 {
+            return self.context().loss().cloned().map_or(Ok(()), Err);
+        }
+        self.0.checked_alive_at.store(now, Ordering::Relaxed);
+        self.check_alive()
+    }
+
     /// Creates the spare streams that a program may ask for while its waiters are live. If a waiter
     /// is live already, this does nothing: they were created before it was queued.
     pub(crate) fn reserve_streams(self) -> Result<()> {
         let reserve = || self.whole_device().reserve_streams(&self.enter()?);
-        self.admission().try_sync_call(reserve).map(drop)
+        self.admission().try_sync_call(Duration::ZERO, reserve).map(drop)
     }
 
     pub(crate) fn splits(self) -> &'static Splits {

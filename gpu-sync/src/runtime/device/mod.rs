@@ -11,10 +11,13 @@ mod retired;
 mod split;
 mod stream_pool;
 
+use std::time::Instant;
+
 pub(crate) use self::block::DeviceBlock;
 pub use self::gpu::Gpu;
 pub(crate) use self::launch_reservation::LaunchReservation;
 pub(crate) use self::owner::Owner;
+use self::owner::RetiredOwners;
 use self::printf::PrintfOutput;
 pub use self::reclaim::MemoryUse;
 use self::retired::RetiredQueue;
@@ -45,8 +48,7 @@ struct Device {
     timed_events: HandlePool<RawEvent>,
     /// Modules to unload, which is a synchronising call.
     retired_modules: Mutex<rank::Retired, Vec<RawModule>>,
-    /// The values of dropped [`Owner`]s.
-    retired_owners: Mutex<rank::Retired, Vec<Box<dyn Send>>>,
+    retired_owners: Mutex<rank::Retired, RetiredOwners>,
     retired: RetiredQueue,
     admission: Admission,
     printf: PrintfOutput,
@@ -54,6 +56,9 @@ struct Device {
     /// `sync_call_lock` orders changes to the driver's limit.
     pending_launches: AtomicU64,
     replay_lock: Mutex<rank::Replays, ()>,
+    opened_at: Instant,
+    /// When a poll last asked whether the context lives, in milliseconds since then.
+    checked_alive_at: AtomicU64,
 }
 
 /// Identifies a device: which driver it belongs to, and its number there.
@@ -103,6 +108,8 @@ impl Device {
             admission: Admission::new(context, utility_stream, &limits, deadline_scale),
             pending_launches: AtomicU64::new(0),
             replay_lock: Mutex::default(),
+            opened_at: Instant::now(),
+            checked_alive_at: AtomicU64::new(0),
         })
     }
 }

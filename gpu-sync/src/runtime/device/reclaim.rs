@@ -5,15 +5,14 @@
 //! the retired resources that no queued work uses.
 //!
 //! Say that a buffer is dropped while kernels on streams A and B read it. Collections pass it over
-//! until one of the two, say A's, is known to have ended. The next collection then queues a free
-//! behind B's kernel, if no waiter is live.
+//! until one of the two, say A's, is known to have ended. The next collection then makes it one of
+//! B's spare blocks, which B's next allocation can have.
 
 #![allow(unsafe_code)]
 
 use std::mem;
 
 use super::{Gpu, Retired};
-use crate::base::sync::rank;
 use crate::driver::{Current, RawModule, fork, trace};
 use crate::error::{Error, Result};
 
@@ -80,11 +79,10 @@ impl Gpu {
         let device = self.0;
         let current = self.enter()?;
         self.collect_all()?;
-        self.collect_with_owners()?;
         self.admission().sync_call("giving memory back to the driver", || {
-            // A waiter may have kept the earlier collections from queueing their frees.
+            self.drop_owners();
             self.collect_all()?;
-            device.retired.await_frees(&current)?;
+            device.retired.trim(&current)?;
             self.collect_all()?;
             self.unload_spent_modules(&current)?;
             device.pinned.trim(&current)?;
@@ -100,13 +98,22 @@ impl Gpu {
     }
 
     /// Collects what has been dropped, then allocates; if memory is short, reclaims and retries.
-    pub(crate) fn allocating<T>(self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+    pub(crate) fn allocating<T>(self, allocate: impl FnMut() -> Result<T>) -> Result<T> {
         self.collect()?;
+        self.retrying(allocate)
+    }
+
+    /// Calls `allocate`; if memory is short, reclaims and calls it again.
+    pub(crate) fn retrying<T>(self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
         match allocate() {
             Err(Error::OutOfMemory { .. }) => {
-                // Even a refused reclaim has released all that needs no synchronising call.
-                let _ = self.reclaim();
-                allocate()
+                // What needs no synchronising call may be enough, and saves waiting for a gap.
+                self.collect_all()?;
+                self.0.retired.trim(&self.enter()?)?;
+                allocate().or_else(|_| {
+                    let _ = self.reclaim();
+                    allocate()
+                })
             }
             other => other,
         }
@@ -129,29 +136,6 @@ impl Gpu {
     /// Releases what has been dropped and is no longer in use, skipping nothing.
     pub(crate) fn collect_all(self) -> Result<()> {
         self.0.retired.collect(&self.enter()?, true)
-    }
-
-    /// Collects what has been dropped, and then drops the values of retired
-    /// [`Owner`](super::Owner)s, unless a waiter is live.
-    ///
-    /// Their `Drop` may queue work on a stream that is being captured. So only a few documented
-    /// calls do this, and not every call that collects.
-    pub(crate) fn collect_with_owners(self) -> Result<()> {
-        self.collect()?;
-        if self.0.retired_owners.lock().is_empty() {
-            return Ok(());
-        }
-        // If this pushes our context, popping it undoes any change of context that they make.
-        let _current = self.enter()?;
-        let release = || {
-            let owners = mem::take(&mut *self.0.retired_owners.lock());
-            for owner in owners {
-                rank::unchecked(|| drop(owner));
-                trace::released("owner", None);
-            }
-            Ok(())
-        };
-        self.admission().try_sync_call(release).map(drop)
     }
 
     /// Queues a module to be unloaded when that cannot stall a waiter.

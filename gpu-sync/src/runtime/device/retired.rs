@@ -13,9 +13,9 @@ pub(crate) trait Retired: Send + fmt::Debug {
     /// launch queue.
     fn release(&mut self, current: &Current<'_>) -> Result<bool>;
 
-    /// If it has queued a free, and the work ahead of that has ended, waits for the free, but not
-    /// beyond `until`.
-    fn await_free(&self, _current: &Current<'_>, _until: Instant) -> Result<()> {
+    /// Gives up what it keeps for reuse. If it has queued a free, and the work ahead of that has
+    /// ended, this waits for the free, but not beyond `until`.
+    fn trim(&self, _current: &Current<'_>, _until: Instant) -> Result<()> {
         Ok(())
     }
 }
@@ -52,11 +52,11 @@ impl RetiredQueue {
         self.fresh.lock().push(item);
     }
 
-    /// See [`Retired::await_free`].
-    pub(super) fn await_frees(&self, current: &Current<'_>) -> Result<()> {
+    /// See [`Retired::trim`].
+    pub(super) fn trim(&self, current: &Current<'_>) -> Result<()> {
         let backlog = self.backlog.lock();
         let until = Instant::now() + FREE_TIMEOUT;
-        backlog.items.iter().try_for_each(|item| item.await_free(current, until))
+        backlog.items.iter().try_for_each(|item| item.trim(current, until))
     }
 
     /// Releases what is no longer in use. An item whose release fails stays queued.

@@ -4,22 +4,27 @@ use std::mem;
 
 use super::{Gpu, StreamPool};
 use crate::base::sync::{Arc, Mutex, Weak, rank};
-use crate::driver::{Current, SmSet, trace};
+use crate::driver::{Current, RawGreenContext, SmSet, trace};
 use crate::error::{Error, Result};
+use crate::occupancy::PartitionId;
 
-/// Keeps the device from being split again. All that can still launch in the split's partitions
-/// holds it, as does their work until it ends.
+/// Shows that a split is in use. All that can still launch in its partitions holds it, as does their
+/// work until it ends.
 #[derive(Debug)]
 pub(crate) struct SplitGuard;
 
-/// A device's *splits*: its divisions into partitions. Two may overlap, so it has one at a time.
+/// A device's *splits*: its divisions into partitions. The partitions of one share no SM, while two
+/// splits overlap.
 #[derive(Debug, Default)]
 pub(crate) struct Splits(Mutex<rank::Splits, State>);
 
 #[derive(Debug, Default)]
 struct State {
-    current: Weak<SplitGuard>,
-    /// The partitions of this split and of earlier ones, until nothing else refers to them.
+    /// The splits that may be in use.
+    guards: Vec<Weak<SplitGuard>>,
+    /// How many have ever been made or borrowed.
+    count: u64,
+    /// The partitions of all splits, until nothing else refers to them.
     stream_pools: Vec<Arc<StreamPool>>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
     /// the driver lets partitions share SMs.
@@ -27,6 +32,21 @@ struct State {
 }
 
 impl State {
+    /// Notes a new split, and returns its guard and its number.
+    fn add(&mut self) -> Result<(Arc<SplitGuard>, u64)> {
+        if let Some(image) = &self.dynamic_parallelism_image {
+            return refuse(format!(
+                "the image `{image}` has a kernel that launches kernels, and partitions would \
+                 share SMs in a process that has loaded such an image"
+            ));
+        }
+        let guard = Arc::new(SplitGuard);
+        self.guards.retain(|guard| guard.strong_count() > 0);
+        self.guards.push(Arc::downgrade(&guard));
+        self.count += 1;
+        Ok((guard, self.count))
+    }
+
     /// This is a synchronising call.
     fn destroy_unused(&mut self, current: &Current<'_>) -> Result<()> {
         let mut result = Ok(());
@@ -48,7 +68,7 @@ impl Splits {
         if is_loaded {
             splits.dynamic_parallelism_image.get_or_insert_with(|| image.into());
         }
-        if splits.current.strong_count() > 0 {
+        if splits.guards.iter().any(|guard| guard.strong_count() > 0) {
             let reason = "it has a kernel that launches kernels, which would make the device's \
                           partitions share SMs. Drop them first, with their streams and plans";
             return Err(trace::refused(Error::Image {
@@ -69,31 +89,32 @@ impl Splits {
         gpu.collect_all()?;
         gpu.admission().sync_call("making partitions", || {
             let mut splits = self.0.lock();
-            if splits.current.strong_count() > 0 {
-                return refuse(
-                    "it is already partitioned, and a second split could overlap the first. Ask \
-                     for all sizes in one call, or drop the earlier partitions, with their streams \
-                     and plans",
-                );
-            }
-            if let Some(image) = &splits.dynamic_parallelism_image {
-                return refuse(format!(
-                    "the image `{image}` has a kernel that launches kernels, and partitions would \
-                     share SMs in a process that has loaded such an image"
-                ));
-            }
+            let (split_guard, split) = splits.add()?;
             splits.destroy_unused(&current)?;
             let mut stream_pools = Vec::new();
-            for sets in divide_sms(&current, gpu.limits().sms, sizes)? {
-                let stream_pool = StreamPool::new(gpu.limits(), Some(current.create_green(&sets)?));
+            for (index, sets) in divide_sms(&current, gpu.limits().sms, sizes)?.iter().enumerate() {
+                let green = (current.create_green(sets)?, PartitionId { split, index });
+                let stream_pool = StreamPool::new(gpu.limits(), Some(green));
                 splits.stream_pools.push(Arc::clone(&stream_pool));
                 stream_pool.reserve_streams(&current)?;
                 stream_pools.push(stream_pool);
             }
-            let split_guard = Arc::new(SplitGuard);
-            splits.current = Arc::downgrade(&split_guard);
             Ok((split_guard, stream_pools))
         })
+    }
+
+    /// Makes a stream pool for another library's green context. Nothing is known of which SMs that
+    /// has, so it counts as a split of its own.
+    pub(crate) fn borrow(
+        &self,
+        gpu: Gpu,
+        green: RawGreenContext,
+    ) -> Result<(Arc<SplitGuard>, Arc<StreamPool>)> {
+        let mut splits = self.0.lock();
+        let (split_guard, split) = splits.add()?;
+        let stream_pool =
+            StreamPool::new(gpu.limits(), Some((green, PartitionId { split, index: 0 })));
+        Ok((split_guard, stream_pool))
     }
 
     /// Destroys the green contexts that nothing refers to. This is a synchronising call.

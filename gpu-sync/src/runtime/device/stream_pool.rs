@@ -1,5 +1,5 @@
 //! The streams of a device or of one of its partitions. Creating a stream is a synchronising call,
-//! which is refused while a waiter is live. So streams are created early, and reused.
+//! which must wait for live waiters to end. So streams are created early, and reused.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use crate::base::sync::Arc;
 use crate::driver::pool::{HandlePool, Lease};
 use crate::driver::{Current, RawGreenContext, RawStream};
 use crate::error::Result;
-use crate::occupancy::Limits;
+use crate::occupancy::{Limits, PartitionId};
 use crate::runtime::admission::MAX_WAITING_GRIDS;
 
 /// Spare streams of normal priority on the whole device: one for each grid that can wait, and a few
@@ -26,15 +26,17 @@ pub(crate) struct StreamPool {
     pub(crate) limits: Limits,
     /// `None` for the whole device.
     green: Option<RawGreenContext>,
+    pub(crate) partition: Option<PartitionId>,
     /// By priority level.
     streams: Vec<HandlePool<RawStream>>,
 }
 
 impl StreamPool {
-    pub(crate) fn new(limits: &Limits, green: Option<RawGreenContext>) -> Arc<Self> {
+    pub(crate) fn new(limits: &Limits, green: Option<(RawGreenContext, PartitionId)>) -> Arc<Self> {
+        let (green, partition) = green.unzip();
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
         let streams = (0..limits.priority_levels).map(|_| HandlePool::default()).collect();
-        Arc::new(Self { limits: Limits { sms, ..limits.clone() }, green, streams })
+        Arc::new(Self { limits: Limits { sms, ..limits.clone() }, green, partition, streams })
     }
 
     pub(crate) fn green(&self) -> Option<&RawGreenContext> {
@@ -44,9 +46,16 @@ impl StreamPool {
     /// `level` is below the device's count of priority levels. The caller keeps this pool for as
     /// long as the lease.
     pub(crate) fn lease_stream(&self, gpu: Gpu, level: u32) -> Result<Lease<RawStream>> {
+        let spares = &self.streams[level as usize];
         let create = || self.create_stream(&gpu.enter()?, level);
-        self.streams[level as usize]
-            .lease(|| gpu.admission().sync_call("creating a stream", create))
+        spares.lease(|| {
+            let is_busy = gpu.admission().live_waiter().is_some();
+            gpu.admission().sync_call("creating a stream", || {
+                // A gap holds up every new waiter, so one must serve many later calls.
+                let total = if is_busy { (2 * spares.total()).max(self.reserve(level)) } else { 0 };
+                spares.grow_to(total, create).and_then(|()| create())
+            })
+        })
     }
 
     /// Creates spare streams up to the reserve. This is a synchronising call.

@@ -5,19 +5,25 @@ mod pending;
 use std::time::{Duration, Instant};
 
 pub use self::pending::Pending;
-use crate::base::backoff;
+use crate::base::sync::Arc;
+use crate::base::{abi, backoff};
 use crate::driver::{fork, trace};
-use crate::error::{Caller, Error, Result, Side, Unmet};
+use crate::error::{Caller, Deadlock, Error, LongWait, Result, Side, Unmet};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
+use crate::runtime::status_page::StatusPage;
 
 /// How often a wait asks the driver whether the context still lives.
 const QUERY_INTERVAL: Duration = Duration::from_millis(10);
+
+const NO_DEADLINE: Duration = Duration::from_nanos(abi::NO_DEADLINE);
 
 /// The result of checking a wait's condition once.
 pub(crate) enum Readiness<T> {
     Ready(T),
     Unmet(Unmet),
+    /// It is unmet, and nothing is left that could meet it.
+    PeerGone(Unmet),
 }
 
 /// Counts the time that a wait has used against its deadline.
@@ -30,6 +36,19 @@ pub(crate) struct TimeoutClock {
     elapsed: Duration,
     last_poll: Instant,
     next_query: Duration,
+    is_long: bool,
+    /// For a stream's wait: where it is shown while it lasts long.
+    shown_on: Option<Arc<StatusPage>>,
+}
+
+impl Drop for TimeoutClock {
+    fn drop(&mut self) {
+        if let Some(status_page) =
+            self.shown_on.as_ref().filter(|_| self.is_long && !fork::is_child())
+        {
+            status_page.set_stream_wait(None);
+        }
+    }
 }
 
 impl TimeoutClock {
@@ -38,11 +57,25 @@ impl TimeoutClock {
             gpu,
             side,
             caller,
-            deadline: Duration::from_nanos(gpu.deadline_scale().nanoseconds(deadline)),
+            deadline: gpu.deadline_scale().scale(deadline),
             elapsed: Duration::ZERO,
             last_poll: Instant::now(),
             next_query: QUERY_INTERVAL,
+            is_long: false,
+            shown_on: None,
         }
+    }
+
+    /// Starts the clock of a stream's own wait.
+    pub(crate) fn for_stream(
+        gpu: Gpu,
+        status_page: &Arc<StatusPage>,
+        deadline: Deadline,
+        caller: Caller,
+    ) -> Self {
+        let mut clock = Self::start(gpu, deadline, Side::Stream, caller);
+        clock.shown_on = Some(Arc::clone(status_page));
+        clock
     }
 
     /// Checks the condition once, and fails if it is still unmet after the deadline. As on the
@@ -57,15 +90,35 @@ impl TimeoutClock {
         self.last_poll = now;
         match check()? {
             Readiness::Ready(value) => Ok(Some(value)),
-            Readiness::Unmet(_) if self.elapsed < self.deadline => Ok(None),
-            Readiness::Unmet(unmet) => Err(self.expire(unmet)),
+            Readiness::PeerGone(unmet) if self.deadline != NO_DEADLINE => {
+                Err(self.expire(unmet, Some(Deadlock::PeerGone)))
+            }
+            Readiness::Unmet(unmet) if self.elapsed >= self.deadline => {
+                Err(self.expire(unmet, None))
+            }
+            Readiness::Unmet(unmet) | Readiness::PeerGone(unmet) => {
+                if self.elapsed >= LongWait::AFTER && !self.is_long {
+                    self.show(unmet);
+                }
+                Ok(None)
+            }
         }
     }
 
     #[cold]
-    fn expire(&self, unmet: Unmet) -> Error {
+    fn show(&mut self, unmet: Unmet) {
+        self.is_long = true;
+        if let Some(status_page) = &self.shown_on {
+            let wait = LongWait::in_stream(self.caller.site(), unmet);
+            trace::long_wait(wait.clone());
+            status_page.set_stream_wait(Some(wait));
+        }
+    }
+
+    #[cold]
+    fn expire(&self, unmet: Unmet, deadlock: Option<Deadlock>) -> Error {
         let Self { side, caller, deadline, .. } = *self;
-        let error = Error::Expired { side, site: caller.site(), deadline, unmet };
+        let error = Error::Expired { side, site: caller.site(), deadline, unmet, deadlock };
         // A stream wait's expiry is traced as that stream's failure. A deadline of zero only tests
         // the condition, so its expiry is no failure.
         if side == Side::Host && !deadline.is_zero() {
@@ -82,7 +135,7 @@ impl TimeoutClock {
         match self.poll(check) {
             Ok(None) if self.elapsed >= self.next_query => {
                 self.next_query = self.elapsed + QUERY_INTERVAL;
-                self.gpu.check_alive().map(|()| None)
+                self.gpu.check_alive_now_and_then().map(|()| None)
             }
             other => other,
         }
@@ -117,8 +170,6 @@ pub(crate) fn wait_without_flush<T>(
     fork::check()?;
     match check()? {
         Readiness::Ready(value) => Ok(value),
-        Readiness::Unmet(_) => {
-            TimeoutClock::start(gpu, deadline, Side::Host, Caller::get()).block(check)
-        }
+        _ => TimeoutClock::start(gpu, deadline, Side::Host, Caller::get()).block(check),
     }
 }

@@ -12,7 +12,7 @@ use crate::driver::fork;
 use crate::error::{Caller, Error, Result, Side};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
-use crate::runtime::threads::PollThread;
+use crate::runtime::threads::{PollThread, add_condition};
 
 /// A result that is still to come, to be awaited on any executor. If it has a deadline, that runs
 /// from when it was made. It borrows nothing, and dropping it ends the wait.
@@ -150,7 +150,8 @@ impl<T: Send + 'static> Future for Pending<T> {
             let shared = Arc::downgrade(&self.0);
             // With no thread, nobody would wake a later poll. The wait is dropped outside the lock.
             let give_up = || mem::replace(&mut *self.0.lock(), State::Taken);
-            PollThread::for_queries().inspect_err(|_| drop(give_up()))?.add(move || {
+            let query_thread = PollThread::for_queries().inspect_err(|_| drop(give_up()))?;
+            add_condition(query_thread, move || {
                 let Some(shared) = shared.upgrade() else { return true };
                 let mut state = shared.lock();
                 let ended = state.advance();

@@ -7,14 +7,16 @@ use std::mem;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::freeing::free_in_order;
 use crate::base::sync::{Arc, AtomicU64};
 use crate::driver::pool::PinnedBlock;
 use crate::driver::{Address, Current, Pattern, fork, trace};
 use crate::error::{Error, Result};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::{DeviceBlock, Gpu, KeepAlive, Retired};
-use crate::runtime::stream::{Access, AccessTracker, Reservation, Stream, Submission};
+use crate::runtime::stream::{
+    Access, AccessTracker, Reservation, Stream, Submission, Work, WorkKind,
+};
+use crate::runtime::threads::copy_bytes;
 
 #[derive(Debug, Default)]
 enum Storage {
@@ -78,12 +80,6 @@ impl Allocation {
             return Ok(Self::new(gpu, Storage::Empty));
         }
         Ok(Self::new(gpu, Storage::Pinned(pinned_block(gpu, bytes, contents)?, bytes)))
-    }
-
-    /// Pinned memory that is not initialised. It releases nothing that has been dropped, so the
-    /// caller may hold a stream's lock.
-    pub(super) fn staging(gpu: Gpu, bytes: usize) -> Result<Arc<Self>> {
-        Ok(Self::new(gpu, Storage::Pinned(gpu.pinned_pool().take(&gpu.enter()?, bytes)?, bytes)))
     }
 
     /// # Safety
@@ -173,14 +169,13 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::new(gpu, Storage::Empty));
         }
-        let (mut submission, block) = gpu.allocating(|| {
-            let submission = stream.begin()?;
-            let block = DeviceBlock::new(gpu, &submission.enter()?, bytes, submission.stream())?;
-            Ok((submission, block))
-        })?;
+        // Entered once, since each entry from outside the context takes two more driver calls.
+        let _current = gpu.enter()?;
+        let (mut submission, block) = stream.allocate_block(bytes)?;
         let allocation = Self::new(gpu, store(block));
+        allocation.uses.add(&mut submission, Access::Write);
         let zeroed_bytes = if contents == Initialization::Zeroed { bytes } else { 0 };
-        allocation.zero_in(&mut submission, zeroed_bytes).map(|()| allocation)
+        allocation.zero_in(submission, zeroed_bytes).map(|_| allocation)
     }
 
     /// See [`AccessTracker::reserve`].
@@ -190,20 +185,21 @@ impl Allocation {
 
     /// Queues a write of zeroes to the first `bytes`. The allocation has that many on the device.
     pub(crate) fn zero(&self, stream: &Stream, bytes: usize) -> Result<Completion> {
-        let mut submission = stream.begin()?;
-        self.zero_in(&mut submission, bytes)?;
-        Ok(submission.finish().into())
+        let uses = [(&self.uses, Access::Write)];
+        self.zero_in(stream.accept(Work::new(WorkKind::Transfer, uses))?, bytes)
     }
 
-    fn zero_in(&self, submission: &mut Submission<'_>, bytes: usize) -> Result<()> {
-        submission.add_use(&self.uses, Access::Write)?;
-        if bytes == 0 {
-            return Ok(());
-        }
-        // SAFETY: callers stay within the allocation, and its use has been added.
-        unsafe {
-            submission.enter()?.fill(self.address(), bytes, Pattern::Byte(0), submission.stream())
-        }
+    /// The submission's work has been added to the uses, as a write.
+    fn zero_in(&self, submission: Submission<'_>, bytes: usize) -> Result<Completion> {
+        let address = self.address();
+        let zero = move |submission: &mut Submission<'_>| match bytes {
+            0 => Ok(()),
+            // SAFETY: callers stay within the allocation, which its use keeps.
+            _ => unsafe {
+                submission.enter()?.fill(address, bytes, Pattern::Byte(0), submission.stream())
+            },
+        };
+        submission.enqueue(zero).map(Completion::from)
     }
 
     /// Its part in host memory, and the bytes in that.
@@ -290,7 +286,7 @@ impl Drop for Allocation {
         let storage = mem::take(&mut self.storage);
         let mut uses = mem::take(&mut self.uses);
         match storage {
-            Storage::Bundle(..) if fork::is_child() => {}
+            storage if fork::is_child() => mem::forget(storage),
             Storage::Bundle(kernel, members) => members.iter().for_each(|member| {
                 member.uses.take_over_reads(&mut uses);
                 member.uses.release(kernel, Access::Read);
@@ -299,7 +295,10 @@ impl Drop for Allocation {
             storage => {
                 let (what, bytes) = storage.description();
                 trace::free_deferred(what, bytes);
-                self.gpu.retire(Dropped { storage, uses });
+                let mut dropped = Dropped { storage, uses };
+                if !dropped.become_spare() {
+                    self.gpu.retire(dropped);
+                }
             }
         }
     }
@@ -312,22 +311,31 @@ struct Dropped {
     uses: AccessTracker,
 }
 
+impl Dropped {
+    /// Gives device memory to the only stream that may still be using it, if there is one.
+    fn become_spare(&mut self) -> bool {
+        let (Storage::Device(_), Some((timeline, last_use))) =
+            (&self.storage, self.uses.last_user())
+        else {
+            return false;
+        };
+        if let Storage::Device(block) = mem::take(&mut self.storage) {
+            trace::released("device memory", Some(block.bytes()));
+            // SAFETY: `last_user` has found that every use that has not ended is on that stream.
+            unsafe { timeline.add_spare(block, last_use) };
+        }
+        true
+    }
+}
+
 impl Retired for Dropped {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        let is_freed = match (&mut self.storage, self.uses.only_user()) {
-            (Storage::Device(block), Some(user)) => {
-                // SAFETY: `only_user` has found that every use that has not ended is on that
-                // stream.
-                unsafe { free_in_order(block, &user.timeline, current) }?
-            }
-            _ => false,
-        };
-        let is_released = is_freed || self.uses.have_ended(current)?;
-        if is_released {
+        let have_ended = self.uses.have_ended(current)?;
+        if have_ended {
             let (what, bytes) = self.storage.description();
             trace::released(what, bytes);
         }
-        Ok(is_released)
+        Ok(have_ended || self.become_spare())
     }
 }
 
@@ -377,7 +385,7 @@ impl Region<'_> {
         if let Some(start) = self.host_start() {
             // SAFETY: the lengths are equal, and no reference covers a buffer's or a staging
             // block's memory.
-            unsafe { start.as_ptr().copy_to_nonoverlapping(target.as_mut_ptr(), self.bytes) };
+            unsafe { copy_bytes(start.as_ptr(), target.as_mut_ptr(), self.bytes) };
         }
     }
 
@@ -389,7 +397,7 @@ impl Region<'_> {
         if let Some(start) = self.host_start() {
             // SAFETY: the lengths are equal, and no reference covers a buffer's or a staging
             // block's memory.
-            unsafe { start.as_ptr().copy_from_nonoverlapping(source.as_ptr(), self.bytes) };
+            unsafe { copy_bytes(source.as_ptr(), start.as_ptr(), self.bytes) };
         }
     }
 }

@@ -3,7 +3,6 @@
 mod allocation;
 mod buffer;
 mod copies;
-mod freeing;
 mod mapped;
 mod shared;
 mod shared_use;

@@ -8,7 +8,6 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::copies::CHUNK;
 use super::{
     Allocation, Buffer, Initialization, Region, Slice, SliceMut, as_bytes, as_bytes_mut, bytes_for,
     check_lengths, zeroed_vec,
@@ -16,7 +15,7 @@ use super::{
 use crate::driver::Pattern;
 use crate::error::{Error, MemoryKind, Result, Side};
 use crate::runtime::completion::Completion;
-use crate::runtime::stream::{Access, Stream};
+use crate::runtime::stream::{Access, CHUNK, Stream, Work, WorkKind};
 
 impl Stream {
     /// Allocates `len` zeroed elements on the device. Any stream can use them.
@@ -49,6 +48,7 @@ impl Stream {
     ///
     /// [`Error::OutOfMemory`].
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let _current = self.gpu().enter()?; // For both calls.
         let mut buffer = self.allocate(values.len(), Initialization::Unset)?;
         self.write(values, &mut buffer).map(|_| buffer)
     }
@@ -72,8 +72,8 @@ impl Stream {
         self.read(source, &mut values).map(|()| values)
     }
 
-    /// Queues a copy of `values` into `target`, which has the same length. It waits only if the
-    /// host runs out of pinned memory to pass them through. If it is refused, nothing is written.
+    /// Queues a copy of `values` into `target`, which has the same length. It does not wait for
+    /// earlier work. If it is refused, nothing is written.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -95,11 +95,7 @@ impl Stream {
         let target = target.into().0;
         check_lengths(values.len(), target.len())?;
         let target = self.checked_region(target)?;
-        let _reserved = target.allocation.reserve(Access::Write)?;
-        if target.bytes == 0 {
-            return Ok(self.completion());
-        }
-        Ok(self.write_in_chunks(as_bytes(values), target)?.finish().into())
+        self.write_region(as_bytes(values), target, Access::Write)
     }
 
     /// Waits for the work queued so far, and copies `source` into `target`, which has the same
@@ -143,9 +139,8 @@ impl Stream {
         if source.bytes > 0 && source.host_start().is_none() {
             return self.read_through_staging(source, target);
         }
-        let mut submission = self.begin()?;
-        submission.add_use(&source.allocation.uses, Access::Read)?;
-        Completion::from(submission.finish()).wait()?;
+        let work = Work::new(WorkKind::Transfer, [(&source.allocation.uses, Access::Read)]);
+        Completion::from(self.submit(work, |_| Ok(()))?).wait()?;
         // SAFETY: the source is pinned or empty, and its writers have ended. The borrow and the
         // reservation keep out new ones.
         unsafe { source.read_on_host(target) };
@@ -177,18 +172,7 @@ impl Stream {
         let source = source.into();
         let target = target.into().0;
         check_lengths(source.len(), target.len())?;
-        let source = self.checked_region(source)?;
-        let target = self.checked_region(target)?;
-        source.check_apart(target)?;
-        let bounce = match source.host_start() {
-            Some(_) => self.bounce_buffer_for(target, target.bytes)?,
-            None => None,
-        };
-        let submission = match bounce.as_ref().map(|bounce| bounce.region(0, target.bytes)) {
-            Some(bounce) => self.copy_all(&[(source, bounce), (bounce, target)]),
-            None => self.copy_all(&[(source, target)]),
-        };
-        Ok(submission?.finish().into())
+        self.copy_region(self.checked_region(source)?, self.checked_region(target)?, Access::Write)
     }
 
     /// Queues a write of `value` to every element of `target`.
@@ -218,13 +202,49 @@ impl Stream {
         let Some(pattern) = pattern_for(target, value) else {
             return self.fill_by_copying(target, value);
         };
-        let mut submission = self.begin()?;
-        submission.add_use(&target.allocation.uses, Access::Write)?;
-        let stream = submission.stream();
+        let address = target.address();
+        let bytes = target.bytes;
+        let work = Work::new(WorkKind::Transfer, [(&target.allocation.uses, Access::Write)]);
         // SAFETY: the use keeps the memory until the fill has ended, and `pattern_for` has checked
         // the region's alignment.
-        unsafe { submission.enter()?.fill(target.address(), target.bytes, pattern, stream) }?;
-        Ok(submission.finish().into())
+        let point = self.submit(work, move |submission| unsafe {
+            submission.enter()?.fill(address, bytes, pattern, submission.stream())
+        });
+        point.map(Completion::from)
+    }
+
+    /// Queues a copy of `bytes` into a region of this device's that has as many.
+    pub(crate) fn write_region(
+        &self,
+        bytes: &[u8],
+        target: Region<'_>,
+        access: Access,
+    ) -> Result<Completion> {
+        // Staging may take long. This has replays wait for it with no lock held.
+        let _reserved = target.allocation.reserve(access)?;
+        if target.bytes == 0 {
+            return Ok(self.completion());
+        }
+        self.write_all(bytes, target, access, &[]).map(Completion::from)
+    }
+
+    /// Queues a copy between regions of this device's that have one size.
+    pub(crate) fn copy_region(
+        &self,
+        source: Region<'_>,
+        target: Region<'_>,
+        access: Access,
+    ) -> Result<Completion> {
+        source.check_apart(target)?;
+        let bounce = match source.host_start() {
+            Some(_) => self.bounce_buffer_for(target, target.bytes)?,
+            None => None,
+        };
+        let point = match bounce.as_ref().map(|bounce| bounce.region(0, target.bytes)) {
+            Some(bounce) => self.copy_all(&[(source, bounce), (bounce, target)], access, false),
+            None => self.copy_all(&[(source, target)], access, false),
+        };
+        point.map(Completion::from)
     }
 
     fn allocate<T: Pod>(&self, len: usize, contents: Initialization) -> Result<Buffer<T>> {
@@ -233,7 +253,7 @@ impl Stream {
     }
 
     /// The slice's bytes, if they belong to this stream's device.
-    fn checked_region<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
+    pub(crate) fn checked_region<'a, T: Pod>(&self, slice: Slice<'a, T>) -> Result<Region<'a>> {
         let region = slice.region();
         self.gpu().check_owns("buffer", region.allocation.gpu).map(|()| region)
     }
@@ -248,8 +268,8 @@ impl Stream {
         let mut chunks = target.chunks_mut(CHUNK).enumerate().map(|(index, chunk)| {
             let staging = &blocks[index % 2];
             let part = source.part(index * CHUNK, chunk.len());
-            let copy = self.copy_all(&[(part, staging.region(0, chunk.len()))])?;
-            let copied = if source.bytes > CHUNK { copy.mark()? } else { copy.point() };
+            let pair = (part, staging.region(0, chunk.len()));
+            let copied = self.copy_all(&[pair], Access::Write, source.bytes > CHUNK)?;
             Ok((Completion::from(copied), staging, chunk))
         });
         let mut next: Option<Result<_>> = chunks.next();
@@ -265,20 +285,14 @@ impl Stream {
 
     /// Writes the first elements, then doubles what is filled.
     fn fill_by_copying(&self, target: Region<'_>, value: &[u8]) -> Result<Completion> {
-        let _reserved = target.allocation.reserve(Access::Write)?;
         let seed = seed_for(target, value);
-        let staging = Allocation::pinned(self.gpu(), seed.len(), Initialization::Unset)?;
-        let staged = staging.region(0, seed.len());
-        // SAFETY: the block is pinned, and nothing else has it yet.
-        unsafe { staged.write_on_host(&seed) };
-
         let bounce = self.bounce_buffer_for(target, target.bytes)?;
         let bounce = bounce.as_ref().map(|bounce| bounce.region(0, target.bytes));
         let on_device = bounce.unwrap_or(target);
-        let mut pairs = vec![(staged, on_device.part(0, seed.len()))];
-        pairs.extend(doublings(on_device, seed.len()));
-        pairs.extend(bounce.map(|bounce| (bounce, target)));
-        Ok(self.copy_all(&pairs)?.finish().into())
+        let mut rest = Vec::from_iter(doublings(on_device, seed.len()));
+        rest.extend(bounce.map(|bounce| (bounce, target)));
+        self.write_all(&seed, on_device.part(0, seed.len()), Access::Write, &rest)
+            .map(Completion::from)
     }
 }
 

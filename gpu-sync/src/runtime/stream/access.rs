@@ -14,6 +14,7 @@
 //!   of its memory is recorded under the device's *replay lock*.
 //! - A transfer that outlasts that lock holds a *reservation*, which makes replays wait.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ptr;
 
@@ -32,6 +33,8 @@ pub(crate) enum Access {
     Read,
     /// Follows other streams' reads and writes.
     Write,
+    /// Follows other streams' writes, and is recorded as a write. It races with reads on purpose.
+    VolatileWrite,
     /// Waits for nothing, but is recorded as a write: later uses follow it, and inherit its
     /// failure.
     UnorderedWrite,
@@ -43,9 +46,14 @@ impl Access {
     /// The access that is recorded in the same way, but waits for nothing.
     pub(crate) fn unordered(self) -> Self {
         match self {
-            Self::Write | Self::UnorderedWrite => Self::UnorderedWrite,
+            Self::Write | Self::VolatileWrite | Self::UnorderedWrite => Self::UnorderedWrite,
             Self::Read | Self::UnorderedRead => Self::UnorderedRead,
         }
+    }
+
+    #[inline]
+    fn writes(self) -> bool {
+        self.unordered() == Self::UnorderedWrite
     }
 }
 
@@ -91,7 +99,7 @@ impl Use {
     #[inline]
     fn record(&self, sequence: u64, access: Access) {
         self.used.store(sequence, Ordering::Relaxed);
-        if matches!(access, Access::Write | Access::UnorderedWrite) {
+        if access.writes() {
             self.written.store(sequence, Ordering::Relaxed);
         }
     }
@@ -109,19 +117,15 @@ impl Use {
     #[inline]
     fn last_conflicting(&self, access: Access) -> u64 {
         match access {
-            Access::Read => self.written(),
+            Access::Read | Access::VolatileWrite => self.written(),
             Access::Write => self.used(),
             Access::UnorderedWrite | Access::UnorderedRead => 0,
         }
     }
 
-    /// Orders `submission` after this use if they conflict. Returns the sequence number that it
-    /// follows, or 0.
-    fn order_before(&self, submission: &mut Submission<'_>, access: Access) -> Result<u64> {
-        match self.last_conflicting(access) {
-            used if used == 0 || self.is_of(submission) => Ok(0),
-            used => submission.follow_use(&self.epoch, used, self.written()),
-        }
+    /// Whether `submission` comes after this use, and fails with its write.
+    fn is_followed_by(&self, submission: &Submission<'_>) -> bool {
+        submission.has_followed(&self.epoch, self.used(), self.written())
     }
 }
 
@@ -149,6 +153,9 @@ impl Drop for Reservation<'_> {
     }
 }
 
+/// The name under which a loan claims memory.
+pub(crate) const LOAN: &str = "Stream::lend";
+
 const ONE_WRITER: u64 = 1 << 32;
 const IN_GRAPH: u8 = 1;
 const HAS_OVERFLOW_OR_CLAIMS: u8 = 2;
@@ -156,7 +163,7 @@ const HAS_OVERFLOW_OR_CLAIMS: u8 = 2;
 #[derive(Debug, Default)]
 struct State {
     /// The uses of streams that have no slot, until they are [obsolete](Use::is_obsolete).
-    overflow: Vec<Use>,
+    overflow: Overflow,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
     /// The nodes of graphs, the pointer tables and the tensor maps that hold it.
@@ -168,6 +175,60 @@ struct State {
     every_use_writes: bool,
 }
 
+/// Uses, by the address of their epoch. A read must look only at the writers, however many streams
+/// have read the resource.
+#[derive(Debug, Default)]
+struct Overflow {
+    readers: BTreeMap<usize, Use>,
+    writers: BTreeMap<usize, Use>,
+    /// How many more uses are added before the obsolete ones are looked for.
+    adds_until_pruned: usize,
+}
+
+impl Overflow {
+    fn is_empty(&self) -> bool {
+        self.readers.is_empty() && self.writers.is_empty()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Use> {
+        self.readers.values().chain(self.writers.values())
+    }
+
+    fn conflicting(&self, access: Access) -> impl Iterator<Item = &Use> {
+        let readers = (access == Access::Write).then(|| self.readers.values());
+        let writers = (access != access.unordered()).then(|| self.writers.values());
+        readers.into_iter().chain(writers).flatten()
+    }
+
+    fn retain(&mut self, mut is_kept: impl FnMut(&Use) -> bool) {
+        self.readers.retain(|_, entry| is_kept(entry));
+        self.writers.retain(|_, entry| is_kept(entry));
+    }
+
+    /// Adds a use, or with `written` a write, unless the stream has a later one.
+    fn add(&mut self, epoch: &Arc<Epoch>, used: u64, written: u64) {
+        let key = Arc::as_ptr(epoch).addr();
+        let new = || Use::new(epoch, 0, 0);
+        let entry = match written > 0 || self.writers.contains_key(&key) {
+            true => self
+                .writers
+                .entry(key)
+                .or_insert_with(|| self.readers.remove(&key).unwrap_or_else(new)),
+            false => self.readers.entry(key).or_insert_with(new),
+        };
+        entry.used.fetch_max(used, Ordering::Relaxed);
+        entry.written.fetch_max(written, Ordering::Relaxed);
+    }
+
+    /// Drops the obsolete uses now and then, at a constant cost for each call.
+    fn prune(&mut self, every_use_writes: bool) {
+        self.adds_until_pruned = self.adds_until_pruned.checked_sub(1).unwrap_or_else(|| {
+            self.retain(|entry| !entry.is_obsolete(every_use_writes));
+            (self.readers.len() + self.writers.len()).saturating_sub(1)
+        });
+    }
+}
+
 impl AccessTracker {
     #[cfg(feature = "cudarc")]
     pub(crate) fn confine_to(&self, lent_to: &Arc<Timeline>) {
@@ -176,15 +237,7 @@ impl AccessTracker {
 
     /// Adds a write of the same memory that was made through another resource.
     pub(crate) fn add_writer(&self, SyncPoint { epoch, sequence }: &SyncPoint) {
-        self.change_state(|State { overflow, .. }| {
-            match overflow.iter().find(|entry| Arc::ptr_eq(&entry.epoch, epoch)) {
-                Some(entry) => {
-                    entry.used.fetch_max(*sequence, Ordering::Relaxed);
-                    entry.written.fetch_max(*sequence, Ordering::Relaxed);
-                }
-                None => overflow.push(Use::new(epoch, *sequence, *sequence)),
-            }
-        });
+        self.change_state(|state| state.overflow.add(epoch, *sequence, *sequence));
     }
 
     /// Makes [`check_users`](Self::check_users) remember each user's failure.
@@ -212,14 +265,20 @@ impl AccessTracker {
         Ok(())
     }
 
-    /// Fails if [`add`](Self::add) would refuse the use, because of a claim or a loan. For memory
-    /// in a graph, it also takes the replay lock.
-    pub(super) fn check(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+    /// Fails if a claim or a loan refuses the use. For memory in a graph, it also takes the replay
+    /// lock. The borrow checker keeps loans from conflicting with each other, so if the use
+    /// `is_loan`, their claims do not count.
+    pub(super) fn check(
+        &self,
+        submission: &mut Submission<'_>,
+        access: Access,
+        is_loan: bool,
+    ) -> Result<()> {
         if self.is_in_graph() {
             submission.lock_replays();
-            self.await_submission(access, Some(submission.timeline));
+            self.await_acceptance(access, Some(submission.timeline));
         }
-        self.check_claims(access)?;
+        self.check_claims(access, is_loan)?;
         self.check_loan(submission.timeline)
     }
 
@@ -229,15 +288,28 @@ impl AccessTracker {
         self.uncontended(submission, access).is_some()
     }
 
-    /// Orders `submission` after the uses that conflict with it, and records it. Ordered uses go
-    /// through [`Submission::add_uses`], which checks them all first.
-    #[inline]
-    pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
+    /// Calls `visit` with the epoch, the last conflicting use and the last write of each stream that
+    /// has such a use.
+    pub(super) fn visit_conflicts(
+        &self,
+        access: Access,
+        mut visit: impl FnMut(&Arc<Epoch>, u64, u64),
+    ) {
+        let state = self.state.lock();
+        for entry in self.in_slots().chain(state.overflow.conflicting(access)) {
+            let used = entry.last_conflicting(access);
+            if used != 0 {
+                visit(&entry.epoch, used, entry.written());
+            }
+        }
+    }
+
+    /// Records a use by work that follows all the uses that conflict with it.
+    pub(crate) fn add(&self, submission: &mut Submission<'_>, access: Access) {
         match self.uncontended(submission, access) {
             Some(own) => own.record(submission.sequence, access),
-            None => self.add_after_others(submission, access)?,
+            None => self.add_after_others(submission, access),
         }
-        Ok(())
     }
 
     /// Records a use that [`is_uncontended`](Self::is_uncontended), so whose stream has a slot.
@@ -265,49 +337,35 @@ impl AccessTracker {
         (own.is_of(submission) && has_followed).then_some(own)
     }
 
-    #[cold]
-    fn add_after_others(&self, submission: &mut Submission<'_>, access: Access) -> Result<()> {
-        self.check(submission, access)?;
-        let orders = self.in_slots().map(|other| other.order_before(submission, access));
-        let followed = orders.sum::<Result<u64>>()?;
-        let new_use = || Use::new(&submission.queue.epoch, 0, 0);
-        let mut slots = self.slots.iter().map(|slot| slot.get_or_init(new_use));
+    fn add_after_others(&self, submission: &Submission<'_>, access: Access) {
+        let SyncPoint { epoch, sequence } = submission.point();
+        let mut slots = self.slots.iter().map(|slot| slot.get_or_init(|| Use::new(&epoch, 0, 0)));
         // A slot is never given up, so a short-lived private stream gets none.
         let may_have_slot = !submission.timeline.is_private();
         let own = may_have_slot.then(|| slots.find(|slot| slot.is_of(submission))).flatten();
-        self.add_to_overflow(submission, access, own.is_none())?;
-        if let Some(own) = own {
-            own.followed.fetch_max(followed, Ordering::Relaxed);
-            own.record(submission.sequence, access);
-        }
-        Ok(())
-    }
-
-    fn add_to_overflow(
-        &self,
-        submission: &mut Submission<'_>,
-        access: Access,
-        needs_entry: bool,
-    ) -> Result<()> {
         self.change_state(|State { overflow, every_use_writes, .. }| {
-            overflow.retain(|entry| {
-                (needs_entry && entry.is_of(submission)) || !entry.is_obsolete(*every_use_writes)
-            });
-            overflow
-                .iter()
-                .try_for_each(|entry| entry.order_before(submission, access).map(drop))?;
-            if needs_entry {
-                let index = overflow
-                    .iter()
-                    .position(|entry| entry.is_of(submission))
-                    .unwrap_or_else(|| {
-                        overflow.push(Use::new(&submission.queue.epoch, 0, 0));
-                        overflow.len() - 1
-                    });
-                overflow[index].record(submission.sequence, access);
+            let others = self.in_slots().filter(|slot| !slot.is_of(submission));
+            for other in others {
+                let used = other.last_conflicting(access);
+                if access == Access::Write && other.is_followed_by(submission) {
+                    // Whoever follows this write follows that use too, so it is forgotten.
+                    other.written.store(0, Ordering::Relaxed);
+                    other.used.store(0, Ordering::Relaxed);
+                } else if let Some(own) = own
+                    && submission.has_followed(&other.epoch, used, other.written().min(used))
+                {
+                    own.followed.fetch_max(used, Ordering::Relaxed);
+                }
             }
-            Ok(())
-        })
+            if access == Access::Write {
+                overflow.retain(|entry| !entry.is_followed_by(submission));
+            }
+            overflow.prune(*every_use_writes);
+            match own {
+                Some(own) => own.record(sequence, access),
+                None => overflow.add(&epoch, sequence, if access.writes() { sequence } else { 0 }),
+            }
+        });
     }
 
     fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -336,7 +394,7 @@ impl AccessTracker {
     }
 
     /// Begins a transfer that the host makes itself, or in several steps. The caller has the borrow
-    /// that allows `access`. On return, every conflicting replay has reached the driver, and no
+    /// that allows `access`. On return, every conflicting replay has been accepted, and no
     /// more will until the reservation is dropped.
     pub(crate) fn reserve(&self, gpu: Gpu, access: Access) -> Result<Reservation<'_>> {
         fork::check()?;
@@ -344,10 +402,10 @@ impl AccessTracker {
         let replay_lock = self.is_in_graph().then(|| gpu.lock_replays());
         // Under the lock, since a pointer table or a tensor map lets a job claim the resource with
         // no borrow.
-        self.check_claims(access)?;
+        self.check_claims(access, false)?;
         self.reservations.fetch_add(amount, Ordering::Relaxed); // The replay lock publishes it.
         if replay_lock.map(drop).is_some() {
-            self.await_submission(access, None);
+            self.await_acceptance(access, None);
         }
         Ok(Reservation { reservations: &self.reservations, amount })
     }
@@ -360,13 +418,13 @@ impl AccessTracker {
             < if access == Access::Write { 1 } else { ONE_WRITER }
     }
 
-    /// Waits until other streams' conflicting uses have reached the driver. Work gives up the
-    /// replay lock once its uses are recorded, which is before its driver call.
-    fn await_submission(&self, access: Access, own: Option<&Timeline>) {
+    /// Waits until other streams' conflicting uses have been accepted. Work gives up the replay lock
+    /// once its uses are recorded, which is before that.
+    fn await_acceptance(&self, access: Access, own: Option<&Timeline>) {
         for SyncPoint { epoch, sequence } in self.conflicts(access) {
             if own.is_none_or(|own| !ptr::eq(own, &*epoch.timeline)) {
-                let is_submitted = || Ok::<_, Infallible>(epoch.timeline.submitted() >= sequence);
-                let Ok(()) = backoff::wait_until(is_submitted);
+                let is_accepted = || Ok::<_, Infallible>(epoch.timeline.accepted() >= sequence);
+                let Ok(()) = backoff::wait_until(is_accepted);
             }
         }
     }
@@ -388,16 +446,20 @@ impl AccessTracker {
     /// bundle's claim is released.
     pub(crate) fn take_over_reads(&self, bundle: &mut Self) {
         let pending = bundle.all().filter(|entry| entry.is_pending());
-        let reads = pending.map(|entry| Use::new(&entry.epoch, entry.used(), 0));
-        self.change_state(|state| state.overflow.extend(reads));
+        self.change_state(|state| {
+            pending.for_each(|entry| state.overflow.add(&entry.epoch, entry.used(), 0));
+        });
     }
 
     /// Fails if a claim conflicts with `access`. Otherwise, the lock makes visible all the uses
     /// that past claimants recorded.
-    fn check_claims(&self, access: Access) -> Result<()> {
-        let conflicts =
-            |held| matches!((held, access), (Access::Write, Access::Read) | (_, Access::Write));
-        match self.state.lock().claims.iter().find(|&&(_, held)| conflicts(held)) {
+    fn check_claims(&self, access: Access, ignores_loans: bool) -> Result<()> {
+        let conflicts = |&&(kernel, held): &&(&str, Access)| {
+            let is_ordered = matches!(access, Access::Read | Access::VolatileWrite);
+            (access == Access::Write || (is_ordered && held == Access::Write))
+                && !(ignores_loans && kernel == LOAN)
+        };
+        match self.state.lock().claims.iter().find(conflicts) {
             Some(&(kernel, _)) => Err(trace::refused(Error::InUse { kernel })),
             None => Ok(()),
         }
@@ -409,7 +471,7 @@ impl AccessTracker {
     }
 
     fn all(&mut self) -> impl Iterator<Item = &Use> {
-        self.slots.iter().filter_map(OnceLock::get).chain(&self.state.get_mut().overflow)
+        self.slots.iter().filter_map(OnceLock::get).chain(self.state.get_mut().overflow.iter())
     }
 
     /// The work that the host must wait for before it has that access itself.
@@ -420,14 +482,29 @@ impl AccessTracker {
             sequence: entry.last_conflicting(access),
         };
         let is_pending = |point: &SyncPoint| point.sequence != 0 && !point.epoch.is_closed();
-        self.in_slots().chain(&state.overflow).map(point).filter(is_pending).collect()
+        self.in_slots()
+            .chain(state.overflow.conflicting(access))
+            .map(point)
+            .filter(is_pending)
+            .collect()
     }
 
-    /// The only stream that may still be using the resource, as far as is known with no query.
-    pub(crate) fn only_user(&mut self) -> Option<&Epoch> {
-        let mut pending = self.all().filter(|entry| entry.is_pending());
-        let only = pending.next().filter(|_| pending.next().is_none());
-        only.map(|entry| &*entry.epoch)
+    /// A stream and its work, after which nothing uses the resource, as far as is known with no
+    /// query. There is none while several streams may still be using it.
+    pub(crate) fn last_user(&mut self) -> Option<(&Arc<Timeline>, u64)> {
+        let mut last = None;
+        let mut has_pending = false;
+        for entry in self.all().filter(|entry| entry.used() != 0) {
+            let is_pending = entry.is_pending();
+            if is_pending && has_pending {
+                return None;
+            }
+            if !has_pending {
+                last = Some((&entry.epoch.timeline, entry.used()));
+            }
+            has_pending |= is_pending;
+        }
+        last
     }
 
     /// Asks the driver whether every use has ended.

@@ -1,10 +1,10 @@
 //! Streams that another library owns.
 
-use super::{Ownership, Shared, Stream, Timeline, keep_alive};
+use super::{Ownership, Shared, Stream, Timeline, Work, keep_alive};
 use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::RawStream;
 use crate::driver::pool::Lease;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::device::{Gpu, Owner};
 
 /// A raw stream that is borrowed twice gets the same [`Shared`]. With two, admission would take its
@@ -73,10 +73,22 @@ impl Stream {
         Ok(Stream(shared, Some(Arc::new(owner_guard))))
     }
 
+    #[inline(never)]
+    pub(super) fn check_not_captured(&self) -> Result<()> {
+        if self.gpu().enter()?.is_captured(&self.timeline().raw)? {
+            let reason = "its owner is capturing it. Use `record` to add a launch to that graph";
+            return Err(Error::Invalid {
+                what: "use of the borrowed stream",
+                reason: reason.into(),
+            });
+        }
+        Ok(())
+    }
+
     /// Makes all that a borrowed stream's owner has queued so far count as work of ours.
     pub(crate) fn include_foreign_work(&self) -> Result<()> {
         if self.timeline().is_borrowed() {
-            self.begin()?.note_printf(true);
+            self.accept(Work::bare())?.note_printf(true);
         }
         Ok(())
     }

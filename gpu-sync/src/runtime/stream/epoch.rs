@@ -12,6 +12,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::mem::{self, Discriminant};
+use std::ops::RangeInclusive;
 
 use super::replays::ReplayLog;
 use super::{SyncPoint, Timeline};
@@ -57,6 +58,15 @@ struct State {
     private_launches: Vec<SyncPoint>,
     /// The kind and site of the last failure that was traced, so that it is not traced twice.
     traced: Option<(Discriminant<Error>, Option<Site>)>,
+}
+
+impl State {
+    fn dependencies_of(&self, work: RangeInclusive<u64>) -> impl Iterator<Item = &Dependency> {
+        let first = self.dependencies.partition_point(|dependency| dependency.from < *work.start());
+        self.dependencies
+            .range(first..)
+            .take_while(move |dependency| dependency.from <= *work.end())
+    }
 }
 
 impl Epoch {
@@ -169,6 +179,12 @@ impl Epoch {
         };
         let own =
             if state.is_closed { None } else { self.timeline.status_page.failure(sequence_of) };
+        let own = own.map(|failure| match failure.error {
+            Error::Cancelled => {
+                Failure { sequence: failure.sequence.max(self.last_succeeded() + 1), ..failure }
+            }
+            _ => failure,
+        });
         Failure::earliest(state.failure.clone(), own)
     }
 
@@ -214,13 +230,12 @@ impl Epoch {
         }
     }
 
-    /// Whether it is known already that the work from `from` on inherits no failure, and that the
-    /// host has found none.
-    pub(super) fn has_input_succeeded(&self, from: u64) -> bool {
+    /// Whether it is known already that this work inherits no failure, and that the host has found
+    /// none.
+    pub(super) fn has_input_succeeded(&self, work: RangeInclusive<u64>) -> bool {
         let state = self.state.lock();
         let has_failed = state.failure.is_some();
-        let first = state.dependencies.partition_point(|dependency| dependency.from < from);
-        let inputs: Vec<_> = state.dependencies.range(first..).cloned().collect();
+        let inputs: Vec<_> = state.dependencies_of(work).cloned().collect();
         drop(state);
         let has_succeeded = |Dependency { epoch, inherited, .. }: &Dependency| {
             *inherited == 0
@@ -231,8 +246,8 @@ impl Epoch {
 
     /// Whether all that is ahead of the work, on this stream and on others, has ended.
     pub(crate) fn is_unblocked(&self, current: &Current<'_>, sequence: u64) -> Result<bool> {
-        let own = |dependency: &&Dependency| dependency.from == sequence;
-        let others: Vec<_> = self.state.lock().dependencies.iter().filter(own).cloned().collect();
+        let others =
+            Vec::from_iter(self.state.lock().dependencies_of(sequence..=sequence).cloned());
         let mut ahead = others.iter().map(|other| (&other.epoch.timeline, other.awaited));
         ahead.try_fold(self.timeline.poll(current, sequence - 1)?, |all, (timeline, sequence)| {
             Ok(all && timeline.poll(current, sequence)?)
@@ -250,9 +265,18 @@ impl Epoch {
         }
     }
 
+    /// Cancels all work that has not been seen to succeed, and launches that were recorded into
+    /// other libraries' graphs, which have no sequence number of their own.
+    pub(crate) fn cancel_all(&self) {
+        let state = self.state.lock();
+        if !state.is_closed {
+            self.timeline.status_page.cancel_from(1);
+        }
+    }
+
     /// Cancels running work that has inherited a failure, if the work at `sequence` is or follows
     /// it. Its kernels do not know that their input is half written, and may loop on it forever.
-    pub(crate) fn cancel_on_inherited_failure(&self, sequence: u64) -> Result<()> {
+    pub(crate) fn cancel_on_inherited_failure(&self, sequence: u64) {
         let running = self.timeline.status_page.started().min(sequence);
         self.resolve_dependencies(|from| from <= running);
         let state = self.state.lock();
@@ -261,16 +285,20 @@ impl Epoch {
         {
             self.timeline.status_page.cancel_from(failure.sequence);
         }
-        let is_ahead = |dependency: &&Dependency| dependency.from <= sequence;
-        let ahead: Vec<_> = state.dependencies.iter().take_while(is_ahead).cloned().collect();
-        drop(state);
-        // The oldest dependency depends only on what is older still, so the recursion ends.
-        for Dependency { epoch, awaited, .. } in ahead {
+    }
+
+    /// The oldest work on another stream that the work at `sequence` still waits for.
+    pub(super) fn first_unended_input(&self, sequence: u64) -> Result<Option<SyncPoint>> {
+        loop {
+            let state = self.state.lock();
+            let is_pending = |input: &&Dependency| !input.epoch.timeline.has_ended(input.awaited);
+            let first = state.dependencies_of(0..=sequence).find(is_pending).cloned();
+            drop(state);
+            let Some(Dependency { epoch, awaited, .. }) = first else { return Ok(None) };
             if !epoch.timeline.poll(&self.timeline.gpu.enter()?, awaited)? {
-                return epoch.cancel_on_inherited_failure(awaited);
+                return Ok(Some(SyncPoint { epoch, sequence: awaited }));
             }
         }
-        Ok(())
     }
 
     /// Fails work that has not ended, for a reason that the host has found.

@@ -20,7 +20,8 @@ use crate::runtime::status_page::Milestone;
 impl Submission<'_> {
     /// Notes that this work may fail for a reason that its stream's kernels cannot see.
     pub(super) fn note_unchecked_input(&mut self) {
-        self.queue.unchecked_from.get_or_insert(self.sequence);
+        let (first, last) = self.queue.unchecked.unwrap_or((self.sequence, self.sequence));
+        self.queue.unchecked = Some((first.min(self.sequence), last.max(self.sequence)));
     }
 
     /// Fails this work and all that follows, for a reason that the host has found.
@@ -32,11 +33,15 @@ impl Submission<'_> {
     /// Makes the kernels that are queued next find the stream stopped, if it has failed by then.
     /// Called once this work follows all that it must.
     pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
-        if let Some(from) = self.queue.unchecked_from {
-            if !self.queue.epoch.has_input_succeeded(from) {
+        let sequence = self.sequence;
+        if let Some((first, last)) = self.queue.unchecked.filter(|&(first, _)| first <= sequence) {
+            if !self.queue.epoch.has_input_succeeded(first..=sequence) {
+                // The check may wait, so the end of earlier work must be visible without it.
+                self.mark_earlier_work()?;
                 self.await_input_check()?;
             }
-            self.queue.unchecked_from = None;
+            // Held work behind this may have inputs of its own.
+            self.queue.unchecked = (last > sequence).then_some((sequence + 1, last));
         }
         self.forward_host_failure()
     }

@@ -4,29 +4,39 @@
 //! locked stream meanwhile. The [`Timeline`] knows how far the stream has got, the [`Epoch`]
 //! whether its work succeeded, and each resource's [`AccessTracker`] what new work must wait for.
 
+mod accept;
 mod access;
 mod borrow;
 mod epoch;
+mod follow;
+mod held;
 mod inherit;
-mod precheck;
 mod replays;
 mod reporting;
+mod spares;
+mod staging;
+mod starts;
 mod submission;
 mod submit;
 mod timeline;
 mod wait;
 
-use std::fmt;
+use std::convert::Infallible;
+use std::{fmt, mem};
 
-pub(crate) use self::access::{Access, AccessTracker, Reservation};
+pub(crate) use self::access::{Access, AccessTracker, LOAN, Reservation};
 use self::borrow::OwnerGuard;
 #[cfg(feature = "cudarc")]
 pub(crate) use self::borrow::borrowed_timelines;
 pub(crate) use self::epoch::Epoch;
+pub(crate) use self::follow::Order;
 pub(crate) use self::reporting::Reporting;
+pub(crate) use self::staging::CHUNK;
+use self::staging::Staging;
+pub(crate) use self::starts::StartLimit;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};
-pub(crate) use self::submit::{TrackedEndpoint, Waits, Work};
+pub(crate) use self::submit::{Setup, TrackedEndpoint, Waits, Work, WorkKind};
 use self::timeline::Ownership;
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::wait::ReleaseThreads;
@@ -135,7 +145,7 @@ impl Stream {
         let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
         let priority = Priority(level);
         let stream = Stream(Arc::new(Shared { timeline, priority, queue, split_guard }), None);
-        zero_status_state(&stream.begin()?)?;
+        stream.submit(Work::bare(), |submission| zero_status_state(submission))?;
         Ok(stream)
     }
 
@@ -160,7 +170,16 @@ impl Stream {
     /// The library does not know of work that is queued through it: [`lend`](Self::lend) orders
     /// buffers for such work, and keeps them alive. Only a [borrowed](Gpu::borrow_stream) stream
     /// may be captured, since the library queries its own at any time.
+    ///
+    /// Such work must come after all that has been queued. So this waits until the stream has no
+    /// [held work](crate#held-work), and from then on it holds none, as if it were borrowed.
     pub fn as_raw(&self) -> CUstream {
+        let is_clear = || {
+            let mut queue = self.0.queue.lock();
+            queue.is_handle_exposed = true;
+            queue.held.is_empty()
+        };
+        let Ok(()) = backoff::wait_until(|| Ok::<_, Infallible>(fork::is_child() || is_clear()));
         self.0.timeline.raw.handle()
     }
 
@@ -169,22 +188,27 @@ impl Stream {
         &self.0.timeline
     }
 
-    /// Locks the stream for one piece of work, which gets the next sequence number.
+    /// Locks the stream for one piece of work.
     #[inline]
-    pub(crate) fn begin(&self) -> Result<Submission<'_>> {
+    fn begin(&self) -> Result<Submission<'_>> {
         fork::check()?;
-        Submission::begin(&self.0.timeline, self.0.queue.lock())
+        let submission = Submission::new(&self.0.timeline, self.0.queue.lock());
+        if self.0.timeline.is_borrowed() {
+            self.check_not_captured()?;
+        }
+        Ok(submission)
     }
 
     /// As [`begin`](Self::begin), for work whose memory a graph may hold too. Any thread can replay
-    /// that graph without borrowing the memory. So if any of `uses` is in a graph, this also takes
-    /// the replay lock, and waits until no transfer's [`Reservation`] conflicts with them.
+    /// that graph without borrowing the memory. So if any of a launch's `uses` is in a graph, this
+    /// also takes the replay lock, and waits until no transfer's [`Reservation`] conflicts with them.
     #[inline(always)]
-    pub(crate) fn begin_with<'u>(
+    fn begin_with<'u>(
         &self,
+        kind: WorkKind,
         uses: impl Iterator<Item = (&'u AccessTracker, Access)> + Clone,
     ) -> Result<Submission<'_>> {
-        if !uses.clone().any(|(tracker, _)| tracker.is_in_graph()) {
+        if kind != WorkKind::Launch || !uses.clone().any(|(tracker, _)| tracker.is_in_graph()) {
             return self.begin();
         }
         let is_clear = || uses.clone().all(|(tracker, access)| tracker.admits_replay(access));
@@ -200,12 +224,12 @@ impl Stream {
         }
     }
 
-    /// Says that another library will queue an event behind whatever is launched. Until this is
-    /// undone, each waiter is admitted as if that event were there.
-    #[cfg(feature = "cudarc")]
-    pub(crate) fn expect_follower(&self, is_expected: bool) {
-        let followers = &mut self.0.queue.lock().followers;
-        *followers = if is_expected { *followers + 1 } else { *followers - 1 };
+    /// Says that another library may queue work behind whatever is launched, until the result is
+    /// dropped. Meanwhile no new work is held, and each waiter counts as having work behind it.
+    pub(crate) fn begin_loan(&self) -> Result<LoanGuard<'_>> {
+        fork::check()?;
+        self.0.queue.lock().loans += 1;
+        Ok(LoanGuard(self))
     }
 
     /// Makes work that others have queued on the stream count as a use of each resource.
@@ -213,13 +237,11 @@ impl Stream {
         &self,
         uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
     ) -> SyncPoint {
-        let mut submission = Submission::after_the_fact(&self.0.timeline, self.0.queue.lock());
+        let mut submission = Submission::new(&self.0.timeline, self.0.queue.lock());
+        submission.take_sequence_number();
         submission.note_printf(true);
-        for (tracker, access) in uses {
-            // An unordered use waits for nothing, so it cannot be refused.
-            let _ = tracker.add(&mut submission, access.unordered());
-        }
-        submission.finish()
+        uses.for_each(|(tracker, access)| tracker.add(&mut submission, access.unordered()));
+        submission.point()
     }
 
     /// Leases a stream to capture on, with this one's partition and priority. This stream will not
@@ -237,7 +259,7 @@ impl Stream {
             return SyncPoint { epoch: Epoch::new(Arc::clone(self.timeline())), sequence: 0 };
         }
         let queue = self.0.queue.lock();
-        SyncPoint { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.submitted() }
+        SyncPoint { epoch: Arc::clone(&queue.epoch), sequence: self.0.timeline.accepted() }
     }
 
     /// Fails the stream from here on, as if failed work had written `outputs`. That work is
@@ -248,13 +270,10 @@ impl Stream {
         outputs: impl Iterator<Item = &'a AccessTracker>,
         private_launches: impl Iterator<Item = SyncPoint>,
     ) {
-        let mut submission = Submission::unqueued(&self.0.timeline, self.0.queue.lock());
+        let mut submission = Submission::empty(&self.0.timeline, self.0.queue.lock());
         submission.fail(error);
         submission.queue.epoch.add_private_launches(private_launches);
-        for tracker in outputs {
-            // An unordered use waits for nothing, so it cannot be refused.
-            let _ = tracker.add(&mut submission, Access::UnorderedWrite);
-        }
+        outputs.for_each(|tracker| tracker.add(&mut submission, Access::UnorderedWrite));
     }
 
     /// Keeps `value` until all the work queued so far has ended.
@@ -272,11 +291,23 @@ impl Stream {
             return Ok(None);
         }
         let failure = failed.outcome_with_recorded(last).err();
+        submission.take_sequence_number();
         zero_status_state(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
         submission.queue.next_replay = Default::default();
         Ok(failure)
+    }
+}
+
+/// See [`Stream::begin_loan`].
+pub(crate) struct LoanGuard<'a>(&'a Stream);
+
+impl Drop for LoanGuard<'_> {
+    fn drop(&mut self) {
+        if !fork::is_child() {
+            self.0.0.queue.lock().loans -= 1;
+        }
     }
 }
 
@@ -299,8 +330,14 @@ impl fmt::Debug for Stream {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let epoch = Arc::clone(&self.queue.get_mut().epoch);
-        self.timeline.gpu.retire(Draining { epoch, _split_guard: self.split_guard.take() });
+        let queue = self.queue.get_mut();
+        let epoch = Arc::clone(&queue.epoch);
+        let _staging = mem::take(&mut queue.staging);
+        self.timeline.gpu.retire(Draining {
+            epoch,
+            _staging,
+            _split_guard: self.split_guard.take(),
+        });
     }
 }
 
@@ -308,6 +345,7 @@ impl Drop for Shared {
 #[derive(Debug)]
 struct Draining {
     epoch: Arc<Epoch>,
+    _staging: Staging,
     _split_guard: Option<Arc<SplitGuard>>,
 }
 
@@ -315,12 +353,13 @@ impl Retired for Draining {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
         let has_ended = self.epoch.timeline.has_drained(current)?;
         self.epoch.resolve_dependencies(|_| has_ended);
+        self.epoch.timeline.spares.close();
         Ok(has_ended)
     }
 }
 
 fn keep_alive(timeline: &Arc<Timeline>, value: impl Send + fmt::Debug + 'static) {
-    let sequence = timeline.submitted();
+    let sequence = timeline.accepted();
     timeline.gpu.retire(KeptAlive { sequence, timeline: Arc::clone(timeline), _value: value });
 }
 

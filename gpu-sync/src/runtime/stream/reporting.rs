@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use super::submission::Queue;
 use super::{Submission, Timeline};
 use crate::driver::ValueOperation::Write;
 use crate::error::Result;
@@ -53,10 +52,16 @@ impl Timeline {
 }
 
 impl Submission<'_> {
-    /// Puts a marker ahead of this work if one is needed. Other streams must be able to follow the
-    /// work ahead of a waiter without following the waiter. And to say why work has not started,
-    /// the host must be able to tell whether the work just ahead of it has ended.
-    pub(super) fn prepare_to_report(&self, reporting: Reporting, is_waiter: bool) -> Result<()> {
+    /// Readies the stream for work that reports its progress.
+    ///
+    /// That may need a marker. Other streams must be able to follow the work ahead of a waiter
+    /// without following the waiter. And to say why work has not started, the host must be able to
+    /// tell whether the work just ahead of it has ended.
+    pub(super) fn prepare_to_report(
+        &mut self,
+        reporting: Reporting,
+        is_waiter: bool,
+    ) -> Result<()> {
         let needs_marker = match reporting {
             Reporting::None | Reporting::StreamWait => false,
             Reporting::Deferred => is_waiter,
@@ -64,7 +69,18 @@ impl Submission<'_> {
                 is_waiter || self.queue.last_reported + 1 != self.sequence
             }
         };
-        if needs_marker { self.mark_earlier_work() } else { Ok(()) }
+        if needs_marker {
+            self.mark_earlier_work()?;
+        }
+        if is_waiter {
+            self.timeline.note_waiter(self.sequence);
+        }
+        if reporting.is_immediate() {
+            self.queue.last_reported = self.sequence;
+            return Ok(());
+        }
+        self.queue.unreported_waiter = if is_waiter { self.sequence } else { 0 };
+        self.report_started()
     }
 
     /// Has the stream tell the host, and any kernels of ours in this work, that it has started.
@@ -76,15 +92,13 @@ impl Submission<'_> {
     pub(crate) fn report_finished(&self) -> Result<()> {
         self.timeline.report([Milestone::Finished], self.sequence)
     }
-}
 
-impl Queue {
     /// Queues the write that [`Reporting::Deferred`] has put off, when more work is admitted.
-    pub(super) fn report_deferred_end(&mut self, timeline: &Timeline) -> Result<()> {
-        if !timeline.has_ended(self.unreported_waiter) {
-            timeline.report([Milestone::Finished], self.unreported_waiter)?;
+    pub(super) fn report_deferred_end(&mut self) -> Result<()> {
+        if !self.timeline.has_ended(self.queue.unreported_waiter) {
+            self.timeline.report([Milestone::Finished], self.queue.unreported_waiter)?;
         }
-        self.unreported_waiter = 0;
+        self.queue.unreported_waiter = 0;
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! A locked stream, and the piece of work that is being queued on it.
 
-use super::epoch::Dependency;
+use super::follow::Followed;
+use super::held::HeldQueue;
 use super::replays::Run;
+use super::staging::Staging;
 use super::{Epoch, Timeline};
 use crate::base::abi;
-use crate::base::sync::{Arc, MutexGuard, Weak};
+use crate::base::sync::{Arc, MutexGuard};
 use crate::driver::{Current, RawStream};
-use crate::error::{Error, Result};
+use crate::error::{LongWait, Result};
 use crate::runtime::admission::StreamPosition;
 
 /// Markers come at least this often, so that what has ended is noticed, and can be released,
@@ -17,33 +19,28 @@ const MARKER_INTERVAL: u64 = 512;
 #[derive(Debug)]
 pub(super) struct Queue {
     pub(super) epoch: Arc<Epoch>,
-    followed: Vec<Followed>,
+    pub(super) followed: Followed,
+    pub(super) held: HeldQueue,
+    pub(super) staging: Staging,
     /// The last launch that tells the host when it ends.
     pub(super) last_reported: u64,
-    next_marker: u64,
-    /// The calls under way that will queue another library's event behind whatever is launched.
-    pub(super) followers: u32,
+    pub(super) next_marker: u64,
+    /// The calls under way that let another library queue work behind whatever is launched.
+    pub(super) loans: u32,
+    /// The user has the driver's handle, and may queue work through it at any time.
+    pub(super) is_handle_exposed: bool,
     /// A waiter may be ahead, so admission must check all work.
     pub(super) may_be_blocked: bool,
     /// A foreign waiter that is the last work so far, or 0.
     pub(super) unreported_waiter: u64,
-    /// The host may have set the host-failed byte, and no copy of it to the device has been queued
-    /// since.
+    /// The host may have failed the stream at a wait, and later kernels have not been told yet.
     pub(super) host_may_have_failed: bool,
-    /// The first work that may have failed without the device being told, if there is any.
-    pub(super) unchecked_from: Option<u64>,
+    /// The first and the last work that may have failed without the device being told.
+    pub(super) unchecked: Option<(u64, u64)>,
     /// The replay that would continue the epoch's last run.
     pub(super) next_replay: Run,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
-}
-
-/// How much of another stream's work this one is already ordered after, and inherits failures from.
-#[derive(Debug)]
-struct Followed {
-    epoch: Weak<Epoch>,
-    awaited: u64,
-    inherited: u64,
 }
 
 impl Queue {
@@ -52,44 +49,25 @@ impl Queue {
         Self {
             parameter,
             epoch: Epoch::new(timeline),
-            followed: Vec::new(),
+            followed: Followed::default(),
+            held: HeldQueue::default(),
+            staging: Staging::default(),
             last_reported: 0,
             next_marker: MARKER_INTERVAL,
-            followers: 0,
+            loans: 0,
+            is_handle_exposed: false,
             may_be_blocked: false,
             unreported_waiter: 0,
             host_may_have_failed: false,
-            unchecked_from: None,
+            unchecked: None,
             next_replay: Run::default(),
         }
     }
 
-    /// Fails if the stream can take no more work: it is being captured, or too much is behind a
-    /// waiter.
-    fn admit(&mut self, timeline: &Timeline, sequence: u64) -> Result<()> {
-        let gpu = timeline.gpu;
-        if timeline.is_borrowed() && gpu.enter()?.is_captured(&timeline.raw)? {
-            let reason = "its owner is capturing it. Use `record` to add a launch to that graph";
-            return Err(Error::Invalid {
-                what: "use of the borrowed stream",
-                reason: reason.into(),
-            });
-        }
-        if self.may_be_blocked {
-            self.may_be_blocked = gpu.admission().admit_work((&timeline.status_page, sequence))?;
-            self.report_deferred_end(timeline)?;
-        }
-        Ok(())
-    }
-
-    fn followed(&mut self, epoch: &Arc<Epoch>) -> &mut Followed {
-        let is_of_epoch = |followed: &Followed| followed.epoch.as_ptr() == Arc::as_ptr(epoch);
-        let index = self.followed.iter().position(is_of_epoch).unwrap_or_else(|| {
-            self.followed.retain(|followed| followed.epoch.strong_count() > 0);
-            self.followed.push(Followed { epoch: Arc::downgrade(epoch), awaited: 0, inherited: 0 });
-            self.followed.len() - 1
-        });
-        &mut self.followed[index]
+    /// Whether the stream holds no work, and has no waiter ahead.
+    #[inline]
+    pub(super) fn is_unobstructed(&self) -> bool {
+        !self.may_be_blocked && self.held.is_empty()
     }
 }
 
@@ -121,54 +99,78 @@ impl SyncPoint {
         (&self.timeline().status_page, self.sequence)
     }
 
-    /// See [`Epoch::cancel_on_inherited_failure`].
+    /// Calls `visit` on this work, then on the oldest work of another stream that it waits for, and
+    /// so on. Each depends only on what is older still, so this ends.
+    pub(crate) fn visit_blockers(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        let mut next = Some(self.clone());
+        while let Some(work) = next {
+            visit(&work)?;
+            next = work.epoch.first_unended_input(work.sequence)?;
+        }
+        Ok(())
+    }
+
+    /// A wait that has lasted long, in this work or in work that it waits for.
+    pub(crate) fn long_wait(&self) -> Result<Option<Box<LongWait>>> {
+        let mut found = None;
+        self.visit_blockers(|work| {
+            found = found.take().or_else(|| work.timeline().status_page.long_wait());
+            Ok(())
+        })?;
+        Ok(found.map(Box::new))
+    }
+
+    /// See [`Epoch::cancel_on_inherited_failure`]. This does it for all that the work waits for.
     pub(crate) fn cancel_on_inherited_failure(&self) -> Result<()> {
-        self.epoch.cancel_on_inherited_failure(self.sequence)
+        self.visit_blockers(|work| {
+            work.epoch.cancel_on_inherited_failure(work.sequence);
+            Ok(())
+        })
     }
 }
 
-/// One piece of work being queued. It holds the stream's lock until it is dropped. It uses up its
-/// sequence number even if it fails, since access trackers may already have recorded that number.
+/// One piece of work being accepted or submitted. It holds the stream's lock until it is dropped.
 pub(crate) struct Submission<'a> {
     pub(crate) timeline: &'a Timeline,
     pub(crate) sequence: u64,
     pub(super) queue: MutexGuard<'a, Queue>,
     pub(super) replay_lock: Option<MutexGuard<'static, ()>>,
-    /// The work is only a sequence number: nothing is given to the driver for it.
-    is_empty: bool,
+    sequence_use: SequenceUse,
+}
+
+/// What becomes of a submission's sequence number when it is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SequenceUse {
+    /// It is left for the next work.
+    None,
+    /// It is used up, even if the driver has refused the work: access trackers may have recorded it.
+    Work,
+    /// It is used up, and the driver is given nothing for it.
+    Empty,
 }
 
 impl<'a> Submission<'a> {
     #[inline]
-    pub(super) fn begin(timeline: &'a Timeline, mut queue: MutexGuard<'a, Queue>) -> Result<Self> {
-        let sequence = timeline.submitted() + 1;
-        if queue.may_be_blocked || timeline.is_borrowed() {
-            queue.admit(timeline, sequence)?;
-        }
-        let mut submission = Self { timeline, sequence, queue, replay_lock: None, is_empty: false };
-        if sequence >= submission.queue.next_marker {
-            submission.do_periodic_cleanup()?;
-        }
-        Ok(submission)
+    pub(super) fn new(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        let sequence = timeline.accepted() + 1;
+        Self { timeline, sequence, queue, replay_lock: None, sequence_use: SequenceUse::None }
     }
 
-    /// Begins work that is only a sequence number. Recording an
-    /// [unordered](super::Access::UnorderedWrite) use with it makes no driver call.
-    pub(super) fn unqueued(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
-        let sequence = timeline.submitted() + 1;
-        Self { timeline, sequence, queue, replay_lock: None, is_empty: true }
-    }
-
-    /// For work that others have already queued, and that therefore cannot be refused.
-    pub(super) fn after_the_fact(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
-        let mut submission = Self::unqueued(timeline, queue);
-        submission.is_empty = false;
+    /// Begins work that is only a sequence number. It makes no driver call.
+    pub(super) fn empty(timeline: &'a Timeline, queue: MutexGuard<'a, Queue>) -> Self {
+        let mut submission = Self::new(timeline, queue);
+        submission.sequence_use = SequenceUse::Empty;
         submission
+    }
+
+    #[inline]
+    pub(super) fn take_sequence_number(&mut self) {
+        self.sequence_use = SequenceUse::Work;
     }
 
     /// Forgets the markers, dependencies and replays of work that has ended, and adds a marker.
     #[cold]
-    fn do_periodic_cleanup(&mut self) -> Result<()> {
+    pub(super) fn do_periodic_cleanup(&mut self) -> Result<()> {
         self.queue.next_marker = self.sequence + MARKER_INTERVAL;
         self.timeline.pop_fired_markers(&self.enter()?)?;
         self.queue.epoch.resolve_dependencies(|from| self.timeline.has_ended(from));
@@ -206,13 +208,6 @@ impl<'a> Submission<'a> {
         self.replay_lock.get_or_insert_with(|| self.timeline.gpu.lock_replays());
     }
 
-    /// Gives up the replay lock. Called once the uses have been added, ahead of a call that may
-    /// block.
-    #[inline]
-    pub(crate) fn unlock_replays(&mut self) {
-        self.replay_lock = None;
-    }
-
     /// Calls `launch`, for a replay whose kernels count so many blocks. See [`ReplayLog`].
     ///
     /// [`ReplayLog`]: super::replays::ReplayLog
@@ -242,70 +237,8 @@ impl<'a> Submission<'a> {
     }
 
     /// Whether a waiter may be ahead of this work.
-    #[inline]
-    pub(super) fn may_be_blocked(&self) -> bool {
+    pub(crate) fn may_be_blocked(&self) -> bool {
         self.queue.may_be_blocked
-    }
-
-    /// Tells admission that this work is about to wait for another stream's, and marks the work
-    /// ahead of that wait.
-    pub(crate) fn admit_order(&mut self, other: &Timeline, awaited: u64) -> Result<()> {
-        let admission = self.timeline.gpu.admission();
-        self.queue.may_be_blocked |=
-            admission.admit_order(self.position(), (&other.status_page, awaited))?;
-        self.mark_earlier_work()
-    }
-
-    /// Orders this work after another stream's, and makes it fail if that does.
-    pub(crate) fn follow(&mut self, other: &SyncPoint) -> Result<()> {
-        if Arc::ptr_eq(&other.epoch, &self.queue.epoch) {
-            return Ok(());
-        }
-        self.depend_on(&other.epoch, other.sequence, other.sequence)
-    }
-
-    /// Orders this work after another stream's use of a resource. It fails if that stream's last
-    /// write did, unless either stream has acknowledged that. Returns the work followed.
-    pub(super) fn follow_use(
-        &mut self,
-        other: &Arc<Epoch>,
-        used: u64,
-        written: u64,
-    ) -> Result<u64> {
-        // Another thread may be recording later work that is not yet submitted. The borrow checker
-        // allows that only if it does not conflict with ours, so it can be ignored.
-        let used = used.min(other.timeline.submitted());
-        let written = written.min(used);
-        let Followed { awaited, inherited, .. } = *self.queue.followed(other);
-        if used > awaited || written > inherited {
-            let is_new = written > inherited && other.passes_on_failure();
-            self.depend_on(other, used, if is_new { written } else { 0 })?;
-            self.queue.followed(other).inherited = inherited.max(written);
-        }
-        Ok(used)
-    }
-
-    fn depend_on(&mut self, other: &Arc<Epoch>, awaited: u64, inherited: u64) -> Result<()> {
-        if awaited > self.queue.followed(other).awaited {
-            if !other.timeline.has_ended(awaited) {
-                self.admit_order(&other.timeline, awaited)?;
-                // SAFETY: the dependency below keeps that timeline until this work has ended.
-                #[allow(unsafe_code)]
-                unsafe { other.timeline.make_wait(&self.enter()?, self.stream(), awaited) }?;
-            }
-            self.queue.followed(other).awaited = awaited;
-        }
-        if inherited != 0 {
-            self.note_unchecked_input();
-        }
-        let epoch = Arc::clone(other);
-        self.queue.epoch.depend_on(Dependency { from: self.sequence, epoch, awaited, inherited });
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn finish(self) -> SyncPoint {
-        self.point()
     }
 
     #[inline]
@@ -314,20 +247,28 @@ impl<'a> Submission<'a> {
     }
 
     /// Puts a marker straight after this work, which must queue nothing more.
-    pub(crate) fn mark(&self) -> Result<SyncPoint> {
+    pub(crate) fn mark(&self) -> Result<()> {
+        self.timeline.note_accepted(self.sequence.max(self.timeline.accepted()));
         self.timeline.note_submitted(self.sequence);
-        self.timeline.mark(&self.enter()?, self.sequence)?;
-        Ok(self.point())
+        self.timeline.mark(&self.enter()?, self.sequence)
     }
 }
 
 impl Drop for Submission<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.sequence_use == SequenceUse::None {
+            return;
+        }
         if self.timeline.is_borrowed() {
             // Whoever next needs the marker tries again, and meets the failure if it lasts.
-            let _ = self.timeline.mark_borrowed(self.sequence, self.is_empty);
+            let is_empty = self.sequence_use == SequenceUse::Empty;
+            let _ = self.timeline.mark_borrowed(self.sequence, is_empty);
         }
-        self.timeline.note_submitted(self.sequence);
+        // In this order, so that no follower takes the work for held when it is not.
+        if !self.is_held() {
+            self.timeline.note_submitted(self.sequence);
+        }
+        self.timeline.note_accepted(self.sequence);
     }
 }

@@ -1,42 +1,81 @@
-//! The one path by which a launch, a group, a graph replay or a stream's wait enters a stream.
-
-use std::mem;
+//! The one path by which work enters a stream.
+//!
+//! Work is first *accepted*: it gets its sequence number, and its uses of memory are recorded. It
+//! is then *submitted*, that is, given to the driver. Usually that happens in the same call. Work
+//! that could stall a waiter now is [held](super::held) in between.
 
 use smallvec::SmallVec;
 
-use super::{Access, AccessTracker, Reporting, Stream, Submission, SyncPoint};
+use super::starts::StartLimit;
+use super::{Access, AccessTracker, Order, Reporting, Stream, Submission, SyncPoint};
 use crate::base::sync::{Arc, Weak};
 use crate::error::Result;
-use crate::runtime::admission::{Admitted, Demand, QueryStream, Queues, WaitSet};
+use crate::runtime::admission::{Demand, QueryStream, Urgency, WaitSet};
 use crate::runtime::device::KeepAlive;
 
-/// What [`Stream::submit`] must know of a piece of work.
+/// What [`Stream::accept`] must know of a piece of work.
 pub(crate) struct Work<'a, Uses> {
     /// The memory that it uses, and how.
     pub(crate) uses: Uses,
+    pub(crate) kind: WorkKind,
     /// What it takes of the device's queues if it stands behind a waiter.
     pub(crate) demand: Demand,
-    pub(crate) reporting: Reporting,
+    pub(crate) setup: Setup<'a>,
     /// `None` for work that neither waits for other work while it runs, nor is waited for then.
     pub(crate) waits: Option<&'a mut Waits>,
+    /// For work whose kernels report their start.
+    pub(crate) start_limit: Option<StartLimit>,
+    /// Work that it is to follow and fail with, although they share no memory.
+    pub(crate) after: Option<&'a SyncPoint>,
+    /// Work that its own driver calls make it wait for.
+    pub(crate) orders: &'a [Order],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WorkKind {
+    /// It may use memory with no borrow, as a graph's replay does.
+    Launch,
+    /// The caller has a borrow of all its memory.
+    Transfer,
+    /// As a transfer, but another library is to queue work right behind it. So it cannot be held.
+    Loan,
+}
+
+/// What the library must do just before the work's own driver calls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setup<'a> {
+    pub(crate) reporting: Reporting,
     /// It has kernels that look for the stream's failure as they start.
     pub(crate) checks_for_failure: bool,
     /// It may call `printf`.
     pub(crate) prints: bool,
+    pub(crate) urgency: Option<&'a Arc<Urgency>>,
 }
+
+/// The uses of work that has none.
+pub(crate) type NoUses = std::iter::Empty<(&'static AccessTracker, Access)>;
 
 impl<Uses> Work<'_, Uses> {
     /// Work that only uses memory.
     #[inline]
-    pub(crate) fn using(uses: Uses) -> Self {
+    pub(crate) fn new(kind: WorkKind, uses: Uses) -> Self {
         Self {
             uses,
+            kind,
             demand: Demand::default(),
-            reporting: Reporting::None,
+            setup: Setup::default(),
             waits: None,
-            checks_for_failure: false,
-            prints: false,
+            start_limit: None,
+            after: None,
+            orders: &[],
         }
+    }
+}
+
+impl Work<'_, NoUses> {
+    /// Work that uses no memory.
+    pub(crate) fn bare() -> Self {
+        Self::new(WorkKind::Transfer, std::iter::empty())
     }
 }
 
@@ -67,117 +106,111 @@ impl From<WaitSet> for Waits {
 }
 
 impl Stream {
-    /// Queues `work`, and calls `enqueue` to make its driver calls. If the work is refused,
-    /// `enqueue` is not called, and the stream has not been made to wait for any other.
-    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
+    /// Accepts `work`, and calls `enqueue` to make its driver calls, now or once it may go.
+    #[inline(always)]
     pub(crate) fn submit<'a>(
         &self,
-        work: Work<'_, impl Iterator<Item = (&'a AccessTracker, Access)> + Clone>,
-        enqueue: impl FnOnce(&mut Submission<'_>) -> Result<()>,
+        work: Work<'_, impl IntoIterator<Item = (&'a AccessTracker, Access), IntoIter: Clone>>,
+        enqueue: impl FnOnce(&mut Submission<'_>) -> Result<()> + Send + 'static,
     ) -> Result<SyncPoint> {
-        let Work { uses, demand, reporting, mut waits, checks_for_failure, prints } = work;
-        let is_waiter = waits.as_ref().is_some_and(|waits| waits.set.waits);
+        self.accept(work)?.enqueue(enqueue)
+    }
 
-        // Lock the stream, and take the next sequence number.
-        let mut submission = self.begin_with(uses.clone())?;
-        if reporting != Reporting::None {
-            submission.prepare_to_report(reporting, is_waiter)?;
+    /// Locks the stream, and gives `work` the next sequence number. If the work is refused, nothing
+    /// has changed.
+    #[inline(always)] // Into each kernel's `launch`, where the loops over arguments unroll.
+    pub(crate) fn accept<'a>(
+        &self,
+        work: Work<'_, impl IntoIterator<Item = (&'a AccessTracker, Access), IntoIter: Clone>>,
+    ) -> Result<Submission<'_>> {
+        let Work { uses, kind, demand, setup, waits, start_limit, after, orders } = work;
+        let uses = uses.into_iter();
+        let mut submission = self.begin_with(kind, uses.clone())?;
+        let needs_no_checks = waits.is_none()
+            && after.is_none()
+            && orders.is_empty()
+            && submission.queue.is_unobstructed()
+            && uses.clone().all(|(tracker, access)| tracker.is_uncontended(&submission, access));
+        if needs_no_checks {
+            submission.take_sequence_number();
+            uses.for_each(|(tracker, access)| tracker.add_uncontended(&submission, access));
+            submission.prepare(setup, None)?;
+        } else {
+            let uses: SmallVec<[_; 16]> = uses.collect();
+            let work =
+                Work { uses: &uses[..], kind, demand, setup, waits, start_limit, after, orders };
+            submission = self.accept_after_checks(submission, work)?;
         }
-        if checks_for_failure {
-            submission.forward_host_failure()?;
+        if let Some(start_limit) = start_limit {
+            submission.timeline.starts.expect(&submission, start_limit);
         }
-
-        // Follow other streams' uses of the same memory, unless admission refuses the work.
-        let admitted = match &mut waits {
-            Some(waits) => {
-                let uses: SmallVec<[_; 16]> = uses.collect();
-                submission.admit(&uses, demand, reporting, mem::take(&mut waits.set))?
-            }
-            None => submission.add_uses(uses, demand).map(|()| None)?,
-        };
-
-        // The driver may block, so hold no lock but the stream's.
-        submission.unlock_replays();
-        submission.note_printf(prints);
-        enqueue(&mut submission)?;
-
-        if reporting.is_immediate() {
-            submission.queue.last_reported = submission.sequence;
-        }
-        if let (Some(admitted), Some(waits)) = (admitted, waits) {
-            admitted.confirm();
-            submission.note_admitted(reporting, is_waiter, &waits.endpoints)?;
-        }
-        Ok(submission.finish())
+        Ok(submission)
     }
 }
 
-impl<'a> Submission<'a> {
-    /// Adds the work's uses, and puts it in the wait graph. Work that does not report its end is
-    /// only checked against that graph, since nothing would ever take it out.
-    #[inline(never)]
-    fn admit(
-        &mut self,
-        uses: &[(&AccessTracker, Access)],
-        demand: Demand,
-        reporting: Reporting,
-        mut wait_set: WaitSet,
-    ) -> Result<Option<Admitted<'a>>> {
-        let timeline = self.timeline;
-        let admission = timeline.gpu.admission();
-        if wait_set.foreign_waiter.is_some() {
-            wait_set.spun_on.extend(uses.iter().map(|(tracker, _)| tracker.identity()));
+impl Submission<'_> {
+    /// Calls `enqueue` to make the work's driver calls, now or once the work may go.
+    #[inline(always)]
+    pub(crate) fn enqueue(
+        mut self,
+        enqueue: impl FnOnce(&mut Submission<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<SyncPoint> {
+        if self.is_held() {
+            self.enqueue_later(Box::new(enqueue));
+            return Ok(self.point());
         }
-        self.check_and_add(uses, demand, Some(&wait_set))?;
-        if reporting == Reporting::None {
-            return admission.precheck_waits(&timeline.status_page, &[], &wait_set).map(|()| None);
-        }
-
-        self.count_own_operations(reporting, &mut wait_set);
-        let WaitSet { waits, publishes, .. } = wait_set;
-        let stream_to_query = (reporting == Reporting::Deferred)
-            .then(|| Arc::downgrade(&self.queue.epoch.timeline) as Weak<dyn QueryStream>);
-        self.unlock_replays();
-        let admitted = admission.admit_waits(self.position(), wait_set, stream_to_query)?;
-        self.queue.may_be_blocked |= waits;
-
-        if publishes {
-            self.stop_if_input_fails()?;
-        }
-        if reporting == Reporting::Deferred {
-            self.report_started()?;
-        }
-        Ok(Some(admitted))
+        self.enqueue_now(enqueue)
     }
 
-    /// Adds to `wait_set` what the library itself queues around the work.
-    fn count_own_operations(&self, reporting: Reporting, wait_set: &mut WaitSet) {
-        if wait_set.waits && (self.timeline.is_borrowed() || self.queue.followers > 0) {
-            // An event will stand behind the waiter, and so may any work of the stream's owner.
-            wait_set.queues = wait_set.queues.max(Queues::ONE);
-        }
-        if wait_set.publishes && self.queue.unchecked_from.is_some() {
-            wait_set.operations += 2; // The wait for the host to check its input, and the copy.
-        }
-        if reporting == Reporting::Deferred {
-            wait_set.operations += 2; // The writes of its start and its end.
-        }
+    /// Makes the driver calls of work that is not [held](Self::is_held).
+    #[inline(always)]
+    pub(crate) fn enqueue_now(
+        mut self,
+        enqueue: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<SyncPoint> {
+        // The driver may block, so hold no lock but the stream's.
+        self.replay_lock = None;
+        enqueue(&mut self).inspect_err(|_| self.withdraw())?;
+        Ok(self.point())
     }
 
-    /// Called once admitted work has been queued.
+    /// Takes work out of the wait graph, since the driver has refused it.
+    #[cold]
+    pub(super) fn withdraw(&self) {
+        self.timeline.gpu.admission().withdraw(self.position());
+    }
+
+    /// Queues all that must come just ahead of the work, once that follows all that it must.
+    #[inline(always)]
+    pub(super) fn prepare(&mut self, setup: Setup<'_>, wait_set: Option<&WaitSet>) -> Result<()> {
+        let Setup { reporting, checks_for_failure, prints, urgency } = setup;
+        if self.sequence >= self.queue.next_marker {
+            self.do_periodic_cleanup()?;
+        }
+        if let Some(urgency) = urgency {
+            self.make_room(urgency)?;
+        }
+        if reporting != Reporting::None {
+            if wait_set.is_some_and(|wait_set| wait_set.publishes) {
+                self.stop_if_input_fails()?;
+            }
+            self.prepare_to_report(reporting, wait_set.is_some_and(|wait_set| wait_set.waits))?;
+        }
+        if checks_for_failure {
+            self.forward_host_failure()?;
+        }
+        self.note_printf(prints);
+        Ok(())
+    }
+
     #[inline(never)]
-    fn note_admitted(
-        &mut self,
-        reporting: Reporting,
-        is_waiter: bool,
-        endpoints: &[Arc<dyn TrackedEndpoint>],
-    ) -> Result<()> {
-        if is_waiter {
-            self.timeline.note_waiter(self.sequence);
-        }
-        if is_waiter && reporting == Reporting::Deferred {
-            self.queue.unreported_waiter = self.sequence;
-        }
-        endpoints.iter().try_for_each(|endpoint| endpoint.users().add(self, Access::UnorderedWrite))
+    fn make_room(&self, urgency: &Arc<Urgency>) -> Result<()> {
+        let admission = self.timeline.gpu.admission();
+        let is_blocked = self.queue.may_be_blocked;
+        admission.make_room(self.position(), || self.stream_to_query(), urgency, is_blocked)
+    }
+
+    pub(super) fn stream_to_query(&self) -> Weak<dyn QueryStream> {
+        Arc::downgrade(&self.queue.epoch.timeline) as _
     }
 }

@@ -15,11 +15,13 @@
 
 use std::collections::VecDeque;
 
+use super::spares::Spares;
+use super::starts::Starts;
 use crate::base::abi;
 use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::ValueOperation::Await;
 use crate::driver::pool::Lease;
-use crate::driver::{Address, Current, RawEvent, RawStream};
+use crate::driver::{Address, Current, Pattern, RawEvent, RawStream};
 use crate::error::Result;
 use crate::runtime::admission::QueryStream;
 use crate::runtime::device::{DeviceBlock, Gpu, StreamPool};
@@ -66,7 +68,12 @@ pub(crate) struct Timeline {
     ownership: Ownership,
     /// The device's copy of the stream's state, where kernels look for a failure.
     status_state: DeviceBlock,
+    accepted: AtomicU64,
     submitted: AtomicU64,
+    /// The last held work that a live waiter is known to need. It is only a hint.
+    pub(super) needed: AtomicU64,
+    pub(crate) starts: Starts,
+    pub(crate) spares: Spares,
     last_waiter: AtomicU64,
     /// [`request_end_report`](Self::request_end_report) has queued a write, which belongs to no
     /// work. It changes under the markers' lock.
@@ -96,15 +103,21 @@ impl Timeline {
         ownership: Ownership,
     ) -> Result<Self> {
         let current = gpu.enter()?;
+        let status_page = Arc::new(StatusPage::new(gpu.pinned_pool(), &current)?);
+        gpu.admission().add_stream(&status_page);
         Ok(Self {
             gpu,
-            status_page: Arc::new(StatusPage::new(gpu.pinned_pool(), &current)?),
+            status_page,
             status_state: DeviceBlock::new(gpu, &current, size_of::<abi::StatusState>(), &raw)?,
             raw,
             ownership,
             stream_pool: Arc::clone(stream_pool),
             last_waiter: AtomicU64::new(0),
+            accepted: AtomicU64::new(0),
             submitted: AtomicU64::new(0),
+            needed: AtomicU64::new(0),
+            starts: Starts::new(),
+            spares: Spares::default(),
             was_report_requested: AtomicBool::new(false),
             markers: Mutex::new(VecDeque::with_capacity(USUAL_MARKERS)),
             release_tasks: Arc::default(),
@@ -135,6 +148,25 @@ impl Timeline {
         let target = self.status_state() + abi::HOST_FAILED_BYTE;
         // SAFETY: the timeline keeps both bytes until its work has ended.
         unsafe { current.copy(source, target, 1, stream) }
+    }
+
+    /// Queues a write that stops the stream on the device, as a kernel's failure does.
+    #[allow(unsafe_code)]
+    pub(super) fn stop(&self, current: &Current<'_>) -> Result<()> {
+        let target = self.status_state() + abi::HOST_FAILED_BYTE;
+        // SAFETY: the timeline keeps that byte until its work has ended.
+        unsafe { current.fill(target, 1, Pattern::Byte(1), &self.raw) }
+    }
+
+    /// The last work that has a sequence number. It may be held.
+    #[inline]
+    pub(crate) fn accepted(&self) -> u64 {
+        self.accepted.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn note_accepted(&self, sequence: u64) {
+        self.accepted.store(sequence, Ordering::Release);
     }
 
     /// The last work that the driver has been given.
@@ -171,8 +203,7 @@ impl Timeline {
         }
         let submitted = self.submitted();
         let waiter = self.last_waiter.load(Ordering::Relaxed);
-        // Memory can be dropped while its work is still being queued. An idle stream then says
-        // nothing about that work.
+        // The work may be held, or still being queued. An idle stream then says nothing about it.
         if sequence > submitted {
             return Ok(false);
         }
@@ -200,7 +231,9 @@ impl Timeline {
     /// Lets submitted work be seen to end without waiting for later work, unless a marker would
     /// stand behind a waiter.
     pub(crate) fn mark_unless_behind_waiter(&self, sequence: u64) -> Result<()> {
-        if self.has_ended(sequence) || !self.has_ended(self.last_waiter.load(Ordering::Relaxed)) {
+        let is_held = sequence > self.submitted();
+        let waiter = self.last_waiter.load(Ordering::Relaxed);
+        if is_held || self.has_ended(sequence) || !self.has_ended(waiter) {
             return Ok(());
         }
         self.mark(&self.gpu.enter()?, sequence)
@@ -249,7 +282,7 @@ impl Timeline {
     /// Whether a stream that gets no more work is done with the timeline's memory. A requested end
     /// report may still be queued when the work ahead of it has been seen to end.
     pub(super) fn has_drained(&self, current: &Current<'_>) -> Result<bool> {
-        if !self.poll(current, self.submitted())? {
+        if !self.poll(current, self.accepted())? {
             return Ok(false);
         }
         let _no_more_requests = self.markers.lock();

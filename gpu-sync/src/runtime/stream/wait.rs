@@ -11,17 +11,18 @@
 
 #![allow(unsafe_code)]
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{
-    Access, AccessTracker, Reporting, Stream, Submission, SyncPoint, Timeline, Waits, Work,
+    Access, AccessTracker, Reporting, Setup, Stream, Submission, SyncPoint, Timeline, Waits, Work,
+    WorkKind,
 };
 use crate::base::sync::{Arc, Ordering};
 use crate::driver::ValueOperation::{Await, Write};
 use crate::error::Result;
 use crate::runtime::admission::WaitSet;
 use crate::runtime::status_page::Milestone;
-use crate::runtime::threads::{Poll, PollThread};
+use crate::runtime::threads::{Poll, PollThread, at_intervals};
 
 /// How often the driver is asked about a stream that has release tasks.
 const QUERY_INTERVAL: Duration = Duration::from_millis(1);
@@ -58,8 +59,10 @@ impl ReleaseThreads {
             }
         });
         if !timeline.is_queried.swap(true, Ordering::AcqRel) {
-            self.query_thread
-                .add(at_intervals(query_while_waiting(Arc::clone(timeline), work.sequence)));
+            self.query_thread.add(at_intervals(
+                QUERY_INTERVAL,
+                query_while_waiting(Arc::clone(timeline), work.sequence),
+            ));
         }
     }
 
@@ -74,22 +77,10 @@ impl ReleaseThreads {
         let is_unended = |work: &SyncPoint| {
             work.query() != Ok(true) && work.timeline().gpu.context().loss().is_none()
         };
-        self.query_thread.add(at_intervals(move || {
+        self.query_thread.add(at_intervals(QUERY_INTERVAL, move || {
             work.retain(is_unended);
             work.is_empty()
         }));
-    }
-}
-
-/// Calls `query` at most once in each [`QUERY_INTERVAL`].
-fn at_intervals(mut query: impl FnMut() -> bool) -> impl FnMut() -> bool {
-    let mut last_query = Instant::now();
-    move || {
-        if last_query.elapsed() < QUERY_INTERVAL {
-            return false;
-        }
-        last_query = Instant::now();
-        query()
     }
 }
 
@@ -124,13 +115,13 @@ impl Stream {
         &self,
         uses: impl Iterator<Item = (&'a AccessTracker, Access)> + Clone,
         wait_set: WaitSet,
-        release_task: impl FnOnce(SyncPoint) -> Task,
+        release_task: impl FnOnce(SyncPoint) -> Task + Send + 'static,
     ) -> Result<SyncPoint> {
         let release_threads = ReleaseThreads::get()?;
         let mut waits = Waits::from(wait_set);
-        let work =
-            Work { reporting: Reporting::StreamWait, waits: Some(&mut waits), ..Work::using(uses) };
-        self.submit(work, |submission| {
+        let setup = Setup { reporting: Reporting::StreamWait, ..Setup::default() };
+        let work = Work { setup, waits: Some(&mut waits), ..Work::new(WorkKind::Launch, uses) };
+        self.submit(work, move |submission| {
             submission.enqueue_wait()?;
             submission.note_host_may_fail();
             release_threads.add(&submission.point(), release_task(submission.point()));
@@ -140,7 +131,8 @@ impl Stream {
 }
 
 impl Submission<'_> {
-    fn enqueue_wait(&self) -> Result<()> {
+    fn enqueue_wait(&mut self) -> Result<()> {
+        let waits_on_host = self.waits_on_host();
         let status_page = &self.timeline.status_page;
         let operations = [
             Write(status_page.address_of(Milestone::Started), self.sequence),
@@ -148,8 +140,18 @@ impl Submission<'_> {
             Write(status_page.address_of(Milestone::Finished), self.sequence),
         ];
         let current = self.enter()?;
-        // SAFETY: the timeline keeps the status page until its stream has drained.
-        let enqueue = || unsafe { current.operate_on_values(self.stream(), operations) };
-        self.timeline.mark_by_start(self.sequence, enqueue)
+        self.timeline.mark_by_start(self.sequence, || match waits_on_host {
+            true => self.timeline.report([Milestone::Started], self.sequence),
+            // SAFETY: the timeline keeps the status page until its stream has drained.
+            false => unsafe { current.operate_on_values(self.stream(), operations) },
+        })
+    }
+
+    /// Ends a wait that the host does in the stream's place, once its release task has.
+    pub(super) fn end_wait_if_opened(&self) -> Result<Poll> {
+        match self.timeline.status_page.opened() >= self.sequence {
+            true => self.report_finished().map(|()| Poll::Ready),
+            false => Ok(Poll::Pending),
+        }
     }
 }

@@ -40,8 +40,7 @@ impl<T: Send + 'static> LazyThread<T> {
         name: &str,
         run: fn(&Inbox<T>) -> !,
     ) -> Result<&'a Self> {
-        fork::check()?;
-        let lazy_thread = slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)?;
+        let lazy_thread = Self::spawn_once(slot, name, run)?;
         let mut counted = Duration::ZERO;
         let mut last_poll = Duration::ZERO;
         backoff::wait(START_TIMEOUT, |waited| {
@@ -56,6 +55,16 @@ impl<T: Send + 'static> LazyThread<T> {
                 ))),
             }
         })
+    }
+
+    /// Returns the thread in `slot`, spawning it on the first call. It may not be running yet.
+    pub(super) fn spawn_once<'a>(
+        slot: &'a OnceLock<Self>,
+        name: &str,
+        run: fn(&Inbox<T>) -> !,
+    ) -> Result<&'a Self> {
+        fork::check()?;
+        slot.get().map_or_else(|| Self::spawn_into(slot, name, run), Ok)
     }
 
     #[cold]
@@ -82,6 +91,10 @@ impl<T: Send + 'static> LazyThread<T> {
     pub(crate) fn give(&self, task: T) {
         // The thread never ends, so this cannot fail.
         let _ = self.tasks.send(task);
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
         self.thread.unpark();
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Linux shows only 15 bytes of a thread's name, so none is longer.
 
+mod conditions;
+mod copy;
 mod lazy_thread;
 mod ordered_tasks;
 mod task;
@@ -10,9 +12,11 @@ mod workers;
 use std::thread;
 use std::time::Instant;
 
+pub(crate) use self::conditions::add_condition;
+pub(crate) use self::copy::copy_bytes;
 pub(crate) use self::lazy_thread::{Inbox, LazyThread, spawn};
 pub(crate) use self::ordered_tasks::OrderedTasks;
-pub(crate) use self::task::{Poll, PollTask, attempt};
+pub(crate) use self::task::{Poll, PollTask, at_intervals, attempt};
 pub(crate) use self::workers::{SerialQueue, Workers};
 use crate::base::backoff;
 use crate::base::sync::OnceLock;
@@ -35,7 +39,7 @@ impl PollThread {
         Self::start_once(&RUNNING, "gpusync-query", run)
     }
 
-    /// The *launch thread*, for tasks that launch kernels, and so may block in the driver.
+    /// The *launch thread*, for tasks that submit work, and so may block in the driver.
     pub(crate) fn for_launches() -> Result<&'static Self> {
         static RUNNING: OnceLock<PollThread> = OnceLock::new();
         Self::start_once(&RUNNING, "gpusync-launch", run)

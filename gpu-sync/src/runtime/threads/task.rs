@@ -1,5 +1,7 @@
 //! A task that a background thread polls.
 
+use std::time::{Duration, Instant};
+
 use crate::error::unwind;
 
 /// The result of polling a task. A task may return a `bool` instead: whether it is ready.
@@ -23,4 +25,19 @@ pub(crate) type PollTask = Box<dyn FnMut() -> Poll + Send>;
 /// Polls `task` once. It may call the user's waker, whose panic must not end the other tasks.
 pub(crate) fn attempt(task: &mut PollTask) -> Poll {
     unwind::shield(task).unwrap_or(Poll::Ready)
+}
+
+/// A task that calls `poll` at most once in each `interval`.
+pub(crate) fn at_intervals(
+    interval: Duration,
+    mut poll: impl FnMut() -> bool,
+) -> impl FnMut() -> bool {
+    let mut last_poll = Instant::now();
+    move || {
+        if last_poll.elapsed() < interval {
+            return false;
+        }
+        last_poll = Instant::now();
+        poll()
+    }
 }

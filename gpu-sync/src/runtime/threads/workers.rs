@@ -35,8 +35,10 @@ static POOL: Mutex<rank::Workers, Pool> =
     Mutex::new(Pool { tasks: VecDeque::new(), starting: 0, threads: 0, spinning: 0, asleep: 0 });
 static HAS_TASKS: AtomicBool = AtomicBool::new(false);
 static WAKE: Condvar = Condvar::new();
+static SPAWNER: OnceLock<LazyThread<()>> = OnceLock::new();
+const SPAWNER_NAME: &str = "gpusync-spawner";
 
-/// A handle to the pool. Having one means that at least one worker has been spawned.
+/// A handle to the pool. After [`get`](Self::get), at least one worker has been spawned.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Workers {
     spawner: &'static LazyThread<()>,
@@ -45,8 +47,7 @@ pub(crate) struct Workers {
 impl Workers {
     pub(crate) fn get() -> Result<Self> {
         static HAS_WORKER: AtomicBool = AtomicBool::new(false);
-        static SPAWNER: OnceLock<LazyThread<()>> = OnceLock::new();
-        let spawner = LazyThread::start_once(&SPAWNER, "gpusync-spawner", spawn_on_request)?;
+        let spawner = LazyThread::start_once(&SPAWNER, SPAWNER_NAME, spawn_on_request)?;
         if !HAS_WORKER.load(Ordering::Relaxed) {
             // Callers that race get one each, and the spare ones end when idle.
             POOL.lock().starting += 1;
@@ -54,6 +55,12 @@ impl Workers {
             HAS_WORKER.store(true, Ordering::Relaxed);
         }
         Ok(Self { spawner })
+    }
+
+    /// A handle for tasks that may as well never run. It waits for no thread to start.
+    pub(super) fn for_optional_tasks() -> Result<Self> {
+        LazyThread::spawn_once(&SPAWNER, SPAWNER_NAME, spawn_on_request)
+            .map(|spawner| Self { spawner })
     }
 
     pub(crate) fn run(self, task: impl FnOnce() + Send + 'static) {

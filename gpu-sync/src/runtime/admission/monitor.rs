@@ -1,0 +1,114 @@
+//! The thread that looks after running waiters.
+//!
+//! It writes a *heartbeat*, which shows kernels that the process is running. One that has been
+//! stopped, as by Ctrl-Z or a debugger, cannot release them, and `report.cuh` does not count that
+//! time against their deadlines. At each beat it also looks for deadlocks, and traces long waits.
+
+use std::thread;
+use std::time::Duration;
+
+use super::{Admission, WaitGraph};
+use crate::base::sync::OnceLock;
+use crate::error::Result;
+use crate::runtime::status_page::StatusPage;
+use crate::runtime::threads::{Inbox, LazyThread};
+
+/// A fifth of `kHostPausedNs` in `report.cuh`.
+const INTERVAL: Duration = Duration::from_millis(20);
+/// A device keeps its heartbeat for so many intervals after its wait graph empties, since waking
+/// the thread would slow a launch.
+const IDLE_INTERVALS: u32 = 50;
+/// Work counts as blocked if its kernels have said so within this many beats. Each of its waits had
+/// lasted far longer by then, so all such work was blocked at one time.
+const BLOCKED_BEATS: u32 = 4;
+/// How many beats one key is named as deadlocked, before another has its turn.
+const BEATS_PER_TURN: u32 = 4;
+
+static RUNNING: OnceLock<LazyThread<&'static Admission>> = OnceLock::new();
+
+/// The thread that beats for every device. It must run before a kernel sees a heartbeat: one that
+/// stood still would put off that kernel's deadlines.
+pub(crate) fn monitor_thread() -> Result<&'static LazyThread<&'static Admission>> {
+    LazyThread::start_once(&RUNNING, "gpusync-monitor", run)
+}
+
+/// One device's part of the thread's state. It is part of the wait graph, whose lock guards it.
+#[derive(Debug, Default)]
+pub(super) struct Monitor {
+    beats: u32,
+    /// How many more intervals the thread is to beat for this device. At 0 it has stopped.
+    intervals_left: u32,
+    /// The numbers of the thread's last few beats. A stream that joins takes one too.
+    recent: [u32; BLOCKED_BEATS as usize],
+    intervals: u32,
+}
+
+impl Monitor {
+    /// Has the thread beat for this device, from now on. Called before work joins the wait graph.
+    pub(super) fn keep_going(&mut self, admission: &'static Admission) {
+        if self.intervals_left == 0 {
+            RUNNING.get().inspect(|thread| thread.give(admission));
+        }
+        self.intervals_left = IDLE_INTERVALS;
+    }
+
+    /// Starts a stream's heartbeat, with a number that its kernels have not seen.
+    pub(super) fn start_beating(&mut self, status_page: &StatusPage) {
+        status_page.set_heartbeat(self.next_beat());
+    }
+
+    /// Never 0, which tells a kernel that there is no heartbeat.
+    fn next_beat(&mut self) -> u32 {
+        self.beats = self.beats.checked_add(1).unwrap_or(1);
+        self.beats
+    }
+}
+
+impl WaitGraph {
+    /// Returns whether the thread is to keep this device.
+    fn beat(&mut self) -> bool {
+        let monitor = &mut self.monitor;
+        monitor.intervals_left = match self.streams.is_empty() {
+            true => monitor.intervals_left - 1,
+            false => IDLE_INTERVALS,
+        };
+        monitor.intervals = monitor.intervals.wrapping_add(1);
+        let Monitor { recent, intervals, .. } = *monitor;
+        let beat = monitor.next_beat();
+        monitor.recent[(intervals % BLOCKED_BEATS) as usize] = beat;
+
+        let is_blocked = |status_page: &StatusPage| {
+            let blocked_at = status_page.blocked_at();
+            blocked_at != 0 && recent.contains(&blocked_at)
+        };
+        self.find_deadlocks(is_blocked, (intervals / BEATS_PER_TURN) as usize);
+        for stream in &self.streams {
+            stream.status_page.set_heartbeat(beat);
+            stream.status_page.long_wait();
+        }
+        self.monitor.intervals_left > 0
+    }
+}
+
+fn run(inbox: &Inbox<&'static Admission>) -> ! {
+    let mut devices = Vec::new();
+    loop {
+        inbox.refill(&mut devices);
+        // In a dead context nothing ends.
+        devices.retain(|admission| {
+            admission.context.loss().is_none() && admission.with_wait_graph(WaitGraph::beat)
+        });
+        thread::sleep(INTERVAL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Monitor;
+
+    #[test]
+    fn the_beats_wrap_around_zero() {
+        let mut heartbeat = Monitor { beats: u32::MAX - 1, ..Monitor::default() };
+        assert_eq!([heartbeat.next_beat(), heartbeat.next_beat()], [u32::MAX, 1]);
+    }
+}

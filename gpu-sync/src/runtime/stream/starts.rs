@@ -1,0 +1,67 @@
+//! The launches that have yet to start, so that a wait for one that cannot get SMs can give up.
+
+use std::collections::VecDeque;
+
+use super::Submission;
+use crate::base::sync::{Mutex, rank};
+use crate::error::Caller;
+use crate::runtime::deadline::Deadline;
+use crate::runtime::status_page::StatusPage;
+
+/// How long a kernel may stand first in its stream without starting, and what the error calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StartLimit {
+    pub(crate) kernel: &'static str,
+    pub(crate) planned_by: Caller,
+    pub(crate) deadline: Deadline,
+}
+
+/// Launches with consecutive sequence numbers and one limit.
+#[derive(Debug)]
+struct Run {
+    first: u64,
+    last: u64,
+    limit: StartLimit,
+}
+
+#[derive(Debug)]
+pub(crate) struct Starts(Mutex<rank::Starts, VecDeque<Run>>);
+
+impl Starts {
+    pub(super) fn new() -> Self {
+        // Allocated now, so that launches seldom need to.
+        Self(Mutex::new(VecDeque::with_capacity(16)))
+    }
+
+    /// Notes that the submission's kernels will report their start.
+    pub(super) fn expect(&self, submission: &Submission<'_>, limit: StartLimit) {
+        let sequence = submission.sequence;
+        let mut runs = self.0.lock();
+        match runs.back_mut() {
+            Some(run) if run.last + 1 == sequence && run.limit == limit => run.last = sequence,
+            _ => {
+                if runs.len() == runs.capacity() {
+                    forget_started(&mut runs, &submission.timeline.status_page);
+                }
+                runs.push_back(Run { first: sequence, last: sequence, limit });
+            }
+        }
+    }
+
+    /// The first launch that has not started, with its sequence number.
+    pub(crate) fn first_pending(&self, status_page: &StatusPage) -> Option<(u64, StartLimit)> {
+        let mut runs = self.0.lock();
+        let started = forget_started(&mut runs, status_page);
+        runs.front().map(|run| (run.first.max(started + 1), run.limit))
+    }
+}
+
+/// Returns the last work that has started.
+fn forget_started(runs: &mut VecDeque<Run>, status_page: &StatusPage) -> u64 {
+    let started = status_page.started();
+    // A launch that the driver refused ends without starting.
+    while runs.front().is_some_and(|run| run.last <= started || status_page.has_ended(run.last)) {
+        runs.pop_front();
+    }
+    started
+}
