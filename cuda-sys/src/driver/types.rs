@@ -2,6 +2,7 @@
 
 pub const CUDA_VERSION: u32 = 13000;
 pub const CU_GRAPH_COND_ASSIGN_DEFAULT: u32 = 1;
+pub const CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC: u32 = 1;
 pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
 pub const CU_MEMHOSTALLOC_WRITECOMBINED: u32 = 4;
@@ -1009,6 +1010,16 @@ impl CUgraphNodeType_enum {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUgraphNodeType_enum(pub ::core::ffi::c_uint);
 pub use self::CUgraphNodeType_enum as CUgraphNodeType;
+impl CUgraphDependencyType_enum {
+    pub const CU_GRAPH_DEPENDENCY_TYPE_DEFAULT: CUgraphDependencyType_enum =
+        CUgraphDependencyType_enum(0);
+    pub const CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC: CUgraphDependencyType_enum =
+        CUgraphDependencyType_enum(1);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgraphDependencyType_enum(pub ::core::ffi::c_uint);
+pub use self::CUgraphDependencyType_enum as CUgraphDependencyType;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct CUgraphEdgeData_st {
@@ -2307,6 +2318,8 @@ pub type PFN_cuCtxPopCurrent_v4000 =
     ::core::option::Option<unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult>;
 pub type PFN_cuCtxGetCurrent_v4000 =
     ::core::option::Option<unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult>;
+pub type PFN_cuCtxGetDevice_v2000 =
+    ::core::option::Option<unsafe extern "C" fn(device: *mut CUdevice_v1) -> CUresult>;
 pub type PFN_cuCtxSetLimit_v3010 =
     ::core::option::Option<unsafe extern "C" fn(limit: CUlimit, value: usize) -> CUresult>;
 pub type PFN_cuCtxGetLimit_v3010 =
@@ -2508,6 +2521,13 @@ pub type PFN_cuGraphKernelNodeGetAttribute_v11000 = ::core::option::Option<
         hNode: CUgraphNode,
         attr: CUkernelNodeAttrID,
         value_out: *mut CUkernelNodeAttrValue_v1,
+    ) -> CUresult,
+>;
+pub type PFN_cuGraphKernelNodeSetAttribute_v11000 = ::core::option::Option<
+    unsafe extern "C" fn(
+        hNode: CUgraphNode,
+        attr: CUkernelNodeAttrID,
+        value: *const CUkernelNodeAttrValue_v1,
     ) -> CUresult,
 >;
 pub type PFN_cuGraphAddNode_v12030 = ::core::option::Option<

@@ -58,6 +58,7 @@ entry_points! {
 
     cuDevicePrimaryCtxRetain: PFN_cuDevicePrimaryCtxRetain_v7000 => context::retain[A, B];
     cuDevicePrimaryCtxRelease: PFN_cuDevicePrimaryCtxRelease_v11000 => context::release[A];
+    cuCtxGetDevice: PFN_cuCtxGetDevice_v2000 => context::device[A];
     cuCtxGetCurrent: PFN_cuCtxGetCurrent_v4000 => context::current[A];
     cuCtxPushCurrent: PFN_cuCtxPushCurrent_v4000 => context::push[A];
     cuCtxPopCurrent: PFN_cuCtxPopCurrent_v4000 => context::pop[A];
@@ -156,6 +157,8 @@ entry_points! {
     cuGraphKernelNodeGetAttribute:
         PFN_cuGraphKernelNodeGetAttribute_v11000 => graph::node_attribute[A, B, C];
 
+    cuGraphKernelNodeSetAttribute:
+        PFN_cuGraphKernelNodeSetAttribute_v11000 => node::set_attribute[A, B, C];
     cuGraphAddNode: PFN_cuGraphAddNode_v12030 => node::add[A, B, C, D, E, F];
     cuGraphConditionalHandleCreate:
         PFN_cuGraphConditionalHandleCreate_v12030 => node::create_condition[A, B, C, D, E];

@@ -63,9 +63,11 @@ impl ExecGraph {
 #[derive(Debug)]
 pub(crate) struct ExecNode {
     pub(crate) operation: ExecOperation,
-    /// The number of nodes that must end before this one begins.
+    /// The number of nodes that this one has edges from.
     pub(crate) dependencies: usize,
     pub(crate) successors: Vec<usize>,
+    /// Its edges from kernels are programmatic: it may begin once those have triggered.
+    pub(crate) is_dependent: bool,
 }
 
 #[derive(Debug)]

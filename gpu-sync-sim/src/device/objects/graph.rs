@@ -47,6 +47,8 @@ pub(crate) struct KernelNode {
     pub(crate) launch: Launch,
     pub(crate) attributes: HashMap<CUlaunchAttributeID, AttributeValue>,
     pub(crate) records_events: bool,
+    /// Its edges from other kernel nodes are programmatic.
+    pub(crate) is_dependent: bool,
 }
 
 /// A launch attribute, stored only so that `cuGraphKernelNodeGetAttribute` can return it.

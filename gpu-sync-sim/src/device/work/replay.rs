@@ -33,8 +33,10 @@ struct SharedState {
 #[derive(Debug)]
 struct GraphRun {
     graph: Arc<ExecGraph>,
-    /// For each node, how many of its dependencies have yet to end.
+    /// For each node, how many of its dependencies have yet to let it begin.
     unmet_dependencies: Vec<usize>,
+    /// For each node, how many of them have yet to end, and a latch that fires when all have.
+    unended_dependencies: Vec<(usize, Latch)>,
     ready: Vec<usize>,
     active: Vec<(usize, NodeState)>,
 }
@@ -43,10 +45,17 @@ struct GraphRun {
 #[derive(Debug)]
 enum NodeState {
     Done,
-    Await(Latch),
+    Kernel {
+        /// Taken once it has fired, and the kernel's dependents have been told.
+        triggered: Option<Latch>,
+        ended: Latch,
+    },
     MemOps(MemOpBatch),
     Once(GraphRun),
-    Loop { handle: u64, body: GraphRun },
+    Loop {
+        handle: u64,
+        body: GraphRun,
+    },
 }
 
 impl Replay {
@@ -74,7 +83,16 @@ impl GraphRun {
         let unmet_dependencies: Vec<_> = graph.nodes.iter().map(|node| node.dependencies).collect();
         let ready =
             (0..unmet_dependencies.len()).filter(|&node| unmet_dependencies[node] == 0).collect();
-        Self { graph: Arc::clone(graph), unmet_dependencies, ready, active: Vec::new() }
+        let with_latch =
+            |&count| (count, if count == 0 { Latch::fired() } else { Latch::default() });
+        let unended_dependencies = unmet_dependencies.iter().map(with_latch).collect();
+        Self {
+            graph: Arc::clone(graph),
+            unmet_dependencies,
+            unended_dependencies,
+            ready,
+            active: Vec::new(),
+        }
     }
 
     fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
@@ -84,13 +102,14 @@ impl GraphRun {
         while !self.ready.is_empty() {
             // The driver promises no order among parallel nodes, so the seed picks one.
             let node = self.ready.swap_remove(shared.rng.usize(..self.ready.len()));
-            let state = shared.begin(&self.graph.nodes[node].operation, engines)?;
+            let predecessors = self.unended_dependencies[node].1.clone();
+            let state = shared.begin(&self.graph.nodes[node].operation, predecessors, engines)?;
             self.advance_node(node, state, shared, engines)?;
         }
         Ok(self.active.is_empty())
     }
 
-    /// Advances a node that has begun. If it ends, its successors may become ready.
+    /// Advances a node that has begun. If it triggers or ends, its successors may become ready.
     fn advance_node(
         &mut self,
         node: usize,
@@ -98,13 +117,28 @@ impl GraphRun {
         shared: &mut SharedState,
         engines: &mut Engines,
     ) -> Result<(), Fault> {
-        if !state.advance(shared, engines)? {
-            self.active.push((node, state));
-            return Ok(());
-        }
+        let has_ended = state.advance(shared, engines)?;
+        let is_kernel = matches!(state, NodeState::Kernel { .. });
+        let has_triggered = match &mut state {
+            NodeState::Kernel { triggered, .. } => {
+                triggered.take_if(|latch| has_ended || latch.has_fired()).is_some()
+            }
+            _ => false,
+        };
         for &successor in &self.graph.nodes[node].successors {
-            self.unmet_dependencies[successor] -= 1;
-            self.ready.extend((self.unmet_dependencies[successor] == 0).then_some(successor));
+            let is_programmatic = is_kernel && self.graph.nodes[successor].is_dependent;
+            if (is_programmatic && has_triggered) || (!is_programmatic && has_ended) {
+                self.unmet_dependencies[successor] -= 1;
+                self.ready.extend((self.unmet_dependencies[successor] == 0).then_some(successor));
+            }
+            let (unended, all_ended) = &mut self.unended_dependencies[successor];
+            *unended -= usize::from(has_ended);
+            if *unended == 0 {
+                all_ended.fire();
+            }
+        }
+        if !has_ended {
+            self.active.push((node, state));
         }
         Ok(())
     }
@@ -114,17 +148,20 @@ impl SharedState {
     fn begin(
         &mut self,
         operation: &ExecOperation,
+        predecessors: Latch,
         engines: &mut Engines,
     ) -> Result<NodeState, Fault> {
         Ok(match operation {
             ExecOperation::Kernel { node, is_leaf } => {
                 let launch = self.launches[node].clone();
                 let conditions = self.conditions.clone();
-                let grid = Grid::new(launch, self.rng.u64(..), Latch::fired(), Some(conditions));
+                let grid = Grid::new(launch, self.rng.u64(..), predecessors, Some(conditions));
+                let triggered = Some(grid.triggered.latch.clone());
                 let grid_done = grid.ended.latch.clone();
                 let descendants_done = engines.launch(grid)?;
                 // With driver 580, a graph does not wait for the child grids of a leaf kernel.
-                NodeState::Await(if *is_leaf { grid_done } else { descendants_done })
+                let ended = if *is_leaf { grid_done } else { descendants_done };
+                NodeState::Kernel { triggered, ended }
             }
             ExecOperation::Transfer(transfer) => {
                 engines.transfer(transfer).map(|()| NodeState::Done)?
@@ -154,7 +191,7 @@ impl NodeState {
     fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
         match self {
             Self::Done => Ok(true),
-            Self::Await(latch) => Ok(latch.has_fired()),
+            Self::Kernel { ended, .. } => Ok(ended.has_fired()),
             Self::MemOps(batch) => engines.run_batch(batch),
             Self::Once(run) => run.advance(shared, engines),
             Self::Loop { handle, body } => {

@@ -32,6 +32,11 @@ pub(crate) fn current(_: Call, out: Out<CUcontext>) -> DriverResult {
     out.set(current_context()?.unwrap_or(Handle::NULL).pointer())
 }
 
+pub(crate) fn device(call: Call, out: Out<c_int>) -> DriverResult {
+    let ordinal = call.in_current_context()?.device.primary_context().ordinal();
+    out.set(ordinal.ok_or(INVALID_CONTEXT)? as c_int)
+}
+
 pub(crate) fn push(call: Call, context: Handle) -> DriverResult {
     call.on_device_of(context)?.contexts.get(context).map_err(|_| INVALID_CONTEXT)?;
     with_contexts(|contexts| contexts.push(context))

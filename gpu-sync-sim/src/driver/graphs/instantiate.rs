@@ -62,13 +62,20 @@ impl Instantiator<'_> {
         while let Some((successors, position)) = unvisited.pop() {
             let index = unvisited.len();
             let Node { dependencies, operation, .. } = self.guard.nodes.get(nodes[index])?.clone();
+            let is_dependent = self.guard.device.profile.has_hopper_features()
+                && matches!(operation, Operation::Kernel(KernelNode { is_dependent: true, .. }));
             let operation = self.operation(nodes[index], operation, position)?;
             for &dependency in &dependencies {
                 let (successors, earlier) = &mut unvisited[dependency];
                 successors.push(index);
                 earlier.is_last &= position.is_last && operation.is_empty();
             }
-            exec_nodes.push(ExecNode { operation, dependencies: dependencies.len(), successors });
+            exec_nodes.push(ExecNode {
+                operation,
+                dependencies: dependencies.len(),
+                successors,
+                is_dependent,
+            });
         }
         exec_nodes.reverse();
         Ok(Arc::new(ExecGraph::new(exec_nodes, user_objects)))

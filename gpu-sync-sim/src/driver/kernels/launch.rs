@@ -16,6 +16,7 @@ use crate::device::work::{Command, Grid};
 use crate::driver::call::argument::{INVALID_VALUE, require};
 use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::capture;
+use crate::execution::Shape;
 use crate::hardware::occupancy::{self, Footprint};
 use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile};
 use crate::image::abi::ParameterRecord;
@@ -35,21 +36,15 @@ pub(crate) unsafe fn launch(
     // SAFETY: the attributes in `config` are as many, and of the types, that it declares.
     let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
     let function = function::loaded(&mut guard, handle)?.clone();
-    let launch = Launch {
-        has_host_atomics: guard.device.profile.has_host_atomics,
-        function: handle,
-        kernel: Arc::clone(&function.kernel),
-        context: config.context,
-        partition: Arc::clone(&config.partition),
-        shape: config.shape,
-        // SAFETY: `parameters` is null, or points to a value for each parameter of `handle`.
-        parameters: unsafe { copy_parameters(&mut guard, handle, parameters, extra) }?,
-        footprint: check_fits(&guard.device.profile, &function, &config)?,
-        is_cooperative: config.is_cooperative,
-        priority: config.priority.unwrap_or(guard.streams.get(config.stream)?.priority),
-    };
+    // SAFETY: `parameters` is null, or points to a value for each parameter of `handle`.
+    let parameters = unsafe { copy_parameters(&mut guard, handle, parameters, extra) }?;
+    let launch = check(&mut guard, &config, handle, parameters)?;
     if guard.is_capturing(config.stream)? {
-        capture::append(&mut guard, config.stream, kernel_node(&config, launch))?;
+        capture::append(
+            &mut guard,
+            config.stream,
+            Operation::Kernel(kernel_node(&config, launch)),
+        )?;
         for LaunchEvent { event, .. } in config.events {
             guard.events.get(event)?.record = EventState::Captured;
         }
@@ -61,6 +56,53 @@ pub(crate) unsafe fn launch(
     stream.launches += 1;
     let grid = Grid::new(launch, stream.launches, stream.work_done.clone(), None);
     submit(&mut guard, &config, grid)
+}
+
+/// Checks a launch of the function `handle`.
+fn check(
+    guard: &mut DeviceGuard,
+    config: &LaunchConfig,
+    handle: Handle,
+    parameters: Arc<RawBytes>,
+) -> DriverResult<Launch> {
+    let function = function::loaded(guard, handle)?.clone();
+    Ok(Launch {
+        has_host_atomics: guard.device.profile.has_host_atomics,
+        function: handle,
+        kernel: Arc::clone(&function.kernel),
+        context: config.context,
+        partition: Arc::clone(&config.partition),
+        shape: config.shape,
+        parameters,
+        footprint: check_fits(&guard.device.profile, &function, config)?,
+        is_cooperative: config.is_cooperative,
+        priority: config.priority.unwrap_or(guard.streams.get(config.stream)?.priority),
+    })
+}
+
+/// Checks a kernel node that is not captured, as if it were launched in the current context.
+///
+/// # Safety
+///
+/// Each attribute holds the union member that its id selects.
+pub(crate) unsafe fn uncaptured_node(
+    guard: &mut DeviceGuard,
+    function: Handle,
+    shape: Shape,
+    attributes: &[CUlaunchAttribute],
+    parameters: Arc<RawBytes>,
+) -> DriverResult<KernelNode> {
+    let mut raw = CUlaunchConfig {
+        sharedMemBytes: shape.dynamic_shared_bytes,
+        attrs: attributes.as_ptr().cast_mut(),
+        numAttrs: attributes.len() as u32,
+        ..Default::default()
+    };
+    [raw.gridDimX, raw.gridDimY, raw.gridDimZ] = shape.grid;
+    [raw.blockDimX, raw.blockDimY, raw.blockDimZ] = shape.block;
+    // SAFETY: `raw` points to that many attributes, and the caller guarantees their members.
+    let config = unsafe { LaunchConfig::read(guard, Some(&raw)) }?;
+    Ok(kernel_node(&config, check(guard, &config, function, parameters)?))
 }
 
 /// # Safety
@@ -157,18 +199,19 @@ fn submit(guard: &mut DeviceGuard, config: &LaunchConfig, grid: Grid) -> DriverR
     guard.finish_launch(&end)
 }
 
-fn kernel_node(config: &LaunchConfig, launch: Launch) -> Operation {
+fn kernel_node(config: &LaunchConfig, launch: Launch) -> KernelNode {
     let effective = CUlaunchAttribute {
         id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
         value: CUlaunchAttributeValue { priority: launch.priority },
         ..Default::default()
     };
     let attributes = config.attributes.iter().chain([&effective]);
-    Operation::Kernel(KernelNode {
+    KernelNode {
         launch,
         attributes: attributes
             .map(|attribute| (attribute.id, AttributeValue(attribute.value)))
             .collect(),
         records_events: !config.events.is_empty(),
-    })
+        is_dependent: config.is_dependent,
+    }
 }
