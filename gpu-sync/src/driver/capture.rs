@@ -69,7 +69,8 @@ impl Current<'_> {
         stream: &RawStream,
         child: &mut RawGraph,
     ) -> Result<()> {
-        let mut node = self.add_node_to(capture.graph, &capture.leaves, &mut child.as_node())?;
+        let mut node =
+            self.add_node_to(capture.graph, &capture.leaves, None, &mut child.as_node())?;
         let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
         // SAFETY: the handles are valid, and there is one node.
         unsafe { call!(self, cuStreamUpdateCaptureDependencies(stream.0, &mut node, 1, replace)) }

@@ -1,12 +1,15 @@
-//! Graphs. Most nodes are made by capturing the calls that a stream would be given.
+//! Graphs. Kernels are added as nodes, and other work by capturing the calls that a stream would be
+//! given.
 
 use std::{ptr, slice};
 
 use gpu_sync_sys::driver::{
-    CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v2,
-    CUgraph, CUgraphConditionalNodeType, CUgraphExec, CUgraphInstantiate_flags, CUgraphNode,
-    CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode,
+    CU_GRAPH_COND_ASSIGN_DEFAULT, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+    CUDA_CONDITIONAL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v2, CUDA_KERNEL_NODE_PARAMS_v3, CUgraph,
+    CUgraphConditionalNodeType, CUgraphDependencyType, CUgraphEdgeData, CUgraphExec,
+    CUgraphInstantiate_flags, CUgraphNode, CUgraphNodeParams, CUgraphNodeType, CUstreamCaptureMode,
 };
+use smallvec::SmallVec;
 
 use super::{Context, Current, LaunchConfig, RawFunction, RawStream, missing_function, output};
 use crate::error::Result;
@@ -47,6 +50,9 @@ unsafe impl Send for ExecutableNode {}
 pub(crate) struct Position<'a> {
     pub(crate) body: usize,
     pub(crate) after: &'a [usize],
+    /// It is a kernel that may start once the kernels in `after` have released their dependents. A
+    /// captured launch says so by its own attribute.
+    pub(crate) is_programmatic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +85,7 @@ impl RawGraph {
         !self.bodies.is_empty()
     }
 
-    fn resolve(&self, position: Position<'_>) -> (CUgraph, Vec<CUgraphNode>) {
+    fn resolve(&self, position: Position<'_>) -> (CUgraph, SmallVec<[CUgraphNode; 4]>) {
         (self.bodies[position.body], position.after.iter().map(|&node| self.nodes[node]).collect())
     }
 
@@ -100,6 +106,48 @@ impl Current<'_> {
     pub(crate) fn create_graph(&self) -> Result<RawGraph> {
         // SAFETY: `graph` is writable.
         output(|graph| unsafe { call!(self, cuGraphCreate(graph, 0)) }).map(RawGraph::new)
+    }
+
+    /// Adds a launch in the primary context. It ignores the stream in `config`, whose attributes
+    /// must be ones that a node can have.
+    ///
+    /// # Safety
+    ///
+    /// `parameter` holds all of the function's parameters.
+    pub(crate) unsafe fn add_kernel(
+        &self,
+        graph: &mut RawGraph,
+        position: Position<'_>,
+        (function, config): (&RawFunction, LaunchConfig<'_>),
+        parameter: &[u8],
+    ) -> Result<usize> {
+        let grid = config.grid.extents();
+        let threads = config.threads.extents();
+        let index = function.with_addresses_in(parameter, |parameters| {
+            let mut node = node_of_type(CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL);
+            node.__bindgen_anon_1.kernel = CUDA_KERNEL_NODE_PARAMS_v3 {
+                func: function.handle(),
+                gridDimX: grid[0],
+                gridDimY: grid[1],
+                gridDimZ: grid[2],
+                blockDimX: threads[0],
+                blockDimY: threads[1],
+                blockDimZ: threads[2],
+                sharedMemBytes: config.dynamic_shared_memory,
+                kernelParams: parameters,
+                ..Default::default()
+            };
+            self.add_node(graph, position, &mut node)
+        })?;
+        let node = graph.nodes[index];
+        for attribute in config.attributes.iter().filter(|attribute| !attribute.is_default()) {
+            let attribute = &attribute.0;
+            // SAFETY: the node is a kernel's, and the value is of the type that the id selects.
+            unsafe {
+                call!(self, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value))
+            }?;
+        }
+        Ok(index)
     }
 
     /// Captures the calls that `record` makes on `stream` as a chain of nodes, and returns the
@@ -208,19 +256,31 @@ impl Current<'_> {
         parameters: &mut CUgraphNodeParams,
     ) -> Result<usize> {
         let (body, after) = graph.resolve(position);
-        self.add_node_to(body, &after, parameters).map(|node| graph.push(node))
+        let programmatic = CUgraphEdgeData {
+            from_port: CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+            type_: CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC.0 as u8,
+            ..Default::default()
+        };
+        let edge = position.is_programmatic.then_some(programmatic);
+        self.add_node_to(body, &after, edge, parameters).map(|node| graph.push(node))
     }
 
+    /// Each of its edges has the data `edge`, or else is a full dependency.
     pub(super) fn add_node_to(
         &self,
         body: CUgraph,
         after: &[CUgraphNode],
+        edge: Option<CUgraphEdgeData>,
         parameters: &mut CUgraphNodeParams,
     ) -> Result<CUgraphNode> {
         let first = start_of(after);
-        // SAFETY: the handles are valid, there are that many dependencies, and `node` is writable.
+        let edges = edge.map_or_else(Vec::new, |edge| vec![edge; after.len()]);
+        // SAFETY: the handles are valid, each array is null or that long, and `node` is writable.
         output(|node| unsafe {
-            call!(self, cuGraphAddNode(node, body, first, ptr::null(), after.len(), parameters))
+            call!(
+                self,
+                cuGraphAddNode(node, body, first, start_of(&edges), after.len(), parameters)
+            )
         })
     }
 
@@ -288,8 +348,8 @@ impl Current<'_> {
 }
 
 /// The driver takes an empty list of dependencies only as a null pointer.
-fn start_of(nodes: &[CUgraphNode]) -> *const CUgraphNode {
-    if nodes.is_empty() { ptr::null() } else { nodes.as_ptr() }
+fn start_of<T>(list: &[T]) -> *const T {
+    if list.is_empty() { ptr::null() } else { list.as_ptr() }
 }
 
 fn node_of_type(type_: CUgraphNodeType) -> CUgraphNodeParams {

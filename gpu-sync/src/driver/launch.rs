@@ -55,7 +55,7 @@ pub(crate) enum Attribute<'a> {
 /// An attribute as the driver takes it. One that names an event must not outlive it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct RawAttribute(CUlaunchAttribute);
+pub(crate) struct RawAttribute(pub(super) CUlaunchAttribute);
 
 // SAFETY: its pointers are a device address and event handles, which we never follow.
 unsafe impl Send for RawAttribute {}
@@ -63,6 +63,12 @@ unsafe impl Send for RawAttribute {}
 unsafe impl Sync for RawAttribute {}
 
 impl RawAttribute {
+    /// Whether it is the normal priority, which a new node has already.
+    pub(super) fn is_default(&self) -> bool {
+        // SAFETY: that id selects this member.
+        self.0.id == Id::CU_LAUNCH_ATTRIBUTE_PRIORITY && unsafe { self.0.value.priority } == 0
+    }
+
     pub(crate) fn is_dependent(&self) -> bool {
         self.0.id == Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     }

@@ -3,6 +3,9 @@
 //! They are built as a small graph of our own, so that each kernel keeps its partition and a
 //! group's stay side by side, and that is added to the capture as one node. None of it touches the
 //! plan's stream, which may be the one that is being captured.
+//!
+//! A programmatic edge joins two kernel nodes, though. So a lone kernel that may have one is
+//! launched straight into the capture, unless that could take it out of its partition.
 
 #![allow(unsafe_code)]
 
@@ -25,6 +28,11 @@ impl Call<'_> {
     /// destroyed and their last replay has ended. The plan and the buffers may be dropped. The
     /// library releases it at its next call that allocates, plans, records or synchronises. Each
     /// recording has barrier state of its own.
+    ///
+    /// A kernel that takes `Predecessor` is captured as a programmatic dependent launch, unless it
+    /// waits or takes a `Notifier` or an `Atomic`. A recorded kernel overlaps neither neighbour if
+    /// it waits, is cooperative or launches kernels, or if it is in a partition and `stream` is not
+    /// its plan's stream.
     ///
     /// A stall or a bad index in a replay fails the plan's stream, as a launch's would: see
     /// [`Stream::status`]. Later replays then fail at once, until it is
@@ -119,23 +127,34 @@ unsafe fn record(
     let capture = capture
         .ok_or_else(|| invalid("its stream is not being captured, or that capture has failed"))?;
 
-    let mut child = OwnedGraph::new(gpu, current.create_graph()?);
-    // SAFETY: the caller guarantees that each call is of its member's plan.
-    let nodes =
-        unsafe { KernelNode::add_all(&members, &mut calls, &mut child, Position::default()) }?;
+    let is_plans_stream = captured.handle() == stream.timeline().raw.handle();
+    let is_direct = matches!(&members[..], [only] if only.can_release_dependents()
+        && only.header.group == 0
+        && (is_plans_stream || !only.is_in_partition()));
+    let members = Arc::new(members);
     let has_parent = members.iter().any(KernelNode::is_parent);
     let scratch = has_parent.then(|| Allocation::upload_sync(gpu, &[0; 4])).transpose()?;
+    let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
+    let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
+    let kept = (stream.clone(), Arc::clone(&members), state, scratch.clone(), memory, endpoints);
+    let released = Released(Box::new(kept));
+    // This comes first, so that the graph never has the node without what the node uses.
+    current.keep_with(&capture, move || gpu.retire(released))?;
+    if is_direct {
+        // SAFETY: the stream is being captured, and the call is of that member's plan.
+        return unsafe { members[0].capture(&captured, &mut calls[0]) };
+    }
+
+    let mut child = OwnedGraph::new(gpu, current.create_graph()?);
+    // SAFETY: the caller guarantees that each call is of its member's plan.
+    let nodes = unsafe {
+        KernelNode::add_all(&current, &members, &mut calls, &mut child, Position::default())
+    }?;
     if let Some(scratch) = &scratch {
-        let position = Position { body: 0, after: &nodes };
+        let position = Position { after: &nodes, ..Position::default() };
         // SAFETY: `scratch` has 4 bytes, and the captured graph keeps it for every replay.
         unsafe { add_fill_after_parents(&current, &mut child, position, stream, scratch) }?;
     }
-
-    let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
-    let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
-    let released = Released(Box::new((stream.clone(), members, state, scratch, memory, endpoints)));
-    // This comes first, so that the graph never has the node without what the node uses.
-    current.keep_with(&capture, move || gpu.retire(released))?;
     current.append(capture, &captured, &mut child)
 }
 

@@ -5,17 +5,20 @@
 use std::mem;
 use std::ops::{Deref, DerefMut};
 
+use smallvec::SmallVec;
+
 use super::{Call, LaunchSpec, Plan};
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::{
-    Current, ExecutableNode, LaunchConfig, Pattern, Position, RawAttribute, RawGraph,
+    Attribute, Current, ExecutableNode, LaunchConfig, Pattern, Position, RawAttribute, RawGraph,
+    RawStream,
 };
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::runtime::device::{Gpu, Retired};
 use crate::runtime::memory::{Allocation, Buffer};
-use crate::runtime::stream::Stream;
+use crate::runtime::stream::{Reporting, Stream};
 
 #[derive(Debug)]
 pub(crate) struct KernelNode {
@@ -73,12 +76,53 @@ impl KernelNode {
         self.spec.layout().has(Flag::Launcher)
     }
 
+    pub(crate) fn waits(&self) -> bool {
+        self.spec.layout().has(Flag::Waits)
+    }
+
+    /// Whether a programmatic edge may start at it. Behind a waiter, the dependent's blocks would
+    /// hold SMs that admission has not counted. CUDA does not say how such an edge treats a
+    /// cooperative grid, or a parent's descendants.
+    pub(crate) fn can_release_dependents(&self) -> bool {
+        !(self.waits() || self.spec.settings.size.is_cooperative() || self.is_parent())
+    }
+
+    /// Whether a programmatic edge may end at it. A kernel that looks for a failure as it starts
+    /// would miss its predecessor's, and one that sets a condition could race with that.
+    fn can_start_early(&self) -> bool {
+        let layout = self.spec.layout();
+        self.spec.geometry.attributes.iter().any(RawAttribute::is_dependent)
+            && layout.reporting == Reporting::None
+            && !(self.waits() || layout.has(Flag::Condition))
+    }
+
+    /// Whether its edge from `predecessor` may be programmatic.
+    pub(crate) fn can_overlap(&self, predecessor: &Self) -> bool {
+        let partition_of = |kernel: &Self| kernel.spec.geometry.demand.partition;
+        self.can_start_early()
+            && predecessor.can_release_dependents()
+            && partition_of(self) == partition_of(predecessor)
+    }
+
+    /// The plan's attributes, with its priority even if that is only its stream's.
+    fn attributes(&self, is_dependent: bool) -> SmallVec<[RawAttribute; 8]> {
+        let geometry = &self.spec.geometry;
+        let planned = geometry.attributes.iter().copied();
+        let priority = Attribute::Priority { level: geometry.priority_level };
+        let priority = self.spec.settings.priority.is_none().then(|| priority.into());
+        planned
+            .filter(|attribute| is_dependent || !attribute.is_dependent())
+            .chain(priority)
+            .collect()
+    }
+
     /// Adds kernels to a graph side by side, and returns their nodes.
     ///
     /// # Safety
     ///
     /// Each call is of the plan of the kernel with the same index.
     pub(crate) unsafe fn add_all(
+        current: &Current<'_>,
         kernels: &[Self],
         calls: &mut [Call<'_>],
         graph: &mut RawGraph,
@@ -87,7 +131,7 @@ impl KernelNode {
         let add = |(kernel, call): (&Self, &mut Call<'_>)| {
             kernel.write_header(&mut call.packed.bytes, None);
             // SAFETY: the call is of this kernel's plan, so its bytes have the right size.
-            unsafe { kernel.add_to(graph, position, &call.packed.bytes) }
+            unsafe { kernel.add_to(current, graph, position, &call.packed.bytes) }
         };
         kernels.iter().zip(calls).map(add).collect()
     }
@@ -99,24 +143,50 @@ impl KernelNode {
     /// `parameter` is at least as large as the kernel's parameters.
     pub(crate) unsafe fn add_to(
         &self,
+        current: &Current<'_>,
         graph: &mut RawGraph,
         position: Position<'_>,
         parameter: &[u8],
     ) -> Result<usize> {
-        let gpu = self.stream.gpu();
-        let private = self.stream.lease_for_capture()?;
-        let (function, config) = self.spec.launch_on(&private);
-        // In a graph it follows the whole of its predecessor, so it is no dependent launch.
-        let attributes: Vec<RawAttribute> = config
-            .attributes
-            .iter()
-            .copied()
-            .filter(|attribute| !attribute.is_dependent())
-            .collect();
-        let config = LaunchConfig { attributes: &attributes, ..config };
+        if self.is_in_partition() {
+            // Only a capture is known to put a node in a green context. It is slower: each one takes
+            // the driver time in proportion to the graph's size.
+            let private = self.stream.lease_for_capture()?;
+            // SAFETY: the stream is being captured, and the caller guarantees the parameter's size.
+            let launch =
+                || unsafe { self.launch_on(&private, position.is_programmatic, parameter) };
+            return current.add_chain(graph, position, &private, launch);
+        }
+        let (function, config) = self.spec.launch_on(&self.stream.timeline().raw);
+        let config = LaunchConfig { attributes: &self.attributes(false), ..config };
+        // SAFETY: the caller guarantees the size of `parameter`.
+        unsafe { current.add_kernel(graph, position, (function, config), parameter) }
+    }
+
+    /// Adds the kernel to someone else's capture, as a dependent launch if it can start early.
+    ///
+    /// # Safety
+    ///
+    /// `captured` is being captured, and `call` is of this kernel's plan.
+    pub(crate) unsafe fn capture(&self, captured: &RawStream, call: &mut Call<'_>) -> Result<()> {
+        self.write_header(&mut call.packed.bytes, None);
+        // SAFETY: the caller guarantees the capture, and the call's bytes have the right size.
+        unsafe { self.launch_on(captured, self.can_start_early(), &call.packed.bytes) }
+    }
+
+    /// # Safety
+    ///
+    /// `captured` is being captured. `parameter` is at least as large as the kernel's parameters.
+    unsafe fn launch_on(
+        &self,
+        captured: &RawStream,
+        is_dependent: bool,
+        parameter: &[u8],
+    ) -> Result<()> {
+        let (function, config) = self.spec.launch_on(captured);
+        let config = LaunchConfig { attributes: &self.attributes(is_dependent), ..config };
         // SAFETY: the launch is only captured, and the caller guarantees the size of `parameter`.
-        let launch = || unsafe { gpu.context().launch(function, &config, parameter) };
-        gpu.enter()?.add_chain(graph, position, &private, launch)
+        unsafe { self.stream.gpu().context().launch(function, &config, parameter) }
     }
 
     /// Sets its node's parameter for later launches.

@@ -14,7 +14,7 @@ const TURING_CARVE_OUTS: &[u32] = &[32, 64];
 const MAX_BARRIERS_PER_BLOCK: u32 = 16;
 
 /// What one block takes from an SM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Block {
     /// At least 1.
     pub(crate) threads: u32,

@@ -3,14 +3,14 @@
 use super::{Block, Limits};
 
 /// Identifies a partition. Those of one split share no SM, while those of two splits may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PartitionId {
     pub(crate) split: u64,
     pub(crate) index: usize,
 }
 
 /// What a planned grid needs of the device, and can take from other grids.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GridDemand {
     pub(crate) kernel: &'static str,
     pub(crate) block: Block,
@@ -130,10 +130,12 @@ mod tests {
 
     #[test]
     fn a_partition_keeps_its_blocks_to_its_own_sms() {
-        let small = GridDemand { sms: 20, partition: Some(1), ..grid_demand(80, block(32, 32, 0)) };
+        let partition = |index| Some(PartitionId { split: 1, index });
+        let small =
+            GridDemand { sms: 20, partition: partition(1), ..grid_demand(80, block(32, 32, 0)) };
         let large = grid_demand(112, block(256, 32, 200 << 10));
         assert_eq!(fit_beside(&large, &small), 112);
-        assert_eq!(fit_beside(&GridDemand { partition: Some(2), ..large }, &small), 132);
+        assert_eq!(fit_beside(&GridDemand { partition: partition(2), ..large }, &small), 132);
     }
 
     proptest! {

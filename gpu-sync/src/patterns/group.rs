@@ -288,7 +288,9 @@ fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
     for member in members {
         // SAFETY: no kernel's parameters are larger. The zeros never run, since each launch sets
         // the parameters first.
-        unsafe { member.add_to(&mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES]) }?;
+        unsafe {
+            member.add_to(&current, &mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES])
+        }?;
     }
     // So small a graph of kernels that have been loaded needs no gap.
     current.instantiate(&mut graph, gpu.utility_stream())?;

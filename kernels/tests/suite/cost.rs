@@ -13,6 +13,7 @@ use crate::rig::{Rig, Test};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static BYTES: Cell<u64> = const { Cell::new(0) };
     static FREES: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -22,6 +23,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size() as u64);
         // SAFETY: `GlobalAlloc::alloc` requires a layout that is not empty, as `System` does.
         unsafe { System.alloc(layout) }
     }
@@ -35,6 +37,11 @@ unsafe impl GlobalAlloc for Counting {
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
+
+/// The heap allocations that this thread has made, and their bytes.
+pub(crate) fn allocated() -> [u64; 2] {
+    [ALLOCATIONS.get(), BYTES.get()]
+}
 
 /// What `count` rises by over a thousand launches, after as many to warm up.
 fn over_a_thousand_launches<const N: usize>(

@@ -48,3 +48,29 @@ __device__ void fail_early(Predecessor, Mapped<uint32_t> flags) {
   flags.store(flags.size(), 1);
 }
 GPU_SYNC_KERNEL(fail_early);
+
+// Releases its dependents, gives one of them time to fail, and only then fails itself.
+__device__ void fail_late(Mapped<uint32_t> flags, uint32_t timeout_us) {
+  release_dependents();
+  flags.store(kOverlapped, holds_within(timeout_us, [&] { return flags.load(kConsumerStarted); }));
+  delay(200);
+  flags.store(flags.size(), 1);
+}
+GPU_SYNC_KERNEL(fail_late);
+
+// One layer of a chain. Its kernels take only spans, so their replays are counted.
+__device__ void layer(Predecessor predecessor, Span<const uint32_t> index,
+                      Span<const uint32_t> from, Span<uint32_t> into) {
+  release_dependents();
+  const uint32_t source = index[0];
+  predecessor.wait();
+  delay(5);
+  into[0] = from[source] + 1;
+}
+GPU_SYNC_KERNEL(layer);
+
+__device__ void announce(Predecessor, Mapped<uint32_t> flags, Notifier done) {
+  flags.store(kConsumerStarted, 1);
+  done.notify(0);
+}
+GPU_SYNC_KERNEL(announce);

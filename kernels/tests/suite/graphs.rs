@@ -3,11 +3,13 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, thread};
 
-use gpu_sync::{Blocks, Cluster, Cooperative, Error, Hazard};
+use gpu_sync::{Blocks, Cluster, Cooperative, Error, Hazard, Priority};
 use gpu_sync_sim::Profile;
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
 
 use crate::raw::Raw;
-use crate::rig::{LONG, Rig, Test, assert_says};
+use crate::rig::{LONG, Rig, Test, assert_says, check};
 use crate::signals::{one_thread, signals};
 
 gpu_sync::kernels! {
@@ -164,6 +166,121 @@ fn arguments_are_updated_for_later_replays_only() -> Test {
 }
 
 #[test]
+fn a_node_has_its_plans_priority_or_else_that_of_its_plans_stream() -> Test {
+    let rig = Rig::simulated(Profile::hopper())?;
+    let simulator = rig.simulator()?;
+    let halve = graphs::load(rig.gpu)?.halve;
+    let urgent = rig.gpu.stream_with_priority(Priority::HIGHEST)?;
+    let mut x = rig.stream.upload(&[8])?;
+    let mut graph = rig.stream.graph()?;
+    for (plan, attributes) in [
+        (halve.plan(&rig.stream, one_thread())?, 0),
+        (halve.plan(&urgent, one_thread())?, 1),
+        (halve.plan(&urgent, one_thread().priority(Priority::NORMAL))?, 0),
+    ] {
+        let before = simulator.calls("cuGraphKernelNodeSetAttribute");
+        graph.launch(plan.call(&mut x))?;
+        assert_eq!(simulator.calls("cuGraphKernelNodeSetAttribute") - before, attributes);
+    }
+    graph.finish()?.replay()?;
+    assert_eq!(rig.stream.download(&x)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn an_update_is_allowed_just_when_edges_order_its_buffers() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let add_into = graphs::load(rig.gpu)?.add_into.plan(stream, one_thread())?;
+    // What a node reads, and what it writes: two different buffers of five.
+    let uses = || (0..5usize, 1..5usize).prop_map(|(from, offset)| [from, (from + offset) % 5]);
+    let cases = (vec((uses(), any::<bool>()), 2..8), vec((0..8usize, uses()), 1..12));
+    check(rig.scaled(200, 30), cases, |(nodes, updates)| {
+        let mut buffers =
+            (1..=5).map(|value| stream.upload(&[value])).collect::<Result<Vec<_>, _>>()?;
+        let conflict = |ours: [usize; 2], theirs: [usize; 2]| {
+            ours.contains(&theirs[1]) || theirs.contains(&ours[1])
+        };
+        let mut graph = stream.graph()?;
+        let mut added = Vec::new();
+        let mut uses = Vec::new();
+        // For each node, a bit for itself and for each that it follows.
+        let mut follows: Vec<u8> = Vec::new();
+        for (index, &(own, starts_branch)) in nodes.iter().enumerate() {
+            if starts_branch {
+                graph.after(&[])?;
+            }
+            let [from, into] = buffers.get_disjoint_mut(own)?;
+            added.push(graph.launch(add_into.call(&*from, into))?);
+            let is_before = |&other: &usize| {
+                conflict(own, uses[other]) || (!starts_branch && other + 1 == index)
+            };
+            follows.push(
+                (0..index).filter(is_before).fold(1 << index, |all, other| all | follows[other]),
+            );
+            uses.push(own);
+        }
+        let mut graph = graph.finish()?;
+        for (index, own) in updates {
+            let index = index % uses.len();
+            let is_ordered = |other: usize| follows[index.max(other)] >> index.min(other) & 1 == 1;
+            let is_safe =
+                (0..uses.len()).all(|other| is_ordered(other) || !conflict(own, uses[other]));
+            let [from, into] = buffers.get_disjoint_mut(own)?;
+            assert_eq!(graph.update(added[index], [add_into.call(&*from, into)]).is_ok(), is_safe);
+            if is_safe {
+                uses[index] = own;
+            }
+        }
+        graph.replay()?;
+        let mut expected = [1, 2, 3, 4, 5];
+        uses.iter().for_each(|&[from, into]| expected[into] += expected[from]);
+        // Another stream waits for the replay only if that is known to write the buffer.
+        let other = rig.gpu.stream()?;
+        for (buffer, expected) in buffers.iter().zip(expected) {
+            assert_eq!(other.download(buffer)?, [expected]);
+        }
+        Ok(true)
+    });
+    Ok(())
+}
+
+#[test]
+fn an_update_of_a_notifier_is_checked_against_the_nodes_that_wait() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let kernels = signals::load(rig.gpu)?;
+    let wait = kernels.wait_for.plan(stream, one_thread().deadline(LONG))?;
+    let raise = kernels.raise_each.plan(stream, one_thread())?;
+    let (awaited, listener) = stream.host_signals(1)?;
+    let (unrelated, _) = stream.host_signals(1)?;
+    let mut graph = stream.graph()?;
+    let before = graph.launch(raise.call(&awaited, 0, 1))?;
+    graph.launch(wait.call(&listener, 0, 1, 0, &mut stream.zeroed(1)?))?;
+    let after = graph.launch(raise.call(&awaited, 0, 1))?;
+    let mut graph = graph.finish()?;
+    let mut update = |node, signals| graph.update(node, [raise.call(signals, 0, 1)]);
+    let assert_hidden = |result| {
+        assert_fails!(result, Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. });
+    };
+    assert_hidden(update(before, &unrelated));
+    update(after, &unrelated)?;
+    update(before, &unrelated)?;
+    assert_hidden(update(after, &awaited));
+
+    // Admission sees that the replay needs the signal from outside.
+    let replay = graph.replay()?;
+    assert_hidden(raise.launch(&awaited, 0, 1).map(drop));
+    awaited.notify(0, 1)?;
+    replay.wait()?;
+    graph.update(before, [raise.call(&awaited, 0, 1)])?;
+    graph.replay()?;
+    raise.launch(&awaited, 0, 1)?.wait()?;
+    assert_eq!(listener.load(0)?, 3);
+    Ok(())
+}
+
+#[test]
 fn an_update_that_is_refused_changes_nothing() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
@@ -182,7 +299,7 @@ fn an_update_that_is_refused_changes_nothing() -> Test {
         graph.update(first, [wait.call(&ended, 0, 1, 0, &mut done)]),
         Error::WouldStall { hazard: Hazard::HiddenWait { .. }, .. }
     );
-    // This checks the whole graph again, and would be refused if the first node had changed.
+    // The replay would stall if the first node had changed.
     graph.update(second, [raise.call(&end, 0, 2)])?;
     start.notify(0, 1)?;
     graph.replay()?.wait()?;

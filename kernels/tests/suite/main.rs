@@ -32,6 +32,7 @@ mod foreign;
 mod foreign_launches;
 mod foreign_waiters;
 mod gaps;
+mod graph_growth;
 mod graphs;
 mod groups;
 mod guards;

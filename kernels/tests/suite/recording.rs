@@ -70,7 +70,7 @@ impl ForeignGraph {
     }
 
     /// Waits as the server would, with no call to the library.
-    fn wait(&self) -> Test {
+    pub(crate) fn wait(&self) -> Test {
         // SAFETY: the handle is valid.
         unsafe { call!(Raw::enter(self.stream.gpu())?, cuStreamSynchronize(self.stream.as_raw())) };
         Ok(())

@@ -1,16 +1,16 @@
 //! Adding nodes, and putting them in order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::node::NodeInfo;
-use super::order::Order;
+use super::order::{Nodes, Order};
+use super::users::MemoryUsers;
 use super::{Graph, Node};
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::driver::{Current, Position, RawGraph, RawStream};
 use crate::error::{Error, Result};
-use crate::launch::OwnedGraph;
-use crate::primitives::parameter::ConditionId;
+use crate::launch::{KernelNode, OwnedGraph};
 use crate::runtime::admission::Queues;
 use crate::runtime::memory::SharedUse;
 use crate::runtime::stream::Stream;
@@ -43,13 +43,18 @@ use crate::runtime::stream::Stream;
 /// [`Condition`]: crate::Condition
 pub struct GraphBuilder {
     pub(super) id: u64,
-    pub(super) stream: Stream,
+    /// Before `stream`, which may be all that keeps its nodes' green context alive.
     pub(super) raw: OwnedGraph,
+    pub(super) stream: Stream,
     pub(super) order: Order,
     pub(super) nodes: Vec<NodeInfo>,
+    pub(super) memory_users: MemoryUsers,
+    /// The last node that may set each condition, by its handle. CUDA leaves racing sets undefined.
+    pub(super) last_setters: BTreeMap<u64, usize>,
     /// The conditional's body that new nodes go in. 0 is the graph itself.
     pub(super) body: usize,
-    pub(super) unused_conditions: Vec<ConditionId>,
+    /// The handles of the conditions that steer no conditional yet.
+    pub(super) unused_conditions: BTreeSet<u64>,
     /// A call failed half way, so the driver's graph may hold a node that `nodes` lacks.
     pub(super) is_poisoned: bool,
 }
@@ -59,8 +64,10 @@ pub(super) struct Cursor<'a> {
     pub(super) current: Current<'static>,
     pub(super) graph: &'a mut RawGraph,
     pub(super) stream: &'a Stream,
-    body: usize,
-    leaves: Vec<usize>,
+    pub(super) body: usize,
+    /// The kernel that the next operation follows, if it follows nothing else.
+    pub(super) predecessor: Option<&'a KernelNode>,
+    leaves: Nodes,
 }
 
 impl Cursor<'_> {
@@ -81,8 +88,9 @@ impl Cursor<'_> {
         &mut self,
         add: impl FnOnce(&Current<'_>, &mut RawGraph, Position<'_>) -> Result<Vec<usize>>,
     ) -> Result<()> {
-        let position = Position { body: self.body, after: &self.leaves };
-        self.leaves = add(&self.current, self.graph, position)?;
+        let position = Position { body: self.body, after: &self.leaves, is_programmatic: false };
+        self.leaves = Nodes::from_slice(&add(&self.current, self.graph, position)?);
+        self.predecessor = None;
         Ok(())
     }
 }
@@ -116,7 +124,9 @@ impl Stream {
             order: Order::default(),
             nodes: Vec::new(),
             body: 0,
-            unused_conditions: Vec::new(),
+            memory_users: MemoryUsers::default(),
+            last_setters: BTreeMap::new(),
+            unused_conditions: BTreeSet::new(),
             is_poisoned: false,
         })
     }
@@ -158,7 +168,8 @@ impl GraphBuilder {
     ///
     /// - [`Error::WouldStall`] if a node waits for one that it does not follow.
     /// - [`Error::Invalid`] if no conditional uses one of its conditions.
-    /// - [`Error::WaiterLive`] while a waiter is queued or running. Build graphs first.
+    /// - [`Error::WaiterLive`] if a waiter does not end in time, and the graph has captured calls, a
+    ///   conditional or more than 512 nodes. Uploading such a graph may wait for running kernels.
     /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn finish(self) -> Result<Graph> {
@@ -212,17 +223,24 @@ impl GraphBuilder {
         self.check_not_poisoned()?;
         let gpu = self.stream.gpu();
         info.shared_uses.iter().try_for_each(|shared| shared.memory.check_retainable(gpu))?;
-        let conflicts =
-            |other: usize| needs == Needs::AllNodes || self.nodes[other].conflicts_with(&info);
-        let ancestry = self.order.next(conflicts);
-        let predecessors = || ancestry.after.iter().map(|&index| &self.nodes[index]);
-        // A node that is empty passes on the leaves before it, so some may come twice.
-        let leaves: BTreeSet<_> =
+        let edges = self.edges_for(&info, needs);
+        let predecessors = || edges.iter().map(|&index| &self.nodes[index]);
+        let mut leaves: Nodes =
             predecessors().flat_map(|earlier| earlier.leaves.iter().copied()).collect();
-        let leaves = Vec::from_iter(leaves);
+        // A node that is empty passes on the leaves before it, so some may come twice.
+        leaves.sort_unstable();
+        leaves.dedup();
+        let mut launches = predecessors().flat_map(|earlier| &earlier.launches);
+        let predecessor = launches.find(|launch| leaves[..] == [launch.node]);
         let stream = &self.stream;
-        let current = gpu.enter()?;
-        let mut cursor = Cursor { current, graph: &mut self.raw, stream, body: self.body, leaves };
+        let mut cursor = Cursor {
+            current: gpu.enter()?,
+            graph: &mut self.raw,
+            stream,
+            body: self.body,
+            predecessor: predecessor.map(|launch| &*launch.kernel),
+            leaves,
+        };
 
         self.is_poisoned = true;
         let follows_host_step = predecessors().any(|earlier| earlier.host_may_have_failed);
@@ -234,8 +252,28 @@ impl GraphBuilder {
         }
         record(&mut cursor, &mut info)?;
         self.is_poisoned = false;
-        self.nodes.push(NodeInfo { body: self.body, leaves: cursor.leaves, ..info });
-        Ok(Node { graph: self.id, index: self.order.push(ancestry) })
+        let leaves = cursor.leaves;
+        let index = self.order.push(edges);
+        for (position, used) in info.shared_uses.iter().enumerate() {
+            self.memory_users.add(index, position, &used.memory, used.access);
+        }
+        self.last_setters.extend(info.conditions.iter().map(|condition| (condition.handle, index)));
+        self.nodes.push(NodeInfo { body: self.body, leaves, ..info });
+        Ok(Node { graph: self.id, index })
+    }
+
+    /// The nodes from which a new one needs edges.
+    fn edges_for(&self, info: &NodeInfo, needs: Needs) -> Nodes {
+        if needs == Needs::AllNodes {
+            return self.order.edges_for(self.order.sinks());
+        }
+        let index = self.nodes.len();
+        let uses = info.shared_uses.iter();
+        let users =
+            uses.flat_map(|used| self.memory_users.conflicts(index, &used.memory, used.access));
+        let conditions = info.conditions.iter();
+        let setters = conditions.filter_map(|condition| self.last_setters.get(&condition.handle));
+        self.order.edges_for(users.chain(setters.copied()))
     }
 }
 

@@ -26,7 +26,7 @@ impl GraphBuilder {
         self.check_not_poisoned()?;
         let handle = self.stream.gpu().enter()?.create_condition(&mut self.raw, initial.into())?;
         let id = ConditionId { graph: self.id, handle };
-        self.unused_conditions.push(id);
+        self.unused_conditions.insert(handle);
         Ok(Condition::new(id))
     }
 
@@ -119,7 +119,8 @@ impl GraphBuilder {
         let node = self.add_conditional(Branching::While, condition.id, vec!["body".into()])?;
         self.fill_body(node, 0, |graph| {
             body(graph)?;
-            let mut nodes = graph.nodes.iter().filter(|node| node.body == graph.body);
+            let mut nodes =
+                graph.nodes.iter().skip(node.index).filter(|node| node.body == graph.body);
             match nodes.any(|node| node.conditions.contains(&condition.id)) {
                 true => Ok(()),
                 false => Err(invalid(
@@ -171,10 +172,9 @@ impl GraphBuilder {
         condition: ConditionId,
         labels: Vec<String>,
     ) -> Result<Node> {
-        let Some(unused) = self.unused_conditions.iter().position(|&unused| unused == condition)
-        else {
+        if condition.graph != self.id || !self.unused_conditions.contains(&condition.handle) {
             return Err(invalid("a condition is another graph's, or steers a conditional already"));
-        };
+        }
         let label = format!("{branching:?}").to_lowercase();
         let size = labels.len() as u32;
         if branching == Branching::Switch || size > 1 {
@@ -189,7 +189,7 @@ impl GraphBuilder {
                 Ok(vec![node])
             })
         })?;
-        self.unused_conditions.swap_remove(unused);
+        self.unused_conditions.remove(&condition.handle);
         Ok(node)
     }
 

@@ -19,27 +19,39 @@ impl Graph {
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> String {
         let mut text = String::from("digraph {\n");
+        let mut members =
+            vec![Vec::new(); 1 + self.nodes.iter().map(|node| node.bodies.len()).sum::<usize>()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            members[node.body].push(index);
+        }
         // Writing to a string cannot fail.
-        let _ = self.write_body(&mut text, 0, 1);
+        let _ = self.write_body(&mut text, &members, 0, 1);
         text + "}\n"
     }
 
-    /// Labels are identifiers and our own words, so they need no escaping.
-    fn write_body(&self, text: &mut String, body: usize, depth: usize) -> fmt::Result {
+    /// `members` has the nodes of each body. Labels are identifiers and our own words,
+    /// so they need no escaping.
+    fn write_body(
+        &self,
+        text: &mut String,
+        members: &[Vec<usize>],
+        body: usize,
+        depth: usize,
+    ) -> fmt::Result {
         let indent = "  ".repeat(depth);
-        let nodes = self.nodes.iter().enumerate();
-        for (index, node) in nodes.clone().filter(|(_, node)| node.body == body) {
+        for &index in &members[body] {
+            let node = &self.nodes[index];
             let shape = if node.bodies.is_empty() { "box" } else { "diamond" };
             writeln!(text, "{indent}n{index} [label=\"{}\", shape={shape}]", node.label)?;
-            for earlier in self.order.of(index).after.iter().rev() {
+            for earlier in self.order.predecessors(index).iter().rev() {
                 writeln!(text, "{indent}n{earlier} -> n{index}")?;
             }
             for &(inner, ref label) in &node.bodies {
                 writeln!(text, "{indent}subgraph cluster_{inner} {{\n{indent}  label=\"{label}\"")?;
-                self.write_body(text, inner, depth + 1)?;
+                self.write_body(text, members, inner, depth + 1)?;
                 writeln!(text, "{indent}}}")?;
-                for (first, _) in nodes.clone().filter(|(_, node)| node.body == inner) {
-                    if self.order.of(first).after.is_empty() {
+                for &first in &members[inner] {
+                    if self.order.predecessors(first).is_empty() {
                         writeln!(text, "{indent}n{index} -> n{first} [style=dashed]")?;
                     }
                 }

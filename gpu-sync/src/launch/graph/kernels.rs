@@ -2,15 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::mem;
-
 use super::builder::{Needs, invalid};
-use super::node::{KernelLaunch, NodeInfo, conflict};
-use super::summary::Summary;
-use super::{Graph, GraphBuilder, Node};
+use super::node::{KernelLaunch, NodeInfo};
+use super::{GraphBuilder, Node};
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
-use crate::driver::ExecutableNode;
+use crate::driver::Position;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
@@ -19,12 +16,17 @@ use crate::primitives::barrier::Ready;
 use crate::runtime::admission::Queues;
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{self, Allocation, SharedUse};
-use crate::runtime::stream::{Reporting, Stream, Work};
+use crate::runtime::stream::{Access, Reporting, Stream};
 
 impl GraphBuilder {
     /// Adds a launch. It has the partition and the priority of the stream that it was planned on,
-    /// and barrier state of its own. A kernel that takes `Predecessor` starts only once its
-    /// predecessor has ended.
+    /// and barrier state of its own.
+    ///
+    /// A kernel that takes `Predecessor` gets a programmatic edge, and so may start early, if its
+    /// only edge is from one kernel in the same partition. It starts once its predecessors have
+    /// ended if it is in a conditional's body, if either kernel waits, or if it takes a `Notifier`,
+    /// an `Atomic` or a `Condition`. It does so too behind a kernel that is cooperative or launches
+    /// kernels.
     ///
     /// # Errors
     ///
@@ -56,6 +58,9 @@ impl GraphBuilder {
         kept: Option<Box<dyn KeepAlive>>,
     ) -> Result<Node> {
         check_calls(self.id, kernels.iter(), &calls)?;
+        if !kernels.iter().all(|kernel| kernel.spec.layout().is_plain()) {
+            Call::waits_of_all(&calls)?;
+        }
         kernels.iter().try_for_each(|kernel| self.check_placement(kernel))?;
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.spec.name()).collect();
         let reports = |kernel: &KernelNode| kernel.spec.layout().reporting == Reporting::Kernel;
@@ -65,24 +70,34 @@ impl GraphBuilder {
 
         let info = NodeInfo {
             label: names.join(" + "),
-            shared_uses: shared_uses_of(&calls),
+            shared_uses: uses_of(&calls)
+                .map(|(memory, access)| SharedUse::new(memory, access))
+                .collect(),
             conditions: calls.iter().flat_map(|call| call.packed.conditions.clone()).collect(),
             queues: Queues::compute(kernels.len()),
             // A parent is followed by a small fill, which does not run on the SMs.
             runs_on_sms: scratch.is_none() && !kernels.iter().any(KernelNode::is_in_partition),
             prints: kernels.iter().any(|kernel| kernel.spec.function.prints),
+            launches: Vec::with_capacity(kernels.len()),
             _kept: kept,
             ..NodeInfo::default()
         };
         self.add(info, needs, |cursor, info| {
-            cursor.add(|_, graph, position| {
+            // CUDA does not say that a conditional's body may have programmatic edges.
+            let is_programmatic = matches!(
+                (cursor.predecessor, &kernels[..]),
+                (Some(earlier), [only]) if cursor.body == 0 && only.can_overlap(earlier)
+            );
+            cursor.add(|current, graph, position| {
+                let position = Position { is_programmatic, ..position };
                 // SAFETY: `check_calls` has matched each call with its kernel's plan.
-                let nodes = unsafe { KernelNode::add_all(&kernels, &mut calls, graph, position) }?;
+                let nodes =
+                    unsafe { KernelNode::add_all(current, &kernels, &mut calls, graph, position) }?;
                 for ((kernel, call), &node) in kernels.into_iter().zip(calls).zip(&nodes) {
                     let endpoints = call.packed.endpoints.into_vec();
                     let conditions = call.packed.conditions;
                     let kernel = Arc::new(kernel);
-                    info.kernels.push(KernelLaunch { kernel, node, endpoints, conditions });
+                    info.launches.push(KernelLaunch { kernel, node, endpoints, conditions });
                 }
                 Ok(nodes)
             })?;
@@ -111,112 +126,13 @@ impl GraphBuilder {
     }
 }
 
-impl Graph {
-    /// Gives a launch new arguments for later replays. `calls` has one call of its plan, or one of
-    /// each member's if it is a group. Replays that are queued keep the old ones.
-    ///
-    /// ```
-    /// # use gpu_sync::Blocks;
-    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
-    /// let mut x = stream.upload(&[1.0])?;
-    /// let scale = kernels.scale.plan(&stream, Blocks::new(1).threads(32))?;
-    /// let mut builder = stream.graph()?;
-    /// let node = builder.launch(scale.call(2.0, &mut x))?;
-    /// let mut graph = builder.finish()?;
-    /// graph.replay()?;
-    /// graph.update(node, [scale.call(10.0, &mut x)])?;
-    /// graph.replay()?;
-    /// assert_eq!(stream.download(&x)?, [20.0]);
-    /// # Ok::<(), gpu_sync::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// - [`Error::Invalid`] if the calls are not those, if they have other conditions, or if a new
-    ///   buffer would need an order between nodes that the graph lacks.
-    /// - [`Error::WouldStall`] if a node would wait for one that it does not follow.
-    ///
-    /// After any of those the graph is unchanged.
-    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
-    pub fn update<'a>(
-        &mut self,
-        node: Node,
-        calls: impl IntoIterator<Item = Call<'a>>,
-    ) -> Result<()> {
-        let index = node.index_in(self.id)?;
-        let calls = Vec::from_iter(calls);
-        let NodeInfo { kernels, label, .. } = &self.nodes[index];
-        let mut shared_uses = shared_uses_of(&calls);
-        if kernels.is_empty() {
-            return Err(invalid(format!("its node `{label}` is no launch")));
-        }
-        check_calls(self.id, kernels.iter().map(|launch| &*launch.kernel), &calls)?;
-        if kernels.iter().zip(&calls).any(|(old, new)| old.conditions != new.packed.conditions) {
-            return Err(invalid("an update cannot change a kernel's conditions"));
-        }
-        shared_uses.iter().try_for_each(|used| used.memory.check_retainable(self.stream.gpu()))?;
-        for (other, info) in self.nodes.iter().enumerate() {
-            if !self.order.are_ordered(index, other) && conflict(&info.shared_uses, &shared_uses) {
-                let rival = &info.label;
-                let reason =
-                    format!("`{label}` would share a buffer with `{rival}`, which runs beside it");
-                return Err(invalid(reason));
-            }
-        }
-
-        let mut endpoints = Vec::from_iter(calls.iter().map(|call| call.packed.endpoints.to_vec()));
-        let mut exchange = |info: &mut NodeInfo| {
-            mem::swap(&mut info.shared_uses, &mut shared_uses);
-            for (launch, endpoints) in info.kernels.iter_mut().zip(&mut endpoints) {
-                mem::swap(&mut launch.endpoints, endpoints);
-            }
-        };
-        exchange(&mut self.nodes[index]);
-        let summary = Summary::of(&self.nodes, &self.order);
-        self.summary = summary.inspect_err(|_| exchange(&mut self.nodes[index]))?;
-
-        for (launch, mut call) in self.nodes[index].kernels.iter().zip(calls) {
-            launch.kernel.write_header(&mut call.packed.bytes, None);
-            let node = self.raw.executable_node(launch.node);
-            let updated = self.update_after_held_replays(&launch.kernel, node, &call.packed.bytes);
-            // After a failure, the driver's node may name the old buffers, which nothing keeps.
-            updated.inspect_err(|error| drop(self.failure.set(error.clone())))?;
-        }
-        Ok(())
-    }
-
-    /// Replays that are held back must keep the old parameter, so the change is held behind them.
-    fn update_after_held_replays(
-        &self,
-        kernel: &Arc<KernelNode>,
-        node: ExecutableNode,
-        parameter: &[u8],
-    ) -> Result<()> {
-        let timeline = self.stream.timeline();
-        if timeline.accepted() <= timeline.submitted() || timeline.is_borrowed() {
-            // SAFETY: the parameter is from a call of the kernel's plan. No replay is held, and the
-            // caller's `&mut` keeps out new ones.
-            return unsafe { kernel.update(node, parameter) };
-        }
-        let kernel = Arc::clone(kernel);
-        let parameter = parameter.to_vec();
-        let failure = Arc::clone(&self.failure);
-        let update = self.stream.submit(Work::bare(), move |_| {
-            // SAFETY: as above, but the stream's lock keeps out replays. The graph is kept until
-            // this work has ended.
-            let updated = unsafe { kernel.update(node, &parameter) };
-            updated.inspect_err(|error| drop(failure.set(error.clone())))
-        });
-        update.map(drop)
-    }
+pub(super) fn uses_of<'a>(
+    calls: &[Call<'a>],
+) -> impl Iterator<Item = (&'a Arc<Allocation>, Access)> {
+    calls.iter().flat_map(|call| call.packed.uses.iter().copied())
 }
 
-fn shared_uses_of(calls: &[Call<'_>]) -> Vec<SharedUse> {
-    let uses = calls.iter().flat_map(|call| &call.packed.uses);
-    uses.map(|&(memory, access)| SharedUse::new(memory, access)).collect()
-}
-
-fn check_calls<'a>(
+pub(super) fn check_calls<'a>(
     graph: u64,
     kernels: impl ExactSizeIterator<Item = &'a KernelNode>,
     calls: &[Call<'_>],
@@ -242,5 +158,5 @@ fn check_calls<'a>(
             )));
         }
     }
-    Call::waits_of_all(calls).map(drop)
+    Ok(())
 }

@@ -9,25 +9,30 @@ mod kernels;
 mod node;
 mod order;
 mod queues;
+mod signals;
 mod steps;
 mod summary;
 mod transfers;
+mod update;
+mod users;
 
 use std::{fmt, mem};
 
 pub use self::builder::GraphBuilder;
 use self::node::NodeInfo;
 use self::order::Order;
+use self::signals::SignalUsers;
 use self::steps::Steps;
 use self::summary::Summary;
+use self::users::MemoryUsers;
 use crate::base::sync::{Arc, AtomicBool, OnceLock, Ordering};
 use crate::driver::{Executable, trace};
 use crate::error::{Error, Result};
 use crate::launch::OwnedGraph;
 use crate::runtime::completion::Completion;
 use crate::runtime::stream::{
-    Access, AccessTracker, ReleaseThreads, Reporting, Setup, Stream, Submission, SyncPoint, Work,
-    WorkKind,
+    Access, AccessTracker, ReleaseThreads, Reporting, Setup, Stream, Submission, SyncPoint, Waits,
+    Work, WorkKind,
 };
 
 /// Uploading a graph of 1,600 nodes does not wait for running kernels, and one of 5,000 does. One of
@@ -78,15 +83,26 @@ pub struct Graph {
     raw: OwnedGraph,
     nodes: Vec<NodeInfo>,
     order: Order,
+    memory_users: MemoryUsers,
+    signal_users: SignalUsers,
     summary: Summary,
+    /// Worked out by the first numbered replay, and again after an update has changed an endpoint.
+    waits: OnceLock<Waits>,
     /// Set if the driver failed in the middle of an update. Every later replay returns it.
     failure: Arc<OnceLock<Error>>,
 }
 
 impl Graph {
     fn new(builder: GraphBuilder) -> Result<Self> {
-        let GraphBuilder { id, stream, mut raw, order, nodes, .. } = builder;
+        let GraphBuilder { id, stream, mut raw, order, nodes, memory_users, .. } = builder;
         let gpu = stream.gpu();
+        let mut signal_users = SignalUsers::default();
+        for (index, node) in nodes.iter().enumerate() {
+            if node.launches.iter().any(|launch| !launch.endpoints.is_empty()) {
+                signal_users.add(index, &node.wait_set()?);
+            }
+        }
+        signal_users.check(&order)?;
         let summary = Summary::of(&nodes, &order)?;
         let current = gpu.enter()?;
         let needs_gap = raw.len() > MAX_NODES_WITHOUT_GAP || nodes.iter().any(NodeInfo::needs_gap);
@@ -95,7 +111,18 @@ impl Graph {
             true => gpu.admission().sync_call("finishing a graph", instantiate)?,
             false => instantiate()?,
         }
-        Ok(Self { id, stream, raw, nodes, order, summary, failure: Arc::default() })
+        Ok(Self {
+            id,
+            stream,
+            raw,
+            nodes,
+            order,
+            memory_users,
+            signal_users,
+            summary,
+            waits: OnceLock::new(),
+            failure: Arc::default(),
+        })
     }
 
     /// The stream that it is replayed on.
@@ -121,15 +148,18 @@ impl Graph {
         let summary = &self.summary;
         let setup =
             Setup { prints: summary.prints, urgency: summary.urgency.as_ref(), ..Setup::default() };
-        let work =
-            Work { demand: summary.demand, setup, ..Work::new(WorkKind::Launch, summary.uses()) };
+        let work = Work {
+            demand: summary.demand,
+            setup,
+            ..Work::new(WorkKind::Launch, self.memory_users.uses())
+        };
         let (point, reporting) = if summary.is_numbered {
             (self.submit_numbered(work)?, Reporting::Stream)
         } else {
             (self.enqueue(self.stream.accept(work)?, Replay::launch)?, Reporting::None)
         };
         trace::graph_replayed(self.nodes.len(), point.epoch.timeline.id());
-        Ok(Completion::of_launch(point, summary.waits.set.name, reporting))
+        Ok(Completion::of_launch(point, summary.wait_set.name, reporting))
     }
 
     #[inline(never)]
@@ -137,7 +167,7 @@ impl Graph {
         &self,
         work: Work<'_, impl Iterator<Item = (&'a AccessTracker, Access)> + Clone>,
     ) -> Result<SyncPoint> {
-        let mut waits = self.summary.waits.clone();
+        let mut waits = self.waits.get_or_init(|| self.summary.waits(&self.nodes)).clone();
         let setup = Setup { reporting: Reporting::Stream, checks_for_failure: true, ..work.setup };
         let submission = self.stream.accept(Work { setup, waits: Some(&mut waits), ..work })?;
         let steps =
@@ -210,7 +240,9 @@ impl Drop for Graph {
     fn drop(&mut self) {
         let mut nodes = mem::take(&mut self.nodes);
         nodes.iter_mut().for_each(NodeInfo::release_uses);
-        self.stream.keep_alive((self.raw.take(), nodes));
+        // A borrowed stream may be all that keeps the nodes' green context alive.
+        let borrowed = self.stream.timeline().is_borrowed().then(|| self.stream.clone());
+        self.stream.keep_alive((self.raw.take(), nodes, borrowed));
     }
 }
 

@@ -1,23 +1,15 @@
 //! What a graph knows of each of its nodes, and keeps alive for it.
 
+use super::order::Nodes;
 use crate::base::sync::Arc;
 use crate::error::Result;
 use crate::launch::host_step::Step;
 use crate::launch::{KernelNode, waits_of};
 use crate::primitives::endpoint::EndpointArg;
 use crate::primitives::parameter::ConditionId;
-use crate::runtime::admission::Queues;
+use crate::runtime::admission::{Queues, WaitSet};
 use crate::runtime::device::KeepAlive;
 use crate::runtime::memory::{Allocation, SharedUse};
-use crate::runtime::stream::{Access, Waits};
-
-/// Whether the two use the same memory, and at least one writes it.
-pub(super) fn conflict(ours: &[SharedUse], theirs: &[SharedUse]) -> bool {
-    ours.iter().any(|our| {
-        let mut same = theirs.iter().filter(|their| Arc::ptr_eq(&our.memory, &their.memory));
-        same.any(|their| our.access == Access::Write || their.access == Access::Write)
-    })
-}
 
 #[derive(Debug, Default)]
 pub(super) struct NodeInfo {
@@ -25,9 +17,9 @@ pub(super) struct NodeInfo {
     /// The number of its body in the driver's graph.
     pub(super) body: usize,
     /// The driver's nodes that later ones must follow.
-    pub(super) leaves: Vec<usize>,
+    pub(super) leaves: Nodes,
     pub(super) shared_uses: Vec<SharedUse>,
-    pub(super) kernels: Vec<KernelLaunch>,
+    pub(super) launches: Vec<KernelLaunch>,
     /// The conditions that its kernels may set.
     pub(super) conditions: Vec<ConditionId>,
     /// Its host step, and the words through which the stream and the host signal each other.
@@ -61,10 +53,12 @@ pub(super) struct KernelLaunch {
 }
 
 impl NodeInfo {
-    /// Whether the two must not run at once. CUDA leaves racing sets of a condition undefined.
-    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
-        conflict(&self.shared_uses, &other.shared_uses)
-            || self.conditions.iter().any(|condition| other.conditions.contains(condition))
+    pub(super) fn kernels(&self) -> impl ExactSizeIterator<Item = &KernelNode> {
+        self.launches.iter().map(|launch| &*launch.kernel)
+    }
+
+    pub(super) fn is_waiter(&self) -> bool {
+        self.step.is_some() || self.kernels().any(KernelNode::waits)
     }
 
     /// Drops the endpoints, buffers and closure, which queued replays keep alive themselves. So
@@ -72,7 +66,7 @@ impl NodeInfo {
     /// collection.
     pub(super) fn release_uses(&mut self) {
         self.shared_uses.clear();
-        self.kernels.iter_mut().for_each(|kernel| kernel.endpoints.clear());
+        self.launches.iter_mut().for_each(|launch| launch.endpoints.clear());
         if let Some((_, words)) = self.step.take() {
             self._kept = Some(Box::new(words));
         }
@@ -84,7 +78,16 @@ impl NodeInfo {
         self.is_captured || !self.bodies.is_empty()
     }
 
-    pub(super) fn waits(&self) -> Result<Waits> {
-        waits_of(self.kernels.iter().map(|launch| (&*launch.kernel.spec, &launch.endpoints[..])))
+    pub(super) fn wait_set(&self) -> Result<WaitSet> {
+        self.wait_set_with(|launch| &launch.endpoints)
+    }
+
+    /// The wait set that it would have if its kernels had those endpoints.
+    pub(super) fn wait_set_with(
+        &self,
+        endpoints_of: fn(&KernelLaunch) -> &[EndpointArg],
+    ) -> Result<WaitSet> {
+        let launches = self.launches.iter();
+        Ok(waits_of(launches.map(|launch| (&*launch.kernel.spec, endpoints_of(launch))))?.set)
     }
 }

@@ -25,13 +25,13 @@ pub(super) fn blocked_by(
             // The device starts the nodes of a conditional's body.
             let blocked =
                 if nodes[index].body == 0 && is_blocked(index) { queues_of(index) } else { 0 };
-            (index, if waits(index) { blocked.max(of_waiter) } else { blocked })
+            if waits(index) { blocked.max(of_waiter) } else { blocked }
         };
-        order.width((0..nodes.len()).map(weigh), MAX_QUEUES)
+        order.width(weigh, MAX_QUEUES)
     };
     let compute = |index: usize| {
         let node = &nodes[index];
-        let earlier = &order.of(index).after;
+        let earlier = order.predecessors(index);
         let is_copy = node.queues.copy != [0; 2] && node.queues.compute <= 1;
         let is_started_by_device = (node.runs_on_sms || is_copy)
             && !node.follows_failure_copy

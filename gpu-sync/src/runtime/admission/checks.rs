@@ -1,5 +1,7 @@
 //! Whether work may go to the driver now, later, or never.
 
+use std::collections::BTreeSet;
+
 use super::stream_waits::MAX_DEPTH;
 use super::wait_set::check_co_residency;
 use super::{LiveWork, Queues, Request, WaitGraph, WaitKey, WaitSet};
@@ -111,10 +113,11 @@ impl WaitGraph {
             return Ok(());
         }
         let mut needed: Vec<(WaitKey, &'static str)> = Vec::new();
-        let need = |needed: &mut Vec<(WaitKey, _)>, waiting: &WaitSet, waiter| {
+        let mut known = BTreeSet::new();
+        let mut need = |needed: &mut Vec<(WaitKey, _)>, waiting: &WaitSet, waiter| {
             for key in waiting.needs().filter(|key| matches!(key, WaitKey::Value(_))) {
                 let has_notifier = || ahead.iter().any(|work| work.wait_set.notified.contains(key));
-                if !needed.iter().any(|(known, _)| known == key) && !has_notifier() {
+                if known.insert(*key) && !has_notifier() {
                     needed.push((*key, waiter));
                 }
             }

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use super::gap::Gap;
 use super::monitor::Monitor;
 use super::stream_waits::StreamWaits;
-use super::{Demand, ForeignWaiter, LiveWork, Request, StreamPosition, WaitKey};
+use super::wait_set::WaitKeys;
+use super::{Demand, ForeignWaiter, LiveWork, Request, StreamPosition};
 use crate::base::sync::Arc;
 use crate::driver::Address;
 use crate::runtime::deadline::Deadline;
@@ -54,7 +55,7 @@ impl WaitGraph {
     }
 
     /// Whether live work waits for any of `keys`, and cannot notify that itself.
-    pub(super) fn needs_any(&self, keys: &[WaitKey]) -> bool {
+    pub(super) fn needs_any(&self, keys: &WaitKeys) -> bool {
         !keys.is_empty()
             && self.live().any(|work| work.wait_set.needs().any(|key| keys.contains(key)))
     }

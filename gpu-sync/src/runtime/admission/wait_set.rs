@@ -1,5 +1,6 @@
 //! What a piece of work waits for and notifies, and whether such work fits on the device together.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -12,7 +13,7 @@ use crate::occupancy::{GridDemand, Limits};
 use crate::runtime::deadline::Deadline;
 
 /// What can be waited for, in the primitive at an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum WaitKey {
     /// A signal's count, a mapped word or a message.
     Value(Address),
@@ -27,6 +28,40 @@ impl WaitKey {
             Self::Value(address) => address,
             Self::FreeSlot(address) => address + 1,
         }
+    }
+}
+
+/// A set of keys. It is sorted, since a graph may have thousands.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct WaitKeys(SmallVec<[WaitKey; 4]>);
+
+impl WaitKeys {
+    pub(crate) fn contains(&self, key: &WaitKey) -> bool {
+        self.0.binary_search(key).is_ok()
+    }
+}
+
+impl Deref for WaitKeys {
+    type Target = [WaitKey];
+
+    fn deref(&self) -> &[WaitKey] {
+        &self.0
+    }
+}
+
+impl Extend<WaitKey> for WaitKeys {
+    fn extend<Keys: IntoIterator<Item = WaitKey>>(&mut self, keys: Keys) {
+        self.0.extend(keys);
+        self.0.sort_unstable();
+        self.0.dedup();
+    }
+}
+
+impl FromIterator<WaitKey> for WaitKeys {
+    fn from_iter<Keys: IntoIterator<Item = WaitKey>>(keys: Keys) -> Self {
+        let mut set = Self::default();
+        set.extend(keys);
+        set
     }
 }
 
@@ -63,8 +98,8 @@ pub(crate) struct WaitSet {
     /// The entries that it takes in its stream's launch queue, beyond the one that any work does.
     pub(crate) operations: u64,
     pub(crate) grids: SmallVec<[GridDemand; 1]>,
-    pub(crate) awaited: SmallVec<[WaitKey; 4]>,
-    pub(crate) notified: SmallVec<[WaitKey; 4]>,
+    pub(crate) awaited: WaitKeys,
+    pub(crate) notified: WaitKeys,
     pub(crate) partners: Partners,
 }
 
@@ -89,8 +124,8 @@ impl WaitSet {
         self.foreign_waiter =
             self.foreign_waiter.into_iter().chain(part.foreign_waiter).max_by_key(duration);
         self.grids.extend(part.grids);
-        self.awaited.extend(part.awaited);
-        self.notified.extend(part.notified);
+        self.awaited.extend(part.awaited.0);
+        self.notified.extend(part.notified.0);
         self.partners.peers.extend(part.partners.peers);
         self.partners.held.extend(part.partners.held);
     }
