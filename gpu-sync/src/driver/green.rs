@@ -34,8 +34,16 @@ pub(crate) struct RawGreenContext {
 
 // SAFETY: a green context belongs to no thread.
 unsafe impl Send for RawGreenContext {}
-// SAFETY: `green` is used only under `sync_call_lock`, and `context` only under `current_lock`.
+// SAFETY: `green` is passed to the driver only under `sync_call_lock`, and `context` only under
+// `current_lock`.
 unsafe impl Sync for RawGreenContext {}
+
+impl RawGreenContext {
+    /// A number that identifies the context while it exists.
+    pub(crate) fn identity(&self) -> usize {
+        self.green.addr()
+    }
+}
 
 impl Current<'_> {
     /// Splits the device into the smallest equal sets that it can, and what is left over. With
@@ -72,13 +80,21 @@ impl Current<'_> {
             let sms = output(|sms| call!(self, cuDevResourceGenerateDesc(sms, first, count)))?;
             let device = self.context.device;
             let green = output(|green| call!(self, cuGreenCtxCreate(green, sms, device, flags)))?;
-            let describe = || {
-                let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
-                let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
-                let sms = SmSet(granted).sms();
-                Ok(RawGreenContext { green, context, sms, current_lock: Mutex::default() })
-            };
-            describe().or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
+            self.describe_green(green)
+                .or_else(|error| call!(self, cuGreenCtxDestroy(green)).and(Err(error)))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The handle is valid for as long as calls are made on the result.
+    unsafe fn describe_green(&self, green: CUgreenCtx) -> Result<RawGreenContext> {
+        // SAFETY: the handle is valid, and each result is writable.
+        unsafe {
+            let context = output(|context| call!(self, cuCtxFromGreenCtx(context, green)))?;
+            let granted = output(|set| call!(self, cuGreenCtxGetDevResource(green, set, SMS)))?;
+            let sms = SmSet(granted).sms();
+            Ok(RawGreenContext { green, context, sms, current_lock: Mutex::default() })
         }
     }
 
@@ -92,11 +108,25 @@ impl Current<'_> {
         unsafe { call!(self, cuGreenCtxDestroy(green.green)) }
     }
 
-    /// Whether the stream belongs to a green context.
-    pub(crate) fn is_green(&self, stream: &RawStream) -> Result<bool> {
+    /// The green context that the stream belongs to, if any.
+    ///
+    /// # Safety
+    ///
+    /// No call is made on the result once that context has been destroyed.
+    pub(crate) unsafe fn green_of(&self, stream: &RawStream) -> Result<Option<RawGreenContext>> {
         // SAFETY: the handle is valid, and `green` is writable.
         let green = output(|green| unsafe { call!(self, cuStreamGetGreenCtx(stream.0, green)) })?;
-        Ok(!green.is_null())
+        // SAFETY: the caller guarantees that the context outlasts its uses.
+        (!green.is_null()).then(|| unsafe { self.describe_green(green) }).transpose()
+    }
+
+    /// Whether the green context is of this device. It is current for a moment, since a CUDA 12.5
+    /// driver has no other way to tell.
+    pub(crate) fn has_green(&self, green: &RawGreenContext) -> Result<bool> {
+        let current = self.context.enter_green(Some(green))?;
+        // SAFETY: `device` is writable.
+        let device = output(|device| unsafe { call!(current, cuCtxGetDevice(device)) })?;
+        Ok(device == self.context.device)
     }
 
     /// Makes a stream `level` priorities above the default. A synchronising call.

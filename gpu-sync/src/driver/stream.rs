@@ -96,17 +96,19 @@ impl Current<'_> {
             .map(RawStream)
     }
 
-    /// The stream's priority level, or `None` if it is not of the primary context. It must not be
-    /// [a green context's](Self::is_green), for which a CUDA 12.5 driver fails this.
-    pub(crate) fn level_of(&self, stream: &RawStream) -> Result<Option<u32>> {
+    /// Whether the stream is of the primary context. It must not be [a green
+    /// context's](Self::green_of), for which a CUDA 12.5 driver fails this.
+    pub(crate) fn has_stream(&self, stream: &RawStream) -> Result<bool> {
         // SAFETY: the handle is valid, and `context` is writable.
         let context = output(|context| unsafe { call!(self, cuStreamGetCtx(stream.0, context)) })?;
-        if context != self.context.raw {
-            return Ok(None);
-        }
+        Ok(context == self.context.raw)
+    }
+
+    /// The stream's priority level.
+    pub(crate) fn level_of(&self, stream: &RawStream) -> Result<u32> {
         // SAFETY: the handle is valid, and `priority` is writable.
         output(|priority| unsafe { call!(self, cuStreamGetPriority(stream.0, priority)) })
-            .map(|priority| Some(priority.unsigned_abs()))
+            .map(i32::unsigned_abs)
     }
 
     pub(crate) fn destroy_stream(&self, stream: RawStream) -> Result<()> {

@@ -4,6 +4,7 @@
 
 use bytemuck::Pod;
 
+use crate::base::sync::Arc;
 use crate::driver::{CUstream, RawStream};
 use crate::error::{Error, Result};
 use crate::runtime::device::{Gpu, Owner};
@@ -17,6 +18,12 @@ impl Gpu {
     /// The owner may go on using it, and may capture it: see [`Call::record`](crate::Call::record).
     /// To allow for that, each piece of work also costs a query and an event. Borrowing the stream
     /// again gives another handle to the same queue.
+    ///
+    /// A green context's stream is like a [partition](crate::Partition)'s: its plans are checked
+    /// against that context's SMs. Graphs, groups, jobs and services on it make more streams in the
+    /// context. The library destroys those before it drops the owner of the context's last borrowed
+    /// stream, and never destroys the context. If `owner` is not what keeps the context alive, call
+    /// [`reclaim`](Self::reclaim) before you destroy it.
     ///
     /// `owner` is kept until the result has been dropped and its work has ended. It is then
     /// dropped, while no waiter is live, by the next [`synchronize`](Stream::synchronize),
@@ -34,16 +41,22 @@ impl Gpu {
     ///
     /// # Safety
     ///
-    /// The stream is valid for as long as `owner` exists. Nobody begins to capture it during a call
-    /// that queues work on it.
+    /// The stream, and its green context if it has one, are valid for as long as `owner` exists.
+    /// Nobody begins to capture it during a call that queues work on it.
+    ///
+    /// CUDA lets a green context be current to only one thread. So no other thread has it current
+    /// during this call, or while a group is launched or a graph is updated with a plan of this
+    /// stream.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for the per-thread stream, a stream that is being captured, or one that
-    /// is not of this device's primary context, such as a green context's.
+    /// - [`Error::Invalid`] for the per-thread stream, a stream that is being captured, or one that
+    ///   is of neither this device's primary context nor one of its green contexts.
+    /// - [`Error::Partition`] for a green context's stream, if the process has loaded a kernel that
+    ///   launches kernels.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStream_t", "null stream"))]
     pub unsafe fn borrow_stream(self, raw: CUstream, owner: impl Send + 'static) -> Result<Stream> {
-        let owner = Owner::new(self, owner);
+        let mut owner = Owner::new(self, owner);
         let invalid =
             |reason: &str| Error::Invalid { what: "borrowed stream", reason: reason.into() };
         // SAFETY: the stream keeps the owner until its work has ended, and makes no call after
@@ -56,17 +69,23 @@ impl Gpu {
         if current.is_captured(&raw)? {
             return Err(invalid("it is being captured. Borrow it before that begins"));
         }
-        if current.is_green(&raw)? {
-            return Err(invalid(
-                "it belongs to a green context, whose SMs admission cannot count. Take a stream \
-                 from `Gpu::partition`, and give the other library its handle",
-            ));
-        }
-        let Some(level) = current.level_of(&raw)? else {
-            return Err(invalid(&format!("it is not of the primary context of {self}")));
-        };
+        // This comes first, since a new green context may have the handle of a destroyed one.
         self.collect_with_owners()?;
-        Stream::borrowed(self, raw, level, owner)
+        // SAFETY: the stream keeps its context valid, and calls on that end before `owner` does.
+        let stream_pool = match unsafe { current.green_of(&raw) }? {
+            None if current.has_stream(&raw)? => Arc::clone(self.whole_device()),
+            None => return Err(invalid(&format!("it is not of the primary context of {self}"))),
+            Some(green) => {
+                let Some(green) = self.splits().borrow(self, green)? else {
+                    return Err(invalid(&format!("its green context is not of {self}")));
+                };
+                let stream_pool = Arc::clone(&green.stream_pool);
+                owner.prepend(green);
+                stream_pool
+            }
+        };
+        let level = current.level_of(&raw)?;
+        Stream::borrowed(self, &stream_pool, raw, level, owner)
     }
 
     /// Makes a buffer of `len` elements that lie at `address`, with no copy. That may be any

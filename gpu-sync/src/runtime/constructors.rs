@@ -86,6 +86,10 @@ impl Gpu {
     ///
     /// Sizes are rounded up to [what the device can grant](Self::partition_granularity).
     ///
+    /// Each call makes a new *split*, and any number may exist. The partitions of one split share
+    /// no SM, but those of two splits do. So a [waiter](crate#waiters) is held back while one in
+    /// another split is live, unless the two are sure to fit together.
+    ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
     /// let ([transfer], compute) = gpu.partition([2])?;
@@ -96,10 +100,9 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if an earlier
-    ///   call's partitions, or their streams, plans or work, still exist, or if the process has
+    /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if the process has
     ///   loaded a kernel that launches kernels.
-    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
+    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if a waiter does not end in time.
     #[doc(alias("cuDevSmResourceSplitByCount", "cuGreenCtxCreate"))]
     pub fn partition<const N: usize>(self, sizes: [u32; N]) -> Result<([Partition; N], Partition)> {
         Partition::split(self, sizes)

@@ -1,4 +1,4 @@
-//! Disjoint sets of a device's SMs.
+//! Sets of a device's SMs.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::runtime::device::{Gpu, SplitGuard, StreamPool, split_unit};
 use crate::runtime::stream::{Priority, Stream};
 
-/// Some of a device's SMs, which no other partition has. Clones are handles to the same SMs.
+/// Some of a device's SMs, which no other partition of the same [split](Gpu::partition) has.
+/// Clones are handles to the same SMs.
 ///
 /// Kernels on its streams run only there, and their plans are checked against it. Buffers, signals
 /// and channels work across partitions. Streams of the whole device may still use any SM.
@@ -100,7 +101,7 @@ impl Partition {
     ///
     /// As for [`Gpu::stream`].
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Stream::new(self.gpu, &self.stream_pool, Some(Arc::clone(&self.split_guard)), priority)
+        Stream::new(self.gpu, &self.stream_pool, Some(Arc::clone(&self.split_guard) as _), priority)
     }
 }
 

@@ -119,12 +119,10 @@ fn waiters_on_borrowed_streams_each_take_a_hardware_queue() -> Test {
 fn a_stream_that_cannot_be_borrowed_is_refused_and_its_owner_released() -> Test {
     let rig = Rig::new()?;
     let token = Arc::new(());
-    let green = rig.gpu.partition([4])?.1.stream()?;
     let owned = ForeignStream::new(rig.gpu)?;
     // SAFETY: each handle is valid during the call.
     let borrow = |raw| unsafe { rig.gpu.borrow_stream(raw, Arc::clone(&token)) };
     assert_says(borrow(ptr::without_provenance_mut(2)), "the per-thread stream");
-    assert_says(borrow(green.as_raw()), "it belongs to a green context");
     owned.capture(|raw| {
         assert_says(borrow(raw), "it is being captured");
         Ok(())

@@ -34,6 +34,7 @@ mod foreign_waiters;
 mod gaps;
 mod graph_growth;
 mod graphs;
+mod green_streams;
 mod groups;
 mod guards;
 mod hardware_queues;

@@ -1,5 +1,6 @@
-//! Disjoint sets of SMs.
+//! Splits of a device's SMs.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 
 use gpu_sync::{Blocks, Cluster, Cooperative, Error, Group, Priority};
@@ -7,7 +8,7 @@ use gpu_sync_sim::Profile;
 
 use crate::graphs::graphs;
 use crate::groups::{gather_in, groups, whole_sms};
-use crate::rig::{Rig, Test, assert_says, until};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says};
 use crate::signals::one_thread;
 
 /// The device at hand if it has as many SMs as an H100, and else a simulated one that has.
@@ -117,37 +118,84 @@ fn a_plan_is_checked_against_its_partition_and_its_clusters() -> Test {
 }
 
 #[test]
-fn a_second_split_is_refused_while_anything_can_launch_in_the_first() -> Test {
+fn groups_that_each_fill_a_different_split_run_in_turn() -> Test {
     let rig = Rig::new()?;
     let gather = groups::load(rig.gpu)?.gather;
-    let ([part], rest) = rig.gpu.partition([2])?;
-    let plan = gather.plan(&part.stream()?, whole_sms(2))?;
-    let buffer = rest.stream()?.upload(&[5])?;
-    let group = Group::new(&rig.stream, &[&plan])?;
-    for holder in [Box::new(rest) as Box<dyn Send>, Box::new(part), Box::new(plan), Box::new(group)]
-    {
-        assert_says(rig.gpu.partition([4]), "it is already partitioned");
-        drop(holder);
+    let mut splits = Vec::new();
+    for size in [2, rig.sms() / 4 * 2] {
+        let ([part], rest) = rig.gpu.partition([size])?;
+        let first = gather.plan(&part.stream()?, whole_sms(part.sms()))?;
+        let second = gather.plan(&rest.stream()?, whole_sms(rest.sms()))?;
+        splits.push((Group::new(&rig.gpu.stream()?, &[&first, &second])?, [first, second]));
     }
-    assert_eq!(rig.stream.download(&buffer)?, [5]);
-    assert_eq!(rig.gpu.partition([4])?.0[0].sms(), 4);
+    // With no wait in between, so that the two splits' launches are queued together.
+    let mut launches = Vec::new();
+    for (group, members) in splits.iter().cycle().take(rig.scaled(200, 6)) {
+        let stream = group.stream();
+        let (arrive, arrived) = stream.signals(1)?;
+        let mut sms = [stream.zeroed(members[0].blocks())?, stream.zeroed(members[1].blocks())?];
+        let calls = members.iter().zip(&mut sms);
+        group.launch(
+            calls.map(|(member, sms)| member.call(&arrive, &arrived, rig.sms().into(), sms)),
+        )?;
+        launches.push((stream, sms));
+    }
+    for (stream, [first, second]) in launches {
+        let sms =
+            BTreeSet::from_iter([stream.download(&first)?, stream.download(&second)?].concat());
+        assert_eq!(sms.len() as u32, rig.sms());
+    }
     Ok(())
 }
 
 #[test]
-fn a_second_split_is_refused_while_work_is_queued_on_a_dropped_stream_of_the_first() -> Test {
+fn a_waiter_is_held_while_one_of_another_split_may_have_its_sms() -> Test {
+    let rig = Rig::new()?;
+    let gather = groups::load(rig.gpu)?.gather;
+    let plan_in_new_split = || -> Test<_> {
+        let ([_], rest) = rig.gpu.partition([2])?;
+        Ok(gather.plan(&rest.stream()?, whole_sms(rest.sms()).deadline(LONG))?)
+    };
+    let first = plan_in_new_split()?;
+    let second = plan_in_new_split()?;
+    let blocks = first.blocks();
+    let (arrive_first, first_arrived) = rig.stream.host_signals(1)?;
+    let (arrive_second, second_arrived) = rig.stream.host_signals(1)?;
+    let mut sms = [rig.stream.zeroed(blocks)?, rig.stream.zeroed(blocks)?];
+
+    // The first waits for the host too.
+    let blocking = first.launch(&arrive_first, &first_arrived, blocks as u64 + 1, &mut sms[0])?;
+    first_arrived.wait(0, blocks as u64, LONG)?;
+    let held = second.launch(&arrive_second, &second_arrived, blocks as u64, &mut sms[1])?;
+    assert!(held.wait_for(SHORT).is_err());
+    assert_eq!(second_arrived.load(0)?, 0);
+    arrive_first.notify(0, 1)?;
+    blocking.wait()?;
+    Ok(held.wait()?)
+}
+
+#[test]
+fn a_dropped_split_lasts_until_its_work_has_ended() -> Test {
     let rig = Rig::simulated(Profile::hopper())?;
+    let simulator = rig.simulator()?;
     let run_until = graphs::load(rig.gpu)?.run_until.plan(&rig.stream, one_thread())?;
+    let kept = rig.gpu.partition([4])?;
     let flag = rig.gpu.host_word(0)?;
     let stream = rig.gpu.partition([2])?.1.stream()?;
     let mut word = stream.zeroed(1)?;
     stream.after(&run_until.launch(&flag, 1)?)?;
     let queued = stream.fill(&mut word, 1u32)?;
     drop(stream);
-    assert_says(rig.gpu.partition([4]), "it is already partitioned");
+    assert_eq!(simulator.live_objects().green_contexts, 4);
     flag.store(1, SeqCst);
     queued.wait()?;
-    until(|| Ok(rig.gpu.partition([4]).is_ok()))
+    assert_eq!(rig.stream.download(&word)?, [1]);
+    drop((queued, word));
+    rig.stream.synchronize()?;
+    rig.gpu.reclaim()?;
+    assert_eq!(simulator.live_objects().green_contexts, 2);
+    assert_eq!(kept.0[0].stream()?.sms(), 4);
+    Ok(())
 }
 
 #[test]

@@ -4,6 +4,7 @@ use gpu_sync::{Cooperative, Error, Stream};
 use gpu_sync_kernels::normalize;
 use gpu_sync_sim::{Profile, Simulator};
 
+use crate::green_streams::GreenContext;
 use crate::legacy::legacy;
 use crate::rig::{LONG, Rig, Test, assert_says};
 use crate::signals::one_thread;
@@ -58,9 +59,7 @@ fn partitions_work_on_a_driver_that_cannot_give_a_green_streams_context() -> Tes
     rig.simulator()?.fail_call("cuStreamGetCtx", 0, 801)?;
     let stream = rig.gpu.partition([4])?.1.stream()?;
     assert_runs_a_grid(&stream)?;
-    // SAFETY: the stream outlives the call, which fails.
-    let borrowed = unsafe { rig.gpu.borrow_stream(stream.as_raw(), ()) };
-    assert_says(borrowed, "it belongs to a green context");
+    assert_runs_a_grid(&GreenContext::new(rig.gpu)?.borrow_stream(0)?)?;
     assert_eq!(rig.simulator()?.calls("cuStreamGetCtx"), 0);
     Ok(())
 }

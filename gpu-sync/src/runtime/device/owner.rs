@@ -37,6 +37,12 @@ impl Owner {
         let value = mem::needs_drop::<T>().then(|| Box::new(value) as _);
         Self { gpu, value: Mutex::new(value) }
     }
+
+    /// Holds `first` too, and drops it just before the user's value.
+    pub(crate) fn prepend(&mut self, first: impl Send + 'static) {
+        let value = self.value.get_mut();
+        *value = Some(Box::new((first, value.take())));
+    }
 }
 
 impl Drop for Owner {

@@ -1,5 +1,7 @@
 //! Dividing a device's SMs between partitions.
 
+#![allow(unsafe_code)]
+
 use std::mem;
 
 use super::{Gpu, StreamPool};
@@ -12,6 +14,30 @@ use crate::occupancy::PartitionId;
 /// work until it ends.
 #[derive(Debug)]
 pub(crate) struct SplitGuard;
+
+/// A green context in which streams are borrowed. The owner of each such stream holds this, and
+/// drops it just before the user's value, which may destroy the context.
+#[derive(Debug)]
+pub(crate) struct BorrowedGreen {
+    gpu: Gpu,
+    pub(crate) stream_pool: Arc<StreamPool>,
+    /// It is another library's, and not one of our partitions.
+    is_foreign: bool,
+    _split_guard: Arc<SplitGuard>,
+}
+
+impl Drop for BorrowedGreen {
+    fn drop(&mut self) {
+        if self.is_foreign
+            && let Ok(current) = self.gpu.enter()
+        {
+            // A failure leaks a stream, and there is nobody to tell.
+            // SAFETY: each stream of this pool keeps an owner until its work has ended, and no
+            // owner is left.
+            let _ = unsafe { self.stream_pool.destroy_green_streams(&current) };
+        }
+    }
+}
 
 /// A device's *splits*: its divisions into partitions. The partitions of one share no SM, while two
 /// splits overlap.
@@ -26,6 +52,8 @@ struct State {
     count: u64,
     /// The partitions of all splits, until nothing else refers to them.
     stream_pools: Vec<Arc<StreamPool>>,
+    /// The green contexts that may have borrowed streams, each with its identity.
+    borrowed: Vec<(usize, Weak<BorrowedGreen>)>,
     /// An image whose kernels launch kernels. From its loading on, even once it has been unloaded,
     /// the driver lets partitions share SMs.
     dynamic_parallelism_image: Option<String>,
@@ -103,18 +131,38 @@ impl Splits {
         })
     }
 
-    /// Makes a stream pool for another library's green context. Nothing is known of which SMs that
-    /// has, so it counts as a split of its own.
+    /// Finds or makes the stream pool of a borrowed stream's green context. Gives `None` if that is
+    /// another device's. The caller puts the result in the stream's owner.
+    ///
+    /// Nothing is known of which SMs another library's context has, so it counts as a split of its
+    /// own.
     pub(crate) fn borrow(
         &self,
         gpu: Gpu,
         green: RawGreenContext,
-    ) -> Result<(Arc<SplitGuard>, Arc<StreamPool>)> {
+    ) -> Result<Option<Arc<BorrowedGreen>>> {
+        let identity = green.identity();
         let mut splits = self.0.lock();
-        let (split_guard, split) = splits.add()?;
-        let stream_pool =
-            StreamPool::new(gpu.limits(), Some((green, PartitionId { split, index: 0 })));
-        Ok((split_guard, stream_pool))
+        splits.borrowed.retain(|(_, borrowed)| borrowed.strong_count() > 0);
+        let mut known = splits.borrowed.iter().filter(|(other, _)| *other == identity);
+        if let Some(borrowed) = known.find_map(|(_, borrowed)| borrowed.upgrade()) {
+            return Ok(Some(borrowed));
+        }
+        let is_its_pool = |stream_pool: &&Arc<StreamPool>| {
+            stream_pool.green().is_some_and(|ours| ours.identity() == identity)
+        };
+        let ours = splits.stream_pools.iter().find(is_its_pool).cloned();
+        let is_foreign = ours.is_none();
+        if is_foreign && !gpu.enter()?.has_green(&green)? {
+            return Ok(None);
+        }
+        let (_split_guard, split) = splits.add()?;
+        let stream_pool = ours.unwrap_or_else(|| {
+            StreamPool::new(gpu.limits(), Some((green, PartitionId { split, index: 0 })))
+        });
+        let borrowed = Arc::new(BorrowedGreen { gpu, stream_pool, is_foreign, _split_guard });
+        splits.borrowed.push((identity, Arc::downgrade(&borrowed)));
+        Ok(Some(borrowed))
     }
 
     /// Destroys the green contexts that nothing refers to. This is a synchronising call.

@@ -3,8 +3,10 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
+
 use super::Gpu;
-use crate::base::sync::Arc;
+use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::pool::{HandlePool, Lease};
 use crate::driver::{Current, RawGreenContext, RawStream};
 use crate::error::Result;
@@ -29,6 +31,8 @@ pub(crate) struct StreamPool {
     pub(crate) partition: Option<PartitionId>,
     /// By priority level.
     streams: Vec<HandlePool<RawStream>>,
+    /// A second handle to each stream that it has made in a green context, leased or not.
+    green_streams: Mutex<rank::HandlePool, Vec<RawStream>>,
 }
 
 impl StreamPool {
@@ -36,7 +40,13 @@ impl StreamPool {
         let (green, partition) = green.unzip();
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
         let streams = (0..limits.priority_levels).map(|_| HandlePool::default()).collect();
-        Arc::new(Self { limits: Limits { sms, ..limits.clone() }, green, partition, streams })
+        Arc::new(Self {
+            limits: Limits { sms, ..limits.clone() },
+            green,
+            partition,
+            streams,
+            green_streams: Mutex::default(),
+        })
     }
 
     pub(crate) fn green(&self) -> Option<&RawGreenContext> {
@@ -65,7 +75,7 @@ impl StreamPool {
         })
     }
 
-    /// Destroys the unused streams beyond the reserve.
+    /// Destroys the unused streams beyond the reserve. It is only for the whole device.
     pub(super) fn trim_streams(&self, current: &Current<'_>) -> Result<()> {
         (0..).zip(&self.streams).try_for_each(|(level, spares)| {
             spares.shrink_to(self.reserve(level), |stream| current.destroy_stream(stream))
@@ -74,11 +84,23 @@ impl StreamPool {
 
     /// This is a synchronising call.
     pub(super) fn destroy(self, current: &Current<'_>) -> Result<()> {
-        let destroy = |stream| current.destroy_stream(stream);
-        self.streams.iter().try_for_each(|spares| spares.shrink_to(0, destroy))?;
-        // SAFETY: whoever leases a stream keeps this pool, and we own it. So every stream had been
-        // given back, and has just been destroyed.
-        self.green.map_or(Ok(()), |green| unsafe { current.destroy_green(&green) })
+        // SAFETY: whoever leases a stream keeps this pool, and we own it. So nothing uses its
+        // streams or its green context again.
+        unsafe {
+            self.destroy_green_streams(current)?;
+            self.green.map_or(Ok(()), |green| current.destroy_green(&green))
+        }
+    }
+
+    /// Destroys every stream that it has made in its green context. That includes leased ones: a
+    /// buffer keeps the lease of a stream that once used it, long after that stream is dropped.
+    ///
+    /// # Safety
+    ///
+    /// No call is made on any of them again, and no more are leased.
+    pub(super) unsafe fn destroy_green_streams(&self, current: &Current<'_>) -> Result<()> {
+        let streams = mem::take(&mut *self.green_streams.lock());
+        streams.into_iter().map(|stream| current.destroy_stream(stream)).fold(Ok(()), Result::and)
     }
 
     fn reserve(&self, level: u32) -> usize {
@@ -90,9 +112,10 @@ impl StreamPool {
     }
 
     fn create_stream(&self, current: &Current<'_>, level: u32) -> Result<RawStream> {
-        match &self.green {
-            Some(green) => current.create_green_stream(green, level),
-            None => current.create_stream(level),
-        }
+        let Some(green) = &self.green else { return current.create_stream(level) };
+        let stream = current.create_green_stream(green, level)?;
+        // SAFETY: the copy is used only to destroy the stream, which nothing else does.
+        self.green_streams.lock().push(unsafe { RawStream::borrow(stream.handle()) });
+        Ok(stream)
     }
 }

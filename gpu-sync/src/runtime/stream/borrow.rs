@@ -5,7 +5,7 @@ use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::RawStream;
 use crate::driver::pool::Lease;
 use crate::error::{Error, Result};
-use crate::runtime::device::{Gpu, Owner};
+use crate::runtime::device::{Gpu, KeepAlive, Owner, StreamPool};
 
 /// A raw stream that is borrowed twice gets the same [`Shared`]. With two, admission would take its
 /// work for that of two independent streams.
@@ -37,7 +37,7 @@ pub(crate) fn borrowed_timelines(gpu: Gpu, raw: &RawStream) -> Vec<Arc<Timeline>
 /// owner is kept until the work queued so far has ended.
 pub(super) struct OwnerGuard {
     timeline: Arc<Timeline>,
-    owner: Option<Owner>,
+    owner: Option<Arc<Owner>>,
 }
 
 impl Drop for OwnerGuard {
@@ -48,7 +48,13 @@ impl Drop for OwnerGuard {
 
 impl Stream {
     /// A handle to another library's stream, whose priority is `level`. `owner` keeps `raw` valid.
-    pub(crate) fn borrowed(gpu: Gpu, raw: RawStream, level: u32, owner: Owner) -> Result<Self> {
+    pub(crate) fn borrowed(
+        gpu: Gpu,
+        stream_pool: &Arc<StreamPool>,
+        raw: RawStream,
+        level: u32,
+        owner: Owner,
+    ) -> Result<Self> {
         let mut borrowed = BORROWED.lock();
         borrowed.retain(|entry| entry.timeline.strong_count() > 0);
         let mut known = borrowed.iter().filter(|entry| entry.is(gpu, &raw));
@@ -57,7 +63,7 @@ impl Stream {
             None => {
                 let identity = raw.identity();
                 let raw = Lease::unpooled(raw);
-                let timeline = Timeline::new(gpu, gpu.whole_device(), raw, Ownership::Borrowed)?;
+                let timeline = Timeline::new(gpu, stream_pool, raw, Ownership::Borrowed)?;
                 // Opening locks the new stream, which no other thread can have yet.
                 let Stream(shared, _) = rank::unchecked(|| Stream::open(timeline, level, None))?;
                 borrowed.push(Borrowed {
@@ -69,8 +75,18 @@ impl Stream {
                 shared
             }
         };
-        let owner_guard = OwnerGuard { timeline: Arc::clone(&shared.timeline), owner: Some(owner) };
+        let owner_guard =
+            OwnerGuard { timeline: Arc::clone(&shared.timeline), owner: Some(Arc::new(owner)) };
         Ok(Stream(shared, Some(Arc::new(owner_guard))))
+    }
+
+    /// What keeps its green context usable, if it has one.
+    pub(super) fn partition_guard(&self) -> Option<Arc<dyn KeepAlive>> {
+        let owner = self.1.as_ref().filter(|_| self.timeline().stream_pool.green().is_some());
+        match owner {
+            Some(guard) => guard.owner.clone().map(|owner| owner as _),
+            None => self.0.partition_guard.clone(),
+        }
     }
 
     #[inline(never)]

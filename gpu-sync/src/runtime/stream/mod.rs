@@ -47,7 +47,7 @@ use crate::driver::pool::Lease;
 use crate::driver::{CUstream, Current, Pattern, RawStream, fork};
 use crate::error::{Error, Result};
 use crate::occupancy::Limits;
-use crate::runtime::device::{Gpu, Retired, SplitGuard, StreamPool};
+use crate::runtime::device::{Gpu, KeepAlive, Retired, StreamPool};
 
 /// Which work gets an SM first when there is space on one. Running blocks are never displaced.
 ///
@@ -96,55 +96,57 @@ impl Priority {
 /// # Ok::<(), gpu_sync::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Stream(
-    Arc<Shared>,
-    #[allow(dead_code, reason = "it is only dropped")] Option<Arc<OwnerGuard>>,
-);
+pub struct Stream(Arc<Shared>, Option<Arc<OwnerGuard>>);
 
 /// What the handles to one stream share.
 struct Shared {
     timeline: Arc<Timeline>,
     priority: Priority,
     queue: Mutex<rank::StreamQueue, Queue>,
-    split_guard: Option<Arc<SplitGuard>>,
+    /// The guard of its split, or the owner of the borrowed stream whose green context it is in.
+    partition_guard: Option<Arc<dyn KeepAlive>>,
 }
 
 impl Stream {
     pub(crate) fn new(
         gpu: Gpu,
         stream_pool: &Arc<StreamPool>,
-        split_guard: Option<Arc<SplitGuard>>,
+        partition_guard: Option<Arc<dyn KeepAlive>>,
         priority: Priority,
     ) -> Result<Self> {
-        Self::lease(gpu, stream_pool, split_guard, priority, Ownership::Own)
+        Self::lease(gpu, stream_pool, partition_guard, priority, Ownership::Own)
     }
 
     /// Makes a *private stream*, for a job's or a service's launches, with this one's partition and
     /// priority. Work that uses what it wrote waits for it, but does not fail with it.
     pub(crate) fn private_sibling(&self) -> Result<Self> {
-        let Shared { timeline, priority, split_guard, .. } = &*self.0;
+        let Shared { timeline, priority, .. } = &*self.0;
         let Timeline { gpu, stream_pool, .. } = &**timeline;
-        Self::lease(*gpu, stream_pool, split_guard.clone(), *priority, Ownership::Private)
+        Self::lease(*gpu, stream_pool, self.partition_guard(), *priority, Ownership::Private)
     }
 
     fn lease(
         gpu: Gpu,
         stream_pool: &Arc<StreamPool>,
-        split_guard: Option<Arc<SplitGuard>>,
+        partition_guard: Option<Arc<dyn KeepAlive>>,
         priority: Priority,
         ownership: Ownership,
     ) -> Result<Self> {
         let level = priority.level(gpu.limits());
         let new =
             || Timeline::new(gpu, stream_pool, stream_pool.lease_stream(gpu, level)?, ownership);
-        Self::open(gpu.allocating(new)?, level, split_guard)
+        Self::open(gpu.allocating(new)?, level, partition_guard)
     }
 
-    fn open(timeline: Timeline, level: u32, split_guard: Option<Arc<SplitGuard>>) -> Result<Self> {
+    fn open(
+        timeline: Timeline,
+        level: u32,
+        partition_guard: Option<Arc<dyn KeepAlive>>,
+    ) -> Result<Self> {
         let timeline = Arc::new(timeline);
         let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
         let priority = Priority(level);
-        let stream = Stream(Arc::new(Shared { timeline, priority, queue, split_guard }), None);
+        let stream = Stream(Arc::new(Shared { timeline, priority, queue, partition_guard }), None);
         stream.submit(Work::bare(), |submission| zero_status_state(submission))?;
         Ok(stream)
     }
@@ -336,7 +338,7 @@ impl Drop for Shared {
         self.timeline.gpu.retire(Draining {
             epoch,
             _staging,
-            _split_guard: self.split_guard.take(),
+            _partition_guard: self.partition_guard.take(),
         });
     }
 }
@@ -346,7 +348,7 @@ impl Drop for Shared {
 struct Draining {
     epoch: Arc<Epoch>,
     _staging: Staging,
-    _split_guard: Option<Arc<SplitGuard>>,
+    _partition_guard: Option<Arc<dyn KeepAlive>>,
 }
 
 impl Retired for Draining {
