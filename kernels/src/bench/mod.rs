@@ -22,12 +22,21 @@ pub struct LargeMessage([u32; 16 << 10]);
 
 gpu_sync::kernels! {
     /// The library's side of each row.
-    // SAFETY: with that many threads, each touches only its arguments, and every index is checked.
+    // SAFETY: with that many threads, each touches only its arguments. Every index is checked, or
+    // is within the lengths that `# Safety` demands.
     pub unsafe mod speed {
         /// Adds `a` and `b` to `sum`.
         fn accumulate(a: &[f32], b: &[f32], sum: &mut [f32]);
         /// Adds 1 to the first word.
         fn increment(word: &mut [u32]);
+        /// Sets `y` to `matrix` times `x`, plus 1.
+        ///
+        /// # Safety
+        ///
+        /// The vectors have 2,048 floats, and the matrix as many rows of them. Each is aligned to 16
+        /// bytes, and there is one warp for each row. The previous kernel does not write `matrix`.
+        #[requires(threads = 256)]
+        unsafe fn layer(predecessor: Predecessor, matrix: &[f32], x: &[f32], y: &mut [f32]);
         /// Passes `rounds` barriers, and has each block count them.
         fn barriers(grid: Grid, rounds: u32, passed: &mut [u32]);
         /// Sums `rank + round` over all threads in each round, and gives each block's total.

@@ -1,6 +1,7 @@
 // The library's side of each benchmark row. stock.cu has the baselines.
 #include <gpu_sync.cuh>
 
+#include "layer.cuh"
 #include "workload.cuh"
 
 using namespace gpu_sync;
@@ -12,6 +13,15 @@ GPU_SYNC_KERNEL(accumulate);
 
 __device__ void increment(Span<uint32_t> word) { ++word[0]; }
 GPU_SYNC_KERNEL(increment);
+
+__device__ void layer(Predecessor predecessor, Span<const float> matrix, Span<const float> x,
+                      Span<float> y) {
+  release_dependents();
+  const LayerRow row(matrix.data());
+  predecessor.wait();
+  row.multiply(x.data(), y.data());
+}
+GPU_SYNC_KERNEL(layer);
 
 __device__ void barriers(Grid& grid, uint32_t rounds, Span<uint32_t> passed) {
   uint32_t round = 0;

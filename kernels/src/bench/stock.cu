@@ -1,6 +1,7 @@
 // The benchmark's baselines: the jobs of speed.cu in plain CUDA, with no reports or checks.
 #include <cstdint>
 
+#include "layer.cuh"
 #include "stock_grid.cuh"
 #include "workload.cuh"
 
@@ -52,6 +53,17 @@ extern "C" __global__ void accumulate_forty(Forty forty, float* sum) {
 }
 
 extern "C" __global__ void increment(uint32_t* word) { ++*word; }
+
+extern "C" __global__ void layer(const float* matrix, const float* x, float* y) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  const LayerRow row(matrix);
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+  row.multiply(x, y);
+}
 
 // The unused third parameter gives it the same signature as `sums_u32`.
 extern "C" __global__ void barriers(uint32_t rounds, uint32_t* passed, uint32_t*) {

@@ -1,5 +1,6 @@
 //! Measures the library beside the stock CUDA mechanism for each job.
 
+mod dependent;
 mod grid;
 mod host;
 mod launch;

@@ -5,7 +5,7 @@ use gpu_sync_examples::Failure;
 use crate::grid::Collective::{Barrier, RelaxedSumF64, RelaxedSumU32, SumF64};
 use crate::measure::Comparison;
 use crate::rig::Rig;
-use crate::{host, launch, preempt, service, solve, together};
+use crate::{dependent, host, launch, preempt, service, solve, together};
 
 type Measure = fn(&Rig) -> Result<Comparison, Failure>;
 
@@ -46,4 +46,5 @@ pub(crate) const ROWS: &[Row] = &[
     row("completion_event", "event polling", host::completion_against_an_event),
     row("host_step", "host function", host::step),
     row("graph_replay", "cuGraphLaunch", launch::graph),
+    row("graph_dependent", "a raw graph with programmatic edges", dependent::graph),
 ];

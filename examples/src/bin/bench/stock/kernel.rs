@@ -80,6 +80,24 @@ impl StockKernel {
         unsafe { self.launch_as(&config, arguments) }
     }
 
+    /// Makes a programmatic dependent launch.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), and the kernel waits for its predecessor.
+    pub(crate) unsafe fn launch_dependent(
+        &self,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), Failure> {
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        let mut dependent = CUlaunchAttribute { id, ..Default::default() };
+        dependent.value.programmaticStreamSerializationAllowed = 1;
+        let config = CUlaunchConfig { attrs: &mut dependent, numAttrs: 1, ..self.config };
+        // SAFETY: `config` points at `dependent`, which outlives the call. The caller guarantees
+        // that the arguments match the kernel and that their memory outlasts it.
+        unsafe { self.launch_as(&config, arguments) }
+    }
+
     /// # Safety
     ///
     /// As for [`launch`](Self::launch), and the attributes that `config` points at are alive.
