@@ -149,8 +149,8 @@ impl KernelNode {
         parameter: &[u8],
     ) -> Result<usize> {
         if self.is_in_partition() {
-            // Only a capture is known to put a node in a green context. It is slower: each one takes
-            // the driver time in proportion to the graph's size.
+            // Only a capture is known to put a node in a green context. It is slower: each one
+            // takes the driver time in proportion to the graph's size.
             let private = self.stream.lease_for_capture()?;
             // SAFETY: the stream is being captured, and the caller guarantees the parameter's size.
             let launch =

@@ -100,8 +100,8 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if the process has
-    ///   loaded a kernel that launches kernels.
+    /// - [`Error::Partition`](crate::Error::Partition) if no SM would be left, or if the process
+    ///   has loaded a kernel that launches kernels.
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if a waiter does not end in time.
     #[doc(alias("cuDevSmResourceSplitByCount", "cuGreenCtxCreate"))]
     pub fn partition<const N: usize>(self, sizes: [u32; N]) -> Result<([Partition; N], Partition)> {

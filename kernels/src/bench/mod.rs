@@ -33,8 +33,8 @@ gpu_sync::kernels! {
         ///
         /// # Safety
         ///
-        /// The vectors have 2,048 floats, and the matrix as many rows of them. Each is aligned to 16
-        /// bytes, and there is one warp for each row. The previous kernel does not write `matrix`.
+        /// The vectors have 2,048 floats, and the matrix as many rows of them. Each is aligned to
+        /// 16 bytes, and there is a warp for each row. The previous kernel does not write `matrix`.
         #[requires(threads = 256)]
         unsafe fn layer(predecessor: Predecessor, matrix: &[f32], x: &[f32], y: &mut [f32]);
         /// Passes `rounds` barriers, and has each block count them.

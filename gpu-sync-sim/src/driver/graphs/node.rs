@@ -1,4 +1,4 @@
-//! Adding kernel, child-graph and conditional nodes. All other kinds of node come from stream capture.
+//! Adding kernel, child-graph and conditional nodes. All other kinds come from stream capture.
 
 use std::ffi::c_uint;
 use std::sync::Arc;

@@ -250,7 +250,7 @@ impl<'a> Cover<'a> {
         }
     }
 
-    /// Adds the node just visited to a sequence, and says which. Gives `None` if there are too many.
+    /// Adds the node just visited to a sequence, and says which, unless there are too many.
     fn add(&mut self, node: usize) -> Option<usize> {
         let index = self.ends.len().min(self.ordered[node].trailing_zeros() as usize);
         match self.ends.get_mut(index) {
