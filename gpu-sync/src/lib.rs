@@ -1,8 +1,10 @@
 //! Safe Rust for CUDA kernels that wait on each other or on the host.
 //!
-//! - Work that would deadlock is **refused before it starts**, with the numbers and the remedy.
+//! - Work that could deadlock is **[held back](#held-work) until it is safe**. If it never will be,
+//!   it is **refused before it starts**, with the numbers and the remedy.
 //! - A wait that hangs all the same **ends at a deadline**, with its source line and what it was
-//!   waiting for. The device stays usable.
+//!   waiting for. One that [can never end](error::Deadlock) fails within a second. The device stays
+//!   usable.
 //!
 //! # Example
 //!
@@ -54,6 +56,7 @@
 //! | Tell another kernel, a stream or the host that data is ready | [`Notifier`] and [`Listener`] |
 //! | Pass messages between running kernels, or to and from the host | [`Sender`] and [`Receiver`] |
 //! | Share a flag or a counter with a running kernel | [`HostWord`], [`DeviceWord`], [`Counter`], [`Atomic`] or [`Mapped`] |
+//! | Copy into the buffer of a running kernel | [`Stream::write_volatile`] |
 //! | Be sure that kernels which wait for each other run together | [`Group`] |
 //! | Keep SMs for some kernels, as with a green context | [`Partition`] |
 //! | Make a long kernel give way to urgent work | [`Job`] |
@@ -69,7 +72,7 @@
 //! |---|---|
 //! | `cudarc` | `Stream::from_cudarc`, `with_cudarc` and `adopt_cudarc`. The program chooses cudarc's CUDA version |
 //! | `half` | `half::f16` and `half::bf16` as elements and values, which loading tells apart |
-//! | `tracing` | Events under `gpu_sync::launch`, `::refusal`, `::stall` and `::free`. A subscriber must not use this crate |
+//! | `tracing` | Events under `gpu_sync::launch`, `::hold`, `::refusal`, `::stall` and `::free`. A subscriber must not use this crate |
 //!
 //! # Design rules
 //!
@@ -82,9 +85,9 @@
 //!    it. Impossible mixes of attributes do not compile.
 //! 4. **Buffers are ordered; primitives are shared.** Using a buffer on a second stream waits for
 //!    the first. Signals, channels, atomics and mapped words order no streams.
-//! 5. **The library never stalls its own [waiters](#waiters).** `Drop` makes no driver call. While
-//!    a waiter is live, the library refuses any call that makes the driver wait for running
-//!    kernels, and any [work that could keep the waiter waiting](Error::WouldStall).
+//! 5. **The library never stalls its own [waiters](#waiters).** `Drop` makes no driver call. A
+//!    call that makes the driver wait for running kernels first lets the live waiters end, and work
+//!    that could keep a waiter waiting is [held](#held-work).
 //! 6. **A failure is sticky.** After a stall, later work fails too, until
 //!    [acknowledged](Stream::acknowledge). Half-written output never passes for a result.
 //! 7. **A good guest.** It uses the primary context and non-blocking streams, leaves the thread's
@@ -96,6 +99,23 @@
 //! A *waiter* is queued work that may wait for something outside itself, such as the kernel above.
 //! [`Gpu::live_waiters`] lists those that have not ended. The manual's glossary says exactly which
 //! work counts, and why it matters.
+//!
+//! # Held work
+//!
+//! Work that stands behind a waiter fills the device's queues, and waiters fill its SMs. With too
+//! much of either, the kernel that would release them could not start. So the library *holds* such
+//! work on the host, with all that must follow it, and submits it in order once it is safe. The call
+//! returns its [`Completion`] at once, and a failure to submit arrives through that.
+//!
+//! A stream holds up to 16,384 pieces of work, or 1 GiB of data to write. A stream that is
+//! [borrowed](Gpu::borrow_stream) or [lent](Stream::lend), or whose [handle](Stream::as_raw) has been
+//! taken, holds none. If the work cannot be held, the call blocks. It fails with
+//! [`Error::WouldStall`] after the default [`Deadline`], or after half the deadline of a waiter that
+//! the calling thread may have to release.
+//!
+//! New waiters are also held for a call that makes the driver wait for running kernels, such as
+//! loading a module. If the live waiters do not end within 5 seconds, that call fails with
+//! [`Error::WaiterLive`].
 //!
 //! # Errors
 //!
