@@ -54,6 +54,7 @@ fn bound_memory_can_be_read_and_is_written_only_after_the_last_launch() -> Test 
         .plan(stream, one_thread())?
         .bind(&stream.pointer_table([&row])?, 1)?;
     assert_fails!(other.fill(&mut row, 0), Error::InUse { kernel: "bound_rows", .. });
+    assert_fails!(other.write_volatile(&[0], &row), Error::InUse { kernel: "bound_rows", .. });
     assert_eq!(other.download(&row)?, [7]);
     plan.launch(SLOW, &mut out)?;
     drop(plan);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::{env, ptr};
+use std::{env, ptr, thread};
 
-use gpu_sync::{Error, Gpu, Hazard, Kernel, Module, Priority};
+use gpu_sync::{Error, Gpu, Kernel, Module, Priority};
 use gpu_sync_sys::driver::{CUipcMem_flags, CUipcMemHandle_v1, CUmodule};
 
 use crate::graphs::graphs;
@@ -110,9 +110,13 @@ fn waiters_on_borrowed_streams_each_take_a_hardware_queue() -> Test {
         spin.plan(&owner.stream, one_thread())?.launch(&words, &mut owner.stream.zeroed(1)?)
     };
     let parked = owned[..7].iter().map(park).collect::<Result<Vec<_>, _>>()?;
-    assert_fails!(park(&owned[7]), Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
-    words.store(0, 1)?;
-    Ok(parked.iter().try_for_each(|waiter| waiter.wait())?)
+    let eighth = thread::scope(|scope| {
+        let parking = scope.spawn(|| park(&owned[7]));
+        thread::sleep(10 * SHORT);
+        assert!(!parking.is_finished());
+        words.store(0, 1).and(parking.join().unwrap())
+    })?;
+    Ok(parked.iter().chain([&eighth]).try_for_each(|waiter| waiter.wait())?)
 }
 
 #[test]

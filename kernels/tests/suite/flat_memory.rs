@@ -102,3 +102,21 @@ fn owners_are_released_although_a_waiter_is_always_live() -> Test {
         Ok(())
     })
 }
+
+#[test]
+fn new_signals_are_not_taken_for_dropped_ones_that_a_running_kernel_has() -> Test {
+    let rig = Rig::new()?;
+    let stream = &rig.stream;
+    let kernels = crate::signals::signals::load(rig.gpu)?;
+    let wait_for = kernels.wait_for.plan(stream, crate::signals::one_thread().deadline(LONG))?;
+    let raise = kernels.raise_each.plan(stream, crate::signals::one_thread())?;
+    let (notifier, listener) = stream.signals(1)?;
+    let mut done = stream.zeroed(1)?;
+    raise.launch(&notifier, 0, 1)?.wait()?;
+    let blocked = crate::rig::BlockedStream::new(stream)?;
+    wait_for.launch(&listener, 0, 1, 0, &mut done)?;
+    drop((notifier, listener));
+    let raised = raise.launch(&stream.signals(1)?.0, 0, 1)?;
+    drop(blocked);
+    Ok(raised.wait()?)
+}

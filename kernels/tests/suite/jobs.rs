@@ -303,7 +303,7 @@ fn a_job_behind_failed_work_sends_nothing() -> Test {
         .plan(stream, Cooperative::blocks(1).threads(1))?
         .launch(&mut stream.zeroed(0)?)?;
     assert_fails!(plan.launch(&sender)?.wait(), Error::BadIndex(_));
-    assert_fails!(receiver.receive(SHORT), Error::Expired { .. });
+    assert_fails!(receiver.receive(SHORT), Error::BadIndex(_));
     Ok(())
 }
 

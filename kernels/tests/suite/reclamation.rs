@@ -112,6 +112,11 @@ fn a_free_behind_queued_work_happens_once_whichever_of_its_calls_fails() -> Test
         cancel(&work);
         rig.stream.acknowledge()?;
         assert_fails!(while_running.and_then(|()| rig.gpu.reclaim()), Error::Driver(_));
+        // The driver keeps a free's memory until the host has synchronised with it, or a later one.
+        let work = launch_and_drop(&rig)?;
+        rig.stream.zeroed::<u8>(1)?;
+        cancel(&work);
+        rig.stream.acknowledge()?;
         rig.gpu.reclaim()?;
         assert_eq!(rig.gpu.memory_use()?, before, "{call}");
         assert_eq!(rig.simulator()?.diagnostics(), [""; 0]);

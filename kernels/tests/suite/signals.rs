@@ -307,7 +307,7 @@ fn a_kernel_that_fails_or_follows_a_failure_raises_nothing() -> Test {
 fn waits_on_the_host_notice_a_dead_context() -> Test {
     for is_async in [false, true] {
         let rig = Rig::simulated(Profile::hopper())?;
-        let listener = rig.stream.host_signals(1)?.1;
+        let (_notifier, listener) = rig.stream.host_signals(1)?;
         rig.simulator()?.poison(719);
         let result = if is_async {
             block_on(listener.wait_async(0, 1, LONG))

@@ -93,7 +93,7 @@ impl Stream {
     ///
     /// - [`Error::OutOfRange`] if the values do not fit after `target`.
     /// - [`Error::Invalid`] for [`Mapped`] words, which the host can store to directly.
-    /// - [`Error::InUse`] if a job or a service writes the buffer.
+    /// - [`Error::InUse`] if a job or a service writes the buffer, or a plan has it bound.
     /// - [`Error::WrongDevice`] for another device's memory.
     pub fn write_volatile<'a, T: Pod>(
         &self,

@@ -263,15 +263,18 @@ impl Preemptible for JobInner {
     }
 
     fn keep_within(self: Arc<Self>, sms: Option<u32>) {
-        if self.budget.lock().0.sms_left == sms {
-            return;
-        }
-        if let Some(generation) = self.set_budget(|constraints| constraints.sms_left = sms) {
-            self.launch_thread.add(move || {
+        let launch_thread = self.launch_thread;
+        let is_changed = self.budget.lock().0.sms_left != sms;
+        let set_budget = || self.set_budget(|constraints| constraints.sms_left = sms);
+        if let Some(generation) = is_changed.then(set_budget).flatten() {
+            launch_thread.add(move || {
                 // After a failure, the job launches again when it is waited for.
                 let _ = self.launch_generation(Some(generation));
                 true
             });
+        } else if let mut last @ Some(_) = Arc::into_inner(self) {
+            // Dropping a job takes locks that come before the caller's.
+            launch_thread.add(move || last.take().is_some());
         }
     }
 }

@@ -69,17 +69,22 @@ impl Peer {
     }
 }
 
+/// A piece of work: the address of its stream's status page, and its sequence number.
+pub(super) type WorkId = (usize, u64);
+
+fn id_of(work: &LiveWork) -> WorkId {
+    (Arc::as_ptr(&work.status_page).addr(), work.sequence)
+}
+
 impl WaitGraph {
-    /// Tells each stream's kernels which of their waits can never end. `is_blocked` says whether all
-    /// the threads of a stream's running work are blocked. If several keys of one stream are in vain,
-    /// `turn` chooses among them.
-    pub(super) fn find_deadlocks(&self, is_blocked: impl Fn(&StatusPage) -> bool, turn: usize) {
-        let cycle = self.cycle(is_blocked);
+    /// Tells each stream's kernels which of their waits can never end. If several keys of one stream
+    /// are in vain, `turn` chooses among them.
+    pub(super) fn tell_deadlocks(&self, cycle: &[WorkId], turn: usize) {
         for stream in &self.streams {
             let running = running_on(stream);
             let peers = running.iter().flat_map(|work| &work.wait_set.partners.peers);
             let gone = Vec::from_iter(peers.filter(|peer| peer.is_gone()));
-            let is_in_cycle = running.is_some_and(|work| cycle.iter().any(|other| other.is(work)));
+            let is_in_cycle = running.is_some_and(|work| cycle.contains(&id_of(work)));
             stream.status_page.set_deadlocked(match gone.len() {
                 0 if is_in_cycle => abi::EVERY_KEY,
                 0 => 0,
@@ -89,7 +94,8 @@ impl WaitGraph {
     }
 
     /// The largest set of blocked work that only that set, and work queued behind it, could release.
-    fn cycle(&self, is_blocked: impl Fn(&StatusPage) -> bool) -> Vec<&LiveWork> {
+    /// `is_blocked` says whether all the threads of a stream's running work are blocked.
+    pub(super) fn cycle(&self, is_blocked: impl Fn(&StatusPage) -> bool) -> Vec<WorkId> {
         let blocked = self.streams.iter().filter(|stream| is_blocked(&stream.status_page));
         let mut cycle = Vec::from_iter(blocked.filter_map(running_on));
         while !cycle.is_empty() {
@@ -109,7 +115,7 @@ impl WaitGraph {
                 break;
             }
         }
-        cycle
+        cycle.into_iter().map(id_of).collect()
     }
 }
 

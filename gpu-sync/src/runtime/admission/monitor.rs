@@ -7,6 +7,7 @@
 use std::thread;
 use std::time::Duration;
 
+use super::deadlock::WorkId;
 use super::{Admission, WaitGraph};
 use crate::base::sync::OnceLock;
 use crate::error::Result;
@@ -18,8 +19,8 @@ const INTERVAL: Duration = Duration::from_millis(20);
 /// A device keeps its heartbeat for so many intervals after its wait graph empties, since waking
 /// the thread would slow a launch.
 const IDLE_INTERVALS: u32 = 50;
-/// Work counts as blocked if its kernels have said so within this many beats. Each of its waits had
-/// lasted far longer by then, so all such work was blocked at one time.
+/// Work counts as blocked if its kernels have said so within this many beats. It may have been
+/// released since, so a cycle is believed only once it has outlasted them.
 const BLOCKED_BEATS: u32 = 4;
 /// How many beats one key is named as deadlocked, before another has its turn.
 const BEATS_PER_TURN: u32 = 4;
@@ -41,6 +42,9 @@ pub(super) struct Monitor {
     /// The numbers of the thread's last few beats. A stream that joins takes one too.
     recent: [u32; BLOCKED_BEATS as usize],
     intervals: u32,
+    /// The work that seemed to be a cycle at the last beat, and for how many beats before that.
+    cycle: Vec<WorkId>,
+    cycle_beats: u32,
 }
 
 impl Monitor {
@@ -55,6 +59,15 @@ impl Monitor {
     /// Starts a stream's heartbeat, with a number that its kernels have not seen.
     pub(super) fn start_beating(&mut self, status_page: &StatusPage) {
         status_page.set_heartbeat(self.next_beat());
+    }
+
+    fn note_cycle(&mut self, cycle: Vec<WorkId>) {
+        self.cycle_beats = if cycle == self.cycle { self.cycle_beats.saturating_add(1) } else { 0 };
+        self.cycle = cycle;
+    }
+
+    fn lasting_cycle(&self) -> &[WorkId] {
+        if self.cycle_beats > BLOCKED_BEATS { &self.cycle } else { &[] }
     }
 
     /// Never 0, which tells a kernel that there is no heartbeat.
@@ -81,7 +94,9 @@ impl WaitGraph {
             let blocked_at = status_page.blocked_at();
             blocked_at != 0 && recent.contains(&blocked_at)
         };
-        self.find_deadlocks(is_blocked, (intervals / BEATS_PER_TURN) as usize);
+        let cycle = self.cycle(is_blocked);
+        self.monitor.note_cycle(cycle);
+        self.tell_deadlocks(self.monitor.lasting_cycle(), (intervals / BEATS_PER_TURN) as usize);
         for stream in &self.streams {
             stream.status_page.set_heartbeat(beat);
             stream.status_page.long_wait();
@@ -104,7 +119,20 @@ fn run(inbox: &Inbox<&'static Admission>) -> ! {
 
 #[cfg(test)]
 mod tests {
-    use super::Monitor;
+    use super::{BLOCKED_BEATS, Monitor};
+
+    #[test]
+    fn a_cycle_counts_only_once_every_member_has_said_again_that_it_is_blocked() {
+        let mut monitor = Monitor::default();
+        for cycle in [vec![(8, 1), (16, 1)], vec![(8, 2), (16, 1)]] {
+            for _ in 0..=BLOCKED_BEATS {
+                monitor.note_cycle(cycle.clone());
+                assert_eq!(monitor.lasting_cycle(), []);
+            }
+            monitor.note_cycle(cycle.clone());
+            assert_eq!(monitor.lasting_cycle(), cycle);
+        }
+    }
 
     #[test]
     fn the_beats_wrap_around_zero() {

@@ -25,8 +25,9 @@ enum Storage {
     Device(DeviceBlock),
     /// With its size in bytes.
     Pinned(PinnedBlock, usize),
-    /// A primitive's memory: a block on the device, and a zeroed one of so many bytes on the host.
-    Both(DeviceBlock, PinnedBlock, usize),
+    /// A primitive's memory: a block on the device, and perhaps a zeroed one of so many bytes on the
+    /// host. Admission knows a primitive by its address, so that is not reused while it is in use.
+    Primitive(DeviceBlock, Option<(PinnedBlock, usize)>),
     /// Another library's memory. With no owner, it is ours only until the call that lent it
     /// returns.
     Adopted(Address, Option<Box<dyn KeepAlive>>),
@@ -39,7 +40,9 @@ impl Storage {
     /// What a trace calls it, and its size if that is known.
     fn description(&self) -> (&'static str, Option<usize>) {
         match self {
-            Self::Device(block) | Self::Both(block, ..) => ("device memory", Some(block.bytes())),
+            Self::Device(block) | Self::Primitive(block, _) => {
+                ("device memory", Some(block.bytes()))
+            }
             Self::Pinned(_, bytes) => ("pinned memory", Some(*bytes)),
             Self::Empty | Self::Adopted(..) | Self::Bundle(..) => ("adopted memory", None),
         }
@@ -103,7 +106,7 @@ impl Allocation {
     ) -> Result<Arc<Self>> {
         let reserved = members.iter().map(|member| member.reserve(Access::Read));
         let reserved = reserved.collect::<Result<Vec<_>>>()?;
-        members.iter().for_each(|member| member.uses.claim(kernel, Access::Read));
+        members.iter().for_each(|member| member.uses.enter_bundle(kernel));
         drop(reserved);
         // So that the bundle's readers follow the members' writers, and fail with them.
         let uses = AccessTracker::default();
@@ -151,11 +154,13 @@ impl Allocation {
         bytes: usize,
         host_bytes: usize,
     ) -> Result<Arc<Self>> {
-        if host_bytes == 0 {
-            return Self::on_device(stream, bytes, Initialization::Zeroed);
-        }
-        let host = pinned_block(stream.gpu(), host_bytes, Initialization::Zeroed)?;
-        let store = |block| Storage::Both(block, host, host_bytes);
+        let host = match host_bytes {
+            0 => None,
+            _ => {
+                Some((pinned_block(stream.gpu(), host_bytes, Initialization::Zeroed)?, host_bytes))
+            }
+        };
+        let store = |block| Storage::Primitive(block, host);
         Self::on_device_as(stream, bytes, Initialization::Zeroed, store)
     }
 
@@ -206,7 +211,9 @@ impl Allocation {
     #[inline]
     fn on_host(&self) -> Option<(&PinnedBlock, usize)> {
         match &self.storage {
-            Storage::Pinned(host, bytes) | Storage::Both(_, host, bytes) => Some((host, *bytes)),
+            Storage::Pinned(host, bytes) | Storage::Primitive(_, Some((host, bytes))) => {
+                Some((host, *bytes))
+            }
             _ => None,
         }
     }
@@ -248,7 +255,7 @@ impl Allocation {
         match &self.storage {
             Storage::Empty | Storage::Bundle(..) => 0,
             Storage::Adopted(address, _) => *address,
-            Storage::Device(block) | Storage::Both(block, ..) => block.address(),
+            Storage::Device(block) | Storage::Primitive(block, _) => block.address(),
             Storage::Pinned(block, _) => block.address(),
         }
     }
@@ -287,10 +294,9 @@ impl Drop for Allocation {
         let mut uses = mem::take(&mut self.uses);
         match storage {
             storage if fork::is_child() => mem::forget(storage),
-            Storage::Bundle(kernel, members) => members.iter().for_each(|member| {
-                member.uses.take_over_reads(&mut uses);
-                member.uses.release(kernel, Access::Read);
-            }),
+            Storage::Bundle(kernel, members) => {
+                members.iter().for_each(|member| member.uses.leave_bundle(kernel, &mut uses))
+            }
             Storage::Empty | Storage::Adopted(_, None) => {}
             storage => {
                 let (what, bytes) = storage.description();

@@ -166,6 +166,8 @@ struct State {
     overflow: Overflow,
     /// Kernels that may be launched again with no borrow, and the access that each keeps.
     claims: Vec<(&'static str, Access)>,
+    /// Kernels that read it through a bundle. Their launches would not follow a write of any kind.
+    bundles: Vec<&'static str>,
     /// The nodes of graphs, the pointer tables and the tensor maps that hold it.
     graphs: usize,
     /// The only stream that may use it, if it is lent to one.
@@ -371,7 +373,8 @@ impl AccessTracker {
     fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        let has_overflow_or_claims = !state.overflow.is_empty() || !state.claims.is_empty();
+        let has_overflow_or_claims =
+            !(state.overflow.is_empty() && state.claims.is_empty() && state.bundles.is_empty());
         let flags = (u8::from(has_overflow_or_claims) * HAS_OVERFLOW_OR_CLAIMS)
             | (u8::from(state.graphs > 0) * IN_GRAPH);
         self.flags.store(flags, Ordering::Release);
@@ -442,12 +445,18 @@ impl AccessTracker {
         });
     }
 
-    /// Takes over, as reads, the uses of a bundle that stood for this resource. Called before the
-    /// bundle's claim is released.
-    pub(crate) fn take_over_reads(&self, bundle: &mut Self) {
+    /// Refuses every later write, until [`leave_bundle`](Self::leave_bundle).
+    pub(crate) fn enter_bundle(&self, kernel: &'static str) {
+        self.change_state(|state| state.bundles.push(kernel));
+    }
+
+    /// Takes over, as reads, the uses of a bundle that stood for this resource.
+    pub(crate) fn leave_bundle(&self, kernel: &'static str, bundle: &mut Self) {
         let pending = bundle.all().filter(|entry| entry.is_pending());
         self.change_state(|state| {
             pending.for_each(|entry| state.overflow.add(&entry.epoch, entry.used(), 0));
+            let index = state.bundles.iter().position(|&name| name == kernel);
+            index.map(|index| state.bundles.swap_remove(index))
         });
     }
 
@@ -459,8 +468,11 @@ impl AccessTracker {
             (access == Access::Write || (is_ordered && held == Access::Write))
                 && !(ignores_loans && kernel == LOAN)
         };
-        match self.state.lock().claims.iter().find(conflicts) {
-            Some(&(kernel, _)) => Err(trace::refused(Error::InUse { kernel })),
+        let state = self.state.lock();
+        let claimant = state.claims.iter().find(conflicts).map(|&(kernel, _)| kernel);
+        let is_write = matches!(access, Access::Write | Access::VolatileWrite);
+        match claimant.or(state.bundles.first().copied().filter(|_| is_write)) {
+            Some(kernel) => Err(trace::refused(Error::InUse { kernel })),
             None => Ok(()),
         }
     }

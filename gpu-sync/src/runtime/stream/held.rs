@@ -288,7 +288,8 @@ impl Submission<'_> {
 
     /// Stands in for failed work that is not run: later kernels find the stream stopped, and the
     /// host sees the work end.
-    fn stop_in_place(&self) -> Result<()> {
+    fn stop_in_place(&mut self) -> Result<()> {
+        self.queue.is_stopped = true;
         self.timeline.stop(&self.enter()?)?;
         self.timeline.report([Milestone::Started, Milestone::Finished], self.sequence)
     }

@@ -56,10 +56,16 @@ impl Submission<'_> {
     /// is put off until there is such a kernel.
     #[inline]
     pub(crate) fn forward_host_failure(&mut self) -> Result<()> {
-        if self.queue.host_may_have_failed {
+        if self.queue.host_may_have_failed { self.copy_host_failure() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn copy_host_failure(&mut self) -> Result<()> {
+        // Held work that failed has set the device's byte alone, and a copy would clear that.
+        if !self.queue.is_stopped {
             self.timeline.copy_host_failed(&self.enter()?, self.stream())?;
-            self.queue.host_may_have_failed = false;
         }
+        self.queue.host_may_have_failed = false;
         Ok(())
     }
 

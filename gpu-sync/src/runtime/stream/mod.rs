@@ -298,6 +298,7 @@ impl Stream {
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
         submission.queue.next_replay = Default::default();
+        submission.queue.is_stopped = false;
         Ok(failure)
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Queue {
     pub(super) unreported_waiter: u64,
     /// The host may have failed the stream at a wait, and later kernels have not been told yet.
     pub(super) host_may_have_failed: bool,
+    /// Held work has failed in this epoch, and has stopped the stream on the device.
+    pub(super) is_stopped: bool,
     /// The first and the last work that may have failed without the device being told.
     pub(super) unchecked: Option<(u64, u64)>,
     /// The replay that would continue the epoch's last run.
@@ -59,6 +61,7 @@ impl Queue {
             may_be_blocked: false,
             unreported_waiter: 0,
             host_may_have_failed: false,
+            is_stopped: false,
             unchecked: None,
             next_replay: Run::default(),
         }
