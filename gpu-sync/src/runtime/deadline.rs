@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn the_variable_scales_deadlines_or_turns_them_off() {
-        assert_eq!(scaled("", Deadline::default()), 5_000_000_000);
+        assert_eq!(scaled("", Deadline::default()), 60_000_000_000);
         assert_eq!(scaled(" 0.5 ", Duration::from_millis(4)), 2_000_000);
         assert_eq!(scaled("OFF", Duration::ZERO), abi::NO_DEADLINE);
         assert_eq!(scaled("1", Duration::MAX), abi::NO_DEADLINE);

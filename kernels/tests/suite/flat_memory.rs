@@ -9,7 +9,8 @@ use crate::all_or_nothing::BlockedStream;
 use crate::gaps::in_a_busy_server;
 use crate::held::holding;
 use crate::memory::memory;
-use crate::rig::{Rig, Test};
+use crate::rig::{LONG, Rig, Test};
+use crate::signals::{one_thread, signals};
 
 const MIB: usize = 1 << 20;
 
@@ -107,13 +108,13 @@ fn owners_are_released_although_a_waiter_is_always_live() -> Test {
 fn new_signals_are_not_taken_for_dropped_ones_that_a_running_kernel_has() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
-    let kernels = crate::signals::signals::load(rig.gpu)?;
-    let wait_for = kernels.wait_for.plan(stream, crate::signals::one_thread().deadline(LONG))?;
-    let raise = kernels.raise_each.plan(stream, crate::signals::one_thread())?;
+    let kernels = signals::load(rig.gpu)?;
+    let wait_for = kernels.wait_for.plan(stream, one_thread().deadline(LONG))?;
+    let raise = kernels.raise_each.plan(stream, one_thread())?;
     let (notifier, listener) = stream.signals(1)?;
     let mut done = stream.zeroed(1)?;
     raise.launch(&notifier, 0, 1)?.wait()?;
-    let blocked = crate::rig::BlockedStream::new(stream)?;
+    let blocked = BlockedStream::new(stream)?;
     wait_for.launch(&listener, 0, 1, 0, &mut done)?;
     drop((notifier, listener));
     let raised = raise.launch(&stream.signals(1)?.0, 0, 1)?;

@@ -273,3 +273,23 @@ fn handing_a_buffer_from_stream_to_stream_takes_one_wait_however_many_there_are(
     assert_eq!(streams[0].download(&x)?, [200]);
     Ok(())
 }
+
+#[test]
+fn a_buffer_keeps_its_first_writers_failure_after_a_later_writer_acknowledges() -> Test {
+    let rig = Rig::new()?;
+    let wait_for = signals::load(rig.gpu)?.wait_for.plan(&rig.stream, one_thread().deadline(SHORT))?;
+    let (_notifier, listener) = rig.stream.host_signals(1)?;
+    for writers in [1, 4] {
+        let later = (0..writers).map(|_| rig.gpu.stream()).collect::<Result<Vec<_>, _>>()?;
+        let mut x = rig.stream.zeroed(2)?;
+        wait_for.launch(&listener, 0, 1, 0, &mut x)?;
+        later.iter().try_for_each(|stream| stream.fill(x.slice_mut(1..)?, 1).map(drop))?;
+        for stream in &later {
+            assert!(stream.acknowledge()?.is_some());
+        }
+        assert_fails!(rig.gpu.stream()?.download(&x), Error::Stalled(_));
+        rig.stream.acknowledge()?;
+        rig.gpu.stream()?.download(&x)?;
+    }
+    Ok(())
+}

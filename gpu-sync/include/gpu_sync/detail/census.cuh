@@ -57,6 +57,8 @@ GPU_SYNC_INLINE void unblock(const abi::Launch& launch, uint32_t threads) {
 
 // Called now and then by each blocked thread. Tells the host if all the work's threads are blocked.
 GPU_SYNC_INLINE void take(const abi::Launch& launch, bool has_grid) {
+  // In a graph, other kernels may be running beside this one, and on any stream.
+  if (launch.sequence == abi::kReplayed) return;
   abi::StatusState* state = platform::assume_global(launch.state);
   const uint32_t word = read_block();
   if (!(word & kIsBlockCounted)) {
@@ -67,9 +69,8 @@ GPU_SYNC_INLINE void take(const abi::Launch& launch, bool has_grid) {
     }
     return;
   }
-  // In a graph, other kernels may be running beside this one.
   const uint32_t heartbeat = platform::load(&state->heartbeat);
-  if (launch.sequence == abi::kReplayed || platform::load(&state->blocked_at) == heartbeat ||
+  if (platform::load(&state->blocked_at) == heartbeat ||
       atomicExch(&state->blocked_at, heartbeat) == heartbeat) {
     return;
   }

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::launch::{Call, KernelNode};
 use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::memory::{Allocation, SharedUse};
-use crate::runtime::stream::{Access, Work};
+use crate::runtime::stream::{Access, Work, WorkKind};
 
 impl Graph {
     /// Gives a launch new arguments for later replays. `calls` has one call of its plan, or one of
@@ -63,6 +63,10 @@ impl Graph {
             return Err(invalid("an update cannot change a kernel's conditions"));
         }
         self.check_uses(index, &calls)?;
+        if self.may_have_held_replays() {
+            // This waits until the stream can hold more.
+            self.stream.submit(Work::bare(), |_| Ok(()))?;
+        }
         // This is the last step that can refuse, and it changes nothing if it does.
         self.replace_endpoints(index, &calls)?;
         self.replace_uses(index, &calls);
@@ -136,6 +140,11 @@ impl Graph {
         }
     }
 
+    fn may_have_held_replays(&self) -> bool {
+        let timeline = self.stream.timeline();
+        timeline.accepted() > timeline.submitted() && !timeline.is_borrowed()
+    }
+
     /// Replays that are held back must keep the old parameter, so the change is held behind them.
     fn update_after_held_replays(
         &self,
@@ -143,8 +152,7 @@ impl Graph {
         node: ExecutableNode,
         parameter: &[u8],
     ) -> Result<()> {
-        let timeline = self.stream.timeline();
-        if timeline.accepted() <= timeline.submitted() || timeline.is_borrowed() {
+        if !self.may_have_held_replays() {
             // SAFETY: the parameter is from a call of the kernel's plan. No replay is held, and the
             // caller's `&mut` keeps out new ones.
             return unsafe { kernel.update(node, parameter) };
@@ -152,7 +160,8 @@ impl Graph {
         let kernel = Arc::clone(kernel);
         let parameter = parameter.to_vec();
         let failure = Arc::clone(&self.failure);
-        let update = self.stream.submit(Work::bare(), move |_| {
+        let work = Work { kind: WorkKind::Remainder, ..Work::bare() };
+        let update = self.stream.submit(work, move |_| {
             // SAFETY: as above, but the stream's lock keeps out replays. The graph is kept until
             // this work has ended.
             let updated = unsafe { kernel.update(node, &parameter) };

@@ -116,9 +116,11 @@ impl Admission {
                     round_length *= 2;
                     round_end = waited + round_length;
                 }
-                let is_clear = graph.any_waiter().is_none() && self.recordings.running().is_empty();
+                let has_recorded = !self.recordings.running().is_empty();
+                let is_clear = graph.any_waiter().is_none() && !has_recorded;
                 graph.gap.stage = if is_clear { Stage::InUse } else { Stage::Draining };
-                (!is_clear).then(|| graph.waiters().all(|work| work.wait_set.is_job()))
+                let are_jobs = || graph.waiters().all(|work| work.wait_set.is_job());
+                (!is_clear).then(|| !has_recorded && are_jobs())
             });
             let Some(has_only_jobs) = has_only_jobs else { return Ok(Some(None)) };
             // Any other waiter may be waiting for a job, so jobs are the last to leave.

@@ -134,7 +134,9 @@ impl WaitGraph {
 
     /// Takes out work that could not be queued after all.
     pub(super) fn remove(&mut self, position: StreamPosition<'_>) {
-        self.stream_mut(position.0).ahead.retain(|(_, work)| !work.is_at(position));
+        for stream in &mut self.streams {
+            stream.ahead.retain(|(_, work)| !work.is_at(position));
+        }
     }
 
     pub(super) fn stream(&self, status_page: &Arc<StatusPage>) -> Option<&StreamWaits> {

@@ -156,7 +156,8 @@ impl Stream {
                 Ok(is_needed_now) => is_needed = is_needed_now,
                 Err(hazard) => return Ok(Err(Denial::Refusal(hazard))),
             }
-            if !can_hold || submission.queue.held.is_full() {
+            let is_full = submission.queue.held.is_full() && work.kind != WorkKind::Remainder;
+            if !can_hold || is_full {
                 let waiter = admission.live_waiter().unwrap_or_default();
                 return Ok(Err(Denial::Full(Hazard::Backlog { waiter, is_full: can_hold }, None)));
             }

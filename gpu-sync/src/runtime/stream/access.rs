@@ -183,6 +183,10 @@ struct State {
 struct Overflow {
     readers: BTreeMap<usize, Use>,
     writers: BTreeMap<usize, Use>,
+    /// Writers that a later write has followed. That write passes on their failures, until its own
+    /// epoch, `superseded_by`, is acknowledged.
+    superseded: BTreeMap<usize, Use>,
+    superseded_by: Option<Arc<Epoch>>,
     /// How many more uses are added before the obsolete ones are looked for.
     adds_until_pruned: usize,
 }
@@ -199,12 +203,31 @@ impl Overflow {
     fn conflicting(&self, access: Access) -> impl Iterator<Item = &Use> {
         let readers = (access == Access::Write).then(|| self.readers.values());
         let writers = (access != access.unordered()).then(|| self.writers.values());
-        readers.into_iter().chain(writers).flatten()
+        let acknowledged = self.superseded_by.iter().filter(|epoch| epoch.is_closed());
+        let superseded = acknowledged.map(|_| self.superseded.values());
+        readers.into_iter().chain(writers).chain(superseded).flatten()
     }
 
-    fn retain(&mut self, mut is_kept: impl FnMut(&Use) -> bool) {
-        self.readers.retain(|_, entry| is_kept(entry));
-        self.writers.retain(|_, entry| is_kept(entry));
+    /// Sets aside the uses that a write follows, here and in `slots`. Whoever follows that write
+    /// follows them too.
+    fn supersede<'a>(&mut self, slots: impl Iterator<Item = &'a Use>, write: &Submission<'_>) {
+        let mut set_aside = |entry: &Use| {
+            let is_followed = entry.is_followed_by(write);
+            if let written @ 1.. = entry.written()
+                && is_followed
+            {
+                let writer = Use::new(&entry.epoch, written, written);
+                self.superseded.insert(Arc::as_ptr(&entry.epoch).addr(), writer);
+            }
+            is_followed
+        };
+        self.readers.retain(|_, entry| !set_aside(entry));
+        self.writers.retain(|_, entry| !set_aside(entry));
+        for slot in slots.filter(|slot| set_aside(slot)) {
+            slot.written.store(0, Ordering::Relaxed);
+            slot.used.store(0, Ordering::Relaxed);
+        }
+        self.superseded_by = Some(Arc::clone(&write.queue.epoch));
     }
 
     /// Adds a use, or with `written` a write, unless the stream has a later one.
@@ -225,8 +248,12 @@ impl Overflow {
     /// Drops the obsolete uses now and then, at a constant cost for each call.
     fn prune(&mut self, every_use_writes: bool) {
         self.adds_until_pruned = self.adds_until_pruned.checked_sub(1).unwrap_or_else(|| {
-            self.retain(|entry| !entry.is_obsolete(every_use_writes));
-            (self.readers.len() + self.writers.len()).saturating_sub(1)
+            let mut kept = 0_usize;
+            for uses in [&mut self.readers, &mut self.writers, &mut self.superseded] {
+                uses.retain(|_, entry| !entry.is_obsolete(every_use_writes));
+                kept += uses.len();
+            }
+            kept.saturating_sub(1)
         });
     }
 }
@@ -346,21 +373,17 @@ impl AccessTracker {
         let may_have_slot = !submission.timeline.is_private();
         let own = may_have_slot.then(|| slots.find(|slot| slot.is_of(submission))).flatten();
         self.change_state(|State { overflow, every_use_writes, .. }| {
-            let others = self.in_slots().filter(|slot| !slot.is_of(submission));
-            for other in others {
+            let others = || self.in_slots().filter(|slot| !slot.is_of(submission));
+            if access == Access::Write {
+                overflow.supersede(others(), submission);
+            }
+            for other in others() {
                 let used = other.last_conflicting(access);
-                if access == Access::Write && other.is_followed_by(submission) {
-                    // Whoever follows this write follows that use too, so it is forgotten.
-                    other.written.store(0, Ordering::Relaxed);
-                    other.used.store(0, Ordering::Relaxed);
-                } else if let Some(own) = own
+                if let Some(own) = own
                     && submission.has_followed(&other.epoch, used, other.written().min(used))
                 {
                     own.followed.fetch_max(used, Ordering::Relaxed);
                 }
-            }
-            if access == Access::Write {
-                overflow.retain(|entry| !entry.is_followed_by(submission));
             }
             overflow.prune(*every_use_writes);
             match own {

@@ -174,7 +174,8 @@ impl Stream {
     /// may be captured, since the library queries its own at any time.
     ///
     /// Such work must come after all that has been queued. So this waits until the stream has no
-    /// [held work](crate#held-work), and from then on it holds none, as if it were borrowed.
+    /// [held work](crate#held-work), and from then on it holds none, as if it were borrowed. Call
+    /// it before you launch a kernel that waits for this thread, or use `lend`, which can fail.
     pub fn as_raw(&self) -> CUstream {
         let is_clear = || {
             let mut queue = self.0.queue.lock();

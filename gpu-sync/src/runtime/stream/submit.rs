@@ -39,6 +39,8 @@ pub(crate) enum WorkKind {
     Transfer,
     /// As a transfer, but another library is to queue work right behind it. So it cannot be held.
     Loan,
+    /// The rest of a call that can no longer be undone. It is held beyond the stream's limit.
+    Remainder,
 }
 
 /// What the library must do just before the work's own driver calls.
