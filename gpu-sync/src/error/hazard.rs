@@ -69,8 +69,8 @@ pub enum Hazard {
     Backlog {
         /// A live waiter.
         waiter: &'static str,
-        /// Whether the stream holds as much as it can. If not, it is borrowed or lent, and so can
-        /// hold nothing.
+        /// Whether the stream holds as much as it can. If not, it can hold nothing, since it is
+        /// borrowed or lent, or has given out its [raw handle](crate::Stream::as_raw).
         is_full: bool,
     },
     /// The work is ordered after a waiter that may be waiting for it.

@@ -76,7 +76,7 @@ impl<D: Declaration> Kernel<D> {
     /// # Errors
     ///
     /// - [`Error::Declaration`](crate::Error::Declaration) if it has other parameters.
-    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) while a waiter is queued or running.
+    /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if a waiter does not end in time.
     #[doc(alias = "CUfunction")]
     pub unsafe fn borrow(gpu: Gpu, raw: CUfunction, owner: impl Send + 'static) -> Result<Self> {
         // SAFETY: the caller guarantees that `raw` is of the primary context, stays loaded while
@@ -112,7 +112,7 @@ impl<D: Declaration> Kernel<D> {
     /// - [`Error::InvalidPlan`](crate::Error::InvalidPlan) if a shape or a size breaks a limit.
     /// - [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks an attribute.
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if the limit on
-    ///   [pending launches](Config::pending_launches) must rise while a waiter is live.
+    ///   [pending launches](Config::pending_launches) must rise, and a waiter does not end in time.
     /// - [`Error::WrongDevice`](crate::Error::WrongDevice) if the stream is another device's.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     #[track_caller]

@@ -190,7 +190,7 @@ impl Plan {
         unsafe { self.enqueue(pack, uses, reporting, waits.as_mut(), grid, attributes) }
     }
 
-    /// Describes the launch to [`Stream::submit`], and makes its driver call.
+    /// Describes the launch to [`Stream::accept`], and makes its driver call.
     ///
     /// # Safety
     ///

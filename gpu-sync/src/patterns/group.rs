@@ -117,7 +117,8 @@ impl Group {
     /// # Errors
     ///
     /// - [`Error::Invalid`] if the calls are not those.
-    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live.
+    /// - [`Error::WouldStall`] if it would follow, or not fit beside, a waiter that needs it, or if
+    ///   it must be [held](crate#held-work) and cannot be.
     /// - [`Error::WrongDevice`] for another device's memory.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {

@@ -24,9 +24,9 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`](crate::Error::WaiterLive) if a [waiter](crate#waiters) is queued or
-    /// running, and no stream is spare. Loading an image that has a waiter, or making host signals,
-    /// sets aside 136 streams of normal priority, and 8 of each other priority.
+    /// [`Error::WaiterLive`](crate::Error::WaiterLive) if no stream is spare, and a
+    /// [waiter](crate#waiters) does not end in time. Loading an image that has a waiter, or making
+    /// host signals, sets aside 136 streams of normal priority, and 8 of each other priority.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(self) -> Result<Stream> {
         self.stream_with_priority(Priority::NORMAL)

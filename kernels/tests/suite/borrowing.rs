@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{env, ptr, thread};
 
-use gpu_sync::{Error, Gpu, Kernel, Module, Priority};
+use gpu_sync::{Error, Gpu, Hazard, Kernel, Module, Priority};
 use gpu_sync_sys::driver::{CUipcMem_flags, CUipcMemHandle_v1, CUmodule};
 
 use crate::graphs::graphs;

@@ -277,7 +277,8 @@ fn handing_a_buffer_from_stream_to_stream_takes_one_wait_however_many_there_are(
 #[test]
 fn a_buffer_keeps_its_first_writers_failure_after_a_later_writer_acknowledges() -> Test {
     let rig = Rig::new()?;
-    let wait_for = signals::load(rig.gpu)?.wait_for.plan(&rig.stream, one_thread().deadline(SHORT))?;
+    let wait_for =
+        signals::load(rig.gpu)?.wait_for.plan(&rig.stream, one_thread().deadline(SHORT))?;
     let (_notifier, listener) = rig.stream.host_signals(1)?;
     for writers in [1, 4] {
         let later = (0..writers).map(|_| rig.gpu.stream()).collect::<Result<Vec<_>, _>>()?;

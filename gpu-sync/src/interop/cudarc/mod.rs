@@ -114,8 +114,8 @@ impl Stream {
     /// - [`Error::Invalid`] if this stream or a slice's is being captured, or if cudarc had
     ///   recorded an error.
     /// - [`Error::WrongDevice`] for another device's slice.
-    /// - [`Error::WouldStall`] if a slice's stream is behind a waiter, and following it would take
-    ///   the last hardware queue.
+    /// - [`Error::WouldStall`] if a slice's stream is behind a waiter, and no hardware queue comes
+    ///   free in which to follow it.
     pub fn with_cudarc<D: CudarcData, R, E: From<Error>>(
         &self,
         slices: D,

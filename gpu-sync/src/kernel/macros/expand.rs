@@ -109,8 +109,8 @@ macro_rules! __declare_image {
             pub $name: $type,
         )*}
 
-        /// Finds each declaration in a module, and checks it. For foreign kernels, this is refused
-        /// while a waiter is live.
+        /// Finds each declaration in a module, and checks it. For foreign kernels, this waits for
+        /// a gap between waiters.
         ///
         /// # Safety
         ///

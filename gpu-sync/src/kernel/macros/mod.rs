@@ -30,7 +30,7 @@ mod expand;
 /// The module has the image's name, and sees the items of the module around it. It holds:
 ///
 /// - `load(gpu)`, which loads every function in the image and checks each declaration against it.
-///   It is refused while a [waiter](crate#waiters) is queued or running, so load first.
+///   It waits for [a gap](crate#held-work) between waiters, so load before one that never ends.
 /// - `from_module(&module)`, which is unsafe, and finds the declarations in any
 ///   [`Module`](crate::Module). An `unsafe extern mod` has no image of its own, and so only this.
 /// - `Kernels`, their result, with a [`Kernel`](crate::Kernel) field for each declaration.

@@ -113,7 +113,7 @@ impl Module {
     ///
     /// - [`Error::Image`] if they are none of those, are cut short, do not compile, or have no code
     ///   for this GPU.
-    /// - [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
+    /// - [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
         let image = CheckedImage::new(bytes)
@@ -147,7 +147,7 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
+    /// [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     pub unsafe fn borrow(
         gpu: Gpu,
         name: &str,

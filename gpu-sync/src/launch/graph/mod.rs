@@ -137,8 +137,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// - [`Error::WouldStall`] if it cannot run beside the waiters that are live, or if its
-    ///   branches would fill the hardware queues behind one.
+    /// - [`Error::WouldStall`] if it would follow, or not fit beside, a waiter that needs it, or if
+    ///   it must be [held](crate#held-work) and cannot be.
     /// - [`Error::InUse`] if a job or a service has one of its buffers.
     #[doc(alias("cuGraphLaunch", "launch"))]
     pub fn replay(&self) -> Result<Completion> {

@@ -41,7 +41,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// - [`Error::WouldStall`](crate::Error::WouldStall) if it would block the last hardware queue.
+    /// - [`Error::WouldStall`](crate::Error::WouldStall) if it must be
+    ///   [held](crate#held-work), and cannot be.
     /// - [`Error::WrongDevice`](crate::Error::WrongDevice) for another device's buffer.
     #[doc(alias = "cuLaunchHostFunc")]
     #[track_caller]

@@ -142,7 +142,8 @@ impl Job {
     /// back, even if that work fails. It waits for that work, and returns its outcome.
     ///
     /// The work is launched at once, and starts as blocks leave. Put it on a stream of higher
-    /// priority, so that it comes before blocks of the job that have not started.
+    /// priority, so that it comes before blocks of the job that have not started. Such work makes
+    /// the job yield without this call, which is for choosing how much it yields.
     ///
     /// ```
     /// # use gpu_sync::{Blocks, Footprint, Items, Priority};

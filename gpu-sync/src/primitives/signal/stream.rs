@@ -79,7 +79,8 @@ impl Stream {
     /// # Errors
     ///
     /// - [`Error::OutOfRange`](crate::Error::OutOfRange) for an index beyond the end.
-    /// - [`Error::WouldStall`](crate::Error::WouldStall) if it would block the last hardware queue.
+    /// - [`Error::WouldStall`](crate::Error::WouldStall) if it must be
+    ///   [held](crate#held-work), and cannot be.
     #[doc(alias = "cuStreamWaitValue64")]
     #[track_caller]
     pub fn after_signal(

@@ -105,7 +105,7 @@ impl Gpu {
     /// # Errors
     ///
     /// - [`Error::Unsupported`] beyond [`Limits::persisting_cache`].
-    /// - [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
+    /// - [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE")]
     pub fn set_persisting_cache(self, bytes: usize) -> Result<usize> {
         match self.limits().persisting_cache {
@@ -149,8 +149,8 @@ impl Gpu {
     /// - [`Error::Invalid`] if `peer` is this device.
     /// - [`Error::Unsupported`] if there is no peer-to-peer path between the two, or if one of them
     ///   has as many peers as it can.
-    /// - [`Error::WaiterLive`] while a waiter is queued or running on either, since mapping the
-    ///   memory may wait for running kernels. Repeating a grant succeeds even then.
+    /// - [`Error::WaiterLive`] if a waiter on either does not end in time, since mapping the
+    ///   memory may wait for running kernels. Repeating a grant needs no such wait.
     #[doc(alias("cuMemPoolSetAccess", "cuDeviceCanAccessPeer", "P2P"))]
     pub fn grant_peer_access(self, peer: Self) -> Result<()> {
         peer::grant_access(self, peer)

@@ -58,8 +58,8 @@ impl Gpu {
     ///
     /// Dropped memory, streams and events are kept and used again, so a program needs this only
     /// to leave room for another library or process. A buffer that was dropped while in use counts
-    /// as in use until the work queued so far on its stream has been waited for. This may wait for
-    /// running kernels.
+    /// as in use until the work queued so far on its stream has been waited for. This waits for
+    /// [a gap](crate#held-work) between waiters, and may wait for running kernels.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -73,7 +73,7 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// [`Error::WaiterLive`] while a [waiter](crate#waiters) is queued or running.
+    /// [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias("cuMemPoolTrimTo", "cuMemFreeHost", "cuModuleUnload"))]
     pub fn reclaim(self) -> Result<()> {
         let device = self.0;
