@@ -1,7 +1,13 @@
-//! Mixes every kind of work from many threads, beside one that allocates and frees as another
-//! library would. In plain CUDA, that thread alone deadlocks kernels that wait for each other.
+//! Mixes every kind of work and set-up call from many threads. None may be refused, and memory must
+//! stay flat.
+//!
+//! Beside them, a thread allocates and frees as another library would. In plain CUDA, that alone
+//! deadlocks kernels that wait for each other. With `--busy`, the thread keeps a waiter live at all
+//! times instead, as a server does.
 
+mod memory;
 mod other_library;
+mod traffic;
 mod trials;
 
 use std::io::Write;
@@ -13,20 +19,23 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use gpu_sync::{Error, Gpu, MemoryUse};
+use gpu_sync::{Error, Gpu};
 use gpu_sync_examples::Failure;
 use gpu_sync_kernels::assorted;
 
+use self::memory::{PERIODS, Peaks};
 use self::trials::{STALL_DEADLINE, TRIALS, Worker};
 
 const THREADS: u64 = 8;
 /// How long after its deadline a stall may be reported.
 const GRACE: Duration = Duration::from_millis(100);
-/// A trial that takes this long has hung.
-const HANG: Duration = Duration::from_secs(60);
+/// If no trial ends for this long, they have hung. It is longer than the default deadline, whose
+/// error says more.
+const HANG: Duration = Duration::from_secs(90);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Runs groups, jobs, services, graphs, cancels and deliberate stalls from 8 threads, and checks
-/// each.
+/// Runs groups, jobs, services, graphs, cancels, deliberate stalls and set-up calls from 8 threads,
+/// and checks each.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
@@ -36,6 +45,9 @@ struct Options {
     /// Decides the order of the trials, and their sizes
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Keep a waiter live at all times, as a busy server does
+    #[arg(long)]
+    busy: bool,
 }
 
 fn main() -> ExitCode {
@@ -44,9 +56,24 @@ fn main() -> ExitCode {
 
 #[derive(Default)]
 struct Totals {
-    passed: [u64; TRIALS.len()],
-    /// Admission refuses work that could block the last free hardware queue.
-    refused: [u64; TRIALS.len()],
+    trials: [Tally; TRIALS.len()],
+    first_refusal: Option<Failure>,
+    slowest_report: Duration,
+    peaks: Peaks,
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u64,
+    refused: u64,
+    slowest: Duration,
+}
+
+/// What a worker reports of one trial.
+struct Outcome {
+    trial: usize,
+    result: Result<(), Failure>,
+    time: Duration,
     slowest_report: Duration,
 }
 
@@ -56,28 +83,37 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let at_start = gpu.memory_use()?;
     let is_over = Arc::new(AtomicBool::new(false));
     let workers = create_workers(gpu, options.seed)?;
-    let other_library = thread::spawn({
+    let (run_beside, counted): (fn(_, &_) -> _, _) = match options.busy {
+        true => (traffic::overlap_waiters, "overlapping waiters"),
+        false => (other_library::allocate_and_free, "frees by another library"),
+    };
+    let beside = thread::spawn({
         let is_over = Arc::clone(&is_over);
-        move || other_library::allocate_and_free(gpu, &is_over)
+        move || run_beside(gpu, &is_over)
     });
-    let totals = run(workers, Instant::now() + Duration::from_secs(options.seconds.into()));
+    let totals = run(gpu, workers, Duration::from_secs(options.seconds.into()));
     is_over.store(true, Ordering::Relaxed);
-    let Totals { passed, refused, slowest_report } = totals?;
-    let frees = other_library.join().map_err(|_| "the other library's thread panicked")??;
+    let Totals { trials, first_refusal, slowest_report, peaks } = totals?;
 
-    for (index, (name, _)) in TRIALS.iter().enumerate() {
-        writeln!(out, "{name:9} {} passed, {} refused", passed[index], refused[index])?;
+    for (trial, Tally { passed, refused, slowest }) in TRIALS.iter().zip(trials) {
+        let name = trial.name;
+        writeln!(out, "{name:9} {passed} passed, {refused} refused, the slowest in {slowest:.1?}")?;
     }
-    writeln!(out, "beside    {frees} frees by another library")?;
     writeln!(
         out,
         "stalls    the slowest was reported after {slowest_report:.1?}, with a deadline of \
          {STALL_DEADLINE:?}"
     )?;
+    peaks.print(out)?;
+    let count = beside.join().map_err(|_| "the thread beside the trials panicked")??;
+    writeln!(out, "beside    {count} {counted}")?;
+
+    first_refusal.map_or(Ok(()), Err)?;
     if slowest_report > STALL_DEADLINE + GRACE && !gpu.is_simulated() {
         return Err(format!("a stall was reported more than {GRACE:?} after its deadline").into());
     }
-    await_memory(gpu, at_start)?;
+    peaks.check_flat()?;
+    memory::await_release(gpu, at_start)?;
     writeln!(
         out,
         "memory    {} bytes on the device and {} pinned, as at the start",
@@ -87,8 +123,6 @@ fn soak(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     gpu_sync_examples::disclaim_times(gpu, out)
 }
 
-/// Groups and graphs cannot be created while a kernel waits, so every worker creates its own before
-/// any thread starts.
 fn create_workers(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
     let kernels = assorted::load(gpu)?;
     (0..THREADS)
@@ -98,54 +132,76 @@ fn create_workers(gpu: Gpu, seed: u64) -> Result<Vec<Worker>, Failure> {
         .collect()
 }
 
-fn run(workers: Vec<Worker>, end: Instant) -> Result<Totals, Failure> {
+fn run(gpu: Gpu, workers: Vec<Worker>, length: Duration) -> Result<Totals, Failure> {
+    let start = Instant::now();
+    let period = move || {
+        let elapsed = start.elapsed().div_duration_f64(length) * PERIODS as f64;
+        (elapsed as usize).min(PERIODS - 1)
+    };
     let (outcomes, inbox) = mpsc::channel();
     for (index, mut worker) in workers.into_iter().enumerate() {
         let outcomes = outcomes.clone();
         thread::spawn(move || {
-            for round in (0..).take_while(|&round| round < TRIALS.len() || Instant::now() < end) {
+            for round in (0..).take_while(|&round| round < TRIALS.len() || start.elapsed() < length)
+            {
                 let trial = if round < TRIALS.len() {
                     (index + round) % TRIALS.len()
                 } else {
-                    worker.pick_trial()
+                    // `reclaim` would hide growth, so it is left for the last period.
+                    worker.pick_trial(period() == PERIODS - 1)
                 };
-                outcomes.send((trial, TRIALS[trial].1(&mut worker), worker.slowest_report))?;
+                outcomes.send(attempt(&mut worker, trial))?;
             }
             Ok::<_, mpsc::SendError<_>>(())
         });
     }
     drop(outcomes);
     let mut totals = Totals::default();
+    let mut next_sample = start;
+    let mut finished = 0;
     loop {
-        let (trial, outcome, slowest_report) = match inbox.recv_timeout(HANG) {
-            Ok(message) => message,
+        match inbox.recv_timeout(HANG) {
+            Ok(outcome) => totals.add(outcome)?,
             Err(RecvTimeoutError::Disconnected) => return Ok(totals),
             Err(RecvTimeoutError::Timeout) => {
-                return Err(format!("a trial has hung for {HANG:?}").into());
+                let waiters = gpu.live_waiters();
+                return Err(format!("a trial has hung for {HANG:?}, beside {waiters:?}").into());
             }
-        };
-        totals.slowest_report = totals.slowest_report.max(slowest_report);
-        match outcome {
-            Ok(()) => totals.passed[trial] += 1,
-            Err(failure) if matches!(failure.downcast_ref(), Some(Error::WouldStall { .. })) => {
-                totals.refused[trial] += 1
-            }
-            Err(failure) => return Err(format!("{}: {failure}", TRIALS[trial].0).into()),
+        }
+        finished += 1;
+        if Instant::now() >= next_sample {
+            // Pools fill during the opening trials, so the baseline includes them in a short run too.
+            let is_opening = finished <= THREADS * TRIALS.len() as u64;
+            totals.peaks.sample(gpu, if is_opening { 0 } else { period() })?;
+            next_sample = Instant::now() + SAMPLE_INTERVAL;
         }
     }
 }
 
-/// Polls, since the library's threads free the last work's memory a moment after it has ended.
-fn await_memory(gpu: Gpu, at_start: MemoryUse) -> Result<(), Failure> {
+fn attempt(worker: &mut Worker, trial: usize) -> Outcome {
     let start = Instant::now();
-    loop {
-        let now = gpu.reclaim().and_then(|()| gpu.memory_use());
-        if now == Ok(at_start) {
+    let result = (TRIALS[trial].run)(worker);
+    Outcome { trial, result, time: start.elapsed(), slowest_report: worker.slowest_report }
+}
+
+impl Totals {
+    /// A refusal fails the run only at its end, so that all of them are counted.
+    fn add(&mut self, outcome: Outcome) -> Result<(), Failure> {
+        let Outcome { trial, result, time, slowest_report } = outcome;
+        self.slowest_report = self.slowest_report.max(slowest_report);
+        let tally = &mut self.trials[trial];
+        tally.slowest = tally.slowest.max(time);
+        let Err(failure) = result else {
+            tally.passed += 1;
             return Ok(());
-        }
-        if start.elapsed() > Duration::from_secs(5) {
-            return Err(format!("the library holds {:?}, and began with {at_start:?}", now?).into());
-        }
-        thread::sleep(Duration::from_millis(1));
+        };
+        let named = format!("{}: {failure}", TRIALS[trial].name).into();
+        let Some(Error::WouldStall { .. } | Error::WaiterLive { .. }) = failure.downcast_ref()
+        else {
+            return Err(named);
+        };
+        tally.refused += 1;
+        self.first_refusal.get_or_insert(named);
+        Ok(())
     }
 }

@@ -13,33 +13,58 @@ use gpu_sync::{
 use gpu_sync_examples::Failure;
 use gpu_sync_kernels::assorted;
 
+use crate::other_library;
+
 pub(crate) const STALL_DEADLINE: Duration = Duration::from_millis(10);
 const WORDS: usize = 24;
 const THREADS: u32 = 32;
+/// A set-up call holds back every thread's waiters. Each thread makes one this often, which leaves
+/// most of the time to the other trials.
+const SET_UP_INTERVAL: Duration = Duration::from_secs(2);
 
-type Trial = fn(&mut Worker) -> Result<(), Failure>;
+pub(crate) struct Trial {
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&mut Worker) -> Result<(), Failure>,
+    frequency: Frequency,
+}
 
-pub(crate) const TRIALS: [(&str, Trial); 8] = [
-    ("grid", Worker::grid),
-    ("group", Worker::group),
-    ("job", Worker::job),
-    ("service", Worker::service),
-    ("graph", Worker::graph),
-    ("step", Worker::step),
-    ("cancel", Worker::cancel),
-    ("stall", Worker::stall),
+enum Frequency {
+    Usual,
+    /// It makes other threads wait, so it is picked an eighth as often.
+    Rare,
+    /// One of these is picked in each [`SET_UP_INTERVAL`].
+    SetUp,
+    /// As `SetUp`, but only where the caller allows it.
+    Reclaim,
+}
+
+pub(crate) const TRIALS: [Trial; 14] = [
+    Trial { name: "grid", run: Worker::grid, frequency: Frequency::Usual },
+    Trial { name: "group", run: Worker::group, frequency: Frequency::Usual },
+    Trial { name: "job", run: Worker::job, frequency: Frequency::Usual },
+    Trial { name: "service", run: Worker::service, frequency: Frequency::Usual },
+    Trial { name: "graph", run: Worker::graph, frequency: Frequency::Usual },
+    Trial { name: "step", run: Worker::step, frequency: Frequency::Usual },
+    Trial { name: "cancel", run: Worker::cancel, frequency: Frequency::Usual },
+    Trial { name: "stall", run: Worker::stall, frequency: Frequency::Rare },
+    Trial { name: "adopt", run: Worker::adopt, frequency: Frequency::Rare },
+    Trial { name: "load", run: Worker::load, frequency: Frequency::SetUp },
+    Trial { name: "plan", run: Worker::plan, frequency: Frequency::SetUp },
+    Trial { name: "finish", run: Worker::finish, frequency: Frequency::SetUp },
+    Trial { name: "streams", run: Worker::streams, frequency: Frequency::SetUp },
+    Trial { name: "reclaim", run: Worker::reclaim, frequency: Frequency::Reclaim },
 ];
 
 pub(crate) struct Worker {
     /// The longest time from seeing a kernel start until its stall was reported.
     pub(crate) slowest_report: Duration,
     random: Rng,
+    next_set_up: Instant,
     kernels: assorted::Kernels,
     stream: Stream,
     urgent: Stream,
     member: assorted::add_after_group_sync,
     group: Group,
-    /// It adds 1 to `replayed` in a grid, and then doubles that in a host step.
     graph: Graph,
     replayed: Buffer<u32, Pinned>,
     launches: DeviceWord<u32>,
@@ -53,36 +78,69 @@ fn few_blocks() -> Cooperative {
     Cooperative::blocks(3)
 }
 
+fn plan_group(
+    kernels: &assorted::Kernels,
+    stream: &Stream,
+) -> gpu_sync::Result<(assorted::add_after_group_sync, Group)> {
+    let member = kernels.add_after_group_sync.plan(stream, Blocks::new(2).threads(THREADS))?;
+    let group = Group::new(stream, &[&member, &member])?;
+    Ok((member, group))
+}
+
+/// The graph adds 1 to `words` in a grid, and then doubles them in a host step.
+fn build_graph(
+    kernels: &assorted::Kernels,
+    stream: &Stream,
+    words: &mut Buffer<u32, Pinned>,
+) -> gpu_sync::Result<Graph> {
+    let mut graph = stream.graph()?;
+    let sum = kernels.add_after_sum.plan(stream, few_blocks().threads(THREADS))?;
+    graph.launch(sum.call(1, &mut *words))?;
+    graph.host_step(words, Deadline::default(), |words| {
+        words.iter_mut().for_each(|word| *word *= 2)
+    })?;
+    graph.finish()
+}
+
 impl Worker {
     pub(crate) fn new(gpu: Gpu, kernels: &assorted::Kernels, seed: u64) -> gpu_sync::Result<Self> {
         let stream = gpu.stream()?;
         let mut replayed = gpu.pinned(WORDS)?;
-        let member = kernels.add_after_group_sync.plan(&stream, Blocks::new(2).threads(THREADS))?;
-        let mut graph = stream.graph()?;
-        let sum = kernels.add_after_sum.plan(&stream, few_blocks().threads(THREADS))?;
-        graph.launch(sum.call(1, &mut replayed))?;
-        graph.host_step(&mut replayed, Deadline::default(), |words| {
-            words.iter_mut().for_each(|word| *word *= 2)
-        })?;
+        let (member, group) = plan_group(kernels, &stream)?;
+        let mut random = Rng::with_seed(seed);
         Ok(Self {
             slowest_report: Duration::ZERO,
-            random: Rng::with_seed(seed),
+            next_set_up: Instant::now() + SET_UP_INTERVAL.mul_f64(random.f64()),
+            random,
             kernels: kernels.clone(),
             urgent: gpu.stream_with_priority(Priority::HIGHEST)?,
-            group: Group::new(&stream, &[&member, &member])?,
-            graph: graph.finish()?,
+            graph: build_graph(kernels, &stream, &mut replayed)?,
             launches: gpu.device_word(0)?,
             stream,
             member,
+            group,
             replayed,
         })
     }
 
-    /// Picks one of `TRIALS`. The last one, the stall, blocks the other library's frees until its
-    /// deadline, so it is picked less often.
-    pub(crate) fn pick_trial(&mut self) -> usize {
-        let is_rare = self.random.u8(..8) == 0;
-        self.random.usize(..TRIALS.len() - usize::from(!is_rare))
+    /// Picks an index into [`TRIALS`].
+    pub(crate) fn pick_trial(&mut self, may_reclaim: bool) -> usize {
+        let is_set_up_due = Instant::now() >= self.next_set_up;
+        if is_set_up_due {
+            self.next_set_up = Instant::now() + SET_UP_INTERVAL;
+        }
+        loop {
+            let index = self.random.usize(..TRIALS.len());
+            let is_picked = match TRIALS[index].frequency {
+                Frequency::Usual => !is_set_up_due,
+                Frequency::Rare => !is_set_up_due && self.random.u8(..8) == 0,
+                Frequency::SetUp => is_set_up_due,
+                Frequency::Reclaim => is_set_up_due && may_reclaim,
+            };
+            if is_picked {
+                return index;
+            }
+        }
     }
 
     fn new_words(&mut self) -> gpu_sync::Result<(u32, Buffer<u32>)> {
@@ -207,6 +265,50 @@ impl Worker {
             Some(2),
         )?;
         expect(self.stream.acknowledge()?, outcome.err())?;
+        self.expect_words(&words, value)
+    }
+
+    #[allow(unsafe_code)]
+    fn adopt(&mut self) -> Result<(), Failure> {
+        let value = self.random.u32(..1 << 20);
+        // SAFETY: the next line writes every word.
+        let mut words = unsafe { other_library::adopt(self.stream.gpu(), WORDS) }?;
+        self.stream.write(&[value; WORDS], &mut words)?;
+        let config = few_blocks().threads(THREADS);
+        self.kernels.add_after_sum.plan(&self.stream, config)?.launch(5, &mut words)?;
+        self.expect_words(&words, value + 5)
+    }
+
+    fn load(&mut self) -> Result<(), Failure> {
+        self.kernels = assorted::load(self.stream.gpu())?;
+        self.grid()
+    }
+
+    fn plan(&mut self) -> Result<(), Failure> {
+        (self.member, self.group) = plan_group(&self.kernels, &self.stream)?;
+        self.group()
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        self.graph = build_graph(&self.kernels, &self.stream, &mut self.replayed)?;
+        self.graph()
+    }
+
+    /// The workers' own streams use up the urgent ones that the library creates in advance.
+    fn streams(&mut self) -> Result<(), Failure> {
+        let (value, mut words) = self.new_words()?;
+        let count = self.random.u32(1..=12);
+        let streams = (0..count).map(|_| self.stream.gpu().stream_with_priority(Priority::HIGHEST));
+        for stream in streams.collect::<Result<Vec<_>, _>>()? {
+            let config = few_blocks().threads(THREADS);
+            self.kernels.add_after_sum.plan(&stream, config)?.launch(1, &mut words)?;
+        }
+        self.expect_words(&words, value + count)
+    }
+
+    fn reclaim(&mut self) -> Result<(), Failure> {
+        let (value, words) = self.new_words()?;
+        self.stream.gpu().reclaim()?;
         self.expect_words(&words, value)
     }
 }
