@@ -4,12 +4,12 @@
 //! stopped, as by Ctrl-Z or a debugger, cannot release them, and `report.cuh` does not count that
 //! time against their deadlines. At each beat it also looks for deadlocks, and traces long waits.
 
+use std::sync::OnceLock; // The loom models' own `OnceLock` cannot be in a static.
 use std::thread;
 use std::time::Duration;
 
 use super::deadlock::WorkId;
 use super::{Admission, WaitGraph};
-use crate::base::sync::OnceLock;
 use crate::error::Result;
 use crate::runtime::status_page::StatusPage;
 use crate::runtime::threads::{Inbox, LazyThread};
