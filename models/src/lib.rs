@@ -21,6 +21,8 @@ macro_rules! modules {
 
 modules! {
     shipped_abi = "../../gpu-sync/src/base/abi/mod.rs";
+    admission = "../../gpu-sync/src/runtime/admission/mod.rs";
+    occupancy = "../../gpu-sync/src/occupancy/mod.rs";
     ordered_tasks = "../../gpu-sync/src/runtime/threads/ordered_tasks.rs";
     lock = "../../gpu-sync/src/primitives/atomic/lock.rs";
     rank = "../../gpu-sync/src/base/sync/rank.rs";
@@ -58,14 +60,15 @@ mod base {
 }
 
 mod driver {
-    pub(crate) use crate::device::{self as fork, Address, Current};
+    pub(crate) use crate::device::{
+        self as fork, Address, Context, Current, RawStream, ValueOperation,
+    };
     pub(crate) use crate::{memory as pool, trace};
 }
 
 mod runtime {
     pub(crate) use crate::{
-        deadline, device, device as admission, host_wait, kernel_name, memory, status_page, stream,
-        threads,
+        admission, deadline, device, host_wait, kernel_name, memory, status_page, stream, threads,
     };
 }
 
@@ -73,10 +76,12 @@ mod primitives {
     pub(crate) use crate::{launch as endpoint, launch as parameter};
 }
 
-/// With smaller rings, since each word is an object that loom must track.
+/// With smaller rings, since each word is an object that loom must track, and with no room for
+/// parameters, since loom's stacks are small.
 mod abi {
     pub(crate) use super::shipped_abi::*;
 
+    pub(crate) const MAX_PARAMETER_BYTES: usize = 0;
     pub(crate) const SERVICE_DEPTH: u32 = 2;
     pub(crate) const WORDS_PER_LINE: usize = 1;
 }

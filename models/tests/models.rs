@@ -5,7 +5,7 @@ fn explore(preemptions: usize, model: fn()) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 10_000;
-    builder.check(model);
+    builder.check(move || gpu_sync_models::checks::run(model));
 }
 
 macro_rules! models {

@@ -40,12 +40,12 @@ pub fn whoever_sees_the_end_sees_the_output() {
 /// A cancel that races with the end either fails the work for everyone, or for nobody.
 pub fn an_outcome_never_changes() {
     let stream = Stream::new();
-    let epoch = Arc::clone(&stream.epoch);
+    let epoch = Arc::clone(stream.epoch());
     let canceller = thread::spawn(move || epoch.cancel_from(1));
     stream.timeline().finish(1);
-    let first = stream.epoch.outcome(1);
+    let first = stream.epoch().outcome(1);
     canceller.join().unwrap();
-    assert_eq!(stream.epoch.outcome(1), first);
+    assert_eq!(stream.epoch().outcome(1), first);
 }
 
 /// The kernel's side is `Reporter` in `report.cuh`.

@@ -7,6 +7,16 @@ pub mod service;
 
 use loom::cell::UnsafeCell;
 
+use crate::device::Gpu;
+use crate::threads;
+
+/// Runs one interleaving of `model`. The device is opened first, and outlasts the library's threads.
+pub fn run(model: fn()) {
+    Gpu.admission();
+    model();
+    threads::join_tasks();
+}
+
 /// Plain memory. Loom fails a model in which a write is not ordered with every other access.
 #[derive(Debug, Default)]
 struct Plain(UnsafeCell<u32>);

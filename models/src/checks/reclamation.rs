@@ -1,13 +1,12 @@
 //! When memory that has been dropped is released.
 
-use loom::thread;
-
 use super::Plain;
 use crate::device::{Current, Retired};
 use crate::error::Result;
 use crate::retired::RetiredQueue;
-use crate::stream::{Access, AccessTracker, Stream};
+use crate::stream::{Access, AccessTracker, Stream, Work, WorkKind};
 use crate::sync::Arc;
+use crate::threads;
 
 /// `Dropped` in `memory/allocation.rs`. Releasing it writes to it, as its next owner would.
 #[derive(Debug)]
@@ -34,6 +33,10 @@ impl Drop for Buffer {
     }
 }
 
+fn queue_use(stream: &Stream, tracker: &AccessTracker, access: Access) {
+    stream.submit(Work::new(WorkKind::Launch, [(tracker, access)]), |_| Ok(())).unwrap();
+}
+
 /// Two threads each queue a read on a stream of their own, drop the buffer and collect, before
 /// their kernels run. One gets the tracker's free slot, and the other goes in its overflow list.
 pub fn memory_is_released_once_and_only_after_its_last_use() {
@@ -41,7 +44,7 @@ pub fn memory_is_released_once_and_only_after_its_last_use() {
     let contents = Arc::<Plain>::default();
     let writer = Stream::new();
     let memory = Memory { uses: AccessTracker::default(), contents: Arc::clone(&contents) };
-    memory.uses.add(&mut writer.begin().unwrap(), Access::Write).unwrap();
+    queue_use(&writer, &memory.uses, Access::Write);
     writer.timeline().finish(1);
     let buffer = loom::sync::Arc::new(Buffer(Some(memory), Arc::clone(&queue)));
 
@@ -51,7 +54,7 @@ pub fn memory_is_released_once_and_only_after_its_last_use() {
         let contents = Arc::clone(&contents);
         move || {
             let uses = &buffer.0.as_ref().unwrap().uses;
-            uses.add(&mut stream.begin().unwrap(), Access::Read).unwrap();
+            queue_use(&stream, uses, Access::Read);
             drop(buffer);
             queue.collect(&Current::default(), true).unwrap();
             assert_eq!(contents.read(), 0);
@@ -59,7 +62,7 @@ pub fn memory_is_released_once_and_only_after_its_last_use() {
             queue.collect(&Current::default(), true).unwrap();
         }
     };
-    let other = thread::spawn(read(buffer.clone()));
+    let other = threads::spawn(read(buffer.clone()));
     read(buffer)();
     other.join().unwrap();
     queue.collect(&Current::default(), true).unwrap();

@@ -11,6 +11,7 @@ use crate::launch::{Launch, Plan};
 use crate::service::Service;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicU64};
+use crate::threads;
 
 /// `Server` in `server.cuh`, with no idle time. It answers with the message plus the number of
 /// earlier requests, which it keeps in device memory.
@@ -29,6 +30,7 @@ fn serve(Launch { raw, memory, point }: Launch, handled: &Plain) {
 }
 
 fn start(kernel: impl Fn(Launch) + Send + Sync + 'static) -> Service<u32, u32> {
+    threads::run_tasks_inline();
     // SAFETY: the stand-in takes no arguments.
     unsafe { Service::launch_unchecked(&Plan::of(kernel), &[]) }.unwrap()
 }
@@ -38,7 +40,7 @@ pub fn no_request_is_lost_or_repeated_as_the_kernel_falls_idle() {
     let handled = Arc::new(Plain::default());
     let service = start(move |launch| {
         let handled = Arc::clone(&handled);
-        thread::spawn(move || serve(launch, &handled));
+        threads::spawn(move || serve(launch, &handled));
     });
     assert_eq!(service.request(&10, Deadline::CancelOnly), Ok(10));
     assert_eq!(service.request(&20, Deadline::CancelOnly), Ok(21));
@@ -50,7 +52,7 @@ pub fn two_callers_each_get_their_own_answer() {
     let handled = Plain::default();
     let service = Arc::new(start(move |launch| serve(launch, &handled)));
     let shared = Arc::clone(&service);
-    let other = thread::spawn(move || shared.request(&20, Deadline::CancelOnly).unwrap());
+    let other = threads::spawn(move || shared.request(&20, Deadline::CancelOnly).unwrap());
     let answers = [service.request(&10, Deadline::CancelOnly).unwrap(), other.join().unwrap()];
     assert!(matches!(answers, [10, 21] | [11, 20]), "{answers:?}");
 }
@@ -65,7 +67,7 @@ pub fn nothing_is_launched_while_it_is_quiesced() {
         serve(launch, &handled);
     }));
     let shared = Arc::clone(&service);
-    let caller = thread::spawn(move || shared.request(&10, Deadline::CancelOnly));
+    let caller = threads::spawn(move || shared.request(&10, Deadline::CancelOnly));
     let quiesced = service.quiesce(Deadline::CancelOnly).unwrap();
     let before = launches.load(Relaxed);
     thread::yield_now();

@@ -16,7 +16,7 @@ use crate::abi::RawService;
 use crate::error::Result;
 use crate::memory::Allocation;
 use crate::shape::Shape;
-use crate::stream::{Access, AccessTracker, Stream, Submission, SyncPoint};
+use crate::stream::{Access, AccessTracker, Stream, SyncPoint};
 use crate::sync::Arc;
 
 pub struct Argument<'a, 'b>(PhantomData<(&'a (), &'b ())>);
@@ -99,9 +99,9 @@ impl Plan {
         mut uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)>,
         _: T,
         _: Shape,
-        _: &[()],
+        _: (&[()], &[()]),
     ) -> Result<Completion> {
-        let point = self.0.begin()?.mark()?;
+        let point = self.0.next_point();
         let mut raw = RawService::zeroed();
         pack(bytemuck::bytes_of_mut(&mut raw));
         let memory = Arc::clone(uses.next().expect("the ring").0);

@@ -1,31 +1,64 @@
-//! Streams that one thread at a time uses, and whose work tells the host when it ends.
+//! Streams whose work tells the host when it ends, so that they need no markers.
+//!
+//! Accepting, holding and submitting work are gpu-sync's own.
 
+#![allow(unsafe_code)]
+
+#[path = "../../../gpu-sync/src/runtime/stream/accept.rs"]
+mod accept;
 #[path = "../../../gpu-sync/src/runtime/stream/access.rs"]
 mod access;
 #[path = "../../../gpu-sync/src/runtime/stream/epoch.rs"]
 mod epoch;
+#[path = "../../../gpu-sync/src/runtime/stream/follow.rs"]
+mod follow;
+#[path = "../../../gpu-sync/src/runtime/stream/held.rs"]
+mod held;
 #[path = "../../../gpu-sync/src/runtime/stream/replays.rs"]
 mod replays;
+#[path = "../../../gpu-sync/src/runtime/stream/reporting.rs"]
+mod reporting;
+#[path = "../../../gpu-sync/src/runtime/stream/starts.rs"]
+mod starts;
+#[path = "../../../gpu-sync/src/runtime/stream/submission.rs"]
+mod submission;
+#[path = "../../../gpu-sync/src/runtime/stream/submit.rs"]
+mod submit;
 
 pub(crate) use self::access::{Access, AccessTracker};
 pub(crate) use self::epoch::Epoch;
-use crate::device::{Current, Demand, Gpu};
+use self::follow::Order;
+pub(crate) use self::reporting::Reporting;
+use self::starts::Starts;
+use self::submission::Queue;
+pub(crate) use self::submission::{Submission, SyncPoint};
+pub(crate) use self::submit::{Setup, Waits, Work, WorkKind};
+use crate::admission::QueryStream;
+use crate::device::{Current, Gpu, RawStream};
 use crate::error::{Error, Result};
 use crate::memory::{self, PinnedPool};
 use crate::status_page::StatusPage;
-use crate::sync::{Arc, AtomicU64, MutexGuard, Ordering};
+use crate::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
+use crate::threads::Poll;
+
+mod staging {
+    #[derive(Debug, Default)]
+    pub(super) struct Staging {}
+}
 
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pub(crate) gpu: Gpu,
     pub(crate) status_page: Arc<StatusPage>,
-    raw: Arc<()>,
+    raw: Box<RawStream>,
+    accepted: AtomicU64,
     submitted: AtomicU64,
+    needed: AtomicU64,
+    starts: Starts,
 }
 
 impl Timeline {
     /// A word of its `StatusRecord`, as a kernel finds it.
-    #[allow(unsafe_code)]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < size_of::<crate::abi::StatusRecord>());
         // SAFETY: the status page keeps a block of that size.
@@ -43,11 +76,37 @@ impl Timeline {
     }
 
     pub(crate) fn poll(&self, _: &Current<'_>, sequence: u64) -> Result<bool> {
+        self.query(sequence)
+    }
+
+    fn query(&self, sequence: u64) -> Result<bool> {
         Ok(self.has_ended(sequence))
+    }
+
+    pub(crate) fn accepted(&self) -> u64 {
+        self.accepted.load(Ordering::Acquire)
+    }
+
+    fn note_accepted(&self, sequence: u64) {
+        self.accepted.store(sequence, Ordering::Release);
     }
 
     pub(crate) fn submitted(&self) -> u64 {
         self.submitted.load(Ordering::Acquire)
+    }
+
+    fn note_submitted(&self, sequence: u64) {
+        self.submitted.store(sequence, Ordering::Release);
+    }
+
+    /// An event that is recorded now would not come after work that is still held.
+    ///
+    /// # Safety
+    ///
+    /// None is needed.
+    unsafe fn make_wait(&self, _: &Current<'_>, _: &RawStream, sequence: u64) -> Result<()> {
+        assert!(sequence <= self.submitted(), "a stream was made to wait for held work");
+        Ok(())
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -57,30 +116,58 @@ impl Timeline {
     pub(crate) fn is_private(&self) -> bool {
         false
     }
+
+    fn is_borrowed(&self) -> bool {
+        false
+    }
+
+    fn note_waiter(&self, _: u64) {}
+
+    fn mark(&self, _: &Current<'_>, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn mark_borrowed(&self, _: u64, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn pop_fired_markers(&self, _: &Current<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn stop(&self, _: &Current<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl QueryStream for Timeline {
+    fn query(&self, _: u64) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct SyncPoint {
-    pub(crate) epoch: Arc<Epoch>,
-    pub(crate) sequence: u64,
-}
+pub(crate) struct Stream(Arc<Shared>);
 
-#[derive(Clone, Debug)]
-pub(crate) struct Stream {
-    pub(crate) epoch: Arc<Epoch>,
+#[derive(Debug)]
+struct Shared {
+    /// The only one, since no model acknowledges a failure.
+    epoch: Arc<Epoch>,
+    queue: Mutex<rank::StreamQueue, Queue>,
 }
 
 impl Stream {
     pub(crate) fn new() -> Self {
-        let status_page = Arc::new(StatusPage::new(&PinnedPool, &Current::default()).unwrap());
-        Self {
-            epoch: Epoch::new(Arc::new(Timeline {
-                gpu: Gpu,
-                status_page,
-                raw: Arc::new(()),
-                submitted: 0.into(),
-            })),
-        }
+        let queue = Queue::new(Arc::new(Timeline {
+            gpu: Gpu,
+            status_page: Arc::new(StatusPage::new(&PinnedPool, &Current::default()).unwrap()),
+            raw: Box::new(RawStream),
+            accepted: 0.into(),
+            submitted: 0.into(),
+            needed: 0.into(),
+            starts: Starts::new(),
+        }));
+        Self(Arc::new(Shared { epoch: Arc::clone(&queue.epoch), queue: Mutex::new(queue) }))
     }
 
     pub(crate) fn private_sibling(&self) -> Result<Self> {
@@ -91,68 +178,48 @@ impl Stream {
         Gpu
     }
 
+    pub(crate) fn epoch(&self) -> &Arc<Epoch> {
+        &self.0.epoch
+    }
+
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
-        &self.epoch.timeline
+        &self.epoch().timeline
     }
 
     pub(crate) fn tail(&self) -> SyncPoint {
-        SyncPoint { epoch: Arc::clone(&self.epoch), sequence: self.timeline().submitted() }
+        SyncPoint { epoch: Arc::clone(self.epoch()), sequence: self.timeline().accepted() }
     }
 
-    pub(crate) fn begin(&self) -> Result<Submission<'_>> {
-        let timeline = &**self.timeline();
-        let sequence = timeline.submitted() + 1;
-        Ok(Submission { timeline, sequence, queue: self, replay_lock: None })
+    /// Gives out a sequence number with no lock and no checks, which keeps the models of services
+    /// small. They launch from one thread at a time.
+    pub(crate) fn next_point(&self) -> SyncPoint {
+        let sequence = self.timeline().accepted() + 1;
+        self.timeline().note_accepted(sequence);
+        SyncPoint { epoch: Arc::clone(self.epoch()), sequence }
     }
 
-    pub(crate) fn begin_with<T>(&self, _: T) -> Result<Submission<'_>> {
-        self.begin()
+    fn begin_with<Uses>(&self, _: WorkKind, _: Uses) -> Result<Submission<'_>> {
+        Ok(Submission::new(self.timeline(), self.0.queue.lock()))
     }
 
-    pub(crate) fn fail<T, U>(&self, error: Error, _: T, _: U) {
-        self.epoch.fail(self.tail().sequence + 1, error);
+    pub(crate) fn fail<Outputs, Launches>(&self, error: Error, _: Outputs, _: Launches) {
+        self.epoch().fail(self.tail().sequence + 1, error);
     }
 }
 
-pub(crate) struct Submission<'a> {
-    pub(crate) timeline: &'a Timeline,
-    pub(crate) sequence: u64,
-    queue: &'a Stream,
-    replay_lock: Option<MutexGuard<'static, ()>>,
-}
-
+/// No model tells a kernel of a failure, or has a stream wait for the host.
 impl Submission<'_> {
-    pub(crate) fn mark(&self) -> Result<SyncPoint> {
-        Ok(SyncPoint { epoch: Arc::clone(&self.queue.epoch), sequence: self.sequence })
-    }
-
-    fn lock_replays(&mut self) {
-        self.replay_lock.get_or_insert_with(|| Gpu.lock_replays());
-    }
-
-    fn follow_use(&mut self, _: &Arc<Epoch>, used: u64, _: u64) -> Result<u64> {
-        Ok(used)
-    }
-
-    pub(crate) fn add_uses<'u>(
-        &mut self,
-        mut uses: impl Iterator<Item = (&'u AccessTracker, Access)>,
-        _: Demand,
-    ) -> Result<()> {
-        uses.try_for_each(|(tracker, access)| tracker.add(self, access))
-    }
-
-    pub(crate) fn follow(&mut self, _: &SyncPoint) -> Result<()> {
-        Ok(())
-    }
+    fn note_unchecked_input(&mut self) {}
 
     pub(crate) fn stop_if_input_fails(&mut self) -> Result<()> {
         Ok(())
     }
-}
 
-impl Drop for Submission<'_> {
-    fn drop(&mut self) {
-        self.timeline.submitted.store(self.sequence, Ordering::Release);
+    fn forward_host_failure(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn end_wait_if_opened(&mut self) -> Result<Poll> {
+        Ok(Poll::Ready)
     }
 }

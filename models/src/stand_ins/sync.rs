@@ -20,7 +20,7 @@ fn fenced<T>(ordering: Ordering, write: T) -> T {
 }
 
 macro_rules! atomics {
-    ($($name:ident($value:ty): $($update:ident)*;)*) => {$(
+    ($($name:ident($value:ty), stored by $store:ident: $($update:ident)*;)*) => {$(
         #[derive(Debug, Default)]
         pub(crate) struct $name(atomic::$name);
 
@@ -40,7 +40,7 @@ macro_rules! atomics {
             }
 
             pub(crate) fn store(&self, value: $value, ordering: Ordering) {
-                self.0.store(value, ordering);
+                self.0.$store(value, ordering);
                 fenced(ordering, ());
             }
 
@@ -56,10 +56,12 @@ macro_rules! atomics {
 }
 
 atomics! {
-    AtomicBool(bool): swap;
-    AtomicU8(u8):;
-    AtomicU32(u32):;
-    AtomicU64(u64): swap fetch_add fetch_sub fetch_max;
+    // Loom may order a store ahead of a racing swap that did not read it, which no machine does. A
+    // flag that one thread sets by a swap and another clears would then stay set.
+    AtomicBool(bool), stored by swap: swap;
+    AtomicU8(u8), stored by store:;
+    AtomicU32(u32), stored by store:;
+    AtomicU64(u64), stored by store: swap fetch_add fetch_sub fetch_max;
 }
 
 /// Loom's lock is made on first use, so that this can be a `static`'s type, as gpu-sync's can.
@@ -95,6 +97,11 @@ impl<R, T> Mutex<R, T> {
         MutexGuard { value: self.value.lock().unwrap(), _loom_guard }
     }
 
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        let _loom_guard = self.loom_lock.get_or_init(Default::default).try_lock().ok()?;
+        Some(MutexGuard { value: self.value.lock().unwrap(), _loom_guard })
+    }
+
     pub(crate) fn get_mut(&mut self) -> &mut T {
         self.value.get_mut().unwrap()
     }
@@ -124,6 +131,14 @@ pub(crate) struct OnceLock<T> {
 impl<T> Default for OnceLock<T> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<T: Clone> Clone for OnceLock<T> {
+    fn clone(&self) -> Self {
+        let clone = Self::new();
+        self.get().map(|value| clone.get_or_init(|| value.clone()));
+        clone
     }
 }
 
