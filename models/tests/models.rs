@@ -28,6 +28,16 @@ models! {
         a_polled_future_is_woken: 4,
         ordered_tasks_each_run_once_even_if_an_earlier_one_is_added_late: 3,
     }
+    gap {
+        a_waiter_never_runs_during_a_synchronising_call: 3,
+        synchronising_calls_take_turns: 3,
+        a_waiter_that_a_live_one_needs_is_not_held_for_a_gap: 3,
+    }
+    held {
+        work_that_is_held_behind_a_waiter_is_not_overtaken: 3,
+        no_work_is_left_held_as_the_launch_thread_leaves: 3,
+        a_read_on_another_stream_is_submitted_after_a_held_write: 3,
+    }
     lock {
         the_host_and_the_device_take_turns: 3,
         a_request_that_is_withdrawn_holds_nobody_up: 2,

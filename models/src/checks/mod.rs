@@ -1,9 +1,12 @@
 //! Each public function here is one model, which `tests/` runs.
 
 pub mod completion;
+pub mod gap;
+pub mod held;
 pub mod lock;
 pub mod reclamation;
 pub mod service;
+mod waiter;
 
 use loom::cell::UnsafeCell;
 
@@ -13,8 +16,11 @@ use crate::threads;
 /// Runs one interleaving of `model`. The device is opened first, and outlasts the library's threads.
 pub fn run(model: fn()) {
     Gpu.admission();
-    model();
-    threads::join_tasks();
+    let body = move || {
+        model();
+        threads::join_tasks();
+    };
+    threads::spawn(body).join().unwrap();
 }
 
 /// Plain memory. Loom fails a model in which a write is not ordered with every other access.
