@@ -13,10 +13,13 @@ use gpu_sync_kernels::assorted;
 use super::call::{Call, Command, Kind, Work};
 use super::model::{Effect, Model};
 use super::pool::{CallResult, Memory, Pool, Words};
+use super::traffic::Traffic;
 use super::work::Target;
 
 /// Short, since many random sequences wait for something that never comes.
 pub(super) const DEADLINE: Duration = Duration::from_micros(500);
+/// Beside traffic every wait ends, so this only turns a hang into an error.
+const BUSY_DEADLINE: Duration = Duration::from_secs(20);
 const WORDS: usize = 5;
 
 struct RunningService {
@@ -31,6 +34,7 @@ pub(super) struct Interpreter {
     pub(super) token: Arc<()>,
     pub(super) kernels: assorted::Kernels,
     pub(super) notifier: Notifier<Pinned>,
+    /// Beside traffic, it listens to that and not to `notifier`.
     pub(super) listener: Listener<Pinned>,
     pub(super) sender: Option<Sender<u32>>,
     pub(super) receiver: Option<Receiver<u32>>,
@@ -43,11 +47,18 @@ pub(super) struct Interpreter {
     graphs: Pool<(Graph, Vec<Effect>)>,
     jobs: Pool<Job>,
     services: Pool<RunningService>,
+    /// Last, so that it goes on while the rest are dropped.
+    traffic: Option<Traffic>,
 }
 
 impl Interpreter {
     /// With two streams, a buffer on the device and a pinned one.
-    pub(super) fn new(gpu: Gpu, kernels: assorted::Kernels, token: Arc<()>) -> CallResult<Self> {
+    pub(super) fn new(
+        gpu: Gpu,
+        kernels: assorted::Kernels,
+        token: Arc<()>,
+        traffic: Option<Traffic>,
+    ) -> CallResult<Self> {
         let stream = gpu.stream()?;
         let (notifier, listener) = stream.host_signals(1)?;
         let (sender, receiver) = stream.channel(2)?;
@@ -56,7 +67,7 @@ impl Interpreter {
             token,
             kernels,
             notifier,
-            listener,
+            listener: traffic.as_ref().map_or(listener, |traffic| traffic.listener.clone()),
             sender: Some(sender),
             receiver: Some(receiver),
             launches: gpu.device_word(0)?,
@@ -68,11 +79,26 @@ impl Interpreter {
             graphs: Pool::default(),
             jobs: Pool::default(),
             services: Pool::default(),
+            traffic,
         };
         interpreter
             .execute(Call::Upload { stream: 0, value: 1 })
             .and(interpreter.execute(Call::Pinned))?;
         Ok(interpreter)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.traffic.is_some()
+    }
+
+    pub(super) fn deadline(&self) -> Duration {
+        if self.is_busy() { BUSY_DEADLINE } else { DEADLINE }
+    }
+
+    /// The count of `listener` to wait for.
+    pub(super) fn signal_count(&self, choice: u8) -> u64 {
+        let count = u64::from(choice) % 4;
+        self.traffic.as_ref().map_or(count, |traffic| traffic.count_after(3 * count))
     }
 
     pub(super) fn execute(&mut self, call: Call) -> CallResult {
@@ -124,13 +150,10 @@ impl Interpreter {
             Call::RaiseOnHost => self.notifier.notify(0, 1)?,
             Call::NotifyInOrder { stream } => streams.pick(stream)?.notify(&self.notifier, 0, 1)?,
             Call::AfterSignal { stream, count } => {
-                let count = u64::from(count) % 4;
-                completions.0.push(streams.pick(stream)?.after_signal(
-                    &self.listener,
-                    0,
-                    count,
-                    DEADLINE,
-                )?);
+                let count = self.signal_count(count);
+                let deadline = self.deadline();
+                let stream = self.streams.pick(stream)?;
+                self.completions.0.push(stream.after_signal(&self.listener, 0, count, deadline)?);
             }
             Call::After { stream, completion } => {
                 streams.pick(stream)?.after(completions.pick(completion)?)?

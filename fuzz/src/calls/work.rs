@@ -39,9 +39,10 @@ impl Interpreter {
     /// Returns what the work does, if it succeeds.
     pub(super) fn submit(&mut self, work: Work, target: Target<'_>) -> CallResult<Vec<Effect>> {
         let (Target::Stream(stream, _) | Target::Graph(stream, _)) = target;
+        let deadline = self.deadline();
         let Self { kernels, buffers, .. } = self;
-        let block = Blocks::new(1).threads(2).deadline(DEADLINE);
-        let grid = |blocks: u32| Cooperative::blocks(blocks).threads(2).deadline(DEADLINE);
+        let block = Blocks::new(1).threads(2).deadline(deadline);
+        let grid = |blocks: u32| Cooperative::blocks(blocks).threads(2).deadline(deadline);
         Ok(match work {
             Work::Fill { buffer, value } => {
                 let words = buffers.pick(buffer)?;
@@ -67,13 +68,9 @@ impl Interpreter {
             }
             Work::AddAfterSignal { buffer, count } => {
                 let plan = kernels.add_after_signal.plan(stream, block)?;
-                let words = buffers.pick(buffer)?;
-                target.launch(plan.call(
-                    &self.listener,
-                    u64::from(count) % 4,
-                    3,
-                    words.all_mut(),
-                ))?;
+                let count = self.signal_count(count);
+                let words = self.buffers.pick(buffer)?;
+                target.launch(plan.call(&self.listener, count, 3, words.all_mut()))?;
                 vec![Effect::Add(words.index, 3)]
             }
             Work::AddInGroup { first, second } => {
