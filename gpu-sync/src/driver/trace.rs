@@ -57,18 +57,10 @@ pub(crate) fn graph_replayed(nodes: usize, stream: usize) {
 /// Work is held, and not just because work ahead of it is. `reason` is `None` if that is for a gap.
 #[cold]
 pub(crate) fn held(reason: Option<Hazard>, stream: usize) {
-    match reason {
-        Some(hazard) => {
-            emit!("gpu_sync::hold", DEBUG, stream, "work is held: {hazard}");
-        }
-        None => {
-            emit!(
-                "gpu_sync::hold",
-                DEBUG,
-                stream,
-                "a waiter is held until a set-up call has ended"
-            );
-        }
+    if let Some(hazard) = reason {
+        emit!("gpu_sync::hold", DEBUG, stream, "work is held: {hazard}");
+    } else {
+        emit!("gpu_sync::hold", DEBUG, stream, "a waiter is held until a set-up call has ended");
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpu_sync::error::{Deadlock, Stall};
 use gpu_sync::{Absence, Blocks, Completion, Cooperative, Deadline, Error, Group, Unmet, WaitKind};
 
+use crate::all_or_nothing::BlockedStream;
 use crate::channels::channels;
 use crate::groups::{groups, occupy_sms, whole_sms};
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of, until};
@@ -286,4 +287,23 @@ fn a_wait_for_a_grid_that_cannot_start_ends_at_its_deadline_and_the_grid_runs_la
     }
     occupied.fill(1);
     until(|| Ok(follower.synchronize().is_ok()))
+}
+
+#[test]
+fn a_queued_replay_counts_as_a_notifier_after_its_graph_is_dropped() -> Test {
+    let rig = Rig::new()?;
+    let kernels = signals::load(rig.gpu)?;
+    let other = rig.gpu.stream()?;
+    let (notifier, listener) = rig.stream.signals(1)?;
+    let mut graph = other.graph()?;
+    graph.launch(kernels.raise_each.plan(&other, one_thread())?.call(&notifier, 0, 1))?;
+    let graph = graph.finish()?;
+    let wait_for = kernels.wait_for.plan(&rig.stream, one_thread().deadline(LONG))?;
+    let waiter = wait_for.launch(&listener, 0, 1, 0, &mut rig.stream.zeroed(1)?)?;
+    let blocked = BlockedStream::new(&other)?;
+    graph.replay()?;
+    drop((graph, notifier));
+    assert_fails!(waiter.wait_for(Duration::from_millis(1500)), Error::TimedOut { .. });
+    drop(blocked);
+    Ok(waiter.wait()?)
 }

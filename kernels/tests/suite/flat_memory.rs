@@ -121,3 +121,23 @@ fn new_signals_are_not_taken_for_dropped_ones_that_a_running_kernel_has() -> Tes
     drop(blocked);
     Ok(raised.wait()?)
 }
+
+#[test]
+fn temporaries_that_two_streams_use_are_reused_behind_a_waiter() -> Test {
+    let rig = Rig::new()?;
+    let other = rig.gpu.stream()?;
+    let mut last = rig.stream.zeroed::<u8>(1 << 20)?;
+    let blocked = BlockedStream::new(&rig.stream)?;
+    let mut used_after = |rounds| -> Test<_> {
+        for _ in 0..rounds {
+            let mut temporary = rig.stream.zeroed::<u8>(1 << 20)?;
+            other.fill(&mut temporary, 1)?;
+            rig.stream.copy(&temporary, &mut last)?;
+        }
+        Ok(rig.gpu.memory_use()?.device())
+    };
+    assert_eq!(used_after(10)?, used_after(100)?);
+    drop(blocked);
+    assert_eq!(rig.stream.download(last.slice(..1)?)?, [1]);
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use gpu_sync::{Cooperative, Error, Group, Hazard, Stream};
+use gpu_sync::{Blocks, Cooperative, Error, Group, Hazard, Stream};
 use gpu_sync_kernels::assorted;
 use gpu_sync_sim::Profile;
 
@@ -293,4 +293,28 @@ fn a_buffer_keeps_its_first_writers_failure_after_a_later_writer_acknowledges() 
         rig.gpu.stream()?.download(&x)?;
     }
     Ok(())
+}
+
+#[test]
+fn a_notifier_is_not_held_for_a_waiter_that_cannot_start_before_it() -> Test {
+    let rig = Rig::new()?;
+    let kernels = signals::load(rig.gpu)?;
+    let all = rig.gpu.limits().shared_memory_per_block();
+    let everywhere = Blocks::new(rig.sms()).threads(32).shared_memory(all * 3 / 4).deadline(LONG);
+    let raise = kernels.raise_each.plan(&rig.stream, one_thread())?;
+    let mut waiters = Vec::new();
+    for _ in 0..2 {
+        let stream = rig.gpu.stream()?;
+        let (notifier, listener) = stream.host_signals(1)?;
+        let wait_for = kernels.wait_for.plan(&stream, everywhere)?;
+        waiters.push((
+            notifier,
+            wait_for.launch(&listener, 0, 1, 0, &mut stream.zeroed(rig.sms() as usize)?)?,
+        ));
+        until(|| Ok(rig.gpu.live_waiters()[0].has_started()))?;
+    }
+    assert!(!is_held(&raise.launch(&waiters[0].0, 0, 1)?));
+    waiters[0].1.wait()?;
+    waiters[1].0.notify(0, 1)?;
+    Ok(waiters[1].1.wait()?)
 }

@@ -83,6 +83,7 @@ impl Summary {
             all.set.publishes |= own.set.publishes;
             awaited.extend_from_slice(&own.set.awaited);
             notified.extend_from_slice(&own.set.notified);
+            all.set.partners.absorb(own.set.partners);
             all.endpoints.append(&mut own.endpoints);
         }
         // All at once, since each extension sorts the keys.

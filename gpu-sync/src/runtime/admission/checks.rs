@@ -46,10 +46,7 @@ impl WaitGraph {
     ) -> Result<(), Hazard> {
         let Some(wait_set) = request.wait_set else { return Ok(()) };
         let ahead = Vec::from_iter(self.ahead_of(request));
-        let mut beside = self.beside(request, &ahead);
-        for stream in &mut beside {
-            stream.retain(|other| other.may_wait_for(wait_set) || wait_set.may_wait_for(other));
-        }
+        let beside = self.beside(request, &ahead, |other| are_partners(wait_set, other));
         check_co_residency(limits, wait_set, &predecessors(&ahead), beside)
     }
 
@@ -63,7 +60,11 @@ impl WaitGraph {
         self.check_demand(limits, request)?;
         let Some(wait_set) = request.wait_set else { return Ok(()) };
         let ahead = Vec::from_iter(self.ahead_of(request));
-        let beside = self.beside(request, &ahead);
+        // Work that has not started may itself be waiting for SMs that the requested work will free.
+        let counts = |other: &LiveWork| {
+            wait_set.waits || other.has_started() || are_partners(wait_set, other)
+        };
+        let beside = self.beside(request, &ahead, counts);
         if wait_set.waits {
             let grids = |wait_set: &&WaitSet| if wait_set.waits { wait_set.grids() } else { 0 };
             let waiting: usize =
@@ -75,10 +76,16 @@ impl WaitGraph {
         check_co_residency(limits, wait_set, &predecessors(&ahead), beside)
     }
 
-    /// The wait sets, by stream, of the live work that may run at the same time as the requested.
+    /// The wait sets, by stream, of the live work that `counts`, and may run beside the requested.
     /// A stream runs one piece of work at a time, and no work that ours follows runs beside it.
-    fn beside(&self, request: &Request<'_>, ahead: &[&LiveWork]) -> Vec<Vec<&WaitSet>> {
-        let is_beside = |work: &&LiveWork| !ahead.iter().rev().any(|earlier| earlier.is(work));
+    fn beside(
+        &self,
+        request: &Request<'_>,
+        ahead: &[&LiveWork],
+        counts: impl Fn(&LiveWork) -> bool,
+    ) -> Vec<Vec<&WaitSet>> {
+        let is_beside =
+            |work: &&LiveWork| counts(work) && !ahead.iter().rev().any(|earlier| earlier.is(work));
         let own = request.position.0;
         let others = self.streams.iter().filter(|stream| !Arc::ptr_eq(&stream.status_page, own));
         let mut streams: Vec<Vec<&WaitSet>> = others
@@ -165,6 +172,10 @@ impl WaitGraph {
             streams.iter().map(|&(_, queues)| queues).fold(Queues::default(), Queues::sum);
         check_queues(limits, asked, occupied)
     }
+}
+
+fn are_partners(wait_set: &WaitSet, other: &LiveWork) -> bool {
+    other.wait_set.may_wait_for(wait_set) || wait_set.may_wait_for(&other.wait_set)
 }
 
 fn predecessors<'a>(ahead: &[&'a LiveWork]) -> Vec<&'a WaitSet> {

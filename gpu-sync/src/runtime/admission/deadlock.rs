@@ -54,6 +54,13 @@ pub(crate) struct Partners {
     pub(crate) held: SmallVec<[Holder; 2]>,
 }
 
+impl Partners {
+    pub(crate) fn absorb(&mut self, part: Self) {
+        self.peers.extend(part.peers);
+        self.held.extend(part.held);
+    }
+}
+
 /// The keys say as much, so these do not make two wait sets differ.
 impl PartialEq for Partners {
     fn eq(&self, _: &Self) -> bool {

@@ -5,8 +5,10 @@
 //! time to time all that is held is let through, and a new *round* begins. Each round is twice as
 //! long as the last, so that one is at last long enough for the live waiters to end in it.
 
-use std::thread;
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use super::{Admission, Request, WaitGraph};
 use crate::base::backoff;
@@ -26,6 +28,9 @@ pub(super) struct Gap {
     pub(super) round: u64,
     has_held_work: bool,
     rest_until: Option<Instant>,
+    /// The tickets of the calls that are waiting for their turn, which comes in that order.
+    tickets: BTreeSet<u64>,
+    calls_made: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,8 +67,10 @@ struct GapGuard<'a>(&'a Admission);
 impl Drop for GapGuard<'_> {
     fn drop(&mut self) {
         let mut graph = self.0.wait_graph.lock();
-        let rest_until = graph.gap.has_held_work.then(|| Instant::now() + REST);
-        graph.gap = Gap { round: graph.gap.round + 1, rest_until, ..Gap::default() };
+        let gap = &mut graph.gap;
+        gap.rest_until = mem::take(&mut gap.has_held_work).then(|| Instant::now() + REST);
+        gap.calls_made += u64::from(mem::take(&mut gap.stage) == Stage::InUse);
+        gap.round += 1;
         drop(graph);
         self.0.pause_jobs(false);
     }
@@ -93,12 +100,7 @@ impl Admission {
         call: impl FnOnce() -> Result<T>,
     ) -> Result<Result<T, &'static str>> {
         fork::check()?;
-        // Polled, so that the timeout also holds behind another thread's wait for a gap.
-        let turn = backoff::wait(timeout, |waited| match self.sync_call_lock.try_lock() {
-            Some(turn) => Ok::<_, Error>(Some(Ok((turn, waited)))),
-            None => Ok(self.waiter_to_blame(waited, timeout).map(Err)),
-        })?;
-        let (_turn, waited_for_turn) = match turn {
+        let (_turn, waited_for_turn) = match self.await_turn(timeout) {
             Ok(turn) => turn,
             Err(waiter) => return Ok(Err(waiter)),
         };
@@ -131,6 +133,33 @@ impl Admission {
             self.check_alive()?;
             Ok::<_, Error>(self.waiter_to_blame(waited_for_turn + waited, timeout).map(Some))
         })?;
+        self.forget_ended_claims();
         in_the_way.map_or_else(|| call().map(Ok), |waiter| Ok(Err(waiter)))
+    }
+
+    /// Waits for the calls that came first. Gives the lock and the time since a call last had a gap,
+    /// or the name of a waiter if that time reaches `timeout`.
+    fn await_turn(&self, timeout: Duration) -> Result<(impl Sized, Duration), &'static str> {
+        let mut graph = self.wait_graph.lock();
+        let ticket = graph.gap.tickets.last().map_or(0, |last| last + 1);
+        graph.gap.tickets.insert(ticket);
+        let mut calls_made = graph.gap.calls_made;
+        drop(graph);
+        let mut last_gap = Duration::ZERO;
+        let Ok(turn) = backoff::wait(timeout, |waited| {
+            let graph = self.wait_graph.lock();
+            let is_first = graph.gap.tickets.first() == Some(&ticket);
+            if mem::replace(&mut calls_made, graph.gap.calls_made) != calls_made {
+                last_gap = waited;
+            }
+            drop(graph);
+            let waited = waited - last_gap;
+            Ok::<_, Infallible>(match is_first.then(|| self.sync_call_lock.try_lock()).flatten() {
+                Some(turn) => Some(Ok((turn, waited))),
+                None => self.waiter_to_blame(waited, timeout).map(Err),
+            })
+        });
+        self.wait_graph.lock().gap.tickets.remove(&ticket);
+        turn
     }
 }

@@ -92,7 +92,7 @@ pub(crate) enum Denial {
     Refusal(Hazard),
     /// It can go once live work has ended. With the hazard is the first waiter that the work would
     /// stand behind, if there is one. It could not start before that ends anyway.
-    Full(Hazard, Option<LiveWork>),
+    Full(Hazard, Option<Box<LiveWork>>),
     /// A synchronising call needs a gap.
     Gap,
 }
@@ -182,7 +182,7 @@ impl Admission {
                     graph.check_fit_with_partners(limits, request).map_err(Denial::Refusal)?;
                 }
                 let waiter = graph.ahead_of(request).find(|work| work.wait_set.waits);
-                return Err(Denial::Full(hazard, waiter.cloned()));
+                return Err(Denial::Full(hazard, waiter.cloned().map(Box::new)));
             }
             if graph.is_held_for_gap(request) {
                 return Err(Denial::Gap);

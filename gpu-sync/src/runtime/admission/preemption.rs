@@ -90,6 +90,13 @@ struct Claim {
 }
 
 impl State {
+    /// With no job, the query thread does not do this.
+    fn forget_ended_claims(&mut self) {
+        if !self.is_polled {
+            self.claims.retain(|claim| !claim.status_page.has_ended(claim.sequence));
+        }
+    }
+
     /// Gives each job its limit.
     fn rebalance(&mut self, limits: &Limits) {
         self.jobs.retain(|job| job.strong_count() > 0);
@@ -151,9 +158,7 @@ impl Admission {
             claim.ended_at = None;
             return Ok(());
         }
-        if !state.is_polled {
-            state.claims.retain(|claim| !claim.status_page.has_ended(claim.sequence));
-        }
+        state.forget_ended_claims();
         state.claims.push(Claim {
             status_page: Arc::clone(status_page),
             stream_to_query: stream_to_query(),
@@ -167,6 +172,11 @@ impl Admission {
             self.apply_claims(&mut state, PollThread::for_queries()?);
         }
         Ok(())
+    }
+
+    /// A claim keeps its stream's status page, which `reclaim` should give back.
+    pub(super) fn forget_ended_claims(&self) {
+        self.preemption.0.lock().forget_ended_claims();
     }
 
     pub(super) fn pause_jobs(&self, is_paused: bool) {

@@ -126,8 +126,7 @@ impl WaitSet {
         self.grids.extend(part.grids);
         self.awaited.extend(part.awaited.0);
         self.notified.extend(part.notified.0);
-        self.partners.peers.extend(part.partners.peers);
-        self.partners.held.extend(part.partners.held);
+        self.partners.absorb(part.partners);
     }
 
     /// Each set of its grids that run together.

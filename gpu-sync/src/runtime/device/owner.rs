@@ -90,7 +90,10 @@ impl Gpu {
         }
         // If this pushes our context, popping it undoes any change of context that they make.
         let _current = self.enter()?;
-        let dropped = admission.try_sync_call(timeout, || Ok(self.drop_owners()));
+        let dropped = admission.try_sync_call(timeout, || {
+            self.drop_owners();
+            Ok(())
+        });
         if oldest.is_some() {
             let pause = start.elapsed() * PAUSE_FACTOR;
             let mut owners = self.0.retired_owners.lock();

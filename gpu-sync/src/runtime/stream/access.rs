@@ -525,8 +525,16 @@ impl AccessTracker {
     }
 
     /// A stream and its work, after which nothing uses the resource, as far as is known with no
-    /// query. There is none while several streams may still be using it.
+    /// query. There is none while several streams may still be using it, in no known order. The
+    /// resource has been dropped, so uses that another follows are forgotten.
     pub(crate) fn last_user(&mut self) -> Option<(&Arc<Timeline>, u64)> {
+        if let [Some(first), Some(second)] = self.slots.each_ref().map(OnceLock::get) {
+            for (earlier, later) in [(first, second), (second, first)] {
+                if later.used() != 0 && later.followed.load(Ordering::Relaxed) >= earlier.used() {
+                    earlier.used.store(0, Ordering::Relaxed);
+                }
+            }
+        }
         let mut last = None;
         let mut has_pending = false;
         for entry in self.all().filter(|entry| entry.used() != 0) {

@@ -56,7 +56,7 @@ struct Unadmitted {
     /// The round of the gap in which it counts as new.
     accepted_in: u64,
     /// A waiter that it would stand behind. There is no need to ask again until that has ended.
-    behind: Option<LiveWork>,
+    behind: Option<Box<LiveWork>>,
 }
 
 impl HeldQueue {
