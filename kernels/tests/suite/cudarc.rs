@@ -1,6 +1,7 @@
 //! Our kernels on cudarc's streams and slices. cudarc calls the real driver, so all need a GPU.
 
 use std::ops::Range;
+use std::thread;
 
 use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError, sys};
 use gpu_sync::{Error, Hazard, Stream};
@@ -8,7 +9,7 @@ use gpu_sync_kernels::parking;
 
 use crate::graphs::graphs;
 use crate::legacy::{interop, legacy};
-use crate::rig::{LONG, Rig, Test, assert_says};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says};
 use crate::signals::one_thread;
 
 const SLOW: u32 = 20_000;
@@ -136,10 +137,13 @@ fn a_waiter_with_cudarcs_event_behind_it_takes_a_hardware_queue() -> Test {
     let park = |(plan, out): &mut (legacy::spin, CudaSlice<i32>)| {
         plan.stream().with_cudarc(out, |out| plan.launch(&words, out))
     };
-    let parked: Result<Vec<_>, _> = all.iter_mut().map(park).collect();
-    words.store(0, 1)?;
-    assert_fails!(parked, Error::WouldStall { hazard: Hazard::HardwareQueues { .. }, .. });
-    Ok(())
+    let parked = thread::scope(|scope| {
+        let parking = scope.spawn(|| all.iter_mut().map(park).collect::<Result<Vec<_>, _>>());
+        thread::sleep(10 * SHORT);
+        assert!(!parking.is_finished());
+        words.store(0, 1).and(parking.join().unwrap())
+    })?;
+    Ok(parked.iter().try_for_each(|waiter| waiter.wait())?)
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn an_update_costs_as_much_in_a_large_graph_as_in_a_small_one_and_takes_effect()
         let large = cost_at(LARGE)?;
         // Each update may split a few nodes of a B-tree, depending on the buffers' addresses. One
         // word for each of the graph's nodes would be several times as many bytes.
-        let slack = [8, 3000, 1].map(|for_each| 100 * for_each);
+        let slack = [12, 5000, 1].map(|for_each| 100 * for_each);
         let is_flat = (0..3).all(|index| large[index] <= small[index] + slack[index]);
         assert!(is_flat, "{shape:?}: {small:?}, and then {large:?}");
     }

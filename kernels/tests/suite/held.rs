@@ -300,7 +300,7 @@ fn a_notifier_is_not_held_for_a_waiter_that_cannot_start_before_it() -> Test {
     let rig = Rig::new()?;
     let kernels = signals::load(rig.gpu)?;
     let all = rig.gpu.limits().shared_memory_per_block();
-    let everywhere = Blocks::new(rig.sms()).threads(32).shared_memory(all * 3 / 4).deadline(LONG);
+    let everywhere = Blocks::new(rig.sms()).threads(1).shared_memory(all * 3 / 4).deadline(LONG);
     let raise = kernels.raise_each.plan(&rig.stream, one_thread())?;
     let mut waiters = Vec::new();
     for _ in 0..2 {

@@ -82,6 +82,7 @@ fn a_job_keeps_its_blocks_for_work_that_fits_is_no_more_urgent_or_stands_behind_
     small.until_started()?;
     assert_eq!(running.job.live_blocks(), 3);
     small.open().and(fitting.wait())?;
+    std::thread::sleep(SHORT); // Its claim outlasts it by a millisecond.
 
     running.job.resize(Footprint::All)?;
     running.until_live(3 * rig.sms())?;

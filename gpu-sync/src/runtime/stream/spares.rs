@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Instant;
 
-use super::{Stream, Submission, Timeline, Work};
+use super::{Shared, Stream, Submission, Timeline, Work};
 use crate::base::backoff;
-use crate::base::sync::{Arc, Mutex, rank};
+use crate::base::sync::{Arc, Mutex, Weak, rank};
 use crate::driver::pool::Lease;
 use crate::driver::{Current, RawEvent};
 use crate::error::Result;
@@ -33,6 +33,8 @@ struct State {
     /// An event behind the last free in stream order, and the work that is ahead of that. The
     /// driver may keep a pool's memory until the host has synchronised with its free.
     last_free: Option<(Lease<RawEvent>, u64)>,
+    /// The stream, once it has allocated.
+    stream: Weak<Shared>,
     /// The stream has been dropped, so nothing is kept for it.
     is_closed: bool,
     /// A [`Release`] is in the device's queue of retired resources.
@@ -101,28 +103,31 @@ impl Timeline {
             self.gpu.retire(Release(Arc::clone(self)));
         }
     }
+}
 
+impl Stream {
     /// A spare block of at least `bytes`, for the stream's next work. It is larger only if the
     /// stream `is_obstructed`, and so cannot free what it has.
     fn take_spare(&self, bytes: usize, is_obstructed: bool) -> Option<DeviceBlock> {
         let most = if is_obstructed { bytes.saturating_mul(2) } else { bytes };
-        let mut state = self.spares.0.lock();
+        let mut state = self.timeline().spares.0.lock();
+        if state.stream.strong_count() == 0 {
+            state.stream = Arc::downgrade(&self.0);
+        }
         let (block, _) =
             state.blocks.range_mut(bytes..=most).find_map(|(_, blocks)| blocks.pop())?;
         state.count -= 1;
         state.bytes -= block.bytes();
         Some(block)
     }
-}
 
-impl Stream {
     /// Allocates device memory, as a piece of work that the caller completes. The memory exists
     /// once the stream has reached that work.
     pub(crate) fn allocate_block(&self, bytes: usize) -> Result<(Submission<'_>, DeviceBlock)> {
         let gpu = self.gpu();
         // The block is taken first, so that its last use comes before this work.
         let is_obstructed = !self.0.queue.lock().is_unobstructed();
-        if let Some(block) = self.timeline().take_spare(bytes, is_obstructed) {
+        if let Some(block) = self.take_spare(bytes, is_obstructed) {
             return match self.accept(Work::bare()) {
                 Ok(submission) => Ok((submission, block)),
                 Err(refusal) => {
@@ -186,8 +191,25 @@ impl Submission<'_> {
 #[derive(Debug)]
 struct Release(Arc<Timeline>);
 
+impl Release {
+    /// Frees the blocks on their own stream if that is idle, and has too many. The driver takes
+    /// three times as long to allocate memory that another stream has freed.
+    fn free_on_idle_stream(&self, current: &Current<'_>) -> Result<()> {
+        let state = self.0.spares.0.lock();
+        let stream = state.is_over_limit().then(|| state.stream.upgrade()).flatten();
+        drop(state);
+        let Some(queue) = stream.as_ref().and_then(|stream| stream.queue.try_lock()) else {
+            return Ok(());
+        };
+        let submission = Submission::new(&self.0, queue);
+        let is_idle = self.0.has_ended(self.0.accepted());
+        if is_idle && submission.can_hold() { submission.free_spares(current) } else { Ok(()) }
+    }
+}
+
 impl Retired for Release {
     fn release(&mut self, current: &Current<'_>) -> Result<bool> {
+        self.free_on_idle_stream(current)?;
         let mut state = self.0.spares.0.lock();
         if state.is_over_limit() {
             state.free_unused(&self.0, current)?;
