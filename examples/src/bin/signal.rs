@@ -17,7 +17,7 @@ const VALUE: u32 = 1000;
 #[derive(Parser)]
 #[command(version)]
 pub(crate) struct Options {
-    /// The kernels to park [default: one for each SM, and at most 127]
+    /// The kernels to park. Those beyond 127 are held on the host [default: one for each SM]
     #[arg(value_name = "N")]
     waiters: Option<u16>,
 }
@@ -29,14 +29,17 @@ fn main() -> ExitCode {
 pub(crate) fn signal(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
     let gpu = gpu_sync_sim::open()?;
     writeln!(out, "device    {}", gpu.name())?;
-    let waiters = options.waiters.map_or(gpu.limits().sms().min(127), u32::from);
+    let waiters = options.waiters.map_or(gpu.limits().sms(), u32::from);
     let kernels = parking::load(gpu)?;
     let stream = gpu.stream()?;
     let (notifier, listener) = stream.signals(1)?;
     let results = gpu.mapped(waiters as usize)?;
 
+    // Creating many streams waits for every parked kernel to end, so it comes first.
+    let streams = (0..waiters).map(|_| gpu.stream()).collect::<Result<Vec<_>, _>>()?;
+
     let park = |number| {
-        let plan = kernels.park.plan(&gpu.stream()?, Blocks::new(1).threads(1))?;
+        let plan = kernels.park.plan(&streams[number as usize], Blocks::new(1).threads(1))?;
         plan.launch(&listener, &results, number)
     };
     let release = || {

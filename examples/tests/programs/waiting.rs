@@ -1,17 +1,16 @@
-use crate::{assert_refuses, output_of, program};
+use crate::{output_of, program};
 
 #[test]
-fn signal_releases_as_many_kernels_as_can_wait_and_refuses_more() {
+fn signal_releases_any_number_of_kernels() {
     let signal = || {
         let mut signal = program(env!("CARGO_BIN_EXE_signal"));
         // The first kernel waits for all the other launches, however slow the host is.
         signal.env("GPU_SYNC_DEADLINE", "20");
         signal
     };
-    for waiters in ["0", "4", "127"] {
+    for waiters in ["0", "4", "127", "1000"] {
         assert!(output_of(signal().arg(waiters)).contains(&format!("released  {waiters} kernels")));
     }
-    assert_refuses(signal().arg("1000"), "at most 127 grids may wait at once");
 }
 
 #[test]
