@@ -43,9 +43,10 @@ GPU_SYNC_INLINE ulonglong2 load_pair(const uint64_t* words) {
 
 GPU_SYNC_INLINE void release() { __threadfence(); }
 
+template <Scope kScope = Scope::kDevice>
 GPU_SYNC_INLINE void acquire_polled() {}
 
-template <bool kOrdered, class T>
+template <bool kOrdered, Scope kScope = Scope::kDevice, class T>
 GPU_SYNC_INLINE T poll(const T* word) {
   return load<Order::kAcquire>(word);
 }

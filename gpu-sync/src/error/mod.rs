@@ -453,8 +453,6 @@ impl fmt::Display for MemoryKind {
 pub enum Progress {
     /// Work that it must follow has not ended.
     Queued,
-    /// It is [held](crate#held-work) on the host, and the driver has not been given it.
-    Held,
     /// Nothing is ahead of it, yet it has not started: it does not fit beside other kernels.
     NeverStarted,
     /// It has started.
@@ -464,6 +462,8 @@ pub enum Progress {
     /// The work does not report when it starts. Only kernels that take a `Grid`, a `Watch` or an
     /// endpoint do.
     Unknown,
+    /// It is [held](crate#held-work) on the host, and the driver has not been given it.
+    Held,
 }
 
 impl fmt::Display for Progress {

@@ -47,6 +47,10 @@ impl GridDemand {
         slots.min(on_their_sms) * u64::from(self.cluster_blocks)
     }
 
+    pub(crate) fn with_full_carve_out(&self) -> Self {
+        Self { block: Block { carve_out: Some(100), ..self.block }, ..self.clone() }
+    }
+
     /// How many of its SMs `job` must leave for this grid to run as it would alone.
     pub(crate) fn sms_needed_from(&self, limits: &Limits, job: &Self) -> u32 {
         let blocks = self.blocks.min(self.capacity.into());

@@ -39,8 +39,10 @@ pub(crate) fn in_a_busy_server(rig: &Rig, body: impl FnOnce() -> Test) -> Test {
     })
 }
 
+type Call = fn(Gpu) -> gpu_sync::Result<()>;
+
 /// Each call that needs a gap, with what its refusal calls it.
-const CALLS: [(&str, fn(Gpu) -> gpu_sync::Result<()>); 5] = [
+const CALLS: [(&str, Call); 5] = [
     ("loading a module", |gpu| memory::load(gpu).map(drop)),
     ("giving memory back to the driver", Gpu::reclaim),
     ("making partitions", |gpu| gpu.partition([2]).map(drop)),

@@ -296,7 +296,7 @@ fn a_buffer_keeps_its_first_writers_failure_after_a_later_writer_acknowledges() 
 }
 
 #[test]
-fn a_notifier_is_not_held_for_a_waiter_that_cannot_start_before_it() -> Test {
+fn a_waiter_that_cannot_start_is_held_so_that_it_blocks_no_later_launch() -> Test {
     let rig = Rig::new()?;
     let kernels = signals::load(rig.gpu)?;
     let all = rig.gpu.limits().shared_memory_per_block();
@@ -313,6 +313,7 @@ fn a_notifier_is_not_held_for_a_waiter_that_cannot_start_before_it() -> Test {
         ));
         until(|| Ok(rig.gpu.live_waiters()[0].has_started()))?;
     }
+    assert!(is_held(&waiters[1].1));
     assert!(!is_held(&raise.launch(&waiters[0].0, 0, 1)?));
     waiters[0].1.wait()?;
     waiters[1].0.notify(0, 1)?;

@@ -31,7 +31,7 @@ fn one_block_and_whole_grid() -> [Config<Resident>; 2] {
     ]
 }
 
-fn staying(config: Config<Resident>) -> Config<Resident> {
+pub(crate) fn staying(config: Config<Resident>) -> Config<Resident> {
     config.idle_time(Duration::MAX).longest_residency(Duration::MAX)
 }
 

@@ -1,10 +1,25 @@
 //! Copies into the buffer of a kernel that is running.
 
-use gpu_sync::{Blocks, Error, Hazard, Volatile};
+use gpu_sync::{Blocks, Error, Hazard, Resident, Volatile};
 
 use crate::deadlocks::deadlocks;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says};
+use crate::service::{service, staying};
 use crate::signals::{one_thread, signals};
+
+#[test]
+fn a_service_sees_each_copy_that_ended_before_the_request() -> Test {
+    let rig = Rig::new()?;
+    let copies = rig.gpu.stream()?;
+    let weights = rig.stream.zeroed(1)?;
+    let config = staying(Resident::one_block().threads(32));
+    let dot = service::load(rig.gpu)?.dot.plan(&rig.stream, config)?.launch(&weights)?;
+    for weight in (0..rig.scaled(200, 6)).map(f64::from) {
+        copies.write_volatile(&[weight], &weights)?.wait()?;
+        assert_eq!(dot.request(&2.0, LONG)?, 2.0 * weight);
+    }
+    Ok(())
+}
 
 #[test]
 fn a_running_kernel_sees_each_copy_once_the_signal_behind_it_is_raised() -> Test {

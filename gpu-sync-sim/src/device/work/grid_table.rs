@@ -97,12 +97,19 @@ impl GridTable {
         let mut keys: Vec<_> = self.starting.iter().chain(unstarted).copied().collect();
         keys.sort_unstable();
         let mut has_moved = false;
+        let mut blocked_contexts = Vec::new();
         for key in keys {
             let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) else { continue };
-            if grid.started.blocks == 0 && self.running == MAX_RUNNING_GRIDS {
+            if (grid.started.blocks == 0 && self.running == MAX_RUNNING_GRIDS)
+                || blocked_contexts.contains(&grid.launch.context)
+            {
                 continue;
             }
             place(key, grid)?;
+            // No grid overtakes an ordinary one that has blocks left to place.
+            if !grid.started.latch.has_fired() && !grid.launch.is_cooperative {
+                blocked_contexts.push(grid.launch.context);
+            }
             if grid.started.blocks > 0 && self.unstarted.remove(&key) {
                 self.starting.insert(key);
                 self.running += 1;

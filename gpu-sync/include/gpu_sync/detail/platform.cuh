@@ -142,15 +142,20 @@ GPU_SYNC_INLINE void release() {
 // that fence, which saves 0.1 µs a barrier. Elsewhere each read acquires.
 #if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
 constexpr bool kPollsAcquire = false;
-GPU_SYNC_INLINE void acquire_polled() { asm volatile("fence.acquire.gpu;" : : : "memory"); }
+template <Scope kScope = Scope::kDevice>
+GPU_SYNC_INLINE void acquire_polled() {
+  if constexpr (kScope == Scope::kDevice) asm volatile("fence.acquire.gpu;" : : : "memory");
+  if constexpr (kScope == Scope::kSystem) asm volatile("fence.acquire.sys;" : : : "memory");
+}
 #else
 constexpr bool kPollsAcquire = true;
+template <Scope kScope = Scope::kDevice>
 GPU_SYNC_INLINE void acquire_polled() {}
 #endif
 
-template <bool kOrdered, class T>
+template <bool kOrdered, Scope kScope = Scope::kDevice, class T>
 GPU_SYNC_INLINE T poll(const T* word) {
-  return load<(kOrdered && kPollsAcquire) ? Order::kAcquire : Order::kRelaxed>(word);
+  return load<(kOrdered && kPollsAcquire) ? Order::kAcquire : Order::kRelaxed, kScope>(word);
 }
 
 // Adds, and returns the old value. With kOrdered it releases, and counts as a `poll`.

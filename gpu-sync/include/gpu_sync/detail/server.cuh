@@ -41,7 +41,7 @@ class Server : PersistentLoop {
   GPU_SYNC_INLINE Server(Watch& watch, const abi::RawService& raw)
       : PersistentLoop(watch), raw_(raw) {}
 
-  // System fences are slow, and are needed only if the body can see the host's memory change.
+  // A release to the host is slow, and is needed only if the body can write the host's memory.
   template <bool kSharesWithHost, class Body>
   GPU_SYNC_INLINE void run(Body body) const {
     if (thread_rank() == 0) enter();
@@ -124,8 +124,8 @@ class Server : PersistentLoop {
     }
     uint64_t first = 0;
     const uint32_t control = succeeded ? await_request(ticket + 1, is_first, first) : 0;
-    // Acquires what the host wrote before the request.
-    if (kSharesWithHost) __threadfence_system();
+    // Acquires what the host wrote before the request, or had a copy write.
+    platform::acquire_polled<Scope::kSystem>();
     advance(ticket, round);
     for_each_word(kControlWord + 1, [&](uint32_t i, bool is_first_of_lane) {
       const uint32_t word = i == kControlWord  ? control
@@ -189,9 +189,7 @@ class Server : PersistentLoop {
   // when the kernel starts is always handled, unless the host has asked the kernel to exit.
   GPU_SYNC_INLINE uint32_t await_request(uint32_t ticket, bool is_first, uint64_t& first) const {
     const uint64_t* words = slot(raw_.requests, kInWords, ticket);
-    const auto load = [&](uint32_t i) {
-      return platform::load<Order::kRelaxed, Scope::kSystem>(&words[i]);
-    };
+    const auto load = [&](uint32_t i) { return platform::poll<true, Scope::kSystem>(&words[i]); };
     const uint32_t delay = is_first ? PollDelay::kMinNs : shared().words[kControlWord];
     PollDelay::wait(delay);
     uint64_t idle_since = 0;

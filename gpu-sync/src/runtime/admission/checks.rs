@@ -72,6 +72,9 @@ impl WaitGraph {
             check_grids(waiting + wait_set.grids())?;
             self.check_free_queues(limits, &[(request.position.0, wait_set.queues)])?;
             wait_set.check_fit_across_splits(limits, &beside)?;
+            if request.accepted_in.is_some() && !wait_set.is_job() {
+                wait_set.check_can_start(limits, &beside)?;
+            }
         }
         check_co_residency(limits, wait_set, &predecessors(&ahead), beside)
     }

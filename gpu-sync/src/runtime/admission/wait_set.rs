@@ -171,15 +171,34 @@ impl WaitSet {
     /// Checks that each of its grids fits beside those that run with it, and beside the largest
     /// piece of work on each of `streams`.
     pub(crate) fn check_fit(&self, limits: &Limits, streams: &[Vec<&Self>]) -> Result<(), Hazard> {
+        let displaced = |grid: &GridDemand, other: &GridDemand| grid.displaced_by(limits, other);
         for own_set in self.co_resident_sets() {
-            own_set.iter().try_for_each(|grid| check_grid_fit(limits, grid, own_set, streams))?;
+            own_set
+                .iter()
+                .try_for_each(|grid| check_grid_fit(displaced, grid, own_set, streams))?;
         }
         Ok(())
+    }
+
+    /// Checks that the waiters on `streams` leave the resources that it needs to start. A grid that
+    /// cannot start keeps later launches from starting too, even the one that would make room.
+    ///
+    /// Carve-outs are left out. The driver's choice is unknown, and work that is held in error beside
+    /// an endless waiter would never run.
+    pub(super) fn check_can_start(
+        &self,
+        limits: &Limits,
+        streams: &[Vec<&Self>],
+    ) -> Result<(), Hazard> {
+        let displaced = |grid: &GridDemand, other: &GridDemand| {
+            grid.with_full_carve_out().displaced_by(limits, &other.with_full_carve_out())
+        };
+        self.grids.iter().try_for_each(|grid| check_grid_fit(displaced, grid, &[], streams))
     }
 }
 
 fn check_grid_fit(
-    limits: &Limits,
+    displaced: impl Fn(&GridDemand, &GridDemand) -> u64 + Copy,
     grid: &GridDemand,
     own_set: &[GridDemand],
     streams: &[Vec<&WaitSet>],
@@ -187,7 +206,7 @@ fn check_grid_fit(
     // The blocks of `grid` that a set displaces, and the kernel that displaces the most.
     let displaced_by = |set: &[GridDemand]| {
         let others = set.iter().filter(|&other| !std::ptr::eq(other, grid));
-        let each = others.map(|other| (grid.displaced_by(limits, other), other.kernel));
+        let each = others.map(|other| (displaced(grid, other), other.kernel));
         let blocks: u64 = each.clone().map(|(blocks, _)| blocks).sum();
         (blocks, each.max().map_or("", |(_, kernel)| kernel))
     };

@@ -22,6 +22,7 @@ mod timeline;
 mod wait;
 
 use std::convert::Infallible;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::{fmt, mem};
 
 pub(crate) use self::access::{Access, AccessTracker, LOAN, Reservation};
@@ -97,6 +98,10 @@ impl Priority {
 /// ```
 #[derive(Clone)]
 pub struct Stream(Arc<Shared>, Option<Arc<OwnerGuard>>);
+
+// No code of the user's runs under a stream's lock, so a panic leaves nothing half changed.
+impl UnwindSafe for Stream {}
+impl RefUnwindSafe for Stream {}
 
 /// What the handles to one stream share.
 struct Shared {
