@@ -228,16 +228,18 @@ pub(crate) unsafe fn add_fill_after_parents(
 pub(crate) struct OwnedGraph {
     gpu: Gpu,
     raw: RawGraph,
+    /// Destroying it may free memory, which waits for running kernels.
+    pub(crate) needs_gap: bool,
 }
 
 impl OwnedGraph {
     pub(crate) fn new(gpu: Gpu, raw: RawGraph) -> Self {
-        Self { gpu, raw }
+        Self { gpu, raw, needs_gap: false }
     }
 
     /// Moves the graph out, for an owner that is being dropped.
     pub(crate) fn take(&mut self) -> Self {
-        Self::new(self.gpu, mem::take(&mut self.raw))
+        Self { raw: mem::take(&mut self.raw), ..*self }
     }
 }
 
@@ -258,8 +260,11 @@ impl DerefMut for OwnedGraph {
 
 impl Drop for OwnedGraph {
     fn drop(&mut self) {
-        if self.raw.exists() {
-            self.gpu.retire(mem::take(&mut self.raw));
+        let raw = mem::take(&mut self.raw);
+        match raw.exists() {
+            true if self.needs_gap => self.gpu.retire_graph(raw),
+            true => self.gpu.retire(raw),
+            false => {}
         }
     }
 }

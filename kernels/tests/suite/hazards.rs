@@ -137,29 +137,49 @@ fn a_long_run_of_waiters_that_end_by_themselves_is_not_refused() -> Test {
     Ok(streams.iter().try_for_each(Stream::synchronize)?)
 }
 
-#[test]
-fn one_hardware_queue_is_kept_free() -> Test {
+/// Queues a fill behind a waiter on each of so many new streams. Returns the first that is held.
+fn first_held_of(streams: usize) -> Test<Option<usize>> {
     let fixture = Fixture::new()?;
-    let streams = [(); 8].map(|()| fixture.rig.gpu.stream().unwrap());
+    let streams = (0..streams).map(|_| fixture.rig.gpu.stream()).collect::<Result<Vec<_>, _>>()?;
+    let behind_waiter = |stream: &Stream| {
+        let mut word = stream.zeroed(1)?;
+        fixture.park_on(stream, 1)?;
+        stream.fill(&mut word, 1u32)
+    };
+    let fills = streams.iter().map(behind_waiter).collect::<Result<Vec<_>, _>>()?;
+    let first = fills.iter().position(is_held);
+    assert_fails!(fills[0].wait_for(SHORT), Error::TimedOut { .. });
+    fixture.release(&fills).map(|()| first)
+}
+
+#[test]
+fn work_blocks_a_hardware_queue_only_while_every_other_stream_can_have_its_own() -> Test {
+    let test =
+        "hazards::work_blocks_a_hardware_queue_only_while_every_other_stream_can_have_its_own";
+    in_own_process(test, &[], || {
+        // The fixture has a stream too.
+        for (streams, first_held) in [(2, None), (6, Some(2)), (7, Some(1)), (8, Some(0))] {
+            assert_eq!(first_held_of(streams)?, first_held, "with {streams} streams");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn any_number_of_streams_can_wait_for_a_signal_or_follow_a_waiter() -> Test {
+    let fixture = Fixture::new()?;
+    let streams = [(); 12].map(|()| fixture.rig.gpu.stream().unwrap());
     let mut words = streams.each_ref().map(|stream| stream.zeroed(1).unwrap());
-    let mut behind = |index: usize| streams[index].fill(&mut words[index], 1u32);
-
-    let mut parked =
-        streams.iter().map(|stream| fixture.park_on(stream, 1)).collect::<Result<Vec<_>, _>>()?;
-    parked.extend((0..8).map(&mut behind).collect::<Result<Vec<_>, _>>()?);
-    assert_eq!(parked.iter().position(is_held), Some(15));
-    assert_fails!(parked[7].wait_for(SHORT), Error::TimedOut { .. });
-    fixture.release(&parked)?;
-
-    let hold = |stream: &Stream| stream.after_signal(&fixture.listener, 0, 2, LONG);
+    let hold = |stream: &Stream| stream.after_signal(&fixture.listener, 0, 1, LONG);
     let parked = streams.iter().map(hold).collect::<Result<Vec<_>, _>>()?;
     fixture.release(&parked)?;
 
-    // The waiter's own stream holds the event that the others wait for.
-    let first = fixture.park_on(&streams[0], 3)?;
-    let follow = |index: usize| streams[index].after(&first).and_then(|()| behind(index));
-    let parked = (1..8).map(follow).collect::<Result<Vec<_>, _>>()?;
-    assert_eq!(parked.iter().position(is_held), Some(6));
+    let first = fixture.park_on(&streams[0], 2)?;
+    let follow = |index: usize| {
+        streams[index].after(&first).and_then(|()| streams[index].fill(&mut words[index], 1u32))
+    };
+    let parked = (1..12).map(follow).collect::<Result<Vec<_>, _>>()?;
+    assert!(parked.iter().all(is_held));
     fixture.release(&parked)
 }
 
@@ -269,7 +289,7 @@ fn a_releaser_behind_a_grid_that_does_not_fit_is_refused() -> Test {
 }
 
 #[test]
-fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
+fn copies_behind_waiters_leave_a_copy_queue_free_in_each_direction() -> Test {
     const BYTES: usize = 1 << 20;
     let fixture = Fixture::new()?;
     let gpu = fixture.rig.gpu;
@@ -284,7 +304,7 @@ fn one_copy_queue_is_kept_free_in_each_direction() -> Test {
             _ => held.after_signal(&fixture.listener, 0, 1, LONG)?,
         });
         for copy in [held.copy(&pinned, &mut on_device), held.copy(&on_device, &mut pinned)] {
-            assert_eq!(is_held(copy.as_ref().map_err(Error::clone)?), index >= 3);
+            assert_eq!(is_held(copy.as_ref().map_err(Error::clone)?), index >= 2);
             parked.push(copy?);
         }
     }
@@ -461,24 +481,14 @@ fn a_single_hardware_queue_takes_waiters_and_holds_what_is_behind_them() -> Test
 }
 
 #[test]
-fn more_hardware_queues_hold_more_streams_up_to_31() -> Test {
+fn more_hardware_queues_serve_more_streams_up_to_32() -> Test {
+    let test = "hazards::more_hardware_queues_serve_more_streams_up_to_32";
     ["32", "64"].into_iter().try_for_each(|queues| {
-        let variables = [("CUDA_DEVICE_MAX_CONNECTIONS", queues)];
-        in_own_process(
-            "hazards::more_hardware_queues_hold_more_streams_up_to_31",
-            &variables,
-            || {
-                let fixture = Fixture::new()?;
-                let behind_waiter = |_| {
-                    let stream = fixture.rig.gpu.stream()?;
-                    fixture.park_on(&stream, 1)?;
-                    Ok(stream.record_event()?.completion().clone())
-                };
-                let events = (0..33).map(behind_waiter).collect::<Test<Vec<_>>>()?;
-                assert_eq!(events.iter().position(is_held), Some(31));
-                fixture.release(&events)
-            },
-        )
+        in_own_process(test, &[("CUDA_DEVICE_MAX_CONNECTIONS", queues)], || {
+            assert_eq!(first_held_of(30)?, Some(2));
+            assert_eq!(first_held_of(32)?, Some(0));
+            Ok(())
+        })
     })
 }
 

@@ -205,14 +205,15 @@ own_process_tests!(
 
     fn a_subscriber_that_blocks_holds_up_no_deadline(rig: Rig) {
         let (_notifier, listener) = rig.stream.host_signals(1)?;
-        let pinned = rig.gpu.pinned::<u8>(1)?;
+        let [pinned, other] = [rig.gpu.pinned::<u8>(1)?, rig.gpu.pinned(1)?];
         let (_sender, never) = mpsc::channel::<()>();
         let log = Log::subscribe();
-        let streams = [rig.gpu.stream()?, rig.gpu.stream()?, rig.gpu.stream()?];
+        let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
         let blocked = log.0.lock().unwrap();
         streams[0].after_signal(&listener, 0, 1, SHORT)?;
         streams[1].host_step(&pinned, SHORT, move |_| _ = never.recv())?;
-        streams[2].host_step(&pinned, LONG, |_| panic!("on purpose"))?;
+        until(|| Ok(rig.gpu.live_waiters().is_empty()))?;
+        rig.stream.host_step(&other, LONG, |_| panic!("on purpose"))?;
         until(|| Ok(rig.gpu.live_waiters().is_empty()))?;
         drop(blocked);
         until(|| {

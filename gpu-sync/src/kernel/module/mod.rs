@@ -192,7 +192,7 @@ impl Module {
         }
         let current = gpu.enter()?;
         gpu.admission().sync_call("loading a module", || {
-            gpu.unload_spent_modules(&current)?;
+            gpu.release_in_gap(&current)?;
             let (raw, only) = open(&current)?;
             let mut module = Loaded {
                 gpu,

@@ -106,9 +106,12 @@ impl Graph {
         let summary = Summary::of(&nodes, &order)?;
         let current = gpu.enter()?;
         let needs_gap = raw.len() > MAX_NODES_WITHOUT_GAP || nodes.iter().any(NodeInfo::needs_gap);
+        raw.needs_gap = needs_gap;
         let mut instantiate = || current.instantiate(&mut raw, gpu.utility_stream());
         match needs_gap {
-            true => gpu.admission().sync_call("finishing a graph", instantiate)?,
+            true => gpu.admission().sync_call("finishing a graph", || {
+                gpu.release_in_gap(&current).and_then(|()| instantiate())
+            })?,
             false => instantiate()?,
         }
         Ok(Self {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::stream_waits::MAX_DEPTH;
+use super::stream_waits::{MAX_DEPTH, StreamWaits};
 use super::wait_set::check_co_residency;
-use super::{LiveWork, Queues, Request, WaitGraph, WaitKey, WaitSet};
+use super::{LiveWork, Queues, Request, StreamPosition, WaitGraph, WaitKey, WaitSet};
 use crate::base::sync::Arc;
 use crate::error::Hazard;
 use crate::occupancy::Limits;
@@ -12,6 +12,9 @@ use crate::runtime::status_page::StatusPage;
 
 /// A device runs 128 grids at once, and one must be left to release the rest.
 pub(crate) const MAX_WAITING_GRIDS: u32 = 127;
+
+/// Streams that are opened later must share the other hardware queues, so few are ever blocked.
+const MAX_BLOCKED_STREAMS: usize = 2;
 
 impl WaitGraph {
     /// Fails if no delay would help: the work would follow a waiter that waits for it, or is too
@@ -77,6 +80,39 @@ impl WaitGraph {
             }
         }
         check_co_residency(limits, wait_set, &predecessors(&ahead), beside)
+    }
+
+    /// Fails if the work would block a hardware queue that another stream's work might be put in.
+    ///
+    /// The driver gives new work an idle queue. If all are busy, even for a moment, it takes any,
+    /// and the work then stands behind a waiter that it may have to release.
+    pub(super) fn check_queues_are_unshared(
+        &self,
+        limits: &Limits,
+        request: &Request<'_>,
+    ) -> Result<(), Hazard> {
+        let is_behind_waiter = self.ahead_of(request).any(|work| work.wait_set.waits);
+        if !is_behind_waiter && !request.can_wait_on_host {
+            return Ok(());
+        }
+        let own = request.position.0;
+        let wanted = request.demand.queues.compute.max(1);
+        let is_followed = |stream: &&StreamWaits| {
+            let follows = |&(other, awaited): &StreamPosition<'_>| {
+                Arc::ptr_eq(other, &stream.status_page) && self.is_blocked((other, awaited))
+            };
+            request.follows.iter().any(follows)
+        };
+        let others = self.streams.iter().filter(|stream| !Arc::ptr_eq(&stream.status_page, own));
+        let of_others =
+            others.map(|stream| stream.queues().compute.max(is_followed(&stream).into()));
+        let blocked = Vec::from_iter(of_others.chain([wanted]).filter(|&queues| queues > 0));
+        // The other blocked stream may have been dropped, so only ours is known to be an open one.
+        let needed = blocked.iter().sum::<usize>() + self.open_streams.saturating_sub(1);
+        match blocked.len() <= MAX_BLOCKED_STREAMS && needed <= limits.hardware_queues as usize {
+            true => Ok(()),
+            false => Err(Hazard::HardwareQueues { queues: limits.hardware_queues }),
+        }
     }
 
     /// The wait sets, by stream, of the live work that `counts`, and may run beside the requested.

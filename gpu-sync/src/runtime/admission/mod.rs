@@ -121,6 +121,12 @@ impl Admission {
         }
     }
 
+    /// Notes that so many streams have been opened, or closed if it is negative.
+    pub(crate) fn count_streams(&self, change: isize) {
+        let open = &mut self.wait_graph.lock().open_streams;
+        *open = open.saturating_add_signed(change);
+    }
+
     /// The name of some live waiter.
     pub(crate) fn live_waiter(&self) -> Option<&'static str> {
         self.may_have_waiter().then(|| self.with_wait_graph(|graph| graph.any_waiter()))?
@@ -177,7 +183,12 @@ impl Admission {
             if is_new {
                 graph.check_possible(limits, request).map_err(Denial::Refusal)?;
             }
-            if let Err(hazard) = graph.check_capacity(limits, request) {
+            let can_hold = !is_new || request.accepted_in.is_some();
+            let checked = graph.check_capacity(limits, request);
+            if let Err(hazard) = checked.and_then(|()| match can_hold {
+                true => graph.check_queues_are_unshared(limits, request),
+                false => Ok(()),
+            }) {
                 if is_new {
                     graph.check_fit_with_partners(limits, request).map_err(Denial::Refusal)?;
                 }

@@ -24,6 +24,8 @@ pub(super) struct WaitGraph {
     pub(super) streams: Vec<StreamWaits>,
     /// The waiters that are held back on the host, which the checks do not see.
     pub(super) held: BTreeMap<(Address, u64), LiveWork>,
+    /// The number of streams that can be given work, whether or not they have any.
+    pub(super) open_streams: usize,
     pub(super) gap: Gap,
     pub(super) monitor: Monitor,
 }

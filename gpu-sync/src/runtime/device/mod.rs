@@ -27,7 +27,7 @@ pub(crate) use self::split::{SplitGuard, split_unit};
 pub(crate) use self::stream_pool::StreamPool;
 use crate::base::sync::{Arc, AtomicU64, Mutex, rank};
 use crate::driver::pool::{HandlePool, PinnedPool};
-use crate::driver::{Api, Context, RawEvent, RawModule, RawPool, RawStream};
+use crate::driver::{Api, Context, RawEvent, RawGraph, RawModule, RawPool, RawStream};
 use crate::error::Result;
 use crate::runtime::admission::Admission;
 use crate::runtime::deadline::DeadlineScale;
@@ -48,6 +48,7 @@ struct Device {
     timed_events: HandlePool<RawEvent>,
     /// Modules to unload, which is a synchronising call.
     retired_modules: Mutex<rank::Retired, Vec<RawModule>>,
+    retired_graphs: Mutex<rank::Retired, Vec<RawGraph>>,
     retired_owners: Mutex<rank::Retired, RetiredOwners>,
     retired: RetiredQueue,
     admission: Admission,
@@ -102,6 +103,7 @@ impl Device {
             plain_events: HandlePool::default(),
             timed_events: HandlePool::default(),
             retired_modules: Mutex::default(),
+            retired_graphs: Mutex::default(),
             retired_owners: Mutex::default(),
             retired: RetiredQueue::default(),
             printf: PrintfOutput::new(context),

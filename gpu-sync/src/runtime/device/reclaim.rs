@@ -13,7 +13,7 @@
 use std::mem;
 
 use super::{Gpu, Retired};
-use crate::driver::{Current, RawModule, fork, trace};
+use crate::driver::{Current, RawGraph, RawModule, fork, trace};
 use crate::error::{Error, Result};
 
 /// The memory that a [`Gpu`]'s pools hold, in use or kept for later.
@@ -84,7 +84,7 @@ impl Gpu {
             self.collect_all()?;
             device.retired.trim(&current)?;
             self.collect_all()?;
-            self.unload_spent_modules(&current)?;
+            self.release_in_gap(&current)?;
             device.pinned.trim(&current)?;
             for events in [&device.plain_events, &device.timed_events] {
                 events.shrink_to(0, |event| current.destroy_event(event))?;
@@ -150,8 +150,19 @@ impl Gpu {
         }
     }
 
-    /// Unloads the retired modules. This is a synchronising call.
-    pub(crate) fn unload_spent_modules(self, current: &Current<'_>) -> Result<()> {
+    /// Queues a graph that is no longer in use, to be destroyed when that cannot stall a waiter.
+    pub(crate) fn retire_graph(self, graph: RawGraph) {
+        if !fork::is_child() {
+            self.0.retired_graphs.lock().push(graph);
+        }
+    }
+
+    /// Destroys the retired graphs, and unloads the retired modules. This is a synchronising call.
+    pub(crate) fn release_in_gap(self, current: &Current<'_>) -> Result<()> {
+        let pop = || self.0.retired_graphs.lock().pop();
+        while let Some(mut graph) = pop() {
+            current.destroy_graph(&mut graph).inspect_err(|_| self.retire_graph(graph))?;
+        }
         let pop = || self.0.retired_modules.lock().pop();
         while let Some(module) = pop() {
             // SAFETY: the caller of `retire_module` guaranteed that the module is unused. It goes

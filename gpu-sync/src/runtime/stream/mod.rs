@@ -151,6 +151,7 @@ impl Stream {
         let timeline = Arc::new(timeline);
         let queue = Mutex::new(Queue::new(Arc::clone(&timeline)));
         let priority = Priority(level);
+        timeline.gpu.admission().count_streams(1);
         let stream = Stream(Arc::new(Shared { timeline, priority, queue, partition_guard }), None);
         stream.submit(Work::bare(), |submission| zero_status_state(submission))?;
         Ok(stream)
@@ -339,6 +340,7 @@ impl fmt::Debug for Stream {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        self.timeline.gpu.admission().count_streams(-1);
         let queue = self.queue.get_mut();
         let epoch = Arc::clone(&queue.epoch);
         let _staging = mem::take(&mut queue.staging);
