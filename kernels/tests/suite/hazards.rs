@@ -373,6 +373,20 @@ fn partitions_are_not_made_beside_a_waiter_that_stays() -> Test {
 }
 
 #[test]
+fn a_host_step_with_no_hardware_queue_releases_a_later_waiter_beside_a_free() -> Test {
+    let fixture = Fixture::new()?;
+    let streams = [(); 12].map(|()| fixture.rig.gpu.stream().unwrap());
+    for round in 1..=20 {
+        let notifier = fixture.notifier.clone();
+        streams[0].host_step((), LONG, move |()| notifier.notify(0, 1).unwrap())?;
+        let parked = fixture.park_on(&streams[1], round)?;
+        free_memory(fixture.rig.gpu)?;
+        parked.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_group_is_not_split_by_a_thread_that_frees_or_loads() -> Test {
     assert_group_runs_beside(free_memory, 2000).and(assert_group_runs_beside(load_a_module, 200))
 }

@@ -138,32 +138,18 @@ impl Stream {
         Ok(())
     }
 
-    /// The launch thread's task. It submits the held work that can go.
+    /// The launch thread's task.
     fn submit_held(&self) -> Poll {
         let mut submission = Submission::new(self.timeline(), self.0.queue.lock());
-        for done in 0..BATCH {
-            let Some(first) = submission.queue.held.pieces.front() else {
-                submission.queue.held.is_scheduled = false;
-                return Poll::Ready;
-            };
-            submission.sequence = first.sequence;
-            // In a dead context nothing can be submitted, and every wait fails.
-            let poll = match self.gpu().context().loss() {
-                Some(_) => Poll::Ready,
-                None => submission.submit_first().unwrap_or_else(|error| {
-                    submission.withdraw();
-                    submission.queue.epoch.fail(submission.sequence, error);
-                    let _ = submission.stop_in_place();
-                    Poll::Ready
-                }),
-            };
-            match poll {
-                Poll::Ready => submission.pop_first(),
-                Poll::Pending if done == 0 => return Poll::Pending,
-                _ => break,
-            }
-        }
-        Poll::Progress
+        let poll = submission.submit_batch();
+        submission.queue.held.is_scheduled = poll != Poll::Ready;
+        poll
+    }
+
+    /// Submits the held work that can go, without waiting for the launch thread. By then, another
+    /// library's synchronising call might have blocked the driver behind a later waiter.
+    pub(super) fn submit_held_now(&self) {
+        let _ = Submission::new(self.timeline(), self.0.queue.lock()).submit_batch();
     }
 }
 
@@ -205,6 +191,30 @@ impl Submission<'_> {
 
     fn first_mut(&mut self) -> &mut Piece {
         &mut self.queue.held.pieces[0]
+    }
+
+    /// Submits some of the held work that can go. It is ready once none is left.
+    fn submit_batch(&mut self) -> Poll {
+        for done in 0..BATCH {
+            let Some(first) = self.queue.held.pieces.front() else { return Poll::Ready };
+            self.sequence = first.sequence;
+            // In a dead context nothing can be submitted, and every wait fails.
+            let poll = match self.timeline.gpu.context().loss() {
+                Some(_) => Poll::Ready,
+                None => self.submit_first().unwrap_or_else(|error| {
+                    self.withdraw();
+                    self.queue.epoch.fail(self.sequence, error);
+                    let _ = self.stop_in_place();
+                    Poll::Ready
+                }),
+            };
+            match poll {
+                Poll::Ready => self.pop_first(),
+                Poll::Pending if done == 0 => return Poll::Pending,
+                _ => break,
+            }
+        }
+        Poll::Progress
     }
 
     /// Makes those driver calls of the oldest piece that can be made now.

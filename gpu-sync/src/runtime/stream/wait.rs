@@ -121,12 +121,15 @@ impl Stream {
         let mut waits = Waits::from(wait_set);
         let setup = Setup { reporting: Reporting::StreamWait, ..Setup::default() };
         let work = Work { setup, waits: Some(&mut waits), ..Work::new(WorkKind::Launch, uses) };
-        self.submit(work, move |submission| {
+        let point = self.submit(work, move |submission| {
             submission.enqueue_wait()?;
             submission.note_host_may_fail();
             release_threads.add(&submission.point(), release_task(submission.point()));
             Ok(())
-        })
+        })?;
+        // If it lacks only a hardware queue, the host can start to wait in the stream's place.
+        self.submit_held_now();
+        Ok(point)
     }
 }
 
