@@ -124,12 +124,18 @@ impl Selection {
         Ok(())
     }
 
-    /// The highest compute capability, without its dot, unless it takes nvcc to tell.
-    pub(crate) fn newest(&self) -> Option<u16> {
-        self.named
-            .last()
-            .filter(|_| self.aliases.is_empty())
-            .map(|architecture| architecture.number)
+    /// The virtual architecture to compile for the simulator. One build serves every profile, so it
+    /// is the newest profile's, unless the build script has named only older ones.
+    pub(crate) fn simulated_target(&self, is_explicit: bool) -> String {
+        const NEWEST_PROFILE: u16 = 90;
+        let newest = self.named.last().filter(|_| is_explicit && self.aliases.is_empty());
+        let number = newest.map_or(NEWEST_PROFILE, |newest| newest.number.min(NEWEST_PROFILE));
+        let has_chip_features =
+            |named: &Architecture| named.number == number && named.suffix == "a";
+        format!(
+            "compute_{number}{}",
+            if self.named.iter().any(has_chip_features) { "a" } else { "" }
+        )
     }
 
     /// Asks nvcc for the members of each alias.

@@ -1,16 +1,16 @@
 //! The public builder, and the order of the steps behind it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::{fs, process};
 
 use crate::architecture::Selection;
 use crate::cargo::{self, Package};
 use crate::ccbin::Ccbin;
-use crate::compile::Fatbin;
-use crate::host::HostObject;
+use crate::compile::{Compiler, Fatbin};
 use crate::nvcc::Nvcc;
+use crate::simulated::Archive;
 use crate::slots::JobSlot;
 use crate::source::Source;
 use crate::{Error, embed, foreign};
@@ -72,8 +72,7 @@ impl Kernels {
     }
 
     /// Adds an unchanged source file or header, and names the `__global__` functions in it that
-    /// are to be launched. Each is compiled, even a template instance that nothing else uses, and
-    /// the simulator can launch it.
+    /// are to be launched. Each is compiled, even a template instance that nothing else uses.
     ///
     /// A name is written as C++ at the end of the file would write it. A cast picks an overload.
     ///
@@ -134,7 +133,7 @@ impl Kernels {
     /// | `compute_90` | PTX, which the driver compiles when it loads the image |
     /// | `native` | As `sm_…`, for each GPU of the machine that builds |
     /// | `all` | As `sm_…`, for each GPU from Turing on that nvcc knows |
-    /// | `none` | No code, and nvcc is not needed. Only the simulator can run the image |
+    /// | `none` | No code for a GPU. Only the simulator can run the image |
     ///
     /// Without this call the list comes from the variable `GPU_SYNC_ARCHITECTURES`, separated by
     /// commas. The default is the shortest list that runs well on every GPU from Turing on that
@@ -194,77 +193,66 @@ impl Kernels {
         let _slot = JobSlot::acquire();
         let package = Package::current()?;
         let mut source = self.source.clone();
-        let headers = cargo::device_headers()?;
-        source.includes.push(headers.clone());
+        source.includes.push(cargo::device_headers()?);
+        let selection = Selection::choose(self.architectures.as_deref())?;
+        let device_link = self.device_link || source.files.len() > 1;
+        if device_link && !selection.is_none() {
+            selection.check_linkable()?;
+        }
 
         embed::forget_earlier_runs(&package);
         let folder = package.output.join(&self.name);
         fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
         foreign::wrap(&mut source, &package.root, &folder)?;
-        let fatbin = self.embed_fatbin(&package, &source, &folder)?;
-        let host_object = if cargo::simulator_is_used() && source.simulated_files().next().is_some()
-        {
-            let support = headers.join("gpu_sync_sim");
-            let named = self.architectures.as_deref().map(|names| Selection::choose(Some(names)));
-            let architecture = named.transpose()?.and_then(|named| named.newest());
-            let object = HostObject { source: &source, support, flags: &self.flags, architecture };
-            embed::host_object(&object.build(&package.root, &folder)?)
-        } else {
-            embed::ABSENT.to_owned()
-        };
-        embed::write_image(&package, &self.name, &fatbin, &host_object)
-    }
-
-    /// Builds the image's fatbin in `folder`, and returns the Rust expression for it.
-    fn embed_fatbin(
-        &self,
-        package: &Package,
-        source: &Source,
-        folder: &Path,
-    ) -> Result<String, Error> {
-        let device_link = self.device_link || source.files.len() > 1;
-        let selection = Selection::choose(self.architectures.as_deref())?;
-        if selection.is_none() {
-            return Ok(embed::ABSENT.to_owned());
-        }
-        if device_link {
-            selection.check_linkable()?;
-        }
-        let nvcc = match Nvcc::find() {
+        let is_simulated = cargo::simulator_is_used() && source.simulated_files().next().is_some();
+        let nvcc = match (is_simulated || !selection.is_none()).then(Nvcc::find) {
             // docs.rs has no toolkit, and documentation needs no device code.
-            Err(_) if cargo::watch_variable("DOCS_RS").is_some() => {
-                return Ok(embed::ABSENT.to_owned());
-            }
-            Err(Error::NvccNotFound { .. }) if cargo::simulator_is_used() => {
-                return Ok(self.simulate_only("no nvcc was found"));
-            }
-            found => found?,
+            Some(Err(_)) if cargo::watch_variable("DOCS_RS").is_some() => None,
+            found => found.transpose()?,
         };
+        let Some(nvcc) = nvcc else { return embed::write_image(&package, &self.name, None, None) };
         let ccbin = Ccbin::choose(&self.flags)?;
-        let mut architectures = match selection.resolve(&nvcc, &ccbin) {
-            Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
-                return Ok(self.simulate_only("no GPU was found for the architecture `native`"));
-            }
-            resolved => resolved?,
-        };
-        if device_link {
-            architectures = architectures.for_linking();
-        }
-        let fatbin = Fatbin {
+        let compiler = Compiler {
             nvcc: &nvcc,
             ccbin: &ccbin,
-            source,
-            architectures: &architectures,
+            source: &source,
             flags: &self.flags,
             device_link,
         };
-        embed::fatbin(package, &self.name, &fatbin.build(&package.root, folder)?, folder)
+
+        // The environment's list does not count, so that tests run the same code everywhere.
+        let target = selection.simulated_target(self.architectures.is_some());
+        let fatbin = self.build_fatbin(compiler, selection, &package.root, &folder)?;
+        let archive = Archive { compiler, target: &target, fatbin: fatbin.as_deref() };
+        let archive = is_simulated.then(|| archive.build(&package.root, &folder)).transpose()?;
+        embed::write_image(&package, &self.name, fatbin.as_deref(), archive.as_deref())
     }
 
-    /// Warns that the image gets no fatbin, and returns the Rust expression for that.
-    fn simulate_only(&self, cause: &str) -> String {
-        cargo::warn(&format!("{cause}, so `{}` cannot run on a GPU", self.name));
-        embed::ABSENT.to_owned()
+    /// Builds the image's fatbin in `folder`, unless it is to have none.
+    fn build_fatbin(
+        &self,
+        compiler: Compiler<'_>,
+        selection: Selection,
+        root: &Path,
+        folder: &Path,
+    ) -> Result<Option<PathBuf>, Error> {
+        if selection.is_none() {
+            return Ok(None);
+        }
+        let mut architectures = match selection.resolve(compiler.nvcc, compiler.ccbin) {
+            Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
+                let name = &self.name;
+                cargo::warn(&format!(
+                    "no GPU was found for the architecture `native`, so `{name}` cannot run on a GPU"
+                ));
+                return Ok(None);
+            }
+            resolved => resolved?,
+        };
+        if compiler.device_link {
+            architectures = architectures.for_linking();
+        }
+        Fatbin { compiler, architectures: &architectures }.build(root, folder).map(Some)
     }
 }
 

@@ -35,9 +35,9 @@ pub(crate) fn device_headers() -> Result<PathBuf, Error> {
     env::var_os("DEP_GPU_SYNC_INCLUDE").map(PathBuf::from).ok_or(Error::HeadersNotFound)
 }
 
-/// Whether the simulator is in the build, and can load code on the target.
+/// Whether the simulator is in the build.
 pub(crate) fn simulator_is_used() -> bool {
-    env::var_os("DEP_GPU_SYNC_SIMULATOR").is_some() && target_is_elf()
+    env::var_os("DEP_GPU_SYNC_SIMULATOR").is_some()
 }
 
 /// Whether the target's object files are ELF.

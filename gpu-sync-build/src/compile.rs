@@ -17,16 +17,48 @@ const DEFAULT_FLAGS: [(&str, [&str; 2]); 2] =
 
 const OBJECT_EXTENSION: &str = if cfg!(windows) { "obj" } else { "o" };
 
-/// How to build a fatbin.
-#[derive(Debug)]
-pub(crate) struct Fatbin<'a> {
+/// nvcc, with an image's source and options.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Compiler<'a> {
     pub(crate) nvcc: &'a Nvcc,
     pub(crate) ccbin: &'a Ccbin,
     pub(crate) source: &'a Source,
-    pub(crate) architectures: &'a Architectures,
     pub(crate) flags: &'a [String],
     /// Must be set if there are several files.
     pub(crate) device_link: bool,
+}
+
+impl Compiler<'_> {
+    /// A command with the options that compiling and linking share. `targets` choose the code.
+    pub(crate) fn command(&self, targets: impl IntoIterator<Item = String>) -> Command {
+        let mut command = self.nvcc.command();
+        command.args(default_flags(self.flags)).args(targets);
+        command.args(&self.ccbin.arguments).args(self.flags);
+        command
+    }
+
+    /// Has `command` compile `file`, and list all that it reads in `dependency_file`.
+    pub(crate) fn add_source(
+        &self,
+        command: &mut Command,
+        file: &Path,
+        dependency_file: &Path,
+    ) -> Result<(), Error> {
+        for folder in &self.source.includes {
+            command.arg(escape::include(folder)?);
+        }
+        command.args(self.source.defines.iter().map(|definition| escape::define(definition)));
+        command.args(["-MD", "-MT", "image", "-MF", escape::path(dependency_file)?]);
+        command.args(["-x", "cu", escape::path(file)?]);
+        Ok(())
+    }
+}
+
+/// How to build a fatbin.
+#[derive(Debug)]
+pub(crate) struct Fatbin<'a> {
+    pub(crate) compiler: Compiler<'a>,
+    pub(crate) architectures: &'a Architectures,
 }
 
 impl Fatbin<'_> {
@@ -36,13 +68,14 @@ impl Fatbin<'_> {
         let mut commands = Vec::new();
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
-        for (index, File { path: file, .. }) in self.source.files.iter().enumerate() {
+        for (index, File { path: file, .. }) in self.compiler.source.files.iter().enumerate() {
             cargo::watch_source(&root.join(file))?;
 
             // Numbered, since files in different folders may share a name.
             let dependency_file = folder.join(format!("{index}.d"));
-            let mut command = self.compile_command(file, &dependency_file)?;
-            if self.device_link {
+            let mut command = self.compiler.command(self.architectures.gencodes());
+            self.compiler.add_source(&mut command, file, &dependency_file)?;
+            if self.compiler.device_link {
                 let object = folder.join(format!("{index}.{OBJECT_EXTENSION}"));
                 command.args(["-rdc=true", "-c", "-o", escape::path(&object)?]);
                 objects.push(object);
@@ -52,11 +85,11 @@ impl Fatbin<'_> {
             commands.push(command);
             dependency_files.push(dependency_file);
         }
-        if self.device_link {
+        if self.compiler.device_link {
             commands.push(self.link_command(self.architectures, &objects, &artifact)?);
         }
 
-        let inner_compiler = self.ccbin.path.clone();
+        let inner_compiler = self.compiler.ccbin.path.clone();
         let mut step = BuildStep {
             root: root.to_owned(),
             commands,
@@ -72,13 +105,13 @@ impl Fatbin<'_> {
                 self.compile(command)
             }
         };
-        step.run_with(execute).map_err(|error| self.ccbin.explain(error))?;
+        step.run_with(execute).map_err(|error| self.compiler.ccbin.explain(error))?;
         Ok(artifact)
     }
 
     /// Runs nvcc, with a thread for each architecture as far as Cargo has idle job slots.
     fn compile(&self, command: &mut Command) -> Result<String, Error> {
-        if nvcc::origin_of_option(self.flags, ["-t", "--threads"]).is_some() {
+        if nvcc::origin_of_option(self.compiler.flags, ["-t", "--threads"]).is_some() {
             return program::output(command);
         }
         // The first thread runs in the slot that the whole image holds.
@@ -107,42 +140,24 @@ impl Fatbin<'_> {
         }
     }
 
-    fn compile_command(&self, file: &Path, dependency_file: &Path) -> Result<Command, Error> {
-        let mut command = self.common_command(self.architectures);
-        for folder in &self.source.includes {
-            command.arg(escape::include(folder)?);
-        }
-        command.args(self.source.defines.iter().map(|definition| escape::define(definition)));
-        command.args(["-MD", "-MT", "image", "-MF", escape::path(dependency_file)?]);
-        command.args(["-x", "cu", escape::path(file)?]);
-        Ok(command)
-    }
-
     fn link_command(
         &self,
         architectures: &Architectures,
         objects: &[PathBuf],
         artifact: &Path,
     ) -> Result<Command, Error> {
-        let mut command = self.common_command(architectures);
+        let mut command = self.compiler.command(architectures.gencodes());
         command.args(["-dlink", "-fatbin", "-o", escape::path(artifact)?]);
         // Once host code refers to any kernel, nvlink would drop all those that it does not.
         command.args(["-Xnvlink", "--ignore-host-info"]);
         for object in objects {
             command.arg(escape::path(object)?);
         }
-        match self.nvcc.misplaced_device_runtime() {
+        match self.compiler.nvcc.misplaced_device_runtime() {
             Some(archive) => command.arg(escape::path(&archive)?),
             None => command.arg("-lcudadevrt"),
         };
         Ok(command)
-    }
-
-    fn common_command(&self, architectures: &Architectures) -> Command {
-        let mut command = self.nvcc.command();
-        command.args(default_flags(self.flags)).args(architectures.gencodes());
-        command.args(&self.ccbin.arguments).args(self.flags);
-        command
     }
 }
 

@@ -3,43 +3,30 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::{Error, cargo, program};
 
-/// The parts of `CXX="ccache g++ -m64"`, and the flags that go with it.
+/// The compiler in `CXX="ccache g++ -m64"`, and the words after it.
 #[derive(Debug)]
 pub(crate) struct Cxx {
-    wrapper: Option<PathBuf>,
     pub(crate) path: PathBuf,
-    /// The words after the compiler's name.
     pub(crate) arguments: Vec<OsString>,
-    /// The flags that the target needs, and `CXXFLAGS`.
-    pub(crate) flags: Vec<OsString>,
 }
 
 impl Cxx {
     pub(crate) fn find() -> Result<Self, Error> {
-        // Optimised in every profile: unoptimised kernels are too slow to test with.
         let tool = cc::Build::new()
             .cpp(true)
-            .opt_level(2)
-            .debug(false)
-            .pic(true)
-            .warnings(false)
             .try_get_compiler()
             .map_err(|error| Error::HostCompilerNotFound { message: error.to_string() })?;
 
-        // `cc` shows the wrapper and the arguments only as part of a whole command.
+        // `cc` shows the arguments only as part of a whole command, between any wrapped compiler and
+        // the flags that it adds itself.
         let command = tool.to_command();
-        let mut arguments: Vec<_> = command.get_args().map(OsStr::to_owned).collect();
-        let flags = arguments.split_off(arguments.len() - tool.args().len());
-        let mut wrapper = None;
-        if !tool.cc_env().is_empty() {
-            wrapper = Some(locate(command.get_program().as_ref())?);
-            arguments.remove(0);
-        }
-        Ok(Self { wrapper, path: locate(tool.path())?, arguments, flags })
+        let words = command.get_args().take(command.get_args().len() - tool.args().len());
+        let arguments =
+            words.skip(usize::from(!tool.cc_env().is_empty())).map(OsStr::to_owned).collect();
+        Ok(Self { path: locate(tool.path())?, arguments })
     }
 
     /// The variable that names the compiler, if one does.
@@ -58,16 +45,6 @@ impl Cxx {
             env::var_os(name).is_some()
         });
         first_set.filter(|name| cargo::variable(name).is_some())
-    }
-
-    /// Runs the compiler through its wrapper, with its arguments but without the flags.
-    pub(crate) fn command(&self) -> Command {
-        let mut command = Command::new(self.wrapper.as_ref().unwrap_or(&self.path));
-        if self.wrapper.is_some() {
-            command.arg(&self.path);
-        }
-        command.args(&self.arguments);
-        command
     }
 }
 

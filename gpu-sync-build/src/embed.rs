@@ -1,7 +1,7 @@
 //! Putting an image into the Rust binary.
 //!
 //! `gpu_sync::kernels!` includes `$OUT_DIR/gpu_sync/NAME.rs`, which holds one expression of type
-//! `(Option<&'static [u8]>, Option<&'static [u8]>)`: the fatbin, and a host shared object.
+//! `(Option<&'static [u8]>, Option<&'static [u8]>)`: the fatbin, and the archive for the simulator.
 //!
 //! The fatbin goes through the C compiler rather than `include_bytes!`, into the section where
 //! nvcc would put it, so that `cuobjdump` finds the kernels in the finished program.
@@ -15,7 +15,7 @@ use crate::Error;
 use crate::cargo::{self, Package};
 
 /// The Rust expression for a part that the image lacks.
-pub(crate) const ABSENT: &str = "::core::option::Option::<&'static [u8]>::None";
+const ABSENT: &str = "::core::option::Option::<&'static [u8]>::None";
 
 /// Removes the files of an earlier run, once. An image that the script no longer builds would
 /// otherwise still be declared, and fail only in the linker.
@@ -31,25 +31,25 @@ pub(crate) fn forget_earlier_runs(package: &Package) {
     });
 }
 
-/// Writes the file that `gpu_sync::kernels!` includes, from an expression for each part.
+/// Writes the file that `gpu_sync::kernels!` includes, from the path of each part.
 pub(crate) fn write_image(
     package: &Package,
     image: &str,
-    fatbin: &str,
-    host_object: &str,
+    fatbin: Option<&Path>,
+    archive: Option<&Path>,
 ) -> Result<(), Error> {
+    let fatbin = fatbin.map(|path| link_fatbin(package, image, path)).transpose()?;
+    let archive = archive.map(|path| {
+        format!("::core::option::Option::<&'static [u8]>::Some(::core::include_bytes!({path:?}))")
+    });
+    let [fatbin, archive] = [&fatbin, &archive].map(|part| part.as_deref().unwrap_or(ABSENT));
     let path = package.output.join(format!("{image}.rs"));
-    fs::write(&path, format!("({fatbin}, {host_object})\n")).map_err(Error::io("write", &path))
+    fs::write(&path, format!("({fatbin}, {archive})\n")).map_err(Error::io("write", &path))
 }
 
-/// Wraps the fatbin at `path` in a static library in `folder`, and returns the Rust expression
-/// for its bytes.
-pub(crate) fn fatbin(
-    package: &Package,
-    image: &str,
-    path: &Path,
-    folder: &Path,
-) -> Result<String, Error> {
+/// Wraps the fatbin at `path` in a static library, and returns the Rust expression for its bytes.
+fn link_fatbin(package: &Package, image: &str, path: &Path) -> Result<String, Error> {
+    let folder = &package.output.join(image);
     let bytes = fs::read(path).map_err(Error::io("read", path))?;
     let library = library_name(package, image);
     // With the contents in the symbol, the stub changes whenever the fatbin does. A compiler
@@ -73,11 +73,6 @@ pub(crate) fn fatbin(
         .map_err(|error| Error::Embed { message: error.to_string() })?;
     cargo::link_search(folder);
     Ok(expression(&library, &symbol, bytes.len()))
-}
-
-/// The Rust expression for the bytes of the host object at `path`.
-pub(crate) fn host_object(path: &Path) -> String {
-    format!("::core::option::Option::<&'static [u8]>::Some(::core::include_bytes!({path:?}))")
 }
 
 /// A name that differs for every image of every package version in a program.

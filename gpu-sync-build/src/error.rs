@@ -99,11 +99,8 @@ pub enum Error {
 
     /// No variable selects a toolkit, and the search found none.
     #[error(
-        "cannot find nvcc. `NVCC`, `CUDA_PATH` and `CUDA_HOME` are not set, and it is not on \
-         `PATH` or in:\n{}\
-         Install the CUDA toolkit (https://developer.nvidia.com/cuda-downloads), or set `NVCC` \
-         to the compiler's path.",
-        indented_lines(searched)
+        "cannot find nvcc; install it with `python3 -m pip install 'cuda-toolkit[nvcc,cccl]'`, or \
+         set `NVCC` to its path"
     )]
     #[non_exhaustive]
     NvccNotFound {
@@ -163,7 +160,7 @@ pub enum Error {
         output: String,
     },
 
-    /// The C++ compiler that a variable names, or that the simulator needs, is missing.
+    /// The C++ compiler that a variable names is missing.
     #[error("kernels need a C++ compiler, but {message}; install g++, or set `CXX`")]
     #[non_exhaustive]
     HostCompilerNotFound {
@@ -171,15 +168,14 @@ pub enum Error {
         message: String,
     },
 
-    /// The source does not compile as host C++.
+    /// The source does not compile for the simulator.
     #[error(
-        "{cause}\n\nThat build was for the simulator. If the source is right but uses what the \
-         simulator lacks, give a portable version with `GPU_SYNC_PORTABLE`, or add the file with \
-         `gpu_only_file` or `gpu_only_foreign_file`."
+        "{cause}\n\nThat build was for the simulator, with `GPU_SYNC_SIMULATOR` defined. To leave \
+         the file out of it, add the file with `gpu_only_file` or `gpu_only_foreign_file`."
     )]
     #[non_exhaustive]
     NotSimulated {
-        /// The host compiler's failure.
+        /// nvcc's failure.
         cause: Box<Error>,
     },
 
@@ -209,8 +205,4 @@ impl Error {
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.to_owned(), cause }
     }
-}
-
-fn indented_lines(paths: &[PathBuf]) -> String {
-    paths.iter().map(|path| format!("    {}\n", path.display())).collect()
 }

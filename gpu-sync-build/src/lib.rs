@@ -14,18 +14,19 @@
 //! |---|---|
 //! | `NVCC` | The compiler, as a path or a name on `PATH`. It must be release 12.0 or later |
 //! | `CUDA_PATH`, `CUDA_HOME` | A toolkit, whose compiler is `bin/nvcc` |
-//! | `CXX`, `CXX_<target>`, `HOST_CXX`, `TARGET_CXX` | The C++ compiler of nvcc and of the simulator, as for the `cc` crate |
-//! | `NVCC_CCBIN` | Another C++ compiler for nvcc alone |
+//! | `CXX`, `CXX_<target>`, `HOST_CXX`, `TARGET_CXX` | The C++ compiler that nvcc uses, as for the `cc` crate |
+//! | `NVCC_CCBIN` | Another one, for nvcc alone |
 //! | `GPU_SYNC_ARCHITECTURES` | The default [architectures](Kernels::architectures), comma separated |
 //! | `DOCS_RS` | With no nvcc, images are left empty instead of failing the build |
 //!
 //! The first of `NVCC`, `CUDA_PATH` and `CUDA_HOME` that is set must be right. With none set,
-//! `PATH` and the usual installation folders are searched.
+//! `PATH` and the usual installation folders are searched, and then conda's active environment
+//! and the wheels that NVIDIA publishes for Python.
 //!
 //! # The simulator
 //!
-//! When `gpu-sync-sim` is in the build, each image is also compiled as host C++, by the compiler
-//! that `CXX` names or else the system's. A missing nvcc is then only a warning.
+//! When `gpu-sync-sim` is in the build, nvcc also compiles each image to PTX for it, with
+//! `GPU_SYNC_SIMULATOR` defined.
 //!
 //! # Parallel builds
 //!
@@ -50,10 +51,10 @@ mod error;
 mod escape;
 mod foreign;
 mod gpus;
-mod host;
 mod nvcc;
 mod program;
 mod query;
+mod simulated;
 mod slots;
 mod source;
 mod step;

@@ -21,7 +21,7 @@ const OWN_VARIABLES: [&str; 5] =
 ///
 /// [`Error::WrongToolkitVariable`] or [`Error::NvccNotFound`].
 pub fn find_nvcc() -> Result<PathBuf, Error> {
-    search(cargo::variable, usual_folders()).map(follow_link)
+    search(cargo::variable, likely_folders).map(follow_link)
 }
 
 /// An installed CUDA compiler.
@@ -32,7 +32,7 @@ pub(crate) struct Nvcc {
 
 impl Nvcc {
     pub(crate) fn find() -> Result<Self, Error> {
-        let nvcc = Self { path: follow_link(search(cargo::watch_variable, usual_folders())?) };
+        let nvcc = Self { path: follow_link(search(cargo::watch_variable, likely_folders)?) };
         match query::release(&nvcc)? {
             Some(release) if release < OLDEST => {
                 Err(Error::NvccTooOld { path: nvcc.path, release: release.to_string() })
@@ -82,7 +82,7 @@ pub(crate) fn origin_of_option(flags: &[String], names: [&str; 2]) -> Option<Str
 /// toolkit does not depend on `PATH`.
 fn search(
     variable: impl Fn(&str) -> Option<OsString>,
-    usual_folders: Vec<PathBuf>,
+    likely_folders: impl FnOnce() -> Vec<PathBuf>,
 ) -> Result<PathBuf, Error> {
     let find = |name: &Path| program::find(name, || variable("PATH"));
 
@@ -96,9 +96,14 @@ fn search(
                 .ok_or(Error::WrongToolkitVariable { variable: name, expected });
         }
     }
-    find(Path::new("nvcc"))
-        .or_else(|| usual_folders.iter().find_map(|folder| program::at(&folder.join("nvcc"))))
-        .ok_or(Error::NvccNotFound { searched: usual_folders })
+    find(Path::new("nvcc")).map_or_else(
+        || {
+            let searched = likely_folders();
+            let found = searched.iter().find_map(|folder| program::at(&folder.join("nvcc")));
+            found.ok_or(Error::NvccNotFound { searched })
+        },
+        Ok,
+    )
 }
 
 /// nvcc looks for its toolkit beside the path it was started by, so a link to it does not work.
@@ -111,8 +116,8 @@ fn follow_link(path: PathBuf) -> PathBuf {
 }
 
 /// Where installers put nvcc, best first.
-fn usual_folders() -> Vec<PathBuf> {
-    let toolkits = if cfg!(windows) {
+fn likely_folders() -> Vec<PathBuf> {
+    let mut toolkits = if cfg!(windows) {
         let programs = env::var_os("ProgramFiles").unwrap_or_else(|| r"C:\Program Files".into());
         let parent = Path::new(&programs).join(r"NVIDIA GPU Computing Toolkit\CUDA");
         [versions_in(&parent, "v"), vec![parent]].concat()
@@ -120,7 +125,19 @@ fn usual_folders() -> Vec<PathBuf> {
         let defaults = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"].map(PathBuf::from);
         [defaults.into(), versions_in(Path::new("/usr/local"), "cuda-")].concat()
     };
+    let conda = cargo::variable("CONDA_PREFIX").map(PathBuf::from);
+    toolkits
+        .extend(conda.map(|prefix| if cfg!(windows) { prefix.join("Library") } else { prefix }));
+    toolkits.extend(wheel_toolkits());
     toolkits.iter().map(|toolkit| toolkit.join("bin")).collect()
+}
+
+/// The toolkits that NVIDIA's wheels have put where the Python on `PATH` finds them.
+fn wheel_toolkits() -> Vec<PathBuf> {
+    let mut python = Command::new(if cfg!(windows) { "python" } else { "python3" });
+    python.args(["-c", r"import nvidia; print(*nvidia.__path__, sep='\n')"]);
+    let folders = program::output(&mut python).unwrap_or_default();
+    folders.lines().flat_map(|folder| versions_in(Path::new(folder), "cu")).collect()
 }
 
 /// The entries of `parent` named `prefix` and a dotted version, newest first.
@@ -153,7 +170,7 @@ mod tests {
 
     fn search_with(variables: &[(&str, PathBuf)], usual: &Path) -> Result<PathBuf, Error> {
         let value = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.clone());
-        search(|name| value(name).map(OsString::from), vec![usual.to_owned()])
+        search(|name| value(name).map(OsString::from), || vec![usual.to_owned()])
     }
 
     #[test]
@@ -194,11 +211,9 @@ mod tests {
     }
 
     #[test]
-    fn finding_nothing_says_where_it_looked_and_what_to_do() {
+    fn finding_nothing_gives_one_line_with_the_command_to_install_it() {
         let message = search_with(&[], Path::new("usual-folder")).unwrap_err().to_string();
-        for part in ["CUDA_HOME", "`PATH`", "usual-folder", "Install the CUDA toolkit"] {
-            assert!(message.contains(part), "{message}");
-        }
+        assert!(message.contains("pip install") && !message.contains('\n'), "{message}");
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub(crate) struct BuildStep {
     /// Where the commands run, and so where relative paths start.
     pub(crate) root: PathBuf,
     pub(crate) commands: Vec<Command>,
-    /// The compiler behind the commands, if any: nvcc's host compiler, or the one behind ccache.
+    /// The compiler behind the commands, if any: nvcc's host compiler.
     pub(crate) inner_compiler: Option<PathBuf>,
     /// Whatever else decides the artifact.
     pub(crate) settings: String,

@@ -35,6 +35,18 @@ pub(crate) fn profile() -> Result<Profile> {
     Ok(chosen.unwrap_or_else(Profile::hopper))
 }
 
+pub(crate) fn checks_races() -> Result<bool> {
+    let chosen =
+        select("GPU_SYNC_SIM_RACES", [("on", true), ("off", false)], "set it to `on` or `off`")?;
+    Ok(chosen.unwrap_or(true))
+}
+
+/// The seed that `GPU_SYNC_SEED` gives, if it is set.
+pub(crate) fn given_seed() -> Option<u64> {
+    let hash = |text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+    read("GPU_SYNC_SEED").map(|text| text.parse().unwrap_or_else(|_| hash(text)))
+}
+
 fn select<T>(
     variable: &'static str,
     options: [(&str, T); 2],
@@ -51,9 +63,7 @@ fn select<T>(
 /// message.
 pub(crate) fn seed() -> u64 {
     static SEED: LazyLock<u64> = LazyLock::new(|| {
-        let hash = |text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
-        let given = read("GPU_SYNC_SEED").map(|text| text.parse().unwrap_or_else(|_| hash(text)));
-        let seed = given.unwrap_or_else(|| fastrand::u32(..).into());
+        let seed = given_seed().unwrap_or_else(|| fastrand::u32(..).into());
         // Changing the hook during a panic would abort.
         if !std::thread::panicking() {
             let previous = panic::take_hook();

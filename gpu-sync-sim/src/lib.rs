@@ -40,17 +40,25 @@
 //! | `GPU_SYNC_SEED` | The seed. If unset, one is drawn, and printed after any panic |
 //! | `CUDA_LAUNCH_BLOCKING`, `CUDA_MODULE_LOADING`, `CUDA_DEVICE_MAX_CONNECTIONS` | As for the driver |
 
-#![allow(unsafe_code, reason = "standing in for a C library and running C++ is this crate's job")]
+#![allow(unsafe_code, reason = "standing in for a C library is this crate's job")]
 
 // Each module uses only those above it. A driver call enters at `driver`, which queues work on a
-// `device`, whose thread has `execution` run the kernels of an `image`.
+// `device`, whose thread has `execution` run the `program` of each kernel of an `image`.
+mod causality;
+
 mod base;
 
 mod hardware;
 
 mod environment;
 
+mod address_space;
+
+mod program;
+
 mod image;
+
+mod race;
 
 mod execution;
 
@@ -62,6 +70,9 @@ mod simulator;
 
 mod open;
 
+mod search;
+
 pub use hardware::profile::Profile;
 pub use open::open;
+pub use search::{FailedSchedule, search_schedules};
 pub use simulator::{LiveObjects, Simulator};

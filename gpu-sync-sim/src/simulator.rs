@@ -100,7 +100,7 @@ impl Simulator {
     ///
     /// # Errors
     ///
-    /// Fails if the profile has no SM, a call was made to fail, or the context is poisoned.
+    /// Fails if the profile has no SM, `GPU_SYNC_SIM_RACES` has an unknown value, a call was made to fail, or the context is poisoned.
     ///
     /// # Examples
     ///
@@ -113,6 +113,7 @@ impl Simulator {
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     pub fn gpu(&self) -> gpu_sync::Result<Gpu> {
+        environment::checks_races()?;
         if self.device.profile.sms() == 0 {
             return Err(invalid("profile", "it has no SM".into()));
         }
@@ -143,6 +144,12 @@ impl Simulator {
 
         let _earlier = Restore(STAND_IN.replace(Some(*self)));
         program()
+    }
+
+    /// The explanation of the fault that has killed the context, if one has.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let code = self.device.state.lock().sticky_error?;
+        Some(self.device.explanation_of(code)?.to_string_lossy().into_owned())
     }
 
     pub(crate) fn current_stand_in() -> Option<Self> {
@@ -257,16 +264,29 @@ impl Simulator {
         self.device.poison(CUresult(code));
     }
 
+    /// Turns the race checker on or off, for the work that starts from now on. It starts on, unless
+    /// `GPU_SYNC_SIM_RACES` is `off`. Turn it on only while the device is idle.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use gpu_sync_sim::{Profile, Simulator};
+    /// let simulator = Simulator::new(Profile::hopper());
+    /// simulator.check_races(false); // For a kernel that races on purpose.
+    /// ```
+    pub fn check_races(&self, is_on: bool) {
+        self.device.state.lock().checks_races = is_on;
+    }
+
     /// Sets the registers of each thread of the kernel declared as `kernel`, in modules loaded
-    /// from now on. Otherwise a kernel has 32, or, if its launch bounds ask for a number of blocks,
-    /// as many as that leaves. Name a foreign kernel by its symbol.
+    /// from now on. Otherwise a kernel has as many as its cubin says. Name a foreign kernel by its symbol.
     pub fn set_registers(&self, kernel: &str, registers: u8) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
     }
 
     /// Sets the named barriers of each block of the kernel declared as `kernel`, in modules loaded
-    /// from now on. Otherwise a kernel has one. Name a foreign kernel by its symbol.
+    /// from now on. Otherwise a kernel has those that its PTX uses. Name a foreign kernel by its symbol.
     ///
     /// # Errors
     ///
@@ -282,10 +302,10 @@ impl Simulator {
     }
 
     /// Sets the stack size that the kernel declared as `kernel` reports, in modules loaded from
-    /// now on. Otherwise it reports none. Name a foreign kernel by its symbol.
+    /// now on. Otherwise it reports what its cubin says. Name a foreign kernel by its symbol.
     pub fn set_local_memory(&self, kernel: &str, bytes: u32) {
         let overrides = &mut self.device.state.lock().overrides;
-        overrides.entry(kernel.to_owned()).or_default().local_bytes = bytes;
+        overrides.entry(kernel.to_owned()).or_default().local_bytes = Some(bytes);
     }
 
     /// How often `function`, such as `"cuLaunchKernelEx"`, has been called on this device.

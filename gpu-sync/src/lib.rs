@@ -194,7 +194,10 @@ pub use self::runtime::stream::{Priority, Stream};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::{bad_variable, invalid};
-    pub use crate::kernel::module::{Declared, Foreign, Image};
+    pub use crate::kernel::module::format::{
+        Code, Compression, Cubin, FATBIN_MAGIC, fatbin_entries,
+    };
+    pub use crate::kernel::module::{Declared, Foreign, Image, argument_offsets};
     pub use crate::kernel::pointer::VolatilePointer;
     pub use crate::launch::{
         Accepts, AnyLaunch, Requirements, TakesGrid, TakesItem, TakesLauncher, TakesPredecessor,

@@ -37,8 +37,11 @@ impl RawBytes {
         Self::aligned(length, Self::LARGEST_PAGE)
     }
 
-    fn aligned(length: usize, alignment: usize) -> Option<Self> {
-        let layout = Layout::from_size_align(length.max(1), alignment).ok()?.pad_to_align();
+    /// Like [`Self::new`], with at least that alignment.
+    pub(crate) fn aligned(length: usize, alignment: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(length.max(1), alignment.max(Self::ALIGNMENT))
+            .ok()?
+            .pad_to_align();
         // SAFETY: the layout's size is at least 1.
         let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
         // SAFETY: `start` was just allocated with `layout.size()` bytes.

@@ -1,10 +1,13 @@
-//! Small types that the other modules build on: raw memory, handles and latches.
+//! Small types that the other modules build on: raw memory, faults, handles, lanes and latches.
 
 mod bytes;
+mod fault;
 mod handle;
+pub(crate) mod lanes;
 mod latch;
 
 pub(crate) use self::bytes::{FREED, RawBytes, UNWRITTEN};
+pub(crate) use self::fault::Fault;
 pub(crate) use self::handle::{Handle, HandleTable};
 pub(crate) use self::latch::Latch;
 

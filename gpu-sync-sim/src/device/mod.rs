@@ -22,6 +22,8 @@ mod state;
 pub(crate) mod work;
 mod worker;
 
+use std::ffi::{CStr, CString};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::Instant;
@@ -34,7 +36,9 @@ pub(crate) use self::state::State;
 use self::work::Command;
 use crate::base::{DriverResult, Handle, Latch};
 use crate::environment::DriverSettings;
+use crate::execution::Heap;
 use crate::hardware::profile::Profile;
+use crate::race::HostClock;
 
 /// Every device ever created, by ordinal. Like real ones, they last as long as the process.
 static DEVICES: RwLock<Vec<&'static Device>> = RwLock::new(Vec::new());
@@ -52,6 +56,10 @@ pub(crate) struct Device {
     pub(crate) progressed: Condvar,
     /// Wakes the worker when there is new work.
     submitted: Condvar,
+    pub(crate) host_clock: HostClock,
+    heap: Heap,
+    /// The fault that killed the context, and its explanation.
+    fault: OnceLock<(CUresult, CString)>,
     epoch: Instant,
 }
 
@@ -68,6 +76,9 @@ impl Device {
             profile,
             progressed: Condvar::new(),
             submitted: Condvar::new(),
+            host_clock: HostClock::default(),
+            heap: Heap::default(),
+            fault: OnceLock::new(),
             epoch: Instant::now(),
         }));
         devices.push(device);
@@ -94,6 +105,15 @@ impl Device {
 
     pub(crate) fn name(&self) -> String {
         format!("gpu-sync simulator ({}-like, seed {})", self.profile.name, self.seed)
+    }
+
+    /// The explanation of the fault that killed the context, if that has this code.
+    pub(crate) fn explanation_of(&self, code: CUresult) -> Option<&CStr> {
+        self.fault.get().filter(|(found, _)| *found == code).map(|(_, message)| &**message)
+    }
+
+    fn note_fault(&self, code: CUresult, message: &str) {
+        self.fault.get_or_init(|| (code, CString::new(message).unwrap_or_default()));
     }
 
     /// Kills the context, and returns once no kernel runs any more.
@@ -124,6 +144,6 @@ impl Device {
         }
         state.has_new_work = true;
         self.submitted.notify_one();
-        Ok(state.queues.push(stream, after, command))
+        Ok(state.queues.push(stream, after, command, self.host_clock.get()))
     }
 }

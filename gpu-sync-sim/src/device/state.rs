@@ -13,6 +13,7 @@ use super::objects::{
 };
 use super::work::Queues;
 use crate::base::{DriverResult, Handle, HandleTable};
+use crate::environment;
 use crate::hardware::partition::Partition;
 use crate::hardware::profile::Profile;
 
@@ -52,6 +53,7 @@ pub(crate) struct State {
     /// By kernel name.
     pub(crate) overrides: BTreeMap<String, Overrides>,
 
+    pub(crate) checks_races: bool,
     pub(crate) context_retains: usize,
     /// Whether the device-side system calls `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_syscalls: bool,
@@ -95,6 +97,7 @@ impl State {
             memory: Allocator::new(ordinal),
             limits: DEFAULT_LIMITS.into(),
             overrides: BTreeMap::new(),
+            checks_races: environment::checks_races().unwrap_or(true),
             context_retains: 0,
             has_syscalls: false,
             peak_streams: 0,

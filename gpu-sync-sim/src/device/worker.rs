@@ -8,11 +8,13 @@ use parking_lot::MutexGuard;
 use super::objects::Launch;
 use super::work::{Grid, GridKey};
 use super::{Device, State};
-use crate::execution::{BlockProgress, Fault, Scheduler};
+use crate::base::Fault;
+use crate::execution::{BlockProgress, Machine, Scheduler};
 use crate::hardware::occupancy::{SmAllocation, SmAllocator};
+use crate::race::Checker;
 
 const ROUNDS_PER_HEARTBEAT: u64 = 128;
-/// The thread ends, and frees its stacks, after this long without work.
+/// The thread ends, and forgets the accesses that it has recorded, after this long without work.
 const IDLE_LIFETIME: Duration = Duration::from_millis(500);
 /// While blocks only poll, the worker sleeps at this interval, because the host thread that they
 /// wait for may need its core.
@@ -25,8 +27,13 @@ const MAX_SLEEP: Duration = Duration::from_millis(1);
 /// The body of the device's thread. A fault in queued work kills the context.
 pub(super) fn run(device: &'static Device) {
     let mut state = device.state.lock();
-    if let Err(Fault { code, message }) = Worker::new(device).run(&mut state) {
-        state.call_log.diagnose(format!("{message} (GPU_SYNC_SEED={})", device.seed));
+    if let Err(fault) = Worker::new(device).run(&mut state) {
+        let (code, message) = fault.into_parts();
+        let message = format!("{message} (GPU_SYNC_SEED={})", device.seed);
+        if state.sticky_error.is_none() {
+            device.note_fault(code, &message);
+        }
+        state.call_log.diagnose(message);
         state.kill(code);
     }
     state.has_worker = false;
@@ -42,10 +49,14 @@ struct Worker {
 
 impl Worker {
     fn new(device: &'static Device) -> Self {
+        // Logical time rises by less than 1 a nanosecond, so this is past that of earlier workers.
+        let time = device.epoch.elapsed().as_nanos() as u64;
+        let checker = Checker::new(device.ordinal, &device.host_clock, time);
+        let machine = Machine::new(device.ordinal, &device.profile, checker, &device.heap);
         Self {
             device,
             sms: SmAllocator::new(&device.profile),
-            scheduler: Scheduler::new(device.epoch, device.profile.timer_tick_ns),
+            scheduler: Scheduler::new(device.epoch, machine),
             advanced_at: Instant::now(),
         }
     }
@@ -100,7 +111,7 @@ impl Worker {
             }
             BlockProgress::Triggered((key, _)) => grids.trigger_block(key),
             BlockProgress::Ended((key, allocation)) => {
-                grids.end_block(key);
+                grids.end_block(key, &mut self.scheduler.machine.checker);
                 self.sms.release(&allocation);
             }
         }
@@ -110,8 +121,11 @@ impl Worker {
     /// Advances commands and places blocks until nothing more can happen without running a block.
     fn advance(&mut self, state: &mut State) -> Result<(), Fault> {
         let connections = self.device.settings.connections;
+        self.scheduler.machine.checker.is_on = state.checks_races;
+        self.device.heap.set_limit(state.limits[&CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE]);
         loop {
-            let has_retired = state.queues.retire(&mut state.memory, connections)?;
+            let checker = &mut self.scheduler.machine.checker;
+            let has_retired = state.queues.retire(&mut state.memory, checker, connections)?;
             let has_placed = state.queues.grids.place(|key, grid| self.place(key, grid))?;
             if !has_retired && !has_placed {
                 break;
@@ -131,13 +145,16 @@ impl Worker {
             && let Some(allocations) = self.sms.place(footprint, partition, size, clusters)
         {
             if self.scheduler.is_idle() && grid.started.blocks == 0 {
-                self.scheduler.restart(self.device.schedule_seed(grid.number));
+                self.scheduler.restart(self.device.schedule_seed(grid.inputs.number));
             }
-            for allocation in allocations {
-                let rank = grid.started.blocks;
-                let sm = allocation.sm as u32;
-                self.scheduler.add_block(&grid.inputs, rank, sm, (key, allocation))?;
-                grid.started.count(shape.blocks());
+            grid.inputs.start(&grid.order, &mut self.scheduler.machine.checker);
+            for cluster in allocations.chunks(size as usize) {
+                let blocks =
+                    cluster.iter().map(|&allocation| (allocation.sm as u32, (key, allocation)));
+                self.scheduler.add_cluster(&grid.inputs, grid.started.blocks, blocks)?;
+                cluster
+                    .iter()
+                    .for_each(|_| grid.started.count(shape.blocks(), || grid.order.clone()));
             }
         }
         Ok(())

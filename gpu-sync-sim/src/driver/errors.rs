@@ -5,9 +5,10 @@ use std::ptr;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::call::Call;
 use super::call::argument::{Out, require};
+use super::call::{Call, thread_state};
 use crate::base::DriverResult;
+use crate::device::Device;
 
 macro_rules! results {
     ($($code:ident: $description:literal,)*) => {
@@ -32,6 +33,7 @@ results! {
     CUDA_ERROR_INVALID_IMAGE: "the image cannot be loaded",
     CUDA_ERROR_INVALID_CONTEXT: "no valid context is current",
     CUDA_ERROR_NO_BINARY_FOR_GPU: "the image has no code for this device",
+    CUDA_ERROR_INVALID_PTX: "the PTX is invalid",
     CUDA_ERROR_UNSUPPORTED_LIMIT: "the device has no such limit",
     CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: "the devices are not peers",
     CUDA_ERROR_CONTAINED: "a fault was contained",
@@ -66,8 +68,12 @@ results! {
     CUDA_ERROR_UNKNOWN: "something went wrong",
 }
 
+/// If a fault with this code has killed the device that the thread last used, this explains that.
 pub(super) fn description(_: Call, code: CUresult, out: Out<*const c_char>) -> DriverResult {
-    let text = describe(code).and_then(|text| CStr::from_bytes_with_nul(text.as_bytes()).ok());
+    let device = thread_state::LAST_DEVICE.get().and_then(Device::get);
+    let general =
+        || describe(code).and_then(|text| CStr::from_bytes_with_nul(text.as_bytes()).ok());
+    let text = device.and_then(|device| device.explanation_of(code)).or_else(general);
     out.set(text.map_or(ptr::null(), CStr::as_ptr))?;
     require(text.is_some())
 }

@@ -14,7 +14,7 @@ use super::contexts::{context, green, properties, resource};
 use super::errors;
 use super::graphs::{executable, graph, instantiate, node, user_object};
 use super::kernels::{function, launch, module};
-use super::memory::{allocation, peer, pool, transfer};
+use super::memory::{allocation, peer, pool, tensor_map, transfer};
 use super::streams::{capture, event, mem_op, stream};
 
 /// Defines the `extern "C"` entry points. Each row has a function's name, its `PFN_*` type, and its
@@ -112,6 +112,8 @@ entry_points! {
     cuMemsetD8Async: PFN_cuMemsetD8Async_v3020 => transfer::fill::<u8>[A, B, C, D];
     cuMemsetD16Async: PFN_cuMemsetD16Async_v3020 => transfer::fill::<u16>[A, B, C, D];
     cuMemsetD32Async: PFN_cuMemsetD32Async_v3020 => transfer::fill::<u32>[A, B, C, D];
+    cuTensorMapEncodeTiled:
+        PFN_cuTensorMapEncodeTiled_v12000 => tensor_map::encode_tiled[A, B, C, D, E, F, G, H, I, J, K, L];
 
     cuDeviceCanAccessPeer: PFN_cuDeviceCanAccessPeer_v4000 => peer::can_access[A, B, C];
     cuCtxEnablePeerAccess: PFN_cuCtxEnablePeerAccess_v4000 => peer::enable[A, B];

@@ -1,29 +1,35 @@
 //! A resident block, and running it for one time slice.
 
-use std::ffi::{CStr, c_char};
-use std::ptr;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use fastrand::Rng;
 use gpu_sync_sys::driver::CUresult;
 
-use super::child::{ChildQueue, LaunchStatus};
-use super::fiber::{Fiber, ThreadRequest};
-use super::stack::{self, Stacks};
-use super::sync::{BlockSync, ReadyThread};
-use super::{Fault, GridInputs, coordinates};
-use crate::base::{RawBytes, UNWRITTEN};
-use crate::hardware::profile::WARP_SIZE;
-use crate::image::abi::{BlockRegisters, ChildLaunch, Request};
+use super::GridInputs;
+use super::barrier::Barriers;
+use super::cluster::Cluster;
+use super::executor::Executor;
+use super::machine::Machine;
+use super::warp::{PathState, Warp};
+use crate::base::Fault;
+use crate::base::lanes::{self, ALL_LANES};
+use crate::program::Program;
+use crate::race::{BlockTrace, WarpTrace};
+
+/// One time slice in so many starts with a path that is chosen at random.
+const SLICES_PER_RANDOM_PATH: u32 = 16;
 
 /// Why a block's time slice ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SliceEnd {
-    /// The slice's steps ran out, with this many threads still runnable.
+    /// The slice's steps ran out, with this many warps still ready.
     Preempted {
-        threads: usize,
+        warps: u32,
     },
     /// The block is polling memory or the clock. `synchronized` tells whether any thread did more
-    /// than poll, such as reach a barrier or exit.
+    /// than poll, such as pass a barrier or exit.
     Waiting {
         synchronized: bool,
     },
@@ -32,18 +38,34 @@ pub(super) enum SliceEnd {
     Ended,
 }
 
+/// Where a block is in its grid, and on the device.
+pub(super) struct Position {
+    pub(super) rank: u64,
+    pub(super) index: [u32; 3],
+    pub(super) rank_in_cluster: u32,
+    pub(super) sm: u32,
+}
+
+impl Position {
+    /// Says that `fault` is this block's.
+    pub(super) fn blame(&self, program: &Program, fault: Fault) -> Fault {
+        let (code, what) = fault.into_parts();
+        Fault::new(code, format!("`{}`, block {:?}: {what}", program.short_name(), self.index))
+    }
+}
+
 pub(super) struct Block {
-    /// A thread has a fiber, and so a stack, only from its first step to its last.
-    fibers: Vec<Option<Fiber>>,
-    sync: BlockSync,
-    /// The threads that have polled in this slice, and resume in the next.
-    polling: Vec<usize>,
-    registers: BlockRegisters,
-    /// The memory of the image's `__shared__` variables. All blocks use it, so `saved_shared` is
-    /// copied in for each slice, and out again afterwards.
-    shared_segment: *mut [u8],
-    saved_shared: Box<[u8]>,
-    _dynamic_shared: RawBytes,
+    warps: Vec<Warp>,
+    /// A bit for each warp that has a ready path, and for each that has a polling one.
+    ready: u32,
+    polling: u32,
+    /// The warp from which the search for a ready one starts, and whether that goes downward.
+    next_warp: u32,
+    is_reversed: bool,
+    barriers: Barriers,
+    cluster: Rc<RefCell<Cluster>>,
+    position: Position,
+    trace: Option<Rc<BlockTrace>>,
     has_triggered: bool,
     inputs: Arc<GridInputs>,
 }
@@ -53,36 +75,46 @@ impl Block {
         inputs: Arc<GridInputs>,
         rank: u64,
         sm: u32,
-        last_thread_first: bool,
+        cluster: Rc<RefCell<Cluster>>,
+        rng: &mut Rng,
     ) -> Result<Self, Fault> {
         let shape = inputs.shape;
-        let threads = shape.threads() as usize;
-        let (dynamic_shared, shared_segment) = RawBytes::new(shape.dynamic_shared_bytes as usize)
-            .zip(inputs.kernel.image.shared_segment())
-            .ok_or_else(Fault::out_of_host_memory)?;
-        let mut sync = BlockSync::new(threads);
-        if last_thread_first {
-            sync.ready.make_contiguous().reverse();
-        }
+        let program = &inputs.kernel.program;
+        let cluster_blocks = u64::from(shape.cluster_blocks());
+        let position = Position {
+            rank,
+            index: shape.block_index(rank),
+            rank_in_cluster: (rank % cluster_blocks) as u32,
+            sm,
+        };
+        let cluster_number = if cluster_blocks > 1 { rank / cluster_blocks + 1 } else { 0 };
+        let trace = inputs
+            .trace()
+            .map(|launch| BlockTrace::new(launch, rank, position.index, cluster_number));
+        let count = shape.threads().div_ceil(32);
+        let warp = |index: u32| {
+            let lanes = ALL_LANES >> (32 * (index + 1)).saturating_sub(shape.threads());
+            let mut warp = Warp::new(
+                index,
+                lanes,
+                program,
+                trace.as_ref().map(|block| WarpTrace::new(block, index, lanes)),
+            );
+            warp.stack.reserve(program.frame_bytes as usize).map(|()| warp)
+        };
         Ok(Self {
-            fibers: (0..threads).map(|_| None).collect(),
-            sync,
-            polling: Vec::new(),
-            registers: BlockRegisters {
-                index: shape.block_index(rank),
-                size: shape.block,
-                grid_size: shape.grid,
-                cluster_size: shape.cluster,
-                sm,
-                dynamic_shared_bytes: shape.dynamic_shared_bytes,
-                dynamic_shared: dynamic_shared.as_ptr(),
-                nanoseconds: 0,
-                predecessor_runs: 0,
-                has_host_atomics: inputs.has_host_atomics.into(),
-            },
-            shared_segment,
-            saved_shared: vec![UNWRITTEN; shared_segment.len()].into(),
-            _dynamic_shared: dynamic_shared,
+            warps: (0..count)
+                .map(warp)
+                .collect::<Option<_>>()
+                .ok_or_else(Fault::out_of_host_memory)?,
+            ready: u32::MAX >> (32 - count),
+            polling: 0,
+            next_warp: rng.u32(..count),
+            is_reversed: rng.bool(),
+            barriers: Barriers::new(program.barriers, count),
+            cluster,
+            position,
+            trace,
             has_triggered: false,
             inputs,
         })
@@ -92,163 +124,110 @@ impl Block {
         self.has_triggered
     }
 
-    /// Runs threads until all of them wait or have exited, or they have taken `steps` in all.
+    /// Runs warps until all of them wait or have exited, or they have taken `steps` in all.
     pub(super) fn run_slice(
         &mut self,
-        steps: u32,
-        nanoseconds: u64,
-        stacks: &mut Stacks,
-        child_queue: &mut ChildQueue,
+        mut steps: u32,
+        machine: &mut Machine,
+        rng: &mut Rng,
     ) -> Result<SliceEnd, Fault> {
-        let predecessor_runs = !self.inputs.predecessor.has_fired();
-        let predecessor_runs = predecessor_runs.into();
-        let machine = self.inputs.kernel.image.machine();
-        // SAFETY: `inputs` keeps the image loaded, and only the device's thread runs the image. The
-        // segment is thread-local, and `Block` is not `Send`, so it is still this thread's.
-        unsafe {
-            (*machine).block = BlockRegisters { nanoseconds, predecessor_runs, ..self.registers };
-            (*machine).steps_left = steps.into();
-            (*self.shared_segment).copy_from_slice(&self.saved_shared);
-        }
-        let slice_end = self.run_threads(stacks, child_queue);
-        // SAFETY: the image is still loaded, and every fiber is suspended, so nothing else uses the
-        // machine or the segment.
-        unsafe {
-            self.saved_shared.copy_from_slice(&*self.shared_segment);
-            // The image's static destructors count steps too, but run on no fiber, so they must
-            // never be preempted.
-            (*machine).steps_left = i64::MAX;
-            (*machine).stack_limit = 0;
-        }
-        slice_end.map_err(|Fault { code, message }| {
-            let kernel = self.inputs.kernel.short_name();
-            let index = self.registers.index;
-            let child = if self.inputs.kernel.is_child { "a descendant of " } else { "" };
-            Fault::new(code, format!("{child}`{kernel}`, block {index:?}: {message}"))
-        })
-    }
-
-    fn run_threads(
-        &mut self,
-        stacks: &mut Stacks,
-        child_queue: &mut ChildQueue,
-    ) -> Result<SliceEnd, Fault> {
-        self.sync.ready.extend(self.polling.drain(..).map(ReadyThread::new));
-        let mut synchronized = false;
-        while let Some(ReadyThread { thread, reply }) = self.sync.ready.pop_front() {
-            let Some(request) = self.resume(thread, reply, stacks)? else {
-                self.sync.exit(thread);
-                synchronized = true;
-                continue;
-            };
-            synchronized |= request.kind != Request::Poll;
-            if let Some(slice_end) = self.handle_request(thread, request, child_queue)? {
-                return Ok(slice_end);
+        lanes::each(self.polling).for_each(|index| self.warps[index].wake());
+        self.ready |= std::mem::take(&mut self.polling);
+        self.barriers.has_progressed = false;
+        let mut choice = (rng.u32(..SLICES_PER_RANDOM_PATH) == 0).then(|| rng.usize(..32));
+        while self.ready != 0 {
+            if steps == 0 {
+                return Ok(SliceEnd::Preempted { warps: self.ready.count_ones() });
+            }
+            let triggers = self.run_warp(&mut steps, choice.take(), machine)?;
+            if triggers && !std::mem::replace(&mut self.has_triggered, true) {
+                return Ok(SliceEnd::Triggered);
             }
         }
-        if self.sync.all_have_exited() {
+        let blame = |fault| self.position.blame(&self.inputs.kernel.program, fault);
+        if self.barriers.have_all_exited() {
+            let mut cluster = self.cluster.borrow_mut();
+            if let Some(trace) = &self.trace {
+                cluster.blocks[self.position.rank_in_cluster as usize].exited.end_block(trace);
+            }
+            cluster.remove(self.position.rank_in_cluster).map_err(blame)?;
             Ok(SliceEnd::Ended)
-        } else if self.polling.is_empty() {
-            let message = format!("deadlock: {}", self.sync.describe_deadlock());
-            Err(Fault::new(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT, message))
+        } else if self.polling == 0 {
+            Err(blame(Fault::new(
+                CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+                format!("deadlock: {}", self.describe_waits()),
+            )))
         } else {
-            Ok(SliceEnd::Waiting { synchronized })
+            Ok(SliceEnd::Waiting { synchronized: self.barriers.has_progressed })
         }
     }
 
-    /// Runs a thread until its next request, or returns `None` if it exits first.
-    fn resume(
+    /// Runs the next warp that is ready. Returns whether it has triggered dependent launch.
+    fn run_warp(
         &mut self,
-        thread: usize,
-        reply: u64,
-        stacks: &mut Stacks,
-    ) -> Result<Option<ThreadRequest>, Fault> {
-        let fiber = match &mut self.fibers[thread] {
-            Some(fiber) => fiber,
-            unstarted => {
-                let stack = stacks.take().ok_or_else(Fault::out_of_host_memory)?;
-                let index = coordinates(thread as u64, self.registers.size);
-                unstarted.insert(Fiber::new(&self.inputs, index, stack))
+        steps: &mut u32,
+        choice: Option<usize>,
+        machine: &mut Machine,
+    ) -> Result<bool, Fault> {
+        let index = match self.is_reversed {
+            false => self.next_warp + self.ready.rotate_right(self.next_warp).trailing_zeros(),
+            true => {
+                self.next_warp + 32 - self.ready.rotate_left(31 - self.next_warp).leading_zeros()
+            }
+        } % 32;
+        self.next_warp = (index + if self.is_reversed { 31 } else { 1 }) % 32;
+
+        let program = &*self.inputs.kernel.program;
+        let cluster = &mut *self.cluster.borrow_mut();
+        let warp = &mut self.warps[index as usize];
+        let mut executor = Executor {
+            warp,
+            position: &self.position,
+            barriers: &mut self.barriers,
+            cluster,
+            grid: &self.inputs,
+            program,
+            machine,
+            pc: 0,
+            has_triggered: false,
+        };
+        executor.run(steps, choice)?;
+        let has_triggered = executor.has_triggered;
+        self.ready &= !(u32::from(!warp.has(PathState::Ready)) << index);
+        self.polling |= u32::from(warp.has(PathState::Polling)) << index;
+        if self.barriers.has_complete() {
+            let exited = &cluster.blocks[self.position.rank_in_cluster as usize].exited;
+            let trace = self.trace.as_deref().map(|block| (block, exited));
+            self.ready |=
+                self.barriers.release(&mut self.warps, program, &mut machine.checker, trace);
+        }
+        Ok(has_triggered)
+    }
+
+    /// Says how many threads wait at each line, and for what.
+    fn describe_waits(&self) -> String {
+        let mut waits: Vec<(u32, PathState, u32)> = Vec::new();
+        for path in self.warps.iter().flat_map(|warp| &warp.paths) {
+            match waits.iter_mut().find(|(pc, state, _)| (*pc, *state) == (path.pc, path.state)) {
+                Some((.., threads)) => *threads += path.lanes.count_ones(),
+                None => waits.push((path.pc, path.state, path.lanes.count_ones())),
+            }
+        }
+        waits.sort_by_key(|&(.., threads)| threads);
+        let describe = |(pc, state, threads): (u32, PathState, u32)| {
+            let subject = if threads == 1 {
+                "1 thread waits".to_owned()
+            } else {
+                format!("{threads} threads wait")
+            };
+            let line = &self.inputs.kernel.program.lines[pc as usize];
+            match state {
+                PathState::InCollective(lanes) => {
+                    format!("{subject} at {line} for the lanes {lanes:#010x}")
+                }
+                _ => format!("{subject} at the barrier at {line}"),
             }
         };
-        // SAFETY: `self.inputs` is alive, and `run_slice` has set up the machine for this block.
-        let request = unsafe { fiber.resume(reply) };
-        if request.is_none()
-            && let Some(stack) = fiber.take_stack()
-        {
-            stacks.give_back(stack);
-        }
-        Ok(request)
-    }
-
-    /// Handles a thread's request. Returns `Some` if that ends the time slice.
-    fn handle_request(
-        &mut self,
-        thread: usize,
-        request: ThreadRequest,
-        child_queue: &mut ChildQueue,
-    ) -> Result<Option<SliceEnd>, Fault> {
-        let fault = |code, what: &str| Err(Fault::new(code, format!("thread {thread} {what}")));
-        let ready = &mut self.sync.ready;
-        match request.kind {
-            Request::Poll => self.polling.push(thread),
-            Request::Preempt => {
-                ready.push_back(ReadyThread::new(thread));
-                return Ok(Some(SliceEnd::Preempted { threads: ready.len() }));
-            }
-            Request::ReleaseDependents => {
-                ready.push_front(ReadyThread::new(thread));
-                let is_first = !std::mem::replace(&mut self.has_triggered, true);
-                return Ok(is_first.then_some(SliceEnd::Triggered));
-            }
-            Request::SetCondition => {
-                let conditions = self.inputs.conditions.as_ref();
-                if !conditions.is_some_and(|values| values.set(request.value, request.mask)) {
-                    let what = format!("set the condition {:#x} outside its graph", request.value);
-                    return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
-                }
-                ready.push_front(ReadyThread::new(thread));
-            }
-            Request::LaunchChild => {
-                // SAFETY: `launch_child` passes a record that lies on the suspended thread's stack.
-                let launch = unsafe {
-                    &*ptr::with_exposed_provenance::<ChildLaunch>(request.value as usize)
-                };
-                // SAFETY: `launch_child` fills the record with parameters of the type that the
-                // entry takes.
-                match unsafe { child_queue.push(&self.inputs.kernel, launch) }? {
-                    // The parent thread waits for the next slice, so that the child can overtake
-                    // it.
-                    LaunchStatus::Launched if launch.is_tail == 0 => self.polling.push(thread),
-                    status => ready.push_front(ReadyThread { thread, reply: status as u64 }),
-                }
-            }
-            Request::Barrier => self.sync.arrive_at_barrier(thread, request.value),
-            Request::Trap => return fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, "trapped"),
-            Request::Assert => {
-                let text = ptr::with_exposed_provenance::<c_char>(request.value as usize);
-                // SAFETY: the runtime passes a string that lies on the suspended thread's stack.
-                let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
-                return fault(CUresult::CUDA_ERROR_ASSERT, &format!("failed the assertion {text}"));
-            }
-            Request::StackOverflow => {
-                let what = format!("needs more than {} KiB of stack", stack::USABLE_BYTES >> 10);
-                return fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, &what);
-            }
-            Request::BadAddress => {
-                let what = format!("used the bad address {:#x}", request.value);
-                return fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, &what);
-            }
-            Request::BadInstruction => {
-                let what = "divided an integer by zero, or did something else that is undefined";
-                return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, what);
-            }
-            _ if request.mask >> (thread as u32 % WARP_SIZE) & 1 == 0 => {
-                let what = format!("is not in the mask {:#010x} that it passed", request.mask);
-                return fault(CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, &what);
-            }
-            _ => self.sync.arrive_in_warp(thread, request),
-        }
-        Ok(None)
+        Vec::from_iter(waits.into_iter().take(8).map(describe)).join(", and ")
     }
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::block::SliceEnd;
 
-/// Roughly the time that a GPU thread takes for one step, which is one basic block of code.
-const STEP: Duration = Duration::from_nanos(20);
+/// Roughly the time that a warp takes for one step.
+const STEP: Duration = Duration::from_nanos(4);
 /// Roughly the time that a GPU takes to pass a word between blocks, or to replace a block.
 pub(super) const BLOCK_LATENCY: Duration = Duration::from_micros(1);
 /// The most that one round can add to the clock. A round that takes longer was descheduled by the
@@ -49,7 +49,7 @@ impl Clock {
 /// The most time that a GPU would have needed for a slice of at most `steps`.
 pub(super) fn duration_of(slice_end: SliceEnd, steps: u32) -> Duration {
     match slice_end {
-        SliceEnd::Preempted { threads } => STEP * steps / threads as u32,
+        SliceEnd::Preempted { warps } => STEP * steps / warps,
         SliceEnd::Triggered | SliceEnd::Ended => BLOCK_LATENCY,
         SliceEnd::Waiting { .. } => LONGEST_ROUND,
     }

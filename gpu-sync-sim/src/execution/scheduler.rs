@@ -1,20 +1,23 @@
 //! Decides which block runs when. Every random choice comes from the seed.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use fastrand::Rng;
 
 use super::block::{Block, SliceEnd};
-use super::child::{ChildGrid, ChildQueue};
+use super::child::ChildGrid;
 use super::clock::{self, Clock};
-use super::stack::Stacks;
-use super::{Fault, GridInputs};
+use super::cluster::Cluster;
+use super::{GridInputs, Machine};
+use crate::base::Fault;
 
 /// A round's slices have about 2^n steps, for a random n in this range, so that blocks are
 /// preempted at many different points.
-const STEP_EXPONENTS: RangeInclusive<u32> = 6..=16;
+const STEP_EXPONENTS: RangeInclusive<u32> = 4..=13;
 /// On average once in this many rounds, one block is delayed by up to [`LONGEST_DELAY`] rounds.
 const ROUNDS_PER_DELAY: u32 = 64;
 const LONGEST_DELAY: u32 = 16;
@@ -40,20 +43,18 @@ struct Resident<T> {
 
 pub(crate) struct Scheduler<T> {
     residents: Vec<Resident<T>>,
-    stacks: Stacks,
+    pub(crate) machine: Machine,
     clock: Clock,
     rng: Rng,
     polling_rounds: u32,
 }
 
 impl<T: Copy> Scheduler<T> {
-    pub(crate) fn new(epoch: Instant, timer_tick_ns: u64) -> Self {
-        #[cfg(target_os = "linux")]
-        super::crash::catch_crashes();
+    pub(crate) fn new(epoch: Instant, machine: Machine) -> Self {
         Self {
             residents: Vec::new(),
-            stacks: Stacks::default(),
-            clock: Clock::new(epoch, timer_tick_ns),
+            clock: Clock::new(epoch, machine.profile.timer_tick_ns),
+            machine,
             rng: Rng::with_seed(0),
             polling_rounds: 0,
         }
@@ -74,15 +75,22 @@ impl<T: Copy> Scheduler<T> {
         self.clock.catch_up(Instant::now());
     }
 
-    pub(crate) fn add_block(
+    /// Adds the blocks of one cluster, from the one of that rank. Each comes with its SM and its tag.
+    pub(crate) fn add_cluster(
         &mut self,
         inputs: &Arc<GridInputs>,
-        rank: u64,
-        sm: u32,
-        tag: T,
+        first_rank: u64,
+        blocks: impl Iterator<Item = (u32, T)>,
     ) -> Result<(), Fault> {
-        let block = Block::new(Arc::clone(inputs), rank, sm, self.rng.bool())?;
-        self.residents.push(Resident { block, tag, rounds_to_skip: 0 });
+        let shape = inputs.shape;
+        let shared_bytes = inputs.kernel.program.shared_bytes + shape.dynamic_shared_bytes;
+        let cluster = Cluster::new(shape.cluster_blocks(), shape.threads(), shared_bytes);
+        let cluster = Rc::new(RefCell::new(cluster.ok_or_else(Fault::out_of_host_memory)?));
+        for (rank, (sm, tag)) in (first_rank..).zip(blocks) {
+            let block =
+                Block::new(Arc::clone(inputs), rank, sm, Rc::clone(&cluster), &mut self.rng)?;
+            self.residents.push(Resident { block, tag, rounds_to_skip: 0 });
+        }
         Ok(())
     }
 
@@ -96,11 +104,11 @@ impl<T: Copy> Scheduler<T> {
             straggler.rounds_to_skip += self.rng.u32(..=LONGEST_DELAY);
         }
         let min_steps = 1 << self.rng.u32(STEP_EXPONENTS);
-        let now = self.clock.nanoseconds();
+        self.machine.nanoseconds = self.clock.nanoseconds();
+        self.machine.children.capacity = capacity;
         let mut duration = clock::LONGEST_ROUND;
         let mut only_polled = true;
         let mut progress = Vec::new();
-        let mut child_queue = ChildQueue::new(capacity);
 
         for index in (0..self.residents.len()).rev() {
             let Resident { block, tag, rounds_to_skip } = &mut self.residents[index];
@@ -110,9 +118,13 @@ impl<T: Copy> Scheduler<T> {
                 continue;
             }
             let steps = self.rng.u32(min_steps..2 * min_steps);
-            let slice_end = block.run_slice(steps, now, &mut self.stacks, &mut child_queue)?;
+            let slice_end = block.run_slice(steps, &mut self.machine, &mut self.rng)?;
             progress.extend(
-                child_queue.children.drain(..).map(|child| BlockProgress::Launched(*tag, child)),
+                self.machine
+                    .children
+                    .launched
+                    .drain(..)
+                    .map(|child| BlockProgress::Launched(*tag, child)),
             );
             duration = duration.min(clock::duration_of(slice_end, steps));
             only_polled &= slice_end == SliceEnd::Waiting { synchronized: false };

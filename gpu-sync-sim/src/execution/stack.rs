@@ -1,94 +1,85 @@
-//! Stacks for fibers.
-//!
-//! A full device has tens of thousands of threads. A guard page for each would exhaust the
-//! process's memory mappings, so kernels check their own stack pointer instead, at every step.
+//! The local memory and the call stacks of a warp's lanes.
 
-use std::io;
-use std::num::NonZeroUsize;
-use std::rc::Rc;
+use crate::base::RawBytes;
+use crate::base::lanes::Lanes;
 
-use corosensei::stack::StackPointer;
-use memmap2::{MmapMut, MmapOptions};
+/// A call that has not returned.
+pub(super) struct Frame {
+    /// The index of the call's operation.
+    pub(super) call: u32,
+    pub(super) function: usize,
+    /// The local address of the caller's frame.
+    pub(super) caller_frame: u64,
+    /// For a recursive call, the function's registers and then its predicates.
+    pub(super) saved: Box<[u64]>,
+}
 
-/// The stack that a CUDA thread may use.
-pub(super) const USABLE_BYTES: usize = 96 << 10;
-/// Extra stack for code that does not check the stack pointer: the C library, and the switch to the
-/// scheduler.
-const HEADROOM_BYTES: usize = 32 << 10;
-/// Not a multiple of the page size, so that the tops of stacks fall in different cache sets.
-const STRIDE: usize = USABLE_BYTES + HEADROOM_BYTES + 320;
-const STACKS_PER_SLAB: usize = 256;
-/// Padding below a slab's lowest stack. The stack pointer is checked only after a frame is pushed,
-/// and CUDA allows frames of 512 KiB.
-const OVERSHOOT_BYTES: usize = 1 << 20;
-
-#[derive(Debug)]
 pub(super) struct Stack {
-    bottom: NonZeroUsize,
-    _slab: Rc<MmapMut>,
+    /// Each lane's local memory, one after another.
+    memory: Option<RawBytes>,
+    bytes_per_lane: usize,
+    lanes: usize,
+    /// By lane, once there has been a call.
+    frames: Vec<Vec<Frame>>,
 }
 
 impl Stack {
-    /// A kernel whose stack pointer is below this has overflowed.
-    pub(super) fn checked_limit(&self) -> usize {
-        self.bottom.get() + HEADROOM_BYTES
-    }
-}
-
-// SAFETY: the range is aligned, mapped and used by this stack alone. In place of a guard page, a
-// kernel reports its own overflow. An overflow can only have corrupted other stacks of the slab,
-// and it kills the context, so none of their fibers is resumed.
-unsafe impl corosensei::stack::Stack for Stack {
-    fn base(&self) -> StackPointer {
-        self.bottom.saturating_add(STRIDE)
-    }
-
-    fn limit(&self) -> StackPointer {
-        self.bottom
-    }
-
-    #[cfg(windows)]
-    fn teb_fields(&self) -> corosensei::stack::StackTebFields {
-        corosensei::stack::StackTebFields {
-            StackBase: self.base().get(),
-            StackLimit: self.bottom.get(),
-            DeallocationStack: self.bottom.get(),
-            GuaranteedStackBytes: 0,
+    pub(super) fn new(lanes: Lanes) -> Self {
+        Self {
+            memory: None,
+            bytes_per_lane: 0,
+            lanes: lanes.count_ones() as usize,
+            frames: Vec::new(),
         }
     }
 
-    #[cfg(windows)]
-    fn update_teb_fields(&mut self, _stack_limit: usize, _guaranteed_stack_bytes: usize) {}
-}
-
-/// The stacks not in use. The last one returned is the next one taken, while it is still in cache.
-#[derive(Debug, Default)]
-pub(super) struct Stacks(Vec<Stack>);
-
-impl Stacks {
-    pub(super) fn take(&mut self) -> Option<Stack> {
-        if self.0.is_empty() {
-            self.add_slab().ok()?;
+    /// Gives each lane at least so many bytes. Returns `None` if the host is out of memory.
+    pub(super) fn reserve(&mut self, bytes: usize) -> Option<()> {
+        if bytes <= self.bytes_per_lane {
+            return Some(());
         }
-        self.0.pop()
+        let bytes_per_lane = bytes.max(2 * self.bytes_per_lane).next_multiple_of(32);
+        let grown = RawBytes::new(bytes_per_lane * self.lanes)?;
+        if let Some(old) = &self.memory {
+            for lane in 0..self.lanes {
+                // SAFETY: each allocation has its own number of bytes for each of the lanes, and the
+                // old number is the smaller.
+                unsafe {
+                    let source = old.as_ptr().add(lane * self.bytes_per_lane);
+                    grown
+                        .as_ptr()
+                        .add(lane * bytes_per_lane)
+                        .copy_from_nonoverlapping(source, self.bytes_per_lane);
+                }
+            }
+        }
+        self.memory = Some(grown);
+        self.bytes_per_lane = bytes_per_lane;
+        Some(())
     }
 
-    pub(super) fn give_back(&mut self, stack: Stack) {
-        self.0.push(stack);
+    /// The first lane's memory, and the bytes that each lane has.
+    pub(super) fn memory(&self) -> (*mut u8, usize) {
+        (self.memory.as_ref().map_or(std::ptr::null_mut(), RawBytes::as_ptr), self.bytes_per_lane)
     }
 
-    fn add_slab(&mut self) -> io::Result<()> {
-        let length = OVERSHOOT_BYTES + STACKS_PER_SLAB * STRIDE;
-        let mut slab = MmapOptions::new().len(length).stack().no_reserve_swap().map_anon()?;
-        // Most stacks touch one page, so huge pages would waste memory. The call fails only where
-        // there are none anyway.
-        #[cfg(target_os = "linux")]
-        let _ = slab.advise(memmap2::Advice::NoHugePage);
-        let first = slab.as_mut_ptr().expose_provenance() + OVERSHOOT_BYTES;
-        let slab = Rc::new(slab);
-        let bottoms =
-            (0..STACKS_PER_SLAB).filter_map(|index| NonZeroUsize::new(first + index * STRIDE));
-        self.0.extend(bottoms.map(|bottom| Stack { bottom, _slab: Rc::clone(&slab) }));
-        Ok(())
+    /// Some of one lane's memory, which must have been reserved.
+    pub(super) fn bytes(&mut self, lane: usize, start: u64, length: u32) -> &mut [u8] {
+        let Some(memory) = &self.memory else { return &mut [] };
+        // SAFETY: the allocation has that many initialised bytes. Only this warp's instructions use
+        // it otherwise, and none runs while the stack is borrowed.
+        let all = unsafe {
+            std::slice::from_raw_parts_mut(memory.as_ptr(), self.bytes_per_lane * self.lanes)
+        };
+        &mut all[lane * self.bytes_per_lane..][start as usize..][..length as usize]
+    }
+
+    pub(super) fn frames(&mut self, lane: usize) -> &mut Vec<Frame> {
+        self.frames.resize_with(self.lanes, Vec::new);
+        &mut self.frames[lane]
+    }
+
+    pub(super) fn has_frames(&self, lane: usize) -> bool {
+        self.frames.get(lane).is_some_and(|frames| !frames.is_empty())
     }
 }

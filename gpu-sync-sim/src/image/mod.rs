@@ -1,139 +1,109 @@
-//! Loads host objects: the shared libraries that `gpu-sync-build` makes by compiling `.cu` files as
-//! host C++.
+//! Loads images: PTX, fatbins that hold PTX, and what `gpu-sync-build` makes for the simulator.
 //!
-//! `cuModuleLoadData` comes to [`Image::load`], which reads the object's symbols ([`elf`]) and
-//! opens it with the system's loader. Each [`kernel`] is then found through a record of the layout
-//! in [`abi`].
+//! [`Image::load`] finds the PTX ([`container`]), and compiles it to [`code`] unless an earlier load
+//! has. It then allocates this load's [`variables`].
 
-pub(crate) mod abi;
-mod elf;
-mod kernel;
-mod mangling;
+mod code;
+mod container;
+mod cubin;
+mod variables;
 
-use std::io::{self, Write};
-use std::ops::Range;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::{ptr, slice};
 
-use libloading::Library;
+use gpu_sync_sys::driver::CUresult;
 
-use self::abi::Machine;
-use self::elf::{ElfSummary, Symbol, SymbolType};
-pub(crate) use self::kernel::Kernel;
-
-const MACHINE: &str = "gpu_sync_sim_machine";
-const SHARED_ANCHOR: &str = "gpu_sync_sim_shared_anchor";
+use self::code::{Code, CompiledKernel};
+use crate::address_space::OwnedRegion;
+use crate::hardware::profile::Profile;
+use crate::program::Invalid;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {
-    #[error("the image is not a host object that gpu-sync-build made for the simulator")]
-    NotAHostObject,
-    #[error("the image was built for another version of the simulator")]
-    WrongVersion,
-    #[error("the image is malformed: {0}")]
-    Malformed(#[from] object::Error),
-    #[error("cannot write the image to the temporary folder: {0}")]
-    Write(#[from] io::Error),
-    #[error("cannot load the image from the temporary folder: {0:?}")]
-    Load(#[from] libloading::Error),
+    #[error("the image is not PTX in UTF-8, or a whole fatbin")]
+    Malformed,
+    #[error(
+        "the simulator runs PTX, and the image has none for compute capability {0} or lower. \
+         Compile it with `-gencode=arch=compute_{0},code=compute_{0}`"
+    )]
+    NoPtx(u32),
+    #[error("the PTX does not parse: {0}")]
+    Syntax(#[from] gpu_sync_ptx::Error),
+    #[error("the PTX is invalid: {0}")]
+    Invalid(#[from] Invalid),
+    #[error("the image's variables do not fit in memory")]
+    OutOfMemory,
 }
 
-/// A loaded host object, with its own copy of every `__device__` variable.
+impl LoadError {
+    pub(crate) fn code(&self) -> CUresult {
+        match self {
+            Self::Malformed => CUresult::CUDA_ERROR_INVALID_IMAGE,
+            Self::NoPtx(_) => CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
+            Self::Syntax(_) | Self::Invalid(_) => CUresult::CUDA_ERROR_INVALID_PTX,
+            Self::OutOfMemory => CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+        }
+    }
+}
+
+/// A loaded image, with its own copy of every `__device__` variable.
 #[derive(Debug)]
 pub(crate) struct Image {
-    library: Library,
-    elf: ElfSummary,
-    /// The address that the offsets of functions and variables start from.
-    base: usize,
-    machine: usize,
-    shared_anchor: Symbol,
-}
-
-/// A `__device__` or `__constant__` variable.
-#[derive(Debug)]
-pub(crate) struct Variable {
-    pub(crate) image: Arc<Image>,
-    pub(crate) addresses: Range<usize>,
-    /// The variable is `const`, so the host maps it read-only.
-    pub(crate) is_read_only: bool,
+    code: Arc<Code>,
+    /// For each of the code's variables.
+    variables: Vec<OwnedRegion>,
 }
 
 impl Image {
     /// # Safety
     ///
-    /// `start` points to a string, or to a whole binary file. If that is a shared object, its code
-    /// is sound to run.
-    pub(crate) unsafe fn load(start: *const u8) -> Result<Arc<Self>, LoadError> {
-        // SAFETY: the comparison stops at the first mismatch, so it never passes a string's NUL,
-        // and a binary's header is longer than the magic number.
-        if !elf::MAGIC.iter().zip(0..).all(|(&byte, index)| unsafe { *start.add(index) } == byte) {
-            return Err(LoadError::NotAHostObject);
-        }
-        // SAFETY: the magic number matched, so `start` is a whole ELF file, which has a header and
-        // is as long as that says.
-        let bytes = unsafe {
-            let length = elf::file_length(slice::from_raw_parts(start, elf::HEADER_BYTES))?;
-            slice::from_raw_parts(start, length)
-        };
-        let elf = ElfSummary::read(bytes)?;
-        let symbol = |name| elf.symbols.get(name).copied().ok_or(LoadError::NotAHostObject);
-        let machine_symbol = symbol(MACHINE)?;
-        let shared_anchor = symbol(SHARED_ANCHOR)?;
-
-        // The system's loader would share one copy between two loads of a file, so each load gets a
-        // new file.
-        let mut file = tempfile::Builder::new().prefix("gpu-sync-").suffix(".so").tempfile()?;
-        file.write_all(bytes)?;
-        // SAFETY: `load` requires that the object's code, including its initialisers, is sound to
-        // run.
-        let library = unsafe { Library::new(file.path()) }?;
-        // SAFETY: `gpu_sync_sim/runtime.cpp` defines the function with this signature.
-        let find_machine = *unsafe { library.get::<extern "C" fn() -> *mut Machine>(MACHINE) }?;
-        let machine = find_machine();
-        // SAFETY: every version of `Machine` starts with its version, as a `u32`.
-        if unsafe { machine.cast::<u32>().read() } != abi::VERSION {
-            return Err(LoadError::WrongVersion);
-        }
-        let base = find_machine as usize - machine_symbol.offset;
-        let machine = machine.expose_provenance();
-        Ok(Arc::new(Self { library, elf, base, machine, shared_anchor }))
+    /// `start` points to a string, or to a whole binary file.
+    pub(crate) unsafe fn load(
+        start: *const u8,
+        device: u32,
+        profile: &Profile,
+    ) -> Result<Arc<Self>, LoadError> {
+        let (major, minor) = profile.compute_capability;
+        let architecture = major * 10 + minor;
+        // SAFETY: `start` points to a string or a whole binary, which outlasts this call.
+        let bytes = unsafe { container::bytes_at(start) }.ok_or(LoadError::NoPtx(architecture))?;
+        let code = Code::of(bytes, architecture)?;
+        let variables = variables::allocate(&code.variables, device, profile.memory_bytes);
+        Ok(Arc::new(Self { variables: variables.ok_or(LoadError::OutOfMemory)?, code }))
     }
 
-    /// Whether there is a function for which nvcc's symbol is `name`.
-    pub(crate) fn has_function(&self, name: &str) -> bool {
-        self.elf.functions.values().any(|(host, _)| mangling::device_function(host) == name)
+    /// In the order of their symbols.
+    pub(crate) fn kernels(self: &Arc<Self>) -> impl Iterator<Item = Kernel> {
+        (0..self.code.kernels.len()).map(|index| Kernel { image: Arc::clone(self), index })
     }
 
-    /// The variable for which nvcc's symbol is `name`.
-    pub(crate) fn variable(self: &Arc<Self>, name: &str) -> Option<Variable> {
-        let find = |name: &str| self.symbol(name, SymbolType::Variable);
-        let symbol = find(name).or_else(|| find(&mangling::internal_variable(name)))?;
-        let start = self.base + symbol.offset;
-        let is_read_only = !self.elf.is_writable(symbol);
-        Some(Variable {
-            image: Arc::clone(self),
-            addresses: start..start + symbol.size,
-            is_read_only,
-        })
+    /// The kernel that has this index among the image's functions.
+    pub(crate) fn kernel_at(self: &Arc<Self>, function: usize) -> Option<Kernel> {
+        let index = self.code.kernels.iter().position(|kernel| kernel.function == function)?;
+        Some(Kernel { image: Arc::clone(self), index })
     }
 
-    pub(crate) fn machine(&self) -> *mut Machine {
-        ptr::with_exposed_provenance_mut(self.machine)
+    pub(crate) fn variable_at(&self, index: usize) -> &OwnedRegion {
+        &self.variables[index]
     }
 
-    /// The calling thread's copy of all the `__shared__` variables.
-    pub(crate) fn shared_segment(&self) -> Option<*mut [u8]> {
-        // SAFETY: the symbol is a variable, and only its address is taken.
-        let anchor = *unsafe { self.library.get::<*mut u8>(SHARED_ANCHOR) }.ok()?;
-        let start = anchor.wrapping_sub(self.shared_anchor.offset);
-        Some(ptr::slice_from_raw_parts_mut(start, self.elf.shared_bytes))
+    /// Each variable, with its symbol.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &OwnedRegion)> {
+        self.code.variables.iter().map(|variable| &*variable.symbol).zip(&self.variables)
     }
+}
 
-    fn symbol(&self, name: &str, kind: SymbolType) -> Option<Symbol> {
-        self.elf.symbols.get(name).copied().filter(|symbol| symbol.kind == kind)
-    }
+/// A kernel of a loaded image.
+#[derive(Clone, Debug)]
+pub(crate) struct Kernel {
+    pub(crate) image: Arc<Image>,
+    index: usize,
+}
 
-    fn address<T>(&self, symbol: Symbol) -> *const T {
-        ptr::with_exposed_provenance(self.base + symbol.offset)
+impl Deref for Kernel {
+    type Target = CompiledKernel;
+
+    fn deref(&self) -> &CompiledKernel {
+        &self.image.code.kernels[self.index]
     }
 }

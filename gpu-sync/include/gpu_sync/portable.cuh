@@ -1,10 +1,10 @@
-// Lets a kernel with inline PTX run on the simulator too.
+// Gives the simulator a replacement for an instruction that it lacks.
 #pragma once
 
-// GPU_SYNC_PORTABLE(asm("mov.u32 %0, %%laneid;" : "=r"(lane)), lane = thread_rank() % 32);
+// GPU_SYNC_PORTABLE(multiply_by_wgmma(a, b, sum), multiply_by_loops(a, b, sum));
 //
-// A statement: the first argument on a GPU, and the rest, in plain C++, on the simulator. Each
-// compiler sees only its own part. For larger differences, test `#ifdef GPU_SYNC_SIMULATOR`.
+// A statement: the first argument on a GPU, and the rest on the simulator. Each
+// build sees only its own part. For larger differences, test `#ifdef GPU_SYNC_SIMULATOR`.
 #ifdef GPU_SYNC_SIMULATOR
 #define GPU_SYNC_PORTABLE(on_gpu, ...) \
   do {                                 \

@@ -178,7 +178,6 @@ class Watch {
 #pragma unroll 1
     for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
       if (__builtin_expect(ready(), true)) return true;
-      platform::relax();
     }
     return false;
   }
@@ -192,7 +191,7 @@ class Watch {
     const uint64_t timeout_ns = deadline.resolve(launch);
     uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);
     detail::Diagnosis diagnosis;
-    for (;; platform::relax()) {
+    while (true) {
       const uint32_t gap = platform::nanoseconds() - checked_at;
       if (gap >= detail::kCheckIntervalNs) {
         failed_ = detail::stop_requested(launch);

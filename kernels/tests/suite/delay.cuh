@@ -9,7 +9,6 @@ __device__ bool holds_within(uint32_t microseconds, Predicate predicate) {
   const uint32_t start = gpu_sync::platform::nanoseconds();
   while (!predicate()) {
     if (gpu_sync::platform::nanoseconds() - start > microseconds * 1000) return false;
-    gpu_sync::platform::relax();
   }
   return true;
 }

@@ -3,13 +3,11 @@
 
 use std::collections::VecDeque;
 use std::ptr;
-use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
-use super::address_space::{MemoryKind, Region};
-use crate::base::{DriverResult, FREED, Handle, RawBytes};
-use crate::image::Variable;
+use crate::address_space::{MemoryKind, Region};
+use crate::base::{DriverResult, FREED, RawBytes};
 
 /// Freed memory stays mapped and poisoned until this much more has been freed.
 const QUARANTINE_BYTES: usize = 64 << 20;
@@ -47,9 +45,7 @@ impl Allocator {
         let bytes = bytes.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
         usage.allocations += 1;
         usage.bytes += length;
-        let start = bytes.as_ptr().expose_provenance();
-        self.register(start, length, kind, Arc::new(bytes));
-        Ok(start)
+        Ok(Region::of(bytes, length, kind, self.ordinal).start)
     }
 
     /// The kind and length of this device's allocation that starts at `address`.
@@ -81,30 +77,6 @@ impl Allocator {
         self.quarantine.push_back(address);
         self.quarantined_bytes += region.length;
         Region { kind: MemoryKind::Freed, ..region }.register();
-    }
-
-    pub(crate) fn add_variable(&self, variable: Variable, module: Handle) {
-        let Variable { image, addresses, is_read_only } = variable;
-        let start = addresses.start;
-        let length = addresses.len();
-        let kind = MemoryKind::Module { module, is_read_only };
-        self.register(start, length, kind, image);
-    }
-
-    pub(crate) fn remove_variables(&self, module: Handle) {
-        Region::unregister_variables(module);
-    }
-
-    fn register(
-        &self,
-        start: usize,
-        length: usize,
-        kind: MemoryKind,
-        backing: Arc<dyn Send + Sync>,
-    ) {
-        let device = self.ordinal;
-        let access_scope = kind.access_scope(device);
-        Region { start, length, device, kind, access_scope, _backing: backing }.register();
     }
 
     fn own_region(&self, start: usize) -> Option<Region> {

@@ -4,8 +4,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::address_space::Region;
-use crate::execution::Fault;
+use crate::address_space::Region;
+use crate::base::Fault;
+use crate::causality::Clock;
+use crate::race::Checker;
 
 /// Writes and waits that run in order, and how many of them are done.
 #[derive(Clone, Debug)]
@@ -27,15 +29,26 @@ impl MemOpBatch {
     }
 
     /// Runs operations until one must wait, and returns that wait. Returns `None` when all are
-    /// done.
-    pub(crate) fn run(&mut self, accessor: u32) -> Result<Option<MemOpOperands>, Fault> {
+    /// done. `order` is what they come after, and is advanced past them.
+    pub(crate) fn run(
+        &mut self,
+        accessor: u32,
+        checker: &mut Checker,
+        order: &mut Clock,
+    ) -> Result<Option<MemOpOperands>, Fault> {
         for operation in &self.operations[self.done..] {
             let (MemOp::Write(word) | MemOp::Wait(word)) = operation;
             let region = Region::live(word.address, size_of::<AtomicU64>())?;
-            region.check_access(accessor, "a stream memory operation", word.address)?;
+            region.check_access(accessor, "a stream memory operation runs", word.address)?;
             match operation {
-                MemOp::Write(write) => write.write()?,
-                MemOp::Wait(awaited) if awaited.is_reached()? => {}
+                MemOp::Write(write) => {
+                    let target = (&region, word.address, size_of::<AtomicU64>());
+                    checker.transfer("a stream memory operation", order, [None, Some(target)])?;
+                    write.write()?;
+                }
+                MemOp::Wait(awaited) if awaited.is_reached()? => {
+                    checker.acquire_word(order, &region, word.address)
+                }
                 MemOp::Wait(awaited) => return Ok(Some(*awaited)),
             }
             self.done += 1;

@@ -2,9 +2,10 @@
 
 use std::ptr;
 
-use super::address_space::{MemoryKind, Region};
-use crate::base::RawBytes;
-use crate::execution::Fault;
+use crate::address_space::{MemoryKind, Region};
+use crate::base::{Fault, RawBytes};
+use crate::causality::Clock;
+use crate::race::Checker;
 
 /// A copy or a fill.
 #[derive(Debug)]
@@ -45,23 +46,36 @@ impl Transfer {
         }
     }
 
-    /// Runs the transfer on the device whose ordinal is `accessor`.
-    pub(crate) fn run(&self, accessor: u32) -> Result<(), Fault> {
+    /// Runs the transfer on the device whose ordinal is `accessor`. `order` is what it comes after, and
+    /// is advanced past it.
+    pub(crate) fn run(
+        &self,
+        accessor: u32,
+        checker: &mut Checker,
+        order: &mut Clock,
+    ) -> Result<(), Fault> {
         let what =
             if matches!(self.source, TransferSource::Pattern(_)) { "a fill" } else { "a copy" };
         let live = |address| {
             let region = Region::live(address, self.length)?;
-            region.check_access(accessor, what, address).map(|()| region)
+            region.check_access(accessor, &format!("{what} runs"), address).map(|()| region)
         };
-        let _target_region = (!self.target_is_pageable).then(|| live(self.target)).transpose()?;
+        let target_region = (!self.target_is_pageable).then(|| live(self.target)).transpose()?;
         let target = ptr::with_exposed_provenance_mut::<u8>(self.target);
-        let (source, chunk, _source_region) = match &self.source {
+        let (source, chunk, source_region) = match &self.source {
             &TransferSource::Allocation(address) => {
                 (ptr::with_exposed_provenance(address), self.length, Some(live(address)?))
             }
             TransferSource::Staged(bytes) => (bytes.as_ptr().cast_const(), self.length, None),
             TransferSource::Pattern(pattern) => (pattern.as_ptr(), pattern.len(), None),
         };
+        let side =
+            |region, address| Option::as_ref(region).map(|region| (region, address, self.length));
+        checker.transfer(
+            what,
+            order,
+            [side(&source_region, source.addr()), side(&target_region, self.target)],
+        )?;
         // SAFETY: the source has `chunk` bytes and the target has `length`, which is no fewer. The
         // regions keep both mapped, and the caller of a pageable copy is still waiting.
         unsafe { target.copy_from(source, chunk) };

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use crate::base::Handle;
 use crate::hardware::occupancy::{self, Footprint};
 use crate::hardware::profile::{DEFAULT_SHARED_BYTES, Profile};
-use crate::image::abi::KernelRecord;
 use crate::image::{Image, Kernel};
+use crate::program::LaunchBounds;
 
-/// Registers per thread. This many never limit occupancy.
-pub(crate) const DEFAULT_REGISTERS: u32 = 32;
+/// The registers of each thread of a kernel that has no cubin. This many never limit occupancy.
+const DEFAULT_REGISTERS: u32 = 32;
 
 #[derive(Debug)]
 pub(crate) struct Module {
@@ -18,17 +18,17 @@ pub(crate) struct Module {
     pub(crate) functions: Vec<Handle>,
 }
 
-/// A kernel's resource use as a test has set it. Only nvcc knows the real figures.
+/// A kernel's resource use as a test has set it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Overrides {
     pub(crate) registers: Option<u32>,
     pub(crate) barriers: Option<u32>,
-    pub(crate) local_bytes: u32,
+    pub(crate) local_bytes: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
-    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) kernel: Kernel,
     pub(crate) module: Handle,
     pub(crate) is_loaded: bool,
     pub(crate) registers: u32,
@@ -46,32 +46,23 @@ impl Function {
         overrides: Overrides,
         is_loaded: bool,
     ) -> Self {
-        // A kernel whose launch bounds ask for a number of blocks per SM takes all the registers
-        // that this allows.
-        let registers = match kernel.record {
-            KernelRecord { min_blocks: 0, .. } => DEFAULT_REGISTERS,
-            bounds => occupancy::max_registers(bounds.max_threads, bounds.min_blocks),
-        };
+        let program = &kernel.program;
         Self {
             module,
             is_loaded,
-            registers: overrides.registers.unwrap_or(registers),
-            barriers: overrides.barriers.unwrap_or(1),
-            local_bytes: overrides.local_bytes,
-            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES
-                .saturating_sub(kernel.usage.shared_bytes),
+            registers: overrides.registers.unwrap_or_else(|| registers_of(&kernel)),
+            barriers: overrides.barriers.unwrap_or(program.barriers.max(1)),
+            local_bytes: overrides.local_bytes.unwrap_or(kernel.usage.stack_bytes),
+            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES.saturating_sub(program.shared_bytes),
             carveout_percent: None,
             allows_large_clusters: false,
-            kernel: Arc::new(kernel),
+            kernel,
         }
     }
 
     pub(crate) fn max_threads(&self) -> u32 {
         let by_registers = occupancy::max_threads(self.registers);
-        match self.kernel.record.max_threads {
-            0 => by_registers,
-            bound => bound.min(by_registers),
-        }
+        self.kernel.program.bounds.max_threads.map_or(by_registers, |bound| bound.min(by_registers))
     }
 
     pub(crate) fn max_cluster_blocks(&self) -> u32 {
@@ -89,10 +80,23 @@ impl Function {
         let is_allowed = (1..=self.max_threads()).contains(&threads)
             && dynamic_shared_bytes <= self.max_dynamic_shared_bytes;
         is_allowed.then(|| {
-            let shared_bytes = self.kernel.usage.shared_bytes + dynamic_shared_bytes;
+            let shared_bytes = self.kernel.program.shared_bytes + dynamic_shared_bytes;
             let carveout_percent = carveout_percent.or(self.carveout_percent);
             Footprint::new(profile, threads, self.registers, shared_bytes, carveout_percent)
                 .with_barriers(self.barriers)
         })
     }
+}
+
+/// With no cubin to tell, a kernel whose launch bounds ask for a number of blocks per SM takes all
+/// the registers that this allows.
+pub(crate) fn registers_of(kernel: &Kernel) -> u32 {
+    kernel.usage.registers.unwrap_or(match kernel.program.bounds {
+        LaunchBounds {
+            max_threads: Some(threads @ ..=1024),
+            min_blocks_per_sm: Some(blocks @ ..=32),
+            ..
+        } => occupancy::max_registers(threads, blocks),
+        _ => DEFAULT_REGISTERS,
+    })
 }

@@ -14,7 +14,7 @@ mod user_object;
 
 pub(crate) use self::event::{Event, EventState};
 pub(crate) use self::executable::{ExecGraph, ExecNode, ExecOperation, Executable};
-pub(crate) use self::function::{DEFAULT_REGISTERS, Function, Module, Overrides};
+pub(crate) use self::function::{Function, Module, Overrides, registers_of};
 pub(crate) use self::graph::{
     AttributeValue, Condition, ConditionalKind, Graph, KernelNode, Node, Operation,
 };

@@ -3,9 +3,9 @@
 use super::engines::Engines;
 use super::grid::Grid;
 use super::replay::Replay;
-use crate::base::Latch;
+use crate::base::{Fault, Latch};
+use crate::causality::Clock;
 use crate::device::memory::{MemOpBatch, Transfer};
-use crate::execution::Fault;
 
 #[derive(Debug)]
 pub(crate) enum Command {
@@ -23,19 +23,23 @@ pub(crate) enum Command {
 
 impl Command {
     /// Advances the command as far as possible without running a block. Returns whether it has
-    /// ended.
-    pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
+    /// ended. `order` is what it comes after, and once it has ended, what comes before that.
+    pub(super) fn advance(
+        &mut self,
+        engines: &mut Engines,
+        order: &mut Clock,
+    ) -> Result<bool, Fault> {
         match self {
             Self::Launch(grid) => {
                 if let Some(grid) = grid.take() {
-                    *self = Self::Await(engines.launch(grid)?);
+                    *self = Self::Await(engines.launch(grid, order));
                 }
                 return Ok(false);
             }
-            Self::Graph(replay) => return replay.advance(engines),
-            Self::Await(latch) => return Ok(latch.has_fired()),
-            Self::MemOps(batch) => return engines.run_batch(batch),
-            Self::Transfer(transfer) => engines.transfer(transfer)?,
+            Self::Graph(replay) => return replay.advance(engines, order),
+            Self::Await(latch) => return Ok(latch.acquire(order)),
+            Self::MemOps(batch) => return engines.run_batch(batch, order),
+            Self::Transfer(transfer) => engines.transfer(transfer, order)?,
             Self::Free(address) => engines.memory.finish_free(*address),
             Self::Marker => {}
         }

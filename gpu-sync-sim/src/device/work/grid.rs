@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::base::Latch;
-use crate::device::objects::{DEFAULT_REGISTERS, Launch};
-use crate::execution::{ChildGrid, ConditionValues, GridInputs};
-use crate::hardware::occupancy::Footprint;
+use crate::causality::Clock;
+use crate::device::objects::{Launch, registers_of};
+use crate::execution::{ChildGrid, ConditionValues, GridInputs, GridRun};
+use crate::hardware::occupancy::{self, Footprint};
 use crate::hardware::profile::Profile;
 
 /// One run of a [`Launch`].
@@ -13,8 +14,8 @@ use crate::hardware::profile::Profile;
 pub(crate) struct Grid {
     pub(crate) launch: Launch,
     pub(crate) inputs: Arc<GridInputs>,
-    /// Mixed into the scheduler's seed, so that the schedule varies from launch to launch.
-    pub(crate) number: u64,
+    /// What happens before it starts.
+    pub(crate) order: Clock,
     /// The blocks that have been placed on an SM.
     pub(crate) started: BlockCounter,
     /// The blocks that have triggered programmatic dependent launch.
@@ -23,6 +24,7 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
+    /// `number` is mixed into the scheduler's seed, so that the schedule varies from launch to launch.
     pub(crate) fn new(
         launch: Launch,
         number: u64,
@@ -30,17 +32,20 @@ impl Grid {
         conditions: Option<Arc<ConditionValues>>,
     ) -> Self {
         let inputs = GridInputs {
-            kernel: Arc::clone(&launch.kernel),
+            kernel: launch.kernel.clone(),
             shape: launch.shape,
             parameters: Arc::clone(&launch.parameters),
             predecessor,
             conditions,
-            has_host_atomics: launch.has_host_atomics,
+            number,
+            is_cooperative: launch.is_cooperative,
+            is_dependent: launch.is_dependent,
+            run: GridRun::default(),
         };
         Self {
             launch,
             inputs: Arc::new(inputs),
-            number,
+            order: Clock::default(),
             started: BlockCounter::default(),
             triggered: BlockCounter::default(),
             ended: BlockCounter::default(),
@@ -49,24 +54,24 @@ impl Grid {
 
     /// The grid of a device-side launch by this grid, whose partition and priority it inherits.
     pub(crate) fn child(&self, child: ChildGrid, profile: &Profile) -> Self {
-        let ChildGrid { kernel, shape, parameters, .. } = child;
-        let shared_bytes = kernel.usage.shared_bytes + shape.dynamic_shared_bytes;
+        let ChildGrid { kernel, shape, parameters, order, .. } = child;
+        let shared_bytes = kernel.program.shared_bytes + shape.dynamic_shared_bytes;
+        // The device runtime would refuse a block that needs more registers than an SM has.
+        let registers = registers_of(&kernel).min(occupancy::max_registers(shape.threads(), 1));
         let launch = Launch {
-            kernel: Arc::new(kernel),
+            kernel,
             shape,
             parameters: Arc::new(parameters),
-            footprint: Footprint::new(
-                profile,
-                shape.threads(),
-                DEFAULT_REGISTERS,
-                shared_bytes,
-                None,
-            ),
+            footprint: Footprint::new(profile, shape.threads(), registers, shared_bytes, None),
             is_cooperative: false,
+            is_dependent: false,
             ..self.launch.clone()
         };
         let conditions = self.inputs.conditions.clone();
-        Self::new(launch, self.number.wrapping_add(1), Latch::fired(), conditions)
+        Self {
+            order,
+            ..Self::new(launch, self.inputs.number.wrapping_add(1), Latch::fired(), conditions)
+        }
     }
 }
 
@@ -78,10 +83,11 @@ pub(crate) struct BlockCounter {
 }
 
 impl BlockCounter {
-    pub(crate) fn count(&mut self, all_blocks: u64) {
+    /// `clock` gives what happens before the last block reaches the stage.
+    pub(crate) fn count(&mut self, all_blocks: u64, clock: impl FnOnce() -> Clock) {
         self.blocks += 1;
         if self.blocks == all_blocks {
-            self.latch.fire();
+            self.latch.fire(clock());
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The grids that wait for SMs or run on them, and the parent-child links of dynamic parallelism.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::grid::Grid;
-use crate::base::Latch;
-use crate::execution::{ChildGrid, Fault};
+use crate::base::{Fault, Latch};
+use crate::causality::Clock;
+use crate::execution::{ChildGrid, ChildStream};
 use crate::hardware::profile::Profile;
+use crate::race::Checker;
 
 /// The hardware's limit on concurrent grids.
 const MAX_RUNNING_GRIDS: usize = 128;
@@ -24,7 +26,7 @@ pub(crate) struct GridKey {
 #[derive(Debug)]
 enum Launcher {
     Host(Latch),
-    Parent(GridKey),
+    Parent(GridKey, ChildStream),
 }
 
 #[derive(Debug)]
@@ -35,6 +37,12 @@ struct GridEntry {
     /// The number of child grids that are not complete, counting each one's tail launches as part
     /// of it.
     children: usize,
+    /// For each ordered stream in which a child is running, those that wait behind it.
+    streams: BTreeMap<ChildStream, VecDeque<Grid>>,
+    /// For each such stream that is idle, what happens before the end of its last child.
+    stream_ends: BTreeMap<ChildStream, Clock>,
+    /// What happens before the ends of the children that are complete.
+    descendants: Clock,
     /// The grid's own tail launches, which start once it and its children are complete.
     tails: Vec<Grid>,
     /// Tail launches of earlier grids that run after this one, in reverse order. A tail launch
@@ -75,14 +83,20 @@ impl GridTable {
     pub(crate) fn add_child(&mut self, key: GridKey, child: ChildGrid, profile: &Profile) {
         let Some(parent) = self.entries.get_mut(&key) else { return };
         self.pending_children += 1;
-        let is_tail = child.is_tail;
-        let grid = parent.grid.child(child, profile);
-        if is_tail {
-            parent.tails.push(grid);
-        } else {
-            parent.children += 1;
-            self.insert(grid, key.sequence, true, Vec::new(), Launcher::Parent(key));
+        let stream = child.stream;
+        let mut grid = parent.grid.child(child, profile);
+        if stream == ChildStream::Tail {
+            return parent.tails.push(grid);
         }
+        parent.children += 1;
+        if stream != ChildStream::FireAndForget {
+            if let Some(waiting) = parent.streams.get_mut(&stream) {
+                return waiting.push_back(grid);
+            }
+            parent.streams.insert(stream, VecDeque::new());
+            parent.stream_ends.remove(&stream).inspect(|earlier| grid.order.merge(earlier));
+        }
+        self.insert(grid, key.sequence, true, Vec::new(), Launcher::Parent(key, stream));
     }
 
     /// Calls `place` on the grids that have unplaced blocks, in scheduling order. Returns whether
@@ -122,13 +136,13 @@ impl GridTable {
 
     pub(crate) fn trigger_block(&mut self, key: GridKey) {
         if let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) {
-            grid.triggered.count(grid.launch.shape.blocks());
+            grid.triggered.count(grid.launch.shape.blocks(), || grid.inputs.clock_at_trigger());
         }
     }
 
-    pub(crate) fn end_block(&mut self, key: GridKey) {
+    pub(crate) fn end_block(&mut self, key: GridKey, checker: &mut Checker) {
         let Some(GridEntry { grid, .. }) = self.entries.get_mut(&key) else { return };
-        grid.ended.count(grid.launch.shape.blocks());
+        grid.ended.count(grid.launch.shape.blocks(), || grid.inputs.end(checker));
         if grid.ended.latch.has_fired() {
             self.running -= 1;
             self.remove_complete(key);
@@ -141,17 +155,47 @@ impl GridTable {
             && entry.get().children == 0
             && entry.get().grid.ended.latch.has_fired()
         {
-            let GridEntry { is_child, tails, mut queued_tails, launcher, .. } = entry.remove();
+            let GridEntry {
+                grid,
+                is_child,
+                descendants: mut end,
+                tails,
+                mut queued_tails,
+                launcher,
+                ..
+            } = entry.remove();
+            grid.ended.latch.acquire(&mut end);
             self.pending_children -= usize::from(is_child);
             queued_tails.extend(tails.into_iter().rev());
-            if let Some(next) = queued_tails.pop() {
+            if let Some(mut next) = queued_tails.pop() {
+                next.order.merge(&end);
                 return self.insert(next, key.sequence, true, queued_tails, launcher);
             }
             match launcher {
-                Launcher::Host(end) => return end.fire(),
-                Launcher::Parent(parent) => key = parent,
+                Launcher::Host(latch) => return latch.fire(end),
+                Launcher::Parent(parent, stream) => {
+                    self.end_child(parent, stream, end);
+                    key = parent;
+                }
             }
-            self.entries.entry(key).and_modify(|parent| parent.children -= 1);
+        }
+    }
+
+    /// Tells a parent that a child is complete, and starts the next in that child's stream.
+    fn end_child(&mut self, key: GridKey, stream: ChildStream, end: Clock) {
+        let Some(parent) = self.entries.get_mut(&key) else { return };
+        parent.children -= 1;
+        parent.descendants.merge(&end);
+        match parent.streams.get_mut(&stream).map(VecDeque::pop_front) {
+            Some(Some(mut next)) => {
+                next.order.merge(&end);
+                self.insert(next, key.sequence, true, Vec::new(), Launcher::Parent(key, stream));
+            }
+            Some(None) => {
+                parent.streams.remove(&stream);
+                parent.stream_ends.insert(stream, end);
+            }
+            None => {}
         }
     }
 
@@ -165,8 +209,17 @@ impl GridTable {
     ) {
         self.last_serial += 1;
         let key = GridKey { priority: grid.launch.priority, sequence, serial: self.last_serial };
-        let entry =
-            GridEntry { grid, is_child, children: 0, tails: Vec::new(), queued_tails, launcher };
+        let entry = GridEntry {
+            grid,
+            is_child,
+            children: 0,
+            streams: BTreeMap::new(),
+            stream_ends: BTreeMap::new(),
+            descendants: Clock::default(),
+            tails: Vec::new(),
+            queued_tails,
+            launcher,
+        };
         self.entries.insert(key, entry);
         self.unstarted.insert(key);
     }

@@ -6,9 +6,10 @@ use super::command::Command;
 use super::engines::{Engines, Poll};
 use super::grid_table::GridTable;
 use super::stream_queue::{StreamQueue, WorkItem};
-use crate::base::{Handle, Latch};
+use crate::base::{Fault, Handle, Latch};
+use crate::causality::Clock;
 use crate::device::memory::Allocator;
-use crate::execution::Fault;
+use crate::race::Checker;
 
 /// The unfinished work of every stream. A stream's queue outlasts the stream until its work has
 /// ended.
@@ -22,11 +23,24 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    /// Returns a latch that fires when the command ends.
-    pub(crate) fn push(&mut self, stream: Handle, after: Latch, command: Command) -> Latch {
+    /// Returns a latch that fires when the command ends. `order` is what the host knows.
+    pub(crate) fn push(
+        &mut self,
+        stream: Handle,
+        after: Latch,
+        command: Command,
+        order: Clock,
+    ) -> Latch {
         let done = Latch::default();
         self.last_sequence += 1;
-        let work = WorkItem { sequence: self.last_sequence, after, command, done: done.clone() };
+        let work = WorkItem {
+            sequence: self.last_sequence,
+            after,
+            command,
+            order,
+            has_begun: false,
+            done: done.clone(),
+        };
         self.streams.entry(stream).or_default().push(work);
         done
     }
@@ -63,20 +77,25 @@ impl Queues {
     pub(crate) fn retire(
         &mut self,
         memory: &mut Allocator,
+        checker: &mut Checker,
         connections: usize,
     ) -> Result<bool, Fault> {
         let last_dispatchable = self.last_dispatchable(connections);
-        let has_begun =
+        let may_begin =
             |work: &&mut WorkItem| work.after.has_fired() && work.sequence <= last_dispatchable;
         let Self { streams, grids, polls, .. } = self;
         polls.clear();
         let mut has_retired = false;
         for queue in streams.values_mut() {
             let mut index = 0;
-            while let Some(work) = queue.get_mut(index).filter(has_begun) {
-                let mut engines = Engines { memory, grids, polls, sequence: work.sequence };
-                if work.command.advance(&mut engines)? {
-                    work.done.fire();
+            while let Some(work) = queue.get_mut(index).filter(may_begin) {
+                if !std::mem::replace(&mut work.has_begun, true) {
+                    work.after.acquire(&mut work.order);
+                }
+                let mut engines =
+                    Engines { memory, grids, polls, checker, sequence: work.sequence };
+                if work.command.advance(&mut engines, &mut work.order)? {
+                    work.done.fire(std::mem::take(&mut work.order));
                     queue.remove(index);
                     has_retired = true;
                 } else {

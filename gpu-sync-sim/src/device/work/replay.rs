@@ -8,12 +8,13 @@ use fastrand::Rng;
 
 use super::engines::Engines;
 use super::grid::Grid;
-use crate::base::{Handle, Latch};
+use crate::base::{Fault, Handle, Latch};
+use crate::causality::Clock;
 use crate::device::memory::MemOpBatch;
 use crate::device::objects::{
     Condition, ConditionalKind, ExecGraph, ExecOperation, Executable, Launch,
 };
-use crate::execution::{ConditionValues, Fault};
+use crate::execution::ConditionValues;
 
 #[derive(Debug)]
 pub(crate) struct Replay {
@@ -33,12 +34,30 @@ struct SharedState {
 #[derive(Debug)]
 struct GraphRun {
     graph: Arc<ExecGraph>,
-    /// For each node, how many of its dependencies have yet to let it begin.
-    unmet_dependencies: Vec<usize>,
-    /// For each node, how many of them have yet to end, and a latch that fires when all have.
-    unended_dependencies: Vec<(usize, Latch)>,
+    /// For each node, the dependencies that have yet to let it begin.
+    unmet_dependencies: Vec<Dependencies>,
+    /// For each node, those that have yet to end, and a latch that fires when all have.
+    unended_dependencies: Vec<(Dependencies, Latch)>,
+    /// What happens before the ends of the nodes so far.
+    ended: Clock,
     ready: Vec<usize>,
     active: Vec<(usize, NodeState)>,
+}
+
+/// Some of a node's dependencies, and what happens before the others.
+#[derive(Clone, Debug)]
+struct Dependencies {
+    count: usize,
+    met: Clock,
+}
+
+impl Dependencies {
+    /// Returns whether that was the last.
+    fn meet(&mut self, clock: &Clock) -> bool {
+        self.met.merge(clock);
+        self.count -= 1;
+        self.count == 0
+    }
 }
 
 /// What a node that has begun is waiting for.
@@ -73,29 +92,44 @@ impl Replay {
     }
 
     /// Begins every node that can begin. Returns whether all nodes have ended.
-    pub(super) fn advance(&mut self, engines: &mut Engines) -> Result<bool, Fault> {
-        self.root.advance(&mut self.shared, engines)
+    pub(super) fn advance(
+        &mut self,
+        engines: &mut Engines,
+        order: &mut Clock,
+    ) -> Result<bool, Fault> {
+        self.root.advance(&mut self.shared, engines, order)
     }
 }
 
 impl GraphRun {
     fn new(graph: &Arc<ExecGraph>) -> Self {
-        let unmet_dependencies: Vec<_> = graph.nodes.iter().map(|node| node.dependencies).collect();
-        let ready =
-            (0..unmet_dependencies.len()).filter(|&node| unmet_dependencies[node] == 0).collect();
-        let with_latch =
-            |&count| (count, if count == 0 { Latch::fired() } else { Latch::default() });
-        let unended_dependencies = unmet_dependencies.iter().map(with_latch).collect();
+        let all = graph
+            .nodes
+            .iter()
+            .map(|node| Dependencies { count: node.dependencies, met: Clock::default() });
+        let with_latch = |all: Dependencies| {
+            let latch = if all.count == 0 { Latch::fired() } else { Latch::default() };
+            (all, latch)
+        };
         Self {
             graph: Arc::clone(graph),
-            unmet_dependencies,
-            unended_dependencies,
-            ready,
+            unmet_dependencies: all.clone().collect(),
+            unended_dependencies: all.map(with_latch).collect(),
+            ended: Clock::default(),
+            ready: (0..graph.nodes.len())
+                .filter(|&node| graph.nodes[node].dependencies == 0)
+                .collect(),
             active: Vec::new(),
         }
     }
 
-    fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
+    /// `order` is what the whole graph comes after, and is advanced once every node has ended.
+    fn advance(
+        &mut self,
+        shared: &mut SharedState,
+        engines: &mut Engines,
+        order: &mut Clock,
+    ) -> Result<bool, Fault> {
         for (node, state) in mem::take(&mut self.active) {
             self.advance_node(node, state, shared, engines)?;
         }
@@ -103,8 +137,18 @@ impl GraphRun {
             // The driver promises no order among parallel nodes, so the seed picks one.
             let node = self.ready.swap_remove(shared.rng.usize(..self.ready.len()));
             let predecessors = self.unended_dependencies[node].1.clone();
-            let state = shared.begin(&self.graph.nodes[node].operation, predecessors, engines)?;
+            let node_order = &mut self.unmet_dependencies[node].met;
+            *node_order = order.clone().merged(node_order);
+            let state = shared.begin(
+                &self.graph.nodes[node].operation,
+                predecessors,
+                engines,
+                node_order,
+            )?;
             self.advance_node(node, state, shared, engines)?;
+        }
+        if self.active.is_empty() {
+            order.merge(&self.ended);
         }
         Ok(self.active.is_empty())
     }
@@ -117,28 +161,31 @@ impl GraphRun {
         shared: &mut SharedState,
         engines: &mut Engines,
     ) -> Result<(), Fault> {
-        let has_ended = state.advance(shared, engines)?;
+        let order = &mut self.unmet_dependencies[node].met;
+        let end = state.advance(shared, engines, order)?.then(|| mem::take(order));
         let is_kernel = matches!(state, NodeState::Kernel { .. });
-        let has_triggered = match &mut state {
-            NodeState::Kernel { triggered, .. } => {
-                triggered.take_if(|latch| has_ended || latch.has_fired()).is_some()
-            }
-            _ => false,
+        let trigger = match &mut state {
+            NodeState::Kernel { triggered, .. } => triggered.take_if(|latch| latch.has_fired()),
+            _ => None,
         };
         for &successor in &self.graph.nodes[node].successors {
             let is_programmatic = is_kernel && self.graph.nodes[successor].is_dependent;
-            if (is_programmatic && has_triggered) || (!is_programmatic && has_ended) {
-                self.unmet_dependencies[successor] -= 1;
-                self.ready.extend((self.unmet_dependencies[successor] == 0).then_some(successor));
+            let met = if is_programmatic {
+                trigger.as_ref().and_then(Latch::clock)
+            } else {
+                end.as_ref()
+            };
+            if met.is_some_and(|clock| self.unmet_dependencies[successor].meet(clock)) {
+                self.ready.push(successor);
             }
             let (unended, all_ended) = &mut self.unended_dependencies[successor];
-            *unended -= usize::from(has_ended);
-            if *unended == 0 {
-                all_ended.fire();
+            if end.as_ref().is_some_and(|clock| unended.meet(clock)) {
+                all_ended.fire(mem::take(&mut unended.met));
             }
         }
-        if !has_ended {
-            self.active.push((node, state));
+        match end {
+            Some(clock) => self.ended.merge(&clock),
+            None => self.active.push((node, state)),
         }
         Ok(())
     }
@@ -150,6 +197,7 @@ impl SharedState {
         operation: &ExecOperation,
         predecessors: Latch,
         engines: &mut Engines,
+        order: &mut Clock,
     ) -> Result<NodeState, Fault> {
         Ok(match operation {
             ExecOperation::Kernel { node, is_leaf } => {
@@ -158,13 +206,13 @@ impl SharedState {
                 let grid = Grid::new(launch, self.rng.u64(..), predecessors, Some(conditions));
                 let triggered = Some(grid.triggered.latch.clone());
                 let grid_done = grid.ended.latch.clone();
-                let descendants_done = engines.launch(grid)?;
+                let descendants_done = engines.launch(grid, order);
                 // With driver 580, a graph does not wait for the child grids of a leaf kernel.
                 let ended = if *is_leaf { grid_done } else { descendants_done };
                 NodeState::Kernel { triggered, ended }
             }
             ExecOperation::Transfer(transfer) => {
-                engines.transfer(transfer).map(|()| NodeState::Done)?
+                engines.transfer(transfer, order).map(|()| NodeState::Done)?
             }
             ExecOperation::MemOps(batch) => NodeState::MemOps(batch.clone()),
             ExecOperation::Child(graph) => NodeState::Once(GraphRun::new(graph)),
@@ -188,17 +236,22 @@ impl SharedState {
 
 impl NodeState {
     /// Returns whether the node has ended.
-    fn advance(&mut self, shared: &mut SharedState, engines: &mut Engines) -> Result<bool, Fault> {
+    fn advance(
+        &mut self,
+        shared: &mut SharedState,
+        engines: &mut Engines,
+        order: &mut Clock,
+    ) -> Result<bool, Fault> {
         match self {
             Self::Done => Ok(true),
-            Self::Kernel { ended, .. } => Ok(ended.has_fired()),
-            Self::MemOps(batch) => engines.run_batch(batch),
-            Self::Once(run) => run.advance(shared, engines),
+            Self::Kernel { ended, .. } => Ok(ended.acquire(order)),
+            Self::MemOps(batch) => engines.run_batch(batch, order),
+            Self::Once(run) => run.advance(shared, engines, order),
             Self::Loop { handle, body } => {
                 // A body with no kernel ends at once. Bound the iterations here, or such a loop
                 // would keep the worker from running blocks.
                 for _ in 0..2 {
-                    if !body.advance(shared, engines)? {
+                    if !body.advance(shared, engines, order)? {
                         return Ok(false);
                     }
                     if shared.conditions.get(*handle) == 0 {

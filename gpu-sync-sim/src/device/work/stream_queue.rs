@@ -5,6 +5,7 @@ use std::iter;
 
 use super::command::Command;
 use crate::base::Latch;
+use crate::causality::Clock;
 
 /// A queued command.
 #[derive(Debug)]
@@ -14,6 +15,9 @@ pub(super) struct WorkItem {
     /// The command may begin once this has fired.
     pub(super) after: Latch,
     pub(super) command: Command,
+    /// What the host knew as it submitted the command, and then all that the command comes after.
+    pub(super) order: Clock,
+    pub(super) has_begun: bool,
     pub(super) done: Latch,
 }
 

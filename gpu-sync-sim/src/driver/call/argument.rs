@@ -23,6 +23,11 @@ pub(crate) trait Signature {
     type E;
     type F;
     type G;
+    type H;
+    type I;
+    type J;
+    type K;
+    type L;
 }
 
 macro_rules! signature {
@@ -34,13 +39,14 @@ macro_rules! signature {
     };
 }
 
-signature!(A; B, C, D, E, F, G);
-signature!(A, B; C, D, E, F, G);
-signature!(A, B, C; D, E, F, G);
-signature!(A, B, C, D; E, F, G);
-signature!(A, B, C, D, E; F, G);
-signature!(A, B, C, D, E, F; G);
-signature!(A, B, C, D, E, F, G;);
+signature!(A; B, C, D, E, F, G, H, I, J, K, L);
+signature!(A, B; C, D, E, F, G, H, I, J, K, L);
+signature!(A, B, C; D, E, F, G, H, I, J, K, L);
+signature!(A, B, C, D; E, F, G, H, I, J, K, L);
+signature!(A, B, C, D, E; F, G, H, I, J, K, L);
+signature!(A, B, C, D, E, F; G, H, I, J, K, L);
+signature!(A, B, C, D, E, F, G; H, I, J, K, L);
+signature!(A, B, C, D, E, F, G, H, I, J, K, L;);
 
 pub(crate) trait FromRaw<Raw> {
     /// Converts a C argument to the type that a function's body takes.

@@ -8,7 +8,9 @@ use std::thread;
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::MutexGuard;
 
-use super::thread_state::{CAPTURE_MODE, GLOBAL, RELAXED, THREAD_LOCAL, current_context};
+use super::thread_state::{
+    CAPTURE_MODE, GLOBAL, LAST_DEVICE, RELAXED, THREAD_LOCAL, current_context,
+};
 use crate::base::{DriverResult, Handle, Latch};
 use crate::device::objects::Stream;
 use crate::device::work::Command;
@@ -28,6 +30,7 @@ pub(crate) struct DeviceGuard {
 impl DeviceGuard {
     /// Takes the device's lock and counts the call. Fails if a test has injected a failure here.
     pub(super) fn lock(name: &'static str, device: &'static Device) -> DriverResult<Self> {
+        LAST_DEVICE.set(Some(device.ordinal));
         let mut state = device.state.lock();
         state.call_log.record(name, device.total_calls.fetch_add(1, Ordering::Relaxed) + 1)?;
         Ok(Self { name, device, state })
@@ -51,7 +54,14 @@ impl DeviceGuard {
 
     /// Waits for `latch`, in a call that is meant to block, such as `cuStreamSynchronize`.
     pub(crate) fn wait_for(&mut self, latch: &Latch) -> DriverResult {
-        self.wait_while(|_| !latch.has_fired())
+        self.wait_while(|_| !latch.has_fired())?;
+        self.query(latch);
+        Ok(())
+    }
+
+    /// Returns whether `latch` has fired. If so, the host now knows all that happened before it.
+    pub(crate) fn query(&self, latch: &Latch) -> bool {
+        latch.clock().inspect(|clock| self.device.host_clock.learn(clock)).is_some()
     }
 
     /// Waits in a call that the program does not expect to block, such as `cuMemFree`. If the wait
@@ -71,6 +81,12 @@ impl DeviceGuard {
         self.draining_calls += 1;
         let result = self.stall_while(|state| !state.queues.is_empty());
         self.draining_calls -= 1;
+        let host = &self.device.host_clock;
+        self.state
+            .streams
+            .values_mut()
+            .filter_map(|stream| stream.work_done.clock())
+            .for_each(|clock| host.learn(clock));
         self.device.progressed.notify_all();
         result
     }
@@ -86,7 +102,11 @@ impl DeviceGuard {
     /// Under `CUDA_LAUNCH_BLOCKING`, waits for the launch's `end`.
     pub(crate) fn finish_launch(&mut self, end: &Latch) -> DriverResult {
         let launches_block = self.device.settings.launches_block;
-        self.stall_while(|_| launches_block && !end.has_fired())
+        self.stall_while(|_| launches_block && !end.has_fired())?;
+        if launches_block {
+            self.query(end);
+        }
+        Ok(())
     }
 
     /// Queues a command at the end of the stream. Returns a latch that fires when the command ends.
@@ -175,7 +195,8 @@ impl DeviceGuard {
         } else if self.streams.get(stream)?.is_blocking {
             ends.push(self.streams.get(Handle::NULL)?.work_done.clone());
         }
-        ends.retain(|end| !end.has_fired());
+        // Finished work needs no wait. That it comes first is told to the host, and so to the command.
+        ends.retain(|end| !self.query(end));
         Ok(ends)
     }
 

@@ -12,6 +12,8 @@ pub(crate) const THREAD_LOCAL: CUstreamCaptureMode =
 pub(crate) const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 thread_local! {
+    /// The ordinal of the device that this thread's last call was on.
+    pub(crate) static LAST_DEVICE: Cell<Option<u32>> = const { Cell::new(None) };
     static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
     pub(crate) static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(GLOBAL) };
 }

@@ -123,7 +123,7 @@ impl Instantiator<'_> {
                 if launch.context != self.guard.device.primary_context() {
                     return Some("a kernel of a green context");
                 }
-                launch.kernel.usage.launches_children.then_some("a kernel that launches children")
+                launch.kernel.program.launches_children.then_some("a kernel that launches children")
             }
             _ => None,
         }

@@ -93,10 +93,19 @@ impl<'a> LaunchConfig<'a> {
         Ok(config)
     }
 
-    pub(super) fn check_cluster(&self, function: &Function) -> DriverResult {
-        let Shape { grid, cluster, .. } = self.shape;
-        let is_valid = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]))
-            && self.shape.cluster_blocks() <= function.max_cluster_blocks();
+    /// Takes the size of a cluster from the kernel if the launch gives none, and checks it.
+    pub(super) fn settle_cluster(&mut self, function: &Function) -> DriverResult {
+        let bounds = function.kernel.program.bounds;
+        let is_given = self.attributes.iter().any(|attribute| {
+            attribute.id == CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        });
+        if let Some(required) = bounds.cluster.filter(|_| !is_given) {
+            self.shape.cluster = required;
+        }
+        let is_valid = self.shape.has_whole_clusters(function.max_cluster_blocks())
+            && bounds.cluster.map_or(is_given || !bounds.needs_cluster, |required| {
+                required == self.shape.cluster
+            });
         is_valid.then_some(()).ok_or(CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE)
     }
 

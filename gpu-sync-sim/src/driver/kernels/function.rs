@@ -27,7 +27,7 @@ pub(crate) fn load(call: Call, function: Handle) -> DriverResult {
 }
 
 pub(crate) fn name(call: Call, out: Out<*const c_char>, function: Handle) -> DriverResult {
-    out.set(call.in_context_of(function)?.functions.get(function)?.kernel.name.as_ptr())
+    out.set(call.in_context_of(function)?.functions.get(function)?.kernel.symbol.as_ptr())
 }
 
 pub(crate) fn module(call: Call, out: Out<CUmodule>, function: Handle) -> DriverResult {
@@ -42,10 +42,10 @@ pub(crate) fn parameter(
     size: Out<usize>,
 ) -> DriverResult {
     let mut guard = call.in_context_of(function)?;
-    let parameters = &guard.functions.get(function)?.kernel.parameters;
+    let parameters = &guard.functions.get(function)?.kernel.program.parameters;
     let parameter = parameters.get(index).ok_or(INVALID_VALUE)?;
-    size.set_if_wanted(parameter.size as usize);
-    offset.set(parameter.offset as usize)
+    size.set_if_wanted(parameter.len());
+    offset.set(parameter.start as usize)
 }
 
 pub(crate) fn attribute(
@@ -59,13 +59,15 @@ pub(crate) fn attribute(
     let mut guard = call.in_context_of(function)?;
     let (major, minor) = guard.device.profile.compute_capability;
     let function = loaded(&mut guard, function)?;
+    let bounds = function.kernel.program.bounds;
+    let cluster = bounds.cluster.unwrap_or_default();
     let value = match attribute {
         A::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => function.max_threads(),
-        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.usage.shared_bytes,
+        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.program.shared_bytes,
         A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => function.local_bytes,
         A::CU_FUNC_ATTRIBUTE_NUM_REGS => function.registers,
         A::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
-            function.kernel.record.architecture.min(major * 10 + minor)
+            function.kernel.program.architecture.min(major * 10 + minor)
         }
         A::CU_FUNC_ATTRIBUTE_BINARY_VERSION => major * 10 + minor,
         A::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared_bytes,
@@ -75,10 +77,10 @@ pub(crate) fn attribute(
         A::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
             function.allows_large_clusters.into()
         }
-        A::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET
-        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
-        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT
-        | A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => 0,
+        A::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET => bounds.needs_cluster.into(),
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => cluster[0],
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT => cluster[1],
+        A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => cluster[2],
         _ => return Err(guard.unsupported(format_args!("reading attribute {}", attribute.0))),
     };
     out.set(value.cast_signed())
@@ -96,7 +98,7 @@ pub(crate) fn set_attribute(
     match attribute {
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
             let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
-            require(bytes + function.kernel.usage.shared_bytes <= max_shared)?;
+            require(bytes + function.kernel.program.shared_bytes <= max_shared)?;
             function.max_dynamic_shared_bytes = bytes;
         }
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
@@ -138,9 +140,9 @@ pub(crate) unsafe fn clusters(
     let mut guard = call.in_context_of(function)?;
     let profile = &guard.device.profile;
     // SAFETY: the attributes in `config` are as many, and of the types, that it declares.
-    let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
+    let mut config = unsafe { LaunchConfig::read(&mut guard, config) }?;
     let function = loaded(&mut guard, function)?;
-    config.check_cluster(function)?;
+    config.settle_cluster(function)?;
     let size = config.shape.cluster_blocks();
     // The real driver ignores the launch's carve-out in this query.
     let config = LaunchConfig { carveout_percent: None, ..config };

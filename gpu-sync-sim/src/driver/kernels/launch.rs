@@ -10,21 +10,20 @@ use gpu_sync_sys::driver::{
 
 use super::config::{LaunchConfig, LaunchEvent, LaunchPhase};
 use super::function;
-use crate::base::{DriverResult, Handle, RawBytes};
+use crate::base::{DriverResult, Handle};
 use crate::device::objects::{AttributeValue, EventState, Function, KernelNode, Launch, Operation};
 use crate::device::work::{Command, Grid};
 use crate::driver::call::argument::{INVALID_VALUE, require};
 use crate::driver::call::{Call, DeviceGuard};
 use crate::driver::streams::capture;
-use crate::execution::Shape;
+use crate::execution::{Parameters, Shape};
 use crate::hardware::occupancy::{self, Footprint};
 use crate::hardware::profile::{MAX_THREADS_PER_BLOCK, Profile};
-use crate::image::abi::ParameterRecord;
 
 /// # Safety
 ///
 /// `config` is as [`LaunchConfig::read`] needs it, and `parameters` holds the addresses of values
-/// with which the kernel is sound to run.
+/// of the kernel's parameters.
 pub(crate) unsafe fn launch(
     call: Call,
     config: Option<&CUlaunchConfig>,
@@ -34,11 +33,11 @@ pub(crate) unsafe fn launch(
 ) -> DriverResult {
     let mut guard = call.in_context_of(handle)?;
     // SAFETY: the attributes in `config` are as many, and of the types, that it declares.
-    let config = unsafe { LaunchConfig::read(&mut guard, config) }?;
+    let mut config = unsafe { LaunchConfig::read(&mut guard, config) }?;
     let function = function::loaded(&mut guard, handle)?.clone();
     // SAFETY: `parameters` is null, or points to a value for each parameter of `handle`.
     let parameters = unsafe { copy_parameters(&mut guard, handle, parameters, extra) }?;
-    let launch = check(&mut guard, &config, handle, parameters)?;
+    let launch = check(&mut guard, &mut config, handle, parameters)?;
     if guard.is_capturing(config.stream)? {
         capture::append(
             &mut guard,
@@ -61,21 +60,25 @@ pub(crate) unsafe fn launch(
 /// Checks a launch of the function `handle`.
 fn check(
     guard: &mut DeviceGuard,
-    config: &LaunchConfig,
+    config: &mut LaunchConfig,
     handle: Handle,
-    parameters: Arc<RawBytes>,
+    parameters: Arc<Parameters>,
 ) -> DriverResult<Launch> {
     let function = function::loaded(guard, handle)?.clone();
+    config.settle_cluster(&function)?;
+    require(
+        function.kernel.program.bounds.block.is_none_or(|required| required == config.shape.block),
+    )?;
     Ok(Launch {
-        has_host_atomics: guard.device.profile.has_host_atomics,
         function: handle,
-        kernel: Arc::clone(&function.kernel),
+        kernel: function.kernel.clone(),
         context: config.context,
         partition: Arc::clone(&config.partition),
         shape: config.shape,
         parameters,
         footprint: check_fits(&guard.device.profile, &function, config)?,
         is_cooperative: config.is_cooperative,
+        is_dependent: config.is_dependent,
         priority: config.priority.unwrap_or(guard.streams.get(config.stream)?.priority),
     })
 }
@@ -90,7 +93,7 @@ pub(crate) unsafe fn uncaptured_node(
     function: Handle,
     shape: Shape,
     attributes: &[CUlaunchAttribute],
-    parameters: Arc<RawBytes>,
+    parameters: Arc<Parameters>,
 ) -> DriverResult<KernelNode> {
     let mut raw = CUlaunchConfig {
         sharedMemBytes: shape.dynamic_shared_bytes,
@@ -101,8 +104,9 @@ pub(crate) unsafe fn uncaptured_node(
     [raw.gridDimX, raw.gridDimY, raw.gridDimZ] = shape.grid;
     [raw.blockDimX, raw.blockDimY, raw.blockDimZ] = shape.block;
     // SAFETY: `raw` points to that many attributes, and the caller guarantees their members.
-    let config = unsafe { LaunchConfig::read(guard, Some(&raw)) }?;
-    Ok(kernel_node(&config, check(guard, &config, function, parameters)?))
+    let mut config = unsafe { LaunchConfig::read(guard, Some(&raw)) }?;
+    let launch = check(guard, &mut config, function, parameters)?;
+    Ok(kernel_node(&config, launch))
 }
 
 /// # Safety
@@ -113,24 +117,22 @@ pub(crate) unsafe fn copy_parameters(
     function: Handle,
     parameters: *mut *mut c_void,
     extra: *mut *mut c_void,
-) -> DriverResult<Arc<RawBytes>> {
+) -> DriverResult<Arc<Parameters>> {
     if !extra.is_null() {
         return Err(guard.unsupported("parameters in `extra`"));
     }
-    let kernel = &guard.functions.get(function)?.kernel;
-    require(!parameters.is_null() || kernel.parameters.is_empty())?;
-    let length = kernel.record.parameter_bytes as usize;
-    let copy = RawBytes::new(length).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
-    for (index, &ParameterRecord { offset, size }) in kernel.parameters.iter().enumerate() {
+    let program = &guard.functions.get(function)?.kernel.program;
+    require(!parameters.is_null() || program.parameters.is_empty())?;
+    let fill = |index, target: &mut [u8]| {
         // SAFETY: `parameters` is not null, so it has an element for each of the kernel's
         // parameters.
         let value = unsafe { parameters.add(index).read_unaligned() };
         require(!value.is_null())?;
-        // SAFETY: `value` points to a parameter of `size` bytes, and `offset + size` lies within
-        // `copy`.
-        unsafe { copy.as_ptr().add(offset as usize).copy_from(value.cast(), size as usize) };
-    }
-    Ok(Arc::new(copy))
+        // SAFETY: `value` points to that parameter, which is as long as `target`.
+        unsafe { target.as_mut_ptr().copy_from(value.cast(), target.len()) };
+        Ok(())
+    };
+    Parameters::new(program, fill).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?.map(Arc::new)
 }
 
 /// Checks that the launch fits its partition, and returns the resources of one block.
@@ -145,7 +147,6 @@ fn check_fits(
         return Err(CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
     }
     let preferred = config.footprint(profile, function).ok_or(INVALID_VALUE)?;
-    config.check_cluster(function)?;
 
     let size = shape.cluster_blocks();
     let (clusters, refusal) = match config.is_cooperative {
@@ -167,7 +168,7 @@ fn check_fits(
 pub(crate) fn prepare_context(guard: &mut DeviceGuard, function: &Function) -> DriverResult {
     const STACK: CUlimit = CUlimit::CU_LIMIT_STACK_SIZE;
 
-    if function.kernel.usage.makes_syscalls && !guard.has_syscalls {
+    if function.kernel.program.makes_syscalls && !guard.has_syscalls {
         guard.drain()?;
         guard.has_syscalls = true;
     }

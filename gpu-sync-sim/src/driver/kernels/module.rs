@@ -17,7 +17,7 @@ const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 
 /// # Safety
 ///
-/// `image` is null, or points to a string or a whole binary that is sound to run.
+/// `image` is null, or points to a string or a whole binary.
 pub(crate) unsafe fn load(call: Call, out: Out<CUmodule>, image: *const c_void) -> DriverResult {
     // SAFETY: `image` is null or a valid image, and with a count of 0 no option is read.
     unsafe { load_with_options(call, out, image, 0, ptr::null_mut(), ptr::null_mut()) }
@@ -38,20 +38,21 @@ pub(crate) unsafe fn load_with_options(
     require(!image.is_null())?;
     // SAFETY: the option arrays and the log buffer stay valid until this call returns.
     let log = unsafe { ErrorLog::find(count, options, values) }?;
-    // SAFETY: `image` is not null, so it is a string or a whole binary that is sound to run.
-    let image = unsafe { Image::load(image.cast()) };
+    // SAFETY: `image` is not null, so it is a string or a whole binary.
+    let image = unsafe { Image::load(image.cast(), guard.device.ordinal, &guard.device.profile) };
     log.write(&image.as_ref().err().map(ToString::to_string).unwrap_or_default());
-    let image = image.map_err(|error| guard.refuse(CUresult::CUDA_ERROR_INVALID_IMAGE, error))?;
+    let image = image.map_err(|error| guard.refuse(error.code(), error))?;
     guard.drain()?;
     out.set_with(|| {
         let module = guard.new_handle();
         let is_loaded = guard.device.settings.loads_eagerly;
         let add = |kernel: Kernel| {
-            let overrides = guard.overrides.get(kernel.short_name()).copied().unwrap_or_default();
+            let overrides =
+                guard.overrides.get(kernel.program.short_name()).copied().unwrap_or_default();
             let function = Function::new(kernel, module, overrides, is_loaded);
             guard.add(|state| &mut state.functions, function)
         };
-        let functions = image.kernels().into_iter().map(add).collect();
+        let functions = image.kernels().map(add).collect();
         guard.modules.insert(module, Module { image, functions });
         Ok(module.pointer())
     })
@@ -63,7 +64,6 @@ pub(crate) fn unload(call: Call, module: Handle) -> DriverResult {
     for function in guard.modules.remove(module)?.functions {
         guard.functions.remove(function)?;
     }
-    guard.memory.remove_variables(module);
     Ok(())
 }
 
@@ -76,15 +76,10 @@ pub(crate) fn function(
     let mut guard = call.in_context_of(module)?;
     let name = name.ok_or(INVALID_VALUE)?;
     for handle in guard.modules.get(module)?.functions.clone() {
-        if *guard.functions.get(handle)?.kernel.name == *name {
+        if *guard.functions.get(handle)?.kernel.symbol == *name {
             function::loaded(&mut guard, handle)?;
             return out.set(handle.pointer());
         }
-    }
-    let name = name.to_string_lossy();
-    if guard.modules.get(module)?.image.has_function(&name) {
-        let what = format_args!("`{name}`, which neither GPU_SYNC_KERNEL nor `foreign_file` names");
-        return Err(guard.unsupported(what));
     }
     Err(NOT_FOUND)
 }
@@ -117,9 +112,9 @@ pub(crate) fn variable(
 ) -> DriverResult {
     let mut guard = call.in_context_of(module)?;
     let name = name.ok_or(INVALID_VALUE)?.to_string_lossy();
-    let variable = guard.modules.get(module)?.image.variable(&name).ok_or(NOT_FOUND)?;
-    address.set_if_wanted(variable.addresses.start as u64);
-    length.set_if_wanted(variable.addresses.len());
-    guard.memory.add_variable(variable, module);
+    let mut variables = guard.modules.get(module)?.image.variables();
+    let (_, variable) = variables.find(|(symbol, _)| *symbol == name).ok_or(NOT_FOUND)?;
+    address.set_if_wanted(variable.start as u64);
+    length.set_if_wanted(variable.length);
     Ok(())
 }

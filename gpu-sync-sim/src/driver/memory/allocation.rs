@@ -3,8 +3,8 @@
 use std::ffi::{c_uint, c_void};
 use std::ptr;
 
+use crate::address_space::MemoryKind;
 use crate::base::DriverResult;
-use crate::device::memory::MemoryKind;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 

@@ -7,4 +7,5 @@
 pub(super) mod allocation;
 pub(super) mod peer;
 pub(super) mod pool;
+pub(super) mod tensor_map;
 pub(super) mod transfer;

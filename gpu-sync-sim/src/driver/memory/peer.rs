@@ -7,9 +7,9 @@ use gpu_sync_sys::driver::{
     CUmemAccess_flags, CUmemAccessDesc_v1, CUmemLocation_v1, CUmemLocationType, CUresult,
 };
 
+use crate::address_space::Grant;
 use crate::base::{DriverResult, Handle};
 use crate::device::Device;
-use crate::device::memory::Grant;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 

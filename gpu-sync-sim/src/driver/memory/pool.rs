@@ -7,8 +7,9 @@ use gpu_sync_sys::driver::{
     CUresult,
 };
 
+use crate::address_space::MemoryKind;
 use crate::base::{DriverResult, Handle};
-use crate::device::memory::{MemoryKind, Pool};
+use crate::device::memory::Pool;
 use crate::device::work::Command;
 use crate::driver::call::Call;
 use crate::driver::call::argument::{FromRaw, INVALID_VALUE, Out, require};

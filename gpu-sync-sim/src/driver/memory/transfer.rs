@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use gpu_sync_sys::driver::CUresult;
 
+use crate::address_space::MemoryKind;
 use crate::base::{DriverResult, Handle, RawBytes};
-use crate::device::memory::{MemoryKind, Transfer, TransferSource};
+use crate::device::memory::{Transfer, TransferSource};
 use crate::device::objects::Operation;
 use crate::device::work::Command;
 use crate::driver::call::argument::{INVALID_VALUE, require};
@@ -67,10 +68,6 @@ fn is_pageable(guard: &mut DeviceGuard, address: usize, length: usize) -> Driver
 }
 
 fn transfer(mut guard: DeviceGuard, stream: Handle, transfer: Transfer) -> DriverResult {
-    let kind = MemoryKind::at(transfer.target, transfer.length)?;
-    if let Some(MemoryKind::Module { is_read_only: true, .. }) = kind {
-        return Err(guard.unsupported("writing to a `const` variable"));
-    }
     if guard.is_capturing(stream)? {
         return capture::append(&mut guard, stream, Operation::Transfer(Arc::new(transfer)));
     }

@@ -34,7 +34,11 @@ pub(crate) fn record(call: Call, event: Handle, stream: Handle) -> DriverResult 
 }
 
 pub(crate) fn query(call: Call, event: Handle) -> DriverResult {
-    time_of(call.in_context_of(event)?.if_captures_allow()?.events.get(event)?).map(drop)
+    let mut guard = call.in_context_of(event)?.if_captures_allow()?;
+    if let EventState::Recorded(latch, _) = guard.events.get(event)?.record.clone() {
+        guard.query(&latch);
+    }
+    time_of(guard.events.get(event)?).map(drop)
 }
 
 pub(crate) fn synchronize(call: Call, event: Handle) -> DriverResult {

@@ -8,8 +8,9 @@ use gpu_sync_sys::driver::{
 };
 
 use super::capture;
+use crate::address_space::MemoryKind;
 use crate::base::{DriverResult, Handle};
-use crate::device::memory::{MemOp, MemOpBatch, MemOpOperands, MemoryKind};
+use crate::device::memory::{MemOp, MemOpBatch, MemOpOperands};
 use crate::device::objects::Operation;
 use crate::device::work::Command;
 use crate::driver::call::argument::{INVALID_VALUE, require};
@@ -109,14 +110,8 @@ fn checked_wait(
 
 fn operands(guard: &mut DeviceGuard, address: usize, value: u64) -> DriverResult<MemOpOperands> {
     let kind = MemoryKind::at(address, size_of::<u64>());
-    let is_allocated = matches!(
-        kind,
-        Ok(Some(
-            MemoryKind::Pinned
-                | MemoryKind::Unpooled
-                | MemoryKind::Module { is_read_only: false, .. }
-        ))
-    );
+    let is_allocated =
+        matches!(kind, Ok(Some(MemoryKind::Pinned | MemoryKind::Unpooled | MemoryKind::Variable)));
     MemOpOperands::new(address, value).filter(|_| is_allocated).ok_or_else(|| {
         let why = format_args!("{address:#x} is not an aligned word of pinned or unpooled memory");
         guard.refuse(INVALID_VALUE, why)

@@ -77,7 +77,7 @@ pub(crate) fn context(call: Call, stream: Handle, out: Out<CUcontext>) -> Driver
 
 pub(crate) fn query(call: Call, stream: Handle) -> DriverResult {
     let mut guard = call.in_context_of(stream)?.if_captures_allow()?;
-    let is_idle = completion_latches(&mut guard, stream)?.iter().all(Latch::has_fired);
+    let is_idle = completion_latches(&mut guard, stream)?.iter().all(|end| guard.query(end));
     is_idle.then_some(()).ok_or(CUresult::CUDA_ERROR_NOT_READY)
 }
 

@@ -30,7 +30,7 @@ class Generation {
     publish_location(sm << 16 | (sm_rank + 1));
     // Wait for the first reading of the budget, which the host may have cut while the launch was
     // queued.
-    while (read_budget() == 0) platform::relax();
+    while (read_budget() == 0) continue;
 
     atomicAdd(&state().blocks_started, 1u);
     if (job_.is_picking_sms && !allows(sm_rank)) {
@@ -40,7 +40,6 @@ class Generation {
       const uint32_t start = platform::nanoseconds();
       while (platform::load(&state().blocks_started) < gridDim.x &&
              platform::nanoseconds() - start < kPlacementNs) {
-        platform::relax();
       }
     }
     return sm_rank;
@@ -119,7 +118,7 @@ class Generation {
     constexpr uint32_t kBeingRanked = ~uint32_t{0};
     uint32_t seen = atomicCAS(&entry, 0u, kBeingRanked);
     if (seen == 0) platform::store(&entry, seen = atomicAdd(&state().sms, 1u) + 1);
-    for (; seen == kBeingRanked; seen = platform::load(&entry)) platform::relax();
+    while (seen == kBeingRanked) seen = platform::load(&entry);
     return seen - 1;
   }
 

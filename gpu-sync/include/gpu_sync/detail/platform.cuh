@@ -1,6 +1,4 @@
-// All that the other headers need beyond CUDA C++: inline PTX, and launches from the device. The
-// simulator replaces these functions with those of gpu_sync_sim/platform.hpp, and runs every other
-// header unchanged.
+// All that the other headers need beyond CUDA C++: inline PTX, and launches from the device.
 #pragma once
 
 #include <cstddef>
@@ -24,10 +22,6 @@ constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(
 #else
 #define GPU_SYNC_INLINE_LAMBDA
 #endif
-
-#ifdef GPU_SYNC_SIMULATOR
-#include <gpu_sync_sim/platform.hpp>
-#else
 
 #define GPU_SYNC_INLINE __device__ __forceinline__
 
@@ -233,10 +227,6 @@ GPU_SYNC_INLINE uint32_t nanoseconds() {
   return now;
 }
 
-// Called in each iteration of a spin loop, so that the simulator can run other threads. A GPU needs
-// no such help.
-GPU_SYNC_INLINE void relax() {}
-
 GPU_SYNC_INLINE uint32_t sm_id() {
   uint32_t id;
   asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
@@ -346,5 +336,3 @@ GPU_SYNC_INLINE uint32_t launch_child(dim3 blocks, dim3 threads, uint32_t shared
 }
 
 }  // namespace gpu_sync::platform
-
-#endif  // GPU_SYNC_SIMULATOR

@@ -23,7 +23,7 @@ struct PollDelay {
 
   GPU_SYNC_INLINE static void wait(uint32_t ns) {
     const uint32_t start = platform::nanoseconds();
-    while (platform::nanoseconds() - start < ns - kMinNs) platform::relax();
+    while (platform::nanoseconds() - start < ns - kMinNs) continue;
   }
 
   GPU_SYNC_INLINE static uint32_t next(uint32_t ns, uint32_t misses) {
@@ -157,7 +157,6 @@ class Server : PersistentLoop {
           return;
         }
       }
-      platform::relax();
       first = load_first(kControlWord + 1, load);
     } while (!is_complete(kControlWord + 1, round, first, load));
     platform::acquire_polled();  // From the leader, and through it from every block.
@@ -208,7 +207,6 @@ class Server : PersistentLoop {
         if (is_complete(kInWords, ticket, first, load))
           return is_idle ? delay : PollDelay::next(delay, misses);
         if (++misses == kLeaderPollsPerCheck) break;
-        platform::relax();
         first = load_first(kInWords, load);
       }
     }

@@ -8,24 +8,22 @@ use crate::runtime::device::Gpu;
 pub struct Image {
     /// The name given to the build helper.
     pub name: &'static str,
-    /// The fatbin, and the shared object that the simulator runs, if each was built.
+    /// The fatbin, and the PTX that the simulator runs, if each was built.
     pub parts: (Option<&'static [u8]>, Option<&'static [u8]>),
 }
 
 impl Image {
     pub(super) fn code_for(self, gpu: Gpu) -> Result<&'static [u8]> {
-        let (fatbin, host_object) = self.parts;
+        let (fatbin, simulated) = self.parts;
         let missing =
             |reason: &str| Error::Image { image: self.name.into(), reason: reason.into() };
         if gpu.is_simulated() {
-            let reason = "it was built without code for the simulator. That takes Linux. Depend \
-                          on gpu-sync-sim, and keep at least one of its files in the simulator's \
-                          build";
-            host_object.ok_or_else(|| missing(reason))
+            let reason = "it was built without code for the simulator. Depend on gpu-sync-sim, and keep \
+                          at least one of its files in the simulator's build";
+            simulated.ok_or_else(|| missing(reason))
         } else {
-            let reason = "it was built with no nvcc, or for the architecture `none`, so it runs \
-                          only in the simulator. Install the CUDA toolkit or set NVCC, choose an \
-                          architecture, and build again";
+            let reason = "it was built for the architecture `none`, so it runs only in the simulator. \
+                          Choose an architecture, and build again";
             fatbin.ok_or_else(|| missing(reason))
         }
     }

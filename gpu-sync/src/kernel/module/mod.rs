@@ -4,7 +4,7 @@
 
 mod entry;
 mod foreign;
-mod format;
+pub(crate) mod format;
 #[cfg(feature = "__fuzzing")]
 pub(crate) mod fuzzing;
 mod global;
@@ -26,7 +26,7 @@ pub use self::image::Image;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::name::{Name, choose};
 use self::printf_callers::PrintfCallers;
-pub use self::signature::Declared;
+pub use self::signature::{Declared, argument_offsets};
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::{CUfunction, CUmodule, Current, FunctionAttributes, RawFunction, RawModule};

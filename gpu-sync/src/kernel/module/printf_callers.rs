@@ -44,7 +44,7 @@ impl PrintfCallers {
                 Code::Cubin(cubin) => printf_callers.extend(callers_in(cubin)?),
                 _ if has_cubin => {}
                 Code::Ptx(text) if !text.windows(PRINTF.len()).any(|word| word == PRINTF) => {}
-                Code::Ptx(_) | Code::Compressed => return None,
+                Code::Ptx(_) | Code::Compressed { .. } => return None,
             }
         }
         Some(printf_callers)

@@ -8,6 +8,18 @@ use bytemuck::Pod;
 use crate::base::abi::{self, TypeClass};
 use crate::primitives::parameter::{Element, Parameter, ParameterType};
 
+/// Where each of a kernel's arguments starts in its one parameter. `signature` has the offset and
+/// the value of each byte of its `abi::Signature` that is not 0.
+pub fn argument_offsets(signature: impl Iterator<Item = (u64, u8)>) -> impl Iterator<Item = u32> {
+    let mut whole: abi::Signature = bytemuck::Zeroable::zeroed();
+    for (offset, value) in signature {
+        if let Some(byte) = bytemuck::bytes_of_mut(&mut whole).get_mut(offset as usize) {
+            *byte = value;
+        }
+    }
+    whole.parameters.into_iter().take(whole.parameter_count as usize).map(|record| record.offset)
+}
+
 impl Element {
     pub(super) fn recorded(class: u32, size: u32) -> Option<Self> {
         Some(Self { class: TypeClass::from_raw(class)?, size: size as usize })

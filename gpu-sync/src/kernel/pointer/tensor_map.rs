@@ -27,7 +27,7 @@ use crate::runtime::memory::SharedUse;
 ///
 /// let matrix = stream.zeroed::<f32>(100 * 512)?;
 /// let map = TensorMap::new(&matrix, &Tiling::new([512, 100], [64, 8]));
-/// assert_eq!(map.is_ok(), gpu.limits().compute_capability() >= (9, 0) && !gpu.is_simulated());
+/// assert_eq!(map.is_ok(), gpu.limits().compute_capability() >= (9, 0));
 ///
 /// let one_row_too_many = TensorMap::new(&matrix, &Tiling::new([512, 101], [64, 8]));
 /// assert!(matches!(one_row_too_many, Err(Error::Invalid { .. })));
@@ -49,7 +49,7 @@ impl<P> TensorMap<P> {
     /// # Errors
     ///
     /// - [`Error::Invalid`] if the tensor reaches beyond `target`, or breaks a rule of [`Tiling`].
-    /// - [`Error::Unsupported`] before compute capability 9.0, and in the simulator.
+    /// - [`Error::Unsupported`] before compute capability 9.0.
     #[doc(alias = "cuTensorMapEncodeTiled")]
     pub fn new<'a, T: Target<'a, Pointer = P>, const RANK: usize>(
         target: T,
@@ -64,7 +64,7 @@ impl<P> TensorMap<P> {
         let strides = tiling
             .check(region.address(), bytes, element)
             .map_err(|reason| Error::Invalid { what: "tensor map", reason })?;
-        if gpu.limits().compute_capability < (9, 0) || gpu.is_simulated() {
+        if gpu.limits().compute_capability < (9, 0) {
             let reason = format!("it needs a GPU of compute capability 9.0, which {gpu} is not");
             return Err(Error::Unsupported { feature: "a tensor map", reason });
         }

@@ -13,14 +13,15 @@ type Section = SectionHeader64<Le>;
 const TAKE_NO_FILE_SPACE: [u32; 4] = [elf::SHT_NOBITS.0, 0x7000_0007, 0x7000_0009, 0x7000_000a];
 
 /// A cubin whose offsets, sizes, names and links all lie within it.
-pub(crate) struct Cubin<'a> {
+#[derive(Debug)]
+pub struct Cubin<'a> {
     bytes: &'a [u8],
     sections: SectionTable<'a, FileHeader64<Le>>,
 }
 
 impl<'a> Cubin<'a> {
     /// `object` checks only what it is asked to read, so this visits all that the driver may.
-    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header = FileHeader64::parse(bytes).ok().filter(|header| header.is_little_endian())?;
         let segments = header.program_headers(Le, bytes).ok()?;
         let sections = header.sections(Le, bytes).ok()?;
@@ -48,13 +49,13 @@ impl<'a> Cubin<'a> {
     }
 
     /// The contents of the section with that name.
-    pub(crate) fn section_named(&self, name: &[u8]) -> Option<&'a [u8]> {
+    pub fn section_named(&self, name: &[u8]) -> Option<&'a [u8]> {
         self.contents(self.sections.section_by_name(Le, name)?.1)
     }
 
     /// The name of each symbol, by its index. It is `None` if there is no symbol table, or if so
     /// many symbols share a long name that reading them all would take quadratic time.
-    pub(crate) fn symbol_names(&self) -> Option<Vec<&'a [u8]>> {
+    pub fn symbol_names(&self) -> Option<Vec<&'a [u8]>> {
         let symbols = self.sections.symbols(Le, self.bytes, elf::SHT_SYMTAB).ok()?;
         require(!symbols.is_empty())?;
         let mut budget = self.bytes.len();

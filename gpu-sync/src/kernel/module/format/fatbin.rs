@@ -1,9 +1,12 @@
 //! Fatbins: a header of 16 bytes, and then an entry for each cubin or piece of PTX. An entry is a
 //! header of at least 64 bytes, and then its code.
 
-use super::{Code, Cubin, subslice};
+use super::{Code, Compression, Cubin, subslice};
 
-pub(super) const MAGIC: [u8; 4] = 0xBA55_ED50u32.to_le_bytes();
+pub const MAGIC: [u8; 4] = 0xBA55_ED50u32.to_le_bytes();
+
+const PTX_KIND: u64 = 1;
+const ZSTD_FLAG: u64 = 0x8000;
 
 /// Checks the headers, and each cubin that is not compressed.
 pub(super) fn check(fatbin: &[u8]) -> Option<()> {
@@ -16,7 +19,7 @@ pub(super) fn check(fatbin: &[u8]) -> Option<()> {
 }
 
 /// Each entry's architecture and code, or `None` if a header points outside the fatbin.
-pub(super) fn entries(fatbin: &[u8]) -> Option<Vec<(u64, Code<'_>)>> {
+pub fn entries(fatbin: &[u8]) -> Option<Vec<(u64, Code<'_>)>> {
     let header_len = field(fatbin, 6, 2).filter(|&len| len >= 16)?;
     let mut rest = subslice(fatbin, header_len, field(fatbin, 8, 8)?)?;
     let mut entries = Vec::new();
@@ -27,7 +30,17 @@ pub(super) fn entries(fatbin: &[u8]) -> Option<Vec<(u64, Code<'_>)>> {
         let _options = subslice(rest, field(rest, 20, 4)?, 0)?;
         let architecture = field(rest, 28, 4)?;
         let _name = subslice(rest, field(rest, 32, 4)?, field(rest, 36, 4)?)?;
-        let code = if compressed.is_empty() { Code::of(payload) } else { Code::Compressed };
+        let code = if compressed.is_empty() {
+            Code::of(payload)
+        } else {
+            let is_zstd = field(rest, 40, 8)? & ZSTD_FLAG != 0;
+            Code::Compressed {
+                is_ptx: field(rest, 0, 2)? == PTX_KIND,
+                compression: if is_zstd { Compression::Zstd } else { Compression::Lz4 },
+                bytes: compressed,
+                length: field(rest, 56, 8)?,
+            }
+        };
         entries.push((architecture, code));
         rest = &rest[header_len as usize + payload.len()..];
     }

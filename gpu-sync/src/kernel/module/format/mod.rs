@@ -1,6 +1,8 @@
 //! The formats of images. An image is checked before it is loaded, since the driver is given no
 //! length and trusts the sizes and offsets that it finds in the bytes.
 
+#![allow(missing_docs, reason = "what is public here is so only for the simulator")]
+
 mod cubin;
 mod fatbin;
 mod ptx;
@@ -9,7 +11,8 @@ mod tests;
 
 use object::elf::ELFMAG;
 
-pub(super) use self::cubin::Cubin;
+pub use self::cubin::Cubin;
+pub use self::fatbin::{MAGIC as FATBIN_MAGIC, entries as fatbin_entries};
 use crate::occupancy::Violation;
 
 /// A copy of an image that the driver can read: aligned, and ending in the NUL that PTX needs.
@@ -39,13 +42,29 @@ impl CheckedImage {
 
 /// An image's code for one architecture.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Code<'a> {
+pub enum Code<'a> {
     Cubin(&'a [u8]),
     Ptx(&'a [u8]),
-    Compressed,
+    /// `length` is that of the code, once it is unpacked.
+    Compressed {
+        is_ptx: bool,
+        compression: Compression,
+        bytes: &'a [u8],
+        length: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Compression {
+    Lz4,
+    Zstd,
 }
 
 impl<'a> Code<'a> {
+    pub fn is_ptx(self) -> bool {
+        matches!(self, Self::Ptx(_) | Self::Compressed { is_ptx: true, .. })
+    }
+
     fn of(bytes: &'a [u8]) -> Self {
         if bytes.starts_with(&ELFMAG) { Self::Cubin(bytes) } else { Self::Ptx(bytes) }
     }
