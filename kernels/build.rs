@@ -1,5 +1,8 @@
 //! Builds one image from each `.cu` file.
 
+#[path = "../scripts/toolkit.rs"]
+mod toolkit;
+
 use std::thread;
 
 use gpu_sync_build::Kernels;
@@ -18,6 +21,7 @@ fn baseline(name: &str) -> Kernels {
 }
 
 fn main() {
+    toolkit::provide();
     let examples = ["solver", "delay", "lookup", "mandelbrot", "normalize", "overlap", "parking"];
     let mut images = Vec::from(examples.map(|name| image("src", name)));
 

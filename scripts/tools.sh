@@ -15,16 +15,17 @@ fetch_with() (
   local installer=$1 name=$2 folder
   shift 2
   folder=$(tool_folder "$name" "$@")
+  mkdir -p "$root/.tools"
+  # Several build scripts may ask for the toolkit at once.
+  exec 9>"$folder.lock"
+  flock 9
   if [[ ! -d $folder ]]; then
     say "fetching $*"
-    mkdir -p "$root/.tools"
     # The folder gets its name only when complete, so an interrupted download is never used.
     partial=$(mktemp --directory "$folder.partial-XXXXXX")
     trap 'rm -rf "$partial"' EXIT
     "$installer" "$partial/files" "$@" >&2 || die "cannot fetch $name"
-    # Another ./dev may have got there first.
-    mv --no-target-directory "$partial/files" "$folder" 2>/dev/null || [[ -d $folder ]] ||
-      die "cannot create $folder"
+    mv --no-target-directory "$partial/files" "$folder" || die "cannot create $folder"
   fi
   echo "$folder"
 )

@@ -2,6 +2,9 @@
 //! as `graphs/conditionals.rs`. A section's later ones are `-2`, `-3` and so on. It does the same
 //! for the API reference's `ignore` blocks, and for its C++ unless that quotes `docs/fixtures`.
 
+#[path = "../../scripts/toolkit.rs"]
+mod toolkit;
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -9,7 +12,7 @@ use std::{env, fs, io};
 use gpu_sync_build::Kernels;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
-const PUBLISHED: [&str; 4] = ["cuda-sys", "gpu-sync", "gpu-sync-build", "gpu-sync-sim"];
+const PUBLISHED: [&str; 5] = ["cuda-sys", "gpu-sync", "gpu-sync-build", "gpu-sync-ptx", "gpu-sync-sim"];
 
 struct Sample {
     name: String,
@@ -17,6 +20,7 @@ struct Sample {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    toolkit::provide();
     let root = Path::new("../..");
     let output = PathBuf::from(env::var("OUT_DIR")?).join("samples");
     let mut samples = Vec::new();

@@ -1,5 +1,8 @@
 //! Builds the kernels of this package's tests.
 
+#[path = "../../scripts/toolkit.rs"]
+mod toolkit;
+
 use gpu_sync_build::Kernels;
 
 const FOREIGN_KERNELS: [&str; 11] = [
@@ -17,9 +20,12 @@ const FOREIGN_KERNELS: [&str; 11] = [
 ];
 
 fn main() {
-    for image in ["block", "memory", "model", "numbers", "warp"] {
+    toolkit::provide();
+    for image in ["block", "libraries", "memory", "model", "numbers", "warp"] {
         Kernels::new(image).file(format!("kernels/{image}.cu")).compile();
     }
+    Kernels::new("hopper").file("kernels/hopper.cu").architectures(["sm_90"]).compile();
+    Kernels::new("mistakes").file("kernels/mistakes.cu").architectures(["none"]).compile();
     Kernels::new("children").file("kernels/children.cu").device_link(true).compile();
     Kernels::new("foreign")
         .foreign_file("kernels/foreign.cu", FOREIGN_KERNELS)

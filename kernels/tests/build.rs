@@ -1,5 +1,8 @@
 //! Builds the suite's images.
 
+#[path = "../../scripts/toolkit.rs"]
+mod toolkit;
+
 use std::thread;
 
 use gpu_sync_build::Kernels;
@@ -68,9 +71,8 @@ fn images_with_options() -> Vec<Kernels> {
     let mut printing_parent = uncompressed("printing_parent");
     printing_parent.device_link(true);
 
-    // A test reads its PTX.
     let mut hopper = Kernels::new("hopper");
-    hopper.gpu_only_file("suite/hopper.cu").architectures(["sm_90"]).flag(DO_NOT_COMPRESS);
+    hopper.file("suite/hopper.cu").architectures(["sm_90"]).flag(COMPRESS);
 
     vec![fast_floats, payloads, old_dependent, nested, printing_parent, hopper]
 }
@@ -105,13 +107,13 @@ fn foreign_images() -> Vec<Kernels> {
     legacy.foreign_file("suite/legacy.cu", legacy_kernels()).flag(COMPRESS);
 
     let mut grids = Kernels::new("legacy_grids");
-    grids.gpu_only_foreign_file("suite/legacy_grids.cu", ["rotate<unsigned>"]);
+    grids.foreign_file("suite/legacy_grids.cu", ["rotate<unsigned>"]);
 
     let mut hopper = Kernels::new("legacy_hopper");
-    hopper.gpu_only_file("suite/legacy_hopper.cu").architectures(["sm_90a"]);
+    hopper.file("suite/legacy_hopper.cu").architectures(["sm_90a"]);
 
     let mut parent = Kernels::new("legacy_parent");
-    parent.gpu_only_file("suite/legacy_parent.cu").device_link(true).flag(COMPRESS);
+    parent.file("suite/legacy_parent.cu").device_link(true).flag(COMPRESS);
 
     let mut printing = Kernels::new("printing");
     printing.foreign_file("suite/printing.cu", ["say_as_foreign"]);
@@ -119,11 +121,13 @@ fn foreign_images() -> Vec<Kernels> {
     // The tests take its cubins and its PTX out of it.
     let mut unpacked = Kernels::new("unpacked");
     unpacked.foreign_file("suite/unpacked.cu", ["iota<int>"]).flag(DO_NOT_COMPRESS);
+    unpacked.architectures(["compute_75", "sm_75", "sm_80", "sm_90"]);
 
     vec![legacy, grids, hopper, parent, printing, unpacked]
 }
 
 fn main() {
+    toolkit::provide();
     let images = [plain_images(), images_with_options(), foreign_images()].concat();
     thread::scope(|scope| {
         for kernels in &images {

@@ -14,8 +14,8 @@ __global__ void scale(T* value) {
 }  // namespace ops
 
 __constant__ unsigned offset;
-static __constant__ unsigned factor;
-extern "C" __device__ const unsigned kFixed = 7;
+__constant__ unsigned factor;
+__device__ unsigned seven = 7;
 
 extern "C" __global__ void use_variables() { ops::table[1] = ops::table[0] * factor + offset; }
 
@@ -33,13 +33,11 @@ extern "C" __global__ void gather(char a, unsigned* __restrict__ out, short b,
 __global__ void store(unsigned* word) { *word = 1; }
 __global__ void store(unsigned* word, unsigned value) { *word = value; }
 
-static __global__ void spin(volatile int* flag, unsigned* started) {
+__global__ void spin(volatile int* flag, unsigned* started) {
   atomicAdd_system(started, 1);
   while (*flag == 0) {
   }
 }
-
-namespace {
 
 __global__ void reverse(unsigned* words) {
   __shared__ unsigned staged[32];
@@ -47,8 +45,6 @@ __global__ void reverse(unsigned* words) {
   __syncthreads();
   words[threadIdx.x] = staged[blockDim.x - 1 - threadIdx.x];
 }
-
-}  // namespace
 
 extern "C" __global__ void prints(unsigned number) {
   if (number) printf("%u\n", number);

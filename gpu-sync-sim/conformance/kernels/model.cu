@@ -6,7 +6,6 @@ __device__ void wait_for_flag(Words words, unsigned) {
   if (threadIdx.x == 0) words.wait_for_flag();
 }
 GPU_SYNC_KERNEL(wait_for_flag);
-GPU_SYNC_KERNEL_AS(wait_with_all_registers, wait_for_flag, 256, 2);
 
 __device__ void set_flag(Words words, unsigned) { words[kFlag] = 1; }
 GPU_SYNC_KERNEL(set_flag);

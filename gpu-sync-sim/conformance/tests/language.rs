@@ -1,6 +1,9 @@
 //! The CUDA language, on whichever device `GPU_SYNC_DEVICE` selects. The checks are in the kernels.
 
-use gpu_sync::{Blocks, Buffer, Cluster, Completion, Gpu, Result, Stream};
+use std::env;
+use std::process::Command;
+
+use gpu_sync::{Blocks, Buffer, Cluster, Completion, Cooperative, Gpu, Result, Stream};
 
 gpu_sync::kernels! {
     // SAFETY: given the shape that it requires, each kernel touches only its span and its own
@@ -43,6 +46,29 @@ gpu_sync::kernels! {
     }
 }
 
+gpu_sync::kernels! {
+    // SAFETY: given the shape that it requires, each kernel touches only its span and its own
+    // variables.
+    unsafe mod libraries {
+        #[requires(threads = 128)]
+        fn block_scan(report: &mut [u32]);
+        fn atomic_ref_lock(report: &mut [u32]);
+        /// # Safety
+        ///
+        /// The grid has at most 4 blocks.
+        #[requires(threads = 128)]
+        unsafe fn barrier_and_async_copy(report: &mut [u32]);
+        /// # Safety
+        ///
+        /// The grid has at most 64 blocks.
+        unsafe fn grid_groups(grid: Grid, report: &mut [u32]);
+        #[requires(threads = 64, shared_memory = 256)]
+        fn calls(report: &mut [u32]);
+        fn named_barriers(report: &mut [u32]);
+        fn print(report: &mut [u32]);
+    }
+}
+
 /// Runs `launch`, whose kernel is in `file`, and checks its report.
 #[track_caller]
 fn run_checks(
@@ -75,6 +101,10 @@ tests! {
     block::shared_memory: Blocks::new(30).threads(200).shared_memory(800);
     block::plain_spins: Blocks::new(2).threads(256);
     block::clocks: Blocks::new(2).threads(64);
+    libraries::block_scan: Blocks::new(3).threads(128);
+    libraries::atomic_ref_lock: Blocks::new(4).threads(96);
+    libraries::calls: Blocks::new(2).threads(64).shared_memory(256);
+    libraries::named_barriers: Blocks::new(2).threads(96);
     memory::atomic_results: Blocks::new(1).threads(1);
     memory::contended_atomics: Blocks::new(50).threads(100);
     memory::variables: Blocks::new(2).threads(64);
@@ -106,4 +136,38 @@ fn clusters() {
         let config = if has_clusters { plain.cluster(Cluster::new([2, 3])) } else { plain };
         block::load(gpu)?.clusters.plan(stream, config)?.launch(report, has_clusters.into())
     });
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn barrier_and_async_copy() {
+    run_checks("libraries", |gpu, stream, report| {
+        let plan = libraries::load(gpu)?.barrier_and_async_copy.plan(stream, Blocks::new(4).threads(128))?;
+        // SAFETY: the grid has 4 blocks.
+        unsafe { plan.launch(report) }
+    });
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn grid_groups() {
+    run_checks("libraries", |gpu, stream, report| {
+        let plan = libraries::load(gpu)?.grid_groups.plan(stream, Cooperative::blocks(6).threads(64))?;
+        // SAFETY: the grid has 6 blocks.
+        unsafe { plan.launch(report) }
+    });
+}
+
+#[test]
+fn print() {
+    const VARIABLE: &str = "GPU_SYNC_TEST_PRINTS";
+    if env::var_os(VARIABLE).is_some() {
+        return run_checks("libraries", |gpu, stream, report| {
+            libraries::load(gpu)?.print.plan(stream, Blocks::new(1).threads(1))?.launch(report)
+        });
+    }
+    let mut again = Command::new(env::current_exe().unwrap());
+    let output = again.args(["--exact", "print"]).env(VARIABLE, "1").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && text.contains("[   -7|8   |10000000000|2.50|1.000e-03|x|ye|-1|%]"), "{output:?}");
 }

@@ -51,16 +51,7 @@ impl Executor<'_> {
             let (segment, lanes) = self.next_segment(&addresses, remaining, access.bytes())?;
             remaining &= !lanes;
             read(&mut self.warp.registers, &segment, access, &addresses, lanes);
-            self.check(
-                &segment,
-                &Footprint::new(
-                    lanes,
-                    &addresses,
-                    access.bytes().into(),
-                    Direction::Read,
-                    access.strength,
-                ),
-            )?;
+            self.check_load(&segment, access, &addresses, lanes)?;
             match access.strength.ordering() {
                 Some(ordering) => self.observe_host(&segment, lanes, ordering),
                 None => self.note_remote(&segment, lanes),
@@ -70,6 +61,18 @@ impl Executor<'_> {
             self.note_poll(poll, &addresses, access.elements[0], all);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn check_load(&mut self, segment: &Segment, access: &Access, addresses: &Row, lanes: Lanes) -> Result<(), Fault> {
+        let mut check = |addresses: &Row, bytes: u32| {
+            self.check(segment, &Footprint::new(lanes, addresses, bytes.into(), Direction::Read, access.strength))
+        };
+        if access.unused == 0 {
+            return check(addresses, access.bytes());
+        }
+        let mut used = access.parts().enumerate().filter(|(index, _)| access.unused >> index & 1 == 0);
+        used.try_for_each(|(_, (_, offset))| check(&addresses.map(|address| address.wrapping_add(offset)), access.element_bytes))
     }
 
     pub(super) fn store(&mut self, access: &Access, mut remaining: Lanes) -> Result<(), Fault> {

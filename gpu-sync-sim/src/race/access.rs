@@ -94,8 +94,10 @@ impl WarpTrace {
     ) -> Result<(), Box<Race>> {
         let mut flags = Flags::new();
         let is_write = footprint.direction != Direction::Read;
-        for view in self.views.iter().filter(|view| view.lanes & footprint.lanes != 0) {
-            let lanes = view.lanes & footprint.lanes;
+        let mut remaining = footprint.lanes;
+        while remaining != 0 {
+            let (view, lanes) = self.next_view(remaining, is_write);
+            remaining &= !lanes;
             let origin = self.origin(checker, site);
             let ordering =
                 footprint.strength.ordering().filter(|_| is_write && footprint.copies.is_none());
@@ -129,6 +131,16 @@ impl WarpTrace {
             }
         }
         Ok(())
+    }
+
+    /// The view of the first of `remaining`, and those of the lanes that go with it. Lanes that write
+    /// take effect in order, so they do not pass a lane of another view.
+    #[inline]
+    fn next_view(&self, remaining: Lanes, is_write: bool) -> (&View, Lanes) {
+        let first = 1 << lanes::first(remaining);
+        let view = self.views.iter().find(|view| view.lanes & first != 0).expect("each lane has a view");
+        let others = if is_write { remaining & !view.lanes } else { 0 };
+        (view, view.lanes & remaining & others.wrapping_sub(1) & !others)
     }
 
     /// Follows an atomic read of memory that the host may have written.
@@ -191,6 +203,10 @@ impl WarpTrace {
         memory: &Memory<'_>,
     ) -> Result<(), Box<Race>> {
         checker.host.learn(&view.released[Scope::Sys as usize]);
+        if event.scope().is_some() {
+            let before = self.release(checker, lanes);
+            checker.before_host_flags.merge(&before);
+        }
         let own = event.strength.ordering().is_some_and(|ordering| ordering.releases);
         let release = event.published.as_ref().and_then(|flag| flag.release.as_ref());
         match release.filter(|_| own || self.just_released & lanes != 0) {

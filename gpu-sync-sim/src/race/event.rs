@@ -28,16 +28,18 @@ pub(crate) struct LaunchTrace {
     pub(super) base: Clock,
     /// What an atomic write publishes if no fence has come before it.
     pub(super) unfenced: Map<Clock>,
+    /// See [`super::Checker::before_host_flags`].
+    pub(super) finished_reads: Clock,
     pub(super) subject: Subject,
     /// What happens before the ends of its blocks so far.
     acquired: Mutex<Clock>,
 }
 
 impl LaunchTrace {
-    pub(super) fn new(chain: u32, start: Time, order: &Clock, subject: Subject) -> Self {
+    pub(super) fn new(chain: u32, start: Time, order: &Clock, finished_reads: Clock, subject: Subject) -> Self {
         let base = order.clone().merged(&Clock::of_chain(chain, start));
         let unfenced = Map::single(DEVICE_DOMAIN, base.clone());
-        Self { chain, start, acquired: Mutex::new(base.clone()), base, unfenced, subject }
+        Self { chain, start, acquired: Mutex::new(base.clone()), base, unfenced, finished_reads, subject }
     }
 
     pub(super) fn acquire(&self, clock: &Clock) {

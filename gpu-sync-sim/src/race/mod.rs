@@ -65,8 +65,11 @@ pub(crate) struct Checker {
     next_chain_to_try: usize,
     /// By the start of their region, each with what keeps that region's memory.
     shadows: HashMap<usize, (Weak<dyn Send + Sync>, Rc<RefCell<Shadow>>)>,
-    /// A measure of the shadows that were added since those of freed regions were last dropped.
-    unswept: usize,
+    /// How many more shadows may be added, weighted by size, before those of freed regions are dropped.
+    sweep_after: usize,
+    /// What has come before an atomic write to the host's memory. Work that begins later is taken to
+    /// follow those reads even with no fence, since an answer cannot overtake the loads that made it.
+    before_host_flags: Clock,
     /// The last plain and volatile writes to the host's memory, each with its address.
     host_writes: VecDeque<(Rc<Event>, Lanes, u64)>,
 }
@@ -82,7 +85,8 @@ impl Checker {
             chain_ends: Vec::new(),
             next_chain_to_try: 0,
             shadows: HashMap::new(),
-            unswept: 0,
+            sweep_after: 0,
+            before_host_flags: Clock::default(),
             host_writes: VecDeque::new(),
         }
     }
@@ -170,12 +174,12 @@ impl Checker {
         {
             return Rc::clone(shadow);
         }
-        self.unswept += 1 + region.length / 4096;
-        if self.unswept > self.shadows.len() + 256 {
-            self.unswept = 0;
+        self.sweep_after = self.sweep_after.saturating_sub(1 + region.length / 4096);
+        if self.sweep_after == 0 {
             self.shadows.retain(|&start, (backing, _)| {
                 backing.strong_count() > 0 && Region::live(start, 0).is_ok()
             });
+            self.sweep_after = self.shadows.len() + 16;
         }
         let shadow = Rc::default();
         self.shadows.insert(region.start, (backing, Rc::clone(&shadow)));
@@ -193,7 +197,7 @@ impl Checker {
 
     fn begin(&mut self, order: &Clock, subject: Subject) -> Arc<LaunchTrace> {
         let chain = self.take_chain(order);
-        Arc::new(LaunchTrace::new(chain, self.tick(), order, subject))
+        Arc::new(LaunchTrace::new(chain, self.tick(), order, self.before_host_flags.clone(), subject))
     }
 
     /// Finds a chain that has ended before `order`, or else adds one.

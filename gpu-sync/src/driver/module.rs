@@ -127,9 +127,10 @@ impl Current<'_> {
         let Err(Error::Driver(error)) = loaded else { return loaded.map(RawModule) };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         let reason = match CUresult(error.code) {
-            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => {
-                "it has no code for this GPU. Add the GPU's architecture to the build"
-            }
+            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => &format!(
+                "it has no code for this GPU. Add the GPU's architecture to the build{}",
+                log.lines().next().map_or_else(String::new, |line| format!(" ({line})"))
+            ),
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
                 "its PTX is newer than the driver. Add the GPU's architecture to the build, use \
                  an older nvcc, or update the driver"

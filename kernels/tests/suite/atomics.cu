@@ -94,8 +94,8 @@ __device__ void contend(Atomic<uint64_t> word, uint32_t times, DeviceWord<uint64
 }
 GPU_SYNC_KERNEL(contend);
 
-// One block traps while the others contend for the lock. The simulator can stop them at any wait,
-// so one of them may die holding it.
+// One block traps while the others contend for the lock. The simulator can stop them anywhere, so
+// one of them may die holding it.
 __device__ void trap_beside_a_holder(Watch& watch, Atomic<uint64_t> word) {
   for (uint32_t time = 0; block_rank() > 0 && time < 100'000; ++time) {
     if (!word.fetch_add(1) || !watch.thread_wait_until([] { return true; })) return;

@@ -266,7 +266,7 @@ fn a_borrowed_module_or_function_runs_and_is_left_loaded() -> Test {
     let mut function = ptr::null_mut();
     // SAFETY: the image is whole and holds `iota`, and the module is unloaded only at the end.
     unsafe {
-        call!(raw, cuModuleLoadData(&mut module, image(&rig)?.as_ptr().cast()));
+        call!(raw, cuModuleLoadData(&mut module, image()?.as_ptr().cast()));
         call!(raw, cuModuleGetFunction(&mut function, module, c"_Z4iotaIiEvPT_S0_".as_ptr()));
         let by_function = Kernel::borrow(rig.gpu, function, Arc::clone(&token))?;
         let by_module = at_run_time::from_module(&Module::borrow(

@@ -31,7 +31,8 @@ __device__ void light(Grid& grid, Span<uint32_t> sms) {
 GPU_SYNC_KERNEL(light, 1024, kFullBlocksPerSm);
 
 __device__ void heavy(Grid& grid, Span<uint32_t> sms) {
-  if (!sms.empty()) press_registers(sms, [&] { light(grid, sms); });
+  if (!sms.empty()) press_registers(sms, [] { __syncthreads(); });
+  light(grid, sms);
 }
 GPU_SYNC_KERNEL(heavy, 256, 2);
 

@@ -81,9 +81,8 @@ fn rotate_on_every_sm(stream: &Stream) -> Test<BTreeSet<u32>> {
 }
 
 #[test]
-#[ignore = "needs a GPU: the simulator has no cooperative groups"]
 fn grid_sync_works_with_one_block_on_each_sm_of_the_device_or_a_partition() -> Test {
-    let rig = Rig::new()?;
+    let rig = Rig::new()?.with_hopper()?;
     rotate_on_every_sm(&rig.stream)?;
     let ([small], rest) = rig.gpu.partition([8])?;
     assert!(
@@ -93,9 +92,8 @@ fn grid_sync_works_with_one_block_on_each_sm_of_the_device_or_a_partition() -> T
 }
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn a_compiled_cluster_shape_is_taken_up_and_held_to() -> Test {
-    let rig = Rig::new()?;
+    let rig = Rig::new()?.with_hopper()?;
     let in_pairs = legacy_hopper::load(rig.gpu)?.in_pairs;
     let mut out = rig.stream.zeroed(1)?;
     in_pairs.plan(&rig.stream, Cooperative::largest().threads(128))?.launch(&mut out)?;
@@ -110,9 +108,8 @@ fn a_compiled_cluster_shape_is_taken_up_and_held_to() -> Test {
 }
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn a_dependent_launch_starts_early_and_reads_late() -> Test {
-    let rig = Rig::new()?;
+    let rig = Rig::new()?.with_hopper()?;
     let kernels = legacy_hopper::load(rig.gpu)?;
     let stream = &rig.stream;
     let lead = kernels.lead.plan(stream, one_thread())?;
@@ -214,7 +211,6 @@ fn a_graph_replays_and_updates_a_foreign_kernel() -> Test {
 }
 
 own_process_tests!(
-    #[ignore = "needs a GPU: the simulator has no `<<<…>>>`"]
     fn a_foreign_parent_that_is_not_declared_still_rules_out_partitions(rig: Rig) {
         gpu_sync::kernels! {
             // SAFETY: the module declares no kernel, so none can be launched.
@@ -224,7 +220,6 @@ own_process_tests!(
         assert_says(rig.gpu.partition([8]), "the image `legacy_parent`");
     }
 
-    #[ignore = "needs a GPU: the simulator has no `<<<…>>>`"]
     fn plain_child_launches_end_before_later_work_in_a_stream_or_any_graph(rig: Rig) {
         let owned = ForeignStream::new(rig.gpu)?;
         let partitions = rig.gpu.partition([8])?;

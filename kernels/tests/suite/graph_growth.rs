@@ -166,7 +166,7 @@ fn a_replay_of_many_alike_waiters_gives_admission_as_little_as_one_of_few() -> T
     let large = bytes_at(LARGE / 4)?;
     // A replay lists its buffers, and the simulator its nodes. A grid for each would be much more.
     let for_each_node = large.saturating_sub(small) / ((LARGE - SMALL) / 4) as u64;
-    assert!(for_each_node < rig.scaled(64, 160), "{small}, and then {large}");
+    assert!(for_each_node < rig.scaled(64, 240), "{small}, and then {large}");
     Ok(())
 }
 

@@ -5,7 +5,7 @@ using namespace gpu_sync;
 // Each block counts itself in, and waits until `everyone` has. Then it notes its SM.
 __device__ void gather(Notifier arrive, Listener arrived, uint64_t everyone, Span<uint32_t> sms) {
   arrive.notify(0, 1);
-  if (arrived.wait(0, everyone)) sms[block_rank()] = sm_id();
+  if (arrived.wait(0, everyone)) atomicExch(&sms[block_rank()], sm_id());
 }
 GPU_SYNC_KERNEL(gather);
 

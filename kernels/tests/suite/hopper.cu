@@ -1,4 +1,4 @@
-// Clusters and TMA, which the simulator cannot compile.
+// Clusters and TMA.
 #include <cooperative_groups.h>
 #include <cuda.h>
 

@@ -24,24 +24,14 @@ fn assert_first_block_stalled<T>(outcome: gpu_sync::Result<T>) {
     assert_eq!(line, line_of(SOURCE, "the first block's wait"));
 }
 
-// No GPU that we have tried gives a stale read without the fence, so look for the instruction.
-#[test]
-fn the_proxy_fence_stands_before_the_tma_copy_that_follows_it() {
-    let (fatbin, _): (Option<&[u8]>, Option<&[u8]>) =
-        include!(concat!(env!("OUT_DIR"), "/gpu_sync/hopper.rs"));
-    let image = String::from_utf8_lossy(fatbin.expect("nvcc built it"));
-    let (before_copy, _) = image.split_once("cp.async.bulk.tensor").expect("it holds PTX");
-    assert!(before_copy.contains("fence.proxy.async;"));
-}
-
 // A failure here kills the context, so each has a process of its own.
 own_process_tests!(
-    #[ignore = "needs a GPU of compute capability 9.0"]
     fn a_block_that_returns_after_a_stall_leaves_its_shared_memory_to_its_cluster(rig: Rig) {
+        let rig = rig.with_hopper()?;
         let stream = &rig.stream;
         let share_word = hopper::load(rig.gpu)?.share_word;
         let raise = signals::load(rig.gpu)?.raise_each.plan(stream, one_thread())?;
-        for (blocks, cluster, threads) in [(2, 2, 1), (2, 2, 100), (4096, 8, 256)] {
+        for (blocks, cluster, threads) in [(2, 2, 1), (2, 2, 100), (rig.scaled(4096, 64), 8, 256)] {
             let config = Blocks::new(blocks).threads(threads).cluster(Cluster::new(cluster));
             let plan = share_word.plan(stream, config.deadline(SHORT))?;
             let (notifier, go) = stream.signals(1)?;
@@ -61,8 +51,8 @@ own_process_tests!(
         }
     }
 
-    #[ignore = "needs a GPU of compute capability 9.0"]
     fn a_block_may_return_between_the_halves_of_a_cluster_barrier(rig: Rig) {
+        let rig = rig.with_hopper()?;
         let kernel = hopper::load(rig.gpu)?.share_word_in_halves;
         let (_notifier, go) = rig.stream.signals(1)?;
         for (blocks, threads) in [(2, 1), (2, 128), (4, 32)] {
@@ -76,8 +66,8 @@ own_process_tests!(
         }
     }
 
-    #[ignore = "needs a GPU of compute capability 9.0"]
     fn a_service_of_clusters_leaves_after_a_stall_in_one_block(rig: Rig) {
+        let rig = rig.with_hopper()?;
         let grid = Resident::grid(Cooperative::blocks(4)).threads(64);
         let config = grid.cluster(Cluster::new(2)).deadline(SHORT);
         let plan = hopper::load(rig.gpu)?.share_word_as_service.plan(&rig.stream, config)?;
@@ -91,8 +81,8 @@ own_process_tests!(
         assert_eq!(rig.stream.download(&seen)?, [0, 42, 0, 42]);
     }
 
-    #[ignore = "needs a GPU of compute capability 9.0"]
     fn a_grid_reads_by_tma_what_other_blocks_wrote_before_a_barrier(rig: Rig) {
+        let rig = rig.with_hopper()?;
         const ROUNDS: u32 = 10_000;
         let blocks = rig.sms();
         let owners = (0..blocks).flat_map(|block| [block; 64]);

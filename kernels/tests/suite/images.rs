@@ -15,13 +15,11 @@ gpu_sync::kernels! {
     }
 }
 
-/// The fatbin, and the simulator's object.
 const PARTS: (Option<&[u8]>, Option<&[u8]>) =
     include!(concat!(env!("OUT_DIR"), "/gpu_sync/unpacked.rs"));
 
-/// What the device at hand loads.
-pub(crate) fn image(rig: &Rig) -> Test<&'static [u8]> {
-    Ok(if rig.gpu.is_simulated() { PARTS.1 } else { PARTS.0 }.ok_or("it was not built")?)
+pub(crate) fn image() -> Test<&'static [u8]> {
+    Ok(PARTS.0.ok_or("it was not built")?)
 }
 
 pub(crate) fn assert_counts(rig: &Rig, iota: &gpu_sync::Kernel<at_run_time::iota>) -> Test {
@@ -56,7 +54,7 @@ fn entries(fatbin: &[u8]) -> Vec<&[u8]> {
 #[test]
 fn a_whole_image_runs_and_any_part_of_it_is_refused() -> Test {
     let rig = Rig::new()?;
-    let image = image(&rig)?;
+    let image = image()?;
     assert_counts(&rig, &load(&rig, image)?.iota)?;
     for len in (0..image.len()).step_by(61).chain([image.len() - 1]) {
         assert_fails!(load(&rig, &image[..len]), Error::Image { image, .. } if image == "counting");
@@ -66,18 +64,24 @@ fn a_whole_image_runs_and_any_part_of_it_is_refused() -> Test {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_cubin_and_ptx_run_too() -> Test {
+fn a_cubin_runs_on_a_gpu_and_the_simulator_asks_for_ptx() -> Test {
     let rig = Rig::new()?;
-    let (cubins, ptx): (Vec<_>, Vec<_>) =
-        entries(image(&rig)?).into_iter().partition(|entry| entry.starts_with(b"\x7fELF"));
-    let loaded =
-        cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
-    assert_counts(&rig, &loaded?.iota)?;
+    let cubins = Vec::from_iter(entries(image()?).into_iter().filter(|entry| entry.starts_with(b"\x7fELF")));
+    let loaded = cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
+    match rig.gpu.is_simulated() {
+        true => assert_says(loaded, "the simulator runs PTX"),
+        false => assert_counts(&rig, &loaded?.iota)?,
+    }
     assert_says(load(&rig, &cubins[0][..cubins[0].len() - 1]), "a cubin that is cut short");
+    Ok(())
+}
 
+#[test]
+fn ptx_runs_too() -> Test {
+    let rig = Rig::new()?;
+    let ptx = entries(image()?).into_iter().find(|entry| !entry.starts_with(b"\x7fELF"));
     // As from a file, with no NUL. Compilers such as Triton also fix the size of a block.
-    let ptx = str::from_utf8(ptx[0])?.trim_end_matches('\0');
+    let ptx = str::from_utf8(ptx.ok_or("no PTX")?)?.trim_end_matches('\0');
     assert_counts(&rig, &load(&rig, ptx.as_bytes())?.iota)?;
     let fixed = load(&rig, ptx.replacen('{', ".reqntid 32, 1, 1 {", 1).as_bytes())?.iota;
     assert_says(
@@ -90,8 +94,8 @@ fn a_cubin_and_ptx_run_too() -> Test {
         "Give that with `#[requires",
     );
     assert_says(
-        load(&rig, ptx.replace("ret;", "return;").as_bytes()),
-        "its PTX does not compile: ptxas",
+        load(&rig, ptx.replace("ret;", "ret (;").as_bytes()),
+        "its PTX does not compile: ",
     );
     Ok(())
 }

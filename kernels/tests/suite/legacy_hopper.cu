@@ -54,7 +54,9 @@ __global__ void add_tiles_of(const __grid_constant__ Tiles tiles) {
 
 // Only sm_90a has this instruction.
 __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(128) in_pairs(unsigned* out) {
+#ifndef GPU_SYNC_SIMULATOR
   asm volatile("wgmma.fence.sync.aligned;");
+#endif
   *out = __clusterSizeInBlocks();
 }
 

@@ -83,9 +83,8 @@ fn a_group_or_a_graph_is_listed_by_what_waits_in_it() -> Test {
     let mut graph = stream.graph()?;
     let (_, stepped) = with_line!(graph.host_step(&gpu.pinned::<u8>(1)?, LONG, |_| {})?);
     let graph = graph.finish()?;
-    let words = words.share();
 
-    group.launch([add.call(1, words), wait.call(&listener, 1, 1, words)])?;
+    group.launch([add.call(1, &mut words), wait.call(&listener, 1, 1, &mut stream.zeroed(1)?)])?;
     graph.replay()?;
     let all = [("add_after_signal", planned, true), ("Graph::replay", stepped, false)];
     until(|| Ok(listed(gpu) == all))?;

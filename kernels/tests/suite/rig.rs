@@ -43,6 +43,11 @@ impl Rig {
         Ok(Self { gpu: chosen, stream: chosen.stream()?, _gpu_lock: Some(gpu_lock) })
     }
 
+    /// For what needs compute capability 9.0. A simulator has that, whichever profile is selected.
+    pub(crate) fn with_hopper(self) -> Test<Self> {
+        if self.gpu.is_simulated() { Self::simulated(Profile::hopper()) } else { Ok(self) }
+    }
+
     /// For what only the simulator can show.
     pub(crate) fn simulated(profile: Profile) -> Test<Self> {
         let gpu = Simulator::new(profile).gpu()?;

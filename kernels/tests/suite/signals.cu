@@ -64,7 +64,7 @@ GPU_SYNC_KERNEL(wavefront);
 // Warp 0 waits for a signal before it arrives at an mbarrier, on which the other warps wait.
 __device__ void pipeline(Watch& watch, Listener input, Span<uint32_t> done) {
   __shared__ uint64_t barrier;
-#if __CUDA_ARCH__ >= 800 && !defined(GPU_SYNC_SIMULATOR)
+#if __CUDA_ARCH__ >= 800
   const uint32_t at = __cvta_generic_to_shared(&barrier);
   const auto init = [&] { asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory"); };
   const auto arrive = [&] {

@@ -8,13 +8,13 @@ enum Form : uint32_t { kBlock, kWarp, kThread, kOwnDeadline };
 // Writes 1, waits for the host, and then writes 2: failed work leaves it half written.
 __device__ void hold(Watch& watch, Form form, Mapped<uint32_t> flags, Span<uint32_t> output) {
   const auto is_open = [&] { return flags.load(kOpen) != 0; };
-  output[thread_rank()] = 1;
+  if (block_rank() == 0) output[thread_rank()] = 1;
   if (thread_rank() == 0) flags.store(kStarted, 1);
   if (form == kBlock && !watch.wait_until(is_open)) return;          // The block's wait.
   if (form == kWarp && !watch.warp_wait_until(is_open)) return;      // The warp's wait.
   if (form == kThread && !watch.thread_wait_until(is_open)) return;  // The thread's wait.
   if (form == kOwnDeadline && !watch.wait_until(is_open, Deadline::milliseconds(8))) return;
-  output[thread_rank()] = 2;
+  if (block_rank() == 0) output[thread_rank()] = 2;
 }
 GPU_SYNC_KERNEL(hold);
 

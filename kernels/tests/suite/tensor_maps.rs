@@ -10,9 +10,8 @@ use crate::rig::{Rig, Test, assert_says};
 const TILE: [u32; 2] = [16, 4];
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn a_map_keeps_its_buffer_alone_or_in_a_struct() -> Test {
-    let rig = Rig::new()?;
+    let rig = Rig::new()?.with_hopper()?;
     let kernels = legacy_hopper::load(rig.gpu)?;
     let stream = &rig.stream;
     let other = rig.gpu.stream()?;
@@ -37,9 +36,8 @@ fn a_map_keeps_its_buffer_alone_or_in_a_struct() -> Test {
 }
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn strides_steps_and_padding_reach_the_hardware() -> Test {
-    let rig = Rig::new()?;
+    let rig = Rig::new()?.with_hopper()?;
     let stream = &rig.stream;
     let add_tiles = legacy_hopper::load(rig.gpu)?.add_tiles;
     let input = stream.upload(&Vec::from_iter((0..160).map(|index| index as f32)))?;

@@ -77,9 +77,8 @@ fn what_is_unsupported_fails_with_an_explanation() {
     let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
     let codes = [
         fixture.kernel("wait_for_flag").with(id, |_| {}).try_start(),
-        code!(cuModuleGetFunction(&mut ptr::null_mut(), fixture.module, c"foreign".as_ptr())),
         code!(cuModuleLoadData(&mut ptr::null_mut(), c".version 8.0".as_ptr().cast())),
     ];
-    assert_eq!(codes, [801, 801, 200]);
-    fixture.assert_diagnostics(&["attribute 13", "`foreign`", "not a host object"]);
+    assert_eq!(codes, [801, 218]);
+    fixture.assert_diagnostics(&["attribute 13", "does not parse"]);
 }

@@ -10,7 +10,7 @@ use gpu_sync_sys::driver::*;
 use crate::support::fixture::{
     FLAG, Fixture, LOG, Launch, NOT_READY, STARTED, VALUE, argument, eventually, stream,
 };
-use crate::support::foreign::{Foreign, REVERSE, SCALE, SPIN, STORE, STORE_ONE, host_object};
+use crate::support::foreign::{Foreign, REVERSE, SCALE, SPIN, STORE, STORE_ONE, image};
 use crate::support::graph_builder::{GraphBuilder, ROOT};
 use crate::support::memory::{allocate, download};
 
@@ -41,7 +41,7 @@ fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
 }
 
 #[test]
-fn parameters_lie_at_their_natural_alignment() {
+fn parameters_are_aligned_within_the_constant_bank() {
     let fixture = Fixture::new();
     let foreign = Foreign::load(&fixture);
     let info = |symbol, index| {
@@ -53,7 +53,7 @@ fn parameters_lie_at_their_natural_alignment() {
             code => Err(code),
         }
     };
-    let expected = [(0, 1), (8, 8), (16, 2), (64, 64), (128, 1), (136, 8)];
+    let expected = [(0, 1), (8, 8), (16, 2), (48, 64), (112, 1), (120, 8)];
     assert_eq!([0, 1, 2, 3, 4, 5].map(|index| info(c"gather", index)), expected.map(Ok));
     assert_eq!([info(c"gather", 6), info(c"use_variables", 0)], [Err(1); 2]);
 }
@@ -121,7 +121,9 @@ fn attributes_come_from_the_code_and_from_what_is_stated_for_the_symbol() {
         keys.map(|key| get!(cuFuncGetAttribute(key, foreign.kernel(symbol).function)))
     };
     assert_eq!(values(REVERSE), [128, 99, 48, 0, 0, 0, 0]);
-    assert_eq!(values(SPIN), [0, 32, 0, 0, 0, 0, 0]);
+    let [shared, registers, rest @ ..] = values(SPIN);
+    assert!((4..32).contains(&registers), "the cubin has {registers}");
+    assert_eq!((shared, rest), (0, [0; 5]));
 
     fixture.shared_word(LOG).store(7, Ordering::Release);
     Launch { threads: 3, ..foreign.kernel(REVERSE) }.start_with(&[argument(&fixture.address(LOG))]);
@@ -134,7 +136,7 @@ fn variables_are_found_by_symbol_and_take_copies_and_fills() {
     let fixture = Fixture::new();
     let foreign = Foreign::load(&fixture);
     let [table, offset, factor, fixed] =
-        [c"_ZN3ops5tableE", c"offset", c"factor", c"kFixed"].map(|symbol| foreign.variable(symbol));
+        [c"_ZN3ops5tableE", c"offset", c"factor", c"seven"].map(|symbol| foreign.variable(symbol));
     assert_eq!([table.1, offset.1, factor.1, fixed.1], [8, 4, 4, 4]);
     let table = table.0;
     let offset = offset.0;
@@ -145,9 +147,8 @@ fn variables_are_found_by_symbol_and_take_copies_and_fills() {
     foreign.kernel(c"use_variables").start_with(&[]);
     assert_eq!(u32::from_ne_bytes(download(&fixture, table + 4)), 107);
 
-    let fill = |address, words| code!(cuMemsetD32Async(address, 0, words, fixture.stream));
-    assert_eq!([fill(table, 3), fill(fixed, 1)], [1, 801]);
-    fixture.assert_diagnostics(&["not all allocated", "`const`"]);
+    assert_eq!(code!(cuMemsetD32Async(table, 0, 3, fixture.stream)), 1);
+    fixture.assert_diagnostics(&["not all allocated"]);
 }
 
 #[test]
@@ -206,6 +207,6 @@ fn a_load_with_options_logs_as_much_of_its_error_as_fits() {
         let code = code!(cuModuleLoadDataEx(&mut ptr::null_mut(), image, 2, options, array));
         (code, log, values[1].addr())
     };
-    assert_eq!(load(host_object()), (0, *b"\0?????????????", 0));
-    assert_eq!(load(b".version 8.0\0"), (200, *b"the image is\0?", 12));
+    assert_eq!(load(image()), (0, *b"\0?????????????", 0));
+    assert_eq!(load(b".version 8.0\0"), (218, *b"the PTX does\0?", 12));
 }

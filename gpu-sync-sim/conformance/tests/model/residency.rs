@@ -17,7 +17,6 @@ fn blocks_per_sm(launch: &Launch) -> u32 {
 fn a_cooperative_grid_fits_to_the_block() {
     for (profile, kernel, per_sm, sms) in [
         (Profile::hopper(), "wait_for_flag", 8, 12),
-        (Profile::hopper(), "wait_with_all_registers", 2, 12),
         (Profile::turing(), "wait_for_flag", 4, 8),
     ] {
         let fixture = Fixture::on(Simulator::new(profile));

@@ -27,6 +27,7 @@ impl Decoder<'_, '_> {
         if is_non_coherent {
             access.strength = Strength::NonCoherent;
         }
+        access.unused = self.unused_elements(0)?;
         access.poll = access.strength.ordering().map(|_| self.new_poll());
         Ok(Kind::Load(Box::new(access)))
     }
@@ -64,6 +65,7 @@ impl Decoder<'_, '_> {
             address,
             elements,
             element_bytes,
+            unused: 0,
             is_signed: of.is_signed(),
             strength,
             poll: None,

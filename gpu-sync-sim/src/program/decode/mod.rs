@@ -82,6 +82,8 @@ struct Layout<'a> {
     is_kernel: bool,
     /// The row of each virtual register.
     rows: Vec<Register>,
+    /// How often each virtual register is named.
+    mentions: Vec<u32>,
     first_predicate: u32,
 }
 
@@ -103,7 +105,8 @@ pub(super) fn function(
     let (rows, row_count) = allocation::allocate(flat);
     let first_row = output.rows;
     let rows = rows.into_iter().map(|row| Register(first_row + row)).collect();
-    let layout = Layout { flat, is_kernel, rows, first_predicate: output.predicates };
+    let mentions = allocation::count_mentions(flat);
+    let layout = Layout { flat, is_kernel, rows, mentions, first_predicate: output.predicates };
     output.rows += row_count;
     output.predicates += flat.predicates;
 

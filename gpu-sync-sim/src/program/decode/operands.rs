@@ -86,6 +86,18 @@ impl<'a> Decoder<'a, '_> {
         self.elements(self.operand(index)?, Self::target_of)
     }
 
+    /// A bit for each element of a vector of targets that no other instruction names.
+    pub(super) fn unused_elements(&self, index: usize) -> Decoded<u8> {
+        let Operand::Vector(elements) = self.operand(index)? else { return Ok(0) };
+        let is_unused = |element: &Operand| match element {
+            Operand::Name(name) if let Ok(Meaning::Register { index, .. }) = self.meaning(name) => {
+                self.function.mentions[index] == 1
+            }
+            _ => true,
+        };
+        Ok(elements.iter().take(8).rfold(0, |bits, element| bits << 1 | u8::from(is_unused(element))))
+    }
+
     pub(super) fn elements(
         &mut self,
         operand: &Operand,

@@ -33,7 +33,7 @@ GPU_SYNC_INLINE unsigned long long& blocks_exited(const abi::Launch& launch, boo
 // The blocks of the launch, or of its group, that have not exited.
 GPU_SYNC_INLINE uint32_t blocks_left(const abi::Launch& launch, bool has_grid) {
   const auto left = [](uint64_t blocks, const unsigned long long& exited) {
-    const uint64_t count = blocks - platform::load(&exited);
+    const uint64_t count = blocks - platform::load<Order::kAcquire>(&exited);
     return static_cast<uint32_t>(count >> 24 ? 1 << 24 : count);  // Far more than can be resident.
   };
   if (!launch.group) return left(block_count(), blocks_exited(launch, has_grid));
@@ -74,9 +74,8 @@ GPU_SYNC_INLINE void take(const abi::Launch& launch, bool has_grid) {
       atomicExch(&state->blocked_at, heartbeat) == heartbeat) {
     return;
   }
-  // Read first: a block stops counting as blocked before it counts as exited.
+  // Acquired first: a block stops counting as blocked before it counts as exited.
   const uint32_t left = blocks_left(launch, has_grid);
-  __threadfence();
   if (platform::load(&state->blocked_blocks) == left) {
     platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->blocked_at,
                                                      uint64_t{heartbeat});

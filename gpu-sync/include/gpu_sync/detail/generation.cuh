@@ -53,12 +53,11 @@ class Generation {
            sm_rank < (limits & 0xffff);
   }
 
-  // The fences let the last block to exit see every block's count of items, and let the host see
-  // that total before it sees the block gone.
+  // The count passes every block's items on to the last block to exit. The fence lets the host see
+  // their total before it sees the block gone.
   GPU_SYNC_INLINE void leave() const {
-    __threadfence();
-    if (atomicAdd(&state().blocks_exited, 1u) == gridDim.x - 1) {
-      __threadfence();
+    if (platform::add_and_poll<true>(&state().blocks_exited, 1u) == gridDim.x - 1) {
+      platform::acquire_polled();
       publish_progress();
       __threadfence_system();
     }

@@ -108,6 +108,8 @@ impl Fixture {
     }
 
     pub(crate) fn on(simulator: Simulator) -> Self {
+        // The kernels pass results through volatile words, and some race on purpose.
+        simulator.check_races(false);
         make_current(simulator);
         let words: *mut c_void = get!(cuMemHostAlloc(4 * WORDS, 0));
         // SAFETY: the allocation is that long, initialised and never freed.
@@ -186,10 +188,9 @@ impl Fixture {
 
     /// Like [`Self::let_device_run`], but returns early once `is_over`.
     pub(crate) fn let_device_run_until(&self, is_over: impl Fn() -> bool) {
-        // One time slice makes thousands of polls, though never 2^17, so wait for many more than
-        // that.
+        // A time slice makes one poll, or two.
         let start = self.word(POLLS);
-        eventually(|| is_over() || self.word(POLLS).wrapping_sub(start) > 1 << 20);
+        eventually(|| is_over() || self.word(POLLS).wrapping_sub(start) > 400);
     }
 
     /// Makes `call` on another thread, where it must stall, and `beside` on this one meanwhile. The

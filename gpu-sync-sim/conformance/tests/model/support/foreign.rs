@@ -13,9 +13,9 @@ pub(crate) const SCALE: &CStr = c"_ZN3ops5scaleIjLi4EEEvPT_";
 pub(crate) const SPIN: &CStr = c"_Z4spinPViPj";
 pub(crate) const STORE: &CStr = c"_Z5storePjj";
 pub(crate) const STORE_ONE: &CStr = c"_Z5storePj";
-pub(crate) const REVERSE: &CStr = c"_ZN12_GLOBAL__N_17reverseEPj";
+pub(crate) const REVERSE: &CStr = c"_Z7reversePj";
 
-pub(crate) fn host_object() -> &'static [u8] {
+pub(crate) fn image() -> &'static [u8] {
     IMAGE.1.unwrap()
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Foreign<'a> {
 
 impl<'a> Foreign<'a> {
     pub(crate) fn load(fixture: &'a Fixture) -> Self {
-        Self { fixture, module: get!(cuModuleLoadData(host_object().as_ptr().cast())) }
+        Self { fixture, module: get!(cuModuleLoadData(image().as_ptr().cast())) }
     }
 
     /// A launch of one thread on the fixture's stream.
