@@ -103,8 +103,8 @@ impl Control {
 }
 
 fn load(gpu: Gpu, raw: &Raw) -> Test<CUmodule> {
-    let (fatbin, host_object) = include!(concat!(env!("OUT_DIR"), "/gpu_sync/controls.rs"));
-    let image: Option<&[u8]> = if gpu.is_simulated() { host_object } else { fatbin };
+    let (fatbin, archive) = include!(concat!(env!("OUT_DIR"), "/gpu_sync/controls.rs"));
+    let image: Option<&[u8]> = if gpu.is_simulated() { archive } else { fatbin };
     let mut module = ptr::null_mut();
     // SAFETY: the image is whole, and the result is writable.
     unsafe { call!(raw, cuModuleLoadData(&mut module, image.ok_or("no image")?.as_ptr().cast())) };

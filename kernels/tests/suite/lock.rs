@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_sync::{Atomic, Blocks, Completion, Error, Unmet, WaitKind};
-use gpu_sync_sim::Profile;
+use gpu_sync_sim::{Profile, Simulator};
 
 use crate::atomics::{atomics, with_and_without_host_atomics};
 use crate::rig::{LONG, Rig, SHORT, Test, in_own_process, until};
@@ -155,6 +155,10 @@ fn trap_leaves_the_lock_taken(rig: &Rig) -> Test<bool> {
 fn a_holder_that_traps_gives_the_host_an_error() -> Test {
     in_own_process("lock::a_holder_that_traps_gives_the_host_an_error", &[], || {
         trap_leaves_the_lock_taken(&Rig::new()?)?;
-        until(|| trap_leaves_the_lock_taken(&Rig::simulated(Profile::hopper())?))
+        let mut seeds = 0..;
+        until(|| {
+            let simulator = Simulator::with_seed(Profile::hopper(), seeds.next().unwrap());
+            trap_leaves_the_lock_taken(&Rig::on(simulator)?)
+        })
     })
 }

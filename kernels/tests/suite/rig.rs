@@ -50,7 +50,11 @@ impl Rig {
 
     /// For what only the simulator can show.
     pub(crate) fn simulated(profile: Profile) -> Test<Self> {
-        let gpu = Simulator::new(profile).gpu()?;
+        Self::on(Simulator::new(profile))
+    }
+
+    pub(crate) fn on(simulator: Simulator) -> Test<Self> {
+        let gpu = simulator.gpu()?;
         Ok(Self { gpu, stream: gpu.stream()?, _gpu_lock: None })
     }
 

@@ -57,7 +57,7 @@ impl Gpu {
     /// # Safety
     ///
     /// `get_proc_address` and all that it returns behave as the driver does, except that modules
-    /// are loaded from an image's host object. They stay loaded for the rest of the process.
+    /// are loaded from the PTX that an image has for the simulator. They stay loaded for the rest of the process.
     #[doc(hidden)]
     #[allow(unsafe_code)]
     pub unsafe fn open_stand_in(get_proc_address: GetProcAddress, ordinal: u32) -> Result<Self> {
