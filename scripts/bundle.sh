@@ -36,7 +36,7 @@ dev_bundle() {
   local build=(test --release --no-run --tests "${gpu_packages[@]/#/--package=}" "${features[@]}")
   built program "${build[@]}" | copy_stripped "$staging/bin"
   # The test binaries that are filtered out never use a GPU.
-  built test "${build[@]}" | grep -Ev '/(model|faults|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"
+  built test "${build[@]}" | grep -Ev '/(model|races|loaded_ptx|faults|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"
   gzip --no-name "$staging"/tests/*
   install --mode=755 scripts/bundle-run.sh "$staging/run"
 

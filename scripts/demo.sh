@@ -19,12 +19,11 @@ readonly drop_times='/^caught /!{/[0-9] ?(ns|µs|ms|s)\b|times mean nothing/d}'
 
 dev_demo() {
   local programs folder stop name device filter=$drop_device
+  use_toolkit
   if uses_gpu; then
-    use_toolkit
     export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-native}
     device="the GPU"
   else
-    # The simulator runs what the C++ compiler builds, so it needs no nvcc.
     export GPU_SYNC_ARCHITECTURES=none
     device="the CPU simulator; times are shown only on a GPU"
     filter+=";$drop_times"

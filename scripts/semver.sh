@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # ./dev sets root and published_packages.
+# shellcheck disable=SC2154 # ./dev sets root.
 # `./dev semver`: fails if a published crate's API would break a program written for the
 # last release.
 
 readonly last_release=e8dff45
+readonly released_packages=(gpu-sync-sys gpu-sync gpu-sync-build gpu-sync-sim)
 readonly allowed_breaks=scripts/allowed-breaks.txt
 readonly semver_folder=$root/target/semver
 
@@ -11,7 +12,7 @@ readonly semver_folder=$root/target/semver
 # cargo-semver-checks could do this, but it cannot choose cudarc's CUDA version, and it ignores
 # Cargo.lock.
 describe_api() (
-  local packages=("${published_packages[@]/#/--package=}") features
+  local packages=("${released_packages[@]/#/--package=}") features
   export CARGO_TARGET_DIR=$semver_folder/target CARGO_BUILD_BUILD_DIR=$semver_folder/target
   export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false RUSTC_BOOTSTRAP=1
   local flags='-Zunstable-options --output-format=json --cap-lints=allow'
@@ -54,7 +55,7 @@ list_breaks() {
 check_semver() {
   local checker released current=$semver_folder/current name report breaks status=0
   checker=$(fetch_semver_checks) && released=$(released_api) && describe_api "$current" || return
-  for name in "${published_packages[@]}"; do
+  for name in "${released_packages[@]}"; do
     report=$("$checker" semver-checks --color=never --baseline-rustdoc="$released/${name//-/_}.json" \
       --current-rustdoc="$current/${name//-/_}.json" 2>&1) && continue
     breaks=$(list_breaks "$name" <<<"$report")

@@ -12,7 +12,8 @@ use std::{env, fs, io};
 use gpu_sync_build::Kernels;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
-const PUBLISHED: [&str; 5] = ["cuda-sys", "gpu-sync", "gpu-sync-build", "gpu-sync-ptx", "gpu-sync-sim"];
+const PUBLISHED: [&str; 5] =
+    ["cuda-sys", "gpu-sync", "gpu-sync-build", "gpu-sync-ptx", "gpu-sync-sim"];
 
 struct Sample {
     name: String,

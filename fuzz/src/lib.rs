@@ -4,6 +4,7 @@ mod admission;
 mod calls;
 mod image;
 mod matrix_market;
+mod ptx;
 
 use gpu_sync::fuzzing;
 
@@ -11,6 +12,7 @@ pub use self::admission::admission;
 pub use self::calls::calls;
 pub use self::image::image;
 pub use self::matrix_market::matrix_market;
+pub use self::ptx::ptx;
 
 /// Reads a stall record: a byte that says whether it is complete, and then the record.
 pub fn report(bytes: &[u8]) {

@@ -31,4 +31,4 @@ macro_rules! targets {
     )*};
 }
 
-targets!(admission, calls, image, matrix_market, report, signature);
+targets!(admission, calls, image, matrix_market, ptx, report, signature);

@@ -1,7 +1,7 @@
-//! Runs `gpu-sync` programs, and their real `.cu` kernels, on the CPU.
+//! Runs `gpu-sync` programs on the CPU, and checks their kernels for races.
 //!
-//! It is for tests on machines with no GPU, and says nothing about speed. Depending
-//! on this crate makes `gpu-sync-build` compile kernels for it too; then one line gives a device:
+//! It is for tests on machines with no GPU, and says nothing about speed. Depending on this crate
+//! makes `gpu-sync-build` compile kernels to PTX for it too. Then one line gives a device:
 //!
 //! ```
 //! let gpu = gpu_sync_sim::open()?;
@@ -21,13 +21,16 @@
 //! # Ok::<(), gpu_sync::Error>(())
 //! ```
 //!
+//! [`search_schedules`] runs a test under many seeds, and gives the first that fails.
+//!
 //! # Design rules
 //!
-//! - **It replaces only the driver's function table and one device header.** All other code, on
-//!   the host and in kernels, is the code that ships.
+//! - **It replaces only the driver's function table.** All other code, on the host and in kernels,
+//!   is the code that ships.
+//! - **A race is a fault.** It kills the context, with both source lines and the likely remedy.
 //! - **What hangs on a GPU hangs here.** Blocks that are not resident do not run, and the driver
 //!   calls that deadlock beside a waiting kernel do so too. New and freed memory is poisoned.
-//! - **Nothing is faked.** An unsupported feature fails the build, or the call with a message.
+//! - **Nothing is faked.** An unsupported call or instruction fails, with its name.
 //! - **Randomness comes from a seed**, which decides where blocks are preempted and which is next.
 //! - **A slow host causes no timeout.** The device's clock follows the work that is done.
 //!
@@ -38,6 +41,7 @@
 //! | `GPU_SYNC_DEVICE` | `gpu` or `sim`: what [`open()`] gives |
 //! | `GPU_SYNC_SIM_PROFILE` | `hopper`, the default, or `turing`: the [`Profile`] of its simulator |
 //! | `GPU_SYNC_SEED` | The seed. If unset, one is drawn, and printed after any panic |
+//! | `GPU_SYNC_SIM_RACES` | `on`, the default, or `off`: whether new simulators check for races |
 //! | `CUDA_LAUNCH_BLOCKING`, `CUDA_MODULE_LOADING`, `CUDA_DEVICE_MAX_CONNECTIONS` | As for the driver |
 
 #![allow(unsafe_code, reason = "standing in for a C library is this crate's job")]

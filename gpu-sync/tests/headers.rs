@@ -1,5 +1,4 @@
-//! The device headers' layers, and the misuse that they refuse. It takes a C++ compiler, but no
-//! toolkit.
+//! The device headers' layers, and the misuse that they refuse.
 
 #![cfg(target_os = "linux")]
 
@@ -92,10 +91,10 @@ fn the_main_header_includes_exactly_the_public_ones() {
 
 /// The compiler's messages, if it refuses `source`.
 fn refusal_of(source: &str) -> Option<String> {
-    let mut compiler = Command::new("c++")
-        .current_dir(INCLUDE)
-        .args(["-std=c++17", "-fsyntax-only", "-DGPU_SYNC_SIMULATOR", "-D__CUDA_ARCH__=900", "-I."])
-        .args(["-include", "gpu_sync_sim/prelude.hpp", "-xc++", "-"])
+    let mut compiler = Command::new(gpu_sync_build::find_nvcc().unwrap())
+        .current_dir(env!("CARGO_TARGET_TMPDIR"))
+        .args(["-std=c++17", "-arch=compute_90", "-I", INCLUDE, "-ptx", "-o", "refusal.ptx"])
+        .args(["-x", "cu", "-"])
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
@@ -108,6 +107,7 @@ fn refusal_of(source: &str) -> Option<String> {
 }
 
 #[test]
+#[ignore = "needs nvcc"]
 fn each_mistake_is_refused_by_name() {
     let helper = "template <class T> struct Holding { T field; }; \
                   struct alignas(512) Wide { char bytes[512]; }; \

@@ -29,6 +29,7 @@ struct System {
   double least_diagonal;
   Array<const uint32_t> row_starts, columns;
   Array<const double> values, diagonal, b;
+  // The cooperative solver swaps the roles of `p` and `ap` in each iteration.
   Array<double> x, r, p, ap;
 };
 
@@ -38,7 +39,8 @@ __device__ inline size_t own_row() { return size_t{blockIdx.x} * blockDim.x + th
 template <class System>
 class RowsInMemory {
  public:
-  __device__ explicit RowsInMemory(const System& system) : system_(system) {}
+  __device__ explicit RowsInMemory(const System& system)
+      : system_(system), p_(system.p), ap_(system.ap) {}
 
   template <class Visit>
   __device__ void for_each(Visit visit) {
@@ -46,20 +48,28 @@ class RowsInMemory {
       visit(*this);
   }
 
+  template <class NewP>
+  __device__ void update_p(NewP new_p) {
+    for_each([&](auto& row) { ap() = new_p(row); });
+    const auto old = p_;
+    p_ = ap_;
+    ap_ = old;
+  }
+
   __device__ double b() const { return system_.b[row_]; }
   __device__ double times_x() const { return system_.row_times(row_, system_.x); }
   __device__ double& x() { return system_.x[row_]; }
   __device__ double& r() { return system_.r[row_]; }
-  __device__ double& ap() { return system_.ap[row_]; }
-  __device__ double p() const { return system_.p[row_]; }
-  __device__ void set_p(double value) { system_.p[row_] = value; }
+  __device__ double& ap() { return ap_[row_]; }
+  __device__ double p() const { return p_[row_]; }
   __device__ void publish_x() {}
   __device__ void fetch_p() {}
-  __device__ double times_p() const { return system_.row_times(row_, system_.p); }
+  __device__ double times_p() const { return system_.row_times(row_, p_); }
   __device__ double precondition(double value) const { return value / system_.diagonal[row_]; }
 
  private:
   const System& system_;
+  decltype(System::p) p_, ap_;
   size_t row_;
 };
 
@@ -89,9 +99,9 @@ class RowOnChip {
   __device__ double& r() { return r_; }
   __device__ double& ap() { return ap_; }
   __device__ double p() const { return p_; }
-  __device__ void set_p(double value) {
+  __device__ void set_p(double value, ptrdiff_t offset) {
     p_ = value;
-    if (shared_p_) *shared_p_ = value;
+    if (shared_p_) shared_p_[offset] = value;
   }
   __device__ void publish_x() {
     if (exists()) system_.x[row_] = x_;
@@ -99,9 +109,10 @@ class RowOnChip {
   __device__ double precondition(double value) const { return value * inverse_diagonal_; }
 
   // Separate from `times_p`, so that all of a thread's loads are under way together.
-  __device__ void fetch_p() {
+  __device__ void fetch_p(ptrdiff_t offset) {
 #pragma unroll
-    for (uint32_t i = 0; i < kMostEntries; ++i) fetched_[i] = i < entries_ ? *factors_[i] : 0;
+    for (uint32_t i = 0; i < kMostEntries; ++i)
+      fetched_[i] = i < entries_ ? factors_[i][offset] : 0;
   }
 
   __device__ double times_p() const {
@@ -129,9 +140,17 @@ template <class System>
 class RowsOnChip {
  public:
   __device__ explicit RowsOnChip(const System& system)
-      : first_(system, own_row()), second_(system, own_row() + size_t{gridDim.x} * blockDim.x) {}
+      : first_(system, own_row()),
+        second_(system, own_row() + size_t{gridDim.x} * blockDim.x),
+        distance_(index_of(system.ap[0]) - index_of(system.p[0])) {}
 
-  __device__ void fetch_p() { first_.fetch_p(), second_.fetch_p(); }
+  __device__ void fetch_p() { first_.fetch_p(offset_), second_.fetch_p(offset_); }
+
+  template <class NewP>
+  __device__ void update_p(NewP new_p) {
+    offset_ = distance_ - offset_;
+    for_each([&](auto& row) { row.set_p(new_p(row), offset_); });
+  }
 
   template <class Visit>
   __device__ void for_each(Visit visit) {
@@ -139,12 +158,20 @@ class RowsOnChip {
   }
 
  private:
+  // Pointers into two allocations cannot be subtracted.
+  __device__ static ptrdiff_t index_of(const double& element) {
+    return reinterpret_cast<uintptr_t>(&element) / sizeof element;
+  }
+
   RowOnChip<System> first_, second_;
+  const ptrdiff_t distance_;
+  ptrdiff_t offset_ = 0;  // From the system's `p` to the array that holds it now.
 };
 
 // A thread keeps the same rows throughout. It reads other threads' rows only of `p` and `x`, and
-// only after a barrier, so the sums need not order memory. Every thread gets the same sums, and so
-// takes the same branches.
+// only after a barrier, so the sums need not order memory. A new `p` goes to the other of two
+// arrays, since no barrier follows the reads of the old one. Every thread gets the same sums, and
+// so takes the same branches.
 template <class Grid, class System, class Rows>
 __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& system, Rows& rows,
                                                   double tolerance, uint32_t max_iterations,
@@ -164,12 +191,12 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
     if (!grid.sync()) return Outcome::kStopped;
     enum { kRr, kRz };
     double sums[2] = {};
-    rows.for_each([&](auto& row) {
+    rows.update_p([&](auto& row) {
       const double residual = row.b() - row.times_x();
       const double z = row.precondition(row.r() = residual);
-      row.set_p(z);
       sums[kRr] += residual * residual;
       sums[kRz] += residual * z;
+      return z;
     });
     if (!grid.all_reduce(sums)) return Outcome::kStopped;
     if (sums[kRr] <= target) return Outcome::kConverged;
@@ -194,7 +221,7 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
       });
       if (!grid.all_reduce_relaxed(rz)) return Outcome::kStopped;
       const double beta = rz * inverse_rz;
-      rows.for_each([&](auto& row) { row.set_p(row.precondition(row.r()) + beta * row.p()); });
+      rows.update_p([&](auto& row) { return row.precondition(row.r()) + beta * row.p(); });
       ++iterations;
 
       // r·r is at least rz × least_diagonal, so its sum is skipped while that exceeds the target.

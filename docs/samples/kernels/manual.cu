@@ -50,12 +50,14 @@ __device__ void compute(Receiver<Tile> tiles, Span<float>) {
 }
 GPU_SYNC_KERNEL(compute);
 
-__device__ void find_lane(Span<uint32_t> lanes) {
-  uint32_t lane;
+__device__ void find_distances(uint32_t b, Span<uint32_t> distances) {
+  uint32_t a = thread_rank();
 #include "testing-without-a-gpu/what-kernels-can-use.cuh"
-  lanes[thread_rank()] = lane;
+  distances[thread_rank()] = a;
 }
-GPU_SYNC_KERNEL(find_lane);
+GPU_SYNC_KERNEL(find_distances);
+
+#include "finding-races/a-report.cuh"
 
 #include "atomics/atomics.cuh"
 GPU_SYNC_KERNEL(work);

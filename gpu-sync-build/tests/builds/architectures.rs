@@ -112,7 +112,7 @@ fn native_without_a_gpu_fails_unless_the_simulator_can_run_the_image() {
     package.env("GPU_SYNC_ARCHITECTURES", "native").env("CUDA_VISIBLE_DEVICES", "-1");
     let program = package.run();
     assert_contains(&program.log, "no GPU was found for the architecture `native`");
-    assert_contains(&program.host_object, "alpha");
+    assert_contains(&program.archive, "alpha");
     assert!(!program.has_fatbin);
 }
 

@@ -27,7 +27,7 @@ fn includes_defines_and_flags_reach_the_source() {
     package.write("later/name.cuh", "#error searched out of order\n");
     let program = package.run();
     program.assert_has_kernel("from_header");
-    assert_eq!(program.host_object, "");
+    assert_eq!(program.archive, "");
     assert!(!program.log.contains("warning"), "{}", program.log);
 }
 

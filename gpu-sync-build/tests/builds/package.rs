@@ -8,7 +8,7 @@ use std::time::SystemTime;
 /// Checks the image `first`, then prints what [`Program`] holds.
 const MAIN: &str = r#"#![deny(unsafe_code, warnings)]
 fn main() {
-    let (fatbin, host_object): (Option<&'static [u8]>, Option<&'static [u8]>) =
+    let (fatbin, archive): (Option<&'static [u8]>, Option<&'static [u8]>) =
         include!(concat!(env!("OUT_DIR"), "/gpu_sync/first.rs"));
     if let Some(fatbin) = fatbin {
         assert_eq!(fatbin.as_ptr().addr() % 8, 0);
@@ -18,7 +18,7 @@ fn main() {
     println!("{}", std::env::current_exe().unwrap().display());
     println!("{}", env!("OUT_DIR"));
     println!("{}", fatbin.is_some());
-    println!("{}", host_object.unwrap_or_default().escape_ascii());
+    println!("{}", archive.unwrap_or_default().escape_ascii());
 }
 "#;
 
@@ -157,13 +157,13 @@ gpu-sync-build.path = {helper:?}
         let Output { status, stdout, stderr } = self.cargo.output().unwrap();
         let [stdout, log] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(status.success(), "{log}");
-        let [path, out_dir, has_fatbin, host_object] =
+        let [path, out_dir, has_fatbin, archive] =
             stdout.lines().collect::<Vec<_>>().try_into().unwrap();
         Program {
             path: path.into(),
             out_dir: out_dir.into(),
             has_fatbin: has_fatbin == "true",
-            host_object: host_object.into(),
+            archive: archive.into(),
             log,
         }
     }
@@ -182,8 +182,8 @@ pub(crate) struct Program {
     path: PathBuf,
     out_dir: PathBuf,
     pub(crate) has_fatbin: bool,
-    /// Its bytes, escaped. Empty if the image has none.
-    pub(crate) host_object: String,
+    /// The bytes of the simulator's PTX, escaped. Empty if the image has none.
+    pub(crate) archive: String,
     /// Cargo's messages.
     pub(crate) log: String,
 }

@@ -56,10 +56,10 @@ __device__ void bulk_copies(Report report) {
   gpu_sync::fence_proxy_async();
   __syncthreads();
   if (threadIdx.x == 0) {
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;" ::"l"(
-                     copies[blockIdx.x]),
-                 "r"(shared(tile))
-                 : "memory");
+    asm volatile(
+        "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;" ::"l"(copies[blockIdx.x]),
+        "r"(shared(tile))
+        : "memory");
     asm volatile(
         "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%0], [%1], 256;" ::"l"(sums),
         "r"(shared(tile))
@@ -67,7 +67,8 @@ __device__ void bulk_copies(Report report) {
     wait_for_bulk_stores();
   }
   cluster.sync();
-  CHECK(copies[1][threadIdx.x] == 3 * (threadIdx.x + 1) && sums[threadIdx.x] == 5 * (threadIdx.x + 1));
+  CHECK(copies[1][threadIdx.x] == 3 * (threadIdx.x + 1) &&
+        sums[threadIdx.x] == 5 * (threadIdx.x + 1));
 }
 GPU_SYNC_KERNEL(bulk_copies);
 
@@ -87,9 +88,10 @@ __device__ void move_tile(const CUtensorMap& from, const CUtensorMap& to, int x,
       : "memory");
   barrier.wait(0);
   for (unsigned index = 0; index < 512; ++index) seen[index] = tile[index];
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&to),
-               "r"(abs(x)), "r"(abs(y)), "r"(shared(tile))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&to),
+      "r"(abs(x)), "r"(abs(y)), "r"(shared(tile))
+      : "memory");
   wait_for_bulk_stores();
 }
 GPU_SYNC_KERNEL(move_tile);

@@ -21,7 +21,7 @@ enum Fence { kNone, kBlock, kDevice };
 
 __device__ void pass_message(unsigned writer, unsigned reader, Words words) {
   if (blockIdx.x == 0) {
-    words[3] = 42;  // the message's write
+    words[3] = 42;                                // the message's write
     if (writer == kBlock) __threadfence_block();  // the writer's narrow fence
     if (writer == kDevice) __threadfence();
     atomicExch(&flag, 1);  // the message's flag
@@ -107,7 +107,7 @@ __device__ void exit_early(unsigned is_fixed, Words words) {
 GPU_SYNC_KERNEL(exit_early);
 
 __device__ void tell_host(unsigned is_fixed, Words pinned) {
-  pinned[1] = 42;  // the write for the host
+  pinned[1] = 42;                                       // the write for the host
   is_fixed ? __threadfence_system() : __threadfence();  // the fence for the host
   *static_cast<volatile unsigned*>(&pinned[0]) = 1;     // the flag for the host
 }

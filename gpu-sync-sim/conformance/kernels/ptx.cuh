@@ -14,7 +14,8 @@ __device__ inline uint32_t in_block(const void* pointer, uint32_t rank) {
 
 struct Mbarrier {
   __device__ void init(uint32_t arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared(this)), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared(this)), "r"(arrivals)
+                 : "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 

@@ -63,7 +63,9 @@ fn tiles_are_swizzled_and_cut_off_at_the_tensors_edges() -> Result<()> {
     let stream = open()?.stream()?;
     let plan = hopper::load(stream.gpu())?.move_tile.plan(&stream, Blocks::new(1).threads(1))?;
     let source = stream.upload(&Vec::from_iter(1..=(SIDE * SIDE) as u32))?;
-    let element = |x, y| if (0..SIDE).contains(&x) && (0..SIDE).contains(&y) { (y * SIDE + x + 1) as u32 } else { 0 };
+    let element = |x, y| {
+        if (0..SIDE).contains(&x) && (0..SIDE).contains(&y) { (y * SIDE + x + 1) as u32 } else { 0 }
+    };
     for swizzle in [None, Some(Swizzle::Bytes32), Some(Swizzle::Bytes64), Some(Swizzle::Bytes128)] {
         for (x, y) in [(4, 3), (-4, -2), (36, 33)] {
             let width = swizzle.map_or(12, |swizzle| swizzle as i32 / 4);
@@ -81,7 +83,8 @@ fn tiles_are_swizzled_and_cut_off_at_the_tensors_edges() -> Result<()> {
             for (column, row) in (0..width * ROWS).map(|index| (index % width, index / width)) {
                 let index = row * width + column;
                 let chunk_bits = if swizzle.is_some() { width / 4 - 1 } else { 0 };
-                tile[(index ^ (index >> 5 & chunk_bits) << 2) as usize] = element(x + column, y + row);
+                tile[(index ^ (index >> 5 & chunk_bits) << 2) as usize] =
+                    element(x + column, y + row);
                 if let Some(index) = element(x.abs() + column, y.abs() + row).checked_sub(1) {
                     stored[index as usize] = element(x + column, y + row);
                 }

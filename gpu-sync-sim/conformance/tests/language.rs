@@ -142,7 +142,9 @@ fn clusters() {
 #[allow(unsafe_code)]
 fn barrier_and_async_copy() {
     run_checks("libraries", |gpu, stream, report| {
-        let plan = libraries::load(gpu)?.barrier_and_async_copy.plan(stream, Blocks::new(4).threads(128))?;
+        let plan = libraries::load(gpu)?
+            .barrier_and_async_copy
+            .plan(stream, Blocks::new(4).threads(128))?;
         // SAFETY: the grid has 4 blocks.
         unsafe { plan.launch(report) }
     });
@@ -152,7 +154,8 @@ fn barrier_and_async_copy() {
 #[allow(unsafe_code)]
 fn grid_groups() {
     run_checks("libraries", |gpu, stream, report| {
-        let plan = libraries::load(gpu)?.grid_groups.plan(stream, Cooperative::blocks(6).threads(64))?;
+        let plan =
+            libraries::load(gpu)?.grid_groups.plan(stream, Cooperative::blocks(6).threads(64))?;
         // SAFETY: the grid has 6 blocks.
         unsafe { plan.launch(report) }
     });
@@ -169,5 +172,9 @@ fn print() {
     let mut again = Command::new(env::current_exe().unwrap());
     let output = again.args(["--exact", "print"]).env(VARIABLE, "1").output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && text.contains("[   -7|8   |10000000000|2.50|1.000e-03|x|ye|-1|%]"), "{output:?}");
+    assert!(
+        output.status.success()
+            && text.contains("[   -7|8   |10000000000|2.50|1.000e-03|x|ye|-1|%]"),
+        "{output:?}"
+    );
 }

@@ -64,15 +64,27 @@ impl Executor<'_> {
     }
 
     #[inline]
-    fn check_load(&mut self, segment: &Segment, access: &Access, addresses: &Row, lanes: Lanes) -> Result<(), Fault> {
+    fn check_load(
+        &mut self,
+        segment: &Segment,
+        access: &Access,
+        addresses: &Row,
+        lanes: Lanes,
+    ) -> Result<(), Fault> {
         let mut check = |addresses: &Row, bytes: u32| {
-            self.check(segment, &Footprint::new(lanes, addresses, bytes.into(), Direction::Read, access.strength))
+            self.check(
+                segment,
+                &Footprint::new(lanes, addresses, bytes.into(), Direction::Read, access.strength),
+            )
         };
         if access.unused == 0 {
             return check(addresses, access.bytes());
         }
-        let mut used = access.parts().enumerate().filter(|(index, _)| access.unused >> index & 1 == 0);
-        used.try_for_each(|(_, (_, offset))| check(&addresses.map(|address| address.wrapping_add(offset)), access.element_bytes))
+        let mut used =
+            access.parts().enumerate().filter(|(index, _)| access.unused >> index & 1 == 0);
+        used.try_for_each(|(_, (_, offset))| {
+            check(&addresses.map(|address| address.wrapping_add(offset)), access.element_bytes)
+        })
     }
 
     pub(super) fn store(&mut self, access: &Access, mut remaining: Lanes) -> Result<(), Fault> {

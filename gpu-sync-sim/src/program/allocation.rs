@@ -58,7 +58,8 @@ pub(super) fn allocate(function: &FlatFunction<'_>) -> (Vec<u32>, u32) {
 /// How often each virtual register is named, by an instruction or as a parameter or a result.
 pub(super) fn count_mentions(function: &FlatFunction<'_>) -> Vec<u32> {
     let mut counts = vec![0; function.registers];
-    let named = function.instructions.iter().flat_map(|flat| &flat.names).map(|(_, meaning)| meaning);
+    let named =
+        function.instructions.iter().flat_map(|flat| &flat.names).map(|(_, meaning)| meaning);
     let all = named.chain(&function.parameters).chain(&function.results);
     all.flat_map(registers_of).for_each(|register| counts[register] += 1);
     counts

@@ -138,7 +138,8 @@ impl WarpTrace {
     #[inline]
     fn next_view(&self, remaining: Lanes, is_write: bool) -> (&View, Lanes) {
         let first = 1 << lanes::first(remaining);
-        let view = self.views.iter().find(|view| view.lanes & first != 0).expect("each lane has a view");
+        let view =
+            self.views.iter().find(|view| view.lanes & first != 0).expect("each lane has a view");
         let others = if is_write { remaining & !view.lanes } else { 0 };
         (view, view.lanes & remaining & others.wrapping_sub(1) & !others)
     }

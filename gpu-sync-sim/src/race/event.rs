@@ -36,10 +36,24 @@ pub(crate) struct LaunchTrace {
 }
 
 impl LaunchTrace {
-    pub(super) fn new(chain: u32, start: Time, order: &Clock, finished_reads: Clock, subject: Subject) -> Self {
+    pub(super) fn new(
+        chain: u32,
+        start: Time,
+        order: &Clock,
+        finished_reads: Clock,
+        subject: Subject,
+    ) -> Self {
         let base = order.clone().merged(&Clock::of_chain(chain, start));
         let unfenced = Map::single(DEVICE_DOMAIN, base.clone());
-        Self { chain, start, acquired: Mutex::new(base.clone()), base, unfenced, finished_reads, subject }
+        Self {
+            chain,
+            start,
+            acquired: Mutex::new(base.clone()),
+            base,
+            unfenced,
+            finished_reads,
+            subject,
+        }
     }
 
     pub(super) fn acquire(&self, clock: &Clock) {

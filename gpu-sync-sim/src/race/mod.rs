@@ -197,7 +197,13 @@ impl Checker {
 
     fn begin(&mut self, order: &Clock, subject: Subject) -> Arc<LaunchTrace> {
         let chain = self.take_chain(order);
-        Arc::new(LaunchTrace::new(chain, self.tick(), order, self.before_host_flags.clone(), subject))
+        Arc::new(LaunchTrace::new(
+            chain,
+            self.tick(),
+            order,
+            self.before_host_flags.clone(),
+            subject,
+        ))
     }
 
     /// Finds a chain that has ended before `order`, or else adds one.

@@ -144,7 +144,8 @@ impl<'a> Prober<'a> {
             ),
         };
         let finished = &origin.block.launch.finished_reads;
-        let ordered = ordered | if old.is_write || ordered == u32::MAX { 0 } else { old.lanes_in(finished) };
+        let ordered =
+            ordered | if old.is_write || ordered == u32::MAX { 0 } else { old.lanes_in(finished) };
         self.answers[slot] = Some((Rc::clone(old), ordered, is_same_warp));
         (ordered, is_same_warp)
     }

@@ -66,8 +66,10 @@ fn a_whole_image_runs_and_any_part_of_it_is_refused() -> Test {
 #[test]
 fn a_cubin_runs_on_a_gpu_and_the_simulator_asks_for_ptx() -> Test {
     let rig = Rig::new()?;
-    let cubins = Vec::from_iter(entries(image()?).into_iter().filter(|entry| entry.starts_with(b"\x7fELF")));
-    let loaded = cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
+    let cubins =
+        Vec::from_iter(entries(image()?).into_iter().filter(|entry| entry.starts_with(b"\x7fELF")));
+    let loaded =
+        cubins.iter().map(|cubin| load(&rig, cubin)).reduce(Result::or).ok_or("no cubin")?;
     match rig.gpu.is_simulated() {
         true => assert_says(loaded, "the simulator runs PTX"),
         false => assert_counts(&rig, &loaded?.iota)?,
@@ -93,9 +95,6 @@ fn ptx_runs_too() -> Test {
         load(&rig, ptx.replacen('{', ".reqntid 8, 4, 1 {", 1).as_bytes()),
         "Give that with `#[requires",
     );
-    assert_says(
-        load(&rig, ptx.replace("ret;", "ret (;").as_bytes()),
-        "its PTX does not compile: ",
-    );
+    assert_says(load(&rig, ptx.replace("ret;", "ret (;").as_bytes()), "its PTX does not compile: ");
     Ok(())
 }

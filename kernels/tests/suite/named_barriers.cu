@@ -4,9 +4,7 @@ using namespace gpu_sync;
 
 // A block is given every barrier up to the highest that it names, so this takes all 16. The block
 // is one warp.
-__device__ void use_last_barrier() {
-  asm volatile("bar.sync 15, 32;" ::: "memory");
-}
+__device__ void use_last_barrier() { asm volatile("bar.sync 15, 32;" ::: "memory"); }
 
 // It passes its grid's barrier only if every block is resident.
 __device__ void sync_with_barriers(Grid& grid, Span<uint32_t> passed) {

@@ -20,7 +20,8 @@ gpu_sync::kernels! {
         #[requires(threads = 256)]
         fn pull(input: &[f32], tiles: Sender<Tile>);
         fn compute(tiles: Receiver<Tile>, output: &mut [f32]);
-        fn find_lane(lanes: &mut [u32]);
+        fn find_distances(b: u32, distances: &mut [u32]);
+        fn pass_value(words: &mut [u32]);
         fn work(watch: Watch, go: HostWord<u32>, done: Counter<u64>, best: Atomic<i32>);
         fn check(error: &[f32], goes_on: Condition<bool>);
         fn render(tile: Item, image: &mut [u32]);

@@ -46,6 +46,12 @@ fn making_things_go_wrong() -> Test {
 }
 
 #[test]
+fn searching_over_schedules() -> Test {
+    sample!("testing-without-a-gpu/searching-over-schedules.rs");
+    Ok(())
+}
+
+#[test]
 fn a_foreign_kernel_is_launched() -> Test {
     let gpu = gpu_sync_sim::open()?;
     let stream = gpu.stream()?;
@@ -131,7 +137,7 @@ fn atomics(go: HostWord<u32>, done: Counter<u64>) -> Test {
 fn jobs(
     kernels: manual::Kernels,
     stream: Stream,
-    urgent: manual::find_lane,
+    urgent: manual::pass_value,
     mut image: Buffer<u32>,
     mut reply: Buffer<u32>,
 ) -> Test {
@@ -228,4 +234,26 @@ gpu_sync::kernels! {
 
 fn pick(sums: &[f32]) -> u32 {
     sums.len() as u32
+}
+
+#[test]
+fn a_portable_statement_gives_one_answer_on_either_device() -> Test {
+    let stream = gpu_sync_sim::open()?.stream()?;
+    let kernel = manual::load(stream.gpu())?.find_distances;
+    let mut distances = stream.zeroed(4)?;
+    kernel.plan(&stream, Blocks::new(1).threads(4))?.launch(2, &mut distances)?;
+    assert_eq!(stream.download(&distances)?, [2, 1, 0, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_race_is_reported_as_the_page_shows() -> Test {
+    let stream = Simulator::new(Profile::hopper()).gpu()?.stream()?;
+    let plan = manual::load(stream.gpu())?.pass_value.plan(&stream, Blocks::new(2).threads(1))?;
+    let outcome = plan.launch(&mut stream.zeroed(3)?).and_then(|launch| launch.wait());
+    let message = outcome.unwrap_err().to_string().replace("a-report.cuh", "pass.cu");
+    let (_address, rest) = message.split_once(" (argument").unwrap();
+    let (report, _seed) = rest.split_once(" (GPU_SYNC_SEED").unwrap();
+    assert!(include_str!("../../../finding-races.md").contains(report), "{message}");
+    Ok(())
 }

@@ -29,7 +29,7 @@ const VARIABLES: [(&str, RiskOf); 16] = [
     }),
     ("CUDA_DEVICE_MAX_CONNECTIONS", |value| {
         is_below(value, 8.0).then_some((
-            "lets fewer than 7 streams hold work behind a waiter",
+            "leaves fewer than the usual 8 hardware queues, so more work is held back",
             "Unset it, or under MPS raise it to between 8 and 32",
         ))
     }),

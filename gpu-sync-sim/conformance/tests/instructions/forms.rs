@@ -11,7 +11,11 @@ fn expand(line: &str, forms: &mut Vec<Form>) {
     let Some((before, rest)) = line.split_once('<') else {
         let (text, types) = line.rsplit_once(" :: ").unwrap();
         let mut kinds = types.split(' ').map(|name| Kind(name.to_owned().leak()));
-        return forms.push(Form { text: text.replace('¦', "|"), result: kinds.next().unwrap(), sources: kinds.collect() });
+        return forms.push(Form {
+            text: text.replace('¦', "|"),
+            result: kinds.next().unwrap(),
+            sources: kinds.collect(),
+        });
     };
     let (choices, after) = rest.split_once('>').unwrap();
     let (name, choices) = choices.split_once('=').unwrap_or(("?", choices));
@@ -22,7 +26,11 @@ fn expand(line: &str, forms: &mut Vec<Form>) {
 
 fn parse(lines: &str) -> Vec<Form> {
     let mut forms = Vec::new();
-    lines.lines().map(str::trim).filter(|line| !line.is_empty()).for_each(|line| expand(line, &mut forms));
+    lines
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .for_each(|line| expand(line, &mut forms));
     forms
 }
 
@@ -194,7 +202,8 @@ pub(crate) fn atomics() -> Vec<Form> {
         st.global.v2.b32 [%global], {$a, $c}; red.global.<add|min|max>.noftz.v2.<T=f16x2|bf16x2> [%global], {$b, $a}; ld.global.b32 $d, [%global+4]; :: T T T T
         st.shared.b32 [%shared], 0; bar.warp.sync -1; and.b32 %t0, %shared, -512; red.shared.<add|max>.u32 [%t0], $a; bar.warp.sync -1; ld.shared.b32 $d, [%t0]; bar.warp.sync -1; :: u32 u32"));
     for form in &mut forms {
-        form.text = form.text.replace("$old", if form.text.contains("atom.") { "$d, " } else { "" });
+        form.text =
+            form.text.replace("$old", if form.text.contains("atom.") { "$d, " } else { "" });
     }
     forms
 }
@@ -232,8 +241,10 @@ pub(crate) fn warps() -> Vec<Form> {
 }
 
 pub(crate) fn matrices() -> Vec<Form> {
-    let digest = "mad.lo.u32 %t0, %t0, 5, %t1; mad.lo.u32 %t0, %t0, 5, %t2; mad.lo.u32 $d, %t0, 5, %t3;";
-    let wide_digest = "mad.lo.u64 %w0, %w0, 5, %w1; mad.lo.u64 %w0, %w0, 5, %w2; mad.lo.u64 $d, %w0, 5, %w3;";
+    let digest =
+        "mad.lo.u32 %t0, %t0, 5, %t1; mad.lo.u32 %t0, %t0, 5, %t2; mad.lo.u32 $d, %t0, 5, %t3;";
+    let wide_digest =
+        "mad.lo.u64 %w0, %w0, 5, %w1; mad.lo.u64 %w0, %w0, 5, %w2; mad.lo.u64 $d, %w0, 5, %w3;";
     let mma = "mma.sync.aligned";
     let four = "{%t0, %t1, %t2, %t3}";
     let two = "mov.b32 %t2, 0; mov.b32 %t3, 0;";

@@ -60,12 +60,14 @@ impl Kind {
 
     pub(crate) fn input(self, operand: usize, case: usize) -> u64 {
         let (row, column) = (case % 32, case / 32);
-        let edge = (column < 32).then(|| [row, column, row * 7 + column * 3, row * 5 + column * 11][operand] % 32);
+        let edge = (column < 32)
+            .then(|| [row, column, row * 7 + column * 3, row * 5 + column * 11][operand] % 32);
         let random = mix((case * 4 + operand) as u64);
         let bits = match (self.0.strip_prefix("whole_"), self.format()) {
             (Some(element), _) => whole(element, random),
             (None, Some(format)) if self.0.ends_with("x2") => {
-                float(format, edge, random) | float(format, edge.map(|edge| (edge * 9 + operand) % 32), mix(random)) << 16
+                float(format, edge, random)
+                    | float(format, edge.map(|edge| (edge * 9 + operand) % 32), mix(random)) << 16
             }
             (None, Some(format)) => float(format, edge, random),
             (None, None) => match self.0 {
@@ -81,11 +83,13 @@ impl Kind {
 }
 
 const COUNTS: [u64; 32] = [
-    0, 1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 30, 31, 32, 33, 40, 47, 48, 62, 63, 64, 65, 100, 127, 128, 200, 255,
+    0, 1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 30, 31, 32, 33, 40, 47, 48, 62, 63, 64,
+    65, 100, 127, 128, 200, 255,
 ];
 
 fn mix(seed: u64) -> u64 {
-    let round = |state: u64| (state ^ state >> 31).wrapping_add(1).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    let round =
+        |state: u64| (state ^ state >> 31).wrapping_add(1).wrapping_mul(0xd6e8_feb8_6659_fd93);
     let state = round(round(round(seed)));
     state ^ state >> 32
 }
@@ -94,7 +98,8 @@ fn integer(bits: u32, edge: usize) -> u64 {
     let top = 1_u64 << (bits - 1);
     let half = 1 << (bits / 2);
     let others = [0, 1, 2, 7, 0x7f, 0x80, 0xff, 0x7fff, 0x80_0000, 0x100_0001, 0x20_0000_0000_0001];
-    let all = [&others[..], &[top - 1, half, half - 1, top / 2 + 1, 0x5555_5555_5555_5555]].concat();
+    let all =
+        [&others[..], &[top - 1, half, half - 1, top / 2 + 1, 0x5555_5555_5555_5555]].concat();
     if edge < 16 { all[edge] } else { !all[edge - 16] }
 }
 
@@ -136,7 +141,9 @@ fn float((exponent_bits, fraction_bits): (u32, u32), edge: Option<usize>, random
 fn whole(element: &str, random: u64) -> u64 {
     let number = |index: u32| (random >> (8 * index)) as usize % 7;
     let value = |index| number(index) as f32 - 3.0;
-    let pack = |bits: u32, each: &dyn Fn(u32) -> u64| (0..32 / bits).map(|index| each(index) << (index * bits)).sum();
+    let pack = |bits: u32, each: &dyn Fn(u32) -> u64| {
+        (0..32 / bits).map(|index| each(index) << (index * bits)).sum()
+    };
     match element {
         "f16x2" => pack(16, &|index| f16::from_f32(value(index)).to_bits().into()),
         "bf16x2" => pack(16, &|index| bf16::from_f32(value(index)).to_bits().into()),

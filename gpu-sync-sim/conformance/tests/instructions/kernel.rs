@@ -35,8 +35,20 @@ impl Form {
     /// the error is absolute.
     pub(crate) fn tolerance(&self) -> Option<(f64, f64)> {
         let has = |word| self.text.contains(word);
-        let floor = if has("sin") || has("cos") || has("lg2") { 1.0 } else if has("f16") && !has("bf16") { 1e-4 } else { 1e-37 };
-        let relative = if has("bf16") { 2e-2 } else if has("f16") || has("tanh") { 2e-3 } else { 4e-6 };
+        let floor = if has("sin") || has("cos") || has("lg2") {
+            1.0
+        } else if has("f16") && !has("bf16") {
+            1e-4
+        } else {
+            1e-37
+        };
+        let relative = if has("bf16") {
+            2e-2
+        } else if has("f16") || has("tanh") {
+            2e-3
+        } else {
+            4e-6
+        };
         (has(".approx") || has(".full")).then_some((relative, floor))
     }
 
@@ -52,12 +64,17 @@ impl Form {
             false => format!("{} $d, {};", self.text, names[..self.sources.len()].join(", ")),
         };
         for (operand, &kind) in self.sources.iter().enumerate() {
-            let offset = (kinds.iter().position(|&known| known == kind).unwrap() * 4 + operand) * CASES * 8;
+            let offset =
+                (kinds.iter().position(|&known| known == kind).unwrap() * 4 + operand) * CASES * 8;
             let name = register(kind, operand);
             // Volatile, so that the compiler shares no work between forms.
             code += &match kind.bits() {
-                1 => format!("ld.volatile.global.b32 %t0, [%inputs+{offset}]; setp.ne.b32 {name}, %t0, 0;\n"),
-                bits => format!("ld.volatile.global.b{} {name}, [%inputs+{offset}];\n", bits.max(16)),
+                1 => format!(
+                    "ld.volatile.global.b32 %t0, [%inputs+{offset}]; setp.ne.b32 {name}, %t0, 0;\n"
+                ),
+                bits => {
+                    format!("ld.volatile.global.b{} {name}, [%inputs+{offset}];\n", bits.max(16))
+                }
             };
             text = text.replace(names[operand], &name);
         }
@@ -78,7 +95,8 @@ impl fmt::Display for Form {
 }
 
 pub(crate) fn ptx(forms: &[Form], kinds: &[Kind]) -> String {
-    let body: String = forms.iter().enumerate().map(|(index, form)| form.code(kinds, index)).collect();
+    let body: String =
+        forms.iter().enumerate().map(|(index, form)| form.code(kinds, index)).collect();
     format!(
         ".version 8.4 .target sm_90 .address_size 64
         .visible .entry run_forms(.param .u64 inputs, .param .u64 results, .param .u64 scratch) {{
@@ -120,6 +138,8 @@ fn run_kernel(gpu: Gpu, forms: &[Form]) -> gpu_sync::Result<Vec<Vec<u64>>> {
         kernels.run_forms.plan(&stream, config)?.launch(&inputs, &mut results, &mut scratch)?;
     }
     let results = stream.download(&results)?;
-    let of_form = |(form, results): (&Form, &[u64])| results.iter().map(|&bits| form.result.normalised(bits)).collect();
+    let of_form = |(form, results): (&Form, &[u64])| {
+        results.iter().map(|&bits| form.result.normalised(bits)).collect()
+    };
     Ok(forms.iter().zip(results.chunks(CASES)).map(of_form).collect())
 }

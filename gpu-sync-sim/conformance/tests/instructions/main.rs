@@ -30,27 +30,45 @@ fn summary(form: &Form, results: &[u64]) -> String {
     if form.tolerance().is_some() {
         return Vec::from_iter(samples().map(|case| format!("{:x}", results[case]))).join(" ");
     }
-    let mix = |digest: u64, result: &u64| (digest.rotate_left(29) ^ result).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mix = |digest: u64, result: &u64| {
+        (digest.rotate_left(29) ^ result).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
     format!("{:016x}", results.iter().fold(1, mix))
 }
 
 fn agree(form: &Form, left: u64, right: u64) -> bool {
     let is_close = |(tolerance, floor): (f64, f64)| {
         let mut pairs = form.result.values(left).into_iter().zip(form.result.values(right));
-        pairs.all(|(a, b)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(floor))
+        pairs.all(|(a, b)| {
+            a == b
+                || (a.is_nan() && b.is_nan())
+                || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(floor)
+        })
     };
     left == right || form.tolerance().is_some_and(is_close)
 }
 
 /// Describes the first few cases in which the results differ.
-fn differences(form: &Form, simulated: &[u64], real: impl Iterator<Item = (usize, u64)>) -> Option<String> {
-    let differing = Vec::from_iter(real.filter(|&(case, real)| !agree(form, simulated[case], real)));
+fn differences(
+    form: &Form,
+    simulated: &[u64],
+    real: impl Iterator<Item = (usize, u64)>,
+) -> Option<String> {
+    let differing =
+        Vec::from_iter(real.filter(|&(case, real)| !agree(form, simulated[case], real)));
     let describe = |&(case, real): &(usize, u64)| {
-        let inputs = Vec::from_iter(form.sources.iter().enumerate().map(|(operand, kind): (_, &Kind)| kind.input(operand, case)));
+        let inputs = Vec::from_iter(
+            form.sources
+                .iter()
+                .enumerate()
+                .map(|(operand, kind): (_, &Kind)| kind.input(operand, case)),
+        );
         format!(" {inputs:x?} gives {:x}, not {real:x};", simulated[case])
     };
-    let examples: String = differing.iter().step_by(differing.len().div_ceil(4).max(1)).map(describe).collect();
-    (!differing.is_empty()).then(|| format!("{form} differs in {} cases:{examples}", differing.len()))
+    let examples: String =
+        differing.iter().step_by(differing.len().div_ceil(4).max(1)).map(describe).collect();
+    (!differing.is_empty())
+        .then(|| format!("{form} differs in {} cases:{examples}", differing.len()))
 }
 
 fn difference_from_record(form: &Form, simulated: &[u64], record: Option<&str>) -> Option<String> {
@@ -74,14 +92,31 @@ fn check(forms: &[Form]) {
         }
     }
     if let Some(path) = env::var_os("GPU_SYNC_RECORD").filter(|_| !lines.is_empty()) {
-        OpenOptions::new().create(true).append(true).open(path).unwrap().write_all(lines.as_bytes()).unwrap();
+        OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .unwrap()
+            .write_all(lines.as_bytes())
+            .unwrap();
     } else {
-        let records = HashMap::<_, _>::from_iter(RECORDED.lines().filter_map(|line| line.split_once(" => ")));
+        let records =
+            HashMap::<_, _>::from_iter(RECORDED.lines().filter_map(|line| line.split_once(" => ")));
         for (form, simulated) in forms.iter().zip(&simulated) {
-            failures.extend(difference_from_record(form, simulated, records.get(&*form.to_string()).copied()));
+            failures.extend(difference_from_record(
+                form,
+                simulated,
+                records.get(&*form.to_string()).copied(),
+            ));
         }
     }
-    assert!(failures.is_empty(), "{} of {} forms:\n{}", failures.len(), forms.len(), failures.join("\n"));
+    assert!(
+        failures.is_empty(),
+        "{} of {} forms:\n{}",
+        failures.len(),
+        forms.len(),
+        failures.join("\n")
+    );
 }
 
 macro_rules! families {
@@ -94,6 +129,16 @@ macro_rules! families {
 }
 
 families!(
-    integers, bits, comparisons, floats, narrow_floats, approximations, integer_conversions, float_conversions, atomics,
-    loads_and_stores, warps, matrices
+    integers,
+    bits,
+    comparisons,
+    floats,
+    narrow_floats,
+    approximations,
+    integer_conversions,
+    float_conversions,
+    atomics,
+    loads_and_stores,
+    warps,
+    matrices
 );

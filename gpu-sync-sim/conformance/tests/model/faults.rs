@@ -43,7 +43,11 @@ fn a_lane_must_be_in_its_own_mask() {
 
 #[test]
 fn a_deadlock_within_a_block_is_described() {
-    assert_fault(4, 702, "for the lanes 0xffffffff, and 63 threads wait at the barrier at model.cu:");
+    assert_fault(
+        4,
+        702,
+        "for the lanes 0xffffffff, and 63 threads wait at the barrier at model.cu:",
+    );
 }
 
 #[test]

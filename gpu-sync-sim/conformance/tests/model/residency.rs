@@ -15,10 +15,9 @@ fn blocks_per_sm(launch: &Launch) -> u32 {
 
 #[test]
 fn a_cooperative_grid_fits_to_the_block() {
-    for (profile, kernel, per_sm, sms) in [
-        (Profile::hopper(), "wait_for_flag", 8, 12),
-        (Profile::turing(), "wait_for_flag", 4, 8),
-    ] {
+    for (profile, kernel, per_sm, sms) in
+        [(Profile::hopper(), "wait_for_flag", 8, 12), (Profile::turing(), "wait_for_flag", 4, 8)]
+    {
         let fixture = Fixture::on(Simulator::new(profile));
         let grid =
             Launch { threads: 256, blocks: per_sm * sms, ..fixture.kernel(kernel).cooperative() };

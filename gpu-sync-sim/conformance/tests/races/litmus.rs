@@ -26,7 +26,12 @@ enum Spread {
     Gpu,
 }
 
-const SCOPES: [(&str, Spread); 4] = [("cta", Spread::Cta), ("cluster", Spread::Cluster), ("gpu", Spread::Gpu), ("sys", Spread::Gpu)];
+const SCOPES: [(&str, Spread); 4] = [
+    ("cta", Spread::Cta),
+    ("cluster", Spread::Cluster),
+    ("gpu", Spread::Gpu),
+    ("sys", Spread::Gpu),
+];
 
 const WRITE: &str = "st.u32 [x], 1";
 const READ: &str = "ld.u32 %r, [x]";
@@ -37,7 +42,9 @@ fn ptx(threads: &[String]) -> String {
         body += &format!("setp.ne.u32 %p, %who, {index}; @%p bra after{index};\n");
         for step in thread.split("; ").filter(|step| !step.is_empty()) {
             body += &match step.strip_prefix("until ").and_then(|rest| rest.split_once(": ")) {
-                Some((value, load)) => format!("{{ again: {load}; setp.ne.u32 %p, %r, {value}; @%p bra again; }}\n"),
+                Some((value, load)) => {
+                    format!("{{ again: {load}; setp.ne.u32 %p, %r, {value}; @%p bra again; }}\n")
+                }
                 None => format!("{step};\n"),
             };
         }
@@ -67,7 +74,8 @@ fn run(gpu: Gpu, spread: Spread, threads: &[String]) -> Result<()> {
     let stream = gpu.stream()?;
     // SAFETY: the text is PTX with the declared kernel, and there are four words.
     unsafe {
-        let kernels = generated::from_module(&Module::from_bytes(gpu, "litmus", ptx(threads).as_bytes())?)?;
+        let kernels =
+            generated::from_module(&Module::from_bytes(gpu, "litmus", ptx(threads).as_bytes())?)?;
         kernels.litmus.plan(&stream, config)?.launch(&mut stream.zeroed(4)?)?.wait()
     }
 }
@@ -76,7 +84,10 @@ fn run(gpu: Gpu, spread: Spread, threads: &[String]) -> Result<()> {
 fn assert_races(expected: bool, spread: Spread, threads: &[String]) {
     for outcome in outcomes(|gpu| run(gpu, spread, threads)).take(2) {
         let is_race = outcome.as_ref().is_some_and(|message| message.contains("a data race"));
-        assert!(is_race == expected && is_race == outcome.is_some(), "{spread:?} {threads:#?}: {outcome:?}");
+        assert!(
+            is_race == expected && is_race == outcome.is_some(),
+            "{spread:?} {threads:#?}: {outcome:?}"
+        );
     }
 }
 
@@ -85,9 +96,18 @@ fn patterns(scope: &str) -> [[String; 2]; 4] {
     let poll = |semantics: &str| format!("until 1: ld.{semantics}.u32 %r, [f]");
     [
         [format!("st.release.{scope}.u32 [f], 1"), poll(&format!("acquire.{scope}"))],
-        [format!("fence.acq_rel.{scope}; st.relaxed.sys.u32 [f], 1"), poll("relaxed.sys") + &format!("; fence.acq_rel.{scope}")],
-        [format!("fence.sc.{scope}; st.volatile.u32 [f], 1"), poll("volatile") + &format!("; fence.acquire.{scope}")],
-        [format!("red.release.{scope}.add.u32 [f], 1"), format!("until 1: atom.acquire.{scope}.or.b32 %r, [f], 0")],
+        [
+            format!("fence.acq_rel.{scope}; st.relaxed.sys.u32 [f], 1"),
+            poll("relaxed.sys") + &format!("; fence.acq_rel.{scope}"),
+        ],
+        [
+            format!("fence.sc.{scope}; st.volatile.u32 [f], 1"),
+            poll("volatile") + &format!("; fence.acquire.{scope}"),
+        ],
+        [
+            format!("red.release.{scope}.add.u32 [f], 1"),
+            format!("until 1: atom.acquire.{scope}.or.b32 %r, [f], 0"),
+        ],
     ]
 }
 
@@ -95,9 +115,19 @@ fn patterns(scope: &str) -> [[String; 2]; 4] {
 fn message_passing_needs_both_scopes_to_hold_both_threads() {
     for spread in [Spread::Cta, Spread::Cluster, Spread::Gpu] {
         for (scope, reach) in SCOPES {
-            for ([release, acquire], [wide_release, wide_acquire]) in patterns(scope).into_iter().zip(patterns("sys")) {
-                assert_races(reach < spread, spread, &[format!("{WRITE}; {release}"), format!("{wide_acquire}; {READ}")]);
-                assert_races(reach < spread, spread, &[format!("{WRITE}; {wide_release}"), format!("{acquire}; {READ}")]);
+            for ([release, acquire], [wide_release, wide_acquire]) in
+                patterns(scope).into_iter().zip(patterns("sys"))
+            {
+                assert_races(
+                    reach < spread,
+                    spread,
+                    &[format!("{WRITE}; {release}"), format!("{wide_acquire}; {READ}")],
+                );
+                assert_races(
+                    reach < spread,
+                    spread,
+                    &[format!("{WRITE}; {wide_release}"), format!("{acquire}; {READ}")],
+                );
             }
         }
     }
@@ -140,7 +170,9 @@ fn causality_is_transitive_as_in_wrc_and_isa2() {
         false,
         &[
             &chain("until 1: ld.acquire.gpu.u32 %r, [f]; st.release.gpu.u32 [g], 1"),
-            &chain("until 1: ld.relaxed.gpu.u32 %r, [f]; fence.acq_rel.gpu; st.relaxed.gpu.u32 [g], 1"),
+            &chain(
+                "until 1: ld.relaxed.gpu.u32 %r, [f]; fence.acq_rel.gpu; st.relaxed.gpu.u32 [g], 1",
+            ),
         ],
     );
     assert_shapes(
@@ -155,7 +187,9 @@ fn causality_is_transitive_as_in_wrc_and_isa2() {
 #[test]
 fn an_update_continues_a_release_sequence_and_another_threads_store_ends_it() {
     let with = |change: &str| {
-        format!("W; st.release.gpu.u32 [f], 1 | until 1: ld.relaxed.gpu.u32 %r, [f]; {change} | until 2: ld.relaxed.gpu.u32 %r, [f]; ld.acquire.gpu.u32 %r, [f]; R")
+        format!(
+            "W; st.release.gpu.u32 [f], 1 | until 1: ld.relaxed.gpu.u32 %r, [f]; {change} | until 2: ld.relaxed.gpu.u32 %r, [f]; ld.acquire.gpu.u32 %r, [f]; R"
+        )
     };
     let own_store = "W; st.release.gpu.u32 [f], 1; st.relaxed.gpu.u32 [f], 2 | until 2: ld.relaxed.gpu.u32 %r, [f]; ld.acquire.gpu.u32 %r, [f]; R";
     assert_shapes(false, &[&with("red.relaxed.gpu.add.u32 [f], 1"), own_store]);
@@ -171,7 +205,9 @@ fn sb_lb_corr_and_iriw_race_only_where_an_access_is_not_atomic_at_a_common_scope
         "st.?.u32 [x], 1; st.?.u32 [y], 2 | st.?.u32 [y], 1; st.?.u32 [x], 2",
         "st.?.u32 [x], 1 | st.?.u32 [y], 1 | ld.?.u32 %r, [x]; ld.?.u32 %r, [y] | ld.?.u32 %r, [y]; ld.?.u32 %r, [x]",
     ];
-    for (strength, races) in [("relaxed.gpu", false), ("volatile", false), ("relaxed.cta", true), ("weak", true)] {
+    for (strength, races) in
+        [("relaxed.gpu", false), ("volatile", false), ("relaxed.cta", true), ("weak", true)]
+    {
         shapes.iter().for_each(|shape| assert_shapes(races, &[&shape.replace('?', strength)]));
     }
 }
@@ -179,6 +215,16 @@ fn sb_lb_corr_and_iriw_race_only_where_an_access_is_not_atomic_at_a_common_scope
 #[test]
 fn a_write_must_follow_earlier_reads_too_but_not_those_of_other_bytes() {
     let flag = "until 1: ld.acquire.gpu.u32 %r, [f]";
-    assert_shapes(false, &[&format!("R; st.release.gpu.u32 [f], 1 | {flag}; W"), "st.u8 [%words], 1 | st.u8 [%words+1], 1", "R | R"]);
-    assert_shapes(true, &[&format!("R; st.relaxed.gpu.u32 [f], 1 | {flag}; W"), "st.u8 [%words+1], 1 | R"]);
+    assert_shapes(
+        false,
+        &[
+            &format!("R; st.release.gpu.u32 [f], 1 | {flag}; W"),
+            "st.u8 [%words], 1 | st.u8 [%words+1], 1",
+            "R | R",
+        ],
+    );
+    assert_shapes(
+        true,
+        &[&format!("R; st.relaxed.gpu.u32 [f], 1 | {flag}; W"), "st.u8 [%words+1], 1 | R"],
+    );
 }

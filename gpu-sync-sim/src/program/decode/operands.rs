@@ -95,7 +95,10 @@ impl<'a> Decoder<'a, '_> {
             }
             _ => true,
         };
-        Ok(elements.iter().take(8).rfold(0, |bits, element| bits << 1 | u8::from(is_unused(element))))
+        Ok(elements
+            .iter()
+            .take(8)
+            .rfold(0, |bits, element| bits << 1 | u8::from(is_unused(element))))
     }
 
     pub(super) fn elements(

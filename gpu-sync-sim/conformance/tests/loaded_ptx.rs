@@ -1,0 +1,119 @@
+//! PTX that is loaded at run time: its faults are named, and none reaches the process.
+
+use gpu_sync::{Blocks, Cluster, Error, Module, Result};
+use gpu_sync_sim::{Profile, Simulator};
+
+gpu_sync::kernels! {
+    // SAFETY: it runs only in the simulator, which checks every access.
+    unsafe extern mod written {
+        /// # Safety
+        ///
+        /// It runs in the simulator.
+        #[foreign]
+        unsafe fn run(words: *mut u32);
+    }
+}
+
+/// Runs `body`, which starts on line 5, in a cluster of two blocks of 64 threads. It has four words at
+/// `%words`, 16 shared bytes at `tile`, 8 local bytes at `own`, and its index in `%thread`.
+#[allow(unsafe_code)]
+fn run(body: &str) -> Result<Vec<u32>> {
+    let text = format!(
+        ".version 8.4 .target sm_90a .address_size 64
+        .entry run(.param .u64 words) {{ .shared .align 16 .b8 tile[16]; .local .align 4 .b8 own[8];
+          .reg .b32 %r, %thread, %block; .reg .b64 %words, %address; .reg .pred %p;
+          ld.param.u64 %words, [words]; mov.u32 %thread, %tid.x; mov.u32 %block, %ctaid.x;
+          {body}
+          ret;
+        }}"
+    );
+    let stream = Simulator::new(Profile::hopper()).gpu()?.stream()?;
+    let mut words = stream.zeroed(4)?;
+    // SAFETY: the text has the declared kernel, and this is the simulator.
+    unsafe {
+        let module = Module::from_bytes(stream.gpu(), "written", text.as_bytes())?;
+        let config = Blocks::new(2).threads(64).cluster(Cluster::new(2));
+        written::from_module(&module)?.run.plan(&stream, config)?.launch(&mut words)?;
+    }
+    stream.download(&words)
+}
+
+#[track_caller]
+fn assert_fault(body: &str, code: u32, explanation: &str) {
+    let Err(Error::ContextLost(error)) = run(body) else { panic!("`{body}` does not fault") };
+    assert!(error.code == code && error.to_string().contains(explanation), "{body}: {error}");
+}
+
+#[test]
+fn an_instruction_that_is_lacking_fails_only_when_it_is_reached() {
+    let guarded = |limit| {
+        format!(
+            "setp.ge.u32 %p, %thread, {limit};\n@%p wgmma.fence.sync.aligned; red.add.u32 [%words], 1;"
+        )
+    };
+    assert_eq!(run(&guarded(64)), Ok(vec![128, 0, 0, 0]));
+    let explanation = "at line 6 of the PTX, thread 63 reached `wgmma.fence.sync.aligned`";
+    assert_fault(&guarded(63), 715, explanation);
+}
+
+#[test]
+fn each_address_space_has_bounds() {
+    for (body, explanation) in [
+        ("ld.global.u32 %r, [%words+16];", "used the bad address"),
+        ("st.global.u32 [%words+-4], 1;", "used the bad address"),
+        ("ld.shared.u32 %r, [tile+16];", "offset 16 of the 16 bytes of shared memory"),
+        ("st.local.u32 [own+4096], 1;", "offset 4096 of its local memory"),
+        ("ld.param.u32 %r, [words+8];", "offset 8 of the kernel's parameters"),
+        (
+            "mov.u32 %r, tile; mapa.shared::cluster.u32 %r, %r, 2; st.shared::cluster.u32 [%r], 1;",
+            "no block of its cluster",
+        ),
+    ] {
+        assert_fault(body, 700, explanation);
+    }
+    assert_fault("ld.global.u32 %r, [%words+2];", 716, "is not aligned to 4 bytes");
+    assert_fault("mov.u64 %address, 8; call %address, ();", 718, "which is not a function");
+}
+
+#[test]
+fn a_pointer_to_the_processs_own_memory_faults() {
+    let word = Box::new(7_u32);
+    let body = format!("mov.u64 %address, {:p}; st.u32 [%address], 1;", word);
+    assert_fault(&body, 700, "used the bad address");
+    assert_eq!(*std::hint::black_box(word), 7);
+}
+
+#[test]
+fn a_barrier_that_counts_votes_cannot_pair_with_one_that_does_not() {
+    let body = "setp.lt.u32 %p, %thread, 32; @%p bar.sync 0; @!%p barrier.red.popc.u32 %r, 0, %p;";
+    assert_fault(body, 715, "Every thread of a block must reach the same `__syncthreads`");
+}
+
+#[test]
+fn a_block_that_has_exited_has_no_shared_memory() {
+    let body = "setp.eq.u32 %p, %block, 0; @%p exit; barrier.cluster.arrive; barrier.cluster.wait;
+        mov.u32 %r, tile; mapa.shared::cluster.u32 %r, %r, 0; ld.shared::cluster.u32 %r, [%r];";
+    assert_fault(body, 719, "Call `cluster.sync()` before a block exits");
+}
+
+#[test]
+fn invalid_text_is_refused_with_its_line() {
+    for (body, reason) in [
+        ("add.u32 %r, %nothing, 1;", "`%nothing` is not declared"),
+        ("add.u32 %r,;", "expected an operand"),
+    ] {
+        let message = run(body).unwrap_err().to_string();
+        assert!(message.contains("line 5") && message.contains(reason), "{message}");
+    }
+}
+
+#[test]
+fn an_element_that_a_wide_load_does_not_use_cannot_race() {
+    let body = |offset| {
+        format!(
+            "setp.eq.u32 %p, %block, 0; @%p st.u32 [%words+{offset}], 1; @!%p ld.v2.u32 {{%r, _}}, [%words];"
+        )
+    };
+    assert_eq!(run(&body(4)), Ok(vec![0, 1, 0, 0]));
+    assert_fault(&body(0), 719, "a data race at offset 0");
+}
