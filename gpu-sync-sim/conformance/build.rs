@@ -24,7 +24,7 @@ fn main() {
     for image in ["block", "libraries", "memory", "model", "numbers", "warp"] {
         Kernels::new(image).file(format!("kernels/{image}.cu")).compile();
     }
-    Kernels::new("hopper").file("kernels/hopper.cu").architectures(["sm_90"]).compile();
+    Kernels::new("hopper").file("kernels/hopper.cu").architectures(["sm_90a"]).compile();
     Kernels::new("mistakes").file("kernels/mistakes.cu").architectures(["none"]).compile();
     Kernels::new("children").file("kernels/children.cu").device_link(true).compile();
     Kernels::new("foreign")

@@ -82,10 +82,10 @@ fn a_job_keeps_its_blocks_for_work_that_fits_is_no_more_urgent_or_stands_behind_
     small.until_started()?;
     assert_eq!(running.job.live_blocks(), 3);
     small.open().and(fitting.wait())?;
-    std::thread::sleep(SHORT); // Its claim outlasts it by a millisecond.
+    running.finish()?;
 
-    running.job.resize(Footprint::All)?;
-    running.until_live(3 * rig.sms())?;
+    // A new job, since one that has grown may have left an SM empty.
+    let (running, _) = start(&rig, &kernels)?;
     let equal = kernels.rendezvous.plan(&normal, whole_sms(1))?.launch(&mut second)?;
     assert!(equal.wait_for(5 * SHORT).is_err());
     running.finish().and(Ok(equal.wait()?))

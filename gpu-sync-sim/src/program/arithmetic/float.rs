@@ -65,7 +65,15 @@ impl Finish {
             ..=0.0 if self.rectifies => 0.0,
             _ => value,
         };
-        self.format.flushed_if(self.flushes, self.format.round(value, self.rounding))
+        let is_flushed = self.flushes && self.is_tiny(value);
+        self.format.round(if is_flushed { 0_f64.copysign(value) } else { value }, self.rounding)
+    }
+
+    /// Whether the value is subnormal even when it is rounded with all of a normal number's bits.
+    fn is_tiny(self, value: f64) -> bool {
+        let format = self.format;
+        let rounded = format.value(format.round(2.0 * value, self.rounding)) / 2.0;
+        format.value(format.flushed_if(true, format.round(rounded, Rounding::Zero))) == 0.0
     }
 }
 
