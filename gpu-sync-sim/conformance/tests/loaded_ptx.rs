@@ -41,7 +41,7 @@ fn run(body: &str) -> Result<Vec<u32>> {
 #[track_caller]
 fn assert_fault(body: &str, code: u32, explanation: &str) {
     let Err(Error::ContextLost(error)) = run(body) else { panic!("`{body}` does not fault") };
-    assert!(error.code == code && error.to_string().contains(explanation), "{body}: {error}");
+    assert!(error.code() == code && error.to_string().contains(explanation), "{body}: {error}");
 }
 
 #[test]
