@@ -117,3 +117,25 @@ fn an_element_that_a_wide_load_does_not_use_cannot_race() {
     assert_eq!(run(&body(4)), Ok(vec![0, 1, 0, 0]));
     assert_fault(&body(0), 719, "a data race at offset 0");
 }
+
+#[test]
+fn an_asynchronous_store_releases_what_its_thread_did_before() {
+    let send = "st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%data], 1, [%barrier];";
+    let body = |before: &str, after: &str| {
+        format!(
+            ".shared .b64 full; .reg .b32 %data, %barrier; .reg .pred %is_full;
+            setp.eq.u32 %p, %thread, 0; @!%p exit;
+            mbarrier.init.shared.b64 [full], 1; mbarrier.arrive.expect_tx.shared.b64 _, [full], 4;
+            barrier.cluster.arrive; barrier.cluster.wait;
+            xor.b32 %r, %block, 1;
+            mapa.shared::cluster.u32 %data, tile, %r; mapa.shared::cluster.u32 %barrier, full, %r;
+            setp.eq.u32 %p, %block, 0; {before} @%p {send} {after}
+            again: mbarrier.try_wait.parity.shared.b64 %is_full, [full], 0; @!%is_full bra again;
+            @!%p {send}
+            barrier.cluster.arrive; barrier.cluster.wait;"
+        )
+    };
+    let read = "@%p ld.shared.u32 %r, [tile];";
+    assert_eq!(run(&body(read, "")), Ok(vec![0; 4]));
+    assert_fault(&body("", read), 719, "a data race");
+}

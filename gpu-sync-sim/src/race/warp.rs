@@ -250,7 +250,8 @@ impl WarpTrace {
         self.depart(lanes, &rendezvous);
     }
 
-    /// Tells an mbarrier that the lanes' copies so far are complete.
+    /// Tells an mbarrier that the lanes' copies so far are complete. That is a release, so it also
+    /// passes on what the lanes did before they started them.
     pub(crate) fn complete_copies(
         &self,
         checker: &mut Checker,
@@ -258,7 +259,7 @@ impl WarpTrace {
         copies: CopyUnit,
         rendezvous: &mut Rendezvous,
     ) {
-        self.share(lanes, rendezvous);
+        self.arrive(checker, lanes, true, rendezvous);
         rendezvous.clock.merge(&self.block.clock_of(self.unit(copies), lanes, checker.tick()));
     }
 
