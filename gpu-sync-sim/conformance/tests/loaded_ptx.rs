@@ -139,3 +139,19 @@ fn an_asynchronous_store_releases_what_its_thread_did_before() {
     assert_eq!(run(&body(read, "")), Ok(vec![0; 4]));
     assert_fault(&body("", read), 719, "a data race");
 }
+
+#[test]
+fn a_bulk_copy_may_overwrite_plain_stores_after_a_barrier_alone() {
+    let body = |barrier: &str| {
+        format!(
+            ".shared .b64 full;
+            setp.eq.u32 %p, %thread, 32; @%p st.shared.u32 [tile], 1; {barrier}
+            setp.ne.u32 %p, %thread, 0; @%p exit;
+            mbarrier.init.shared.b64 [full], 1; mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
+            cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%words], 16, [full];
+            again: mbarrier.try_wait.parity.shared.b64 %p, [full], 0; @!%p bra again;"
+        )
+    };
+    assert_eq!(run(&body("bar.sync 0;")), Ok(vec![0; 4]));
+    assert_fault(&body(""), 719, "a data race");
+}

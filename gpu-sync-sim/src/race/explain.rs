@@ -180,7 +180,7 @@ fn special_access_remedy(first: &Party, second: &Party) -> Option<String> {
         } else if is_dependent {
             "The later kernel is a dependent launch, and has not waited for its predecessor. Call `Predecessor::wait` or `cudaGridDependencySynchronize()` first".to_owned()
         } else if second.event.strength == Strength::Async
-            && first.event.is_write
+            && !second.event.is_write
             && !first.is_copy()
             && is_one_launch
         {
