@@ -44,7 +44,8 @@ impl Plan {
     fn push(&mut self, piece: Piece) {
         match (self.pieces.last_mut(), piece.source) {
             (Some(Piece { target, bytes, source: Source::At(source) }), Source::At(next))
-                if *target + *bytes == piece.target && *source + *bytes == next =>
+                if target.wrapping_add(*bytes) == piece.target
+                    && source.wrapping_add(*bytes) == next =>
             {
                 *bytes += piece.bytes
             }
