@@ -16,10 +16,15 @@ gpu_sync::kernels! {
 
 /// Runs `body`, which starts on line 5, in a cluster of two blocks of 64 threads. It has four words at
 /// `%words`, 16 shared bytes at `tile`, 8 local bytes at `own`, and its index in `%thread`.
-#[allow(unsafe_code)]
 fn run(body: &str) -> Result<Vec<u32>> {
+    run_with("", body)
+}
+
+/// As [`run`], with `declarations` ahead of the kernel.
+#[allow(unsafe_code)]
+fn run_with(declarations: &str, body: &str) -> Result<Vec<u32>> {
     let text = format!(
-        ".version 8.4 .target sm_90a .address_size 64
+        ".version 8.4 .target sm_90a .address_size 64 {declarations}
         .entry run(.param .u64 words) {{ .shared .align 16 .b8 tile[16]; .local .align 4 .b8 own[8];
           .reg .b32 %r, %thread, %block; .reg .b64 %words, %address; .reg .pred %p;
           ld.param.u64 %words, [words]; mov.u32 %thread, %tid.x; mov.u32 %block, %ctaid.x;
@@ -154,4 +159,16 @@ fn a_bulk_copy_may_overwrite_plain_stores_after_a_barrier_alone() {
     };
     assert_eq!(run(&body("bar.sync 0;")), Ok(vec![0; 4]));
     assert_fault(&body(""), 719, "a data race");
+}
+
+#[test]
+fn printf_ignores_an_enormous_width() {
+    // The format is `%*s`, and the string is empty.
+    let declarations = ".global .b8 format[4] = {37, 42, 115, 0};
+        .extern .func (.param .b32 count) vprintf(.param .b64 text, .param .b64 values);";
+    let body = ".local .align 8 .b8 values[16]; .reg .b64 %text;
+        st.local.u32 [values], 2000000000; mov.u64 %text, format+3; st.local.u64 [values+8], %text;
+        cvta.local.u64 %address, values; mov.u64 %text, format;
+        call (%r), vprintf, (%text, %address); st.u32 [%words], %r;";
+    assert_eq!(run_with(declarations, body), Ok(vec![2, 0, 0, 0]));
 }

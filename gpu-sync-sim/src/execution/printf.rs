@@ -9,6 +9,9 @@ use crate::base::Fault;
 
 /// The longest string that is read. The rest of one is cut off.
 const MAX_STRING_BYTES: u64 = 1 << 20;
+/// A conversion loses its options if its width or precision has more digits. The C library would
+/// take seconds to pad it.
+const MAX_DIGITS: usize = 6;
 
 /// A call's arguments, each at its natural alignment.
 struct Arguments {
@@ -40,8 +43,8 @@ impl Executor<'_> {
         let mut text = Vec::new();
         let mut rest = format.as_bytes();
         while let Some((&first, tail)) = rest.split_first() {
-            let length =
-                tail.iter().take_while(|byte| b"-+ #0123456789.*hlzjtL".contains(byte)).count();
+            let is_option = |byte: &&u8| first == b'%' && b"-+ #0123456789.*hlzjtL".contains(byte);
+            let length = tail.iter().take_while(is_option).count();
             match tail.get(length).filter(|_| first == b'%') {
                 Some(&conversion) => {
                     text.extend(self.convert(lane, &tail[..length], conversion, &mut arguments)?);
@@ -81,6 +84,9 @@ impl Executor<'_> {
                 b'*' => format.extend((next(self, 4)? as i32).to_string().bytes()),
                 _ => format.push(option),
             }
+        }
+        if format.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > MAX_DIGITS) {
+            format.truncate(1);
         }
         let is_long = options.iter().any(|option| b"lzjt".contains(option));
         let size: &[u8] = match options.iter().filter(|&&option| option == b'h').count() {
