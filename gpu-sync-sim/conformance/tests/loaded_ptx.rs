@@ -172,3 +172,11 @@ fn printf_ignores_an_enormous_width() {
         call (%r), vprintf, (%text, %address); st.u32 [%words], %r;";
     assert_eq!(run_with(declarations, body), Ok(vec![2, 0, 0, 0]));
 }
+
+#[test]
+fn a_variable_cannot_take_gigabytes_by_its_alignment() {
+    let aligned = |bytes: u32| run_with(&format!(".global .align {bytes} .b8 byte;"), "");
+    assert_eq!(aligned(1 << 16), Ok(vec![0; 4]));
+    let message = aligned(1 << 31).unwrap_err().to_string();
+    assert!(message.contains("`byte` is aligned to more than 64 KiB"), "{message}");
+}

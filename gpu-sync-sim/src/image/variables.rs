@@ -6,6 +6,9 @@ use crate::address_space::{MemoryKind, OwnedRegion};
 use crate::program::arithmetic::literal_bits;
 use crate::program::{Definition, Invalid, Symbols, window};
 
+/// A variable's allocation is padded to its alignment, and no limit on memory counts that padding.
+const MAX_ALIGNMENT: u64 = 64 << 10;
+
 #[derive(Debug)]
 pub(super) struct VariableImage {
     pub(super) symbol: String,
@@ -42,6 +45,9 @@ impl VariableImage {
             message: format!("`{}` {what}", variable.name),
         };
         let bytes = variable.bytes().ok_or_else(|| invalid("is too large"))?;
+        if variable.effective_alignment() > MAX_ALIGNMENT {
+            return Err(invalid(&format!("is aligned to more than {} KiB", MAX_ALIGNMENT >> 10)));
+        }
         let element_bytes = variable.element.bytes().min(8) as usize;
         let mut image = Self {
             element_bytes,
