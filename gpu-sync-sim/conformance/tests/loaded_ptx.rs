@@ -180,3 +180,16 @@ fn a_variable_cannot_take_gigabytes_by_its_alignment() {
     let message = aligned(1 << 31).unwrap_err().to_string();
     assert!(message.contains("`byte` is aligned to more than 64 KiB"), "{message}");
 }
+
+#[test]
+fn endless_recursion_faults_before_it_exhausts_the_hosts_memory() {
+    // Each call saves all the registers that are live across it.
+    let registers = |step: fn(u32) -> String| String::from_iter((0..200).map(step));
+    let declarations = format!(
+        ".func descend() {{ .reg .b32 %v<200>; {} call descend; {} ret; }}",
+        registers(|index| format!("mov.u32 %v{index}, 0;")),
+        registers(|index| format!("not.b32 %v{index}, %v{index};")),
+    );
+    let message = run_with(&declarations, "call descend;").unwrap_err().to_string();
+    assert!(message.contains("recursed too deeply"), "{message}");
+}

@@ -13,6 +13,9 @@ use crate::program::{Function, MAX_STACK_BYTES, Predicate, Register, window};
 
 /// What a call takes of the stack even if its function has no local memory.
 const RETURN_ADDRESS_BYTES: u64 = 16;
+/// What the recursive calls of all of a device's threads may take together. Threads recurse side by
+/// side, so endless recursion would exhaust the host's memory before it filled any one stack.
+const MAX_RECURSION_BYTES: usize = 512 << 20;
 
 /// An argument or a result.
 pub(super) type Value = SmallVec<[u8; 16]>;
@@ -117,10 +120,38 @@ impl Executor<'_> {
         let is_recursive =
             warp.stack.frames(lane).iter().rev().any(|frame| frame.function == index);
         let saved = if is_recursive { warp.save(lane, function) } else { Box::default() };
-        warp.stack.frames(lane).push(Frame { call: self.pc, function: index, caller_frame, saved });
+        let recursion_bytes = match is_recursive {
+            true => size_of::<Frame>() + size_of_val(&*saved) + (frame - caller_frame) as usize,
+            false => 0,
+        };
+        self.machine.recursion_bytes += recursion_bytes;
+        if self.machine.recursion_bytes > MAX_RECURSION_BYTES {
+            let message = format!(
+                "recursed too deeply: all threads' stacks together may take {} MiB",
+                MAX_RECURSION_BYTES >> 20
+            );
+            return Err(Fault::new(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, message));
+        }
+        warp.stack.frames(lane).push(Frame {
+            call: self.pc,
+            function: index,
+            caller_frame,
+            saved,
+            recursion_bytes,
+        });
         warp.registers.row_mut(Register::FRAME)[lane] = frame;
         warp.write_slots(lane, &function.parameters, &arguments);
         Ok(())
+    }
+
+    /// Exits lanes that may be inside calls.
+    pub(super) fn unwind_and_exit(&mut self, lanes: Lanes) -> Result<Step, Fault> {
+        for lane in lanes::each(lanes) {
+            for frame in std::mem::take(self.warp.stack.frames(lane)) {
+                self.machine.recursion_bytes -= frame.recursion_bytes;
+            }
+        }
+        self.exit(lanes)
     }
 
     pub(super) fn return_or_exit(&mut self, lanes: Lanes) -> Result<Step, Fault> {
@@ -128,6 +159,7 @@ impl Executor<'_> {
         let returning = lanes::filter(lanes, |lane| warp.stack.has_frames(lane));
         for lane in lanes::each(returning) {
             let Some(frame) = warp.stack.frames(lane).pop() else { continue };
+            self.machine.recursion_bytes -= frame.recursion_bytes;
             let function = &self.program.functions[&frame.function];
             let results = warp.read_slots(lane, &function.results);
             warp.restore(lane, function, &frame.saved);

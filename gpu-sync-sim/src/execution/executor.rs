@@ -100,7 +100,7 @@ impl Executor<'_> {
             }
             Kind::Call(ref call) => return self.call(call, lanes),
             Kind::Return => return self.return_or_exit(lanes),
-            Kind::Exit => return self.exit(lanes),
+            Kind::Exit => return self.unwind_and_exit(lanes),
             Kind::Trap => return Err(self.blame(lanes, Fault::launch_failed("trapped"))),
             Kind::Sleep => return Ok(self.sleep(self.pc + 1, lanes)),
             Kind::Unsupported(ref what) => {

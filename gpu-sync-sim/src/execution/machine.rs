@@ -27,6 +27,8 @@ pub(crate) struct Machine {
     /// What the clock reads in this round.
     pub(super) nanoseconds: u64,
     pub(super) children: ChildQueue,
+    /// What the recursive calls that have not returned take of the host's memory.
+    pub(super) recursion_bytes: usize,
     /// The most recently used first.
     mappings: Vec<Rc<Mapping>>,
     /// The address space's count of removals when `mappings` was last emptied.
@@ -47,6 +49,7 @@ impl Machine {
             heap,
             nanoseconds: 0,
             children: ChildQueue::default(),
+            recursion_bytes: 0,
             mappings: Vec::new(),
             removals: 0,
         }

@@ -12,6 +12,8 @@ pub(super) struct Frame {
     pub(super) caller_frame: u64,
     /// For a recursive call, the function's registers and then its predicates.
     pub(super) saved: Box<[u64]>,
+    /// For a recursive call, what it takes of the host's memory.
+    pub(super) recursion_bytes: usize,
 }
 
 pub(super) struct Stack {
