@@ -64,8 +64,9 @@ fn an_instruction_that_is_lacking_fails_only_when_it_is_reached() {
 #[test]
 fn each_address_space_has_bounds() {
     for (body, explanation) in [
-        ("ld.global.u32 %r, [%words+16];", "used the bad address"),
-        ("st.global.u32 [%words+-4], 1;", "used the bad address"),
+        ("ld.global.u32 %r, [%words+16];", "offset 16 of the 16 bytes at"),
+        // The wording depends on what lies just below the buffer.
+        ("st.global.u32 [%words+-4], 1;", " used "),
         ("ld.shared.u32 %r, [tile+16];", "offset 16 of the 16 bytes of shared memory"),
         ("st.local.u32 [own+4096], 1;", "offset 4096 of its local memory"),
         ("ld.param.u32 %r, [words+8];", "offset 8 of the kernel's parameters"),
@@ -116,7 +117,8 @@ fn invalid_text_is_refused_with_its_line() {
 fn an_element_that_a_wide_load_does_not_use_cannot_race() {
     let body = |offset| {
         format!(
-            "setp.eq.u32 %p, %block, 0; @%p st.u32 [%words+{offset}], 1; @!%p ld.v2.u32 {{%r, _}}, [%words];"
+            "setp.eq.u32 %p, %block, 0; @%p st.u32 [%words+{offset}], 1; @!%p ld.v2.u32 {{%r, _}}, [%words];
+            not.b32 %r, %r;"
         )
     };
     assert_eq!(run(&body(4)), Ok(vec![0, 1, 0, 0]));
