@@ -195,3 +195,20 @@ fn endless_recursion_faults_before_it_exhausts_the_hosts_memory() {
     let message = run_with(&declarations, "call descend;").unwrap_err().to_string();
     assert!(message.contains("recursed too deeply"), "{message}");
 }
+
+#[test]
+fn a_value_that_a_whole_block_stores_must_be_released_by_one_of_its_threads() {
+    let body = |sender: u32, semantics: &str| {
+        format!(
+            "setp.eq.u32 %p, %block, 1; @%p bra again;
+            st.u32 [%words], 1;
+            setp.eq.u32 %p, %thread, {sender}; @%p st.{semantics}.gpu.u32 [%words+4], 1; exit;
+            again: ld.acquire.gpu.u32 %r, [%words+4]; setp.eq.u32 %p, %r, 0; @%p bra again;
+            ld.u32 %r, [%words];"
+        )
+    };
+    for sender in [5, 37] {
+        assert_eq!(run(&body(sender, "release")), Ok(vec![1, 1, 0, 0]));
+        assert_fault(&body(sender, "relaxed"), 719, "a data race at offset 0");
+    }
+}

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::event::{DEVICE_DOMAIN, Event, Publication};
 use crate::base::lanes::Lanes;
-use crate::causality::Clock;
+use crate::causality::{Agent, Clock};
 use crate::program::operation::Strength;
 
 const PAGE_SHIFT: u32 = 10;
@@ -94,10 +94,19 @@ pub(super) struct Cell {
     /// The write, the latest other access, and an older one.
     events: [Option<Rc<Event>>; 3],
     lanes: [Lanes; 3],
-    /// Another thread has written the same value, so a reader may have synchronised with either.
-    is_write_repeated: bool,
+    repeaters: Repeaters,
     /// An atomic has read the write, which orders it before all that the reader does next.
     is_write_observed: bool,
+}
+
+/// The other threads that have written the same value as the last write. A reader may have
+/// synchronised with any of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Repeaters {
+    #[default]
+    None,
+    InWritersBlock,
+    Anywhere,
 }
 
 /// An earlier access, and those of its lanes that race with a new one.
@@ -151,6 +160,14 @@ impl<'a> Prober<'a> {
         self.answers[slot] = Some((Rc::clone(old), ordered, is_same_warp));
         (ordered, is_same_warp)
     }
+
+    /// Whether any access that `old`'s block has made since could happen before the new event.
+    #[cold]
+    fn may_follow_block_of(&self, old: &Event) -> bool {
+        let block = &old.origin.block;
+        let is_known = |warp| self.known.lanes_at(block.agent(warp), old.origin.time) != 0;
+        Rc::ptr_eq(block, &self.event.origin.block) || (0..Agent::WHOLE_BLOCK).any(is_known)
+    }
 }
 
 impl Cell {
@@ -173,9 +190,19 @@ impl Cell {
         event: &Rc<Event>,
         lanes: Lanes,
     ) -> Result<(), Conflict> {
-        if !self.is_write_repeated && !self.is_write_observed {
-            self.check(0, prober, lanes)?;
-            self.is_write_observed = event.scope().is_some() && self.publication().is_some();
+        match self.repeaters {
+            Repeaters::None if !self.is_write_observed => {
+                self.check(0, prober, lanes)?;
+                self.is_write_observed = event.scope().is_some() && self.publication().is_some();
+            }
+            Repeaters::InWritersBlock if !self.is_write_observed => {
+                if let Err(conflict) = self.check(0, prober, lanes)
+                    && !prober.may_follow_block_of(&conflict.0)
+                {
+                    return Err(conflict);
+                }
+            }
+            _ => {}
         }
         self.remember(event, lanes);
         Ok(())
@@ -197,23 +224,28 @@ impl Cell {
                 self.events[slot] = None;
             }
         }
-        self.replace_write(event, lanes, false);
+        self.replace_write(event, lanes, Repeaters::None);
         Ok(())
     }
 
     /// Records a write of the value that is there already. It races with nothing earlier.
     pub(super) fn rewrite(&mut self, prober: &mut Prober<'_>, event: &Rc<Event>, lanes: Lanes) {
         if event.published.is_some() {
-            return self.replace_write(event, lanes, true);
+            return self.replace_write(event, lanes, Repeaters::Anywhere);
         }
-        self.is_write_repeated |= self.check(0, prober, lanes).is_err();
+        if let Err((old, _)) = self.check(0, prober, lanes) {
+            let is_near =
+                Rc::ptr_eq(&old.origin.block, &event.origin.block) && event.agent().is_warp();
+            let repeaters = if is_near { Repeaters::InWritersBlock } else { Repeaters::Anywhere };
+            self.repeaters = self.repeaters.max(repeaters);
+        }
         self.remember(event, lanes);
     }
 
-    fn replace_write(&mut self, event: &Rc<Event>, lanes: Lanes, is_repeated: bool) {
+    fn replace_write(&mut self, event: &Rc<Event>, lanes: Lanes, repeaters: Repeaters) {
         self.events[0] = Some(Rc::clone(event));
         self.lanes[0] = lanes;
-        self.is_write_repeated = is_repeated;
+        self.repeaters = repeaters;
         self.is_write_observed = false;
     }
 
