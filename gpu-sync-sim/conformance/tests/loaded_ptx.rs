@@ -212,3 +212,21 @@ fn a_value_that_a_whole_block_stores_must_be_released_by_one_of_its_threads() {
         assert_fault(&body(sender, "relaxed"), 719, "a data race at offset 0");
     }
 }
+
+#[test]
+fn a_barrier_may_stand_between_a_fence_and_another_threads_flag() {
+    let body = |writers_fence, readers_fence| {
+        format!(
+            "setp.eq.u32 %p, %block, 1; @%p bra reader;
+            setp.eq.u32 %p, %thread, 63; @%p st.u32 [%words+4], 7; {writers_fence} bar.sync 0;
+            setp.eq.u32 %p, %thread, 0; @%p red.add.u32 [%words], 1; ret;
+            reader: setp.ne.u32 %p, %thread, 0; @%p bra seen;
+            again: ld.relaxed.gpu.u32 %r, [%words]; setp.eq.u32 %p, %r, 0; @%p bra again;
+            seen: bar.sync 0; {readers_fence}
+            setp.eq.u32 %p, %thread, 63; @%p ld.u32 %r, [%words+4]; @%p st.u32 [%words+8], %r;"
+        )
+    };
+    assert_eq!(run(&body("membar.gl;", "membar.gl;")), Ok(vec![1, 7, 7, 0]));
+    assert_fault(&body("", "membar.gl;"), 719, "a data race at offset 4");
+    assert_fault(&body("membar.gl;", ""), 719, "a data race at offset 4");
+}

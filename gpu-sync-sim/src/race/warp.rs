@@ -37,6 +37,12 @@ impl View {
     }
 }
 
+fn merge_each(clocks: &mut [Clock; 4], others: &[Clock; 4]) {
+    for (clock, other) in clocks.iter_mut().zip(others).filter(|(clock, other)| !clock.is(other)) {
+        clock.merge(other);
+    }
+}
+
 /// A set of copies that complete in order.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum CopyUnit {
@@ -52,6 +58,9 @@ pub(crate) struct Rendezvous {
     pub(super) clock: Clock,
     /// Most warps know the same, so this saves merging it again.
     last_merged: Clock,
+    /// As in a [`View`]. A fence on one side of a barrier serves another thread's flag on the other.
+    released: [Clock; 4],
+    unacquired: [Clock; 4],
     observed: Option<Rc<Observation>>,
 }
 
@@ -199,6 +208,8 @@ impl WarpTrace {
                 rendezvous.clock.merge(&view.known);
                 rendezvous.last_merged = view.known.clone();
             }
+            merge_each(&mut rendezvous.released, &view.released);
+            merge_each(&mut rendezvous.unacquired, &view.unacquired);
             let time = |observed: &Option<Rc<Observation>>| {
                 observed.as_ref().map(|observed| observed.origin.time)
             };
@@ -229,6 +240,8 @@ impl WarpTrace {
     pub(crate) fn depart(&mut self, lanes: Lanes, rendezvous: &Rendezvous) {
         for view in self.split(lanes) {
             view.known = rendezvous.clock.clone();
+            view.released.clone_from(&rendezvous.released);
+            view.unacquired.clone_from(&rendezvous.unacquired);
             view.observed.clone_from(&rendezvous.observed);
         }
         self.coalesce();

@@ -149,7 +149,7 @@ pub(crate) fn integer_conversions() -> Vec<Form> {
         cvt.sat.<T=u8|s8|u16|s16>.<U=u32|s32|u64|s64> :: T U
         cvt.sat.<T=u32|s32>.<U=u64|s64> :: T U
         cvt.sat.u64.<U=s32|s64> :: u64 U
-        cvt.<s8|u8|s16|u16>.s32 :: b32 s32
+        cvt.<s8|u8|s16|u16>.s32 $d, $a; :: b32 s32
         cvt.<rni|rzi|rmi|rpi>.<T=s16|u32|s32|u64|s64>.<U=f16|bf16|f32|f64> :: T U
         cvt.<rni|rzi|rmi|rpi>.u8.<U=f16|f32|f64> :: u8 U
         cvt.<rmi|rpi>.ftz.s32.f32 :: s32 f32
