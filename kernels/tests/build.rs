@@ -29,6 +29,7 @@ fn plain_images() -> Vec<Kernels> {
     let most = [
         "arguments",
         "atomics",
+        "orderings",
         "attributes",
         "barrier",
         "capacity",

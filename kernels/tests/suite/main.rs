@@ -52,6 +52,7 @@ mod lock;
 mod memory;
 mod named_barriers;
 mod nested;
+mod orderings;
 mod partitions;
 mod platforms;
 mod pointers;
