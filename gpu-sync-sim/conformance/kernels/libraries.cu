@@ -127,3 +127,34 @@ __device__ void print(Report report) {
                "yes", opaque(65535)) == 8);
 }
 GPU_SYNC_KERNEL(print);
+
+__device__ __noinline__ unsigned count_coalesced() { return cg::coalesced_threads().size(); }
+
+// Runs in blocks of 128 threads.
+__device__ void common_idioms(Report report) {
+  // A tile of several warps meets in the shared memory that a GPU reserves.
+  const auto half = cg::tiled_partition<64>(cg::this_thread_block());
+  CHECK(cg::reduce(half, threadIdx.x, cg::plus<unsigned>()) == (threadIdx.x < 64 ? 2016 : 6112));
+
+  // Each side of a branch calls one function.
+  unsigned peers;
+  if (threadIdx.x % 4 == 0) {
+    peers = count_coalesced();
+    CHECK(peers <= 8);
+  } else {
+    peers = count_coalesced();
+    CHECK(peers <= 24);
+  }
+
+  // A compare-and-swap loop starts from a plain read.
+  __shared__ unsigned total;
+  if (threadIdx.x == 0) total = 0;
+  __syncthreads();
+  for (unsigned old = total, assumed = ~old; old != assumed;) {
+    assumed = old;
+    old = atomicCAS(&total, assumed, assumed + 2);
+  }
+  __syncthreads();
+  CHECK(total == 256);
+}
+GPU_SYNC_KERNEL(common_idioms);

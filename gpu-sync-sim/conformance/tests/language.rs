@@ -52,6 +52,8 @@ gpu_sync::kernels! {
     unsafe mod libraries {
         #[requires(threads = 128)]
         fn block_scan(report: &mut [u32]);
+        #[requires(threads = 128)]
+        fn common_idioms(report: &mut [u32]);
         fn atomic_ref_lock(report: &mut [u32]);
         /// # Safety
         ///
@@ -102,6 +104,7 @@ tests! {
     block::plain_spins: Blocks::new(2).threads(256);
     block::clocks: Blocks::new(2).threads(64);
     libraries::block_scan: Blocks::new(3).threads(128);
+    libraries::common_idioms: Blocks::new(2).threads(128);
     libraries::atomic_ref_lock: Blocks::new(4).threads(96);
     libraries::calls: Blocks::new(2).threads(64).shared_memory(256);
     libraries::named_barriers: Blocks::new(2).threads(96);

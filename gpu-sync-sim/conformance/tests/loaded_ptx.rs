@@ -67,6 +67,7 @@ fn each_address_space_has_bounds() {
         ("ld.global.u32 %r, [%words+16];", "offset 16 of the 16 bytes at"),
         // The wording depends on what lies just below the buffer.
         ("st.global.u32 [%words+-4], 1;", " used "),
+        ("ld.global.u32 %r, [%words+-4];", "offset -4 of the 16 bytes at"),
         ("ld.shared.u32 %r, [tile+16];", "offset 16 of the 16 bytes of shared memory"),
         ("st.local.u32 [own+4096], 1;", "offset 4096 of its local memory"),
         ("ld.param.u32 %r, [words+8];", "offset 8 of the kernel's parameters"),

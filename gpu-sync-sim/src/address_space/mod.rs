@@ -85,14 +85,25 @@ impl Region {
     /// The region in which a kernel on device `accessor` may use `address`. A fault says what the
     /// kernel's thread did.
     pub(crate) fn used_by_kernel(address: usize, accessor: u32) -> Result<Self, Fault> {
-        let below = REGIONS.read().range(..=address).next_back().map(|(_, region)| region.clone());
+        let regions = REGIONS.read();
+        let below = regions.range(..=address).next_back().map(|(_, region)| region.clone());
+        let above = regions.range(address..).next().map(|(_, region)| region.clone());
+        drop(regions);
         let offset = below.as_ref().map_or(0, |region| address - region.start);
+        let past_end =
+            below.as_ref().map_or(usize::MAX, |region| offset.saturating_sub(region.length));
+        let just_above = above.filter(|region| {
+            region.kind != MemoryKind::Freed && region.start - address < past_end.min(256)
+        });
         let what = match below {
             Some(region) if offset < region.length && region.kind != MemoryKind::Freed => {
                 return region.check_access(accessor, "runs", address).map(|()| region);
             }
             Some(region) if offset < region.length => {
                 format!("offset {offset} of {region}, which is freed")
+            }
+            _ if let Some(region) = just_above => {
+                format!("offset -{} of {region}, which is out of bounds", region.start - address)
             }
             Some(region)
                 if offset < 2 * region.length + 256 && region.kind != MemoryKind::Freed =>

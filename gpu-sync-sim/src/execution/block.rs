@@ -50,7 +50,7 @@ impl Position {
     /// Says that `fault` is this block's.
     pub(super) fn blame(&self, program: &Program, fault: Fault) -> Fault {
         let (code, what) = fault.into_parts();
-        Fault::new(code, format!("`{}`, block {:?}: {what}", program.short_name(), self.index))
+        Fault::new(code, format!("`{}`, block {:?}: {what}", program.name(), self.index))
     }
 }
 

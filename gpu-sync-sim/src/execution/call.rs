@@ -52,6 +52,15 @@ impl Warp {
         }
     }
 
+    /// Lanes that have called one function from different places run it together here, but they would
+    /// not on a GPU. So each is told only of those that have made the same calls.
+    pub(super) fn read_active_mask(&mut self, target: Register, lanes: Lanes) {
+        let Self { stack, registers, .. } = self;
+        let peers = |lane| lanes::filter(lanes, |other| stack.calls(lane).eq(stack.calls(other)));
+        let is_in_call = lanes::each(lanes).any(|lane| stack.has_frames(lane));
+        registers.set(target, lanes, |lane| if is_in_call { peers(lane) } else { lanes }.into());
+    }
+
     fn save(&self, lane: usize, function: &Function) -> Box<[u64]> {
         let rows = function.rows.clone().map(|row| self.registers.row(Register(row))[lane]);
         let predicates = function

@@ -114,7 +114,7 @@ impl Executor<'_> {
             && shape.has_whole_clusters(8)
             && shape.threads()
                 <= program.bounds.max_threads.unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
-            && shape.dynamic_shared_bytes.saturating_add(program.shared_bytes)
+            && shape.dynamic_shared_bytes.saturating_add(program.static_shared_bytes())
                 <= DEFAULT_SHARED_BYTES;
         if !is_valid || self.machine.children.capacity == 0 {
             let error = if is_valid { TOO_MANY_PENDING } else { INVALID_CONFIGURATION };

@@ -86,7 +86,11 @@ impl Executor<'_> {
             }
             CollectiveKind::Aligned(compute) => compute(registers, all),
             CollectiveKind::Matrices(access) => return self.access_matrices(access),
-            _ => {
+            kind => {
+                if let (CollectiveKind::Shuffle { .. }, Some(trace)) = (kind, &mut self.warp.trace)
+                {
+                    trace.shuffle(all);
+                }
                 let mut inputs = Inputs { values: [0; 32], ayes: 0, all };
                 kinds.clone().for_each(|(kind, lanes)| inputs.gather(registers, kind, lanes));
                 kinds.for_each(|(kind, lanes)| inputs.deliver(registers, kind, lanes));

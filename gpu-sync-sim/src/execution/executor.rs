@@ -91,6 +91,7 @@ impl Executor<'_> {
         match *kind {
             Kind::Compute(_) | Kind::Branch(_) => unreachable!("`run` handles these itself"),
             Kind::Special(target, special) => self.read_special(target, special, lanes),
+            Kind::ActiveMask(target) => self.warp.read_active_mask(target, lanes),
             Kind::Variable(target, index) => {
                 let address = self.grid.kernel.image.variable_at(index).start as u64;
                 self.warp.registers.set(target, lanes, |_| address);
@@ -218,7 +219,9 @@ impl Executor<'_> {
             Special::Sms => self.machine.profile.sms().into(),
             Special::Grid => grid.number,
             Special::DynamicSharedBytes => shape.dynamic_shared_bytes.into(),
-            Special::SharedBytes => (self.program.shared_bytes + shape.dynamic_shared_bytes).into(),
+            Special::SharedBytes => {
+                (self.program.static_shared_bytes() + shape.dynamic_shared_bytes).into()
+            }
             Special::Workspace { shift } => grid.workspace(self.machine.device) >> shift,
             Special::Clock { shift, poll } => {
                 self.warp.note_poll(poll, lanes, [self.machine.nanoseconds].into_iter());

@@ -270,7 +270,7 @@ impl Executor<'_> {
             .map(|(offset, _)| kernel.argument_offsets.partition_point(|&start| start <= offset))
         {
             Some(argument @ 1..) => {
-                format!("{region} (argument {argument} of `{}`)", self.program.short_name())
+                format!("{region} (argument {argument} of `{}`)", self.program.name())
             }
             _ => region.to_string(),
         }

@@ -81,6 +81,11 @@ impl Stack {
         &mut self.frames[lane]
     }
 
+    /// The operation of each call that the lane is in.
+    pub(super) fn calls(&self, lane: usize) -> impl Iterator<Item = u32> {
+        self.frames.get(lane).into_iter().flatten().map(|frame| frame.call)
+    }
+
     pub(super) fn has_frames(&self, lane: usize) -> bool {
         self.frames.get(lane).is_some_and(|frames| !frames.is_empty())
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gpu_sync_ptx::{Function, Linkage, Opcode, SourceLines, Variable};
+use gpu_sync_ptx::{Function, Linkage, Opcode, Operand, SourceLines, Variable};
 
 use super::decode::{self, Output};
 use super::names::{self, FlatFunction, FlatInstruction, Meaning};
@@ -11,6 +11,9 @@ use super::{Definition, Invalid, LaunchBounds, PARAMETER_BASE, Program, Symbols}
 use crate::hardware::profile::DEFAULT_SHARED_BYTES;
 
 const MAX_PARAMETER_BYTES: u64 = 32_764;
+/// The special register with the address of cooperative groups' scratch space in shared memory.
+pub(super) const RESERVED_SHARED: &str = "%reserved_smem_offset_1";
+const RESERVED_SHARED_BYTES: u32 = 1024;
 
 /// `kernel` is an index into the symbols' functions. `lines` has an element for each module.
 pub(crate) fn compile(
@@ -45,6 +48,7 @@ pub(crate) fn compile(
         parameter_alignments: entry.parameters.iter().map(Variable::effective_alignment).collect(),
         shared_variables: shared.variables,
         shared_bytes: shared.bytes,
+        reserved_shared_bytes: shared.reserved_bytes,
         bounds: launch_bounds(entry),
         architecture: symbols.modules[module].architecture().unwrap_or(0),
     })
@@ -111,6 +115,7 @@ pub(super) struct SharedLayout {
     variables: Vec<(String, Range<u32>)>,
     /// Where dynamic shared memory starts.
     bytes: u32,
+    reserved_bytes: u32,
 }
 
 impl SharedLayout {
@@ -124,12 +129,20 @@ impl SharedLayout {
         // This order leaves little padding.
         used.sort_by_key(|variable| (is_dynamic(variable), !variable.effective_alignment()));
         let mut layout = Self::default();
+        let instructions = flats.iter().flat_map(|(_, flat)| &flat.instructions);
+        let mut operands = instructions.flat_map(|flat| &flat.instruction.operands);
+        if operands.any(|operand| matches!(operand, Operand::Name(name) if name == RESERVED_SHARED))
+        {
+            layout.reserved_bytes = RESERVED_SHARED_BYTES;
+            layout.bytes = RESERVED_SHARED_BYTES;
+            layout.variables.push((RESERVED_SHARED.into(), 0..RESERVED_SHARED_BYTES));
+        }
+        let limit = DEFAULT_SHARED_BYTES + layout.reserved_bytes;
         for variable in used {
             if layout.offsets.contains_key(&(variable as _)) {
                 continue;
             }
-            let bytes =
-                place(variable, layout.bytes, DEFAULT_SHARED_BYTES.into(), "static shared memory")?;
+            let bytes = place(variable, layout.bytes, limit.into(), "static shared memory")?;
             layout.offsets.insert(variable, bytes.start);
             layout.bytes = if is_dynamic(variable) { bytes.start } else { bytes.end };
             layout

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use cpp_demangle::DemangleOptions;
 use gpu_sync_ptx::SourceLine;
 
 pub(crate) use self::compile::compile;
@@ -76,7 +77,10 @@ pub(crate) struct Program {
     pub(crate) parameter_alignments: Vec<u64>,
     /// In the order of their addresses. Dynamic shared memory follows them.
     pub(crate) shared_variables: Vec<(String, Range<u32>)>,
+    /// Where dynamic shared memory starts.
     pub(crate) shared_bytes: u32,
+    /// The part of that, at its start, which a GPU reserves for cooperative groups.
+    reserved_shared_bytes: u32,
     pub(crate) barriers: u32,
     /// Whether it can call `printf`, `malloc` or `assert`.
     pub(crate) makes_syscalls: bool,
@@ -90,6 +94,18 @@ impl Program {
     /// The name that Rust declares it by, or a foreign kernel's symbol.
     pub(crate) fn short_name(&self) -> &str {
         self.symbol.strip_prefix("gpu_sync_kernel_").unwrap_or(&self.symbol)
+    }
+
+    /// Its name in messages: as [`Self::short_name`], but demangled.
+    pub(crate) fn name(&self) -> String {
+        let options = DemangleOptions::new().no_params().no_return_type();
+        let symbol = cpp_demangle::Symbol::new(&*self.symbol).ok();
+        let demangled = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
+        demangled.unwrap_or_else(|| self.short_name().to_owned())
+    }
+
+    pub(crate) fn static_shared_bytes(&self) -> u32 {
+        self.shared_bytes - self.reserved_shared_bytes
     }
 
     pub(crate) fn parameter_bytes(&self) -> u32 {

@@ -21,6 +21,7 @@ pub(crate) struct Operation {
 pub(crate) enum Kind {
     Compute(Compute),
     Special(Register, Special),
+    ActiveMask(Register),
     /// Gives the address of the image's variable with that index.
     Variable(Register, usize),
 

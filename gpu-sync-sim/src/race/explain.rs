@@ -94,7 +94,7 @@ impl fmt::Display for Party {
                     f,
                     "{} of `{}` {verb}{how} at {}",
                     origin.thread(self.lane),
-                    program.short_name(),
+                    program.name(),
                     origin.line()
                 )
             }
@@ -152,7 +152,28 @@ fn remedy(first: &Party, second: &Party) -> String {
         needed > Scope::Cta || Rc::ptr_eq(&observed.flag.origin.block, &first.origin().block)
     });
     let by_flag = relevant.and_then(|observed| flag_remedy(first, second, observed, needed));
-    by_flag.unwrap_or_else(|| barrier_remedy(first, second, needed).to_owned())
+    by_flag.unwrap_or_else(|| {
+        format!("{}{}", barrier_remedy(first, second, needed), further_hint(first, second))
+    })
+}
+
+/// What may be missing if it is not a barrier.
+fn further_hint(first: &Party, second: &Party) -> &'static str {
+    let origins = [first, second].map(Party::origin);
+    let is_one_launch = origins[0].block.is_in_launch_of(&origins[1].block);
+    let is_parent = matches!(&origins[0].block.launch.subject, Subject::Kernel { program, .. } if program.launches_children);
+    if is_one_launch
+        && origins[0].line() == origins[1].line()
+        && first.event.is_write != second.event.is_write
+    {
+        ". If the threads all update this word, use an atomic instead"
+    } else if is_one_launch && first.event.scope().is_some() != second.event.scope().is_some() {
+        ". Or make both accesses atomic, since only one is"
+    } else if is_parent && !is_one_launch {
+        ". If the second is a child grid, put `__syncthreads()` before its launch"
+    } else {
+        ""
+    }
 }
 
 /// The remedy where one of the accesses has rules of its own.
@@ -262,6 +283,9 @@ fn flag_remedy(
             "The flag at {line} was raised by {}, which had not waited for the {}. Put `__syncthreads()` before it and its fence",
             flag.origin.thread(flag.lanes),
             first.role()
+        ),
+        _ if line.contains("(in platform.cuh:") => format!(
+            "The call at {line} is relaxed, and orders no other memory. Use its ordered form, such as `all_reduce` for `all_reduce_relaxed`"
         ),
         _ => format!(
             "The {} has no fence before the flag at {line}, which is relaxed and orders no other memory. Put `__threadfence()` there, or make that operation a release",

@@ -263,6 +263,16 @@ impl WarpTrace {
         self.depart(lanes, &rendezvous);
     }
 
+    /// Passes on what the lanes have acquired, but not what they have done themselves. Cooperative
+    /// groups relies on that: one lane acquires, and tells the others by a shuffle.
+    pub(crate) fn shuffle(&mut self, lanes: Lanes) {
+        if self.views_of(lanes).nth(1).is_some() {
+            let known =
+                self.views_of(lanes).fold(Clock::default(), |all, view| all.merged(&view.known));
+            self.split(lanes).for_each(|view| view.known = known.clone());
+        }
+    }
+
     /// Tells an mbarrier that the lanes' copies so far are complete. That is a release, so it also
     /// passes on what the lanes did before they started them.
     pub(crate) fn complete_copies(

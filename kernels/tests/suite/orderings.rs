@@ -97,7 +97,11 @@ fn a_kernel_that_is_launched_after_an_answer_sees_what_the_service_wrote() -> Te
 fn a_kernel_that_reports_its_own_end_releases_pinned_memory_to_the_host() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     let mut cells = gpu.pinned(1)?;
-    orderings::load(*gpu)?.write_and_finish.plan(stream, one_thread())?.launch(&mut cells)?.wait()?;
+    orderings::load(*gpu)?
+        .write_and_finish
+        .plan(stream, one_thread())?
+        .launch(&mut cells)?
+        .wait()?;
     assert_eq!(cells.to_vec()?, [7]);
     Ok(())
 }

@@ -126,7 +126,7 @@ fn a_relaxed_sum_orders_no_other_memory() {
             &at("the write before the sum"),
             &at("the read after the sum"),
             &at("the sum"),
-            "is relaxed",
+            "`all_reduce` for `all_reduce_relaxed`",
         ],
     );
     assert_silent(sum(1));

@@ -53,7 +53,8 @@ impl Function {
             registers: overrides.registers.unwrap_or_else(|| registers_of(&kernel)),
             barriers: overrides.barriers.unwrap_or(program.barriers.max(1)),
             local_bytes: overrides.local_bytes.unwrap_or(kernel.usage.stack_bytes),
-            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES.saturating_sub(program.shared_bytes),
+            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES
+                .saturating_sub(program.static_shared_bytes()),
             carveout_percent: None,
             allows_large_clusters: false,
             kernel,
@@ -80,7 +81,7 @@ impl Function {
         let is_allowed = (1..=self.max_threads()).contains(&threads)
             && dynamic_shared_bytes <= self.max_dynamic_shared_bytes;
         is_allowed.then(|| {
-            let shared_bytes = self.kernel.program.shared_bytes + dynamic_shared_bytes;
+            let shared_bytes = self.kernel.program.static_shared_bytes() + dynamic_shared_bytes;
             let carveout_percent = carveout_percent.or(self.carveout_percent);
             Footprint::new(profile, threads, self.registers, shared_bytes, carveout_percent)
                 .with_barriers(self.barriers)

@@ -55,7 +55,7 @@ impl Grid {
     /// The grid of a device-side launch by this grid, whose partition and priority it inherits.
     pub(crate) fn child(&self, child: ChildGrid, profile: &Profile) -> Self {
         let ChildGrid { kernel, shape, parameters, order, .. } = child;
-        let shared_bytes = kernel.program.shared_bytes + shape.dynamic_shared_bytes;
+        let shared_bytes = kernel.program.static_shared_bytes() + shape.dynamic_shared_bytes;
         // The device runtime would refuse a block that needs more registers than an SM has.
         let registers = registers_of(&kernel).min(occupancy::max_registers(shape.threads(), 1));
         let launch = Launch {

@@ -63,7 +63,7 @@ pub(crate) fn attribute(
     let cluster = bounds.cluster.unwrap_or_default();
     let value = match attribute {
         A::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => function.max_threads(),
-        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.program.shared_bytes,
+        A::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => function.kernel.program.static_shared_bytes(),
         A::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => function.local_bytes,
         A::CU_FUNC_ATTRIBUTE_NUM_REGS => function.registers,
         A::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
@@ -98,7 +98,7 @@ pub(crate) fn set_attribute(
     match attribute {
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
             let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
-            require(bytes + function.kernel.program.shared_bytes <= max_shared)?;
+            require(bytes + function.kernel.program.static_shared_bytes() <= max_shared)?;
             function.max_dynamic_shared_bytes = bytes;
         }
         CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {

@@ -5,6 +5,7 @@ use gpu_sync_ptx::{Opcode, Type};
 use super::format::{F32, Format};
 use crate::base::lanes;
 use crate::program::decode::{Decoded, Decoder, Undecoded, compute};
+use crate::program::operation::Kind;
 
 pub(super) fn decode(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let of = decoder.modifiers.next_type()?;
@@ -43,10 +44,7 @@ pub(super) fn decode(decoder: &mut Decoder<'_, '_>) -> Decoded {
                 if is_first { a } else { b }
             })
         }
-        _ => {
-            let target = decoder.target(0)?;
-            Ok(compute(move |registers, lanes| registers.set(target, lanes, |_| lanes.into())))
-        }
+        _ => decoder.target(0).map(Kind::ActiveMask),
     }
 }
 

@@ -27,6 +27,9 @@ impl Decoder<'_, '_> {
         if is_non_coherent {
             access.strength = Strength::NonCoherent;
         }
+        if access.strength == Strength::Weak && self.function.swapped.contains(self.operand(1)?) {
+            access.strength = Strength::Volatile;
+        }
         access.unused = self.unused_elements(0)?;
         access.poll = access.strength.ordering().map(|_| self.new_poll());
         Ok(Kind::Load(Box::new(access)))

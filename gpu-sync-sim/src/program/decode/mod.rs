@@ -8,6 +8,7 @@ mod copy;
 mod memory;
 mod modifiers;
 mod operands;
+mod swapped;
 mod sync;
 mod warp;
 
@@ -17,6 +18,7 @@ use std::ops::Range;
 use gpu_sync_ptx::Opcode;
 
 pub(super) use self::modifiers::Modifiers;
+use self::swapped::SwappedAddresses;
 use super::compile::SharedLayout;
 use super::names::{FlatFunction, FlatInstruction, Meaning};
 use super::operation::{Kind, Operation};
@@ -84,6 +86,7 @@ struct Layout<'a> {
     rows: Vec<Register>,
     /// How often each virtual register is named.
     mentions: Vec<u32>,
+    swapped: SwappedAddresses<'a>,
     first_predicate: u32,
 }
 
@@ -106,7 +109,9 @@ pub(super) fn function(
     let first_row = output.rows;
     let rows = rows.into_iter().map(|row| Register(first_row + row)).collect();
     let mentions = allocation::count_mentions(flat);
-    let layout = Layout { flat, is_kernel, rows, mentions, first_predicate: output.predicates };
+    let swapped = SwappedAddresses::of(flat);
+    let layout =
+        Layout { flat, is_kernel, rows, mentions, swapped, first_predicate: output.predicates };
     output.rows += row_count;
     output.predicates += flat.predicates;
 

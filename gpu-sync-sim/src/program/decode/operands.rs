@@ -7,6 +7,7 @@ use gpu_sync_ptx::{Literal, Operand, Space, Type};
 
 use super::{Decoded, Decoder, Layout, Undecoded, compute};
 use crate::program::arithmetic::literal_bits;
+use crate::program::compile::RESERVED_SHARED;
 use crate::program::names::Meaning;
 use crate::program::operation::{Address, AddressSpace, Kind, Slot, Special, Vector};
 use crate::program::{Definition, PARAMETER_BASE, Predicate, Register, window};
@@ -247,6 +248,8 @@ impl<'a> Decoder<'a, '_> {
             Ok(Meaning::Symbol(Definition::External)) => return Err(Undecoded::Name(name.into())),
             Ok(_) => return Err(invalid(format!("`{name}` has no value"))),
             Err(_) if name == "WARP_SZ" => (None, 32),
+            Err(_) if name == "%nwarpid" => (None, 64),
+            Err(_) if name == RESERVED_SHARED => (None, 0),
             Err(undeclared) => (Some(self.special(name).ok_or(undeclared)??), 0),
         };
         match (base, start.wrapping_add_signed(offset)) {
@@ -313,8 +316,7 @@ impl<'a> Decoder<'a, '_> {
             "envreg1" => Special::Workspace { shift: 32 },
             "envreg2" => Special::Workspace { shift: 0 },
             _ => {
-                let others =
-                    ["envreg", "pm", "nwarpid", "reserved_smem", "aggr_smem", "current_graph"];
+                let others = ["envreg", "pm", "reserved_smem", "aggr_smem", "current_graph"];
                 let exists = others.iter().any(|start| stem.starts_with(start));
                 return exists.then(|| Err(Undecoded::Name(name.into())));
             }
