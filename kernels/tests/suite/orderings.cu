@@ -13,7 +13,7 @@ __device__ void pass(Span<uint32_t> cells, Raise raise, Wait wait) {
   if (block_rank() > 0) {
     if (wait() && is_last) cells[block_rank()] = cells[0];
   } else if (is_last) {
-    delay(200);
+    delay(5000);  // Long enough for each wait to take its slow path.
     cells[0] = kValue;
     raise();
   }

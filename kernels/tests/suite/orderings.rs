@@ -69,7 +69,7 @@ fn a_receiver_that_finds_its_sender_gone_sees_what_the_host_had_waited_for() -> 
     let (sender, receiver) = stream.channel(1)?;
     let word = other.zeroed::<u32>(1)?;
     let mut cells = stream.zeroed(BLOCKS)?;
-    let config = Blocks::new(BLOCKS as u32).threads(1).deadline(LONG);
+    let config = Blocks::new(BLOCKS as u32).threads(32).deadline(LONG);
     kernels.read_once_closed.plan(stream, config)?.launch(&receiver, word.as_raw(), &mut cells)?;
     kernels.write_word.plan(&other, one_thread())?.launch(word.as_raw())?.wait()?;
     drop(sender);
