@@ -57,8 +57,10 @@ pub(crate) struct State {
     pub(crate) context_retains: usize,
     /// Whether the device-side system calls `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_syscalls: bool,
-    /// The most streams there have been at once.
+    /// The most streams there have been at once, counting those of graphs.
     pub(crate) peak_streams: usize,
+    /// The streams that executable graphs have taken for their branches.
+    pub(crate) graph_streams: usize,
     /// The number of calls that are waiting for all work to end. In the real driver they hold a
     /// lock that launches need, so launches block while this is not zero.
     pub(crate) draining_calls: usize,
@@ -101,6 +103,7 @@ impl State {
             context_retains: 0,
             has_syscalls: false,
             peak_streams: 0,
+            graph_streams: 0,
             draining_calls: 0,
             queues: Queues::default(),
             heartbeats: 0,

@@ -23,6 +23,10 @@ pub(crate) struct RawGraph {
     /// The graph itself, and then the bodies of its conditionals, which it owns.
     bodies: Vec<CUgraph>,
     nodes: Vec<CUgraphNode>,
+    /// For each node, whether no later one continues its branch.
+    ends_branch: Vec<bool>,
+    /// It holds a copy of another graph, which may have any number of branches.
+    has_child: bool,
     /// Null until it is instantiated.
     executable: CUgraphExec,
 }
@@ -81,6 +85,12 @@ impl RawGraph {
         self.nodes.len()
     }
 
+    /// A number of chains that cover its nodes. No more of them can run in parallel.
+    pub(crate) fn branches(&self) -> usize {
+        let ends = self.ends_branch.iter().filter(|&&ends| ends);
+        if self.has_child { usize::MAX } else { ends.count() }
+    }
+
     pub(crate) fn exists(&self) -> bool {
         !self.bodies.is_empty()
     }
@@ -96,7 +106,11 @@ impl RawGraph {
         node
     }
 
-    fn push(&mut self, node: CUgraphNode) -> usize {
+    fn push(&mut self, node: CUgraphNode, after: &[usize]) -> usize {
+        if let Some(&continued) = after.iter().find(|&&earlier| self.ends_branch[earlier]) {
+            self.ends_branch[continued] = false;
+        }
+        self.ends_branch.push(true);
         self.nodes.push(node);
         self.nodes.len() - 1
     }
@@ -179,7 +193,7 @@ impl Current<'_> {
             // have freed the graph.
             *graph = RawGraph::default();
         }
-        last.and_then(|last| ended.map(|()| graph.push(last.unwrap_or_default())))
+        last.and_then(|last| ended.map(|()| graph.push(last.unwrap_or_default(), position.after)))
     }
 
     /// Makes a graph of whatever `record` does with `stream`, which nothing else is using.
@@ -210,6 +224,7 @@ impl Current<'_> {
         position: Position<'_>,
         child: &mut RawGraph,
     ) -> Result<usize> {
+        graph.has_child = true;
         self.add_node(graph, position, &mut child.as_node())
     }
 
@@ -262,7 +277,8 @@ impl Current<'_> {
             ..Default::default()
         };
         let edge = position.is_programmatic.then_some(programmatic);
-        self.add_node_to(body, &after, edge, parameters).map(|node| graph.push(node))
+        self.add_node_to(body, &after, edge, parameters)
+            .map(|node| graph.push(node, position.after))
     }
 
     /// Each of its edges has the data `edge`, or else is a full dependency.
@@ -284,8 +300,8 @@ impl Current<'_> {
         })
     }
 
-    /// Instantiates and uploads the graph, so that its first launch has no setup to do. It is a
-    /// synchronising call: the driver makes streams for the nodes, and memory for their kernels'
+    /// Instantiates and uploads the graph, so that its first launch has no setup to do. It can be a
+    /// synchronising call: the driver may make streams for the branches, and memory for the kernels'
     /// stacks, `printf` and `malloc`.
     pub(crate) fn instantiate(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
         let flags =

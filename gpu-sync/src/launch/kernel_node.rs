@@ -2,9 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::mem;
-use std::ops::{Deref, DerefMut};
-
 use smallvec::SmallVec;
 
 use super::{Call, LaunchSpec, Plan};
@@ -16,7 +13,6 @@ use crate::driver::{
 };
 use crate::error::Result;
 use crate::primitives::barrier::{GridState, Ready};
-use crate::runtime::device::{Gpu, Retired};
 use crate::runtime::memory::{Allocation, Buffer};
 use crate::runtime::stream::{Reporting, Stream};
 
@@ -24,7 +20,7 @@ use crate::runtime::stream::{Reporting, Stream};
 pub(crate) struct KernelNode {
     pub(crate) spec: Arc<LaunchSpec>,
     /// The plan's stream, which gives the kernel its partition and its priority.
-    stream: Stream,
+    pub(crate) stream: Stream,
     pub(crate) header: abi::Launch,
     _grid_state: Option<GridState>,
     blocks_started: Option<Buffer<u8>>,
@@ -221,56 +217,4 @@ pub(crate) unsafe fn add_fill_after_parents(
     // SAFETY: the caller guarantees that those 4 bytes outlast every replay.
     let fill = || unsafe { current.fill(scratch.address(), 4, Pattern::Word(0), &private) };
     current.add_chain(graph, position, &private, fill)
-}
-
-/// Owns a driver's graph. Its owner drops it only when no launch of it is queued.
-#[derive(Debug)]
-pub(crate) struct OwnedGraph {
-    gpu: Gpu,
-    raw: RawGraph,
-    /// Destroying it may free memory, which waits for running kernels.
-    pub(crate) needs_gap: bool,
-}
-
-impl OwnedGraph {
-    pub(crate) fn new(gpu: Gpu, raw: RawGraph) -> Self {
-        Self { gpu, raw, needs_gap: false }
-    }
-
-    /// Moves the graph out, for an owner that is being dropped.
-    pub(crate) fn take(&mut self) -> Self {
-        Self { raw: mem::take(&mut self.raw), ..*self }
-    }
-}
-
-impl Deref for OwnedGraph {
-    type Target = RawGraph;
-
-    #[inline]
-    fn deref(&self) -> &RawGraph {
-        &self.raw
-    }
-}
-
-impl DerefMut for OwnedGraph {
-    fn deref_mut(&mut self) -> &mut RawGraph {
-        &mut self.raw
-    }
-}
-
-impl Drop for OwnedGraph {
-    fn drop(&mut self) {
-        let raw = mem::take(&mut self.raw);
-        match raw.exists() {
-            true if self.needs_gap => self.gpu.retire_graph(raw),
-            true => self.gpu.retire(raw),
-            false => {}
-        }
-    }
-}
-
-impl Retired for RawGraph {
-    fn release(&mut self, current: &Current<'_>) -> Result<bool> {
-        current.destroy_graph(self).map(|()| true)
-    }
 }

@@ -10,6 +10,7 @@ pub(crate) mod graph;
 pub(crate) mod host_step;
 mod kernel;
 mod kernel_node;
+mod owned_graph;
 mod persistent;
 mod persistent_config;
 mod plan;
@@ -24,7 +25,8 @@ pub use self::declaration::{
     TakesPredecessor, TakesRequest,
 };
 pub use self::kernel::Kernel;
-pub(crate) use self::kernel_node::{KernelNode, OwnedGraph, add_fill_after_parents};
+pub(crate) use self::kernel_node::{KernelNode, add_fill_after_parents};
+pub(crate) use self::owned_graph::OwnedGraph;
 pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 pub use self::persistent_config::{Footprint, Items, Resident};
 pub use self::plan::Plan;

@@ -97,6 +97,8 @@ impl Group {
     ///   takes no `Grid`, `Group`, `Watch` or endpoint, since that need not run beside anything.
     ///   Any foreign kernel will do, unless it is `dependent` or `launches_children`.
     /// - [`Error::WrongDevice`] for another device's plan.
+    /// - [`Error::WaiterLive`] if a waiter does not end in time, and the graphs and groups that were
+    ///   made beside waiters have used up the driver's spare streams.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
         members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;
@@ -293,8 +295,7 @@ fn graph_of(gpu: Gpu, members: &[KernelNode]) -> Result<OwnedGraph> {
             member.add_to(&current, &mut graph, Position::default(), &[0; abi::MAX_PARAMETER_BYTES])
         }?;
     }
-    // So small a graph of kernels that have been loaded needs no gap.
-    current.instantiate(&mut graph, gpu.utility_stream())?;
+    graph.instantiate("planning a group", members.iter().map(|member| &member.stream))?;
     Ok(graph)
 }
 

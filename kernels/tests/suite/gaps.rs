@@ -109,6 +109,44 @@ fn a_small_graph_and_a_group_need_no_gap() -> Test {
     Ok(waiter.open().and(waiting.wait())?)
 }
 
+/// Makes `count` graphs of so many parallel branches, and keeps them all.
+fn keep_graphs(plan: &graphs::halve, count: usize, branches: usize) -> gpu_sync::Result<()> {
+    let stream = plan.stream();
+    let make = |_| {
+        let mut graph = stream.graph()?;
+        (0..branches)
+            .try_for_each(|_| graph.launch(plan.call(&mut stream.zeroed(1)?)).map(drop))?;
+        graph.finish()
+    };
+    let kept = (0..count).map(make).collect::<Result<Vec<_>, _>>()?;
+    kept[count - 1].replay()?.wait_for(LONG)
+}
+
+// The driver's pool of streams never shrinks, so each needs a new process.
+own_process_tests!(
+    fn any_number_of_graphs_can_be_kept_in_a_busy_server(rig: Rig) {
+        let halve = graphs::load(rig.gpu)?.halve;
+        let partition = rig.gpu.partition([2])?.1;
+        let plans = [
+            halve.plan(&rig.gpu.stream()?, one_thread())?,
+            halve.plan(&partition.stream()?, one_thread())?,
+        ];
+        in_a_busy_server(&rig, || {
+            Ok(plans.iter().try_for_each(|plan| keep_graphs(plan, 80, 5))?)
+        })?;
+    }
+
+    fn beside_a_waiter_that_stays_graphs_reuse_a_reserve_and_are_refused_beyond_it(rig: Rig) {
+        let halve = graphs::load(rig.gpu)?.halve.plan(&rig.gpu.stream()?, one_thread())?;
+        let mut waiter = HostWaiter::new(&rig.stream, LONG)?;
+        let waiting = waiter.launch()?;
+        waiter.until_started()?;
+        (0..6).try_for_each(|_| keep_graphs(&halve, 32, 2))?;
+        assert_says(keep_graphs(&halve, 200, 1), "finishing a graph");
+        waiter.open().and(waiting.wait())?;
+    }
+);
+
 #[test]
 fn a_waiter_that_a_live_one_needs_is_let_through_even_by_way_of_the_host() -> Test {
     let rig = Rig::new()?;

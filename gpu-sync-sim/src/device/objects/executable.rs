@@ -30,6 +30,8 @@ pub(crate) struct ExecGraph {
     /// The hardware queues that the graph takes while it waits behind other work: the most nodes of
     /// one depth that each need a queue, plus one if there is a conditional node.
     pub(crate) branches: usize,
+    /// The driver's streams that it takes: the most nodes of one depth.
+    pub(crate) streams: usize,
     /// Kept here because a replay holds its `ExecGraph` until it ends.
     _user_objects: Vec<Arc<UserObject>>,
 }
@@ -53,10 +55,13 @@ impl ExecGraph {
                 needs_queue[successor] |= !node.operation.runs_on_sms();
             }
         }
+        let mut counts = vec![0; nodes.len()];
+        levels.iter().for_each(|&level| counts[level] += 1);
+        let streams = counts.into_iter().max().unwrap_or(0);
         let has_conditional =
             nodes.iter().any(|node| matches!(node.operation, ExecOperation::Conditional(..)));
         let branches = widths.into_iter().max().unwrap_or(0) + usize::from(has_conditional);
-        Self { nodes, branches, _user_objects: user_objects }
+        Self { nodes, branches, streams, _user_objects: user_objects }
     }
 }
 

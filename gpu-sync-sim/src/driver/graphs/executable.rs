@@ -15,7 +15,9 @@ use crate::driver::kernels::launch::{copy_parameters, prepare_context};
 
 /// Replays that are already queued still run.
 pub(crate) fn destroy(call: Call, executable: Handle) -> DriverResult {
-    call.in_context_of(executable)?.executables.remove(executable).map(drop)
+    let mut guard = call.in_context_of(executable)?;
+    guard.graph_streams -= guard.executables.remove(executable)?.graph.streams;
+    Ok(())
 }
 
 /// # Safety

@@ -11,6 +11,7 @@ use crate::device::objects::{
 };
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 use crate::driver::call::{Call, DeviceGuard};
+use crate::driver::streams::stream::make_room_for;
 
 /// `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`. Nodes keep their priorities either way.
 const USE_NODE_PRIORITY: u64 = 8;
@@ -34,7 +35,11 @@ pub(crate) fn instantiate(
     };
     let root = instantiator.graph(graph, Position { is_in_body: false, is_last: true })?;
     let executable = instantiator.finish(root)?;
-    out.set_with(|| Ok(guard.add(|state| &mut state.executables, executable).pointer()))
+    make_room_for(&mut guard, executable.graph.streams)?;
+    out.set_with(|| {
+        guard.graph_streams += executable.graph.streams;
+        Ok(guard.add(|state| &mut state.executables, executable).pointer())
+    })
 }
 
 /// The position of a node or a nested graph within the root graph.

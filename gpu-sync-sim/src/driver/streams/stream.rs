@@ -47,15 +47,22 @@ pub(crate) fn create_in(
 ) -> DriverResult {
     let is_blocking = flags == CUstream_flags::CU_STREAM_DEFAULT.0;
     require(is_blocking || flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
-    if guard.created_streams() == guard.peak_streams.max(1).next_multiple_of(STREAMS_PER_BATCH) {
-        guard.drain()?;
-    }
+    make_room_for(&mut guard, 1)?;
     out.set_with(|| {
         let stream = Stream { is_blocking, ..Stream::new(context, clamp_priority(priority)) };
         let stream = guard.add(|state| &mut state.streams, stream);
-        guard.peak_streams = guard.peak_streams.max(guard.created_streams());
         Ok(stream.pointer())
     })
+}
+
+/// Grows the driver's pool of streams, if so many more do not fit in it.
+pub(crate) fn make_room_for(guard: &mut DeviceGuard, streams: usize) -> DriverResult {
+    let needed = guard.created_streams() + guard.graph_streams + streams;
+    if needed > guard.peak_streams.max(1).next_multiple_of(STREAMS_PER_BATCH) {
+        guard.drain()?;
+    }
+    guard.peak_streams = guard.peak_streams.max(needed);
+    Ok(())
 }
 
 pub(crate) fn destroy(call: Call, stream: Handle) -> DriverResult {

@@ -95,7 +95,6 @@ pub struct Graph {
 impl Graph {
     fn new(builder: GraphBuilder) -> Result<Self> {
         let GraphBuilder { id, stream, mut raw, order, nodes, memory_users, .. } = builder;
-        let gpu = stream.gpu();
         let mut signal_users = SignalUsers::default();
         for (index, node) in nodes.iter().enumerate() {
             if node.launches.iter().any(|launch| !launch.endpoints.is_empty()) {
@@ -104,16 +103,10 @@ impl Graph {
         }
         signal_users.check(&order)?;
         let summary = Summary::of(&nodes, &order)?;
-        let current = gpu.enter()?;
-        let needs_gap = raw.len() > MAX_NODES_WITHOUT_GAP || nodes.iter().any(NodeInfo::needs_gap);
-        raw.needs_gap = needs_gap;
-        let mut instantiate = || current.instantiate(&mut raw, gpu.utility_stream());
-        match needs_gap {
-            true => gpu.admission().sync_call("finishing a graph", || {
-                gpu.release_in_gap(&current).and_then(|()| instantiate())
-            })?,
-            false => instantiate()?,
-        }
+        raw.needs_gap = raw.len() > MAX_NODES_WITHOUT_GAP || nodes.iter().any(NodeInfo::needs_gap);
+        let launches = nodes.iter().flat_map(|node| &node.launches);
+        let streams = launches.map(|launch| &launch.kernel.stream).chain([&stream]);
+        raw.instantiate("finishing a graph", streams)?;
         Ok(Self {
             id,
             stream,

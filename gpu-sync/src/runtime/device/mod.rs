@@ -1,6 +1,7 @@
 //! A device, and what all of its users in the process share.
 
 mod block;
+mod branch_reserve;
 mod gpu;
 mod launch_reservation;
 mod owner;
@@ -14,6 +15,7 @@ mod stream_pool;
 use std::time::Instant;
 
 pub(crate) use self::block::DeviceBlock;
+pub(crate) use self::branch_reserve::BranchLease;
 pub use self::gpu::Gpu;
 pub(crate) use self::launch_reservation::LaunchReservation;
 pub(crate) use self::owner::Owner;

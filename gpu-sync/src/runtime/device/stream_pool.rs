@@ -6,6 +6,7 @@
 use std::mem;
 
 use super::Gpu;
+use super::branch_reserve::BranchReserve;
 use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::pool::{HandlePool, Lease};
 use crate::driver::{Current, RawGreenContext, RawStream};
@@ -20,6 +21,10 @@ const RESERVE: usize = MAX_WAITING_GRIDS as usize + 9;
 const PARTITION_RESERVE: usize = 16;
 /// Spare streams of each other priority. A job takes four besides its plan's.
 const SMALL_RESERVE: usize = 8;
+/// Branches of graphs on the whole device. At least half are free, which the largest group needs.
+const BRANCH_RESERVE: usize = 128;
+/// The same for a partition.
+const PARTITION_BRANCH_RESERVE: usize = 32;
 
 /// A set of SMs, and the spare streams whose kernels run on them.
 #[derive(Debug)]
@@ -33,6 +38,7 @@ pub(crate) struct StreamPool {
     streams: Vec<HandlePool<RawStream>>,
     /// A second handle to each stream that it has made in a green context, leased or not.
     green_streams: Mutex<rank::HandlePool, Vec<RawStream>>,
+    pub(crate) branches: BranchReserve,
 }
 
 impl StreamPool {
@@ -40,12 +46,14 @@ impl StreamPool {
         let (green, partition) = green.unzip();
         let sms = green.as_ref().map_or(limits.sms, |green| green.sms);
         let streams = (0..limits.priority_levels).map(|_| HandlePool::default()).collect();
+        let branches = if green.is_some() { PARTITION_BRANCH_RESERVE } else { BRANCH_RESERVE };
         Arc::new(Self {
             limits: Limits { sms, ..limits.clone() },
             green,
             partition,
             streams,
             green_streams: Mutex::default(),
+            branches: BranchReserve::new(branches),
         })
     }
 
@@ -63,7 +71,8 @@ impl StreamPool {
             gpu.admission().sync_call("creating a stream", || {
                 // A gap holds up every new waiter, so one must serve many later calls.
                 let total = if is_busy { (2 * spares.total()).max(self.reserve(level)) } else { 0 };
-                spares.grow_to(total, create).and_then(|()| create())
+                spares.grow_to(total, create)?;
+                self.reserve_branches(&gpu.enter()?).and_then(|()| create())
             })
         })
     }
@@ -72,6 +81,15 @@ impl StreamPool {
     pub(crate) fn reserve_streams(&self, current: &Current<'_>) -> Result<()> {
         (0..).zip(&self.streams).try_for_each(|(level, spares)| {
             spares.grow_to(self.reserve(level), || self.create_stream(current, level))
+        })?;
+        self.reserve_branches(current)
+    }
+
+    /// Refills the reserve for graphs, if it is low. This is a synchronising call.
+    pub(crate) fn reserve_branches(&self, current: &Current<'_>) -> Result<()> {
+        self.branches.refill(current, || match &self.green {
+            Some(green) => current.create_green_stream(green, 0),
+            None => current.create_stream(0),
         })
     }
 
@@ -112,6 +130,7 @@ impl StreamPool {
     }
 
     fn create_stream(&self, current: &Current<'_>, level: u32) -> Result<RawStream> {
+        self.branches.use_up(1);
         let Some(green) = &self.green else { return current.create_stream(level) };
         let stream = current.create_green_stream(green, level)?;
         // SAFETY: the copy is used only to destroy the stream, which nothing else does.
