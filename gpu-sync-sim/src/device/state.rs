@@ -9,7 +9,7 @@ use super::call_log::CallLog;
 use super::memory::{Allocator, Pool};
 use super::objects::{
     CallerReferences, Capture, Event, Executable, Function, Graph, Module, Node, Operation,
-    Overrides, SmResource, Stream,
+    Overrides, SmResource, Stream, StreamPool,
 };
 use super::work::Queues;
 use crate::base::{DriverResult, Handle, HandleTable};
@@ -57,10 +57,8 @@ pub(crate) struct State {
     pub(crate) context_retains: usize,
     /// Whether the device-side system calls `printf`, `malloc` and `assert` have been set up.
     pub(crate) has_syscalls: bool,
-    /// The most streams there have been at once, counting those of graphs.
-    pub(crate) peak_streams: usize,
-    /// The streams that executable graphs have taken for their branches.
-    pub(crate) graph_streams: usize,
+    /// By context.
+    stream_pools: BTreeMap<Handle, StreamPool>,
     /// The number of calls that are waiting for all work to end. In the real driver they hold a
     /// lock that launches need, so launches block while this is not zero.
     pub(crate) draining_calls: usize,
@@ -102,8 +100,7 @@ impl State {
             checks_races: environment::checks_races().unwrap_or(true),
             context_retains: 0,
             has_syscalls: false,
-            peak_streams: 0,
-            graph_streams: 0,
+            stream_pools: BTreeMap::new(),
             draining_calls: 0,
             queues: Queues::default(),
             heartbeats: 0,
@@ -130,6 +127,10 @@ impl State {
 
     pub(crate) fn created_streams(&self) -> usize {
         self.streams.len() - 1
+    }
+
+    pub(crate) fn stream_pool(&mut self, context: Handle) -> &mut StreamPool {
+        self.stream_pools.entry(context).or_default()
     }
 
     pub(crate) fn green_contexts(&self) -> usize {

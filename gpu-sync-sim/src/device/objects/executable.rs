@@ -1,6 +1,6 @@
 //! Executable graphs. Each is a copy, and outlives the graph from which it was instantiated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::graph::Condition;
@@ -16,6 +16,8 @@ pub(crate) struct Executable {
     /// Each kernel node's launch, by the node's handle in the original graph. An update copies the
     /// map, so replays that are already queued keep the old parameters.
     pub(crate) launches: Arc<BTreeMap<Handle, Launch>>,
+    /// Those whose streams it has taken for its branches.
+    pub(crate) contexts: BTreeSet<Handle>,
     /// Each conditional handle, with its value at the start of a replay.
     pub(crate) conditions: Vec<(u64, u32)>,
     /// The stream and the completion latch of the latest replay, which the next one must wait for.

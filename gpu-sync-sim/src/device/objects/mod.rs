@@ -20,5 +20,5 @@ pub(crate) use self::graph::{
 };
 pub(crate) use self::launch::Launch;
 pub(crate) use self::resource::SmResource;
-pub(crate) use self::stream::{Capture, Stream};
+pub(crate) use self::stream::{Capture, Stream, StreamPool};
 pub(crate) use self::user_object::{CallerReferences, UserObject};

@@ -48,3 +48,11 @@ pub(crate) struct Capture {
     pub(crate) thread: ThreadId,
     pub(crate) is_invalid: bool,
 }
+
+/// A context's entries for streams, and for the branches of executable graphs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StreamPool {
+    pub(crate) used: usize,
+    /// The most that have been used at once.
+    pub(crate) peak: usize,
+}

@@ -16,7 +16,10 @@ use crate::driver::kernels::launch::{copy_parameters, prepare_context};
 /// Replays that are already queued still run.
 pub(crate) fn destroy(call: Call, executable: Handle) -> DriverResult {
     let mut guard = call.in_context_of(executable)?;
-    guard.graph_streams -= guard.executables.remove(executable)?.graph.streams;
+    let removed = guard.executables.remove(executable)?;
+    for context in removed.contexts {
+        guard.stream_pool(context).used -= removed.graph.streams;
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::device::objects::{
 };
 use crate::driver::call::argument::{INVALID_VALUE, Out, require};
 use crate::driver::call::{Call, DeviceGuard};
-use crate::driver::streams::stream::make_room_for;
+use crate::driver::streams::stream::take_streams;
 
 /// `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`. Nodes keep their priorities either way.
 const USE_NODE_PRIORITY: u64 = 8;
@@ -35,11 +35,10 @@ pub(crate) fn instantiate(
     };
     let root = instantiator.graph(graph, Position { is_in_body: false, is_last: true })?;
     let executable = instantiator.finish(root)?;
-    make_room_for(&mut guard, executable.graph.streams)?;
-    out.set_with(|| {
-        guard.graph_streams += executable.graph.streams;
-        Ok(guard.add(|state| &mut state.executables, executable).pointer())
-    })
+    for &context in &executable.contexts {
+        take_streams(&mut guard, context, executable.graph.streams)?;
+    }
+    out.set_with(|| Ok(guard.add(|state| &mut state.executables, executable).pointer()))
 }
 
 /// The position of a node or a nested graph within the root graph.
@@ -143,6 +142,14 @@ impl Instantiator<'_> {
                 "each conditional handle must be the graph's, and be used by exactly one node";
             return Err(guard.refuse(INVALID_VALUE, why));
         }
-        Ok(Executable { graph: root, launches: Arc::new(launches), conditions, last_run: None })
+        let of_kernels = launches.values().map(|launch| launch.context);
+        let contexts = of_kernels.chain([guard.device.primary_context()]).collect();
+        Ok(Executable {
+            graph: root,
+            launches: Arc::new(launches),
+            contexts,
+            conditions,
+            last_run: None,
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use gpu_sync_sys::driver::{CUcontext, CUresult, CUstream, CUstream_flags};
 
 use crate::base::{DriverResult, Handle, Latch};
-use crate::device::objects::Stream;
+use crate::device::objects::{Stream, StreamPool};
 use crate::driver::call::argument::{Out, require};
 use crate::driver::call::{Call, DeviceGuard};
 
@@ -47,7 +47,7 @@ pub(crate) fn create_in(
 ) -> DriverResult {
     let is_blocking = flags == CUstream_flags::CU_STREAM_DEFAULT.0;
     require(is_blocking || flags == CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
-    make_room_for(&mut guard, 1)?;
+    take_streams(&mut guard, context, 1)?;
     out.set_with(|| {
         let stream = Stream { is_blocking, ..Stream::new(context, clamp_priority(priority)) };
         let stream = guard.add(|state| &mut state.streams, stream);
@@ -55,13 +55,15 @@ pub(crate) fn create_in(
     })
 }
 
-/// Grows the driver's pool of streams, if so many more do not fit in it.
-pub(crate) fn make_room_for(guard: &mut DeviceGuard, streams: usize) -> DriverResult {
-    let needed = guard.created_streams() + guard.graph_streams + streams;
-    if needed > guard.peak_streams.max(1).next_multiple_of(STREAMS_PER_BATCH) {
+/// Takes entries of a context's pool of streams, which grows if it must.
+pub(crate) fn take_streams(guard: &mut DeviceGuard, context: Handle, count: usize) -> DriverResult {
+    let StreamPool { used, peak } = *guard.stream_pool(context);
+    if used + count > peak.max(1).next_multiple_of(STREAMS_PER_BATCH) {
         guard.drain()?;
     }
-    guard.peak_streams = guard.peak_streams.max(needed);
+    let pool = guard.stream_pool(context);
+    pool.used += count;
+    pool.peak = pool.peak.max(pool.used);
     Ok(())
 }
 
@@ -70,7 +72,8 @@ pub(crate) fn destroy(call: Call, stream: Handle) -> DriverResult {
     if stream == Handle::NULL {
         return Err(CUresult::CUDA_ERROR_INVALID_HANDLE);
     }
-    let capture = guard.streams.remove(stream)?.capture;
+    let Stream { context, capture, .. } = guard.streams.remove(stream)?;
+    guard.stream_pool(context).used -= 1;
     capture.map_or(Ok(()), |capture| guard.abandon(capture))
 }
 
