@@ -1,8 +1,8 @@
 //! Good text parses and prints with the same meaning. Bad text gives an error with its line.
 
 use gpu_sync_ptx::{
-    Error, Literal, MAX_BYTES, MAX_DEPTH, Module, Opcode, Operand, Scope, Semantics, SourceLines,
-    Statement,
+    Error, Literal, MAX_BYTES, MAX_DEPTH, Modifier, Module, Opcode, Operand, Scope, Semantics,
+    SourceLines, Statement,
 };
 
 const SAMPLE: &str = include_str!("sample.ptx");
@@ -29,7 +29,10 @@ fn declarations_and_instructions_have_their_types() {
     assert_eq!(sample.parameters[1].bytes(), Some(16));
     let load = sample.instructions().nth(3).unwrap();
     assert_eq!((&load.opcode, load.line), (&Opcode::Ld, 33));
-    assert_eq!(load.modifiers[..2], [Semantics::Acquire.into(), Scope::Gpu.into()]);
+    assert_eq!(
+        load.modifiers[..2],
+        [Modifier::Semantics(Semantics::Acquire), Modifier::Scope(Scope::Gpu)]
+    );
     assert_eq!(load.operands[1], Operand::Address(vec![Operand::Offset("%rd1".into(), -8)]));
 }
 
