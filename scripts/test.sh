@@ -67,6 +67,8 @@ dev_test() {
   use_toolkit
   use_cuda_runtime
   use_cuobjdump
+  # The simulator takes only registers from machine code, and `./dev portability` builds for each GPU.
+  uses_gpu || export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-sm_90}
   if (($# == 0)); then
     test_all
   elif [[ $1 == -p ]]; then

@@ -21,7 +21,8 @@
 //!
 //! The parser checks syntax only. It accepts any opcode, modifier and operands, and does not look
 //! up names. So text from a newer toolkit parses, and prints with the same meaning. Comments are
-//! dropped, constant expressions are evaluated, and the C preprocessor is not run.
+//! dropped, and constant expressions are evaluated. Those cannot hold comparisons or `?:`, which no
+//! compiler emits. The C preprocessor is not run.
 //!
 //! # Limits
 //!

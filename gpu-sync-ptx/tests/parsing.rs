@@ -54,7 +54,6 @@ fn constants_are_evaluated_as_in_c() {
         ("(1 + 2) * 3", 9),
         ("-0x10 >> 1", -8),
         ("017 | 0b10000", 31),
-        ("1 < 2 ? 5 : 6", 5),
         ("0xffffffffffffffffU", -1),
     ] {
         let module = kernel(&format!("mov.b64 %x, {text};")).unwrap();
@@ -123,7 +122,7 @@ fn nesting_and_size_have_limits() {
     let blocks = |depth: usize| kernel(&("{".repeat(depth) + &"}".repeat(depth)));
     assert!(blocks(MAX_DEPTH - 1).is_ok());
     let operands =
-        ["(", "{", "[", "-", "1 ? 1 :"].map(|open| format!("mov.b32 %a, {}", open.repeat(100_000)));
+        ["(", "{", "[", "-"].map(|open| format!("mov.b32 %a, {}", open.repeat(100_000)));
     for deep in operands.iter().map(|text| kernel(text)).chain([blocks(100_000)]) {
         assert_eq!(deep.unwrap_err().message, "the text nests more than 128 deep");
     }
