@@ -47,6 +47,7 @@ compile_primitives() {
   local kernel header unused=()
   for kernel in "${covering_kernels[@]}"; do
     echo "-arch=sm_120 -lineinfo $kernel -o $1/${kernel##*/}bin"
+    [[ $kernel == */hopper.cu ]] || echo "-arch=sm_75 $kernel -o $1/turing-${kernel##*/}bin"
   done | compile_each || return
   # Line tables name the files that code came from.
   for header in gpu-sync/include/gpu_sync/{,detail/}*.cuh; do

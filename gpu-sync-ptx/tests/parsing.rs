@@ -121,8 +121,7 @@ fn any_one_byte_can_be_wrong_without_a_panic() {
 fn nesting_and_size_have_limits() {
     let blocks = |depth: usize| kernel(&("{".repeat(depth) + &"}".repeat(depth)));
     assert!(blocks(MAX_DEPTH - 1).is_ok());
-    let operands =
-        ["(", "{", "[", "-"].map(|open| format!("mov.b32 %a, {}", open.repeat(100_000)));
+    let operands = ["(", "{", "[", "-"].map(|open| format!("mov.b32 %a, {}", open.repeat(100_000)));
     for deep in operands.iter().map(|text| kernel(text)).chain([blocks(100_000)]) {
         assert_eq!(deep.unwrap_err().message, "the text nests more than 128 deep");
     }

@@ -73,8 +73,8 @@ fn no_block_reads_stale_data_after_any_collective_call() -> Test {
     let lockstep = barrier::load(rig.gpu)?.lockstep;
     for config in [
         Cooperative::one_block_per_sm().threads(rig.scaled(256, 64)),
-        Cooperative::largest().threads(rig.scaled(256, 2)),
-        Cooperative::largest().threads(rig.scaled(32, 1)),
+        rig.scaled(Cooperative::largest().threads(256), Cooperative::blocks(70).threads(2)),
+        rig.scaled(Cooperative::largest().threads(32), Cooperative::blocks(100).threads(1)),
     ] {
         let plan = lockstep.plan(&rig.stream, config)?;
         for collective in COLLECTIVES {

@@ -64,7 +64,7 @@ fn draw(random: &mut fastrand::Rng, count: usize, top: i32, spread: i32, cancel:
 }
 
 fn largest(rig: &Rig) -> Config<Cooperative> {
-    Cooperative::largest().threads(rig.scaled(64, 2))
+    rig.scaled(Cooperative::largest().threads(64), Cooperative::blocks(100).threads(2))
 }
 
 #[test]

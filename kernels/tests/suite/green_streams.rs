@@ -228,7 +228,8 @@ fn two_streams_of_one_context_share_the_streams_that_are_made_in_it() -> Test {
     for stream in &streams {
         stream.graph()?.fill(&mut stream.zeroed(1)?, 1u32)?;
     }
-    assert_eq!(rig.simulator()?.calls("cuGreenCtxStreamCreate"), 2 + 1);
+    // The two that are borrowed, one that they share, and the reserve for branches.
+    assert_eq!(rig.simulator()?.calls("cuGreenCtxStreamCreate"), 2 + 1 + 32);
     Ok(())
 }
 

@@ -83,7 +83,7 @@ own_process_tests!(
 
     fn a_grid_reads_by_tma_what_other_blocks_wrote_before_a_barrier(rig: Rig) {
         let rig = rig.with_hopper()?;
-        const ROUNDS: u32 = 10_000;
+        let rounds = rig.scaled(10_000, 200);
         let blocks = rig.sms();
         let owners = (0..blocks).flat_map(|block| [block; 64]);
         let mut tiles = rig.stream.upload(&Vec::from_iter(owners.clone()))?;
@@ -92,8 +92,8 @@ own_process_tests!(
         hopper::load(rig.gpu)?
             .rotate_tiles
             .plan(&rig.stream, config)?
-            .launch(ROUNDS, &map, &mut tiles)?;
-        let expected = owners.map(|block| (block + ROUNDS) % blocks + ROUNDS);
+            .launch(rounds, &map, &mut tiles)?;
+        let expected = owners.map(|block| (block + rounds) % blocks + rounds);
         assert_eq!(rig.stream.download(&tiles)?, Vec::from_iter(expected));
     }
 );

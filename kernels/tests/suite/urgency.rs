@@ -75,6 +75,7 @@ fn a_job_keeps_its_blocks_for_work_that_fits_is_no_more_urgent_or_stands_behind_
     assert_eq!(running.job.live_blocks(), 3 * rig.sms());
     drop(blocked);
     behind.wait_for(LONG)?;
+    running.until_live(3 * rig.sms())?;
 
     running.job.resize(Footprint::Sms(1))?;
     running.until_live(3)?;
