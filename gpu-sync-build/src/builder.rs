@@ -243,7 +243,8 @@ impl Kernels {
             Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
                 let name = &self.name;
                 cargo::warn(&format!(
-                    "no GPU was found for the architecture `native`, so `{name}` cannot run on a GPU"
+                    "no GPU was found for the architecture `native`, so `{name}` cannot run on a \
+                     GPU"
                 ));
                 return Ok(None);
             }

@@ -20,8 +20,8 @@ impl Cxx {
             .try_get_compiler()
             .map_err(|error| Error::HostCompilerNotFound { message: error.to_string() })?;
 
-        // `cc` shows the arguments only as part of a whole command, between any wrapped compiler and
-        // the flags that it adds itself.
+        // `cc` shows the arguments only as part of a whole command, between any wrapped compiler
+        // and the flags that it adds itself.
         let command = tool.to_command();
         let words = command.get_args().take(command.get_args().len() - tool.args().len());
         let arguments =

@@ -196,8 +196,8 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// The bytes that it takes, or `None` if that overflows. An array of no stated length is as long
-    /// as its initializer, or empty.
+    /// The bytes that it takes, or `None` if that overflows. An array of no stated length is as
+    /// long as its initializer, or empty.
     #[must_use]
     pub fn bytes(&self) -> Option<u64> {
         let implied = match &self.initializer {

@@ -100,7 +100,8 @@ impl Simulator {
     ///
     /// # Errors
     ///
-    /// Fails if the profile has no SM, `GPU_SYNC_SIM_RACES` has an unknown value, a call was made to fail, or the context is poisoned.
+    /// Fails if the profile has no SM, `GPU_SYNC_SIM_RACES` has an unknown value, a call was made
+    /// to fail, or the context is poisoned.
     ///
     /// # Examples
     ///
@@ -279,14 +280,16 @@ impl Simulator {
     }
 
     /// Sets the registers of each thread of the kernel declared as `kernel`, in modules loaded
-    /// from now on. Otherwise a kernel has as many as its cubin says. Name a foreign kernel by its symbol.
+    /// from now on. Otherwise a kernel has as many as its cubin says. Name a foreign kernel by its
+    /// symbol.
     pub fn set_registers(&self, kernel: &str, registers: u8) {
         let overrides = &mut self.device.state.lock().overrides;
         overrides.entry(kernel.to_owned()).or_default().registers = Some(registers.into());
     }
 
     /// Sets the named barriers of each block of the kernel declared as `kernel`, in modules loaded
-    /// from now on. Otherwise a kernel has those that its PTX uses. Name a foreign kernel by its symbol.
+    /// from now on. Otherwise a kernel has those that its PTX uses. Name a foreign kernel by its
+    /// symbol.
     ///
     /// # Errors
     ///

@@ -104,14 +104,14 @@
 //!
 //! Work that stands behind a waiter fills the device's queues, and waiters fill its SMs. With too
 //! much of either, the kernel that would release them could not start. So the library *holds* such
-//! work on the host, with all that must follow it, and submits it in order once it is safe. The call
-//! returns its [`Completion`] at once, and a failure to submit arrives through that.
+//! work on the host, with all that must follow it, and submits it in order once it is safe. The
+//! call returns its [`Completion`] at once, and a failure to submit arrives through that.
 //!
 //! A stream holds up to 16,384 pieces of work, or 1 GiB of data to write. A stream that is
-//! [borrowed](Gpu::borrow_stream) or [lent](Stream::lend), or whose [handle](Stream::as_raw) has been
-//! taken, holds none. If the work cannot be held, the call blocks. It fails with
-//! [`Error::WouldStall`] after the default [`Deadline`], or after half the deadline of a waiter that
-//! the calling thread may have to release.
+//! [borrowed](Gpu::borrow_stream) or [lent](Stream::lend), or whose [handle](Stream::as_raw) has
+//! been taken, holds none. If the work cannot be held, the call blocks. It fails with
+//! [`Error::WouldStall`] after the default [`Deadline`], or after half the deadline of a waiter
+//! that the calling thread may have to release.
 //!
 //! New waiters are also held for a call that makes the driver wait for running kernels, such as
 //! loading a module. If the live waiters do not end within 5 seconds, that call fails with

@@ -14,8 +14,8 @@ gpu_sync::kernels! {
     }
 }
 
-/// Runs `body`, which starts on line 5, in a cluster of two blocks of 64 threads. It has four words at
-/// `%words`, 16 shared bytes at `tile`, 8 local bytes at `own`, and its index in `%thread`.
+/// Runs `body`, which starts on line 5, in a cluster of two blocks of 64 threads. It has four words
+/// at `%words`, 16 shared bytes at `tile`, 8 local bytes at `own`, and its index in `%thread`.
 fn run(body: &str) -> Result<Vec<u32>> {
     run_with("", body)
 }

@@ -95,17 +95,17 @@ impl Region {
         let just_above = above.filter(|region| {
             region.kind != MemoryKind::Freed && region.start - address < past_end.min(256)
         });
-        let what = match below {
-            Some(region) if offset < region.length && region.kind != MemoryKind::Freed => {
+        let what = match (below, just_above) {
+            (Some(region), _) if offset < region.length && region.kind != MemoryKind::Freed => {
                 return region.check_access(accessor, "runs", address).map(|()| region);
             }
-            Some(region) if offset < region.length => {
+            (Some(region), _) if offset < region.length => {
                 format!("offset {offset} of {region}, which is freed")
             }
-            _ if let Some(region) = just_above => {
+            (_, Some(region)) => {
                 format!("offset -{} of {region}, which is out of bounds", region.start - address)
             }
-            Some(region)
+            (Some(region), _)
                 if offset < 2 * region.length + 256 && region.kind != MemoryKind::Freed =>
             {
                 format!("offset {offset} of {region}, which is out of bounds")
@@ -161,7 +161,8 @@ impl Region {
         let remedy = if scope == Handle::context(self.device) {
             "Call `cuCtxEnablePeerAccess` first"
         } else {
-            "Call `Gpu::grant_peer_access` first, or `cuMemPoolSetAccess` for another library's pool"
+            "Call `Gpu::grant_peer_access` first, or `cuMemPoolSetAccess` for another library's \
+             pool"
         };
         let message = format!(
             "{what} on device {accessor}, and uses {address:#x}, which is memory of device {} that it \

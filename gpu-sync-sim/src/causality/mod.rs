@@ -2,8 +2,8 @@
 //!
 //! A clock with an entry for each of a device's threads would be far too large. So launches are put
 //! in *chains*, each of whose launches ends before the next begins, as a stream's do. For each
-//! chain a clock holds one time, before which all is known. Only for the launch after that time does
-//! it have entries for blocks, and for the lanes of warps.
+//! chain a clock holds one time, before which all is known. Only for the launch after that time
+//! does it have entries for blocks, and for the lanes of warps.
 
 mod map;
 

@@ -77,7 +77,8 @@ impl Barriers {
         }
     }
 
-    /// Releases the waiters of the barriers that are complete. Returns a bit for each of their warps.
+    /// Releases the waiters of the barriers that are complete. Returns a bit for each of their
+    /// warps.
     ///
     /// `trace` has the block and what its exited threads knew, if the launch is being checked.
     pub(super) fn release(

@@ -52,8 +52,8 @@ impl Warp {
         }
     }
 
-    /// Lanes that have called one function from different places run it together here, but they would
-    /// not on a GPU. So each is told only of those that have made the same calls.
+    /// Lanes that have called one function from different places run it together here, but they
+    /// would not on a GPU. So each is told only of those that have made the same calls.
     pub(super) fn read_active_mask(&mut self, target: Register, lanes: Lanes) {
         let Self { stack, registers, .. } = self;
         let peers = |lane| lanes::filter(lanes, |other| stack.calls(lane).eq(stack.calls(other)));

@@ -40,7 +40,8 @@ pub(crate) enum ChildStream {
     /// The child starts once its parent and that one's other children are complete.
     Tail,
     FireAndForget,
-    /// The default stream of the parent's block with that rank. It and the next run children in order.
+    /// The default stream of the parent's block with that rank. It and the next run children in
+    /// order.
     OfBlock(u64),
     Created(u64),
 }

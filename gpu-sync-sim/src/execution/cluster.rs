@@ -64,7 +64,8 @@ impl Cluster {
                 Ok((memory.as_ptr(), self.shared_bytes.into()))
             }
             Some(_) => Err(Fault::launch_failed(format!(
-                "used the shared memory of block {rank} of its cluster, which has exited. {EXIT_REMEDY}"
+                "used the shared memory of block {rank} of its cluster, which has exited. \
+                 {EXIT_REMEDY}"
             ))),
             None => Err(Fault::illegal_address(format!(
                 "used the shared address {address:#x}, which no block of its cluster has"
@@ -78,7 +79,10 @@ impl Cluster {
         let member = &mut self.blocks[rank as usize];
         member.memory = None;
         member.remote_accesses.unordered_with_exit(&member.exited).map_or(Ok(()), |access| {
-            Err(Fault::launch_failed(format!("it has exited without waiting for {access}, which uses its shared memory. {EXIT_REMEDY}")))
+            Err(Fault::launch_failed(format!(
+                "it has exited without waiting for {access}, which uses its shared memory. \
+                 {EXIT_REMEDY}"
+            )))
         })
     }
 

@@ -117,8 +117,8 @@ impl Executor<'_> {
                 [0; 32]
             };
             let mut remaining = ALL_LANES;
-            for lane in 8 * index..8 * index + 8 {
-                self.segment(lane, rows[lane], 16, 16)?;
+            for (lane, &row) in rows.iter().enumerate().skip(8 * index).take(8) {
+                self.segment(lane, row, 16, 16)?;
             }
             while remaining != 0 {
                 let (segment, lanes) = self.writable_segment(&addresses, remaining, 4)?;

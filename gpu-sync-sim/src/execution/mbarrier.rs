@@ -1,4 +1,5 @@
-//! mbarriers: barriers that live in a word of shared memory, and can also count the bytes of copies.
+//! mbarriers: barriers that live in a word of shared memory, and can also count the bytes of
+//! copies.
 
 use gpu_sync_ptx::Scope;
 
@@ -198,8 +199,8 @@ impl Executor<'_> {
         }
     }
 
-    /// Changes the counts, and completes the phase if nothing is left to wait for. Returns the state
-    /// before that.
+    /// Changes the counts, and completes the phase if nothing is left to wait for. Returns the
+    /// state before that.
     fn change(
         &mut self,
         location: &Location,

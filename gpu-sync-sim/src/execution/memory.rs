@@ -186,7 +186,8 @@ impl Executor<'_> {
                 }
                 let new = atomic.update.apply(old, operand, is_global);
                 if crosses_bus {
-                    // Over PCIe an atomic is a read and a later write, which loses any update between.
+                    // Over PCIe an atomic is a read and a later write, which loses any update
+                    // between.
                     std::hint::spin_loop();
                 } else if is_global && !segment.replace(lane, addresses[lane], bytes, old, new) {
                     continue;

@@ -159,8 +159,8 @@ impl GridInputs {
         self.run.start.get()?.1.as_ref()
     }
 
-    /// The address of the words on which cooperative groups synchronise the grid. It is 0 unless the
-    /// launch is cooperative, and `grid.sync()` then traps.
+    /// The address of the words on which cooperative groups synchronise the grid. It is 0 unless
+    /// the launch is cooperative, and `grid.sync()` then traps.
     fn workspace(&self, device: u32) -> u64 {
         let allocate =
             || OwnedRegion::zeroed(8, 8, MemoryKind::Heap, device).filter(|_| self.is_cooperative);

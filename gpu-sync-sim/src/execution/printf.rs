@@ -100,10 +100,13 @@ impl Executor<'_> {
         macro_rules! formatted {
             ($value:expr) => {{
                 let value = $value;
-                // SAFETY: the format has one conversion, with no `*` and no `$`, and this arm passes
-                // the type that it takes. The call writes no more than the buffer's length.
-                let print = |buffer: &mut [u8]| unsafe { libc::snprintf(buffer.as_mut_ptr().cast(), buffer.len(), format.as_ptr(), value) };
-                let mut text = vec![0; print(&mut []).clamp(0, MAX_STRING_BYTES as c_int) as usize + 1];
+                // SAFETY: the format has one conversion, with no `*` and no `$`, and this arm
+                // passes the type that it takes. The call writes no more than the buffer's length.
+                let print = |buffer: &mut [u8]| unsafe {
+                    libc::snprintf(buffer.as_mut_ptr().cast(), buffer.len(), format.as_ptr(), value)
+                };
+                let mut text =
+                    vec![0; print(&mut []).clamp(0, MAX_STRING_BYTES as c_int) as usize + 1];
                 print(&mut text);
                 text
             }};

@@ -75,7 +75,8 @@ impl<T: Copy> Scheduler<T> {
         self.clock.catch_up(Instant::now());
     }
 
-    /// Adds the blocks of one cluster, from the one of that rank. Each comes with its SM and its tag.
+    /// Adds the blocks of one cluster, from the one of that rank. Each comes with its SM and its
+    /// tag.
     pub(crate) fn add_cluster(
         &mut self,
         inputs: &Arc<GridInputs>,

@@ -40,15 +40,31 @@ pub(super) enum Place {
 macro_rules! by_size {
     ($bytes:expr, $pointer:expr, |$word:ident| $body:expr) => {{
         let pointer = $pointer;
-        // SAFETY: `Segment::pointer` has checked that the word lies in mapped memory, and is aligned.
-        // Any other thread that uses it meanwhile does so atomically too, or breaks CUDA's rules.
+        // SAFETY: `Segment::pointer` has checked that the word lies in mapped memory, and is
+        // aligned. Any other thread that uses it meanwhile does so atomically too, or breaks CUDA's
+        // rules.
         unsafe {
             match $bytes {
-                1 => { let $word = AtomicU8::from_ptr(pointer.cast()); $body }
-                2 => { let $word = AtomicU16::from_ptr(pointer.cast()); $body }
-                4 => { let $word = AtomicU32::from_ptr(pointer.cast()); $body }
-                8 => { let $word = AtomicU64::from_ptr(pointer.cast()); $body }
-                _ => { let $word = AtomicU128::from_ptr(pointer.cast()); $body }
+                1 => {
+                    let $word = AtomicU8::from_ptr(pointer.cast());
+                    $body
+                }
+                2 => {
+                    let $word = AtomicU16::from_ptr(pointer.cast());
+                    $body
+                }
+                4 => {
+                    let $word = AtomicU32::from_ptr(pointer.cast());
+                    $body
+                }
+                8 => {
+                    let $word = AtomicU64::from_ptr(pointer.cast());
+                    $body
+                }
+                _ => {
+                    let $word = AtomicU128::from_ptr(pointer.cast());
+                    $body
+                }
             }
         }
     }};
@@ -120,7 +136,8 @@ impl Executor<'_> {
         }
     }
 
-    /// The memory that the first of `lanes` accesses, and all those of the lanes that access it too.
+    /// The memory that the first of `lanes` accesses, and all those of the lanes that access it
+    /// too.
     #[inline]
     pub(super) fn next_segment(
         &mut self,

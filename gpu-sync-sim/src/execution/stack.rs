@@ -44,8 +44,8 @@ impl Stack {
         let grown = RawBytes::new(bytes_per_lane * self.lanes)?;
         if let Some(old) = &self.memory {
             for lane in 0..self.lanes {
-                // SAFETY: each allocation has its own number of bytes for each of the lanes, and the
-                // old number is the smaller.
+                // SAFETY: each allocation has its own number of bytes for each of the lanes, and
+                // the old number is the smaller.
                 unsafe {
                     let source = old.as_ptr().add(lane * self.bytes_per_lane);
                     grown

@@ -1,8 +1,8 @@
 //! A warp's threads, and where each of them stands.
 //!
 //! Each lane has a program counter of its own. Lanes that stand at one operation form a *path*, and
-//! run together. The ready path with the lowest counter runs first, so that paths tend to meet again
-//! after a branch.
+//! run together. The ready path with the lowest counter runs first, so that paths tend to meet
+//! again after a branch.
 
 use smallvec::SmallVec;
 

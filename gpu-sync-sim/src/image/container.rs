@@ -32,11 +32,11 @@ pub(super) struct Contents<'a> {
 ///
 /// `start` points to a string or to a whole binary file, which lasts for `'a`.
 pub(super) unsafe fn bytes_at<'a>(start: *const u8) -> Option<&'a [u8]> {
-    // SAFETY: no magic number has a NUL, so the comparison stops at the latest at a string's end. A
+    // SAFETY: no magic number has a NUL, so a comparison stops at the latest at a string's end. A
     // binary's header is longer than any of them.
-    let starts_with = |magic: &[u8]| {
-        magic.iter().zip(0..).all(|(&byte, index)| unsafe { *start.add(index) } == byte)
-    };
+    let byte_at = |index| unsafe { *start.add(index) };
+    let starts_with =
+        |magic: &[u8]| magic.iter().zip(0..).all(|(&byte, index)| byte_at(index) == byte);
     if starts_with(&ARCHIVE_MAGIC) || starts_with(&FATBIN_MAGIC) {
         // SAFETY: the magic number matched, so the file has that header, and is as long as it says.
         return Some(unsafe {

@@ -2,8 +2,8 @@
 //!
 //! [`symbols`] links the image's modules. For each function that the kernel can reach, [`names`]
 //! looks up every name, and [`allocation`] packs the many virtual registers into few. [`decode`]
-//! then makes an [`Operation`] of each instruction. Those that only compute become closures over the
-//! [`Registers`], which [`arithmetic`] supplies.
+//! then makes an [`Operation`] of each instruction. Those that only compute become closures over
+//! the [`Registers`], which [`arithmetic`] supplies.
 
 mod allocation;
 pub(crate) mod arithmetic;
@@ -52,8 +52,8 @@ pub(crate) mod window {
     }
 }
 
-/// Where an H100 puts a kernel's parameters in its constant bank. It aligns each within the bank, so
-/// even the first may have an offset.
+/// Where an H100 puts a kernel's parameters in its constant bank. It aligns each within the bank,
+/// so even the first may have an offset.
 pub(crate) const PARAMETER_BASE: u32 = 0x210;
 
 /// A kernel, with every function that it can call.

@@ -148,8 +148,8 @@ pub(crate) struct Access {
     pub(crate) elements: Vector,
     /// 1, 2, 4 or 8.
     pub(crate) element_bytes: u32,
-    /// A bit for each element that a load fetches for nothing. The compiler widens loads over fields
-    /// that the source does not read, and those cannot race.
+    /// A bit for each element that a load fetches for nothing. The compiler widens loads over
+    /// fields that the source does not read, and those cannot race.
     pub(crate) unused: u8,
     pub(crate) is_signed: bool,
     pub(crate) strength: Strength,

@@ -133,8 +133,8 @@ impl WarpTrace {
         Ok(())
     }
 
-    /// The view of the first of `remaining`, and those of the lanes that go with it. Lanes that write
-    /// take effect in order, so they do not pass a lane of another view.
+    /// The view of the first of `remaining`, and those of the lanes that go with it. Lanes that
+    /// write take effect in order, so they do not pass a lane of another view.
     #[inline]
     fn next_view(&self, remaining: Lanes, is_write: bool) -> (&View, Lanes) {
         let first = 1 << lanes::first(remaining);
@@ -192,8 +192,8 @@ impl WarpTrace {
         }
     }
 
-    /// Tells the host what a write to its memory releases. Fails if the write is a flag that follows
-    /// too narrow a fence.
+    /// Tells the host what a write to its memory releases. Fails if the write is a flag that
+    /// follows too narrow a fence.
     fn write_to_host(
         &self,
         checker: &mut Checker,

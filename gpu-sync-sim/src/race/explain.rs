@@ -135,7 +135,8 @@ fn host_remedy(flag: &Party) -> String {
         (flag.origin().line_of(fence.site), name_of(fence.scope))
     });
     format!(
-        "The fence at {line} has {scope} scope, so the host may see the flag before the data. Use `__threadfence_system()`"
+        "The fence at {line} has {scope} scope, so the host may see the flag before the data. Use \
+         `__threadfence_system()`"
     )
 }
 
@@ -195,23 +196,31 @@ fn special_access_remedy(first: &Party, second: &Party) -> Option<String> {
             && earlier.event.is_write
         {
             format!(
-                "The load at {} is `ld.global.nc`, which the compiler may move above any wait or barrier. Drop `__ldg`, or `const __restrict__`, for this data",
+                "The load at {} is `ld.global.nc`, which the compiler may move above any wait or \
+                 barrier. Drop `__ldg`, or `const __restrict__`, for this data",
                 later.origin().line()
             )
         } else if is_dependent {
-            "The later kernel is a dependent launch, and has not waited for its predecessor. Call `Predecessor::wait` or `cudaGridDependencySynchronize()` first".to_owned()
+            "The later kernel is a dependent launch, and has not waited for its predecessor. Call \
+             `Predecessor::wait` or `cudaGridDependencySynchronize()` first"
+                .to_owned()
         } else if second.event.strength == Strength::Async
             && !second.event.is_write
             && !first.is_copy()
             && is_one_launch
         {
-            "A bulk copy goes through the async proxy. After the write, and any barrier that follows it, call `fence_proxy_async()`".to_owned()
+            "A bulk copy goes through the async proxy. After the write, and any barrier that \
+             follows it, call `fence_proxy_async()`"
+                .to_owned()
         } else if first.is_copy() {
-            "The copy may still be in flight. Wait for its group or its mbarrier first, and then synchronise with the thread that waited".to_owned()
+            "The copy may still be in flight. Wait for its group or its mbarrier first, and then \
+             synchronise with the thread that waited"
+                .to_owned()
         } else if let [Some(first_scope), Some(second_scope)] = scopes {
             let narrow = if first_scope < needed { first } else { second };
             format!(
-                "The atomic at {} has {} scope, which leaves out the other thread. Give it {} scope",
+                "The atomic at {} has {} scope, which leaves out the other thread. Give it {} \
+                 scope",
                 narrow.origin().line(),
                 name_of(first_scope.min(second_scope)),
                 name_of(needed)
@@ -250,10 +259,12 @@ fn flag_remedy(
                 too_narrow("fence", observed.origin.line_of(site), scope, first)
             }
             Some(_) => format!(
-                "Only the thread that read the flag at {line} has acquired. Put `__syncthreads()` after its fence"
+                "Only the thread that read the flag at {line} has acquired. Put `__syncthreads()` \
+                 after its fence"
             ),
             None => format!(
-                "The {} has no fence after it reads the flag at {line}. Put `__threadfence()` there, or make that load an acquire",
+                "The {} has no fence after it reads the flag at {line}. Put `__threadfence()` \
+                 there, or make that load an acquire",
                 second.role()
             ),
         });
@@ -280,15 +291,18 @@ fn flag_remedy(
             )
         }
         _ if is_same_block && !is_own && !first.is_in(&flag.known) => format!(
-            "The flag at {line} was raised by {}, which had not waited for the {}. Put `__syncthreads()` before it and its fence",
+            "The flag at {line} was raised by {}, which had not waited for the {}. Put \
+             `__syncthreads()` before it and its fence",
             flag.origin.thread(flag.lanes),
             first.role()
         ),
         _ if line.contains("(in platform.cuh:") => format!(
-            "The call at {line} is relaxed, and orders no other memory. Use its ordered form, such as `all_reduce` for `all_reduce_relaxed`"
+            "The call at {line} is relaxed, and orders no other memory. Use its ordered form, \
+             such as `all_reduce` for `all_reduce_relaxed`"
         ),
         _ => format!(
-            "The {} has no fence before the flag at {line}, which is relaxed and orders no other memory. Put `__threadfence()` there, or make that operation a release",
+            "The {} has no fence before the flag at {line}, which is relaxed and orders no other \
+             memory. Put `__threadfence()` there, or make that operation a release",
             first.role()
         ),
     })
@@ -302,7 +316,8 @@ fn barrier_remedy(first: &Party, second: &Party, needed: Scope) -> &'static str 
         Scope::Cta => "The threads are in one block. Put `__syncthreads()` between the two",
         Scope::Cluster => "The blocks are in one cluster. Put `cluster.sync()` between the two",
         _ if first.origin().block.is_in_launch_of(&second.origin().block) => {
-            "Nothing orders the two blocks. Put a grid barrier or a signal between the accesses, or use atomics"
+            "Nothing orders the two blocks. Put a grid barrier or a signal between the accesses, \
+             or use atomics"
         }
         _ => {
             "Nothing orders the two. Put them on one stream, or order them by an event or a signal"

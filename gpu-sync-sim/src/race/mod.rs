@@ -3,8 +3,9 @@
 //! Each thread knows a vector clock of the accesses that happen before it ([`warp`]). Barriers,
 //! release and acquire patterns, and stream order pass clocks on. Each word of memory has a
 //! [`shadow`] that records its last write and two other accesses, as [`event`]s. A new access races
-//! with a recorded one if either writes, the recorded one is not in the thread's clock, and they are
-//! not both atomic at a scope that includes the other. [`explain`] then guesses what is missing.
+//! with a recorded one if either writes, the recorded one is not in the thread's clock, and they
+//! are not both atomic at a scope that includes the other. [`explain`] then guesses what is
+//! missing.
 //!
 //! The host's own loads and stores are not seen. It is taken to know at once all that has been
 //! released to it, and to pass that on with each launch and each word that it writes.
@@ -38,6 +39,8 @@ use crate::program::operation::{Ordering, Strength};
 /// How many chains a launch tries to continue before it starts a new one.
 const CHAINS_TRIED: usize = 16;
 
+type Backing = Weak<dyn Send + Sync>;
+
 /// What the host is taken to know.
 #[derive(Debug, Default)]
 pub(crate) struct HostClock(Mutex<Clock>);
@@ -64,11 +67,13 @@ pub(crate) struct Checker {
     chain_ends: Vec<Option<Time>>,
     next_chain_to_try: usize,
     /// By the start of their region, each with what keeps that region's memory.
-    shadows: HashMap<usize, (Weak<dyn Send + Sync>, Rc<RefCell<Shadow>>)>,
-    /// How many more shadows may be added, weighted by size, before those of freed regions are dropped.
+    shadows: HashMap<usize, (Backing, Rc<RefCell<Shadow>>)>,
+    /// How many more shadows may be added, weighted by size, before those of freed regions are
+    /// dropped.
     sweep_after: usize,
-    /// What has come before an atomic write to the host's memory. Work that begins later is taken to
-    /// follow those reads even with no fence, since an answer cannot overtake the loads that made it.
+    /// What has come before an atomic write to the host's memory. Work that begins later is taken
+    /// to follow those reads even with no fence, since an answer cannot overtake the loads that
+    /// made it.
     before_host_flags: Clock,
     /// The last plain and volatile writes to the host's memory, each with its address.
     host_writes: VecDeque<(Rc<Event>, Lanes, u64)>,
@@ -228,7 +233,8 @@ impl Checker {
         chain as u32
     }
 
-    /// Returns a time that is later than that of every access so far, and no later than any to come.
+    /// Returns a time that is later than that of every access so far, and no later than any to
+    /// come.
     fn tick(&mut self) -> Time {
         self.time += 1;
         self.time

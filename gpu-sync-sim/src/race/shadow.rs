@@ -144,8 +144,8 @@ impl<'a> Prober<'a> {
         let origin = &self.event.origin;
         let (ordered, is_same_warp) = match self.event.strength {
             Strength::NonCoherent => (old.lanes_in(&origin.block.launch.base), false),
-            // Only a copy's read asks for a proxy fence, since `cuda::memcpy_async` overwrites plain
-            // stores without one.
+            // Only a copy's read asks for a proxy fence, since `cuda::memcpy_async` overwrites
+            // plain stores without one.
             Strength::Async if !self.event.is_write && old.strength != Strength::Async => {
                 (self.known.proxied_lanes_at(old.agent(), old.origin.time), false)
             }

@@ -58,7 +58,8 @@ pub(crate) struct Rendezvous {
     pub(super) clock: Clock,
     /// Most warps know the same, so this saves merging it again.
     last_merged: Clock,
-    /// As in a [`View`]. A fence on one side of a barrier serves another thread's flag on the other.
+    /// As in a [`View`]. A fence on one side of a barrier serves another thread's flag on the
+    /// other.
     released: [Clock; 4],
     unacquired: [Clock; 4],
     observed: Option<Rc<Observation>>,

@@ -301,8 +301,8 @@ impl Current<'_> {
     }
 
     /// Instantiates and uploads the graph, so that its first launch has no setup to do. It can be a
-    /// synchronising call: the driver may make streams for the branches, and memory for the kernels'
-    /// stacks, `printf` and `malloc`.
+    /// synchronising call: the driver may make streams for the branches, and memory for the
+    /// kernels' stacks, `printf` and `malloc`.
     pub(crate) fn instantiate(&self, graph: &mut RawGraph, stream: &RawStream) -> Result<()> {
         let flags =
             CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();

@@ -35,8 +35,8 @@ impl OwnedGraph {
         Self { contents: mem::take(&mut self.contents), ..*self }
     }
 
-    /// Instantiates and uploads it, in a gap if it needs one. `streams` are those whose contexts its
-    /// nodes run in, and `name` is what a refusal calls this.
+    /// Instantiates and uploads it, in a gap if it needs one. `streams` are those whose contexts
+    /// its nodes run in, and `name` is what a refusal calls this.
     pub(crate) fn instantiate<'a>(
         &mut self,
         name: &'static str,

@@ -63,7 +63,8 @@ struct Resources {
 impl Resources {
     /// # Safety
     ///
-    /// `parameters` hold valid arguments of each member, whose memory lasts until the work has ended.
+    /// `parameters` hold valid arguments of each member, whose memory lasts until the work has
+    /// ended.
     unsafe fn launch<'a>(
         &self,
         submission: &mut Submission<'_>,
@@ -97,8 +98,8 @@ impl Group {
     ///   takes no `Grid`, `Group`, `Watch` or endpoint, since that need not run beside anything.
     ///   Any foreign kernel will do, unless it is `dependent` or `launches_children`.
     /// - [`Error::WrongDevice`] for another device's plan.
-    /// - [`Error::WaiterLive`] if a waiter does not end in time, and the graphs and groups that were
-    ///   made beside waiters have used up the driver's spare streams.
+    /// - [`Error::WaiterLive`] if a waiter does not end in time, and the graphs and groups that
+    ///   were made beside waiters have used up the driver's spare streams.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn new(stream: &Stream, members: &[&Plan]) -> Result<Self> {
         members.iter().try_for_each(|plan| plan.spec().check_outside_graph())?;

@@ -98,3 +98,20 @@ fn ptx_runs_too() -> Test {
     assert_says(load(&rig, ptx.replace("ret;", "ret (;").as_bytes()), "its PTX does not compile: ");
     Ok(())
 }
+
+#[test]
+fn a_fatbin_of_compressed_ptx_has_its_kernels() -> Test {
+    gpu_sync::kernels! {
+        // SAFETY: it is never launched.
+        unsafe extern mod compressed { fn fail_early(ahead: Predecessor, flags: Mapped<u32>); }
+    }
+    const PARTS: (Option<&[u8]>, Option<&[u8]>) =
+        include!(concat!(env!("OUT_DIR"), "/gpu_sync/old_dependent.rs"));
+    let rig = Rig::new()?;
+    let fatbin = PARTS.0.ok_or("it was not built")?;
+    assert!(!fatbin.windows(16).any(|bytes| bytes == b"ld.relaxed.gpu.g"));
+    // SAFETY: it is what nvcc built of `dependent.cu`.
+    let kernels = unsafe { compressed::from_module(&Module::from_bytes(rig.gpu, "old", fatbin)?) }?;
+    assert!(kernels.fail_early.registers() > 0);
+    Ok(())
+}

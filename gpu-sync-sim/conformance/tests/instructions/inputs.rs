@@ -114,8 +114,9 @@ fn float((exponent_bits, fraction_bits): (u32, u32), edge: Option<usize>, random
         let spread = [4, 4, 20, 160][(random >> 56) as usize % 4];
         let exponent = (mix(random) % (2 * spread)) as i64 - spread as i64;
         // A short fraction makes ties.
-        let fraction = random % unit & !0 << (random >> 58 & 3) * u64::from(fraction_bits) / 4;
-        return power(exponent) | fraction | (random >> 63) * sign;
+        let fraction =
+            (random % unit) & (!0 << ((random >> 58 & 3) * u64::from(fraction_bits) / 4));
+        return power(exponent) | fraction | ((random >> 63) * sign);
     };
     let magnitudes = [
         0,
@@ -135,7 +136,7 @@ fn float((exponent_bits, fraction_bits): (u32, u32), edge: Option<usize>, random
         infinity,
         infinity + unit / 2 + 1,
     ];
-    magnitudes[edge % 16] | (edge as u64 / 16) * sign
+    magnitudes[edge % 16] | ((edge as u64 / 16) * sign)
 }
 
 fn whole(element: &str, random: u64) -> u64 {

@@ -20,7 +20,8 @@ gpu_sync::kernels! {
 const THREADS: usize = 128;
 const FORMS_PER_KERNEL: usize = 64;
 
-/// An instruction with its modifiers, or a few lines that compute `$d` from `$a`, `$b`, `$c` and `$e`.
+/// An instruction with its modifiers, or a few lines that compute `$d` from `$a`, `$b`, `$c` and
+/// `$e`.
 ///
 /// Those may use `%t0` to `%t7` of 32 bits, `%w0` to `%w3` of 64, `%h0` and `%h1` of 16, and `%p0`
 /// and `%p1`. `%global` and `%shared` point to 16 bytes for each thread.
@@ -131,7 +132,8 @@ fn run_kernel(gpu: Gpu, forms: &[Form]) -> gpu_sync::Result<Vec<Vec<u64>>> {
     let mut results = stream.zeroed(forms.len() * CASES)?;
     let mut scratch = stream.zeroed(2 * CASES)?;
     let text = ptx(forms, &kinds);
-    // SAFETY: the text is PTX with the declared kernel, and the arrays have the lengths that it uses.
+    // SAFETY: the text is PTX with the declared kernel, and the arrays have the lengths that it
+    // uses.
     unsafe {
         let kernels = generated::from_module(&Module::from_bytes(gpu, "forms", text.as_bytes())?)?;
         let config = Blocks::new((CASES / THREADS) as u32).threads(THREADS as u32);

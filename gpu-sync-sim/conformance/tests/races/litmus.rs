@@ -1,7 +1,7 @@
 //! The standard litmus shapes of the PTX memory model.
 //!
-//! Each thread is a list of instructions on the words `[x]`, `[y]`, `[f]` and `[g]`. `until n: load`
-//! repeats a load until it gives `n`.
+//! Each thread is a list of instructions on the words `[x]`, `[y]`, `[f]` and `[g]`. `until n:
+//! load` repeats a load until it gives `n`.
 
 use gpu_sync::{Blocks, Cluster, Gpu, Module, Result};
 

@@ -239,7 +239,8 @@ fn a_search_reports_a_panic_and_a_race_that_the_test_ignores() {
         search_schedules(5, || if is_third() { panic!("wrong sum") } else { Ok(()) }).unwrap_err();
     assert_eq!((panicked.seed, &*panicked.cause), (2, "wrong sum"));
     let ignored = search_schedules(5, || {
-        Ok(drop(launch!(swap_shared(0, 32), blocks(1, 64))(gpu_sync_sim::open()?)))
+        let _ignored = launch!(swap_shared(0, 32), blocks(1, 64))(gpu_sync_sim::open()?);
+        Ok(())
     });
     assert!(ignored.unwrap_err().cause.contains("a data race"));
 }

@@ -46,8 +46,8 @@ impl Transfer {
         }
     }
 
-    /// Runs the transfer on the device whose ordinal is `accessor`. `order` is what it comes after, and
-    /// is advanced past it.
+    /// Runs the transfer on the device whose ordinal is `accessor`. `order` is what it comes after,
+    /// and is advanced past it.
     pub(crate) fn run(
         &self,
         accessor: u32,

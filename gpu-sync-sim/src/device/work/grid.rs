@@ -24,7 +24,8 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// `number` is mixed into the scheduler's seed, so that the schedule varies from launch to launch.
+    /// `number` is mixed into the scheduler's seed, so that the schedule varies from launch to
+    /// launch.
     pub(crate) fn new(
         launch: Launch,
         number: u64,

@@ -195,7 +195,8 @@ impl DeviceGuard {
         } else if self.streams.get(stream)?.is_blocking {
             ends.push(self.streams.get(Handle::NULL)?.work_done.clone());
         }
-        // Finished work needs no wait. That it comes first is told to the host, and so to the command.
+        // Finished work needs no wait. That it comes first is told to the host, and so to the
+        // command.
         ends.retain(|end| !self.query(end));
         Ok(ends)
     }

@@ -50,18 +50,16 @@ impl Decoder<'_, '_> {
         let spaces = [self.modifiers.space(), self.modifiers.space()];
         let size = self.source(2, Type::U32)?;
         let has_policy = self.flat.instruction.modifiers.contains(&"L2::cache_hint".into());
-        let source_size = match self.operand(3) {
+        let source_size = match (self.operand(3), self.predicate(3)) {
             _ if self.operand_count() <= 3 + usize::from(has_policy) => size,
-            Ok(Operand::Name(_) | Operand::Not(_)) if let Ok(is_ignored) = self.predicate(3) => {
-                self.scratch(|target| {
-                    compute(move |registers, lanes| {
-                        let ignored = registers.lanes(is_ignored);
-                        registers.map(target, [size], lanes, |[size], lane| {
-                            size * u64::from(!ignored >> lane & 1)
-                        });
-                    })
-                })?
-            }
+            (Ok(Operand::Name(_) | Operand::Not(_)), Ok(is_ignored)) => self.scratch(|target| {
+                compute(move |registers, lanes| {
+                    let ignored = registers.lanes(is_ignored);
+                    registers.map(target, [size], lanes, |[size], lane| {
+                        size * u64::from(!ignored >> lane & 1)
+                    });
+                })
+            })?,
             _ => self.source(3, Type::U32)?,
         };
         Ok(Kind::Copy(Box::new(AsyncCopy {

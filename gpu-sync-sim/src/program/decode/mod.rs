@@ -1,7 +1,7 @@
 //! Makes [`Operation`]s of a function's instructions.
 //!
-//! Each decoder takes the modifiers that it understands. If any is left, the instruction is one that
-//! the simulator lacks, and fails only when a thread reaches it.
+//! Each decoder takes the modifiers that it understands. If any is left, the instruction is one
+//! that the simulator lacks, and fails only when a thread reaches it.
 
 mod control;
 mod copy;

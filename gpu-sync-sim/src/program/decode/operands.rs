@@ -90,11 +90,9 @@ impl<'a> Decoder<'a, '_> {
     /// A bit for each element of a vector of targets that no other instruction names.
     pub(super) fn unused_elements(&self, index: usize) -> Decoded<u8> {
         let Operand::Vector(elements) = self.operand(index)? else { return Ok(0) };
-        let is_unused = |element: &Operand| match element {
-            Operand::Name(name) if let Ok(Meaning::Register { index, .. }) = self.meaning(name) => {
-                self.function.mentions[index] == 1
-            }
-            _ => true,
+        let is_unused = |element: &Operand| {
+            self.virtual_register(element)
+                .is_none_or(|(index, _)| self.function.mentions[index] == 1)
         };
         Ok(elements
             .iter()
@@ -107,17 +105,20 @@ impl<'a> Decoder<'a, '_> {
         operand: &Operand,
         convert: impl Fn(&mut Self, &Operand) -> Decoded<Register>,
     ) -> Decoded<Vector> {
-        match operand {
-            Operand::Vector(elements) => {
+        match (operand, self.virtual_register(operand)) {
+            (Operand::Vector(elements), _) => {
                 elements.iter().map(|element| convert(self, element)).collect()
             }
-            Operand::Name(name)
-                if let Ok(Meaning::Register { index, is_wide: true }) = self.meaning(name) =>
-            {
-                Ok(self.function.rows[index..=index + 1].into())
-            }
-            scalar => Ok([convert(self, scalar)?].into_iter().collect()),
+            (_, Some((index, true))) => Ok(self.function.rows[index..=index + 1].into()),
+            (scalar, _) => Ok([convert(self, scalar)?].into_iter().collect()),
         }
+    }
+
+    /// The index of the register that `operand` names, and whether that has 128 bits.
+    fn virtual_register(&self, operand: &Operand) -> Option<(usize, bool)> {
+        let Operand::Name(name) = operand else { return None };
+        let Ok(Meaning::Register { index, is_wide }) = self.meaning(name) else { return None };
+        Some((index, is_wide))
     }
 
     pub(super) fn source_of(&mut self, operand: &Operand, of: Type) -> Decoded<Register> {

@@ -1,7 +1,7 @@
 //! The addresses of a function's compare-and-swaps.
 //!
-//! The usual loop, which CUDA's own guide shows, starts with a plain load of such an address. That is
-//! only a first guess, so it is taken as `volatile`, and races with no atomic.
+//! The usual loop, which CUDA's own guide shows, starts with a plain load of such an address. That
+//! is only a first guess, so it is taken as `volatile`, and races with no atomic.
 
 use std::collections::{HashMap, HashSet};
 

@@ -169,8 +169,8 @@ impl GraphBuilder {
     /// - [`Error::WouldStall`] if a node waits for one that it does not follow.
     /// - [`Error::Invalid`] if no conditional uses one of its conditions.
     /// - [`Error::WaiterLive`] if a waiter does not end in time, and the graph has captured calls,
-    ///   a conditional, more than 512 nodes, or more branches than the driver has spare streams for.
-    ///   Instantiating such a graph may wait for running kernels.
+    ///   a conditional, more than 512 nodes, or more branches than the driver has spare streams
+    ///   for. Instantiating such a graph may wait for running kernels.
     /// - [`Error::Unsupported`] if it needs a background thread, and none can be started.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn finish(self) -> Result<Graph> {

@@ -35,8 +35,8 @@ use crate::runtime::stream::{
     Work, WorkKind,
 };
 
-/// Uploading a graph of 1,600 nodes does not wait for running kernels, and one of 5,000 does. One of
-/// our nodes can be a few of the driver's.
+/// Uploading a graph of 1,600 nodes does not wait for running kernels, and one of 5,000 does. One
+/// of our nodes can be a few of the driver's.
 const MAX_NODES_WITHOUT_GAP: usize = 512;
 
 /// A node of one graph. Give it to [`GraphBuilder::after`] or [`Graph::update`].

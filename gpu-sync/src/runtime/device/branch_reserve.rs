@@ -13,8 +13,8 @@ use crate::error::Result;
 #[derive(Debug)]
 pub(crate) struct BranchReserve {
     size: usize,
-    /// At least so many entries are free. A refill starts a new count, since earlier leases may have
-    /// taken fewer entries than they would give back.
+    /// At least so many entries are free. A refill starts a new count, since earlier leases may
+    /// have taken fewer entries than they would give back.
     free: Mutex<rank::HandlePool, Arc<AtomicUsize>>,
 }
 

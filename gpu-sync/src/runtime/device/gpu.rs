@@ -57,7 +57,8 @@ impl Gpu {
     /// # Safety
     ///
     /// `get_proc_address` and all that it returns behave as the driver does, except that modules
-    /// are loaded from the PTX that an image has for the simulator. They stay loaded for the rest of the process.
+    /// are loaded from the PTX that an image has for the simulator. They stay loaded for the rest
+    /// of the process.
     #[doc(hidden)]
     #[allow(unsafe_code)]
     pub unsafe fn open_stand_in(get_proc_address: GetProcAddress, ordinal: u32) -> Result<Self> {
@@ -233,8 +234,8 @@ impl Gpu {
         self.context().check_alive(self.utility_stream())
     }
 
-    /// As [`check_alive`](Self::check_alive), for polls. However many there are, the driver is asked
-    /// once in 10 ms.
+    /// As [`check_alive`](Self::check_alive), for polls. However many there are, the driver is
+    /// asked once in 10 ms.
     pub(crate) fn check_alive_now_and_then(self) -> Result<()> {
         let now = self.0.opened_at.elapsed().as_millis() as u64;
         if now < self.0.checked_alive_at.load(Ordering::Relaxed) + 10 {
