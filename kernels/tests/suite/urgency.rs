@@ -84,6 +84,7 @@ fn a_job_keeps_its_blocks_for_work_that_fits_is_no_more_urgent_or_stands_behind_
     assert_eq!(running.job.live_blocks(), 3);
     small.open().and(fitting.wait())?;
     running.finish()?;
+    std::thread::sleep(5 * SHORT); // The urgent work's claim outlasts it by a millisecond.
 
     // A new job, since one that has grown may have left an SM empty.
     let (running, _) = start(&rig, &kernels)?;
