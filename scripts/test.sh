@@ -20,10 +20,11 @@ doc_test() {
 }
 
 test_all() {
-  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --exclude=gpu-sync-fixtures
-    --features=gpu-sync-sys/runtime)
-  # The examples in gpu-sync's API reference launch the kernels of gpu-sync-fixtures.
-  local reference=(--package=gpu-sync --package=gpu-sync-fixtures)
+  # One selection, so that they are compiled once. The examples in gpu-sync's API reference launch the
+  # kernels of gpu-sync-fixtures.
+  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --features=gpu-sync-sys/runtime)
+  # The models include gpu-sync's files, whose examples cannot run there.
+  local documented=("${libraries[@]}" --exclude=gpu-sync-models)
   local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
   if uses_gpu; then
     gpu_tests=(--include-ignored)
@@ -32,11 +33,9 @@ test_all() {
   fi
   # Doc tests run apart, since --include-ignored would also compile blocks marked `ignore`.
   attempt "library tests" cargo_test "${libraries[@]}" --tests -- --include-ignored
-  attempt "library doc tests" doc_test "${libraries[@]}" --exclude=gpu-sync \
-    --exclude=gpu-sync-models
-  attempt "API reference" doc_test "${reference[@]}"
+  attempt "API reference" doc_test "${documented[@]}"
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
-    attempt "API reference on the Turing-like simulator" doc_test "${reference[@]}"
+    attempt "API reference on the Turing-like simulator" doc_test "${documented[@]}"
   attempt "kernel tests" cargo_test "${kernels[@]}" --tests -- "${gpu_tests[@]}"
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
     attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests

@@ -64,6 +64,7 @@ fn leaked(simulator: Simulator, failed: &str) -> LiveObjects {
     match failed {
         // The driver may have freed the graph.
         "cuStreamEndCapture" => live.graphs = live.graphs.saturating_sub(1),
+        "cuStreamDestroy" => live.streams = live.streams.saturating_sub(1),
         // A copy into one staging block may still be under way.
         "cuStreamSynchronize" if live.pinned_allocations == 1 => {
             live.pinned_allocations = 0;

@@ -222,7 +222,7 @@ own_process_tests!(
 
     fn plain_child_launches_end_before_later_work_in_a_stream_or_any_graph(rig: Rig) {
         let owned = ForeignStream::new(rig.gpu)?;
-        let partitions = rig.gpu.partition([8])?;
+        let partitions = rig.gpu.partition([4])?;
         assert_says(legacy_parent::load(rig.gpu), "would make the device's partitions share SMs");
         drop(partitions);
         let stream = &owned.stream;
@@ -240,6 +240,6 @@ own_process_tests!(
         owned.capture(|raw| Ok(unsafe { plan.call(&mut count, 5, 20).record(raw) }?))?.replay()?;
         assert_eq!(stream.download(&count)?, [5 << 20]);
         assert_says(Group::new(stream, &[&plan]), "neither is `dependent` nor `launches_children`");
-        assert_says(rig.gpu.partition([8]), "the image `legacy_parent`");
+        assert_says(rig.gpu.partition([4]), "the image `legacy_parent`");
     }
 );

@@ -59,7 +59,7 @@ fn later_work_runs(fixture: &Fixture, queue: impl FnOnce(CUstream)) -> bool {
 }
 
 fn leaves_a_queue(build: impl FnOnce(&Fixture) -> GraphBuilder) -> bool {
-    let fixture = Fixture::new();
+    let fixture = Fixture::with_spare_streams();
     let executable = build(&fixture).instantiate();
     later_work_runs(&fixture, |busy| cu!(cuGraphLaunch(executable, busy)))
 }
@@ -76,7 +76,7 @@ fn eight_branches_of_any_kind_behind_a_kernel_fill_every_queue() {
 #[test]
 fn eight_branches_behind_a_value_wait_fill_every_queue() {
     for (branches, expected) in [(2, true), (8, false)] {
-        let fixture = Fixture::new();
+        let fixture = Fixture::with_spare_streams();
         let graph = graph_of(&fixture, branches, kernel);
         let has_run = later_work_runs(&fixture, |_| {
             // `FLAG` is the low half of the 64-bit word, and `STARTED` the high half.
@@ -118,7 +118,7 @@ fn branches_count_in_child_graphs_too_but_only_while_they_are_parallel() {
 #[test]
 fn the_graphs_of_one_stream_share_queues_and_those_of_two_do_not() {
     for shares_a_stream in [true, false] {
-        let fixture = Fixture::new();
+        let fixture = Fixture::with_spare_streams();
         let [first, second] =
             [4, 4].map(|branches| graph_of(&fixture, branches, kernel).instantiate());
         let other_waiter = fixture.kernel("wait_for_flag");
@@ -133,7 +133,7 @@ fn the_graphs_of_one_stream_share_queues_and_those_of_two_do_not() {
 
 #[test]
 fn a_graph_with_nothing_ahead_of_it_takes_no_queue() {
-    let fixture = Fixture::new();
+    let fixture = Fixture::with_spare_streams();
     let graph = graph_of(&fixture, 64, kernel);
     assert!(later_work_runs(&fixture, |_| graph.start(&fixture)));
 }

@@ -153,7 +153,7 @@ fn each_running_node_is_one_of_the_128_grids() {
 #[test]
 fn a_graph_holds_one_queue_and_only_with_work_behind_it() {
     for (graphs, has_work_behind, flag) in [(7, true, 1), (8, true, 0), (20, false, 1)] {
-        let fixture = Fixture::new();
+        let fixture = Fixture::with_spare_streams();
         let waiters = vec![fixture.kernel("wait_for_flag"); 2];
         let releaser = fixture.kernel("set_flag");
         for stream in (0..graphs).map(|_| stream()) {
@@ -257,4 +257,15 @@ fn what_cannot_be_replayed_is_refused_with_an_explanation() {
     ];
     assert_eq!(codes, [801; 2]);
     fixture.assert_diagnostics(&["pageable", "shape"]);
+}
+
+#[test]
+fn forty_branches_stall_unless_the_pool_of_streams_has_room() {
+    let stalls = |fixture: Fixture| {
+        let kernels = vec![fixture.kernel("count_launches"); 40];
+        kernels[0].start();
+        fixture.stalls_of(&fixture.kernel("wait_for_flag"), || _ = Graph::of(&kernels))
+    };
+    assert_eq!(stalls(Fixture::new()), ["cuGraphInstantiateWithFlags"]);
+    assert_eq!(stalls(Fixture::with_spare_streams()), [""; 0]);
 }

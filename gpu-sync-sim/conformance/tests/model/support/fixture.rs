@@ -118,6 +118,13 @@ impl Fixture {
         Self { simulator, module: load_module(), stream: stream(), words }
     }
 
+    /// As [`Self::new`], with room for many streams and graphs beside a running kernel.
+    pub(crate) fn with_spare_streams() -> Self {
+        let fixture = Self::new();
+        [(); 128].map(|()| stream()).into_iter().for_each(|stream| cu!(cuStreamDestroy(stream)));
+        fixture
+    }
+
     pub(crate) fn word(&self, index: usize) -> u32 {
         self.words[index].load(Ordering::Acquire)
     }
