@@ -123,10 +123,10 @@ class Ring : protected Endpoint {
         const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
         return abi::WaitProgress{capacity(), passed + 1, passed};
       };
-      const uint64_t key = reinterpret_cast<uint64_t>(raw_.state) + kSends;
+      const Wait wait{kSends ? abi::Fault::kSend : abi::Fault::kReceive, site, 0, threads,
+                      reinterpret_cast<uint64_t>(raw_.state) + kSends};
       spin(
-          {kSends ? abi::Fault::kSend : abi::Fault::kReceive, site, 0, threads, key}, deadline,
-          [&] { return has_moved || is_done(); },
+          wait, deadline, [&] { return has_moved || is_done(); },
           hooks_of(check_progress, Nothing<bool>{}, progress));
     }
     return is_claimed ? ticket : kNone;
