@@ -144,7 +144,9 @@ class Counter : detail::DeviceOnly {
 
   GPU_SYNC_INLINE T load(Ordering ordering = Ordering::kSeqCst) const {
     if (ordering != Ordering::kRelaxed && ordering != Ordering::kAcquire) __threadfence_system();
-    const ulonglong2 parts = platform::load_pair(&parts_->by_device);
+    const ulonglong2 parts = platform::load_pair<detail::Scope::kSystem>(&parts_->by_device);
+    // This does no harm, and needs every bit, which keeps the load whole.
+    if ((parts.x ^ parts.y) == ~0ull) __nanosleep(0);
     if (ordering != Ordering::kRelaxed) __threadfence_system();
     return static_cast<T>(parts.x + parts.y);
   }

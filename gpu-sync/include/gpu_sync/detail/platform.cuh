@@ -96,20 +96,36 @@ GPU_SYNC_INLINE void store(T* word, T value) {
   }
 }
 
-// Reads two words that start at a multiple of 16 bytes in one relaxed access, at system scope.
-// Before CUDA 12.4 only a vector load can say that, and it gives the same instruction.
-GPU_SYNC_INLINE ulonglong2 load_pair(const uint64_t* words) {
-  ulonglong2 pair;
-  asm volatile(
+// These two access a pair of words that starts at a multiple of 16 bytes, in one relaxed access.
+// Before CUDA 12.4 only a vector access can say that, and it gives the same instruction.
+// ptxas splits the load all the same unless its caller uses every bit.
 #if GPU_SYNC_NVCC_VERSION >= 1204
-      "{ .reg .b128 both; ld.relaxed.sys.global.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
+#define GPU_SYNC_LOAD_PAIR(scope) \
+  "{ .reg .b128 both; ld.relaxed." scope ".global.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
+#define GPU_SYNC_STORE_PAIR \
+  "{ .reg .b128 both; mov.b128 both, {%1, %2}; st.relaxed.gpu.global.b128 [%0], both; }"
 #else
-      "ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+#define GPU_SYNC_LOAD_PAIR(scope) "ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2];"
+#define GPU_SYNC_STORE_PAIR "st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};"
 #endif
-      : "=l"(pair.x), "=l"(pair.y)
-      : "l"(__cvta_generic_to_global(words))
-      : "memory");
+
+template <Scope kScope>
+GPU_SYNC_INLINE ulonglong2 load_pair(const void* words) {
+  const size_t address = __cvta_generic_to_global(words);
+  ulonglong2 pair;
+  if constexpr (kScope == Scope::kDevice) {
+    asm volatile(GPU_SYNC_LOAD_PAIR("gpu") : "=l"(pair.x), "=l"(pair.y) : "l"(address) : "memory");
+  } else {
+    asm volatile(GPU_SYNC_LOAD_PAIR("sys") : "=l"(pair.x), "=l"(pair.y) : "l"(address) : "memory");
+  }
   return pair;
+}
+
+GPU_SYNC_INLINE void store_pair(void* words, ulonglong2 pair) {
+  asm volatile(GPU_SYNC_STORE_PAIR
+               :
+               : "l"(__cvta_generic_to_global(words)), "l"(pair.x), "l"(pair.y)
+               : "memory");
 }
 
 // Adds at device scope without waiting for the old value.
@@ -126,6 +142,15 @@ GPU_SYNC_INLINE void add(T* word, T value) {
 GPU_SYNC_INLINE void release() {
 #if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
   asm volatile("fence.release.gpu;" : : : "memory");
+#else
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+#endif
+}
+
+// Orders earlier relaxed loads before later accesses, at device scope.
+GPU_SYNC_INLINE void acquire() {
+#if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
+  asm volatile("fence.acquire.gpu;" : : : "memory");
 #else
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
 #endif
@@ -166,6 +191,8 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
 }
 
 #undef GPU_SYNC_LOAD
+#undef GPU_SYNC_LOAD_PAIR
+#undef GPU_SYNC_STORE_PAIR
 #undef GPU_SYNC_UPDATE
 #undef GPU_SYNC_EXCHANGE
 #undef GPU_SYNC_SIZED
@@ -224,6 +251,13 @@ GPU_SYNC_INLINE double warp_sum(double value) {
 GPU_SYNC_INLINE uint32_t nanoseconds() {
   uint32_t now;
   asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
+// The SM's count of cycles.
+GPU_SYNC_INLINE uint32_t cycles() {
+  uint32_t now;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
   return now;
 }
 
