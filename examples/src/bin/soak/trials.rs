@@ -180,7 +180,8 @@ impl Worker {
             .kernels
             .add_in_steps
             .plan(&self.stream, Items::new(WORDS as u64).threads(THREADS))?;
-        let steps = self.random.u32(..400);
+        // The race checker makes each yield point slow, and set-up calls wait for jobs to leave.
+        let steps = self.random.u32(..if self.stream.gpu().is_simulated() { 20 } else { 400 });
         let job = plan.launch(steps, &mut words)?;
         self.sleep_briefly();
         job.pause();
