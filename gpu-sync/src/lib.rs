@@ -53,6 +53,9 @@
 //! | To | Use |
 //! |---|---|
 //! | Synchronise or reduce across one grid, as with `grid.sync()` | A [`Cooperative`] plan |
+//! | Pass values between blocks, faster than around a barrier | [`Exchange`] |
+//! | Make one block wait for another's writes | [`LaunchSignals`] |
+//! | Share out work that makes more work | [`WorkQueue`] |
 //! | Tell another kernel, a stream or the host that data is ready | [`Notifier`] and [`Listener`] |
 //! | Pass messages between running kernels, or to and from the host | [`Sender`] and [`Receiver`] |
 //! | Share a flag or a counter with a running kernel | [`HostWord`], [`DeviceWord`], [`Counter`], [`Atomic`] or [`Mapped`] |
@@ -177,7 +180,9 @@ pub use self::patterns::service::{Quiesced, Service};
 pub use self::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord};
 pub use self::primitives::channel::{HostReceiver, HostSender, Receiver, Sender};
 pub use self::primitives::condition::{Choice, Condition};
-pub use self::primitives::signal::{Listener, Notifier};
+pub use self::primitives::exchange::Exchange;
+pub use self::primitives::signal::{LaunchSignals, Listener, Notifier};
+pub use self::primitives::work_queue::WorkQueue;
 pub use self::runtime::admission::LiveWaiter;
 pub use self::runtime::completion::Completion;
 pub use self::runtime::deadline::Deadline;
@@ -215,6 +220,7 @@ static_assertions::assert_impl_all!(Event: Send, Sync);
 static_assertions::assert_impl_all!(Buffer<u8, Pinned>: Send, Sync);
 static_assertions::assert_impl_all!(Mapped<u32>: Send, Sync);
 static_assertions::assert_impl_all!(Group: Send, Sync);
+static_assertions::assert_impl_all!(Exchange<u8>: Send, Sync);
 static_assertions::assert_impl_all!(HostSender<u8>: Send, Sync);
 static_assertions::assert_impl_all!(Partition: Send, Sync);
 static_assertions::assert_impl_all!(Pending<u32>: Send, Sync, Unpin);

@@ -30,9 +30,11 @@ enum Layer {
 /// `header` is relative to `include/gpu_sync`.
 fn layer_of(header: &str) -> Layer {
     match header.trim_end_matches(".cuh") {
-        "detail/abi" | "detail/common" | "detail/platform" | "shape" | "site" => Layer::Base,
+        "detail/abi" | "detail/common" | "detail/platform" | "operations" | "shape" | "site" => {
+            Layer::Base
+        }
         "detail/report" | "detail/census" | "detail/diagnosis" | "watch" => Layer::Waits,
-        "grid" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
+        "grid" | "team" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
         "kernel" | "nested" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,
         _ => Layer::Primitives,
@@ -123,6 +125,8 @@ fn each_mistake_is_refused_by_name() {
         ("Sender<int>&", "Sender<int>", "deleted"),
         ("Grid&", "Holding<Span<float>>", "Make each Span a parameter of its own"),
         ("Grid&", "Span<Holding<Mapped<int>>>", "cannot hold a Span or any other"),
+        ("Grid&", "Exchange<int>, Predecessor", "belongs to one launch at a time"),
+        ("Grid&", "LaunchSignals, Request<int, int>", "belongs to one launch at a time"),
         ("Grid&", "Wide", "at most 256 bytes"),
         ("Grid&", "Holding<Counter<int>>", "cannot hold a Span or any other"),
     ] {

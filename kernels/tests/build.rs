@@ -37,6 +37,7 @@ fn plain_images() -> Vec<Kernels> {
         "controls",
         "deadlocks",
         "dependent",
+        "exchanges",
         "floats",
         "groups",
         "guards",
@@ -47,6 +48,8 @@ fn plain_images() -> Vec<Kernels> {
         "reduce",
         "signals",
         "stalls",
+        "teams",
+        "work_queues",
     ];
     // Their tests count driver calls. A compressed image would add one to each wait, to flush
     // `printf`.

@@ -1,16 +1,23 @@
-// `Grid`: barriers and all-reduces across a cooperative grid, whose blocks are all resident and so
-// may wait for each other. It takes the place of cooperative groups' `grid.sync()`.
+// `Grid`: barriers, all-reduces and scans across a cooperative grid, whose blocks are all resident
+// and so may wait for each other. It takes the place of cooperative groups' `grid.sync()`.
 #pragma once
 
 #include "detail/all_reduce.cuh"
 #include "detail/barrier.cuh"
+#include "operations.cuh"
+#include "team.cuh"
 
 namespace gpu_sync {
 
-// The operations of `Grid::all_reduce`.
-struct Sum;  // Integers wrap. Floats give the same bits for the same input and launch shape.
-struct Min;  // NaN wins, and -0.0 is below 0.0.
-struct Max;
+// An all-reduce at which the block has arrived. Pass it to `Grid::all_reduce_wait`.
+template <class Op, bool kOrdered, class Values>
+class [[nodiscard]] PendingAllReduce {
+  friend class Grid;
+
+  GPU_SYNC_INLINE explicit PendingAllReduce(uint32_t round) : round_(round) {}
+
+  uint32_t round_;
+};
 
 // Take it as a `Grid&` parameter; the kernel then needs a cooperative plan.
 //
@@ -32,14 +39,13 @@ class Grid {
   GPU_SYNC_INLINE void arrive(Site site = Site::here()) {
     if (!begin_round({abi::Fault::kBarrier, {}, site})) return;
     barrier().arrive();
-    if (thread_rank() == 0)
-      platform::store(&barrier().own_state().split_arrival, barrier().round());
     is_wait_pending_ = true;
   }
 
   // The second half of `sync`: waits until every block has arrived. If the kernel leaves it out,
   // the grid's next call waits first.
   [[nodiscard]] GPU_SYNC_INLINE bool wait(Deadline deadline = {}, Site site = Site::here()) {
+    if (is_reduce_pending_) barrier().fail_as_out_of_turn(site);
     is_wait_pending_ = false;
     return barrier().wait({abi::Fault::kBarrier, deadline, site});
   }
@@ -61,51 +67,117 @@ class Grid {
     return reduce<Op, false>(values, {abi::Fault::kAllReduce, deadline, site});
   }
 
+  // The first half of `all_reduce`, for up to four values: it contributes them, and returns without
+  // waiting. The block's next barrier or all-reduce across the grid must be `all_reduce_wait`.
+  template <class Op = Sum, class Values>
+  GPU_SYNC_INLINE auto all_reduce_arrive(const Values& values, Site site = Site::here()) {
+    return arrive_with<Op, true>(values, site);
+  }
+
+  // The first half of `all_reduce_relaxed`.
+  template <class Op = Sum, class Values>
+  GPU_SYNC_INLINE auto all_reduce_arrive_relaxed(const Values& values, Site site = Site::here()) {
+    return arrive_with<Op, false>(values, site);
+  }
+
+  // The second half: waits until every block has arrived, and sets `values` to the reduction.
+  template <class Op, bool kOrdered, class Values>
+  [[nodiscard]] GPU_SYNC_INLINE bool all_reduce_wait(PendingAllReduce<Op, kOrdered, Values> pending,
+                                                     Values& values, Deadline deadline = {},
+                                                     Site site = Site::here()) {
+    if (!is_reduce_pending_ || pending.round_ != barrier().round())
+      barrier().fail_as_out_of_turn(site);
+    is_reduce_pending_ = false;
+    return reduce<Op, kOrdered, Halves::kWait>(values, {abi::Fault::kAllReduce, deadline, site});
+  }
+
+  // Replaces each thread's value with the sum over the grid's earlier threads, in the order of
+  // their blocks and then of their ranks, and sets `total` to the sum over all of them. It takes
+  // the same numbers as `all_reduce`, but no arrays, and orders memory as `sync` does.
+  template <class T>
+  [[nodiscard]] GPU_SYNC_INLINE bool exclusive_scan(T& value, T& total, Deadline deadline = {},
+                                                    Site site = Site::here()) {
+    return whole_.exclusive_scan(value, total, deadline, site);
+  }
+
+  // As `exclusive_scan`, but it orders no other memory, which makes it faster.
+  template <class T>
+  [[nodiscard]] GPU_SYNC_INLINE bool exclusive_scan_relaxed(T& value, T& total,
+                                                            Deadline deadline = {},
+                                                            Site site = Site::here()) {
+    return whole_.exclusive_scan_relaxed(value, total, deadline, site);
+  }
+
+  // The blocks whose index differs from this one's only in x.
+  GPU_SYNC_INLINE Team& row() { return row_; }
+
+  // The blocks whose index differs from this one's only in y.
+  GPU_SYNC_INLINE Team& column() { return column_; }
+
  private:
   friend struct detail::Context;
 
-  GPU_SYNC_INLINE explicit Grid(Watch& watch) : all_reduce_(watch) {}
+  using Halves = detail::Halves;
+
+  GPU_SYNC_INLINE explicit Grid(Watch& watch)
+      : all_reduce_(watch),
+        row_(watch, Team::kRow),
+        column_(watch, Team::kColumn),
+        whole_(watch, Team::kWholeGrid) {}
 
   GPU_SYNC_INLINE detail::Barrier& barrier() { return all_reduce_.barrier(); }
 
+  GPU_SYNC_INLINE void enter() {
+    barrier().enter();
+    row_.enter();
+    column_.enter();
+    whole_.enter();
+  }
+
+  GPU_SYNC_INLINE void leave() const {
+    row_.round_.finish();
+    column_.round_.finish();
+    whole_.round_.finish();
+  }
+
   GPU_SYNC_INLINE bool begin_round(const detail::CollectiveCall& call) {
-    // If this wait fails, so does the round that follows, which returns false for both.
+    // If either of these fails, so does the round that follows, which returns false for both.
+    if (is_reduce_pending_) barrier().fail_as_out_of_turn(call.site);
     if (is_wait_pending_) (void)wait(call.deadline, call.site);
     barrier().next_round();
     return barrier().can_begin(call);
   }
 
-  template <class Op, bool kOrdered, class T>
-  GPU_SYNC_INLINE bool reduce(T& value, const detail::CollectiveCall& call) {
-    return reduce_batch<Op, kOrdered, 1>(&value, call);
+  template <class Op, bool kOrdered, Halves kHalves = Halves::kBoth, class Values>
+  GPU_SYNC_INLINE bool reduce(Values& values, const detail::CollectiveCall& call) {
+    return detail::for_each_batch<Op>(values, [&](auto& batch) GPU_SYNC_INLINE_LAMBDA {
+      if (!(kHalves == Halves::kWait ? barrier().can_begin(call) : begin_round(call))) return false;
+      if constexpr (std::is_same_v<Op, Sum>) {
+        return all_reduce_.sum<kOrdered, kHalves>(batch, call);
+      } else {
+        return all_reduce_.min_max<std::is_same_v<Op, Min>, kHalves>(batch, call);
+      }
+    });
   }
 
-  template <class Op, bool kOrdered, uint32_t kDone = 0, class T, size_t kCount>
-  GPU_SYNC_INLINE bool reduce(T (&values)[kCount], const detail::CollectiveCall& call) {
-    if constexpr (kCount - kDone <= abi::kMaxReduceValues) {
-      return reduce_batch<Op, kOrdered, kCount - kDone>(values + kDone, call);
-    } else {
-      return reduce_batch<Op, kOrdered, abi::kMaxReduceValues>(values + kDone, call) &&
-             reduce<Op, kOrdered, kDone + abi::kMaxReduceValues>(values, call);
-    }
-  }
-
-  template <class Op, bool kOrdered, uint32_t kCount, class T>
-  GPU_SYNC_INLINE bool reduce_batch(T* values, const detail::CollectiveCall& call) {
-    static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
-                  "all_reduce takes 32- and 64-bit integers and floats");
-    if (!begin_round(call)) return false;
-    T(&batch)[kCount] = *reinterpret_cast<T(*)[kCount]>(values);
-    if constexpr (std::is_same_v<Op, Sum>) {
-      return all_reduce_.sum<kOrdered>(batch, call);
-    } else {
-      static_assert(std::is_same_v<Op, Min> || std::is_same_v<Op, Max>, "use Sum, Min or Max");
-      return all_reduce_.min_max<std::is_same_v<Op, Min>>(batch, call);
-    }
+  template <class Op, bool kOrdered, class Values>
+  GPU_SYNC_INLINE PendingAllReduce<Op, kOrdered, Values> arrive_with(const Values& values,
+                                                                     Site site) {
+    static_assert(std::extent_v<Values> <= abi::kMaxReduceValues,
+                  "a split all-reduce takes at most four values");
+    // The first half does not write them. If it fails, so does the second.
+    reduce<Op, kOrdered, Halves::kArrive>(const_cast<Values&>(values),
+                                          {abi::Fault::kAllReduce, {}, site});
+    is_reduce_pending_ = true;
+    return PendingAllReduce<Op, kOrdered, Values>(barrier().round());
   }
 
   detail::AllReduce all_reduce_;
+  Team row_;
+  Team column_;
+  Team whole_;
   bool is_wait_pending_ = false;
+  bool is_reduce_pending_ = false;
 };
 
 }  // namespace gpu_sync

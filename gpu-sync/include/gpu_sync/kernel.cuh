@@ -41,8 +41,8 @@ constexpr uint32_t with_implied(uint32_t flags) {
   if (flags & kFlagSet<Flag::kWaits> && flags & kFlagSet<Flag::kRaisesSignals>) {
     flags |= kFlagSet<Flag::kWaitsForItself>;
   }
-  if (flags &
-      kFlagSet<Flag::kWaits, Flag::kHasPartners, Flag::kGrid, Flag::kItem, Flag::kRequest>) {
+  if (flags & kFlagSet<Flag::kWaits, Flag::kHasPartners, Flag::kGrid, Flag::kItem, Flag::kRequest,
+                       Flag::kHasTags>) {
     flags |= kFlagSet<Flag::kReportsProgress>;
   }
   if (flags & kFlagSet<Flag::kWaits, Flag::kHasPartners, Flag::kSharesWithHost, Flag::kItem,
@@ -114,6 +114,9 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   static_assert(!kRepeats || kCount<kRepeating | kFlagSet<Flag::kGroup, Flag::kPredecessor>> == 1,
                 "a kernel with an Item or a Request takes no other, and no Group or Predecessor");
   static_assert(!(kHasGrid && kHas<Flag::kItem>), "items cannot wait for each other in a Grid");
+  static_assert(!kHas<Flag::kHasTags> || !(kRepeats || kDependent),
+                "an Exchange, a WorkQueue or LaunchSignals belongs to one launch at a time, so it "
+                "cannot go with an Item, a Request or a Predecessor");
   static_assert(!kHas<Flag::kLauncher> || !(kHasKernelReporting || kDependent),
                 "a kernel with a Launcher ends before its children do, so it takes nothing that "
                 "waits or signals");
@@ -132,8 +135,11 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
     if (launch.kernel == abi::kWarmUp) return;
+    const auto for_each_tagged = [&]([[maybe_unused]] auto visit) {
+      (visit_if_tagged<Ps>(parameters.bytes + kOffset<kIndices>, visit), ...);
+    };
     Context::run<kHasKernelReporting, kHasGrid, kHas<Flag::kGroup>>(
-        launch, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
+        launch, for_each_tagged, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
           const auto body = [&]() GPU_SYNC_INLINE_LAMBDA {
             kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
           };
@@ -145,6 +151,14 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
           // Later work waits for this kernel alone, so it must not end before its predecessor.
           if constexpr (kDependent) platform::wait_for_predecessor();
         });
+  }
+
+  template <class P, class Visit>
+  GPU_SYNC_INLINE static void visit_if_tagged([[maybe_unused]] const void* wire,
+                                              [[maybe_unused]] Visit visit) {
+    if constexpr ((P::kFlags & kFlagSet<Flag::kHasTags>) != 0) {
+      visit(*static_cast<const abi::RawTagged*>(wire));
+    }
   }
 
   // If `P` is an `Item` or a `Request`, runs its loop, which calls `body` many times.

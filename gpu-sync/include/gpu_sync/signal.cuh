@@ -17,6 +17,8 @@ GPU_SYNC_INLINE bool is_on_device(const abi::RawSignals& signals, Index index) {
 
 }  // namespace detail
 
+class LaunchSignals;
+
 // Adds to signals. What was written before a call is visible to whoever waits for that call.
 //
 // It adds nothing once its stream has stopped: after a stall, a bad index, or a cancel that a wait
@@ -39,7 +41,7 @@ class Notifier : detail::Endpoint {
       // adds, which costs 30 ns a round trip.
       const uint32_t offset = threadIdx.x >= blockDim.x;
       platform::add<detail::Order::kRelaxed>(&raw_.cells[index.value].count + offset, addend);
-    } else if (check_signal(index, size()) && release(true)) {
+    } else if (check_index(abi::Fault::kNoSuchSignal, index, size()) && release(true)) {
       // The host and the device each add to a word of their own, since over PCIe they could lose
       // each other's updates.
       atomicAdd_system(&raw_.host[index.value].by_device, 0ull + count);
@@ -47,6 +49,7 @@ class Notifier : detail::Endpoint {
   }
 
  private:
+  friend class LaunchSignals;
   friend struct detail::Parameter<Notifier>;
 
   GPU_SYNC_INLINE Notifier(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
@@ -93,6 +96,7 @@ class Listener : detail::Endpoint {
   }
 
  private:
+  friend class LaunchSignals;
   friend struct detail::Parameter<Listener>;
 
   GPU_SYNC_INLINE Listener(Watch& watch, const abi::RawSignals& raw) : Endpoint(watch), raw_(raw) {}
@@ -115,7 +119,7 @@ class Listener : detail::Endpoint {
   GPU_SYNC_INLINE void wait_slow(detail::Index index, uint64_t count, Deadline deadline,
                                  bool check_is_due, uint32_t threads) const {
     using namespace detail;
-    if (!check_signal(index, size())) return;
+    if (!check_index(abi::Fault::kNoSuchSignal, index, size())) return;
     uint64_t seen = 0;
     const auto key = reinterpret_cast<uint64_t>(raw_.cells);
     const auto progress = [&] { return abi::WaitProgress{index.value, count, seen}; };
@@ -151,7 +155,38 @@ class Listener : detail::Endpoint {
   abi::RawSignals raw_;
 };
 
+// Signals that are 0 at the start of each launch or replay, so a kernel keeps no count of its
+// launches. They are for the blocks of one grid, or the members of one group.
+class LaunchSignals : public Notifier, public Listener {
+ public:
+  using Notifier::size;
+
+ private:
+  friend struct detail::Parameter<LaunchSignals>;
+
+  GPU_SYNC_INLINE LaunchSignals(Watch& watch, const abi::RawSignals& raw)
+      : Notifier(watch, raw), Listener(watch, raw) {}
+};
+
 namespace detail {
+
+template <>
+struct Parameter<LaunchSignals>
+    : Description<abi::RawTagged, void, Flag::kWaits, Flag::kRaisesSignals, Flag::kHasTags> {
+  static constexpr const char* kKind = "&LaunchSignals";
+
+  // Launches alternate between two sets of signals, and each zeroes the set that it does not use.
+  GPU_SYNC_INLINE static LaunchSignals make(Context& context, const void* wire) {
+    const auto& raw = *static_cast<const abi::RawTagged*>(wire);
+    abi::TaggedState* state = platform::assume_global(raw.state);
+    auto* cells = reinterpret_cast<abi::SignalCell*>(state + 1);
+    const size_t set = state->tags.origin / abi::kTagStep % 2;
+    // Atomic, since each member of a group does it.
+    for (size_t i : grid_stride(raw.size))
+      platform::store(&cells[(1 - set) * raw.size + i].count, 0ull);
+    return {context.watch, {cells + set * raw.size, nullptr, raw.size}};
+  }
+};
 
 template <>
 struct Parameter<Notifier> : Description<abi::RawSignals, void, Flag::kRaisesSignals,

@@ -119,6 +119,20 @@ class Watch {
     return fail_vote(site, present);
   }
 
+  // Whether the block may go on to plain block barriers and shuffles. In a `PersistentLoop` they
+  // would hang on a thread that has returned from the body, since it has not exited. So there the
+  // block votes first.
+  GPU_SYNC_INLINE bool can_begin_collective(Site site) {
+    return !is_repeating_ || sync_block(site);
+  }
+
+  // Fails the launch, and this thread's later waits. If this is the stream's first fault, it
+  // returns true, and the caller may add to the report.
+  GPU_SYNC_INLINE bool fail(abi::Fault fault, Site site, uint64_t value, uint64_t bound) {
+    failed_ = true;
+    return reporter_.fault(fault, site, value, bound);
+  }
+
   // Called when only `present` threads of the block have voted that they are there and have not
   // failed.
   GPU_SYNC_INLINE bool fail_vote(Site site, uint32_t present) {

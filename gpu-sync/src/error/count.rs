@@ -1,4 +1,4 @@
-//! How far a signal, a channel or a group's barrier fell short, and which blocks had not started.
+//! How far a wait fell short, and which blocks had not started.
 
 use std::fmt;
 
@@ -13,6 +13,8 @@ use crate::base::abi;
 /// | `Receive` | The messages sent |
 /// | `Send` | The messages received |
 /// | `GroupBarrier` | The blocks that arrived |
+/// | `Exchange`, `Scan`, `TeamBarrier`, `TeamAllReduce` | The round. The one seen is 0 unless it was a later one |
+/// | `WorkQueue` | The items that were unfinished, of which it expected none |
 ///
 /// ```
 /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -31,7 +33,7 @@ use crate::base::abi;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub(crate) kind: WaitKind,
-    /// The signal's index, the barrier's round, or the channel's capacity.
+    /// See `abi::WaitProgress::index`.
     pub(crate) index: u64,
     pub(crate) expected: u64,
     pub(crate) seen: u64,
@@ -46,6 +48,16 @@ impl Count {
     /// The signal's index, if it was a signal.
     pub fn signal(&self) -> Option<usize> {
         (self.kind == WaitKind::Signal).then_some(self.index as usize)
+    }
+
+    /// The cell's index, if it was an exchange.
+    pub fn cell(&self) -> Option<usize> {
+        (self.kind == WaitKind::Exchange).then_some(self.index as usize)
+    }
+
+    /// A block that did not arrive, if it was a scan or a team's call.
+    pub fn absent_block(&self) -> Option<u32> {
+        self.kind.is_of_team().then_some(self.index as u32)
     }
 
     /// The number that would have ended the wait.
@@ -76,6 +88,10 @@ impl fmt::Display for Count {
                      receiver beside the sender, or raise the capacity from {index}"
                 )
             }
+            WaitKind::Exchange if seen == 0 => write!(f, "cell {index} was not published"),
+            WaitKind::Exchange => write!(f, "cell {index} already held round {seen}"),
+            WaitKind::WorkQueue => write!(f, "no item came, and {seen} were still being handled"),
+            _ if kind.is_of_team() => write!(f, "block {index} did not arrive"),
             _ => write!(f, "{seen} of {expected} blocks arrived"),
         }
     }

@@ -17,6 +17,9 @@ pub enum Deadlock {
     PeerGone,
     /// Only kernels have the other endpoint, and all their threads are waiting too.
     Cycle,
+    /// A later round has taken the place of the one awaited, in a cell of an
+    /// [`Exchange`](crate::Exchange). This fails the wait even if it has no deadline.
+    Overwritten,
 }
 
 impl Deadlock {
@@ -26,6 +29,7 @@ impl Deadlock {
             abi::Deadlock::BlockAbsent => Some(Self::BlockAbsent),
             abi::Deadlock::PeerGone => Some(Self::PeerGone),
             abi::Deadlock::Cycle => Some(Self::Cycle),
+            abi::Deadlock::Overwritten => Some(Self::Overwritten),
         }
     }
 }
@@ -36,6 +40,10 @@ impl fmt::Display for Deadlock {
             Self::BlockAbsent => "a block that it needs will never come",
             Self::PeerGone => "nothing that has the other endpoint is left",
             Self::Cycle => "all that could end the wait is waiting too",
+            Self::Overwritten => {
+                "its writer has run too far ahead. Make the writer wait for this reader, or give \
+                 the exchange more depth"
+            }
         })
     }
 }

@@ -39,6 +39,8 @@
 //! | [`Error::Stalled`] | A wait in a kernel passed its deadline, or can never end | [`Stall`], [`Deadlock`] |
 //! | [`Error::BadIndex`] | A kernel indexed a span out of bounds | [`BadIndex`] |
 //! | [`Error::PartialBlock`] | Only some of a block's threads made a call that needs them all | |
+//! | [`Error::OutOfTurn`] | A team's blocks made different calls, or a call came between the halves of an all-reduce | |
+//! | [`Error::Overflow`] | A work queue was full | |
 //! | [`Error::LaunchLost`] | A kernel could not launch a child | |
 //! | [`Error::Panicked`] | A host step panicked. A callback's panic is not sticky | |
 //! | [`Error::Cancelled`] | The work was cancelled | |
@@ -60,6 +62,7 @@
 //! | The machine | [`Error::NoDevice`], [`Error::Unsupported`], [`Error::Environment`], [`Error::OutOfMemory`], [`Error::Driver`] |
 //! | A process that can never use the GPU again | [`Error::ContextLost`], [`Error::Forked`] |
 
+mod bad_index;
 mod count;
 mod hazard;
 mod long_wait;
@@ -73,10 +76,11 @@ pub(crate) mod unwind;
 use std::fmt;
 use std::time::Duration;
 
+pub use self::bad_index::BadIndex;
 pub use self::count::{Count, LateMember, UnstartedBlocks};
 pub use self::hazard::Hazard;
 pub use self::long_wait::{Deadlock, LongWait};
-pub use self::report::{Absence, AbsentBlock, Attendance, BadIndex, Stall, WaitKind};
+pub use self::report::{Absence, AbsentBlock, Attendance, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};
 pub(crate) use self::site::Caller;
 pub use self::site::{Site, ThreadIndex};
@@ -337,6 +341,35 @@ pub enum Error {
         threads: u64,
     },
 
+    /// The blocks of a team made different calls. Or a kernel made another barrier or all-reduce
+    /// between the two halves of a split all-reduce, or made the second half twice. It is sticky, as
+    /// a stall is.
+    #[error(
+        "`{kernel}` made the call in {site} out of turn. Blocks must make the same calls in the same \
+         order, and after `all_reduce_arrive` the grid's next barrier or all-reduce must be its one \
+         `all_reduce_wait`"
+    )]
+    #[non_exhaustive]
+    OutOfTurn {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The call that was out of turn.
+        site: Site,
+    },
+
+    /// A kernel pushed to a [`WorkQueue`](crate::WorkQueue) that was full. It is sticky, as a stall
+    /// is.
+    #[error("`{kernel}` pushed to a full work queue in {site}. Raise its capacity from {capacity}")]
+    #[non_exhaustive]
+    Overflow {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The push.
+        site: Site,
+        /// The queue's capacity.
+        capacity: u64,
+    },
+
     /// A kernel's launch of another failed. It is sticky, as a stall is.
     #[error(
         "`{kernel}` lost {lost} of its device-side launches, from the one in {site} on: {}",
@@ -419,6 +452,8 @@ impl Error {
             Self::BadIndex(bad_index) => Some(bad_index.site()),
             Self::Expired { site, .. }
             | Self::PartialBlock { site, .. }
+            | Self::OutOfTurn { site, .. }
+            | Self::Overflow { site, .. }
             | Self::LaunchLost { site, .. } => Some(site),
             _ => None,
         }

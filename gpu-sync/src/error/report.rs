@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::bad_index::Indexed;
 use super::{
-    Count, Deadlock, Error, LateMember, LongWait, Site, ThreadIndex, Time, UnstartedBlocks,
+    BadIndex, Count, Deadlock, Error, LateMember, LongWait, Site, ThreadIndex, Time,
+    UnstartedBlocks,
 };
 use crate::base::abi;
 
@@ -28,6 +30,24 @@ pub enum WaitKind {
     Receive,
     /// A wait for an [`Atomic`](crate::Atomic)'s lock.
     Lock,
+    /// A wait for cells of an [`Exchange`](crate::Exchange).
+    Exchange,
+    /// An `exclusive_scan`, of a grid or of a team.
+    Scan,
+    /// `Team::sync`.
+    TeamBarrier,
+    /// `Team::all_reduce`, ordered or relaxed.
+    TeamAllReduce,
+    /// A wait for an item of a [`WorkQueue`](crate::WorkQueue).
+    WorkQueue,
+}
+
+impl WaitKind {
+    /// Whether blocks meet in it through the cells of a team. A grid's scan is that of a team of all
+    /// its blocks.
+    pub(super) fn is_of_team(self) -> bool {
+        matches!(self, Self::Scan | Self::TeamBarrier | Self::TeamAllReduce)
+    }
 }
 
 /// A wait that passed its deadline, or that can never end: who waited, where, and for whom.
@@ -90,12 +110,13 @@ impl Stall {
         self.deadlock
     }
 
-    /// Which of the launch's barriers and all-reduces this was, from 1.
+    /// Which of the launch's barriers and all-reduces this was, from 1. An exchange, a team and a
+    /// grid's scans each count their own rounds.
     pub fn round(&self) -> Option<u64> {
         self.round
     }
 
-    /// The thread that waited, unless it was at a barrier or an all-reduce.
+    /// The thread that waited, unless it was at a barrier, an all-reduce or a scan.
     pub fn thread(&self) -> Option<ThreadIndex> {
         self.thread
     }
@@ -105,7 +126,7 @@ impl Stall {
         self.attendance.as_ref()
     }
 
-    /// The count needed and the count seen, for a signal, a channel or a group's barrier.
+    /// The count needed and the count seen, for each kind of wait that [`Count`] lists.
     pub fn count(&self) -> Option<Count> {
         self.count
     }
@@ -134,6 +155,11 @@ impl fmt::Display for Stall {
             WaitKind::Send => "the send",
             WaitKind::Receive => "the receive",
             WaitKind::Lock => "the atomic",
+            WaitKind::Exchange => "the exchange",
+            WaitKind::Scan => "the scan",
+            WaitKind::TeamBarrier => "the team's barrier",
+            WaitKind::TeamAllReduce => "the team's all-reduce",
+            WaitKind::WorkQueue => "the work queue",
         };
         let Self { kernel, site, .. } = self;
         let time = Time(self.deadline);
@@ -247,73 +273,6 @@ pub enum Absence {
     },
 }
 
-/// An index beyond the end of a span, or of an array of signals.
-///
-/// ```
-/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
-/// let x = stream.upload(&[1.0, 2.0])?;
-/// let mut y = stream.zeroed(3)?;
-/// let axpy = kernels.axpy.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
-/// let outcome = axpy.launch(2.0, &x, &mut y)?.wait();
-/// let Err(gpu_sync::Error::BadIndex(bad)) = outcome else { panic!("`x` is too short") };
-/// assert_eq!(bad.index(), 2);
-/// assert_eq!(bad.span_len(), 2);
-/// # Ok::<(), gpu_sync::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BadIndex {
-    kernel: &'static str,
-    site: Site,
-    index: u64,
-    span_len: u64,
-    is_signal: bool,
-    thread: Option<ThreadIndex>,
-}
-
-impl BadIndex {
-    /// The kernel's name.
-    pub fn kernel(&self) -> &'static str {
-        self.kernel
-    }
-
-    /// Where the span was indexed.
-    pub fn site(&self) -> &Site {
-        &self.site
-    }
-
-    /// The index.
-    pub fn index(&self) -> u64 {
-        self.index
-    }
-
-    /// The elements in the span, or the signals in the array.
-    pub fn span_len(&self) -> u64 {
-        self.span_len
-    }
-
-    /// The thread that used the index. It is missing if that thread had not finished its report.
-    pub fn thread(&self) -> Option<ThreadIndex> {
-        self.thread
-    }
-}
-
-impl std::error::Error for BadIndex {}
-
-impl fmt::Display for BadIndex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, site, index, span_len, is_signal, thread } = self;
-        let (used, within) = if *is_signal { ("signal", "an array") } else { ("index", "a span") };
-        write!(f, "`{kernel}` used {used} {index} of {within} of {span_len} in {site}")?;
-        if let Some(thread) = thread {
-            write!(f, " ({thread})")?;
-        }
-        if *is_signal {
-            f.write_str(". Keep the index below `size()`, or make more signals")?;
-        }
-        Ok(())
-    }
-}
-
 impl Error {
     /// Reads a kernel's report. The file, the thread and the details of the wait are written last,
     /// and are valid only if it `is_complete`. A kernel with a wild pointer can write anything
@@ -329,17 +288,18 @@ impl Error {
             name.map(|name| String::from_utf8_lossy(name).replace(char::is_control, "\u{fffd}"));
         let site = Site::in_kernel(file, raw.line);
         let thread = is_complete.then_some(ThreadIndex { block: raw.block, thread: raw.thread });
+        let bad_index = |indexed, site| {
+            let abi::Report { value: index, bound: span_len, .. } = *raw;
+            Self::BadIndex(Box::new(BadIndex { kernel, site, index, span_len, indexed, thread }))
+        };
         let kind = match abi::Fault::from_raw(raw.fault) {
-            Some(fault @ (abi::Fault::OutOfBounds | abi::Fault::NoSuchSignal)) => {
-                return Self::BadIndex(Box::new(BadIndex {
-                    kernel,
-                    site,
-                    index: raw.value,
-                    span_len: raw.bound,
-                    is_signal: fault == abi::Fault::NoSuchSignal,
-                    thread,
-                }));
+            Some(abi::Fault::OutOfBounds) => return bad_index(Indexed::Span, site),
+            Some(abi::Fault::NoSuchSignal) => return bad_index(Indexed::Signals, site),
+            Some(abi::Fault::NoSuchCell) => return bad_index(Indexed::Exchange, site),
+            Some(abi::Fault::Overflow) => {
+                return Self::Overflow { kernel, site, capacity: raw.value };
             }
+            Some(abi::Fault::OutOfTurn) => return Self::OutOfTurn { kernel, site },
             Some(abi::Fault::PartialBlock) => {
                 return Self::PartialBlock { kernel, site, present: raw.value, threads: raw.bound };
             }
@@ -354,13 +314,25 @@ impl Error {
             Some(abi::Fault::Send) => WaitKind::Send,
             Some(abi::Fault::Receive) => WaitKind::Receive,
             Some(abi::Fault::Lock) => WaitKind::Lock,
+            Some(abi::Fault::Exchange) => WaitKind::Exchange,
+            Some(abi::Fault::Scan) => WaitKind::Scan,
+            Some(abi::Fault::TeamBarrier) => WaitKind::TeamBarrier,
+            Some(abi::Fault::TeamAllReduce) => WaitKind::TeamAllReduce,
+            Some(abi::Fault::WorkQueue) => WaitKind::WorkQueue,
             Some(abi::Fault::Wait) | None => WaitKind::Predicate,
         };
         let is_grid_wide = matches!(kind, WaitKind::Barrier | WaitKind::AllReduce);
         let abi::WaitProgress { index, expected, seen } = raw.progress;
         let has_count =
             is_complete && !is_grid_wide && !matches!(kind, WaitKind::Predicate | WaitKind::Lock);
-        let group_round = (has_count && kind == WaitKind::GroupBarrier).then_some(index);
+        let round = match kind {
+            _ if is_grid_wide => Some(raw.bound),
+            WaitKind::GroupBarrier => has_count.then_some(index),
+            _ => {
+                (has_count && (kind == WaitKind::Exchange || kind.is_of_team())).then_some(expected)
+            }
+        };
+        let is_collective = is_grid_wide || kind == WaitKind::GroupBarrier || kind.is_of_team();
         let late_count = if is_complete { raw.late_count } else { 0 };
         let late_members = raw.late.iter().zip(0..late_count).map(|(member, _)| {
             let abi::LateMember { kernel, index, started, blocks } = *member;
@@ -371,8 +343,8 @@ impl Error {
             kind,
             site,
             deadline: Duration::from_nanos(raw.value),
-            round: is_grid_wide.then_some(raw.bound).or(group_round),
-            thread: thread.filter(|_| !is_grid_wide && kind != WaitKind::GroupBarrier),
+            round,
+            thread: thread.filter(|_| !is_collective),
             count: has_count.then_some(Count { kind, index, expected, seen }),
             late_members: late_members.collect(),
             late_count,
@@ -455,7 +427,7 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..14u32,
+            fault in 0..22u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };

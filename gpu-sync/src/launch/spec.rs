@@ -182,8 +182,8 @@ impl LaunchSpec {
         }
         self.refuse_if(
             has_device_scope && self.settings.sync_domain != SyncDomain::Default,
-            "a group's barrier, and signals and channels in device memory, do not order memory \
-             across sync domains. Use the default domain, or `host_signals`",
+            "a group's barrier, and signals, channels and work queues in device memory, do not order \
+             memory across sync domains. Use the default domain, or `host_signals`",
         )?;
         Ok(combined)
     }
@@ -194,7 +194,15 @@ pub(crate) fn waits_of<'a>(
     kernels: impl Iterator<Item = (&'a LaunchSpec, &'a [EndpointArg])>,
 ) -> Result<Waits> {
     let mut combined = Waits::default();
+    let mut work_queues = Vec::new();
     for (spec, endpoints) in kernels {
+        let own = endpoints.iter().filter_map(|endpoint| endpoint.work_queue);
+        spec.refuse_if(
+            own.clone().any(|queue| work_queues.contains(&queue)),
+            "another member of its group takes the same work queue, and could push to it after \
+             this one has drained it. Give each its own, or use a channel",
+        )?;
+        work_queues.extend(own);
         combined.absorb(spec.waits(endpoints)?);
     }
     Ok(combined)

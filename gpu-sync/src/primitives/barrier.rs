@@ -1,5 +1,5 @@
-//! The device memory behind a cooperative grid's barriers and all-reduces. The device's side is
-//! `detail/barrier.cuh` and `detail/all_reduce.cuh`.
+//! The device memory behind a cooperative grid's barriers, all-reduces and teams. The device's side
+//! is `detail/barrier.cuh`, `detail/all_reduce.cuh` and `team.cuh`.
 
 use bytemuck::Zeroable;
 
@@ -42,7 +42,8 @@ impl GridState {
         header.sums.as_flattened_mut().fill(origin);
         header.arrivals = origin as u32;
         let mut bytes = bytemuck::bytes_of(&header).to_vec();
-        bytes.resize(bytes.len() + blocks as usize * size_of::<abi::BlockState>(), 0);
+        let block_bytes = size_of::<abi::BlockState>() + abi::TEAM_BYTES_PER_BLOCK as usize;
+        bytes.resize(bytes.len() + blocks as usize * block_bytes, 0);
         stream.upload_state(&bytes, ready).map(Self)
     }
 

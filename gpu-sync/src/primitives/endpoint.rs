@@ -64,6 +64,8 @@ pub(crate) struct EndpointArg {
     pub(crate) is_system_scope: bool,
     /// Set if the endpoint must learn when the kernel has ended, as a channel's must.
     pub(crate) tracked: Option<Arc<dyn TrackedEndpoint>>,
+    /// Set for a work queue. Its end is found within one grid, so no two kernels may share it.
+    pub(crate) work_queue: Option<Address>,
 }
 
 impl EndpointArg {

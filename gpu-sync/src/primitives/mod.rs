@@ -7,9 +7,13 @@ pub(crate) mod endpoint;
 
 pub(crate) mod parameter;
 
+pub(crate) mod tagged;
+
 pub(crate) mod atomic;
 pub(crate) mod barrier;
 pub(crate) mod channel;
 pub(crate) mod condition;
+pub(crate) mod exchange;
 pub(crate) mod signal;
 pub(crate) mod span;
+pub(crate) mod work_queue;

@@ -100,3 +100,9 @@ __device__ void close_and_drain(Receiver<Slab> channel, uint32_t count, Span<uin
   }
 }
 GPU_SYNC_KERNEL(close_and_drain);
+
+__device__ void pass_on(Receiver<uint32_t> in, Sender<uint32_t> out) {
+  for (uint32_t message; in.thread_receive(message) && out.thread_send(message);) {
+  }
+}
+GPU_SYNC_KERNEL(pass_on);

@@ -24,6 +24,7 @@ gpu_sync::kernels! {
         fn send_pages(grid: Grid, watch: Watch, channel: Sender<Page>, count: u32, spoilt: u32);
         fn forward_pages(grid: Grid, from: Receiver<Page>, into: Sender<Page>);
         fn close_and_drain(channel: Receiver<Slab>, count: u32, taken: &mut [u32]);
+        fn pass_on(input: Receiver<u32>, out: Sender<u32>);
         fn check_pages(channel: Receiver<Page>, right_words: &mut [u32]);
     }
 

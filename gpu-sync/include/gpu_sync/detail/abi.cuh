@@ -38,6 +38,8 @@ enum class Flag : uint32_t {
   kCondition = 1 << 11,
   kItem = 1 << 12,
   kRequest = 1 << 13,
+
+  kHasTags = 1 << 14,  // It is sent as a `RawTagged`, whose tags expire when the launch ends.
 };
 
 enum class TypeClass : uint32_t { kOther, kUnsigned, kSigned, kFloat, kBrainFloat };
@@ -83,13 +85,21 @@ enum class Fault : uint32_t {
   kLock,
   kLaunch,  // The launch of a child grid failed.
   kNoSuchSignal,
+  kExchange,
+  kNoSuchCell,
+  kScan,
+  kTeamBarrier,
+  kTeamAllReduce,
+  kWorkQueue,
+  kOverflow,   // A work queue was full.
+  kOutOfTurn,  // A team's blocks made different calls, or a split all-reduce's halves were apart.
 };
 
 // Why a block did not arrive at a grid's barrier or all-reduce.
 enum class Absence : uint32_t { kRunning = 1, kExited, kWaitingElsewhere };
 
 // Why a wait could never have ended.
-enum class Deadlock : uint32_t { kNone, kBlockAbsent, kPeerGone, kCycle };
+enum class Deadlock : uint32_t { kNone, kBlockAbsent, kPeerGone, kCycle, kOverwritten };
 
 struct AbsentBlock {
   uint32_t block;
@@ -97,9 +107,10 @@ struct AbsentBlock {
   uint32_t line;  // Where it waits instead.
 };
 
-// How far a stalled wait on a signal, a channel or a group's barrier had got.
+// How far a stalled wait had got. Rust's `Count` says what each kind of wait counts.
 struct WaitProgress {
-  uint64_t index;  // The signal's index, the barrier's round, or the channel's capacity.
+  // The signal, the cell, the absent block, the group barrier's round, or the channel's capacity.
+  uint64_t index;
   uint64_t expected;
   uint64_t seen;
 };
@@ -224,6 +235,52 @@ struct StatusState {
   unsigned long long replayed_blocks;  // See kCountedReplay.
 };
 
+// ---- Tagged memory, which is empty at the start of each launch. tags.cuh explains how ----
+
+// Each launch's tags start just above a multiple of this.
+constexpr uint32_t kTagStep = 1 << 12;
+// Once a launch's tags have reached this, the memory is cleared and the tags start again.
+constexpr uint32_t kTagLimit = 1u << 31;
+// A larger value is split over words of 16 bytes, each with this much of it.
+constexpr uint32_t kSmallPayload = 4;
+constexpr uint32_t kLargePayload = 12;
+constexpr uint32_t kTagBytes = 4;
+constexpr uint32_t kLineBytes = 128;
+constexpr uint32_t kMaxCells = 1 << 30;  // In an exchange.
+// A work queue has a word for each slot, and then the items, from a multiple of this.
+constexpr uint64_t kItemAlignment = 256;
+
+// It starts zeroed.
+struct TagState {
+  alignas(128) uint32_t origin;      // The tag of round 1, less 1.
+  uint32_t reached;                  // The highest multiple of kTagStep that any tag has reached.
+  unsigned long long blocks_exited;  // For a graph's kernel that has no other count of them.
+};
+
+// It starts zeroed, and the memory that its tags guard follows it.
+struct TaggedState {
+  alignas(256) TagState tags;
+  // These three put it in the list of its group's tagged memory.
+  alignas(128) uint32_t is_listed;
+  unsigned long long next;
+  uint64_t bytes;
+  // These three are a work queue's, and are zero between launches. work_queue.cuh explains them.
+  alignas(128) unsigned long long tail;
+  alignas(128) unsigned long long head;
+  alignas(128) unsigned long long counts;
+};
+
+struct RawTagged {
+  TaggedState* state;
+  uint64_t bytes;  // Of the tagged memory. A work queue's items follow that.
+  uint32_t size;   // The cells or the signals, or the queue's capacity.
+  // These three are an exchange's: its rounds less 1, and the words from one round to the next, and
+  // from one word of a cell to its next.
+  uint32_t round_mask;
+  uint32_t round_stride;
+  uint32_t word_stride;
+};
+
 // ---- Cooperative grids. A round is one barrier or all-reduce, numbered from 1 in each launch ----
 
 constexpr uint32_t kSumWords = 32;
@@ -233,7 +290,7 @@ constexpr uint32_t kCountBits = 13;       // A grid has fewer than 2^13 blocks.
 // Written off the fast path, so that a report can say where each block is.
 struct BlockState {
   uint32_t round;          // The last round in which the block had to wait long.
-  uint32_t split_arrival;  // The last round in which it called `Grid::arrive`.
+  uint32_t split_arrival;  // Its last arrival without a wait: see `arrival_at`.
   uint32_t exited;         // Whether it exited before the stream stopped.
   // These four describe that long wait.
   uint32_t line;
@@ -243,14 +300,19 @@ struct BlockState {
   uint64_t partial[2];  // The block's part of a float sum that fixed point cannot hold.
 };
 
-// A `BlockState` for each block follows it. Between launches `arrivals` and every word of `sums`
-// hold `origin`, and `maxima` is zero: the last block to exit restores that.
+// A block has a tagged word for each value, for each of two rounds, in each of its three teams.
+constexpr uint32_t kTeamBytesPerBlock = (kLargePayload + kTagBytes) * kMaxReduceValues * 2 * 3;
+
+// A `BlockState` for each block follows it, and then the teams' cells. Between launches `arrivals`
+// and every word of `sums` hold `origin`, and `maxima` is zero: the last block to exit restores
+// that.
 struct GridState {
   alignas(256) uint32_t arrivals;
   alignas(256) uint64_t sums[2][kSumWords];
   unsigned long long maxima[3][kMaxReduceValues];
   alignas(128) uint64_t origin;
   unsigned long long blocks_exited;
+  TagState tags;  // Of the teams' cells.
 };
 
 // ---- Groups ----
@@ -275,20 +337,22 @@ struct GroupState {
   // Null, or a word in host memory that is 1 while a launch runs. It is for launches that were
   // recorded into another library's graph, whose replays the host does not see.
   uint64_t* is_running;
+  unsigned long long tagged;  // The address of the first `TaggedState` that members have used.
   alignas(128) MemberState members[kMaxMembers];
 };
 
 // ---- Signals. All memory starts zeroed ----
 
-// In device memory. For a signal that the host uses too, `count` caches the `HostSignal`.
+// In device memory. For a signal that the host uses too, `count` caches the `HostSignal`. Each
+// signal has a cache line, since polls of a line delay every update of it.
 struct SignalCell {
-  unsigned long long count;
+  alignas(128) unsigned long long count;
   uint32_t poll_lock;  // Held while a thread reads the `HostSignal`.
 };
 
 // In host memory. The signal's count is the sum of the two.
 struct HostSignal {
-  unsigned long long by_device;
+  alignas(64) unsigned long long by_device;
   unsigned long long by_host;
 };
 

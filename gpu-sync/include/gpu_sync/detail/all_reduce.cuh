@@ -5,6 +5,9 @@
 
 namespace gpu_sync::detail {
 
+// Which halves of an all-reduce a call makes.
+enum class Halves { kBoth, kArrive, kWait };
+
 // One thread's state for the grid's reductions. The whole block makes each call, and false means
 // that a wait has failed.
 class AllReduce {
@@ -13,19 +16,23 @@ class AllReduce {
 
   GPU_SYNC_INLINE Barrier& barrier() { return barrier_; }
 
-  template <bool kOrdered, class T, uint32_t kCount>
+  template <bool kOrdered, Halves kHalves, class T, uint32_t kCount>
   GPU_SYNC_INLINE bool sum(T (&values)[kCount], const CollectiveCall& call) {
     using Exchange = SumExchange<kOrdered, T, kCount>;
-    typename Exchange::Partial partials[kCount];
-#pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) partials[i] = values[i];
+    constexpr bool kHasArrived = kHalves == Halves::kWait;
     ReduceScratch& shared = scratch();
-    reduce_warps<Add>(partials, shared.rows);
+    if constexpr (!kHasArrived) {
+      typename Exchange::Partial partials[kCount];
+#pragma unroll
+      for (uint32_t i = 0; i < kCount; ++i) partials[i] = values[i];
+      reduce_warps<Add>(partials, shared.rows);
+      sum_set_ ^= 1;
+    }
 
-    sum_set_ ^= 1;
     Exchange exchange(barrier_, shared, sum_set_);
-    if (!exchange.try_fast()) {
-      if (!exchange.wait_slow(call)) return false;
+    if (kHalves == Halves::kArrive) return exchange.arrive(), true;
+    if (!exchange.template try_fast<kHasArrived>()) {
+      if (!exchange.template wait_slow<kHasArrived>(call)) return false;
       if constexpr (std::is_floating_point_v<T>) {
 #pragma unroll 1
         for (uint32_t i = 0; i < kCount; ++i) {
@@ -43,22 +50,24 @@ class AllReduce {
   // Each block does an `atomicMax` on a cell for each value, and reads the cells after a grid
   // barrier. Three sets of cells rotate. After the barrier no block still reads the previous set,
   // so block 0 clears it, while fast blocks may already write to the next.
-  template <bool kMinimum, class T, uint32_t kCount>
+  template <bool kMinimum, Halves kHalves, class T, uint32_t kCount>
   GPU_SYNC_INLINE bool min_max(T (&values)[kCount], const CollectiveCall& call) {
     using Encoding = MinMaxKey<T, kMinimum>;
     using Key = typename Encoding::Key;
-    Key keys[kCount];
-#pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) keys[i] = Encoding::from(values[i]);
-    WarpPartials* rows = scratch().rows;
-    reduce_warps<Maximum>(keys, rows);
-
-    auto* previous = barrier_.state().maxima[maxima_set_];
-    maxima_set_ = maxima_set_ == 2 ? 0 : maxima_set_ + 1;
+    if constexpr (kHalves != Halves::kWait) maxima_set_ = maxima_set_ == 2 ? 0 : maxima_set_ + 1;
+    auto* previous = barrier_.state().maxima[maxima_set_ == 0 ? 2 : maxima_set_ - 1];
     auto* cells = barrier_.state().maxima[maxima_set_];
-    for_each_in_first_warp<kCount>(
-        [&](uint32_t i) { atomicMax(&cells[i], 0ull + reduce_row<Maximum, Key>(rows[i])); });
-    if (!barrier_.sync(call)) return false;
+    if constexpr (kHalves != Halves::kWait) {
+      Key keys[kCount];
+#pragma unroll
+      for (uint32_t i = 0; i < kCount; ++i) keys[i] = Encoding::from(values[i]);
+      WarpPartials* rows = scratch().rows;
+      reduce_warps<Maximum>(keys, rows);
+      for_each_in_first_warp<kCount>(
+          [&](uint32_t i) { atomicMax(&cells[i], 0ull + reduce_row<Maximum, Key>(rows[i])); });
+    }
+    if (kHalves == Halves::kArrive) return barrier_.arrive(), true;
+    if (!(kHalves == Halves::kWait ? barrier_.wait(call) : barrier_.sync(call))) return false;
 
     if (grid_block() == 0) {
       for_each_in_first_warp<abi::kMaxReduceValues>(

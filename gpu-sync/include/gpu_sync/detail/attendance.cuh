@@ -10,8 +10,17 @@ GPU_SYNC_INLINE abi::BlockState& block_state(const abi::Launch& launch, uint32_t
   return reinterpret_cast<abi::BlockState*>(launch.counters.grid + 1)[block];
 }
 
+GPU_SYNC_INLINE void* team_cells(const abi::Launch& launch) {
+  return &block_state(launch, grid_blocks());
+}
+
 // What a block waits on in a round: the arrival counter, the words of a sum, or neither.
 enum class WaitPoint : uint32_t { kNone, kCounter, kSums };
+
+// The value of `BlockState::split_arrival`.
+GPU_SYNC_INLINE uint32_t arrival_at(uint32_t round, WaitPoint wait_point) {
+  return round << 2 | static_cast<uint32_t>(wait_point);
+}
 
 // Notes where a block waits. The release of `round` publishes the other fields to `waits_in`.
 GPU_SYNC_INLINE void record_long_wait(abi::BlockState& state, uint32_t round, WaitPoint wait_point,
@@ -32,7 +41,9 @@ GPU_SYNC_INLINE bool waits_in(const abi::BlockState& state, uint32_t round) {
 
 GPU_SYNC_INLINE WaitPoint wait_point_in(const abi::BlockState& state, uint32_t round) {
   if (waits_in(state, round)) return static_cast<WaitPoint>(platform::load(&state.wait_point));
-  return platform::load(&state.split_arrival) == round ? WaitPoint::kCounter : WaitPoint::kNone;
+  const uint32_t arrival = platform::load(&state.split_arrival);
+  const auto wait_point = static_cast<WaitPoint>(arrival % 4);
+  return arrival == arrival_at(round, wait_point) ? wait_point : WaitPoint::kNone;
 }
 
 // Looks at one block, chosen by the clock, and says whether it will never come to this wait point.
@@ -43,8 +54,8 @@ GPU_SYNC_INLINE bool samples_absent_block(const abi::Launch& launch, uint32_t ro
   const uint32_t hash = platform::nanoseconds() * 2654435769u;
   const abi::BlockState& state = block_state(launch, uint64_t{hash} * grid_blocks() >> 32);
   const bool has_exited = platform::load<Order::kAcquire>(&state.exited);
-  const WaitPoint theirs = wait_point_in(state, round);
-  return theirs == WaitPoint::kNone ? has_exited : theirs != wait_point;
+  // One that has only arrived elsewhere may yet come: a float sum's fallback has a second wait.
+  return wait_point_in(state, round) != wait_point && (has_exited || waits_in(state, round));
 }
 
 // Lists the blocks that are not at the wait point where most blocks are, and makes the report name

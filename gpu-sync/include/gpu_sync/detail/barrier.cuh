@@ -4,6 +4,7 @@
 
 #include "../watch.cuh"
 #include "attendance.cuh"
+#include "tags.cuh"
 
 namespace gpu_sync::detail {
 
@@ -29,11 +30,12 @@ class Barrier {
     return watch_.sync_block(call.site);
   }
 
-  // Whether a round may use plain block barriers and shuffles. In a `PersistentLoop` they would
-  // hang on a thread that has returned from the body, since it has not exited. So there the block
-  // votes first.
   GPU_SYNC_INLINE bool can_begin(const CollectiveCall& call) {
-    return !watch_.is_repeating_ || sync_block(call);
+    return watch_.can_begin_collective(call.site);
+  }
+
+  GPU_SYNC_INLINE void fail_as_out_of_turn(Site site) {
+    watch_.fail(abi::Fault::kOutOfTurn, site, 0, 0);
   }
 
   GPU_SYNC_INLINE void enter() {
@@ -56,10 +58,17 @@ class Barrier {
     for (auto& cells : grid.maxima) {
       for (auto& cell : cells) cell = 0;
     }
+    expire_tags(grid.tags, team_cells(launch()), grid_blocks() * abi::kTeamBytesPerBlock);
   }
 
   GPU_SYNC_INLINE uint32_t round() const { return round_; }
   GPU_SYNC_INLINE void next_round() { ++round_; }
+
+  // Tells a report that the block has arrived in this round, although it is not waiting.
+  GPU_SYNC_INLINE void record_split_arrival(WaitPoint wait_point) const {
+    if (thread_rank() != 0) return;
+    platform::store(&own_state().split_arrival, arrival_at(round_, wait_point));
+  }
 
   // In `arrive`, `wait` and `sync`, only thread 0 releases and acquires. The `__syncthreads` puts
   // every thread's writes before its release, and the vote that ends the wait puts every thread's
@@ -69,6 +78,7 @@ class Barrier {
     target_ += grid_blocks();
     __syncthreads();
     if (thread_rank() == 0 && !failed()) platform::add<Order::kRelease>(counter(), 1u);
+    record_split_arrival(WaitPoint::kCounter);
   }
 
   GPU_SYNC_INLINE bool wait(const CollectiveCall& call) {

@@ -94,10 +94,10 @@ struct alignas(16) WarpPartials {
   uint64_t words[kWarpSize];
 };
 
-// Reduces each of `values` within each warp, into that value's row. Called by the whole block. It
-// ends with a block barrier, and another must come before the next call.
+// Reduces each of `values` within each warp, into that value's row. Called by the whole block. A
+// block barrier must come before the rows are read, and another before the next call.
 template <class Op, class T, uint32_t kCount>
-GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows) {
+GPU_SYNC_INLINE void store_warp_partials(const T (&values)[kCount], WarpPartials* rows) {
   const auto reduce_with = [&](auto reduce) {
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
@@ -110,21 +110,41 @@ GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows)
   } else {
     reduce_with([](T value) { return reduce_short_warp<Op>(value); });
   }
+}
+
+// The same, with the first of those barriers.
+template <class Op, class T, uint32_t kCount>
+GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows) {
+  store_warp_partials<Op>(values, rows);
   __syncthreads();
 }
 
-// Gives any thread the block's reduction, after `reduce_warps`. A few loads are quicker than a
-// shuffle for each level.
+// Gives any thread the reduction of the block's first `warps` warps, after `reduce_warps`. A few
+// loads are quicker than a shuffle for each level.
 template <class Op, class T>
-GPU_SYNC_INLINE T reduce_row(WarpPartials& row) {
+GPU_SYNC_INLINE T reduce_row(WarpPartials& row,
+                             uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize) {
   constexpr uint32_t kAtOnce = 8;
-  const uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize;
   T result = reduce_shared<Op, kAtOnce>(row.as<T>(), 0, warps);
 #pragma unroll 1
   for (uint32_t first = kAtOnce; first < warps; first += kAtOnce) {
     result = Op::apply(result, reduce_shared<Op, kAtOnce>(row.as<T>(), first, warps));
   }
   return result;
+}
+
+// The sum of the values of the block's earlier threads, after `reduce_warps` has filled `row`.
+template <class T>
+GPU_SYNC_INLINE T sum_before_thread(T value, WarpPartials& row) {
+  const uint32_t lane = thread_rank() % kWarpSize;
+#pragma unroll
+  for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
+    const T earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane >= distance) value = Add::apply(earlier, value);
+  }
+  const T in_warp = __shfl_up_sync(kAllLanes, value, 1);
+  const T before_warp = reduce_row<Add, T>(row, thread_rank() / kWarpSize);
+  return lane == 0 ? before_warp : Add::apply(before_warp, in_warp);
 }
 
 }  // namespace gpu_sync::detail

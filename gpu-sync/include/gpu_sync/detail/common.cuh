@@ -1,6 +1,8 @@
 // Small types that most of the other headers use.
 #pragma once
 
+#include <cstring>
+
 #include "../site.cuh"
 #include "platform.cuh"
 
@@ -30,6 +32,14 @@ struct Index {
 // Defined in parameter.cuh. Each primitive makes it a friend, so that it alone can construct one.
 template <class T>
 struct Parameter;
+
+template <class To, class From>
+GPU_SYNC_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
 
 template <size_t kSize, size_t kAlignment>
 struct alignas(kAlignment) Bytes {

@@ -5,6 +5,7 @@
 #include "../group.cuh"
 #include "../watch.cuh"
 #include "attendance.cuh"
+#include "tags.cuh"
 
 namespace gpu_sync::detail {
 
@@ -20,6 +21,7 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   __threadfence_system();
   if (atomicAdd_system(&group.members_exited, 1u) != group.member_count - 1) return false;
   __threadfence_system();
+  expire_listed(group);
   group.arrivals = group.origin;
   group.members_exited = 0;
   group.has_barrier_block_exited = 0;
@@ -34,9 +36,12 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
 // One thread's library state. The compiler drops the parts that a kernel does not use.
 struct Context {
   // Calls `body(context)`. Around that it completes any report and, with kHasKernelReporting, tells
-  // the host when the launch starts and finishes.
-  template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class Body>
-  GPU_SYNC_INLINE static void run(const abi::Launch& launch, Body body) {
+  // the host when the launch starts and finishes. `for_each_tagged(visit)` calls `visit` on each
+  // parameter that is an `abi::RawTagged`.
+  template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class ForEachTagged,
+            class Body>
+  GPU_SYNC_INLINE static void run(const abi::Launch& launch, ForEachTagged for_each_tagged,
+                                  Body body) {
     // These are separate variables because an object that points into itself would be kept in local
     // memory.
     Reporter reporter(launch, kHasKernelReporting, kHasGrid);
@@ -52,12 +57,13 @@ struct Context {
       platform::add<Order::kRelaxed>(&launch.state->replayed_blocks, 1ull);
     }
     body(context);
+    if constexpr (kHasGrid) grid.leave();
     if (reporter.owns_report()) {
       if constexpr (kHasGrid) find_absent_blocks(launch, reporter.report());
       if (kHasKernelReporting && launch.group) find_late_members(*launch.group, reporter.report());
       reporter.complete();
     }
-    if constexpr (kHasKernelReporting) context.leave<kHasGrid, kHasGroup>();
+    if constexpr (kHasKernelReporting) context.leave<kHasGrid, kHasGroup>(for_each_tagged);
   }
 
   Reporter& reporter;
@@ -70,7 +76,7 @@ struct Context {
   GPU_SYNC_INLINE void enter() {
     const abi::Launch& launch = reporter.launch;
     watch.failed_ = platform::load(&launch.state->stopped);
-    if constexpr (kHasGrid) grid.barrier().enter();
+    if constexpr (kHasGrid) grid.enter();
     if (thread_rank() == 0) {
       census::of_block() = 0;
       if (reporter.blocks_started())
@@ -89,19 +95,20 @@ struct Context {
   // Called by each thread after the body. Threads are counted, because a barrier here would pair
   // with a `__syncthreads` that other threads have yet to call in the body. The fences around each
   // count order every thread's writes before the final release to the host.
-  template <bool kHasGrid, bool kHasGroup>
-  GPU_SYNC_INLINE void leave() {
+  template <bool kHasGrid, bool kHasGroup, class ForEachTagged>
+  GPU_SYNC_INLINE void leave(ForEachTagged for_each_tagged) {
     const abi::Launch& launch = reporter.launch;
     // In a graph, kernels may run at the same time, so the stream tells the host when they have all
     // ended. Blocks are then counted only if there is state to reset.
-    const bool counts_blocks = launch.sequence != abi::kReplayed || kHasGrid || launch.group;
+    bool counts_blocks = launch.sequence != abi::kReplayed || kHasGrid || launch.group;
+    for_each_tagged([&](const abi::RawTagged&) { counts_blocks = true; });
     const bool is_in_cluster = platform::cluster_size() > 1;
     if (!counts_blocks && !is_in_cluster) return;
     __threadfence_block();
     const uint32_t before = atomicAdd(&census::of_block(), census::kOneExited);
     if (before % census::kOneBlocked != thread_count() - 1) return;
     if constexpr (kHasGroup) platform::store(&launch.group->has_barrier_block_exited, 1u);
-    if (counts_blocks) leave_grid<kHasGrid>();
+    if (counts_blocks) leave_grid<kHasGrid>(for_each_tagged);
     if (is_in_cluster) await_cluster();
   }
 
@@ -123,8 +130,8 @@ struct Context {
 
   // Called by the last thread to leave each block. In the last block, it resets the launch's state
   // and tells the host that the launch has finished.
-  template <bool kHasGrid>
-  GPU_SYNC_INLINE void leave_grid() {
+  template <bool kHasGrid, class ForEachTagged>
+  GPU_SYNC_INLINE void leave_grid(ForEachTagged for_each_tagged) {
     const abi::Launch& launch = reporter.launch;
     abi::StatusState* state = platform::assume_global(launch.state);
     const bool is_stopped = kHasGrid && platform::load(&state->stopped);
@@ -132,10 +139,21 @@ struct Context {
     // After the fence, so that whoever sees this also sees the block's last arrival.
     if constexpr (kHasGrid)
       platform::store(&grid.barrier().own_state().exited, uint32_t{!is_stopped});
-    unsigned long long& blocks_exited = census::blocks_exited(launch, kHasGrid);
-    if (atomicAdd(&blocks_exited, 1ull) != block_count() - 1) return;
+    unsigned long long* blocks_exited = &census::blocks_exited(launch, kHasGrid);
+    // That may be the stream's count, which a graph's parallel kernels would share.
+    if (!kHasGrid && !launch.group && launch.sequence == abi::kReplayed) {
+      for_each_tagged([&](const abi::RawTagged& raw) {
+        blocks_exited = &platform::assume_global(raw.state)->tags.blocks_exited;
+      });
+    }
+    if (atomicAdd(blocks_exited, 1ull) != block_count() - 1) return;
     __threadfence();
-    if (!launch.group) blocks_exited = 0;
+    if (!launch.group) *blocks_exited = 0;
+    if (launch.group) {
+      for_each_tagged([&](const abi::RawTagged& raw) { list_in_group(*launch.group, raw); });
+    } else {
+      expire_each_once(for_each_tagged);
+    }
     if (reporter.blocks_started()) *reporter.blocks_started() = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
     if (launch.group && !leave_group(*launch.group)) return;

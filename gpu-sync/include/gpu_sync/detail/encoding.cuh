@@ -2,21 +2,12 @@
 // result.
 #pragma once
 
-#include <cstring>
 #include <type_traits>
 
 #include "abi.cuh"
-#include "platform.cuh"
+#include "common.cuh"
 
 namespace gpu_sync::detail {
-
-template <class To, class From>
-GPU_SYNC_INLINE To bit_cast(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 template <class T>
 using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;

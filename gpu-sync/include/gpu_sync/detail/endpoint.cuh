@@ -31,11 +31,20 @@ class Endpoint : DeviceOnly {
     return !is_stopped;
   }
 
-  // Fails the launch, and this thread's later waits, unless `index` is one of `size` signals.
-  GPU_SYNC_INLINE bool check_signal(Index index, size_t size) const {
+  GPU_SYNC_INLINE bool can_begin_collective(Site site) const {
+    return watch_->can_begin_collective(site);
+  }
+
+  GPU_SYNC_INLINE bool fail(abi::Fault fault, Site site, uint64_t value, uint64_t bound) const {
+    return watch_->fail(fault, site, value, bound);
+  }
+
+  GPU_SYNC_INLINE abi::Report& report() const { return watch_->reporter_.report(); }
+
+  // Fails, and returns false, unless `index` is below `size`.
+  GPU_SYNC_INLINE bool check_index(abi::Fault fault, Index index, size_t size) const {
     if (__builtin_expect(index.value < size, true)) return true;
-    watch_->reporter_.fault(abi::Fault::kNoSuchSignal, index.site, index.value, size);
-    watch_->failed_ = true;
+    fail(fault, index.site, index.value, size);
     return false;
   }
 

@@ -58,8 +58,17 @@ class SumExchange {
     return reinterpret_cast<Total*>(scratch_.totals)[value];
   }
 
+  // Adds the block's part without waiting. The calls below are then made with kHasArrived.
+  GPU_SYNC_INLINE void arrive() const {
+    for_each_in_first_warp<kWords>([&](uint32_t word) {
+      platform::add<kOrdered ? Order::kRelease : Order::kRelaxed>(cell(word), term_of(word));
+    });
+    barrier_.record_split_arrival(WaitPoint::kSums);
+  }
+
   // The fast path. Called by the whole block, which gets one result: whether it has every total,
   // and none is NaN.
+  template <bool kHasArrived>
   GPU_SYNC_INLINE bool try_fast() {
     const uint32_t word = thread_rank();
     const bool has_word = word < (has_lane_for_each_word() ? kWords : 0);
@@ -68,7 +77,7 @@ class SumExchange {
     barrier_.begin_wait();
     if (has_word) {
       const uint64_t before = seen(word);
-      now = add_partial(word);
+      now = kHasArrived ? poll(word) : add_partial(word);
       is_done = barrier_.try_fast([&] { return is_full(now, before); }, [&] { now = poll(word); });
       store_limb(word, now - before);
       if constexpr (kLimbs > 1) {
@@ -83,12 +92,16 @@ class SumExchange {
 
   // The slow path. Called by the whole block if `try_fast` returned false. Returns false if the
   // wait fails.
+  template <bool kHasArrived>
   GPU_SYNC_INLINE bool wait_slow(const CollectiveCall& call) {
     if (thread_rank() < kWarpSize) {
       for_each_in_first_warp<kWords>([&](uint32_t word) {
         const uint64_t before = seen(word);
         uint64_t now = before;
-        if (!has_lane_for_each_word()) add_partial(word), barrier_.count_wait();
+        if (!has_lane_for_each_word()) {
+          if (!kHasArrived) add_partial(word);
+          barrier_.count_wait();
+        }
         barrier_.wait_slow(WaitPoint::kSums, call,
                            [&] { return is_full(now = poll(word), before); });
         store_limb(word, now - before);
@@ -122,12 +135,17 @@ class SumExchange {
     return platform::poll<kOrdered>(cell(word));
   }
 
-  // Adds the block's limb and its arrival to a word, and returns the word's new value. A block that
-  // has failed adds nothing, so no other block gets a total.
-  GPU_SYNC_INLINE uint64_t add_partial(uint32_t word) const {
+  // The block's limb and its arrival. A block that has failed adds nothing, so no other block gets
+  // a total.
+  GPU_SYNC_INLINE uint64_t term_of(uint32_t word) const {
     const Total partial = convert<Total>(reduce_row<Add, Partial>(scratch_.rows[word / kLimbs]));
     const uint64_t limb = Encoding::split(partial, word % kLimbs);
-    const uint64_t term = barrier_.failed() ? 0 : limb << abi::kCountBits | 1;
+    return barrier_.failed() ? 0 : limb << abi::kCountBits | 1;
+  }
+
+  // Adds the block's term to a word, and returns the word's new value.
+  GPU_SYNC_INLINE uint64_t add_partial(uint32_t word) const {
+    const uint64_t term = term_of(word);
     return platform::add_and_poll<kOrdered>(cell(word), term) + term;
   }
 

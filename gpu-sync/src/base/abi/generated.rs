@@ -23,6 +23,7 @@ pub(crate) enum Flag {
     Condition = 2048,
     Item = 4096,
     Request = 8192,
+    HasTags = 16384,
 }
 
 impl Flag {
@@ -42,6 +43,7 @@ impl Flag {
             2048 => Some(Self::Condition),
             4096 => Some(Self::Item),
             8192 => Some(Self::Request),
+            16384 => Some(Self::HasTags),
             _ => None,
         }
     }
@@ -117,6 +119,14 @@ pub(crate) enum Fault {
     Lock = 10,
     Launch = 11,
     NoSuchSignal = 12,
+    Exchange = 13,
+    NoSuchCell = 14,
+    Scan = 15,
+    TeamBarrier = 16,
+    TeamAllReduce = 17,
+    WorkQueue = 18,
+    Overflow = 19,
+    OutOfTurn = 20,
 }
 
 impl Fault {
@@ -134,6 +144,14 @@ impl Fault {
             10 => Some(Self::Lock),
             11 => Some(Self::Launch),
             12 => Some(Self::NoSuchSignal),
+            13 => Some(Self::Exchange),
+            14 => Some(Self::NoSuchCell),
+            15 => Some(Self::Scan),
+            16 => Some(Self::TeamBarrier),
+            17 => Some(Self::TeamAllReduce),
+            18 => Some(Self::WorkQueue),
+            19 => Some(Self::Overflow),
+            20 => Some(Self::OutOfTurn),
             _ => None,
         }
     }
@@ -163,6 +181,7 @@ pub(crate) enum Deadlock {
     BlockAbsent = 1,
     PeerGone = 2,
     Cycle = 3,
+    Overwritten = 4,
 }
 
 impl Deadlock {
@@ -172,6 +191,7 @@ impl Deadlock {
             1 => Some(Self::BlockAbsent),
             2 => Some(Self::PeerGone),
             3 => Some(Self::Cycle),
+            4 => Some(Self::Overwritten),
             _ => None,
         }
     }
@@ -291,6 +311,62 @@ pub(crate) struct StatusState {
 }
 const _: () = assert!(size_of::<StatusState>() == 64);
 
+pub(crate) const TAG_STEP: u32 = 4096;
+
+pub(crate) const TAG_LIMIT: u32 = 0x80000000;
+
+pub(crate) const SMALL_PAYLOAD: u32 = 4;
+
+pub(crate) const LARGE_PAYLOAD: u32 = 12;
+
+pub(crate) const TAG_BYTES: u32 = 4;
+
+pub(crate) const LINE_BYTES: u32 = 128;
+
+pub(crate) const MAX_CELLS: u32 = 0x40000000;
+
+pub(crate) const ITEM_ALIGNMENT: u64 = 256;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct TagState {
+    pub(crate) origin: u32,
+    pub(crate) reached: u32,
+    pub(crate) blocks_exited: u64,
+    padding_at_16: [u8; 112],
+}
+const _: () = assert!(size_of::<TagState>() == 128);
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct TaggedState {
+    pub(crate) tags: TagState,
+    pub(crate) is_listed: u32,
+    padding_at_132: [u8; 4],
+    pub(crate) next: u64,
+    pub(crate) bytes: u64,
+    padding_at_152: [u8; 104],
+    pub(crate) tail: u64,
+    padding_at_264: [u8; 120],
+    pub(crate) head: u64,
+    padding_at_392: [u8; 120],
+    pub(crate) counts: u64,
+    padding_at_520: [u8; 248],
+}
+const _: () = assert!(size_of::<TaggedState>() == 768);
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawTagged {
+    pub(crate) state: u64,
+    pub(crate) bytes: u64,
+    pub(crate) size: u32,
+    pub(crate) round_mask: u32,
+    pub(crate) round_stride: u32,
+    pub(crate) word_stride: u32,
+}
+const _: () = assert!(size_of::<RawTagged>() == 32);
+
 pub(crate) const SUM_WORDS: u32 = 32;
 
 pub(crate) const MAX_REDUCE_VALUES: u32 = 4;
@@ -311,6 +387,8 @@ pub(crate) struct BlockState {
 }
 const _: () = assert!(size_of::<BlockState>() == 48);
 
+pub(crate) const TEAM_BYTES_PER_BLOCK: u32 = 384;
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct GridState {
@@ -322,8 +400,10 @@ pub(crate) struct GridState {
     pub(crate) origin: u64,
     pub(crate) blocks_exited: u64,
     padding_at_912: [u8; 112],
+    pub(crate) tags: TagState,
+    padding_at_1152: [u8; 128],
 }
-const _: () = assert!(size_of::<GridState>() == 1024);
+const _: () = assert!(size_of::<GridState>() == 1280);
 
 pub(crate) const MAX_MEMBERS: usize = 64;
 
@@ -350,7 +430,8 @@ pub(crate) struct GroupState {
     pub(crate) has_barrier_block_exited: u32,
     padding_at_148: [u8; 4],
     pub(crate) is_running: u64,
-    padding_at_160: [u8; 96],
+    pub(crate) tagged: u64,
+    padding_at_168: [u8; 88],
     pub(crate) members: [MemberState; 64],
 }
 const _: () = assert!(size_of::<GroupState>() == 2304);
@@ -360,17 +441,18 @@ const _: () = assert!(size_of::<GroupState>() == 2304);
 pub(crate) struct SignalCell {
     pub(crate) count: u64,
     pub(crate) poll_lock: u32,
-    padding_at_12: [u8; 4],
+    padding_at_12: [u8; 116],
 }
-const _: () = assert!(size_of::<SignalCell>() == 16);
+const _: () = assert!(size_of::<SignalCell>() == 128);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct HostSignal {
     pub(crate) by_device: u64,
     pub(crate) by_host: u64,
+    padding_at_16: [u8; 48],
 }
-const _: () = assert!(size_of::<HostSignal>() == 16);
+const _: () = assert!(size_of::<HostSignal>() == 64);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

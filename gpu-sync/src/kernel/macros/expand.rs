@@ -251,10 +251,14 @@ macro_rules! __declare_kernel {
     };
 
     // Short forms of the last rule, which do not call it: each call counts against the recursion
-    // limit. A new primitive needs no rule, since it is declared `&Name<T>`.
+    // limit. A new primitive needs no rule, since it is declared `&Name<T>` or `&Name`.
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: &$kind:ident<$type:ty>, $($rest:tt)*) => {
         $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::$kind<$type>, _>[]
             = ($name) &'a $crate::$kind<$type>;] $($rest)*);
+    };
+    ($head:tt $needs:tt [$($done:tt)*] $name:ident: &$kind:ident, $($rest:tt)*) => {
+        $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::$kind, _>[]
+            = ($name) &'a $crate::$kind;] $($rest)*);
     };
     ($head:tt $needs:tt [$($done:tt)*] $name:ident: Mapped<$type:ty>, $($rest:tt)*) => {
         $crate::__declare_kernel!($head $needs [$($done)* $name passed<&'a $crate::Mapped<$type>, _>[]

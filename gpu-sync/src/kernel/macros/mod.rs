@@ -46,6 +46,7 @@ mod expand;
 /// | `Watch` | `Watch&` | Nothing |
 /// | `Group` | `Group&` | Nothing. It is launched in a [`Group`](crate::Group) |
 /// | `Notifier`, `Listener` | The same | `&notifier`, `&listener` |
+/// | `&Exchange<T>`, `&WorkQueue<T>`, `&LaunchSignals` | The same, by value | `&exchange`, and so on |
 /// | `Sender<T>`, `Receiver<T>` | The same | `&sender`, `&receiver` |
 /// | `HostWord<T>`, `DeviceWord<T>`, `Counter<T>`, `Atomic<T>` | The same | `&word` |
 /// | `Item` | `Item<State>` | Nothing. The plan is of [`Items`](crate::Items), and `launch` gives a [`Job`](crate::Job) |

@@ -4,16 +4,17 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::slice;
 
 use bytemuck::Pod;
 
 use super::ring::{Ring, Role};
 use super::{HostReceiver, HostSender};
 use crate::base::abi;
-use crate::base::sync::{AtomicU64, Ordering};
-use crate::error::{Count, Error, Result, Unmet, WaitKind};
+use crate::base::sync::{Arc, AtomicU64, Ordering};
+use crate::error::{Caller, Count, Error, Result, Unmet, WaitKind};
 use crate::runtime::deadline::Deadline;
-use crate::runtime::host_wait::{self, Readiness};
+use crate::runtime::host_wait::{self, Pending, Readiness};
 
 /// The slot of one ticket.
 struct Slot<'a, T> {
@@ -53,10 +54,66 @@ impl Ring {
         let index = self.capacity.into();
         Readiness::Unmet(Unmet::Count(Count { kind, index, expected: seen + 1, seen }))
     }
+
+    /// Sends as many of `messages` as there are free slots for. It is unmet if there is none.
+    fn send_now<T: Pod>(&self, messages: &[T]) -> Result<Readiness<usize>> {
+        if self.is_closing() {
+            return Err(Error::Closed);
+        }
+        self.disconnection(Role::Receiver).map_or(Ok(()), Err)?;
+        let mut ticket = self.host_ticket.lock();
+        let slots = (*ticket..).map(|ticket| self.slot::<T>(ticket));
+        let free = slots.clone().take(messages.len().max(1));
+        let count = match free.take_while(|slot| slot.step() == Some(0)).count() {
+            0 => return Ok(self.unmet(WaitKind::Send, ticket.saturating_sub(self.capacity.into()))),
+            free => free.min(messages.len()),
+        };
+        self.reserve(*ticket, count as u64)?;
+        for (message, slot) in messages[..count].iter().zip(slots) {
+            let bytes = NonNull::from(message).cast();
+            // SAFETY: the slot is as large as a `T`. Its stamp says that it is free for this
+            // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
+            // alignment.
+            unsafe { slot.message.cast::<u8>().copy_from_nonoverlapping(bytes, size_of::<T>()) };
+            slot.advance_stamp(abi::FULL);
+        }
+        *ticket += count as u64;
+        Ok(Readiness::Ready(count))
+    }
+
+    /// Fills the start of `messages` with those that have come. It is unmet if there is none.
+    fn receive_now<T: Pod>(&self, messages: &mut [T]) -> Result<Readiness<usize>> {
+        // Read before the slots, so that every message of a dropped sender is seen below.
+        let disconnection = self.disconnection(Role::Sender);
+        let mut ticket = self.host_ticket.lock();
+        let mut count = 0;
+        loop {
+            let slot = self.slot::<T>(*ticket);
+            match slot.step() {
+                Some(abi::FULL) if count < messages.len() => {
+                    // SAFETY: the stamp that `step` acquired keeps senders out until
+                    // `advance_stamp`, and the lock keeps out the host's other threads. `T` is
+                    // `Pod`, so any bytes are valid.
+                    messages[count] = unsafe { slot.message.read_unaligned() };
+                    count += 1;
+                }
+                Some(abi::FULL) => return Ok(Readiness::Ready(count)),
+                Some(abi::POISONED) => {}
+                _ if count > 0 => return Ok(Readiness::Ready(count)),
+                _ => break,
+            }
+            slot.advance_stamp(abi::STAMPS_PER_LAP);
+            *ticket += 1;
+        }
+        if self.closed_at().is_some_and(|sent| *ticket >= sent) {
+            return Err(Error::Closed);
+        }
+        disconnection.map_or(Ok(self.unmet(WaitKind::Receive, *ticket)), Err)
+    }
 }
 
 impl<T: Pod> HostSender<T> {
-    /// Waits for a free slot, and sends a copy of `message`. With a deadline of zero it only tries.
+    /// Waits for a free slot, and sends a copy of `message`.
     ///
     /// After `Ok`, the message is in the channel, and no receiver finds the channel closed until
     /// the message has been taken. After an error, it was not sent.
@@ -79,32 +136,80 @@ impl<T: Pod> HostSender<T> {
     /// - [`Error::Expired`] if the channel stays full.
     #[track_caller]
     pub fn send(&self, message: &T, deadline: impl Into<Deadline>) -> Result<()> {
+        self.send_many(slice::from_ref(message), deadline).map(drop)
+    }
+
+    /// Sends a copy of `message` if a slot is free, and returns whether it did. It does not wait.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, _receiver) = stream.channel_from_host::<u32>(1)?;
+    /// assert!(sender.try_send(&1)?);
+    /// assert!(!sender.try_send(&2)?);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send), except that it never expires.
+    pub fn try_send(&self, message: &T) -> Result<bool> {
         let ring = &*self.endpoint.ring;
-        let bytes = NonNull::from(message).cast();
-        host_wait::wait(ring.memory.gpu, deadline.into(), || {
-            if ring.is_closing() {
-                return Err(Error::Closed);
+        let sent = host_wait::try_once(ring.memory.gpu, || ring.send_now(slice::from_ref(message)));
+        sent.map(|count| count.is_some())
+    }
+
+    /// Waits for a free slot, sends as many of the first `messages` as then fit, and returns how
+    /// many. That costs less than a call for each. With no messages it returns 0 at once.
+    ///
+    /// ```
+    /// # use gpu_sync::Deadline;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, _receiver) = stream.channel_from_host::<u32>(3)?;
+    /// assert_eq!(sender.send_many(&[1, 2, 3, 4], Deadline::default())?, 3);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send). None was then sent.
+    #[track_caller]
+    pub fn send_many(&self, messages: &[T], deadline: impl Into<Deadline>) -> Result<usize> {
+        let ring = &*self.endpoint.ring;
+        match messages {
+            [] => Ok(0),
+            _ => host_wait::wait(ring.memory.gpu, deadline.into(), || ring.send_now(messages)),
+        }
+    }
+
+    /// As [`send`](Self::send), for `.await`. The message is sent only by the poll that gives `Ok`,
+    /// so dropping the future sends nothing. Until then, the future counts as a sender.
+    ///
+    /// The deadline runs from the first poll, and restarts if another sender takes a free slot first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
+    #[track_caller]
+    pub fn send_async<D: Into<Deadline>>(
+        &self,
+        message: &T,
+        deadline: D,
+    ) -> impl Future<Output = Result<()>> + use<T, D> {
+        let sender = self.clone();
+        let message = *message;
+        let has_room =
+            ready_later(&self.endpoint.ring, deadline.into(), |ring| ring.send_now::<T>(&[]));
+        async move {
+            while !sender.try_send(&message)? {
+                has_room().await?;
             }
-            ring.disconnection(Role::Receiver).map_or(Ok(()), Err)?;
-            let mut ticket = ring.host_ticket.lock();
-            let slot = ring.slot::<T>(*ticket);
-            if slot.step() != Some(0) {
-                return Ok(ring.unmet(WaitKind::Send, ticket.saturating_sub(ring.capacity.into())));
-            }
-            ring.reserve(*ticket)?;
-            // SAFETY: the slot is as large as a `T`. Its stamp says that it is free for this
-            // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
-            // alignment.
-            unsafe { slot.message.cast::<u8>().copy_from_nonoverlapping(bytes, size_of::<T>()) };
-            slot.advance_stamp(abi::FULL);
-            *ticket += 1;
-            Ok(Readiness::Ready(()))
-        })
+            Ok(())
+        }
     }
 }
 
 impl<T: Pod> HostReceiver<T> {
-    /// Waits for a message. With a deadline of zero it only tries.
+    /// Waits for a message.
     ///
     /// # Errors
     ///
@@ -114,28 +219,96 @@ impl<T: Pod> HostReceiver<T> {
     /// - [`Error::Expired`] if the channel stays empty.
     #[track_caller]
     pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {
+        let mut message = [T::zeroed()];
+        self.receive_many(&mut message, deadline).map(|_| message[0])
+    }
+
+    /// Takes a message if there is one. It does not wait.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (_sender, receiver) = stream.channel_to_host::<u32>(1)?;
+    /// assert_eq!(receiver.try_receive()?, None);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`receive`](Self::receive), except that it never expires.
+    pub fn try_receive(&self) -> Result<Option<T>> {
         let ring = &*self.endpoint.ring;
-        host_wait::wait(ring.memory.gpu, deadline.into(), || {
-            // Read before the slots, so that every message of a dropped sender is seen below.
-            let disconnection = ring.disconnection(Role::Sender);
-            let mut ticket = ring.host_ticket.lock();
+        let mut message = [T::zeroed()];
+        let received = host_wait::try_once(ring.memory.gpu, || ring.receive_now(&mut message));
+        received.map(|count| count.map(|_| message[0]))
+    }
+
+    /// Waits for a message, fills the start of `messages` with all that have then come and fit, and
+    /// returns how many. With room for none it returns 0 at once.
+    ///
+    /// ```
+    /// # use gpu_sync::{Blocks, Deadline};
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (sender, receiver) = stream.channel_to_host::<u32>(4)?;
+    /// let produce = kernels.produce.plan(&stream, Blocks::new(1).threads(32))?;
+    /// produce.launch(&stream.upload(&[7, 8])?, &sender)?.wait()?;
+    /// let mut messages = [0; 4];
+    /// let count = receiver.receive_many(&mut messages, Deadline::default())?;
+    /// assert_eq!(messages[..count], [7, 8]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`receive`](Self::receive). None was then taken.
+    #[track_caller]
+    pub fn receive_many(&self, messages: &mut [T], deadline: impl Into<Deadline>) -> Result<usize> {
+        let ring = &*self.endpoint.ring;
+        match messages {
+            [] => Ok(0),
+            _ => host_wait::wait(ring.memory.gpu, deadline.into(), || ring.receive_now(messages)),
+        }
+    }
+
+    /// As [`receive`](Self::receive), for `.await`. A message is taken only by the poll that gives
+    /// it, so dropping the future loses none. Until then, the future counts as a receiver.
+    ///
+    /// The deadline runs from the first poll, and restarts if another receiver takes a message first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`receive`](Self::receive).
+    #[track_caller]
+    pub fn receive_async<D: Into<Deadline>>(
+        &self,
+        deadline: D,
+    ) -> impl Future<Output = Result<T>> + use<T, D> {
+        let receiver = self.clone();
+        let has_message = ready_later(&self.endpoint.ring, deadline.into(), |ring| {
+            ring.receive_now::<T>(&mut [])
+        });
+        async move {
             loop {
-                let slot = ring.slot::<T>(*ticket);
-                let Some(step @ (abi::FULL | abi::POISONED)) = slot.step() else { break };
-                // SAFETY: the stamp that `step` acquired keeps senders out until `advance_stamp`,
-                // and the lock keeps out the host's other threads. `T` is `Pod`, so any bytes are
-                // valid.
-                let message = unsafe { slot.message.read_unaligned() };
-                slot.advance_stamp(abi::STAMPS_PER_LAP);
-                *ticket += 1;
-                if step == abi::FULL {
-                    return Ok(Readiness::Ready(message));
-                }
+                match receiver.try_receive()? {
+                    Some(message) => return Ok(message),
+                    None => has_message().await?,
+                };
             }
-            if ring.closed_at().is_some_and(|sent| *ticket >= sent) {
-                return Err(Error::Closed);
-            }
-            disconnection.map_or(Ok(ring.unmet(WaitKind::Receive, *ticket)), Err)
-        })
+        }
+    }
+}
+
+/// Makes waits for `check`, on behalf of the caller. A background thread runs it, and the future may
+/// be dropped meanwhile, so it must only look.
+#[track_caller]
+fn ready_later(
+    ring: &Arc<Ring>,
+    deadline: Deadline,
+    check: fn(&Ring) -> Result<Readiness<usize>>,
+) -> impl Fn() -> Pending<usize> + use<> {
+    let caller = Caller::get();
+    let ring = Arc::clone(ring);
+    move || {
+        let ring = Arc::clone(&ring);
+        Pending::for_caller(caller, ring.memory.gpu, deadline, move || check(&ring))
     }
 }

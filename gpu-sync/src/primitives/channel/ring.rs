@@ -118,11 +118,11 @@ impl Ring {
         self.memory.host_word(offset_of!(ChannelRecord, is_closing)).load(Ordering::SeqCst) != 0
     }
 
-    /// Makes the receivers wait for the host's message with this ticket, even if a kernel closes
+    /// Makes the receivers wait for the host's `count` messages from this ticket, even if a kernel closes
     /// the channel meanwhile. Fails if the close came first.
-    pub(super) fn reserve(&self, ticket: u64) -> Result<()> {
+    pub(super) fn reserve(&self, ticket: u64, count: u64) -> Result<()> {
         let reserved = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
-        reserved.store(ticket + 1, Ordering::SeqCst);
+        reserved.store(ticket + count, Ordering::SeqCst);
         if self.is_closing() {
             reserved.store(ticket, Ordering::Relaxed);
             return Err(Error::Closed);
@@ -168,6 +168,7 @@ impl Endpoint for Arc<EndpointState> {
             publishes: true,
             is_system_scope: self.ring.is_in_host_memory,
             tracked: Some(self.clone() as _),
+            work_queue: None,
         }
     }
 }

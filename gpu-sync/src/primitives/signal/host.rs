@@ -3,6 +3,7 @@
 use std::sync::atomic;
 
 use super::{Listener, Notifier, Signals};
+use crate::base::abi;
 use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::driver::fork;
 use crate::error::{Count, Error, Result, Unmet, WaitKind};
@@ -29,7 +30,8 @@ impl HostSignal {
 
     /// The two words of an `abi::HostSignal`: what kernels have added, and what the host has.
     fn words(&self) -> &[AtomicU64] {
-        self.signals.memory.host_words(2 * self.index..2 * self.index + 2)
+        let first = self.index * size_of::<abi::HostSignal>() / size_of::<u64>();
+        self.signals.memory.host_words(first..first + 2)
     }
 
     pub(super) fn add(&self, count: u64) {

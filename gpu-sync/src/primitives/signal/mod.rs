@@ -1,10 +1,12 @@
 //! Arrays of counters that only rise. The device's side is `signal.cuh`.
 
 mod host;
+mod launch;
 mod stream;
 
 use std::ops::Deref;
 
+pub use self::launch::LaunchSignals;
 use crate::base::abi::{self, RawSignals};
 use crate::base::sync::Arc;
 use crate::error::{MemoryKind, Result};
@@ -165,7 +167,8 @@ signal_endpoint! {
 }
 
 impl Stream {
-    /// Makes `len` signals in device memory, for kernels on any streams.
+    /// Makes `len` signals in device memory, for kernels on any streams. Each takes 128 bytes, so
+    /// that it has a cache line to itself.
     ///
     /// ```
     /// # use gpu_sync::Blocks;

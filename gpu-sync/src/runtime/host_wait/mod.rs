@@ -159,6 +159,19 @@ pub(crate) fn wait<T>(
     outcome
 }
 
+/// Checks once. A loop of these must end when the context is lost, as a wait would.
+pub(crate) fn try_once<T>(
+    gpu: Gpu,
+    check: impl FnOnce() -> Result<Readiness<T>>,
+) -> Result<Option<T>> {
+    fork::check()?;
+    let Readiness::Ready(value) = check()? else {
+        return gpu.check_alive_now_and_then().map(|()| None);
+    };
+    gpu.flush_printf();
+    Ok(Some(value))
+}
+
 /// Waits without flushing `printf`. This is for taking a lock, whose holder must not block on the
 /// standard output.
 #[track_caller]

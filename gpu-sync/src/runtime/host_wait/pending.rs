@@ -66,7 +66,16 @@ impl<T> Pending<T> {
         deadline: Deadline,
         check: impl FnMut() -> Result<Readiness<T>> + Send + 'static,
     ) -> Self {
-        let clock = TimeoutClock::start(gpu, deadline, Side::Host, Caller::get());
+        Self::for_caller(Caller::get(), gpu, deadline, check)
+    }
+
+    pub(crate) fn for_caller(
+        caller: Caller,
+        gpu: Gpu,
+        deadline: Deadline,
+        check: impl FnMut() -> Result<Readiness<T>> + Send + 'static,
+    ) -> Self {
+        let clock = TimeoutClock::start(gpu, deadline, Side::Host, caller);
         let wait = Wait { clock, check: Box::new(check) };
         Self(Arc::new(Mutex::new(State::Waiting(wait, None))))
     }
