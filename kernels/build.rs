@@ -22,7 +22,17 @@ fn baseline(name: &str) -> Kernels {
 
 fn main() {
     toolkit::provide();
-    let examples = ["solver", "delay", "lookup", "mandelbrot", "normalize", "overlap", "parking"];
+    let examples = [
+        "solver",
+        "bfs",
+        "delay",
+        "heat",
+        "lookup",
+        "mandelbrot",
+        "normalize",
+        "overlap",
+        "parking",
+    ];
     let mut images = Vec::from(examples.map(|name| image("src", name)));
 
     // The device runtime is linked in, and makes the image large.
@@ -34,8 +44,8 @@ fn main() {
         images.push(image("src", "assorted"));
     }
     if cfg!(feature = "bench") {
-        images.extend(["register_use", "speed"].map(|name| image("src/bench", name)));
-        images.extend(["stock", "stock_solver"].map(baseline));
+        images.extend(["exchanges", "register_use", "speed"].map(|name| image("src/bench", name)));
+        images.extend(["stock", "stock_solver", "stock_exchanges"].map(baseline));
     }
 
     thread::scope(|scope| {

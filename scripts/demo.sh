@@ -5,6 +5,8 @@ readonly demo_seconds=120
 readonly tour=(
   'stall:A block misses a grid-wide sum. Plain CUDA would hang; gpu-sync reports it'
   'solve:Conjugate gradient in one cooperative kernel'
+  'heat:A stencil whose blocks exchange their edges, with no grid barrier'
+  'bfs:A graph search in one kernel, on a scan and on a work queue'
   'signal:Kernels wait on a flag, and a kernel that has never been launched releases them'
   'overlap:A transfer kernel feeds a compute kernel through a channel, each on its own SMs'
   'serve:A persistent kernel answers queries, compared with a launch for each'

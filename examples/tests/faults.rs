@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each example has a `main`")]
 
+#[path = "../src/bin/bfs.rs"]
+mod bfs;
 #[path = "../src/bin/callbacks.rs"]
 mod callbacks;
 #[path = "../src/bin/nested.rs"]
@@ -139,6 +141,7 @@ macro_rules! sweeps {
 }
 
 sweeps! {
+    bfs: "--vertices" "2";
     nested: "--keys" "300" "--replays" "1";
     overlap: "--tiles-per-sm" "1";
     preempt: "--tiles" "1" "--iterations" "20";

@@ -26,10 +26,56 @@ impl Outcome {
     pub const OVERFLOWED: u32 = 4;
 }
 
-/// The rows that a thread of `RowsOnChip` in `conjugate_gradient.cuh` holds.
-pub const ROWS_ON_CHIP: usize = 2;
-/// The most entries in each of them.
-pub const ENTRIES_ON_CHIP: u32 = 8;
+/// Some of a row's entries. It mirrors `Piece` in `rows_on_chip.cuh`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Piece {
+    /// The entries, padded with zeros.
+    pub values: [f64; Piece::ENTRIES],
+    /// Their columns: rows of the part, or else [`Part::PIECES`] plus an index into its halo.
+    pub columns: [u32; Piece::ENTRIES],
+    /// Its row, within the part.
+    pub row: u32,
+    padding: u32,
+}
+
+impl Piece {
+    /// The most entries in one.
+    pub const ENTRIES: usize = 8;
+}
+
+/// One block's part of a matrix. It mirrors `Part` in `rows_on_chip.cuh`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Part {
+    /// The pieces of its rows, in order, and then zeros.
+    pub pieces: [Piece; Part::PIECES],
+    /// For each row, one past its last piece.
+    pub piece_ends: [u32; Part::PIECES],
+    /// The rows of other parts that its entries name.
+    pub halo: [u32; Part::HALO],
+    /// How many of those there are.
+    pub halo_rows: u32,
+    /// Its first row in the matrix.
+    pub first_row: u32,
+    /// How many rows it has.
+    pub rows: u32,
+    padding: u32,
+}
+
+impl Part {
+    /// The threads of a block that holds one.
+    pub const THREADS: u32 = 256;
+    /// The most pieces in one.
+    pub const PIECES: usize = 512;
+    /// The most rows in its halo.
+    pub const HALO: usize = 2048;
+}
+
+/// The columns of a plate of the heat example, as in `strip.cuh`.
+pub const STRIP_WIDTH: u32 = 256;
+/// The rows that each block holds.
+pub const STRIP_ROWS: u32 = 8;
 
 /// The words in a [`Tile`].
 pub const TILE_WORDS: usize = 16 << 10;
@@ -108,7 +154,7 @@ gpu_sync::kernels! {
     }
 
     /// Sparse linear systems.
-    // SAFETY: it touches only its spans, and every index is checked.
+    // SAFETY: with that many threads, each touches only its arguments, and every index is checked.
     pub unsafe mod solver {
         /// Solves A·x = b from x = 0, for a matrix in CSR form. `work` has three values a row.
         fn in_memory(
@@ -125,22 +171,52 @@ gpu_sync::kernels! {
             work: &mut [f64],
             outcome: &mut [Outcome],
         );
-        /// The same with the rows in registers. It is right only for at most
-        /// [`ROWS_ON_CHIP`](crate::ROWS_ON_CHIP) rows a thread, each of at most
-        /// [`ENTRIES_ON_CHIP`](crate::ENTRIES_ON_CHIP) entries.
+        /// The same with the matrix in registers. It has a block for each part, and a cell for each
+        /// row.
+        #[requires(threads = 256)]
         fn on_chip(
             grid: Grid,
-            row_starts: &[u32],
-            columns: &[u32],
-            values: &[f64],
+            cells: &Exchange<f64>,
+            parts: &[Part],
             diagonal: &[f64],
             least_diagonal: f64,
             b: &[f64],
             tolerance: f64,
             max_iterations: u32,
             x: &mut [f64],
-            work: &mut [f64],
             outcome: &mut [Outcome],
+        );
+    }
+
+    /// A stencil on an exchange.
+    // SAFETY: with that many threads, it stays within the length that it has checked.
+    pub unsafe mod heat {
+        /// Takes `steps` steps, with a strip of `plate` and two rows of `edges` for each block.
+        #[requires(threads = 256)]
+        fn spread(edges: &Exchange<f32>, steps: u32, plate: &mut [f32]);
+    }
+
+    /// Breadth-first searches from vertex 0 of a graph in CSR form. Every distance must start as
+    /// `u32::MAX`, and stays so if the vertex cannot be reached.
+    // SAFETY: each touches only its arguments, and every index is checked.
+    pub unsafe mod bfs {
+        /// Level by level, with a scan. `frontiers` has two words a vertex, and `is_first` a byte
+        /// an edge.
+        fn by_levels(
+            grid: Grid,
+            starts: &[u32],
+            targets: &[u32],
+            frontiers: &mut [u32],
+            is_first: &mut [u8],
+            distances: &mut [u32],
+        );
+        /// In no fixed order, with a work queue.
+        fn by_queue(
+            grid: Grid,
+            queue: &WorkQueue<[u32; 2]>,
+            starts: &[u32],
+            targets: &[u32],
+            distances: &mut [u32],
         );
     }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod embed;
+mod exchanging;
 mod long_running;
 mod ordering;
 mod solve;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpu_sync_examples::solver::{Goal, Solver};
 use gpu_sync_examples::sparse::Matrix;
-use gpu_sync_kernels::ENTRIES_ON_CHIP;
+use gpu_sync_kernels::{Part, Piece};
 use tempfile::TempDir;
 
 use crate::{assert_refuses, json_of, output_of, program, without_a_gpu};
@@ -66,8 +66,8 @@ fn the_solution_is_right_and_has_the_same_bits_every_time() {
 
 #[test]
 fn rows_of_any_length_are_solved_whether_or_not_they_fit_on_chip() {
-    const ROWS: usize = 300;
-    for longest in [ENTRIES_ON_CHIP as usize, ENTRIES_ON_CHIP as usize + 1, ROWS] {
+    const ROWS: usize = Part::HALO + 3;
+    for longest in [Piece::ENTRIES, Piece::ENTRIES + 1, 100, ROWS - 2, ROWS] {
         // The first row has that many entries, and the rest two at most.
         let mut text = "%%MatrixMarket matrix coordinate real symmetric\n".to_owned();
         writeln!(text, "{ROWS} {ROWS} {}", ROWS + longest - 1).unwrap();

@@ -6,11 +6,13 @@ macro_rules! built {
     ($($name:literal),*) => { [$(($name, env!(concat!("CARGO_BIN_EXE_", $name)))),*] };
 }
 
-const EXAMPLES: [(&str, &str); 12] = built![
+const EXAMPLES: [(&str, &str); 14] = built![
     "bench",
+    "bfs",
     "callbacks",
     "doctor",
     "embed",
+    "heat",
     "nested",
     "overlap",
     "preempt",

@@ -67,6 +67,34 @@ gpu_sync::kernels! {
         fn receive_large(incoming: Receiver<LargeMessage>, count: u32, sum: &mut [u32]);
     }
 
+    /// The library's side of the rows that move data between blocks.
+    // SAFETY: with that many threads, each touches only its arguments and its shared memory. Every
+    // index is checked, or is within the lengths that `# Safety` demands.
+    pub unsafe mod exchanges {
+        /// Gathers twelve words from each block in each round. Each thread adds up one of them.
+        ///
+        /// # Safety
+        ///
+        /// There are four cells for each block, and at most 192 blocks.
+        #[requires(threads = 256)]
+        unsafe fn all_gather(cells: &Exchange<[u32; 3]>, rounds: u32, results: &mut [u32]);
+        /// Scans a number of each block in each round, and gives each thread a checksum.
+        #[requires(threads = 256)]
+        fn scans(grid: Grid, rounds: u32, results: &mut [u32]);
+        /// Takes `steps` steps of a recurrent layer.
+        ///
+        /// # Safety
+        ///
+        /// There are 1,024 cells and 128 blocks. `matrix` is 1,024 square, and aligned to 16 bytes.
+        #[requires(threads = 256)]
+        unsafe fn recurrent(cells: &Exchange<f32>, matrix: &[f32], steps: u32, state: &mut [f32]);
+        /// Runs the tasks of a wavefront, and gives the words of the last.
+        #[requires(threads = 256)]
+        fn wavefront(cells: &Exchange<u32>, order: &[u32], last: &mut [u32]);
+        /// As members 0 and 1 of a group, passes a count there and back `rounds` times.
+        fn send_and_reply(cells: &Exchange<u32>, member: u32, rounds: u32, completed: &mut [u32]);
+    }
+
     /// One small kernel, alone and with each primitive. Only their registers are of interest.
     // SAFETY: each touches only its arguments, and every index is checked.
     #[allow(missing_docs)]
@@ -76,6 +104,10 @@ gpu_sync::kernels! {
         fn barrier(grid: Grid, x: &mut [u32]);
         fn all_reduce_u32(grid: Grid, x: &mut [u32]);
         fn all_reduce_f64(grid: Grid, x: &mut [f64]);
+        fn scan_u32(grid: Grid, x: &mut [u32]);
+        fn team_all_reduce_u32(grid: Grid, x: &mut [u32]);
+        fn exchange(cells: &Exchange<u32>, x: &mut [u32]);
+        fn work_queue(grid: Grid, queue: &WorkQueue<u32>, x: &mut [u32]);
         fn group_barrier(group: Group, x: &mut [u32]);
         fn signals(incoming: Listener, outgoing: Notifier, x: &mut [u32]);
         fn channels(incoming: Receiver<u32>, outgoing: Sender<u32>, x: &mut [u32]);
@@ -96,10 +128,11 @@ gpu_sync::kernels! {
     }
 }
 
-/// The fatbins of `stock.cu` and `stock_solver.cu`, which use nothing of the library. They are
-/// missing from a build with no nvcc.
-pub fn stock_fatbins() -> Option<[&'static [u8]; 2]> {
+/// The fatbins of `stock.cu`, `stock_solver.cu` and `stock_exchanges.cu`, which use nothing of the
+/// library. They are missing from a build with no nvcc.
+pub fn stock_fatbins() -> Option<[&'static [u8]; 3]> {
     let stock = include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock.rs"));
     let solver = include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock_solver.rs"));
-    Some([stock.0?, solver.0?])
+    let exchanges = include!(concat!(env!("OUT_DIR"), "/gpu_sync/stock_exchanges.rs"));
+    Some([stock.0?, solver.0?, exchanges.0?])
 }

@@ -37,6 +37,32 @@ __device__ void all_reduce(Grid& grid, Span<T> x) {
 GPU_SYNC_KERNEL_AS(all_reduce_u32, all_reduce<uint32_t>);
 GPU_SYNC_KERNEL_AS(all_reduce_f64, all_reduce<double>);
 
+__device__ void scan_u32(Grid& grid, Span<uint32_t> x) {
+  uint32_t total;
+  iterate(x, [&](uint32_t& value) { return grid.exclusive_scan(value, total) && total; });
+}
+GPU_SYNC_KERNEL(scan_u32);
+
+__device__ void team_all_reduce_u32(Grid& grid, Span<uint32_t> x) {
+  iterate(x, [&](uint32_t& value) { return grid.row().all_reduce(value); });
+}
+GPU_SYNC_KERNEL(team_all_reduce_u32);
+
+__device__ void exchange(Exchange<uint32_t> cells, Span<uint32_t> x) {
+  iterate(x, [&](uint32_t& value) {
+    cells.next_round();
+    cells.publish(threadIdx.x, value);
+    return cells.wait(threadIdx.x ^ 1, value);
+  });
+}
+GPU_SYNC_KERNEL(exchange);
+
+__device__ void work_queue(Grid& grid, WorkQueue<uint32_t> queue, Span<uint32_t> x) {
+  (void)queue.drain(
+      grid, [&](uint32_t) { iterate(x, [&](uint32_t value) { return queue.push(value); }); });
+}
+GPU_SYNC_KERNEL(work_queue);
+
 __device__ void group_barrier(Group& group, Span<uint32_t> x) {
   iterate(x, [&](uint32_t) { return group.sync(); });
 }

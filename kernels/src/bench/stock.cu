@@ -2,21 +2,11 @@
 #include <cstdint>
 
 #include "layer.cuh"
+#include "stock_flags.cuh"
 #include "stock_grid.cuh"
 #include "workload.cuh"
 
 namespace {
-
-// A count of polls keeps a broken run from hanging, and costs less than a clock.
-__device__ bool spin_until(const uint32_t* word, uint32_t wanted) {
-#pragma unroll 1
-  for (uint32_t polls = 0; polls < 1 << 24; ++polls) {
-    uint32_t seen;
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
-    if (seen >= wanted) return true;
-  }
-  return false;
-}
 
 __device__ void add_releasing(uint32_t* word) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(word) : "memory");
@@ -85,7 +75,7 @@ extern "C" __global__ void ping_pong(const uint32_t* in, uint32_t* out, uint32_t
                                      uint32_t rounds, uint32_t* completed) {
   uint32_t round = 0;
   while (round < rounds && spin_until(in, round + 1 - lead)) {
-    asm volatile("st.release.gpu.global.u32 [%0], %1;" : : "l"(out), "r"(++round) : "memory");
+    store_releasing(out, ++round);
   }
   *completed = round;
 }

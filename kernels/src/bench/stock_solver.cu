@@ -1,6 +1,6 @@
-// The solver's baselines: its own kernel on the stock primitives, and a kernel for each step.
-#include "../conjugate_gradient.cuh"
+// The solver's baselines: one kernel on the stock primitives, and a kernel for each step.
 #include "stock_grid.cuh"
+#include "stock_rows.cuh"
 
 template <class T>
 using Pointer = T*;
@@ -11,7 +11,8 @@ extern "C" __global__ void __launch_bounds__(256, 1)
     on_chip(const __grid_constant__ System system, double tolerance, uint32_t max_iterations,
             double* cells, solver::Outcome* outcome) {
   StockGrid<double> grid(cells);
-  const auto ours = solver::solve<solver::RowsOnChip>(grid, system, tolerance, max_iterations);
+  solver::ThroughMemory<solver::RowsInRegisters<System>> rows(system);
+  const auto ours = solver::solve(grid, system, rows, tolerance, max_iterations);
   if (own_row() == 0) *outcome = ours;
 }
 

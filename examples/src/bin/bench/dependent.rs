@@ -21,7 +21,7 @@ const BLOCKS: u32 = WIDTH as u32 * 32 / THREADS;
 const REPLAYS: u32 = 32;
 const TURNS: usize = 100;
 
-pub(crate) fn graph(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparison, Failure> {
+pub(crate) fn graph(Rig { stream, kernels, stock, .. }: &Rig) -> Result<Comparison, Failure> {
     // Each layer takes the mean of its input, and adds 1.
     let matrix = vec![1.0 / WIDTH as f32; WIDTH * WIDTH];
     let matrices = (0..LAYERS).map(|_| stream.upload(&matrix)).collect::<Result<Vec<_>, _>>()?;
@@ -44,12 +44,7 @@ pub(crate) fn graph(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Compari
             let addresses = [matrix.as_raw(), x.as_raw(), y.as_raw()];
             let arguments = &mut addresses.each_ref().map(argument);
             // SAFETY: these are the stock `layer`'s arguments, and a capture runs nothing.
-            unsafe {
-                match gpu.limits().has_dependent_launch() {
-                    true => kernel.launch_dependent(arguments)?,
-                    false => kernel.launch(arguments)?,
-                }
-            }
+            unsafe { kernel.launch_dependent(arguments) }?;
             mem::swap(&mut x, &mut y);
         }
         Ok(())

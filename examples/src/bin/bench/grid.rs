@@ -2,24 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
-use std::fmt::Debug;
-
-use bytemuck::Pod;
-use gpu_sync::{Buffer, Completion, Config, Cooperative, Stream};
+use gpu_sync::{Buffer, Cooperative, Stream};
 use gpu_sync_examples::Failure;
 
-use crate::measure::{Comparison, Side, check_all, compare};
-use crate::rig::{PLACEMENTS, Rig};
-use crate::stock::argument;
+use crate::measure::Comparison;
+use crate::rig::Rig;
+use crate::rounds::{Job, ROUNDS, THREADS};
 
-/// Enough to make the launch's own time negligible.
-const ROUNDS: u32 = 2000;
-const THREADS: u32 = 256;
-/// The samples for each side of each placement.
-const TURNS: usize = 4;
 /// A page of scratch memory. The stock sums accumulate in its first cells.
-const CELLS: usize = 512;
+const SCRATCH_WORDS: usize = 1024;
 
 /// What every block of a grid does in each round.
 #[derive(Clone, Copy, Debug)]
@@ -52,8 +43,14 @@ impl Collective {
                     let plan = rig.kernels.$ours.plan(stream, config)?;
                     Ok(move |results: &mut Buffer<_>| plan.launch(ROUNDS, results))
                 };
-                // SAFETY: each stock kernel below takes the rounds, its results and its cells.
-                unsafe { rounds_of(rig, blocks, plan, $stock, $expected) }
+                let job = Job {
+                    blocks,
+                    scratch_words: SCRATCH_WORDS,
+                    initial: vec![Default::default(); blocks as usize],
+                    expected: Some(vec![$expected; blocks as usize]),
+                };
+                // SAFETY: each stock kernel below has a result for each block, and a few cells.
+                unsafe { job.measure(rig, plan, $stock) }
             }};
         }
         match self {
@@ -63,49 +60,4 @@ impl Collective {
             Self::RelaxedSumU32 => against!(relaxed_sums_u32, c"sums_u32", sum as u32),
         }
     }
-}
-
-/// Compares two kernels whose result for each block must be `expected`.
-///
-/// # Safety
-///
-/// The kernel named `stock` takes the rounds, a pointer to a `T` for each block, and one to cells.
-unsafe fn rounds_of<
-    T: Pod + PartialEq + Debug,
-    L: Fn(&mut Buffer<T>) -> gpu_sync::Result<Completion>,
->(
-    rig: &Rig,
-    blocks: u32,
-    plan: impl Fn(&Stream, Config<Cooperative>) -> gpu_sync::Result<L>,
-    stock: &CStr,
-    expected: T,
-) -> Result<Comparison, Failure> {
-    // The driver keeps the counter of `grid.sync()`, so each placement has a stream of its own.
-    let place = |_| {
-        let stream = rig.gpu.stream()?;
-        let ours = plan(&stream, Cooperative::blocks(blocks).threads(THREADS))?;
-        let stock = rig.stock.kernel(stock, &stream, [blocks, THREADS])?;
-        let buffers = [stream.zeroed::<T>(blocks as usize)?, stream.zeroed(CELLS)?];
-        Ok((stream, ours, stock, buffers))
-    };
-    let mut placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
-
-    compare(TURNS, |side, samples| {
-        for (stream, ours, stock, [results, cells]) in &mut placements {
-            stream.fill(&mut *results, T::zeroed())?;
-            stream.fill(&mut *cells, T::zeroed())?;
-            let addresses = [results.as_raw(), cells.as_raw()];
-            let [raw_results, cells] = addresses.each_ref().map(argument);
-            samples.time_on_device(ROUNDS, stream, || match side {
-                Side::Ours => Ok(ours(results).map(drop)?),
-                // SAFETY: the caller guarantees that the kernel takes these three parameters, and
-                // the timing waits for it, so the buffers outlast it.
-                Side::Stock => unsafe {
-                    stock.launch_cooperative(&mut [argument(&ROUNDS), raw_results, cells])
-                },
-            })?;
-            check_all(side, &stream.download(&*results)?, &expected)?;
-        }
-        Ok(())
-    })
 }

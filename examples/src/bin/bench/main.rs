@@ -1,6 +1,7 @@
 //! Measures the library beside the stock CUDA mechanism for each job.
 
 mod dependent;
+mod exchange;
 mod grid;
 mod host;
 mod launch;
@@ -9,12 +10,14 @@ mod measure;
 mod peers;
 mod preempt;
 mod rig;
+mod rounds;
 mod rows;
 mod service;
 mod solve;
 mod stock;
 mod survey;
 mod together;
+mod wavefront;
 
 use std::io::Write;
 use std::process::ExitCode;

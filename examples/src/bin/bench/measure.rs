@@ -117,3 +117,17 @@ pub(crate) fn check_all<T: PartialEq + Debug>(
         None => Ok(()),
     }
 }
+
+/// Fails unless the results are as `expected`. If there is no expectation yet, they become it.
+pub(crate) fn check_same<T: PartialEq + Debug>(
+    side: Side,
+    results: Vec<T>,
+    expected: &mut Option<Vec<T>>,
+) -> Result<(), Failure> {
+    let Some(expected) = expected else {
+        *expected = Some(results);
+        return Ok(());
+    };
+    let mut pairs = results.chunks(1).zip(&*expected);
+    pairs.try_for_each(|(result, expected)| check_all(side, result, expected))
+}

@@ -5,7 +5,7 @@ use gpu_sync_examples::Failure;
 use crate::grid::Collective::{Barrier, RelaxedSumF64, RelaxedSumU32, SumF64};
 use crate::measure::Comparison;
 use crate::rig::Rig;
-use crate::{dependent, host, launch, preempt, service, solve, together};
+use crate::{dependent, exchange, host, launch, preempt, service, solve, together, wavefront};
 
 type Measure = fn(&Rig) -> Result<Comparison, Failure>;
 
@@ -33,7 +33,19 @@ pub(crate) const ROWS: &[Row] = &[
     row("all_reduce_f64", STOCK_SUM, |rig| SumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_f64", STOCK_SUM, |rig| RelaxedSumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_u32", STOCK_SUM, |rig| RelaxedSumU32.measure(rig, rig.sms())),
-    row("solve", "the same kernel on the stock primitives", solve::against_one_kernel),
+    row("scan", "store, grid.sync(), load, sum", exchange::scan),
+    row("halo", "grid.sync()", exchange::halo_against_a_barrier),
+    row("halo_flags", "release/acquire flags between neighbours", exchange::halo_against_flags),
+    row("all_gather", "store, grid.sync(), load", exchange::all_gather),
+    row("recurrent", "a graph of dependent launches", exchange::recurrent),
+    row("wavefront", "a graph node for each task", wavefront::against_a_node_for_each_task),
+    row(
+        "wavefront_levels",
+        "a dependent launch for each level",
+        wavefront::against_a_launch_for_each_level,
+    ),
+    row("message", "a bare release/acquire spin", together::message),
+    row("solve", "one kernel on the stock primitives", solve::against_one_kernel),
     row("solve_launches", "a kernel for each step, as a graph", solve::against_a_graph),
     row("signal", "a bare release/acquire spin", together::signal),
     row("group", "two launches and two syncs", together::group),

@@ -6,7 +6,7 @@ use gpu_sync::{Buffer, Stream};
 use gpu_sync_examples::Failure;
 use gpu_sync_examples::solver::{Goal, Solver};
 use gpu_sync_examples::sparse::Matrix;
-use gpu_sync_kernels::{Outcome, ROWS_ON_CHIP};
+use gpu_sync_kernels::Outcome;
 
 use crate::measure::{Comparison, Samples, Side, compare};
 use crate::rig::Rig;
@@ -72,9 +72,9 @@ pub(crate) fn against_one_kernel(
     rig @ Rig { stream, stock, .. }: &Rig,
 ) -> Result<Comparison, Failure> {
     const THREADS: u32 = 256;
+    const ROWS_PER_THREAD: u32 = 2;
     let problem = Problem::new(stream)?;
-    let kernel =
-        stock.kernel(c"on_chip", stream, [ROWS / THREADS / ROWS_ON_CHIP as u32, THREADS])?;
+    let kernel = stock.kernel(c"on_chip", stream, [ROWS / THREADS / ROWS_PER_THREAD, THREADS])?;
     let mut cells = stream.zeroed::<f64>(6)?;
     let outcome = stream.zeroed::<Outcome>(1)?;
     let addresses = [cells.as_raw(), outcome.as_raw()];

@@ -2,61 +2,91 @@
 
 #![allow(unsafe_code)]
 
-use gpu_sync::{Blocks, Buffer, Cooperative, Group};
+use gpu_sync::{Blocks, Buffer, Cooperative, Group, Stream};
 use gpu_sync_examples::Failure;
 use gpu_sync_examples::pipeline::Pipeline;
+use gpu_sync_kernels::bench::exchanges;
 
-use crate::measure::{Comparison, Side, check_all, compare};
+use crate::measure::{Comparison, Samples, Side, check_all, compare};
 use crate::rig::{PLACEMENTS, Rig};
 use crate::stock::argument;
 
-/// A round trip between two kernels.
-pub(crate) fn signal(Rig { gpu, stream, kernels, stock }: &Rig) -> Result<Comparison, Failure> {
-    const ROUNDS: u32 = 10_000;
-    const LEADS: [u32; 2] = [0, 1];
-    const PAGE: usize = 1024;
+const ROUND_TRIPS: u32 = 10_000;
+const LEADS: [u32; 2] = [0, 1];
+
+/// A signal's round trip between two kernels.
+pub(crate) fn signal(rig @ Rig { gpu, stream, kernels, .. }: &Rig) -> Result<Comparison, Failure> {
     let streams = [&gpu.stream()?, stream];
     let plan = |side: usize| kernels.ping_pong.plan(streams[side], Blocks::new(1).threads(1));
+    let plans = [plan(0)?, plan(1)?];
+    let place = |_| Ok([stream.signals(1)?, stream.signals(1)?]);
+    let placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
+    round_trips(rig, streams, |placement, completed, samples| {
+        let signals = &placements[placement];
+        for (notifier, _) in signals {
+            stream.reset(notifier)?.wait()?;
+        }
+        let mut launch = |own: usize| {
+            let incoming = &signals[own].1;
+            let outgoing = &signals[1 - own].0;
+            plans[own].launch(incoming, outgoing, LEADS[own], ROUND_TRIPS, &mut completed[own])?;
+            Ok(())
+        };
+        launch(0)?;
+        samples.time_on_device(ROUND_TRIPS, stream, || launch(1))
+    })
+}
+
+/// A value's round trip between two kernels.
+pub(crate) fn message(rig @ Rig { gpu, stream, .. }: &Rig) -> Result<Comparison, Failure> {
+    let plan = exchanges::load(*gpu)?.send_and_reply.plan(stream, Blocks::new(1).threads(1))?;
+    let group = Group::new(stream, &[&plan, &plan])?;
+    let placements = (0..PLACEMENTS).map(|_| stream.exchange(64)).collect::<Result<Vec<_>, _>>()?;
+    round_trips(rig, [&gpu.stream()?, stream], |placement, [first, second], samples| {
+        let cells = &placements[placement];
+        let calls =
+            [plan.call(cells, 0, ROUND_TRIPS, first), plan.call(cells, 1, ROUND_TRIPS, second)];
+        samples.time_on_device(ROUND_TRIPS, stream, || Ok(group.launch(calls).map(drop)?))
+    })
+}
+
+/// Compares `time_ours` with bare flags, in kernels on those streams. It is given the number of a
+/// placement, and a word for each kernel's count of round trips.
+fn round_trips(
+    Rig { stream, stock, .. }: &Rig,
+    streams: [&Stream; 2],
+    time_ours: impl Fn(usize, &mut [Buffer<u32>; 2], &mut Samples) -> Result<(), Failure>,
+) -> Result<Comparison, Failure> {
+    const PAGE: usize = 1024;
     let raw = |side: usize| stock.kernel(c"ping_pong", streams[side], [1, 1]);
-    let ours = [plan(0)?, plan(1)?];
     let raw = [raw(0)?, raw(1)?];
     let mut completed = [streams[0].zeroed(1)?, streams[1].zeroed(1)?];
-    let place = |_| {
-        let words = [stream.zeroed::<u32>(PAGE)?, stream.zeroed(PAGE)?];
-        Ok(([stream.signals(1)?, stream.signals(1)?], words))
-    };
+    let place = |_| Ok([stream.zeroed::<u32>(PAGE)?, stream.zeroed(PAGE)?]);
     let mut placements = (0..PLACEMENTS).map(place).collect::<Result<Vec<_>, Failure>>()?;
 
     compare(3, |side, samples| {
-        for (signals, words) in &mut placements {
+        for (placement, words) in placements.iter_mut().enumerate() {
             for index in 0..2 {
-                stream.reset(&signals[index].0)?;
                 stream.fill(&mut words[index], 0)?;
                 stream.fill(&mut completed[index], 0)?.wait()?;
             }
-            let mut launch = |own: usize| match side {
-                Side::Ours => {
-                    let incoming = &signals[own].1;
-                    let outgoing = &signals[1 - own].0;
-                    Ok(ours[own]
-                        .launch(incoming, outgoing, LEADS[own], ROUNDS, &mut completed[own])
-                        .map(drop)?)
-                }
-                Side::Stock => {
+            if side == Side::Ours {
+                time_ours(placement, &mut completed, samples)?;
+            } else {
+                let launch = |own: usize| {
                     let addresses =
                         [&words[own], &words[1 - own], &completed[own]].map(Buffer::as_raw);
                     let [incoming, outgoing, completed] = addresses.each_ref().map(argument);
                     let lead = argument(&LEADS[own]);
-                    let rounds = argument(&ROUNDS);
-                    // SAFETY: those are the kernel's arguments, and the downloads below wait for
-                    // it.
+                    let rounds = argument(&ROUND_TRIPS);
+                    // SAFETY: those are the kernel's arguments, and the downloads below wait for it.
                     unsafe { raw[own].launch(&mut [incoming, outgoing, lead, rounds, completed]) }
-                }
-            };
-            launch(0)?;
-            samples.time_on_device(ROUNDS, stream, || launch(1))?;
+                };
+                launch(0)?;
+                samples.time_on_device(ROUND_TRIPS, stream, || launch(1))?;
+            }
             for (stream, completed) in streams.iter().zip(&completed) {
-                check_all(side, &stream.download(completed)?, &ROUNDS)?;
+                check_all(side, &stream.download(completed)?, &ROUND_TRIPS)?;
             }
         }
         Ok(())

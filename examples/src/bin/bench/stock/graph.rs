@@ -5,7 +5,10 @@ use std::ptr;
 
 use gpu_sync::Stream;
 use gpu_sync_examples::Failure;
-use gpu_sync_sys::driver::{CUgraph, CUgraphExec, CUgraphNode, CUstreamCaptureMode, Driver};
+use gpu_sync_sys::driver::{
+    CUDA_KERNEL_NODE_PARAMS_v3, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeParams,
+    CUgraphNodeType, CUstreamCaptureMode, Driver,
+};
 
 use super::{Stock, StockKernel};
 
@@ -17,7 +20,66 @@ pub(crate) struct StockGraph {
     first_node: CUgraphNode,
 }
 
+/// A graph that is being made node by node.
+pub(crate) struct StockGraphBuilder {
+    driver: &'static Driver,
+    template: CUgraph,
+}
+
+impl StockGraphBuilder {
+    /// # Safety
+    ///
+    /// The arguments are the kernel's, and `after` are nodes of this graph.
+    pub(crate) unsafe fn add(
+        &self,
+        kernel: &StockKernel,
+        arguments: &mut [*mut c_void],
+        after: &[CUgraphNode],
+    ) -> Result<CUgraphNode, Failure> {
+        let launch = kernel.as_node(arguments);
+        let type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL;
+        let mut parameters = CUgraphNodeParams { type_, ..Default::default() };
+        parameters.__bindgen_anon_1.kernel = CUDA_KERNEL_NODE_PARAMS_v3 {
+            func: launch.func,
+            gridDimX: launch.gridDimX,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: launch.blockDimX,
+            blockDimY: 1,
+            blockDimZ: 1,
+            kernelParams: launch.kernelParams,
+            ..Default::default()
+        };
+        let graph = self.template;
+        let first = after.first().map_or(ptr::null(), |_| after.as_ptr());
+        let mut node = ptr::null_mut();
+        // SAFETY: the graph is alive, `node` is writable, and the caller guarantees the arguments and
+        // the dependencies, which the driver copies during the call.
+        unsafe {
+            call!(
+                self.driver,
+                cuGraphAddNode(&mut node, graph, first, ptr::null(), after.len(), &mut parameters)
+            )
+        }?;
+        Ok(node)
+    }
+}
+
 impl Stock {
+    /// Makes a graph, for `stream`, of the nodes that `add_nodes` adds.
+    pub(crate) fn build(
+        &self,
+        stream: &Stream,
+        add_nodes: impl FnOnce(&StockGraphBuilder) -> Result<(), Failure>,
+    ) -> Result<StockGraph, Failure> {
+        let mut template = ptr::null_mut();
+        // SAFETY: `template` is writable.
+        unsafe { call!(self.driver, cuGraphCreate(&mut template, 0)) }?;
+        add_nodes(&StockGraphBuilder { driver: self.driver, template })?;
+        // SAFETY: the graph is new, and nothing else has it.
+        unsafe { self.instantiate(stream, template) }
+    }
+
     /// Makes a graph of the launches that `record` makes on `stream`.
     pub(crate) fn capture(
         &self,
@@ -27,16 +89,31 @@ impl Stock {
         let driver = self.driver;
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         let mut template = ptr::null_mut();
-        let mut executable = ptr::null_mut();
-        let mut first_node = ptr::null_mut();
-        let mut nodes = 1;
         // SAFETY: the stream is alive. Each result is writable, and is used only after success.
         unsafe { call!(driver, cuStreamBeginCapture(stream.as_raw(), mode)) }?;
         let recorded = record();
-        // SAFETY: the stream is capturing, each result is writable and is used only after success,
-        // and there is room for the one node that is asked for.
+        // SAFETY: the stream is capturing, and `template` is writable and is used only after success.
         unsafe {
             recorded.and(call!(driver, cuStreamEndCapture(stream.as_raw(), &mut template)))?;
+            self.instantiate(stream, template)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `template` is a graph that nothing else uses or destroys.
+    unsafe fn instantiate(
+        &self,
+        stream: &Stream,
+        template: CUgraph,
+    ) -> Result<StockGraph, Failure> {
+        let driver = self.driver;
+        let mut executable = ptr::null_mut();
+        let mut first_node = ptr::null_mut();
+        let mut nodes = 1;
+        // SAFETY: the graph is alive, each result is writable and is used only after success, and
+        // there is room for the one node that is asked for.
+        unsafe {
             call!(driver, cuGraphGetNodes(template, &mut first_node, &mut nodes))?;
             call!(driver, cuGraphInstantiateWithFlags(&mut executable, template, 0))?;
         }

@@ -15,7 +15,7 @@ pub(crate) struct StockKernel {
     driver: &'static Driver,
     function: CUfunction,
     config: CUlaunchConfig,
-    _stream: Stream,
+    stream: Stream,
 }
 
 /// One argument of a raw launch.
@@ -40,7 +40,7 @@ impl StockKernel {
             hStream: stream.as_raw(),
             ..Default::default()
         };
-        Self { driver, function, config, _stream: stream.clone() }
+        Self { driver, function, config, stream: stream.clone() }
     }
 
     pub(crate) fn with_shared_memory(mut self, bytes: usize) -> Result<Self, Failure> {
@@ -80,7 +80,7 @@ impl StockKernel {
         unsafe { self.launch_as(&config, arguments) }
     }
 
-    /// Makes a programmatic dependent launch.
+    /// Makes a programmatic dependent launch, if the device has those.
     ///
     /// # Safety
     ///
@@ -92,7 +92,8 @@ impl StockKernel {
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         let mut dependent = CUlaunchAttribute { id, ..Default::default() };
         dependent.value.programmaticStreamSerializationAllowed = 1;
-        let config = CUlaunchConfig { attrs: &mut dependent, numAttrs: 1, ..self.config };
+        let count = self.stream.gpu().limits().has_dependent_launch().into();
+        let config = CUlaunchConfig { attrs: &mut dependent, numAttrs: count, ..self.config };
         // SAFETY: `config` points at `dependent`, which outlives the call. The caller guarantees
         // that the arguments match the kernel and that their memory outlasts it.
         unsafe { self.launch_as(&config, arguments) }

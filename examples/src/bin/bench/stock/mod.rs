@@ -21,6 +21,7 @@ use gpu_sync::{Gpu, Stream};
 use gpu_sync_examples::Failure;
 use gpu_sync_sys::driver::{CUmodule, CUresult, Driver};
 
+pub(crate) use self::graph::StockGraph;
 pub(crate) use self::kernel::{StockKernel, argument};
 
 #[inline]
@@ -31,15 +32,15 @@ fn check(function: &str, result: CUresult) -> Result<(), Failure> {
     }
 }
 
-/// The images of `stock.cu` and `stock_solver.cu`.
-pub(crate) fn fatbins() -> Result<[&'static [u8]; 2], Failure> {
+/// The images of the baselines.
+pub(crate) fn fatbins() -> Result<[&'static [u8]; 3], Failure> {
     Ok(gpu_sync_kernels::bench::stock_fatbins().ok_or("this program was built with no nvcc")?)
 }
 
 /// The baselines' images. They stay loaded, and their context current, until the process ends.
 pub(crate) struct Stock {
     driver: &'static Driver,
-    modules: [CUmodule; 2],
+    modules: [CUmodule; 3],
 }
 
 impl Stock {
@@ -48,7 +49,7 @@ impl Stock {
         let images = fatbins()?;
         let mut device = 0;
         let mut context = ptr::null_mut();
-        let mut modules = [ptr::null_mut(); 2];
+        let mut modules = [ptr::null_mut(); 3];
         // SAFETY: each result is writable and is used only after success. The images are whole.
         unsafe {
             call!(driver, cuDeviceGet(&mut device, gpu.ordinal().cast_signed()))?;
@@ -78,7 +79,9 @@ impl Stock {
             }
             Ok(StockKernel::new(self.driver, function, stream, shape))
         };
-        find(self.modules[0]).or_else(|_: Failure| find(self.modules[1]))
+        let found: Option<Result<_, Failure>> =
+            self.modules.into_iter().map(find).find(Result::is_ok);
+        found.ok_or_else(|| format!("no baseline is named {name:?}"))?
     }
 
     /// Zeros in pinned memory, which has the same address on the device. It is never freed.

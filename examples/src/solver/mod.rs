@@ -1,13 +1,15 @@
 //! The host's side of the conjugate-gradient solver.
 
+mod parts;
+
 use std::time::Duration;
 
-use gpu_sync::{Buffer, Cooperative, Gpu, Stream};
-use gpu_sync_kernels::{ENTRIES_ON_CHIP, Outcome, ROWS_ON_CHIP, solver};
+use gpu_sync::{Buffer, Cooperative, Exchange, Gpu, Stream};
+use gpu_sync_kernels::{Outcome, Part, solver};
 
 use crate::sparse::Matrix;
 
-const ROWS_PER_BLOCK: usize = 512;
+const THREADS_IN_MEMORY: u32 = 512;
 
 /// Why a system has no solution from this solver.
 #[derive(Debug, thiserror::Error)]
@@ -53,28 +55,31 @@ pub struct Solution {
     pub time: Duration,
 }
 
+/// A kernel, with the matrix in the form that it takes.
 #[derive(Debug)]
 enum Plan {
-    OnChip(solver::on_chip),
-    InMemory(solver::in_memory),
+    OnChip { plan: solver::on_chip, cells: Exchange<f64>, parts: Buffer<Part> },
+    InMemory { plan: solver::in_memory, indices: [Buffer<u32>; 2], values: Buffer<f64> },
 }
 
 impl Plan {
-    fn new(stream: &Stream, matrix: &Matrix) -> gpu_sync::Result<Self> {
+    fn new(stream: &Stream, matrix: &Matrix, scale: f64) -> gpu_sync::Result<Self> {
         let kernels = solver::load(stream.gpu())?;
-        let blocks = matrix.rows().div_ceil(ROWS_PER_BLOCK);
-        let sms = stream.sms() as usize;
-        let config =
-            |threads: usize| Cooperative::blocks(blocks.min(sms) as u32).threads(threads as u32);
-        let rows_are_short =
-            matrix.row_starts().windows(2).all(|ends| ends[1] - ends[0] <= ENTRIES_ON_CHIP);
-        match blocks <= sms && rows_are_short {
-            true => kernels
-                .on_chip
-                .plan(stream, config(ROWS_PER_BLOCK / ROWS_ON_CHIP))
-                .map(Self::OnChip),
-            false => kernels.in_memory.plan(stream, config(ROWS_PER_BLOCK)).map(Self::InMemory),
+        if let Some(parts) = parts::cut(matrix, scale, stream.sms() as usize) {
+            let config = Cooperative::blocks(parts.len() as u32).threads(Part::THREADS);
+            return Ok(Self::OnChip {
+                plan: kernels.on_chip.plan(stream, config)?,
+                cells: stream.exchange(matrix.rows())?,
+                parts: stream.upload(&parts)?,
+            });
         }
+        let blocks = (matrix.rows() as u32).div_ceil(THREADS_IN_MEMORY).min(stream.sms());
+        let config = Cooperative::blocks(blocks).threads(THREADS_IN_MEMORY);
+        Ok(Self::InMemory {
+            plan: kernels.in_memory.plan(stream, config)?,
+            indices: [stream.upload(matrix.row_starts())?, stream.upload(matrix.columns())?],
+            values: stream.upload(&divided(matrix.values(), scale))?,
+        })
     }
 }
 
@@ -85,9 +90,6 @@ pub struct Solver<'a> {
     scale: f64,
     stream: Stream,
     plan: Plan,
-    row_starts: Buffer<u32>,
-    columns: Buffer<u32>,
-    values: Buffer<f64>,
     diagonal: Buffer<f64>,
     least_diagonal: f64,
 }
@@ -99,10 +101,7 @@ impl<'a> Solver<'a> {
         let diagonal = matrix.diagonal();
         let scale = scale_of(&diagonal);
         Ok(Self {
-            plan: Plan::new(&stream, matrix)?,
-            row_starts: stream.upload(matrix.row_starts())?,
-            columns: stream.upload(matrix.columns())?,
-            values: stream.upload(&divided(matrix.values(), scale))?,
+            plan: Plan::new(&stream, matrix, scale)?,
             diagonal: stream.upload(&divided(&diagonal, scale))?,
             least_diagonal: matrix.least_diagonal() / scale,
             matrix,
@@ -142,7 +141,7 @@ impl<'a> Solver<'a> {
     }
 
     fn run(&self, b: &[f64], goal: Goal) -> gpu_sync::Result<(Outcome, Vec<f64>, Duration)> {
-        let Self { stream, row_starts, columns, values, diagonal, .. } = self;
+        let Self { stream, diagonal, least_diagonal: least, .. } = self;
         let b_scale = scale_of(b);
         let b = stream.upload(&divided(b, b_scale))?;
         let mut x = stream.zeroed(b.len())?;
@@ -150,28 +149,34 @@ impl<'a> Solver<'a> {
         let mut outcome = stream.zeroed(1)?;
         // The host rounds the residual differently, and must find it within the tolerance too.
         let tolerance = 0.99 * goal.tolerance;
+        let most = goal.max_iterations;
 
-        macro_rules! launch {
-            ($plan:expr) => {
-                $plan.launch(
-                    row_starts,
-                    columns,
-                    values,
-                    diagonal,
-                    self.least_diagonal,
-                    &b,
-                    tolerance,
-                    goal.max_iterations,
-                    &mut x,
-                    &mut work,
-                    &mut outcome,
-                )
-            };
-        }
         let start = stream.record_event()?;
         match &self.plan {
-            Plan::OnChip(plan) => launch!(plan),
-            Plan::InMemory(plan) => launch!(plan),
+            Plan::OnChip { plan, cells, parts } => plan.launch(
+                cells,
+                parts,
+                diagonal,
+                *least,
+                &b,
+                tolerance,
+                most,
+                &mut x,
+                &mut outcome,
+            ),
+            Plan::InMemory { plan, indices: [row_starts, columns], values } => plan.launch(
+                row_starts,
+                columns,
+                values,
+                diagonal,
+                *least,
+                &b,
+                tolerance,
+                most,
+                &mut x,
+                &mut work,
+                &mut outcome,
+            ),
         }?;
         let time = stream.record_event()?.elapsed_since(&start)?;
         let x = divided(&stream.download(&x)?, self.scale / b_scale);
