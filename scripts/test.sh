@@ -22,7 +22,8 @@ doc_test() {
 test_all() {
   # One selection, so that they are compiled once. The examples in gpu-sync's API reference launch the
   # kernels of gpu-sync-fixtures.
-  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}" --features=gpu-sync-sys/runtime)
+  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}"
+    --features="gpu-sync-sys/runtime,gpu-sync-ptx/waits")
   # The models include gpu-sync's files, whose examples cannot run there.
   local documented=("${libraries[@]}" --exclude=gpu-sync-models)
   local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
@@ -48,6 +49,7 @@ test_matching() {
   case $package in
     gpu-sync-suite) selection=("${kernel_packages[@]/#/--package=}" --test=suite) ;;
     gpu-sync-sys) selection=(--package="$package" --features=runtime --tests) ;;
+    gpu-sync-ptx) selection=(--package="$package" --features=waits --tests) ;;
     *) selection=(--package="$package" --tests) ;;
   esac
   if uses_gpu || [[ " ${gpu_packages[*]} " != *" $package "* ]]; then

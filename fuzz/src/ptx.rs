@@ -17,6 +17,7 @@ pub fn ptx(bytes: &[u8]) {
     let Ok(module) = text.parse::<Module>() else { return };
     let printed = module.to_string();
     assert_eq!(printed.parse::<Module>().map(|again| again.to_string()), Ok(printed));
+    assert!(module.waits().iter().flatten().all(|wait| !wait.polls.is_empty()));
     // SAFETY: the simulator checks all that it is given, and no kernel is launched.
     let loaded = unsafe { gpu_sync::Module::from_bytes(*GPU, "fuzzed", text.as_bytes()) };
     assert!(!matches!(loaded, Err(gpu_sync::Error::ContextLost(_))));

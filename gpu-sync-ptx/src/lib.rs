@@ -24,6 +24,8 @@
 //! dropped, and constant expressions are evaluated. Those cannot hold comparisons or `?:`, which no
 //! compiler emits. The C preprocessor is not run.
 //!
+//! With the feature `waits`, `Module::waits` lists the spin loops in a module.
+//!
 //! # Limits
 //!
 //! Text may have [`MAX_BYTES`], and nest [`MAX_DEPTH`] deep. Within those limits, time and memory
@@ -37,6 +39,8 @@ mod module;
 mod parser;
 mod printer;
 mod source_lines;
+#[cfg(feature = "waits")]
+mod waits;
 
 pub use error::Error;
 pub use instruction::{Guard, Instruction, Literal, Modifier, Operand};
@@ -45,6 +49,8 @@ pub use module::{
     Directive, Function, Initializer, Item, Location, Module, Position, Statement, Variable,
 };
 pub use source_lines::{SourceLine, SourceLines};
+#[cfg(feature = "waits")]
+pub use waits::{MAX_PASSES, Poll, Wait};
 
 /// The longest text that is parsed: 256 MiB.
 pub const MAX_BYTES: usize = 256 << 20;
