@@ -37,8 +37,21 @@ __device__ void scale(T, Span<T>) {}
 
 __device__ void reduce(Grid& grid, double a, double b, float error, uint32_t count) {
 #include "device-header/all-reduces.cuh"
+#include "device-header/in-two-halves.cuh"
 }
 GPU_SYNC_KERNEL(reduce);
+
+__device__ void filter(Grid& grid, uint32_t is_kept, float element, float sum_of_squares,
+                       Span<float> kept) {
+#include "device-header/scans.cuh"
+#include "device-header/teams.cuh"
+}
+
+#include "exchanging-data/exchanges.cuh"
+GPU_SYNC_KERNEL(smooth);
+
+#include "exchanging-data/signals-for-one-launch.cuh"
+#include "exchanging-data/work-queues.cuh"
 
 __device__ void pull(Span<const float>, Sender<Tile> tiles) {
 #include "waiting-kernels/channels.cuh"

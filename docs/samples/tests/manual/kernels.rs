@@ -26,6 +26,7 @@ gpu_sync::kernels! {
         fn check(error: &[f32], goes_on: Condition<bool>);
         fn render(tile: Item, image: &mut [u32]);
         fn nearest(request: Request<Point, u64>, table: &[Point]);
+        fn smooth(cells: &Exchange<f32>, steps: u32, x: &mut [f32]);
         fn stage(ready: Listener, done: Notifier, tiles: &mut [f32]);
     }
 

@@ -75,6 +75,18 @@ fn a_plan_is_bound() -> Test {
     Ok(())
 }
 
+#[test]
+fn an_exchange_smooths_a_line() -> Test {
+    let gpu = gpu_sync_sim::open()?;
+    let stream = gpu.stream()?;
+    let kernels = manual::load(gpu)?;
+    let mut x = stream.upload(&[4.0; 128])?;
+    let steps = 2;
+    sample!("exchanging-data/exchanges.rs");
+    assert_eq!(stream.download(x.slice(..3)?)?, [2.0, 3.0, 4.0]);
+    Ok(())
+}
+
 fn building() -> Test {
     sample!("building-kernels/foreign-kernels.rs");
     sample!("foreign-kernels/foreign-kernels.rs");
