@@ -265,6 +265,52 @@ __global__ void iterates_until_nothing_changes(int* labels, const int* next) {
   } while (__syncthreads_or(has_changed));
 }
 
+__global__ void relaxes_edges(volatile int* distances, const int2* edges) {
+  const int2 edge = edges[threadIdx.x];
+  int distance;
+  do distance = distances[edge.x] + 1;
+  while (__syncthreads_or(atomicMin(const_cast<int*>(&distances[edge.y]), distance) > distance));
+}
+
+__global__ void claims_a_bit(volatile unsigned* bits) {
+  unsigned bit;
+  do bit = 1u << (__ffs(~*bits) - 1);
+  while (atomicOr(const_cast<unsigned*>(bits), bit) & bit);
+}
+
+__global__ void converges_in_shared_memory(const int* next) {
+  volatile __shared__ int labels[256];
+  const int other = next[threadIdx.x];
+  bool has_changed;
+  do {
+    const int label = labels[other];
+    has_changed = label < labels[threadIdx.x];
+    if (has_changed) labels[threadIdx.x] = label;
+  } while (__syncthreads_or(has_changed));
+}
+
+__global__ void works_on_some_until_told(volatile int* stop, int* data, int count) {
+  while (stop[0] == 0) {
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      if (data[i] > 0) --data[i];
+    }
+  }
+  unsigned best = ~0u;
+  for (unsigned candidate = 0; stop[1] == 0; ++candidate)
+    best = min(best, __brev(candidate) * 2654435761u);
+  data[0] = best;
+}
+
+__device__ __noinline__ bool replace(int* word, int old, int next) {
+  return atomicCAS(word, old, next) == old;
+}
+
+__global__ void retries_through_a_call(volatile int* word) {
+  int old;
+  do old = *word;
+  while (!replace(const_cast<int*>(word), old, 3 * old));
+}
+
 __global__ void gives_up(volatile int* flags, int most) {
   for (int spins = 0; spins < most && flags[0] == 0; ++spins) continue;
   for (long long start = clock64(); flags[1] == 0 && clock64() - start < most;) continue;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::effect::{Effect, can_keep_changing};
+use super::effect::{Effect, can_keep_changing, is_of_scratch};
 use super::flow::{Flow, Node, Register, cycles};
 use crate::{Literal, Opcode, Operand};
 
@@ -59,7 +59,7 @@ impl<'a> Cycle<'a> {
         headers
     }
 
-    /// The polls on which its exits depend.
+    /// The polls on which its branches depend, unless it has no exit.
     pub(super) fn awaited_polls(&self) -> Vec<usize> {
         let deciding = self.sources_of(self.members_that(|member| self.node(member).is_branch));
         match self.exits().is_empty() {
@@ -74,9 +74,10 @@ impl<'a> Cycle<'a> {
         let exits = self.exits();
         let polls = self.members_that(|member| self.is_poll(member));
         let deciding = self.sources_of([&exits[..], &polls].concat());
-        let is_load =
-            |member| matches!(self.node(member).instruction.opcode, Opcode::Ld | Opcode::Atom);
-        let loaded = self.results_of(self.members_that(is_load));
+        let is_load = |member| {
+            matches!(self.effect(member), Effect::Poll | Effect::WeakLoad | Effect::ScratchLoad)
+        };
+        let loaded = self.places_of(self.results_of(self.members_that(is_load)));
         let mut progress = self.members_that(|member| match self.effect(member) {
             // A timeout.
             Effect::Clock => deciding.contains(&member),
@@ -136,7 +137,9 @@ impl<'a> Cycle<'a> {
     }
 
     fn uses(&self, member: usize) -> impl Iterator<Item = Place> + use<'a> {
-        let memory = (self.effect(member) == Effect::ScratchLoad).then_some(None);
+        let instruction = self.node(member).instruction;
+        let memory =
+            (instruction.opcode == Opcode::Ld && is_of_scratch(instruction)).then_some(None);
         self.node(member).uses.iter().copied().map(Some).chain(memory)
     }
 
@@ -153,15 +156,24 @@ impl<'a> Cycle<'a> {
         self.members_that(|member| self.node(member).successors.iter().any(leaves))
     }
 
-    /// Whether it is a compare-and-swap that expects what the loop has just read. That fails only if
-    /// another thread has succeeded, so the loop is lock-free.
-    fn is_retry(&self, member: usize, loaded: &HashSet<usize>) -> bool {
-        let node = self.node(member);
-        let expected = node.operands.get(2).into_iter().flatten();
-        let mut definers =
-            expected.filter_map(|&register| self.definers.get(&Some(register))).flatten();
-        node.instruction.modifiers.contains(&"cas".into())
-            && definers.any(|definer| loaded.contains(definer))
+    /// Whether the poll is an atomic, or a call, that is given what the loop has just read. That is
+    /// work, as in a lock-free retry or a relaxation, and not a test of a lock.
+    fn is_retry(&self, poll: usize, loaded: &HashSet<Place>) -> bool {
+        let node = self.node(poll);
+        let given = match node.instruction.opcode {
+            Opcode::Atom => node.operands.get(2),
+            Opcode::Call => Some(&node.uses),
+            _ => None,
+        };
+        given.into_iter().flatten().any(|&register| loaded.contains(&Some(register)))
+    }
+
+    fn places_of(&self, definers: impl IntoIterator<Item = usize>) -> HashSet<Place> {
+        definers.into_iter().flat_map(|member| self.defines(member)).collect()
+    }
+
+    fn keeps_changing(&self, recurrence: &[usize]) -> bool {
+        recurrence.iter().any(|&member| can_keep_changing(self.node(member).instruction))
     }
 
     /// The members whose results reach any of `members`, and those themselves.
@@ -180,8 +192,13 @@ impl<'a> Cycle<'a> {
         if !reached.iter().any(|&member| self.node(member).is_branch) {
             return reached;
         }
-        let chosen =
-            self.definers.iter().filter(|(place, definers)| place.is_none() || definers.len() > 1);
+        // An inner loop's index has two values too: its first, and its next.
+        let changing =
+            self.recurrences().into_iter().filter(|members| self.keeps_changing(members));
+        let indices = self.places_of(changing.flatten());
+        let chosen = self.definers.iter().filter(|(place, definers)| {
+            place.is_none() || (definers.len() > 1 && !indices.contains(place))
+        });
         members.extend(chosen.flat_map(|(_, definers)| definers));
         self.results_of(members)
     }
@@ -193,20 +210,26 @@ impl<'a> Cycle<'a> {
         spend: &mut impl FnMut(usize) -> bool,
     ) -> Vec<usize> {
         let outlasting = self.sources_of(self.members_that(|member| self.outlasts(member)));
+        let recurrences = self.recurrences();
+        // Such as the best of the candidates that a counter goes through.
+        let settling = recurrences.iter().filter(|members| !self.keeps_changing(members)).flatten();
+        let searched = self
+            .sources_of(settling.copied().filter(|member| outlasting.contains(member)).collect());
         let headers = self.headers();
+        let size = self.facts.flow.size_of(self.members);
         let mut advancing = Vec::new();
-        for recurrence in self.recurrences() {
+        for recurrence in recurrences {
             // A count of spins may be kept for later, and a back-off is not kept at all.
+            let is_result = |member| {
+                searched.contains(&member) || (outlasting.contains(&member) && !self.counts(member))
+            };
             let matters = |&member: &usize| {
                 can_keep_changing(self.node(member).instruction)
-                    && (deciding.contains(&member)
-                        || (outlasting.contains(&member) && !self.counts(member)))
+                    && (deciding.contains(&member) || is_result(member))
             };
             let steps = Vec::from_iter(recurrence.iter().copied().filter(matters));
-            let places: HashSet<Place> =
-                recurrence.iter().flat_map(|&member| self.defines(member)).collect();
-            let is_carried = |place| spend(self.members.len()) && self.is_live_at(&headers, place);
-            if !steps.is_empty() && places.into_iter().any(is_carried) {
+            let is_carried = |place| spend(size) && self.is_live_at(&headers, place);
+            if !steps.is_empty() && self.places_of(recurrence).into_iter().any(is_carried) {
                 advancing.extend(steps);
             }
         }

@@ -9,7 +9,7 @@ use crate::{Instruction, Modifier, Opcode, Operand, Semantics, Space};
 pub(super) enum Effect {
     /// It only computes, or branches.
     None,
-    /// It reads memory that others may write, and leaves it as it is unless the wait is over.
+    /// It reads memory that others may write. Repeating it with the same operands changes nothing.
     Poll,
     /// A load that the compiler could have hoisted, had there been no fence in the loop.
     WeakLoad,
@@ -32,11 +32,8 @@ impl Effect {
     pub(super) fn of(flow: &Flow<'_>, node: &Node<'_>, callees: &Callees<'_>) -> Self {
         let instruction = node.instruction;
         let has = |word: &str| instruction.modifiers.contains(&word.into());
-        let space = instruction.modifiers.iter().find_map(|modifier| match modifier {
-            Modifier::Space(space) => Some(*space),
-            _ => None,
-        });
-        let is_scratch = matches!(space, Some(Space::Shared | Space::SharedCta | Space::Local));
+        let space = space_of(instruction);
+        let is_scratch = is_of_scratch(instruction);
         let is_weak = instruction.modifiers.iter().all(
             |modifier| !matches!(modifier, Modifier::Semantics(order) if *order != Semantics::Weak),
         );
@@ -76,6 +73,17 @@ impl Effect {
             .find(|&effect| is_either(effect))
             .unwrap_or(Self::None)
     }
+}
+
+fn space_of(instruction: &Instruction) -> Option<Space> {
+    instruction.modifiers.iter().find_map(|modifier| match modifier {
+        Modifier::Space(space) => Some(*space),
+        _ => None,
+    })
+}
+
+pub(super) fn is_of_scratch(instruction: &Instruction) -> bool {
+    matches!(space_of(instruction), Some(Space::Shared | Space::SharedCta | Space::Local))
 }
 
 pub(super) fn callee_of(call: &Instruction) -> Option<&str> {

@@ -47,6 +47,15 @@ impl<'a> Flow<'a> {
         builder.finish()
     }
 
+    /// The work that it takes to look at each of the nodes once.
+    pub(super) fn size_of(&self, nodes: &[usize]) -> usize {
+        let size = |&index: &usize| {
+            let Node { defines, uses, successors, .. } = &self.nodes[index];
+            1 + defines.len() + uses.len() + successors.len() + self.predecessors[index].len()
+        };
+        nodes.iter().map(size).sum()
+    }
+
     /// The strongly connected parts of the graph that is left of those nodes.
     pub(super) fn cycles_in(&self, nodes: &[usize]) -> Vec<Vec<usize>> {
         cycles(nodes, |node| self.nodes[node].successors.iter().copied())

@@ -26,9 +26,9 @@ pub const MAX_PASSES: usize = 256;
 pub struct Wait<'a> {
     /// The kernel or the function that it is in.
     pub function: &'a Function,
-    /// The reads on which its end depends, in order. There is at least one.
+    /// The reads on which its branches depend, in order. There is at least one.
     pub polls: Vec<Poll<'a>>,
-    /// It has a block or cluster barrier in it, so other threads go round it too.
+    /// It has a block or cluster barrier in it, outside any function that it calls.
     pub has_barrier: bool,
 }
 
@@ -56,7 +56,8 @@ impl Module {
     ///
     /// A wait is a cycle that makes no progress of its own, and whose end depends on a *poll*:
     ///
-    /// - a `volatile`, relaxed or acquire load, one that skips L1, or a plain one beside a fence;
+    /// - a `volatile`, relaxed or acquire load, or one that skips L1;
+    /// - a plain load of global memory, in a loop that has a fence and no barrier;
     /// - an atomic that may change nothing, such as a compare-and-swap, an exchange or an add of 0;
     /// - a test of an mbarrier.
     ///
@@ -83,8 +84,12 @@ impl Module {
     /// # Ok::<(), gpu_sync_ptx::Error>(())
     /// ```
     ///
-    /// It does not find a wait that writes on every turn, such as one that takes from a semaphore
-    /// and gives back. Nor does it follow values through generic addresses, as `nvcc -G` emits.
+    /// Where it cannot tell, it finds no wait. So it misses a loop that:
+    ///
+    /// - writes on every turn, such as one that takes from a semaphore and gives back;
+    /// - counts its turns, and at some count writes, or calls a function that is not inlined;
+    /// - gives an atomic a value that it has just read, as a lock that is one bit of a word may;
+    /// - passes values through generic addresses, as `nvcc -G` emits.
     ///
     /// # Errors
     ///
@@ -118,32 +123,33 @@ impl Module {
 }
 
 fn effects_of_calling<'a>(flows: &[(&'a Function, Flow<'a>)]) -> Callees<'a> {
-    let mut callees: Callees<'_> =
-        flows.iter().map(|(function, _)| (&*function.name, Effect::None)).collect();
-    let mut callers = HashMap::<&str, Vec<&str>>::new();
+    let names = || flows.iter().map(|(function, _)| &*function.name);
+    let numbers: HashMap<&str, usize> = names().zip(0..).collect();
+    let harmless: Callees<'_> = names().map(|name| (name, Effect::None)).collect();
+    let mut callers = vec![Vec::new(); flows.len()];
     let mut changes = Vec::new();
-    for (function, flow) in flows {
+    for (number, (_, flow)) in flows.iter().enumerate() {
         for node in &flow.nodes {
-            let effect = match Effect::of(flow, node, &callees) {
+            let effect = match Effect::of(flow, node, &harmless) {
                 // Values are not followed into a callee, so this may be progress.
                 Effect::ScratchStore => Effect::Write,
                 effect => effect,
             };
-            changes.push((&*function.name, effect));
-            if let Some(callee) = callee_of(node.instruction) {
-                callers.entry(callee).or_default().push(&function.name);
+            changes.push((number, effect));
+            if let Some(&callee) = callee_of(node.instruction).and_then(|name| numbers.get(name)) {
+                callers[callee].push(number);
             }
         }
     }
-    while let Some((name, effect)) = changes.pop() {
-        let Some(known) = callees.get_mut(name).filter(|known| known.with(effect) != **known)
-        else {
-            continue;
-        };
-        *known = known.with(effect);
-        changes.extend(callers.get(name).into_iter().flatten().map(|&caller| (caller, effect)));
+    let mut effects = vec![Effect::None; flows.len()];
+    while let Some((number, effect)) = changes.pop() {
+        let before = effects[number];
+        effects[number] = before.with(effect);
+        if effects[number] != before {
+            changes.extend(callers[number].iter().map(|&caller| (caller, effect)));
+        }
     }
-    callees
+    names().zip(effects).collect()
 }
 
 fn facts_of<'a>(flow: &'a Flow<'a>, callees: &Callees<'_>) -> Facts<'a> {
@@ -170,7 +176,7 @@ fn facts_of<'a>(flow: &'a Flow<'a>, callees: &Callees<'_>) -> Facts<'a> {
 /// Gives each wait's polls, and whether it has a barrier, unless that would take too long.
 fn search(facts: &Facts<'_>) -> Option<Vec<(Vec<usize>, bool)>> {
     let Facts { flow, effects, is_doomed, .. } = facts;
-    let mut budget = Some(MAX_PASSES * flow.nodes.len());
+    let mut budget = Some(MAX_PASSES * flow.size_of(&Vec::from_iter(0..effects.len())));
     let mut spend = |steps: usize| {
         budget = budget.and_then(|left| left.checked_sub(steps));
         budget.is_some()
@@ -178,7 +184,7 @@ fn search(facts: &Facts<'_>) -> Option<Vec<(Vec<usize>, bool)>> {
     let can_wait = |&node: &usize| effects[node] != Effect::Write && !is_doomed[node];
     let mut open = flow.cycles_in(&Vec::from_iter((0..effects.len()).filter(can_wait)));
     let mut waits = Vec::new();
-    while let Some(mut members) = open.pop().filter(|members| spend(members.len())) {
+    while let Some(mut members) = open.pop().filter(|members| spend(flow.size_of(members))) {
         let has = |effect| members.iter().any(|&member| effects[member] == effect);
         if !has(Effect::Poll) && !has(Effect::Fence) {
             continue;
