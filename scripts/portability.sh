@@ -52,8 +52,8 @@ compile_primitives() {
   done | compile_each || return
   # Line tables name the files that code came from.
   for header in gpu-sync/include/gpu_sync/{,detail/}*.cuh; do
-    # These only pass constants along, which leaves no instruction.
-    [[ $header == */@(site|common).cuh ]] && continue
+    # These leave no instruction.
+    [[ $header == */@(site|common|rewriting).cuh ]] && continue
     if grep -q GPU_SYNC_INLINE "$header" && ! grep -qF "${header##*/}" "$1"/*.cubin; then
       unused+=("${header##*/}")
     fi

@@ -36,6 +36,7 @@ pub struct Kernels {
     flags: Vec<String>,
     architectures: Option<Vec<String>>,
     device_link: bool,
+    bounds_waits: bool,
 }
 
 impl Kernels {
@@ -49,6 +50,7 @@ impl Kernels {
             flags: Vec::new(),
             architectures: None,
             device_link: false,
+            bounds_waits: true,
         }
     }
 
@@ -154,6 +156,15 @@ impl Kernels {
         self
     }
 
+    /// Sets whether the kernels' own spin loops, such as `grid.sync()`, get deadlines. On by default.
+    ///
+    /// Each kernel that has such a loop then gets a rewritten copy, which its plans launch. The
+    /// kernels that were compiled keep their machine code.
+    pub fn bound_waits(&mut self, bounds_waits: bool) -> &mut Self {
+        self.bounds_waits = bounds_waits;
+        self
+    }
+
     /// Builds and embeds the image. On failure, prints why and ends the build script with
     /// status 1.
     pub fn compile(&self) {
@@ -218,6 +229,7 @@ impl Kernels {
             source: &source,
             flags: &self.flags,
             device_link,
+            bounds_waits: self.bounds_waits,
         };
 
         // The environment's list does not count, so that tests run the same code everywhere.

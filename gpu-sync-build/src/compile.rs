@@ -6,6 +6,7 @@ use std::process::Command;
 use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
 use crate::nvcc::{self, Nvcc};
+use crate::rewrite::Intermediates;
 use crate::slots::JobSlot;
 use crate::source::{File, Source};
 use crate::step::BuildStep;
@@ -26,6 +27,7 @@ pub(crate) struct Compiler<'a> {
     pub(crate) flags: &'a [String],
     /// Must be set if there are several files.
     pub(crate) device_link: bool,
+    pub(crate) bounds_waits: bool,
 }
 
 impl Compiler<'_> {
@@ -68,6 +70,7 @@ impl Fatbin<'_> {
         let mut commands = Vec::new();
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
+        let intermediates = Intermediates(folder.join("intermediates"));
         for (index, File { path: file, .. }) in self.compiler.source.files.iter().enumerate() {
             cargo::watch_source(&root.join(file))?;
 
@@ -75,6 +78,9 @@ impl Fatbin<'_> {
             let dependency_file = folder.join(format!("{index}.d"));
             let mut command = self.compiler.command(self.architectures.gencodes());
             self.compiler.add_source(&mut command, file, &dependency_file)?;
+            if self.compiler.bounds_waits {
+                intermediates.keep(&mut command, self.compiler.flags)?;
+            }
             if self.compiler.device_link {
                 let object = folder.join(format!("{index}.{OBJECT_EXTENSION}"));
                 command.args(["-rdc=true", "-c", "-o", escape::path(&object)?]);
@@ -100,23 +106,27 @@ impl Fatbin<'_> {
         };
         let execute = |command: &mut Command| {
             if command.get_args().any(|argument| argument == "-dlink") {
-                self.link(root, &objects, &artifact)
-            } else {
-                self.compile(command)
+                return self.link(root, &objects, &artifact);
+            }
+            let _slots = self.add_threads(command);
+            match self.compiler.bounds_waits {
+                true => intermediates.compile_and_rewrite(command),
+                false => program::output(command),
             }
         };
-        step.run_with(execute).map_err(|error| self.compiler.ccbin.explain(error))?;
+        step.run(execute).map_err(|error| self.compiler.ccbin.explain(error))?;
         Ok(artifact)
     }
 
-    /// Runs nvcc, with a thread for each architecture as far as Cargo has idle job slots.
-    fn compile(&self, command: &mut Command) -> Result<String, Error> {
+    /// Gives nvcc a thread for each architecture, as far as Cargo has idle job slots.
+    fn add_threads(&self, command: &mut Command) -> Vec<JobSlot> {
         if nvcc::origin_of_option(self.compiler.flags, ["-t", "--threads"]).is_some() {
-            return program::output(command);
+            return Vec::new();
         }
         // The first thread runs in the slot that the whole image holds.
         let extra_slots = JobSlot::acquire_idle(self.architectures.compilations() - 1);
-        program::output(command.arg(format!("--threads={}", 1 + extra_slots.len())))
+        command.arg(format!("--threads={}", 1 + extra_slots.len()));
+        extra_slots
     }
 
     /// Links, and returns the warnings. nvcc compiles for Tegra chips, but only a Tegra toolkit has

@@ -23,6 +23,11 @@
 //! `PATH` and the usual installation folders are searched, and then conda's active environment
 //! and the wheels that NVIDIA publishes for Python.
 //!
+//! # Spin loops
+//!
+//! A kernel that has spin loops of its own, such as `grid.sync()`, gets a second copy in which they
+//! have deadlines. [`Kernels::bound_waits`] turns that off.
+//!
 //! # The simulator
 //!
 //! When `gpu-sync-sim` is in the build, nvcc also compiles each image to PTX for it, with
@@ -54,6 +59,7 @@ mod gpus;
 mod nvcc;
 mod program;
 mod query;
+mod rewrite;
 mod simulated;
 mod slots;
 mod source;

@@ -5,10 +5,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::compile::Compiler;
 use crate::step::BuildStep;
-use crate::{Error, cargo, escape};
+use crate::{Error, cargo, escape, program, rewrite};
 
 const MAGIC: &[u8] = b"GPUSYNC1";
 
@@ -57,15 +58,23 @@ impl Archive<'_> {
             root: root.to_owned(),
             commands: vec![command],
             inner_compiler: compiler.ccbin.path.clone(),
-            settings: String::new(),
+            settings: format!("bounds waits: {}", compiler.bounds_waits),
             dependency_files: vec![dependency_file],
-            artifact,
+            artifact: artifact.clone(),
         };
-        step.run().map_err(|error| match compiler.ccbin.explain(error) {
+        let execute = |command: &mut Command| {
+            if !compiler.bounds_waits {
+                return program::output(command);
+            }
+            let compile =
+                |command: &mut Command| Ok((program::output(command)?, vec![artifact.clone()]));
+            rewrite::compile_and_bound(command, compile).map(|(warnings, _)| warnings)
+        };
+        step.run(execute).map_err(|error| match compiler.ccbin.explain(error) {
             error @ Error::Compiler { .. } => Error::NotSimulated { cause: Box::new(error) },
             other => other,
         })?;
-        Ok(step.artifact)
+        Ok(artifact)
     }
 }
 

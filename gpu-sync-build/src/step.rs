@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use crate::{Error, cargo, dependency_file, embed, program};
+use crate::{Error, cargo, dependency_file, embed};
 
 /// The commands that make one file.
 #[derive(Debug)]
@@ -29,13 +29,10 @@ pub(crate) struct BuildStep {
 
 impl BuildStep {
     /// Brings the artifact up to date, and tells Cargo its inputs and the compiler's warnings.
-    pub(crate) fn run(&mut self) -> Result<(), Error> {
-        self.run_with(program::output)
-    }
-
-    /// As [`run`](Self::run), but `execute` runs each command, and returns what it printed. It may
-    /// change a command in ways that `settings` describes or that do not affect the artifact.
-    pub(crate) fn run_with(
+    ///
+    /// `execute` runs each command, and returns what it printed. It may change a command in ways that
+    /// `settings` describes or that do not affect the artifact.
+    pub(crate) fn run(
         &mut self,
         execute: impl FnMut(&mut Command) -> Result<String, Error>,
     ) -> Result<(), Error> {

@@ -24,6 +24,55 @@ impl Instruction {
         let add = |text, modifier| format!("{text}.{modifier}");
         self.modifiers.iter().fold(self.opcode.to_string(), add)
     }
+
+    /// Whether it has a modifier, which is given without its dot.
+    #[must_use]
+    pub fn has(&self, word: &str) -> bool {
+        self.modifiers.contains(&word.into())
+    }
+
+    /// The first state space that it names.
+    #[must_use]
+    pub fn space(&self) -> Option<Space> {
+        self.modifiers.iter().find_map(|modifier| match modifier {
+            Modifier::Space(space) => Some(*space),
+            _ => None,
+        })
+    }
+
+    /// The first type that it names.
+    #[must_use]
+    pub fn first_type(&self) -> Option<Type> {
+        self.modifiers.iter().find_map(|modifier| match modifier {
+            Modifier::Type(of_type) => Some(*of_type),
+            _ => None,
+        })
+    }
+
+    /// The name and the offset in its first address, as in `[name+4]`.
+    #[must_use]
+    pub fn address(&self) -> Option<(&str, i64)> {
+        let first = self.operands.iter().find_map(|operand| match operand {
+            Operand::Address(parts) => parts.first(),
+            _ => None,
+        });
+        match first? {
+            Operand::Name(name) => Some((name, 0)),
+            Operand::Offset(name, offset) => Some((name, *offset)),
+            _ => None,
+        }
+    }
+
+    /// If it is a call, the function that it calls, or the register that points to that.
+    #[must_use]
+    pub fn callee(&self) -> Option<&str> {
+        self.operands.iter().filter(|_| self.opcode == Opcode::Call).find_map(|operand| {
+            match operand {
+                Operand::Name(name) => Some(&**name),
+                _ => None,
+            }
+        })
+    }
 }
 
 /// `@p` or `@!p`.

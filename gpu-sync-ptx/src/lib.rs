@@ -24,7 +24,8 @@
 //! dropped, and constant expressions are evaluated. Those cannot hold comparisons or `?:`, which no
 //! compiler emits. The C preprocessor is not run.
 //!
-//! With the feature `waits`, `Module::waits` lists the spin loops in a module.
+//! With the feature `waits`, `Module::waits` lists the spin loops in a module, and the module
+//! `rewrite` gives them deadlines.
 //!
 //! # Limits
 //!
@@ -32,12 +33,18 @@
 //! grow linearly with the text.
 
 mod error;
+#[cfg(feature = "waits")]
+mod flow;
 mod instruction;
 mod keywords;
 mod lexer;
+#[cfg(feature = "waits")]
+mod marker;
 mod module;
 mod parser;
 mod printer;
+#[cfg(feature = "waits")]
+pub mod rewrite;
 mod source_lines;
 #[cfg(feature = "waits")]
 mod waits;

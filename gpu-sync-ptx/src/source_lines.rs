@@ -8,7 +8,11 @@ use crate::{Item, Location, Module, Position};
 
 /// Parts of the paths of the toolkit's headers, and of gpu-sync's.
 const HEADER_FOLDERS: [&str; 6] =
-    ["/bin/../", "/targets/", "/cccl/", "/usr/include/", "/triton/language/", "/gpu_sync/"];
+    ["/bin/../", "/targets/", "/cccl/", "/usr/include/", "/triton/language/", LIBRARY_FOLDER];
+const LIBRARY_FOLDER: &str = "/gpu_sync/";
+
+/// Of deeper inlining, only the outer calls and the innermost line are kept.
+const MAX_CALLERS: usize = 16;
 
 /// A file's name and a line of it.
 type Line = (Arc<str>, u32);
@@ -17,15 +21,63 @@ type Line = (Arc<str>, u32);
 /// if that line of the user's calls a header's function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceLine {
-    /// The innermost line outside the toolkit's and gpu-sync's headers.
-    caller: Option<Line>,
+    /// The lines outside the toolkit's and gpu-sync's headers, from the outermost call inwards.
+    callers: Arc<[Line]>,
     /// The innermost line, if it is in such a header.
     header: Option<Line>,
+    library_header: Option<Arc<str>>,
+}
+
+impl SourceLine {
+    /// The name of the file and the line: the user's own, or else the header's.
+    #[must_use]
+    pub fn place(&self) -> (&str, u32) {
+        self.callers.last().or(self.header.as_ref()).map_or(("", 0), |(file, line)| (file, *line))
+    }
+
+    /// How many of the user's functions it is in.
+    #[must_use]
+    pub fn depth(&self) -> usize {
+        self.callers.len()
+    }
+
+    /// The line of the call that leads to it, in the user's function at that [depth](Self::depth).
+    #[must_use]
+    pub fn at_depth(&self, depth: usize) -> Self {
+        let callers = self.callers.iter().take(depth.max(1)).cloned().collect();
+        Self { callers, ..self.clone() }
+    }
+
+    /// The same line, once its function has been inlined at `call`.
+    #[must_use]
+    pub fn inlined_at(&self, call: &Self) -> Self {
+        if self.callers.is_empty() {
+            let library_header =
+                self.library_header.as_ref().or(call.library_header.as_ref()).cloned();
+            return Self {
+                callers: Arc::clone(&call.callers),
+                header: self.header.clone(),
+                library_header,
+            };
+        }
+        let all = Vec::from_iter(call.callers.iter().chain(&*self.callers));
+        let outer = all[..all.len() - 1].iter().take(MAX_CALLERS - 1);
+        Self {
+            callers: outer.chain(all.last()).map(|&line| line.clone()).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The name of gpu-sync's header, if it is in one, or in a function of the toolkit's that one calls.
+    #[must_use]
+    pub fn library_header(&self) -> Option<&str> {
+        self.library_header.as_deref()
+    }
 }
 
 impl fmt::Display for SourceLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = self.caller.iter().chain(&self.header);
+        let mut lines = self.callers.last().into_iter().chain(&self.header);
         lines.next().map_or(Ok(()), |(file, line)| write!(f, "{file}:{line}"))?;
         lines.next().map_or(Ok(()), |(file, line)| write!(f, " (in {file}:{line})"))
     }
@@ -48,10 +100,10 @@ impl fmt::Display for SourceLine {
 /// ```
 #[derive(Debug)]
 pub struct SourceLines {
-    /// Each file's name, and whether it is one of those headers.
-    files: HashMap<u32, (Arc<str>, bool)>,
-    /// The user's line for each position, as of the last directive that named it.
-    callers: HashMap<Position, Option<Line>>,
+    /// Each file's name, and its folder if that is one of those headers'.
+    files: HashMap<u32, (Arc<str>, Option<&'static str>)>,
+    /// What each position stands for, as of the last directive that named it.
+    resolved: HashMap<Position, Option<SourceLine>>,
 }
 
 impl SourceLines {
@@ -63,32 +115,34 @@ impl SourceLines {
             let path = path.replace("\\\\", "/");
             let name = path.rsplit('/').next()?;
             // gpu-sync-build puts generated `.cu` files in a folder of the library's name.
-            let is_header = HEADER_FOLDERS.iter().any(|folder| path.contains(folder));
-            Some((*index, (name.into(), is_header && !name.ends_with(".cu"))))
+            let folder = HEADER_FOLDERS.into_iter().rfind(|folder| path.contains(folder));
+            Some((*index, (name.into(), folder.filter(|_| !name.ends_with(".cu")))))
         };
-        Self { files: module.items.iter().filter_map(file).collect(), callers: HashMap::new() }
+        Self { files: module.items.iter().filter_map(file).collect(), resolved: HashMap::new() }
     }
 
     /// The line that a directive stands for, unless it names none. Give each of a function's
     /// directives in order, since one refers to earlier ones for the calls that it was inlined in.
     pub fn resolve(&mut self, location: &Location) -> Option<SourceLine> {
         let own = self.line_at(location.position);
-        let inlined_in = location.inlined_at.as_ref().and_then(|(_, call)| {
-            let direct = || self.line_at(*call).and_then(|line| line.caller);
-            self.callers.get(call).cloned().unwrap_or_else(direct)
+        let call = location.inlined_at.as_ref().and_then(|(_, call)| {
+            self.resolved.get(call).cloned().unwrap_or_else(|| self.line_at(*call))
         });
-        let (caller, header) = own.map_or((None, None), |line| (line.caller, line.header));
-        let caller = caller.or(inlined_in);
-        self.callers.insert(location.position, caller.clone());
-        (caller.is_some() || header.is_some()).then_some(SourceLine { caller, header })
+        let line = match (own, call) {
+            (Some(own), Some(call)) => Some(own.inlined_at(&call)),
+            (own, call) => own.or(call),
+        };
+        self.resolved.insert(location.position, line.clone());
+        line
     }
 
     fn line_at(&self, position: Position) -> Option<SourceLine> {
-        let (name, is_header) = self.files.get(&position.file).filter(|_| position.line != 0)?;
+        let (name, folder) = self.files.get(&position.file).filter(|_| position.line != 0)?;
         let line = (Arc::clone(name), position.line);
-        Some(match is_header {
-            true => SourceLine { caller: None, header: Some(line) },
-            false => SourceLine { caller: Some(line), header: None },
+        let library_header = (*folder == Some(LIBRARY_FOLDER)).then(|| Arc::clone(name));
+        Some(match folder {
+            Some(_) => SourceLine { callers: Arc::default(), header: Some(line), library_header },
+            None => SourceLine { callers: [line].into(), header: None, library_header },
         })
     }
 }

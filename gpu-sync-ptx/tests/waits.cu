@@ -204,6 +204,17 @@ __global__ void calls(int* words) {
   while (!try_lock(&words[1])) continue;  // Waits.
 }
 
+__device__ int read(volatile int* word) { return *word; }
+
+__global__ void only_some_wait(volatile int* flags, int rounds) {
+  for (int round = 0; round < rounds; ++round) {
+    unsigned sm;
+    do asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+    while (sm == 0 && read(&flags[round]) == 0);  // Waits.
+    flags[64] = round;
+  }
+}
+
 // None of the rest waits.
 
 __global__ void takes_tickets(unsigned* next, unsigned count, const float* data, float* sum) {

@@ -95,7 +95,9 @@ fn assert_fit(limits: &Limits, grids: &[GridDemand]) {
 
 /// Checks that any bytes read as a report, whose message is one line that names the kernel.
 pub fn report(bytes: &[u8], is_complete: bool) {
-    let error = Error::from_report(&abi::padded(bytes), is_complete, |_| "k");
+    let error = Error::from_report(&abi::padded(bytes), is_complete, |_| {
+        ("k", crate::error::SpinLoops::NONE)
+    });
     let message = error.to_string();
     assert!(message.contains("`k`") && !message.contains(char::is_control), "{message:?}");
     if let Error::Stalled(stall) = error

@@ -159,8 +159,8 @@ pub use self::base::shape::Shape;
 pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle, Tiling};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,
-    MemoryKind, Progress, Resource, Result, Shortfall, Side, Site, Stall, ThreadIndex, Unmet,
-    UnstartedBlocks, WaitKind,
+    MemoryKind, PolledWord, Progress, Resource, Result, Shortfall, Side, Site, SpinLoops, Stall,
+    ThreadIndex, Unmet, UnstartedBlocks, WaitKind,
 };
 #[cfg(feature = "cudarc")]
 pub use self::interop::cudarc::{CudarcData, CudarcView};

@@ -33,7 +33,9 @@ fn layer_of(header: &str) -> Layer {
         "detail/abi" | "detail/common" | "detail/platform" | "operations" | "shape" | "site" => {
             Layer::Base
         }
-        "detail/report" | "detail/census" | "detail/diagnosis" | "watch" => Layer::Waits,
+        "detail/rewriting" | "detail/report" | "detail/census" | "detail/diagnosis" | "watch" => {
+            Layer::Waits
+        }
         "grid" | "team" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
         "kernel" | "nested" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,

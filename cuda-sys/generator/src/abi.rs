@@ -20,8 +20,28 @@ const PREAMBLE: &str = "\
 use bytemuck::{Pod, Zeroable};
 ";
 
-/// Returns the Rust module for the namespace `gpu_sync::abi` in `header`.
-pub(crate) fn translate(header: &Path) -> Result<String> {
+/// What the code that gpu-sync-ptx adds to kernels uses, besides the constants.
+const USED_IN_PTX: [&str; 8] = [
+    "Fault",
+    "Flag",
+    "Launch",
+    "Report",
+    "Signature",
+    "StatusRecord",
+    "StatusState",
+    "WaitProgress",
+];
+
+const PTX_PREAMBLE: &str = "\
+// The source is gpu-sync's abi.cuh. A field's constant is its offset.
+
+#![allow(dead_code, reason = \"rewriting uses only some of the items\")]
+
+";
+
+/// Translates the namespace `gpu_sync::abi` in `header`, into a module of types for gpu-sync, and
+/// one of numbers for gpu-sync-ptx.
+pub(crate) fn translate(header: &Path) -> Result<(String, String)> {
     let clang = Clang::new()?;
     let index = Index::new(&clang, false, false);
     let flags = [&CLANG_FLAGS[..], &["-xc++", "-std=c++17"]].concat();
@@ -32,6 +52,7 @@ pub(crate) fn translate(header: &Path) -> Result<String> {
     }
 
     let mut module = format!("{NOTICE}{PREAMBLE}");
+    let mut numbers = format!("{NOTICE}{PTX_PREAMBLE}");
     for item in child(child(unit.get_entity(), "gpu_sync")?, "abi")?.get_children() {
         let text = match item.get_kind() {
             EntityKind::VarDecl => constant(item),
@@ -41,8 +62,33 @@ pub(crate) fn translate(header: &Path) -> Result<String> {
         };
         let text = text.map_err(|error| format!("abi::{}: {error}", name(item)))?;
         write!(module, "\n{text}")?;
+        if item.get_kind() == EntityKind::VarDecl {
+            numbers += &text;
+        } else if USED_IN_PTX.contains(&&*name(item)) {
+            numbers += &numbers_of(item)?;
+        }
     }
-    Ok(module)
+    Ok((module, numbers))
+}
+
+/// An enum's values, or a struct's offsets and size.
+fn numbers_of(item: Entity<'_>) -> Result<String> {
+    let mut numbers = Vec::new();
+    for variant in item.get_children() {
+        let Some((_, value)) = variant.get_enum_constant_value() else { continue };
+        numbers.push((name_without_k(variant)?, usize::try_from(value)?));
+    }
+    if let Some(fields) = type_of(item)?.get_fields() {
+        for field in fields {
+            numbers.push((name(field), field.get_offset_of_field()? / 8));
+        }
+        numbers.push(("bytes".into(), type_of(item)?.get_sizeof()?));
+    }
+    let prefix = screaming_snake_case(&name(item));
+    let line = |(name, value): (String, usize)| {
+        format!("pub(crate) const {prefix}_{}: u32 = {value};\n", screaming_snake_case(&name))
+    };
+    Ok(numbers.into_iter().map(line).collect())
 }
 
 fn constant(item: Entity<'_>) -> Result<String> {

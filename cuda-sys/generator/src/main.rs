@@ -121,8 +121,11 @@ fn pin_layouts(bindings: &str) -> Result<String> {
 
 fn run(cuda_headers: &str, check_only: bool) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let abi = abi::translate(&root.join("gpu-sync/include/gpu_sync/detail/abi.cuh"))?;
-    let mut files = vec![("gpu-sync/src/base/abi/generated.rs".to_owned(), abi)];
+    let (abi, numbers) = abi::translate(&root.join("gpu-sync/include/gpu_sync/detail/abi.cuh"))?;
+    let mut files = vec![
+        ("gpu-sync/src/base/abi/generated.rs".to_owned(), abi),
+        ("gpu-sync-ptx/src/rewrite/abi.rs".to_owned(), numbers),
+    ];
     for api in &APIS {
         files.push((format!("cuda-sys/src/{}/types.rs", api.module), api.types(cuda_headers)?));
         files.push((format!("cuda-sys/src/{}/table.rs", api.module), api.function_table()?));

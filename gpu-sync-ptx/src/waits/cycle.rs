@@ -1,9 +1,10 @@
 //! The data flow within one strongly connected part of a function.
 
 use std::collections::{HashMap, HashSet};
+use std::iter;
 
 use super::effect::{Effect, can_keep_changing, is_of_scratch};
-use super::flow::{Flow, Node, Register, cycles};
+use crate::flow::{Flow, Node, Register, cycles};
 use crate::{Literal, Opcode, Operand};
 
 /// What holds a value. Shared and local memory count as one register, since no address is known.
@@ -108,11 +109,28 @@ impl<'a> Cycle<'a> {
         let loops = &self.facts.outermost_loops;
         let can_return =
             |exit: usize| self.node(exit).successors.iter().all(|&next| loops[next] == loops[exit]);
-        exits.retain(|exit| {
-            !polled.contains(exit)
-                || (leaves_together && !agreed.contains(exit) && can_return(*exit))
+        // As in `while (is_needed && !flag)`, where no work is done before the loop goes on.
+        let ends = HashSet::<usize>::from_iter(
+            exits.iter().filter(|exit| polled.contains(exit)).map(|&exit| self.landing_of(exit)),
+        );
+        exits.retain(|exit| match polled.contains(exit) {
+            true => leaves_together && !agreed.contains(exit) && can_return(*exit),
+            false => !ends.contains(&self.landing_of(*exit)),
         });
         exits
+    }
+
+    /// Where an exit leads, past any instructions that only set registers for what follows.
+    fn landing_of(&self, exit: usize) -> usize {
+        const MAX_STEPS: usize = 16;
+        let outside = self.node(exit).successors.iter().copied().find(|&next| !self.contains(next));
+        let step = |&node: &usize| match self.facts.flow.nodes.get(node)?.successors[..] {
+            [next] if self.effect(node) == Effect::None && !self.contains(next) => Some(next),
+            _ => None,
+        };
+        let is_join = |&node: &usize| self.facts.flow.predecessors[node].len() > 1;
+        let path = iter::successors(outside, step).take(MAX_STEPS);
+        path.clone().find(is_join).or(path.last()).unwrap_or(exit)
     }
 
     fn node(&self, member: usize) -> &'a Node<'a> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::flow::{Flow, Node};
+use crate::flow::{Flow, Node};
 use crate::{Instruction, Modifier, Opcode, Operand, Semantics, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +31,8 @@ pub(super) type Callees<'a> = HashMap<&'a str, Effect>;
 impl Effect {
     pub(super) fn of(flow: &Flow<'_>, node: &Node<'_>, callees: &Callees<'_>) -> Self {
         let instruction = node.instruction;
-        let has = |word: &str| instruction.modifiers.contains(&word.into());
-        let space = space_of(instruction);
+        let has = |word: &str| instruction.has(word);
+        let space = instruction.space();
         let is_scratch = is_of_scratch(instruction);
         let is_weak = instruction.modifiers.iter().all(
             |modifier| !matches!(modifier, Modifier::Semantics(order) if *order != Semantics::Weak),
@@ -49,7 +49,7 @@ impl Effect {
             Opcode::St if is_scratch => Self::ScratchStore,
             Opcode::Atom if is_used && may_leave_unchanged(flow, node) => Self::Poll,
             Opcode::Mbarrier if has("try_wait") || has("test_wait") => Self::Poll,
-            Opcode::Call => match callee_of(instruction) {
+            Opcode::Call => match instruction.callee() {
                 // A spin may print now and then that it is stuck.
                 Some("vprintf") => Self::None,
                 Some("__assertfail") => Self::Trap,
@@ -75,27 +75,13 @@ impl Effect {
     }
 }
 
-fn space_of(instruction: &Instruction) -> Option<Space> {
-    instruction.modifiers.iter().find_map(|modifier| match modifier {
-        Modifier::Space(space) => Some(*space),
-        _ => None,
-    })
-}
-
 pub(super) fn is_of_scratch(instruction: &Instruction) -> bool {
-    matches!(space_of(instruction), Some(Space::Shared | Space::SharedCta | Space::Local))
-}
-
-pub(super) fn callee_of(call: &Instruction) -> Option<&str> {
-    call.operands.iter().filter(|_| call.opcode == Opcode::Call).find_map(|operand| match operand {
-        Operand::Name(name) => Some(&**name),
-        _ => None,
-    })
+    matches!(instruction.space(), Some(Space::Shared | Space::SharedCta | Space::Local))
 }
 
 /// Whether repeating the atomic changes nothing, as with a lock that stays taken, or an add of 0.
 fn may_leave_unchanged(flow: &Flow<'_>, atomic: &Node<'_>) -> bool {
-    let has = |word: &str| atomic.instruction.modifiers.contains(&word.into());
+    let has = |word: &str| atomic.instruction.has(word);
     ["cas", "exch", "or", "and", "min", "max"].into_iter().any(has)
         || flow.constant(atomic, 2) == Some(0)
 }

@@ -7,15 +7,15 @@
 
 mod cycle;
 mod effect;
-mod flow;
 
 use std::collections::HashMap;
 use std::fmt;
 
 use self::cycle::{Cycle, Facts};
-use self::effect::{Callees, Effect, callee_of};
-use self::flow::Flow;
-use crate::{Error, Function, Instruction, Module, SourceLine, SourceLines};
+use self::effect::{Callees, Effect};
+use crate::flow::Flow;
+use crate::marker::body_of;
+use crate::{Error, Function, Instruction, Module, SourceLine, SourceLines, Statement};
 
 /// How often, on average, [`Module::waits`] may look at each instruction of a function.
 pub const MAX_PASSES: usize = 256;
@@ -38,7 +38,7 @@ pub struct Wait<'a> {
 pub struct Poll<'a> {
     /// A load, an atomic, an mbarrier's test, or a call of a function that has one.
     pub instruction: &'a Instruction,
-    /// Where it was written, if the PTX was compiled with `-lineinfo`.
+    /// Its line in the function that has the loop, if the PTX was compiled with `-lineinfo`.
     pub source: Option<SourceLine>,
 }
 
@@ -64,6 +64,7 @@ impl Module {
     /// It may have back-off, votes, block barriers and inner loops. These are not waits, however long
     /// they run: a loop that writes global memory or computes a result, one that moves on to other
     /// addresses, a lock-free retry, and one that gives up by itself, unless it does so by a trap.
+    /// Nor are the loops in gpu-sync's own headers, which takes `-lineinfo` to tell.
     ///
     /// ```
     /// let module: gpu_sync_ptx::Module = r#".version 8.0 .target sm_90
@@ -95,40 +96,129 @@ impl Module {
     ///
     /// If a function's loops are so entangled that it would take more than [`MAX_PASSES`].
     pub fn waits(&self) -> Result<Vec<Wait<'_>>, Error> {
-        let defined = self.functions().filter(|function| function.body.is_some());
-        let flows = Vec::from_iter(defined.map(|function| (function, Flow::of(function))));
-        let callees = effects_of_calling(&flows);
-        let mut source_lines = SourceLines::new(self);
+        let search = Search::of(self);
         let mut waits = Vec::new();
-        for (function, flow) in &flows {
-            let resolved = flow.locations.iter().map(|location| source_lines.resolve(location));
-            let sources = Vec::from_iter([None].into_iter().chain(resolved));
-            let poll = |index: usize| {
-                let node = &flow.nodes[index];
-                Poll { instruction: node.instruction, source: sources[node.locations].clone() }
-            };
-            let mut found = search(&facts_of(flow, &callees)).ok_or_else(|| Error {
-                line: flow.nodes[0].instruction.line,
-                message: format!("the loops of `{}` are too entangled to search", function.name),
-            })?;
-            found.sort();
-            waits.extend(found.into_iter().map(|(polls, has_barrier)| Wait {
-                function,
-                polls: polls.into_iter().map(poll).collect(),
-                has_barrier,
-            }));
+        for Searched { function, flow, sources } in &search.functions {
+            for spin in search.spins_in(function, flow, sources)? {
+                let poll = |&node: &usize| Poll {
+                    instruction: flow.nodes[node].instruction,
+                    source: spin.source_of(node, flow, sources),
+                };
+                let polls = spin.polls.iter().map(poll).collect();
+                waits.push(Wait { function, polls, has_barrier: spin.has_barrier });
+            }
         }
         Ok(waits)
     }
 }
 
-fn effects_of_calling<'a>(flows: &[(&'a Function, Flow<'a>)]) -> Callees<'a> {
-    let names = || flows.iter().map(|(function, _)| &*function.name);
+/// A wait, as nodes of its function's graph. Both lists are in order.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Spin {
+    pub(crate) polls: Vec<usize>,
+    pub(crate) members: Vec<usize>,
+    has_barrier: bool,
+}
+
+impl Spin {
+    /// Whether the branches that repeat and end it were all written in gpu-sync's headers. Such a loop
+    /// has a deadline already, or needs none.
+    fn is_in_library(&self, flow: &Flow<'_>, sources: &[Option<SourceLine>]) -> bool {
+        let mut lines = self.lines_of_branches(flow, sources).peekable();
+        lines.peek().is_some() && lines.all(|line| line.library_header().is_some())
+    }
+
+    /// Where one of its polls was written. If that is in a function which the loop calls, it is the
+    /// line of the call, since many loops may share the function.
+    pub(crate) fn source_of(
+        &self,
+        poll: usize,
+        flow: &Flow<'_>,
+        sources: &[Option<SourceLine>],
+    ) -> Option<SourceLine> {
+        let depth = self.lines_of_branches(flow, sources).map(SourceLine::depth).min();
+        Some(sources[flow.nodes[poll].ordinal].as_ref()?.at_depth(depth.unwrap_or(usize::MAX)))
+    }
+
+    /// Of the branches that repeat or end it.
+    fn lines_of_branches<'a>(
+        &'a self,
+        flow: &'a Flow<'_>,
+        sources: &'a [Option<SourceLine>],
+    ) -> impl Iterator<Item = &'a SourceLine> {
+        let repeats_or_ends = |&&member: &&usize| {
+            let leads_on =
+                |next: &usize| *next > member && self.members.binary_search(next).is_ok();
+            !flow.nodes[member].successors.iter().all(leads_on)
+        };
+        self.members
+            .iter()
+            .filter(repeats_or_ends)
+            .filter_map(|&member| sources[flow.nodes[member].ordinal].as_ref())
+    }
+}
+
+/// The functions that a module defines, ready to be searched.
+pub(crate) struct Search<'a> {
+    pub(crate) functions: Vec<Searched<'a>>,
+    callees: Callees<'a>,
+}
+
+pub(crate) struct Searched<'a> {
+    pub(crate) function: &'a Function,
+    pub(crate) flow: Flow<'a>,
+    /// Where each of its instructions was written.
+    pub(crate) sources: Vec<Option<SourceLine>>,
+}
+
+impl<'a> Search<'a> {
+    pub(crate) fn of(module: &'a Module) -> Self {
+        let defined = module.functions().filter(|function| function.body.is_some());
+        let mut source_lines = SourceLines::new(module);
+        let functions = Vec::from_iter(defined.map(|function| {
+            let mut sources = Vec::new();
+            let mut current = None;
+            for statement in function.statements() {
+                match statement {
+                    Statement::Location(location) => current = source_lines.resolve(location),
+                    Statement::Instruction(_) => sources.push(current.clone()),
+                    _ => {}
+                }
+            }
+            Searched { function, flow: Flow::of(function), sources }
+        }));
+        Self { callees: effects_of_calling(&functions), functions }
+    }
+
+    /// Whether a call of the function counts as a poll.
+    pub(crate) fn polls(&self, function: &str) -> bool {
+        self.callees.get(function) == Some(&Effect::Poll)
+    }
+
+    /// The waits in a function that calls only this module's. One may lie within another.
+    pub(crate) fn spins_in(
+        &self,
+        function: &Function,
+        flow: &Flow<'_>,
+        sources: &[Option<SourceLine>],
+    ) -> Result<Vec<Spin>, Error> {
+        let mut spins = search(&facts_of(flow, &self.callees)).ok_or_else(|| Error {
+            line: flow.nodes[0].instruction.line,
+            message: format!("the loops of `{}` are too entangled to search", function.name),
+        })?;
+        spins.retain(|spin| !spin.is_in_library(flow, sources));
+        spins.sort();
+        Ok(spins)
+    }
+}
+
+fn effects_of_calling<'a>(functions: &[Searched<'a>]) -> Callees<'a> {
+    let names = || functions.iter().map(|searched| &*searched.function.name);
     let numbers: HashMap<&str, usize> = names().zip(0..).collect();
     let harmless: Callees<'_> = names().map(|name| (name, Effect::None)).collect();
-    let mut callers = vec![Vec::new(); flows.len()];
+    let mut callers = vec![Vec::new(); functions.len()];
     let mut changes = Vec::new();
-    for (number, (_, flow)) in flows.iter().enumerate() {
+    for (number, Searched { flow, .. }) in functions.iter().enumerate() {
         for node in &flow.nodes {
             let effect = match Effect::of(flow, node, &harmless) {
                 // Values are not followed into a callee, so this may be progress.
@@ -136,12 +226,12 @@ fn effects_of_calling<'a>(flows: &[(&'a Function, Flow<'a>)]) -> Callees<'a> {
                 effect => effect,
             };
             changes.push((number, effect));
-            if let Some(&callee) = callee_of(node.instruction).and_then(|name| numbers.get(name)) {
+            if let Some(&callee) = node.instruction.callee().and_then(|name| numbers.get(name)) {
                 callers[callee].push(number);
             }
         }
     }
-    let mut effects = vec![Effect::None; flows.len()];
+    let mut effects = vec![Effect::None; functions.len()];
     while let Some((number, effect)) = changes.pop() {
         let before = effects[number];
         effects[number] = before.with(effect);
@@ -173,8 +263,8 @@ fn facts_of<'a>(flow: &'a Flow<'a>, callees: &Callees<'_>) -> Facts<'a> {
     Facts { flow, effects, is_doomed, outermost_loops }
 }
 
-/// Gives each wait's polls, and whether it has a barrier, unless that would take too long.
-fn search(facts: &Facts<'_>) -> Option<Vec<(Vec<usize>, bool)>> {
+/// Gives the waits, unless that would take too long.
+fn search(facts: &Facts<'_>) -> Option<Vec<Spin>> {
     let Facts { flow, effects, is_doomed, .. } = facts;
     let mut budget = Some(MAX_PASSES * flow.size_of(&Vec::from_iter(0..effects.len())));
     let mut spend = |steps: usize| {
@@ -182,7 +272,7 @@ fn search(facts: &Facts<'_>) -> Option<Vec<(Vec<usize>, bool)>> {
         budget.is_some()
     };
     let can_wait = |&node: &usize| effects[node] != Effect::Write && !is_doomed[node];
-    let mut open = flow.cycles_in(&Vec::from_iter((0..effects.len()).filter(can_wait)));
+    let mut open = flow.cycles_in(&Vec::from_iter(body_of(flow).into_iter().filter(can_wait)));
     let mut waits = Vec::new();
     while let Some(mut members) = open.pop().filter(|members| spend(flow.size_of(members))) {
         let has = |effect| members.iter().any(|&member| effects[member] == effect);
@@ -193,7 +283,13 @@ fn search(facts: &Facts<'_>) -> Option<Vec<(Vec<usize>, bool)>> {
         let mut removed = cycle.progress(&mut spend);
         if removed.is_empty() {
             let polls = cycle.awaited_polls();
-            waits.extend((!polls.is_empty()).then(|| (polls, has(Effect::Barrier))));
+            if !polls.is_empty() {
+                waits.push(Spin {
+                    polls,
+                    members: members.clone(),
+                    has_barrier: has(Effect::Barrier),
+                });
+            }
             // There may be more waits inside.
             removed = cycle.headers();
         }

@@ -31,6 +31,7 @@
                           min_blocks) {                                                           \
     gpu_sync_entry_##name::run<&function>(parameters);                                            \
   }                                                                                               \
+  GPU_SYNC_DETAIL_EXIT(gpu_sync_exit_##name, gpu_sync_entry_##name)                               \
   extern "C" __device__ const ::gpu_sync::abi::Signature gpu_sync_signature_##name =              \
       gpu_sync_entry_##name::kSignature
 
@@ -135,13 +136,13 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
   GPU_SYNC_INLINE static void run(const Parameters& parameters) {
     const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
     if (launch.kernel == abi::kWarmUp) return;
-    const auto for_each_tagged = [&]([[maybe_unused]] auto visit) {
-      (visit_if_tagged<Ps>(parameters.bytes + kOffset<kIndices>, visit), ...);
-    };
     Context::run<kHasKernelReporting, kHasGrid, kHas<Flag::kGroup>>(
-        launch, for_each_tagged, [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
+        launch, ForEachTagged{parameters},
+        [&]([[maybe_unused]] Context& context) GPU_SYNC_INLINE_LAMBDA {
           const auto body = [&]() GPU_SYNC_INLINE_LAMBDA {
+            rewriting::enter_body();
             kFunction(Ps::make(context, parameters.bytes + kOffset<kIndices>)...);
+            rewriting::leave_body();
           };
           if constexpr (kRepeats) {
             (repeat_if_persistent<Ps>(context, parameters.bytes + kOffset<kIndices>, body), ...);
@@ -152,6 +153,29 @@ struct Layout<std::index_sequence<kIndices...>, Ps...> {
           if constexpr (kDependent) platform::wait_for_predecessor();
         });
   }
+
+  // What is left of `run` for a thread that has given up in a rewritten spin loop.
+  GPU_SYNC_INLINE static void abandon(const Parameters& parameters, bool owns_report) {
+    const auto& launch = *reinterpret_cast<const abi::Launch*>(parameters.bytes);
+    (abandon_if_job<Ps>(parameters.bytes + kOffset<kIndices>), ...);
+    if constexpr (kDependent) platform::wait_for_predecessor();
+    Context::abandon<kHasKernelReporting, kHasGrid, kHas<Flag::kGroup>>(launch, owns_report,
+                                                                        ForEachTagged{parameters});
+  }
+
+  template <class P>
+  GPU_SYNC_INLINE static void abandon_if_job([[maybe_unused]] const void* wire) {
+    if constexpr ((P::kFlags & kFlagSet<Flag::kItem>) != 0) P::abandon(wire);
+  }
+
+  struct ForEachTagged {
+    template <class Visit>
+    GPU_SYNC_INLINE void operator()([[maybe_unused]] Visit visit) const {
+      (visit_if_tagged<Ps>(parameters.bytes + kOffset<kIndices>, visit), ...);
+    }
+
+    const Parameters& parameters;
+  };
 
   template <class P, class Visit>
   GPU_SYNC_INLINE static void visit_if_tagged([[maybe_unused]] const void* wire,

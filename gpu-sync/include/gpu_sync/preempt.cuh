@@ -21,8 +21,8 @@ struct Coordinates {
 // item, and every item is completed exactly once. Use `index` and `extents`: `blockIdx`, `gridDim`
 // and `grid_stride` describe the resident blocks, not the items.
 //
-// A thread that returns early does not exit, but waits for the next item. So after that, its block
-// must make no barrier, wait or yield in this call, and its warp no shuffle or vote that names it.
+// A thread may return early, as from a plain kernel. The library's waits and yields need the whole
+// block, so they then fail.
 //
 // `State` is what each thread saves at a yield point. Shared memory is not saved.
 template <class State = void>
@@ -94,6 +94,10 @@ struct Parameter<Item<State>>
   template <bool kSharesWithHost, class Body>
   GPU_SYNC_INLINE static void repeat(Context& context, const void* wire, Body body) {
     make(context, wire).worker_.run(body);
+  }
+
+  GPU_SYNC_INLINE static void abandon(const void* wire) {
+    Worker::abandon(*static_cast<const abi::RawJob*>(wire));
   }
 };
 

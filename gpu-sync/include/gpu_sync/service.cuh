@@ -11,8 +11,8 @@ namespace gpu_sync {
 // every thread of the grid for each request, one request at a time. What a call writes, all threads
 // of later calls can read.
 //
-// A thread that returns early does not exit, but waits for the next request. So after that, its
-// block must make no barrier or wait in this call, and its warp no shuffle or vote that names it.
+// A thread may return early, as from a plain kernel. The library's waits need the whole block, so
+// they then fail.
 template <class In, class Out>
 class Request {
   static_assert(sizeof(In) <= abi::kMaxMessageBytes && sizeof(Out) <= abi::kMaxMessageBytes,

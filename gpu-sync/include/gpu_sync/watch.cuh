@@ -96,17 +96,11 @@ class Watch {
   friend class detail::Endpoint;
   friend struct detail::Context;
 
-  // Polls made before the clock is first read.
-  static constexpr uint32_t kFastPolls = 16;
   // A kernel whose waits all succeed at once must still notice a stop. So one wait in
   // kWaitsPerClock reads the clock, and checks for a stop if a new period, of about a millisecond,
   // has begun.
   static constexpr uint32_t kWaitsPerClock = 8;
   static constexpr uint32_t kPeriodNs = 1 << 20;
-  // One gap between polls counts for at most 1/kMinChecks of the timeout, and at most kMaxGapNs. A
-  // long gap means that this thread was descheduled, and so was the thread that it waits for.
-  static constexpr uint32_t kMinChecks = 8;
-  static constexpr uint32_t kMaxGapNs = 100'000'000;
 
   GPU_SYNC_INLINE explicit Watch(detail::Reporter& reporter) : reporter_(reporter) {}
 
@@ -190,7 +184,7 @@ class Watch {
   template <class Ready>
   GPU_SYNC_INLINE static bool spin_fast(Ready& ready) {
 #pragma unroll 1
-    for (uint32_t polls = 0; polls < kFastPolls; ++polls) {
+    for (uint32_t polls = 0; polls < abi::kFastPolls; ++polls) {
       if (__builtin_expect(ready(), true)) return true;
     }
     return false;
@@ -203,18 +197,18 @@ class Watch {
                                  const detail::Wait& wait, const WaitHooks& hooks) {
     const abi::Launch& launch = reporter_.launch;
     const uint64_t timeout_ns = deadline.resolve(launch);
-    uint32_t checked_at = platform::nanoseconds() - (check_is_due ? detail::kCheckIntervalNs : 0);
+    uint32_t checked_at = platform::nanoseconds() - (check_is_due ? abi::kCheckIntervalNs : 0);
     detail::Diagnosis diagnosis;
     while (true) {
       const uint32_t gap = platform::nanoseconds() - checked_at;
-      if (gap >= detail::kCheckIntervalNs) {
+      if (gap >= abi::kCheckIntervalNs) {
         failed_ = detail::stop_requested(launch);
         if (failed_) break;
         hooks.on_check();
         checked_at += gap;
-        const uint32_t max_gap = timeout_ns / kMinChecks < kMaxGapNs
-                                     ? static_cast<uint32_t>(timeout_ns) / kMinChecks + 1
-                                     : kMaxGapNs;
+        const uint32_t max_gap = timeout_ns / abi::kMinChecks < abi::kMaxGapNs
+                                     ? static_cast<uint32_t>(timeout_ns) / abi::kMinChecks + 1
+                                     : abi::kMaxGapNs;
         // Time does not count while the host process is paused, as by a debugger: the wait may be
         // for the host.
         if (!platform::load(&launch.state->is_host_paused))

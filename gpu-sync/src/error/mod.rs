@@ -69,6 +69,7 @@ mod long_wait;
 mod report;
 mod shortfall;
 mod site;
+mod spin;
 mod units;
 mod unmet;
 pub(crate) mod unwind;
@@ -84,6 +85,7 @@ pub use self::report::{Absence, AbsentBlock, Attendance, Stall, WaitKind};
 pub use self::shortfall::{Resource, Shortfall};
 pub(crate) use self::site::Caller;
 pub use self::site::{Site, ThreadIndex};
+pub use self::spin::{PolledWord, SpinLoops};
 pub(crate) use self::units::{Bytes, Time};
 pub use self::unmet::{Side, Unmet};
 

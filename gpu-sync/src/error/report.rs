@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::bad_index::Indexed;
 use super::{
-    BadIndex, Count, Deadlock, Error, LateMember, LongWait, Site, ThreadIndex, Time,
-    UnstartedBlocks,
+    BadIndex, Count, Deadlock, Error, LateMember, LongWait, PolledWord, Site, SpinLoops,
+    ThreadIndex, Time, UnstartedBlocks,
 };
 use crate::base::abi;
 
@@ -16,7 +16,7 @@ use crate::base::abi;
 pub enum WaitKind {
     /// One of `Watch`'s `wait_until` calls.
     Predicate,
-    /// `Grid::sync` or `Grid::wait`.
+    /// `Grid::sync` or `Grid::wait`, or cooperative groups' `grid.sync()`.
     Barrier,
     /// `Grid::all_reduce`, ordered or relaxed.
     AllReduce,
@@ -40,6 +40,12 @@ pub enum WaitKind {
     TeamAllReduce,
     /// A wait for an item of a [`WorkQueue`](crate::WorkQueue).
     WorkQueue,
+    /// One of the kernel's own [spin loops](super::SpinLoops).
+    Spin,
+    /// Such a loop that tests an mbarrier, as `cuda::barrier` does.
+    Mbarrier,
+    /// A `bar.sync` for only some of a block's threads, in a kernel that has such a loop.
+    NamedBarrier,
 }
 
 impl WaitKind {
@@ -76,6 +82,7 @@ pub struct Stall {
     thread: Option<ThreadIndex>,
     attendance: Option<Attendance>,
     count: Option<Count>,
+    polled: Option<PolledWord>,
     late_members: Vec<LateMember>,
     late_count: u64,
     unstarted: Option<UnstartedBlocks>,
@@ -85,6 +92,26 @@ pub struct Stall {
 }
 
 impl Stall {
+    /// A stall of which no details are known.
+    fn new(kernel: &'static str, kind: WaitKind, site: Site, raw: &abi::Report) -> Self {
+        Self {
+            kernel,
+            kind,
+            site,
+            deadline: Duration::from_nanos(raw.value),
+            round: None,
+            thread: None,
+            attendance: None,
+            count: None,
+            polled: None,
+            late_members: Vec::new(),
+            late_count: 0,
+            unstarted: None,
+            deadlock: None,
+            is_ongoing: false,
+        }
+    }
+
     /// The kernel's name.
     pub fn kernel(&self) -> &'static str {
         self.kernel
@@ -131,6 +158,11 @@ impl Stall {
         self.count
     }
 
+    /// The word that a spin loop was polling.
+    pub fn polled(&self) -> Option<PolledWord> {
+        self.polled
+    }
+
     /// The first four members of its group that had blocks which had not started.
     pub fn late_members(&self) -> &[LateMember] {
         &self.late_members
@@ -160,6 +192,9 @@ impl fmt::Display for Stall {
             WaitKind::TeamBarrier => "the team's barrier",
             WaitKind::TeamAllReduce => "the team's all-reduce",
             WaitKind::WorkQueue => "the work queue",
+            WaitKind::Spin => "the spin loop",
+            WaitKind::Mbarrier => "the mbarrier",
+            WaitKind::NamedBarrier => "the named barrier",
         };
         let Self { kernel, site, .. } = self;
         let time = Time(self.deadline);
@@ -176,10 +211,14 @@ impl fmt::Display for Stall {
             (Some(thread), ..) if self.kind == WaitKind::Lock => {
                 write!(f, " ({thread}): its lock stayed taken")?
             }
+            (Some(thread), ..) if self.kind != WaitKind::Predicate => write!(f, " ({thread})")?,
             (Some(thread), ..) => write!(f, ": the condition of {thread} never held")?,
             (_, Some(count), _) => write!(f, ": {count}")?,
             (.., Some(attendance)) => write!(f, ": {attendance}")?,
             _ => {}
+        }
+        if let Some(polled) = self.polled {
+            write!(f, ": {polled}")?;
         }
         // The attendance says more of an absent block.
         if let Some(deadlock) = self.deadlock.filter(|_| self.attendance.is_none()) {
@@ -215,7 +254,7 @@ impl Attendance {
         self.arrived
     }
 
-    /// The first eight blocks that did not arrive.
+    /// The first eight blocks that did not arrive. Cooperative groups' `grid.sync()` does not tell.
     pub fn absent(&self) -> &[AbsentBlock] {
         &self.absent
     }
@@ -232,7 +271,7 @@ impl fmt::Display for Attendance {
             }
         }
         match (self.blocks - self.arrived) as usize - self.absent.len() {
-            0 => Ok(()),
+            more if more == 0 || self.absent.is_empty() => Ok(()),
             more => write!(f, "; and {more} more did not arrive"),
         }
     }
@@ -280,9 +319,9 @@ impl Error {
     pub(crate) fn from_report(
         raw: &abi::Report,
         is_complete: bool,
-        name_of: impl Fn(u32) -> &'static str,
+        kernel_of: impl Fn(u32) -> (&'static str, &'static SpinLoops),
     ) -> Self {
-        let kernel = name_of(raw.kernel);
+        let (kernel, spin_loops) = kernel_of(raw.kernel);
         let name = raw.file.split(|&byte| byte == 0).next().filter(|_| is_complete);
         let file =
             name.map(|name| String::from_utf8_lossy(name).replace(char::is_control, "\u{fffd}"));
@@ -306,6 +345,18 @@ impl Error {
             Some(abi::Fault::Launch) => {
                 let code = raw.value as u32;
                 return Self::LaunchLost { kernel, site, code, lost: raw.lost_launches };
+            }
+            Some(fault @ (abi::Fault::Spin | abi::Fault::GridSync)) => {
+                let (kind, site, polled) = spin_loops.describe(raw);
+                let stall = Stall::new(kernel, kind, site, raw);
+                return Self::Stalled(Box::new(match fault {
+                    abi::Fault::Spin => Stall { thread, polled, ..stall },
+                    _ => Stall {
+                        kind: WaitKind::Barrier,
+                        attendance: Some(grid_sync_attendance(raw)),
+                        ..stall
+                    },
+                }));
             }
             Some(abi::Fault::Barrier) => WaitKind::Barrier,
             Some(abi::Fault::AllReduce) => WaitKind::AllReduce,
@@ -336,22 +387,18 @@ impl Error {
         let late_count = if is_complete { raw.late_count } else { 0 };
         let late_members = raw.late.iter().zip(0..late_count).map(|(member, _)| {
             let abi::LateMember { kernel, index, started, blocks } = *member;
-            LateMember { kernel: name_of(kernel), index, started, blocks }
+            LateMember { kernel: kernel_of(kernel).0, index, started, blocks }
         });
         Self::Stalled(Box::new(Stall {
-            kernel,
-            kind,
-            site,
-            deadline: Duration::from_nanos(raw.value),
             round,
             thread: thread.filter(|_| !is_collective),
             count: has_count.then_some(Count { kind, index, expected, seen }),
             late_members: late_members.collect(),
             late_count,
             deadlock: Deadlock::from_raw(raw.deadlock).filter(|_| is_complete),
-            is_ongoing: false,
             unstarted: UnstartedBlocks::from_report(raw).filter(|_| is_complete),
             attendance: (is_grid_wide && is_complete).then(|| attendance(raw)),
+            ..Stall::new(kernel, kind, site, raw)
         }))
     }
 }
@@ -360,9 +407,11 @@ impl LongWait {
     /// Reads a kernel's description of its wait, which has only some of a report's fields.
     pub(crate) fn from_report(
         raw: &abi::Report,
-        name_of: impl Fn(u32) -> &'static str,
+        kernel_of: impl Fn(u32) -> (&'static str, &'static SpinLoops),
     ) -> Option<Self> {
-        let Error::Stalled(mut wait) = Error::from_report(raw, true, name_of) else { return None };
+        let Error::Stalled(mut wait) = Error::from_report(raw, true, kernel_of) else {
+            return None;
+        };
         wait.deadline = Self::AFTER;
         wait.attendance = None;
         wait.is_ongoing = true;
@@ -381,6 +430,15 @@ fn attendance(raw: &abi::Report) -> Attendance {
         AbsentBlock { block: absent.block, why }
     });
     Attendance { blocks: raw.blocks, arrived, absent: absent.collect() }
+}
+
+/// In `grid.sync()` each block adds 1 to a counter, and block 0 also adds what makes the sum 2³¹.
+fn grid_sync_attendance(raw: &abi::Report) -> Attendance {
+    const FULL: u64 = 1 << 31;
+    let blocks = raw.grid_blocks.min(FULL / 2);
+    let count = raw.progress.seen % FULL;
+    let arrived = count.checked_sub(FULL - blocks).unwrap_or(count).min(blocks);
+    Attendance { blocks: blocks as u32, arrived: arrived as u32, absent: Vec::new() }
 }
 
 #[cfg(test)]
@@ -409,7 +467,8 @@ mod tests {
     #[test]
     fn a_stall_says_who_waited_where_for_whom() {
         assert_eq!(
-            Error::from_report(&barrier_report(), true, |_| "stencil").to_string(),
+            Error::from_report(&barrier_report(), true, |_| ("stencil", SpinLoops::NONE))
+                .to_string(),
             "`stencil` stalled for 5 s at the grid barrier in stencil.cu:31, round 41: \
              131 of 132 blocks arrived; block 17 had exited"
         );
@@ -418,7 +477,8 @@ mod tests {
     #[test]
     fn an_unfinished_report_shows_only_its_first_half() {
         assert_eq!(
-            Error::from_report(&barrier_report(), false, |_| "stencil").to_string(),
+            Error::from_report(&barrier_report(), false, |_| ("stencil", SpinLoops::NONE))
+                .to_string(),
             "`stencil` stalled for 5 s at the grid barrier in line 31, round 41"
         );
     }
@@ -427,11 +487,11 @@ mod tests {
         #[test]
         fn any_bytes_read_as_a_report(
             bytes in prop::collection::vec(any::<u8>(), size_of::<abi::Report>()),
-            fault in 0..22u32,
+            fault in 0..24u32,
             is_complete: bool,
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };
-            let message = Error::from_report(&report, is_complete, |_| "k").to_string();
+            let message = Error::from_report(&report, is_complete, |_| ("k", SpinLoops::NONE)).to_string();
             prop_assert!(message.starts_with("`k` ") && !message.contains(char::is_control));
         }
     }

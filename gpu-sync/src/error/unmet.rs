@@ -72,6 +72,8 @@ pub enum Unmet {
     End {
         /// The kernel's name.
         kernel: &'static str,
+        /// For a foreign kernel, why it has not reported where it waits.
+        why_no_line: Option<&'static str>,
     },
 }
 
@@ -99,7 +101,12 @@ impl fmt::Display for Unmet {
                 "`{kernel}` had not started, with nothing queued ahead of it. Other kernels hold \
                  the SMs or the queues that it needs: see `Gpu::live_waiters`"
             ),
-            Self::End { kernel } => write!(f, "`{kernel}` had not left the device"),
+            Self::End { kernel, why_no_line } => {
+                write!(f, "`{kernel}` had not left the device")?;
+                why_no_line.map_or(Ok(()), |reason| {
+                    write!(f, ". It cannot say where it waits, since {reason}")
+                })
+            }
         }
     }
 }

@@ -136,6 +136,7 @@ pub(super) struct Settings {
     pub(super) sync_domain: SyncDomain,
     pub(super) access_window: Option<AccessWindow>,
     pub(super) deadline: Deadline,
+    pub(super) bounds_waits: bool,
     pub(super) counter_origin: u64,
     pub(super) persistent_config: PersistentConfig,
     pub(super) pending_launches: u32,
@@ -177,6 +178,7 @@ impl<Mode> Config<Mode> {
             sync_domain: SyncDomain::Default,
             access_window: None,
             deadline: Deadline::default(),
+            bounds_waits: true,
             counter_origin: 0,
             pending_launches: 0,
             persistent_config: PersistentConfig::default(),
@@ -223,7 +225,7 @@ impl<Mode> Config<Mode> {
 
     /// How long any one wait in the kernel may last: a `Duration`, or [`Deadline::CancelOnly`].
     ///
-    /// For a foreign kernel that `waits`, it is how long the host waits for the running kernel.
+    /// For a foreign kernel that `waits`, it also bounds the host's wait for the running kernel.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -238,6 +240,22 @@ impl<Mode> Config<Mode> {
     /// ```
     pub fn deadline(mut self, deadline: impl Into<Deadline>) -> Self {
         self.settings.deadline = deadline.into();
+        self
+    }
+
+    /// Whether the kernel's own [spin loops](crate::SpinLoops) have the deadline, and notice a
+    /// cancel. They do by default. Without that, the plan launches the kernel as it was compiled.
+    ///
+    /// ```
+    /// # use gpu_sync::Blocks;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;
+    /// let config = Blocks::new(1).threads(32).bound_waits(false);
+    /// let plan = kernels.spin.plan(&stream, config)?;
+    /// assert_eq!(plan.blocks_per_sm_without_deadlines(), None);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    pub fn bound_waits(mut self, bounds_waits: bool) -> Self {
+        self.settings.bounds_waits = bounds_waits;
         self
     }
 

@@ -6,8 +6,9 @@ use super::config::{GridSize, Settings};
 use super::{Cluster, Requirements, SyncDomain};
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
+use crate::base::sync::Arc;
 use crate::driver::{Attribute, ClusterPolicy, LaunchConfig, RawAttribute};
-use crate::error::{Error, Resource, Result};
+use crate::error::{Bytes, Error, Resource, Result};
 use crate::kernel::module::Function;
 use crate::occupancy::{self, Block, Capacity, GridDemand, Limits, Violation};
 use crate::runtime::stream::Stream;
@@ -20,20 +21,58 @@ pub(super) struct Geometry {
     pub(super) dynamic_shared_memory: u32,
     pub(super) attributes: Vec<RawAttribute>,
     pub(super) blocks_per_sm: u32,
+    /// Set only if it is more.
+    pub(super) blocks_per_sm_without_deadlines: Option<u32>,
     pub(super) demand: GridDemand,
     /// The plan's, or else its stream's.
     pub(super) priority_level: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Planner<'a> {
-    pub(super) function: &'a Function,
+    pub(super) function: &'a Arc<Function>,
     pub(super) requirements: &'a Requirements,
     pub(super) settings: &'a Settings,
     pub(super) stream: &'a Stream,
 }
 
 impl Planner<'_> {
-    pub(super) fn geometry(&self) -> Result<Geometry> {
+    /// Plans the kernel's bounded copy if it has one and that is wanted, and else the kernel.
+    pub(super) fn plan(&self) -> Result<(Arc<Function>, Geometry)> {
+        let as_compiled = self.geometry();
+        let Some(bounded) = self.function.bounded.as_ref().filter(|_| self.settings.bounds_waits)
+        else {
+            return Ok((Arc::clone(self.function), as_compiled?));
+        };
+        let mut geometry = match (Planner { function: bounded, ..*self }.geometry(), &as_compiled) {
+            (Err(refusal), Ok(_)) => {
+                return self.valid(Err(self.blame_deadlines(bounded, &refusal)));
+            }
+            (planned, _) => planned?,
+        };
+        let without = as_compiled.ok().map(|geometry| geometry.blocks_per_sm);
+        geometry.blocks_per_sm_without_deadlines =
+            without.filter(|&blocks| blocks > geometry.blocks_per_sm);
+        Ok((Arc::clone(bounded), geometry))
+    }
+
+    fn blame_deadlines(&self, bounded: &Function, refusal: &Error) -> Violation {
+        let needs = |function: &Function| {
+            let shared_memory = Bytes(function.traits.static_shared_memory.into());
+            format!(
+                "{} registers and {shared_memory} of shared memory",
+                function.traits.registers_per_thread
+            )
+        };
+        format!(
+            "it fits only with `bound_waits(false)`. With deadlines for its spin loops it takes {} \
+             in place of {}, and then {refusal}",
+            needs(bounded),
+            needs(self.function)
+        )
+    }
+
+    fn geometry(&self) -> Result<Geometry> {
         self.check_features()?;
         self.valid(self.requirements.check(self.settings))?;
         self.valid(self.settings.persistent_config.check())?;
@@ -62,6 +101,7 @@ impl Planner<'_> {
             dynamic_shared_memory,
             attributes: self.valid(self.attributes())?,
             blocks_per_sm: capacity.blocks_per_sm(),
+            blocks_per_sm_without_deadlines: None,
             demand: self.demand(block, grid.count(), capacity.blocks()),
             priority_level: self
                 .settings

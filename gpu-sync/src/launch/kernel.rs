@@ -10,7 +10,7 @@ use super::{Accepts, Cluster, Config, Declaration, LaunchSpec, Plan};
 use crate::base::abi::Flag;
 use crate::base::sync::Arc;
 use crate::driver::{CUfunction, trace};
-use crate::error::{Caller, Result};
+use crate::error::{Caller, Result, SpinLoops};
 use crate::kernel::module::{Declared, ForeignDeclaration, Function, Module};
 use crate::runtime::admission::Urgency;
 use crate::runtime::device::{Gpu, LaunchReservation, Owner};
@@ -109,7 +109,8 @@ impl<D: Declaration> Kernel<D> {
     /// # Errors
     ///
     /// - [`Error::DoesNotFit`](crate::Error::DoesNotFit) if a cooperative grid is too large.
-    /// - [`Error::InvalidPlan`](crate::Error::InvalidPlan) if a shape or a size breaks a limit.
+    /// - [`Error::InvalidPlan`](crate::Error::InvalidPlan) if a shape or a size breaks a limit, or
+    ///   if it fits only without [deadlines for its spin loops](Config::bound_waits).
     /// - [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks an attribute.
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if the limit on
     ///   [pending launches](Config::pending_launches) must rise, and a waiter does not end in time.
@@ -120,12 +121,12 @@ impl<D: Declaration> Kernel<D> {
     where
         D::Needs: Accepts<Mode>,
     {
-        let function = Arc::clone(&self.function);
+        let function = &self.function;
         let mut settings = config.settings;
         settings.cluster = settings.cluster.or(function.traits.cluster.map(Cluster::new));
         let requirements = &D::requirements();
-        let planner = Planner { function: &function, requirements, settings: &settings, stream };
-        let geometry = planner.geometry().map_err(trace::refused)?;
+        let planner = Planner { function, requirements, settings: &settings, stream };
+        let (function, geometry) = planner.plan().map_err(trace::refused)?;
         let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
         let _reservation = function.layout.has(Flag::Launcher).then(reserve).transpose()?;
         // A job can be shrunk after its launch, so its grid says little of the room that it needs.
@@ -153,6 +154,12 @@ impl<D> Kernel<D> {
     /// The module that it is in.
     pub fn module(&self) -> &Module {
         &self.function.module
+    }
+
+    /// The spin loops in its own code, and whether they have deadlines. If so, its plans launch a
+    /// copy that may take more registers than the figures below.
+    pub fn spin_loops(&self) -> &SpinLoops {
+        self.function.name.spin_loops
     }
 
     /// The most threads that a block of it can have, given its registers and launch bounds.

@@ -62,9 +62,7 @@ impl KernelNode {
     /// Writes the header into a call's parameter bytes. `sequence` is `None` for a replay.
     pub(crate) fn write_header(&self, parameter: &mut [u8], sequence: Option<u64>) {
         let sequence = sequence.unwrap_or(self.header.sequence);
-        if !self.spec.layout().is_foreign {
-            abi::Launch { sequence, ..self.header }.write(parameter);
-        }
+        self.spec.layout().write_header(&abi::Launch { sequence, ..self.header }, parameter);
     }
 
     /// Whether it launches kernels itself.

@@ -57,7 +57,7 @@ type Attributes<'a> = (&'a [RawAttribute], &'a [&'a LaunchEvent]);
 pub struct Plan {
     stream: Stream,
     spec: Arc<LaunchSpec>,
-    /// The start of the kernel's parameter bytes. Each launch sets its sequence number.
+    /// What the kernel is told of its stream. Each launch sets its sequence number.
     header: abi::Launch,
     grid_state: Option<GridState>,
     pub(super) binding: Option<Binding>,
@@ -107,6 +107,12 @@ impl Plan {
     /// The most such blocks that one SM holds.
     pub fn blocks_per_sm(&self) -> u32 {
         self.spec.geometry.blocks_per_sm
+    }
+
+    /// If [deadlines for its spin loops](crate::Config::bound_waits) have lowered the kernel's
+    /// occupancy, the blocks that one SM would hold without them.
+    pub fn blocks_per_sm_without_deadlines(&self) -> Option<u32> {
+        self.spec.geometry.blocks_per_sm_without_deadlines
     }
 
     /// The most such blocks that the device, or the stream's partition, holds.
@@ -219,10 +225,8 @@ impl Plan {
         let work = Work { setup, waits, start_limit, ..Work::new(WorkKind::Launch, uses) };
         let mut submission = self.stream.accept(work)?;
         pack(submission.parameter());
-        if !layout.is_foreign {
-            abi::Launch { sequence: submission.sequence, ..self.header }
-                .write(submission.parameter());
-        }
+        let header = abi::Launch { sequence: submission.sequence, ..self.header };
+        layout.write_header(&header, submission.parameter());
         let point = if submission.is_held() {
             // SAFETY: as for the launch below.
             unsafe { self.launch_later(submission, grid, attributes, events) }?

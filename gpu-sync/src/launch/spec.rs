@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::time::Duration;
+
 use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
@@ -162,8 +164,7 @@ impl LaunchSpec {
         let planned_by = self.planned_by;
         let name = self.name();
         let deadline = self.settings.deadline;
-        let foreign_waiter =
-            (waits && is_foreign).then_some(ForeignWaiter { kernel: name, planned_by, deadline });
+        let foreign_waiter = (waits && is_foreign).then(|| self.foreign_waiter());
         let mut combined = Waits::from(WaitSet {
             name,
             caller: planned_by,
@@ -186,6 +187,25 @@ impl LaunchSpec {
              memory across sync domains. Use the default domain, or `host_signals`",
         )?;
         Ok(combined)
+    }
+
+    /// The host times even a kernel whose spin loops have deadlines, since one may have been missed.
+    /// It then waits longer, so that the kernel's own report comes first.
+    fn foreign_waiter(&self) -> ForeignWaiter {
+        let spin_loops = self.function.name.spin_loops;
+        let is_bounded = self.layout().is_bounded;
+        let with_grace =
+            |deadline: Duration| deadline.saturating_mul(2).saturating_add(Duration::from_secs(1));
+        let deadline = match self.settings.deadline.duration() {
+            Some(deadline) if is_bounded => with_grace(deadline).into(),
+            _ => self.settings.deadline,
+        };
+        let why_no_line = spin_loops.why_unbounded().unwrap_or(match spin_loops.sites() {
+            _ if is_bounded => "none of the spin loops that were found in it has stalled",
+            [] => "no spin loop was found in it, or its build has `bound_waits(false)`",
+            _ => "its plan has `bound_waits(false)`",
+        });
+        ForeignWaiter { kernel: self.name(), planned_by: self.planned_by, deadline, why_no_line }
     }
 }
 

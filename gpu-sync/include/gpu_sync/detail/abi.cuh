@@ -93,6 +93,12 @@ enum class Fault : uint32_t {
   kWorkQueue,
   kOverflow,   // A work queue was full.
   kOutOfTurn,  // A team's blocks made different calls, or a split all-reduce's halves were apart.
+
+  // These two are of a spin loop that rewriting has bounded. In its report, `line` is the index of
+  // the poll in the kernel's manifest, and `bound` whether the thread had made it. `progress` has
+  // the address, the pointer that the address derives from, and the value.
+  kSpin,
+  kGridSync,
 };
 
 // Why a block did not arrive at a grid's barrier or all-reduce.
@@ -167,6 +173,17 @@ struct Report {
   uint64_t deadlock;  // Valid from kReportComplete: a `Deadlock`.
 };
 
+// The polls that a wait makes before it first reads the clock.
+constexpr uint32_t kFastPolls = 16;
+// How often a slow wait checks the stop flag, and how often any thread reads the host's cancel
+// word.
+constexpr uint32_t kCheckIntervalNs = 20'000;
+// One gap between polls counts for at most 1/kMinChecks of the timeout, and at most kMaxGapNs. A
+// long gap means that this thread was descheduled, and so was the thread that it waits for.
+constexpr uint32_t kMinChecks = 8;
+constexpr uint32_t kMaxGapNs = 100'000'000;
+// A process whose heartbeat has not changed for this long is paused, as by a debugger or SIGSTOP.
+constexpr uint32_t kHostPausedNs = 100'000'000;
 // How long a wait lasts before the host is told of it.
 constexpr uint64_t kLongWaitNs = 5'000'000'000;
 // How long a wait lasts before it is checked for a deadlock.

@@ -58,12 +58,23 @@ struct Context {
     }
     body(context);
     if constexpr (kHasGrid) grid.leave();
-    if (reporter.owns_report()) {
-      if constexpr (kHasGrid) find_absent_blocks(launch, reporter.report());
-      if (kHasKernelReporting && launch.group) find_late_members(*launch.group, reporter.report());
-      reporter.complete();
-    }
-    if constexpr (kHasKernelReporting) context.leave<kHasGrid, kHasGroup>(for_each_tagged);
+    context.finish<kHasKernelReporting, kHasGrid, kHasGroup>(reporter.owns_report(),
+                                                             for_each_tagged);
+  }
+
+  // Does what `run` does after the body, for a thread that has given up in a rewritten spin loop
+  // and has lost its state.
+  template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class ForEachTagged>
+  GPU_SYNC_INLINE static void abandon(const abi::Launch& launch, bool owns_report,
+                                      ForEachTagged for_each_tagged) {
+    Reporter reporter(launch, kHasKernelReporting, kHasGrid);
+    Watch watch(reporter);
+    Grid grid(watch);
+    Group group(watch);
+    if constexpr (kHasGrid) Round::abandon(launch.counters.grid->tags);
+    for_each_tagged([](const abi::RawTagged& raw) { Round::abandon(raw.state->tags); });
+    Context{reporter, watch, grid, group}.finish<kHasKernelReporting, kHasGrid, kHasGroup>(
+        owns_report, for_each_tagged);
   }
 
   Reporter& reporter;
@@ -90,6 +101,17 @@ struct Context {
       }
     }
     __syncthreads();
+  }
+
+  template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class ForEachTagged>
+  GPU_SYNC_INLINE void finish(bool owns_report, ForEachTagged for_each_tagged) {
+    const abi::Launch& launch = reporter.launch;
+    if (owns_report) {
+      if constexpr (kHasGrid) find_absent_blocks(launch, reporter.report());
+      if (kHasKernelReporting && launch.group) find_late_members(*launch.group, reporter.report());
+      reporter.complete();
+    }
+    if constexpr (kHasKernelReporting) leave<kHasGrid, kHasGroup>(for_each_tagged);
   }
 
   // Called by each thread after the body. Threads are counted, because a barrier here would pair

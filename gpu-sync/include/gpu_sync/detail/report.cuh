@@ -5,12 +5,9 @@
 #include "../shape.cuh"
 #include "abi.cuh"
 #include "common.cuh"
+#include "rewriting.cuh"
 
 namespace gpu_sync::detail {
-
-// How often a slow wait checks the stop flag, and how often any thread reads the host's cancel
-// word.
-constexpr uint32_t kCheckIntervalNs = 20'000;
 
 // The launch's sequence number. A kernel in a graph reads it from the status page. If none of a
 // graph's kernels checks for a stop, the host writes no number for its replays, so this returns an
@@ -21,9 +18,6 @@ GPU_SYNC_INLINE uint64_t sequence_of(const abi::Launch& launch) {
   }
   return platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->replay);
 }
-
-// A process whose heartbeat has not changed for this long is paused, as by a debugger or SIGSTOP.
-constexpr uint32_t kHostPausedNs = 100'000'000;
 
 // Updates `is_host_paused`, and at each beat `deadlocked`. Called by the thread that has just read
 // the status page. The accesses are relaxed because none of these words guards any data.
@@ -36,7 +30,7 @@ GPU_SYNC_INLINE void track_heartbeat(const abi::Launch& launch, uint32_t heartbe
     platform::store(&state.deadlocked,
                     platform::load<Order::kRelaxed, Scope::kSystem>(&launch.record->deadlocked));
   } else if (static_cast<int32_t>(now - platform::load(&state.heartbeat_changed_at) -
-                                  kHostPausedNs) > 0) {
+                                  abi::kHostPausedNs) > 0) {
     platform::store(&state.is_host_paused, 1u);
   }
 }
@@ -50,7 +44,7 @@ GPU_SYNC_INLINE bool stop_requested(const abi::Launch& launch) {
   // others.
   const uint32_t polled_at = platform::load(&state->host_polled_at);
   const uint32_t now = platform::nanoseconds();
-  if (now - polled_at < kCheckIntervalNs) return false;
+  if (now - polled_at < abi::kCheckIntervalNs) return false;
   if (atomicCAS(&state->host_polled_at, polled_at, now) != polled_at) return false;
 
   const uint64_t from =
@@ -108,6 +102,7 @@ class Reporter {
     platform::wait_for_predecessor();
     if (atomicExch(&platform::assume_global(launch.state)->stopped, 1u)) return false;
     owns_report_ = true;
+    rewriting::own_report();
     abi::Report& record = report();
     record.sequence = sequence_of(launch);
     record.kernel = launch.kernel;

@@ -91,7 +91,7 @@ class Server : PersistentLoop {
     state.ticket = raw_.state->ticket + abi::kTicketOrigin;
     state.round = raw_.state->round + abi::kTicketOrigin + 1;
     state.clock = platform::nanoseconds();
-    state.exit_request_read_at = state.clock - kCheckIntervalNs;
+    state.exit_request_read_at = state.clock - abi::kCheckIntervalNs;
     state.resident_ns = 0;
   }
 
@@ -214,7 +214,7 @@ class Server : PersistentLoop {
 
   GPU_SYNC_INLINE bool is_exit_requested() const {
     SharedState& state = shared();
-    if (state.clock - state.exit_request_read_at < kCheckIntervalNs) return false;
+    if (state.clock - state.exit_request_read_at < abi::kCheckIntervalNs) return false;
     state.exit_request_read_at = state.clock;
     return platform::load<Order::kRelaxed, Scope::kSystem>(raw_.exit_request);
   }

@@ -37,6 +37,11 @@ class Round {
     atomicMax(&platform::assume_global(state_)->reached, step);
   }
 
+  // The same for a thread that no longer knows its round. The memory will be cleared.
+  GPU_SYNC_INLINE static void abandon(abi::TagState& state) {
+    atomicMax(&state.reached, abi::kTagLimit);
+  }
+
  private:
   abi::TagState* state_;
   uint32_t tag_;

@@ -25,6 +25,13 @@ class Worker : PersistentLoop {
     if (thread_rank() == 0) Generation(job).leave();
   }
 
+  // What is left of `run` for a block whose threads have given up in a rewritten spin loop.
+  GPU_SYNC_INLINE static void abandon(const abi::RawJob& job) {
+    if (thread_rank() != 0) return;
+    platform::store(&job.state->is_abandoned, 1u);
+    Generation(job).leave();
+  }
+
   // Called by the whole block. Returns true if the body must return, after calling `save` if there
   // is a slot to save to.
   template <class Save>

@@ -127,6 +127,8 @@ pub(crate) enum Fault {
     WorkQueue = 18,
     Overflow = 19,
     OutOfTurn = 20,
+    Spin = 21,
+    GridSync = 22,
 }
 
 impl Fault {
@@ -152,6 +154,8 @@ impl Fault {
             18 => Some(Self::WorkQueue),
             19 => Some(Self::Overflow),
             20 => Some(Self::OutOfTurn),
+            21 => Some(Self::Spin),
+            22 => Some(Self::GridSync),
             _ => None,
         }
     }
@@ -262,6 +266,16 @@ pub(crate) struct Report {
     pub(crate) deadlock: u64,
 }
 const _: () = assert!(size_of::<Report>() == 432);
+
+pub(crate) const FAST_POLLS: u32 = 16;
+
+pub(crate) const CHECK_INTERVAL_NS: u32 = 20000;
+
+pub(crate) const MIN_CHECKS: u32 = 8;
+
+pub(crate) const MAX_GAP_NS: u32 = 0x5f5e100;
+
+pub(crate) const HOST_PAUSED_NS: u32 = 0x5f5e100;
 
 pub(crate) const LONG_WAIT_NS: u64 = 0x12a05f200;
 

@@ -64,7 +64,7 @@ impl Signature {
 }
 
 impl Launch {
-    /// Copies this to the start of an entry's parameter.
+    /// Copies this to the start of `parameter`.
     #[inline]
     pub(crate) fn write(&self, parameter: &mut [u8]) {
         parameter[..size_of::<Self>()].copy_from_slice(bytemuck::bytes_of(self));

@@ -4,16 +4,17 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
+use std::slice;
 
-use super::{Declared, Function, Layout, Loaded, Module};
+use super::{Declared, Function, Layout, Loaded, Module, Prepared};
 use crate::base::abi;
-use crate::driver::{Current, FunctionAttributes, LaunchConfig, RawFunction};
+use crate::driver::{Current, LaunchConfig, RawFunction};
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    raw: RawFunction,
-    traits: FunctionAttributes,
+    prepared: Prepared,
+    bounded: Option<Prepared>,
     pub(super) signature: abi::Signature,
 }
 
@@ -24,9 +25,13 @@ impl Loaded {
         name: &str,
         raw: RawFunction,
     ) -> Result<Entry> {
-        let raw = raw.without_leading_padding();
         let signature = self.read_signature(current, name)?;
-        Ok(Entry { traits: self.grant_permissions(current, &raw)?, raw, signature })
+        let prepare = |raw: RawFunction| {
+            let traits = self.grant_permissions(current, &raw)?;
+            Ok((raw.without_leading_padding(), traits))
+        };
+        let copy = self.rewritten.copies.get(&[abi::KERNEL_PREFIX, name].concat()).cloned();
+        Ok(Entry { prepared: prepare(raw)?, bounded: copy.map(prepare).transpose()?, signature })
     }
 
     /// A kernel's first launch waits for all running kernels if it needs memory for `printf`,
@@ -43,40 +48,51 @@ impl Loaded {
             attributes: &[],
             stream,
         };
-        let launched = self.entries.values().try_for_each(|entry| {
+        let mut functions = self
+            .entries
+            .values()
+            .flat_map(|entry| [&entry.prepared].into_iter().chain(&entry.bounded));
+        let launched = functions.try_for_each(|(raw, _)| {
             // SAFETY: the entry's version has been checked, so its parameter is no larger than this
             // one, which makes it touch nothing. The module is kept until the wait below has ended.
-            unsafe { self.gpu.context().launch(&entry.raw, &config, &parameter) }
+            unsafe { self.gpu.context().launch(raw, &config, &parameter) }
         });
         launched.and(current.synchronize(stream))
     }
 
     fn read_signature(&self, current: &Current<'_>, kernel: &str) -> Result<abi::Signature> {
-        const BYTES: usize = size_of::<abi::Signature>();
-        let other_version = || Error::Image {
-            image: self.name.clone(),
-            reason: format!(
-                "`{kernel}` was compiled against another version of gpu_sync.cuh. Use the \
+        let bytes = self.read_global(current, &[abi::SIGNATURE_PREFIX, kernel].concat())?;
+        let signature = bytes.and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes).ok());
+        signature.filter(|signature: &abi::Signature| signature.version == abi::VERSION).ok_or_else(
+            || Error::Image {
+                image: self.name.clone(),
+                reason: format!(
+                    "`{kernel}` was compiled against another version of gpu_sync.cuh. Use the \
                  headers that come with this crate"
-            ),
-        };
-        let symbol = CString::new([abi::SIGNATURE_PREFIX, kernel].concat()).unwrap_or_default();
-        let Some((address, BYTES)) = current.global(self.raw(), &symbol)? else {
-            return Err(other_version());
-        };
+                ),
+            },
+        )
+    }
 
-        let staging = self.gpu.pinned_pool().take(current, BYTES)?;
+    /// The contents of a `__device__` variable, if there is one.
+    pub(super) fn read_global(
+        &self,
+        current: &Current<'_>,
+        symbol: &str,
+    ) -> Result<Option<Vec<u8>>> {
+        let symbol = CString::new(symbol).unwrap_or_default();
+        let Some((address, bytes)) = current.global(self.raw(), &symbol)? else { return Ok(None) };
+        let staging = self.gpu.pinned_pool().take(current, bytes)?;
         let stream = self.gpu.utility_stream();
-        // SAFETY: both ranges have `BYTES` bytes. The staging block is kept until the copy has
+        // SAFETY: both ranges have that many bytes. The staging block is kept until the copy has
         // ended, and is leaked if that is not known.
-        unsafe { current.copy(address, staging.address(), BYTES, stream) }?;
+        unsafe { current.copy(address, staging.address(), bytes, stream) }?;
         if let Err(error) = current.synchronize(stream) {
             std::mem::forget(staging);
             return Err(error);
         }
-        // SAFETY: the copy has filled it, it is aligned, and any bytes are a `Signature`.
-        let signature: abi::Signature = unsafe { staging.start().cast().read() };
-        if signature.version == abi::VERSION { Ok(signature) } else { Err(other_version()) }
+        // SAFETY: the copy has filled that many bytes, and has ended.
+        Ok(Some(unsafe { slice::from_raw_parts(staging.start().cast().as_ptr(), bytes) }.to_vec()))
     }
 }
 
@@ -84,11 +100,11 @@ impl Module {
     /// Finds an entry, and checks its declaration.
     pub(crate) fn entry(&self, kernel: &'static str, parameters: &[Declared]) -> Result<Function> {
         let wrong = |reason| Error::Declaration { kernel, reason };
-        let Entry { raw, traits, signature } =
+        let Entry { prepared, bounded, signature } =
             self.0.entries.get(kernel).ok_or_else(|| wrong(self.describe_miss(kernel)))?;
-        let bytes = raw.parameters().first().map_or(0, |only| only.end);
+        let bytes = prepared.0.parameters().first().map_or(0, |only| only.end);
         let layout = Layout::of_entry(parameters, signature, bytes).map_err(wrong)?;
-        Function::new(self, kernel, None, raw, *traits, layout)
+        Function::new(self, kernel, None, prepared, bounded.as_ref(), layout)
     }
 
     fn describe_miss(&self, kernel: &str) -> String {

@@ -83,15 +83,20 @@ impl Module {
 
         let current = gpu.enter()?;
         let stream = gpu.whole_device().lease_stream(gpu, 0)?;
-        let traits: Vec<_> = gpu.admission().sync_call("loading a foreign kernel", || {
-            found
-                .iter()
-                .map(|(_, raw, _)| self.warm_up(&current, &stream, declaration, raw))
-                .collect()
+        let prepare = |raw: &RawFunction| {
+            Ok((raw.clone(), self.warm_up(&current, &stream, declaration, raw)?))
+        };
+        let prepared: Vec<_> = gpu.admission().sync_call("loading a foreign kernel", || {
+            let with_copy = |&(name, raw, _): &(&Name, &RawFunction, Layout)| {
+                let copy = self.0.rewritten.copies.get(&name.symbol);
+                Ok((prepare(raw)?, copy.map(prepare).transpose()?))
+            };
+            found.iter().map(with_copy).collect()
         })?;
-        let functions = found.into_iter().zip(traits).map(|((name, raw, layout), traits)| {
-            Function::new(self, kernel, Some(name.clone()), raw, traits, layout)
-        });
+        let functions =
+            found.into_iter().zip(prepared).map(|((name, _, layout), (prepared, bounded))| {
+                Function::new(self, kernel, Some(name.clone()), &prepared, bounded.as_ref(), layout)
+            });
         functions.collect()
     }
 

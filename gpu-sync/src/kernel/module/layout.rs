@@ -22,7 +22,13 @@ pub(crate) struct Layout {
     pub(crate) control_offset: usize,
     /// What each thread of a job keeps at a yield point.
     pub(crate) state_bytes: usize,
+    /// Where the launch header goes, unless it is a foreign kernel as it was compiled.
+    pub(crate) header_offset: Option<usize>,
     pub(crate) is_foreign: bool,
+    /// It is the copy of a kernel in which rewriting has given the spin loops deadlines.
+    pub(crate) is_bounded: bool,
+    /// The offset and the name of each argument, in order.
+    names: Vec<(usize, &'static str)>,
     pub(crate) reporting: Reporting,
     /// From the image's signature, or from a foreign kernel's declaration.
     flags: Flags,
@@ -46,7 +52,8 @@ impl Layout {
         let flags = signature.flags();
         let reporting =
             if flags.has(Flag::ReportsProgress) { Reporting::Kernel } else { Reporting::None };
-        let mut layout = Self { bytes, reporting, flags, ..Self::default() };
+        let mut layout =
+            Self { bytes, header_offset: Some(0), reporting, flags, ..Self::default() };
         let mut end = size_of::<abi::Launch>();
         for (parameter, Compiled { offset, element, .. }) in declared.iter().zip(compiled) {
             if parameter.source == Source::Entry {
@@ -115,6 +122,34 @@ impl Layout {
         Ok(layout)
     }
 
+    /// The layout of its bounded copy, whose last parameter lies at `last`. That of a foreign kernel
+    /// has gained the launch header there.
+    pub(super) fn bounded(&self, last: &Range<usize>) -> Option<Self> {
+        let is_as_expected = match self.is_foreign {
+            true => last.start >= self.bytes && last.len() == size_of::<abi::Launch>(),
+            false => *last == (0..self.bytes),
+        };
+        (is_as_expected && last.end <= abi::MAX_PARAMETER_BYTES).then(|| Self {
+            bytes: last.end,
+            header_offset: Some(last.start),
+            is_bounded: true,
+            ..self.clone()
+        })
+    }
+
+    /// The name of the argument that has that byte of the parameters.
+    pub(super) fn argument_at(&self, offset: usize) -> Option<&'static str> {
+        self.names.iter().rfind(|&&(start, _)| start <= offset).map(|&(_, name)| name)
+    }
+
+    /// Writes the launch header into the parameters, if the kernel takes it.
+    #[inline]
+    pub(crate) fn write_header(&self, header: &abi::Launch, parameter: &mut [u8]) {
+        if let Some(offset) = self.header_offset {
+            header.write(&mut parameter[offset..]);
+        }
+    }
+
     #[inline]
     pub(crate) fn has(&self, flag: Flag) -> bool {
         self.flags.has(flag)
@@ -134,6 +169,7 @@ impl Layout {
     }
 
     fn place(&mut self, parameter: &Declared, offset: usize) {
+        self.names.push((offset, parameter.name));
         match parameter.source {
             Source::Launch => self.offsets.push(offset),
             Source::Binding => self.bound_offsets.push(offset),
@@ -189,6 +225,8 @@ mod tests {
         let expected = Layout {
             bytes: 88,
             offsets: vec![64, 80],
+            header_offset: Some(0),
+            names: vec![(64, "x"), (80, "n")],
             reporting: Reporting::Kernel,
             flags: signature().flags(),
             ..Layout::default()

@@ -12,10 +12,13 @@ mod image;
 mod layout;
 mod name;
 mod printf_callers;
+mod rewritten;
 mod signature;
 
 use std::collections::BTreeMap;
 use std::fmt;
+
+use gpu_sync_ptx::rewrite::BOUNDED_PREFIX;
 
 use self::entry::Entry;
 pub use self::foreign::Foreign;
@@ -26,6 +29,7 @@ pub use self::image::Image;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::name::{Name, choose};
 use self::printf_callers::PrintfCallers;
+use self::rewritten::Rewritten;
 pub use self::signature::{Declared, argument_offsets};
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
@@ -68,6 +72,7 @@ struct Loaded {
     entries: BTreeMap<String, Entry>,
     foreign: Vec<(Name, RawFunction)>,
     printf_callers: PrintfCallers,
+    rewritten: Rewritten,
     /// Just one function was borrowed, so a declaration matches it whatever its name.
     is_single_function: bool,
 }
@@ -84,7 +89,7 @@ impl Module {
         let code = image.code_for(gpu)?;
         let (fatbin, _) = image.parts;
         let printf_callers = fatbin.map_or(PrintfCallers::NONE, PrintfCallers::of);
-        Self::open(gpu, image.name, None, printf_callers, |current| {
+        Self::open(gpu, image.name, None, printf_callers, Rewritten::default(), |current| {
             if launches_children {
                 gpu.splits().admit_dynamic_parallelism(image.name, false)?;
             }
@@ -93,7 +98,8 @@ impl Module {
         })
     }
 
-    /// Loads a fatbin, a cubin or PTX. `name` is for messages.
+    /// Loads a fatbin, a cubin or PTX. `name` is for messages. The [spin loops](crate::SpinLoops) in
+    /// PTX get deadlines.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -116,9 +122,11 @@ impl Module {
     /// - [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
-        let image = CheckedImage::new(bytes)
+        let mut ptx = format::ptx_in(bytes).map(String::from);
+        let rewritten = ptx.as_mut().map_or_else(Rewritten::of_machine_code, Rewritten::of_ptx);
+        let image = CheckedImage::new(ptx.as_ref().map_or(bytes, String::as_bytes))
             .map_err(|reason| Error::Image { image: name.into(), reason })?;
-        Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), |current| {
+        Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), rewritten, |current| {
             // SAFETY: its headers have been checked, and the caller vouches for the rest.
             Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
         })
@@ -154,11 +162,18 @@ impl Module {
         raw: CUmodule,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(Owner::new(gpu, owner)), PrintfCallers::Any, |_| {
-            // SAFETY: the caller keeps the module loaded while `owner` exists, and the result keeps
-            // that.
-            Ok((unsafe { RawModule::borrow(raw) }, None))
-        })
+        Self::open(
+            gpu,
+            name,
+            Some(Owner::new(gpu, owner)),
+            PrintfCallers::Any,
+            Rewritten::of_machine_code(),
+            |_| {
+                // SAFETY: the caller keeps the module loaded while `owner` exists, and the result keeps
+                // that.
+                Ok((unsafe { RawModule::borrow(raw) }, None))
+            },
+        )
     }
 
     /// # Safety
@@ -171,12 +186,19 @@ impl Module {
         raw: CUfunction,
         owner: Owner,
     ) -> Result<Self> {
-        Self::open(gpu, name, Some(owner), PrintfCallers::Any, |current| {
-            // SAFETY: the caller keeps the function valid while `owner` exists, and the result
-            // keeps that.
-            let function = unsafe { current.load_function(raw) }?;
-            Ok((current.module_of(&function.1)?, Some(function)))
-        })
+        Self::open(
+            gpu,
+            name,
+            Some(owner),
+            PrintfCallers::Any,
+            Rewritten::of_machine_code(),
+            |current| {
+                // SAFETY: the caller keeps the function valid while `owner` exists, and the result
+                // keeps that.
+                let function = unsafe { current.load_function(raw) }?;
+                Ok((current.module_of(&function.1)?, Some(function)))
+            },
+        )
     }
 
     fn open(
@@ -184,6 +206,7 @@ impl Module {
         name: &str,
         owner: Option<Owner>,
         printf_callers: PrintfCallers,
+        rewritten: Rewritten,
         open: impl FnOnce(&Current<'_>) -> Result<Opened>,
     ) -> Result<Self> {
         gpu.collect_all()?;
@@ -202,13 +225,22 @@ impl Module {
                 entries: BTreeMap::new(),
                 foreign: Vec::new(),
                 printf_callers,
+                rewritten,
                 is_single_function: only.is_some(),
             };
             let functions = match only {
                 Some(function) => vec![function],
                 None => current.load_functions(module.raw())?,
             };
+            let mut kernels = Vec::new();
             for (symbol, raw) in functions {
+                match symbol.strip_prefix(BOUNDED_PREFIX) {
+                    Some(original) => _ = module.rewritten.copies.insert(original.into(), raw),
+                    None => kernels.push((symbol, raw)),
+                }
+            }
+            for (symbol, raw) in kernels {
+                module.read_manifest(&current, &symbol)?;
                 if let Some(name) = symbol.strip_prefix(abi::KERNEL_PREFIX) {
                     module.entries.insert(name.into(), module.load_entry(&current, name, raw)?);
                 } else {
@@ -294,15 +326,20 @@ pub(crate) struct Function {
     pub(crate) module: Module,
     /// It may call `printf`.
     pub(crate) prints: bool,
+    /// Its copy in which the spin loops have deadlines.
+    pub(crate) bounded: Option<Arc<Function>>,
 }
+
+/// A function that is ready for its first launch.
+type Prepared = (RawFunction, FunctionAttributes);
 
 impl Function {
     fn new(
         module: &Module,
         kernel: &'static str,
         foreign_name: Option<Name>,
-        raw: &RawFunction,
-        traits: FunctionAttributes,
+        prepared: &Prepared,
+        bounded: Option<&Prepared>,
         layout: Layout,
     ) -> Result<Self> {
         if layout.has(Flag::Waits) || layout.repeats() {
@@ -312,14 +349,27 @@ impl Function {
             Some(name) => name.symbol.clone(),
             None => [abi::KERNEL_PREFIX, kernel].concat(),
         };
-        Ok(Self {
-            prints: module.0.printf_callers.include(&symbol, layout.has(Flag::Launcher)),
-            name: KernelName::register(kernel),
-            foreign_name,
+        let prints = module.0.printf_callers.include(&symbol, layout.has(Flag::Launcher));
+        let name = KernelName::register(
+            kernel,
+            module.0.rewritten.spin_loops(&symbol, &prepared.0, &layout),
+        );
+        let new = |(raw, traits): &Prepared, layout, bounded| Self {
+            name,
+            foreign_name: foreign_name.clone(),
             layout,
             raw: raw.clone(),
-            traits,
+            traits: *traits,
             module: module.clone(),
-        })
+            prints,
+            bounded,
+        };
+        let bounded = bounded.map(|copy| {
+            let layout = copy.0.parameters().last().and_then(|last| layout.bounded(last));
+            let reason = "the image's rewritten copy of it has other parameters".into();
+            Ok(Arc::new(new(copy, layout.ok_or(Error::Declaration { kernel, reason })?, None)))
+        });
+        let bounded = bounded.transpose()?;
+        Ok(new(prepared, layout, bounded))
     }
 }

@@ -126,7 +126,7 @@ pub(super) enum Source {
 /// One parameter, as [`kernels!`](crate::kernels) declares it.
 #[derive(Clone, Copy, Debug)]
 pub struct Declared {
-    name: &'static str,
+    pub(super) name: &'static str,
     pub(super) of_type: ParameterType,
     pub(super) source: Source,
     /// The type of a `Request`'s answer, with its name.

@@ -39,7 +39,8 @@ impl GraphBuilder {
         let mut kernel = KernelNode::standalone(call.plan, &self.stream, Ready::InStreamOrder)?;
         // Counting replays needs the host to know how often the kernel runs. In a conditional's
         // body, it does not.
-        if self.body == 0 && kernel.spec.layout().is_plain() && !kernel.spec.layout().is_foreign {
+        let layout = kernel.spec.layout();
+        if self.body == 0 && layout.is_plain() && !layout.is_foreign && !layout.is_bounded {
             kernel.header.sequence = abi::COUNTED_REPLAY;
         }
         self.add_kernels(vec![kernel], vec![call], None)

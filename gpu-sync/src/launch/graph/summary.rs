@@ -38,7 +38,8 @@ impl Summary {
         let steps: Steps = nodes.iter().filter_map(|node| node.step.clone()).collect();
         let kernels = || nodes.iter().flat_map(NodeInfo::kernels);
         let is_numbered = nodes.iter().any(|node| node.is_waiter() || !node.bodies.is_empty())
-            || kernels().any(|kernel| !kernel.spec.layout().is_plain());
+            || kernels()
+                .any(|kernel| !kernel.spec.layout().is_plain() || kernel.spec.layout().is_bounded);
         let operations = nodes.len().min(MAX_OPERATIONS) as u64 + 2;
         let mut wait_set =
             if is_numbered { wait_set_of(nodes, order)? } else { WaitSet::default() };

@@ -173,7 +173,10 @@ impl JobInner {
         };
         match outcome.map(|outcome| self.finish(outcome)).filter(|_| has_ended) {
             Some(outcome) => outcome.map(Readiness::Ready),
-            None => Ok(Readiness::Unmet(Unmet::End { kernel: self.persistent.spec().name() })),
+            None => Ok(Readiness::Unmet(Unmet::End {
+                kernel: self.persistent.spec().name(),
+                why_no_line: None,
+            })),
         }
     }
 

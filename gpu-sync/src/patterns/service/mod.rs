@@ -134,7 +134,10 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         let quiesced = Quiesced(exit_request);
         host_wait::wait(persistent.gpu(), deadline.into(), || match persistent.is_off_device() {
             true => Ok(Readiness::Ready(())),
-            false => Ok(Readiness::Unmet(Unmet::End { kernel: persistent.spec().name() })),
+            false => Ok(Readiness::Unmet(Unmet::End {
+                kernel: persistent.spec().name(),
+                why_no_line: None,
+            })),
         })?;
         Ok(quiesced)
     }

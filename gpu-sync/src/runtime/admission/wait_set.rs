@@ -65,13 +65,14 @@ impl FromIterator<WaitKey> for WaitKeys {
     }
 }
 
-/// A foreign kernel that waits. Its own waits have no deadline.
+/// A foreign kernel that waits. Not all of its waits need have a deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ForeignWaiter {
     pub(crate) kernel: &'static str,
     pub(crate) planned_by: Caller,
     /// How long the host is to wait for it.
     pub(crate) deadline: Deadline,
+    pub(crate) why_no_line: &'static str,
 }
 
 /// What admission knows of a launch, a group, a graph or a stream operation that waits for other

@@ -1,5 +1,5 @@
 //! What a long wait does about work ahead that may never end: a loop on failed input, a foreign
-//! kernel, whose waits have no deadline, or a kernel that cannot start.
+//! kernel, whose waits may have no deadline, or a kernel that cannot start.
 
 use std::time::{Duration, Instant};
 
@@ -69,11 +69,11 @@ impl Watchdog {
 
 fn foreign_waiter_ahead_of(work: &SyncPoint) -> Result<Option<Suspect>> {
     let running = work.timeline().gpu.admission().foreign_waiter_through(work.position())?;
-    Ok(running.map(|(id, ForeignWaiter { kernel, planned_by, deadline })| Suspect {
+    Ok(running.map(|(id, ForeignWaiter { kernel, planned_by, deadline, why_no_line })| Suspect {
         id,
         deadline,
         planned_by,
-        unmet: Unmet::End { kernel },
+        unmet: Unmet::End { kernel, why_no_line: Some(why_no_line) },
     }))
 }
 

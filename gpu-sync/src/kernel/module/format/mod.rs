@@ -40,6 +40,12 @@ impl CheckedImage {
     }
 }
 
+/// The text of an image that is PTX.
+pub(super) fn ptx_in(image: &[u8]) -> Option<&str> {
+    let is_binary = image.starts_with(&fatbin::MAGIC) || image.starts_with(&ELFMAG);
+    str::from_utf8(ptx::text(image).filter(|_| !is_binary)?).ok()
+}
+
 /// An image's code for one architecture.
 #[derive(Clone, Copy, Debug)]
 pub enum Code<'a> {

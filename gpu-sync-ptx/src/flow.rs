@@ -1,54 +1,53 @@
 //! A function's control-flow graph, with its names resolved.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Function, Instruction, Literal, Location, Opcode, Operand, Space, Statement};
+use crate::{Function, Instruction, Literal, Opcode, Operand, Space, Statement};
 
 /// A name, with the block that declares it. Inline PTX uses the same names in many blocks.
 type Name<'a> = (usize, &'a str);
 
 /// A register or a call's parameter, by its number.
-pub(super) type Register = usize;
+pub(crate) type Register = usize;
 
 /// An instruction. A guarded one has two nodes: a branch, and then the instruction itself.
 #[derive(Debug)]
-pub(super) struct Node<'a> {
-    pub(super) instruction: &'a Instruction,
+pub(crate) struct Node<'a> {
+    pub(crate) instruction: &'a Instruction,
+    /// How many of the function's instructions come before its own.
+    pub(crate) ordinal: usize,
     /// It stands for the instruction's guard, or is a branch itself.
-    pub(super) is_branch: bool,
-    /// How many `.loc` directives come before it.
-    pub(super) locations: usize,
-    pub(super) defines: Vec<Register>,
-    pub(super) uses: Vec<Register>,
+    pub(crate) is_branch: bool,
+    pub(crate) defines: Vec<Register>,
+    pub(crate) uses: Vec<Register>,
     /// The registers of each operand.
-    pub(super) operands: Vec<Vec<Register>>,
+    pub(crate) operands: Vec<Vec<Register>>,
     /// The number of nodes stands for leaving the function.
-    pub(super) successors: Vec<usize>,
+    pub(crate) successors: Vec<usize>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Flow<'a> {
-    pub(super) nodes: Vec<Node<'a>>,
-    pub(super) locations: Vec<&'a Location>,
+pub(crate) struct Flow<'a> {
+    pub(crate) nodes: Vec<Node<'a>>,
     /// For each register, the nodes that use it, and those that define it.
-    pub(super) users: Vec<Vec<usize>>,
-    pub(super) definers: Vec<Vec<usize>>,
+    pub(crate) users: Vec<Vec<usize>>,
+    pub(crate) definers: Vec<Vec<usize>>,
     /// For each node, and for the function's end.
-    pub(super) predecessors: Vec<Vec<usize>>,
+    pub(crate) predecessors: Vec<Vec<usize>>,
 }
 
 impl<'a> Flow<'a> {
-    pub(super) fn of(function: &'a Function) -> Self {
+    pub(crate) fn of(function: &'a Function) -> Self {
         let mut builder = Builder::default();
         builder.add_block(function.body.as_deref().unwrap_or_default());
         builder.finish()
     }
 
     /// The work that it takes to look at each of the nodes once.
-    pub(super) fn size_of(&self, nodes: &[usize]) -> usize {
+    pub(crate) fn size_of(&self, nodes: &[usize]) -> usize {
         let size = |&index: &usize| {
             let Node { defines, uses, successors, .. } = &self.nodes[index];
             1 + defines.len() + uses.len() + successors.len() + self.predecessors[index].len()
@@ -57,12 +56,49 @@ impl<'a> Flow<'a> {
     }
 
     /// The strongly connected parts of the graph that is left of those nodes.
-    pub(super) fn cycles_in(&self, nodes: &[usize]) -> Vec<Vec<usize>> {
+    pub(crate) fn cycles_in(&self, nodes: &[usize]) -> Vec<Vec<usize>> {
         cycles(nodes, |node| self.nodes[node].successors.iter().copied())
     }
 
+    /// The nodes whose instructions meet the condition. The node of a guard is never among them.
+    pub(crate) fn find(&self, holds: impl Fn(&Instruction) -> bool) -> Vec<usize> {
+        let is_wanted =
+            |&index: &usize| !self.is_guard(index) && holds(self.nodes[index].instruction);
+        (0..self.nodes.len()).filter(is_wanted).collect()
+    }
+
+    pub(crate) fn is_guard(&self, node: usize) -> bool {
+        self.nodes.get(node + 1).is_some_and(|next| next.ordinal == self.nodes[node].ordinal)
+    }
+
+    /// The nodes that can follow any of `starts`, up to and including the first at which a path
+    /// `stops`.
+    pub(crate) fn after(&self, starts: &[usize], stops: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+        self.reach(starts, |node| &self.nodes[node].successors, stops)
+    }
+
+    /// As [`after`](Self::after), against the flow of control.
+    pub(crate) fn before(&self, ends: &[usize], stops: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+        self.reach(ends, |node| &self.predecessors[node], stops)
+    }
+
+    fn reach<'b>(
+        &self,
+        starts: &[usize],
+        neighbours: impl Fn(usize) -> &'b [usize],
+        stops: impl Fn(usize) -> bool,
+    ) -> BTreeSet<usize> {
+        let mut reached = BTreeSet::new();
+        let mut open = starts.to_vec();
+        while let Some(node) = open.pop() {
+            let next = neighbours(node).iter().copied().filter(|&next| next < self.nodes.len());
+            open.extend(next.filter(|&next| reached.insert(next) && !stops(next)));
+        }
+        reached
+    }
+
     /// The value of a node's operand, if it is a number, or a register that is only ever given one.
-    pub(super) fn constant(&self, node: &Node<'_>, operand: usize) -> Option<i64> {
+    pub(crate) fn constant(&self, node: &Node<'_>, operand: usize) -> Option<i64> {
         let literal = |operand: Option<&Operand>| match operand? {
             Operand::Literal(Literal::Integer(value)) => Some(*value),
             Operand::Literal(Literal::F32(0) | Literal::F64(0)) => Some(0),
@@ -78,7 +114,7 @@ impl<'a> Flow<'a> {
 }
 
 /// The strongly connected components that have a cycle, in the graph of `vertices`. Each is sorted.
-pub(super) fn cycles<Successors: IntoIterator<Item = usize>>(
+pub(crate) fn cycles<Successors: IntoIterator<Item = usize>>(
     vertices: &[usize],
     successors: impl Fn(usize) -> Successors,
 ) -> Vec<Vec<usize>> {
@@ -133,7 +169,6 @@ impl<'a> Builder<'a> {
             match statement {
                 Statement::Instruction(instruction) => self.add_instruction(instruction),
                 Statement::Block(inner) => self.add_block(inner),
-                Statement::Location(location) => self.flow.locations.push(location),
                 Statement::Label(name) => {
                     self.labels.insert(self.resolve(name), self.flow.nodes.len());
                 }
@@ -169,11 +204,11 @@ impl<'a> Builder<'a> {
             });
             registers
         }));
-        let locations = self.flow.locations.len();
+        let ordinal = self.flow.nodes.last().map_or(0, |last| last.ordinal + 1);
         let branch = |uses, successors| Node {
             instruction,
+            ordinal,
             is_branch: true,
-            locations,
             defines: Vec::new(),
             uses,
             operands: Vec::new(),
@@ -228,12 +263,11 @@ impl<'a> Builder<'a> {
 
 /// Whether its first operand is what it writes. A call's parameter counts as a register.
 fn has_result(instruction: &Instruction) -> bool {
-    let has_word = |word: &str| instruction.modifiers.contains(&word.into());
     let is_parameter = |space: Space| instruction.modifiers.contains(&space.into());
     match (&instruction.opcode, instruction.operands.first()) {
         (_, None) | (Opcode::Nanosleep, _) => false,
         (Opcode::St, _) => is_parameter(Space::Param) || is_parameter(Space::ParamFunc),
-        (Opcode::Bar | Opcode::Barrier, _) => has_word("red"),
+        (Opcode::Bar | Opcode::Barrier, _) => instruction.has("red"),
         (Opcode::Call, Some(first)) => matches!(first, Operand::List(_)),
         (_, Some(first)) => !matches!(first, Operand::Address(_)),
     }

@@ -1,0 +1,151 @@
+//! Gives an image's spin loops deadlines, by rewriting the PTX that nvcc has made.
+//!
+//! nvcc has no hook between its compiler and its assembler. So it runs as usual, and keeps its
+//! intermediate files. If a kernel in them waits, the steps that follow the compiler run again, as
+//! nvcc lists them. Any other image is exactly what nvcc made. A `GPU_SYNC_KERNEL` that waits is
+//! first compiled again, with the marks that rewriting needs.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gpu_sync_ptx::rewrite::{MARKS_MACRO, Rewritten, bound_waits};
+
+use crate::{Error, escape, nvcc, program};
+
+/// Runs `compile` on `command`, and adds bounded copies of their kernels to the PTX files that it
+/// returns. Gives its warnings, and whether any file has changed.
+pub(crate) fn compile_and_bound(
+    command: &mut Command,
+    mut compile: impl FnMut(&mut Command) -> Result<(String, Vec<PathBuf>), Error>,
+) -> Result<(String, bool), Error> {
+    let mut attempt = |command: &mut Command| {
+        let (warnings, paths) = compile(command)?;
+        let files = paths.into_iter().map(|path| Ok((rewrite(&path)?, path)));
+        Ok::<_, Error>((warnings, files.collect::<Result<Vec<_>, Error>>()?))
+    };
+    let (mut warnings, mut files) = attempt(command)?;
+    if files.iter().any(|(rewritten, _)| rewritten.needs_marks) {
+        (warnings, files) = attempt(command.arg(format!("-D{MARKS_MACRO}")))?;
+    }
+    files.retain(|(rewritten, _)| !rewritten.appendix.is_empty());
+    for (Rewritten { appendix, .. }, path) in &files {
+        let file = File::options().append(true).open(path);
+        file.and_then(|mut file| file.write_all(appendix.as_bytes()))
+            .map_err(Error::io("write", path))?;
+    }
+    Ok((warnings, !files.is_empty()))
+}
+
+fn rewrite(path: &Path) -> Result<Rewritten, Error> {
+    let module = fs::read_to_string(path).map_err(Error::io("read", path))?.parse();
+    let in_file = |error| Error::Rewrite { message: format!("{}: {error}", path.display()) };
+    Ok(bound_waits(&module.map_err(in_file)?))
+}
+
+/// Where nvcc keeps the intermediate files of one compilation.
+#[derive(Debug)]
+pub(crate) struct Intermediates(pub(crate) PathBuf);
+
+impl Intermediates {
+    /// Has `command` keep them, with source lines. `flags` are the user's.
+    pub(crate) fn keep(&self, command: &mut Command, flags: &[String]) -> Result<(), Error> {
+        command.args(["--keep", "--keep-dir", escape::path(&self.0)?]);
+        let is_given = |names| nvcc::origin_of_option(flags, names).is_some();
+        if !is_given(["-lineinfo", "--generate-line-info"]) && !is_given(["-G", "--device-debug"]) {
+            // In the machine code, the lines would only take up room.
+            command.args(["-lineinfo", "-Xptxas", "-suppress-debug-info"]);
+        }
+        Ok(())
+    }
+
+    /// Runs `command`, and then makes its output again if a kernel waits. Returns the
+    /// warnings.
+    pub(crate) fn compile_and_rewrite(&self, command: &mut Command) -> Result<String, Error> {
+        // An earlier build may have failed, and left files for other architectures.
+        _ = fs::remove_dir_all(&self.0);
+        fs::create_dir_all(&self.0).map_err(Error::io("create", &self.0))?;
+        let (warnings, has_changed) = compile_and_bound(command, |command| {
+            Ok((program::output(command)?, self.ptx_files()?))
+        })?;
+        if has_changed {
+            assemble_again(command)
+                .map_err(|error| Error::Rewrite { message: error.to_string() })?;
+        }
+        fs::remove_dir_all(&self.0).map_err(Error::io("remove", &self.0))?;
+        Ok(warnings)
+    }
+
+    fn ptx_files(&self) -> Result<Vec<PathBuf>, Error> {
+        let paths = fs::read_dir(&self.0)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = paths.map_err(Error::io("read", &self.0))?;
+        paths.retain(|path| path.extension() == Some(OsStr::new("ptx")));
+        Ok(paths)
+    }
+}
+
+fn assemble_again(nvcc: &mut Command) -> Result<(), Error> {
+    let listing = program::output(nvcc.arg("--dryrun"))?;
+    let Steps { variables, commands } = Steps::after_compiling(&listing);
+    for line in commands {
+        // nvcc gives its steps to the shell too.
+        let (shell, option) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+        let mut command = Command::new(shell);
+        command.args([option, line]).envs(variables.iter().copied());
+        program::output(command.current_dir(nvcc.get_current_dir().unwrap_or(Path::new("."))))?;
+    }
+    Ok(())
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Steps<'a> {
+    variables: Vec<(&'a str, &'a str)>,
+    commands: Vec<&'a str>,
+}
+
+impl<'a> Steps<'a> {
+    /// Takes from the output of `--dryrun` each run of ptxas, and all from fatbinary on.
+    fn after_compiling(listing: &'a str) -> Self {
+        let mut steps = Self::default();
+        let mut is_packing = false;
+        for line in listing.lines().filter_map(|line| line.strip_prefix("#$ ")) {
+            match line.split_once([' ', '=']) {
+                Some((name, value)) if line[name.len()..].starts_with('=') => {
+                    steps.variables.push((name, value))
+                }
+                // nvcc does these two itself.
+                Some(("rm" | "erase" | "--", _)) | None => {}
+                Some((program, _)) => {
+                    is_packing |= program == "fatbinary";
+                    steps.commands.extend((is_packing || program == "ptxas").then_some(line));
+                }
+            }
+        }
+        steps
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_steps_that_follow_the_compiler_are_taken() {
+        let listing = "#$ PATH=/cuda/bin:/a b\n#$ gcc -E -DA=1 a.cu\n#$ \"$CICC_PATH/cicc\" -arch compute_80\n\
+            #$ ptxas -arch=sm_80 a.ptx\n#$ \"$CICC_PATH/cicc\" -arch compute_90\n#$ ptxas -arch=sm_90 b.ptx\n\
+            nvcc warning : old\n#$ fatbinary --create=a.fatbin\n#$ rm a.fatbin\n#$ gcc -c a.cpp\n";
+        let commands = vec![
+            "ptxas -arch=sm_80 a.ptx",
+            "ptxas -arch=sm_90 b.ptx",
+            "fatbinary --create=a.fatbin",
+            "gcc -c a.cpp",
+        ];
+        assert_eq!(
+            Steps::after_compiling(listing),
+            Steps { variables: vec![("PATH", "/cuda/bin:/a b")], commands }
+        );
+    }
+}
