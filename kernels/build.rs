@@ -13,10 +13,10 @@ fn image(folder: &str, name: &str) -> Kernels {
     kernels
 }
 
-/// The benchmark's baselines are plain CUDA, and never run in the simulator.
+/// The benchmark's baselines are plain CUDA with no deadlines, and never run in the simulator.
 fn baseline(name: &str) -> Kernels {
     let mut kernels = Kernels::new(name);
-    kernels.gpu_only_file(format!("src/bench/{name}.cu"));
+    kernels.gpu_only_file(format!("src/bench/{name}.cu")).bound_waits(false);
     kernels
 }
 
@@ -32,6 +32,7 @@ fn main() {
         "normalize",
         "overlap",
         "parking",
+        "unchanged",
     ];
     let mut images = Vec::from(examples.map(|name| image("src", name)));
 
@@ -44,7 +45,9 @@ fn main() {
         images.push(image("src", "assorted"));
     }
     if cfg!(feature = "bench") {
-        images.extend(["exchanges", "register_use", "speed"].map(|name| image("src/bench", name)));
+        images.extend(
+            ["bounded", "exchanges", "register_use", "speed"].map(|name| image("src/bench", name)),
+        );
         images.extend(["stock", "stock_solver", "stock_exchanges"].map(baseline));
     }
 

@@ -3,7 +3,8 @@
 
 readonly demo_seconds=120
 readonly tour=(
-  'stall:A block misses a grid-wide sum. Plain CUDA would hang; gpu-sync reports it'
+  'unchanged:A plain CUDA kernel hangs in grid.sync(). gpu-sync ends it, and names the line'
+  'stall:A block misses a grid-wide sum, and the report names that block'
   'solve:Conjugate gradient in one cooperative kernel'
   'heat:A stencil whose blocks exchange their edges, with no grid barrier'
   'bfs:A graph search in one kernel, on a scan and on a work queue'

@@ -98,6 +98,18 @@ gpu_sync::kernels! {
         fn release(flag: Notifier, results: Mapped<u32>, value: u32);
     }
 
+    /// A plain CUDA kernel that can hang.
+    // SAFETY: it touches only the first `count` values.
+    pub unsafe mod unchanged {
+        /// Moves each value one place to the left.
+        ///
+        /// # Safety
+        ///
+        /// There are `count` values.
+        #[foreign(cooperative)]
+        unsafe fn rotate(values: *mut f32, count: i32);
+    }
+
     /// Two stages: pulling tiles from the host, and summing each after `rounds` of arithmetic.
     // SAFETY: with that many threads, each touches only its arguments.
     pub unsafe mod overlap {

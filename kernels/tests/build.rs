@@ -44,6 +44,7 @@ fn plain_images() -> Vec<Kernels> {
         "inheritance",
         "interop",
         "named_barriers",
+        "own_spins",
         "preempt",
         "reduce",
         "signals",
@@ -127,7 +128,28 @@ fn foreign_images() -> Vec<Kernels> {
     unpacked.foreign_file("suite/unpacked.cu", ["iota<int>"]).flag(DO_NOT_COMPRESS);
     unpacked.architectures(["compute_75", "sm_75", "sm_80", "sm_90"]);
 
-    vec![legacy, grids, hopper, parent, printing, unpacked]
+    let mut unchanged_hopper = compressed("unchanged_hopper");
+    unchanged_hopper.architectures(["sm_90"]);
+
+    let mut opted_out = Kernels::new("opted_out");
+    opted_out.foreign_file("suite/legacy_grids.cu", ["rotate<unsigned>"]).bound_waits(false);
+
+    let mut linked = Kernels::new("linked");
+    linked.foreign_file("suite/legacy_grids.cu", ["rotate<unsigned>"]).device_link(true);
+
+    let unchanged = compressed("unchanged");
+    vec![
+        legacy,
+        grids,
+        hopper,
+        parent,
+        printing,
+        unpacked,
+        unchanged,
+        unchanged_hopper,
+        opted_out,
+        linked,
+    ]
 }
 
 fn main() {

@@ -6,7 +6,7 @@ macro_rules! built {
     ($($name:literal),*) => { [$(($name, env!(concat!("CARGO_BIN_EXE_", $name)))),*] };
 }
 
-const EXAMPLES: [(&str, &str); 14] = built![
+const EXAMPLES: [(&str, &str); 15] = built![
     "bench",
     "bfs",
     "callbacks",
@@ -20,7 +20,8 @@ const EXAMPLES: [(&str, &str); 14] = built![
     "signal",
     "soak",
     "solve",
-    "stall"
+    "stall",
+    "unchanged"
 ];
 
 #[test]

@@ -25,6 +25,13 @@ fn overlap_gives_each_block_an_sm_of_its_own() {
 }
 
 #[test]
+fn unchanged_names_the_stock_barrier_and_goes_on() {
+    let output = output_of(&mut program(env!("CARGO_BIN_EXE_unchanged")));
+    let report = "stalled for 200 ms at the grid barrier in unchanged.cu:9: 3 of 4 blocks arrived";
+    assert!(output.contains(report) && output.contains("[1.0, 2.0, 3.0, 4.0]"), "{output}");
+}
+
+#[test]
 fn stall_names_the_source_line_and_the_missing_block_and_goes_on() {
     let output = output_of(&mut program(env!("CARGO_BIN_EXE_stall")));
     for part in ["stalled for 200 ms", "normalize.cu:", "block 2 had exited", "[0.6, 0.8]"] {

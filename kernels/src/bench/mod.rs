@@ -115,6 +115,19 @@ gpu_sync::kernels! {
         fn service(request: Request<u32, u32>, x: &mut [u32]);
     }
 
+    /// Plain CUDA kernels with spin loops.
+    // SAFETY: with that many threads, each touches only one result for each block.
+    pub unsafe mod bounded {
+        /// `grid_syncs` and `block_barriers`.
+        ///
+        /// # Safety
+        ///
+        /// There is a result for each block.
+        #[foreign(variants = ["grid_syncs", "block_barriers"], cooperative)]
+        #[requires(threads = 256)]
+        unsafe fn rounds(rounds: u32, results: *mut u32);
+    }
+
     /// A baseline's kernel, as the library launches it.
     // SAFETY: the kernel touches only its arguments, within the lengths that `# Safety` demands.
     pub unsafe mod stock {

@@ -1,5 +1,6 @@
 //! Measures the library beside the stock CUDA mechanism for each job.
 
+mod bounded;
 mod dependent;
 mod exchange;
 mod grid;

@@ -17,7 +17,7 @@ use crate::stock::argument;
 pub(crate) const ROUNDS: u32 = 2000;
 pub(crate) const THREADS: u32 = 256;
 /// The samples for each side of each placement.
-const TURNS: usize = 4;
+pub(crate) const TURNS: usize = 4;
 
 /// What two kernels must both make of one buffer.
 pub(crate) struct Job<T> {

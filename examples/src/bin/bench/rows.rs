@@ -5,7 +5,9 @@ use gpu_sync_examples::Failure;
 use crate::grid::Collective::{Barrier, RelaxedSumF64, RelaxedSumU32, SumF64};
 use crate::measure::Comparison;
 use crate::rig::Rig;
-use crate::{dependent, exchange, host, launch, preempt, service, solve, together, wavefront};
+use crate::{
+    bounded, dependent, exchange, host, launch, preempt, service, solve, together, wavefront,
+};
 
 type Measure = fn(&Rig) -> Result<Comparison, Failure>;
 
@@ -19,6 +21,7 @@ const fn row(name: &'static str, baseline: &'static str, measure: Measure) -> Ro
     Row { name, baseline, measure }
 }
 
+const AS_COMPILED: &str = "the same kernel, as it was compiled";
 const STOCK_SUM: &str = "block reduce, atomicAdd, grid.sync(), read";
 
 pub(crate) const ROWS: &[Row] = &[
@@ -33,6 +36,8 @@ pub(crate) const ROWS: &[Row] = &[
     row("all_reduce_f64", STOCK_SUM, |rig| SumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_f64", STOCK_SUM, |rig| RelaxedSumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_u32", STOCK_SUM, |rig| RelaxedSumU32.measure(rig, rig.sms())),
+    row("bounded_grid_sync", AS_COMPILED, |rig| bounded::measure(rig, "grid_syncs")),
+    row("bounded_barriers", AS_COMPILED, |rig| bounded::measure(rig, "block_barriers")),
     row("scan", "store, grid.sync(), load, sum", exchange::scan),
     row("halo", "grid.sync()", exchange::halo_against_a_barrier),
     row("halo_flags", "release/acquire flags between neighbours", exchange::halo_against_flags),
