@@ -148,7 +148,7 @@ dev_package() {
 
   say "the README's example, without the simulator"
   enter_example "$outside/gpu-only"
-  patch_table "$outside/crates" gpu-sync-sys gpu-sync gpu-sync-build >>Cargo.toml
+  patch_table "$outside/crates" gpu-sync-sys gpu-sync-ptx gpu-sync-build gpu-sync >>Cargo.toml
   sed -i '/^gpu-sync-sim /d' Cargo.toml
   sed -i 's/gpu_sync_sim::open()/gpu_sync::Gpu::open(0)/' src/main.rs
   build_example "$outside/crates/"

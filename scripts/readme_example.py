@@ -1,4 +1,4 @@
-"""Writes the README's example as a package: readme_example.py README FOLDER"""
+"""Writes the README's last example as a package: readme_example.py README FOLDER"""
 
 import re
 import sys
@@ -15,11 +15,13 @@ def main(readme: Path, folder: Path) -> None:
     blocks: list[str] = re.findall(r"^```.*\n((?s:.*?))^```$", text, re.MULTILINE)
     for label in LABELS:
         found = [block for block in blocks if block.startswith(f"{label}\n")]
-        if len(found) != 1:
-            sys.exit(f"error: {readme} has {len(found)} blocks that start with `{label}`, not one")
+        if not found:
+            sys.exit(f"error: {readme} has no block that starts with `{label}`")
         path = folder / label.split()[1]
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text((PACKAGE if path.name == "Cargo.toml" else "") + found[0], encoding="utf-8")
+        path.write_text(
+            (PACKAGE if path.name == "Cargo.toml" else "") + found[-1], encoding="utf-8"
+        )
 
 
 if __name__ == "__main__":

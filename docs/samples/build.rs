@@ -53,8 +53,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         kernels.file(format!("kernels/{name}.cu")).include(&output);
         kernels.device_link(name == "nesting").compile();
     }
-    let mut legacy = Kernels::new("legacy");
-    legacy.foreign_file("kernels/legacy.cu", ["ops::scale<float, 4>"]).include(&output).compile();
+    for (name, kernel) in [("legacy", "ops::scale<float, 4>"), ("rotate", "rotate")] {
+        let mut kernels = Kernels::new(name);
+        kernels.foreign_file(format!("kernels/{name}.cu"), [kernel]).include(&output).compile();
+    }
     Ok(())
 }
 

@@ -179,16 +179,6 @@ pub enum Error {
         cause: Box<Error>,
     },
 
-    /// The kernels' spin loops could not be given deadlines.
-    #[error(
-        "cannot give its spin loops deadlines, which `bound_waits(false)` turns off: {message}"
-    )]
-    #[non_exhaustive]
-    Rewrite {
-        /// What went wrong.
-        message: String,
-    },
-
     /// The C compiler could not turn the image into a library.
     #[error("cannot embed the image: {message}")]
     #[non_exhaustive]

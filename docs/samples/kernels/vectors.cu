@@ -1,1 +1,1 @@
-#include "README/example.cuh"
+#include "README/a-kernel-written-for-gpu-sync.cuh"

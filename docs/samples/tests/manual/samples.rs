@@ -21,7 +21,7 @@ use crate::kernels::{Point, Tile, imagined, manual, vectors};
 type Floats = Buffer<f32>;
 
 mod readme {
-    sample!("README/example-2.rs");
+    sample!("README/a-kernel-written-for-gpu-sync-2.rs");
 
     #[test]
     fn its_example_runs() -> crate::Test {
@@ -30,7 +30,27 @@ mod readme {
 }
 
 mod readme_script {
-    sample!("README/example.rs");
+    sample!("README/a-kernel-written-for-gpu-sync.rs");
+}
+
+#[allow(clippy::missing_safety_doc, reason = "the README is short")]
+mod unchanged {
+    sample!("README/an-unchanged-kernel-2.rs");
+
+    #[test]
+    fn its_report_is_the_one_that_the_readme_shows() {
+        let report =
+            main().unwrap_err().to_string().replace("an-unchanged-kernel.cuh", "rotate.cu");
+        assert!(include_str!("../../../../README.md").contains(&report), "{report}");
+    }
+
+    fn listing(kernels: rotate::Kernels) {
+        sample!("spin-loops/what-counts-as-a-spin-loop.rs");
+    }
+}
+
+mod unchanged_script {
+    sample!("README/an-unchanged-kernel.rs");
 }
 
 mod build_script {

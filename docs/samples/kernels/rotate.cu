@@ -1,0 +1,1 @@
+#include "README/an-unchanged-kernel.cuh"
