@@ -1,4 +1,4 @@
-//! The PTX parser and printer, and the simulator's compiler.
+//! The PTX parser, printer and rewriter, and the simulator's compiler.
 
 #![allow(unsafe_code)]
 
@@ -18,6 +18,8 @@ pub fn ptx(bytes: &[u8]) {
     let printed = module.to_string();
     assert_eq!(printed.parse::<Module>().map(|again| again.to_string()), Ok(printed));
     assert!(module.waits().iter().flatten().all(|wait| !wait.polls.is_empty()));
+    let appendix = gpu_sync_ptx::rewrite::bound_waits(&module).appendix;
+    assert_eq!(format!("{text}\n{appendix}").parse::<Module>().err(), None);
     // SAFETY: the simulator checks all that it is given, and no kernel is launched.
     let loaded = unsafe { gpu_sync::Module::from_bytes(*GPU, "fuzzed", text.as_bytes()) };
     assert!(!matches!(loaded, Err(gpu_sync::Error::ContextLost(_))));

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
 use crate::nvcc::{self, Nvcc};
-use crate::rewrite::Intermediates;
+use crate::rewrite::{Intermediates, Rewriter};
 use crate::slots::JobSlot;
 use crate::source::{File, Source};
 use crate::step::BuildStep;
@@ -104,13 +104,14 @@ impl Fatbin<'_> {
             dependency_files,
             artifact: artifact.clone(),
         };
+        let mut rewriter = Rewriter::default();
         let execute = |command: &mut Command| {
             if command.get_args().any(|argument| argument == "-dlink") {
                 return self.link(root, &objects, &artifact);
             }
             let _slots = self.add_threads(command);
             match self.compiler.bounds_waits {
-                true => intermediates.compile_and_rewrite(command),
+                true => intermediates.compile_and_rewrite(&mut rewriter, command),
                 false => program::output(command),
             }
         };

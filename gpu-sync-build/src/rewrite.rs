@@ -5,44 +5,73 @@
 //! nvcc lists them. Any other image is exactly what nvcc made. A `GPU_SYNC_KERNEL` that waits is
 //! first compiled again, with the marks that rewriting needs.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gpu_sync_ptx::rewrite::{MARKS_MACRO, Rewritten, bound_waits};
+use gpu_sync_ptx::Module;
+use gpu_sync_ptx::rewrite::{MARKS_MACRO, Rewritten, bound_waits_except};
 
 use crate::{Error, escape, nvcc, program};
 
-/// Runs `compile` on `command`, and adds bounded copies of their kernels to the PTX files that it
-/// returns. Gives its warnings, and whether any file has changed.
-pub(crate) fn compile_and_bound(
-    command: &mut Command,
-    mut compile: impl FnMut(&mut Command) -> Result<(String, Vec<PathBuf>), Error>,
-) -> Result<(String, bool), Error> {
-    let mut attempt = |command: &mut Command| {
-        let (warnings, paths) = compile(command)?;
-        let files = paths.into_iter().map(|path| Ok((rewrite(&path)?, path)));
-        Ok::<_, Error>((warnings, files.collect::<Result<Vec<_>, Error>>()?))
-    };
-    let (mut warnings, mut files) = attempt(command)?;
-    if files.iter().any(|(rewritten, _)| rewritten.needs_marks) {
-        (warnings, files) = attempt(command.arg(format!("-D{MARKS_MACRO}")))?;
-    }
-    files.retain(|(rewritten, _)| !rewritten.appendix.is_empty());
-    for (Rewritten { appendix, .. }, path) in &files {
-        let file = File::options().append(true).open(path);
-        file.and_then(|mut file| file.write_all(appendix.as_bytes()))
-            .map_err(Error::io("write", path))?;
-    }
-    Ok((warnings, !files.is_empty()))
+/// Rewrites the files of one image.
+#[derive(Debug, Default)]
+pub(crate) struct Rewriter {
+    /// The target and the symbol of each kernel that an earlier file has given a manifest.
+    done: HashSet<(Vec<String>, String)>,
 }
 
-fn rewrite(path: &Path) -> Result<Rewritten, Error> {
-    let module = fs::read_to_string(path).map_err(Error::io("read", path))?.parse();
-    let in_file = |error| Error::Rewrite { message: format!("{}: {error}", path.display()) };
-    Ok(bound_waits(&module.map_err(in_file)?))
+impl Rewriter {
+    /// Runs `compile` on `command`, and adds bounded copies of their kernels to the PTX files that it
+    /// returns. Gives the warnings, and whether any file has changed.
+    pub(crate) fn compile_and_bound(
+        &mut self,
+        command: &mut Command,
+        mut compile: impl FnMut(&mut Command) -> Result<(String, Vec<PathBuf>), Error>,
+    ) -> Result<(String, bool), Error> {
+        let mut attempt = |command: &mut Command| {
+            let (mut warnings, paths) = compile(command)?;
+            let mut files = Vec::new();
+            for path in paths {
+                match fs::read_to_string(&path).map_err(Error::io("read", &path))?.parse() {
+                    Ok(module) => files.push((self.rewrite(&module), module.target, path)),
+                    Err(error) => {
+                        warnings += &no_deadlines(format_args!("its PTX cannot be parsed: {error}"))
+                    }
+                }
+            }
+            Ok::<_, Error>((warnings, files))
+        };
+        let (mut warnings, mut files) = attempt(command)?;
+        if files.iter().any(|(rewritten, ..)| rewritten.needs_marks) {
+            (warnings, files) = attempt(command.arg(format!("-D{MARKS_MACRO}")))?;
+        }
+        files.retain(|(rewritten, ..)| !rewritten.appendix.is_empty());
+        for (Rewritten { appendix, manifests, .. }, target, path) in &files {
+            let file = File::options().append(true).open(path);
+            file.and_then(|mut file| file.write_all(appendix.as_bytes()))
+                .map_err(Error::io("write", path))?;
+            self.done.extend(manifests.iter().map(|(symbol, _)| (target.clone(), symbol.clone())));
+        }
+        Ok((warnings, !files.is_empty()))
+    }
+
+    fn rewrite(&self, module: &Module) -> Rewritten {
+        bound_waits_except(module, |symbol| {
+            self.done.contains(&(module.target.clone(), symbol.into()))
+        })
+    }
+}
+
+/// A file that cannot be rewritten still builds, as nvcc made it.
+fn no_deadlines(reason: impl Display) -> String {
+    format!(
+        "the spin loops of a file get no deadlines, since {reason}. `bound_waits(false)` silences this\n"
+    )
 }
 
 /// Where nvcc keeps the intermediate files of one compilation.
@@ -63,16 +92,22 @@ impl Intermediates {
 
     /// Runs `command`, and then makes its output again if a kernel waits. Returns the
     /// warnings.
-    pub(crate) fn compile_and_rewrite(&self, command: &mut Command) -> Result<String, Error> {
+    pub(crate) fn compile_and_rewrite(
+        &self,
+        rewriter: &mut Rewriter,
+        command: &mut Command,
+    ) -> Result<String, Error> {
         // An earlier build may have failed, and left files for other architectures.
         _ = fs::remove_dir_all(&self.0);
         fs::create_dir_all(&self.0).map_err(Error::io("create", &self.0))?;
-        let (warnings, has_changed) = compile_and_bound(command, |command| {
-            Ok((program::output(command)?, self.ptx_files()?))
+        let (mut warnings, has_changed) = rewriter.compile_and_bound(command, |command| {
+            let mut warnings = program::output(command)?;
+            let files = self.ptx_files()?;
+            warnings.extend(files.is_empty().then(|| no_deadlines("nvcc makes no PTX of it")));
+            Ok((warnings, files))
         })?;
-        if has_changed {
-            assemble_again(command)
-                .map_err(|error| Error::Rewrite { message: error.to_string() })?;
+        if has_changed && let Err(error) = assemble_again(command) {
+            warnings = program::output(command)? + &no_deadlines(error);
         }
         fs::remove_dir_all(&self.0).map_err(Error::io("remove", &self.0))?;
         Ok(warnings)
@@ -87,17 +122,29 @@ impl Intermediates {
     }
 }
 
-fn assemble_again(nvcc: &mut Command) -> Result<(), Error> {
-    let listing = program::output(nvcc.arg("--dryrun"))?;
+fn assemble_again(nvcc: &Command) -> Result<(), Error> {
+    let folder = nvcc.get_current_dir().unwrap_or(Path::new("."));
+    let mut dry_run = Command::new(nvcc.get_program());
+    dry_run.envs(nvcc.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    // With more threads, each step would send its messages to a file.
+    dry_run.args(nvcc.get_args()).args(["--dryrun", "--threads=1"]);
+    let listing = program::output(dry_run.current_dir(folder))?;
     let Steps { variables, commands } = Steps::after_compiling(&listing);
     for line in commands {
-        // nvcc gives its steps to the shell too.
-        let (shell, option) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-        let mut command = Command::new(shell);
-        command.args([option, line]).envs(variables.iter().copied());
-        program::output(command.current_dir(nvcc.get_current_dir().unwrap_or(Path::new("."))))?;
+        program::output(shell(line).envs(variables.iter().copied()).current_dir(folder))?;
     }
     Ok(())
+}
+
+/// nvcc gives its steps to the shell too.
+fn shell(line: &str) -> Command {
+    let mut command = Command::new(if cfg!(windows) { "cmd" } else { "sh" });
+    // cmd does not understand the usual escapes.
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::raw_arg(&mut command, format!("/S /C \"{line}\""));
+    #[cfg(not(windows))]
+    command.args(["-c", line]);
+    command
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

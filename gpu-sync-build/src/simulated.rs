@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::compile::Compiler;
+use crate::rewrite::Rewriter;
 use crate::step::BuildStep;
-use crate::{Error, cargo, escape, program, rewrite};
+use crate::{Error, cargo, escape, program};
 
 const MAGIC: &[u8] = b"GPUSYNC1";
 
@@ -68,7 +69,7 @@ impl Archive<'_> {
             }
             let compile =
                 |command: &mut Command| Ok((program::output(command)?, vec![artifact.clone()]));
-            rewrite::compile_and_bound(command, compile).map(|(warnings, _)| warnings)
+            Rewriter::default().compile_and_bound(command, compile).map(|(warnings, _)| warnings)
         };
         step.run(execute).map_err(|error| match compiler.ccbin.explain(error) {
             error @ Error::Compiler { .. } => Error::NotSimulated { cause: Box::new(error) },

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use crate::{Item, Location, Module, Position};
 
-/// Parts of the paths of the toolkit's headers, and of gpu-sync's.
-const HEADER_FOLDERS: [&str; 6] =
-    ["/bin/../", "/targets/", "/cccl/", "/usr/include/", "/triton/language/", LIBRARY_FOLDER];
-const LIBRARY_FOLDER: &str = "/gpu_sync/";
+/// Parts of the paths of the toolkit's headers.
+const TOOLKIT_FOLDERS: [&str; 5] =
+    ["/bin/../", "/targets/", "/cccl/", "/usr/include/", "/triton/language/"];
 
 /// Of deeper inlining, only the outer calls and the innermost line are kept.
 const MAX_CALLERS: usize = 16;
@@ -83,6 +82,28 @@ impl fmt::Display for SourceLine {
     }
 }
 
+/// Whose file it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Owner {
+    User,
+    Toolkit,
+    Library,
+}
+
+impl Owner {
+    fn of(path: &str) -> Self {
+        // A user's project may have a folder of the library's name further up.
+        let mut folders =
+            path.rsplit('/').skip(1).skip_while(|folder| matches!(*folder, "detail" | ".."));
+        match folders.next() {
+            _ if path.ends_with(".cu") => Self::User,
+            Some("gpu_sync") if path.ends_with(".cuh") => Self::Library,
+            _ if TOOLKIT_FOLDERS.iter().any(|folder| path.contains(folder)) => Self::Toolkit,
+            _ => Self::User,
+        }
+    }
+}
+
 /// Resolves a module's `.loc` directives, which nvcc emits with `-lineinfo`.
 ///
 /// ```
@@ -100,8 +121,7 @@ impl fmt::Display for SourceLine {
 /// ```
 #[derive(Debug)]
 pub struct SourceLines {
-    /// Each file's name, and its folder if that is one of those headers'.
-    files: HashMap<u32, (Arc<str>, Option<&'static str>)>,
+    files: HashMap<u32, (Arc<str>, Owner)>,
     /// What each position stands for, as of the last directive that named it.
     resolved: HashMap<Position, Option<SourceLine>>,
 }
@@ -114,9 +134,7 @@ impl SourceLines {
             let Item::File(index, path) = item else { return None };
             let path = path.replace("\\\\", "/");
             let name = path.rsplit('/').next()?;
-            // gpu-sync-build puts generated `.cu` files in a folder of the library's name.
-            let folder = HEADER_FOLDERS.into_iter().rfind(|folder| path.contains(folder));
-            Some((*index, (name.into(), folder.filter(|_| !name.ends_with(".cu")))))
+            Some((*index, (name.into(), Owner::of(&path))))
         };
         Self { files: module.items.iter().filter_map(file).collect(), resolved: HashMap::new() }
     }
@@ -137,12 +155,24 @@ impl SourceLines {
     }
 
     fn line_at(&self, position: Position) -> Option<SourceLine> {
-        let (name, folder) = self.files.get(&position.file).filter(|_| position.line != 0)?;
+        let (name, owner) = self.files.get(&position.file).filter(|_| position.line != 0)?;
         let line = (Arc::clone(name), position.line);
-        let library_header = (*folder == Some(LIBRARY_FOLDER)).then(|| Arc::clone(name));
-        Some(match folder {
-            Some(_) => SourceLine { callers: Arc::default(), header: Some(line), library_header },
-            None => SourceLine { callers: [line].into(), header: None, library_header },
+        let library_header = (*owner == Owner::Library).then(|| Arc::clone(name));
+        Some(match owner {
+            Owner::User => SourceLine { callers: [line].into(), header: None, library_header },
+            _ => SourceLine { callers: Arc::default(), header: Some(line), library_header },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Owner;
+
+    #[test]
+    fn only_the_librarys_own_folder_has_its_headers() {
+        assert_eq!(Owner::of("/a/include/gpu_sync/detail/../watch.cuh"), Owner::Library);
+        assert_eq!(Owner::of("/home/gpu_sync/kernels/lock.cuh"), Owner::User);
+        assert_eq!(Owner::of("/cuda/bin/../include/cuda/atomic"), Owner::Toolkit);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::Command;
 
-use gpu_sync_ptx::{Module, Opcode};
+use gpu_sync_ptx::{Module, Opcode, rewrite};
 
 fn compile(file: &str, architecture: u32) -> Module {
     let output = Command::new(gpu_sync_build::find_nvcc().unwrap())
@@ -15,6 +15,22 @@ fn compile(file: &str, architecture: u32) -> Module {
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().parse().unwrap()
+}
+
+/// Rewrites the module and assembles it. Gives each kernel that was left alone, with the reason.
+fn rewrite_and_assemble(module: &Module, architecture: u32) -> Vec<(String, String)> {
+    let rewritten = rewrite::bound_waits(module);
+    assert_ne!(rewritten.manifests, []);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.ptx"), format!("{module}{}", rewritten.appendix)).unwrap();
+    let output = Command::new(gpu_sync_build::find_nvcc().unwrap())
+        .current_dir(&folder)
+        .args(["-cubin", "a.ptx", &format!("-arch=sm_{architecture}")])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let manifests = rewritten.manifests.into_iter();
+    manifests.filter_map(|(kernel, manifest)| Some((kernel, manifest.obstacle?))).collect()
 }
 
 fn kernel(body: &str) -> Module {
@@ -45,6 +61,7 @@ fn exactly_the_marked_lines_of_production_styles_are_found() {
             waits.iter().find(|wait| wait.function.name.contains(name)).unwrap().has_barrier
         };
         assert!(has_barrier("split_k_semaphore") && !has_barrier("grid_sync"));
+        assert_eq!(rewrite_and_assemble(&module, architecture), []);
     }
 }
 
@@ -62,6 +79,18 @@ fn of_cubs_scan_and_sort_only_the_kernels_that_look_back_wait() {
     assert!(
         waits.iter().flat_map(|wait| &wait.polls).all(|poll| poll.instruction.opcode == Opcode::Ld)
     );
+    assert_eq!(rewrite_and_assemble(&module, 90), []);
+}
+
+#[test]
+fn a_spin_that_shares_its_registers_with_the_loop_around_it_is_found() {
+    let body =
+        "turn: setp.eq.u64 %p, %r0, 0; @%p bra prepare; red.global.add.u64 [%r0], 1; bra ready;
+         prepare: selp.u64 %r3, %r1, 4, %p; ready: add.u64 %r2, %r3, %r1;
+         again: ld.volatile.global.u64 %r4, [%r0];
+         sub.u64 %r1, %r4, %r2; setp.lt.s64 %p, %r1, 0; @%p bra again;
+         sub.u64 %r5, %r5, 1; setp.ne.u64 %q, %r5, 0; @%q bra turn;";
+    assert_eq!(lines_in(body), [3]);
 }
 
 #[test]

@@ -9,5 +9,6 @@ mod host_compiler;
 mod mistakes;
 mod package;
 mod rebuilding;
+mod rewriting;
 #[cfg(target_os = "linux")]
 mod simulating;

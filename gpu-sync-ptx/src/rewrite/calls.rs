@@ -15,8 +15,8 @@ pub(super) struct CallGraph<'a> {
     numbers: HashMap<&'a str, usize>,
     /// The functions that the module only declares.
     external: BTreeSet<&'a str>,
-    /// These two count what a function's callees do. The first also has the jobs and services in which
-    /// an early return would go wrong.
+    /// These two count what a function's callees do. The first also has those that may wait in code which
+    /// cannot be seen, and the jobs and services in which an early return would go wrong.
     waiting: BTreeSet<usize>,
     synchronising: BTreeSet<usize>,
 }
@@ -34,7 +34,8 @@ impl<'a> CallGraph<'a> {
         let names = search.functions.iter().map(|searched| &*searched.function.name);
         let numbers: HashMap<&str, usize> = names.zip(0..).collect();
         let declared = module.functions().map(|function| &*function.name);
-        let external = declared.filter(|name| !numbers.contains_key(name)).collect();
+        let external: BTreeSet<&str> =
+            declared.filter(|name| !numbers.contains_key(name)).collect();
         let mut functions = Vec::from_iter(search.functions.iter().map(
             |&Searched { function, ref flow, ref sources }| {
                 let polls = search
@@ -65,7 +66,21 @@ impl<'a> CallGraph<'a> {
             closure(own.collect(), |number| &functions[number].callers)
         };
         let waits = |defined: &Defined<'_>| !defined.polls.as_ref().is_ok_and(Vec::is_empty);
-        let mut waiting = with_callers(&|number| waits(&functions[number]));
+        let any_function_waits =
+            functions.iter().any(|defined| !defined.function.is_kernel && waits(defined));
+        let may_wait_unseen = |name: &str| match external.contains(name) {
+            true => !is_harmless(name),
+            false => any_function_waits && !numbers.contains_key(name),
+        };
+        let mut waiting = with_callers(&|number| {
+            let defined = &functions[number];
+            waits(defined)
+                || defined
+                    .function
+                    .instructions()
+                    .filter_map(Instruction::callee)
+                    .any(may_wait_unseen)
+        });
         let meeting_peers = with_callers(&|number| {
             let Searched { function, sources, .. } = &search.functions[number];
             function.instructions().zip(sources).any(|(instruction, source)| {
@@ -124,7 +139,7 @@ impl<'a> CallGraph<'a> {
             .filter_map(Instruction::callee)
         {
             if self.external.contains(name) {
-                if !HARMLESS_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+                if !is_harmless(name) {
                     return Err(format!(
                         "it calls `{name}`, which is in another file and may synchronise"
                     ));
@@ -144,6 +159,10 @@ impl<'a> CallGraph<'a> {
         let reached = closure(start, |number| &self.functions[number].callees);
         reached.into_iter().map(|number| &self.functions[number])
     }
+}
+
+fn is_harmless(external: &str) -> bool {
+    HARMLESS_PREFIXES.iter().any(|prefix| external.starts_with(prefix))
 }
 
 /// Whether it matters to the instruction, or to those of other threads, that a thread leaves early.

@@ -266,11 +266,19 @@ impl Deadlines<'_> {
         let load_sequence = self.load_sequence("wide");
         let await_predecessor = self.await_predecessor();
         let rank_thread = rank_thread("word");
-        let leave_grid_sync = self.leave_grid_sync();
+        let test_grid_sync = match uses_grid_sync(&self.flat.function) {
+            true => {
+                format!("{LOCATE_GRID_SYNC} setp.eq.u64 is_grid_sync, wide, %gpu_sync_address;")
+            }
+            false => "setp.ne.u32 is_grid_sync, 0, 0;".into(),
+        };
         let load_base = sites.iter().enumerate().filter_map(|(index, site)| {
             let (parameter, offset) = site.parameter?;
             let name = &self.flat.function.parameters[parameter].name;
-            Some(format!("setp.eq.u32 holds, %gpu_sync_poll, {index}; @holds ld.param.u64 wide, [{name}+{offset}];\n"))
+            Some(format!(
+                "setp.eq.u32 %gpu_sync_is_site, %gpu_sync_poll, {index};
+                @%gpu_sync_is_site ld.param.u64 %gpu_sync_base, [{name}+{offset}];\n"
+            ))
         });
         let load_base = String::from_iter(load_base);
         let field = |offset: u32| format!("[record+{}]", STATUS_RECORD_REPORT + offset);
@@ -291,22 +299,23 @@ impl Deadlines<'_> {
                 .map(|offset| field(REPORT_PROGRESS + offset));
         format!(
             "gpu_sync_report:
+            .reg .pred %gpu_sync_is_site; .reg .b64 %gpu_sync_base;
+            mov.u64 %gpu_sync_base, 0;
+            {load_base}
             {{
             .reg .pred holds, is_grid_sync; .reg .b32 word, extent, inner; .reg .b64 record, wide;
             {await_predecessor}
             ld.param.u64 wide, [{launch}+{LAUNCH_STATE}];
             atom.global.exch.b32 word, [wide+{STATUS_STATE_STOPPED}], 1;
             membar.gl;
-            {leave_grid_sync}
+            {test_grid_sync}
             setp.ne.u32 holds, word, 0;
             @holds bra {GIVE_UP};
 
             ld.param.u64 record, [{launch}+{LAUNCH_RECORD}];
             st.volatile.global.u64 {address}, %gpu_sync_address;
             st.volatile.global.u64 {seen}, %gpu_sync_seen;
-            mov.u64 wide, 0;
-            {load_base}
-            st.volatile.global.u64 {base}, wide;
+            st.volatile.global.u64 {base}, %gpu_sync_base;
             setp.lt.u32 holds, %gpu_sync_poll, {NOT_POLLED};
             selp.u64 wide, 1, 0, holds;
             st.volatile.global.u64 {has_polled}, wide;
@@ -337,29 +346,6 @@ impl Deadlines<'_> {
         )
     }
 
-    /// Sets `is_grid_sync`. The counter of cooperative groups' `grid.sync()` follows the first word of
-    /// the driver's workspace. Its low 31 bits must be zero for the next launch, so each block that
-    /// gives up there clears them.
-    fn leave_grid_sync(&self) -> &'static str {
-        let is_workspace =
-            |operand: &Operand| matches!(operand, Operand::Name(name) if name == "%envreg1");
-        if !self
-            .flat
-            .function
-            .instructions()
-            .flat_map(|instruction| &instruction.operands)
-            .any(is_workspace)
-        {
-            return "setp.ne.u32 is_grid_sync, 0, 0;";
-        }
-        "mov.u32 extent, %envreg1;
-        mov.u32 inner, %envreg2;
-        mov.b64 wide, {inner, extent};
-        add.u64 wide, wide, 4;
-        setp.eq.u64 is_grid_sync, wide, %gpu_sync_address;
-        @is_grid_sync red.global.and.b32 [wide], 0x80000000;"
-    }
-
     /// A kernel in a graph reads its sequence number from the status page.
     fn load_sequence(&self, register: &str) -> String {
         let launch = self.launch;
@@ -378,6 +364,32 @@ impl Deadlines<'_> {
     fn await_predecessor(&self) -> &'static str {
         if self.can_overlap { "griddepcontrol.wait;" } else { "" }
     }
+}
+
+/// Sets `wide` to the counter of cooperative groups' `grid.sync()`, which follows the first word of the
+/// driver's workspace.
+const LOCATE_GRID_SYNC: &str = "mov.u32 extent, %envreg1; mov.u32 inner, %envreg2; mov.b64 wide, {inner, extent}; add.u64 wide, wide, 4;";
+
+fn uses_grid_sync(function: &Function) -> bool {
+    let mut operands = function.instructions().flat_map(|instruction| &instruction.operands);
+    operands.any(|operand| matches!(operand, Operand::Name(name) if name == "%envreg1"))
+}
+
+/// The low 31 bits of that counter must be zero for the next launch. A thread may have arrived at the
+/// barrier before it gives up in some other wait, so each that gives up clears them. A launch that is
+/// not cooperative has no workspace.
+pub(super) fn reset_grid_sync(function: &Function) -> String {
+    if !uses_grid_sync(function) {
+        return String::new();
+    }
+    format!(
+        "{{
+        .reg .pred has_workspace; .reg .b32 extent, inner; .reg .b64 wide;
+        {LOCATE_GRID_SYNC}
+        setp.ne.u64 has_workspace, wide, 4;
+        @has_workspace red.global.and.b32 [wide], 0x80000000;
+        }}\n"
+    )
 }
 
 /// It sets every register of the wait, so that none is live before it.

@@ -5,7 +5,7 @@
 //!
 //! - A barrier must count votes too, and must not assume that its warp is together.
 //! - A warp's operation must leave the lane out of its mask. A lane that finds its warp incomplete
-//!   waits until each missing one has either arrived or returned. Two words of each warp say which.
+//!   waits until each missing one has either arrived or returned. Words of the warp's say which.
 
 use std::collections::BTreeSet;
 
@@ -19,10 +19,12 @@ use crate::flow::Flow;
 use crate::marker::{Marker, body_of};
 use crate::{Function, Initializer, Instruction, Literal, Module, Operand, SourceLine};
 
-/// The offsets of a warp's two words, from its own place in the shared state.
+/// The offset of a warp's first word, which has the lanes that have returned. The next five have those
+/// that have arrived at an operation of at least 2, 4, 8, 16 and 32 lanes. Otherwise a lane that is in
+/// an operation of its tile would seem to have arrived at one of its warp.
 const RETURNED: u32 = cluster::STATE_END;
-const ARRIVED: u32 = RETURNED + 4;
-pub(super) const STATE_END: u32 = RETURNED + 32 * 8;
+const WARP_BYTES: u32 = 6 * 4;
+pub(super) const STATE_END: u32 = RETURNED + 32 * WARP_BYTES;
 
 /// Whether it is the entry of a job or a service, as its signature says.
 pub(super) fn is_persistent(module: &Module, kernel: &Function) -> bool {
@@ -129,7 +131,7 @@ fn without_returned_lanes(operation: &Instruction) -> String {
     let [operation, masked] = [operation, &masked].map(without_guard);
     format!(
         "{{
-        .reg .pred holds; .reg .b32 present, returned, arrived;
+        .reg .pred holds; .reg .b32 present, returned, arrived, arrivals;
         activemask.b32 present;
         and.b32 present, present, {mask};
         setp.eq.u32 holds, present, {mask};
@@ -139,10 +141,13 @@ fn without_returned_lanes(operation: &Instruction) -> String {
         incomplete:
         {{
         {locate}
-        red.shared.or.b32 [words+{ARRIVED}], own;
+        popc.b32 arrivals, {mask};
+        bfind.u32 arrivals, arrivals;
+        mad.lo.u32 arrivals, arrivals, 4, words;
+        red.shared.or.b32 [arrivals+{RETURNED}], own;
         again:
         ld.volatile.shared.u32 returned, [words+{RETURNED}];
-        ld.volatile.shared.u32 arrived, [words+{ARRIVED}];
+        ld.volatile.shared.u32 arrived, [arrivals+{RETURNED}];
         not.b32 present, returned;
         and.b32 present, present, {mask};
         and.b32 arrived, arrived, present;
@@ -150,7 +155,7 @@ fn without_returned_lanes(operation: &Instruction) -> String {
         @holds bra again;
         {masked}
         not.b32 own, own;
-        red.shared.and.b32 [words+{ARRIVED}], own;
+        red.shared.and.b32 [arrivals+{RETURNED}], own;
         bar.warp.sync present;
         }}
         passed:
@@ -166,7 +171,7 @@ fn locate() -> String {
         {rank}
         shr.u32 own, rank, 5;
         mov.u32 words, {SHARED_STATE};
-        mad.lo.u32 words, own, 8, words;
+        mad.lo.u32 words, own, {WARP_BYTES}, words;
         mov.u32 own, %lanemask_eq;\n"
     )
 }

@@ -12,8 +12,8 @@ use crate::{
     SourceLines, Space, Statement, Variable,
 };
 
-/// The most statements that inlining may add to a kernel.
-const MAX_INLINED: usize = 1 << 20;
+/// The most statements that inlining may add to a module.
+pub(super) const MAX_INLINED: usize = 1 << 20;
 
 /// A kernel whose body has no blocks.
 pub(super) struct Flat {
@@ -88,12 +88,15 @@ pub(super) fn flatten(
     exit: Option<&str>,
     calls: &CallGraph<'_>,
     source_lines: SourceLines,
+    budget: &mut usize,
 ) -> Result<Flat, Obstacle> {
+    *budget += kernel.statements().count();
     let mut inliner = Inliner {
         calls,
         exit,
         source_lines,
-        budget: kernel.statements().count() + MAX_INLINED,
+        budget,
+        depth: 0,
         scopes: 0,
         stack: Vec::new(),
         statics: HashSet::new(),
@@ -113,7 +116,9 @@ struct Inliner<'a> {
     calls: &'a CallGraph<'a>,
     exit: Option<&'a str>,
     source_lines: SourceLines,
-    budget: usize,
+    budget: &'a mut usize,
+    /// The blocks that are open, in all frames.
+    depth: usize,
     scopes: usize,
     /// The functions that are being inlined.
     stack: Vec<usize>,
@@ -192,8 +197,10 @@ impl<'a> Inliner<'a> {
         frame: &mut Frame<'a>,
         statements: &'a [Statement],
     ) -> Result<(), Obstacle> {
-        self.budget =
-            self.budget.checked_sub(statements.len()).ok_or("its calls are too many to inline")?;
+        let too_many = "its calls are too many to inline";
+        *self.budget = self.budget.checked_sub(statements.len()).ok_or(too_many)?;
+        self.depth =
+            Some(self.depth + 1).filter(|&depth| depth <= 2 * MAX_DEPTH).ok_or(too_many)?;
         self.open(frame, statements);
         for statement in statements {
             let rename_each =
@@ -234,6 +241,7 @@ impl<'a> Inliner<'a> {
             self.statements.push(renamed);
         }
         frame.open.pop();
+        self.depth -= 1;
         Ok(())
     }
 
@@ -314,7 +322,7 @@ impl<'a> Inliner<'a> {
         number: usize,
         callee: &'a Function,
     ) -> Result<(), Obstacle> {
-        if self.stack.contains(&number) || self.stack.len() + caller.open.len() > MAX_DEPTH {
+        if self.stack.contains(&number) {
             return Err(format!("`{}` synchronises, and is recursive", callee.name));
         }
         let formal = Vec::from_iter(callee.results.iter().chain(&callee.parameters));

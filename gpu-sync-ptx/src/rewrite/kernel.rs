@@ -25,12 +25,14 @@ const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 /// Instructions that need every warp of a warpgroup, or hold something that an exit does not free.
 const UNSAFE_TO_LEAVE: [&str; 4] = ["wgmma", "setmaxnreg", "tcgen05", "clusterlaunchcontrol"];
 
-/// Returns the copy's PTX, and the first poll of each of its waits.
+/// Returns the copy's PTX, and the first poll of each of its waits. `budget` is how many statements
+/// inlining may still add to the module.
 pub(super) fn bounded_copy(
     module: &Module,
     search: &Search<'_>,
     calls: &CallGraph<'_>,
     kernel: &Function,
+    budget: &mut usize,
 ) -> Result<(String, Vec<PollSite>), Obstacle> {
     check_module(module)?;
     calls.check_callees(kernel)?;
@@ -45,7 +47,8 @@ pub(super) fn bounded_copy(
     }
     let exit = exit_function_of(kernel);
     let (extended, launch) = with_launch_and_exit(kernel, exit.as_deref(), calls)?;
-    let mut flat = inline::flatten(&extended, exit.as_deref(), calls, SourceLines::new(module))?;
+    let mut flat =
+        inline::flatten(&extended, exit.as_deref(), calls, SourceLines::new(module), budget)?;
     let is_persistent = early_return::is_persistent(module, kernel);
     if is_persistent {
         early_return::lower_barriers(&mut flat)?;
@@ -99,13 +102,18 @@ pub(super) fn bounded_copy(
         edits.replace(node, "setp.eq.u32 %gpu_sync_is_reporter, 0, 0;\n".into());
     }
     // The fence puts the stop flag before the exit, for the peers that find this thread missing.
+    let reset = deadline::reset_grid_sync(&flat.function);
     edits.epilogue +=
-        &format!("{GIVE_UP}:\nmembar.gl;\n{tell_warp}{tell_cluster}{drain}bra {LEAVE};\n");
+        &format!("{GIVE_UP}:\nmembar.gl;\n{reset}{tell_warp}{tell_cluster}{drain}bra {LEAVE};\n");
     Ok((edits.apply(&flat.function, flow), polls))
 }
 
+pub(super) fn without_marks() -> Obstacle {
+    format!("it was compiled without `-D{MARKS_MACRO}`")
+}
+
 /// If it is the entry of a `GPU_SYNC_KERNEL`, the function by which a thread leaves it early.
-pub(super) fn exit_function_of(kernel: &Function) -> Option<String> {
+fn exit_function_of(kernel: &Function) -> Option<String> {
     kernel.name.strip_prefix(ENTRY_PREFIX).map(|name| [EXIT_PREFIX, name].concat())
 }
 
@@ -143,7 +151,7 @@ fn with_launch_and_exit(
             call {exit}, (parameters, is_reporter);
             }}"
         ),
-        (Some(_), _) => return Err(format!("it was compiled without `-D{MARKS_MACRO}`")),
+        (Some(_), _) => return Err(without_marks()),
         (None, _) => String::new(),
     };
     let text = format!(

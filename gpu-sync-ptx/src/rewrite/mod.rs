@@ -51,6 +51,7 @@ mod origin;
 mod registers;
 mod warp;
 
+use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use self::calls::CallGraph;
@@ -80,29 +81,44 @@ pub struct Rewritten {
     pub needs_marks: bool,
 }
 
-/// Makes a bounded copy of each kernel that waits, or else notes why that would not be safe.
+/// Makes a bounded copy of each kernel that waits, or else notes why that would not be safe. A module
+/// that has been rewritten already gains nothing.
 #[must_use]
 pub fn bound_waits(module: &Module) -> Rewritten {
+    bound_waits_except(module, |_| false)
+}
+
+/// As [`bound_waits`], but leaves out the kernels whose symbols `is_done` accepts. Files that are
+/// linked together may instantiate the same template, and only one may give it a copy.
+#[must_use]
+pub fn bound_waits_except(module: &Module, is_done: impl Fn(&str) -> bool) -> Rewritten {
     let search = Search::of(module);
     let calls = CallGraph::new(module, &search);
+    let with_manifest: HashSet<&str> = module
+        .variables()
+        .filter_map(|variable| variable.name.strip_prefix(MANIFEST_PREFIX))
+        .collect();
+    let is_wanted = |Function { name, .. }: &&Function| {
+        !(name.starts_with(BOUNDED_PREFIX) || with_manifest.contains(&**name) || is_done(name))
+    };
     let mut rewritten = Rewritten::default();
-    for kernel in calls.waiting_kernels() {
-        rewritten.needs_marks |=
-            kernel::exit_function_of(kernel).is_some_and(|exit| calls.function(&exit).is_none());
-        let manifest = match kernel::bounded_copy(module, &search, &calls, kernel) {
+    let mut budget = inline::MAX_INLINED;
+    for kernel in calls.waiting_kernels().filter(is_wanted) {
+        let manifest = match kernel::bounded_copy(module, &search, &calls, kernel, &mut budget) {
             Ok((text, polls)) => {
                 rewritten.appendix += &text;
                 Manifest { polls, obstacle: None }
             }
             Err(obstacle) => Manifest { polls: calls.polls_of(kernel), obstacle: Some(obstacle) },
         };
+        rewritten.needs_marks |= manifest.obstacle == Some(kernel::without_marks());
         rewritten.appendix += &variable_for(kernel, &manifest);
         rewritten.manifests.push((kernel.name.clone(), manifest));
     }
     rewritten
 }
 
-/// It is weak, since several files of an image may instantiate the same template.
+/// It is weak, as a template's kernel is.
 fn variable_for(kernel: &Function, manifest: &Manifest) -> String {
     let text = manifest.to_string();
     let mut variable =

@@ -56,7 +56,8 @@ fn spin_for(barrier: &Instruction) -> String {
         .map(|operand| operand.map(Operand::to_string).unwrap_or_default());
     // Threads that arrive before the last phase's count has been taken off belong to the next.
     let arrive = format!(
-        ".reg .pred #holds; .reg .b32 #word, #leader, #lane, #old, #count, #rest, #target, #{POLLED};
+        ".reg .pred #holds; .reg .b32 #word, #leader, #lane, #old, #count, #rest, #target, #{POLLED}, #ahead;
+        .reg .pred #is_pending;
         mov.u32 #word, {SHARED_STATE};
         mad.lo.u32 #word, {number}, 4, #word;
         bar.warp.sync -1;
@@ -85,9 +86,9 @@ fn spin_for(barrier: &Instruction) -> String {
         "shfl.sync.idx.b32 #target, #target, #leader, 31, -1;
         #again:
         ld.volatile.shared.u32 #{POLLED}, [#word];
-        sub.u32 #rest, #{POLLED}, #target;
-        setp.lt.s32 #holds, #rest, 0;
-        @#holds bra #again;
+        sub.u32 #ahead, #{POLLED}, #target;
+        setp.lt.s32 #is_pending, #ahead, 0;
+        @#is_pending bra #again;
         membar.cta;"
     );
     let wait = if barrier.has("arrive") { "" } else { &wait };

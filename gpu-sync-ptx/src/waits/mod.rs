@@ -8,7 +8,7 @@
 mod cycle;
 mod effect;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use self::cycle::{Cycle, Facts};
@@ -281,6 +281,12 @@ fn search(facts: &Facts<'_>) -> Option<Vec<Spin>> {
         }
         let cycle = Cycle::new(facts, &members);
         let mut removed = cycle.progress(&mut spend);
+        let without_headers = || {
+            let headers = cycle.headers();
+            Vec::from_iter(
+                members.iter().copied().filter(|node| headers.binary_search(node).is_err()),
+            )
+        };
         if removed.is_empty() {
             let polls = cycle.awaited_polls();
             if !polls.is_empty() {
@@ -292,6 +298,13 @@ fn search(facts: &Facts<'_>) -> Option<Vec<Spin>> {
             }
             // There may be more waits inside.
             removed = cycle.headers();
+        } else {
+            // An inner loop is judged by itself. Seen from here, a register that it shares with the
+            // code around it can look like a count.
+            let inner = HashSet::<usize>::from_iter(flow.cycles_in(&without_headers()).concat());
+            if !removed.iter().all(|node| inner.contains(node)) {
+                removed.retain(|node| !inner.contains(node));
+            }
         }
         removed.sort_unstable();
         members.retain(|member| removed.binary_search(member).is_err());

@@ -136,7 +136,8 @@ pub(super) struct Settings {
     pub(super) sync_domain: SyncDomain,
     pub(super) access_window: Option<AccessWindow>,
     pub(super) deadline: Deadline,
-    pub(super) bounds_waits: bool,
+    /// `None` means wherever the launch fits with them.
+    pub(super) bounds_waits: Option<bool>,
     pub(super) counter_origin: u64,
     pub(super) persistent_config: PersistentConfig,
     pub(super) pending_launches: u32,
@@ -178,7 +179,7 @@ impl<Mode> Config<Mode> {
             sync_domain: SyncDomain::Default,
             access_window: None,
             deadline: Deadline::default(),
-            bounds_waits: true,
+            bounds_waits: None,
             counter_origin: 0,
             pending_launches: 0,
             persistent_config: PersistentConfig::default(),
@@ -244,7 +245,10 @@ impl<Mode> Config<Mode> {
     }
 
     /// Whether the kernel's own [spin loops](crate::SpinLoops) have the deadline, and notice a
-    /// cancel. They do by default. Without that, the plan launches the kernel as it was compiled.
+    /// cancel. Without that, the plan launches the kernel as it was compiled.
+    ///
+    /// By default they do, unless the launch fits the device only without the registers and shared
+    /// memory that this takes. With `true`, planning refuses such a launch.
     ///
     /// ```
     /// # use gpu_sync::Blocks;
@@ -255,7 +259,7 @@ impl<Mode> Config<Mode> {
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     pub fn bound_waits(mut self, bounds_waits: bool) -> Self {
-        self.settings.bounds_waits = bounds_waits;
+        self.settings.bounds_waits = Some(bounds_waits);
         self
     }
 

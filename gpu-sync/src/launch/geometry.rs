@@ -37,14 +37,18 @@ pub(super) struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Plans the kernel's bounded copy if it has one and that is wanted, and else the kernel.
+    /// Plans the kernel's bounded copy if it has one that is wanted and fits, and else the kernel.
     pub(super) fn plan(&self) -> Result<(Arc<Function>, Geometry)> {
         let as_compiled = self.geometry();
-        let Some(bounded) = self.function.bounded.as_ref().filter(|_| self.settings.bounds_waits)
+        let Some(bounded) =
+            self.function.bounded.as_ref().filter(|_| self.settings.bounds_waits != Some(false))
         else {
             return Ok((Arc::clone(self.function), as_compiled?));
         };
         let mut geometry = match (Planner { function: bounded, ..*self }.geometry(), &as_compiled) {
+            (Err(_), Ok(_)) if self.settings.bounds_waits.is_none() => {
+                return Ok((Arc::clone(self.function), as_compiled?));
+            }
             (Err(refusal), Ok(_)) => {
                 return self.valid(Err(self.blame_deadlines(bounded, &refusal)));
             }

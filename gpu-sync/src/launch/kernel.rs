@@ -110,7 +110,7 @@ impl<D: Declaration> Kernel<D> {
     ///
     /// - [`Error::DoesNotFit`](crate::Error::DoesNotFit) if a cooperative grid is too large.
     /// - [`Error::InvalidPlan`](crate::Error::InvalidPlan) if a shape or a size breaks a limit, or
-    ///   if it fits only without [deadlines for its spin loops](Config::bound_waits).
+    ///   if it fits only without the [deadlines](Config::bound_waits) that the plan demands.
     /// - [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks an attribute.
     /// - [`Error::WaiterLive`](crate::Error::WaiterLive) if the limit on
     ///   [pending launches](Config::pending_launches) must rise, and a waiter does not end in time.

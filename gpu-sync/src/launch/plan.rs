@@ -109,6 +109,12 @@ impl Plan {
         self.spec.geometry.blocks_per_sm
     }
 
+    /// Why the kernel's own [spin loops](crate::SpinLoops) have no deadline in this plan. It is a clause,
+    /// such as "its launch fits the device only without deadlines".
+    pub fn why_unbounded(&self) -> Option<&str> {
+        self.spec.why_unbounded()
+    }
+
     /// If [deadlines for its spin loops](crate::Config::bound_waits) have lowered the kernel's
     /// occupancy, the blocks that one SM would hold without them.
     pub fn blocks_per_sm_without_deadlines(&self) -> Option<u32> {

@@ -189,10 +189,19 @@ impl LaunchSpec {
         Ok(combined)
     }
 
+    pub(super) fn why_unbounded(&self) -> Option<&'static str> {
+        let is_passed_over = self.function.bounded.is_some();
+        self.function.name.spin_loops.why_unbounded().or(is_passed_over.then_some(
+            match self.settings.bounds_waits {
+                Some(false) => "its plan has `bound_waits(false)`",
+                _ => "its launch fits the device only without deadlines",
+            },
+        ))
+    }
+
     /// The host times even a kernel whose spin loops have deadlines, since one may have been missed.
     /// It then waits longer, so that the kernel's own report comes first.
     fn foreign_waiter(&self) -> ForeignWaiter {
-        let spin_loops = self.function.name.spin_loops;
         let is_bounded = self.layout().is_bounded;
         let with_grace =
             |deadline: Duration| deadline.saturating_mul(2).saturating_add(Duration::from_secs(1));
@@ -200,10 +209,9 @@ impl LaunchSpec {
             Some(deadline) if is_bounded => with_grace(deadline).into(),
             _ => self.settings.deadline,
         };
-        let why_no_line = spin_loops.why_unbounded().unwrap_or(match spin_loops.sites() {
-            _ if is_bounded => "none of the spin loops that were found in it has stalled",
-            [] => "no spin loop was found in it, or its build has `bound_waits(false)`",
-            _ => "its plan has `bound_waits(false)`",
+        let why_no_line = self.why_unbounded().unwrap_or(match is_bounded {
+            true => "none of the spin loops that were found in it has stalled",
+            false => "no spin loop was found in it, or its build has `bound_waits(false)`",
         });
         ForeignWaiter { kernel: self.name(), planned_by: self.planned_by, deadline, why_no_line }
     }

@@ -98,6 +98,19 @@ __device__ void tail_of_service(Request<uint32_t, uint32_t> request) {
 }
 GPU_SYNC_KERNEL(tail_of_service);
 
+// The upper half of the warp meets by itself, and returns while the lower waits for the whole warp.
+__device__ void tail_by_halves(Item<> item, Span<uint32_t> out) {
+  const uint32_t lane = thread_rank();
+  if (lane == 31) return;
+  if (lane >= 16) {
+    __nanosleep(lane * item.index().x % 7 * 50);
+    __syncwarp(0xffff0000);
+    return;
+  }
+  out[item.index().x] = __ballot_sync(~0u, true);
+}
+GPU_SYNC_KERNEL(tail_by_halves);
+
 __device__ void tail_waits_as_warp(Item<>, Watch& watch) {
   if (thread_rank() >= 20) return;
   (void)watch.warp_wait_until([] { return true; });  // The warp's wait.

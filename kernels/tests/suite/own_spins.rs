@@ -21,6 +21,7 @@ gpu_sync::kernels! {
         unsafe fn tail_of_grid(present: u32, out: &mut [u32]);
         unsafe fn tail_of_job(item: Item, present: u32, out: &mut [u32]);
         unsafe fn tail_of_service(request: Request<u32, u32>);
+        fn tail_by_halves(item: Item, out: &mut [u32]);
         fn tail_waits_as_warp(item: Item, watch: Watch);
     }
 }
@@ -167,6 +168,15 @@ own_process_tests!(
                 );
             }
         }
+    }
+
+    fn lanes_in_an_operation_of_their_own_have_not_arrived_at_their_warps(rig: Rig) {
+        let plan = own_spins::load(rig.gpu)?
+            .tail_by_halves
+            .plan(&rig.stream, Items::new(64).threads(32))?;
+        let mut out = rig.stream.zeroed(64)?;
+        plan.launch(&mut out)?.wait()?;
+        assert_eq!(rig.stream.download(&out)?, [0xffff; 64]);
     }
 
     fn a_warps_wait_reports_the_lanes_that_have_returned_from_a_job(rig: Rig) {

@@ -225,7 +225,7 @@ fn a_plan_that_opts_out_says_why_its_hang_has_no_line() -> Test {
     flag.store(0, 1)?;
     assert_fails!(outcome.clone(), Error::Expired { unmet: Unmet::End { .. }, .. });
     assert_says(outcome, "It cannot say where it waits, since its plan has `bound_waits(false)`");
-    crate::rig::until(|| work.is_done())?;
+    crate::rig::until(|| Ok(work.is_done()?))?;
     assert_eq!(rig.stream.download(&out)?, [1]);
     Ok(())
 }
@@ -236,8 +236,11 @@ fn planning_says_when_deadlines_lower_occupancy() -> Test {
     let kernel = unchanged::load(rig.gpu)?.await_flag;
     let sharing = |bytes: usize| one_warp().shared_memory(bytes);
     let most = rig.gpu.limits().shared_memory_per_block() as usize;
-    assert_says(kernel.plan(&rig.stream, sharing(most)), "it fits only with `bound_waits(false)`");
-    kernel.plan(&rig.stream, sharing(most).bound_waits(false))?;
+    let full = kernel.plan(&rig.stream, sharing(most))?;
+    assert_eq!(full.why_unbounded(), Some("its launch fits the device only without deadlines"));
+    assert_eq!(kernel.plan(&rig.stream, sharing(0))?.why_unbounded(), None);
+    let demanding = kernel.plan(&rig.stream, sharing(most).bound_waits(true));
+    assert_says(demanding, "it fits only with `bound_waits(false)`");
 
     let per_sm = |bytes| {
         Test::Ok(kernel.plan(&rig.stream, sharing(bytes).bound_waits(false))?.blocks_per_sm())

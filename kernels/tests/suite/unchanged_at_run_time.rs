@@ -110,17 +110,24 @@ fn reaches_a_wait(step: &Step) -> bool {
 }
 
 /// Every thread passes a barrier before it writes its result.
-fn load(rig: &Rig, steps: &[Step]) -> Test<generated::Kernels> {
+fn ptx_of(steps: &[Step]) -> String {
     let mut functions = String::new();
     let body = code_of(steps, &mut functions);
-    let ptx = format!(
+    format!(
         ".version 7.0\n.target sm_75\n.address_size 64\n.shared .align 4 .b8 row[384];\n{functions}
         .visible .entry generated(.param .u64 flag_at, .param .u64 out) {{ {REGISTERS} .reg .b64 %out;
         ld.param.u64 %flag, [flag_at]; add.u32 %x, %t, 1;
         {body}
         barrier.sync 0;
         or.b32 %x, %x, 0x80000000; ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 4, %out; st.global.u32 [%out], %x; }}"
-    );
+    )
+}
+
+fn load(rig: &Rig, steps: &[Step]) -> Test<generated::Kernels> {
+    load_ptx(rig, &ptx_of(steps))
+}
+
+fn load_ptx(rig: &Rig, ptx: &str) -> Test<generated::Kernels> {
     // SAFETY: it is valid PTX, and its kernel is as declared.
     Ok(unsafe {
         generated::from_module(&Module::from_bytes(rig.gpu, "generated", ptx.as_bytes())?)
@@ -151,11 +158,13 @@ fn rewriting_keeps_the_result_of_a_kernel_that_ends_and_stops_one_that_does_not(
         let (as_compiled, expected) = run(&rig, &kernels, block.bound_waits(false), 1)?;
         let (bounded, out) = run(&rig, &kernels, block, 1)?;
         as_compiled.and(bounded)?;
-        if !steps.iter().any(reaches_a_wait) {
-            return Ok(out == expected);
+        assert_eq!(out, expected);
+        if steps.iter().any(reaches_a_wait) {
+            let (hung, out) = run(&rig, &kernels, block.deadline(SHORT / 10), 0)?;
+            assert_fails!(hung, Error::Stalled(_));
+            assert_eq!(out, [0; 96]);
         }
-        let (hung, nothing) = run(&rig, &kernels, block.deadline(SHORT / 10), 0)?;
-        Ok(out == expected && matches!(hung, Err(Error::Stalled(_))) && nothing == [0; 96])
+        Ok(true)
     });
     Ok(())
 }
@@ -169,5 +178,16 @@ fn ptx_with_no_source_lines_is_reported_by_its_own() -> Test {
         outcome.unwrap_err().to_string(),
         "`generated` stalled for 20 ms at the spin loop in PTX:8 (block 0, thread 70): it last read 0 at byte 0 of `flag`"
     );
+    Ok(())
+}
+
+#[test]
+fn ptx_that_has_been_rewritten_already_loads_with_its_deadlines() -> Test {
+    let rig = Rig::new()?;
+    let ptx = ptx_of(&[Step::Wait(70)]);
+    let appendix = gpu_sync_ptx::rewrite::bound_waits(&ptx.parse()?).appendix;
+    let kernels = load_ptx(&rig, &(ptx + &appendix))?;
+    let (outcome, _) = run(&rig, &kernels, Blocks::new(1).threads(96).deadline(SHORT), 0)?;
+    assert_fails!(outcome, Error::Stalled(_));
     Ok(())
 }

@@ -18,8 +18,8 @@ extern "C" __global__ void __cluster_dims__(2, 1, 1)
   const auto cluster = cg::this_cluster();
   if (threadIdx.x == 0) {
     if (!has_bug) Word(*words).store(7);
-    while (cluster.block_rank() == 0 && (value = Word(*words).load()) == 0)
-      continue;  // cluster_pair hangs.
+    const bool waits = cluster.block_rank() == 0;
+    while (waits && (value = Word(*words).load()) == 0) continue;  // cluster_pair hangs.
   }
   cluster.sync();
   own(out) = 1 + *cluster.map_shared_rank(&value, 0);

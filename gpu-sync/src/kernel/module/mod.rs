@@ -122,14 +122,26 @@ impl Module {
     /// - [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
-        let mut ptx = format::ptx_in(bytes).map(String::from);
-        let rewritten = ptx.as_mut().map_or_else(Rewritten::of_machine_code, Rewritten::of_ptx);
-        let image = CheckedImage::new(ptx.as_ref().map_or(bytes, String::as_bytes))
-            .map_err(|reason| Error::Image { image: name.into(), reason })?;
-        Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), rewritten, |current| {
-            // SAFETY: its headers have been checked, and the caller vouches for the rest.
-            Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
-        })
+        let load = |bytes: &[u8], rewritten| {
+            let image = CheckedImage::new(bytes)
+                .map_err(|reason| Error::Image { image: name.into(), reason })?;
+            Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), rewritten, |current| {
+                // SAFETY: its headers have been checked, and the caller vouches for the rest.
+                Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
+            })
+        };
+        let Some(ptx) = format::ptx_in(bytes) else {
+            return load(bytes, Rewritten::of_machine_code());
+        };
+        let (appendix, rewritten) = Rewritten::of_ptx(ptx);
+        match load([ptx, &appendix].concat().as_bytes(), rewritten) {
+            // If the fault is in the caller's own text, this gives its error.
+            Err(Error::Image { reason, .. }) if !appendix.is_empty() => load(
+                bytes,
+                Rewritten::not_searched(format!("its rewritten PTX does not load: {reason}")),
+            ),
+            loaded => loaded,
+        }
     }
 
     /// Uses a module that another library has loaded. `name` is for messages.

@@ -27,13 +27,14 @@ impl Rewritten {
         Self::not_searched("it was loaded as machine code, and only PTX can be rewritten".into())
     }
 
-    /// Adds the bounded copies to PTX. If it cannot be parsed, the driver still has the last word.
-    pub(super) fn of_ptx(ptx: &mut String) -> Self {
+    /// Also gives the text to append. If the PTX cannot be parsed, the driver still has the last word.
+    pub(super) fn of_ptx(ptx: &str) -> (String, Self) {
         match ptx.parse() {
-            Ok(module) => *ptx += &rewrite::bound_waits(&module).appendix,
-            Err(error) => return Self::not_searched(format!("its PTX cannot be parsed: {error}")),
+            Ok(module) => (rewrite::bound_waits(&module).appendix, Self::default()),
+            Err(error) => {
+                (String::new(), Self::not_searched(format!("its PTX cannot be parsed: {error}")))
+            }
         }
-        Self::default()
     }
 
     pub(super) fn spin_loops(&self, symbol: &str, raw: &RawFunction, layout: &Layout) -> SpinLoops {

@@ -1,0 +1,52 @@
+//! What rewriting leaves alone, and its limits. The suite runs the kernels that it makes.
+
+use gpu_sync_ptx::rewrite::{self, Rewritten};
+
+const SPIN: &str = "{ .reg .b64 a; .reg .pred p; again: ld.volatile.global.u64 a, [flag]; setp.eq.u64 p, a, 0; @p bra again; }";
+
+fn rewrite(items: &str) -> Rewritten {
+    let text = format!(".version 8.0 .target sm_90a .address_size 64 .global .u64 flag; {items}");
+    rewrite::bound_waits(&text.parse().unwrap())
+}
+
+#[track_caller]
+fn assert_left_alone(items: &str, reason: &str) {
+    let rewritten = rewrite(items);
+    let obstacle = rewritten.manifests[0].1.obstacle.as_deref().unwrap();
+    assert!(obstacle.contains(reason), "{obstacle}");
+    assert!(!rewritten.appendix.contains(".entry"));
+}
+
+#[test]
+fn a_wait_that_cannot_be_seen_is_named() {
+    assert_left_alone(
+        ".extern .func lock; .entry k() { call lock; }",
+        "`lock`, which is in another file",
+    );
+    let indirect = ".entry k() { .reg .b64 f; any: .callprototype _ (); call f, any; }";
+    assert_left_alone(&format!(".func lock() {{ {SPIN} }} {indirect}"), "through a pointer");
+    assert_eq!(rewrite(indirect), Rewritten::default());
+}
+
+#[test]
+fn what_is_not_safe_to_leave_is_named() {
+    assert_left_alone(&format!(".entry k() {{ {SPIN} wgmma.fence.sync.aligned; }}"), "`wgmma`");
+    assert_left_alone(&format!(".entry k() {{ {SPIN} bar.sync 1; bar.sync 1, 32; }}"), "barrier 1");
+    assert_left_alone(
+        &format!(".func f() {{ {SPIN} call f; }} .entry k() {{ call f; }}"),
+        "recursive",
+    );
+}
+
+#[test]
+fn inlining_is_limited_in_depth_and_in_size() {
+    let chain = |length: usize, body: &dyn Fn(String) -> String| {
+        let link =
+            |number| format!(".func f{}() {{ {} }}", number + 1, body(format!("call f{number};")));
+        let links = String::from_iter((0..length).map(link));
+        format!(".func f0() {{ {SPIN} }} {links} .entry k() {{ call f{length}; }}")
+    };
+    let nested = |call: String| "{".repeat(100) + &call + &"}".repeat(100);
+    assert_left_alone(&chain(100, &nested), "too many to inline");
+    assert_left_alone(&chain(40, &|call| call.repeat(2)), "too many to inline");
+}
