@@ -91,15 +91,18 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// The name that Rust declares it by, or a foreign kernel's symbol.
+    /// The name that Rust declares it by, or a foreign kernel's symbol. A bounded copy has its
+    /// original's.
     pub(crate) fn short_name(&self) -> &str {
-        self.symbol.strip_prefix("gpu_sync_kernel_").unwrap_or(&self.symbol)
+        let symbol =
+            self.symbol.strip_prefix(gpu_sync_ptx::rewrite::BOUNDED_PREFIX).unwrap_or(&self.symbol);
+        symbol.strip_prefix("gpu_sync_kernel_").unwrap_or(symbol)
     }
 
     /// Its name in messages: as [`Self::short_name`], but demangled.
     pub(crate) fn name(&self) -> String {
         let options = DemangleOptions::new().no_params().no_return_type();
-        let symbol = cpp_demangle::Symbol::new(&*self.symbol).ok();
+        let symbol = cpp_demangle::Symbol::new(self.short_name()).ok();
         let demangled = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
         demangled.unwrap_or_else(|| self.short_name().to_owned())
     }

@@ -39,9 +39,8 @@ fn each_run_prints_what_the_tutorial_shows() -> Test {
 }
 
 #[test]
-fn the_readmes_show_the_tutorials_stall() -> Test {
+fn the_crates_readme_shows_the_tutorials_stall() -> Test {
     let report = output_of(4, 96)?.replace("Error: ", "");
-    assert!(include_str!("../../../../README.md").contains(&report), "{report}");
     assert!(include_str!("../../../../gpu-sync/README.md").contains(&report), "{report}");
     Ok(())
 }

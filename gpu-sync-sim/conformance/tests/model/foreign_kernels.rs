@@ -33,6 +33,7 @@ fn each_is_listed_once_by_its_symbol_beside_the_librarys_own() {
         c"allocates",
         c"asserts",
         c"gather",
+        c"gpu_sync_bounded__Z4spinPViPj",
         c"gpu_sync_kernel_native",
         c"prints",
         c"use_variables",
