@@ -76,6 +76,7 @@ mod open;
 
 mod search;
 
+pub use address_space::Mapping;
 pub use hardware::profile::Profile;
 pub use open::open;
 pub use search::{FailedSchedule, search_schedules};

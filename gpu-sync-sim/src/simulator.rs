@@ -9,6 +9,7 @@ use gpu_sync::__private::invalid;
 use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUresult, Driver};
 
+use crate::address_space::Mapping;
 use crate::device::{Device, FailureTrigger};
 use crate::driver;
 use crate::environment;
@@ -184,6 +185,29 @@ impl Simulator {
     #[must_use]
     pub fn ordinal(&self) -> u32 {
         self.device.ordinal
+    }
+
+    /// Lets kernels use `length` bytes of the process's own memory as if it were this device's, until
+    /// the result is dropped. Mappings may overlap.
+    ///
+    /// # Safety
+    ///
+    /// The bytes can be read until then, and written if any kernel does so. No Rust reference covers
+    /// them while a kernel uses them, and the result is kept until those kernels have ended.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let simulator = gpu_sync_sim::Simulator::new(gpu_sync_sim::Profile::hopper());
+    /// let gpu = simulator.gpu()?;
+    /// let values = vec![1_u32, 2].leak().as_mut_ptr().expose_provenance() as u64;
+    /// // SAFETY: the 8 bytes are never freed, and nothing else refers to them.
+    /// let buffer = unsafe { gpu.adopt::<u32>(values, 2, simulator.map(values, 8)) }?;
+    /// assert_eq!(gpu.stream()?.download(&buffer)?, [1, 2]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    pub unsafe fn map(&self, address: u64, length: usize) -> Mapping {
+        Mapping::new(address as usize, length, self.device.ordinal)
     }
 
     /// Lets `n` more calls of `function`, such as `"cuLaunchKernelEx"`, through, and makes the one

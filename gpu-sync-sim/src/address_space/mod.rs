@@ -1,6 +1,7 @@
 //! The memory of all devices. Addresses are unified, so a device can use another's once it has
 //! been granted access.
 
+mod host_memory;
 mod peer_access;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::{fmt, ptr};
 use gpu_sync_sys::driver::CUresult;
 use parking_lot::RwLock;
 
+pub use self::host_memory::Mapping;
 pub(crate) use self::peer_access::Grant;
 use crate::base::{DriverResult, Fault, Handle, RawBytes};
 
@@ -42,6 +44,8 @@ pub(crate) enum MemoryKind {
     Variable,
     /// What `malloc`, or the device runtime, has given to a kernel.
     Heap,
+    /// The process's own memory, which acts as the device's while it has a [`Mapping`].
+    Mapped,
     /// A free is queued in a stream, and work ahead of it may still use the memory.
     Freeing,
     Freed,
