@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # ./dev sets gpu_packages.
+# shellcheck disable=SC2154 # ./dev sets gpu_packages and root.
 # `./dev test`: runs all the tests, or those that match a filter.
 
 readonly test_binary_seconds=1200
@@ -23,7 +23,7 @@ test_all() {
   # One selection, so that they are compiled once. The examples in gpu-sync's API reference launch the
   # kernels of gpu-sync-fixtures.
   local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}"
-    --features="gpu-sync-sys/runtime,gpu-sync-ptx/waits")
+    --features="gpu-sync/nvrtc,gpu-sync-sys/runtime,gpu-sync-ptx/waits")
   # The models include gpu-sync's files, whose examples cannot run there.
   local documented=("${libraries[@]}" --exclude=gpu-sync-models)
   local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
@@ -48,6 +48,7 @@ test_matching() {
   local package=$1 selection arguments=("${@:2}") names
   case $package in
     gpu-sync-suite) selection=("${kernel_packages[@]/#/--package=}" --test=suite) ;;
+    gpu-sync) selection=(--package="$package" --features=nvrtc --tests) ;;
     gpu-sync-sys) selection=(--package="$package" --features=runtime --tests) ;;
     gpu-sync-ptx) selection=(--package="$package" --features=waits --tests) ;;
     *) selection=(--package="$package" --tests) ;;
@@ -68,6 +69,7 @@ dev_test() {
   use_toolkit
   use_cuda_runtime
   use_cuobjdump
+  use_nvrtc
   # The simulator takes only registers from machine code, and `./dev portability` builds for each GPU.
   uses_gpu || export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-sm_90}
   if (($# == 0)); then

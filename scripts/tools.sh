@@ -68,6 +68,8 @@ fetch_toolkit() {
     nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
 }
 
+fetch_nvrtc() { fetch_file nvidia/cu13 nvrtc nvidia-cuda-nvrtc==13.0.88; }
+
 # The oldest nvcc that gpu-sync supports, and a gcc that it accepts. PyPI has no nvcc 12.
 fetch_oldest_toolkit() {
   fetch_with install_conda_packages oldest-toolkit cuda-nvcc-{tools,impl,dev_linux-64}==12.0.76 \
@@ -90,6 +92,14 @@ fetch_ruff() { fetch_file bin/ruff ruff ruff==0.17.8; }
 
 # Prints a folder for PYTHONPATH.
 fetch_mypy() { fetch mypy ast_serialize==0.13.1 librt==0.17.0 mypy==2.5.0 mypy_extensions==1.2.0 pathspec==1.1.1 typing_extensions==4.16.0; }
+
+fetch_maturin() { fetch_file bin/maturin maturin maturin==1.17.3; }
+
+# Prints a folder for PYTHONPATH. NumPy is built for one version of Python, so that is in its name.
+fetch_python_test_tools() {
+  fetch "pytest-$(python3 -c 'import sys; print(sys.implementation.cache_tag)')" iniconfig==2.3.1 \
+    numpy==2.4.6 packaging==26.4 pluggy==1.7.0 pygments==2.21.1 pytest==9.2.0
+}
 
 fetch_semver_checks() {
   local folder
@@ -129,6 +139,13 @@ use_cuda_runtime() {
     export LD_LIBRARY_PATH=${library%/*}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     return
   done
+}
+
+use_nvrtc() {
+  GPU_SYNC_NVRTC=${GPU_SYNC_NVRTC:-$(fetch_nvrtc)/lib}
+  export GPU_SYNC_NVRTC
+  # So that tests neither use nor fill the user's own cache.
+  export GPU_SYNC_CACHE=${GPU_SYNC_CACHE:-$root/target/kernel-cache}
 }
 
 # The pinned one even if another is installed, since tests read its output.

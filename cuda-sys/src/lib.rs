@@ -1,4 +1,5 @@
-//! Raw bindings to the CUDA driver API and, with the `runtime` feature, the runtime API.
+//! Raw bindings to the CUDA driver API and, with the features `runtime` and `nvrtc`, to the runtime
+//! API and NVRTC.
 //!
 //! Nothing is linked. Each API is a table of function pointers that is filled at run time, so a
 //! program starts on a machine without CUDA, and a missing library or symbol is an [`Error`].
@@ -14,7 +15,7 @@
 //!
 //! Result codes and enums are open integer newtypes: a value from a newer driver is never
 //! undefined behaviour. The bindings are generated from the CUDA 13.0 headers; to add a function,
-//! list it in `generator/driver.txt` or `generator/runtime.txt` and run `./dev bindings`.
+//! list it in its API's `.txt` file in `generator/`, and run `./dev bindings`.
 
 #![allow(unsafe_code, reason = "loading and calling C functions is this crate's job")]
 
@@ -26,6 +27,8 @@ mod table;
 mod library;
 
 pub mod driver;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
 #[cfg(feature = "runtime")]
 pub mod runtime;
 

@@ -3,6 +3,7 @@
 use core::ffi::{CStr, c_void};
 use std::error::Error as _;
 use std::mem::ManuallyDrop;
+use std::path::PathBuf;
 
 use crate::Error;
 
@@ -16,15 +17,30 @@ impl Library {
     ///
     /// The libraries' initialisers must be safe to run.
     pub(crate) unsafe fn open(preferred: &'static str, others: &[&str]) -> Result<Self, Error> {
-        // SAFETY: loading runs only the library's initialisers, which `open` requires to be safe.
-        let open = |name: &str| unsafe { libloading::Library::new(name) };
-        open(preferred)
-            .or_else(|error| others.iter().find_map(|name| open(name).ok()).ok_or(error))
-            .map(|library| Self(ManuallyDrop::new(library)))
-            .map_err(|error| Error::MissingLibrary {
-                library: preferred,
-                reason: error.source().map_or_else(|| error.to_string(), ToString::to_string),
-            })
+        // SAFETY: the caller guarantees the same condition.
+        unsafe { Self::open_any(preferred, [preferred].iter().chain(others).map(PathBuf::from)) }
+    }
+
+    /// Opens the first of `paths` that loads. The error is the first one's, under that `name`.
+    ///
+    /// # Safety
+    ///
+    /// The libraries' initialisers must be safe to run.
+    pub(crate) unsafe fn open_any(
+        name: &'static str,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<Self, Error> {
+        let mut reason = None;
+        for path in paths {
+            // SAFETY: loading runs only the library's initialisers, which the caller vouches for.
+            match unsafe { libloading::Library::new(path) } {
+                Ok(library) => return Ok(Self(ManuallyDrop::new(library))),
+                Err(error) => {
+                    reason.get_or_insert_with(|| error.source().unwrap_or(&error).to_string())
+                }
+            };
+        }
+        Err(Error::MissingLibrary { library: name, reason: reason.unwrap_or_default() })
     }
 
     /// The address of a function, or null.

@@ -69,12 +69,14 @@
 //!
 //! Kernels that you already have can be declared as they are, and run on another library's streams
 //! and memory, or in its graphs: see [`kernels!`], [`Gpu::borrow_stream`], [`Gpu::adopt`],
-//! [`Stream::lend`] and [`Call::record`].
+//! [`Stream::lend`] and [`Call::record`]. For kernels whose parameters are known only at run time,
+//! see [`untyped`].
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `cudarc` | `Stream::from_cudarc`, `with_cudarc` and `adopt_cudarc`. The program chooses cudarc's CUDA version |
 //! | `half` | `half::f16` and `half::bf16` as elements and values, which loading tells apart |
+//! | `nvrtc` | `Program`, which compiles kernels at run time |
 //! | `tracing` | Events under `gpu_sync::launch`, `::hold`, `::refusal`, `::stall` and `::free`. A subscriber must not use this crate |
 //!
 //! # Design rules
@@ -149,6 +151,10 @@ mod patterns;
 
 mod interop;
 
+#[cfg(feature = "nvrtc")]
+mod compile;
+pub mod untyped;
+
 #[cfg(feature = "__fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -156,6 +162,8 @@ pub mod fuzzing;
 pub use bytemuck;
 
 pub use self::base::shape::Shape;
+#[cfg(feature = "nvrtc")]
+pub use self::compile::{Program, Ptx};
 pub use self::driver::{Caching, ClusterPolicy, Promotion, Swizzle, Tiling};
 pub use self::error::{
     Absence, AbsentBlock, Attendance, BadIndex, Count, DriverError, Error, Hazard, LateMember,

@@ -22,7 +22,7 @@ const CLANG_FLAGS: [&str; 3] = [
     concat!("-I", env!("CARGO_MANIFEST_DIR"), "/libc"),
 ];
 
-/// One of the two CUDA APIs.
+/// One of CUDA's APIs.
 struct Api {
     module: &'static str,
     table: &'static str,
@@ -32,7 +32,7 @@ struct Api {
     extras: &'static str,
 }
 
-const APIS: [Api; 2] = [
+const APIS: [Api; 3] = [
     Api {
         module: "driver",
         table: "Driver",
@@ -47,6 +47,13 @@ const APIS: [Api; 2] = [
         functions: include_str!("../runtime.txt"),
         extras: "CUDART_VERSION|cudaStreamNonBlocking|cudaEventDisableTiming",
     },
+    Api {
+        module: "nvrtc",
+        table: "Nvrtc",
+        header: "nvrtc.h",
+        functions: include_str!("../nvrtc.txt"),
+        extras: "nvrtcProgram",
+    },
 ];
 
 impl Api {
@@ -58,7 +65,7 @@ impl Api {
         })
     }
 
-    fn types(&self, cuda_headers: &str) -> Result<String> {
+    fn types(&self, cuda_headers: [&str; 2]) -> Result<String> {
         let mut source = format!("#include <{}>\n", self.header);
         let mut builder = bindgen::builder();
         for (name, version) in self.functions() {
@@ -71,7 +78,7 @@ impl Api {
         }
         let bindings = builder
             .header_contents("bindings.h", &source)
-            .clang_args(["-I", cuda_headers])
+            .clang_args(cuda_headers.map(|folder| format!("-I{folder}")))
             .clang_args(CLANG_FLAGS)
             .detect_include_paths(false)
             .allowlist_item(self.extras)
@@ -86,8 +93,8 @@ impl Api {
             .use_core()
             .generate()?;
         // `__typeof__` sees through `size_t` to `unsigned long`, which Windows makes 32 bits wide.
-        let c_ulong = Regex::new(r"(arg\d+): ::core::ffi::c_ulong\b")?;
-        let portable = c_ulong.replace_all(&bindings.to_string(), "$1: usize").into_owned();
+        let c_ulong = Regex::new(r"(arg\d+: (?:\*mut )?)::core::ffi::c_ulong\b")?;
+        let portable = c_ulong.replace_all(&bindings.to_string(), "${1}usize").into_owned();
         Ok(format!("{NOTICE}\n{}", pin_layouts(&portable)?))
     }
 
@@ -119,7 +126,7 @@ fn pin_layouts(bindings: &str) -> Result<String> {
     Ok(pinned.into_owned())
 }
 
-fn run(cuda_headers: &str, check_only: bool) -> Result<()> {
+fn run(cuda_headers: [&str; 2], check_only: bool) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let (abi, numbers) = abi::translate(&root.join("gpu-sync/include/gpu_sync/detail/abi.cuh"))?;
     let mut files = vec![
@@ -143,9 +150,9 @@ fn run(cuda_headers: &str, check_only: bool) -> Result<()> {
 
 fn main() -> ExitCode {
     let outcome = match env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [headers] => run(headers, false),
-        [headers, flag] if flag == "--check" => run(headers, true),
-        _ => Err("usage: gpu-sync-sys-generator CUDA_INCLUDE_DIR [--check]".into()),
+        [cuda, nvrtc] => run([cuda, nvrtc], false),
+        [cuda, nvrtc, flag] if flag == "--check" => run([cuda, nvrtc], true),
+        _ => Err("usage: gpu-sync-sys-generator CUDA_HEADERS NVRTC_HEADERS [--check]".into()),
     };
     outcome.map_or_else(
         |error| {

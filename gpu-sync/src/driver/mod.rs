@@ -27,6 +27,8 @@ mod launch;
 mod limits;
 mod memory;
 mod module;
+#[cfg(feature = "nvrtc")]
+pub(crate) mod nvrtc;
 mod peer;
 pub(crate) mod pool;
 mod stream;

@@ -52,18 +52,20 @@
 //! | [`Error::TimedOut`] | Your timeout passed. The work goes on | [`Progress`], [`LongWait`] |
 //! | [`Error::Expired`] | The host's or a stream's wait passed its deadline. A stream's is sticky | [`Side`], [`Unmet`] |
 //! | [`Error::Closed`] | The channel has been closed | |
+//! | [`Error::Interrupted`] | A binding ended the wait, as for Ctrl-C. The work goes on | |
 //!
 //! # An argument or the machine is at fault
 //!
 //! | To do with | Errors |
 //! |---|---|
-//! | Loading and planning | [`Error::Image`], [`Error::Declaration`], [`Error::InvalidPlan`], [`Error::Partition`] |
+//! | Loading and planning | [`Error::Compile`], [`Error::Image`], [`Error::Declaration`], [`Error::InvalidPlan`], [`Error::Partition`] |
 //! | Other arguments | [`Error::OutOfRange`], [`Error::LengthMismatch`], [`Error::WrongDevice`], [`Error::Invalid`] |
 //! | The machine | [`Error::NoDevice`], [`Error::Unsupported`], [`Error::Environment`], [`Error::OutOfMemory`], [`Error::Driver`] |
 //! | A process that can never use the GPU again | [`Error::ContextLost`], [`Error::Forked`] |
 
 mod bad_index;
 mod count;
+pub(crate) mod front_end;
 mod hazard;
 mod long_wait;
 mod report;
@@ -79,6 +81,7 @@ use std::time::Duration;
 
 pub use self::bad_index::BadIndex;
 pub use self::count::{Count, LateMember, UnstartedBlocks};
+pub(crate) use self::front_end::FrontEnd;
 pub use self::hazard::Hazard;
 pub use self::long_wait::{Deadlock, LongWait};
 pub use self::report::{Absence, AbsentBlock, Attendance, Stall, WaitKind};
@@ -195,6 +198,16 @@ pub enum Error {
         owner: String,
         /// The device that it was given to.
         user: String,
+    },
+
+    /// Source that was given at run time does not compile. This message has several lines.
+    #[error("cannot compile `{file}`:\n{log}")]
+    #[non_exhaustive]
+    Compile {
+        /// The name given to the source.
+        file: String,
+        /// What the compiler said.
+        log: String,
     },
 
     /// An image cannot be loaded on this device.
@@ -402,6 +415,10 @@ pub enum Error {
     /// The work, or work that it follows, was cancelled. It is sticky, as a stall is.
     #[error("the work was cancelled")]
     Cancelled,
+
+    /// A [front end](crate::untyped::FrontEnd) ended a wait on the host. The work itself goes on.
+    #[error("the wait was interrupted")]
+    Interrupted,
 
     /// A wait on the host reached its timeout. The work itself goes on.
     #[error("{} {progress} after {}{}", Work(*kernel), Time(*waited), Addendum(long_wait))]

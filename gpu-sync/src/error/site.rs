@@ -4,20 +4,28 @@ use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 
+use super::FrontEnd;
+
 /// The source location of a call into this crate. It is smaller than a [`Site`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Caller(&'static Location<'static>);
+pub(crate) enum Caller {
+    Rust(&'static Location<'static>),
+    FrontEnd(&'static Site),
+}
 
 impl Caller {
     /// The innermost call that is not within a `#[track_caller]` function.
     #[inline]
     #[track_caller]
     pub(crate) fn get() -> Self {
-        Self(Location::caller())
+        FrontEnd::site().map_or(Self::Rust(Location::caller()), Self::FrontEnd)
     }
 
     pub(crate) fn site(self) -> Site {
-        Site { file: Some(self.0.file().into()), line: self.0.line() }
+        match self {
+            Self::Rust(call) => Site { file: Some(call.file().into()), line: call.line() },
+            Self::FrontEnd(site) => site.clone(),
+        }
     }
 }
 

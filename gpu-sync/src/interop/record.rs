@@ -16,7 +16,7 @@ use crate::launch::{Call, KernelNode, OwnedGraph, add_fill_after_parents};
 use crate::patterns::group::{self, Group};
 use crate::primitives::barrier::Ready;
 use crate::runtime::admission::{Recording, WaitSet};
-use crate::runtime::device::{KeepAlive, Retired};
+use crate::runtime::device::{KeepAlive, Owner, Retired};
 use crate::runtime::memory::{self, Allocation};
 use crate::runtime::stream::Stream;
 
@@ -54,6 +54,18 @@ impl Call<'_> {
     /// - [`Error::InvalidPlan`] for a kernel that takes a `Group` or a `Condition`.
     #[doc(alias("cuUserObjectCreate", "cudaStreamBeginCapture"))]
     pub unsafe fn record(self, stream: CUstream) -> Result<()> {
+        // SAFETY: the caller guarantees the same conditions.
+        unsafe { self.record_keeping(stream, None) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`record`](Self::record).
+    pub(crate) unsafe fn record_keeping(
+        self,
+        stream: CUstream,
+        owner: Option<Owner>,
+    ) -> Result<()> {
         let plan = self.plan;
         let calls = vec![self];
         plan.spec().check_standalone()?;
@@ -61,7 +73,7 @@ impl Call<'_> {
         let members = vec![KernelNode::standalone(plan, plan.stream(), Ready::AtOnce)?];
         // SAFETY: the caller guarantees the stream and the order of replays. The one member was
         // made from this call's plan.
-        unsafe { record(plan.stream(), stream, members, calls, false) }
+        unsafe { record(plan.stream(), stream, members, calls, false, owner) }
     }
 }
 
@@ -81,26 +93,39 @@ impl Group {
         calls: impl IntoIterator<Item = Call<'a>>,
         stream: CUstream,
     ) -> Result<()> {
-        let calls = Vec::from_iter(calls);
+        // SAFETY: the caller guarantees the same conditions.
+        unsafe { self.record_keeping(Vec::from_iter(calls), stream, None) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`record`](Self::record).
+    pub(crate) unsafe fn record_keeping(
+        &self,
+        calls: Vec<Call<'_>>,
+        stream: CUstream,
+        owner: Option<Owner>,
+    ) -> Result<()> {
         self.check_calls(&calls)?;
         let plans: Vec<_> = calls.iter().map(|call| call.plan).collect();
         let members = group::members_of(self.stream(), &plans, Ready::AtOnce)?;
         // SAFETY: the caller guarantees the stream and the order of replays. The members were made
         // from these calls' plans.
-        unsafe { record(self.stream(), stream, members, calls, true) }
+        unsafe { record(self.stream(), stream, members, calls, true, owner) }
     }
 }
 
 /// # Safety
 ///
 /// `captured` and the replays meet the conditions of [`Call::record`]. There is one call of each
-/// member's plan, and the members report to `stream`.
+/// member's plan, and the members report to `stream`. The graph keeps `owner`.
 unsafe fn record(
     stream: &Stream,
     captured: CUstream,
     mut members: Vec<KernelNode>,
     mut calls: Vec<Call<'_>>,
     is_group: bool,
+    owner: Option<Owner>,
 ) -> Result<()> {
     let invalid = |reason: &str| Error::Invalid { what: "recording", reason: reason.into() };
     if captured == stream.timeline().raw.handle() && !stream.timeline().is_borrowed() {
@@ -137,7 +162,7 @@ unsafe fn record(
     let memory = memory::merge_uses(calls.iter().flat_map(|call| call.packed.uses.iter().copied()));
     let endpoints: Vec<_> = calls.iter().flat_map(|call| call.packed.endpoints.clone()).collect();
     let kept = (stream.clone(), Arc::clone(&members), state, scratch.clone(), memory, endpoints);
-    let released = Released(Box::new(kept));
+    let released = Released(Box::new((kept, owner)));
     // This comes first, so that the graph never has the node without what the node uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
     if is_direct {

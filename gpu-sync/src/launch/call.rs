@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::primitives::parameter::{Argument, PackedArguments};
 use crate::runtime::completion::Completion;
 use crate::runtime::event::LaunchEvent;
-use crate::runtime::stream::{Access, AccessTracker, Order, Waits};
+use crate::runtime::stream::{Access, AccessTracker, Order, Stream, Waits};
 
 /// When a [programmatic event](Call::programmatic_event) fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -134,8 +134,43 @@ impl<'a> Call<'a> {
     /// - [`Error::WrongDevice`] for another device's memory or event.
     /// - [`Error::Unsupported`] for a programmatic event before compute capability 9.0.
     pub fn launch(mut self) -> Result<Completion> {
-        let gpu = self.plan.stream().gpu();
-        let mut attributes = SmallVec::<[_; 8]>::from_slice(self.plan.attributes());
+        self.launch_as(self.plan)
+    }
+
+    /// Queues the kernel on `stream`, whichever stream it was planned for.
+    ///
+    /// The first launch there costs as much as planning. Later ones add only a look-up, since the
+    /// plan keeps what it needs for the last 64 streams, and so keeps those streams too.
+    ///
+    /// ```
+    /// # use gpu_sync::Cooperative;
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let normalize = kernels.normalize.plan(&stream, Cooperative::blocks(2).threads(32))?;
+    /// let other = gpu.stream()?;
+    /// let mut x = other.upload(&[2.0; 4])?;
+    /// normalize.call(&mut x).launch_on(&other)?;
+    /// assert_eq!(other.download(&x)?, [0.5; 4]);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`launch`](Self::launch) and [`Kernel::plan`](crate::Kernel::plan). Also
+    /// [`Error::InvalidPlan`] if the grid would have another shape there, as in a partition.
+    pub fn launch_on(mut self, stream: &Stream) -> Result<Completion> {
+        self.try_launch_on(stream)
+    }
+
+    /// As [`launch_on`](Self::launch_on), but the call can still be recorded if that fails.
+    pub(crate) fn try_launch_on(&mut self, stream: &Stream) -> Result<Completion> {
+        self.plan.with_stream(stream, |plan| self.launch_as(plan))
+    }
+
+    /// `plan` is the call's own, or a sibling of that.
+    #[inline(always)]
+    fn launch_as(&mut self, plan: &Plan) -> Result<Completion> {
+        let gpu = plan.stream().gpu();
+        let mut attributes = SmallVec::<[_; 8]>::from_slice(plan.attributes());
         if let Some((event, trigger)) = &mut self.programmatic {
             gpu.check_owns("programmatic event", event.gpu)?;
             if !gpu.limits().has_dependent_launch {
@@ -155,21 +190,21 @@ impl<'a> Call<'a> {
 
         let PackedArguments { bytes, uses, endpoints, .. } = &self.packed;
         let pack = |target: &mut [u8]| target[..bytes.len()].copy_from_slice(bytes);
-        let grid = self.plan.grid();
+        let grid = plan.grid();
         let programmatic = self.programmatic.as_ref().map(|(event, _)| &**event);
         let events: SmallVec<[_; 2]> =
             programmatic.into_iter().chain(self.launch_completion.as_deref()).collect();
         // SAFETY: `call_unchecked` requires valid arguments, and `packed` lists all that they name.
         // The grid is the plan's, and the events are still borrowed.
         let completion = unsafe {
-            self.plan.submit(pack, uses.iter().copied(), endpoints, grid, (&attributes, &events))
+            plan.submit(pack, uses.iter().copied(), endpoints, grid, (&attributes, &events))
         }?;
         drop(events);
         let launch = || Order::after(completion.point().timeline(), completion.point().sequence);
-        if let Some((event, _)) = self.programmatic {
+        if let Some((event, _)) = &mut self.programmatic {
             event.after = Some(launch());
         }
-        if let Some(event) = self.launch_completion {
+        if let Some(event) = &mut self.launch_completion {
             event.after = Some(Order { awaited: completion.point().sequence - 1, ..launch() });
         }
         Ok(completion)

@@ -5,15 +5,12 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::geometry::Planner;
-use super::{Accepts, Cluster, Config, Declaration, LaunchSpec, Plan};
-use crate::base::abi::Flag;
+use super::{Accepts, Config, Declaration, Plan};
 use crate::base::sync::Arc;
-use crate::driver::{CUfunction, trace};
-use crate::error::{Caller, Result, SpinLoops};
+use crate::driver::CUfunction;
+use crate::error::{Result, SpinLoops};
 use crate::kernel::module::{Declared, ForeignDeclaration, Function, Module};
-use crate::runtime::admission::Urgency;
-use crate::runtime::device::{Gpu, LaunchReservation, Owner};
+use crate::runtime::device::{Gpu, Owner};
 use crate::runtime::stream::Stream;
 
 /// A kernel that is loaded on a device, and matches its declaration in
@@ -121,20 +118,7 @@ impl<D: Declaration> Kernel<D> {
     where
         D::Needs: Accepts<Mode>,
     {
-        let function = &self.function;
-        let mut settings = config.settings;
-        settings.cluster = settings.cluster.or(function.traits.cluster.map(Cluster::new));
-        let requirements = &D::requirements();
-        let planner = Planner { function, requirements, settings: &settings, stream };
-        let (function, geometry) = planner.plan().map_err(trace::refused)?;
-        let reserve = || LaunchReservation::new(stream.gpu(), settings.pending_launches);
-        let _reservation = function.layout.has(Flag::Launcher).then(reserve).transpose()?;
-        // A job can be shrunk after its launch, so its grid says little of the room that it needs.
-        let grids = [(geometry.priority_level, &geometry.demand)].into_iter();
-        let urgency = Urgency::of([grids]).filter(|_| !function.layout.has(Flag::Item));
-        let planned_by = Caller::get();
-        let spec = LaunchSpec { function, geometry, settings, planned_by, urgency, _reservation };
-        let plan = Plan::new(stream, Arc::new(spec))?;
+        let plan = Plan::of(&self.function, &D::requirements(), stream, config)?;
         // SAFETY: the function was found by `D`'s name, and matches it.
         Ok(unsafe { D::from_plan(plan) })
     }

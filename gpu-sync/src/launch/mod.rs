@@ -14,6 +14,7 @@ mod owned_graph;
 mod persistent;
 mod persistent_config;
 mod plan;
+mod planning;
 mod spec;
 mod variants;
 

@@ -7,6 +7,7 @@ use std::mem::offset_of;
 
 use super::LaunchSpec;
 use super::binding::Binding;
+use super::planning::Siblings;
 use crate::base::abi::{self, Flag};
 use crate::base::shape::Shape;
 use crate::base::sync::Arc;
@@ -61,6 +62,7 @@ pub struct Plan {
     header: abi::Launch,
     grid_state: Option<GridState>,
     pub(super) binding: Option<Binding>,
+    pub(super) siblings: Siblings,
 }
 
 impl Plan {
@@ -71,7 +73,8 @@ impl Plan {
         if spec.counts_started_blocks() {
             header.counters = header.state + offset_of!(abi::StatusState, blocks_started) as u64;
         }
-        Ok(Self { stream: stream.clone(), spec, header, grid_state, binding: None })
+        let siblings = Siblings::default();
+        Ok(Self { stream: stream.clone(), spec, header, grid_state, binding: None, siblings })
     }
 
     pub(crate) fn spec(&self) -> &Arc<LaunchSpec> {

@@ -125,13 +125,16 @@ impl Group {
     /// - [`Error::WrongDevice`] for another device's memory.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch<'a>(&self, calls: impl IntoIterator<Item = Call<'a>>) -> Result<Completion> {
+        self.launch_all(&Vec::from_iter(calls))
+    }
+
+    pub(crate) fn launch_all(&self, calls: &[Call<'_>]) -> Result<Completion> {
         let gpu = self.stream.gpu();
         let members = &self.resources.members;
-        let calls: Vec<_> = calls.into_iter().collect();
-        self.check_calls(&calls)?;
+        self.check_calls(calls)?;
         let mut uses = calls.iter().flat_map(|call| &call.packed.uses);
         uses.try_for_each(|(memory, _)| gpu.check_owns("memory", memory.gpu))?;
-        let mut waits = Call::waits_of_all(&calls)?;
+        let mut waits = Call::waits_of_all(calls)?;
 
         // With a foreign member, no kernel knows when all have ended, so the stream must say.
         let has_foreign = members.iter().any(|member| member.spec.layout().is_foreign);

@@ -112,7 +112,17 @@ impl Stream {
     ///   cells, and they take at most 2³¹ words of those 8 or 16 bytes.
     /// - [`Error::OutOfMemory`].
     pub fn exchange_with_depth<T: Pod>(&self, len: usize, depth: u32) -> Result<Exchange<T>> {
-        let layout = layout_of(size_of::<T>() as u64, len as u64, depth)
+        self.exchange_of_size(size_of::<T>(), len, depth)
+    }
+
+    /// Makes an exchange whose values have `size` bytes. `T` is only a marker.
+    pub(crate) fn exchange_of_size<T>(
+        &self,
+        size: usize,
+        len: usize,
+        depth: u32,
+    ) -> Result<Exchange<T>> {
+        let layout = layout_of(size as u64, len as u64, depth)
             .map_err(|reason| Error::Invalid { what: "exchange", reason })?;
         TaggedMemory::new(self, layout, 0).map(Exchange::new)
     }

@@ -82,6 +82,15 @@ impl Stream {
     ///
     /// [`Error::Invalid`] unless `capacity` is from 1 to 2³⁰, or [`Error::OutOfMemory`].
     pub fn work_queue<T: Pod>(&self, capacity: usize) -> Result<WorkQueue<T>> {
+        self.work_queue_of_size(size_of::<T>(), capacity)
+    }
+
+    /// Makes a queue whose items have `item_size` bytes. `T` is only a marker.
+    pub(crate) fn work_queue_of_size<T>(
+        &self,
+        item_size: usize,
+        capacity: usize,
+    ) -> Result<WorkQueue<T>> {
         if !(1..=MAX_CAPACITY).contains(&capacity) {
             let reason = format!("its capacity is {capacity}, not 1 to {MAX_CAPACITY}");
             return Err(Error::Invalid { what: "work queue", reason });
@@ -89,7 +98,7 @@ impl Stream {
         let size = capacity as u32;
         let bytes = (u64::from(size) * STAMP_BYTES).next_multiple_of(abi::ITEM_ALIGNMENT);
         let layout = RawTagged { bytes, size, ..RawTagged::zeroed() };
-        let item_bytes = (size_of::<T>() as u64).saturating_mul(size.into());
+        let item_bytes = (item_size as u64).saturating_mul(size.into());
         TaggedMemory::new(self, layout, item_bytes).map(WorkQueue::new)
     }
 }

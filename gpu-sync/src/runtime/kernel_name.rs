@@ -1,5 +1,7 @@
 //! The numbers by which kernels name themselves in a report.
 
+use std::collections::BTreeSet;
+
 use crate::base::sync::{Mutex, rank};
 use crate::error::SpinLoops;
 
@@ -12,6 +14,17 @@ pub(crate) struct KernelName {
 }
 
 static KERNEL_NAMES: Mutex<rank::KernelNames, Vec<KernelName>> = Mutex::new(Vec::new());
+
+/// Keeps a name that is known only at run time for the rest of the process, as errors need.
+pub(crate) fn intern(name: &str) -> &'static str {
+    static INTERNED: Mutex<rank::KernelNames, BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut interned = INTERNED.lock();
+    interned.get(name).copied().unwrap_or_else(|| {
+        let kept = &*String::from(name).leak();
+        interned.insert(kept);
+        kept
+    })
+}
 
 impl KernelName {
     /// A report can outlive its module, so what it refers to is kept for good, once for all loads.

@@ -65,13 +65,17 @@ impl Granularity {
 }
 
 impl Partition {
+    /// A partition of each size, and then one of the remaining SMs.
+    pub(crate) fn split_all(gpu: Gpu, sizes: &[u32]) -> Result<Vec<Self>> {
+        let (split_guard, stream_pools) = gpu.splits().split(gpu, sizes)?;
+        let partition =
+            |stream_pool| Self { gpu, stream_pool, split_guard: Arc::clone(&split_guard) };
+        Ok(stream_pools.into_iter().map(partition).collect())
+    }
+
     pub(super) fn split<const N: usize>(gpu: Gpu, sizes: [u32; N]) -> Result<([Self; N], Self)> {
-        let (split_guard, stream_pools) = gpu.splits().split(gpu, &sizes)?;
-        let partition = |index: usize| Self {
-            gpu,
-            stream_pool: Arc::clone(&stream_pools[index]),
-            split_guard: Arc::clone(&split_guard),
-        };
+        let all = Self::split_all(gpu, &sizes)?;
+        let partition = |index: usize| all[index].clone();
         Ok((std::array::from_fn(partition), partition(N)))
     }
 

@@ -100,6 +100,8 @@ ranks! {
     StreamWait,
     /// The names by which reports give kernels.
     KernelNames,
+    /// A plan's copies for other streams.
+    Siblings,
     /// The lists that `Drop` adds to.
     Retired,
     /// Spare streams or events.

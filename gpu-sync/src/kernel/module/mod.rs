@@ -14,6 +14,7 @@ mod name;
 mod printf_callers;
 mod rewritten;
 mod signature;
+mod untyped;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,6 +32,7 @@ pub(crate) use self::name::{Name, choose};
 use self::printf_callers::PrintfCallers;
 use self::rewritten::Rewritten;
 pub use self::signature::{Declared, argument_offsets};
+pub(crate) use self::untyped::Found;
 use crate::base::abi::{self, Flag};
 use crate::base::sync::Arc;
 use crate::driver::{CUfunction, CUmodule, Current, FunctionAttributes, RawFunction, RawModule};

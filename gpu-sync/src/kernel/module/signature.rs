@@ -7,6 +7,7 @@ use bytemuck::Pod;
 
 use crate::base::abi::{self, TypeClass};
 use crate::primitives::parameter::{Element, Parameter, ParameterType};
+use crate::runtime::kernel_name::intern;
 
 /// Where each of a kernel's arguments starts in its one parameter. `signature` has the offset and
 /// the value of each byte of its `abi::Signature` that is not 0.
@@ -44,7 +45,7 @@ impl Element {
     }
 
     /// A struct, an enum or a vector type on either side is compared by size alone.
-    fn matches(self, other: Self) -> bool {
+    pub(crate) fn matches(self, other: Self) -> bool {
         let classes = [self.class, other.class];
         self.size == other.size
             && (self.class == other.class || classes.contains(&TypeClass::Other))
@@ -89,7 +90,7 @@ fn spell(kind: &str, element: impl fmt::Display) -> String {
 /// One parameter, as the image records it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Compiled<'a> {
-    kind: &'a str,
+    pub(super) kind: &'a str,
     pub(super) element: Element,
     pub(super) offset: usize,
 }
@@ -160,6 +161,39 @@ impl Declared {
         Self { source: Source::Binding, ..self }
     }
 
+    /// Says how it differs from the kernel's parameter.
+    fn mismatch(&self, compiled: impl fmt::Display) -> String {
+        let ParameterType { kind, element, element_name, .. } = self.of_type;
+        let declared = spell(kind, element.describe(element_name));
+        format!("`{}` is {declared}, but the kernel takes {compiled}", self.name)
+    }
+
+    /// Says how an untyped argument, of that kind and element, differs from its parameter.
+    pub(crate) fn untyped_mismatch(
+        name: &'static str,
+        (kind, element): (&'static str, Element),
+        expected: impl fmt::Display,
+    ) -> String {
+        let element_name = match element.class {
+            TypeClass::Other => "a type",
+            _ => intern(&element.to_string()),
+        };
+        let of_type = ParameterType { element, element_name, ..ParameterType::new::<(), ()>(kind) };
+        Self::new(name, of_type, Source::Launch).mismatch(expected)
+    }
+
+    /// A parameter that a launch passes, of a type that is known only at run time.
+    pub(crate) fn untyped(name: &'static str, of_type: ParameterType) -> Self {
+        Self::new(name, of_type, Source::Launch)
+    }
+
+    /// A `Request` whose types are known only at run time.
+    pub(crate) fn untyped_request(name: &'static str, message: Element, answer: Element) -> Self {
+        let typed = Self::request::<(), ()>(name);
+        let of_type = ParameterType { element: message, ..typed.of_type };
+        Self { of_type, answer: Some((answer, "")), ..typed }
+    }
+
     fn new(name: &'static str, of_type: ParameterType, source: Source) -> Self {
         Self { name, of_type, source, answer: None }
     }
@@ -171,12 +205,10 @@ impl Declared {
     /// `answer` is the type that the kernel answers with, if it is a service.
     fn compare(&self, compiled: Compiled<'_>, answer: Element) -> Result<(), String> {
         let name = self.name;
-        let ParameterType { kind, element, element_name, .. } = self.of_type;
+        let ParameterType { kind, element, .. } = self.of_type;
         // The host never reads an item's state, so it need not declare that.
         if kind != compiled.kind || !(kind == Self::ITEM || element.matches(compiled.element)) {
-            let declared = spell(kind, element.describe(element_name));
-            let remedy = compiled.element.remedy();
-            return Err(format!("`{name}` is {declared}, but the kernel takes {compiled}{remedy}"));
+            return Err(self.mismatch(compiled) + compiled.element.remedy());
         }
         match self.answer {
             Some((expected, type_name)) if !expected.matches(answer) => {

@@ -8,21 +8,22 @@
 
 use std::time::Duration;
 
-use bytemuck::Pod;
-
-use super::ring::Ring;
+use super::Quiesced;
+use super::ring::{Message, Ring};
 use crate::base::abi::RawService;
 use crate::base::shape::Shape;
 use crate::base::sync::{Arc, AtomicBool, OnceLock, Ordering};
+use crate::driver::fork;
 use crate::error::{Error, Result, Unmet};
 use crate::launch::{LaunchStream, PersistentLaunch, Plan, Relaunch};
 use crate::primitives::parameter::Argument;
-use crate::runtime::host_wait::Readiness;
+use crate::runtime::deadline::Deadline;
+use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::threads::PollThread;
 
-pub(super) struct ServiceInner<In, Out> {
-    pub(super) persistent: PersistentLaunch,
-    pub(super) ring: Ring<In, Out>,
+pub(crate) struct ServiceInner<In, Out> {
+    pub(crate) persistent: PersistentLaunch,
+    ring: Ring<In, Out>,
     raw: RawService,
     grid: Shape,
     /// The work ahead of the service has been seen to succeed.
@@ -32,15 +33,19 @@ pub(super) struct ServiceInner<In, Out> {
     is_relaunch_queued: AtomicBool,
 }
 
-impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
+impl<In: Message, Out: Message> ServiceInner<In, Out> {
     /// # Safety
     ///
-    /// The kernel takes a `Request<In, Out>`. `arguments` are the declared ones, in order, and meet
-    /// its preconditions.
-    pub(super) unsafe fn new<'a>(plan: &'a Plan, arguments: &[Argument<'a, '_>]) -> Result<Self> {
+    /// The kernel takes a `Request` whose message and answer have those `sizes`. `arguments` are the
+    /// declared ones, in order, and meet its preconditions.
+    pub(crate) unsafe fn new<'a>(
+        plan: &'a Plan,
+        arguments: &[Argument<'a, '_>],
+        sizes: [usize; 2],
+    ) -> Result<Self> {
         let launch_thread = PollThread::for_launches()?;
         let private = LaunchStream::new(plan)?;
-        let ring = Ring::new(private.stream())?;
+        let ring = Ring::new(private.stream(), sizes)?;
         let config = plan.spec().persistent_config();
         let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Self {
@@ -59,7 +64,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
     }
 
     /// Launches the kernel, unless it is on the device, is quiesced or has failed.
-    pub(super) fn launch(&self) -> Result<()> {
+    pub(crate) fn launch(&self) -> Result<()> {
         let stream = &self.persistent.streams()[0];
         let control = bytemuck::bytes_of(&self.raw);
         let relaunch = Relaunch { grid: self.grid, control, memory: &[&self.ring.memory] };
@@ -88,7 +93,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
 
     /// One poll of a wait for `answer`. It has the kernel launched if that is off the device.
     #[inline]
-    pub(super) fn poll(self: &Arc<Self>, answer: &OnceLock<Out>) -> Result<Readiness<Out>> {
+    fn poll(self: &Arc<Self>, answer: &OnceLock<Out>) -> Result<Readiness<Out>> {
         // Read before the ring, so that every answer from before a failure or an exit is seen
         // below.
         let outcome = self
@@ -98,8 +103,8 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
             .or_else(|| self.persistent.poll_streams().1.map(Err));
         let is_off_device = self.persistent.is_off_device();
         self.ring.poll();
-        if let Some(&answer) = answer.get() {
-            return self.check_input().map(|()| Readiness::Ready(answer));
+        if let Some(answer) = answer.get() {
+            return self.check_input().map(|()| Readiness::Ready(answer.clone()));
         }
         if let Some(outcome) = outcome {
             return self.finish(outcome).and(Err(Error::Cancelled));
@@ -128,7 +133,57 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> ServiceInner<In, Out> {
         self.ring.exit_request().load(Ordering::SeqCst) != 0
     }
 
-    pub(super) fn finish(&self, outcome: Result<()>) -> Result<()> {
+    #[track_caller]
+    pub(crate) fn request(self: &Arc<Self>, request: &In, deadline: Deadline) -> Result<Out> {
+        fork::check()?;
+        let answer = self.ring.submit(request);
+        host_wait::wait(self.persistent.gpu(), deadline, || self.poll(&answer))
+    }
+
+    #[track_caller]
+    pub(crate) fn request_async(
+        self: &Arc<Self>,
+        request: &In,
+        deadline: Deadline,
+    ) -> Pending<Out> {
+        if let Err(forked) = fork::check() {
+            return Pending::new(self.persistent.gpu(), deadline, move || Err(forked.clone()));
+        }
+        let inner = Arc::clone(self);
+        let answer = self.ring.submit(request);
+        let poll = move || inner.poll(&answer);
+        // This launches the kernel if it is off the device. The next poll finds any result again.
+        let _ = poll();
+        Pending::new(self.persistent.gpu(), deadline, poll)
+    }
+
+    #[track_caller]
+    pub(crate) fn quiesce(&self, deadline: Deadline) -> Result<Quiesced<'_>> {
+        let persistent = &self.persistent;
+        let exit_request = self.ring.exit_request();
+        // Either a launch that is under way sees this, or `is_off_device` sees that launch.
+        exit_request.fetch_add(1, Ordering::SeqCst);
+        let quiesced = Quiesced(exit_request);
+        host_wait::wait(persistent.gpu(), deadline, || match persistent.is_off_device() {
+            true => Ok(Readiness::Ready(())),
+            false => Ok(Readiness::Unmet(Unmet::End {
+                kernel: persistent.spec().name(),
+                why_no_line: None,
+            })),
+        })?;
+        Ok(quiesced)
+    }
+
+    /// Ends the service. That is a failure if a request is unanswered.
+    pub(crate) fn stop(&self) {
+        if fork::is_child() {
+            return;
+        }
+        let is_cut_short = self.ring.has_unanswered();
+        let _ = self.finish(if is_cut_short { Err(Error::Cancelled) } else { Ok(()) });
+    }
+
+    fn finish(&self, outcome: Result<()>) -> Result<()> {
         if self.persistent.outcome().is_none() {
             self.ring.exit_request().fetch_add(1, Ordering::SeqCst);
         }

@@ -7,14 +7,14 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use self::inner::ServiceInner;
+pub(crate) use self::inner::ServiceInner;
+pub(crate) use self::ring::Message;
 use crate::base::sync::{Arc, AtomicU64, Ordering};
-use crate::driver::fork;
-use crate::error::{Error, Result, Unmet};
+use crate::error::Result;
 use crate::launch::Plan;
 use crate::primitives::parameter::Argument;
 use crate::runtime::deadline::Deadline;
-use crate::runtime::host_wait::{self, Pending, Readiness};
+use crate::runtime::host_wait::Pending;
 
 /// A [`Resident`](crate::Resident) kernel that answers requests, from any number of threads, in the
 /// order in which they were made. It is what `launch` returns for a kernel that takes a `Request`.
@@ -25,10 +25,10 @@ use crate::runtime::host_wait::{self, Pending, Readiness};
 ///
 /// It starts after the work that is queued on its plan's stream, and runs on a stream of its own
 /// with that one's partition and priority. Until it is dropped, any other use of a buffer that it
-/// writes, or a write to one that it reads, is refused with [`Error::InUse`].
+/// writes, or a write to one that it reads, is refused with [`Error::InUse`](crate::Error::InUse).
 ///
 /// If a request fails, so do all later ones, and the plan's stream. Dropping it while a request is
-/// unanswered fails them in the same way, with [`Error::Cancelled`].
+/// unanswered fails them in the same way, with [`Error::Cancelled`](crate::Error::Cancelled).
 ///
 /// ```cpp
 /// __device__ void look_up(Request<uint32_t, float> request, Span<const float> table) {
@@ -66,9 +66,10 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
         plan: &'a Plan,
         arguments: &[Argument<'a, '_>],
     ) -> Result<Self> {
+        let sizes = [size_of::<In>(), size_of::<Out>()];
         // SAFETY: the caller guarantees that the kernel takes this `Request`, and these valid
         // arguments.
-        let service = Self(Arc::new(unsafe { ServiceInner::new(plan, arguments) }?));
+        let service = Self(Arc::new(unsafe { ServiceInner::new(plan, arguments, sizes) }?));
         service.0.launch().map(|()| service)
     }
 
@@ -77,14 +78,11 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     ///
     /// # Errors
     ///
-    /// - [`Error::Expired`] at the deadline. The request may still be handled later, at most once.
+    /// - [`Error::Expired`](crate::Error::Expired) at the deadline. The request may still be handled later, at most once.
     /// - The service's failure, as from [`Completion::wait`](crate::Completion::wait) or a launch.
     #[track_caller]
     pub fn request(&self, request: &In, deadline: impl Into<Deadline>) -> Result<Out> {
-        fork::check()?;
-        let answer = self.0.ring.submit(request);
-        let poll = || self.0.poll(&answer);
-        host_wait::wait(self.0.persistent.gpu(), deadline.into(), poll)
+        self.0.request(request, deadline.into())
     }
 
     /// Sends a request now, and returns its answer as a future, which fails as
@@ -93,17 +91,7 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     #[must_use = "a future does nothing unless it is awaited"]
     #[track_caller]
     pub fn request_async(&self, request: &In, deadline: impl Into<Deadline>) -> Pending<Out> {
-        if let Err(forked) = fork::check() {
-            return Pending::new(self.0.persistent.gpu(), deadline.into(), move || {
-                Err(forked.clone())
-            });
-        }
-        let inner = Arc::clone(&self.0);
-        let answer = self.0.ring.submit(request);
-        let poll = move || inner.poll(&answer);
-        // This launches the kernel if it is off the device. The next poll finds any result again.
-        let _ = poll();
-        Pending::new(self.0.persistent.gpu(), deadline.into(), poll)
+        self.0.request_async(request, deadline.into())
     }
 
     /// Makes the kernel leave the device between two requests, and waits for that. It stays away,
@@ -124,22 +112,10 @@ impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Service<In, Out> {
     ///
     /// # Errors
     ///
-    /// [`Error::Expired`] if it has not left by the deadline.
+    /// [`Error::Expired`](crate::Error::Expired) if it has not left by the deadline.
     #[track_caller]
     pub fn quiesce(&self, deadline: impl Into<Deadline>) -> Result<Quiesced<'_>> {
-        let persistent = &self.0.persistent;
-        let exit_request = self.0.ring.exit_request();
-        // Either a launch that is under way sees this, or `is_off_device` sees that launch.
-        exit_request.fetch_add(1, Ordering::SeqCst);
-        let quiesced = Quiesced(exit_request);
-        host_wait::wait(persistent.gpu(), deadline.into(), || match persistent.is_off_device() {
-            true => Ok(Readiness::Ready(())),
-            false => Ok(Readiness::Unmet(Unmet::End {
-                kernel: persistent.spec().name(),
-                why_no_line: None,
-            })),
-        })?;
-        Ok(quiesced)
+        self.0.quiesce(deadline.into())
     }
 
     /// Whether the kernel is on the device, or on its way there.
@@ -156,11 +132,7 @@ impl Drop for Quiesced<'_> {
 
 impl<In: Pod + Send + Sync, Out: Pod + Send + Sync> Drop for Service<In, Out> {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
-        }
-        let is_cut_short = self.0.ring.has_unanswered();
-        let _ = self.0.finish(if is_cut_short { Err(Error::Cancelled) } else { Ok(()) });
+        self.0.stop();
     }
 }
 

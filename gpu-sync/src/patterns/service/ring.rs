@@ -15,6 +15,8 @@ use crate::runtime::stream::Stream;
 /// the host, it is a cache line for the exit request, and then the rings of requests and answers.
 pub(super) struct Ring<In, Out> {
     pub(super) memory: Arc<Allocation>,
+    requests: Slots,
+    answers: Slots,
     queue: Mutex<rank::ServiceRing, Queue<In, Out>>,
     /// The ticket of the next answer. It changes under the queue's lock, but is read without it.
     awaited: AtomicU32,
@@ -29,26 +31,68 @@ struct Queue<In, Out> {
     unsent: VecDeque<(In, Recipient<Out>)>,
 }
 
-/// The words that a `T` takes. Each carries four bytes, and a ticket as its tag.
-const fn words<T>() -> usize {
-    size_of::<T>().div_ceil(4)
+/// A request or an answer.
+pub(crate) trait Message: Clone + Send + Sync + 'static {
+    fn zeroed(size: usize) -> Self;
+    fn bytes(&self) -> &[u8];
+    fn bytes_mut(&mut self) -> &mut [u8];
 }
 
-const fn slot_words<T>() -> usize {
-    words::<T>().next_multiple_of(WORDS_PER_LINE)
+impl<T: Pod + Send + Sync> Message for T {
+    #[inline]
+    fn zeroed(_: usize) -> Self {
+        bytemuck::Zeroable::zeroed()
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(self)
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::bytes_of_mut(self)
+    }
+}
+
+/// The slots of the requests, or of the answers, in words of host memory.
+#[derive(Clone, Copy)]
+struct Slots {
+    start: usize,
+    /// The bytes in a message.
+    size: usize,
+}
+
+impl Slots {
+    /// The words that a message takes. Each carries four bytes, and a ticket as its tag.
+    #[inline]
+    fn words(self) -> usize {
+        self.size.div_ceil(4)
+    }
+
+    #[inline]
+    fn start_of(self, slot: u32) -> usize {
+        self.start + slot as usize * self.words().next_multiple_of(WORDS_PER_LINE)
+    }
+}
+
+const BROADCAST: usize = size_of::<abi::ServiceState>();
+
+/// Where the answer is in device memory.
+fn answer_offset(requests: Slots) -> usize {
+    (BROADCAST + 8 * (requests.words() + 1)).next_multiple_of(256)
 }
 
 impl<In, Out> Ring<In, Out> {
-    const BROADCAST: usize = size_of::<abi::ServiceState>();
-    const ANSWER: usize = (Self::BROADCAST + 8 * (words::<In>() + 1)).next_multiple_of(256);
-    const REQUESTS: usize = WORDS_PER_LINE;
-    const ANSWERS: usize = Self::REQUESTS + SERVICE_DEPTH as usize * slot_words::<In>();
-    const END: usize = Self::ANSWERS + SERVICE_DEPTH as usize * slot_words::<Out>();
-
-    pub(super) fn new(stream: &Stream) -> Result<Self> {
-        let device_bytes = Self::ANSWER + 4 * words::<Out>();
+    pub(super) fn new(stream: &Stream, [request_size, answer_size]: [usize; 2]) -> Result<Self> {
+        let requests = Slots { start: WORDS_PER_LINE, size: request_size };
+        let answers = Slots { start: requests.start_of(SERVICE_DEPTH), size: answer_size };
+        let device_bytes = answer_offset(requests) + 4 * answers.words();
+        let host_bytes = 8 * answers.start_of(SERVICE_DEPTH);
         Ok(Self {
-            memory: Allocation::with_host_part(stream, device_bytes, 8 * Self::END)?,
+            memory: Allocation::with_host_part(stream, device_bytes, host_bytes)?,
+            requests,
+            answers,
             queue: Mutex::new(Queue { sent: VecDeque::new(), unsent: VecDeque::new() }),
             awaited: AtomicU32::new(abi::TICKET_ORIGIN + 1),
         })
@@ -59,11 +103,11 @@ impl<In, Out> Ring<In, Out> {
         let host = self.memory.host_address();
         RawService {
             state: device,
-            broadcast: device + Self::BROADCAST as u64,
-            answer: device + Self::ANSWER as u64,
+            broadcast: device + BROADCAST as u64,
+            answer: device + answer_offset(self.requests) as u64,
             exit_request: host,
-            requests: host + 8 * Self::REQUESTS as u64,
-            answers: host + 8 * Self::ANSWERS as u64,
+            requests: host + 8 * self.requests.start as u64,
+            answers: host + 8 * self.answers.start as u64,
             idle_ns,
             residency_ns,
         }
@@ -74,19 +118,20 @@ impl<In, Out> Ring<In, Out> {
         self.memory.host_word(0)
     }
 
-    fn slot<T>(&self, ring: usize, ticket: u32) -> &[AtomicU64] {
-        let start = ring + (ticket % SERVICE_DEPTH) as usize * slot_words::<T>();
-        self.memory.host_words(start..start + words::<T>())
+    #[inline]
+    fn slot(&self, slots: Slots, ticket: u32) -> &[AtomicU64] {
+        let start = slots.start_of(ticket % SERVICE_DEPTH);
+        self.memory.host_words(start..start + slots.words())
     }
 }
 
-impl<In: Pod, Out: Pod> Ring<In, Out> {
+impl<In: Message, Out: Message> Ring<In, Out> {
     /// Requests are sent in the order of these calls. A request is never sent if its result is
     /// dropped while it still waits for a slot.
     pub(super) fn submit(&self, request: &In) -> Arc<OnceLock<Out>> {
         let answer = Arc::default();
         let mut queue = self.queue.lock();
-        queue.unsent.push_back((*request, Arc::downgrade(&answer)));
+        queue.unsent.push_back((request.clone(), Arc::downgrade(&answer)));
         self.exchange(&mut queue);
         answer
     }
@@ -96,7 +141,7 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
     #[inline]
     pub(super) fn poll(&self) {
         let ticket = self.awaited.load(Ordering::Acquire);
-        let first = self.slot::<Out>(Self::ANSWERS, ticket)[0].load(Ordering::Relaxed);
+        let first = self.slot(self.answers, ticket)[0].load(Ordering::Relaxed);
         // If another thread has taken that answer, the slot may have been used again since.
         if first >> 32 == u64::from(ticket) || self.awaited.load(Ordering::Acquire) != ticket {
             self.exchange(&mut self.queue.lock());
@@ -134,8 +179,8 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
 
     /// The first words are written last, since they are the ones that the kernel polls.
     fn write(&self, ticket: u32, request: &In) {
-        let slot = self.slot::<In>(Self::REQUESTS, ticket);
-        for (word, bytes) in slot.iter().zip(bytemuck::bytes_of(request).chunks(4)).rev() {
+        let slot = self.slot(self.requests, ticket);
+        for (word, bytes) in slot.iter().zip(request.bytes().chunks(4)).rev() {
             let mut data = [0; 4];
             data[..bytes.len()].copy_from_slice(bytes);
             let tagged = u64::from(ticket) << 32 | u64::from(u32::from_ne_bytes(data));
@@ -144,9 +189,9 @@ impl<In: Pod, Out: Pod> Ring<In, Out> {
     }
 
     fn read(&self, ticket: u32) -> Option<Out> {
-        let slot = self.slot::<Out>(Self::ANSWERS, ticket);
-        let mut answer = Out::zeroed();
-        for (word, bytes) in slot.iter().zip(bytemuck::bytes_of_mut(&mut answer).chunks_mut(4)) {
+        let slot = self.slot(self.answers, ticket);
+        let mut answer = Out::zeroed(self.answers.size);
+        for (word, bytes) in slot.iter().zip(answer.bytes_mut().chunks_mut(4)) {
             let tagged = word.load(Ordering::Acquire);
             if tagged >> 32 != u64::from(ticket) {
                 return None;

@@ -121,7 +121,7 @@ impl<T: Word> Atomic<T> {
     update_methods!(Result<T>);
 
     #[track_caller]
-    fn update(&self, update: Update, value: T, ordering: Ordering) -> Result<T> {
+    pub(crate) fn update(&self, update: Update, value: T, ordering: Ordering) -> Result<T> {
         self.with_lock(|word| value.update(word, update, ordering))
     }
 

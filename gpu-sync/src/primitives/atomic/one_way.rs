@@ -82,7 +82,7 @@ impl<T: Word> HostWord<T> {
 
     update_methods!(T);
 
-    fn update(&self, update: Update, value: T, ordering: Ordering) -> T {
+    pub(crate) fn update(&self, update: Update, value: T, ordering: Ordering) -> T {
         value.update(self.record.value(), update, ordering)
     }
 }

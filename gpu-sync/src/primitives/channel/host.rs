@@ -15,15 +15,16 @@ use crate::base::sync::{Arc, AtomicU64, Ordering};
 use crate::error::{Caller, Count, Error, Result, Unmet, WaitKind};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
+use crate::runtime::memory::{as_bytes, as_bytes_mut};
 
 /// The slot of one ticket.
-struct Slot<'a, T> {
+struct Slot<'a> {
     stamp: &'a AtomicU64,
     lap_start: u64,
-    message: NonNull<T>,
+    message: NonNull<u8>,
 }
 
-impl<T> Slot<'_, T> {
+impl Slot<'_> {
     /// The slot's stamp relative to this ticket's lap, or `None` while it is on an earlier lap.
     fn step(&self) -> Option<u64> {
         self.stamp.load(Ordering::Acquire).checked_sub(self.lap_start)
@@ -35,11 +36,19 @@ impl<T> Slot<'_, T> {
 }
 
 impl Ring {
-    fn slot<T>(&self, ticket: u64) -> Slot<'_, T> {
+    fn slot(&self, ticket: u64, size: usize) -> Slot<'_> {
         let lap = ticket / u64::from(self.capacity);
         let index = (ticket % u64::from(self.capacity)) as usize;
-        let message = self.memory.host_at(self.slots_offset + index * size_of::<T>()).cast();
+        let message = self.memory.host_at(self.slots_offset + index * size);
         Slot { stamp: self.stamp(index), lap_start: lap * abi::STAMPS_PER_LAP, message }
+    }
+
+    /// The size of each of `len` messages in `bytes`, or 0 if there is none.
+    #[inline(always)]
+    fn size_of_each(&self, bytes: &[u8], len: usize) -> usize {
+        let size = bytes.len().checked_div(len).unwrap_or(0);
+        assert!(len == 0 || size == self.message_size, "callers check the messages' size");
+        size
     }
 
     /// The error to return if the other endpoint has been dropped, or its work has failed.
@@ -57,24 +66,31 @@ impl Ring {
 
     /// Sends as many of `messages` as there are free slots for. It is unmet if there is none.
     fn send_now<T: Pod>(&self, messages: &[T]) -> Result<Readiness<usize>> {
+        self.send_bytes(as_bytes(messages), messages.len())
+    }
+
+    /// As [`send_now`](Self::send_now), for `len` messages that lie in `bytes`.
+    #[inline(always)] // So that a typed message is copied with a known size.
+    pub(crate) fn send_bytes(&self, bytes: &[u8], len: usize) -> Result<Readiness<usize>> {
+        let size = self.size_of_each(bytes, len);
         if self.is_closing() {
             return Err(Error::Closed);
         }
         self.disconnection(Role::Receiver).map_or(Ok(()), Err)?;
         let mut ticket = self.host_ticket.lock();
-        let slots = (*ticket..).map(|ticket| self.slot::<T>(ticket));
-        let free = slots.clone().take(messages.len().max(1));
+        let slots = (*ticket..).map(|ticket| self.slot(ticket, size));
+        let free = slots.clone().take(len.max(1));
         let count = match free.take_while(|slot| slot.step() == Some(0)).count() {
             0 => return Ok(self.unmet(WaitKind::Send, ticket.saturating_sub(self.capacity.into()))),
-            free => free.min(messages.len()),
+            free => free.min(len),
         };
         self.reserve(*ticket, count as u64)?;
-        for (message, slot) in messages[..count].iter().zip(slots) {
-            let bytes = NonNull::from(message).cast();
-            // SAFETY: the slot is as large as a `T`. Its stamp says that it is free for this
+        for (index, slot) in (0..count).zip(slots) {
+            let message = NonNull::from(&bytes[index * size..][..size]).cast();
+            // SAFETY: the slot is as large as a message. Its stamp says that it is free for this
             // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
             // alignment.
-            unsafe { slot.message.cast::<u8>().copy_from_nonoverlapping(bytes, size_of::<T>()) };
+            unsafe { slot.message.copy_from_nonoverlapping(message, size) };
             slot.advance_stamp(abi::FULL);
         }
         *ticket += count as u64;
@@ -83,18 +99,27 @@ impl Ring {
 
     /// Fills the start of `messages` with those that have come. It is unmet if there is none.
     fn receive_now<T: Pod>(&self, messages: &mut [T]) -> Result<Readiness<usize>> {
+        let len = messages.len();
+        self.receive_bytes(as_bytes_mut(messages), len)
+    }
+
+    /// As [`receive_now`](Self::receive_now), into `bytes`, which has room for `len` messages.
+    #[inline(always)] // So that a typed message is copied with a known size.
+    pub(crate) fn receive_bytes(&self, bytes: &mut [u8], len: usize) -> Result<Readiness<usize>> {
+        let size = self.size_of_each(bytes, len);
         // Read before the slots, so that every message of a dropped sender is seen below.
         let disconnection = self.disconnection(Role::Sender);
         let mut ticket = self.host_ticket.lock();
         let mut count = 0;
         loop {
-            let slot = self.slot::<T>(*ticket);
+            let slot = self.slot(*ticket, size);
             match slot.step() {
-                Some(abi::FULL) if count < messages.len() => {
+                Some(abi::FULL) if count < len => {
+                    let message = NonNull::from(&mut bytes[count * size..][..size]).cast();
                     // SAFETY: the stamp that `step` acquired keeps senders out until
-                    // `advance_stamp`, and the lock keeps out the host's other threads. `T` is
-                    // `Pod`, so any bytes are valid.
-                    messages[count] = unsafe { slot.message.read_unaligned() };
+                    // `advance_stamp`, and the lock keeps out the host's other threads. The slot is
+                    // as large as a message.
+                    unsafe { slot.message.copy_to_nonoverlapping(message, size) };
                     count += 1;
                 }
                 Some(abi::FULL) => return Ok(Readiness::Ready(count)),

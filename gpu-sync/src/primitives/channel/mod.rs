@@ -98,7 +98,7 @@ impl Stream {
     /// [`Error::Invalid`](crate::Error::Invalid) for a capacity of 0, or
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn channel<T: Pod>(&self, capacity: u32) -> Result<(Sender<T>, Receiver<T>)> {
-        let [sender, receiver] = Ring::open::<T>(self, capacity, false)?;
+        let [sender, receiver] = Ring::open(self, size_of::<T>(), capacity, false)?;
         Ok((Sender::new(sender), Receiver::new(receiver)))
     }
 
@@ -130,7 +130,7 @@ impl Stream {
     ///
     /// As for [`channel`](Self::channel).
     pub fn channel_from_host<T: Pod>(&self, capacity: u32) -> Result<(HostSender<T>, Receiver<T>)> {
-        let [sender, receiver] = Ring::open::<T>(self, capacity, true)?;
+        let [sender, receiver] = Ring::open(self, size_of::<T>(), capacity, true)?;
         Ok((HostSender::new(sender), Receiver::new(receiver)))
     }
 
@@ -162,7 +162,18 @@ impl Stream {
     ///
     /// As for [`channel`](Self::channel).
     pub fn channel_to_host<T: Pod>(&self, capacity: u32) -> Result<(Sender<T>, HostReceiver<T>)> {
-        let [sender, receiver] = Ring::open::<T>(self, capacity, true)?;
+        let [sender, receiver] = Ring::open(self, size_of::<T>(), capacity, true)?;
         Ok((Sender::new(sender), HostReceiver::new(receiver)))
     }
+}
+
+/// The endpoints of a channel whose messages have a size that is known only at run time.
+pub(crate) fn untyped_channel(
+    stream: &Stream,
+    message_size: usize,
+    capacity: u32,
+    is_in_host_memory: bool,
+) -> Result<(Sender<u8>, Receiver<u8>)> {
+    let [sender, receiver] = Ring::open(stream, message_size, capacity, is_in_host_memory)?;
+    Ok((Sender::new(sender), Receiver::new(receiver)))
 }

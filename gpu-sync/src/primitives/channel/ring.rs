@@ -25,6 +25,7 @@ pub(super) enum Role {
 pub(crate) struct Ring {
     pub(crate) memory: Arc<Allocation>,
     pub(super) capacity: u32,
+    pub(super) message_size: usize,
     is_in_host_memory: bool,
     stamps_offset: usize,
     pub(super) slots_offset: usize,
@@ -39,8 +40,9 @@ pub(crate) struct Ring {
 
 impl Ring {
     /// Allocates a ring, and returns its sending endpoint and its receiving one.
-    pub(super) fn open<T>(
+    pub(super) fn open(
         stream: &Stream,
+        message_size: usize,
         capacity: u32,
         is_in_host_memory: bool,
     ) -> Result<[Arc<EndpointState>; 2]> {
@@ -51,7 +53,7 @@ impl Ring {
         let size = &mut sizes[usize::from(is_in_host_memory)];
         let stamps_offset = *size;
         let slots_offset = (stamps_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
-        *size = size_of::<T>().saturating_mul(capacity as usize).saturating_add(slots_offset);
+        *size = message_size.saturating_mul(capacity as usize).saturating_add(slots_offset);
 
         let release_threads = ReleaseThreads::get()?;
         let holders: [[Holder; 2]; 2] = Default::default();
@@ -60,6 +62,7 @@ impl Ring {
             holders: holders.each_ref().map(|pair| pair.each_ref().map(Holder::count)),
             memory: Allocation::with_host_part(stream, sizes[0], sizes[1])?,
             capacity,
+            message_size,
             is_in_host_memory,
             stamps_offset,
             slots_offset,

@@ -71,16 +71,25 @@ pub unsafe trait Pointers<'a> {
     fn pack(&self, offset: usize, packed: &mut PackedArguments<'a>);
 }
 
-/// The type of a value, or of a span's or a primitive's elements.
+/// The type of a value, or of a span's or a primitive's elements, as an image records it: a class
+/// and a size.
+///
+/// ```
+/// use gpu_sync::untyped::{Class, Element};
+///
+/// assert_eq!(Element::of::<f32>(), Element::new(Class::Float, 4));
+/// assert_eq!(Element::of::<[f32; 3]>(), Element::new(Class::Other, 12));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Element {
+pub struct Element {
     pub(crate) class: TypeClass,
     pub(crate) size: usize,
 }
 
 impl Element {
+    /// That of the Rust type `T`.
     #[inline]
-    pub(crate) fn of<T: 'static>() -> Self {
+    pub fn of<T: 'static>() -> Self {
         Self { class: TypeClass::of::<T>(), size: size_of::<T>() }
     }
 }

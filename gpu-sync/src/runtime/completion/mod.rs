@@ -10,7 +10,7 @@ use self::poll::CompletionPoll;
 pub(crate) use self::watchdog::Watchdog;
 use crate::base::backoff;
 use crate::driver::fork;
-use crate::error::{Error, Progress, Result};
+use crate::error::{Error, FrontEnd, Progress, Result};
 use crate::runtime::stream::{Reporting, Stream, SyncPoint, Work};
 
 /// Queued work, and all that is ahead of it on its stream.
@@ -104,7 +104,7 @@ impl Completion {
             match poll.poll(self, is_last)? {
                 true => Ok(Some(())),
                 false if is_last => self.time_out(timeout),
-                false => Ok(None),
+                false => FrontEnd::check_interrupt(waited).map(|()| None),
             }
         })
     }
@@ -125,6 +125,45 @@ impl Completion {
     #[doc(alias("cuStreamQuery", "cuEventQuery"))]
     pub fn is_done(&self) -> Result<bool> {
         ended_in_time(self.wait_for(Duration::ZERO))
+    }
+
+    /// Whether the work is already known to have ended, whether or not it failed. It makes no driver
+    /// call, so it may go on giving false until something has waited for the work, or polled it.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let mut x = stream.zeroed::<u32>(1024)?;
+    /// let fill = stream.fill(&mut x, 1)?;
+    /// stream.synchronize()?;
+    /// assert!(fill.is_known_to_have_ended());
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    #[inline]
+    pub fn is_known_to_have_ended(&self) -> bool {
+        self.point.has_ended()
+    }
+
+    /// The [status](Stream::status) of the work's stream, which counts later work too, up to the
+    /// next [`acknowledge`](Stream::acknowledge). Unlike that call, it never waits for a thread that
+    /// is queueing work.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let earlier = stream.completion();
+    /// let config = gpu_sync::Blocks::new(1).threads(32);
+    /// let too_short = stream.zeroed(1)?;
+    /// let mut y = stream.zeroed(2)?;
+    /// let launch = kernels.axpy.plan(&stream, config)?.launch(1.0, &too_short, &mut y)?;
+    /// assert_eq!(launch.wait(), earlier.stream_status());
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The stream's sticky failure.
+    pub fn stream_status(&self) -> Result<()> {
+        fork::check()?;
+        self.point.epoch.known_outcome(u64::MAX)
     }
 
     /// Makes this work, and all that follows it on the stream, fail with [`Error::Cancelled`].
@@ -209,8 +248,7 @@ impl Stream {
     ///
     /// That failure.
     pub fn status(&self) -> Result<()> {
-        fork::check()?;
-        self.tail().epoch.known_outcome(u64::MAX)
+        self.completion().stream_status()
     }
 
     /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
@@ -293,11 +331,12 @@ pub(crate) fn ended_in_time(outcome: Result<()>) -> Result<bool> {
 pub(crate) fn wait_until_ended(work: &SyncPoint) -> Result<()> {
     fork::check()?;
     let mut watchdog = Watchdog::default();
-    backoff::wait_until(|| {
+    backoff::wait(Duration::MAX, |waited| {
         if work.has_ended() || work.query()? {
-            return Ok(true);
+            return Ok(Some(()));
         }
-        watchdog.check(work).map(|()| false)
+        FrontEnd::check_interrupt(waited)?;
+        watchdog.check(work).map(|()| None)
     })?;
     work.timeline().gpu.flush_printf();
     Ok(())

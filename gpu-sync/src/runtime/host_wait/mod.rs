@@ -8,7 +8,7 @@ pub use self::pending::Pending;
 use crate::base::sync::Arc;
 use crate::base::{abi, backoff};
 use crate::driver::{fork, trace};
-use crate::error::{Caller, Deadlock, Error, LongWait, Result, Side, Unmet};
+use crate::error::{Caller, Deadlock, Error, FrontEnd, LongWait, Result, Side, Unmet};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::device::Gpu;
 use crate::runtime::status_page::StatusPage;
@@ -143,7 +143,10 @@ impl TimeoutClock {
 
     fn block<T>(&mut self, mut check: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
         let left = self.deadline.saturating_sub(self.elapsed);
-        backoff::wait(left, |_| self.poll_as_host(&mut check))
+        backoff::wait(left, |waited| {
+            FrontEnd::check_interrupt(waited)?;
+            self.poll_as_host(&mut check)
+        })
     }
 }
 

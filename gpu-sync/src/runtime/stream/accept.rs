@@ -18,7 +18,7 @@ use super::{
 use crate::base::backoff;
 use crate::base::sync::Arc;
 use crate::driver::trace;
-use crate::error::{Error, Hazard, Result};
+use crate::error::{Error, FrontEnd, Hazard, Result};
 use crate::runtime::admission::{Demand, Denial, Queues, Request, Urgency, WaitSet};
 use crate::runtime::deadline::Deadline;
 
@@ -83,6 +83,9 @@ impl Stream {
             };
             // The stream is not locked during the wait: its held work may be what must go first.
             drop(submission);
+            if work.kind == WorkKind::Launch {
+                FrontEnd::check_interrupt(waited)?;
+            }
             // In a dead context nothing ends, and that is the error to give.
             admission.check_alive()?;
             admission.query_unreported_work()?;

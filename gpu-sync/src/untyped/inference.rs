@@ -1,0 +1,172 @@
+//! Works out a foreign kernel's parameters from their C++ types.
+
+use super::{Class, Element, Kind, Parameter};
+use crate::error::{Error, Result};
+
+/// `sizes` are the driver's, and `types` is the demangled parameter list, if there is one. A
+/// parameter whose type is unknown is a value of its size.
+pub(super) fn parameters(sizes: &[usize], types: Option<&str>) -> Vec<Parameter> {
+    // A symbol may show a parameter pack as one parameter, and its types are then of no use.
+    let types = types.map(split).filter(|types| types.len() == sizes.len()).unwrap_or_default();
+    let parameter = |(index, size)| {
+        let (kind, element) = describe(types.get(index).copied().unwrap_or_default());
+        Parameter::numbered(index, kind, element).sized(Some(size))
+    };
+    sizes.iter().enumerate().map(parameter).collect()
+}
+
+impl Parameter {
+    /// Describes a [foreign kernel's](super::Kernel::foreign) parameters, given its C++ parameter
+    /// list. Each needs a name. A type that is not a number, or a pointer to one, is not checked.
+    ///
+    /// ```
+    /// use gpu_sync::untyped::{Element, Kind, Parameter};
+    ///
+    /// let expected = [
+    ///     Parameter::new("x", Kind::Pointer, Element::of::<f32>()),
+    ///     Parameter::new("n", Kind::Value, Element::of::<u32>()),
+    /// ];
+    /// assert_eq!(Parameter::parse_list("const float* __restrict__ x, uint32_t n")?, expected);
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if a parameter is not a type and then a name.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>> {
+        let parse = |declaration: &str| {
+            let declaration = declaration.trim();
+            let spelling = declaration
+                .trim_end_matches(|letter: char| letter.is_alphanumeric() || letter == '_');
+            let name = &declaration[spelling.len()..];
+            if name.is_empty() || spelling.is_empty() || number(name).is_some() {
+                let reason = format!("`{declaration}` is not a type and then a name");
+                return Err(Error::Invalid { what: "parameter list", reason });
+            }
+            let (kind, element) = describe(spelling);
+            Ok(Self::new(name, kind, element))
+        };
+        if list.trim().is_empty() {
+            Ok(Vec::new())
+        } else {
+            split(list).into_iter().map(parse).collect()
+        }
+    }
+
+    /// Gives a value of an unknown type the size that the kernel takes.
+    pub(super) fn sized(self, size: Option<&usize>) -> Self {
+        match (self.kind, self.element, size) {
+            (Kind::Value, Element::VOID, Some(&size)) => {
+                Self { element: Element::new(Class::Other, size), ..self }
+            }
+            _ => self,
+        }
+    }
+}
+
+/// Splits at the commas that are outside all brackets.
+fn split(list: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let is_separator = |letter: char| {
+        depth += i32::from(matches!(letter, '<' | '(')) - i32::from(matches!(letter, '>' | ')'));
+        depth == 0 && letter == ','
+    };
+    list.split(is_separator).collect()
+}
+
+/// The element is `VOID` if it is not a number.
+fn describe(spelling: &str) -> (Kind, Element) {
+    let Some((target, _)) = spelling.rsplit_once('*').filter(|(_, after)| !after.contains('>'))
+    else {
+        return (Kind::Value, number(spelling).unwrap_or(Element::VOID));
+    };
+    // Earlier qualifiers are of an inner pointer's target, and those in brackets of another type.
+    let outermost = target.rsplit('*').next().unwrap_or(target);
+    let before = outermost.split('<').next().unwrap_or(outermost);
+    let after = outermost.rsplit('>').next().unwrap_or(outermost);
+    let words = [before, after].into_iter().flat_map(str::split_whitespace);
+    let has = |qualifier| words.clone().any(|word| word == qualifier);
+    let kind = match () {
+        _ if has("volatile") => Kind::Volatile,
+        _ if has("const") => Kind::Pointer,
+        _ => Kind::PointerMut,
+    };
+    (kind, number(target).unwrap_or(Element::VOID))
+}
+
+fn is_qualifier(word: &&str) -> bool {
+    matches!(*word, "const" | "volatile" | "restrict" | "__restrict__")
+}
+
+fn number(spelling: &str) -> Option<Element> {
+    let words = Vec::from_iter(spelling.split_whitespace().filter(|word| !is_qualifier(word)));
+    let (class, words) = match &words[..] {
+        ["unsigned", rest @ ..] => (Class::Unsigned, rest),
+        all => (Class::Signed, all),
+    };
+    let (class, size) = match words {
+        ["bool"] => (Class::Unsigned, 1),
+        ["signed", "char"] => (class, 1),
+        // The sign of a plain `char` depends on the host, and a `char*` may point at anything.
+        ["char"] if class == Class::Unsigned => (class, 1),
+        ["short"] | ["short", "int"] => (class, 2),
+        [] if class == Class::Unsigned => (class, 4),
+        ["int"] => (class, 4),
+        ["long"] | ["long", "int"] => (class, size_of::<std::ffi::c_long>()),
+        ["long", "long"] | ["long", "long", "int"] => (class, 8),
+        ["int8_t"] => (Class::Signed, 1),
+        ["int16_t"] => (Class::Signed, 2),
+        ["int32_t"] => (Class::Signed, 4),
+        ["int64_t"] => (Class::Signed, 8),
+        ["uint8_t"] => (Class::Unsigned, 1),
+        ["uint16_t"] => (Class::Unsigned, 2),
+        ["uint32_t"] => (Class::Unsigned, 4),
+        ["uint64_t" | "size_t"] => (Class::Unsigned, 8),
+        ["__half" | "half"] => (Class::Float, 2),
+        ["float"] => (Class::Float, 4),
+        ["double"] => (Class::Float, 8),
+        ["__nv_bfloat16" | "nv_bfloat16"] => (Class::BrainFloat, 2),
+        _ => return None,
+    };
+    Some(Element::new(class, size))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inferred(sizes: &[usize], types: Option<&str>) -> Vec<(Kind, Element)> {
+        let all = parameters(sizes, types);
+        all.iter().map(|parameter| (parameter.kind(), parameter.element())).collect()
+    }
+
+    #[test]
+    fn qualifiers_say_how_memory_is_used() {
+        let types = "float const*, unsigned long long*, int volatile*, float const* const*, void*";
+        let expected = [
+            (Kind::Pointer, Element::of::<f32>()),
+            (Kind::PointerMut, Element::of::<u64>()),
+            (Kind::Volatile, Element::of::<i32>()),
+            (Kind::Pointer, Element::VOID),
+            (Kind::PointerMut, Element::VOID),
+        ];
+        assert_eq!(inferred(&[8; 5], Some(types)), expected);
+    }
+
+    #[test]
+    fn a_parameter_needs_a_type_and_a_name() {
+        for list in ["float*", "n", "unsigned int", "int n,"] {
+            assert!(Parameter::parse_list(list).is_err(), "{list}");
+        }
+        assert_eq!(Parameter::parse_list(" "), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_struct_or_an_unknown_type_is_a_value_of_its_size() {
+        let opaque = |size| (Kind::Value, Element::new(Class::Other, size));
+        let expected = [opaque(16), (Kind::Value, Element::of::<f64>())];
+        assert_eq!(inferred(&[16, 8], Some("Pair<int, float*>, double")), expected);
+        assert_eq!(inferred(&[8, 4], None), [opaque(8), opaque(4)]);
+        assert_eq!(inferred(&[4, 4], Some("int")), [opaque(4), opaque(4)]);
+    }
+}
