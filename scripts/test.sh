@@ -41,6 +41,8 @@ test_all() {
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
     attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
   attempt "kernel doc tests" doc_test "${kernels[@]}"
+  CARGO=$root/scripts/cargo_for_wheel.sh GPU_SYNC_TESTED_PACKAGES=${libraries[*]} \
+    attempt "Python tests" test_python
 }
 
 # test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
@@ -74,6 +76,8 @@ dev_test() {
   uses_gpu || export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-sm_90}
   if (($# == 0)); then
     test_all
+  elif [[ $1 == -p && ${2:-} == python ]]; then
+    attempt "Python tests" test_python "${@:3}"
   elif [[ $1 == -p ]]; then
     (($# > 1)) || die "expected: ./dev test -p PACKAGE [FILTER]"
     test_matching "${@:2}"

@@ -1,0 +1,223 @@
+//! One stream that the package has used: the arrays that its work still needs, and whether its
+//! failure has been raised.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{iter, mem, ptr};
+
+use gpu_sync::untyped::ForeignStream;
+use gpu_sync::{Completion, Error, Gpu, Stream};
+use gpu_sync_sim::Mapping;
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use crate::gil::{self, lock};
+use crate::launchers::Launchers;
+use crate::ledger;
+
+/// A launch asks the driver which work has ended once so many launches, or so many bytes of arrays,
+/// have been added since the last time.
+const QUERY_AFTER_LAUNCHES: usize = 32;
+const QUERY_AFTER_BYTES: usize = 64 << 20;
+/// The handle of one of our own streams, until another library has been given it.
+const UNEXPOSED: usize = usize::MAX;
+
+/// What keeps a launch's arrays usable.
+#[derive(Default)]
+pub(crate) struct Kept {
+    /// First, so that the memory is unmapped before it is freed.
+    pub(crate) mappings: Vec<Mapping>,
+    pub(crate) owners: SmallVec<[Py<PyAny>; 4]>,
+    pub(crate) bytes: usize,
+}
+
+pub(crate) enum Origin {
+    Own(Stream),
+    Foreign(ForeignStream),
+}
+
+pub(crate) struct Lane {
+    pub(crate) gpu: Gpu,
+    pub(crate) origin: Origin,
+    handle: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Work since the stream was last acknowledged. A failure shows through it.
+    latest: Option<Completion>,
+    in_flight: VecDeque<(Completion, Kept)>,
+    launchers: Launchers,
+    launches_since_query: usize,
+    bytes_since_query: usize,
+    /// Its failure has been raised, and it is to be acknowledged before its next use.
+    is_raised: bool,
+    /// Replays of another library's graphs report to it.
+    has_recordings: bool,
+}
+
+impl Lane {
+    /// Adds a lane for one of the library's own streams.
+    pub(crate) fn own(py: Python<'_>, stream: Stream) -> Arc<Self> {
+        let latest = py.detach(|| stream.completion());
+        let state = State { latest: Some(latest), ..State::default() };
+        Self::add(stream.gpu(), Origin::Own(stream), UNEXPOSED, state)
+    }
+
+    /// Adds a lane for another library's stream.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ForeignStream::new`].
+    pub(crate) unsafe fn foreign(gpu: Gpu, handle: usize, owner: Py<PyAny>) -> Arc<Self> {
+        let raw = ptr::with_exposed_provenance_mut(handle);
+        // SAFETY: the caller guarantees the same conditions.
+        let stream = unsafe { ForeignStream::new(gpu, raw, owner) };
+        Self::add(gpu, Origin::Foreign(stream), handle, State::default())
+    }
+
+    fn add(gpu: Gpu, origin: Origin, handle: usize, state: State) -> Arc<Self> {
+        let lane = Arc::new(Self { gpu, origin, handle: handle.into(), state: Mutex::new(state) });
+        ledger::add(Arc::clone(&lane));
+        lane
+    }
+
+    /// The first call for another library's stream borrows it, so release the GIL.
+    pub(crate) fn stream(&self) -> gpu_sync::Result<&Stream> {
+        match &self.origin {
+            Origin::Own(stream) => Ok(stream),
+            Origin::Foreign(stream) => stream.stream(),
+        }
+    }
+
+    /// The handle by which other libraries know it.
+    pub(crate) fn handle(&self) -> usize {
+        self.handle.load(Ordering::Relaxed)
+    }
+
+    /// The driver's handle, for another library. This can block.
+    pub(crate) fn expose(&self) -> usize {
+        if let Origin::Own(stream) = &self.origin {
+            self.handle.store(stream.as_raw().expose_provenance(), Ordering::Relaxed);
+        }
+        self.handle()
+    }
+
+    /// Keeps a launch's arrays until it has ended.
+    pub(crate) fn track(&self, py: Python<'_>, launch: Completion, kept: Kept) {
+        let mut state = lock(&self.state);
+        state.launches_since_query += 1;
+        state.bytes_since_query = state.bytes_since_query.saturating_add(kept.bytes);
+        let is_due = state.launches_since_query >= QUERY_AFTER_LAUNCHES
+            || state.bytes_since_query >= QUERY_AFTER_BYTES;
+        state.latest = Some(launch.clone());
+        state.launchers.note(&launch);
+        state.in_flight.push_back((launch, kept));
+        drop(state);
+        if is_due {
+            self.query(py);
+        }
+        self.release_ended();
+        ledger::start_collector(py);
+    }
+
+    pub(crate) fn note_recording(&self) {
+        lock(&self.state).has_recordings = true;
+    }
+
+    /// Asks the driver how far the stream has got. The newest work comes first, and then ever older
+    /// work, so that a long queue takes few calls.
+    pub(crate) fn query(&self, py: Python<'_>) {
+        let mut state = lock(&self.state);
+        state.launches_since_query = 0;
+        state.bytes_since_query = 0;
+        let lengths = iter::successors(Some(state.in_flight.len()), |len| Some(len / 2));
+        let lengths = lengths.take_while(|&len| len > 0);
+        let launches = Vec::from_iter(lengths.map(|len| state.in_flight[len - 1].0.clone()));
+        drop(state);
+        // A failure stays in the stream, where `unseen_failure` finds it.
+        let has_ended = |launch: &Completion| {
+            let _ = launch.is_done();
+            launch.is_known_to_have_ended()
+        };
+        if !launches.is_empty() {
+            py.detach(|| launches.iter().any(has_ended));
+        }
+    }
+
+    /// Lets go of the arrays of the work that is known to have ended.
+    pub(crate) fn release_ended(&self) {
+        let pop = || {
+            let mut state = lock(&self.state);
+            let (oldest, _) = state.in_flight.front()?;
+            oldest.is_known_to_have_ended().then(|| state.in_flight.pop_front())
+        };
+        // Dropping an array can run any Python code, so the lock is not held then.
+        while let Some(ended) = pop() {
+            drop(ended);
+        }
+    }
+
+    /// Its oldest and its newest work that may not have ended.
+    pub(crate) fn in_flight(&self) -> Option<[Completion; 2]> {
+        let state = lock(&self.state);
+        Some([state.in_flight.front()?.0.clone(), state.in_flight.back()?.0.clone()])
+    }
+
+    /// Whether it has nothing left to keep or to report, if nobody else has a handle to it.
+    pub(crate) fn is_spent(&self) -> bool {
+        let is_idle = |state: &State| state.in_flight.is_empty() && !state.has_recordings;
+        is_idle(&lock(&self.state)) && self.unseen_failure().is_none()
+    }
+
+    pub(crate) fn unseen_failure(&self) -> Option<Error> {
+        let state = lock(&self.state);
+        state.latest.as_ref().filter(|_| !state.is_raised)?.stream_status().err()
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        lock(&self.state).is_raised
+    }
+
+    pub(crate) fn has_recordings(&self) -> bool {
+        lock(&self.state).has_recordings
+    }
+
+    /// Notes that this thread knows of its failure.
+    pub(crate) fn note_raised(&self, py: Python<'_>) {
+        let failure = self.unseen_failure();
+        let mut state = lock(&self.state);
+        state.is_raised = true;
+        let launchers = mem::take(&mut state.launchers);
+        drop(state);
+        if let Some(failure) = failure {
+            launchers.tell_others(&failure);
+        }
+        // A replay does not pass through us, so the stream must work again before the next one. If
+        // it cannot, the failure is raised again.
+        if self.has_recordings() && self.acknowledge(py).is_err() {
+            lock(&self.state).is_raised = false;
+        }
+    }
+
+    /// Waits for the failed work to end, and makes the stream work again. One that is being captured
+    /// is left for later.
+    pub(crate) fn acknowledge(&self, py: Python<'_>) -> PyResult<()> {
+        let restarted = gil::release(py, || {
+            let stream = self.stream()?;
+            match stream.acknowledge() {
+                Ok(_) => Ok(Some(stream.completion())),
+                Err(Error::Invalid { .. }) => Ok(None),
+                Err(error) => Err(error),
+            }
+        })?;
+        if let Some(restarted) = restarted {
+            let mut state = lock(&self.state);
+            state.latest = Some(restarted);
+            state.is_raised = false;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! All the streams and jobs in use, so that no failure passes unnoticed and no array is kept long.
+//!
+//! The library cannot make another library's reads fail. So a failure is raised once, by the next
+//! call that the program makes, and that acknowledges it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use gpu_sync::{Error, Gpu, Job};
+use pyo3::prelude::*;
+
+use crate::gil::{self, lock};
+use crate::lane::{Kept, Lane};
+use crate::{device, errors, launchers, stream};
+
+/// Streams that only the ledger refers to are forgotten once there are more than this.
+const MOST_LANES: usize = 80;
+/// Long enough for a kernel that has begun a report to complete it, and for a wait that can never end
+/// to be found.
+const GRACE: Duration = Duration::from_millis(1500);
+
+static LANES: Mutex<Vec<Arc<Lane>>> = Mutex::new(Vec::new());
+static JOBS: Mutex<Vec<Weak<Job>>> = Mutex::new(Vec::new());
+/// How many [`Lent`] values exist.
+static LENT: AtomicUsize = AtomicUsize::new(0);
+static IS_COLLECTING: AtomicBool = AtomicBool::new(false);
+/// The process is ending, or is a forked child.
+static IS_OVER: AtomicBool = AtomicBool::new(false);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+static WAS_LOSS_RAISED: AtomicBool = AtomicBool::new(false);
+
+/// Arrays that the library keeps for a graph, a job or a service. The collector has it let go of them.
+pub(crate) struct Lent(#[allow(dead_code, reason = "it is only dropped")] Kept);
+
+impl Lent {
+    pub(crate) fn new(kept: Kept) -> Self {
+        LENT.fetch_add(1, Ordering::Relaxed);
+        Self(kept)
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        LENT.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub(crate) fn add(lane: Arc<Lane>) {
+    let mut lanes = lock(&LANES);
+    let excess = (lanes.len() + 1).saturating_sub(MOST_LANES);
+    let is_unused = |lane: &mut Arc<Lane>| Arc::strong_count(lane) == 1 && lane.is_spent();
+    let forgotten = Vec::from_iter(lanes.extract_if(.., is_unused).take(excess));
+    lanes.push(lane);
+    drop(lanes);
+    drop(forgotten);
+}
+
+pub(crate) fn add_job(job: &Arc<Job>) {
+    lock(&JOBS).push(Arc::downgrade(job));
+}
+
+pub(crate) fn find(gpu: Gpu, handle: usize) -> Option<Arc<Lane>> {
+    lock(&LANES).iter().find(|lane| lane.gpu == gpu && lane.handle() == handle).cloned()
+}
+
+fn lanes_where(is_wanted: impl Fn(&Lane) -> bool) -> Vec<Arc<Lane>> {
+    lock(&LANES).iter().filter(|lane| is_wanted(lane)).cloned().collect()
+}
+
+/// Raises a failure of queued work that no call has raised yet, if one is known. It does not wait.
+///
+/// Nearly every other call does this first.
+#[pyfunction]
+pub(crate) fn check(py: Python<'_>) -> PyResult<()> {
+    if IS_FORKED.load(Ordering::Relaxed) {
+        return Err(errors::exception(py, &Error::Forked));
+    }
+    let failed = lock(&LANES).iter().find(|lane| lane.unseen_failure().is_some()).cloned();
+    let unseen =
+        failed.and_then(|lane| complete_report(py, &lane).inspect(|_| lane.note_raised(py)));
+    // Another thread may have raised the failure first, even during that wait for its report.
+    unseen
+        .or_else(launchers::take_failure)
+        .map_or(Ok(()), |error| Err(errors::exception(py, &error)))
+}
+
+/// A kernel adds its file and its absent blocks to a report on its way out.
+fn complete_report(py: Python<'_>, lane: &Lane) -> Option<Error> {
+    if let Some([_, newest]) = lane.in_flight() {
+        let _ = py.detach(|| newest.wait_for(GRACE));
+    }
+    // A graph is usually replayed on the current stream.
+    if lane.has_recordings()
+        && let Ok(current) = stream::current(py, lane.gpu, None)
+    {
+        let _ = py.detach(|| stream::all_work_of(current.stream()?)?.wait_for(GRACE));
+    }
+    lane.unseen_failure()
+}
+
+/// Notes that a call is about to raise `error`, which may be some stream's failure.
+pub(crate) fn note_raised(py: Python<'_>, error: &Error) {
+    if matches!(error, Error::ContextLost(_)) {
+        WAS_LOSS_RAISED.store(true, Ordering::Relaxed);
+    } else if *error != Error::Forked {
+        let failed = lanes_where(|lane| lane.unseen_failure().as_ref() == Some(error));
+        failed.iter().for_each(|lane| lane.note_raised(py));
+        launchers::forget(error);
+    }
+}
+
+/// Acknowledges the failures that have been raised, before work is queued on `lane`. That work could
+/// inherit another stream's through a primitive, but must not wait for that stream.
+pub(crate) fn restart_for(py: Python<'_>, lane: &Arc<Lane>) -> PyResult<()> {
+    for failed in lanes_where(Lane::is_raised) {
+        failed.query(py);
+        failed.release_ended();
+        if Arc::ptr_eq(&failed, lane) || failed.in_flight().is_none() {
+            failed.acknowledge(py)?;
+        }
+    }
+    Ok(())
+}
+
+/// Waits for all launches and for the current stream, and raises any failure that has not been seen.
+///
+/// It does not wait for jobs or services, or for a graph that is replayed on another stream.
+#[pyfunction]
+pub(crate) fn synchronize(py: Python<'_>) -> PyResult<()> {
+    check(py)?;
+    for lane in lanes_where(|lane| !lane.is_raised()) {
+        if let Some([_, newest]) = lane.in_flight() {
+            gil::release(py, || newest.wait())?;
+            lane.release_ended();
+        }
+    }
+    for gpu in device::all_open() {
+        stream::synchronize(py, &stream::current(py, gpu, None)?)?;
+    }
+    poll_jobs(py);
+    check(py)
+}
+
+/// A job's failure reaches its stream only once something has polled the job.
+fn poll_jobs(py: Python<'_>) {
+    let jobs = lock(&JOBS).clone();
+    let is_over = |job: &Weak<Job>| job.upgrade().is_none_or(|job| job.is_done() != Ok(false));
+    let over = py.detach(|| Vec::from_iter(jobs.into_iter().filter(is_over)));
+    let mut jobs = lock(&JOBS);
+    jobs.retain(|job| !over.iter().any(|other| other.ptr_eq(job)));
+}
+
+/// Starts the thread that calls [`collect`], unless it is running.
+pub(crate) fn start_collector(py: Python<'_>) {
+    if IS_COLLECTING.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    let start = || py.import("gpu_sync._process")?.call_method0("start_collector").map(drop);
+    // No thread can start while the interpreter exits. Later calls let go of arrays too.
+    if start().is_err() {
+        IS_COLLECTING.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Lets go of the arrays that no work needs any more. Returns whether to call it again.
+#[pyfunction]
+#[pyo3(name = "_collect")]
+pub(crate) fn collect(py: Python<'_>) -> bool {
+    if IS_OVER.load(Ordering::Relaxed) {
+        return false;
+    }
+    for lane in lanes_where(|lane| lane.in_flight().is_some()) {
+        lane.query(py);
+        lane.release_ended();
+    }
+    poll_jobs(py);
+    if LENT.load(Ordering::Relaxed) > 0 {
+        device::release_owners(py);
+    }
+    // The GIL is held from here on, so no launch comes between the test and the store.
+    let is_needed = LENT.load(Ordering::Relaxed) > 0
+        || !lock(&JOBS).is_empty()
+        || lock(&LANES).iter().any(|lane| lane.in_flight().is_some());
+    IS_COLLECTING.store(is_needed, Ordering::Relaxed);
+    is_needed
+}
+
+/// Gives work a moment to end, and cancels the rest. Returns what the program has not been told.
+#[pyfunction]
+#[pyo3(name = "_at_exit")]
+pub(crate) fn at_exit(py: Python<'_>) -> Vec<String> {
+    if IS_OVER.swap(true, Ordering::Relaxed) {
+        return Vec::new();
+    }
+    let end = Instant::now() + GRACE;
+    let mut messages = Vec::new();
+    poll_jobs(py);
+    for lane in lanes_where(|_| true) {
+        let work = lane.in_flight();
+        let left = end.saturating_duration_since(Instant::now());
+        let outcome = py.detach(|| work.as_ref().map(|[_, newest]| newest.wait_for(left)));
+        let unseen = lane.unseen_failure().or(match outcome {
+            Some(Err(running @ Error::TimedOut { .. })) if !lane.is_raised() => Some(running),
+            Some(Err(lost @ Error::ContextLost(_))) => {
+                (!WAS_LOSS_RAISED.swap(true, Ordering::Relaxed)).then_some(lost)
+            }
+            _ => None,
+        });
+        messages.extend(unseen.map(|error| match error {
+            Error::TimedOut { .. } => format!("cancelled as the process ends: {error}"),
+            _ => format!("a failure was never raised: {error}"),
+        }));
+        if let Some([oldest, _]) = work {
+            oldest.cancel();
+        }
+    }
+    let jobs = Vec::from_iter(lock(&JOBS).iter().filter_map(Weak::upgrade));
+    py.detach(|| jobs.iter().for_each(|job| job.cancel()));
+    messages
+}
+
+/// Called in the child of a `fork`. It can use the library only if the parent had not.
+#[pyfunction]
+#[pyo3(name = "_after_fork")]
+pub(crate) fn after_fork() {
+    if !lock(&LANES).is_empty() {
+        IS_FORKED.store(true, Ordering::Relaxed);
+        IS_OVER.store(true, Ordering::Relaxed);
+    }
+}

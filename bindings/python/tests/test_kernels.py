@@ -1,0 +1,194 @@
+"""Compiling, loading, finding and planning kernels."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ONE_WARP, ROOT, array
+
+import gpu_sync
+from gpu_sync import ArgumentError, Blocks, Cooperative, InvalidPlan
+
+
+def test_a_mistake_in_the_source_names_its_line():
+    with pytest.raises(gpu_sync.CompileError, match=r"broken\.cu\(2\): error") as raised:
+        gpu_sync.compile("\n__global__ void f() { g(); }", name="broken.cu")
+    assert raised.value.file == "broken.cu" and "undefined" in raised.value.log
+
+
+def test_warnings_are_shown_from_the_cache_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_SYNC_CACHE", str(tmp_path))
+    for _ in range(2):
+        with pytest.warns(gpu_sync.CompileWarning, match="unused"):
+            gpu_sync.compile("__global__ void f() { int unused; }")
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_an_edited_header_is_compiled_again(tmp_path):
+    source = tmp_path / "store.cu"
+    source.write_text('#include "value.h"\n__global__ void store(int* x) { *x = kValue + EXTRA; }')
+    x = array([0], "int32")
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"constexpr int kValue = {value};")
+        gpu_sync.compile(source, options=["-DEXTRA=10"]).store.plan(Blocks(1, 1))(x).wait()
+        assert x.tolist() == [10 + value]
+
+
+def test_a_missing_nvrtc_says_how_to_get_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_SYNC_NVRTC", str(tmp_path))
+    with pytest.raises(gpu_sync.Unsupported, match="pip install nvidia-cuda-nvrtc"):
+        gpu_sync.compile("")
+
+
+def test_an_nvrtc_that_compiles_the_header_is_preferred(tmp_path, monkeypatch):
+    def install(folder, version):
+        folder = tmp_path / "nvidia" / folder
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"libnvrtc.so.{version[:2]}").touch()
+        (folder / f"libnvrtc-builtins.so.{version}").touch()
+        return folder
+
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path))
+    for folder, version in [("cuda_nvrtc/lib", "12.8"), ("cu13/lib", "13.0")]:
+        assert install(folder, version) == gpu_sync._compile._find_cuda()[0]
+
+
+def test_ptx_loads_and_junk_does_not():
+    ptx = ".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }"
+    assert gpu_sync.load(ptx).kernel_names == ["nothing"]
+    with pytest.raises(gpu_sync.ImageError, match="`junk`"):
+        gpu_sync.load(b"\x00\x01", name="junk")
+
+
+def test_a_file_name_is_not_taken_for_code():
+    for call, name in [(gpu_sync.compile, "kernel.cu"), (gpu_sync.load, "kernel.ptx")]:
+        with pytest.raises(TypeError, match="pathlib.Path"):
+            call(name)
+
+
+def test_the_wheel_has_every_header():
+    def headers(folder):
+        return {path.relative_to(folder): path.read_text() for path in folder.rglob("*.cuh")}
+
+    assert headers(Path(gpu_sync.include_dir())) == headers(ROOT / "gpu-sync/include") != {}
+
+
+def test_a_missing_kernel_lists_the_others(kernels):
+    with pytest.raises(AttributeError, match="`normalize`"):
+        _ = kernels.normalise
+    with pytest.raises(KeyError):
+        kernels["normalise"]
+    assert kernels.axpy.parameters == ["f32", "&[f32]", "&mut [f32]"]
+
+
+def test_a_plan_has_its_shape_and_attributes(kernels):
+    config = Cooperative(
+        (2, 1), (8, 4), shared_memory=1024, priority=1, carve_out=50, deadline=math.inf
+    )
+    plan = kernels.normalize.plan(config)
+    assert (plan.grid, plan.threads, plan.shared_memory) == ((2, 1, 1), (8, 4, 1), 1024)
+    x = array([3, 4])
+    plan(x).wait()
+    assert x.tolist() == pytest.approx([0.6, 0.8])
+
+    assert kernels.normalize.plan(Cooperative.one_block_per_sm(32)).blocks == gpu_sync.device().sms
+    assert kernels.normalize.plan(Cooperative.one_block_per_sm(32, sms=2)).blocks == 2
+    largest = kernels.normalize.plan(Cooperative.largest(128))
+    assert largest.blocks == largest.capacity
+    assert kernels.scale.plan(Blocks.covering(1000, 256)).blocks == 4
+
+
+def test_a_grid_that_does_not_fit_is_refused_with_the_numbers(kernels):
+    with pytest.raises(gpu_sync.DoesNotFit) as raised:
+        kernels.normalize.plan(Cooperative(2**20, 32))
+    assert raised.value.needed == 2**20 > raised.value.capacity > 0
+
+
+@pytest.mark.parametrize(
+    ("kernel", "config", "message"),
+    [
+        ("normalize", ONE_WARP, "plan it with `Cooperative`"),
+        ("square_ranks", ONE_WARP, "plan it with `Items`"),
+        ("look_up", Cooperative(1, 32), "plan it with `Resident`"),
+        ("scale", gpu_sync.Items(1, 32), "plan it with `Blocks` or `Cooperative`"),
+        ("scale", Blocks(1, 4096), "4096"),
+    ],
+)
+def test_a_configuration_that_does_not_suit_is_refused(kernels, kernel, config, message):
+    with pytest.raises(InvalidPlan, match=message):
+        kernels[kernel].plan(config)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "error"),
+    [
+        ({"dedline": 1}, TypeError),
+        ({"deadline": -1}, ValueError),
+        ({"deadline": math.nan}, ValueError),
+        ({"carve_out": 1000}, ValueError),
+        ({"sync_domain": "far"}, ValueError),
+        ({"cluster": (1, 1, 1, 1)}, ValueError),
+        ({"cluster_policy": "spread"}, TypeError),
+    ],
+)
+def test_a_bad_attribute_is_refused(attributes, error):
+    with pytest.raises(error, match=f"`{next(iter(attributes))}`"):
+        Blocks(1, 32, **attributes)
+
+
+def test_a_mangled_symbol_gives_a_foreign_kernels_types(foreign):
+    scale = foreign["ops::scale<float>"]
+    assert scale.parameters == ["*mut f32", "i32", "i32"]
+    x = array([1, 2])
+    scale.plan(ONE_WARP)(x, 3, 2).wait()
+    assert x.tolist() == [3, 6]
+    with pytest.raises(ArgumentError, match=r"the kernel takes \*mut f32"):
+        scale.plan(ONE_WARP)(array([1], "int32"), 3, 1)
+
+
+def test_an_extern_c_kernel_needs_typed_values_or_a_parameter_list(extras):
+    x = array([1, 2])
+    untyped = extras.add_bias.plan(Blocks(1, 2))
+    untyped(x, None, np.float32(10)).wait()
+    with pytest.raises(ArgumentError, match="Pass a NumPy scalar"):
+        untyped(x, None, 10)
+
+    typed = extras.foreign("add_bias", "float* x, const float* bias, float fallback").plan(
+        Blocks(1, 2)
+    )
+    typed(x, None, 100).wait()
+    assert x.tolist() == [111, 112]
+    with pytest.raises(ArgumentError, match=r"`bias` is &mut \[f64\]"):
+        typed(x, array([1, 2], "float64"), 0)
+    with pytest.raises(ArgumentError, match="it has 1 parameters, but the kernel takes 3"):
+        extras.foreign("add_bias", "float* x")
+
+
+def test_a_kernel_can_take_strides_and_need_multiples(extras):
+    kernel = extras.foreign(
+        "zero_column", "float* x, int stride", strided=True, multiples={"stride": 2}
+    )
+    x = array([[1, 2], [3, 4]])
+    kernel.plan(Blocks(1, 2))(x[:, 1], 2).wait()
+    assert x.tolist() == [[1, 0], [3, 0]]
+    with pytest.raises(ArgumentError, match="`stride` is 3, but .* a multiple of 2"):
+        kernel.plan(Blocks(1, 2))(x, 3)
+
+
+def test_a_foreign_waiter_is_released_by_another_kernel_or_the_host(foreign):
+    spin = foreign.foreign("spin", waits=True).plan(Blocks(1, 1))
+    release = foreign.release.plan(Blocks(1, 1))
+    other = gpu_sync.device().stream()
+    flag = array([0], "int32")
+    waiting = spin(flag)
+    assert gpu_sync.device().live_waiters() == ["spin"]
+    release(flag, stream=other)
+    waiting.wait()
+
+    words = gpu_sync.mapped("int32")
+    waiting = spin(words)
+    assert not waiting.is_done()
+    words[0] = 1
+    waiting.wait()
