@@ -1,0 +1,1 @@
+"""Times calls from Python, beside the stock way to do each job: `python -m gpu_sync.bench`."""
