@@ -215,7 +215,27 @@ __global__ void only_some_wait(volatile int* flags, int rounds) {
   }
 }
 
+__global__ void consumes_in_one_loop(volatile unsigned* head, unsigned* out, unsigned count) {
+  for (unsigned taken = 0; taken < count;) {
+    if (*head != taken) out[taken] = taken, ++taken;  // Waits.
+  }
+}
+
 // None of the rest waits.
+
+__global__ void ends_by_a_flag_of_its_own(unsigned* out, unsigned most) {
+  __shared__ volatile bool is_done;
+  unsigned turns = 0;
+  while (!is_done) {
+    if (++turns >= most) is_done = true;
+  }
+  *out = turns;
+  for (const long long start = clock64(); is_done;) {
+    __syncthreads();
+    if (threadIdx.x == 0 && clock64() - start > most) is_done = false;
+    __syncthreads();
+  }
+}
 
 __global__ void takes_tickets(unsigned* next, unsigned count, const float* data, float* sum) {
   float total = 0;

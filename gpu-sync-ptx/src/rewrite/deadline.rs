@@ -11,7 +11,7 @@ use super::abi::*;
 use super::edits::Edits;
 use super::inline::Flat;
 use super::registers::Widths;
-use super::{PollSite, Polled, origin};
+use super::{PollSite, Polled, named_barrier, origin};
 use crate::flow::Flow;
 use crate::waits::Spin;
 use crate::{Function, Operand, Type};
@@ -74,16 +74,23 @@ pub(super) struct Deadlines<'a> {
 }
 
 impl Deadlines<'_> {
-    /// Bounds the waits. Returns the first poll of each, and the nodes at which a thread may give
+    /// Bounds the waits. Returns their polls, and the nodes at which a thread may give
     /// up. The code that it adds to the epilogue ends where [`GIVE_UP`] is to follow.
     pub(super) fn add(
         &self,
         spins: &[Spin],
         edits: &mut Edits,
     ) -> (Vec<PollSite>, BTreeSet<usize>) {
-        let by_poll = BTreeMap::from_iter(spins.iter().map(|spin| (spin.polls[0], spin)));
+        let mut largest_first = Vec::from_iter(spins);
+        largest_first.sort_by_key(|spin| std::cmp::Reverse(spin.members.len()));
+        // A poll belongs to the innermost wait that has it.
+        let by_poll = BTreeMap::from_iter(
+            largest_first
+                .iter()
+                .flat_map(|&spin| self.own_polls(spin).map(move |poll| (poll, spin))),
+        );
         let polls = Vec::from_iter(by_poll.keys().copied());
-        let sites = Vec::from_iter(by_poll.values().map(|spin| self.site_of(spin)));
+        let sites = Vec::from_iter(by_poll.iter().map(|(&poll, spin)| self.site_of(poll, spin)));
         let widths = Widths::of(self.flat.function.statements());
         for (index, &poll) in polls.iter().enumerate() {
             self.record(poll, index, &widths, edits);
@@ -92,18 +99,17 @@ impl Deadlines<'_> {
         edits.prologue += ".reg .b64 %gpu_sync_waited, %gpu_sync_address, %gpu_sync_seen;\n";
 
         // Waits nest, and the inner ones share the outermost's time.
-        let mut largest_first = Vec::from_iter(spins);
-        largest_first.sort_by_key(|spin| std::cmp::Reverse(spin.members.len()));
         let mut covered = BTreeSet::<usize>::new();
         let mut giving_up = BTreeSet::new();
-        let keep_time = self.keep_time();
-        for Spin { members, polls: own, .. } in largest_first {
+        for spin @ Spin { members, .. } in largest_first {
             if covered.contains(&members[0]) {
                 continue;
             }
             covered.extend(members);
             let is_member = |node: usize| members.binary_search(&node).is_ok();
-            let start = start_of_wait(polls.partition_point(|&poll| poll < own[0]));
+            let first = self.own_polls(spin).next();
+            let keep_time = self.keep_time(first.is_some());
+            let start = start_of_wait(polls.partition_point(|&poll| Some(poll) < first));
             if members[0] == 0 {
                 edits.prologue += &start;
             }
@@ -123,12 +129,24 @@ impl Deadlines<'_> {
         (sites, giving_up)
     }
 
-    fn site_of(&self, spin: &Spin) -> PollSite {
-        let poll = spin.polls[0];
-        let source = spin.source_of(poll, self.flow, &self.flat.sources);
-        let site = PollSite::new(self.flow.nodes[poll].instruction, source);
+    /// Those that are not of a named barrier.
+    fn own_polls(&self, spin: &Spin) -> impl Iterator<Item = usize> {
+        let is_own =
+            |&poll: &usize| !named_barrier::is_polled_by(self.flow.nodes[poll].instruction);
+        spin.polls.iter().copied().filter(is_own)
+    }
+
+    /// All polls of a wait have the line of its first.
+    fn site_of(&self, poll: usize, spin: &Spin) -> PollSite {
+        let first = self.own_polls(spin).next().unwrap_or(poll);
+        let source = spin.source_of(first, self.flow, &self.flat.sources);
+        let polled = Polled::by(self.flow.nodes[poll].instruction);
         let parameter = origin::parameter_behind(&self.flat.function, self.flow, poll);
-        PollSite { parameter: parameter.filter(|_| site.polled == Polled::Word), ..site }
+        PollSite {
+            polled,
+            parameter: parameter.filter(|_| polled == Polled::Word),
+            ..PollSite::new(self.flow.nodes[first].instruction, source)
+        }
     }
 
     /// Keeps the poll's address and result for the report. ptxas drops most of these copies.
@@ -170,7 +188,8 @@ impl Deadlines<'_> {
 
     /// Runs on each turn of a wait. `%gpu_sync_checked_at` counts the first polls, and then holds a
     /// time. Should that be as small, the count just starts again.
-    fn keep_time(&self) -> String {
+    fn keep_time(&self, has_deadline: bool) -> String {
+        let expire = if has_deadline { "@holds bra gpu_sync_report;" } else { "" };
         let launch = self.launch;
         let read_host = self.read_host();
         let shift = MIN_CHECKS.ilog2();
@@ -208,7 +227,7 @@ impl Deadlines<'_> {
             shr.u64 wide, %gpu_sync_waited, word;
             ld.param.u64 limit, [{launch}+{LAUNCH_DEADLINE_NS}];
             setp.gt.u64 holds, wide, limit;
-            @holds bra gpu_sync_report;
+            {expire}
             {read_host}
             go_on:
             }}\n"
@@ -313,7 +332,9 @@ impl Deadlines<'_> {
             @holds bra {GIVE_UP};
 
             ld.param.u64 record, [{launch}+{LAUNCH_RECORD}];
-            st.volatile.global.u64 {address}, %gpu_sync_address;
+            isspacep.shared holds, %gpu_sync_address;
+            selp.u64 wide, 0, %gpu_sync_address, holds;
+            st.volatile.global.u64 {address}, wide;
             st.volatile.global.u64 {seen}, %gpu_sync_seen;
             st.volatile.global.u64 {base}, %gpu_sync_base;
             setp.lt.u32 holds, %gpu_sync_poll, {NOT_POLLED};

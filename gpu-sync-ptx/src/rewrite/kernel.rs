@@ -25,7 +25,7 @@ const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 /// Instructions that need every warp of a warpgroup, or hold something that an exit does not free.
 const UNSAFE_TO_LEAVE: [&str; 4] = ["wgmma", "setmaxnreg", "tcgen05", "clusterlaunchcontrol"];
 
-/// Returns the copy's PTX, and the first poll of each of its waits. `budget` is how many statements
+/// Returns the copy's PTX, and the polls of its waits. `budget` is how many statements
 /// inlining may still add to the module.
 pub(super) fn bounded_copy(
     module: &Module,

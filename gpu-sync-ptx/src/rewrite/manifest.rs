@@ -4,7 +4,6 @@ use std::fmt;
 
 use strum::{Display, EnumString};
 
-use super::named_barrier;
 use crate::{Instruction, Opcode, SourceLine, Space};
 
 /// A kernel's waits, and whether they are bounded. It prints in the form that
@@ -12,7 +11,7 @@ use crate::{Instruction, Opcode, SourceLine, Space};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Manifest {
-    /// The first poll of each wait. A report names one by its index.
+    /// The polls of its waits. A report names one by its index.
     pub polls: Vec<PollSite>,
     /// Why the kernel has no bounded copy, if it has none.
     pub obstacle: Option<String>,
@@ -24,7 +23,7 @@ pub struct Manifest {
 pub struct PollSite {
     /// The name of the source file, if the PTX has line information.
     pub file: Option<String>,
-    /// The line in that file, or else in the PTX.
+    /// The wait's line in that file, or else in the PTX.
     pub line: u32,
     /// What it reads.
     pub polled: Polled,
@@ -43,15 +42,12 @@ pub enum Polled {
     SharedWord,
     /// The phase of an mbarrier.
     Mbarrier,
-    /// A block's barrier that is for only some of its threads.
-    NamedBarrier,
 }
 
 impl Polled {
     pub(super) fn by(poll: &Instruction) -> Self {
         match poll.space() {
             _ if poll.opcode == Opcode::Mbarrier => Self::Mbarrier,
-            _ if named_barrier::is_polled_by(poll) => Self::NamedBarrier,
             None | Some(Space::Global) => Self::Word,
             Some(_) => Self::SharedWord,
         }

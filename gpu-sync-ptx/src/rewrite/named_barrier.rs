@@ -1,7 +1,8 @@
 //! Turns each barrier that is for only some of a block's threads into a spin on shared memory.
 //!
 //! The hardware's would wait for ever for a warp that has given up, and nothing could release its
-//! threads. A spin is bounded like any other.
+//! threads. The spin ends once the stream has stopped. It has no deadline, since a warp may idle there
+//! for as long as the others work.
 //!
 //! Each barrier has a word. Its low half counts the threads that have arrived, in whole warps, and its
 //! high half the phases that are complete.

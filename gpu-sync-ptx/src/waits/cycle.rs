@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::iter;
 
+use super::control::branches_deciding;
 use super::effect::{Effect, can_keep_changing, is_of_scratch};
 use crate::flow::{Flow, Node, Register, cycles};
 use crate::{Literal, Opcode, Operand};
@@ -74,7 +75,16 @@ impl<'a> Cycle<'a> {
     pub(super) fn progress(&self, spend: &mut impl FnMut(usize) -> bool) -> Vec<usize> {
         let exits = self.exits();
         let polls = self.members_that(|member| self.is_poll(member));
-        let deciding = self.sources_of([&exits[..], &polls].concat());
+        let mut deciding = self.sources_of([&exits[..], &polls].concat());
+        // A thread may end the loop by a flag in shared memory, which it sets once a count has run out.
+        let stores = self.members_that(|member| {
+            self.effect(member) == Effect::ScratchStore && deciding.contains(&member)
+        });
+        if !stores.is_empty() {
+            let branches =
+                branches_deciding(self.facts.flow, self.members, &self.headers(), &stores, spend);
+            deciding.extend(self.sources_of(branches));
+        }
         let is_load = |member| {
             matches!(self.effect(member), Effect::Poll | Effect::WeakLoad | Effect::ScratchLoad)
         };
@@ -92,7 +102,7 @@ impl<'a> Cycle<'a> {
         progress
     }
 
-    /// The exits that no poll decides, so that the threads which stay are only idle. If threads agree
+    /// The exits to work that no poll decides, so that the threads which stay are only idle. If threads agree
     /// on when to leave, it also gives those by which one thread goes off to work for a turn, since
     /// that work may be what keeps them all going.
     fn exits_to_work(&self, mut exits: Vec<usize>, polls: Vec<usize>) -> Vec<usize> {
@@ -113,9 +123,12 @@ impl<'a> Cycle<'a> {
         let ends = HashSet::<usize>::from_iter(
             exits.iter().filter(|exit| polled.contains(exit)).map(|&exit| self.landing_of(exit)),
         );
-        exits.retain(|exit| match polled.contains(exit) {
-            true => leaves_together && !agreed.contains(exit) && can_return(*exit),
-            false => !ends.contains(&self.landing_of(*exit)),
+        exits.retain(|&exit| {
+            can_return(exit)
+                && match polled.contains(&exit) {
+                    true => leaves_together && !agreed.contains(&exit),
+                    false => !ends.contains(&self.landing_of(exit)),
+                }
         });
         exits
     }

@@ -5,6 +5,7 @@
 //! wait if its exits depend on a poll. That separates a spin from the loop around it, even where the
 //! compiler has given the two one header.
 
+mod control;
 mod cycle;
 mod effect;
 
@@ -90,6 +91,7 @@ impl Module {
     /// - writes on every turn, such as one that takes from a semaphore and gives back;
     /// - counts its turns, and at some count writes, or calls a function that is not inlined;
     /// - gives an atomic a value that it has just read, as a lock that is one bit of a word may;
+    /// - polls several addresses in turn, and keeps its place from one turn to the next;
     /// - passes values through generic addresses, as `nvcc -G` emits.
     ///
     /// # Errors

@@ -44,8 +44,6 @@ pub enum WaitKind {
     Spin,
     /// Such a loop that tests an mbarrier, as `cuda::barrier` does.
     Mbarrier,
-    /// A `bar.sync` for only some of a block's threads, in a kernel that has such a loop.
-    NamedBarrier,
 }
 
 impl WaitKind {
@@ -194,7 +192,6 @@ impl fmt::Display for Stall {
             WaitKind::WorkQueue => "the work queue",
             WaitKind::Spin => "the spin loop",
             WaitKind::Mbarrier => "the mbarrier",
-            WaitKind::NamedBarrier => "the named barrier",
         };
         let Self { kernel, site, .. } = self;
         let time = Time(self.deadline);

@@ -76,14 +76,14 @@ impl SpinLoops {
         };
         let abi::WaitProgress { index: address, expected: pointer, seen: value } = raw.progress;
         let word = match polled {
-            Polled::Word => PolledWord {
+            Polled::Mbarrier => return (WaitKind::Mbarrier, site.clone(), None),
+            // A generic address of shared memory is reported as 0.
+            Polled::Word if address != 0 => PolledWord {
                 address: Some(address),
                 argument: argument.zip(address.checked_sub(pointer)),
                 value,
             },
-            Polled::SharedWord => PolledWord { address: None, argument: None, value },
-            Polled::Mbarrier => return (WaitKind::Mbarrier, site.clone(), None),
-            _ => return (WaitKind::NamedBarrier, site.clone(), None),
+            _ => PolledWord { address: None, argument: None, value },
         };
         (WaitKind::Spin, site.clone(), (raw.bound != 0).then_some(word))
     }

@@ -248,7 +248,8 @@ impl<Mode> Config<Mode> {
     /// cancel. Without that, the plan launches the kernel as it was compiled.
     ///
     /// By default they do, unless the launch fits the device only without the registers and shared
-    /// memory that this takes. With `true`, planning refuses such a launch.
+    /// memory that this takes. With `true`, planning refuses such a launch, and a kernel that was left
+    /// as it was compiled.
     ///
     /// ```
     /// # use gpu_sync::Blocks;

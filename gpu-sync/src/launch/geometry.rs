@@ -39,6 +39,12 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     /// Plans the kernel's bounded copy if it has one that is wanted and fits, and else the kernel.
     pub(super) fn plan(&self) -> Result<(Arc<Function>, Geometry)> {
+        if self.settings.bounds_waits == Some(true)
+            && let Some(reason) = self.function.name.spin_loops.why_unbounded()
+        {
+            return self
+                .valid(Err(format!("its spin loops cannot have deadlines, since {reason}")));
+        }
         let as_compiled = self.geometry();
         let Some(bounded) =
             self.function.bounded.as_ref().filter(|_| self.settings.bounds_waits != Some(false))

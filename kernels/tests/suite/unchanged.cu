@@ -46,6 +46,13 @@ KERNEL(one_thread_polls) {
   own(out) = words[1];
 }
 
+KERNEL(two_conditions) {
+  send(words, false);
+  send(words + 2, has_bug);
+  while (acquire(words) == 0 || acquire(words + 2) == 0) continue;  // two_conditions hangs.
+  own(out) = words[1] + words[3];
+}
+
 KERNEL(one_lane_polls) {
   send(words, has_bug);
   unsigned value = 0;

@@ -19,7 +19,7 @@ gpu_sync::kernels! {
             "barriers_follow", "vote_follows", "spin_lock", "ticket_lock", "lock_through_a_call",
             "wait_in_a_function", "split_k_semaphore", "look_back", "barrier_in_ptx",
             "peers_all_reduce", "persistent_loop", "grid_sync", "atomic_wait", "semaphore",
-            "block_barrier", "warp_specialised", "partial_vote",
+            "block_barrier", "warp_specialised", "partial_vote", "two_conditions",
         ])]
         unsafe fn styles(words: *mut u32, out: *mut u32, has_bug: i32);
         /// # Safety
@@ -103,7 +103,7 @@ fn each_style_gives_the_same_bits_and_its_hang_is_named() -> Test {
     let is_marked =
         |kernel: &&Kernel<_>| SOURCE.contains(&format!("// {} hangs.", name_of(kernel)));
     let marked = Vec::from_iter(kernels.styles.all().iter().filter(is_marked));
-    assert_eq!(marked.len(), 20);
+    assert_eq!(marked.len(), 21);
     for kernel in marked {
         let stall = hang_and_recover!(rig, kernel, grid());
         let line = line_of(SOURCE, &format!("// {} hangs.", name_of(kernel)));
@@ -127,6 +127,9 @@ fn a_report_has_the_thread_the_argument_and_the_value() -> Test {
         "{message}"
     );
     assert!(message.ends_with(", thread 1): it last read 0 at byte 4 of `words`"), "{message}");
+
+    let second = stall_of(&rig, "two_conditions")?.polled().unwrap();
+    assert_eq!((second.argument(), second.value()), (Some(("words", 8)), 0));
 
     // Every thread is in that loop, but only one of each block polls.
     assert_eq!(stall_of(&rig, "split_k_semaphore")?.polled().unwrap().value(), 1);
@@ -156,7 +159,7 @@ fn a_stock_grid_barrier_says_how_many_blocks_arrived() -> Test {
 #[test]
 fn warps_at_a_named_barrier_leave_with_the_one_that_hangs() -> Test {
     let stall = stall_of(&Rig::new()?, "warp_specialised")?;
-    assert!(matches!(stall.kind(), WaitKind::Spin | WaitKind::NamedBarrier), "{stall}");
+    assert_eq!(stall.site().line(), line_of(SOURCE, "while (round == 2 && acquire"), "{stall}");
     Ok(())
 }
 
@@ -183,6 +186,8 @@ fn a_kernel_lists_its_loops_and_says_why_they_were_left_alone() -> Test {
             "spin loops at unchanged.cu:{line}, with no deadline since it takes a vote at a barrier that has a count of threads"
         )
     );
+    let demanding = kernels.styles.get("partial_vote")?.plan(&rig.stream, grid().bound_waits(true));
+    assert_says(demanding, "cannot have deadlines, since it takes a vote");
     assert_eq!(opted_out::load(rig.gpu)?.rotate.spin_loops().to_string(), "no spin loops");
     assert_eq!(
         linked::load(rig.gpu)?.rotate.spin_loops().to_string(),

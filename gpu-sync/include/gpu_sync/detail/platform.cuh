@@ -23,6 +23,13 @@ constexpr bool kFitsAChild = std::is_trivially_copyable_v<Parameters> && sizeof(
 #define GPU_SYNC_INLINE_LAMBDA
 #endif
 
+// Keeps a function that nothing calls.
+#if defined(__GNUC__) || defined(__CUDACC_RTC__)
+#define GPU_SYNC_USED __attribute__((used))
+#else
+#define GPU_SYNC_USED
+#endif
+
 #define GPU_SYNC_INLINE __device__ __forceinline__
 
 #define GPU_SYNC_NVCC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)

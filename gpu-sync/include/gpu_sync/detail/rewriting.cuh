@@ -10,10 +10,10 @@
 #ifdef GPU_SYNC_REWRITING
 #define GPU_SYNC_MARK(name) asm volatile("{ .reg .pred " name "; setp.eq.u32 " name ", 0, 0; }")
 // Nothing calls this function. Rewriting inlines it, for a thread that gives up in a spin loop.
-#define GPU_SYNC_DETAIL_EXIT(symbol, Entry)                                                    \
-  extern "C" __device__ __attribute__((used)) void symbol(const Entry::Parameters* parameters, \
-                                                          uint32_t owns_report) {              \
-    Entry::abandon(*parameters, owns_report);                                                  \
+#define GPU_SYNC_DETAIL_EXIT(symbol, Entry)                                            \
+  extern "C" __device__ GPU_SYNC_USED void symbol(const Entry::Parameters* parameters, \
+                                                  uint32_t owns_report) {              \
+    Entry::abandon(*parameters, owns_report);                                          \
   }
 #else
 #define GPU_SYNC_MARK(name)
