@@ -215,6 +215,18 @@ __global__ void only_some_wait(volatile int* flags, int rounds) {
   }
 }
 
+__global__ void shares_each_command(volatile int* command, int* data) {
+  __shared__ volatile int shared;
+  while (true) {
+    if (threadIdx.x == 0) shared = *command;  // Waits.
+    __syncthreads();
+    const int next = shared;  // Waits.
+    __syncthreads();
+    if (next < 0) return;
+    if (next > 0) data[threadIdx.x] += next;
+  }
+}
+
 __global__ void consumes_in_one_loop(volatile unsigned* head, unsigned* out, unsigned count) {
   for (unsigned taken = 0; taken < count;) {
     if (*head != taken) out[taken] = taken, ++taken;  // Waits.
@@ -294,6 +306,46 @@ __global__ void iterates_until_nothing_changes(int* labels, const int* next) {
     has_changed = label < labels[threadIdx.x];
     if (has_changed) labels[threadIdx.x] = label;
   } while (__syncthreads_or(has_changed));
+}
+
+__global__ void only_some_have_work_left(volatile int* labels, volatile int* left) {
+  __shared__ volatile bool has_changed;
+  do {
+    __syncthreads();
+    if (threadIdx.x == 0) has_changed = false;
+    const int next = labels[threadIdx.x + 1];
+    __syncthreads();
+    if (next < labels[threadIdx.x]) labels[threadIdx.x] = next, has_changed = true;
+    __syncthreads();
+  } while (has_changed);
+  while (*left > 0) {
+    __syncthreads();
+    if (labels[threadIdx.x] > 0) labels[threadIdx.x] -= 1, atomicSub(const_cast<int*>(left), 1);
+    __syncthreads();
+  }
+}
+
+__global__ void follows_a_thread_that_gives_up(volatile int* flag, int most) {
+  __shared__ volatile int outcomes[2];
+  for (const long long start = clock64(); outcomes[0] == 0;) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      if (*flag != 0) {
+        outcomes[0] = 1;
+      } else if (clock64() - start > most) {
+        outcomes[0] = 2;
+      }
+    }
+    __syncthreads();
+  }
+  for (int tries = 0; outcomes[1] == 0;) {
+    if (threadIdx.x != 0) continue;
+    if (*flag != 0) {
+      outcomes[1] = 1;
+    } else if (++tries > most) {
+      outcomes[1] = 2;
+    }
+  }
 }
 
 __global__ void relaxes_edges(volatile int* distances, const int2* edges) {

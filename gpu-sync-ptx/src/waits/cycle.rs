@@ -102,20 +102,24 @@ impl<'a> Cycle<'a> {
         progress
     }
 
-    /// The exits to work that no poll decides, so that the threads which stay are only idle. If threads agree
-    /// on when to leave, it also gives those by which one thread goes off to work for a turn, since
-    /// that work may be what keeps them all going.
+    /// The exits to work that no poll decides, so that the threads which stay are only idle. If
+    /// threads agree on when to leave, it also gives those by which one thread goes off to work for a
+    /// turn, since that work may be what keeps them all going.
     fn exits_to_work(&self, mut exits: Vec<usize>, polls: Vec<usize>) -> Vec<usize> {
         let polled = self.decided_by(polls);
         let is_collective = |member: usize| {
-            let opcode = &self.node(member).instruction.opcode;
-            matches!(self.effect(member), Effect::Barrier | Effect::ScratchLoad)
-                || matches!(opcode, Opcode::Vote | Opcode::Shfl)
+            let instruction = self.node(member).instruction;
+            match instruction.opcode {
+                Opcode::Ld => is_of_scratch(instruction),
+                Opcode::Vote | Opcode::Shfl => true,
+                _ => self.effect(member) == Effect::Barrier,
+            }
         };
         let agreed = self.results_of(
             self.members_that(|member| polled.contains(&member) && is_collective(member)),
         );
-        let leaves_together = exits.iter().any(|exit| agreed.contains(exit));
+        let leaves_together = exits.iter().any(|exit| agreed.contains(exit))
+            || self.members.iter().any(|&member| self.effect(member) == Effect::Barrier);
         let loops = &self.facts.outermost_loops;
         let can_return =
             |exit: usize| self.node(exit).successors.iter().all(|&next| loops[next] == loops[exit]);
