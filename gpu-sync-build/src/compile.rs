@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
 use crate::nvcc::{self, Nvcc};
-use crate::rewrite::{Intermediates, Rewriter};
+use crate::rewrite::{self, Rewriter};
 use crate::slots::JobSlot;
 use crate::source::{File, Source};
 use crate::step::BuildStep;
@@ -70,7 +70,6 @@ impl Fatbin<'_> {
         let mut commands = Vec::new();
         let mut dependency_files = Vec::new();
         let mut objects = Vec::new();
-        let intermediates = Intermediates(folder.join("intermediates"));
         for (index, File { path: file, .. }) in self.compiler.source.files.iter().enumerate() {
             cargo::watch_source(&root.join(file))?;
 
@@ -79,7 +78,7 @@ impl Fatbin<'_> {
             let mut command = self.compiler.command(self.architectures.gencodes());
             self.compiler.add_source(&mut command, file, &dependency_file)?;
             if self.compiler.bounds_waits {
-                intermediates.keep(&mut command, self.compiler.flags)?;
+                rewrite::keep_intermediates(&mut command, self.compiler.flags);
             }
             if self.compiler.device_link {
                 let object = folder.join(format!("{index}.{OBJECT_EXTENSION}"));
@@ -111,7 +110,7 @@ impl Fatbin<'_> {
             }
             let _slots = self.add_threads(command);
             match self.compiler.bounds_waits {
-                true => intermediates.compile_and_rewrite(&mut rewriter, command),
+                true => rewriter.compile_and_assemble(command),
                 false => program::output(command),
             }
         };

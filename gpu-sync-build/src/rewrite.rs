@@ -6,6 +6,7 @@
 //! first compiled again, with the marks that rewriting needs.
 
 use std::collections::HashSet;
+use std::env;
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -26,6 +27,24 @@ pub(crate) struct Rewriter {
 }
 
 impl Rewriter {
+    /// Runs `command`, which [keeps its files](keep_intermediates), and then makes its output again if
+    /// a kernel waits. Returns the warnings.
+    pub(crate) fn compile_and_assemble(&mut self, command: &mut Command) -> Result<String, Error> {
+        // Not in the target folder, whose path may have a comma: fatbinary would split it there.
+        let folder = tempfile::tempdir().map_err(Error::io("write to", &env::temp_dir()))?;
+        command.args(["--keep-dir", escape::path(folder.path())?]);
+        let (warnings, has_changed) = self.compile_and_bound(command, |command| {
+            let mut warnings = program::output(command)?;
+            let files = ptx_files(folder.path())?;
+            warnings.extend(files.is_empty().then(|| no_deadlines("nvcc makes no PTX of it")));
+            Ok((warnings, files))
+        })?;
+        if has_changed && let Err(error) = assemble_again(command) {
+            return Ok(program::output(command)? + &no_deadlines(error));
+        }
+        Ok(warnings)
+    }
+
     /// Runs `compile` on `command`, and adds bounded copies of their kernels to the PTX files that it
     /// returns. Gives the warnings, and whether any file has changed.
     pub(crate) fn compile_and_bound(
@@ -74,52 +93,22 @@ fn no_deadlines(reason: impl Display) -> String {
     )
 }
 
-/// Where nvcc keeps the intermediate files of one compilation.
-#[derive(Debug)]
-pub(crate) struct Intermediates(pub(crate) PathBuf);
-
-impl Intermediates {
-    /// Has `command` keep them, with source lines. `flags` are the user's.
-    pub(crate) fn keep(&self, command: &mut Command, flags: &[String]) -> Result<(), Error> {
-        command.args(["--keep", "--keep-dir", escape::path(&self.0)?]);
-        let is_given = |names| nvcc::origin_of_option(flags, names).is_some();
-        if !is_given(["-lineinfo", "--generate-line-info"]) && !is_given(["-G", "--device-debug"]) {
-            // In the machine code, the lines would only take up room.
-            command.args(["-lineinfo", "-Xptxas", "-suppress-debug-info"]);
-        }
-        Ok(())
+/// Has `command` keep its intermediate files, with source lines. `flags` are the user's.
+pub(crate) fn keep_intermediates(command: &mut Command, flags: &[String]) {
+    command.arg("--keep");
+    let is_given = |names| nvcc::origin_of_option(flags, names).is_some();
+    if !is_given(["-lineinfo", "--generate-line-info"]) && !is_given(["-G", "--device-debug"]) {
+        // In the machine code, the lines would only take up room.
+        command.args(["-lineinfo", "-Xptxas", "-suppress-debug-info"]);
     }
+}
 
-    /// Runs `command`, and then makes its output again if a kernel waits. Returns the
-    /// warnings.
-    pub(crate) fn compile_and_rewrite(
-        &self,
-        rewriter: &mut Rewriter,
-        command: &mut Command,
-    ) -> Result<String, Error> {
-        // An earlier build may have failed, and left files for other architectures.
-        _ = fs::remove_dir_all(&self.0);
-        fs::create_dir_all(&self.0).map_err(Error::io("create", &self.0))?;
-        let (mut warnings, has_changed) = rewriter.compile_and_bound(command, |command| {
-            let mut warnings = program::output(command)?;
-            let files = self.ptx_files()?;
-            warnings.extend(files.is_empty().then(|| no_deadlines("nvcc makes no PTX of it")));
-            Ok((warnings, files))
-        })?;
-        if has_changed && let Err(error) = assemble_again(command) {
-            warnings = program::output(command)? + &no_deadlines(error);
-        }
-        fs::remove_dir_all(&self.0).map_err(Error::io("remove", &self.0))?;
-        Ok(warnings)
-    }
-
-    fn ptx_files(&self) -> Result<Vec<PathBuf>, Error> {
-        let paths = fs::read_dir(&self.0)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = paths.map_err(Error::io("read", &self.0))?;
-        paths.retain(|path| path.extension() == Some(OsStr::new("ptx")));
-        Ok(paths)
-    }
+fn ptx_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let paths =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = paths.map_err(Error::io("read", folder))?;
+    paths.retain(|path| path.extension() == Some(OsStr::new("ptx")));
+    Ok(paths)
 }
 
 fn assemble_again(nvcc: &Command) -> Result<(), Error> {
