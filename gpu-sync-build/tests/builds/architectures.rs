@@ -122,12 +122,12 @@ fn threads_keep_within_cargos_limit_and_cause_no_rebuild() {
     let mut package = one_kernel("threads", "sm_75,sm_80,sm_90");
     package.wrap_nvcc(r#"exec "$real" "$@""#);
     let built_at = package.env("CARGO_BUILD_JOBS", "1").run().built_at("first");
-    assert_contains(&package.calls("nvcc"), "--threads=1\n");
+    assert_contains(&package.calls("nvcc"), "--threads=1 ");
 
     package.replace("build.rs", ".compile", " .compile");
     assert_eq!(package.env("CARGO_BUILD_JOBS", "8").run().built_at("first"), built_at);
 
-    for (jobs, threads) in [("2", "--threads=2\n"), ("8", "--threads=3\n")] {
+    for (jobs, threads) in [("2", "--threads=2 "), ("8", "--threads=3 ")] {
         package.write("a.cu", &kernel(&format!("with_{jobs}")));
         package.env("CARGO_BUILD_JOBS", jobs).run();
         assert_contains(&package.calls("nvcc"), threads);
@@ -149,11 +149,11 @@ fn images_built_on_many_threads_share_cargos_limit() {
     package.env("GPU_SYNC_ARCHITECTURES", "sm_75,sm_80");
     // Each compilation logs its thread count when it starts, and the negative when it ends.
     package.wrap_nvcc(
-        r#"for last; do :; done
-        case $last in --threads=*) ;; *) exec "$real" "$@" ;; esac
-        echo "${last#*=}" >>"$0.threads.calls"
+        r#"for word; do case $word in --threads=*) threads=${word#*=} ;; esac; done
+        [ "$threads" ] || exec "$real" "$@"
+        echo "$threads" >>"$0.threads.calls"
         "$real" "$@" || exit
-        echo "-${last#*=}" >>"$0.threads.calls""#,
+        echo "-$threads" >>"$0.threads.calls""#,
     );
     for jobs in [1, 3] {
         package.write("a.cu", &kernel(&format!("with_{jobs}")));

@@ -240,7 +240,7 @@ fn planning_says_when_deadlines_lower_occupancy() -> Test {
     let rig = Rig::new()?;
     let kernel = unchanged::load(rig.gpu)?.await_flag;
     let sharing = |bytes: usize| one_warp().shared_memory(bytes);
-    let most = rig.gpu.limits().shared_memory_per_block() as usize;
+    let most = rig.gpu.limits().shared_memory_per_block();
     let full = kernel.plan(&rig.stream, sharing(most))?;
     assert_eq!(full.why_unbounded(), Some("its launch fits the device only without deadlines"));
     assert_eq!(kernel.plan(&rig.stream, sharing(0))?.why_unbounded(), None);
