@@ -340,7 +340,9 @@ impl fmt::Debug for Stream {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.timeline.gpu.admission().count_streams(-1);
+        if !fork::is_child() {
+            self.timeline.gpu.admission().count_streams(-1);
+        }
         let queue = self.queue.get_mut();
         let epoch = Arc::clone(&queue.epoch);
         let _staging = mem::take(&mut queue.staging);
