@@ -28,6 +28,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for page in
         watch(&root.join("docs"), "md")?.into_iter().chain(watch(&root.join("README.md"), "md")?)
     {
+        // Its samples are whole programs, which bindings/c/tests builds.
+        if page.ends_with("cpp.md") {
+            continue;
+        }
         samples.extend(samples_in(&page, &fs::read_to_string(&page)?, "rust"));
     }
     let fixtures = bare_code(&read_all(&root.join("docs/fixtures/kernels"), "cu")?);

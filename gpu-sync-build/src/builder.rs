@@ -6,11 +6,12 @@ use std::sync::{Mutex, PoisonError};
 use std::{fs, process};
 
 use crate::architecture::Selection;
+use crate::archive::Parts;
 use crate::cargo::{self, Package};
 use crate::ccbin::Ccbin;
 use crate::compile::{Compiler, Fatbin};
 use crate::nvcc::Nvcc;
-use crate::simulated::Archive;
+use crate::simulated::Simulated;
 use crate::slots::JobSlot;
 use crate::source::Source;
 use crate::{Error, embed, foreign};
@@ -203,25 +204,42 @@ impl Kernels {
     fn build(&self) -> Result<(), Error> {
         let _slot = JobSlot::acquire();
         let package = Package::current()?;
+        let headers = cargo::device_headers()?;
+        embed::forget_earlier_runs(&package);
+        let folder = package.output.join(&self.name);
+        let parts =
+            self.build_parts(&package.root, &folder, headers, cargo::simulator_is_used())?;
+        embed::write_image(&package, &self.name, &parts)
+    }
+
+    /// Builds in `folder`, with relative paths starting at `root`.
+    pub(crate) fn build_parts(
+        &self,
+        root: &Path,
+        folder: &Path,
+        headers: PathBuf,
+        is_simulated: bool,
+    ) -> Result<Parts, Error> {
+        if self.source.files.is_empty() {
+            return Err(Error::NoFiles);
+        }
         let mut source = self.source.clone();
-        source.includes.push(cargo::device_headers()?);
+        source.includes.push(headers);
         let selection = Selection::choose(self.architectures.as_deref())?;
         let device_link = self.device_link || source.files.len() > 1;
         if device_link && !selection.is_none() {
             selection.check_linkable()?;
         }
 
-        embed::forget_earlier_runs(&package);
-        let folder = package.output.join(&self.name);
-        fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
-        foreign::wrap(&mut source, &package.root, &folder)?;
-        let is_simulated = cargo::simulator_is_used() && source.simulated_files().next().is_some();
-        let nvcc = match (is_simulated || !selection.is_none()).then(Nvcc::find) {
+        fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
+        foreign::wrap(&mut source, root, folder)?;
+        let has_ptx = is_simulated && source.simulated_files().next().is_some();
+        let nvcc = match (has_ptx || !selection.is_none()).then(Nvcc::find) {
             // docs.rs has no toolkit, and documentation needs no device code.
-            Some(Err(_)) if cargo::watch_variable("DOCS_RS").is_some() => None,
+            Some(Err(_)) if cargo::is_docs_build() => None,
             found => found.transpose()?,
         };
-        let Some(nvcc) = nvcc else { return embed::write_image(&package, &self.name, None, None) };
+        let Some(nvcc) = nvcc else { return Ok(Parts::default()) };
         let ccbin = Ccbin::choose(&self.flags)?;
         let compiler = Compiler {
             nvcc: &nvcc,
@@ -234,10 +252,10 @@ impl Kernels {
 
         // The environment's list does not count, so that tests run the same code everywhere.
         let target = selection.simulated_target(self.architectures.is_some());
-        let fatbin = self.build_fatbin(compiler, selection, &package.root, &folder)?;
-        let archive = Archive { compiler, target: &target, fatbin: fatbin.as_deref() };
-        let archive = is_simulated.then(|| archive.build(&package.root, &folder)).transpose()?;
-        embed::write_image(&package, &self.name, fatbin.as_deref(), archive.as_deref())
+        let fatbin = self.build_fatbin(compiler, selection, root, folder, is_simulated)?;
+        let simulated = Simulated { compiler, target: &target, has_fatbin: fatbin.is_some() };
+        let simulated = if has_ptx { simulated.build(root, folder)? } else { Vec::new() };
+        Ok(Parts { fatbin, simulated })
     }
 
     /// Builds the image's fatbin in `folder`, unless it is to have none.
@@ -247,12 +265,13 @@ impl Kernels {
         selection: Selection,
         root: &Path,
         folder: &Path,
+        is_simulated: bool,
     ) -> Result<Option<PathBuf>, Error> {
         if selection.is_none() {
             return Ok(None);
         }
         let mut architectures = match selection.resolve(compiler.nvcc, compiler.ccbin) {
-            Err(Error::NoNativeGpu { .. }) if cargo::simulator_is_used() => {
+            Err(Error::NoNativeGpu { .. }) if is_simulated => {
                 let name = &self.name;
                 cargo::warn(&format!(
                     "no GPU was found for the architecture `native`, so `{name}` cannot run on a \

@@ -1,11 +1,42 @@
-//! The build-script protocol: Cargo's variables come in, and its directives go out.
+//! The build-script protocol: Cargo's variables come in, and its directives go out. Outside a build
+//! script, the directives are collected instead.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use crate::Error;
+
+thread_local! {
+    static COLLECTED: RefCell<Option<Directives>> = const { RefCell::new(None) };
+}
+
+/// What a build script would have told Cargo.
+#[derive(Debug, Default)]
+pub(crate) struct Directives {
+    pub(crate) inputs: BTreeSet<PathBuf>,
+    pub(crate) warnings: String,
+}
+
+/// Runs `build` with no Cargo behind it, and so prints nothing.
+pub(crate) fn collect<T>(build: impl FnOnce() -> T) -> (T, Directives) {
+    COLLECTED.set(Some(Directives::default()));
+    (build(), COLLECTED.take().unwrap_or_default())
+}
+
+pub(crate) fn is_absent() -> bool {
+    COLLECTED.with_borrow(Option::is_some)
+}
+
+fn tell(directive: fmt::Arguments<'_>, collect: impl FnOnce(&mut Directives)) {
+    COLLECTED.with_borrow_mut(|collected| match collected {
+        Some(directives) => collect(directives),
+        None => println!("cargo::{directive}"),
+    });
+}
 
 /// The package whose build script is running.
 #[derive(Debug)]
@@ -48,7 +79,12 @@ pub(crate) fn target_is_elf() -> bool {
 
 /// Whether the target's processor is a 64-bit Arm.
 pub(crate) fn target_is_arm() -> bool {
-    env::var_os("CARGO_CFG_TARGET_ARCH").is_some_and(|name| name == "aarch64")
+    env::var_os("CARGO_CFG_TARGET_ARCH").unwrap_or(env::consts::ARCH.into()) == "aarch64"
+}
+
+/// Whether only documentation is being built.
+pub(crate) fn is_docs_build() -> bool {
+    !is_absent() && watch_variable("DOCS_RS").is_some()
 }
 
 /// Empty counts as unset.
@@ -58,7 +94,7 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 
 /// Reads a variable, and has the script run again when it changes.
 pub(crate) fn watch_variable(name: &str) -> Option<OsString> {
-    println!("cargo::rerun-if-env-changed={name}");
+    tell(format_args!("rerun-if-env-changed={name}"), |_| ());
     variable(name)
 }
 
@@ -73,8 +109,10 @@ pub(crate) fn is_generated(path: &Path) -> bool {
 /// Has the script run again when the file changes. What the script has generated is left out: it
 /// is newer than the start of this run, so Cargo would take it for changed.
 pub(crate) fn watch_file(path: &Path) {
-    if !is_generated(path) {
-        println!("cargo::rerun-if-changed={}", path.display());
+    if is_absent() || !is_generated(path) {
+        tell(format_args!("rerun-if-changed={}", path.display()), |directives| {
+            directives.inputs.insert(path.into());
+        });
     }
 }
 
@@ -93,6 +131,6 @@ pub(crate) fn link_search(folder: &Path) {
 /// Shows each line of `text` as a warning.
 pub(crate) fn warn(text: &str) {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        println!("cargo::warning={line}");
+        tell(format_args!("warning={line}"), |directives| directives.warnings.extend([line, "\n"]));
     }
 }

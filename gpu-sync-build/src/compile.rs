@@ -123,6 +123,10 @@ impl Fatbin<'_> {
         if nvcc::origin_of_option(self.compiler.flags, ["-t", "--threads"]).is_some() {
             return Vec::new();
         }
+        if cargo::is_absent() {
+            command.arg("--threads=0");
+            return Vec::new();
+        }
         // The first thread runs in the slot that the whole image holds.
         let extra_slots = JobSlot::acquire_idle(self.architectures.compilations() - 1);
         command.arg(format!("--threads={}", 1 + extra_slots.len()));

@@ -15,7 +15,14 @@ pub(crate) struct Cxx {
 
 impl Cxx {
     pub(crate) fn find() -> Result<Self, Error> {
-        let tool = cc::Build::new()
+        let mut build = cc::Build::new();
+        if cargo::is_absent() {
+            // These settings only keep `cc` from asking Cargo. Its flags are not used.
+            let host = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+            build.host(&host).target(&host).opt_level(0).debug(false);
+            build.cargo_metadata(false).cargo_warnings(false);
+        }
+        let tool = build
             .cpp(true)
             .try_get_compiler()
             .map_err(|error| Error::HostCompilerNotFound { message: error.to_string() })?;
@@ -31,6 +38,9 @@ impl Cxx {
 
     /// The variable that names the compiler, if one does.
     pub(crate) fn variable() -> Option<String> {
+        if cargo::is_absent() {
+            return cargo::variable("CXX").map(|_| "CXX".to_owned());
+        }
         let target = env::var("TARGET").unwrap_or_default();
         let is_native = env::var("HOST").is_ok_and(|host| host == target);
         let names = [

@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::Once;
 
 use crate::Error;
+use crate::archive::Parts;
 use crate::cargo::{self, Package};
 
 /// The Rust expression for a part that the image lacks.
@@ -31,17 +32,17 @@ pub(crate) fn forget_earlier_runs(package: &Package) {
     });
 }
 
-/// Writes the file that `gpu_sync::kernels!` includes, from the path of each part.
-pub(crate) fn write_image(
-    package: &Package,
-    image: &str,
-    fatbin: Option<&Path>,
-    archive: Option<&Path>,
-) -> Result<(), Error> {
-    let fatbin = fatbin.map(|path| link_fatbin(package, image, path)).transpose()?;
-    let archive = archive.map(|path| {
-        format!("::core::option::Option::<&'static [u8]>::Some(::core::include_bytes!({path:?}))")
-    });
+/// Writes the file that `gpu_sync::kernels!` includes.
+pub(crate) fn write_image(package: &Package, image: &str, parts: &Parts) -> Result<(), Error> {
+    let fatbin = parts.fatbin.as_ref().map(|path| link_fatbin(package, image, path)).transpose()?;
+    let include_archive = || {
+        let path = package.output.join(image).join("simulated.bin");
+        fs::write(&path, parts.archive()?).map_err(Error::io("write", &path))?;
+        Ok(format!(
+            "::core::option::Option::<&'static [u8]>::Some(::core::include_bytes!({path:?}))"
+        ))
+    };
+    let archive = (!parts.simulated.is_empty()).then(include_archive).transpose()?;
     let [fatbin, archive] = [&fatbin, &archive].map(|part| part.as_deref().unwrap_or(ABSENT));
     let path = package.output.join(format!("{image}.rs"));
     fs::write(&path, format!("({fatbin}, {archive})\n")).map_err(Error::io("write", &path))

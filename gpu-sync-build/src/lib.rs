@@ -45,6 +45,7 @@
 //! writes into `OUT_DIR` has changed only if its content has.
 
 mod architecture;
+mod archive;
 mod builder;
 mod cargo;
 mod ccbin;
@@ -63,8 +64,10 @@ mod rewrite;
 mod simulated;
 mod slots;
 mod source;
+mod standalone;
 mod step;
 
 pub use builder::Kernels;
 pub use error::Error;
 pub use nvcc::find_nvcc;
+pub use standalone::Image;

@@ -1,9 +1,6 @@
-//! Builds what the simulator runs: an archive of each file's PTX, and of the fatbin for real GPUs.
-//!
-//! The simulator's `image/container.rs` describes the format. From the fatbin it takes only each
-//! kernel's registers and stack size.
+//! Builds what the simulator runs: each file's PTX. From an image's fatbin, the simulator takes
+//! only each kernel's registers and stack size.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,36 +9,25 @@ use crate::rewrite::Rewriter;
 use crate::step::BuildStep;
 use crate::{Error, cargo, escape, program};
 
-const MAGIC: &[u8] = b"GPUSYNC1";
-
 /// The prefixes of the user's flags that choose the code for real GPUs.
 const GPU_FLAGS: [&str; 6] =
     ["-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"];
 
-/// How to build an archive.
+/// How to build the simulator's PTX.
 #[derive(Debug)]
-pub(crate) struct Archive<'a> {
+pub(crate) struct Simulated<'a> {
     pub(crate) compiler: Compiler<'a>,
     /// The virtual architecture, such as `compute_90`.
     pub(crate) target: &'a str,
-    pub(crate) fatbin: Option<&'a Path>,
+    pub(crate) has_fatbin: bool,
 }
 
-impl Archive<'_> {
-    /// Builds in `folder`, with relative paths starting at `root`, and returns the archive's path.
-    pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<PathBuf, Error> {
-        let mut parts = Vec::new();
-        for (index, file) in self.compiler.source.simulated_files().enumerate() {
-            parts.push(self.compile(root, file, folder.join(format!("simulated{index}.ptx")))?);
-        }
-        let mut contents = Vec::new();
-        for part in parts.iter().map(PathBuf::as_path).chain(self.fatbin) {
-            contents.extend(with_length(fs::read(part).map_err(Error::io("read", part))?));
-        }
-        let archive = folder.join("simulated.bin");
-        fs::write(&archive, [MAGIC, &with_length(contents)].concat())
-            .map_err(Error::io("write", &archive))?;
-        Ok(archive)
+impl Simulated<'_> {
+    /// Builds in `folder`, with relative paths starting at `root`, and returns each file's PTX.
+    pub(crate) fn build(&self, root: &Path, folder: &Path) -> Result<Vec<PathBuf>, Error> {
+        let artifact = |index| folder.join(format!("simulated{index}.ptx"));
+        let files = self.compiler.source.simulated_files().enumerate();
+        files.map(|(index, file)| self.compile(root, file, artifact(index))).collect()
     }
 
     fn compile(&self, root: &Path, file: &Path, artifact: PathBuf) -> Result<PathBuf, Error> {
@@ -54,7 +40,7 @@ impl Archive<'_> {
         command.args(["-DGPU_SYNC_SIMULATOR", "-lineinfo", "-ptx", "-o", escape::path(&artifact)?]);
         command.args(compiler.device_link.then_some("-rdc=true"));
         // The build for real GPUs has shown the same warnings.
-        command.args(self.fatbin.map(|_| "-w"));
+        command.args(self.has_fatbin.then_some("-w"));
         let mut step = BuildStep {
             root: root.to_owned(),
             commands: vec![command],
@@ -77,10 +63,6 @@ impl Archive<'_> {
         })?;
         Ok(artifact)
     }
-}
-
-fn with_length(bytes: Vec<u8>) -> Vec<u8> {
-    [&(bytes.len() as u64).to_le_bytes(), &bytes[..]].concat()
 }
 
 fn without_gpu_flags(flags: &[String]) -> Vec<String> {

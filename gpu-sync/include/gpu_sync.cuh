@@ -20,6 +20,8 @@
 //   launch kernels from a kernel               Launcher                nested.cuh
 //   overlap with the previous kernel           Predecessor             predecessor.cuh
 //
+// A `__global__` function of your own gets a Watch or a Grid from a Handle (handle.cuh).
+//
 // Every wait can fail, and then returns false: watch.cuh says when. Nothing in gpu_sync/detail/, or
 // in the namespaces `detail`, `abi` and `platform`, is public.
 #pragma once
@@ -31,6 +33,7 @@
 #include "gpu_sync/fence.cuh"
 #include "gpu_sync/grid.cuh"
 #include "gpu_sync/group.cuh"
+#include "gpu_sync/handle.cuh"
 #include "gpu_sync/kernel.cuh"
 #include "gpu_sync/mapped.cuh"
 #include "gpu_sync/nested.cuh"

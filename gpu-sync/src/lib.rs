@@ -202,13 +202,14 @@ pub use self::runtime::memory::{
 };
 pub use self::runtime::partition::{Granularity, Partition};
 pub use self::runtime::stream::{Priority, Stream};
+pub use self::untyped::handle::{GridShape, Handle, RawHandle};
 
 /// What [`kernels!`] expands to, and what the simulator needs. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::{bad_variable, invalid};
     pub use crate::kernel::module::format::{
-        Code, Compression, Cubin, FATBIN_MAGIC, fatbin_entries,
+        ARCHIVE_MAGIC, Code, Compression, Cubin, FATBIN_MAGIC, archive_parts, fatbin_entries,
     };
     pub use crate::kernel::module::{Declared, Foreign, Image, argument_offsets};
     pub use crate::kernel::pointer::VolatilePointer;
@@ -238,6 +239,7 @@ static_assertions::assert_impl_all!(GraphBuilder: Send);
 static_assertions::assert_impl_all!(Job: Send, Sync);
 static_assertions::assert_impl_all!(Service<u32, u32>: Send, Sync);
 static_assertions::assert_impl_all!(Plan: Send, Sync);
+static_assertions::assert_impl_all!(Handle: Send, Sync);
 static_assertions::assert_impl_all!(Module: Send, Sync);
 static_assertions::assert_impl_all!(PointerTable<*mut f32>: Send, Sync);
 static_assertions::assert_impl_all!(TensorMap<*const f32>: Send, Sync);

@@ -37,7 +37,7 @@ fn layer_of(header: &str) -> Layer {
             Layer::Waits
         }
         "grid" | "team" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
-        "kernel" | "nested" => Layer::Entry,
+        "kernel" | "nested" | "handle" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,
         _ => Layer::Primitives,
     }

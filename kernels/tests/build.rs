@@ -41,6 +41,7 @@ fn plain_images() -> Vec<Kernels> {
         "floats",
         "groups",
         "guards",
+        "handles",
         "inheritance",
         "interop",
         "named_barriers",

@@ -50,6 +50,7 @@ pub(crate) const FAULT_OVERFLOW: u32 = 19;
 pub(crate) const FAULT_OUT_OF_TURN: u32 = 20;
 pub(crate) const FAULT_SPIN: u32 = 21;
 pub(crate) const FAULT_GRID_SYNC: u32 = 22;
+pub(crate) const FAULT_WRONG_SHAPE: u32 = 23;
 pub(crate) const WAIT_PROGRESS_INDEX: u32 = 0;
 pub(crate) const WAIT_PROGRESS_EXPECTED: u32 = 8;
 pub(crate) const WAIT_PROGRESS_SEEN: u32 = 16;

@@ -19,7 +19,7 @@ use crate::{Function, Module, Opcode, Operand, SourceLines, Space, Statement, Va
 pub(super) const SHARED_STATE: &str = "gpu_sync_shared_state";
 
 /// Comes before the name of a `GPU_SYNC_KERNEL`, in the symbol of its entry.
-pub(super) const ENTRY_PREFIX: &str = "gpu_sync_kernel_";
+pub const ENTRY_PREFIX: &str = "gpu_sync_kernel_";
 const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 
 /// Instructions that need every warp of a warpgroup, or hold something that an exit does not free.

@@ -55,6 +55,7 @@ use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use self::calls::CallGraph;
+pub use self::kernel::ENTRY_PREFIX;
 pub use self::manifest::{Manifest, PollSite, Polled};
 use crate::waits::Search;
 use crate::{Function, Module};

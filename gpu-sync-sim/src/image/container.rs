@@ -1,20 +1,17 @@
 //! Finds the PTX and the cubin in an image.
-//!
-//! `gpu-sync-build` makes an *archive*: [`ARCHIVE_MAGIC`], the length of the rest, and then parts,
-//! each after its own length. Lengths are little-endian and have 8 bytes. A part is the PTX of one
-//! source file, or the fatbin that was built for real GPUs.
 
 use std::borrow::Cow;
 use std::ffi::CStr;
 use std::io::Read;
 use std::slice;
 
-use gpu_sync::__private::{Code, Compression, FATBIN_MAGIC, fatbin_entries};
+use gpu_sync::__private::{
+    ARCHIVE_MAGIC, Code, Compression, FATBIN_MAGIC, archive_parts, fatbin_entries,
+};
 use object::elf::ELFMAG;
 
 use super::LoadError;
 
-const ARCHIVE_MAGIC: [u8; 8] = *b"GPUSYNC1";
 /// An archive and a fatbin both have a header of this size, which ends in the length of the rest.
 const HEADER_BYTES: usize = 16;
 
@@ -62,12 +59,7 @@ pub(super) fn open(image: &[u8], architecture: u32) -> Result<Contents<'_>, Load
         return Ok(Contents { modules: vec![image.into()], cubin: None, is_archive: false });
     }
     let mut contents = Contents { modules: Vec::new(), cubin: None, is_archive: true };
-    let mut rest = &image[HEADER_BYTES..];
-    while let Some((length, tail)) = rest.split_first_chunk() {
-        let part;
-        (part, rest) = tail
-            .split_at_checked(u64::from_le_bytes(*length) as usize)
-            .ok_or(LoadError::Malformed)?;
+    for part in archive_parts(image).ok_or(LoadError::Malformed)? {
         match part.starts_with(&FATBIN_MAGIC) {
             true => contents.cubin = best_entry(part, architecture, false)?,
             false => contents.modules.push(part.into()),

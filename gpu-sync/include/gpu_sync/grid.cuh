@@ -9,6 +9,10 @@
 
 namespace gpu_sync {
 
+namespace detail {
+class ScopedGrid;
+}  // namespace detail
+
 // An all-reduce at which the block has arrived. Pass it to `Grid::all_reduce_wait`.
 template <class Op, bool kOrdered, class Values>
 class [[nodiscard]] PendingAllReduce {
@@ -115,6 +119,7 @@ class Grid {
   GPU_SYNC_INLINE Team& column() { return column_; }
 
  private:
+  friend class detail::ScopedGrid;
   friend struct detail::Context;
 
   using Halves = detail::Halves;

@@ -45,6 +45,8 @@ class Deadline {
 namespace detail {
 class Barrier;
 class Endpoint;
+class GridWatch;
+class ScopedWatch;
 struct Context;
 }  // namespace detail
 
@@ -94,6 +96,8 @@ class Watch {
  private:
   friend class detail::Barrier;
   friend class detail::Endpoint;
+  friend class detail::GridWatch;
+  friend class detail::ScopedWatch;
   friend struct detail::Context;
 
   // A kernel whose waits all succeed at once must still notice a stop. So one wait in

@@ -230,7 +230,8 @@ pub enum Error {
         reason: String,
     },
 
-    /// A launch configuration breaks a limit of the device, the kernel or its declaration.
+    /// A launch configuration breaks a limit of the device, the kernel or its declaration. It is
+    /// sticky if a kernel was launched in another shape than its [`Handle`](crate::Handle) is for.
     #[error("cannot plan `{kernel}`: {reason}")]
     #[non_exhaustive]
     InvalidPlan {
@@ -454,6 +455,26 @@ pub fn invalid(what: &'static str, reason: String) -> Error {
 }
 
 impl Error {
+    /// The kernel that failed, was refused or was waited for. For [`Error::WaiterLive`] and
+    /// [`Error::InUse`], it is the kernel that was in the way.
+    pub fn kernel(&self) -> Option<&'static str> {
+        match *self {
+            Self::Stalled(ref stall) => Some(stall.kernel()),
+            Self::BadIndex(ref bad_index) => Some(bad_index.kernel()),
+            Self::DoesNotFit(ref shortfall) => Some(shortfall.kernel()),
+            Self::WouldStall { work: kernel, .. } | Self::TimedOut { kernel, .. } => kernel,
+            Self::Declaration { kernel, .. }
+            | Self::InvalidPlan { kernel, .. }
+            | Self::WaiterLive { waiter: kernel, .. }
+            | Self::InUse { kernel }
+            | Self::PartialBlock { kernel, .. }
+            | Self::OutOfTurn { kernel, .. }
+            | Self::Overflow { kernel, .. }
+            | Self::LaunchLost { kernel, .. } => Some(kernel),
+            _ => None,
+        }
+    }
+
     /// The file and line of the wait that passed its deadline, or of the kernel's mistake.
     ///
     /// ```

@@ -339,6 +339,17 @@ impl Error {
             Some(abi::Fault::PartialBlock) => {
                 return Self::PartialBlock { kernel, site, present: raw.value, threads: raw.bound };
             }
+            Some(abi::Fault::WrongShape) => {
+                let abi::Report { value: blocks, bound: threads, .. } = *raw;
+                let reason = match blocks {
+                    0 => format!("its handle was made for a watch, but {site} needs a grid's"),
+                    _ => format!(
+                        "its handle was made for {blocks} blocks of {threads} threads, but the grid \
+                         in {site} was launched in another shape"
+                    ),
+                };
+                return Self::InvalidPlan { kernel, reason };
+            }
             Some(abi::Fault::Launch) => {
                 let code = raw.value as u32;
                 return Self::LaunchLost { kernel, site, code, lost: raw.lost_launches };
@@ -489,7 +500,7 @@ mod tests {
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };
             let message = Error::from_report(&report, is_complete, |_| ("k", SpinLoops::NONE)).to_string();
-            prop_assert!(message.starts_with("`k` ") && !message.contains(char::is_control));
+            prop_assert!(message.contains("`k`") && !message.contains(char::is_control));
         }
     }
 }

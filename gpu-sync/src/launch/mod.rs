@@ -31,5 +31,5 @@ pub(crate) use self::owned_graph::OwnedGraph;
 pub(crate) use self::persistent::{LaunchStream, PersistentLaunch, Relaunch};
 pub use self::persistent_config::{Footprint, Items, Resident};
 pub use self::plan::Plan;
-pub(crate) use self::spec::{LaunchSpec, waits_of};
+pub(crate) use self::spec::{LaunchSpec, replayed_header, waits_of};
 pub use self::variants::Variants;

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use bytemuck::Zeroable;
+
 use super::SyncDomain;
 use super::config::Settings;
 use super::geometry::Geometry;
@@ -18,7 +20,9 @@ use crate::occupancy::GridDemand;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
 use crate::runtime::admission::{ForeignWaiter, Urgency, WaitSet};
+use crate::runtime::deadline::Deadline;
 use crate::runtime::device::LaunchReservation;
+use crate::runtime::kernel_name::KernelName;
 use crate::runtime::stream::{StartLimit, Stream, Submission, Waits};
 
 #[derive(Debug)]
@@ -51,6 +55,10 @@ impl LaunchSpec {
         &self.settings.persistent_config
     }
 
+    pub(crate) fn deadline(&self) -> Deadline {
+        self.settings.deadline
+    }
+
     /// Whether one of its blocks can stall while others have not started. It then counts those
     /// that have, for the report.
     pub(crate) fn counts_started_blocks(&self) -> bool {
@@ -69,18 +77,10 @@ impl LaunchSpec {
         let blocks = self.geometry.grid.count();
         let new_state = || GridState::new(stream, blocks, self.settings.counter_origin, ready);
         let grid_state = self.layout().has(Flag::Grid).then(new_state).transpose()?;
-        let scale = stream.gpu().deadline_scale();
         let header = abi::Launch {
-            state: stream.timeline().status_state(),
-            record: stream.timeline().status_page.address(),
             counters: grid_state.as_ref().map_or(0, GridState::address),
-            sequence: abi::REPLAYED,
-            deadline_ns: scale.nanoseconds(self.settings.deadline),
-            deadline_scale: scale.factor(),
-            kernel: self.function.name.id,
-            group: 0,
-            member: 0,
             capacity: self.geometry.demand.capacity,
+            ..replayed_header(stream, self.function.name, self.settings.deadline)
         };
         Ok((header, grid_state))
     }
@@ -214,6 +214,24 @@ impl LaunchSpec {
             false => "no spin loop was found in it, or its build has `bound_waits(false)`",
         });
         ForeignWaiter { kernel: self.name(), planned_by: self.planned_by, deadline, why_no_line }
+    }
+}
+
+/// The header of a kernel that reports to `stream`, and has no sequence number or state of its own.
+pub(crate) fn replayed_header(
+    stream: &Stream,
+    kernel: KernelName,
+    deadline: Deadline,
+) -> abi::Launch {
+    let scale = stream.gpu().deadline_scale();
+    abi::Launch {
+        state: stream.timeline().status_state(),
+        record: stream.timeline().status_page.address(),
+        sequence: abi::REPLAYED,
+        deadline_ns: scale.nanoseconds(deadline),
+        deadline_scale: scale.factor(),
+        kernel: kernel.id,
+        ..Zeroable::zeroed()
     }
 }
 

@@ -50,4 +50,8 @@ impl GridState {
     pub(crate) fn address(&self) -> Address {
         self.0.as_raw()
     }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.len()
+    }
 }

@@ -159,12 +159,10 @@ impl<'a> Argument<'a> {
             Content::Mapped(..) => kind.is_pointer() || kind == Kind::Mapped,
             _ => kind == self.kind(),
         };
-        // A struct cannot stand for a number of its size: nobody has vouched that it is one.
         let is_of_element = match self.content {
             Content::Null => true,
             _ if kind.is_pointer() && element == Element::VOID => true,
-            _ if element.class() == Class::Other => self.element.matches(element),
-            _ => self.element == element,
+            _ => self.element.suits(element),
         };
         if !(is_of_kind && is_of_element) {
             return Err(self.mismatch(parameter));

@@ -6,7 +6,7 @@ use super::{Argument, Element};
 use crate::error::{Error, MemoryKind, Result};
 use crate::runtime::completion::Completion;
 use crate::runtime::device::Gpu;
-use crate::runtime::memory::{self, Slice};
+use crate::runtime::memory::{self, Slice, SliceMut};
 use crate::runtime::stream::Stream;
 
 /// A [`Buffer`](crate::Buffer) whose element type is known only at run time. Its uses are ordered,
@@ -100,6 +100,26 @@ impl Buffer {
         stream.read(&self.bytes, bytes)
     }
 
+    /// Its bytes, to be written, for a caller that cannot prove that it has the only reference.
+    ///
+    /// # Safety
+    ///
+    /// No call on another thread uses the buffer while the result is in use.
+    pub unsafe fn as_bytes_mut_unchecked(&self) -> SliceMut<'_, u8> {
+        SliceMut(Slice::from(&self.bytes))
+    }
+
+    /// An argument that a kernel may write, for such a caller.
+    ///
+    /// # Safety
+    ///
+    /// If the kernel writes it, as for [`as_bytes_mut_unchecked`](Self::as_bytes_mut_unchecked).
+    #[inline]
+    pub unsafe fn as_argument_mut_unchecked(&self) -> Argument<'_> {
+        self.argument(true)
+    }
+
+    #[inline]
     fn argument(&self, is_writable: bool) -> Argument<'_> {
         Argument::memory(Slice::from(&self.bytes).region(), self.len, self.element, is_writable)
     }

@@ -39,6 +39,7 @@ mod argument;
 mod buffer;
 mod channel;
 mod foreign_stream;
+pub(crate) mod handle;
 mod inference;
 mod kernel;
 mod mapped;

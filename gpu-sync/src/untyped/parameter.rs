@@ -64,6 +64,13 @@ impl Element {
         self.size
     }
 
+    /// Whether a value of this type can be passed for `taken`. A struct cannot stand for a number
+    /// of its size, since nobody has vouched that it is one.
+    #[inline]
+    pub fn suits(self, taken: Self) -> bool {
+        if taken.class() == Class::Other { self.matches(taken) } else { self == taken }
+    }
+
     /// The most that the device's loads can need. An image does not record a type's alignment.
     pub(super) fn alignment(self) -> u64 {
         if self.size == 0 { 1 } else { 1 << self.size.trailing_zeros().min(4) }

@@ -38,6 +38,7 @@ mod graphs;
 mod green_streams;
 mod groups;
 mod guards;
+mod handles;
 mod hardware_queues;
 mod hazards;
 mod held;

@@ -99,6 +99,8 @@ enum class Fault : uint32_t {
   // the address, the pointer that the address derives from, and the value.
   kSpin,
   kGridSync,
+
+  kWrongShape,  // `value` and `bound` are the blocks and the threads that a handle was made for.
 };
 
 // Why a block did not arrive at a grid's barrier or all-reduce.
@@ -546,6 +548,15 @@ struct Launch {
   GroupState* group;     // Null outside a group.
   uint32_t member;
   uint32_t capacity;  // The blocks that fit on the device, or in the partition.
+};
+
+// What a user's own `__global__` function takes. Its launches count as a graph's.
+struct RawHandle {
+  uint32_t version;
+  // These two are the shape that a grid's state was made for, or else 0.
+  uint32_t threads;
+  uint64_t blocks;
+  Launch launch;
 };
 
 // As `Launch::kernel`, it makes the entry return at once.

@@ -77,6 +77,19 @@ struct Context {
         owns_report, for_each_tagged);
   }
 
+  // These two are the halves of `run`, for a grid in a user's own `__global__` function.
+  GPU_SYNC_INLINE static void begin(Watch& watch, Grid& grid) {
+    Group group(watch);
+    Context{watch.reporter_, watch, grid, group}.enter<true>();
+  }
+
+  GPU_SYNC_INLINE static void end(Watch& watch, Grid& grid) {
+    Group group(watch);
+    grid.leave();
+    Context{watch.reporter_, watch, grid, group}.finish<true, true, false>(
+        watch.reporter_.owns_report(), [](auto) {});
+  }
+
   Reporter& reporter;
   Watch& watch;
   Grid& grid;

@@ -261,6 +261,9 @@ GPU_SYNC_INLINE uint32_t nanoseconds() {
   return now;
 }
 
+// Ends the thread, with no destructor run.
+GPU_SYNC_INLINE void exit() { asm volatile("exit;"); }
+
 // The SM's count of cycles.
 GPU_SYNC_INLINE uint32_t cycles() {
   uint32_t now;

@@ -129,6 +129,7 @@ pub(crate) enum Fault {
     OutOfTurn = 20,
     Spin = 21,
     GridSync = 22,
+    WrongShape = 23,
 }
 
 impl Fault {
@@ -156,6 +157,7 @@ impl Fault {
             20 => Some(Self::OutOfTurn),
             21 => Some(Self::Spin),
             22 => Some(Self::GridSync),
+            23 => Some(Self::WrongShape),
             _ => None,
         }
     }
@@ -669,6 +671,16 @@ pub(crate) struct Launch {
     pub(crate) capacity: u32,
 }
 const _: () = assert!(size_of::<Launch>() == 64);
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RawHandle {
+    pub(crate) version: u32,
+    pub(crate) threads: u32,
+    pub(crate) blocks: u64,
+    pub(crate) launch: Launch,
+}
+const _: () = assert!(size_of::<RawHandle>() == 80);
 
 pub(crate) const WARM_UP: u32 = 0xffffffff;
 

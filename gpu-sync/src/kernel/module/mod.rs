@@ -100,8 +100,8 @@ impl Module {
         })
     }
 
-    /// Loads a fatbin, a cubin or PTX. `name` is for messages. The [spin loops](crate::SpinLoops) in
-    /// PTX get deadlines.
+    /// Loads a fatbin, a cubin, PTX, or what `gpu-sync compile` has made. `name` is for messages. The
+    /// [spin loops](crate::SpinLoops) in the last two have deadlines.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -124,13 +124,22 @@ impl Module {
     /// - [`Error::WaiterLive`] if a [waiter](crate#waiters) does not end in time.
     #[doc(alias("cuModuleLoadData", "PTX", "cubin", "fatbin"))]
     pub unsafe fn from_bytes(gpu: Gpu, name: &str, bytes: &[u8]) -> Result<Self> {
-        let load = |bytes: &[u8], rewritten| {
-            let image = CheckedImage::new(bytes)
-                .map_err(|reason| Error::Image { image: name.into(), reason })?;
-            Self::open(gpu, name, None, PrintfCallers::of(image.bytes()), rewritten, |current| {
+        let malformed = |reason| Error::Image { image: name.into(), reason };
+        let open = |image: &CheckedImage, printf_callers, rewritten| {
+            Self::open(gpu, name, None, printf_callers, rewritten, |current| {
                 // SAFETY: its headers have been checked, and the caller vouches for the rest.
                 Ok((unsafe { current.load_module(name, image.bytes()) }?, None))
             })
+        };
+        if bytes.starts_with(&format::ARCHIVE_MAGIC) {
+            let (image, fatbin) =
+                CheckedImage::of_archive(bytes, gpu.is_simulated()).map_err(malformed)?;
+            let printf_callers = fatbin.map_or(PrintfCallers::NONE, PrintfCallers::of);
+            return open(&image, printf_callers, Rewritten::default());
+        }
+        let load = |bytes: &[u8], rewritten| {
+            let image = CheckedImage::new(bytes).map_err(malformed)?;
+            open(&image, PrintfCallers::of(image.bytes()), rewritten)
         };
         let Some(ptx) = format::ptx_in(bytes) else {
             return load(bytes, Rewritten::of_machine_code());

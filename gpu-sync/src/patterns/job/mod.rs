@@ -241,6 +241,15 @@ impl Job {
     ///
     /// As for [`Completion::wait`]. Soon after the first failure, no more items start.
     pub fn wait(self) -> Result<()> {
+        self.wait_until_done()
+    }
+
+    /// As [`wait`](Self::wait), for a job that several threads share.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    pub fn wait_until_done(&self) -> Result<()> {
         self.resume_for_wait();
         self.wait_for(Duration::MAX)
     }

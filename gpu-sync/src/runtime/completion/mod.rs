@@ -218,7 +218,8 @@ impl Stream {
         self.tail().into()
     }
 
-    /// Waits for all the work queued so far, a borrowed stream's owner's too.
+    /// Waits for all the work queued so far. That includes a borrowed stream's owner's, and any that was
+    /// queued through [`as_raw`](Self::as_raw).
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;

@@ -105,10 +105,14 @@ impl Gpu {
 
     /// This is a synchronising call.
     pub(super) fn drop_owners(self) {
-        let values = mem::take(&mut self.0.retired_owners.lock().values);
-        for value in values {
-            rank::unchecked(|| drop(value));
-            trace::released("owner", None);
+        // A value may hold an `Owner` itself, as a foreign stream's does. To go on until none is
+        // left would let other threads keep the gap open.
+        for _ in 0..2 {
+            let values = mem::take(&mut self.0.retired_owners.lock().values);
+            for value in values {
+                rank::unchecked(|| drop(value));
+                trace::released("owner", None);
+            }
         }
     }
 }

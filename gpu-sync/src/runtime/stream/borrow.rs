@@ -2,8 +2,8 @@
 
 use super::{Ownership, Shared, Stream, Timeline, Work, keep_alive};
 use crate::base::sync::{Arc, Mutex, Weak, rank};
-use crate::driver::RawStream;
 use crate::driver::pool::Lease;
+use crate::driver::{RawStream, fork};
 use crate::error::{Error, Result};
 use crate::runtime::device::{Gpu, KeepAlive, Owner, StreamPool};
 
@@ -101,9 +101,10 @@ impl Stream {
         Ok(())
     }
 
-    /// Makes all that a borrowed stream's owner has queued so far count as work of ours.
+    /// Makes all that others have queued so far, through the driver's handle, count as work of ours.
     pub(crate) fn include_foreign_work(&self) -> Result<()> {
-        if self.timeline().is_borrowed() {
+        fork::check()?;
+        if self.timeline().is_borrowed() || self.0.queue.lock().is_handle_exposed {
             self.accept(Work::bare())?.note_printf(true);
         }
         Ok(())

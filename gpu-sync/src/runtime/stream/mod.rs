@@ -45,7 +45,7 @@ use crate::base::abi;
 use crate::base::backoff;
 use crate::base::sync::{Arc, Mutex, rank};
 use crate::driver::pool::Lease;
-use crate::driver::{CUstream, Current, Pattern, RawStream, fork};
+use crate::driver::{Address, CUstream, Current, Pattern, RawStream, fork};
 use crate::error::{Error, Result};
 use crate::occupancy::Limits;
 use crate::runtime::device::{Gpu, KeepAlive, Retired, StreamPool};
@@ -153,7 +153,7 @@ impl Stream {
         let priority = Priority(level);
         timeline.gpu.admission().count_streams(1);
         let stream = Stream(Arc::new(Shared { timeline, priority, queue, partition_guard }), None);
-        stream.submit(Work::bare(), |submission| zero_status_state(submission))?;
+        stream.submit(Work::bare(), |submission| zero_states(submission))?;
         Ok(stream)
     }
 
@@ -290,6 +290,21 @@ impl Stream {
         keep_alive(self.timeline(), value);
     }
 
+    /// Has each restart zero that memory, or with `None` no longer.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays allocated until this is called with `None`, and the work that has been
+    /// queued by then has ended.
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn zero_on_restart(&self, address: Address, bytes: Option<usize>) {
+        let states = &mut self.0.queue.lock().zeroed_on_restart;
+        match bytes {
+            Some(bytes) => states.insert(address, bytes),
+            None => states.remove(&address),
+        };
+    }
+
     /// Starts a new epoch in place of `failed`, and returns its failure. Gives `None`, without
     /// waiting, if work is still queued or another thread has done it.
     pub(crate) fn restart(&self, failed: &Arc<Epoch>) -> Result<Option<Error>> {
@@ -301,7 +316,7 @@ impl Stream {
         }
         let failure = failed.outcome_with_recorded(last).err();
         submission.take_sequence_number();
-        zero_status_state(&submission)?;
+        zero_states(&submission)?;
         failed.close();
         submission.queue.epoch = Epoch::new(Arc::clone(self.timeline()));
         submission.queue.next_replay = Default::default();
@@ -322,11 +337,15 @@ impl Drop for LoanGuard<'_> {
 }
 
 #[allow(unsafe_code)]
-fn zero_status_state(submission: &Submission<'_>) -> Result<()> {
-    let state = submission.timeline.status_state();
-    let bytes = size_of::<abi::StatusState>();
-    // SAFETY: the state is that large, and the timeline keeps it until its work has ended.
-    unsafe { submission.enter()?.fill(state, bytes, Pattern::Byte(0), submission.stream()) }
+fn zero_states(submission: &Submission<'_>) -> Result<()> {
+    let own = (submission.timeline.status_state(), size_of::<abi::StatusState>());
+    let others = submission.queue.zeroed_on_restart.iter().map(|(&state, &bytes)| (state, bytes));
+    let current = submission.enter()?;
+    // SAFETY: each state is that large. The timeline keeps its own until its work has ended, and the
+    // caller of `zero_on_restart` keeps each of the others.
+    others.chain([own]).try_for_each(|(state, bytes)| unsafe {
+        current.fill(state, bytes, Pattern::Byte(0), submission.stream())
+    })
 }
 
 impl fmt::Debug for Stream {

@@ -1,5 +1,7 @@
 //! A locked stream, and the piece of work that is being queued on it.
 
+use std::collections::BTreeMap;
+
 use super::follow::Followed;
 use super::held::HeldQueue;
 use super::replays::Run;
@@ -7,7 +9,7 @@ use super::staging::Staging;
 use super::{Epoch, Timeline};
 use crate::base::abi;
 use crate::base::sync::{Arc, MutexGuard};
-use crate::driver::{Current, RawStream};
+use crate::driver::{Address, Current, RawStream};
 use crate::error::{LongWait, Result};
 use crate::runtime::admission::StreamPosition;
 
@@ -41,6 +43,8 @@ pub(super) struct Queue {
     pub(super) unchecked: Option<(u64, u64)>,
     /// The replay that would continue the epoch's last run.
     pub(super) next_replay: Run,
+    /// The address and size of each state that a failed launch may not have restored.
+    pub(super) zeroed_on_restart: BTreeMap<Address, usize>,
     /// Where a launch's parameter is put together.
     parameter: Box<[u8; abi::MAX_PARAMETER_BYTES]>,
 }
@@ -64,6 +68,7 @@ impl Queue {
             is_stopped: false,
             unchecked: None,
             next_replay: Run::default(),
+            zeroed_on_restart: BTreeMap::new(),
         }
     }
 

@@ -3,6 +3,7 @@
 
 #![allow(missing_docs, reason = "what is public here is so only for the simulator")]
 
+mod archive;
 mod cubin;
 mod fatbin;
 mod ptx;
@@ -11,6 +12,7 @@ mod tests;
 
 use object::elf::ELFMAG;
 
+pub use self::archive::{MAGIC as ARCHIVE_MAGIC, parts as archive_parts};
 pub use self::cubin::Cubin;
 pub use self::fatbin::{MAGIC as FATBIN_MAGIC, entries as fatbin_entries};
 use crate::occupancy::Violation;
@@ -30,9 +32,34 @@ impl CheckedImage {
         } else {
             image = ptx::text(image).ok_or("it is not a fatbin, a cubin, or PTX in UTF-8")?;
         }
+        Ok(Self::copy_of(image))
+    }
+
+    /// Takes from an archive what the device runs. Also gives the archive's fatbin, if it has one.
+    pub(super) fn of_archive(
+        archive: &[u8],
+        is_simulated: bool,
+    ) -> Result<(Self, Option<&[u8]>), Violation> {
+        let parts = archive::parts(archive).ok_or("it is cut short or corrupt")?;
+        let (fatbins, simulated): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| part.starts_with(&fatbin::MAGIC));
+        let fatbin = fatbins.first().copied();
+        let for_gpus = fatbin.map(Self::new).transpose()?;
+        let image = match is_simulated {
+            true if simulated.is_empty() => Err(
+                "it has no code for the simulator. Build it with `gpu-sync compile --simulator`, or \
+                 with `SIMULATOR` in CMake",
+            ),
+            true => Ok(Self::copy_of(archive)),
+            false => for_gpus.ok_or("it was built for the architecture `none`, and so for no GPU"),
+        };
+        Ok((image?, fatbin))
+    }
+
+    fn copy_of(image: &[u8]) -> Self {
         let mut words = vec![0; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
-        Ok(Self(words))
+        Self(words)
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
