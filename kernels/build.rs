@@ -20,8 +20,7 @@ fn baseline(name: &str) -> Kernels {
     kernels
 }
 
-fn main() {
-    toolkit::provide();
+fn examples() -> Vec<Kernels> {
     let examples = [
         "solver",
         "bfs",
@@ -40,7 +39,12 @@ fn main() {
     let mut quicksort = image("src", "quicksort");
     quicksort.device_link(true).flag("-Xfatbin=-compress-all");
     images.push(quicksort);
+    images
+}
 
+fn main() {
+    toolkit::provide();
+    let mut images = if cfg!(feature = "examples") { examples() } else { Vec::new() };
     if cfg!(feature = "assorted") {
         images.push(image("src", "assorted"));
     }

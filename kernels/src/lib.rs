@@ -88,6 +88,7 @@ pub struct Tile {
     index: [u32; 4],
 }
 
+#[cfg(feature = "examples")]
 gpu_sync::kernels! {
     /// Kernels that are parked on a flag, and one that releases them.
     // SAFETY: each touches only its arguments, and every index is checked.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use gpu_sync::{Blocks, Buffer, Config, Cooperative, Error, Gpu, Group, Resident, Result, Stream};
 use gpu_sync_kernels::assorted::{self, Kernels};
 
-use crate::device::remedy_for;
-use crate::environment;
-use crate::report::{Entry, Log};
+use super::device::remedy_for;
+use super::environment;
+use super::report::{Entry, Log};
 
 /// The host's timeout for each check's microseconds of work. It holds even if deadlines are off.
 const LIMIT: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use crate::report::{Entry, Report};
+use super::report::{Entry, Report};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Marks the end of the examiner's output. The pipe may not close, since a process that the
@@ -53,7 +53,9 @@ fn start(output: &PipeWriter) -> io::Result<Child> {
         libc::signal(libc::SIGCHLD, libc::SIG_DFL)
     };
     let mut command = Command::new(env::current_exe()?);
-    command.arg("--examiner").stdin(Stdio::null());
+    // The option goes before any `--`.
+    let arguments = env::args_os().skip(1).filter(|argument| argument != "--");
+    command.args(arguments).arg("--examiner").stdin(Stdio::null());
     command.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()
 }
 

@@ -9,7 +9,7 @@ use gpu_sync::Gpu;
 use gpu_sync_sys::driver::{CUdevice_attribute, CUresult, Driver};
 use serde_json::json;
 
-use crate::report::{Entry, Log};
+use super::report::{Entry, Log};
 
 const UPGRADE: &str = "Install a driver for CUDA 12.5 or later, which is release 555";
 

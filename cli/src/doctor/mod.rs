@@ -1,4 +1,5 @@
-//! Says whether this machine can build and run gpu-sync programs, and what to do if it cannot.
+//! `gpu-sync doctor` says whether this machine can build and run gpu-sync programs, and what to do
+//! if it cannot.
 
 mod device;
 mod driver;
@@ -22,9 +23,9 @@ use self::report::{LAST_STEP, Log};
 /// Each problem and each warning comes with a remedy. The exit status is 1 if there is a problem.
 /// Having no usable GPU is a problem, and the simulator is then tested instead. GPU_SYNC_DEVICE=sim
 /// tests only the simulator.
-#[derive(Parser)]
+#[derive(Debug, Parser)]
 #[command(version)]
-struct Options {
+pub struct Doctor {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -36,21 +37,24 @@ struct Options {
     examiner: bool,
 }
 
-fn main() -> ExitCode {
-    let Options { json, timeout, examiner } = Options::parse();
-    if examiner {
-        supervisor::end_with_parent();
-        examine(&Log);
-        return ExitCode::SUCCESS;
-    }
-    let report = supervisor::examine_within(Duration::from_secs(timeout));
-    gpu_sync_examples::run(|out| {
-        match json {
-            true => writeln!(out, "{:#}", report.to_json())?,
-            false => write!(out, "{report}")?,
+impl Doctor {
+    /// Runs it, and returns the exit status. The program's arguments must be those that it was
+    /// parsed from.
+    pub fn run(&self) -> ExitCode {
+        if self.examiner {
+            supervisor::end_with_parent();
+            examine(&Log);
+            return ExitCode::SUCCESS;
         }
-        report.first_problem().map_or(Ok(()), |problem| Err(problem.into()))
-    })
+        let report = supervisor::examine_within(Duration::from_secs(self.timeout));
+        crate::run(|out| {
+            match self.json {
+                true => writeln!(out, "{:#}", report.to_json())?,
+                false => write!(out, "{report}")?,
+            }
+            report.first_problem().map_or(Ok(()), |problem| Err(problem.into()))
+        })
+    }
 }
 
 fn examine(log: &Log) {

@@ -4,8 +4,8 @@ use gpu_sync::{Error, Gpu};
 use gpu_sync_sys::driver::CUdevice_attribute;
 use serde_json::{Value, json};
 
-use crate::report::{Entry, Log};
-use crate::{driver, self_test};
+use super::report::{Entry, Log};
+use super::{driver, self_test};
 
 /// Describes and tests a device. If it cannot be opened, returns the cause and the remedy.
 pub(crate) fn examine(

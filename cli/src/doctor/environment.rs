@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::report::{Entry, Log};
+use super::report::{Entry, Log};
 
 /// A value's effect, and the remedy, if it is risky.
 type Risk = Option<(&'static str, &'static str)>;

@@ -6,8 +6,8 @@ use std::process::Command;
 use gpu_sync_build::Error;
 use serde_json::json;
 
-use crate::driver::Version;
-use crate::report::{Entry, Log};
+use super::driver::Version;
+use super::report::{Entry, Log};
 
 const OLDEST: Version = Version(12, 0);
 
@@ -72,7 +72,7 @@ fn banner_of(compiler: &mut Command) -> Option<String> {
     #[cfg(unix)]
     unsafe {
         std::os::unix::process::CommandExt::pre_exec(compiler, || {
-            crate::supervisor::end_with_parent();
+            crate::doctor::supervisor::end_with_parent();
             Ok(())
         })
     };
