@@ -50,50 +50,38 @@ fn describe(error: &Error, fields: &Bound<'_, PyDict>) -> PyResult<&'static str>
     if let Some(site) = error.site() {
         set!(fields: file = site.file(), line = site.line());
     }
+    if let Some(kernel) = error.kernel() {
+        set!(fields: kernel = kernel);
+    }
     Ok(match error {
         Error::Stalled(stall) => describe_stall(stall, fields).map(|()| "Stalled")?,
         Error::BadIndex(bad) => {
-            set!(fields: kernel = bad.kernel(), index = bad.index(), length = bad.span_len());
+            set!(fields: index = bad.index(), length = bad.span_len());
             describe_thread(bad.thread(), fields).map(|()| "BadIndex")?
         }
-        Error::PartialBlock { kernel, .. }
-        | Error::OutOfTurn { kernel, .. }
-        | Error::Overflow { kernel, .. }
-        | Error::LaunchLost { kernel, .. } => {
-            set!(fields: kernel = kernel);
-            "KernelError"
-        }
+        Error::PartialBlock { .. }
+        | Error::OutOfTurn { .. }
+        | Error::Overflow { .. }
+        | Error::LaunchLost { .. } => "KernelError",
         Error::Cancelled => "Cancelled",
         Error::Expired { deadline, deadlock, .. } => {
             set!(fields: deadline = deadline.as_secs_f64(), deadlock = deadlock.map(snake_case));
             "Expired"
         }
-        Error::TimedOut { kernel, progress, .. } => {
-            set!(fields: kernel = kernel, progress = snake_case(progress));
+        Error::TimedOut { progress, .. } => {
+            set!(fields: progress = snake_case(progress));
             "TimedOut"
         }
         Error::Closed => "Closed",
         Error::DoesNotFit(shortfall) => {
-            set!(fields: kernel = shortfall.kernel(), needed = shortfall.needed());
+            set!(fields: needed = shortfall.needed());
             set!(fields: capacity = shortfall.capacity(), resource = snake_case(shortfall.resource()));
             "DoesNotFit"
         }
-        Error::WouldStall { work, .. } => {
-            set!(fields: kernel = work);
-            "WouldStall"
-        }
-        Error::WaiterLive { waiter, .. } => {
-            set!(fields: kernel = waiter);
-            "WaiterLive"
-        }
-        Error::Declaration { kernel, .. } => {
-            set!(fields: kernel = kernel);
-            "ArgumentError"
-        }
-        Error::InvalidPlan { kernel, .. } => {
-            set!(fields: kernel = kernel);
-            "InvalidPlan"
-        }
+        Error::WouldStall { .. } => "WouldStall",
+        Error::WaiterLive { .. } => "WaiterLive",
+        Error::Declaration { .. } => "ArgumentError",
+        Error::InvalidPlan { .. } => "InvalidPlan",
         Error::Compile { file, log, .. } => {
             set!(fields: file = file, log = log);
             "CompileError"
@@ -121,7 +109,7 @@ fn describe(error: &Error, fields: &Bound<'_, PyDict>) -> PyResult<&'static str>
 }
 
 fn describe_stall(stall: &Stall, fields: &Bound<'_, PyDict>) -> PyResult<()> {
-    set!(fields: kernel = stall.kernel(), kind = snake_case(stall.kind()), round = stall.round());
+    set!(fields: kind = snake_case(stall.kind()), round = stall.round());
     set!(fields: deadline = stall.deadline().as_secs_f64(), deadlock = stall.deadlock().map(snake_case));
     if let Some(attendance) = stall.attendance() {
         let absent = Vec::from_iter(attendance.absent().iter().map(|absent| absent.block()));

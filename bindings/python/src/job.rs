@@ -1,7 +1,6 @@
 //! Grids that can be shrunk, paused and resumed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use gpu_sync::Error;
 use pyo3::prelude::*;
@@ -67,7 +66,7 @@ impl Job {
     fn wait(&self, py: Python<'_>, timeout: Option<Seconds>) -> PyResult<()> {
         gil::call(py, || match timeout {
             Some(timeout) => self.inner.wait_for(timeout.0),
-            None => self.inner.resume().and_then(|()| self.inner.wait_for(Duration::MAX)),
+            None => self.inner.wait_until_done(),
         })?;
         ledger::check(py)
     }

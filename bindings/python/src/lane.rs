@@ -54,7 +54,7 @@ struct State {
     bytes_since_query: usize,
     /// Its failure has been raised, and it is to be acknowledged before its next use.
     is_raised: bool,
-    /// Replays of another library's graphs report to it.
+    /// Replays of another library's graphs, or its launches with a handle, report to it.
     has_recordings: bool,
 }
 
@@ -205,9 +205,14 @@ impl Lane {
     /// Waits for the failed work to end, and makes the stream work again. One that is being captured
     /// is left for later.
     pub(crate) fn acknowledge(&self, py: Python<'_>) -> PyResult<()> {
+        let has_recordings = self.has_recordings();
         let restarted = gil::release(py, || {
             let stream = self.stream()?;
             match stream.acknowledge() {
+                // A replay on another stream must not overtake the restart.
+                Ok(_) if has_recordings => {
+                    stream.completion().wait().map(|()| Some(stream.completion()))
+                }
                 Ok(_) => Ok(Some(stream.completion())),
                 Err(Error::Invalid { .. }) => Ok(None),
                 Err(error) => Err(error),

@@ -21,6 +21,7 @@ mod errors;
 mod future;
 mod gil;
 mod group;
+mod handle;
 mod job;
 mod lane;
 mod launchers;
@@ -50,6 +51,8 @@ mod _native {
     use crate::future::{Alarm, Future};
     #[pymodule_export]
     use crate::group::Group;
+    #[pymodule_export]
+    use crate::handle::Handle;
     #[pymodule_export]
     use crate::job::Job;
     #[pymodule_export]

@@ -55,7 +55,9 @@ def load(
     name: str | None = None,
     device: _native.Device | None = None,
 ) -> _native.Module:
-    """Loads PTX, a cubin or a fatbin. Only in PTX do the spin loops get deadlines.
+    """Loads PTX, a cubin, a fatbin, or an image from `gpu-sync compile`.
+
+    The spin loops of a cubin or a fatbin get no deadlines.
 
     Args:
         image: Its bytes, the text of PTX, or a path object for a file.

@@ -67,6 +67,34 @@ class Stream:
 # Kernels and plans
 
 @final
+class Handle:
+    @staticmethod
+    def watch(
+        name: str,
+        *,
+        deadline: float | None = None,
+        stream: AnyStream | None = None,
+        device: Device | None = None,
+    ) -> Handle: ...
+    @staticmethod
+    def grid(
+        function: int,
+        config: Cooperative,
+        *,
+        stream: AnyStream | None = None,
+        device: Device | None = None,
+    ) -> Handle: ...
+    def __bytes__(self) -> bytes: ...
+    @property
+    def blocks(self) -> tuple[int, int, int]: ...
+    @property
+    def threads(self) -> tuple[int, int, int]: ...
+    @property
+    def shared_memory(self) -> int: ...
+    def wait(self) -> None: ...
+    def cancel(self) -> None: ...
+
+@final
 class Module:
     def __getattr__(self, name: str, /) -> Kernel: ...
     def __getitem__(self, name: str, /) -> Kernel: ...
