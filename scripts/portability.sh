@@ -7,7 +7,7 @@ readonly header_architectures=(75 80 90 120)
 # Templates make no code until they are used. These use every primitive; the slowest is first.
 readonly covering_kernels=(
   kernels/tests/suite/{reduce,arguments,atomics,attributes,barrier,graphs,groups}.cu
-  kernels/tests/suite/{exchanges,teams,work_queues}.cu
+  kernels/tests/suite/{exchanges,handles,teams,work_queues}.cu
   kernels/tests/suite/{payloads,preempt,service,signals,stalls}.cu
   kernels/src/overlap.cu
   kernels/tests/suite/hopper.cu

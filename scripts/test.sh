@@ -5,7 +5,7 @@
 readonly test_binary_seconds=1200
 # Always selected together. Another selection would change their dependencies' features, and Cargo
 # would then compile every kernel again.
-readonly kernel_packages=("${gpu_packages[@]}" gpu-sync-kernels gpu-sync-fuzz gpu-sync-samples)
+readonly kernel_packages=("${gpu_packages[@]}" gpu-sync-{kernels,fuzz,samples,cli,c})
 
 # A test binary that hangs is ended and named, and the rest still run.
 cargo_test() {
@@ -41,6 +41,7 @@ test_all() {
   GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
     attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
   attempt "kernel doc tests" doc_test "${kernels[@]}"
+  attempt "C and C++ tests" test_cpp
   CARGO=$root/scripts/cargo_for_wheel.sh GPU_SYNC_TESTED_PACKAGES=${libraries[*]} \
     attempt "Python tests" test_python
 }
@@ -50,6 +51,7 @@ test_matching() {
   local package=$1 selection arguments=("${@:2}") names
   case $package in
     gpu-sync-suite) selection=("${kernel_packages[@]/#/--package=}" --test=suite) ;;
+    gpu-sync-cli) selection=("${kernel_packages[@]/#/--package=}" --test=commands) ;;
     gpu-sync) selection=(--package="$package" --features=nvrtc --tests) ;;
     gpu-sync-sys) selection=(--package="$package" --features=runtime --tests) ;;
     gpu-sync-ptx) selection=(--package="$package" --features=waits --tests) ;;
@@ -78,6 +80,8 @@ dev_test() {
     test_all
   elif [[ $1 == -p && ${2:-} == python ]]; then
     attempt "Python tests" test_python "${@:3}"
+  elif [[ $1 == -p && ${2:-} == cpp ]]; then
+    attempt "C and C++ tests" test_cpp "${@:3}"
   elif [[ $1 == -p ]]; then
     (($# > 1)) || die "expected: ./dev test -p PACKAGE [FILTER]"
     test_matching "${@:2}"

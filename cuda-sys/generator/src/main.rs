@@ -1,5 +1,5 @@
-//! Regenerates the checked-in bindings to CUDA and to gpu-sync's device headers, or checks that they
-//! are current: `./dev bindings [--check]`.
+//! Regenerates the checked-in bindings to CUDA and to gpu-sync's device headers, and the C
+//! interface's header, or checks that they are current: `./dev bindings [--check]`.
 
 mod abi;
 
@@ -126,12 +126,21 @@ fn pin_layouts(bindings: &str) -> Result<String> {
     Ok(pinned.into_owned())
 }
 
+fn c_header(package: &Path) -> Result<String> {
+    let config = cbindgen::Config::from_file(package.join("cbindgen.toml"))?;
+    let builder = cbindgen::Builder::new().with_config(config).with_src(package.join("src/lib.rs"));
+    let mut header = Vec::new();
+    builder.generate()?.write(&mut header);
+    Ok(String::from_utf8(header)?)
+}
+
 fn run(cuda_headers: [&str; 2], check_only: bool) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let (abi, numbers) = abi::translate(&root.join("gpu-sync/include/gpu_sync/detail/abi.cuh"))?;
     let mut files = vec![
         ("gpu-sync/src/base/abi/generated.rs".to_owned(), abi),
         ("gpu-sync-ptx/src/rewrite/abi.rs".to_owned(), numbers),
+        ("bindings/c/include/gpu_sync.h".to_owned(), c_header(&root.join("bindings/c"))?),
     ];
     for api in &APIS {
         files.push((format!("cuda-sys/src/{}/types.rs", api.module), api.types(cuda_headers)?));
