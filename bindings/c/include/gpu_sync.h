@@ -209,8 +209,8 @@ typedef struct gpu_sync_group gpu_sync_group;
 // Gives a `Watch` or a `Grid` to a `__global__` function that you launch yourself, any number of
 // times.
 //
-// Launch on the handle's stream, or while that is idle. A stall fails that stream. Destroy the
-// handle at any time after the last launch, or after a graph's last replay has been queued.
+// Launch and replay only on the handle's stream, which a stall fails. Destroy the handle at any time
+// after the last launch, or after a graph's last replay has been queued.
 typedef struct gpu_sync_handle gpu_sync_handle;
 
 // A long kernel that can give up SMs between its items. It runs on streams of its own, and has its
@@ -612,7 +612,8 @@ enum gpu_sync_status gpu_sync_handle_cancel(const struct gpu_sync_handle *handle
 void gpu_sync_handle_destroy(struct gpu_sync_handle *handle);
 
 // Starts a kernel that takes an `Item`, after the work that is queued on its plan's stream. Its
-// failure fails that stream. Any memory of your own must last until it has been waited for.
+// failure fails that stream. Any memory of your own must last until a wait for the job has
+// succeeded, or else until `gpu_sync_job_cancel` and then `gpu_sync_job_wait_for_room` have returned.
 enum gpu_sync_status gpu_sync_job_start(const struct gpu_sync_call *call,
                                         struct gpu_sync_job **result);
 

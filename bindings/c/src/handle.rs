@@ -17,8 +17,8 @@ type RawFunction = c_void;
 /// Gives a `Watch` or a `Grid` to a `__global__` function that you launch yourself, any number of
 /// times.
 ///
-/// Launch on the handle's stream, or while that is idle. A stall fails that stream. Destroy the
-/// handle at any time after the last launch, or after a graph's last replay has been queued.
+/// Launch and replay only on the handle's stream, which a stall fails. Destroy the handle at any time
+/// after the last launch, or after a graph's last replay has been queued.
 pub struct gpu_sync_handle(Handle);
 
 /// The bytes of a kernel's `gpu_sync::Handle` parameter.

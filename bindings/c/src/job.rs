@@ -60,7 +60,8 @@ impl gpu_sync_footprint {
 }
 
 /// Starts a kernel that takes an `Item`, after the work that is queued on its plan's stream. Its
-/// failure fails that stream. Any memory of your own must last until it has been waited for.
+/// failure fails that stream. Any memory of your own must last until a wait for the job has
+/// succeeded, or else until `gpu_sync_job_cancel` and then `gpu_sync_job_wait_for_room` have returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpu_sync_job_start(
     call: Option<&gpu_sync_call>,

@@ -38,7 +38,7 @@ const APIS: [Api; 3] = [
         table: "Driver",
         header: "cudaTypedefs.h",
         functions: include_str!("../driver.txt"),
-        extras: "CUDA_VERSION|CU_MEMHOSTALLOC_.*|CU_GRAPH_COND_ASSIGN_DEFAULT|CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC|CU(graphDependencyType|event_flags|stream_flags|shared_carveout|streamWaitValue_flags|greenCtxCreate_flags|devSmResourceSplit_flags|graphInstantiate_flags|streamUpdateCaptureDependencies_flags|userObject_flags|userObjectRetain_flags|ipcMem_flags)",
+        extras: "CUDA_VERSION|CU_MEMHOSTALLOC_.*|CU_GRAPH_COND_ASSIGN_DEFAULT|CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC|CU(memorytype|graphDependencyType|event_flags|stream_flags|shared_carveout|streamWaitValue_flags|greenCtxCreate_flags|devSmResourceSplit_flags|graphInstantiate_flags|streamUpdateCaptureDependencies_flags|userObject_flags|userObjectRetain_flags|ipcMem_flags)",
     },
     Api {
         module: "runtime",

@@ -87,6 +87,7 @@ function_table! {
         cuModuleUnload: PFN_cuModuleUnload_v2000 = 2000,
         cuOccupancyMaxActiveBlocksPerMultiprocessor: PFN_cuOccupancyMaxActiveBlocksPerMultiprocessor_v6050 = 6050,
         cuOccupancyMaxActiveClusters: PFN_cuOccupancyMaxActiveClusters_v11070 = 11070,
+        cuPointerGetAttribute: PFN_cuPointerGetAttribute_v4000 = 4000,
         cuStreamBatchMemOp: PFN_cuStreamBatchMemOp_v11070 = 11070,
         cuStreamBeginCapture: PFN_cuStreamBeginCapture_v10010 = 10010,
         cuStreamBeginCaptureToGraph: PFN_cuStreamBeginCaptureToGraph_v12030 = 12030,

@@ -101,6 +101,7 @@ entry_points! {
     cuMemFree: PFN_cuMemFree_v3020 => allocation::free_unpooled[A];
     cuMemHostAlloc: PFN_cuMemHostAlloc_v2020 => allocation::allocate_pinned[A, B, C];
     cuMemFreeHost: PFN_cuMemFreeHost_v2000 => allocation::free_pinned[A];
+    cuPointerGetAttribute: PFN_cuPointerGetAttribute_v4000 => allocation::attribute[A, B, C];
     cuMemPoolCreate: PFN_cuMemPoolCreate_v11020 => pool::create[A, B];
     cuMemPoolDestroy: PFN_cuMemPoolDestroy_v11020 => pool::destroy[A];
     cuMemPoolGetAttribute: PFN_cuMemPoolGetAttribute_v11020 => pool::attribute[A, B, C];

@@ -4,10 +4,11 @@ use std::ptr::{self, NonNull};
 
 use gpu_sync_sys::driver::{
     CU_MEMHOSTALLOC_DEVICEMAP, CUmemAllocationType, CUmemLocation, CUmemLocationType,
-    CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool, CUresult,
+    CUmemPool_attribute, CUmemPoolProps_v1, CUmemoryPool, CUmemorytype, CUpointer_attribute,
+    CUresult,
 };
 
-use super::{Context, Current, RawStream, none_on, output};
+use super::{Context, Current, RawStream, none_if_invalid, none_on, output};
 use crate::error::{Error, MemoryKind, Result};
 
 /// An address that the device can use. Pinned memory has the same one on the host.
@@ -78,6 +79,24 @@ impl Current<'_> {
         // SAFETY: this attribute is a `cuuint64_t`.
         unsafe { call!(self, cuMemPoolGetAttribute(pool.0, key, (&raw mut bytes).cast())) }?;
         Ok(bytes)
+    }
+
+    /// The ordinal of the device whose own memory that is, if any.
+    pub(crate) fn device_at(&self, address: Address) -> Result<Option<u32>> {
+        let read = |key| {
+            let mut value = 0u32;
+            // SAFETY: both attributes below have 32 bits.
+            let status = unsafe {
+                call!(self, cuPointerGetAttribute((&raw mut value).cast(), key, address))
+            };
+            none_if_invalid(status.map(|()| value))
+        };
+        match read(CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE)?.map(CUmemorytype) {
+            Some(CUmemorytype::CU_MEMORYTYPE_DEVICE) => {
+                read(CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Gives the pool's unused memory back. A synchronising call.

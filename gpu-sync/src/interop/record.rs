@@ -165,6 +165,7 @@ unsafe fn record(
     let released = Released(Box::new((kept, owner)));
     // This comes first, so that the graph never has the node without what the node uses.
     current.keep_with(&capture, move || gpu.retire(released))?;
+    stream.note_recording();
     if is_direct {
         // SAFETY: the stream is being captured, and the call is of that member's plan.
         return unsafe { members[0].capture(&captured, &mut calls[0]) };

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Behaviour, Kernel};
 use crate::base::abi;
 use crate::base::shape::Shape;
-use crate::driver::{CUfunction, fork};
+use crate::driver::CUfunction;
 use crate::error::{Error, Result, SpinLoops};
 use crate::kernel::module::Module;
 use crate::launch::{Config, Cooperative, replayed_header};
@@ -28,7 +28,8 @@ use crate::runtime::stream::Stream;
 /// launches does, until it is [acknowledged](Stream::acknowledge). The library does not see the
 /// launches, so it does not count them as [waiters](crate#waiters).
 ///
-/// It may be dropped while launches are queued. A graph's replays need it to be kept.
+/// It may be dropped while launches are queued. A graph's replays need it to be kept. If it is
+/// dropped while its stream is being captured, its state and that stream are never released.
 ///
 /// ```
 /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -154,8 +155,8 @@ impl Handle {
 
     /// The kernel's argument. It stays the same for the life of the handle.
     ///
-    /// Each launch or replay that takes it must run on the handle's stream, or while that is idle.
-    /// Launches with one grid's handle must not overlap each other.
+    /// Each launch or replay that takes it must run on the handle's stream. Launches with one grid's
+    /// handle must not overlap each other, as parallel nodes of a graph would.
     pub fn as_raw(&self) -> RawHandle {
         bytemuck::cast(self.raw)
     }
@@ -188,11 +189,9 @@ impl Handle {
         self.completion()?.wait()
     }
 
-    /// Fails its stream with [`Error::Cancelled`], which ends the waits of every launch there.
+    /// [Cancels](Stream::cancel) its stream, which ends the waits of every launch there.
     pub fn cancel(&self) {
-        if !fork::is_child() {
-            self.stream.tail().epoch.cancel_all();
-        }
+        self.stream.cancel();
     }
 }
 

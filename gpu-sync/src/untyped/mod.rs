@@ -81,3 +81,25 @@ use crate::runtime::partition::Partition;
 pub fn partition(gpu: Gpu, sizes: &[u32]) -> Result<Vec<Partition>> {
     Partition::split_all(gpu, sizes)
 }
+
+/// The ordinal of the device whose memory is at `address`, or `None` if it is host memory or unknown
+/// to the driver. `gpu` is any device of that driver.
+///
+/// ```
+/// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+/// use gpu_sync::untyped::device_at;
+///
+/// let x = stream.zeroed::<u32>(4)?;
+/// stream.synchronize()?;
+/// assert_eq!(device_at(gpu, x.as_raw())?, Some(gpu.ordinal()));
+/// assert_eq!(device_at(gpu, (&raw const x).addr() as u64)?, None);
+/// # Ok::<(), gpu_sync::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Error::ContextLost`](crate::Error::ContextLost).
+#[doc(alias = "cuPointerGetAttribute")]
+pub fn device_at(gpu: Gpu, address: u64) -> Result<Option<u32>> {
+    gpu.enter()?.device_at(address)
+}

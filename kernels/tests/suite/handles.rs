@@ -1,11 +1,13 @@
 //! Kernels that take a `Handle`, and that the library does not launch.
 
 use std::ffi::{CStr, c_void};
-use std::ptr;
+use std::time::Duration;
+use std::{ptr, thread};
 
 use gpu_sync::{Absence, Config, Cooperative, Deadline, Error, Handle, Module, Stream, WaitKind};
 use gpu_sync_sys::driver::{CUfunction, CUlaunchConfig};
 
+use crate::groups::{groups, occupy_sms};
 use crate::raw::Raw;
 use crate::recording::ForeignStream;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, line_of};
@@ -129,6 +131,25 @@ fn a_grid_that_does_not_fit_gets_no_handle() -> Test {
     largest.wait()?;
     assert_eq!(rig.stream.download(&out)?[0], blocks * (blocks + 1) / 2);
     Ok(())
+}
+
+#[test]
+fn a_block_that_starts_late_is_not_taken_to_have_exited() -> Test {
+    let rig = Rig::new()?;
+    let kernel = Theirs::find(&rig, c"sum_ranks")?;
+    let others = groups::load(rig.gpu)?;
+    let handle = kernel.grid(&rig.stream, Cooperative::largest().threads(256).deadline(LONG))?;
+    let blocks = handle.shape().unwrap().blocks.count() as u32;
+    let out = rig.stream.zeroed::<u32>(blocks as usize)?;
+    kernel.launch(&handle, [blocks, 256], out.as_raw(), NOBODY)?;
+    handle.wait()?;
+
+    let release = occupy_sms(&rig, &others, rig.sms() / 2)?;
+    kernel.launch(&handle, [blocks, 256], out.as_raw(), NOBODY)?;
+    // Within a second, a wait finds a block that has exited.
+    thread::sleep(Duration::from_millis(1500));
+    release.fill(1);
+    Ok(handle.wait()?)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use gpu_sync::{
     Blocks, Buffer, Completion, Cooperative, Deadline, Error, Mapped, Progress, Stream, WaitKind,
 };
 
-use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, line_of, until_set};
+use crate::rig::{LONG, Rig, SHORT, Test, assert_says, in_own_process, line_of, until, until_set};
 
 gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
@@ -181,6 +181,21 @@ fn a_cancel_at_any_point_ends_a_kernel_that_uses_block_barriers() -> Test {
         assert_eq!(rig.stream.acknowledge()?, Some(Error::Cancelled));
         mix_collectives.launch(&flags, 3)?.wait()?;
     }
+    Ok(())
+}
+
+#[test]
+fn cancelling_a_stream_does_not_hide_its_report() -> Test {
+    let rig = Rig::new()?;
+    let config = Blocks::new(2).threads(4);
+    let poke = stalls::load(rig.gpu)?.poke.plan(&rig.stream, config)?;
+    let mut words = rig.stream.zeroed(1)?;
+    for index in [0, 0, 1] {
+        poke.launch(&mut words, index)?;
+    }
+    until(|| Ok(rig.stream.status().is_err()))?;
+    rig.stream.cancel();
+    assert_fails!(rig.stream.synchronize(), Error::BadIndex(_));
     Ok(())
 }
 

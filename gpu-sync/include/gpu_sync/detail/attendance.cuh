@@ -10,6 +10,18 @@ GPU_SYNC_INLINE abi::BlockState& block_state(const abi::Launch& launch, uint32_t
   return reinterpret_cast<abi::BlockState*>(launch.counters.grid + 1)[block];
 }
 
+// Forgets what the block did in the last launch.
+GPU_SYNC_INLINE void clear(abi::BlockState& state) {
+  platform::store(&state.round, 0u);
+  platform::store(&state.split_arrival, 0u);
+  platform::store(&state.exited, 0u);
+}
+
+GPU_SYNC_INLINE void clear_all_blocks(const abi::Launch& launch) {
+#pragma unroll 1
+  for (uint32_t block = 0; block < grid_blocks(); ++block) clear(block_state(launch, block));
+}
+
 GPU_SYNC_INLINE void* team_cells(const abi::Launch& launch) {
   return &block_state(launch, grid_blocks());
 }
@@ -47,8 +59,9 @@ GPU_SYNC_INLINE WaitPoint wait_point_in(const abi::BlockState& state, uint32_t r
 }
 
 // Looks at one block, chosen by the clock, and says whether it will never come to this wait point.
-// A wait that has lasted kSuspectNs calls this, by when every block has cleared its state from the
-// last launch. A block that has exited may have passed this round, so the caller must poll again.
+// A wait that has lasted kSuspectNs calls this, by when every block's state from the last launch
+// has been cleared. A block that has exited may have passed this round, so the caller must poll
+// again.
 GPU_SYNC_INLINE bool samples_absent_block(const abi::Launch& launch, uint32_t round,
                                           WaitPoint wait_point) {
   const uint32_t hash = platform::nanoseconds() * 2654435769u;

@@ -40,10 +40,7 @@ class Barrier {
 
   GPU_SYNC_INLINE void enter() {
     target_ = static_cast<uint32_t>(state().origin);
-    if (thread_rank() != 0) return;
-    platform::store(&own_state().round, 0u);
-    platform::store(&own_state().split_arrival, 0u);
-    platform::store(&own_state().exited, 0u);
+    if (thread_rank() == 0) clear(own_state());
   }
 
   // Called by the last thread to leave the grid. It restores the state that a launch expects,

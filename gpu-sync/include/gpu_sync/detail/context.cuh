@@ -86,7 +86,7 @@ struct Context {
   GPU_SYNC_INLINE static void end(Watch& watch, Grid& grid) {
     Group group(watch);
     grid.leave();
-    Context{watch.reporter_, watch, grid, group}.finish<true, true, false>(
+    Context{watch.reporter_, watch, grid, group, true}.finish<true, true, false>(
         watch.reporter_.owns_report(), [](auto) {});
   }
 
@@ -94,6 +94,8 @@ struct Context {
   Watch& watch;
   Grid& grid;
   Group& group;
+  // The launch may not be a cooperative one, so a block may start long after the others.
+  bool may_start_late = false;
 
  private:
   template <bool kHasGrid>
@@ -191,6 +193,8 @@ struct Context {
     }
     if (reporter.blocks_started()) *reporter.blocks_started() = 0;
     if constexpr (kHasGrid) grid.barrier().reset();
+    // In the next launch, a block that has yet to start must not seem to have exited.
+    if (may_start_late) clear_all_blocks(launch);
     if (launch.group && !leave_group(*launch.group)) return;
     if (launch.sequence == abi::kReplayed) {
       if (launch.group) show_running(*launch.group, 0);

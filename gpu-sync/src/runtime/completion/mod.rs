@@ -252,6 +252,26 @@ impl Stream {
         self.completion().stream_status()
     }
 
+    /// Fails the stream with [`Error::Cancelled`], unless a kernel has failed it already. That ends
+    /// the waits of all its work, as [`Completion::cancel`] does, and of the launches that take one
+    /// of its [`Handle`](crate::Handle)s or were [recorded](crate::Call::record) from its plans.
+    ///
+    /// ```
+    /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
+    /// let (_never_notified, listener) = stream.host_signals(1)?;
+    /// let mut x = stream.upload(&[1.0])?;
+    /// let plan = kernels.double_when_ready.plan(&stream, gpu_sync::Blocks::new(1).threads(32))?;
+    /// plan.launch(&listener, &mut x)?;
+    /// stream.cancel();
+    /// assert_eq!(stream.acknowledge()?, Some(gpu_sync::Error::Cancelled));
+    /// # Ok::<(), gpu_sync::Error>(())
+    /// ```
+    pub fn cancel(&self) {
+        if !fork::is_child() {
+            self.tail().epoch.cancel_all();
+        }
+    }
+
     /// Makes later work on this stream wait for `other`, and fail if that does. Buffers do this by
     /// themselves; it is for work that shares none.
     ///
@@ -314,6 +334,10 @@ impl Stream {
             }
             epoch.private_launches().iter().try_for_each(wait_until_ended)?;
             if let Some(failure) = self.restart(&epoch)? {
+                // A replay on another stream must not overtake the restart.
+                if self.has_recordings() {
+                    wait_until_ended(&self.tail())?;
+                }
                 return Ok(Some(failure));
             }
         }

@@ -269,9 +269,14 @@ impl Epoch {
     /// other libraries' graphs, which have no sequence number of their own.
     pub(crate) fn cancel_all(&self) {
         let state = self.state.lock();
-        if !state.is_closed {
-            self.timeline.status_page.cancel_from(1);
+        if state.is_closed {
+            return;
         }
+        // A kernel that reports has stopped the stream already, and an earlier cancel would hide it.
+        let status_page = &self.timeline.status_page;
+        let reported =
+            status_page.report_through(u64::MAX).and_then(|_| self.first_failure(&state));
+        status_page.cancel_from(reported.map_or(1, |failure| failure.sequence));
     }
 
     /// Cancels running work that has inherited a failure, if the work at `sequence` is or follows

@@ -290,6 +290,14 @@ impl Stream {
         keep_alive(self.timeline(), value);
     }
 
+    pub(crate) fn note_recording(&self) {
+        self.0.queue.lock().has_recordings = true;
+    }
+
+    pub(crate) fn has_recordings(&self) -> bool {
+        self.0.queue.lock().has_recordings
+    }
+
     /// Has each restart zero that memory, or with `None` no longer.
     ///
     /// # Safety

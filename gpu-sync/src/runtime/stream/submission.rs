@@ -31,6 +31,8 @@ pub(super) struct Queue {
     pub(super) loans: u32,
     /// The user has the driver's handle, and may queue work through it at any time.
     pub(super) is_handle_exposed: bool,
+    /// Launches that were recorded into another library's graph report to it, from any stream.
+    pub(super) has_recordings: bool,
     /// A waiter may be ahead, so admission must check all work.
     pub(super) may_be_blocked: bool,
     /// A foreign waiter that is the last work so far, or 0.
@@ -62,6 +64,7 @@ impl Queue {
             next_marker: MARKER_INTERVAL,
             loans: 0,
             is_handle_exposed: false,
+            has_recordings: false,
             may_be_blocked: false,
             unreported_waiter: 0,
             host_may_have_failed: false,

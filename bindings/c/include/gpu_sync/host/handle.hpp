@@ -58,7 +58,9 @@ class Handle : public detail::Owned<gpu_sync_handle, gpu_sync_handle_destroy> {
   dim3 threads() const { return {info_.threads[0], info_.threads[1], info_.threads[2]}; }
   size_t shared_memory() const { return info_.shared_memory; }
 
-  operator gpu_sync::Handle() const {
+  // The result would outlive the state that it refers to.
+  operator gpu_sync::Handle() const&& = delete;
+  operator gpu_sync::Handle() const& {
     static_assert(sizeof(gpu_sync::Handle) == sizeof(gpu_sync_raw_handle));
     // One that has been moved from or reset throws here, and not in the kernel.
     if (!*this) wait();

@@ -37,6 +37,7 @@ class Buffer : public Resource {
         size_(size) {}
 
   size_t size() const { return size_; }
+  // The library does not see work that uses this pointer, so keep the buffer until that has ended.
   T* data() const { return static_cast<T*>(detail::result_of<void*>(gpu_sync_buffer_data, get())); }
 
   void write(const Stream& stream, const T* source, size_t count, size_t first = 0) {
