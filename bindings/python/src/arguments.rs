@@ -19,7 +19,7 @@ use crate::primitives::Primitive;
 use crate::signals::{LaunchSignals, Listener, Notifier};
 use crate::values::{self, Bytes};
 use crate::words::{Mapped, Word};
-use crate::{errors, stream};
+use crate::{errors, gil, stream};
 
 /// A handle to a primitive, which one launch keeps even if another thread closes the object.
 pub(crate) trait Handle: Send + Sync {
@@ -197,6 +197,13 @@ impl Launch {
         let exchange = protocols.exchange.filter(|_| gpu.is_simulated());
         let array = Array::of(object, protocols, self.order_after.filter(|_| exchange.is_none()))?;
         let Array { owner, address, element, place, is_writable, layout } = array;
+        let place = match place {
+            // The CUDA array interface does not say.
+            Place::Gpu(None) => {
+                Place::Gpu(gil::release(object.py(), || untyped::device_at(gpu, address))?)
+            }
+            known => known,
+        };
         check_place(gpu, place).map_err(PyValueError::new_err)?;
         if !layout.is_contiguous && !kernel.takes_strides {
             return Err(PyValueError::new_err("its strides are not those of a contiguous array"));

@@ -62,7 +62,7 @@ pub(crate) enum Place {
     Host,
     /// Host memory that GPUs can use.
     Pinned,
-    /// With its ordinal, if the array says.
+    /// With its ordinal, if that is known.
     Gpu(Option<u32>),
     /// Managed memory, or another vendor's device, by DLPack's number.
     Other(i32),

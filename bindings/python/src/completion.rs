@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use gpu_sync::Error;
 use pyo3::prelude::*;
 
 use crate::future::Future;
@@ -59,9 +58,7 @@ impl Completion {
     fn cancel(&self, py: Python<'_>) -> PyResult<()> {
         let launch = self.launch(py)?;
         py.detach(|| launch.cancel());
-        if self.lane.unseen_failure() == Some(Error::Cancelled) {
-            self.lane.note_raised(py);
-        }
+        self.lane.note_cancel(py);
         Ok(())
     }
 

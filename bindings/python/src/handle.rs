@@ -1,9 +1,10 @@
 //! Deadlines for kernels that another library launches.
 
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
-use gpu_sync::{Error, GridShape, bytemuck};
+use gpu_sync::{GridShape, bytemuck};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -21,7 +22,7 @@ use crate::{errors, gil, ledger, stream};
 /// while a graph has it.
 #[pyclass(frozen, module = "gpu_sync")]
 pub(crate) struct Handle {
-    inner: gpu_sync::Handle,
+    inner: ManuallyDrop<gpu_sync::Handle>,
     lane: Arc<Lane>,
 }
 
@@ -41,14 +42,31 @@ impl Handle {
             let inner = make(lane.stream()?)?;
             Ok((inner.completion()?, inner))
         })?;
-        // Its launches do not pass through us, just as a graph's replays do not.
-        lane.note_recording();
+        lane.count_handles(1);
+        lane.note_possible_launcher();
         lane.track(py, set_up, Kept::default());
-        Ok(Self { inner, lane })
+        Ok(Self { inner: ManuallyDrop::new(inner), lane })
     }
 
     fn shape(&self, py: Python<'_>) -> PyResult<GridShape> {
         self.inner.shape().ok_or_else(|| errors::invalid(py, "a watch's handle suits any shape"))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
+        Python::attach(|py| {
+            // Another thread may be blocked in a launch, with the stream locked.
+            let launches = py.detach(|| {
+                let stream = inner.stream().clone();
+                drop(inner);
+                stream.completion()
+            });
+            self.lane.count_handles(-1);
+            self.lane.track(py, launches, Kept::default());
+        });
     }
 }
 
@@ -94,6 +112,7 @@ impl Handle {
     }
 
     fn __bytes__<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        self.lane.note_possible_launcher();
         PyBytes::new(py, bytemuck::bytes_of(&self.inner.as_raw()))
     }
 
@@ -117,6 +136,7 @@ impl Handle {
 
     /// Waits for all that is queued on its stream, and raises that work's failure.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        self.lane.note_possible_launcher();
         // A report that has only begun lacks its file, so this waits before it looks for one.
         gil::release(py, || self.inner.wait())?;
         ledger::check(py)
@@ -125,8 +145,6 @@ impl Handle {
     /// Ends the waits of every launch on its stream, and waits for those launches. Later ones work.
     fn cancel(&self, py: Python<'_>) {
         py.detach(|| self.inner.cancel());
-        if self.lane.unseen_failure() == Some(Error::Cancelled) {
-            self.lane.note_raised(py);
-        }
+        self.lane.note_cancel(py);
     }
 }

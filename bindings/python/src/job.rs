@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_sync::Error;
+use gpu_sync::Deadline;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -14,7 +14,7 @@ use crate::{config, gil, ledger};
 /// A long kernel that can give up SMs between its items. A plan for `Items` returns it.
 ///
 /// It runs on streams of its own, so wait for it before anything else uses its arrays. `with job:` does
-/// that, or cancels it after an exception. Dropping it unfinished cancels it too, and the next call then
+/// that, and after an exception cancels it and waits for its blocks to leave. Dropping it unfinished cancels it too, and the next call then
 /// raises `Cancelled`.
 #[pyclass(frozen, module = "gpu_sync")]
 pub(crate) struct Job {
@@ -79,9 +79,7 @@ impl Job {
     /// Ends it. Unless it was done, waiting for it then raises `Cancelled`.
     fn cancel(&self, py: Python<'_>) {
         py.detach(|| self.inner.cancel());
-        if self.lane.unseen_failure() == Some(Error::Cancelled) {
-            self.lane.note_raised(py);
-        }
+        self.lane.note_cancel(py);
     }
 
     /// The number of its items.
@@ -120,10 +118,13 @@ impl Job {
     #[pyo3(signature = (*exception))]
     fn __exit__(&self, exception: &Bound<'_, PyTuple>) -> PyResult<()> {
         let py = exception.py();
-        if exception.iter().all(|part| part.is_none()) {
-            return self.wait(py, None);
+        let has_raised = exception.iter().any(|part| !part.is_none());
+        let outcome = if has_raised { Ok(()) } else { self.wait(py, None) };
+        // Its arrays are the program's again once its blocks have left, however it ends.
+        if has_raised || outcome.is_err() {
+            self.cancel(py);
+            gil::release(py, || self.inner.wait_for_room(Deadline::default()))?;
         }
-        self.cancel(py);
-        Ok(())
+        outcome
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{iter, mem, ptr};
 
 use gpu_sync::untyped::ForeignStream;
@@ -13,8 +14,8 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::gil::{self, lock};
-use crate::launchers::Launchers;
-use crate::ledger;
+use crate::launchers::{self, Launchers, PossibleLaunchers};
+use crate::{ledger, stream};
 
 /// A launch asks the driver which work has ended once so many launches, or so many bytes of arrays,
 /// have been added since the last time.
@@ -50,12 +51,26 @@ struct State {
     latest: Option<Completion>,
     in_flight: VecDeque<(Completion, Kept)>,
     launchers: Launchers,
+    possible_launchers: PossibleLaunchers,
     launches_since_query: usize,
     bytes_since_query: usize,
-    /// Its failure has been raised, and it is to be acknowledged before its next use.
-    is_raised: bool,
-    /// Replays of another library's graphs, or its launches with a handle, report to it.
+    /// The failure that has been raised. The stream is to be acknowledged before its next use.
+    raised: Option<Error>,
+    /// Replays of another library's graphs report to it.
     has_recordings: bool,
+    /// How many handles exist for it.
+    handles: usize,
+}
+
+impl State {
+    /// A cancel leaves earlier work running, which may yet fail in another way.
+    fn is_news(&self, failure: &Error) -> bool {
+        self.raised.as_ref().is_none_or(|raised| *raised == Error::Cancelled && raised != failure)
+    }
+
+    fn has_unseen_launches(&self) -> bool {
+        self.has_recordings || self.handles > 0
+    }
 }
 
 impl Lane {
@@ -123,8 +138,23 @@ impl Lane {
         ledger::start_collector(py);
     }
 
-    pub(crate) fn note_recording(&self) {
+    pub(crate) fn note_recording(&self, py: Python<'_>) {
         lock(&self.state).has_recordings = true;
+        self.note_possible_launcher();
+        self.restart_for_unseen_launches(py);
+    }
+
+    pub(crate) fn count_handles(&self, change: isize) {
+        let mut state = lock(&self.state);
+        state.handles = state.handles.saturating_add_signed(change);
+    }
+
+    /// Has this thread told of each failure, if the stream has launches that we do not see.
+    pub(crate) fn note_possible_launcher(&self) {
+        let mut state = lock(&self.state);
+        if state.has_unseen_launches() {
+            state.possible_launchers.note();
+        }
     }
 
     /// Asks the driver how far the stream has got. The newest work comes first, and then ever older
@@ -160,25 +190,46 @@ impl Lane {
         }
     }
 
-    /// Its oldest and its newest work that may not have ended.
-    pub(crate) fn in_flight(&self) -> Option<[Completion; 2]> {
+    pub(crate) fn has_work_in_flight(&self) -> bool {
+        !lock(&self.state).in_flight.is_empty()
+    }
+
+    /// The timeout of its oldest launch that has not ended, which names that kernel.
+    pub(crate) fn first_timeout(&self, py: Python<'_>) -> Option<Error> {
         let state = lock(&self.state);
-        Some([state.in_flight.front()?.0.clone(), state.in_flight.back()?.0.clone()])
+        let launches = Vec::from_iter(state.in_flight.iter().map(|(launch, _)| launch.clone()));
+        drop(state);
+        let mut failures =
+            launches.iter().filter_map(|launch| launch.wait_for(Duration::ZERO).err());
+        py.detach(|| failures.find(|failure| matches!(failure, Error::TimedOut { .. })))
+    }
+
+    /// All our launches on it, and those that take a handle, unless they are known to have ended.
+    pub(crate) fn work_so_far(&self, py: Python<'_>) -> Option<Completion> {
+        let has_handles = lock(&self.state).handles > 0 && self.handle() != UNEXPOSED;
+        if !has_handles && !self.has_work_in_flight() {
+            return None;
+        }
+        py.detach(|| {
+            let stream = self.stream().ok()?;
+            // That is refused while the stream is being captured.
+            let all = has_handles.then(|| stream::all_work_of(stream).ok()).flatten();
+            Some(all.unwrap_or_else(|| stream.completion()))
+        })
     }
 
     /// Whether it has nothing left to keep or to report, if nobody else has a handle to it.
     pub(crate) fn is_spent(&self) -> bool {
-        let is_idle = |state: &State| state.in_flight.is_empty() && !state.has_recordings;
-        is_idle(&lock(&self.state)) && self.unseen_failure().is_none()
+        !self.has_work_in_flight() && !self.has_recordings() && self.unseen_failure().is_none()
     }
 
     pub(crate) fn unseen_failure(&self) -> Option<Error> {
         let state = lock(&self.state);
-        state.latest.as_ref().filter(|_| !state.is_raised)?.stream_status().err()
+        state.latest.as_ref()?.stream_status().err().filter(|failure| state.is_news(failure))
     }
 
     pub(crate) fn is_raised(&self) -> bool {
-        lock(&self.state).is_raised
+        lock(&self.state).raised.is_some()
     }
 
     pub(crate) fn has_recordings(&self) -> bool {
@@ -187,42 +238,53 @@ impl Lane {
 
     /// Notes that this thread knows of its failure.
     pub(crate) fn note_raised(&self, py: Python<'_>) {
-        let failure = self.unseen_failure();
+        let Some(failure) = self.unseen_failure() else { return };
         let mut state = lock(&self.state);
-        state.is_raised = true;
+        state.raised = Some(failure.clone());
         let launchers = mem::take(&mut state.launchers);
+        let possible_launchers = state.possible_launchers.clone();
         drop(state);
-        if let Some(failure) = failure {
-            launchers.tell_others(&failure);
+        launchers.tell_others(&failure);
+        possible_launchers.tell_others(&failure);
+        self.restart_for_unseen_launches(py);
+    }
+
+    /// A program that has cancelled work need not be told so.
+    pub(crate) fn note_cancel(&self, py: Python<'_>) {
+        if self.unseen_failure() == Some(Error::Cancelled) {
+            self.note_raised(py);
         }
-        // A replay does not pass through us, so the stream must work again before the next one. If
-        // it cannot, the failure is raised again.
-        if self.has_recordings() && self.acknowledge(py).is_err() {
-            lock(&self.state).is_raised = false;
+    }
+
+    /// A launch that does not pass through us would silently do nothing on a failed stream. So the
+    /// stream must work again now. If it cannot, the failure is raised again.
+    fn restart_for_unseen_launches(&self, py: Python<'_>) {
+        if self.is_raised() && lock(&self.state).has_unseen_launches() {
+            let _ = self.acknowledge(py);
+            lock(&self.state).raised = None;
         }
     }
 
     /// Waits for the failed work to end, and makes the stream work again. One that is being captured
     /// is left for later.
     pub(crate) fn acknowledge(&self, py: Python<'_>) -> PyResult<()> {
-        let has_recordings = self.has_recordings();
         let restarted = gil::release(py, || {
             let stream = self.stream()?;
             match stream.acknowledge() {
-                // A replay on another stream must not overtake the restart.
-                Ok(_) if has_recordings => {
-                    stream.completion().wait().map(|()| Some(stream.completion()))
-                }
-                Ok(_) => Ok(Some(stream.completion())),
+                Ok(failure) => Ok(Some((failure, stream.completion()))),
                 Err(Error::Invalid { .. }) => Ok(None),
                 Err(error) => Err(error),
             }
         })?;
-        if let Some(restarted) = restarted {
-            let mut state = lock(&self.state);
-            state.latest = Some(restarted);
-            state.is_raised = false;
+        let Some((failure, restarted)) = restarted else { return Ok(()) };
+        let mut state = lock(&self.state);
+        if let Some(failure) =
+            failure.filter(|failure| state.raised.is_some() && state.is_news(failure))
+        {
+            launchers::tell_this_thread(&failure);
         }
+        state.latest = Some(restarted);
+        state.raised = None;
         Ok(())
     }
 }

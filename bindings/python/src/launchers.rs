@@ -7,7 +7,7 @@ use gpu_sync::{Completion, Error};
 
 use crate::gil::lock;
 
-/// A failure of one thread's work that another thread has raised.
+/// A failure of one thread's work that the stream no longer shows.
 type Inbox = Mutex<Option<Error>>;
 
 thread_local! {
@@ -28,19 +28,45 @@ impl Launchers {
     /// Passes the stream's failure to each other thread whose last launch has not succeeded.
     pub(crate) fn tell_others(self, failure: &Error) {
         for (inbox, launch) in self.0.iter().filter(|(inbox, _)| !is_own(inbox)) {
-            let has_succeeded = launch.is_known_to_have_ended() && launch.is_done().is_ok();
-            if let Some(inbox) = inbox.upgrade().filter(|_| !has_succeeded) {
-                lock(&inbox).get_or_insert_with(|| failure.clone());
+            if !launch.is_known_to_have_ended() || launch.is_done().is_err() {
+                tell(inbox, failure);
             }
         }
     }
+}
+
+/// The threads that may have work on one stream that did not pass through us: a launch with a handle,
+/// or a replay.
+#[derive(Clone, Default)]
+pub(crate) struct PossibleLaunchers(Vec<Weak<Inbox>>);
+
+impl PossibleLaunchers {
+    /// Adds this thread.
+    pub(crate) fn note(&mut self) {
+        self.0.retain(|inbox| inbox.strong_count() > 0 && !is_own(inbox));
+        self.0.push(INBOX.with(Arc::downgrade));
+    }
+
+    pub(crate) fn tell_others(&self, failure: &Error) {
+        self.0.iter().filter(|inbox| !is_own(inbox)).for_each(|inbox| tell(inbox, failure));
+    }
+}
+
+fn tell(inbox: &Weak<Inbox>, failure: &Error) {
+    if let Some(inbox) = inbox.upgrade() {
+        lock(&inbox).get_or_insert_with(|| failure.clone());
+    }
+}
+
+pub(crate) fn tell_this_thread(failure: &Error) {
+    tell(&INBOX.with(Arc::downgrade), failure);
 }
 
 fn is_own(inbox: &Weak<Inbox>) -> bool {
     inbox.as_ptr() == INBOX.with(Arc::as_ptr)
 }
 
-/// A failure of this thread's work that only another thread has seen.
+/// A failure of this thread's work that it has not seen.
 pub(crate) fn take_failure() -> Option<Error> {
     INBOX.with(|inbox| lock(inbox).take())
 }

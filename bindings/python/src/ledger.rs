@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use gpu_sync::{Error, Gpu, Job};
+use gpu_sync::{Error, Gpu, Job, Stream};
 use pyo3::prelude::*;
 
 use crate::gil::{self, lock};
@@ -87,8 +87,8 @@ pub(crate) fn check(py: Python<'_>) -> PyResult<()> {
 
 /// A kernel adds its file and its absent blocks to a report on its way out.
 fn complete_report(py: Python<'_>, lane: &Lane) -> Option<Error> {
-    if let Some([_, newest]) = lane.in_flight() {
-        let _ = py.detach(|| newest.wait_for(GRACE));
+    if let Some(work) = lane.work_so_far(py) {
+        let _ = py.detach(|| work.wait_for(GRACE));
     }
     // A graph is usually replayed on the current stream.
     if lane.has_recordings()
@@ -116,24 +116,37 @@ pub(crate) fn restart_for(py: Python<'_>, lane: &Arc<Lane>) -> PyResult<()> {
     for failed in lanes_where(Lane::is_raised) {
         failed.query(py);
         failed.release_ended();
-        if Arc::ptr_eq(&failed, lane) || failed.in_flight().is_none() {
+        if Arc::ptr_eq(&failed, lane) || !failed.has_work_in_flight() {
             failed.acknowledge(py)?;
+            check(py)?;
         }
     }
     Ok(())
 }
 
-/// Waits for all launches and for the current stream, and raises any failure that has not been seen.
+/// Has this thread told of the failures of replays and of launches with a handle, even if another
+/// thread sees them first.
+#[pyfunction]
+#[pyo3(name = "_watch_unseen_launches")]
+pub(crate) fn watch_unseen_launches() {
+    lock(&LANES).iter().for_each(|lane| lane.note_possible_launcher());
+}
+
+/// Waits for all launches, those with a handle too, and for the current stream. It raises any
+/// failure that has not been seen.
 ///
 /// It does not wait for jobs or services, or for a graph that is replayed on another stream.
 #[pyfunction]
 pub(crate) fn synchronize(py: Python<'_>) -> PyResult<()> {
     check(py)?;
-    for lane in lanes_where(|lane| !lane.is_raised()) {
-        if let Some([_, newest]) = lane.in_flight() {
-            gil::release(py, || newest.wait())?;
-            lane.release_ended();
+    for lane in lanes_where(|_| true) {
+        match lane.work_so_far(py) {
+            // Work that is ahead of a cancel may still be running.
+            Some(_) if lane.is_raised() => lane.acknowledge(py)?,
+            Some(work) => gil::release(py, || work.wait())?,
+            None => continue,
         }
+        lane.release_ended();
     }
     for gpu in device::all_open() {
         stream::synchronize(py, &stream::current(py, gpu, None)?)?;
@@ -170,7 +183,7 @@ pub(crate) fn collect(py: Python<'_>) -> bool {
     if IS_OVER.load(Ordering::Relaxed) {
         return false;
     }
-    for lane in lanes_where(|lane| lane.in_flight().is_some()) {
+    for lane in lanes_where(Lane::has_work_in_flight) {
         lane.query(py);
         lane.release_ended();
     }
@@ -181,7 +194,7 @@ pub(crate) fn collect(py: Python<'_>) -> bool {
     // The GIL is held from here on, so no launch comes between the test and the store.
     let is_needed = LENT.load(Ordering::Relaxed) > 0
         || !lock(&JOBS).is_empty()
-        || lock(&LANES).iter().any(|lane| lane.in_flight().is_some());
+        || lock(&LANES).iter().any(|lane| lane.has_work_in_flight());
     IS_COLLECTING.store(is_needed, Ordering::Relaxed);
     is_needed
 }
@@ -197,11 +210,14 @@ pub(crate) fn at_exit(py: Python<'_>) -> Vec<String> {
     let mut messages = Vec::new();
     poll_jobs(py);
     for lane in lanes_where(|_| true) {
-        let work = lane.in_flight();
+        let work = lane.work_so_far(py);
         let left = end.saturating_duration_since(Instant::now());
-        let outcome = py.detach(|| work.as_ref().map(|[_, newest]| newest.wait_for(left)));
+        let outcome = py.detach(|| work.as_ref().map(|work| work.wait_for(left)));
+        let is_running = matches!(outcome, Some(Err(Error::TimedOut { .. })));
         let unseen = lane.unseen_failure().or(match outcome {
-            Some(Err(running @ Error::TimedOut { .. })) if !lane.is_raised() => Some(running),
+            Some(Err(running @ Error::TimedOut { .. })) if !lane.is_raised() => {
+                lane.first_timeout(py).or(Some(running))
+            }
             Some(Err(lost @ Error::ContextLost(_))) => {
                 (!WAS_LOSS_RAISED.swap(true, Ordering::Relaxed)).then_some(lost)
             }
@@ -211,8 +227,8 @@ pub(crate) fn at_exit(py: Python<'_>) -> Vec<String> {
             Error::TimedOut { .. } => format!("cancelled as the process ends: {error}"),
             _ => format!("a failure was never raised: {error}"),
         }));
-        if let Some([oldest, _]) = work {
-            oldest.cancel();
+        if is_running || lane.is_raised() {
+            let _ = py.detach(|| lane.stream().map(Stream::cancel));
         }
     }
     let jobs = Vec::from_iter(lock(&JOBS).iter().filter_map(Weak::upgrade));

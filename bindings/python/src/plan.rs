@@ -50,7 +50,7 @@ impl Home {
         match &queued {
             Ok(Some(launch)) => lane.track(py, launch.clone(), kept),
             Ok(None) => {
-                self.lane.note_recording();
+                self.lane.note_recording(py);
                 ledger::start_collector(py);
             }
             Err(_) => {}

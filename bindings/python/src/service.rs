@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use gpu_sync::untyped;
+use gpu_sync::{Deadline, untyped};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -76,9 +76,12 @@ impl Service {
         self.inner.is_resident()
     }
 
-    /// Stops it. That raises `Cancelled` if a request was unanswered.
+    /// Stops it, and waits until its kernel has left. That raises `Cancelled` if a request was unanswered.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.inner.stop());
+        gil::release(py, || {
+            self.inner.stop();
+            self.inner.quiesce(Deadline::default()).map(drop)
+        })?;
         ledger::check(py)
     }
 

@@ -19,7 +19,8 @@ pub(crate) fn normalized(handle: usize) -> usize {
 
 fn lane_of(gpu: Gpu, handle: usize, owner: &Bound<'_, PyAny>) -> Arc<Lane> {
     let handle = normalized(handle);
-    // SAFETY: the object that gave the handle says that it is a stream, and keeps it valid.
+    // SAFETY: the object or the library that gave the handle says that it is a stream. The manual has
+    // the program keep it valid, where `owner` does not.
     let add = || unsafe { Lane::foreign(gpu, handle, owner.clone().unbind()) };
     ledger::find(gpu, handle).unwrap_or_else(add)
 }

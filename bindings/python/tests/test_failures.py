@@ -108,6 +108,17 @@ def test_a_timeout_and_then_a_cancel(kernels):
         waiting.wait()
 
 
+@pytest.mark.parametrize("then", [lambda _: gpu_sync.synchronize(), assert_works])
+def test_a_cancel_does_not_hide_the_failure_of_earlier_work(kernels, then):
+    _notifier, never = gpu_sync.host_signals()
+    waiter = kernels.double_when_ready.plan(Blocks(1, 32, deadline=0.5))
+    waiter(never, array([1]))
+    waiter(never, array([1])).cancel()
+    with pytest.raises(Stalled):
+        then(kernels)
+    assert_works(kernels)
+
+
 def test_a_wait_on_the_host_names_its_python_line():
     _notifier, never = gpu_sync.host_signals()
     with pytest.raises(gpu_sync.Expired, match="test_failures.py") as raised:
@@ -139,6 +150,19 @@ def test_the_process_exits_promptly_with_a_kernel_waiting():
     assert time.time() - float(done.stdout) < 10
     assert done.returncode == 0
     assert "cancelled as the process ends: `double_when_ready` was still running" in done.stderr
+
+
+def test_a_waiter_behind_work_that_has_ended_is_cancelled_at_exit():
+    done = script("""
+        from gpu_sync import _process
+        notifier, never = gpu_sync.host_signals()
+        kernels.normalize.plan(gpu_sync.Cooperative(1, 32))(array([1]))
+        config = gpu_sync.Blocks(1, 32, deadline=float("inf"))
+        waiting = kernels.double_when_ready.plan(config)(never, array([1]))
+        _process._report_unseen()
+        waiting.wait(20)
+    """)
+    assert "Cancelled: the work was cancelled" in done.stderr
 
 
 @pytest.mark.simulator

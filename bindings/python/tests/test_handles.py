@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_uint32, c_uint64, c_void_p
 
 import pytest
@@ -19,19 +20,12 @@ NOBODY = 2**32 - 1
 
 
 @pytest.fixture(scope="module")
-def sum_ranks():
+def sum_ranks(tmp_path_factory):
+    output = tmp_path_factory.mktemp("handles") / "handles.ptx"
     nvcc = os.environ.get("NVCC", "nvcc")
-    command = [
-        nvcc,
-        "-std=c++17",
-        "-arch=compute_90",
-        "-ptx",
-        f"-I{gpu_sync.include_dir()}",
-        SOURCE,
-        "-o",
-        "/dev/stdout",
-    ]
-    ptx = subprocess.run(command, capture_output=True, timeout=120, check=True).stdout
+    options = ["-std=c++17", "-arch=compute_90", "-ptx", f"-I{gpu_sync.include_dir()}"]
+    subprocess.run([nvcc, *options, SOURCE, "-o", output], timeout=120, check=True)
+    ptx = output.read_bytes()
     module, function = c_void_p(), c_void_p()
     with in_context():
         call("cuModuleLoadData", 2000, byref(module), ptx)
@@ -79,6 +73,24 @@ def test_a_stall_is_raised_even_if_its_handle_has_gone(sum_ranks):
     stream.synchronize()
     with pytest.raises(gpu_sync.Stalled, match="block 2 had exited"):
         gpu_sync.check()
+
+
+def test_checked_waits_for_a_handles_stream(sum_ranks):
+    stream, out = Stream(), Array([0] * 3)
+    handle = Handle.grid(sum_ranks, Cooperative(3, 32), stream=stream)
+    with pytest.raises(gpu_sync.Stalled), gpu_sync.checked():
+        launch(sum_ranks, handle, stream, out, 2)
+
+
+def test_a_stall_that_another_thread_has_seen_still_reaches_its_own(sum_ranks):
+    stream, out = Stream(), Array([0] * 3)
+    handle = Handle.grid(sum_ranks, Cooperative(3, 32), stream=stream)
+    launch(sum_ranks, handle, stream, out, 2)
+    with ThreadPoolExecutor(1) as other:
+        assert isinstance(other.submit(gpu_sync.synchronize).exception(), gpu_sync.Stalled)
+    with pytest.raises(gpu_sync.Stalled):
+        handle.wait()
+    handle.wait()
 
 
 def test_what_cannot_work_is_refused(sum_ranks):

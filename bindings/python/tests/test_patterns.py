@@ -87,6 +87,15 @@ def test_a_job_that_is_dropped_or_stalls_is_noticed(extras):
         until(gpu_sync.check)
 
 
+def test_a_jobs_blocks_have_left_when_an_exception_ends_its_block(extras):
+    _notifier, never = gpu_sync.host_signals()
+    plan = extras.square_when_ready.plan(Items(50, 32, blocks=2))
+    with pytest.raises(KeyError), plan(never, array([0] * 50, "uint64")) as job:
+        until(lambda: job.live_blocks == 2)
+        raise KeyError
+    assert job.live_blocks == 0
+
+
 def test_a_service_answers_requests(kernels):
     async def ask_all(service):
         return await asyncio.gather(*(service.request_async(index % 2) for index in range(100)))

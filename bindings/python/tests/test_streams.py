@@ -96,6 +96,20 @@ class TestForeignStreams:
         assert pair.tolist() == [2, 1]
         graph.destroy()
 
+    def test_a_graph_that_is_captured_on_a_failed_stream_does_not_fail_silently(self, kernels):
+        stream = Stream()
+        notifier, ready = gpu_sync.host_signals()
+        x = array([1])
+        plan = kernels.double_when_ready.plan(gpu_sync.Blocks(1, 32, deadline=SHORT), stream=stream)
+        with pytest.raises(gpu_sync.Stalled):
+            plan(ready, x).wait()
+        notifier.notify()
+        with stream.capture() as graph:
+            plan(ready, x)
+        with pytest.raises(gpu_sync.Stalled), gpu_sync.checked():
+            graph.replay()
+        graph.destroy()
+
     def test_a_stall_in_a_replay_is_raised_and_the_next_replay_works(self, kernels):
         stream = Stream()
         notifier, ready = gpu_sync.host_signals()

@@ -20,14 +20,16 @@ def current_device() -> int:
 def current_stream(array: object, ordinal: int, is_simulated: bool) -> tuple[int, object]:
     """The handle of the current stream of `array`'s library, and what keeps that stream alive.
 
-    For any other array it is PyTorch's, or else CuPy's, or else the null stream.
+    For any other array it is PyTorch's, or else CuPy's, or else the null stream. With no array, the
+    null stream is taken only if neither has made another one current.
     """
     if is_simulated:
         return 0, None
     cupy = sys.modules.get("cupy")
     if not (cupy and isinstance(array, cupy.ndarray)) and (torch := _torch()):
         stream = torch.cuda.current_stream(ordinal)
-        return stream.cuda_stream, stream
+        if stream.cuda_stream or array is not None or not cupy:
+            return stream.cuda_stream, stream
     if cupy:
         stream = cupy.cuda.get_current_stream(ordinal)
         return stream.ptr, stream

@@ -19,6 +19,7 @@ def checked() -> Iterator[None]:
 
     If the block raises an exception of its own, this does not wait.
     """
+    _native._watch_unseen_launches()
     yield
     _native.synchronize()
 
