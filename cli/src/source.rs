@@ -23,7 +23,8 @@ pub(crate) struct SourceOptions {
     /// Compile an instance of a template in the first file, such as 'ops::scale<float>'
     #[arg(long, value_name = "KERNEL")]
     instantiate: Vec<String>,
-    /// The GPUs to compile for, such as sm_80,sm_90a, compute_90, native, all or none
+    /// The GPUs to compile for, such as sm_80,sm_90a, compute_90, native, all or none. CMake's names,
+    /// such as 80 and 90-virtual, do too
     #[arg(long = "arch", value_name = "LIST", value_delimiter = ',')]
     pub(crate) architectures: Vec<String>,
     /// Link with the device runtime, for kernels that launch kernels
@@ -54,9 +55,19 @@ impl SourceOptions {
             kernels.flag(flag);
         }
         if !self.architectures.is_empty() {
-            kernels.architectures(&self.architectures);
+            kernels.architectures(self.architectures.iter().map(|name| nvcc_name(name)));
         }
         kernels
+    }
+}
+
+/// Translates a name from CMake's `CUDA_ARCHITECTURES`, and leaves any other as it is.
+fn nvcc_name(name: &str) -> String {
+    match name.strip_suffix("-virtual") {
+        _ if name == "all-major" => "all".into(),
+        _ if !name.starts_with(|first: char| first.is_ascii_digit()) => name.into(),
+        Some(number) => format!("compute_{number}"),
+        None => format!("sm_{}", name.strip_suffix("-real").unwrap_or(name)),
     }
 }
 

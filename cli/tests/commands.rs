@@ -102,7 +102,7 @@ fn an_image_has_deadlines_and_a_rule_that_lists_only_lasting_inputs() {
 #[test]
 fn an_image_for_gpus_says_how_to_simulate_it() {
     let folder = Folder::new();
-    let mut command = folder.command("compile small.cu -o small.image --arch sm_80");
+    let mut command = folder.command("compile small.cu -o small.image --arch 80-real");
     let output = command.env("CXX", "g++").output().unwrap();
     assert!(output.status.success() && output.stdout.is_empty(), "{output:?}");
     assert!(folder.load("small.image").unwrap_err().to_string().contains("--simulator"));
@@ -114,7 +114,7 @@ fn mistakes_are_named_and_overwrite_nothing() {
     folder.write("old.image", "old");
     folder.assert_refuses("compile absent.cu -o old.image", "absent.cu");
     folder.assert_refuses("compile a.cu -o old.image --arch sm_90", "my header.cuh");
-    folder.assert_refuses("compile small.cu -o old.image --arch 90", "`90` in");
+    folder.assert_refuses("compile small.cu -o old.image --arch sm90", "`sm90` in");
     folder.assert_refuses("compile small.cu -o old.image --arch none", "empty image");
     folder.assert_refuses("compile small.cu -o ./small.cu --arch sm_90", "is an input");
     folder.assert_refuses("waits absent.ptx", "absent.ptx");

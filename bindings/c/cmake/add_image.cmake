@@ -13,25 +13,35 @@ function(gpu_sync_add_image target name)
     message(FATAL_ERROR "the image name `${name}` is not a C identifier")
   endif()
 
-  if(NOT arg_ARCHITECTURES)
-    get_property(arg_ARCHITECTURES TARGET ${target} PROPERTY CUDA_ARCHITECTURES)
-  endif()
-  if(NOT arg_ARCHITECTURES AND CMAKE_CUDA_ARCHITECTURES)
-    set(arg_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
-  endif()
-  if(NOT arg_ARCHITECTURES)
-    # It may be OFF.
-    set(arg_ARCHITECTURES "")
-  endif()
-  list(TRANSFORM arg_ARCHITECTURES REPLACE "^([0-9]+[af]?)-virtual$" "compute_\\1")
-  list(TRANSFORM arg_ARCHITECTURES REPLACE "^([0-9]+[af]?)(-real)?$" "sm_\\1")
-  list(TRANSFORM arg_ARCHITECTURES REPLACE "^all-major$" "all")
+  # A list inside a generator expression has come with its separators escaped.
+  foreach(keyword ARCHITECTURES INCLUDE_DIRECTORIES DEFINITIONS OPTIONS)
+    string(REPLACE "\\;" ";" arg_${keyword} "${arg_${keyword}}")
+  endforeach()
 
-  list(TRANSFORM arg_ARCHITECTURES PREPEND --arch=)
-  list(TRANSFORM arg_INSTANTIATE PREPEND --instantiate=)
-  list(TRANSFORM arg_INCLUDE_DIRECTORIES PREPEND --include=)
-  list(TRANSFORM arg_DEFINITIONS PREPEND --define=)
-  set(options ${arg_ARCHITECTURES} ${arg_INSTANTIATE} ${arg_INCLUDE_DIRECTORIES} ${arg_DEFINITIONS})
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/gpu_sync_images/${target}")
+  set(image "${folder}/${name}.image")
+  # The target may be of another folder, where the command below is not known.
+  set(builder ${target}_${name}_image)
+  add_custom_target(${builder} DEPENDS "${image}")
+  add_dependencies(${target} ${builder})
+
+  if(NOT arg_ARCHITECTURES)
+    # The target's own may be set after this call, or be OFF.
+    set(own "$<TARGET_PROPERTY:${target},CUDA_ARCHITECTURES>")
+    string(REPLACE ";" "$<SEMICOLON>" usual "${CMAKE_CUDA_ARCHITECTURES}")
+    set(arg_ARCHITECTURES "$<IF:$<BOOL:${own}>,${own},$<$<BOOL:${usual}>:${usual}>>")
+  endif()
+  list(TRANSFORM arg_INSTANTIATE PREPEND --instantiate= OUTPUT_VARIABLE options)
+  set(keywords ARCHITECTURES INCLUDE_DIRECTORIES DEFINITIONS)
+  set(flags --arch= --include= --define=)
+  foreach(keyword flag IN ZIP_LISTS keywords flags)
+    # A generator expression may give any number of values. Read from a property, they can hold the
+    # commas and brackets that would end the expressions here.
+    set_property(TARGET ${builder} PROPERTY GPU_SYNC_${keyword} "${arg_${keyword}}")
+    set(values "$<TARGET_GENEX_EVAL:${target},$<TARGET_PROPERTY:${builder},GPU_SYNC_${keyword}>>")
+    set(joined "$<JOIN:${values},$<SEMICOLON>${flag}>")
+    list(APPEND options "$<$<NOT:$<STREQUAL:${joined},>>:${flag}${joined}>")
+  endforeach()
   foreach(switch simulator device-link no-bound-waits)
     string(MAKE_C_IDENTIFIER ${switch} keyword)
     string(TOUPPER ${keyword} keyword)
@@ -48,16 +58,14 @@ function(gpu_sync_add_image target name)
     list(APPEND environment "NVCC_CCBIN=${CMAKE_CUDA_HOST_COMPILER}")
   endif()
 
-  set(folder "${CMAKE_CURRENT_BINARY_DIR}/gpu_sync_images/${target}")
-  set(image "${folder}/${name}.image")
   add_custom_command(OUTPUT "${image}"
     COMMAND ${CMAKE_COMMAND} -E env ${environment} $<TARGET_FILE:gpu_sync::cli> compile ${arg_SOURCES}
-      "--output=${image}" "--depfile=${image}.d" ${options} -- ${arg_OPTIONS}
+      "--output=${image}" "--depfile=${image}.d" ${options} -- "${arg_OPTIONS}"
     DEPENDS ${arg_SOURCES} $<TARGET_FILE:gpu_sync::cli>
     DEPFILE "${image}.d"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Building the kernel image ${name}"
-    VERBATIM)
+    COMMAND_EXPAND_LISTS VERBATIM)
 
   get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   if(CXX IN_LIST languages)
@@ -67,14 +75,14 @@ function(gpu_sync_add_image target name)
   else()
     message(FATAL_ERROR "embedding an image needs the language C or CXX to be enabled")
   endif()
+  # Static libraries that are linked together may each have an image of this name.
+  string(SHA1 symbol "${image}")
+  string(PREPEND symbol gpu_sync_${name}_)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/image.c.in" "${source}" @ONLY)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/image.h.in" "${folder}/${name}_image.h" @ONLY)
   # Link-time optimisation does not see the symbols that assembly defines.
   set_source_files_properties("${source}" TARGET_DIRECTORY ${target} PROPERTIES
     OBJECT_DEPENDS "${image}" COMPILE_OPTIONS -fno-lto)
-  # The target may be of another folder, where the command above is not known.
-  add_custom_target(${target}_${name}_image DEPENDS "${image}")
-  add_dependencies(${target} ${target}_${name}_image)
   target_sources(${target} PRIVATE "${source}")
   target_include_directories(${target} PRIVATE "${folder}")
 endfunction()

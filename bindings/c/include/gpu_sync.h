@@ -652,7 +652,8 @@ enum gpu_sync_status gpu_sync_launch(const struct gpu_sync_call *call,
                                      const struct gpu_sync_stream *stream,
                                      struct gpu_sync_completion **completion);
 
-// Checks that the plans' kernels can all be resident together.
+// Checks that those of the plans' kernels that can wait for each other can be resident together,
+// or fails with GPU_SYNC_STATUS_WOULD_STALL.
 enum gpu_sync_status gpu_sync_group_create(const struct gpu_sync_stream *stream,
                                            const struct gpu_sync_plan *const *plans,
                                            size_t count,
@@ -863,7 +864,7 @@ enum gpu_sync_status gpu_sync_word_create(const struct gpu_sync_stream *stream,
 
 enum gpu_sync_status gpu_sync_word_load(const struct gpu_sync_resource *word, uint64_t *result);
 
-// Adds `amount` to any kind but a `DeviceWord`. The sum wraps.
+// Adds `amount` to any kind but a `DeviceWord`. Its magnitude must fit the word, and the sum wraps.
 enum gpu_sync_status gpu_sync_word_add(const struct gpu_sync_resource *word, int64_t amount);
 
 // Applies a `gpu_sync_operation` to a `HostWord` or an `Atomic`. `old` may be null.

@@ -8,15 +8,21 @@ use std::ptr;
 use gpu_sync::untyped::Buffer;
 
 use crate::argument::gpu_sync_element;
-use crate::boundary::{self, create, give, guard};
+use crate::boundary::{self, Result, create, give, guard, invalid};
 use crate::device::gpu_sync_device;
 use crate::owner::gpu_sync_owner;
 use crate::report::gpu_sync_status;
 use crate::resource::gpu_sync_resource;
 use crate::stream::gpu_sync_stream;
 
-fn range(offset: usize, bytes: usize) -> Range<usize> {
-    offset..offset.saturating_add(bytes)
+/// Those bytes of a buffer that has `size` bytes.
+fn range(offset: usize, bytes: usize, size: usize) -> Result<Range<usize>> {
+    match offset.saturating_add(bytes) {
+        end if end <= size => Ok(offset..end),
+        end => {
+            Err(invalid(format_args!("bytes {offset}..{end} are not within a buffer of {size}")))
+        }
+    }
 }
 
 /// Allocates `length` elements, and zeroes them in stream order. Unlike `cudaFree`, destroying them
@@ -87,7 +93,8 @@ pub unsafe extern "C" fn gpu_sync_buffer_write(
                 buffer.buffer()?.as_bytes_mut_unchecked(),
             )
         };
-        Ok(stream.stream.write(source, target.slice(range(offset, bytes))?).map(drop)?)
+        let range = range(offset, bytes, target.len())?;
+        Ok(stream.stream.write(source, target.slice(range)?).map(drop)?)
     })
 }
 
@@ -103,7 +110,8 @@ pub unsafe extern "C" fn gpu_sync_buffer_read(
 ) -> gpu_sync_status {
     guard(|| {
         require!(stream, buffer);
-        let source = buffer.buffer()?.as_bytes().slice(range(offset, bytes))?;
+        let source = buffer.buffer()?.as_bytes();
+        let source = source.slice(range(offset, bytes, source.len())?)?;
         // SAFETY: by the contract, the target has that many bytes.
         Ok(stream.stream.read(source, unsafe { boundary::bytes_mut("target", target, bytes) }?)?)
     })

@@ -66,7 +66,8 @@ pub unsafe extern "C" fn gpu_sync_launch(
     })
 }
 
-/// Checks that the plans' kernels can all be resident together.
+/// Checks that those of the plans' kernels that can wait for each other can be resident together,
+/// or fails with GPU_SYNC_STATUS_WOULD_STALL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpu_sync_group_create(
     stream: Option<&gpu_sync_stream>,

@@ -2,13 +2,26 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
+use std::mem::ManuallyDrop;
 
 use gpu_sync::{Error, Stall, ThreadIndex};
 
 use crate::boundary::{Failure, Growable, c_string};
 
 thread_local! {
-    static LAST: RefCell<Report> = RefCell::new(Report::success());
+    /// It has no destructor, since a C++ destructor can call the library after those have run.
+    static LAST: ManuallyDrop<RefCell<Option<Report>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+    static FREE_LAST: FreeLast = const { FreeLast };
+}
+
+/// Frees the thread's last report as the thread ends.
+struct FreeLast;
+
+impl Drop for FreeLast {
+    fn drop(&mut self) {
+        LAST.with(|last| last.take());
+    }
 }
 
 /// How a call has ended. Later versions may add values.
@@ -152,7 +165,7 @@ impl Report {
     pub(crate) fn of(failure: &Failure) -> Self {
         let mut report = Self::success();
         let (status, message) = match failure {
-            Failure::Library(error) => (report.describe(error), error.to_string()),
+            Failure::Library(error) => (report.describe(error), message_of(error)),
             Failure::Argument(reason) => (gpu_sync_status::InvalidArgument, reason.clone()),
             Failure::Panic(text) => {
                 (gpu_sync_status::Internal, format!("gpu-sync has a bug: {text}"))
@@ -269,18 +282,30 @@ impl Report {
     }
 }
 
+/// The error's own text, unless that speaks of what only Rust has.
+fn message_of(error: &Error) -> String {
+    match error {
+        Error::Declaration { kernel, reason, .. } => format!("cannot use `{kernel}`: {reason}"),
+        Error::Panicked { what, message, .. } => format!("{what} failed: {message}"),
+        _ => error.to_string(),
+    }
+}
+
 /// Makes the failure the thread's last report, and returns its status.
 #[cold]
 pub(crate) fn keep(failure: &Failure) -> gpu_sync_status {
     let report = Report::of(failure);
     let status = report.raw.status;
-    // A C++ destructor can call the library after the thread's own variables have gone.
-    let _ = LAST.try_with(|last| last.replace(report));
+    // If that destructor has run, this one report is never freed.
+    let _ = FREE_LAST.try_with(|_| ());
+    LAST.with(|last| last.replace(Some(report)));
     status
 }
 
 fn last() -> gpu_sync_report {
-    LAST.try_with(|last| last.borrow().raw).unwrap_or_else(|_| Report::success().raw)
+    LAST.with(|last| {
+        last.borrow().as_ref().map_or_else(|| Report::success().raw, |report| report.raw)
+    })
 }
 
 /// Describes the last call on this thread that failed. Its strings last until the next one does.

@@ -84,7 +84,7 @@ pub extern "C" fn gpu_sync_word_load(
     })
 }
 
-/// Adds `amount` to any kind but a `DeviceWord`. The sum wraps.
+/// Adds `amount` to any kind but a `DeviceWord`. Its magnitude must fit the word, and the sum wraps.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpu_sync_word_add(
     word: Option<&gpu_sync_resource>,

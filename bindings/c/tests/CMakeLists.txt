@@ -19,7 +19,15 @@ add_subdirectory(examples)
 
 add_executable(from_c from_c.c)
 target_link_libraries(from_c PRIVATE gpu_sync::static)
-gpu_sync_add_image(from_c kernels SOURCES from_c.cu SIMULATOR DEFINITIONS "FACTOR=(1 + 2)")
+gpu_sync_add_image(from_c kernels SOURCES from_c.cu SIMULATOR
+  DEFINITIONS "FACTOR=(1 > 0 ? 1 + 2 : 0)" $<0:FACTOR=0> OPTIONS $<0:-G>)
+
+# Its image has the same name as that one. It compiles only for the architecture that is set late.
+add_library(other STATIC other_library.c)
+target_link_libraries(other PRIVATE gpu_sync::static)
+gpu_sync_add_image(other kernels SOURCES other_library.cu DEFINITIONS "$<1:UNUSED;WANTED=800>")
+set_property(TARGET other PROPERTY CUDA_ARCHITECTURES 80-virtual)
+target_link_libraries(from_c PRIVATE other)
 add_test(NAME from_c COMMAND from_c)
 
 add_executable(from_cpp main.cpp failures.cpp launches.cpp patterns.cpp primitives.cpp)

@@ -1,4 +1,7 @@
+#include <sanitizer/lsan_interface.h>
+
 #include <future>
+#include <thread>
 
 #include "test.hpp"
 
@@ -80,4 +83,28 @@ TEST(a_handle_is_cancelled_and_used_again) {
   handle.wait();
   FAILS(INVALID_ARGUMENT, "`function` is null",
         Handle::grid(rig.stream, nullptr, Config::largest(32)));
+}
+
+TEST(a_call_from_a_late_destructor_still_has_its_report) {
+  struct Late {
+    ~Late() {
+      // The library cannot free this report.
+      const __lsan::ScopedDisabler may_leak;
+      try {
+        rig.native.kernel("absent");
+      } catch (const Error& error) {
+        status = error.status();
+      }
+    }
+
+    const Rig& rig;
+    gpu_sync_status& status;
+  };
+  gpu_sync_status status = GPU_SYNC_STATUS_OK;
+  std::thread([&] {
+    // The library's own variables are made after this one, and so are destroyed before it.
+    thread_local const Late late{rig, status};
+    FAILS(WRONG_ARGUMENTS, "absent", rig.native.kernel("absent"));
+  }).join();
+  CHECK(status == GPU_SYNC_STATUS_WRONG_ARGUMENTS);
 }

@@ -116,6 +116,12 @@ static void an_image_that_is_cut_short_is_refused(void) {
   }
 }
 
+const gpu_sync_image* other_image(void);
+
+static void each_target_has_its_own_image(void) {
+  CHECK(other_image()->data != kernels_image.data);
+}
+
 static void a_launch_checks_its_arguments(void) {
   const gpu_sync_config config = {.size = sizeof(config), .blocks = {1}, .threads = {2}};
   int values[] = {1, -2};
@@ -157,6 +163,7 @@ int main(void) {
   structs_can_grow();
   bad_numbers_are_named();
   an_image_that_is_cut_short_is_refused();
+  each_target_has_its_own_image();
   a_launch_checks_its_arguments();
 
   gpu_sync_device_destroy(device);

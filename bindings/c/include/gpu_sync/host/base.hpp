@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <stdexcept>
@@ -99,6 +100,15 @@ T sized() {
   if (report.status == GPU_SYNC_STATUS_STALLED) throw Stalled(report);
   throw Error(report);
 }
+
+// It saturates, so that a wild count is refused.
+template <class T>
+size_t bytes_of(size_t count) {
+  return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T);
+}
+
+// A time that has passed already, as `end - now` may have, is no time to wait.
+inline double timeout_of(Seconds time) { return time.count() < 0 ? 0 : time.count(); }
 
 inline void check(gpu_sync_status status) {
   if (status != GPU_SYNC_STATUS_OK) throw_last_report();

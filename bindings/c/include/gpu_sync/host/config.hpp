@@ -73,6 +73,8 @@ class Config {
   Config remote_sync_domain() const { return with(&gpu_sync_config::has_remote_sync_domain, true); }
   // The buffer must last until the kernel has been planned.
   Config access_window(const Resource& buffer, gpu_sync_caching caching, float fraction = 1) const {
+    // To C, null is no window. This throws for a buffer that has been moved from.
+    detail::result_of<void*>(gpu_sync_buffer_data, buffer.get());
     return with(&gpu_sync_config::window, buffer.get())
         .with(&gpu_sync_config::window_caching, caching)
         .with(&gpu_sync_config::window_fraction, fraction);

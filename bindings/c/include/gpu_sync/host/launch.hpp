@@ -77,7 +77,7 @@ class Job : public detail::Owned<gpu_sync_job, gpu_sync_job_destroy> {
   // Returns false if it is not done in time.
   [[nodiscard]] bool wait_for(Seconds timeout) const {
     return detail::check_unless(GPU_SYNC_STATUS_TIMED_OUT,
-                                gpu_sync_job_wait(get(), timeout.count()));
+                                gpu_sync_job_wait(get(), detail::timeout_of(timeout)));
   }
 };
 

@@ -36,7 +36,7 @@ class Buffer : public Resource {
                       detail::owner_of(memory))),
         size_(size) {}
 
-  size_t size() const { return size_; }
+  size_t size() const { return *this ? size_ : 0; }
   // The library does not see work that uses this pointer, so keep the buffer until that has ended.
   T* data() const { return static_cast<T*>(detail::result_of<void*>(gpu_sync_buffer_data, get())); }
 
@@ -54,10 +54,7 @@ class Buffer : public Resource {
   }
 
  private:
-  // It saturates, so that a wild index is refused.
-  static size_t bytes(size_t count) {
-    return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T);
-  }
+  static size_t bytes(size_t count) { return detail::bytes_of<T>(count); }
 
   size_t size_;
 };
@@ -157,8 +154,8 @@ struct HostSender : detail::Owned<gpu_sync_resource, gpu_sync_resource_destroy> 
   }
   // Waits for a free slot, sends as many as fit, and returns their number.
   size_t send_some(const T* messages, size_t count, Deadline deadline = {}) const {
-    return detail::result_of<size_t>(gpu_sync_channel_send, get(), messages, count * sizeof(T),
-                                     &deadline);
+    return detail::result_of<size_t>(gpu_sync_channel_send, get(), messages,
+                                     detail::bytes_of<T>(count), &deadline);
   }
 };
 
@@ -182,9 +179,9 @@ struct HostReceiver : detail::Owned<gpu_sync_resource, gpu_sync_resource_destroy
   // is closed.
   size_t receive_some(T* messages, size_t count, Deadline deadline = {}) const {
     size_t received = 0;
-    detail::check_unless(
-        GPU_SYNC_STATUS_CLOSED,
-        gpu_sync_channel_receive(get(), messages, count * sizeof(T), &deadline, &received));
+    detail::check_unless(GPU_SYNC_STATUS_CLOSED,
+                         gpu_sync_channel_receive(get(), messages, detail::bytes_of<T>(count),
+                                                  &deadline, &received));
     return received;
   }
 };

@@ -19,7 +19,7 @@ class Completion : public detail::Owned<gpu_sync_completion, gpu_sync_completion
   // Returns false if the work has not ended in time.
   [[nodiscard]] bool wait_for(Seconds timeout) const {
     return detail::check_unless(GPU_SYNC_STATUS_TIMED_OUT,
-                                gpu_sync_completion_wait(get(), timeout.count()));
+                                gpu_sync_completion_wait(get(), detail::timeout_of(timeout)));
   }
   [[nodiscard]] bool is_done() const {
     return detail::result_of<bool>(gpu_sync_completion_is_done, get());
