@@ -42,6 +42,9 @@ pub(crate) enum MemoryKind {
     Pinned,
     /// A `__device__` variable.
     Variable,
+    /// The variable that a `Span` gives for a bad index. Threads race on it by design, and the kernel
+    /// has reported its mistake already.
+    OutOfBoundsSink,
     /// What `malloc`, or the device runtime, has given to a kernel.
     Heap,
     /// The process's own memory, which acts as the device's while it has a [`Mapping`].

@@ -242,6 +242,9 @@ impl Executor<'_> {
         let checker = &mut self.machine.checker;
         let (shadow, reach) = match &segment.place {
             Place::Local | Place::Parameters => return Ok(()),
+            Place::Global(mapping) if mapping.region.kind == MemoryKind::OutOfBoundsSink => {
+                return Ok(());
+            }
             Place::Shared(rank) => (&self.cluster.blocks[*rank as usize].shadow, Reach::Cluster),
             Place::Global(mapping) => (&*mapping.shadow, checker.reach_of(&mapping.region)),
         };

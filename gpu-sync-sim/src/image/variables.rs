@@ -142,10 +142,11 @@ pub(super) fn allocate(
 ) -> Option<Vec<OwnedRegion>> {
     variables.iter().try_fold(limit as u64, |left, variable| left.checked_sub(variable.bytes))?;
     let allocate = |variable: &VariableImage| {
+        let is_sink = variable.symbol.contains("8gpu_sync6detail18out_of_bounds_sink");
         OwnedRegion::zeroed(
             variable.bytes as usize,
             variable.alignment as usize,
-            MemoryKind::Variable,
+            if is_sink { MemoryKind::OutOfBoundsSink } else { MemoryKind::Variable },
             device,
         )
     };

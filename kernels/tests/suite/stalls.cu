@@ -98,6 +98,9 @@ __device__ void poke(Span<uint32_t> words, uint64_t index) {
 }
 GPU_SYNC_KERNEL(poke);
 
+__device__ void overrun(Span<uint32_t> words) { words[block_rank() * 64 + thread_rank()] += 1; }
+GPU_SYNC_KERNEL(overrun);
+
 __device__ void poke_part(Span<uint32_t> words, uint64_t offset, uint64_t count) {
   const Span<uint32_t> part = words.subspan(offset, count);
   for (size_t i : grid_stride(part.size())) part[i] = 7;

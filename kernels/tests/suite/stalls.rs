@@ -22,6 +22,7 @@ gpu_sync::kernels! {
         fn sum_without_tail(grid: Grid, words: &mut [u32]);
         fn sum_doubles_without_tail(grid: Grid, words: &mut [f64]);
         fn poke(words: &mut [u32], index: u64);
+        fn overrun(words: &mut [u32]);
         fn poke_part(words: &mut [u32], offset: u64, count: u64);
         fn trap(grid: Grid);
     }
@@ -315,6 +316,17 @@ fn a_bad_index_is_reported_and_touches_nothing() -> Test {
     }
     poke.launch(words.slice_mut(2..6)?, 3)?;
     assert_eq!(rig.stream.download(&words)?, [0, 0, 0, 0, 0, 7, 0, 0]);
+    Ok(())
+}
+
+#[test]
+fn many_threads_with_bad_indices_are_no_data_race() -> Test {
+    let rig = Rig::new()?;
+    let overrun = stalls::load(rig.gpu)?.overrun.plan(&rig.stream, Blocks::new(3).threads(64))?;
+    let mut words = rig.stream.zeroed(100)?;
+    overrun.launch(&mut words)?;
+    assert!(matches!(rig.stream.acknowledge()?, Some(Error::BadIndex(_))));
+    assert_eq!(rig.stream.download(&words)?, [1; 100]);
     Ok(())
 }
 

@@ -11,6 +11,8 @@ use crate::base::{DriverResult, FREED, RawBytes};
 
 /// Freed memory stays mapped and poisoned until this much more has been freed.
 const QUARANTINE_BYTES: usize = 64 << 20;
+/// The least that one allocation counts as there, since its records may be larger than it is.
+const LEAST_QUARANTINED: usize = 4 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Allocator {
@@ -66,7 +68,8 @@ impl Allocator {
         while self.quarantined_bytes > QUARANTINE_BYTES
             && let Some(oldest) = self.quarantine.pop_front()
         {
-            self.quarantined_bytes -= Region::unregister(oldest).map_or(0, |region| region.length);
+            self.quarantined_bytes -=
+                Region::unregister(oldest).map_or(0, |region| region.length.max(LEAST_QUARANTINED));
         }
         let freeing = self.own_region(address).filter(|region| region.kind == MemoryKind::Freeing);
         let Some(region) = freeing else { return };
@@ -75,7 +78,7 @@ impl Allocator {
             ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(FREED, region.length)
         };
         self.quarantine.push_back(address);
-        self.quarantined_bytes += region.length;
+        self.quarantined_bytes += region.length.max(LEAST_QUARANTINED);
         Region { kind: MemoryKind::Freed, ..region }.register();
     }
 
