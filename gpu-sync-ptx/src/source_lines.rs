@@ -132,7 +132,7 @@ impl SourceLines {
     pub fn new(module: &Module) -> Self {
         let file = |item: &Item| {
             let Item::File(index, path) = item else { return None };
-            let path = path.replace("\\\\", "/");
+            let path = with_octal_decoded(&path.replace("\\\\", "/"));
             let name = path.rsplit('/').next()?;
             Some((*index, (name.into(), Owner::of(&path))))
         };
@@ -165,9 +165,27 @@ impl SourceLines {
     }
 }
 
+/// PTX is ASCII, so it spells any other byte of a path as a backslash and three octal digits.
+fn with_octal_decoded(path: &str) -> String {
+    let mut parts = path.split('\\');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let byte = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(byte.unwrap_or(b'\\'));
+        bytes.extend(&part.as_bytes()[if byte.is_some() { 3 } else { 0 }..]);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Owner;
+    use super::{Owner, with_octal_decoded};
+
+    #[test]
+    fn a_path_may_have_any_letters() {
+        assert_eq!(with_octal_decoded(r"/a/\303\2511.cu"), "/a/é1.cu");
+        assert_eq!(with_octal_decoded(r"a\9\"), r"a\9\");
+    }
 
     #[test]
     fn only_the_librarys_own_folder_has_its_headers() {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use gpu_sync::untyped::FrontEnd;
 use pyo3::intern;
@@ -44,6 +45,28 @@ pub(crate) fn interruptible<T: Send>(
 ) -> (T, PyResult<()>) {
     let result = py.detach(|| front_end.interrupted_if(is_interrupted).run(call));
     (result, INTERRUPT.take().map_or(Ok(()), Err))
+}
+
+/// Runs the program's own code from within a call that has released the GIL.
+pub(crate) fn call_back<T>(body: impl FnOnce(Python<'_>) -> T) -> T {
+    /// Before 3.14, an interpreter that is ending unwinds each daemon thread that asks for the GIL.
+    /// That would abort the process, so the thread stops here instead, as it does from 3.14 on.
+    struct StopOnUnwind;
+
+    impl Drop for StopOnUnwind {
+        fn drop(&mut self) {
+            while !thread::panicking() {
+                thread::park();
+            }
+        }
+    }
+
+    Python::attach(|py| {
+        let guard = StopOnUnwind;
+        let result = body(py);
+        mem::forget(guard);
+        result
+    })
 }
 
 fn finish<T>(

@@ -20,7 +20,8 @@ const MOST_STREAMS: usize = 64;
 
 /// Plans whose kernels start together, and so may wait for each other.
 ///
-/// It raises `WouldStall` if they cannot all be resident. Call it with a tuple of arguments for each plan.
+/// It raises `WouldStall` if those that wait cannot be resident together.
+/// Call it with a tuple of arguments for each plan.
 /// `stream` means what it does for a plan.
 #[pyclass(frozen, module = "gpu_sync")]
 pub(crate) struct Group {

@@ -11,6 +11,7 @@ use pyo3::types::PyBytes;
 use crate::config::Cooperative;
 use crate::device::Device;
 use crate::lane::{Kept, Lane};
+use crate::launchers::Caller;
 use crate::values::{self, Seconds};
 use crate::{errors, gil, ledger, stream};
 
@@ -43,7 +44,7 @@ impl Handle {
             Ok((inner.completion()?, inner))
         })?;
         lane.count_handles(1);
-        lane.note_possible_launcher();
+        lane.note_possible_launcher(&Caller::get(py));
         lane.track(py, set_up, Kept::default());
         Ok(Self { inner: ManuallyDrop::new(inner), lane })
     }
@@ -112,7 +113,7 @@ impl Handle {
     }
 
     fn __bytes__<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        self.lane.note_possible_launcher();
+        self.lane.note_possible_launcher(&Caller::get(py));
         PyBytes::new(py, bytemuck::bytes_of(&self.inner.as_raw()))
     }
 
@@ -136,7 +137,7 @@ impl Handle {
 
     /// Waits for all that is queued on its stream, and raises that work's failure.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        self.lane.note_possible_launcher();
+        self.lane.note_possible_launcher(&Caller::get(py));
         // A report that has only begun lacks its file, so this waits before it looks for one.
         gil::release(py, || self.inner.wait())?;
         ledger::check(py)

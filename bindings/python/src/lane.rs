@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::gil::{self, lock};
-use crate::launchers::{self, Launchers, PossibleLaunchers};
+use crate::launchers::{Caller, Launchers};
 use crate::{ledger, stream};
 
 /// A launch asks the driver which work has ended once so many launches, or so many bytes of arrays,
@@ -51,7 +51,8 @@ struct State {
     latest: Option<Completion>,
     in_flight: VecDeque<(Completion, Kept)>,
     launchers: Launchers,
-    possible_launchers: PossibleLaunchers,
+    /// Those who may have launched with a handle, or replayed a graph.
+    possible_launchers: Launchers,
     launches_since_query: usize,
     bytes_since_query: usize,
     /// The failure that has been raised. The stream is to be acknowledged before its next use.
@@ -122,13 +123,14 @@ impl Lane {
 
     /// Keeps a launch's arrays until it has ended.
     pub(crate) fn track(&self, py: Python<'_>, launch: Completion, kept: Kept) {
+        let caller = Caller::get(py);
         let mut state = lock(&self.state);
         state.launches_since_query += 1;
         state.bytes_since_query = state.bytes_since_query.saturating_add(kept.bytes);
         let is_due = state.launches_since_query >= QUERY_AFTER_LAUNCHES
             || state.bytes_since_query >= QUERY_AFTER_BYTES;
         state.latest = Some(launch.clone());
-        state.launchers.note(&launch);
+        state.launchers.note(&caller, Some(&launch));
         state.in_flight.push_back((launch, kept));
         drop(state);
         if is_due {
@@ -140,7 +142,7 @@ impl Lane {
 
     pub(crate) fn note_recording(&self, py: Python<'_>) {
         lock(&self.state).has_recordings = true;
-        self.note_possible_launcher();
+        self.note_possible_launcher(&Caller::get(py));
         self.restart_for_unseen_launches(py);
     }
 
@@ -149,11 +151,11 @@ impl Lane {
         state.handles = state.handles.saturating_add_signed(change);
     }
 
-    /// Has this thread told of each failure, if the stream has launches that we do not see.
-    pub(crate) fn note_possible_launcher(&self) {
+    /// Has the caller told of each failure, if the stream has launches that we do not see.
+    pub(crate) fn note_possible_launcher(&self, caller: &Caller) {
         let mut state = lock(&self.state);
         if state.has_unseen_launches() {
-            state.possible_launchers.note();
+            state.possible_launchers.note(caller, None);
         }
     }
 
@@ -236,7 +238,7 @@ impl Lane {
         lock(&self.state).has_recordings
     }
 
-    /// Notes that this thread knows of its failure.
+    /// Notes that the caller knows of its failure.
     pub(crate) fn note_raised(&self, py: Python<'_>) {
         let Some(failure) = self.unseen_failure() else { return };
         let mut state = lock(&self.state);
@@ -244,8 +246,9 @@ impl Lane {
         let launchers = mem::take(&mut state.launchers);
         let possible_launchers = state.possible_launchers.clone();
         drop(state);
-        launchers.tell_others(&failure);
-        possible_launchers.tell_others(&failure);
+        let caller = Caller::get(py);
+        launchers.tell_others(&caller, &failure);
+        possible_launchers.tell_others(&caller, &failure);
         self.restart_for_unseen_launches(py);
     }
 
@@ -277,11 +280,12 @@ impl Lane {
             }
         })?;
         let Some((failure, restarted)) = restarted else { return Ok(()) };
+        let caller = Caller::get(py);
         let mut state = lock(&self.state);
         if let Some(failure) =
             failure.filter(|failure| state.raised.is_some() && state.is_news(failure))
         {
-            launchers::tell_this_thread(&failure);
+            caller.tell(&failure);
         }
         state.latest = Some(restarted);
         state.raised = None;

@@ -1,54 +1,88 @@
-//! The threads that have launched on a stream. Any thread's call may raise the stream's failure, but
-//! the thread that launched the work is the one that would go on to trust its output.
+//! Who has launched on a stream. Any call may raise the stream's failure, but the thread or the
+//! `checked` block that launched the work is the one that would go on to trust its output.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use gpu_sync::{Completion, Error};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use smallvec::{SmallVec, smallvec};
 
 use crate::gil::lock;
 
-/// A failure of one thread's work that the stream no longer shows.
+/// A failure of a launcher's work that the stream no longer shows.
 type Inbox = Mutex<Option<Error>>;
 
 thread_local! {
     static INBOX: Arc<Inbox> = Arc::default();
 }
 
-/// Each thread's last launch on one stream.
-#[derive(Default)]
-pub(crate) struct Launchers(Vec<(Weak<Inbox>, Completion)>);
+/// While there is no [`Scope`], a call need not ask Python for the current one.
+static SCOPES: AtomicUsize = AtomicUsize::new(0);
 
-impl Launchers {
-    /// Notes a launch by this thread.
-    pub(crate) fn note(&mut self, launch: &Completion) {
-        self.0.retain(|(inbox, _)| inbox.strong_count() > 0 && !is_own(inbox));
-        self.0.push((INBOX.with(Arc::downgrade), launch.clone()));
-    }
+/// One `checked` block. The tasks of asyncio share a thread, so each block is a launcher by itself.
+#[pyclass(frozen, name = "_Scope", module = "gpu_sync._native")]
+pub(crate) struct Scope {
+    /// Those of the enclosing blocks, and then its own.
+    inboxes: Vec<Arc<Inbox>>,
+}
 
-    /// Passes the stream's failure to each other thread whose last launch has not succeeded.
-    pub(crate) fn tell_others(self, failure: &Error) {
-        for (inbox, launch) in self.0.iter().filter(|(inbox, _)| !is_own(inbox)) {
-            if !launch.is_known_to_have_ended() || launch.is_done().is_err() {
-                tell(inbox, failure);
-            }
-        }
+#[pymethods]
+impl Scope {
+    #[new]
+    fn new(outer: Option<&Self>) -> Self {
+        SCOPES.fetch_add(1, Ordering::Relaxed);
+        let outer = outer.into_iter().flat_map(|outer| outer.inboxes.iter().cloned());
+        Self { inboxes: outer.chain([Arc::default()]).collect() }
     }
 }
 
-/// The threads that may have work on one stream that did not pass through us: a launch with a handle,
-/// or a replay.
-#[derive(Clone, Default)]
-pub(crate) struct PossibleLaunchers(Vec<Weak<Inbox>>);
+impl Drop for Scope {
+    fn drop(&mut self) {
+        SCOPES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
-impl PossibleLaunchers {
-    /// Adds this thread.
-    pub(crate) fn note(&mut self) {
-        self.0.retain(|inbox| inbox.strong_count() > 0 && !is_own(inbox));
-        self.0.push(INBOX.with(Arc::downgrade));
+/// Who is making this call: the thread's inbox, and then that of each block that it is in.
+pub(crate) struct Caller(SmallVec<[Arc<Inbox>; 2]>);
+
+impl Caller {
+    pub(crate) fn get(py: Python<'_>) -> Self {
+        static CURRENT_SCOPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let mut inboxes: SmallVec<_> = smallvec![INBOX.with(Arc::clone)];
+        if SCOPES.load(Ordering::Relaxed) > 0
+            && let Ok(ask) = CURRENT_SCOPE.import(py, "gpu_sync._process", "current_scope")
+            && let Ok(scope) = ask.call0()
+            && let Ok(scope) = scope.cast::<Scope>()
+        {
+            inboxes.extend(scope.get().inboxes.iter().cloned());
+        }
+        Self(inboxes)
     }
 
-    pub(crate) fn tell_others(&self, failure: &Error) {
-        self.0.iter().filter(|inbox| !is_own(inbox)).for_each(|inbox| tell(inbox, failure));
+    fn innermost(&self) -> Weak<Inbox> {
+        Arc::downgrade(&self.0[self.0.len() - 1])
+    }
+
+    fn has(&self, inbox: &Weak<Inbox>) -> bool {
+        self.0.iter().any(|own| Arc::as_ptr(own) == inbox.as_ptr())
+    }
+
+    /// Has its next call raise `failure`.
+    pub(crate) fn tell(&self, failure: &Error) {
+        tell(&self.innermost(), failure);
+    }
+
+    /// A failure of its work that it has not seen.
+    pub(crate) fn take_failure(&self) -> Option<Error> {
+        let failure = self.0.iter().find_map(|inbox| lock(inbox).take());
+        failure.inspect(|failure| self.forget(failure))
+    }
+
+    /// Notes that it has learnt of `failure` in another way.
+    pub(crate) fn forget(&self, failure: &Error) {
+        self.0.iter().for_each(|inbox| drop(lock(inbox).take_if(|told| told == failure)));
     }
 }
 
@@ -58,20 +92,26 @@ fn tell(inbox: &Weak<Inbox>, failure: &Error) {
     }
 }
 
-pub(crate) fn tell_this_thread(failure: &Error) {
-    tell(&INBOX.with(Arc::downgrade), failure);
-}
+/// Each launcher's last work on one stream. That is `None` for work that did not pass through us: a
+/// launch with a handle, or a replay.
+#[derive(Clone, Default)]
+pub(crate) struct Launchers(Vec<(Weak<Inbox>, Option<Completion>)>);
 
-fn is_own(inbox: &Weak<Inbox>) -> bool {
-    inbox.as_ptr() == INBOX.with(Arc::as_ptr)
-}
+impl Launchers {
+    pub(crate) fn note(&mut self, caller: &Caller, launch: Option<&Completion>) {
+        let own = caller.innermost();
+        self.0.retain(|(inbox, _)| inbox.strong_count() > 0 && !inbox.ptr_eq(&own));
+        self.0.push((own, launch.cloned()));
+    }
 
-/// A failure of this thread's work that it has not seen.
-pub(crate) fn take_failure() -> Option<Error> {
-    INBOX.with(|inbox| lock(inbox).take())
-}
-
-/// Notes that this thread has learnt of `failure` in another way.
-pub(crate) fn forget(failure: &Error) {
-    INBOX.with(|inbox| lock(inbox).take_if(|told| told == failure));
+    /// Passes the stream's failure to each other launcher, unless its last work has succeeded.
+    pub(crate) fn tell_others(&self, caller: &Caller, failure: &Error) {
+        let has_succeeded =
+            |launch: &Completion| launch.is_known_to_have_ended() && launch.is_done().is_ok();
+        for (inbox, launch) in self.0.iter().filter(|(inbox, _)| !caller.has(inbox)) {
+            if !launch.as_ref().is_some_and(has_succeeded) {
+                tell(inbox, failure);
+            }
+        }
+    }
 }

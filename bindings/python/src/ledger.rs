@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use gpu_sync::untyped::Service;
 use gpu_sync::{Error, Gpu, Job, Stream};
 use pyo3::prelude::*;
 
 use crate::gil::{self, lock};
 use crate::lane::{Kept, Lane};
-use crate::{device, errors, launchers, stream};
+use crate::launchers::Caller;
+use crate::{device, errors, stream};
 
 /// Streams that only the ledger refers to are forgotten once there are more than this.
 const MOST_LANES: usize = 80;
@@ -22,6 +24,7 @@ const GRACE: Duration = Duration::from_millis(1500);
 
 static LANES: Mutex<Vec<Arc<Lane>>> = Mutex::new(Vec::new());
 static JOBS: Mutex<Vec<Weak<Job>>> = Mutex::new(Vec::new());
+static SERVICES: Mutex<Vec<Weak<Service>>> = Mutex::new(Vec::new());
 /// How many [`Lent`] values exist.
 static LENT: AtomicUsize = AtomicUsize::new(0);
 static IS_COLLECTING: AtomicBool = AtomicBool::new(false);
@@ -47,13 +50,21 @@ impl Drop for Lent {
 }
 
 pub(crate) fn add(lane: Arc<Lane>) {
+    lock(&LANES).push(lane);
+    forget_unused_lanes();
+}
+
+fn forget_unused_lanes() {
     let mut lanes = lock(&LANES);
-    let excess = (lanes.len() + 1).saturating_sub(MOST_LANES);
+    let excess = lanes.len().saturating_sub(MOST_LANES);
     let is_unused = |lane: &mut Arc<Lane>| Arc::strong_count(lane) == 1 && lane.is_spent();
     let forgotten = Vec::from_iter(lanes.extract_if(.., is_unused).take(excess));
-    lanes.push(lane);
     drop(lanes);
     drop(forgotten);
+}
+
+pub(crate) fn add_service(service: &Arc<Service>) {
+    lock(&SERVICES).push(Arc::downgrade(service));
 }
 
 pub(crate) fn add_job(job: &Arc<Job>) {
@@ -81,7 +92,7 @@ pub(crate) fn check(py: Python<'_>) -> PyResult<()> {
         failed.and_then(|lane| complete_report(py, &lane).inspect(|_| lane.note_raised(py)));
     // Another thread may have raised the failure first, even during that wait for its report.
     unseen
-        .or_else(launchers::take_failure)
+        .or_else(|| Caller::get(py).take_failure())
         .map_or(Ok(()), |error| Err(errors::exception(py, &error)))
 }
 
@@ -106,7 +117,7 @@ pub(crate) fn note_raised(py: Python<'_>, error: &Error) {
     } else if *error != Error::Forked {
         let failed = lanes_where(|lane| lane.unseen_failure().as_ref() == Some(error));
         failed.iter().for_each(|lane| lane.note_raised(py));
-        launchers::forget(error);
+        Caller::get(py).forget(error);
     }
 }
 
@@ -124,12 +135,13 @@ pub(crate) fn restart_for(py: Python<'_>, lane: &Arc<Lane>) -> PyResult<()> {
     Ok(())
 }
 
-/// Has this thread told of the failures of replays and of launches with a handle, even if another
-/// thread sees them first.
+/// Has the caller told of the failures of replays and of launches with a handle, even if another
+/// sees them first.
 #[pyfunction]
 #[pyo3(name = "_watch_unseen_launches")]
-pub(crate) fn watch_unseen_launches() {
-    lock(&LANES).iter().for_each(|lane| lane.note_possible_launcher());
+pub(crate) fn watch_unseen_launches(py: Python<'_>) {
+    let caller = Caller::get(py);
+    lock(&LANES).iter().for_each(|lane| lane.note_possible_launcher(&caller));
 }
 
 /// Waits for all launches, those with a handle too, and for the current stream. It raises any
@@ -151,26 +163,35 @@ pub(crate) fn synchronize(py: Python<'_>) -> PyResult<()> {
     for gpu in device::all_open() {
         stream::synchronize(py, &stream::current(py, gpu, None)?)?;
     }
-    poll_jobs(py);
+    poll_jobs_and_services(py);
     check(py)
 }
 
-/// A job's failure reaches its stream only once something has polled the job.
-fn poll_jobs(py: Python<'_>) {
-    let jobs = lock(&JOBS).clone();
-    let is_over = |job: &Weak<Job>| job.upgrade().is_none_or(|job| job.is_done() != Ok(false));
-    let over = py.detach(|| Vec::from_iter(jobs.into_iter().filter(is_over)));
-    let mut jobs = lock(&JOBS);
-    jobs.retain(|job| !over.iter().any(|other| other.ptr_eq(job)));
+/// A job's or a service's failure reaches its stream only once something has polled it.
+fn poll_jobs_and_services(py: Python<'_>) {
+    retain_running(py, &JOBS, |job| job.is_done() == Ok(false));
+    retain_running(py, &SERVICES, |service| service.status().is_ok());
+}
+
+fn retain_running<T: Send + Sync>(
+    py: Python<'_>,
+    list: &Mutex<Vec<Weak<T>>>,
+    is_running: fn(&T) -> bool,
+) {
+    let all = lock(list).clone();
+    let is_over = |work: &Weak<T>| !work.upgrade().is_some_and(|work| is_running(&work));
+    let over = py.detach(|| Vec::from_iter(all.into_iter().filter(is_over)));
+    lock(list).retain(|work| !over.iter().any(|other| other.ptr_eq(work)));
 }
 
 /// Starts the thread that calls [`collect`], unless it is running.
 pub(crate) fn start_collector(py: Python<'_>) {
-    if IS_COLLECTING.swap(true, Ordering::Relaxed) {
+    // To start a thread while the interpreter ends can hang.
+    if IS_OVER.load(Ordering::Relaxed) || IS_COLLECTING.swap(true, Ordering::Relaxed) {
         return;
     }
     let start = || py.import("gpu_sync._process")?.call_method0("start_collector").map(drop);
-    // No thread can start while the interpreter exits. Later calls let go of arrays too.
+    // The system may have no thread to give. Later calls let go of arrays too.
     if start().is_err() {
         IS_COLLECTING.store(false, Ordering::Relaxed);
     }
@@ -187,13 +208,15 @@ pub(crate) fn collect(py: Python<'_>) -> bool {
         lane.query(py);
         lane.release_ended();
     }
-    poll_jobs(py);
+    poll_jobs_and_services(py);
+    forget_unused_lanes();
     if LENT.load(Ordering::Relaxed) > 0 {
         device::release_owners(py);
     }
     // The GIL is held from here on, so no launch comes between the test and the store.
     let is_needed = LENT.load(Ordering::Relaxed) > 0
         || !lock(&JOBS).is_empty()
+        || !lock(&SERVICES).is_empty()
         || lock(&LANES).iter().any(|lane| lane.has_work_in_flight());
     IS_COLLECTING.store(is_needed, Ordering::Relaxed);
     is_needed
@@ -207,12 +230,15 @@ pub(crate) fn at_exit(py: Python<'_>) -> Vec<String> {
         return Vec::new();
     }
     let end = Instant::now() + GRACE;
-    let mut messages = Vec::new();
-    poll_jobs(py);
+    let left = || end.saturating_duration_since(Instant::now());
+    let jobs = Vec::from_iter(lock(&JOBS).iter().filter_map(Weak::upgrade));
+    let outcomes = jobs.iter().filter_map(|job| job.wait_for(left()).err());
+    let running = outcomes.filter(|error| matches!(error, Error::TimedOut { .. }));
+    let mut unseen_errors = py.detach(|| Vec::from_iter(running));
+    poll_jobs_and_services(py);
     for lane in lanes_where(|_| true) {
         let work = lane.work_so_far(py);
-        let left = end.saturating_duration_since(Instant::now());
-        let outcome = py.detach(|| work.as_ref().map(|work| work.wait_for(left)));
+        let outcome = py.detach(|| work.as_ref().map(|work| work.wait_for(left())));
         let is_running = matches!(outcome, Some(Err(Error::TimedOut { .. })));
         let unseen = lane.unseen_failure().or(match outcome {
             Some(Err(running @ Error::TimedOut { .. })) if !lane.is_raised() => {
@@ -223,17 +249,22 @@ pub(crate) fn at_exit(py: Python<'_>) -> Vec<String> {
             }
             _ => None,
         });
-        messages.extend(unseen.map(|error| match error {
-            Error::TimedOut { .. } => format!("cancelled as the process ends: {error}"),
-            _ => format!("a failure was never raised: {error}"),
-        }));
+        unseen_errors.extend(unseen);
         if is_running || lane.is_raised() {
             let _ = py.detach(|| lane.stream().map(Stream::cancel));
         }
     }
-    let jobs = Vec::from_iter(lock(&JOBS).iter().filter_map(Weak::upgrade));
     py.detach(|| jobs.iter().for_each(|job| job.cancel()));
-    messages
+    unseen_errors.into_iter().map(exit_message).collect()
+}
+
+fn exit_message(mut error: Error) -> String {
+    let Error::TimedOut { waited, .. } = &mut error else {
+        return format!("a failure was never raised: {error}");
+    };
+    // All the work has shared that time.
+    *waited = GRACE;
+    format!("cancelled as the process ends: {error}")
 }
 
 /// Called in the child of a `fork`. It can use the library only if the parent had not.

@@ -56,6 +56,8 @@ mod _native {
     #[pymodule_export]
     use crate::job::Job;
     #[pymodule_export]
+    use crate::launchers::Scope;
+    #[pymodule_export]
     use crate::ledger::{after_fork, at_exit, check, collect, synchronize, watch_unseen_launches};
     #[pymodule_export]
     use crate::module::{Kernel, Module, compile_source, load_image};

@@ -26,7 +26,9 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(service: untyped::Service, lane: Arc<Lane>) -> Self {
-        Self { inner: Arc::new(service), _lane: lane }
+        let inner = Arc::new(service);
+        ledger::add_service(&inner);
+        Self { inner, _lane: lane }
     }
 }
 

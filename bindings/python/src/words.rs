@@ -65,7 +65,7 @@ impl Word {
         let mut last = None;
         let mut raised = Ok(());
         let is_over = |value| {
-            let ask = || Python::attach(|py| condition.bind(py).call1((value,))?.is_truthy());
+            let ask = || gil::call_back(|py| condition.bind(py).call1((value,))?.is_truthy());
             last.replace(value) != Some(value)
                 && ask().unwrap_or_else(|error| {
                     raised = Err(error);

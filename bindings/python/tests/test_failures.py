@@ -1,5 +1,6 @@
 """A failure has its report's fields, and never passes unnoticed."""
 
+import asyncio
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,28 @@ def test_a_stall_that_another_thread_has_seen_still_reaches_its_own(kernels):
         other.submit(gpu_sync.check).result()
 
 
+def test_a_stall_that_another_task_has_seen_still_reaches_its_checked_block(kernels):
+    async def bystander():
+        with pytest.raises(Stalled):
+            gpu_sync.synchronize()
+
+    async def main():
+        other = asyncio.create_task(bystander())
+        with pytest.raises(Stalled), gpu_sync.checked():
+            _, _notifier = stall(kernels)
+            await other
+
+    asyncio.run(main())
+    assert_works(kernels)
+
+
+def test_a_services_failure_is_raised_though_nobody_awaits_its_request(kernels):
+    with kernels.look_up.plan(gpu_sync.Resident(1))(array([0.5])) as service:
+        _forgotten = service.request_async(1)
+        with pytest.raises(gpu_sync.BadIndex):
+            until(gpu_sync.synchronize)
+
+
 def test_a_second_stall_is_raised_too(kernels):
     for _ in range(2):
         with pytest.raises(Stalled), gpu_sync.checked():
@@ -150,6 +173,30 @@ def test_the_process_exits_promptly_with_a_kernel_waiting():
     assert time.time() - float(done.stdout) < 10
     assert done.returncode == 0
     assert "cancelled as the process ends: `double_when_ready` was still running" in done.stderr
+
+
+def test_a_job_that_is_cut_off_at_exit_is_printed():
+    done = script("""
+        notifier, never = gpu_sync.host_signals()
+        job = extras.square_when_ready.plan(gpu_sync.Items(1, 32))(never, array([0], "uint64"))
+    """)
+    assert "ends: `square_when_ready` was still running after 1.5 s" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "cycle = [gpu_sync.Handle.watch('step')]; cycle.append(cycle); del cycle",
+        "word = gpu_sync.counter('int32')\n"
+        "def idle(_):\n"
+        "    while True: time.sleep(0.001)\n"
+        "threading.Thread(target=word.wait_until, args=[idle], daemon=True).start()",
+    ],
+    ids=["a handle in a cycle", "a daemon thread in a condition"],
+)
+def test_the_process_exits_cleanly_with(program):
+    done = script(f"import gc, threading\ngc.disable()\n{program}\ntime.sleep(0.5)")
+    assert (done.stderr, done.returncode) == ("", 0)
 
 
 def test_a_waiter_behind_work_that_has_ended_is_cancelled_at_exit():

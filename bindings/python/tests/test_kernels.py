@@ -192,3 +192,10 @@ def test_a_foreign_waiter_is_released_by_another_kernel_or_the_host(foreign):
     assert not waiting.is_done()
     words[0] = 1
     waiting.wait()
+
+
+def test_a_source_file_may_have_any_name_and_a_byte_order_mark(tmp_path):
+    source = tmp_path / "é.cu"
+    code = b"__global__ void spin(volatile int* flag) { while (!*flag) continue; }  // \xe9"
+    source.write_bytes(b"\xef\xbb\xbf" + code)
+    assert gpu_sync.compile(source).spin.spin_loops == [("é.cu", 1)]

@@ -114,6 +114,16 @@ impl Service {
         !self.inner.persistent.is_off_device()
     }
 
+    /// Looks for a failure, which then fails the plan's stream. A request does that too, so this is
+    /// for requests that nobody waits for.
+    ///
+    /// # Errors
+    ///
+    /// That failure, or [`Error::Cancelled`] once it has been stopped.
+    pub fn status(&self) -> Result<()> {
+        self.inner.status()
+    }
+
     /// Does what dropping it does, for a service that several threads share. Later requests fail
     /// with [`Error::Cancelled`].
     pub fn stop(&self) {

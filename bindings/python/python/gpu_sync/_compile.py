@@ -38,7 +38,7 @@ def compile(
     """
     if isinstance(source, os.PathLike):
         name = name or os.fspath(source)
-        source = Path(source).read_text(encoding="utf-8")
+        source = Path(source).read_text(encoding="utf-8-sig", errors="replace")
     _refuse_file_name(source)
     nvrtc, includes = _find_cuda()
     module, log = _native._compile(

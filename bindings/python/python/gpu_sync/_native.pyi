@@ -346,6 +346,10 @@ class Mapped:
 # For the package's own modules
 
 @final
+class _Scope:
+    def __new__(cls, outer: _Scope | None) -> Self: ...
+
+@final
 class _Alarm:
     def __new__(cls) -> Self: ...
     def fileno(self) -> int: ...

@@ -7,10 +7,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from . import _native
 
 _COLLECT_INTERVAL = 0.1
+_scope: ContextVar[_native._Scope | None] = ContextVar("gpu_sync.scope", default=None)
+current_scope = _scope.get
 
 
 @contextmanager
@@ -19,9 +22,14 @@ def checked() -> Iterator[None]:
 
     If the block raises an exception of its own, this does not wait.
     """
-    _native._watch_unseen_launches()
-    yield
-    _native.synchronize()
+    outer = _scope.get()
+    _scope.set(_native._Scope(outer))
+    try:
+        _native._watch_unseen_launches()
+        yield
+        _native.synchronize()
+    finally:
+        _scope.set(outer)
 
 
 def start_collector() -> None:

@@ -174,6 +174,16 @@ impl<In: Message, Out: Message> ServiceInner<In, Out> {
         Ok(quiesced)
     }
 
+    pub(crate) fn status(&self) -> Result<()> {
+        fork::check()?;
+        match self.persistent.outcome() {
+            Some(outcome) => outcome.clone().and(Err(Error::Cancelled)),
+            None => {
+                self.persistent.poll_streams().1.map_or(Ok(()), |error| self.finish(Err(error)))
+            }
+        }
+    }
+
     /// Ends the service. That is a failure if a request is unanswered.
     pub(crate) fn stop(&self) {
         if fork::is_child() {
