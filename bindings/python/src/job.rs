@@ -13,9 +13,9 @@ use crate::{config, gil, ledger};
 
 /// A long kernel that can give up SMs between its items. A plan for `Items` returns it.
 ///
-/// It runs on streams of its own, so wait for it before anything else uses its arrays. `with job:` does
-/// that, and after an exception cancels it and waits for its blocks to leave. Dropping it unfinished cancels it too, and the next call then
-/// raises `Cancelled`.
+/// It runs on streams of its own, so wait for it before anything else uses its arrays. `with job:`
+/// does that, and after an exception cancels it and waits for its blocks to leave. Dropping it
+/// unfinished cancels it too, and the next call then raises `Cancelled`.
 #[pyclass(frozen, module = "gpu_sync")]
 pub(crate) struct Job {
     inner: Arc<gpu_sync::Job>,

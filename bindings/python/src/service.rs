@@ -15,8 +15,8 @@ use crate::values::{self, Seconds};
 
 /// A kernel that stays on the device and answers requests, in order. A plan for `Resident` returns it.
 ///
-/// It runs until it is closed or dropped, or its `with` block ends. Until then, nothing else may write the
-/// arrays that it reads, or use those that it writes.
+/// It runs until it is closed or dropped, or its `with` block ends. Until then, nothing else may
+/// write the arrays that it reads, or use those that it writes.
 #[pyclass(frozen, module = "gpu_sync")]
 pub(crate) struct Service {
     inner: Arc<untyped::Service>,
@@ -78,7 +78,8 @@ impl Service {
         self.inner.is_resident()
     }
 
-    /// Stops it, and waits until its kernel has left. That raises `Cancelled` if a request was unanswered.
+    /// Stops it, and waits until its kernel has left. That raises `Cancelled` if a request was
+    /// unanswered.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         gil::release(py, || {
             self.inner.stop();
