@@ -47,8 +47,9 @@ pub(crate) fn interruptible<T: Send>(
     (result, INTERRUPT.take().map_or(Ok(()), Err))
 }
 
-/// Runs the program's own code from within a call that has released the GIL.
-pub(crate) fn call_back<T>(body: impl FnOnce(Python<'_>) -> T) -> T {
+/// Makes one call of the program's own code, which may last until the process ends. `call` must own
+/// no Python object, since that would be freed without the GIL.
+pub(crate) fn call_program<T>(call: impl FnOnce() -> T) -> T {
     /// Before 3.14, an interpreter that is ending unwinds each daemon thread that asks for the GIL.
     /// That would abort the process, so the thread stops here instead, as it does from 3.14 on.
     struct StopOnUnwind;
@@ -61,12 +62,10 @@ pub(crate) fn call_back<T>(body: impl FnOnce(Python<'_>) -> T) -> T {
         }
     }
 
-    Python::attach(|py| {
-        let guard = StopOnUnwind;
-        let result = body(py);
-        mem::forget(guard);
-        result
-    })
+    let guard = StopOnUnwind;
+    let result = call();
+    mem::forget(guard);
+    result
 }
 
 fn finish<T>(

@@ -65,7 +65,12 @@ impl Word {
         let mut last = None;
         let mut raised = Ok(());
         let is_over = |value| {
-            let ask = || gil::call_back(|py| condition.bind(py).call1((value,))?.is_truthy());
+            let ask = || {
+                Python::attach(|py| {
+                    let arguments = (value,).into_pyobject(py)?;
+                    gil::call_program(|| condition.bind(py).call1(&arguments))?.is_truthy()
+                })
+            };
             last.replace(value) != Some(value)
                 && ask().unwrap_or_else(|error| {
                     raised = Err(error);

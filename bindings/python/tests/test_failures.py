@@ -187,10 +187,11 @@ def test_a_job_that_is_cut_off_at_exit_is_printed():
     "program",
     [
         "cycle = [gpu_sync.Handle.watch('step')]; cycle.append(cycle); del cycle",
-        "word = gpu_sync.counter('int32')\n"
-        "def idle(_):\n"
-        "    while True: time.sleep(0.001)\n"
-        "threading.Thread(target=word.wait_until, args=[idle], daemon=True).start()",
+        (
+            "idle = lambda _: any(time.sleep(0.001) for _ in iter(int, 1))\n"
+            "wait = gpu_sync.counter('int32').wait_until\n"
+            "threading.Thread(target=wait, args=[idle], daemon=True).start()"
+        ),
     ],
     ids=["a handle in a cycle", "a daemon thread in a condition"],
 )
