@@ -6,6 +6,12 @@ shopt -s nullglob
 bundle=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 export GPU_SYNC_EXAMPLES=$bundle/bin
 
+# The archive goes only once it is unpacked whole.
+if [[ -f $bundle/programs.tar.xz ]]; then
+  tar --extract --xz --file="$bundle/programs.tar.xz" --directory="$bundle"
+  rm "$bundle/programs.tar.xz"
+fi
+
 usage() {
   local examples=("$GPU_SYNC_EXAMPLES"/*)
   cat <<END
@@ -13,7 +19,7 @@ Usage: run test [LIBTEST ARGS...]  Run all tests, including those that need a GP
        run sanitize TOOL           Run the suite under memcheck, racecheck or synccheck
        run NAME [ARGS...]          Run an example: ${examples[*]##*/}
 
-Each test binary gets GPU_SYNC_TEST_TIMEOUT seconds, 300 by default. They are unpacked into TMPDIR.
+Each test binary gets GPU_SYNC_TEST_TIMEOUT seconds, 300 by default.
 END
 }
 
@@ -22,7 +28,7 @@ prefix=
 wrapper=()
 
 run_tests() {
-  local binaries=("$bundle/tests/$prefix"*.gz) packed binary failures=()
+  local binaries=("$bundle/tests/$prefix"*) binary failures=()
   if ((${#binaries[@]} == 0)); then
     echo "error: $bundle/tests holds no tests" >&2
     exit 1
@@ -30,12 +36,7 @@ run_tests() {
   export GPU_SYNC_DEVICE=${GPU_SYNC_DEVICE:-gpu}
   # `timeout` makes a process group, to end a test's children too. Ctrl-C does not reach that.
   trap 'kill $!; exit 130' INT TERM
-  unpacked=$(mktemp --directory)
-  trap 'rm -rf "$unpacked"' EXIT
-  for packed in "${binaries[@]}"; do
-    binary=$unpacked/$(basename "$packed" .gz)
-    gzip --decompress --stdout "$packed" >"$binary"
-    chmod +x "$binary"
+  for binary in "${binaries[@]}"; do
     echo "==> ${binary##*/}" >&2
     timeout --verbose --kill-after=10 "${GPU_SYNC_TEST_TIMEOUT:-300}" \
       "${wrapper[@]}" "$binary" "$@" &

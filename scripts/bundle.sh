@@ -37,7 +37,9 @@ dev_bundle() {
   built program "${build[@]}" | copy_stripped "$staging/bin"
   # The test binaries that are filtered out never use a GPU.
   built test "${build[@]}" | grep -Ev '/(model|races|loaded_ptx|faults|gpu_sync_examples)-[^/]*$' | copy_stripped "$staging/tests"
-  gzip --no-name "$staging"/tests/*
+  # The programs share most of their code, and only a large dictionary finds that.
+  tar --create --remove-files --directory="$staging" bin tests |
+    xz --lzma2=preset=1,dict=64MiB >"$staging/programs.tar.xz"
   install --mode=755 scripts/bundle-run.sh "$staging/run"
 
   bytes=$(du --summarize --bytes "$staging" | cut --fields=1)
@@ -47,7 +49,7 @@ dev_bundle() {
   mkdir -p "$destination"
   touch "$destination/$bundle_marker"
   # Only what a bundle consists of: anything else in there is its user's.
-  rm -rf "${destination:?}"/{bin,tests,run}
+  rm -rf "${destination:?}"/{bin,tests,run,programs.tar.xz}
   mv "$staging"/* "$destination"
   say "packed $((bytes >> 10)) KiB; on the GPU host, try: $destination/run test"
 }
