@@ -500,7 +500,9 @@ mod tests {
         ) {
             let report = abi::Report { fault, ..bytemuck::pod_read_unaligned(&bytes) };
             let message = Error::from_report(&report, is_complete, |_| ("k", SpinLoops::NONE)).to_string();
-            prop_assert!(message.contains("`k`") && !message.contains(char::is_control));
+            let is_of_shape = fault == abi::Fault::WrongShape as u32;
+            let start = if is_of_shape { "cannot plan `k`: " } else { "`k` " };
+            prop_assert!(message.starts_with(start) && !message.contains(char::is_control));
         }
     }
 }
