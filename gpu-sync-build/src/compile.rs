@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gpu_sync_ptx::rewrite::REVISION;
+
 use crate::architecture::Architectures;
 use crate::ccbin::Ccbin;
 use crate::nvcc::{self, Nvcc};
@@ -99,7 +101,7 @@ impl Fatbin<'_> {
             root: root.to_owned(),
             commands,
             inner_compiler,
-            settings: format!("{:?}", self.architectures),
+            settings: format!("{:?} {REVISION}", self.architectures),
             dependency_files,
             artifact: artifact.clone(),
         };

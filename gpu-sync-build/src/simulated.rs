@@ -4,6 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gpu_sync_ptx::rewrite::REVISION;
+
 use crate::compile::Compiler;
 use crate::rewrite::Rewriter;
 use crate::step::BuildStep;
@@ -45,7 +47,7 @@ impl Simulated<'_> {
             root: root.to_owned(),
             commands: vec![command],
             inner_compiler: compiler.ccbin.path.clone(),
-            settings: format!("bounds waits: {}", compiler.bounds_waits),
+            settings: format!("bounds waits: {}, by {REVISION}", compiler.bounds_waits),
             dependency_files: vec![dependency_file],
             artifact: artifact.clone(),
         };

@@ -66,6 +66,8 @@ pub const BOUNDED_PREFIX: &str = "gpu_sync_bounded_";
 pub const MANIFEST_PREFIX: &str = "gpu_sync_manifest_";
 /// A `GPU_SYNC_KERNEL` can be rewritten only if it was compiled with this macro defined.
 pub const MARKS_MACRO: &str = "GPU_SYNC_REWRITING";
+/// Differs between any two revisions of this crate. Put it in the key of a cache of rewritten PTX.
+pub const REVISION: &str = env!("SOURCE_HASH");
 
 /// Why a kernel cannot be rewritten safely, as a clause such as "it calls itself".
 type Obstacle = String;
