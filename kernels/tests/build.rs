@@ -80,7 +80,10 @@ fn images_with_options() -> Vec<Kernels> {
     let mut hopper = Kernels::new("hopper");
     hopper.file("suite/hopper.cu").architectures(["sm_90"]).flag(COMPRESS);
 
-    vec![fast_floats, payloads, old_dependent, nested, printing_parent, hopper]
+    let mut clusters = compressed("clusters");
+    clusters.architectures(["sm_90"]);
+
+    vec![fast_floats, payloads, old_dependent, nested, printing_parent, hopper, clusters]
 }
 
 /// The names of the `__global__` functions in `legacy.cu`.

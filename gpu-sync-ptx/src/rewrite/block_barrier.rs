@@ -14,6 +14,7 @@ use petgraph::unionfind::UnionFind;
 
 use super::deadline::{self, GIVE_UP};
 use super::edits::{Edits, without_guard};
+use super::reducing_barrier::{ReducingBarriers, is_aligned};
 use crate::flow::Flow;
 use crate::{Instruction, Opcode, Operand};
 
@@ -33,7 +34,13 @@ pub(super) fn operands_of(barrier: &Instruction) -> (Option<&Operand>, Option<&O
 }
 
 /// `giving_up` are the nodes at which some threads of a block may exit without the rest.
-pub(super) fn check(flow: &Flow<'_>, giving_up: &BTreeSet<usize>, launch: &str, edits: &mut Edits) {
+pub(super) fn check(
+    flow: &Flow<'_>,
+    giving_up: &BTreeSet<usize>,
+    launch: &str,
+    reducing: &mut ReducingBarriers<'_>,
+    edits: &mut Edits,
+) {
     let barriers = flow.find(is_of_block);
     let regions = Regions::of(flow, &barriers);
     let is_barrier =
@@ -67,36 +74,54 @@ pub(super) fn check(flow: &Flow<'_>, giving_up: &BTreeSet<usize>, launch: &str, 
     );
     for &node in &barriers {
         let barrier = flow.nodes[node].instruction;
-        let own = without_guard(barrier);
-        let counting = counting_form(barrier, launch) + if barrier.has("red") { &own } else { "" };
-        match risks_of(regions.before(node)) {
-            (false, _) => {}
-            (true, false) => edits.replace(node, counting),
-            (true, true) => edits.replace(
-                node,
-                format!("{{\n@!%gpu_sync_must_count bra plain;\n{counting}bra passed;\nplain:\n{own}passed:\n}}\n"),
-            ),
-        }
+        let own = reducing.in_place_of(barrier).unwrap_or_else(|| without_guard(barrier));
+        let mut counting = || {
+            counting_form(barrier, launch, reducing) + if barrier.has("red") { &own } else { "" }
+        };
+        let code = match risks_of(regions.before(node)) {
+            (false, _) => own,
+            (true, false) => counting(),
+            (true, true) => {
+                // Out of line, so that the usual path takes no branch.
+                let [count, passed] =
+                    ["count", "passed"].map(|name| format!("gpu_sync_{name}_{node}"));
+                edits.epilogue += &format!("{count}:\n{}bra {passed};\n", counting());
+                format!("@%gpu_sync_must_count bra {count};\n{own}{passed}:\n")
+            }
+        };
+        edits.replace(node, code);
         edits.after(node, &note((regions.after(node), Some(regions.before(node)))));
     }
 }
 
 /// The second barrier makes the threads agree, even if the stream stops while they look.
-fn counting_form(barrier: &Instruction, launch: &str) -> String {
-    let alignment =
-        if barrier.opcode == Opcode::Bar || barrier.has("aligned") { ".aligned" } else { "" };
-    let number = operands_of(barrier).0.map(Operand::to_string).unwrap_or_default();
+fn counting_form(
+    barrier: &Instruction,
+    launch: &str,
+    reducing: &mut ReducingBarriers<'_>,
+) -> String {
+    let Some(number) = operands_of(barrier).0 else { return without_guard(barrier) };
+    let [count, agree] = match is_aligned(barrier) {
+        true => [
+            format!("barrier.red.popc.aligned.u32 present, {number}, holds;"),
+            format!("barrier.red.or.aligned.pred holds, {number}, holds;"),
+        ],
+        false => [
+            reducing.code("popc", "present", number, "holds"),
+            reducing.code("or", "holds", number, "holds"),
+        ],
+    };
     let test_stop = deadline::test_stop(launch, "holds");
     format!(
         "{{
         .reg .pred holds; .reg .b32 present;
         setp.eq.u32 holds, 0, 0;
-        barrier.red.popc{alignment}.u32 present, {number}, holds;
+        {count}
         setp.eq.u32 holds, present, %gpu_sync_present;
         @holds bra checked;
         mov.u32 %gpu_sync_present, present;
         {test_stop}
-        barrier.red.or{alignment}.pred holds, {number}, holds;
+        {agree}
         @holds bra {GIVE_UP};
         checked:
         }}\n"

@@ -4,12 +4,11 @@
 //! A thread can wait for its own `cp.async`. A bulk copy reports to an mbarrier whose waiters may
 //! have given up, so there the thread stays for far longer than any copy takes.
 
+use super::abi::LINGER_NS;
 use super::deadline;
 use super::edits::Edits;
 use crate::flow::Flow;
 use crate::{Instruction, Opcode, Operand};
-
-const LINGER_NS: u32 = 1_000_000;
 
 fn is_bulk(instruction: &Instruction) -> bool {
     let moves_data = matches!(instruction.operands[..], [Operand::Address(_), _, ..]);

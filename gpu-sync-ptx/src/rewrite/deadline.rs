@@ -75,7 +75,7 @@ pub(super) struct Deadlines<'a> {
 
 impl Deadlines<'_> {
     /// Bounds the waits. Returns their polls, and the nodes at which a thread may give
-    /// up. The code that it adds to the epilogue ends where [`GIVE_UP`] is to follow.
+    /// up.
     pub(super) fn add(
         &self,
         spins: &[Spin],
@@ -125,7 +125,7 @@ impl Deadlines<'_> {
                 }
             }
         }
-        edits.epilogue += &self.report(&sites);
+        edits.epilogue += &format!("{}bra {GIVE_UP};\n", self.report(&sites));
         (sites, giving_up)
     }
 

@@ -70,8 +70,10 @@ impl Edits {
         let own = own.unwrap_or_else(|| without_guard(instruction));
         let sense = if guard.is_negated { "" } else { "!" };
         let predicate = &guard.predicate;
+        // No block hides the labels of `own`, since the epilogue may branch to them.
+        let [skip, next] = ["skip", "next"].map(|name| format!("gpu_sync_{name}_{first}"));
         format!(
-            "{{\n@{sense}{predicate} bra skipped;\n{held}{own}bra next;\nskipped:\n{skipped}next:\n}}\n"
+            "@{sense}{predicate} bra {skip};\n{held}{own}bra {next};\n{skip}:\n{skipped}{next}:\n"
         )
     }
 

@@ -6,6 +6,7 @@ use super::abi::{LAUNCH_BYTES, MAX_PARAMETER_BYTES};
 use super::calls::CallGraph;
 use super::deadline::{self, Deadlines, EXIT_PREFIX, GIVE_UP};
 use super::edits::Edits;
+use super::reducing_barrier::ReducingBarriers;
 use super::{
     BOUNDED_PREFIX, MARKS_MACRO, Obstacle, PollSite, block_barrier, cluster, copy, early_return,
     inline, named_barrier, warp,
@@ -61,7 +62,13 @@ pub(super) fn bounded_copy(
     let flow = &Flow::of(&flat.function);
     let body = body_of(flow);
     let mut edits = Edits::default();
-    let in_cluster = flow.find(cluster::involves_cluster).iter().any(|node| body.contains(node));
+    // The exit function already makes the library's own use of a cluster safe.
+    let is_unguarded = |node: &usize| {
+        let source = flat.sources[flow.nodes[*node].ordinal].as_ref();
+        let is_library = source.is_some_and(|line| line.library_header().is_some());
+        body.contains(node) && !(is_library && exit.is_some())
+    };
+    let in_cluster = flow.find(cluster::involves_cluster).iter().any(is_unguarded);
     let mut warp_operations = early_return::warp_operations(&flat, flow, &body);
     warp_operations.retain(|_| is_persistent);
     let (tell_warp, state_bytes) = match warp_operations[..] {
@@ -94,7 +101,8 @@ pub(super) fn bounded_copy(
     let (polls, mut giving_up) = deadlines.add(&spins, &mut edits);
     giving_up.extend(cluster_waits);
     giving_up.extend(warp::check(flow, &body, &giving_up, &launch, &mut edits));
-    block_barrier::check(flow, &giving_up, &launch, &mut edits);
+    let mut reducing = ReducingBarriers::new(&kernel.name);
+    block_barrier::check(flow, &giving_up, &launch, &mut reducing, &mut edits);
 
     edits.prologue +=
         ".reg .pred %gpu_sync_is_reporter; setp.ne.u32 %gpu_sync_is_reporter, 0, 0;\n";
@@ -105,7 +113,7 @@ pub(super) fn bounded_copy(
     let reset = deadline::reset_grid_sync(&flat.function);
     edits.epilogue +=
         &format!("{GIVE_UP}:\nmembar.gl;\n{reset}{tell_warp}{tell_cluster}{drain}bra {LEAVE};\n");
-    Ok((edits.apply(&flat.function, flow), polls))
+    Ok((reducing.definitions() + &edits.apply(&flat.function, flow), polls))
 }
 
 pub(super) fn without_marks() -> Obstacle {

@@ -34,7 +34,8 @@ class Sender : detail::Ring<true> {
     return transfer_as_block<T>(fill, deadline, site);
   }
 
-  // Waits for a free slot, and sends a copy of `message`. Called by one thread, for itself.
+  // Waits for a free slot, and sends a copy of `message`. Called by one thread, for itself. Lanes
+  // of a warp that call it together claim their slots together, which is much faster.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_send(const T& message, Deadline deadline = {},
                                                  Site site = Site::here()) {
     return transfer_as_thread<T>([&](T& slot) { slot = message; }, deadline, site);

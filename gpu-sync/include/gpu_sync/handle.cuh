@@ -80,6 +80,9 @@ class ScopedGrid : public Grid {
     if (present != thread_count()) {
       watch.give_up(abi::Fault::kPartialBlock, site, present, thread_count());
     }
+    if (!is_cluster_whole(handle.raw.launch)) {
+      watch.give_up(abi::Fault::kPartialBlock, site, 0, thread_count());
+    }
     Context::begin(watch, *this);
   }
 

@@ -5,6 +5,7 @@
 // that has failed returns false, and the kernel should then return.
 #pragma once
 
+#include "detail/cluster.cuh"
 #include "detail/diagnosis.cuh"
 
 namespace gpu_sync {
@@ -43,6 +44,9 @@ class Deadline {
 };
 
 namespace detail {
+// In place of abi::kFastPolls, for a wait whose polls are quick, or whose slow path costs much.
+constexpr uint32_t kManyFastPolls = 256;
+
 class Barrier;
 class Endpoint;
 class GridWatch;
@@ -84,6 +88,70 @@ class Watch {
                                                        Site site = Site::here()) {
     spin(predicate, deadline, {abi::Fault::kWait, site}, detail::NoHooks{});
     return !failed_;
+  }
+
+  // As cooperative groups' `cluster.sync()`, with a deadline. Every thread of the cluster calls it,
+  // and each block gets one result. With no clusters it is a block barrier. A `Watch` from a handle
+  // has it only if that is a grid's.
+  [[nodiscard]] GPU_SYNC_INLINE bool sync_cluster(Deadline deadline = {},
+                                                  Site site = Site::here()) {
+    using namespace detail;
+    if (!reporter_.has_kernel_reporting()) fail(abi::Fault::kWrongShape, site, 0, 0);
+    if (!sync_block(site)) return false;
+    const uint32_t blocks = platform::cluster_size();
+    ClusterBarrier& barrier = ClusterBarrier::of_block();
+#pragma unroll 1
+    for (uint32_t rank = thread_rank(); blocks > 1 && rank < blocks; rank += thread_count()) {
+      barrier.arrivals.arrive_in(rank);
+    }
+    if (thread_rank() == 0) {
+      const uint32_t target = barrier.target += blocks;
+      int32_t missing = 0;
+      const auto is_full = [&] {
+        if (blocks > 1) missing = target - barrier.arrivals.poll();
+        return missing <= 0;
+      };
+      const auto progress = [&] { return abi::WaitProgress{0, blocks, blocks - missing}; };
+      spin(is_full, deadline, {abi::Fault::kClusterBarrier, site, 0, thread_count()},
+           hooks_of(Nothing<>{}, [] { return has_peer_left(); }, progress), kManyFastPolls);
+      platform::acquire_polled();
+    }
+    return sync_block(site);
+  }
+
+  // Waits until an mbarrier in the block's shared memory has completed its phase of that `parity`,
+  // 0 or 1, and acquires as `mbarrier.try_wait.parity` does. Called by the whole block, which gets
+  // one result. It needs compute capability 8.0, and stalls on an older GPU.
+  [[nodiscard]] GPU_SYNC_INLINE bool wait_for_mbarrier(const uint64_t* mbarrier, uint32_t parity,
+                                                       Deadline deadline = {},
+                                                       Site site = Site::here()) {
+    if (thread_rank() == 0) (void)thread_wait_for_mbarrier(mbarrier, parity, deadline, site);
+    return sync_block(site);
+  }
+
+  // The same for a whole warp, which gets one result.
+  [[nodiscard]] GPU_SYNC_INLINE bool warp_wait_for_mbarrier(const uint64_t* mbarrier,
+                                                            uint32_t parity, Deadline deadline = {},
+                                                            Site site = Site::here()) {
+    if (thread_rank() % detail::kWarpSize == 0)
+      (void)thread_wait_for_mbarrier(mbarrier, parity, deadline, site);
+    return sync_warp(site);
+  }
+
+  // The same for one thread, by itself.
+  [[nodiscard]] GPU_SYNC_INLINE bool thread_wait_for_mbarrier(const uint64_t* mbarrier,
+                                                              uint32_t parity,
+                                                              Deadline deadline = {},
+                                                              Site site = Site::here()) {
+    const auto is_complete = [&] { return platform::test_mbarrier(mbarrier, parity % 2); };
+    spin(is_complete, deadline, {abi::Fault::kMbarrier, site}, detail::NoHooks{},
+         detail::kManyFastPolls);
+    if (__builtin_expect(!failed_, true)) return true;
+    for (const uint32_t start = platform::nanoseconds();
+         platform::nanoseconds() - start < abi::kLingerNs;) {
+      __nanosleep(abi::kCheckIntervalNs);
+    }
+    return false;
   }
 
   // Whether the stream has stopped, so that the kernel should return. Called by the whole block,
@@ -177,18 +245,18 @@ class Watch {
   // fails. `hooks` is a `detail::Hooks`.
   template <class Ready, class WaitHooks>
   GPU_SYNC_INLINE void spin(Ready& ready, Deadline deadline, const detail::Wait& wait,
-                            const WaitHooks& hooks) {
+                            const WaitHooks& hooks, uint32_t fast_polls = abi::kFastPolls) {
     if (failed_) return;
     const bool check_is_due = count_wait();
-    if (__builtin_expect(!check_is_due && spin_fast(ready), true)) return;
+    if (__builtin_expect(!check_is_due && spin_fast(ready, fast_polls), true)) return;
     spin_slow(ready, check_is_due, deadline, wait, hooks);
   }
 
   // The fast path of `spin`: a few polls, with no look at the clock. Returns whether `ready` held.
   template <class Ready>
-  GPU_SYNC_INLINE static bool spin_fast(Ready& ready) {
+  GPU_SYNC_INLINE static bool spin_fast(Ready& ready, uint32_t most = abi::kFastPolls) {
 #pragma unroll 1
-    for (uint32_t polls = 0; polls < abi::kFastPolls; ++polls) {
+    for (uint32_t polls = 0; polls < most; ++polls) {
       if (__builtin_expect(ready(), true)) return true;
     }
     return false;

@@ -12,7 +12,7 @@ use crate::base::abi;
 /// | `Signal` | The signal's value |
 /// | `Receive` | The messages sent |
 /// | `Send` | The messages received |
-/// | `GroupBarrier` | The blocks that arrived |
+/// | `GroupBarrier`, `ClusterBarrier` | The blocks that arrived |
 /// | `Exchange`, `Scan`, `TeamBarrier`, `TeamAllReduce` | The round. The one seen is 0 unless it was a later one |
 /// | `WorkQueue` | The items that were unfinished, of which it expected none |
 ///

@@ -42,8 +42,10 @@ pub enum WaitKind {
     WorkQueue,
     /// One of the kernel's own [spin loops](super::SpinLoops).
     Spin,
-    /// Such a loop that tests an mbarrier, as `cuda::barrier` does.
+    /// Such a loop that tests an mbarrier, as `cuda::barrier` does, or `Watch::wait_for_mbarrier`.
     Mbarrier,
+    /// `Watch::sync_cluster`.
+    ClusterBarrier,
 }
 
 impl WaitKind {
@@ -192,6 +194,7 @@ impl fmt::Display for Stall {
             WaitKind::WorkQueue => "the work queue",
             WaitKind::Spin => "the spin loop",
             WaitKind::Mbarrier => "the mbarrier",
+            WaitKind::ClusterBarrier => "the cluster barrier",
         };
         let Self { kernel, site, .. } = self;
         let time = Time(self.deadline);
@@ -378,12 +381,15 @@ impl Error {
             Some(abi::Fault::TeamBarrier) => WaitKind::TeamBarrier,
             Some(abi::Fault::TeamAllReduce) => WaitKind::TeamAllReduce,
             Some(abi::Fault::WorkQueue) => WaitKind::WorkQueue,
+            Some(abi::Fault::ClusterBarrier) => WaitKind::ClusterBarrier,
+            Some(abi::Fault::Mbarrier) => WaitKind::Mbarrier,
             Some(abi::Fault::Wait) | None => WaitKind::Predicate,
         };
         let is_grid_wide = matches!(kind, WaitKind::Barrier | WaitKind::AllReduce);
         let abi::WaitProgress { index, expected, seen } = raw.progress;
-        let has_count =
-            is_complete && !is_grid_wide && !matches!(kind, WaitKind::Predicate | WaitKind::Lock);
+        let has_count = is_complete
+            && !is_grid_wide
+            && !matches!(kind, WaitKind::Predicate | WaitKind::Lock | WaitKind::Mbarrier);
         let round = match kind {
             _ if is_grid_wide => Some(raw.bound),
             WaitKind::GroupBarrier => has_count.then_some(index),
@@ -391,7 +397,9 @@ impl Error {
                 (has_count && (kind == WaitKind::Exchange || kind.is_of_team())).then_some(expected)
             }
         };
-        let is_collective = is_grid_wide || kind == WaitKind::GroupBarrier || kind.is_of_team();
+        let is_collective = is_grid_wide
+            || matches!(kind, WaitKind::GroupBarrier | WaitKind::ClusterBarrier)
+            || kind.is_of_team();
         let late_count = if is_complete { raw.late_count } else { 0 };
         let late_members = raw.late.iter().zip(0..late_count).map(|(member, _)| {
             let abi::LateMember { kernel, index, started, blocks } = *member;

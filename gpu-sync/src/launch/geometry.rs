@@ -174,6 +174,13 @@ impl Planner<'_> {
         if self.settings.cluster.is_some() && !self.limits().has_clusters {
             return unsupported("a cluster launch", "9.0");
         }
+        // Such code takes each block for a whole cluster, so `sync_cluster` would wait for no peer.
+        let is_blind = self.function.traits.architecture < 90 && !self.function.layout.is_foreign;
+        if self.settings.cluster.is_some() && is_blind && self.has(Flag::Waits) {
+            let reason =
+                "the kernel was built for an older GPU. Add `sm_90` to its architectures".into();
+            return Err(Error::Unsupported { feature: "a cluster launch", reason });
+        }
         match self.settings.access_window {
             Some(_) if self.limits().access_window == 0 => unsupported("an access window", "8.0"),
             Some(window) => gpu.check_owns("access window", window.gpu),

@@ -174,7 +174,7 @@ impl StatusPage {
     }
 
     pub(crate) fn first_cancelled(&self) -> Option<u64> {
-        Some(self.word(CANCEL_FROM).load(Ordering::Relaxed)).filter(|&sequence| sequence != 0)
+        Some(self.word(CANCEL_FROM).load(Ordering::Acquire)).filter(|&sequence| sequence != 0)
     }
 
     /// The stage of a report on `sequence` or earlier work. Reading that acquires the rest of the
@@ -241,6 +241,12 @@ impl StatusPage {
         self.word(offset_of!(StatusRecord, deadlocked)).store(key, Ordering::Relaxed);
     }
 
+    /// Whether [`failure`](Self::failure) would find one.
+    #[inline]
+    pub(crate) fn shows_failure(&self) -> bool {
+        self.word(REPORT_STAGE).load(Ordering::Acquire) != 0 || self.first_cancelled().is_some()
+    }
+
     /// The first failure that the page shows: a report or a cancel. `sequence_of` says which work a
     /// report belongs to.
     pub(crate) fn failure(&self, sequence_of: impl FnOnce(&abi::Report) -> u64) -> Option<Failure> {
@@ -253,11 +259,12 @@ impl StatusPage {
         Failure::earliest(reported, self.first_cancelled().map(cancelled))
     }
 
-    /// Forgets the failure of a stream that runs no kernel. The next launch publishes these stores.
+    /// Forgets the failure of a stream that runs no kernel. A thread that then finds no failure here
+    /// has acquired the epoch's own record of it.
     pub(crate) fn clear_failure(&self) {
         let report = (REPORT_STAGE..REPORT + 8 * REPORT_WORDS).step_by(8);
         for offset in report.chain([CANCEL_FROM, HOST_FAILED]) {
-            self.word(offset).store(0, Ordering::Relaxed);
+            self.word(offset).store(0, Ordering::Release);
         }
     }
 }

@@ -59,6 +59,8 @@ gpu_sync::kernels! {
         fn send_quads(outgoing: Sender<[u32; 4]>, count: u32);
         /// Has each thread add the words of `count` messages to the sum.
         fn receive_quads(incoming: Receiver<[u32; 4]>, count: u32, sum: &mut [u32]);
+        /// Adds all the messages to the sum.
+        fn receive_words(incoming: Receiver<u64>, sum: &mut [u64]);
         /// As `send_quads`, for each block.
         #[requires(threads = 1024)]
         fn send_large(outgoing: Sender<LargeMessage>, count: u32);

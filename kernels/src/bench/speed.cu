@@ -109,6 +109,13 @@ __device__ void receive_quads(Receiver<Quad> in, uint32_t count, Span<uint32_t> 
 }
 GPU_SYNC_KERNEL(receive_quads);
 
+__device__ void receive_words(Receiver<uint64_t> in, Span<unsigned long long> sum) {
+  uint64_t ours = 0;
+  for (uint64_t word; in.thread_receive(word);) ours += word;
+  atomicAdd(&sum[0], ours);
+}
+GPU_SYNC_KERNEL(receive_words);
+
 // Each block sends or receives `count` messages.
 
 constexpr uint32_t kLargeMessageThreads = 1024;

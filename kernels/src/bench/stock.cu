@@ -116,3 +116,47 @@ extern "C" __global__ void __launch_bounds__(kWorkloadThreads, 1)
 extern "C" __global__ void mark_start(volatile uint32_t* started, uint32_t value) {
   if (threadIdx.x == 0) *started = value;
 }
+
+// Odd blocks send, and even ones receive. Tickets come from an add for each warp, whose lanes are
+// all there or else only one. `ring` has two cursors on lines of their own, and each slot's turn.
+extern "C" __global__ void pass_quads(uint32_t* ring, uint4* slots, uint32_t capacity,
+                                      uint32_t count, uint32_t* sum) {
+  const bool sends = blockIdx.x % 2;
+  uint32_t* turns = ring + 1024;
+  uint32_t ours = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    uint32_t ticket;
+    if (threadIdx.x == 0) ticket = atomicAdd(ring + 256 * sends, blockDim.x);
+    if (blockDim.x > 1) ticket = __shfl_sync(~0u, ticket, 0) + threadIdx.x;
+    const uint32_t slot = ticket & (capacity - 1);
+    const uint32_t turn = (ticket >> __popc(capacity - 1)) * 2 + !sends;
+    if (!spin_until(turns + slot, turn)) return;
+    if (sends) {
+      slots[slot] = {i, i, i, i};
+    } else {
+      const uint4 quad = __ldcg(slots + slot);
+      ours += quad.x + quad.y + quad.z + quad.w;
+    }
+    store_releasing(turns + slot, turn + 1);
+  }
+  if (!sends) atomicAdd(sum, ours);
+}
+
+// One warp adds up `count` words from a ring in host memory. `cursors` has the host's head, and a
+// cache line later this kernel's tail.
+extern "C" __global__ void receive_from_host(const volatile uint64_t* slots, uint32_t capacity,
+                                             volatile uint32_t* cursors, uint32_t count,
+                                             unsigned long long* sum) {
+  uint64_t ours = 0;
+  for (uint32_t tail = 0, polls = 0; tail < count && polls < 1 << 22; ++polls) {
+    const uint32_t head = __shfl_sync(~0u, cursors[0], 0);
+    if (head == tail) continue;
+    __threadfence_system();
+    for (uint32_t i = tail + threadIdx.x; i < head; i += 32) ours += slots[i % capacity];
+    __threadfence_system();
+    __syncwarp();
+    tail = head;
+    if (threadIdx.x == 0) cursors[32] = tail;
+  }
+  atomicAdd(sum, ours);
+}

@@ -3,7 +3,7 @@
 use std::thread;
 
 use bytemuck::{Pod, Zeroable};
-use gpu_sync::{Absence, Config, Cooperative, Error, Shape, Stall, WaitKind};
+use gpu_sync::{Absence, Cluster, Config, Cooperative, Error, Shape, Stall, WaitKind};
 
 use crate::rig::{Rig, SHORT, Test, line_of};
 
@@ -105,6 +105,62 @@ fn any_shape_of_block_or_grid_works() -> Test {
                 .try_for_each(|collective| assert_lockstep(&plan, collective, 4, NOBODY))?;
         }
     }
+    Ok(())
+}
+
+/// A cooperative grid that is one cluster.
+pub(crate) fn one_cluster(blocks: impl Into<Shape> + Copy, threads: u32) -> Config<Cooperative> {
+    Cooperative::blocks(blocks).threads(threads).cluster(Cluster::new(blocks))
+}
+
+#[test]
+fn a_grid_that_is_one_cluster_has_every_collective_call() -> Test {
+    let rig = Rig::new()?.with_hopper()?;
+    let lockstep = barrier::load(rig.gpu)?.lockstep;
+    // With 3 threads, a block has too few to serve each of 8 blocks.
+    for config in
+        [one_cluster(2, 2), one_cluster([2, 2], 40), one_cluster(8, 64), one_cluster(8, 3)]
+    {
+        let plan = lockstep.plan(&rig.stream, config.counter_origin(u64::from(u32::MAX) - 8))?;
+        for collective in COLLECTIVES {
+            assert_lockstep(&plan, collective, rig.scaled(1000, 5), NOBODY)?;
+            for point in 0..3 {
+                assert_lockstep(
+                    &plan,
+                    collective,
+                    3,
+                    Straggler { block: 1, step: u32::MAX, point },
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_grid_that_is_one_cluster_gives_the_same_reports_and_then_works_on() -> Test {
+    let rig = Rig::new()?.with_hopper()?;
+    let stream = &rig.stream;
+    let kernels = barrier::load(rig.gpu)?;
+    let reports_of = |config: Config<Cooperative>| {
+        let config = config.deadline(SHORT);
+        let miss_barrier = kernels.miss_barrier.plan(stream, config)?;
+        let miss_sum = kernels.miss_sum.plan(stream, config)?;
+        let mut finished = stream.zeroed(4)?;
+        let mut reports = Vec::new();
+        // A block returns, waits for ever, or makes another call.
+        for how in [0, 2, 3] {
+            miss_barrier.launch(1, 1, how, &mut finished)?;
+            reports.push(stream.acknowledge()?.ok_or("it did not stall")?.to_string());
+        }
+        miss_sum.launch(2)?;
+        reports.push(stream.acknowledge()?.ok_or("it did not stall")?.to_string());
+        miss_sum.launch(4)?;
+        miss_barrier.launch(0, 0, 0, &mut finished)?;
+        assert_eq!(stream.download(&finished)?, [1; 4]);
+        Test::Ok(reports)
+    };
+    assert_eq!(reports_of(one_cluster(4, 32))?, reports_of(Cooperative::blocks(4).threads(32))?);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Channels between kernels, and to and from the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::Duration;
 
@@ -161,6 +161,98 @@ fn any_channel_delivers_each_message_once_and_in_each_senders_order() -> Test {
         assert_each_arrived_once_and_in_order(&all, senders, each);
         Ok(true)
     });
+    Ok(())
+}
+
+#[test]
+fn whole_warps_share_a_channel_of_any_capacity() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let (blocks, each) = rig.scaled((16, 20), (2, 3));
+    let config = Blocks::new(blocks).threads(80).deadline(LONG);
+    let senders = 80 * blocks;
+    let send = kernels.send_numbers.plan(stream, config)?;
+    let receive = kernels.log_numbers.plan(stream, config)?;
+    let group = Group::new(stream, &[&send, &receive])?;
+    for capacity in [5, 32, 33, 200, 5000] {
+        let (sender, receiver) = stream.channel(capacity)?;
+        let mut log = new_log(stream, senders * each)?;
+        let mut sent = stream.zeroed(senders as usize)?;
+        group.launch([
+            send.call(&sender, 0, each, 0, &mut sent),
+            receive.call(&receiver, 0, each, 0, &mut log),
+        ])?;
+        assert_each_arrived_once_and_in_order(&entries(stream, &log)?, senders, each);
+
+        let (sender, receiver) = stream.channel_to_host(capacity)?;
+        send.launch(&{ sender }, 0, each, 0, &mut sent)?;
+        assert_each_arrived_once_and_in_order(&receive_on_threads(&receiver, 1), senders, each);
+
+        let (sender, receiver) = stream.channel_from_host(capacity)?;
+        let mut log = new_log(stream, senders * each)?;
+        receive.launch(&receiver, 0, ALL, 0, &mut log)?;
+        send_from_threads(sender, 1, senders * each);
+        assert_each_arrived_once_and_in_order(&entries(stream, &log)?, 1, senders * each);
+    }
+    Ok(())
+}
+
+#[test]
+fn warps_whose_waits_fail_take_nothing_from_those_on_another_stream() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let [stream, failing, other] = [&rig.stream, &rig.gpu.stream()?, &rig.gpu.stream()?];
+    let warps = Blocks::new(2).threads(40);
+    let (sender, receiver) = stream.channel(50)?;
+    let mut sent = failing.zeroed(80)?;
+    let mut log = new_log(other, 50 + 80 * 3)?;
+
+    let send = kernels.send_numbers.plan(failing, warps.deadline(SHORT))?;
+    assert_fails!(send.launch(&sender, 80, 1, 0, &mut sent)?.wait(), Error::Stalled(_));
+    failing.acknowledge()?;
+    assert_eq!(failing.download(&sent)?.iter().sum::<u32>(), 50);
+
+    kernels
+        .log_numbers
+        .plan(other, warps.deadline(LONG))?
+        .launch(&receiver, 0, ALL, 0, &mut log)?;
+    let mut early_log = new_log(failing, 50)?;
+    let receive = kernels.log_numbers.plan(failing, warps.deadline(SHORT))?;
+    assert_fails!(receive.launch(&receiver, 80, ALL, 0, &mut early_log)?.wait(), Error::Stalled(_));
+    failing.acknowledge()?;
+
+    let send = kernels.send_numbers.plan(stream, warps.deadline(LONG))?;
+    send.launch(&{ sender }, 0, 3, 0, &mut stream.zeroed(80)?)?;
+    let all = [entries(failing, &early_log)?, entries(other, &log)?].concat();
+    let (early, late): (Vec<[u64; 2]>, Vec<_>) =
+        all.iter().partition(|[_, message]| message >> 32 >= 80);
+    assert_eq!(BTreeSet::from_iter(early.iter().map(|[_, message]| message)).len(), 50);
+    assert_eq!(early.len(), 50);
+    assert_each_arrived_once_and_in_order(&late, 80, 3);
+    Ok(())
+}
+
+#[test]
+fn every_send_that_races_a_close_by_other_warps_arrives_or_is_refused() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let send = kernels.send_numbers.plan(stream, Blocks::new(3).threads(40).deadline(LONG))?;
+    let log = kernels.log_numbers.plan(stream, Blocks::new(1).threads(40).deadline(LONG))?;
+    let group = Group::new(stream, &[&send, &log, &log])?;
+    for round in 0..rig.scaled(100, 4) {
+        let (sender, receiver) = stream.channel(1 + 37 * round % 300)?;
+        let mut sent = stream.zeroed(120)?;
+        let [mut first, mut second] = [new_log(stream, 40 * 2)?, new_log(stream, 120 * 30)?];
+        group.launch([
+            send.call(&sender, 0, 30, 1, &mut sent),
+            log.call(&receiver, 0, 2, 1, &mut first),
+            log.call(&receiver, 40, ALL, 0, &mut second),
+        ])?;
+        let received = entries(stream, &first)?.len() + entries(stream, &second)?.len();
+        assert_eq!(received, stream.download(&sent)?.iter().sum::<u32>() as usize);
+    }
     Ok(())
 }
 
@@ -406,7 +498,8 @@ fn a_channel_that_cannot_work_is_refused() -> Test {
     let rig = Rig::new()?;
     let stream = &rig.stream;
     assert_says(stream.channel::<u8>(0), "the channel is not valid: its capacity is 0");
-    assert_fails!(stream.channel::<Page>(u32::MAX), Error::OutOfMemory { .. });
+    assert_says(stream.channel::<u8>(u32::MAX), "its capacity of 4294967295 is over 1073741824");
+    assert_fails!(stream.channel::<Page>(1 << 30), Error::OutOfMemory { .. });
     let remote = one_thread().sync_domain(SyncDomain::Remote);
     let send = channels::load(rig.gpu)?.send_numbers.plan(stream, remote)?;
     let mut sent = stream.zeroed(1)?;

@@ -1,6 +1,6 @@
 //! Programmatic dependent launches.
 
-use gpu_sync::{Blocks, Buffer, Call, Error, GraphBuilder, Mapped, Stream};
+use gpu_sync::{Blocks, Buffer, Call, Cluster, Error, GraphBuilder, Mapped, Stream};
 
 use crate::raw::Raw;
 use crate::recording::ForeignStream;
@@ -66,6 +66,16 @@ fn a_dependent_starts_early_and_still_reads_its_predecessors_output() -> Test {
 fn a_dependent_built_for_an_older_architecture_is_ordered_as_usual() -> Test {
     let rig = Rig::new()?;
     assert_consumer_is_never_stale!(rig, old_dependent, false)
+}
+
+#[test]
+fn a_waiter_built_for_an_older_architecture_is_refused_a_cluster() -> Test {
+    let rig = Rig::new()?.with_hopper()?;
+    let kernels = old_dependent::load(rig.gpu)?;
+    let config = Blocks::new(2).threads(32).cluster(Cluster::new(2));
+    assert_says(kernels.outlast.plan(&rig.stream, config), "Add `sm_90` to its architectures");
+    kernels.produce.plan(&rig.stream, config)?;
+    Ok(())
 }
 
 #[test]

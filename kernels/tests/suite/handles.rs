@@ -4,8 +4,10 @@ use std::ffi::{CStr, c_void};
 use std::time::Duration;
 use std::{ptr, thread};
 
-use gpu_sync::{Absence, Config, Cooperative, Deadline, Error, Handle, Module, Stream, WaitKind};
-use gpu_sync_sys::driver::{CUfunction, CUlaunchConfig};
+use gpu_sync::{
+    Absence, Cluster, Config, Cooperative, Deadline, Error, Handle, Module, Stream, WaitKind,
+};
+use gpu_sync_sys::driver::{CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 
 use crate::groups::{groups, occupy_sms};
 use crate::raw::Raw;
@@ -49,8 +51,13 @@ impl Theirs {
     }
 
     /// `words` has one for each block, or more than `number` if that is an index.
-    fn launch(
+    fn launch(&self, handle: &Handle, shape: [u32; 2], words: u64, number: u32) -> Test {
+        self.launch_with(&mut [], handle, shape, words, number)
+    }
+
+    fn launch_with(
         &self,
+        attributes: &mut [CUlaunchAttribute],
         handle: &Handle,
         [blocks, threads]: [u32; 2],
         words: u64,
@@ -64,6 +71,8 @@ impl Theirs {
             blockDimY: 1,
             blockDimZ: 1,
             hStream: handle.stream().as_raw(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len().try_into()?,
             ..Default::default()
         };
         let argument = handle.as_raw();
@@ -192,6 +201,36 @@ fn threads_that_return_before_making_their_grid_spoil_no_later_launch() -> Test 
         }
         handle.wait()?;
         assert_eq!(rig.stream.download(&out)?, [256; 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_that_return_before_making_their_grid_take_no_memory_from_their_cluster() -> Test {
+    let rig = Rig::new()?.with_hopper()?;
+    let kernel = Theirs::find(&rig, c"returns_first")?;
+    let out = rig.stream.zeroed::<u32>(4)?;
+    for blocks in [4, 2] {
+        let handle = kernel.grid(&rig.stream, four_blocks().cluster(Cluster::new(blocks)))?;
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        let mut cluster = [CUlaunchAttribute { id, ..Default::default() }];
+        let value = &mut cluster[0].value;
+        [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = [blocks, 1, 1];
+        let mut launch =
+            |threads| kernel.launch_with(&mut cluster, &handle, [4, 64], out.as_raw(), threads);
+        for threads in [200, 192] {
+            // The second runs before the host knows of the first's failure.
+            (0..2).try_for_each(|_| launch(threads))?;
+            let error = handle.wait().unwrap_err();
+            assert!(
+                matches!(error, Error::PartialBlock { present, .. } if present == u64::from(threads % 64)),
+                "{error}"
+            );
+            rig.stream.acknowledge()?;
+            launch(NOBODY)?;
+            handle.wait()?;
+            assert_eq!(rig.stream.download(&out)?, [256; 4]);
+        }
     }
     Ok(())
 }

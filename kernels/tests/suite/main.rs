@@ -17,6 +17,7 @@ mod borrowing;
 mod branches;
 mod capacity;
 mod channels;
+mod clusters;
 mod completions;
 mod conditionals;
 mod controls;

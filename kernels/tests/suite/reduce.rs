@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use bytemuck::Pod;
 use gpu_sync::{Buffer, Completion, Config, Cooperative, Plan};
 
+use crate::barrier::one_cluster;
 use crate::rig::{Rig, Test};
 
 gpu_sync::kernels! {
@@ -19,8 +20,9 @@ gpu_sync::kernels! {
     }
 }
 
-fn shapes(rig: &Rig) -> [Config<Cooperative>; 7] {
-    [
+fn shapes(rig: &Rig) -> impl Iterator<Item = Config<Cooperative>> {
+    let clusters = [one_cluster(3, 35), one_cluster(8, 320)].into_iter();
+    let others = [
         Cooperative::blocks(1).threads(1),
         Cooperative::blocks(5).threads(3),
         Cooperative::blocks([2, 2]).threads([7, 5]),
@@ -28,7 +30,8 @@ fn shapes(rig: &Rig) -> [Config<Cooperative>; 7] {
         Cooperative::blocks(2).threads([10, 10, 10]),
         Cooperative::one_block_per_sm().threads(rig.scaled(1024, 64)),
         Cooperative::largest().threads(rig.scaled(32, 2)),
-    ]
+    ];
+    clusters.filter(|_| rig.gpu.limits().has_clusters()).chain(others)
 }
 
 fn assert_reduces<T: Pod + PartialOrd + Debug>(
@@ -64,7 +67,7 @@ macro_rules! tests {
             let rig = Rig::new()?;
             let kernel = reduce::load(rig.gpu)?.$kernel;
             let mut $random = fastrand::Rng::with_seed(1);
-            shapes(&rig).into_iter().try_for_each(|config| {
+            shapes(&rig).try_for_each(|config| {
                 let plan = kernel.plan(&rig.stream, config)?;
                 assert_reduces(&plan, |values, results| plan.launch(values, results), || $draw, $add)
             })

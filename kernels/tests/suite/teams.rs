@@ -2,6 +2,7 @@
 
 use gpu_sync::{Config, Cooperative, Error, Resident, WaitKind};
 
+use crate::barrier::one_cluster;
 use crate::rig::{LONG, Rig, Test, line_of};
 use crate::service::staying;
 
@@ -173,12 +174,15 @@ fn an_absent_block_is_named_at_once_and_the_plan_works_afterwards() -> Test {
 fn split_all_reduces_mix_with_whole_ones() -> Test {
     let rig @ Rig { gpu, stream, .. } = &Rig::new()?;
     let kernel = teams::load(*gpu)?.split;
-    for (blocks @ [x, y], threads) in shapes(rig) {
-        let plan = kernel.plan(stream, grid(blocks, threads))?;
+    let cluster = gpu.limits().has_clusters().then(|| one_cluster([3, 2], 70));
+    let grids = shapes(rig).into_iter().map(|(blocks, threads)| grid(blocks, threads));
+    for config in grids.chain(cluster) {
+        let plan = kernel.plan(stream, config)?;
+        let threads = plan.blocks() as u32 * plan.threads().count() as u32;
         for (rounds, microseconds) in [(rig.scaled(500, 4), 0), (2, 300)] {
             let mut matches = stream.zeroed(1)?;
             plan.launch(rounds, microseconds, &mut matches)?;
-            assert_eq!(stream.download(&matches)?, [rounds * x * y * threads]);
+            assert_eq!(stream.download(&matches)?, [rounds * threads]);
         }
     }
     Ok(())

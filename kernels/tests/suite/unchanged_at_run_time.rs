@@ -27,7 +27,7 @@ enum Step {
     Vote,
     /// Two of the warps meet at a named barrier.
     PairBarrier,
-    /// The warps reach one barrier at different instructions, and one waits first.
+    /// The threads reach one barrier at different instructions, even within a warp. One waits first.
     DivergentBarrier(u32),
     Repeat(u32, Vec<Step>),
     /// The whole block skips the steps, or runs them.
@@ -73,7 +73,7 @@ fn code_of(steps: &[Step], functions: &mut String) -> String {
         Step::Vote => "and.b32 %a, %x, 2; setp.eq.u32 %p, %a, 0; barrier.red.popc.u32 %a, 0, %p; add.u32 %x, %x, %a;".into(),
         Step::PairBarrier => "setp.ge.u32 %p, %t, 32; @%p barrier.sync 3, 64;".into(),
         Step::DivergentBarrier(thread) => {
-            format!("{{ setp.ge.u32 %p, %t, 32; @%p bra others; {} barrier.sync 0; bra met; others: barrier.sync 0; met: }}", wait(thread))
+            format!("{{ setp.ge.u32 %p, %t, 45; @%p bra others; {} barrier.sync 0; bra met; others: barrier.sync 0; met: }}", wait(thread))
         }
         Step::Repeat(times, body) => format!(
             "{{ .reg .b32 left; mov.u32 left, {times}; turn: {} sub.u32 left, left, 1; setp.ne.u32 %p, left, 0; @%p bra turn; }}",
@@ -90,8 +90,8 @@ fn code_of(steps: &[Step], functions: &mut String) -> String {
                  ld.param.u64 %flag, [flag]; ld.param.u32 %x, [x]; {body} st.param.b32 [result], %x; ret; }}\n"
             );
             format!(
-                "{{ .param .b64 flag; .param .b32 x; .param .b32 result; st.param.b64 [flag], %flag; st.param.b32 [x], %x;
-                 call (result), {name}, (flag, x); ld.param.b32 %x, [result]; }}"
+                "{{ .param .b64 first; .param .b32 second; .param .b32 answer; st.param.b64 [first], %flag; st.param.b32 [second], %x;
+                 call (answer), {name}, (first, second); ld.param.b32 %x, [answer]; }}"
             )
         }
     }

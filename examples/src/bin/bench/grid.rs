@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use gpu_sync::{Buffer, Cooperative, Stream};
+use gpu_sync::{Buffer, Cluster, Config, Cooperative, Stream};
 use gpu_sync_examples::Failure;
 
 use crate::measure::Comparison;
@@ -34,13 +34,30 @@ impl Collective {
     }
 
     pub(crate) fn measure(self, rig: &Rig, blocks: u32) -> Result<Comparison, Failure> {
+        self.measure_as(rig, blocks, |config| config)
+    }
+
+    /// Our grid is one cluster, if the device has those. The stock grid gains nothing from that.
+    pub(crate) fn measure_in_cluster(self, rig: &Rig, blocks: u32) -> Result<Comparison, Failure> {
+        let has_clusters = rig.gpu.limits().has_clusters();
+        self.measure_as(rig, blocks, |config| {
+            if has_clusters { config.cluster(Cluster::new(blocks)) } else { config }
+        })
+    }
+
+    fn measure_as(
+        self,
+        rig: &Rig,
+        blocks: u32,
+        adjust: impl Fn(Config<Cooperative>) -> Config<Cooperative>,
+    ) -> Result<Comparison, Failure> {
         let threads = u64::from(blocks * THREADS);
         let rounds = u64::from(ROUNDS);
         let sum = threads * rounds * (threads + rounds - 2) / 2;
         macro_rules! against {
             ($ours:ident, $stock:expr, $expected:expr) => {{
                 let plan = |stream: &Stream, config| {
-                    let plan = rig.kernels.$ours.plan(stream, config)?;
+                    let plan = rig.kernels.$ours.plan(stream, adjust(config))?;
                     Ok(move |results: &mut Buffer<_>| plan.launch(ROUNDS, results))
                 };
                 let job = Job {

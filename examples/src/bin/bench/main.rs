@@ -1,6 +1,7 @@
 //! Measures the library beside the stock CUDA mechanism for each job.
 
 mod bounded;
+mod channel;
 mod dependent;
 mod exchange;
 mod grid;
@@ -89,7 +90,7 @@ fn print(table: &Table, out: &mut dyn Write) -> Result<(), Failure> {
     for (key, example) in first {
         let text = |row: &Value| match &row[key] {
             Value::String(text) => text.clone(),
-            number if number.is_f64() => format!("{:.3}", number.as_f64().unwrap_or(f64::NAN)),
+            number if number.is_f64() => format!("{:.4}", number.as_f64().unwrap_or(f64::NAN)),
             other => other.to_string(),
         };
         let cells: Vec<_> = [key.clone()].into_iter().chain(table.iter().map(text)).collect();

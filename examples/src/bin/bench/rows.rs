@@ -6,7 +6,8 @@ use crate::grid::Collective::{Barrier, RelaxedSumF64, RelaxedSumU32, SumF64};
 use crate::measure::Comparison;
 use crate::rig::Rig;
 use crate::{
-    bounded, dependent, exchange, host, launch, preempt, service, solve, together, wavefront,
+    bounded, channel, dependent, exchange, host, launch, preempt, service, solve, together,
+    wavefront,
 };
 
 type Measure = fn(&Rig) -> Result<Comparison, Failure>;
@@ -36,6 +37,8 @@ pub(crate) const ROWS: &[Row] = &[
     row("all_reduce_f64", STOCK_SUM, |rig| SumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_f64", STOCK_SUM, |rig| RelaxedSumF64.measure(rig, rig.sms())),
     row("all_reduce_relaxed_u32", STOCK_SUM, |rig| RelaxedSumU32.measure(rig, rig.sms())),
+    row("barrier_cluster", "grid.sync()", |rig| Barrier.measure_in_cluster(rig, 8)),
+    row("all_reduce_cluster", STOCK_SUM, |rig| RelaxedSumF64.measure_in_cluster(rig, 8)),
     row("bounded_grid_sync", AS_COMPILED, |rig| bounded::measure(rig, "grid_syncs")),
     row("bounded_barriers", AS_COMPILED, |rig| bounded::measure(rig, "block_barriers")),
     row("scan", "store, grid.sync(), load, sum", exchange::scan),
@@ -50,6 +53,11 @@ pub(crate) const ROWS: &[Row] = &[
         wavefront::against_a_launch_for_each_level,
     ),
     row("message", "a bare release/acquire spin", together::message),
+    row("channel", "a bare ring, one add for each warp", |rig| channel::between_kernels(rig, 32)),
+    row("channel_threads", "a bare ring, one add for each thread", |rig| {
+        channel::between_kernels(rig, 1)
+    }),
+    row("channel_host", "a bare ring with a head and a tail", channel::from_host),
     row("solve", "one kernel on the stock primitives", solve::against_one_kernel),
     row("solve_launches", "a kernel for each step, as a graph", solve::against_a_graph),
     row("signal", "a bare release/acquire spin", together::signal),

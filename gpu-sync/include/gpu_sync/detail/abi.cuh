@@ -91,6 +91,8 @@ enum class Fault : uint32_t {
   kTeamBarrier,
   kTeamAllReduce,
   kWorkQueue,
+  kClusterBarrier,
+  kMbarrier,
   kOverflow,   // A work queue was full.
   kOutOfTurn,  // A team's blocks made different calls, or a split all-reduce's halves were apart.
 
@@ -186,6 +188,9 @@ constexpr uint32_t kMinChecks = 8;
 constexpr uint32_t kMaxGapNs = 100'000'000;
 // A process whose heartbeat has not changed for this long is paused, as by a debugger or SIGSTOP.
 constexpr uint32_t kHostPausedNs = 100'000'000;
+// How long a thread lingers after a failed wait for an mbarrier. Copies that are still in flight
+// must land before the block's shared memory is given to another.
+constexpr uint32_t kLingerNs = 1'000'000;
 // How long a wait lasts before the host is told of it.
 constexpr uint64_t kLongWaitNs = 5'000'000'000;
 // How long a wait lasts before it is checked for a deadlock.
@@ -307,7 +312,7 @@ constexpr uint32_t kMaxReduceValues = 4;  // In one round.
 constexpr uint32_t kCountBits = 13;       // A grid has fewer than 2^13 blocks.
 
 // Written off the fast path, so that a report can say where each block is.
-struct BlockState {
+struct alignas(16) BlockState {
   uint32_t round;          // The last round in which the block had to wait long.
   uint32_t split_arrival;  // Its last arrival without a wait: see `arrival_at`.
   uint32_t exited;         // Whether it exited before the stream stopped.
@@ -316,7 +321,8 @@ struct BlockState {
   uint64_t file;
   uint32_t fault;
   uint32_t wait_point;
-  uint64_t partial[2];  // The block's part of a float sum that fixed point cannot hold.
+  uint64_t partial[2];      // The block's part of a float sum that fixed point cannot hold.
+  uint32_t cluster_blocks;  // Of the cluster with this rank: see `is_cluster_whole`.
 };
 
 // A block has a tagged word for each value, for each of two rounds, in each of its three teams.
@@ -383,36 +389,50 @@ struct RawSignals {
 
 // ---- Channels. All memory starts zeroed. ring.cuh explains the protocol ----
 
+constexpr uint32_t kMaxChannelCapacity = 1 << 30;
 constexpr uint64_t kClosed = uint64_t{1} << 63;
 
-// A slot's stamp is its lap times kStampsPerLap, plus one of these two once it has been filled.
-constexpr uint64_t kFull = 1;
-constexpr uint64_t kPoisoned = 2;  // The sender's stream has stopped, so receivers skip the slot.
-constexpr uint64_t kStampsPerLap = 4;
+// The low half of a bitmap's word has a bit for each slot. In the senders' bitmap, the high half
+// says which of those slots are poisoned.
+constexpr uint32_t kSlotsPerBitmapWord = 32;
+// A stamp's lowest bit is the parity of the laps that kernels have finished in its slot.
+constexpr uint32_t kPoisonedStamp = 2;
+
+struct ChannelSide {
+  alignas(128) unsigned long long window;
+  alignas(128) uint64_t base;  // The number of the message at position 0.
+};
 
 struct ChannelState {
-  alignas(128) unsigned long long tail;  // The kernels' next ticket to send, and the kClosed bit.
-  alignas(128) unsigned long long head;  // Their next ticket to receive.
-  alignas(128) uint32_t poll_lock;       // Held while a thread reads a stamp in host memory.
-  uint32_t record_lock;                  // Held while a thread reads the `ChannelRecord`.
-  uint32_t is_disconnected[2];           // Caches the `ChannelRecord`'s.
+  ChannelSide senders;
+  ChannelSide receivers;
+  alignas(128) uint64_t closed;  // As in the `ChannelRecord`.
+  uint32_t is_closing;
+  alignas(128) uint32_t poll_lock;  // Held while a thread polls `host_finished`.
+  uint32_t record_lock;             // Held while a thread reads the record's `is_disconnected`.
+  uint32_t is_disconnected[2];      // Caches the `ChannelRecord`'s.
 };
 
 struct ChannelRecord {
   // The host sets [0] once nothing can receive any more, and [1] once nothing can send.
   uint64_t is_disconnected[2];
-  uint64_t host_reserved;       // The messages that the host has sent, or is about to send.
-  alignas(64) uint64_t closed;  // The final `tail`, once a kernel has closed the channel.
-  uint64_t is_closing;          // Set before `closed`, so that the host reserves no more.
+  // Once a kernel has closed the channel: kClosed, plus the messages that kernels have sent.
+  uint64_t closed;
+  uint64_t is_closing;                 // Set before `closed`, so that the host reserves no more.
+  alignas(64) uint64_t host_reserved;  // The messages that the host has sent, or is about to send.
+  alignas(64) uint64_t host_finished;  // The messages that the host has sent, or received.
 };
 
 struct RawChannel {
   ChannelState* state;
   ChannelRecord* record;
-  uint64_t* stamps;
+  // A channel between kernels has the two bitmaps, and one in host memory has the stamps.
+  unsigned long long* sent;
+  unsigned long long* received;
+  uint32_t* stamps;
   void* slots;
   uint32_t capacity;
-  uint32_t is_in_host_memory;  // Whether `stamps` and `slots` are.
+  uint32_t padding;
 };
 
 // ---- Atomics ----

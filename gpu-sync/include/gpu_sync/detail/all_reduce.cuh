@@ -1,12 +1,22 @@
 // Reductions across a cooperative grid.
 #pragma once
 
+#include "small_sum.cuh"
 #include "sum_exchange.cuh"
 
 namespace gpu_sync::detail {
 
 // Which halves of an all-reduce a call makes.
 enum class Halves { kBoth, kArrive, kWait };
+
+// A block's shared memory for reductions.
+struct ReduceScratch {
+  WarpPartials rows[abi::kMaxReduceValues];
+  union {
+    SumScratch sums;
+    SmallSumCells small_sums[2];
+  };
+};
 
 // One thread's state for the grid's reductions. The whole block makes each call, and false means
 // that a wait has failed.
@@ -19,17 +29,34 @@ class AllReduce {
   template <bool kOrdered, Halves kHalves, class T, uint32_t kCount>
   GPU_SYNC_INLINE bool sum(T (&values)[kCount], const CollectiveCall& call) {
     using Exchange = SumExchange<kOrdered, T, kCount>;
+    using Partial = typename Exchange::Partial;
     constexpr bool kHasArrived = kHalves == Halves::kWait;
     ReduceScratch& shared = scratch();
     if constexpr (!kHasArrived) {
-      typename Exchange::Partial partials[kCount];
+      Partial partials[kCount];
 #pragma unroll
       for (uint32_t i = 0; i < kCount; ++i) partials[i] = values[i];
       reduce_warps<Add>(partials, shared.rows);
-      sum_set_ ^= 1;
     }
 
-    Exchange exchange(barrier_, shared, sum_set_);
+    // Both rare cases share one branch, since a second would cost a large grid 50 ns.
+    if (__builtin_expect(sums_ >= kSmallCycle, false)) {
+      if (barrier_.is_small()) {
+        if constexpr (!kHasArrived) sums_ = kSmallCycle + (sums_ + 1) % kSmallCycle;
+        const SmallSum<kOrdered, T, Partial, kCount> small(barrier_, shared.rows, shared.small_sums,
+                                                           sums_ % kSmallCycle);
+        if (kHalves == Halves::kArrive) return small.arrive(), true;
+        return small.template wait<kHasArrived>(values, call);
+      }
+      sums_ = 1;
+      for_each_in_first_warp<abi::kSumWords>([&](uint32_t word) {
+        shared.sums.seen[0][word] = shared.sums.seen[1][word] = barrier_.state().origin;
+      });
+      __syncthreads();
+    }
+
+    if constexpr (!kHasArrived) sums_ ^= 1;
+    Exchange exchange(barrier_, shared.rows, shared.sums, sums_);
     if (kHalves == Halves::kArrive) return exchange.arrive(), true;
     if (!exchange.template try_fast<kHasArrived>()) {
       if (!exchange.template wait_slow<kHasArrived>(call)) return false;
@@ -81,15 +108,9 @@ class AllReduce {
   }
 
  private:
-  // Set up on first use, so that kernels with no reduction need no shared memory for one.
-  GPU_SYNC_INLINE ReduceScratch& scratch() {
+  // Only kernels that make a reduction pay for it.
+  GPU_SYNC_INLINE static ReduceScratch& scratch() {
     __shared__ ReduceScratch scratch;
-    if (__builtin_expect(sum_set_ == kNoSet, false)) {
-      sum_set_ = 0;
-      for_each_in_first_warp<abi::kSumWords>([&](uint32_t word) {
-        scratch.seen[0][word] = scratch.seen[1][word] = barrier_.state().origin;
-      });
-    }
     return scratch;
   }
 
@@ -125,10 +146,13 @@ class AllReduce {
     return true;
   }
 
-  static constexpr uint32_t kNoSet = 2;
+  // A small grid numbers its sums modulo this: two sets, and two phases of each one's mbarrier.
+  static constexpr uint32_t kSmallCycle = 4;
 
   Barrier barrier_;
-  uint32_t sum_set_ = kNoSet;
+  // The last sum's set in a large grid, or kSmallCycle plus its number in a small one. Every grid
+  // starts as a small one does, so a large one sets itself up in its first sum.
+  uint32_t sums_ = 2 * kSmallCycle - 1;
   uint32_t maxima_set_ = 0;
   uint32_t fallback_set_ = 0;
 };

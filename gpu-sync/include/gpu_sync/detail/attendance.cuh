@@ -2,6 +2,7 @@
 // members of a group did not start.
 #pragma once
 
+#include "platform_cluster.cuh"
 #include "report.cuh"
 
 namespace gpu_sync::detail {
@@ -20,6 +21,19 @@ GPU_SYNC_INLINE void clear(abi::BlockState& state) {
 GPU_SYNC_INLINE void clear_all_blocks(const abi::Launch& launch) {
 #pragma unroll 1
   for (uint32_t block = 0; block < grid_blocks(); ++block) clear(block_state(launch, block));
+}
+
+// Whether every block of the cluster makes this call, and none has exited instead. They all get
+// one result. It goes through device memory, since an exited block has no shared memory.
+GPU_SYNC_INLINE bool is_cluster_whole(const abi::Launch& launch) {
+  if (platform::cluster_size() == 1) return true;
+  uint32_t* blocks = &block_state(launch, platform::cluster_rank()).cluster_blocks;
+  if (thread_rank() == 0) atomicAdd(blocks, 1u);
+  platform::sync_cluster();
+  const bool is_whole = platform::load(blocks) == platform::cluster_size();
+  platform::sync_cluster();
+  if (thread_rank() == 0) platform::store(blocks, 0u);
+  return is_whole;
 }
 
 GPU_SYNC_INLINE void* team_cells(const abi::Launch& launch) {

@@ -119,18 +119,24 @@ GPU_SYNC_INLINE void reduce_warps(const T (&values)[kCount], WarpPartials* rows)
   __syncthreads();
 }
 
-// Gives any thread the reduction of the block's first `warps` warps, after `reduce_warps`. A few
-// loads are quicker than a shuffle for each level.
+// Reduces the first `count` of some values in shared memory, which has room for a multiple of
+// eight. A few loads are quicker than a shuffle for each level.
+template <class Op, class T>
+GPU_SYNC_INLINE T reduce_first(const T* values, uint32_t count) {
+  constexpr uint32_t kAtOnce = 8;
+  T result = reduce_shared<Op, kAtOnce>(values, 0, count);
+#pragma unroll 1
+  for (uint32_t first = kAtOnce; first < count; first += kAtOnce) {
+    result = Op::apply(result, reduce_shared<Op, kAtOnce>(values, first, count));
+  }
+  return result;
+}
+
+// Gives any thread the reduction of the block's first `warps` warps, after `reduce_warps`.
 template <class Op, class T>
 GPU_SYNC_INLINE T reduce_row(WarpPartials& row,
                              uint32_t warps = (thread_count() + kWarpSize - 1) / kWarpSize) {
-  constexpr uint32_t kAtOnce = 8;
-  T result = reduce_shared<Op, kAtOnce>(row.as<T>(), 0, warps);
-#pragma unroll 1
-  for (uint32_t first = kAtOnce; first < warps; first += kAtOnce) {
-    result = Op::apply(result, reduce_shared<Op, kAtOnce>(row.as<T>(), first, warps));
-  }
-  return result;
+  return reduce_first<Op>(row.as<T>(), warps);
 }
 
 // The sum of the values of the block's earlier threads, after `reduce_warps` has filled `row`.

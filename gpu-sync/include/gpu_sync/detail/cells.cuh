@@ -108,21 +108,30 @@ class Cells : Endpoint {
                               Visit visit, Restart restart = {}, Conclude conclude = {}) const {
     constexpr uint32_t kParts = Word::kCount;
     const uint32_t step = caller_count<kCallers>();
+    const auto read_from = [&](uint32_t start, auto& words, auto try_read) GPU_SYNC_INLINE_LAMBDA {
+      const auto index_of = [&](uint32_t i) {
+        const uint32_t word = start + i * step;
+        return WordIndex{word < count * kParts, cell_of(word / kParts), word % kParts};
+      };
+      if (!try_read(words, index_of)) return false;
+#pragma unroll
+      for (uint32_t i = 0; i < sizeof words / sizeof(Word); ++i) {
+        if (index_of(i).is_wanted) visit((start + i * step) / kParts, index_of(i).part, words[i]);
+      }
+      return true;
+    };
     const auto read = [&](auto try_read) GPU_SYNC_INLINE_LAMBDA {
       restart();
+      // Each word that a thread might have adds to the time from the last poll to the result.
+      if (count * kParts <= step) {
+        Word word[1];
+        return read_from(caller_rank<kCallers>(), word, try_read);
+      }
 #pragma unroll 1
       for (uint32_t start = caller_rank<kCallers>(); start < count * kParts;
            start += kInFlight * step) {
-        const auto index_of = [&](uint32_t i) {
-          const uint32_t word = start + i * step;
-          return WordIndex{word < count * kParts, cell_of(word / kParts), word % kParts};
-        };
         Word words[kInFlight];
-        if (!try_read(words, index_of)) return false;
-#pragma unroll
-        for (uint32_t i = 0; i < kInFlight; ++i) {
-          if (index_of(i).is_wanted) visit((start + i * step) / kParts, index_of(i).part, words[i]);
-        }
+        if (!read_from(start, words, try_read)) return false;
       }
       return true;
     };
@@ -130,7 +139,7 @@ class Cells : Endpoint {
   }
 
  private:
-  static constexpr uint32_t kPauseCycles = 400;
+  static constexpr uint32_t kPauseCycles = 250;
   // The words that each thread of a gather waits for at once.
   static constexpr uint32_t kInFlight = 4;
   // A tag that is further ahead than this is taken for an old one that has wrapped.
@@ -185,7 +194,7 @@ class Cells : Endpoint {
     };
     while (pauses_ && platform::cycles() - paused_at_ < kPauseCycles) {
     }
-    if (spin_fast(poll)) return true;
+    if (spin_fast(poll, kManyFastPolls)) return true;
 #pragma unroll
     for (uint32_t i = kCount; i-- > 0;) {
       if (words[i].tag != tag) missing = index_of(i);

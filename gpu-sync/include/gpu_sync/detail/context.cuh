@@ -105,6 +105,7 @@ struct Context {
     if constexpr (kHasGrid) grid.enter();
     if (thread_rank() == 0) {
       census::of_block() = 0;
+      if (platform::cluster_size() > 1) ClusterBarrier::of_block() = {};
       if (reporter.blocks_started())
         platform::add<Order::kRelaxed>(reporter.blocks_started(), 1ull);
       if (launch.group && !watch.failed_)
@@ -115,7 +116,8 @@ struct Context {
         show_running(*launch.group, 1);
       }
     }
-    __syncthreads();
+    // Peers may use the block's shared words once this has passed.
+    platform::cluster_size() > 1 ? platform::sync_cluster() : __syncthreads();
   }
 
   template <bool kHasKernelReporting, bool kHasGrid, bool kHasGroup, class ForEachTagged>
@@ -147,22 +149,6 @@ struct Context {
     if constexpr (kHasGroup) platform::store(&launch.group->has_barrier_block_exited, 1u);
     if (counts_blocks) leave_grid<kHasGrid>(for_each_tagged);
     if (is_in_cluster) await_cluster();
-  }
-
-  // Keeps the block's last thread here until every block of the cluster has left the body. A block
-  // that exited after a failed wait would take its shared memory from peers that still use it,
-  // which kills the context. Meanwhile the thread arrives at each of the peers' cluster barriers,
-  // so that they pass as if it had exited.
-  GPU_SYNC_INLINE static void await_cluster() {
-    const uint32_t blocks = platform::cluster_size();
-    platform::sync_cluster();  // After this, every block has zeroed its count.
-#pragma unroll 1
-    for (uint32_t rank = 0; rank < blocks; ++rank) {
-      platform::add_in_cluster(&census::of_block(), rank, census::kOneBlockExited);
-    }
-    while (census::read_block() / census::kOneBlockExited != blocks) {
-      platform::sync_cluster();
-    }
   }
 
   // Called by the last thread to leave each block. In the last block, it resets the launch's state

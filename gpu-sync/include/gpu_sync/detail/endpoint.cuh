@@ -59,8 +59,8 @@ class Endpoint : DeviceOnly {
   GPU_SYNC_INLINE bool count_wait() const { return watch_->count_wait(); }
 
   template <class Ready>
-  GPU_SYNC_INLINE static bool spin_fast(Ready ready) {
-    return Watch::spin_fast(ready);
+  GPU_SYNC_INLINE static bool spin_fast(Ready ready, uint32_t most = abi::kFastPolls) {
+    return Watch::spin_fast(ready, most);
   }
 
   template <class Ready, class WaitHooks>

@@ -204,15 +204,27 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
 #undef GPU_SYNC_EXCHANGE
 #undef GPU_SYNC_SIZED
 
-// As `__syncthreads_count`, but without PTX's `.aligned`: threads may reach the barrier from
-// different places in the code, even threads of one warp.
-GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
+GPU_SYNC_INLINE uint32_t count_at_barrier(bool vote) {
   uint32_t votes;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.popc.u32 %0, 0, p; }"
                : "=r"(votes)
                : "r"(uint32_t{vote})
                : "memory");
   return votes;
+}
+
+// If a warp's lanes reach that barrier at different instructions, the GPU runs one of them for all,
+// and the other lanes get the result in the wrong register. Here they meet at one instruction.
+template <class Vote>
+__device__ __noinline__ uint32_t count_at_shared_barrier(Vote vote) {
+  return count_at_barrier(vote);
+}
+
+// As `__syncthreads_count`, but without PTX's `.aligned`: threads may reach the barrier from
+// different places in the code, even threads of one warp.
+GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
+  const bool is_together = __builtin_expect(__activemask() == ~0u, true);
+  return is_together ? count_at_barrier(vote) : count_at_shared_barrier(uint32_t{vote});
 }
 
 // These keep subnormal floats, which the operators flush to zero under fast math.
@@ -288,6 +300,12 @@ GPU_SYNC_INLINE uint32_t dynamic_shared_bytes() {
   return bytes;
 }
 
+// Makes the compiler keep a value in a register, and not work it out again at each use.
+GPU_SYNC_INLINE uint32_t opaque(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Lets the compiler use global, not generic, loads and stores.
 template <class T>
 GPU_SYNC_INLINE T* assume_global(T* pointer) {
@@ -312,35 +330,6 @@ GPU_SYNC_INLINE void release_dependents() {
 GPU_SYNC_INLINE void fence_proxy_async() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async;" : : : "memory");
-#endif
-}
-
-// The blocks in this block's cluster. It is 1 if the launch has no clusters.
-GPU_SYNC_INLINE uint32_t cluster_size() {
-  uint32_t blocks = 1;
-#if __CUDA_ARCH__ >= 900
-  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
-#endif
-  return blocks;
-}
-
-// As `cluster.sync()`, but a thread may call it apart from its warp.
-GPU_SYNC_INLINE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory");
-#endif
-}
-
-// Adds to a `__shared__` word in the cluster's block of that rank.
-GPU_SYNC_INLINE void add_in_cluster([[maybe_unused]] uint32_t* word, [[maybe_unused]] uint32_t rank,
-                                    [[maybe_unused]] uint32_t value) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-      "  red.relaxed.cluster.shared::cluster.add.u32 [remote], %2; }"
-      :
-      : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(word))), "r"(rank), "r"(value)
-      : "memory");
 #endif
 }
 

@@ -122,6 +122,7 @@ class Reporter {
     return true;
   }
 
+  GPU_SYNC_INLINE bool has_kernel_reporting() const { return has_kernel_reporting_; }
   GPU_SYNC_INLINE bool has_grid() const { return has_grid_; }
   GPU_SYNC_INLINE bool owns_report() const { return owns_report_; }
   GPU_SYNC_INLINE abi::Report& report() const {

@@ -1,19 +1,37 @@
-// The ring buffer under a channel. The host's senders and receivers follow the same protocol.
+// How kernels claim the slots of a channel.
 //
-// Each message has a number, its *ticket*. Ticket n uses slot n % capacity, in lap n / capacity.
-// Each slot has a word, its *stamp*, that says which lap it is in and whether it is full. A thread
-// claims a ticket by compare-and-swap on the tail or the head, and only once the slot is ready. So
-// a wait that fails leaves nothing half done, and the channel still works afterwards.
+// Each side has a *window*: the slots that are known to be ready for it, and that nobody has
+// claimed. The lanes of a warp claim from it with one fetch-and-add. The first warp to find too few
+// has thereby locked the window. It looks for more ready slots (ring_slots.cuh), takes what it
+// needs, and stores the rest as the new window. So no thread waits while it has a claim: a wait
+// that fails leaves nothing half done, and the channel still works afterwards.
 //
-// The host cannot use compare-and-swap on the tail, so a race between its send and a kernel's close
-// is settled as in Dekker's algorithm. The host raises `host_reserved` and then reads `is_closing`.
-// Kernels set `is_closing` and then read `host_reserved`. So either the send is refused, or the
-// receivers wait for its message.
+// The host cannot take that lock, so a race between its send and a kernel's close is settled as in
+// Dekker's algorithm. The host raises `host_reserved` and then reads `is_closing`. Kernels set
+// `is_closing` and then read `host_reserved`. So either the send is refused, or the receivers wait
+// for its message.
 #pragma once
 
 #include "endpoint.cuh"
+#include "ring_slots.cuh"
 
 namespace gpu_sync::detail {
+
+// The fields of `abi::ChannelSide::window`, from the lowest bit.
+struct Window {
+  GPU_SYNC_INLINE static Window unpack(uint64_t word) {
+    const auto low = static_cast<uint32_t>(word);
+    return {low << 1 >> 1, low >> 31 != 0, static_cast<int32_t>(word >> 32)};
+  }
+
+  GPU_SYNC_INLINE unsigned long long pack() const {
+    return end | uint32_t{is_closed} << 31 | static_cast<uint64_t>(left) << 32;
+  }
+
+  uint32_t end;  // The position after its last slot.
+  bool is_closed;
+  int32_t left;  // Its slots. It is negative while the window is locked.
+};
 
 template <bool kSends>
 class Ring : protected Endpoint {
@@ -26,12 +44,23 @@ class Ring : protected Endpoint {
 
   GPU_SYNC_INLINE bool is_closed() const { return is_closed_; }
 
-  GPU_SYNC_INLINE void close() {
+  GPU_SYNC_INLINE void close(Site site = Site::here()) {
     if (!release(true)) return;
     platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->is_closing, uint64_t{1});
     __threadfence_system();
-    const uint64_t sent = atomicOr(&raw_.state->tail, 0ull + abi::kClosed);
-    platform::store<Order::kRelease, Scope::kSystem>(&raw_.record->closed, sent | abi::kClosed);
+    // Whoever next locks the senders' window closes it, so busy senders cannot keep it open.
+    platform::store(&state().is_closing, 1u);
+    abi::ChannelSide& senders = state().senders;
+    const auto is_sealed = [&] {
+      const Window window = Window::unpack(lock(senders));
+      if (window.is_closed || window.left < 0) return window.is_closed;
+      platform::acquire();
+      announce_close(platform::load(&senders.base) + window.end - window.left);
+      atomicExch(&senders.window, Window{window.end, true, 0}.pack());
+      return true;
+    };
+    // It has no fast path, which would only add code.
+    spin_slow(false, {abi::Fault::kWait, site}, {}, is_sealed, NoHooks{});
   }
 
  protected:
@@ -40,134 +69,188 @@ class Ring : protected Endpoint {
   // Called by one thread. Waits for a slot, calls `use` on it, and passes it on to the other side.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
-    const uint64_t ticket = claim(deadline, site, 1);
-    if (ticket == kNone) return false;
-    use(slot<T>(ticket));
-    advance_stamp(ticket);
-    return !failed();
+    return claim(deadline, site, 1, [&](Lanes lanes, uint32_t position) {
+      use(slot<T>(position));
+      finish(lanes, position);
+    });
   }
 
   // The same for a whole block. Thread 0 acquires and releases the slot, and the block barriers
   // extend that ordering to the other threads.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_block(Use use, Deadline deadline, Site site) {
-    __shared__ uint64_t shared_ticket;
-    uint64_t ticket = kNone;
+    constexpr uint32_t kNone = ~0u;
+    __shared__ uint32_t shared_position;
+    uint32_t position = kNone;
     // After this barrier, no thread of the block can be about to notify anyone.
     if (!sync_block(site)) return false;
-    if (thread_rank() == 0) shared_ticket = ticket = claim(deadline, site, thread_count());
+    if (thread_rank() == 0) {
+      claim(deadline, site, thread_count(), [&](Lanes, uint32_t claimed) { position = claimed; });
+      shared_position = position;
+    }
     bool succeeded = sync_block(site);
     if (succeeded) {
-      ticket = shared_ticket;
-      is_closed_ = ticket == kNone;
-      __syncthreads();  // `use` may make another such call, which writes `shared_ticket` again.
+      position = shared_position;
+      is_closed_ = position == kNone;
+      __syncthreads();  // `use` may make another such call, which writes `shared_position` again.
       if (is_closed_) return false;
-      use(slot<T>(ticket));
+      use(slot<T>(position));
       succeeded = sync_block(site);
     }
-    if (thread_rank() == 0 && ticket != kNone) advance_stamp(ticket);
+    if (thread_rank() == 0 && position != kNone) finish(Lanes::this_thread(), position);
     return succeeded;
   }
 
  private:
-  static constexpr uint64_t kNone = ~uint64_t{0};
+  // Each try at a locked window takes `left` further below 0. It is reset long before it can wrap.
+  static constexpr int32_t kMinLeft = -(1 << 24);
+  // How often a thread tries a window that another has locked, before it only watches it.
+  static constexpr uint32_t kTries = 64;
+
+  GPU_SYNC_INLINE abi::ChannelState& state() const { return *platform::assume_global(raw_.state); }
+  GPU_SYNC_INLINE abi::ChannelSide& side() const {
+    return kSends ? state().senders : state().receivers;
+  }
+  GPU_SYNC_INLINE RingSlots<kSends> slots() const { return RingSlots<kSends>(raw_); }
 
   template <class T>
-  GPU_SYNC_INLINE T& slot(uint64_t ticket) const {
-    return platform::assume_global(static_cast<T*>(raw_.slots))[ticket % capacity()];
+  GPU_SYNC_INLINE T& slot(uint32_t position) const {
+    return platform::assume_global(static_cast<T*>(raw_.slots))[slots().index_of(position)];
   }
 
-  GPU_SYNC_INLINE uint64_t* stamp(uint64_t ticket) const {
-    return &raw_.stamps[ticket % capacity()];
+  // Releases the lanes' slots to the other side. Senders whose stream has stopped poison them.
+  GPU_SYNC_INLINE void finish(Lanes lanes, uint32_t position) const {
+    lanes.sync();
+    const bool succeeded = release(raw_.stamps != nullptr);
+    slots().finish(lanes, position, kSends && !succeeded);
   }
 
-  GPU_SYNC_INLINE uint64_t lap_start(uint64_t ticket) const {
-    return ticket / capacity() * abi::kStampsPerLap;
-  }
-
-  // Releases the slot to the other side. A sender whose stream has stopped marks it poisoned.
-  GPU_SYNC_INLINE void advance_stamp(uint64_t ticket) const {
-    const bool succeeded = release(raw_.is_in_host_memory);
-    const uint64_t step = !kSends ? abi::kStampsPerLap : succeeded ? abi::kFull : abi::kPoisoned;
-    if (raw_.is_in_host_memory) {
-      platform::store<Order::kRelaxed, Scope::kSystem>(stamp(ticket), lap_start(ticket) + step);
-    } else {
-      platform::store(stamp(ticket), lap_start(ticket) + step);
-    }
-  }
-
-  // Waits for a slot, and returns its ticket, or kNone if the channel is closed or the wait has
-  // failed. `threads` can do nothing until it returns.
-  GPU_SYNC_INLINE uint64_t claim(Deadline deadline, Site site, uint32_t threads) {
-    uint64_t ticket = 0;
-    bool is_claimed = false;
+  // Waits for a slot, and calls `use(lanes, position)` in the lanes that have claimed one together.
+  // Returns false if the channel is closed or the wait has failed. `threads` can do nothing until
+  // it returns.
+  template <class Use>
+  GPU_SYNC_INLINE bool claim(Deadline deadline, Site site, uint32_t threads, Use use) {
     bool is_disconnected = false;
-    const auto attempt = [&] { is_claimed = try_claim(ticket, is_disconnected); };
-    const auto is_done = [&] {
-      if (is_closed_) return true;
-      raw_.is_in_host_memory ? try_with_lock(raw_.state->poll_lock, attempt) : attempt();
-      return is_claimed || is_closed_;
-    };
-    // A queue that moves is no stall, so the timeout restarts whenever another thread claims a
-    // ticket.
-    uint32_t last_cursor = 0;
-    for (bool has_moved = true; has_moved && !is_claimed && !is_closed_;) {
-      has_moved = false;
-      const auto check_progress = [&] {
-        is_disconnected = poll_disconnected();
-        const uint32_t now = platform::load(cursor());
-        has_moved = now != last_cursor;
-        last_cursor = now;
+    for (uint32_t tries = 1; !is_closed_ && !failed(); ++tries) {
+      const bool check_is_due = count_wait();
+      Window window{};
+      // A kernel whose calls all succeed at once must still notice a stop.
+      if (!check_is_due) {
+        if (try_claim(window, is_disconnected, use)) return true;
+        if (is_closed_ || (window.left < 0 && tries % kTries != 0)) continue;
+      }
+      const auto is_worth_trying = [&] {
+        return check_is_due || has_changed(window.end, is_disconnected);
       };
       const auto progress = [&] {
-        const uint64_t passed = platform::load(cursor()) - (kSends ? capacity() : 0);
+        const uint64_t passed = number_at(window.end) - (kSends ? capacity() : 0);
         return abi::WaitProgress{capacity(), passed + 1, passed};
       };
       const Wait wait{kSends ? abi::Fault::kSend : abi::Fault::kReceive, site, 0, threads,
                       reinterpret_cast<uint64_t>(raw_.state) + kSends};
-      spin(
-          wait, deadline, [&] { return has_moved || is_done(); },
-          hooks_of(check_progress, Nothing<bool>{}, progress));
+      // A queue that moves is no stall, so each change starts a new wait.
+      spin_slow(
+          check_is_due, wait, deadline, is_worth_trying,
+          hooks_of([&] { is_disconnected = poll_disconnected(); }, Nothing<bool>{}, progress));
     }
-    return is_claimed ? ticket : kNone;
+    return false;
   }
 
-  GPU_SYNC_INLINE unsigned long long* cursor() const {
-    return kSends ? &raw_.state->tail : &raw_.state->head;
+  // The number of the message at the end of the window.
+  GPU_SYNC_INLINE uint64_t number_at(uint32_t end) const {
+    return platform::load(&side().base) + end;
   }
 
-  // One attempt to claim the next ticket. `is_disconnected` was acquired before this call, so if it
-  // is true, all that the other side ever did is visible here.
-  GPU_SYNC_INLINE bool try_claim(uint64_t& ticket, bool is_disconnected) {
-    ticket = platform::load(cursor());
-    if (kSends && (is_disconnected || ticket & abi::kClosed)) {
-      is_closed_ = true;
-      return false;
-    }
-    const uint64_t now = raw_.is_in_host_memory
-                             ? platform::load<Order::kAcquire, Scope::kSystem>(stamp(ticket))
-                             : platform::load<Order::kAcquire>(stamp(ticket));
-    // Negative while the slot is still on an earlier lap.
-    const int64_t step = now - lap_start(ticket);
-    if (!kSends && step < int64_t{abi::kFull}) {
-      const uint64_t tail = platform::load(&raw_.state->tail);
-      const bool is_drained = tail & abi::kClosed && ticket >= (tail & ~abi::kClosed);
-      is_closed_ = is_disconnected || (is_drained && !is_reserved_by_host(ticket));
-      return false;
-    }
-    const bool is_ready = kSends ? step == 0 : step < int64_t{abi::kStampsPerLap};
-    // Relaxed: the slot's stamp, acquired above, orders the message.
-    if (!is_ready || atomicCAS(cursor(), 0ull + ticket, 1ull + ticket) != ticket) return false;
-    if (step == int64_t{abi::kPoisoned}) advance_stamp(ticket);
-    return step != int64_t{abi::kPoisoned};
+  // Whether an attempt might get further than one that found no slot in a window with that end.
+  GPU_SYNC_INLINE bool has_changed(uint32_t end, bool is_disconnected) const {
+    const uint64_t number = number_at(end);
+    const uint64_t closed = kSends ? 0 : platform::load(&state().closed);
+    const Window window = Window::unpack(platform::load(&side().window));
+    const bool has_ready = slots().has_ready(end, number);
+    if (window.is_closed || window.end != end || window.left > 0) return true;
+    // A lock that stays held is no progress, so it must not restart the deadline.
+    return window.left == 0 && (has_ready || is_disconnected || is_drained(closed, number));
   }
 
-  // Whether the host has yet to finish sending this message. Called once the channel is seen to be
-  // closed.
-  GPU_SYNC_INLINE bool is_reserved_by_host(uint64_t ticket) const {
-    if (!raw_.is_in_host_memory) return false;
+  // Locks the window and claims nothing, unless it is locked already. Returns it as it was.
+  GPU_SYNC_INLINE static uint64_t lock(abi::ChannelSide& side) {
+    return atomicOr(&side.window, Window{0, false, -1}.pack());
+  }
+
+  // One attempt. The lanes that get a slot use it at once, since the others may need it next.
+  // Otherwise `window` is left as it was last seen.
+  template <class Use>
+  GPU_SYNC_INLINE bool try_claim(Window& window, bool is_disconnected, Use& use) {
+    const Lanes lanes = Lanes::with_same(raw_.state);
+    const int32_t wanted = lanes.size();
+    uint64_t word = 0;
+    if (lanes.is_first()) {
+      word = platform::add_and_poll<false>(&side().window, Window{0, false, -wanted}.pack());
+    }
+    window = Window::unpack(lanes.from_first(word));
+    const bool has_too_few = window.left < wanted;
+    if (__builtin_expect(window.left < kMinLeft, false)) {
+      window = Window::unpack(lanes.from_first(lanes.is_first() ? lock(side()) : 0));
+    }
+    is_closed_ = window.is_closed;
+    if (window.is_closed || window.left < 0) return false;
+
+    platform::acquire();
+    lanes.sync();
+    const uint32_t first = slots().advance(window.end, slots().period() - window.left);
+    if (has_too_few) window = refill(lanes, window, is_disconnected);
+    const bool is_claimed = static_cast<int32_t>(lanes.rank()) < window.left;
+    const Lanes claimants = lanes.where(is_claimed);
+    if (is_claimed) use(claimants, slots().advance(first, lanes.rank()));
+    lanes.sync();  // Keeps the compiler from moving `use` out of the spin loop.
+    is_closed_ = window.is_closed && !is_claimed;
+    return is_claimed;
+  }
+
+  // Adds the ready slots to the window that the lanes have locked, or closes it if none will come.
+  // Unlocks it less the lanes' share, and returns it with that share. `is_disconnected` was
+  // acquired before this call, so if it is true, all that the other side ever did is visible here.
+  GPU_SYNC_INLINE Window refill(Lanes lanes, Window window, bool is_disconnected) const {
+    const uint64_t base = platform::load(&side().base);
+    const uint64_t closed =
+        kSends ? platform::load(&state().is_closing) : platform::load(&state().closed);
+    const uint64_t number = base + window.end;
+    const ReadySlots ready = slots().find_ready(lanes, window.end, number);
+    if (lanes.is_first()) {
+      const bool is_closing = kSends && closed;
+      const uint32_t skipped = window.left == 0 ? ready.poisoned : 0;
+      const uint32_t found = is_closing ? 0 : ready.count;
+      const uint32_t end = slots().advance(window.end, found + skipped);
+      if (end < window.end) platform::store(&side().base, base + slots().period());
+      window.left += found;
+      const int32_t rest = max(window.left - static_cast<int32_t>(lanes.size()), 0);
+      const bool is_empty = window.left + skipped == 0;
+      window.is_closed =
+          is_closing || (is_empty && (is_disconnected || (!kSends && is_drained(closed, number))));
+      if (kSends && window.is_closed) announce_close(number - rest);
+      // An exchange passes on the releases of earlier holders, so an idle channel needs no fence.
+      if (found + skipped > 0) platform::release();
+      if (__builtin_expect(skipped > 0, false)) slots().skip(window.end, skipped);
+      window.end = end;
+      atomicExch(&side().window, Window{end, window.is_closed, rest}.pack());
+    }
+    lanes.sync();
+    return Window::unpack(lanes.from_first(window.pack()));
+  }
+
+  // Tells the receivers how many messages kernels have sent in all.
+  GPU_SYNC_INLINE void announce_close(uint64_t sent) const {
     __threadfence_system();
-    return platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->host_reserved) > ticket;
+    platform::store(&state().closed, sent | abi::kClosed);
+    platform::store<Order::kRelaxed, Scope::kSystem>(&raw_.record->closed, sent | abi::kClosed);
+  }
+
+  // Whether the channel is `closed`, and will have no message of that number from any sender.
+  GPU_SYNC_INLINE bool is_drained(uint64_t closed, uint64_t number) const {
+    if (!closed) return false;
+    if (!raw_.stamps) return number >= (closed & ~abi::kClosed);
+    __threadfence_system();
+    return number >= platform::load<Order::kRelaxed, Scope::kSystem>(&raw_.record->host_reserved);
   }
 
   // Whether the host has said that the other side of the channel will never be used again. The copy

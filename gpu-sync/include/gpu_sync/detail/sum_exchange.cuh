@@ -30,15 +30,14 @@ GPU_SYNC_INLINE void for_each_in_first_warp(Visit visit) {
   } while (kCount > 1 && __builtin_expect(first < kCount, false));
 }
 
-// A block's shared memory for reductions.
-struct ReduceScratch {
-  WarpPartials rows[abi::kMaxReduceValues];
+// A block's shared memory for the sums of a grid that is not small.
+struct SumScratch {
   uint64_t seen[2][abi::kSumWords];  // What the block last read from each word.
   alignas(16) uint64_t limbs[abi::kSumWords];
   uint64_t totals[abi::kMaxReduceValues];
 };
 
-// One grid-wide sum of `kCount` values, whose warps' partial sums are in the scratch's `rows`. Each
+// One grid-wide sum of `kCount` values, whose warps' partial sums are in `rows`. Each
 // word is handled by one lane of the first warp.
 template <bool kOrdered, class T, uint32_t kCount>
 class SumExchange {
@@ -50,8 +49,9 @@ class SumExchange {
   // Unsigned, so that integer sums wrap.
   using Partial = std::conditional_t<kIsFloat, T, Total>;
 
-  GPU_SYNC_INLINE SumExchange(Barrier& barrier, ReduceScratch& scratch, uint32_t set)
-      : barrier_(barrier), scratch_(scratch), set_(set) {}
+  GPU_SYNC_INLINE SumExchange(Barrier& barrier, WarpPartials* rows, SumScratch& scratch,
+                              uint32_t set)
+      : barrier_(barrier), rows_(rows), scratch_(scratch), set_(set) {}
 
   // The grid's sum of one value. For floats, NaN means that the fallback must compute it.
   GPU_SYNC_INLINE Total& total(uint32_t value) const {
@@ -138,7 +138,7 @@ class SumExchange {
   // The block's limb and its arrival. A block that has failed adds nothing, so no other block gets
   // a total.
   GPU_SYNC_INLINE uint64_t term_of(uint32_t word) const {
-    const Total partial = convert<Total>(reduce_row<Add, Partial>(scratch_.rows[word / kLimbs]));
+    const Total partial = convert<Total>(reduce_row<Add, Partial>(rows_[word / kLimbs]));
     const uint64_t limb = Encoding::split(partial, word % kLimbs);
     return barrier_.failed() ? 0 : limb << abi::kCountBits | 1;
   }
@@ -165,7 +165,8 @@ class SumExchange {
   }
 
   Barrier& barrier_;
-  ReduceScratch& scratch_;
+  WarpPartials* rows_;
+  SumScratch& scratch_;
   const uint32_t set_;
 };
 

@@ -125,11 +125,13 @@ pub(crate) enum Fault {
     TeamBarrier = 16,
     TeamAllReduce = 17,
     WorkQueue = 18,
-    Overflow = 19,
-    OutOfTurn = 20,
-    Spin = 21,
-    GridSync = 22,
-    WrongShape = 23,
+    ClusterBarrier = 19,
+    Mbarrier = 20,
+    Overflow = 21,
+    OutOfTurn = 22,
+    Spin = 23,
+    GridSync = 24,
+    WrongShape = 25,
 }
 
 impl Fault {
@@ -153,11 +155,13 @@ impl Fault {
             16 => Some(Self::TeamBarrier),
             17 => Some(Self::TeamAllReduce),
             18 => Some(Self::WorkQueue),
-            19 => Some(Self::Overflow),
-            20 => Some(Self::OutOfTurn),
-            21 => Some(Self::Spin),
-            22 => Some(Self::GridSync),
-            23 => Some(Self::WrongShape),
+            19 => Some(Self::ClusterBarrier),
+            20 => Some(Self::Mbarrier),
+            21 => Some(Self::Overflow),
+            22 => Some(Self::OutOfTurn),
+            23 => Some(Self::Spin),
+            24 => Some(Self::GridSync),
+            25 => Some(Self::WrongShape),
             _ => None,
         }
     }
@@ -278,6 +282,8 @@ pub(crate) const MIN_CHECKS: u32 = 8;
 pub(crate) const MAX_GAP_NS: u32 = 0x5f5e100;
 
 pub(crate) const HOST_PAUSED_NS: u32 = 0x5f5e100;
+
+pub(crate) const LINGER_NS: u32 = 0xf4240;
 
 pub(crate) const LONG_WAIT_NS: u64 = 0x12a05f200;
 
@@ -400,8 +406,10 @@ pub(crate) struct BlockState {
     pub(crate) fault: u32,
     pub(crate) wait_point: u32,
     pub(crate) partial: [u64; 2],
+    pub(crate) cluster_blocks: u32,
+    padding_at_52: [u8; 12],
 }
-const _: () = assert!(size_of::<BlockState>() == 48);
+const _: () = assert!(size_of::<BlockState>() == 64);
 
 pub(crate) const TEAM_BYTES_PER_BLOCK: u32 = 384;
 
@@ -479,51 +487,66 @@ pub(crate) struct RawSignals {
 }
 const _: () = assert!(size_of::<RawSignals>() == 24);
 
+pub(crate) const MAX_CHANNEL_CAPACITY: u32 = 0x40000000;
+
 pub(crate) const CLOSED: u64 = 0x8000000000000000;
 
-pub(crate) const FULL: u64 = 1;
+pub(crate) const SLOTS_PER_BITMAP_WORD: u32 = 32;
 
-pub(crate) const POISONED: u64 = 2;
+pub(crate) const POISONED_STAMP: u32 = 2;
 
-pub(crate) const STAMPS_PER_LAP: u64 = 4;
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ChannelSide {
+    pub(crate) window: u64,
+    padding_at_8: [u8; 120],
+    pub(crate) base: u64,
+    padding_at_136: [u8; 120],
+}
+const _: () = assert!(size_of::<ChannelSide>() == 256);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct ChannelState {
-    pub(crate) tail: u64,
-    padding_at_8: [u8; 120],
-    pub(crate) head: u64,
-    padding_at_136: [u8; 120],
+    pub(crate) senders: ChannelSide,
+    pub(crate) receivers: ChannelSide,
+    pub(crate) closed: u64,
+    pub(crate) is_closing: u32,
+    padding_at_524: [u8; 116],
     pub(crate) poll_lock: u32,
     pub(crate) record_lock: u32,
     pub(crate) is_disconnected: [u32; 2],
-    padding_at_272: [u8; 112],
+    padding_at_656: [u8; 112],
 }
-const _: () = assert!(size_of::<ChannelState>() == 384);
+const _: () = assert!(size_of::<ChannelState>() == 768);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct ChannelRecord {
     pub(crate) is_disconnected: [u64; 2],
-    pub(crate) host_reserved: u64,
-    padding_at_24: [u8; 40],
     pub(crate) closed: u64,
     pub(crate) is_closing: u64,
-    padding_at_80: [u8; 48],
+    padding_at_32: [u8; 32],
+    pub(crate) host_reserved: u64,
+    padding_at_72: [u8; 56],
+    pub(crate) host_finished: u64,
+    padding_at_136: [u8; 56],
 }
-const _: () = assert!(size_of::<ChannelRecord>() == 128);
+const _: () = assert!(size_of::<ChannelRecord>() == 192);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RawChannel {
     pub(crate) state: u64,
     pub(crate) record: u64,
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
     pub(crate) stamps: u64,
     pub(crate) slots: u64,
     pub(crate) capacity: u32,
-    pub(crate) is_in_host_memory: u32,
+    pub(crate) padding: u32,
 }
-const _: () = assert!(size_of::<RawChannel>() == 40);
+const _: () = assert!(size_of::<RawChannel>() == 56);
 
 pub(crate) const BY_HOST: usize = 0;
 

@@ -1,5 +1,5 @@
-//! The host's side of a channel. `detail/ring.cuh` explains the protocol, with its tickets and
-//! stamps.
+//! The host's side of a channel. `detail/ring_slots.cuh` explains its laps and stamps. A message's
+//! *ticket* is its number.
 
 #![allow(unsafe_code)]
 
@@ -11,36 +11,32 @@ use bytemuck::Pod;
 use super::ring::{Ring, Role};
 use super::{HostReceiver, HostSender};
 use crate::base::abi;
-use crate::base::sync::{Arc, AtomicU64, Ordering};
+use crate::base::sync::{Arc, Ordering};
 use crate::error::{Caller, Count, Error, Result, Unmet, WaitKind};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{self, Pending, Readiness};
 use crate::runtime::memory::{as_bytes, as_bytes_mut};
 
 /// The slot of one ticket.
-struct Slot<'a> {
-    stamp: &'a AtomicU64,
-    lap_start: u64,
+struct Slot {
+    /// Whether kernels have finished with it in this ticket's lap.
+    is_finished: bool,
+    is_poisoned: bool,
     message: NonNull<u8>,
 }
 
-impl Slot<'_> {
-    /// The slot's stamp relative to this ticket's lap, or `None` while it is on an earlier lap.
-    fn step(&self) -> Option<u64> {
-        self.stamp.load(Ordering::Acquire).checked_sub(self.lap_start)
-    }
-
-    fn advance_stamp(&self, step: u64) {
-        self.stamp.store(self.lap_start + step, Ordering::Release);
-    }
-}
-
 impl Ring {
-    fn slot(&self, ticket: u64, size: usize) -> Slot<'_> {
+    /// It acquires what a kernel did before it finished with the slot.
+    #[inline(always)]
+    fn slot(&self, ticket: u64, size: usize) -> Slot {
         let lap = ticket / u64::from(self.capacity);
         let index = (ticket % u64::from(self.capacity)) as usize;
-        let message = self.memory.host_at(self.slots_offset + index * size);
-        Slot { stamp: self.stamp(index), lap_start: lap * abi::STAMPS_PER_LAP, message }
+        let stamp = self.stamp(index).load(Ordering::Acquire);
+        Slot {
+            is_finished: u64::from(stamp) % 2 != lap % 2,
+            is_poisoned: stamp & abi::POISONED_STAMP != 0,
+            message: self.memory.host_at(self.slots_offset + index * size),
+        }
     }
 
     /// The size of each of `len` messages in `bytes`, or 0 if there is none.
@@ -52,6 +48,7 @@ impl Ring {
     }
 
     /// The error to return if the other endpoint has been dropped, or its work has failed.
+    #[inline]
     fn disconnection(&self, peer: Role) -> Option<Error> {
         match self.is_disconnected(peer).load(Ordering::Acquire) {
             0 => self.failure.get().cloned().or_else(|| self.failure_of(peer)),
@@ -80,7 +77,8 @@ impl Ring {
         let mut ticket = self.host_ticket.lock();
         let slots = (*ticket..).map(|ticket| self.slot(ticket, size));
         let free = slots.clone().take(len.max(1));
-        let count = match free.take_while(|slot| slot.step() == Some(0)).count() {
+        // A slot that is still in use from the last lap has the parity of one that is finished in this.
+        let count = match free.take_while(|slot| !slot.is_finished).count() {
             0 => return Ok(self.unmet(WaitKind::Send, ticket.saturating_sub(self.capacity.into()))),
             free => free.min(len),
         };
@@ -91,9 +89,9 @@ impl Ring {
             // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
             // alignment.
             unsafe { slot.message.copy_from_nonoverlapping(message, size) };
-            slot.advance_stamp(abi::FULL);
         }
         *ticket += count as u64;
+        self.finish(*ticket);
         Ok(Readiness::Ready(count))
     }
 
@@ -107,28 +105,46 @@ impl Ring {
     #[inline(always)] // So that a typed message is copied with a known size.
     pub(crate) fn receive_bytes(&self, bytes: &mut [u8], len: usize) -> Result<Readiness<usize>> {
         let size = self.size_of_each(bytes, len);
-        // Read before the slots, so that every message of a dropped sender is seen below.
-        let disconnection = self.disconnection(Role::Sender);
         let mut ticket = self.host_ticket.lock();
-        let mut count = 0;
-        loop {
-            let slot = self.slot(*ticket, size);
-            match slot.step() {
-                Some(abi::FULL) if count < len => {
-                    let message = NonNull::from(&mut bytes[count * size..][..size]).cast();
-                    // SAFETY: the stamp that `step` acquired keeps senders out until
-                    // `advance_stamp`, and the lock keeps out the host's other threads. The slot is
-                    // as large as a message.
+        let mut take = |ticket: &mut u64| {
+            let first = *ticket;
+            let mut count = 0;
+            let is_ready = loop {
+                let slot = self.slot(*ticket, size);
+                if !slot.is_finished {
+                    break count > 0;
+                }
+                if !slot.is_poisoned {
+                    let Some(message) = bytes.get_mut(count * size..).filter(|_| count < len)
+                    else {
+                        break true;
+                    };
+                    let message = NonNull::from(&mut message[..size]).cast();
+                    // SAFETY: the stamp that `slot` acquired keeps senders out until `finish`, and
+                    // the lock keeps out the host's other threads. The slot is as large as a message.
                     unsafe { slot.message.copy_to_nonoverlapping(message, size) };
                     count += 1;
                 }
-                Some(abi::FULL) => return Ok(Readiness::Ready(count)),
-                Some(abi::POISONED) => {}
-                _ if count > 0 => return Ok(Readiness::Ready(count)),
-                _ => break,
+                *ticket += 1;
+                if count > 0 && count == len {
+                    break true;
+                }
+            };
+            if *ticket != first {
+                self.finish(*ticket);
             }
-            slot.advance_stamp(abi::STAMPS_PER_LAP);
-            *ticket += 1;
+            is_ready.then_some(Readiness::Ready(count))
+        };
+        if let Some(ready) = take(&mut ticket) {
+            return Ok(ready);
+        }
+        // Finding the senders' failure takes locks that come before this one.
+        drop(ticket);
+        let disconnection = self.disconnection(Role::Sender);
+        // A dropped sender's last messages may have come since the first look.
+        let mut ticket = self.host_ticket.lock();
+        if let Some(ready) = take(&mut ticket) {
+            return Ok(ready);
         }
         if self.closed_at().is_some_and(|sent| *ticket >= sent) {
             return Err(Error::Closed);

@@ -95,7 +95,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`](crate::Error::Invalid) for a capacity of 0, or
+    /// [`Error::Invalid`](crate::Error::Invalid) for a capacity of 0 or over 2³⁰, or
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn channel<T: Pod>(&self, capacity: u32) -> Result<(Sender<T>, Receiver<T>)> {
         let [sender, receiver] = Ring::open(self, size_of::<T>(), capacity, false)?;

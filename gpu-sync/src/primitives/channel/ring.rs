@@ -1,6 +1,9 @@
 //! A channel's memory, and how each endpoint learns that the other has been dropped.
 
 use std::mem::offset_of;
+use std::sync::atomic::AtomicU32;
+
+use bytemuck::Zeroable;
 
 use crate::base::abi::{self, ChannelRecord, RawChannel};
 use crate::base::sync::{Arc, AtomicU64, Mutex, OnceLock, Ordering, rank};
@@ -20,14 +23,14 @@ pub(super) enum Role {
 }
 
 /// A channel's ring buffer. Its device memory starts with a `ChannelState`, and its host memory
-/// with a `ChannelRecord`. The stamps and then the slots follow one of the two.
+/// with a `ChannelRecord`. Either the two bitmaps follow the first, or the stamps follow the second.
+/// The slots come after those.
 #[derive(Debug)]
 pub(crate) struct Ring {
     pub(crate) memory: Arc<Allocation>,
     pub(super) capacity: u32,
     pub(super) message_size: usize,
     is_in_host_memory: bool,
-    stamps_offset: usize,
     pub(super) slots_offset: usize,
     /// The next ticket of the host's endpoint, if it has one. The lock serialises host threads.
     pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
@@ -49,10 +52,18 @@ impl Ring {
         if capacity == 0 {
             return Err(Error::Invalid { what: "channel", reason: "its capacity is 0".into() });
         }
+        if capacity > abi::MAX_CHANNEL_CAPACITY {
+            let reason =
+                format!("its capacity of {capacity} is over {}", abi::MAX_CHANNEL_CAPACITY);
+            return Err(Error::Invalid { what: "channel", reason });
+        }
         let mut sizes = [size_of::<abi::ChannelState>(), size_of::<ChannelRecord>()];
         let size = &mut sizes[usize::from(is_in_host_memory)];
-        let stamps_offset = *size;
-        let slots_offset = (stamps_offset + 8 * capacity as usize).next_multiple_of(SLOT_ALIGNMENT);
+        let progress_bytes = match is_in_host_memory {
+            true => size_of::<AtomicU32>() * capacity as usize,
+            false => 2 * bitmap_bytes(capacity),
+        };
+        let slots_offset = (*size + progress_bytes).next_multiple_of(SLOT_ALIGNMENT);
         *size = message_size.saturating_mul(capacity as usize).saturating_add(slots_offset);
 
         let release_threads = ReleaseThreads::get()?;
@@ -64,7 +75,6 @@ impl Ring {
             capacity,
             message_size,
             is_in_host_memory,
-            stamps_offset,
             slots_offset,
             host_ticket: Mutex::new(0),
             failure: OnceLock::new(),
@@ -81,23 +91,36 @@ impl Ring {
     pub(crate) fn raw(&self) -> RawChannel {
         let state = self.memory.address();
         let record = self.memory.host_address();
-        let start = if self.is_in_host_memory { record } else { state };
-        RawChannel {
-            state,
-            record,
-            stamps: start + self.stamps_offset as u64,
-            slots: start + self.slots_offset as u64,
-            capacity: self.capacity,
-            is_in_host_memory: self.is_in_host_memory.into(),
+        let common = RawChannel { state, record, capacity: self.capacity, ..RawChannel::zeroed() };
+        let slots_offset = self.slots_offset as u64;
+        if self.is_in_host_memory {
+            let stamps = record + size_of::<ChannelRecord>() as u64;
+            return RawChannel { stamps, slots: record + slots_offset, ..common };
         }
+        let sent = state + size_of::<abi::ChannelState>() as u64;
+        let received = sent + bitmap_bytes(self.capacity) as u64;
+        RawChannel { sent, received, slots: state + slots_offset, ..common }
     }
 
     /// A slot's stamp. The ring must be in host memory.
-    pub(super) fn stamp(&self, slot: usize) -> &AtomicU64 {
-        self.memory.host_word(self.stamps_offset + 8 * slot)
+    #[inline]
+    #[allow(unsafe_code)]
+    pub(super) fn stamp(&self, slot: usize) -> &AtomicU32 {
+        let offset = size_of::<ChannelRecord>() + size_of::<AtomicU32>() * slot;
+        // SAFETY: `host_at` checks that it starts within the ring, which is aligned and ends with the
+        // slots. Stamps start zeroed, and both sides use them only atomically.
+        unsafe { self.memory.host_at(offset).cast().as_ref() }
+    }
+
+    /// Tells kernels that the host has finished with so many messages in all.
+    #[inline]
+    pub(super) fn finish(&self, count: u64) {
+        let finished = self.memory.host_word(offset_of!(ChannelRecord, host_finished));
+        finished.store(count, Ordering::Release);
     }
 
     /// The word that is set once nothing can use that endpoint any more.
+    #[inline]
     pub(super) fn is_disconnected(&self, role: Role) -> &AtomicU64 {
         let index = usize::from(role == Role::Sender);
         self.memory.host_word(offset_of!(ChannelRecord, is_disconnected) + 8 * index)
@@ -105,7 +128,11 @@ impl Ring {
 
     /// The failure of the work that has taken an endpoint, unless other such work is still queued or
     /// running, or it has been acknowledged.
+    #[inline]
     pub(super) fn failure_of(&self, role: Role) -> Option<Error> {
+        if !self.users[role as usize].may_have_failed_user() {
+            return None;
+        }
         let mut failure = None;
         for user in self.users[role as usize].conflicts(Access::Write) {
             match user.epoch.known_outcome(user.sequence) {
@@ -117,12 +144,14 @@ impl Ring {
     }
 
     /// Whether a kernel has begun to close the channel.
+    #[inline]
     pub(super) fn is_closing(&self) -> bool {
         self.memory.host_word(offset_of!(ChannelRecord, is_closing)).load(Ordering::SeqCst) != 0
     }
 
     /// Makes the receivers wait for the host's `count` messages from this ticket, even if a kernel closes
     /// the channel meanwhile. Fails if the close came first.
+    #[inline]
     pub(super) fn reserve(&self, ticket: u64, count: u64) -> Result<()> {
         let reserved = self.memory.host_word(offset_of!(ChannelRecord, host_reserved));
         reserved.store(ticket + count, Ordering::SeqCst);
@@ -139,6 +168,12 @@ impl Ring {
             self.memory.host_word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
         (closed != 0).then_some(closed & !abi::CLOSED)
     }
+}
+
+/// Each bitmap has cache lines of its own.
+fn bitmap_bytes(capacity: u32) -> usize {
+    let words = capacity.div_ceil(abi::SLOTS_PER_BITMAP_WORD) as usize;
+    (size_of::<u64>() * words).next_multiple_of(abi::LINE_BYTES as usize)
 }
 
 /// What all the clones of one endpoint share. Dropping it disconnects the endpoint, once the work

@@ -259,6 +259,18 @@ impl Overflow {
 }
 
 impl AccessTracker {
+    /// For a new resource, which that work writes.
+    pub(crate) fn written_by(submission: &mut Submission<'_>) -> Self {
+        let mut tracker = Self::default();
+        if submission.timeline.is_private() {
+            tracker.add(submission, Access::Write);
+        } else {
+            let sequence = submission.sequence;
+            tracker.slots[0] = Use::new(&submission.queue.epoch, sequence, sequence).into();
+        }
+        tracker
+    }
+
     #[cfg(feature = "cudarc")]
     pub(crate) fn confine_to(&self, lent_to: &Arc<Timeline>) {
         self.state.lock().lent_to = Some(Arc::clone(lent_to));
@@ -279,6 +291,13 @@ impl AccessTracker {
     pub(crate) fn check_users(&self) -> Result<()> {
         let users = self.conflicts(Access::Write);
         users.iter().try_for_each(|user| user.epoch.outcome_with_inputs(user.sequence))
+    }
+
+    /// False if no work that uses the resource is known to have failed. It takes no lock.
+    #[inline]
+    pub(crate) fn may_have_failed_user(&self) -> bool {
+        self.flags.load(Ordering::Acquire) & HAS_OVERFLOW_OR_CLAIMS != 0
+            || self.in_slots().any(|slot| slot.epoch.may_have_failed())
     }
 
     /// A number that no other live tracker has.

@@ -17,7 +17,7 @@ use std::ops::RangeInclusive;
 use super::replays::ReplayLog;
 use super::{SyncPoint, Timeline};
 use crate::base::abi;
-use crate::base::sync::{Arc, AtomicU64, Mutex, Ordering, rank};
+use crate::base::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, rank};
 use crate::driver::{Current, trace};
 use crate::error::{Error, Result, Site};
 use crate::runtime::status_page::Failure;
@@ -41,6 +41,8 @@ pub(crate) struct Epoch {
     /// The last work that [`outcome`](Self::outcome) has reported as a success. It rises under the
     /// lock.
     last_succeeded: AtomicU64,
+    /// Whether the state has a `failure`. It changes under the lock.
+    has_failure: AtomicBool,
 }
 
 #[derive(Default)]
@@ -71,7 +73,12 @@ impl State {
 
 impl Epoch {
     pub(super) fn new(timeline: Arc<Timeline>) -> Arc<Self> {
-        Arc::new(Self { timeline, state: Mutex::default(), last_succeeded: AtomicU64::new(0) })
+        Arc::new(Self {
+            timeline,
+            state: Mutex::default(),
+            last_succeeded: AtomicU64::new(0),
+            has_failure: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn depend_on(&self, dependency: Dependency) {
@@ -134,8 +141,23 @@ impl Epoch {
         change(&mut self.state.lock().replays);
     }
 
+    /// False if none of its work is known to have failed. It takes no lock.
+    #[inline]
+    pub(super) fn may_have_failed(&self) -> bool {
+        // In this order, because `close` moves a failure from the page to the flag.
+        self.timeline.status_page.shows_failure() || self.has_failure.load(Ordering::Acquire)
+    }
+
+    fn add_failure(&self, state: &mut State, failure: Option<Failure>) {
+        state.failure = Failure::earliest(state.failure.take(), failure);
+        self.has_failure.store(state.failure.is_some(), Ordering::Release);
+    }
+
     /// Fails if the work is already known to fail. It resolves no dependency.
     pub(crate) fn known_outcome(&self, sequence: u64) -> Result<()> {
+        if !self.may_have_failed() {
+            return Ok(());
+        }
         let outcome = self.outcome_in(&self.state.lock(), sequence);
         outcome.inspect_err(|_| self.trace_failure())
     }
@@ -222,7 +244,7 @@ impl Epoch {
 
             let mut state = self.state.lock();
             let failure = outcome.err().map(|error| Failure { sequence: from, error });
-            state.failure = Failure::earliest(state.failure.take(), failure);
+            self.add_failure(&mut state, failure);
             // Another thread may have resolved it meanwhile.
             if state.dependencies.front().is_some_and(|front| front.is(&dependency)) {
                 state.dependencies.pop_front();
@@ -309,7 +331,7 @@ impl Epoch {
     /// Fails work that has not ended, for a reason that the host has found.
     pub(crate) fn fail(&self, sequence: u64, error: Error) {
         let mut state = self.state.lock();
-        state.failure = Failure::earliest(state.failure.take(), Some(Failure { sequence, error }));
+        self.add_failure(&mut state, Some(Failure { sequence, error }));
         self.timeline.status_page.cancel_from(sequence);
         drop(state);
         self.trace_failure();
@@ -319,7 +341,8 @@ impl Epoch {
     /// clears the status page for the next.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
-        state.failure = self.first_failure(&state);
+        let failure = self.first_failure(&state);
+        self.add_failure(&mut state, failure);
         state.is_closed = true;
         let private_launches = mem::take(&mut state.private_launches);
         state.replays = ReplayLog::default();
