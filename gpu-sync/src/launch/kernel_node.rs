@@ -182,19 +182,26 @@ impl KernelNode {
         // SAFETY: the launch is only captured, and the caller guarantees the size of `parameter`.
         unsafe { self.stream.gpu().context().launch(function, &config, parameter) }
     }
+}
 
-    /// Sets its node's parameter for later launches.
+impl LaunchSpec {
+    /// Sets a kernel node's parameter for later launches.
     ///
     /// # Safety
     ///
-    /// `node` is its own, in a graph that still exists and that no other thread is using.
-    /// `parameter` is at least as large as the kernel's parameters.
-    pub(crate) unsafe fn update(&self, node: ExecutableNode, parameter: &[u8]) -> Result<()> {
-        let timeline = self.stream.timeline();
+    /// `node` is that of a [`KernelNode`] with this spec and stream, in a graph that still exists and
+    /// that no other thread is using. `parameter` is at least as large as the kernel's parameters.
+    pub(crate) unsafe fn update_node(
+        &self,
+        stream: &Stream,
+        node: ExecutableNode,
+        parameter: &[u8],
+    ) -> Result<()> {
+        let timeline = stream.timeline();
         let current = timeline.gpu.context().enter_green(timeline.stream_pool.green())?;
         // SAFETY: the caller guarantees the node and the size of `parameter`, and the rest is as it
         // was planned.
-        unsafe { current.set_parameter(node, self.spec.launch_on(&timeline.raw), parameter) }
+        unsafe { current.set_parameter(node, self.launch_on(&timeline.raw), parameter) }
     }
 }
 

@@ -78,7 +78,9 @@ impl Resources {
             parameter[..bytes.len()].copy_from_slice(bytes);
             member.write_header(parameter, sequence);
             // SAFETY: no kernel's parameters are larger than the submission's buffer.
-            unsafe { member.update(graph.executable_node(index), parameter) }?;
+            unsafe {
+                member.spec.update_node(&member.stream, graph.executable_node(index), parameter)
+            }?;
         }
         // SAFETY: each member has a checked shape, and the caller guarantees its arguments. The
         // group's `drop` keeps the rest, and the graph's lock keeps other launches out.

@@ -194,7 +194,7 @@ impl GraphBuilder {
         let label = "captured calls".into();
         let info = NodeInfo {
             label,
-            shared_uses,
+            shared_uses: shared_uses.into(),
             queues,
             is_captured: true,
             prints: true,
@@ -239,7 +239,7 @@ impl GraphBuilder {
             graph: &mut self.raw,
             stream,
             body: self.body,
-            predecessor: predecessor.map(|launch| &*launch.kernel),
+            predecessor: predecessor.map(|launch| &launch.kernel),
             leaves,
         };
 

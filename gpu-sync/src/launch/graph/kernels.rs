@@ -79,7 +79,6 @@ impl GraphBuilder {
             // A parent is followed by a small fill, which does not run on the SMs.
             runs_on_sms: scratch.is_none() && !kernels.iter().any(KernelNode::is_in_partition),
             prints: kernels.iter().any(|kernel| kernel.spec.function.prints),
-            launches: Vec::with_capacity(kernels.len()),
             _kept: kept,
             ..NodeInfo::default()
         };
@@ -97,7 +96,6 @@ impl GraphBuilder {
                 for ((kernel, call), &node) in kernels.into_iter().zip(calls).zip(&nodes) {
                     let endpoints = call.packed.endpoints.into_vec();
                     let conditions = call.packed.conditions;
-                    let kernel = Arc::new(kernel);
                     info.launches.push(KernelLaunch { kernel, node, endpoints, conditions });
                 }
                 Ok(nodes)

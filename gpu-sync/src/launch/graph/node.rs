@@ -1,5 +1,7 @@
 //! What a graph knows of each of its nodes, and keeps alive for it.
 
+use smallvec::SmallVec;
+
 use super::order::Nodes;
 use crate::base::sync::Arc;
 use crate::error::Result;
@@ -18,8 +20,9 @@ pub(super) struct NodeInfo {
     pub(super) body: usize,
     /// The driver's nodes that later ones must follow.
     pub(super) leaves: Nodes,
-    pub(super) shared_uses: Vec<SharedUse>,
-    pub(super) launches: Vec<KernelLaunch>,
+    /// These two are inline, since cache misses are most of what an update costs.
+    pub(super) shared_uses: SmallVec<[SharedUse; 3]>,
+    pub(super) launches: SmallVec<[KernelLaunch; 1]>,
     /// The conditions that its kernels may set.
     pub(super) conditions: Vec<ConditionId>,
     /// Its host step, and the words through which the stream and the host signal each other.
@@ -45,7 +48,7 @@ pub(super) struct NodeInfo {
 
 #[derive(Debug)]
 pub(super) struct KernelLaunch {
-    pub(super) kernel: Arc<KernelNode>,
+    pub(super) kernel: KernelNode,
     /// Its node in the driver's graph.
     pub(super) node: usize,
     pub(super) endpoints: Vec<EndpointArg>,
@@ -54,7 +57,7 @@ pub(super) struct KernelLaunch {
 
 impl NodeInfo {
     pub(super) fn kernels(&self) -> impl ExactSizeIterator<Item = &KernelNode> {
-        self.launches.iter().map(|launch| &*launch.kernel)
+        self.launches.iter().map(|launch| &launch.kernel)
     }
 
     pub(super) fn is_waiter(&self) -> bool {

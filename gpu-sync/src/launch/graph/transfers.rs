@@ -6,6 +6,8 @@ use std::iter;
 
 use bytemuck::Pod;
 
+use smallvec::smallvec;
+
 use super::builder::Needs;
 use super::node::NodeInfo;
 use super::{GraphBuilder, Node};
@@ -112,6 +114,6 @@ impl GraphBuilder {
 
 fn writing(name: &str, target: Region<'_>) -> NodeInfo {
     let label = format!("{name} {}", Bytes(target.bytes as u64));
-    let shared_uses = vec![SharedUse::new(target.allocation, Access::Write)];
+    let shared_uses = smallvec![SharedUse::new(target.allocation, Access::Write)];
     NodeInfo { label, shared_uses, ..NodeInfo::default() }
 }

@@ -148,23 +148,24 @@ impl Graph {
     /// Replays that are held back must keep the old parameter, so the change is held behind them.
     fn update_after_held_replays(
         &self,
-        kernel: &Arc<KernelNode>,
+        KernelNode { spec, stream, .. }: &KernelNode,
         node: ExecutableNode,
         parameter: &[u8],
     ) -> Result<()> {
         if !self.may_have_held_replays() {
             // SAFETY: the parameter is from a call of the kernel's plan. No replay is held, and the
             // caller's `&mut` keeps out new ones.
-            return unsafe { kernel.update(node, parameter) };
+            return unsafe { spec.update_node(stream, node, parameter) };
         }
-        let kernel = Arc::clone(kernel);
+        let spec = Arc::clone(spec);
+        let stream = stream.clone();
         let parameter = parameter.to_vec();
         let failure = Arc::clone(&self.failure);
         let work = Work { kind: WorkKind::Remainder, ..Work::bare() };
         let update = self.stream.submit(work, move |_| {
             // SAFETY: as above, but the stream's lock keeps out replays. The graph is kept until
             // this work has ended.
-            let updated = unsafe { kernel.update(node, &parameter) };
+            let updated = unsafe { spec.update_node(&stream, node, &parameter) };
             updated.inspect_err(|error| drop(failure.set(error.clone())))
         });
         update.map(drop)
