@@ -143,7 +143,7 @@ impl gpu_sync_call {
     /// # Safety
     ///
     /// Each pointer is null, or is valid for as long as the call is.
-    #[inline]
+    #[inline(always)] // So that the list is made in place.
     pub(crate) unsafe fn convert(&self) -> Result<(&gpu_sync_plan, Arguments<'_>)> {
         // SAFETY: the caller guarantees each of these.
         unsafe {
@@ -163,12 +163,11 @@ impl gpu_sync_call {
     /// # Safety
     ///
     /// As for [`convert`](Self::convert). The kernel touches only what its arguments name.
-    #[inline]
-    pub(crate) unsafe fn checked(&self) -> Result<(&gpu_sync_plan, gpu_sync::Call<'_>)> {
+    pub(crate) unsafe fn checked(&self) -> Result<gpu_sync::Call<'_>> {
         // SAFETY: the caller guarantees both.
         unsafe {
             let (plan, arguments) = self.convert()?;
-            Ok((plan, plan.plan.call(&arguments)?))
+            Ok(plan.plan.call(&arguments)?)
         }
     }
 }

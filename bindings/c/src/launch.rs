@@ -26,9 +26,7 @@ pub struct gpu_sync_graph(Graph);
 /// There are `count` calls, each as [`gpu_sync_call::checked`] requires.
 unsafe fn checked_calls<'a>(calls: *const gpu_sync_call, count: usize) -> Result<Vec<Call<'a>>> {
     // SAFETY: the caller guarantees both.
-    unsafe {
-        boundary::array("calls", calls, count)?.iter().map(|call| Ok(call.checked()?.1)).collect()
-    }
+    unsafe { boundary::array("calls", calls, count)?.iter().map(|call| call.checked()).collect() }
 }
 
 /// A launch that was recorded has no completion.
@@ -54,12 +52,14 @@ pub unsafe extern "C" fn gpu_sync_launch(
     guard(|| {
         require!(call);
         // SAFETY: by the contract, the call is valid. A C program vouches for its own kernels.
-        let (plan, call) = unsafe { call.checked() }?;
+        let (plan, arguments) = unsafe { call.convert() }?;
         let stream = stream.unwrap_or(&plan.stream);
-        let queued = match &stream.foreign {
-            None => Some(call.launch_on(&stream.stream)?),
-            // SAFETY: this function's documentation has the caller order its replays.
-            Some(foreign) => unsafe { foreign.launch(call, || ()) }?,
+        // SAFETY: as above. This function's documentation has the caller order its replays.
+        let queued = unsafe {
+            match &stream.foreign {
+                None => Some(plan.plan.launch_on(&stream.stream, &arguments)?),
+                Some(foreign) => foreign.launch_plan(&plan.plan, &arguments, || ())?,
+            }
         };
         offer_unless_recorded(completion, queued);
         Ok(())

@@ -1,7 +1,7 @@
 //! Converts a launch's Python objects to the library's arguments, which checks them.
 
-use std::iter;
 use std::sync::Arc;
+use std::{iter, ptr};
 
 use gpu_sync::untyped::{self, Argument, Buffer, Class, Element, Kind, Parameter};
 use gpu_sync::{Error, Gpu};
@@ -12,6 +12,7 @@ use pyo3::types::{PyFloat, PyInt, PyTuple};
 use smallvec::SmallVec;
 
 use crate::array::{Array, Place, Protocols};
+use crate::dlpack::ExchangeApi;
 use crate::lane::{Kept, Lane};
 use crate::ledger::{self, Lent};
 use crate::module::Kernel;
@@ -53,6 +54,7 @@ enum Converted {
 }
 
 /// One kernel's arguments, with no Python object left in them.
+#[derive(Default)]
 pub(crate) struct Arguments(SmallVec<[Converted; 8]>);
 
 impl Arguments {
@@ -96,6 +98,8 @@ pub(crate) struct Launch {
     pub(crate) kept: Kept,
     /// Set unless the program has named the stream, and so orders it itself.
     order_after: Option<(usize, u32)>,
+    /// The library whose current stream it is, so that its arrays need no ordering.
+    chosen_by: Option<&'static ExchangeApi>,
 }
 
 impl Launch {
@@ -109,6 +113,7 @@ impl Launch {
         objects: impl Iterator<Item = Bound<'py, PyAny>>,
     ) -> PyResult<Self> {
         ledger::check(py)?;
+        let mut chosen_by = None;
         let (lane, order_after) = match (given, planned) {
             (Some(given), _) => (stream::named(gpu, given)?, None),
             (None, Some(planned)) => (Arc::clone(planned), None),
@@ -117,35 +122,36 @@ impl Launch {
                 let first = others.find_map(|object| Some((Protocols::of(&object)?, object)));
                 let first = first.as_ref().map(|(protocols, array)| (array, *protocols));
                 let lane = stream::current(py, gpu, first)?;
+                chosen_by = first.and_then(|(_, protocols)| protocols.exchange);
                 let handle = lane.handle();
                 (lane, Some((handle, gpu.ordinal())))
             }
         };
         ledger::restart_for(py, &lane)?;
-        Ok(Self { lane, kept: Kept::default(), order_after })
+        Ok(Self { lane, kept: Kept::default(), order_after, chosen_by })
     }
 
+    /// It fills `arguments` in place, since moving them would be a good part of a launch's time.
     pub(crate) fn convert(
         &mut self,
         kernel: &Kernel,
         objects: &Bound<'_, PyTuple>,
-    ) -> PyResult<Arguments> {
+        arguments: &mut Arguments,
+    ) -> PyResult<()> {
         let py = objects.py();
         let described = &kernel.inner;
         described.check_count(objects.len()).map_err(|error| exception(py, &error))?;
-        let convert = |(object, parameter): (Bound<'_, PyAny>, &Parameter)| {
-            self.convert_one(kernel, &object, parameter).map_err(|cause| {
+        for (object, parameter) in iter::zip(objects, described.parameters()) {
+            let converted = self.convert_one(kernel, &object, parameter).map_err(|cause| {
                 if !cause.is_instance_of::<PyException>(py) {
                     return cause;
                 }
                 let reason = format!("`{}` cannot be used: {}", parameter.name(), cause.value(py));
                 errors::argument_error(py, described.name(), reason)
-            })
-        };
-        iter::zip(objects, described.parameters())
-            .map(convert)
-            .collect::<PyResult<_>>()
-            .map(Arguments)
+            });
+            arguments.0.push(converted?);
+        }
+        Ok(())
     }
 
     fn convert_one(
@@ -194,8 +200,10 @@ impl Launch {
     ) -> PyResult<Converted> {
         let gpu = self.lane.gpu;
         // A real library's streams mean nothing to the simulator.
-        let exchange = protocols.exchange.filter(|_| gpu.is_simulated());
-        let array = Array::of(object, protocols, self.order_after.filter(|_| exchange.is_none()))?;
+        let is_ordered = protocols.exchange.is_some_and(|api| {
+            gpu.is_simulated() || self.chosen_by.is_some_and(|chooser| ptr::eq(chooser, api))
+        });
+        let array = Array::of(object, protocols, self.order_after.filter(|_| !is_ordered))?;
         let Array { owner, address, element, place, is_writable, layout } = array;
         let place = match place {
             // The CUDA array interface does not say.

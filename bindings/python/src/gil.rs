@@ -3,13 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{hint, mem, thread};
 
 use gpu_sync::untyped::FrontEnd;
+use pyo3::ffi::{self, PyObject};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyString;
+use pyo3::types::{PyString, PyTuple};
 
 use crate::{errors, ledger};
 
@@ -47,9 +48,13 @@ pub(crate) fn interruptible<T: Send>(
     (result, INTERRUPT.take().map_or(Ok(()), Err))
 }
 
-/// Makes one call of the program's own code, which may last until the process ends. `call` must own
-/// no Python object, since that would be freed without the GIL.
-pub(crate) fn call_program<T>(call: impl FnOnce() -> T) -> T {
+/// Calls a function of the program's own, which may last until the process ends.
+pub(crate) fn call_program<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+) -> PyResult<Bound<'py, PyAny>> {
+    type Call = unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
+
     /// Before 3.14, an interpreter that is ending unwinds each daemon thread that asks for the GIL.
     /// That would abort the process, so the thread stops here instead, as it does from 3.14 on.
     struct StopOnUnwind;
@@ -62,10 +67,16 @@ pub(crate) fn call_program<T>(call: impl FnOnce() -> T) -> T {
         }
     }
 
+    // PyO3 declares that it never unwinds, and an optimiser that knew so would drop the guard.
+    let declared: unsafe extern "C" fn(_, _) -> _ = ffi::PyObject_CallObject;
+    // SAFETY: the two types differ only in that this one allows unwinding.
+    let call: Call = unsafe { mem::transmute(hint::black_box(declared)) };
     let guard = StopOnUnwind;
-    let result = call();
+    // SAFETY: the GIL is held, and both objects are alive.
+    let result = unsafe { call(function.as_ptr(), arguments.as_ptr()) };
     mem::forget(guard);
-    result
+    // SAFETY: it is a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
 
 fn finish<T>(

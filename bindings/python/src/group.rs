@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::Launch;
+use crate::arguments::{Arguments, Launch};
 use crate::completion::Completion;
 use crate::gil::{self, lock};
 use crate::lane::{Lane, Origin};
@@ -103,8 +103,10 @@ impl Group {
         let mut launch =
             Launch::begin(py, self.home.lane.gpu, stream, self.home.default_lane(), objects)?;
         let plans = self.plans.iter().map(Py::get);
-        let converted = iter::zip(plans.clone(), &tuples)
-            .map(|(plan, tuple)| launch.convert(&plan.kernel, tuple));
+        let converted = iter::zip(plans.clone(), &tuples).map(|(plan, tuple)| {
+            let mut arguments = Arguments::default();
+            launch.convert(&plan.kernel, tuple, &mut arguments).map(|()| arguments)
+        });
         let mut converted = converted.collect::<PyResult<Vec<_>>>()?;
         self.home.launch(py, launch, |lane, kept| {
             // SAFETY: the lane or the graph keeps the arrays. The program vouches for its kernels, and

@@ -90,16 +90,18 @@ impl Plan {
         &self,
         py: Python<'_>,
         launch: Launch,
-        mut arguments: Arguments,
+        arguments: &mut Arguments,
     ) -> PyResult<Completion> {
         self.home.launch(py, launch, |lane, kept| {
             // SAFETY: the lane or the graph keeps the arrays. The program vouches for its kernel, and
             // orders its graph's replays, as it does with any library.
             unsafe {
-                let call = self.inner.call(&arguments.list())?;
+                let list = arguments.list();
                 match &lane.origin {
-                    Origin::Own(stream) => call.launch_on(stream).map(Some),
-                    Origin::Foreign(stream) => stream.launch(call, || Lent::new(mem::take(kept))),
+                    Origin::Own(stream) => self.inner.launch_on(stream, &list).map(Some),
+                    Origin::Foreign(stream) => {
+                        stream.launch_plan(&self.inner, &list, || Lent::new(mem::take(kept)))
+                    }
                 }
             }
         })
@@ -109,7 +111,7 @@ impl Plan {
     fn start<T: Send>(
         py: Python<'_>,
         Launch { lane, kept, .. }: Launch,
-        mut arguments: Arguments,
+        arguments: &mut Arguments,
         start: impl FnOnce(&gpu_sync::Stream, &[untyped::Argument<'_>]) -> gpu_sync::Result<T> + Send,
     ) -> PyResult<(T, Arc<Lane>)> {
         let (started, interrupt) = gil::interruptible(py, FrontEnd::new(), || {
@@ -139,20 +141,21 @@ impl Plan {
         let gpu = self.kernel.device.gpu;
         let mut launch =
             Launch::begin(py, gpu, stream, self.home.default_lane(), arguments.iter())?;
-        let arguments = launch.convert(&self.kernel, arguments)?;
+        let converted = &mut Arguments::default();
+        launch.convert(&self.kernel, arguments, converted)?;
         let plan = &self.inner;
         match self.mode {
-            Mode::Launch => self.enqueue(py, launch, arguments)?.into_py_any(py),
+            Mode::Launch => self.enqueue(py, launch, converted)?.into_py_any(py),
             Mode::Job => {
                 // SAFETY: the program vouches for its kernel.
-                let (job, lane) = Self::start(py, launch, arguments, |stream, list| unsafe {
+                let (job, lane) = Self::start(py, launch, converted, |stream, list| unsafe {
                     plan.start_job(stream, list)
                 })?;
                 Job::new(job, lane).into_py_any(py)
             }
             Mode::Service => {
                 // SAFETY: the program vouches for its kernel.
-                let (service, lane) = Self::start(py, launch, arguments, |stream, list| unsafe {
+                let (service, lane) = Self::start(py, launch, converted, |stream, list| unsafe {
                     plan.start_service(stream, list)
                 })?;
                 Service::new(service, lane).into_py_any(py)

@@ -68,7 +68,7 @@ impl Word {
             let ask = || {
                 Python::attach(|py| {
                     let arguments = (value,).into_pyobject(py)?;
-                    gil::call_program(|| condition.bind(py).call1(&arguments))?.is_truthy()
+                    gil::call_program(condition.bind(py), &arguments)?.is_truthy()
                 })
             };
             last.replace(value) != Some(value)

@@ -135,8 +135,10 @@ def test_a_timeout_and_then_a_cancel(kernels):
 def test_a_cancel_does_not_hide_the_failure_of_earlier_work(kernels, then):
     _notifier, never = gpu_sync.host_signals()
     waiter = kernels.double_when_ready.plan(Blocks(1, 32, deadline=0.5))
-    waiter(never, array([1]))
-    waiter(never, array([1])).cancel()
+    # Making an array waits for the stream.
+    first, second = array([1]), array([1])
+    waiter(never, first)
+    waiter(never, second).cancel()
     with pytest.raises(Stalled):
         then(kernels)
     assert_works(kernels)

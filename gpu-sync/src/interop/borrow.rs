@@ -56,7 +56,18 @@ impl Gpu {
     ///   launches kernels.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStream_t", "null stream"))]
     pub unsafe fn borrow_stream(self, raw: CUstream, owner: impl Send + 'static) -> Result<Stream> {
-        let mut owner = Owner::new(self, owner);
+        // SAFETY: the caller guarantees the same conditions.
+        unsafe { self.borrow_stream_of(raw, Arc::new(Owner::new(self, owner))) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`borrow_stream`](Self::borrow_stream).
+    pub(crate) unsafe fn borrow_stream_of(
+        self,
+        raw: CUstream,
+        owner: Arc<Owner>,
+    ) -> Result<Stream> {
         let invalid =
             |reason: &str| Error::Invalid { what: "borrowed stream", reason: reason.into() };
         // SAFETY: the stream keeps the owner until its work has ended, and makes no call after

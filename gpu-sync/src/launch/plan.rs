@@ -158,8 +158,24 @@ impl Plan {
         };
         let memory = arguments.map(|argument| argument.memory);
         let uses = memory.iter().filter_map(|&memory| memory);
-        // SAFETY: the caller guarantees that the arguments are valid. `uses` lists all the memory
-        // that they name, a plain kernel needs nothing more, and the rest is the plan's.
+        // SAFETY: the caller guarantees that the arguments are valid, and `uses` lists all the memory
+        // that they name.
+        unsafe { self.launch_plain(pack, uses) }
+    }
+
+    /// Queues a kernel that takes only values and spans.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit), with no endpoints.
+    #[inline(always)]
+    pub(crate) unsafe fn launch_plain<'a>(
+        &self,
+        pack: impl FnOnce(&mut [u8]),
+        uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
+    ) -> Result<Completion> {
+        // SAFETY: the caller guarantees the arguments and their memory. A plain kernel needs nothing
+        // more, and the rest is the plan's.
         unsafe {
             self.enqueue(pack, uses, Reporting::None, None, self.grid(), (self.attributes(), &[]))
         }

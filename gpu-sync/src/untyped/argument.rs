@@ -136,6 +136,39 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// Whether it is a value or memory that surely passes its [check](Self::check). Most are, and a
+    /// launch then runs little code: the driver has just pushed that out of the cache.
+    #[inline]
+    pub(super) fn is_plain_for(&self, parameter: &Parameter) -> bool {
+        let Parameter { kind, element, multiple_of, .. } = *parameter;
+        let is_of_kind = match self.content {
+            Content::Value(_) => kind == Kind::Value && multiple_of <= 1,
+            Content::Memory(memory) => {
+                matches!(kind, Kind::Span | Kind::SpanMut | Kind::Pointer | Kind::PointerMut)
+                    && memory.flaw(parameter, kind, element).is_none()
+            }
+            _ => false,
+        };
+        is_of_kind && self.element.suits(element)
+    }
+
+    /// Writes the bytes of an argument that [is plain](Self::is_plain_for) for the parameter.
+    #[inline]
+    pub(super) fn write_plain(&self, parameter: &Parameter, target: &mut [u8]) {
+        match self.content {
+            Content::Value(bytes) => target[..bytes.len()].copy_from_slice(bytes),
+            Content::Memory(memory) => memory.write(parameter.kind, target),
+            _ => {}
+        }
+    }
+
+    /// The library's own memory that a plain argument names, and what a parameter of that kind does.
+    #[inline]
+    pub(super) fn use_as(&self, kind: Kind) -> Option<(&'a Arc<Allocation>, Access)> {
+        let Content::Memory(memory) = self.content else { return None };
+        memory.use_as(kind)
+    }
+
     /// Checks it against a kernel's parameter.
     #[inline]
     pub(super) fn check(
@@ -211,41 +244,66 @@ impl Element {
     }
 }
 
+/// Why memory does not suit a parameter.
+enum Flaw {
+    ReadOnly,
+    Null,
+    /// With the alignment that it needs.
+    Misaligned(u64),
+}
+
 impl<'a> Memory<'a> {
     #[inline]
-    fn check(&self, parameter: &Parameter, kind: Kind, element: Element) -> Result<(), String> {
+    fn flaw(&self, parameter: &Parameter, kind: Kind, element: Element) -> Option<Flaw> {
         let Self { address, len, is_writable, .. } = *self;
-        let name = parameter.name;
         let alignment = element.alignment().max(parameter.multiple_of);
         if !is_writable && !matches!(kind, Kind::Span | Kind::Pointer) {
-            Err(format!("`{name}` is read-only, but the kernel may write to it"))
+            Some(Flaw::ReadOnly)
         } else if address == 0 && len > 0 {
-            Err(format!("`{name}` has {len} elements, but its address is null"))
-        } else if len > 0 && !address.is_multiple_of(alignment) {
-            Err(format!("`{name}` is at {address:#x}, which is not aligned to {alignment} bytes"))
+            Some(Flaw::Null)
         } else {
-            Ok(())
+            (len > 0 && !address.is_multiple_of(alignment)).then_some(Flaw::Misaligned(alignment))
+        }
+    }
+
+    fn check(&self, parameter: &Parameter, kind: Kind, element: Element) -> Result<(), String> {
+        let Self { address, len, .. } = *self;
+        let name = parameter.name;
+        Err(match self.flaw(parameter, kind, element) {
+            None => return Ok(()),
+            Some(Flaw::ReadOnly) => {
+                format!("`{name}` is read-only, but the kernel may write to it")
+            }
+            Some(Flaw::Null) => format!("`{name}` has {len} elements, but its address is null"),
+            Some(Flaw::Misaligned(alignment)) => {
+                format!("`{name}` is at {address:#x}, which is not aligned to {alignment} bytes")
+            }
+        })
+    }
+
+    #[inline]
+    fn write(self, kind: Kind, target: &mut [u8]) {
+        let span = RawSpan { data: self.address, size: self.len as u64 };
+        match kind.is_pointer() {
+            true => target[..size_of::<Address>()].copy_from_slice(&span.data.to_ne_bytes()),
+            false => target[..size_of::<RawSpan>()].copy_from_slice(bytemuck::bytes_of(&span)),
         }
     }
 
     #[inline]
-    fn pack(self, kind: Kind, offset: usize, packed: &mut PackedArguments<'a>) {
-        let Self { address, len, allocation, .. } = self;
-        match kind.is_pointer() {
-            true => packed.write(offset, &address.to_ne_bytes()),
-            false => {
-                let span = RawSpan { data: address, size: len as u64 };
-                packed.write(offset, bytemuck::bytes_of(&span));
-            }
-        }
-        if kind == Kind::Volatile {
-            let words =
-                allocation.map_or_else(|| EndpointArg::shared_words(address), Endpoint::arg);
-            packed.endpoints.push(words);
-        }
+    fn use_as(self, kind: Kind) -> Option<(&'a Arc<Allocation>, Access)> {
         let writes = matches!(kind, Kind::SpanMut | Kind::PointerMut);
-        let access = if writes { Access::Write } else { Access::Read };
-        packed.uses.extend(allocation.map(|allocation| (allocation, access)));
+        Some((self.allocation?, if writes { Access::Write } else { Access::Read }))
+    }
+
+    #[inline]
+    fn pack(self, kind: Kind, offset: usize, packed: &mut PackedArguments<'a>) {
+        self.write(kind, &mut packed.bytes[offset..]);
+        if kind == Kind::Volatile {
+            let borrowed = || EndpointArg::shared_words(self.address);
+            packed.endpoints.push(self.allocation.map_or_else(borrowed, Endpoint::arg));
+        }
+        packed.uses.extend(self.use_as(kind));
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::{Argument, Plan};
 use crate::base::sync::{Arc, OnceLock};
 use crate::driver::{CUstream, RawStream};
 use crate::error::{Error, Result};
@@ -54,12 +55,14 @@ impl ForeignStream {
     /// # Errors
     ///
     /// Until it has succeeded once, as for [`Gpu::borrow_stream`].
+    #[inline]
     pub fn stream(&self) -> Result<&Stream> {
         if let Some(stream) = self.borrowed.get() {
             return Ok(stream);
         }
         // SAFETY: the caller of `new` guaranteed the same conditions, for the same owner.
-        let stream = unsafe { self.gpu.borrow_stream(self.raw.handle(), Arc::clone(&self.owner)) }?;
+        let stream =
+            unsafe { self.gpu.borrow_stream_of(self.raw.handle(), Arc::clone(&self.owner)) }?;
         Ok(self.borrowed.get_or_init(|| stream))
     }
 
@@ -88,6 +91,34 @@ impl ForeignStream {
         let owner = self.owner_for_recording(refusal, owner)?;
         // SAFETY: the stream is valid, and the caller guarantees the order of replays.
         unsafe { call.record_keeping(self.raw.handle(), Some(owner)) }.map(|()| None)
+    }
+
+    /// As [`launch`](Self::launch), for an untyped plan, at the cost of [`Plan::launch_on`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch) and [`Plan::call`].
+    ///
+    /// # Errors
+    ///
+    /// As for those two.
+    #[inline]
+    pub unsafe fn launch_plan<T: Send + 'static>(
+        &self,
+        plan: &Plan,
+        arguments: &[Argument<'_>],
+        owner: impl FnOnce() -> T,
+    ) -> Result<Option<Completion>> {
+        // SAFETY: the caller guarantees the conditions of `Plan::call`.
+        let refusal =
+            match self.stream().and_then(|stream| unsafe { plan.launch_on(stream, arguments) }) {
+                Ok(completion) => return Ok(Some(completion)),
+                Err(refusal) => refusal,
+            };
+        let owner = self.owner_for_recording(refusal, owner)?;
+        // SAFETY: as above. The stream is valid, and the caller guarantees the order of replays.
+        unsafe { plan.call(arguments)?.record_keeping(self.raw.handle(), Some(owner)) }
+            .map(|()| None)
     }
 
     /// As [`launch`](Self::launch), for a group. `on_stream` gives the group that is planned for the

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::launch::{self, Call};
 use crate::patterns::job::Job;
 use crate::primitives::parameter;
+use crate::runtime::completion::Completion;
 use crate::runtime::stream::Stream;
 
 /// Proof that an untyped [`Kernel`] can run in one shape. It dereferences to the
@@ -55,6 +56,57 @@ impl Plan {
         let checked = self.check(arguments)?;
         // SAFETY: the arguments match the parameters, and the caller vouches for the rest.
         Ok(unsafe { self.plan.call_unchecked(&erase(&self.plan, &checked)) })
+    }
+
+    /// As [`call`](Self::call) and then [`Call::launch_on`], but quicker for a kernel that takes only
+    /// values and memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`call`](Self::call).
+    ///
+    /// # Errors
+    ///
+    /// As for those two.
+    #[inline]
+    pub unsafe fn launch_on(
+        &self,
+        stream: &Stream,
+        arguments: &[Argument<'_>],
+    ) -> Result<Completion> {
+        let layout = self.plan.spec().layout();
+        let parameters = self.kernel.parameters();
+        let pairs = iter::zip(arguments, parameters);
+        let is_plain = layout.is_plain()
+            && arguments.len() == parameters.len()
+            && pairs.clone().all(|(argument, parameter)| argument.is_plain_for(parameter));
+        if !is_plain {
+            // SAFETY: the caller guarantees the same conditions.
+            return unsafe { self.launch_as_call(stream, arguments) };
+        }
+        let pack = |target: &mut [u8]| {
+            for ((argument, parameter), &offset) in iter::zip(pairs.clone(), &layout.offsets) {
+                argument.write_plain(parameter, &mut target[offset..]);
+            }
+        };
+        let uses =
+            pairs.clone().filter_map(|(argument, parameter)| argument.use_as(parameter.kind));
+        // SAFETY: the arguments match the parameters, and `uses` is all the memory of ours that they
+        // name. The caller vouches for the rest.
+        self.plan.with_stream(stream, |plan| unsafe { plan.launch_plain(pack, uses) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`call`](Self::call).
+    #[inline(never)]
+    unsafe fn launch_as_call(
+        &self,
+        stream: &Stream,
+        arguments: &[Argument<'_>],
+    ) -> Result<Completion> {
+        // SAFETY: the caller guarantees the same conditions.
+        unsafe { self.call(arguments) }?.launch_on(stream)
     }
 
     /// Starts a kernel that takes an `Item`, after the work that is queued on `stream`.

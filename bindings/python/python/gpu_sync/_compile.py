@@ -94,15 +94,18 @@ def _find_cuda() -> tuple[Path | None, list[Path]]:
     """
     wheels = [root for folder in sys.path if (root := Path(folder, "nvidia")).is_dir()]
     toolkit = Path(os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    own_includes = ["include", "include/cccl"]
+    # PyTorch installs NVRTC's wheel, but not the one with libcu++, which cooperative groups need.
+    last_resort = [toolkit / include for include in own_includes]
     layouts = [
         (wheels, "cuda_nvrtc/lib", ["cuda_runtime/include", "cuda_cccl/include"]),
         (wheels, "cu13/lib", ["cu13/include", "cu13/include/cccl"]),
-        ([toolkit], "lib64", ["include", "include/cccl"]),
+        ([toolkit], "lib64", []),
     ]
     found = []
     for roots, libraries, includes in layouts:
         # Each wheel may have been installed in a different place.
-        headers = [root / include for root in roots for include in includes]
+        headers = [root / include for root in roots for include in includes] + last_resort
         for folder in (root / libraries for root in roots):
             if any((folder / f"libnvrtc.so.{major}").exists() for major in (12, 13)):
                 found.append((folder, [path for path in headers if path.is_dir()]))

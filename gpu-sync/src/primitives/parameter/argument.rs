@@ -10,7 +10,7 @@ use crate::runtime::memory::{Allocation, Region};
 use crate::runtime::stream::Access;
 
 /// Enough for any primitive.
-const INLINE_BYTES: usize = 48;
+const INLINE_BYTES: usize = 56;
 
 /// One argument. It borrows memory for `'a`, and a value only until it is packed.
 ///

@@ -39,8 +39,8 @@ impl Owner {
     }
 
     /// Holds `first` too, and drops it just before the user's value.
-    pub(crate) fn prepend(&mut self, first: impl Send + 'static) {
-        let value = self.value.get_mut();
+    pub(crate) fn prepend(&self, first: impl Send + 'static) {
+        let mut value = self.value.lock();
         *value = Some(Box::new((first, value.take())));
     }
 }
@@ -105,14 +105,10 @@ impl Gpu {
 
     /// This is a synchronising call.
     pub(super) fn drop_owners(self) {
-        // A value may hold an `Owner` itself, as a foreign stream's does. To go on until none is
-        // left would let other threads keep the gap open.
-        for _ in 0..2 {
-            let values = mem::take(&mut self.0.retired_owners.lock().values);
-            for value in values {
-                rank::unchecked(|| drop(value));
-                trace::released("owner", None);
-            }
+        let values = mem::take(&mut self.0.retired_owners.lock().values);
+        for value in values {
+            rank::unchecked(|| drop(value));
+            trace::released("owner", None);
         }
     }
 }

@@ -130,7 +130,12 @@ impl Gpu {
     /// Releases what has been dropped and is no longer in use, with no synchronising call. Items
     /// that a recent collection found in use are skipped.
     pub(crate) fn collect(self) -> Result<()> {
-        self.0.retired.collect(&self.enter()?, false)
+        self.collect_in(&self.enter()?)
+    }
+
+    /// The same, for a caller that has entered the context.
+    pub(crate) fn collect_in(self, current: &Current<'_>) -> Result<()> {
+        self.0.retired.collect(current, false)
     }
 
     /// Releases what has been dropped and is no longer in use, skipping nothing.

@@ -175,10 +175,10 @@ impl Allocation {
             return Ok(Self::new(gpu, Storage::Empty));
         }
         // Entered once, since each entry from outside the context takes two more driver calls.
-        let _current = gpu.enter()?;
-        let (mut submission, block) = stream.allocate_block(bytes)?;
-        let allocation = Self::new(gpu, store(block));
-        allocation.uses.add(&mut submission, Access::Write);
+        let current = gpu.enter()?;
+        let (mut submission, block) = stream.allocate_block(&current, bytes)?;
+        let uses = AccessTracker::written_by(&mut submission);
+        let allocation = Arc::new(Self { gpu, uses, storage: store(block) });
         let zeroed_bytes = if contents == Initialization::Zeroed { bytes } else { 0 };
         allocation.zero_in(submission, zeroed_bytes).map(|_| allocation)
     }

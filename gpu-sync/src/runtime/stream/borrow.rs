@@ -53,7 +53,7 @@ impl Stream {
         stream_pool: &Arc<StreamPool>,
         raw: RawStream,
         level: u32,
-        owner: Owner,
+        owner: Arc<Owner>,
     ) -> Result<Self> {
         let mut borrowed = BORROWED.lock();
         borrowed.retain(|entry| entry.timeline.strong_count() > 0);
@@ -75,8 +75,7 @@ impl Stream {
                 shared
             }
         };
-        let owner_guard =
-            OwnerGuard { timeline: Arc::clone(&shared.timeline), owner: Some(Arc::new(owner)) };
+        let owner_guard = OwnerGuard { timeline: Arc::clone(&shared.timeline), owner: Some(owner) };
         Ok(Stream(shared, Some(Arc::new(owner_guard))))
     }
 

@@ -123,7 +123,11 @@ impl Stream {
 
     /// Allocates device memory, as a piece of work that the caller completes. The memory exists
     /// once the stream has reached that work.
-    pub(crate) fn allocate_block(&self, bytes: usize) -> Result<(Submission<'_>, DeviceBlock)> {
+    pub(crate) fn allocate_block(
+        &self,
+        current: &Current<'_>,
+        bytes: usize,
+    ) -> Result<(Submission<'_>, DeviceBlock)> {
         let gpu = self.gpu();
         // The block is taken first, so that its last use comes before this work.
         let is_obstructed = !self.0.queue.lock().is_unobstructed();
@@ -137,15 +141,15 @@ impl Stream {
                 }
             };
         }
-        gpu.allocating(|| {
+        gpu.collect_in(current)?;
+        gpu.retrying(|| {
             let submission = self.accept(Work::bare())?;
-            let current = submission.enter()?;
             if submission.queue.is_unobstructed() {
-                submission.free_spares(&current)?;
-                let block = DeviceBlock::new(gpu, &current, bytes, submission.stream())?;
+                submission.free_spares(current)?;
+                let block = DeviceBlock::new(gpu, current, bytes, submission.stream())?;
                 return Ok((submission, block));
             }
-            let block = DeviceBlock::new(gpu, &current, bytes, gpu.utility_stream())?;
+            let block = DeviceBlock::new(gpu, current, bytes, gpu.utility_stream())?;
             current.synchronize(gpu.utility_stream())?;
             Ok((submission, block))
         })

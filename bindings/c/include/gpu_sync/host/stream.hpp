@@ -33,9 +33,12 @@ class Completion : public detail::Owned<gpu_sync_completion, gpu_sync_completion
   template <class Callback>
   void then(Callback callback) const {
     const auto call = [](void* data, const gpu_sync_report* report) noexcept {
-      std::optional<Error> failure;
-      if (report->status != GPU_SYNC_STATUS_OK) failure.emplace(*report);
-      (*static_cast<Callback*>(data))(std::move(failure));
+      Callback& callee = *static_cast<Callback*>(data);
+      if (report->status == GPU_SYNC_STATUS_OK) {
+        callee(std::optional<Error>());
+      } else {
+        callee(std::optional<Error>(std::in_place, *report));
+      }
     };
     detail::check(gpu_sync_completion_then(get(), call, detail::owner_of(std::move(callback))));
   }
