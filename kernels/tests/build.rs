@@ -34,6 +34,7 @@ fn plain_images() -> Vec<Kernels> {
         "barrier",
         "capacity",
         "channels",
+        "combinations",
         "controls",
         "deadlocks",
         "dependent",

@@ -29,8 +29,9 @@ fn sizes_that_overflow_are_errors() -> Test {
             assert_fails!(result, Error::OutOfMemory { .. });
         }
     }
-    assert_fails!(stream.channel::<[u8; 1 << 33]>(u32::MAX), Error::OutOfMemory { .. });
-    assert_fails!(stream.channel_to_host::<[u8; 1 << 20]>(u32::MAX), Error::OutOfMemory { .. });
+    assert_fails!(stream.channel::<[u8; 1 << 35]>(1 << 30), Error::OutOfMemory { .. });
+    assert_fails!(stream.channel_to_host::<[u8; 1 << 22]>(1 << 30), Error::OutOfMemory { .. });
+    assert_says(stream.channel::<u8>(u32::MAX), "its capacity of 4294967295 is over 1073741824");
     let mut pinned = gpu.pinned::<u32>(2)?;
     let (notifier, _) = stream.host_signals(1)?;
     assert_fails!(pinned.write_at(usize::MAX, &[1, 2]), Error::OutOfRange { .. });

@@ -18,6 +18,7 @@ mod branches;
 mod capacity;
 mod channels;
 mod clusters;
+mod combinations;
 mod completions;
 mod conditionals;
 mod controls;
