@@ -43,7 +43,7 @@ impl Handle {
             let inner = make(lane.stream()?)?;
             Ok((inner.completion()?, inner))
         })?;
-        lane.count_handles(1);
+        lane.add_handle();
         lane.note_possible_launcher(&Caller::get(py));
         lane.track(py, set_up, Kept::default());
         Ok(Self { inner: ManuallyDrop::new(inner), lane })
@@ -65,7 +65,7 @@ impl Drop for Handle {
                 drop(inner);
                 stream.completion()
             });
-            self.lane.count_handles(-1);
+            self.lane.remove_handle(&launches);
             self.lane.track(py, launches, Kept::default());
         });
     }

@@ -146,9 +146,18 @@ impl Lane {
         self.restart_for_unseen_launches(py);
     }
 
-    pub(crate) fn count_handles(&self, change: isize) {
+    pub(crate) fn add_handle(&self) {
+        lock(&self.state).handles += 1;
+    }
+
+    /// `launches` ends after all that took the handle.
+    pub(crate) fn remove_handle(&self, launches: &Completion) {
         let mut state = lock(&self.state);
-        state.handles = state.handles.saturating_add_signed(change);
+        state.handles -= 1;
+        if !state.has_unseen_launches() {
+            let possible = mem::take(&mut state.possible_launchers);
+            state.launchers.note_all(possible, launches);
+        }
     }
 
     /// Has the caller told of each failure, if the stream has launches that we do not see.

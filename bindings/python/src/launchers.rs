@@ -99,7 +99,14 @@ pub(crate) struct Launchers(Vec<(Weak<Inbox>, Option<Completion>)>);
 
 impl Launchers {
     pub(crate) fn note(&mut self, caller: &Caller, launch: Option<&Completion>) {
-        let own = caller.innermost();
+        self.set(caller.innermost(), launch);
+    }
+
+    pub(crate) fn note_all(&mut self, others: Self, launch: &Completion) {
+        others.0.into_iter().for_each(|(inbox, _)| self.set(inbox, Some(launch)));
+    }
+
+    fn set(&mut self, own: Weak<Inbox>, launch: Option<&Completion>) {
         self.0.retain(|(inbox, _)| inbox.strong_count() > 0 && !inbox.ptr_eq(&own));
         self.0.push((own, launch.cloned()));
     }

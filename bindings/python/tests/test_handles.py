@@ -93,6 +93,20 @@ def test_a_stall_that_another_thread_has_seen_still_reaches_its_own(sum_ranks):
     handle.wait()
 
 
+def test_a_thread_whose_handle_has_gone_is_told_of_no_later_stall(sum_ranks):
+    stream, out = Stream(), Array([0] * 3)
+
+    def run(absent):
+        handle = Handle.grid(sum_ranks, Cooperative(3, 32), stream=stream)
+        launch(sum_ranks, handle, stream, out, absent)
+        handle.wait()
+
+    run(NOBODY)
+    with ThreadPoolExecutor(1) as other:
+        assert isinstance(other.submit(run, 2).exception(), gpu_sync.Stalled)
+    gpu_sync.synchronize()
+
+
 def test_what_cannot_work_is_refused(sum_ranks):
     with pytest.raises(gpu_sync.DoesNotFit, match="sum_ranks"):
         Handle.grid(sum_ranks, Cooperative(1 << 20, 32))
