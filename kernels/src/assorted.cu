@@ -26,6 +26,27 @@ __device__ void add_after_signal(Listener signals, uint64_t count, uint32_t amou
 }
 GPU_SYNC_KERNEL(add_after_signal);
 
+// It spins in a loop of its own, so the build rewrites it.
+__device__ void add_after_spin(HostWord<uint32_t> flag, uint32_t amount, Span<uint32_t> words) {
+  while (flag.load() == 0) continue;
+  add(amount, words);
+}
+GPU_SYNC_KERNEL(add_after_spin);
+
+// Each block gets the amount and a signal from the next, and then takes words from the queue.
+__device__ void add_after_exchange(Grid& grid, Exchange<uint32_t> cells, LaunchSignals turns,
+                                   WorkQueue<uint32_t> queue, uint32_t amount,
+                                   Span<uint32_t> words) {
+  const uint32_t next = (block_rank() + 1) % block_count();
+  if (thread_rank() == 0) cells.publish(block_rank(), amount);
+  turns.notify(block_rank());
+  uint32_t received;
+  if (!cells.wait(next, received) || !turns.wait(next)) return;
+  for (size_t i : grid_stride(words.size())) queue.push(i);
+  (void)queue.drain(grid, [&](uint32_t i) { words[i] += received; });
+}
+GPU_SYNC_KERNEL(add_after_exchange);
+
 __device__ void notify(Notifier signals) { signals.notify(0); }
 GPU_SYNC_KERNEL(notify);
 

@@ -254,6 +254,13 @@ gpu_sync::kernels! {
         fn add_after_group_sync(group: Group, amount: u32, words: &mut [u32]);
         /// The same, once the first signal is at least `count`.
         fn add_after_signal(signals: Listener, count: u64, amount: u32, words: &mut [u32]);
+        /// The same, once its own spin loop has seen `flag` set.
+        fn add_after_spin(flag: HostWord<u32>, amount: u32, words: &mut [u32]);
+        /// The same, through a cell and a signal for each block, and an item for each word.
+        fn add_after_exchange(
+            grid: Grid, cells: &Exchange<u32>, turns: &LaunchSignals, queue: &WorkQueue<u32>,
+            amount: u32, words: &mut [u32]
+        );
         /// Raises the first signal by 1 for each block.
         fn notify(signals: Notifier);
         /// Sends `message` once for each thread.

@@ -18,13 +18,13 @@ fn serve_gives_percentiles_for_both_ways() {
 #[test]
 fn soak_runs_every_trial_and_gives_all_memory_back() {
     let output = output_of(program(env!("CARGO_BIN_EXE_soak")).args(["--seconds", "1"]));
-    assert_eq!(output.matches(" passed, 0 refused").count(), 14, "{output}");
+    assert_eq!(output.matches(" passed, 0 refused").count(), 17, "{output}");
     assert!(output.contains("as at the start"), "{output}");
 }
 
 #[test]
 fn soak_is_refused_nothing_while_a_waiter_is_always_live() {
     let output = output_of(program(env!("CARGO_BIN_EXE_soak")).args(["--seconds", "1", "--busy"]));
-    assert_eq!(output.matches(" passed, 0 refused").count(), 14, "{output}");
+    assert_eq!(output.matches(" passed, 0 refused").count(), 17, "{output}");
     assert!(output.contains("overlapping waiters"), "{output}");
 }

@@ -61,7 +61,11 @@ fn may_stall(call: Call) -> bool {
     match call {
         Call::Queue { work, .. } | Call::AddToNextGraph(work) => matches!(
             work,
-            Work::Send | Work::Receive | Work::Stall { .. } | Work::HostStep { overruns: true, .. }
+            Work::Send
+                | Work::Receive
+                | Work::Stall { .. }
+                | Work::AddAfterSpin { stalls: true, .. }
+                | Work::HostStep { overruns: true, .. }
         ),
         Call::ControlJob { command, .. } => {
             matches!(command, Command::Pause | Command::KeepBlocks(_) | Command::KeepSms(_))

@@ -109,6 +109,8 @@ pub(super) enum Work {
     Add { buffer: u8, amount: u8 },
     AddAfterSum { buffer: u8, blocks: u8 },
     AddAfterSignal { buffer: u8, count: u8 },
+    AddAfterSpin { buffer: u8, stalls: bool },
+    AddAfterExchange { buffer: u8, blocks: u8, is_cluster: bool },
     AddInGroup { first: u8, second: u8 },
     HostStep { buffer: u8, overruns: bool },
     Notify,

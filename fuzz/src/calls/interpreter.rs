@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_sync::{
-    Completion, Cooperative, Deadline, DeviceWord, Footprint, Gpu, Graph, Items, Job, Listener,
-    Notifier, Pinned, Priority, Receiver, Resident, Sender, Service, Stream,
+    Completion, Cooperative, Deadline, DeviceWord, Exchange, Footprint, Gpu, Graph, Items, Job,
+    LaunchSignals, Listener, Notifier, Pinned, Priority, Receiver, Resident, Sender, Service,
+    Stream, WorkQueue,
 };
 use gpu_sync_kernels::assorted;
 
@@ -21,6 +22,8 @@ pub(super) const DEADLINE: Duration = Duration::from_micros(500);
 /// Beside traffic every wait ends, so this only turns a hang into an error.
 const BUSY_DEADLINE: Duration = Duration::from_secs(20);
 const WORDS: usize = 5;
+/// Of a grid that takes the exchange.
+pub(super) const MOST_BLOCKS: usize = 3;
 
 struct RunningService {
     service: Service<u32, u32>,
@@ -38,6 +41,9 @@ pub(super) struct Interpreter {
     pub(super) listener: Listener<Pinned>,
     pub(super) sender: Option<Sender<u32>>,
     pub(super) receiver: Option<Receiver<u32>>,
+    pub(super) cells: Exchange<u32>,
+    pub(super) turns: LaunchSignals,
+    pub(super) queue: WorkQueue<u32>,
     pub(super) launches: DeviceWord<u32>,
     pub(super) buffers: Pool<Words>,
     model: Model,
@@ -70,6 +76,9 @@ impl Interpreter {
             listener: traffic.as_ref().map_or(listener, |traffic| traffic.listener.clone()),
             sender: Some(sender),
             receiver: Some(receiver),
+            cells: stream.exchange(MOST_BLOCKS)?,
+            turns: stream.launch_signals(MOST_BLOCKS)?,
+            queue: stream.work_queue(WORDS)?,
             launches: gpu.device_word(0)?,
             buffers: Pool::default(),
             model: Model::default(),

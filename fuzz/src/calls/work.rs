@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::thread;
 
-use gpu_sync::{Blocks, Call, Completion, Cooperative, Deadline, GraphBuilder, Group, Stream};
+use gpu_sync::{
+    Blocks, Call, Cluster, Completion, Cooperative, Deadline, GraphBuilder, Group, Stream,
+};
 
 use super::call::Work;
-use super::interpreter::{DEADLINE, Interpreter};
+use super::interpreter::{DEADLINE, Interpreter, MOST_BLOCKS};
 use super::model::Effect;
 use super::pool::{CallResult, Skip};
 
@@ -72,6 +74,31 @@ impl Interpreter {
                 let words = self.buffers.pick(buffer)?;
                 target.launch(plan.call(&self.listener, count, 3, words.all_mut()))?;
                 vec![Effect::Add(words.index, 3)]
+            }
+            Work::AddAfterSpin { buffer, stalls } => {
+                let plan = kernels.add_after_spin.plan(stream, block)?;
+                let flag = stream.gpu().host_word(u32::from(!stalls))?;
+                let words = buffers.pick(buffer)?;
+                target.launch(plan.call(&flag, 7, words.all_mut()))?;
+                vec![Effect::Add(words.index, 7)]
+            }
+            Work::AddAfterExchange { buffer, blocks, is_cluster } => {
+                let blocks = 1 + u32::from(blocks) % MOST_BLOCKS as u32;
+                let config = if is_cluster {
+                    grid(blocks).cluster(Cluster::new(blocks))
+                } else {
+                    grid(blocks)
+                };
+                let plan = kernels.add_after_exchange.plan(stream, config)?;
+                let words = buffers.pick(buffer)?;
+                target.launch(plan.call(
+                    &self.cells,
+                    &self.turns,
+                    &self.queue,
+                    8,
+                    words.all_mut(),
+                ))?;
+                vec![Effect::Add(words.index, 8)]
             }
             Work::AddInGroup { first, second } => {
                 let plan = kernels.add_after_group_sync.plan(stream, block)?;

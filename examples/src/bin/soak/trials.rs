@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gpu_sync::{
-    Blocks, Buffer, Cooperative, Deadline, DeviceWord, Error, Footprint, Gpu, Graph, Group, Items,
-    Pinned, Priority, Resident, Stream,
+    Blocks, Buffer, Cluster, Cooperative, Deadline, DeviceWord, Error, Footprint, Gpu, Graph,
+    Group, Items, Pinned, Priority, Resident, Stream,
 };
 use gpu_sync_examples::Failure;
 use gpu_sync_kernels::assorted;
@@ -38,13 +38,16 @@ enum Frequency {
     Reclaim,
 }
 
-pub(crate) const TRIALS: [Trial; 14] = [
+pub(crate) const TRIALS: [Trial; 17] = [
     Trial { name: "grid", run: Worker::grid, frequency: Frequency::Usual },
     Trial { name: "group", run: Worker::group, frequency: Frequency::Usual },
     Trial { name: "job", run: Worker::job, frequency: Frequency::Usual },
     Trial { name: "service", run: Worker::service, frequency: Frequency::Usual },
     Trial { name: "graph", run: Worker::graph, frequency: Frequency::Usual },
     Trial { name: "step", run: Worker::step, frequency: Frequency::Usual },
+    Trial { name: "exchange", run: Worker::exchange, frequency: Frequency::Usual },
+    Trial { name: "channel", run: Worker::channel, frequency: Frequency::Rare },
+    Trial { name: "spin", run: Worker::spin, frequency: Frequency::Usual },
     Trial { name: "cancel", run: Worker::cancel, frequency: Frequency::Usual },
     Trial { name: "stall", run: Worker::stall, frequency: Frequency::Rare },
     Trial { name: "adopt", run: Worker::adopt, frequency: Frequency::Rare },
@@ -224,6 +227,59 @@ impl Worker {
             .plan(&self.stream, config)?
             .launch(&listener, 1, 9, &mut words)?;
         self.expect_words(&words, value + 9)
+    }
+
+    /// The second launch finds all that the first has used empty again.
+    fn exchange(&mut self) -> Result<(), Failure> {
+        let (value, mut words) = self.new_words()?;
+        let blocks = self.random.u32(1..=4);
+        let mut config = Cooperative::blocks(blocks).threads(THREADS);
+        if self.stream.gpu().limits().has_clusters() && self.random.bool() {
+            config = config.cluster(Cluster::new(blocks));
+        }
+        let cells = self.stream.exchange(blocks as usize)?;
+        let turns = self.stream.launch_signals(blocks as usize)?;
+        let queue = self.stream.work_queue(WORDS)?;
+        let plan = self.kernels.add_after_exchange.plan(&self.stream, config)?;
+        for amount in [1, 2] {
+            plan.launch(&cells, &turns, &queue, amount, &mut words)?;
+        }
+        self.expect_words(&words, value + 3)
+    }
+
+    /// Messages go from one kernel to another, and then to the host.
+    fn channel(&mut self) -> Result<(), Failure> {
+        let message = self.random.u32(..);
+        let capacity = self.random.u32(1..=2 * THREADS);
+        let config = Blocks::new(1).threads(THREADS);
+        let send = self.kernels.send.plan(&self.stream, config)?;
+        let receive = self.kernels.receive.plan(&self.stream, config)?;
+        let (sender, receiver) = self.stream.channel(capacity)?;
+        let (to_host, from_kernel) = self.stream.channel_to_host(capacity)?;
+        let calls = [send.call(&sender, message), receive.call(&receiver)];
+        Group::new(&self.stream, &[&send, &receive])?.launch(calls)?;
+        send.launch(&to_host, message)?;
+        for _ in 0..THREADS {
+            expect(from_kernel.receive(Deadline::default())?, message)?;
+        }
+        Ok(self.stream.synchronize()?)
+    }
+
+    /// A kernel's own spin loop is released, or else cancelled.
+    fn spin(&mut self) -> Result<(), Failure> {
+        let (value, mut words) = self.new_words()?;
+        let flag = self.stream.gpu().host_word(0)?;
+        let plan =
+            self.kernels.add_after_spin.plan(&self.stream, Blocks::new(1).threads(THREADS))?;
+        let spinning = plan.launch(&flag, 4, &mut words)?;
+        self.sleep_briefly();
+        if self.random.bool() {
+            flag.store(1, Ordering::Release);
+            return self.expect_words(&words, value + 4);
+        }
+        spinning.cancel();
+        expect(self.stream.acknowledge()?, Some(Error::Cancelled))?;
+        self.expect_words(&words, value)
     }
 
     fn cancel(&mut self) -> Result<(), Failure> {
