@@ -83,3 +83,10 @@ def test_the_manuals_samples(fences, tmp_path):
     assert done.returncode == 0 and "gpu_sync:" not in done.stderr, done.stderr
     for report in re.findall(r"^```text\n(.*)\n```", page, re.MULTILINE):
         assert report in done.stdout
+
+
+def test_the_readmes_sample(tmp_path):
+    [sample] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    (tmp_path / "readme.py").write_text(sample)
+    stderr = python(tmp_path / "readme.py").stderr
+    assert "Stalled: `await_flag` stalled for 100 ms at the spin loop in flag.cu:2" in stderr, stderr
