@@ -267,6 +267,10 @@ impl Report {
             raw.expected = count.expected();
             raw.seen = count.seen();
             raw.index = count.signal().or(count.cell()).unwrap_or(0) as u64;
+            if let Some(block) = count.absent_block() {
+                raw.absent[0] = block;
+                raw.absent_count = 1;
+            }
         }
         if let Some(polled) = stall.polled() {
             raw.address = polled.address().unwrap_or(0);

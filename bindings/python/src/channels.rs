@@ -4,9 +4,9 @@ use gpu_sync::{Error, untyped};
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::gil;
 use crate::primitives::{Closable, Primitive};
 use crate::values::{self, Dtype, Seconds};
+use crate::{gil, ledger};
 
 /// Makes a channel between kernels, and returns its `Sender<T>` and its `Receiver<T>`.
 #[pyfunction]
@@ -60,6 +60,7 @@ impl HostSender {
     fn send(&self, message: &Bound<'_, PyAny>, deadline: Option<Seconds>) -> PyResult<()> {
         let py = message.py();
         let sender = self.0.get(py)?;
+        ledger::restart_idle(py)?;
         let message = values::to_bytes(message, sender.element())?;
         gil::call_from_here(py, || sender.send(&message, values::deadline(deadline))).map(drop)
     }
@@ -68,6 +69,7 @@ impl HostSender {
     fn try_send(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
         let py = message.py();
         let sender = self.0.get(py)?;
+        ledger::restart_idle(py)?;
         let message = values::to_bytes(message, sender.element())?;
         Ok(gil::call(py, || sender.try_send(&message))? == 1)
     }
@@ -92,6 +94,7 @@ impl HostReceiver {
         receive: impl FnOnce(&untyped::HostReceiver, &mut [u8]) -> gpu_sync::Result<usize> + Send,
     ) -> PyResult<Option<Py<PyAny>>> {
         let receiver = self.0.get(py)?;
+        ledger::restart_idle(py)?;
         let element = receiver.element();
         let mut message = vec![0; element.size()];
         let count = gil::call_from_here(py, || receive(&receiver, &mut message))?;

@@ -118,6 +118,9 @@ fn describe_stall(stall: &Stall, fields: &Bound<'_, PyDict>) -> PyResult<()> {
     if let Some(count) = stall.count() {
         set!(fields: expected = count.expected(), seen = count.seen());
         set!(fields: signal = count.signal(), cell = count.cell());
+        if let Some(block) = count.absent_block() {
+            set!(fields: absent = [block]);
+        }
     }
     if let Some(polled) = stall.polled() {
         let (argument, offset) = polled.argument().unzip();

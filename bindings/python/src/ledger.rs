@@ -124,15 +124,26 @@ pub(crate) fn note_raised(py: Python<'_>, error: &Error) {
 /// Acknowledges the failures that have been raised, before work is queued on `lane`. That work could
 /// inherit another stream's through a primitive, but must not wait for that stream.
 pub(crate) fn restart_for(py: Python<'_>, lane: &Arc<Lane>) -> PyResult<()> {
+    if restart(py, Some(lane))? { check(py) } else { Ok(()) }
+}
+
+/// The same before the host uses a primitive, which would otherwise pass such a failure on again.
+pub(crate) fn restart_idle(py: Python<'_>) -> PyResult<()> {
+    restart(py, None).map(drop)
+}
+
+/// Returns whether it has acknowledged any.
+fn restart(py: Python<'_>, needed: Option<&Arc<Lane>>) -> PyResult<bool> {
+    let mut has_restarted = false;
     for failed in lanes_where(Lane::is_raised) {
         failed.query(py);
         failed.release_ended();
-        if Arc::ptr_eq(&failed, lane) || !failed.has_work_in_flight() {
+        if needed.is_some_and(|lane| Arc::ptr_eq(&failed, lane)) || !failed.has_work_in_flight() {
             failed.acknowledge(py)?;
-            check(py)?;
+            has_restarted = true;
         }
     }
-    Ok(())
+    Ok(has_restarted)
 }
 
 /// Has the caller told of the failures of replays and of launches with a handle, even if another

@@ -6,9 +6,9 @@ use gpu_sync::untyped;
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::errors;
 use crate::gil::lock;
 use crate::values::Dtype;
+use crate::{errors, ledger};
 
 /// An endpoint that `close` can drop, since Python does not say when it will.
 pub(crate) struct Closable<T>(Mutex<Option<T>>);
@@ -24,6 +24,8 @@ impl<T: Clone + Send> Closable<T> {
     }
 
     pub(crate) fn close(&self, py: Python<'_>) {
+        // The endpoint of failed work closes nothing. If the device is lost, it goes all the same.
+        let _ = ledger::restart_idle(py);
         let endpoint = lock(&self.0).take();
         py.detach(|| drop(endpoint));
     }

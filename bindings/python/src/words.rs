@@ -4,8 +4,8 @@ use gpu_sync::untyped::{self, Kind, Operation};
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::gil;
 use crate::values::{self, Dtype, Seconds};
+use crate::{gil, ledger};
 
 macro_rules! constructors {
     ($($(#[$doc:meta])* $name:ident => $kind:ident;)*) => {$(
@@ -62,6 +62,7 @@ impl Word {
         condition: Py<PyAny>,
         deadline: Option<Seconds>,
     ) -> PyResult<i128> {
+        ledger::restart_idle(py)?;
         let mut last = None;
         let mut raised = Ok(());
         let is_over = |value| {

@@ -83,6 +83,21 @@ def test_the_host_sends_to_a_kernel(kernels):
     assert total.tolist() == [55]
 
 
+def test_a_stall_that_has_been_raised_leaves_its_channels_usable(kernels):
+    sender, receiver = gpu_sync.channel_from_host("uint32", 2)
+    with pytest.raises(gpu_sync.Stalled):
+        kernels.consume.plan(Blocks(1, 32, deadline=SHORT))(receiver, array([0], "uint32")).wait()
+    assert sender.try_send(1)
+
+    sender, receiver = gpu_sync.channel_to_host("uint32", 2)
+    with pytest.raises(gpu_sync.Stalled):
+        kernels.produce.plan(Blocks(1, 32, deadline=SHORT))(
+            array([5, 6, 7], "uint32"), sender
+        ).wait()
+    sender.close()
+    assert list(receiver) == [5, 6]
+
+
 def test_the_host_receives_from_a_kernel(kernels):
     sender, receiver = gpu_sync.channel_to_host("uint32", 2)
     assert receiver.try_receive() is None

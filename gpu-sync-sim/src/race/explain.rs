@@ -209,9 +209,14 @@ fn special_access_remedy(first: &Party, second: &Party) -> Option<String> {
             && !first.is_copy()
             && is_one_launch
         {
-            "A bulk copy goes through the async proxy. After the write, and any barrier that \
-             follows it, call `fence_proxy_async()`"
-                .to_owned()
+            let hint = match needed {
+                Scope::Cta => "",
+                _ => ". A relaxed all-reduce or an exchange is no such barrier",
+            };
+            format!(
+                "A bulk copy goes through the async proxy. After the write, and any barrier that \
+                 follows it, call `fence_proxy_async()`{hint}"
+            )
         } else if first.is_copy() {
             "The copy may still be in flight. Wait for its group or its mbarrier first, and then \
              synchronise with the thread that waited"

@@ -5,8 +5,9 @@
 // What was written before a message was sent is visible to its receiver.
 //
 // A send or a receive returns false if its wait stalls, if the stream has stopped, or if the
-// channel is closed. `is_closed` tells the last case from the others. A `Sender` or a `Receiver`
-// cannot be copied: pass it to other functions by reference.
+// channel is closed. `is_closed` tells the last case from the others. A message has been sent if
+// and only if its send returns true. A `Sender` or a `Receiver` cannot be copied: pass it to other
+// functions by reference.
 #pragma once
 
 #include "detail/parameter.cuh"

@@ -234,6 +234,28 @@ fn warps_whose_waits_fail_take_nothing_from_those_on_another_stream() -> Test {
 }
 
 #[test]
+fn exactly_the_sends_that_returned_true_arrive_after_a_cancel() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let capacity = rig.scaled(1 << 22, 1 << 16);
+    for threads in [1, 40] {
+        let config = Blocks::new(4).threads(threads).deadline(LONG);
+        let (sender, receiver) = stream.channel_to_host(capacity)?;
+        let mut sent = stream.zeroed(4 * threads as usize)?;
+        let sending =
+            kernels.send_numbers.plan(stream, config)?.launch(&sender, 0, ALL, 0, &mut sent)?;
+        receiver.receive(LONG)?;
+        sending.cancel();
+        assert_eq!(stream.acknowledge()?, Some(Error::Cancelled));
+        drop(sender);
+        let received = 1 + receive_on_threads(&receiver, 1).len();
+        assert_eq!(stream.download(&sent)?.iter().sum::<u32>() as usize, received);
+    }
+    Ok(())
+}
+
+#[test]
 fn every_send_that_races_a_close_by_other_warps_arrives_or_is_refused() -> Test {
     let rig = Rig::new()?;
     let kernels = channels::load(rig.gpu)?;

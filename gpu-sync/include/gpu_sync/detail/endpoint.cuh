@@ -31,6 +31,9 @@ class Endpoint : DeviceOnly {
     return !is_stopped;
   }
 
+  // Fails this thread's waits, as one does that finds the stream stopped.
+  GPU_SYNC_INLINE void note_stop() const { watch_->failed_ = true; }
+
   GPU_SYNC_INLINE bool can_begin_collective(Site site) const {
     return watch_->can_begin_collective(site);
   }

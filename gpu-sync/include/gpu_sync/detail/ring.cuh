@@ -69,10 +69,11 @@ class Ring : protected Endpoint {
   // Called by one thread. Waits for a slot, calls `use` on it, and passes it on to the other side.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
-    return claim(deadline, site, 1, [&](Lanes lanes, uint32_t position) {
+    const auto transfer = [&](Lanes lanes, uint32_t position) {
       use(slot<T>(position));
       finish(lanes, position);
-    });
+    };
+    return claim(deadline, site, 1, transfer) && !failed();
   }
 
   // The same for a whole block. Thread 0 acquires and releases the slot, and the block barriers
@@ -98,7 +99,7 @@ class Ring : protected Endpoint {
       succeeded = sync_block(site);
     }
     if (thread_rank() == 0 && position != kNone) finish(Lanes::this_thread(), position);
-    return succeeded;
+    return succeeded && (!kSends || sync_block(site));
   }
 
  private:
@@ -118,11 +119,14 @@ class Ring : protected Endpoint {
     return platform::assume_global(static_cast<T*>(raw_.slots))[slots().index_of(position)];
   }
 
-  // Releases the lanes' slots to the other side. Senders whose stream has stopped poison them.
+  // Releases the lanes' slots to the other side. Senders whose stream has stopped poison them, and
+  // fail, since those messages will not arrive.
   GPU_SYNC_INLINE void finish(Lanes lanes, uint32_t position) const {
     lanes.sync();
-    const bool succeeded = release(raw_.stamps != nullptr);
-    slots().finish(lanes, position, kSends && !succeeded);
+    const bool is_stopped = !release(raw_.stamps != nullptr);
+    const bool is_poisoned = kSends && lanes.where(is_stopped).size() != 0;
+    slots().finish(lanes, position, is_poisoned);
+    if (is_poisoned) note_stop();
   }
 
   // Waits for a slot, and calls `use(lanes, position)` in the lanes that have claimed one together.
