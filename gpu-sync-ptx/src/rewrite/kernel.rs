@@ -6,7 +6,7 @@ use super::abi::{LAUNCH_BYTES, MAX_PARAMETER_BYTES};
 use super::calls::CallGraph;
 use super::deadline::{self, Deadlines, EXIT_PREFIX, GIVE_UP};
 use super::edits::Edits;
-use super::reducing_barrier::ReducingBarriers;
+use super::reducing_barrier::{self, ReducingBarriers};
 use super::{
     BOUNDED_PREFIX, MARKS_MACRO, Obstacle, PollSite, block_barrier, cluster, copy, early_return,
     inline, named_barrier, warp,
@@ -50,6 +50,7 @@ pub(super) fn bounded_copy(
     let (extended, launch) = with_launch_and_exit(kernel, exit.as_deref(), calls)?;
     let mut flat =
         inline::flatten(&extended, exit.as_deref(), calls, SourceLines::new(module), budget)?;
+    reducing_barrier::remove_headers_waits(&mut flat)?;
     let is_persistent = early_return::is_persistent(module, kernel);
     if is_persistent {
         early_return::lower_barriers(&mut flat)?;

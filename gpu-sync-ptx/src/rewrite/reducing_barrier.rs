@@ -3,14 +3,28 @@
 //! PTX allows that unless it is `.aligned`. But the GPU then runs only one of those instructions, for
 //! the whole warp, and ptxas lets each have a result register of its own. So some lanes get no result,
 //! and lose another register instead. Here, the lanes of a warp that is apart call one function.
+//!
+//! They wait for each other first. That joins lanes that are only late, and on the GPU lanes that wait
+//! in the function while another runs on can get out of step with it.
 
 use std::collections::BTreeMap;
 
+use super::Obstacle;
+use super::inline::Flat;
 use crate::{Instruction, Opcode, Operand};
 
 /// Whether the whole warp reaches the barrier together.
 pub(super) fn is_aligned(barrier: &Instruction) -> bool {
     barrier.opcode == Opcode::Bar || barrier.has("aligned")
+}
+
+/// Removes the device headers' own wait for the warp. Every lane must make the same number of them.
+pub(super) fn remove_headers_waits(flat: &mut Flat) -> Result<(), Obstacle> {
+    flat.lower(|_, instruction, _| {
+        let is_wait = instruction.opcode == Opcode::Bar
+            && matches!(&instruction.operands[..], [Operand::Name(mask)] if mask.ends_with("gpu_sync_whole_warp"));
+        is_wait.then(String::new)
+    })
 }
 
 /// The functions that one kernel calls.
@@ -69,7 +83,12 @@ impl<'a> ReducingBarriers<'a> {
             .reg .pred gpu_sync_is_apart; .reg .b32 gpu_sync_word;
             activemask.b32 gpu_sync_word;
             setp.ne.u32 gpu_sync_is_apart, gpu_sync_word, -1;
+            @!gpu_sync_is_apart bra together;
+            bar.warp.sync -1;
+            activemask.b32 gpu_sync_word;
+            setp.ne.u32 gpu_sync_is_apart, gpu_sync_word, -1;
             @gpu_sync_is_apart bra apart;
+            together:
             {barrier} {result}, {number}, {vote};
             bra met;
             apart:

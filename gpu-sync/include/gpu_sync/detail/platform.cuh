@@ -223,8 +223,16 @@ __device__ __noinline__ uint32_t count_at_shared_barrier(Vote vote) {
 // As `__syncthreads_count`, but without PTX's `.aligned`: threads may reach the barrier from
 // different places in the code, even threads of one warp.
 GPU_SYNC_INLINE uint32_t syncthreads_count_unaligned(bool vote) {
-  const bool is_together = __builtin_expect(__activemask() == ~0u, true);
-  return is_together ? count_at_barrier(vote) : count_at_shared_barrier(uint32_t{vote});
+  if (__builtin_expect(__activemask() != ~0u, false)) {
+    // Lanes that wait in that function while another runs on can get out of step with it.
+    // gpu-sync-ptx knows this instruction by its register's name.
+    asm volatile(
+        "{ .reg .b32 gpu_sync_whole_warp; mov.b32 gpu_sync_whole_warp, -1;"
+        "  bar.warp.sync gpu_sync_whole_warp; }" ::
+            : "memory");
+    if (__activemask() != ~0u) return count_at_shared_barrier(uint32_t{vote});
+  }
+  return count_at_barrier(vote);
 }
 
 // These keep subnormal floats, which the operators flush to zero under fast math.
