@@ -52,7 +52,7 @@ TEST(a_waiter_times_out_and_is_cancelled) {
   std::promise<gpu_sync_status> told;
   std::future<gpu_sync_status> status = told.get_future();
   launch.then([told = std::move(told)](std::optional<Error> failure) mutable {
-    told.set_value(failure->status());
+    told.set_value(failure ? failure->status() : GPU_SYNC_STATUS_OK);
   });
   launch.cancel();
   CHECK(status.get() == GPU_SYNC_STATUS_CANCELLED);

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
-use gpu_sync::{Error, Stall, ThreadIndex};
+use gpu_sync::{Error, Stall, ThreadIndex, WaitKind};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -118,6 +118,9 @@ fn describe_stall(stall: &Stall, fields: &Bound<'_, PyDict>) -> PyResult<()> {
     if let Some(count) = stall.count() {
         set!(fields: expected = count.expected(), seen = count.seen());
         set!(fields: signal = count.signal(), cell = count.cell());
+        if matches!(count.kind(), WaitKind::GroupBarrier | WaitKind::ClusterBarrier) {
+            set!(fields: blocks = count.expected(), arrived = count.seen());
+        }
         if let Some(block) = count.absent_block() {
             set!(fields: absent = [block]);
         }

@@ -89,4 +89,6 @@ def test_the_readmes_sample(tmp_path):
     [sample] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
     (tmp_path / "readme.py").write_text(sample)
     stderr = python(tmp_path / "readme.py").stderr
-    assert "Stalled: `await_flag` stalled for 100 ms at the spin loop in flag.cu:2" in stderr, stderr
+    assert "Stalled: `await_flag` stalled for 100 ms at the spin loop in flag.cu:2" in stderr, (
+        stderr
+    )

@@ -30,8 +30,7 @@ class Stalled(Failure):
         round: How many such waits it had begun.
         blocks, arrived, absent: A barrier's blocks, how many arrived, and the first that did not.
             A scan or a team's call names one absent block.
-        expected, seen: The count that it waited for, and the one that it had reached. At a group's
-            or a cluster's barrier, they count blocks.
+        expected, seen: The count that it waited for, and the one that it had reached.
         signal, cell: The index of the signal, or of the exchange's cell.
         address, value: The word that a spin loop was polling, and the bits that it last read.
         argument, offset: The pointer from which that address came, and the bytes between the two.

@@ -260,8 +260,9 @@ impl<T: Pod> HostReceiver<T> {
     /// - [`Error::Expired`] if the channel stays empty.
     #[track_caller]
     pub fn receive(&self, deadline: impl Into<Deadline>) -> Result<T> {
-        let mut message = [T::zeroed()];
-        self.receive_many(&mut message, deadline).map(|_| message[0])
+        let mut message = T::zeroed();
+        self.receive_many(slice::from_mut(&mut message), deadline)?;
+        Ok(message)
     }
 
     /// Takes a message if there is one. It does not wait.
