@@ -72,10 +72,16 @@ pub(super) fn check(
         deadline::count_threads("%gpu_sync_present"),
         note((regions.before(0), None)),
     );
+    let mut exits = BTreeMap::<usize, usize>::new();
+    barriers.iter().for_each(|&node| *exits.entry(regions.before(node)).or_default() += 1);
     for &node in &barriers {
         let barrier = flow.nodes[node].instruction;
-        let own = reducing.in_place_of(barrier).unwrap_or_else(|| without_guard(barrier));
-        let mut counting = || {
+        // A warp's lanes can meet at different instructions only if their region has several.
+        let can_be_apart = !is_aligned(barrier) && exits[&regions.before(node)] > 1;
+        let mut reducing = can_be_apart.then_some(&mut *reducing);
+        let own = reducing.as_mut().and_then(|reducing| reducing.in_place_of(barrier));
+        let own = own.unwrap_or_else(|| without_guard(barrier));
+        let counting = || {
             counting_form(barrier, launch, reducing) + if barrier.has("red") { &own } else { "" }
         };
         let code = match risks_of(regions.before(node)) {
@@ -98,15 +104,16 @@ pub(super) fn check(
 fn counting_form(
     barrier: &Instruction,
     launch: &str,
-    reducing: &mut ReducingBarriers<'_>,
+    reducing: Option<&mut ReducingBarriers<'_>>,
 ) -> String {
     let Some(number) = operands_of(barrier).0 else { return without_guard(barrier) };
-    let [count, agree] = match is_aligned(barrier) {
-        true => [
-            format!("barrier.red.popc.aligned.u32 present, {number}, holds;"),
-            format!("barrier.red.or.aligned.pred holds, {number}, holds;"),
+    let alignment = if is_aligned(barrier) { ".aligned" } else { "" };
+    let [count, agree] = match reducing {
+        None => [
+            format!("barrier.red.popc{alignment}.u32 present, {number}, holds;"),
+            format!("barrier.red.or{alignment}.pred holds, {number}, holds;"),
         ],
-        false => [
+        Some(reducing) => [
             reducing.code("popc", "present", number, "holds"),
             reducing.code("or", "holds", number, "holds"),
         ],

@@ -107,12 +107,9 @@ impl<'a> ReducingBarriers<'a> {
         )
     }
 
-    /// The same for any barrier of the block. Gives `None` for one that needs no change.
+    /// The same for any barrier of the block. Gives `None` for one that reduces nothing.
     pub(super) fn in_place_of(&mut self, barrier: &Instruction) -> Option<String> {
         let [result, number, vote] = &barrier.operands[..] else { return None };
-        if is_aligned(barrier) {
-            return None;
-        }
         let operation = ["popc", "and", "or"].into_iter().find(|word| barrier.has(word))?;
         Some(self.code(operation, &result.to_string(), number, &vote.to_string()))
     }
