@@ -88,8 +88,10 @@ TEST(a_handle_is_cancelled_and_used_again) {
 TEST(a_call_from_a_late_destructor_still_has_its_report) {
   struct Late {
     ~Late() {
+#ifdef __SANITIZE_ADDRESS__
       // The library cannot free this report.
       const __lsan::ScopedDisabler may_leak;
+#endif
       try {
         rig.native.kernel("absent");
       } catch (const Error& error) {

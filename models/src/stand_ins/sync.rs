@@ -134,6 +134,12 @@ impl<T> Default for OnceLock<T> {
     }
 }
 
+impl<T> From<T> for OnceLock<T> {
+    fn from(value: T) -> Self {
+        Self { is_set: true.into(), value: value.into(), ..Self::new() }
+    }
+}
+
 impl<T: Clone> Clone for OnceLock<T> {
     fn clone(&self) -> Self {
         let clone = Self::new();

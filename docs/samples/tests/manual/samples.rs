@@ -128,6 +128,10 @@ fn planning(kernels: manual::Kernels, stream: Stream, input: Floats, mut output:
     Ok(())
 }
 
+fn small_grid() {
+    sample!("device-header/small-grids.rs");
+}
+
 fn launch_events(
     gpu: Gpu,
     plan: manual::stencil,
