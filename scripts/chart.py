@@ -42,8 +42,8 @@ def path(points: list[tuple[float, float]], colour: str, width: int) -> str:
 
 def ratios(rows: list[Row], top: int) -> Iterator[str]:
     """A bar for each row, from a ratio of 1, on a logarithmic scale."""
-    origin = 240
-    per_doubling = 105
+    origin = 390
+    per_doubling = 75
     yield text(10, top, "The baseline's time over ours")
     for index, row in enumerate(rows, start=1):
         y = top + index * LINE

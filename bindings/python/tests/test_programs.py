@@ -86,7 +86,8 @@ def test_the_manuals_samples(fences, tmp_path):
 
 
 def test_the_readmes_sample(tmp_path):
-    [sample] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    page = (ROOT / "README.md").read_text()
+    [sample] = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     (tmp_path / "readme.py").write_text(sample)
     stderr = python(tmp_path / "readme.py").stderr
     assert "Stalled: `await_flag` stalled for 100 ms at the spin loop in flag.cu:2" in stderr, (
