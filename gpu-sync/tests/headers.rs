@@ -33,9 +33,9 @@ fn layer_of(header: &str) -> Layer {
         "detail/abi" | "detail/common" | "detail/platform" | "operations" | "shape" | "site" => {
             Layer::Base
         }
-        "detail/rewriting" | "detail/report" | "detail/census" | "detail/diagnosis" | "watch" => {
-            Layer::Waits
-        }
+        "detail/platform_cluster" => Layer::Base,
+        "detail/rewriting" | "detail/cluster" | "detail/report" | "detail/census"
+        | "detail/diagnosis" | "watch" => Layer::Waits,
         "grid" | "team" | "group" | "detail/context" | "detail/parameter" => Layer::Context,
         "kernel" | "nested" | "handle" => Layer::Entry,
         internal if internal.starts_with("detail/") => Layer::Protocols,
