@@ -197,6 +197,8 @@ class Ring : protected Endpoint {
       window = Window::unpack(lanes.from_first(lanes.is_first() ? lock(side()) : 0));
     }
     is_closed_ = window.is_closed;
+    // Whoever finds the channel closed sees what came before the close.
+    if (window.is_closed) platform::acquire(), lanes.sync();
     if (window.is_closed || window.left < 0) return false;
 
     platform::acquire();
@@ -233,7 +235,7 @@ class Ring : protected Endpoint {
           is_closing || (is_empty && (is_disconnected || (!kSends && is_drained(closed, number))));
       if (kSends && window.is_closed) announce_close(number - rest);
       // An exchange passes on the releases of earlier holders, so an idle channel needs no fence.
-      if (found + skipped > 0) platform::release();
+      if (found + skipped > 0 || window.is_closed) platform::release();
       if (__builtin_expect(skipped > 0, false)) slots().skip(window.end, skipped);
       window.end = end;
       atomicExch(&side().window, Window{end, window.is_closed, rest}.pack());
