@@ -99,6 +99,27 @@ fn code_of(steps: &[Step], functions: &mut String) -> String {
     Vec::from_iter(steps.iter().map(code)).join("\n")
 }
 
+/// Does to each thread's number what the steps' code does.
+fn evaluate(steps: &[Step], numbers: &mut [u32; 96]) {
+    for step in steps {
+        let old = *numbers;
+        let mut update = |new: &dyn Fn(usize) -> u32| *numbers = std::array::from_fn(new);
+        match step {
+            Step::Rotate => update(&|thread| old[thread].wrapping_add(old[(thread + 37) % 96])),
+            Step::Shuffle => {
+                update(&|thread| old[thread].wrapping_mul(3).wrapping_add(old[thread ^ 5]));
+            }
+            Step::Vote => {
+                let votes = old.iter().filter(|&number| number & 2 == 0).count() as u32;
+                update(&|thread| old[thread].wrapping_add(votes));
+            }
+            Step::Repeat(times, body) => (0..*times).for_each(|_| evaluate(body, numbers)),
+            Step::If(true, body) | Step::Call(body) => evaluate(body, numbers),
+            Step::Wait(_) | Step::PairBarrier | Step::DivergentBarrier(_) | Step::If(false, _) => {}
+        }
+    }
+}
+
 fn reaches_a_wait(step: &Step) -> bool {
     match step {
         Step::Wait(_) | Step::DivergentBarrier(_) => true,
@@ -155,10 +176,12 @@ fn rewriting_keeps_the_result_of_a_kernel_that_ends_and_stops_one_that_does_not(
     let block = Blocks::new(1).threads(96);
     check(100, steps(), |steps| {
         let kernels = load(&rig, &steps)?;
-        let (as_compiled, expected) = run(&rig, &kernels, block.bound_waits(false), 1)?;
+        // The original kernel is no reference, since ptxas miscompiles some that spin in a function.
+        let mut numbers = std::array::from_fn(|thread| thread as u32 + 1);
+        evaluate(&steps, &mut numbers);
         let (bounded, out) = run(&rig, &kernels, block, 1)?;
-        as_compiled.and(bounded)?;
-        assert_eq!(out, expected);
+        bounded?;
+        assert_eq!(out, numbers.map(|number| number | 1 << 31));
         if steps.iter().any(reaches_a_wait) {
             let (hung, out) = run(&rig, &kernels, block.deadline(SHORT / 10), 0)?;
             assert_fails!(hung, Error::Stalled(_));
