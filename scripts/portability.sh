@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # ./dev sets published_packages.
-# `./dev portability`: compiles for the GPUs, the nvcc and the system that no test runs on.
+# `./dev portability`: checks the GPUs, the nvcc and the system that `./dev test` does not.
 
 readonly windows=x86_64-pc-windows-msvc
 readonly header_architectures=(75 80 90 120)
@@ -103,6 +103,7 @@ dev_portability() {
   local folder=target/portability sysroot
   rm -rf "$folder"
   mkdir -p "$folder"/{headers,kernels,oldest}
+  attempt "the tests, on the Turing-like simulator" test_as_turing
   attempt "each header by itself, for ${header_architectures[*]/#/sm_}" \
     compile_headers "$folder/headers"
   attempt "every primitive, for sm_120" compile_primitives "$folder/kernels"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # ./dev sets root and kernel_packages.
+# shellcheck disable=SC2154 # ./dev sets root and kernels.
 # `./dev sdk`, and the tests of what it installs.
 
 readonly cpp_test_seconds=240
@@ -38,7 +38,7 @@ test_cpp() (
   scratch=$(mktemp --directory)
   trap 'rm -rf "$scratch"' EXIT
   # With the selection of the kernel tests, nothing is compiled again.
-  install_sdk "$scratch/sdk" "${kernel_packages[@]/#/--package=}" --lib --bins --tests || exit
+  install_sdk "$scratch/sdk" "${kernels[@]}" --lib --bins --tests || exit
   cp --recursive --dereference bindings/c/tests "$scratch/tests"
   cp --recursive examples/cpp "$scratch/tests/examples"
   cp docs/cpp.md docs/fixtures/kernels/*.cu "$scratch/tests"

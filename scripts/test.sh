@@ -6,6 +6,13 @@ readonly test_binary_seconds=1200
 # Always selected together. Another selection would change their dependencies' features, and Cargo
 # would then compile every kernel again.
 readonly kernel_packages=("${gpu_packages[@]}" gpu-sync-{kernels,fuzz,samples,cli,c})
+readonly kernels=("${kernel_packages[@]/#/--package=}")
+# One selection, so that they are compiled once. The examples in gpu-sync's API reference launch the
+# kernels of gpu-sync-fixtures.
+readonly libraries=(--workspace "${kernel_packages[@]/#/--exclude=}"
+  --features="gpu-sync/nvrtc,gpu-sync-sys/runtime,gpu-sync-ptx/waits")
+# The models include gpu-sync's files, whose examples cannot run there.
+readonly documented=("${libraries[@]}" --exclude=gpu-sync-models)
 
 # A test binary that hangs is ended and named, and the rest still run.
 cargo_test() {
@@ -19,14 +26,17 @@ doc_test() {
     cargo test --no-fail-fast --doc "$@"
 }
 
+use_test_tools() {
+  use_toolkit
+  use_cuda_runtime
+  use_cuobjdump
+  use_nvrtc
+  # The simulator takes only registers from machine code, and `./dev portability` builds for each GPU.
+  uses_gpu || export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-sm_90}
+}
+
 test_all() {
-  # One selection, so that they are compiled once. The examples in gpu-sync's API reference launch the
-  # kernels of gpu-sync-fixtures.
-  local libraries=(--workspace "${kernel_packages[@]/#/--exclude=}"
-    --features="gpu-sync/nvrtc,gpu-sync-sys/runtime,gpu-sync-ptx/waits")
-  # The models include gpu-sync's files, whose examples cannot run there.
-  local documented=("${libraries[@]}" --exclude=gpu-sync-models)
-  local kernels=("${kernel_packages[@]/#/--package=}") gpu_tests=()
+  local gpu_tests=()
   if uses_gpu; then
     gpu_tests=(--include-ignored)
   else
@@ -35,23 +45,25 @@ test_all() {
   # Doc tests run apart, since --include-ignored would also compile blocks marked `ignore`.
   attempt "library tests" cargo_test "${libraries[@]}" --tests -- --include-ignored
   attempt "API reference" doc_test "${documented[@]}"
-  GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
-    attempt "API reference on the Turing-like simulator" doc_test "${documented[@]}"
   attempt "kernel tests" cargo_test "${kernels[@]}" --tests -- "${gpu_tests[@]}"
-  GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing \
-    attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
   attempt "kernel doc tests" doc_test "${kernels[@]}"
   attempt "C and C++ tests" test_cpp
   CARGO=$root/scripts/cargo_for_wheel.sh GPU_SYNC_TESTED_PACKAGES=${libraries[*]} \
     attempt "Python tests" test_python
 }
 
+test_as_turing() (
+  use_test_tools
+  export GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing
+  doc_test "${documented[@]}" && cargo_test "${kernels[@]}" --tests
+)
+
 # test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
 test_matching() {
   local package=$1 selection arguments=("${@:2}") names
   case $package in
-    gpu-sync-suite) selection=("${kernel_packages[@]/#/--package=}" --test=suite) ;;
-    gpu-sync-cli) selection=("${kernel_packages[@]/#/--package=}" --test=commands) ;;
+    gpu-sync-suite) selection=("${kernels[@]}" --test=suite) ;;
+    gpu-sync-cli) selection=("${kernels[@]}" --test=commands) ;;
     gpu-sync) selection=(--package="$package" --features=nvrtc --tests) ;;
     gpu-sync-sys) selection=(--package="$package" --features=runtime --tests) ;;
     gpu-sync-ptx) selection=(--package="$package" --features=waits --tests) ;;
@@ -70,12 +82,7 @@ test_matching() {
 
 # dev_test [-p PACKAGE] [FILTERS AND LIBTEST OPTIONS...]
 dev_test() {
-  use_toolkit
-  use_cuda_runtime
-  use_cuobjdump
-  use_nvrtc
-  # The simulator takes only registers from machine code, and `./dev portability` builds for each GPU.
-  uses_gpu || export GPU_SYNC_ARCHITECTURES=${GPU_SYNC_ARCHITECTURES:-sm_90}
+  use_test_tools
   if (($# == 0)); then
     test_all
   elif [[ $1 == -p && ${2:-} == python ]]; then
