@@ -444,8 +444,7 @@ typedef struct gpu_sync_foreign {
 // Its strings last as long as the `gpu_sync_kernel`.
 typedef struct gpu_sync_kernel_info {
   size_t size;
-  // The types of a launch's arguments, such as "f32, &mut [f32]" for a `float` and a
-  // `Span<float>`.
+  // The types of a launch's arguments, such as "float, Span<float>".
   const char *parameters;
   // The lines of the spin loops in its own code, and whether they have deadlines.
   const char *spin_loops;

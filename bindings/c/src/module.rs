@@ -53,8 +53,7 @@ pub struct gpu_sync_foreign {
 #[repr(C)]
 pub struct gpu_sync_kernel_info {
     pub size: usize,
-    /// The types of a launch's arguments, such as "f32, &mut [f32]" for a `float` and a
-    /// `Span<float>`.
+    /// The types of a launch's arguments, such as "float, Span<float>".
     pub parameters: *const c_char,
     /// The lines of the spin loops in its own code, and whether they have deadlines.
     pub spin_loops: *const c_char,

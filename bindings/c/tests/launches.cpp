@@ -12,9 +12,10 @@ TEST(a_launch_takes_values_buffers_and_spans) {
 TEST(wrong_arguments_are_named_and_queue_nothing) {
   auto x = Buffer<float>::upload(rig.stream, {1});
   const Plan scale = rig.plan("scale");
-  FAILS(WRONG_ARGUMENTS, "`argument 1` is f64, but the kernel takes f32", scale.launch(2.0, x));
+  FAILS(WRONG_ARGUMENTS, "`argument 1` is double, but the kernel takes float",
+        scale.launch(2.0, x));
   FAILS(WRONG_ARGUMENTS, "takes 2", scale.launch(2.0f));
-  FAILS(WRONG_ARGUMENTS, "i32", scale.launch(2.0f, Buffer<int>(rig.stream, 1)));
+  FAILS(WRONG_ARGUMENTS, "an array of int32_t", scale.launch(2.0f, Buffer<int>(rig.stream, 1)));
   FAILS(WRONG_ARGUMENTS, "read-only", scale.launch(2.0f, Span<const float>{x.data(), 1}));
   FAILS(INVALID_ARGUMENT, "needs a length", scale.launch(2.0f, x.data()));
   FAILS(INVALID_ARGUMENT, "`stream` is null", scale.launch_on(Stream(), 2.0f, x));
@@ -25,7 +26,7 @@ TEST(wrong_arguments_are_named_and_queue_nothing) {
 TEST(a_foreign_kernel_takes_pointers_and_buffers) {
   auto x = Buffer<float>::upload(rig.stream, {1, 2});
   const Kernel kernel = rig.foreign.kernel("ops::scale<float>");
-  CHECK(std::string(kernel.info().parameters) == "*mut f32, i32, i32");
+  CHECK(std::string(kernel.info().parameters) == "float*, int32_t, int32_t");
   CHECK(std::string(kernel.info().spin_loops) == "no spin loops");
   const Plan scale = kernel.plan(rig.stream, Config::covering(2, 32));
   scale.launch(x.data(), 2, 2);

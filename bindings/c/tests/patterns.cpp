@@ -39,7 +39,7 @@ TEST(a_job_has_its_buffer_until_it_is_waited_for) {
 TEST(a_service_checks_its_types_and_may_go_before_its_guard) {
   const Plan plan = rig.plan("look_up", Config::cooperative(1, 32).idle_time(1ms));
   const auto table = Buffer<float>::upload(rig.stream, {0.5, 1.5});
-  FAILS(INVALID_ARGUMENT, "Request<u32, f32>, not <u32, i32>",
+  FAILS(INVALID_ARGUMENT, "Request<uint32_t, float>, not <uint32_t, int32_t>",
         plan.start_service<uint32_t, int>(table).request(1));
   FAILS(INVALID_ARGUMENT, "cooperative", rig.plan("look_up"));
 

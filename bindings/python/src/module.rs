@@ -167,7 +167,7 @@ impl Kernel {
         self.inner.name()
     }
 
-    /// The type of each argument that a launch takes, such as "&mut [f32]" for a `Span<float>`.
+    /// The C++ type of each argument that a launch takes, such as "Span<float>".
     #[getter]
     fn parameters(&self) -> Vec<String> {
         self.inner.parameters().iter().map(Parameter::to_string).collect()

@@ -35,12 +35,12 @@ def test_numbers_take_their_parameters_types(extras):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ((128, 0, 0, 0), "`argument 1` .* 128 is out of range for i8"),
-        ((0, -1, 0, 0), "`argument 2` .* -1 is out of range for u16"),
-        ((0, 0, 2**63, 0), "`argument 3` .* is out of range for i64"),
+        ((128, 0, 0, 0), "`argument 1` .* 128 is out of range for int8_t"),
+        ((0, -1, 0, 0), "`argument 2` .* -1 is out of range for uint16_t"),
+        ((0, 0, 2**63, 0), "`argument 3` .* is out of range for int64_t"),
         ((0, 0, 1.5, 0), "`argument 3` .* 'float' object cannot be interpreted as an integer"),
         ((0, 0, 0, "1"), "`argument 4` .* not str"),
-        ((0, 0, 0, None), "`argument 4` is a null pointer, but the kernel takes f64"),
+        ((0, 0, 0, None), "`argument 4` is a null pointer, but the kernel takes double"),
     ],
 )
 def test_a_number_that_does_not_fit_is_refused(extras, values, message):
@@ -51,13 +51,13 @@ def test_a_number_that_does_not_fit_is_refused(extras, values, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: array([1], "float64"), r"is &mut \[f64\], but the kernel takes &mut \[f32\]"),
-        (lambda: array([1], "int32"), r"is &mut \[i32\], but the kernel takes &mut \[f32\]"),
+        (lambda: array([1], "float64"), r"is an array of double, but the kernel takes Span<float>"),
+        (lambda: array([1], "int32"), r"is an array of int32_t, but the kernel takes Span<float>"),
         (lambda: array([1, 2, 3, 4])[::2], "strides"),
         (lambda: array([[1, 2], [3, 4]]).T, "strides"),
-        (lambda: [1.0], r"it is a list, but the kernel takes &mut \[f32\]"),
-        (lambda: 1.0, r"is f64, but the kernel takes &mut \[f32\]"),
-        (lambda: gpu_sync.signals()[0], r"is Notifier, but the kernel takes &mut \[f32\]"),
+        (lambda: [1.0], r"it is a list, but the kernel takes Span<float>"),
+        (lambda: 1.0, r"is double, but the kernel takes Span<float>"),
+        (lambda: gpu_sync.signals()[0], r"is Notifier, but the kernel takes Span<float>"),
     ],
 )
 def test_a_wrong_array_is_refused_by_name(kernels, make, message):
@@ -70,13 +70,13 @@ def test_a_wrong_array_is_refused_by_name(kernels, make, message):
 
 def test_a_wrong_count_lists_the_parameters(kernels):
     with pytest.raises(
-        ArgumentError, match=r"given 1 arguments, .* takes 2: \(f32, &mut \[f32\]\)"
+        ArgumentError, match=r"given 1 argument, .* takes 2: \(float, Span<float>\)"
     ):
         kernels.scale.plan(ONE_WARP)(2)
 
 
 def test_a_float_that_overflows_is_refused(kernels):
-    with pytest.raises(ArgumentError, match="out of range for f32"):
+    with pytest.raises(ArgumentError, match="out of range for float"):
         kernels.scale.plan(ONE_WARP)(1e39, array([1]))
 
 
@@ -87,7 +87,7 @@ def test_a_row_stands_for_a_struct_and_a_buffer_for_its_value(extras):
     assert points.tolist() == [[11, 22], [13, 24]]
     with pytest.raises(ArgumentError, match="it has 4 bytes, but the kernel takes 8"):
         shift(b"1234", points)
-    with pytest.raises(ArgumentError, match="the kernel takes &mut .a 8-byte type"):
+    with pytest.raises(ArgumentError, match="the kernel takes Span<8-byte type>"):
         shift(bytes(8), array([[1, 2, 3]]))
 
 
@@ -124,7 +124,7 @@ class TestProtocols:
             (np.zeros(9, "u1")[1:].view("f4"), "not aligned to 4 bytes"),
             (np.zeros(1, ">f4"), "byte order"),
             (np.zeros(1, object), "DLPack only supports"),
-            (np.zeros(1, "V4"), "a type of 4 bytes"),
+            (np.zeros(1, "V4"), "an array of 4-byte type"),
         ],
     )
     def test_memory_that_a_kernel_would_misread_is_refused(self, kernels, x, message):

@@ -34,7 +34,9 @@ def test_tensors_are_used_in_place_or_refused(torch, kernels):
     assert x.tolist() == [[3, 3], [6, 6]]
     with pytest.raises(ArgumentError, match="strides"):
         scale(2, x.T)
-    with pytest.raises(ArgumentError, match=r"is &mut \[bf16\], but the kernel takes &mut \[f32\]"):
+    with pytest.raises(
+        ArgumentError, match=r"is an array of __nv_bfloat16, but the kernel takes Span<float>"
+    ):
         scale(2, x.bfloat16())
     for unusable in (x.to_sparse(), x.to("meta")):
         with pytest.raises(ArgumentError, match="`argument 2`"):
@@ -124,7 +126,7 @@ def test_a_launch_follows_cupys_current_stream(cupy, kernels):
             y = cupy.ones(3, "float32")
             axpy(2, x, y)
             assert (y + 1).tolist() == [2, 4, 6]
-    with pytest.raises(ArgumentError, match=r"`argument 2` is &mut \[f64\]"):
+    with pytest.raises(ArgumentError, match=r"`argument 2` is an array of double"):
         axpy(2, cupy.ones(3), y)
 
 

@@ -80,7 +80,7 @@ def test_a_missing_kernel_lists_the_others(kernels):
         _ = kernels.normalise
     with pytest.raises(KeyError):
         kernels["normalise"]
-    assert kernels.axpy.parameters == ["f32", "&[f32]", "&mut [f32]"]
+    assert kernels.axpy.parameters == ["float", "Span<const float>", "Span<float>"]
 
 
 def test_a_plan_has_its_shape_and_attributes(kernels):
@@ -140,11 +140,11 @@ def test_a_bad_attribute_is_refused(attributes, error):
 
 def test_a_mangled_symbol_gives_a_foreign_kernels_types(foreign):
     scale = foreign["ops::scale<float>"]
-    assert scale.parameters == ["*mut f32", "i32", "i32"]
+    assert scale.parameters == ["float*", "int32_t", "int32_t"]
     x = array([1, 2])
     scale.plan(ONE_WARP)(x, 3, 2).wait()
     assert x.tolist() == [3, 6]
-    with pytest.raises(ArgumentError, match=r"the kernel takes \*mut f32"):
+    with pytest.raises(ArgumentError, match=r"the kernel takes float\*"):
         scale.plan(ONE_WARP)(array([1], "int32"), 3, 1)
 
 
@@ -160,7 +160,7 @@ def test_an_extern_c_kernel_needs_typed_values_or_a_parameter_list(extras):
     )
     typed(x, None, 100).wait()
     assert x.tolist() == [111, 112]
-    with pytest.raises(ArgumentError, match=r"`bias` is &mut \[f64\]"):
+    with pytest.raises(ArgumentError, match=r"`bias` is an array of double"):
         typed(x, array([1, 2], "float64"), 0)
     with pytest.raises(ArgumentError, match="it has 1 parameters, but the kernel takes 3"):
         extras.foreign("add_bias", "float* x")

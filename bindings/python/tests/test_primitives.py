@@ -53,7 +53,9 @@ def test_an_exchange_passes_values_round(kernels, dtype):
 
 
 def test_a_primitive_of_the_wrong_type_is_refused(kernels):
-    with pytest.raises(gpu_sync.ArgumentError, match="is &Exchange<i32>, but .* &Exchange<f32>"):
+    with pytest.raises(
+        gpu_sync.ArgumentError, match="is Exchange<int32_t>, but .* Exchange<float>"
+    ):
         kernels.rotate.plan(Cooperative(3, 1))(gpu_sync.exchange("int32", 3), 1, array([1, 2, 3]))
     for dtype in ("float", float, 0):
         with pytest.raises(TypeError, match="not an element type"):
@@ -150,7 +152,7 @@ def test_both_sides_update_a_counter_and_an_atomic(kernels):
 
 
 def test_a_word_keeps_to_its_type():
-    with pytest.raises(InvalidValue, match="4294967296 is out of range for u32"):
+    with pytest.raises(InvalidValue, match="4294967296 is out of range for uint32_t"):
         gpu_sync.atomic("uint32", 2**32)
     with pytest.raises(InvalidValue, match="not an integer of 32 or 64 bits"):
         gpu_sync.counter("float32")

@@ -10,7 +10,6 @@ use super::{Class, Element, Kind, Parameter};
 use crate::base::abi::RawSpan;
 use crate::base::sync::Arc;
 use crate::driver::Address;
-use crate::kernel::module::Declared;
 use crate::primitives::condition::Condition;
 use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::primitives::parameter::{self, CLayout, PackedArguments, Pointers};
@@ -213,10 +212,11 @@ impl<'a> Argument<'a> {
     #[cold]
     fn mismatch(&self, parameter: &Parameter) -> String {
         let given = match self.content {
-            Content::Null => "a null pointer",
-            _ => self.kind().spelling(),
+            Content::Null => "a null pointer".into(),
+            Content::Memory(_) => format!("an array of {}", self.element),
+            _ => self.kind().cpp_type(self.element),
         };
-        Declared::untyped_mismatch(parameter.name, (given, self.element), parameter)
+        format!("`{}` is {given}, but the kernel takes {parameter}", parameter.name)
     }
 
     fn check_factor(&self, bytes: &[u8], parameter: &Parameter) -> Result<(), String> {

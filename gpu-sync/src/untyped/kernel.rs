@@ -74,7 +74,7 @@ impl Kernel {
         let mut declared = Vec::new();
         let mut request = None;
         for (spelling, element) in compiled {
-            declared.push(if let Some(kind) = Kind::spelled(spelling) {
+            declared.push(if let Some(kind) = Kind::recorded_as(spelling) {
                 let parameter = Parameter::numbered(parameters.len(), kind, element);
                 parameters.push(parameter);
                 parameter.declared()
@@ -111,7 +111,7 @@ impl Kernel {
     ///
     /// let flag = Parameter::new("flag", Kind::Value, Element::of::<i32>());
     /// let error = Kernel::foreign(module, "spin", Some(&[flag]), behaviour).unwrap_err();
-    /// assert!(error.to_string().contains("`flag` is i32 of 4 bytes, but the kernel takes 8"));
+    /// assert!(error.to_string().contains("`flag` is int32_t of 4 bytes, but the kernel takes 8"));
     /// # Ok::<(), gpu_sync::Error>(())
     /// ```
     ///
@@ -170,10 +170,10 @@ impl Kernel {
             return Ok(());
         }
         let list = Vec::from_iter(parameters.iter().map(Parameter::to_string)).join(", ");
-        let reason = format!(
-            "it is given {arguments} arguments, but the kernel takes {}: ({list})",
-            parameters.len()
-        );
+        let noun = if arguments == 1 { "argument" } else { "arguments" };
+        let taken = parameters.len();
+        let reason =
+            format!("it is given {arguments} {noun}, but the kernel takes {taken}: ({list})");
         Err(Error::Declaration { kernel: self.name(), reason })
     }
 

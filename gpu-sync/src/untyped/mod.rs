@@ -18,7 +18,7 @@
 //!
 //! // SAFETY: as above.
 //! let error = unsafe { scale.call(&[Argument::value(&3), (&mut x).into()]) }.unwrap_err();
-//! assert!(error.to_string().ends_with("`argument 1` is i32, but the kernel takes f32"));
+//! assert!(error.to_string().ends_with("`argument 1` is int32_t, but the kernel takes float"));
 //! # Ok::<(), gpu_sync::Error>(())
 //! ```
 //!

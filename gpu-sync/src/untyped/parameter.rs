@@ -77,9 +77,25 @@ impl Element {
     }
 }
 
+/// As C++ spells it, which users of every language know from the kernel.
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.class(), self.size) {
+            (Class::Unsigned, size) => write!(f, "uint{}_t", size * 8),
+            (Class::Signed, size) => write!(f, "int{}_t", size * 8),
+            (Class::Float, 2) => f.write_str("__half"),
+            (Class::Float, 4) => f.write_str("float"),
+            (Class::Float, 8) => f.write_str("double"),
+            (Class::BrainFloat, 2) => f.write_str("__nv_bfloat16"),
+            (_, 0) => f.write_str("void"),
+            (_, size) => write!(f, "{size}-byte type"),
+        }
+    }
+}
+
 /// Defines [`Kind`], where each variant is described by the type that a declaration would give.
 macro_rules! kinds {
-    ($($(#[$doc:meta])* $kind:ident $spelling:literal $declared:ty;)*) => {
+    ($($(#[$doc:meta])* $kind:ident $cpp:literal $declared:ty;)*) => {
         /// What a launch passes for a parameter, apart from its [`Element`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -90,11 +106,12 @@ macro_rules! kinds {
         impl Kind {
             const ALL: &[Self] = &[$(Self::$kind),*];
 
-            /// As a declaration and an image spell it, with `{}` for the element.
-            pub(super) fn spelling(self) -> &'static str {
-                match self {
-                    $(Self::$kind => $spelling,)*
-                }
+            /// The C++ type of a parameter of this kind.
+            pub(super) fn cpp_type(self, element: Element) -> String {
+                let pattern = match self {
+                    $(Self::$kind => $cpp,)*
+                };
+                pattern.replace("{}", &element.to_string())
             }
 
             /// Its description, with some element.
@@ -111,29 +128,29 @@ kinds! {
     /// A number or a struct.
     Value "{}" u32;
     /// A `Span<const T>`.
-    Span "&[{}]" Span<'_, u32, true, false>;
+    Span "Span<const {}>" Span<'_, u32, true, false>;
     /// A `Span<T>`.
-    SpanMut "&mut [{}]" Span<'_, u32, true, true>;
+    SpanMut "Span<{}>" Span<'_, u32, true, true>;
     /// A foreign kernel's `const T*`.
-    Pointer "*const {}" Span<'_, u32, false, false>;
+    Pointer "const {}*" Span<'_, u32, false, false>;
     /// A foreign kernel's `T*`.
-    PointerMut "*mut {}" Span<'_, u32, false, true>;
+    PointerMut "{}*" Span<'_, u32, false, true>;
     /// A foreign kernel's pointer to flags, as for [`Volatile`](crate::Volatile).
-    Volatile "Volatile<{}>" VolatilePointer<'_, u32>;
+    Volatile "volatile {}*" VolatilePointer<'_, u32>;
     /// A [`Notifier`].
     Notifier "Notifier" &Notifier;
     /// A [`Listener`].
     Listener "Listener" &Listener;
     /// [`LaunchSignals`].
-    LaunchSignals "&LaunchSignals" &LaunchSignals;
+    LaunchSignals "LaunchSignals" &LaunchSignals;
     /// A channel's sender.
     Sender "Sender<{}>" &Sender<u32>;
     /// A channel's receiver.
     Receiver "Receiver<{}>" &Receiver<u32>;
     /// An exchange.
-    Exchange "&Exchange<{}>" &Exchange<u32>;
+    Exchange "Exchange<{}>" &Exchange<u32>;
     /// A work queue.
-    WorkQueue "&WorkQueue<{}>" &WorkQueue<u32>;
+    WorkQueue "WorkQueue<{}>" &WorkQueue<u32>;
     /// Words that are shared with the host.
     Mapped "Mapped<{}>" &Mapped<u32>;
     /// A word that only the host writes.
@@ -147,12 +164,13 @@ kinds! {
     /// A graph's `Condition<bool>`.
     Condition "Condition<bool>" &Condition<bool>;
     /// A graph's `Condition<u32>`.
-    Switch "Condition<u32>" &Condition<u32>;
+    Switch "Condition<uint32_t>" &Condition<u32>;
 }
 
 impl Kind {
-    pub(super) fn spelled(spelling: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.spelling() == spelling)
+    /// The kind that an image records under that name.
+    pub(super) fn recorded_as(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| !kind.is_pointer() && kind.describe().kind == name)
     }
 
     /// Whether it is a bare pointer, which only a foreign kernel takes.
@@ -234,14 +252,10 @@ impl Parameter {
     }
 }
 
-/// Its type, as a declaration spells it.
+/// Its C++ type.
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let element = match self.element {
-            Element::VOID => "c_void".into(),
-            element => element.to_string(),
-        };
-        f.write_str(&self.kind.spelling().replace("{}", &element))
+        f.write_str(&self.kind.cpp_type(self.element))
     }
 }
 
@@ -250,9 +264,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_kind_is_spelled_as_its_declaration_is() {
-        for kind in Kind::ALL.iter().filter(|kind| !kind.is_pointer()) {
-            assert_eq!(kind.spelling(), kind.describe().kind);
+    fn each_kind_is_recorded_under_a_name_of_its_own() {
+        for &kind in Kind::ALL.iter().filter(|kind| !kind.is_pointer()) {
+            assert_eq!(Kind::recorded_as(kind.describe().kind), Some(kind));
+        }
+    }
+
+    #[test]
+    fn a_parameter_is_printed_as_cpp_declares_it() {
+        for spelling in ["const float*", "volatile uint32_t*", "void*", "__half", "int64_t"] {
+            let parameters = Parameter::parse_list(&format!("{spelling} x")).unwrap();
+            assert_eq!(parameters[0].to_string(), spelling);
         }
     }
 

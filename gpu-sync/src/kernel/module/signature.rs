@@ -7,7 +7,6 @@ use bytemuck::Pod;
 
 use crate::base::abi::{self, TypeClass};
 use crate::primitives::parameter::{Element, Parameter, ParameterType};
-use crate::runtime::kernel_name::intern;
 
 /// Where each of a kernel's arguments starts in its one parameter. `signature` has the offset and
 /// the value of each byte of its `abi::Signature` that is not 0.
@@ -66,18 +65,16 @@ impl Element {
             _ => name.into(),
         }
     }
-}
 
-/// As Rust would declare it.
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// As a declaration would spell it.
+    fn rust_name(self) -> String {
         let bits = self.size * 8;
         match self.class {
-            TypeClass::Unsigned => write!(f, "u{bits}"),
-            TypeClass::Signed => write!(f, "i{bits}"),
-            TypeClass::Float => write!(f, "f{bits}"),
-            TypeClass::BrainFloat => write!(f, "bf{bits}"),
-            TypeClass::Other => write!(f, "a {}-byte type", self.size),
+            TypeClass::Unsigned => format!("u{bits}"),
+            TypeClass::Signed => format!("i{bits}"),
+            TypeClass::Float => format!("f{bits}"),
+            TypeClass::BrainFloat => format!("bf{bits}"),
+            TypeClass::Other => format!("a type of {} bytes", self.size),
         }
     }
 }
@@ -107,7 +104,7 @@ impl<'a> Compiled<'a> {
 
 impl fmt::Display for Compiled<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&spell(self.kind, self.element))
+        f.write_str(&spell(self.kind, self.element.rust_name()))
     }
 }
 
@@ -161,27 +158,6 @@ impl Declared {
         Self { source: Source::Binding, ..self }
     }
 
-    /// Says how it differs from the kernel's parameter.
-    fn mismatch(&self, compiled: impl fmt::Display) -> String {
-        let ParameterType { kind, element, element_name, .. } = self.of_type;
-        let declared = spell(kind, element.describe(element_name));
-        format!("`{}` is {declared}, but the kernel takes {compiled}", self.name)
-    }
-
-    /// Says how an untyped argument, of that kind and element, differs from its parameter.
-    pub(crate) fn untyped_mismatch(
-        name: &'static str,
-        (kind, element): (&'static str, Element),
-        expected: impl fmt::Display,
-    ) -> String {
-        let element_name = match element.class {
-            TypeClass::Other => "a type",
-            _ => intern(&element.to_string()),
-        };
-        let of_type = ParameterType { element, element_name, ..ParameterType::new::<(), ()>(kind) };
-        Self::new(name, of_type, Source::Launch).mismatch(expected)
-    }
-
     /// A parameter that a launch passes, of a type that is known only at run time.
     pub(crate) fn untyped(name: &'static str, of_type: ParameterType) -> Self {
         Self::new(name, of_type, Source::Launch)
@@ -205,15 +181,18 @@ impl Declared {
     /// `answer` is the type that the kernel answers with, if it is a service.
     fn compare(&self, compiled: Compiled<'_>, answer: Element) -> Result<(), String> {
         let name = self.name;
-        let ParameterType { kind, element, .. } = self.of_type;
+        let ParameterType { kind, element, element_name, .. } = self.of_type;
         // The host never reads an item's state, so it need not declare that.
         if kind != compiled.kind || !(kind == Self::ITEM || element.matches(compiled.element)) {
-            return Err(self.mismatch(compiled) + compiled.element.remedy());
+            let declared = spell(kind, element.describe(element_name));
+            let remedy = compiled.element.remedy();
+            return Err(format!("`{name}` is {declared}, but the kernel takes {compiled}{remedy}"));
         }
         match self.answer {
             Some((expected, type_name)) if !expected.matches(answer) => {
                 let expected = expected.describe(type_name);
                 let remedy = answer.remedy();
+                let answer = answer.rust_name();
                 Err(format!("`{name}` expects {expected}, but the kernel answers {answer}{remedy}"))
             }
             _ => Ok(()),
