@@ -106,7 +106,7 @@ impl Module {
     /// Finds a `__global__` function, and says what its symbol cannot.
     ///
     /// - `parameters`: its C++ parameter list, such as "const float* x, int n". An `extern "C"` kernel
-    ///   needs it to take Python numbers, and to have its arrays' types checked.
+    ///   from `load` needs it to take Python numbers, and to have its arrays' types checked.
     /// - `waits`: it may spin until another kernel, the host or one of its own blocks acts.
     /// - `cooperative`: it calls `grid.sync()`.
     /// - `dependent`: it calls `cudaGridDependencySynchronize`.

@@ -148,18 +148,43 @@ def test_a_mangled_symbol_gives_a_foreign_kernels_types(foreign):
         scale.plan(ONE_WARP)(array([1], "int32"), 3, 1)
 
 
-def test_an_extern_c_kernel_needs_typed_values_or_a_parameter_list(extras):
+def test_the_compiler_gives_an_extern_c_kernels_types():
+    module = gpu_sync.compile("""
+        typedef float real;
+        #define INDEX size_t
+        extern "C" {
+        __global__ void nothing() {}
+        __global__ void store(real* __restrict__ x, INDEX at, real value) { x[at] = value; }
+        }  // No newline follows.""")
+    assert module.nothing.parameters == []
+    assert module.store.parameters == ["float*", "uint64_t", "float"]
+    store = module.store.plan(Blocks(1, 1))
     x = array([1, 2])
-    untyped = extras.add_bias.plan(Blocks(1, 2))
-    untyped(x, None, np.float32(10)).wait()
-    with pytest.raises(ArgumentError, match="Pass a NumPy scalar"):
-        untyped(x, None, 10)
+    store(x, 1, 5).wait()
+    assert x.tolist() == [1, 5]
+    with pytest.raises(ArgumentError, match="is an array of double, but the kernel takes float"):
+        store(array([1, 2], "float64"), 1, 5)
 
+
+def test_a_kernel_of_unknown_types_needs_typed_values():
+    source = 'namespace ops { extern "C" __global__ void store(float* x, float y) { *x = y; } }'
+    store = gpu_sync.compile(source).store.plan(Blocks(1, 1))
+    x = array([1])
+    store(x, np.float32(10)).wait()
+    assert x.tolist() == [10]
+    with pytest.raises(ArgumentError, match="Pass a NumPy scalar"):
+        store(x, 10)
+
+
+def test_a_parameter_list_gives_names_and_must_suit_the_kernel(extras):
+    x = array([1, 2])
     typed = extras.foreign("add_bias", "float* x, const float* bias, float fallback").plan(
         Blocks(1, 2)
     )
     typed(x, None, 100).wait()
-    assert x.tolist() == [111, 112]
+    assert x.tolist() == [101, 102]
+    with pytest.raises(ArgumentError, match="`fallback` is int32_t, but the kernel takes float"):
+        extras.foreign("add_bias", "float* x, const float* bias, int fallback")
     with pytest.raises(ArgumentError, match=r"`bias` is an array of double"):
         typed(x, array([1, 2], "float64"), 0)
     with pytest.raises(ArgumentError, match="it has 1 parameters, but the kernel takes 3"):

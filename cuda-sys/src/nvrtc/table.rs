@@ -7,6 +7,7 @@ function_table! {
         nvrtcCreateProgram: PFN_nvrtcCreateProgram = 0,
         nvrtcDestroyProgram: PFN_nvrtcDestroyProgram = 0,
         nvrtcGetErrorString: PFN_nvrtcGetErrorString = 0,
+        nvrtcGetLoweredName: PFN_nvrtcGetLoweredName = 0,
         nvrtcGetPTX: PFN_nvrtcGetPTX = 0,
         nvrtcGetPTXSize: PFN_nvrtcGetPTXSize = 0,
         nvrtcGetProgramLog: PFN_nvrtcGetProgramLog = 0,

@@ -53,6 +53,13 @@ pub type PFN_nvrtcDestroyProgram =
     ::core::option::Option<unsafe extern "C" fn(arg1: *mut *mut _nvrtcProgram) -> nvrtcResult>;
 pub type PFN_nvrtcGetErrorString =
     ::core::option::Option<unsafe extern "C" fn(arg1: nvrtcResult) -> *const ::core::ffi::c_char>;
+pub type PFN_nvrtcGetLoweredName = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: *mut _nvrtcProgram,
+        arg2: *const ::core::ffi::c_char,
+        arg3: *mut *const ::core::ffi::c_char,
+    ) -> nvrtcResult,
+>;
 pub type PFN_nvrtcGetPTX = ::core::option::Option<
     unsafe extern "C" fn(arg1: *mut _nvrtcProgram, arg2: *mut ::core::ffi::c_char) -> nvrtcResult,
 >;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod cache;
+mod extern_c;
 mod includes;
 
 use std::path::{self, Path, PathBuf};
@@ -69,7 +70,7 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ptx {
-    /// The PTX, with its source lines.
+    /// The PTX, with its source lines, and with the types of `extern "C"` kernels in comments.
     pub text: String,
     /// The compiler's warnings, if any.
     pub warnings: String,
@@ -249,8 +250,9 @@ impl Program {
         let mut options = options.to_vec();
         options.extend(folders.map(|folder| format!("-I{}", folder.display())));
         options.push("--pre-include=nvrtc_prelude.h".into());
-        let (text, warnings) =
-            compiler.compile(&Input { file, source, options: &options, instances })?;
+        let input = Input { file, source, options: &options, instances };
+        let (mut text, warnings) = compiler.compile(&input)?;
+        text.extend(extern_c::note_types(compiler, &input, &text));
         Ok(Ptx { text: self.mark_system_headers(text), warnings, was_cached: false })
     }
 

@@ -61,6 +61,29 @@ impl Compiler {
 
     /// Returns the PTX and the warnings.
     pub(crate) fn compile(&self, input: &Input<'_>) -> Result<(String, String)> {
+        let (program, warnings) = self.run(input)?;
+        let ptx = program.text(function!(self, nvrtcGetPTXSize), function!(self, nvrtcGetPTX))?;
+        Ok((ptx, warnings))
+    }
+
+    /// Returns the symbol of each instance.
+    pub(crate) fn mangle(&self, input: &Input<'_>) -> Result<Vec<String>> {
+        let (program, _) = self.run(input)?;
+        let symbol_of = |instance: &String| {
+            let instance = CString::new(instance.as_str()).unwrap_or_default();
+            let mut symbol = ptr::null();
+            // SAFETY: the program is compiled, `instance` is a C string, and `symbol` is writable.
+            self.check(unsafe {
+                function!(self, nvrtcGetLoweredName)(program.1, instance.as_ptr(), &mut symbol)
+            })?;
+            // SAFETY: the call succeeded, so this is a C string that lasts as long as the program.
+            Ok(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into())
+        };
+        input.instances.iter().map(symbol_of).collect()
+    }
+
+    /// Returns the compiled program and the warnings.
+    fn run(&self, input: &Input<'_>) -> Result<(RawProgram<'_>, String)> {
         let failure = |log| Error::Compile { file: input.file.into(), log };
         let c_string = |text: &str| {
             CString::new(text).map_err(|_| failure("its text, name or options hold a NUL".into()))
@@ -104,10 +127,7 @@ impl Compiler {
             .text(function!(self, nvrtcGetProgramLogSize), function!(self, nvrtcGetProgramLog))?;
         let log = log.trim_end().to_owned();
         match self.check(compiled) {
-            Ok(()) => Ok((
-                program.text(function!(self, nvrtcGetPTXSize), function!(self, nvrtcGetPTX))?,
-                log,
-            )),
+            Ok(()) => Ok((program, log)),
             Err(error) if log.is_empty() => Err(error),
             // The device headers use this to name the line of each wait.
             Err(_) if self.version < (12, 9) && log.contains("__builtin_FILE") => {

@@ -97,7 +97,8 @@ impl Kernel {
     /// waiters.
     ///
     /// With no `parameters`, they are read from the symbol. An `extern "C"` symbol has no types, so
-    /// each parameter then takes any value of its size, or any memory if that size is 8.
+    /// unless a `Program` compiled it, each parameter then takes any value of its size, or any
+    /// memory if that size is 8.
     ///
     /// ```
     /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open_foreign()?;

@@ -28,6 +28,8 @@ use self::format::CheckedImage;
 pub use self::global::Global;
 pub use self::image::Image;
 pub(crate) use self::layout::Layout;
+#[cfg(feature = "nvrtc")]
+pub(crate) use self::name::TYPE_NOTE;
 pub(crate) use self::name::{Name, choose};
 use self::printf_callers::PrintfCallers;
 use self::rewritten::Rewritten;
@@ -267,7 +269,7 @@ impl Module {
                 if let Some(name) = symbol.strip_prefix(abi::KERNEL_PREFIX) {
                     module.entries.insert(name.into(), module.load_entry(&current, name, raw)?);
                 } else {
-                    module.foreign.push((Name::of(symbol), raw));
+                    module.foreign.push((module.rewritten.name_of(symbol), raw));
                 }
             }
             module.foreign.sort_by(|(left, _), (right, _)| left.signature.cmp(&right.signature));

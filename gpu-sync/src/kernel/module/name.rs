@@ -1,5 +1,7 @@
 //! Matches the C++ names that people write against mangled symbols.
 
+use std::collections::BTreeMap;
+
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// The most kernels that a message lists.
@@ -22,13 +24,27 @@ const ALIASES: [(&str, &[&str]); 13] = [
     ("size_t", &["unsigned", "long"]),
 ];
 
+/// Starts a comment in PTX. There follow the symbol of an `extern "C"` kernel, and that of a template
+/// whose one argument is the kernel's type.
+pub(crate) const TYPE_NOTE: &str = "// gpu-sync: the type of ";
+
+/// The parameter list that each [`TYPE_NOTE`] gives, by the kernel's symbol.
+pub(super) fn noted_parameters(ptx: &str) -> BTreeMap<String, String> {
+    let read = |line: &str| {
+        let (kernel, instance) = line.strip_prefix(TYPE_NOTE)?.split_once(' ')?;
+        let instance = Name::of(instance.into()).plain;
+        Some((kernel.into(), instance.get(instance.find('(')?..=instance.rfind(')')?)?.into()))
+    };
+    ptx.lines().filter_map(read).collect()
+}
+
 /// The names of a foreign kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Name {
     pub(super) symbol: String,
     /// With its namespaces and template arguments: `ops::scale<float, 4>`.
     pub(crate) plain: String,
-    /// `plain`, and then its parameters unless it is `extern "C"`.
+    /// `plain`, and then its parameters if those are known.
     pub(super) signature: String,
 }
 
@@ -252,6 +268,15 @@ mod tests {
         assert_eq!(names()[0].parameters(), [vec!["float", "*"], vec!["float", "*"], vec!["int"]]);
         assert_eq!(Name::of("_Z1k4PairIifEj".into()).parameters().len(), 2);
         assert!(names()[4].parameters().is_empty());
+    }
+
+    #[test]
+    fn a_note_gives_a_parameter_list_unless_it_is_malformed() {
+        let notes = ["f _Z1tIFvPKfmEEvv", "g _Z1tIFvvEEvv", "h", "i )(", "j _Z"];
+        let ptx = String::from_iter(notes.map(|note| format!("{TYPE_NOTE}{note}\n")));
+        let expected = [("f", "(float const*, unsigned long)"), ("g", "()")];
+        let expected = expected.map(|(kernel, list)| (kernel.into(), list.into()));
+        assert_eq!(noted_parameters(&ptx), expected.into());
     }
 
     #[test]

@@ -1,19 +1,20 @@
-//! What rewriting has added to an image: a manifest of each kernel's spin loops, and a copy of the
-//! kernel in which they have deadlines.
+//! What gpu-sync has added to an image: a manifest of each kernel's spin loops, a copy of the kernel
+//! in which they have deadlines, and the types of `extern "C"` kernels.
 
 use std::collections::BTreeMap;
 
 use gpu_sync_ptx::rewrite::{self, MANIFEST_PREFIX, Manifest};
 
-use super::{Layout, Loaded};
+use super::{Layout, Loaded, Name, name};
 use crate::driver::{Current, RawFunction};
 use crate::error::{Result, SpinLoops};
 
-/// Both maps are by the symbol of the kernel as it was compiled.
+/// The maps are by the symbol of the kernel as it was compiled.
 #[derive(Debug, Default)]
 pub(super) struct Rewritten {
     pub(super) copies: BTreeMap<String, RawFunction>,
     manifests: BTreeMap<String, Manifest>,
+    parameter_lists: BTreeMap<String, String>,
     /// Why a kernel with no manifest may have spin loops all the same.
     why_not_searched: Option<String>,
 }
@@ -29,12 +30,22 @@ impl Rewritten {
 
     /// Also gives the text to append. If the PTX cannot be parsed, the driver still has the last word.
     pub(super) fn of_ptx(ptx: &str) -> (String, Self) {
+        let parameter_lists = name::noted_parameters(ptx);
         match ptx.parse() {
-            Ok(module) => (rewrite::bound_waits(&module).appendix, Self::default()),
+            Ok(module) => (
+                rewrite::bound_waits(&module).appendix,
+                Self { parameter_lists, ..Self::default() },
+            ),
             Err(error) => {
                 (String::new(), Self::not_searched(format!("its PTX cannot be parsed: {error}")))
             }
         }
+    }
+
+    pub(super) fn name_of(&self, symbol: String) -> Name {
+        let mut name = Name::of(symbol);
+        name.signature.extend(self.parameter_lists.get(&name.symbol).map(String::as_str));
+        name
     }
 
     pub(super) fn spin_loops(&self, symbol: &str, raw: &RawFunction, layout: &Layout) -> SpinLoops {
