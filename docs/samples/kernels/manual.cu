@@ -35,6 +35,10 @@ __device__ void scale(T, Span<T>) {}
 
 #include "device-header/kernels.cuh"
 
+#if __CUDA_ARCH__ >= 900 && __has_include(<cuda/ptx>)
+#include "device-header/tma.cuh"
+#endif
+
 __device__ void reduce(Grid& grid, double a, double b, float error, uint32_t count) {
 #include "device-header/all-reduces.cuh"
 #include "device-header/in-two-halves.cuh"
