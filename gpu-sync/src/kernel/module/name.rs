@@ -94,13 +94,17 @@ pub(crate) fn choose<'a>(
     names: impl Iterator<Item = &'a Name> + Clone,
     wanted: &str,
 ) -> Result<usize, String> {
-    let matching: Vec<_> =
-        names.clone().enumerate().filter(|(_, name)| name.matches(wanted)).collect();
-    let mut exact = matching.clone();
-    exact.retain(|(_, name)| name.plain == wanted || name.signature == wanted);
-    match (&matching[..], &exact[..]) {
-        ([], _) => Err(describe_miss(names, wanted)),
-        ([(index, _)], _) | (_, [(index, _)]) => Ok(*index),
+    let find = |test: &dyn Fn(&Name) -> bool| {
+        Vec::from_iter(names.clone().enumerate().filter(|(_, name)| test(name)))
+    };
+    // This comes first, since matching takes each name apart.
+    if let [(index, _)] = find(&|name| name.plain == wanted || name.signature == wanted)[..] {
+        return Ok(index);
+    }
+    let matching = find(&|name| name.matches(wanted));
+    match matching[..] {
+        [] => Err(describe_miss(names, wanted)),
+        [(index, _)] => Ok(index),
         _ => Err(format!(
             "`{wanted}` could be any of {}. Give its parameters too, or its symbol",
             list(matching.iter().map(|&(_, name)| name))
