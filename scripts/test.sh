@@ -55,7 +55,9 @@ test_all() {
 test_as_turing() (
   use_test_tools
   export GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing
-  doc_test "${documented[@]}" && cargo_test "${kernels[@]}" --tests
+  local status=0
+  doc_test "${documented[@]}" || status=$?
+  cargo_test "${kernels[@]}" --tests && return "$status"
 )
 
 # test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
