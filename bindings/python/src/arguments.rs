@@ -175,13 +175,15 @@ impl Launch {
         if object.is_none() {
             return Ok(Converted::Null);
         }
-        if let Some(protocols) = Protocols::known(object) {
+        // A struct's bytes may well be in a NumPy array.
+        let is_struct = is_value && element.class() == Class::Other && !parameter.may_be_pointer();
+        if let Some(protocols) = Protocols::known(object).filter(|_| !is_struct) {
             return self.convert_array(kernel, object, protocols, element);
         }
         if let Some(handle) = handle_of(object)? {
             return Ok(Converted::Primitive(handle));
         }
-        match Protocols::of(object) {
+        match Protocols::of(object).filter(|_| !is_struct) {
             Some(protocols) => self.convert_array(kernel, object, protocols, element),
             None if is_value => value(element),
             None => Err(PyTypeError::new_err(format!(

@@ -54,7 +54,10 @@ pub(crate) fn to_bytes(value: &Bound<'_, PyAny>, element: Element) -> PyResult<B
         Class::Signed | Class::Unsigned if size <= 16 => {
             let number = match value.extract::<i64>() {
                 Ok(number) => number.into(),
-                Err(_) => value.extract::<i128>()?,
+                // NumPy's `bool` is no integer.
+                Err(_) => value
+                    .extract::<bool>()
+                    .map_or_else(|_| value.extract(), |flag| Ok(i128::from(flag)))?,
             };
             let is_signed = element.class() == Class::Signed;
             let excess = number.checked_shr(8 * size as u32 - u32::from(is_signed));
@@ -78,12 +81,18 @@ pub(crate) fn to_bytes(value: &Bound<'_, PyAny>, element: Element) -> PyResult<B
         }
         _ if value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>() => {
             Err(PyTypeError::new_err(format!(
-                "the kernel takes {size} bytes of a type that is not known to be a number. Pass a \
-                 NumPy scalar or bytes, or give a foreign kernel's parameter list"
+                "the kernel takes a value of size {size} that is not known to be a number. Pass a NumPy scalar or \
+                 bytes, or give a foreign kernel's parameter list with a number in its place"
             )))
         }
         _ => {
-            let bytes = PyMemoryView::from(value)?.call_method0("tobytes")?;
+            let no_buffer = |_| {
+                let class = value.get_type();
+                PyTypeError::new_err(format!(
+                    "the kernel takes a struct's bytes, and not a {class}"
+                ))
+            };
+            let bytes = PyMemoryView::from(value).map_err(no_buffer)?.call_method0("tobytes")?;
             match bytes.cast::<PyBytes>()?.as_bytes() {
                 bytes if bytes.len() == size => Ok(bytes.into()),
                 bytes => Err(PyValueError::new_err(format!(

@@ -166,9 +166,26 @@ def test_the_compiler_gives_an_extern_c_kernels_types():
         store(array([1, 2], "float64"), 1, 5)
 
 
-def test_a_kernel_of_unknown_types_needs_typed_values():
+def test_vectors_flags_and_characters_reach_a_foreign_kernel():
+    module = gpu_sync.compile("""
+        __global__ void store(float4* x, float2 pair, bool flag, char letter) {
+          *x = make_float4(pair.x, pair.y, flag, letter);
+        }""")
+    store = module.store.plan(Blocks(1, 1))
+    x = array([0] * 5)
+    pair = np.array([1, 2], "float32")
+    store(x, pair, np.True_, 65).wait()
+    assert x.tolist() == [1, 2, 1, 65, 0]
+    with pytest.raises(ArgumentError, match="not aligned to 16 bytes"):
+        store(x[1:], pair, True, 65)
+    with pytest.raises(ArgumentError, match="a struct's bytes, and not a <class 'tuple'>"):
+        store(x, (1, 2), True, 65)
+
+
+@pytest.mark.parametrize("namesake", ["", "__device__ void store(int*, int) {}"])
+def test_a_kernel_of_unknown_types_needs_typed_values(namesake):
     source = 'namespace ops { extern "C" __global__ void store(float* x, float y) { *x = y; } }'
-    store = gpu_sync.compile(source).store.plan(Blocks(1, 1))
+    store = gpu_sync.compile(source + namesake).store.plan(Blocks(1, 1))
     x = array([1])
     store(x, np.float32(10)).wait()
     assert x.tolist() == [10]

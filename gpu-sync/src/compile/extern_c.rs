@@ -7,7 +7,7 @@ use crate::driver::nvrtc::{Compiler, Input};
 use crate::kernel::module::TYPE_NOTE;
 
 /// Returns a comment for each such kernel in `ptx`, which is what `input` compiled to. Gives `None`
-/// if there is none, or if one is in a namespace, where its symbol does not name it.
+/// if there is none, or if the symbol of one is not its name: it is in a namespace, or overloaded.
 pub(super) fn note_types(compiler: &Compiler, input: &Input<'_>, ptx: &str) -> Option<String> {
     let module: Module = ptx.parse().ok()?;
     let symbols = module.functions().filter(|function| function.is_kernel);
@@ -19,10 +19,13 @@ pub(super) fn note_types(compiler: &Compiler, input: &Input<'_>, ptx: &str) -> O
     // The symbol of a template's instance spells out its argument.
     let source =
         format!("{}\n\ntemplate <class> __global__ void gpu_sync_type_of() {{}}", input.source);
-    let instance = |kernel| format!("gpu_sync_type_of<decltype(::{kernel})>");
-    let instances = Vec::from_iter(kernels.iter().map(instance));
+    let ask = |kernel| [format!("::{kernel}"), format!("gpu_sync_type_of<decltype(::{kernel})>")];
+    let instances = Vec::from_iter(kernels.iter().flat_map(ask));
     let options = [input.options, &["-fdevice-syntax-only".into()]].concat();
     let probe = Input { source: &source, options: &options, instances: &instances, ..*input };
-    let notes = kernels.iter().zip(compiler.mangle(&probe).ok()?);
-    Some(notes.map(|(kernel, instance)| format!("\n{TYPE_NOTE}{kernel} {instance}\n")).collect())
+    let symbols = compiler.mangle(&probe).ok()?;
+    let note = |(kernel, [symbol, instance]): (&&str, &[String; 2])| {
+        (kernel == symbol).then(|| format!("\n{TYPE_NOTE}{kernel} {instance}\n"))
+    };
+    kernels.iter().zip(symbols.as_chunks().0).map(note).collect()
 }

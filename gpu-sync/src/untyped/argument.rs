@@ -170,14 +170,8 @@ impl<'a> Argument<'a> {
 
     /// Checks it against a kernel's parameter.
     #[inline]
-    pub(super) fn check(
-        self,
-        parameter: &Parameter,
-        is_foreign: bool,
-    ) -> Result<Checked<'a>, String> {
-        // A parameter of a pointer's size, whose type the symbol does not give, may be a pointer.
-        let may_be_pointer = is_foreign
-            && (parameter.kind, parameter.element) == (Kind::Value, Element::new(Class::Other, 8));
+    pub(super) fn check(self, parameter: &Parameter) -> Result<Checked<'a>, String> {
+        let may_be_pointer = parameter.may_be_pointer();
         let (kind, element) = match self.content {
             Content::Null | Content::Memory(_) if may_be_pointer => {
                 (Kind::PointerMut, Element::VOID)

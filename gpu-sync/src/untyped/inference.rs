@@ -8,16 +8,22 @@ use crate::error::{Error, Result};
 pub(super) fn parameters(sizes: &[usize], types: Option<&str>) -> Vec<Parameter> {
     // A symbol may show a parameter pack as one parameter, and its types are then of no use.
     let types = types.map(split).filter(|types| types.len() == sizes.len()).unwrap_or_default();
-    let parameter = |(index, size)| {
-        let (kind, element) = describe(types.get(index).copied().unwrap_or_default());
-        Parameter::numbered(index, kind, element).sized(Some(size))
+    let parameter = |(index, &size)| {
+        let spelling: &str = types.get(index).copied().unwrap_or_default();
+        let (kind, mut element) = describe(spelling);
+        if (kind, element) == (Kind::Value, Element::VOID) {
+            element = Element::new(Class::Other, size);
+        }
+        let parameter = Parameter::numbered(index, kind, element).multiple_of(alignment(spelling));
+        Parameter { is_opaque: spelling.is_empty(), ..parameter }
     };
     sizes.iter().enumerate().map(parameter).collect()
 }
 
 impl Parameter {
     /// Describes a [foreign kernel's](super::Kernel::foreign) parameters, given its C++ parameter
-    /// list. Each needs a name. A type that is not a number, or a pointer to one, is not checked.
+    /// list. Each needs a name. A type that is not a number, or a pointer to one, is taken from the
+    /// kernel's symbol, if that has it. A `void*` takes any memory.
     ///
     /// ```
     /// use gpu_sync::untyped::{Element, Kind, Parameter};
@@ -36,15 +42,20 @@ impl Parameter {
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
         let parse = |declaration: &str| {
             let declaration = declaration.trim();
-            let spelling = declaration
+            let (declarator, bounds) = declaration.split_once('[').unzip();
+            let declarator = declarator.unwrap_or(declaration).trim_end();
+            let spelling = declarator
                 .trim_end_matches(|letter: char| letter.is_alphanumeric() || letter == '_');
-            let name = &declaration[spelling.len()..];
+            let name = &declarator[spelling.len()..];
             if name.is_empty() || spelling.is_empty() || number(name).is_some() {
                 let reason = format!("`{declaration}` is not a type and then a name");
                 return Err(Error::Invalid { what: "parameter list", reason });
             }
-            let (kind, element) = describe(spelling);
-            Ok(Self::new(name, kind, element))
+            let spelling = [spelling, bounds.map_or("", |_| "*")].concat();
+            let (kind, element) = describe(&spelling);
+            let is_void = spelling.split([' ', '*']).any(|word| word == "void");
+            let parameter = Self::new(name, kind, element).multiple_of(alignment(&spelling));
+            Ok(Self { is_opaque: element == Element::VOID && !is_void, ..parameter })
         };
         if list.trim().is_empty() {
             Ok(Vec::new())
@@ -53,12 +64,15 @@ impl Parameter {
         }
     }
 
-    /// Gives a value of an unknown type the size that the kernel takes.
-    pub(super) fn sized(self, size: Option<&usize>) -> Self {
-        match (self.kind, self.element, size) {
-            (Kind::Value, Element::VOID, Some(&size)) => {
-                Self { element: Element::new(Class::Other, size), ..self }
+    /// Adds what the kernel's symbol says of the same parameter.
+    pub(super) fn completed_by(self, inferred: Self) -> Self {
+        let multiple_of = self.multiple_of.max(inferred.multiple_of);
+        match (self.is_opaque, self.kind) {
+            (true, Kind::Value) => Self { name: self.name, multiple_of, ..inferred },
+            (true, _) if inferred.kind.is_pointer() => {
+                Self { element: inferred.element, multiple_of, ..self }
             }
+            _ if self.kind.is_pointer() => Self { multiple_of, ..self },
             _ => self,
         }
     }
@@ -78,7 +92,8 @@ fn split(list: &str) -> Vec<&str> {
 fn describe(spelling: &str) -> (Kind, Element) {
     let Some((target, _)) = spelling.rsplit_once('*').filter(|(_, after)| !after.contains('>'))
     else {
-        return (Kind::Value, number(spelling).unwrap_or(Element::VOID));
+        let character = (spelling.trim() == "char").then(Element::of::<std::ffi::c_char>);
+        return (Kind::Value, number(spelling).or(character).unwrap_or(Element::VOID));
     };
     // Earlier qualifiers are of an inner pointer's target, and those in brackets of another type.
     let outermost = target.rsplit('*').next().unwrap_or(target);
@@ -92,6 +107,32 @@ fn describe(spelling: &str) -> (Kind, Element) {
         _ => Kind::PointerMut,
     };
     (kind, number(target).unwrap_or(Element::VOID))
+}
+
+/// What a pointer to pointers, or to one of CUDA's vector types, must be a multiple of. Such a pointer
+/// takes arrays of any type, since kernels often use one only for its wide loads.
+fn alignment(spelling: &str) -> u32 {
+    let Some((target, _)) = spelling.rsplit_once('*') else { return 1 };
+    let words = Vec::from_iter(target.split_whitespace().filter(|word| !is_qualifier(word)));
+    let [name] = words[..] else { return 1 };
+    if name.ends_with('*') {
+        return 8;
+    }
+    let Some((scalar, lanes)) = name.split_at_checked(name.len() - 1) else { return 1 };
+    let size = match scalar.strip_prefix('u').unwrap_or(scalar) {
+        "char" => 1,
+        "short" | "half" | "__half" | "__nv_bfloat16" => 2,
+        "int" | "float" => 4,
+        "longlong" | "double" => 8,
+        "long" => size_of::<std::ffi::c_long>() as u32,
+        _ => return 1,
+    };
+    match lanes {
+        "1" | "3" => size,
+        "2" => 2 * size,
+        "4" => (4 * size).min(16),
+        _ => 1,
+    }
 }
 
 fn is_qualifier(word: &&str) -> bool {
@@ -151,6 +192,27 @@ mod tests {
             (Kind::PointerMut, Element::VOID),
         ];
         assert_eq!(inferred(&[8; 5], Some(types)), expected);
+    }
+
+    #[test]
+    fn pointers_to_vectors_and_to_pointers_must_be_aligned() {
+        let types = "float4 const*, uchar2*, int3*, double4*, __half2*, void**, float4, Point4*";
+        let all = parameters(&[8; 8], Some(types));
+        let multiples = Vec::from_iter(all.iter().map(|parameter| parameter.multiple_of));
+        assert_eq!(multiples, [16, 2, 4, 16, 4, 8, 1, 1]);
+    }
+
+    #[test]
+    fn the_symbol_resolves_the_names_in_a_list() {
+        let list = "volatile real* a, Pointer b, Pair c, void* d, const int e[], char f";
+        let inferred =
+            parameters(&[8, 8, 8, 8, 8, 1], Some("float*, int*, Pair, float4*, int*, char"));
+        let given = Parameter::parse_list(list).unwrap().into_iter().zip(inferred);
+        let all = Vec::from_iter(given.map(|(given, inferred)| given.completed_by(inferred)));
+        let expected = ["volatile float*", "int32_t*", "8-byte type", "void*", "const int32_t*"];
+        assert_eq!(Vec::from_iter(all[..5].iter().map(Parameter::to_string)), expected);
+        assert_eq!((all[3].multiple_of, all[5].element), (16, Element::of::<std::ffi::c_char>()));
+        assert!(!all[2].may_be_pointer() && parameters(&[8], None)[0].may_be_pointer());
     }
 
     #[test]

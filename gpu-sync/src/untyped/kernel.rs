@@ -131,12 +131,15 @@ impl Kernel {
             let reason = "it is a GPU_SYNC_KERNEL, whose image describes it".into();
             return Err(Error::Declaration { kernel, reason });
         };
+        let inferred = inference::parameters(&sizes, types);
         let parameters = match parameters {
             Some(given) => {
-                let given = given.iter().enumerate();
-                given.map(|(index, parameter)| parameter.sized(sizes.get(index))).collect()
+                let complete = |(index, &given): (usize, &Parameter)| {
+                    inferred.get(index).map_or(given, |&inferred| given.completed_by(inferred))
+                };
+                given.iter().enumerate().map(complete).collect()
             }
-            None => inference::parameters(&sizes, types),
+            None => inferred,
         };
         let declaration = ForeignDeclaration {
             kernel,
@@ -201,10 +204,6 @@ impl Kernel {
     /// The registers that each thread uses.
     pub fn registers(&self) -> u32 {
         self.0.function.traits.registers_per_thread
-    }
-
-    pub(super) fn is_foreign(&self) -> bool {
-        self.0.function.layout.is_foreign
     }
 
     /// Checks everything about a launch on `stream` but its arguments.

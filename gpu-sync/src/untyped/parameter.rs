@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::base::abi::TypeClass;
+use crate::driver::Address;
 use crate::kernel::module::Declared;
 use crate::kernel::pointer::VolatilePointer;
 use crate::primitives::atomic::{Atomic, Counter, DeviceWord, HostWord};
@@ -197,13 +198,16 @@ pub struct Parameter {
     pub(super) kind: Kind,
     pub(super) element: Element,
     pub(super) multiple_of: u64,
+    /// Its type, or the type that it points at, is only a name, which may be a typedef's.
+    pub(super) is_opaque: bool,
 }
 
 impl Parameter {
     /// Describes a parameter of a [foreign kernel](super::Kernel::foreign). `name` is for messages.
     /// A value whose element is [`VOID`](Element::VOID) has whatever size the kernel takes.
     pub fn new(name: &str, kind: Kind, element: Element) -> Self {
-        Self { name: intern(name), kind, element, multiple_of: 1 }
+        let is_opaque = (kind, element) == (Kind::Value, Element::VOID);
+        Self { name: intern(name), kind, element, multiple_of: 1, is_opaque }
     }
 
     /// One whose name the image does not record. `index` counts arguments from 0.
@@ -231,6 +235,11 @@ impl Parameter {
     /// The type of the value, or of the elements.
     pub fn element(&self) -> Element {
         self.element
+    }
+
+    /// Whether it is a value of a pointer's size and of an unknown type. It then takes memory too.
+    pub fn may_be_pointer(&self) -> bool {
+        self.is_opaque && self.kind == Kind::Value && self.element.size == size_of::<Address>()
     }
 
     /// What a declaration of it would give to the loader.

@@ -172,9 +172,8 @@ impl Plan {
 
     fn check<'a>(&self, arguments: &[Argument<'a>]) -> Result<SmallVec<[Checked<'a>; 8]>> {
         self.kernel.check_count(arguments.len())?;
-        let is_foreign = self.kernel.is_foreign();
         let pairs = iter::zip(arguments, self.kernel.parameters());
-        let checked = pairs.map(|(argument, parameter)| argument.check(parameter, is_foreign));
+        let checked = pairs.map(|(argument, parameter)| argument.check(parameter));
         checked
             .collect::<Result<_, _>>()
             .map_err(|reason| Error::Declaration { kernel: self.kernel.name(), reason })

@@ -33,7 +33,8 @@ pub(super) fn noted_parameters(ptx: &str) -> BTreeMap<String, String> {
     let read = |line: &str| {
         let (kernel, instance) = line.strip_prefix(TYPE_NOTE)?.split_once(' ')?;
         let instance = Name::of(instance.into()).plain;
-        Some((kernel.into(), instance.get(instance.find('(')?..=instance.rfind(')')?)?.into()))
+        let list = &instance[instance.find('(')?..];
+        Some((kernel.into(), list[..=list.rfind(')')?].into()))
     };
     ptx.lines().filter_map(read).collect()
 }
