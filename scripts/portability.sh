@@ -103,7 +103,6 @@ dev_portability() {
   local folder=target/portability sysroot
   rm -rf "$folder"
   mkdir -p "$folder"/{headers,kernels,oldest}
-  attempt "the tests, on the Turing-like simulator" test_as_turing
   attempt "each header by itself, for ${header_architectures[*]/#/sm_}" \
     compile_headers "$folder/headers"
   attempt "every primitive, for sm_120" compile_primitives "$folder/kernels"
@@ -117,4 +116,5 @@ dev_portability() {
   else
     say "WINDOWS WAS NOT CHECKED: neither rustup nor micromamba could install $windows"
   fi
+  test_as_turing
 }

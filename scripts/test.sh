@@ -52,13 +52,12 @@ test_all() {
     attempt "Python tests" test_python
 }
 
-test_as_turing() (
+test_as_turing() {
   use_test_tools
-  export GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing
-  local status=0
-  doc_test "${documented[@]}" || status=$?
-  cargo_test "${kernels[@]}" --tests && return "$status"
-)
+  local -x GPU_SYNC_DEVICE=sim GPU_SYNC_SIM_PROFILE=turing
+  attempt "API reference on the Turing-like simulator" doc_test "${documented[@]}"
+  attempt "kernel tests on the Turing-like simulator" cargo_test "${kernels[@]}" --tests
+}
 
 # test_matching PACKAGE [FILTERS AND LIBTEST OPTIONS...]
 test_matching() {
