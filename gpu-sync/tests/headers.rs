@@ -30,10 +30,13 @@ enum Layer {
 /// `header` is relative to `include/gpu_sync`.
 fn layer_of(header: &str) -> Layer {
     match header.trim_end_matches(".cuh") {
-        "detail/abi" | "detail/common" | "detail/platform" | "operations" | "shape" | "site" => {
-            Layer::Base
-        }
-        "detail/platform_cluster" => Layer::Base,
+        "detail/abi"
+        | "detail/common"
+        | "detail/platform"
+        | "detail/platform_cluster"
+        | "operations"
+        | "shape"
+        | "site" => Layer::Base,
         "detail/rewriting" | "detail/cluster" | "detail/report" | "detail/census"
         | "detail/diagnosis" | "watch" => Layer::Waits,
         "grid" | "team" | "group" | "detail/context" | "detail/parameter" => Layer::Context,

@@ -24,8 +24,8 @@ const ALIASES: [(&str, &[&str]); 13] = [
     ("size_t", &["unsigned", "long"]),
 ];
 
-/// Starts a comment in PTX. There follow the symbol of an `extern "C"` kernel, and that of a template
-/// whose one argument is the kernel's type.
+/// Starts a PTX comment that gives an `extern "C"` kernel's type. The kernel's name follows, and then
+/// a mangled name that spells the type: for `f(float*)`, that of `gpu_sync_type_of<void(float*)>`.
 pub(crate) const TYPE_NOTE: &str = "// gpu-sync: the type of ";
 
 /// The parameter list that each [`TYPE_NOTE`] gives, by the kernel's symbol.
