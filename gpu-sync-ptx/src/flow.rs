@@ -106,9 +106,16 @@ impl<'a> Flow<'a> {
         };
         literal(node.instruction.operands.get(operand)).or_else(|| {
             let [register] = node.operands.get(operand)?[..] else { return None };
-            let [definer] = self.definers[register][..] else { return None };
-            let definition = self.nodes[definer].instruction;
-            literal(definition.operands.get(1)).filter(|_| definition.opcode == Opcode::Mov)
+            let value_of = |definer: usize| {
+                let definition = self.nodes[definer].instruction;
+                literal(definition.operands.get(1)).filter(|_| definition.opcode == Opcode::Mov)
+            };
+            match self.definers[register][..] {
+                [definer] => value_of(definer),
+                // Peeling a loop copies its definitions once.
+                [first, copy] => value_of(first).filter(|&value| value_of(copy) == Some(value)),
+                _ => None,
+            }
         })
     }
 }

@@ -50,3 +50,17 @@ fn inlining_is_limited_in_depth_and_in_size() {
     assert_left_alone(&chain(100, &nested), "too many to inline");
     assert_left_alone(&chain(40, &|call| call.repeat(2)), "too many to inline");
 }
+
+#[test]
+fn only_a_short_loop_of_aligned_barriers_right_behind_a_wait_is_peeled() {
+    let copies = |before: &str, barrier: &str, padding: usize| {
+        let padding = "add.u32 n, n, 0;".repeat(padding);
+        let pass = format!("{barrier} 0; {padding} brev.b32 n, n; setp.ne.u32 p, n, 0;");
+        let body = format!(".reg .b32 n; .reg .pred p; {before} turn: {pass} @p bra turn;");
+        rewrite(&format!(".entry k() {{ {body} }}")).appendix.matches("brev").count()
+    };
+    assert_eq!(copies(SPIN, "bar.sync", 0), 2);
+    assert_eq!(copies(SPIN, "bar.sync", 300), 1);
+    assert_eq!(copies(SPIN, "barrier.sync", 0), 1);
+    assert_eq!(copies(&format!("{SPIN} bar.sync 0;"), "bar.sync", 0), 1);
+}

@@ -377,7 +377,7 @@ fn is_static(variable: &Variable) -> bool {
     !matches!(variable.space, Space::Reg | Space::Local | Space::Param)
 }
 
-fn branch(guard: Option<Guard>, label: &str, line: u32) -> Instruction {
+pub(super) fn branch(guard: Option<Guard>, label: &str, line: u32) -> Instruction {
     Instruction {
         guard,
         opcode: Opcode::Bra,

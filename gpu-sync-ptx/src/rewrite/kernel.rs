@@ -9,7 +9,7 @@ use super::edits::Edits;
 use super::reducing_barrier::{self, ReducingBarriers};
 use super::{
     BOUNDED_PREFIX, MARKS_MACRO, Obstacle, PollSite, block_barrier, cluster, copy, early_return,
-    inline, named_barrier, warp,
+    inline, named_barrier, peel, warp,
 };
 use crate::flow::Flow;
 use crate::marker::{Marker, body_of};
@@ -59,6 +59,7 @@ pub(super) fn bounded_copy(
     if has_partial_barrier {
         named_barrier::lower(&mut flat)?;
     }
+    peel::peel_loops(&mut flat, search)?;
 
     let flow = &Flow::of(&flat.function);
     let body = body_of(flow);

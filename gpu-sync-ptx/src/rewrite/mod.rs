@@ -48,6 +48,7 @@ mod kernel;
 mod manifest;
 mod named_barrier;
 mod origin;
+mod peel;
 mod reducing_barrier;
 mod registers;
 mod warp;

@@ -18,7 +18,8 @@ pub(super) fn is_aligned(barrier: &Instruction) -> bool {
     barrier.opcode == Opcode::Bar || barrier.has("aligned")
 }
 
-/// Removes the device headers' own wait for the warp. Every lane must make the same number of them.
+/// Removes the `bar.warp.sync` that `platform.cuh` puts ahead of such a barrier, since the code below
+/// adds its own. A lane that ran both would be out of step with one at a user's barrier, which has one.
 pub(super) fn remove_headers_waits(flat: &mut Flat) -> Result<(), Obstacle> {
     flat.lower(|_, instruction, _| {
         let is_wait = instruction.opcode == Opcode::Bar

@@ -23,6 +23,8 @@ enum Step {
     Wait(u32),
     /// Each thread adds another's number, through shared memory.
     Rotate,
+    /// The same with `__syncthreads`' aligned barrier, in a loop that is peeled if it follows a wait.
+    AlignedRotate(u32),
     Shuffle,
     Vote,
     /// Two of the warps meet at a named barrier.
@@ -39,6 +41,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let leaf = prop_oneof![
         (0..96u32).prop_map(Step::Wait),
         Just(Step::Rotate),
+        (1..4u32).prop_map(Step::AlignedRotate),
         Just(Step::Shuffle),
         Just(Step::Vote),
         Just(Step::PairBarrier),
@@ -69,6 +72,7 @@ fn code_of(steps: &[Step], functions: &mut String) -> String {
         Step::Wait(thread) => wait(thread),
         Step::Rotate => "{ .reg .b32 row_at; mov.u32 row_at, row; mad.lo.u32 %a, %t, 4, row_at; st.shared.u32 [%a], %x; barrier.sync 0;
             add.u32 %a, %t, 37; rem.u32 %a, %a, 96; mad.lo.u32 %a, %a, 4, row_at; ld.shared.u32 %a, [%a]; add.u32 %x, %x, %a; barrier.sync 0; }".into(),
+        Step::AlignedRotate(times) => code_of(&[Step::Repeat(*times, vec![Step::Rotate])], functions).replace("barrier.sync", "bar.sync"),
         Step::Shuffle => "shfl.sync.bfly.b32 %a, %x, 5, 31, -1; mad.lo.u32 %x, %x, 3, %a;".into(),
         Step::Vote => "and.b32 %a, %x, 2; setp.eq.u32 %p, %a, 0; barrier.red.popc.u32 %a, 0, %p; add.u32 %x, %x, %a;".into(),
         Step::PairBarrier => "setp.ge.u32 %p, %t, 32; @%p barrier.sync 3, 64;".into(),
@@ -106,6 +110,9 @@ fn evaluate(steps: &[Step], numbers: &mut [u32; 96]) {
         let mut update = |new: &dyn Fn(usize) -> u32| *numbers = std::array::from_fn(new);
         match step {
             Step::Rotate => update(&|thread| old[thread].wrapping_add(old[(thread + 37) % 96])),
+            Step::AlignedRotate(times) => {
+                (0..*times).for_each(|_| evaluate(&[Step::Rotate], numbers))
+            }
             Step::Shuffle => {
                 update(&|thread| old[thread].wrapping_mul(3).wrapping_add(old[thread ^ 5]));
             }
