@@ -85,6 +85,7 @@ class Worker : PersistentLoop {
     uint32_t items_done;  // In this range.
     uint32_t range_length;
     uint32_t claimed_at;
+    uint32_t range_ns;  // How long the last range's items took.
     uint32_t polled_at;
     bool is_exiting;
     bool has_yielded;
@@ -113,6 +114,8 @@ class Worker : PersistentLoop {
     if (!state.has_yielded) ++range.next, ++state.items_done;
     state.has_item = range.next < range.end && !state.has_yielded && !must_exit();
     if (state.has_item) return;
+    // The atomics on either side of a range are not timed. They are slow when ranges are too short.
+    state.range_ns = platform::nanoseconds() - state.claimed_at;
 
     // If anything has failed, none of this range's items counts as done.
     if (has_failed()) {
@@ -149,21 +152,20 @@ class Worker : PersistentLoop {
   GPU_SYNC_INLINE bool claim_range() const {
     SharedState& state = shared();
     if (state.are_all_claimed) return false;
-    const uint32_t now = platform::nanoseconds();
-    const uint32_t last_took = now - state.claimed_at;
-    uint32_t length = last_took < kRangeNs       ? 2 * state.range_length
-                      : last_took < 4 * kRangeNs ? state.range_length
-                                                 : 1;
+    uint32_t length = state.range_ns < kRangeNs       ? 2 * state.range_length
+                      : state.range_ns < 4 * kRangeNs ? state.range_length
+                                                      : 1;
     // Ranges are short near the end, so that the blocks finish together.
     const bool is_ending = job.items - state.range.end < 4ull * length * job.slots;
     length = length == 0 || is_ending ? 1 : length < kMaxRangeLength ? length : kMaxRangeLength;
     state.range_length = length;
-    state.claimed_at = now;
 
     const uint64_t first = atomicAdd(&job.state->next_item, 0ull + length);
     state.are_all_claimed = first + length >= job.items;
     state.range = {first, state.are_all_claimed ? job.items : first + length, false};
-    return first < job.items;
+    if (first >= job.items) return false;
+    state.claimed_at = platform::nanoseconds();
+    return true;
   }
 
   // Whether the block must exit in the middle of a range: it is preempted, and either has a slot
