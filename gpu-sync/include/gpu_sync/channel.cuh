@@ -39,7 +39,7 @@ class Sender : detail::Ring<true> {
   // of a warp that call it together claim their slots together, which is much faster.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_send(const T& message, Deadline deadline = {},
                                                  Site site = Site::here()) {
-    return transfer_as_thread<T>([&](T& slot) { slot = message; }, deadline, site);
+    return send_as_thread(message, deadline, site);
   }
 
  private:
@@ -67,7 +67,7 @@ class Receiver : detail::Ring<false> {
   // Waits for a message, and copies it to `message`. Called by one thread, for itself.
   [[nodiscard]] GPU_SYNC_INLINE bool thread_receive(T& message, Deadline deadline = {},
                                                     Site site = Site::here()) {
-    return transfer_as_thread<const T>([&](const T& slot) { message = slot; }, deadline, site);
+    return receive_as_thread(message, deadline, site);
   }
 
  private:

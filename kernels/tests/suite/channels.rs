@@ -199,6 +199,31 @@ fn whole_warps_share_a_channel_of_any_capacity() -> Test {
 }
 
 #[test]
+fn a_few_threads_fill_and_drain_a_large_channel_lap_after_lap() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    for (capacity, threads) in [(705, 1), (1024, 2), (2403, 3)] {
+        let (sender, receiver) = stream.channel(capacity)?;
+        let config = Blocks::new(1).threads(threads).deadline(LONG);
+        let send = kernels.send_numbers.plan(stream, config)?;
+        let receive = kernels.log_numbers.plan(stream, config)?;
+        for messages in [capacity * 2 / 3, capacity, 150, capacity] {
+            let each = messages / threads;
+            let mut log = new_log(stream, messages)?;
+            send.launch(&sender, 0, each, 0, &mut stream.zeroed(threads as usize)?)?;
+            receive.launch(&receiver, 0, each, 0, &mut log)?;
+            assert_each_arrived_once_and_in_order(&entries(stream, &log)?, threads, each);
+        }
+        let one_more = kernels.log_numbers.plan(stream, one_thread().deadline(SHORT))?;
+        let outcome = one_more.launch(&receiver, 0, 1, 0, &mut new_log(stream, 1)?)?.wait();
+        assert_fails!(outcome, Error::Stalled(_));
+        stream.acknowledge()?;
+    }
+    Ok(())
+}
+
+#[test]
 fn warps_whose_waits_fail_take_nothing_from_those_on_another_stream() -> Test {
     let rig = Rig::new()?;
     let kernels = channels::load(rig.gpu)?;

@@ -27,7 +27,7 @@ class Endpoint : DeviceOnly {
   // so that the two overlap.
   GPU_SYNC_INLINE bool release(bool to_system) const {
     const bool is_stopped = is_stream_stopped();
-    to_system ? __threadfence_system() : platform::release();
+    to_system ? platform::release<Scope::kSystem>() : platform::release();
     return !is_stopped;
   }
 

@@ -145,39 +145,37 @@ GPU_SYNC_INLINE void add(T* word, T value) {
     GPU_SYNC_SIZED(GPU_SYNC_UPDATE, "red.release.gpu.global.add");
 }
 
-// Orders earlier accesses before later relaxed stores, at device scope.
-GPU_SYNC_INLINE void release() {
 #if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
-  asm volatile("fence.release.gpu;" : : : "memory");
+constexpr bool kHasOneWayFences = true;
+#define GPU_SYNC_FENCE(order, scope) asm volatile("fence." order "." scope ";" : : : "memory")
 #else
-  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+constexpr bool kHasOneWayFences = false;
+#define GPU_SYNC_FENCE(order, scope) asm volatile("fence.acq_rel." scope ";" : : : "memory")
 #endif
+
+// Orders earlier accesses before later relaxed stores.
+template <Scope kScope = Scope::kDevice>
+GPU_SYNC_INLINE void release() {
+  if constexpr (kScope == Scope::kDevice) GPU_SYNC_FENCE("release", "gpu");
+  if constexpr (kScope == Scope::kSystem) GPU_SYNC_FENCE("release", "sys");
 }
 
-// Orders earlier relaxed loads before later accesses, at device scope.
+// Orders earlier relaxed loads before later accesses.
+template <Scope kScope = Scope::kDevice>
 GPU_SYNC_INLINE void acquire() {
-#if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
-  asm volatile("fence.acquire.gpu;" : : : "memory");
-#else
-  asm volatile("fence.acq_rel.gpu;" : : : "memory");
-#endif
+  if constexpr (kScope == Scope::kDevice) GPU_SYNC_FENCE("acquire", "gpu");
+  if constexpr (kScope == Scope::kSystem) GPU_SYNC_FENCE("acquire", "sys");
 }
 
 // A spin loop that must acquire reads with `poll` or `add_and_poll`, and calls `acquire_polled`
 // once it is done. Where PTX has an acquire fence, the reads are relaxed and `acquire_polled` is
 // that fence, which saves 0.1 µs a barrier. Elsewhere each read acquires.
-#if __CUDA_ARCH__ >= 900 && GPU_SYNC_NVCC_VERSION >= 1208
-constexpr bool kPollsAcquire = false;
+constexpr bool kPollsAcquire = !kHasOneWayFences;
+
 template <Scope kScope = Scope::kDevice>
 GPU_SYNC_INLINE void acquire_polled() {
-  if constexpr (kScope == Scope::kDevice) asm volatile("fence.acquire.gpu;" : : : "memory");
-  if constexpr (kScope == Scope::kSystem) asm volatile("fence.acquire.sys;" : : : "memory");
+  if constexpr (!kPollsAcquire) acquire<kScope>();
 }
-#else
-constexpr bool kPollsAcquire = true;
-template <Scope kScope = Scope::kDevice>
-GPU_SYNC_INLINE void acquire_polled() {}
-#endif
 
 template <bool kOrdered, Scope kScope = Scope::kDevice, class T>
 GPU_SYNC_INLINE T poll(const T* word) {
@@ -197,6 +195,7 @@ GPU_SYNC_INLINE T add_and_poll(T* word, T value) {
   return value;
 }
 
+#undef GPU_SYNC_FENCE
 #undef GPU_SYNC_LOAD
 #undef GPU_SYNC_LOAD_PAIR
 #undef GPU_SYNC_STORE_PAIR

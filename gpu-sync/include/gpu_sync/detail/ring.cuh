@@ -66,18 +66,31 @@ class Ring : protected Endpoint {
  protected:
   GPU_SYNC_INLINE Ring(Watch& watch, const abi::RawChannel& raw) : Endpoint(watch), raw_(raw) {}
 
-  // Called by one thread. Waits for a slot, calls `use` on it, and passes it on to the other side.
-  template <class T, class Use>
-  GPU_SYNC_INLINE bool transfer_as_thread(Use use, Deadline deadline, Site site) {
-    const auto transfer = [&](Lanes lanes, uint32_t position) {
-      use(slot<T>(position));
+  // Called by one thread. Waits for a slot, copies the message, and passes the slot on to the other
+  // side.
+  template <class T>
+  GPU_SYNC_INLINE bool send_as_thread(const T& message, Deadline deadline, Site site) {
+    const auto send = [&](Lanes lanes, uint32_t position) {
+      slot<T>(position) = message;
       finish(lanes, position);
     };
-    return claim(deadline, site, 1, transfer) && !failed();
+    return claim(deadline, site, 1, send) && !failed();
   }
 
-  // The same for a whole block. Thread 0 acquires and releases the slot, and the block barriers
-  // extend that ordering to the other threads.
+  template <class T>
+  GPU_SYNC_INLINE bool receive_as_thread(T& message, Deadline deadline, Site site) {
+    const auto receive = [&](Lanes lanes, uint32_t position) {
+      if constexpr (kIsFewWords<T>) {
+        if (raw_.stamps) return receive_from_host(message, lanes, position);
+      }
+      message = slot<const T>(position);
+      finish(lanes, position);
+    };
+    return claim(deadline, site, 1, receive);
+  }
+
+  // The same for a whole block, which calls `use` on the slot. Thread 0 acquires and releases the
+  // slot, and the block barriers extend that ordering to the other threads.
   template <class T, class Use>
   GPU_SYNC_INLINE bool transfer_as_block(Use use, Deadline deadline, Site site) {
     constexpr uint32_t kNone = ~0u;
@@ -108,6 +121,9 @@ class Ring : protected Endpoint {
   // How often a thread tries a window that another has locked, before it only watches it.
   static constexpr uint32_t kTries = 64;
 
+  template <class T>
+  static constexpr bool kIsFewWords = alignof(T) >= 4 && sizeof(T) <= 32;
+
   GPU_SYNC_INLINE abi::ChannelState& state() const { return *platform::assume_global(raw_.state); }
   GPU_SYNC_INLINE abi::ChannelSide& side() const {
     return kSends ? state().senders : state().receivers;
@@ -127,6 +143,22 @@ class Ring : protected Endpoint {
     const bool is_poisoned = kSends && lanes.where(is_stopped).size() != 0;
     slots().finish(lanes, position, is_poisoned);
     if (is_poisoned) note_stop();
+  }
+
+  // A release to the host takes as long as the read. Here the read acquires instead, which also
+  // keeps it ahead of the stamp, and so ahead of the host's next write to the slot.
+  template <class T>
+  GPU_SYNC_INLINE void receive_from_host(T& message, Lanes lanes, uint32_t position) const {
+    using Word = std::conditional_t<alignof(T) == 4, uint32_t, uint64_t>;
+    const auto* source = reinterpret_cast<const Word*>(&slot<const T>(position));
+    Word words[sizeof(T) / sizeof(Word)];
+#pragma unroll
+    for (uint32_t i = 0; i < sizeof words / sizeof(Word); ++i) {
+      words[i] = platform::load<Order::kRelaxed, Scope::kSystem>(source + i);
+    }
+    platform::acquire<Scope::kSystem>();
+    slots().finish(lanes, position, false);
+    memcpy(&message, words, sizeof message);
   }
 
   // Waits for a slot, and calls `use(lanes, position)` in the lanes that have claimed one together.

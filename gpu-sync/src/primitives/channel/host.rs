@@ -5,6 +5,7 @@
 
 use std::ptr::NonNull;
 use std::slice;
+use std::sync::atomic::fence;
 
 use bytemuck::Pod;
 
@@ -83,6 +84,8 @@ impl Ring {
             free => free.min(len),
         };
         self.reserve(*ticket, count as u64)?;
+        // `Ring::receive_from_host` in ring.cuh frees a slot with no release, and relies on this one.
+        fence(Ordering::Release);
         for (index, slot) in (0..count).zip(slots) {
             let message = NonNull::from(&bytes[index * size..][..size]).cast();
             // SAFETY: the slot is as large as a message. Its stamp says that it is free for this
