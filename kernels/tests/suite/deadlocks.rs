@@ -290,6 +290,26 @@ fn a_wait_for_a_grid_that_cannot_start_ends_at_its_deadline_and_the_grid_runs_la
 }
 
 #[test]
+fn a_wait_for_a_replay_that_is_held_for_want_of_sms_ends_at_its_deadline() -> Test {
+    let rig = Rig::new()?;
+    let kernels = groups::load(rig.gpu)?;
+    let stream = rig.gpu.stream()?;
+    let grid = kernels.count_threads.plan(&stream, whole_sms(rig.sms()).deadline(10 * SHORT))?;
+    let mut graph = stream.graph()?;
+    graph.launch(grid.call(0, &mut stream.zeroed(1)?))?;
+    let graph = graph.finish()?;
+    stream.synchronize()?;
+    let occupied = occupy_sms(&rig, &kernels, 1)?;
+    let replay = graph.replay()?;
+    assert_fails!(
+        replay.wait(),
+        Error::Expired { unmet: Unmet::Start { kernel: "count_threads", .. }, .. }
+    );
+    occupied.fill(1);
+    until(|| Ok(replay.wait().is_ok()))
+}
+
+#[test]
 fn a_queued_replay_counts_as_a_notifier_after_its_graph_is_dropped() -> Test {
     let rig = Rig::new()?;
     let kernels = signals::load(rig.gpu)?;

@@ -165,7 +165,9 @@ impl Graph {
     ) -> Result<SyncPoint> {
         let mut waits = self.waits.get_or_init(|| self.summary.waits(&self.nodes)).clone();
         let setup = Setup { reporting: Reporting::Stream, checks_for_failure: true, ..work.setup };
-        let submission = self.stream.accept(Work { setup, waits: Some(&mut waits), ..work })?;
+        let start_limit = self.summary.start_limit;
+        let work = Work { setup, waits: Some(&mut waits), start_limit, ..work };
+        let submission = self.stream.accept(work)?;
         let steps =
             self.summary.release_threads.map(|threads| (threads, Arc::clone(&self.summary.steps)));
         self.enqueue(submission, |replay, submission| replay.launch_numbered(submission, steps))

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::launch::KernelNode;
 use crate::occupancy::GridDemand;
 use crate::runtime::admission::{self, Demand, Urgency, WaitSet};
-use crate::runtime::stream::{ReleaseThreads, Waits};
+use crate::runtime::stream::{ReleaseThreads, Reporting, StartLimit, Waits};
 
 /// A replay takes an entry in its stream's queue for each node, up to about this many.
 const MAX_OPERATIONS: usize = 64;
@@ -31,6 +31,8 @@ pub(super) struct Summary {
     pub(super) counting_blocks: u64,
     pub(super) prints: bool,
     pub(super) urgency: Option<Arc<Urgency>>,
+    /// How long a replay may be held for want of SMs.
+    pub(super) start_limit: Option<StartLimit>,
 }
 
 impl Summary {
@@ -59,6 +61,9 @@ impl Summary {
             urgency: Urgency::of(
                 nodes.iter().map(|node| node.kernels().map(|kernel| kernel.spec.demand())),
             ),
+            start_limit: kernels()
+                .find(|kernel| kernel.spec.layout().reporting == Reporting::Kernel)
+                .map(|kernel| kernel.spec.start_limit()),
             prints: nodes.iter().any(|node| node.prints),
             counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
             demand: Demand {
