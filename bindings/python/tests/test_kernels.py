@@ -185,8 +185,12 @@ def test_vectors_flags_and_characters_reach_a_foreign_kernel():
 @pytest.mark.parametrize("namesake", ["", "__device__ void store(int*, int) {}"])
 def test_a_kernel_of_unknown_types_needs_typed_values(namesake):
     source = 'namespace ops { extern "C" __global__ void store(float* x, float y) { *x = y; } }'
-    store = gpu_sync.compile(source + namesake).store.plan(Blocks(1, 1))
+    other = 'extern "C" __global__ void add(float* x, float y) { *x += y; }'
+    kernels = gpu_sync.compile(source + namesake + other)
+    store = kernels.store.plan(Blocks(1, 1))
     x = array([1])
+    kernels.add.plan(Blocks(1, 1))(x, 2).wait()
+    assert x.tolist() == [3]
     store(x, np.float32(10)).wait()
     assert x.tolist() == [10]
     with pytest.raises(ArgumentError, match="Pass a NumPy scalar"):

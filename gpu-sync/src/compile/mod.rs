@@ -252,7 +252,7 @@ impl Program {
         options.push("--pre-include=nvrtc_prelude.h".into());
         let input = Input { file, source, options: &options, instances };
         let (mut text, warnings) = compiler.compile(&input)?;
-        text.extend(extern_c::note_types(compiler, &input, &text));
+        text += &extern_c::note_types(compiler, &input, &text);
         Ok(Ptx { text: self.mark_system_headers(text), warnings, was_cached: false })
     }
 
