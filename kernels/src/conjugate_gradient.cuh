@@ -35,6 +35,40 @@ struct System {
   Array<double> x, r, p, ap;
 };
 
+// One iteration's update. Any thread that applies it to a row gets the same bits.
+struct Step {
+  __device__ double residual(double r, double ap) const { return fma(-alpha, ap, r); }
+  __device__ double direction(double z, double p) const { return fma(beta, p, z); }
+
+  double alpha, beta;
+};
+
+// An iteration's inner products, which take one sum across the grid. z is the preconditioned
+// residual. The textbook method has a second sum, for the next r·z. Here that is predicted from
+// these, and then computed afresh in the next iteration, so that errors do not build up.
+struct Products {
+  enum { kRz, kCurvature, kZAp, kApAp };
+
+  template <class Row>
+  __device__ void add(Row& row) {
+    const double z = row.precondition(row.r());
+    sums[kRz] += row.r() * z;
+    sums[kCurvature] += row.p() * row.ap();
+    sums[kZAp] += z * row.ap();
+    sums[kApAp] += row.precondition(row.ap()) * row.ap();
+  }
+
+  __device__ Step step() const {
+    const double inverse = 1 / sums[kCurvature];
+    const double alpha = sums[kRz] * inverse;
+    // The next r·z over this one. Rounding can take it below 0.
+    const double beta = 1 + (alpha * sums[kApAp] - 2 * sums[kZAp]) * inverse;
+    return {alpha, beta < 0 ? 0 : beta};
+  }
+
+  double sums[4] = {};
+};
+
 __device__ inline size_t own_row() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 // A thread's rows of a system of any size, which stay in memory.
@@ -91,30 +125,29 @@ struct ThroughMemory : Rows {
     return grid.sync();
   }
 
-  // Sets `p` to z, the preconditioned residual. An ordered sum must follow.
+  // Sets `p` to z. An ordered sum must follow.
   __device__ __forceinline__ bool restart_p() {
     this->update_p([](auto& row) { return row.precondition(row.r()); });
     return true;
   }
 
-  // Sets `ap` to A·p and `curvature` to p·A·p. It calls `meanwhile` where it would otherwise wait.
-  template <class Grid, class Meanwhile>
-  __device__ __forceinline__ bool multiply_p(Grid& grid, double& curvature, Meanwhile meanwhile) {
+  // Sets `ap` to A·p, and adds up the products.
+  template <class Grid>
+  __device__ __forceinline__ bool multiply_p(Grid& grid, Products& products) {
     this->fetch_p();
-    meanwhile();
-    curvature = 0;
-    this->for_each([&](auto& row) { curvature += row.p() * (row.ap() = row.times_p()); });
-    return grid.all_reduce_relaxed(curvature);
+    this->for_each([&](auto& row) {
+      row.ap() = row.times_p();
+      products.add(row);
+    });
+    return grid.all_reduce_relaxed(products.sums);
   }
 
-  // Sums `rz` over the grid, and sets `p` to z + (rz × scale) p. An ordered sum or `sync_p` must
-  // follow.
-  template <class Grid>
-  __device__ __forceinline__ bool advance_p(Grid& grid, double& rz, double scale) {
-    if (!grid.all_reduce_relaxed(rz)) return false;
-    const double beta = rz * scale;
-    this->update_p([&](auto& row) { return row.precondition(row.r()) + beta * row.p(); });
-    return true;
+  // Updates `r` and `p`. An ordered sum or `sync_p` must follow.
+  __device__ __forceinline__ void advance(Step step) {
+    this->update_p([&](auto& row) {
+      row.r() = step.residual(row.r(), row.ap());
+      return step.direction(row.precondition(row.r()), row.p());
+    });
   }
 
   template <class Grid>
@@ -141,41 +174,34 @@ __device__ __forceinline__ Outcome::Status search(Grid& grid, const System& syst
   // Then the true residual decides, and starts the search again if it is still too large.
   while (true) {
     if (!rows.multiply_x(grid)) return Outcome::kStopped;
-    enum { kRr, kRz };
-    double sums[2] = {};
+    double rr = 0;
     rows.for_each([&](auto& row) {
-      const double residual = row.b() - row.times_x();
-      const double z = row.precondition(row.r() = residual);
-      sums[kRr] += residual * residual;
-      sums[kRz] += residual * z;
+      row.r() = row.b() - row.times_x();
+      rr += row.r() * row.r();
     });
-    if (!rows.restart_p() || !grid.all_reduce(sums)) return Outcome::kStopped;
-    if (sums[kRr] <= target) return Outcome::kConverged;
+    if (!rows.restart_p() || !grid.all_reduce(rr)) return Outcome::kStopped;
+    if (rr <= target) return Outcome::kConverged;
 
-    for (double rz = sums[kRz];;) {
+    while (true) {
       if (iterations == max_iterations) return Outcome::kExhausted;
-      double curvature;
-      double inverse_rz;
-      if (!rows.multiply_p(grid, curvature, [&] { inverse_rz = 1 / rz; })) return Outcome::kStopped;
-      const double alpha = rz / curvature;
+      Products products;
+      if (!rows.multiply_p(grid, products)) return Outcome::kStopped;
+      const Step step = products.step();
+      const double curvature = products.sums[Products::kCurvature];
       if (__builtin_expect(!(curvature > 0 && isfinite(curvature)), false))
         return isfinite(curvature) ? Outcome::kIndefinite : Outcome::kOverflowed;
 
-      rz = 0;
-      rows.for_each([&](auto& row) {
-        row.r() -= alpha * row.ap();
-        rz += row.r() * row.precondition(row.r());
-        row.x() += alpha * row.p();
-      });
-      if (!rows.advance_p(grid, rz, inverse_rz)) return Outcome::kStopped;
+      rows.for_each([&](auto& row) { row.x() += step.alpha * row.p(); });
+      rows.advance(step);
       ++iterations;
 
-      // r·r is at least rz × least_diagonal, so its sum is skipped while that exceeds the target.
+      // r·r is at least r·z × least_diagonal, so its sum is skipped while that exceeds the target.
+      const double rz = step.beta * products.sums[Products::kRz];
       if (__builtin_expect(rz * system.least_diagonal > target, true)) {
         if (!rows.sync_p(grid)) return Outcome::kStopped;
         continue;
       }
-      double rr = 0;
+      rr = 0;
       rows.for_each([&](auto& row) { rr += row.r() * row.r(); });
       if (!grid.all_reduce(rr)) return Outcome::kStopped;
       if (rr <= target) break;

@@ -34,9 +34,6 @@ pub struct Piece {
     pub values: [f64; Piece::ENTRIES],
     /// Their columns: rows of the part, or else [`Part::PIECES`] plus an index into its halo.
     pub columns: [u32; Piece::ENTRIES],
-    /// Its row, within the part.
-    pub row: u32,
-    padding: u32,
 }
 
 impl Piece {

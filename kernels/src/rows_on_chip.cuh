@@ -4,8 +4,8 @@
 // A thread multiplies two pieces, and owns two rows. So a long row is spread over many threads.
 //
 // A block keeps `p` in shared memory, for its own rows and for its *halo*: the other rows that its
-// entries name. It never waits for a new `p`. Blocks exchange z while they sum r·z, and each then
-// works out its halo's `p` for itself. So an iteration takes the time of its two sums.
+// entries name. It never waits for a new `p`. Blocks exchange A·p during the iteration's sum, and
+// each then works out its halo's `r` and `p` for itself. So the exchange adds little time.
 #pragma once
 
 #include <gpu_sync.cuh>
@@ -25,8 +25,6 @@ constexpr uint32_t kHalo = kThreads * kHaloPerThread;
 struct Piece {
   double values[kPieceEntries];
   uint32_t columns[kPieceEntries];
-  uint32_t row;
-  uint32_t padding;
 };
 
 // One block's part of the matrix.
@@ -69,9 +67,13 @@ class RowOnChip {
   }
 
   __device__ void add_up(const double* piece_products) {
-    product_ = 0;
-    for (uint32_t piece = first_piece_; piece < end_piece_; ++piece)
-      product_ += piece_products[piece];
+    product_ = first_piece_ < end_piece_ ? piece_products[first_piece_] : 0;
+    // Several loads are in flight at once, and a row of one piece takes no pass.
+#pragma unroll 1
+    for (uint32_t first = first_piece_ + 1; first < end_piece_; first += 4) {
+      const auto at = [&](uint32_t i) { return i < end_piece_ ? piece_products[i] : 0; };
+      product_ += (at(first) + at(first + 1)) + (at(first + 2) + at(first + 3));
+    }
   }
 
  private:
@@ -94,7 +96,6 @@ class RowsOnChip {
     for (uint32_t i = 0; i < kPiecesPerThread; ++i) {
       pieces_[i] = part.pieces[local(i)];
       // No argument may lead outside shared memory.
-      pieces_[i].row %= kPieces;
 #pragma unroll
       for (uint32_t entry = 0; entry < kPieceEntries; ++entry) {
         pieces_[i].columns[entry] %= kPieces + kHalo;
@@ -102,7 +103,9 @@ class RowsOnChip {
     }
 #pragma unroll
     for (uint32_t i = 0; i < kHaloPerThread; ++i) {
-      halo_[i] = local(i) < part.halo_rows ? part.halo[local(i)] : gpu_sync::kNoCell;
+      const bool exists = local(i) < part.halo_rows;
+      halo_[i] = exists ? part.halo[local(i)] : gpu_sync::kNoCell;
+      halo_inverses_[i] = exists ? 1 / system.diagonal[halo_[i]] : 0;
     }
   }
 
@@ -112,38 +115,37 @@ class RowsOnChip {
   }
 
   __device__ __forceinline__ bool multiply_x(gpu_sync::Grid&) {
-    for_each([](auto& row) { row.publish_x(); });
-    if (!set_p([](auto& row) { return row.x(); })) return false;
+    for_each([&](auto& row) { row.publish_x(), row.publish(cells_, row.p() = row.x()); });
+    double halo_x[kHaloPerThread] = {};
+    if (!receive(halo_x)) return false;
+    store_p([&](uint32_t i, double) { return halo_x[i]; });
     __syncthreads();
-    multiply_pieces();
-    add_up_pieces();
+    multiply();
     return true;
   }
 
   __device__ __forceinline__ bool restart_p() {
-    return set_p([](auto& row) { return row.precondition(row.r()); });
-  }
-
-  template <class Meanwhile>
-  __device__ __forceinline__ bool multiply_p(gpu_sync::Grid& grid, double& curvature,
-                                             Meanwhile meanwhile) {
-    const auto pending = grid.all_reduce_arrive_relaxed(multiply_pieces());
-    add_up_pieces();
-    meanwhile();
-    return grid.all_reduce_wait(pending, curvature);
-  }
-
-  __device__ __forceinline__ bool advance_p(gpu_sync::Grid& grid, double& rz, double scale) {
-    const auto pending = grid.all_reduce_arrive_relaxed(rz);
-    double halo_z[kHaloPerThread] = {};
-    const auto z_of = [](auto& row) { return row.precondition(row.r()); };
-    if (!exchange(z_of, halo_z) || !grid.all_reduce_wait(pending, rz)) return false;
-    const double beta = rz * scale;
-    for_each([&](auto& row) { row.p() = fma(beta, row.p(), z_of(row)); });
-#pragma unroll
-    for (uint32_t i = 0; i < kHaloPerThread; ++i) halo_p_[i] = fma(beta, halo_p_[i], halo_z[i]);
-    store_p();
+    for_each([&](auto& row) { row.publish(cells_, row.r()); });
+    if (!receive(halo_r_)) return false;
+    update_p([](double z, double) { return z; });
     return true;
+  }
+
+  __device__ __forceinline__ bool multiply_p(gpu_sync::Grid& grid, Products& products) {
+    multiply();
+    for_each([&](auto& row) { row.publish(cells_, row.ap()), products.add(row); });
+    const auto pending = grid.all_reduce_arrive_relaxed(products.sums);
+    for (double& ap : halo_ap_) ap = 0;  // Its registers are then free until here.
+    return receive(halo_ap_) && grid.all_reduce_wait(pending, products.sums);
+  }
+
+  __device__ __forceinline__ void advance(Step step) {
+    for_each([&](auto& row) { row.r() = step.residual(row.r(), row.ap()); });
+#pragma unroll
+    for (uint32_t i = 0; i < kHaloPerThread; ++i) {
+      halo_r_[i] = step.residual(halo_r_[i], halo_ap_[i]);
+    }
+    update_p([&](double z, double p) { return step.direction(z, p); });
   }
 
   __device__ __forceinline__ bool sync_p(gpu_sync::Grid&) { return __syncthreads(), true; }
@@ -162,36 +164,35 @@ class RowsOnChip {
   // The number in its block of this thread's piece, row or halo row `i`.
   __device__ static uint32_t local(uint32_t i) { return i * kThreads + threadIdx.x; }
 
-  // Publishes a value for each row, and waits for those of the halo.
-  template <class ValueOf>
-  __device__ __forceinline__ bool exchange(ValueOf value_of, double (&of_halo)[kHaloPerThread]) {
-    for_each([&](auto& row) { row.publish(cells_, value_of(row)); });
+  // Waits for the values that the halo's rows have published, and ends the round.
+  __device__ __forceinline__ bool receive(double (&of_halo)[kHaloPerThread]) {
     const bool succeeded = cells_.wait(halo_, of_halo);
     cells_.next_round();
     return succeeded;
   }
 
-  template <class ValueOf>
-  __device__ __forceinline__ bool set_p(ValueOf value_of) {
-    if (!exchange(value_of, halo_p_)) return false;
-    for_each([&](auto& row) { row.p() = value_of(row); });
-    store_p();
-    return true;
+  // Sets each `p`, the halo's too, to `new_p(z, p)`.
+  template <class NewP>
+  __device__ __forceinline__ void update_p(NewP new_p) {
+    for_each([&](auto& row) { row.p() = new_p(row.precondition(row.r()), row.p()); });
+    store_p([&](uint32_t i, double p) { return new_p(halo_r_[i] * halo_inverses_[i], p); });
   }
 
-  __device__ __forceinline__ void store_p() {
+  // `of_halo(i, p)` gives the new `p` of this thread's halo row `i`.
+  template <class OfHalo>
+  __device__ __forceinline__ void store_p(OfHalo of_halo) {
 #pragma unroll
     for (uint32_t i = 0; i < kPiecesPerThread; ++i) shared().p[local(i)] = rows_[i].p();
 #pragma unroll
     for (uint32_t i = 0; i < kHaloPerThread; ++i) {
-      if (halo_[i] != gpu_sync::kNoCell) shared().p[kPieces + local(i)] = halo_p_[i];
+      double& p = shared().p[kPieces + local(i)];
+      if (halo_[i] != gpu_sync::kNoCell) p = of_halo(i, p);
     }
   }
 
-  // Returns this thread's share of p·A·p, which does not have to wait for the rows' sums.
-  __device__ __forceinline__ double multiply_pieces() const {
+  // Multiplies the block's rows by the `p` in shared memory.
+  __device__ __forceinline__ void multiply() {
     double products[kPiecesPerThread];
-    double curvature = 0;
 #pragma unroll
     for (uint32_t i = 0; i < kPiecesPerThread; ++i) {
       const Piece& piece = pieces_[i];
@@ -201,14 +202,9 @@ class RowsOnChip {
         sums[entry % 2] += piece.values[entry] * shared().p[piece.columns[entry]];
       }
       products[i] = sums[0] + sums[1];
-      curvature += shared().p[piece.row] * products[i];
     }
 #pragma unroll
     for (uint32_t i = 0; i < kPiecesPerThread; ++i) shared().piece_products[local(i)] = products[i];
-    return curvature;
-  }
-
-  __device__ __forceinline__ void add_up_pieces() {
     __syncthreads();
     for_each([](auto& row) { row.add_up(shared().piece_products); });
   }
@@ -217,7 +213,8 @@ class RowsOnChip {
   RowOnChip<System> rows_[kPiecesPerThread];
   Piece pieces_[kPiecesPerThread];
   uint32_t halo_[kHaloPerThread];
-  double halo_p_[kHaloPerThread] = {};
+  double halo_inverses_[kHaloPerThread];  // Of the diagonal.
+  double halo_r_[kHaloPerThread] = {}, halo_ap_[kHaloPerThread] = {};
 };
 
 }  // namespace solver

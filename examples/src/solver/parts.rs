@@ -8,6 +8,9 @@ use gpu_sync_kernels::{Part, Piece};
 
 use crate::sparse::Matrix;
 
+/// Shared memory serves this many `f64` at once, to half a warp, if each is in a bank of its own.
+const BANKS: usize = 16;
+
 /// Gives each block as many consecutive rows as it can hold, with their values divided by `scale`.
 /// There is no result if that takes more than `most_blocks`.
 pub(super) fn cut(matrix: &Matrix, scale: f64, most_blocks: usize) -> Option<Vec<Part>> {
@@ -60,15 +63,31 @@ fn fill(part: &mut Part, matrix: &Matrix, rows: Range<usize>, scale: f64) {
         let entries = entries_of(matrix, row..row + 1);
         for (position, entry) in entries.clone().enumerate() {
             let piece = &mut part.pieces[pieces + position / Piece::ENTRIES];
-            piece.row = local_row as u32;
             piece.values[position % Piece::ENTRIES] = matrix.values()[entry] / scale;
             piece.columns[position % Piece::ENTRIES] = local(matrix.columns()[entry]);
         }
         pieces += entries.len().div_ceil(Piece::ENTRIES);
         part.piece_ends[local_row] = pieces as u32;
     }
+    part.pieces.chunks_mut(BANKS).for_each(spread_over_banks);
     part.halo[..halo.len()].copy_from_slice(&halo);
     part.halo_rows = halo.len() as u32;
     part.first_row = rows.start as u32;
     part.rows = rows.len() as u32;
+}
+
+/// Orders each piece's entries so that the threads of half a warp read from different banks. In a long
+/// row's own order, eight of them would read from each.
+fn spread_over_banks(pieces: &mut [Piece]) {
+    for place in 0..Piece::ENTRIES {
+        let mut readers = [0; BANKS];
+        for piece in &mut *pieces {
+            let banks = piece.columns.map(|column| column as usize % BANKS);
+            let best = (place..Piece::ENTRIES).min_by_key(|&entry| readers[banks[entry]]);
+            let best = best.unwrap_or(place);
+            readers[banks[best]] += 1;
+            piece.columns.swap(place, best);
+            piece.values.swap(place, best);
+        }
+    }
 }

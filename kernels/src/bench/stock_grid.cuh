@@ -37,7 +37,7 @@ __device__ __forceinline__ void add_block_sums(const T (&values)[kCount], T* cel
 template <class T>
 class StockGrid {
  public:
-  static constexpr uint32_t kWidth = 2;
+  static constexpr uint32_t kWidth = 4;
 
   // `cells` has three times `kWidth` zeros.
   __device__ explicit StockGrid(T* cells) : cells_(cells) {}

@@ -75,7 +75,7 @@ pub(crate) fn against_one_kernel(
     const ROWS_PER_THREAD: u32 = 2;
     let problem = Problem::new(stream)?;
     let kernel = stock.kernel(c"on_chip", stream, [ROWS / THREADS / ROWS_PER_THREAD, THREADS])?;
-    let mut cells = stream.zeroed::<f64>(6)?;
+    let mut cells = stream.zeroed::<f64>(12)?;
     let outcome = stream.zeroed::<Outcome>(1)?;
     let addresses = [cells.as_raw(), outcome.as_raw()];
     let [raw_cells, raw_outcome] = addresses.each_ref().map(argument);
