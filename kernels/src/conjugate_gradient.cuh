@@ -61,9 +61,9 @@ struct Products {
   __device__ Step step() const {
     const double inverse = 1 / sums[kCurvature];
     const double alpha = sums[kRz] * inverse;
-    // The next r·z over this one. Rounding can take it below 0.
+    // The next r·z over this one. If that is tiny, only rounding is left, and `p` starts afresh.
     const double beta = 1 + (alpha * sums[kApAp] - 2 * sums[kZAp]) * inverse;
-    return {alpha, beta < 0 ? 0 : beta};
+    return {alpha, beta < 0x1p-46 ? 0 : beta};
   }
 
   double sums[4] = {};

@@ -126,6 +126,16 @@ fn the_scale_of_the_values_does_not_matter() {
 }
 
 #[test]
+fn a_system_that_one_step_solves_meets_a_tolerance_near_rounding() {
+    let files = Files::new();
+    for (value, rhs) in [("9", "7"), ("137", "15")] {
+        let mut command = files.solve_for(&tridiagonal(1, value, "0"), rhs);
+        let (iterations, _) = result_of(command.args(["--tolerance", "1e-15"]));
+        assert!(iterations <= 2, "{value}: {iterations}");
+    }
+}
+
+#[test]
 fn the_right_hand_side_can_be_given() {
     let files = Files::new();
     let matrix = tridiagonal(4, "2", "-1");
