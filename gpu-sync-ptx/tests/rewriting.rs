@@ -64,3 +64,23 @@ fn only_a_short_loop_of_aligned_barriers_right_behind_a_wait_is_peeled() {
     assert_eq!(copies(SPIN, "barrier.sync", 0), 1);
     assert_eq!(copies(&format!("{SPIN} bar.sync 0;"), "bar.sync", 0), 1);
 }
+
+#[test]
+fn a_loop_is_not_peeled_if_threads_could_meet_in_different_passes() {
+    let copies = |code: &str| {
+        let body = format!(".reg .b32 n; .reg .pred p, q; {SPIN} {code}");
+        let appendix = rewrite(&format!(".entry k() {{ {body} }}")).appendix;
+        format!(".version 8.0 .target sm_90 {appendix}").parse::<gpu_sync_ptx::Module>().unwrap();
+        appendix.matches("brev").count()
+    };
+    assert_eq!(copies("%a: bar.sync 0; @q bra b; brev.b32 n, n; b: @p bra %a;"), 2);
+    assert_eq!(copies("a: bar.sync 0; brev.b32 n, n; @p bra a; bar.sync 0; @q bra a;"), 2);
+    for apart in [
+        "again: mov.u32 n, 0; a: bar.sync 0; brev.b32 n, n; @p bra a; @q bra again;",
+        "a: @q bra b; bar.sync 0; b: brev.b32 n, n; @p bra a;",
+        "a: @q bar.sync 0; brev.b32 n, n; @p bra a;",
+        "@q bra b; a: bar.sync 0; b: brev.b32 n, n; @p bra a;",
+    ] {
+        assert_eq!(copies(apart), 1, "{apart}");
+    }
+}

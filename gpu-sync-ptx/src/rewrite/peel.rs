@@ -4,7 +4,7 @@
 //! each pass whether it is the first, and the test keeps ptxas from unrolling the loop. Once the first
 //! pass is a copy of its own, ptxas drops the test from the others.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use super::Obstacle;
@@ -25,6 +25,13 @@ struct Loop {
     ordinals: Range<usize>,
 }
 
+impl Loop {
+    fn nodes(&self, flow: &Flow<'_>) -> Range<usize> {
+        let first_of = |ordinal| flow.nodes.partition_point(|node| node.ordinal < ordinal);
+        first_of(self.ordinals.start)..first_of(self.ordinals.end)
+    }
+}
+
 pub(super) fn peel_loops(flat: &mut Flat, search: &Search<'_>) -> Result<(), Obstacle> {
     let mut loops = short_loops_of_barriers(flat.function.body.as_deref().unwrap_or_default());
     if loops.is_empty() {
@@ -33,13 +40,16 @@ pub(super) fn peel_loops(flat: &mut Flat, search: &Search<'_>) -> Result<(), Obs
     let flow = Flow::of(&flat.function);
     let spins =
         search.spins_in(&flat.function, &flow, &flat.sources).map_err(|error| error.message)?;
-    let waiting = Vec::from_iter(spins.into_iter().flat_map(|spin| spin.members));
-    let following = flow.after(&waiting, |node| is_of_block(flow.nodes[node].instruction));
-    let ordinal_of = |node: usize| flow.nodes[node].ordinal;
-    let following: HashSet<_> = following.into_iter().map(ordinal_of).collect();
-    let waiting: HashSet<_> = waiting.into_iter().map(ordinal_of).collect();
-    loops.retain(|Loop { ordinals, .. }| {
-        following.contains(&ordinals.start) && !ordinals.clone().any(|each| waiting.contains(&each))
+    let waiting = BTreeSet::from_iter(spins.into_iter().flat_map(|spin| spin.members));
+    let up_to_barriers = |starts: Vec<usize>| flow.after(&starts, |node| is_barrier(&flow, node));
+    let after_waits = up_to_barriers(waiting.iter().copied().collect());
+    let in_loops = loops.iter().flat_map(|each| each.nodes(&flow));
+    let after_loops = up_to_barriers(in_loops.filter(|&node| is_barrier(&flow, node)).collect());
+    loops.retain(|each| {
+        let nodes = each.nodes(&flow);
+        after_waits.contains(&nodes.start)
+            && waiting.range(nodes.clone()).next().is_none()
+            && is_passed_in_step(&flow, nodes, &after_loops)
     });
 
     let body = flat.function.body.take().unwrap_or_default();
@@ -58,6 +68,23 @@ pub(super) fn peel_loops(flat: &mut Flat, search: &Search<'_>) -> Result<(), Obs
     flat.sources.extend_from_slice(&sources[done.ordinals.end..]);
     flat.function.body = Some(peeled);
     Ok(())
+}
+
+fn is_barrier(flow: &Flow<'_>, node: usize) -> bool {
+    is_of_block(flow.nodes[node].instruction) && !flow.is_guard(node)
+}
+
+/// Whether the threads that meet at one of the loop's barriers are all in their first pass, or none is.
+/// Otherwise peeling would split a warp between two copies of an aligned barrier.
+///
+/// So no pass may skip a barrier, and the loop is entered only at its start. A thread that leaves it
+/// must also meet the others before it comes back: `after_loops` has all that it can reach until then.
+fn is_passed_in_step(flow: &Flow<'_>, nodes: Range<usize>, after_loops: &BTreeSet<usize>) -> bool {
+    let is_sound_edge = |from: usize, to: usize| match nodes.contains(&from) {
+        true => !(from + 1..to).any(|skipped| is_barrier(flow, skipped)),
+        false => to == nodes.start && !after_loops.contains(&from),
+    };
+    nodes.clone().all(|to| flow.predecessors[to].iter().all(|&from| is_sound_edge(from, to)))
 }
 
 /// Leaves out loops that declare anything but labels, or whose barriers a warp may reach apart.
@@ -99,7 +126,7 @@ fn short_loops_of_barriers(body: &[Statement]) -> Vec<Loop> {
 /// so that other code enters there.
 fn peel(statements: &[Statement]) -> Vec<Statement> {
     let own_labels = HashSet::<&str>::from_iter(statements.iter().filter_map(label_of));
-    let in_later_passes = |name: &str| format!("gpu_sync_rest_{name}");
+    let in_later_passes = |name: &str| format!("{name}_gpu_sync_rest");
     let rename = |statement: &Statement| match (statement, target_of(statement)) {
         (Statement::Label(name), _) => Statement::Label(in_later_passes(name)),
         (Statement::Instruction(jump), Some(target)) if own_labels.contains(target) => {
@@ -108,7 +135,7 @@ fn peel(statements: &[Statement]) -> Vec<Statement> {
         _ => statement.clone(),
     };
     let [pass @ .., back @ Statement::Instruction(jump)] = statements else { return Vec::new() };
-    let past = format!("gpu_sync_past_{}", target_of(back).unwrap_or_default());
+    let past = format!("{}_gpu_sync_past", target_of(back).unwrap_or_default());
     let mut peeled = pass.to_vec();
     peeled.extend([rename(back), Statement::Instruction(branch(None, &past, jump.line))]);
     peeled.extend(statements.iter().map(rename));
