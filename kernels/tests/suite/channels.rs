@@ -281,6 +281,31 @@ fn exactly_the_sends_that_returned_true_arrive_after_a_cancel() -> Test {
 }
 
 #[test]
+fn a_cancel_reaches_the_hosts_receiver_only_after_the_last_message() -> Test {
+    let rig = Rig::new()?;
+    let kernels = channels::load(rig.gpu)?;
+    let stream = &rig.stream;
+    let send = kernels.send_numbers.plan(stream, Blocks::new(1).threads(40).deadline(LONG))?;
+    for _ in 0..10 {
+        let (sender, receiver) = stream.channel_to_host(4)?;
+        let mut sent = stream.zeroed(40)?;
+        let sending = send.launch(&sender, 0, ALL, 0, &mut sent)?;
+        receiver.receive(LONG)?;
+        sending.cancel();
+        let mut received = 1;
+        let failure = loop {
+            match receiver.receive(LONG) {
+                Ok(_) => received += 1,
+                Err(failure) => break failure,
+            }
+        };
+        assert_eq!((failure, stream.acknowledge()?), (Error::Cancelled, Some(Error::Cancelled)));
+        assert_eq!(stream.download(&sent)?.iter().sum::<u32>(), received);
+    }
+    Ok(())
+}
+
+#[test]
 fn every_send_that_races_a_close_by_other_warps_arrives_or_is_refused() -> Test {
     let rig = Rig::new()?;
     let kernels = channels::load(rig.gpu)?;

@@ -121,8 +121,9 @@ class Ring : protected Endpoint {
   // How often a thread tries a window that another has locked, before it only watches it.
   static constexpr uint32_t kTries = 64;
 
+  // Atomic loads are not merged, and each crosses the bus by itself.
   template <class T>
-  static constexpr bool kIsFewWords = alignof(T) >= 4 && sizeof(T) <= 32;
+  static constexpr bool kIsFewWords = alignof(T) >= 4 && sizeof(T) <= 16;
 
   GPU_SYNC_INLINE abi::ChannelState& state() const { return *platform::assume_global(raw_.state); }
   GPU_SYNC_INLINE abi::ChannelSide& side() const {

@@ -84,7 +84,8 @@ impl Ring {
             free => free.min(len),
         };
         self.reserve(*ticket, count as u64)?;
-        // `Ring::receive_from_host` in ring.cuh frees a slot with no release, and relies on this one.
+        // `Ring::receive_from_host` in ring.cuh frees a slot with no release. It relies on this one,
+        // and on the processor treating the copy's stores as it does relaxed ones.
         fence(Ordering::Release);
         for (index, slot) in (0..count).zip(slots) {
             let message = NonNull::from(&bytes[index * size..][..size]).cast();

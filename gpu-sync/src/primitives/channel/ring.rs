@@ -136,7 +136,10 @@ impl Ring {
         let mut failure = None;
         for user in self.users[role as usize].conflicts(Access::Write) {
             match user.epoch.known_outcome(user.sequence) {
-                Ok(()) if !user.has_ended() => return None,
+                // A failed sender may still deliver the messages that it has begun.
+                outcome if (outcome.is_ok() || role == Role::Sender) && !user.has_ended() => {
+                    return None;
+                }
                 outcome => failure = failure.or(outcome.err()),
             }
         }
