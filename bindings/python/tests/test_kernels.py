@@ -197,6 +197,20 @@ def test_a_kernel_of_unknown_types_needs_typed_values(namesake):
         store(x, 10)
 
 
+def test_an_overloaded_c_kernel_is_found_and_a_bool_is_0_or_1():
+    kernels = gpu_sync.compile("""
+        extern "C" __global__ void put(float* x) { *x = 7; }
+        __global__ void put(float* x, bool flag) { *x = flag; }""")
+    x = array([0])
+    kernels.put.plan(Blocks(1, 1))(x).wait()
+    assert x.tolist() == [7]
+    put_flag = kernels["put(float*, bool)"].plan(Blocks(1, 1))
+    put_flag(x, True).wait()
+    assert x.tolist() == [1]
+    with pytest.raises(ArgumentError, match="`argument 2` is 255, but the kernel takes a bool"):
+        put_flag(x, 255)
+
+
 def test_a_parameter_list_gives_names_and_must_suit_the_kernel(extras):
     x = array([1, 2])
     typed = extras.foreign("add_bias", "float* x, const float* bias, float fallback").plan(

@@ -139,8 +139,9 @@ impl<'a> Argument<'a> {
     /// launch then runs little code: the driver has just pushed that out of the cache.
     #[inline]
     pub(super) fn is_plain_for(&self, parameter: &Parameter) -> bool {
-        let Parameter { kind, element, multiple_of, .. } = *parameter;
+        let Parameter { kind, element, multiple_of, is_bool, .. } = *parameter;
         let is_of_kind = match self.content {
+            Content::Value([2..=u8::MAX]) if is_bool => false,
             Content::Value(_) => kind == Kind::Value && multiple_of <= 1,
             Content::Memory(memory) => {
                 matches!(kind, Kind::Span | Kind::SpanMut | Kind::Pointer | Kind::PointerMut)
@@ -195,6 +196,9 @@ impl<'a> Argument<'a> {
         }
         match self.content {
             Content::Memory(memory) => memory.check(parameter, kind, element)?,
+            Content::Value([byte @ 2..=u8::MAX]) if parameter.is_bool => {
+                return Err(format!("`{}` is {byte}, but the kernel takes a bool", parameter.name));
+            }
             Content::Value(bytes) if parameter.multiple_of > 1 => {
                 self.check_factor(bytes, parameter)?
             }

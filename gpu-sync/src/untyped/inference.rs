@@ -15,7 +15,7 @@ pub(super) fn parameters(sizes: &[usize], types: Option<&str>) -> Vec<Parameter>
             element = Element::new(Class::Other, size);
         }
         let parameter = Parameter::numbered(index, kind, element).multiple_of(alignment(spelling));
-        Parameter { is_opaque: spelling.is_empty(), ..parameter }
+        Parameter { is_opaque: spelling.is_empty(), is_bool: is_bool(spelling), ..parameter }
     };
     sizes.iter().enumerate().map(parameter).collect()
 }
@@ -55,7 +55,8 @@ impl Parameter {
             let (kind, element) = describe(&spelling);
             let is_void = spelling.split([' ', '*']).any(|word| word == "void");
             let parameter = Self::new(name, kind, element).multiple_of(alignment(&spelling));
-            Ok(Self { is_opaque: element == Element::VOID && !is_void, ..parameter })
+            let is_opaque = element == Element::VOID && !is_void;
+            Ok(Self { is_opaque, is_bool: is_bool(&spelling), ..parameter })
         };
         if list.trim().is_empty() {
             Ok(Vec::new())
@@ -73,7 +74,7 @@ impl Parameter {
                 Self { element: inferred.element, multiple_of, ..self }
             }
             _ if self.kind.is_pointer() => Self { multiple_of, ..self },
-            _ => self,
+            _ => Self { is_bool: self.is_bool || inferred.is_bool, ..self },
         }
     }
 }
@@ -133,6 +134,10 @@ fn alignment(spelling: &str) -> u32 {
         "4" => (4 * size).min(16),
         _ => 1,
     }
+}
+
+fn is_bool(spelling: &str) -> bool {
+    spelling.split_whitespace().filter(|word| !is_qualifier(word)).eq(["bool"])
 }
 
 fn is_qualifier(word: &&str) -> bool {

@@ -200,6 +200,8 @@ pub struct Parameter {
     pub(super) multiple_of: u64,
     /// Its type, or the type that it points at, is only a name, which may be a typedef's.
     pub(super) is_opaque: bool,
+    /// It is a C++ `bool`, whose byte must be 0 or 1.
+    pub(super) is_bool: bool,
 }
 
 impl Parameter {
@@ -207,7 +209,7 @@ impl Parameter {
     /// A value whose element is [`VOID`](Element::VOID) has whatever size the kernel takes.
     pub fn new(name: &str, kind: Kind, element: Element) -> Self {
         let is_opaque = (kind, element) == (Kind::Value, Element::VOID);
-        Self { name: intern(name), kind, element, multiple_of: 1, is_opaque }
+        Self { name: intern(name), kind, element, multiple_of: 1, is_opaque, is_bool: false }
     }
 
     /// One whose name the image does not record. `index` counts arguments from 0.

@@ -98,7 +98,11 @@ pub(crate) fn choose<'a>(
     let find = |test: &dyn Fn(&Name) -> bool| {
         Vec::from_iter(names.clone().enumerate().filter(|(_, name)| test(name)))
     };
-    // This comes first, since matching takes each name apart.
+    // An `extern "C"` kernel has no other name, even if it is overloaded.
+    if let [(index, _)] = find(&|name| name.symbol == wanted)[..] {
+        return Ok(index);
+    }
+    // This comes next, since matching takes each name apart.
     if let [(index, _)] = find(&|name| name.plain == wanted || name.signature == wanted)[..] {
         return Ok(index);
     }
