@@ -163,7 +163,9 @@ fn further_hint(first: &Party, second: &Party) -> &'static str {
     let origins = [first, second].map(Party::origin);
     let is_one_launch = origins[0].block.is_in_launch_of(&origins[1].block);
     let is_parent = matches!(&origins[0].block.launch.subject, Subject::Kernel { program, .. } if program.launches_children);
-    if is_one_launch
+    if is_one_launch && second.is_copy() && second.event.is_write && !first.event.is_write {
+        ". If the read is meant to see the copy, wait for its group or its mbarrier instead"
+    } else if is_one_launch
         && origins[0].line() == origins[1].line()
         && first.event.is_write != second.event.is_write
     {
