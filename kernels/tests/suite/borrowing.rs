@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 use std::{env, ptr, thread};
 
 use gpu_sync::{Error, Gpu, Hazard, Kernel, Module, Priority};
 use gpu_sync_sys::driver::{CUipcMem_flags, CUipcMemHandle_v1, CUmodule};
 
 use crate::graphs::graphs;
+use crate::groups::{groups, whole_sms};
 use crate::images::{assert_counts, at_run_time, image};
 use crate::legacy::{interop, legacy};
 use crate::raw::Raw;
@@ -98,6 +100,26 @@ fn a_completion_waits_for_none_of_the_owners_later_work_but_synchronize_does() -
         assert!(has_waited);
         Ok(ended.and(all.join().unwrap())?)
     })
+}
+
+#[test]
+fn a_grid_may_wait_past_its_deadline_behind_the_owners_work() -> Test {
+    let rig = Rig::new()?;
+    let ForeignStream { stream } = ForeignStream::new(rig.gpu)?;
+    let kernel = groups::load(rig.gpu)?.count_threads;
+    let grid = kernel.plan(&stream, whole_sms(1).deadline(10 * SHORT))?;
+    let mut flag = rig.stream.zeroed::<u64>(1)?;
+    let mut total = stream.zeroed(1)?;
+    rig.stream.synchronize()?;
+    // SAFETY: the word outlives the wait, which is ended below.
+    unsafe {
+        call!(Raw::enter(rig.gpu)?, cuStreamWaitValue64(stream.as_raw(), flag.as_raw(), 1, 0))
+    };
+    let work = grid.launch(0, &mut total)?;
+    let early = work.wait_for(Duration::from_millis(1500));
+    rig.stream.fill(&mut flag, 1)?;
+    assert_fails!(early, Error::TimedOut { .. });
+    Ok(work.wait()?)
 }
 
 #[test]

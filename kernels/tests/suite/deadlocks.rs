@@ -290,7 +290,7 @@ fn a_wait_for_a_grid_that_cannot_start_ends_at_its_deadline_and_the_grid_runs_la
 }
 
 #[test]
-fn a_wait_for_a_replay_that_is_held_for_want_of_sms_ends_at_its_deadline() -> Test {
+fn a_wait_for_a_replay_whose_sms_a_waiter_holds_ends_at_its_deadline() -> Test {
     let rig = Rig::new()?;
     let kernels = groups::load(rig.gpu)?;
     let stream = rig.gpu.stream()?;
@@ -298,14 +298,19 @@ fn a_wait_for_a_replay_that_is_held_for_want_of_sms_ends_at_its_deadline() -> Te
     let mut graph = stream.graph()?;
     graph.launch(grid.call(0, &mut stream.zeroed(1)?))?;
     let graph = graph.finish()?;
+    let (notifier, listener) = rig.stream.host_signals(1)?;
+    let all = rig.gpu.limits().shared_memory_per_block();
+    let whole_sm = Blocks::new(1).threads(1).shared_memory(all * 3 / 4).deadline(LONG);
+    let wait_for = signals::load(rig.gpu)?.wait_for.plan(&rig.stream, whole_sm)?;
     stream.synchronize()?;
-    let occupied = occupy_sms(&rig, &kernels, 1)?;
+    wait_for.launch(&listener, 0, 1, 0, &mut rig.stream.zeroed(1)?)?;
+    until(|| Ok(rig.gpu.live_waiters()[0].has_started()))?;
     let replay = graph.replay()?;
     assert_fails!(
         replay.wait(),
         Error::Expired { unmet: Unmet::Start { kernel: "count_threads", .. }, .. }
     );
-    occupied.fill(1);
+    notifier.notify(0, 1)?;
     until(|| Ok(replay.wait().is_ok()))
 }
 

@@ -29,6 +29,7 @@ pub(crate) use self::access::{Access, AccessTracker};
 pub(crate) use self::epoch::Epoch;
 use self::follow::Order;
 pub(crate) use self::reporting::Reporting;
+pub(crate) use self::starts::StartLimit;
 use self::starts::Starts;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};
@@ -57,7 +58,18 @@ pub(crate) struct Timeline {
     starts: Starts,
 }
 
+#[derive(Debug)]
+struct Marker;
+
 impl Timeline {
+    fn new_marker(&self, _: &Current<'_>, _: u64) -> Result<Marker> {
+        Ok(Marker)
+    }
+
+    fn has_fired(&self, _: &Current<'_>, _: &Marker) -> Result<bool> {
+        Ok(true)
+    }
+
     /// A word of its `StatusRecord`, as a kernel finds it.
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < size_of::<crate::abi::StatusRecord>());

@@ -165,7 +165,7 @@ impl Graph {
     ) -> Result<SyncPoint> {
         let mut waits = self.waits.get_or_init(|| self.summary.waits(&self.nodes)).clone();
         let setup = Setup { reporting: Reporting::Stream, checks_for_failure: true, ..work.setup };
-        let start_limit = self.summary.start_limit;
+        let start_limit = waits.set.start_limit;
         let work = Work { setup, waits: Some(&mut waits), start_limit, ..work };
         let submission = self.stream.accept(work)?;
         let steps =

@@ -1,6 +1,7 @@
 //! What each replay of a graph needs, whatever the arguments of its kernels are.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::node::NodeInfo;
 use super::order::Order;
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::launch::KernelNode;
 use crate::occupancy::GridDemand;
 use crate::runtime::admission::{self, Demand, Urgency, WaitSet};
-use crate::runtime::stream::{ReleaseThreads, Reporting, StartLimit, Waits};
+use crate::runtime::stream::{ReleaseThreads, Reporting, Waits};
 
 /// A replay takes an entry in its stream's queue for each node, up to about this many.
 const MAX_OPERATIONS: usize = 64;
@@ -31,8 +32,6 @@ pub(super) struct Summary {
     pub(super) counting_blocks: u64,
     pub(super) prints: bool,
     pub(super) urgency: Option<Arc<Urgency>>,
-    /// How long a replay may be held for want of SMs.
-    pub(super) start_limit: Option<StartLimit>,
 }
 
 impl Summary {
@@ -51,6 +50,10 @@ impl Summary {
         }
         wait_set.waits |= !steps.is_empty();
         wait_set.operations = operations;
+        wait_set.start_limit = kernels()
+            .filter(|kernel| kernel.spec.layout().reporting == Reporting::Kernel)
+            .map(|kernel| kernel.spec.start_limit())
+            .max_by_key(|limit| limit.deadline.duration().unwrap_or(Duration::MAX));
 
         // Threads start here, since a replay holds locks and so cannot wait for one to start.
         is_numbered.then(admission::monitor_thread).transpose()?;
@@ -61,9 +64,6 @@ impl Summary {
             urgency: Urgency::of(
                 nodes.iter().map(|node| node.kernels().map(|kernel| kernel.spec.demand())),
             ),
-            start_limit: kernels()
-                .find(|kernel| kernel.spec.layout().reporting == Reporting::Kernel)
-                .map(|kernel| kernel.spec.start_limit()),
             prints: nodes.iter().any(|node| node.prints),
             counting_blocks: kernels().map(KernelNode::counting_blocks).sum(),
             demand: Demand {

@@ -56,6 +56,11 @@ impl LiveWork {
         Ok(self.status_page.has_ended(self.sequence))
     }
 
+    /// A pair of numbers that no other live work has.
+    pub(super) fn id(&self) -> (usize, u64) {
+        (Arc::as_ptr(&self.status_page).addr(), self.sequence)
+    }
+
     pub(super) fn is(&self, other: &Self) -> bool {
         self.is_at(other.position())
     }

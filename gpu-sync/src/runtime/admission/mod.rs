@@ -16,6 +16,7 @@ mod monitor;
 mod patience;
 mod preemption;
 mod recordings;
+mod room;
 mod stream_waits;
 mod wait_graph;
 mod wait_set;
@@ -144,8 +145,8 @@ impl Admission {
         self.had_live_work.load(Ordering::Relaxed)
     }
 
-    /// A running foreign waiter that the work at `position` is, or follows. With it is a pair of
-    /// numbers that no other live work has.
+    /// A running foreign waiter that the work at `position` is, or follows. With it is its
+    /// [`LiveWork::id`].
     pub(crate) fn foreign_waiter_through(
         &self,
         position: StreamPosition<'_>,
@@ -155,9 +156,8 @@ impl Admission {
         else {
             return Ok(None);
         };
-        let id = (Arc::as_ptr(&work.status_page).addr(), work.sequence);
         let is_running = !work.query_end()?;
-        Ok(work.wait_set.foreign_waiter.filter(|_| is_running).map(|waiter| (id, waiter)))
+        Ok(work.wait_set.foreign_waiter.filter(|_| is_running).map(|waiter| (work.id(), waiter)))
     }
 
     /// Checks new work that must be held anyway. Says whether a live waiter needs it.

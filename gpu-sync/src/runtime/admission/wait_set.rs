@@ -11,6 +11,7 @@ use crate::driver::Address;
 use crate::error::{Caller, Hazard};
 use crate::occupancy::{GridDemand, Limits};
 use crate::runtime::deadline::Deadline;
+use crate::runtime::stream::StartLimit;
 
 /// What can be waited for, in the primitive at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +92,8 @@ pub(crate) struct WaitSet {
     /// Its kernels raise signals or use channels, which they must not do after a failure.
     pub(crate) publishes: bool,
     pub(crate) foreign_waiter: Option<ForeignWaiter>,
+    /// How long a graph's replay may lack SMs: the longest of its kernels' deadlines.
+    pub(crate) start_limit: Option<StartLimit>,
     /// If it has a foreign waiter, the identities of the resources that it uses, any of which that
     /// kernel may spin on.
     pub(crate) spun_on: Vec<usize>,

@@ -31,6 +31,15 @@ struct Suspect {
     unmet: Unmet,
 }
 
+impl Suspect {
+    /// `None` if the kernel may take any time to start.
+    fn unstarted(id: (usize, u64), limit: StartLimit) -> Option<Self> {
+        let StartLimit { kernel, planned_by, deadline } = limit;
+        let deadline = deadline.duration()?.max(LEAST_TIME_TO_START).into();
+        Some(Self { id, deadline, planned_by, unmet: Unmet::Start { kernel } })
+    }
+}
+
 impl Watchdog {
     /// Cancels work ahead that has inherited a failure. Fails once work ahead has outlasted its
     /// deadline as a foreign waiter, or without starting.
@@ -80,18 +89,15 @@ fn foreign_waiter_ahead_of(work: &SyncPoint) -> Result<Option<Suspect>> {
 /// A kernel that stands first in the stream of `work`, no later than that, and has not started.
 fn unstarted_ahead_of(work: &SyncPoint) -> Result<Option<Suspect>> {
     let timeline = work.timeline();
-    let first = timeline.starts.first_pending(&timeline.status_page);
-    let Some((sequence, StartLimit { kernel, planned_by, deadline })) = first else {
-        return Ok(None);
-    };
+    let admission = timeline.gpu.admission();
+    if let Some((id, limit)) = admission.replay_without_room(work.position()) {
+        return Ok(Suspect::unstarted(id, limit));
+    }
+    let current = timeline.gpu.enter()?;
+    let Some((sequence, limit)) = timeline.first_unstarted(&current)? else { return Ok(None) };
     // A gap has a timeout of its own.
     let is_first = sequence <= work.sequence
-        && !timeline.gpu.admission().is_making_gap()
-        && work.epoch.is_unblocked(&timeline.gpu.enter()?, sequence)?;
-    Ok(deadline.duration().filter(|_| is_first).map(|deadline| Suspect {
-        id: (timeline.id(), sequence),
-        deadline: deadline.max(LEAST_TIME_TO_START).into(),
-        planned_by,
-        unmet: Unmet::Start { kernel },
-    }))
+        && !admission.is_making_gap()
+        && work.epoch.is_unblocked(&current, sequence)?;
+    Ok(Suspect::unstarted((timeline.id(), sequence), limit).filter(|_| is_first))
 }

@@ -38,6 +38,7 @@ pub(crate) use self::starts::StartLimit;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};
 pub(crate) use self::submit::{Setup, TrackedEndpoint, Waits, Work, WorkKind};
+use self::timeline::Marker;
 use self::timeline::Ownership;
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::wait::ReleaseThreads;

@@ -33,7 +33,7 @@ const USUAL_MARKERS: usize = 16;
 
 /// A point in a stream that the host can ask about, and other streams can wait for.
 #[derive(Debug)]
-struct Marker {
+pub(super) struct Marker {
     /// When it has fired, this work has ended.
     sequence: u64,
     kind: MarkerKind,
@@ -72,7 +72,7 @@ pub(crate) struct Timeline {
     submitted: AtomicU64,
     /// The last held work that a live waiter is known to need. It is only a hint.
     pub(super) needed: AtomicU64,
-    pub(crate) starts: Starts,
+    pub(super) starts: Starts,
     pub(crate) spares: Spares,
     last_waiter: AtomicU64,
     /// [`request_end_report`](Self::request_end_report) has queued a write, which belongs to no
@@ -364,7 +364,7 @@ impl Timeline {
         visit(&markers[index]).map(Some)
     }
 
-    fn has_fired(&self, current: &Current<'_>, marker: &Marker) -> Result<bool> {
+    pub(super) fn has_fired(&self, current: &Current<'_>, marker: &Marker) -> Result<bool> {
         match marker.kind {
             MarkerKind::Event(ref event) => current.has_fired(event),
             MarkerKind::Started(next) => Ok(self.status_page.started() >= next),
@@ -377,7 +377,7 @@ impl Timeline {
         }
     }
 
-    fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
+    pub(super) fn new_marker(&self, current: &Current<'_>, sequence: u64) -> Result<Marker> {
         let event = self.gpu.lease_event(current, false)?;
         current.record(&event, &self.raw)?;
         Ok(Marker { sequence, kind: MarkerKind::Event(event) })
