@@ -108,9 +108,8 @@ fn a_grid_may_wait_past_its_deadline_behind_the_owners_work() -> Test {
     let ForeignStream { stream } = ForeignStream::new(rig.gpu)?;
     let kernel = groups::load(rig.gpu)?.count_threads;
     let grid = kernel.plan(&stream, whole_sms(1).deadline(10 * SHORT))?;
-    let mut flag = rig.stream.zeroed::<u64>(1)?;
+    let mut flag = rig.gpu.pinned::<u64>(1)?;
     let mut total = stream.zeroed(1)?;
-    rig.stream.synchronize()?;
     // SAFETY: the word outlives the wait, which is ended below.
     unsafe {
         call!(Raw::enter(rig.gpu)?, cuStreamWaitValue64(stream.as_raw(), flag.as_raw(), 1, 0))

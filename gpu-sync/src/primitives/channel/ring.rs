@@ -12,7 +12,9 @@ use crate::error::{Error, Result};
 use crate::primitives::endpoint::{Endpoint, EndpointArg};
 use crate::runtime::admission::{Holder, HolderCount, Peer, WaitKey};
 use crate::runtime::memory::Allocation;
-use crate::runtime::stream::{Access, AccessTracker, ReleaseThreads, Stream, TrackedEndpoint};
+use crate::runtime::stream::{
+    Access, AccessTracker, ReleaseThreads, Stream, SyncPoint, TrackedEndpoint,
+};
 
 const SLOT_ALIGNMENT: usize = 256;
 
@@ -136,10 +138,8 @@ impl Ring {
         let mut failure = None;
         for user in self.users[role as usize].conflicts(Access::Write) {
             match user.epoch.known_outcome(user.sequence) {
-                // A failed sender may still deliver the messages that it has begun.
-                outcome if (outcome.is_ok() || role == Role::Sender) && !user.has_ended() => {
-                    return None;
-                }
+                Ok(()) if !user.has_ended() => return None,
+                Err(_) if role == Role::Sender && may_still_send(&user) => return None,
                 outcome => failure = failure.or(outcome.err()),
             }
         }
@@ -171,6 +171,13 @@ impl Ring {
             self.memory.host_word(offset_of!(ChannelRecord, closed)).load(Ordering::Acquire);
         (closed != 0).then_some(closed & !abi::CLOSED)
     }
+}
+
+/// Failed work delivers messages until it notices the failure. A kernel that has started reports its
+/// end, so the driver, which may be blocked, is asked only about other work.
+fn may_still_send(work: &SyncPoint) -> bool {
+    let has_started = work.timeline().status_page.started() >= work.sequence;
+    !work.has_ended() && (has_started || work.query() == Ok(false))
 }
 
 /// Each bitmap has cache lines of its own.
