@@ -239,6 +239,11 @@ fn a_cancel_spares_earlier_work_and_work_that_has_ended() -> Test {
 
 #[test]
 fn a_host_wait_says_how_far_the_work_has_got() -> Test {
+    // Beside the streams that other tests have left open, the queued launch would be held.
+    in_own_process("stalls::a_host_wait_says_how_far_the_work_has_got", &[], report_progress)
+}
+
+fn report_progress() -> Test {
     let rig = Rig::new()?;
     let kernels = stalls::load(rig.gpu)?;
     let other = rig.gpu.stream()?;

@@ -60,7 +60,7 @@ class RingSlots {
   // Looks at the slots from `position`, which is that of message `number`. The first lane gets the
   // result, and acquires what the other side wrote.
   GPU_SYNC_INLINE ReadySlots find_ready(Lanes lanes, uint32_t position, uint32_t number) const {
-    if (!raw_.stamps) return scan_bitmap(lanes, position, min(number, kMaxRescan));
+    if (!raw_.stamps) return scan_bitmap(lanes, position);
     return {ready_of(platform::load<Order::kAcquire, Scope::kSystem>(host_finished()), number), 0};
   }
 
@@ -81,9 +81,6 @@ class RingSlots {
  private:
   static constexpr uint32_t kBits = abi::kSlotsPerBitmapWord;
   static constexpr uint32_t kWordsPerLane = 4;
-  // A few lanes see few slots at once. They read on until they have found as many as the channel
-  // has carried, up to this many, so that a busy channel is seldom locked.
-  static constexpr uint32_t kMaxRescan = 2048;
 
   GPU_SYNC_INLINE uint32_t lap_of(uint32_t position) const { return position >= raw_.capacity; }
 
@@ -115,42 +112,36 @@ class RingSlots {
     atomicXor(&bitmap(of_senders)[index / kBits], 0ull + bits);
   }
 
-  // The lanes read the next words of the other side's bitmap, all at once, until they find a gap or
-  // `enough` slots. That may take them into the next lap, but nothing beyond a whole lap counts.
-  GPU_SYNC_INLINE ReadySlots scan_bitmap(Lanes lanes, uint32_t position, uint32_t enough) const {
+  // The lanes read the next words of the other side's bitmap, all at once. That may take them into
+  // the next lap, but nothing beyond a whole lap counts.
+  GPU_SYNC_INLINE ReadySlots scan_bitmap(Lanes lanes, uint32_t position) const {
     const uint32_t start = index_of(position);
     const uint32_t words = (raw_.capacity - 1) / kBits + 1;
+    const uint32_t first = start / kBits + lanes.rank() * kWordsPerLane;
     const auto wrap = [&](uint32_t word) { return word < words ? word : word - words; };
-    uint32_t first = start / kBits + lanes.rank() * kWordsPerLane;
+    uint64_t loaded[kWordsPerLane];
+#pragma unroll
+    for (uint32_t i = 0; i < kWordsPerLane; ++i) {
+      loaded[i] = platform::poll<true>(&bitmap(!kSends)[min(wrap(first + i), words - 1)]);
+    }
+
     uint32_t count = 0;
-    uint32_t poisoned = 0;
     bool has_gap = false;
-#pragma unroll 1
-    do {
-      uint64_t loaded[kWordsPerLane];
 #pragma unroll
-      for (uint32_t i = 0; i < kWordsPerLane; ++i) {
-        loaded[i] = platform::poll<true>(&bitmap(!kSends)[min(wrap(first + i), words - 1)]);
-      }
-#pragma unroll
-      for (uint32_t i = 0; i < kWordsPerLane; ++i) {
-        const bool wraps = first + i >= words;
-        const uint32_t index = wrap(first + i) * kBits;
-        uint32_t gaps = unready(loaded[i], lap_of(position) ^ wraps) | loaded[i] >> kBits;
-        if (i == 0 && first == start / kBits) {
-          gaps &= ~0u << start % kBits;
-          poisoned = static_cast<uint32_t>(loaded[0] >> kBits) >> start % kBits;
-        }
-        const uint32_t ready = min(trailing_zeros(gaps), left_in_word(index));
-        if (!has_gap) count = (wraps ? raw_.capacity : 0) + index + ready - start;
-        has_gap |= ready < left_in_word(index);
-      }
-      count = lanes.from_first_where(has_gap, count);
-      first += lanes.size() * kWordsPerLane;
-    } while (count < min(enough, raw_.capacity) && lanes.where(has_gap).size() == 0);
+    for (uint32_t i = 0; i < kWordsPerLane; ++i) {
+      const bool wraps = first + i >= words;
+      const uint32_t index = wrap(first + i) * kBits;
+      uint32_t gaps = unready(loaded[i], lap_of(position) ^ wraps) | loaded[i] >> kBits;
+      if (i == 0 && lanes.is_first()) gaps &= ~0u << start % kBits;
+      const uint32_t ready = min(trailing_zeros(gaps), left_in_word(index));
+      if (!has_gap) count = (wraps ? raw_.capacity : 0) + index + ready - start;
+      has_gap |= ready < left_in_word(index);
+    }
     platform::acquire_polled();
     lanes.sync();
-    return {min(count, raw_.capacity), kSends ? 0 : trailing_zeros(~poisoned)};
+    const uint32_t poisoned = static_cast<uint32_t>(loaded[0] >> kBits) >> start % kBits;
+    return {min(lanes.from_first_where(has_gap, count), raw_.capacity),
+            kSends ? 0 : trailing_zeros(~poisoned)};
   }
 
   GPU_SYNC_INLINE static uint32_t trailing_zeros(uint32_t bits) { return __clz(__brev(bits)); }
