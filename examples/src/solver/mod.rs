@@ -100,14 +100,17 @@ impl<'a> Solver<'a> {
         let stream = gpu.stream()?;
         let diagonal = matrix.diagonal();
         let scale = scale_of(&diagonal);
-        Ok(Self {
+        let solver = Self {
             plan: Plan::new(&stream, matrix, scale)?,
             diagonal: stream.upload(&divided(&diagonal, scale))?,
             least_diagonal: matrix.least_diagonal() / scale,
             matrix,
             scale,
             stream,
-        })
+        };
+        // The first launch starts one of the library's threads, which no solve's time should include.
+        solver.run(&vec![0.0; matrix.rows()], Goal { tolerance: 1.0, max_iterations: 0 })?;
+        Ok(solver)
     }
 
     /// Solves A·x = b, where `b` has one value for each row.
