@@ -68,14 +68,22 @@ int main() {
       });
 
   const auto grid = host::Config::cooperative(stream.sms(), 256);
-  const host::Plan entry = module.kernel("barriers").plan(stream, grid);
-  const auto handle = host::Handle::grid(other, barriers, grid);
+  // The latency of L2 depends on the counter's address, so each side takes turns with several.
+  constexpr int kPlacements = 16;
+  std::vector<host::Plan> entries;
+  std::vector<host::Handle> handles;
+  for (int i = 0; i < kPlacements; ++i) {
+    entries.push_back(module.kernel("barriers").plan(stream, grid));
+    handles.push_back(host::Handle::grid(other, barriers, grid));
+  }
+  int turns[2] = {};
   compare(
       "handle_barrier", "the generated entry", {&stream, &other}, kRounds,
       [&] {
+        const host::Handle& handle = handles[turns[0]++ % kPlacements];
         barriers<<<handle.blocks(), handle.threads(), 0, raw>>>(kRounds, handle);
         handle.wait();
       },
-      [&] { entry.launch(kRounds).wait(); });
+      [&] { entries[turns[1]++ % kPlacements].launch(kRounds).wait(); });
   return cudaGetLastError() == cudaSuccess ? 0 : 1;
 }
