@@ -50,7 +50,9 @@ impl KernelNode {
     /// What each of its replays adds to the stream's count. See [`abi::COUNTED_REPLAY`].
     pub(crate) fn counting_blocks(&self) -> u64 {
         match self.header.sequence {
-            abi::COUNTED_REPLAY => self.spec.geometry.grid.count().min(abi::COUNTING_BLOCKS),
+            abi::COUNTED_REPLAY => {
+                abi::COUNTING_BLOCKS.min(self.spec.geometry.grid.extents()[0].into())
+            }
             _ => 0,
         }
     }

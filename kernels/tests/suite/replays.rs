@@ -84,9 +84,9 @@ fn a_bad_index_in_a_plain_graph_fails_its_own_replay_and_none_before() -> Test {
     let mut index = stream.zeroed(1)?;
     let mut x = stream.zeroed(2)?;
     // More replays than the host keeps a record of, and grids that are not all resident.
-    for (blocks, threads, sound) in
-        [(1, 1, 4), (2, 256, 0), (3, 64, 1500), (rig.scaled(5000, 50), 64, 7)]
-    {
+    let grids = [[1, 1, 1], [2, 1, 1], [3, 1, 1], [rig.scaled(5000, 50), 1, 1], [2, 7, 3]];
+    let runs = [(1, 4), (256, 0), (64, 1500), (64, 7), (32, 5)];
+    for (blocks, (threads, sound)) in grids.into_iter().zip(runs) {
         let poke = kernels.poke_last.plan(stream, Blocks::new(blocks).threads(threads))?;
         let mut graph = stream.graph()?;
         graph.launch(poke.call(&index, &mut x))?;

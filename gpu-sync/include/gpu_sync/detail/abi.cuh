@@ -584,8 +584,9 @@ constexpr uint32_t kWarmUp = ~uint32_t{0};
 // As `Launch::sequence`, it says that the kernel is in a graph: see `StatusRecord::replay`.
 constexpr uint64_t kReplayed = 0;
 // The same, for a kernel that takes only values and spans. Telling it which replay is running would
-// take another driver call. So each of its first kCountingBlocks blocks adds 1 to the stream's
-// `replayed_blocks`, and from that sum the host works out which replay a report belongs to.
+// take another driver call. So each of the first kCountingBlocks blocks along x adds 1 to the
+// stream's `replayed_blocks`, and from that sum the host works out which replay a report belongs
+// to.
 constexpr uint64_t kCountedReplay = ~uint64_t{0};
 constexpr uint64_t kCountingBlocks = 32;
 constexpr uint64_t kNoDeadline = ~uint64_t{0};

@@ -33,6 +33,15 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   return true;
 }
 
+// See `abi::kCountedReplay`. This is on the path of every node of a graph, so it takes no products
+// for ranks, and its address keeps the compiler from merging the lanes' adds.
+GPU_SYNC_INLINE void count_replayed_block(const abi::Launch& launch) {
+  const uint32_t others = threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.y | blockIdx.z;
+  if ((others == 0) & (blockIdx.x < abi::kCountingBlocks)) {
+    platform::add<Order::kRelaxed>(&launch.state->replayed_blocks + threadIdx.x, 1ull);
+  }
+}
+
 // One thread's library state. The compiler drops the parts that a kernel does not use.
 struct Context {
   // Calls `body(context)`. Around that it completes any report and, with kHasKernelReporting, tells
@@ -52,9 +61,8 @@ struct Context {
 
     if constexpr (kHasKernelReporting) {
       context.enter<kHasGrid>();
-    } else if (launch.sequence == abi::kCountedReplay && block_rank() < abi::kCountingBlocks &&
-               thread_rank() == 0) {
-      platform::add<Order::kRelaxed>(&launch.state->replayed_blocks, 1ull);
+    } else if (launch.sequence == abi::kCountedReplay) {
+      count_replayed_block(launch);
     }
     body(context);
     if constexpr (kHasGrid) grid.leave();
