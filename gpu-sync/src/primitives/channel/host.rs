@@ -1,5 +1,4 @@
-//! The host's side of a channel. `detail/ring_slots.cuh` explains its laps and stamps. A message's
-//! *ticket* is its number.
+//! The host's side of a channel. `detail/ring_slots.cuh` explains its laps and stamps.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +8,7 @@ use std::sync::atomic::fence;
 
 use bytemuck::Pod;
 
-use super::ring::{Ring, Role};
+use super::ring::{Ring, Role, Ticket};
 use super::{HostReceiver, HostSender};
 use crate::base::abi;
 use crate::base::sync::{Arc, Ordering};
@@ -23,21 +22,22 @@ struct Slot {
     /// Whether kernels have finished with it in this ticket's lap.
     is_finished: bool,
     is_poisoned: bool,
-    message: NonNull<u8>,
 }
 
 impl Ring {
     /// It acquires what a kernel did before it finished with the slot.
     #[inline(always)]
-    fn slot(&self, ticket: u64, size: usize) -> Slot {
-        let lap = ticket / u64::from(self.capacity);
-        let index = (ticket % u64::from(self.capacity)) as usize;
-        let stamp = self.stamp(index).load(Ordering::Acquire);
+    fn slot(&self, ticket: Ticket) -> Slot {
+        let stamp = self.stamp(ticket.index as usize).load(Ordering::Acquire);
         Slot {
-            is_finished: u64::from(stamp) % 2 != lap % 2,
+            is_finished: (stamp % 2 == 1) != ticket.is_in_odd_lap,
             is_poisoned: stamp & abi::POISONED_STAMP != 0,
-            message: self.memory.host_at(self.slots_offset + index * size),
         }
+    }
+
+    #[inline(always)]
+    fn message(&self, ticket: Ticket, size: usize) -> NonNull<u8> {
+        self.memory.host_at(self.slots_offset + ticket.index as usize * size)
     }
 
     /// The size of each of `len` messages in `bytes`, or 0 if there is none.
@@ -48,12 +48,15 @@ impl Ring {
         size
     }
 
-    /// The error to return if the other endpoint has been dropped, or its work has failed.
-    #[inline]
-    fn disconnection(&self, peer: Role) -> Option<Error> {
-        match self.is_disconnected(peer).load(Ordering::Acquire) {
-            0 => self.failure.get().cloned().or_else(|| self.failure_of(peer)),
-            _ => Some(Error::Closed),
+    /// Fails if the other endpoint has been dropped, or its work has failed.
+    #[inline(always)]
+    fn check_connected(&self, peer: Role) -> Result<()> {
+        if self.is_disconnected(peer).load(Ordering::Acquire) != 0 {
+            return Err(Error::Closed);
+        }
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => self.check_users(peer),
         }
     }
 
@@ -63,6 +66,7 @@ impl Ring {
     }
 
     /// Sends as many of `messages` as there are free slots for. It is unmet if there is none.
+    #[inline(always)]
     fn send_now<T: Pod>(&self, messages: &[T]) -> Result<Readiness<usize>> {
         self.send_bytes(as_bytes(messages), messages.len())
     }
@@ -74,32 +78,38 @@ impl Ring {
         if self.is_closing() {
             return Err(Error::Closed);
         }
-        self.disconnection(Role::Receiver).map_or(Ok(()), Err)?;
+        self.check_connected(Role::Receiver)?;
         let mut ticket = self.host_ticket.lock();
-        let slots = (*ticket..).map(|ticket| self.slot(ticket, size));
-        let free = slots.clone().take(len.max(1));
+        let mut free = 0;
+        let mut next = *ticket;
         // A slot that is still in use from the last lap has the parity of one that is finished in this.
-        let count = match free.take_while(|slot| !slot.is_finished).count() {
-            0 => return Ok(self.unmet(WaitKind::Send, ticket.saturating_sub(self.capacity.into()))),
-            free => free.min(len),
-        };
-        self.reserve(*ticket, count as u64)?;
+        while free < len.max(1) && !self.slot(next).is_finished {
+            free += 1;
+            next.advance(self.capacity);
+        }
+        if free == 0 {
+            let received = ticket.number.saturating_sub(self.capacity.into());
+            return Ok(self.unmet(WaitKind::Send, received));
+        }
+        let count = free.min(len);
+        self.reserve(ticket.number, count as u64)?;
         // `Ring::receive_from_host` in ring.cuh frees a slot with no release. It relies on this one,
         // and on the processor treating the copy's stores as it does relaxed ones.
         fence(Ordering::Release);
-        for (index, slot) in (0..count).zip(slots) {
+        for index in 0..count {
             let message = NonNull::from(&bytes[index * size..][..size]).cast();
             // SAFETY: the slot is as large as a message. Its stamp says that it is free for this
             // ticket, and the lock keeps out the host's other threads. Copying bytes needs no
             // alignment.
-            unsafe { slot.message.copy_from_nonoverlapping(message, size) };
+            unsafe { self.message(*ticket, size).copy_from_nonoverlapping(message, size) };
+            ticket.advance(self.capacity);
         }
-        *ticket += count as u64;
-        self.finish(*ticket);
+        self.finish(ticket.number);
         Ok(Readiness::Ready(count))
     }
 
     /// Fills the start of `messages` with those that have come. It is unmet if there is none.
+    #[inline(always)]
     fn receive_now<T: Pod>(&self, messages: &mut [T]) -> Result<Readiness<usize>> {
         let len = messages.len();
         self.receive_bytes(as_bytes_mut(messages), len)
@@ -110,11 +120,11 @@ impl Ring {
     pub(crate) fn receive_bytes(&self, bytes: &mut [u8], len: usize) -> Result<Readiness<usize>> {
         let size = self.size_of_each(bytes, len);
         let mut ticket = self.host_ticket.lock();
-        let mut take = |ticket: &mut u64| {
-            let first = *ticket;
+        let mut take = |ticket: &mut Ticket| {
+            let first = ticket.number;
             let mut count = 0;
             let is_ready = loop {
-                let slot = self.slot(*ticket, size);
+                let slot = self.slot(*ticket);
                 if !slot.is_finished {
                     break count > 0;
                 }
@@ -126,16 +136,16 @@ impl Ring {
                     let message = NonNull::from(&mut message[..size]).cast();
                     // SAFETY: the stamp that `slot` acquired keeps senders out until `finish`, and
                     // the lock keeps out the host's other threads. The slot is as large as a message.
-                    unsafe { slot.message.copy_to_nonoverlapping(message, size) };
+                    unsafe { self.message(*ticket, size).copy_to_nonoverlapping(message, size) };
                     count += 1;
                 }
-                *ticket += 1;
+                ticket.advance(self.capacity);
                 if count > 0 && count == len {
                     break true;
                 }
             };
-            if *ticket != first {
-                self.finish(*ticket);
+            if ticket.number != first {
+                self.finish(ticket.number);
             }
             is_ready.then_some(Readiness::Ready(count))
         };
@@ -144,16 +154,16 @@ impl Ring {
         }
         // Finding the senders' failure takes locks that come before this one.
         drop(ticket);
-        let disconnection = self.disconnection(Role::Sender);
+        let connection = self.check_connected(Role::Sender);
         // A dropped sender's last messages may have come since the first look.
         let mut ticket = self.host_ticket.lock();
         if let Some(ready) = take(&mut ticket) {
             return Ok(ready);
         }
-        if self.closed_at().is_some_and(|sent| *ticket >= sent) {
+        if self.closed_at().is_some_and(|sent| ticket.number >= sent) {
             return Err(Error::Closed);
         }
-        disconnection.map_or(Ok(self.unmet(WaitKind::Receive, *ticket)), Err)
+        connection.map(|()| self.unmet(WaitKind::Receive, ticket.number))
     }
 }
 

@@ -24,6 +24,26 @@ pub(super) enum Role {
     Receiver,
 }
 
+/// A message's number, and where that puts it. A send would spend much of its time dividing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Ticket {
+    pub(super) number: u64,
+    pub(super) index: u32,
+    pub(super) is_in_odd_lap: bool,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn advance(&mut self, capacity: u32) {
+        self.number += 1;
+        self.index += 1;
+        if self.index == capacity {
+            self.index = 0;
+            self.is_in_odd_lap ^= true;
+        }
+    }
+}
+
 /// A channel's ring buffer. Its device memory starts with a `ChannelState`, and its host memory
 /// with a `ChannelRecord`. Either the two bitmaps follow the first, or the stamps follow the second.
 /// The slots come after those.
@@ -35,7 +55,7 @@ pub(crate) struct Ring {
     is_in_host_memory: bool,
     pub(super) slots_offset: usize,
     /// The next ticket of the host's endpoint, if it has one. The lock serialises host threads.
-    pub(super) host_ticket: Mutex<rank::ChannelTicket, u64>,
+    pub(super) host_ticket: Mutex<rank::ChannelTicket, Ticket>,
     /// The error of failed work that used the dropped endpoint.
     pub(super) failure: OnceLock<Error>,
     /// By [`Role`]: the work that has taken that endpoint, and the counts of its two [`Holder`]s.
@@ -78,7 +98,7 @@ impl Ring {
             message_size,
             is_in_host_memory,
             slots_offset,
-            host_ticket: Mutex::new(0),
+            host_ticket: Mutex::default(),
             failure: OnceLock::new(),
         });
         let endpoint = |role, [holder, closer]: [Holder; 2]| {
@@ -128,13 +148,18 @@ impl Ring {
         self.memory.host_word(offset_of!(ChannelRecord, is_disconnected) + 8 * index)
     }
 
-    /// The failure of the work that has taken an endpoint, unless other such work is still queued or
+    /// Fails if the work that has taken an endpoint has, unless other such work is still queued or
     /// running, or it has been acknowledged.
-    #[inline]
-    pub(super) fn failure_of(&self, role: Role) -> Option<Error> {
-        if !self.users[role as usize].may_have_failed_user() {
-            return None;
+    #[inline(always)]
+    pub(super) fn check_users(&self, role: Role) -> Result<()> {
+        match self.users[role as usize].may_have_failed_user() {
+            true => self.failure_of(role).map_or(Ok(()), Err),
+            false => Ok(()),
         }
+    }
+
+    #[cold]
+    fn failure_of(&self, role: Role) -> Option<Error> {
         let mut failure = None;
         for user in self.users[role as usize].conflicts(Access::Write) {
             match user.epoch.known_outcome(user.sequence) {

@@ -237,11 +237,11 @@ impl Allocation {
     /// Zeroed words of its host memory that both sides use only atomically.
     #[inline]
     pub(crate) fn host_words(&self, words: Range<usize>) -> &[AtomicU64] {
-        let start = self.host_at(8 * words.start);
-        self.host_at(8 * words.end); // Panics if the end is out of bounds.
-        // SAFETY: `host_at` has checked that both ends are within the block, which is aligned. Only
-        // primitives call this, and their memory starts zeroed.
-        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), words.len()) }
+        let end = self.host_at(8 * words.end).cast::<AtomicU64>();
+        // SAFETY: `host_at` has checked that the end is within the block, which is aligned, and there
+        // are no more words than come before that. Only primitives call this, and their memory starts
+        // zeroed.
+        unsafe { std::slice::from_raw_parts(end.sub(words.len()).as_ptr(), words.len()) }
     }
 
     /// One of the [`host_words`](Self::host_words), by its offset in bytes.
