@@ -209,7 +209,7 @@ impl Launch {
         let Array { owner, address, element, place, is_writable, layout } = array;
         let place = match place {
             // The CUDA array interface does not say.
-            Place::Gpu(None) => {
+            Place::Gpu(None) if layout.len > 0 => {
                 Place::Gpu(gil::release(object.py(), || untyped::device_at(gpu, address))?)
             }
             known => known,

@@ -174,6 +174,7 @@ class TestProtocols:
             {"shape": (2**62, 8)},
             {"strides": ()},
             {"data": (0, False)},
+            {"data": (4096, False)},
             {"mask": 1},
         ],
     )

@@ -81,7 +81,7 @@ impl Current<'_> {
         Ok(bytes)
     }
 
-    /// The ordinal of the device whose own memory that is, if any.
+    /// The ordinal of the device whose own memory that is, or `None` for pinned memory.
     pub(crate) fn device_at(&self, address: Address) -> Result<Option<u32>> {
         let read = |key| {
             let mut value = 0u32;
@@ -95,7 +95,11 @@ impl Current<'_> {
             Some(CUmemorytype::CU_MEMORYTYPE_DEVICE) => {
                 read(CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             }
-            _ => Ok(None),
+            Some(_) => Ok(None),
+            None => {
+                let reason = format!("{address:#x} is neither device memory nor pinned");
+                Err(Error::Invalid { what: "address", reason })
+            }
         }
     }
 

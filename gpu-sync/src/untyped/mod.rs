@@ -82,8 +82,8 @@ pub fn partition(gpu: Gpu, sizes: &[u32]) -> Result<Vec<Partition>> {
     Partition::split_all(gpu, sizes)
 }
 
-/// The ordinal of the device whose memory is at `address`, or `None` if it is host memory or unknown
-/// to the driver. `gpu` is any device of that driver.
+/// The ordinal of the device whose memory is at `address`, or `None` if it is pinned host memory.
+/// `gpu` is any device of that driver.
 ///
 /// ```
 /// # let (gpu, stream, kernels) = gpu_sync_fixtures::open()?;
@@ -92,13 +92,14 @@ pub fn partition(gpu: Gpu, sizes: &[u32]) -> Result<Vec<Partition>> {
 /// let x = stream.zeroed::<u32>(4)?;
 /// stream.synchronize()?;
 /// assert_eq!(device_at(gpu, x.as_raw())?, Some(gpu.ordinal()));
-/// assert_eq!(device_at(gpu, (&raw const x).addr() as u64)?, None);
+/// assert!(device_at(gpu, (&raw const x).addr() as u64).is_err());
 /// # Ok::<(), gpu_sync::Error>(())
 /// ```
 ///
 /// # Errors
 ///
-/// [`Error::ContextLost`](crate::Error::ContextLost).
+/// [`Error::Invalid`](crate::Error::Invalid) if the driver does not know the address, so that a kernel
+/// would fault on it.
 #[doc(alias = "cuPointerGetAttribute")]
 pub fn device_at(gpu: Gpu, address: u64) -> Result<Option<u32>> {
     gpu.enter()?.device_at(address)
