@@ -78,6 +78,7 @@ fn a_loop_is_not_peeled_if_threads_could_meet_in_different_passes() {
     for apart in [
         "again: mov.u32 n, 0; a: bar.sync 0; brev.b32 n, n; @p bra a; @q bra again;",
         "a: @q bra b; bar.sync 0; b: brev.b32 n, n; @p bra a;",
+        "t: .branchtargets x, y; a: @q bra y; brx.idx n, t; x: brev.b32 n, n; y: bar.sync 0; @p bra a;",
         "a: @q bar.sync 0; brev.b32 n, n; @p bra a;",
         "@q bra b; a: bar.sync 0; b: brev.b32 n, n; @p bra a;",
     ] {

@@ -87,7 +87,8 @@ fn is_passed_in_step(flow: &Flow<'_>, nodes: Range<usize>, after_loops: &BTreeSe
     nodes.clone().all(|to| flow.predecessors[to].iter().all(|&from| is_sound_edge(from, to)))
 }
 
-/// Leaves out loops that declare anything but labels, or whose barriers a warp may reach apart.
+/// Leaves out loops that declare anything but labels, that jump through a table, or whose barriers a
+/// warp may reach apart.
 fn short_loops_of_barriers(body: &[Statement]) -> Vec<Loop> {
     let mut loops = Vec::new();
     let mut labels = HashMap::new();
@@ -109,7 +110,9 @@ fn short_loops_of_barriers(body: &[Statement]) -> Vec<Loop> {
             }
         };
         ordinal += 1;
-        if is_of_block(instruction) {
+        if instruction.opcode == Opcode::Brx {
+            earliest = index;
+        } else if is_of_block(instruction) {
             *(if is_aligned(instruction) { &mut last_barrier } else { &mut earliest }) = index;
         } else if let Some(&(start, first)) = target_of(statement).and_then(|name| labels.get(name))
         {
