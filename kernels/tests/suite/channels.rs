@@ -9,6 +9,7 @@ use gpu_sync::{
     SyncDomain,
 };
 
+use crate::legacy::legacy;
 use crate::rig::{LONG, Rig, SHORT, Test, assert_says, check, line_of};
 use crate::signals::one_thread;
 
@@ -286,10 +287,15 @@ fn a_cancel_reaches_the_hosts_receiver_only_after_the_last_message() -> Test {
     let kernels = channels::load(rig.gpu)?;
     let stream = &rig.stream;
     let send = kernels.send_numbers.plan(stream, Blocks::new(1).threads(40).deadline(LONG))?;
-    for _ in 0..10 {
+    // With a foreign member, only the driver knows when the group has ended.
+    let foreign = legacy::load(rig.gpu)?.nothing.plan(stream, one_thread())?;
+    let group = Group::new(stream, &[&send, &foreign])?;
+    for is_in_group in [false, true].repeat(5) {
         let (sender, receiver) = stream.channel_to_host(4)?;
         let mut sent = stream.zeroed(40)?;
-        let sending = send.launch(&sender, 0, ALL, 0, &mut sent)?;
+        let call = send.call(&sender, 0, ALL, 0, &mut sent);
+        let sending =
+            if is_in_group { group.launch([call, foreign.call()]) } else { call.launch() }?;
         receiver.receive(LONG)?;
         sending.cancel();
         let mut received = 1;

@@ -24,7 +24,7 @@ pub(super) enum Role {
     Receiver,
 }
 
-/// A message's number, and where that puts it. A send would spend much of its time dividing.
+/// A message's number. Its slot's index and its lap are kept too, so that a send need not divide.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Ticket {
     pub(super) number: u64,
@@ -148,8 +148,8 @@ impl Ring {
         self.memory.host_word(offset_of!(ChannelRecord, is_disconnected) + 8 * index)
     }
 
-    /// Fails if the work that has taken an endpoint has, unless other such work is still queued or
-    /// running, or it has been acknowledged.
+    /// Gives the failure of the work that has taken an endpoint, unless that has been acknowledged. It
+    /// holds the failure back while other such work, or a failed sender, is still queued or running.
     #[inline(always)]
     pub(super) fn check_users(&self, role: Role) -> Result<()> {
         match self.users[role as usize].may_have_failed_user() {
@@ -198,11 +198,15 @@ impl Ring {
     }
 }
 
-/// Failed work delivers messages until it notices the failure. A kernel that has started reports its
-/// end, so the driver, which may be blocked, is asked only about other work.
+/// Failed work delivers messages until it notices the failure. The driver may be blocked, so it is not
+/// asked about running work that will report its own end.
 fn may_still_send(work: &SyncPoint) -> bool {
-    let has_started = work.timeline().status_page.started() >= work.sequence;
-    !work.has_ended() && (has_started || work.query() == Ok(false))
+    let timeline = work.timeline();
+    let update = || match timeline.status_page.started() == work.sequence {
+        true => timeline.gpu.admission().query_unreported_work(),
+        false => work.query().map(drop),
+    };
+    !work.has_ended() && update().is_ok() && !work.has_ended()
 }
 
 /// Each bitmap has cache lines of its own.

@@ -2,22 +2,27 @@
 //! inferred from the waiters that were on the device first.
 
 use super::{Admission, LiveWork, StreamPosition, WaitGraph};
-use crate::error::Hazard;
+use crate::error::{Hazard, Result};
 use crate::occupancy::Limits;
 use crate::runtime::stream::StartLimit;
 
 impl Admission {
-    /// Such a replay that the work at `position` is, or follows. The limit names the kernel that does
-    /// not fit. With it is the replay's [`LiveWork::id`].
+    /// Finds a replay that lacks SMs, and that the work at `position` is or follows. Gives its
+    /// [`LiveWork::id`], and a limit that names the kernel that does not fit.
     pub(crate) fn replay_without_room(
         &self,
         position: StreamPosition<'_>,
-    ) -> Option<((usize, u64), StartLimit)> {
+    ) -> Result<Option<((usize, u64), StartLimit)>> {
         let find = |graph: &mut WaitGraph| {
             let mut running = graph.through(position).filter(|work| work.has_started());
             running.find_map(|work| Some((work.id(), graph.lack_of_room(&self.limits, work)?)))
         };
-        self.may_have_waiter().then(|| self.with_wait_graph(find))?
+        if !self.may_have_waiter() || self.with_wait_graph(find).is_none() {
+            return Ok(None);
+        }
+        // A foreign waiter may have ended unseen.
+        self.query_unreported_work()?;
+        Ok(self.with_wait_graph(find))
     }
 }
 

@@ -5,7 +5,7 @@ use crate::base::sync::Arc;
 use crate::error::Hazard;
 use crate::runtime::status_page::StatusPage;
 
-/// The driver blocks at 735 launches with the largest parameters, and each may bring a marker.
+/// The driver blocks at 735 launches with the largest parameters, and each may bring markers.
 pub(super) const MAX_DEPTH: u32 = 256;
 
 /// A stream, and the live work that its next work will come after.

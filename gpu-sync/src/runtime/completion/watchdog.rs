@@ -90,7 +90,7 @@ fn foreign_waiter_ahead_of(work: &SyncPoint) -> Result<Option<Suspect>> {
 fn unstarted_ahead_of(work: &SyncPoint) -> Result<Option<Suspect>> {
     let timeline = work.timeline();
     let admission = timeline.gpu.admission();
-    if let Some((id, limit)) = admission.replay_without_room(work.position()) {
+    if let Some((id, limit)) = admission.replay_without_room(work.position())? {
         return Ok(Suspect::unstarted(id, limit));
     }
     let current = timeline.gpu.enter()?;
