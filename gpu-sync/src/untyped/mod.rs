@@ -98,8 +98,8 @@ pub fn partition(gpu: Gpu, sizes: &[u32]) -> Result<Vec<Partition>> {
 ///
 /// # Errors
 ///
-/// [`Error::Invalid`](crate::Error::Invalid) if the driver does not know the address, so that a kernel
-/// would fault on it.
+/// [`Error::Invalid`](crate::Error::Invalid) for any other address, such as one of pageable memory, or
+/// [`Error::ContextLost`](crate::Error::ContextLost).
 #[doc(alias = "cuPointerGetAttribute")]
 pub fn device_at(gpu: Gpu, address: u64) -> Result<Option<u32>> {
     gpu.enter()?.device_at(address)

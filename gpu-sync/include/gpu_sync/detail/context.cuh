@@ -33,11 +33,11 @@ GPU_SYNC_INLINE bool leave_group(abi::GroupState& group) {
   return true;
 }
 
-// See `abi::kCountedReplay`. This is on the path of every node of a graph, so it takes no products
-// for ranks, and its address keeps the compiler from merging the lanes' adds.
+// See `abi::kCountedReplay`. Every plain kernel in a graph runs this, so it is kept short.
 GPU_SYNC_INLINE void count_replayed_block(const abi::Launch& launch) {
   const uint32_t others = threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.y | blockIdx.z;
   if ((others == 0) & (blockIdx.x < abi::kCountingBlocks)) {
+    // `threadIdx.x` is 0. Adding it keeps the compiler from aggregating the add across the warp.
     platform::add<Order::kRelaxed>(&launch.state->replayed_blocks + threadIdx.x, 1ull);
   }
 }

@@ -121,7 +121,7 @@ class Ring : protected Endpoint {
   // How often a thread tries a window that another has locked, before it only watches it.
   static constexpr uint32_t kTries = 64;
 
-  // Atomic loads are not merged, and each crosses the bus by itself.
+  // Only such messages suit `receive_from_host`, since each of its loads crosses the bus by itself.
   template <class T>
   static constexpr bool kIsFewWords = alignof(T) >= 4 && sizeof(T) <= 16;
 
