@@ -19,11 +19,11 @@ use crate::kernel::module::{Function, Layout};
 use crate::occupancy::GridDemand;
 use crate::primitives::barrier::{GridState, Ready};
 use crate::primitives::endpoint::EndpointArg;
-use crate::runtime::admission::{ForeignWaiter, Urgency, WaitSet};
+use crate::runtime::admission::{ForeignWaiter, StartLimit, Urgency, WaitSet};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::device::LaunchReservation;
 use crate::runtime::kernel_name::KernelName;
-use crate::runtime::stream::{StartLimit, Stream, Submission, Waits};
+use crate::runtime::stream::{Stream, Submission, Waits};
 
 #[derive(Debug)]
 pub(crate) struct LaunchSpec {

@@ -29,7 +29,6 @@ pub(crate) use self::access::{Access, AccessTracker};
 pub(crate) use self::epoch::Epoch;
 use self::follow::Order;
 pub(crate) use self::reporting::Reporting;
-pub(crate) use self::starts::StartLimit;
 use self::starts::Starts;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};

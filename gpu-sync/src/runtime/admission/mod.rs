@@ -35,7 +35,7 @@ pub(crate) use self::preemption::{Preemptible, Urgency};
 pub(crate) use self::recordings::Recording;
 use self::recordings::Recordings;
 use self::wait_graph::WaitGraph;
-pub(crate) use self::wait_set::{ForeignWaiter, WaitKey, WaitSet};
+pub(crate) use self::wait_set::{ForeignWaiter, StartLimit, WaitKey, WaitSet};
 use crate::base::sync::{Arc, AtomicBool, Mutex, Ordering, Weak, rank};
 use crate::driver::{Address, Context, RawStream, trace};
 use crate::error::{Error, Hazard, Result};

@@ -1,10 +1,9 @@
 //! Finding a graph's replay that cannot get SMs. Its kernels do not report their start, so that is
 //! inferred from the waiters that were on the device first.
 
-use super::{Admission, LiveWork, StreamPosition, WaitGraph};
+use super::{Admission, LiveWork, StartLimit, StreamPosition, WaitGraph};
 use crate::error::{Hazard, Result};
 use crate::occupancy::Limits;
-use crate::runtime::stream::StartLimit;
 
 impl Admission {
     /// Finds a replay that lacks SMs, and that the work at `position` is or follows. Gives its

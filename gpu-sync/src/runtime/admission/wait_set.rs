@@ -11,7 +11,6 @@ use crate::driver::Address;
 use crate::error::{Caller, Hazard};
 use crate::occupancy::{GridDemand, Limits};
 use crate::runtime::deadline::Deadline;
-use crate::runtime::stream::StartLimit;
 
 /// What can be waited for, in the primitive at an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +73,14 @@ pub(crate) struct ForeignWaiter {
     /// How long the host is to wait for it.
     pub(crate) deadline: Deadline,
     pub(crate) why_no_line: &'static str,
+}
+
+/// How long a kernel may stand first in its stream without starting, and what the error calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StartLimit {
+    pub(crate) kernel: &'static str,
+    pub(crate) planned_by: Caller,
+    pub(crate) deadline: Deadline,
 }
 
 /// What admission knows of a launch, a group, a graph or a stream operation that waits for other

@@ -4,10 +4,10 @@
 use std::time::{Duration, Instant};
 
 use crate::error::{Caller, Result, Side, Unmet};
-use crate::runtime::admission::ForeignWaiter;
+use crate::runtime::admission::{ForeignWaiter, StartLimit};
 use crate::runtime::deadline::Deadline;
 use crate::runtime::host_wait::{Readiness, TimeoutClock};
-use crate::runtime::stream::{StartLimit, SyncPoint, Timeline};
+use crate::runtime::stream::{SyncPoint, Timeline};
 
 /// How often a wait checks for such work, which takes locks and driver calls.
 const INTERVAL: Duration = Duration::from_millis(1);

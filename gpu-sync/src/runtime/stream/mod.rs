@@ -34,7 +34,6 @@ pub(crate) use self::follow::Order;
 pub(crate) use self::reporting::Reporting;
 pub(crate) use self::staging::CHUNK;
 use self::staging::Staging;
-pub(crate) use self::starts::StartLimit;
 use self::submission::Queue;
 pub(crate) use self::submission::{Submission, SyncPoint};
 pub(crate) use self::submit::{Setup, TrackedEndpoint, Waits, Work, WorkKind};

@@ -5,17 +5,9 @@ use std::collections::VecDeque;
 use super::{Marker, Submission, Timeline};
 use crate::base::sync::{Mutex, rank};
 use crate::driver::Current;
-use crate::error::{Caller, Result};
-use crate::runtime::deadline::Deadline;
+use crate::error::Result;
+use crate::runtime::admission::StartLimit;
 use crate::runtime::status_page::StatusPage;
-
-/// How long a kernel may stand first in its stream without starting, and what the error calls it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StartLimit {
-    pub(crate) kernel: &'static str,
-    pub(crate) planned_by: Caller,
-    pub(crate) deadline: Deadline,
-}
 
 /// Launches with consecutive sequence numbers and one limit.
 #[derive(Debug)]

@@ -6,11 +6,10 @@
 
 use smallvec::SmallVec;
 
-use super::starts::StartLimit;
 use super::{Access, AccessTracker, Order, Reporting, Stream, Submission, SyncPoint};
 use crate::base::sync::{Arc, Weak};
 use crate::error::Result;
-use crate::runtime::admission::{Demand, QueryStream, Urgency, WaitSet};
+use crate::runtime::admission::{Demand, QueryStream, StartLimit, Urgency, WaitSet};
 use crate::runtime::device::KeepAlive;
 
 /// What [`Stream::accept`] must know of a piece of work.
