@@ -56,7 +56,9 @@ check_semver() {
   local checker released current=$semver_folder/current name report breaks status=0
   checker=$(fetch_semver_checks) && released=$(released_api) && describe_api "$current" || return
   for name in "${released_packages[@]}"; do
-    report=$("$checker" semver-checks --color=never --baseline-rustdoc="$released/${name//-/_}.json" \
+    # Left to read the versions, the checker would allow every break from 0.1 to 0.2.
+    report=$("$checker" semver-checks --color=never --release-type=minor \
+      --baseline-rustdoc="$released/${name//-/_}.json" \
       --current-rustdoc="$current/${name//-/_}.json" 2>&1) && continue
     breaks=$(list_breaks "$name" <<<"$report")
     # With no break listed, the checker itself has failed.

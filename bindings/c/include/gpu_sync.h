@@ -556,7 +556,7 @@ enum gpu_sync_status gpu_sync_completion_then(const struct gpu_sync_completion *
 // The work goes on.
 void gpu_sync_completion_destroy(struct gpu_sync_completion *completion);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *gpu_sync_version(void);
 
 // Opens a GPU. It never simulates one.

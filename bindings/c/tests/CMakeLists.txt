@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(gpu_sync_tests LANGUAGES C CXX CUDA)
 
-find_package(gpu_sync 0.1 REQUIRED)
+find_package(gpu_sync 0.2 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(from_pkg_config REQUIRED IMPORTED_TARGET gpu_sync)
 enable_testing()
