@@ -6,7 +6,7 @@
 
 #[path = "../../../gpu-sync/src/runtime/stream/accept.rs"]
 mod accept;
-#[path = "../../../gpu-sync/src/runtime/stream/access.rs"]
+#[path = "../../../gpu-sync/src/runtime/stream/access/mod.rs"]
 mod access;
 #[path = "../../../gpu-sync/src/runtime/stream/epoch.rs"]
 mod epoch;
