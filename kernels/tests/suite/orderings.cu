@@ -69,6 +69,19 @@ __device__ void read_once_closed(Receiver<uint32_t> channel, uint64_t address,
 }
 GPU_SYNC_KERNEL(read_once_closed);
 
+// Block 0 closes the channel, and each other block waits to find it closed.
+__device__ void pass_by_close(Sender<uint32_t> sender, Receiver<uint32_t> receiver,
+                              Span<uint32_t> cells) {
+  const auto is_closed = [&] {
+    // The later blocks find the close as an earlier one has left it.
+    delay(block_rank() > 1 ? 10'000 : 0);
+    uint32_t message;
+    return !receiver.thread_receive(message) && receiver.is_closed();
+  };
+  pass(cells, [&] { sender.close(); }, is_closed);
+}
+GPU_SYNC_KERNEL(pass_by_close);
+
 // It takes mapped words, so its answers release to the host.
 __device__ void write_on_request(Request<uint64_t, uint32_t> request, Mapped<uint32_t>) {
   word_at(request.message()) = kValue;

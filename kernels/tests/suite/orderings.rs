@@ -12,6 +12,7 @@ gpu_sync::kernels! {
         fn pass_by_word(watch: Watch, flag: u32, word: DeviceWord<u32>, counter: Counter<u32>, mapped: Mapped<u32>, cells: &mut [u32]);
         fn pass_by_signal(notifier: Notifier, listener: Listener, cells: &mut [u32]);
         fn pass_by_sum(grid: Grid, cells: &mut [u32]);
+        fn pass_by_close(sender: Sender<u32>, receiver: Receiver<u32>, cells: &mut [u32]);
         fn write_word(address: u64);
         fn read_word(address: u64, cells: &mut [u32]);
         fn read_once_closed(channel: Receiver<u32>, address: u64, cells: &mut [u32]);
@@ -57,6 +58,17 @@ fn an_ordered_sum_passes_data_between_blocks() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     let mut cells = stream.zeroed(BLOCKS)?;
     orderings::load(*gpu)?.pass_by_sum.plan(stream, together())?.launch(&mut cells)?;
+    assert_eq!(stream.download(&cells)?, PASSED);
+    Ok(())
+}
+
+#[test]
+fn a_close_passes_data_to_every_receiver_that_finds_it() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let plan = orderings::load(*gpu)?.pass_by_close.plan(stream, together())?;
+    let (sender, receiver) = stream.channel(1)?;
+    let mut cells = stream.zeroed(BLOCKS)?;
+    plan.launch(&sender, &receiver, &mut cells)?;
     assert_eq!(stream.download(&cells)?, PASSED);
     Ok(())
 }
