@@ -79,7 +79,7 @@ __device__ void rotate(Grid& grid, uint32_t call, uint32_t rounds, uint32_t abse
 GPU_SYNC_KERNEL(rotate);
 
 // Alternates split and whole all-reduces, and counts the right results. Block 0 works for a while
-// between the halves.
+// between the halves, and the odd blocks for half as long.
 __device__ void split(Grid& grid, uint32_t rounds, uint32_t microseconds, Span<uint32_t> matches) {
   const uint32_t threads = block_count() * thread_count();
   uint32_t matched = 0;
@@ -88,7 +88,7 @@ __device__ void split(Grid& grid, uint32_t rounds, uint32_t microseconds, Span<u
     double sums[] = {1.0 + round, 0x1p200};
     const auto summing = grid.all_reduce_arrive_relaxed(sums);
     if (block_rank() == 0) delay(microseconds);
-    if (block_rank() == 1) delay(microseconds / 2);
+    if (block_rank() % 2 == 1) delay(microseconds / 2);
     if (!grid.all_reduce_wait(summing, sums)) return;
 
     int32_t most = own_index() - round;

@@ -239,7 +239,8 @@ fn a_service_scans_for_each_request() -> Test {
 fn long_work_between_the_halves_of_a_sum_that_needs_the_fallback_is_no_deadlock() -> Test {
     let Rig { gpu, stream, .. } = &Rig::new()?;
     let mut matches = stream.zeroed(1)?;
-    teams::load(*gpu)?.split.plan(stream, grid([3, 1], 1))?.launch(1, 900_000, &mut matches)?;
-    assert_eq!(stream.download(&matches)?, [3]);
+    // The odd blocks pass through the sum's own wait while the others have long been in the fallback.
+    teams::load(*gpu)?.split.plan(stream, grid([12, 1], 1))?.launch(2, 900_000, &mut matches)?;
+    assert_eq!(stream.download(&matches)?, [2 * 12]);
     Ok(())
 }

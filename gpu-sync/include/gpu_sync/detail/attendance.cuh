@@ -80,9 +80,13 @@ GPU_SYNC_INLINE bool samples_absent_block(const abi::Launch& launch, uint32_t ro
                                           WaitPoint wait_point) {
   const uint32_t hash = platform::nanoseconds() * 2654435769u;
   const abi::BlockState& state = block_state(launch, uint64_t{hash} * grid_blocks() >> 32);
-  const bool has_exited = platform::load<Order::kAcquire>(&state.exited);
-  // One that has only arrived elsewhere may yet come: a float sum's fallback has a second wait.
-  return wait_point_in(state, round) != wait_point && (has_exited || waits_in(state, round));
+  if (platform::load<Order::kAcquire>(&state.exited))
+    return wait_point_in(state, round) != wait_point;
+  // A block at the sums may yet come to the counter, for a float sum's fallback. So of two blocks
+  // at different wait points, only the one at the sums may conclude that they will never meet.
+  // The round is read first and only once, since the block may be arriving just now.
+  return wait_point == WaitPoint::kSums && waits_in(state, round) &&
+         platform::load(&state.wait_point) != static_cast<uint32_t>(wait_point);
 }
 
 // Lists the blocks that are not at the wait point where most blocks are, and makes the report name

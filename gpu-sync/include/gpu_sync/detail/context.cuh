@@ -170,6 +170,7 @@ struct Context {
     // After the fence, so that whoever sees this also sees the block's last arrival.
     if constexpr (kHasGrid)
       platform::store(&grid.barrier().own_state().exited, uint32_t{!is_stopped});
+    if (may_start_late) __threadfence();  // The last block must clear that after it has landed.
     unsigned long long* blocks_exited = &census::blocks_exited(launch, kHasGrid);
     // That may be the stream's count, which a graph's parallel kernels would share.
     if (!kHasGrid && !launch.group && launch.sequence == abi::kReplayed) {
