@@ -231,9 +231,16 @@ impl StatusPage {
         *self.stream_wait.lock() = wait;
     }
 
-    /// The heartbeat at which every thread of the running work was last seen to be blocked, or 0.
-    pub(crate) fn blocked_at(&self) -> u32 {
-        self.word(offset_of!(StatusRecord, blocked_at)).load(Ordering::Relaxed) as u32
+    /// The low bits of the heartbeat at which every thread of the running work was last seen to be
+    /// blocked, or 0.
+    pub(crate) fn blocked_at(&self) -> u16 {
+        self.word(offset_of!(StatusRecord, blocked_at)).load(Ordering::Relaxed) as u16
+    }
+
+    /// A wrapping count of the times that a blocked block had been released, as of
+    /// [`blocked_at`](Self::blocked_at).
+    pub(crate) fn releases(&self) -> u16 {
+        (self.word(offset_of!(StatusRecord, blocked_at)).load(Ordering::Relaxed) >> 16) as u16
     }
 
     /// Tells kernels which of their waits can never end. See `abi::StatusRecord::deadlocked`.

@@ -17,6 +17,15 @@ __device__ void miss_barrier(Grid& grid, Mistake mistake, uint32_t microseconds)
 }
 GPU_SYNC_KERNEL(miss_barrier);
 
+// Block 0 works for so many microseconds, and the odd blocks for about half of that.
+__device__ void straggle(Grid& grid, uint32_t sums, uint32_t microseconds) {
+  if (block_rank() == 0) delay(microseconds);
+  if (block_rank() % 2 == 1) delay(microseconds / 2 + 1000 * block_rank());
+  uint32_t value = 1;
+  (void)(sums ? grid.all_reduce(value) : grid.sync());
+}
+GPU_SYNC_KERNEL(straggle);
+
 __device__ void meet_unless(Group& group, uint32_t exits) {
   if (!exits) (void)group.sync();
 }
@@ -37,6 +46,15 @@ __device__ void notify_late(Listener from, Notifier onward, uint32_t microsecond
   (void)from.wait(0);
 }
 GPU_SYNC_KERNEL(notify_late);
+
+// Each block waits for its turn, works, and gives the other kernel a turn. `first` is the count
+// that block 0 waits for.
+__device__ void take_turns(Listener from, Notifier onward, uint32_t first, uint32_t microseconds) {
+  if (!from.wait(0, first + block_rank())) return;
+  delay(microseconds);
+  onward.notify(0);
+}
+GPU_SYNC_KERNEL(take_turns);
 
 __device__ void forward(Receiver<uint32_t> from, Sender<uint32_t> onward) {
   uint32_t message;

@@ -16,9 +16,11 @@ gpu_sync::kernels! {
     // SAFETY: each touches only its arguments.
     pub(crate) unsafe mod deadlocks {
         fn miss_barrier(grid: Grid, mistake: u32, microseconds: u32);
+        fn straggle(grid: Grid, sums: u32, microseconds: u32);
         fn meet_unless(group: Group, exits: u32);
         fn relay_alone(from: Listener, onward: Notifier);
         fn notify_late(from: Listener, onward: Notifier, microseconds: u32);
+        fn take_turns(from: Listener, onward: Notifier, first: u32, microseconds: u32);
         fn forward(from: Receiver<u32>, onward: Sender<u32>);
         fn sum_each_delivery(delivered: Listener, taken: Notifier, rounds: u32, input: &[u32], sums: &mut [u32]);
         fn await_word(watch: Watch, word: &[u32], seen: &mut [u32]);
@@ -76,6 +78,17 @@ fn a_slow_block_is_no_deadlock_even_if_another_has_arrived_and_exited() -> Test 
     let plan = deadlocks::load(rig.gpu)?.miss_barrier.plan(&rig.stream, config)?;
     for mistake in [SLOW, ARRIVE_AND_EXIT] {
         plan.launch(mistake, A_WHILE.as_micros() as u32)?.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn blocks_that_arrive_while_others_look_for_them_are_not_absent() -> Test {
+    let rig = Rig::new()?;
+    let config = Cooperative::blocks(rig.scaled(100, 24)).threads(1);
+    let plan = deadlocks::load(rig.gpu)?.straggle.plan(&rig.stream, config)?;
+    for sums in [0, 1] {
+        plan.launch(sums, A_WHILE.as_micros() as u32)?.wait()?;
     }
     Ok(())
 }
@@ -180,6 +193,23 @@ fn a_cycle_is_reported_once_no_handle_could_break_it() -> Test {
         "{deadlocks:?}"
     );
     Ok(())
+}
+
+#[test]
+fn kernels_that_are_blocked_only_in_turn_are_in_no_cycle() -> Test {
+    let rig = Rig::new()?;
+    let kernel = deadlocks::load(rig.gpu)?.take_turns;
+    let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
+    let config = Blocks::new(16).threads(1);
+    let plans = [kernel.plan(&streams[0], config)?, kernel.plan(&streams[1], config)?];
+    let (first, first_raised) = rig.stream.signals(1)?;
+    let (second, second_raised) = rig.stream.signals(1)?;
+    let both = [
+        plans[0].launch(&first_raised, &second, 0, 35_000)?,
+        plans[1].launch(&second_raised, &first, 1, 35_000)?,
+    ];
+    drop((first, second));
+    Ok(both.iter().try_for_each(Completion::wait)?)
 }
 
 #[test]

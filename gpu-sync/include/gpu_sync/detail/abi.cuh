@@ -229,7 +229,8 @@ struct StatusRecord {
   uint64_t report_stage;
   Report report;
 
-  // The heartbeat at which every thread of the running work was last seen to be blocked.
+  // The low 16 bits of the heartbeat at which every thread of the running work was last seen to be
+  // blocked. The next 16 hold the count of released blocks as of then.
   uint64_t blocked_at;
   // While a wait has lasted kLongWaitNs, `long_wait` describes it, and this is a number that is not
   // 0 and that differs for each such wait.
@@ -251,7 +252,7 @@ struct StatusState {
   uint32_t is_host_paused;
   uint32_t has_long_wait;   // A thread has claimed `StatusRecord::long_wait`.
   uint64_t deadlocked;      // As last read.
-  uint32_t blocked_blocks;  // The blocks that have no thread left but blocked ones.
+  uint32_t blocked_blocks;  // Counts blocked blocks, and released ones. See census.cuh.
   uint32_t blocked_at;      // As last written.
   // These two count the blocks of the running launch, if it needs that.
   unsigned long long blocks_exited;

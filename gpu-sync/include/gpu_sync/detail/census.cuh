@@ -16,6 +16,10 @@ constexpr uint32_t kIsBlockCounted = 1 << 22;  // The block is one of `blocked_b
 constexpr uint32_t kOneBlockExited = 1
                                      << 23;  // A block of the cluster whose threads all have left.
 
+// Below this, `StatusState::blocked_blocks` counts the blocks that have no thread left but blocked
+// ones. From here up it counts each time that such a block is released, and wraps.
+constexpr uint32_t kOneReleased = 1 << 16;
+
 GPU_SYNC_INLINE uint32_t& of_block() {
   __shared__ uint32_t word;
   return word;
@@ -51,7 +55,7 @@ GPU_SYNC_INLINE void block(uint32_t threads) { atomicAdd(&of_block(), threads * 
 GPU_SYNC_INLINE void unblock(const abi::Launch& launch, uint32_t threads) {
   atomicSub(&of_block(), threads * kOneBlocked);
   if (atomicAnd(&of_block(), ~kIsBlockCounted) & kIsBlockCounted) {
-    atomicSub(&launch.state->blocked_blocks, 1u);
+    atomicAdd(&launch.state->blocked_blocks, kOneReleased - 1);
   }
 }
 
@@ -76,9 +80,11 @@ GPU_SYNC_INLINE void take(const abi::Launch& launch, bool has_grid) {
   }
   // Acquired first: a block stops counting as blocked before it counts as exited.
   const uint32_t left = blocks_left(launch, has_grid);
-  if (platform::load(&state->blocked_blocks) == left) {
-    platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->blocked_at,
-                                                     uint64_t{heartbeat});
+  const uint32_t counts = platform::load(&state->blocked_blocks);
+  if (counts % kOneReleased == left) {
+    // Both fit in 32 bits, which saves some kernels four registers.
+    const uint64_t stamp = (counts - left) | heartbeat % kOneReleased;
+    platform::store<Order::kRelaxed, Scope::kSystem>(&launch.record->blocked_at, stamp);
   }
 }
 

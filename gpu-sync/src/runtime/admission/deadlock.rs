@@ -79,6 +79,15 @@ impl Peer {
 /// A piece of work: the address of its stream's status page, and its sequence number.
 pub(super) type WorkId = (usize, u64);
 
+/// Blocked work that seems to wait only for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Cycle {
+    pub(super) members: Vec<WorkId>,
+    /// The sum of their [releases](StatusPage::releases). Kernels that take turns each say often
+    /// that they are blocked, and only this shows that they move.
+    pub(super) releases: u64,
+}
+
 fn id_of(work: &LiveWork) -> WorkId {
     (Arc::as_ptr(&work.status_page).addr(), work.sequence)
 }
@@ -102,7 +111,7 @@ impl WaitGraph {
 
     /// The largest set of blocked work that only that set, and work queued behind it, could release.
     /// `is_blocked` says whether all the threads of a stream's running work are blocked.
-    pub(super) fn cycle(&self, is_blocked: impl Fn(&StatusPage) -> bool) -> Vec<WorkId> {
+    pub(super) fn cycle(&self, is_blocked: impl Fn(&StatusPage) -> bool) -> Cycle {
         let blocked = self.streams.iter().filter(|stream| is_blocked(&stream.status_page));
         let mut cycle = Vec::from_iter(blocked.filter_map(running_on));
         while !cycle.is_empty() {
@@ -122,7 +131,8 @@ impl WaitGraph {
                 break;
             }
         }
-        cycle.into_iter().map(id_of).collect()
+        let releases = cycle.iter().map(|work| u64::from(work.status_page.releases())).sum();
+        Cycle { members: cycle.into_iter().map(id_of).collect(), releases }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock; // The loom models' own `OnceLock` cannot be in a stati
 use std::thread;
 use std::time::Duration;
 
-use super::deadlock::WorkId;
+use super::deadlock::{Cycle, WorkId};
 use super::{Admission, WaitGraph};
 use crate::error::Result;
 use crate::runtime::status_page::StatusPage;
@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(20);
 /// the thread would slow a launch.
 const IDLE_INTERVALS: u32 = 50;
 /// Work counts as blocked if its kernels have said so within this many beats. It may have been
-/// released since, so a cycle is believed only once it has outlasted them.
+/// released since, so a cycle is believed only once it has outlasted them with no release.
 const BLOCKED_BEATS: u32 = 4;
 /// How many beats one key is named as deadlocked, before another has its turn.
 const BEATS_PER_TURN: u32 = 4;
@@ -43,7 +43,7 @@ pub(super) struct Monitor {
     recent: [u32; BLOCKED_BEATS as usize],
     intervals: u32,
     /// The work that seemed to be a cycle at the last beat, and for how many beats before that.
-    cycle: Vec<WorkId>,
+    cycle: Cycle,
     cycle_beats: u32,
 }
 
@@ -61,13 +61,13 @@ impl Monitor {
         status_page.set_heartbeat(self.next_beat());
     }
 
-    fn note_cycle(&mut self, cycle: Vec<WorkId>) {
+    fn note_cycle(&mut self, cycle: Cycle) {
         self.cycle_beats = if cycle == self.cycle { self.cycle_beats.saturating_add(1) } else { 0 };
         self.cycle = cycle;
     }
 
     fn lasting_cycle(&self) -> &[WorkId] {
-        if self.cycle_beats > BLOCKED_BEATS { &self.cycle } else { &[] }
+        if self.cycle_beats > BLOCKED_BEATS { &self.cycle.members } else { &[] }
     }
 
     /// Never 0, which tells a kernel that there is no heartbeat.
@@ -92,7 +92,7 @@ impl WaitGraph {
 
         let is_blocked = |status_page: &StatusPage| {
             let blocked_at = status_page.blocked_at();
-            blocked_at != 0 && recent.contains(&blocked_at)
+            blocked_at != 0 && recent.iter().any(|&beat| beat as u16 == blocked_at)
         };
         let cycle = self.cycle(is_blocked);
         self.monitor.note_cycle(cycle);
@@ -119,18 +119,19 @@ fn run(inbox: &Inbox<&'static Admission>) -> ! {
 
 #[cfg(test)]
 mod tests {
-    use super::{BLOCKED_BEATS, Monitor};
+    use super::{BLOCKED_BEATS, Cycle, Monitor};
 
     #[test]
     fn a_cycle_counts_only_once_every_member_has_said_again_that_it_is_blocked() {
         let mut monitor = Monitor::default();
-        for cycle in [vec![(8, 1), (16, 1)], vec![(8, 2), (16, 1)]] {
+        for (sequence, releases) in [(1, 0), (2, 0), (2, 1)] {
+            let cycle = Cycle { members: vec![(8, sequence), (16, 1)], releases };
             for _ in 0..=BLOCKED_BEATS {
                 monitor.note_cycle(cycle.clone());
                 assert_eq!(monitor.lasting_cycle(), []);
             }
             monitor.note_cycle(cycle.clone());
-            assert_eq!(monitor.lasting_cycle(), cycle);
+            assert_eq!(monitor.lasting_cycle(), cycle.members);
         }
     }
 
