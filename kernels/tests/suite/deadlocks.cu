@@ -56,6 +56,12 @@ __device__ void take_turns(Listener from, Notifier onward, uint32_t first, uint3
 }
 GPU_SYNC_KERNEL(take_turns);
 
+__device__ void close_late(Sender<uint64_t> channel, uint32_t microseconds) {
+  delay(microseconds);
+  channel.close();
+}
+GPU_SYNC_KERNEL(close_late);
+
 __device__ void forward(Receiver<uint32_t> from, Sender<uint32_t> onward) {
   uint32_t message;
   if (from.thread_receive(message)) (void)onward.thread_send(message);

@@ -21,6 +21,7 @@ gpu_sync::kernels! {
         fn relay_alone(from: Listener, onward: Notifier);
         fn notify_late(from: Listener, onward: Notifier, microseconds: u32);
         fn take_turns(from: Listener, onward: Notifier, first: u32, microseconds: u32);
+        fn close_late(channel: Sender<u64>, microseconds: u32);
         fn forward(from: Receiver<u32>, onward: Sender<u32>);
         fn sum_each_delivery(delivered: Listener, taken: Notifier, rounds: u32, input: &[u32], sums: &mut [u32]);
         fn await_word(watch: Watch, word: &[u32], seen: &mut [u32]);
@@ -195,21 +196,53 @@ fn a_cycle_is_reported_once_no_handle_could_break_it() -> Test {
     Ok(())
 }
 
+/// Starts two kernels that take turns, and drops their notifiers. With a `first` of 1, neither can
+/// begin.
+fn start_turns(
+    rig: &Rig,
+    kernels: &deadlocks::Kernels,
+    turns: u32,
+    first: u32,
+) -> Test<[Completion; 2]> {
+    let plan = || kernels.take_turns.plan(&rig.gpu.stream()?, Blocks::new(turns).threads(1));
+    let plans = [plan()?, plan()?];
+    let (left, left_raised) = rig.stream.signals(1)?;
+    let (right, right_raised) = rig.stream.signals(1)?;
+    Ok([
+        plans[0].launch(&left_raised, &right, first, 35_000)?,
+        plans[1].launch(&right_raised, &left, 1, 35_000)?,
+    ])
+}
+
 #[test]
-fn kernels_that_are_blocked_only_in_turn_are_in_no_cycle() -> Test {
+fn kernels_that_are_blocked_only_in_turn_are_in_no_cycle_and_hide_none() -> Test {
     let rig = Rig::new()?;
-    let kernel = deadlocks::load(rig.gpu)?.take_turns;
-    let streams = [rig.gpu.stream()?, rig.gpu.stream()?];
-    let config = Blocks::new(16).threads(1);
-    let plans = [kernel.plan(&streams[0], config)?, kernel.plan(&streams[1], config)?];
-    let (first, first_raised) = rig.stream.signals(1)?;
-    let (second, second_raised) = rig.stream.signals(1)?;
-    let both = [
-        plans[0].launch(&first_raised, &second, 0, 35_000)?,
-        plans[1].launch(&second_raised, &first, 1, 35_000)?,
-    ];
-    drop((first, second));
-    Ok(both.iter().try_for_each(Completion::wait)?)
+    let kernels = deadlocks::load(rig.gpu)?;
+    let stuck = start_turns(&rig, &kernels, 1, 1)?;
+    let moving = start_turns(&rig, &kernels, 28, 0)?;
+    assert!(stuck.iter().all(|work| stall_of(work).deadlock().is_some()));
+    assert_fails!(moving[1].wait_for(Duration::ZERO), Error::TimedOut { .. });
+    Ok(moving.iter().try_for_each(Completion::wait)?)
+}
+
+#[test]
+fn a_sender_is_in_no_cycle_while_another_could_close_the_channel() -> Test {
+    let Rig { gpu, stream, .. } = &Rig::new()?;
+    let kernels = channels::load(*gpu)?;
+    let close =
+        deadlocks::load(*gpu)?.close_late.plan(&gpu.stream()?, Blocks::new(1).threads(1))?;
+    let send = kernels.send_numbers.plan(stream, Blocks::new(1).threads(1))?;
+    let receive = kernels.log_numbers.plan(stream, Blocks::new(1).threads(1))?;
+    let (sender, receiver) = stream.channel(1)?;
+    let mut sent = stream.zeroed(1)?;
+    let mut log = stream.zeroed(8)?;
+    stream.synchronize()?;
+    close.launch(&sender, A_WHILE.as_micros() as u32)?;
+    send.launch(&sender, 0, 2, 0, &mut sent)?;
+    receive.launch(&receiver, 0, 2, 0, &mut log)?;
+    drop((sender, receiver));
+    assert_eq!(stream.download(&sent)?, [1]);
+    Ok(())
 }
 
 #[test]

@@ -240,7 +240,7 @@ impl Endpoint for Arc<EndpointState> {
         EndpointArg {
             awaits: Some(key),
             notifies: Some(notifies),
-            peer: Some(Peer { key, holders, closers }),
+            peer: Some(Peer { key, holders, closers, own_holders: self.holder.count() }),
             holder: Some(self.holder.clone()),
             publishes: true,
             is_system_scope: self.ring.is_in_host_memory,

@@ -57,8 +57,12 @@ impl Endpoint for SignalEndpoint {
                 ..shared
             },
             None => {
-                let peer =
-                    Peer { key, holders: self.notifiers.clone(), closers: HolderCount::default() };
+                let peer = Peer {
+                    key,
+                    holders: self.notifiers.clone(),
+                    closers: HolderCount::default(),
+                    own_holders: HolderCount::default(),
+                };
                 EndpointArg { awaits: Some(key), peer: Some(peer), ..shared }
             }
         }

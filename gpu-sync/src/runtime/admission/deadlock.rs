@@ -11,7 +11,6 @@ use super::stream_waits::StreamWaits;
 use super::{LiveWork, WaitGraph, WaitKey};
 use crate::base::abi;
 use crate::base::sync::{Arc, Weak};
-use crate::runtime::status_page::StatusPage;
 
 /// Shows that something can still notify a key. The user's handles to the endpoint share one, and
 /// each piece of work that takes it has a clone.
@@ -45,6 +44,8 @@ pub(crate) struct Peer {
     pub(crate) holders: HolderCount,
     /// Not 0 while the library may yet end the wait itself, by closing the channel.
     pub(crate) closers: HolderCount,
+    /// For a channel, the holders of the waiter's own endpoint. They can close it too.
+    pub(crate) own_holders: HolderCount,
 }
 
 /// Who can end the waits of a piece of work, and whose waits it can end.
@@ -76,31 +77,16 @@ impl Peer {
     }
 }
 
-/// A piece of work: the address of its stream's status page, and its sequence number.
-pub(super) type WorkId = (usize, u64);
-
-/// Blocked work that seems to wait only for itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Cycle {
-    pub(super) members: Vec<WorkId>,
-    /// The sum of their [releases](StatusPage::releases). Kernels that take turns each say often
-    /// that they are blocked, and only this shows that they move.
-    pub(super) releases: u64,
-}
-
-fn id_of(work: &LiveWork) -> WorkId {
-    (Arc::as_ptr(&work.status_page).addr(), work.sequence)
-}
-
 impl WaitGraph {
     /// Tells each stream's kernels which of their waits can never end. If several keys of one stream
     /// are in vain, `turn` chooses among them.
-    pub(super) fn tell_deadlocks(&self, cycle: &[WorkId], turn: usize) {
+    pub(super) fn tell_deadlocks(&self, cycle: &[&LiveWork], turn: usize) {
         for stream in &self.streams {
             let running = running_on(stream);
             let peers = running.iter().flat_map(|work| &work.wait_set.partners.peers);
             let gone = Vec::from_iter(peers.filter(|peer| peer.is_gone()));
-            let is_in_cycle = running.is_some_and(|work| cycle.contains(&id_of(work)));
+            let is_in_cycle =
+                running.is_some_and(|work| cycle.iter().any(|member| member.is(work)));
             stream.status_page.set_deadlocked(match gone.len() {
                 0 if is_in_cycle => abi::EVERY_KEY,
                 0 => 0,
@@ -110,10 +96,10 @@ impl WaitGraph {
     }
 
     /// The largest set of blocked work that only that set, and work queued behind it, could release.
-    /// `is_blocked` says whether all the threads of a stream's running work are blocked.
-    pub(super) fn cycle(&self, is_blocked: impl Fn(&StatusPage) -> bool) -> Cycle {
-        let blocked = self.streams.iter().filter(|stream| is_blocked(&stream.status_page));
-        let mut cycle = Vec::from_iter(blocked.filter_map(running_on));
+    /// `is_blocked` says whether all the threads of some running work are blocked.
+    pub(super) fn cycle(&self, is_blocked: impl Fn(&LiveWork) -> bool) -> Vec<&LiveWork> {
+        let running = self.streams.iter().filter_map(running_on);
+        let mut cycle = Vec::from_iter(running.filter(|work| is_blocked(work)));
         while !cycle.is_empty() {
             let is_stuck = |work: &&LiveWork| {
                 self.through(work.position())
@@ -121,9 +107,12 @@ impl WaitGraph {
             };
             let stuck = self.live().filter(is_stuck);
             let held = Vec::from_iter(stuck.flat_map(|work| &work.wait_set.partners.held));
+            let are_stuck = |holders: &HolderCount| {
+                holders.get() == held.iter().filter(|holder| holders.counts(holder)).count()
+            };
             let is_stuck_too = |peer: &Peer| match peer.holders.get() {
                 0 => peer.is_gone(),
-                all => all == held.iter().filter(|holder| peer.holders.counts(holder)).count(),
+                _ => are_stuck(&peer.holders) && are_stuck(&peer.own_holders),
             };
             let before = cycle.len();
             cycle.retain(|work| work.wait_set.partners.peers.iter().all(is_stuck_too));
@@ -131,8 +120,7 @@ impl WaitGraph {
                 break;
             }
         }
-        let releases = cycle.iter().map(|work| u64::from(work.status_page.releases())).sum();
-        Cycle { members: cycle.into_iter().map(id_of).collect(), releases }
+        cycle
     }
 }
 

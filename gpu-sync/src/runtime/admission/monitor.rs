@@ -4,12 +4,12 @@
 //! stopped, as by Ctrl-Z or a debugger, cannot release them, and `report.cuh` does not count that
 //! time against their deadlines. At each beat it also looks for deadlocks, and traces long waits.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock; // The loom models' own `OnceLock` cannot be in a static.
 use std::thread;
 use std::time::Duration;
 
-use super::deadlock::{Cycle, WorkId};
-use super::{Admission, WaitGraph};
+use super::{Admission, LiveWork, WaitGraph};
 use crate::error::Result;
 use crate::runtime::status_page::StatusPage;
 use crate::runtime::threads::{Inbox, LazyThread};
@@ -42,9 +42,16 @@ pub(super) struct Monitor {
     /// The numbers of the thread's last few beats. A stream that joins takes one too.
     recent: [u32; BLOCKED_BEATS as usize],
     intervals: u32,
-    /// The work that seemed to be a cycle at the last beat, and for how many beats before that.
-    cycle: Cycle,
-    cycle_beats: u32,
+    /// The work that seemed to be in a cycle at the last beat, and for how many beats before that.
+    suspects: BTreeMap<Suspect, u32>,
+}
+
+/// A [`LiveWork::id`], and its count of [releases](StatusPage::releases). Kernels that take turns
+/// each say often that they are blocked, and only that count shows that they move.
+type Suspect = ((usize, u64), u16);
+
+fn suspect(work: &LiveWork) -> Suspect {
+    (work.id(), work.status_page.releases())
 }
 
 impl Monitor {
@@ -61,13 +68,14 @@ impl Monitor {
         status_page.set_heartbeat(self.next_beat());
     }
 
-    fn note_cycle(&mut self, cycle: Cycle) {
-        self.cycle_beats = if cycle == self.cycle { self.cycle_beats.saturating_add(1) } else { 0 };
-        self.cycle = cycle;
+    fn note_suspects(&mut self, suspects: Vec<Suspect>) {
+        let beats =
+            |suspect| self.suspects.get(&suspect).map_or(0, |beats| beats.saturating_add(1));
+        self.suspects = suspects.into_iter().map(|suspect| (suspect, beats(suspect))).collect();
     }
 
-    fn lasting_cycle(&self) -> &[WorkId] {
-        if self.cycle_beats > BLOCKED_BEATS { &self.cycle.members } else { &[] }
+    fn has_lasted(&self, suspect: Suspect) -> bool {
+        self.suspects.get(&suspect).is_some_and(|&beats| beats > BLOCKED_BEATS)
     }
 
     /// Never 0, which tells a kernel that there is no heartbeat.
@@ -90,13 +98,15 @@ impl WaitGraph {
         let beat = monitor.next_beat();
         monitor.recent[(intervals % BLOCKED_BEATS) as usize] = beat;
 
-        let is_blocked = |status_page: &StatusPage| {
-            let blocked_at = status_page.blocked_at();
+        let is_blocked = |work: &LiveWork| {
+            let blocked_at = work.status_page.blocked_at();
             blocked_at != 0 && recent.iter().any(|&beat| beat as u16 == blocked_at)
         };
-        let cycle = self.cycle(is_blocked);
-        self.monitor.note_cycle(cycle);
-        self.tell_deadlocks(self.monitor.lasting_cycle(), (intervals / BEATS_PER_TURN) as usize);
+        let suspects = self.cycle(is_blocked).into_iter().map(suspect).collect();
+        self.monitor.note_suspects(suspects);
+        // Work that has lasted may yet be released by work that has not.
+        let cycle = self.cycle(|work| self.monitor.has_lasted(suspect(work)));
+        self.tell_deadlocks(&cycle, (intervals / BEATS_PER_TURN) as usize);
         for stream in &self.streams {
             stream.status_page.set_heartbeat(beat);
             stream.status_page.long_wait();
@@ -119,20 +129,22 @@ fn run(inbox: &Inbox<&'static Admission>) -> ! {
 
 #[cfg(test)]
 mod tests {
-    use super::{BLOCKED_BEATS, Cycle, Monitor};
+    use super::{BLOCKED_BEATS, Monitor};
 
     #[test]
-    fn a_cycle_counts_only_once_every_member_has_said_again_that_it_is_blocked() {
+    fn work_is_believed_only_once_it_has_said_again_that_it_is_blocked_with_no_release() {
         let mut monitor = Monitor::default();
-        for (sequence, releases) in [(1, 0), (2, 0), (2, 1)] {
-            let cycle = Cycle { members: vec![(8, sequence), (16, 1)], releases };
+        let steady = ((16, 1), 0);
+        for changing in [((8, 1), 0), ((8, 2), 0), ((8, 2), 1)] {
             for _ in 0..=BLOCKED_BEATS {
-                monitor.note_cycle(cycle.clone());
-                assert_eq!(monitor.lasting_cycle(), []);
+                monitor.note_suspects(vec![changing, steady]);
+                assert!(!monitor.has_lasted(changing));
             }
-            monitor.note_cycle(cycle.clone());
-            assert_eq!(monitor.lasting_cycle(), cycle.members);
+            monitor.note_suspects(vec![changing, steady]);
+            assert!(monitor.has_lasted(changing) && monitor.has_lasted(steady));
         }
+        monitor.note_suspects(Vec::new());
+        assert!(!monitor.has_lasted(steady));
     }
 
     #[test]
