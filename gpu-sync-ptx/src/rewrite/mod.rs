@@ -109,6 +109,13 @@ pub fn bound_waits_except(module: &Module, is_done: impl Fn(&str) -> bool) -> Re
     let mut rewritten = Rewritten::default();
     let mut budget = inline::MAX_INLINED;
     for kernel in calls.waiting_kernels().filter(is_wanted) {
+        // PTX allows `%` only at the start of a name, so this one can take neither prefix.
+        if kernel.name.starts_with('%') {
+            let obstacle = Some("its name starts with `%`".into());
+            let manifest = Manifest { polls: calls.polls_of(kernel), obstacle };
+            rewritten.manifests.push((kernel.name.clone(), manifest));
+            continue;
+        }
         let manifest = match kernel::bounded_copy(module, &search, &calls, kernel, &mut budget) {
             Ok((text, polls)) => {
                 rewritten.appendix += &text;
